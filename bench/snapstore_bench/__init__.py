@@ -1,0 +1,1 @@
+"""Times snap beside its peers. It is not an API."""

@@ -1,0 +1,1 @@
+"""The `snap` command. It is not an API: import `snapstore` instead."""

@@ -1,0 +1,3 @@
+from snapstore_cli.main import run
+
+run()

@@ -1,0 +1,67 @@
+"""Options and kinds of value that several commands share."""
+
+import argparse
+from typing import NoReturn, TypedDict
+
+from snapstore import InputError
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError("usage", message, f"`{self.prog} --help` shows the usage")
+
+
+def usage_error(command: str, message: str) -> InputError:
+    return InputError("usage", message, f"`snap {command} --help` shows the usage")
+
+
+def add_global_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("options of every command")
+    group.add_argument("--store", metavar="DIR", help="the store (default: $SNAPSTORE_DIR, or in your home)")
+    group.add_argument(
+        "-C", metavar="DIR", dest="directories", action="append", help="act as if started in DIR"
+    )
+    group.add_argument("--project", metavar="ID", help="keep history under ID instead of the folder's path")
+    group.add_argument("--json", action="store_true", help="print one JSON document")
+    group.add_argument("-q", "--quiet", action="store_true", help="no progress and no notices")
+    group.add_argument("-j", "--jobs", metavar="N", type=natural, help="worker threads (default: one a core)")
+    group.add_argument(
+        "--color", choices=("auto", "always", "never"), default="auto", help="when to use colour"
+    )
+    group.add_argument("--no-pager", action="store_true", help="never use $PAGER")
+
+
+class RuleArguments(TypedDict):
+    exclude: list[str]
+    include: list[str]
+    no_ignore: bool
+
+
+def add_rule_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("what to leave out")
+    group.add_argument("--exclude", metavar="PATTERN", action="append", default=[], help="leave this out too")
+    group.add_argument(
+        "--include", metavar="PATTERN", action="append", default=[], help="take this, even if ignored"
+    )
+    group.add_argument("--no-ignore", action="store_true", help="read no ignore files")
+
+
+def rule_arguments(args: argparse.Namespace) -> RuleArguments:
+    return RuleArguments(exclude=args.exclude, include=args.include, no_ignore=args.no_ignore)
+
+
+def add_label_option(parser: argparse.ArgumentParser, help: str) -> None:
+    parser.add_argument("--label", metavar="K=V", action="append", default=[], type=_label, help=help)
+
+
+def _label(value: str) -> tuple[str, str]:
+    key, equals, text = value.partition("=")
+    if not key or not equals:
+        raise argparse.ArgumentTypeError(f"'{value}' is not of the form KEY=VALUE")
+    return key, text
+
+
+def natural(value: str) -> int:
+    if not (value.isascii() and value.isdigit() and len(value) <= 18):
+        raise argparse.ArgumentTypeError(f"'{value}' is not a whole number of 0 or more")
+    return int(value)

@@ -1,0 +1,172 @@
+"""`snapshot`, `log`, `tag` and `ignored`."""
+
+from argparse import ArgumentParser
+from collections.abc import Iterator
+
+import msgspec
+
+from snapstore import Ignored, LogEntry
+from snapstore_cli import arguments, documents, exits, text
+from snapstore_cli.console import Palette
+from snapstore_cli.context import Command, Context, relative_to
+from snapstore_cli.notices import tell_skipped
+
+
+def _snapshot_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", nargs="?", help="default: the enclosing project, or `.`")
+    parser.add_argument("-m", "--message", metavar="TEXT", default="", help="a note for the log")
+    parser.add_argument("--tag", metavar="NAME", help="also give it this name")
+    arguments.add_label_option(parser, "attach a label")
+    parser.add_argument("--rehash", action="store_true", help="read every file, whatever the cache says")
+    arguments.add_rule_options(parser)
+
+
+def _snapshot(context: Context) -> int:
+    args, console = context.args, context.console
+    project = context.project if args.folder is None else context.project_at(args.folder)
+    rules = arguments.rule_arguments(args)
+    with console.progress() as progress:
+        snapshot = project.snapshot(
+            message=args.message,
+            tag=args.tag,
+            labels=dict(args.label),
+            rehash=args.rehash,
+            progress=progress,
+            **rules,
+        )
+    if args.json:
+        document = msgspec.structs.asdict(snapshot)
+        document.update(
+            project=documents.valid_text(snapshot.project), skipped=documents.skipped(snapshot.skipped)
+        )
+        console.print_json(document)
+    else:
+        if console.is_terminal:
+            console.notice(
+                f"Recorded {text.count(snapshot.files, 'file')} ({text.size(snapshot.bytes)}) of "
+                f"{text.safe(snapshot.project)}; read {snapshot.read_files:,}, "
+                f"stored {text.size(snapshot.stored_bytes)}"
+            )
+        console.print([snapshot.id], page=False)
+    tell_skipped(console, snapshot.skipped)
+    if snapshot.files == 0 and project.ignored(**rules):
+        hint = console.hint("`snap ignored` shows which rules; `--no-ignore` or `--include` overrides them")
+        console.warn("the ignore rules leave out everything in this folder", hint)
+    return exits.for_skipped(snapshot.skipped)
+
+
+def _log_arguments(parser: ArgumentParser) -> None:
+    arguments.add_label_option(parser, "only the entries with this label")
+    parser.add_argument("-n", "--limit", metavar="N", type=arguments.natural, help="only the newest N")
+
+
+def _log(context: Context) -> int:
+    args, console = context.args, context.console
+    entries = context.project.log(labels=dict(args.label), limit=args.limit)
+    if args.json:
+        console.print_json({"entries": entries})
+    elif entries:
+        console.print(_log_lines(entries, console.paint, with_steps=not args.label))
+    else:
+        console.notice(f"No entries for {text.safe(context.project.name)}")
+    return exits.DONE
+
+
+def _log_lines(entries: list[LogEntry], paint: Palette, *, with_steps: bool) -> Iterator[str]:
+    digits = len(str(entries[0].entry))
+    steps_back = 0
+    for entry in entries:
+        step = ""
+        if with_steps and entry.kind == "snapshot":
+            step = f"@~{steps_back}" if steps_back else "@"
+            steps_back += 1
+        notes = [
+            paint("cyan", text.safe(entry.run or "")),
+            paint("green", f"({text.safe(', '.join(entry.tags))})" if entry.tags else ""),
+            text.safe(entry.message),
+            paint("dim", text.safe(" ".join(f"{key}={value}" for key, value in entry.labels.items()))),
+        ]
+        columns = [
+            paint("dim", f"{entry.entry:>{digits}}"),
+            paint("yellow", text.short_id(entry.id)),
+            f"{entry.time.astimezone():%Y-%m-%d %H:%M:%S}",
+            f"{entry.kind:8} {step:{digits + 2}}",
+        ]
+        yield "  ".join([*columns, *filter(None, notes)]).rstrip()
+
+
+def _tag_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", nargs="?", help="without it, the tags are listed")
+    parser.add_argument("ref", metavar="REF", nargs="?", help="default: @")
+    parser.add_argument("-f", "--force", action="store_true", help="move the tag if it exists")
+    parser.add_argument("-d", "--delete", action="store_true", help="delete the tag")
+
+
+def _tag(context: Context) -> int:
+    args, console = context.args, context.console
+    if args.delete and (args.name is None or args.ref is not None):
+        raise arguments.usage_error("tag", "`-d` takes exactly one name")
+    if args.name is None:
+        tags = context.project.tags()
+        if args.json:
+            console.print_json({"tags": [{"name": name, "id": id} for name, id in tags.items()]})
+        else:
+            console.print(
+                f"{console.paint('yellow', text.short_id(id))}  {name}" for name, id in tags.items()
+            )
+        return exits.DONE
+    if args.delete:
+        id = context.project.delete_tag(args.name)
+    else:
+        id = context.project.tag(args.name, "@:" if args.ref is None else args.ref, force=args.force)
+    if args.json:
+        console.print_json({"name": args.name, "id": id})
+    else:
+        console.notice(f"{args.name} {'no longer names' if args.delete else 'names'} {text.short_id(id)}")
+    return exits.DONE
+
+
+def _ignored_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("paths", metavar="PATH", nargs="*", help="only at or below these")
+    arguments.add_rule_options(parser)
+
+
+def _ignored(context: Context) -> int:
+    args, console, project = context.args, context.console, context.project
+    paths = relative_to(project.folder, args.paths)
+    with console.progress() as progress:
+        ignored = project.ignored(paths, progress=progress, **arguments.rule_arguments(args))
+    if args.json:
+        console.print_json({"ignored": [_ignored_document(item) for item in ignored]})
+    elif ignored:
+        names = [text.safe(item.path) + ("/" if item.is_folder else "") for item in ignored]
+        column = min(max(map(text.width, names)), 60)
+        console.print(
+            f"{text.padded(name, column)}   {console.paint('dim', _place(item))} {text.safe(item.pattern)}"
+            for name, item in zip(names, ignored, strict=True)
+        )
+    else:
+        console.notice("Nothing there is ignored")
+    return exits.DONE
+
+
+def _place(item: Ignored) -> str:
+    return item.source if item.source == "--exclude" else f"{text.safe(item.source)}:{item.line}:"
+
+
+def _ignored_document(item: Ignored) -> documents.Document:
+    return {
+        **documents.path_fields(item.path),
+        "is_folder": item.is_folder,
+        "source": documents.valid_text(item.source),
+        "line": item.line,
+        "pattern": documents.valid_text(item.pattern),
+    }
+
+
+COMMANDS = {
+    "snapshot": Command(_snapshot, _snapshot_arguments, "snap snapshot -m 'before the upgrade' --tag before"),
+    "log": Command(_log, _log_arguments, "snap log --label agent=qa"),
+    "tag": Command(_tag, _tag_arguments, "snap tag working @~1"),
+    "ignored": Command(_ignored, _ignored_arguments, "snap ignored build/app.js"),
+}

@@ -1,0 +1,73 @@
+"""`ls`, `cat` and `checkout`."""
+
+from argparse import ArgumentParser
+
+from snapstore import Entry
+from snapstore_cli import arguments, documents, exits, text
+from snapstore_cli.console import Palette
+from snapstore_cli.context import Command, Context
+from snapstore_cli.notices import tell_skipped
+
+
+def _ls_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("ref", metavar="REF", nargs="?", default="@:", help="default: @")
+    parser.add_argument("-r", "--recursive", action="store_true", help="every file, link and empty folder")
+    arguments.add_rule_options(parser)
+
+
+def _ls(context: Context) -> int:
+    args, console = context.args, context.console
+    with console.progress() as progress:
+        rules = arguments.rule_arguments(args)
+        entries = context.project.ls(args.ref, recursive=args.recursive, progress=progress, **rules)
+    if args.json:
+        console.print_json({"entries": [documents.entry(entry) for entry in entries]})
+    else:
+        console.print(_ls_line(entry, console.paint, whole_id=not console.is_terminal) for entry in entries)
+    return exits.DONE
+
+
+def _ls_line(entry: Entry, paint: Palette, *, whole_id: bool) -> str:
+    id = entry.id or "-" * 64
+    name = text.safe(entry.path) + ("/" if entry.kind == "directory" else "")
+    return (
+        f"{paint('yellow', id if whole_id else text.short_id(id))}  {entry.kind:10} {entry.size:>11}  {name}"
+    )
+
+
+def _cat_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("ref", metavar="REF:PATH", help="PATH is relative to the root of the tree")
+
+
+def _cat(context: Context) -> int:
+    context.console.write(context.project.cat(context.args.ref), page=False)
+    return exits.DONE
+
+
+def _checkout_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("ref", metavar="REF")
+    parser.add_argument("folder", metavar="DIR", help="missing or empty")
+    parser.add_argument("--sync", action="store_true", help="flush the files to the disk")
+
+
+def _checkout(context: Context) -> int:
+    args, console = context.args, context.console
+    with console.progress() as progress:
+        result = context.project.checkout(args.ref, args.folder, sync=args.sync, progress=progress)
+    if args.json:
+        skipped = documents.skipped(result.skipped)
+        console.print_json(
+            {"id": result.id, "files": result.files, "bytes": result.bytes, "skipped": skipped}
+        )
+    else:
+        written = f"{text.count(result.files, 'file')} ({text.size(result.bytes)})"
+        console.notice(f"Wrote {written} to {text.safe(args.folder)}")
+    tell_skipped(console, result.skipped)
+    return exits.for_skipped(result.skipped)
+
+
+COMMANDS = {
+    "ls": Command(_ls, _ls_arguments, "snap ls @:src -r"),
+    "cat": Command(_cat, _cat_arguments, "snap cat @~1:src/main.py"),
+    "checkout": Command(_checkout, _checkout_arguments, "snap checkout @~1 ../before"),
+}

@@ -1,0 +1,88 @@
+"""The terminal: results go to stdout; progress, notices and prompts to stderr."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from snapstore import Progress
+
+_STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
+
+
+class Palette:
+    def __init__(self, enabled: bool) -> None:
+        self.enabled = enabled
+
+    def __call__(self, style: str, text: str) -> str:
+        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self.enabled and text else text
+
+
+class Console:
+    def __init__(self, *, color: str = "auto", quiet: bool = False, pager: bool = True) -> None:
+        self.quiet = quiet
+        self.is_terminal = sys.stdout.isatty()
+        self._pager = pager and self.is_terminal
+        automatic = color == "auto" and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        self.paint = Palette(color == "always" or (automatic and self.is_terminal))
+        self.paint_notice = Palette(color == "always" or (automatic and sys.stderr.isatty()))
+
+    def write(self, pieces: Iterable[bytes], *, page: bool = True) -> None:
+        if page and self._pager:
+            from snapstore_cli import pager
+
+            pager.page(pieces)
+        else:
+            sys.stdout.buffer.writelines(pieces)
+        sys.stdout.buffer.flush()
+
+    def print(self, lines: Iterable[str], *, page: bool = True) -> None:
+        self.write((os.fsencode(line) + b"\n" for line in lines), page=page)
+
+    def print_json(self, document: object) -> None:
+        encoded = msgspec.json.encode(document)
+        if self.is_terminal:
+            encoded = _harmless_json(msgspec.json.format(encoded, indent=2))
+        self.write([encoded, b"\n"], page=False)
+
+    def notice(self, *lines: str) -> None:
+        """Something that `--quiet` may hide."""
+        if not self.quiet:
+            self.tell(*lines)
+
+    def warn(self, message: str, *more: str) -> None:
+        self.tell(f"{self.paint_notice('yellow', 'warning:')} {message}", *more)
+
+    def hint(self, message: str) -> str:
+        return f"{self.paint_notice('cyan', 'hint:')} {message}"
+
+    def tell(self, *lines: str) -> None:
+        try:
+            sys.stderr.write("".join(line + "\n" for line in lines))
+            sys.stderr.flush()
+        except OSError:
+            # The terminal may have hung up, and the work must still be finished.
+            pass
+
+    @contextmanager
+    def progress(self) -> Iterator[Callable[[Progress], None] | None]:
+        if self.quiet or not sys.stderr.isatty():
+            yield None
+            return
+        from snapstore_cli.progress import ProgressDisplay
+
+        display = ProgressDisplay(color=self.paint_notice.enabled)
+        try:
+            yield display
+        finally:
+            display.close()
+
+
+def _harmless_json(encoded: bytes) -> bytes:
+    """JSON escapes the low controls itself; the other characters that mislead a terminal follow suit."""
+    chars = encoded.decode()
+    return "".join(
+        c if c.isprintable() or c == "\n" or c > "\uffff" else f"\\u{ord(c):04x}" for c in chars
+    ).encode()

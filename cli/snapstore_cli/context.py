@@ -1,0 +1,70 @@
+"""What a command works with: its arguments, the console, and the store once it is needed."""
+
+import argparse
+import os
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from snapstore import InputError, Project, Store
+from snapstore_cli.console import Console
+
+
+class Context:
+    def __init__(self, args: argparse.Namespace, tail: list[str], console: Console) -> None:
+        self.args = args
+        self.tail = tail
+        """What followed `--`."""
+        self.console = console
+
+    @cached_property
+    def store(self) -> Store:
+        return Store.open(self.args.store, jobs=self.args.jobs)
+
+    @cached_property
+    def project(self) -> Project:
+        """The nearest enclosing project, or else the current folder."""
+        return self.store.find_project(id=self.args.project)
+
+    def project_at(self, folder: str) -> Project:
+        # Checked before the store is opened, so that a mistyped folder does not even create a store.
+        require_folder(folder)
+        return self.store.project(folder, id=self.args.project)
+
+    def close(self) -> None:
+        if "store" in self.__dict__:
+            self.store.close()
+
+
+class Command(NamedTuple):
+    run: Callable[[Context], int]
+    add_arguments: Callable[[argparse.ArgumentParser], None]
+    example: str
+    tail: str = ""
+    """How the usage line shows what may follow `--`. Without it, `--` only ends the options."""
+
+
+def require_folder(path: str) -> None:
+    if os.path.isdir(path):
+        return
+    if os.path.exists(path):
+        raise InputError("not_a_folder", f"{path} is not a folder", "give the path of a folder")
+    hint = "check the path; `-C DIR` changes the folder that it is relative to"
+    raise InputError("missing_folder", f"the folder {path} does not exist", hint)
+
+
+def relative_to(root: Path, paths: Iterable[str]) -> list[str]:
+    """Turns paths as typed, relative to the current folder, into paths below the canonical `root`."""
+    return [_relative_to(root, path) for path in paths]
+
+
+def _relative_to(root: Path, path: str) -> str:
+    if not path:
+        raise InputError("unknown_path", "an empty path matches nothing", "the current folder is `.`")
+    absolute = Path(os.path.abspath(path))
+    # The way to the root may lead through links. Below it, paths are literal.
+    for folder in (*reversed(absolute.parents), absolute):
+        if folder == root or folder.resolve() == root:
+            return str(absolute.relative_to(folder))
+    raise InputError("unknown_path", f"the path {path} is outside {root}", "give a path inside that folder")

@@ -1,0 +1,24 @@
+"""Exit codes. Where several apply, the highest wins."""
+
+from collections.abc import Iterable
+
+from snapstore import DamageError, InputError, Skipped, SnapstoreError
+
+DONE = 0
+DIFFERENCES = 1
+USAGE = 2
+CONFLICT = 3
+INCOMPLETE = 4
+DAMAGED = 5
+MACHINE = 6
+SIGNAL_BASE = 128
+
+
+def for_error(error: SnapstoreError) -> int:
+    if isinstance(error, InputError):
+        return USAGE
+    return DAMAGED if isinstance(error, DamageError) else MACHINE
+
+
+def for_skipped(skipped: Iterable[Skipped]) -> int:
+    return INCOMPLETE if any(item.incomplete for item in skipped) else DONE

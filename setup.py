@@ -1,0 +1,17 @@
+"""Declares the C kernels; everything else is in pyproject.toml."""
+
+from setuptools import Extension, setup
+
+setup(
+    ext_modules=[
+        Extension(
+            "snapstore.folder._native",
+            sources=["store/snapstore/folder/_native.c"],
+            define_macros=[("Py_LIMITED_API", "0x030B0000")],
+            py_limited_api=True,
+            # Without a compiler the install goes on, and the pure twins serve.
+            optional=True,
+        )
+    ],
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)

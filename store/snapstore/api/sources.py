@@ -1,0 +1,147 @@
+"""Turns what a user calls a tree, a ref or a live folder, into something to compare, list or write."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+
+from blake3 import blake3
+
+from snapstore.api.diff import TreeView
+from snapstore.api.results import skipped_in_folder
+from snapstore.api.session import Session, StrPath, canonical
+from snapstore.errors import InputError, MachineError, os_errors
+from snapstore.folder.file_reader import stream_file
+from snapstore.folder.roots import open_root
+from snapstore.folder.rules import RuleOptions
+from snapstore.folder.scanner import Scan, ScanRequest, scan
+from snapstore.history import refs
+from snapstore.history.refs import Resolved
+from snapstore.objects import names, trees
+from snapstore.objects.blobs import BlobReader
+from snapstore.objects.trees import Kind, MemoryTrees, TreeEntry
+from snapstore.work import Work
+
+
+def locate(session: Session, ref: StrPath) -> Resolved | bytes:
+    """A stored tree, or the canonical path of a live folder."""
+    if not isinstance(ref, str) or ref.startswith(("/", "./", "../")) or ref in (".", ".."):
+        return canonical(ref)
+    if os.path.lexists(ref) and not refs.is_full_id(ref):
+        if not refs.is_ref(session.objects, session.project, ref):
+            return canonical(ref)
+        hint = f"`./{ref}` means the path" + ("" if ":" in ref else f", and `{ref}:` the ref")
+        raise InputError("ambiguous_ref", f"'{ref}' is both a ref and a path", hint)
+    if "/" in ref.partition(":")[0]:
+        return canonical(ref)
+    return refs.resolve(session.objects, session.project, ref)
+
+
+def stored(session: Session, ref: StrPath, work: Work) -> Resolved:
+    """A stored directory. A live folder is stored first, and the caller's lock then keeps it."""
+    source = locate(session, ref)
+    if isinstance(source, bytes):
+        with session.recording(ScanRequest(source), work) as recording:
+            rules = recording.store_rules()
+            with recording.committing():
+                return Resolved(recording.scan.root, rules, b"", recording.scan.root)
+    if source.entry.kind is not Kind.DIRECTORY:
+        raise InputError("not_a_folder", f"{ref} is not a folder", "`snap cat` prints a file")
+    return source
+
+
+def stored_view(session: Session, root: TreeEntry) -> TreeView:
+    blobs = BlobReader(session.objects)
+    return TreeView(root, session.objects.read_tree, lambda _, entry: blobs.stream(entry.id))
+
+
+def live_view(folder: bytes, found: Scan, sub_path: bytes = b"") -> TreeView:
+    """`sub_path` is the part of the scanned folder to show; it is empty where the folder lacks it."""
+    entry = trees.find(found.read_tree, found.root, sub_path) or trees.EMPTY_ROOT
+    base = sub_path if entry.kind is Kind.DIRECTORY else names.split(sub_path)[0]
+    prefix = base + b"/" if base else b""
+    inside = (item for item in found.omissions if item.path.startswith(prefix))
+    skipped = skipped_in_folder(item._replace(path=item.path.removeprefix(prefix)) for item in inside)
+    return TreeView(entry, found.read_tree, partial(_open_live, folder, base), skipped)
+
+
+def _open_live(folder: bytes, base: bytes, path: bytes, entry: TreeEntry) -> Iterator[bytes]:
+    """Reads no further than the scan did, so a file that is only being appended to still compares."""
+    path = names.join(base, path)
+    hasher = blake3()
+    remaining = entry.size
+    with open_root(folder) as root_fd, os_errors("cannot read", os.path.join(folder, path)):
+        for piece in stream_file(root_fd, path):
+            piece = piece[:remaining]
+            hasher.update(piece)
+            remaining -= len(piece)
+            yield piece
+            if not remaining:
+                break
+    if hasher.digest() != entry.id:
+        message = f"{os.fsdecode(os.path.join(folder, path))} changed while it was being compared"
+        raise MachineError("unstable", message, "try again, or take a snapshot and compare that")
+
+
+def _folder_view(folder: bytes, options: RuleOptions, work: Work) -> TreeView:
+    """Uses no store at all."""
+    return live_view(folder, scan(ScanRequest(folder, options), work, None))
+
+
+def views_to_compare(
+    session: Session, old: StrPath, new: StrPath | None, options: RuleOptions, gitignore: bool, work: Work
+) -> tuple[TreeView, TreeView]:
+    """With no `new`, the project's folder is meant, or the part of it that a sub-path names."""
+    first = locate(session, old)
+    if new is not None:
+        second = locate(session, new)
+    else:
+        assert session.project is not None
+        second = session.project.folder
+    if isinstance(first, Resolved):
+        if isinstance(second, Resolved):
+            views = stored_view(session, first.entry), stored_view(session, second.entry)
+        else:
+            live = _scan_against(session, second, first, options, work, whole=new is None)
+            views = stored_view(session, first.entry), live
+    elif isinstance(second, Resolved):
+        live = _scan_against(session, first, second, options, work, whole=False)
+        views = live, stored_view(session, second.entry)
+    else:
+        return two_folders(first, second, options, gitignore, work)
+    return _with_files_wrapped(*views)
+
+
+def two_folders(
+    old: bytes, new: bytes, options: RuleOptions, gitignore: bool, work: Work
+) -> tuple[TreeView, TreeView]:
+    options = options.with_later(RuleOptions(no_ignore=not gitignore))
+    # A mistake in the second path should not wait for the scan of the first.
+    with open_root(old), open_root(new):
+        return _folder_view(old, options, work), _folder_view(new, options, work)
+
+
+def _scan_against(
+    session: Session, folder: bytes, tree: Resolved, options: RuleOptions, work: Work, *, whole: bool
+) -> TreeView:
+    """With `whole`, the folder corresponds to the ref's whole tree rather than to its sub-path."""
+    if whole or not tree.sub_path:
+        rules = session.load_rules(refs.rules_of(session.objects, session.project, tree))
+        options = rules.options.with_later(options) if rules else options
+    found = session.look(ScanRequest(folder, options, tracked=tree.whole if whole else tree.entry), work)
+    return live_view(folder, found, tree.sub_path if whole else b"")
+
+
+def _with_files_wrapped(old: TreeView, new: TreeView) -> tuple[TreeView, TreeView]:
+    """A sub-path may name a file. It is compared as a folder that holds it, under the newer name."""
+    files = [view.root for view in (old, new) if view.root.kind is not Kind.DIRECTORY]
+
+    def wrapped(view: TreeView) -> TreeView:
+        entry = view.root
+        if entry.kind is Kind.DIRECTORY:
+            return view
+        root, encoded = trees.build_tree(b"", [TreeEntry(files[-1].name, entry.kind, entry.id, entry.size)])
+        memory = MemoryTrees()
+        memory.add_tree(root.id, encoded)
+        return TreeView(root, memory.read, view.open)
+
+    return wrapped(old), wrapped(new)

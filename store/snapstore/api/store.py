@@ -1,0 +1,91 @@
+"""The store, where every use of the library begins."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from threading import Event
+from typing import Self
+
+from snapstore.api import sources
+from snapstore.api.diff import Diff, path_filter
+from snapstore.api.project import Project
+from snapstore.api.session import Session, StrPath, canonical, checked_jobs, rule_options
+from snapstore.api.tree_access import TreeAccess
+from snapstore.errors import InputError, os_errors
+from snapstore.history import naming, projects
+from snapstore.history.projects import ProjectRef
+from snapstore.objects import layout
+from snapstore.objects.object_store import ObjectStore
+from snapstore.work import ProgressCallback, Work
+
+
+class Store(TreeAccess):
+    """Safe to share between threads, and to use from many processes at once."""
+
+    @classmethod
+    def open(cls, path: StrPath | None = None, *, create: bool = True, jobs: int | None = None) -> Self:
+        """With no path: $SNAPSTORE_DIR, or else `snapstore` in $XDG_DATA_HOME.
+
+        `jobs` is the number of worker threads for each call; by default, one for each usable core.
+        """
+        jobs = checked_jobs(jobs)
+        root = canonical(layout.default_path() if path is None else path)
+        return cls(Session(ObjectStore(os.fsdecode(root), create=create), jobs))
+
+    def close(self) -> None:
+        self._session.objects.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Store {self._session.objects.layout.root!r}>"
+
+    @property
+    def path(self) -> Path:
+        return Path(self._session.objects.layout.root)
+
+    def project(self, folder: StrPath = ".", *, id: str | None = None) -> Project:
+        """The project of `folder`. With `id`, its history belongs to that id, wherever the folder is."""
+        return Project(self._session, ProjectRef(canonical(folder), _checked_id(id)))
+
+    def find_project(self, start: StrPath = ".", *, id: str | None = None) -> Project:
+        """The nearest known project at or above `start`, or else the project of `start`."""
+        with self._session.objects.database.reading() as transaction:
+            project = projects.nearest_project(transaction, canonical(start), _checked_id(id))
+        return Project(self._session, project)
+
+    def projects(self) -> list[Project]:
+        with self._session.objects.database.reading() as transaction:
+            return [Project(self._session, project) for project in projects.all_projects(transaction)]
+
+
+def _checked_id(id: str | None) -> str | None:
+    if id is not None:
+        if not id:
+            raise InputError("bad_name", "a project's id cannot be empty", "leave it out to go by the folder")
+        naming.check_text(id, "project's id")
+    return id
+
+
+def diff_folders(
+    old: StrPath,
+    new: StrPath,
+    *,
+    paths: Iterable[StrPath] = (),
+    renames: bool = False,
+    exclude: Iterable[str] = (),
+    include: Iterable[str] = (),
+    gitignore: bool = False,
+    jobs: int | None = None,
+    progress: ProgressCallback | None = None,
+    cancel: Event | None = None,
+) -> Diff:
+    """Compares two folders without any store: whole, apart from `.git`, unless `gitignore` is set."""
+    options = rule_options(exclude, include, no_ignore=False)
+    with os_errors(), Work(checked_jobs(jobs), progress, cancel) as work:
+        views = sources.two_folders(canonical(old), canonical(new), options, gitignore, work)
+    return Diff(*views, path_filter(paths, *views), renames=renames)

@@ -1,0 +1,117 @@
+"""The calls that take refs, which a Store and a Project share."""
+
+import os
+from collections.abc import Iterable, Iterator
+from threading import Event
+
+from snapstore.api import sources
+from snapstore.api.diff import Diff, path_filter
+from snapstore.api.results import Checkout, Entry, Skipped, public_entry
+from snapstore.api.session import Session, StrPath, canonical, rule_options
+from snapstore.errors import InputError
+from snapstore.folder.scanner import ScanRequest
+from snapstore.history import refs
+from snapstore.objects import trees
+from snapstore.objects.blobs import BlobReader
+from snapstore.objects.trees import BLOB_KINDS, Kind
+from snapstore.work import ProgressCallback
+
+
+class TreeAccess:
+    """A ref is a `str`, spelled as on the command line. Any other path-like object is a live folder.
+
+    A Store knows ids and folders. A Project also knows its tags, `@~N` and its runs.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def resolve(self, ref: str) -> str:
+        """The whole id that `ref` stands for."""
+        with self._session.working():
+            return refs.resolve(self._session.objects, self._session.project, ref).entry.id.hex()
+
+    def diff(
+        self,
+        old: StrPath,
+        new: StrPath | None = None,
+        *,
+        paths: Iterable[StrPath] = (),
+        renames: bool = False,
+        exclude: Iterable[str] = (),
+        include: Iterable[str] = (),
+        no_ignore: bool = False,
+        gitignore: bool = False,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> Diff:
+        """Compares two trees, storing no content. On a Project, `new` defaults to its folder.
+
+        Two live folders are compared whole unless `gitignore` is set.
+        """
+        if new is None and self._session.project is None:
+            raise InputError("usage", "a Store needs two trees to compare", "use `store.project(...).diff`")
+        options = rule_options(exclude, include, no_ignore)
+        with self._session.working(progress, cancel) as work:
+            views = sources.views_to_compare(self._session, old, new, options, gitignore, work)
+            return Diff(*views, path_filter(paths, *views), renames=renames)
+
+    def ls(
+        self,
+        ref: StrPath,
+        *,
+        recursive: bool = False,
+        exclude: Iterable[str] = (),
+        include: Iterable[str] = (),
+        no_ignore: bool = False,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> Iterator[Entry]:
+        """The entries of a tree. With `recursive`: all its files, links and empty folders."""
+        session = self._session
+        with session.working(progress, cancel) as work:
+            source = sources.locate(session, ref)
+            if isinstance(source, bytes):
+                found = session.look(ScanRequest(source, rule_options(exclude, include, no_ignore)), work)
+                root, read_tree = found.root, found.read_tree
+            else:
+                root, read_tree = source.entry, session.objects.read_tree
+        if root.kind is not Kind.DIRECTORY:
+            return iter([public_entry(root.name, root)])
+        if recursive:
+            below = trees.walk(read_tree, root)
+            return (public_entry(path, entry) for path, entry in below if not entry.entries_below)
+        return (public_entry(entry.name, entry) for entry in trees.children(read_tree, root))
+
+    def cat(self, ref: str) -> Iterator[bytes]:
+        """The bytes of the file `REF:PATH`, or a link's target, in pieces."""
+        session = self._session
+        with session.working():
+            entry = refs.resolve(session.objects, session.project, ref).entry
+        if entry.kind not in BLOB_KINDS:
+            what = "is a folder" if entry.kind is Kind.DIRECTORY else "could not be read when it was recorded"
+            raise InputError(
+                "not_a_file", f"{ref} {what}", "name a file as REF:PATH; `snap ls REF -r` lists them"
+            )
+        return BlobReader(session.objects).stream(entry.id)
+
+    def checkout(
+        self,
+        ref: StrPath,
+        folder: StrPath,
+        *,
+        sync: bool = False,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> Checkout:
+        """Writes a tree into a missing or empty folder. With `sync` it is flushed to the disk."""
+        from snapstore.folder.checkout import check_out, check_target
+
+        target = canonical(folder)
+        self._session.objects.layout.check_outside(target)
+        check_target(target)
+        with self._session.working(progress, cancel) as work:
+            root = sources.stored(self._session, ref, work).entry
+            filler = check_out(self._session.objects, root, target, work, sync=sync)
+        skipped = tuple(Skipped(os.fsdecode(path), "unreadable") for path in sorted(filler.unreadable))
+        return Checkout(root.id.hex(), root.files_below, root.size, skipped)

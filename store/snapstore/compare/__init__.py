@@ -1,0 +1,1 @@
+"""Comparisons of trees and of text. Nothing here touches a file system."""

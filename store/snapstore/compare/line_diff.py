@@ -1,0 +1,153 @@
+"""Finds the lines that differ between two texts, in bounded time and memory."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple, TypeAlias
+
+MAX_TEXT_BYTES = 64 << 20
+
+_BINARY_PROBE_BYTES = 8000
+# The minimal diff takes a bit for each pair of lines. One stretch gets 50 MB; one file a few seconds.
+_MOST_PAIRS_AT_ONCE = 400_000_000
+_PAIRS_BUDGET = 20 * _MOST_PAIRS_AT_ONCE
+_DEEPEST_SPLIT = 8
+
+_Match: TypeAlias = tuple[int, int, int]
+"""Where a run of equal lines starts in the old text and in the new, and its length."""
+
+
+class Block(NamedTuple):
+    """Old lines `old_start:old_end` gave way to new lines `new_start:new_end`."""
+
+    old_start: int
+    old_end: int
+    new_start: int
+    new_end: int
+
+
+def is_binary(content: bytes) -> bool:
+    return content.find(b"\0", 0, _BINARY_PROBE_BYTES) >= 0
+
+
+def split_lines(content: bytes) -> list[bytes]:
+    """Splits after each LF and nowhere else. The lines keep their ends."""
+    if b"\r" not in content:
+        return content.splitlines(keepends=True)
+    *ended, rest = content.split(b"\n")
+    return [line + b"\n" for line in ended] + ([rest] if rest else [])
+
+
+def changed_blocks(old: list[bytes], new: list[bytes]) -> list[Block]:
+    """Always a correct diff. It is a minimal one unless tens of thousands of lines lie between changes."""
+    blocks = []
+    old_at = new_at = 0
+    matches = _Matcher(old, new).matches(Block(0, len(old), 0, len(new)), depth=0)
+    for old_start, new_start, length in [*matches, (len(old), len(new), 0)]:
+        if old_start > old_at or new_start > new_at:
+            blocks.append(Block(old_at, old_start, new_at, new_start))
+        old_at, new_at = old_start + length, new_start + length
+    return _slid_down(blocks, old, new)
+
+
+def _slid_down(blocks: list[Block], old: list[bytes], new: list[bytes]) -> list[Block]:
+    """Among repeated lines an insertion or deletion has several places. Always take the last."""
+    slid: list[Block] = []
+    for block in reversed(blocks):
+        limit = slid[-1].old_start if slid else len(old)
+        shift = 0
+        if block.old_start == block.old_end or block.new_start == block.new_end:
+            is_insertion = block.old_start == block.old_end
+            lines, start, end = (new, *block[2:]) if is_insertion else (old, *block[:2])
+            while block.old_end + shift < limit and lines[start + shift] == lines[end + shift]:
+                shift += 1
+        block = Block(*(position + shift for position in block))
+        if slid and block.old_end == limit:
+            later = slid.pop()
+            block = Block(block.old_start, later.old_end, block.new_start, later.new_end)
+        slid.append(block)
+    return slid[::-1]
+
+
+class _Matcher:
+    def __init__(self, old: list[bytes], new: list[bytes]) -> None:
+        self._old = old
+        self._new = new
+        self._budget = _PAIRS_BUDGET
+
+    def matches(self, stretch: Block, depth: int) -> Iterator[_Match]:
+        old, new = self._old, self._new
+        old_start, old_end, new_start, new_end = stretch
+        shorter = min(old_end - old_start, new_end - new_start)
+        head = tail = 0
+        while head < shorter and old[old_start + head] == new[new_start + head]:
+            head += 1
+        while head + tail < shorter and old[old_end - tail - 1] == new[new_end - tail - 1]:
+            tail += 1
+        if head:
+            yield old_start, new_start, head
+        middle = Block(old_start + head, old_end - tail, new_start + head, new_end - tail)
+        pairs = (middle.old_end - middle.old_start) * (middle.new_end - middle.new_start)
+        if 1 < pairs <= min(_MOST_PAIRS_AT_ONCE, self._budget):
+            self._budget -= pairs
+            yield from self._minimal(middle)
+        elif pairs > 1 and depth < _DEEPEST_SPLIT:
+            yield from self._split(middle, depth)
+        if tail:
+            yield middle.old_end, middle.new_end, tail
+
+    def _lines(self, stretch: Block) -> tuple[list[bytes], list[bytes]]:
+        return self._old[stretch.old_start : stretch.old_end], self._new[stretch.new_start : stretch.new_end]
+
+    def _minimal(self, stretch: Block) -> Iterator[_Match]:
+        from rapidfuzz.distance import Indel
+
+        old, new = self._lines(stretch)
+        numbers = {line: number for number, line in enumerate(dict.fromkeys(old), 1)}
+        opcodes = Indel.opcodes([numbers[line] for line in old], [numbers.get(line, 0) for line in new])
+        for tag, old_from, old_to, new_from, _ in opcodes.as_list():
+            if tag == "equal":
+                yield stretch.old_start + old_from, stretch.new_start + new_from, old_to - old_from
+
+    def _split(self, stretch: Block, depth: int) -> Iterator[_Match]:
+        """Cuts a stretch that is too large at lines that both sides have equally often, the rarest."""
+        anchors = _longest_rising(_rare_line_pairs(*self._lines(stretch)))
+        if not anchors:
+            return
+        old_at, new_at = stretch.old_start, stretch.new_start
+        for old_offset, new_offset in anchors:
+            old_line, new_line = stretch.old_start + old_offset, stretch.new_start + new_offset
+            if old_line > old_at and new_line > new_at:
+                yield from self.matches(Block(old_at, old_line, new_at, new_line), depth + 1)
+            yield old_line, new_line, 1
+            old_at, new_at = old_line + 1, new_line + 1
+        yield from self.matches(Block(old_at, stretch.old_end, new_at, stretch.new_end), depth + 1)
+
+
+def _rare_line_pairs(old: list[bytes], new: list[bytes]) -> list[tuple[int, int]]:
+    """Pairs each line's first place in `old` with its first in `new`, and so on, in the order of `old`."""
+    old_counts, new_counts = Counter(old), Counter(new)
+    balanced = {line: count for line, count in old_counts.items() if new_counts[line] == count}
+    rarest = min(balanced.values(), default=0)
+    places: dict[bytes, list[int]] = {line: [] for line, count in balanced.items() if count == rarest}
+    for position in reversed(range(len(new))):
+        if new[position] in places:
+            places[new[position]].append(position)
+    return [(position, places[line].pop()) for position, line in enumerate(old) if line in places]
+
+
+def _longest_rising(pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The longest subsequence whose second members rise too."""
+    lowest_ends: list[int] = []
+    lengths = []
+    for _, value in pairs:
+        length = bisect_left(lowest_ends, value)
+        lowest_ends[length : length + 1] = [value]
+        lengths.append(length)
+    chosen = []
+    wanted = len(lowest_ends) - 1
+    for pair, length in zip(reversed(pairs), reversed(lengths), strict=True):
+        if length == wanted:
+            chosen.append(pair)
+            wanted -= 1
+    return chosen[::-1]

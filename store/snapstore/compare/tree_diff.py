@@ -1,0 +1,87 @@
+"""Compares two trees. Equal ids end a comparison, so the cost follows the change."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from snapstore.objects import names
+from snapstore.objects.trees import Kind, ReadTree, TreeEntry, children
+
+
+class Difference(NamedTuple):
+    """A file or link that differs, or a folder on one side only. A folder and a file never pair up."""
+
+    path: bytes
+    old: TreeEntry | None
+    new: TreeEntry | None
+
+    @property
+    def entry(self) -> TreeEntry:
+        entry = self.new or self.old
+        assert entry is not None
+        return entry
+
+    @property
+    def is_unreadable(self) -> bool:
+        return any(side is not None and side.kind is Kind.UNREADABLE for side in (self.old, self.new))
+
+    @property
+    def is_change(self) -> bool:
+        """Whether users see it as one: a folder is a change only when it comes or goes empty."""
+        return not self.is_unreadable and self.entry.entries_below == 0
+
+
+class PathFilter:
+    """Selects some paths, with everything below them."""
+
+    def __init__(self, paths: Iterable[bytes]) -> None:
+        self.paths = frozenset(paths)
+        self._above = {folder for path in self.paths for folder in names.parents(path)}
+
+    def selects(self, path: bytes) -> bool:
+        return not self.paths or names.is_within(path, self.paths)
+
+    def leads_to_selected(self, path: bytes) -> bool:
+        return path in self._above
+
+
+EVERYTHING = PathFilter(())
+
+
+def differences(
+    read_old: ReadTree, old: TreeEntry, read_new: ReadTree, new: TreeEntry, only: PathFilter = EVERYTHING
+) -> Iterator[Difference]:
+    """In the byte order of the paths, with a `/` after a folder's. A folder comes before its contents."""
+
+    def below(folder: Difference) -> Iterator[Difference]:
+        return _pair(folder.path, children(read_old, folder.old), children(read_new, folder.new))
+
+    stack = [below(Difference(b"", old, new))] if old.id != new.id else []
+    while stack:
+        difference = next(stack[-1], None)
+        if difference is None:
+            stack.pop()
+            continue
+        selected = only.selects(difference.path)
+        if difference.is_unreadable:
+            if selected or only.leads_to_selected(difference.path):
+                yield difference
+        elif difference.entry.kind is not Kind.DIRECTORY:
+            if selected:
+                yield difference
+        elif selected or only.leads_to_selected(difference.path):
+            if selected and (difference.old is None or difference.new is None):
+                yield difference
+            stack.append(below(difference))
+
+
+def _pair(folder: bytes, old: list[TreeEntry], new: list[TreeEntry]) -> Iterator[Difference]:
+    # What could not be read may have been a file or a folder, so it pairs with either.
+    old_only, new_only = set(old).difference(new), set(new).difference(old)
+    unknown = {entry.name for entry in old_only | new_only if entry.kind is Kind.UNREADABLE}
+
+    def by_key(entries: set[TreeEntry]) -> dict[bytes, TreeEntry]:
+        return {entry.name if entry.name in unknown else entry.sort_key: entry for entry in entries}
+
+    old_by_key, new_by_key = by_key(old_only), by_key(new_only)
+    for key in sorted(old_by_key.keys() | new_by_key.keys()):
+        yield Difference(names.join(folder, key.removesuffix(b"/")), old_by_key.get(key), new_by_key.get(key))

@@ -1,0 +1,75 @@
+"""Every error that the library raises."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class SnapstoreError(Exception):
+    """The base of all errors. `kind` is a stable code, and `hint` says what to do next."""
+
+    def __init__(self, kind: str, message: str, hint: str) -> None:
+        super().__init__(kind, message, hint)
+        self.kind = kind
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class InputError(SnapstoreError):
+    """The request was wrong or passed a limit. Nothing was changed."""
+
+
+class DamageError(SnapstoreError):
+    """The store does not hold what it should."""
+
+
+class MachineError(SnapstoreError):
+    """The machine failed the request: a full disk, no permission, an I/O error."""
+
+
+class CancelledError(SnapstoreError):
+    """The caller's `cancel` event was set."""
+
+
+def damaged(cause: str) -> DamageError:
+    return DamageError(
+        "damaged",
+        f"the store is damaged: {cause}",
+        "`snap verify` names what is affected, and `snap verify --repair` lets a new snapshot mend it",
+    )
+
+
+def limit_passed(cause: str, hint: str) -> InputError:
+    return InputError("limit", cause, hint)
+
+
+_NO_SPACE = ("disk_full", "free some space, for instance with `snap gc`, and try again")
+_NO_PERMISSION = ("permission", "check the owner and the permissions of that path, and try again")
+_KIND_AND_HINT = {
+    errno.ENOSPC: _NO_SPACE,
+    errno.EDQUOT: _NO_SPACE,
+    errno.EACCES: _NO_PERMISSION,
+    errno.EPERM: _NO_PERMISSION,
+    errno.EROFS: ("read_only", "choose a place on a writable file system"),
+}
+
+
+def from_os_error(error: OSError, action: str = "", path: str | bytes | None = None) -> MachineError:
+    kind, hint = _KIND_AND_HINT.get(error.errno or 0, ("io", "mend the cause and run the command again"))
+    place = path if path is not None else error.filename
+    subject = f"{action} {os.fsdecode(place)}".strip() if isinstance(place, str | bytes) else action
+    cause = error.strerror or str(error)
+    return MachineError(kind, f"{subject}: {cause}" if subject else cause, hint)
+
+
+@contextmanager
+def os_errors(action: str = "", path: str | bytes | None = None) -> Iterator[None]:
+    """Turns a failed system call into a MachineError that reads "ACTION PATH: cause"."""
+    try:
+        yield
+    except OSError as error:
+        raise from_os_error(error, action, path) from error

@@ -1,0 +1,33 @@
+"""Reads ignore files and Git's settings: small regular files, of a limited size."""
+
+import os
+import stat
+
+from snapstore.errors import limit_passed
+
+MAX_RULE_FILE_BYTES = 16 << 20
+
+
+def read_outside_file(path: bytes, *, follow_link: bool = True) -> bytes | None:
+    """None if there is no such regular file or, as in Git, if it cannot be read."""
+    try:
+        return read_rule_file(None, path, path, follow_link=follow_link)
+    except OSError:
+        return None
+
+
+def read_rule_file(
+    folder: int | None, name: bytes, shown_path: bytes, *, follow_link: bool = False
+) -> bytes | None:
+    """None if `name` is not a regular file."""
+    found = os.stat(name, dir_fd=folder, follow_symlinks=follow_link)
+    if not stat.S_ISREG(found.st_mode):
+        return None
+    if found.st_size > MAX_RULE_FILE_BYTES:
+        raise limit_passed(
+            f"{os.fsdecode(shown_path)} is larger than the limit of {MAX_RULE_FILE_BYTES >> 20} MiB",
+            "shorten that file, or pass `--no-ignore`",
+        )
+    flags = os.O_RDONLY | os.O_NONBLOCK | (0 if follow_link else os.O_NOFOLLOW)
+    with open(os.open(name, flags, dir_fd=folder), "rb", buffering=0) as file:
+        return file.readall()

@@ -1,0 +1,57 @@
+"""A file's stat as 36 packed bytes, and the rule for when equal stats mean equal content."""
+
+import os
+import stat
+import struct
+
+from snapstore.objects.trees import Kind
+
+STAT = struct.Struct("<IQQQQ")
+"""Mode, size, inode, mtime and ctime in nanoseconds. A failed stat has mode 0, and its errno as the size."""
+
+PROBE_HEADER = struct.Struct("<BIII")
+"""Flags, and the sizes of what follows: a folder's path, its NUL-ended names, and how many names there are.
+Then come the folder's own stat and one for each name. Kernels ignore the flags and whatever comes after."""
+
+UNTRUSTED = bytes(STAT.size)
+"""Cached in place of a stat that proves nothing. It equals no real one."""
+
+_SECOND = 1_000_000_000
+_MASK = (1 << 64) - 1
+# The kernel stamps files from a clock that can lag by a 10 ms tick, and exFAT rounds to another 10 ms.
+FINE_MARGIN_NS = 25_000_000
+# Timestamps in whole seconds may come from FAT, which rounds to two.
+_COARSE_MARGIN_NS = 2 * _SECOND + FINE_MARGIN_NS
+
+
+def pack(found: os.stat_result) -> bytes:
+    mtime, ctime = found.st_mtime_ns & _MASK, found.st_ctime_ns & _MASK
+    return STAT.pack(found.st_mode, found.st_size, found.st_ino, mtime, ctime)
+
+
+def split(packed: bytes) -> list[bytes]:
+    return [packed[start : start + STAT.size] for start in range(0, len(packed), STAT.size)]
+
+
+def kind_of(mode: int) -> Kind | None:
+    """None for a special file."""
+    if stat.S_ISREG(mode):
+        return Kind.EXECUTABLE if mode & stat.S_IXUSR else Kind.FILE
+    if stat.S_ISDIR(mode):
+        return Kind.DIRECTORY
+    return Kind.SYMLINK if stat.S_ISLNK(mode) else None
+
+
+def is_coarse(packed: bytes) -> bool:
+    ctime: int = STAT.unpack(packed)[4]
+    return ctime % _SECOND == 0
+
+
+def if_settled(packed: bytes, moment_ns: int) -> bytes:
+    """`packed` if any edit after `moment_ns` is sure to change it, else UNTRUSTED."""
+    _, _, _, mtime, ctime = STAT.unpack(packed)
+    margin = FINE_MARGIN_NS if ctime % _SECOND else _COARSE_MARGIN_NS
+    # Some file systems keep no real ctime, so the mtime counts too; one set far ahead is harmless.
+    if ctime + margin < moment_ns and abs(mtime - moment_ns) > margin:
+        return packed
+    return UNTRUSTED

@@ -1,0 +1,54 @@
+"""A project's log: one numbered entry for each tree that it recorded."""
+
+import time
+from collections.abc import Iterator, Mapping
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from snapstore.history.projects import ProjectRef, load_project, save_project
+from snapstore.objects import keys
+from snapstore.objects.transaction import Transaction
+
+LogKind: TypeAlias = Literal["snapshot", "copy_in", "copy_out", "apply", "restore", "import"]
+
+
+class LogRecord(Struct, frozen=True, omit_defaults=True):
+    number: int
+    kind: LogKind
+    tree: bytes
+    time_ns: int
+    rules: bytes | None = None
+    """The id of a blob with the ignore rules that the tree was made with."""
+    message: str = ""
+    labels: dict[str, str] = {}
+    run: str | None = None
+
+
+def entry_key(project: ProjectRef, number: int) -> bytes:
+    return keys.LOG + project.key + number.to_bytes(8, "big")
+
+
+def append(
+    transaction: Transaction,
+    project: ProjectRef,
+    kind: LogKind,
+    tree: bytes,
+    *,
+    rules: bytes | None = None,
+    message: str = "",
+    labels: Mapping[str, str] | None = None,
+    run: str | None = None,
+) -> LogRecord:
+    state = load_project(transaction, project)
+    state.last_entry += 1
+    if kind in ("snapshot", "copy_in"):
+        state.folder = project.folder
+    save_project(transaction, project, state)
+    record = LogRecord(state.last_entry, kind, tree, time.time_ns(), rules, message, dict(labels or {}), run)
+    transaction.save(entry_key(project, record.number), record)
+    return record
+
+
+def newest_first(transaction: Transaction, project: ProjectRef) -> Iterator[LogRecord]:
+    return transaction.newest_first(keys.LOG + project.key, LogRecord)

@@ -1,0 +1,55 @@
+"""Checks on the names and the text that users attach to history."""
+
+import re
+from collections.abc import Mapping
+
+from snapstore.errors import InputError, limit_passed
+
+SHORTEST_ID_PREFIX = 8
+_LONGEST_NAME_BYTES = 200
+_LONGEST_TEXT_BYTES = 1 << 20
+
+
+def looks_like_id(word: str) -> bool:
+    return len(word) >= SHORTEST_ID_PREFIX and re.fullmatch("[0-9a-fA-F]+", word) is not None
+
+
+def name_problem(name: str) -> str | None:
+    if not name or name in (".", ".."):
+        return "it is empty or only dots"
+    if not name.isprintable():
+        return "it holds a character that cannot be printed"
+    if set(name) & set("@:/") or name.startswith("-"):
+        return "a name has no `@`, `:` or `/`, and does not begin with `-`"
+    if looks_like_id(name):
+        return "it looks like a tree id"
+    if len(name.encode()) > _LONGEST_NAME_BYTES:
+        return f"it is longer than {_LONGEST_NAME_BYTES} bytes"
+    return None
+
+
+def check_name(name: str, what: str) -> None:
+    if problem := name_problem(name):
+        message = f"'{name[:80]}' cannot name a {what}: {problem}"
+        raise InputError("bad_name", message, "choose a name such as `before-refactor`")
+
+
+def check_text(text: str, what: str) -> None:
+    try:
+        size = len(text.encode())
+    except UnicodeEncodeError:
+        raise InputError("bad_text", f"the {what} is not valid UTF-8", "give it as UTF-8 text") from None
+    if size > _LONGEST_TEXT_BYTES:
+        raise limit_passed(f"the {what} is longer than the limit of 1 MiB", "shorten it")
+
+
+def check_labels(labels: Mapping[str, str] | None) -> None:
+    for key, value in (labels or {}).items():
+        if not (isinstance(key, str) and isinstance(value, str) and key):
+            message = f"the label {key!r}={value!r} is not a name and a text"
+            raise InputError("bad_text", message, "write a label as KEY=VALUE")
+        check_text(key + value, "label")
+
+
+def has_labels(labels: Mapping[str, str], wanted: Mapping[str, str] | None) -> bool:
+    return (wanted or {}).items() <= labels.items()

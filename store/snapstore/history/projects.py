@@ -1,0 +1,57 @@
+"""Which project a folder or an id means, and the project's record."""
+
+import os
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from snapstore.objects import keys
+from snapstore.objects.ids import short_digest
+from snapstore.objects.transaction import Transaction
+
+
+class ProjectRecord(Struct, omit_defaults=True):
+    folder: bytes
+    """For a project with an id, the folder that it last recorded."""
+    id: str | None = None
+    last_entry: int = 0
+
+
+class ProjectRef(NamedTuple):
+    folder: bytes
+    id: str | None = None
+
+    @property
+    def key(self) -> bytes:
+        return short_digest(b"path:" + self.folder if self.id is None else b"id:" + self.id.encode())
+
+    @property
+    def name(self) -> str:
+        return os.fsdecode(self.folder) if self.id is None else self.id
+
+
+def load_project(transaction: Transaction, project: ProjectRef) -> ProjectRecord:
+    stored = transaction.load(keys.PROJECT + project.key, ProjectRecord)
+    return stored or ProjectRecord(project.folder, project.id)
+
+
+def save_project(transaction: Transaction, project: ProjectRef, record: ProjectRecord) -> None:
+    transaction.save(keys.PROJECT + project.key, record)
+
+
+def all_projects(transaction: Transaction) -> list[ProjectRef]:
+    records = transaction.records(keys.PROJECT, ProjectRecord)
+    return sorted((ProjectRef(record.folder, record.id) for _, record in records), key=lambda p: p.name)
+
+
+def nearest_project(transaction: Transaction, start: bytes, id: str | None) -> ProjectRef:
+    """The known project that encloses the canonical path `start`, or else a project at `start`."""
+    folder = start
+    while True:
+        candidate = ProjectRef(folder, id)
+        record = transaction.load(keys.PROJECT + candidate.key, ProjectRecord)
+        if record is not None and record.folder == folder:
+            return candidate
+        if folder == b"/":
+            return ProjectRef(start, id)
+        folder = os.path.dirname(folder)

@@ -1,0 +1,117 @@
+"""Resolves the words that name a stored tree: ids, tags, `@~N`, and any of them with `:sub/path`."""
+
+import os
+import posixpath
+import re
+from typing import NamedTuple
+
+from snapstore.errors import InputError
+from snapstore.history import log, tags
+from snapstore.history.naming import SHORTEST_ID_PREFIX, looks_like_id
+from snapstore.history.projects import ProjectRef
+from snapstore.objects import trees
+from snapstore.objects.ids import ID_SIZE
+from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.transaction import Transaction
+from snapstore.objects.trees import TreeEntry
+
+_LIST_HINT = "`snap log` lists the snapshots and `snap tag` the tags; a folder is `./NAME`"
+
+
+class Named(NamedTuple):
+    """A whole tree, and the blob of its ignore rules where they are known."""
+
+    tree: bytes
+    rules: bytes | None
+
+
+class Resolved(NamedTuple):
+    whole: TreeEntry
+    rules: bytes | None
+    sub_path: bytes
+    entry: TreeEntry
+
+
+def normalize_path(path: str | bytes | os.PathLike[str]) -> bytes:
+    """A path as trees spell it. The root is the empty path."""
+    normal = posixpath.normpath(os.fsencode(path))
+    if normal.startswith((b"/", b"../")) or normal == b".." or b"\0" in normal:
+        message = f"the path {os.fsdecode(path)} is not inside the tree"
+        raise InputError("unknown_path", message, "give a path below the project's folder")
+    return b"" if normal == b"." else normal
+
+
+def resolve(objects: ObjectStore, project: ProjectRef | None, ref: str) -> Resolved:
+    word, _, sub_text = ref.partition(":")
+    named = resolve_word(objects, project, word)
+    whole = objects.root(named.tree)
+    sub_path = normalize_path(sub_text)
+    entry = trees.find(objects.read_tree, whole, sub_path)
+    if entry is None:
+        message = f"there is no {sub_text} in {word}"
+        raise InputError("unknown_path", message, f"`snap ls {word} -r` lists its paths")
+    return Resolved(whole, named.rules, sub_path, entry)
+
+
+def is_ref(objects: ObjectStore, project: ProjectRef | None, ref: str) -> bool:
+    try:
+        resolve_word(objects, project, ref.partition(":")[0])
+    except InputError as error:
+        return error.kind == "ambiguous_ref"
+    return True
+
+
+def is_full_id(word: str) -> bool:
+    return len(word) == 2 * ID_SIZE and looks_like_id(word)
+
+
+def resolve_word(objects: ObjectStore, project: ProjectRef | None, word: str) -> Named:
+    if looks_like_id(word):
+        return Named(_tree_by_digits(objects, word.lower()), None)
+    if project is None:
+        message = f"'{word}' is neither a tree id nor a folder"
+        raise InputError("unknown_ref", message, "tags and `@` belong to a project: use `store.project(...)`")
+    with objects.database.reading() as transaction:
+        if steps := re.fullmatch(r"@(~([0-9]{0,18}))?", word):
+            return _earlier_snapshot(transaction, project, int(steps[2] or 1) if steps[1] else 0)
+        if tag := tags.find_tag(transaction, project, word):
+            return Named(tag.tree, tag.rules)
+    if re.fullmatch("[0-9a-fA-F]+", word):
+        message = f"'{word}' is no tag, and an id needs at least {SHORTEST_ID_PREFIX} digits"
+        raise InputError("unknown_ref", message, _LIST_HINT)
+    raise InputError("unknown_ref", f"'{word}' is no snapshot, tag or folder in {project.name}", _LIST_HINT)
+
+
+def rules_of(objects: ObjectStore, project: ProjectRef | None, resolved: Resolved) -> bytes | None:
+    """The rules that came with the ref, or else those with which the project last recorded that tree."""
+    if resolved.rules is not None or project is None:
+        return resolved.rules
+    with objects.database.reading() as transaction:
+        entries = log.newest_first(transaction, project)
+        return next(
+            (entry.rules for entry in entries if entry.tree == resolved.whole.id and entry.rules), None
+        )
+
+
+def _tree_by_digits(objects: ObjectStore, digits: str) -> bytes:
+    found = objects.trees_beginning(digits, most=2) if len(digits) <= 2 * ID_SIZE else []
+    if not found:
+        raise InputError("unknown_ref", f"no stored tree has the id {digits[:80]}", _LIST_HINT)
+    if len(found) > 1:
+        message = f"more than one tree has an id that begins with {digits}"
+        raise InputError("ambiguous_ref", message, "give more digits; `snap log --json` has whole ids")
+    return found[0]
+
+
+def _earlier_snapshot(transaction: Transaction, project: ProjectRef, steps_back: int) -> Named:
+    count = 0
+    for entry in log.newest_first(transaction, project):
+        if entry.kind == "snapshot":
+            if count == steps_back:
+                return Named(entry.tree, entry.rules)
+            count += 1
+    if count == 0:
+        message = f"the project {project.name} has no snapshot yet"
+        raise InputError("unknown_ref", message, "`snap snapshot` records one")
+    message = f"@~{steps_back} does not exist: the oldest snapshot of {project.name} is @~{count - 1}"
+    raise InputError("unknown_ref", message, "`snap log` lists the snapshots")

@@ -1,0 +1,1 @@
+"""Ids, trees, packs and the database: what a store holds, and how it reaches the disk."""

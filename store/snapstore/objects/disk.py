@@ -1,0 +1,50 @@
+"""Small facts about, and small durable operations on, the disk."""
+
+import os
+import sys
+
+if sys.platform == "darwin":
+    import fcntl
+
+    def flush(fd: int) -> None:
+        # On macOS, fsync stops at the drive's cache.
+        fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+
+else:
+
+    def flush(fd: int) -> None:
+        os.fsync(fd)
+
+
+def flush_path(path: str) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        flush(fd)
+    finally:
+        os.close(fd)
+
+
+def write_all(fd: int, data: bytes) -> None:
+    remaining = memoryview(data)
+    while remaining:
+        remaining = remaining[os.write(fd, remaining) :]
+
+
+def free_bytes(path: str) -> int:
+    usage = os.statvfs(path)
+    return usage.f_bavail * usage.f_frsize
+
+
+def file_system_type(path: str) -> str:
+    """The kernel's name for the file system that holds `path`, or "" where it does not say."""
+    device = os.stat(path).st_dev
+    wanted = f"{os.major(device)}:{os.minor(device)}".encode()
+    try:
+        with open("/proc/self/mountinfo", "rb") as mounts:
+            for line in mounts:
+                fields = line.split()
+                if fields[2] == wanted:
+                    return os.fsdecode(fields[fields.index(b"-") + 1])
+    except OSError:
+        pass
+    return ""

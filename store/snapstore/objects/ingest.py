@@ -1,0 +1,121 @@
+"""Adding objects, in the order that keeps the store whole: packs, then blobs and trees, then refs."""
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Self
+
+from blake3 import blake3
+
+from snapstore.objects import index, keys
+from snapstore.objects.ids import blob_id
+from snapstore.objects.index import Chunk
+from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.packer import Packer
+from snapstore.objects.transaction import Transaction
+from snapstore.objects.trees import TreeEntry, decode_tree
+from snapstore.work import Work
+
+LARGEST_UNCHUNKED = 4 << 20
+
+_CHUNK_MIN = 128 << 10
+_CHUNK_AVERAGE = 512 << 10
+_CHUNK_MAX = 2 << 20
+# A transaction stays in memory until it commits, so a huge ingest commits in phases.
+_PHASE_BLOBS = 200_000
+_PHASE_RECORD_BYTES = 32 << 20
+
+
+class _Stream:
+    def __init__(self, read: Callable[[int], bytes]) -> None:
+        self._read = read
+
+    def read(self, n: int) -> bytes:
+        return self._read(n)
+
+
+class Ingest:
+    """The caller holds the store's lock throughout, and adds a tree only after all that is below it."""
+
+    def __init__(self, objects: ObjectStore, work: Work) -> None:
+        self._objects = objects
+        self._packer = Packer(objects.layout, work)
+        self._blobs: set[bytes] = set()
+        self._chunk_lists: dict[bytes, bytes] = {}
+        self._trees: dict[bytes, bytes] = {}
+        self._pending_record_bytes = 0
+        self._committed_record_bytes = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._packer.abandon()
+
+    @property
+    def stored_bytes(self) -> int:
+        return self._packer.written_bytes + self._committed_record_bytes
+
+    def add_blobs(self, contents: list[bytes]) -> list[bytes]:
+        """Adds blobs of at most LARGEST_UNCHUNKED bytes each, and returns their ids."""
+        ids = [blob_id(content) for content in contents]
+        missing = self._objects.missing(keys.BLOB, ids)
+        for id, content in zip(ids, contents, strict=True):
+            if id in missing and id not in self._blobs:
+                self._blobs.add(id)
+                self._packer.add(id, content)
+        self._commit_if_large()
+        return ids
+
+    def add_blob(self, content: bytes) -> bytes:
+        if len(content) <= LARGEST_UNCHUNKED:
+            return self.add_blobs([content])[0]
+        return self.add_stream(io.BytesIO(content).read)
+
+    def add_stream(self, read: Callable[[int], bytes]) -> bytes:
+        """Adds a blob of any size, cut by content, and returns its id."""
+        from pyfastcdc import FastCDC
+
+        whole = blake3()
+        chunks = []
+        chunker = FastCDC(_CHUNK_AVERAGE, min_size=_CHUNK_MIN, max_size=_CHUNK_MAX)
+        for cut in chunker.cut_stream(_Stream(read)):
+            # The chunker reuses its buffer, so the piece must be a copy.
+            piece = bytes(cut.data)
+            whole.update(piece)
+            chunks.append(Chunk(self.add_blob(piece), len(piece)))
+        if not chunks:
+            return self.add_blob(b"")
+        id = whole.digest()
+        if len(chunks) > 1 and self._objects.missing(keys.BLOB, [id]):
+            self._chunk_lists[id] = index.encode_chunks(chunks)
+            self._pending_record_bytes += len(self._chunk_lists[id])
+        return id
+
+    def add_tree(self, id: bytes, encoded: bytes) -> None:
+        if id not in self._trees and not self._objects.has_tree(id):
+            self._trees[id] = encoded
+            self._pending_record_bytes += len(encoded)
+            self._commit_if_large()
+
+    def read_tree(self, id: bytes) -> list[TreeEntry]:
+        encoded = self._trees.get(id)
+        return self._objects.read_tree(id) if encoded is None else decode_tree(encoded)
+
+    @contextmanager
+    def committing(self) -> Iterator[Transaction]:
+        """Commits all that was added, together with whatever the block writes."""
+        self._packer.flush()
+        with self._objects.database.writing() as transaction:
+            self._packer.write_index(transaction, overwrite=False)
+            transaction.put_all(keys.BLOB, self._chunk_lists, overwrite=False)
+            transaction.put_all(keys.TREE, self._trees, overwrite=False)
+            yield transaction
+            self._packer.hand_over()
+        self._committed_record_bytes += self._pending_record_bytes
+        self._blobs, self._chunk_lists, self._trees, self._pending_record_bytes = set(), {}, {}, 0
+
+    def _commit_if_large(self) -> None:
+        if len(self._blobs) >= _PHASE_BLOBS or self._pending_record_bytes >= _PHASE_RECORD_BYTES:
+            with self.committing():
+                pass

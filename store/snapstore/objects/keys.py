@@ -1,0 +1,11 @@
+"""The first byte of every database key. docs/format.md describes the rest of each key and its value."""
+
+IDENTITY = b"I"
+BLOB = b"b"
+TREE = b"t"
+PACK = b"k"
+PROJECT = b"p"
+LOG = b"l"
+TAG = b"g"
+CACHED_ROOT = b"c"
+CACHED_FOLDER = b"s"

@@ -1,0 +1,146 @@
+"""The store's folder: where each part lies, the marker file, and the checks before it is opened."""
+
+import fcntl
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+
+from snapstore import pause
+from snapstore.errors import DamageError, InputError, MachineError, os_errors
+from snapstore.objects import disk
+from snapstore.objects.locks import holding
+
+FORMAT_VERSION = 1
+KNOWN_FEATURES: frozenset[str] = frozenset()
+
+_MARKER = "snapstore.json"
+_UNFINISHED_MARKER = "snapstore.json.new"
+_NETWORK_FILE_SYSTEMS = frozenset(
+    {"9p", "afs", "ceph", "cifs", "lustre", "nfs", "nfs4", "smb3"}
+    | {"fuse.gcsfuse", "fuse.glusterfs", "fuse.rclone", "fuse.s3fs", "fuse.sshfs"}
+)
+_CHOOSE_ANOTHER = "choose a new or empty folder with `--store DIR` or SNAPSTORE_DIR"
+
+
+class _Marker(msgspec.Struct):
+    format: int
+    features: list[str] = []
+
+
+def default_path() -> str:
+    if chosen := os.environ.get("SNAPSTORE_DIR"):
+        return os.path.expanduser(chosen)
+    data_home = os.environ.get("XDG_DATA_HOME", "")
+    if not os.path.isabs(data_home):
+        data_home = os.path.expanduser("~/.local/share")
+    return os.path.join(data_home, "snapstore")
+
+
+class Layout:
+    def __init__(self, path: str) -> None:
+        self.root = os.path.realpath(path)
+        self.marker = os.path.join(self.root, _MARKER)
+        self.database = os.path.join(self.root, "db")
+        self.data_file = os.path.join(self.database, "data.mdb")
+        self.reader_table = os.path.join(self.database, "lock.mdb")
+        self.size_note = os.path.join(self.database, "size")
+        self.packs = os.path.join(self.root, "packs")
+        self.workspaces = os.path.join(self.root, "workspaces")
+        self.locks = os.path.join(self.root, "locks")
+
+    def pack(self, pack_id: bytes) -> str:
+        return f"{self.packs}/{pack_id.hex()}.pack"
+
+    def lock(self, name: str) -> str:
+        return os.path.join(self.locks, name)
+
+    def exists(self) -> bool:
+        return os.path.exists(self.marker)
+
+    def check_outside(self, path: bytes) -> None:
+        """Refuses the canonical `path` if it is the store's own. A workspace is there for others to use."""
+        with_slash = os.fsdecode(path) + "/"
+        if with_slash.startswith(self.root + "/") and not with_slash[:-1].startswith(self.workspaces + "/"):
+            message = f"{os.fsdecode(path)} is part of the store {self.root}"
+            raise InputError("inside_store", message, "choose a folder outside the store")
+
+    def create(self, create_database: Callable[[], None]) -> None:
+        """Makes the store. The marker comes last, so a creation that was cut short is simply repeated."""
+        if os.path.lexists(self.root) and not os.path.isdir(self.root):
+            raise InputError("not_a_store", f"the store path {self.root} is not a folder", _CHOOSE_ANOTHER)
+        with os_errors("cannot create the store", self.root):
+            try:
+                os.makedirs(self.root, 0o700, exist_ok=True)
+            except (NotADirectoryError, FileExistsError):
+                message = f"the store path {self.root} lies below a file"
+                raise InputError("not_a_store", message, _CHOOSE_ANOTHER) from None
+            self._check_owner()
+            with holding(os.open(self.root, os.O_RDONLY), fcntl.LOCK_EX):
+                if not self.exists():
+                    self._fill(create_database)
+
+    def _fill(self, create_database: Callable[[], None]) -> None:
+        present = set(os.listdir(self.root)) - {"lost+found"}
+        if present and _UNFINISHED_MARKER not in present:
+            message = f"{self.root} holds other files and is not a snapstore store"
+            raise InputError("not_a_store", message, _CHOOSE_ANOTHER)
+        self._check_file_system()
+        os.chmod(self.root, 0o700)
+        unfinished = os.path.join(self.root, _UNFINISHED_MARKER)
+        with open(unfinished, "wb") as marker:
+            marker.write(msgspec.json.encode(_Marker(FORMAT_VERSION)) + b"\n")
+        for folder in (self.database, self.packs, self.locks):
+            os.makedirs(folder, 0o700, exist_ok=True)
+        for leftover in (self.data_file, self.reader_table):
+            with suppress(FileNotFoundError):
+                os.unlink(leftover)
+        create_database()
+        for path in (unfinished, self.database, self.root):
+            disk.flush_path(path)
+        pause.point("store.before_marker")
+        os.rename(unfinished, self.marker)
+        disk.flush_path(self.root)
+        with suppress(PermissionError):
+            disk.flush_path(os.path.dirname(self.root))
+
+    def check(self) -> None:
+        """Refuses, without touching it, a store that this version or this machine cannot use safely."""
+        with os_errors("cannot open the store", self.root):
+            self._check_owner()
+            self._check_marker()
+            self._check_file_system()
+            # Archives and copies often drop empty folders.
+            for folder in (self.packs, self.locks):
+                os.makedirs(folder, 0o700, exist_ok=True)
+
+    def _check_owner(self) -> None:
+        # Even root must keep out: the files that it made here would lock the owner out.
+        if os.stat(self.root).st_uid != os.geteuid():
+            raise InputError("not_a_store", f"{self.root} belongs to another user", _CHOOSE_ANOTHER)
+
+    def _check_marker(self) -> None:
+        with open(self.marker, "rb") as file:
+            text = file.read()
+        try:
+            marker = msgspec.json.decode(text, type=_Marker)
+        except msgspec.DecodeError as error:
+            message = f"the store's marker {self.marker} cannot be read: {error}"
+            hint = "put that file back from a backup, or choose another store with `--store DIR`"
+            raise DamageError("damaged", message, hint) from None
+        unknown = sorted(set(marker.features) - KNOWN_FEATURES)
+        if marker.format != FORMAT_VERSION or unknown:
+            needs = f"the features {', '.join(unknown)}" if unknown else f"format {marker.format}"
+            message = f"the store {self.root} needs {needs}, which this version does not know"
+            raise InputError("newer_format", message, "upgrade snapstore, or choose another `--store DIR`")
+
+    def _check_file_system(self) -> None:
+        # LMDB takes no locks on a read-only mount, and cannot rely on them over a network.
+        hint = "keep the store on a local, writable disk: `--store DIR` or SNAPSTORE_DIR"
+        if os.statvfs(self.root).f_flag & os.ST_RDONLY:
+            raise MachineError("read_only", f"the store {self.root} is on a read-only file system", hint)
+        file_system = disk.file_system_type(self.root)
+        if file_system in _NETWORK_FILE_SYSTEMS:
+            message = f"the store {self.root} is on a network file system ({file_system})"
+            raise MachineError("network_file_system", message, hint)

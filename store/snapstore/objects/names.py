@@ -1,0 +1,63 @@
+"""The one check of names and paths, and the arithmetic on them. A path is bytes, relative, with `/`."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from snapstore.errors import limit_passed
+
+MAX_PATH_BYTES = 4096
+MAX_DEPTH = 512
+
+# HFS+ drops these code points when it compares names: U+200C-F, U+202A-E, U+206A-F and U+FEFF.
+_IGNORABLE_CODE_POINT = rb"\xe2\x80[\x8c-\x8f\xaa-\xae]|\xe2\x81[\xaa-\xaf]|\xef\xbb\xbf"
+_GIT_FIRST_BYTES = frozenset(b".gG\xe2\xef")
+
+
+def is_git_name(name: bytes) -> bool:
+    """Whether some file system would take `name` for `.git`."""
+    if name[0] not in _GIT_FIRST_BYTES:
+        return False
+    if not name.isascii():
+        name = re.sub(_IGNORABLE_CODE_POINT, b"", name)
+    return name.rstrip(b". ").lower() in (b".git", b"git~1")
+
+
+def is_valid_name(name: bytes) -> bool:
+    if name in (b"", b".", b"..") or b"/" in name or b"\0" in name:
+        return False
+    return not is_git_name(name)
+
+
+def check_path_limits(path: bytes) -> None:
+    # Each level takes two bytes or more, so a short path is within both limits.
+    if len(path) <= 2 * MAX_DEPTH:
+        return
+    if len(path) > MAX_PATH_BYTES:
+        problem = f"is longer than the limit of {MAX_PATH_BYTES:,} bytes"
+    elif path.count(b"/") >= MAX_DEPTH:
+        problem = f"is deeper than the limit of {MAX_DEPTH} levels"
+    else:
+        return
+    shortened = os.fsdecode(path[:60] + b"..." + path[-40:])
+    raise limit_passed(f"the path {shortened} {problem}", "shorten it, or leave it out with `--exclude`")
+
+
+def join(folder: bytes, name: bytes) -> bytes:
+    return folder + b"/" + name if folder else name
+
+
+def split(path: bytes) -> tuple[bytes, bytes]:
+    folder, _, name = path.rpartition(b"/")
+    return folder, name
+
+
+def parents(path: bytes) -> Iterator[bytes]:
+    """The folders above `path`, nearest first, without the root."""
+    while path := path.rpartition(b"/")[0]:
+        yield path
+
+
+def is_within(path: bytes, folders: set[bytes] | frozenset[bytes]) -> bool:
+    """Whether `path` is one of `folders` or lies below one."""
+    return path in folders or b"" in folders or not folders.isdisjoint(parents(path))

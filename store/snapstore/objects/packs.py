@@ -1,0 +1,142 @@
+"""Pack files: a header, zstd frames, a table of what the frames hold, and a trailer."""
+
+import os
+import struct
+import threading
+from contextlib import suppress
+from enum import IntEnum
+from typing import NamedTuple
+
+from msgspec import Struct, msgpack
+
+from snapstore import pause
+from snapstore.errors import damaged, os_errors
+from snapstore.objects import disk
+from snapstore.objects.ids import blob_id
+from snapstore.objects.layout import Layout
+
+HEADER = b"SNAPPACK\0\0\0\1"
+TRAILER = struct.Struct(">I32s")
+PACK_ID_SIZE = 8
+MAX_FRAME_SIZE = 16 << 20
+
+_COMPRESSION_LEVEL = 1
+
+# A compressor or decompressor that threads share crashes the process.
+_per_thread = threading.local()
+
+
+class ObjectType(IntEnum):
+    BLOB = 0
+
+
+class PackedObject(Struct, array_like=True, gc=False):
+    type: ObjectType
+    id: bytes
+    size: int
+
+
+class FrameListing(Struct, array_like=True):
+    stored_size: int
+    objects: list[PackedObject]
+
+
+class Frame(NamedTuple):
+    """Where a frame lies, and how large it is in the pack and once decompressed."""
+
+    pack: bytes
+    offset: int
+    stored_size: int
+    size: int
+
+
+def compress_frame(contents: list[bytes]) -> bytes:
+    import zstandard
+
+    if not hasattr(_per_thread, "compressor"):
+        _per_thread.compressor = zstandard.ZstdCompressor(level=_COMPRESSION_LEVEL)
+    stored: bytes = _per_thread.compressor.compress(b"".join(contents))
+    return stored
+
+
+def read_frame(layout: Layout, frame: Frame) -> bytes:
+    """Returns the frame's bytes, which the caller must still check against their ids."""
+    import zstandard
+
+    path = layout.pack(frame.pack)
+    if max(frame.size, frame.stored_size // 2) > MAX_FRAME_SIZE:
+        raise damaged(f"the index gives an impossible size for a frame in {path}")
+    stored = _read_range(path, frame.offset, frame.stored_size)
+    if not hasattr(_per_thread, "decompressor"):
+        _per_thread.decompressor = zstandard.ZstdDecompressor()
+    try:
+        # zstandard allocates whatever a frame declares, and ignores any limit that it is given.
+        if zstandard.frame_content_size(stored) != frame.size:
+            raise damaged(f"a frame in {path} declares another size than its index")
+        content: bytes = _per_thread.decompressor.decompress(stored)
+    except zstandard.ZstdError as error:
+        raise damaged(f"a frame in {path} cannot be decompressed ({error})") from None
+    return content
+
+
+def _read_range(path: str, offset: int, size: int) -> bytes:
+    with os_errors("cannot read", path):
+        try:
+            fd = os.open(path, os.O_RDONLY)
+        except FileNotFoundError:
+            raise damaged(f"the pack {path} is missing") from None
+        try:
+            data = os.pread(fd, size, offset)
+        finally:
+            os.close(fd)
+    if len(data) != size:
+        raise damaged(f"the pack {path} is cut short")
+    return data
+
+
+class PackWriter:
+    """Writes one new pack. Until the database names it, it is only garbage."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.id = os.urandom(PACK_ID_SIZE)
+        self.size = 0
+        self._path = layout.pack(self.id)
+        self._table: list[FrameListing] = []
+        with os_errors("cannot create", self._path):
+            self._fd: int | None = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400)
+
+    def add_frame(self, stored: bytes, objects: list[PackedObject]) -> Frame:
+        if self.size == 0:
+            self._write(HEADER)
+        frame = Frame(self.id, self.size, len(stored), sum(item.size for item in objects))
+        self._write(stored)
+        self._table.append(FrameListing(len(stored), objects))
+        pause.point("pack.frame_written")
+        return frame
+
+    def write_table(self) -> None:
+        table = msgpack.encode(self._table)
+        self._table = []
+        self._write(table + TRAILER.pack(len(table), blob_id(table)))
+
+    def flush_and_close(self) -> None:
+        assert self._fd is not None
+        with os_errors("cannot flush", self._path):
+            disk.flush(self._fd)
+        self._close()
+
+    def discard(self) -> None:
+        self._close()
+        with suppress(OSError):
+            os.unlink(self._path)
+
+    def _close(self) -> None:
+        if self._fd is not None:
+            fd, self._fd = self._fd, None
+            os.close(fd)
+
+    def _write(self, data: bytes) -> None:
+        assert self._fd is not None
+        with os_errors("cannot write", self._path):
+            disk.write_all(self._fd, data)
+        self.size += len(data)
