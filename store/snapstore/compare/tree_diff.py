@@ -50,7 +50,7 @@ EVERYTHING = PathFilter(())
 def differences(
     read_old: ReadTree, old: TreeEntry, read_new: ReadTree, new: TreeEntry, only: PathFilter = EVERYTHING
 ) -> Iterator[Difference]:
-    """In the byte order of the paths, with a `/` after a folder's. A folder comes before its contents."""
+    """In the byte order of the paths, except that a folder comes just before its contents."""
 
     def below(folder: Difference) -> Iterator[Difference]:
         return _pair(folder.path, children(read_old, folder.old), children(read_new, folder.new))
@@ -83,5 +83,14 @@ def _pair(folder: bytes, old: list[TreeEntry], new: list[TreeEntry]) -> Iterator
         return {entry.name if entry.name in unknown else entry.sort_key: entry for entry in entries}
 
     old_by_key, new_by_key = by_key(old_only), by_key(new_only)
-    for key in sorted(old_by_key.keys() | new_by_key.keys()):
-        yield Difference(names.join(folder, key.removesuffix(b"/")), old_by_key.get(key), new_by_key.get(key))
+    paired = [
+        Difference(names.join(folder, key.removesuffix(b"/")), old_by_key.get(key), new_by_key.get(key))
+        for key in old_by_key.keys() | new_by_key.keys()
+    ]
+    return iter(sorted(paired, key=_position))
+
+
+def _position(difference: Difference) -> tuple[bytes, bool]:
+    """A folder sorts where its contents do, or where its own path does if it has none."""
+    has_contents = any(side is not None and side.entries_below for side in (difference.old, difference.new))
+    return difference.path + (b"/" if has_contents else b""), difference.old is None

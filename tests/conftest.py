@@ -1,0 +1,72 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from snapstore import Store, pause
+from support import needs
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("long", settings.get_profile("seeded"), derandomize=False, max_examples=3000)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_home(tmp_path, monkeypatch):
+    """No test sees the user's store, settings or Git configuration."""
+    for name in list(os.environ):
+        if name.startswith(("GIT_", "XDG_")) or name in ("NO_COLOR", "PAGER", "LESS"):
+            monkeypatch.delenv(name)
+    (tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.setenv("SNAPSTORE_DIR", str(tmp_path / "store"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def store():
+    with Store.open() as opened:
+        yield opened
+
+
+@pytest.fixture
+def host(tmp_path):
+    (tmp_path / "host").mkdir()
+    return tmp_path / "host"
+
+
+@pytest.fixture
+def project(store, host):
+    return store.project(host)
+
+
+@pytest.fixture
+def at_point(monkeypatch):
+    """at_point(name, action) runs `action` in this process when that pause point is next reached."""
+    planned = []
+
+    def hook(name):
+        for plan in planned:
+            if plan[0] == name:
+                planned.remove(plan)
+                plan[1]()
+                return
+
+    monkeypatch.setattr(pause, "hook", hook)
+    yield lambda name, action: planned.append((name, action))
+    assert not planned, "a pause point was never reached"
+
+
+@pytest.fixture
+def one_second_disk(tmp_path):
+    with needs.one_second_file_system(tmp_path / "coarse") as point:
+        yield point
+
+
+@pytest.fixture
+def folding_disk(tmp_path):
+    with needs.case_folding_file_system(tmp_path / "folding") as point:
+        yield point

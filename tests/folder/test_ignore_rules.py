@@ -1,0 +1,168 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from snapstore import InputError
+from snapstore.folder.patterns import PatternList
+from support.files import EMPTY_FOLDER, Link, let_clock_move, paths, read, scratch, stats, write
+from support.processes import git, git_selection, snap
+
+NAMES = ["a", "b", "ab", "a.c", "b.c.o", "A", "1", "-", "]", "a b", "a ", "#a", "!a", "*", "é", "\\", "[a]"]
+ATOMS = [
+    *("a", "b", "ab", ".c", ".o", "A", "é", " ", "\\ ", "\\#", "\\!", "\\*", "\\\\", "\\", "-", "]", "["),
+    *("*", "*", "*.", "?", "[ab]", "[!a]", "[^b]", "[a-c]", "[c-a]", "[]]", "[a-]", "[\\]a]", "[a/]"),
+    *("[[:alpha:]]", "[[:digit:][:upper:]]", "[[:nope:]]", "[[:a]", "[!]-b]", "[--1]"),
+]
+# Before 2.52 Git took `a**/b` for `a` and `**/b`, against its manual. Stars double only as a whole name here.
+word = st.lists(st.sampled_from(ATOMS), min_size=1, max_size=3).map("".join).filter(lambda w: "**" not in w)
+segment = st.one_of(word, st.sampled_from(["**", "**", "***", "*", "a", "b"]))
+pattern = st.tuples(
+    st.sampled_from(["", "", "", "!", "!", "/", "!/", "#"]),
+    st.lists(segment, min_size=1, max_size=3).map("/".join),
+    st.sampled_from(["", "", "", "/", " ", "\r"]),
+).map("".join)
+rule_text = st.lists(pattern, max_size=6).map("\n".join)
+FOLDERS = ["", "a/", "b/", "a/b/", "a/a/", "a/b/ab/", "a.c/"]
+EVERY_FILE = {f + name: "" for f in FOLDERS for name in NAMES if f"{f}{name}/" not in FOLDERS}
+
+
+def recorded(project, **options):
+    project.snapshot(**options)
+    return paths(project)
+
+
+@given(st.lists(st.tuples(rule_text, rule_text, rule_text, rule_text), min_size=3, max_size=3))
+def test_decisions_equal_gits_over_generated_rules(rounds):
+    with scratch() as (top, store):
+        folder = write(top / "f", EVERY_FILE)
+        git("init", cwd=folder)
+        for texts in rounds:
+            files = (".gitignore", "a/.gitignore", "a/b/.gitignore", ".git/info/exclude")
+            write(folder, dict(zip(files, texts, strict=True)))
+            assert recorded(store.project(folder)) == git_selection(folder)
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        b"build\n!keep.log\n",
+        b"*\n!*/\n!*.py\n",
+        b"\xef\xbb\xbfbuild\r\n*.py\r\n",
+        b"build/**\n!build/keep.log",
+        b"**/deep/**/x.*\n",
+        b"BUILD\n# *.py\n\n  \n*.log   \n",
+    ],
+)
+def test_everyday_rules_decide_as_git_does(project, host, rules):
+    files = ["build/keep.log", "build/x.py", "keep.log", "src/deep/er/x.py", "src/y.txt"]
+    write(host, {".gitignore": rules, **dict.fromkeys(files, "")})
+    git("init", cwd=host)
+    assert recorded(project) == git_selection(host) != sorted([".gitignore", *files])
+
+
+def test_repeated_stars_do_not_take_exponential_time():
+    patterns = PatternList(b"", [b"*a" * 100 + b"b", b"**/a/" * 60 + b"b"])
+    assert patterns.match(b"a/" * 200 + b"a" * 250, b"a" * 250, False) is None
+    assert patterns.match(b"a" * 250 + b"b", b"a" * 250 + b"b", False).line == 1
+
+
+def test_rules_above_the_root_count_only_inside_a_work_tree(store, host, tmp_path):
+    write(host, {".gitignore": "/sub/deep/one\n", "sub/.gitignore": "two\n"})
+    write(host / "sub/deep", dict.fromkeys(["one", "two", "three", "four", "five"], ""))
+    write(tmp_path / "home", {".config/git/ignore": "four\n"})
+    project = store.project(host / "sub/deep")
+    assert len(recorded(project)) == 5
+    git("init", cwd=host)
+    write(host, {".git/info/exclude": "sub/deep/three\n"})
+    assert recorded(project) == git_selection(project.folder) == ["five"]
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        "[core]\n\texcludesFile = ~/my rules # comment\n",
+        '\ufeff[Core] EXCLUDESFILE="~/my rules"\r\n',
+        "[core]\nexcludesfile = wrong\n[include]\npath = more\n",
+        '[includeIf "gitdir:host/"]\npath = more\n[includeIf "gitdir:other/"]\npath = wrong\n',
+    ],
+)
+def test_the_global_excludes_file_is_found_as_git_finds_it(project, host, tmp_path, config):
+    home = {".gitconfig": config, "more": "[core]\nexcludesfile = ~/my \\\nrules\n", "my rules": "secret\n"}
+    write(tmp_path / "home", {**home, "wrong": "[core]\nexcludesfile = nothing\n"})
+    write(host, {"secret": "", "kept": ""})
+    git("init", cwd=host)
+    assert recorded(project) == git_selection(host) == ["kept"]
+
+
+def test_nested_repositories_are_recorded_without_their_git_data(project, host, tmp_path):
+    write(host, {".gitignore": "*.log\n", "x.log": "", "new/a.log": "", "new/b": "", "linked/c.log": ""})
+    git("init", cwd=host / "new")
+    git("init", "--separate-git-dir", tmp_path / "elsewhere", cwd=host / "linked")
+    let_clock_move()
+    before = stats(host)
+    assert recorded(project) == [".gitignore", "linked/c.log", "new/a.log", "new/b"]
+    assert stats(host) == before
+    write(tmp_path, {"elsewhere/info/exclude": "c.log\n"})
+    assert recorded(project) == [".gitignore", "new/a.log", "new/b"]
+
+
+def test_a_root_that_its_parent_ignores_is_entered(store, host):
+    write(host, {".gitignore": "build/\n", "build/out": ""})
+    git("init", cwd=host)
+    assert recorded(store.project(host / "build")) == ["out"]
+
+
+def test_a_warning_says_when_rules_leave_out_everything(host):
+    assert snap("snapshot", host).err == ""
+    write(host, {".gitignore": "*\n", "file": ""})
+    assert "the ignore rules leave out everything" in snap("snapshot", host).err
+
+
+def test_the_later_source_wins(project, host):
+    write(host, {".snapignore": "!a\nb\n.*\n", "d/.gitignore": "a\n!b\ne\n"})
+    write(host / "d", dict.fromkeys("abce", ""))
+    assert recorded(project) == ["d/a", "d/c"]
+    assert recorded(project, exclude=["a", "c"], include=["b", "c"]) == ["d/b", "d/c"]
+    assert recorded(project, no_ignore=True, exclude=[".*"]) == ["d/a", "d/b", "d/c", "d/e"]
+
+
+def test_include_reaches_into_an_ignored_folder_and_brings_all_of_a_named_one(project, host):
+    write(host, {".gitignore": ".*\nbuild/\n*.o\n", "build/a/keep": "", "build/a/x.o": "", "build/b": ""})
+    write(host, {"build/a/void": EMPTY_FOLDER})
+    assert recorded(project, include=["./build/a/keep"]) == ["build/a/keep"]
+    assert recorded(project, include=["build/a"]) == ["build/a/keep", "build/a/void", "build/a/x.o"]
+    assert recorded(project, include=["build"], exclude=["a"]) == ["build/b"]
+
+
+def test_an_ignore_file_that_is_a_link_is_not_followed(project, host):
+    write(host, {".gitignore": Link("rules"), "rules": "rules\n"})
+    assert recorded(project) == [".gitignore", "rules"]
+
+
+def test_an_ignore_file_counts_even_when_it_ignores_itself(project, host):
+    write(host, {"d/.gitignore": "*\n", "d/e/f": ""})
+    let_clock_move()
+    assert recorded(project) == []
+    write(host, {"d/.gitignore": ".gitignore\n"})
+    assert recorded(project) == ["d/e/f"]
+
+
+def test_an_ignore_file_over_the_limit_is_refused_by_name(project, host):
+    write(host, {"d/.gitignore": b"#" * ((16 << 20) + 1)})
+    with pytest.raises(InputError, match=r"d/\.gitignore is larger than the limit of 16 MiB"):
+        project.snapshot()
+    assert project.log() == []
+
+
+def test_ignored_names_the_file_and_line_that_decide(host):
+    write(host, {".gitignore": "# c\nbuild/\n*.log\n", "build/a/b": "", "src/x.log": "", "src/y": ""})
+    before = read(host)
+    assert snap("ignored", "--exclude", "y", cwd=host).out == (
+        "build/      .gitignore:2: build/\nsrc/x.log   .gitignore:3: *.log\nsrc/y       --exclude y\n"
+    )
+    assert snap("ignored", "--json", "build/a/b", "src/y", cwd=host).json == {
+        "ignored": [
+            {"path": "build/a/b", "is_folder": False, "source": ".gitignore", "line": 2, "pattern": "build/"}
+        ]
+    }
+    assert read(host) == before

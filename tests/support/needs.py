@@ -1,0 +1,75 @@
+"""What a test may need from the machine. Without it the test skips, or in CI fails."""
+
+import os
+import shutil
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+
+def unavailable(reason):
+    if os.environ.get("CI"):
+        pytest.fail(f"CI must provide this: {reason}")
+    pytest.skip(reason)
+
+
+def program(name):
+    return shutil.which(name) or unavailable(f"{name} is not installed")
+
+
+def _must_work(*command):
+    result = subprocess.run([program(command[0]), *map(str, command[1:])], capture_output=True, text=True)
+    if result.returncode != 0:
+        unavailable(f"{command[0]} failed: {result.stderr.strip()}")
+    return result.stdout.strip()
+
+
+def ordinary_user():
+    """A command prefix under which permissions are enforced, even when the tests run as root."""
+    if os.geteuid() != 0:
+        return []
+    prefix = ["unshare", "--user", "--map-user=1000", "--map-group=1000"]
+    _must_work(*prefix, "true")
+    return prefix
+
+
+@contextmanager
+def _mounted(point, *command):
+    if os.geteuid() != 0:
+        unavailable("mounting a file system needs root")
+    point.mkdir()
+    _must_work(*command, point)
+    try:
+        yield point
+    finally:
+        subprocess.run(["umount", "--lazy", point], check=True)
+
+
+def tmpfs(point, size):
+    return _mounted(point, "mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs")
+
+
+def _image(point):
+    image = point.with_suffix(".img")
+    with image.open("wb") as file:
+        file.truncate(64 << 20)
+    return image
+
+
+def one_second_file_system(point):
+    image = _image(point)
+    _must_work("mkfs.ext4", "-q", "-I", "128", image)
+    return _mounted(point, "mount", "-o", "loop", image)
+
+
+@contextmanager
+def case_folding_file_system(point):
+    image = _image(point)
+    _must_work("mkfs.exfat", image)
+    device = _must_work("losetup", "--find", "--show", image)
+    try:
+        with _mounted(point, "mount.exfat-fuse", device):
+            yield point
+    finally:
+        subprocess.run(["losetup", "--detach", device], check=True)

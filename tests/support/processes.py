@@ -1,0 +1,84 @@
+"""Runs the real `snap` command, and Git as an oracle."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pexpect
+
+from support import needs
+
+SNAP = [sys.executable, "-m", "snapstore_cli"]
+_DRIVER = Path(__file__).with_name("driver.py")
+
+
+class Result(NamedTuple):
+    code: int
+    raw: bytes
+    err: str
+
+    @property
+    def out(self):
+        return os.fsdecode(self.raw)
+
+    @property
+    def json(self):
+        return json.loads(self.raw.decode())
+
+
+def command(args, at=None):
+    """`at` is what driver.py should do, such as `kill:pack.flushed:1`."""
+    return [*([sys.executable, _DRIVER, at] if at else SNAP), *map(os.fspath, args)]
+
+
+def snap(*args, cwd=None, code=0, ordinary=False, at=None, env=None, input=b"", **options):
+    prefix = needs.ordinary_user() if ordinary else []
+    environment = {**os.environ, **(env or {})}
+    done = subprocess.run(
+        prefix + command(args, at),
+        cwd=cwd,
+        env=environment,
+        input=input,
+        capture_output=True,
+        timeout=120,
+        **options,
+    )
+    result = Result(done.returncode, done.stdout, os.fsdecode(done.stderr))
+    assert "Traceback" not in result.err, result.err
+    assert code is None or result.code == code, f"exit {result.code}\n{result.out}\n{result.err}"
+    return result
+
+
+def paused(*args, at, cwd=None):
+    """Starts `snap` and returns once it waits at the pause point `at`. A line on its stdin lets it go on."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    process = subprocess.Popen(command(args, f"wait:{at}:1"), cwd=cwd, **pipes)
+    assert process.stderr.readline() == b"paused\n"
+    return process
+
+
+def on_terminal(*args, cwd=None, env=None, at=None):
+    program, *rest = map(str, command(args, at))
+    environment = {**os.environ, "TERM": "xterm", **(env or {})}
+    return pexpect.spawn(program, rest, cwd=cwd, env=environment, encoding="utf-8", timeout=60)
+
+
+def finish(terminal):
+    """The rest of the output, and the exit code."""
+    output = terminal.read()
+    terminal.close()
+    return output, terminal.exitstatus
+
+
+def git(*args, cwd, input=None):
+    done = subprocess.run([needs.program("git"), *args], cwd=cwd, input=input, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def git_selection(folder):
+    listed = git("ls-files", "-z", "--others", "--exclude-standard", cwd=folder)
+    return [os.fsdecode(path) for path in sorted(listed.split(b"\0")[:-1])]
