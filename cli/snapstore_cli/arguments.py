@@ -1,9 +1,13 @@
 """Options and kinds of value that several commands share."""
 
 import argparse
+import re
+from datetime import timedelta
 from typing import NoReturn, TypedDict
 
 from snapstore import InputError
+
+_SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 class Parser(argparse.ArgumentParser):
@@ -65,3 +69,26 @@ def natural(value: str) -> int:
     if not (value.isascii() and value.isdigit() and len(value) <= 18):
         raise argparse.ArgumentTypeError(f"'{value}' is not a whole number of 0 or more")
     return int(value)
+
+
+def duration(value: str) -> timedelta:
+    parsed = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?(ms|[smhdw]?)", value.strip().lower())
+    if parsed is None:
+        raise argparse.ArgumentTypeError(f"'{value}' is not a length of time such as 90s, 5m, 12h or 30d")
+    return timedelta(seconds=float(parsed[1]) * _SECONDS[parsed[2]])
+
+
+def add_merge_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--merge", action="store_true", help="merge text edits that do not overlap")
+    parser.add_argument(
+        "--on-conflict",
+        choices=("fail", "skip", "markers"),
+        default="fail",
+        help="write nothing, leave those paths alone, or put both versions in the file",
+    )
+
+
+def add_allow_empty_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--allow-empty", action="store_true", help="accept a result that keeps no path of the base"
+    )

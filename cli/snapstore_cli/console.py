@@ -58,9 +58,19 @@ class Console:
     def hint(self, message: str) -> str:
         return f"{self.paint_notice('cyan', 'hint:')} {message}"
 
+    def show(self, render: Callable[[Palette], Iterable[str]]) -> None:
+        """Something that the user asked to see at a prompt. It must not end up in piped output."""
+        if self.is_terminal:
+            self.print(render(self.paint))
+        else:
+            self.tell(*render(self.paint_notice))
+
     def tell(self, *lines: str) -> None:
+        self.prompt("".join(line + "\n" for line in lines))
+
+    def prompt(self, text: str) -> None:
         try:
-            sys.stderr.write("".join(line + "\n" for line in lines))
+            sys.stderr.write(text)
             sys.stderr.flush()
         except OSError:
             # The terminal may have hung up, and the work must still be finished.

@@ -3,11 +3,13 @@
 import argparse
 import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from snapstore import InputError, Project, Store
+from snapstore_cli import text
 from snapstore_cli.console import Console
 
 
@@ -17,6 +19,8 @@ class Context:
         self.tail = tail
         """What followed `--`."""
         self.console = console
+        self.mention_interruption = True
+        """Off for commands that refuse or mend a write that was cut short, and so say it themselves."""
 
     @cached_property
     def store(self) -> Store:
@@ -25,12 +29,17 @@ class Context:
     @cached_property
     def project(self) -> Project:
         """The nearest enclosing project, or else the current folder."""
-        return self.store.find_project(id=self.args.project)
+        return self._checked(self.store.find_project(id=self.args.project))
 
     def project_at(self, folder: str) -> Project:
         # Checked before the store is opened, so that a mistyped folder does not even create a store.
         require_folder(folder)
-        return self.store.project(folder, id=self.args.project)
+        return self._checked(self.store.project(folder, id=self.args.project))
+
+    def _checked(self, project: Project) -> Project:
+        if self.mention_interruption and (interruption := project.interruption()):
+            self.console.warn(text.safe(interruption.message), self.console.hint(interruption.hint))
+        return project
 
     def close(self) -> None:
         if "store" in self.__dict__:
@@ -43,6 +52,8 @@ class Command(NamedTuple):
     example: str
     tail: str = ""
     """How the usage line shows what may follow `--`. Without it, `--` only ends the options."""
+    failure_code: int | None = None
+    """The exit code for any error that it raises, in place of the error's own."""
 
 
 def require_folder(path: str) -> None:
@@ -57,6 +68,14 @@ def require_folder(path: str) -> None:
 def relative_to(root: Path, paths: Iterable[str]) -> list[str]:
     """Turns paths as typed, relative to the current folder, into paths below the canonical `root`."""
     return [_relative_to(root, path) for path in paths]
+
+
+def relative_to_any(roots: Iterable[Path], path: str) -> str:
+    """A path counts from the current folder if that leads below one of `roots`, or else from the root."""
+    for root in roots:
+        with suppress(InputError):
+            return _relative_to(root, path)
+    return path
 
 
 def _relative_to(root: Path, path: str) -> str:

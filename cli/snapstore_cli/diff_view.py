@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 
-from snapstore import Change, Hunk, Line, Progress
+from snapstore import Change, Hunk, Line, MachineError, Progress, Skipped
 from snapstore_cli import text
 from snapstore_cli.console import Console, Palette
 
@@ -17,14 +17,27 @@ _LINE_MARKS = {"added": ("+", "green"), "removed": ("-", "red")}
 _KIND_CHANGES = {"executable": "now executable", "symlink": "now a link"}
 
 
-def counted(diff: Iterable[Change], console: Console) -> list[Change]:
-    """Lists the changes and has their lines counted, which is the slow part, under a progress display."""
-    changes = list(diff)
+def counted(diff: Iterable[Change], console: Console, skipped: list[Skipped] | None = None) -> list[Change]:
+    """Lists the changes and has their lines counted, which is the slow part, under a progress display.
+
+    A live file that has changed again since the scan goes to `skipped` instead, if that is given.
+    """
+    changes, readable = list(diff), []
     with console.progress() as progress:
         for done, change in enumerate(changes):
-            if change.added is not None and progress is not None:
-                progress(Progress("comparing", done, 0, len(changes)))
-    return changes
+            try:
+                if change.added is not None and progress is not None:
+                    progress(Progress("comparing", done, 0, len(changes)))
+                readable.append(change)
+            except MachineError as error:
+                if skipped is None or error.kind != "unstable":
+                    raise
+                skipped.append(Skipped(change.path, "unstable", "it changed again while it was compared"))
+    return readable
+
+
+def status_word(status: str, paint: Palette) -> str:
+    return paint(_COLORS[status], f"{_WORDS[status]:7}")
 
 
 def file_list(changes: list[Change], paint: Palette, marks: Mapping[str, str] | None = None) -> Iterator[str]:
@@ -41,7 +54,7 @@ def file_list(changes: list[Change], paint: Palette, marks: Mapping[str, str] | 
     names = [_name(change) for change in changes]
     column = min(max(map(text.width, names)), _WIDEST_PATH_COLUMN)
     for change, name in zip(changes, names, strict=True):
-        word = paint(_COLORS[change.status], f"{_WORDS[change.status]:7}")
+        word = status_word(change.status, paint)
         mark = paint("yellow", (marks or {}).get(change.path, ""))
         yield f"  {word} {text.padded(name, column)}    {_joined(_summary(change, paint), mark)}".rstrip()
     total = _counts(sum(c.added or 0 for c in changes), sum(c.removed or 0 for c in changes), paint)

@@ -4,7 +4,20 @@ import os
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from snapstore import Change, Diff, Entry, Hunk, Skipped
+from snapstore import (
+    Applied,
+    Change,
+    Conflict,
+    ConflictError,
+    CopyIn,
+    Diff,
+    Entry,
+    Hunk,
+    Restored,
+    RunInfo,
+    Skipped,
+    SnapstoreError,
+)
 
 Document: TypeAlias = dict[str, object]
 
@@ -64,10 +77,84 @@ def _hunk(hunk: Hunk) -> Document:
     }
 
 
-def diff(result: Diff, context: int | None = None) -> Document:
+def diff(result: Diff, changes: list[Change], left_out: list[Skipped], context: int | None) -> Document:
     return {
         "from": result.old_id,
         "to": result.new_id,
-        "changes": [change(item, context) for item in result],
-        "skipped": skipped(result.skipped),
+        "changes": [change(item, context) for item in changes],
+        "skipped": skipped(left_out),
+    }
+
+
+def conflicts(items: Iterable[Conflict]) -> list[Document]:
+    return [{**path_fields(item.path), "reason": item.reason} for item in items]
+
+
+def applied(outcome: Applied) -> Document:
+    return {
+        "run": outcome.run,
+        "result": outcome.result,
+        "applied": [{**path_fields(item.path), "status": item.status} for item in outcome.applied],
+        "merged": [{**path_fields(item.path), "status": item.status} for item in outcome.merged],
+        "conflicts": conflicts(outcome.conflicts),
+        "skipped": skipped(outcome.skipped),
+    }
+
+
+def restored(outcome: Restored) -> Document:
+    return {
+        "id": outcome.id,
+        "previous": outcome.previous,
+        "changes": [change(item) for item in outcome.changes],
+        "conflicts": conflicts(outcome.conflicts),
+        "skipped": skipped(outcome.skipped),
+    }
+
+
+def secrets(report: CopyIn) -> list[Document]:
+    return [{**path_fields(item.path), "reason": item.reason} for item in report.secrets]
+
+
+def copy_in(report: CopyIn) -> Document:
+    return {
+        "base": report.base,
+        "files": report.files,
+        "bytes": report.bytes,
+        "read_files": report.read_files,
+        "reused": report.reused,
+        "written_files": report.written_files,
+        "secrets": secrets(report),
+        "largest_ignored": [
+            {**path_fields(i.path), "size": i.size, "exact": i.exact} for i in report.largest_ignored
+        ],
+        "skipped": skipped(report.skipped),
+    }
+
+
+def run(info: RunInfo) -> Document:
+    return {
+        "run": info.name,
+        "state": info.state,
+        "base": info.base,
+        "result": info.result,
+        "workspace": None if info.workspace is None else valid_text(str(info.workspace)),
+        "provider": info.provider,
+        "command": list(map(valid_text, info.command)),
+        "labels": info.labels,
+        "created": info.created,
+        "pending": info.pending,
+        "interrupted": info.interrupted,
+    }
+
+
+def error(failure: SnapstoreError) -> Document:
+    """A conflict has the command's usual document."""
+    if isinstance(failure, ConflictError) and failure.outcome is not None:
+        return applied(failure.outcome) if isinstance(failure.outcome, Applied) else restored(failure.outcome)
+    return {
+        "error": {
+            "kind": failure.kind,
+            "message": valid_text(failure.message),
+            "hint": valid_text(failure.hint),
+        }
     }

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from snapstore import DamageError, InputError, Skipped, SnapstoreError
+from snapstore import ConflictError, DamageError, InputError, Skipped, SnapstoreError
 
 DONE = 0
 DIFFERENCES = 1
@@ -11,10 +11,13 @@ CONFLICT = 3
 INCOMPLETE = 4
 DAMAGED = 5
 MACHINE = 6
-SIGNAL_BASE = 128
+NEVER_STARTED = 125
+INTERRUPTED = 130
 
 
 def for_error(error: SnapstoreError) -> int:
+    if isinstance(error, ConflictError):
+        return CONFLICT
     if isinstance(error, InputError):
         return USAGE
     return DAMAGED if isinstance(error, DamageError) else MACHINE

@@ -2,22 +2,26 @@
 
 import argparse
 import os
-import signal
 import sys
 from contextlib import closing, suppress
 from typing import NoReturn
 
 import snapstore
 from snapstore import InputError, MachineError, SnapstoreError
-from snapstore_cli import documents, exits, registry, text
+from snapstore_cli import exits, registry
 from snapstore_cli.arguments import Parser, add_global_options
 from snapstore_cli.console import Console
 from snapstore_cli.context import Command, Context, require_folder
+from snapstore_cli.notices import report_error
 
-_OPTIONS_WITH_VALUE = frozenset({"--store", "-C", "--project", "-j", "--jobs", "--color"})
+_OPTIONS_WITH_VALUE = frozenset({"--store", "-C", "-qC", "--project", "-j", "-qj", "--jobs", "--color"})
 
 
 def run() -> NoReturn:
+    # A stream that the caller closed must not be taken for the next file that is opened.
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     code = main(sys.argv[1:])
     with suppress(OSError):
         sys.stdout.flush()
@@ -27,9 +31,12 @@ def run() -> NoReturn:
 
 def main(argv: list[str]) -> int:
     options = argv[: argv.index("--")] if "--" in argv else argv
-    console, as_json = Console(), "--json" in options
+    console, as_json, failure_code = Console(), "--json" in options, None
     try:
-        command, args, tail = _parse(argv)
+        name, rest = _split_off_command(argv)
+        command, summary = registry.load(name)
+        failure_code = command.failure_code
+        args, tail = _parse(name, command, summary, rest)
         console, as_json = Console(color=args.color, quiet=args.quiet, pager=not args.no_pager), args.json
         for folder in args.directories or ():
             require_folder(folder)
@@ -37,48 +44,44 @@ def main(argv: list[str]) -> int:
         with closing(Context(args, tail, console)) as context:
             return command.run(context)
     except SnapstoreError as error:
-        return report(console, error, as_json)
+        failure = error
     except BrokenPipeError:
         return exits.DONE
     except KeyboardInterrupt:
         console.tell("interrupted")
-        return exits.SIGNAL_BASE + signal.SIGINT
+        return failure_code or exits.INTERRUPTED
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
-        return report(console, MachineError("io", cause, "mend the cause and run the command again"), as_json)
+        failure = MachineError("io", cause, "mend the cause and run the command again")
+    code = report_error(console, failure, as_json=as_json)
+    return failure_code or code
 
 
-def report(console: Console, error: SnapstoreError, as_json: bool) -> int:
-    if as_json:
-        fields = {"kind": error.kind, "message": error.message, "hint": error.hint}
-        with suppress(OSError):
-            console.print_json({"error": {key: documents.valid_text(value) for key, value in fields.items()}})
-    label = console.paint_notice("red", "error:")
-    console.tell(f"{label} {text.safe(error.message)}", console.hint(text.safe(error.hint)))
-    return exits.for_error(error)
-
-
-def _parse(argv: list[str]) -> tuple[Command, argparse.Namespace, list[str]]:
+def _split_off_command(argv: list[str]) -> tuple[str, list[str]]:
     position = 0
     while position < len(argv) and argv[position].startswith("-"):
         position += 2 if argv[position] in _OPTIONS_WITH_VALUE else 1
     if position >= len(argv) or "--version" in argv[:position]:
         _without_command(argv[:position])
-    name, rest = argv[position], argv[:position] + argv[position + 1 :]
-    if name == "help":
-        return _parse([*argv[position + 1 :], "--help"])
-    command, summary = registry.load(name)
+    if argv[position] == "help":
+        return _split_off_command([*argv[position + 1 :], "--help"])
+    return argv[position], argv[:position] + argv[position + 1 :]
+
+
+def _parse(
+    name: str, command: Command, summary: str, rest: list[str]
+) -> tuple[argparse.Namespace, list[str]]:
     parser = _parser(f"snap {name}", f"{summary[0].upper()}{summary[1:]}.", f"example:\n  {command.example}")
     command.add_arguments(parser)
     add_global_options(parser)
     if command.tail and {"-h", "--help"} & set(rest):
         parser.usage = parser.format_usage().removeprefix("usage: ").rstrip() + " " + command.tail
     if "--" not in rest:
-        return command, parser.parse_intermixed_args(rest), []
+        return parser.parse_intermixed_args(rest), []
     if not command.tail:
-        return command, parser.parse_args(rest), []
+        return parser.parse_args(rest), []
     end = rest.index("--")
-    return command, parser.parse_intermixed_args(rest[:end]), rest[end + 1 :]
+    return parser.parse_intermixed_args(rest[:end]), rest[end + 1 :]
 
 
 def _without_command(options: list[str]) -> NoReturn:

@@ -1,19 +1,59 @@
-"""What several commands tell about the paths that they left out."""
+"""What several commands tell about errors, and about the paths that they left out."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
-from snapstore import Skipped
-from snapstore_cli import text
+from snapstore import Conflict, ConflictError, Skipped, SnapstoreError
+from snapstore_cli import documents, exits, text
 from snapstore_cli.console import Console
 
 _MOST_LISTED = 20
 _EXPLANATIONS = {
     "git": "Git's own data is never copied",
+    "link": "a link",
+    "newly_ignored": "ignored by a rule that the run added",
+    "protected": "protected, see --allow-protected",
+    "rule_lifted": "ignored when the run started, but no longer",
     "special_file": "a FIFO, socket or device",
     "store": "the store itself",
     "unreadable": "could not be read",
     "unstable": "could not be read",
 }
+_CONFLICTS = {
+    "added_both": "added on both sides",
+    "changed_both": "changed on both sides",
+    "changed_meanwhile": "changed just now",
+    "deleted_here": "deleted here, but would be edited",
+    "deleted_there": "edited here, but would be deleted",
+    "edited_both": "edited on both sides",
+    "in_the_way": "something of yours is in the way",
+    "marked": "written with conflict markers",
+    "name_folded": "this file system takes it for another name",
+    "parent_is_file": "a folder above it is a file here",
+    "parent_is_link": "a folder above it is a link here",
+    "unreadable": "cannot be read here",
+}
+
+
+def conflict_explanation(conflict: Conflict) -> str:
+    return _CONFLICTS[conflict.reason]
+
+
+def conflict_table(conflicts: Iterable[Conflict]) -> Iterator[str]:
+    return path_table([(conflict.path, conflict_explanation(conflict)) for conflict in conflicts])
+
+
+def report_error(console: Console, error: SnapstoreError, *, as_json: bool) -> int:
+    """Returns the exit code that goes with it."""
+    if as_json:
+        with suppress(OSError):
+            console.print_json(documents.error(error))
+    console.tell(
+        f"{console.paint_notice('red', 'error:')} {text.safe(error.message)}",
+        *conflict_table(error.conflicts if isinstance(error, ConflictError) else ()),
+        console.hint(text.safe(error.hint)),
+    )
+    return exits.for_error(error)
 
 
 def explanation(item: Skipped) -> str:

@@ -8,7 +8,7 @@ from snapstore_cli.context import Command
 COMMANDS = {
     "Snapshots": {
         "snapshot": ("snapshots", "record a folder and print its id"),
-        "diff": ("diffs", "compare two trees or folders"),
+        "diff": ("diffs", "compare two trees or folders, or show what a run has staged"),
         "status": ("diffs", "list what changed since the latest snapshot"),
         "ls": ("trees", "list a tree's entries with their fingerprints"),
         "cat": ("trees", "print a file from a tree"),
@@ -16,6 +16,18 @@ COMMANDS = {
         "log": ("snapshots", "show the project's history"),
         "tag": ("snapshots", "name a tree, or list the names"),
         "ignored": ("snapshots", "show what the ignore rules leave out, and why"),
+        "restore": ("applying", "make an existing folder match a tree"),
+    },
+    "Runs": {
+        "run": ("running", "run a command on a copy of the project, then review what it changed"),
+        "in": ("runs", "start a run: copy the project into a workspace"),
+        "exec": ("running", "run another command in a run's sandbox"),
+        "out": ("runs", "copy a run's workspace out, and stage the result"),
+        "apply": ("applying", "write a run's staged changes into the project"),
+        "undo": ("applying", "reverse a run's last apply"),
+        "stop": ("runs", "end a run's command, copy out, and release its sandbox"),
+        "discard": ("runs", "drop a run and its staged changes"),
+        "ps": ("runs", "list the project's runs"),
     },
 }
 

@@ -1,6 +1,7 @@
 """Small pieces of text for people: escaped names, counts and sizes."""
 
 import re
+from collections.abc import Sequence
 
 # Controls, line separators, marks that reorder text or hide in it, and bytes that are not UTF-8.
 _UNSAFE = "[\0-\x08\n-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff\udc80-\udcff]"
@@ -54,3 +55,8 @@ def size(size_bytes: float) -> str:
 
 def short_id(id: str) -> str:
     return id[:12]
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(width, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(padded, row, widths)).rstrip() for row in rows]

@@ -1,6 +1,21 @@
 """A Git-free, content-addressed snapshot store. This namespace is the whole public API."""
 
+from typing import TYPE_CHECKING
+
 from snapstore.api.diff import Change, Diff
+from snapstore.api.outcomes import (
+    Applied,
+    Conflict,
+    ConflictError,
+    CopyIn,
+    CopyOut,
+    Execution,
+    LargeIgnored,
+    Restored,
+    RunInfo,
+    Secret,
+    Written,
+)
 from snapstore.api.project import Project
 from snapstore.api.results import Checkout, Entry, Ignored, LogEntry, Skipped, Snapshot
 from snapstore.api.store import Store, diff_folders
@@ -9,28 +24,53 @@ from snapstore.errors import CancelledError, DamageError, InputError, MachineErr
 from snapstore.folder.kernels import KERNELS
 from snapstore.work import Progress
 
+if TYPE_CHECKING:
+    from snapstore.api.run import Run
+
 __version__ = "0.1.0"
 
 __all__ = [
     "KERNELS",
+    "Applied",
     "CancelledError",
     "Change",
     "Checkout",
+    "Conflict",
+    "ConflictError",
+    "CopyIn",
+    "CopyOut",
     "DamageError",
     "Diff",
     "Entry",
+    "Execution",
     "Hunk",
     "Ignored",
     "InputError",
+    "LargeIgnored",
     "Line",
     "LogEntry",
     "MachineError",
     "Progress",
     "Project",
+    "Restored",
+    "Run",
+    "RunInfo",
+    "Secret",
     "Skipped",
     "Snapshot",
     "SnapstoreError",
     "Store",
+    "Written",
     "__version__",
     "diff_folders",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        # Run brings the writer and `subprocess` with it, which a snapshot should not wait for.
+        if name == "Run":
+            from snapstore.api.run import Run
+
+            return Run
+        raise AttributeError(f"module 'snapstore' has no attribute {name!r}")

@@ -159,3 +159,25 @@ def test_a_closed_pipe_is_quiet(edited):
         done = subprocess.run([*SNAP, *command], cwd=edited, stdout=writer, stderr=subprocess.PIPE)
         assert (done.returncode, done.stderr) == (code, b"")
     os.close(writer)
+
+
+def test_a_sub_path_that_cannot_be_read_is_no_deletion(host):
+    write(host, {"a/b/f": "1"})
+    snap("snapshot", host, "--tag", "whole")
+    (host / "a").chmod(0)
+    snap("snapshot", host, code=4, ordinary=True)
+    for refs in (["whole:a"], ["whole:a/b"], ["whole:a/b/f"], ["whole:a", "@:a"]):
+        assert snap("diff", "--name-status", *refs, cwd=host, code=4, ordinary=True).out == ""
+    for command in (["tag", "live", "."], ["ls", "."]):
+        assert "cannot read ./a" in snap(*command, cwd=host, code=6, ordinary=True).err
+
+
+def test_a_part_of_the_project_is_compared_under_the_rules_of_the_whole(host):
+    write(host, {".gitignore": "*.log\n", "src/x.log": "", "src/.env": "", "src/f": ""})
+    snap("snapshot", host, "--exclude", ".env")
+    assert snap("diff", "@:src", "./src", cwd=host).out == "No changes\n"
+
+
+def test_closed_streams_do_not_stop_a_command(host):
+    subprocess.run(["sh", "-c", '"$@" <&- >&- 2>&-', "-", *SNAP, "snapshot", host], check=True)
+    assert len(snap("log", "--json", cwd=host).json["entries"]) == 1

@@ -45,6 +45,7 @@ def test_a_diff_is_correct_and_minimal(old, new):
 def test_a_diff_that_is_split_to_bound_its_cost_is_still_correct(old, new):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(line_diff, "_MOST_PAIRS_AT_ONCE", 6)
+        patch.setattr(line_diff, "_WINDOW_LINES", 4)
         assert applied(old, new, changed_blocks(old, new)) == new
 
 
@@ -68,3 +69,11 @@ def test_lines_end_only_at_line_feeds(content):
     lines = split_lines(content)
     assert b"".join(lines) == content
     assert all(line.endswith(b"\n") for line in lines[:-1]) and not any(b"\n" in x[:-1] for x in lines)
+
+
+def test_a_few_edits_to_a_huge_file_without_rare_lines_stay_a_few():
+    rng = random.Random(2)
+    old = [rng.choice([b"0", b"1"]) for _ in range(30_000)]
+    new = [*old[:5], b"x", *old[6:15_000], *old[15_003:29_900], b"y", *old[29_901:], b"0", b"1"]
+    blocks = changed_blocks(old, new)
+    assert applied(old, new, blocks) == new and size(blocks) < 30

@@ -80,3 +80,8 @@ def test_200000_shuffled_lines_show_counts_and_still_patch(tmp_path):
     assert "changed lines are too many to show" in view and len(view) < 400
     git("apply", cwd=tmp_path / "a", input=snap("diff", "a", "b", "--patch").raw)
     assert read(tmp_path / "a") == read(tmp_path / "b")
+
+
+def test_cases_that_git_is_strict_about():
+    check_git_applies({"lib": Link("x")}, {"lib.old": Link("x"), "lib/f": b"1"}, renames=True)
+    check_git_applies({}, {"c /e": b"", "c /b": b"\0"})

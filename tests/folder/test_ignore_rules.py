@@ -13,9 +13,9 @@ ATOMS = [
     *("*", "*", "*.", "?", "[ab]", "[!a]", "[^b]", "[a-c]", "[c-a]", "[]]", "[a-]", "[\\]a]", "[a/]"),
     *("[[:alpha:]]", "[[:digit:][:upper:]]", "[[:nope:]]", "[[:a]", "[!]-b]", "[--1]"),
 ]
-# Before 2.52 Git took `a**/b` for `a` and `**/b`, against its manual. Stars double only as a whole name here.
+# Git 2.39 takes `a**/b` for `a` and `**/b`, against its manual. Stars double only as a whole name here.
 word = st.lists(st.sampled_from(ATOMS), min_size=1, max_size=3).map("".join).filter(lambda w: "**" not in w)
-segment = st.one_of(word, st.sampled_from(["**", "**", "***", "*", "a", "b"]))
+segment = st.one_of(word, st.sampled_from(["**", "**", "***", "**\\", "*", "a", "b"]))
 pattern = st.tuples(
     st.sampled_from(["", "", "", "!", "!", "/", "!/", "#"]),
     st.lists(segment, min_size=1, max_size=3).map("/".join),

@@ -2,14 +2,14 @@
 
 import os
 from argparse import ArgumentParser
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import snapstore
-from snapstore import Diff, InputError, Progress, SnapstoreError, Store
-from snapstore_cli import arguments, diff_view, documents, exits
-from snapstore_cli.context import Command, Context, relative_to
+from snapstore import Applied, Diff, InputError, Progress, SnapstoreError, Store
+from snapstore_cli import arguments, diff_view, documents, exits, review
+from snapstore_cli.context import Command, Context, relative_to, relative_to_any
 from snapstore_cli.notices import tell_skipped
 
 
@@ -30,8 +30,9 @@ def _view_arguments(parser: ArgumentParser) -> None:
 
 
 def _diff_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("old", metavar="A", nargs="?", help="a ref or a folder")
+    parser.add_argument("old", metavar="A", nargs="?", help="a ref or a folder; without one, a run is shown")
     parser.add_argument("new", metavar="B", nargs="?", help="default: the project's folder")
+    parser.add_argument("--run", "--sandbox", metavar="NAME", help="default: the project's latest run")
     parser.add_argument("--gitignore", action="store_true", help="follow ignore files in two folders too")
     _view_arguments(parser)
 
@@ -52,10 +53,32 @@ def _diff(context: Context) -> int:
     args = context.args
     _check_view_options(context)
     if args.old is None:
-        raise arguments.usage_error("diff", "name what to compare")
+        return _show_run(context)
+    if args.run is not None:
+        raise arguments.usage_error("diff", "--run takes no refs; try RUN@base and RUN@result")
     with context.console.progress() as progress:
         result = _compare(context, args.old, args.new, args.gitignore, progress)
     return _show(context, result)
+
+
+def _show_run(context: Context) -> int:
+    from snapstore_cli.run_choice import chosen_run
+
+    paths = relative_to(context.project.folder, context.tail)
+    with chosen_run(context) as run:
+        result = run.diff(paths=paths, renames=context.args.renames)
+        planned = Applied(run.name, result.new_id, (), (), (), ())
+        # What is staged stays readable where it cannot be applied: already applied, or the folder is gone.
+        with suppress(InputError), context.console.progress() as progress:
+            planned = run.apply(
+                paths, on_conflict="skip", result=result.new_id, dry_run=True, progress=progress
+            )
+    code = _show(context, result, planned)
+    if run.state == "applied" and not context.args.json:
+        context.console.notice(
+            f"Run {run.name} is applied; `snap diff {run.name}@start {run.name}@result` shows its work"
+        )
+    return code
 
 
 def _status(context: Context) -> int:
@@ -100,7 +123,6 @@ def _has_usable_store(context: Context) -> bool:
 
 
 def _selected_paths(context: Context, refs: list[str]) -> list[str]:
-    """A path counts from the current folder if it leads into a side, and otherwise from the sides' roots."""
     if not context.tail:
         return []
     roots = [Path(ref).resolve() for ref in refs if os.path.isdir(ref)]
@@ -109,22 +131,22 @@ def _selected_paths(context: Context, refs: list[str]) -> list[str]:
         if not roots and sub_paths == {""}:
             return relative_to(context.project.folder, context.tail)
         roots += [context.project.folder / sub_path for sub_path in sorted(sub_paths)]
-    return [_below_any(roots, path) for path in context.tail]
+    return [relative_to_any(roots, path) for path in context.tail]
 
 
-def _below_any(roots: list[Path], path: str) -> str:
-    for root in roots:
-        with suppress(InputError):
-            return relative_to(root, [path])[0]
-    return path
-
-
-def _show(context: Context, result: Diff, marks: Mapping[str, str] | None = None) -> int:
+def _show(context: Context, result: Diff, planned: Applied | None = None) -> int:
+    """`planned` is what applying it would do, where it is a run's."""
     args, console = context.args, context.console
+    skipped = list(planned.skipped if planned else result.skipped)
+    marks = review.marks(planned.skipped, planned.conflicts) if planned else {}
     # A reader that leaves early does not change whether there were differences.
     with suppress(BrokenPipeError):
         if args.json:
-            console.print_json(documents.diff(result, args.unified if args.hunks else None))
+            changes = diff_view.counted(result, console, skipped)
+            document = documents.diff(result, changes, skipped, args.unified if args.hunks else None)
+            if planned is not None:
+                document |= {"run": planned.run, "conflicts": documents.conflicts(planned.conflicts)}
+            console.print_json(document)
         elif args.name_status:
             console.write(
                 diff_view.name_status(result, nul=args.nul, raw=args.nul and not console.is_terminal)
@@ -135,15 +157,13 @@ def _show(context: Context, result: Diff, marks: Mapping[str, str] | None = None
                 patch = diff_view.terminal_patch(patch, console.paint, escape=console.is_terminal)
             console.write(patch)
         else:
-            changes = diff_view.counted(result, console)
+            changes = diff_view.counted(result, console, skipped)
             if args.stat:
                 console.print(diff_view.file_list(changes, console.paint, marks))
             else:
                 console.print(diff_view.reading_view(changes, console.paint, args.unified, marks))
-    tell_skipped(console, result.skipped)
-    return max(
-        exits.for_skipped(result.skipped), exits.DIFFERENCES if args.exit_code and result else exits.DONE
-    )
+    tell_skipped(console, skipped)
+    return max(exits.for_skipped(skipped), exits.DIFFERENCES if args.exit_code and result else exits.DONE)
 
 
 COMMANDS = {

@@ -40,6 +40,8 @@ def _cat_arguments(parser: ArgumentParser) -> None:
 
 
 def _cat(context: Context) -> int:
+    if context.args.json:
+        raise arguments.usage_error("cat", "cat prints raw bytes, and has no --json")
     context.console.write(context.project.cat(context.args.ref), page=False)
     return exits.DONE
 
@@ -48,12 +50,14 @@ def _checkout_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("ref", metavar="REF")
     parser.add_argument("folder", metavar="DIR", help="missing or empty")
     parser.add_argument("--sync", action="store_true", help="flush the files to the disk")
+    arguments.add_rule_options(parser)
 
 
 def _checkout(context: Context) -> int:
     args, console = context.args, context.console
     with console.progress() as progress:
-        result = context.project.checkout(args.ref, args.folder, sync=args.sync, progress=progress)
+        rules = arguments.rule_arguments(args)
+        result = context.project.checkout(args.ref, args.folder, sync=args.sync, progress=progress, **rules)
     if args.json:
         skipped = documents.skipped(result.skipped)
         console.print_json(

@@ -10,8 +10,8 @@ from snapstore.compare.file_pair import FilePair, Side
 from snapstore.compare.hunks import Hunk
 from snapstore.compare.tree_diff import EVERYTHING, Difference, PathFilter, differences
 from snapstore.errors import InputError
-from snapstore.history.refs import normalize_path
-from snapstore.objects import trees
+from snapstore.history.refs import normalize_path, normalize_paths
+from snapstore.objects import names, trees
 from snapstore.objects.trees import ReadTree, TreeEntry
 
 
@@ -151,15 +151,29 @@ class Diff:
 
 def path_filter(paths: Iterable[str | os.PathLike[str]], *views: TreeView) -> PathFilter:
     """Refuses a path that none of the trees has."""
-    only = PathFilter(map(normalize_path, [paths] if isinstance(paths, str) else paths))
+    only = PathFilter(normalize_paths(paths))
+    listings = [_Listings(view) for view in views] if only.paths else []
     for path in sorted(only.paths):
-        if not any(_has(view, path) for view in views):
+        if not any(listing.has(path) for listing in listings):
             message = f"the path {os.fsdecode(path)} matches nothing"
             hint = "paths are literal; `snap ls REF -r` lists them, and `snap ignored` what is left out"
             raise InputError("unknown_path", message, hint)
     return only
 
 
-def _has(view: TreeView, path: bytes) -> bool:
-    skipped = any(os.fsencode(item.path) == path for item in view.skipped)
-    return skipped or trees.find(view.read_tree, view.root, path) is not None
+class _Listings:
+    """Reads each folder of a tree once, however many paths lie in it."""
+
+    def __init__(self, view: TreeView) -> None:
+        self._view = view
+        self._skipped = {os.fsencode(item.path) for item in view.skipped}
+        self._entries = {b"": view.root}
+        self._listed: set[bytes] = set()
+
+    def has(self, path: bytes) -> bool:
+        for folder in [b"", *reversed(list(names.parents(path)))]:
+            if folder not in self._listed:
+                self._listed.add(folder)
+                below = trees.children(self._view.read_tree, self._entries.get(folder))
+                self._entries.update((names.join(folder, entry.name), entry) for entry in below)
+        return path in self._entries or names.is_within(path, self._skipped)

@@ -11,14 +11,14 @@ from snapstore.errors import InputError
 from snapstore.folder.rules import RuleBook, RuleOptions
 from snapstore.folder.scanner import ScanRequest
 from snapstore.folder.selection import Reason
-from snapstore.history.refs import normalize_path
+from snapstore.history.refs import normalize_paths
 from snapstore.work import Work
 
 
 def list_ignored(
     session: Session, folder: bytes, paths: Iterable[StrPath], options: RuleOptions, work: Work
 ) -> list[Ignored]:
-    only = PathFilter(map(normalize_path, [paths] if isinstance(paths, str) else paths))
+    only = PathFilter(normalize_paths(paths))
     candidates = {path: _is_folder(folder, path) for path in only.paths if path}
     found = session.look(ScanRequest(folder, options, list_ignored=True), work)
     for item in found.omissions:

@@ -1,22 +1,31 @@
-"""A project: one folder, with its snapshots and tags."""
+"""A project: one folder, with its snapshots, tags and runs."""
 
 import os
 from collections.abc import Iterable, Mapping
 from itertools import islice
 from pathlib import Path
 from threading import Event
+from typing import TYPE_CHECKING, Literal
 
 from snapstore import pause
 from snapstore.api import sources
 from snapstore.api.diff import Diff
+from snapstore.api.interrupted import find_interrupted, interruption_error, journals_of
+from snapstore.api.outcomes import Applied, CopyIn, Restored, RunInfo
 from snapstore.api.results import Ignored, LogEntry, Snapshot, public_time, skipped_in_folder
-from snapstore.api.session import Session, StrPath, rule_options
+from snapstore.api.session import Session, StrPath, canonical, rule_options
 from snapstore.api.tree_access import TreeAccess
+from snapstore.errors import InputError
 from snapstore.folder.scanner import ScanRequest
-from snapstore.history import log, naming, refs, tags
+from snapstore.history import log, naming, projects, refs, runs, tags
 from snapstore.history.projects import ProjectRef
 from snapstore.history.tags import TagRecord
 from snapstore.work import ProgressCallback
+
+# What only runs need is imported where it is used, so that a snapshot does not wait for it.
+if TYPE_CHECKING:
+    from snapstore.api.applying import OnConflict
+    from snapstore.api.run import Run
 
 
 class Project(TreeAccess):
@@ -58,7 +67,11 @@ class Project(TreeAccess):
             naming.check_name(tag, "tag")
         session, project = self._session, self._project
         request = ScanRequest(project.folder, rule_options(exclude, include, no_ignore), rehash=rehash)
-        with session.working(progress, cancel) as work, session.recording(request, work) as recording:
+        with (
+            session.working(progress, cancel) as work,
+            session.steady(project.folder, work),
+            session.recording(request, work) as recording,
+        ):
             root, rules = recording.scan.root, recording.store_rules()
             pause.point("snapshot.scanned")
             with recording.committing() as transaction:
@@ -84,6 +97,8 @@ class Project(TreeAccess):
 
     def log(self, *, labels: Mapping[str, str] | None = None, limit: int | None = None) -> list[LogEntry]:
         """The project's history, newest first; with `labels`, the entries that have them all."""
+        if limit is not None and limit < 0:
+            raise InputError("usage", f"the limit cannot be {limit}", "give 0 or more")
         with self._session.objects.database.reading() as transaction:
             tags_by_tree: dict[bytes, list[str]] = {}
             for tag in tags.all_tags(transaction, self._project):
@@ -113,7 +128,7 @@ class Project(TreeAccess):
         naming.check_name(name, "tag")
         session = self._session
         with session.working() as work:
-            tree = sources.stored(session, ref, work)
+            tree = sources.complete(session, ref, work)
             rules = None if tree.sub_path else refs.rules_of(session.objects, self._project, tree)
             with session.objects.database.writing() as transaction:
                 tags.set_tag(transaction, self._project, TagRecord(name, tree.entry.id, rules), force=force)
@@ -140,3 +155,150 @@ class Project(TreeAccess):
         with self._session.working(progress, cancel) as work:
             options = rule_options(exclude, include, no_ignore)
             return list_ignored(self._session, self._project.folder, paths, options, work)
+
+    def copy_in(
+        self,
+        *,
+        name: str | None = None,
+        to: StrPath | None = None,
+        source: StrPath | None = None,
+        upload: bool = True,
+        workspace: bool = True,
+        with_paths: Iterable[StrPath] = (),
+        isolation: Literal["reuse", "fresh"] = "reuse",
+        labels: Mapping[str, str] | None = None,
+        exclude: Iterable[str] = (),
+        include: Iterable[str] = (),
+        no_ignore: bool = False,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> "Run":
+        """Starts a run: records its base and fills a workspace, in the store or in the empty folder `to`.
+
+        The base is the project's folder, the ref `source`, or nothing without `upload`. `with_paths` are
+        ignored paths of which the run gets a private copy.
+        """
+        from snapstore.api import copy_in
+        from snapstore.api.run import Run
+
+        if name is not None:
+            naming.check_name(name, "run")
+        naming.check_labels(labels)
+        request = copy_in.Request(
+            options=rule_options(exclude, include, no_ignore),
+            source=source,
+            upload=upload,
+            extras=refs.normalize_paths(with_paths),
+            name=name,
+            to=None if to is None else canonical(to),
+            workspace=workspace,
+            isolation=isolation,
+            labels=labels,
+        )
+        with self._session.working(progress, cancel) as work:
+            run, report = copy_in.copy_in(self._session, self._project, request, work)
+        return Run(self._session, self._project, run.name, report)
+
+    def preview_copy_in(
+        self,
+        *,
+        source: StrPath | None = None,
+        upload: bool = True,
+        with_paths: Iterable[StrPath] = (),
+        exclude: Iterable[str] = (),
+        include: Iterable[str] = (),
+        no_ignore: bool = False,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> CopyIn:
+        """What `copy_in` would send. It starts no run and stores nothing of the project's folder."""
+        from snapstore.api import copy_in
+
+        options = rule_options(exclude, include, no_ignore)
+        request = copy_in.Request(options, source, upload, refs.normalize_paths(with_paths))
+        with self._session.working(progress, cancel) as work:
+            return copy_in.preview(self._session, self._project, request, work)
+
+    def run(self, name: str | None = None) -> "Run":
+        """The run of that name, or else the latest."""
+        from snapstore.api.run import Run
+
+        with self._session.objects.database.reading() as transaction:
+            if name is None:
+                name = projects.load_project(transaction, self._project).last_run
+            if name is None:
+                hint = "`snap run` and `snap in` start one; `-C DIR` chooses another project"
+                raise InputError("unknown_run", f"the project {self.name} has no runs", hint)
+            return Run(self._session, self._project, runs.load_run(transaction, self._project, name).name)
+
+    def runs(self, *, all: bool = False) -> list[RunInfo]:
+        """The runs that have a sandbox or staged changes, newest first. `all` adds the finished ones."""
+        from snapstore.api.run import describe
+
+        with self._session.objects.database.reading() as transaction:
+            records = runs.all_runs(transaction, self._project)
+        return [describe(self._session, self._project, run) for run in records if all or run.is_active]
+
+    def apply_between(
+        self,
+        old: StrPath,
+        new: StrPath,
+        *,
+        paths: Iterable[StrPath] = (),
+        merge: bool = False,
+        on_conflict: "OnConflict" = "fail",
+        allow_protected: bool = False,
+        dry_run: bool = False,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> Applied:
+        """Applies the change from one tree to another. It becomes a run, so that it can be undone."""
+        from snapstore.api import applying
+
+        options = applying.Options(dry_run, merge, on_conflict, allow_protected, paths)
+        with self._session.working(progress, cancel) as work:
+            return applying.apply_between(self._session, self._project, old, new, options, work)
+
+    def restore(
+        self,
+        ref: StrPath,
+        *,
+        to: StrPath | None = None,
+        paths: Iterable[StrPath] = (),
+        dry_run: bool = False,
+        exclude: Iterable[str] = (),
+        include: Iterable[str] = (),
+        no_ignore: bool = False,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> Restored:
+        """Makes the project's folder, or `to`, match a tree. It logs the folder's state first."""
+        from snapstore.api import restoring
+
+        folder, options = None if to is None else canonical(to), rule_options(exclude, include, no_ignore)
+        with self._session.working(progress, cancel) as work:
+            return restoring.restore(self._session, self._project, ref, folder, paths, options, dry_run, work)
+
+    def interruption(self) -> InputError | None:
+        """If an apply, undo or restore was cut short, the error with which the next would be refused."""
+        journal = find_interrupted(self._session, self._project)
+        return None if journal is None else interruption_error(journal)
+
+    def recover(
+        self,
+        direction: Literal["apply", "undo"],
+        *,
+        skip_conflicts: bool = False,
+        dry_run: bool = False,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> Applied | None:
+        """Ends a write that was cut short: with its change made, or taken back. None if there is none."""
+        from snapstore.api import applying
+
+        options = applying.Options(dry_run, on_conflict="skip" if skip_conflicts else "fail")
+        with self._session.working(progress, cancel) as work:
+            for journal in journals_of(self._session, self._project):
+                if outcome := applying.recover(self._session, journal.folder, direction, options, work):
+                    return outcome
+        return None

@@ -22,6 +22,7 @@ _KIND_NAMES: dict[Kind, KindName] = {
     Kind.DIRECTORY: "directory",
     Kind.UNREADABLE: "unreadable",
 }
+UNREMARKABLE = (Reason.IGNORED, Reason.UNUSUAL_MODE)
 _NOT_BY_DESIGN = frozenset({"unreadable", "unstable"})
 
 
@@ -100,5 +101,5 @@ def skipped_in_folder(omissions: Iterable[Omission]) -> tuple[Skipped, ...]:
     return tuple(
         Skipped(os.fsdecode(item.path), item.reason.value, item.detail)
         for item in omissions
-        if item.reason is not Reason.IGNORED and names.split(item.path)[1] != b".git"
+        if item.reason not in UNREMARKABLE and names.split(item.path)[1] != b".git"
     )

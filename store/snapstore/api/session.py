@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from threading import Event
 from typing import NamedTuple, TypeAlias
 
 from snapstore.errors import InputError, os_errors
+from snapstore.folder.journal import folder_lock
 from snapstore.folder.rules import RuleOptions, Rules
 from snapstore.folder.scanner import Scan, ScanRequest, scan
 from snapstore.history.projects import ProjectRef
@@ -37,6 +38,13 @@ class Session(NamedTuple):
     def load_rules(self, id: bytes | None) -> Rules | None:
         return None if id is None else decode_record(BlobReader(self.objects).read(id), Rules)
 
+    def steady(self, folder: bytes, work: Work) -> AbstractContextManager[int]:
+        """Waits for a write to `folder` to end, and keeps the next from starting."""
+        return folder_lock(self.objects.layout, folder, work, exclusive=False)
+
+    def scan_into(self, ingest: Ingest, request: ScanRequest, work: Work) -> Scan:
+        return scan(request, work, self.objects, ingest)
+
     def look(self, request: ScanRequest, work: Work) -> Scan:
         """Scans without storing content."""
         found = scan(request, work, self.objects)
@@ -49,7 +57,7 @@ class Session(NamedTuple):
     def recording(self, request: ScanRequest, work: Work) -> Iterator["Recording"]:
         """Scans and stores. Nothing is kept unless the block uses `committing`."""
         with Ingest(self.objects, work) as ingest:
-            yield Recording(scan(request, work, self.objects, ingest), ingest)
+            yield Recording(self.scan_into(ingest, request, work), ingest)
 
 
 class Recording:

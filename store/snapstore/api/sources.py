@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 from blake3 import blake3
 
 from snapstore.api.diff import TreeView
-from snapstore.api.results import skipped_in_folder
+from snapstore.api.results import Skipped, skipped_in_folder
 from snapstore.api.session import Session, StrPath, canonical
-from snapstore.errors import InputError, MachineError, os_errors
+from snapstore.errors import InputError, MachineError
 from snapstore.folder.file_reader import stream_file
 from snapstore.folder.roots import open_root
 from snapstore.folder.rules import RuleOptions
@@ -28,6 +29,10 @@ def locate(session: Session, ref: StrPath) -> Resolved | bytes:
         return canonical(ref)
     if os.path.lexists(ref) and not refs.is_full_id(ref):
         if not refs.is_ref(session.objects, session.project, ref):
+            if not os.path.isdir(ref):
+                raise InputError(
+                    "not_a_folder", f"{ref} is not a folder", f"to select a file, put `-- {ref}` last"
+                )
             return canonical(ref)
         hint = f"`./{ref}` means the path" + ("" if ":" in ref else f", and `{ref}:` the ref")
         raise InputError("ambiguous_ref", f"'{ref}' is both a ref and a path", hint)
@@ -36,17 +41,41 @@ def locate(session: Session, ref: StrPath) -> Resolved | bytes:
     return refs.resolve(session.objects, session.project, ref)
 
 
-def stored(session: Session, ref: StrPath, work: Work) -> Resolved:
+def stored(
+    session: Session, ref: StrPath, options: RuleOptions, work: Work
+) -> tuple[Resolved, tuple[Skipped, ...]]:
     """A stored directory. A live folder is stored first, and the caller's lock then keeps it."""
     source = locate(session, ref)
     if isinstance(source, bytes):
-        with session.recording(ScanRequest(source), work) as recording:
-            rules = recording.store_rules()
+        with session.recording(ScanRequest(source, options), work) as recording:
+            found, rules = recording.scan, recording.store_rules()
             with recording.committing():
-                return Resolved(recording.scan.root, rules, b"", recording.scan.root)
+                return Resolved(found.root, rules, b"", found.root), skipped_in_folder(found.omissions)
     if source.entry.kind is not Kind.DIRECTORY:
         raise InputError("not_a_folder", f"{ref} is not a folder", "`snap cat` prints a file")
-    return source
+    return source, ()
+
+
+def complete(session: Session, ref: StrPath, work: Work) -> Resolved:
+    """As `stored`, for callers that have no way to report that a live folder was not read in full."""
+    tree, skipped = stored(session, ref, RuleOptions(), work)
+    refuse_incomplete(ref, skipped)
+    return tree
+
+
+def refuse_incomplete(folder: StrPath, skipped: tuple[Skipped, ...]) -> None:
+    for item in skipped:
+        if item.incomplete:
+            message = f"cannot read {os.path.join(folder, item.path)}: {item.detail}"
+            raise MachineError(item.reason, message, "`snap snapshot` records all that can be read")
+
+
+def whole(session: Session, ref: StrPath, work: Work) -> Resolved:
+    tree = complete(session, ref, work)
+    if tree.sub_path:
+        message = f"this needs a tree of the whole project, which {ref} is not"
+        raise InputError("usage", message, "leave the `:sub/path` out")
+    return tree
 
 
 def stored_view(session: Session, root: TreeEntry) -> TreeView:
@@ -57,6 +86,9 @@ def stored_view(session: Session, root: TreeEntry) -> TreeView:
 def live_view(folder: bytes, found: Scan, sub_path: bytes = b"") -> TreeView:
     """`sub_path` is the part of the scanned folder to show; it is empty where the folder lacks it."""
     entry = trees.find(found.read_tree, found.root, sub_path) or trees.EMPTY_ROOT
+    above = (trees.find(found.read_tree, found.root, folder) for folder in names.parents(sub_path))
+    if any(folder is not None and folder.kind is Kind.UNREADABLE for folder in above):
+        entry = trees.unreadable_entry(names.split(sub_path)[1])
     base = sub_path if entry.kind is Kind.DIRECTORY else names.split(sub_path)[0]
     prefix = base + b"/" if base else b""
     inside = (item for item in found.omissions if item.path.startswith(prefix))
@@ -69,7 +101,8 @@ def _open_live(folder: bytes, base: bytes, path: bytes, entry: TreeEntry) -> Ite
     path = names.join(base, path)
     hasher = blake3()
     remaining = entry.size
-    with open_root(folder) as root_fd, os_errors("cannot read", os.path.join(folder, path)):
+    # A file that can no longer be read has changed too, as the hash will show.
+    with open_root(folder) as root_fd, suppress(OSError):
         for piece in stream_file(root_fd, path):
             piece = piece[:remaining]
             hasher.update(piece)
@@ -96,15 +129,15 @@ def views_to_compare(
         second = locate(session, new)
     else:
         assert session.project is not None
-        second = session.project.folder
+        second = _place_of(session.project.folder, first.sub_path if isinstance(first, Resolved) else b"")
     if isinstance(first, Resolved):
         if isinstance(second, Resolved):
             views = stored_view(session, first.entry), stored_view(session, second.entry)
         else:
-            live = _scan_against(session, second, first, options, work, whole=new is None)
+            live = _scan_against(session, second, first, options, work)
             views = stored_view(session, first.entry), live
     elif isinstance(second, Resolved):
-        live = _scan_against(session, first, second, options, work, whole=False)
+        live = _scan_against(session, first, second, options, work)
         views = live, stored_view(session, second.entry)
     else:
         return two_folders(first, second, options, gitignore, work)
@@ -120,20 +153,34 @@ def two_folders(
         return _folder_view(old, options, work), _folder_view(new, options, work)
 
 
+def _place_of(folder: bytes, sub_path: bytes) -> bytes:
+    return os.path.join(folder, sub_path) if sub_path else folder
+
+
 def _scan_against(
-    session: Session, folder: bytes, tree: Resolved, options: RuleOptions, work: Work, *, whole: bool
+    session: Session, folder: bytes, tree: Resolved, options: RuleOptions, work: Work
 ) -> TreeView:
-    """With `whole`, the folder corresponds to the ref's whole tree rather than to its sub-path."""
-    if whole or not tree.sub_path:
-        rules = session.load_rules(refs.rules_of(session.objects, session.project, tree))
-        options = rules.options.with_later(options) if rules else options
-    found = session.look(ScanRequest(folder, options, tracked=tree.whole if whole else tree.entry), work)
-    return live_view(folder, found, tree.sub_path if whole else b"")
+    project = session.project
+    if tree.sub_path:
+        if project is None or folder != _place_of(project.folder, tree.sub_path):
+            return live_view(folder, session.look(ScanRequest(folder, options, tracked=tree.entry), work))
+        # That part of the project is subject to the rules of the whole.
+        folder = project.folder
+    rules = session.load_rules(refs.rules_of(session.objects, project, tree))
+    options = rules.options.with_later(options) if rules else options
+    return live_view(
+        folder, session.look(ScanRequest(folder, options, tracked=tree.whole), work), tree.sub_path
+    )
 
 
 def _with_files_wrapped(old: TreeView, new: TreeView) -> tuple[TreeView, TreeView]:
     """A sub-path may name a file. It is compared as a folder that holds it, under the newer name."""
     files = [view.root for view in (old, new) if view.root.kind is not Kind.DIRECTORY]
+    if unknown := [entry for entry in files if entry.kind is Kind.UNREADABLE]:
+        nothing = old._replace(
+            root=trees.EMPTY_ROOT, skipped=(Skipped(os.fsdecode(unknown[0].name), "unreadable"),)
+        )
+        return nothing, nothing
 
     def wrapped(view: TreeView) -> TreeView:
         entry = view.root

@@ -6,7 +6,7 @@ from threading import Event
 
 from snapstore.api import sources
 from snapstore.api.diff import Diff, path_filter
-from snapstore.api.results import Checkout, Entry, Skipped, public_entry
+from snapstore.api.results import Checkout, Entry, Skipped, public_entry, skipped_in_folder
 from snapstore.api.session import Session, StrPath, canonical, rule_options
 from snapstore.errors import InputError
 from snapstore.folder.scanner import ScanRequest
@@ -73,6 +73,7 @@ class TreeAccess:
             source = sources.locate(session, ref)
             if isinstance(source, bytes):
                 found = session.look(ScanRequest(source, rule_options(exclude, include, no_ignore)), work)
+                sources.refuse_incomplete(ref, skipped_in_folder(found.omissions))
                 root, read_tree = found.root, found.read_tree
             else:
                 root, read_tree = source.entry, session.objects.read_tree
@@ -86,6 +87,8 @@ class TreeAccess:
     def cat(self, ref: str) -> Iterator[bytes]:
         """The bytes of the file `REF:PATH`, or a link's target, in pieces."""
         session = self._session
+        if ":" not in ref:
+            raise InputError("not_a_file", f"'{ref}' is not of the form REF:PATH", f"try `@:{ref}`")
         with session.working():
             entry = refs.resolve(session.objects, session.project, ref).entry
         if entry.kind not in BLOB_KINDS:
@@ -101,17 +104,28 @@ class TreeAccess:
         folder: StrPath,
         *,
         sync: bool = False,
+        exclude: Iterable[str] = (),
+        include: Iterable[str] = (),
+        no_ignore: bool = False,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Checkout:
-        """Writes a tree into a missing or empty folder. With `sync` it is flushed to the disk."""
+        """Writes a tree into a missing or empty folder. With `sync` it is flushed to the disk.
+
+        The rule options count only if `ref` is a live folder.
+        """
         from snapstore.folder.checkout import check_out, check_target
 
         target = canonical(folder)
         self._session.objects.layout.check_outside(target)
         check_target(target)
         with self._session.working(progress, cancel) as work:
-            root = sources.stored(self._session, ref, work).entry
+            tree, skipped = sources.stored(
+                self._session, ref, rule_options(exclude, include, no_ignore), work
+            )
+            root = tree.entry
             filler = check_out(self._session.objects, root, target, work, sync=sync)
-        skipped = tuple(Skipped(os.fsdecode(path), "unreadable") for path in sorted(filler.unreadable))
+        skipped = skipped or tuple(
+            Skipped(os.fsdecode(path), "unreadable") for path in sorted(filler.unreadable)
+        )
         return Checkout(root.id.hex(), root.files_below, root.size, skipped)

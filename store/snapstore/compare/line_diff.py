@@ -12,6 +12,7 @@ _BINARY_PROBE_BYTES = 8000
 _MOST_PAIRS_AT_ONCE = 400_000_000
 _PAIRS_BUDGET = 20 * _MOST_PAIRS_AT_ONCE
 _DEEPEST_SPLIT = 8
+_WINDOW_LINES = 4000
 
 _Match: TypeAlias = tuple[int, int, int]
 """Where a run of equal lines starts in the old text and in the new, and its length."""
@@ -113,6 +114,7 @@ class _Matcher:
         """Cuts a stretch that is too large at lines that both sides have equally often, the rarest."""
         anchors = _longest_rising(_rare_line_pairs(*self._lines(stretch)))
         if not anchors:
+            yield from self._by_windows(stretch)
             return
         old_at, new_at = stretch.old_start, stretch.new_start
         for old_offset, new_offset in anchors:
@@ -122,6 +124,26 @@ class _Matcher:
             yield old_line, new_line, 1
             old_at, new_at = old_line + 1, new_line + 1
         yield from self.matches(Block(old_at, stretch.old_end, new_at, stretch.new_end), depth + 1)
+
+    def _by_windows(self, stretch: Block) -> Iterator[_Match]:
+        """For text with no rare lines: compares a window at a time, and trusts its first half."""
+        old_at, old_end, new_at, new_end = stretch
+        while old_at < old_end and new_at < new_end:
+            window = Block(
+                old_at, min(old_at + _WINDOW_LINES, old_end), new_at, min(new_at + _WINDOW_LINES, new_end)
+            )
+            is_last = (window.old_end, window.new_end) == (old_end, new_end)
+            middle = old_at + _WINDOW_LINES // 2
+            trusted = [match for match in self._minimal(window) if is_last or match[0] < middle]
+            yield from trusted
+            if is_last:
+                return
+            old_start, new_start, length = (
+                trusted[-1] if trusted else (middle, new_at + _WINDOW_LINES // 2, 0)
+            )
+            old_at, new_at = old_start + length, new_start + length
+            if old_at < middle and new_at < window.new_start + _WINDOW_LINES // 2:
+                old_at = middle
 
 
 def _rare_line_pairs(old: list[bytes], new: list[bytes]) -> list[tuple[int, int]]:

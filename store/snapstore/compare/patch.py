@@ -63,7 +63,8 @@ def _name_line(marker: bytes, label: bytes) -> bytes:
 
 def _quoted(path: bytes) -> bytes:
     escaped = b"".join(map(_escaped, path))
-    return path if escaped == path else b'"' + escaped + b'"'
+    # Unquoted, a folder whose name ends in a space makes Git misread the header.
+    return path if escaped == path and b" /" not in path else b'"' + escaped + b'"'
 
 
 def _escaped(byte: int) -> bytes:

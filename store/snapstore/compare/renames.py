@@ -20,6 +20,10 @@ def with_renames(pairs: Iterable[FilePair]) -> list[FilePair]:
     pairs = list(pairs)
     deleted = {pair.old.path: pair.old for pair in pairs if pair.old and not pair.new and _can_move(pair.old)}
     added = {pair.new.path: pair.new for pair in pairs if pair.new and not pair.old and _can_move(pair.new)}
+    # Git refuses to write below a link that a patch renames rather than deletes.
+    for folder in {folder for pair in pairs if pair.new for folder in names.parents(pair.new.path)}:
+        if folder in deleted and deleted[folder].entry.kind is Kind.SYMLINK:
+            del deleted[folder]
     sources = _identical(deleted, added)
     sources |= _similar(deleted, added)
     moved_away = {side.path for side in sources.values()}

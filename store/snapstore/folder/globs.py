@@ -82,6 +82,9 @@ def _segments(glob: bytes) -> list[list[bytes]]:
             char = _byte_at(glob, position)
             position += 1
             token = re.escape(char)
+            # Before an escaped slash, `**` stands for one folder or more instead of none or more.
+            if char == _SLASH and _is_double_star(segments[-1]):
+                segments.insert(-1, [_STAR])
         elif char == b"[":
             token, position = _bracket(glob, position)
         elif char == b"?":
@@ -146,8 +149,3 @@ def _named_class(glob: bytes, position: int) -> tuple[bytes, int] | None:
     if members is None:
         raise _NeverMatches
     return members.encode(), end + 1
-
-
-def escape(path: bytes) -> bytes:
-    """A glob that matches only `path`."""
-    return re.sub(rb"([\\*?\[ ])", rb"\\\1", path)

@@ -11,7 +11,10 @@ from snapstore.objects import names
 def remove_path(root_fd: int, path: bytes) -> None:
     """Removes `path`, with all below it, if it exists. Follows no link."""
     folder_path, name = names.split(path)
-    with suppress(FileNotFoundError), kernels.folder_below(root_fd, folder_path) as folder:
+    with (
+        suppress(FileNotFoundError, NotADirectoryError),
+        kernels.folder_below(root_fd, folder_path) as folder,
+    ):
         make_writable(folder)
         if stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
             _remove_folder(folder, name)

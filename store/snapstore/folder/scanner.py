@@ -9,8 +9,6 @@ from collections import deque
 from contextlib import closing
 from typing import NamedTuple
 
-from msgspec import Struct
-
 from snapstore.errors import from_os_error
 from snapstore.folder import repositories, stats
 from snapstore.folder.cache_records import FolderRecord, LeftOut, Subfolder
@@ -31,7 +29,7 @@ from snapstore.work import Work
 _RULE_REASONS = (Reason.IGNORED, Reason.NEWLY_IGNORED, Reason.RULE_LIFTED)
 
 
-class ScanRequest(Struct, frozen=True):
+class ScanRequest(NamedTuple):
     root: bytes
     """A canonical path."""
     options: RuleOptions = RuleOptions()
@@ -41,6 +39,8 @@ class ScanRequest(Struct, frozen=True):
     """Other paths must pass these rules too."""
     is_copy: bool = False
     """The folder was written from `tracked`: no rule outside it counts, and unreadable paths carry over."""
+    usual_mode: int | None = None
+    """A folder's permission bits. Paths that differ are noted. Every scan of `root` must give the same."""
     rehash: bool = False
     list_ignored: bool = False
 
@@ -222,6 +222,8 @@ class _Scanner:
                 if not wanted:
                     continue
             names.check_path_limits(path)
+            if self._request.usual_mode is not None and _is_unusual(kind, mode, self._request.usual_mode):
+                state.leave_out(name, is_folder, Reason.UNUSUAL_MODE)
             if mode == 0:
                 _note_failed_stat(state, name, error_number=size)
             elif (listing.device, inode) in self._never_open:
@@ -328,6 +330,12 @@ def _earlier_decisions(record: FolderRecord | None) -> dict[tuple[bytes, bool], 
         if item.reason in _RULE_REASONS:
             decided[item.name, item.is_folder] = item.reason
     return decided
+
+
+def _is_unusual(kind: Kind | None, mode: int, folder_mode: int) -> bool:
+    if kind is None or kind is Kind.SYMLINK:
+        return False
+    return mode & 0o777 != (folder_mode & 0o666 if kind is Kind.FILE else folder_mode)
 
 
 def _note_failed_stat(state: FolderState, name: bytes, error_number: int) -> None:

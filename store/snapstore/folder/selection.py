@@ -26,6 +26,8 @@ class Reason(StrEnum):
     SPECIAL = "special_file"
     UNREADABLE = "unreadable"
     UNSTABLE = "unstable"
+    UNUSUAL_MODE = "unusual_mode"
+    """The path is recorded, but not its permission bits, which are not those that the writer gives."""
 
 
 class Selection:

@@ -15,6 +15,8 @@ class ProjectRecord(Struct, omit_defaults=True):
     """For a project with an id, the folder that it last recorded."""
     id: str | None = None
     last_entry: int = 0
+    last_run: str | None = None
+    run_count: int = 0
 
 
 class ProjectRef(NamedTuple):

@@ -1,12 +1,13 @@
-"""Resolves the words that name a stored tree: ids, tags, `@~N`, and any of them with `:sub/path`."""
+"""Resolves the words for a stored tree: ids, tags, `@~N`, `RUN@base`, and any of them with `:sub/path`."""
 
 import os
 import posixpath
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from snapstore.errors import InputError
-from snapstore.history import log, tags
+from snapstore.history import log, runs, tags
 from snapstore.history.naming import SHORTEST_ID_PREFIX, looks_like_id
 from snapstore.history.projects import ProjectRef
 from snapstore.objects import trees
@@ -39,6 +40,11 @@ def normalize_path(path: str | bytes | os.PathLike[str]) -> bytes:
         message = f"the path {os.fsdecode(path)} is not inside the tree"
         raise InputError("unknown_path", message, "give a path below the project's folder")
     return b"" if normal == b"." else normal
+
+
+def normalize_paths(paths: Iterable[str | os.PathLike[str]] | os.PathLike[str]) -> list[bytes]:
+    """A lone path counts as a list of one."""
+    return list(map(normalize_path, [paths] if isinstance(paths, str | os.PathLike) else paths))
 
 
 def resolve(objects: ObjectStore, project: ProjectRef | None, ref: str) -> Resolved:
@@ -74,6 +80,8 @@ def resolve_word(objects: ObjectStore, project: ProjectRef | None, word: str) ->
     with objects.database.reading() as transaction:
         if steps := re.fullmatch(r"@(~([0-9]{0,18}))?", word):
             return _earlier_snapshot(transaction, project, int(steps[2] or 1) if steps[1] else 0)
+        if "@" in word[1:]:
+            return _tree_of_run(transaction, project, word)
         if tag := tags.find_tag(transaction, project, word):
             return Named(tag.tree, tag.rules)
     if re.fullmatch("[0-9a-fA-F]+", word):
@@ -115,3 +123,19 @@ def _earlier_snapshot(transaction: Transaction, project: ProjectRef, steps_back:
         raise InputError("unknown_ref", message, "`snap snapshot` records one")
     message = f"@~{steps_back} does not exist: the oldest snapshot of {project.name} is @~{count - 1}"
     raise InputError("unknown_ref", message, "`snap log` lists the snapshots")
+
+
+def _tree_of_run(transaction: Transaction, project: ProjectRef, word: str) -> Named:
+    name, _, which = word.partition("@")
+    run = runs.find_run(transaction, project, name)
+    if run is None or which not in ("start", "base", "result"):
+        message = f"'{word}' is no tree of a run in {project.name}"
+        raise InputError(
+            "unknown_ref", message, "a run has @start, @base and @result; `snap ps --all` lists runs"
+        )
+    tree = {"start": run.start, "base": run.base, "result": run.result}[which]
+    if tree is None:
+        raise InputError(
+            "unknown_ref", f"run {name} has no result yet", f"`snap out --run {name}` records one"
+        )
+    return Named(tree, run.rules)

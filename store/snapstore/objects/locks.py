@@ -26,6 +26,18 @@ def try_lock(fd: int, mode: int) -> bool:
     return True
 
 
+def is_locked(path: str) -> bool:
+    """Whether someone holds that lock exclusively."""
+    try:
+        fd = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    try:
+        return not try_lock(fd, fcntl.LOCK_SH)
+    finally:
+        os.close(fd)
+
+
 @contextmanager
 def holding(fd: int, mode: int, work: Work | None = None) -> Iterator[int]:
     """Locks `fd` and closes it afterwards. With `work`, a wait is reported and can be cancelled."""

@@ -1,0 +1,233 @@
+"""`run` and `exec`: a command on a copy, and all that follows it."""
+
+import shlex
+import signal
+import sys
+from argparse import ArgumentParser
+from contextlib import suppress
+
+from snapstore import Applied, ConflictError, CopyOut, Execution, InputError, Run, SnapstoreError
+from snapstore_cli import arguments, copying, diff_view, documents, exits, notices, prompts, review, text
+from snapstore_cli.context import Command, Context
+from snapstore_cli.run_choice import add_run_option, chosen_run
+
+_ENFORCED = "provider local: the command works on a copy, but nothing isolates it from this machine"
+
+
+def _add_command_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--workdir", metavar="SUB", default=".", help="start the command in this subfolder")
+    parser.add_argument(
+        "--timeout", metavar="T", type=arguments.duration, help="end the command after 90s, 5m, ..."
+    )
+    parser.add_argument("--keep", action="store_true", help="keep the sandbox afterwards")
+    parser.add_argument(
+        "-y", "--yes", action="store_true", help="apply without asking, if the command succeeds"
+    )
+    arguments.add_merge_options(parser)
+    arguments.add_allow_empty_option(parser)
+
+
+def _run_arguments(parser: ArgumentParser) -> None:
+    copying.add_copy_in_arguments(parser)
+    _add_command_arguments(parser)
+    parser.add_argument("--provider", choices=("local",), default="local", help="what the command runs in")
+    parser.add_argument("--dry-run", action="store_true", help="show what would be sent and enforced")
+
+
+def _exec_arguments(parser: ArgumentParser) -> None:
+    add_run_option(parser)
+    _add_command_arguments(parser)
+
+
+def _run(context: Context) -> int:
+    args = context.args
+    if args.dry_run:
+        return _dry_run(context)
+    if not context.tail:
+        raise arguments.usage_error("run", "the command goes after `--`")
+    if args.no_workspace:
+        raise arguments.usage_error("run", "a command needs a workspace")
+    run, report = copying.copy_in(context)
+    context.console.notice(_ENFORCED)
+    try:
+        execution = _execute(context, run)
+    except InputError:
+        run.discard()
+        raise
+    extra = {
+        "reused": report.reused,
+        "written_files": report.written_files,
+        "secrets": documents.secrets(report),
+    }
+    return _Aftermath(context, run, execution, extra).conclude(may_release=not args.keep)
+
+
+def _exec(context: Context) -> int:
+    if not context.tail:
+        raise arguments.usage_error("exec", "the command goes after `--`")
+    with chosen_run(context) as run:
+        execution = _execute(context, run)
+    return _Aftermath(context, run, execution, {}).conclude(may_release=False)
+
+
+def _dry_run(context: Context) -> int:
+    args, console = context.args, context.console
+    project = context.project_at(args.folder)
+    with console.progress() as progress:
+        report = project.preview_copy_in(
+            source=args.source,
+            upload=not args.no_upload,
+            with_paths=copying.extra_paths(context, project),
+            progress=progress,
+            **arguments.rule_arguments(args),
+        )
+    if args.json:
+        command = list(map(documents.valid_text, context.tail))
+        console.print_json({**documents.copy_in(report), "provider": args.provider, "command": command})
+    else:
+        lines = [f"Would copy in {copying.sent(report)} of {text.safe(project.name)}", _ENFORCED]
+        console.print(lines + [f"Would run: {text.safe(shlex.join(context.tail))}"] * bool(context.tail))
+    copying.tell_copy_in(console, report)
+    return exits.for_skipped(report.skipped)
+
+
+def _execute(context: Context, run: Run) -> Execution:
+    args = context.args
+    # A hang-up ends the command, but must not end the copy-out that follows.
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
+    return run.execute(
+        context.tail,
+        workdir=args.workdir,
+        stdout=sys.stderr if args.json else None,
+        timeout=args.timeout.total_seconds() if args.timeout else None,
+        foreground=True,
+    )
+
+
+class _Aftermath:
+    """Copy out, list, apply, release. No failure here hides the command's exit code."""
+
+    def __init__(
+        self, context: Context, run: Run, execution: Execution, document: documents.Document
+    ) -> None:
+        self._args = context.args
+        self._console = context.console
+        self._run = run
+        self._execution = execution
+        self._document = {**document, "exit_code": execution.exit_code, "provider": run.info().provider}
+        self._interactive = prompts.can_ask() and not self._args.yes and not execution.stopped
+
+    def conclude(self, *, may_release: bool) -> int:
+        code = exits.MACHINE
+        try:
+            code = self._copy_out_and_go_on(may_release)
+        except SnapstoreError as error:
+            code = notices.report_error(self._console, error, as_json=self._args.json)
+            self._tell_sandbox_kept()
+        except KeyboardInterrupt:
+            code = exits.INTERRUPTED
+            self._tell_sandbox_kept()
+        except OSError as error:
+            self._console.warn(f"cannot print the outcome: {error.strerror}")
+        return self._execution.exit_code or code
+
+    def _copy_out_and_go_on(self, may_release: bool) -> int:
+        run, console = self._run, self._console
+        if self._execution.stopped:
+            return self._leave_to_stop()
+        with console.progress() as progress:
+            copied = run.copy_out(allow_empty=self._args.allow_empty, progress=progress)
+        self._document |= copying.out_document(run, copied) if self._args.json else {}
+        code = max(exits.for_skipped(copied.skipped), self._list_and_apply(copied))
+        if copied.needs_sandbox:
+            console.warn(f"the sandbox of run {run.name} is kept, since it holds what the result lacks")
+        elif may_release and not (self._interactive and prompts.confirm(console, "Keep the sandbox?")):
+            if self._interactive:
+                # It may have been edited while the questions waited.
+                self._copy_out_if_changed(copied)
+            run.release()
+        elif workspace := run.info().workspace:
+            console.notice(
+                f"The sandbox is kept at {text.safe(str(workspace))}",
+                console.hint(f"`snap stop --run {run.name}` releases it"),
+            )
+        if self._args.json:
+            console.print_json(self._document)
+        return code
+
+    def _copy_out_if_changed(self, copied: CopyOut) -> None:
+        if self._run.copy_out(allow_empty=self._args.allow_empty).result != copied.result:
+            self._console.notice(
+                f"The workspace has changed since; that is staged as run {self._run.name} too"
+            )
+
+    def _leave_to_stop(self) -> int:
+        """`snap stop` copies out as well, and may be the first to do so."""
+        self._console.notice(f"Run {self._run.name} was stopped")
+        info = self._run.info()
+        self._document |= {"run": info.name, "result": info.result, "changes": [], "skipped": []}
+        with suppress(InputError):
+            self._document |= copying.out_document(self._run, self._run.copy_out())
+        if self._args.json:
+            self._console.print_json(self._document)
+        return exits.DONE
+
+    def _list_and_apply(self, copied: CopyOut) -> int:
+        run, console, args = self._run, self._console, self._args
+        changes, marked = diff_view.counted(copied.changes, console), review.marks(copied.skipped)
+        if self._interactive or not (args.json or console.quiet):
+            console.tell("")
+            review.list_changes(console, changes, marked)
+        copying.tell_left_behind(console, run, copied)
+        if not run.info().pending:
+            return exits.DONE
+        if args.yes:
+            wanted = self._execution.exit_code == 0 and copied.complete
+            if not wanted:
+                cause = "the command failed" if copied.complete else "the copy-out is incomplete"
+                console.warn(f"nothing was applied, since {cause}")
+        else:
+            wanted = self._interactive and review.ask_to_apply(console, changes, marked)
+        if not wanted:
+            console.notice(
+                f"Staged as run {run.name}: `snap diff` shows the lines, and `snap apply` applies them"
+            )
+            return exits.DONE
+        return self._apply(copied)
+
+    def _apply(self, copied: CopyOut) -> int:
+        args, console = self._args, self._console
+        try:
+            with console.progress() as progress:
+                outcome = self._run.apply(
+                    merge=args.merge, on_conflict=args.on_conflict, result=copied.result, progress=progress
+                )
+        except ConflictError as error:
+            assert isinstance(error.outcome, Applied)
+            self._note_outcome(error.outcome)
+            return notices.report_error(console, error, as_json=False)
+        self._note_outcome(outcome)
+        already_told = Applied(
+            outcome.run, outcome.result, outcome.applied, outcome.merged, outcome.conflicts, ()
+        )
+        return review.report(console, already_told, "Applied", as_json=False)
+
+    def _note_outcome(self, outcome: Applied) -> None:
+        written = documents.applied(outcome)
+        self._document |= {field: written[field] for field in ("applied", "merged", "conflicts")}
+
+    def _tell_sandbox_kept(self) -> None:
+        name = self._run.name
+        self._console.tell(
+            f"The sandbox of run {name} is kept: `snap out --run {name}` copies it out again, "
+            f"and `snap stop --run {name}` also releases it"
+        )
+
+
+COMMANDS = {
+    "run": Command(_run, _run_arguments, "snap run -- npm run codemod", "-- COMMAND...", exits.NEVER_STARTED),
+    "exec": Command(
+        _exec, _exec_arguments, "snap exec --run fix-login -- pytest", "-- COMMAND...", exits.NEVER_STARTED
+    ),
+}

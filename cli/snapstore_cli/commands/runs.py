@@ -1,0 +1,174 @@
+"""`in`, `out`, `stop`, `discard` and `ps`: the life of a run, step by step."""
+
+import shlex
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from snapstore import InputError, RunInfo
+from snapstore_cli import arguments, copying, documents, exits, prompts, text
+from snapstore_cli.console import Palette
+from snapstore_cli.context import Command, Context
+from snapstore_cli.run_choice import add_run_option, chosen_run
+
+_WIDEST_COMMAND = 60
+
+
+def _in(context: Context) -> int:
+    run, report = copying.copy_in(context)
+    workspace = run.info().workspace
+    if context.args.json:
+        location = None if workspace is None else documents.valid_text(str(workspace))
+        context.console.print_json({"run": run.name, "workspace": location, **documents.copy_in(report)})
+    elif workspace is not None:
+        shown = text.safe(str(workspace)) if context.console.is_terminal else str(workspace)
+        context.console.print([shown], page=False)
+    return exits.for_skipped(report.skipped)
+
+
+def _out_arguments(parser: ArgumentParser) -> None:
+    add_run_option(parser)
+    parser.add_argument("--from", dest="source", metavar="DIR", help="take the result from this folder")
+    arguments.add_allow_empty_option(parser)
+    arguments.add_rule_options(parser)
+
+
+def _out(context: Context) -> int:
+    args, console = context.args, context.console
+    with chosen_run(context) as run, console.progress() as progress:
+        rules = arguments.rule_arguments(args)
+        copied = run.copy_out(args.source, allow_empty=args.allow_empty, progress=progress, **rules)
+    copying.print_copy_out(context, run, copied)
+    if copied.changes and not args.json:
+        console.notice(
+            f"Staged as run {run.name}: `snap diff` shows the lines, and `snap apply` applies them"
+        )
+    return exits.for_skipped(copied.skipped)
+
+
+def _stop_arguments(parser: ArgumentParser) -> None:
+    add_run_option(parser)
+    parser.add_argument("-y", "--yes", action="store_true", help="release the sandbox without asking")
+    parser.add_argument("--delete", action="store_true", help="delete the workspace instead of pooling it")
+    parser.add_argument(
+        "--force", action="store_true", help="release it even if it holds what the result lacks"
+    )
+    arguments.add_allow_empty_option(parser)
+
+
+def _stop(context: Context) -> int:
+    args, console = context.args, context.console
+    with chosen_run(context) as run:
+        if not args.yes and run.info().has_sandbox:
+            prompts.require_terminal("release the sandbox")
+        with console.progress() as progress:
+            run.terminate(progress=progress)
+            info = run.info()
+            if info.has_sandbox and info.workspace is None:
+                raise InputError(
+                    "usage", f"run {run.name} has no workspace to copy out", "`snap discard` ends it"
+                )
+            copied = run.copy_out(allow_empty=args.allow_empty, progress=progress)
+        copying.print_copy_out(context, run, copied)
+        if copied.needs_sandbox and not args.force:
+            console.warn(
+                "the sandbox is kept, since it holds what the result lacks",
+                console.hint("`--force` releases it"),
+            )
+        elif args.yes or prompts.confirm(console, f"Release the sandbox of run {run.name}?"):
+            if not args.yes:
+                # It may have been edited while the question waited.
+                run.copy_out(allow_empty=args.allow_empty)
+            run.release(delete=args.delete)
+            console.notice(f"Released the sandbox of run {run.name}")
+    return exits.for_skipped(copied.skipped)
+
+
+def _discard_arguments(parser: ArgumentParser) -> None:
+    add_run_option(parser)
+    parser.add_argument("-y", "--yes", action="store_true", help="do it without asking")
+    parser.add_argument(
+        "--older-than",
+        metavar="AGE",
+        type=arguments.duration,
+        help="every run started that long ago, such as 30d",
+    )
+
+
+def _discard(context: Context) -> int:
+    args, console, project = context.args, context.console, context.project
+    if args.older_than is None:
+        with chosen_run(context) as run:
+            doomed = [run.info()]
+            if doomed[0].state == "discarded":
+                raise InputError(
+                    "nothing_staged", f"run {run.name} has been discarded", "`snap ps` lists the runs"
+                )
+    else:
+        now = datetime.now(UTC)
+        idle = (info for info in project.runs(all=True) if info.state not in ("running", "discarded"))
+        doomed = [i for i in idle if now - i.created >= args.older_than and args.run in (None, i.name)]
+    if doomed and not args.yes:
+        prompts.require_terminal("discard")
+        console.tell(*_table(doomed, console.paint_notice))
+        if not prompts.confirm(
+            console, f"Discard {text.count(len(doomed), 'run')}, with all unapplied work?"
+        ):
+            doomed = []
+    for info in doomed:
+        project.run(info.name).discard()
+    if args.json:
+        console.print_json({"discarded": [{"run": info.name} for info in doomed]})
+    else:
+        console.notice(f"Discarded {', '.join(info.name for info in doomed) or 'nothing'}")
+    return exits.DONE
+
+
+def _ps_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("-a", "--all", action="store_true", help="finished runs too")
+
+
+def _ps(context: Context) -> int:
+    console = context.console
+    runs = context.project.runs(all=context.args.all)
+    if context.args.json:
+        console.print_json({"runs": [documents.run(info) for info in runs]})
+    elif runs:
+        console.print(_table(runs, console.paint))
+    else:
+        console.notice(
+            f"No {'' if context.args.all else 'open or staged '}runs in {text.safe(context.project.name)}"
+        )
+    for info in runs:
+        if info.interrupted:
+            hint = f"`snap out --run {info.name}` stages its work, and `snap stop` also ends it"
+            console.warn(f"the snap process of run {info.name} was killed", console.hint(hint))
+    return exits.DONE
+
+
+def _table(runs: list[RunInfo], paint: Palette) -> Iterator[str]:
+    rows = [("RUN", "STATE", "CHANGES", "SANDBOX", "STARTED", "COMMAND")]
+    for info in runs:
+        command = text.safe(shlex.join(info.command))
+        rows.append(
+            (
+                info.name,
+                info.state,
+                "-" if info.result is None else f"{info.pending:,}",
+                info.provider if info.has_sandbox else "-",
+                f"{info.created.astimezone():%Y-%m-%d %H:%M}",
+                command if len(command) <= _WIDEST_COMMAND else command[: _WIDEST_COMMAND - 3] + "...",
+            )
+        )
+    heading, *lines = text.columns(rows)
+    yield paint("bold", heading)
+    yield from lines
+
+
+COMMANDS = {
+    "in": Command(_in, copying.add_copy_in_arguments, "snap in --name fix-login --with node_modules"),
+    "out": Command(_out, _out_arguments, "snap out --run fix-login"),
+    "stop": Command(_stop, _stop_arguments, "snap stop --run fix-login --yes"),
+    "discard": Command(_discard, _discard_arguments, "snap discard --older-than 30d"),
+    "ps": Command(_ps, _ps_arguments, "snap ps --all"),
+}

@@ -1,0 +1,128 @@
+"""Copy-in and copy-out as several commands need them: the options, the call and the notices."""
+
+import re
+import shlex
+from argparse import ArgumentParser
+
+from snapstore import CopyIn, CopyOut, Project, Run
+from snapstore_cli import arguments, diff_view, documents, notices, review, text
+from snapstore_cli.console import Console
+from snapstore_cli.context import Context, relative_to_any
+
+_SECRET_KINDS = {"env_file": "environment file", "private_key": "private key", "credentials": "credentials"}
+_MOST_FLAGS_SUGGESTED = 4
+
+
+def add_copy_in_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", nargs="?", default=".", help="the project (default: `.`)")
+    parser.add_argument(
+        "--name", "--run", "--sandbox", metavar="NAME", help="the run's name (default: made up)"
+    )
+    parser.add_argument("--to", metavar="DIR", help="use this missing or empty folder as the workspace")
+    parser.add_argument("--from", dest="source", metavar="REF", help="start from a stored tree")
+    parser.add_argument("--no-upload", action="store_true", help="start from an empty tree")
+    parser.add_argument("--no-workspace", action="store_true", help="only record the base")
+    parser.add_argument(
+        "--with",
+        dest="extras",
+        metavar="PATH",
+        action="append",
+        default=[],
+        help="add a private copy of an ignored path",
+    )
+    parser.add_argument(
+        "--isolation", choices=("reuse", "fresh"), default="reuse", help="may a workspace be reused?"
+    )
+    arguments.add_label_option(parser, "attach a label")
+    arguments.add_rule_options(parser)
+
+
+def extra_paths(context: Context, project: Project) -> list[str]:
+    """`snap in web --with node_modules` means the project's, though it is not below the current folder."""
+    return [relative_to_any([project.folder], path) for path in context.args.extras]
+
+
+def copy_in(context: Context) -> tuple[Run, CopyIn]:
+    args = context.args
+    context.mention_interruption = False
+    project = context.project = context.project_at(args.folder)
+    with context.console.progress() as progress:
+        run = project.copy_in(
+            name=args.name,
+            to=args.to,
+            source=args.source,
+            upload=not args.no_upload,
+            workspace=not args.no_workspace,
+            with_paths=extra_paths(context, project),
+            isolation=args.isolation,
+            labels=dict(args.label),
+            progress=progress,
+            **arguments.rule_arguments(args),
+        )
+    report = run.copied_in
+    assert report is not None
+    reuse = f"; reused a workspace and wrote {report.written_files:,}" if report.reused else ""
+    context.console.notice(f"Run {run.name}: copied in {sent(report)}{reuse}")
+    tell_copy_in(context.console, report)
+    return run, report
+
+
+def sent(report: CopyIn) -> str:
+    return f"{text.count(report.files, 'file')} ({text.size(report.bytes)})"
+
+
+def tell_copy_in(console: Console, report: CopyIn) -> None:
+    if report.largest_ignored:
+        sized = (
+            f"{text.safe(i.path)} ({'' if i.exact else 'over '}{text.size(i.size)})"
+            for i in report.largest_ignored
+        )
+        console.notice(f"Largest ignored, and left out: {', '.join(sized)}")
+    notices.tell_skipped(console, report.skipped)
+    if report.secrets:
+        rows = [(item.path, _SECRET_KINDS[item.reason]) for item in report.secrets]
+        flags = _flags("--exclude", [item.path for item in report.secrets])
+        console.warn(
+            f"the copy holds {text.count(len(rows), 'file that looks', 'files that look')} like a secret",
+            *notices.path_table(rows),
+            console.hint(f"to leave such files out, list them in .snapignore or pass `{flags}`"),
+        )
+
+
+def _flags(flag: str, paths: list[str]) -> str:
+    """The flag for each path, ready to paste, with patterns that match only those paths."""
+    patterns = ["/" + re.sub(r"([\\*?\[]| $)", r"\\\1", path) for path in paths[:_MOST_FLAGS_SUGGESTED]]
+    more = " ..." if len(paths) > len(patterns) else ""
+    return text.safe(" ".join(f"{flag} {shlex.quote(pattern)}" for pattern in patterns)) + more
+
+
+def out_document(run: Run, copied: CopyOut) -> documents.Document:
+    return {
+        "run": run.name,
+        "result": copied.result,
+        "changes": [documents.change(item) for item in copied.changes],
+        "read_files": copied.read_files,
+        "skipped": documents.skipped(copied.skipped),
+    }
+
+
+def print_copy_out(context: Context, run: Run, copied: CopyOut) -> None:
+    console = context.console
+    if context.args.json:
+        console.print_json(out_document(run, copied))
+    else:
+        changes = diff_view.counted(copied.changes, console)
+        console.print(diff_view.file_list(changes, console.paint, review.marks(copied.skipped)), page=False)
+    tell_left_behind(console, run, copied)
+
+
+def tell_left_behind(console: Console, run: Run, copied: CopyOut) -> None:
+    """What is in the sandbox but not in the result. The list of changes marks the other skipped paths."""
+    notices.tell_skipped(
+        console, [item for item in copied.skipped if item.reason not in ("link", "protected")]
+    )
+    hidden = [item.path for item in copied.skipped if item.reason == "rule_lifted"]
+    if hidden:
+        console.tell(
+            console.hint(f"`snap out --run {run.name} {_flags('--include', hidden)}` brings that back")
+        )

@@ -1,0 +1,50 @@
+"""Shows what a run has staged, asks about it, and reports what an apply did."""
+
+from collections.abc import Iterable
+
+from snapstore import Applied, Change, Conflict, Skipped
+from snapstore_cli import diff_view, documents, exits, notices, prompts, text
+from snapstore_cli.console import Console, Palette
+
+
+def marks(skipped: Iterable[Skipped], conflicts: Iterable[Conflict] = ()) -> dict[str, str]:
+    marked = {item.path: f"will not be applied: {notices.explanation(item)}" for item in skipped}
+    return marked | {item.path: f"conflict: {notices.conflict_explanation(item)}" for item in conflicts}
+
+
+def list_changes(console: Console, changes: list[Change], marked: dict[str, str]) -> None:
+    """Beside a question or another command's output, the list is a notice rather than a result."""
+    console.tell(*diff_view.file_list(changes, console.paint_notice, marked))
+
+
+def ask_to_apply(console: Console, changes: list[Change], marked: dict[str, str]) -> bool:
+    answers = {"apply": "apply", "yes": "apply", "show": "show", "keep": "keep", "no": "keep"}
+    while True:
+        console.tell("")
+        answer = prompts.choose(console, "[a]pply, [s]how, or [k]eep for later?", answers, "keep")
+        if answer != "show":
+            return answer == "apply"
+        console.show(lambda paint: diff_view.reading_view(changes, paint, 3, marked))
+
+
+def report(console: Console, outcome: Applied, verb: str, *, as_json: bool) -> int:
+    """`verb` is such as "Applied" or "Would undo"."""
+    if as_json:
+        console.print_json(documents.applied(outcome))
+    else:
+        merged = f", and merged {len(outcome.merged):,}" if outcome.merged else ""
+        run = f" of run {outcome.run}" if outcome.run else ""
+        console.notice(f"{verb} {text.count(len(outcome.applied), 'change')}{run}{merged}")
+    notices.tell_skipped(console, outcome.skipped)
+    if outcome.conflicts:
+        unresolved = text.count(len(outcome.conflicts), "conflict")
+        console.warn(f"{unresolved} left for you", *notices.conflict_table(outcome.conflicts))
+        return exits.INCOMPLETE
+    return exits.for_skipped(outcome.skipped)
+
+
+def written_lines(outcome: Applied, paint: Palette) -> list[str]:
+    lines = [
+        f"  {diff_view.status_word(item.status, paint)} {text.safe(item.path)}" for item in outcome.applied
+    ]
+    return lines + [f"  {paint('cyan', 'merged ')} {text.safe(item.path)}" for item in outcome.merged]

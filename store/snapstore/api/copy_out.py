@@ -1,0 +1,100 @@
+"""Copy-out: records a workspace as a run's result."""
+
+import os
+
+from snapstore import pause
+from snapstore.api import sources, staging
+from snapstore.api.diff import Diff
+from snapstore.api.outcomes import CopyOut
+from snapstore.api.results import UNREMARKABLE
+from snapstore.api.session import Session
+from snapstore.errors import InputError
+from snapstore.folder.refreshing import usual_mode
+from snapstore.folder.rules import RuleOptions, Rules
+from snapstore.folder.scanner import Scan, ScanRequest
+from snapstore.history import log, pool, runs
+from snapstore.history.projects import ProjectRef
+from snapstore.history.runs import RunRecord
+from snapstore.objects.trees import Kind, TreeEntry, children
+from snapstore.work import Work
+
+
+def workspace_request(
+    session: Session, folder: bytes, base: bytes, rules: bytes | None, more: RuleOptions, *, in_store: bool
+) -> ScanRequest:
+    if in_store and (os.path.realpath(folder) != folder or not os.path.isdir(folder)):
+        message = f"the workspace {os.fsdecode(folder)} has been deleted or replaced"
+        raise InputError(
+            "missing_folder", message, "`snap out --from DIR` takes the result from another folder"
+        )
+    starting = session.load_rules(rules) or Rules()
+    options = starting.options.with_later(more)
+    return ScanRequest(
+        folder,
+        options,
+        tracked=session.objects.root(base),
+        earlier_rules=Rules(options, starting.folders),
+        is_copy=True,
+        usual_mode=usual_mode(folder) if in_store else None,
+    )
+
+
+def require_sandbox(run: RunRecord) -> runs.Sandbox:
+    if run.sandbox is None:
+        hint = f"`snap diff --run {run.name}` shows what it staged; `snap in` starts a new run"
+        raise InputError("released", f"run {run.name} no longer has a sandbox", hint)
+    return run.sandbox
+
+
+def copy_out(
+    session: Session,
+    project: ProjectRef,
+    run: RunRecord,
+    source: bytes | None,
+    options: RuleOptions,
+    allow_empty: bool,
+    work: Work,
+) -> CopyOut:
+    in_store = require_sandbox(run).slot is not None and source is None
+    folder = source or pool.workspace_of(session.objects.layout, run)
+    if folder is None:
+        raise InputError("usage", f"run {run.name} has no workspace", "name its result with `--from DIR`")
+    options = run.out_options.with_later(options)
+    request = workspace_request(session, folder, run.base, run.rules, options, in_store=in_store)
+    with session.recording(request, work) as recording:
+        found = recording.scan
+        if not allow_empty and _keeps_nothing(found, request.tracked):
+            message = f"the result of run {run.name} keeps no path of its base; nothing was staged"
+            raise InputError(
+                "empty_result", message, f"if that is meant: `snap out --run {run.name} --allow-empty`"
+            )
+        pause.point("out.scanned")
+        with recording.committing() as transaction:
+            number, run = run.number, runs.load_run(transaction, project, run.name)
+            # If it was released during the scan, the scan may have seen it half deleted or reused.
+            if run.number != number:
+                run.sandbox = None
+            require_sandbox(run)
+            run.result, run.out_options, run.settled = found.root.id, options, False
+            run.omitted = [
+                (o.path, o.reason.value, o.detail) for o in found.omissions if o.reason not in UNREMARKABLE
+            ]
+            skipped = staging.count_pending(found.read_tree, run)
+            runs.save_run(transaction, project, run)
+            log.append(
+                transaction, project, "copy_out", run.result, rules=run.rules, labels=run.labels, run=run.name
+            )
+    changes = Diff(
+        sources.stored_view(session, session.objects.root(run.base)), sources.stored_view(session, found.root)
+    )
+    return CopyOut(
+        found.root.id.hex(), changes, found.read_files, staging.skipped_paths(skipped, run.omitted)
+    )
+
+
+def _keeps_nothing(found: Scan, base: TreeEntry | None) -> bool:
+    before, after = (
+        {entry.name for entry in children(found.read_tree, root) if entry.kind is not Kind.UNREADABLE}
+        for root in (base, found.root)
+    )
+    return bool(before) and before.isdisjoint(after)

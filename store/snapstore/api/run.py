@@ -1,0 +1,238 @@
+"""A run: one copy of a project, and what came back from it."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from threading import Event, current_thread, main_thread
+from typing import IO
+
+from snapstore.api import applying, copy_out, execution, sources
+from snapstore.api.applying import OnConflict, Options
+from snapstore.api.diff import Diff, path_filter
+from snapstore.api.interrupted import interruption_error, journals_of
+from snapstore.api.outcomes import Applied, CopyIn, CopyOut, Execution, RunInfo
+from snapstore.api.results import public_time
+from snapstore.api.session import Session, StrPath, canonical, rule_options
+from snapstore.errors import InputError, os_errors
+from snapstore.history import pool, refs, runs
+from snapstore.history.projects import ProjectRef
+from snapstore.history.runs import RunRecord, RunState
+from snapstore.sandbox.processes import Launch
+from snapstore.work import ProgressCallback, Work
+
+
+class Run:
+    """Get one from `Project.copy_in` or `Project.run`. Its properties ask the store each time."""
+
+    def __init__(
+        self, session: Session, project: ProjectRef, name: str, copied_in: CopyIn | None = None
+    ) -> None:
+        self._session = session
+        self._project = project
+        self.name = name
+        self.copied_in = copied_in
+        """What `copy_in` found and wrote; None on a run that was looked up later."""
+
+    def __repr__(self) -> str:
+        return f"<Run {self.name!r}>"
+
+    def info(self) -> RunInfo:
+        return describe(self._session, self._project, self._record())
+
+    @property
+    def state(self) -> RunState:
+        return self.info().state
+
+    @property
+    def base(self) -> str:
+        """What was copied in, advanced by each apply."""
+        return self.info().base
+
+    @property
+    def result(self) -> str | None:
+        return self.info().result
+
+    @property
+    def workspace(self) -> Path:
+        """Raises InputError if the run has none, or has released it."""
+        workspace = self.info().workspace
+        if workspace is None:
+            raise InputError("released", f"run {self.name} has no workspace", "`snap in` starts a new run")
+        return workspace
+
+    def execute(
+        self,
+        command: Sequence[StrPath],
+        *,
+        workdir: StrPath = ".",
+        env: Mapping[str, str] | None = None,
+        stdin: int | IO[bytes] | IO[str] | None = None,
+        stdout: int | IO[bytes] | IO[str] | None = None,
+        stderr: int | IO[bytes] | IO[str] | None = None,
+        timeout: float | None = None,
+        foreground: bool = False,
+        cancel: Event | None = None,
+    ) -> Execution:
+        """Runs `command` in the workspace, and ends whatever it leaves running. It copies nothing out.
+
+        `env` adds to this process's variables. The streams are files or descriptors, and by default
+        this process's. With `foreground`, the command gets the terminal and this process's signals.
+        """
+        if isinstance(command, str) or not command:
+            raise InputError("usage", "a command is a list of its arguments", 'such as ["sh", "-c", "make"]')
+        if foreground and current_thread() is not main_thread():
+            raise InputError("usage", "only the main thread can pass signals on", "leave `foreground` out")
+        arguments, folder = [os.fspath(word) for word in command], refs.normalize_path(workdir)
+        launch = Launch(arguments, folder, env or {}, (stdin, stdout, stderr), foreground, timeout, cancel)
+        with os_errors():
+            return execution.execute(self._session, self._project, self.name, launch)
+
+    def terminate(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> None:
+        """Ends the run's command, if it has one, whichever process started it."""
+        with os_errors():
+            execution.terminate(self._session, self._project, self.name, Work(1, progress, cancel))
+
+    def copy_out(
+        self,
+        source: StrPath | None = None,
+        *,
+        allow_empty: bool = False,
+        exclude: Iterable[str] = (),
+        include: Iterable[str] = (),
+        no_ignore: bool = False,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> CopyOut:
+        """Records the workspace, or the folder `source`, and stages it. It may be repeated."""
+        folder = None if source is None else canonical(source)
+        options = rule_options(exclude, include, no_ignore)
+        with self._session.working(progress, cancel) as work:
+            record = self._record()
+            return copy_out.copy_out(self._session, self._project, record, folder, options, allow_empty, work)
+
+    def diff(self, *, paths: Iterable[StrPath] = (), renames: bool = False) -> Diff:
+        """What is staged: the base against the result."""
+        session = self._session
+        with session.working():
+            run = self._record()
+            views = [
+                sources.stored_view(session, session.objects.root(t))
+                for t in (run.base, runs.require_result(run))
+            ]
+            return Diff(views[0], views[1], path_filter(paths, *views), renames=renames)
+
+    def apply(
+        self,
+        paths: Iterable[StrPath] = (),
+        *,
+        merge: bool = False,
+        on_conflict: OnConflict = "fail",
+        allow_protected: bool = False,
+        expect: str | None = None,
+        result: str | None = None,
+        dry_run: bool = False,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> Applied:
+        """Writes the staged changes into the project's folder, or raises ConflictError and writes nothing.
+
+        `expect` refuses any result with another id. `result` applies that tree, such as the result that
+        was reviewed, even if a copy-out has staged a newer one since.
+        """
+        options = Options(dry_run, merge, on_conflict, allow_protected, paths)
+        session, project = self._session, self._project
+        with session.working(progress, cancel) as work:
+            run = self._record()
+            if self._was_cut_short() and (
+                outcome := applying.recover(session, run.folder, "apply", options, work)
+            ):
+                return outcome
+            tree = None if result is None else refs.resolve_word(session.objects, project, result).tree
+            return applying.apply_run(session, project, run, tree, expect, options, work)
+
+    def undo(
+        self,
+        *,
+        merge: bool = False,
+        on_conflict: OnConflict = "fail",
+        dry_run: bool = False,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> Applied:
+        """Reverses the run's last apply by the same three-way rules, and stages its changes again."""
+        options = Options(dry_run, merge, on_conflict)
+        session = self._session
+        with session.working(progress, cancel) as work:
+            run = self._record()
+            if self._was_cut_short() and (
+                outcome := applying.recover(session, run.folder, "undo", options, work)
+            ):
+                return outcome
+            return applying.undo(session, self._project, run, options, work)
+
+    def release(self, *, delete: bool = False) -> None:
+        """Gives the sandbox up, and with it whatever was not copied out. `delete` skips the pool."""
+        self._release(delete=delete, discard=False)
+
+    def stop(
+        self, *, delete: bool = False, progress: ProgressCallback | None = None, cancel: Event | None = None
+    ) -> CopyOut:
+        """Ends the command, copies out, and releases the sandbox unless it holds what the result lacks."""
+        self.terminate(progress=progress, cancel=cancel)
+        copied = self.copy_out(progress=progress, cancel=cancel)
+        if not copied.needs_sandbox:
+            self.release(delete=delete)
+        return copied
+
+    def discard(self) -> None:
+        """Drops the run's sandbox, staged changes and undo points. Its trees stay until it is forgotten."""
+        self._release(delete=False, discard=True)
+
+    def _release(self, *, delete: bool, discard: bool) -> None:
+        session, project = self._session, self._project
+        if not runs.is_running(session.objects.layout, project, self.name):
+            # A command can outlive the process that started it.
+            self.terminate()
+        with session.working(), execution.occupying(session, project, self.name):
+            with session.objects.database.writing() as transaction:
+                run = runs.load_run(transaction, project, self.name)
+                if discard:
+                    for journal in journals_of(session, project):
+                        if journal.purpose.run == run.name:
+                            raise interruption_error(journal)
+                    runs.drop_undo_records(transaction, project, run)
+                    run.discarded, run.pending = True, 0
+                run.settled = run.settled or run.base == run.result
+                run.discarded = run.discarded or run.result is None
+                to_delete = pool.release(transaction, project, run, delete=delete)
+                runs.save_run(transaction, project, run)
+            if to_delete is not None:
+                pool.delete_slot(session.objects, to_delete)
+
+    def _was_cut_short(self) -> bool:
+        return any(journal.purpose.run == self.name for journal in journals_of(self._session, self._project))
+
+    def _record(self) -> RunRecord:
+        with self._session.objects.database.reading() as transaction:
+            return runs.load_run(transaction, self._project, self.name)
+
+
+def describe(session: Session, project: ProjectRef, run: RunRecord) -> RunInfo:
+    layout = session.objects.layout
+    running = run.process is not None and runs.is_running(layout, project, run.name)
+    workspace = pool.workspace_of(layout, run)
+    return RunInfo(
+        name=run.name,
+        state=run.state(running=running),
+        start=run.start.hex(),
+        base=run.base.hex(),
+        result=None if run.result is None else run.result.hex(),
+        has_sandbox=run.sandbox is not None,
+        workspace=None if workspace is None else Path(os.fsdecode(workspace)),
+        provider=run.provider,
+        command=tuple(map(os.fsdecode, run.command)),
+        labels=run.labels,
+        created=public_time(run.created_ns),
+        pending=run.pending,
+        interrupted=run.process is not None and not running,
+    )

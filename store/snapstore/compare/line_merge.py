@@ -1,0 +1,66 @@
+"""Merges two edits of one text. Edits that overlap or touch conflict, unless they are the same."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from snapstore.compare.line_diff import Block, changed_blocks, split_lines
+
+
+class Merged(NamedTuple):
+    content: bytes
+    clean: bool
+    """If not, the content has conflict markers."""
+
+
+class _Region(NamedTuple):
+    """Lines of the base that one side or both have changed, with each side's blocks there."""
+
+    start: int
+    end: int
+    blocks: tuple[list[Block], list[Block]]
+
+
+def merge_lines(base: bytes, ours: bytes, theirs: bytes, their_label: bytes) -> Merged:
+    base_lines, our_lines, their_lines = map(split_lines, (base, ours, theirs))
+    line_end = b"\r\n" if our_lines and our_lines[0].endswith(b"\r\n") else b"\n"
+    merged: list[bytes] = []
+    clean, position = True, 0
+    for region in _regions(changed_blocks(base_lines, our_lines), changed_blocks(base_lines, their_lines)):
+        merged += base_lines[position : region.start]
+        position = region.end
+        our_version = _version(region, region.blocks[0], our_lines)
+        their_version = _version(region, region.blocks[1], their_lines)
+        if our_version is None or their_version is None or our_version == their_version:
+            merged.append(our_version or their_version or b"")
+        else:
+            clean = False
+            merged += [b"<<<<<<< yours", line_end, _ended(our_version, line_end), b"=======", line_end]
+            merged += [_ended(their_version, line_end), b">>>>>>> ", their_label, line_end]
+    return Merged(b"".join(merged + base_lines[position:]), clean)
+
+
+def _regions(ours: list[Block], theirs: list[Block]) -> Iterator[_Region]:
+    region = None
+    for block, side in sorted([(block, 0) for block in ours] + [(block, 1) for block in theirs]):
+        if region is not None and block.old_start > region.end:
+            yield region
+            region = None
+        if region is None:
+            region = _Region(block.old_start, block.old_end, ([], []))
+        region = region._replace(end=max(region.end, block.old_end))
+        region.blocks[side].append(block)
+    if region is not None:
+        yield region
+
+
+def _version(region: _Region, blocks: list[Block], lines: list[bytes]) -> bytes | None:
+    """What one side has in place of the region; None if it left the region alone."""
+    if not blocks:
+        return None
+    start = blocks[0].new_start - (blocks[0].old_start - region.start)
+    end = blocks[-1].new_end + (region.end - blocks[-1].old_end)
+    return b"".join(lines[start:end])
+
+
+def _ended(text: bytes, line_end: bytes) -> bytes:
+    return text if not text or text.endswith(b"\n") else text + line_end

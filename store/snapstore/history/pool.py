@@ -1,0 +1,100 @@
+"""Workspaces in the store, and the pool of released ones that wait to be reused.
+
+A slot that neither a run nor the pool names is garbage, so a crash at any moment leaks nothing for good.
+"""
+
+import os
+import time
+
+from msgspec import Struct
+
+from snapstore.folder.removal import remove_path
+from snapstore.folder.repositories import enclosing_work_tree
+from snapstore.folder.roots import open_root
+from snapstore.folder.stat_cache import drop_cache
+from snapstore.history.projects import ProjectRef
+from snapstore.history.runs import RunRecord
+from snapstore.objects import keys
+from snapstore.objects.layout import Layout
+from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.transaction import Transaction
+
+MOST_IDLE = 8
+
+_BARRIER = "This file keeps Git, run in a workspace below, from finding a repository above the store.\n"
+
+
+class IdleWorkspace(Struct, frozen=True):
+    """`slot` is `ID/NAME`: a folder of its own, and in it the workspace, named like the project's folder."""
+
+    slot: str
+    base: bytes
+    rules: bytes | None
+    extras: list[bytes]
+    released_ns: int
+
+
+def slot_path(layout: Layout, slot: str) -> bytes:
+    return os.fsencode(os.path.join(layout.workspaces, slot))
+
+
+def workspace_of(layout: Layout, run: RunRecord) -> bytes | None:
+    if run.sandbox is None:
+        return None
+    return run.sandbox.folder if run.sandbox.slot is None else slot_path(layout, run.sandbox.slot)
+
+
+def new_slot(layout: Layout, project: ProjectRef) -> str:
+    name = os.path.basename(project.folder).decode(errors="replace")[:60]
+    if not name or name.lower().startswith(".git"):
+        name = "project"
+    slot = f"{os.urandom(5).hex()}/{name}"
+    os.makedirs(slot_path(layout, slot))
+    return slot
+
+
+def fence_off_git(layout: Layout) -> None:
+    """Git gives up its search for a repository at a `.git` file that it cannot understand."""
+    if enclosing_work_tree(os.fsencode(layout.root)) is not None:
+        with open(os.path.join(layout.workspaces, ".git"), "w") as barrier:
+            barrier.write(_BARRIER)
+
+
+def _key(project: ProjectRef, slot: str) -> bytes:
+    return keys.IDLE_WORKSPACE + project.key + slot.partition("/")[0].encode()
+
+
+def idle_workspaces(transaction: Transaction, project: ProjectRef) -> list[IdleWorkspace]:
+    """The one released last comes first."""
+    records = transaction.records(keys.IDLE_WORKSPACE + project.key, IdleWorkspace)
+    return sorted((idle for _, idle in records), key=lambda idle: idle.released_ns, reverse=True)
+
+
+def take(objects: ObjectStore, project: ProjectRef) -> IdleWorkspace | None:
+    with objects.database.writing() as transaction:
+        idle = idle_workspaces(transaction, project)
+        if not idle:
+            return None
+        transaction.delete(_key(project, idle[0].slot))
+        return idle[0]
+
+
+def release(transaction: Transaction, project: ProjectRef, run: RunRecord, *, delete: bool) -> str | None:
+    """Takes the sandbox from `run`. Returns a slot that the caller must delete after the commit."""
+    sandbox, run.sandbox = run.sandbox, None
+    # What a command that was never seen to end left running may still be writing there.
+    abandoned, run.process = run.process is not None, None
+    if sandbox is None or sandbox.slot is None:
+        return None
+    if delete or abandoned or not sandbox.reusable or len(idle_workspaces(transaction, project)) >= MOST_IDLE:
+        return sandbox.slot
+    idle = IdleWorkspace(sandbox.slot, run.base, run.rules, sandbox.extras, time.time_ns())
+    transaction.save(_key(project, sandbox.slot), idle)
+    return None
+
+
+def delete_slot(objects: ObjectStore, slot: str) -> None:
+    with open_root(os.fsencode(objects.layout.workspaces)) as workspaces:
+        remove_path(workspaces, slot.partition("/")[0].encode())
+    with objects.database.writing() as transaction:
+        drop_cache(transaction, slot_path(objects.layout, slot))
