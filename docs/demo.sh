@@ -13,10 +13,27 @@ show() {
   "$@"
 }
 
-show snap snapshot -m before
-sed -i.bak 's/^_REPORT_INTERVAL = .*/_REPORT_INTERVAL = 0.1/' work.py && rm work.py.bak
-echo "Notes for the next reader." >NOTES.md
-show snap snapshot -m after
-show snap diff @~1 @
-show snap checkout @~1 ../before
+edit() {
+  sed "$2" "$1" >"$1.edited" && mv "$1.edited" "$1"
+}
+
+show snap snapshot -m "before the run"
+
+printf '\n# A command works on a copy. The project is not touched.\n'
+show snap run --name tune -- sh -c '
+  sed "s/^_REPORT_INTERVAL = .*/_REPORT_INTERVAL = 0.1/" work.py >edited && mv edited work.py
+  echo "Progress is reported ten times a second." >NOTES.md' </dev/null
+show snap diff
+
+printf '\n# Meanwhile you edit another line of the same file, so a plain apply is refused.\n'
+edit work.py 's/the call was cancelled/you cancelled the call/'
+show snap apply --yes || [ $? -eq 3 ]
+
+printf '\n# The two edits do not overlap, so they merge.\n'
+show snap apply --yes --merge
+show snap diff @ -U0
+
+printf '\n# Undo takes back the run and keeps your edit.\n'
+show snap undo --yes
+show snap diff @ -U0
 show snap log

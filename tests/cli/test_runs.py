@@ -7,7 +7,7 @@ import pexpect
 import pytest
 
 from support.files import read, write
-from support.processes import SNAP, finish, on_terminal, snap
+from support.processes import SNAP, command, finish, on_terminal, snap
 
 EDIT = ("--", "sh", "-c", "echo new > f")
 EDIT_AND_WAIT = ("--", "sh", "-c", "echo new > f; echo started $$; exec sleep 600")
@@ -30,7 +30,10 @@ def latest():
 def started_run(*options):
     """A `snap run` whose command has edited a file and is waiting, and that command's process id."""
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    process = subprocess.Popen([*SNAP, "run", *options, *EDIT_AND_WAIT], **pipes)
+    process = subprocess.Popen(
+        command(["run", "--quiet", *options, *EDIT_AND_WAIT], "list:run.started:0"), **pipes
+    )
+    assert process.stderr.readline() == b"point run.started\n"
     return process, int(process.stdout.readline().split()[1])
 
 
@@ -106,12 +109,12 @@ def test_a_repeated_apply_never_reaches_an_older_run(host):
     assert "older" not in read(host)
 
 
-@pytest.mark.parametrize("command", [["apply"], ["undo"], ["discard"], ["stop"], ["restore", "job@start"]])
-def test_without_a_terminal_a_question_is_exit_2_and_names_the_flag(host, command):
+@pytest.mark.parametrize("arguments", [["apply"], ["undo"], ["discard"], ["stop"], ["restore", "job@start"]])
+def test_without_a_terminal_a_question_is_exit_2_and_names_the_flag(host, arguments):
     snap("run", "--name", "job", "--keep", "--yes", *EDIT)
     snap("exec", "--", "touch", "more")
     before = read(host), runs()
-    assert "`--yes` answers it" in snap(*command, code=2).err
+    assert "`--yes` answers it" in snap(*arguments, code=2).err
     assert (read(host), runs()) == before
 
 
@@ -258,13 +261,13 @@ def test_apply_applies_the_very_result_that_it_listed(host):
     assert finish(terminal)[1] == 0 and read(host)["f"] == b"new\n" and latest() == ("staged", True)
 
 
-@pytest.mark.parametrize("command", [["undo"], ["discard"], ["stop"], ["restore", "job@start"]])
-def test_other_questions_do_nothing_unless_the_answer_is_yes(host, command):
+@pytest.mark.parametrize("arguments", [["undo"], ["discard"], ["stop"], ["restore", "job@start"]])
+def test_other_questions_do_nothing_unless_the_answer_is_yes(host, arguments):
     snap("run", "--name", "job", "--keep", "--yes", *EDIT)
     before = read(host), latest()
     for typed in ("", "y"):
         assert (read(host), latest()) == before
-        terminal = on_terminal(*command)
+        terminal = on_terminal(*arguments)
         answer(terminal, "[y/N]", typed)
         assert finish(terminal)[1] == 0
     assert (read(host), latest()) != before

@@ -40,9 +40,10 @@ def _cat_arguments(parser: ArgumentParser) -> None:
 
 
 def _cat(context: Context) -> int:
+    content = context.project.cat(context.args.ref)
     if context.args.json:
         raise arguments.usage_error("cat", "cat prints raw bytes, and has no --json")
-    context.console.write(context.project.cat(context.args.ref), page=False)
+    context.console.write(content, page=False)
     return exits.DONE
 
 

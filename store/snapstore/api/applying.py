@@ -84,7 +84,7 @@ def _apply(
     edits, remarks = staging.edits_between(
         objects.read_tree, run.base, result, only, allow_protected=options.allow_protected
     )
-    if run.settled and run.applies and not edits:
+    if run.settled and run.delivered and run.applies and not edits:
         message = f"run {run.name} has already been applied"
         raise InputError("nothing_staged", message, f"`snap undo --run {run.name}` reverses that")
     plan = _plan(write, edits, options, "the change" if is_new else f"run {run.name}")

@@ -119,7 +119,11 @@ def _find_base(
                 found = session.look(scan_request, work)
                 return _Base(sources.live_view(project.folder, found), found.rules, found)
             found = session.scan_into(ingest, scan_request, work)
-            return _Base(sources.stored_view(session, found.root), found.rules, found)
+            return _Base(
+                sources.stored_view(session, found.root)._replace(read_tree=found.read_tree),
+                found.rules,
+                found,
+            )
     root, rules = trees.EMPTY_ROOT, None
     if request.source is not None:
         tree = sources.whole(session, request.source, work)

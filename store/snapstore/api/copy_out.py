@@ -75,11 +75,12 @@ def copy_out(
             if run.number != number:
                 run.sandbox = None
             require_sandbox(run)
-            run.result, run.out_options, run.settled = found.root.id, options, False
+            run.result, run.out_options, run.delivered = found.root.id, options, False
             run.omitted = [
                 (o.path, o.reason.value, o.detail) for o in found.omissions if o.reason not in UNREMARKABLE
             ]
             skipped = staging.count_pending(found.read_tree, run)
+            run.settled = run.settled and run.pending == 0
             runs.save_run(transaction, project, run)
             log.append(
                 transaction, project, "copy_out", run.result, rules=run.rules, labels=run.labels, run=run.name

@@ -5,10 +5,11 @@ import os
 import signal
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from msgspec.structs import replace
 
+from snapstore import pause
 from snapstore.api.copy_out import require_sandbox
 from snapstore.api.outcomes import Execution
 from snapstore.api.session import Session
@@ -39,6 +40,8 @@ def occupying(session: Session, project: ProjectRef, name: str) -> Iterator[None
             raise InputError("running", f"run {name} is still running", f"`snap stop --run {name}` ends it")
         time.sleep(_POLL_SECONDS)
     with holding(fd, fcntl.LOCK_EX):
+        # An earlier command may have outlived the process that started it.
+        _end_orphan(session, project, name)
         yield
 
 
@@ -48,16 +51,19 @@ def execute(session: Session, project: ProjectRef, name: str, launch: Launch) ->
 
     def started(pid: int) -> None:
         with runs.updating(database, project, name) as run:
-            run.command = list(map(os.fsencode, launch.command))
             run.process = Process(pid, processes.birth_of(pid))
+        pause.point("run.started")
 
     with occupying(session, project, name):
-        with database.reading() as transaction:
-            run = runs.load_run(transaction, project, name)
-        code = processes.run_command(_in_workspace(session, run, launch), started)
         with runs.updating(database, project, name) as run:
-            stopped = run.process is not None and run.process.stop_requested
-            run.process = None
+            launch = _in_workspace(session, run, launch)
+            run.command, run.process = list(map(os.fsencode, launch.command)), Process(0, "")
+        try:
+            code = processes.run_command(launch, started)
+        finally:
+            with runs.updating(database, project, name) as run:
+                stopped = run.process is not None and run.process.stop_requested
+                run.process = None
     return Execution(code, stopped)
 
 
@@ -81,26 +87,29 @@ def _environment(name: str, workspace: str, extra: Mapping[str, str]) -> dict[st
     return {**environment, **extra, "SNAPSTORE_RUN": name, "SNAPSTORE_SANDBOX_ROOT": workspace}
 
 
+def _living_process(session: Session, project: ProjectRef, name: str) -> Process | None:
+    with session.objects.database.reading() as transaction:
+        process = runs.load_run(transaction, project, name).process
+    return process if process and process.birth and processes.birth_of(process.pid) == process.birth else None
+
+
+def _end_orphan(session: Session, project: ProjectRef, name: str) -> None:
+    if process := _living_process(session, project, name):
+        processes.end_group(process.pid, processes.GRACE_SECONDS)
+
+
 def terminate(session: Session, project: ProjectRef, name: str, work: Work) -> None:
     """Returns once the run's command has ended, whether or not the process that started it is alive."""
-    objects = session.objects
     kill_at = None
     work.begin("stopping")
-    while True:
-        running = runs.is_running(objects.layout, project, name)
-        with objects.database.reading() as transaction:
-            process = runs.load_run(transaction, project, name).process
-        alive = process is not None and processes.birth_of(process.pid) == process.birth != ""
-        if not running:
-            if process is not None and alive:
-                processes.end_group(process.pid, processes.GRACE_SECONDS)
-            return
-        if process is not None and alive and (kill_at is None or time.monotonic() >= kill_at):
-            with runs.updating(objects.database, project, name) as run:
+    while runs.is_running(session.objects.layout, project, name):
+        process = _living_process(session, project, name)
+        if process is not None and (kill_at is None or time.monotonic() >= kill_at):
+            with runs.updating(session.objects.database, project, name) as run:
                 run.process = replace(run.process, stop_requested=True) if run.process else None
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGTERM if kill_at is None else signal.SIGKILL)
-                os.killpg(process.pid, signal.SIGCONT)
+            processes.signal_group(process.pid, signal.SIGTERM if kill_at is None else signal.SIGKILL)
+            processes.signal_group(process.pid, signal.SIGCONT)
             kill_at = time.monotonic() + processes.GRACE_SECONDS
         work.advance()
         time.sleep(_POLL_SECONDS)
+    _end_orphan(session, project, name)

@@ -190,9 +190,6 @@ class Run:
 
     def _release(self, *, delete: bool, discard: bool) -> None:
         session, project = self._session, self._project
-        if not runs.is_running(session.objects.layout, project, self.name):
-            # A command can outlive the process that started it.
-            self.terminate()
         with session.working(), execution.occupying(session, project, self.name):
             with session.objects.database.writing() as transaction:
                 run = runs.load_run(transaction, project, self.name)

@@ -192,6 +192,7 @@ def _update_run(transaction: Transaction, read: trees.ReadTree, journal: Journal
             log.append(transaction, project, "apply", tree, rules=run.rules, labels=run.labels, run=run.name)
         run.base = purpose.base_after
         staging.count_pending(read, run)
-        run.settled = purpose.action == "apply" and (run.pending == 0 or run.between)
+        run.delivered = purpose.action == "apply"
+        run.settled = run.delivered and (run.pending == 0 or run.between)
     run.discarded = run.between and run.applies == 0
     runs.save_run(transaction, project, run)

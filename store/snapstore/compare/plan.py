@@ -55,6 +55,7 @@ class _Planner:
         self._clashes = clashes
         self._steps: dict[bytes, Edit] = {}
         self._plan = Plan()
+        self._in_conflict: set[bytes] = set()
         self._above_conflicts: set[bytes] = set()
 
     def plan(self, edits: list[Edit]) -> Plan:
@@ -77,6 +78,7 @@ class _Planner:
         if conflict in (None, "marked"):
             self._plan.settled.add(edit.path)
         else:
+            self._in_conflict.add(edit.path)
             self._above_conflicts.update(names.parents(edit.path))
         if conflict is not None:
             self._plan.conflicts.append(Remark(edit.path, conflict))
@@ -105,6 +107,8 @@ class _Planner:
         for folder in names.parents(edit.path):
             state = self._planned_state(folder)
             if state is None:
+                if folder in self._in_conflict and edit.new is not None:
+                    return "deleted_here"
                 continue
             if is_folder(state) or (edit.new is None and folder in self._plan.settled):
                 return None

@@ -43,7 +43,10 @@ class Sandbox(Struct, omit_defaults=True):
 
 
 class Process(Struct, frozen=True):
-    """A command that was started and has not been seen to end. It leads a process group."""
+    """A command that was started and has not been seen to end. It leads a process group.
+
+    Until the command has an id, `pid` is 0 and `birth` is empty.
+    """
 
     pid: int
     birth: str
@@ -71,6 +74,9 @@ class RunRecord(Struct, omit_defaults=True):
     pending: int = 0
     """How many changes a plain apply would write."""
     settled: bool = False
+    """Nothing is left to review."""
+    delivered: bool = False
+    """It has been applied since its last copy-out."""
     applies: int = 0
     discarded: bool = False
     between: bool = False

@@ -97,12 +97,12 @@ class _Supervisor:
                 if timed_out or (cancel is not None and cancel.is_set()):
                     self._send(group, signal.SIGTERM)
             elif time.monotonic() >= self._kill_at:
-                _signal_group(group, signal.SIGKILL)
+                signal_group(group, signal.SIGKILL)
 
     def _send(self, group: int, number: int) -> None:
-        _signal_group(group, number)
+        signal_group(group, number)
         if number in (signal.SIGTERM, signal.SIGHUP):
-            _signal_group(group, signal.SIGCONT)
+            signal_group(group, signal.SIGCONT)
             self._kill_at = self._kill_at or time.monotonic() + GRACE_SECONDS
 
 
@@ -136,7 +136,7 @@ def _handling(numbers: Sequence[int], handler: Callable[[int, object], None]) ->
             signal.signal(number, earlier)
 
 
-def _signal_group(group: int, number: int) -> bool:
+def signal_group(group: int, number: int) -> bool:
     """False if nobody is left in the group."""
     try:
         os.killpg(group, number)
@@ -147,11 +147,11 @@ def _signal_group(group: int, number: int) -> bool:
 
 def end_group(group: int, grace_seconds: float) -> None:
     deadline = time.monotonic() + grace_seconds
-    if not _signal_group(group, signal.SIGTERM):
+    if not signal_group(group, signal.SIGTERM):
         return
-    while _signal_group(group, signal.SIGCONT):
+    while signal_group(group, signal.SIGCONT):
         if time.monotonic() >= deadline:
-            _signal_group(group, signal.SIGKILL)
+            signal_group(group, signal.SIGKILL)
             return
         time.sleep(_POLL_SECONDS)
 
