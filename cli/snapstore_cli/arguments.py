@@ -54,7 +54,7 @@ def rule_arguments(args: argparse.Namespace) -> RuleArguments:
     return RuleArguments(exclude=args.exclude, include=args.include, no_ignore=args.no_ignore)
 
 
-def add_label_option(parser: argparse.ArgumentParser, help: str) -> None:
+def add_label_option(parser: "argparse._ActionsContainer", help: str) -> None:
     parser.add_argument("--label", metavar="K=V", action="append", default=[], type=_label, help=help)
 
 
@@ -76,6 +76,13 @@ def duration(value: str) -> timedelta:
     if parsed is None:
         raise argparse.ArgumentTypeError(f"'{value}' is not a length of time such as 90s, 5m, 12h or 30d")
     return timedelta(seconds=float(parsed[1]) * _SECONDS[parsed[2]])
+
+
+def size(value: str) -> int:
+    parsed = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([kmgt])i?)?b?", value.strip().lower())
+    if parsed is None:
+        raise argparse.ArgumentTypeError(f"'{value}' is not a size such as 500M or 5G")
+    return int(float(parsed[1]) * (1 << 10 * " kmgt".index(parsed[2] or " ")))
 
 
 def add_merge_options(parser: argparse.ArgumentParser) -> None:

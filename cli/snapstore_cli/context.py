@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from snapstore import InputError, Project, Store
+from snapstore import InputError, Project, SnapstoreError, Store
 from snapstore_cli import text
 from snapstore_cli.console import Console
 
@@ -40,6 +40,16 @@ class Context:
         if self.mention_interruption and (interruption := project.interruption()):
             self.console.warn(text.safe(interruption.message), self.console.hint(interruption.hint))
         return project
+
+    def advise_on_space(self) -> None:
+        """For the end of a command that adds to the store. Its own success does not depend on this."""
+        with suppress(SnapstoreError):
+            if not self.console.quiet and (advice := self.store.daily_advice()):
+                if advice.reclaimable_bytes:
+                    news = f"`snap gc` could free about {text.size(advice.reclaimable_bytes)}"
+                else:
+                    news = f"the store holds {text.size(advice.store_bytes)}; see `snap du` and `snap forget`"
+                self.console.notice(self.console.hint(news))
 
     def close(self) -> None:
         if "store" in self.__dict__:

@@ -64,6 +64,7 @@ def copy_in(context: Context) -> tuple[Run, CopyIn]:
     reuse = f"; reused a workspace and wrote {report.written_files:,}" if report.reused else ""
     context.console.notice(f"Run {run.name}: copied in {sent(report)}{reuse}")
     tell_copy_in(context.console, report)
+    context.advise_on_space()
     return run, report
 
 

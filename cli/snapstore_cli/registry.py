@@ -29,6 +29,12 @@ COMMANDS = {
         "discard": ("runs", "drop a run and its staged changes"),
         "ps": ("runs", "list the project's runs"),
     },
+    "The store": {
+        "du": ("upkeep", "show what takes space"),
+        "forget": ("upkeep", "drop log entries and finished runs"),
+        "gc": ("upkeep", "free what nothing refers to"),
+        "verify": ("upkeep", "check every object, and name what damage affects"),
+    },
 }
 
 _BY_NAME = {name: place for family in COMMANDS.values() for name, place in family.items()}

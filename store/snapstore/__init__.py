@@ -17,11 +17,13 @@ from snapstore.api.outcomes import (
     Written,
 )
 from snapstore.api.project import Project
+from snapstore.api.reports import Affected, Collected, Forgotten, ProjectUsage, RunUsage, Usage, Verified
 from snapstore.api.results import Checkout, Entry, Ignored, LogEntry, Skipped, Snapshot
 from snapstore.api.store import Store, diff_folders
 from snapstore.compare.hunks import Hunk, Line
 from snapstore.errors import CancelledError, DamageError, InputError, MachineError, SnapstoreError
 from snapstore.folder.kernels import KERNELS
+from snapstore.history.housekeeping import Advice
 from snapstore.work import Progress
 
 if TYPE_CHECKING:
@@ -31,10 +33,13 @@ __version__ = "0.1.0"
 
 __all__ = [
     "KERNELS",
+    "Advice",
+    "Affected",
     "Applied",
     "CancelledError",
     "Change",
     "Checkout",
+    "Collected",
     "Conflict",
     "ConflictError",
     "CopyIn",
@@ -43,6 +48,7 @@ __all__ = [
     "Diff",
     "Entry",
     "Execution",
+    "Forgotten",
     "Hunk",
     "Ignored",
     "InputError",
@@ -52,14 +58,18 @@ __all__ = [
     "MachineError",
     "Progress",
     "Project",
+    "ProjectUsage",
     "Restored",
     "Run",
     "RunInfo",
+    "RunUsage",
     "Secret",
     "Skipped",
     "Snapshot",
     "SnapstoreError",
     "Store",
+    "Usage",
+    "Verified",
     "Written",
     "__version__",
     "diff_folders",

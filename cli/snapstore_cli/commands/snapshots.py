@@ -52,6 +52,7 @@ def _snapshot(context: Context) -> int:
     if snapshot.files == 0 and project.ignored(**rules):
         hint = console.hint("`snap ignored` shows which rules; `--no-ignore` or `--include` overrides them")
         console.warn("the ignore rules leave out everything in this folder", hint)
+    context.advise_on_space()
     return exits.for_skipped(snapshot.skipped)
 
 

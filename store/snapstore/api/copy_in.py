@@ -14,7 +14,7 @@ from snapstore.api.interrupted import refuse_if_interrupted
 from snapstore.api.outcomes import CopyIn, LargeIgnored
 from snapstore.api.results import skipped_in_folder
 from snapstore.api.session import Session, StrPath
-from snapstore.errors import InputError, MachineError, SnapstoreError
+from snapstore.errors import DamageError, InputError, MachineError, SnapstoreError
 from snapstore.folder import extras, repositories
 from snapstore.folder.checkout import check_out, check_target
 from snapstore.folder.refreshing import refresh
@@ -214,7 +214,7 @@ def _reuse(
         return refresh(
             session.objects, path, found, base.view.root, new_rules, idle.extras + new_extras, work
         )
-    except (OSError, InputError, MachineError):
+    except (OSError, InputError, MachineError, DamageError):
         _delete_quietly(session, idle.slot)
         return None
 

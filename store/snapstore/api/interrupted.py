@@ -5,11 +5,7 @@ import os
 from snapstore.api.session import Session
 from snapstore.errors import InputError
 from snapstore.folder.journal import Journal, all_journals, is_being_written, load_journal
-from snapstore.history.projects import ProjectRef
-
-
-def owner_of(journal: Journal) -> ProjectRef:
-    return ProjectRef(journal.purpose.project_folder, journal.purpose.project_id)
+from snapstore.history.projects import ProjectRef, owner_of
 
 
 def journals_of(session: Session, project: ProjectRef) -> list[Journal]:

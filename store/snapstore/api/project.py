@@ -1,7 +1,9 @@
 """A project: one folder, with its snapshots, tags and runs."""
 
 import os
+import time
 from collections.abc import Iterable, Mapping
+from datetime import timedelta
 from itertools import islice
 from pathlib import Path
 from threading import Event
@@ -12,6 +14,7 @@ from snapstore.api import sources
 from snapstore.api.diff import Diff
 from snapstore.api.interrupted import find_interrupted, interruption_error, journals_of
 from snapstore.api.outcomes import Applied, CopyIn, Restored, RunInfo
+from snapstore.api.reports import Forgotten
 from snapstore.api.results import Ignored, LogEntry, Snapshot, public_time, skipped_in_folder
 from snapstore.api.session import Session, StrPath, canonical, rule_options
 from snapstore.api.tree_access import TreeAccess
@@ -278,6 +281,37 @@ class Project(TreeAccess):
         folder, options = None if to is None else canonical(to), rule_options(exclude, include, no_ignore)
         with self._session.working(progress, cancel) as work:
             return restoring.restore(self._session, self._project, ref, folder, paths, options, dry_run, work)
+
+    def forget(
+        self,
+        refs: Iterable[str] = (),
+        *,
+        entries: Iterable[int] = (),
+        keep_last: int | None = None,
+        older_than: timedelta | None = None,
+        max_size: int | None = None,
+        labels: Mapping[str, str] | None = None,
+        dry_run: bool = False,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> Forgotten:
+        """Drops the log entries and finished runs that are named, and those that all other options let go.
+
+        It never drops a tag, unapplied work or a run with a sandbox. `@` and the latest undo and restore
+        points go only if they are named.
+        """
+        from snapstore.api import forgetting
+        from snapstore.history.retention import Policy
+
+        if min(keep_last or 0, max_size or 0) < 0:
+            raise InputError("usage", "keep_last and max_size cannot be negative", "give 0 or more")
+        before = None if older_than is None else time.time_ns() - int(older_than.total_seconds() * 1e9)
+        policy = Policy(keep_last, before, max_size, dict(labels or {}))
+        words = [refs] if isinstance(refs, str) else list(refs)
+        with self._session.working(progress, cancel) as work:
+            return forgetting.forget(
+                self._session.objects, self._project, words, entries, policy, dry_run, work
+            )
 
     def interruption(self) -> InputError | None:
         """If an apply, undo or restore was cut short, the error with which the next would be refused."""

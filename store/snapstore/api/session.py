@@ -27,11 +27,19 @@ class Session(NamedTuple):
 
     @contextmanager
     def working(
-        self, progress: ProgressCallback | None = None, cancel: Event | None = None
+        self,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+        *,
+        exclusive: bool = False,
     ) -> Iterator[Work]:
         """Holds the store's lock, so that nothing the call has found is collected before it is done."""
         self.objects.database.check_process()
-        with os_errors(), Work(self.jobs, progress, cancel) as work, self.objects.lock.held(work):
+        with (
+            os_errors(),
+            Work(self.jobs, progress, cancel) as work,
+            self.objects.lock.held(work, exclusive=exclusive),
+        ):
             work.check_cancelled()
             yield work
 

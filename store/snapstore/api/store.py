@@ -9,10 +9,12 @@ from typing import Self
 from snapstore.api import sources
 from snapstore.api.diff import Diff, path_filter
 from snapstore.api.project import Project
+from snapstore.api.reports import Collected, Usage, Verified
 from snapstore.api.session import Session, StrPath, canonical, checked_jobs, rule_options
 from snapstore.api.tree_access import TreeAccess
 from snapstore.errors import InputError, os_errors
-from snapstore.history import naming, projects
+from snapstore.history import housekeeping, naming, projects
+from snapstore.history.housekeeping import Advice
 from snapstore.history.projects import ProjectRef
 from snapstore.objects import layout
 from snapstore.objects.object_store import ObjectStore
@@ -57,6 +59,36 @@ class Store(TreeAccess):
         with self._session.objects.database.reading() as transaction:
             project = projects.nearest_project(transaction, canonical(start), _checked_id(id))
         return Project(self._session, project)
+
+    def du(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> Usage:
+        """Space by project, run and workspace, and what `gc` would free."""
+        from snapstore.api import space
+
+        with self._session.working(progress, cancel) as work:
+            return space.usage(self._session.objects, work)
+
+    def gc(
+        self, *, dry_run: bool = False, progress: ProgressCallback | None = None, cancel: Event | None = None
+    ) -> Collected:
+        """Frees what nothing refers to, and idle workspaces. It deletes no history. Others wait for it."""
+        from snapstore.api import space
+
+        with self._session.working(progress, cancel, exclusive=not dry_run) as work:
+            return space.collect(self._session.objects, work, dry_run=dry_run)
+
+    def verify(
+        self, *, repair: bool = False, progress: ProgressCallback | None = None, cancel: Event | None = None
+    ) -> Verified:
+        """Checks every object. After a `repair`, the next snapshot stores what was damaged again."""
+        from snapstore.api import verifying
+
+        with self._session.working(progress, cancel, exclusive=repair) as work:
+            return verifying.verify(self._session.objects, work, repair=repair)
+
+    def daily_advice(self) -> Advice | None:
+        """Says, at most once a day and without a walk, that much could be freed."""
+        with self._session.working():
+            return housekeeping.daily_advice(self._session.objects)
 
     def projects(self) -> list[Project]:
         with self._session.objects.database.reading() as transaction:

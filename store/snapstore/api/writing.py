@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from snapstore import pause
 from snapstore.api import staging
-from snapstore.api.interrupted import interruption_error, owner_of
+from snapstore.api.interrupted import interruption_error
 from snapstore.api.session import Session
 from snapstore.compare import line_diff
 from snapstore.compare.edits import Edit, Remark, State, edited_tree, is_folder
@@ -20,6 +20,7 @@ from snapstore.folder.journal import Journal, Purpose, delete_journal, folder_lo
 from snapstore.folder.replacing import ChangedMeanwhile, Replacer
 from snapstore.folder.roots import open_root
 from snapstore.history import log, runs
+from snapstore.history.projects import owner_of
 from snapstore.history.runs import RunRecord, UndoRecord
 from snapstore.objects import trees
 from snapstore.objects.blobs import BlobReader
@@ -102,6 +103,7 @@ class Write:
                 runs.require_not_discarded(runs.load_run(transaction, owner_of(journal), purpose.run))
             save_journal(transaction, journal)
         try:
+            self._check_displaced_is_stored(plan)
             pause.point("write.journalled")
             self._replacer(journal).carry_out(plan.steps, self._host)
         except BaseException as error:
@@ -144,6 +146,13 @@ class Write:
         with self._ingest.committing() as transaction:
             delete_journal(transaction, journal)
             _update_run(transaction, self._ingest.read_tree, journal, whole=whole)
+
+    def _check_displaced_is_stored(self, plan: Plan) -> None:
+        """Content that was stored long ago may have rotted, and the user's file would be its last copy."""
+        for step in plan.steps:
+            if step.old is not None and step.old.kind in trees.BLOB_KINDS:
+                for _ in self._blobs.stream(step.old.id):
+                    self._work.check_cancelled()
 
     def _without(self, journal: Journal, paths: set[bytes]) -> Journal:
         purpose, objects = journal.purpose, self._session.objects

@@ -8,14 +8,12 @@ from snapstore.folder import stats
 from snapstore.folder.rules import NO_FOLDER_RULES, FolderRules
 from snapstore.folder.selection import Reason
 from snapstore.folder.stats import PROBE_HEADER, STAT
-from snapstore.objects.ids import ID_SIZE, short_digest
+from snapstore.objects.ids import DIGEST_SIZE, ID_SIZE, short_digest
 from snapstore.objects.trees import TreeEntry
 
 HAS_NOTES = 1
 """The folder has rules of its own, or leaves something out for another reason than plain ignoring."""
 HAS_IGNORED = 2
-
-_CHECKSUM_SIZE = 16
 
 
 class Subfolder(Struct, array_like=True, frozen=True):
@@ -89,8 +87,8 @@ _decode_details = msgpack.Decoder(Details).decode
 
 def decode_record(value: bytes) -> FolderRecord | None:
     """None if the record is damaged, which costs only a fresh look at the folder."""
-    body = value[:-_CHECKSUM_SIZE]
-    if short_digest(body) != value[-_CHECKSUM_SIZE:]:
+    body = value[:-DIGEST_SIZE]
+    if short_digest(body) != value[-DIGEST_SIZE:]:
         return None
     _, path_size, names_size, count = PROBE_HEADER.unpack_from(body)
     names_start = PROBE_HEADER.size + path_size

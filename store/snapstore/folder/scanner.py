@@ -267,12 +267,16 @@ class _Scanner:
         to_enter = []
         for folder in subfolders:
             item = known.get(names.split(folder.path)[1])
-            if item is None or not self._cache.is_unchanged(folder.path):
+            if (
+                item is None
+                or (item.entry and item.entry.id in missing)
+                or not self._cache.is_unchanged(folder.path)
+            ):
                 reusable = False
             elif folder.tracked is not None:
                 reusable = item.entry == folder.tracked
             else:
-                reusable = not item.forced and (item.entry is None or item.entry.id not in missing)
+                reusable = not item.forced
             if item is not None and reusable:
                 state.subfolders.append(item)
                 self._reused.add(folder.path)

@@ -37,13 +37,23 @@ class CacheHeader(Struct, frozen=True):
     complete: bool
 
 
-def folder_prefix(root: bytes) -> bytes:
+def _folder_prefix(root: bytes) -> bytes:
     return keys.CACHED_FOLDER + short_digest(root)
 
 
+def cached_roots(transaction: Transaction) -> list[bytes]:
+    return [header.root for _, header in transaction.records(keys.CACHED_ROOT, CacheHeader)]
+
+
+def disown(transaction: Transaction, root: bytes) -> list[bytes]:
+    """Withdraws a cache's word. Returns its keys, header last, which may then be deleted bit by bit."""
+    header_key = keys.CACHED_ROOT + short_digest(root)
+    transaction.save(header_key, CacheHeader(root, os.urandom(8), complete=False))
+    return [*transaction.keys(_folder_prefix(root)), header_key]
+
+
 def drop_cache(transaction: Transaction, root: bytes) -> None:
-    transaction.delete(keys.CACHED_ROOT + short_digest(root))
-    transaction.delete_all(transaction.keys(folder_prefix(root)))
+    transaction.delete_all(disown(transaction, root))
 
 
 class StatCache:
@@ -51,7 +61,7 @@ class StatCache:
         self._database = database
         self._root = root
         self._header_key = keys.CACHED_ROOT + short_digest(root)
-        self._prefix = folder_prefix(root)
+        self._prefix = _folder_prefix(root)
         with database.reading() as transaction:
             self._header = transaction.load(self._header_key, CacheHeader)
         self._was_empty = self._header is None

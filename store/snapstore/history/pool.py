@@ -38,6 +38,14 @@ def slot_path(layout: Layout, slot: str) -> bytes:
     return os.fsencode(os.path.join(layout.workspaces, slot))
 
 
+def slot_id(slot: str) -> str:
+    return slot.partition("/")[0]
+
+
+def slot_ids_on_disk(layout: Layout) -> set[str]:
+    return set(os.listdir(layout.workspaces)) - {".git"} if os.path.isdir(layout.workspaces) else set()
+
+
 def workspace_of(layout: Layout, run: RunRecord) -> bytes | None:
     if run.sandbox is None:
         return None
@@ -61,13 +69,18 @@ def fence_off_git(layout: Layout) -> None:
 
 
 def _key(project: ProjectRef, slot: str) -> bytes:
-    return keys.IDLE_WORKSPACE + project.key + slot.partition("/")[0].encode()
+    return keys.IDLE_WORKSPACE + project.key + slot_id(slot).encode()
 
 
 def idle_workspaces(transaction: Transaction, project: ProjectRef) -> list[IdleWorkspace]:
     """The one released last comes first."""
     records = transaction.records(keys.IDLE_WORKSPACE + project.key, IdleWorkspace)
     return sorted((idle for _, idle in records), key=lambda idle: idle.released_ns, reverse=True)
+
+
+def all_idle(transaction: Transaction) -> dict[bytes, IdleWorkspace]:
+    """Of every project, by key."""
+    return dict(transaction.records(keys.IDLE_WORKSPACE, IdleWorkspace))
 
 
 def take(objects: ObjectStore, project: ProjectRef) -> IdleWorkspace | None:
@@ -95,6 +108,6 @@ def release(transaction: Transaction, project: ProjectRef, run: RunRecord, *, de
 
 def delete_slot(objects: ObjectStore, slot: str) -> None:
     with open_root(os.fsencode(objects.layout.workspaces)) as workspaces:
-        remove_path(workspaces, slot.partition("/")[0].encode())
+        remove_path(workspaces, slot_id(slot).encode())
     with objects.database.writing() as transaction:
         drop_cache(transaction, slot_path(objects.layout, slot))

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from snapstore.errors import damaged
+from snapstore.folder.journal import Journal, all_journals
 from snapstore.objects import keys
-from snapstore.objects.ids import short_digest
+from snapstore.objects.ids import DIGEST_SIZE, short_digest
 from snapstore.objects.transaction import Transaction
 
 
@@ -41,6 +43,22 @@ def save_project(transaction: Transaction, project: ProjectRef, record: ProjectR
     transaction.save(keys.PROJECT + project.key, record)
 
 
+def owner_of(journal: Journal) -> ProjectRef:
+    return ProjectRef(journal.purpose.project_folder, journal.purpose.project_id)
+
+
+def check_listed(transaction: Transaction) -> list[ProjectRef]:
+    """All projects. Raises if some history belongs to none of them, since it would pass for garbage."""
+    listed = all_projects(transaction)
+    known = {project.key for project in listed}
+    owners = {
+        key[1 : 1 + DIGEST_SIZE] for kind in (keys.LOG, keys.TAG, keys.RUN) for key in transaction.keys(kind)
+    }
+    if not known.issuperset(owners | {owner_of(journal).key for journal in all_journals(transaction)}):
+        raise damaged("the database holds history of a project that it does not list")
+    return listed
+
+
 def all_projects(transaction: Transaction) -> list[ProjectRef]:
     records = transaction.records(keys.PROJECT, ProjectRecord)
     return sorted((ProjectRef(record.folder, record.id) for _, record in records), key=lambda p: p.name)
@@ -48,6 +66,13 @@ def all_projects(transaction: Transaction) -> list[ProjectRef]:
 
 def nearest_project(transaction: Transaction, start: bytes, id: str | None) -> ProjectRef:
     """The known project that encloses the canonical path `start`, or else a project at `start`."""
+    # A path as the id names that folder's project, which is the way to one whose folder is gone.
+    if (
+        id is not None
+        and id.startswith("/")
+        and transaction.has(keys.PROJECT + ProjectRef(os.fsencode(id)).key)
+    ):
+        return ProjectRef(os.fsencode(id))
     folder = start
     while True:
         candidate = ProjectRef(folder, id)

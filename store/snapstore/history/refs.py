@@ -71,6 +71,14 @@ def is_full_id(word: str) -> bool:
     return len(word) == 2 * ID_SIZE and looks_like_id(word)
 
 
+def steps_back(word: str) -> int | None:
+    """The N of `@~N`; None for any other word."""
+    parsed = re.fullmatch(r"@(~([0-9]{0,18}))?", word)
+    if parsed is None:
+        return None
+    return int(parsed[2] or 1) if parsed[1] else 0
+
+
 def resolve_word(objects: ObjectStore, project: ProjectRef | None, word: str) -> Named:
     if looks_like_id(word):
         return Named(_tree_by_digits(objects, word.lower()), None)
@@ -78,8 +86,8 @@ def resolve_word(objects: ObjectStore, project: ProjectRef | None, word: str) ->
         message = f"'{word}' is neither a tree id nor a folder"
         raise InputError("unknown_ref", message, "tags and `@` belong to a project: use `store.project(...)`")
     with objects.database.reading() as transaction:
-        if steps := re.fullmatch(r"@(~([0-9]{0,18}))?", word):
-            return _earlier_snapshot(transaction, project, int(steps[2] or 1) if steps[1] else 0)
+        if (steps := steps_back(word)) is not None:
+            return _earlier_snapshot(transaction, project, steps)
         if "@" in word[1:]:
             return _tree_of_run(transaction, project, word)
         if tag := tags.find_tag(transaction, project, word):
@@ -102,7 +110,7 @@ def rules_of(objects: ObjectStore, project: ProjectRef | None, resolved: Resolve
 
 
 def _tree_by_digits(objects: ObjectStore, digits: str) -> bytes:
-    found = objects.trees_beginning(digits, most=2) if len(digits) <= 2 * ID_SIZE else []
+    found = objects.trees_beginning(digits) if len(digits) <= 2 * ID_SIZE else []
     if not found:
         raise InputError("unknown_ref", f"no stored tree has the id {digits[:80]}", _LIST_HINT)
     if len(found) > 1:
@@ -111,17 +119,17 @@ def _tree_by_digits(objects: ObjectStore, digits: str) -> bytes:
     return found[0]
 
 
-def _earlier_snapshot(transaction: Transaction, project: ProjectRef, steps_back: int) -> Named:
+def _earlier_snapshot(transaction: Transaction, project: ProjectRef, steps: int) -> Named:
     count = 0
     for entry in log.newest_first(transaction, project):
         if entry.kind == "snapshot":
-            if count == steps_back:
+            if count == steps:
                 return Named(entry.tree, entry.rules)
             count += 1
     if count == 0:
         message = f"the project {project.name} has no snapshot yet"
         raise InputError("unknown_ref", message, "`snap snapshot` records one")
-    message = f"@~{steps_back} does not exist: the oldest snapshot of {project.name} is @~{count - 1}"
+    message = f"@~{steps} does not exist: the oldest snapshot of {project.name} is @~{count - 1}"
     raise InputError("unknown_ref", message, "`snap log` lists the snapshots")
 
 

@@ -166,6 +166,11 @@ def drop_undo_records(transaction: Transaction, project: ProjectRef, run: RunRec
     run.applies = 0
 
 
+def delete_run(transaction: Transaction, project: ProjectRef, run: RunRecord) -> None:
+    drop_undo_records(transaction, project, run)
+    transaction.delete(_key(project, run.name))
+
+
 def all_runs(transaction: Transaction, project: ProjectRef) -> list[RunRecord]:
     """Newest first."""
     records = (run for _, run in transaction.records(keys.RUN + project.key, RunRecord))

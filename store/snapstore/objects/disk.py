@@ -1,7 +1,9 @@
 """Small facts about, and small durable operations on, the disk."""
 
 import os
+import stat
 import sys
+from contextlib import suppress
 
 if sys.platform == "darwin":
     import fcntl
@@ -48,3 +50,16 @@ def file_system_type(path: str) -> str:
     except OSError:
         pass
     return ""
+
+
+def usage(path: str | bytes) -> int:
+    """The bytes that a file, or a folder with all in it, takes. What cannot be read counts as nothing."""
+    total, pending = 0, [os.fsencode(path)]
+    while pending:
+        current = pending.pop()
+        with suppress(OSError):
+            found = os.lstat(current)
+            total += found.st_blocks * 512
+            if stat.S_ISDIR(found.st_mode):
+                pending += [current + b"/" + name for name in os.listdir(current)]
+    return total

@@ -3,6 +3,7 @@
 from blake3 import blake3
 
 ID_SIZE = 32
+DIGEST_SIZE = 16
 NO_ID = bytes(ID_SIZE)
 
 _TREE_CONTEXT = "snapstore 2026-12-25 tree v1"
@@ -18,4 +19,4 @@ def tree_id(encoded: bytes) -> bytes:
 
 def short_digest(data: bytes) -> bytes:
     """Stands for a path or a name in a database key, where the text itself could be too long."""
-    return blake3(data).digest(16)
+    return blake3(data).digest(DIGEST_SIZE)

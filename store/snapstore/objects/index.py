@@ -10,12 +10,18 @@ _IN_FRAME = 0
 _CHUNKED = 1
 _LOCATION = struct.Struct(">B8sIIIII")
 _CHUNK = struct.Struct(">32sI")
+_TABLE_LINE_BYTES = 39
 
 
 class Location(NamedTuple):
     frame: Frame
     start: int
     size: int
+
+    @property
+    def stored_share(self) -> float:
+        """The blob's bytes in its pack, roughly: its part of the frame, and its line in the table."""
+        return self.frame.stored_size * self.size / max(self.frame.size, 1) + _TABLE_LINE_BYTES
 
 
 class Chunk(NamedTuple):
@@ -31,12 +37,16 @@ def encode_chunks(chunks: list[Chunk]) -> bytes:
     return bytes([_CHUNKED]) + b"".join(_CHUNK.pack(*chunk) for chunk in chunks)
 
 
+def is_chunk_list(value: bytes) -> bool:
+    return value[:1] == bytes([_CHUNKED])
+
+
 def decode(id: bytes, value: bytes | None) -> Location | list[Chunk]:
     if value is None:
         raise damaged(f"the blob {id.hex()} is missing")
     if len(value) == _LOCATION.size and value[0] == _IN_FRAME:
         _, pack, offset, stored_size, frame_size, start, size = _LOCATION.unpack(value)
         return Location(Frame(pack, offset, stored_size, frame_size), start, size)
-    if len(value) % _CHUNK.size == 1 and value[0] == _CHUNKED:
+    if len(value) % _CHUNK.size == 1 and is_chunk_list(value):
         return [Chunk(*fields) for fields in _CHUNK.iter_unpack(value[1:])]
     raise damaged(f"the index entry of the blob {id.hex()} cannot be read")

@@ -1,19 +1,21 @@
 """Adding objects, in the order that keeps the store whole: packs, then blobs and trees, then refs."""
 
 import io
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Self
 
 from blake3 import blake3
 
+from snapstore.errors import damaged
 from snapstore.objects import index, keys
 from snapstore.objects.ids import blob_id
 from snapstore.objects.index import Chunk
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.packer import Packer
 from snapstore.objects.transaction import Transaction
-from snapstore.objects.trees import TreeEntry, decode_tree
+from snapstore.objects.trees import Kind, TreeEntry, decode_tree
 from snapstore.work import Work
 
 LARGEST_UNCHUNKED = 4 << 20
@@ -38,6 +40,9 @@ class Ingest:
     """The caller holds the store's lock throughout, and adds a tree only after all that is below it."""
 
     def __init__(self, objects: ObjectStore, work: Work) -> None:
+        objects.check_packs()
+        with objects.database.reading() as transaction:
+            self._after_damage = next(transaction.keys(keys.INCOMPLETE_TREE), None) is not None
         self._objects = objects
         self._packer = Packer(objects.layout, work)
         self._blobs: set[bytes] = set()
@@ -94,9 +99,28 @@ class Ingest:
 
     def add_tree(self, id: bytes, encoded: bytes) -> None:
         if id not in self._trees and not self._objects.has_tree(id):
+            if self._after_damage:
+                self._check_children(encoded)
             self._trees[id] = encoded
             self._pending_record_bytes += len(encoded)
             self._commit_if_large()
+
+    def _check_children(self, encoded: bytes) -> None:
+        """A tree that is made from one above repaired damage must not pass for stored."""
+        for entry in decode_tree(encoded):
+            if entry.kind is Kind.DIRECTORY:
+                is_stored = entry.id in self._trees or self._objects.has_tree(entry.id)
+            else:
+                is_pending = entry.id in self._blobs or entry.id in self._chunk_lists
+                is_stored = (
+                    is_pending
+                    or entry.kind is Kind.UNREADABLE
+                    or not self._objects.missing(keys.BLOB, [entry.id])
+                )
+            if not is_stored:
+                raise damaged(
+                    f"the content of {os.fsdecode(entry.name)} was lost, and has not been stored again"
+                )
 
     def read_tree(self, id: bytes) -> list[TreeEntry]:
         encoded = self._trees.get(id)
@@ -110,6 +134,8 @@ class Ingest:
             self._packer.write_index(transaction, overwrite=False)
             transaction.put_all(keys.BLOB, self._chunk_lists, overwrite=False)
             transaction.put_all(keys.TREE, self._trees, overwrite=False)
+            if self._after_damage:
+                transaction.delete_all(keys.INCOMPLETE_TREE + id for id in self._trees)
             yield transaction
             self._packer.hand_over()
         self._committed_record_bytes += self._pending_record_bytes

@@ -45,9 +45,11 @@ class Layout:
         self.database = os.path.join(self.root, "db")
         self.data_file = os.path.join(self.database, "data.mdb")
         self.reader_table = os.path.join(self.database, "lock.mdb")
+        self.compacted_copy = os.path.join(self.database, "compacted")
         self.size_note = os.path.join(self.database, "size")
         self.packs = os.path.join(self.root, "packs")
         self.workspaces = os.path.join(self.root, "workspaces")
+        self.reserve = os.path.join(self.root, "reserve")
         self.locks = os.path.join(self.root, "locks")
 
     def pack(self, pack_id: bytes) -> str:

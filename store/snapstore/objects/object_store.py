@@ -1,12 +1,13 @@
 """An open store, as the other packages see it: its folder, database and lock, and its trees."""
 
+import os
 import threading
 from collections.abc import Iterable
-from itertools import islice
 
 from snapstore.errors import InputError, damaged
-from snapstore.objects import keys
-from snapstore.objects.database import Database, create_database
+from snapstore.objects import disk, keys, packs, reserve
+from snapstore.objects.database import Database
+from snapstore.objects.environment import create_database
 from snapstore.objects.ids import tree_id
 from snapstore.objects.layout import Layout
 from snapstore.objects.locks import StoreLock
@@ -21,6 +22,7 @@ class ObjectStore:
                 message = f"there is no store at {layout.root}"
                 raise InputError("not_a_store", message, "`snap snapshot` creates one")
             layout.create(lambda: create_database(layout))
+            reserve.refill(layout)
         layout.check()
         self.lock = StoreLock(layout.locks)
         self._database: Database | None = Database.acquire(layout)
@@ -40,18 +42,23 @@ class ObjectStore:
         if database is not None:
             database.release()
 
-    def read_tree(self, id: bytes) -> list[TreeEntry]:
-        encoded = self.database.get(keys.TREE + id)
+    def encoded_tree(self, id: bytes) -> bytes:
+        with self.database.reading() as transaction:
+            encoded = transaction.get(keys.TREE + id) or transaction.get(keys.INCOMPLETE_TREE + id)
         if encoded is None:
             raise damaged(f"the tree {id.hex()} is missing")
         if tree_id(encoded) != id:
             raise damaged(f"the tree {id.hex()} does not match its id")
-        return decode_tree(encoded)
+        return encoded
+
+    def read_tree(self, id: bytes) -> list[TreeEntry]:
+        return decode_tree(self.encoded_tree(id))
 
     def root(self, id: bytes) -> TreeEntry:
         return root_entry(self.read_tree, id)
 
     def has_tree(self, id: bytes) -> bool:
+        """Whether it is stored with all below it. A tree above repaired damage can be read, but is not."""
         return not self.missing(keys.TREE, [id])
 
     def missing(self, prefix: bytes, ids: Iterable[bytes]) -> set[bytes]:
@@ -59,8 +66,28 @@ class ObjectStore:
         with self.database.reading() as transaction:
             return {id for id in ids if not transaction.has(prefix + id)}
 
-    def trees_beginning(self, digits: str, most: int) -> list[bytes]:
+    def trees_beginning(self, digits: str) -> list[bytes]:
         whole_bytes = bytes.fromhex(digits[: len(digits) // 2 * 2])
         with self.database.reading() as transaction:
-            ids = (key[1:] for key in transaction.keys(keys.TREE + whole_bytes))
-            return list(islice((id for id in ids if id.hex().startswith(digits)), most))
+            prefixes = (keys.TREE + whole_bytes, keys.INCOMPLETE_TREE + whole_bytes)
+            ids = {key[1:] for prefix in prefixes for key in transaction.keys(prefix)}
+        return [id for id in ids if id.hex().startswith(digits)]
+
+    def pack_sizes(self) -> dict[bytes, int]:
+        with self.database.reading() as transaction:
+            return {key[1:]: int.from_bytes(value, "big") for key, value in transaction.items(keys.PACK)}
+
+    def check_packs(self) -> None:
+        """Raises if a pack is missing or cut short; new trees would otherwise count on what it held."""
+        for id, size in self.pack_sizes().items():
+            packs.check_size(self.layout, id, size)
+
+    def stray_packs(self) -> dict[str, int]:
+        """The path and size of each pack that the database does not name."""
+        known = {f"{id.hex()}.pack" for id in self.pack_sizes()}
+        unknown = [
+            name for name in os.listdir(self.layout.packs) if name.endswith(".pack") and name not in known
+        ]
+        return {
+            path: disk.usage(path) for path in (os.path.join(self.layout.packs, name) for name in unknown)
+        }

@@ -15,7 +15,8 @@ PACK_TARGET = 32 << 20
 
 
 class Packer:
-    def __init__(self, layout: Layout, work: Work) -> None:
+    def __init__(self, layout: Layout, work: Work, pack_target: int = PACK_TARGET) -> None:
+        self._pack_target = pack_target
         self._layout = layout
         self._compressing: Pipeline[bytes] = Pipeline(work)
         self._flushing: Pipeline[None] = Pipeline(work)
@@ -81,7 +82,7 @@ class Packer:
         for item in objects:
             self._locations[item.id] = index.encode_location(frame, start, item.size)
             start += item.size
-        if self._open_pack.size >= PACK_TARGET:
+        if self._open_pack.size >= self._pack_target:
             self._close_pack()
 
     def _close_pack(self) -> None:

@@ -79,6 +79,30 @@ def read_frame(layout: Layout, frame: Frame) -> bytes:
     return content
 
 
+def check_size(layout: Layout, pack_id: bytes, expected: int) -> None:
+    path = layout.pack(pack_id)
+    try:
+        size = os.stat(path).st_size
+    except FileNotFoundError:
+        raise damaged(f"the pack {path} is missing") from None
+    if size != expected:
+        raise damaged(f"the pack {path} has {size:,} bytes instead of {expected:,}")
+
+
+def check_envelope(layout: Layout, pack_id: bytes, size: int) -> None:
+    """Checks all of a pack but its frames."""
+    check_size(layout, pack_id, size)
+    path = layout.pack(pack_id)
+    table_size, digest = TRAILER.unpack(_read_range(path, max(0, size - TRAILER.size), TRAILER.size))
+    table_start = size - TRAILER.size - table_size
+    if (
+        table_start < len(HEADER)
+        or _read_range(path, 0, len(HEADER)) != HEADER
+        or blob_id(_read_range(path, table_start, table_size)) != digest
+    ):
+        raise damaged(f"the header or the table of the pack {path} is damaged")
+
+
 def _read_range(path: str, offset: int, size: int) -> bytes:
     with os_errors("cannot read", path):
         try:

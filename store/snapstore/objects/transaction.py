@@ -52,10 +52,12 @@ class Transaction:
                     return
                 yield key, value
 
-    def batches(self, prefix: bytes, batch_bytes: int) -> Iterator[tuple[list[bytes], tuple[bytes, ...]]]:
+    def batches(
+        self, prefix: bytes, batch_bytes: int, start: bytes = b""
+    ) -> Iterator[tuple[list[bytes], tuple[bytes, ...]]]:
         """As `items`, but keys and values come in batches with about `batch_bytes` of values."""
         batch_keys, values, size = [], [], 0
-        for key, value in self.items(prefix):
+        for key, value in self.items(prefix, start):
             batch_keys.append(key)
             values.append(value)
             size += len(value)

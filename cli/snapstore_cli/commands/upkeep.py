@@ -1,0 +1,187 @@
+"""`du`, `forget`, `gc` and `verify`: looking after the store."""
+
+from argparse import ArgumentParser
+from collections.abc import Iterator
+
+from msgspec.structs import asdict
+
+from snapstore import Affected, ProjectUsage, Usage, Verified
+from snapstore_cli import arguments, documents, exits, text
+from snapstore_cli.console import Palette
+from snapstore_cli.context import Command, Context
+
+_MOST_RUNS_SHOWN = 10
+_MOST_AFFECTED_SHOWN = 20
+_MOST_PATHS_SHOWN = 5
+
+
+def _du(context: Context) -> int:
+    console = context.console
+    with console.progress() as progress:
+        usage = context.store.du(progress=progress)
+    if context.args.json:
+        by_project = [
+            {**asdict(item), "project": documents.valid_text(item.project)} for item in usage.projects
+        ]
+        console.print_json({**asdict(usage), "projects": by_project})
+    else:
+        console.print(_usage_lines(usage, str(context.store.path), console.paint))
+    return exits.DONE
+
+
+def _usage_lines(usage: Usage, store: str, paint: Palette) -> Iterator[str]:
+    yield paint("bold", _sized(usage.total_bytes, text.safe(store)))
+    yield _sized(usage.pack_bytes, "  packs")
+    yield _sized(usage.database_bytes, "  database")
+    yield _sized(usage.workspace_bytes, "  workspaces")
+    yield _sized(usage.reclaimable_bytes, "  of which `snap gc` would free")
+    for project in sorted(usage.projects, key=lambda item: item.bytes, reverse=True):
+        yield ""
+        entries = text.count(project.entries, "log entry", "log entries")
+        yield paint("bold", _sized(project.bytes, text.safe(project.project))) + f"  ({entries})"
+        yield from _project_lines(project)
+
+
+def _project_lines(project: ProjectUsage) -> Iterator[str]:
+    runs = sorted(project.runs, key=lambda run: run.changed_bytes + run.workspace_bytes, reverse=True)
+    for run in runs[:_MOST_RUNS_SHOWN]:
+        yield _sized(run.changed_bytes, f"  changes of run {run.run}")
+        if run.workspace_bytes:
+            yield _sized(run.workspace_bytes, f"  workspace of run {run.run}")
+    if rest := runs[_MOST_RUNS_SHOWN:]:
+        size = sum(run.changed_bytes + run.workspace_bytes for run in rest)
+        yield _sized(size, f"  {text.count(len(rest), 'other run')}")
+    if project.idle_workspaces:
+        yield _sized(
+            project.idle_workspace_bytes, f"  {text.count(project.idle_workspaces, 'idle workspace')}"
+        )
+
+
+def _sized(size: int, what: str) -> str:
+    return f"{text.size(size):>10}  {what}"
+
+
+def _add_dry_run(parser: ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="show what it would do")
+
+
+def _forget_arguments(parser: ArgumentParser) -> None:
+    natural = arguments.natural
+    parser.add_argument("refs", metavar="REF", nargs="*", help="a snapshot, a tree or a run's name")
+    parser.add_argument(
+        "--entry", metavar="N", type=natural, action="append", default=[], help="by its number"
+    )
+    group = parser.add_argument_group("what else to drop; an entry goes only if all that are given let it")
+    group.add_argument("--keep-last", metavar="N", type=natural, help="all but the newest N entries")
+    group.add_argument("--older-than", metavar="AGE", type=arguments.duration, help="such as 30d")
+    group.add_argument(
+        "--max-size", metavar="SIZE", type=arguments.size, help="the oldest, down to such as 5G"
+    )
+    arguments.add_label_option(group, "only entries with this label")
+    _add_dry_run(parser)
+
+
+def _forget(context: Context) -> int:
+    args, console = context.args, context.console
+    with console.progress() as progress:
+        forgotten = context.project.forget(
+            args.refs,
+            entries=args.entry,
+            keep_last=args.keep_last,
+            older_than=args.older_than,
+            max_size=args.max_size,
+            labels=dict(args.label),
+            dry_run=args.dry_run,
+            progress=progress,
+        )
+    if args.json:
+        console.print_json(forgotten)
+        return exits.DONE
+    entries = text.count(len(forgotten.entries), "log entry", "log entries")
+    runs = text.count(len(forgotten.runs), "run")
+    lines = [
+        f"{'Would forget' if args.dry_run else 'Forgot'} {entries} and {runs}"
+    ]
+    if args.dry_run:
+        lines += [f"  entry {number}" for number in forgotten.entries] + [
+            f"  run {name}" for name in forgotten.runs
+        ]
+    console.print(lines)
+    if forgotten.released_bytes:
+        console.notice(f"After that, `snap gc` frees up to {text.size(forgotten.released_bytes)}")
+    return exits.DONE
+
+
+def _gc(context: Context) -> int:
+    args, console = context.args, context.console
+    with console.progress() as progress:
+        collected = context.store.gc(dry_run=args.dry_run, progress=progress)
+    if args.json:
+        console.print_json(collected)
+    else:
+        counts = (
+            (collected.trees, "tree"),
+            (collected.blobs, "blob"),
+            (collected.workspaces, "idle workspace"),
+        )
+        what = ", ".join(text.count(number, noun) for number, noun in counts)
+        console.print(
+            [f"{'Would free about' if args.dry_run else 'Freed'} {text.size(collected.freed_bytes)}: {what}"]
+        )
+    return exits.DONE
+
+
+def _verify_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--repair", action="store_true", help="drop what is damaged, so that it is stored again"
+    )
+
+
+def _verify(context: Context) -> int:
+    args, console = context.args, context.console
+    with console.progress() as progress:
+        verified = context.store.verify(repair=args.repair, progress=progress)
+    if args.json:
+        problems = list(map(documents.valid_text, verified.problems))
+        affected = list(map(_affected_document, verified.affected))
+        console.print_json(
+            {"ok": verified.ok, **asdict(verified), "problems": problems, "affected": affected}
+        )
+    else:
+        console.print(_verified_lines(verified))
+    if verified.problems and not verified.repaired:
+        console.tell(
+            console.hint("`snap verify --repair` drops the damage, so that a snapshot can store it again")
+        )
+    elif verified.affected:
+        console.tell(
+            console.hint("snapshot a folder that has those files, or `snap forget` what they belong to")
+        )
+    return exits.DONE if verified.ok else exits.DAMAGED
+
+
+def _affected_document(item: Affected) -> documents.Document:
+    names = {"project": documents.valid_text(item.project), "what": documents.valid_text(item.what)}
+    return {**names, "id": item.id, "paths": [documents.path_fields(path) for path in item.paths]}
+
+
+def _verified_lines(verified: Verified) -> Iterator[str]:
+    checked = f"Checked {text.count(verified.trees, 'tree')} and {text.count(verified.blobs, 'blob')}"
+    yield f"{checked}: {'all is whole' if verified.ok else 'the store is damaged'}"
+    for problem in verified.problems:
+        yield f"  {'repaired: ' if verified.repaired else ''}{text.safe(problem)}"
+    for item in verified.affected[:_MOST_AFFECTED_SHOWN]:
+        id = f" ({text.short_id(item.id)})" if item.id else ""
+        more = ", ..." if len(item.paths) > _MOST_PATHS_SHOWN else ""
+        paths = ", ".join(item.paths[:_MOST_PATHS_SHOWN]) + more
+        yield text.safe(f"  {item.what}{id} of {item.project} has lost: {paths}")
+    if len(verified.affected) > _MOST_AFFECTED_SHOWN:
+        yield f"  and {len(verified.affected) - _MOST_AFFECTED_SHOWN:,} more; `--json` lists them all"
+
+
+COMMANDS = {
+    "du": Command(_du, lambda _: None, "snap du"),
+    "forget": Command(_forget, _forget_arguments, "snap forget --keep-last 100 --older-than 30d"),
+    "gc": Command(_gc, _add_dry_run, "snap gc --dry-run"),
+    "verify": Command(_verify, _verify_arguments, "snap verify --repair"),
+}

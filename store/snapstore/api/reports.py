@@ -1,0 +1,74 @@
+"""The frozen values that looking after a store returns. Sizes of stored content are estimates."""
+
+from msgspec import Struct
+
+
+class RunUsage(Struct, frozen=True):
+    """`changed_bytes` is the size of the files that the run added or edited, before compression."""
+
+    run: str
+    changed_bytes: int
+    workspace_bytes: int
+
+
+class ProjectUsage(Struct, frozen=True):
+    """`bytes` is all that the project refers to, including what it shares with others."""
+
+    project: str
+    entries: int
+    bytes: int
+    runs: tuple[RunUsage, ...]
+    idle_workspaces: int
+    idle_workspace_bytes: int
+
+
+class Usage(Struct, frozen=True):
+    total_bytes: int
+    pack_bytes: int
+    database_bytes: int
+    workspace_bytes: int
+    reclaimable_bytes: int
+    projects: tuple[ProjectUsage, ...]
+
+
+class Collected(Struct, frozen=True):
+    """What `gc` deleted or, in a dry run, would. `freed_bytes` is measured, except in a dry run."""
+
+    freed_bytes: int
+    trees: int
+    blobs: int
+    deleted_packs: int
+    rewritten_packs: int
+    workspaces: int
+    compacted: bool
+
+
+class Forgotten(Struct, frozen=True):
+    """`released_bytes` is what the project no longer refers to; `gc` frees it unless another project does."""
+
+    entries: tuple[int, ...]
+    runs: tuple[str, ...]
+    released_bytes: int
+
+
+class Affected(Struct, frozen=True):
+    """`what` is such as `entry 12`, `tag v1` or `run brisk-otter`. The path `.` stands for all of it."""
+
+    project: str
+    what: str
+    id: str | None
+    paths: tuple[str, ...]
+
+
+class Verified(Struct, frozen=True):
+    """With `repaired`, the problems are gone, but what they affected is not back until it is stored again."""
+
+    trees: int
+    blobs: int
+    problems: tuple[str, ...]
+    affected: tuple[Affected, ...]
+    repaired: bool
+
+    @property
+    def ok(self) -> bool:
+        return not self.affected and (self.repaired or not self.problems)

@@ -1,0 +1,89 @@
+"""Decides which log entries and runs `forget` drops. It changes nothing."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from snapstore.errors import InputError
+from snapstore.history.log import LogRecord
+from snapstore.history.naming import has_labels
+from snapstore.history.runs import RunRecord
+
+
+class Policy(NamedTuple):
+    """An entry goes only if every part that is given lets it."""
+
+    keep_last: int | None
+    before_ns: int | None
+    max_size: int | None
+    labels: dict[str, str]
+
+    @property
+    def is_given(self) -> bool:
+        return self != Policy(None, None, None, {})
+
+
+class History(NamedTuple):
+    entries: list[LogRecord]
+    """Newest first."""
+    runs: dict[str, RunRecord]
+    unfinished_writes: set[str | None]
+    """The runs whose apply or undo has not ended."""
+
+    def is_pinned(self, name: str | None) -> bool:
+        """Whether that run has a sandbox or unapplied work, and so is never forgotten."""
+        run = self.runs.get(name or "")
+        if run is None:
+            return False
+        finished = run.discarded or (not run.is_active and run.base == run.result)
+        return name in self.unfinished_writes or not finished
+
+    def spared_unless_named(self) -> set[int]:
+        """`@`, and the latest restore and undo points."""
+        latest = [next((e for e in self.entries if e.kind == kind), None) for kind in ("snapshot", "restore")]
+        undoable = (
+            e for e in self.entries if e.kind == "apply" and e.run in self.runs and self.runs[e.run].applies
+        )
+        return {entry.number for entry in (*latest, next(undoable, None)) if entry is not None}
+
+
+def entries_to_drop(
+    history: History,
+    named: set[int],
+    policy: Policy,
+    fitting: Callable[[list[LogRecord], list[LogRecord]], int],
+) -> set[int]:
+    """`fitting(kept, candidates)` says how many of the first candidates fit the size beside `kept`."""
+    for entry in history.entries:
+        if entry.number in named and history.is_pinned(entry.run):
+            raise pinned_error(entry.run or "")
+    if not policy.is_given:
+        return named
+    spared = history.spared_unless_named()
+    matching = [entry for entry in history.entries if has_labels(entry.labels, policy.labels)]
+    candidates = [
+        entry
+        for entry in matching[policy.keep_last or 0 :]
+        if entry.number not in spared | named
+        and not history.is_pinned(entry.run)
+        and (policy.before_ns is None or entry.time_ns <= policy.before_ns)
+    ]
+    if policy.max_size is not None:
+        droppable = named | {entry.number for entry in candidates}
+        kept = [entry for entry in history.entries if entry.number not in droppable]
+        candidates = candidates[fitting(kept, candidates) :]
+    return named | {entry.number for entry in candidates}
+
+
+def runs_to_drop(history: History, dropped: set[int], named_runs: set[str]) -> list[str]:
+    """A finished run goes with the last of its entries."""
+    remembered = {entry.run for entry in history.entries if entry.number not in dropped}
+    return [
+        name
+        for name in history.runs
+        if name in named_runs or not (name in remembered or history.is_pinned(name))
+    ]
+
+
+def pinned_error(name: str) -> InputError:
+    message = f"run {name} has a sandbox or unapplied work, so it is not forgotten"
+    return InputError("run_not_finished", message, f"`snap discard --run {name}` drops that first")

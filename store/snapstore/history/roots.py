@@ -1,0 +1,61 @@
+"""Everything in history that keeps objects alive."""
+
+import os
+from collections.abc import Iterable, Iterator
+
+from snapstore.compare.edits import Edit
+from snapstore.folder.journal import Journal, all_journals
+from snapstore.history import log, projects, runs, tags
+from snapstore.history.log import LogRecord
+from snapstore.history.projects import ProjectRef
+from snapstore.history.runs import RunRecord, UndoRecord
+from snapstore.objects.reachable import Root
+from snapstore.objects.transaction import Transaction
+from snapstore.objects.trees import BLOB_KINDS
+
+
+def _present(*ids: bytes | None) -> tuple[bytes, ...]:
+    return tuple(dict.fromkeys(id for id in ids if id is not None))
+
+
+def _blobs_of(steps: Iterable[Edit]) -> tuple[bytes, ...]:
+    states = (state for step in steps for state in (step.old, step.new))
+    return tuple(state.id for state in states if state is not None and state.kind in BLOB_KINDS)
+
+
+def entry_root(entry: LogRecord) -> Root:
+    return Root(f"entry {entry.number}", (entry.tree,), _present(entry.rules))
+
+
+def run_root(transaction: Transaction, project: ProjectRef, run: RunRecord) -> Root:
+    undos = [undo for _, undo in transaction.records(runs.undo_prefix(project, run.name), UndoRecord)]
+    trees = _present(run.start, run.base, run.result, *(undo.base_before for undo in undos))
+    blobs = _blobs_of(step for undo in undos for step in undo.steps)
+    return Root(f"run {run.name}", trees, _present(run.rules, *blobs))
+
+
+def _journal_root(journal: Journal) -> Root:
+    purpose = journal.purpose
+    label = f"the unfinished {purpose.action} in {os.fsdecode(journal.folder)}"
+    return Root(label, _present(purpose.result, purpose.base_after), _blobs_of(journal.steps))
+
+
+def fixed_roots(transaction: Transaction, project: ProjectRef) -> Iterator[Root]:
+    """Those that `forget` never drops."""
+    for tag in tags.all_tags(transaction, project):
+        yield Root(f"tag {tag.name}", (tag.tree,), _present(tag.rules))
+    for journal in all_journals(transaction):
+        if projects.owner_of(journal).key == project.key:
+            yield _journal_root(journal)
+
+
+def project_roots(transaction: Transaction, project: ProjectRef) -> list[Root]:
+    return [
+        *map(entry_root, log.newest_first(transaction, project)),
+        *(run_root(transaction, project, run) for run in runs.all_runs(transaction, project)),
+        *fixed_roots(transaction, project),
+    ]
+
+
+def all_roots(transaction: Transaction) -> dict[ProjectRef, list[Root]]:
+    return {project: project_roots(transaction, project) for project in projects.check_listed(transaction)}

@@ -1,0 +1,108 @@
+"""Opens LMDB's files, with a guard against each way in which that can crash, and explains its errors."""
+
+import os
+import resource
+
+import lmdb
+
+from snapstore.errors import DamageError, MachineError, SnapstoreError, damaged
+from snapstore.objects import disk, keys
+from snapstore.objects.layout import Layout
+
+IDENTITY = b"snapstore"
+
+_LARGEST_MAP = 1 << 40
+_SMALLEST_MAP = 16 << 20
+# Killed readers keep their slots until someone checks, and a full table makes even `open` fail.
+_MAX_READERS = 4096
+_READER_TABLE_BYTES = 64 * (_MAX_READERS + 8)
+_NEARLY_FULL_BYTES = 1 << 20
+
+
+def create_database(layout: Layout) -> None:
+    with open_environment(layout) as environment:
+        try:
+            with environment.begin(write=True) as raw:
+                raw.put(keys.IDENTITY, IDENTITY)
+        except lmdb.Error as error:
+            raise explain(layout, error) from error
+    record_size(layout, os.stat(layout.data_file).st_size)
+
+
+def open_environment(layout: Layout) -> lmdb.Environment:
+    _preallocate_reader_table(layout)
+    # The map is never resized, since that would invalidate other threads' readers.
+    address_limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    map_size = _LARGEST_MAP
+    if address_limit != resource.RLIM_INFINITY:
+        map_size = min(map_size, address_limit // 4)
+    while True:
+        try:
+            environment = lmdb.open(
+                layout.database, map_size=map_size, max_readers=_MAX_READERS, mode=0o600, lib_version=0
+            )
+            environment.reader_check()
+            return environment
+        except lmdb.Error as error:
+            if not isinstance(error, lmdb.MemoryError) or map_size <= _SMALLEST_MAP:
+                raise explain(layout, error) from error
+        map_size //= 4
+
+
+def _preallocate_reader_table(layout: Layout) -> None:
+    """LMDB would leave the file sparse and map it, which is a SIGBUS on a full disk."""
+    if os.path.exists(layout.reader_table) and os.stat(layout.reader_table).st_size > 0:
+        return
+    fd = os.open(layout.reader_table, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    try:
+        disk.write_all(fd, bytes(_READER_TABLE_BYTES))
+    finally:
+        os.close(fd)
+
+
+def record_size(layout: Layout, size: int) -> None:
+    """Notes a size that the file has reached. It only grows, so a lost note is merely less strict."""
+    fd = os.open(layout.size_note, os.O_WRONLY | os.O_CREAT, 0o600)
+    try:
+        os.pwrite(fd, size.to_bytes(8, "big"), 0)
+    finally:
+        os.close(fd)
+
+
+def check_not_truncated(layout: Layout) -> None:
+    """LMDB takes an empty file for a new database, and dies of SIGBUS in a truncated one."""
+    try:
+        with open(layout.size_note, "rb") as note:
+            expected = int.from_bytes(note.read(8), "big")
+    except FileNotFoundError:
+        expected = 0
+    if not os.path.exists(layout.data_file):
+        raise lost_database(layout, "is missing")
+    size = os.stat(layout.data_file).st_size
+    if size == 0:
+        raise lost_database(layout, "has been emptied")
+    if size < expected:
+        raise lost_database(layout, f"has been cut from {expected:,} bytes to {size:,}")
+
+
+def lost_database(layout: Layout, what_happened: str) -> DamageError:
+    return DamageError(
+        "damaged",
+        f"the store is damaged: its database {layout.data_file} {what_happened}",
+        "put the store back from a backup, or move it aside to start a new one",
+    )
+
+
+def explain(layout: Layout, error: lmdb.Error) -> SnapstoreError:
+    if isinstance(error, lmdb.MapFullError | lmdb.MapResizedError | lmdb.MemoryError):
+        message = f"the database {layout.data_file} does not fit in the address space this process may use"
+        return MachineError("address_space", message, "raise the limit that `ulimit -v` shows")
+    if isinstance(error, lmdb.InvalidError | lmdb.VersionMismatchError):
+        return lost_database(layout, "is not a database any more")
+    if isinstance(error, lmdb.CorruptedError | lmdb.PageNotFoundError | lmdb.PanicError):
+        return damaged(f"{layout.data_file}: {error}")
+    # A short write on a full disk arrives as a plain I/O error.
+    if isinstance(error, lmdb.DiskError) or disk.free_bytes(layout.root) < _NEARLY_FULL_BYTES:
+        message = f"cannot write {layout.data_file}: No space left on device"
+        return MachineError("disk_full", message, "free some space, for instance with `snap gc`")
+    return MachineError("io", f"cannot use {layout.data_file}: {error}", "mend the cause and try again")

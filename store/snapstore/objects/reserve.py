@@ -1,0 +1,34 @@
+"""A little disk space held back, because deleting from the database takes space too."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from snapstore.objects import disk
+from snapstore.objects.layout import Layout
+
+RESERVE_BYTES = 1 << 20
+
+_TIGHT_BYTES = 64 << 20
+
+
+def is_tight(layout: Layout) -> bool:
+    return disk.free_bytes(layout.root) < _TIGHT_BYTES
+
+
+def refill(layout: Layout) -> None:
+    """Takes as much of the reserve as the disk has room for."""
+    with suppress(OSError), open(layout.reserve, "ab", buffering=0) as file:
+        # Random bytes, since a compressing file system would make nothing of zeros.
+        disk.write_all(file.fileno(), os.urandom(max(0, RESERVE_BYTES - file.tell())))
+
+
+@contextmanager
+def available(layout: Layout) -> Iterator[None]:
+    if is_tight(layout):
+        with suppress(FileNotFoundError):
+            os.unlink(layout.reserve)
+    try:
+        yield
+    finally:
+        refill(layout)
