@@ -1,1 +1,1 @@
-"""Times snap beside its peers. It is not an API."""
+"""Times snap beside its peers. It serves `snap bench`, and is not an API."""

@@ -1,33 +1,87 @@
-"""Runs commands and takes their time and memory."""
+"""Runs commands and library calls, and takes their time and memory."""
 
+import json
 import os
+import signal
 import subprocess
+import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
+
+from snapstore import MachineError
+
+Command: TypeAlias = Sequence[str | Path]
+
+SNAP = (sys.executable, "-m", "snapstore_cli")
+
+_PASSED_ON = ("PATH", "LANG", "LC_ALL", "PYTHONPATH", "LD_LIBRARY_PATH", "SNAPSTORE_PURE")
 
 
 class Sample(NamedTuple):
     seconds: float
     cpu_seconds: float
-    peak_bytes: int
+    peak_bytes: int = 0
+    """Resident, with mapped files. 0 for a call in this process."""
+    heap_bytes: int = 0
+
+    def followed_by(self, other: "Sample") -> "Sample":
+        peaks = max(self.peak_bytes, other.peak_bytes), max(self.heap_bytes, other.heap_bytes)
+        return Sample(self.seconds + other.seconds, self.cpu_seconds + other.cpu_seconds, *peaks)
 
 
-def measure(commands: Sequence[Sequence[str]], folder: Path, environment: Mapping[str, str]) -> Sample:
-    """Runs `commands` one after the other."""
-    started, cpu, peak = time.perf_counter(), 0.0, 0
-    for command in commands:
-        process = subprocess.Popen(
-            command, cwd=folder, env={**os.environ, **environment}, stdout=subprocess.DEVNULL
+def wrong_result(who: str, what: str) -> MachineError:
+    return MachineError("bench_failed", f"{who} {what}", "`--peers` chooses who takes part")
+
+
+class Meter:
+    """Commands get a home in the scratch folder, so that they neither read nor write the user's settings."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._output = scratch / "output"
+        self._environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+        self._environment["HOME"] = str(scratch / "home")
+        (scratch / "home").mkdir(exist_ok=True)
+        launcher = [sys.executable, "-I", "-S", str(Path(__file__).with_name("launcher.py"))]
+        self._launcher = subprocess.Popen(
+            launcher, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
         )
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode != 0:
-            raise subprocess.CalledProcessError(process.returncode, command)
-        cpu += usage.ru_utime + usage.ru_stime
-        peak = max(peak, usage.ru_maxrss * 1024)
-    return Sample(time.perf_counter() - started, cpu, peak)
+
+    def close(self) -> None:
+        """Ends a command that is still running too."""
+        with suppress(ProcessLookupError):
+            os.killpg(self._launcher.pid, signal.SIGKILL)
+        self._launcher.communicate()
+
+    def run(
+        self,
+        command: Command,
+        folder: Path,
+        environment: Mapping[str, str] | None = None,
+        *,
+        worst_code: int = 0,
+    ) -> Sample:
+        assert self._launcher.stdin is not None and self._launcher.stdout is not None
+        request = [list(map(str, command)), str(folder), {**self._environment, **(environment or {})}]
+        print(json.dumps([*request, str(self._output)]), file=self._launcher.stdin, flush=True)
+        code, *sample = json.loads(self._launcher.stdout.readline())
+        if not 0 <= code <= worst_code:
+            errors = self._output.with_suffix(".err").read_text(errors="replace").strip()
+            raise wrong_result(" ".join(map(str, command[:4])), f"failed with code {code}: {errors[-300:]}")
+        return Sample(*sample)
+
+    @property
+    def output(self) -> bytes:
+        """Of the last command."""
+        return self._output.read_bytes()
+
+
+def timed_call(call: Callable[[], object]) -> Sample:
+    started, cpu_started = time.perf_counter(), time.process_time()
+    call()
+    return Sample(time.perf_counter() - started, time.process_time() - cpu_started)
 
 
 def disk_bytes(folder: Path) -> int:

@@ -127,3 +127,13 @@ def tell_left_behind(console: Console, run: Run, copied: CopyOut) -> None:
         console.tell(
             console.hint(f"`snap out --run {run.name} {_flags('--include', hidden)}` brings that back")
         )
+
+
+def tell_staged(console: Console, run: Run) -> None:
+    flag = f"--run {shlex.quote(run.name)}"
+    console.notice(f"Staged: `snap diff {flag}` shows the lines, and `snap apply {flag}` applies them")
+
+
+def tell_sandbox_needed(console: Console, run: Run) -> None:
+    hint = console.hint(f"`snap stop --run {shlex.quote(run.name)} --force` releases it regardless")
+    console.warn(f"the sandbox of run {run.name} is kept, since it holds what the result lacks", hint)

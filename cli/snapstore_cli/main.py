@@ -77,7 +77,11 @@ def _parse(
     if command.tail and {"-h", "--help"} & set(rest):
         parser.usage = parser.format_usage().removeprefix("usage: ").rstrip() + " " + command.tail
     if "--" not in rest:
-        return parser.parse_intermixed_args(rest), []
+        args, extra = parser.parse_known_intermixed_args(rest)
+        if extra:
+            usage = f" ({command.tail.strip('[]')} comes last)" if command.tail else ""
+            parser.error(f"unrecognized arguments: {' '.join(extra)}{usage}")
+        return args, []
     if not command.tail:
         return parser.parse_args(rest), []
     end = rest.index("--")

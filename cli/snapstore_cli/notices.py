@@ -11,7 +11,7 @@ _MOST_LISTED = 20
 _EXPLANATIONS = {
     "git": "Git's own data is never copied",
     "link": "a link",
-    "newly_ignored": "ignored by a rule that the run added",
+    "newly_ignored": "ignored by a rule that the run added, so it goes with the sandbox",
     "protected": "protected, see --allow-protected",
     "rule_lifted": "ignored when the run started, but no longer",
     "special_file": "a FIFO, socket or device",

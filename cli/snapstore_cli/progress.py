@@ -58,6 +58,8 @@ class ProgressDisplay:
 def _describe(progress: Progress) -> str:
     if progress.phase == "waiting":
         return "waiting for another snap command"
+    if not (progress.files or progress.bytes):
+        return progress.phase
     total = "" if progress.total_files is None else f" of {progress.total_files:,}"
     size = f", {text.size(progress.bytes)}" if progress.bytes else ""
     return f"{progress.phase}  {progress.files:,}{total} files{size}"

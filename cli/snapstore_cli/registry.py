@@ -34,6 +34,7 @@ COMMANDS = {
         "forget": ("upkeep", "drop log entries and finished runs"),
         "gc": ("upkeep", "free what nothing refers to"),
         "verify": ("upkeep", "check every object, and name what damage affects"),
+        "bench": ("bench", "time snap beside its peers, on a scratch copy"),
     },
 }
 

@@ -258,3 +258,15 @@ def test_a_large_apply_is_whole(staged, host):
     run = staged({f"d/{i}": "old" for i in range(150)}, {f"d/{i}": f"new {i}" for i in range(50, 250)})
     run.apply()
     assert read(host) == read(run.workspace)
+
+
+def test_an_undo_that_skipped_a_conflict_can_be_finished_later(staged, host):
+    run = staged({"a": "0", "b": "0"}, {"b": "run"}, remove="a")
+    run.apply()
+    write(host, {"b": "mine"})
+    assert conflicts_of(run.undo, expect=run.info().start) == {}
+    run.undo(on_conflict="skip")
+    assert changes(run.diff()) == [("deleted", "a")]
+    write(host, {"b": "run"})
+    run.undo()
+    assert read(host) == {"a": b"0", "b": b"0", "keep": b""} and run.base == run.info().start

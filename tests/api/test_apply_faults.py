@@ -118,10 +118,10 @@ def test_an_edit_at_any_moment_between_plan_and_move_survives(run, host, monkeyp
         after = read(host)
         assert not any(".snap-" in name for name in after)
         assert not edited or after[path] in (b"mine", Executable(b"mine"))
-        if run.state == "applied":
-            run.undo(on_conflict="skip")
         shutil.rmtree(host)
         write(host, OLD)
+        if run.state == "applied":
+            run.undo()
     assert refused > 5
 
 
@@ -146,6 +146,9 @@ def test_until_it_is_mended_in_refuses_and_other_commands_mention_it(run, host):
     assert "`snap apply` finishes it" in snap("ps", cwd=host).err
     with pytest.raises(InputError, match="cut short"):
         run.discard()
+    snap("apply", "--yes", "--", "edit", cwd=host, code=2)
+    snap("apply", "--yes", "--expect", "0" * 8, cwd=host, code=3)
+    assert ".snap-" not in snap("ls", "-r", snap("snapshot", host).out.strip()).out
     write(host, {"edit": "neither old nor new"})
     assert "edit   edited on both sides" in snap("apply", "--yes", cwd=host, code=3).err
     snap("apply", "--yes", "--on-conflict", "skip", cwd=host, code=4)

@@ -72,3 +72,12 @@ def test_a_folder_that_could_not_be_read_is_never_deleted(host):
     document = snap("restore", "@", "--yes", "--json", cwd=host, code=4).json
     assert [item["path"] for item in document["skipped"]] == ["locked"]
     assert read(host) == {"locked/f": b"1", "g": b"1"}
+
+
+def test_private_files_come_back_private_when_a_restore_is_taken_back(project, host):
+    project.snapshot()
+    write(host, {"private/key": "1"})
+    (host / "private/key").chmod(0o600)
+    (host / "private").chmod(0o700)
+    project.restore(project.restore("@").previous)
+    assert [(host / name).stat().st_mode & 0o777 for name in ("private", "private/key")] == [0o700, 0o600]

@@ -211,6 +211,24 @@ def test_a_run_whose_snap_was_killed_is_noticed_and_can_be_copied_out():
     assert not is_alive(pid)
 
 
+def test_stop_keeps_a_result_that_came_from_elsewhere(tmp_path):
+    write(tmp_path / "other", {"f": "elsewhere\n", "sub/g": ""})
+    for options in ([], ["--no-workspace"]):
+        snap("in", *options)
+        snap("out", "--from", tmp_path / "other")
+        assert "edited  f" in snap("stop", "--yes").out and latest() == ("staged", False)
+
+
+def test_a_restore_is_refused_if_the_folder_changes_while_it_asks(host):
+    snap("snapshot")
+    write(host, {"f": "edited"})
+    terminal = on_terminal("restore", "@")
+    terminal.expect_exact("[y/N]")
+    write(host, {"new-work": ""})
+    terminal.sendline("y")
+    assert finish(terminal)[1] == 3 and "new-work" in read(host)
+
+
 def test_discard_by_name_or_by_age():
     for name in ("one", "two"):
         snap("run", "--name", name, *EDIT)

@@ -52,10 +52,10 @@ def snap(*args, cwd=None, code=0, ordinary=False, at=None, env=None, input=b"", 
     return result
 
 
-def paused(*args, at, cwd=None):
+def paused(*args, at, occurrence=1, cwd=None):
     """Starts `snap` and returns once it waits at the pause point `at`. A line on its stdin lets it go on."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    process = subprocess.Popen(command(args, f"wait:{at}:1"), cwd=cwd, **pipes)
+    process = subprocess.Popen(command(args, f"wait:{at}:{occurrence}"), cwd=cwd, **pipes)
     assert process.stderr.readline() == b"paused\n"
     return process
 

@@ -53,14 +53,16 @@ def _apply(context: Context) -> int:
     project = context.project
     if args.between and (args.run or args.expect):
         raise arguments.usage_error("apply", "--between takes no --run or --expect")
-    if project.interruption() is not None and not (args.between or args.run or context.tail):
+    if project.interruption() is not None and not (args.between or args.run or args.expect or context.tail):
         return _recover(context, "apply")
     paths = relative_to(project.folder, context.tail)
     if args.between:
         return _apply_between(context, paths)
     with chosen_run(context) as run:
         if project.interruption() is not None:
-            return _listed_write(context, partial(run.apply, on_conflict=args.on_conflict), "apply")
+            return _listed_write(
+                context, partial(run.apply, paths, expect=args.expect, on_conflict=args.on_conflict), "apply"
+            )
         return _apply_run(context, run, paths)
 
 
@@ -130,7 +132,14 @@ def _undo(context: Context) -> int:
         return _recover(context, "undo")
     with chosen_run(context) as run:
         return _listed_write(
-            context, partial(run.undo, merge=args.merge, on_conflict=args.on_conflict), "undo"
+            context,
+            partial(
+                run.undo,
+                merge=args.merge,
+                on_conflict=args.on_conflict,
+                expect=None if args.yes else run.base,
+            ),
+            "undo",
         )
 
 
@@ -191,7 +200,7 @@ def _restore(context: Context) -> int:
             return exits.DONE
         with console.progress() as progress:
             listed_ref = _pinned(context, args.ref, outcome.id)
-            outcome, written = restore(listed_ref, progress=progress), True
+            outcome, written = restore(listed_ref, expect=outcome.previous, progress=progress), True
     elif not args.json:
         console.print(diff_view.file_list(diff_view.counted(outcome.changes, console), console.paint))
     if args.json:

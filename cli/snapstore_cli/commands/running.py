@@ -75,6 +75,8 @@ def _dry_run(context: Context) -> int:
     project = context.project_at(args.folder)
     with console.progress() as progress:
         report = project.preview_copy_in(
+            name=args.name,
+            to=args.to,
             source=args.source,
             upload=not args.no_upload,
             with_paths=copying.extra_paths(context, project),
@@ -100,7 +102,7 @@ def _execute(context: Context, run: Run) -> Execution:
         context.tail,
         workdir=args.workdir,
         stdout=sys.stderr if args.json else None,
-        timeout=args.timeout.total_seconds() if args.timeout else None,
+        timeout=None if args.timeout is None else args.timeout.total_seconds(),
         foreground=True,
     )
 
@@ -123,7 +125,9 @@ class _Aftermath:
         try:
             code = self._copy_out_and_go_on(may_release)
         except SnapstoreError as error:
-            code = notices.report_error(self._console, error, as_json=self._args.json)
+            if self._args.json:
+                self._console.print_json({**documents.error(error), "run": self._run.name, **self._document})
+            code = notices.report_error(self._console, error, as_json=False)
             self._tell_sandbox_kept()
         except KeyboardInterrupt:
             code = exits.INTERRUPTED
@@ -140,27 +144,22 @@ class _Aftermath:
             copied = run.copy_out(allow_empty=self._args.allow_empty, progress=progress)
         self._document |= copying.out_document(run, copied) if self._args.json else {}
         code = max(exits.for_skipped(copied.skipped), self._list_and_apply(copied))
-        if copied.needs_sandbox:
-            console.warn(f"the sandbox of run {run.name} is kept, since it holds what the result lacks")
-        elif may_release and not (self._interactive and prompts.confirm(console, "Keep the sandbox?")):
-            if self._interactive:
+        if may_release and not copied.needs_sandbox:
+            if not self._interactive:
+                run.release()
+            elif not prompts.confirm(console, "Keep the sandbox?"):
                 # It may have been edited while the questions waited.
-                self._copy_out_if_changed(copied)
-            run.release()
+                listed, copied = copied, run.stop(allow_empty=self._args.allow_empty)
+                if copied.result != listed.result:
+                    console.notice(f"The workspace has changed since; that is staged as run {run.name} too")
+        if copied.needs_sandbox:
+            copying.tell_sandbox_needed(console, run)
         elif workspace := run.info().workspace:
-            console.notice(
-                f"The sandbox is kept at {text.safe(str(workspace))}",
-                console.hint(f"`snap stop --run {run.name}` releases it"),
-            )
+            hint = console.hint(f"`snap stop --run {run.name}` releases it")
+            console.notice(f"The sandbox is kept at {text.safe(str(workspace))}", hint)
         if self._args.json:
             console.print_json(self._document)
         return code
-
-    def _copy_out_if_changed(self, copied: CopyOut) -> None:
-        if self._run.copy_out(allow_empty=self._args.allow_empty).result != copied.result:
-            self._console.notice(
-                f"The workspace has changed since; that is staged as run {self._run.name} too"
-            )
 
     def _leave_to_stop(self) -> int:
         """`snap stop` copies out as well, and may be the first to do so."""
@@ -190,9 +189,7 @@ class _Aftermath:
         else:
             wanted = self._interactive and review.ask_to_apply(console, changes, marked)
         if not wanted:
-            console.notice(
-                f"Staged as run {run.name}: `snap diff` shows the lines, and `snap apply` applies them"
-            )
+            copying.tell_staged(console, run)
             return exits.DONE
         return self._apply(copied)
 
@@ -218,11 +215,8 @@ class _Aftermath:
         self._document |= {field: written[field] for field in ("applied", "merged", "conflicts")}
 
     def _tell_sandbox_kept(self) -> None:
-        name = self._run.name
-        self._console.tell(
-            f"The sandbox of run {name} is kept: `snap out --run {name}` copies it out again, "
-            f"and `snap stop --run {name}` also releases it"
-        )
+        if self._run.info().has_sandbox:
+            self._console.tell(f"The sandbox is kept: `snap out --run {self._run.name}` copies it out again")
 
 
 COMMANDS = {

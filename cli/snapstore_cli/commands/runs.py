@@ -4,6 +4,7 @@ import shlex
 from argparse import ArgumentParser
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
 
 from snapstore import InputError, RunInfo
 from snapstore_cli import arguments, copying, documents, exits, prompts, text
@@ -40,9 +41,7 @@ def _out(context: Context) -> int:
         copied = run.copy_out(args.source, allow_empty=args.allow_empty, progress=progress, **rules)
     copying.print_copy_out(context, run, copied)
     if copied.changes and not args.json:
-        console.notice(
-            f"Staged as run {run.name}: `snap diff` shows the lines, and `snap apply` applies them"
-        )
+        copying.tell_staged(console, run)
     return exits.for_skipped(copied.skipped)
 
 
@@ -61,26 +60,18 @@ def _stop(context: Context) -> int:
     with chosen_run(context) as run:
         if not args.yes and run.info().has_sandbox:
             prompts.require_terminal("release the sandbox")
+        stop = partial(run.stop, delete=args.delete, force=args.force, allow_empty=args.allow_empty)
         with console.progress() as progress:
-            run.terminate(progress=progress)
-            info = run.info()
-            if info.has_sandbox and info.workspace is None:
-                raise InputError(
-                    "usage", f"run {run.name} has no workspace to copy out", "`snap discard` ends it"
-                )
-            copied = run.copy_out(allow_empty=args.allow_empty, progress=progress)
+            copied = stop(release=args.yes, progress=progress)
         copying.print_copy_out(context, run, copied)
-        if copied.needs_sandbox and not args.force:
-            console.warn(
-                "the sandbox is kept, since it holds what the result lacks",
-                console.hint("`--force` releases it"),
-            )
-        elif args.yes or prompts.confirm(console, f"Release the sandbox of run {run.name}?"):
-            if not args.yes:
-                # It may have been edited while the question waited.
-                run.copy_out(allow_empty=args.allow_empty)
-            run.release(delete=args.delete)
+        may_go = args.force or not copied.needs_sandbox
+        if not args.yes and may_go and prompts.confirm(console, f"Release the sandbox of run {run.name}?"):
+            # It may have been edited while the question waited.
+            copied = stop()
+        if not run.info().has_sandbox:
             console.notice(f"Released the sandbox of run {run.name}")
+        elif copied.needs_sandbox:
+            copying.tell_sandbox_needed(console, run)
     return exits.for_skipped(copied.skipped)
 
 

@@ -99,9 +99,7 @@ def _forget(context: Context) -> int:
         return exits.DONE
     entries = text.count(len(forgotten.entries), "log entry", "log entries")
     runs = text.count(len(forgotten.runs), "run")
-    lines = [
-        f"{'Would forget' if args.dry_run else 'Forgot'} {entries} and {runs}"
-    ]
+    lines = [f"{'Would forget' if args.dry_run else 'Forgot'} {entries} and {runs}"]
     if args.dry_run:
         lines += [f"  entry {number}" for number in forgotten.entries] + [
             f"  run {name}" for name in forgotten.runs

@@ -52,7 +52,7 @@ def apply_run(
             run = runs.load_run(transaction, project, run.name)
         result = result or runs.require_result(run)
         if expect is not None:
-            _check_expected(run, result, expect)
+            check_expected(run, result, expect)
         return _apply(session, project, write, run, result, options, is_new=False)
 
 
@@ -84,9 +84,12 @@ def _apply(
     edits, remarks = staging.edits_between(
         objects.read_tree, run.base, result, only, allow_protected=options.allow_protected
     )
-    if run.settled and run.delivered and run.applies and not edits:
+    if run.settled and run.delivered and run.applies and not edits and not options.dry_run:
         message = f"run {run.name} has already been applied"
-        raise InputError("nothing_staged", message, f"`snap undo --run {run.name}` reverses that")
+        hint = f"`snap undo --run {run.name}` reverses that"
+        if any(remark.reason == "protected" for remark in remarks):
+            hint += ", and `--allow-protected` applies the protected paths that it left"
+        raise InputError("nothing_staged", message, hint)
     plan = _plan(write, edits, options, "the change" if is_new else f"run {run.name}")
     outcome = outcome_of(
         plan, None if is_new else run.name, result, staging.skipped_paths(remarks, run.omitted, only)
@@ -101,7 +104,9 @@ def _apply(
     return replace(outcome, run=run.name)
 
 
-def undo(session: Session, project: ProjectRef, run: RunRecord, options: Options, work: Work) -> Applied:
+def undo(
+    session: Session, project: ProjectRef, run: RunRecord, expect: str | None, options: Options, work: Work
+) -> Applied:
     with writing(session, run.folder, work, dry_run=options.dry_run) as write:
         refuse_if_interrupted(session, run.folder)
         with session.objects.database.reading() as transaction:
@@ -110,13 +115,18 @@ def undo(session: Session, project: ProjectRef, run: RunRecord, options: Options
         if not run.applies:
             message = f"run {run.name} has no apply to undo"
             raise InputError("nothing_to_undo", message, "`snap log` shows which runs were applied")
+        if expect is not None and expect != run.base.hex():
+            message = f"run {run.name} has been applied or undone since the list was made; nothing was undone"
+            raise ConflictError("unexpected_result", message, "run `snap undo` again to see the new list")
         if last is None:
             raise damaged(f"the record of the last apply of run {run.name} is missing")
         plan = _plan(write, [step.reversed() for step in last.steps], options, f"before run {run.name}")
         outcome = outcome_of(plan, run.name, run.result, ())
         _refuse_conflicts(outcome, options, "undo", f"since run {run.name} was applied")
         if not options.dry_run:
-            purpose = Purpose("undo", project.folder, project.id, run.name, base_after=last.base_before)
+            left = [step for step in last.steps if step.path not in plan.settled]
+            base = write.tree_keeping(last.base_before, run.base, {step.path for step in left})
+            purpose = Purpose("undo", project.folder, project.id, run.name, base_after=base, steps_left=left)
             _refuse_late_conflict(outcome, write.carry_out(plan, purpose), "undo")
         return outcome
 
@@ -151,7 +161,7 @@ def _plan(write: Write, edits: list[Edit], options: Options, label: str) -> Plan
     return write.plan(edits, write.merger(label, markers=markers) if options.merge or markers else None)
 
 
-def _check_expected(run: RunRecord, result: bytes, expect: str) -> None:
+def check_expected(run: RunRecord, result: bytes, expect: str) -> None:
     if not naming.looks_like_id(expect):
         raise InputError(
             "usage", f"--expect takes a tree id, which '{expect}' is not", "give 8 digits or more"

@@ -22,7 +22,7 @@ from snapstore.folder.roots import open_root
 from snapstore.folder.rules import GITIGNORE, SNAPIGNORE, FolderRules, RuleBook, RuleOptions, Rules
 from snapstore.folder.scanner import Scan, ScanRequest
 from snapstore.folder.selection import Reason
-from snapstore.history import log, pool, refs, runs
+from snapstore.history import log, naming, pool, refs, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, Sandbox
 from snapstore.objects import names, trees
@@ -100,6 +100,7 @@ def _check(session: Session, project: ProjectRef, request: Request) -> None:
         if is_wrong:
             raise InputError("usage", message, "`snap in --help` shows the usage")
     if request.name is not None:
+        naming.check_name(request.name, "run")
         with session.objects.database.reading() as transaction:
             runs.check_name_is_free(transaction, project, request.name)
     if request.to is not None:

@@ -25,7 +25,9 @@ def workspace_request(
     if in_store and (os.path.realpath(folder) != folder or not os.path.isdir(folder)):
         message = f"the workspace {os.fsdecode(folder)} has been deleted or replaced"
         raise InputError(
-            "missing_folder", message, "`snap out --from DIR` takes the result from another folder"
+            "missing_folder",
+            message,
+            "`snap out --from DIR` takes another folder, and `snap stop --force` gives up on this one",
         )
     starting = session.load_rules(rules) or Rules()
     options = starting.options.with_later(more)
@@ -54,6 +56,8 @@ def copy_out(
     options: RuleOptions,
     allow_empty: bool,
     work: Work,
+    *,
+    unless_untouched: bool = False,
 ) -> CopyOut:
     in_store = require_sandbox(run).slot is not None and source is None
     folder = source or pool.workspace_of(session.objects.layout, run)
@@ -63,6 +67,8 @@ def copy_out(
     request = workspace_request(session, folder, run.base, run.rules, options, in_store=in_store)
     with session.recording(request, work) as recording:
         found = recording.scan
+        if unless_untouched and found.root.id in (run.start, run.base):
+            return _staged(session, run)
         if not allow_empty and _keeps_nothing(found, request.tracked):
             message = f"the result of run {run.name} keeps no path of its base; nothing was staged"
             raise InputError(
@@ -76,21 +82,37 @@ def copy_out(
                 run.sandbox = None
             require_sandbox(run)
             run.result, run.out_options, run.delivered = found.root.id, options, False
+            run.result_is_foreign = source is not None
             run.omitted = [
                 (o.path, o.reason.value, o.detail) for o in found.omissions if o.reason not in UNREMARKABLE
             ]
-            skipped = staging.count_pending(found.read_tree, run)
+            staging.count_pending(found.read_tree, run)
             run.settled = run.settled and run.pending == 0
             runs.save_run(transaction, project, run)
             log.append(
                 transaction, project, "copy_out", run.result, rules=run.rules, labels=run.labels, run=run.name
             )
-    changes = Diff(
-        sources.stored_view(session, session.objects.root(run.base)), sources.stored_view(session, found.root)
+    return _staged(session, run, found.read_files)
+
+
+def last_copy_out(
+    session: Session, project: ProjectRef, run: RunRecord, allow_empty: bool, force: bool, work: Work
+) -> CopyOut:
+    """Before a release. What is staged from elsewhere stands, unless the workspace has work of its own."""
+    require_sandbox(run)
+    workspace = pool.workspace_of(session.objects.layout, run)
+    if workspace is None or (force and not os.path.isdir(workspace)):
+        return _staged(session, run)
+    return copy_out(
+        session, project, run, None, RuleOptions(), allow_empty, work, unless_untouched=run.result_is_foreign
     )
-    return CopyOut(
-        found.root.id.hex(), changes, found.read_files, staging.skipped_paths(skipped, run.omitted)
-    )
+
+
+def _staged(session: Session, run: RunRecord, read_files: int = 0) -> CopyOut:
+    objects, result = session.objects, run.result or run.base
+    _, skipped = staging.edits_between(objects.read_tree, run.base, result)
+    old, new = (sources.stored_view(session, objects.root(tree)) for tree in (run.base, result))
+    return CopyOut(result.hex(), Diff(old, new), read_files, staging.skipped_paths(skipped, run.omitted))
 
 
 def _keeps_nothing(found: Scan, base: TreeEntry | None) -> bool:

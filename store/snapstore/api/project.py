@@ -19,6 +19,7 @@ from snapstore.api.results import Ignored, LogEntry, Snapshot, public_time, skip
 from snapstore.api.session import Session, StrPath, canonical, rule_options
 from snapstore.api.tree_access import TreeAccess
 from snapstore.errors import InputError
+from snapstore.folder.rules import RuleOptions
 from snapstore.folder.scanner import ScanRequest
 from snapstore.history import log, naming, projects, refs, runs, tags
 from snapstore.history.projects import ProjectRef
@@ -69,7 +70,10 @@ class Project(TreeAccess):
         if tag is not None:
             naming.check_name(tag, "tag")
         session, project = self._session, self._project
-        request = ScanRequest(project.folder, rule_options(exclude, include, no_ignore), rehash=rehash)
+        options = rule_options(exclude, include, no_ignore)
+        if journal := find_interrupted(session, project):
+            options = options.with_later(RuleOptions(exclude=(journal.temporary_prefix + b"*",)))
+        request = ScanRequest(project.folder, options, rehash=rehash)
         with (
             session.working(progress, cancel) as work,
             session.steady(project.folder, work),
@@ -184,8 +188,6 @@ class Project(TreeAccess):
         from snapstore.api import copy_in
         from snapstore.api.run import Run
 
-        if name is not None:
-            naming.check_name(name, "run")
         naming.check_labels(labels)
         request = copy_in.Request(
             options=rule_options(exclude, include, no_ignore),
@@ -205,6 +207,8 @@ class Project(TreeAccess):
     def preview_copy_in(
         self,
         *,
+        name: str | None = None,
+        to: StrPath | None = None,
         source: StrPath | None = None,
         upload: bool = True,
         with_paths: Iterable[StrPath] = (),
@@ -218,7 +222,14 @@ class Project(TreeAccess):
         from snapstore.api import copy_in
 
         options = rule_options(exclude, include, no_ignore)
-        request = copy_in.Request(options, source, upload, refs.normalize_paths(with_paths))
+        request = copy_in.Request(
+            options,
+            source,
+            upload,
+            refs.normalize_paths(with_paths),
+            name,
+            None if to is None else canonical(to),
+        )
         with self._session.working(progress, cancel) as work:
             return copy_in.preview(self._session, self._project, request, work)
 
@@ -231,6 +242,10 @@ class Project(TreeAccess):
                 name = projects.load_project(transaction, self._project).last_run
             if name is None:
                 hint = "`snap run` and `snap in` start one; `-C DIR` chooses another project"
+                if self.folder.is_relative_to(self._session.objects.layout.workspaces):
+                    hint = (
+                        "this is a workspace; run `snap` in the project's folder, or name that with `-C DIR`"
+                    )
                 raise InputError("unknown_run", f"the project {self.name} has no runs", hint)
             return Run(self._session, self._project, runs.load_run(transaction, self._project, name).name)
 
@@ -268,6 +283,7 @@ class Project(TreeAccess):
         *,
         to: StrPath | None = None,
         paths: Iterable[StrPath] = (),
+        expect: str | None = None,
         dry_run: bool = False,
         exclude: Iterable[str] = (),
         include: Iterable[str] = (),
@@ -275,12 +291,17 @@ class Project(TreeAccess):
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Restored:
-        """Makes the project's folder, or `to`, match a tree. It logs the folder's state first."""
+        """Makes the project's folder, or `to`, match a tree. It logs the folder's state first.
+
+        `expect` refuses unless that state is the `previous` which a dry run gave.
+        """
         from snapstore.api import restoring
 
         folder, options = None if to is None else canonical(to), rule_options(exclude, include, no_ignore)
         with self._session.working(progress, cancel) as work:
-            return restoring.restore(self._session, self._project, ref, folder, paths, options, dry_run, work)
+            return restoring.restore(
+                self._session, self._project, ref, folder, paths, options, expect, dry_run, work
+            )
 
     def forget(
         self,

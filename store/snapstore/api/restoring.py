@@ -1,7 +1,10 @@
 """Restore: makes an existing folder match a tree, after logging what it holds."""
 
 import os
+import stat
 from collections.abc import Iterable
+
+from msgspec.structs import replace
 
 from snapstore.api import sources, staging
 from snapstore.api.applying import conflicts_of
@@ -11,12 +14,14 @@ from snapstore.api.outcomes import ConflictError, Restored
 from snapstore.api.session import Session, StrPath
 from snapstore.api.writing import writing
 from snapstore.compare.edits import Edit, edited_tree, edits_from, is_folder, screened
+from snapstore.compare.plan import Plan
 from snapstore.compare.tree_diff import differences
 from snapstore.errors import InputError
 from snapstore.folder.journal import Purpose
 from snapstore.folder.rules import RuleBook, RuleOptions, Rules
 from snapstore.folder.scanner import ScanRequest
 from snapstore.history import log, refs
+from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
 from snapstore.objects import names
 from snapstore.objects.trees import MemoryTrees
@@ -30,6 +35,7 @@ def restore(
     to: bytes | None,
     paths: Iterable[StrPath],
     options: RuleOptions,
+    expect: str | None,
     dry_run: bool,
     work: Work,
 ) -> Restored:
@@ -55,10 +61,11 @@ def restore(
                     skipped=sources.live_view(folder, recording.scan).skipped,
                 )
                 only = path_filter(paths, present, target)
+                _check_expected(folder, present, expect)
                 present_rules = recording.store_rules()
                 with recording.committing() as transaction:
                     message = f"before restoring {tree.entry.id.hex()[:12]}"
-                    log.append(
+                    point = log.append(
                         transaction, project, "restore", present.root.id, rules=present_rules, message=message
                     )
 
@@ -67,6 +74,7 @@ def restore(
         plan = write.plan(edits)
         conflicts = plan.conflicts
         if not conflicts and not dry_run and plan.steps:
+            _keep_private_files_private(session, project, point, plan, tree.entry.id)
             late = write.carry_out(plan, Purpose("restore", project.folder, project.id))
             conflicts = [late] if late else []
     omitted = ((os.fsencode(item.path), item.reason, item.detail) for item in present.skipped)
@@ -83,6 +91,33 @@ def restore(
             "conflict", message, "move it aside, or restore other paths with `-- PATH`", outcome
         )
     return outcome
+
+
+def _check_expected(folder: bytes, present: TreeView, expect: str | None) -> None:
+    if expect is not None and present.root.id.hex() != expect:
+        message = f"{os.fsdecode(folder)} has changed since the list was made; nothing was restored"
+        raise ConflictError("unexpected_result", message, "run `snap restore` again to see the new list")
+
+
+def _keep_private_files_private(
+    session: Session, project: ProjectRef, point: LogRecord, plan: Plan, target: bytes
+) -> None:
+    """A tree has no permission bits, so a restore point notes those of the private paths that it removes."""
+    private = {
+        step.path: step.old.permissions
+        for step in plan.steps
+        if step.old and step.old.permissions is not None and not step.old.permissions & stat.S_IROTH
+    }
+    with session.objects.database.writing() as transaction:
+        entries = log.newest_first(transaction, project)
+        noted = next(
+            (entry.permissions for entry in entries if entry.tree == target and entry.permissions), {}
+        )
+        if private:
+            transaction.save(log.entry_key(project, point.number), replace(point, permissions=private))
+    for position, step in enumerate(plan.steps):
+        if step.path in noted and step.new is not None and step.new.permissions is None:
+            plan.steps[position] = replace(step, new=replace(step.new, permissions=noted[step.path]))
 
 
 def _sparing_ignored(edits: list[Edit], rules: Rules, sub_path: bytes) -> list[Edit]:

@@ -1,6 +1,8 @@
 """A run: one copy of a project, and what came back from it."""
 
+import io
 import os
+import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from threading import Event, current_thread, main_thread
@@ -14,6 +16,7 @@ from snapstore.api.outcomes import Applied, CopyIn, CopyOut, Execution, RunInfo
 from snapstore.api.results import public_time
 from snapstore.api.session import Session, StrPath, canonical, rule_options
 from snapstore.errors import InputError, os_errors
+from snapstore.folder.journal import Journal
 from snapstore.history import pool, refs, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, RunState
@@ -80,6 +83,11 @@ class Run:
         """
         if isinstance(command, str) or not command:
             raise InputError("usage", "a command is a list of its arguments", 'such as ["sh", "-c", "make"]')
+        for stream in (stdin, stdout, stderr):
+            if isinstance(stream, io.BytesIO | io.StringIO) or stream == subprocess.PIPE:
+                raise InputError(
+                    "usage", "a stream is a real file or a descriptor", "try tempfile.TemporaryFile()"
+                )
         if foreground and current_thread() is not main_thread():
             raise InputError("usage", "only the main thread can pass signals on", "leave `foreground` out")
         arguments, folder = [os.fspath(word) for word in command], refs.normalize_path(workdir)
@@ -143,10 +151,13 @@ class Run:
         session, project = self._session, self._project
         with session.working(progress, cancel) as work:
             run = self._record()
-            if self._was_cut_short() and (
-                outcome := applying.recover(session, run.folder, "apply", options, work)
-            ):
-                return outcome
+            if journal := self._unfinished_write():
+                if refs.normalize_paths(paths):
+                    raise interruption_error(journal)
+                if expect is not None:
+                    applying.check_expected(run, journal.purpose.result or runs.require_result(run), expect)
+                if outcome := applying.recover(session, run.folder, "apply", options, work):
+                    return outcome
             tree = None if result is None else refs.resolve_word(session.objects, project, result).tree
             return applying.apply_run(session, project, run, tree, expect, options, work)
 
@@ -155,32 +166,49 @@ class Run:
         *,
         merge: bool = False,
         on_conflict: OnConflict = "fail",
+        expect: str | None = None,
         dry_run: bool = False,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Applied:
-        """Reverses the run's last apply by the same three-way rules, and stages its changes again."""
+        """Reverses the run's last apply by the same three-way rules, and stages its changes again.
+
+        `expect` refuses unless the run's base is still that tree.
+        """
         options = Options(dry_run, merge, on_conflict)
         session = self._session
         with session.working(progress, cancel) as work:
             run = self._record()
-            if self._was_cut_short() and (
+            if self._unfinished_write() and (
                 outcome := applying.recover(session, run.folder, "undo", options, work)
             ):
                 return outcome
-            return applying.undo(session, self._project, run, options, work)
+            return applying.undo(session, self._project, run, expect, options, work)
 
     def release(self, *, delete: bool = False) -> None:
         """Gives the sandbox up, and with it whatever was not copied out. `delete` skips the pool."""
         self._release(delete=delete, discard=False)
 
     def stop(
-        self, *, delete: bool = False, progress: ProgressCallback | None = None, cancel: Event | None = None
+        self,
+        *,
+        release: bool = True,
+        delete: bool = False,
+        force: bool = False,
+        allow_empty: bool = False,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
     ) -> CopyOut:
-        """Ends the command, copies out, and releases the sandbox unless it holds what the result lacks."""
+        """Ends the command, copies out, and releases the sandbox unless it holds what the result lacks.
+
+        `force` releases it even then, and if the workspace is gone.
+        """
         self.terminate(progress=progress, cancel=cancel)
-        copied = self.copy_out(progress=progress, cancel=cancel)
-        if not copied.needs_sandbox:
+        with self._session.working(progress, cancel) as work:
+            copied = copy_out.last_copy_out(
+                self._session, self._project, self._record(), allow_empty, force, work
+            )
+        if release and (force or not copied.needs_sandbox):
             self.release(delete=delete)
         return copied
 
@@ -194,9 +222,8 @@ class Run:
             with session.objects.database.writing() as transaction:
                 run = runs.load_run(transaction, project, self.name)
                 if discard:
-                    for journal in journals_of(session, project):
-                        if journal.purpose.run == run.name:
-                            raise interruption_error(journal)
+                    if journal := self._unfinished_write():
+                        raise interruption_error(journal)
                     runs.drop_undo_records(transaction, project, run)
                     run.discarded, run.pending = True, 0
                 run.settled = run.settled or run.base == run.result
@@ -206,8 +233,9 @@ class Run:
             if to_delete is not None:
                 pool.delete_slot(session.objects, to_delete)
 
-    def _was_cut_short(self) -> bool:
-        return any(journal.purpose.run == self.name for journal in journals_of(self._session, self._project))
+    def _unfinished_write(self) -> Journal | None:
+        journals = journals_of(self._session, self._project)
+        return next((journal for journal in journals if journal.purpose.run == self.name), None)
 
     def _record(self) -> RunRecord:
         with self._session.objects.database.reading() as transaction:

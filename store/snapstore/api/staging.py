@@ -18,11 +18,9 @@ def edits_between(
     return screened(edits_from(found), links=False, protected=allow_protected)
 
 
-def count_pending(read: ReadTree, run: RunRecord) -> list[Remark]:
-    """Brings `run.pending` up to date, and returns what an apply would skip."""
-    edits, skipped = edits_between(read, run.base, run.result or run.base)
+def count_pending(read: ReadTree, run: RunRecord) -> None:
+    edits, _ = edits_between(read, run.base, run.result or run.base)
     run.pending = len(visible(edits))
-    return skipped
 
 
 def skipped_paths(

@@ -54,6 +54,8 @@ class Write:
         self._ingest = ingest
         self._work = work
         self._blobs = BlobReader(session.objects)
+        self._host: FolderHost
+        """What the last plan was made against."""
 
     def plan(self, edits: list[Edit], merge: Merge | None = None) -> Plan:
         self._work.begin("comparing")
@@ -89,6 +91,13 @@ class Write:
         assert self._ingest is not None
         root = self._session.objects.root(tree)
         return edited_tree(self._ingest.read_tree, root, states, self._ingest.add_tree).id
+
+    def tree_keeping(self, tree: bytes, other: bytes, paths: set[bytes]) -> bytes:
+        """`tree`, but with what `other` has at `paths`."""
+        if not paths:
+            return tree
+        edits, _ = staging.edits_between(self._session.objects.read_tree, tree, other, allow_protected=True)
+        return self.tree_with(tree, {edit.path: edit.new for edit in edits if edit.path in paths})
 
     def carry_out(self, plan: Plan, purpose: Purpose, new_run: RunRecord | None = None) -> Remark | None:
         """Writes the last plan made. If the folder gets in the way, rolls back and returns why."""
@@ -159,11 +168,7 @@ class Write:
         if purpose.action == "apply" and purpose.run is not None and purpose.base_after is not None:
             with objects.database.reading() as transaction:
                 before = runs.load_run(transaction, owner_of(journal), purpose.run).base
-            edits, _ = staging.edits_between(
-                objects.read_tree, before, purpose.base_after, allow_protected=True
-            )
-            states = {edit.path: edit.old for edit in edits if edit.path in paths}
-            purpose = replace(purpose, base_after=self.tree_with(purpose.base_after, states))
+            purpose = replace(purpose, base_after=self.tree_keeping(purpose.base_after, before, paths))
         return replace(
             journal, steps=[step for step in journal.steps if step.path not in paths], purpose=purpose
         )
@@ -191,7 +196,11 @@ def _update_run(transaction: Transaction, read: trees.ReadTree, journal: Journal
         return
     run = runs.load_run(transaction, project, purpose.run)
     if whole:
-        if purpose.action == "undo":
+        if purpose.action == "undo" and purpose.steps_left:
+            last = transaction.load(runs.undo_key(project, run), UndoRecord)
+            assert last is not None
+            transaction.save(runs.undo_key(project, run), replace(last, steps=purpose.steps_left))
+        elif purpose.action == "undo":
             transaction.delete(runs.undo_key(project, run))
             run.applies -= 1
         elif journal.steps or purpose.base_after != run.base:

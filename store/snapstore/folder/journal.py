@@ -25,6 +25,8 @@ class Purpose(Struct, frozen=True, omit_defaults=True):
     run: str | None = None
     result: bytes | None = None
     base_after: bytes | None = None
+    steps_left: list[Edit] = []
+    """For an undo that skips conflicts: the apply's steps that a later undo can still reverse."""
 
 
 class Journal(Struct, frozen=True):
@@ -33,6 +35,10 @@ class Journal(Struct, frozen=True):
     """Part of the name of every temporary file of this write."""
     steps: list[Edit]
     purpose: Purpose
+
+    @property
+    def temporary_prefix(self) -> bytes:
+        return f".snap-{self.token}-".encode()
 
 
 def new_journal(folder: bytes, steps: list[Edit], purpose: Purpose) -> Journal:

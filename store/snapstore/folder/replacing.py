@@ -42,7 +42,7 @@ class Replacer:
         self._blobs = blobs
         self._work = work
         self._reader = FileReader(root_fd, None, Work())
-        self._prefix = f".snap-{journal.token}-".encode()
+        self._prefix = journal.temporary_prefix
 
     def carry_out(self, steps: list[Edit], host: FolderHost) -> None:
         """`steps` were planned against `host`. After any failure, `clear_temporaries` must follow."""

@@ -23,6 +23,8 @@ class LogRecord(Struct, frozen=True, omit_defaults=True):
     message: str = ""
     labels: dict[str, str] = {}
     run: str | None = None
+    permissions: dict[bytes, int] = {}
+    """For a restore point: the bits of the paths that others may not read, and that the restore changed."""
 
 
 def entry_key(project: ProjectRef, number: int) -> bytes:

@@ -71,6 +71,8 @@ class RunRecord(Struct, omit_defaults=True):
     """The flags of its copy-outs so far, which later ones keep."""
     omitted: list[tuple[bytes, str, str]] = []
     """What the last copy-out left out: path, reason and detail."""
+    result_is_foreign: bool = False
+    """The last copy-out was of another folder than the workspace."""
     pending: int = 0
     """How many changes a plain apply would write."""
     settled: bool = False

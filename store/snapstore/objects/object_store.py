@@ -22,7 +22,7 @@ class ObjectStore:
                 message = f"there is no store at {layout.root}"
                 raise InputError("not_a_store", message, "`snap snapshot` creates one")
             layout.create(lambda: create_database(layout))
-            reserve.refill(layout)
+            reserve.create(layout)
         layout.check()
         self.lock = StoreLock(layout.locks)
         self._database: Database | None = Database.acquire(layout)

@@ -16,7 +16,13 @@ def is_tight(layout: Layout) -> bool:
     return disk.free_bytes(layout.root) < _TIGHT_BYTES
 
 
-def refill(layout: Layout) -> None:
+def create(layout: Layout) -> None:
+    """On a tiny disk the reserve would crowd out what it is there to protect."""
+    if disk.free_bytes(layout.root) >= 4 * RESERVE_BYTES:
+        _refill(layout)
+
+
+def _refill(layout: Layout) -> None:
     """Takes as much of the reserve as the disk has room for."""
     with suppress(OSError), open(layout.reserve, "ab", buffering=0) as file:
         # Random bytes, since a compressing file system would make nothing of zeros.
@@ -31,4 +37,4 @@ def available(layout: Layout) -> Iterator[None]:
     try:
         yield
     finally:
-        refill(layout)
+        _refill(layout)

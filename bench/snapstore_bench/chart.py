@@ -1,0 +1,53 @@
+"""Draws the JSON of `snap bench` as an SVG bar chart.
+
+python -m snapstore_bench.chart results.json > results.svg
+"""
+
+import sys
+from collections.abc import Iterator
+from html import escape
+from pathlib import Path
+
+import msgspec
+
+from snapstore_bench.report import Report, format_seconds
+
+_JOBS = ("first snapshot", "snapshot of 10 edits", "checkout")
+_WIDTH, _LEFT, _LONGEST_BAR, _ROW = 640, 70, 470, 20
+
+
+def _panels(report: Report) -> Iterator[tuple[str, list[tuple[str, float, str]]]]:
+    for job in _JOBS:
+        timings = (timing for timing in report.timings if timing.job == job)
+        yield (
+            job,
+            [(item.contender, item.median_seconds, format_seconds(item.median_seconds)) for item in timings],
+        )
+    yield "store size", [(name, size, f"{size / 2**20:,.0f} MiB") for name, size in report.disk_bytes.items()]
+
+
+def chart(report: Report) -> str:
+    shapes, y = [], 24
+    shapes.append(
+        f'<text x="10" y="{y}">{report.files:,} files, {report.machine.cores} cores. Shorter is better.</text>'
+    )
+    for title, bars in _panels(report):
+        y += _ROW + 12
+        shapes.append(f'<text x="10" y="{y}" font-weight="bold">{escape(title.capitalize())}</text>')
+        longest = max(value for _, value, _ in bars)
+        for name, value, label in sorted(bars, key=lambda bar: bar[1]):
+            y += _ROW
+            length, colour = (
+                max(1, round(_LONGEST_BAR * value / longest)),
+                "#1a7f5a" if name == "snap" else "#a9b1ba",
+            )
+            shapes.append(f'<text x="{_LEFT - 8}" y="{y}" text-anchor="end">{escape(name)}</text>')
+            shapes.append(f'<rect x="{_LEFT}" y="{y - 12}" width="{length}" height="15" fill="{colour}"/>')
+            shapes.append(f'<text x="{_LEFT + length + 6}" y="{y}">{label}</text>')
+    size = f'width="{_WIDTH}" height="{y + _ROW}"'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
+    return "\n".join([opening, f'<rect {size} fill="white"/>', *shapes, "</svg>"])
+
+
+if __name__ == "__main__":
+    print(chart(msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=Report)))

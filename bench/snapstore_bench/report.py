@@ -1,0 +1,161 @@
+"""The benchmark's results: medians, ratios to peers, and the machine that they were taken on."""
+
+import os
+import platform
+import re
+import statistics
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+import snapstore
+from snapstore_bench.corpus import Corpus
+from snapstore_bench.measure import Sample
+from snapstore_bench.rounds import FEW, MANY, Results
+
+STORE_SIZE = "store size"
+
+# snap's job, the peer and its job, and the ratio that snap aims at on a tree like Linux's.
+_COMPARISONS = (
+    ("first snapshot", "git", "first snapshot", 0.15),
+    ("first snapshot", "tar", "first snapshot", 1.0),
+    ("unchanged snapshot", "git", "unchanged snapshot", 0.7),
+    (f"snapshot of {FEW} edits", "git", f"snapshot of {FEW} edits", 0.7),
+    ("library: unchanged snapshot", "git", "status", 0.9),
+    (f"library: snapshot of {FEW} edits", "git", "status", 0.9),
+    (f"library: diff of {FEW} edits", "git", "status", 0.02),
+    ("checkout", "cp", "checkout", 0.7),
+    (f"run with {FEW} edits", "cp", "checkout", 0.15),
+    (f"diff of {MANY:,} edits", "git", f"diff of {MANY:,} edits", 2.0),
+    (STORE_SIZE, "tar", STORE_SIZE, 1.3),
+)
+
+
+class Timing(Struct):
+    job: str
+    contender: str
+    runs: int
+    median_seconds: float
+    min_seconds: float
+    max_seconds: float
+    cpu_seconds: float
+    peak_bytes: int | None
+
+
+class Ratio(Struct):
+    job: str
+    peer: str
+    peer_job: str
+    ratio: float
+    target: float
+
+
+class Machine(Struct):
+    system: str
+    processor: str
+    cores: int
+    memory_bytes: int
+    file_system: str
+    python: str
+
+
+class Report(Struct):
+    machine: Machine
+    kernels: str
+    versions: dict[str, str]
+    not_installed: list[str]
+    files: int
+    bytes: int
+    rounds: int
+    timings: list[Timing]
+    disk_bytes: dict[str, int]
+    ratios: list[Ratio]
+
+
+def _timing(job: str, contender: str, samples: list[Sample]) -> Timing:
+    seconds = [round(sample.seconds, 5) for sample in samples]
+    cpu = round(statistics.median(sample.cpu_seconds for sample in samples), 5)
+    peak = max(sample.peak_bytes for sample in samples) or None
+    return Timing(
+        job, contender, len(samples), statistics.median(seconds), min(seconds), max(seconds), cpu, peak
+    )
+
+
+def summarize(
+    results: Results, corpus: Corpus, scratch: Path, versions: dict[str, str], missing: list[str], rounds: int
+) -> Report:
+    jobs = list(dict.fromkeys(job for job, _ in results.samples))
+    timings = [_timing(job, contender, samples) for (job, contender), samples in results.samples.items()]
+    timings.sort(key=lambda timing: (jobs.index(timing.job), timing.median_seconds))
+    figures = {(timing.job, timing.contender): timing.median_seconds for timing in timings}
+    figures |= {(STORE_SIZE, contender): size for contender, size in results.disk_bytes.items()}
+    ratios = [
+        Ratio(job, peer, peer_job, round(figures[job, "snap"] / figures[peer_job, peer], 3), target)
+        for job, peer, peer_job, target in _COMPARISONS
+        if figures.get((peer_job, peer))
+    ]
+    return Report(
+        machine=describe_machine(scratch),
+        kernels=snapstore.KERNELS,
+        versions=versions,
+        not_installed=missing,
+        files=corpus.files,
+        bytes=corpus.bytes,
+        rounds=rounds,
+        timings=timings,
+        disk_bytes=results.disk_bytes,
+        ratios=ratios,
+    )
+
+
+def _system_file(path: str) -> str:
+    return Path(path).read_text(errors="replace") if os.path.exists(path) else ""
+
+
+def describe_machine(scratch: Path) -> Machine:
+    model = re.search(r"model name\s*: (.*)", _system_file("/proc/cpuinfo"))
+    mounts = [line.split()[1:3] for line in _system_file("/proc/self/mounts").splitlines()]
+    types = {point: kind for point, kind in mounts if scratch.is_relative_to(point)}
+    return Machine(
+        system=f"{platform.system()} {platform.release()} {platform.machine()}",
+        processor=model[1] if model else platform.processor(),
+        cores=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
+        memory_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        file_system=types[max(types, key=len)] if types else "unknown",
+        python=platform.python_version(),
+    )
+
+
+def _mib(size: int | None) -> str:
+    return (
+        "-" if size is None else f"{size / 2**20:,.0f} MiB" if size >= 10 << 20 else f"{size / 2**20:.1f} MiB"
+    )
+
+
+def format_seconds(seconds: float) -> str:
+    return f"{seconds * 1000:.1f} ms" if seconds < 0.1 else f"{seconds:.2f} s"
+
+
+def table(report: Report) -> Iterator[str]:
+    machine = report.machine
+    yield f"{report.files:,} files, {_mib(report.bytes)}; {report.rounds} round(s), warm page cache"
+    yield f"{machine.processor}, {machine.cores} cores, {machine.file_system}, {machine.system}"
+    yield ", ".join(f"{name} {version}" for name, version in report.versions.items())
+    if report.not_installed:
+        yield f"Not installed: {', '.join(report.not_installed)}"
+    row = "{:30} {:7} {:>9} {:>21} {:>9} {:>9} {:>9}"
+    yield ""
+    yield row.format("JOB", "WHO", "MEDIAN", "SPREAD", "CPU", "MEMORY", "DISK")
+    last_job = None
+    for timing in report.timings:
+        spread = f"{format_seconds(timing.min_seconds)} - {format_seconds(timing.max_seconds)}"
+        disk = _mib(report.disk_bytes[timing.contender]) if timing.job == "first snapshot" else ""
+        times = format_seconds(timing.median_seconds), spread, format_seconds(timing.cpu_seconds)
+        job, last_job = "" if timing.job == last_job else timing.job, timing.job
+        yield row.format(job, timing.contender, *times, _mib(timing.peak_bytes), disk).rstrip()
+    if report.ratios:
+        yield ""
+        yield f"{'SNAP':30} {'AGAINST':30} {'RATIO':>7} {'AIM':>6}"
+    for ratio in report.ratios:
+        yield f"{ratio.job:30} {f'{ratio.peer}: {ratio.peer_job}':30} {ratio.ratio:7.3f} {ratio.target:6}"

@@ -1,0 +1,132 @@
+"""How snap's costs grow: with the files in a tree or in one folder, a file's size, staged runs and cores.
+
+python -m snapstore_bench.scale {tree,wide,huge,runs} SIZE [--jobs N] [--scratch DIR]
+"""
+
+import argparse
+import json
+import os
+import random
+import statistics
+import time
+from contextlib import closing
+from pathlib import Path
+
+from snapstore import Store
+from snapstore_bench import generator
+from snapstore_bench.benchmark import check_space, scratch_folder
+from snapstore_bench.measure import SNAP, Meter, wrong_result
+
+_EDITS = 10
+_REPEATS = 5
+
+
+class _Trial:
+    """Times whole commands on one project."""
+
+    def __init__(self, top: Path, meter: Meter, jobs: int | None) -> None:
+        self.top, self.project = top, top / "project"
+        self._meter = meter
+        self._options = ["--store", str(top / "store"), "--json", *(["--jobs", str(jobs)] if jobs else [])]
+        self._seconds: dict[str, list[float]] = {}
+        self.figures: dict[str, dict[str, float]] = {}
+
+    def time(self, job: str, *arguments: str) -> dict[str, object]:
+        os.sync()
+        sample = self._meter.run([*SNAP, *self._options, *arguments], self.project)
+        self._seconds.setdefault(job, []).append(sample.seconds)
+        self.figures[job] = {
+            "seconds": round(statistics.median(self._seconds[job]), 3),
+            "cpu_seconds": round(sample.cpu_seconds, 2),
+            "heap_mib": sample.heap_bytes >> 20,
+            "resident_mib": sample.peak_bytes >> 20,
+        }
+        document: dict[str, object] = json.loads(self._meter.output)
+        return document
+
+    def snapshots_and_checkout(self, files: int) -> None:
+        time.sleep(0.1)
+        first = self.time("first snapshot", "snapshot", ".")
+        for _ in range(_REPEATS):
+            self.time("unchanged snapshot", "snapshot")
+        if not first["files"] == self.time("checkout", "checkout", "@", "../copy")["files"] == files:
+            raise wrong_result("snap", f"did not record and write {files} files")
+
+    def small_changes(self, paths: list[str]) -> None:
+        for _ in range(_REPEATS):
+            chosen = random.sample(paths, _EDITS)
+            for path in chosen:
+                with open(self.project / path, "a") as file:
+                    file.write("/* edit */\n")
+            self.time("snapshot of 10 edits", "snapshot")
+            self.time("diff of 10 edits", "diff", "@~1", "@")
+            applied = self.time("apply of 10 edits", "apply", "--yes", "--between", "@", "@~1")["applied"]
+            if not isinstance(applied, list) or len(applied) != _EDITS:
+                raise wrong_result("snap apply", "did not write every edit")
+            self.time("snapshot of 10 edits", "snapshot")
+
+
+def _tree(trial: _Trial, files: int) -> None:
+    check_space(trial.top, 3 * files * generator.MEAN_BYTES_PER_FILE)
+    generator.generate(trial.project, files, lambda _: None)
+    trial.snapshots_and_checkout(files)
+    with Store.open(trial.top / "store") as store:
+        entries = store.project(trial.project).ls("@", recursive=True)
+        paths = [entry.path for entry in entries if entry.path.endswith(".md")]
+    trial.small_changes(paths)
+
+
+def _wide(trial: _Trial, files: int) -> None:
+    trial.project.mkdir()
+    paths = [f"file{number}.txt" for number in range(files)]
+    for path in paths:
+        (trial.project / path).write_text(f"{path}\n" * 100)
+    trial.snapshots_and_checkout(files)
+    trial.small_changes(paths)
+
+
+def _huge(trial: _Trial, mebibytes: int) -> None:
+    check_space(trial.top, 3 * mebibytes << 20)
+    trial.project.mkdir()
+    with open(trial.project / "huge", "wb") as file:
+        for number in range(mebibytes):
+            file.write(os.urandom(1 << 18) + b"%016d" % number * (3 << 14))
+    trial.snapshots_and_checkout(1)
+    with open(trial.project / "huge", "ab") as file:
+        file.write(b"!")
+    stored = trial.time("snapshot of an appended byte", "snapshot")["stored_bytes"]
+    trial.figures["snapshot of an appended byte"]["stored_mib"] = round(int(str(stored)) / 2**20, 1)
+
+
+def _runs(trial: _Trial, count: int) -> None:
+    generator.generate(trial.project, 1000, lambda _: None)
+    with Store.open(trial.top / "store") as store:
+        for number in range(count):
+            run = store.project(trial.project).copy_in(name=f"run{number}")
+            (run.workspace / run.name).write_text(run.name)
+            run.stop()
+    for number in range(min(count, _REPEATS)):
+        trial.time("ps", "ps")
+        trial.time("diff", "diff", "--run", f"run{number}")
+        trial.time("apply", "apply", "--yes", "--run", f"run{number}")
+
+
+_TRIALS = {"tree": _tree, "wide": _wide, "huge": _huge, "runs": _runs}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trial", choices=_TRIALS)
+    parser.add_argument("size", type=int, help="files, MiB or runs")
+    parser.add_argument("--jobs", type=int)
+    parser.add_argument("--scratch", type=Path)
+    args = parser.parse_args()
+    with scratch_folder(args.scratch) as top, closing(Meter(top)) as meter:
+        trial = _Trial(top, meter, args.jobs)
+        _TRIALS[args.trial](trial, args.size)
+        for job, figures in trial.figures.items():
+            print(json.dumps({"job": job, **figures}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,193 @@
+"""Kills processes at random while they snapshot, run, apply, forget and collect on one store.
+
+python -m snapstore_bench.soak [--kills N] [--seed N]
+"""
+
+import argparse
+import hashlib
+import itertools
+import json
+import multiprocessing
+import os
+import random
+import shutil
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from collections import Counter
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+from snapstore import Project, Store
+
+PROCESSES = 8
+THREADS_EACH = 2
+_MEAN_SECONDS_BETWEEN_KILLS = 0.08
+
+
+def fingerprint(folder: Path) -> str:
+    """Independent of the store's own ids."""
+    digest = hashlib.sha256()
+    for path in sorted(folder.rglob("*")):
+        if path.is_file():
+            digest.update(bytes(path.relative_to(folder)) + hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()
+
+
+def _acknowledge(top: Path, **fields: str) -> None:
+    # One append is one system call, so a kill cannot tear the line.
+    with open(top / "acknowledged", "ab", buffering=0) as file:
+        file.write(json.dumps(fields).encode() + b"\n")
+
+
+class Worker:
+    """Each has a project of its own. They draw on the same few contents, so that they share blobs."""
+
+    def __init__(self, top: Path, store: Store, number: int, rng: random.Random) -> None:
+        self._top, self._store, self._rng = top, store, rng
+        self._project = store.project(top / f"project{number}")
+
+    def work(self) -> None:
+        settle(self._project)
+        actions = [self._snapshot] * 10 + [self._run] * 5 + [self._forget] * 2 + [self._collect]
+        while True:
+            self._rng.choice(actions)()
+
+    def _snapshot(self) -> None:
+        rng, folder = self._rng, self._project.folder
+        content = random.Random(rng.randrange(200)).randbytes(rng.choice([100, 20_000, 600_000]))
+        (folder / f"d{rng.randrange(3)}").mkdir(exist_ok=True)
+        (rng.choice(list(folder.glob("d?"))) / str(rng.randrange(3))).write_bytes(content)
+        expected, keep = fingerprint(folder), rng.choice(["yes", "no", "no"])
+        id = self._project.snapshot(labels={"keep": keep}).id
+        _acknowledge(self._top, what="snapshot", keep=keep, id=id, fingerprint=expected)
+
+    def _run(self) -> None:
+        run = self._project.copy_in(labels={"keep": "no"})
+        name = f"run-{self._rng.getrandbits(64):x}"
+        (run.workspace / name).write_text(name)
+        run.stop()
+        _acknowledge(self._top, what="staged", path=str(self._project.folder / name))
+        run.apply()
+        _acknowledge(self._top, what="apply")
+
+    def _forget(self) -> None:
+        self._project.forget(labels={"keep": "no"}, keep_last=2)
+        _acknowledge(self._top, what="forget")
+
+    def _collect(self) -> None:
+        self._store.gc()
+        _acknowledge(self._top, what="gc")
+
+
+def settle(project: Project) -> None:
+    """What a user would do after a crash, with the product's own commands and nothing else."""
+    project.recover("apply")
+    for info in project.runs():
+        run = project.run(info.name)
+        if info.has_sandbox:
+            run.stop()
+        if run.state == "staged":
+            run.apply()
+
+
+def _process(top: Path, number: int, seed: int) -> None:
+    def fail(arguments: threading.ExceptHookArgs) -> None:
+        _acknowledge(top, what="error", text="".join(traceback.format_exception(arguments.exc_value)))
+        os._exit(1)
+
+    threading.excepthook = fail
+
+    def work(thread: int) -> None:
+        with Store.open(top / "store", jobs=1) as store:
+            Worker(top, store, number * THREADS_EACH + thread, random.Random(seed + thread)).work()
+
+    threads = [threading.Thread(target=work, args=(thread,)) for thread in range(THREADS_EACH)]
+    for thread in threads:
+        thread.start()
+    threads[0].join()
+
+
+def _kill_at_random(top: Path, kills: int, rng: random.Random) -> list[str]:
+    """Returns how any process ended other than by the kill."""
+    seeds = itertools.count(rng.getrandbits(32), THREADS_EACH)
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["snapstore.api.run", "snapstore.api.copy_in", "snapstore.api.space"])
+
+    def start(number: int) -> BaseProcess:
+        process = context.Process(target=_process, args=(top, number, next(seeds)))
+        process.start()
+        return process
+
+    def end(process: BaseProcess) -> list[str]:
+        process.kill()
+        process.join()
+        return [] if process.exitcode == -9 else [f"a process ended with code {process.exitcode}"]
+
+    processes, problems = list(map(start, range(PROCESSES))), []
+    try:
+        for _ in range(kills):
+            time.sleep(rng.expovariate(1 / _MEAN_SECONDS_BETWEEN_KILLS))
+            victim = rng.randrange(PROCESSES)
+            problems += end(processes[victim])
+            processes[victim] = start(victim)
+    finally:
+        for process in processes:
+            problems += end(process)
+    return problems
+
+
+def _losses(top: Path, records: list[dict[str, str]]) -> list[str]:
+    lost = [record["text"] for record in records if record["what"] == "error"]
+    with Store.open(top / "store") as store:
+        for project in store.projects():
+            settle(project)
+        store.gc()
+        verified = store.verify()
+        lost += [*verified.problems, *map(str, verified.affected)]
+        for record in records:
+            if record["what"] == "staged":
+                path = Path(record["path"])
+                lost += [] if path.exists() and path.read_text() == path.name else [f"lost {path}"]
+            elif record.get("keep") == "yes":
+                store.checkout(record["id"], top / "copy")
+                lost += (
+                    [] if fingerprint(top / "copy") == record["fingerprint"] else [f"wrong {record['id']}"]
+                )
+                shutil.rmtree(top / "copy")
+    return lost + [f"left {path}" for path in top.glob("project*/**/.snap-*")]
+
+
+def soak(top: Path, kills: int, seed: int) -> dict[str, object]:
+    for number in range(PROCESSES * THREADS_EACH):
+        (top / f"project{number}").mkdir()
+        (top / f"project{number}/README").write_text("A project.\n")
+    (top / "acknowledged").touch()
+    started = time.monotonic()
+    problems = _kill_at_random(top, kills, random.Random(seed))
+    seconds = round(time.monotonic() - started)
+    records = [json.loads(line) for line in (top / "acknowledged").read_text().splitlines()]
+    return {
+        "kills": kills,
+        "seconds": seconds,
+        "acknowledged": Counter(record["what"] for record in records),
+        "snapshots_checked_out": sum(record.get("keep") == "yes" for record in records),
+        "problems": problems + _losses(top, records),
+    }
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=1)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="snap-soak-") as top:
+        report = soak(Path(top).resolve(), args.kills, args.seed)
+    print(json.dumps(report, indent=2))
+    return 1 if report["problems"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

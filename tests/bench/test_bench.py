@@ -1,0 +1,92 @@
+"""The benchmarks on tiny inputs, for correctness only."""
+
+import json
+import os
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import msgspec
+import pytest
+
+from snapstore import MachineError, Store
+from snapstore_bench import chart, generator, peers
+from snapstore_bench.benchmark import benchmark
+from snapstore_bench.report import Report
+from support import needs
+from support.files import read, stats, write
+from support.processes import snap
+
+
+@pytest.fixture
+def scratch(tmp_path):
+    yield tmp_path / "scratch"
+    assert os.listdir(tmp_path / "scratch") == [] and not (tmp_path / "store").exists()
+
+
+@pytest.mark.parametrize("peer", peers.PEERS)
+def test_each_peer_does_its_jobs_on_a_generated_tree(scratch, peer):
+    for program in peers.PEERS[peer].programs:
+        needs.program(program)
+    printed = snap("bench", "--files", "60", "--repeat", "1", "--peers", peer, "--scratch", scratch, "--json")
+    report = msgspec.json.decode(printed.raw, type=Report)
+    assert report.files == 60 and {timing.contender for timing in report.timings} == {"snap", peer}
+    assert report.versions[peer] != "unknown" and report.kernels in report.versions["snap"]
+    assert peer == "diff" or peer in "".join(ElementTree.fromstring(chart.chart(report)).itertext())
+
+
+def test_a_given_folder_is_only_read_and_missing_peers_are_named(host, scratch, tmp_path):
+    write(
+        host, {f"src/{number}.c": f"{number}\n" for number in range(12)} | {".gitignore": "*.o\n", "x.o": ""}
+    )
+    (tmp_path / "bin").mkdir()
+    for program in ("sh", "cp"):
+        (tmp_path / "bin" / program).symlink_to(needs.program(program))
+    before = stats(host)
+    table = snap(
+        "bench", host, "--repeat", "2", "--scratch", scratch, env={"PATH": str(tmp_path / "bin")}
+    ).out
+    assert table.startswith("13 files") and "cp: checkout" in table
+    assert "Not installed: git, rsync, diff, tar, restic, borg, jj" in table
+    assert stats(host) == before
+    assert "never writes" in snap("bench", host, "--scratch", host / "sub", code=2).err
+
+
+def test_a_wrong_result_fails_the_benchmark(scratch, monkeypatch):
+    monkeypatch.setattr(peers.Copy, "checkout", lambda _: [["true"]])
+    with pytest.raises(MachineError, match="cp did not reproduce"):
+        benchmark(None, 20, ["cp"], 1, scratch, lambda _: None)
+
+
+def test_free_space_is_checked_first(scratch):
+    with pytest.raises(MachineError, match="the benchmark needs about"):
+        benchmark(None, 10**13, [], 1, scratch, lambda _: None)
+
+
+def test_the_generated_tree_follows_its_seed(tmp_path):
+    for name in "ab":
+        generator.generate(tmp_path / name, 1200, lambda _: None)
+    assert read(tmp_path / "a") == read(tmp_path / "b")
+    with Store.open() as store:
+        assert store.project(tmp_path / "a").snapshot().files == 1200 < len(read(tmp_path / "a")) - 120
+
+
+def module(name, *arguments):
+    return subprocess.check_output([sys.executable, "-m", f"snapstore_bench.{name}", *map(str, arguments)])
+
+
+@pytest.mark.parametrize(("trial", "size"), [("tree", 300), ("wide", 30), ("huge", 6), ("runs", 3)])
+def test_the_scale_trials_run(scratch, trial, size):
+    lines = module("scale", trial, size, "--scratch", scratch).splitlines()
+    assert len(lines) >= 3 and all(json.loads(line)["seconds"] > 0 for line in lines)
+
+
+def test_a_short_soak_loses_nothing():
+    report = json.loads(module("soak", "--kills", 60))
+    assert report["problems"] == [] and report["acknowledged"]["snapshot"] > 0
+
+
+def test_the_growth_trial_runs(host):
+    generator.generate(host / "tree", 300, lambda _: None)
+    sizes = json.loads(module("growth", host / "tree", "--snapshots", 40))
+    assert sizes["last_snapshot_mib"] < sizes["all_snapshots_mib"]

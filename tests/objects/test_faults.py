@@ -1,0 +1,249 @@
+"""Kills, full disks, crowds, and machines that cannot hold a store."""
+
+import os
+import random
+import re
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from snapstore import MachineError, Store
+from snapstore.objects import disk
+from support import needs
+from support.files import read, write
+from support.processes import SNAP, paused, snap
+
+COMMANDS = {
+    "snapshot": ["snapshot"],
+    "out": ["out", "--run", "open"],
+    "gc": ["gc"],
+    "forget": ["forget", "--keep-last", "0"],
+}
+
+
+def noise(seed, size=150_000):
+    return random.Random(seed).randbytes(size)
+
+
+def build(place, host):
+    """A store with something for each command to do. Returns the content of each acknowledged tag."""
+    acknowledged = {}
+    with Store.open(place) as store:
+        project = store.project(host)
+        for number in range(6):
+            write(
+                host,
+                {"d/f": noise(number), "same": noise(100), **{f"w/{i:0200}": str(number) for i in range(99)}},
+            )
+            tag = f"tag{number}" if number % 3 == 0 else None
+            project.snapshot(tag=tag)
+            acknowledged |= {tag: read(host)} if tag else {}
+        shutil.rmtree(host / "w")
+        run = project.copy_in(name="open")
+        project.copy_in().stop()
+        project.forget(entries=[2, 3, 5])
+        write(run.workspace, {"d/f": noise(7, 700_000)})
+        write(host, {"d/f": noise(8, 700_000)})
+    return acknowledged
+
+
+def assert_whole(place, host, acknowledged):
+    with Store.open(place) as store:
+        assert store.verify().ok
+        project = store.project(host)
+        for tag, files in acknowledged.items():
+            project.checkout(tag, host.parent / "copy")
+            assert read(host.parent / "copy") == files
+            shutil.rmtree(host.parent / "copy")
+        assert all(project.resolve(entry.id) for entry in project.log())
+        project.run("open").copy_out()
+        project.snapshot()
+        assert b"".join(project.cat("open@result:d/f")) == noise(7, 700_000)
+        assert b"".join(project.cat("@:d/f")) == noise(8, 700_000)
+        store.gc()
+        assert store.verify().ok
+
+
+def trials(place, host, name):
+    """Yields each pause point that the command passes, with the store put back as it was."""
+    original = host.parent / "original"
+    acknowledged = build(original, host)
+    shutil.copytree(original, place)
+    points = re.findall("point (.+)", snap(*COMMANDS[name], "--store", place, cwd=host, at="list:*:0").err)
+    assert "database.before_commit" in points
+    for step in range(1, len(points) + 1):
+        shutil.rmtree(place)
+        shutil.copytree(original, place)
+        yield step
+        assert_whole(place, host, acknowledged)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_kill_at_any_pause_point_loses_nothing(host, tmp_path, name):
+    for step in trials(tmp_path / "store", host, name):
+        snap(*COMMANDS[name], cwd=host, at=f"kill:*:{step}", code=-9)
+
+
+def fill(folder):
+    with open(folder / "filler", "wb", buffering=0) as filler, pytest.raises(OSError, match="No space"):
+        while True:
+            filler.write(bytes(1 << 16))
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_disk_that_fills_at_any_pause_point_loses_nothing(host, tmp_path, name):
+    codes = set()
+    with needs.tmpfs(tmp_path / "small", "16m") as small:
+        for step in trials(small / "store", host, name):
+            process = paused(*COMMANDS[name], "--store", small / "store", at="*", occurrence=step, cwd=host)
+            fill(small)
+            _, errors = process.communicate(b"\n")
+            assert process.returncode == 0 or (process.returncode == 6 and b"No space left" in errors), errors
+            codes.add(process.returncode)
+            (small / "filler").unlink()
+    assert 0 in codes and (6 in codes or name in ("gc", "forget"))
+
+
+def test_forget_and_gc_work_on_a_disk_that_is_already_full(host, tmp_path):
+    with needs.tmpfs(tmp_path / "small", "24m") as small:
+        place = {"SNAPSTORE_DIR": str(small / "store")}
+        for number in range(4):
+            write(host, {f"{i % 50}/{i}": noise(number * 1000 + i, 4000) for i in range(800)})
+            snap("snapshot", host, env=place)
+        fill(small)
+        write(host, {"more": noise(-1)})
+        assert snap("snapshot", host, "--json", env=place, code=6).json["error"]["kind"] == "disk_full"
+        snap("forget", "--keep-last", "1", cwd=host, env=place)
+        assert snap("gc", "--json", env=place).json["freed_bytes"] > 9_000_000
+        snap("snapshot", host, env=place)
+        snap("verify", env=place)
+
+
+def test_a_store_cannot_be_created_on_a_full_disk(host, tmp_path):
+    with needs.tmpfs(tmp_path / "small", "1m") as small:
+        fill(small)
+        assert "No space left" in snap("snapshot", host, "--store", small / "store", code=6).err
+        (small / "filler").unlink()
+        snap("snapshot", host, "--store", small / "store")
+
+
+@pytest.mark.parametrize("name", ["snapshot", "out", "gc"])
+def test_no_commit_refers_to_bytes_that_were_not_yet_flushed(host, tmp_path, name):
+    build(tmp_path / "store", host)
+    calls = "trace=write,pwrite64,writev,pwritev,fsync,fdatasync,unlink,unlinkat"
+    trace = [needs.program("strace"), "-f", "-y", "-s0", "-e", calls, "-o", tmp_path / "trace"]
+    subprocess.run([*trace, *SNAP, *COMMANDS[name]], cwd=host, check=True, capture_output=True)
+    unflushed, new_packs, commits_after_packs = set(), 0, 0
+    for call, path in re.findall(
+        r'^\d+ +(\w+)\((?:\d+<|[^"\n]*")([^>"]+)', (tmp_path / "trace").read_text(), re.M
+    ):
+        if call in ("fsync", "fdatasync"):
+            # The folder counts only once the packs in it are flushed.
+            if path.endswith(".pack") or not any(other.endswith(".pack") for other in unflushed):
+                unflushed.discard(path)
+        elif path.endswith(".pack") and "write" in call:
+            new_packs += path not in unflushed
+            unflushed |= {path, os.path.dirname(path)}
+        elif path.endswith("db/data.mdb") and "write" in call:
+            assert not unflushed
+            commits_after_packs += new_packs > 0
+    assert new_packs and commits_after_packs
+
+
+def test_eight_processes_snapshot_while_one_is_killed(store, tmp_path):
+    def eight_snapshots(number):
+        folder = tmp_path / f"p{number}"
+        for round in range(8):
+            write(folder, {"shared": noise(round), "own": f"{number} {round}"})
+            if (number, round) == (0, 3):
+                return snap("snapshot", folder, at="kill:database.before_commit:1", code=-9)
+            snap("snapshot", folder)
+        return None
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(eight_snapshots, range(8)))
+    assert [len(project.log()) for project in store.projects()] == [3] + [8] * 7
+    assert store.verify().ok
+
+
+KILLED_READERS = """
+import os, signal, snapstore
+for _ in range(200):
+    if os.fork() == 0:
+        store = snapstore.Store.open()
+        with store._session.objects.database.reading():
+            os.kill(os.getpid(), signal.SIGKILL)
+    assert os.wait()[1] == signal.SIGKILL
+"""
+
+
+def test_the_store_opens_after_200_readers_are_killed(project, host):
+    project.snapshot()
+    subprocess.run([sys.executable, "-c", KILLED_READERS], check=True)
+    snap("snapshot", host)
+    assert len(project.log()) == 2
+
+
+AFTER_FORK = """
+import os, snapstore
+with snapstore.Store.open() as store:
+    project = store.project(".")
+    if os.fork() == 0:
+        for attempt in (project.snapshot, project.log, snapstore.Store.open):
+            try:
+                attempt()
+            except snapstore.InputError as error:
+                print(error.kind, flush=True)
+        raise SystemExit
+    os.wait()
+    print(project.snapshot().entry)
+"""
+
+
+def test_use_after_fork_is_refused_and_leaves_the_parent_working(host):
+    printed = subprocess.check_output([sys.executable, "-c", AFTER_FORK], cwd=host, text=True)
+    assert printed.split() == ["forked", "forked", "forked", "1"]
+
+
+def test_an_address_space_limit_works_until_the_database_outgrows_it(host, tmp_path):
+    def limited():
+        resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+
+    snap("snapshot", write(host, {"f": "1"}), "--jobs", "2", preexec_fn=limited)
+    with Store.open() as store, store._session.objects.database.writing() as transaction:
+        transaction.put(b"~ballast", bytes(300 << 20))
+    write(host, {f"d{number}/f": str(number) for number in range(500)})
+    assert "`ulimit -v`" in snap("snapshot", host, "--jobs", "2", preexec_fn=limited, code=6).err
+    shutil.rmtree(tmp_path / "store")
+
+
+def test_a_read_only_file_system_is_refused(host, tmp_path):
+    with needs.tmpfs(tmp_path / "disk", "8m") as point:
+        snap("snapshot", host, "--store", point / "store")
+        subprocess.run(["mount", "-o", "remount,ro", point], check=True)
+        for place in ("store", "new"):
+            assert (
+                snap("log", "--json", "--store", point / place, code=6).json["error"]["kind"] == "read_only"
+            )
+        assert disk.file_system_type(str(point)) == "tmpfs"
+
+
+def test_a_network_file_system_is_refused(tmp_path, monkeypatch):
+    """With a stand-in for the kernel's answer: no network file system is mounted."""
+    monkeypatch.setattr(disk, "file_system_type", lambda _: "nfs4")
+    with pytest.raises(MachineError, match=r"network file system \(nfs4\)"):
+        Store.open()
+    assert os.listdir(tmp_path / "store") == []
+
+
+def test_ctrl_c_ends_a_wait_for_the_write_lock(store, host):
+    with store._session.objects.database.writing():
+        waiting = paused("snapshot", host, at="snapshot.scanned")
+        waiting.stdin.close()
+        waiting.send_signal(signal.SIGINT)
+        assert waiting.wait() == 130

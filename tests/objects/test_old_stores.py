@@ -1,0 +1,65 @@
+"""A store of every released format must open, verify, apply and undo, for good."""
+
+import subprocess
+from pathlib import Path
+
+import msgspec
+import pytest
+from blake3 import blake3
+
+from snapstore import Store
+from support.files import EMPTY_FOLDER, Link, changes, read
+
+FIRST = "1384d347ef0e613605e14d8f01d6b688fa37f59c4701fcf86a015bc5107ca7bb"
+LARGE = "4713343714d98730f6abd18423f0a8b193e016fe58b876742c4c474c8e096977"
+
+
+@pytest.fixture
+def old(tmp_path):
+    archive = Path(__file__).parents[1] / "fixtures/format-1.tar.xz"
+    subprocess.run(["tar", "--no-same-owner", "-xpf", archive], check=True)
+    with Store.open(tmp_path / "store") as store:
+        # A run applies only to the folder that it came from, which is somewhere else on each machine.
+        with store._session.objects.database.writing() as transaction:
+            for key, value in list(transaction.items(b"r")):
+                transaction.save(
+                    key, {**msgspec.msgpack.decode(value), "folder": bytes(tmp_path / "project")}
+                )
+        yield store, store.project(tmp_path / "project", id="fixture")
+
+
+def test_format_1_opens_whole(old, tmp_path):
+    store, project = old
+    assert store.verify().ok
+    assert project.tags() == {"v1": FIRST} and project.resolve("@~1") == FIRST
+    assert [entry.kind for entry in project.log()] == [
+        "apply",
+        *["copy_out"] * 2,
+        *["copy_in"] * 2,
+        *["snapshot"] * 2,
+    ]
+    assert project.log(labels={"kind": "release"})[0].message == "first"
+    project.checkout("v1", tmp_path / "copy")
+    files = read(tmp_path / "copy")
+    assert blake3(files.pop("large")).hexdigest() == LARGE
+    assert files == {
+        ".gitignore": b"*.o\n",
+        "key": b"secret",
+        "link": Link("src"),
+        "src/main.c": b"one\n",
+        "src/void": EMPTY_FOLDER,
+    }
+
+
+def test_format_1_applies_undoes_and_collects(old):
+    store, project = old
+    assert {info.name: info.state for info in project.runs(all=True)} == {
+        "staged": "staged",
+        "applied": "applied",
+    }
+    store.gc()
+    project.run("staged").apply()
+    project.run("applied").undo()
+    assert changes(project.status()) == [("added", "src/new.c")]
+    assert (project.folder / "key").stat().st_mode & 0o777 == 0o600
+    assert store.verify().ok
