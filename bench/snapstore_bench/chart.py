@@ -29,7 +29,7 @@ def _panels(report: Report) -> Iterator[tuple[str, list[tuple[str, float, str]]]
 def chart(report: Report) -> str:
     shapes, y = [], 24
     shapes.append(
-        f'<text x="10" y="{y}">{report.files:,} files, {report.machine.cores} cores. Shorter is better.</text>'
+        f'<text x="10" y="{y}">{report.files:,} files, {report.machine.cores} cores; less is better</text>'
     )
     for title, bars in _panels(report):
         y += _ROW + 12

@@ -8,6 +8,7 @@ from pathlib import Path
 from blake3 import blake3
 
 from snapstore import Store
+from snapstore_bench.generator import IGNORED_FOLDER
 from snapstore_bench.measure import wrong_result
 
 _LARGEST_EDITED = 1 << 20
@@ -24,7 +25,7 @@ def _digest(path: str) -> bytes | None:
                 hasher.update(piece)
     except OSError:
         return None
-    return hasher.digest()
+    return hasher.digest() + bytes([os.stat(path).st_mode & 0o100])
 
 
 class Corpus:
@@ -68,6 +69,11 @@ class Corpus:
         return sum(digest != self._digests[path] for digest, path in zip(before, paths, strict=True))
 
     def check_copy(self, copy: Path, who: str) -> None:
+        if (copy / IGNORED_FOLDER).exists():
+            raise wrong_result(who, "copied the ignored folder")
+        self.check_files(copy, who)
+
+    def check_files(self, copy: Path, who: str) -> None:
         for path, digest in self._digests.items():
             if _digest(f"{copy}/{path}") != digest:
                 raise wrong_result(who, f"did not reproduce {path}")

@@ -1,11 +1,12 @@
-"""Generates a seeded monorepo: packages of source-like text, with some duplicates, binaries and huge files."""
+"""Generates a seeded monorepo: packages of source-like text, with duplicates, binaries and huge files."""
 
 import itertools
 import random
 from collections.abc import Callable
 from pathlib import Path
 
-IGNORED_FOLDER = "node_modules"
+IGNORED_FOLDER = "snap-bench-dependencies"
+"""Peers that read no ignore files are told to leave it out, so no real project may have that name."""
 MEAN_BYTES_PER_FILE = 9000
 """On the disk, in whole blocks, with its share of the ignored and the huge files."""
 

@@ -93,7 +93,7 @@ def summarize(
     ratios = [
         Ratio(job, peer, peer_job, round(figures[job, "snap"] / figures[peer_job, peer], 3), target)
         for job, peer, peer_job, target in _COMPARISONS
-        if figures.get((peer_job, peer))
+        if figures.get((peer_job, peer)) and (job, "snap") in figures
     ]
     return Report(
         machine=describe_machine(scratch),
@@ -142,6 +142,7 @@ def table(report: Report) -> Iterator[str]:
     yield f"{report.files:,} files, {_mib(report.bytes)}; {report.rounds} round(s), warm page cache"
     yield f"{machine.processor}, {machine.cores} cores, {machine.file_system}, {machine.system}"
     yield ", ".join(f"{name} {version}" for name, version in report.versions.items())
+    yield "snap flushes its store to the disk; the peers do as they do by default"
     if report.not_installed:
         yield f"Not installed: {', '.join(report.not_installed)}"
     row = "{:30} {:7} {:>9} {:>21} {:>9} {:>9} {:>9}"

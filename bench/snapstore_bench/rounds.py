@@ -65,7 +65,7 @@ class Round:
         edited = self._edit(MANY)
         self._snapshots(None)
         for _ in range(3):
-            self._diffs(f"diff of {MANY:,} edits", edited)
+            self._diffs(f"diff of {edited:,} edits" if edited > FEW else None, edited)
 
     def _of_type(self, wanted: type[C]) -> Iterator[C]:
         return (contender for contender in self._contenders if isinstance(contender, wanted))
@@ -92,7 +92,7 @@ class Round:
         for contender in self._contenders:
             if contender.snapshot():
                 # The same page cache for all: each finds every file in it.
-                self._corpus.check_copy(contender.project, "the scratch copy")
+                self._corpus.check_files(contender.project, "the scratch copy")
                 self._snapshot("first snapshot", contender)
                 self._results.disk_bytes[contender.name] = disk_bytes(contender.state)
 
@@ -101,7 +101,7 @@ class Round:
             if contender.snapshot() and contender.is_incremental and (job or contender.diff()):
                 self._snapshot(job, contender)
 
-    def _diffs(self, job: str, edited: int) -> None:
+    def _diffs(self, job: str | None, edited: int) -> None:
         for contender in filter(lambda item: item.diff(), self._contenders):
             self._time(job, contender, partial(contender.run, contender.diff()))
             if (b"\n" + contender.meter.output).count(b"\ndiff --git ") != edited:
@@ -129,13 +129,19 @@ class Round:
             project = store.project(snap.project)
             ids = [project.snapshot().id]
             changes: list[object] = []
+
+            def snapshot() -> None:
+                ids.append(project.snapshot().id)
+
             for _ in range(_SHORT_JOB_REPEATS):
-                self._time("library: unchanged snapshot", snap, partial(timed_call, project.snapshot))
+                self._time("library: unchanged snapshot", snap, partial(timed_call, snapshot))
+                if ids[-1] != ids[-2]:
+                    raise wrong_result("the library", "gave another id for an unchanged folder")
                 for git in self._of_type(Git):
                     self._time("status", git, partial(git.run, [["git", "status", "--porcelain"]]))
                 edited = self._edit(FEW)
                 job = f"library: snapshot of {FEW} edits"
-                self._time(job, snap, partial(timed_call, lambda: ids.append(project.snapshot().id)))
+                self._time(job, snap, partial(timed_call, snapshot))
                 changes.clear()
                 job = f"library: diff of {FEW} edits"
                 self._time(job, snap, partial(timed_call, lambda: changes.extend(store.diff(*ids[-2:]))))

@@ -2,8 +2,8 @@
 
 import argparse
 import os
-import sys
-from contextlib import closing, suppress
+from contextlib import closing
+from functools import partial
 from typing import NoReturn
 
 import snapstore
@@ -14,19 +14,9 @@ from snapstore_cli.console import Console
 from snapstore_cli.context import Command, Context, require_folder
 from snapstore_cli.notices import report_error
 
+# A fixed width saves argparse from importing shutil for every command.
+_HELP_COLUMNS = 100
 _OPTIONS_WITH_VALUE = frozenset({"--store", "-C", "-qC", "--project", "-j", "-qj", "--jobs", "--color"})
-
-
-def run() -> NoReturn:
-    # A stream that the caller closed must not be taken for the next file that is opened.
-    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
-        if getattr(sys, name) is None:
-            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
-    code = main(sys.argv[1:])
-    with suppress(OSError):
-        sys.stdout.flush()
-    # All is written and closed by now, and tearing the interpreter down would only take time.
-    os._exit(code)
 
 
 def main(argv: list[str]) -> int:
@@ -105,6 +95,6 @@ def _parser(prog: str, description: str, epilog: str) -> Parser:
         prog=prog,
         description=description,
         epilog=epilog,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        formatter_class=partial(argparse.RawDescriptionHelpFormatter, width=_HELP_COLUMNS),
         allow_abbrev=False,
     )

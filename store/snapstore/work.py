@@ -4,13 +4,13 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from threading import Event
-from typing import Generic, Self, TypeAlias, TypeVar
+from queue import SimpleQueue
+from threading import Event, Lock, Thread
+from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 from msgspec import Struct
 
-from snapstore.errors import CancelledError
+from snapstore.errors import CancelledError, MachineError
 
 T = TypeVar("T")
 
@@ -35,6 +35,38 @@ def default_jobs() -> int:
     return min(usable or 1, _MOST_DEFAULT_JOBS)
 
 
+class Task(Generic[T]):
+    """In place of concurrent.futures, whose import of `logging` would add a twentieth to a warm snapshot."""
+
+    def __init__(self, call: Callable[[], T]) -> None:
+        self._call: Callable[[], T] | None = call
+        self._outcome: list[T] = []
+        self._error: BaseException | None = None
+        self._unfinished = Lock()
+        self._unfinished.acquire()
+
+    def run(self) -> None:
+        call, self._call = self._call, None
+        try:
+            if call is not None:
+                self._outcome.append(call())
+        except BaseException as error:
+            self._error = error
+        self._unfinished.release()
+
+    def result(self) -> T:
+        with self._unfinished:
+            if self._error is not None:
+                raise self._error
+            return self._outcome[0]
+
+    def abandon(self) -> None:
+        """Keeps it from starting, or waits for it if it has."""
+        self._call = None
+        with self._unfinished:
+            self._outcome.clear()
+
+
 class Work:
     """The calling thread runs all the Python; workers get only calls that release the GIL for long."""
 
@@ -44,20 +76,44 @@ class Work:
         self.jobs = jobs
         self.cancel = cancel
         self._progress = progress
-        self._pool: ThreadPoolExecutor | None = None
+        self._queue: SimpleQueue[Task[Any] | None] = SimpleQueue()
+        self._workers: list[Thread] = []
         self.begin("starting")
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._pool is not None:
-            self._pool.shutdown(cancel_futures=True)
+        self.close()
 
-    def submit(self, call: Callable[[], T]) -> Future[T]:
-        if self._pool is None:
-            self._pool = ThreadPoolExecutor(self.jobs, thread_name_prefix="snapstore")
-        return self._pool.submit(call)
+    def close(self) -> None:
+        for _ in self._workers:
+            self._queue.put(None)
+        while self._workers:
+            self._workers.pop().join()
+
+    @property
+    def is_watched(self) -> bool:
+        return self._progress is not None
+
+    def submit(self, call: Callable[[], T]) -> Task[T]:
+        if len(self._workers) < self.jobs:
+            worker = Thread(target=self._serve, name="snapstore", daemon=True)
+            try:
+                worker.start()
+                self._workers.append(worker)
+            except RuntimeError as error:
+                if not self._workers:
+                    hint = "raise the limits that `ulimit -v` and `ulimit -u` show"
+                    raise MachineError("address_space", f"cannot start a thread: {error}", hint) from None
+                self.jobs = len(self._workers)
+        task = Task(call)
+        self._queue.put(task)
+        return task
+
+    def _serve(self) -> None:
+        while task := self._queue.get():
+            task.run()
 
     def begin(self, phase: str, total_files: int | None = None) -> None:
         self._phase = phase
@@ -82,14 +138,16 @@ class Work:
 class Pipeline(Generic[T]):
     """Runs a bounded number of calls on workers, and hands their results back in order."""
 
-    def __init__(self, work: Work) -> None:
+    def __init__(self, work: Work, depth: int = 2) -> None:
+        """`depth` is how many calls may be under way for each worker."""
         self._work = work
-        self._running: deque[tuple[Future[T], Callable[[T], None]]] = deque()
+        self._most_running = depth * work.jobs + 1
+        self._running: deque[tuple[Task[T], Callable[[T], None]]] = deque()
 
     def put(self, call: Callable[[], T], then: Callable[[T], None]) -> None:
         """Starts `call`. Its result reaches `then` on this thread, during a later `put` or `drain`."""
         self._running.append((self._work.submit(call), then))
-        while len(self._running) > 2 * self._work.jobs + 1:
+        while len(self._running) > self._most_running:
             self._finish_oldest()
 
     def drain(self) -> None:
@@ -99,12 +157,10 @@ class Pipeline(Generic[T]):
     def abandon(self) -> None:
         """Waits for the calls that have begun, so that the descriptors they use can be closed."""
         while self._running:
-            future, _ = self._running.pop()
-            if not future.cancel():
-                future.exception()
+            self._running.pop()[0].abandon()
 
     def _finish_oldest(self) -> None:
-        future, then = self._running[0]
-        result = future.result()
+        task, then = self._running[0]
+        result = task.result()
         self._running.popleft()
         then(result)

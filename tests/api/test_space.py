@@ -11,7 +11,7 @@ import pytest
 from snapstore import InputError, Store
 from snapstore.history import housekeeping
 from snapstore.objects import keys
-from support.files import disk_usage, read, write
+from support.files import Link, disk_usage, read, write
 from support.processes import paused, snap
 
 
@@ -215,3 +215,19 @@ def test_the_command_line_gives_the_notice(store, project, host):
         snap("forget", "--max-size", "0k", "--dry-run", cwd=host).out
         == "Would forget 1 log entry and 0 runs\n  entry 1\n"
     )
+
+
+def test_forgetting_a_tree_does_not_move_the_latest_snapshot(project, host):
+    for content in "aba":
+        write(host, {"f": content})
+        id = project.snapshot().id
+    assert project.forget([id]).entries == (1,)
+
+
+def test_a_skipped_link_does_not_pin_a_run_but_a_protected_path_does(project, host):
+    for name, files in (("link", {"l": Link("x")}), ("protected", {".mcp.json": "{}"})):
+        run = project.copy_in(name=name)
+        write(run.workspace, files)
+        run.stop()
+        run.apply()
+    assert project.forget(keep_last=0).runs == ("link",)

@@ -158,3 +158,23 @@ def test_a_zeroed_page_is_found_by_verify_and_stops_gc(host, tmp_path):
     data.write_bytes(content[: page * 4096] + bytes(4096) + content[(page + 1) * 4096 :])
     for command in ("verify", "gc"):
         assert "is inconsistent" in snap(command, code=5).err
+
+
+def test_a_pack_that_is_put_back_after_a_repair_is_kept_and_taken_in_again(store, project, first, tmp_path):
+    pack = only_pack(store)
+    pack.rename(tmp_path / "backup")
+    store.verify(repair=True)
+    (tmp_path / "backup").rename(pack)
+    snap("gc", code=5)
+    assert snap("du", "--json").json["reclaimable_bytes"] == 0
+    assert store.verify(repair=True).ok and b"".join(project.cat("@:c/h")) == FILES["c/h"]
+
+
+def test_a_record_that_cannot_be_read_is_named_and_dropped_by_a_repair(store, project, first):
+    project.snapshot()
+    with store._session.objects.database.writing() as transaction:
+        transaction.put(next(transaction.keys(keys.LOG)), b"\xc1")
+    assert store.verify().problems == ("the record of log entry 1 cannot be read",)
+    snap("gc", code=5)
+    store.verify(repair=True)
+    assert [entry.entry for entry in project.log()] == [2] and store.verify().ok

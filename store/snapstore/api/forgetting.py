@@ -1,11 +1,11 @@
 """`forget`: drops log entries and finished runs. The space comes back with the next `gc`."""
 
+import os
 from collections.abc import Iterable
-from contextlib import suppress
 
 from snapstore import pause
 from snapstore.api.reports import Forgotten
-from snapstore.errors import DamageError, InputError
+from snapstore.errors import InputError
 from snapstore.folder.journal import all_journals
 from snapstore.history import housekeeping, log, projects, refs, retention, roots, runs
 from snapstore.history.log import LogRecord
@@ -46,8 +46,8 @@ def forget(
 
     def fitting(kept: list[LogRecord], candidates: list[LogRecord]) -> int:
         reachable = Reachable(objects, work)
-        _size_with(reachable, fixed + roots_of(kept))
-        sizes = (_size_with(reachable, roots_of([entry])) for entry in candidates)
+        reachable.size_with(fixed + roots_of(kept))
+        sizes = (reachable.size_with(roots_of([entry])) for entry in candidates)
         return next(
             (count for count, size in enumerate(sizes) if size > (policy.max_size or 0)), len(candidates)
         )
@@ -58,10 +58,10 @@ def forget(
     released = 0
     if dropped or dropped_runs:
         reachable = Reachable(objects, work)
-        kept_size = _size_with(
-            reachable, fixed + roots_of([e for e in history.entries if e.number not in dropped])
+        kept_size = reachable.size_with(
+            fixed + roots_of([e for e in history.entries if e.number not in dropped])
         )
-        released = _size_with(reachable, roots_of(history.entries)) - kept_size
+        released = reachable.size_with(roots_of(history.entries)) - kept_size
     pause.point("forget.planned")
     if not dry_run and (dropped or dropped_runs):
         with reserve.available(objects.layout):
@@ -75,14 +75,6 @@ def _load_history(transaction: Transaction, project: ProjectRef) -> History:
     }
     by_name = {run.name: run for run in runs.all_runs(transaction, project)}
     return History(list(log.newest_first(transaction, project)), by_name, writes)
-
-
-def _size_with(reachable: Reachable, more: list[Root]) -> int:
-    for root in more:
-        # Forgetting is the way to be rid of damaged history, so damage must not stop it.
-        with suppress(DamageError):
-            reachable.add(root)
-    return int(reachable.size)
 
 
 def _named_entries(
@@ -99,11 +91,17 @@ def _named_entries(
                 raise retention.pinned_error(word)
             numbers |= {entry.number for entry in history.entries if entry.run == word}
             continue
+        if os.path.lexists(word) and not refs.is_full_id(word):
+            raise InputError("ambiguous_ref", f"'{word}' is also a path", "name the entry with `--entry N`")
         # A tree that is damaged beyond resolving can still be named by its id.
         digits = word.lower() if looks_like_id(word) else refs.resolve_word(objects, project, word).tree.hex()
         matches = [entry for entry in history.entries if entry.tree.hex().startswith(digits)]
         if (steps := refs.steps_back(word)) is not None:
             matches = [[entry for entry in history.entries if entry.kind == "snapshot"][steps]]
+        elif len(matches) > 1:
+            # The tree may also be `@`'s, or an undo point's, and those go only when they are meant.
+            spared = history.spared_unless_named()
+            matches = [entry for entry in matches if entry.number not in spared] or matches
         if len({entry.tree for entry in matches}) != 1:
             kind, how_many = (
                 ("ambiguous_ref", "more than one tree") if matches else ("unknown_ref", "no entry")
@@ -132,7 +130,9 @@ def _drop(
         }
         names = [name for name in names if name in now.runs and name not in in_use]
         numbers = {
-            entry.number for entry in now.entries if entry.number in numbers and entry.run not in in_use
+            entry.number
+            for entry in now.entries
+            if entry.number in numbers and now.run_of(entry) not in in_use
         }
         for name in names:
             runs.delete_run(transaction, project, now.runs[name])

@@ -324,8 +324,10 @@ class Project(TreeAccess):
         from snapstore.api import forgetting
         from snapstore.history.retention import Policy
 
-        if min(keep_last or 0, max_size or 0) < 0:
-            raise InputError("usage", "keep_last and max_size cannot be negative", "give 0 or more")
+        if min(keep_last or 0, max_size or 0, older_than.total_seconds() if older_than else 0) < 0:
+            raise InputError(
+                "usage", "keep_last, older_than and max_size cannot be negative", "give 0 or more"
+            )
         before = None if older_than is None else time.time_ns() - int(older_than.total_seconds() * 1e9)
         policy = Policy(keep_last, before, max_size, dict(labels or {}))
         words = [refs] if isinstance(refs, str) else list(refs)

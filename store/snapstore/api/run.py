@@ -225,7 +225,7 @@ class Run:
                     if journal := self._unfinished_write():
                         raise interruption_error(journal)
                     runs.drop_undo_records(transaction, project, run)
-                    run.discarded, run.pending = True, 0
+                    run.discarded, run.pending, run.holds_protected = True, 0, False
                 run.settled = run.settled or run.base == run.result
                 run.discarded = run.discarded or run.result is None
                 to_delete = pool.release(transaction, project, run, delete=delete)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from snapstore import pause
 from snapstore.api.reports import Collected, ProjectUsage, RunUsage, Usage
 from snapstore.compare.tree_diff import differences
-from snapstore.errors import DamageError
+from snapstore.errors import DamageError, damaged
 from snapstore.folder import stat_cache
 from snapstore.folder.removal import remove_path
 from snapstore.folder.roots import open_root
@@ -53,6 +53,9 @@ class _Survey:
 def _add(reachable: Reachable, project: ProjectRef, root: Root) -> None:
     try:
         reachable.add(root)
+        # What the missing blob needs may be among the garbage, or in a pack that has been put back.
+        if reachable.lacking:
+            raise damaged(f"the blob {min(reachable.lacking).hex()} is missing")
     except DamageError as error:
         message = f"{error.message}, so {root.label} of {project.name} cannot be walked; nothing was deleted"
         hint = "run `snap verify --repair`, then snapshot again or `snap forget` what it names"
@@ -132,32 +135,37 @@ def _delete_idle_locks(objects: ObjectStore, survey: _Survey) -> None:
 
 def usage(objects: ObjectStore, work: Work) -> Usage:
     layout = objects.layout
-    survey = _Survey(objects, work)
-    by_project = tuple(_project_usage(objects, survey, project, work) for project in survey.roots)
+    with objects.database.reading() as transaction:
+        all_roots = roots.all_roots(transaction)
+    # `gc` frees nothing in a damaged store, but its sizes can still be told.
+    reclaimable = 0
+    with suppress(DamageError):
+        reclaimable = _Survey(objects, work).reclaimable_bytes(objects)
+    by_project = tuple(_project_usage(objects, project, all_roots[project], work) for project in all_roots)
     packs, database, workspaces = map(disk.usage, (layout.packs, layout.database, layout.workspaces))
     total = packs + database + workspaces + disk.usage(layout.reserve)
-    return Usage(total, packs, database, workspaces, survey.reclaimable_bytes(objects), by_project)
+    return Usage(total, packs, database, workspaces, reclaimable, by_project)
 
 
-def _project_usage(objects: ObjectStore, survey: _Survey, project: ProjectRef, work: Work) -> ProjectUsage:
-    reachable = survey.reachable
-    if len(survey.roots) > 1:
-        reachable = Reachable(objects, work)
-        for root in survey.roots[project]:
-            reachable.add(root)
+def _project_usage(
+    objects: ObjectStore, project: ProjectRef, project_roots: list[Root], work: Work
+) -> ProjectUsage:
+    size = Reachable(objects, work).size_with(project_roots)
     with objects.database.reading() as transaction:
+        records = runs.all_runs(transaction, project)
         entries = sum(1 for _ in log.newest_first(transaction, project))
         idle = pool.idle_workspaces(transaction, project)
     idle_bytes = sum(disk.usage(pool.slot_path(objects.layout, workspace.slot)) for workspace in idle)
-    by_run = tuple(_run_usage(objects, run) for run in survey.runs[project])
-    return ProjectUsage(project.name, entries, int(reachable.size), by_run, len(idle), idle_bytes)
+    by_run = tuple(_run_usage(objects, run) for run in records)
+    return ProjectUsage(project.name, entries, size, by_run, len(idle), idle_bytes)
 
 
 def _run_usage(objects: ObjectStore, run: RunRecord) -> RunUsage:
-    start, result = objects.root(run.start), objects.root(run.result or run.start)
-    changed = (item.new for item in differences(objects.read_tree, start, objects.read_tree, result))
+    changed_bytes = 0
+    with suppress(DamageError):
+        start, result = objects.root(run.start), objects.root(run.result or run.start)
+        changed = (item.new for item in differences(objects.read_tree, start, objects.read_tree, result))
+        changed_bytes = sum(entry.size for entry in changed if entry and entry.kind in BLOB_KINDS)
     slot = run.sandbox.slot if run.sandbox else None
     workspace_bytes = disk.usage(pool.slot_path(objects.layout, slot)) if slot else 0
-    return RunUsage(
-        run.name, sum(entry.size for entry in changed if entry and entry.kind in BLOB_KINDS), workspace_bytes
-    )
+    return RunUsage(run.name, changed_bytes, workspace_bytes)

@@ -19,7 +19,8 @@ def edits_between(
 
 
 def count_pending(read: ReadTree, run: RunRecord) -> None:
-    edits, _ = edits_between(read, run.base, run.result or run.base)
+    edits, skipped = edits_between(read, run.base, run.result or run.base)
+    run.holds_protected = any(remark.reason == "protected" for remark in skipped)
     run.pending = len(visible(edits))
 
 

@@ -6,7 +6,8 @@ from itertools import islice
 from snapstore.api.reports import Affected, Verified
 from snapstore.history import roots
 from snapstore.objects import reserve
-from snapstore.objects.checking import Inspection
+from snapstore.objects.checking import Inspection, adopt_returned_packs
+from snapstore.objects.collecting import delete_keys
 from snapstore.objects.object_store import ObjectStore
 from snapstore.work import Work
 
@@ -16,9 +17,14 @@ _MOST_PATHS_NAMED = 1000
 def verify(objects: ObjectStore, work: Work, *, repair: bool) -> Verified:
     """The caller holds the store's lock, exclusively for a repair."""
     objects.database.check_structure()
+    with objects.database.reading() as transaction:
+        unreadable = roots.unreadable_records(transaction)
+    if repair:
+        delete_keys(objects, unreadable, work)
+        adopt_returned_packs(objects)
     # Roots are read first, so all that they refer to was stored before the inspection began.
     with objects.database.reading() as transaction:
-        all_roots = roots.all_roots(transaction)
+        all_roots = {} if unreadable and not repair else roots.all_roots(transaction)
     inspection = Inspection(objects, work)
     affected = []
     for project, project_roots in all_roots.items():
@@ -30,5 +36,5 @@ def verify(objects: ObjectStore, work: Work, *, repair: bool) -> Verified:
     if repair:
         with reserve.available(objects.layout):
             inspection.repair()
-    problems = tuple(inspection.problems)
+    problems = (*unreadable.values(), *inspection.problems)
     return Verified(inspection.tree_count, len(inspection.good_blobs), problems, tuple(affected), repair)

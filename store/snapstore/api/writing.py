@@ -212,5 +212,6 @@ def _update_run(transaction: Transaction, read: trees.ReadTree, journal: Journal
         staging.count_pending(read, run)
         run.delivered = purpose.action == "apply"
         run.settled = run.delivered and (run.pending == 0 or run.between)
-    run.discarded = run.between and run.applies == 0
+    if run.between:
+        run.discarded, run.holds_protected = run.applies == 0, False
     runs.save_run(transaction, project, run)

@@ -1,6 +1,8 @@
 """Compares two trees. Equal ids end a comparison, so the cost follows the change."""
 
 from collections.abc import Iterable, Iterator
+from itertools import compress
+from operator import ne
 from typing import NamedTuple
 
 from snapstore.objects import names
@@ -75,8 +77,12 @@ def differences(
 
 
 def _pair(folder: bytes, old: list[TreeEntry], new: list[TreeEntry]) -> Iterator[Difference]:
-    # What could not be read may have been a file or a folder, so it pairs with either.
+    # Usually no name has come or gone, and comparing in place is much faster than hashing every entry.
+    if len(old) == len(new):
+        unequal = list(map(ne, old, new))
+        old, new = list(compress(old, unequal)), list(compress(new, unequal))
     old_only, new_only = set(old).difference(new), set(new).difference(old)
+    # What could not be read may have been a file or a folder, so it pairs with either.
     unknown = {entry.name for entry in old_only | new_only if entry.kind is Kind.UNREADABLE}
 
     def by_key(entries: set[TreeEntry]) -> dict[bytes, TreeEntry]:

@@ -85,7 +85,7 @@ def name_count(value: bytes) -> int:
 _decode_details = msgpack.Decoder(Details).decode
 
 
-def decode_record(value: bytes) -> FolderRecord | None:
+def decode_record(value: bytes, *, with_names: bool = True) -> FolderRecord | None:
     """None if the record is damaged, which costs only a fresh look at the folder."""
     body = value[:-DIGEST_SIZE]
     if short_digest(body) != value[-DIGEST_SIZE:]:
@@ -97,7 +97,7 @@ def decode_record(value: bytes) -> FolderRecord | None:
     return FolderRecord(
         path=body[PROBE_HEADER.size : names_start],
         stat=body[own_stat : own_stat + STAT.size],
-        names=body[names_start:own_stat].split(b"\0")[:-1],
+        names=body[names_start:own_stat].split(b"\0")[:-1] if with_names else [],
         name_stats=body[own_stat + STAT.size : details_start],
         details=_decode_details(body[details_start:]),
     )

@@ -38,7 +38,8 @@ def list_folder(root_fd: int, path: bytes, cached: FolderRecord | None, *, read_
         if cached is not None and cached.stat == own_stat:
             entry_names = cached.listing()
         else:
-            entry_names = sorted(map(os.fsencode, os.listdir(folder)))
+            # One call to encode them all is much faster than one for each.
+            entry_names = sorted(filter(None, os.fsencode("/".join(os.listdir(folder))).split(b"/")))
         pause.point("scan.listed")
         packed = stats.split(kernels.stat_batch(folder, tuple(entry_names)))
         entries = dict(zip(entry_names, packed, strict=True))

@@ -1,13 +1,15 @@
 """The patterns of one ignore file, and which of them has the last word on a path."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
+from operator import methodcaller
 from typing import NamedTuple
 
 from snapstore.folder import globs
 
 _BOM = b"\xef\xbb\xbf"
+_MOST_SUFFIXES_TRIED = 300
 _WILDCARDS = frozenset(b"*?[\\")
 
 
@@ -44,6 +46,9 @@ class _Wildcards:
     def _last_first(self) -> list[tuple[re.Pattern[bytes], Pattern]]:
         return [(re.compile(expression, re.DOTALL), pattern) for expression, pattern in reversed(self.globs)]
 
+    def matching(self, subjects: Iterable[bytes]) -> Iterable[bytes]:
+        return filter(self._any.fullmatch, subjects) if self.globs else ()
+
     def match(self, subject: bytes) -> Pattern | None:
         if self._any.fullmatch(subject) is None:
             return None
@@ -69,6 +74,20 @@ class _Table:
             self._extensions[glob[1:]] = pattern
         elif (expression := globs.translate(glob)) is not None:
             (self._path_globs if anchored else self._name_globs).globs.append((expression, pattern))
+
+    def matching(self, folder: bytes, names: Collection[bytes]) -> set[bytes]:
+        """As `match`, for a whole folder at once and with no loop in Python. `folder` ends in `/`."""
+        found = self._names.keys() & names
+        found.update(self._name_globs.matching(names))
+        if len(self._extensions) > _MOST_SUFFIXES_TRIED:
+            found.update(names)
+        elif self._extensions:
+            found.update(filter(methodcaller("endswith", tuple(self._extensions)), names))
+        if self._paths or self._path_globs.globs:
+            paths = list(map(folder.__add__, names))
+            hits = (*(self._paths.keys() & paths), *self._path_globs.matching(paths))
+            found.update(path[len(folder) :] for path in hits)
+        return found
 
     def match(self, path: bytes, name: bytes) -> Pattern | None:
         hits = [self._names.get(name), self._paths.get(path)]
@@ -108,3 +127,7 @@ class PatternList:
     def match(self, path: bytes, name: bytes, is_folder: bool) -> Pattern | None:
         """`path` is relative to the folder of the ignore file, and ends in `name`."""
         return self._tables[is_folder].match(path, name)
+
+    def candidates(self, folder: bytes, names: Collection[bytes]) -> set[bytes]:
+        """At least those of `names` that some pattern matches, as a file or as a folder."""
+        return self._tables[True].matching(folder, names)

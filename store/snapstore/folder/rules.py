@@ -1,5 +1,6 @@
 """Ignore rules: the form in which a snapshot keeps them, and what they decide in each folder."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from msgspec import Struct, msgpack
@@ -111,11 +112,11 @@ class Scope:
     def above_root(cls, options: RuleOptions) -> "Scope":
         return cls(_Flags(options), [], [], None, short_digest(msgpack.encode(options)))
 
-    def enter(self, folder: bytes, rules: FolderRules) -> "Scope":
+    def enter(self, folder: bytes, rules: FolderRules, *, may_be_ignored: bool = True) -> "Scope":
         """The scope of `folder`, which lies directly in this one."""
         inherited = self._inherited
-        # A root that was named is always entered.
-        if folder:
+        # A root that was named is always entered. Not asking saves a warm scan from parsing any rules.
+        if folder and (may_be_ignored or self._flags.layers):
             found = self.match(folder, names.split(folder)[1], True)
             inherited = found if found and (found.ignores or found.source == b"--include") else None
         if self._flags.no_ignore:
@@ -140,6 +141,15 @@ class Scope:
         if self._flags.layers and (found := _first_match(self._flags.layers, path, name, is_folder)):
             return found
         return self._inherited or _first_match(self._strongest_first, path, name, is_folder)
+
+    def candidates(self, folder: bytes, entry_names: Collection[bytes]) -> set[bytes]:
+        """The names worth asking about; no other is ignored. `folder` is empty or ends in `/`."""
+        if self._inherited is not None or not entry_names:
+            return set(entry_names)
+        found: set[bytes] = set()
+        for patterns, skip, prefix in self._flags.layers + self._strongest_first:
+            found |= patterns.candidates(prefix + folder[skip:], entry_names)
+        return found
 
     def ignores(self, path: bytes, name: bytes, is_folder: bool) -> bool:
         found = self.match(path, name, is_folder)

@@ -145,7 +145,7 @@ class _Scanner:
         if listing is None:
             return []
         rules = self._read_rules(folder, listing)
-        selection = folder.selection.enter(folder.path, rules)
+        selection = folder.selection.enter(folder.path, rules, is_ignored=folder.ignored)
         tracked = children(self._memory.read, folder.tracked)
         state = FolderState(
             path=folder.path,
@@ -203,6 +203,8 @@ class _Scanner:
         """Puts each name among the state's files or what it leaves out, or returns it as a subfolder."""
         decided = _earlier_decisions(same_rules)
         prefix = state.path + b"/" if state.path else b""
+        suspects = selection.candidates(prefix, listing.entries) if same_rules is None else listing.entries
+        near_limits = names.is_near_limits(prefix)
         subfolders = []
         for name, packed in listing.entries.items():
             mode, size, inode, _, _ = stats.STAT.unpack(packed)
@@ -212,7 +214,9 @@ class _Scanner:
             if names.is_git_name(name):
                 state.leave_out(name, is_folder, Reason.GIT)
                 continue
-            if (name, is_folder) in decided:
+            if name not in suspects:
+                reason = None
+            elif (name, is_folder) in decided:
                 reason = decided[name, is_folder]
             else:
                 reason = selection.reason_to_leave_out(path, name, is_folder)
@@ -221,7 +225,8 @@ class _Scanner:
                 state.left_out.append(LeftOut(name, is_folder, reason, recorded_anyway=wanted))
                 if not wanted:
                     continue
-            names.check_path_limits(path)
+            if near_limits:
+                names.check_path_limits(path)
             if self._request.usual_mode is not None and _is_unusual(kind, mode, self._request.usual_mode):
                 state.leave_out(name, is_folder, Reason.UNUSUAL_MODE)
             if mode == 0:

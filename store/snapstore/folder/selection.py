@@ -1,5 +1,6 @@
 """Which paths a scan records, under the rules on disk and perhaps those of an earlier moment too."""
 
+from collections.abc import Collection
 from enum import StrEnum
 
 from snapstore.folder.rules import (
@@ -51,11 +52,12 @@ class Selection:
         salt = short_digest(earlier_rules.encode() + bytes([is_copy]))
         return cls(present, Scope.above_root(earlier_rules.options), earlier_rules, salt)
 
-    def enter(self, folder: bytes, rules: FolderRules) -> "Selection":
+    def enter(self, folder: bytes, rules: FolderRules, *, is_ignored: bool) -> "Selection":
         earlier = None
         if self._earlier is not None and self._earlier_rules is not None:
-            earlier = self._earlier.enter(folder, self._earlier_rules.at(folder))
-        return Selection(self.present.enter(folder, rules), earlier, self._earlier_rules, self._salt)
+            earlier = self._earlier.enter(folder, self._earlier_rules.at(folder), may_be_ignored=is_ignored)
+        present = self.present.enter(folder, rules, may_be_ignored=is_ignored)
+        return Selection(present, earlier, self._earlier_rules, self._salt)
 
     def completed_for_copy(self, folder: bytes, on_disk: FolderRules) -> FolderRules:
         """A copy has no `.git`, nor the ignore files that ignore themselves; the earlier rules stand in."""
@@ -74,6 +76,12 @@ class Selection:
             text_in_force(SNAPIGNORE, on_disk.snapignore, earlier.snapignore),
             earlier.repository,
         )
+
+    def candidates(self, folder: bytes, entry_names: Collection[bytes]) -> set[bytes]:
+        found = self.present.candidates(folder, entry_names)
+        if self._earlier is not None and self._earlier.digest != self.present.digest:
+            found |= self._earlier.candidates(folder, entry_names)
+        return found
 
     def reason_to_leave_out(self, path: bytes, name: bytes, is_folder: bool) -> Reason | None:
         now = before = self.present.ignores(path, name, is_folder)

@@ -27,7 +27,7 @@ from snapstore.objects.ids import short_digest
 from snapstore.objects.transaction import Transaction
 from snapstore.work import Pipeline, Work
 
-_SWEEP_BATCH_BYTES = 128 << 10
+_SWEEP_BATCH_BYTES = 256 << 10
 _PHASE_BYTES = 16 << 20
 
 
@@ -87,7 +87,7 @@ class StatCache:
                 for batch_keys, probes in transaction.batches(self._prefix, _SWEEP_BATCH_BYTES):
                     check = partial(kernels.check_batch, root_fd, probes)
                     pipeline.put(check, partial(self._absorb, batch_keys, probes, wanted))
-                    work.advance(files=sum(map(name_count, probes)))
+                    work.advance(files=sum(map(name_count, probes)) if work.is_watched else 0)
             pipeline.drain()
         finally:
             pipeline.abandon()
@@ -96,7 +96,7 @@ class StatCache:
         for key, probe, unchanged in zip(batch_keys, probes, holds, strict=True):
             if unchanged and not probe[0] & wanted:
                 continue
-            record = decode_record(probe)
+            record = decode_record(probe, with_names=False)
             if record is None:
                 self._vouched = False
             elif unchanged:

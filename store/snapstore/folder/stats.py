@@ -22,6 +22,15 @@ _MASK = (1 << 64) - 1
 FINE_MARGIN_NS = 25_000_000
 # Timestamps in whole seconds may come from FAT, which rounds to two.
 _COARSE_MARGIN_NS = 2 * _SECOND + FINE_MARGIN_NS
+_KIND_BITS = 0o170000 | stat.S_IXUSR
+_KINDS = {
+    stat.S_IFREG: Kind.FILE,
+    stat.S_IFREG | stat.S_IXUSR: Kind.EXECUTABLE,
+    stat.S_IFDIR: Kind.DIRECTORY,
+    stat.S_IFDIR | stat.S_IXUSR: Kind.DIRECTORY,
+    stat.S_IFLNK: Kind.SYMLINK,
+    stat.S_IFLNK | stat.S_IXUSR: Kind.SYMLINK,
+}
 
 
 def pack(found: os.stat_result) -> bytes:
@@ -35,11 +44,7 @@ def split(packed: bytes) -> list[bytes]:
 
 def kind_of(mode: int) -> Kind | None:
     """None for a special file."""
-    if stat.S_ISREG(mode):
-        return Kind.EXECUTABLE if mode & stat.S_IXUSR else Kind.FILE
-    if stat.S_ISDIR(mode):
-        return Kind.DIRECTORY
-    return Kind.SYMLINK if stat.S_ISLNK(mode) else None
+    return _KINDS.get(mode & _KIND_BITS)
 
 
 def is_coarse(packed: bytes) -> bool:

@@ -34,8 +34,12 @@ class History(NamedTuple):
         run = self.runs.get(name or "")
         if run is None:
             return False
-        finished = run.discarded or (not run.is_active and run.base == run.result)
-        return name in self.unfinished_writes or not finished
+        return name in self.unfinished_writes or run.is_active or run.holds_protected
+
+    def run_of(self, entry: LogRecord) -> str | None:
+        """None too if the run is gone, or a later one has taken its name."""
+        run = self.runs.get(entry.run or "")
+        return run.name if run is not None and entry.time_ns >= run.created_ns else None
 
     def spared_unless_named(self) -> set[int]:
         """`@`, and the latest restore and undo points."""
@@ -54,7 +58,7 @@ def entries_to_drop(
 ) -> set[int]:
     """`fitting(kept, candidates)` says how many of the first candidates fit the size beside `kept`."""
     for entry in history.entries:
-        if entry.number in named and history.is_pinned(entry.run):
+        if entry.number in named and history.is_pinned(history.run_of(entry)):
             raise pinned_error(entry.run or "")
     if not policy.is_given:
         return named
@@ -64,7 +68,7 @@ def entries_to_drop(
         entry
         for entry in matching[policy.keep_last or 0 :]
         if entry.number not in spared | named
-        and not history.is_pinned(entry.run)
+        and not history.is_pinned(history.run_of(entry))
         and (policy.before_ns is None or entry.time_ns <= policy.before_ns)
     ]
     if policy.max_size is not None:

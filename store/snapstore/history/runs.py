@@ -75,6 +75,8 @@ class RunRecord(Struct, omit_defaults=True):
     """The last copy-out was of another folder than the workspace."""
     pending: int = 0
     """How many changes a plain apply would write."""
+    holds_protected: bool = False
+    """It has changes to protected paths, which only `--allow-protected` applies."""
     settled: bool = False
     """Nothing is left to review."""
     delivered: bool = False

@@ -1,12 +1,13 @@
 """Checks every object against its id, and takes damage out of the store so that it can be stored again."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
 from snapstore import pause
 from snapstore.errors import DamageError
-from snapstore.objects import index, keys, names, packs, repacking
+from snapstore.objects import disk, index, keys, names, packs, repacking
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ids import blob_id
 from snapstore.objects.index import Chunk, Location
@@ -107,7 +108,7 @@ class Inspection:
         sizes = self._objects.pack_sizes()
         for id, size in sizes.items():
             try:
-                packs.check_envelope(self._objects.layout, id, size)
+                packs.read_table(self._objects.layout, id, size)
             except DamageError as error:
                 self._bad_packs.add(id)
                 self._note(error)
@@ -176,3 +177,26 @@ class Inspection:
 
     def _note(self, error: DamageError) -> None:
         self.problems.append(error.message.removeprefix("the store is damaged: "))
+
+
+def adopt_returned_packs(objects: ObjectStore) -> None:
+    """Indexes again each whole pack that the database does not name, such as one put back from a backup.
+
+    The caller holds the lock exclusively, and inspects the store afterwards.
+    """
+    for path in objects.stray_packs():
+        try:
+            pack_id, size = bytes.fromhex(os.path.basename(path).removesuffix(".pack")), os.stat(path).st_size
+            table = packs.read_table(objects.layout, pack_id, size)
+        except (DamageError, ValueError):
+            continue
+        locations: dict[bytes, bytes] = {}
+        offset = len(packs.HEADER)
+        for listing in table:
+            frame = Frame(pack_id, offset, listing.stored_size, sum(item.size for item in listing.objects))
+            locations |= index.locations_in(frame, listing.objects)
+            offset += listing.stored_size
+        disk.flush_path(path)
+        with objects.database.writing() as transaction:
+            transaction.put(keys.PACK + pack_id, size.to_bytes(8, "big"))
+            transaction.put_all(keys.BLOB, locations, overwrite=False)

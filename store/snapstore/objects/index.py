@@ -4,7 +4,7 @@ import struct
 from typing import NamedTuple
 
 from snapstore.errors import damaged
-from snapstore.objects.packs import Frame
+from snapstore.objects.packs import Frame, PackedObject
 
 _IN_FRAME = 0
 _CHUNKED = 1
@@ -29,8 +29,13 @@ class Chunk(NamedTuple):
     size: int
 
 
-def encode_location(frame: Frame, start: int, size: int) -> bytes:
-    return _LOCATION.pack(_IN_FRAME, *frame, start, size)
+def locations_in(frame: Frame, objects: list[PackedObject]) -> dict[bytes, bytes]:
+    """The index's value for each object of a frame, by id."""
+    locations, start = {}, 0
+    for item in objects:
+        locations[item.id] = _LOCATION.pack(_IN_FRAME, *frame, start, item.size)
+        start += item.size
+    return locations
 
 
 def encode_chunks(chunks: list[Chunk]) -> bytes:

@@ -29,10 +29,12 @@ def is_valid_name(name: bytes) -> bool:
     return not is_git_name(name)
 
 
+def is_near_limits(folder: bytes) -> bool:
+    """If not, no name in it can pass one: each level takes two bytes or more, and a name at most 1,024."""
+    return len(folder) >= MAX_DEPTH
+
+
 def check_path_limits(path: bytes) -> None:
-    # Each level takes two bytes or more, so a short path is within both limits.
-    if len(path) <= 2 * MAX_DEPTH:
-        return
     if len(path) > MAX_PATH_BYTES:
         problem = f"is longer than the limit of {MAX_PATH_BYTES:,} bytes"
     elif path.count(b"/") >= MAX_DEPTH:

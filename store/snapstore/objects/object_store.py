@@ -64,7 +64,7 @@ class ObjectStore:
     def missing(self, prefix: bytes, ids: Iterable[bytes]) -> set[bytes]:
         """Those of `ids` that are not stored under `prefix`, which is keys.TREE or keys.BLOB."""
         with self.database.reading() as transaction:
-            return {id for id in ids if not transaction.has(prefix + id)}
+            return transaction.lacking(prefix, ids)
 
     def trees_beginning(self, digits: str) -> list[bytes]:
         whole_bytes = bytes.fromhex(digits[: len(digits) // 2 * 2])

@@ -1,25 +1,30 @@
 """Gathers blobs into frames and frames into packs, compressing and flushing on worker threads."""
 
+from collections.abc import Callable
 from functools import partial
 
 from snapstore import pause
 from snapstore.errors import os_errors
 from snapstore.objects import disk, index, keys
 from snapstore.objects.layout import Layout
-from snapstore.objects.packs import ObjectType, PackedObject, PackWriter, compress_frame
+from snapstore.objects.packs import HEADER, ObjectType, PackedObject, PackWriter, compress_frame
 from snapstore.objects.transaction import Transaction
 from snapstore.work import Pipeline, Work
 
 FRAME_TARGET = 512 << 10
 PACK_TARGET = 32 << 20
 
+_QUEUED_WRITES = 16
+
 
 class Packer:
     def __init__(self, layout: Layout, work: Work, pack_target: int = PACK_TARGET) -> None:
         self._pack_target = pack_target
         self._layout = layout
-        self._compressing: Pipeline[bytes] = Pipeline(work)
-        self._flushing: Pipeline[None] = Pipeline(work)
+        self._compressing: Pipeline[bytes] = Pipeline(work, depth=8)
+        # One thread keeps the writes in order, and its waits for the disk hold no compression up.
+        self._writer = Work()
+        self._writing: Pipeline[None] = Pipeline(self._writer, depth=_QUEUED_WRITES)
         self._frame_objects: list[PackedObject] = []
         self._frame_contents: list[bytes] = []
         self._frame_size = 0
@@ -43,7 +48,7 @@ class Packer:
         self._close_frame()
         self._compressing.drain()
         self._close_pack()
-        self._flushing.drain()
+        self._writing.drain()
         if self._packs:
             with os_errors("cannot flush", self._layout.packs):
                 disk.flush_path(self._layout.packs)
@@ -62,32 +67,36 @@ class Packer:
 
     def abandon(self) -> None:
         self._compressing.abandon()
-        self._flushing.abandon()
+        self._writing.abandon()
+        self._writer.close()
         for pack in self._packs:
             pack.discard()
 
     def _close_frame(self) -> None:
         if not self._frame_objects:
             return
-        objects, contents = self._frame_objects, self._frame_contents
+        # Joining holds the GIL. On a worker it would stall this thread for longer than it takes here.
+        objects, content = self._frame_objects, b"".join(self._frame_contents)
         self._frame_objects, self._frame_contents, self._frame_size = [], [], 0
-        self._compressing.put(partial(compress_frame, contents), partial(self._write_frame, objects))
+        self._compressing.put(partial(compress_frame, content), partial(self._write_frame, objects))
 
     def _write_frame(self, objects: list[PackedObject], stored: bytes) -> None:
         if self._open_pack is None:
             self._open_pack = PackWriter(self._layout)
             self._packs.append(self._open_pack)
-        frame = self._open_pack.add_frame(stored, objects)
-        start = 0
-        for item in objects:
-            self._locations[item.id] = index.encode_location(frame, start, item.size)
-            start += item.size
+            self._on_disk(partial(self._open_pack.write, HEADER))
+        self._locations |= index.locations_in(self._open_pack.place_frame(stored, objects), objects)
+        self._on_disk(partial(self._open_pack.write, stored))
+        pause.point("pack.frame_written")
         if self._open_pack.size >= self._pack_target:
             self._close_pack()
 
     def _close_pack(self) -> None:
         if self._open_pack is not None:
             pack, self._open_pack = self._open_pack, None
-            pack.write_table()
+            self._on_disk(partial(pack.write, pack.ending()))
             self.written_bytes += pack.size
-            self._flushing.put(pack.flush_and_close, lambda _: None)
+            self._on_disk(pack.flush_and_close)
+
+    def _on_disk(self, call: Callable[[], None]) -> None:
+        self._writing.put(call, lambda _: None)

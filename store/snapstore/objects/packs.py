@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from msgspec import Struct, msgpack
 
-from snapstore import pause
 from snapstore.errors import damaged, os_errors
 from snapstore.objects import disk
 from snapstore.objects.ids import blob_id
 from snapstore.objects.layout import Layout
+from snapstore.objects.transaction import decode_record
 
 HEADER = b"SNAPPACK\0\0\0\1"
 TRAILER = struct.Struct(">I32s")
@@ -50,12 +50,12 @@ class Frame(NamedTuple):
     size: int
 
 
-def compress_frame(contents: list[bytes]) -> bytes:
+def compress_frame(content: bytes) -> bytes:
     import zstandard
 
     if not hasattr(_per_thread, "compressor"):
         _per_thread.compressor = zstandard.ZstdCompressor(level=_COMPRESSION_LEVEL)
-    stored: bytes = _per_thread.compressor.compress(b"".join(contents))
+    stored: bytes = _per_thread.compressor.compress(content)
     return stored
 
 
@@ -89,8 +89,8 @@ def check_size(layout: Layout, pack_id: bytes, expected: int) -> None:
         raise damaged(f"the pack {path} has {size:,} bytes instead of {expected:,}")
 
 
-def check_envelope(layout: Layout, pack_id: bytes, size: int) -> None:
-    """Checks all of a pack but its frames."""
+def read_table(layout: Layout, pack_id: bytes, size: int) -> list[FrameListing]:
+    """Checks all of a pack but its frames, and returns what it says they hold."""
     check_size(layout, pack_id, size)
     path = layout.pack(pack_id)
     table_size, digest = TRAILER.unpack(_read_range(path, max(0, size - TRAILER.size), TRAILER.size))
@@ -98,9 +98,10 @@ def check_envelope(layout: Layout, pack_id: bytes, size: int) -> None:
     if (
         table_start < len(HEADER)
         or _read_range(path, 0, len(HEADER)) != HEADER
-        or blob_id(_read_range(path, table_start, table_size)) != digest
+        or blob_id(table := _read_range(path, table_start, table_size)) != digest
     ):
         raise damaged(f"the header or the table of the pack {path} is damaged")
+    return decode_record(table, list[FrameListing])
 
 
 def _read_range(path: str, offset: int, size: int) -> bytes:
@@ -123,25 +124,25 @@ class PackWriter:
 
     def __init__(self, layout: Layout) -> None:
         self.id = os.urandom(PACK_ID_SIZE)
-        self.size = 0
+        self.size = len(HEADER)
         self._path = layout.pack(self.id)
         self._table: list[FrameListing] = []
         with os_errors("cannot create", self._path):
             self._fd: int | None = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400)
 
-    def add_frame(self, stored: bytes, objects: list[PackedObject]) -> Frame:
-        if self.size == 0:
-            self._write(HEADER)
+    def place_frame(self, stored: bytes, objects: list[PackedObject]) -> Frame:
+        """Says where the frame will lie. The caller then has it written, in the same order."""
         frame = Frame(self.id, self.size, len(stored), sum(item.size for item in objects))
-        self._write(stored)
+        self.size += len(stored)
         self._table.append(FrameListing(len(stored), objects))
-        pause.point("pack.frame_written")
         return frame
 
-    def write_table(self) -> None:
+    def ending(self) -> bytes:
+        """The table and the trailer, which the caller has written last."""
         table = msgpack.encode(self._table)
         self._table = []
-        self._write(table + TRAILER.pack(len(table), blob_id(table)))
+        self.size += len(table) + TRAILER.size
+        return table + TRAILER.pack(len(table), blob_id(table))
 
     def flush_and_close(self) -> None:
         assert self._fd is not None
@@ -159,8 +160,7 @@ class PackWriter:
             fd, self._fd = self._fd, None
             os.close(fd)
 
-    def _write(self, data: bytes) -> None:
+    def write(self, data: bytes) -> None:
         assert self._fd is not None
         with os_errors("cannot write", self._path):
             disk.write_all(self._fd, data)
-        self.size += len(data)

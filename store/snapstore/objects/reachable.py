@@ -1,9 +1,11 @@
 """Finds all that some roots refer to."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
+from snapstore.errors import DamageError
 from snapstore.objects import index, keys
 from snapstore.objects.index import Location
 from snapstore.objects.object_store import ObjectStore
@@ -30,6 +32,8 @@ class Reachable:
         self.trees: set[bytes] = set()
         self.blobs: set[bytes] = set()
         self.size = 0.0
+        self.lacking: set[bytes] = set()
+        """The blobs among them that are not stored."""
 
     def add(self, root: Root) -> None:
         """Raises DamageError if one of its trees cannot be read."""
@@ -49,6 +53,13 @@ class Reachable:
         chunks = self._unseen(self._measure(new_blobs))
         self._measure(chunks)
 
+    def size_with(self, more: Iterable[Root]) -> int:
+        """Adds what can be read of `more`. Damage must not stop measuring, or forgetting."""
+        for root in more:
+            with suppress(DamageError):
+                self.add(root)
+        return int(self.size)
+
     def _unseen(self, ids: Iterable[bytes]) -> list[bytes]:
         unseen = set(ids).difference(self.blobs)
         self.blobs |= unseen
@@ -62,9 +73,9 @@ class Reachable:
             with self._objects.database.reading() as transaction:
                 values = [(id, transaction.get(keys.BLOB + id)) for id in batch]
             for id, value in values:
-                # A blob that a repair has dropped takes no space, and has nothing below it.
-                place = [] if value is None else index.decode(id, value)
-                if isinstance(place, Location):
+                if value is None:
+                    self.lacking.add(id)
+                elif isinstance(place := index.decode(id, value), Location):
                     self.size += place.stored_share
                 else:
                     chunks += [chunk.id for chunk in place]

@@ -28,6 +28,10 @@ class Transaction:
     def has(self, key: bytes) -> bool:
         return bool(self._raw.cursor().set_key(key))
 
+    def lacking(self, prefix: bytes, ids: Iterable[bytes]) -> set[bytes]:
+        find = self._raw.cursor().set_key
+        return {id for id in ids if not find(prefix + id)}
+
     def put(self, key: bytes, value: bytes) -> None:
         self._raw.put(key, value)
 
@@ -57,7 +61,10 @@ class Transaction:
     ) -> Iterator[tuple[list[bytes], tuple[bytes, ...]]]:
         """As `items`, but keys and values come in batches with about `batch_bytes` of values."""
         batch_keys, values, size = [], [], 0
-        for key, value in self.items(prefix, start):
+        cursor = self._raw.cursor()
+        for key, value in cursor if cursor.set_range(prefix + start) else ():
+            if not key.startswith(prefix):
+                break
             batch_keys.append(key)
             values.append(value)
             size += len(value)
