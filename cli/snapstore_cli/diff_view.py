@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 
-from snapstore import Change, Hunk, Line, MachineError, Progress, Skipped
+from snapstore import Change, Diff, Hunk, Line, MachineError, Progress, Skipped
 from snapstore_cli import text
 from snapstore_cli.console import Console, Palette
 
@@ -17,17 +17,17 @@ _LINE_MARKS = {"added": ("+", "green"), "removed": ("-", "red")}
 _KIND_CHANGES = {"executable": "now executable", "symlink": "now a link"}
 
 
-def counted(diff: Iterable[Change], console: Console, skipped: list[Skipped] | None = None) -> list[Change]:
+def counted(diff: Diff, console: Console, skipped: list[Skipped] | None = None) -> list[Change]:
     """Lists the changes and has their lines counted, which is the slow part, under a progress display.
 
     A live file that has changed again since the scan goes to `skipped` instead, if that is given.
     """
-    changes, readable = list(diff), []
+    readable = []
     with console.progress() as progress:
-        for done, change in enumerate(changes):
+        for done, change in enumerate(diff.read_ahead()):
             try:
                 if change.added is not None and progress is not None:
-                    progress(Progress("comparing", done, 0, len(changes)))
+                    progress(Progress("comparing", done, 0, None))
                 readable.append(change)
             except MachineError as error:
                 if skipped is None or error.kind != "unstable":

@@ -1,9 +1,11 @@
 """What one long call shares among its parts: threads, progress and cancellation."""
 
 import os
+import sys
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from queue import SimpleQueue
 from threading import Event, Lock, Thread
 from typing import Any, Generic, Self, TypeAlias, TypeVar
@@ -112,6 +114,10 @@ class Work:
         return task
 
     def _serve(self) -> None:
+        if sys.platform == "linux":
+            # Everything waits on the calling thread, so a worker that wakes must not push it off its core.
+            with suppress(OSError):
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         while task := self._queue.get():
             task.run()
 

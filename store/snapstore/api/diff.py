@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from snapstore.api.results import Entry, Skipped, public_entry
@@ -12,7 +13,11 @@ from snapstore.compare.tree_diff import EVERYTHING, Difference, PathFilter, diff
 from snapstore.errors import InputError
 from snapstore.history.refs import normalize_path, normalize_paths
 from snapstore.objects import names, trees
+from snapstore.objects.blobs import BlobReader
 from snapstore.objects.trees import ReadTree, TreeEntry
+from snapstore.work import Work
+
+_READ_AHEAD_CHANGES = 20
 
 
 class TreeView(NamedTuple):
@@ -22,6 +27,8 @@ class TreeView(NamedTuple):
     read_tree: ReadTree
     open: Callable[[bytes, TreeEntry], Iterator[bytes]]
     skipped: tuple[Skipped, ...] = ()
+    blobs: BlobReader | None = None
+    """What `open` reads through, if the content is stored."""
 
 
 class Change:
@@ -120,6 +127,24 @@ class Diff:
             pairs = with_renames(pairs)
         return map(Change, pairs)
 
+    def read_ahead(self) -> Iterator[Change]:
+        """The same changes, for a caller who will want their lines: another thread fetches the content."""
+        remaining = iter(self)
+        ready: list[Change] = []
+        with Work() as work:
+            while coming := list(islice(remaining, _READ_AHEAD_CHANGES)):
+                for view, sides in (
+                    (self._old, (c.old for c in coming)),
+                    (self._new, (c.new for c in coming)),
+                ):
+                    if view.blobs is not None:
+                        view.blobs.prefetch(
+                            [bytes.fromhex(side.id) for side in sides if side and side.id], work
+                        )
+                yield from ready
+                ready = coming
+            yield from ready
+
     def __bool__(self) -> bool:
         return any(difference.is_change for difference in self._differences())
 
@@ -135,7 +160,7 @@ class Diff:
 
     def patch(self, *, context: int = 3, prefix: str = "") -> Iterator[bytes]:
         """`git apply` of these bytes turns the old tree into the new one, apart from empty folders."""
-        for change in self:
+        for change in self.read_ahead():
             yield from change.patch(context=context, prefix=prefix)
 
     def _differences(self) -> Iterator[Difference]:

@@ -80,7 +80,7 @@ def whole(session: Session, ref: StrPath, work: Work) -> Resolved:
 
 def stored_view(session: Session, root: TreeEntry) -> TreeView:
     blobs = BlobReader(session.objects)
-    return TreeView(root, session.objects.read_tree, lambda _, entry: blobs.stream(entry.id))
+    return TreeView(root, session.objects.read_tree, lambda _, entry: blobs.stream(entry.id), blobs=blobs)
 
 
 def live_view(folder: bytes, found: Scan, sub_path: bytes = b"") -> TreeView:

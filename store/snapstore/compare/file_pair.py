@@ -1,7 +1,6 @@
 """The two sides of one changed file, and what comparing their content shows."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 from snapstore.compare import line_diff
@@ -23,31 +22,45 @@ def content_of(side: Side | None) -> bytes:
     return b"" if side is None else b"".join(side.stream())
 
 
+class Text(NamedTuple):
+    content: bytes
+    lines: list[bytes]
+
+
 class FilePair:
     """Keeps the positions of the changes but not the text, so that a long list of pairs stays small."""
 
     def __init__(self, old: Side | None, new: Side | None) -> None:
         self.old = old
         self.new = new
+        self._compared = False
+        self._blocks: list[Block] | None = None
 
     @property
     def same_content(self) -> bool:
         return self.old is not None and self.new is not None and self.old.entry.id == self.new.entry.id
 
-    @cached_property
+    @property
     def blocks(self) -> list[Block] | None:
         """None if a side is binary, or too large to treat as text."""
-        if any(side and side.entry.size > line_diff.MAX_TEXT_BYTES for side in (self.old, self.new)):
-            return None
-        old = content_of(self.old)
-        new = old if self.same_content else content_of(self.new)
-        if line_diff.is_binary(old) or line_diff.is_binary(new):
-            return None
-        if self.same_content:
-            return []
-        return line_diff.changed_blocks(line_diff.split_lines(old), line_diff.split_lines(new))
+        if not self._compared:
+            self.read_texts()
+        return self._blocks
 
-    def hunks(self, context: int) -> Iterator[Hunk]:
-        if self.blocks:
-            old, new = (line_diff.split_lines(content_of(side)) for side in (self.old, self.new))
-            yield from hunks(old, new, self.blocks, context)
+    def read_texts(self) -> tuple[Text, Text] | None:
+        """Reads both sides, and compares them if that has not been done. None where `blocks` is."""
+        texts = None
+        if not any(side and side.entry.size > line_diff.MAX_TEXT_BYTES for side in (self.old, self.new)):
+            old = content_of(self.old)
+            new = old if self.same_content else content_of(self.new)
+            if not (line_diff.is_binary(old) or line_diff.is_binary(new)):
+                texts = Text(old, line_diff.split_lines(old)), Text(new, line_diff.split_lines(new))
+        if texts is not None and not self._compared:
+            self._blocks = line_diff.changed_blocks(texts[0].lines, texts[1].lines)
+        self._compared = True
+        return texts
+
+    def hunks(self, context: int, texts: tuple[Text, Text] | None = None) -> Iterator[Hunk]:
+        texts = texts or self.read_texts()
+        if texts is not None and self._blocks:
+            yield from hunks(texts[0].lines, texts[1].lines, self._blocks, context)

@@ -3,6 +3,8 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
+from itertools import compress, count
+from operator import ne
 from typing import NamedTuple, TypeAlias
 
 MAX_TEXT_BYTES = 64 << 20
@@ -77,14 +79,10 @@ class _Matcher:
         self._budget = _PAIRS_BUDGET
 
     def matches(self, stretch: Block, depth: int) -> Iterator[_Match]:
-        old, new = self._old, self._new
         old_start, old_end, new_start, new_end = stretch
-        shorter = min(old_end - old_start, new_end - new_start)
-        head = tail = 0
-        while head < shorter and old[old_start + head] == new[new_start + head]:
-            head += 1
-        while head + tail < shorter and old[old_end - tail - 1] == new[new_end - tail - 1]:
-            tail += 1
+        old_lines, new_lines = self._lines(stretch)
+        head = _common_start(old_lines, new_lines)
+        tail = _common_start(old_lines[head:][::-1], new_lines[head:][::-1])
         if head:
             yield old_start, new_start, head
         middle = Block(old_start + head, old_end - tail, new_start + head, new_end - tail)
@@ -146,12 +144,17 @@ class _Matcher:
                 old_at = middle
 
 
+def _common_start(old: list[bytes], new: list[bytes]) -> int:
+    unequal_positions = compress(count(), map(ne, old, new))
+    return next(unequal_positions, min(len(old), len(new)))
+
+
 def _rare_line_pairs(old: list[bytes], new: list[bytes]) -> list[tuple[int, int]]:
     """Pairs each line's first place in `old` with its first in `new`, and so on, in the order of `old`."""
     old_counts, new_counts = Counter(old), Counter(new)
-    balanced = {line: count for line, count in old_counts.items() if new_counts[line] == count}
+    balanced = {line: times for line, times in old_counts.items() if new_counts[line] == times}
     rarest = min(balanced.values(), default=0)
-    places: dict[bytes, list[int]] = {line: [] for line, count in balanced.items() if count == rarest}
+    places: dict[bytes, list[int]] = {line: [] for line, times in balanced.items() if times == rarest}
     for position in reversed(range(len(new))):
         if new[position] in places:
             places[new[position]].append(position)

@@ -5,13 +5,14 @@ import hashlib
 import zlib
 from collections.abc import Iterator
 
-from snapstore.compare.file_pair import FilePair, Side
+from snapstore.compare.file_pair import FilePair, Side, Text
 from snapstore.compare.hunks import Hunk
 from snapstore.objects.trees import Kind
 
 _MODES = {Kind.FILE: b"100644", Kind.EXECUTABLE: b"100755", Kind.SYMLINK: b"120000"}
 _MARKS = {"context": b" ", "removed": b"-", "added": b"+"}
 _ESCAPES = dict(zip(b'\a\b\t\n\v\f\r"\\', b'abtnvfr"\\', strict=True))
+_PLAIN_BYTES = bytes(set(range(32, 127)) - _ESCAPES.keys())
 _BINARY_LINE_BYTES = 52
 _LENGTH_LETTERS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
@@ -35,15 +36,17 @@ def file_patch(pair: FilePair, context: int, prefix: bytes) -> Iterator[bytes]:
     if pair.same_content:
         return
     mode = b" " + _MODES[kinds[0]] if old and new and kinds[0] is kinds[1] else b""
-    yield b"index %s..%s%s\n" % (_git_id(old), _git_id(new), mode)
-    if pair.blocks is None:
+    texts = pair.read_texts()
+    old_text, new_text = texts or (None, None)
+    yield b"index %s..%s%s\n" % (_git_id(old, old_text), _git_id(new, new_text), mode)
+    if texts is None:
         yield b"GIT binary patch\n"
         yield from _binary_literal(new)
         yield from _binary_literal(old)
     elif pair.blocks:
         yield _name_line(b"---", old_label if old else b"/dev/null")
         yield _name_line(b"+++", new_label if new else b"/dev/null")
-        yield from map(_hunk_text, pair.hunks(context))
+        yield from map(_hunk_text, pair.hunks(context, texts))
 
 
 def _mode_lines(old: Side | None, new: Side | None) -> Iterator[bytes]:
@@ -62,9 +65,10 @@ def _name_line(marker: bytes, label: bytes) -> bytes:
 
 
 def _quoted(path: bytes) -> bytes:
-    escaped = b"".join(map(_escaped, path))
     # Unquoted, a folder whose name ends in a space makes Git misread the header.
-    return path if escaped == path and b" /" not in path else b'"' + escaped + b'"'
+    if not path.translate(None, _PLAIN_BYTES) and b" /" not in path:
+        return path
+    return b'"' + b"".join(map(_escaped, path)) + b'"'
 
 
 def _escaped(byte: int) -> bytes:
@@ -73,12 +77,12 @@ def _escaped(byte: int) -> bytes:
     return b"%c" % byte if 32 <= byte < 127 else b"\\%03o" % byte
 
 
-def _git_id(side: Side | None) -> bytes:
+def _git_id(side: Side | None, text: Text | None) -> bytes:
     """Git insists on its own id of both sides before it applies a binary patch."""
     if side is None:
         return b"0" * 40
     digest = hashlib.sha1(b"blob %d\0" % side.entry.size, usedforsecurity=False)
-    for piece in side.stream():
+    for piece in side.stream() if text is None else [text.content]:
         digest.update(piece)
     return digest.hexdigest().encode()
 

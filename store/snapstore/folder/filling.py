@@ -27,7 +27,8 @@ _NO_LINKS = frozenset({errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP})
 def check_writable_name(path: bytes, name: bytes) -> None:
     if not names.is_valid_name(name):
         raise damaged(f"a tree holds the forbidden name {os.fsdecode(path)!r}")
-    names.check_path_limits(path)
+    if names.is_near_limits(path):
+        names.check_path_limits(path)
 
 
 def write_blob(blobs: BlobReader, id: bytes, fd: int, work: Work) -> None:
@@ -50,6 +51,7 @@ class Filler:
         self._cache = cache
         self._pipeline: Pipeline[bytes] = Pipeline(work)
         self._batch: list[tuple[bytes, TreeEntry]] = []
+        self._prefetched: list[tuple[bytes, TreeEntry]] = []
         self._batch_bytes = 0
         self._folder = b""
         self._folder_files: dict[bytes, tuple[bytes, bytes]] = {}
@@ -70,7 +72,8 @@ class Filler:
 
     def finish(self) -> None:
         with self._explained():
-            self._submit()
+            while self._batch or self._prefetched:
+                self._submit()
             self._pipeline.drain()
         self._seed_folder()
         if self._cache is not None:
@@ -105,7 +108,9 @@ class Filler:
                 self._submit()
 
     def _submit(self) -> None:
-        batch, self._batch, self._batch_bytes = self._batch, [], 0
+        """Starts decompressing for the batch just gathered, and has the one before it written."""
+        self._blobs.prefetch([entry.id for _, entry in self._batch], self._work)
+        batch, self._prefetched, self._batch, self._batch_bytes = self._prefetched, self._batch, [], 0
         if not batch:
             return
         # Links and large files are written here and now; the rest goes to a worker.

@@ -3,17 +3,21 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 
 from blake3 import blake3
 
-from snapstore.errors import damaged
+from snapstore.errors import DamageError, damaged
 from snapstore.objects import index, keys
 from snapstore.objects.ids import blob_id
 from snapstore.objects.index import Chunk, Location
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.packs import Frame, read_frame
+from snapstore.work import Task, Work
 
 _CACHED_FRAME_BYTES = 32 << 20
+_MOST_FRAMES_AHEAD = 48
 
 
 class BlobReader:
@@ -24,6 +28,19 @@ class BlobReader:
         self._frames: OrderedDict[Frame, bytes] = OrderedDict()
         self._cached_bytes = 0
         self._frames_lock = threading.Lock()
+        self._coming: dict[Frame, Task[bytes]] = {}
+
+    def prefetch(self, ids: list[bytes], work: Work) -> None:
+        """Has workers decompress the frames of blobs that will be read soon."""
+        with self._objects.database.reading() as transaction:
+            values = [transaction.get(keys.BLOB + id) or b"" for id in ids]
+        packed = dict.fromkeys(index.split_location(value)[0] for value in values if index.is_location(value))
+        with self._frames_lock:
+            for frame in map(index.frame_of, packed):
+                if frame in self._frames:
+                    self._frames.move_to_end(frame)
+                elif frame not in self._coming and len(self._coming) < _MOST_FRAMES_AHEAD:
+                    self._coming[frame] = work.submit(partial(read_frame, self._objects.layout, frame))
 
     def read(self, id: bytes) -> bytes:
         return b"".join(self.stream(id))
@@ -47,30 +64,42 @@ class BlobReader:
     def read_batch(self, ids: list[bytes]) -> list[bytes]:
         """Reads many small blobs, each frame once. The caller holds the store's lock."""
         with self._objects.database.reading() as transaction:
-            places = [index.decode(id, transaction.get(keys.BLOB + id)) for id in ids]
-        contents: list[bytes] = [b""] * len(ids)
-        in_frames = []
-        for position, place in enumerate(places):
-            if isinstance(place, Location):
-                in_frames.append((place, position))
-            else:
-                contents[position] = self.read(ids[position])
-        for location, position in sorted(in_frames):
-            contents[position] = self._checked(ids[position], location)
+            values = [transaction.get(keys.BLOB + id) for id in ids]
+        contents = [b""] * len(ids)
+        frame_key, frame_content = b"", b""
+        for value, position in sorted((value or b"", position) for position, value in enumerate(values)):
+            id = ids[position]
+            if not index.is_location(value):
+                contents[position] = self.read(id)
+                continue
+            key, start, size = index.split_location(value)
+            if key != frame_key:
+                frame_key, frame_content = key, self._frame(index.frame_of(key))
+            content = contents[position] = frame_content[start : start + size]
+            if blob_id(content) != id:
+                raise self._mismatch(id, index.frame_of(key))
         return contents
 
     def _content_or_chunks(self, id: bytes) -> bytes | list[Chunk]:
+        # Packs never change, so the lock matters only if a collection has just moved the blob.
+        with suppress(DamageError):
+            return self._look_up(id)
         with self._objects.lock.held():
-            place = index.decode(id, self._objects.database.get(keys.BLOB + id))
-            return self._checked(id, place) if isinstance(place, Location) else place
+            return self._look_up(id)
 
-    def _checked(self, id: bytes, location: Location) -> bytes:
-        frame, start, size = location
-        content = self._frame(frame)[start : start + size]
+    def _look_up(self, id: bytes) -> bytes | list[Chunk]:
+        place = index.decode(id, self._objects.database.get(keys.BLOB + id))
+        if not isinstance(place, Location):
+            return place
+        content = self._frame(place.frame)[place.start : place.start + place.size]
         if blob_id(content) != id:
-            pack = self._objects.layout.pack(frame.pack)
-            raise damaged(f"the blob {id.hex()} in {pack} does not match its id")
+            raise self._mismatch(id, place.frame)
         return content
+
+    def _mismatch(self, id: bytes, frame: Frame) -> DamageError:
+        return damaged(
+            f"the blob {id.hex()} in {self._objects.layout.pack(frame.pack)} does not match its id"
+        )
 
     def _frame(self, frame: Frame) -> bytes:
         with self._frames_lock:
@@ -78,7 +107,8 @@ class BlobReader:
             if content is not None:
                 self._frames.move_to_end(frame)
                 return content
-            content = self._frames[frame] = read_frame(self._objects.layout, frame)
+            task = self._coming.pop(frame, None)
+            content = self._frames[frame] = task.result() if task else read_frame(self._objects.layout, frame)
             self._cached_bytes += len(content)
             while self._cached_bytes > _CACHED_FRAME_BYTES:
                 self._cached_bytes -= len(self._frames.popitem(last=False)[1])
