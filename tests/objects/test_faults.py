@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -245,5 +246,7 @@ def test_ctrl_c_ends_a_wait_for_the_write_lock(store, host):
     with store._session.objects.database.writing():
         waiting = paused("snapshot", host, at="snapshot.scanned")
         waiting.stdin.close()
+        while not re.search(rf"-> FLOCK .* {waiting.pid} ", Path("/proc/locks").read_text()):
+            assert waiting.poll() is None
         waiting.send_signal(signal.SIGINT)
         assert waiting.wait() == 130
