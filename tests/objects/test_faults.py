@@ -172,6 +172,28 @@ def test_eight_processes_snapshot_while_one_is_killed(store, tmp_path):
     assert store.verify().ok
 
 
+HIDE_THE_LAST_COMMIT = """
+import os, signal, sys, snapstore
+database = snapstore.Store.open()._session.objects.database
+with database.writing(), open(sys.argv[1], "r+b", buffering=0) as table:
+    newest = database._environment.info()["last_txnid"]
+    table.seek(table.read(128).rindex(newest.to_bytes(8, "little")))
+    table.write((newest - 1).to_bytes(8, "little"))
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def test_a_commit_that_a_killed_writer_never_announced_is_not_taken_for_garbage(store, project, host):
+    """No pause point reaches inside LMDB's commit, so the state that such a kill leaves is made by hand."""
+    for number in range(12):
+        write(host, {"f": noise(number)})
+        id = project.snapshot().id
+    subprocess.run([sys.executable, "-c", HIDE_THE_LAST_COMMIT, store.path / "db/lock.mdb"])
+    assert len(project.log()) == 11
+    store.gc()
+    assert project.log()[0].id == id and store.verify().ok
+
+
 KILLED_READERS = """
 import os, signal, snapstore
 for _ in range(200):

@@ -40,6 +40,7 @@ class Session(NamedTuple):
             Work(self.jobs, progress, cancel) as work,
             self.objects.lock.held(work, exclusive=exclusive),
         ):
+            self.objects.database.catch_up()
             work.check_cancelled()
             yield work
 

@@ -85,6 +85,7 @@ class BlobReader:
         with suppress(DamageError):
             return self._look_up(id)
         with self._objects.lock.held():
+            self._objects.database.catch_up()
             return self._look_up(id)
 
     def _look_up(self, id: bytes) -> bytes | list[Chunk]:

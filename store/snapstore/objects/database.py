@@ -121,6 +121,20 @@ class Database:
             record_size(self._layout, os.stat(self._layout.data_file).st_size)
         pause.point("database.committed")
 
+    def catch_up(self) -> None:
+        """Call it on taking the store's lock, before anything is concluded from a read.
+
+        A writer that is killed between flushing a commit and announcing it leaves readers one commit
+        behind, until the next write begins. `gc` would delete what that commit refers to.
+        """
+        with self.reading():
+            newest = self._environment.info()["last_txnid"]
+            with self._environment.begin() as raw:
+                is_behind = raw.id() < newest
+        if is_behind:
+            with self.writing():
+                pass
+
     def spare_bytes(self) -> int:
         """What compacting would give back."""
         with self.reading():
