@@ -5,11 +5,14 @@ import os
 import sys
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
+_SECONDS_BETWEEN_THREAD_SWITCHES = 0.0002
 
 
 def run() -> None:
     # Imports and scans make many objects and hardly any cycles; looking for them often is wasted time.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    # A worker needs the GIL for a moment between two tasks, and by default would idle 5 ms for it.
+    sys.setswitchinterval(_SECONDS_BETWEEN_THREAD_SWITCHES)
     # A stream that the caller closed must not be taken for the next file that is opened.
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
@@ -17,6 +20,7 @@ def run() -> None:
     # Under PYTHONUNBUFFERED, each line would be a system call and a short write would go unnoticed.
     sys.stdout = open(sys.stdout.fileno(), "w", 1 << 16, closefd=False)  # noqa: SIM115
 
+    _import_msgspec_quickly()
     from contextlib import suppress
 
     from snapstore_cli.main import main
@@ -26,6 +30,19 @@ def run() -> None:
         sys.stdout.flush()
     # All is written and closed by now, and tearing the interpreter down would only take time.
     os._exit(code)
+
+
+def _import_msgspec_quickly() -> None:
+    """It loads typing_extensions if it can: a fifth of the start-up, for nothing that our types use."""
+    if "typing_extensions" in sys.modules:
+        return
+    sys.modules["typing_extensions"] = None  # type: ignore[assignment]
+    try:
+        import msgspec  # noqa: F401
+    except ImportError:
+        pass  # A version that needs it is imported in the usual way.
+    finally:
+        del sys.modules["typing_extensions"]
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from threading import Event, Lock, Thread
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
@@ -54,7 +54,15 @@ class Task(Generic[T]):
                 self._outcome.append(call())
         except BaseException as error:
             self._error = error
-        self._unfinished.release()
+            # On the calling thread this may be Ctrl-C, which must not wait for its turn.
+            if not isinstance(error, Exception):
+                raise
+        finally:
+            self._unfinished.release()
+
+    @property
+    def is_finished(self) -> bool:
+        return not self._unfinished.locked()
 
     def result(self) -> T:
         with self._unfinished:
@@ -70,7 +78,10 @@ class Task(Generic[T]):
 
 
 class Work:
-    """The calling thread runs all the Python; workers get only calls that release the GIL for long."""
+    """The calling thread runs all the Python; workers get only calls that release the GIL for long.
+
+    There is one worker fewer than `jobs`, since one more would take turns on the calling thread's core.
+    """
 
     def __init__(
         self, jobs: int = 1, progress: ProgressCallback | None = None, cancel: Event | None = None
@@ -99,7 +110,7 @@ class Work:
         return self._progress is not None
 
     def submit(self, call: Callable[[], T]) -> Task[T]:
-        if len(self._workers) < self.jobs:
+        if len(self._workers) < max(1, self.jobs - 1):
             worker = Thread(target=self._serve, name="snapstore", daemon=True)
             try:
                 worker.start()
@@ -112,6 +123,13 @@ class Work:
         task = Task(call)
         self._queue.put(task)
         return task
+
+    def wait_for(self, task: Task[T]) -> T:
+        """The calling thread is one of the jobs: it runs waiting tasks itself rather than sleep."""
+        with suppress(Empty):
+            while self.jobs > 1 and not task.is_finished and (waiting := self._queue.get_nowait()):
+                waiting.run()
+        return task.result()
 
     def _serve(self) -> None:
         if sys.platform == "linux":
@@ -150,7 +168,7 @@ class Pipeline(Generic[T]):
         self._most_running = depth * work.jobs + 1
         self._running: deque[tuple[Task[T], Callable[[T], None]]] = deque()
 
-    def put(self, call: Callable[[], T], then: Callable[[T], None]) -> None:
+    def put(self, call: Callable[[], T], then: Callable[[T], None] = lambda _: None) -> None:
         """Starts `call`. Its result reaches `then` on this thread, during a later `put` or `drain`."""
         self._running.append((self._work.submit(call), then))
         while len(self._running) > self._most_running:
@@ -167,6 +185,6 @@ class Pipeline(Generic[T]):
 
     def _finish_oldest(self) -> None:
         task, then = self._running[0]
-        result = task.result()
+        result = self._work.wait_for(task)
         self._running.popleft()
         then(result)

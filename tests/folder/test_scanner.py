@@ -146,10 +146,10 @@ def test_a_large_tree_reports_progress_and_never_enters_an_ignored_folder(projec
     assert len(listed) == 32 and b"node_modules" not in listed
     listed.clear()
     assert project.snapshot().read_files == 0
-    assert listed == [b""]
+    assert listed == []
     write(host, {"src/7/7": "edited"})
     assert project.snapshot().read_files == 1
-    assert listed == [b"", b"", b"src", b"src/7"]
+    assert listed == [b"", b"src", b"src/7"]
 
 
 def nest(folder, levels):

@@ -111,7 +111,8 @@ class _Scanner:
             self._work.begin("checking")
             self._cache.sweep(self._root_fd, self._work, with_ignored=request.list_ignored)
         self._work.begin("reading")
-        root = self._walk()
+        selection = Selection.above_root(request.options, request.earlier_rules, request.is_copy)
+        root = self._unchanged_root(selection) or self._walk(selection)
         if self._cache is not None:
             for record in self._cache.notes_within(self._reused):
                 self._note(record.path, record.details.rules, record.details.left_out)
@@ -119,10 +120,32 @@ class _Scanner:
         rules = Rules(request.options, self._folder_rules)
         return Scan(root, read_tree, rules, sorted(self._omissions), self._reader.read_files, self._cache)
 
-    def _walk(self) -> TreeEntry:
+    def _unchanged_root(self, above: Selection) -> TreeEntry | None:
+        """The last scan's tree, if neither the disk nor the rules from outside the root have changed."""
         request = self._request
-        selection = Selection.above_root(request.options, request.earlier_rules, request.is_copy)
-        stack: list[_Unvisited | FolderState] = [_Unvisited(None, b"", selection, request.tracked, False)]
+        if self._cache is None or self._objects is None or not self._cache.is_all_unchanged():
+            return None
+        cached, vouched = self._cache.visit(b"")
+        if cached is None or not vouched:
+            return None
+        details = cached.details
+        # The sweep has seen to the root's own ignore files, but not to those outside it.
+        rules = details.rules
+        if not (request.options.no_ignore or request.is_copy):
+            rules = FolderRules(rules.gitignore, rules.snapignore, repositories.rules_above(request.root))
+        if above.enter(b"", rules, is_ignored=False).digest != details.digest:
+            return None
+        if details.tree is None or not self._objects.has_tree(details.tree):
+            return None
+        if request.tracked is None and _is_forced(details.subfolders, details.left_out):
+            return None
+        if request.tracked is not None and request.tracked.id != details.tree:
+            return None
+        self._reused.add(b"")
+        return self._objects.root(details.tree)
+
+    def _walk(self, above: Selection) -> TreeEntry:
+        stack: list[_Unvisited | FolderState] = [_Unvisited(None, b"", above, self._request.tracked, False)]
         while stack:
             item = stack.pop()
             if isinstance(item, FolderState):
@@ -298,7 +321,7 @@ class _Scanner:
         subfolders = sorted(state.finished_subfolders(), key=lambda item: item.name)
         entries = state.entries(subfolders, carry_over=self._request.is_copy)
         name = names.split(state.path)[1]
-        forced = any(item.forced for item in subfolders) or any(i.recorded_anyway for i in state.left_out)
+        forced = _is_forced(subfolders, state.left_out)
         entry = None
         if entries or state.keep_if_empty or state.is_tracked:
             forced = forced or not (entries or state.keep_if_empty)
@@ -339,6 +362,10 @@ def _earlier_decisions(record: FolderRecord | None) -> dict[tuple[bytes, bool], 
         if item.reason in _RULE_REASONS:
             decided[item.name, item.is_folder] = item.reason
     return decided
+
+
+def _is_forced(subfolders: list[Subfolder], left_out: list[LeftOut]) -> bool:
+    return any(item.forced for item in subfolders) or any(item.recorded_anyway for item in left_out)
 
 
 def _is_unusual(kind: Kind | None, mode: int, folder_mode: int) -> bool:

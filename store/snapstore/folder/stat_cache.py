@@ -120,6 +120,9 @@ class StatCache:
         """Whether the sweep found this folder, and all below it, as recorded."""
         return self._vouched and (not self._changed or self._key(path) not in self._changed)
 
+    def is_all_unchanged(self) -> bool:
+        return self._vouched and not self._changed
+
     def notes_within(self, folders: set[bytes]) -> list[FolderRecord]:
         return [record for record in self._noted if names.is_within(record.path, folders)]
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -14,7 +14,7 @@ from snapstore.objects.ids import blob_id
 from snapstore.objects.index import Chunk, Location
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.packs import Frame, read_frame
-from snapstore.work import Task, Work
+from snapstore.work import Work
 
 _CACHED_FRAME_BYTES = 32 << 20
 _MOST_FRAMES_AHEAD = 48
@@ -28,7 +28,7 @@ class BlobReader:
         self._frames: OrderedDict[Frame, bytes] = OrderedDict()
         self._cached_bytes = 0
         self._frames_lock = threading.Lock()
-        self._coming: dict[Frame, Task[bytes]] = {}
+        self._coming: dict[Frame, Callable[[], bytes]] = {}
 
     def prefetch(self, ids: list[bytes], work: Work) -> None:
         """Has workers decompress the frames of blobs that will be read soon."""
@@ -40,7 +40,8 @@ class BlobReader:
                 if frame in self._frames:
                     self._frames.move_to_end(frame)
                 elif frame not in self._coming and len(self._coming) < _MOST_FRAMES_AHEAD:
-                    self._coming[frame] = work.submit(partial(read_frame, self._objects.layout, frame))
+                    task = work.submit(partial(read_frame, self._objects.layout, frame))
+                    self._coming[frame] = partial(work.wait_for, task)
 
     def read(self, id: bytes) -> bytes:
         return b"".join(self.stream(id))
@@ -108,8 +109,8 @@ class BlobReader:
             if content is not None:
                 self._frames.move_to_end(frame)
                 return content
-            task = self._coming.pop(frame, None)
-            content = self._frames[frame] = task.result() if task else read_frame(self._objects.layout, frame)
+            fetch = self._coming.pop(frame, None) or partial(read_frame, self._objects.layout, frame)
+            content = self._frames[frame] = fetch()
             self._cached_bytes += len(content)
             while self._cached_bytes > _CACHED_FRAME_BYTES:
                 self._cached_bytes -= len(self._frames.popitem(last=False)[1])

@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Self
 
 from blake3 import blake3
@@ -16,7 +17,7 @@ from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.packer import Packer
 from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import Kind, TreeEntry, decode_tree
-from snapstore.work import Work
+from snapstore.work import Pipeline, Work
 
 LARGEST_UNCHUNKED = 4 << 20
 
@@ -84,11 +85,15 @@ class Ingest:
         whole = blake3()
         chunks = []
         chunker = FastCDC(_CHUNK_AVERAGE, min_size=_CHUNK_MIN, max_size=_CHUNK_MAX)
-        for cut in chunker.cut_stream(_Stream(read)):
-            # The chunker reuses its buffer, so the piece must be a copy.
-            piece = bytes(cut.data)
-            whole.update(piece)
-            chunks.append(Chunk(self.add_blob(piece), len(piece)))
+        # Every byte is hashed twice. A single thread beside this one keeps the whole's pieces in order.
+        with Work() as beside:
+            hashing: Pipeline[object] = Pipeline(beside)
+            for cut in chunker.cut_stream(_Stream(read)):
+                # The chunker reuses its buffer, so the piece must be a copy.
+                piece = bytes(cut.data)
+                hashing.put(partial(whole.update, piece))
+                chunks.append(Chunk(self.add_blob(piece), len(piece)))
+            hashing.drain()
         if not chunks:
             return self.add_blob(b"")
         id = whole.digest()

@@ -1,6 +1,5 @@
 """Gathers blobs into frames and frames into packs, compressing and flushing on worker threads."""
 
-from collections.abc import Callable
 from functools import partial
 
 from snapstore import pause
@@ -25,6 +24,9 @@ class Packer:
         # One thread keeps the writes in order, and its waits for the disk hold no compression up.
         self._writer = Work()
         self._writing: Pipeline[None] = Pipeline(self._writer, depth=_QUEUED_WRITES)
+        # Another flushes each finished pack, so that the next one's writes need not wait for that.
+        self._flusher = Work()
+        self._flushing: Pipeline[None] = Pipeline(self._flusher)
         self._frame_objects: list[PackedObject] = []
         self._frame_contents: list[bytes] = []
         self._frame_size = 0
@@ -49,6 +51,7 @@ class Packer:
         self._compressing.drain()
         self._close_pack()
         self._writing.drain()
+        self._flushing.drain()
         if self._packs:
             with os_errors("cannot flush", self._layout.packs):
                 disk.flush_path(self._layout.packs)
@@ -68,7 +71,9 @@ class Packer:
     def abandon(self) -> None:
         self._compressing.abandon()
         self._writing.abandon()
+        self._flushing.abandon()
         self._writer.close()
+        self._flusher.close()
         for pack in self._packs:
             pack.discard()
 
@@ -84,9 +89,9 @@ class Packer:
         if self._open_pack is None:
             self._open_pack = PackWriter(self._layout)
             self._packs.append(self._open_pack)
-            self._on_disk(partial(self._open_pack.write, HEADER))
+            self._writing.put(partial(self._open_pack.write, HEADER))
         self._locations |= index.locations_in(self._open_pack.place_frame(stored, objects), objects)
-        self._on_disk(partial(self._open_pack.write, stored))
+        self._writing.put(partial(self._open_pack.write, stored))
         pause.point("pack.frame_written")
         if self._open_pack.size >= self._pack_target:
             self._close_pack()
@@ -94,9 +99,6 @@ class Packer:
     def _close_pack(self) -> None:
         if self._open_pack is not None:
             pack, self._open_pack = self._open_pack, None
-            self._on_disk(partial(pack.write, pack.ending()))
+            flush = partial(self._flushing.put, pack.flush_and_close)
+            self._writing.put(partial(pack.write, pack.ending()), lambda _: flush())
             self.written_bytes += pack.size
-            self._on_disk(pack.flush_and_close)
-
-    def _on_disk(self, call: Callable[[], None]) -> None:
-        self._writing.put(call, lambda _: None)
