@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from snapstore import Store, pause
 from support import needs
+from support.files import write
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -24,6 +25,15 @@ def own_home(tmp_path, monkeypatch):
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     monkeypatch.setenv("SNAPSTORE_DIR", str(tmp_path / "store"))
     monkeypatch.chdir(tmp_path)
+    # Most tests are about the copying, and their commands reach outside the workspace to say where they are.
+    write(tmp_path / "home/.config/snapstore", {"settings.toml": '[sandbox]\nprovider = "local"\n'})
+
+
+@pytest.fixture
+def config(tmp_path):
+    """The user's folder of settings, emptied, so that the provider is the default one."""
+    (tmp_path / "home/.config/snapstore/settings.toml").unlink()
+    return tmp_path / "home/.config/snapstore"
 
 
 @pytest.fixture

@@ -80,9 +80,13 @@ class Snap(Contender):
     def diff(self) -> list[Command]:
         return [[*SNAP, "diff", "@~1", "@", "--patch"]]
 
-    def edit_in_a_run(self, paths: list[str]) -> list[Command]:
+    def can_isolate(self) -> bool:
+        self.run([[*SNAP, "policy", "check", "--provider", "bwrap", "--json"]], worst_code=255)
+        return b'"ok":true,"checks"' in self.meter.output
+
+    def edit_in_a_run(self, paths: list[str], provider: str) -> list[Command]:
         script = 'for file; do echo "/* run */" >> "./$file"; done'
-        return [[*SNAP, "run", "--provider", "local", "--yes", "--", "sh", "-c", script, "sh", *paths]]
+        return [[*SNAP, "run", "--provider", provider, "--yes", "--", "sh", "-c", script, "sh", *paths]]
 
 
 class Git(Contender):

@@ -12,7 +12,7 @@ from msgspec import Struct
 import snapstore
 from snapstore_bench.corpus import Corpus
 from snapstore_bench.measure import Sample
-from snapstore_bench.rounds import FEW, MANY, Results
+from snapstore_bench.rounds import FEW, ISOLATED_RUN, LOCAL_RUN, MANY, Results
 
 STORE_SIZE = "store size"
 
@@ -26,7 +26,7 @@ _COMPARISONS = (
     (f"library: snapshot of {FEW} edits", "git", "status", 0.9),
     (f"library: diff of {FEW} edits", "git", "status", 0.02),
     ("checkout", "cp", "checkout", 0.7),
-    (f"run with {FEW} edits", "cp", "checkout", 0.15),
+    (LOCAL_RUN, "cp", "checkout", 0.15),
     (f"diff of {MANY:,} edits", "git", f"diff of {MANY:,} edits", 2.0),
     (STORE_SIZE, "tar", STORE_SIZE, 1.3),
 )
@@ -71,6 +71,8 @@ class Report(Struct):
     timings: list[Timing]
     disk_bytes: dict[str, int]
     ratios: list[Ratio]
+    isolation_seconds: float | None = None
+    """What bwrap adds to a run, where it works."""
 
 
 def _timing(job: str, contender: str, samples: list[Sample]) -> Timing:
@@ -95,6 +97,7 @@ def summarize(
         for job, peer, peer_job, target in _COMPARISONS
         if figures.get((peer_job, peer)) and (job, "snap") in figures
     ]
+    isolated = figures.get((ISOLATED_RUN, "snap"))
     return Report(
         machine=describe_machine(scratch),
         kernels=snapstore.KERNELS,
@@ -106,6 +109,7 @@ def summarize(
         timings=timings,
         disk_bytes=results.disk_bytes,
         ratios=ratios,
+        isolation_seconds=None if isolated is None else round(isolated - figures[LOCAL_RUN, "snap"], 5),
     )
 
 
@@ -145,7 +149,7 @@ def table(report: Report) -> Iterator[str]:
     yield "snap flushes its store to the disk; the peers do as they do by default"
     if report.not_installed:
         yield f"Not installed: {', '.join(report.not_installed)}"
-    row = "{:30} {:7} {:>9} {:>21} {:>9} {:>9} {:>9}"
+    row = "{:31} {:7} {:>9} {:>21} {:>9} {:>9} {:>9}"
     yield ""
     yield row.format("JOB", "WHO", "MEDIAN", "SPREAD", "CPU", "MEMORY", "DISK")
     last_job = None
@@ -160,3 +164,6 @@ def table(report: Report) -> Iterator[str]:
         yield f"{'SNAP':30} {'AGAINST':30} {'RATIO':>7} {'AIM':>6}"
     for ratio in report.ratios:
         yield f"{ratio.job:30} {f'{ratio.peer}: {ratio.peer_job}':30} {ratio.ratio:7.3f} {ratio.target:6}"
+    if report.isolation_seconds is not None:
+        yield ""
+        yield f"Isolation adds {format_seconds(report.isolation_seconds)} to a run (aim: under 100 ms)"

@@ -17,6 +17,8 @@ C = TypeVar("C", bound=Contender)
 
 FEW = 10
 MANY = 5000
+LOCAL_RUN = f"run with {FEW} edits"
+ISOLATED_RUN = f"{LOCAL_RUN}, under bwrap"
 
 _SHORT_JOB_REPEATS = 5
 # Long enough for snap and Git to trust the timestamps of what was just written.
@@ -154,9 +156,10 @@ class Round:
                 self._snapshot(None, contender)
 
     def _runs(self) -> None:
+        jobs = {"local": LOCAL_RUN} | ({"bwrap": ISOLATED_RUN} if self._snap.can_isolate() else {})
         # The first run fills the workspace that the others reuse.
-        for job in [None] + [f"run with {FEW} edits"] * _SHORT_JOB_REPEATS:
+        for provider, job in [("local", None), *list(jobs.items()) * _SHORT_JOB_REPEATS]:
             paths = self._corpus.choose(FEW)
-            self._time(job, self._snap, partial(self._snap.run, self._snap.edit_in_a_run(paths)))
+            self._time(job, self._snap, partial(self._snap.run, self._snap.edit_in_a_run(paths, provider)))
             if self._corpus.changed(paths) != len(paths):
                 raise wrong_result("snap run", "did not apply every edit")

@@ -4,7 +4,7 @@ import re
 import shlex
 from argparse import ArgumentParser
 
-from snapstore import CopyIn, CopyOut, Project, Run
+from snapstore import CopyIn, CopyOut, Project, Run, SandboxOptions
 from snapstore_cli import arguments, diff_view, documents, notices, review, text
 from snapstore_cli.console import Console
 from snapstore_cli.context import Context, relative_to_any
@@ -31,7 +31,7 @@ def add_copy_in_arguments(parser: ArgumentParser) -> None:
         help="add a private copy of an ignored path",
     )
     parser.add_argument(
-        "--isolation", choices=("reuse", "fresh"), default="reuse", help="may a workspace be reused?"
+        "--isolation", type=str.lower, choices=("reuse", "fresh"), help="may a workspace be reused?"
     )
     arguments.add_label_option(parser, "attach a label")
     arguments.add_rule_options(parser)
@@ -42,10 +42,14 @@ def extra_paths(context: Context, project: Project) -> list[str]:
     return [relative_to_any([project.folder], path) for path in context.args.extras]
 
 
-def copy_in(context: Context) -> tuple[Run, CopyIn]:
-    args = context.args
+def project_to_copy(context: Context) -> Project:
     context.mention_interruption = False
-    project = context.project = context.project_at(args.folder)
+    context.project = context.project_at(context.args.folder)
+    return context.project
+
+
+def copy_in(context: Context, project: Project, sandbox: SandboxOptions | None = None) -> tuple[Run, CopyIn]:
+    args = context.args
     with context.console.progress() as progress:
         run = project.copy_in(
             name=args.name,
@@ -55,6 +59,7 @@ def copy_in(context: Context) -> tuple[Run, CopyIn]:
             workspace=not args.no_workspace,
             with_paths=extra_paths(context, project),
             isolation=args.isolation,
+            sandbox=sandbox,
             labels=dict(args.label),
             progress=progress,
             **arguments.rule_arguments(args),

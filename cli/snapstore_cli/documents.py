@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from snapstore import (
     Applied,
@@ -18,6 +18,9 @@ from snapstore import (
     Skipped,
     SnapstoreError,
 )
+
+if TYPE_CHECKING:
+    from snapstore import PolicyReport
 
 Document: TypeAlias = dict[str, object]
 
@@ -144,6 +147,25 @@ def run(info: RunInfo) -> Document:
         "created": info.created,
         "pending": info.pending,
         "interrupted": info.interrupted,
+    }
+
+
+def policy(report: "PolicyReport") -> Document:
+    def valid(value: object) -> object:
+        if isinstance(value, tuple):
+            return list(map(valid, value))
+        return valid_text(value) if isinstance(value, str) else value
+
+    return {
+        "provider": report.provider,
+        "summary": report.summary,
+        "values": [
+            {"key": i.key, "value": valid(i.value), "layer": i.layer, "source": valid(i.source)}
+            for i in report.values
+        ],
+        "warnings": valid(report.warnings),
+        "untrusted": [{"what": valid(i.what), "source": valid(i.source)} for i in report.untrusted],
+        "refusal": valid(report.refusal),
     }
 
 

@@ -29,6 +29,9 @@ COMMANDS = {
         "discard": ("runs", "drop a run and its staged changes"),
         "ps": ("runs", "list the project's runs"),
     },
+    "Sandboxes": {
+        "policy": ("policy", "show what a sandbox may do, or prove it"),
+    },
     "The store": {
         "du": ("upkeep", "show what takes space"),
         "forget": ("upkeep", "drop log entries and finished runs"),

@@ -11,6 +11,7 @@ from snapstore.api.outcomes import (
     CopyOut,
     Execution,
     LargeIgnored,
+    RefusedConnection,
     Restored,
     RunInfo,
     Secret,
@@ -27,7 +28,10 @@ from snapstore.history.housekeeping import Advice
 from snapstore.work import Progress
 
 if TYPE_CHECKING:
+    from snapstore.api.policies import Opening, PolicyReport, PolicyValue
     from snapstore.api.run import Run
+    from snapstore.sandbox.policy.schema import SandboxOptions
+    from snapstore.sandbox.proving import PolicyCheck
 
 __version__ = "0.1.0"
 
@@ -56,13 +60,19 @@ __all__ = [
     "Line",
     "LogEntry",
     "MachineError",
+    "Opening",
+    "PolicyCheck",
+    "PolicyReport",
+    "PolicyValue",
     "Progress",
     "Project",
     "ProjectUsage",
+    "RefusedConnection",
     "Restored",
     "Run",
     "RunInfo",
     "RunUsage",
+    "SandboxOptions",
     "Secret",
     "Skipped",
     "Snapshot",
@@ -75,12 +85,21 @@ __all__ = [
     "diff_folders",
 ]
 
+# These bring the writer, `subprocess` or the policy with them, which a snapshot should not wait for.
+_LOADED_ON_USE = {
+    "Opening": "api.policies",
+    "PolicyCheck": "sandbox.proving",
+    "PolicyReport": "api.policies",
+    "PolicyValue": "api.policies",
+    "Run": "api.run",
+    "SandboxOptions": "sandbox.policy.schema",
+}
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        # Run brings the writer and `subprocess` with it, which a snapshot should not wait for.
-        if name == "Run":
-            from snapstore.api.run import Run
+        from importlib import import_module
 
-            return Run
-        raise AttributeError(f"module 'snapstore' has no attribute {name!r}")
+        if name not in _LOADED_ON_USE:
+            raise AttributeError(f"module 'snapstore' has no attribute {name!r}")
+        return getattr(import_module(f"snapstore.{_LOADED_ON_USE[name]}"), name)

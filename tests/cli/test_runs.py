@@ -127,7 +127,7 @@ def test_yes_applies_only_after_success(host):
 
 
 def test_the_command_gets_its_folder_stdin_and_variables():
-    script = 'cat; basename "$PWD"; echo "$SNAPSTORE_RUN"; ls "$SNAPSTORE_SANDBOX_ROOT"'
+    script = 'cat; basename "$PWD"; echo "$SNAPSTORE_RUN"; ls "$SNAPSTORE_WORKSPACE"'
     result = snap("run", "--name", "job", "--workdir", "sub", "--", "sh", "-c", script, input=b"in\n")
     assert result.out == "in\nsub\njob\nf\nsub\n"
 

@@ -34,6 +34,10 @@ def ordinary_user():
     return prefix
 
 
+def bubblewrap():
+    _must_work("bwrap", "--unshare-user", "--ro-bind", "/", "/", "true")
+
+
 @contextmanager
 def _mounted(point, *command):
     if os.geteuid() != 0:

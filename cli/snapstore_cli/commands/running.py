@@ -6,12 +6,31 @@ import sys
 from argparse import ArgumentParser
 from contextlib import suppress
 
-from snapstore import Applied, ConflictError, CopyOut, Execution, InputError, Run, SnapstoreError
-from snapstore_cli import arguments, copying, diff_view, documents, exits, notices, prompts, review, text
+from snapstore import (
+    Applied,
+    ConflictError,
+    CopyOut,
+    Execution,
+    InputError,
+    PolicyReport,
+    Run,
+    SandboxOptions,
+    SnapstoreError,
+)
+from snapstore_cli import (
+    arguments,
+    copying,
+    diff_view,
+    documents,
+    exits,
+    notices,
+    prompts,
+    review,
+    sandboxing,
+    text,
+)
 from snapstore_cli.context import Command, Context
 from snapstore_cli.run_choice import add_run_option, chosen_run
-
-_ENFORCED = "provider local: the command works on a copy, but nothing isolates it from this machine"
 
 
 def _add_command_arguments(parser: ArgumentParser) -> None:
@@ -25,12 +44,12 @@ def _add_command_arguments(parser: ArgumentParser) -> None:
     )
     arguments.add_merge_options(parser)
     arguments.add_allow_empty_option(parser)
+    sandboxing.add_sandbox_arguments(parser)
 
 
 def _run_arguments(parser: ArgumentParser) -> None:
     copying.add_copy_in_arguments(parser)
     _add_command_arguments(parser)
-    parser.add_argument("--provider", choices=("local",), default="local", help="what the command runs in")
     parser.add_argument("--dry-run", action="store_true", help="show what would be sent and enforced")
 
 
@@ -43,16 +62,20 @@ def _run(context: Context) -> int:
     args = context.args
     if args.dry_run:
         return _dry_run(context)
-    if not context.tail:
-        raise arguments.usage_error("run", "the command goes after `--`")
     if args.no_workspace:
         raise arguments.usage_error("run", "a command needs a workspace")
-    run, report = copying.copy_in(context)
-    context.console.notice(_ENFORCED)
+    _require_command(context, "run", args.agent)
+    project = copying.project_to_copy(context)
+    options = sandboxing.options(context, project)
+    policy = project.policy(options)
+    _require_command(context, "run", policy.command)
+    sandboxing.obtain_trust(context, project, policy)
+    run, report = copying.copy_in(context, project, options)
     try:
-        execution = _execute(context, run)
-    except InputError:
-        run.discard()
+        execution = _execute(context, run, policy)
+    except SnapstoreError as error:
+        if isinstance(error, InputError) or error.kind == "provider_down":
+            run.discard()
         raise
     extra = {
         "reused": report.reused,
@@ -63,16 +86,29 @@ def _run(context: Context) -> int:
 
 
 def _exec(context: Context) -> int:
-    if not context.tail:
-        raise arguments.usage_error("exec", "the command goes after `--`")
+    _require_command(context, "exec", context.args.agent)
     with chosen_run(context) as run:
-        execution = _execute(context, run)
+        options = sandboxing.options(context, context.project)
+        policy = run.policy(options)
+        _require_command(context, "exec", policy.command)
+        sandboxing.obtain_trust(context, context.project, policy)
+        execution = _execute(context, run, policy, options)
     return _Aftermath(context, run, execution, {}).conclude(may_release=False)
+
+
+def _require_command(context: Context, name: str, alternative: object) -> None:
+    if not context.tail and not alternative:
+        raise arguments.usage_error(
+            name, "the command goes after `--`, unless `--agent` names one that has one"
+        )
 
 
 def _dry_run(context: Context) -> int:
     args, console = context.args, context.console
     project = context.project_at(args.folder)
+    options = sandboxing.options(context, project)
+    policy = project.policy(options)
+    command = context.tail or policy.command
     with console.progress() as progress:
         report = project.preview_copy_in(
             name=args.name,
@@ -80,26 +116,36 @@ def _dry_run(context: Context) -> int:
             source=args.source,
             upload=not args.no_upload,
             with_paths=copying.extra_paths(context, project),
+            sandbox=options,
             progress=progress,
             **arguments.rule_arguments(args),
         )
     if args.json:
-        command = list(map(documents.valid_text, context.tail))
-        console.print_json({**documents.copy_in(report), "provider": args.provider, "command": command})
+        planned = {"provider": policy.provider, "command": list(map(documents.valid_text, command))}
+        console.print_json({**documents.copy_in(report), **planned, "policy": documents.policy(policy)})
     else:
-        lines = [f"Would copy in {copying.sent(report)} of {text.safe(project.name)}", _ENFORCED]
-        console.print(lines + [f"Would run: {text.safe(shlex.join(context.tail))}"] * bool(context.tail))
+        lines = [
+            f"Would copy in {copying.sent(report)} of {text.safe(project.name)}",
+            sandboxing.enforced(policy),
+        ]
+        console.print(lines + [f"Would run: {text.safe(shlex.join(command))}"] * bool(command))
+    sandboxing.tell_policy_problems(console, policy)
     copying.tell_copy_in(console, report)
     return exits.for_skipped(report.skipped)
 
 
-def _execute(context: Context, run: Run) -> Execution:
+def _execute(
+    context: Context, run: Run, policy: PolicyReport, more: SandboxOptions | None = None
+) -> Execution:
     args = context.args
+    if not policy.refusal:
+        context.console.notice(sandboxing.enforced(policy))
     # A hang-up ends the command, but must not end the copy-out that follows.
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
         signal.signal(signal.SIGHUP, lambda *_: None)
     return run.execute(
-        context.tail,
+        context.tail or policy.command,
+        sandbox=more,
         workdir=args.workdir,
         stdout=sys.stderr if args.json else None,
         timeout=None if args.timeout is None else args.timeout.total_seconds(),
@@ -118,10 +164,12 @@ class _Aftermath:
         self._run = run
         self._execution = execution
         self._document = {**document, "exit_code": execution.exit_code, "provider": run.info().provider}
+        self._document["refused"] = execution.refused
         self._interactive = prompts.can_ask() and not self._args.yes and not execution.stopped
 
     def conclude(self, *, may_release: bool) -> int:
         code = exits.MACHINE
+        sandboxing.tell_refused(self._console, self._execution.refused)
         try:
             code = self._copy_out_and_go_on(may_release)
         except SnapstoreError as error:

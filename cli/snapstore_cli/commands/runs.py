@@ -16,7 +16,7 @@ _WIDEST_COMMAND = 60
 
 
 def _in(context: Context) -> int:
-    run, report = copying.copy_in(context)
+    run, report = copying.copy_in(context, copying.project_to_copy(context))
     workspace = run.info().workspace
     if context.args.json:
         location = None if workspace is None else documents.valid_text(str(workspace))

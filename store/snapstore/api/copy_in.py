@@ -4,10 +4,12 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Literal, NamedTuple
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from snapstore import pause
-from snapstore.api import secret_search, sources
+from snapstore.api import findings, policies, sources
 from snapstore.api.copy_out import workspace_request
 from snapstore.api.diff import TreeView
 from snapstore.api.interrupted import refuse_if_interrupted
@@ -29,9 +31,13 @@ from snapstore.objects import names, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import REGULAR_KINDS, Kind, TreeEntry
+from snapstore.sandbox import resolution
+from snapstore.sandbox.policy.schema import Isolation, SandboxOptions
 from snapstore.work import Work
 
 _LARGEST_SHOWN = 3
+# Each is a mount, and bubblewrap takes longer for every further one.
+_MOST_PROTECTED = 100
 
 
 class Request(NamedTuple):
@@ -42,8 +48,10 @@ class Request(NamedTuple):
     name: str | None = None
     to: bytes | None = None
     workspace: bool = True
-    isolation: Literal["reuse", "fresh"] = "reuse"
+    isolation: Isolation | None = None
     labels: Mapping[str, str] | None = None
+    sandbox: SandboxOptions | None = None
+    """Given if a command is to follow, whose policy must then be one that can be enforced."""
 
 
 class _Base(NamedTuple):
@@ -61,6 +69,7 @@ class _Workspace(NamedTuple):
 def copy_in(session: Session, project: ProjectRef, request: Request, work: Work) -> tuple[RunRecord, CopyIn]:
     objects = session.objects
     _check(session, project, request)
+    request = _with_policy(session, project, request)
     with Ingest(objects, work) as ingest:
         base = _find_base(session, project, request, work, ingest)
         _check_extras(project, request, base)
@@ -71,28 +80,34 @@ def copy_in(session: Session, project: ProjectRef, request: Request, work: Work)
     root = base.view.root
     pause.point("in.recorded")
     with _filled_workspace(session, project, request, base, rules, work) as workspace:
-        secrets = secret_search.search(session, project, base.view, work, stored=True)
+        found = findings.search(session, project, base.view, work, stored=True)
         with objects.database.writing() as transaction:
             name, number = runs.enrol(transaction, project, request.name)
             run = RunRecord(name, number, project.folder, time.time_ns(), root.id, root.id, rules)
             run.labels, run.sandbox = dict(request.labels or {}), workspace.sandbox
+            run.sandbox.protected = sorted(found.protected or (), key=len)[:_MOST_PROTECTED]
+            if request.sandbox is not None:
+                run.provider = request.sandbox.provider or run.provider
+                run.sandbox.options = policies.encode_options(request.sandbox)
             runs.save_run(transaction, project, run)
             log.append(transaction, project, "copy_in", root.id, rules=rules, labels=run.labels, run=name)
-            secret_search.remember(transaction, project, secrets)
-    return run, _report(project, base, workspace, secrets)
+            findings.remember(transaction, project, found)
+    return run, _report(project, base, workspace, found)
 
 
 def preview(session: Session, project: ProjectRef, request: Request, work: Work) -> CopyIn:
     _check(session, project, request)
+    if request.sandbox is not None:
+        places, options = policies.places_of(session, project), resolution.checked(request.sandbox)
+        resolution.check_usable(resolution.resolve(places, options), dry_run=True)
     base = _find_base(session, project, request, work, None)
     _check_extras(project, request, base)
-    secrets = secret_search.search(session, project, base.view, work, stored=False)
-    return _report(project, base, _Workspace(Sandbox()), secrets)
+    found = findings.search(session, project, base.view, work, stored=False)
+    return _report(project, base, _Workspace(Sandbox()), found)
 
 
 def _check(session: Session, project: ProjectRef, request: Request) -> None:
     for is_wrong, message in (
-        (request.isolation not in ("reuse", "fresh"), "the isolation is `reuse` or `fresh`"),
         (request.source is not None and not request.upload, "--from and --no-upload exclude each other"),
         (not request.workspace and (request.to or request.extras), "--to and --with need a workspace"),
         (request.source is not None and request.options != RuleOptions(), "--from takes its tree whole"),
@@ -106,6 +121,19 @@ def _check(session: Session, project: ProjectRef, request: Request) -> None:
     if request.to is not None:
         session.objects.layout.check_outside(request.to)
         check_target(request.to)
+
+
+def _with_policy(session: Session, project: ProjectRef, request: Request) -> Request:
+    """Settles the isolation and, if a command is to follow, the provider that later commands keep."""
+    options = resolution.overlaid(
+        request.sandbox or SandboxOptions(), SandboxOptions(isolation=request.isolation)
+    )
+    if request.sandbox is None:
+        places = policies.places_of(session, project)
+        return request._replace(isolation=resolution.isolation_for(places, options))
+    resolved = policies.enforceable(session, project, options)
+    pinned = replace(options, provider=resolved.provider_name)
+    return request._replace(isolation=resolved.policy.isolation.value, sandbox=pinned)
 
 
 def _find_base(
@@ -226,9 +254,7 @@ def _delete_quietly(session: Session, slot: str) -> None:
         pool.delete_slot(session.objects, slot)
 
 
-def _report(
-    project: ProjectRef, base: _Base, workspace: _Workspace, secrets: secret_search.Findings
-) -> CopyIn:
+def _report(project: ProjectRef, base: _Base, workspace: _Workspace, found: findings.Findings) -> CopyIn:
     root = base.view.root
     omissions = base.scan.omissions if base.scan else []
     ignored = [(item.path, item.is_folder) for item in omissions if item.reason is Reason.IGNORED]
@@ -240,7 +266,7 @@ def _report(
         read_files=base.scan.read_files if base.scan else 0,
         written_files=workspace.written_files,
         reused=workspace.reused,
-        secrets=secrets.public(),
+        secrets=found.public_secrets(),
         largest_ignored=tuple(LargeIgnored(os.fsdecode(path), size, exact) for path, size, exact in largest),
         skipped=skipped_in_folder(omissions),
     )

@@ -59,12 +59,23 @@ class CopyOut(Struct, frozen=True):
         return not self.complete or any(item.reason == "rule_lifted" for item in self.skipped)
 
 
+class RefusedConnection(Struct, frozen=True):
+    """`allow_host` would permit it as a value of `--allow-host`; it is None where no flag can."""
+
+    host: str
+    port: int
+    reason: str
+    allow_host: str | None
+
+
 class Execution(Struct, frozen=True):
     """`exit_code` is as a shell gives it: 128 + n after signal n, and 124 after a time-out."""
 
     exit_code: int
     stopped: bool
     """Whether `Run.terminate` ended it, from this process or another."""
+    refused: tuple[RefusedConnection, ...] = ()
+    """What the sandbox's proxy turned away. With the network blocked there is no proxy, and so no list."""
 
 
 class RunInfo(Struct, frozen=True):

@@ -18,18 +18,21 @@ from snapstore.api.reports import Forgotten
 from snapstore.api.results import Ignored, LogEntry, Snapshot, public_time, skipped_in_folder
 from snapstore.api.session import Session, StrPath, canonical, rule_options
 from snapstore.api.tree_access import TreeAccess
-from snapstore.errors import InputError
+from snapstore.errors import InputError, os_errors
 from snapstore.folder.rules import RuleOptions
 from snapstore.folder.scanner import ScanRequest
 from snapstore.history import log, naming, projects, refs, runs, tags
 from snapstore.history.projects import ProjectRef
 from snapstore.history.tags import TagRecord
-from snapstore.work import ProgressCallback
+from snapstore.work import ProgressCallback, Work
 
 # What only runs need is imported where it is used, so that a snapshot does not wait for it.
 if TYPE_CHECKING:
     from snapstore.api.applying import OnConflict
+    from snapstore.api.policies import PolicyReport
     from snapstore.api.run import Run
+    from snapstore.sandbox.policy.schema import SandboxOptions
+    from snapstore.sandbox.proving import PolicyCheck
 
 
 class Project(TreeAccess):
@@ -172,7 +175,8 @@ class Project(TreeAccess):
         upload: bool = True,
         workspace: bool = True,
         with_paths: Iterable[StrPath] = (),
-        isolation: Literal["reuse", "fresh"] = "reuse",
+        isolation: Literal["reuse", "fresh"] | None = None,
+        sandbox: "SandboxOptions | None" = None,
         labels: Mapping[str, str] | None = None,
         exclude: Iterable[str] = (),
         include: Iterable[str] = (),
@@ -183,7 +187,8 @@ class Project(TreeAccess):
         """Starts a run: records its base and fills a workspace, in the store or in the empty folder `to`.
 
         The base is the project's folder, the ref `source`, or nothing without `upload`. `with_paths` are
-        ignored paths of which the run gets a private copy.
+        ignored paths of which the run gets a private copy. Its commands keep the options in `sandbox`;
+        if that is given, a policy that cannot be enforced is refused now rather than by `execute`.
         """
         from snapstore.api import copy_in
         from snapstore.api.run import Run
@@ -199,6 +204,7 @@ class Project(TreeAccess):
             workspace=workspace,
             isolation=isolation,
             labels=labels,
+            sandbox=sandbox,
         )
         with self._session.working(progress, cancel) as work:
             run, report = copy_in.copy_in(self._session, self._project, request, work)
@@ -212,6 +218,7 @@ class Project(TreeAccess):
         source: StrPath | None = None,
         upload: bool = True,
         with_paths: Iterable[StrPath] = (),
+        sandbox: "SandboxOptions | None" = None,
         exclude: Iterable[str] = (),
         include: Iterable[str] = (),
         no_ignore: bool = False,
@@ -229,9 +236,39 @@ class Project(TreeAccess):
             refs.normalize_paths(with_paths),
             name,
             None if to is None else canonical(to),
+            sandbox=sandbox,
         )
         with self._session.working(progress, cancel) as work:
             return copy_in.preview(self._session, self._project, request, work)
+
+    def policy(self, sandbox: "SandboxOptions | None" = None) -> "PolicyReport":
+        """What a run with those options would enforce, with the layer that set each value."""
+        from snapstore.api import policies
+
+        with os_errors():
+            return policies.describe(self._session, self._project, policies.checked(sandbox))
+
+    def trust(self, report: "PolicyReport") -> None:
+        """Allows what `report` lists as untrusted, until the project's own settings change."""
+        from snapstore.api import policies
+
+        with self._session.working():
+            policies.add_trust(self._session, self._project, report)
+
+    def check_policy(
+        self,
+        sandbox: "SandboxOptions | None" = None,
+        *,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> list["PolicyCheck"]:
+        """Tries what the policy forbids and allows, in real sandboxes. It holds if every check is `ok`."""
+        from snapstore.api import policies
+
+        with os_errors():
+            return policies.check(
+                self._session, self._project, policies.checked(sandbox), Work(1, progress, cancel)
+            )
 
     def run(self, name: str | None = None) -> "Run":
         """The run of that name, or else the latest."""

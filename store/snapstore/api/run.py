@@ -8,11 +8,12 @@ from pathlib import Path
 from threading import Event, current_thread, main_thread
 from typing import IO
 
-from snapstore.api import applying, copy_out, execution, sources
+from snapstore.api import applying, copy_out, execution, policies, sources
 from snapstore.api.applying import OnConflict, Options
 from snapstore.api.diff import Diff, path_filter
 from snapstore.api.interrupted import interruption_error, journals_of
 from snapstore.api.outcomes import Applied, CopyIn, CopyOut, Execution, RunInfo
+from snapstore.api.policies import PolicyReport
 from snapstore.api.results import public_time
 from snapstore.api.session import Session, StrPath, canonical, rule_options
 from snapstore.errors import InputError, os_errors
@@ -20,7 +21,9 @@ from snapstore.folder.journal import Journal
 from snapstore.history import pool, refs, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, RunState
-from snapstore.sandbox.processes import Launch
+from snapstore.sandbox import home
+from snapstore.sandbox.policy.schema import SandboxOptions
+from snapstore.sandbox.supervision import Launch
 from snapstore.work import ProgressCallback, Work
 
 
@@ -67,6 +70,7 @@ class Run:
         self,
         command: Sequence[StrPath],
         *,
+        sandbox: SandboxOptions | None = None,
         workdir: StrPath = ".",
         env: Mapping[str, str] | None = None,
         stdin: int | IO[bytes] | IO[str] | None = None,
@@ -76,10 +80,11 @@ class Run:
         foreground: bool = False,
         cancel: Event | None = None,
     ) -> Execution:
-        """Runs `command` in the workspace, and ends whatever it leaves running. It copies nothing out.
+        """Runs `command` under the project's policy, and ends what it leaves running. It copies nothing out.
 
-        `env` adds to this process's variables. The streams are files or descriptors, and by default
-        this process's. With `foreground`, the command gets the terminal and this process's signals.
+        `sandbox` adds to the options that the run started with, and `env` to the command's variables.
+        The streams are files or descriptors, and by default this process's. With `foreground`, the
+        command gets the terminal and this process's signals.
         """
         if isinstance(command, str) or not command:
             raise InputError("usage", "a command is a list of its arguments", 'such as ["sh", "-c", "make"]')
@@ -90,10 +95,20 @@ class Run:
                 )
         if foreground and current_thread() is not main_thread():
             raise InputError("usage", "only the main thread can pass signals on", "leave `foreground` out")
-        arguments, folder = [os.fspath(word) for word in command], refs.normalize_path(workdir)
+        arguments, folder = [os.fspath(word) for word in command], os.fsdecode(refs.normalize_path(workdir))
+        if any("\0" in text for pair in (arguments, *(env or {}).items()) for text in pair):
+            raise InputError("usage", "a command or a variable holds a NUL", "leave it out")
         launch = Launch(arguments, folder, env or {}, (stdin, stdout, stderr), foreground, timeout, cancel)
         with os_errors():
-            return execution.execute(self._session, self._project, self.name, launch)
+            return execution.execute(
+                self._session, self._project, self.name, launch, sandbox or SandboxOptions()
+            )
+
+    def policy(self, sandbox: SandboxOptions | None = None) -> PolicyReport:
+        """What `execute` would enforce now."""
+        options = execution.options_of(self._record(), sandbox or SandboxOptions())
+        with os_errors():
+            return policies.describe(self._session, self._project, options)
 
     def terminate(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> None:
         """Ends the run's command, if it has one, whichever process started it."""
@@ -219,11 +234,15 @@ class Run:
     def _release(self, *, delete: bool, discard: bool) -> None:
         session, project = self._session, self._project
         with session.working(), execution.occupying(session, project, self.name):
+            if discard and (journal := self._unfinished_write()):
+                raise interruption_error(journal)
+            sandbox = self._record().sandbox
+            if sandbox is not None and sandbox.slot is not None and sandbox.home_copies:
+                own_home = pool.home_path(session.objects.layout, sandbox.slot)
+                delete = not home.remove_copies(own_home, sandbox.home_copies) or delete
             with session.objects.database.writing() as transaction:
                 run = runs.load_run(transaction, project, self.name)
                 if discard:
-                    if journal := self._unfinished_write():
-                        raise interruption_error(journal)
                     runs.drop_undo_records(transaction, project, run)
                     run.discarded, run.pending, run.holds_protected = True, 0, False
                 run.settled = run.settled or run.base == run.result

@@ -25,7 +25,7 @@ _BARRIER = "This file keeps Git, run in a workspace below, from finding a reposi
 
 
 class IdleWorkspace(Struct, frozen=True):
-    """`slot` is `ID/NAME`: a folder of its own, and in it the workspace, named like the project's folder."""
+    """`slot` is `ID/NAME`: the sandbox's home, and in it the workspace, named like the project's folder."""
 
     slot: str
     base: bytes
@@ -36,6 +36,10 @@ class IdleWorkspace(Struct, frozen=True):
 
 def slot_path(layout: Layout, slot: str) -> bytes:
     return os.fsencode(os.path.join(layout.workspaces, slot))
+
+
+def home_path(layout: Layout, slot: str) -> bytes:
+    return slot_path(layout, slot_id(slot))
 
 
 def slot_id(slot: str) -> str:

@@ -40,17 +40,24 @@ class Sandbox(Struct, omit_defaults=True):
     """A workspace that is the caller's."""
     reusable: bool = False
     extras: list[bytes] = []
+    options: str | None = None
+    """The sandbox flags that it started with, as JSON."""
+    protected: list[bytes] = []
+    home_copies: list[bytes] = []
+    """What has been copied from the user's home, and must go before another run gets this one."""
 
 
 class Process(Struct, frozen=True):
     """A command that was started and has not been seen to end. It leads a process group.
 
+    With `is_namespace`, it is instead the first process of a PID namespace.
     Until the command has an id, `pid` is 0 and `birth` is empty.
     """
 
     pid: int
     birth: str
     stop_requested: bool = False
+    is_namespace: bool = False
 
 
 class RunRecord(Struct, omit_defaults=True):

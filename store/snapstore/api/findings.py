@@ -1,15 +1,17 @@
-"""Finds a tree's secrets from those of the project's last copy-in, reading only what changed since."""
+"""Finds a tree's secrets and protected paths from those of the last copy-in, and what changed since."""
 
 import os
+from collections.abc import Iterator
 
 from msgspec import Struct
 
 from snapstore.api.diff import TreeView
 from snapstore.api.outcomes import Secret
 from snapstore.api.session import Session
-from snapstore.compare.tree_diff import differences
+from snapstore.compare.protected import is_protected
+from snapstore.compare.tree_diff import Difference, differences
 from snapstore.history.projects import ProjectRef
-from snapstore.objects import keys, trees
+from snapstore.objects import keys, names, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import TreeEntry
@@ -21,8 +23,10 @@ class Findings(Struct, frozen=True):
     tree: bytes
     secrets: dict[bytes, str]
     version: int
+    protected: list[bytes] | None = None
+    """Without those below another."""
 
-    def public(self) -> tuple[Secret, ...]:
+    def public_secrets(self) -> tuple[Secret, ...]:
         return tuple(Secret(os.fsdecode(path), reason) for path, reason in sorted(self.secrets.items()))
 
 
@@ -37,19 +41,34 @@ def search(session: Session, project: ProjectRef, view: TreeView, work: Work, *,
         return [b"".join(view.open(path, entry)) for path, entry in files]
 
     with objects.database.reading() as transaction:
-        last = transaction.load(keys.SECRETS + project.key, Findings)
-    known, since = {}, trees.EMPTY_ROOT
-    if last is not None and last.version == secrets.VERSION and objects.has_tree(last.tree):
+        last = transaction.load(keys.FINDINGS + project.key, Findings)
+    known, since = Findings(b"", {}, secrets.VERSION), trees.EMPTY_ROOT
+    if (
+        last
+        and last.version == secrets.VERSION
+        and last.protected is not None
+        and objects.has_tree(last.tree)
+    ):
         earlier = objects.root(last.tree)
         # A comparison does not look into a folder that could not be read on one side.
         if not any(
             item.is_unreadable for item in differences(objects.read_tree, earlier, view.read_tree, view.root)
         ):
-            known, since = last.secrets, earlier
+            known, since = last, earlier
     work.begin("looking for secrets")
     changed = differences(objects.read_tree, since, view.read_tree, view.root)
-    return Findings(view.root.id, secrets.updated_secrets(known, changed, read), secrets.VERSION)
+    gone: set[bytes] = set()
+    present: set[bytes] = set()
+
+    def noting_protected() -> Iterator[Difference]:
+        for item in changed:
+            if is_protected(item.path) and not is_protected(names.split(item.path)[0]):
+                (gone if item.new is None else present).add(item.path)
+            yield item
+
+    found = secrets.updated_secrets(known.secrets, noting_protected(), read)
+    return Findings(view.root.id, found, secrets.VERSION, sorted(set(known.protected or ()) - gone | present))
 
 
 def remember(transaction: Transaction, project: ProjectRef, findings: Findings) -> None:
-    transaction.save(keys.SECRETS + project.key, findings)
+    transaction.save(keys.FINDINGS + project.key, findings)

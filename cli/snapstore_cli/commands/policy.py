@@ -1,0 +1,76 @@
+"""`policy show` and `policy check`."""
+
+import shlex
+from argparse import ArgumentParser
+
+from snapstore import PolicyReport, PolicyValue, SandboxOptions
+from snapstore_cli import documents, exits, sandboxing, text
+from snapstore_cli.context import Command, Context
+
+
+def _policy_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "action", choices=("show", "check"), help="list its values, or try it in real sandboxes"
+    )
+    parser.add_argument("--isolation", type=str.lower, choices=("reuse", "fresh"), help="as for `run`")
+    sandboxing.add_sandbox_arguments(parser)
+
+
+def _policy(context: Context) -> int:
+    project = context.project
+    options = sandboxing.options(context, project)
+    report = project.policy(options)
+    if context.args.action == "check":
+        sandboxing.obtain_trust(context, project, report)
+        return _check(context, report, options)
+    if context.args.trust:
+        project.trust(report)
+        report = project.policy(options)
+    return _show(context, report)
+
+
+def _shown(item: PolicyValue) -> str:
+    if isinstance(item.value, bool):
+        return str(item.value).lower()
+    return text.safe(item.value if isinstance(item.value, str) else shlex.join(item.value))
+
+
+def _show(context: Context, report: PolicyReport) -> int:
+    console = context.console
+    if context.args.json:
+        console.print_json(documents.policy(report))
+    else:
+        rows = [(item.key, _shown(item), item.layer, text.safe(item.source or "")) for item in report.values]
+        heading, *lines = text.columns([("KEY", "VALUE", "LAYER", "SET BY"), *rows])
+        console.print([sandboxing.enforced(report), "", console.paint("bold", heading), *lines])
+    sandboxing.tell_policy_problems(console, report)
+    return exits.DONE
+
+
+def _check(context: Context, report: PolicyReport, options: SandboxOptions) -> int:
+    console = context.console
+    with console.progress() as progress:
+        checks = context.project.check_policy(options, progress=progress)
+    failed = sum(not check.ok for check in checks)
+    if context.args.json:
+        listed = [
+            {
+                "action": documents.valid_text(c.action),
+                "expected": c.expected,
+                "observed": c.observed,
+                "ok": c.ok,
+            }
+            for c in checks
+        ]
+        console.print_json({"provider": report.provider, "ok": not failed, "checks": listed})
+    else:
+        rows = [("ok" if c.ok else "FAILED", text.safe(c.action), c.observed) for c in checks]
+        console.print([sandboxing.enforced(report), "", *text.columns(rows)], page=False)
+    if failed:
+        console.warn(f"the policy does not hold: {failed} of {text.count(len(checks), 'check')} failed")
+        return exits.MACHINE
+    console.notice(f"All {len(checks)} checks passed")
+    return exits.DONE
+
+
+COMMANDS = {"policy": Command(_policy, _policy_arguments, "snap policy check --network block")}

@@ -1,0 +1,114 @@
+"""The sandbox flags, the trust question, and what is told about a policy."""
+
+import os
+import shlex
+from argparse import ArgumentParser
+from collections.abc import Sequence
+
+from snapstore import InputError, PolicyReport, Project, RefusedConnection, SandboxOptions
+from snapstore_cli import notices, prompts, text
+from snapstore_cli.console import Console
+from snapstore_cli.context import Context
+
+_REFUSALS = {
+    "administrator": "not on the administrator's list",
+    "denied": "on a deny list",
+    "not_listed": "not on the allow list",
+    "private_address": "a loopback or private address",
+}
+
+
+def add_sandbox_arguments(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("the sandbox")
+    providers = ("local", "bwrap", "docker", "daytona")
+    modes = ("allow_all", "block", "cidr_allow_list")
+    group.add_argument("--provider", type=str.lower, choices=providers, help="what the command runs in")
+    group.add_argument(
+        "--environment", metavar="NAME", help="a provider, image and network from the settings"
+    )
+    group.add_argument("--agent", metavar="NAME", help="a command and its needs, from the settings")
+    group.add_argument("--image", help="for docker and daytona")
+    group.add_argument("--network", type=str.lower, choices=modes, help="what it may connect to")
+    for flag, metavar, help in (
+        ("--allow-host", "HOST", "allow this host, *.domain or range; refuse what is not listed"),
+        ("--ro", "PATH", "let it read this path too"),
+        ("--env", "NAME[=VALUE]", "pass this variable on"),
+        ("--home-copy", "PATH", "copy this path of your home into the sandbox's; it never comes back"),
+    ):
+        group.add_argument(flag, metavar=metavar, action="append", default=[], help=help)
+    group.add_argument("--trust", action="store_true", help="allow what the project's own settings open up")
+
+
+def options(context: Context, project: Project) -> SandboxOptions:
+    args = context.args
+
+    def as_typed(path: str) -> bool:
+        return not path or path.startswith(("/", "~"))
+
+    return SandboxOptions(
+        provider=args.provider,
+        isolation=getattr(args, "isolation", None),
+        environment=args.environment,
+        agent=args.agent,
+        image=args.image,
+        network=args.network,
+        allow_hosts=args.allow_host,
+        read_only=[path if as_typed(path) else os.path.relpath(path, project.folder) for path in args.ro],
+        env=args.env,
+        home_copy=[path if as_typed(path) else os.path.abspath(path) for path in args.home_copy],
+    )
+
+
+def enforced(report: PolicyReport) -> str:
+    return f"provider {report.provider}: {report.summary}"
+
+
+def _tell_warnings(console: Console, report: PolicyReport) -> None:
+    for warning in report.warnings:
+        console.warn(text.safe(warning))
+
+
+def _untrusted_lines(report: PolicyReport) -> list[str]:
+    return [text.safe(f"  {item.what}  ({item.source})") for item in report.untrusted]
+
+
+def tell_policy_problems(console: Console, report: PolicyReport) -> None:
+    """For commands that only show a policy."""
+    _tell_warnings(console, report)
+    if report.refusal:
+        console.warn(f"no run can start: {text.safe(report.refusal)}")
+    if report.untrusted:
+        lines = [*_untrusted_lines(report), console.hint("`--trust` allows it")]
+        console.warn("the project's own settings would let a command do what you have not allowed:", *lines)
+
+
+def obtain_trust(context: Context, project: Project, report: PolicyReport) -> None:
+    """With no terminal to ask on, it leaves the refusal to the call that would start the command."""
+    console = context.console
+    _tell_warnings(console, report)
+    if not report.untrusted or report.refusal or not (context.args.trust or prompts.can_ask()):
+        return
+    lines = ["The project's own settings would let the command:", *_untrusted_lines(report)]
+    if context.args.trust:
+        console.notice(*lines)
+    else:
+        console.tell(*lines)
+        if not prompts.confirm(console, "Allow that, until those files change?"):
+            hint = "take that out of the project's settings, or answer yes"
+            raise InputError(
+                "untrusted", "the project's settings were not trusted; nothing was started", hint
+            )
+    project.trust(report)
+
+
+def tell_refused(console: Console, refused: Sequence[RefusedConnection]) -> None:
+    if not refused:
+        return
+    rows = [
+        (f"[{i.host}]:{i.port}" if ":" in i.host else f"{i.host}:{i.port}", _REFUSALS[i.reason])
+        for i in refused
+    ]
+    console.warn(f"the sandbox refused {text.count(len(rows), 'connection')}", *notices.path_table(rows))
+    if remedies := dict.fromkeys(item.allow_host for item in refused if item.allow_host):
+        flags = " ".join(f"--allow-host {shlex.quote(host)}" for host in remedies)
+        console.tell(console.hint(f"`{flags}` would permit that"))

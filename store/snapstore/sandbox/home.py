@@ -1,0 +1,93 @@
+"""The sandbox's home: private copies of parts of the user's, and the shared build cache's variables."""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from snapstore.errors import SnapstoreError
+from snapstore.folder import kernels
+from snapstore.folder.removal import make_writable, remove_path
+from snapstore.folder.roots import open_root
+from snapstore.objects import names
+from snapstore.sandbox.policy import loading
+
+_CACHE_FOLDERS = {
+    "XDG_CACHE_HOME": "xdg",
+    "PIP_CACHE_DIR": "pip",
+    "UV_CACHE_DIR": "uv",
+    "npm_config_cache": "npm",
+    "npm_config_store_dir": "pnpm",
+    "YARN_CACHE_FOLDER": "yarn",
+    "CARGO_HOME": "cargo",
+    "GOCACHE": "go-build",
+    "GOMODCACHE": "go-mod",
+    "GRADLE_USER_HOME": "gradle",
+    "CCACHE_DIR": "ccache",
+}
+
+
+def cache_variables(folder: str) -> dict[str, str]:
+    return {name: os.path.join(folder, part) for name, part in _CACHE_FOLDERS.items()}
+
+
+@contextmanager
+def temporary() -> Iterator[str]:
+    """A home for one command, where the workspace has none of its own."""
+    import tempfile
+
+    folder = os.path.realpath(tempfile.mkdtemp(prefix="snapstore-home-"))
+    try:
+        yield folder
+    finally:
+        parent, name = os.path.split(os.fsencode(folder))
+        with open_root(parent) as parent_fd:
+            remove_path(parent_fd, name)
+
+
+def copy_into(home: str, paths: Iterable[str], store: str) -> None:
+    """`paths` are relative to the user's home. Whatever an earlier run left in their way goes."""
+
+    def never_copied(folder: str, listing: list[str]) -> list[str]:
+        real = os.path.realpath(folder)
+        return [name for name in listing if not _is_copied(os.path.join(real, name), store)]
+
+    with open_root(os.fsencode(home)) as home_fd:
+        for path in paths:
+            _clear_way(home_fd, os.fsencode(path))
+            source, target = os.path.join(loading.home(), path), os.path.join(home, path)
+            if os.path.isdir(source):
+                shutil.copytree(source, target, symlinks=True, ignore=never_copied)
+            else:
+                shutil.copy2(source, target)
+            os.chmod(target, os.stat(target).st_mode | stat.S_IWUSR)
+
+
+def _is_copied(path: str, store: str) -> bool:
+    return path != store and (os.path.islink(path) or os.path.isfile(path) or os.path.isdir(path))
+
+
+def _clear_way(home_fd: int, path: bytes) -> None:
+    """Leaves real folders above `path` and nothing at it, so that no planted link leads the copy out."""
+    for folder in reversed(list(names.parents(path))):
+        parent, name = names.split(folder)
+        with kernels.folder_below(home_fd, parent) as parent_fd:
+            make_writable(parent_fd)
+            with suppress(FileNotFoundError):
+                if stat.S_ISDIR(os.lstat(name, dir_fd=parent_fd).st_mode):
+                    continue
+                os.unlink(name, dir_fd=parent_fd)
+            os.mkdir(name, 0o700, dir_fd=parent_fd)
+    remove_path(home_fd, path)
+
+
+def remove_copies(home: bytes, paths: Iterable[bytes]) -> bool:
+    """Whether they are gone for sure."""
+    try:
+        with open_root(home) as home_fd:
+            for path in paths:
+                remove_path(home_fd, path)
+    except (OSError, SnapstoreError):
+        return False
+    return True

@@ -1,0 +1,105 @@
+"""Finds and reads the three layers, and resolves the paths that they name."""
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from blake3 import blake3
+
+from snapstore.errors import InputError
+from snapstore.sandbox import typed_files
+from snapstore.sandbox.policy.model import Grant, Layer, LayerName, Layers, Origin, is_within
+from snapstore.sandbox.policy.schema import SandboxFile, Settings
+
+ADMINISTRATOR_FOLDER = "/etc/snapstore"
+
+
+class Places(NamedTuple):
+    """Canonical paths of the host."""
+
+    project: str
+    store: str
+
+
+class Loaded(NamedTuple):
+    layers: Layers
+    project_digest: bytes
+    warnings: list[str]
+
+
+def home() -> str:
+    return os.path.normpath(os.path.expanduser("~"))
+
+
+def xdg_folder(variable: str, default: str) -> str:
+    chosen = os.environ.get(variable, "")
+    return os.path.join(chosen if os.path.isabs(chosen) else os.path.join(home(), default), "snapstore")
+
+
+def user_folder() -> str:
+    return xdg_folder("XDG_CONFIG_HOME", ".config")
+
+
+def load(places: Places) -> Loaded:
+    warnings: list[str] = []
+    cursor_file = os.path.join(places.project, ".cursor", "sandbox.json")
+    user, _ = _layer("user", user_folder(), None, places, warnings)
+    project_folder = os.path.join(places.project, ".snapstore")
+    project, digest = _layer("project", project_folder, cursor_file, places, warnings)
+    administrator, _ = _layer("administrator", ADMINISTRATOR_FOLDER, None, places, warnings)
+    return Loaded(Layers(user, project, administrator), digest, warnings)
+
+
+def _layer(
+    name: LayerName, folder: str, cursor_file: str | None, places: Places, warnings: list[str]
+) -> tuple[Layer, bytes]:
+    """Also returns a digest of the layer's files."""
+    settings_file, sandbox_file = os.path.join(folder, "settings.toml"), os.path.join(folder, "sandbox.json")
+    settings_text, sandbox_text = map(typed_files.read_bytes, (settings_file, sandbox_file))
+    if sandbox_text is None and cursor_file is not None:
+        sandbox_file, sandbox_text = cursor_file, typed_files.read_bytes(cursor_file)
+    settings, sandbox = Settings(), SandboxFile()
+    if settings_text:
+        document = typed_files.parse(settings_text, settings_file, toml=True)
+        settings = typed_files.Decoder(settings_file).decode(document, Settings)
+    if sandbox_text:
+        document = typed_files.parse(sandbox_text, sandbox_file, toml=False)
+        decoder = typed_files.Decoder(
+            sandbox_file, warnings=warnings if sandbox_file == cursor_file else None
+        )
+        sandbox = decoder.decode(document, SandboxFile)
+
+    def resolved(paths: list[str] | None, key: str) -> list[Grant]:
+        return list(grants(paths or (), Origin(name, sandbox_file, key), places, warnings))
+
+    read_only = resolved(sandbox.additional_readonly_paths, "additionalReadonlyPaths")
+    writable = []
+    for grant in resolved(sandbox.additional_readwrite_paths, "additionalReadwritePaths"):
+        if is_within(grant.real, places.project):
+            warnings.append(f"{grant.origin}: {grant.real} is only readable, since it is part of the project")
+            read_only.append(grant)
+        else:
+            writable.append(grant)
+    layer = Layer(name, settings, sandbox, settings_file, sandbox_file, tuple(read_only), tuple(writable))
+    return layer, blake3(blake3(settings_text or b"").digest() + (sandbox_text or b"")).digest()
+
+
+def grants(paths: Iterable[str], origin: Origin, places: Places, warnings: list[str]) -> Iterator[Grant]:
+    for path in paths:
+        place = os.path.normpath(os.path.expanduser(path))
+        # normpath keeps two slashes at the start.
+        place = "/" + place.lstrip("/") if os.path.isabs(place) else place
+        real = os.path.realpath(os.path.join(places.project, place))
+        if is_within(real, places.store) or is_within(real, "/proc"):
+            warnings.append(f"{origin}: {path} is left out, since no sandbox may see it")
+        elif os.path.exists(real):
+            yield Grant(real, place, origin)
+        else:
+            note_missing(path, origin, warnings)
+
+
+def note_missing(path: str, origin: Origin, warnings: list[str]) -> None:
+    """A file may serve several machines, but a flag was typed on this one."""
+    if origin.layer == "flags":
+        raise InputError("unknown_path", f"{origin}: {path} does not exist", "check the path")
+    warnings.append(f"{origin}: {path} is left out, since it does not exist")

@@ -1,0 +1,115 @@
+"""The layers that go into the merge, and the policy that comes out."""
+
+import os
+from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar
+
+from snapstore.sandbox.policy.hosts import Gate
+from snapstore.sandbox.policy.schema import (
+    Isolation,
+    NetworkMode,
+    ProviderName,
+    SandboxFile,
+    SandboxType,
+    Settings,
+)
+
+T = TypeVar("T")
+
+LayerName: TypeAlias = Literal["built-in", "user", "project", "flags", "administrator"]
+
+
+class Origin(NamedTuple):
+    layer: LayerName
+    file: str = ""
+    key: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.key} in {self.file}" if self.file else self.key or "the default"
+
+
+BUILT_IN = Origin("built-in")
+
+
+class Sourced(NamedTuple, Generic[T]):
+    value: T
+    origin: Origin = BUILT_IN
+
+
+class Grant(NamedTuple):
+    """A host path that a sandbox may reach."""
+
+    real: str
+    """With no link in it."""
+    place: str
+    """Where the sandbox finds it: absolute, or relative to the workspace."""
+    origin: Origin
+
+
+class Layer(NamedTuple):
+    name: LayerName
+    settings: Settings = Settings()
+    sandbox: SandboxFile = SandboxFile()
+    settings_file: str = ""
+    sandbox_file: str = ""
+    read_only: tuple[Grant, ...] = ()
+    writable: tuple[Grant, ...] = ()
+    """These two are the paths of `sandbox` that exist."""
+
+    def in_settings(self, key: str) -> Origin:
+        return Origin(self.name, self.settings_file, key)
+
+    def in_sandbox_file(self, key: str) -> Origin:
+        return Origin(self.name, self.sandbox_file, key)
+
+
+class Layers(NamedTuple):
+    user: Layer = Layer("user")
+    project: Layer = Layer("project")
+    administrator: Layer = Layer("administrator")
+
+
+class Network(NamedTuple):
+    mode: Sourced[NetworkMode] = Sourced("allow_all")
+    ranges: tuple[Sourced[Gate], ...] = ()
+    """Of `cidr_allow_list`: the chosen list, and the administrator's."""
+    hosts: Sourced[Gate] | None = None
+    """Of `networkPolicy`."""
+    entries: tuple[tuple[str, Sourced[str]], ...] = ()
+    """What the gates were made from, by key, for showing."""
+
+    @property
+    def is_blocked(self) -> bool:
+        return self.mode.value == "block"
+
+    @property
+    def gates(self) -> list[Gate]:
+        return [gate.value for gate in (*self.ranges, self.hosts) if gate is not None]
+
+    @property
+    def is_open(self) -> bool:
+        return not self.is_blocked and not self.gates
+
+
+class Policy(NamedTuple):
+    provider: Sourced[ProviderName] | None
+    """None if no layer names one."""
+    disabled: dict[ProviderName, Origin]
+    isolation: Sourced[Isolation]
+    image: Sourced[str] | None
+    command: Sourced[list[str]] | None
+    type: Sourced[SandboxType]
+    required_isolation: Origin | None
+    """Where the administrator rules an unconfined command out."""
+    read_only: tuple[Grant, ...]
+    writable: tuple[Grant, ...]
+    no_temporary_writes: Sourced[bool]
+    build_cache: Sourced[bool]
+    network: Network
+    env: tuple[Sourced[str], ...]
+    home_copy: tuple[Sourced[str], ...]
+    warnings: tuple[str, ...]
+
+
+def is_within(path: str, folder: str) -> bool:
+    """For normalised absolute paths. A folder is within itself."""
+    return path == folder or path.startswith(os.path.join(folder, ""))

@@ -1,0 +1,72 @@
+"""What a project's own files open up: the policy with them, against the policy without."""
+
+import shlex
+from collections.abc import Iterator
+
+from snapstore.sandbox.policy.hosts import Gate
+from snapstore.sandbox.policy.merging import TYPES_BY_STRICTNESS
+from snapstore.sandbox.policy.model import Network, Policy, Sourced
+
+
+def openings(policy: Policy, without: Policy) -> list[Sourced[str]]:
+    """Each is a phrase for the user, such as "write to /data"."""
+    found = [
+        *_paths_and_variables(policy, without),
+        *_weaker_choices(policy, without),
+        *_connections(policy.network, without.network),
+    ]
+    return list({item.value: item for item in found}.values())
+
+
+def _paths_and_variables(policy: Policy, without: Policy) -> Iterator[Sourced[str]]:
+    writable = {grant.real for grant in without.writable}
+    readable = writable | {grant.real for grant in without.read_only}
+    yield from (Sourced(f"read {g.real}", g.origin) for g in policy.read_only if g.real not in readable)
+    yield from (Sourced(f"write to {g.real}", g.origin) for g in policy.writable if g.real not in writable)
+    for variable, origin in policy.env:
+        if variable not in (item.value for item in without.env):
+            yield Sourced(f"get the variable {variable}", origin)
+    for path, origin in policy.home_copy:
+        if path not in (item.value for item in without.home_copy):
+            yield Sourced(f"get a copy of {path} from your home", origin)
+
+
+def _weaker_choices(policy: Policy, without: Policy) -> Iterator[Sourced[str]]:
+    provider = policy.provider
+    was_local = without.provider is not None and without.provider.value == "local"
+    if provider is not None and provider.value == "local" and not was_local:
+        yield Sourced("run without isolation, under the provider local", provider.origin)
+    for name, origin in without.disabled.items():
+        if name not in policy.disabled and (provider is None or provider.value == name):
+            yield Sourced(f"use the provider {name}, which is disabled", origin)
+    if TYPES_BY_STRICTNESS.index(policy.type.value) > TYPES_BY_STRICTNESS.index(without.type.value):
+        yield Sourced(f"run in a sandbox of type {policy.type.value}", policy.type.origin)
+    if (policy.isolation.value, without.isolation.value) == ("reuse", "fresh"):
+        yield Sourced("reuse another run's workspace and home", policy.isolation.origin)
+    if policy.build_cache.value and not without.build_cache.value and without.build_cache.origin.file:
+        yield Sourced("share a build cache with other runs", policy.build_cache.origin)
+    if policy.command and without.command and policy.command.value != without.command.value:
+        yield Sourced(f"be `{shlex.join(policy.command.value)}` instead of your own", policy.command.origin)
+
+
+def _connections(network: Network, without: Network) -> Iterator[Sourced[str]]:
+    """A list only narrows an open network, so it needs no trust unless the user has narrowed it too."""
+    if network.is_blocked or without.is_open:
+        return
+    lost_a_list = len(network.ranges) < len(without.ranges) or (without.hosts and not network.hosts)
+    if without.is_blocked or lost_a_list:
+        yield Sourced(f"use the network in the mode {network.mode.value}", network.mode.origin)
+    for gate, earlier in _pairs(network, without):
+        for entry in gate.value.allow:
+            if entry not in earlier.allow:
+                yield Sourced(f"connect to {entry}", gate.origin)
+
+
+def _pairs(network: Network, without: Network) -> Iterator[tuple[Sourced[Gate], Gate]]:
+    if network.hosts is not None and without.hosts is not None:
+        yield network.hosts, without.hosts.value
+    elif network.hosts is not None and without.is_blocked:
+        yield network.hosts, Gate()
+    for gate in network.ranges:
+        if not gate.value.is_final and (without.ranges or without.is_blocked):
+            yield gate, without.ranges[-1].value if without.ranges else Gate()

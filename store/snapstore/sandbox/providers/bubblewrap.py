@@ -1,0 +1,147 @@
+"""The provider `bwrap`: bubblewrap's namespaces around the workspace."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+
+from snapstore.errors import MachineError
+from snapstore.sandbox import home
+from snapstore.sandbox.policy import loading
+from snapstore.sandbox.policy.model import Policy, Sourced
+from snapstore.sandbox.providers import bubblewrap_process, installations, mount_points, mounts
+from snapstore.sandbox.providers.interface import SANDBOX_ROOT, Ended, Job, network_summary
+from snapstore.sandbox.providers.mounts import Mount
+from snapstore.sandbox.supervision import cannot_start
+
+# Without a user namespace and the dropped capabilities, root would stay root inside.
+_ALWAYS = (
+    *("--unshare-user", "--cap-drop", "ALL"),
+    *("--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
+    *("--die-with-parent", "--new-session"),
+)
+_OF_THIS_MACHINE = ("PATH", "USER", "LOGNAME", "SHELL", "PYENV_VERSION", "VIRTUAL_ENV")
+_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy")
+_TRIAL_SECONDS = 10
+
+_known_to_work: set[str] = set()
+
+
+class Bubblewrap:
+    def __init__(self) -> None:
+        self._program = shutil.which("bwrap")
+
+    def unenforceable(self, policy: Policy) -> Iterator[Sourced[str]]:
+        if policy.type.value == "insecure_none" and policy.required_isolation is not None:
+            yield Sourced("isolation with the type insecure_none", policy.required_isolation)
+
+    def check_working(self) -> None:
+        if self._program is None:
+            hint = "install bubblewrap, which is for Linux: `apt install bubblewrap` or the like"
+            raise MachineError("provider_down", "bwrap is not installed", hint)
+        if self._program in _known_to_work:
+            return
+        view = ["--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
+        trial = [self._program, *_ALWAYS, "--unshare-net", *view, "--", "/bin/sh", "-c", ":"]
+        try:
+            done = subprocess.run(
+                trial, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TRIAL_SECONDS
+            )
+            problem = done.returncode and (os.fsdecode(done.stderr).strip() or f"exit {done.returncode}")
+        except (OSError, subprocess.TimeoutExpired) as error:
+            problem = str(error)
+        if problem:
+            hint = (
+                "it needs user namespaces: see `sysctl user.max_user_namespaces`, on Ubuntu also "
+                "`kernel.apparmor_restrict_unprivileged_userns`, and in a container its seccomp profile"
+            )
+            raise MachineError("provider_down", f"bwrap does not work here ({problem})", hint)
+        _known_to_work.add(self._program)
+
+    def summary(self, policy: Policy) -> str:
+        parts = {
+            "workspace_readonly": ["the workspace is read-only"],
+            "workspace_readwrite": ["writes stay in the workspace"],
+            "insecure_none": ["all files but the project and the store are open"],
+        }[policy.type.value]
+        for grants, kind in ((policy.writable, "writable"), (policy.read_only, "read-only")):
+            if grants:
+                parts.append(f"{len(grants)} more {kind} path{'s' * (len(grants) > 1)}")
+        if policy.no_temporary_writes.value:
+            parts.append("no temporary files")
+        return ", ".join([*parts, network_summary(policy)])
+
+    def execute(self, job: Job) -> Ended:
+        self.check_working()
+        assert self._program is not None
+        workspace = mounts.workspace_place(job.site)
+        variables = _variables(job, workspace)
+        planned = mounts.plan(job.policy, job.site, _needed_paths(job, variables.get("PATH", os.defpath)))
+        if job.policy.build_cache.value:
+            os.makedirs(job.site.build_cache, 0o700, exist_ok=True)
+            place = mounts.BUILD_CACHE if mounts.BUILD_CACHE in planned else job.site.build_cache
+            variables = home.cache_variables(place) | variables
+        options = [*_ALWAYS, *_mount_options(planned), "--chdir", variables["PWD"]]
+        options += [] if job.policy.network.is_open else ["--unshare-net"]
+        for name, value in variables.items():
+            options += ["--setenv", name, value]
+        with mount_points.prepared(planned):
+            return bubblewrap_process.run(self._program, options, job)
+
+
+def _variables(job: Job, workspace: str) -> dict[str, str]:
+    variables = {**job.harmless_variables(*_OF_THIS_MACHINE), "HOME": SANDBOX_ROOT}
+    network = job.policy.network
+    if network.is_open:
+        # The machine's own proxy may be the only way out, but a password for it is not harmless.
+        proxies = job.harmless_variables(*_PROXY_VARIABLES, "NO_PROXY", "no_proxy")
+        variables |= {name: value for name, value in proxies.items() if "@" not in value}
+    elif not network.is_blocked:
+        from snapstore.sandbox.proxy import PORT
+
+        variables |= dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{PORT}")
+        variables["NODE_USE_ENV_PROXY"] = "1"
+    user_base = os.path.join(loading.home(), ".local")
+    program = installations.find(job.launch.command[0], variables.get("PATH", ""), job.site.workspace)
+    if program is not None and os.path.dirname(os.path.realpath(program)) == os.path.realpath(
+        f"{user_base}/bin"
+    ):
+        # Python looks for what `pip install --user` put there below $HOME, which is another folder now.
+        variables["PYTHONUSERBASE"] = user_base
+    return variables | job.own_variables(workspace)
+
+
+def _needed_paths(job: Job, search_path: str) -> list[str]:
+    site, name = job.site, job.launch.command[0]
+    folder = os.path.join(site.workspace, job.launch.folder)
+    needed = installations.Installations(search_path, loading.home(), site.workspace)
+    needed.add_search_path()
+    # Only a missing program is judged here, and one that may exist only inside the sandbox is not.
+    is_inside = name.startswith((SANDBOX_ROOT, "..")) or SANDBOX_ROOT in search_path
+    if program := installations.find(name, search_path, folder):
+        needed.add_program(program, folder)
+        for interpreter in installations.interpreter_of(program)[:1]:
+            if not interpreter.startswith(SANDBOX_ROOT) and not os.path.exists(
+                os.path.join(folder, interpreter)
+            ):
+                raise cannot_start(name, f"its interpreter {interpreter} does not exist")
+    elif not is_inside and not os.path.islink(os.path.join(folder, name)):
+        raise cannot_start(
+            name, "there is no such executable file" if "/" in name else "it is not on the PATH"
+        )
+    return needed.paths
+
+
+def _mount_options(planned: dict[str, Mount]) -> Iterator[str]:
+    yield from ("--proc", "/proc", "--dev", "/dev")
+    for place, mount in planned.items():
+        if mount.kind == "empty":
+            yield from ("--tmpfs", place)
+        elif mount.kind == "link":
+            yield from ("--symlink", mount.source, place)
+        else:
+            yield from ("--bind" if mount.writable else "--ro-bind", mount.source, place)
+    # These come last, since the mounts inside them needed their folders made.
+    sealed = [place for place, mount in planned.items() if mount.kind == "empty" and not mount.writable]
+    for place in (*sealed, "/dev", "/"):
+        yield from ("--remount-ro", place)

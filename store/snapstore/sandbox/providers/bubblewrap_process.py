@@ -1,0 +1,128 @@
+"""Starts bubblewrap, connects its terminal and its proxy, and sees it to its end."""
+
+import os
+import re
+import select
+import shutil
+import signal
+import subprocess
+from contextlib import ExitStack, closing
+from typing import IO
+
+from snapstore.errors import MachineError
+from snapstore.sandbox import processes
+from snapstore.sandbox.providers.interface import Ended, Job
+from snapstore.sandbox.pty_relay import PtyRelay, owns_terminal
+from snapstore.sandbox.supervision import POLL_SECONDS, Supervision, cannot_start
+
+_SYSTEM_PATH = "/usr/bin:/bin"
+
+
+def run(program: str, options: list[str], job: Job) -> Ended:
+    launch = job.launch
+    with ExitStack() as stack:
+        supervision = stack.enter_context(Supervision(launch))
+        command, streams, relay = list(launch.command), launch.descriptors(), None
+        if launch.foreground and owns_terminal(streams[0], streams[1]):
+            relay = stack.enter_context(closing(PtyRelay(streams[0], streams[1])))
+            streams = [relay.slave if fd >= 0 and os.isatty(fd) else fd for fd in streams]
+            # Only the command gets the terminal as its own, so that Ctrl-C does not end bubblewrap too.
+            if setsid := shutil.which("setsid", path=_SYSTEM_PATH):
+                command = [setsid, "-c", *command]
+        sandbox = stack.enter_context(closing(_Sandbox(program, options, command, streams)))
+        init = sandbox.wait_for_init()
+        proxy = None
+        if init and not job.policy.network.is_blocked and (gates := job.policy.network.gates):
+            from snapstore.sandbox.proxy import Proxy
+            from snapstore.sandbox.sandbox_network import SandboxNetwork
+
+            network = stack.enter_context(closing(SandboxNetwork(init)))
+            proxy = stack.enter_context(closing(Proxy(gates, network.new_socket)))
+        if init:
+            job.started(init)
+            sandbox.let_go()
+
+        def send(number: int) -> None:
+            if number == signal.SIGWINCH and relay is not None:
+                relay.resize()
+            elif init:
+                processes.signal_namespace(init, number)
+
+        code = supervision.wait(sandbox.poll, send)
+        if sandbox.failed_to_start:
+            hint = "`--ro PATH` lets the sandbox see a program, and `snap policy show` lists what it sees"
+            raise cannot_start(launch.command[0], "the sandbox could not run it", hint)
+        return Ended(code, proxy.refused if proxy else ())
+
+
+class _Sandbox:
+    def __init__(self, program: str, options: list[str], command: list[str], streams: list[int]) -> None:
+        self._reports = b""
+        self._init, self._birth = 0, ""
+        with ExitStack() as for_bubblewrap, ExitStack() as ours:
+            status_reader, status = _pipe(ours, for_bubblewrap)
+            hold, self._hold = _pipe(for_bubblewrap, ours)
+            # On the command line, the values of variables would show in every user's `ps`.
+            listed = for_bubblewrap.enter_context(open(os.memfd_create("options"), "w+b"))
+            listed.write(b"".join(os.fsencode(option) + b"\0" for option in options))
+            listed.seek(0)
+            descriptors = {"--args": listed, "--json-status-fd": status, "--block-fd": hold}
+            passed = [word for flag, file in descriptors.items() for word in (flag, str(file.fileno()))]
+            try:
+                self._process = subprocess.Popen(
+                    [program, *passed, "--", *command],
+                    stdin=streams[0],
+                    stdout=streams[1],
+                    stderr=streams[2],
+                    env={},
+                    pass_fds=[file.fileno() for file in descriptors.values()],
+                    start_new_session=True,
+                )
+            except (OSError, ValueError) as error:
+                raise MachineError(
+                    "provider_down", f"cannot start {program}: {error}", "try again"
+                ) from error
+            self._status = status_reader
+            self._files = ours.pop_all()
+
+    def wait_for_init(self) -> int:
+        """The id of the sandbox's first process, which waits for `let_go`; 0 if bubblewrap gave up."""
+        while not (found := re.search(rb'"child-pid": *(\d+)\D', self._reports)):
+            if not self._read_reports():
+                return 0
+        self._init = int(found[1])
+        self._birth = processes.birth_of(self._init)
+        return self._init
+
+    def let_go(self) -> None:
+        self._hold.close()
+
+    def poll(self) -> int | None:
+        poller = select.poll()
+        poller.register(self._status, select.POLLIN)
+        has_ended = poller.poll(POLL_SECONDS * 1000) and not self._read_reports()
+        return self._process.wait() if has_ended else None
+
+    def _read_reports(self) -> bool:
+        piece = self._status.read(4096)
+        self._reports += piece
+        return bool(piece)
+
+    @property
+    def failed_to_start(self) -> bool:
+        """bubblewrap reports an exit code only of a command that it ran. Its own failures are exit 1."""
+        return b'"exit-code"' not in self._reports and self._process.returncode == 1
+
+    def close(self) -> None:
+        processes.end_namespace(self._init, self._birth)
+        self._process.kill()
+        self._process.wait()
+        self._files.close()
+
+
+def _pipe(closes_reader: ExitStack, closes_writer: ExitStack) -> tuple[IO[bytes], IO[bytes]]:
+    reader, writer = os.pipe()
+    return (
+        closes_reader.enter_context(open(reader, "rb", buffering=0)),
+        closes_writer.enter_context(open(writer, "wb", buffering=0)),
+    )

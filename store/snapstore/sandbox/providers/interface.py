@@ -1,0 +1,92 @@
+"""What every provider is given, and what it answers."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple, Protocol
+
+from snapstore.sandbox.policy.hosts import Reason
+from snapstore.sandbox.policy.loading import Places
+from snapstore.sandbox.policy.model import Policy, Sourced
+from snapstore.sandbox.supervision import Launch
+
+SANDBOX_ROOT = "/sandbox"
+
+_HARMLESS = ("TERM", "COLORTERM", "NO_COLOR", "LANG", "LANGUAGE", "TZ", "CI")
+
+
+class Refusal(NamedTuple):
+    host: str
+    port: int
+    reason: Reason
+    allow_host: str | None
+
+
+class Site(NamedTuple):
+    """Where on the host a command's files are."""
+
+    workspace: str
+    home: str
+    build_cache: str
+    places: Places
+    hidden: tuple[str, ...] = ()
+    """Other projects, which must not show through a system folder."""
+    protected: tuple[str, ...] = ()
+    """Paths of the workspace."""
+
+
+class Job(NamedTuple):
+    run: str
+    launch: Launch
+    policy: Policy
+    site: Site
+    host_variables: Mapping[str, str] = os.environ
+    started: Callable[[int], None] = lambda _: None
+    """Gets the id of the process through which the command can be ended."""
+
+    def harmless_variables(self, *more: str) -> dict[str, str]:
+        wanted = (*_HARMLESS, *more)
+        return {k: v for k, v in self.host_variables.items() if k in wanted or k.startswith("LC_")}
+
+    def own_variables(self, workspace: str) -> dict[str, str]:
+        """What the policy and the caller add, and what every provider sets. `workspace` is as seen inside."""
+        variables = {}
+        for entry in self.policy.env:
+            name, equals, value = entry.value.partition("=")
+            if equals or name in self.host_variables:
+                variables[name] = value if equals else self.host_variables[name]
+        return {
+            **variables,
+            **self.launch.variables,
+            "PWD": os.path.normpath(os.path.join(workspace, self.launch.folder)),
+            "SNAPSTORE_RUN": self.run,
+            "SNAPSTORE_SANDBOX_ROOT": os.path.dirname(workspace),
+            "SNAPSTORE_WORKSPACE": workspace,
+        }
+
+
+class Ended(NamedTuple):
+    exit_code: int
+    refused: tuple[Refusal, ...] = ()
+
+
+class Provider(Protocol):
+    def unenforceable(self, policy: Policy) -> Iterator[Sourced[str]]:
+        """Each part of `policy` that it cannot enforce, as a phrase such as "a blocked network"."""
+
+    def check_working(self) -> None:
+        """Raises a MachineError that says how to mend it."""
+
+    def summary(self, policy: Policy) -> str:
+        """What it enforces, for one line."""
+
+    def execute(self, job: Job) -> Ended:
+        """Leaves nothing of the command running."""
+
+
+def network_summary(policy: Policy) -> str:
+    network = policy.network
+    if network.is_blocked or network.is_open:
+        return "network blocked" if network.is_blocked else "network open"
+    if all(gate.allows_by_default for gate in network.gates):
+        return "network open to public hosts that are not denied"
+    return "network to listed hosts only"

@@ -1,0 +1,53 @@
+"""The provider `local`: the command works on a copy, and nothing confines it."""
+
+import os
+from collections.abc import Iterator
+
+from snapstore.sandbox import home
+from snapstore.sandbox.policy.model import Policy, Sourced
+from snapstore.sandbox.process_group import run_in_group
+from snapstore.sandbox.providers.interface import Ended, Job
+
+# Variables that would lead Git in the workspace to the repository of whoever started the run.
+_GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+
+
+class Local:
+    def unenforceable(self, policy: Policy) -> Iterator[Sourced[str]]:
+        network = policy.network
+        if policy.required_isolation is not None:
+            yield Sourced("isolation", policy.required_isolation)
+        if policy.type.value == "workspace_readonly":
+            yield Sourced("a read-only workspace", policy.type.origin)
+        if policy.type.value != "insecure_none":
+            yield from (Sourced("a read-only path", grant.origin) for grant in policy.read_only)
+        if policy.no_temporary_writes.value:
+            yield Sourced("a ban on temporary files", policy.no_temporary_writes.origin)
+        if network.mode.value != "allow_all":
+            yield Sourced(f"the network mode {network.mode.value}", network.mode.origin)
+        if network.hosts is not None:
+            yield Sourced("a list of hosts", network.hosts.origin)
+
+    def check_working(self) -> None:
+        """It needs nothing of the machine."""
+
+    def summary(self, policy: Policy) -> str:
+        return "the command works on a copy, but nothing isolates it from this machine"
+
+    def execute(self, job: Job) -> Ended:
+        site = job.site
+        environment = {key: value for key, value in job.host_variables.items() if key not in _GIT_LOCATIONS}
+        ceilings = [os.path.dirname(site.workspace), environment.get("GIT_CEILING_DIRECTORIES", "")]
+        environment["GIT_CEILING_DIRECTORIES"] = ":".join(filter(None, ceilings))
+        if job.policy.home_copy:
+            # Otherwise the command would find, and change, the originals.
+            environment = {key: value for key, value in environment.items() if not _is_xdg_home(key)}
+            environment["HOME"] = site.home
+        if job.policy.build_cache.value:
+            environment |= home.cache_variables(site.build_cache)
+        environment |= job.own_variables(site.workspace)
+        return Ended(run_in_group(job.launch, environment["PWD"], environment, job.started))
+
+
+def _is_xdg_home(variable: str) -> bool:
+    return variable.startswith("XDG_") and variable.endswith("_HOME")

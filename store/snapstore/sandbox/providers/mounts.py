@@ -1,0 +1,217 @@
+"""Plans what a bubblewrap sandbox sees: which host path lies where, and what is masked or read-only."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+from snapstore.errors import InputError
+from snapstore.sandbox.policy import loading
+from snapstore.sandbox.policy.model import Grant, Policy, is_within
+from snapstore.sandbox.providers.interface import SANDBOX_ROOT, Site
+
+BUILD_CACHE = "/var/cache/sandbox"
+TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/nix/store", "/gnu/store")
+# These are often links to somewhere below /run, which a sandbox does not have.
+_LINKED_SETTINGS = ("/etc/resolv.conf", "/etc/hosts", "/etc/localtime", "/etc/nsswitch.conf")
+_OWN_FOLDERS = ("/proc", "/dev", SANDBOX_ROOT)
+_MOST_LINKS = 40
+
+
+class Mount(NamedTuple):
+    kind: Literal["bind", "empty", "link"]
+    source: str = ""
+    """For a link, its text."""
+    writable: bool = False
+    is_granted: bool = False
+    """The policy names it, so it is not just there to let programs start."""
+
+
+def workspace_place(site: Site) -> str:
+    return os.path.join(SANDBOX_ROOT, os.path.basename(site.workspace))
+
+
+def plan(policy: Policy, site: Site, programs: Iterable[str]) -> dict[str, Mount]:
+    """By the place in the sandbox, outermost first. `programs` are host paths that commands need."""
+    planner = _Planner(site)
+    planner.add_grants(policy)
+    planner.add_needed([*_SYSTEM, *_LINKED_SETTINGS, *programs])
+    planner.guard()
+    planner.add_own(policy)
+    return planner.finished()
+
+
+def _above(path: str) -> Iterator[str]:
+    """Nearest first, without the root."""
+    while (path := os.path.dirname(path)) != "/":
+        yield path
+
+
+def innermost(mounts: dict[str, Mount], place: str) -> str | None:
+    """The place of the mount that `place` lies in."""
+    covering = (folder for folder in (place, *_above(place)) if folder in mounts)
+    return next((folder for folder in covering if mounts[folder].kind != "link"), None)
+
+
+class _Planner:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._places = site.places
+        self._home = os.path.realpath(loading.home())
+        self._workspace = workspace_place(site)
+        self._mounts: dict[str, Mount] = {}
+        self._links: dict[str, str] = {}
+
+    def add_grants(self, policy: Policy) -> None:
+        for grant in policy.read_only:
+            self._add_grant(grant, writable=False)
+        for grant in policy.writable:
+            self._add_grant(grant, writable=True)
+        if policy.type.value == "insecure_none":
+            self._add_grant(Grant("/", "/", policy.type.origin), writable=True)
+
+    def _add_grant(self, grant: Grant, *, writable: bool) -> None:
+        if grant.real == "/":
+            for path in (f"/{name}" for name in os.listdir("/")):
+                if path not in _OWN_FOLDERS and os.path.exists(path):
+                    self._bind(self._resolved(path), None, writable)
+            return
+        if os.path.isabs(grant.place):
+            place = self._resolved(grant.place)
+        else:
+            place = os.path.normpath(os.path.join(self._workspace, grant.place))
+        if is_within(self._workspace, place):
+            message = f"{grant.origin}: {grant.place} would cover the workspace or the sandbox's home"
+            raise InputError(
+                "unenforceable", message, "name the paths in it that are needed, or an absolute path"
+            )
+        self._bind(grant.real, place, writable)
+
+    def _bind(self, source: str, place: str | None, writable: bool) -> None:
+        if not is_within(source, self._places.store):
+            writable = writable and not any(is_within(source, path) for path in self._never_writable())
+            self._mounts[place or source] = Mount("bind", source, writable, is_granted=True)
+
+    def _never_writable(self) -> list[str]:
+        # A sandbox that could edit the settings would choose its own policy for the next run.
+        settings = (loading.user_folder(), loading.ADMINISTRATOR_FOLDER)
+        return [self._places.project, *map(os.path.realpath, settings)]
+
+    def add_needed(self, paths: list[str]) -> None:
+        private = [self._home, self._places.project, *self._site.hidden]
+        reals = {self._resolved(path) for path in paths if os.path.exists(path)}
+        for real in sorted(reals):
+            is_system = any(real == os.path.realpath(folder) for folder in _SYSTEM)
+            too_wide = any(is_within(folder, real) for folder in (*private, *TEMPORARY_FOLDERS))
+            forbidden = any(is_within(real, folder) for folder in (self._places.store, *_OWN_FOLDERS))
+            if (is_system or not too_wide) and not forbidden and not self._shows(real, private):
+                self._mounts[real] = Mount("bind", real)
+
+    def _shows(self, real: str, private: list[str]) -> bool:
+        """Whether it is there already, and will not be masked."""
+        place = innermost(self._mounts, real)
+        if place is None or self._mounts[place].source != place:
+            return False
+        masked = any(is_within(real, folder) and is_within(folder, place) for folder in private)
+        return self._mounts[place].is_granted or not masked
+
+    def _resolved(self, path: str) -> str:
+        """As realpath, and notes the links on the way, so that the sandbox can go the same way."""
+        resolved, pending, links = "/", path.split("/")[::-1], 0
+        while pending:
+            step = os.path.normpath(os.path.join(resolved, pending.pop()))
+            if links < _MOST_LINKS and os.path.islink(step):
+                text = self._links[step] = os.readlink(step)
+                resolved = "/" if os.path.isabs(text) else resolved
+                pending += text.split("/")[::-1]
+                links += 1
+            else:
+                resolved = step
+        return resolved
+
+    def guard(self) -> None:
+        """Masks, or makes read-only, what a wider mount would otherwise bring with it."""
+        places, hidden = self._places, self._site.hidden
+        for place, mount in list(self._mounts.items()):
+            self._cover(place, [places.store], hide=True)
+            if not mount.is_granted:
+                self._cover(place, [self._home, places.project, *hidden], hide=True)
+            if mount.writable:
+                self._cover(place, self._never_writable(), hide=False)
+        # Root owns these, so dropping its capabilities does not keep it from reading them.
+        if os.geteuid() == 0 and not self._mounts.get("/etc", Mount("empty")).is_granted:
+            self._cover("/etc", _closed_to_others("/etc", depth=2), hide=True)
+
+    def _cover(self, place: str, paths: Iterable[str], *, hide: bool) -> None:
+        outer = self._mounts.get(place)
+        for path in paths:
+            if outer is None or path == outer.source or not is_within(path, outer.source):
+                continue
+            inner = os.path.join(place, os.path.relpath(path, outer.source))
+            covering = self._mounts[innermost(self._mounts, inner) or place]
+            # What is pinned already is still the same folder, with the same rights.
+            is_pin = covering.writable and covering.source and is_within(path, covering.source)
+            if (covering is not outer and not is_pin) or not os.path.exists(path):
+                continue
+            if not hide:
+                self._mounts[inner] = Mount("bind", path)
+            else:
+                self._mounts[inner] = Mount("empty") if os.path.isdir(path) else Mount("bind", os.devnull)
+
+    def add_own(self, policy: Policy) -> None:
+        site, mounts = self._site, self._mounts
+        for folder in TEMPORARY_FOLDERS:
+            if not policy.no_temporary_writes.value:
+                mounts.setdefault(folder, Mount("empty", writable=True))
+            else:
+                mounts[folder] = mounts.get(folder, Mount("empty"))._replace(writable=False)
+        if policy.build_cache.value:
+            mounts[BUILD_CACHE if innermost(mounts, BUILD_CACHE) is None else site.build_cache] = Mount(
+                "bind", site.build_cache, writable=True
+            )
+        mounts[SANDBOX_ROOT] = Mount("bind", site.home, writable=True)
+        mounts[self._workspace] = Mount("bind", site.workspace, policy.type.value != "workspace_readonly")
+        for path in site.protected:
+            source, place = os.path.join(site.workspace, path), os.path.join(self._workspace, path)
+            # Through a link that an earlier command left, the mount would bring in a host path.
+            is_plain = os.path.realpath(source) == source and os.path.exists(source)
+            if is_plain and innermost(mounts, place) == self._workspace:
+                mounts[place] = Mount("bind", source)
+
+    def finished(self) -> dict[str, Mount]:
+        mounts = self._mounts
+        for place in [place for place, mount in mounts.items() if not mount.writable]:
+            self._pin_above(place)
+        for place, text in self._links.items():
+            outer = innermost(mounts, place)
+            is_own = any(is_within(place, folder) for folder in _OWN_FOLDERS)
+            if not is_own and outer != place and (outer is None or mounts[outer].kind == "empty"):
+                mounts[place] = Mount("link", text)
+        return dict(sorted(mounts.items(), key=lambda item: item[0].count("/")))
+
+    def _pin_above(self, place: str) -> None:
+        """A read-only path could be renamed away with its parent. A mount point cannot be renamed."""
+        outer_place = innermost(self._mounts, os.path.dirname(place))
+        outer = self._mounts.get(outer_place or "")
+        if outer_place is None or outer is None or outer.kind != "bind" or not outer.writable:
+            return
+        for folder in _above(place):
+            source = os.path.join(outer.source, os.path.relpath(folder, outer_place))
+            if folder == outer_place:
+                return
+            if os.path.isdir(source) and os.path.realpath(source) == source:
+                self._mounts[folder] = outer._replace(source=source)
+
+
+def _closed_to_others(folder: str, depth: int) -> Iterator[str]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_symlink():
+                continue
+            if not entry.stat().st_mode & stat.S_IROTH:
+                yield entry.path
+            elif depth > 1 and entry.is_dir():
+                yield from _closed_to_others(entry.path, depth - 1)

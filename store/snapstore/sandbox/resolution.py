@@ -1,0 +1,168 @@
+"""From the files and the flags to a policy with a provider that enforces it, or a refusal."""
+
+import os
+from typing import NamedTuple
+
+from msgspec import structs
+
+from snapstore.errors import InputError, MachineError
+from snapstore.sandbox import typed_files
+from snapstore.sandbox.policy import loading
+from snapstore.sandbox.policy.loading import Places
+from snapstore.sandbox.policy.merging import merge
+from snapstore.sandbox.policy.model import Layer, Layers, Origin, Policy, Sourced, is_within
+from snapstore.sandbox.policy.openings import openings
+from snapstore.sandbox.policy.schema import Isolation, ProviderName, SandboxOptions
+from snapstore.sandbox.providers.interface import Provider
+
+_CLOUD_PROVIDERS = ("daytona",)
+
+
+class Resolution(NamedTuple):
+    policy: Policy
+    """It names its provider, and its `home_copy` holds paths that exist, relative to the home."""
+    openings: list[Sourced[str]]
+    project_digest: bytes
+
+    @property
+    def provider_name(self) -> ProviderName:
+        assert self.policy.provider is not None
+        return self.policy.provider.value
+
+    @property
+    def provider(self) -> Provider:
+        return provider_named(self.provider_name)
+
+
+def provider_named(name: str) -> Provider:
+    if name == "local":
+        from snapstore.sandbox.providers.local import Local
+
+        return Local()
+    if name == "bwrap":
+        from snapstore.sandbox.providers.bubblewrap import Bubblewrap
+
+        return Bubblewrap()
+    raise InputError("usage", f"this version has no provider {name}", "choose `local` or `bwrap`")
+
+
+def checked(options: SandboxOptions) -> SandboxOptions:
+    """With every value in its usual spelling. A struct that a program made has been checked by nothing."""
+    given = {name: _plain(value) for name, value in structs.asdict(options).items()}
+    return typed_files.Decoder("the sandbox options", kind="usage").decode(given, SandboxOptions)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in value]
+    return value
+
+
+def overlaid(options: SandboxOptions, later: SandboxOptions) -> SandboxOptions:
+    """Lists grow, and other values are replaced."""
+    fields = structs.asdict(checked(options))
+    for name, value in structs.asdict(checked(later)).items():
+        if value is not None:
+            fields[name] = list(dict.fromkeys(fields[name] + value)) if isinstance(value, list) else value
+    return SandboxOptions(**fields)
+
+
+def isolation_for(places: Places, options: SandboxOptions) -> Isolation:
+    """For a workspace that has no command yet. Nobody is asked, so the project can only tighten it."""
+    layers = loading.load(places).layers
+    chosen = {merge(item, options).isolation.value for item in (layers, _without_project(layers))}
+    return "fresh" if "fresh" in chosen else "reuse"
+
+
+def resolve(places: Places, options: SandboxOptions) -> Resolution:
+    layers, digest, warnings = loading.load(places)
+    _check_names(layers, options)
+    flag_paths = tuple(loading.grants(options.read_only, Origin("flags", key="--ro"), places, warnings))
+    policy, without = (merge(item, options, flag_paths) for item in (layers, _without_project(layers)))
+    _refuse_cloud_from_project(policy, without)
+    opened = openings(policy, without)
+    home_copy = _existing_copies(policy, places, warnings)
+    provider = policy.provider or _default_provider(policy, warnings)
+    policy = policy._replace(provider=provider, home_copy=home_copy, warnings=(*warnings, *policy.warnings))
+    return Resolution(policy, opened, digest)
+
+
+def check_usable(resolution: Resolution, *, dry_run: bool = False) -> None:
+    """A dry run starts nothing anywhere, so for the switches it counts as `local`."""
+    policy, name = resolution.policy, resolution.provider_name
+    switched: ProviderName = "local" if dry_run else name
+    if origin := policy.disabled.get(switched):
+        hint = "a dry run counts as that provider" if switched != name else "choose another with `--provider`"
+        raise InputError("provider_disabled", f"the provider {switched} is disabled by {origin}", hint)
+    for what, origin in resolution.provider.unenforceable(policy):
+        message = f"the provider {name} cannot enforce {what}, which {origin} asks for"
+        raise InputError(
+            "unenforceable", message, "choose another provider with `--provider`, or change that"
+        )
+
+
+def _without_project(layers: Layers) -> Layers:
+    return layers._replace(project=Layer("project"))
+
+
+def _check_names(layers: Layers, options: SandboxOptions) -> None:
+    agents = {name for layer in layers for name in layer.settings.agents}
+    environments = {name for layer in layers for name in layer.settings.environments}
+    wanted = [("agent", options.agent, agents, ""), ("environment", options.environment, environments, "")]
+    for layer in layers:
+        if (agent := layer.settings.agents.get(options.agent or "")) is not None:
+            origin = layer.in_settings(f"agents.{options.agent}.environment")
+            wanted.append(("environment", agent.environment, environments, f", which {origin} names"))
+    for kind, name, known, remark in wanted:
+        if name is not None and name not in known:
+            define = f"define it as [{kind}s.{name}] in {loading.user_folder()}/settings.toml"
+            hint = typed_files.nearest(name, sorted(known)) if known else define
+            raise InputError("usage", f"there is no {kind} {name}{remark}", hint)
+
+
+def _refuse_cloud_from_project(policy: Policy, without: Policy) -> None:
+    provider = policy.provider
+    if provider is None or provider.value not in _CLOUD_PROVIDERS:
+        return
+    if without.provider is None or without.provider.value != provider.value:
+        message = f"a project's own files cannot choose a cloud provider, as {provider.origin} does"
+        raise InputError(
+            "untrusted", message, f"to send the project there, pass `--provider {provider.value}`"
+        )
+
+
+def _existing_copies(policy: Policy, places: Places, warnings: list[str]) -> tuple[Sourced[str], ...]:
+    home, copies = loading.home(), {}
+    for path, origin in policy.home_copy:
+        source = os.path.normpath(os.path.join(home, os.path.expanduser(path)))
+        if source == home or not is_within(source, home) or is_within(os.path.realpath(source), places.store):
+            message = f"{origin}: {path} is not a part of your home that can be copied"
+            raise InputError("usage", message, "name a path below `~`; `--ro` shows a sandbox any other")
+        if os.path.isfile(source) or os.path.isdir(source):
+            copies[os.path.relpath(source, home)] = origin
+        else:
+            loading.note_missing(path, origin, warnings)
+    return tuple(Sourced(*item) for item in copies.items())
+
+
+def _default_provider(policy: Policy, warnings: list[str]) -> Sourced[ProviderName]:
+    needs = [need.origin for need in provider_named("local").unenforceable(policy)]
+    needs += [origin for name, origin in policy.disabled.items() if name == "local"]
+    if policy.type.value == "insecure_none" and not needs:
+        return Sourced("local", policy.type.origin)
+    # Whoever wrote a type or a path down expects it to be enforced.
+    needs += [origin for origin in (policy.type.origin, *(g.origin for g in policy.writable)) if origin.file]
+    if origin := policy.disabled.get("bwrap"):
+        # A project must not be able to switch its own isolation off.
+        if needs or origin.layer == "project":
+            return Sourced("bwrap")
+        warnings.append(f"nothing is isolated, since bwrap is disabled by {origin}")
+        return Sourced("local")
+    try:
+        provider_named("bwrap").check_working()
+    except MachineError as error:
+        if needs:
+            raise MachineError(error.kind, f"{error.message}, and {needs[0]} needs it", error.hint) from None
+        warnings.append(f"nothing is isolated, since {error.message}; {error.hint}")
+        return Sourced("local")
+    return Sourced("bwrap")

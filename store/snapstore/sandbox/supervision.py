@@ -1,0 +1,90 @@
+"""Waits for a command, whatever runs it: its time limit, cancellation, and the signals passed on to it."""
+
+import queue
+import signal
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import IO, Any, NamedTuple, Self, TypeAlias
+
+from snapstore.errors import InputError
+
+Stream: TypeAlias = int | IO[bytes] | IO[str] | None
+
+TIMED_OUT = 124
+GRACE_SECONDS = 5.0
+POLL_SECONDS = 0.02
+
+_SIGNAL_BASE = 128
+_PASSED_ON = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGWINCH)
+
+
+class Launch(NamedTuple):
+    command: Sequence[str]
+    folder: str = ""
+    """Where it starts, relative to the workspace."""
+    variables: Mapping[str, str] = {}
+    """What the caller adds."""
+    streams: tuple[Stream, Stream, Stream] = (None, None, None)
+    foreground: bool = False
+    timeout: float | None = None
+    cancel: threading.Event | None = None
+
+    def descriptors(self) -> list[int]:
+        """Of the three streams. subprocess's constants, which are negative, stay as they are."""
+        return [
+            number if stream is None else stream if isinstance(stream, int) else stream.fileno()
+            for number, stream in enumerate(self.streams)
+        ]
+
+
+def cannot_start(program: str, cause: str, hint: str = "") -> InputError:
+    hint = hint or "check the name; for pipes and `&&`, run a shell: `-- sh -c '...'`"
+    return InputError("cannot_start", f"cannot start {program}: {cause}", hint)
+
+
+def shell_code(code: int) -> int:
+    """Python gives a death by signal as a negative code."""
+    return code if code >= 0 else _SIGNAL_BASE - code
+
+
+class Supervision:
+    """Enter it before the command starts, so that no signal is lost."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._signals: queue.SimpleQueue[int] = queue.SimpleQueue()
+        self._previous_handlers: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        for number in _PASSED_ON if self._launch.foreground else ():
+            # A signal that is ignored, as under `nohup`, stays so.
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                self._previous_handlers[number] = signal.signal(number, self._note)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._previous_handlers.items():
+            signal.signal(number, handler)
+
+    def _note(self, number: int, _frame: object) -> None:
+        self._signals.put(number)
+
+    def wait(self, poll: Callable[[], int | None], send: Callable[[int], object]) -> int:
+        """`poll` waits about POLL_SECONDS for the exit code. A command that ignores its end is killed."""
+        timeout, cancel = self._launch.timeout, self._launch.cancel
+        deadline = None if timeout is None else time.monotonic() + timeout
+        kill_at, timed_out = None, False
+        while (code := poll()) is None:
+            if kill_at is None:
+                timed_out = deadline is not None and time.monotonic() >= deadline
+                if timed_out or (cancel is not None and cancel.is_set()):
+                    self._signals.put(signal.SIGTERM)
+            elif time.monotonic() >= kill_at:
+                send(signal.SIGKILL)
+            while not self._signals.empty():
+                send(number := self._signals.get())
+                if number in (signal.SIGTERM, signal.SIGHUP):
+                    send(signal.SIGCONT)
+                    kill_at = kill_at or time.monotonic() + GRACE_SECONDS
+        return TIMED_OUT if timed_out else shell_code(code)
