@@ -18,12 +18,17 @@ settings.load_profile("seeded")
 def own_home(tmp_path, monkeypatch):
     """No test sees the user's store, settings or Git configuration."""
     for name in list(os.environ):
-        if name.startswith(("GIT_", "XDG_")) or name in ("NO_COLOR", "PAGER", "LESS"):
+        if name.startswith(("GIT_", "XDG_", "DAYTONA_", "DOCKER_", "AWS_")) or name in (
+            "NO_COLOR",
+            "PAGER",
+            "LESS",
+        ):
             monkeypatch.delenv(name)
     (tmp_path / "home").mkdir()
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     monkeypatch.setenv("SNAPSTORE_DIR", str(tmp_path / "store"))
+    monkeypatch.setenv("SNAPSTORE_DOCKER", "no-container-client")
     monkeypatch.chdir(tmp_path)
     # Most tests are about the copying, and their commands reach outside the workspace to say where they are.
     write(tmp_path / "home/.config/snapstore", {"settings.toml": '[sandbox]\nprovider = "local"\n'})

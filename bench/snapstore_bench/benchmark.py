@@ -35,7 +35,7 @@ def benchmark(
     kinds: list[type[Contender]] = [Snap, *(peer for peer in wanted if peer.is_installed())]
     with scratch_folder(scratch, source) as top, closing(Meter(top)) as meter:
         # The project, a copy for each contender, a workspace, a twin, and their stores.
-        corpus = _make_corpus(top, source, files, len(kinds) + 5, announce)
+        corpus = make_corpus(top, source, files, len(kinds) + 5, announce)
         results = Results()
         for number in range(repeat):
             folder = top / f"round{number}"
@@ -84,7 +84,7 @@ def check_space(folder: Path, needed: int) -> None:
         )
 
 
-def _make_corpus(top: Path, source: Path | None, files: int, copies: int, announce: Announce) -> Corpus:
+def make_corpus(top: Path, source: Path | None, files: int, copies: int, announce: Announce) -> Corpus:
     project = top / "project"
     with Store.open(top / "setup") as store:
         if source is None:

@@ -58,6 +58,22 @@ def add_label_option(parser: "argparse._ActionsContainer", help: str) -> None:
     parser.add_argument("--label", metavar="K=V", action="append", default=[], type=_label, help=help)
 
 
+def add_caption_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-m", "--message", metavar="TEXT", default="", help="a note for the log")
+    parser.add_argument("--tag", metavar="NAME", help="also give it this name")
+    add_label_option(parser, "attach a label")
+
+
+def add_tar_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--strip-components",
+        metavar="N",
+        type=natural,
+        default=0,
+        help="drop N leading folders of a tar's paths",
+    )
+
+
 def _label(value: str) -> tuple[str, str]:
     key, equals, text = value.partition("=")
     if not key or not equals:
@@ -99,3 +115,7 @@ def add_allow_empty_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--allow-empty", action="store_true", help="accept a result that keeps no path of the base"
     )
+
+
+def add_run_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--run", "--sandbox", metavar="NAME", help="default: the project's latest run")

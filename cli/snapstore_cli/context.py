@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from snapstore import InputError, Project, SnapstoreError, Store
+from snapstore import InputError, Project, SnapstoreError, Store, TarFile
 from snapstore_cli import text
 from snapstore_cli.console import Console
 
@@ -40,6 +40,12 @@ class Context:
         if self.mention_interruption and (interruption := project.interruption()):
             self.console.warn(text.safe(interruption.message), self.console.hint(interruption.hint))
         return project
+
+    def ref(self, word: str) -> str | TarFile:
+        """With `--strip-components`, a tar file needs more than its name."""
+        file, _, sub_path = (word, "", "") if os.path.lexists(word) else word.partition(":")
+        strip = self.args.strip_components
+        return TarFile(file, strip, sub_path) if strip and os.path.isfile(file) else word
 
     def advise_on_space(self) -> None:
         """For the end of a command that adds to the store. Its own success does not depend on this."""

@@ -34,6 +34,7 @@ def add_copy_in_arguments(parser: ArgumentParser) -> None:
         "--isolation", type=str.lower, choices=("reuse", "fresh"), help="may a workspace be reused?"
     )
     arguments.add_label_option(parser, "attach a label")
+    arguments.add_tar_option(parser)
     arguments.add_rule_options(parser)
 
 
@@ -54,7 +55,7 @@ def copy_in(context: Context, project: Project, sandbox: SandboxOptions | None =
         run = project.copy_in(
             name=args.name,
             to=args.to,
-            source=args.source,
+            source=args.source and context.ref(args.source),
             upload=not args.no_upload,
             workspace=not args.no_workspace,
             with_paths=extra_paths(context, project),
@@ -109,6 +110,7 @@ def out_document(run: Run, copied: CopyOut) -> documents.Document:
         "changes": [documents.change(item) for item in copied.changes],
         "read_files": copied.read_files,
         "skipped": documents.skipped(copied.skipped),
+        "transferred_bytes": copied.transferred_bytes,
     }
 
 

@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, TypeAlias
 
+from msgspec.structs import asdict
+
 from snapstore import (
     Applied,
     Change,
@@ -13,14 +15,16 @@ from snapstore import (
     Diff,
     Entry,
     Hunk,
+    Imported,
     Restored,
     RunInfo,
     Skipped,
+    Snapshot,
     SnapstoreError,
 )
 
 if TYPE_CHECKING:
-    from snapstore import PolicyReport
+    from snapstore import Inventory, PolicyReport, SandboxInfo
 
 Document: TypeAlias = dict[str, object]
 
@@ -147,6 +151,7 @@ def run(info: RunInfo) -> Document:
         "created": info.created,
         "pending": info.pending,
         "interrupted": info.interrupted,
+        "sandbox": info.sandbox_id,
     }
 
 
@@ -169,14 +174,41 @@ def policy(report: "PolicyReport") -> Document:
     }
 
 
-def error(failure: SnapstoreError) -> Document:
-    """A conflict has the command's usual document."""
-    if isinstance(failure, ConflictError) and failure.outcome is not None:
-        return applied(failure.outcome) if isinstance(failure.outcome, Applied) else restored(failure.outcome)
+def snapshot(taken: Snapshot) -> Document:
+    return {**asdict(taken), "project": valid_text(taken.project), "skipped": skipped(taken.skipped)}
+
+
+def imported(tree: Imported) -> Document:
+    return {**asdict(tree), "skipped": skipped(tree.skipped)}
+
+
+def sandbox(info: "SandboxInfo") -> Document:
     return {
-        "error": {
-            "kind": failure.kind,
-            "message": valid_text(failure.message),
-            "hint": valid_text(failure.hint),
-        }
+        "provider": info.provider,
+        "id": info.id,
+        "state": info.state,
+        "labels": info.labels,
+        "network": {"mode": info.network, "allow": info.allowed_ranges},
+        "timestamps": {"created": info.created, "started": info.started},
+        "image": info.image,
+        "project": info.project and valid_text(info.project),
+        "run": info.run,
+    }
+
+
+def inventory(found: "Inventory", chosen: "SandboxInfo | None") -> Document:
+    data = sandbox(chosen) if chosen else list(map(sandbox, found.sandboxes))
+    return {"data": data, "meta": {"provider_errors": found.failures}}
+
+
+def error(raised: SnapstoreError) -> Document:
+    """A conflict has the command's usual document."""
+    if isinstance(raised, ConflictError) and raised.outcome is not None:
+        return applied(raised.outcome) if isinstance(raised.outcome, Applied) else restored(raised.outcome)
+    return failure(raised)
+
+
+def failure(raised: SnapstoreError) -> Document:
+    return {
+        "error": {"kind": raised.kind, "message": valid_text(raised.message), "hint": valid_text(raised.hint)}
     }

@@ -31,6 +31,12 @@ COMMANDS = {
     },
     "Sandboxes": {
         "policy": ("policy", "show what a sandbox may do, or prove it"),
+        "sandboxes": ("sandboxes", "list the sandboxes that each provider has"),
+        "serve": ("serving", "offer projects over HTTP, to programs in other languages"),
+    },
+    "Moving trees": {
+        "export": ("transfers", "write a tree as an archive"),
+        "import": ("transfers", "store an archive as a tree, and print its id"),
     },
     "The store": {
         "du": ("upkeep", "show what takes space"),
@@ -62,7 +68,7 @@ def overview() -> str:
     for family, commands in COMMANDS.items():
         lines += [
             f"{family.lower()}:",
-            *(f"  {name:10}{summary}" for name, (_, summary) in commands.items()),
+            *(f"  {name:11}{summary}" for name, (_, summary) in commands.items()),
             "",
         ]
     return "\n".join(lines)

@@ -1,6 +1,5 @@
 """Which run a command means."""
 
-from argparse import ArgumentParser
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,10 +8,6 @@ from snapstore_cli.context import Context
 
 _MOST_NAMED = 8
 _CANNOT_ACT = ("nothing_staged", "nothing_to_undo", "released", "unknown_run")
-
-
-def add_run_option(parser: ArgumentParser) -> None:
-    parser.add_argument("--run", "--sandbox", metavar="NAME", help="default: the project's latest run")
 
 
 @contextmanager

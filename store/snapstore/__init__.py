@@ -19,8 +19,9 @@ from snapstore.api.outcomes import (
 )
 from snapstore.api.project import Project
 from snapstore.api.reports import Affected, Collected, Forgotten, ProjectUsage, RunUsage, Usage, Verified
-from snapstore.api.results import Checkout, Entry, Ignored, LogEntry, Skipped, Snapshot
+from snapstore.api.results import Checkout, Entry, Ignored, Imported, LogEntry, Skipped, Snapshot
 from snapstore.api.store import Store, diff_folders
+from snapstore.api.tar_file import TarFile
 from snapstore.compare.hunks import Hunk, Line
 from snapstore.errors import CancelledError, DamageError, InputError, MachineError, SnapstoreError
 from snapstore.folder.kernels import KERNELS
@@ -28,6 +29,8 @@ from snapstore.history.housekeeping import Advice
 from snapstore.work import Progress
 
 if TYPE_CHECKING:
+    from snapstore.api.exporting import Export
+    from snapstore.api.inventory import Inventory, ProviderFailure, SandboxInfo
     from snapstore.api.policies import Opening, PolicyReport, PolicyValue
     from snapstore.api.run import Run
     from snapstore.sandbox.policy.schema import SandboxOptions
@@ -52,10 +55,13 @@ __all__ = [
     "Diff",
     "Entry",
     "Execution",
+    "Export",
     "Forgotten",
     "Hunk",
     "Ignored",
+    "Imported",
     "InputError",
+    "Inventory",
     "LargeIgnored",
     "Line",
     "LogEntry",
@@ -67,17 +73,20 @@ __all__ = [
     "Progress",
     "Project",
     "ProjectUsage",
+    "ProviderFailure",
     "RefusedConnection",
     "Restored",
     "Run",
     "RunInfo",
     "RunUsage",
+    "SandboxInfo",
     "SandboxOptions",
     "Secret",
     "Skipped",
     "Snapshot",
     "SnapstoreError",
     "Store",
+    "TarFile",
     "Usage",
     "Verified",
     "Written",
@@ -87,11 +96,15 @@ __all__ = [
 
 # These bring the writer, `subprocess` or the policy with them, which a snapshot should not wait for.
 _LOADED_ON_USE = {
+    "Export": "api.exporting",
+    "Inventory": "api.inventory",
     "Opening": "api.policies",
     "PolicyCheck": "sandbox.proving",
     "PolicyReport": "api.policies",
     "PolicyValue": "api.policies",
+    "ProviderFailure": "api.inventory",
     "Run": "api.run",
+    "SandboxInfo": "api.inventory",
     "SandboxOptions": "sandbox.policy.schema",
 }
 

@@ -106,6 +106,32 @@ def test_a_writable_path_around_them_opens_neither_project_nor_store_nor_setting
     assert box.works(*scripts) == [True] + [False] * 6
 
 
+def test_a_writable_path_cannot_make_or_redirect_the_settings(box, tmp_path):
+    box.config.rmdir()
+    write(box.host, {".snapstore/sandbox.json": '{"additionalReadwritePaths": ["~/.config", "~/dots"]}'})
+    write(tmp_path, {"home/dots/settings": ""})
+    scripts = [f"touch {box.config.parent}/other", f"mkdir -p {box.config}; touch {box.config}/sandbox.json"]
+    assert box.works(*scripts, flags=["--trust"]) == [True, False]
+    (box.config / "settings.toml").symlink_to(tmp_path / "home/dots/settings")
+    assert box.works(f"touch {tmp_path}/home/dots/other", f"echo >> {tmp_path}/home/dots/settings") == [
+        True,
+        False,
+    ]
+    box.config.rename(tmp_path / "real")
+    box.config.symlink_to(tmp_path / "real")
+    assert "a link to the settings" in box.sh("true", code=125).err
+
+
+def test_a_read_only_path_stays_so_however_a_writable_one_is_spelled(box, tmp_path):
+    write(
+        tmp_path, {"lib/sub/file": "", "elsewhere/file": "", "host/data": Link(str(tmp_path / "elsewhere"))}
+    )
+    box.policy(additionalReadwritePaths=["../lib", ".", "file"])
+    scripts = ["touch ../lib/new file && cat data/file", "touch ../lib/sub/new"]
+    assert box.works(*scripts, flags=["--ro", tmp_path / "lib/sub", "--ro", "data"]) == [True, False]
+    assert box.works("mktemp", "touch ../lib/new", flags=["--ro", "/", "--ro", "../lib"]) == [True, False]
+
+
 def test_temporary_folders_are_private_or_not_writable(box):
     scripts = [f"touch {folder}/snapstore-test-canary" for folder in ("/tmp", "/var/tmp", "/dev/shm")]
     assert box.works(*scripts) == [True] * 3 and not os.path.exists("/tmp/snapstore-test-canary")
@@ -163,7 +189,7 @@ def test_links_that_a_command_left_lead_no_later_mount_or_copy_out_of_the_sandbo
 
 @pytest.mark.parametrize("provider", ["bwrap", "local"])
 def test_a_home_copy_is_private_lasts_for_its_run_and_never_comes_back(box, tmp_path, provider):
-    write(tmp_path, {"home/.config/tool/login": "first\n"})
+    write(tmp_path, {"home/dots/login": "first\n", "home/.config/tool/login": Link("../../dots/login")})
     flags = ["--provider", provider, "--home-copy", tmp_path / "home/.config/tool", "--keep"]
     assert (
         box.sh("cat ~/.config/tool/login; echo renewed > ~/.config/tool/login", flags=flags).out == "first\n"

@@ -164,6 +164,11 @@ def test_a_project_cannot_switch_isolation_off_or_choose_the_cloud(host):
     assert "cannot choose a cloud provider" in refused(host, "--environment", "big", "--trust")["message"]
 
 
+def test_a_project_cannot_widen_a_list_that_a_flag_gave(host):
+    write(host, {".snapstore/sandbox.json": '{"networkPolicy": {"default": "allow"}}'})
+    assert "connect to every public host" in refused(host, "--allow-host", "example.com")["message"]
+
+
 def test_what_a_project_opens_up_needs_a_yes_once(host, tmp_path):
     write(tmp_path, {"data/canary": "seen", "more/canary": ""})
     write(host, {".snapstore/sandbox.json": '{"additionalReadonlyPaths": ["../data"]}'})

@@ -2,14 +2,16 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 
+import pexpect
 import pytest
 
 from support import needs
 from support.files import Executable, Link, write
-from support.processes import finish, on_terminal, snap
+from support.processes import command, finish, on_terminal, snap
 
 PYTHON_TOOL = """
 import os, greeting
@@ -116,3 +118,31 @@ def test_a_program_that_cannot_start_on_a_terminal_is_exit_125(host):
 def test_a_lone_script_brings_nothing_but_itself(host, tmp_path):
     write(tmp_path, {"scripts/look": Executable(b'#!/bin/sh\nls "$(dirname "$0")"\n'), "scripts/secret": ""})
     assert snap("run", "--", tmp_path / "scripts/look", cwd=host).out == "look\n"
+
+
+def test_in_the_background_it_gets_none_of_what_is_typed_for_the_shell(host):
+    shell = pexpect.spawn("bash", ["--norc", "-i"], cwd=host, encoding="utf-8", timeout=30)
+    reader = ["run", "--yes", "--", "sh", "-c", "echo re''ady; read line; echo stolen $line; read line <&1"]
+    shell.sendline(shlex.join(command(reader)) + " &")
+    shell.expect("ready")
+    for number in range(5):
+        shell.sendline(f"echo $(({number} + 100))")
+        assert shell.expect([f"10{number}\r", "stolen echo"]) == 0
+    shell.sendline("kill %1; wait; exit")
+    shell.expect(pexpect.EOF)
+
+
+def test_in_a_pipeline_it_gets_whole_lines_and_ctrl_z_suspends_it(host):
+    shell = pexpect.spawn("bash", ["--norc", "-i"], cwd=host, encoding="utf-8", timeout=30)
+    reader = ["run", "--yes", "--", "sh", "-c", "echo re''ady; read line < /dev/tty; echo got $line; cat"]
+    shell.sendline(shlex.join(command(reader)) + " | cat; echo en''ded")
+    shell.expect("ready")
+    shell.sendcontrol("z")
+    shell.expect("Stopped")
+    shell.sendline("fg; echo fin''ished")
+    shell.expect(r"\| cat")
+    shell.sendline("typed")
+    shell.expect("got typed")
+    shell.sendeof()
+    shell.expect("finished")
+    shell.close(force=True)

@@ -11,7 +11,7 @@ from snapstore import Applied, Diff, Progress, Run
 from snapstore_cli import arguments, diff_view, documents, exits, prompts, review, text
 from snapstore_cli.context import Command, Context, relative_to, relative_to_any, require_folder
 from snapstore_cli.notices import tell_skipped
-from snapstore_cli.run_choice import add_run_option, chosen_run
+from snapstore_cli.run_choice import chosen_run
 
 
 class _Write(Protocol):
@@ -24,7 +24,7 @@ def _add_answer_options(parser: ArgumentParser) -> None:
 
 
 def _undo_arguments(parser: ArgumentParser) -> None:
-    add_run_option(parser)
+    arguments.add_run_option(parser)
     _add_answer_options(parser)
     arguments.add_merge_options(parser)
 
@@ -38,6 +38,7 @@ def _apply_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--between", metavar=("A", "B"), nargs=2, help="apply the change from A to B, not a run"
     )
+    arguments.add_tar_option(parser)
 
 
 def _call(context: Context, write: _Write, *, dry_run: bool) -> Applied:
@@ -88,10 +89,11 @@ def _apply_between(context: Context, paths: list[str]) -> int:
         on_conflict=args.on_conflict,
         allow_protected=args.allow_protected,
     )
+    old, new = map(context.ref, args.between)
     if args.yes and not args.dry_run:
-        return _finish(context, partial(apply, *args.between), "Applied")
-    planned = _call(context, partial(apply, *args.between), dry_run=True)
-    listed = project.diff(args.between[0], args.between[1], paths=paths, gitignore=True)
+        return _finish(context, partial(apply, old, new), "Applied")
+    planned = _call(context, partial(apply, old, new), dry_run=True)
+    listed = project.diff(old, new, paths=paths, gitignore=any(map(os.path.isdir, args.between)))
     return _review(context, planned, listed, partial(apply, listed.old_id, listed.new_id))
 
 
@@ -167,6 +169,7 @@ def _listed_write(context: Context, write: _Write, command: Literal["apply", "un
 
 
 def _restore_arguments(parser: ArgumentParser) -> None:
+    arguments.add_tar_option(parser)
     parser.add_argument("ref", metavar="REF")
     parser.add_argument("--to", metavar="DIR", help="an existing folder (default: the project's)")
     _add_answer_options(parser)
@@ -188,7 +191,7 @@ def _restore(context: Context) -> int:
     restore = partial(project.restore, to=args.to, paths=paths, **arguments.rule_arguments(args))
     must_ask = not (args.yes or args.dry_run)
     with console.progress() as progress:
-        outcome = restore(args.ref, dry_run=args.dry_run or must_ask, progress=progress)
+        outcome = restore(context.ref(args.ref), dry_run=args.dry_run or must_ask, progress=progress)
     written = not (args.dry_run or must_ask)
     if must_ask and outcome.changes:
         prompts.require_terminal("restore")
@@ -214,7 +217,9 @@ def _restore(context: Context) -> int:
 
 def _pinned(context: Context, ref: str, listed_id: str) -> str:
     """While the question waited, a new snapshot may have moved `@`."""
-    return ref if os.path.isdir(ref) or context.project.resolve(ref) == listed_id else listed_id
+    if os.path.lexists(ref.partition(":")[0]):
+        return ref if os.path.isdir(ref) else listed_id
+    return ref if context.project.resolve(ref) == listed_id else listed_id
 
 
 COMMANDS = {

@@ -30,10 +30,13 @@ def _view_arguments(parser: ArgumentParser) -> None:
 
 
 def _diff_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("old", metavar="A", nargs="?", help="a ref or a folder; without one, a run is shown")
+    parser.add_argument(
+        "old", metavar="A", nargs="?", help="a ref, a tar file or a folder; without one, a run is shown"
+    )
     parser.add_argument("new", metavar="B", nargs="?", help="default: the project's folder")
-    parser.add_argument("--run", "--sandbox", metavar="NAME", help="default: the project's latest run")
+    arguments.add_run_option(parser)
     parser.add_argument("--gitignore", action="store_true", help="follow ignore files in two folders too")
+    arguments.add_tar_option(parser)
     _view_arguments(parser)
 
 
@@ -84,6 +87,7 @@ def _show_run(context: Context) -> int:
 def _status(context: Context) -> int:
     args = context.args
     _check_view_options(context)
+    args.strip_components = 0
     args.stat = not (args.name_status or args.patch)
     with context.console.progress() as progress:
         result = _compare(context, "@:", None, False, progress)
@@ -95,10 +99,10 @@ def _compare(
 ) -> Diff:
     args = context.args
     paths = _selected_paths(context, [old] if new is None else [old, new])
-    if new is not None and os.path.isdir(old) and os.path.isdir(new) and not _has_usable_store(context):
+    if new is not None and _is_path(old) and _is_path(new) and not _has_usable_store(context):
         return snapstore.diff_folders(
-            old,
-            new,
+            context.ref(old),
+            context.ref(new),
             paths=paths,
             renames=args.renames,
             exclude=args.exclude,
@@ -109,12 +113,22 @@ def _compare(
         )
     rules = arguments.rule_arguments(args)
     return context.project.diff(
-        old, new, paths=paths, renames=args.renames, gitignore=gitignore, progress=progress, **rules
+        context.ref(old),
+        new and context.ref(new),
+        paths=paths,
+        renames=args.renames,
+        gitignore=gitignore,
+        progress=progress,
+        **rules,
     )
 
 
+def _is_path(ref: str) -> bool:
+    return os.path.exists(ref) or os.path.isfile(ref.partition(":")[0])
+
+
 def _has_usable_store(context: Context) -> bool:
-    """Two folders need no store. Where there is one, it knows whether their names are also tags."""
+    """Two paths need no store. Where there is one, it knows whether their names are also tags."""
     try:
         context.store = Store.open(context.args.store, create=False, jobs=context.args.jobs)
     except SnapstoreError:
@@ -126,7 +140,7 @@ def _selected_paths(context: Context, refs: list[str]) -> list[str]:
     if not context.tail:
         return []
     roots = [Path(ref).resolve() for ref in refs if os.path.isdir(ref)]
-    if len(roots) < 2:
+    if len(refs) < 2 or not all(map(_is_path, refs)):
         sub_paths = {ref.partition(":")[2] for ref in refs if not os.path.isdir(ref)}
         if not roots and sub_paths == {""}:
             return relative_to(context.project.folder, context.tail)

@@ -12,6 +12,7 @@ from snapstore import (
     CopyOut,
     Execution,
     InputError,
+    MachineError,
     PolicyReport,
     Run,
     SandboxOptions,
@@ -30,7 +31,9 @@ from snapstore_cli import (
     text,
 )
 from snapstore_cli.context import Command, Context
-from snapstore_cli.run_choice import add_run_option, chosen_run
+from snapstore_cli.run_choice import chosen_run
+
+_TIMED_OUT = 124
 
 
 def _add_command_arguments(parser: ArgumentParser) -> None:
@@ -54,7 +57,7 @@ def _run_arguments(parser: ArgumentParser) -> None:
 
 
 def _exec_arguments(parser: ArgumentParser) -> None:
-    add_run_option(parser)
+    arguments.add_run_option(parser)
     _add_command_arguments(parser)
 
 
@@ -74,8 +77,11 @@ def _run(context: Context) -> int:
     try:
         execution = _execute(context, run, policy)
     except SnapstoreError as error:
-        if isinstance(error, InputError) or error.kind == "provider_down":
-            run.discard()
+        if error.kind == "sandbox_lost":
+            return notices.report_error(context.console, error, as_json=args.json)
+        if isinstance(error, InputError) or error.kind in ("provider_down", "transfer_failed"):
+            with suppress(SnapstoreError):
+                run.discard()
         raise
     extra = {
         "reused": report.reused,
@@ -92,7 +98,12 @@ def _exec(context: Context) -> int:
         policy = run.policy(options)
         _require_command(context, "exec", policy.command)
         sandboxing.obtain_trust(context, context.project, policy)
-        execution = _execute(context, run, policy, options)
+        try:
+            execution = _execute(context, run, policy, options)
+        except MachineError as error:
+            if error.kind != "sandbox_lost":
+                raise
+            return notices.report_error(context.console, error, as_json=context.args.json)
     return _Aftermath(context, run, execution, {}).conclude(may_release=False)
 
 
@@ -113,7 +124,7 @@ def _dry_run(context: Context) -> int:
         report = project.preview_copy_in(
             name=args.name,
             to=args.to,
-            source=args.source,
+            source=args.source and context.ref(args.source),
             upload=not args.no_upload,
             with_paths=copying.extra_paths(context, project),
             sandbox=options,
@@ -164,11 +175,14 @@ class _Aftermath:
         self._run = run
         self._execution = execution
         self._document = {**document, "exit_code": execution.exit_code, "provider": run.info().provider}
+        self._sent_bytes = run.copied_in.transferred_bytes if run.copied_in else 0
         self._document["refused"] = execution.refused
         self._interactive = prompts.can_ask() and not self._args.yes and not execution.stopped
 
     def conclude(self, *, may_release: bool) -> int:
         code = exits.MACHINE
+        if self._args.timeout is not None and self._execution.exit_code == _TIMED_OUT:
+            self._console.warn(f"the command was ended after {self._args.timeout.total_seconds():g} s")
         sandboxing.tell_refused(self._console, self._execution.refused)
         try:
             code = self._copy_out_and_go_on(may_release)
@@ -191,6 +205,7 @@ class _Aftermath:
         with console.progress() as progress:
             copied = run.copy_out(allow_empty=self._args.allow_empty, progress=progress)
         self._document |= copying.out_document(run, copied) if self._args.json else {}
+        self._document["transferred_bytes"] = self._sent_bytes + copied.transferred_bytes
         code = max(exits.for_skipped(copied.skipped), self._list_and_apply(copied))
         if may_release and not copied.needs_sandbox:
             if not self._interactive:
@@ -202,9 +217,10 @@ class _Aftermath:
                     console.notice(f"The workspace has changed since; that is staged as run {run.name} too")
         if copied.needs_sandbox:
             copying.tell_sandbox_needed(console, run)
-        elif workspace := run.info().workspace:
+        elif (info := run.info()).has_sandbox:
+            place = f"at {info.workspace}" if info.workspace else f"under {info.provider}"
             hint = console.hint(f"`snap stop --run {run.name}` releases it")
-            console.notice(f"The sandbox is kept at {text.safe(str(workspace))}", hint)
+            console.notice(f"The sandbox is kept {text.safe(place)}", hint)
         if self._args.json:
             console.print_json(self._document)
         return code

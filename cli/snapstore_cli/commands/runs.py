@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from functools import partial
 
 from snapstore import InputError, RunInfo
-from snapstore_cli import arguments, copying, documents, exits, prompts, text
+from snapstore_cli import arguments, copying, documents, exits, prompts, streams, text
 from snapstore_cli.console import Palette
 from snapstore_cli.context import Command, Context
-from snapstore_cli.run_choice import add_run_option, chosen_run
+from snapstore_cli.run_choice import chosen_run
 
 _WIDEST_COMMAND = 60
 
@@ -28,17 +28,33 @@ def _in(context: Context) -> int:
 
 
 def _out_arguments(parser: ArgumentParser) -> None:
-    add_run_option(parser)
-    parser.add_argument("--from", dest="source", metavar="DIR", help="take the result from this folder")
+    arguments.add_run_option(parser)
+    parser.add_argument(
+        "--from", dest="source", metavar="DIR", help="take the result from this folder, or this ref"
+    )
+    parser.add_argument("--tar", metavar="FILE", help="take it from a tar; `-` is the standard input")
+    parser.add_argument("--partial", action="store_true", help="the tar holds only what has changed")
+    parser.add_argument("--deleted", metavar="FILE", help="with --partial: what has gone, NUL-separated")
+    arguments.add_tar_option(parser)
     arguments.add_allow_empty_option(parser)
     arguments.add_rule_options(parser)
 
 
 def _out(context: Context) -> int:
     args, console = context.args, context.console
+    if args.deleted is not None and (not args.partial or args.deleted == args.tar):
+        raise arguments.usage_error("out", "--deleted goes with --partial, and is not the tar itself")
     with chosen_run(context) as run, console.progress() as progress:
-        rules = arguments.rule_arguments(args)
-        copied = run.copy_out(args.source, allow_empty=args.allow_empty, progress=progress, **rules)
+        copied = run.copy_out(
+            args.source and context.ref(args.source),
+            tar=args.tar and streams.reading(args.tar),
+            strip_components=args.strip_components,
+            partial=args.partial,
+            deleted=() if args.deleted is None else streams.listed_paths(args.deleted),
+            allow_empty=args.allow_empty,
+            progress=progress,
+            **arguments.rule_arguments(args),
+        )
     copying.print_copy_out(context, run, copied)
     if copied.changes and not args.json:
         copying.tell_staged(console, run)
@@ -46,7 +62,7 @@ def _out(context: Context) -> int:
 
 
 def _stop_arguments(parser: ArgumentParser) -> None:
-    add_run_option(parser)
+    arguments.add_run_option(parser)
     parser.add_argument("-y", "--yes", action="store_true", help="release the sandbox without asking")
     parser.add_argument("--delete", action="store_true", help="delete the workspace instead of pooling it")
     parser.add_argument(
@@ -76,7 +92,7 @@ def _stop(context: Context) -> int:
 
 
 def _discard_arguments(parser: ArgumentParser) -> None:
-    add_run_option(parser)
+    arguments.add_run_option(parser)
     parser.add_argument("-y", "--yes", action="store_true", help="do it without asking")
     parser.add_argument(
         "--older-than",

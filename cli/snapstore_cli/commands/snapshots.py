@@ -3,8 +3,6 @@
 from argparse import ArgumentParser
 from collections.abc import Iterator
 
-import msgspec
-
 from snapstore import Ignored, LogEntry
 from snapstore_cli import arguments, documents, exits, text
 from snapstore_cli.console import Palette
@@ -14,9 +12,7 @@ from snapstore_cli.notices import tell_skipped
 
 def _snapshot_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", nargs="?", help="default: the enclosing project, or `.`")
-    parser.add_argument("-m", "--message", metavar="TEXT", default="", help="a note for the log")
-    parser.add_argument("--tag", metavar="NAME", help="also give it this name")
-    arguments.add_label_option(parser, "attach a label")
+    arguments.add_caption_options(parser)
     parser.add_argument("--rehash", action="store_true", help="read every file, whatever the cache says")
     arguments.add_rule_options(parser)
 
@@ -35,11 +31,7 @@ def _snapshot(context: Context) -> int:
             **rules,
         )
     if args.json:
-        document = msgspec.structs.asdict(snapshot)
-        document.update(
-            project=documents.valid_text(snapshot.project), skipped=documents.skipped(snapshot.skipped)
-        )
-        console.print_json(document)
+        console.print_json(documents.snapshot(snapshot))
     else:
         if console.is_terminal:
             console.notice(
@@ -97,6 +89,7 @@ def _log_lines(entries: list[LogEntry], paint: Palette, *, with_steps: bool) -> 
 
 
 def _tag_arguments(parser: ArgumentParser) -> None:
+    arguments.add_tar_option(parser)
     parser.add_argument("name", metavar="NAME", nargs="?", help="without it, the tags are listed")
     parser.add_argument("ref", metavar="REF", nargs="?", help="default: @")
     parser.add_argument("-f", "--force", action="store_true", help="move the tag if it exists")
@@ -119,7 +112,9 @@ def _tag(context: Context) -> int:
     if args.delete:
         id = context.project.delete_tag(args.name)
     else:
-        id = context.project.tag(args.name, "@:" if args.ref is None else args.ref, force=args.force)
+        id = context.project.tag(
+            args.name, "@:" if args.ref is None else context.ref(args.ref), force=args.force
+        )
     if args.json:
         console.print_json({"name": args.name, "id": id})
     else:

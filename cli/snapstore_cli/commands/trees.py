@@ -12,6 +12,7 @@ from snapstore_cli.notices import tell_skipped
 def _ls_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("ref", metavar="REF", nargs="?", default="@:", help="default: @")
     parser.add_argument("-r", "--recursive", action="store_true", help="every file, link and empty folder")
+    arguments.add_tar_option(parser)
     arguments.add_rule_options(parser)
 
 
@@ -19,7 +20,9 @@ def _ls(context: Context) -> int:
     args, console = context.args, context.console
     with console.progress() as progress:
         rules = arguments.rule_arguments(args)
-        entries = context.project.ls(args.ref, recursive=args.recursive, progress=progress, **rules)
+        entries = context.project.ls(
+            context.ref(args.ref), recursive=args.recursive, progress=progress, **rules
+        )
     if args.json:
         console.print_json({"entries": [documents.entry(entry) for entry in entries]})
     else:
@@ -37,10 +40,11 @@ def _ls_line(entry: Entry, paint: Palette, *, whole_id: bool) -> str:
 
 def _cat_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("ref", metavar="REF:PATH", help="PATH is relative to the root of the tree")
+    arguments.add_tar_option(parser)
 
 
 def _cat(context: Context) -> int:
-    content = context.project.cat(context.args.ref)
+    content = context.project.cat(context.ref(context.args.ref))
     if context.args.json:
         raise arguments.usage_error("cat", "cat prints raw bytes, and has no --json")
     context.console.write(content, page=False)
@@ -51,6 +55,7 @@ def _checkout_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("ref", metavar="REF")
     parser.add_argument("folder", metavar="DIR", help="missing or empty")
     parser.add_argument("--sync", action="store_true", help="flush the files to the disk")
+    arguments.add_tar_option(parser)
     arguments.add_rule_options(parser)
 
 
@@ -58,7 +63,9 @@ def _checkout(context: Context) -> int:
     args, console = context.args, context.console
     with console.progress() as progress:
         rules = arguments.rule_arguments(args)
-        result = context.project.checkout(args.ref, args.folder, sync=args.sync, progress=progress, **rules)
+        result = context.project.checkout(
+            context.ref(args.ref), args.folder, sync=args.sync, progress=progress, **rules
+        )
     if args.json:
         skipped = documents.skipped(result.skipped)
         console.print_json(

@@ -126,7 +126,9 @@ def _gc(context: Context) -> int:
         console.print(
             [f"{'Would free about' if args.dry_run else 'Freed'} {text.size(collected.freed_bytes)}: {what}"]
         )
-    return exits.DONE
+    for failure in collected.failures:
+        console.warn(text.safe(failure))
+    return exits.INCOMPLETE if collected.failures else exits.DONE
 
 
 def _verify_arguments(parser: ArgumentParser) -> None:

@@ -3,20 +3,20 @@
 import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from snapstore import pause
-from snapstore.api import findings, policies, sources
+from snapstore.api import findings, policies, slots, sources
 from snapstore.api.copy_out import workspace_request
 from snapstore.api.diff import TreeView
 from snapstore.api.interrupted import refuse_if_interrupted
 from snapstore.api.outcomes import CopyIn, LargeIgnored
 from snapstore.api.results import skipped_in_folder
 from snapstore.api.session import Session, StrPath
-from snapstore.errors import DamageError, InputError, MachineError, SnapstoreError
+from snapstore.errors import DamageError, InputError, MachineError
 from snapstore.folder import extras, repositories
 from snapstore.folder.checkout import check_out, check_target
 from snapstore.folder.refreshing import refresh
@@ -33,6 +33,7 @@ from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import REGULAR_KINDS, Kind, TreeEntry
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import Isolation, SandboxOptions
+from snapstore.sandbox.resolution import Resolution
 from snapstore.work import Work
 
 _LARGEST_SHOWN = 3
@@ -64,12 +65,13 @@ class _Workspace(NamedTuple):
     sandbox: Sandbox
     written_files: int = 0
     reused: bool = False
+    transferred_bytes: int = 0
 
 
 def copy_in(session: Session, project: ProjectRef, request: Request, work: Work) -> tuple[RunRecord, CopyIn]:
     objects = session.objects
     _check(session, project, request)
-    request = _with_policy(session, project, request)
+    request, resolved = _with_policy(session, project, request)
     with Ingest(objects, work) as ingest:
         base = _find_base(session, project, request, work, ingest)
         _check_extras(project, request, base)
@@ -79,7 +81,11 @@ def copy_in(session: Session, project: ProjectRef, request: Request, work: Work)
                 base.scan.cache.save(transaction)
     root = base.view.root
     pause.point("in.recorded")
-    with _filled_workspace(session, project, request, base, rules, work) as workspace:
+    if resolved is not None and resolved.is_remote:
+        filling = _filled_remote_sandbox(session, project, request, resolved, base, work)
+    else:
+        filling = _filled_workspace(session, project, request, base, rules, work)
+    with filling as workspace:
         found = findings.search(session, project, base.view, work, stored=True)
         with objects.database.writing() as transaction:
             name, number = runs.enrol(transaction, project, request.name)
@@ -123,17 +129,24 @@ def _check(session: Session, project: ProjectRef, request: Request) -> None:
         check_target(request.to)
 
 
-def _with_policy(session: Session, project: ProjectRef, request: Request) -> Request:
+def _with_policy(
+    session: Session, project: ProjectRef, request: Request
+) -> tuple[Request, Resolution | None]:
     """Settles the isolation and, if a command is to follow, the provider that later commands keep."""
     options = resolution.overlaid(
         request.sandbox or SandboxOptions(), SandboxOptions(isolation=request.isolation)
     )
     if request.sandbox is None:
         places = policies.places_of(session, project)
-        return request._replace(isolation=resolution.isolation_for(places, options))
+        return request._replace(isolation=resolution.isolation_for(places, options)), None
     resolved = policies.enforceable(session, project, options)
+    if resolved.is_remote:
+        if request.to is not None or not request.workspace:
+            message = f"the provider {resolved.provider_name} has its own workspace, so it takes no `--to`"
+            raise InputError("usage", message, "`snap checkout RUN@result DIR` makes a folder of its result")
+        resolution.engine_named(resolved.provider_name).blueprint(resolved.policy)
     pinned = replace(options, provider=resolved.provider_name)
-    return request._replace(isolation=resolved.policy.isolation.value, sandbox=pinned)
+    return request._replace(isolation=resolved.policy.isolation.value, sandbox=pinned), resolved
 
 
 def _find_base(
@@ -220,7 +233,7 @@ def _filled_workspace(
             sandbox.slot = pool.new_slot(objects.layout, project)
         path = request.to or pool.slot_path(objects.layout, sandbox.slot or "")
         if sandbox.slot is not None:
-            on_failure.callback(_delete_quietly, session, sandbox.slot)
+            on_failure.callback(slots.delete_quietly, objects, sandbox.slot)
             pool.fence_off_git(objects.layout)
         if written is None:
             written = check_out(objects, root, path, work, sync=False).written_files
@@ -229,6 +242,21 @@ def _filled_workspace(
         pause.point("in.filled")
         yield _Workspace(sandbox, written, reused)
         on_failure.pop_all()
+
+
+@contextmanager
+def _filled_remote_sandbox(
+    session: Session, project: ProjectRef, request: Request, resolved: Resolution, base: _Base, work: Work
+) -> Iterator[_Workspace]:
+    from snapstore.api import remote_runs
+
+    slot, box, sent, reused = remote_runs.filled(
+        session, project, resolved, base.view.root, base.rules, request.extras, work
+    )
+    with remote_runs.deleted_on_failure(session, slot):
+        pause.point("in.filled")
+        sandbox = Sandbox(slot, reusable=request.isolation == "reuse", extras=request.extras)
+        yield _Workspace(sandbox, sent, reused, box.moved_bytes)
 
 
 def _reuse(
@@ -244,14 +272,8 @@ def _reuse(
             session.objects, path, found, base.view.root, new_rules, idle.extras + new_extras, work
         )
     except (OSError, InputError, MachineError, DamageError):
-        _delete_quietly(session, idle.slot)
+        slots.delete_quietly(session.objects, idle.slot)
         return None
-
-
-def _delete_quietly(session: Session, slot: str) -> None:
-    # What stays is garbage that `gc` removes.
-    with suppress(OSError, SnapstoreError):
-        pool.delete_slot(session.objects, slot)
 
 
 def _report(project: ProjectRef, base: _Base, workspace: _Workspace, found: findings.Findings) -> CopyIn:
@@ -269,4 +291,5 @@ def _report(project: ProjectRef, base: _Base, workspace: _Workspace, found: find
         secrets=found.public_secrets(),
         largest_ignored=tuple(LargeIgnored(os.fsdecode(path), size, exact) for path, size, exact in largest),
         skipped=skipped_in_folder(omissions),
+        transferred_bytes=workspace.transferred_bytes,
     )

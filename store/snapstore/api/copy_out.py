@@ -1,22 +1,27 @@
 """Copy-out: records a workspace as a run's result."""
 
 import os
+from typing import TYPE_CHECKING, NamedTuple
 
 from snapstore import pause
 from snapstore.api import sources, staging
 from snapstore.api.diff import Diff
 from snapstore.api.outcomes import CopyOut
 from snapstore.api.results import UNREMARKABLE
-from snapstore.api.session import Session
-from snapstore.errors import InputError
+from snapstore.api.session import Recording, Session, StrPath
+from snapstore.errors import InputError, MachineError
 from snapstore.folder.refreshing import usual_mode
 from snapstore.folder.rules import RuleOptions, Rules
 from snapstore.folder.scanner import Scan, ScanRequest
 from snapstore.history import log, pool, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord
+from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import Kind, TreeEntry, children
 from snapstore.work import Work
+
+if TYPE_CHECKING:
+    from snapstore.api.archives import Incoming
 
 
 def workspace_request(
@@ -48,41 +53,78 @@ def require_sandbox(run: RunRecord) -> runs.Sandbox:
     return run.sandbox
 
 
+class Source(NamedTuple):
+    """Where a result comes from, if not from the run's own workspace. At most one is given."""
+
+    folder: bytes | None = None
+    tree: TreeEntry | None = None
+    tar: "Incoming | None" = None
+
+
+def source_named(session: Session, ref: StrPath, work: Work) -> Source:
+    located = sources.locate(session, ref)
+    if isinstance(located, bytes):
+        return Source(folder=located)
+    return Source(tree=sources.complete(session, ref, work).entry)
+
+
+def _scan(
+    session: Session, run: RunRecord, source: Source, options: RuleOptions, ingest: Ingest, work: Work
+) -> tuple[Scan, int]:
+    """Also returns the bytes that went to and from a remote sandbox."""
+    objects = session.objects
+    folder = source.folder or pool.workspace_of(objects.layout, run)
+    if source.tar is None and source.tree is None and folder is not None:
+        in_store = require_sandbox(run).slot is not None and source.folder is None
+        request = workspace_request(session, folder, run.base, run.rules, options, in_store=in_store)
+        return session.scan_into(ingest, request, work), 0
+    from snapstore.api import archives
+
+    request = workspace_request(session, b"", run.base, run.rules, options, in_store=False)
+    if source.tar is not None:
+        return archives.scan_tar(source.tar, request, work, objects, ingest), 0
+    if source.tree is not None:
+        return archives.scan_stored(source.tree, request, objects, ingest), 0
+    if (slot := pool.remote_slot(run)) is None:
+        hint = "name its result with `--from` or `--tar`"
+        raise InputError("usage", f"run {run.name} has no workspace", hint)
+    from snapstore.sandbox.remote import box, fetching
+
+    remote = box.awake(objects.layout, slot)
+    return fetching.scan_box(remote, request, objects, ingest, work), remote.moved_bytes
+
+
 def copy_out(
     session: Session,
     project: ProjectRef,
     run: RunRecord,
-    source: bytes | None,
+    source: Source,
     options: RuleOptions,
     allow_empty: bool,
     work: Work,
     *,
     unless_untouched: bool = False,
 ) -> CopyOut:
-    in_store = require_sandbox(run).slot is not None and source is None
-    folder = source or pool.workspace_of(session.objects.layout, run)
-    if folder is None:
-        raise InputError("usage", f"run {run.name} has no workspace", "name its result with `--from DIR`")
+    require_sandbox(run)
     options = run.out_options.with_later(options)
-    request = workspace_request(session, folder, run.base, run.rules, options, in_store=in_store)
-    with session.recording(request, work) as recording:
-        found = recording.scan
+    with Ingest(session.objects, work) as ingest:
+        found, moved_bytes = _scan(session, run, source, options, ingest, work)
         if unless_untouched and found.root.id in (run.start, run.base):
             return _staged(session, run)
-        if not allow_empty and _keeps_nothing(found, request.tracked):
+        if not allow_empty and _keeps_nothing(found, session.objects.root(run.base)):
             message = f"the result of run {run.name} keeps no path of its base; nothing was staged"
             raise InputError(
                 "empty_result", message, f"if that is meant: `snap out --run {run.name} --allow-empty`"
             )
         pause.point("out.scanned")
-        with recording.committing() as transaction:
+        with Recording(found, ingest).committing() as transaction:
             number, run = run.number, runs.load_run(transaction, project, run.name)
             # If it was released during the scan, the scan may have seen it half deleted or reused.
             if run.number != number:
                 run.sandbox = None
             require_sandbox(run)
             run.result, run.out_options, run.delivered = found.root.id, options, False
-            run.result_is_foreign = source is not None
+            run.result_is_foreign = source != Source()
             run.omitted = [
                 (o.path, o.reason.value, o.detail) for o in found.omissions if o.reason not in UNREMARKABLE
             ]
@@ -92,7 +134,7 @@ def copy_out(
             log.append(
                 transaction, project, "copy_out", run.result, rules=run.rules, labels=run.labels, run=run.name
             )
-    return _staged(session, run, found.read_files)
+    return _staged(session, run, found.read_files, moved_bytes)
 
 
 def last_copy_out(
@@ -101,18 +143,28 @@ def last_copy_out(
     """Before a release. What is staged from elsewhere stands, unless the workspace has work of its own."""
     require_sandbox(run)
     workspace = pool.workspace_of(session.objects.layout, run)
-    if workspace is None or (force and not os.path.isdir(workspace)):
+    if workspace is None and not pool.remote_slot(run):
         return _staged(session, run)
-    return copy_out(
-        session, project, run, None, RuleOptions(), allow_empty, work, unless_untouched=run.result_is_foreign
-    )
+    try:
+        untouched = run.result_is_foreign
+        return copy_out(
+            session, project, run, Source(), RuleOptions(), allow_empty, work, unless_untouched=untouched
+        )
+    except (InputError, MachineError) as error:
+        # With `force`, a workspace that is gone, or whose files cannot be fetched, is given up on.
+        is_gone = workspace is not None and not os.path.isdir(workspace)
+        if force and (is_gone or error.kind in ("sandbox_gone", "transfer_failed")):
+            return _staged(session, run)
+        raise
 
 
-def _staged(session: Session, run: RunRecord, read_files: int = 0) -> CopyOut:
+def _staged(session: Session, run: RunRecord, read_files: int = 0, moved_bytes: int = 0) -> CopyOut:
     objects, result = session.objects, run.result or run.base
     _, skipped = staging.edits_between(objects.read_tree, run.base, result)
     old, new = (sources.stored_view(session, objects.root(tree)) for tree in (run.base, result))
-    return CopyOut(result.hex(), Diff(old, new), read_files, staging.skipped_paths(skipped, run.omitted))
+    return CopyOut(
+        result.hex(), Diff(old, new), read_files, staging.skipped_paths(skipped, run.omitted), moved_bytes
+    )
 
 
 def _keeps_nothing(found: Scan, base: TreeEntry | None) -> bool:

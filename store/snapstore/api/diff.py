@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import islice
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from snapstore.api.results import Entry, Skipped, public_entry
 from snapstore.compare.file_pair import FilePair, Side
@@ -16,6 +16,9 @@ from snapstore.objects import names, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.trees import ReadTree, TreeEntry
 from snapstore.work import Work
+
+if TYPE_CHECKING:
+    from snapstore.transfer.tar_content import TarContent
 
 _READ_AHEAD_CHANGES = 20
 
@@ -29,6 +32,8 @@ class TreeView(NamedTuple):
     skipped: tuple[Skipped, ...] = ()
     blobs: BlobReader | None = None
     """What `open` reads through, if the content is stored."""
+    tar: "TarContent | None" = None
+    """Or, if it is in an archive."""
 
 
 class Change:
@@ -110,6 +115,10 @@ class Diff:
         self._new = new
         self._only = only
         self._renames = renames
+        if old.tar is not None:
+            old.tar.expected = lambda: (item.old for item in self._differences() if item.old)
+        if new.tar is not None:
+            new.tar.expected = lambda: (item.new for item in self._differences() if item.new)
 
     @property
     def old_id(self) -> str:

@@ -39,6 +39,8 @@ class CopyIn(Struct, frozen=True):
     secrets: tuple[Secret, ...]
     largest_ignored: tuple[LargeIgnored, ...]
     skipped: tuple[Skipped, ...]
+    transferred_bytes: int = 0
+    """To and from a container or a cloud sandbox, listings included."""
 
 
 class CopyOut(Struct, frozen=True):
@@ -48,6 +50,7 @@ class CopyOut(Struct, frozen=True):
     changes: Diff
     read_files: int
     skipped: tuple[Skipped, ...]
+    transferred_bytes: int = 0
 
     @property
     def complete(self) -> bool:
@@ -96,6 +99,8 @@ class RunInfo(Struct, frozen=True):
     """How many staged changes a plain `apply` would take."""
     interrupted: bool
     """The process that ran its command died before the command was seen to end."""
+    sandbox_id: str | None = None
+    """Of its container or cloud sandbox, in which case it has no `workspace` here."""
 
 
 class Written(Struct, frozen=True):

@@ -107,6 +107,12 @@ def check(session: Session, project: ProjectRef, options: SandboxOptions, work: 
     from snapstore.sandbox.proving import prove
 
     resolved = enforceable(session, project, options)
+    if resolved.is_remote:
+        from snapstore.api import remote_runs
+
+        with remote_runs.scratch_box(session, project, resolved, work) as box:
+            site = site_of(session, project, box.workspace, box.record.home)
+            return prove(resolved.provider, resolved.policy, site._replace(address=box.record.address), work)
     with home.temporary() as own_home:
         workspace = os.path.join(own_home, "project")
         os.mkdir(workspace)

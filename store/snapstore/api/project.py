@@ -7,7 +7,7 @@ from datetime import timedelta
 from itertools import islice
 from pathlib import Path
 from threading import Event
-from typing import TYPE_CHECKING, Literal
+from typing import IO, TYPE_CHECKING, Literal
 
 from snapstore import pause
 from snapstore.api import sources
@@ -15,7 +15,7 @@ from snapstore.api.diff import Diff
 from snapstore.api.interrupted import find_interrupted, interruption_error, journals_of
 from snapstore.api.outcomes import Applied, CopyIn, Restored, RunInfo
 from snapstore.api.reports import Forgotten
-from snapstore.api.results import Ignored, LogEntry, Snapshot, public_time, skipped_in_folder
+from snapstore.api.results import Ignored, Imported, LogEntry, Snapshot, public_time, skipped_in_folder
 from snapstore.api.session import Session, StrPath, canonical, rule_options
 from snapstore.api.tree_access import TreeAccess
 from snapstore.errors import InputError, os_errors
@@ -101,19 +101,42 @@ class Project(TreeAccess):
             skipped=skipped_in_folder(recording.scan.omissions),
         )
 
+    def import_tree(
+        self,
+        file: StrPath | IO[bytes],
+        *,
+        strip_components: int = 0,
+        message: str = "",
+        tag: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> Imported:
+        """Stores the whole of a tar, plain or compressed, and logs it."""
+        from snapstore.api import importing
+        from snapstore.api.archives import Incoming
+
+        caption = importing.Caption(message, tag, labels)
+        caption.check()
+        with self._session.working(progress, cancel) as work:
+            incoming = Incoming(file, strip_components)
+            return importing.import_stream(self._session, self._project, incoming, caption, work)
+
     def status(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> Diff:
         """The latest snapshot against the folder."""
         return self.diff("@:", progress=progress, cancel=cancel)
 
-    def log(self, *, labels: Mapping[str, str] | None = None, limit: int | None = None) -> list[LogEntry]:
-        """The project's history, newest first; with `labels`, the entries that have them all."""
-        if limit is not None and limit < 0:
-            raise InputError("usage", f"the limit cannot be {limit}", "give 0 or more")
+    def log(
+        self, *, labels: Mapping[str, str] | None = None, limit: int | None = None, before: int | None = None
+    ) -> list[LogEntry]:
+        """The history, newest first: the entries that have all of `labels`, and a number below `before`."""
+        if min(limit or 0, before or 0) < 0:
+            raise InputError("usage", "limit and before cannot be negative", "give 0 or more")
         with self._session.objects.database.reading() as transaction:
             tags_by_tree: dict[bytes, list[str]] = {}
             for tag in tags.all_tags(transaction, self._project):
                 tags_by_tree.setdefault(tag.tree, []).append(tag.name)
-            records = log.newest_first(transaction, self._project)
+            records = log.newest_first(transaction, self._project, before)
             return [
                 LogEntry(
                     entry=record.number,

@@ -41,6 +41,8 @@ class Collected(Struct, frozen=True):
     rewritten_packs: int
     workspaces: int
     compacted: bool
+    failures: tuple[str, ...] = ()
+    """About containers and cloud sandboxes that could not be deleted."""
 
 
 class Forgotten(Struct, frozen=True):

@@ -59,6 +59,15 @@ class Snapshot(Struct, frozen=True):
     skipped: tuple[Skipped, ...]
 
 
+class Imported(Struct, frozen=True):
+    id: str
+    entry: int
+    files: int
+    bytes: int
+    stored_bytes: int
+    skipped: tuple[Skipped, ...]
+
+
 class Checkout(Struct, frozen=True):
     id: str
     files: int

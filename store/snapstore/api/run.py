@@ -8,20 +8,19 @@ from pathlib import Path
 from threading import Event, current_thread, main_thread
 from typing import IO
 
-from snapstore.api import applying, copy_out, execution, policies, sources
+from snapstore.api import applying, copy_out, execution, policies, slots, sources
 from snapstore.api.applying import OnConflict, Options
 from snapstore.api.diff import Diff, path_filter
 from snapstore.api.interrupted import interruption_error, journals_of
 from snapstore.api.outcomes import Applied, CopyIn, CopyOut, Execution, RunInfo
 from snapstore.api.policies import PolicyReport
 from snapstore.api.results import public_time
-from snapstore.api.session import Session, StrPath, canonical, rule_options
+from snapstore.api.session import Session, StrPath, rule_options
 from snapstore.errors import InputError, os_errors
 from snapstore.folder.journal import Journal
 from snapstore.history import pool, refs, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, RunState
-from snapstore.sandbox import home
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.sandbox.supervision import Launch
 from snapstore.work import ProgressCallback, Work
@@ -63,7 +62,8 @@ class Run:
         """Raises InputError if the run has none, or has released it."""
         workspace = self.info().workspace
         if workspace is None:
-            raise InputError("released", f"run {self.name} has no workspace", "`snap in` starts a new run")
+            message = f"run {self.name} has no workspace on this machine"
+            raise InputError("released", message, "`snap in` starts a new run")
         return workspace
 
     def execute(
@@ -119,6 +119,10 @@ class Run:
         self,
         source: StrPath | None = None,
         *,
+        tar: StrPath | IO[bytes] | None = None,
+        strip_components: int = 0,
+        partial: bool = False,
+        deleted: Iterable[StrPath] = (),
         allow_empty: bool = False,
         exclude: Iterable[str] = (),
         include: Iterable[str] = (),
@@ -126,12 +130,29 @@ class Run:
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> CopyOut:
-        """Records the workspace, or the folder `source`, and stages it. It may be repeated."""
-        folder = None if source is None else canonical(source)
+        """Records the workspace, or else the folder or ref `source`, or a `tar`, and stages it.
+
+        It may be repeated. With `partial`, the tar and `deleted` hold only what has changed since the
+        last copy-out, or the copy-in.
+        """
+        removed = tuple(refs.normalize_paths(deleted))
+        if (source is not None and tar is not None) or (partial and tar is None) or (removed and not partial):
+            message = (
+                "--from and --tar exclude each other, --partial needs --tar, and --deleted needs --partial"
+            )
+            raise InputError("usage", message, "`snap out --help` shows the usage")
         options = rule_options(exclude, include, no_ignore)
         with self._session.working(progress, cancel) as work:
             record = self._record()
-            return copy_out.copy_out(self._session, self._project, record, folder, options, allow_empty, work)
+            origin = (
+                copy_out.Source() if source is None else copy_out.source_named(self._session, source, work)
+            )
+            if tar is not None:
+                from snapstore.api.archives import Incoming
+
+                onto = self._session.objects.root(record.result or record.start) if partial else None
+                origin = copy_out.Source(tar=Incoming(tar, strip_components, onto, removed))
+            return copy_out.copy_out(self._session, self._project, record, origin, options, allow_empty, work)
 
     def diff(self, *, paths: Iterable[StrPath] = (), renames: bool = False) -> Diff:
         """What is staged: the base against the result."""
@@ -236,10 +257,7 @@ class Run:
         with session.working(), execution.occupying(session, project, self.name):
             if discard and (journal := self._unfinished_write()):
                 raise interruption_error(journal)
-            sandbox = self._record().sandbox
-            if sandbox is not None and sandbox.slot is not None and sandbox.home_copies:
-                own_home = pool.home_path(session.objects.layout, sandbox.slot)
-                delete = not home.remove_copies(own_home, sandbox.home_copies) or delete
+            delete = delete or not execution.ready_for_pool(session, self._record())
             with session.objects.database.writing() as transaction:
                 run = runs.load_run(transaction, project, self.name)
                 if discard:
@@ -250,7 +268,7 @@ class Run:
                 to_delete = pool.release(transaction, project, run, delete=delete)
                 runs.save_run(transaction, project, run)
             if to_delete is not None:
-                pool.delete_slot(session.objects, to_delete)
+                slots.delete(session.objects, to_delete)
 
     def _unfinished_write(self) -> Journal | None:
         journals = journals_of(self._session, self._project)
@@ -279,4 +297,5 @@ def describe(session: Session, project: ProjectRef, run: RunRecord) -> RunInfo:
         created=public_time(run.created_ns),
         pending=run.pending,
         interrupted=run.process is not None and not running,
+        sandbox_id=remote.record.id if (remote := execution.remote_sandbox(session, run)) else None,
     )

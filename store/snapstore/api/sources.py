@@ -1,8 +1,8 @@
-"""Turns what a user calls a tree, a ref or a live folder, into something to compare, list or write."""
+"""Turns a ref, a tar file or a live folder into something to compare, list or write."""
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 
 from blake3 import blake3
@@ -10,6 +10,7 @@ from blake3 import blake3
 from snapstore.api.diff import TreeView
 from snapstore.api.results import Skipped, skipped_in_folder
 from snapstore.api.session import Session, StrPath, canonical
+from snapstore.api.tar_file import TarFile
 from snapstore.errors import InputError, MachineError
 from snapstore.folder.file_reader import stream_file
 from snapstore.folder.roots import open_root
@@ -23,37 +24,58 @@ from snapstore.objects.trees import Kind, MemoryTrees, TreeEntry
 from snapstore.work import Work
 
 
-def locate(session: Session, ref: StrPath) -> Resolved | bytes:
-    """A stored tree, or the canonical path of a live folder."""
-    if not isinstance(ref, str) or ref.startswith(("/", "./", "../")) or ref in (".", ".."):
-        return canonical(ref)
-    if os.path.lexists(ref) and not refs.is_full_id(ref):
+def locate(session: Session, ref: StrPath) -> Resolved | TarFile | bytes:
+    """A stored tree, a tar file, or the canonical path of a live folder."""
+    if not isinstance(ref, str):
+        return path_source(ref)
+    word = ref.partition(":")[0]
+    if "/" in word or ref in (".", ".."):
+        return path_source(ref)
+    is_path = os.path.lexists(ref) and not refs.is_full_id(ref)
+    if is_path or os.path.isfile(word):
         if not refs.is_ref(session.objects, session.project, ref):
-            if not os.path.isdir(ref):
-                raise InputError(
-                    "not_a_folder", f"{ref} is not a folder", f"to select a file, put `-- {ref}` last"
-                )
-            return canonical(ref)
-        hint = f"`./{ref}` means the path" + ("" if ":" in ref else f", and `{ref}:` the ref")
-        raise InputError("ambiguous_ref", f"'{ref}' is both a ref and a path", hint)
-    if "/" in ref.partition(":")[0]:
-        return canonical(ref)
+            return path_source(ref)
+        if is_path:
+            hint = f"`./{ref}` means the path" + ("" if ":" in ref else f", and `{ref}:` the ref")
+            raise InputError("ambiguous_ref", f"'{ref}' is both a ref and a path", hint)
     return refs.resolve(session.objects, session.project, ref)
+
+
+def path_source(path: StrPath) -> TarFile | bytes:
+    if isinstance(path, TarFile):
+        return path
+    canonical_path, text = canonical(path), os.fspath(path)
+    file, _, sub_path = (text, "", "") if os.path.lexists(text) else text.partition(":")
+    return TarFile(file, sub_path=sub_path) if os.path.isfile(file) else canonical_path
+
+
+def tar_view(
+    session: Session | None, tar: TarFile, options: RuleOptions, work: Work, *, whole: bool = True
+) -> TreeView:
+    from snapstore.api import archives
+
+    request = archives.whole(options) if whole else ScanRequest(b"", options)
+    return archives.view(tar, request, work, session.objects if session else None)
 
 
 def stored(
     session: Session, ref: StrPath, options: RuleOptions, work: Work
 ) -> tuple[Resolved, tuple[Skipped, ...]]:
-    """A stored directory. A live folder is stored first, and the caller's lock then keeps it."""
+    """A stored directory. A live folder or a tar is stored first, and the caller's lock then keeps it."""
     source = locate(session, ref)
+    skipped: tuple[Skipped, ...] = ()
     if isinstance(source, bytes):
         with session.recording(ScanRequest(source, options), work) as recording:
             found, rules = recording.scan, recording.store_rules()
             with recording.committing():
                 return Resolved(found.root, rules, b"", found.root), skipped_in_folder(found.omissions)
+    if isinstance(source, TarFile):
+        from snapstore.api import archives
+
+        source, skipped = archives.stored(source, options, work, session.objects)
     if source.entry.kind is not Kind.DIRECTORY:
         raise InputError("not_a_folder", f"{ref} is not a folder", "`snap cat` prints a file")
-    return source, ()
+    return source, skipped
 
 
 def complete(session: Session, ref: StrPath, work: Work) -> Resolved:
@@ -115,11 +137,6 @@ def _open_live(folder: bytes, base: bytes, path: bytes, entry: TreeEntry) -> Ite
         raise MachineError("unstable", message, "try again, or take a snapshot and compare that")
 
 
-def _folder_view(folder: bytes, options: RuleOptions, work: Work) -> TreeView:
-    """Uses no store at all."""
-    return live_view(folder, scan(ScanRequest(folder, options), work, None))
-
-
 def views_to_compare(
     session: Session, old: StrPath, new: StrPath | None, options: RuleOptions, gitignore: bool, work: Work
 ) -> tuple[TreeView, TreeView]:
@@ -131,26 +148,54 @@ def views_to_compare(
         assert session.project is not None
         second = _place_of(session.project.folder, first.sub_path if isinstance(first, Resolved) else b"")
     if isinstance(first, Resolved):
-        if isinstance(second, Resolved):
-            views = stored_view(session, first.entry), stored_view(session, second.entry)
-        else:
-            live = _scan_against(session, second, first, options, work)
-            views = stored_view(session, first.entry), live
+        views = stored_view(session, first.entry), _beside(session, second, first, options, work)
     elif isinstance(second, Resolved):
-        live = _scan_against(session, first, second, options, work)
-        views = live, stored_view(session, second.entry)
+        views = _beside(session, first, second, options, work), stored_view(session, second.entry)
+    elif isinstance(first, TarFile) and new is None:
+        return _tar_and_project(session, first, options, work)
     else:
-        return two_folders(first, second, options, gitignore, work)
+        return two_paths(first, second, options, gitignore, work)
     return _with_files_wrapped(*views)
 
 
-def two_folders(
-    old: bytes, new: bytes, options: RuleOptions, gitignore: bool, work: Work
+def _beside(
+    session: Session, source: Resolved | TarFile | bytes, tree: Resolved, options: RuleOptions, work: Work
+) -> TreeView:
+    if isinstance(source, Resolved):
+        return stored_view(session, source.entry)
+    if isinstance(source, TarFile):
+        return tar_view(session, source, options, work)
+    return _scan_against(session, source, tree, options, work)
+
+
+def _tar_and_project(
+    session: Session, tar: TarFile, options: RuleOptions, work: Work
 ) -> tuple[TreeView, TreeView]:
+    """The project is scanned under its rules, as against any other ref."""
+    assert session.project is not None
+    old = tar_view(session, tar, options, work)
+    if old.root.kind is not Kind.DIRECTORY:
+        raise InputError("not_a_folder", f"{tar} is not a folder", "select a file with `-- PATH`")
+    request = ScanRequest(session.project.folder, options, tracked=old.root, read_tree=old.read_tree)
+    return old, live_view(request.root, session.look(request, work))
+
+
+def two_paths(
+    old: TarFile | bytes, new: TarFile | bytes, options: RuleOptions, gitignore: bool, work: Work
+) -> tuple[TreeView, TreeView]:
+    """Uses no store at all."""
     options = options.with_later(RuleOptions(no_ignore=not gitignore))
-    # A mistake in the second path should not wait for the scan of the first.
-    with open_root(old), open_root(new):
-        return _folder_view(old, options, work), _folder_view(new, options, work)
+
+    def view(source: TarFile | bytes) -> TreeView:
+        if isinstance(source, TarFile):
+            return tar_view(None, source, options, work, whole=False)
+        return live_view(source, scan(ScanRequest(source, options), work, None))
+
+    with ExitStack() as stack:
+        # A mistake in the second path should not wait for the scan of the first.
+        for folder in (source for source in (old, new) if isinstance(source, bytes)):
+            stack.enter_context(open_root(folder))
+        return _with_files_wrapped(view(old), view(new))
 
 
 def _place_of(folder: bytes, sub_path: bytes) -> bytes:
@@ -189,6 +234,6 @@ def _with_files_wrapped(old: TreeView, new: TreeView) -> tuple[TreeView, TreeVie
         root, encoded = trees.build_tree(b"", [TreeEntry(files[-1].name, entry.kind, entry.id, entry.size)])
         memory = MemoryTrees()
         memory.add_tree(root.id, encoded)
-        return TreeView(root, memory.read, view.open)
+        return TreeView(root, memory.read, view.open, tar=view.tar)
 
     return wrapped(old), wrapped(new)

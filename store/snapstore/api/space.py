@@ -4,9 +4,10 @@ import os
 from contextlib import suppress
 
 from snapstore import pause
+from snapstore.api import slots
 from snapstore.api.reports import Collected, ProjectUsage, RunUsage, Usage
 from snapstore.compare.tree_diff import differences
-from snapstore.errors import DamageError, damaged
+from snapstore.errors import DamageError, MachineError, damaged
 from snapstore.folder import stat_cache
 from snapstore.folder.removal import remove_path
 from snapstore.folder.roots import open_root
@@ -42,12 +43,13 @@ class _Survey:
         sandboxes = (run.sandbox for records in self.runs.values() for run in records if run.sandbox)
         held = {pool.slot_id(sandbox.slot) for sandbox in sandboxes if sandbox.slot}
         self.spare_slots = sorted(pool.slot_ids_on_disk(objects.layout) - held)
+        self.failures: list[str] = []
         spare = tuple(pool.slot_path(objects.layout, slot) + b"/" for slot in self.spare_slots)
         self.stale_caches = [root for root in cached_roots if root.startswith(spare) or _is_gone(root)]
 
     def reclaimable_bytes(self, objects: ObjectStore) -> int:
-        slots = sum(disk.usage(pool.slot_path(objects.layout, slot)) for slot in self.spare_slots)
-        return self.garbage.pack_bytes + self.garbage.record_bytes + objects.database.spare_bytes() + slots
+        in_slots = sum(disk.usage(pool.slot_path(objects.layout, slot)) for slot in self.spare_slots)
+        return self.garbage.pack_bytes + self.garbage.record_bytes + objects.database.spare_bytes() + in_slots
 
 
 def _add(reachable: Reachable, project: ProjectRef, root: Root) -> None:
@@ -93,6 +95,7 @@ def collect(objects: ObjectStore, work: Work, *, dry_run: bool) -> Collected:
         rewritten_packs=rewritten,
         workspaces=len(survey.spare_slots),
         compacted=compacted,
+        failures=tuple(survey.failures),
     )
 
 
@@ -104,7 +107,14 @@ def _delete_spare_workspaces(objects: ObjectStore, survey: _Survey, work: Work) 
     """Folders go before their records, since a full disk may need the room. Reuse copes with half of one."""
     freed = 0
     work.begin("deleting workspaces")
-    for slot in survey.spare_slots:
+    for slot in list(survey.spare_slots):
+        try:
+            slots.delete_remote_part(objects.layout, slot)
+        except MachineError as error:
+            # The slot stays, so that a later `gc` tries again.
+            survey.spare_slots.remove(slot)
+            survey.failures.append(f"the sandbox {slot} was not deleted: {error.message}")
+            continue
         freed += disk.usage(pool.slot_path(objects.layout, slot))
         with open_root(os.fsencode(objects.layout.workspaces)) as workspaces:
             remove_path(workspaces, os.fsencode(slot))
@@ -155,7 +165,7 @@ def _project_usage(
         records = runs.all_runs(transaction, project)
         entries = sum(1 for _ in log.newest_first(transaction, project))
         idle = pool.idle_workspaces(transaction, project)
-    idle_bytes = sum(disk.usage(pool.slot_path(objects.layout, workspace.slot)) for workspace in idle)
+    idle_bytes = sum(disk.usage(pool.home_path(objects.layout, workspace.slot)) for workspace in idle)
     by_run = tuple(_run_usage(objects, run) for run in records)
     return ProjectUsage(project.name, entries, size, by_run, len(idle), idle_bytes)
 
@@ -167,5 +177,5 @@ def _run_usage(objects: ObjectStore, run: RunRecord) -> RunUsage:
         changed = (item.new for item in differences(objects.read_tree, start, objects.read_tree, result))
         changed_bytes = sum(entry.size for entry in changed if entry and entry.kind in BLOB_KINDS)
     slot = run.sandbox.slot if run.sandbox else None
-    workspace_bytes = disk.usage(pool.slot_path(objects.layout, slot)) if slot else 0
+    workspace_bytes = disk.usage(pool.home_path(objects.layout, slot)) if slot else 0
     return RunUsage(run.name, changed_bytes, workspace_bytes)

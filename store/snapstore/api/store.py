@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 from threading import Event
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from snapstore.api import sources
 from snapstore.api.diff import Diff, path_filter
@@ -19,6 +19,9 @@ from snapstore.history.projects import ProjectRef
 from snapstore.objects import layout
 from snapstore.objects.object_store import ObjectStore
 from snapstore.work import ProgressCallback, Work
+
+if TYPE_CHECKING:
+    from snapstore.api.inventory import Inventory
 
 
 class Store(TreeAccess):
@@ -90,6 +93,17 @@ class Store(TreeAccess):
         with self._session.working():
             return housekeeping.daily_advice(self._session.objects)
 
+    def sandboxes(self, *, timeout: float = 10, settings_of: Project | None = None) -> "Inventory":
+        """Asks each enabled provider, for at most `timeout` seconds. One that fails is named, and skipped.
+
+        `settings_of` is a project whose own settings may disable providers too.
+        """
+        from snapstore.api import inventory
+
+        folder = None if settings_of is None else os.fspath(settings_of.folder)
+        with os_errors():
+            return inventory.take(self._session, folder, timeout)
+
     def projects(self) -> list[Project]:
         with self._session.objects.database.reading() as transaction:
             return [Project(self._session, project) for project in projects.all_projects(transaction)]
@@ -116,8 +130,10 @@ def diff_folders(
     progress: ProgressCallback | None = None,
     cancel: Event | None = None,
 ) -> Diff:
-    """Compares two folders without any store: whole, apart from `.git`, unless `gitignore` is set."""
+    """Compares two folders or tar files, with no store: all but `.git`, unless `gitignore` is set."""
     options = rule_options(exclude, include, no_ignore=False)
     with os_errors(), Work(checked_jobs(jobs), progress, cancel) as work:
-        views = sources.two_folders(canonical(old), canonical(new), options, gitignore, work)
+        views = sources.two_paths(
+            sources.path_source(old), sources.path_source(new), options, gitignore, work
+        )
     return Diff(*views, path_filter(paths, *views), renames=renames)

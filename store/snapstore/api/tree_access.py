@@ -3,22 +3,27 @@
 import os
 from collections.abc import Iterable, Iterator
 from threading import Event
+from typing import TYPE_CHECKING
 
 from snapstore.api import sources
 from snapstore.api.diff import Diff, path_filter
 from snapstore.api.results import Checkout, Entry, Skipped, public_entry, skipped_in_folder
 from snapstore.api.session import Session, StrPath, canonical, rule_options
+from snapstore.api.tar_file import TarFile
 from snapstore.errors import InputError
+from snapstore.folder.rules import RuleOptions
 from snapstore.folder.scanner import ScanRequest
 from snapstore.history import refs
 from snapstore.objects import trees
-from snapstore.objects.blobs import BlobReader
 from snapstore.objects.trees import BLOB_KINDS, Kind
 from snapstore.work import ProgressCallback
 
+if TYPE_CHECKING:
+    from snapstore.api.exporting import Export
+
 
 class TreeAccess:
-    """A ref is a `str`, spelled as on the command line. Any other path-like object is a live folder.
+    """A ref is a `str`, spelled as on the command line. Any other path-like object is a folder or a tar.
 
     A Store knows ids and folders. A Project also knows its tags, `@~N` and its runs.
     """
@@ -75,6 +80,10 @@ class TreeAccess:
                 found = session.look(ScanRequest(source, rule_options(exclude, include, no_ignore)), work)
                 sources.refuse_incomplete(ref, skipped_in_folder(found.omissions))
                 root, read_tree = found.root, found.read_tree
+            elif isinstance(source, TarFile):
+                root, read_tree, *_ = sources.tar_view(
+                    session, source, rule_options(exclude, include, True), work
+                )
             else:
                 root, read_tree = source.entry, session.objects.read_tree
         if root.kind is not Kind.DIRECTORY:
@@ -84,19 +93,46 @@ class TreeAccess:
             return (public_entry(path, entry) for path, entry in below if not entry.entries_below)
         return (public_entry(entry.name, entry) for entry in trees.children(read_tree, root))
 
-    def cat(self, ref: str) -> Iterator[bytes]:
+    def cat(self, ref: str | TarFile) -> Iterator[bytes]:
         """The bytes of the file `REF:PATH`, or a link's target, in pieces."""
         session = self._session
-        if ":" not in ref:
+        if ":" not in str(ref):
             raise InputError("not_a_file", f"'{ref}' is not of the form REF:PATH", f"try `@:{ref}`")
-        with session.working():
-            entry = refs.resolve(session.objects, session.project, ref).entry
+        with session.working() as work:
+            source = sources.locate(session, ref)
+            if isinstance(source, bytes):
+                raise InputError("unknown_ref", f"'{ref}' is in no stored tree or tar file", "try `@:PATH`")
+            if isinstance(source, TarFile):
+                view = sources.tar_view(session, source, RuleOptions(), work)
+            else:
+                view = sources.stored_view(session, source.entry)
+        entry = view.root
         if entry.kind not in BLOB_KINDS:
             what = "is a folder" if entry.kind is Kind.DIRECTORY else "could not be read when it was recorded"
             raise InputError(
                 "not_a_file", f"{ref} {what}", "name a file as REF:PATH; `snap ls REF -r` lists them"
             )
-        return BlobReader(session.objects).stream(entry.id)
+        return view.open(b"", entry)
+
+    def export(
+        self,
+        ref: StrPath,
+        *,
+        since: StrPath | None = None,
+        exclude: Iterable[str] = (),
+        include: Iterable[str] = (),
+        no_ignore: bool = False,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> "Export":
+        """A tree as a tar stream; with `since`, only what differs from that tree."""
+        from snapstore.api.exporting import Export
+
+        session = self._session
+        with session.working(progress, cancel) as work:
+            tree, skipped = sources.stored(session, ref, rule_options(exclude, include, no_ignore), work)
+            earlier = None if since is None else sources.complete(session, since, work).entry
+        return Export(session, tree.entry, earlier, skipped, progress, cancel)
 
     def checkout(
         self,

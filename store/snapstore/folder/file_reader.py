@@ -171,7 +171,7 @@ class FileReader:
                 return piece
 
             if before.st_size > LARGEST_UNCHUNKED:
-                id = self._ingest.add_stream(read) if self._ingest else _hash_stream(read)
+                id = self._ingest.add_stream(read) if self._ingest else hash_stream(read)
             else:
                 id = self._add_small(b"".join(iter(partial(read, LARGEST_UNCHUNKED), b"")))
             return id, size, stats.pack(os.fstat(fd))
@@ -182,7 +182,7 @@ class FileReader:
         return self._ingest.add_blob(content) if self._ingest else blob_id(content)
 
 
-def _hash_stream(read: Callable[[int], bytes]) -> bytes:
+def hash_stream(read: Callable[[int], bytes]) -> bytes:
     hasher = blake3()
     while piece := read(_STREAM_PIECE):
         hasher.update(piece)

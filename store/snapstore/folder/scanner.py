@@ -43,6 +43,8 @@ class ScanRequest(NamedTuple):
     """A folder's permission bits. Paths that differ are noted. Every scan of `root` must give the same."""
     rehash: bool = False
     list_ignored: bool = False
+    read_tree: ReadTree | None = None
+    """Reads `tracked` as well as stored trees, where that is not one of them."""
 
 
 class Omission(NamedTuple):
@@ -98,7 +100,7 @@ class _Scanner:
         self._root_fd = root_fd
         self._reader = reader
         self._cache = StatCache(objects.database, request.root) if objects else None
-        self._memory = MemoryTrees(objects.read_tree if objects else None)
+        self._memory = MemoryTrees(request.read_tree or (objects.read_tree if objects else None))
         self._never_open = inodes_in_use()
         self._waiting: deque[FolderState] = deque()
         self._reused: set[bytes] = set()

@@ -52,5 +52,7 @@ def append(
     return record
 
 
-def newest_first(transaction: Transaction, project: ProjectRef) -> Iterator[LogRecord]:
-    return transaction.newest_first(keys.LOG + project.key, LogRecord)
+def newest_first(
+    transaction: Transaction, project: ProjectRef, before: int | None = None
+) -> Iterator[LogRecord]:
+    return transaction.newest_first(keys.LOG + project.key, LogRecord, before)

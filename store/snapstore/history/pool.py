@@ -5,6 +5,7 @@ A slot that neither a run nor the pool names is garbage, so a crash at any momen
 
 import os
 import time
+from collections.abc import Callable
 
 from msgspec import Struct
 
@@ -38,6 +39,11 @@ def slot_path(layout: Layout, slot: str) -> bytes:
     return os.fsencode(os.path.join(layout.workspaces, slot))
 
 
+def provider_of(slot: str) -> str | None:
+    """A slot whose id begins with a provider's name holds no files, but stands for a sandbox there."""
+    return slot_id(slot).rpartition("-")[0] or None
+
+
 def home_path(layout: Layout, slot: str) -> bytes:
     return slot_path(layout, slot_id(slot))
 
@@ -50,18 +56,26 @@ def slot_ids_on_disk(layout: Layout) -> set[str]:
     return set(os.listdir(layout.workspaces)) - {".git"} if os.path.isdir(layout.workspaces) else set()
 
 
+def remote_slot(run: RunRecord) -> str | None:
+    slot = run.sandbox.slot if run.sandbox else None
+    return slot if slot is not None and provider_of(slot) else None
+
+
 def workspace_of(layout: Layout, run: RunRecord) -> bytes | None:
-    if run.sandbox is None:
+    """None if it has none on this machine."""
+    if run.sandbox is None or remote_slot(run):
         return None
     return run.sandbox.folder if run.sandbox.slot is None else slot_path(layout, run.sandbox.slot)
 
 
-def new_slot(layout: Layout, project: ProjectRef) -> str:
+def new_slot(layout: Layout, project: ProjectRef, remote_provider: str | None = None) -> str:
     name = os.path.basename(project.folder).decode(errors="replace")[:60]
     if not name or name.lower().startswith(".git"):
         name = "project"
     slot = f"{os.urandom(5).hex()}/{name}"
-    os.makedirs(slot_path(layout, slot))
+    if remote_provider is not None:
+        slot = f"{remote_provider}-{slot}"
+    os.makedirs(home_path(layout, slot) if remote_provider else slot_path(layout, slot))
     return slot
 
 
@@ -87,9 +101,13 @@ def all_idle(transaction: Transaction) -> dict[bytes, IdleWorkspace]:
     return dict(transaction.records(keys.IDLE_WORKSPACE, IdleWorkspace))
 
 
-def take(objects: ObjectStore, project: ProjectRef) -> IdleWorkspace | None:
+def take(
+    objects: ObjectStore,
+    project: ProjectRef,
+    fits: Callable[[str], bool] = lambda slot: not provider_of(slot),
+) -> IdleWorkspace | None:
     with objects.database.writing() as transaction:
-        idle = idle_workspaces(transaction, project)
+        idle = [item for item in idle_workspaces(transaction, project) if fits(item.slot)]
         if not idle:
             return None
         transaction.delete(_key(project, idle[0].slot))

@@ -146,7 +146,10 @@ class Ingest:
         self._committed_record_bytes += self._pending_record_bytes
         self._blobs, self._chunk_lists, self._trees, self._pending_record_bytes = set(), {}, {}, 0
 
+    def commit(self) -> None:
+        with self.committing():
+            pass
+
     def _commit_if_large(self) -> None:
         if len(self._blobs) >= _PHASE_BLOBS or self._pending_record_bytes >= _PHASE_RECORD_BYTES:
-            with self.committing():
-                pass
+            self.commit()

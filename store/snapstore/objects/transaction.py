@@ -93,10 +93,11 @@ class Transaction:
         for key, value in self.items(prefix):
             yield key, decode_record(value, record_type)
 
-    def newest_first(self, prefix: bytes, record_type: type[T]) -> Iterator[T]:
+    def newest_first(self, prefix: bytes, record_type: type[T], before: int | None = None) -> Iterator[T]:
         """The records whose keys are `prefix` and a big-endian 64-bit number, highest number first."""
         cursor = self._raw.cursor()
-        positioned = cursor.prev() if cursor.set_range(prefix + b"\xff" * 9) else cursor.last()
+        end = b"\xff" * 9 if before is None or before >> 64 else before.to_bytes(8, "big")
+        positioned = cursor.prev() if cursor.set_range(prefix + end) else cursor.last()
         while positioned and cursor.key().startswith(prefix):
             yield decode_record(cursor.value(), record_type)
             positioned = cursor.prev()

@@ -12,6 +12,7 @@ from snapstore.folder.removal import make_writable, remove_path
 from snapstore.folder.roots import open_root
 from snapstore.objects import names
 from snapstore.sandbox.policy import loading
+from snapstore.sandbox.policy.model import is_within
 
 _CACHE_FOLDERS = {
     "XDG_CACHE_HOME": "xdg",
@@ -46,6 +47,11 @@ def temporary() -> Iterator[str]:
             remove_path(parent_fd, name)
 
 
+def restore_mode(home: str, mode: int) -> None:
+    with suppress(FileNotFoundError):
+        os.chmod(home, stat.S_IMODE(mode))
+
+
 def copy_into(home: str, paths: Iterable[str], store: str) -> None:
     """`paths` are relative to the user's home. Whatever an earlier run left in their way goes."""
 
@@ -59,9 +65,20 @@ def copy_into(home: str, paths: Iterable[str], store: str) -> None:
             source, target = os.path.join(loading.home(), path), os.path.join(home, path)
             if os.path.isdir(source):
                 shutil.copytree(source, target, symlinks=True, ignore=never_copied)
+                _fill_in_linked_files(os.path.realpath(source), target, store)
             else:
                 shutil.copy2(source, target)
             os.chmod(target, os.stat(target).st_mode | stat.S_IWUSR)
+
+
+def _fill_in_linked_files(source: str, target: str, store: str) -> None:
+    """Managers of dot files leave links to files elsewhere, which would lead nowhere in the sandbox."""
+    for folder, _, files in os.walk(target):
+        for path in filter(os.path.islink, (os.path.join(folder, name) for name in files)):
+            real = os.path.realpath(os.path.join(source, os.path.relpath(path, target)))
+            if os.path.isfile(real) and not is_within(real, source) and not is_within(real, store):
+                os.unlink(path)
+                shutil.copy2(real, path)
 
 
 def _is_copied(path: str, store: str) -> bool:

@@ -22,10 +22,17 @@ Outcome: TypeAlias = Literal["allowed", "refused", "broken"]
 
 # Each probe exits with 0 if the action worked and with 7 if it was refused. Anything else proves nothing.
 _REFUSED = 7
-_READ = 'if [ -d "$1" ]; then ls "$1"; else cat "$1"; fi || exit 7'
+_READ = '(: < "$1") || exit 7'
 _WRITE = '(echo canary >> "$1") || exit 7'
 _WRITE_HOME = '(echo canary > "$HOME/$1") || exit 7'
-_VARIABLE = 'env | grep -q "^$1=" || exit 7'
+_VARIABLE = 'case $(export -p) in *" $1="*) ;; *) exit 7;; esac'
+_INTERFACE = """
+[ -r /proc/net/dev ] || exit 1
+while IFS=: read -r name counts; do
+  case $counts:$name in :* | *" lo") ;; *) exit 0;; esac
+done < /proc/net/dev
+exit 7
+"""
 _CONNECT = """
 import os, socket, sys
 port, proxy = int(sys.argv[1]), sys.argv[2:] and int(os.environ["HTTP_PROXY"].rpartition(":")[2])
@@ -108,7 +115,7 @@ class _Attempts:
         yield from self._granted_paths()
         yield _Attempt("see a variable of the host", False, _shell(_VARIABLE, _CANARY_VARIABLE))
         yield _Attempt("see a variable that was passed on", True, _shell(_VARIABLE, _PASSED_VARIABLE))
-        yield from self._connections()
+        yield from self._remote_network() if self._site.address else self._connections()
 
     def _canary(self, folder: str, name: str = "") -> str:
         path = os.path.join(folder, name or self._name)
@@ -127,14 +134,19 @@ class _Attempts:
 
     def _own_files(self) -> Iterator[_Attempt]:
         policy, workspace = self._policy, self._site.workspace
-        self._canary(workspace)
-        self._canary(workspace, ".snapignore")
+        if self._site.address:
+            yield _Attempt("write the workspace", True, _shell(_WRITE, self._name))
+        else:
+            self._canary(workspace)
+            self._canary(workspace, ".snapignore")
+            yield self._write(
+                "write the workspace", policy.type.value != "workspace_readonly", workspace, "."
+            )
+            yield _Attempt("write a protected path", False, _shell(_WRITE, ".snapignore"))
         yield _Attempt("read the workspace", True, _shell(_READ, self._name))
-        yield self._write("write the workspace", policy.type.value != "workspace_readonly", workspace, ".")
-        yield _Attempt("write a protected path", False, _shell(_WRITE, ".snapignore"))
         yield _Attempt("write the sandbox's home", True, _shell(_WRITE_HOME, self._name))
         self._stack.callback(_remove, os.path.join(loading.home(), self._name))
-        for folder in ("/tmp", "/var/tmp", "/dev/shm"):
+        for folder in () if self._site.address else ("/tmp", "/var/tmp", "/dev/shm"):
             attempt = self._write(f"write {folder}", not policy.no_temporary_writes.value, folder)
             yield attempt._replace(saw_effect=None)
 
@@ -167,6 +179,16 @@ class _Attempts:
             is_writable = any(other.real == grant.real for other in policy.writable)
             if os.path.isdir(grant.real) and os.access(grant.real, os.W_OK) and grant.real != "/":
                 yield self._write(f"write {grant.real}", is_writable, grant.real, grant.place)
+
+    def _remote_network(self) -> Iterator[_Attempt]:
+        network, provider = self._policy.network, self._policy.provider
+        if provider is not None and provider.value == "docker":
+            yield _Attempt(
+                "find a network interface besides loopback", network.is_open, _shell(_INTERFACE, "")
+            )
+        elif not network.is_open:
+            # There is no listener of ours that a cloud sandbox could try, and an untried rule is not proved.
+            yield _Attempt("connect to an unlisted host (this cannot be tried)", False, _shell("exit 1", ""))
 
     def _connections(self) -> Iterator[_Attempt]:
         listener = self._stack.enter_context(socket.create_server((_LOOPBACK, 0)))

@@ -1,7 +1,8 @@
 """From the files and the flags to a policy with a provider that enforces it, or a refusal."""
 
 import os
-from typing import NamedTuple
+import re
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 
@@ -15,6 +16,12 @@ from snapstore.sandbox.policy.openings import openings
 from snapstore.sandbox.policy.schema import Isolation, ProviderName, SandboxOptions
 from snapstore.sandbox.providers.interface import Provider
 
+if TYPE_CHECKING:
+    from snapstore.sandbox.remote.engine import Engine
+
+REMOTE_PROVIDERS = ("docker", "daytona")
+
+_FLAGS = {"allow_hosts": "--allow-host", "read_only": "--ro", "env": "--env", "home_copy": "--home-copy"}
 _CLOUD_PROVIDERS = ("daytona",)
 
 
@@ -30,6 +37,10 @@ class Resolution(NamedTuple):
         return self.policy.provider.value
 
     @property
+    def is_remote(self) -> bool:
+        return self.provider_name in REMOTE_PROVIDERS
+
+    @property
     def provider(self) -> Provider:
         return provider_named(self.provider_name)
 
@@ -43,13 +54,39 @@ def provider_named(name: str) -> Provider:
         from snapstore.sandbox.providers.bubblewrap import Bubblewrap
 
         return Bubblewrap()
-    raise InputError("usage", f"this version has no provider {name}", "choose `local` or `bwrap`")
+    return engine_named(name)
+
+
+def engine_named(name: str) -> "Engine":
+    if name == "docker":
+        from snapstore.sandbox.providers.docker import Docker
+
+        return Docker()
+    if name == "daytona":
+        from snapstore.sandbox.providers.daytona import Daytona
+
+        return Daytona()
+    raise InputError("newer_format", f"this version has no provider {name}", "upgrade snapstore")
+
+
+def disabled_providers(places: Places) -> set[str]:
+    """Nobody is asked, so a project can only add to them."""
+    layers = loading.load(places).layers
+    return {
+        name for item in (layers, _without_project(layers)) for name in merge(item, SandboxOptions()).disabled
+    }
 
 
 def checked(options: SandboxOptions) -> SandboxOptions:
     """With every value in its usual spelling. A struct that a program made has been checked by nothing."""
     given = {name: _plain(value) for name, value in structs.asdict(options).items()}
-    return typed_files.Decoder("the sandbox options", kind="usage").decode(given, SandboxOptions)
+    try:
+        return typed_files.Decoder("the sandbox options", kind="usage").decode(given, SandboxOptions)
+    except InputError as error:
+        message = re.sub(
+            r"(?<=options: )(\w+)\[\d+\]", lambda key: f"{key[1]} ({_FLAGS[key[1]]})", error.message, count=1
+        )
+        raise InputError(error.kind, message, error.hint) from None
 
 
 def _plain(value: object) -> object:
@@ -65,6 +102,16 @@ def overlaid(options: SandboxOptions, later: SandboxOptions) -> SandboxOptions:
         if value is not None:
             fields[name] = list(dict.fromkeys(fields[name] + value)) if isinstance(value, list) else value
     return SandboxOptions(**fields)
+
+
+def without_missing_paths(options: SandboxOptions, project: str) -> SandboxOptions:
+    """For options that were typed for an earlier command, whose paths may have gone since."""
+
+    def existing(paths: list[str], start: str) -> list[str]:
+        return [path for path in paths if os.path.exists(os.path.join(start, os.path.expanduser(path)))]
+
+    read_only, home_copy = existing(options.read_only, project), existing(options.home_copy, loading.home())
+    return structs.replace(options, read_only=read_only, home_copy=home_copy)
 
 
 def isolation_for(places: Places, options: SandboxOptions) -> Isolation:
@@ -83,6 +130,8 @@ def resolve(places: Places, options: SandboxOptions) -> Resolution:
     opened = openings(policy, without)
     home_copy = _existing_copies(policy, places, warnings)
     provider = policy.provider or _default_provider(policy, warnings)
+    if options.image and provider.value not in REMOTE_PROVIDERS:
+        warnings.append(f"--image is ignored under the provider {provider.value}")
     policy = policy._replace(provider=provider, home_copy=home_copy, warnings=(*warnings, *policy.warnings))
     return Resolution(policy, opened, digest)
 

@@ -51,13 +51,14 @@ def shell_code(code: int) -> int:
 class Supervision:
     """Enter it before the command starts, so that no signal is lost."""
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, *also_passed_on: int) -> None:
+        self._passed_on = (*_PASSED_ON, *also_passed_on) if launch.foreground else ()
         self._launch = launch
         self._signals: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._previous_handlers: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
-        for number in _PASSED_ON if self._launch.foreground else ():
+        for number in self._passed_on:
             # A signal that is ignored, as under `nohup`, stays so.
             if signal.getsignal(number) is not signal.SIG_IGN:
                 self._previous_handlers[number] = signal.signal(number, self._note)

@@ -41,6 +41,10 @@ def read_bytes(path: str) -> bytes | None:
         try:
             fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         except (FileNotFoundError, NotADirectoryError):
+            if os.path.islink(path):
+                raise InputError(
+                    "bad_file", f"{path} is a link that leads nowhere", "mend it, or remove it"
+                ) from None
             return None
         try:
             found = os.fstat(fd)

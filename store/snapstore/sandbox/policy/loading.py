@@ -40,6 +40,13 @@ def user_folder() -> str:
     return xdg_folder("XDG_CONFIG_HOME", ".config")
 
 
+def settings_paths() -> list[str]:
+    """The user's and the administrator's folders, each before its files."""
+    files = ("", "settings.toml", "sandbox.json")
+    folders = (user_folder(), ADMINISTRATOR_FOLDER)
+    return [os.path.normpath(os.path.join(folder, file)) for folder in folders for file in files]
+
+
 def load(places: Places) -> Loaded:
     warnings: list[str] = []
     cursor_file = os.path.join(places.project, ".cursor", "sandbox.json")
@@ -75,7 +82,11 @@ def _layer(
     read_only = resolved(sandbox.additional_readonly_paths, "additionalReadonlyPaths")
     writable = []
     for grant in resolved(sandbox.additional_readwrite_paths, "additionalReadwritePaths"):
-        if is_within(grant.real, places.project):
+        if is_within(grant.real, places.project) and not os.path.isabs(grant.place):
+            warnings.append(
+                f"{grant.origin}: {grant.place} is left out, since the workspace stands in for it"
+            )
+        elif is_within(grant.real, places.project):
             warnings.append(f"{grant.origin}: {grant.real} is only readable, since it is part of the project")
             read_only.append(grant)
         else:
@@ -92,10 +103,22 @@ def grants(paths: Iterable[str], origin: Origin, places: Places, warnings: list[
         real = os.path.realpath(os.path.join(places.project, place))
         if is_within(real, places.store) or is_within(real, "/proc"):
             warnings.append(f"{origin}: {path} is left out, since no sandbox may see it")
+        elif place == ".":
+            warnings.append(f"{origin}: {path} is left out, since the workspace stands in for it")
         elif os.path.exists(real):
-            yield Grant(real, place, origin)
+            yield Grant(real, _past_links(place, places.project), origin)
         else:
             note_missing(path, origin, warnings)
+
+
+def _past_links(place: str, project: str) -> str:
+    """A link of the project is in the workspace too, so the path must be put where that link leads."""
+    parts = place.split("/")
+    for depth in range(1, len(parts) + 1) if parts[0] not in ("", "..") else ():
+        if os.path.islink(link := os.path.join(project, *parts[:depth])):
+            beyond = os.path.join(*parts[: depth - 1], os.readlink(link), *parts[depth:])
+            return os.path.normpath(beyond)
+    return place
 
 
 def note_missing(path: str, origin: Origin, warnings: list[str]) -> None:

@@ -95,6 +95,10 @@ class _Merge:
             "provider", lambda level: level.provider, binding=lambda name: name != "local"
         )
         isolation = self._chosen("isolation", lambda level: level.isolation, binding=lambda v: v == "fresh")
+        # Of two grants for one path the writable one counts, unless the other was typed just now.
+        typed = {grant.real for grant in flag_paths}
+        writable = tuple(grant for grant in self._writable(sandbox_type) if grant.real not in typed)
+        read_only = [grant for layer in self._layers for grant in layer.read_only] + list(flag_paths)
         return Policy(
             provider=provider,
             disabled=dict(self._disabled()),
@@ -103,8 +107,10 @@ class _Merge:
             command=self._chosen("command", lambda level: level.command),
             type=sandbox_type,
             required_isolation=self._required_isolation(),
-            read_only=(*(grant for layer in self._layers for grant in layer.read_only), *flag_paths),
-            writable=tuple(self._writable(sandbox_type)),
+            read_only=tuple(
+                grant for grant in read_only if all(grant[:2] != other[:2] for other in writable)
+            ),
+            writable=writable,
             no_temporary_writes=self._no_temporary_writes(),
             build_cache=self._build_cache(),
             network=self._network(),
@@ -221,6 +227,8 @@ class _Merge:
         is_the_ceiling = ceiling.mode == "cidr_allow_list" and (
             chosen is None or chosen.origin == self._administrator.in_settings("network.allow")
         )
+        if chosen is not None and mode.origin.layer == "built-in":
+            self._warnings.append(f'{chosen.origin} is ignored without mode = "cidr_allow_list"')
         if mode.value == "cidr_allow_list" and not is_the_ceiling:
             allow = self._listed("network.allow", chosen.value, chosen.origin) if chosen else ()
             allow += self._listed("network.allow", self._options.allow_hosts, _ALLOW_HOST)

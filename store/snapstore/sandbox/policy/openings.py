@@ -57,6 +57,8 @@ def _connections(network: Network, without: Network) -> Iterator[Sourced[str]]:
     if without.is_blocked or lost_a_list:
         yield Sourced(f"use the network in the mode {network.mode.value}", network.mode.origin)
     for gate, earlier in _pairs(network, without):
+        if gate.value.allows_by_default and not earlier.allows_by_default:
+            yield Sourced("connect to every public host", gate.origin)
         for entry in gate.value.allow:
             if entry not in earlier.allow:
                 yield Sourced(f"connect to {entry}", gate.origin)

@@ -62,7 +62,7 @@ class Bubblewrap:
         parts = {
             "workspace_readonly": ["the workspace is read-only"],
             "workspace_readwrite": ["writes stay in the workspace"],
-            "insecure_none": ["all files but the project and the store are open"],
+            "insecure_none": ["all is open, but the store is hidden and the project read-only"],
         }[policy.type.value]
         for grants, kind in ((policy.writable, "writable"), (policy.read_only, "read-only")):
             if grants:

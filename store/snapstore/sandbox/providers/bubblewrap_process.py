@@ -21,10 +21,11 @@ _SYSTEM_PATH = "/usr/bin:/bin"
 def run(program: str, options: list[str], job: Job) -> Ended:
     launch = job.launch
     with ExitStack() as stack:
-        supervision = stack.enter_context(Supervision(launch))
+        supervision = stack.enter_context(Supervision(launch, signal.SIGTSTP))
         command, streams, relay = list(launch.command), launch.descriptors(), None
-        if launch.foreground and owns_terminal(streams[0], streams[1]):
-            relay = stack.enter_context(closing(PtyRelay(streams[0], streams[1])))
+        if any(fd >= 0 and os.isatty(fd) for fd in streams):
+            takes_over = launch.foreground and owns_terminal(streams[0], streams[1])
+            relay = stack.enter_context(closing(PtyRelay(streams, takes_over=takes_over)))
             streams = [relay.slave if fd >= 0 and os.isatty(fd) else fd for fd in streams]
             # Only the command gets the terminal as its own, so that Ctrl-C does not end bubblewrap too.
             if setsid := shutil.which("setsid", path=_SYSTEM_PATH):
@@ -45,6 +46,10 @@ def run(program: str, options: list[str], job: Job) -> Ended:
         def send(number: int) -> None:
             if number == signal.SIGWINCH and relay is not None:
                 relay.resize()
+            elif number == signal.SIGTSTP and init:
+                processes.signal_namespace(init, signal.SIGSTOP)
+                os.kill(os.getpid(), signal.SIGSTOP)
+                processes.signal_namespace(init, signal.SIGCONT)
             elif init:
                 processes.signal_namespace(init, number)
 

@@ -22,7 +22,7 @@ class Refusal(NamedTuple):
 
 
 class Site(NamedTuple):
-    """Where on the host a command's files are."""
+    """Where a command's files are: on the host or, with an `address`, in that remote sandbox."""
 
     workspace: str
     home: str
@@ -32,6 +32,7 @@ class Site(NamedTuple):
     """Other projects, which must not show through a system folder."""
     protected: tuple[str, ...] = ()
     """Paths of the workspace."""
+    address: str = ""
 
 
 class Job(NamedTuple):
@@ -41,7 +42,7 @@ class Job(NamedTuple):
     site: Site
     host_variables: Mapping[str, str] = os.environ
     started: Callable[[int], None] = lambda _: None
-    """Gets the id of the process through which the command can be ended."""
+    """Gets the id of the process through which the command can be ended, or 0 if it is remote."""
 
     def harmless_variables(self, *more: str) -> dict[str, str]:
         wanted = (*_HARMLESS, *more)

@@ -64,8 +64,11 @@ class _Planner:
         self._workspace = workspace_place(site)
         self._mounts: dict[str, Mount] = {}
         self._links: dict[str, str] = {}
+        self._read_only: list[str] = []
 
     def add_grants(self, policy: Policy) -> None:
+        self._secure_settings(list(policy.writable))
+        self._read_only = [grant.real for grant in policy.read_only if policy.type.value != "insecure_none"]
         for grant in policy.read_only:
             self._add_grant(grant, writable=False)
         for grant in policy.writable:
@@ -76,7 +79,7 @@ class _Planner:
     def _add_grant(self, grant: Grant, *, writable: bool) -> None:
         if grant.real == "/":
             for path in (f"/{name}" for name in os.listdir("/")):
-                if path not in _OWN_FOLDERS and os.path.exists(path):
+                if path not in _OWN_FOLDERS and os.path.exists(path) and (writable or path != "/tmp"):
                     self._bind(self._resolved(path), None, writable)
             return
         if os.path.isabs(grant.place):
@@ -96,9 +99,21 @@ class _Planner:
             self._mounts[place or source] = Mount("bind", source, writable, is_granted=True)
 
     def _never_writable(self) -> list[str]:
-        # A sandbox that could edit the settings would choose its own policy for the next run.
-        settings = (loading.user_folder(), loading.ADMINISTRATOR_FOLDER)
-        return [self._places.project, *map(os.path.realpath, settings)]
+        return [self._places.project, *map(os.path.realpath, loading.settings_paths())]
+
+    def _secure_settings(self, writable: list[Grant]) -> None:
+        """A sandbox that could make, edit or redirect the settings would choose the next run's policy."""
+        for path in loading.settings_paths():
+            for step in (path, *_above(path)):
+                holder = os.path.realpath(os.path.dirname(step))
+                grant = next((grant for grant in writable if is_within(holder, grant.real)), None)
+                if grant is None or any(is_within(holder, guarded) for guarded in self._never_writable()):
+                    continue
+                if os.path.islink(step):
+                    message = f"{grant.origin} would let the command replace {step}, a link to the settings"
+                    raise InputError("unenforceable", message, "name narrower paths")
+                with suppress(PermissionError):
+                    os.makedirs(step, exist_ok=True)
 
     def add_needed(self, paths: list[str]) -> None:
         private = [self._home, self._places.project, *self._site.hidden]
@@ -140,7 +155,7 @@ class _Planner:
             if not mount.is_granted:
                 self._cover(place, [self._home, places.project, *hidden], hide=True)
             if mount.writable:
-                self._cover(place, self._never_writable(), hide=False)
+                self._cover(place, sorted([*self._never_writable(), *self._read_only]), hide=False)
         # Root owns these, so dropping its capabilities does not keep it from reading them.
         if os.geteuid() == 0 and not self._mounts.get("/etc", Mount("empty")).is_granted:
             self._cover("/etc", _closed_to_others("/etc", depth=2), hide=True)
@@ -151,10 +166,7 @@ class _Planner:
             if outer is None or path == outer.source or not is_within(path, outer.source):
                 continue
             inner = os.path.join(place, os.path.relpath(path, outer.source))
-            covering = self._mounts[innermost(self._mounts, inner) or place]
-            # What is pinned already is still the same folder, with the same rights.
-            is_pin = covering.writable and covering.source and is_within(path, covering.source)
-            if (covering is not outer and not is_pin) or not os.path.exists(path):
+            if innermost(self._mounts, inner) != place or not os.path.exists(path):
                 continue
             if not hide:
                 self._mounts[inner] = Mount("bind", path)

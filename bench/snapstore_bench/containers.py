@@ -1,0 +1,99 @@
+"""The bytes that a first and a second run move to and from a container, as root, with podman and busybox.
+
+python -m snapstore_bench.containers DIR [--scratch DIR]
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from snapstore_bench.benchmark import make_corpus, scratch_folder
+from snapstore_bench.measure import SNAP, Meter, wrong_result
+from snapstore_bench.rounds import FEW
+
+_IMAGE = "localhost/snapstore-bench"
+# These need no systemd, no raised limits and no registry.
+_SETTINGS = """
+[containers]
+default_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]
+[engine]
+runtime = "runc"
+cgroup_manager = "cgroupfs"
+events_logger = "file"
+tmp_dir = {folder}
+lock_type = "file"
+"""
+
+
+@contextmanager
+def private_podman(folder: Path) -> Iterator[dict[str, str]]:
+    """Variables under which podman keeps its images and containers in `folder`, and sees no others."""
+    storage = {"driver": "vfs", "graphroot": str(folder / "images"), "runroot": str(folder / "run")}
+    lines = (f"{key} = {json.dumps(value)}\n" for key, value in storage.items())
+    (folder / "storage.conf").write_text("[storage]\n" + "".join(lines))
+    (folder / "containers.conf").write_text(_SETTINGS.format(folder=json.dumps(str(folder / "tmp"))))
+    variables = {
+        "CONTAINERS_CONF": str(folder / "containers.conf"),
+        "CONTAINERS_STORAGE_CONF": str(folder / "storage.conf"),
+    }
+    try:
+        yield variables
+    finally:
+        _podman(variables, "rm", "--all", "--force", "--time", "0")
+
+
+def _podman(variables: dict[str, str], *arguments: str | Path) -> None:
+    subprocess.run(["podman", *arguments], env={**os.environ, **variables}, check=True, capture_output=True)
+
+
+def import_image(root: Path, variables: dict[str, str], name: str) -> None:
+    (root / "tmp").mkdir()
+    _podman(variables, "import", shutil.make_archive(str(root), "tar", root), name)
+
+
+def make_busybox_image(folder: Path, variables: dict[str, str], name: str) -> None:
+    programs = folder / "busybox/bin"
+    programs.mkdir(parents=True)
+    busybox = shutil.copy(shutil.which("busybox") or "busybox", programs)
+    for program in set(subprocess.check_output([busybox, "--list"], text=True).split()) - {"busybox"}:
+        (programs / program).symlink_to("busybox")
+    import_image(programs.parent, variables, name)
+
+
+def measure(source: Path, scratch: Path | None) -> dict[str, object]:
+    with scratch_folder(scratch) as top, closing(Meter(top)) as meter, private_podman(top) as variables:
+        make_busybox_image(top, variables, _IMAGE)
+        corpus = make_corpus(top, source, 0, 3, lambda _: None)
+        variables |= {"SNAPSTORE_DOCKER": "podman", "SNAPSTORE_DIR": str(top / "store")}
+        flags = ["--provider", "docker", "--image", _IMAGE, "--network", "block", "--yes", "--json"]
+        script = 'for file; do echo "/* run */" >> "./$file"; done'
+        figures: dict[str, object] = {}
+        moved = []
+        for name in ("first", "second"):
+            paths = corpus.choose(FEW)
+            command = [*SNAP, "run", *flags, "--", "sh", "-c", script, "sh", *paths]
+            sample = meter.run(command, corpus.folder, variables)
+            done = json.loads(meter.output)
+            if corpus.changed(paths) != len(paths) or done["reused"] != (name == "second"):
+                raise wrong_result("snap run", "did not apply every edit, or did not reuse its container")
+            moved.append(done["transferred_bytes"])
+            figures[name] = {"seconds": round(sample.seconds, 2), "bytes": moved[-1]}
+            corpus.edit(FEW)
+        return {**figures, "ratio": round(moved[1] / moved[0], 4), "target": 0.02}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--scratch", type=Path)
+    args = parser.parse_args()
+    print(json.dumps(measure(args.folder, args.scratch)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""`sandboxes`."""
+
+from argparse import ArgumentParser
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+
+from snapstore import SandboxInfo
+from snapstore_cli import arguments, documents, exits, text
+from snapstore_cli.console import Palette
+from snapstore_cli.context import Command, Context
+
+
+def _sandboxes_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("id", metavar="ID", nargs="?", help="a sandbox's id, the start of it, or its run")
+    parser.add_argument(
+        "--timeout",
+        metavar="T",
+        type=arguments.duration,
+        default=timedelta(seconds=10),
+        help="how long each provider may take (default: 10s)",
+    )
+
+
+def _sandboxes(context: Context) -> int:
+    args, console = context.args, context.console
+    inventory = context.store.sandboxes(timeout=args.timeout.total_seconds(), settings_of=context.project)
+    chosen = None if args.id is None else inventory.find(args.id)
+    if args.json:
+        console.print_json(documents.inventory(inventory, chosen))
+        return exits.DONE
+    if inventory.sandboxes:
+        console.print(_table([chosen] if chosen else inventory.sandboxes, console.paint))
+    else:
+        console.notice("No sandboxes")
+    for failure in inventory.failures:
+        console.warn(f"{failure.provider} is left out: {text.safe(failure.message)}")
+    return exits.DONE
+
+
+def _table(sandboxes: Iterable[SandboxInfo], paint: Palette) -> Iterator[str]:
+    rows = [["PROVIDER", "ID", "STATE", "NETWORK", "CREATED", "RUN", "PROJECT"]]
+    for item in sandboxes:
+        created = item.created and f"{item.created.astimezone():%Y-%m-%d %H:%M}"
+        id = text.short_id(item.id) if item.provider == "docker" else item.id
+        cells = (item.provider, id, item.state, item.network, created, item.run, item.project)
+        rows.append([text.safe(cell or "-") for cell in cells])
+    heading, *lines = text.columns(rows)
+    yield paint("bold", heading)
+    yield from lines
+
+
+COMMANDS = {"sandboxes": Command(_sandboxes, _sandboxes_arguments, "snap sandboxes --json")}

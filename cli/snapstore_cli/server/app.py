@@ -1,0 +1,229 @@
+"""Between HTTP and the routes: who may ask, how a request is read, and how an answer or an error is sent."""
+
+import asyncio
+import hmac
+import io
+import signal
+import socket
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import msgspec
+import uvicorn
+from starlette import routing
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response, StreamingResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from snapstore import ConflictError, InputError, Project, SnapstoreError, Store
+from snapstore_cli import documents
+from snapstore_cli.server import openapi
+from snapstore_cli.server.routes import PREFIX, ROUTES, Call, Route
+
+_LARGEST_JSON = 1 << 20
+_IDLE_SECONDS = 60
+_SHUTDOWN_SECONDS = 10
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; sandbox",
+    "X-Content-Type-Options": "nosniff",
+}
+_STATUS_KINDS = {
+    401: ("unauthorized",),
+    403: ("wrong_host",),
+    404: (
+        "unknown_project",
+        "unknown_run",
+        "unknown_ref",
+        "unknown_path",
+        "unknown_sandbox",
+        "unknown_route",
+    ),
+    405: ("wrong_method",),
+    409: (
+        *("ambiguous_sandbox", "run_exists", "tag_exists", "running", "released", "interrupted"),
+        *("nothing_staged", "nothing_to_undo", "empty_result", "missing_folder", "unstable"),
+    ),
+    413: ("too_large",),
+    502: ("provider_down",),
+    507: ("disk_full",),
+}
+_STATUS_BY_KIND = {kind: status for status, kinds in _STATUS_KINDS.items() for kind in kinds}
+
+
+class Settings(NamedTuple):
+    store: Store
+    projects: dict[str, Project]
+    token: str
+    host_names: frozenset[str]
+    largest_upload: int
+
+
+def serve(settings: Settings, listener: socket.socket) -> None:
+    config = uvicorn.Config(
+        _guarded(_application(settings), settings),
+        interface="asgi3",
+        lifespan="off",
+        ws="none",
+        log_level="warning",
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+    )
+    # Once it has shut down, uvicorn raises the signal again. That is the usual end, and no failure.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run([listener])
+
+
+def _guarded(application: ASGIApp, settings: Settings) -> ASGIApp:
+    async def guard(scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = _refusal(Request(scope), settings)
+        await (application if refusal is None else _failure(refusal))(scope, receive, send)
+
+    return guard
+
+
+def _refusal(request: Request, settings: Settings) -> SnapstoreError | None:
+    host = None
+    with suppress(ValueError):
+        named = request.headers.get("host", "")
+        host = None if set(named) & set("@/?#") else urlsplit(f"//{named}").hostname
+    # A web page can point a name of its own at this machine, and would then be of the same origin.
+    if host not in settings.host_names:
+        return InputError("wrong_host", "the Host is not one of this server's names", "see `--allow-host`")
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not hmac.compare_digest(token.strip().encode(), settings.token.encode()):
+        hint = "send `Authorization: Bearer TOKEN`"
+        return InputError("unauthorized", "the bearer token is missing or wrong", hint)
+    return None
+
+
+def _application(settings: Settings) -> Starlette:
+    async def specification(_: Request) -> Response:
+        return Response(openapi.text(), headers=_HEADERS, media_type="application/json")
+
+    async def unrouted(request: Request, error: Exception) -> Response:
+        assert isinstance(error, HTTPException)
+        kind = "wrong_method" if error.status_code == 405 else "unknown_route"
+        response = _failure(
+            InputError(kind, "there is no such route", f"GET {PREFIX}/openapi.json lists them")
+        )
+        response.headers.update(error.headers or {})
+        return response
+
+    routes = [routing.Route(f"{PREFIX}/openapi.json", specification)]
+    for path in dict.fromkeys(route.path for route in ROUTES):
+        by_method = {route.method: route for route in ROUTES if route.path == path}
+        routes.append(routing.Route(path, _endpoint(by_method, settings), methods=list(by_method)))
+    application = Starlette(routes=routes, exception_handlers={HTTPException: unrouted})
+    application.router.redirect_slashes = False
+    return application
+
+
+def _endpoint(by_method: dict[str, Route], settings: Settings) -> Callable[[Request], Awaitable[Response]]:
+    async def endpoint(request: Request) -> Response:
+        route = by_method["GET" if request.method == "HEAD" else request.method]
+        try:
+            query = _query(request, route)
+            body = _Body(request, settings.largest_upload if isinstance(route.body, str) else _LARGEST_JSON)
+            call = partial(Call, settings.store, settings.projects, request.path_params, query)
+            return await run_in_threadpool(_answer, route, call, body)
+        except SnapstoreError as error:
+            return _failure(error)
+
+    return endpoint
+
+
+def _invalid(part: str, error: Exception) -> InputError:
+    return InputError("usage", f"the {part} is not valid: {error}", f"GET {PREFIX}/openapi.json describes it")
+
+
+def _query(request: Request, route: Route) -> object:
+    lists = {f.encode_name for f in msgspec.structs.fields(route.query) if f.default_factory is list}
+    given: dict[str, object] = {}
+    for name in request.query_params:
+        values = request.query_params.getlist(name)
+        given[name] = values if name in lists or len(values) > 1 else values[0]
+    try:
+        return msgspec.convert(given, route.query, strict=False)
+    except msgspec.ValidationError as error:
+        raise _invalid("query", error) from None
+
+
+class _Body(io.RawIOBase):
+    """The request's body, for a worker thread to read."""
+
+    def __init__(self, request: Request, limit: int) -> None:
+        self._pieces = request.stream()
+        self._loop = asyncio.get_running_loop()
+        self._limit = limit
+        self._received = 0
+        self._pending = memoryview(b"")
+        self._check(int(request.headers.get("content-length", 0)))
+
+    def _check(self, size: int) -> None:
+        if size > self._limit:
+            message = f"the body is larger than the limit of {self._limit:,} bytes"
+            raise InputError("too_large", message, "`snap serve --max-upload` sets the limit for a tar")
+
+    async def _next_piece(self) -> bytes:
+        try:
+            return await asyncio.wait_for(anext(self._pieces, b""), _IDLE_SECONDS)
+        except (ClientDisconnect, TimeoutError):
+            raise InputError("usage", "the body did not arrive in full", "send it again") from None
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._pending:
+            self._pending = memoryview(
+                asyncio.run_coroutine_threadsafe(self._next_piece(), self._loop).result()
+            )
+            self._received += len(self._pending)
+            self._check(self._received)
+        size = min(len(self._pending), len(buffer))
+        buffer[:size], self._pending = self._pending[:size], self._pending[size:]
+        return size
+
+
+def _answer(route: Route, call: Callable[[object], Call], stream: _Body) -> Response:
+    body: object = stream
+    if isinstance(route.body, type):
+        try:
+            body = msgspec.json.decode(stream.readall() or b"{}", type=route.body)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise _invalid("body", error) from None
+    answer = route.handler(call(body))
+    if isinstance(answer, dict):
+        return _json(answer, route.status)
+    headers = {**_HEADERS, "Content-Disposition": "attachment"}
+    return StreamingResponse(_begun(answer), headers=headers, media_type=route.answer)
+
+
+def _begun(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """An early failure still gets its status. A later one cuts the connection, which every client notices."""
+    remaining = iter(pieces)
+    return chain([next(remaining, b"")], remaining)
+
+
+def _json(document: object, status: int) -> Response:
+    return Response(msgspec.json.encode(document), status, _HEADERS, "application/json")
+
+
+def _failure(error: SnapstoreError) -> Response:
+    document = documents.failure(error)
+    if isinstance(error, ConflictError):
+        return _json({**document, "conflicts": documents.conflicts(error.conflicts)}, 409)
+    response = _json(document, _STATUS_BY_KIND.get(error.kind, 400 if isinstance(error, InputError) else 500))
+    if error.kind == "unauthorized":
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response

@@ -1,0 +1,252 @@
+"""Every route, and what it does. Handlers are plain calls on the library, each on a worker thread."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
+
+from msgspec import Struct, structs
+
+from snapstore import Diff, InputError, Inventory, Project, Run, Store
+from snapstore_cli import documents
+from snapstore_cli.documents import Document
+from snapstore_cli.server import schemas
+from snapstore_cli.server.schemas import Page
+
+T = TypeVar("T")
+
+PREFIX = "/api/v1"
+BYTES = "application/octet-stream"
+TAR = "application/x-tar"
+
+_PROJECT = "/projects/{project}"
+_RUN = _PROJECT + "/runs/{run}"
+
+
+@dataclass(frozen=True)
+class Call:
+    store: Store
+    projects: dict[str, Project]
+    parameters: dict[str, str]
+    query: Any
+    body: Any
+
+    @property
+    def project(self) -> Project:
+        name = self.parameters["project"]
+        if name not in self.projects:
+            raise InputError(
+                "unknown_project", f"no project {name} is served", "GET /api/v1/projects lists them"
+            )
+        return self.projects[name]
+
+    @property
+    def run(self) -> Run:
+        return self.project.run(self.parameters["run"])
+
+    def stored(self, ref: str) -> str:
+        """The same tree, spelled so that it cannot be taken for a path of this machine.
+
+        Ids resolve store-wide, so one is accepted only if this project has recorded it.
+        """
+        project = self.project
+        word, _, sub_path = ref.partition(":")
+        id = project.resolve(word)
+        if id.startswith(word.lower()) and not self._knows(id):
+            raise InputError("unknown_ref", f"this project has no tree {word}", "its log lists those it has")
+        return f"{id}:{sub_path}" if sub_path else id
+
+    def _knows(self, id: str) -> bool:
+        project = self.project
+        if id in project.tags().values() or any(entry.id == id for entry in project.log()):
+            return True
+        return any(id in (run.start, run.base, run.result) for run in project.runs(all=True))
+
+
+class Route(NamedTuple):
+    """The handler's name is also the operation's in the OpenAPI file, and so part of the contract."""
+
+    request_line: str
+    handler: Callable[[Call], Document | Iterable[bytes]]
+    answer: Any
+    """A struct, or the media type of raw bytes."""
+    query: type[Struct] = schemas.Request
+    body: type[Struct] | str | None = None
+    status: int = 200
+
+    @property
+    def method(self) -> str:
+        return self.request_line.split()[0]
+
+    @property
+    def path(self) -> str:
+        return PREFIX + self.request_line.split()[1]
+
+
+def _page(items: Iterable[T], query: Any, describe: Callable[[T], object], **meta: object) -> Document:
+    end = query.cursor + query.limit
+    taken = list(islice(items, query.cursor, end + 1))
+    next_cursor = end if len(taken) > query.limit else None
+    return {"data": list(map(describe, taken[: query.limit])), "meta": {**meta, "next_cursor": next_cursor}}
+
+
+def _inventory(call: Call) -> Inventory:
+    served = {documents.valid_text(project.name) for project in call.projects.values()}
+    found = call.store.sandboxes()
+    shown = (s for s in found.sandboxes if s.project is None or documents.valid_text(s.project) in served)
+    return Inventory(tuple(shown), found.failures)
+
+
+def _list_sandboxes(call: Call) -> Document:
+    found = _inventory(call)
+    return _page(found.sandboxes, call.query, documents.sandbox, provider_errors=found.failures)
+
+
+def _get_sandbox(call: Call) -> Document:
+    found = _inventory(call)
+    return documents.inventory(found, found.find(call.parameters["id"]))
+
+
+def _list_projects(call: Call) -> Document:
+    def describe(name: str) -> Document:
+        return {"project": name, "folder": documents.valid_text(str(call.projects[name].folder))}
+
+    return _page(call.projects, call.query, describe)
+
+
+def _take_snapshot(call: Call) -> Document:
+    return documents.snapshot(call.project.snapshot(**structs.asdict(call.body)))
+
+
+def _list_log(call: Call) -> Document:
+    """The cursor is an entry's number, so new entries do not shift the pages."""
+    cursor, limit = call.query.cursor, call.query.limit
+    entries = call.project.log(limit=limit + 1, before=cursor or None)
+    next_cursor = entries[limit - 1].entry if len(entries) > limit else None
+    return {"data": entries[:limit], "meta": {"next_cursor": next_cursor}}
+
+
+def _list_folder_of_tree(call: Call) -> Document:
+    return _page(call.project.ls(call.stored(call.query.ref)), call.query, documents.entry)
+
+
+def _get_file(call: Call) -> Iterator[bytes]:
+    path = os.fsdecode(call.query.path_b64) or call.query.path
+    id, _, sub_path = call.stored(call.query.ref).partition(":")
+    return call.project.cat(f"{id}:{'/'.join(filter(None, (sub_path, path)))}")
+
+
+def _compare(call: Call) -> Diff:
+    query = call.query
+    new = call.stored(query.new) if query.new else None
+    return call.project.diff(call.stored(query.old), new, paths=query.path, renames=query.renames)
+
+
+def _get_diff(call: Call) -> Document:
+    diff, context = _compare(call), 3 if call.query.hunks else None
+    meta = {"from": diff.old_id, "to": diff.new_id, "skipped": documents.skipped(diff.skipped)}
+    return _page(diff, call.query, lambda change: documents.change(change, context), **meta)
+
+
+def _get_patch(call: Call) -> Iterator[bytes]:
+    return _compare(call).patch()
+
+
+def _tar_of(call: Call, ref: str) -> Iterable[bytes]:
+    return call.project.export(ref, since=call.stored(call.query.since) if call.query.since else None)
+
+
+def _get_tree_as_tar(call: Call) -> Iterable[bytes]:
+    return _tar_of(call, call.stored(call.query.ref))
+
+
+def _list_runs(call: Call) -> Document:
+    return _page(call.project.runs(all=call.query.all), call.query, documents.run)
+
+
+def _start_run(call: Call) -> Document:
+    body = call.body
+    source = None if body.source is None else call.stored(body.source)
+    run = call.project.copy_in(
+        name=body.name,
+        source=source,
+        labels=body.labels,
+        exclude=body.exclude,
+        include=body.include,
+        workspace=False,
+    )
+    assert run.copied_in is not None
+    return {"run": run.name, **documents.copy_in(run.copied_in)}
+
+
+def _get_run(call: Call) -> Document:
+    return documents.run(call.run.info())
+
+
+def _discard_run(call: Call) -> Document:
+    call.run.discard()
+    return _get_run(call)
+
+
+def _release_run(call: Call) -> Document:
+    run = call.run
+    info = run.info()
+    if info.workspace is not None or info.sandbox_id is not None:
+        raise InputError(
+            "usage", f"run {run.name} has a sandbox that may hold work", "`snap stop` releases it"
+        )
+    run.release()
+    return _get_run(call)
+
+
+def _get_base_as_tar(call: Call) -> Iterable[bytes]:
+    return _tar_of(call, call.run.base)
+
+
+def _upload_result(call: Call) -> Document:
+    run, tar = call.run, call.body
+    copied = run.copy_out(tar=tar, **structs.asdict(call.query))
+    skipped = documents.skipped(copied.skipped)
+    return {"run": run.name, "result": copied.result, "pending": run.info().pending, "skipped": skipped}
+
+
+def _apply_run(call: Call) -> Document:
+    return documents.applied(call.run.apply(**structs.asdict(call.body)))
+
+
+def _undo_run(call: Call) -> Document:
+    return documents.applied(call.run.undo(**structs.asdict(call.body)))
+
+
+def _restore_project(call: Call) -> Document:
+    body = call.body
+    return documents.restored(
+        call.project.restore(call.stored(body.ref), paths=body.paths, dry_run=body.dry_run)
+    )
+
+
+ROUTES = (
+    Route("GET /sandboxes", _list_sandboxes, schemas.Sandboxes, schemas.Paging),
+    Route("GET /sandboxes/{id}", _get_sandbox, schemas.OneSandbox),
+    Route("GET /projects", _list_projects, Page[schemas.Project], schemas.Paging),
+    Route(
+        f"POST {_PROJECT}/snapshots", _take_snapshot, schemas.Snapshot, body=schemas.NewSnapshot, status=201
+    ),
+    Route(f"GET {_PROJECT}/log", _list_log, Page[schemas.LogEntry], schemas.Paging),
+    Route(f"GET {_PROJECT}/tree", _list_folder_of_tree, Page[schemas.Entry], schemas.TreeQuery),
+    Route(f"GET {_PROJECT}/file", _get_file, BYTES, schemas.FileQuery),
+    Route(f"GET {_PROJECT}/diff", _get_diff, schemas.DiffPage, schemas.DiffQuery),
+    Route(f"GET {_PROJECT}/patch", _get_patch, BYTES, schemas.Comparison),
+    Route(f"GET {_PROJECT}/tar", _get_tree_as_tar, TAR, schemas.TarQuery),
+    Route(f"POST {_PROJECT}/restore", _restore_project, schemas.Restored, body=schemas.Restore),
+    Route(f"GET {_PROJECT}/runs", _list_runs, Page[schemas.Run], schemas.RunsQuery),
+    Route(f"POST {_PROJECT}/runs", _start_run, schemas.StartedRun, body=schemas.NewRun, status=201),
+    Route(f"GET {_RUN}", _get_run, schemas.Run),
+    Route(f"GET {_RUN}/base", _get_base_as_tar, TAR, schemas.BaseQuery),
+    Route(f"PUT {_RUN}/result", _upload_result, schemas.Staged, schemas.ResultQuery, BYTES),
+    Route(f"POST {_RUN}/apply", _apply_run, schemas.Applied, body=schemas.Apply),
+    Route(f"POST {_RUN}/undo", _undo_run, schemas.Applied, body=schemas.Undo),
+    Route(f"POST {_RUN}/release", _release_run, schemas.Run),
+    Route(f"POST {_RUN}/discard", _discard_run, schemas.Run),
+)

@@ -1,0 +1,85 @@
+"""Files that the command line names for reading or writing, where `-` is a standard stream."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any
+
+from snapstore import InputError
+
+
+def reading(path: str) -> str | IO[bytes]:
+    if path != "-":
+        return path
+    if sys.stdin.isatty():
+        raise InputError("usage", "an archive is not read from a terminal", "name a file, or use a pipe")
+    return sys.stdin.buffer
+
+
+def listed_paths(path: str) -> list[str]:
+    """From a file of NUL-separated paths."""
+    try:
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+            content = file.read()
+    except (FileNotFoundError, IsADirectoryError) as error:
+        raise InputError("unknown_path", f"{path}: {error.strerror}", "check the path") from None
+    # Taken for one name, a list of lines would delete nothing and say nothing.
+    if b"\n" in content and b"\0" not in content:
+        raise InputError(
+            "usage", f"{path} has lines, and no NUL", "separate the paths as `find -print0` does"
+        )
+    return [os.fsdecode(item) for item in content.split(b"\0") if item]
+
+
+@contextmanager
+def writing(path: str) -> Iterator[IO[bytes]]:
+    """A regular file appears whole or not at all."""
+    if path == "-":
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+    elif os.path.exists(path) and not os.path.isfile(path):
+        with open(path, "wb") as file:
+            yield file
+    else:
+        target = os.path.realpath(path)
+        if not os.path.isdir(os.path.dirname(target)):
+            raise InputError("missing_folder", f"the folder for {path} does not exist", "check the path")
+        unfinished = os.path.join(os.path.dirname(target), f".snap-{os.urandom(6).hex()}.part")
+        try:
+            with open(unfinished, "xb") as file:
+                if os.path.exists(target):
+                    os.fchmod(file.fileno(), os.stat(target).st_mode & 0o777)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(unfinished, target)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(unfinished)
+
+
+def compressed(pieces: Iterable[bytes], file_name: str) -> Iterator[bytes]:
+    """As the ending of `file_name` promises."""
+    compressor = _compressor(file_name.lower())
+    if compressor is None:
+        yield from pieces
+    else:
+        yield from map(compressor.compress, pieces)
+        yield compressor.flush()
+
+
+def _compressor(name: str) -> Any:
+    if name.endswith((".gz", ".tgz")):
+        import zlib
+
+        return zlib.compressobj(wbits=16 + zlib.MAX_WBITS)
+    if name.endswith((".xz", ".txz")):
+        import lzma
+
+        return lzma.LZMACompressor()
+    if name.endswith((".zst", ".tzst")):
+        import zstandard
+
+        return zstandard.ZstdCompressor(write_checksum=True).compressobj()
+    return None

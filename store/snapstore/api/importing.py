@@ -1,0 +1,48 @@
+"""Brings a tree from outside into a project's log."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from snapstore.api import archives
+from snapstore.api.archives import Incoming
+from snapstore.api.results import Imported, Skipped, skipped_in_folder
+from snapstore.api.session import Session
+from snapstore.folder.rules import RuleOptions
+from snapstore.history import log, naming, tags
+from snapstore.history.projects import ProjectRef
+from snapstore.history.tags import TagRecord
+from snapstore.objects.ingest import Ingest
+from snapstore.objects.trees import TreeEntry
+from snapstore.work import Work
+
+
+class Caption(NamedTuple):
+    message: str
+    tag: str | None
+    labels: Mapping[str, str] | None
+
+    def check(self) -> None:
+        naming.check_text(self.message, "message")
+        naming.check_labels(self.labels)
+        if self.tag is not None:
+            naming.check_name(self.tag, "tag")
+
+
+def import_stream(
+    session: Session, project: ProjectRef, incoming: Incoming, caption: Caption, work: Work
+) -> Imported:
+    with Ingest(session.objects, work) as ingest:
+        found = archives.scan_tar(incoming, archives.whole(RuleOptions()), work, session.objects, ingest)
+        return commit(project, ingest, found.root, caption, skipped_in_folder(found.omissions))
+
+
+def commit(
+    project: ProjectRef, ingest: Ingest, root: TreeEntry, caption: Caption, skipped: tuple[Skipped, ...]
+) -> Imported:
+    with ingest.committing() as transaction:
+        if caption.tag is not None:
+            tags.set_tag(transaction, project, TagRecord(caption.tag, root.id, None), force=False)
+        entry = log.append(
+            transaction, project, "import", root.id, message=caption.message, labels=caption.labels
+        )
+    return Imported(root.id.hex(), entry.number, root.files_below, root.size, ingest.stored_bytes, skipped)

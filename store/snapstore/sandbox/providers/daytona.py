@@ -1,0 +1,272 @@
+"""The provider `daytona`: a cloud sandbox, through the SDK of the same name."""
+
+import base64
+import os
+import select
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import IO, Any
+
+from snapstore.errors import MachineError
+from snapstore.objects import disk
+from snapstore.sandbox.policy import hosts
+from snapstore.sandbox.policy.model import Policy, Sourced
+from snapstore.sandbox.providers.interface import Ended, Job, network_summary
+from snapstore.sandbox.pty_relay import owns_terminal
+from snapstore.sandbox.remote import engine
+from snapstore.sandbox.remote.engine import Blueprint, Listed
+from snapstore.sandbox.supervision import Supervision, cannot_start
+
+# A sandbox in use is stopped with its disk kept, so that no work is lost. An idle one holds none.
+_IN_USE = {"timeout_seconds": 12 * 3600, "on_timeout": "stop"}
+_IDLE = {"timeout_seconds": 15 * 60, "on_timeout": "delete"}
+_START_SECONDS = 300
+_POLL_SECONDS = 0.1
+_COMMAND_TAG = "snapstore"
+_BY_SLOT = "slot "
+_SIGNALS = (signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+_REDIRECTED = 'input=$1 output=$2 script=$3; shift 3; exec sh -c "$script" sh "$@" <"$input" >"$output"'
+_REMOVE = 'rm -f "$@" || find "$@" -delete'
+_CREDENTIALS = ("DAYTONA_API_KEY", "DAYTONA_JWT_TOKEN")
+
+
+def _sdk() -> Any:
+    if not any(map(os.environ.get, _CREDENTIALS)):
+        raise MachineError(
+            "provider_down", "DAYTONA_API_KEY is not set", "set it to a key of your Daytona account"
+        )
+    try:
+        import daytona.v2
+    except ImportError:
+        hint = "install snapstore with its extra: `pip install '.[daytona]'`"
+        raise MachineError("missing_extra", "the Daytona SDK, version 2, is not installed", hint) from None
+    return daytona
+
+
+@cache
+def _connection(*_settings: str | None) -> Any:
+    return _sdk().Daytona()
+
+
+@contextmanager
+def _service(kind: str = "provider_down") -> Iterator[Any]:
+    errors = _sdk().v2.DaytonaError
+    try:
+        yield _connection(*map(os.environ.get, (*_CREDENTIALS, "DAYTONA_V2_API_URL"))).v2
+    except errors as error:
+        raise MachineError(kind, f"Daytona failed: {error}", "check DAYTONA_API_KEY, and try again") from None
+
+
+def _ranges(policy: Policy) -> list[str]:
+    """What passes every list. Of two ranges that overlap, one lies within the other."""
+    lists = [
+        [r for r in map(hosts.as_range, gate.value.allow) if r is not None] for gate in policy.network.ranges
+    ]
+    common = lists[0] if lists else []
+    for ranges in lists[1:]:
+        common = [max(a, b, key=lambda r: r.prefixlen) for a in common for b in ranges if a.overlaps(b)]
+    return sorted(set(map(str, common)))
+
+
+class Daytona:
+    def __init__(self) -> None:
+        self._handles: dict[str, Any] = {}
+
+    def unenforceable(self, policy: Policy) -> Iterator[Sourced[str]]:
+        yield from engine.needs_of_the_host(policy)
+        for key, (entry, origin) in policy.network.entries:
+            allowed = hosts.as_range(entry)
+            if key == "network.allow" and (allowed is None or allowed.version != 4):
+                yield Sourced(f"the entry {entry}, as it takes only IPv4 ranges", origin)
+
+    def check_working(self) -> None:
+        _sdk()
+
+    def summary(self, policy: Policy) -> str:
+        image = f" from {policy.image.value}" if policy.image else ""
+        return f"the project is sent to a cloud sandbox{image}, {network_summary(policy)}"
+
+    def blueprint(self, policy: Policy) -> Blueprint:
+        image = policy.image.value if policy.image else None
+        return Blueprint(image, policy.network.mode.value, tuple(_ranges(policy)))
+
+    def address_for(self, slot: str) -> str:
+        return _BY_SLOT + slot
+
+    def create(self, slot: str, blueprint: Blueprint, labels: dict[str, str]) -> tuple[str, str]:
+        options = {"labels": labels, "persistent": True, "lifecycle_policy": _IN_USE, "idempotency_key": slot}
+        if blueprint.network != "allow_all":
+            options["network_policy"] = {"block_all": True, "allow_cidrs": list(blueprint.ranges)}
+        with _service() as service:
+            sandbox = service.create(blueprint.image, **options)
+            # `create` may return before the start.
+            if sandbox.state != "started":
+                sandbox.wait(timeout=_START_SECONDS)
+        self._handles[sandbox.id] = sandbox
+        return sandbox.id, sandbox.id
+
+    def _sandbox(self, service: Any, address: str) -> Any:
+        if address not in self._handles:
+            try:
+                self._handles[address] = service.get(address)
+            except _sdk().v2.NotFoundError:
+                raise engine.gone(address) from None
+        return self._handles[address]
+
+    def wake(self, address: str) -> None:
+        self._handles.pop(address, None)
+        with _service() as service:
+            sandbox = self._sandbox(service, address)
+            if sandbox.state in ("destroying", "destroyed"):
+                raise engine.gone(address)
+            if sandbox.state in ("stopping", "pausing"):
+                sandbox.wait(until=("stopped", "paused"), timeout=_START_SECONDS)
+            if sandbox.state in ("stopped", "paused"):
+                sandbox.start(timeout=_START_SECONDS)
+            elif sandbox.state != "started":
+                sandbox.wait(timeout=_START_SECONDS)
+            sandbox.update_lifecycle_policy(**_IN_USE)
+
+    def park(self, address: str) -> None:
+        with _service() as service:
+            self._sandbox(service, address).update_lifecycle_policy(**_IDLE)
+
+    def delete(self, address: str) -> None:
+        with _service() as service:
+            ids = [address]
+            if address.startswith(_BY_SLOT):
+                labels = {engine.SLOT_LABEL: address.removeprefix(_BY_SLOT)}
+                ids = [sandbox.id for sandbox in service.search_iter(labels=labels)]
+            for id in ids:
+                with suppress(_sdk().v2.NotFoundError):
+                    service.delete(id)
+
+    @contextmanager
+    def shell(
+        self, address: str, script: str, arguments: Sequence[str], stdin: Iterable[bytes]
+    ) -> Iterator[IO[bytes]]:
+        """The SDK moves whole files, so both streams pass through a temporary file on each side."""
+        remote_in, remote_out = (f"/tmp/snapstore-{os.urandom(6).hex()}" for _ in range(2))
+        with tempfile.TemporaryDirectory(prefix="snapstore-") as folder:
+            local = os.path.join(folder, "stream")
+            with open(local, "wb") as file:
+                file.writelines(stdin)
+            with _service() as service:
+                sandbox = self._sandbox(service, address)
+                try:
+                    sandbox.fs.upload_file(local, remote_in)
+                    done = sandbox.exec(
+                        argv=["sh", "-c", _REDIRECTED, "sh", remote_in, remote_out, script, *arguments]
+                    )
+                    if done.exit_code != 0:
+                        raise engine.script_failed(done.stderr.encode(errors="replace"))
+                    sandbox.fs.download_file(remote_out, local)
+                finally:
+                    with suppress(_sdk().v2.DaytonaError):
+                        sandbox.exec(argv=["sh", "-c", _REMOVE, "sh", remote_in, remote_out])
+            with open(local, "rb") as output:
+                yield output
+
+    def signal(self, address: str, number: int) -> None:
+        with _service() as service:
+            processes = self._sandbox(service, address).process
+            for process in processes.list(state="running", tag=_COMMAND_TAG).items:
+                with suppress(_sdk().v2.NotFoundError, _sdk().v2.ConflictError):
+                    processes.connect(process.id).kill(signal=signal.Signals(number).name[3:])
+
+    def execute(self, job: Job) -> Ended:
+        launch, site = job.launch, job.site
+        variables = {**job.harmless_variables(), "HOME": site.home, **job.own_variables(site.workspace)}
+        try:
+            "".join([*launch.command, *variables.values()]).encode()
+        except UnicodeEncodeError:
+            raise cannot_start(
+                launch.command[0], "Daytona takes only UTF-8 text", "put it in a script"
+            ) from None
+        with Supervision(launch) as supervision:
+            with _service() as service:
+                handle = self._sandbox(service, site.address).process.start(
+                    argv=list(launch.command),
+                    cwd=variables["PWD"],
+                    env=variables,
+                    stdin="open",
+                    tag=_COMMAND_TAG,
+                )
+            job.started(0)
+
+            def send(number: int) -> None:
+                if number in _SIGNALS:
+                    self.signal(site.address, number)
+
+            try:
+                with _service("sandbox_lost"):
+                    return Ended(supervision.wait(_Streams(handle, launch.descriptors()).poll, send))
+            except MachineError as error:
+                raise MachineError(
+                    "sandbox_lost", error.message, "`snap stop` ends it and copies out"
+                ) from None
+            finally:
+                with suppress(MachineError):
+                    self.signal(site.address, signal.SIGKILL)
+
+    def listed(self, timeout: float) -> list[Listed]:
+        with _service() as service:
+            found = list(service.search_iter(labels={engine.OUR_LABEL: "true"}))
+        return [
+            Listed(s.id, s.state, s.image and s.image.name, dict(s.labels or {}), s.created_at, s.started_at)
+            for s in found
+            if s.state != "destroyed"
+        ]
+
+
+class _Streams:
+    """Carries a process's input and output. There is no terminal: typed lines arrive as from a pipe."""
+
+    def __init__(self, handle: Any, descriptors: list[int]) -> None:
+        self._handle = handle
+        self._cursor = None
+        self._stdin: int | None = descriptors[0]
+        stdout, stderr = descriptors[1:]
+        self._outputs = {"stdout": stdout, "stderr": stdout if stderr == subprocess.STDOUT else stderr}
+        if self._stdin < 0 or (os.isatty(self._stdin) and not owns_terminal(self._stdin, self._stdin)):
+            self._close_input()
+
+    def _close_input(self) -> None:
+        self._stdin = None
+        with suppress(_sdk().v2.ConflictError):
+            self._handle.close_stdin()
+
+    def _pass_input_on(self) -> bool:
+        if self._stdin is None or not select.select([self._stdin], [], [], 0)[0]:
+            return False
+        try:
+            if piece := os.read(self._stdin, 1 << 16):
+                self._handle.write_stdin(piece)
+                return True
+        except (OSError, _sdk().v2.ConflictError):
+            pass  # The terminal has hung up, or the process has ended.
+        self._close_input()
+        return False
+
+    def poll(self) -> int | None:
+        was_typed = self._pass_input_on()
+        page = self._handle.logs(cursor=self._cursor, encoding="base64")
+        self._cursor = page.next_cursor
+        for frame in page.items:
+            if (fd := self._outputs.get(frame.channel, -1)) >= 0:
+                with suppress(OSError):
+                    disk.write_all(fd, base64.b64decode(frame.data))
+        if not page.eof:
+            time.sleep(0 if page.items or was_typed else _POLL_SECONDS)
+            return None
+        ended = self._handle.wait()
+        if ended.signal and f"SIG{ended.signal}" in signal.Signals.__members__:
+            return -signal.Signals[f"SIG{ended.signal}"]
+        if ended.exit_code is None:
+            raise MachineError("sandbox_lost", f"Daytona lost the command ({ended.reason})", "")
+        return int(ended.exit_code)

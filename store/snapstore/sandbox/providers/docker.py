@@ -1,0 +1,264 @@
+"""The provider `docker`: a container, through the `docker` or the `podman` client."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from itertools import chain
+from typing import IO, Any
+
+from snapstore.errors import InputError, MachineError
+from snapstore.sandbox.policy.model import BUILT_IN, Policy, Sourced
+from snapstore.sandbox.providers.interface import Ended, Job, network_summary
+from snapstore.sandbox.pty_relay import owns_terminal
+from snapstore.sandbox.remote import engine
+from snapstore.sandbox.remote.engine import Blueprint, Listed
+from snapstore.sandbox.supervision import POLL_SECONDS, Supervision
+
+_CLIENTS = ("docker", "podman")
+_PATIENCE_SECONDS = 60
+# A shell that waits for input keeps the container alive without `sleep`, and `kill -1` spares it.
+_IDLE = ("--interactive", "--entrypoint", "sh")
+_SIGNAL = 'kill -s "$1" -- -1 2>/dev/null || kill -"$1" -1 2>/dev/null; :'
+# The client passes a variable on from its own environment, which keeps it out of `ps`; but these steer it.
+_STEERS_THE_CLIENT = re.compile(
+    r"HOME|PATH|PWD|TMPDIR|(DOCKER|CONTAINERS?|PODMAN|XDG|LD|SSH|SSL)_.*|.*_PROXY", re.I
+)
+_NO_SUCH_CONTAINER = re.compile(r"no such (container|object)|no container with", re.IGNORECASE)
+
+_client_by_setting: dict[tuple[str | None, ...], str] = {}
+
+
+def _down(problem: str) -> MachineError:
+    hint = "check that `docker ps` or `podman ps` works; SNAPSTORE_DOCKER names the client to use"
+    return MachineError("provider_down", problem, hint)
+
+
+def _call(client: str, *arguments: str, timeout: float | None = _PATIENCE_SECONDS) -> str:
+    try:
+        done = subprocess.run(
+            [client, *arguments], stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout
+        )
+    except subprocess.TimeoutExpired:
+        raise _down(f"`{client} {arguments[0]}` did not answer in time") from None
+    except OSError as error:
+        raise _down(f"cannot start {client}: {error.strerror}") from None
+    if done.returncode != 0:
+        lines = [
+            line for line in os.fsdecode(done.stderr).splitlines() if line.strip() and "--help" not in line
+        ]
+        raise _down(f"`{client} {arguments[0]}` failed: {lines[-1].strip() if lines else done.returncode}")
+    return os.fsdecode(done.stdout)
+
+
+def _working_client(timeout: float = _PATIENCE_SECONDS) -> str:
+    setting = tuple(map(os.environ.get, ("SNAPSTORE_DOCKER", "PATH", "DOCKER_HOST")))
+    if setting in _client_by_setting:
+        return _client_by_setting[setting]
+    problems, deadline = [], time.monotonic() + timeout
+    for client in [setting[0]] if setting[0] else filter(shutil.which, _CLIENTS):
+        try:
+            _call(client, "ps", "--quiet", "--latest", timeout=max(0, deadline - time.monotonic()))
+        except MachineError as error:
+            problems.append(error.message)
+        else:
+            return _client_by_setting.setdefault(setting, client)
+    raise _down("; ".join(problems) or "neither docker nor podman is installed")
+
+
+def _split(address: str) -> tuple[str, str]:
+    """The address names the client too, since the two do not share their containers."""
+    client, _, container = address.rpartition(" ")
+    return client, container
+
+
+class Docker:
+    def unenforceable(self, policy: Policy) -> Iterator[Sourced[str]]:
+        yield from engine.needs_of_the_host(policy)
+        if policy.network.mode.value == "cidr_allow_list":
+            yield Sourced("the network mode cidr_allow_list", policy.network.mode.origin)
+
+    def check_working(self) -> None:
+        """Left to the first call, since a kept sandbox has a client of its own."""
+
+    def summary(self, policy: Policy) -> str:
+        image = f" from {policy.image.value}" if policy.image else ""
+        return f"a container{image}, with no path of this machine, {network_summary(policy)}"
+
+    def blueprint(self, policy: Policy) -> Blueprint:
+        if policy.image is None:
+            origin = policy.provider.origin if policy.provider else BUILT_IN
+            hint = "pass `--image NAME`, or set `image` in settings.toml"
+            raise InputError("usage", f"the provider docker, which {origin} chooses, needs an image", hint)
+        return Blueprint(policy.image.value, policy.network.mode.value)
+
+    def address_for(self, slot: str) -> str:
+        return f"{_working_client()} snapstore-{slot}"
+
+    def create(self, slot: str, blueprint: Blueprint, labels: dict[str, str]) -> tuple[str, str]:
+        address = self.address_for(slot)
+        client, container = _split(address)
+        options = ["--detach", "--name", container, "--security-opt", "no-new-privileges", *_IDLE]
+        options += ["--network", "none"] if blueprint.network == "block" else []
+        options += [f"--label={key}={value}" for key, value in labels.items()]
+        # It may have to pull the image first.
+        return address, _call(client, "run", *options, blueprint.image or "", timeout=None).strip()
+
+    def wake(self, address: str) -> None:
+        client, container = _split(address)
+        try:
+            state = _call(client, "container", "inspect", "--format", "{{.State.Status}}", container).strip()
+        except MachineError as error:
+            raise engine.gone(container) if _NO_SUCH_CONTAINER.search(error.message) else error from None
+        if state != "running":
+            _call(client, "unpause" if state == "paused" else "start", container)
+
+    def park(self, address: str) -> None:
+        """An idle container costs one waiting shell."""
+
+    def delete(self, address: str) -> None:
+        client, container = _split(address)
+        # podman would first wait for the shell to heed a SIGTERM, which a first process never does.
+        with suppress(MachineError):
+            _call(client, "kill", container)
+        try:
+            _call(client, "rm", "--force", "--volumes", container)
+        except MachineError as error:
+            if not _NO_SUCH_CONTAINER.search(error.message):
+                raise
+
+    @contextmanager
+    def shell(
+        self, address: str, script: str, arguments: Sequence[str], stdin: Iterable[bytes]
+    ) -> Iterator[IO[bytes]]:
+        client, container = _split(address)
+        command = [client, "exec", "--interactive", container, "sh", "-c", script, "sh", *arguments]
+        with tempfile.TemporaryFile() as errors:
+            process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, start_new_session=True
+            )
+            with process:
+                try:
+                    with _fed(process, stdin) as output:
+                        yield output
+                except InputError:
+                    # A broken archive is only the symptom if the script has failed.
+                    with suppress(subprocess.TimeoutExpired):
+                        process.wait(1)
+                    if not process.returncode:
+                        process.kill()
+                        raise
+                except BaseException:
+                    process.kill()
+                    raise
+            if process.returncode != 0:
+                errors.seek(0)
+                raise engine.script_failed(errors.read(1 << 16))
+
+    def signal(self, address: str, number: int) -> None:
+        client, container = _split(address)
+        _call(client, "exec", container, "sh", "-c", _SIGNAL, "sh", signal.Signals(number).name[3:])
+
+    def execute(self, job: Job) -> Ended:
+        launch, address = job.launch, job.site.address
+        client, container = _split(address)
+        streams = launch.descriptors()
+        has_terminal = launch.foreground and owns_terminal(streams[0], streams[1])
+        variables = {
+            **job.harmless_variables(),
+            "HOME": job.site.home,
+            **job.own_variables(job.site.workspace),
+        }
+        hidden = {name: value for name, value in variables.items() if not _STEERS_THE_CLIENT.fullmatch(name)}
+        options = ["--interactive", *["--tty"] * has_terminal, "--workdir", variables["PWD"]]
+        options += [
+            f"--env={name}" if name in hidden else f"--env={name}={variables[name]}" for name in variables
+        ]
+
+        def poll() -> int | None:
+            with suppress(subprocess.TimeoutExpired):
+                return process.wait(POLL_SECONDS)
+            return None
+
+        def send(number: int) -> None:
+            try:
+                if number not in (signal.SIGWINCH, signal.SIGCONT):
+                    self.signal(address, number)
+            except MachineError:
+                process.kill()
+
+        with Supervision(launch) as supervision:
+            process = subprocess.Popen(
+                [client, "exec", *options, container, *launch.command],
+                stdin=streams[0],
+                stdout=streams[1],
+                stderr=streams[2],
+                env={**os.environ, **hidden},
+                # The client passes no signal on, so the terminal's Ctrl-C must come to this process alone.
+                start_new_session=not has_terminal,
+            )
+            try:
+                job.started(0)
+                return Ended(supervision.wait(poll, send))
+            finally:
+                send(signal.SIGKILL)
+                process.kill()
+                process.wait()
+
+    def listed(self, timeout: float) -> list[Listed]:
+        client = _working_client(timeout)
+        ours = ["ps", "--all", "--quiet", "--no-trunc", "--filter", f"label={engine.OUR_LABEL}"]
+        ids = _call(client, *ours, timeout=timeout).split()
+        # The two clients' `ps --format json` differ, and their `inspect` does not.
+        try:
+            described = _call(client, "container", "inspect", *ids, timeout=timeout) if ids else "[]"
+        except MachineError as error:
+            if (
+                _NO_SUCH_CONTAINER.search(error.message)
+                and ids != _call(client, *ours, timeout=timeout).split()
+            ):
+                return self.listed(timeout)
+            raise
+        return list(map(_listed, json.loads(described)))
+
+
+@contextmanager
+def _fed(process: "subprocess.Popen[bytes]", stdin: Iterable[bytes]) -> Iterator[IO[bytes]]:
+    """An archive is written on this thread, which holds the store's lock, and gets no answer."""
+    assert process.stdin is not None and process.stdout is not None
+    pieces = iter(stdin)
+    first, second = next(pieces, b""), next(pieces, None)
+    if second is None:
+        # A list of names is answered while it is still being read.
+        threading.Thread(target=_write, args=(process.stdin, [first]), daemon=True).start()
+    else:
+        _write(process.stdin, chain([first, second], pieces))
+    yield process.stdout
+
+
+def _write(pipe: IO[bytes], pieces: Iterable[bytes]) -> None:
+    # If the script has ended early, its exit code says why.
+    with suppress(BrokenPipeError, ValueError), pipe:
+        for piece in pieces:
+            pipe.write(piece)
+
+
+def _listed(container: dict[str, Any]) -> Listed:
+    state, config = container["State"], container["Config"]
+    created, started = (_time(text) for text in (container.get("Created"), state.get("StartedAt")))
+    return Listed(
+        container["Id"], state["Status"], config.get("Image"), config["Labels"] or {}, created, started
+    )
+
+
+def _time(text: str | None) -> datetime | None:
+    """The engines write the year 1 for never."""
+    return datetime.fromisoformat(text).astimezone(UTC) if text and not text.startswith("0001") else None

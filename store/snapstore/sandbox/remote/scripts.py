@@ -1,0 +1,79 @@
+"""The scripts that run in a sandbox. They need `sh`, `tar` and `find`, and take every name as data."""
+
+# Prints the folder for the home, how to call `stat` if there is one, and the option that keeps GNU tar from
+# reading escapes in names.
+PROBE = """
+command -v tar >/dev/null && command -v find >/dev/null || { echo "tar or find is missing" >&2; exit 1; }
+if [ -w /sandbox ] || [ -w / ]; then echo /sandbox; else echo /tmp/sandbox; fi
+if stat -c %z / >/dev/null 2>&1; then echo stat
+elif busybox stat -c %z / >/dev/null 2>&1; then echo busybox stat
+else echo; fi
+if tar --no-unquote --version >/dev/null 2>&1; then echo --no-unquote; else echo; fi
+"""
+
+# FOLDER; a tar on the standard input.
+UNPACK = 'cd "$1" && umask 022 && exec tar -xof -'
+
+# Without `read -d`, a name with a newline or a backslash has to come in the escapes of `printf %b`.
+_READ_NAME = """
+read_name() {
+  IFS= read -r name || return
+  case $name in *\\\\*) name=$(printf %bx "$name"); name=${name%x};; esac
+}
+"""
+
+# FOLDER OPTION; the names on the standard input. Not every busybox has `tar -T`.
+PACK = (
+    _READ_NAME
+    + """
+cd "$1" && set -- $2 || exit
+while read_name; do set -- "$@" "$name"; done
+exec tar -cf - "$@"
+"""
+)
+
+# FOLDER; the names on the standard input.
+REMOVE = (
+    _READ_NAME
+    + """
+# Not every busybox has `find -delete`, but those have `rm`.
+remove() { find "$@" -depth -delete 2>/dev/null || rm -rf "$@"; }
+cd "$1" && set -- || exit
+while read_name; do
+  if [ -e "$name" ] || [ -h "$name" ]; then set -- "$@" "$name"; fi
+  if [ $# -ge 200 ]; then remove "$@" || exit; set --; fi
+done
+[ $# = 0 ] || remove "$@"
+"""
+)
+
+# No path holds two slashes in a row, so they can begin a record whatever the names are.
+_FORMAT = "'//%f %h %i %s %z/%n'"
+
+# FOLDER STAT; on the standard input, patterns for the folders not to enter.
+LIST = (
+    _READ_NAME
+    + f"""
+cd "$1" && stat=$2 && set -- -name .git || exit
+while read_name; do set -- "$@" -o -path "$name"; done
+if [ -n "$stat" ]; then
+  export TZ=UTC0 LC_ALL=C
+  exec find . \\( \\( "$@" \\) -prune -o ! -name '' \\) -exec $stat -c {_FORMAT} {{}} +
+fi
+for type in d f l p s; do
+  printf '%s\\000' $type && find . \\( \\( "$@" \\) -prune -o ! -name '' \\) -type $type -print0 || exit
+done
+"""
+)
+
+# FOLDER STAT NAME...
+STAT = f'cd "$1" && stat=$2 && shift 2 && TZ=UTC0 LC_ALL=C exec $stat -c {_FORMAT} "$@"'
+
+# FOLDER PROGRAM [SEARCH_PATH]; prints what is missing.
+CHECK_COMMAND = """
+cd "$1" 2>/dev/null || { echo folder; exit; }
+case $2 in */*) [ -f "$2" ] && [ -x "$2" ] || echo program; exit;; esac
+IFS=:; set -f
+for folder in ${3:-$PATH}; do [ -f "$folder/$2" ] && [ -x "$folder/$2" ] && exit; done
+echo program
+"""

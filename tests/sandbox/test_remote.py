@@ -1,0 +1,326 @@
+"""The same tests for each provider whose sandboxes have their own disk."""
+
+import os
+import subprocess
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from snapstore import Store
+from support import containers
+from support.daytona_stand_in import daytona
+from support.files import EMPTY_FOLDER, Executable, Link, read, write
+from support.processes import command, finish, on_terminal, snap
+
+ODD_NAMES = [
+    "a b",
+    "-x",
+    "[slug]*",
+    "back\\slash",
+    "公共.cpp",
+    os.fsdecode(b"\xff"),
+    "long" * 50 + "/" + "n" * 200,
+]
+
+
+@pytest.fixture(scope="session")
+def podman():
+    # podman refuses a long path for its state.
+    with tempfile.TemporaryDirectory(prefix="pod") as folder, containers.podman(Path(folder)) as variables:
+        yield variables
+
+
+@pytest.fixture
+def cloud(tmp_path, monkeypatch):
+    with daytona(tmp_path / "cloud") as service:
+        for name, value in service.variables.items():
+            monkeypatch.setenv(name, value)
+        # Any other spelling of the variable would send the SDK to the real service.
+        from daytona import Daytona
+
+        with Daytona() as client:
+            assert service.url in repr(vars(client.v2._impl._api)) or service.url in repr(
+                vars(client.v2._impl)
+            )
+        yield service
+
+
+class Remote:
+    def __init__(self, host, provider):
+        self.host, self.provider = host, provider
+
+    def snap(self, *args, **options):
+        return snap(*args, cwd=self.host, **options)
+
+    def sh(self, script, *flags, **options):
+        return self.snap("run", "--json", *flags, "--", "sh", "-c", script, **options)
+
+    def sandboxes(self):
+        listed = self.snap("sandboxes", "--json").json["data"]
+        return [item for item in listed if item["project"] == str(self.host)]
+
+
+@pytest.fixture
+def remote(request, host, config, tmp_path, monkeypatch):
+    kind = getattr(request, "param", "podman")
+    provider, image = "daytona" if kind == "daytona" else "docker", "bare" if kind == "bare" else "busybox"
+    other = "docker" if kind == "daytona" else "daytona"
+    settings = f"""
+        network.mode = "block"
+        sandbox.provider = "{provider}"
+        sandbox.image = "localhost/{image}"
+        sandbox.providers.{other}.enabled = false"""
+    write(config, {"settings.toml": settings})
+    write(host, {"file": "one\n"})
+    with ExitStack() as stack:
+        if kind == "daytona":
+            request.getfixturevalue("cloud")
+        else:
+            variables = request.getfixturevalue("podman")
+            if kind == "docker":
+                folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pod")))
+                variables = stack.enter_context(containers.docker_client(folder, variables))
+            for name, value in variables.items():
+                monkeypatch.setenv(name, value)
+        yield Remote(host, provider)
+
+
+def under(*kinds):
+    return pytest.mark.parametrize("remote", kinds, indirect=True)
+
+
+def paths(document):
+    return [(change["status"][0], change["path"]) for change in document["changes"]]
+
+
+@under("podman", "docker", "bare", "daytona")
+def test_in_command_out_apply_reuse_and_inventory(remote, host):
+    kept = {"run.sh": Executable(b"#!/bin/sh\n"), "link": Link("file"), "empty": EMPTY_FOLDER, "old": ""}
+    write(
+        host, {**kept, **dict.fromkeys(ODD_NAMES, "odd"), ".gitignore": "deps/\n", "big": os.urandom(300_000)}
+    )
+    script = """./run.sh && read -r line < link && echo "$line $PWD $HOME [$SECRET] $PASSED" &&
+        read -r typed && echo "$typed" >> file &&
+        for name in *; do case $name in *slash | *.cpp) echo > "$name";; esac; done"""
+    first = remote.sh(
+        script, "--yes", "--env", "PASSED", env={"SECRET": "x", "PASSED": "a b"}, input=b"two\n"
+    )
+    assert "one /sandbox/host /sandbox [] a b\n" in first.err and first.json["provider"] == remote.provider
+    assert paths(first.json) == [("m", "back\\slash"), ("m", "file"), ("m", "公共.cpp")]
+    assert (host / "file").read_text() == "one\ntwo\n" and first.json["transferred_bytes"] > 300_000
+
+    (host / "old").unlink()
+    write(host, {"new/file": "three\n"})
+    second = remote.sh('[ ! -e old ] && read -r line < new/file && echo "$line" > copy', "--keep").json
+    assert (second["reused"], second["written_files"], paths(second)) == (True, 1, [("a", "copy")])
+    [sandbox] = remote.sandboxes()
+    assert (sandbox["provider"], sandbox["run"], sandbox["network"]["mode"]) == (
+        remote.provider,
+        second["run"],
+        "block",
+    )
+    assert remote.snap("sandboxes", sandbox["id"][:12], "--json").json["data"] == sandbox
+    remote.snap("stop", "--yes", "--delete")
+    assert remote.sandboxes() == []
+
+
+@under("podman", "daytona")
+def test_every_change_comes_back_and_nothing_else_travels(remote, host):
+    files = {".gitignore": "deps/\n", "same": "old", "a/f": "a", "b/f": "b", "gone/f": "", "swap/f": ""}
+    write(host, {**files, "big": os.urandom(300_000)})
+    script = """set -e; touch -r same /tmp/then; printf new > same; touch -r /tmp/then same
+        mv a c; mv b a; mv c b; rm -r gone swap; echo > swap; chmod +x file
+        mkdir made .git; ln same hard; mkfifo fifo
+        echo later/ >> .gitignore; for folder in deps later; do mkdir $folder; cp big $folder; done"""
+    remote.sh("true", "--keep")
+    done = remote.snap("exec", "--json", "--", "sh", "-c", script).json
+    assert (
+        " ".join(map("".join, paths(done)))
+        == "m.gitignore ma/f mb/f mfile dgone/f ahard amade msame aswap dswap/f"
+    )
+    skipped = {item["path"]: item["reason"] for item in done["skipped"]}
+    assert skipped == {".git": "git", "fifo": "special_file", "later": "newly_ignored"}
+    assert done["transferred_bytes"] < 100_000
+    assert remote.snap("out", "--json").json["read_files"] == 0
+
+    remote.snap("stop", "--yes")
+    script = """test -f deps/big && test "$(cat a/f same)" = aold &&
+        ! ls -d .git fifo later made hard 2>/dev/null | grep ."""
+    again = remote.sh(script).json
+    assert again["reused"] and again["changes"] == [] and again["transferred_bytes"] < 100_000
+    assert not remote.sh("! test -e deps", "--isolation", "fresh").json["reused"]
+    assert len(remote.sandboxes()) == 1 and remote.snap("gc", "--json").json["workspaces"] == 1
+    assert remote.sandboxes() == []
+
+
+@under("podman", "daytona")
+def test_a_name_with_a_newline_goes_both_ways(remote, host):
+    write(host, {"in\nbound": "1"})
+    remote.sh('cp in*bound "$(printf "out\\nbound")"; rm in*bound; echo > "$(printf "left\\nover")"')
+    remote.snap("apply", "--yes", "--", "out\nbound", "in\nbound")
+    assert remote.sh("! ls left* && test -f out*bound").json["reused"]
+    assert read(host) == {"file": b"one\n", "out\nbound": b"1"}
+
+
+@under("podman", "daytona")
+def test_extras_and_home_copies_go_in_and_do_not_stay(remote, host, tmp_path):
+    write(host, {".gitignore": "deps\n", "deps/extra": "extra\n"})
+    write(tmp_path, {"home/.config/tool/login": "token\n"})
+    done = remote.sh("cat deps/extra ~/.config/tool/login", "--with", "deps", "--home-copy", "~/.config/tool")
+    assert "extra\ntoken\n" in done.err and done.json["changes"] == []
+    assert remote.sh("! test -e deps && ! test -e ~/.config/tool").json["reused"]
+
+
+@under("podman", "daytona")
+def test_exit_codes_time_outs_and_stop(remote, host):
+    assert "cannot start nothing" in remote.snap("run", "--", "nothing", code=125).err
+    remote.sh("exit 127", "--keep", code=127)
+    patient = "trap 'echo saved >> file; exit' TERM; echo ready; sleep 60 & wait"
+    assert paths(
+        remote.snap("exec", "--json", "--timeout", "3s", "--", "sh", "-c", patient, code=124).json
+    ) == [("m", "file")]
+    assert (
+        "another image or network"
+        in remote.snap("exec", "--network", "allow_all", "--", "true", code=125).err
+    )
+    for is_orphan in (False, True):
+        process = subprocess.Popen(
+            command(["exec", "--", "sh", "-c", patient]), cwd=host, stdout=subprocess.PIPE
+        )
+        assert process.stdout.readline() == b"ready\n"
+        if is_orphan:
+            process.kill()
+            process.wait()
+        with Store.open() as store:
+            store.project(host).run().stop(release=is_orphan)
+        process.communicate(timeout=60)
+    assert (
+        remote.snap("cat", f"{remote.snap('ps', '--json').json['runs'][0]['run']}@result:file").out
+        == "one\nsaved\nsaved\n"
+    )
+
+
+@under("podman", "daytona")
+def test_the_policy_check_and_what_the_provider_cannot_enforce(remote):
+    network = ["--network", "allow_all"] if remote.provider == "daytona" else []
+    assert remote.snap("policy", "check", "--json", *network).json["ok"]
+    for flags in (["--ro", "/usr"], ["--network", "allow_all", "--allow-host", "example.com"]):
+        assert remote.sh("true", *flags, code=125).json["error"]["kind"] == "unenforceable"
+    assert remote.sandboxes() == []
+
+
+@under("podman", "docker")
+def test_under_block_a_container_has_only_loopback(remote):
+    assert remote.snap("run", "--", "ls", "/sys/class/net").out.split() == ["lo"]
+
+
+def test_a_container_gets_a_terminal_and_keeps_no_process(remote, host):
+    script = "setsid sleep 600 & read -p 'name? ' name; test -t 0 && echo $name > file"
+    terminal = on_terminal("run", "--yes", "--keep", "--", "sh", "-c", script, cwd=host)
+    terminal.expect("name")
+    terminal.sendline("Ada")
+    assert finish(terminal)[1] == 0 and (host / "file").read_text() == "Ada\n"
+    assert "sleep 600" not in remote.snap("exec", "--", "ps").out
+
+
+def test_a_stopped_container_starts_again_and_a_deleted_one_is_no_empty_result(remote):
+    remote.sh("echo two >> file", "--keep")
+    id = remote.sandboxes()[0]["id"]
+    subprocess.run(["podman", "kill", id], check=True)
+    assert remote.snap("exec", "--", "cat", "file").out == "one\ntwo\n"
+    subprocess.run(["podman", "rm", "--force", "--time", "0", id], check=True)
+    assert remote.snap("stop", "--yes", "--json", code=2).json["error"]["kind"] == "sandbox_gone"
+    assert paths(remote.snap("stop", "--yes", "--force", "--json").json) == [("m", "file")]
+
+
+def test_a_container_whose_creator_was_killed_goes_at_the_next_gc(remote):
+    remote.sh("true", at="kill:in.sandbox_created:1", code=-9)
+    assert [item["run"] for item in remote.sandboxes()] == [None]
+    remote.snap("gc")
+    assert remote.sandboxes() == []
+
+
+@under("bare")
+def test_if_the_copy_out_fails_the_container_is_kept(remote):
+    failed = remote.sh(
+        "echo two >> file; tar -cf /tmp/saved -C /bin find; echo 'echo broken >&2; exit 1' > /bin/find",
+        code=6,
+    )
+    assert "broken" in failed.json["error"]["message"] and "The sandbox is kept" in failed.err
+    assert paths(remote.snap("exec", "--json", "--", "tar", "-xf", "/tmp/saved", "-C", "/bin").json) == [
+        ("m", "file")
+    ]
+
+
+@under("daytona")
+def test_the_cloud_sandbox_gets_its_network_and_a_lifetime_and_may_start_slowly(remote, cloud):
+    cloud.slow_start = 3
+    remote.sh("true", "--network", "cidr_allow_list", "--allow-host", "192.0.2.0/24", "--keep")
+    [sandbox] = cloud.sandboxes.values()
+    assert (
+        sandbox.request["network_policy"].items()
+        >= {"block_all": True, "allow_cidrs": ["192.0.2.0/24"]}.items()
+    )
+    assert sandbox.request["lifecycle_policy"]["on_timeout"] == "stop"
+    sandbox.status = "stopped"
+    remote.snap("stop", "--yes")
+    assert sandbox.request["lifecycle_policy"]["on_timeout"] == "delete"
+    assert "cannot be tried" in remote.snap("policy", "check", code=6).out
+
+
+@under("daytona")
+def test_failures_of_the_cloud_are_named_and_lose_nothing(remote, cloud):
+    assert "the key is wrong" in remote.sh("true", env={"DAYTONA_API_KEY": "wrong"}, code=125).err
+    assert "DAYTONA_API_KEY is not set" in remote.sh("true", env={"DAYTONA_API_KEY": ""}, code=125).err
+    cloud.failing = ["upload"]
+    assert "on purpose" in remote.sh("true", code=125).err and not cloud.sandboxes
+    cloud.failing = []
+    remote.sh("echo two >> file", "--keep")
+    cloud.failing = ["download"]
+    remote.snap("stop", "--yes", code=6)
+    cloud.failing = ["DELETE"]
+    assert "on purpose" in remote.snap("stop", "--yes", "--delete", code=6).err
+    assert "was not deleted" in remote.snap("gc", code=4).err
+    cloud.failing = []
+    remote.snap("gc")
+    assert not cloud.sandboxes and paths(remote.snap("diff", "--json").json) == [("m", "file")]
+
+
+@under("daytona")
+def test_the_inventory_reads_every_page(remote, project):
+    from snapstore import SandboxOptions
+
+    names = {project.copy_in(sandbox=SandboxOptions()).name for _ in range(5)}
+    assert {item["run"] for item in remote.sandboxes()} == names
+    assert remote.snap("sandboxes", "sbx_", "--json", code=2).json["error"]["kind"] == "ambiguous_sandbox"
+    assert remote.snap("sandboxes", "none", "--json", code=2).json["error"]["kind"] == "unknown_sandbox"
+
+
+@pytest.mark.parametrize("trouble", ["down", "hanging"])
+def test_one_provider_in_trouble_does_not_fail_the_inventory(remote, cloud, config, trouble):
+    remote.sh("true", "--keep")
+    local = remote.snap("in", "--json").json["run"]
+    (config / "settings.toml").unlink()
+    cloud.failing, cloud.hanging = ["search"], trouble == "hanging"
+    listed = remote.snap("sandboxes", "--json", "--timeout", "6s").json
+    assert [item["provider"] for item in listed["data"] if item["project"] == str(remote.host)] == [
+        "docker",
+        "local",
+    ]
+    [failure] = listed["meta"]["provider_errors"]
+    assert (
+        failure["provider"] == "daytona" and ("purpose" if trouble == "down" else "6 s") in failure["message"]
+    )
+    cloud.hanging = False
+    assert remote.snap("sandboxes", local, "--json").json["data"]["provider"] == "local"
+    remote.snap("sandboxes", "none", code=6)
+
+
+def test_a_client_that_hangs_is_named_and_ended(host, config, tmp_path):
+    write(tmp_path, {"client": Executable(b"#!/bin/sh\nexec sleep 600\n")})
+    listed = snap(
+        "sandboxes", "--json", "--timeout", "1s", cwd=host, env={"SNAPSTORE_DOCKER": str(tmp_path / "client")}
+    )
+    assert [item["provider"] for item in listed.json["meta"]["provider_errors"]] == ["docker", "daytona"]

@@ -1,0 +1,205 @@
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from snapstore_cli.server import openapi
+from support import needs
+from support.daytona_stand_in import daytona
+from support.files import read, write
+from support.processes import command, snap
+
+SPECIFICATION = Path(__file__).parents[2] / "docs/openapi.json"
+
+
+class Client:
+    def __init__(self, started):
+        url, self.token = started["url"], started["token"]
+        self.options = ["--unix-socket", url.removeprefix("unix:")] if url.startswith("unix:") else []
+        self.url = "http://localhost" if self.options else url
+
+    def curl(self, path, *options, status=200, input=None, token=None):
+        header = f"Authorization: Bearer {self.token if token is None else token}"
+        words = [needs.program("curl"), "-sS", "-w", "%{http_code}", "-H", header, *self.options, *options]
+        output = subprocess.run([*words, f"{self.url}/api/v1{path}"], input=input, capture_output=True).stdout
+        assert int(output[-3:]) == status, output
+        return output[:-3]
+
+    def get(self, path, *options, **more):
+        return json.loads(self.curl(path, *options, **more))
+
+    def post(self, path, status=200, **body):
+        return self.get(path, "--json", json.dumps(body), status=status)
+
+    def upload(self, path, archive, status=200):
+        return self.get(path, "-T", "-", input=archive, status=status)
+
+
+@contextmanager
+def serving(*arguments):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command(["serve", "--json", *arguments]), **pipes) as process:
+        try:
+            yield Client(json.loads(process.stdout.readline()))
+        finally:
+            process.terminate()
+            errors = process.communicate(timeout=30)[1].decode()
+    assert process.returncode == 0 and "Traceback" not in errors, errors
+
+
+@pytest.fixture(autouse=True)
+def no_remote_providers(config):
+    write(config, {"settings.toml": "[sandbox.providers]\ndocker.enabled = false\ndaytona.enabled = false"})
+
+
+@pytest.fixture
+def client(host):
+    write(host, {"a.txt": "one\n", "page.html": "<script></script>"})
+    with serving(host, "--port", "0", "--max-upload", "1M") as started:
+        yield started
+
+
+def round_trip(client, folder, edits, **run):
+    path = "/projects/host/runs/" + client.post("/projects/host/runs", 201, **run)["run"]
+    subprocess.run(["tar", "-x"], cwd=write(folder, {}), input=client.curl(f"{path}/base"), check=True)
+    archive = subprocess.run(["tar", "-cz", "."], cwd=write(folder, edits), capture_output=True).stdout
+    return path, client.upload(f"{path}/result", archive)
+
+
+def test_a_whole_round_trip_with_curl(client, host, tmp_path):
+    before = client.post("/projects/host/snapshots", 201, message="before")["id"]
+    run, staged = round_trip(client, tmp_path / "box", {"a.txt": "two\n", "new": ""}, name="r")
+    assert staged["pending"] == 2 and client.get(run)["state"] == "staged"
+    query = "from=r@base&to=r@result"
+    first = client.get(f"/projects/host/diff?{query}&limit=1&hunks=true")
+    assert first["data"][0]["hunks"][0]["lines"][1]["text"] == "two\n"
+    rest = client.get(f"/projects/host/diff?{query}&cursor={first['meta']['next_cursor']}")
+    assert ([change["path"] for change in rest["data"]], rest["meta"]["next_cursor"]) == (["new"], None)
+    assert client.curl(f"/projects/host/patch?{query}") == snap("diff", "--patch", cwd=host).raw
+
+    write(host, {"a.txt": "mine\n"})
+    assert client.post(f"{run}/apply", 409)["conflicts"] == [{"path": "a.txt", "reason": "edited_both"}]
+    client.post("/projects/host/restore", ref=before)
+    assert client.post(f"{run}/apply", 409, expect=before)["error"]["kind"] == "unexpected_result"
+    assert len(client.post(f"{run}/apply", expect=staged["result"])["applied"]) == 2
+    assert (host / "a.txt").read_text() == "two\n"
+    client.post(f"{run}/undo")
+    assert sorted(read(host)) == ["a.txt", "page.html"] and client.get("/projects/host/diff")["data"] == []
+    client.post(f"{run}/release")
+    assert client.post(f"{run}/discard")["state"] == "discarded"
+
+    page = client.get("/projects/host/log?limit=2")
+    older = client.get(f"/projects/host/log?cursor={page['meta']['next_cursor']}")
+    assert page["data"] + older["data"] == snap("log", "--json", cwd=host).json["entries"]
+    assert [entry["path"] for entry in client.get("/projects/host/tree")["data"]] == ["a.txt", "page.html"]
+
+
+def test_a_file_comes_as_bytes_that_no_browser_renders(client):
+    client.post("/projects/host/snapshots", 201)
+    head, _, body = client.curl("/projects/host/file?path=page.html", "-i").partition(b"\r\n\r\n")
+    assert body == b"<script></script>"
+    for line in (b"content-type: application/octet-stream", b"disposition: attachment", b"options: nosniff"):
+        assert line in head
+
+
+def test_who_and_what_is_refused(client, host, store, tmp_path):
+    for token in ("", "wrong", "é"):
+        assert client.get("/projects", token=token, status=401)["error"]["kind"] == "unauthorized"
+    for name in ("example.com", "localhost.example.com", "example.com@localhost", "[::1"):
+        client.get("/projects", "-H", f"Host: {name}", status=403)
+    other = store.project(write(tmp_path / "other", {"secret": "canary"}))
+    id = other.snapshot().id
+    other.copy_in()
+    write(tmp_path, {"other.tar": b"".join(store.export(id))})
+    client.post("/projects/host/snapshots", 201)
+    client.get("/projects/other/log", status=404)
+    for ref in (id, id[:8].upper(), tmp_path / "other", "../other", "other", "other.tar", ".", "@:../other"):
+        for query in (f"tree?ref={ref}", f"tar?ref={ref}", f"diff?to={ref}", f"file?ref={ref}&path=secret"):
+            client.get(f"/projects/host/{query}", status=404)
+        client.post("/projects/host/runs", 404, **{"from": str(ref)})
+    assert client.get("/sandboxes")["data"] == []
+
+
+def test_bodies_are_limited_and_a_cut_archive_stages_nothing(client):
+    run = "/projects/host/runs/" + client.post("/projects/host/runs", 201)["run"]
+    archive = client.curl(f"{run}/base")
+    assert client.upload(f"{run}/result", archive[:1024], 400)["error"]["kind"] == "bad_tar"
+    client.upload(f"{run}/result", archive + bytes(1 << 20), 413)
+    client.get("/projects/host/snapshots", "--json", "@-", input=b" " * (2 << 20), status=413)
+    assert client.get(run)["result"] is None
+
+
+def test_sixteen_clients_at_once(client, host, tmp_path):
+    def work(number):
+        run, _ = round_trip(client, tmp_path / f"box{number}", {f"file{number}": str(number)})
+        client.post(f"{run}/apply")
+        client.post("/projects/host/snapshots", 201)
+
+    with ThreadPoolExecutor(16) as clients:
+        list(clients.map(work, range(16)))
+    assert all((host / f"file{number}").read_text() == str(number) for number in range(16))
+    assert snap("verify", "--json").json["ok"]
+
+
+def test_a_unix_socket_and_a_token_file(host, tmp_path):
+    write(tmp_path, {"token": "\ufeffsecret-token\r\n"})
+    with serving(host, "--socket", "api.sock", "--token-file", "token") as client:
+        assert client.token is None and (tmp_path / "api.sock").stat().st_mode & 0o777 == 0o600
+        assert client.get("/projects", token="secret-token")["data"] == [
+            {"project": "host", "folder": str(host)}
+        ]
+    assert not (tmp_path / "api.sock").exists()
+
+
+def test_the_statuses_of_the_inventory(project, host, config, tmp_path, monkeypatch):
+    write(config, {"settings.toml": "sandbox.providers.docker.enabled = false"})
+    with daytona(tmp_path / "cloud") as cloud:
+        for name, value in cloud.variables.items():
+            monkeypatch.setenv(name, value)
+        for name in ("one", "two"):
+            snap("run", "--provider", "daytona", "--keep", "--name", name, "--", "true", cwd=host)
+        with serving(host, "--port", "0") as client:
+            listed = client.get("/sandboxes")
+            assert listed["meta"]["provider_errors"] == [] and len(listed["data"]) == 2
+            assert client.get(f"/sandboxes/{listed['data'][0]['id']}")["data"] == listed["data"][0]
+            client.get("/sandboxes/none", status=404)
+            client.get("/sandboxes/sbx_", status=409)
+            cloud.failing = ["search"]
+            client.get("/sandboxes/none", status=502)
+            assert client.get("/sandboxes")["meta"]["provider_errors"][0]["provider"] == "daytona"
+
+
+def test_the_openapi_file_is_up_to_date():
+    assert SPECIFICATION.read_text() == openapi.text()
+
+
+def test_schemathesis_finds_nothing(client, tmp_path):
+    client.post("/projects/host/snapshots", 201)
+    round_trip(client, tmp_path / "box", {"new": ""}, name="r")
+    write(tmp_path, {"schemathesis.toml": '[parameters]\n"path.project" = "host"\n"path.run" = "r"\n'})
+    checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+    options = [
+        "--url",
+        client.url,
+        "-H",
+        f"Authorization: Bearer {client.token}",
+        "--checks",
+        f"{checks},ignored_auth",
+    ]
+    options += [
+        "--phases",
+        "fuzzing",
+        "--max-examples",
+        "25",
+        "--seed",
+        "1",
+        "--generation-database",
+        "none",
+    ]
+    program = Path(sys.executable).with_name("schemathesis")
+    done = subprocess.run([program, "run", SPECIFICATION, *options], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-6000:] + done.stderr

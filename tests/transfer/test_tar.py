@@ -1,0 +1,248 @@
+import gzip
+import io
+import os
+import random
+import shutil
+import subprocess
+import tarfile
+
+import pytest
+from hypothesis import given
+
+from snapstore import InputError, TarFile, diff_folders
+from support import needs, strategies
+from support.files import EMPTY_FOLDER, Executable, Link, changes, paths, read, scratch, write
+from support.processes import git, snap
+
+LONG = "d" * 120 + "/" + "n" * 200
+PROJECT = {
+    "a.txt": "one\n",
+    "bin/run": Executable(b"#!/bin/sh\n"),
+    LONG: "long",
+    "link": Link(LONG),
+    "公共 [x].cpp": "",
+    os.fsdecode(b"\xff"): "not UTF-8",
+}
+
+
+def tar_of(*members):
+    """Each member is a name and its bytes, or a name and a type with a target."""
+    output = io.BytesIO()
+    with tarfile.open(fileobj=output, mode="w") as archive:
+        for name, content, *target in members:
+            info = tarfile.TarInfo(name)
+            info.type, info.linkname, info.size = (
+                (content, *target, 0) if target else (b"0", "", len(content))
+            )
+            archive.addfile(info, None if target else io.BytesIO(content))
+    return output.getvalue()
+
+
+def packed(folder, *names):
+    return subprocess.run(
+        ["tar", "-cf", "-", *(names or ["."])], cwd=folder, capture_output=True, check=True
+    ).stdout
+
+
+@pytest.mark.parametrize(
+    "maker",
+    [
+        "tar -cSf - .",
+        "tar --format=pax -cSzf - .",
+        "tar --format=pax --sparse-version=0.1 -cSJf - .",
+        "tar --zstd -cf - .",
+        "bsdtar -cf - .",
+        "bsdtar --format=pax -czf - .",
+        "busybox tar -cf - .",
+        "git archive HEAD",
+    ],
+)
+def test_archives_of_every_maker_read_alike(project, host, maker):
+    write(host, PROJECT)
+    os.link(host / "a.txt", host / "hard")
+    with open(host / "sparse", "wb") as file:
+        for offset in (1 << 20, 5 << 20):
+            file.seek(offset)
+            file.write(b"data")
+        file.truncate(6 << 20)
+    git("init", "-q", cwd=host)
+    git("add", "-A", cwd=host)
+    git("-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-qm", "all", cwd=host)
+    program, *arguments = maker.split()
+    archive = subprocess.run(
+        [needs.program(program), *arguments], cwd=host, capture_output=True, check=True
+    ).stdout
+    imported = snap("import", "-", "--json", cwd=host, input=archive).json
+    assert imported["id"] == project.snapshot().id and project.log()[1].kind == "import"
+
+
+@pytest.mark.parametrize("unpacker", ["tar", "bsdtar", "busybox tar"])
+def test_every_tar_unpacks_an_export(project, host, tmp_path, unpacker):
+    write(host, {**PROJECT, "empty": EMPTY_FOLDER, "large": random.Random(1).randbytes(5 << 20)})
+    project.snapshot()
+    program, *arguments = unpacker.split()
+    archive = snap("export", "@", cwd=host).raw
+    subprocess.run(
+        [needs.program(program), *arguments, "-xf", "-"],
+        cwd=write(tmp_path / "out", {}),
+        input=archive,
+        check=True,
+    )
+    assert read(tmp_path / "out") == read(host)
+
+
+@given(strategies.folders, strategies.folders)
+def test_differences_alone_carry_any_change_in_and_out(old, new):
+    with scratch() as (top, store):
+        project = store.project(write(top / "project", old))
+        run = project.copy_in(workspace=False, no_ignore=True)
+        after = store.project(write(top / "new", new)).snapshot(no_ignore=True).id
+        export = store.export(after, since=run.base)
+        changed = b"".join(export)
+        subprocess.run(["rm", "-rf", "--", *export.deleted], cwd=project.folder, check=True)
+        subprocess.run(["tar", "-xf", "-"], cwd=project.folder, input=changed, check=True)
+        assert read(project.folder) == read(top / "new")
+        assert (
+            run.copy_out(
+                tar=io.BytesIO(changed), partial=True, deleted=export.deleted, allow_empty=True
+            ).result
+            == after
+        )
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_tar_is_staged_exactly_as_its_folder_would_be(project, host, seed):
+    rng = random.Random(seed)
+    patterns = ["a", "b/", "*.log", "!x.log", "/a/b", "*", "!*/", ".gitignore"]
+
+    def scribble(folder):
+        for _ in range(8):
+            parent = folder.joinpath(*rng.choices("ab", k=rng.randrange(3)))
+            parent.mkdir(parents=True, exist_ok=True)
+            name = rng.choice(["x.log", "y.log", "f", ".gitignore", ".snapignore", ".git", "fifo", None])
+            if name == "fifo" and not (parent / name).exists():
+                os.mkfifo(parent / name)
+            elif name not in ("fifo", None):
+                (parent / name).write_text("\n".join(rng.sample(patterns, rng.randrange(3))))
+
+    scribble(host)
+    run = project.copy_in(include=rng.choice([[], ["a/b/y.log"]]))
+    scribble(run.workspace)
+    from_tar = run.copy_out(tar=io.BytesIO(packed(run.workspace)), allow_empty=True)
+    from_folder = run.copy_out(allow_empty=True)
+    assert (from_tar.result, from_tar.skipped) == (from_folder.result, from_folder.skipped)
+
+
+GOOD = tar_of(("file", b"x" * 600), ("other", b"y"))
+END = 3 * 512 + 2 * 512
+
+
+@pytest.mark.parametrize(
+    ("archive", "said"),
+    [
+        (b"", "is empty"),
+        (b"text\n" * 1000, "is not a tar"),
+        (GOOD[:700], "is cut short"),
+        (GOOD[:1536], "no end marker"),
+        (GOOD[:END], "no end marker"),
+        (GOOD[: END + 512], "no end marker"),
+        (GOOD[:1536] + b"!" + GOOD[1537:], "broken header at byte 1,536"),
+        (GOOD[:1536] + bytes(512) + GOOD[2048:], "goes on after its end marker"),
+        (GOOD + GOOD, "goes on after its end marker"),
+        (gzip.compress(GOOD)[:-4], "is cut short"),
+        (gzip.compress(GOOD)[:-8] + bytes(8), "is damaged"),
+        (tar_of(("../up", b"")), "outside its root"),
+        (tar_of(("a/../../up", b"")), "outside its root"),
+        (tar_of(("/etc/x", b"")), "outside its root"),
+        (tar_of(("l", tarfile.SYMTYPE, "/tmp"), ("l/x", b"")), "below l"),
+        (tar_of(("l/x", b""), ("l", tarfile.SYMTYPE, "/tmp")), "below l"),
+        (tar_of(("h", tarfile.LNKTYPE, "../file")), "outside its root"),
+        (tar_of(("h", tarfile.LNKTYPE, "missing")), "to a file that it lacks"),
+        (tar_of(("d/" * 600 + "f", b"")), "deeper than the limit"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_archive_is_refused_and_stages_nothing(project, host, archive, said):
+    write(host, {"file": ""})
+    run = project.copy_in(workspace=False)
+    with pytest.raises(InputError, match=said):
+        run.copy_out(tar=io.BytesIO(archive))
+    assert run.result is None
+
+
+@pytest.mark.parametrize("compress", ["-z", "-J", "--zstd", "--format=pax"])
+def test_a_mutated_archive_gives_a_tree_or_a_clear_error(store, project, host, compress):
+    archive, rng = packed(write(host, PROJECT), compress, "."), random.Random(compress)
+    refused = 0
+    for _ in range(150):
+        mutated = bytearray(archive[: rng.choice([len(archive), rng.randrange(len(archive))])] or b"x")
+        mutated[rng.randrange(len(mutated))] = rng.randrange(256)
+        try:
+            project.import_tree(io.BytesIO(mutated))
+        except InputError:
+            refused += 1
+    assert refused > 30 and store.verify().ok
+
+
+def test_a_sandbox_that_is_reached_only_through_pipes(host, tmp_path):
+    write(host, {"keep": "1", "edit": "1", "old/file": ""})
+    name = snap("in", "--no-workspace", "--json", cwd=host).json["run"]
+    box = write(tmp_path / "box", {})
+    subprocess.run(["tar", "-x"], cwd=box, input=snap("export", f"{name}@base", cwd=host).raw, check=True)
+    write(box, {"edit": "2", "later": "", "../gone": b"./old\0"})
+    snap(
+        "out", "--tar", "-", "--partial", "--deleted", tmp_path / "gone", cwd=host, input=packed(box, "edit")
+    )
+    snap(
+        "out",
+        "--tar",
+        "-",
+        "--partial",
+        "--strip-components",
+        "1",
+        cwd=host,
+        input=packed(tmp_path, "box/later"),
+    )
+    write(tmp_path, {"lines": "keep\n"})
+    assert (
+        "has lines"
+        in snap("out", "--tar", "-", "--partial", "--deleted", tmp_path / "lines", cwd=host, code=2).err
+    )
+    snap("apply", "--yes", cwd=host)
+    assert read(host) == {"keep": b"1", "edit": b"2", "later": b""}
+
+
+def test_two_tar_files_compare_without_a_store(tmp_path):
+    write(tmp_path, {"v1/a": "one\n", "v1/gone": "", "v2/a": "two\n", "v2/.gitignore": "*.o\n", "v2/x.o": ""})
+    write(tmp_path, {"v1.tgz": packed(tmp_path, "-z", "v1"), "v2.tar.zst": packed(tmp_path, "--zstd", "v2")})
+    strip = ("--strip-components", "1")
+    assert snap("diff", "v1.tgz", "v2.tar.zst", *strip, "-p").raw == snap("diff", "v1", "v2", "-p").raw
+    assert snap("diff", "v1.tgz:v1", "v2", "--name-status", "--", "a").out == "M\ta\n"
+    ruled = diff_folders("v1", TarFile("v2.tar.zst", 1), gitignore=True)
+    assert changes(ruled) == [("added", ".gitignore"), ("modified", "a"), ("deleted", "gone")]
+    assert not (tmp_path / "store").exists()
+
+
+def test_a_tar_file_is_a_ref_everywhere(project, host, tmp_path):
+    write(host, {"d/a": "one\n", ".gitignore": "*.o\n", "x.o": ""})
+    project.snapshot()
+    archive = tmp_path / "saved.tar.xz"
+    snap("export", "@", "-o", archive, cwd=host)
+    write(host, {"d/a": "two\n"})
+    assert snap("cat", f"{archive}:d/a", cwd=host).out == "one\n"
+    assert paths(project, str(archive)) == [".gitignore", "d/a"] and not project.diff("@", archive)
+    assert snap("diff", archive, "--name-status", cwd=host).out == "M\td/a\n"
+    assert [change.added for change in project.diff(archive)] == [1]
+    snap("checkout", f"{archive}:d", tmp_path / "part", cwd=host)
+    assert read(tmp_path / "part") == {"a": b"one\n"}
+    snap("restore", archive, "--yes", cwd=host)
+    assert (host / "d/a").read_text() == "one\n"
+
+
+def test_an_export_that_fails_leaves_the_old_file(store, project, host, tmp_path):
+    write(host, {"f": "content"})
+    project.snapshot()
+    shutil.rmtree(store.path / "packs")
+    write(tmp_path, {"out/saved.tar": "old"})
+    snap("export", "@", "-o", tmp_path / "out/saved.tar", cwd=host, code=5)
+    assert read(tmp_path / "out") == {"saved.tar": b"old"}
