@@ -69,6 +69,7 @@ class Process:
             "truncatedHead": False,
         }
         state = "terminal" if ended else "running"
+        fixed["tag"] = self.body.get("tag")
         return {"id": self.id, "state": state, "stdin": self.body.get("stdin", "closed"), **fixed, **ended}
 
     def logs(self, query):
