@@ -1,16 +1,134 @@
+"""Runs the manual's `sh` blocks. Its other `snap` lines need a service or a huge tree, and are parsed."""
+
+import json
+import os
 import re
+import shlex
+import subprocess
+import sys
+from contextlib import ExitStack
 from pathlib import Path
 
-from support.files import write
+import pytest
+
+from snapstore import SandboxOptions
+from snapstore_cli import main, registry
+from support import needs
+from support.files import Executable, read, write
+from support.processes import command, snap
 
 TOP = Path(__file__).parents[1]
+PAGES = [TOP / "README.md", *sorted((TOP / "docs").glob("*.md"))]
 
 
-def test_the_python_example_runs(tmp_path, capsys):
-    write(tmp_path / "web", {"index.html": ""})
-    (example,) = re.findall(r"```python\n(.*?)```", (TOP / "docs/python.md").read_text(), re.DOTALL)
-    exec(example, {})
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture
+def web(tmp_path, config, monkeypatch):
+    needs.bubblewrap()
+    write(tmp_path, {"bin/snap": Executable(f'#!/bin/sh\nexec {shlex.join(command([]))} "$@"\n'.encode())})
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    codemod = Executable(b"#!/bin/sh\necho changed >> index.html\n")
+    return write(
+        tmp_path / "web", {"index.html": "page\n", "Makefile": "test:\n\ttrue\n", "codemod.sh": codemod}
+    )
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
+def test_the_commands_of_a_page_run(web, page, monkeypatch):
+    with ExitStack() as stack:
+        if page.name == "tasks.md":
+            write(web, {"plan.json": blocks(page, "json")[0]})
+        if page.name == "http.md":
+            monkeypatch.setenv("SNAPSTORE_TOKEN", "token")
+            serve = command(["serve", web, "--port", "0", "--json"])
+            server = stack.enter_context(subprocess.Popen(serve, stdout=subprocess.PIPE))
+            stack.callback(server.terminate)
+            monkeypatch.setenv("URL", json.loads(server.stdout.readline())["url"])
+        script = "".join(blocks(page, "sh"))
+        done = subprocess.run(
+            ["bash", "-e", "-o", "pipefail", "-c", script], cwd=web, input=b"", capture_output=True
+        )
+    assert done.returncode == 0, done.stderr.decode()
+
+
+def parse(line):
+    words = shlex.split(line.partition(" > ")[0], comments=True)[1:]
+    name, rest = main._split_off_command(words)
+    main._parse(name, *registry.load(name), rest)
+
+
+def test_the_other_commands_of_the_manual_parse():
+    lines = [line for page in PAGES for line in re.findall(r"^    (snap .*)", page.read_text(), re.MULTILINE)]
+    assert len(lines) > 5
+    for line in lines:
+        parse(line)
+
+
+@pytest.mark.parametrize("name", registry.NAMES)
+def test_every_help_has_an_example_that_parses_and_every_command_is_in_the_reference(name, capsys):
+    with pytest.raises(SystemExit):
+        main.main([name, "--help"])
+    parse(re.search(r"example:\n.*?(snap [^)\n]*)", capsys.readouterr().out)[1])
+    assert re.search(f"`{name}[` ]", (TOP / "docs/commands.md").read_text())
+
+
+def test_the_settings_of_the_manual_are_valid(project, config):
+    page = TOP / "docs/sandboxes.md"
+    write(config, {"settings.toml": blocks(page, "toml")[0], "sandbox.json": blocks(page, "json")[0]})
+    assert project.policy(SandboxOptions(agent="qa")).command == ("pytest",)
+
+
+def test_the_python_examples_run(web, capsys):
+    namespace = {}
+    for example in blocks(TOP / "docs/python.md", "python"):
+        exec(example, namespace)
     assert capsys.readouterr().out == "added notes.txt 1\nnotes.txt\n"
+
+
+def example(name, *arguments, cwd=None):
+    program = sys.executable if name.endswith(".py") else "sh"
+    done = subprocess.run(
+        [program, TOP / "docs/examples" / name, *arguments], cwd=cwd, capture_output=True, text=True
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    return done.returncode, done.stdout
+
+
+def test_the_sandbox_tool(web):
+    scripts = ["touch wrong; exit 1", "touch slow; sleep 600", "touch right"]
+    assert example("sandbox_tool.py", web, *scripts) == (0, "added right\n")
+    assert snap("ps", "--json", cwd=web).json["runs"] == []
+
+
+def test_the_checkpoints(web):
+    assert example("checkpoints.py", web) == (0, "deleted bad.txt\n")
+    assert {"good.txt", "later.txt", "mine.txt"} < read(web).keys()
+
+
+def test_the_sandbox_behind_pipes(web):
+    assert example("pipes.sh", "./codemod.sh; rm Makefile", cwd=web)[0] == 0
+    assert (web / "index.html").read_text() == "page\nchanged\n" and not (web / "Makefile").exists()
+
+
+def test_the_ci_job(web, tmp_path):
+    assert example("ci-diff.sh", tmp_path / "patch", "true", cwd=web)[0] == 0
+    assert example("ci-diff.sh", tmp_path / "patch", "./codemod.sh", cwd=web)[0] == 1
+    assert "+changed" in (tmp_path / "patch").read_text()
+
+
+@pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
+def test_completion(tmp_path, shell):
+    script = write(tmp_path, {"script": snap("completion", shell).raw}) / "script"
+    trials = {
+        "bash": f"source {script}; COMP_WORDS=(snap run --prov) COMP_CWORD=2; _shtab_snap; echo $COMPREPLY",
+        "fish": f"source {script}; complete -C 'snap run --prov'",
+        "zsh": f"zsh -n {script} && grep -o -m1 -e --provider {script}",
+    }
+    done = subprocess.run([needs.program(shell), "-c", trials[shell]], capture_output=True, text=True)
+    assert done.stdout.startswith("--provider"), done.stderr
 
 
 def test_the_reference_lists_every_kind_of_error():
@@ -21,11 +139,9 @@ def test_the_reference_lists_every_kind_of_error():
 
 
 def test_every_link_leads_to_a_page_and_a_heading():
-    for page in [TOP / "README.md", *(TOP / "docs").glob("*.md")]:
+    for page in PAGES:
         for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
             text = (page.parent / (target or page.name)).read_text()
-            headings = {
-                re.sub(r"[^\w -]", "", h).lower().replace(" ", "-")
-                for h in re.findall(r"^#+ (.*)", text, re.M)
-            }
+            titles = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+            headings = {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
             assert not anchor or anchor in headings, (page, target, anchor)

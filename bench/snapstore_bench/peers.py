@@ -11,6 +11,14 @@ from typing import ClassVar
 from snapstore_bench.generator import IGNORED_FOLDER
 from snapstore_bench.measure import SNAP, Command, Meter, Sample
 
+GIT_SETTINGS = (
+    "feature.manyFiles=true",
+    "checkout.workers=0",
+    "gc.auto=0",
+    "user.name=bench",
+    "user.email=bench@example.com",
+)
+
 
 class Contender:
     """A job that it cannot do has no commands."""
@@ -93,20 +101,13 @@ class Git(Contender):
     """A hidden repository, with its work tree elsewhere."""
 
     name, programs = "git", ("git",)
-    _SETTINGS = (
-        "feature.manyFiles=true",
-        "checkout.workers=0",
-        "gc.auto=0",
-        "user.name=bench",
-        "user.email=bench@example.com",
-    )
 
     def environment(self) -> Mapping[str, str]:
         return {"GIT_DIR": str(self.state), "GIT_WORK_TREE": ".", "GIT_CONFIG_NOSYSTEM": "1"}
 
     def prepare(self) -> None:
         self.run(
-            [["git", "init", "--quiet"], *(["git", "config", *item.split("=")] for item in self._SETTINGS)]
+            [["git", "init", "--quiet"], *(["git", "config", *item.split("=")] for item in GIT_SETTINGS)]
         )
         (self.state / "info").mkdir(exist_ok=True)
         (self.state / "info/attributes").write_text("* -text -filter -ident -working-tree-encoding\n")

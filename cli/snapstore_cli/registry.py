@@ -31,12 +31,15 @@ COMMANDS = {
     },
     "Sandboxes": {
         "policy": ("policy", "show what a sandbox may do, or prove it"),
+        "tasks": ("tasks", "run many tasks at once, and stage one result for each project"),
         "sandboxes": ("sandboxes", "list the sandboxes that each provider has"),
         "serve": ("serving", "offer projects over HTTP, to programs in other languages"),
     },
     "Moving trees": {
         "export": ("transfers", "write a tree as an archive"),
         "import": ("transfers", "store an archive as a tree, and print its id"),
+        "push": ("transfers", "send a tree to an S3 bucket or a shared folder"),
+        "pull": ("transfers", "fetch a tree from there, and print its id"),
     },
     "The store": {
         "du": ("upkeep", "show what takes space"),
@@ -44,10 +47,12 @@ COMMANDS = {
         "gc": ("upkeep", "free what nothing refers to"),
         "verify": ("upkeep", "check every object, and name what damage affects"),
         "bench": ("bench", "time snap beside its peers, on a scratch copy"),
+        "completion": ("completion", "print a script that completes commands in your shell"),
     },
 }
 
 _BY_NAME = {name: place for family in COMMANDS.values() for name, place in family.items()}
+NAMES = tuple(_BY_NAME)
 
 
 def load(name: str) -> tuple[Command, str]:

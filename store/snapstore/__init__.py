@@ -19,7 +19,7 @@ from snapstore.api.outcomes import (
 )
 from snapstore.api.project import Project
 from snapstore.api.reports import Affected, Collected, Forgotten, ProjectUsage, RunUsage, Usage, Verified
-from snapstore.api.results import Checkout, Entry, Ignored, Imported, LogEntry, Skipped, Snapshot
+from snapstore.api.results import Checkout, Entry, Ignored, Imported, LogEntry, Skipped, Snapshot, Transferred
 from snapstore.api.store import Store, diff_folders
 from snapstore.api.tar_file import TarFile
 from snapstore.compare.hunks import Hunk, Line
@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from snapstore.api.run import Run
     from snapstore.sandbox.policy.schema import SandboxOptions
     from snapstore.sandbox.proving import PolicyCheck
+    from snapstore.tasks.board import TaskBoard
+    from snapstore.tasks.reports import GoalInfo, QueueInfo, TaskInfo, TaskReport
 
 __version__ = "0.1.0"
 
@@ -57,6 +59,7 @@ __all__ = [
     "Execution",
     "Export",
     "Forgotten",
+    "GoalInfo",
     "Hunk",
     "Ignored",
     "Imported",
@@ -74,6 +77,7 @@ __all__ = [
     "Project",
     "ProjectUsage",
     "ProviderFailure",
+    "QueueInfo",
     "RefusedConnection",
     "Restored",
     "Run",
@@ -87,6 +91,10 @@ __all__ = [
     "SnapstoreError",
     "Store",
     "TarFile",
+    "TaskBoard",
+    "TaskInfo",
+    "TaskReport",
+    "Transferred",
     "Usage",
     "Verified",
     "Written",
@@ -97,15 +105,20 @@ __all__ = [
 # These bring the writer, `subprocess` or the policy with them, which a snapshot should not wait for.
 _LOADED_ON_USE = {
     "Export": "api.exporting",
+    "GoalInfo": "tasks.reports",
     "Inventory": "api.inventory",
     "Opening": "api.policies",
     "PolicyCheck": "sandbox.proving",
     "PolicyReport": "api.policies",
     "PolicyValue": "api.policies",
     "ProviderFailure": "api.inventory",
+    "QueueInfo": "tasks.reports",
     "Run": "api.run",
     "SandboxInfo": "api.inventory",
     "SandboxOptions": "sandbox.policy.schema",
+    "TaskBoard": "tasks.board",
+    "TaskInfo": "tasks.reports",
+    "TaskReport": "tasks.reports",
 }
 
 if not TYPE_CHECKING:

@@ -88,7 +88,7 @@ class Work:
     ) -> None:
         self.jobs = jobs
         self.cancel = cancel
-        self._progress = progress
+        self.progress = progress
         self._queue: SimpleQueue[Task[Any] | None] = SimpleQueue()
         self._workers: list[Thread] = []
         self.begin("starting")
@@ -107,7 +107,7 @@ class Work:
 
     @property
     def is_watched(self) -> bool:
-        return self._progress is not None
+        return self.progress is not None
 
     def submit(self, call: Callable[[], T]) -> Task[T]:
         if len(self._workers) < max(1, self.jobs - 1):
@@ -149,9 +149,9 @@ class Work:
     def advance(self, files: int = 0, size: int = 0) -> None:
         self._files += files
         self._bytes += size
-        if self._progress is not None and time.monotonic() >= self._next_report:
+        if self.progress is not None and time.monotonic() >= self._next_report:
             self._next_report = time.monotonic() + _REPORT_INTERVAL
-            self._progress(Progress(self._phase, self._files, self._bytes, self._total_files))
+            self.progress(Progress(self._phase, self._files, self._bytes, self._total_files))
         self.check_cancelled()
 
     def check_cancelled(self) -> None:

@@ -90,3 +90,27 @@ def test_the_growth_trial_runs(host):
     generator.generate(host / "tree", 300, lambda _: None)
     sizes = json.loads(module("growth", host / "tree", "--snapshots", 40))
     assert sizes["last_snapshot_mib"] < sizes["all_snapshots_mib"]
+
+
+def test_the_tasks_trial_runs(host, scratch):
+    generator.generate(host / "tree", 60, lambda _: None)
+    assert (
+        json.loads(module("tasks", host / "tree", "--tasks", 3, "--worktrees", 1, "--scratch", scratch))[
+            "ratio"
+        ]
+        > 0
+    )
+
+
+def test_the_remotes_trial_runs(host, scratch):
+    needs.program("weed")
+    generator.generate(host / "tree", 60, lambda _: None)
+    lines = module("remotes", host / "tree", "--pushes", 4, "--scratch", scratch).splitlines()
+    assert len(lines) == 8 and all(json.loads(line)["requests"] > 0 for line in lines)
+
+
+def test_the_containers_trial_runs(host):
+    needs.podman()
+    generator.generate(host / "tree", 60, lambda _: None)
+    figures = json.loads(module("containers", host / "tree"))
+    assert figures["second"]["bytes"] < figures["first"]["bytes"]

@@ -17,10 +17,7 @@ from support import needs
 @contextmanager
 def podman(folder):
     """Yields the variables that lead podman, and nothing else on the machine, to `folder`."""
-    for program in ("podman", "runc", "busybox"):
-        needs.program(program)
-    if os.geteuid() != 0:
-        needs.unavailable("these containers are set up for root")
+    needs.podman()
     with containers.private_podman(folder) as variables:
         containers.make_busybox_image(folder, variables, "localhost/busybox")
         containers.import_image(_bare_root(folder / "bare"), variables, "localhost/bare")

@@ -34,6 +34,13 @@ def ordinary_user():
     return prefix
 
 
+def podman():
+    for name in ("podman", "runc", "busybox"):
+        program(name)
+    if os.geteuid() != 0:
+        unavailable("these containers are set up for root")
+
+
 def bubblewrap():
     _must_work("bwrap", "--unshare-user", "--ro-bind", "/", "/", "true")
 

@@ -1,10 +1,10 @@
-"""`export` and `import`."""
+"""`export`, `import`, `push` and `pull`."""
 
 import os
 from argparse import ArgumentParser
 from collections.abc import Iterable
 
-from snapstore import InputError
+from snapstore import InputError, Transferred
 from snapstore_cli import arguments, documents, exits, streams, text
 from snapstore_cli.context import Command, Context
 from snapstore_cli.notices import tell_skipped
@@ -12,7 +12,9 @@ from snapstore_cli.notices import tell_skipped
 
 def _export_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("ref", metavar="REF")
-    parser.add_argument("--format", type=str.lower, choices=("tar",), default="tar", help="default: tar")
+    parser.add_argument(
+        "--format", type=str.lower, choices=("tar", "bundle"), default="tar", help="default: tar"
+    )
     parser.add_argument("--since", metavar="REF", help="only what differs from this tree")
     parser.add_argument("--deleted", metavar="FILE", help="with --since: list what has gone, NUL-separated")
     parser.add_argument("-o", "--output", metavar="FILE", default="-", help="default: the standard output")
@@ -23,8 +25,8 @@ def _export_arguments(parser: ArgumentParser) -> None:
 def _export(context: Context) -> int:
     args, console = context.args, context.console
     to_stdout = args.output == "-"
-    if args.deleted is not None and args.since is None:
-        raise arguments.usage_error("export", "--deleted goes with --since")
+    if args.deleted is not None and (args.since is None or args.format == "bundle"):
+        raise arguments.usage_error("export", "--deleted goes with --since, for a tar")
     if (to_stdout and args.json) or (args.deleted == "-" and (to_stdout or args.json)):
         raise arguments.usage_error("export", "only one thing can go to the standard output; add `-o FILE`")
     if to_stdout and console.is_terminal:
@@ -32,10 +34,14 @@ def _export(context: Context) -> int:
     with console.progress() as progress:
         since = None if args.since is None else context.ref(args.since)
         rules = arguments.rule_arguments(args)
-        export = context.project.export(context.ref(args.ref), since=since, progress=progress, **rules)
+        export = context.project.export(
+            context.ref(args.ref), format=args.format, since=since, progress=progress, **rules
+        )
         if args.deleted is not None:
             _write(args.deleted, (os.fsencode(path) + b"\0" for path in export.deleted))
-        size = _write(args.output, streams.compressed(export, args.output))
+        size = _write(
+            args.output, streams.compressed(export, args.output) if args.format == "tar" else export
+        )
     if args.json:
         deleted = list(map(documents.path_fields, export.deleted))
         skipped = documents.skipped(export.skipped)
@@ -53,7 +59,7 @@ def _write(path: str, pieces: Iterable[bytes]) -> int:
 
 
 def _import_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a tar, plain or compressed; `-` is the standard input")
+    parser.add_argument("file", metavar="FILE", help="a bundle or a tar; `-` is the standard input")
     arguments.add_caption_options(parser)
     arguments.add_tar_option(parser)
 
@@ -77,7 +83,77 @@ def _import(context: Context) -> int:
     return exits.for_skipped(imported.skipped)
 
 
+def _remote_arguments(parser: ArgumentParser, ref_help: str) -> None:
+    parser.add_argument("ref", metavar="REF", help=ref_help)
+    parser.add_argument("url", metavar="URL", help="s3://BUCKET/PREFIX or file:///PATH")
+    parser.add_argument("--endpoint", metavar="URL", help="of an S3 server (default: $AWS_ENDPOINT_URL)")
+    parser.add_argument(
+        "--timeout",
+        metavar="T",
+        type=arguments.duration,
+        default="120s",
+        help="for each request (default: 120s)",
+    )
+
+
+def _push_arguments(parser: ArgumentParser) -> None:
+    _remote_arguments(parser, "what to send")
+    parser.add_argument(
+        "--tag", metavar="NAME", help="then move this tag of the remote (default: REF, if a tag)"
+    )
+    arguments.add_tar_option(parser)
+
+
+def _push(context: Context) -> int:
+    args = context.args
+    with context.console.progress() as progress:
+        pushed = context.project.push(
+            context.ref(args.ref),
+            args.url,
+            tag=args.tag,
+            endpoint=args.endpoint,
+            timeout=args.timeout.total_seconds(),
+            progress=progress,
+        )
+    return _report(context, "Pushed", pushed)
+
+
+def _pull_arguments(parser: ArgumentParser) -> None:
+    _remote_arguments(parser, "a tag of the remote, or an id")
+    arguments.add_caption_options(parser)
+
+
+def _pull(context: Context) -> int:
+    args = context.args
+    with context.console.progress() as progress:
+        pulled = context.project.pull(
+            args.ref,
+            args.url,
+            message=args.message or f"{args.ref} from {args.url}",
+            tag=args.tag,
+            labels=dict(args.label),
+            endpoint=args.endpoint,
+            timeout=args.timeout.total_seconds(),
+            progress=progress,
+        )
+    return _report(context, "Pulled", pulled)
+
+
+def _report(context: Context, verb: str, done: Transferred) -> int:
+    console = context.console
+    if context.args.json:
+        console.print_json(done)
+    else:
+        moved = f"{text.size(done.transferred_bytes)} in {text.count(done.requests, 'request')}"
+        name = f" as {done.tag}" if done.tag else ""
+        console.notice(f"{verb} {text.count(done.files, 'file')}{name}; moved {moved}")
+        console.print([done.id], page=False)
+    return exits.DONE
+
+
 COMMANDS = {
+    "push": Command(_push, _push_arguments, "snap push @ s3://team/web --tag main"),
+    "pull": Command(_pull, _pull_arguments, "snap pull main s3://team/web"),
     "export": Command(_export, _export_arguments, "snap export @ -o before.tar.zst"),
     "import": Command(_import, _import_arguments, "snap import v1.tgz --strip-components 1 --tag v1"),
 }

@@ -33,13 +33,14 @@ class Incoming(NamedTuple):
     onto: TreeEntry | None = None
     """The tree that it holds only changes to."""
     deleted: tuple[bytes, ...] = ()
+    name: str = "the stream"
 
 
 @contextmanager
-def opened(file: StrPath | IO[bytes]) -> Iterator[tuple[IO[bytes], str]]:
+def opened(file: StrPath | IO[bytes], name: str = "the stream") -> Iterator[tuple[IO[bytes], str]]:
     """The stream, and what to call it."""
     if not isinstance(file, str | os.PathLike):
-        yield file, "the stream"
+        yield file, name
         return
     name = os.fspath(file)
     if os.path.isdir(name) or not os.path.exists(name):
@@ -70,7 +71,7 @@ def scan_tar(
         draft.remove(path)
     unpacker = Unpacker(draft, ingest, work)
     work.begin("reading")
-    with opened(incoming.file) as (stream, name):
+    with opened(incoming.file, incoming.name) as (stream, name):
         unpacker.unpack(tar_reading.members(stream, name, incoming.strip_components), name)
 
     def read_blob(id: bytes) -> bytes:

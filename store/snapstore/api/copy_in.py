@@ -53,6 +53,8 @@ class Request(NamedTuple):
     labels: Mapping[str, str] | None = None
     sandbox: SandboxOptions | None = None
     """Given if a command is to follow, whose policy must then be one that can be enforced."""
+    is_latest: bool = True
+    """Whether commands that name no run will mean this one."""
 
 
 class _Base(NamedTuple):
@@ -88,7 +90,7 @@ def copy_in(session: Session, project: ProjectRef, request: Request, work: Work)
     with filling as workspace:
         found = findings.search(session, project, base.view, work, stored=True)
         with objects.database.writing() as transaction:
-            name, number = runs.enrol(transaction, project, request.name)
+            name, number = runs.enrol(transaction, project, request.name, is_latest=request.is_latest)
             run = RunRecord(name, number, project.folder, time.time_ns(), root.id, root.id, rules)
             run.labels, run.sandbox = dict(request.labels or {}), workspace.sandbox
             run.sandbox.protected = sorted(found.protected or (), key=len)[:_MOST_PROTECTED]

@@ -22,7 +22,7 @@ from snapstore.history.runs import Process, RunRecord
 from snapstore.objects.locks import holding, open_lock, try_lock
 from snapstore.sandbox import home, processes, resolution
 from snapstore.sandbox.policy.schema import SandboxOptions
-from snapstore.sandbox.providers.interface import Job, Site
+from snapstore.sandbox.providers.interface import TASK_FILE, Job, Site
 from snapstore.sandbox.resolution import Resolution
 from snapstore.sandbox.supervision import GRACE_SECONDS, POLL_SECONDS, Launch
 from snapstore.work import Work
@@ -110,6 +110,8 @@ def _prepare_here(
     site = policies.site_of(session, project, os.fsdecode(workspace), own_home)
     with _home_copies(session, project, run, resolved, site) as wanted:
         home.copy_into(own_home, wanted, site.places.store)
+    if launch.task is not None:
+        home.put_file(own_home, TASK_FILE, launch.task)
     return site._replace(protected=tuple(map(os.fsdecode, sandbox.protected)))
 
 
@@ -122,6 +124,8 @@ def _prepare_remote(
     site = policies.site_of(session, project, box.workspace, box.record.home)
     with _home_copies(session, project, run, resolved, site) as wanted:
         remote_runs.copy_home(box, wanted, site.places.store)
+    if launch.task is not None:
+        box.put_in_home(TASK_FILE, launch.task)
     box.before_command()
     return site._replace(address=box.record.address)
 

@@ -11,7 +11,7 @@ from snapstore.compare.tree_diff import Difference, differences
 from snapstore.errors import os_errors
 from snapstore.objects import trees
 from snapstore.objects.trees import Kind, TreeEntry
-from snapstore.transfer import tar_writing
+from snapstore.transfer import bundles, tar_writing
 from snapstore.work import ProgressCallback, Work
 
 
@@ -24,6 +24,7 @@ class Export:
         root: TreeEntry,
         since: TreeEntry | None,
         skipped: tuple[Skipped, ...],
+        is_bundle: bool,
         progress: ProgressCallback | None,
         cancel: Event | None,
     ) -> None:
@@ -31,6 +32,7 @@ class Export:
         self._root = root
         self._since = since
         self._skipped = skipped
+        self._is_bundle = is_bundle
         self._progress = progress
         self._cancel = cancel
 
@@ -42,14 +44,19 @@ class Export:
         entries = ((item.path, item.new) for item in self._differences() if item.new is not None)
         with os_errors(), Work(self._session.jobs, self._progress, self._cancel) as work:
             work.begin("exporting", None if self._since else self._root.files_below)
-            yield from filter(None, tar_writing.stored_members(self._session.objects, entries, work))
-        yield tar_writing.END
+            if self._is_bundle:
+                yield from bundles.write(self._session.objects, self._root, self._since, work)
+            else:
+                yield from filter(None, tar_writing.stored_members(self._session.objects, entries, work))
+                yield tar_writing.END
 
     @cached_property
     def deleted(self) -> tuple[str, ...]:
         """With `since`: what must be removed before the tar is unpacked, each folder after its contents."""
         gone = (item.path for item in self._differences() if item.new is None and not item.is_unreadable)
-        return tuple(map(os.fsdecode, sorted(gone, reverse=True))) if self._since else ()
+        return (
+            tuple(map(os.fsdecode, sorted(gone, reverse=True))) if self._since and not self._is_bundle else ()
+        )
 
     @cached_property
     def skipped(self) -> tuple[Skipped, ...]:

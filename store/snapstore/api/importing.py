@@ -1,5 +1,6 @@
 """Brings a tree from outside into a project's log."""
 
+import io
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -7,12 +8,15 @@ from snapstore.api import archives
 from snapstore.api.archives import Incoming
 from snapstore.api.results import Imported, Skipped, skipped_in_folder
 from snapstore.api.session import Session
+from snapstore.errors import InputError
 from snapstore.folder.rules import RuleOptions
 from snapstore.history import log, naming, tags
 from snapstore.history.projects import ProjectRef
 from snapstore.history.tags import TagRecord
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import TreeEntry
+from snapstore.transfer import bundles
+from snapstore.transfer.tar_reading import RawReader
 from snapstore.work import Work
 
 
@@ -31,8 +35,18 @@ class Caption(NamedTuple):
 def import_stream(
     session: Session, project: ProjectRef, incoming: Incoming, caption: Caption, work: Work
 ) -> Imported:
-    with Ingest(session.objects, work) as ingest:
-        found = archives.scan_tar(incoming, archives.whole(RuleOptions()), work, session.objects, ingest)
+    objects = session.objects
+    with Ingest(objects, work) as ingest, archives.opened(incoming.file) as (file, name):
+        head = io.BufferedReader(RawReader(file.read), len(bundles.MAGIC)).read(len(bundles.MAGIC))
+        stream = io.BufferedReader(RawReader(file.read, head))
+        if head == bundles.MAGIC:
+            if incoming.strip_components:
+                raise InputError(
+                    "usage", "--strip-components is for a tar", "`ID:sub/path` names a part of a tree"
+                )
+            return commit(project, ingest, bundles.read(stream, name, objects, ingest, work), caption, ())
+        incoming = incoming._replace(file=stream, name=name)
+        found = archives.scan_tar(incoming, archives.whole(RuleOptions()), work, objects, ingest)
         return commit(project, ingest, found.root, caption, skipped_in_folder(found.omissions))
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct, convert, to_builtins
 
 from snapstore.api.session import Session
 from snapstore.errors import InputError, SnapstoreError
-from snapstore.history import projects, trust
+from snapstore.history import projects, queues, trust
 from snapstore.history.projects import ProjectRef
 from snapstore.sandbox import home, resolution
 from snapstore.sandbox.policy import loading
@@ -62,6 +62,7 @@ def places_of(session: Session, project: ProjectRef) -> Places:
 def site_of(session: Session, project: ProjectRef, workspace: str, home: str) -> Site:
     with session.objects.database.reading() as transaction:
         others = {os.fsdecode(other.folder) for other in projects.all_projects(transaction)}
+        others.update(map(os.fsdecode, queues.sandbox_roots(transaction)))
     cache = os.path.join(loading.xdg_folder("XDG_CACHE_HOME", ".cache"), "build", project.key.hex())
     return Site(workspace, home, os.path.realpath(cache), places_of(session, project), tuple(sorted(others)))
 

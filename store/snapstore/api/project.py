@@ -15,7 +15,15 @@ from snapstore.api.diff import Diff
 from snapstore.api.interrupted import find_interrupted, interruption_error, journals_of
 from snapstore.api.outcomes import Applied, CopyIn, Restored, RunInfo
 from snapstore.api.reports import Forgotten
-from snapstore.api.results import Ignored, Imported, LogEntry, Snapshot, public_time, skipped_in_folder
+from snapstore.api.results import (
+    Ignored,
+    Imported,
+    LogEntry,
+    Snapshot,
+    Transferred,
+    public_time,
+    skipped_in_folder,
+)
 from snapstore.api.session import Session, StrPath, canonical, rule_options
 from snapstore.api.tree_access import TreeAccess
 from snapstore.errors import InputError, os_errors
@@ -112,7 +120,7 @@ class Project(TreeAccess):
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Imported:
-        """Stores the whole of a tar, plain or compressed, and logs it."""
+        """Stores a bundle, or the whole of a tar, plain or compressed, and logs it."""
         from snapstore.api import importing
         from snapstore.api.archives import Incoming
 
@@ -121,6 +129,48 @@ class Project(TreeAccess):
         with self._session.working(progress, cancel) as work:
             incoming = Incoming(file, strip_components)
             return importing.import_stream(self._session, self._project, incoming, caption, work)
+
+    def push(
+        self,
+        ref: StrPath,
+        url: str,
+        *,
+        tag: str | None = None,
+        endpoint: str | None = None,
+        timeout: float = 120,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> Transferred:
+        """Sends what an `s3://` or `file://` remote lacks of a tree, and then moves the remote's `tag`.
+
+        A `ref` that is a tag is the default for `tag`. `timeout` is the seconds that one request may take.
+        """
+        from snapstore.api import exchanging
+
+        address = exchanging.Address(url, endpoint, timeout)
+        with self._session.working(progress, cancel) as work:
+            return exchanging.push(self._session, self._project, ref, address, tag, work)
+
+    def pull(
+        self,
+        ref: str,
+        url: str,
+        *,
+        message: str = "",
+        tag: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        endpoint: str | None = None,
+        timeout: float = 120,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> Transferred:
+        """Fetches what the store lacks of a remote's tag or id, and logs it. `tag` is a name for it here."""
+        from snapstore.api import exchanging, importing
+
+        address, caption = exchanging.Address(url, endpoint, timeout), importing.Caption(message, tag, labels)
+        caption.check()
+        with self._session.working(progress, cancel) as work:
+            return exchanging.pull(self._session, self._project, ref, address, caption, work)
 
     def status(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> Diff:
         """The latest snapshot against the folder."""

@@ -68,6 +68,17 @@ class Imported(Struct, frozen=True):
     skipped: tuple[Skipped, ...]
 
 
+class Transferred(Struct, frozen=True):
+    """`files` and `bytes` are the tree's. The other two count what went to and from the remote."""
+
+    id: str
+    tag: str | None
+    files: int
+    bytes: int
+    requests: int
+    transferred_bytes: int
+
+
 class Checkout(Struct, frozen=True):
     id: str
     files: int

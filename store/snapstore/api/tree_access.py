@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from threading import Event
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from snapstore.api import sources
 from snapstore.api.diff import Diff, path_filter
@@ -118,6 +118,7 @@ class TreeAccess:
         self,
         ref: StrPath,
         *,
+        format: Literal["tar", "bundle"] = "tar",
         since: StrPath | None = None,
         exclude: Iterable[str] = (),
         include: Iterable[str] = (),
@@ -125,14 +126,16 @@ class TreeAccess:
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> "Export":
-        """A tree as a tar stream; with `since`, only what differs from that tree."""
+        """A tree as a tar stream or a bundle; with `since`, only what differs from that tree."""
         from snapstore.api.exporting import Export
 
+        if format not in ("tar", "bundle"):
+            raise InputError("usage", f"there is no format '{format}'", "choose tar or bundle")
         session = self._session
         with session.working(progress, cancel) as work:
             tree, skipped = sources.stored(session, ref, rule_options(exclude, include, no_ignore), work)
             earlier = None if since is None else sources.complete(session, since, work).entry
-        return Export(session, tree.entry, earlier, skipped, progress, cancel)
+        return Export(session, tree.entry, earlier, skipped, format == "bundle", progress, cancel)
 
     def checkout(
         self,

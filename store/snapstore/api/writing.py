@@ -6,12 +6,10 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from snapstore import pause
-from snapstore.api import staging
+from snapstore.api import staging, text_merge
 from snapstore.api.interrupted import interruption_error
 from snapstore.api.session import Session
-from snapstore.compare import line_diff
 from snapstore.compare.edits import Edit, Remark, State, edited_tree, is_folder
-from snapstore.compare.line_merge import merge_lines
 from snapstore.compare.plan import Merge, Plan, make_plan
 from snapstore.errors import MachineError, SnapstoreError
 from snapstore.folder.file_reader import FileReader, stream_file
@@ -65,27 +63,11 @@ class Write:
         return make_plan(edits, self._host, merge)
 
     def merger(self, label: str, *, markers: bool) -> Merge:
-        def merge(edit: Edit, present: State) -> tuple[State, bool] | None:
-            assert edit.new is not None
-            if present.id == edit.new.id or (
-                edit.old is not None and edit.old.id in (present.id, edit.new.id)
-            ):
-                # Only one side changed the content; the other changed the executable bit.
-                content_from = edit.new if edit.old and edit.old.id == present.id else present
-                return State(present.kind, content_from.id, content_from.size), True
-            if max(state.size for state in (edit.old, edit.new, present) if state) > line_diff.MAX_TEXT_BYTES:
-                return None
-            ours = b"".join(stream_file(self._root_fd, edit.path))
-            base, theirs = (self._blobs.read(state.id) if state else b"" for state in (edit.old, edit.new))
-            if blob_id(ours) != present.id or any(map(line_diff.is_binary, (base, ours, theirs))):
-                return None
-            content, clean = merge_lines(base, ours, theirs, label.encode())
-            if not (clean or markers):
-                return None
-            id = self._ingest.add_blob(content) if self._ingest else blob_id(content)
-            return State(present.kind, id, len(content)), clean
+        def read_present(path: bytes, _: State) -> bytes:
+            return b"".join(stream_file(self._root_fd, path))
 
-        return merge
+        add_blob = self._ingest.add_blob if self._ingest else blob_id
+        return text_merge.merger(self._blobs, read_present, add_blob, label, markers=markers)
 
     def tree_with(self, tree: bytes, states: dict[bytes, State | None]) -> bytes:
         assert self._ingest is not None

@@ -12,8 +12,10 @@ from snapstore.history.housekeeping import Housekeeping
 from snapstore.history.log import LogRecord
 from snapstore.history.pool import IdleWorkspace
 from snapstore.history.projects import ProjectRef
+from snapstore.history.queues import QueueRecord, TaskRecord
 from snapstore.history.runs import RunRecord, UndoRecord
 from snapstore.history.tags import TagRecord
+from snapstore.history.trust import TrustRecord
 from snapstore.objects import keys
 from snapstore.objects.reachable import Root
 from snapstore.objects.transaction import Transaction, decode_record
@@ -27,6 +29,9 @@ _RECORDS: dict[bytes, tuple[type, str]] = {
     keys.JOURNAL: (Journal, "an unfinished write"),
     keys.IDLE_WORKSPACE: (IdleWorkspace, "an idle workspace"),
     keys.CACHED_ROOT: (CacheHeader, "a stat cache"),
+    keys.QUEUE: (QueueRecord, "a queue of tasks"),
+    keys.TASK: (TaskRecord, "a task"),
+    keys.TRUST: (TrustRecord, "what was trusted"),
     keys.HOUSEKEEPING: (Housekeeping, "the last gc"),
 }
 

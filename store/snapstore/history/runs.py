@@ -195,13 +195,15 @@ def check_name_is_free(transaction: Transaction, project: ProjectRef, name: str)
         raise InputError("run_exists", f"the project already has a run {name}", hint)
 
 
-def enrol(transaction: Transaction, project: ProjectRef, name: str | None) -> tuple[str, int]:
-    """Makes a new run the project's latest. Returns its name, made up if none is given, and its number."""
+def enrol(
+    transaction: Transaction, project: ProjectRef, name: str | None, *, is_latest: bool = True
+) -> tuple[str, int]:
+    """Returns a new run's name, made up if none is given, and its number."""
     if name is None:
         name = unused_name(transaction, project)
     check_name_is_free(transaction, project, name)
     record = load_project(transaction, project)
-    record.last_run, record.run_count = name, record.run_count + 1
+    record.last_run, record.run_count = name if is_latest else record.last_run, record.run_count + 1
     save_project(transaction, project, record)
     return name, record.run_count
 

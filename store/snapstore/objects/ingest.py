@@ -65,13 +65,19 @@ class Ingest:
     def add_blobs(self, contents: list[bytes]) -> list[bytes]:
         """Adds blobs of at most LARGEST_UNCHUNKED bytes each, and returns their ids."""
         ids = [blob_id(content) for content in contents]
-        missing = self._objects.missing(keys.BLOB, ids)
-        for id, content in zip(ids, contents, strict=True):
-            if id in missing and id not in self._blobs:
+        self.add_identified(list(zip(ids, contents, strict=True)))
+        return ids
+
+    def add_identified(self, blobs: list[tuple[bytes, bytes]]) -> None:
+        """For a caller that has hashed the contents itself."""
+        missing = self._objects.missing(keys.BLOB, (id for id, _ in blobs))
+        for id, content in blobs:
+            if len(content) > LARGEST_UNCHUNKED:
+                self.add_blob(content)
+            elif id in missing and id not in self._blobs:
                 self._blobs.add(id)
                 self._packer.add(id, content)
         self._commit_if_large()
-        return ids
 
     def add_blob(self, content: bytes) -> bytes:
         if len(content) <= LARGEST_UNCHUNKED:

@@ -27,7 +27,11 @@ _per_thread = threading.local()
 
 
 class ObjectType(IntEnum):
+    """The store's own packs hold only blobs. Those of bundles and remotes hold all three."""
+
     BLOB = 0
+    TREE = 1
+    CHUNK_LIST = 2
 
 
 class PackedObject(Struct, array_like=True, gc=False):
@@ -59,24 +63,37 @@ def compress_frame(content: bytes) -> bytes:
     return stored
 
 
-def read_frame(layout: Layout, frame: Frame) -> bytes:
-    """Returns the frame's bytes, which the caller must still check against their ids."""
+def decompress_frame(stored: bytes, size: int) -> bytes:
+    """Raises ValueError, whose text goes on from "a frame"."""
     import zstandard
 
-    path = layout.pack(frame.pack)
-    if max(frame.size, frame.stored_size // 2) > MAX_FRAME_SIZE:
-        raise damaged(f"the index gives an impossible size for a frame in {path}")
-    stored = _read_range(path, frame.offset, frame.stored_size)
     if not hasattr(_per_thread, "decompressor"):
         _per_thread.decompressor = zstandard.ZstdDecompressor()
     try:
         # zstandard allocates whatever a frame declares, and ignores any limit that it is given.
-        if zstandard.frame_content_size(stored) != frame.size:
-            raise damaged(f"a frame in {path} declares another size than its index")
+        if zstandard.frame_content_size(stored) != size:
+            raise ValueError("declares another size than its index")
         content: bytes = _per_thread.decompressor.decompress(stored)
     except zstandard.ZstdError as error:
-        raise damaged(f"a frame in {path} cannot be decompressed ({error})") from None
+        raise ValueError(f"cannot be decompressed ({error})") from None
     return content
+
+
+def read_frame(layout: Layout, frame: Frame) -> bytes:
+    """Returns the frame's bytes, which the caller must still check against their ids."""
+    path = layout.pack(frame.pack)
+    if max(frame.size, frame.stored_size // 2) > MAX_FRAME_SIZE:
+        raise damaged(f"the index gives an impossible size for a frame in {path}")
+    try:
+        return decompress_frame(_read_range(path, frame.offset, frame.stored_size), frame.size)
+    except ValueError as error:
+        raise damaged(f"a frame in {path} {error}") from None
+
+
+def ending_for(listings: list[FrameListing]) -> bytes:
+    """A pack's table and trailer."""
+    table = msgpack.encode(listings)
+    return table + TRAILER.pack(len(table), blob_id(table))
 
 
 def check_size(layout: Layout, pack_id: bytes, expected: int) -> None:
@@ -139,10 +156,9 @@ class PackWriter:
 
     def ending(self) -> bytes:
         """The table and the trailer, which the caller has written last."""
-        table = msgpack.encode(self._table)
-        self._table = []
-        self.size += len(table) + TRAILER.size
-        return table + TRAILER.pack(len(table), blob_id(table))
+        ending, self._table = ending_for(self._table), []
+        self.size += len(ending)
+        return ending
 
     def flush_and_close(self) -> None:
         assert self._fd is not None

@@ -47,6 +47,13 @@ def temporary() -> Iterator[str]:
             remove_path(parent_fd, name)
 
 
+def put_file(home: str, name: str, content: bytes) -> None:
+    with open_root(os.fsencode(home)) as home_fd:
+        _clear_way(home_fd, os.fsencode(name))
+    with open(os.path.join(home, name), "xb") as file:
+        file.write(content)
+
+
 def restore_mode(home: str, mode: int) -> None:
     with suppress(FileNotFoundError):
         os.chmod(home, stat.S_IMODE(mode))

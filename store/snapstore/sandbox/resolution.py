@@ -121,6 +121,14 @@ def isolation_for(places: Places, options: SandboxOptions) -> Isolation:
     return "fresh" if "fresh" in chosen else "reuse"
 
 
+def command_of(places: Places, options: SandboxOptions) -> list[str]:
+    """The agent's. Raises if the options name an agent or an environment that does not exist."""
+    layers = loading.load(places).layers
+    _check_names(layers, options)
+    command = merge(layers, options).command
+    return command.value if command else []
+
+
 def resolve(places: Places, options: SandboxOptions) -> Resolution:
     layers, digest, warnings = loading.load(places)
     _check_names(layers, options)

@@ -29,6 +29,8 @@ class Launch(NamedTuple):
     foreground: bool = False
     timeout: float | None = None
     cancel: threading.Event | None = None
+    task: bytes | None = None
+    """The content of the file that $SNAPSTORE_TASK names."""
 
     def descriptors(self) -> list[int]:
         """Of the three streams. subprocess's constants, which are negative, stay as they are."""

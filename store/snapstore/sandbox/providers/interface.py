@@ -10,6 +10,7 @@ from snapstore.sandbox.policy.model import Policy, Sourced
 from snapstore.sandbox.supervision import Launch
 
 SANDBOX_ROOT = "/sandbox"
+TASK_FILE = ".snapstore-task.json"
 
 _HARMLESS = ("TERM", "COLORTERM", "NO_COLOR", "LANG", "LANGUAGE", "TZ", "CI")
 
@@ -55,6 +56,8 @@ class Job(NamedTuple):
             name, equals, value = entry.value.partition("=")
             if equals or name in self.host_variables:
                 variables[name] = value if equals else self.host_variables[name]
+        if self.launch.task is not None:
+            variables["SNAPSTORE_TASK"] = os.path.join(os.path.dirname(workspace), TASK_FILE)
         return {
             **variables,
             **self.launch.variables,

@@ -124,6 +124,10 @@ class Box:
     def unpack(self, folder: str, members: Iterable[bytes]) -> None:
         self.run(scripts.UNPACK, folder, stdin=chain(members, [tar_writing.END]))
 
+    def put_in_home(self, name: str, content: bytes) -> None:
+        header = tar_writing.header(name.encode(), Kind.FILE, len(content))
+        self.unpack(self.record.home, [header, content, tar_writing.padding(len(content))])
+
     def remove(self, folder: str, paths: Sequence[bytes]) -> None:
         if paths:
             self.run(scripts.REMOVE, folder, stdin=[_name_list(paths)])

@@ -1,0 +1,43 @@
+"""`completion`."""
+
+from argparse import ArgumentParser
+
+import shtab
+
+from snapstore_cli import arguments, exits, registry
+from snapstore_cli.context import Command, Context
+
+_FOLDER_WORDS = ("DIR",)
+_FILE_WORDS = ("FILE", "FILE|ID", "PATH", "REF", "A", "B")
+
+
+def _completion_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("shell", choices=("bash", "zsh", "fish"))
+    parser.add_argument(
+        "--command", choices=("snap", "snapstore"), default="snap", help="the name to complete"
+    )
+
+
+def whole_parser(program: str) -> ArgumentParser:
+    """Every command in one parser, which running a command never takes the time to build."""
+    parser = ArgumentParser(program)
+    arguments.add_global_options(parser)
+    commands = parser.add_subparsers()
+    for name in registry.NAMES:
+        command, summary = registry.load(name)
+        own = commands.add_parser(name, help=summary)
+        command.add_arguments(own)
+        arguments.add_global_options(own)
+        for action in own._actions:
+            if action.metavar in _FOLDER_WORDS + _FILE_WORDS:
+                vars(action)["complete"] = shtab.DIRECTORY if action.metavar in _FOLDER_WORDS else shtab.FILE
+    return parser
+
+
+def _completion(context: Context) -> int:
+    script = shtab.complete(whole_parser(context.args.command), context.args.shell)
+    context.console.print([script], page=False)
+    return exits.DONE
+
+
+COMMANDS = {"completion": Command(_completion, _completion_arguments, 'eval "$(snap completion bash)"')}

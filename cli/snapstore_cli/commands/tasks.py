@@ -1,0 +1,175 @@
+"""`tasks`."""
+
+import shlex
+import signal
+from argparse import ArgumentParser
+from functools import partial
+
+from snapstore import Applied, ConflictError, InputError, Progress, QueueInfo, TaskBoard, TaskReport
+from snapstore_cli import arguments, documents, exits, notices, review, sandboxing, task_view, text
+from snapstore_cli.context import Command, Context
+
+_SUBJECTS = {"add": "FILE", "retry": "ID", "log": "ID"}
+
+
+def _tasks_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "action", choices=_ACTIONS, help="add FILE, run [FILE], status, retry ID, log ID or clear"
+    )
+    parser.add_argument(
+        "subject", metavar="FILE|ID", nargs="?", help="a task file in JSON or TOML, or a task"
+    )
+    parser.add_argument("--sandbox-root", metavar="DIR", help="holds the projects (default: ./sandbox)")
+    parser.add_argument("--project-id", metavar="ID", help="where several projects have a task of that id")
+    group = parser.add_argument_group("for run; --jobs is how many tasks run at once")
+    group.add_argument(
+        "-y", "--yes", action="store_true", help="apply each project whose tasks all completed"
+    )
+    group.add_argument("--merge", action="store_true", help="merge your own edits that do not overlap")
+    group.add_argument("--timeout", metavar="T", type=arguments.duration, help="for tasks that give none")
+    group.add_argument("--isolation", type=str.lower, choices=("reuse", "fresh"), help="likewise")
+    sandboxing.add_sandbox_arguments(parser)
+
+
+def _tasks(context: Context) -> int:
+    args = context.args
+    if args.subject is None and args.action in _SUBJECTS:
+        raise arguments.usage_error("tasks", f"`tasks {args.action}` needs its {_SUBJECTS[args.action]}")
+    if args.subject is not None and args.action not in (*_SUBJECTS, "run"):
+        raise arguments.usage_error("tasks", f"`tasks {args.action}` takes nothing more")
+    return _ACTIONS[args.action](context, TaskBoard(context.project, args.sandbox_root))
+
+
+def _add_file(context: Context, board: TaskBoard, *, update: bool) -> None:
+    for warning in board.add(context.args.subject, update=update):
+        context.console.warn(text.safe(warning))
+
+
+def _tell(context: Context, board: TaskBoard, news: str) -> int:
+    if context.args.json:
+        context.console.print_json(task_view.document(board.status()))
+    else:
+        context.console.notice(news)
+    return exits.DONE
+
+
+def _add(context: Context, board: TaskBoard) -> int:
+    _add_file(context, board, update=False)
+    totals = task_view.totals(board.status().tasks) or "no tasks"
+    return _tell(context, board, f"Queued: {totals}; `snap tasks run` starts them")
+
+
+def _retry(context: Context, board: TaskBoard) -> int:
+    task = board.retry(context.args.subject, project_id=context.args.project_id)
+    return _tell(
+        context, board, f"Task {text.safe(task.task_id)} is pending again; `snap tasks run` starts it"
+    )
+
+
+def _clear(context: Context, board: TaskBoard) -> int:
+    return _tell(
+        context, board, f"Forgot {text.count(board.clear(), 'task')}; what they staged is still there"
+    )
+
+
+def _log(context: Context, board: TaskBoard) -> int:
+    task = board.status().find(context.args.subject, project_id=context.args.project_id)
+    if task.log is None or not task.log.exists():
+        raise InputError(
+            "unknown_path", f"task {task.task_id} has no log yet", "`snap tasks status` says why"
+        )
+    if context.args.json:
+        raise arguments.usage_error("tasks", "a log is raw bytes; `tasks status --json` gives its path")
+    with task.log.open("rb") as log:
+        if context.console.is_terminal:
+            context.console.print(text.safe_line(line.rstrip(b"\r\n")) for line in log)
+        else:
+            context.console.write(iter(partial(log.read, 1 << 16), b""))
+    return exits.DONE
+
+
+def _status(context: Context, board: TaskBoard) -> int:
+    _show(context, board.status())
+    return exits.DONE
+
+
+def _show(context: Context, report: TaskReport, **more: object) -> None:
+    console = context.console
+    if context.args.json:
+        console.print_json({**task_view.document(report), **more})
+        return
+    if not report.tasks:
+        console.notice("No tasks; `snap tasks add FILE` queues some")
+        return
+    console.print(task_view.summary(report, console.paint), page=context.args.action == "status")
+    if failed := next((task for task in report.tasks if task.status == "failed"), None):
+        id = text.safe(shlex.quote(failed.task_id))
+        console.notice(
+            console.hint(f"`snap tasks log {id}` shows its output; `snap tasks retry {id}` queues it")
+        )
+    for project in (project for project in report.projects if project.pending):
+        place = text.safe(f"-C {shlex.quote(str(project.folder))} ") * (
+            project.folder != context.project.folder
+        )
+        commands = f"`snap {place}diff --run {project.run}` shows them, and `apply` applies them"
+        console.notice(f"Staged {text.count(project.pending, 'change')}: {commands}")
+
+
+def _run(context: Context, board: TaskBoard) -> int:
+    args, console = context.args, context.console
+    if args.subject is not None:
+        _add_file(context, board, update=True)
+    options = sandboxing.options(context, context.project)
+    policies = board.policies(options)
+    for project, policy in policies:
+        sandboxing.obtain_trust(context, project, policy)
+    console.notice(
+        *dict.fromkeys(sandboxing.enforced(policy) for _, policy in policies if not policy.refusal)
+    )
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    with task_view.following(console, board.status()) as on_change:
+        report = board.run(
+            jobs=args.jobs,
+            sandbox=options,
+            timeout=args.timeout and args.timeout.total_seconds(),
+            merge=args.merge,
+            on_change=on_change,
+            progress=partial(_tell_of_waiting, context, set()),
+        )
+    code = exits.DONE if all(project.complete for project in report.projects) else exits.INCOMPLETE
+    applies: list[documents.Document] = []
+    for staged in report.projects if args.yes else ():
+        code = max(code, _apply(context, staged, applies))
+    _show(context, board.status(), applies=applies)
+    return code
+
+
+def _tell_of_waiting(context: Context, told: set[str], progress: Progress) -> None:
+    if progress.phase == "waiting" and not told:
+        told.add(progress.phase)
+        context.console.notice("Waiting for another snap command")
+
+
+def _apply(context: Context, staged: QueueInfo, applies: list[documents.Document]) -> int:
+    console, label = context.console, task_view.project_label(staged.project_id, staged.project)
+    if not staged.complete:
+        console.warn(f"nothing was applied to {label}, since not all of its tasks completed")
+    if not (staged.complete and staged.pending):
+        return exits.DONE
+    is_current = staged.project == context.project.name
+    project = context.project if is_current else context.store.project(staged.folder)
+    try:
+        outcome = project.run(staged.run).apply(merge=context.args.merge)
+        code = review.report(console, outcome, f"{label}: applied", as_json=False)
+    except ConflictError as error:
+        assert isinstance(error.outcome, Applied)
+        outcome, code = error.outcome, notices.report_error(console, error, as_json=False)
+    applies.append({"project": documents.valid_text(staged.project), **documents.applied(outcome)})
+    return code
+
+
+_ACTIONS = {"add": _add, "run": _run, "status": _status, "retry": _retry, "log": _log, "clear": _clear}
+
+COMMANDS = {"tasks": Command(_tasks, _tasks_arguments, "snap tasks run plan.json --jobs 4")}

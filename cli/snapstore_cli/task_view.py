@@ -1,0 +1,98 @@
+"""Shows tasks: as a table, as a table that is redrawn while they run, or as one line for each change."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from snapstore import TaskInfo, TaskReport
+from snapstore_cli import documents, text
+from snapstore_cli.console import Console, Palette
+
+_STYLES = {
+    "completed": "green",
+    "failed": "red",
+    "blocked": "yellow",
+    "in_progress": "cyan",
+    "pending": "dim",
+}
+_MOST_URGENT_FIRST = ("in_progress", "failed", "pending", "blocked", "completed")
+_ROWS_BESIDE_TASKS = 4
+
+
+def project_label(project_id: str | None, project: str) -> str:
+    return text.safe(project_id or os.path.basename(project))
+
+
+def _seconds(task: TaskInfo) -> str:
+    return (
+        f"{((task.ended or datetime.now(UTC)) - task.started).total_seconds():.1f} s" if task.started else ""
+    )
+
+
+def table(tasks: Iterable[TaskInfo], paint: Palette) -> list[str]:
+    rows = [("PROJECT", "TASK", "STATUS", "TIME", "")]
+    styles = ["bold"]
+    for task in tasks:
+        label = project_label(task.project_id, task.project)
+        rows.append((label, text.safe(task.task_id), task.status, _seconds(task), text.safe(task.detail)))
+        styles.append(_STYLES[task.status])
+    return list(map(paint, styles, text.columns(rows)))
+
+
+def totals(tasks: Iterable[TaskInfo]) -> str:
+    counts = Counter(task.status for task in tasks)
+    return ", ".join(f"{count:,} {status.replace('_', ' ')}" for status, count in sorted(counts.items()))
+
+
+def summary(report: TaskReport, paint: Palette) -> Iterator[str]:
+    yield from table(report.tasks, paint)
+    yield ""
+    for goal in report.goals:
+        yield f"Goal {text.safe(goal.goal)} of {project_label(goal.project_id, goal.project)}: {goal.status}"
+    yield totals(report.tasks)
+
+
+def document(report: TaskReport) -> documents.Document:
+    def fields(item: Struct) -> documents.Document:
+        paths = ("project", "folder", "log")
+        return {k: documents.valid_text(str(v)) if k in paths and v else v for k, v in asdict(item).items()}
+
+    return {name: list(map(fields, items)) for name, items in asdict(report).items()}
+
+
+@contextmanager
+def following(console: Console, report: TaskReport) -> Iterator[Callable[[TaskInfo], None]]:
+    """Yields what to call with each change."""
+    if console.quiet or not sys.stderr.isatty():
+        yield lambda task: console.notice(_line(task))
+        return
+    from rich.console import Console as RichConsole
+    from rich.live import Live
+    from rich.text import Text
+
+    screen = RichConsole(stderr=True)
+    tasks = {(task.project, task.task_id): task for task in report.tasks}
+
+    def drawn() -> Text:
+        every = list(tasks.values())
+        urgent = sorted(every, key=lambda task: _MOST_URGENT_FIRST.index(task.status))
+        lines = table(urgent[: max(1, screen.height - _ROWS_BESIDE_TASKS)], console.paint_notice)
+        return Text.from_ansi("\n".join([*lines, totals(every)]), no_wrap=True, overflow="ellipsis")
+
+    with Live(
+        console=screen, get_renderable=drawn, transient=True, redirect_stdout=False, redirect_stderr=False
+    ):
+        yield lambda task: tasks.update({(task.project, task.task_id): task})
+
+
+def _line(task: TaskInfo) -> str:
+    name = f"{project_label(task.project_id, task.project)}/{text.safe(task.task_id)}"
+    if task.status in ("in_progress", "pending"):
+        return f"{name}: {'started' if task.status == 'in_progress' else 'stopped'}"
+    return f"{name}: {task.status} after {_seconds(task)}" + f"; {text.safe(task.detail)}" * bool(task.detail)

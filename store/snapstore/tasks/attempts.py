@@ -1,0 +1,153 @@
+"""One attempt at one task: copy in, run, copy out. Each step can be taken up again after a crash."""
+
+import json
+import os
+import subprocess
+import time
+from contextlib import suppress
+from threading import Event
+
+from msgspec.structs import replace
+
+from snapstore import pause
+from snapstore.api import copy_in, execution, policies
+from snapstore.api.run import Run
+from snapstore.api.session import Session
+from snapstore.errors import CancelledError, InputError, SnapstoreError, os_errors
+from snapstore.folder.rules import RuleOptions
+from snapstore.history import queues, runs
+from snapstore.history.projects import ProjectRef
+from snapstore.history.queues import TaskRecord
+from snapstore.sandbox import resolution
+from snapstore.sandbox.policy.schema import SandboxOptions
+from snapstore.sandbox.supervision import TIMED_OUT, Launch
+from snapstore.tasks import integration
+
+
+def options_of(task: TaskRecord, defaults: SandboxOptions) -> SandboxOptions:
+    return resolution.overlaid(defaults, policies.decode_options(task.options))
+
+
+def as_new(task: TaskRecord) -> TaskRecord:
+    cleared = {"run": None, "exit_code": None, "reason": None, "started_ns": None, "ended_ns": None}
+    return replace(task, status="pending", detail="", **cleared)
+
+
+def save(session: Session, project: ProjectRef, task: TaskRecord) -> TaskRecord:
+    with session.objects.database.writing() as transaction:
+        queues.save_task(transaction, project, task)
+    return task
+
+
+def begin(session: Session, project: ProjectRef, task: TaskRecord) -> TaskRecord | None:
+    """Names the run before it exists, so that none is ever lost track of. None if the task has changed."""
+    with session.objects.database.writing() as transaction:
+        if queues.find_task(transaction, project, task.task_id) != task:
+            return None
+        name = integration.free_run_name(transaction, project, f"task-{task.task_id}")
+        task = replace(task, status="in_progress", run=name, started_ns=time.time_ns())
+        queues.save_task(transaction, project, task)
+    return task
+
+
+def abandon(session: Session, project: ProjectRef, task: TaskRecord) -> TaskRecord:
+    """Ends an attempt whose command did not finish. What it wrote stays readable in its discarded run."""
+    with session.objects.database.reading() as transaction:
+        record = runs.find_run(transaction, project, task.run or "")
+    if record is not None and record.labels.get("task") == task.task_id:
+        run = Run(session, project, record.name)
+        with suppress(SnapstoreError):
+            run.stop(release=False, allow_empty=True)
+        run.discard()
+    return save(session, project, as_new(task))
+
+
+class Attempt:
+    """Its `carry_out` runs on a thread of its own."""
+
+    def __init__(self, session: Session, project: ProjectRef, task: TaskRecord, stop: Event) -> None:
+        self._session = session
+        self._project = project
+        self._task = task
+        self._stop = stop
+        self._run = Run(session, project, task.run or "")
+
+    def carry_out(self, defaults: SandboxOptions, timeout: float | None) -> TaskRecord:
+        """Returns the task as failed, as pending if it was stopped, or else ready to be merged."""
+        try:
+            with os_errors():
+                if self._task.exit_code is None:
+                    self._execute(options_of(self._task, defaults), self._task.timeout or timeout)
+                return self._collect()
+        except CancelledError:
+            return abandon(self._session, self._project, self._task)
+        except SnapstoreError as error:
+            return replace(self._task, status="failed", reason=error.kind, detail=_valid(error.message))
+
+    def _execute(self, options: SandboxOptions, timeout: float | None) -> None:
+        session, project, task = self._session, self._project, self._task
+        with session.objects.database.reading() as transaction:
+            source, queue = (
+                integration.starting_ref(transaction, project),
+                queues.find_queue(transaction, project),
+            )
+        assert queue is not None
+        request = copy_in.Request(
+            RuleOptions(),
+            source,
+            True,
+            [],
+            task.run,
+            labels={"task": task.task_id},
+            sandbox=options,
+            is_latest=False,
+        )
+        with session.working(cancel=self._stop) as work:
+            copy_in.copy_in(session, project, request, work)
+        pause.point("task.copied_in")
+        document = {**json.loads(task.document), "sandbox_root": os.fsdecode(queue.sandbox_root)}
+        os.makedirs(session.objects.layout.logs, exist_ok=True)
+        with open(queues.log_path(session.objects.layout, project, task.task_id), "wb", buffering=0) as log:
+            launch = Launch(
+                task.command or self._run.policy().command,
+                variables={"SNAPSTORE_TASK_ID": task.task_id},
+                streams=(subprocess.DEVNULL, log, log),
+                timeout=timeout,
+                cancel=self._stop,
+                task=json.dumps(document).encode(),
+            )
+            started = time.monotonic()
+            try:
+                ended = execution.execute(session, project, self._run.name, launch, SandboxOptions())
+            except InputError:
+                self._run.discard()
+                raise
+        if self._stop.is_set():
+            raise CancelledError("cancelled", "the tasks were stopped", "run them again")
+        reason, detail = (
+            ("exit_code", f"its command exited with {ended.exit_code}") if ended.exit_code else (None, "")
+        )
+        if timeout is not None and ended.exit_code == TIMED_OUT and time.monotonic() - started >= timeout:
+            reason, detail = "timeout", f"it was ended after {timeout:g} s"
+        elif ended.stopped:
+            reason, detail = "stopped", "`snap stop` ended it"
+        if reason and ended.refused:
+            detail += f"; the sandbox refused {', '.join(dict.fromkeys(item.host for item in ended.refused))}"
+        self._task = save(
+            session, project, replace(task, exit_code=ended.exit_code, reason=reason, detail=detail)
+        )
+        pause.point("task.executed")
+
+    def _collect(self) -> TaskRecord:
+        task = self._task
+        if self._run.info().has_sandbox:
+            copied = self._run.stop(allow_empty=task.allow_empty)
+            if copied.needs_sandbox and not task.reason:
+                detail = f"its sandbox holds what could not be copied out; see `snap out --run {task.run}`"
+                task = replace(task, reason="incomplete", detail=detail)
+        pause.point("task.copied_out")
+        return replace(task, status="failed") if task.reason else task
+
+
+def _valid(text: str) -> str:
+    return os.fsencode(text).decode(errors="replace")

@@ -1,0 +1,219 @@
+"""The public face of tasks: adding, running, looking and retrying."""
+
+import fcntl
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, suppress
+from threading import Event
+from typing import Any
+
+from snapstore.api import policies
+from snapstore.api.policies import PolicyReport
+from snapstore.api.project import Project
+from snapstore.api.run import Run
+from snapstore.api.session import StrPath, canonical, checked_jobs
+from snapstore.errors import InputError, SnapstoreError, limit_passed, os_errors
+from snapstore.history import projects, queues
+from snapstore.history.projects import ProjectRef
+from snapstore.history.queues import QueueRecord, TaskRecord
+from snapstore.objects.locks import open_lock, try_lock
+from snapstore.objects.transaction import Transaction
+from snapstore.sandbox import resolution
+from snapstore.sandbox.policy.schema import SandboxOptions
+from snapstore.tasks import attempts, ordering, reports, scheduler, task_files
+from snapstore.tasks.reports import TaskInfo, TaskReport
+from snapstore.work import ProgressCallback, Work
+
+_DEFAULT_ROOT = "sandbox"
+
+
+class TaskBoard:
+    """The queues of `project`, and of the projects under `sandbox_root`.
+
+    A task with no `project_id` belongs to `project`. Without a `sandbox_root`, new tasks use `./sandbox`,
+    and the board also has every queue that was added from `project`.
+    """
+
+    def __init__(self, project: Project, sandbox_root: StrPath | None = None) -> None:
+        self._session = project._session
+        self._current = project._project
+        self._root = canonical(_DEFAULT_ROOT if sandbox_root is None else sandbox_root)
+        self._has_own_root = sandbox_root is not None
+
+    def _projects(self, transaction: Transaction) -> list[ProjectRef]:
+        def is_ours(project: ProjectRef, queue: QueueRecord) -> bool:
+            if project.key == self._current.key:
+                return True
+            if queue.sandbox_root == self._root and project.folder.startswith(self._root + b"/"):
+                return True
+            return queue.added_from == self._current.folder and not self._has_own_root
+
+        every = ((item, queues.find_queue(transaction, item)) for item in projects.all_projects(transaction))
+        return [project for project, queue in every if queue is not None and is_ours(project, queue)]
+
+    def add(self, tasks: StrPath | Iterable[Mapping[str, Any]], *, update: bool = False) -> list[str]:
+        """Queues the tasks of a file, or those given, all or none. Returns warnings about them.
+
+        An id that is queued already is refused. With `update`, an unchanged task is left as it is, and a
+        changed one takes the place of one that has neither completed nor is in progress.
+        """
+        source = "the tasks"
+        if isinstance(tasks, str | os.PathLike):
+            source = os.fspath(tasks)
+            tasks = task_files.read_file(source)
+        reader = task_files.TaskReader(source, os.fsdecode(self._root), self._current)
+        by_project = defaultdict(list)
+        with self._session.working():
+            for project, task in reader.read(tasks):
+                by_project[project].append(task)
+            for project, new in by_project.items():
+                self._check_runnable(project, new)
+            with self._session.objects.database.writing() as transaction:
+                for project, new in by_project.items():
+                    self._enqueue(transaction, project, new, update=update)
+                for project in by_project:
+                    with os_errors("cannot create", project.folder):
+                        os.makedirs(project.folder, exist_ok=True)
+        return reader.warnings
+
+    def _check_runnable(self, project: ProjectRef, tasks: list[TaskRecord]) -> None:
+        self._session.objects.layout.check_outside(project.folder)
+        places = policies.places_of(self._session, project)
+        for task in {(task.options, bool(task.command)): task for task in tasks}.values():
+            try:
+                command = resolution.command_of(places, policies.decode_options(task.options)) or task.command
+            except SnapstoreError as error:
+                raise type(error)(error.kind, f"task {task.task_id}: {error.message}", error.hint) from None
+            if not command:
+                message = f"neither task {task.task_id} nor its agent has a command"
+                raise InputError("bad_task", message, "give one of them a `command`")
+
+    def _enqueue(
+        self, transaction: Transaction, project: ProjectRef, new: list[TaskRecord], *, update: bool
+    ) -> None:
+        queue = queues.find_queue(transaction, project) or QueueRecord(self._root, self._current.folder)
+        every = {task.task_id: task for task in queues.all_tasks(transaction, project)}
+        seen: set[str] = set()
+        for task in new:
+            old = every.get(task.task_id)
+            if task.task_id in seen:
+                raise InputError(
+                    "bad_task", f"task {task.task_id} is given twice", "give each task an id of its own"
+                )
+            seen.add(task.task_id)
+            if old is not None and update and old.document == task.document:
+                continue
+            if old is not None and not (update and old.status in ("pending", "failed")):
+                message = f"{project.name} already has a task {task.task_id}, which is {old.status}"
+                raise InputError(
+                    "bad_task", message, "choose another id, or empty the queue: `snap tasks clear`"
+                )
+            queue.task_count += 1
+            task.number = old.number if old else queue.task_count
+            every[task.task_id] = task
+            queues.save_task(transaction, project, task)
+        if len(every) > task_files.MAX_TASKS:
+            message = f"{project.name} would have more than {task_files.MAX_TASKS:,} tasks"
+            raise limit_passed(message, "`snap tasks clear` empties its queue")
+        ordering.check_dependencies(every)
+        queue.sandbox_root, queue.added_from, queue.version = (
+            self._root,
+            self._current.folder,
+            queue.version + 1,
+        )
+        queues.save_queue(transaction, project, queue)
+
+    def status(self) -> TaskReport:
+        with self._session.objects.database.reading() as transaction:
+            return reports.describe_all(
+                self._session.objects.layout, transaction, self._projects(transaction)
+            )
+
+    def policies(self, sandbox: SandboxOptions | None = None) -> list[tuple[Project, PolicyReport]]:
+        """Each policy that a pending task would run under, for the trust question."""
+        with self._session.objects.database.reading() as transaction:
+            distinct = {
+                (project, task.options): attempts.options_of(task, policies.checked(sandbox))
+                for project in self._projects(transaction)
+                for task in queues.all_tasks(transaction, project)
+                if task.status in ("pending", "in_progress")
+            }
+        wanted = ((Project(self._session, project), options) for (project, _), options in distinct.items())
+        return [(project, project.policy(options)) for project, options in wanted]
+
+    def run(
+        self,
+        *,
+        jobs: int | None = None,
+        sandbox: SandboxOptions | None = None,
+        timeout: float | None = None,
+        merge: bool = False,
+        on_change: Callable[[TaskInfo], object] | None = None,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> TaskReport:
+        """Runs `jobs` tasks at a time until none can start. It waits for any other scheduler of its projects.
+
+        `sandbox` and `timeout` hold for tasks that do not say otherwise. With `merge`, the user's edits
+        since the last run are merged line by line with the work that is staged.
+        """
+        layout = self._session.objects.layout
+
+        def tell(project: ProjectRef, task: TaskRecord) -> None:
+            if on_change is not None:
+                on_change(reports.describe(layout, project, task))
+
+        with self._session.objects.database.reading() as transaction:
+            chosen = self._projects(transaction)
+        settings = scheduler.Settings(checked_jobs(jobs), policies.checked(sandbox), timeout, merge, tell)
+        with os_errors():
+            scheduler.Scheduler(self._session, chosen, settings, Work(1, progress, cancel)).run()
+        return self.status()
+
+    def retry(self, task_id: str, *, project_id: str | None = None) -> TaskInfo:
+        """Makes a failed task pending again, and so its dependents. Its earlier run is discarded."""
+        session, found = self._session, self.status().find(task_id, project_id=project_id)
+        with session.working(), session.objects.database.writing() as transaction:
+            project = next(item for item in self._projects(transaction) if item.name == found.project)
+            task, queue = (
+                queues.find_task(transaction, project, task_id),
+                queues.find_queue(transaction, project),
+            )
+            if task is None or queue is None or task.status != "failed":
+                hint = found.detail if found.status == "blocked" else "only a failed task can be retried"
+                raise InputError("not_failed", f"task {task_id} is {found.status}", hint)
+            queue.version += 1
+            queues.save_queue(transaction, project, queue)
+            queues.save_task(transaction, project, attempts.as_new(task))
+        with suppress(InputError):
+            run = Run(session, project, task.run or "")
+            if (
+                run.info().labels.get("task") == task_id
+                and not run.info().has_sandbox
+                and run.state == "staged"
+            ):
+                run.discard()
+        return reports.describe(session.objects.layout, project, attempts.as_new(task))
+
+    def clear(self) -> int:
+        """Forgets every task and its log, and returns how many. Their runs and the staged work stay."""
+        layout, logs = self._session.objects.layout, []
+        with (
+            self._session.working(),
+            ExitStack() as locks,
+            self._session.objects.database.writing() as transaction,
+        ):
+            for project in self._projects(transaction):
+                locks.callback(os.close, lock := open_lock(queues.lock_path(layout, project)))
+                if not try_lock(lock, fcntl.LOCK_EX):
+                    raise InputError(
+                        "running", f"the tasks of {project.name} are running", "wait, or stop them"
+                    )
+                for task in queues.all_tasks(transaction, project):
+                    queues.delete_task(transaction, project, task.task_id)
+                    logs.append(queues.log_path(layout, project, task.task_id))
+        for path in logs:
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+        return len(logs)

@@ -1,0 +1,216 @@
+"""A project's integration tree: one staged run, into which each task's result is merged in the store."""
+
+import os
+import re
+import time
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from snapstore import pause
+from snapstore.api import staging, text_merge
+from snapstore.api.applying import outcome_of
+from snapstore.api.interrupted import refuse_if_interrupted
+from snapstore.api.outcomes import ConflictError
+from snapstore.api.results import skipped_in_folder
+from snapstore.api.session import Session
+from snapstore.api.sources import refuse_incomplete
+from snapstore.compare.edits import Edit, edited_tree, edits_from, is_folder, visible
+from snapstore.compare.plan import Merge, Plan, make_plan
+from snapstore.compare.tree_diff import differences
+from snapstore.compare.tree_host import TreeHost
+from snapstore.errors import InputError
+from snapstore.folder.rules import GITIGNORE, SNAPIGNORE, RuleOptions, Rules
+from snapstore.folder.scanner import ScanRequest
+from snapstore.history import log, projects, queues, runs
+from snapstore.history.projects import ProjectRef
+from snapstore.history.queues import TaskRecord
+from snapstore.history.runs import RunRecord
+from snapstore.objects import names
+from snapstore.objects.blobs import BlobReader
+from snapstore.objects.ingest import Ingest
+from snapstore.objects.transaction import Transaction
+from snapstore.objects.trees import REGULAR_KINDS, TreeEntry
+from snapstore.tasks.claims import Claims
+from snapstore.work import Work
+
+_MOST_NAMED = 5
+_RULE_FIELDS = {GITIGNORE: "gitignore", SNAPIGNORE: "snapignore"}
+
+
+def find_run(transaction: Transaction, project: ProjectRef) -> RunRecord | None:
+    queue = queues.find_queue(transaction, project)
+    run = runs.find_run(transaction, project, queue.run) if queue and queue.run else None
+    # A later run may have taken the name of one that was discarded.
+    return run if queue and run and run.number == queue.run_number and not run.discarded else None
+
+
+def free_run_name(transaction: Transaction, project: ProjectRef, stem: str) -> str:
+    stem = re.sub(r"[^\w.-]", "-", stem, flags=re.ASCII)[:100]
+    name, number = stem, 1
+    while runs.find_run(transaction, project, name) is not None:
+        number += 1
+        name = f"{stem}-{number}"
+    return name
+
+
+def _edits(session: Session, old: bytes, new: bytes) -> list[Edit]:
+    objects = session.objects
+    return edits_from(differences(objects.read_tree, objects.root(old), objects.read_tree, objects.root(new)))
+
+
+def _merged(
+    ingest: Ingest, onto: TreeEntry, edits: list[Edit], merge: Merge | None = None
+) -> tuple[bytes, Plan]:
+    plan = make_plan(edits, TreeHost(ingest.read_tree, onto), merge)
+    states = {step.path: step.new for step in plan.steps}
+    return edited_tree(ingest.read_tree, onto, states, ingest.add_tree).id, plan
+
+
+def _rules_after(session: Session, ingest: Ingest, rules: bytes | None, steps: list[Edit]) -> bytes | None:
+    """Later tasks start under the ignore files that earlier ones left."""
+    changed = [step for step in steps if names.split(step.path)[1] in _RULE_FIELDS]
+    if not changed:
+        return rules
+    ingest.commit()
+    before = session.load_rules(rules) or Rules()
+    after = Rules(before.options, dict(before.folders))
+    for step in changed:
+        folder, name = names.split(step.path)
+        has_text = step.new is not None and step.new.kind in REGULAR_KINDS
+        text = BlobReader(session.objects).read(step.new.id) if step.new and has_text else None
+        after.folders[folder] = replace(after.at(folder), **{_RULE_FIELDS[name]: text})
+    return ingest.add_blob(after.encode())
+
+
+def _stage(transaction: Transaction, project: ProjectRef, ingest: Ingest, run: RunRecord) -> None:
+    """Saves it as the project's latest run, which is the one that `snap diff` and `snap apply` mean."""
+    staging.count_pending(ingest.read_tree, run)
+    run.settled, run.delivered = run.base == run.result, False
+    runs.save_run(transaction, project, run)
+    projects.save_project(
+        transaction, project, replace(projects.load_project(transaction, project), last_run=run.name)
+    )
+
+
+def _scan_request(transaction: Transaction, project: ProjectRef) -> ScanRequest:
+    """Other projects with tasks may lie in this one's folder, and are no part of it."""
+    others = (
+        other.folder for other in projects.all_projects(transaction) if queues.find_queue(transaction, other)
+    )
+    inside = (folder[len(project.folder) :] for folder in others if folder.startswith(project.folder + b"/"))
+    patterns = tuple(re.sub(rb"([\\*?\[ ])", rb"\\\1", path) for path in inside)
+    return ScanRequest(project.folder, RuleOptions(exclude=patterns))
+
+
+def rebase(session: Session, project: ProjectRef, work: Work, *, merge: bool) -> None:
+    """Puts what is not yet applied on top of a fresh scan, or raises ConflictError and changes nothing."""
+    objects = session.objects
+    with session.steady(project.folder, work):
+        refuse_if_interrupted(session, project.folder)
+        with objects.database.reading() as transaction:
+            run, request = find_run(transaction, project), _scan_request(transaction, project)
+        # A run that has been applied in full stays as it is, so that it can be undone.
+        if run is not None and run.applies and not run.pending:
+            run = None
+        with session.recording(request, work) as recording:
+            refuse_incomplete(os.fsdecode(project.folder), skipped_in_folder(recording.scan.omissions))
+            base, rules = recording.scan.root, recording.store_rules()
+            with recording.committing():
+                pass
+            result, plan = _rebased(session, project, recording.ingest, run, base, merge)
+            rules_now = _rules_after(session, recording.ingest, rules, plan.steps)
+            pause.point("tasks.rebased")
+            with recording.ingest.committing() as transaction:
+                run = find_run(transaction, project) if run else None
+                run = run or _new_run(transaction, project, base.id, rules)
+                run.base, run.result, run.rules = base.id, result, rules_now
+                _stage(transaction, project, recording.ingest, run)
+
+
+def _rebased(
+    session: Session, project: ProjectRef, ingest: Ingest, run: RunRecord | None, base: TreeEntry, merge: bool
+) -> tuple[bytes, Plan]:
+    if run is None:
+        return base.id, Plan()
+    blobs = BlobReader(session.objects)
+    merger = text_merge.merger(
+        blobs, lambda _, state: blobs.read(state.id), ingest.add_blob, "", markers=False
+    )
+    edits = _edits(session, run.base, runs.require_result(run))
+    result, plan = _merged(ingest, base, edits, merger if merge else None)
+    if plan.conflicts:
+        message = f"{project.name} has changed where its tasks' work is still staged; no task was started"
+        markers = f"snap apply --run {run.name} --on-conflict markers"
+        hint = f"`--merge` merges edits that do not overlap; in that folder, `{markers}` writes both"
+        raise ConflictError(
+            "conflict", message, hint, outcome_of(Plan(conflicts=plan.conflicts), run.name, None, ())
+        )
+    return result, plan
+
+
+def _new_run(transaction: Transaction, project: ProjectRef, base: bytes, rules: bytes) -> RunRecord:
+    queue = queues.find_queue(transaction, project)
+    assert queue is not None
+    queue.run, queue.run_number = runs.enrol(
+        transaction, project, free_run_name(transaction, project, "tasks")
+    )
+    queues.save_queue(transaction, project, queue)
+    run = RunRecord(queue.run, queue.run_number, project.folder, time.time_ns(), base, base)
+    log.append(transaction, project, "copy_in", base, rules=rules, run=run.name)
+    return run
+
+
+def _require_run(transaction: Transaction, project: ProjectRef) -> RunRecord:
+    if (run := find_run(transaction, project)) is None:
+        raise InputError(
+            "nothing_staged", "the run that gathers the tasks' work has been discarded", "retry it"
+        )
+    return run
+
+
+def starting_ref(transaction: Transaction, project: ProjectRef) -> str:
+    return f"{_require_run(transaction, project).name}@result:"
+
+
+def _listed(paths: Iterable[bytes]) -> str:
+    shown = [path.decode(errors="replace") for path in paths]
+    return ", ".join(shown[:_MOST_NAMED]) + (
+        f" and {len(shown) - _MOST_NAMED} more" * (len(shown) > _MOST_NAMED)
+    )
+
+
+def _is_declared(edit: Edit, claims: Claims) -> bool:
+    is_only_a_folder = all(state is None or is_folder(state) for state in (edit.old, edit.new))
+    return claims.covers(edit.path) or (is_only_a_folder and claims.leads_into(edit.path))
+
+
+def complete(session: Session, project: ProjectRef, task: TaskRecord, work: Work) -> TaskRecord:
+    """Merges the task's result and marks it completed, in one commit. Or returns it as failed, unsaved.
+
+    Only one thread does this, and only the scheduler changes an integration tree's result.
+    """
+    objects = session.objects
+    with objects.database.reading() as transaction:
+        own, whole = runs.load_run(transaction, project, task.run or ""), _require_run(transaction, project)
+    edits, claims = _edits(session, own.start, runs.require_result(own)), Claims(task.claims)
+    if outside := [edit.path for edit in visible(edits) if not _is_declared(edit, claims)]:
+        detail = f"it changed what is not in its affects_files: {_listed(outside)}"
+        return replace(task, status="failed", reason="undeclared_edit", detail=detail)
+    with Ingest(objects, work) as ingest:
+        result, plan = _merged(ingest, objects.root(runs.require_result(whole)), edits)
+        if plan.conflicts:
+            detail = f"its changes conflict with others at {_listed(item.path for item in plan.conflicts)}"
+            return replace(task, status="failed", reason="conflict", detail=detail)
+        rules = _rules_after(session, ingest, whole.rules, plan.steps)
+        task = replace(task, status="completed", ended_ns=time.time_ns())
+        pause.point("task.before_merge")
+        with ingest.committing() as transaction:
+            whole, own = _require_run(transaction, project), runs.load_run(transaction, project, own.name)
+            whole.result, whole.rules = result, rules
+            _stage(transaction, project, ingest, whole)
+            own.settled, own.pending, own.holds_protected = True, 0, False
+            runs.save_run(transaction, project, own)
+            queues.save_task(transaction, project, task)
+    pause.point("task.merged")
+    return task

@@ -1,0 +1,203 @@
+"""Runs the queues of some projects until nothing more can start."""
+
+import fcntl
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from snapstore import pause
+from snapstore.api import policies
+from snapstore.api.session import Session
+from snapstore.errors import InputError, SnapstoreError
+from snapstore.history import queues
+from snapstore.history.projects import ProjectRef
+from snapstore.history.queues import TaskRecord
+from snapstore.objects.locks import holding, open_lock
+from snapstore.sandbox.policy.schema import SandboxOptions
+from snapstore.tasks import attempts, integration, ordering
+from snapstore.tasks.claims import Claims
+from snapstore.work import Work
+
+_POLL_SECONDS = 0.1
+
+
+class Settings(NamedTuple):
+    jobs: int
+    sandbox: SandboxOptions
+    timeout: float | None
+    merge: bool
+    on_change: Callable[[ProjectRef, TaskRecord], None]
+
+
+class _Queue:
+    """What the scheduler knows of one project."""
+
+    def __init__(self, session: Session, project: ProjectRef) -> None:
+        self.project = project
+        self.session = session._replace(project=project)
+        self.tasks: dict[str, TaskRecord] = {}
+        self.running: dict[str, Claims] = {}
+        self._claims: dict[str, Claims] = {}
+        self._version = -1
+        self.is_rebased = False
+
+    def refresh(self) -> bool:
+        """Tasks may be added or retried meanwhile. Returns whether any were."""
+        with self.session.objects.database.reading() as transaction:
+            record = queues.find_queue(transaction, self.project)
+            if record is None or record.version == self._version:
+                return False
+            self._version, self._claims = record.version, {}
+            self.tasks = {task.task_id: task for task in queues.all_tasks(transaction, self.project)}
+        return True
+
+    def claims_of(self, task: TaskRecord) -> Claims:
+        if task.task_id not in self._claims:
+            self._claims[task.task_id] = Claims(task.claims)
+        return self._claims[task.task_id]
+
+    def startable(self) -> Iterator[TaskRecord]:
+        # A stopped attempt is pending in the store a moment before it has reported back.
+        ready = (task for task in ordering.ready(self.tasks) if task.task_id not in self.running)
+        return ordering.startable(((task, self.claims_of(task)) for task in ready), self.running.values())
+
+
+class Scheduler:
+    """This thread decides and merges. Each attempt has a thread of its own."""
+
+    def __init__(self, session: Session, projects: list[ProjectRef], settings: Settings, work: Work) -> None:
+        self._settings = settings
+        self._work = work
+        # Every scheduler takes its locks in the same order, so that no two wait for each other.
+        self._queues = [_Queue(session, project) for project in sorted(projects, key=lambda item: item.key)]
+        self._stop = threading.Event()
+        self._ended: queue.SimpleQueue[tuple[_Queue, TaskRecord | BaseException]] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
+
+    def run(self) -> None:
+        with ExitStack() as locks:
+            for item in self._queues:
+                path = queues.lock_path(item.session.objects.layout, item.project)
+                locks.enter_context(holding(open_lock(path), fcntl.LOCK_EX, self._work))
+                item.refresh()
+                self._check_policies(item)
+            for item in self._queues:
+                self._prepare(item)
+            try:
+                self._loop()
+            finally:
+                self._wind_down()
+
+    def _check_policies(self, item: _Queue) -> None:
+        unfinished = (task for task in item.tasks.values() if task.status in ("pending", "in_progress"))
+        for task in {task.options: task for task in unfinished}.values():
+            try:
+                policies.enforceable(
+                    item.session, item.project, attempts.options_of(task, self._settings.sandbox)
+                )
+            except SnapstoreError as error:
+                raise type(error)(error.kind, f"task {task.task_id}: {error.message}", error.hint) from None
+
+    def _prepare(self, item: _Queue) -> None:
+        """Whatever is in progress now was left by a scheduler that has died."""
+        for task in item.tasks.values():
+            if task.status == "in_progress" and task.exit_code is None:
+                item.tasks[task.task_id] = attempts.abandon(item.session, item.project, task)
+        with item.session.objects.database.reading() as transaction:
+            staged = integration.find_run(transaction, item.project)
+        if (staged and staged.pending) or any(
+            t.status in ("pending", "in_progress") for t in item.tasks.values()
+        ):
+            with item.session.working(self._work.progress, self._work.cancel) as work:
+                integration.rebase(item.session, item.project, work, merge=self._settings.merge)
+            item.is_rebased = True
+
+    def _loop(self) -> None:
+        for item in self._queues:
+            for task in item.tasks.values():
+                if task.status == "in_progress":
+                    self._launch(item, task)
+        has_news = True
+        while True:
+            self._work.check_cancelled()
+            refreshed = [item.refresh() for item in self._queues]
+            if has_news or any(refreshed):
+                self._start_what_can()
+            if not self._running():
+                return
+            has_news = self._take_one_report()
+
+    def _running(self) -> int:
+        return sum(len(item.running) for item in self._queues)
+
+    def _start_what_can(self) -> None:
+        """The project with the fewest running tasks goes first."""
+        candidates = {item: item.startable() for item in self._queues}
+        while candidates and self._running() < self._settings.jobs:
+            item = min(candidates, key=lambda item: len(item.running))
+            task = next(candidates[item], None)
+            if task is None:
+                del candidates[item]
+                continue
+            if not item.is_rebased:
+                self._prepare(item)
+            if (begun := attempts.begin(item.session, item.project, task)) is None:
+                item.refresh()
+                candidates[item] = item.startable()
+            else:
+                pause.point("task.begun")
+                self._launch(item, begun)
+
+    def _launch(self, item: _Queue, task: TaskRecord) -> None:
+        def attempt() -> None:
+            try:
+                own = attempts.Attempt(item.session, item.project, task, self._stop)
+                self._ended.put((item, own.carry_out(self._settings.sandbox, self._settings.timeout)))
+            except BaseException as error:
+                self._ended.put((item, error))
+
+        item.running[task.task_id] = item.claims_of(task)
+        thread = threading.Thread(target=attempt, name=f"task {task.task_id}", daemon=True)
+        thread.start()
+        self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
+        self._note(item, task)
+
+    def _note(self, item: _Queue, task: TaskRecord) -> None:
+        item.tasks[task.task_id] = task
+        self._settings.on_change(item.project, task)
+
+    def _take_one_report(self) -> bool:
+        try:
+            item, task = self._ended.get(timeout=_POLL_SECONDS)
+        except queue.Empty:
+            return False
+        if isinstance(task, BaseException):
+            raise task
+        if task.status == "in_progress":
+            task = self._merged(item, task)
+        if task.status == "failed":
+            attempts.save(item.session, item.project, task := replace(task, ended_ns=time.time_ns()))
+        del item.running[task.task_id]
+        self._note(item, task)
+        return True
+
+    def _merged(self, item: _Queue, task: TaskRecord) -> TaskRecord:
+        try:
+            with item.session.working() as work:
+                return integration.complete(item.session, item.project, task, work)
+        except InputError as error:
+            return replace(task, status="failed", reason=error.kind, detail=error.message)
+
+    def _wind_down(self) -> None:
+        """Ends the commands that still run. A result that is not merged now is merged by the next run."""
+        self._stop.set()
+        for thread in self._threads:
+            thread.join()
+        with suppress(SnapstoreError):
+            while not self._ended.empty():
+                self._take_one_report()

@@ -1,0 +1,166 @@
+"""Turns the tasks of a file, or of a program, into records for their projects' queues."""
+
+import difflib
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from msgspec import Struct, structs
+
+from snapstore.api import policies
+from snapstore.errors import InputError, limit_passed
+from snapstore.history.projects import ProjectRef
+from snapstore.history.queues import TaskRecord
+from snapstore.sandbox import typed_files
+from snapstore.sandbox.policy.model import is_within
+from snapstore.sandbox.policy.schema import SandboxOptions
+
+MAX_TASKS = 10_000
+
+_LONGEST_ID = 200
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
+
+
+class _Fields(Struct):
+    task_id: str
+    project_id: str | None = None
+    working_directory: str | None = None
+    goal: str | None = None
+    command: list[str] = []
+    agent: str | None = None
+    affects_files: list[str] = []
+    depends_on: list[str] = []
+    sandbox: SandboxOptions = SandboxOptions()
+    timeout: Any = None
+    allow_empty: bool = False
+
+
+class Placed(NamedTuple):
+    project: ProjectRef
+    task: TaskRecord
+
+
+def read_file(path: str) -> list[Any]:
+    content = typed_files.read_bytes(path)
+    if content is None:
+        raise InputError("unknown_path", f"{path} does not exist", "name a task file, in JSON or TOML")
+    is_json = path.lower().endswith((".json", ".jsonc")) or re.match(rb"\W*?(\{|/[/*])", content[:200])
+    document = typed_files.parse(content, path, toml=path.lower().endswith(".toml") or not is_json)
+    if isinstance(document, dict):
+        document = next((value for key, value in document.items() if key.lower() == "tasks"), None)
+    if not isinstance(document, list):
+        raise InputError("bad_file", f"{path} has no list `tasks`", 'it begins `{"tasks": [`, or `[[tasks]]`')
+    return document
+
+
+class TaskReader:
+    def __init__(self, source: str, sandbox_root: str, current: ProjectRef) -> None:
+        self._source = source
+        self._root = sandbox_root
+        self._current = current
+        self.warnings: list[str] = []
+
+    def read(self, documents: Iterable[Mapping[str, Any]]) -> list[Placed]:
+        listed = list(documents)
+        if len(listed) > MAX_TASKS:
+            raise limit_passed(f"{self._source} has more than {MAX_TASKS:,} tasks", "add them in parts")
+        return [self._placed(document, number) for number, document in enumerate(listed, 1)]
+
+    def _placed(self, document: Mapping[str, Any], number: int) -> Placed:
+        fields = self._fields(document, number)
+        try:
+            # TOML has dates, which JSON lacks.
+            text = json.dumps(dict(document), ensure_ascii=False, allow_nan=False, default=str)
+            text.encode()
+        except (ValueError, TypeError, RecursionError):
+            raise self._refusal(
+                fields, "holds a value that JSON cannot carry", "write it as plain text"
+            ) from None
+        if not (fields.command or fields.agent or fields.sandbox.agent):
+            raise self._refusal(
+                fields, "has neither a command nor an agent", 'add "command": ["make", "test"]'
+            )
+        project = self._project(fields)
+        options = structs.replace(fields.sandbox, agent=fields.agent or fields.sandbox.agent)
+        claims = {claim for path in fields.affects_files for claim in self._claims(fields, project, path)}
+        task = TaskRecord(
+            task_id=fields.task_id,
+            document=text,
+            project_id=fields.project_id,
+            goal=fields.goal,
+            command=fields.command,
+            options=policies.encode_options(options),
+            claims=sorted(claims),
+            depends_on=list(dict.fromkeys(fields.depends_on)),
+            timeout=self._timeout(fields),
+            allow_empty=fields.allow_empty,
+        )
+        return Placed(project, task)
+
+    def _fields(self, document: Mapping[str, Any], number: int) -> _Fields:
+        if not isinstance(document, Mapping):
+            raise InputError("bad_task", f"{self._source}: task number {number} is not a table", "correct it")
+        known = {
+            k: _ids_as_text(k, v) for k, v in document.items() if str(k).lower() in _Fields.__struct_fields__
+        }
+        name = next((value for key, value in known.items() if key.lower() == "task_id"), f"number {number}")
+        for key in document.keys() - known.keys():
+            if close := difflib.get_close_matches(str(key).lower(), _Fields.__struct_fields__, 1, 0.85):
+                self.warnings.append(f"task {name}: {key} is only passed on; did you mean {close[0]}?")
+        fields = typed_files.Decoder(f"{self._source}, task {name}", kind="bad_task").decode(known, _Fields)
+        if not (0 < len(fields.task_id) <= _LONGEST_ID and fields.task_id.isprintable()):
+            message = (
+                f"{self._source}: task number {number} has an id that is empty, too long or not printable"
+            )
+            raise InputError("bad_task", message, "choose one such as `api`")
+        return fields
+
+    def _refusal(self, fields: _Fields, problem: str, hint: str) -> InputError:
+        return InputError("bad_task", f"{self._source}: task {fields.task_id} {problem}", hint)
+
+    def _project(self, fields: _Fields) -> ProjectRef:
+        project = self._current
+        for key, path in (("project_id", fields.project_id), ("working_directory", fields.working_directory)):
+            if path is None:
+                continue
+            folder = os.path.realpath(os.path.join(self._root, path))
+            if folder == self._root or not is_within(folder, self._root):
+                problem = f"has the {key} '{path}', which does not lead into the sandbox root {self._root}"
+                raise self._refusal(
+                    fields, problem, "name a folder below that root, or another `--sandbox-root`"
+                )
+            if os.path.exists(folder) and not os.path.isdir(folder):
+                raise self._refusal(fields, f"has the {key} '{path}', which is a file", "name a folder")
+            project = ProjectRef(os.fsencode(folder))
+        return project
+
+    def _claims(self, fields: _Fields, project: ProjectRef, path: str) -> list[bytes]:
+        """As it is spelled, and as it is after the links on its way."""
+        folder = os.fsdecode(project.folder)
+        spelled = os.path.normpath(os.path.join(folder, path.strip()))
+        inside = [place for place in (spelled, os.path.realpath(spelled)) if is_within(place, folder)]
+        if not inside:
+            problem = f"has '{path}' in affects_files, which is outside its project"
+            raise self._refusal(fields, problem, "those paths are relative to the project's folder")
+        return [os.fsencode(place[len(folder) :].lstrip("/")) for place in inside]
+
+    def _timeout(self, fields: _Fields) -> float | None:
+        if fields.timeout is None:
+            return None
+        parsed = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smh]?)", str(fields.timeout).strip().lower())
+        if parsed is None or not float(parsed[1]):
+            raise self._refusal(
+                fields, f"has the timeout {fields.timeout}", 'give seconds, or "90s", "5m" or "2h"'
+            )
+        return float(parsed[1]) * _SECONDS[parsed[2]]
+
+
+def _ids_as_text(key: str, value: Any) -> Any:
+    """Supervisors often number their tasks."""
+    if key.lower() not in ("task_id", "project_id", "depends_on"):
+        return value
+    if isinstance(value, list | tuple):
+        return [str(item) if type(item) is int else item for item in value]
+    return str(value) if type(value) is int else value

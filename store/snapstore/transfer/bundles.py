@@ -1,0 +1,102 @@
+"""A bundle: a tree, or its difference from another, as one self-checking stream of packs."""
+
+import struct
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import IO
+
+from blake3 import blake3
+
+from snapstore.errors import DamageError, InputError
+from snapstore.objects.ids import DIGEST_SIZE, ID_SIZE, NO_ID, short_digest
+from snapstore.objects.ingest import Ingest
+from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.trees import TreeEntry
+from snapstore.transfer import foreign_packs, outgoing
+from snapstore.transfer.admitting import Admission
+from snapstore.transfer.foreign_packs import UnsoundError
+from snapstore.work import Pipeline, Work
+
+MAGIC = b"SNAPBNDL"
+VERSION = 1
+
+_HEAD = struct.Struct(f">8sI{ID_SIZE}s{ID_SIZE}s")
+_LENGTH = struct.Struct(">I")
+_LARGEST_PACK = 2 * foreign_packs.LARGEST_RECORD
+_PIECE = 1 << 20
+
+
+def write(objects: ObjectStore, root: TreeEntry, since: TreeEntry | None, work: Work) -> Iterator[bytes]:
+    def pieces() -> Iterable[bytes]:
+        head = _HEAD.pack(MAGIC, VERSION, root.id, since.id if since else NO_ID)
+        yield head + short_digest(head)
+        parcel = outgoing.parcel_for(objects, root, since, work)
+        for frames, ending in outgoing.packed(objects, parcel, work):
+            yield from (_LENGTH.pack(len(frames) + len(ending)), frames, ending)
+        yield _LENGTH.pack(0)
+
+    hasher = blake3()
+    for piece in pieces():
+        hasher.update(piece)
+        yield piece
+    yield hasher.digest()
+
+
+class _Reader:
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self.hasher = blake3()
+
+    def read(self, size: int) -> bytes:
+        """In pieces, so that a wrong length costs no more memory than the stream has bytes."""
+        pieces = []
+        while size:
+            if not (piece := self._stream.read(min(size, _PIECE))):
+                raise UnsoundError("it is cut short")
+            pieces.append(piece)
+            size -= len(piece)
+        content = b"".join(pieces)
+        self.hasher.update(content)
+        return content
+
+
+def read(stream: IO[bytes], name: str, objects: ObjectStore, ingest: Ingest, work: Work) -> TreeEntry:
+    """The caller commits."""
+    reader, admission = _Reader(stream), Admission(objects, ingest, work)
+    unpacking: Pipeline[bytes] = Pipeline(work)
+    try:
+        root = _read_head(reader, name, objects)
+        work.begin("reading")
+        while length := _LENGTH.unpack(reader.read(_LENGTH.size))[0]:
+            if length > _LARGEST_PACK:
+                raise UnsoundError("it gives an impossible size for a pack")
+            for frame, stored in foreign_packs.frames_of_pack(reader.read(length)):
+                decompress = partial(foreign_packs.content_of, frame, stored)
+                unpacking.put(decompress, partial(admission.take, frame))
+        unpacking.drain()
+        if reader.hasher.digest() != reader.read(ID_SIZE):
+            raise UnsoundError("it does not match its checksum")
+        if stream.read(1):
+            raise UnsoundError("it goes on after its end")
+        return admission.admit(root)
+    except UnsoundError as error:
+        message = f"the bundle in {name} is damaged: {error}; nothing was imported"
+        raise DamageError("bad_bundle", message, "export or send it again") from None
+    finally:
+        unpacking.abandon()
+
+
+def _read_head(reader: _Reader, name: str, objects: ObjectStore) -> bytes:
+    head = reader.read(_HEAD.size)
+    if reader.read(DIGEST_SIZE) != short_digest(head):
+        raise UnsoundError("its header does not match its checksum")
+    _, version, root, since = _HEAD.unpack(head)
+    if version != VERSION:
+        message = f"the bundle in {name} has format {version}, which this version does not know"
+        raise InputError("newer_format", message, "upgrade snapstore")
+    if since != NO_ID and not objects.has_tree(since):
+        message = (
+            f"the bundle in {name} holds only the changes since {since.hex()[:12]}, which this store lacks"
+        )
+        raise InputError("unknown_ref", message, "import that tree first, or export without `--since`")
+    return bytes(root)

@@ -1,0 +1,1 @@
+"""Object storage through which stores exchange trees."""

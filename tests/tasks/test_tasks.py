@@ -1,0 +1,281 @@
+import json
+import os
+import random
+import signal
+import subprocess
+
+import pytest
+
+from snapstore import ConflictError, TaskBoard
+from support import needs
+from support.files import Link, read, write
+from support.processes import command, finish, on_terminal, paused, snap
+
+
+def task(id, script, *files, **more):
+    return {"task_id": id, "command": ["sh", "-c", script], "affects_files": list(files), **more}
+
+
+def plan(folder, *tasks):
+    return write(folder, {"plan.json": json.dumps({"tasks": tasks})}) / "plan.json"
+
+
+def statuses(document):
+    return {item["task_id"]: item["status"] for item in document["tasks"]}
+
+
+def test_twenty_tasks_add_one_to_the_same_file(host, tmp_path, config):
+    write(host, {"data/count": "0\n", "alias": Link("data")})
+    spellings = ["data/count", "./data//count", "x/../data/count", "data", "data/", "data/*", "**/count"]
+    spellings += ["alias/count", str(host / "data/count"), "d?ta/c[aeiou]unt"]
+    add_one = "echo $(($(cat data/count) + 1)) > data/count"
+    file = plan(tmp_path, *(task(number, add_one, spellings[number % 10]) for number in range(20)))
+    snap("tasks", "run", file, "--jobs", "8", "--yes", cwd=host)
+    assert (host / "data/count").read_text() == "20\n"
+    assert snap("ps", "--json", cwd=host).json["runs"] == []
+
+
+def test_tasks_on_separate_files_run_at_the_same_time(host, tmp_path):
+    os.mkfifo(tmp_path / "meeting")
+    # Neither can end before the other has started.
+    meeting = [
+        task("a", f"echo hello > {tmp_path}/meeting", "a"),
+        task("b", f"cat {tmp_path}/meeting > b", "b"),
+    ]
+    snap("tasks", "run", plan(tmp_path, *meeting), "--jobs", "2", "--timeout", "30s", "--yes", cwd=host)
+    assert read(host) == {"b": b"hello\n"}
+
+
+def test_projects_starter_files_dependencies_goals_and_one_staged_run(tmp_path):
+    write(tmp_path, {"sandbox/shop/README.md": "start\n"})
+    toml = """\ufeff# the plan\r
+        [[tasks]]
+        task_id = "docs"
+        project_id = "shop"
+        Goal = "checkout"
+        command = ["sh", "-c", "cat src/api/pay >> README.md"]
+        affects_files = ["README.md"]
+        depends_on = ["api"]
+        sandbox = { isolation = "fresh" }
+        [[tasks]]
+        task_id = "api"
+        project_id = "shop"
+        goal = "checkout"
+        command = ["sh", "-c", 'mkdir -p src/api; echo pay > src/api/pay; cat "$SNAPSTORE_TASK"']
+        affects_files = ["src/api/**"]
+        acceptance_criteria = ["it pays"]
+        due = 2027-01-01
+        [[tasks]]
+        task_id = "api"
+        project_id = "blog"
+        working_directory = "sites/blog"
+        command = ["touch", "post"]
+    """
+    write(tmp_path, {"plan.toml": toml})
+    assert set(statuses(snap("tasks", "add", "plan.toml", "--json").json).values()) == {"pending"}
+    done = snap("tasks", "run", "--json")
+    assert [(goal["goal"], goal["status"]) for goal in done.json["goals"]] == [("checkout", "completed")]
+    assert "shop/docs: started\n" in done.err and read(tmp_path / "sandbox/shop") == {"README.md": b"start\n"}
+    given = snap("tasks", "log", "api", "--project-id", "shop").json
+    assert (given["acceptance_criteria"], given["sandbox_root"]) == (["it pays"], str(tmp_path / "sandbox"))
+    assert snap("-C", "sandbox/shop", "diff", "--name-status").out == "M\tREADME.md\nA\tsrc/api/pay\n"
+    snap("-C", "sandbox/shop", "apply", "--yes")
+    assert (tmp_path / "sandbox/shop/README.md").read_text() == "start\npay\n"
+    assert snap("-C", "sandbox/sites/blog", "diff", "--name-status").out == "A\tpost\n"
+
+
+def test_a_failure_blocks_dependents_until_a_retry(host, tmp_path):
+    write(host, {"file": ""})
+    tasks = [
+        task("flaky", f"echo tried | tee a; test -e {tmp_path}/mended", "a"),
+        task("next", "cp a b", "b", depends_on=["flaky"]),
+        task("last", "cp b c", "c", depends_on=["next"]),
+        task("stray", "touch d outside", "d"),
+        task("slow", "sleep 60", "e", timeout=0.2),
+        {"task_id": "absent", "command": ["no-such-program"]},
+        task("fine", "touch f", "f"),
+    ]
+    done = snap("tasks", "run", plan(tmp_path, *tasks), "--yes", "--json", cwd=host, code=4).json
+    reasons = [item["reason"] for item in done["tasks"]]
+    assert reasons == [
+        "exit_code",
+        "dependency",
+        "dependency",
+        "undeclared_edit",
+        "timeout",
+        "cannot_start",
+        None,
+    ]
+    assert list(read(host)) == ["file"] and snap("diff", "--name-status", cwd=host).out == "A\tf\n"
+    assert snap("diff", "--run", done["tasks"][0]["run"], "--name-status", cwd=host).out == "A\ta\n"
+    assert snap("tasks", "log", "flaky", cwd=host).out == "tried\n"
+    assert "waits for flaky" in snap("tasks", "retry", "last", cwd=host, code=2).err
+    write(tmp_path, {"mended": ""})
+    snap("tasks", "retry", "flaky", cwd=host)
+    mended = [task(id, "true") for id in ("stray", "slow", "absent")]
+    snap("tasks", "run", plan(tmp_path, *mended), "--yes", cwd=host)
+    assert sorted(read(host)) == ["a", "b", "c", "f", "file"]
+    snap("tasks", "clear", cwd=host)
+    assert snap("tasks", "status", "--json", cwd=host).json["tasks"] == [] and not os.listdir(
+        tmp_path / "store/logs"
+    )
+
+
+def test_each_run_rebases_on_the_users_edits_and_stops_on_a_conflict(store, project, host):
+    write(host, {"a": "1\n2\n3\n4\n", "mine": "", ".gitignore": "built\n"})
+    board = TaskBoard(project)
+    board.add([task("first", "echo 5 >> a; : > .gitignore")])
+    board.run()
+    store.gc()
+    write(host, {"a": "0\n2\n3\n4\n", "mine": "edited"})
+    board.add([task("second", "cat mine a > built")])
+    with pytest.raises(ConflictError) as refused:
+        board.run()
+    assert [item.path for item in refused.value.conflicts] == ["a"] and board.status().tasks[
+        1
+    ].status == "pending"
+    assert board.run(merge=True).projects[0].complete
+    project.run().apply()
+    assert (host / "built").read_text() == "edited0\n2\n3\n4\n5\n"
+    board.add([task("third", "touch c")])
+    board.run()
+    assert [change.path for change in project.run().diff()] == ["c"]
+
+
+FILES = ["a/x", "a/y", "b/x", "c"]
+DECLARATIONS = {
+    "a/x": ["a/x"],
+    "a": FILES[:2],
+    "*/x": ["a/x", "b/x"],
+    "b/**": ["b/x"],
+    "./c": ["c"],
+    None: FILES,
+}
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_graph_ends_in_a_result_that_a_serial_order_gives(project, host, seed):
+    rng = random.Random(seed)
+    write(host, dict.fromkeys(FILES, ""))
+    tasks, edited = [], {}
+    for id in map(str, range(9)):
+        declared = rng.choice(list(DECLARATIONS))
+        edited[id] = DECLARATIONS[declared]
+        script = f"echo {id} | tee -a {' '.join(edited[id])}; exit {int(rng.random() < 0.15)}"
+        needed = [other["task_id"] for other in tasks if rng.random() < 0.15]
+        tasks.append(task(id, script, *filter(None, [declared]), depends_on=needed))
+    rng.shuffle(tasks)
+    running, order = set(), []
+
+    def watch(changed):
+        if changed.status == "in_progress":
+            assert all(set(edited[changed.task_id]).isdisjoint(edited[other]) for other in running)
+            assert set(changed.task["depends_on"]) <= set(order) and len(running) < 4
+        running.symmetric_difference_update([changed.task_id])
+        order.extend([changed.task_id] * (changed.status == "completed"))
+
+    board = TaskBoard(project)
+    board.add(tasks)
+    report = board.run(jobs=4, on_change=watch)
+    assert {item.status for item in report.tasks} <= {"completed", "failed", "blocked"} and not running
+    for file in FILES:
+        assert b"".join(project.cat(f"tasks@result:{file}")).decode().split() == [
+            id for id in order if file in edited[id]
+        ]
+
+
+def chain(tmp_path):
+    script = f"echo $SNAPSTORE_TASK_ID >> {tmp_path}/starts; echo $SNAPSTORE_TASK_ID >> file"
+    return plan(tmp_path, task("a", script, "file"), task("b", script, "file", depends_on=["a"]))
+
+
+def test_a_scheduler_killed_at_any_point_is_taken_up_again(tmp_path):
+    file = chain(tmp_path)
+    listed = snap("tasks", "run", file, cwd=write(tmp_path / "listing", {"file": ""}), at="list:*:0").err
+    points = [line.split()[1] for line in listed.splitlines() if line.startswith("point ")]
+    assert {"tasks.rebased", "task.executed", "task.before_merge", "task.merged"} <= set(points)
+    for number, point in enumerate(
+        dict.fromkeys(point for point in points if not point.startswith("store."))
+    ):
+        host = write(tmp_path / f"host{number}", {"file": f"{number}\n"})
+        (tmp_path / "starts").write_text("")
+        snap("tasks", "run", file, cwd=host, at=f"kill:{point}:1", code=-signal.SIGKILL)
+        snap("tasks", "run", file, "--yes", cwd=host)
+        assert (host / "file").read_text() == f"{number}\na\nb\n", point
+        starts = (tmp_path / "starts").read_text().split()
+        assert starts == ["a", "b"] or point == "run.started", point
+        assert snap("ps", "--json", cwd=host).json["runs"] == [], point
+
+
+def test_a_second_scheduler_waits_and_runs_nothing_twice(host, tmp_path):
+    write(host, {"file": ""})
+    snap("snapshot", cwd=host)
+    first = paused("-q", "tasks", "run", chain(tmp_path), at="task.executed", cwd=host)
+    second = subprocess.Popen(command(["tasks", "run", "--yes"]), cwd=host, stderr=subprocess.PIPE)
+    assert any(b"Waiting" in line for line in second.stderr)
+    first.communicate(b"\n")
+    second.communicate()
+    assert (first.returncode, second.returncode) == (0, 0)
+    assert (tmp_path / "starts").read_text() == (host / "file").read_text() == "a\nb\n"
+
+
+def test_ctrl_c_stops_the_tasks_and_keeps_the_state(host, tmp_path):
+    os.mkfifo(tmp_path / "started")
+    slow = f"test -e {tmp_path}/quick || {{ echo > {tmp_path}/started; sleep 600; }}; touch b"
+    file = plan(tmp_path, task("a", "touch a", "a"), task("b", slow, "b", depends_on=["a"]))
+    terminal = on_terminal("tasks", "run", file, cwd=host)
+    terminal.expect(r"b +in_progress")
+    (tmp_path / "started").read_text()
+    terminal.sendintr()
+    assert finish(terminal)[1] == 130
+    assert statuses(snap("tasks", "status", "--json", cwd=host).json) == {"a": "completed", "b": "pending"}
+    write(tmp_path, {"quick": ""})
+    snap("tasks", "run", "--yes", cwd=host)
+    assert sorted(read(host)) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "said"),
+    [
+        ({"depends_on": ["good"]}, "depends on itself"),
+        ({"depends_on": ["nothing"]}, "depends on nothing"),
+        ({"project_id": "other"}, "depends on bad"),
+        ({"project_id": "../out"}, "does not lead into the sandbox root"),
+        ({"project_id": "/tmp"}, "does not lead into the sandbox root"),
+        ({"working_directory": "link/new"}, "does not lead into the sandbox root"),
+        ({"affects_files": ["../x"]}, "outside its project"),
+        ({"command": "make test"}, "command must be a list"),
+        ({"command": []}, "neither a command nor an agent"),
+        ({"agent": "nobody"}, "there is no agent nobody"),
+        ({"sandbox": {"isolaton": "fresh"}}, "did you mean isolation?"),
+        ({"timeout": "soon"}, "has the timeout soon"),
+        ({"task_id": "good"}, "given twice"),
+    ],
+)
+def test_a_wrong_task_is_refused_before_anything_is_made(tmp_path, wrong, said):
+    write(tmp_path, {"sandbox/link": Link(str(tmp_path / "home"))})
+    good = task("good", "true", project_id="shop", depends_on=["bad"])
+    file = plan(tmp_path, good, {**task("bad", "true", project_id="shop"), **wrong})
+    error = snap("tasks", "run", file, code=2).err
+    assert said in error and ("bad" in error or "task good" in error)
+    assert os.listdir(tmp_path / "sandbox") == ["link"] and not (tmp_path / "home/new").exists()
+    assert snap("tasks", "status", "--json").json["tasks"] == []
+
+
+def test_an_id_that_is_queued_is_refused_and_a_misspelt_field_is_noted(host, tmp_path):
+    file = plan(tmp_path, task("a", "true", depend_on=["b"]))
+    assert "did you mean depends_on?" in snap("tasks", "add", file, cwd=host).err
+    assert "already has a task a" in snap("tasks", "add", file, cwd=host, code=2).err
+
+
+def test_under_bwrap_a_task_sees_its_own_project_and_its_task_and_no_other_project(host, config):
+    needs.bubblewrap()
+    write(host, {"sandbox/shop/own": "", "sandbox/blog/secret": "canary", "top": ""})
+    write(
+        config,
+        {"settings.toml": '[agents.look]\ncommand = ["sh", "-c", "test -e top && ! test -e sandbox/blog"]'},
+    )
+    script = f'cat own "$SNAPSTORE_TASK" && ! cat ../blog/secret && ! cat {host}/sandbox/blog/secret'
+    tasks = [task("spy", script, project_id="shop"), task("idle", "true", project_id="blog")]
+    done = snap("tasks", "run", plan(host, *tasks, {"task_id": "here", "agent": "look"}), cwd=host)
+    assert "provider bwrap" in done.err
