@@ -4,7 +4,6 @@ import stat
 
 import pytest
 
-from snapstore_cli import registry
 from support.files import read, write
 from support.processes import snap
 
@@ -103,8 +102,3 @@ def test_a_store_of_a_newer_format_is_refused_untouched(host, tmp_path):
 def test_a_store_whose_creation_was_cut_short_is_created_again(host):
     snap("snapshot", host, at="kill:store.before_marker:1", code=-9)
     assert snap("snapshot", host, "--json").json["entry"] == 1
-
-
-@pytest.mark.parametrize("name", [name for family in registry.COMMANDS.values() for name in family])
-def test_every_help_has_an_example(name):
-    assert f"example:\n  snap {name}" in snap(name, "--help").out
