@@ -53,6 +53,7 @@ def _podman(variables: dict[str, str], *arguments: str | Path) -> None:
 
 def import_image(root: Path, variables: dict[str, str], name: str) -> None:
     (root / "tmp").mkdir()
+    (root / "tmp").chmod(0o1777)
     _podman(variables, "import", shutil.make_archive(str(root), "tar", root), name)
 
 

@@ -67,7 +67,8 @@ def copy_in(context: Context, project: Project, sandbox: SandboxOptions | None =
         )
     report = run.copied_in
     assert report is not None
-    reuse = f"; reused a workspace and wrote {report.written_files:,}" if report.reused else ""
+    written = text.count(report.written_files, "file")
+    reuse = f"; reused a workspace and wrote {written}" if report.reused else ""
     context.console.notice(f"Run {run.name}: copied in {sent(report)}{reuse}")
     tell_copy_in(context.console, report)
     context.advise_on_space()

@@ -78,6 +78,10 @@ def _compressor(name: str) -> Any:
         import lzma
 
         return lzma.LZMACompressor()
+    if name.endswith((".bz2", ".tbz2")):
+        import bz2
+
+        return bz2.BZ2Compressor()
     if name.endswith((".zst", ".tzst")):
         import zstandard
 

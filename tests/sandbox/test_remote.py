@@ -242,6 +242,24 @@ def test_a_container_whose_creator_was_killed_goes_at_the_next_gc(remote):
     assert remote.sandboxes() == []
 
 
+def test_what_a_plain_user_cannot_read_keeps_the_bases_entry(remote, host):
+    write(host, {".gitignore": "cache/\n", "key": "", "closed/file": ""})
+    script = "echo two >> file; echo > key; mkdir cache; chmod 0 cache closed; chmod 200 key"
+    done = remote.sh(script, "--image", "localhost/plain-user", code=4).json
+    assert paths(done) == [("m", "file")] and [item["path"] for item in done["skipped"]] == ["closed", "key"]
+    assert paths(remote.snap("exec", "--json", "--", "chmod", "700", "closed", "key", code=0).json)[-1] == (
+        "m",
+        "key",
+    )
+
+
+def test_a_workspace_that_became_a_link_is_not_followed_and_giving_up_says_so(remote):
+    assert (
+        "replaced by a link" in remote.sh("cd ..; mv host old; ln -s /bin host", "--allow-empty", code=6).err
+    )
+    assert "replaced by a link" in remote.snap("stop", "--yes", "--force", code=4).err
+
+
 @under("bare")
 def test_if_the_copy_out_fails_the_container_is_kept(remote):
     failed = remote.sh(

@@ -21,6 +21,8 @@ def podman(folder):
     with containers.private_podman(folder) as variables:
         containers.make_busybox_image(folder, variables, "localhost/busybox")
         containers.import_image(_bare_root(folder / "bare"), variables, "localhost/bare")
+        plain = ["podman", "import", "--change", "USER=1000", folder / "busybox.tar", "localhost/plain-user"]
+        subprocess.run(plain, env={**os.environ, **variables}, check=True, capture_output=True)
         yield {**variables, "SNAPSTORE_DOCKER": "podman"}
 
 

@@ -142,6 +142,31 @@ def test_each_run_rebases_on_the_users_edits_and_stops_on_a_conflict(store, proj
     assert [change.path for change in project.run().diff()] == ["c"]
 
 
+def test_discarded_work_does_not_pass_for_done(project, host):
+    board = TaskBoard(project)
+    board.add([task("kept", "touch kept")])
+    board.run()
+    project.run().apply()
+    project.run().discard()
+    board.add([task("a", "touch a")])
+    board.run()
+    project.run().discard()
+    board.add([task("b", "cp a b", depends_on=["a", "kept"])])
+    assert [item.reason for item in board.run().tasks] == [None, "discarded", "dependency"]
+    board.retry("a")
+    assert board.run().projects[0].complete
+
+
+def test_a_folder_with_its_own_tasks_is_still_part_of_its_project_and_ignored_claims_are_named(
+    host, tmp_path
+):
+    write(host, {"web/page": "old", ".gitignore": "dist/\n"})
+    snap("tasks", "run", plan(tmp_path, task("inner", "true")), cwd=host / "web")
+    edit = task("outer", "echo new > web/page; mkdir dist; touch dist/x", "web/page", "dist/x")
+    done = snap("tasks", "run", plan(tmp_path, edit), "--yes", cwd=host)
+    assert (host / "web/page").read_text() == "new\n" and "out of its result: dist/x" in done.out
+
+
 FILES = ["a/x", "a/y", "b/x", "c"]
 DECLARATIONS = {
     "a/x": ["a/x"],

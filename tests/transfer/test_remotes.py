@@ -122,7 +122,10 @@ def test_of_two_pushes_that_race_for_a_tag_one_wins(project, host, url, tmp_path
     winner = project.push(write(host, {"f": "quick"}), url, tag="main").id
     error = slow.communicate(b"\n")[1].decode()
     assert slow.returncode == 3 and f"another push moved the tag main to {winner[:12]}" in error
-    assert project.pull("main", url).id == winner
+    project.tag("main", tmp_path / "slow")
+    with pytest.raises(InputError, match="the tag main names"):
+        project.pull("main", url, tag="main")
+    assert project.pull("main", url, tag="main", force=True).id == winner == project.resolve("main")
 
 
 def test_a_killed_push_or_pull_is_finished_by_the_next(project, host, url, tmp_path):

@@ -7,6 +7,7 @@ import subprocess
 import tarfile
 
 import pytest
+import zstandard
 from hypothesis import given
 
 from snapstore import InputError, TarFile, diff_folders
@@ -151,6 +152,7 @@ END = 3 * 512 + 2 * 512
         (GOOD + GOOD, "goes on after its end marker"),
         (gzip.compress(GOOD)[:-4], "is cut short"),
         (gzip.compress(GOOD)[:-8] + bytes(8), "is damaged"),
+        (zstandard.ZstdCompressor(write_checksum=True).compress(GOOD)[:-4], "is cut short"),
         (tar_of(("../up", b"")), "outside its root"),
         (tar_of(("a/../../up", b"")), "outside its root"),
         (tar_of(("/etc/x", b"")), "outside its root"),
@@ -210,6 +212,18 @@ def test_a_sandbox_that_is_reached_only_through_pipes(host, tmp_path):
     )
     snap("apply", "--yes", cwd=host)
     assert read(host) == {"keep": b"1", "edit": b"2", "later": b""}
+
+
+def test_a_later_partial_tar_keeps_the_list_of_what_was_left_out(project, host):
+    write(host, {"keep": "", "old": ""})
+    run = project.copy_in(workspace=False)
+    run.copy_out(tar=io.BytesIO(tar_of((".gitignore", b"made"), ("made", b""))), partial=True)
+    # In two frames, as parallel compressors write it.
+    second = tar_of(("top/.gitignore", b""))
+    framed = zstandard.compress(second[:700]) + zstandard.compress(second[700:])
+    copied = run.copy_out(tar=io.BytesIO(framed), partial=True, strip_components=1, deleted=["top/old"])
+    assert [item.path for item in copied.skipped] == ["made"]
+    assert changes(copied.changes) == [("added", ".gitignore"), ("deleted", "old")]
 
 
 def test_two_tar_files_compare_without_a_store(tmp_path):

@@ -77,7 +77,9 @@ def _show_run(context: Context) -> int:
                 paths, on_conflict="skip", result=result.new_id, dry_run=True, progress=progress
             )
     code = _show(context, result, planned)
-    if run.state == "applied" and not context.args.json:
+    if run.state == "applied" and "task" in run.info().labels:
+        context.console.notice(f"Run {run.name} has been merged with the work of its project's other tasks")
+    elif run.state == "applied" and not context.args.json:
         context.console.notice(
             f"Run {run.name} is applied; `snap diff {run.name}@start {run.name}@result` shows its work"
         )

@@ -103,7 +103,10 @@ def _show(context: Context, report: TaskReport, **more: object) -> None:
         return
     console.print(task_view.summary(report, console.paint), page=context.args.action == "status")
     if failed := next((task for task in report.tasks if task.status == "failed"), None):
-        id = text.safe(shlex.quote(failed.task_id))
+        words = [failed.task_id]
+        if sum(task.task_id == failed.task_id for task in report.tasks) > 1:
+            words += ["--project-id", failed.project_id or failed.project]
+        id = text.safe(shlex.join(words))
         console.notice(
             console.hint(f"`snap tasks log {id}` shows its output; `snap tasks retry {id}` queues it")
         )

@@ -29,6 +29,8 @@ def _export(context: Context) -> int:
         raise arguments.usage_error("export", "--deleted goes with --since, for a tar")
     if (to_stdout and args.json) or (args.deleted == "-" and (to_stdout or args.json)):
         raise arguments.usage_error("export", "only one thing can go to the standard output; add `-o FILE`")
+    if args.deleted is not None and os.path.abspath(args.deleted) == os.path.abspath(args.output):
+        raise arguments.usage_error("export", "--deleted and -o name the same file")
     if to_stdout and console.is_terminal:
         raise InputError("usage", "an archive is not written to a terminal", "add `-o FILE`, or a pipe")
     with console.progress() as progress:
@@ -121,6 +123,7 @@ def _push(context: Context) -> int:
 def _pull_arguments(parser: ArgumentParser) -> None:
     _remote_arguments(parser, "a tag of the remote, or an id")
     arguments.add_caption_options(parser)
+    parser.add_argument("--force", action="store_true", help="move the tag if it exists here")
 
 
 def _pull(context: Context) -> int:
@@ -131,6 +134,7 @@ def _pull(context: Context) -> int:
             args.url,
             message=args.message or f"{args.ref} from {args.url}",
             tag=args.tag,
+            force=args.force,
             labels=dict(args.label),
             endpoint=args.endpoint,
             timeout=args.timeout.total_seconds(),

@@ -3,11 +3,13 @@
 import os
 from typing import TYPE_CHECKING, NamedTuple
 
+from msgspec.structs import replace
+
 from snapstore import pause
 from snapstore.api import sources, staging
 from snapstore.api.diff import Diff
 from snapstore.api.outcomes import CopyOut
-from snapstore.api.results import UNREMARKABLE
+from snapstore.api.results import UNREMARKABLE, Skipped
 from snapstore.api.session import Recording, Session, StrPath
 from snapstore.errors import InputError, MachineError
 from snapstore.folder.refreshing import usual_mode
@@ -16,8 +18,9 @@ from snapstore.folder.scanner import Scan, ScanRequest
 from snapstore.history import log, pool, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord
+from snapstore.objects import names
 from snapstore.objects.ingest import Ingest
-from snapstore.objects.trees import Kind, TreeEntry, children
+from snapstore.objects.trees import Kind, TreeEntry, children, find
 from snapstore.work import Work
 
 if TYPE_CHECKING:
@@ -125,7 +128,7 @@ def copy_out(
             require_sandbox(run)
             run.result, run.out_options, run.delivered = found.root.id, options, False
             run.result_is_foreign = source != Source()
-            run.omitted = [
+            run.omitted = _still_omitted(run, source, found) + [
                 (o.path, o.reason.value, o.detail) for o in found.omissions if o.reason not in UNREMARKABLE
             ]
             staging.count_pending(found.read_tree, run)
@@ -135,6 +138,15 @@ def copy_out(
                 transaction, project, "copy_out", run.result, rules=run.rules, labels=run.labels, run=run.name
             )
     return _staged(session, run, found.read_files, moved_bytes)
+
+
+def _still_omitted(run: RunRecord, source: Source, found: Scan) -> list[tuple[bytes, str, str]]:
+    """A partial tar says nothing of what an earlier one brought and had left out."""
+    if source.tar is None or source.tar.onto is None:
+        return []
+    settled = {*source.tar.deleted, *(item.path for item in found.omissions)}
+    earlier = (item for item in run.omitted if not names.is_within(item[0], settled))
+    return [item for item in earlier if find(found.read_tree, found.root, item[0]) is None]
 
 
 def last_copy_out(
@@ -153,9 +165,11 @@ def last_copy_out(
     except (InputError, MachineError) as error:
         # With `force`, a workspace that is gone, or whose files cannot be fetched, is given up on.
         is_gone = workspace is not None and not os.path.isdir(workspace)
-        if force and (is_gone or error.kind in ("sandbox_gone", "transfer_failed")):
-            return _staged(session, run)
-        raise
+        if not (force and (is_gone or error.kind in ("sandbox_gone", "transfer_failed"))):
+            raise
+        staged = _staged(session, run)
+        lost = [Skipped(".", "unreadable", error.message)] if error.kind == "transfer_failed" else []
+        return replace(staged, skipped=(*lost, *staged.skipped))
 
 
 def _staged(session: Session, run: RunRecord, read_files: int = 0, moved_bytes: int = 0) -> CopyOut:

@@ -108,6 +108,14 @@ def _find(remote: Remote, ref: str) -> bytes | None:
     return matches[0] if matches else None
 
 
+def _check_tag_is_free(session: Session, project: ProjectRef, caption: Caption, id: bytes) -> None:
+    with session.objects.database.reading() as transaction:
+        existing = tags.find_tag(transaction, project, caption.tag or "")
+    if existing is not None and existing.tree != id and not caption.force:
+        message = f"the tag {existing.name} names {existing.tree.hex()[:12]} here, and not {id.hex()[:12]}"
+        raise InputError("tag_exists", message, "`--force` moves it")
+
+
 def pull(
     session: Session, project: ProjectRef, ref: str, address: Address, caption: Caption, work: Work
 ) -> Transferred:
@@ -117,6 +125,7 @@ def pull(
         if id is None or (packs := remote.packs_of(id)) is None:
             hint = "a remote knows the ids that were pushed, and the tags given with `push --tag`"
             raise InputError("unknown_ref", f"{address.url} has no tree or tag {ref}", hint)
+        _check_tag_is_free(session, project, caption, id)
         try:
             root = pulling.pull(remote, id, packs, session.objects, ingest, work)
         except MachineError as error:

@@ -24,6 +24,7 @@ class Caption(NamedTuple):
     message: str
     tag: str | None
     labels: Mapping[str, str] | None
+    force: bool = False
 
     def check(self) -> None:
         naming.check_text(self.message, "message")
@@ -55,7 +56,7 @@ def commit(
 ) -> Imported:
     with ingest.committing() as transaction:
         if caption.tag is not None:
-            tags.set_tag(transaction, project, TagRecord(caption.tag, root.id, None), force=False)
+            tags.set_tag(transaction, project, TagRecord(caption.tag, root.id, None), force=caption.force)
         entry = log.append(
             transaction, project, "import", root.id, message=caption.message, labels=caption.labels
         )

@@ -158,16 +158,23 @@ class Project(TreeAccess):
         *,
         message: str = "",
         tag: str | None = None,
+        force: bool = False,
         labels: Mapping[str, str] | None = None,
         endpoint: str | None = None,
         timeout: float = 120,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Transferred:
-        """Fetches what the store lacks of a remote's tag or id, and logs it. `tag` is a name for it here."""
+        """Fetches what the store lacks of a remote's tag or id, and logs it.
+
+        `tag` is a name for it here. Moving a tag that exists needs `force`.
+        """
         from snapstore.api import exchanging, importing
 
-        address, caption = exchanging.Address(url, endpoint, timeout), importing.Caption(message, tag, labels)
+        address, caption = (
+            exchanging.Address(url, endpoint, timeout),
+            importing.Caption(message, tag, labels, force),
+        )
         caption.check()
         with self._session.working(progress, cancel) as work:
             return exchanging.pull(self._session, self._project, ref, address, caption, work)

@@ -18,7 +18,7 @@ from snapstore.api.results import public_time
 from snapstore.api.session import Session, StrPath, rule_options
 from snapstore.errors import InputError, os_errors
 from snapstore.folder.journal import Journal
-from snapstore.history import pool, refs, runs
+from snapstore.history import pool, queues, refs, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, RunState
 from snapstore.sandbox.policy.schema import SandboxOptions
@@ -135,10 +135,11 @@ class Run:
         It may be repeated. With `partial`, the tar and `deleted` hold only what has changed since the
         last copy-out, or the copy-in.
         """
-        removed = tuple(refs.normalize_paths(deleted))
+        spelled = (path.split(b"/")[strip_components:] for path in refs.normalize_paths(deleted))
+        removed = tuple(filter(None, map(b"/".join, spelled)))
         if (source is not None and tar is not None) or (partial and tar is None) or (removed and not partial):
             message = (
-                "--from and --tar exclude each other, --partial needs --tar, and --deleted needs --partial"
+                "a source and a tar exclude each other, `partial` needs a tar, and `deleted` needs `partial`"
             )
             raise InputError("usage", message, "`snap out --help` shows the usage")
         options = rule_options(exclude, include, no_ignore)
@@ -261,6 +262,8 @@ class Run:
             with session.objects.database.writing() as transaction:
                 run = runs.load_run(transaction, project, self.name)
                 if discard:
+                    if run.base != run.result and not run.settled and "task" not in run.labels:
+                        queues.note_discarded(transaction, project, run.number, run.name)
                     runs.drop_undo_records(transaction, project, run)
                     run.discarded, run.pending, run.holds_protected = True, 0, False
                 run.settled = run.settled or run.base == run.result

@@ -43,6 +43,8 @@ class TaskRecord(Struct, omit_defaults=True):
     run: str | None = None
     exit_code: int | None = None
     """Once it is set, the command is not run again, whatever happens to the scheduler."""
+    merged_into: int = 0
+    """The number of the run that got its work."""
     reason: str | None = None
     detail: str = ""
     started_ns: int | None = None
@@ -82,6 +84,18 @@ def save_task(transaction: Transaction, project: ProjectRef, task: TaskRecord) -
 
 def delete_task(transaction: Transaction, project: ProjectRef, task_id: str) -> None:
     transaction.delete(_task_key(project, task_id))
+
+
+def note_discarded(transaction: Transaction, project: ProjectRef, run_number: int, run_name: str) -> None:
+    """Tasks whose work has gone with that run must not pass for done, least of all to their dependents."""
+    queue = find_queue(transaction, project)
+    for task in all_tasks(transaction, project) if queue else ():
+        if queue is not None and task.status == "completed" and task.merged_into == run_number:
+            task.status, task.reason = "failed", "discarded"
+            task.detail = f"its work was discarded with run {run_name}"
+            save_task(transaction, project, task)
+            queue.version += 1
+            save_queue(transaction, project, queue)
 
 
 def log_path(layout: Layout, project: ProjectRef, task_id: str) -> str:

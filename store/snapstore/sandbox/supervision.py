@@ -41,7 +41,7 @@ class Launch(NamedTuple):
 
 
 def cannot_start(program: str, cause: str, hint: str = "") -> InputError:
-    hint = hint or "check the name; for pipes and `&&`, run a shell: `-- sh -c '...'`"
+    hint = hint or "check the name, or give its path; for pipes and `&&`, run a shell: `-- sh -c '...'`"
     return InputError("cannot_start", f"cannot start {program}: {cause}", hint)
 
 

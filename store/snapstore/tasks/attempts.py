@@ -30,7 +30,7 @@ def options_of(task: TaskRecord, defaults: SandboxOptions) -> SandboxOptions:
 
 def as_new(task: TaskRecord) -> TaskRecord:
     cleared = {"run": None, "exit_code": None, "reason": None, "started_ns": None, "ended_ns": None}
-    return replace(task, status="pending", detail="", **cleared)
+    return replace(task, status="pending", detail="", merged_into=0, **cleared)
 
 
 def save(session: Session, project: ProjectRef, task: TaskRecord) -> TaskRecord:

@@ -20,13 +20,13 @@ from snapstore.compare.plan import Merge, Plan, make_plan
 from snapstore.compare.tree_diff import differences
 from snapstore.compare.tree_host import TreeHost
 from snapstore.errors import InputError
-from snapstore.folder.rules import GITIGNORE, SNAPIGNORE, RuleOptions, Rules
+from snapstore.folder.rules import GITIGNORE, SNAPIGNORE, RuleBook, RuleOptions, Rules
 from snapstore.folder.scanner import ScanRequest
 from snapstore.history import log, projects, queues, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
 from snapstore.history.runs import RunRecord
-from snapstore.objects import names
+from snapstore.objects import names, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.transaction import Transaction
@@ -94,11 +94,14 @@ def _stage(transaction: Transaction, project: ProjectRef, ingest: Ingest, run: R
 
 
 def _scan_request(transaction: Transaction, project: ProjectRef) -> ScanRequest:
-    """Other projects with tasks may lie in this one's folder, and are no part of it."""
-    others = (
-        other.folder for other in projects.all_projects(transaction) if queues.find_queue(transaction, other)
-    )
-    inside = (folder[len(project.folder) :] for folder in others if folder.startswith(project.folder + b"/"))
+    """If a sandbox root lies in this project, the projects with tasks there are no part of it."""
+    inside = []
+    for other in projects.all_projects(transaction):
+        queue = queues.find_queue(transaction, other)
+        root = queue.sandbox_root + b"/" if queue else b""
+        is_apart = root.startswith(project.folder + b"/") and other.folder.startswith(root)
+        if is_apart and queues.all_tasks(transaction, other):
+            inside.append(other.folder[len(project.folder) :])
     patterns = tuple(re.sub(rb"([\\*?\[ ])", rb"\\\1", path) for path in inside)
     return ScanRequest(project.folder, RuleOptions(exclude=patterns))
 
@@ -164,7 +167,9 @@ def _new_run(transaction: Transaction, project: ProjectRef, base: bytes, rules: 
 def _require_run(transaction: Transaction, project: ProjectRef) -> RunRecord:
     if (run := find_run(transaction, project)) is None:
         raise InputError(
-            "nothing_staged", "the run that gathers the tasks' work has been discarded", "retry it"
+            "nothing_staged",
+            "the run that gathers the tasks' work has been discarded",
+            "`snap tasks retry` queues a task again",
         )
     return run
 
@@ -185,6 +190,13 @@ def _is_declared(edit: Edit, claims: Claims) -> bool:
     return claims.covers(edit.path) or (is_only_a_folder and claims.leads_into(edit.path))
 
 
+def _ignored_claims(session: Session, run: RunRecord, task: TaskRecord) -> list[bytes]:
+    book, objects = RuleBook(session.load_rules(run.rules) or Rules()), session.objects
+    ignored = (path for path in task.claims if path and book.ignoring_pattern(path, True))
+    result = objects.root(runs.require_result(run))
+    return [path for path in ignored if trees.find(objects.read_tree, result, path) is None]
+
+
 def complete(session: Session, project: ProjectRef, task: TaskRecord, work: Work) -> TaskRecord:
     """Merges the task's result and marks it completed, in one commit. Or returns it as failed, unsaved.
 
@@ -203,7 +215,9 @@ def complete(session: Session, project: ProjectRef, task: TaskRecord, work: Work
             detail = f"its changes conflict with others at {_listed(item.path for item in plan.conflicts)}"
             return replace(task, status="failed", reason="conflict", detail=detail)
         rules = _rules_after(session, ingest, whole.rules, plan.steps)
-        task = replace(task, status="completed", ended_ns=time.time_ns())
+        task = replace(task, status="completed", merged_into=whole.number, ended_ns=time.time_ns())
+        if ignored := _ignored_claims(session, own, task):
+            task.detail = f"ignore rules keep this out of its result: {_listed(ignored)}"
         pause.point("task.before_merge")
         with ingest.committing() as transaction:
             whole, own = _require_run(transaction, project), runs.load_run(transaction, project, own.name)

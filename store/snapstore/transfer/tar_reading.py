@@ -20,6 +20,8 @@ _LARGEST_EXTENDED_HEADER = 1 << 20
 _EXTENDED_HEADERS = (b"x", b"X", b"g", b"L", b"K")
 _VOLUME_LABEL = b"V"
 _PIECE = 1 << 20
+# This much can stand for 32 MiB, which arrives in one piece.
+_ZSTD_INPUT = 1 << 10
 
 
 class Member(NamedTuple):
@@ -79,11 +81,27 @@ def _decompressed(stream: IO[bytes]) -> Read:
 
         return bz2.BZ2File(whole).read
     if head.startswith(b"\x28\xb5\x2f\xfd") or head[1:4] == b"\x2a\x4d\x18":
-        import zstandard
-
-        reader = zstandard.ZstdDecompressor().stream_reader(whole, read_across_frames=True)
-        return io.BufferedReader(RawReader(reader.read), _PIECE).read
+        pieces = _zstd_pieces(whole.read)
+        return io.BufferedReader(RawReader(lambda _: next(pieces, b"")), _PIECE).read
     return whole.read
+
+
+def _zstd_pieces(read: Read) -> Iterator[bytes]:
+    """zstandard's own stream reader takes a frame that is cut short for a whole one."""
+    import zstandard
+
+    decompressor = zstandard.ZstdDecompressor()
+    while pending := read(_ZSTD_INPUT):
+        frame = decompressor.decompressobj()
+        while True:
+            if piece := frame.decompress(pending):
+                yield piece
+            if frame.eof and not frame.unused_data:
+                break
+            if frame.eof:
+                pending, frame = frame.unused_data, decompressor.decompressobj()
+            elif not (pending := read(_ZSTD_INPUT)):
+                raise EOFError
 
 
 class _Forward:

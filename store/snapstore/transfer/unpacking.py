@@ -58,7 +58,8 @@ class Unpacker:
             return earlier
         if not isinstance(earlier, TreeEntry) or earlier.kind not in BLOB_KINDS:
             raise bad_tar(
-                archive_name, f"has the hard link {os.fsdecode(member.path)} to a file that it lacks"
+                archive_name,
+                f"has the hard link {os.fsdecode(member.path)} to a file that it lacks, or has only in .git",
             )
         return replace(earlier, name=name)
 

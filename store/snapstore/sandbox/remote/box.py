@@ -43,6 +43,7 @@ class BoxRecord(Struct):
     name: str = ""
     stat_command: str = ""
     tar_option: str = ""
+    is_root: bool = False
 
 
 class KnownFile(Struct, array_like=True, frozen=True, gc=False):
@@ -91,6 +92,10 @@ class Box:
         manifest.ignored_folders = sorted(manifest.ignored_folders, key=len)[:_MOST_PRUNED]
         _save(self._folder, "manifest", manifest, flush=False)
 
+    def cannot_read(self, seen: Seen) -> bool:
+        needed = stat.S_IRUSR | (stat.S_IXUSR if seen.kind is Kind.DIRECTORY else 0)
+        return not self.record.is_root and seen.kind is not None and seen.mode & needed != needed
+
     def before_command(self) -> None:
         """Without stamps, the manifest holds only as long as nothing has run."""
         if not self.record.stat_command:
@@ -113,10 +118,10 @@ class Box:
         """Finds out what the image has, and makes the home and the workspace."""
         record = self.record
         answers = self.run(scripts.PROBE).decode(errors="replace").splitlines()
-        if len(answers) != 3 or answers[0] not in ("/sandbox", "/tmp/sandbox"):
+        if len(answers) != 4 or answers[0] not in ("/sandbox", "/tmp/sandbox"):
             raise script_failed(b"its shell gave an answer that makes no sense")
-        record.home, record.stat_command, record.tar_option = answers
-        record.name = name
+        record.home, record.stat_command, record.tar_option = answers[:3]
+        record.name, record.is_root = name, bool(answers[3])
         parent, home = os.path.split(record.home)
         self.unpack(parent, [tar_writing.header(os.fsencode(f"{home}/{name}"), Kind.DIRECTORY)])
         self.save()

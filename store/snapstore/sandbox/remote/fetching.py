@@ -52,10 +52,13 @@ class _Fetcher:
         self._fetch(path for path in rule_files if not self._is_surely_left_out(names.split(path)[0]))
         omissions = sift(self._draft, self._request, self._read_text)
         self._fetch(self._unknown())
+        # What stands in the draft for these is the base's entry, and not their content.
+        for item in omissions:
+            listing.pop(item.path, None)
         files = {
             path: KnownFile(listing[path].stamp, entry.kind, entry.id, entry.size)
             for path, entry in self._draft.leaves()
-            if entry.kind in BLOB_KINDS and path in listing and listing[path].kind is not None
+            if entry.kind in BLOB_KINDS and path in listing
         }
         self._box.save_manifest(Manifest(files, [item.path for item in omissions if item.is_folder]))
         root = self._draft.build(self._ingest.add_tree)
@@ -82,6 +85,10 @@ class _Fetcher:
                     self._draft.put(path, TreeEntry(name, known.kind, known.id, known.size))
                 elif git_path := git_part(path):
                     self._draft.put(git_path, Reason.GIT)
+                elif self._box.cannot_read(seen) and not (
+                    kind is Kind.DIRECTORY and self._is_surely_left_out(path)
+                ):
+                    self._draft.put(path, Reason.UNREADABLE)
                 elif kind is None or kind is Kind.DIRECTORY:
                     self._draft.put(path, Folder() if kind else Reason.SPECIAL)
                 else:

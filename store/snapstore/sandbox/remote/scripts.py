@@ -1,7 +1,7 @@
 """The scripts that run in a sandbox. They need `sh`, `tar` and `find`, and take every name as data."""
 
-# Prints the folder for the home, how to call `stat` if there is one, and the option that keeps GNU tar from
-# reading escapes in names.
+# Prints the folder for the home, how to call `stat` if there is one, the option that keeps GNU tar from
+# reading escapes in names, and whether the user is root.
 PROBE = """
 command -v tar >/dev/null && command -v find >/dev/null || { echo "tar or find is missing" >&2; exit 1; }
 if [ -w /sandbox ] || [ -w / ]; then echo /sandbox; else echo /tmp/sandbox; fi
@@ -9,6 +9,7 @@ if stat -c %z / >/dev/null 2>&1; then echo stat
 elif busybox stat -c %z / >/dev/null 2>&1; then echo busybox stat
 else echo; fi
 if tar --no-unquote --version >/dev/null 2>&1; then echo --no-unquote; else echo; fi
+if [ -O / ]; then echo root; else echo; fi
 """
 
 # FOLDER; a tar on the standard input.
@@ -54,7 +55,9 @@ _FORMAT = "'//%f %h %i %s %z/%n'"
 LIST = (
     _READ_NAME
     + f"""
+if [ -h "$1" ]; then echo "the workspace has been replaced by a link" >&2; exit 1; fi
 cd "$1" && stat=$2 && set -- -name .git || exit
+[ -O / ] || [ -z "$stat" ] || set -- "$@" -o -type d ! -perm -500
 while read_name; do set -- "$@" -o -path "$name"; done
 if [ -n "$stat" ]; then
   export TZ=UTC0 LC_ALL=C

@@ -12,6 +12,7 @@ from snapstore.objects import names, trees
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry
 from snapstore.sandbox.remote.box import Box, KnownFile, Manifest, Seen
+from snapstore.sandbox.remote.engine import script_failed
 from snapstore.transfer import tar_writing
 from snapstore.work import Work
 
@@ -59,6 +60,8 @@ def _clear_out(box: Box, objects: ObjectStore, wanted: dict[bytes, TreeEntry], l
         entry, is_folder = wanted.get(path), seen.kind is Kind.DIRECTORY
         if names.split(path)[0] in decided:
             decided.add(path)
+        elif is_folder and box.cannot_read(seen):
+            raise script_failed(b"a folder of the last run cannot be read")
         elif entry is not None and _is_as_sent(seen, old.files.get(path), entry):
             del wanted[path]
             if not is_folder:
