@@ -95,4 +95,5 @@ def _line(task: TaskInfo) -> str:
     name = f"{project_label(task.project_id, task.project)}/{text.safe(task.task_id)}"
     if task.status in ("in_progress", "pending"):
         return f"{name}: {'started' if task.status == 'in_progress' else 'stopped'}"
-    return f"{name}: {task.status} after {_seconds(task)}" + f"; {text.safe(task.detail)}" * bool(task.detail)
+    detail = f"; {text.safe(task.detail)}" if task.detail else ""
+    return f"{name}: {task.status} after {_seconds(task)}{detail}"

@@ -7,16 +7,17 @@ import msgspec
 import pytest
 from blake3 import blake3
 
-from snapstore import Store
+from snapstore import Store, TaskBoard
 from support.files import EMPTY_FOLDER, Link, changes, read
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 FIRST = "1384d347ef0e613605e14d8f01d6b688fa37f59c4701fcf86a015bc5107ca7bb"
 LARGE = "4713343714d98730f6abd18423f0a8b193e016fe58b876742c4c474c8e096977"
 
 
 @pytest.fixture
 def old(tmp_path):
-    archive = Path(__file__).parents[1] / "fixtures/format-1.tar.xz"
+    archive = FIXTURES / "format-1.tar.xz"
     subprocess.run(["tar", "--no-same-owner", "-xpf", archive], check=True)
     with Store.open(tmp_path / "store") as store:
         # A run applies only to the folder that it came from, which is somewhere else on each machine.
@@ -63,3 +64,17 @@ def test_format_1_applies_undoes_and_collects(old):
     assert changes(project.status()) == [("added", "src/new.c")]
     assert (project.folder / "key").stat().st_mode & 0o777 == 0o600
     assert store.verify().ok
+
+
+def test_format_1_keeps_its_tasks_its_trust_and_its_sandboxes(config, tmp_path):
+    subprocess.run(["tar", "--no-same-owner", "-xpf", FIXTURES / "tasks-1.tar.xz"], check=True)
+    with Store.open(tmp_path / "store") as store:
+        project = store.project(tmp_path / "project", id="fixture")
+        board = TaskBoard(project)
+        assert store.verify().ok and project.policy().untrusted == ()
+        assert [task.status for task in board.status().tasks] == ["completed", "failed", "blocked"]
+        assert project.run("kept").execute(["sh", "-c", 'test "$KEPT" = yes']).exit_code == 0
+        (project.folder / "go").touch()
+        board.retry("b")
+        assert board.run().goals[0].status == "completed"
+        assert changes(project.run("tasks").diff()) == [("added", "a"), ("added", "c")]

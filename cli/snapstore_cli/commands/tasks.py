@@ -111,9 +111,8 @@ def _show(context: Context, report: TaskReport, **more: object) -> None:
             console.hint(f"`snap tasks log {id}` shows its output; `snap tasks retry {id}` queues it")
         )
     for project in (project for project in report.projects if project.pending):
-        place = text.safe(f"-C {shlex.quote(str(project.folder))} ") * (
-            project.folder != context.project.folder
-        )
+        is_here = project.folder == context.project.folder
+        place = "" if is_here else text.safe(f"-C {shlex.quote(str(project.folder))} ")
         commands = f"`snap {place}diff --run {project.run}` shows them, and `apply` applies them"
         console.notice(f"Staged {text.count(project.pending, 'change')}: {commands}")
 

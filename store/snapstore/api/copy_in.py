@@ -15,7 +15,7 @@ from snapstore.api.diff import TreeView
 from snapstore.api.interrupted import refuse_if_interrupted
 from snapstore.api.outcomes import CopyIn, LargeIgnored
 from snapstore.api.results import skipped_in_folder
-from snapstore.api.session import Session, StrPath
+from snapstore.api.session import Recording, Session, StrPath
 from snapstore.errors import DamageError, InputError, MachineError
 from snapstore.folder import extras, repositories
 from snapstore.folder.checkout import check_out, check_target
@@ -78,9 +78,8 @@ def copy_in(session: Session, project: ProjectRef, request: Request, work: Work)
         base = _find_base(session, project, request, work, ingest)
         _check_extras(project, request, base)
         rules = ingest.add_blob(base.rules.encode())
-        with ingest.committing() as transaction:
-            if base.scan is not None and base.scan.cache is not None:
-                base.scan.cache.save(transaction)
+        with ingest.committing() if base.scan is None else Recording(base.scan, ingest).committing():
+            pass
     root = base.view.root
     pause.point("in.recorded")
     if resolved is not None and resolved.is_remote:

@@ -11,7 +11,7 @@ from snapstore.history import housekeeping, log, projects, refs, retention, root
 from snapstore.history.log import LogRecord
 from snapstore.history.naming import looks_like_id
 from snapstore.history.projects import ProjectRef
-from snapstore.history.retention import History, Policy
+from snapstore.history.retention import Criteria, History
 from snapstore.objects import reserve
 from snapstore.objects.collecting import delete_keys
 from snapstore.objects.object_store import ObjectStore
@@ -25,7 +25,7 @@ def forget(
     project: ProjectRef,
     words: list[str],
     numbers: Iterable[int],
-    policy: Policy,
+    criteria: Criteria,
     dry_run: bool,
     work: Work,
 ) -> Forgotten:
@@ -35,7 +35,7 @@ def forget(
         fixed = list(roots.fixed_roots(transaction, project))
     named = _named_entries(objects, project, history, words, set(numbers))
     named_runs = {word for word in words if word in history.runs}
-    if not (named or named_runs or policy.is_given):
+    if not (named or named_runs or criteria.is_given):
         raise InputError(
             "usage", "say what to forget", "such as `--keep-last 100`, `--older-than 30d` or `@~3`"
         )
@@ -49,11 +49,11 @@ def forget(
         reachable.size_with(fixed + roots_of(kept))
         sizes = (reachable.size_with(roots_of([entry])) for entry in candidates)
         return next(
-            (count for count, size in enumerate(sizes) if size > (policy.max_size or 0)), len(candidates)
+            (count for count, size in enumerate(sizes) if size > (criteria.max_size or 0)), len(candidates)
         )
 
     work.begin("walking")
-    dropped = retention.entries_to_drop(history, named, policy, fitting)
+    dropped = retention.entries_to_drop(history, named, criteria, fitting)
     dropped_runs = retention.runs_to_drop(history, dropped, named_runs)
     released = 0
     if dropped or dropped_runs:

@@ -439,18 +439,18 @@ class Project(TreeAccess):
         points go only if they are named.
         """
         from snapstore.api import forgetting
-        from snapstore.history.retention import Policy
+        from snapstore.history.retention import Criteria
 
         if min(keep_last or 0, max_size or 0, older_than.total_seconds() if older_than else 0) < 0:
             raise InputError(
                 "usage", "keep_last, older_than and max_size cannot be negative", "give 0 or more"
             )
         before = None if older_than is None else time.time_ns() - int(older_than.total_seconds() * 1e9)
-        policy = Policy(keep_last, before, max_size, dict(labels or {}))
+        criteria = Criteria(keep_last, before, max_size, dict(labels or {}))
         words = [refs] if isinstance(refs, str) else list(refs)
         with self._session.working(progress, cancel) as work:
             return forgetting.forget(
-                self._session.objects, self._project, words, entries, policy, dry_run, work
+                self._session.objects, self._project, words, entries, criteria, dry_run, work
             )
 
     def interruption(self) -> InputError | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import Event, current_thread, main_thread
 from typing import IO
 
-from snapstore.api import applying, copy_out, execution, policies, slots, sources
+from snapstore.api import applying, copy_out, execution, policies, preparation, slots, sources
 from snapstore.api.applying import OnConflict, Options
 from snapstore.api.diff import Diff, path_filter
 from snapstore.api.interrupted import interruption_error, journals_of
@@ -258,7 +258,7 @@ class Run:
         with session.working(), execution.occupying(session, project, self.name):
             if discard and (journal := self._unfinished_write()):
                 raise interruption_error(journal)
-            delete = delete or not execution.ready_for_pool(session, self._record())
+            delete = delete or not preparation.ready_for_pool(session, self._record())
             with session.objects.database.writing() as transaction:
                 run = runs.load_run(transaction, project, self.name)
                 if discard:

@@ -9,7 +9,7 @@ from snapstore.history.naming import has_labels
 from snapstore.history.runs import RunRecord
 
 
-class Policy(NamedTuple):
+class Criteria(NamedTuple):
     """An entry goes only if every part that is given lets it."""
 
     keep_last: int | None
@@ -19,7 +19,7 @@ class Policy(NamedTuple):
 
     @property
     def is_given(self) -> bool:
-        return self != Policy(None, None, None, {})
+        return self != Criteria(None, None, None, {})
 
 
 class History(NamedTuple):
@@ -53,25 +53,25 @@ class History(NamedTuple):
 def entries_to_drop(
     history: History,
     named: set[int],
-    policy: Policy,
+    criteria: Criteria,
     fitting: Callable[[list[LogRecord], list[LogRecord]], int],
 ) -> set[int]:
     """`fitting(kept, candidates)` says how many of the first candidates fit the size beside `kept`."""
     for entry in history.entries:
         if entry.number in named and history.is_pinned(history.run_of(entry)):
             raise pinned_error(entry.run or "")
-    if not policy.is_given:
+    if not criteria.is_given:
         return named
     spared = history.spared_unless_named()
-    matching = [entry for entry in history.entries if has_labels(entry.labels, policy.labels)]
+    matching = [entry for entry in history.entries if has_labels(entry.labels, criteria.labels)]
     candidates = [
         entry
-        for entry in matching[policy.keep_last or 0 :]
+        for entry in matching[criteria.keep_last or 0 :]
         if entry.number not in spared | named
         and not history.is_pinned(history.run_of(entry))
-        and (policy.before_ns is None or entry.time_ns <= policy.before_ns)
+        and (criteria.before_ns is None or entry.time_ns <= criteria.before_ns)
     ]
-    if policy.max_size is not None:
+    if criteria.max_size is not None:
         droppable = named | {entry.number for entry in candidates}
         kept = [entry for entry in history.entries if entry.number not in droppable]
         candidates = candidates[fitting(kept, candidates) :]

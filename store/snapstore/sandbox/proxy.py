@@ -100,9 +100,10 @@ class Proxy:
     def _connect_inside(self, request: _Request) -> socket.socket | None:
         """A server that the sandbox itself runs is what its loopback means, before the host's."""
         address = hosts.as_address(request.host)
-        is_loopback = address is not None and address.is_loopback
-        candidates = _LOOPBACK if request.host == "localhost" else (request.host,) * is_loopback
-        for candidate in candidates if request.port != PORT else ():
+        is_loopback = request.host == "localhost" or (address is not None and address.is_loopback)
+        if not is_loopback or request.port == PORT:
+            return None
+        for candidate in _LOOPBACK if address is None else [request.host]:
             with suppress(OSError):
                 return _connected(self._inside(_family(candidate)), candidate, request.port)
         return None

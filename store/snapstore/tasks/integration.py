@@ -180,9 +180,8 @@ def starting_ref(transaction: Transaction, project: ProjectRef) -> str:
 
 def _listed(paths: Iterable[bytes]) -> str:
     shown = [path.decode(errors="replace") for path in paths]
-    return ", ".join(shown[:_MOST_NAMED]) + (
-        f" and {len(shown) - _MOST_NAMED} more" * (len(shown) > _MOST_NAMED)
-    )
+    more = f" and {len(shown) - _MOST_NAMED} more" if len(shown) > _MOST_NAMED else ""
+    return ", ".join(shown[:_MOST_NAMED]) + more
 
 
 def _is_declared(edit: Edit, claims: Claims) -> bool:

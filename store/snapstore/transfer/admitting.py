@@ -69,7 +69,8 @@ class Admission:
         blobs = []
         for item, content in objects_in(frame, frame_content):
             if item.type is ObjectType.BLOB:
-                blobs += [(item.id, content)] * (wanted is None or item.id in wanted)
+                if wanted is None or item.id in wanted:
+                    blobs.append((item.id, content))
             elif item.type is ObjectType.CHUNK_LIST:
                 self.chunk_lists[item.id] = _decoded_chunks(item.id, content)
             elif item.id not in self.trees:

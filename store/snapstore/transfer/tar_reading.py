@@ -189,8 +189,8 @@ def members(stream: IO[bytes], name: str, strip_components: int = 0) -> Iterator
             if header.type != _VOLUME_LABEL and (path := _path(header.name, strip_components)):
                 kept += 1
                 yield _member(path, header, archive, source, name, strip_components)
-            else:
-                dropped_files += not header.isdir() and header.type != _VOLUME_LABEL
+            elif not header.isdir() and header.type != _VOLUME_LABEL:
+                dropped_files += 1
         _check_end(source)
         if dropped_files and not kept:
             raise _FlawError(f"has no path with more than {strip_components} components")

@@ -54,7 +54,7 @@ def _batches(entries: Iterable[tuple[bytes, TreeEntry]]) -> Iterator[list[tuple[
     for path, entry in entries:
         if entry.kind is not Kind.UNREADABLE:
             batch.append((path, entry))
-            size += entry.size * _is_small(entry)
+            size += entry.size if _is_small(entry) else 0
         if size >= _BATCH_BYTES or len(batch) >= _BATCH_FILES:
             yield batch
             batch, size = [], 0
@@ -78,5 +78,6 @@ def _written(
             yield b"".join([*parts, header(path, entry.kind, entry.size)])
             yield from blobs.stream(entry.id)
             parts = [padding(entry.size)]
-        work.advance(*((1, entry.size) if entry.kind in BLOB_KINDS else ()))
+        if entry.kind in BLOB_KINDS:
+            work.advance(1, entry.size)
     yield b"".join(parts)

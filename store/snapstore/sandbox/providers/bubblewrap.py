@@ -66,7 +66,7 @@ class Bubblewrap:
         }[policy.type.value]
         for grants, kind in ((policy.writable, "writable"), (policy.read_only, "read-only")):
             if grants:
-                parts.append(f"{len(grants)} more {kind} path{'s' * (len(grants) > 1)}")
+                parts.append(f"{len(grants)} more {kind} {'path' if len(grants) == 1 else 'paths'}")
         if policy.no_temporary_writes.value:
             parts.append("no temporary files")
         return ", ".join([*parts, network_summary(policy)])

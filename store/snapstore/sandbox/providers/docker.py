@@ -178,7 +178,8 @@ class Docker:
             **job.own_variables(job.site.workspace),
         }
         hidden = {name: value for name, value in variables.items() if not _STEERS_THE_CLIENT.fullmatch(name)}
-        options = ["--interactive", *["--tty"] * has_terminal, "--workdir", variables["PWD"]]
+        options = ["--interactive", "--workdir", variables["PWD"]]
+        options += ["--tty"] if has_terminal else []
         options += [
             f"--env={name}" if name in hidden else f"--env={name}={variables[name]}" for name in variables
         ]

@@ -70,7 +70,7 @@ def _clear_out(box: Box, objects: ObjectStore, wanted: dict[bytes, TreeEntry], l
             decided.add(path)
             is_spare = entry is None and path not in in_old_base and path not in unwanted
             if is_spare and all(book.ignoring_pattern(path, is_folder) for book in last.rules):
-                kept.ignored_folders += [path] * is_folder
+                kept.ignored_folders += [path] if is_folder else []
             else:
                 doomed.append(path)
     box.remove(box.workspace, doomed)
