@@ -77,4 +77,4 @@ def test_format_1_keeps_its_tasks_its_trust_and_its_sandboxes(config, tmp_path):
         (project.folder / "go").touch()
         board.retry("b")
         assert board.run().goals[0].status == "completed"
-        assert changes(project.run("tasks").diff()) == [("added", "a"), ("added", "c")]
+        assert [written.path for written in project.run("tasks").apply().applied] == ["a", "c"]

@@ -50,7 +50,9 @@ class TaskBoard:
             return queue.added_from == self._current.folder and not self._has_own_root
 
         every = ((item, queues.find_queue(transaction, item)) for item in projects.all_projects(transaction))
-        return [project for project, queue in every if queue is not None and is_ours(project, queue)]
+        ours = (project for project, queue in every if queue is not None and is_ours(project, queue))
+        # A project with an id may have moved since it was last recorded.
+        return [self._current if project.key == self._current.key else project for project in ours]
 
     def add(self, tasks: StrPath | Iterable[Mapping[str, Any]], *, update: bool = False) -> list[str]:
         """Queues the tasks of a file, or those given, all or none. Returns warnings about them.

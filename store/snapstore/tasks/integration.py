@@ -127,7 +127,7 @@ def rebase(session: Session, project: ProjectRef, work: Work, *, merge: bool) ->
             with recording.ingest.committing() as transaction:
                 run = find_run(transaction, project) if run else None
                 run = run or _new_run(transaction, project, base.id, rules)
-                run.base, run.result, run.rules = base.id, result, rules_now
+                run.folder, run.base, run.result, run.rules = project.folder, base.id, result, rules_now
                 _stage(transaction, project, recording.ingest, run)
 
 
