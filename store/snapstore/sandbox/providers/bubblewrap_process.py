@@ -6,6 +6,7 @@ import select
 import shutil
 import signal
 import subprocess
+import tempfile
 from contextlib import ExitStack, closing
 from typing import IO
 
@@ -68,7 +69,7 @@ class _Sandbox:
             status_reader, status = _pipe(ours, for_bubblewrap)
             hold, self._hold = _pipe(for_bubblewrap, ours)
             # On the command line, the values of variables would show in every user's `ps`.
-            listed = for_bubblewrap.enter_context(open(os.memfd_create("options"), "w+b"))
+            listed = for_bubblewrap.enter_context(tempfile.TemporaryFile())
             listed.write(b"".join(os.fsencode(option) + b"\0" for option in options))
             listed.seek(0)
             descriptors = {"--args": listed, "--json-status-fd": status, "--block-fd": hold}
