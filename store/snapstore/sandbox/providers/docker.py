@@ -27,7 +27,7 @@ _CLIENTS = ("docker", "podman")
 _PATIENCE_SECONDS = 60
 # A shell that waits for input keeps the container alive without `sleep`, and `kill -1` spares it.
 _IDLE = ("--interactive", "--entrypoint", "sh")
-_SIGNAL = 'kill -s "$1" -- -1 2>/dev/null || kill -"$1" -1 2>/dev/null; :'
+_SIGNAL = 'kill -"$1" -1 2>/dev/null; :'
 # The client passes a variable on from its own environment, which keeps it out of `ps`; but these steer it.
 _STEERS_THE_CLIENT = re.compile(
     r"HOME|PATH|PWD|TMPDIR|(DOCKER|CONTAINERS?|PODMAN|XDG|LD|SSH|SSL)_.*|.*_PROXY", re.I
