@@ -46,6 +46,12 @@ def test_tasks_on_separate_files_run_at_the_same_time(host, tmp_path):
     assert read(host) == {"b": b"hello\n"}
 
 
+def test_a_time_limit_of_zero_ends_each_task_at_once(host, tmp_path):
+    endless = plan(tmp_path, task("a", "exec sleep 600", "a"))
+    result = snap("tasks", "run", endless, "--timeout", "0", cwd=host, code=4)
+    assert "it was ended after 0 s" in result.out
+
+
 def test_projects_starter_files_dependencies_goals_and_one_staged_run(tmp_path):
     write(tmp_path, {"sandbox/shop/README.md": "start\n"})
     toml = """\ufeff# the plan\r

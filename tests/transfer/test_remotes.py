@@ -220,3 +220,13 @@ def test_a_damaged_remote_gives_a_refusal_or_the_right_tree(project, host, tmp_p
             assert other.verify().ok
         path.write_bytes(good)
     assert refused > 30
+
+
+@pytest.mark.parametrize(
+    ("value", "suffices"), [("true", True), ("True", True), ("false", False), ("", False)]
+)
+def test_only_a_wish_for_unsigned_requests_stands_in_for_credentials(monkeypatch, value, suffices):
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_SKIP_SIGNATURE", value)
+    assert s3._has_credentials() is suffices

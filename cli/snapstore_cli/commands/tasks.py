@@ -135,7 +135,7 @@ def _run(context: Context, board: TaskBoard) -> int:
         report = board.run(
             jobs=args.jobs,
             sandbox=options,
-            timeout=args.timeout and args.timeout.total_seconds(),
+            timeout=None if args.timeout is None else args.timeout.total_seconds(),
             merge=args.merge,
             on_change=on_change,
             progress=partial(_tell_of_waiting, context, set()),

@@ -135,6 +135,8 @@ def recover(
     session: Session, folder: bytes, command: Literal["apply", "undo"], options: Options, work: Work
 ) -> Applied | None:
     """`apply` ends with the change made and `undo` with it taken back. None if nothing was cut short."""
+    if command not in ("apply", "undo"):
+        raise InputError("usage", f"'{command}' is no way to end a write", "use apply or undo")
     with writing(session, folder, work, dry_run=options.dry_run) as write:
         with session.objects.database.reading() as transaction:
             journal = load_journal(transaction, folder)

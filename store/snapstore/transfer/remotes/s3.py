@@ -21,7 +21,6 @@ _OTHER_CREDENTIALS = (
     "AWS_WEB_IDENTITY_TOKEN_FILE",
     "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
     "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-    "AWS_SKIP_SIGNATURE",
 )
 _PASSING_STATUSES = (408, 409, 429)
 
@@ -32,7 +31,8 @@ def _has_credentials() -> bool:
     if variables.get("AWS_ACCESS_KEY_ID") and variables.get("AWS_SECRET_ACCESS_KEY"):
         return True
     wants_role = variables.get("AWS_EC2_METADATA_DISABLED", "").lower() == "false"
-    return wants_role or any(map(variables.get, _OTHER_CREDENTIALS))
+    needs_none = variables.get("AWS_SKIP_SIGNATURE", "").lower() == "true"
+    return wants_role or needs_none or any(map(variables.get, _OTHER_CREDENTIALS))
 
 
 def _endpoint(given: str | None) -> str | None:
