@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -27,7 +28,15 @@ cgroup_manager = "cgroupfs"
 events_logger = "file"
 tmp_dir = {folder}
 lock_type = "file"
+exit_command_delay = 1
 """
+
+
+@contextmanager
+def podman_folder(parent: Path | None = None) -> Iterator[Path]:
+    """Its path is short, as podman demands. Its helpers may still write there after a container has gone."""
+    with tempfile.TemporaryDirectory(prefix="pod", dir=parent, ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
 
 
 @contextmanager
@@ -67,8 +76,13 @@ def make_busybox_image(folder: Path, variables: dict[str, str], name: str) -> No
 
 
 def measure(source: Path, scratch: Path | None) -> dict[str, object]:
-    with scratch_folder(scratch) as top, closing(Meter(top)) as meter, private_podman(top) as variables:
-        make_busybox_image(top, variables, _IMAGE)
+    with (
+        scratch_folder(scratch) as top,
+        closing(Meter(top)) as meter,
+        podman_folder(top.parent) as folder,
+        private_podman(folder) as variables,
+    ):
+        make_busybox_image(folder, variables, _IMAGE)
         corpus = make_corpus(top, source, 0, 3, lambda _: None)
         variables |= {"SNAPSTORE_DOCKER": "podman", "SNAPSTORE_DIR": str(top / "store")}
         flags = ["--provider", "docker", "--image", _IMAGE, "--network", "block", "--yes", "--json"]

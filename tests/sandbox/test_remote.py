@@ -2,13 +2,12 @@
 
 import os
 import subprocess
-import tempfile
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
 from snapstore import Store
+from snapstore_bench.containers import podman_folder
 from support import containers
 from support.daytona_stand_in import daytona
 from support.files import EMPTY_FOLDER, Executable, Link, read, write
@@ -27,8 +26,7 @@ ODD_NAMES = [
 
 @pytest.fixture(scope="session")
 def podman():
-    # podman refuses a long path for its state.
-    with tempfile.TemporaryDirectory(prefix="pod") as folder, containers.podman(Path(folder)) as variables:
+    with podman_folder() as folder, containers.podman(folder) as variables:
         yield variables
 
 
@@ -80,7 +78,7 @@ def remote(request, host, config, tmp_path, monkeypatch):
         else:
             variables = request.getfixturevalue("podman")
             if kind == "docker":
-                folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pod")))
+                folder = stack.enter_context(podman_folder())
                 variables = stack.enter_context(containers.docker_client(folder, variables))
             for name, value in variables.items():
                 monkeypatch.setenv(name, value)
