@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 .PHONY: demo test lint
 
-.venv/installed: pyproject.toml setup.py store/snapstore/folder/_native.c
+.venv/installed: pyproject.toml setup.py store/snapstore/folder/kernels/_native.c
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@

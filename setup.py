@@ -5,8 +5,8 @@ from setuptools import Extension, setup
 setup(
     ext_modules=[
         Extension(
-            "snapstore.folder._native",
-            sources=["store/snapstore/folder/_native.c"],
+            "snapstore.folder.kernels._native",
+            sources=["store/snapstore/folder/kernels/_native.c"],
             define_macros=[("Py_LIMITED_API", "0x030B0000")],
             py_limited_api=True,
             # Without a compiler the install goes on, and the pure twins serve.

@@ -114,7 +114,9 @@ def _kill_at_random(top: Path, kills: int, rng: random.Random) -> list[str]:
     """Returns how any process ended other than by the kill."""
     seeds = itertools.count(rng.getrandbits(32), THREADS_EACH)
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["snapstore.api.run", "snapstore.api.copy_in", "snapstore.api.space"])
+    context.set_forkserver_preload(
+        ["snapstore.api.run", "snapstore.operations.copy_in", "snapstore.operations.space"]
+    )
 
     def start(number: int) -> BaseProcess:
         process = context.Process(target=_process, args=(top, number, next(seeds)))

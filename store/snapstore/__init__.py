@@ -2,8 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from snapstore.api.diff import Change, Diff
-from snapstore.api.outcomes import (
+from snapstore.api.project import Project
+from snapstore.api.store import Store, diff_folders
+from snapstore.compare.hunks import Hunk, Line
+from snapstore.errors import CancelledError, DamageError, InputError, MachineError, SnapstoreError
+from snapstore.folder.kernels import KERNELS
+from snapstore.history.housekeeping import Advice
+from snapstore.results.diff import Change, Diff
+from snapstore.results.runs import (
     Applied,
     Conflict,
     ConflictError,
@@ -17,26 +23,29 @@ from snapstore.api.outcomes import (
     Secret,
     Written,
 )
-from snapstore.api.project import Project
-from snapstore.api.reports import Affected, Collected, Forgotten, ProjectUsage, RunUsage, Usage, Verified
-from snapstore.api.results import Checkout, Entry, Ignored, Imported, LogEntry, Skipped, Snapshot, Transferred
-from snapstore.api.store import Store, diff_folders
-from snapstore.api.tar_file import TarFile
-from snapstore.compare.hunks import Hunk, Line
-from snapstore.errors import CancelledError, DamageError, InputError, MachineError, SnapstoreError
-from snapstore.folder.kernels import KERNELS
-from snapstore.history.housekeeping import Advice
+from snapstore.results.snapshots import (
+    Checkout,
+    Entry,
+    Ignored,
+    Imported,
+    LogEntry,
+    Skipped,
+    Snapshot,
+    Transferred,
+)
+from snapstore.results.upkeep import Affected, Collected, Forgotten, ProjectUsage, RunUsage, Usage, Verified
+from snapstore.transfer.tar.tar_file import TarFile
 from snapstore.work import Progress
 
 if TYPE_CHECKING:
-    from snapstore.api.exporting import Export
-    from snapstore.api.inventory import Inventory, ProviderFailure, SandboxInfo
-    from snapstore.api.policies import Opening, PolicyReport, PolicyValue
     from snapstore.api.run import Run
+    from snapstore.operations.export import Export
+    from snapstore.operations.inventory import Inventory, ProviderFailure, SandboxInfo
+    from snapstore.operations.policies import Opening, PolicyReport, PolicyValue
     from snapstore.sandbox.policy.schema import SandboxOptions
-    from snapstore.sandbox.proving import PolicyCheck
+    from snapstore.sandbox.policy_check import PolicyCheck
     from snapstore.tasks.board import TaskBoard
-    from snapstore.tasks.reports import GoalInfo, QueueInfo, TaskInfo, TaskReport
+    from snapstore.tasks.status import GoalInfo, QueueInfo, TaskInfo, TaskReport
 
 __version__ = "0.1.0"
 
@@ -104,21 +113,21 @@ __all__ = [
 
 # These bring the writer, `subprocess` or the policy with them, which a snapshot should not wait for.
 _LOADED_ON_USE = {
-    "Export": "api.exporting",
-    "GoalInfo": "tasks.reports",
-    "Inventory": "api.inventory",
-    "Opening": "api.policies",
-    "PolicyCheck": "sandbox.proving",
-    "PolicyReport": "api.policies",
-    "PolicyValue": "api.policies",
-    "ProviderFailure": "api.inventory",
-    "QueueInfo": "tasks.reports",
+    "Export": "operations.export",
+    "GoalInfo": "tasks.status",
+    "Inventory": "operations.inventory",
+    "Opening": "operations.policies",
+    "PolicyCheck": "sandbox.policy_check",
+    "PolicyReport": "operations.policies",
+    "PolicyValue": "operations.policies",
+    "ProviderFailure": "operations.inventory",
+    "QueueInfo": "tasks.status",
     "Run": "api.run",
-    "SandboxInfo": "api.inventory",
+    "SandboxInfo": "operations.inventory",
     "SandboxOptions": "sandbox.policy.schema",
     "TaskBoard": "tasks.board",
-    "TaskInfo": "tasks.reports",
-    "TaskReport": "tasks.reports",
+    "TaskInfo": "tasks.status",
+    "TaskReport": "tasks.status",
 }
 
 if not TYPE_CHECKING:

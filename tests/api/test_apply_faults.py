@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from snapstore import CancelledError, ConflictError, InputError, MachineError, pause
-from snapstore.folder import system_calls
+from snapstore.folder.kernels import system_calls
 from support.files import EMPTY_FOLDER, Executable, read, write
 from support.processes import paused, snap
 

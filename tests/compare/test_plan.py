@@ -8,7 +8,7 @@ from snapstore.compare.edits import FOLDER, State, edited_tree, edits_from, scre
 from snapstore.compare.plan import make_plan
 from snapstore.compare.protected import is_protected
 from snapstore.compare.tree_diff import differences
-from snapstore.objects import names
+from snapstore.objects import paths
 from snapstore.objects.trees import EMPTY_ROOT, Kind, MemoryTrees
 
 ONE, TWO = b"1" * 32, b"2" * 32
@@ -68,7 +68,7 @@ class HostOf(dict):
     state = dict.get
 
     def names_in(self, folder):
-        return [name for parent, name in map(names.split, self) if parent == folder]
+        return [name for parent, name in map(paths.split, self) if parent == folder]
 
     def folds(self, folder, name, other):
         return False

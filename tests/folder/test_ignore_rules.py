@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from snapstore import InputError
-from snapstore.folder.patterns import PatternList
+from snapstore.folder.ignore.patterns import PatternList
 from support.files import EMPTY_FOLDER, Link, let_clock_move, paths, read, scratch, stats, write
 from support.processes import git, git_selection, snap
 

@@ -6,9 +6,9 @@ import stat
 import pytest
 from hypothesis import given
 
-from snapstore.folder import pure_kernels, stats
-from snapstore.folder.cache_records import Details, FolderRecord
+from snapstore.folder.kernels import pure, stats
 from snapstore.folder.roots import open_root
+from snapstore.folder.scan.cache_records import Details, FolderRecord
 from support import needs, strategies
 from support.files import Executable, Link, read, scratch, write
 from support.processes import snap
@@ -16,14 +16,14 @@ from support.processes import snap
 
 def native():
     try:
-        return importlib.import_module("snapstore.folder._native")
+        return importlib.import_module("snapstore.folder.kernels._native")
     except ImportError:
         needs.unavailable("the native kernels were not compiled")
 
 
 @pytest.fixture(params=["native", "pure"])
 def kernels(request):
-    return native() if request.param == "native" else pure_kernels
+    return native() if request.param == "native" else pure
 
 
 @pytest.fixture
@@ -111,7 +111,7 @@ def test_native_equals_pure(files):
             ("check_batch", (root, probes)),
             ("read_batch", (root, paths, all_stats)),
         ):
-            assert getattr(native(), name)(*arguments) == getattr(pure_kernels, name)(*arguments)
+            assert getattr(native(), name)(*arguments) == getattr(pure, name)(*arguments)
 
 
 def test_the_pure_twins_serve_on_request_and_give_the_same_id(host, tmp_path):

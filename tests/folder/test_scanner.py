@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 
 from snapstore import CancelledError, InputError, MachineError, Store, pause
-from snapstore.folder import kernels, scanner
+from snapstore.folder import kernels
+from snapstore.folder.scan import scanner
 from snapstore.objects import ingest
 from support import strategies
 from support.files import EMPTY_FOLDER, Link, changes, let_clock_move, paths, read, scratch, write

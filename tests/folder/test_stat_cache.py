@@ -5,7 +5,8 @@ import shutil
 import pytest
 
 from snapstore import Store, diff_folders
-from snapstore.folder import stat_cache, stats
+from snapstore.folder.kernels import stats
+from snapstore.folder.scan import stat_cache
 from support.files import EMPTY_FOLDER, Link, changes, let_clock_move, paths, read, write
 
 

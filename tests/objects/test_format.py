@@ -9,7 +9,8 @@ import zstandard
 from blake3 import blake3
 
 from snapstore import InputError
-from snapstore.objects import names, trees
+from snapstore.objects import trees
+from snapstore.objects.paths import is_valid_name
 from snapstore.objects.trees import Kind, TreeEntry
 from support import needs
 from support.files import EMPTY_FOLDER, Executable, Link, disk_usage, paths, write
@@ -93,12 +94,12 @@ def test_equal_content_is_stored_once(project, host):
     ["", ".", "..", "a/b", "a\0", ".git", ".GIT", "git~1", "GIT~1", ".git. .", ".g\u200cit", "\ufeff.git"],
 )
 def test_forbidden_names(name):
-    assert not names.is_valid_name(name.encode())
+    assert not is_valid_name(name.encode())
 
 
 @pytest.mark.parametrize("name", ["git", ".gitignore", "...", "git~2", ".git~1", " .git", "é"])
 def test_allowed_names(name):
-    assert names.is_valid_name(name.encode())
+    assert is_valid_name(name.encode())
 
 
 def test_a_tree_over_the_entry_limit_is_refused_from_its_totals():

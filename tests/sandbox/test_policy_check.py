@@ -65,7 +65,8 @@ def test_the_check_fails_when_the_sandbox_is_weakened(
 def test_the_check_needs_both_a_refusal_and_a_success(project, config, monkeypatch, answer, failed):
     needs.bubblewrap()
     monkeypatch.setattr(
-        "snapstore.sandbox.proxy.hosts", type("Lax", (), {**vars(hosts), "refusal": lambda *_: answer})
+        "snapstore.sandbox.network.proxy.hosts",
+        type("Lax", (), {**vars(hosts), "refusal": lambda *_: answer}),
     )
     checks = project.check_policy(SandboxOptions(allow_hosts=["example.com"]))
     assert [check.action for check in checks if not check.ok] == [

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from snapstore import DamageError, InputError, MachineError, Store
-from snapstore.transfer import outgoing
+from snapstore.transfer import outgoing_packs
 from snapstore.transfer.remotes import s3
 from snapstore_bench import s3_server
 from support import needs
@@ -146,7 +146,7 @@ def test_a_killed_push_or_pull_is_finished_by_the_next(project, host, url, tmp_p
 @pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setattr(s3, "FIRST_PAUSE_SECONDS", 0.001)
-    monkeypatch.setattr(outgoing, "PACK_TARGET", 1 << 20)
+    monkeypatch.setattr(outgoing_packs, "PACK_TARGET", 1 << 20)
 
 
 @pytest.mark.parametrize("fault", ["500", "silence", "lost answer", "cut"])
@@ -160,7 +160,7 @@ def test_passing_faults_are_retried(project, host, relay, s3_url, tmp_path, impa
 def test_after_a_lasting_fault_the_next_attempt_goes_on(
     project, host, relay, s3_url, tmp_path, impatient, monkeypatch
 ):
-    monkeypatch.setattr("snapstore.transfer.remotes.pulling._LARGEST_REQUEST", 1 << 20)
+    monkeypatch.setattr("snapstore.transfer.remotes.download._LARGEST_REQUEST", 1 << 20)
     write(host, noise(1, files=160))
     id = project.snapshot().id
     with Store.open(tmp_path / "other") as other:

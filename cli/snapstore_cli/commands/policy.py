@@ -4,7 +4,7 @@ import shlex
 from argparse import ArgumentParser
 
 from snapstore import PolicyReport, PolicyValue, SandboxOptions
-from snapstore_cli import documents, exits, sandboxing, text
+from snapstore_cli import documents, exits, sandbox_options, text
 from snapstore_cli.context import Command, Context
 
 
@@ -13,15 +13,15 @@ def _policy_arguments(parser: ArgumentParser) -> None:
         "action", choices=("show", "check"), help="list its values, or try it in real sandboxes"
     )
     parser.add_argument("--isolation", type=str.lower, choices=("reuse", "fresh"), help="as for `run`")
-    sandboxing.add_sandbox_arguments(parser)
+    sandbox_options.add_sandbox_arguments(parser)
 
 
 def _policy(context: Context) -> int:
     project = context.project
-    options = sandboxing.options(context, project)
+    options = sandbox_options.options(context, project)
     report = project.policy(options)
     if context.args.action == "check":
-        sandboxing.obtain_trust(context, project, report)
+        sandbox_options.obtain_trust(context, project, report)
         return _check(context, report, options)
     if context.args.trust:
         project.trust(report)
@@ -42,8 +42,8 @@ def _show(context: Context, report: PolicyReport) -> int:
     else:
         rows = [(item.key, _shown(item), item.layer, text.safe(item.source or "")) for item in report.values]
         heading, *lines = text.columns([("KEY", "VALUE", "LAYER", "SET BY"), *rows])
-        console.print([sandboxing.enforced(report), "", console.paint("bold", heading), *lines])
-    sandboxing.tell_policy_problems(console, report)
+        console.print([sandbox_options.enforced(report), "", console.paint("bold", heading), *lines])
+    sandbox_options.tell_policy_problems(console, report)
     return exits.DONE
 
 
@@ -65,7 +65,7 @@ def _check(context: Context, report: PolicyReport, options: SandboxOptions) -> i
         console.print_json({"provider": report.provider, "ok": not failed, "checks": listed})
     else:
         rows = [("ok" if c.ok else "FAILED", text.safe(c.action), c.observed) for c in checks]
-        console.print([sandboxing.enforced(report), "", *text.columns(rows)], page=False)
+        console.print([sandbox_options.enforced(report), "", *text.columns(rows)], page=False)
     if failed:
         console.warn(f"the policy does not hold: {failed} of {text.count(len(checks), 'check')} failed")
         return exits.MACHINE

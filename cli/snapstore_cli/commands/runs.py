@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 from snapstore import InputError, RunInfo
-from snapstore_cli import arguments, copying, documents, exits, prompts, streams, text
+from snapstore_cli import arguments, copy_in_out, documents, exits, prompts, streams, text
 from snapstore_cli.console import Palette
 from snapstore_cli.context import Command, Context
 from snapstore_cli.run_choice import chosen_run
@@ -16,7 +16,7 @@ _WIDEST_COMMAND = 60
 
 
 def _in(context: Context) -> int:
-    run, report = copying.copy_in(context, copying.project_to_copy(context))
+    run, report = copy_in_out.copy_in(context, copy_in_out.project_to_copy(context))
     workspace = run.info().workspace
     if context.args.json:
         location = None if workspace is None else documents.valid_text(str(workspace))
@@ -55,9 +55,9 @@ def _out(context: Context) -> int:
             progress=progress,
             **arguments.rule_arguments(args),
         )
-    copying.print_copy_out(context, run, copied)
+    copy_in_out.print_copy_out(context, run, copied)
     if copied.changes and not args.json:
-        copying.tell_staged(console, run)
+        copy_in_out.tell_staged(console, run)
     return exits.for_skipped(copied.skipped)
 
 
@@ -79,7 +79,7 @@ def _stop(context: Context) -> int:
         stop = partial(run.stop, delete=args.delete, force=args.force, allow_empty=args.allow_empty)
         with console.progress() as progress:
             copied = stop(release=args.yes, progress=progress)
-        copying.print_copy_out(context, run, copied)
+        copy_in_out.print_copy_out(context, run, copied)
         may_go = args.force or not copied.needs_sandbox
         if not args.yes and may_go and prompts.confirm(console, f"Release the sandbox of run {run.name}?"):
             # It may have been edited while the question waited.
@@ -87,7 +87,7 @@ def _stop(context: Context) -> int:
         if not run.info().has_sandbox:
             console.notice(f"Released the sandbox of run {run.name}")
         elif copied.needs_sandbox:
-            copying.tell_sandbox_needed(console, run)
+            copy_in_out.tell_sandbox_needed(console, run)
     return exits.for_skipped(copied.skipped)
 
 
@@ -173,7 +173,7 @@ def _table(runs: list[RunInfo], paint: Palette) -> Iterator[str]:
 
 
 COMMANDS = {
-    "in": Command(_in, copying.add_copy_in_arguments, "snap in --name fix-login --with node_modules"),
+    "in": Command(_in, copy_in_out.add_copy_in_arguments, "snap in --name fix-login --with node_modules"),
     "out": Command(_out, _out_arguments, "snap out --run fix-login"),
     "stop": Command(_stop, _stop_arguments, "snap stop --run fix-login --yes"),
     "discard": Command(_discard, _discard_arguments, "snap discard --older-than 30d"),

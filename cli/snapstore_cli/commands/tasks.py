@@ -6,7 +6,7 @@ from argparse import ArgumentParser
 from functools import partial
 
 from snapstore import Applied, ConflictError, InputError, Progress, QueueInfo, TaskBoard, TaskReport
-from snapstore_cli import arguments, documents, exits, notices, review, sandboxing, task_view, text
+from snapstore_cli import arguments, documents, exits, notices, review, sandbox_options, task_view, text
 from snapstore_cli.context import Command, Context
 
 _SUBJECTS = {"add": "FILE", "retry": "ID", "log": "ID"}
@@ -28,7 +28,7 @@ def _tasks_arguments(parser: ArgumentParser) -> None:
     group.add_argument("--merge", action="store_true", help="merge your own edits that do not overlap")
     group.add_argument("--timeout", metavar="T", type=arguments.duration, help="for tasks that give none")
     group.add_argument("--isolation", type=str.lower, choices=("reuse", "fresh"), help="likewise")
-    sandboxing.add_sandbox_arguments(parser)
+    sandbox_options.add_sandbox_arguments(parser)
 
 
 def _tasks(context: Context) -> int:
@@ -121,12 +121,12 @@ def _run(context: Context, board: TaskBoard) -> int:
     args, console = context.args, context.console
     if args.subject is not None:
         _add_file(context, board, update=True)
-    options = sandboxing.options(context, context.project)
+    options = sandbox_options.options(context, context.project)
     policies = board.policies(options)
     for project, policy in policies:
-        sandboxing.obtain_trust(context, project, policy)
+        sandbox_options.obtain_trust(context, project, policy)
     console.notice(
-        *dict.fromkeys(sandboxing.enforced(policy) for _, policy in policies if not policy.refusal)
+        *dict.fromkeys(sandbox_options.enforced(policy) for _, policy in policies if not policy.refusal)
     )
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:

@@ -1,1 +1,1 @@
-"""The public classes, which put the other packages together."""
+"""The public classes: `Store`, `Project` and `Run`."""

@@ -10,12 +10,19 @@ from threading import Event
 from typing import IO, TYPE_CHECKING, Literal
 
 from snapstore import pause
-from snapstore.api import sources
-from snapstore.api.diff import Diff
-from snapstore.api.interrupted import find_interrupted, interruption_error, journals_of
-from snapstore.api.outcomes import Applied, CopyIn, Restored, RunInfo
-from snapstore.api.reports import Forgotten
-from snapstore.api.results import (
+from snapstore.api.tree_access import TreeAccess
+from snapstore.errors import InputError, os_errors
+from snapstore.folder.ignore.rules import RuleOptions
+from snapstore.folder.scan.scanner import ScanRequest
+from snapstore.history import log, naming, projects, refs, runs, tags
+from snapstore.history.projects import ProjectRef
+from snapstore.history.tags import TagRecord
+from snapstore.operations import sources
+from snapstore.operations.interrupted import find_interrupted, interruption_error, journals_of
+from snapstore.operations.session import Session, StrPath, canonical, rule_options
+from snapstore.results.diff import Diff
+from snapstore.results.runs import Applied, CopyIn, Restored, RunInfo
+from snapstore.results.snapshots import (
     Ignored,
     Imported,
     LogEntry,
@@ -24,23 +31,16 @@ from snapstore.api.results import (
     public_time,
     skipped_in_folder,
 )
-from snapstore.api.session import Session, StrPath, canonical, rule_options
-from snapstore.api.tree_access import TreeAccess
-from snapstore.errors import InputError, os_errors
-from snapstore.folder.rules import RuleOptions
-from snapstore.folder.scanner import ScanRequest
-from snapstore.history import log, naming, projects, refs, runs, tags
-from snapstore.history.projects import ProjectRef
-from snapstore.history.tags import TagRecord
+from snapstore.results.upkeep import Forgotten
 from snapstore.work import ProgressCallback, Work
 
 # What only runs need is imported where it is used, so that a snapshot does not wait for it.
 if TYPE_CHECKING:
-    from snapstore.api.applying import OnConflict
-    from snapstore.api.policies import PolicyReport
     from snapstore.api.run import Run
+    from snapstore.operations.apply import OnConflict
+    from snapstore.operations.policies import PolicyReport
     from snapstore.sandbox.policy.schema import SandboxOptions
-    from snapstore.sandbox.proving import PolicyCheck
+    from snapstore.sandbox.policy_check import PolicyCheck
 
 
 class Project(TreeAccess):
@@ -121,14 +121,14 @@ class Project(TreeAccess):
         cancel: Event | None = None,
     ) -> Imported:
         """Stores a bundle, or the whole of a tar, plain or compressed, and logs it."""
-        from snapstore.api import importing
-        from snapstore.api.archives import Incoming
+        from snapstore.operations import import_tree
+        from snapstore.operations.archives import Incoming
 
-        caption = importing.Caption(message, tag, labels)
+        caption = import_tree.Caption(message, tag, labels)
         caption.check()
         with self._session.working(progress, cancel) as work:
             incoming = Incoming(file, strip_components)
-            return importing.import_stream(self._session, self._project, incoming, caption, work)
+            return import_tree.import_stream(self._session, self._project, incoming, caption, work)
 
     def push(
         self,
@@ -145,11 +145,11 @@ class Project(TreeAccess):
 
         A `ref` that is a tag is the default for `tag`. `timeout` is the seconds that one request may take.
         """
-        from snapstore.api import exchanging
+        from snapstore.operations import sync
 
-        address = exchanging.Address(url, endpoint, timeout)
+        address = sync.Address(url, endpoint, timeout)
         with self._session.working(progress, cancel) as work:
-            return exchanging.push(self._session, self._project, ref, address, tag, work)
+            return sync.push(self._session, self._project, ref, address, tag, work)
 
     def pull(
         self,
@@ -169,15 +169,15 @@ class Project(TreeAccess):
 
         `tag` is a name for it here. Moving a tag that exists needs `force`.
         """
-        from snapstore.api import exchanging, importing
+        from snapstore.operations import import_tree, sync
 
         address, caption = (
-            exchanging.Address(url, endpoint, timeout),
-            importing.Caption(message, tag, labels, force),
+            sync.Address(url, endpoint, timeout),
+            import_tree.Caption(message, tag, labels, force),
         )
         caption.check()
         with self._session.working(progress, cancel) as work:
-            return exchanging.pull(self._session, self._project, ref, address, caption, work)
+            return sync.pull(self._session, self._project, ref, address, caption, work)
 
     def status(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> Diff:
         """The latest snapshot against the folder."""
@@ -240,7 +240,7 @@ class Project(TreeAccess):
         cancel: Event | None = None,
     ) -> list[Ignored]:
         """What the rules leave out, at or below `paths`. An ignored folder stands for all that is in it."""
-        from snapstore.api.ignored import list_ignored
+        from snapstore.operations.ignored import list_ignored
 
         with self._session.working(progress, cancel) as work:
             options = rule_options(exclude, include, no_ignore)
@@ -270,8 +270,8 @@ class Project(TreeAccess):
         ignored paths of which the run gets a private copy. Its commands keep the options in `sandbox`;
         if that is given, a policy that cannot be enforced is refused now rather than by `execute`.
         """
-        from snapstore.api import copy_in
         from snapstore.api.run import Run
+        from snapstore.operations import copy_in
 
         naming.check_labels(labels)
         request = copy_in.Request(
@@ -306,7 +306,7 @@ class Project(TreeAccess):
         cancel: Event | None = None,
     ) -> CopyIn:
         """What `copy_in` would send. It starts no run and stores nothing of the project's folder."""
-        from snapstore.api import copy_in
+        from snapstore.operations import copy_in
 
         options = rule_options(exclude, include, no_ignore)
         request = copy_in.Request(
@@ -323,14 +323,14 @@ class Project(TreeAccess):
 
     def policy(self, sandbox: "SandboxOptions | None" = None) -> "PolicyReport":
         """What a run with those options would enforce, with the layer that set each value."""
-        from snapstore.api import policies
+        from snapstore.operations import policies
 
         with os_errors():
             return policies.describe(self._session, self._project, policies.checked(sandbox))
 
     def trust(self, report: "PolicyReport") -> None:
         """Allows what `report` lists as untrusted, until the project's own settings change."""
-        from snapstore.api import policies
+        from snapstore.operations import policies
 
         with self._session.working():
             policies.add_trust(self._session, self._project, report)
@@ -343,7 +343,7 @@ class Project(TreeAccess):
         cancel: Event | None = None,
     ) -> list["PolicyCheck"]:
         """Tries what the policy forbids and allows, in real sandboxes. It holds if every check is `ok`."""
-        from snapstore.api import policies
+        from snapstore.operations import policies
 
         with os_errors():
             return policies.check(
@@ -388,11 +388,11 @@ class Project(TreeAccess):
         cancel: Event | None = None,
     ) -> Applied:
         """Applies the change from one tree to another. It becomes a run, so that it can be undone."""
-        from snapstore.api import applying
+        from snapstore.operations import apply
 
-        options = applying.Options(dry_run, merge, on_conflict, allow_protected, paths)
+        options = apply.Options(dry_run, merge, on_conflict, allow_protected, paths)
         with self._session.working(progress, cancel) as work:
-            return applying.apply_between(self._session, self._project, old, new, options, work)
+            return apply.apply_between(self._session, self._project, old, new, options, work)
 
     def restore(
         self,
@@ -412,11 +412,11 @@ class Project(TreeAccess):
 
         `expect` refuses unless that state is the `previous` which a dry run gave.
         """
-        from snapstore.api import restoring
+        from snapstore.operations import restore
 
         folder, options = None if to is None else canonical(to), rule_options(exclude, include, no_ignore)
         with self._session.working(progress, cancel) as work:
-            return restoring.restore(
+            return restore.restore(
                 self._session, self._project, ref, folder, paths, options, expect, dry_run, work
             )
 
@@ -438,8 +438,8 @@ class Project(TreeAccess):
         It never drops a tag, unapplied work or a run with a sandbox. `@` and the latest undo and restore
         points go only if they are named.
         """
-        from snapstore.api import forgetting
         from snapstore.history.retention import Criteria
+        from snapstore.operations import forget
 
         if min(keep_last or 0, max_size or 0, older_than.total_seconds() if older_than else 0) < 0:
             raise InputError(
@@ -449,7 +449,7 @@ class Project(TreeAccess):
         criteria = Criteria(keep_last, before, max_size, dict(labels or {}))
         words = [refs] if isinstance(refs, str) else list(refs)
         with self._session.working(progress, cancel) as work:
-            return forgetting.forget(
+            return forget.forget(
                 self._session.objects, self._project, words, entries, criteria, dry_run, work
             )
 
@@ -468,11 +468,11 @@ class Project(TreeAccess):
         cancel: Event | None = None,
     ) -> Applied | None:
         """Ends a write that was cut short: with its change made, or taken back. None if there is none."""
-        from snapstore.api import applying
+        from snapstore.operations import apply
 
-        options = applying.Options(dry_run, on_conflict="skip" if skip_conflicts else "fail")
+        options = apply.Options(dry_run, on_conflict="skip" if skip_conflicts else "fail")
         with self._session.working(progress, cancel) as work:
             for journal in journals_of(self._session, self._project):
-                if outcome := applying.recover(self._session, journal.folder, direction, options, work):
+                if outcome := apply.recover(self._session, journal.folder, direction, options, work):
                     return outcome
         return None

@@ -8,21 +8,21 @@ from pathlib import Path
 from threading import Event, current_thread, main_thread
 from typing import IO
 
-from snapstore.api import applying, copy_out, execution, policies, preparation, slots, sources
-from snapstore.api.applying import OnConflict, Options
-from snapstore.api.diff import Diff, path_filter
-from snapstore.api.interrupted import interruption_error, journals_of
-from snapstore.api.outcomes import Applied, CopyIn, CopyOut, Execution, RunInfo
-from snapstore.api.policies import PolicyReport
-from snapstore.api.results import public_time
-from snapstore.api.session import Session, StrPath, rule_options
 from snapstore.errors import InputError, os_errors
-from snapstore.folder.journal import Journal
+from snapstore.folder.write.journal import Journal
 from snapstore.history import pool, queues, refs, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, RunState
+from snapstore.operations import apply, copy_out, execute, policies, preparation, slots, sources
+from snapstore.operations.apply import OnConflict, Options
+from snapstore.operations.interrupted import interruption_error, journals_of
+from snapstore.operations.policies import PolicyReport
+from snapstore.operations.session import Session, StrPath, rule_options
+from snapstore.results.diff import Diff, path_filter
+from snapstore.results.runs import Applied, CopyIn, CopyOut, Execution, RunInfo
+from snapstore.results.snapshots import public_time
 from snapstore.sandbox.policy.schema import SandboxOptions
-from snapstore.sandbox.supervision import Launch
+from snapstore.sandbox.process.supervision import Launch
 from snapstore.work import ProgressCallback, Work
 
 
@@ -100,20 +100,20 @@ class Run:
             raise InputError("usage", "a command or a variable holds a NUL", "leave it out")
         launch = Launch(arguments, folder, env or {}, (stdin, stdout, stderr), foreground, timeout, cancel)
         with os_errors():
-            return execution.execute(
+            return execute.execute(
                 self._session, self._project, self.name, launch, sandbox or SandboxOptions()
             )
 
     def policy(self, sandbox: SandboxOptions | None = None) -> PolicyReport:
         """What `execute` would enforce now."""
-        options = execution.options_of(self._record(), sandbox or SandboxOptions())
+        options = execute.options_of(self._record(), sandbox or SandboxOptions())
         with os_errors():
             return policies.describe(self._session, self._project, options)
 
     def terminate(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> None:
         """Ends the run's command, if it has one, whichever process started it."""
         with os_errors():
-            execution.terminate(self._session, self._project, self.name, Work(1, progress, cancel))
+            execute.terminate(self._session, self._project, self.name, Work(1, progress, cancel))
 
     def copy_out(
         self,
@@ -149,7 +149,7 @@ class Run:
                 copy_out.Source() if source is None else copy_out.source_named(self._session, source, work)
             )
             if tar is not None:
-                from snapstore.api.archives import Incoming
+                from snapstore.operations.archives import Incoming
 
                 onto = self._session.objects.root(record.result or record.start) if partial else None
                 origin = copy_out.Source(tar=Incoming(tar, strip_components, onto, removed))
@@ -192,11 +192,11 @@ class Run:
                 if refs.normalize_paths(paths):
                     raise interruption_error(journal)
                 if expect is not None:
-                    applying.check_expected(run, journal.purpose.result or runs.require_result(run), expect)
-                if outcome := applying.recover(session, run.folder, "apply", options, work):
+                    apply.check_expected(run, journal.purpose.result or runs.require_result(run), expect)
+                if outcome := apply.recover(session, run.folder, "apply", options, work):
                     return outcome
             tree = None if result is None else refs.resolve_word(session.objects, project, result).tree
-            return applying.apply_run(session, project, run, tree, expect, options, work)
+            return apply.apply_run(session, project, run, tree, expect, options, work)
 
     def undo(
         self,
@@ -217,10 +217,10 @@ class Run:
         with session.working(progress, cancel) as work:
             run = self._record()
             if self._unfinished_write() and (
-                outcome := applying.recover(session, run.folder, "undo", options, work)
+                outcome := apply.recover(session, run.folder, "undo", options, work)
             ):
                 return outcome
-            return applying.undo(session, self._project, run, expect, options, work)
+            return apply.undo(session, self._project, run, expect, options, work)
 
     def release(self, *, delete: bool = False) -> None:
         """Gives the sandbox up, and with it whatever was not copied out. `delete` skips the pool."""
@@ -255,7 +255,7 @@ class Run:
 
     def _release(self, *, delete: bool, discard: bool) -> None:
         session, project = self._session, self._project
-        with session.working(), execution.occupying(session, project, self.name):
+        with session.working(), execute.occupying(session, project, self.name):
             if discard and (journal := self._unfinished_write()):
                 raise interruption_error(journal)
             delete = delete or not preparation.ready_for_pool(session, self._record())
@@ -300,5 +300,5 @@ def describe(session: Session, project: ProjectRef, run: RunRecord) -> RunInfo:
         created=public_time(run.created_ns),
         pending=run.pending,
         interrupted=run.process is not None and not running,
-        sandbox_id=remote.record.id if (remote := execution.remote_sandbox(session, run)) else None,
+        sandbox_id=remote.record.id if (remote := execute.remote_sandbox(session, run)) else None,
     )

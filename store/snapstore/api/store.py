@@ -6,11 +6,7 @@ from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Self
 
-from snapstore.api import sources
-from snapstore.api.diff import Diff, path_filter
 from snapstore.api.project import Project
-from snapstore.api.reports import Collected, Usage, Verified
-from snapstore.api.session import Session, StrPath, canonical, checked_jobs, rule_options
 from snapstore.api.tree_access import TreeAccess
 from snapstore.errors import InputError, os_errors
 from snapstore.history import housekeeping, naming, projects
@@ -18,10 +14,14 @@ from snapstore.history.housekeeping import Advice
 from snapstore.history.projects import ProjectRef
 from snapstore.objects import layout
 from snapstore.objects.object_store import ObjectStore
+from snapstore.operations import sources
+from snapstore.operations.session import Session, StrPath, canonical, checked_jobs, rule_options
+from snapstore.results.diff import Diff, path_filter
+from snapstore.results.upkeep import Collected, Usage, Verified
 from snapstore.work import ProgressCallback, Work
 
 if TYPE_CHECKING:
-    from snapstore.api.inventory import Inventory
+    from snapstore.operations.inventory import Inventory
 
 
 class Store(TreeAccess):
@@ -65,7 +65,7 @@ class Store(TreeAccess):
 
     def du(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> Usage:
         """Space by project, run and workspace, and what `gc` would free."""
-        from snapstore.api import space
+        from snapstore.operations import space
 
         with self._session.working(progress, cancel) as work:
             return space.usage(self._session.objects, work)
@@ -74,7 +74,7 @@ class Store(TreeAccess):
         self, *, dry_run: bool = False, progress: ProgressCallback | None = None, cancel: Event | None = None
     ) -> Collected:
         """Frees what nothing refers to, and idle workspaces. It deletes no history. Others wait for it."""
-        from snapstore.api import space
+        from snapstore.operations import space
 
         with self._session.working(progress, cancel, exclusive=not dry_run) as work:
             return space.collect(self._session.objects, work, dry_run=dry_run)
@@ -83,10 +83,10 @@ class Store(TreeAccess):
         self, *, repair: bool = False, progress: ProgressCallback | None = None, cancel: Event | None = None
     ) -> Verified:
         """Checks every object. After a `repair`, the next snapshot stores what was damaged again."""
-        from snapstore.api import verifying
+        from snapstore.operations import verify
 
         with self._session.working(progress, cancel, exclusive=repair) as work:
-            return verifying.verify(self._session.objects, work, repair=repair)
+            return verify.verify(self._session.objects, work, repair=repair)
 
     def daily_advice(self) -> Advice | None:
         """Says, at most once a day and without a walk, that much could be freed."""
@@ -98,7 +98,7 @@ class Store(TreeAccess):
 
         `settings_of` is a project whose own settings may disable providers too.
         """
-        from snapstore.api import inventory
+        from snapstore.operations import inventory
 
         folder = None if settings_of is None else os.fspath(settings_of.folder)
         with os_errors():

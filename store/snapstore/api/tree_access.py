@@ -5,21 +5,21 @@ from collections.abc import Iterable, Iterator
 from threading import Event
 from typing import TYPE_CHECKING, Literal
 
-from snapstore.api import sources
-from snapstore.api.diff import Diff, path_filter
-from snapstore.api.results import Checkout, Entry, Skipped, public_entry, skipped_in_folder
-from snapstore.api.session import Session, StrPath, canonical, rule_options
-from snapstore.api.tar_file import TarFile
 from snapstore.errors import InputError
-from snapstore.folder.rules import RuleOptions
-from snapstore.folder.scanner import ScanRequest
+from snapstore.folder.ignore.rules import RuleOptions
+from snapstore.folder.scan.scanner import ScanRequest
 from snapstore.history import refs
 from snapstore.objects import trees
 from snapstore.objects.trees import BLOB_KINDS, Kind
+from snapstore.operations import sources
+from snapstore.operations.session import Session, StrPath, canonical, rule_options
+from snapstore.results.diff import Diff, path_filter
+from snapstore.results.snapshots import Checkout, Entry, Skipped, public_entry, skipped_in_folder
+from snapstore.transfer.tar.tar_file import TarFile
 from snapstore.work import ProgressCallback
 
 if TYPE_CHECKING:
-    from snapstore.api.exporting import Export
+    from snapstore.operations.export import Export
 
 
 class TreeAccess:
@@ -127,7 +127,7 @@ class TreeAccess:
         cancel: Event | None = None,
     ) -> "Export":
         """A tree as a tar stream or a bundle; with `since`, only what differs from that tree."""
-        from snapstore.api.exporting import Export
+        from snapstore.operations.export import Export
 
         if format not in ("tar", "bundle"):
             raise InputError("usage", f"there is no format '{format}'", "choose tar or bundle")
@@ -153,7 +153,7 @@ class TreeAccess:
 
         The rule options count only if `ref` is a live folder.
         """
-        from snapstore.folder.checkout import check_out, check_target
+        from snapstore.folder.write.checkout import check_out, check_target
 
         target = canonical(folder)
         self._session.objects.layout.check_outside(target)

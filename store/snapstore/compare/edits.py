@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from snapstore.compare.protected import is_protected
 from snapstore.compare.tree_diff import Difference
-from snapstore.objects import names
+from snapstore.objects import paths
 from snapstore.objects.ids import NO_ID
 from snapstore.objects.trees import Kind, ReadTree, TreeEntry, build_tree, children
 
@@ -82,10 +82,10 @@ def screened(edits: list[Edit], *, links: bool, protected: bool) -> tuple[list[E
             reasons[edit.path] = "link"
         elif not protected and is_protected(edit.path):
             reasons[edit.path] = "protected"
-        elif reasons and (above := next((p for p in names.parents(edit.path) if p in reasons), None)):
+        elif reasons and (above := next((p for p in paths.parents(edit.path) if p in reasons), None)):
             reasons[edit.path] = reasons[above]
     # A folder in which something is left cannot go, nor give way to a file.
-    holding = {folder: reason for path, reason in reasons.items() for folder in names.parents(path)}
+    holding = {folder: reason for path, reason in reasons.items() for folder in paths.parents(path)}
     kept, skipped = [], []
     for edit in edits:
         if edit.path in holding and is_folder(edit.old):
@@ -100,7 +100,7 @@ def screened(edits: list[Edit], *, links: bool, protected: bool) -> tuple[list[E
 
 def visible(edits: list[Edit]) -> list[Edit]:
     """Without the folders that only come or go along with their contents."""
-    above = {folder for edit in edits for folder in names.parents(edit.path)}
+    above = {folder for edit in edits for folder in paths.parents(edit.path)}
     return [e for e in edits if e.path not in above or not (e.old is None or e.new is None)]
 
 
@@ -113,19 +113,19 @@ def edited_tree(
     """`root` with these paths set or removed. Missing parents are made; a folder keeps its contents."""
     pending: dict[bytes, dict[bytes, TreeEntry | None]] = {b"": {}}
     for path in states:
-        for folder in names.parents(path):
+        for folder in paths.parents(path):
             pending.setdefault(folder, {})
     folders = sorted(pending)
     before = {b"": {entry.name: entry for entry in children(read, root)}}
     for folder in folders[1:]:
-        parent, name = names.split(folder)
+        parent, name = paths.split(folder)
         before[folder] = {entry.name: entry for entry in children(read, before[parent].get(name))}
 
     for path, state in states.items():
-        parent, name = names.split(path)
+        parent, name = paths.split(path)
         pending[parent][name] = _entry_for(name, state, before[parent].get(name), add_tree)
     for folder in reversed(folders):
-        parent, name = names.split(folder)
+        parent, name = paths.split(folder)
         entries = [entry for entry in (before[folder] | pending[folder]).values() if entry is not None]
         # A folder that was itself removed or replaced stays so, and deletions alone make no new folder.
         replaced = folder in states and not is_folder(states[folder])

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from snapstore.compare.edits import FOLDER, Edit, Remark, State, has_kind, is_folder
-from snapstore.objects import names
+from snapstore.objects import paths
 from snapstore.objects.trees import REGULAR_KINDS, Kind
 
 
@@ -79,7 +79,7 @@ class _Planner:
             self._plan.settled.add(edit.path)
         else:
             self._in_conflict.add(edit.path)
-            self._above_conflicts.update(names.parents(edit.path))
+            self._above_conflicts.update(paths.parents(edit.path))
         if conflict is not None:
             self._plan.conflicts.append(Remark(edit.path, conflict))
 
@@ -94,9 +94,9 @@ class _Planner:
         if not self._same(present, edit.old):
             return self._plan_merge(edit, present)
         if present is None:
-            if self._clashes and names.is_within(edit.path, self._clashes):
+            if self._clashes and paths.is_within(edit.path, self._clashes):
                 return "name_folded"
-            for folder in names.parents(edit.path):
+            for folder in paths.parents(edit.path):
                 if self._planned_state(folder) is not None:
                     break
                 self._steps[folder] = Edit(folder, None, FOLDER)
@@ -104,7 +104,7 @@ class _Planner:
         return None
 
     def _obstacle_above(self, edit: Edit) -> str | None:
-        for folder in names.parents(edit.path):
+        for folder in paths.parents(edit.path):
             state = self._planned_state(folder)
             if state is None:
                 if folder in self._in_conflict and edit.new is not None:
@@ -141,7 +141,7 @@ class _Planner:
         return None
 
     def _plan_folder_removal(self, edit: Edit, present: State | None) -> str | None:
-        inside = (names.join(edit.path, name) for name in self._host.names_in(edit.path))
+        inside = (paths.join(edit.path, name) for name in self._host.names_in(edit.path))
         if all(path in self._steps and self._steps[path].new is None for path in inside):
             self._steps[edit.path] = Edit(edit.path, present, edit.new)
             return None
@@ -180,17 +180,17 @@ def _folded_names(steps: list[Edit], host: Host) -> set[bytes]:
     created: dict[bytes, list[bytes]] = defaultdict(list)
     for step in steps:
         if step.old is None:
-            folder, name = names.split(step.path)
+            folder, name = paths.split(step.path)
             created[folder].append(name)
     clashes = set()
     for folder, new_names in created.items():
-        staying = [name for name in host.names_in(folder) if names.join(folder, name) not in removed]
+        staying = [name for name in host.names_in(folder) if paths.join(folder, name) not in removed]
         alike = defaultdict(list)
         for name in staying + new_names:
             alike[_folded(name)].append(name)
         for name in new_names:
             if any(other != name and host.folds(folder, name, other) for other in alike[_folded(name)]):
-                clashes.add(names.join(folder, name))
+                clashes.add(paths.join(folder, name))
     return clashes
 
 

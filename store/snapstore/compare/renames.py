@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from snapstore.compare import line_diff
 from snapstore.compare.file_pair import FilePair, Side, content_of
-from snapstore.objects import names
+from snapstore.objects import paths
 from snapstore.objects.trees import BLOB_KINDS, Kind
 
 _LEAST_SIMILARITY = 0.5
@@ -21,7 +21,7 @@ def with_renames(pairs: Iterable[FilePair]) -> list[FilePair]:
     deleted = {pair.old.path: pair.old for pair in pairs if pair.old and not pair.new and _can_move(pair.old)}
     added = {pair.new.path: pair.new for pair in pairs if pair.new and not pair.old and _can_move(pair.new)}
     # Git refuses to write below a link that a patch renames rather than deletes.
-    for folder in {folder for pair in pairs if pair.new for folder in names.parents(pair.new.path)}:
+    for folder in {folder for pair in pairs if pair.new for folder in paths.parents(pair.new.path)}:
         if folder in deleted and deleted[folder].entry.kind is Kind.SYMLINK:
             del deleted[folder]
     sources = _identical(deleted, added)
@@ -46,7 +46,7 @@ def _identical(deleted: dict[bytes, Side], added: dict[bytes, Side]) -> dict[byt
     for name_must_match in (True, False):
 
         def key(side: Side, with_name: bool = name_must_match) -> tuple[bytes, bool, bytes]:
-            name = names.split(side.path)[1] if with_name else b""
+            name = paths.split(side.path)[1] if with_name else b""
             return side.entry.id, side.entry.kind is Kind.SYMLINK, name
 
         candidates = defaultdict(list)

@@ -5,7 +5,7 @@ from itertools import compress
 from operator import ne
 from typing import NamedTuple
 
-from snapstore.objects import names
+from snapstore.objects import paths
 from snapstore.objects.trees import Kind, ReadTree, TreeEntry, children
 
 
@@ -35,12 +35,12 @@ class Difference(NamedTuple):
 class PathFilter:
     """Selects some paths, with everything below them."""
 
-    def __init__(self, paths: Iterable[bytes]) -> None:
-        self.paths = frozenset(paths)
-        self._above = {folder for path in self.paths for folder in names.parents(path)}
+    def __init__(self, selected: Iterable[bytes]) -> None:
+        self.paths = frozenset(selected)
+        self._above = {folder for path in self.paths for folder in paths.parents(path)}
 
     def selects(self, path: bytes) -> bool:
-        return not self.paths or names.is_within(path, self.paths)
+        return not self.paths or paths.is_within(path, self.paths)
 
     def leads_to_selected(self, path: bytes) -> bool:
         return path in self._above
@@ -90,7 +90,7 @@ def _pair(folder: bytes, old: list[TreeEntry], new: list[TreeEntry]) -> Iterator
 
     old_by_key, new_by_key = by_key(old_only), by_key(new_only)
     paired = [
-        Difference(names.join(folder, key.removesuffix(b"/")), old_by_key.get(key), new_by_key.get(key))
+        Difference(paths.join(folder, key.removesuffix(b"/")), old_by_key.get(key), new_by_key.get(key))
         for key in old_by_key.keys() | new_by_key.keys()
     ]
     return iter(sorted(paired, key=_position))

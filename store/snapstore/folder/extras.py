@@ -4,7 +4,7 @@ import os
 import stat
 from contextlib import suppress
 
-from snapstore.objects import names
+from snapstore.objects import paths
 
 _MOST_FOLDERS_MEASURED = 30
 _MOST_FILES_MEASURED = 1000
@@ -56,4 +56,4 @@ def _never_copied(folder: str, listing: list[str]) -> list[str]:
         mode = os.lstat(os.path.join(folder, name)).st_mode
         return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode) or stat.S_ISLNK(mode))
 
-    return [name for name in listing if names.is_git_name(os.fsencode(name)) or is_special(name)]
+    return [name for name in listing if paths.is_git_name(os.fsencode(name)) or is_special(name)]

@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from snapstore.folder.removal import remove_path
-from snapstore.folder.repositories import enclosing_work_tree
+from snapstore.folder.ignore.repositories import enclosing_work_tree
 from snapstore.folder.roots import open_root
-from snapstore.folder.stat_cache import drop_cache
+from snapstore.folder.scan.stat_cache import drop_cache
+from snapstore.folder.write.removal import remove_path
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord
 from snapstore.objects import keys

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from snapstore.errors import damaged
-from snapstore.folder.journal import Journal, all_journals
+from snapstore.folder.write.journal import Journal, all_journals
 from snapstore.objects import keys
 from snapstore.objects.ids import DIGEST_SIZE, short_digest
 from snapstore.objects.transaction import Transaction

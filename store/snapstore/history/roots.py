@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from snapstore.compare.edits import Edit
 from snapstore.errors import DamageError
-from snapstore.folder.journal import Journal, all_journals
-from snapstore.folder.stat_cache import CacheHeader
+from snapstore.folder.scan.stat_cache import CacheHeader
+from snapstore.folder.write.journal import Journal, all_journals
 from snapstore.history import log, projects, runs, tags
 from snapstore.history.housekeeping import Housekeeping
 from snapstore.history.log import LogRecord

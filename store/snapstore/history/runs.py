@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from snapstore.compare.edits import Edit
 from snapstore.errors import InputError
-from snapstore.folder.rules import RuleOptions
+from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.history.naming import name_problem
 from snapstore.history.projects import ProjectRef, load_project, save_project
 from snapstore.objects import keys

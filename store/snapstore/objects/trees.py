@@ -7,7 +7,7 @@ from typing import TypeAlias
 from msgspec import Struct, msgpack
 
 from snapstore.errors import limit_passed
-from snapstore.objects import names
+from snapstore.objects import paths
 from snapstore.objects.ids import NO_ID, tree_id
 
 MAX_ENTRIES = 50_000_000
@@ -108,7 +108,7 @@ def walk(read: ReadTree, root: TreeEntry, path: bytes = b"") -> Iterator[tuple[b
         if entry is None:
             stack.pop()
             continue
-        entry_path = names.join(folder, entry.name)
+        entry_path = paths.join(folder, entry.name)
         yield entry_path, entry
         if entry.kind is Kind.DIRECTORY:
             stack.append((entry_path, iter(children(read, entry))))

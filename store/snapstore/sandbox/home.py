@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 
 from snapstore.errors import SnapstoreError
 from snapstore.folder import kernels
-from snapstore.folder.removal import make_writable, remove_path
 from snapstore.folder.roots import open_root
-from snapstore.objects import names
+from snapstore.folder.write.removal import make_writable, remove_path
+from snapstore.objects import paths
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.model import is_within
 
@@ -94,8 +94,8 @@ def _is_copied(path: str, store: str) -> bool:
 
 def _clear_way(home_fd: int, path: bytes) -> None:
     """Leaves real folders above `path` and nothing at it, so that no planted link leads the copy out."""
-    for folder in reversed(list(names.parents(path))):
-        parent, name = names.split(folder)
+    for folder in reversed(list(paths.parents(path))):
+        parent, name = paths.split(folder)
         with kernels.folder_below(home_fd, parent) as parent_fd:
             make_writable(parent_fd)
             with suppress(FileNotFoundError):

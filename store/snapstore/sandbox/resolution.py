@@ -17,7 +17,7 @@ from snapstore.sandbox.policy.schema import Isolation, ProviderName, SandboxOpti
 from snapstore.sandbox.providers.interface import Provider
 
 if TYPE_CHECKING:
-    from snapstore.sandbox.remote.engine import Engine
+    from snapstore.sandbox.guest.engine import Engine
 
 REMOTE_PROVIDERS = ("docker", "daytona")
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 
 from snapstore.compare.tree_diff import Difference
-from snapstore.objects import names
+from snapstore.objects import paths
 from snapstore.objects.trees import REGULAR_KINDS, TreeEntry
 
 VERSION = 1
@@ -39,7 +39,7 @@ _BATCH_FILES = 512
 
 
 def reason_by_name(path: bytes) -> str | None:
-    name = names.split(path)[1].lower()
+    name = paths.split(path)[1].lower()
     if name == b".env" or name.startswith(b".env.") or name.endswith(b".env"):
         return "env_file" if _TEMPLATE_WORDS.isdisjoint(name.split(b".")) else None
     if name in _KEY_NAMES or name.endswith(_KEY_SUFFIXES):

@@ -10,17 +10,17 @@ from threading import Event
 from msgspec.structs import replace
 
 from snapstore import pause
-from snapstore.api import copy_in, execution, policies
 from snapstore.api.run import Run
-from snapstore.api.session import Session
 from snapstore.errors import CancelledError, InputError, SnapstoreError, os_errors
-from snapstore.folder.rules import RuleOptions
+from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.history import queues, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
+from snapstore.operations import copy_in, execute, policies
+from snapstore.operations.session import Session
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import SandboxOptions
-from snapstore.sandbox.supervision import TIMED_OUT, Launch
+from snapstore.sandbox.process.supervision import TIMED_OUT, Launch
 from snapstore.tasks import integration
 
 
@@ -118,7 +118,7 @@ class Attempt:
             )
             started = time.monotonic()
             try:
-                ended = execution.execute(session, project, self._run.name, launch, SandboxOptions())
+                ended = execute.execute(session, project, self._run.name, launch, SandboxOptions())
             except InputError:
                 self._run.discard()
                 raise

@@ -8,21 +8,21 @@ from contextlib import ExitStack, suppress
 from threading import Event
 from typing import Any
 
-from snapstore.api import policies
-from snapstore.api.policies import PolicyReport
 from snapstore.api.project import Project
 from snapstore.api.run import Run
-from snapstore.api.session import StrPath, canonical, checked_jobs
 from snapstore.errors import InputError, SnapstoreError, limit_passed, os_errors
 from snapstore.history import projects, queues
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import QueueRecord, TaskRecord
 from snapstore.objects.locks import open_lock, try_lock
 from snapstore.objects.transaction import Transaction
+from snapstore.operations import policies
+from snapstore.operations.policies import PolicyReport
+from snapstore.operations.session import StrPath, canonical, checked_jobs
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import SandboxOptions
-from snapstore.tasks import attempts, ordering, reports, scheduler, task_files
-from snapstore.tasks.reports import TaskInfo, TaskReport
+from snapstore.tasks import attempts, ordering, scheduler, status, task_files
+from snapstore.tasks.status import TaskInfo, TaskReport
 from snapstore.work import ProgressCallback, Work
 
 _DEFAULT_ROOT = "sandbox"
@@ -128,9 +128,7 @@ class TaskBoard:
 
     def status(self) -> TaskReport:
         with self._session.objects.database.reading() as transaction:
-            return reports.describe_all(
-                self._session.objects.layout, transaction, self._projects(transaction)
-            )
+            return status.describe_all(self._session.objects.layout, transaction, self._projects(transaction))
 
     def policies(self, sandbox: SandboxOptions | None = None) -> list[tuple[Project, PolicyReport]]:
         """Each policy that a pending task would run under, for the trust question."""
@@ -164,7 +162,7 @@ class TaskBoard:
 
         def tell(project: ProjectRef, task: TaskRecord) -> None:
             if on_change is not None:
-                on_change(reports.describe(layout, project, task))
+                on_change(status.describe(layout, project, task))
 
         with self._session.objects.database.reading() as transaction:
             chosen = self._projects(transaction)
@@ -196,7 +194,7 @@ class TaskBoard:
                 and run.state == "staged"
             ):
                 run.discard()
-        return reports.describe(session.objects.layout, project, attempts.as_new(task))
+        return status.describe(session.objects.layout, project, attempts.as_new(task))
 
     def clear(self) -> int:
         """Forgets every task and its log, and returns how many. Their runs and the staged work stay."""

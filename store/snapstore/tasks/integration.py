@@ -8,29 +8,30 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from snapstore import pause
-from snapstore.api import staging, text_merge
-from snapstore.api.applying import outcome_of
-from snapstore.api.interrupted import refuse_if_interrupted
-from snapstore.api.outcomes import ConflictError
-from snapstore.api.results import skipped_in_folder
-from snapstore.api.session import Session
-from snapstore.api.sources import refuse_incomplete
+from snapstore.compare import text_merge
 from snapstore.compare.edits import Edit, edited_tree, edits_from, is_folder, visible
 from snapstore.compare.plan import Merge, Plan, make_plan
 from snapstore.compare.tree_diff import differences
-from snapstore.compare.tree_host import TreeHost
+from snapstore.compare.tree_target import TreeHost
 from snapstore.errors import InputError
-from snapstore.folder.rules import GITIGNORE, SNAPIGNORE, RuleBook, RuleOptions, Rules
-from snapstore.folder.scanner import ScanRequest
+from snapstore.folder.ignore.rules import GITIGNORE, SNAPIGNORE, RuleBook, RuleOptions, Rules
+from snapstore.folder.scan.scanner import ScanRequest
 from snapstore.history import log, projects, queues, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
 from snapstore.history.runs import RunRecord
-from snapstore.objects import names, trees
+from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import REGULAR_KINDS, TreeEntry
+from snapstore.operations import staging
+from snapstore.operations.apply import outcome_of
+from snapstore.operations.interrupted import refuse_if_interrupted
+from snapstore.operations.session import Session
+from snapstore.operations.sources import refuse_incomplete
+from snapstore.results.runs import ConflictError
+from snapstore.results.snapshots import skipped_in_folder
 from snapstore.tasks.claims import Claims
 from snapstore.work import Work
 
@@ -69,14 +70,14 @@ def _merged(
 
 def _rules_after(session: Session, ingest: Ingest, rules: bytes | None, steps: list[Edit]) -> bytes | None:
     """Later tasks start under the ignore files that earlier ones left."""
-    changed = [step for step in steps if names.split(step.path)[1] in _RULE_FIELDS]
+    changed = [step for step in steps if paths.split(step.path)[1] in _RULE_FIELDS]
     if not changed:
         return rules
     ingest.commit()
     before = session.load_rules(rules) or Rules()
     after = Rules(before.options, dict(before.folders))
     for step in changed:
-        folder, name = names.split(step.path)
+        folder, name = paths.split(step.path)
         has_text = step.new is not None and step.new.kind in REGULAR_KINDS
         text = BlobReader(session.objects).read(step.new.id) if step.new and has_text else None
         after.folders[folder] = replace(after.at(folder), **{_RULE_FIELDS[name]: text})

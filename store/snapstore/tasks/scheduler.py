@@ -11,13 +11,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from snapstore import pause
-from snapstore.api import policies
-from snapstore.api.session import Session
 from snapstore.errors import InputError, SnapstoreError
 from snapstore.history import queues
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
 from snapstore.objects.locks import holding, open_lock
+from snapstore.operations import policies
+from snapstore.operations.session import Session
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.tasks import attempts, integration, ordering
 from snapstore.tasks.claims import Claims

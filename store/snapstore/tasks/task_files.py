@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, structs
 
-from snapstore.api import policies
 from snapstore.errors import InputError, limit_passed
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
+from snapstore.operations import policies
 from snapstore.sandbox import typed_files
 from snapstore.sandbox.policy.model import is_within
 from snapstore.sandbox.policy.schema import SandboxOptions

@@ -12,9 +12,9 @@ from snapstore.objects.ids import DIGEST_SIZE, ID_SIZE, NO_ID, short_digest
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import TreeEntry
-from snapstore.transfer import foreign_packs, outgoing
-from snapstore.transfer.admitting import Admission
-from snapstore.transfer.foreign_packs import UnsoundError
+from snapstore.transfer import incoming_packs, outgoing_packs
+from snapstore.transfer.incoming_packs import UnsoundError
+from snapstore.transfer.validate import Admission
 from snapstore.work import Pipeline, Work
 
 MAGIC = b"SNAPBNDL"
@@ -22,7 +22,7 @@ VERSION = 1
 
 _HEAD = struct.Struct(f">8sI{ID_SIZE}s{ID_SIZE}s")
 _LENGTH = struct.Struct(">I")
-_LARGEST_PACK = 2 * foreign_packs.LARGEST_RECORD
+_LARGEST_PACK = 2 * incoming_packs.LARGEST_RECORD
 _PIECE = 1 << 20
 
 
@@ -30,8 +30,8 @@ def write(objects: ObjectStore, root: TreeEntry, since: TreeEntry | None, work: 
     def pieces() -> Iterable[bytes]:
         head = _HEAD.pack(MAGIC, VERSION, root.id, since.id if since else NO_ID)
         yield head + short_digest(head)
-        parcel = outgoing.parcel_for(objects, root, since, work)
-        for frames, ending in outgoing.packed(objects, parcel, work):
+        parcel = outgoing_packs.parcel_for(objects, root, since, work)
+        for frames, ending in outgoing_packs.packed(objects, parcel, work):
             yield from (_LENGTH.pack(len(frames) + len(ending)), frames, ending)
         yield _LENGTH.pack(0)
 
@@ -70,8 +70,8 @@ def read(stream: IO[bytes], name: str, objects: ObjectStore, ingest: Ingest, wor
         while length := _LENGTH.unpack(reader.read(_LENGTH.size))[0]:
             if length > _LARGEST_PACK:
                 raise UnsoundError("it gives an impossible size for a pack")
-            for frame, stored in foreign_packs.frames_of_pack(reader.read(length)):
-                decompress = partial(foreign_packs.content_of, frame, stored)
+            for frame, stored in incoming_packs.frames_of_pack(reader.read(length)):
+                decompress = partial(incoming_packs.content_of, frame, stored)
                 unpacking.put(decompress, partial(admission.take, frame))
         unpacking.drain()
         if reader.hasher.digest() != reader.read(ID_SIZE):

@@ -9,10 +9,10 @@ from snapstore.errors import MachineError
 from snapstore.sandbox import home
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.model import Policy, Sourced
+from snapstore.sandbox.process.supervision import cannot_start
 from snapstore.sandbox.providers import bubblewrap_process, installations, mount_points, mounts
 from snapstore.sandbox.providers.interface import SANDBOX_ROOT, Ended, Job, network_summary
 from snapstore.sandbox.providers.mounts import Mount
-from snapstore.sandbox.supervision import cannot_start
 
 # Without a user namespace and the dropped capabilities, root would stay root inside.
 _ALWAYS = (
@@ -97,7 +97,7 @@ def _variables(job: Job, workspace: str) -> dict[str, str]:
         proxies = job.harmless_variables(*_PROXY_VARIABLES, "NO_PROXY", "no_proxy")
         variables |= {name: value for name, value in proxies.items() if "@" not in value}
     elif not network.is_blocked:
-        from snapstore.sandbox.proxy import PORT
+        from snapstore.sandbox.network.proxy import PORT
 
         variables |= dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{PORT}")
         variables["NODE_USE_ENV_PROXY"] = "1"

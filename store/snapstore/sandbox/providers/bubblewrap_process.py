@@ -11,10 +11,10 @@ from contextlib import ExitStack, closing
 from typing import IO
 
 from snapstore.errors import MachineError
-from snapstore.sandbox import processes
+from snapstore.sandbox.process import processes
+from snapstore.sandbox.process.pty_relay import PtyRelay, owns_terminal
+from snapstore.sandbox.process.supervision import POLL_SECONDS, Supervision, cannot_start
 from snapstore.sandbox.providers.interface import Ended, Job
-from snapstore.sandbox.pty_relay import PtyRelay, owns_terminal
-from snapstore.sandbox.supervision import POLL_SECONDS, Supervision, cannot_start
 
 _SYSTEM_PATH = "/usr/bin:/bin"
 
@@ -35,8 +35,8 @@ def run(program: str, options: list[str], job: Job) -> Ended:
         init = sandbox.wait_for_init()
         proxy = None
         if init and not job.policy.network.is_blocked and (gates := job.policy.network.gates):
-            from snapstore.sandbox.proxy import Proxy
-            from snapstore.sandbox.sandbox_network import SandboxNetwork
+            from snapstore.sandbox.network.namespace import SandboxNetwork
+            from snapstore.sandbox.network.proxy import Proxy
 
             network = stack.enter_context(closing(SandboxNetwork(init)))
             proxy = stack.enter_context(closing(Proxy(gates, network.new_socket)))

@@ -14,13 +14,13 @@ from typing import IO, Any
 
 from snapstore.errors import MachineError
 from snapstore.objects import disk
+from snapstore.sandbox.guest import engine
+from snapstore.sandbox.guest.engine import Blueprint, Listed
 from snapstore.sandbox.policy import hosts
 from snapstore.sandbox.policy.model import Policy, Sourced
+from snapstore.sandbox.process.pty_relay import owns_terminal
+from snapstore.sandbox.process.supervision import Supervision, cannot_start
 from snapstore.sandbox.providers.interface import Ended, Job, network_summary
-from snapstore.sandbox.pty_relay import owns_terminal
-from snapstore.sandbox.remote import engine
-from snapstore.sandbox.remote.engine import Blueprint, Listed
-from snapstore.sandbox.supervision import Supervision, cannot_start
 
 # A sandbox in use is stopped with its disk kept, so that no work is lost. An idle one holds none.
 _IN_USE = {"timeout_seconds": 12 * 3600, "on_timeout": "stop"}

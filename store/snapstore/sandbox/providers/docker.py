@@ -16,12 +16,12 @@ from itertools import chain
 from typing import IO, Any
 
 from snapstore.errors import InputError, MachineError
+from snapstore.sandbox.guest import engine
+from snapstore.sandbox.guest.engine import Blueprint, Listed
 from snapstore.sandbox.policy.model import BUILT_IN, Policy, Sourced
+from snapstore.sandbox.process.pty_relay import owns_terminal
+from snapstore.sandbox.process.supervision import POLL_SECONDS, Supervision
 from snapstore.sandbox.providers.interface import Ended, Job, network_summary
-from snapstore.sandbox.pty_relay import owns_terminal
-from snapstore.sandbox.remote import engine
-from snapstore.sandbox.remote.engine import Blueprint, Listed
-from snapstore.sandbox.supervision import POLL_SECONDS, Supervision
 
 _CLIENTS = ("docker", "podman")
 _PATIENCE_SECONDS = 60

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from snapstore.sandbox.policy.hosts import Reason
 from snapstore.sandbox.policy.loading import Places
 from snapstore.sandbox.policy.model import Policy, Sourced
-from snapstore.sandbox.supervision import Launch
+from snapstore.sandbox.process.supervision import Launch
 
 SANDBOX_ROOT = "/sandbox"
 TASK_FILE = ".snapstore-task.json"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from snapstore.sandbox import home
 from snapstore.sandbox.policy.model import Policy, Sourced
-from snapstore.sandbox.process_group import run_in_group
+from snapstore.sandbox.process.process_group import run_in_group
 from snapstore.sandbox.providers.interface import Ended, Job
 
 # Variables that would lead Git in the workspace to the repository of whoever started the run.

@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from snapstore.errors import InputError
 from snapstore.objects.ids import DIGEST_SIZE, short_digest
-from snapstore.transfer import foreign_packs
-from snapstore.transfer.foreign_packs import ForeignFrame, UnsoundError
+from snapstore.transfer import incoming_packs
+from snapstore.transfer.incoming_packs import ForeignFrame, UnsoundError
 from snapstore.transfer.remotes.storage import Fetched, Storage
 
 T = TypeVar("T")
@@ -110,7 +110,7 @@ class Remote:
     def index(self, pack: str) -> list[ForeignFrame]:
         if (fetched := self._get(f"indexes/{pack}", _LARGEST_INDEX)) is None:
             raise UnsoundError(f"the index of the pack {pack} is missing")
-        return foreign_packs.frames_listed(fetched.content)
+        return incoming_packs.frames_listed(fetched.content)
 
     def read_pack(self, pack: str, start: int, size: int) -> bytes:
         content = self._storage.get_range(f"packs/{pack}", start, size) or b""

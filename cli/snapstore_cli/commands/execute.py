@@ -1,0 +1,159 @@
+"""`run` and `exec`: a command on a copy."""
+
+import shlex
+import signal
+import sys
+from argparse import ArgumentParser
+from contextlib import suppress
+
+from snapstore import (
+    Execution,
+    InputError,
+    MachineError,
+    PolicyReport,
+    Run,
+    SandboxOptions,
+    SnapstoreError,
+)
+from snapstore_cli import arguments, copy_in_out, documents, exits, notices, sandbox_options, text
+from snapstore_cli.after_command import Aftermath
+from snapstore_cli.context import Command, Context
+from snapstore_cli.run_choice import chosen_run
+
+
+def _add_command_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--workdir", metavar="SUB", default=".", help="start the command in this subfolder")
+    parser.add_argument(
+        "--timeout", metavar="T", type=arguments.duration, help="end the command after 90s, 5m, ..."
+    )
+    parser.add_argument("--keep", action="store_true", help="keep the sandbox afterwards")
+    parser.add_argument(
+        "-y", "--yes", action="store_true", help="apply without asking, if the command succeeds"
+    )
+    arguments.add_merge_options(parser)
+    arguments.add_allow_empty_option(parser)
+    sandbox_options.add_sandbox_arguments(parser)
+
+
+def _run_arguments(parser: ArgumentParser) -> None:
+    copy_in_out.add_copy_in_arguments(parser)
+    _add_command_arguments(parser)
+    parser.add_argument("--dry-run", action="store_true", help="show what would be sent and enforced")
+
+
+def _exec_arguments(parser: ArgumentParser) -> None:
+    arguments.add_run_option(parser)
+    _add_command_arguments(parser)
+
+
+def _run(context: Context) -> int:
+    args = context.args
+    if args.dry_run:
+        return _dry_run(context)
+    if args.no_workspace:
+        raise arguments.usage_error("run", "a command needs a workspace")
+    _require_command(context, "run", args.agent)
+    project = copy_in_out.project_to_copy(context)
+    options = sandbox_options.options(context, project)
+    policy = project.policy(options)
+    _require_command(context, "run", policy.command)
+    sandbox_options.obtain_trust(context, project, policy)
+    run, report = copy_in_out.copy_in(context, project, options)
+    try:
+        execution = _execute(context, run, policy)
+    except SnapstoreError as error:
+        if error.kind == "sandbox_lost":
+            return notices.report_error(context.console, error, as_json=args.json)
+        if isinstance(error, InputError) or error.kind in ("provider_down", "transfer_failed"):
+            with suppress(SnapstoreError):
+                run.discard()
+        raise
+    extra = {
+        "reused": report.reused,
+        "written_files": report.written_files,
+        "secrets": documents.secrets(report),
+    }
+    return Aftermath(context, run, execution, extra).conclude(may_release=not args.keep)
+
+
+def _exec(context: Context) -> int:
+    _require_command(context, "exec", context.args.agent)
+    with chosen_run(context) as run:
+        options = sandbox_options.options(context, context.project)
+        policy = run.policy(options)
+        _require_command(context, "exec", policy.command)
+        sandbox_options.obtain_trust(context, context.project, policy)
+        try:
+            execution = _execute(context, run, policy, options)
+        except MachineError as error:
+            if error.kind != "sandbox_lost":
+                raise
+            return notices.report_error(context.console, error, as_json=context.args.json)
+    return Aftermath(context, run, execution, {}).conclude(may_release=False)
+
+
+def _require_command(context: Context, name: str, alternative: object) -> None:
+    if not context.tail and not alternative:
+        raise arguments.usage_error(
+            name, "the command goes after `--`, unless `--agent` names one that has one"
+        )
+
+
+def _dry_run(context: Context) -> int:
+    args, console = context.args, context.console
+    project = context.project_at(args.folder)
+    options = sandbox_options.options(context, project)
+    policy = project.policy(options)
+    command = context.tail or policy.command
+    with console.progress() as progress:
+        report = project.preview_copy_in(
+            name=args.name,
+            to=args.to,
+            source=args.source and context.ref(args.source),
+            upload=not args.no_upload,
+            with_paths=copy_in_out.extra_paths(context, project),
+            sandbox=options,
+            progress=progress,
+            **arguments.rule_arguments(args),
+        )
+    if args.json:
+        planned = {"provider": policy.provider, "command": list(map(documents.valid_text, command))}
+        console.print_json({**documents.copy_in(report), **planned, "policy": documents.policy(policy)})
+    else:
+        lines = [
+            f"Would copy in {copy_in_out.sent(report)} of {text.safe(project.name)}",
+            sandbox_options.enforced(policy),
+        ]
+        if command:
+            lines.append(f"Would run: {text.safe(shlex.join(command))}")
+        console.print(lines)
+    sandbox_options.tell_policy_problems(console, policy)
+    copy_in_out.tell_copy_in(console, report)
+    return exits.for_skipped(report.skipped)
+
+
+def _execute(
+    context: Context, run: Run, policy: PolicyReport, more: SandboxOptions | None = None
+) -> Execution:
+    args = context.args
+    if not policy.refusal:
+        context.console.notice(sandbox_options.enforced(policy))
+    # A hang-up ends the command, but must not end the copy-out that follows.
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
+    return run.execute(
+        context.tail or policy.command,
+        sandbox=more,
+        workdir=args.workdir,
+        stdout=sys.stderr if args.json else None,
+        timeout=None if args.timeout is None else args.timeout.total_seconds(),
+        foreground=True,
+    )
+
+
+COMMANDS = {
+    "run": Command(_run, _run_arguments, "snap run -- npm run codemod", "-- COMMAND...", exits.NEVER_STARTED),
+    "exec": Command(
+        _exec, _exec_arguments, "snap exec --run fix-login -- pytest", "-- COMMAND...", exits.NEVER_STARTED
+    ),
+}

@@ -1,0 +1,1 @@
+"""Ignore rules: Git's and our own, and which paths they select."""

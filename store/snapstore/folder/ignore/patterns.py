@@ -1,0 +1,133 @@
+"""The patterns of one ignore file, and which of them has the last word on a path."""
+
+import re
+from collections.abc import Collection, Iterable
+from functools import cached_property
+from operator import methodcaller
+from typing import NamedTuple
+
+from snapstore.folder.ignore import globs
+
+_BOM = b"\xef\xbb\xbf"
+_MOST_SUFFIXES_TRIED = 300
+_WILDCARDS = frozenset(b"*?[\\")
+
+
+class Pattern(NamedTuple):
+    """Patterns of one file order by line, so `max` gives the one that decides."""
+
+    line: int
+    text: bytes
+    source: bytes
+    ignores: bool
+
+
+def lines_of(text: bytes) -> list[bytes]:
+    return [line.removesuffix(b"\r") for line in text.removeprefix(_BOM).split(b"\n")]
+
+
+def _without_trailing_spaces(line: bytes) -> bytes:
+    trimmed = line.rstrip(b" ")
+    backslashes = len(trimmed) - len(trimmed.rstrip(b"\\"))
+    return line[: len(trimmed) + 1] if backslashes % 2 else trimmed
+
+
+class _Wildcards:
+    """Tries all its globs in one call, and looks for the deciding one only after a hit."""
+
+    def __init__(self) -> None:
+        self.globs: list[tuple[bytes, Pattern]] = []
+
+    @cached_property
+    def _any(self) -> re.Pattern[bytes]:
+        return re.compile(b"|".join(expression for expression, _ in self.globs), re.DOTALL)
+
+    @cached_property
+    def _last_first(self) -> list[tuple[re.Pattern[bytes], Pattern]]:
+        return [(re.compile(expression, re.DOTALL), pattern) for expression, pattern in reversed(self.globs)]
+
+    def matching(self, subjects: Iterable[bytes]) -> Iterable[bytes]:
+        return filter(self._any.fullmatch, subjects) if self.globs else ()
+
+    def match(self, subject: bytes) -> Pattern | None:
+        if self._any.fullmatch(subject) is None:
+            return None
+        return next(pattern for expression, pattern in self._last_first if expression.fullmatch(subject))
+
+
+class _Table:
+    """Most patterns are a plain name or `*.extension`, which a dictionary finds at once."""
+
+    def __init__(self) -> None:
+        self._names: dict[bytes, Pattern] = {}
+        self._extensions: dict[bytes, Pattern] = {}
+        self._paths: dict[bytes, Pattern] = {}
+        self._name_globs = _Wildcards()
+        self._path_globs = _Wildcards()
+
+    def add(self, glob: bytes, pattern: Pattern) -> None:
+        anchored = b"/" in glob
+        glob = glob.removeprefix(b"/")
+        if _WILDCARDS.isdisjoint(glob):
+            (self._paths if anchored else self._names)[glob] = pattern
+        elif not anchored and glob.startswith(b"*.") and _WILDCARDS.isdisjoint(glob[1:]):
+            self._extensions[glob[1:]] = pattern
+        elif (expression := globs.translate(glob)) is not None:
+            (self._path_globs if anchored else self._name_globs).globs.append((expression, pattern))
+
+    def matching(self, folder: bytes, names: Collection[bytes]) -> set[bytes]:
+        """As `match`, for a whole folder at once and with no loop in Python. `folder` ends in `/`."""
+        found = self._names.keys() & names
+        found.update(self._name_globs.matching(names))
+        if len(self._extensions) > _MOST_SUFFIXES_TRIED:
+            found.update(names)
+        elif self._extensions:
+            found.update(filter(methodcaller("endswith", tuple(self._extensions)), names))
+        if self._paths or self._path_globs.globs:
+            paths = list(map(folder.__add__, names))
+            hits = (*(self._paths.keys() & paths), *self._path_globs.matching(paths))
+            found.update(path[len(folder) :] for path in hits)
+        return found
+
+    def match(self, path: bytes, name: bytes) -> Pattern | None:
+        hits = [self._names.get(name), self._paths.get(path)]
+        if self._extensions:
+            dot = name.find(b".")
+            while dot >= 0:
+                hits.append(self._extensions.get(name[dot:]))
+                dot = name.find(b".", dot + 1)
+        if self._name_globs.globs:
+            hits.append(self._name_globs.match(name))
+        if self._path_globs.globs:
+            hits.append(self._path_globs.match(path))
+        return max(filter(None, hits)) if any(hits) else None
+
+
+class PatternList:
+    """Parsed on first use: a warm scan passes many ignore files that it never consults."""
+
+    def __init__(self, source: bytes, lines: Iterable[bytes]) -> None:
+        self._source = source
+        self._lines = lines
+
+    @cached_property
+    def _tables(self) -> tuple[_Table, _Table]:
+        for_files, for_folders = _Table(), _Table()
+        for number, line in enumerate(self._lines, 1):
+            text = _without_trailing_spaces(line.partition(b"\0")[0])
+            if not text or text.startswith(b"#"):
+                continue
+            pattern = Pattern(number, text, self._source, ignores=not text.startswith(b"!"))
+            glob = text.removeprefix(b"!")
+            for_folders.add(glob.removesuffix(b"/"), pattern)
+            if not glob.endswith(b"/"):
+                for_files.add(glob, pattern)
+        return for_files, for_folders
+
+    def match(self, path: bytes, name: bytes, is_folder: bool) -> Pattern | None:
+        """`path` is relative to the folder of the ignore file, and ends in `name`."""
+        return self._tables[is_folder].match(path, name)
+
+    def candidates(self, folder: bytes, names: Collection[bytes]) -> set[bytes]:
+        """At least those of `names` that some pattern matches, as a file or as a folder."""
+        return self._tables[True].matching(folder, names)

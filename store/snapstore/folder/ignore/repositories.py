@@ -1,0 +1,55 @@
+"""Recognises Git work trees, and gathers the ignore rules that they bring from outside a folder."""
+
+import os
+
+from snapstore.folder.ignore.git_config import global_excludes_path
+from snapstore.folder.ignore.rule_files import read_outside_file
+from snapstore.folder.ignore.rules import GITIGNORE, OuterFile
+
+
+def _git_dir(folder: bytes) -> bytes | None:
+    dot_git = os.path.join(folder, b".git")
+    if os.path.lexists(os.path.join(dot_git, b"HEAD")):
+        return dot_git
+    pointer = read_outside_file(dot_git) or b""
+    if pointer.startswith(b"gitdir: ") and b"\0" not in pointer:
+        return os.path.join(folder, pointer.removeprefix(b"gitdir: ").rstrip(b"\r\n"))
+    return None
+
+
+def repository_rules(folder: bytes, prefix: bytes = b"") -> tuple[OuterFile, ...] | None:
+    """The user's global excludes and `info/exclude`, or None if no work tree begins at `folder`."""
+    git_dir = _git_dir(folder)
+    if git_dir is None:
+        return None
+    # A linked work tree shares its settings with the main one.
+    shared = read_outside_file(os.path.join(git_dir, b"commondir"))
+    common_dir = os.path.normpath(os.path.join(git_dir, shared.strip())) if shared else git_dir
+    sources = (
+        os.path.join(folder, global_excludes_path(git_dir, common_dir)),
+        os.path.join(common_dir, b"info/exclude"),
+    )
+    return tuple(OuterFile(path, prefix, text) for path in sources if (text := read_outside_file(path)))
+
+
+def enclosing_work_tree(folder: bytes) -> bytes | None:
+    while _git_dir(folder) is None:
+        if folder == b"/":
+            return None
+        folder = os.path.dirname(folder)
+    return folder
+
+
+def rules_above(root: bytes) -> tuple[OuterFile, ...] | None:
+    """All of Git's rules that reach the canonical path `root` from outside it, weakest first."""
+    top = enclosing_work_tree(root)
+    if top is None:
+        return None
+    below_top = [name for name in root[len(top) :].split(b"/") if name]
+    prefixes = [b"".join(name + b"/" for name in below_top[depth:]) for depth in range(len(below_top) + 1)]
+    files = list(repository_rules(top, prefixes[0]) or ())
+    for depth, prefix in enumerate(prefixes[:-1]):
+        path = os.path.join(top, *below_top[:depth], GITIGNORE)
+        if text := read_outside_file(path, follow_link=False):
+            files.append(OuterFile(path, prefix, text))
+    return tuple(files)

@@ -1,0 +1,177 @@
+"""Ignore rules: the form in which a snapshot keeps them, and what they decide in each folder."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from msgspec import Struct, msgpack
+
+from snapstore.folder.ignore.patterns import Pattern, PatternList, lines_of
+from snapstore.objects import paths
+from snapstore.objects.ids import short_digest
+
+GITIGNORE = b".gitignore"
+SNAPIGNORE = b".snapignore"
+
+
+class OuterFile(Struct, frozen=True):
+    """Rules from outside a folder. `prefix` leads from the folder that they speak of to that folder."""
+
+    source: bytes
+    prefix: bytes
+    text: bytes
+
+
+class FolderRules(Struct, frozen=True, omit_defaults=True):
+    """What one folder adds. Where `repository` is given, Git's rules start afresh from it, weakest first."""
+
+    gitignore: bytes | None = None
+    snapignore: bytes | None = None
+    repository: tuple[OuterFile, ...] | None = None
+
+
+NO_FOLDER_RULES = FolderRules()
+
+
+class RuleOptions(Struct, frozen=True):
+    exclude: tuple[bytes, ...] = ()
+    include: tuple[bytes, ...] = ()
+    no_ignore: bool = False
+
+    def with_later(self, later: "RuleOptions") -> "RuleOptions":
+        exclude = tuple(dict.fromkeys(self.exclude + later.exclude))
+        still_included = tuple(pattern for pattern in self.include if pattern not in later.exclude)
+        include = tuple(dict.fromkeys(still_included + later.include))
+        return RuleOptions(exclude, include, self.no_ignore or later.no_ignore)
+
+
+class Rules(Struct, frozen=True):
+    options: RuleOptions = RuleOptions()
+    folders: dict[bytes, FolderRules] = {}
+
+    def encode(self) -> bytes:
+        return msgpack.encode(Rules(self.options, dict(sorted(self.folders.items()))))
+
+    def at(self, folder: bytes) -> FolderRules:
+        return self.folders.get(folder, NO_FOLDER_RULES)
+
+
+class _Layer(NamedTuple):
+    """A path reaches these patterns as `prefix` plus the path without its first `skip` bytes."""
+
+    patterns: PatternList
+    skip: int
+    prefix: bytes = b""
+
+
+class _Flags:
+    """`--exclude` and `--include`, compiled."""
+
+    def __init__(self, options: RuleOptions) -> None:
+        self.no_ignore = options.no_ignore
+        self.layers = []
+        if options.include:
+            lines = [b"!" + pattern for pattern in options.include]
+            self.layers.append(_Layer(PatternList(b"--include", lines), 0))
+        if options.exclude:
+            # On the command line there are no comments.
+            lines = [b"\\" + line if line.startswith(b"#") else line for line in options.exclude]
+            self.layers.append(_Layer(PatternList(b"--exclude", lines), 0))
+        self.ways_in = PatternList(b"--include", _folders_leading_to(options.include))
+
+
+def _folders_leading_to(patterns: tuple[bytes, ...]) -> list[bytes]:
+    folders = []
+    for pattern in patterns:
+        if not pattern.startswith(b"**/"):
+            folders += [b"/" + folder + b"/" for folder in paths.parents(pattern.strip(b"/"))]
+    return folders
+
+
+def _first_match(layers: list[_Layer], path: bytes, name: bytes, is_folder: bool) -> Pattern | None:
+    for patterns, skip, prefix in layers:
+        if found := patterns.match(prefix + path[skip:], name, is_folder):
+            return found
+    return None
+
+
+class Scope:
+    """The rules in force in one folder. Equal digests mean equal decisions there."""
+
+    def __init__(
+        self, flags: _Flags, git: list[_Layer], snap: list[_Layer], inherited: Pattern | None, digest: bytes
+    ) -> None:
+        self._flags = flags
+        self._git = git
+        self._snap = snap
+        self._strongest_first = snap + git
+        # Set below an ignored folder, and below one that `--include` named; ignore files have no say there.
+        self._inherited = inherited
+        self.digest = digest
+
+    @classmethod
+    def above_root(cls, options: RuleOptions) -> "Scope":
+        return cls(_Flags(options), [], [], None, short_digest(msgpack.encode(options)))
+
+    def enter(self, folder: bytes, rules: FolderRules, *, may_be_ignored: bool = True) -> "Scope":
+        """The scope of `folder`, which lies directly in this one."""
+        inherited = self._inherited
+        # A root that was named is always entered. Not asking saves a warm scan from parsing any rules.
+        if folder and (may_be_ignored or self._flags.layers):
+            found = self.match(folder, paths.split(folder)[1], True)
+            inherited = found if found and (found.ignores or found.source == b"--include") else None
+        if self._flags.no_ignore:
+            rules = NO_FOLDER_RULES
+        if rules == NO_FOLDER_RULES and inherited is self._inherited:
+            return self
+        skip = len(folder) + 1 if folder else 0
+        git, snap = self._git, self._snap
+        if rules.repository is not None:
+            outer_files = reversed(rules.repository)
+            git = [_Layer(PatternList(f.source, lines_of(f.text)), skip, f.prefix) for f in outer_files]
+        if rules.gitignore:
+            git = [_Layer(PatternList(paths.join(folder, GITIGNORE), lines_of(rules.gitignore)), skip), *git]
+        if rules.snapignore:
+            source = paths.join(folder, SNAPIGNORE)
+            snap = [_Layer(PatternList(source, lines_of(rules.snapignore)), skip), *snap]
+        digest = short_digest(msgpack.encode((self.digest, folder, rules, inherited)))
+        return Scope(self._flags, git, snap, inherited, digest)
+
+    def match(self, path: bytes, name: bytes, is_folder: bool) -> Pattern | None:
+        """The pattern that decides about `path`, which lies directly in this scope's folder."""
+        if self._flags.layers and (found := _first_match(self._flags.layers, path, name, is_folder)):
+            return found
+        return self._inherited or _first_match(self._strongest_first, path, name, is_folder)
+
+    def candidates(self, folder: bytes, entry_names: Collection[bytes]) -> set[bytes]:
+        """The names worth asking about; no other is ignored. `folder` is empty or ends in `/`."""
+        if self._inherited is not None or not entry_names:
+            return set(entry_names)
+        found: set[bytes] = set()
+        for patterns, skip, prefix in self._flags.layers + self._strongest_first:
+            found |= patterns.candidates(prefix + folder[skip:], entry_names)
+        return found
+
+    def ignores(self, path: bytes, name: bytes, is_folder: bool) -> bool:
+        found = self.match(path, name, is_folder)
+        return found is not None and found.ignores
+
+    def leads_to_included(self, folder: bytes, name: bytes) -> bool:
+        """Whether an `--include` names a path inside `folder`, which must then be entered even if ignored."""
+        return self._flags.ways_in.match(folder, name, True) is not None
+
+
+class RuleBook:
+    """Answers for any path what a whole set of rules says, without a walk."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._scopes = {b"": Scope.above_root(rules.options).enter(b"", rules.at(b""))}
+
+    def ignoring_pattern(self, path: bytes, is_folder: bool) -> Pattern | None:
+        scope = self._scopes[b""]
+        for folder in reversed(list(paths.parents(path))):
+            if folder not in self._scopes:
+                self._scopes[folder] = scope.enter(folder, self._rules.at(folder))
+            scope = self._scopes[folder]
+        found = scope.match(path, paths.split(path)[1], is_folder)
+        return found if found and found.ignores else None

@@ -1,0 +1,132 @@
+"""The reference for each kernel in _native.c, and its stand-in where there was no compiler."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing
+
+from snapstore.folder.kernels import stats
+from snapstore.folder.kernels.stats import PROBE_HEADER, STAT
+from snapstore.objects import disk, paths
+
+_FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+def open_folder(root: int, path: bytes, /) -> int:
+    """Opens a folder below `root`, following no link at any level."""
+    folder = root
+    try:
+        for name in path.split(b"/") if path else [b"."]:
+            parent = folder
+            try:
+                folder = os.open(name, _FOLDER_FLAGS, dir_fd=parent)
+            finally:
+                if parent != root:
+                    os.close(parent)
+    except OSError as error:
+        error.filename = path
+        raise
+    return folder
+
+
+def stat_batch(folder: int, entry_names: tuple[bytes, ...], /) -> bytes:
+    """The packed stat of each name in `folder`."""
+    return b"".join([_stat(folder, name) for name in entry_names])
+
+
+def check_batch(root: int, probes: tuple[bytes, ...], /) -> bytes:
+    """For each probe, 1 if the folder and every name in it still have the stats given, else 0."""
+    return bytes(_probe_holds(root, probe) for probe in probes)
+
+
+def read_batch(root: int, paths: tuple[bytes, ...], packed_stats: bytes, /) -> list[bytes | None]:
+    """Each file's bytes; None if it could not be read or, after reading, its stat is not the one given."""
+    with closing(_FileOpener(root)) as opener:
+        pairs = zip(paths, stats.split(packed_stats), strict=True)
+        return [_read_exactly(opener, path, expected) for path, expected in pairs]
+
+
+def create_batch(
+    root: int, paths: tuple[bytes, ...], contents: tuple[bytes, ...], executable: bytes, /
+) -> bytes:
+    """Creates files that must not exist yet, and returns their packed stats."""
+    with closing(_FileOpener(root)) as opener:
+        return b"".join(_create_files(opener, paths, contents, executable))
+
+
+class _FileOpener:
+    """The folder of the previous path stays open, since a batch lists each folder's files together."""
+
+    def __init__(self, root: int) -> None:
+        self._root = root
+        self._path = b""
+        self._fd: int | None = None
+
+    def open(self, path: bytes, flags: int, mode: int = 0) -> int:
+        folder, name = paths.split(path)
+        if self._fd is None or folder != self._path:
+            self.close()
+            self._fd, self._path = open_folder(self._root, folder), folder
+        return os.open(name, flags | os.O_NOFOLLOW, mode, dir_fd=self._fd)
+
+    def close(self) -> None:
+        if self._fd is not None:
+            os.close(self._fd)
+            self._fd = None
+
+
+def _stat(folder: int, name: bytes) -> bytes:
+    try:
+        return stats.pack(os.lstat(name, dir_fd=folder))
+    except OSError as error:
+        return STAT.pack(0, error.errno, 0, 0, 0)
+
+
+def _probe_holds(root: int, probe: bytes) -> bool:
+    if len(probe) < PROBE_HEADER.size:
+        return False
+    _, path_size, names_size, count = PROBE_HEADER.unpack_from(probe)
+    names_start = PROBE_HEADER.size + path_size
+    stats_start = names_start + names_size
+    stats_end = stats_start + (count + 1) * STAT.size
+    if stats_end > len(probe):
+        return False
+    entry_names = tuple(probe[names_start:stats_start].split(b"\0")[:-1])
+    try:
+        folder = open_folder(root, probe[PROBE_HEADER.size : names_start])
+    except (OSError, ValueError):
+        return False
+    try:
+        return stats.pack(os.fstat(folder)) + stat_batch(folder, entry_names) == probe[stats_start:stats_end]
+    finally:
+        os.close(folder)
+
+
+def _read_exactly(opener: _FileOpener, path: bytes, expected: bytes) -> bytes | None:
+    size = STAT.unpack(expected)[1]
+    try:
+        fd = opener.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        try:
+            # pread fails on a FIFO that has taken the file's place, where read would consume it.
+            content = os.pread(fd, size, 0)
+            return content if len(content) == size and stats.pack(os.fstat(fd)) == expected else None
+        finally:
+            os.close(fd)
+    except OSError:
+        return None
+
+
+def _create_files(
+    opener: _FileOpener, paths: tuple[bytes, ...], contents: tuple[bytes, ...], executable: bytes
+) -> Iterator[bytes]:
+    for path, content, is_executable in zip(paths, contents, executable, strict=True):
+        try:
+            fd = opener.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if is_executable else 0o666)
+            try:
+                disk.write_all(fd, content)
+                packed = stats.pack(os.fstat(fd))
+            finally:
+                os.close(fd)
+        except OSError as error:
+            error.filename = path
+            raise
+        yield packed

@@ -1,0 +1,1 @@
+"""The scanner, which turns a folder into a tree, and its stat cache."""

@@ -1,0 +1,103 @@
+"""The stat cache's record of one folder: a probe that kernels check, then details for Python."""
+
+from typing import NamedTuple
+
+from msgspec import Struct, msgpack
+
+from snapstore.folder.ignore.rules import NO_FOLDER_RULES, FolderRules
+from snapstore.folder.ignore.selection import Reason
+from snapstore.folder.kernels import stats
+from snapstore.folder.kernels.stats import PROBE_HEADER, STAT
+from snapstore.objects.ids import DIGEST_SIZE, ID_SIZE, short_digest
+from snapstore.objects.trees import TreeEntry
+
+HAS_NOTES = 1
+"""The folder has rules of its own, or leaves something out for another reason than plain ignoring."""
+HAS_IGNORED = 2
+
+
+class Subfolder(Struct, array_like=True, frozen=True):
+    """How a scan found a folder. `entry` is None when nothing in it was recorded."""
+
+    name: bytes
+    entry: TreeEntry | None
+    forced: bool
+    """Something in it is recorded only because the tree that it was scanned against has it."""
+
+
+class LeftOut(Struct, array_like=True, frozen=True, gc=False):
+    name: bytes
+    is_folder: bool
+    reason: Reason
+    recorded_anyway: bool = False
+    detail: str = ""
+
+
+class Details(Struct, array_like=True):
+    digest: bytes = b""
+    """Of the rules in force. Empty when the writer made the record, since it consults none."""
+    tree: bytes | None = None
+    file_ids: bytes = b""
+    """Of the probe's first names. Any names after those are ignore files, watched for the rules' sake."""
+    subfolders: list[Subfolder] = []
+    left_out: list[LeftOut] = []
+    rules: FolderRules = NO_FOLDER_RULES
+
+
+class FolderRecord(NamedTuple):
+    path: bytes
+    stat: bytes
+    names: list[bytes]
+    name_stats: bytes
+    details: Details
+
+    def file_names(self) -> list[bytes]:
+        return self.names[: len(self.details.file_ids) // ID_SIZE]
+
+    def files(self) -> dict[bytes, tuple[bytes, bytes]]:
+        """The stat and the id of each file and link, by name."""
+        ids = self.details.file_ids
+        split_ids = [ids[start : start + ID_SIZE] for start in range(0, len(ids), ID_SIZE)]
+        known = zip(stats.split(self.name_stats), split_ids, strict=False)
+        return dict(zip(self.names, known, strict=False))
+
+    def listing(self) -> list[bytes]:
+        """Every name that the folder held."""
+        others: list[Subfolder | LeftOut] = [*self.details.subfolders, *self.details.left_out]
+        return sorted({*self.names, *(item.name for item in others)})
+
+    def encode(self) -> bytes:
+        reasons = {item.reason for item in self.details.left_out if not item.recorded_anyway}
+        flags = HAS_IGNORED if Reason.IGNORED in reasons else 0
+        if self.details.rules != NO_FOLDER_RULES or reasons - {Reason.IGNORED}:
+            flags |= HAS_NOTES
+        joined_names = b"\0".join([*self.names, b""])
+        header = PROBE_HEADER.pack(flags, len(self.path), len(joined_names), len(self.names))
+        parts = (header, self.path, joined_names, self.stat, self.name_stats, msgpack.encode(self.details))
+        body = b"".join(parts)
+        return body + short_digest(body)
+
+
+def name_count(value: bytes) -> int:
+    return int.from_bytes(value[PROBE_HEADER.size - 4 : PROBE_HEADER.size], "little")
+
+
+_decode_details = msgpack.Decoder(Details).decode
+
+
+def decode_record(value: bytes, *, with_names: bool = True) -> FolderRecord | None:
+    """None if the record is damaged, which costs only a fresh look at the folder."""
+    body = value[:-DIGEST_SIZE]
+    if short_digest(body) != value[-DIGEST_SIZE:]:
+        return None
+    _, path_size, names_size, count = PROBE_HEADER.unpack_from(body)
+    names_start = PROBE_HEADER.size + path_size
+    own_stat = names_start + names_size
+    details_start = own_stat + (count + 1) * STAT.size
+    return FolderRecord(
+        path=body[PROBE_HEADER.size : names_start],
+        stat=body[own_stat : own_stat + STAT.size],
+        names=body[names_start:own_stat].split(b"\0")[:-1] if with_names else [],
+        name_stats=body[own_stat + STAT.size : details_start],
+        details=_decode_details(body[details_start:]),
+    )

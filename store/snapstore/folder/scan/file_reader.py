@@ -1,0 +1,207 @@
+"""Gives files their ids, and stores their content if asked: small files in batches, large ones streamed."""
+
+import errno
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from blake3 import blake3
+from msgspec import Struct
+
+from snapstore import pause
+from snapstore.folder import kernels
+from snapstore.folder.ignore.selection import Reason
+from snapstore.folder.kernels import stats
+from snapstore.objects import paths
+from snapstore.objects.ids import blob_id
+from snapstore.objects.ingest import LARGEST_UNCHUNKED, Ingest
+from snapstore.objects.trees import Kind
+from snapstore.work import Pipeline, Work
+
+_BATCH_BYTES = 2 << 20
+_BATCH_FILES = 256
+_STREAM_PIECE = 1 << 20
+_ATTEMPTS = 5
+
+VANISHED = frozenset({errno.ENOENT, errno.ENOTDIR, errno.ELOOP})
+
+
+class FileState(Struct, gc=False):
+    """A file or a link. It ends with an id, with a problem, or with neither if it has vanished."""
+
+    name: bytes
+    kind: Kind
+    size: int
+    stat: bytes
+    """Once there is an id: the stat that proves it, or stats.UNTRUSTED."""
+    id: bytes | None = None
+    problem: Reason | None = None
+    detail: str = ""
+
+
+class _SourceError(Exception):
+    """Reading the user's file failed, which only skips it. A failure of the store ends the scan."""
+
+    def __init__(self, cause: OSError) -> None:
+        self.cause = cause
+
+
+@contextmanager
+def _reading_source() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _SourceError(error) from error
+
+
+class FileReader:
+    """Requests are finished in the order in which they were made."""
+
+    def __init__(self, root_fd: int, ingest: Ingest | None, work: Work) -> None:
+        self._root_fd = root_fd
+        self._ingest = ingest
+        self._work = work
+        self._pipeline: Pipeline[list[bytes | None]] = Pipeline(work)
+        self._paths: list[bytes] = []
+        self._files: list[FileState] = []
+        self._batch_bytes = 0
+        self.requested = 0
+        self.finished = 0
+        self.read_files = 0
+
+    def request(self, path: bytes, file: FileState) -> None:
+        if file.kind is Kind.SYMLINK or file.size > LARGEST_UNCHUNKED:
+            self.read_now(path, file)
+            return
+        self.requested += 1
+        self._paths.append(path)
+        self._files.append(file)
+        self._batch_bytes += file.size
+        if self._batch_bytes >= _BATCH_BYTES or len(self._files) >= _BATCH_FILES:
+            self._submit()
+
+    def finish(self) -> None:
+        self._submit()
+        self._pipeline.drain()
+
+    def close(self) -> None:
+        self._pipeline.abandon()
+
+    def _submit(self) -> None:
+        if not self._files:
+            return
+        paths, files = tuple(self._paths), self._files
+        self._paths, self._files, self._batch_bytes = [], [], 0
+        pause.point("scan.before_read")
+        read = partial(kernels.read_batch, self._root_fd, paths, b"".join(file.stat for file in files))
+        self._pipeline.put(read, partial(self._absorb, paths, files, time.time_ns()))
+
+    def _absorb(
+        self, paths: tuple[bytes, ...], files: list[FileState], moment: int, contents: list[bytes | None]
+    ) -> None:
+        whole = [content for content in contents if content is not None]
+        ids = iter(self._ingest.add_blobs(whole) if self._ingest else map(blob_id, whole))
+        for path, file, content in zip(paths, files, contents, strict=True):
+            if content is None:
+                self.read_now(path, file)
+            else:
+                file.id = next(ids)
+                file.stat = stats.if_settled(file.stat, moment)
+        self.finished += len(files)
+        self.read_files += len(whole)
+        self._work.advance(len(whole), sum(map(len, whole)))
+
+    def read_now(self, path: bytes, file: FileState) -> None:
+        """The careful way: takes whatever is at `path` now, and reads again if it changes meanwhile."""
+        file.id, file.stat = None, stats.UNTRUSTED
+        for _ in range(_ATTEMPTS):
+            try:
+                if self._attempt(path, file):
+                    return
+            except _SourceError as error:
+                if error.cause.errno not in VANISHED:
+                    file.problem, file.detail = Reason.UNREADABLE, error.cause.strerror or ""
+                    return
+        file.problem, file.detail = Reason.UNSTABLE, "it kept changing while it was read"
+
+    def _attempt(self, path: bytes, file: FileState) -> bool:
+        folder_path, name = paths.split(path)
+        moment = time.time_ns()
+        try:
+            with kernels.folder_below(self._root_fd, folder_path) as folder:
+                before = os.lstat(name, dir_fd=folder)
+                kind = stats.kind_of(before.st_mode)
+                if kind is None:
+                    file.problem = Reason.SPECIAL
+                    return True
+                if kind is Kind.DIRECTORY:
+                    return False
+                id, size, after = self._read(folder, name, before)
+        except OSError as error:
+            if error.errno in VANISHED:
+                return True
+            raise _SourceError(error) from error
+        if after != stats.pack(before):
+            return False
+        file.kind, file.size, file.id, file.stat = kind, size, id, stats.if_settled(after, moment)
+        self.read_files += 1
+        self._work.advance(files=1)
+        return True
+
+    def _read(self, folder: int, name: bytes, before: os.stat_result) -> tuple[bytes, int, bytes]:
+        """Returns the id and the size of what was read, and the stat afterwards."""
+        if stat.S_ISLNK(before.st_mode):
+            target = os.readlink(name, dir_fd=folder)
+            return self._add_small(target), len(target), stats.pack(os.lstat(name, dir_fd=folder))
+        with _reading_source():
+            fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder)
+        try:
+            size = 0
+
+            def read(most: int) -> bytes:
+                nonlocal size
+                with _reading_source():
+                    # Stopping at the size seen before keeps a growing file from being followed for ever.
+                    piece = os.pread(fd, min(most, before.st_size - size), size)
+                size += len(piece)
+                self._work.advance(size=len(piece))
+                pause.point("scan.piece_read")
+                return piece
+
+            if before.st_size > LARGEST_UNCHUNKED:
+                id = self._ingest.add_stream(read) if self._ingest else hash_stream(read)
+            else:
+                id = self._add_small(b"".join(iter(partial(read, LARGEST_UNCHUNKED), b"")))
+            return id, size, stats.pack(os.fstat(fd))
+        finally:
+            os.close(fd)
+
+    def _add_small(self, content: bytes) -> bytes:
+        return self._ingest.add_blob(content) if self._ingest else blob_id(content)
+
+
+def hash_stream(read: Callable[[int], bytes]) -> bytes:
+    hasher = blake3()
+    while piece := read(_STREAM_PIECE):
+        hasher.update(piece)
+    return hasher.digest()
+
+
+def stream_file(root_fd: int, path: bytes) -> Iterator[bytes]:
+    """The present bytes of a file, or the target of a link."""
+    folder_path, name = paths.split(path)
+    with kernels.folder_below(root_fd, folder_path) as folder:
+        if stat.S_ISLNK(os.lstat(name, dir_fd=folder).st_mode):
+            yield os.readlink(name, dir_fd=folder)
+            return
+        fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder)
+    try:
+        offset = 0
+        while piece := os.pread(fd, _STREAM_PIECE, offset):
+            offset += len(piece)
+            yield piece
+    finally:
+        os.close(fd)

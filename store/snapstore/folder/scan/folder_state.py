@@ -1,0 +1,85 @@
+"""What a scan has learnt about one folder, and the tree and the cache record that follow from it."""
+
+from msgspec import Struct
+
+from snapstore.folder.ignore.rules import FolderRules
+from snapstore.folder.ignore.selection import Reason
+from snapstore.folder.kernels import stats
+from snapstore.folder.scan.cache_records import Details, FolderRecord, LeftOut, Subfolder
+from snapstore.folder.scan.file_reader import FileState
+from snapstore.objects.trees import Kind, TreeEntry, unreadable_entry
+
+_NOT_READ = (Reason.UNREADABLE, Reason.UNSTABLE)
+
+
+class FolderState(Struct):
+    path: bytes
+    own_stat: bytes
+    """stats.UNTRUSTED makes the next scan list this folder again."""
+    digest: bytes
+    rules: FolderRules
+    watched: dict[bytes, bytes]
+    tracked: dict[bytes, TreeEntry]
+    cached: FolderRecord | None
+    keep_if_empty: bool
+    is_tracked: bool
+    files: list[FileState] = []
+    subfolders: list["Subfolder | FolderState"] = []
+    left_out: list[LeftOut] = []
+    last_request: int = 0
+    """It can be finished once the reader has finished this many requests."""
+    outcome: Subfolder | None = None
+
+    def leave_out(self, name: bytes, is_folder: bool, reason: Reason, detail: str = "") -> None:
+        self.left_out.append(LeftOut(name, is_folder, reason, detail=detail))
+        if reason in _NOT_READ:
+            self.distrust()
+
+    def distrust(self) -> None:
+        self.own_stat = stats.UNTRUSTED
+
+    def settle_files(self) -> None:
+        """Moves the files that could not be read, or have vanished, out of `files`."""
+        failed = [file for file in self.files if file.id is None]
+        if failed:
+            self.files = [file for file in self.files if file.id is not None]
+            self.distrust()
+        for file in failed:
+            if file.problem is not None:
+                self.leave_out(file.name, False, file.problem, file.detail)
+
+    def finished_subfolders(self) -> list[Subfolder]:
+        outcomes = (item if isinstance(item, Subfolder) else item.outcome for item in self.subfolders)
+        return [outcome for outcome in outcomes if outcome is not None]
+
+    def entries(self, subfolders: list[Subfolder], *, carry_over: bool) -> list[TreeEntry]:
+        """With `carry_over`, the tracked entry stands in for whatever could not be recorded."""
+        entries = [TreeEntry(file.name, file.kind, file.id, file.size) for file in self.files if file.id]
+        entries += [item.entry for item in subfolders if item.entry is not None]
+        carried = {}
+        if carry_over:
+            present = {entry.name for entry in entries}
+            unknown = (entry for entry in self.tracked.values() if entry.kind is Kind.UNREADABLE)
+            carried = {entry.name: entry for entry in unknown if entry.name not in present}
+        for item in self.left_out:
+            if item.reason in (*_NOT_READ, Reason.SPECIAL) and carry_over and item.name in self.tracked:
+                carried[item.name] = self.tracked[item.name]
+            elif item.reason in _NOT_READ and not carry_over:
+                entries.append(unreadable_entry(item.name))
+        if carried:
+            self.distrust()
+        return entries + list(carried.values())
+
+    def record(self, subfolders: list[Subfolder], tree: bytes | None) -> FolderRecord:
+        file_ids = b"".join([file.id for file in self.files if file.id])
+        return FolderRecord(
+            self.path,
+            self.own_stat,
+            [file.name for file in self.files] + list(self.watched),
+            b"".join([*(file.stat for file in self.files), *self.watched.values()]),
+            Details(self.digest, tree, file_ids, subfolders, self.left_out, self.rules),
+        )
+
+    def release(self) -> None:
+        """Frees all but the outcome, which is all that the parent still needs."""
+        self.files, self.subfolders, self.left_out, self.tracked, self.cached = [], [], [], {}, None

@@ -1,0 +1,62 @@
+"""One look at one folder: its names with their stats, and the ignore rules that it brings."""
+
+import os
+import stat
+import time
+from typing import NamedTuple
+
+from snapstore import pause
+from snapstore.folder import kernels
+from snapstore.folder.ignore.rule_files import read_rule_file
+from snapstore.folder.ignore.rules import GITIGNORE, SNAPIGNORE
+from snapstore.folder.kernels import stats
+from snapstore.folder.scan.cache_records import FolderRecord
+from snapstore.objects import paths
+
+
+class Listing(NamedTuple):
+    moment: int
+    device: int
+    own_stat: bytes
+    entries: dict[bytes, bytes]
+    """The packed stat of each name, in name order."""
+    ignore_files: dict[bytes, bytes | None]
+    """The text of each ignore file here; None if it is no regular file, or cannot be read."""
+
+    def ignore_file_stats(self) -> dict[bytes, bytes]:
+        """What the cache watches for the rules' sake. A failed read is never cached."""
+        return {
+            name: stats.UNTRUSTED if text is None else stats.if_settled(self.entries[name], self.moment)
+            for name, text in self.ignore_files.items()
+        }
+
+
+def list_folder(root_fd: int, path: bytes, cached: FolderRecord | None, *, read_rules: bool) -> Listing:
+    moment = time.time_ns()
+    with kernels.folder_below(root_fd, path) as folder:
+        found = os.fstat(folder)
+        own_stat = stats.pack(found)
+        if cached is not None and cached.stat == own_stat:
+            entry_names = cached.listing()
+        else:
+            # One call to encode them all is much faster than one for each.
+            entry_names = sorted(filter(None, os.fsencode("/".join(os.listdir(folder))).split(b"/")))
+        pause.point("scan.listed")
+        packed = stats.split(kernels.stat_batch(folder, tuple(entry_names)))
+        entries = dict(zip(entry_names, packed, strict=True))
+        ignore_files = {
+            name: _ignore_file_text(folder, path, name, entries[name])
+            for name in (GITIGNORE, SNAPIGNORE)
+            if read_rules and name in entries
+        }
+    return Listing(moment, found.st_dev, own_stat, entries, ignore_files)
+
+
+def _ignore_file_text(folder: int, path: bytes, name: bytes, packed: bytes) -> bytes | None:
+    # Git follows no link to an ignore file either.
+    if not stat.S_ISREG(stats.STAT.unpack(packed)[0]):
+        return None
+    try:
+        return read_rule_file(folder, name, paths.join(path, name))
+    except OSError:
+        return None

@@ -1,0 +1,390 @@
+"""The scanner: turns a folder into a tree.
+
+It first lets the stat cache sweep the disk, and then visits only the folders that changed and those
+above them. Reading lags behind the walk, so folders wait in a queue, children before their parents.
+"""
+
+import os
+from collections import deque
+from contextlib import closing
+from typing import NamedTuple
+
+from snapstore.errors import from_os_error
+from snapstore.folder.ignore import repositories
+from snapstore.folder.ignore.rules import (
+    GITIGNORE,
+    NO_FOLDER_RULES,
+    SNAPIGNORE,
+    FolderRules,
+    RuleOptions,
+    Rules,
+)
+from snapstore.folder.ignore.selection import Reason, Selection
+from snapstore.folder.kernels import stats
+from snapstore.folder.roots import open_root
+from snapstore.folder.scan.cache_records import FolderRecord, LeftOut, Subfolder
+from snapstore.folder.scan.file_reader import VANISHED, FileReader, FileState
+from snapstore.folder.scan.folder_state import FolderState
+from snapstore.folder.scan.listing import Listing, list_folder
+from snapstore.folder.scan.stat_cache import StatCache
+from snapstore.objects import keys, paths
+from snapstore.objects.database import inodes_in_use
+from snapstore.objects.ingest import Ingest
+from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.trees import Kind, MemoryTrees, ReadTree, TreeEntry, build_tree, children
+from snapstore.work import Work
+
+_RULE_REASONS = (Reason.IGNORED, Reason.NEWLY_IGNORED, Reason.RULE_LIFTED)
+
+
+class ScanRequest(NamedTuple):
+    root: bytes
+    """A canonical path."""
+    options: RuleOptions = RuleOptions()
+    tracked: TreeEntry | None = None
+    """A stored tree whose paths are recorded whatever the rules say."""
+    earlier_rules: Rules | None = None
+    """Other paths must pass these rules too."""
+    is_copy: bool = False
+    """The folder was written from `tracked`: no rule outside it counts, and unreadable paths carry over."""
+    usual_mode: int | None = None
+    """A folder's permission bits. Paths that differ are noted. Every scan of `root` must give the same."""
+    rehash: bool = False
+    list_ignored: bool = False
+    read_tree: ReadTree | None = None
+    """Reads `tracked` as well as stored trees, where that is not one of them."""
+
+
+class Omission(NamedTuple):
+    path: bytes
+    reason: Reason
+    is_folder: bool
+    detail: str
+
+
+class Scan(NamedTuple):
+    root: TreeEntry
+    read_tree: ReadTree
+    rules: Rules
+    omissions: list[Omission]
+    """By path. Plainly ignored paths are among them only if the request asked for that."""
+    read_files: int
+    cache: StatCache | None
+    """The caller saves it, in the transaction that it commits anyway."""
+
+
+def scan(request: ScanRequest, work: Work, objects: ObjectStore | None, ingest: Ingest | None = None) -> Scan:
+    """Stores content and trees through `ingest` if given. The caller holds the lock of `objects`."""
+    if objects is not None:
+        objects.layout.check_outside(request.root)
+    with open_root(request.root) as root_fd, closing(FileReader(root_fd, ingest, work)) as reader:
+        return _Scanner(request, work, objects, ingest, root_fd, reader).run()
+
+
+class _Unvisited(NamedTuple):
+    """A folder that the walk has yet to enter."""
+
+    parent: FolderState | None
+    path: bytes
+    selection: Selection
+    tracked: TreeEntry | None
+    ignored: bool
+
+
+class _Scanner:
+    def __init__(
+        self,
+        request: ScanRequest,
+        work: Work,
+        objects: ObjectStore | None,
+        ingest: Ingest | None,
+        root_fd: int,
+        reader: FileReader,
+    ) -> None:
+        self._request = request
+        self._work = work
+        self._objects = objects
+        self._ingest = ingest
+        self._root_fd = root_fd
+        self._reader = reader
+        self._cache = StatCache(objects.database, request.root) if objects else None
+        self._memory = MemoryTrees(request.read_tree or (objects.read_tree if objects else None))
+        self._never_open = inodes_in_use()
+        self._waiting: deque[FolderState] = deque()
+        self._reused: set[bytes] = set()
+        self._folder_rules: dict[bytes, FolderRules] = {}
+        self._omissions: list[Omission] = []
+
+    def run(self) -> Scan:
+        request = self._request
+        if self._cache is not None and not request.rehash:
+            self._work.begin("checking")
+            self._cache.sweep(self._root_fd, self._work, with_ignored=request.list_ignored)
+        self._work.begin("reading")
+        selection = Selection.above_root(request.options, request.earlier_rules, request.is_copy)
+        root = self._unchanged_root(selection) or self._walk(selection)
+        if self._cache is not None:
+            for record in self._cache.notes_within(self._reused):
+                self._note(record.path, record.details.rules, record.details.left_out)
+        read_tree = self._ingest.read_tree if self._ingest else self._memory.read
+        rules = Rules(request.options, self._folder_rules)
+        return Scan(root, read_tree, rules, sorted(self._omissions), self._reader.read_files, self._cache)
+
+    def _unchanged_root(self, above: Selection) -> TreeEntry | None:
+        """The last scan's tree, if neither the disk nor the rules from outside the root have changed."""
+        request = self._request
+        if self._cache is None or self._objects is None or not self._cache.is_all_unchanged():
+            return None
+        cached, vouched = self._cache.visit(b"")
+        if cached is None or not vouched:
+            return None
+        details = cached.details
+        # The sweep has seen to the root's own ignore files, but not to those outside it.
+        rules = details.rules
+        if not (request.options.no_ignore or request.is_copy):
+            rules = FolderRules(rules.gitignore, rules.snapignore, repositories.rules_above(request.root))
+        if above.enter(b"", rules, is_ignored=False).digest != details.digest:
+            return None
+        if details.tree is None or not self._objects.has_tree(details.tree):
+            return None
+        if request.tracked is None and _is_forced(details.subfolders, details.left_out):
+            return None
+        if request.tracked is not None and request.tracked.id != details.tree:
+            return None
+        self._reused.add(b"")
+        return self._objects.root(details.tree)
+
+    def _walk(self, above: Selection) -> TreeEntry:
+        stack: list[_Unvisited | FolderState] = [_Unvisited(None, b"", above, self._request.tracked, False)]
+        while stack:
+            item = stack.pop()
+            if isinstance(item, FolderState):
+                item.last_request = self._reader.requested
+                self._waiting.append(item)
+                self._finish_ready()
+            else:
+                stack += self._enter(item)
+        self._reader.finish()
+        self._finish_ready()
+        assert isinstance(item, FolderState) and item.outcome is not None and item.outcome.entry is not None
+        return item.outcome.entry
+
+    def _enter(self, folder: _Unvisited) -> list["_Unvisited | FolderState"]:
+        """Returns what is left to do for the folder, last step first."""
+        cached, vouched = self._cache.visit(folder.path) if self._cache else (None, False)
+        if self._request.rehash:
+            cached = None
+        listing = self._list(folder, cached)
+        if listing is None:
+            return []
+        rules = self._read_rules(folder, listing)
+        selection = folder.selection.enter(folder.path, rules, is_ignored=folder.ignored)
+        tracked = children(self._memory.read, folder.tracked)
+        state = FolderState(
+            path=folder.path,
+            own_stat=stats.if_settled(listing.own_stat, listing.moment),
+            digest=selection.digest,
+            rules=rules,
+            watched=listing.ignore_file_stats(),
+            tracked={entry.name: entry for entry in tracked},
+            cached=cached,
+            keep_if_empty=folder.parent is None or not (listing.entries or folder.ignored),
+            is_tracked=folder.tracked is not None,
+        )
+        if folder.parent is not None:
+            folder.parent.subfolders.append(state)
+            # No stat here shows a change to a nested repository's `info/exclude`, or to the global one.
+            if b".git" in listing.entries:
+                state.distrust()
+        same_rules = cached if cached is not None and cached.details.digest == selection.digest else None
+        subfolders = self._sort_entries(state, listing, selection, same_rules)
+        self._identify_files(state)
+        if same_rules is not None and vouched:
+            subfolders = self._reuse_unchanged(state, subfolders, same_rules)
+        return [state, *reversed(subfolders)]
+
+    def _list(self, folder: _Unvisited, cached: FolderRecord | None) -> Listing | None:
+        try:
+            read_rules = not self._request.options.no_ignore
+            return list_folder(self._root_fd, folder.path, cached, read_rules=read_rules)
+        except OSError as error:
+            if folder.parent is None:
+                raise from_os_error(error, "cannot read the folder", self._request.root) from error
+            folder.parent.distrust()
+            if error.errno not in VANISHED:
+                name = paths.split(folder.path)[1]
+                folder.parent.leave_out(name, True, Reason.UNREADABLE, error.strerror or "")
+            return None
+
+    def _read_rules(self, folder: _Unvisited, listing: Listing) -> FolderRules:
+        request = self._request
+        if request.options.no_ignore:
+            return NO_FOLDER_RULES
+        texts = listing.ignore_files.get(GITIGNORE), listing.ignore_files.get(SNAPIGNORE)
+        if request.is_copy:
+            return folder.selection.completed_for_copy(folder.path, FolderRules(*texts))
+        repository = None
+        if folder.parent is None:
+            repository = repositories.rules_above(request.root)
+        elif b".git" in listing.entries:
+            repository = repositories.repository_rules(os.path.join(request.root, folder.path))
+        return FolderRules(*texts, repository)
+
+    def _sort_entries(
+        self, state: FolderState, listing: Listing, selection: Selection, same_rules: FolderRecord | None
+    ) -> list[_Unvisited]:
+        """Puts each name among the state's files or what it leaves out, or returns it as a subfolder."""
+        decided = _earlier_decisions(same_rules)
+        prefix = state.path + b"/" if state.path else b""
+        suspects = selection.candidates(prefix, listing.entries) if same_rules is None else listing.entries
+        near_limits = paths.is_near_limits(prefix)
+        subfolders = []
+        for name, packed in listing.entries.items():
+            mode, size, inode, _, _ = stats.STAT.unpack(packed)
+            kind = stats.kind_of(mode)
+            is_folder = kind is Kind.DIRECTORY
+            path = prefix + name
+            if paths.is_git_name(name):
+                state.leave_out(name, is_folder, Reason.GIT)
+                continue
+            if name not in suspects:
+                reason = None
+            elif (name, is_folder) in decided:
+                reason = decided[name, is_folder]
+            else:
+                reason = selection.reason_to_leave_out(path, name, is_folder)
+            if reason is not None:
+                wanted = name in state.tracked or (is_folder and selection.leads_to_included(path, name))
+                state.left_out.append(LeftOut(name, is_folder, reason, recorded_anyway=wanted))
+                if not wanted:
+                    continue
+            if near_limits:
+                paths.check_path_limits(path)
+            if self._request.usual_mode is not None and _is_unusual(kind, mode, self._request.usual_mode):
+                state.leave_out(name, is_folder, Reason.UNUSUAL_MODE)
+            if mode == 0:
+                _note_failed_stat(state, name, error_number=size)
+            elif (listing.device, inode) in self._never_open:
+                state.leave_out(name, is_folder, Reason.STORE)
+            elif kind is None:
+                state.leave_out(name, False, Reason.SPECIAL)
+            elif is_folder:
+                tracked = state.tracked.get(name)
+                subfolders.append(_Unvisited(state, path, selection, tracked, ignored=reason is not None))
+            else:
+                state.files.append(FileState(name, kind, size, packed))
+        return subfolders
+
+    def _identify_files(self, state: FolderState) -> None:
+        """Takes each file's id from the cache, or has the file read."""
+        known = state.cached.files() if state.cached else {}
+        hits = []
+        for file in state.files:
+            cached_stat, id = known.get(file.name, (None, None))
+            if cached_stat == file.stat:
+                file.id = id
+                hits.append(id or b"")
+        # A hit does not prove that the content is stored, but a stored tree does.
+        missing: set[bytes] = set()
+        if hits and self._ingest and self._objects and state.cached:
+            tree = state.cached.details.tree
+            if tree is None or not self._objects.has_tree(tree):
+                missing = self._objects.missing(keys.BLOB, hits)
+        for file in state.files:
+            if file.id is None or file.id in missing:
+                self._reader.request(paths.join(state.path, file.name), file)
+        self._work.advance(files=len(hits))
+
+    def _reuse_unchanged(
+        self, state: FolderState, subfolders: list[_Unvisited], cached: FolderRecord
+    ) -> list[_Unvisited]:
+        """Takes over what the cache says of the unchanged subfolders, and returns the others."""
+        assert self._cache is not None and self._objects is not None
+        known = {item.name: item for item in cached.details.subfolders}
+        missing = self._objects.missing(keys.TREE, [item.entry.id for item in known.values() if item.entry])
+        to_enter = []
+        for folder in subfolders:
+            item = known.get(paths.split(folder.path)[1])
+            if (
+                item is None
+                or (item.entry and item.entry.id in missing)
+                or not self._cache.is_unchanged(folder.path)
+            ):
+                reusable = False
+            elif folder.tracked is not None:
+                reusable = item.entry == folder.tracked
+            else:
+                reusable = not item.forced
+            if item is not None and reusable:
+                state.subfolders.append(item)
+                self._reused.add(folder.path)
+            else:
+                to_enter.append(folder)
+        return to_enter
+
+    def _finish_ready(self) -> None:
+        while self._waiting and self._waiting[0].last_request <= self._reader.finished:
+            self._finish(self._waiting.popleft())
+
+    def _finish(self, state: FolderState) -> None:
+        state.settle_files()
+        subfolders = sorted(state.finished_subfolders(), key=lambda item: item.name)
+        entries = state.entries(subfolders, carry_over=self._request.is_copy)
+        name = paths.split(state.path)[1]
+        forced = _is_forced(subfolders, state.left_out)
+        entry = None
+        if entries or state.keep_if_empty or state.is_tracked:
+            forced = forced or not (entries or state.keep_if_empty)
+            entry, encoded = build_tree(name, entries)
+            (self._ingest or self._memory).add_tree(entry.id, encoded)
+        self._note(state.path, state.rules, state.left_out)
+        if self._cache is not None:
+            self._remember(self._cache, state, state.record(subfolders, entry.id if entry else None))
+        state.outcome = Subfolder(name, entry, forced)
+        state.release()
+
+    def _remember(self, cache: StatCache, state: FolderState, record: FolderRecord) -> None:
+        if record == state.cached:
+            return
+        cache.put(record)
+        if state.cached is not None:
+            entered = {item.name for item in record.details.subfolders}
+            for item in state.cached.details.subfolders:
+                if item.name not in entered:
+                    cache.drop_below(paths.join(state.path, item.name))
+
+    def _note(self, folder: bytes, rules: FolderRules, left_out: list[LeftOut]) -> None:
+        if rules != NO_FOLDER_RULES:
+            self._folder_rules[folder] = rules
+        for item in left_out:
+            if not item.recorded_anyway and (item.reason is not Reason.IGNORED or self._request.list_ignored):
+                path = paths.join(folder, item.name)
+                self._omissions.append(Omission(path, item.reason, item.is_folder, item.detail))
+
+
+def _earlier_decisions(record: FolderRecord | None) -> dict[tuple[bytes, bool], Reason | None]:
+    """What the same rules said last time of each name, as a file or as a folder."""
+    if record is None:
+        return {}
+    decided: dict[tuple[bytes, bool], Reason | None] = {(name, False): None for name in record.file_names()}
+    decided.update({(item.name, True): None for item in record.details.subfolders})
+    for item in record.details.left_out:
+        if item.reason in _RULE_REASONS:
+            decided[item.name, item.is_folder] = item.reason
+    return decided
+
+
+def _is_forced(subfolders: list[Subfolder], left_out: list[LeftOut]) -> bool:
+    return any(item.forced for item in subfolders) or any(item.recorded_anyway for item in left_out)
+
+
+def _is_unusual(kind: Kind | None, mode: int, folder_mode: int) -> bool:
+    if kind is None or kind is Kind.SYMLINK:
+        return False
+    return mode & 0o777 != (folder_mode & 0o666 if kind is Kind.FILE else folder_mode)
+
+
+def _note_failed_stat(state: FolderState, name: bytes, error_number: int) -> None:
+    state.distrust()
+    if error_number not in VANISHED:
+        state.leave_out(name, False, Reason.UNREADABLE, os.strerror(error_number))

@@ -1,0 +1,185 @@
+"""The stat cache of one root folder.
+
+A file's record proves itself: equal stats, equal id. What a record says of its subfolders holds only
+if the records below it come from the same scan, or agree with it. The header vouches for that: every
+write gives it a new generation, a scan writes only while the generation is the one it knows, and only
+a scan's last write marks the cache complete.
+"""
+
+import os
+from functools import partial
+
+from msgspec import Struct
+
+from snapstore.folder import kernels
+from snapstore.folder.kernels.stats import UNTRUSTED
+from snapstore.folder.scan.cache_records import (
+    HAS_IGNORED,
+    HAS_NOTES,
+    Details,
+    FolderRecord,
+    decode_record,
+    name_count,
+)
+from snapstore.objects import keys, paths
+from snapstore.objects.database import Database
+from snapstore.objects.ids import short_digest
+from snapstore.objects.transaction import Transaction
+from snapstore.work import Pipeline, Work
+
+_SWEEP_BATCH_BYTES = 256 << 10
+_PHASE_BYTES = 16 << 20
+
+
+class CacheHeader(Struct, frozen=True):
+    root: bytes
+    generation: bytes
+    complete: bool
+
+
+def _folder_prefix(root: bytes) -> bytes:
+    return keys.CACHED_FOLDER + short_digest(root)
+
+
+def cached_roots(transaction: Transaction) -> list[bytes]:
+    return [header.root for _, header in transaction.records(keys.CACHED_ROOT, CacheHeader)]
+
+
+def disown(transaction: Transaction, root: bytes) -> list[bytes]:
+    """Withdraws a cache's word. Returns its keys, header last, which may then be deleted bit by bit."""
+    header_key = keys.CACHED_ROOT + short_digest(root)
+    transaction.save(header_key, CacheHeader(root, os.urandom(8), complete=False))
+    return [*transaction.keys(_folder_prefix(root)), header_key]
+
+
+def drop_cache(transaction: Transaction, root: bytes) -> None:
+    transaction.delete_all(disown(transaction, root))
+
+
+class StatCache:
+    def __init__(self, database: Database, root: bytes) -> None:
+        self._database = database
+        self._root = root
+        self._header_key = keys.CACHED_ROOT + short_digest(root)
+        self._prefix = _folder_prefix(root)
+        with database.reading() as transaction:
+            self._header = transaction.load(self._header_key, CacheHeader)
+        self._was_empty = self._header is None
+        self._vouched = False
+        self._changed: set[bytes] = set()
+        """The keys of records that the disk contradicts, and of those above them."""
+        self._noted: list[FolderRecord] = []
+        self._visited: set[bytes] = set()
+        self._unsaved: dict[bytes, bytes] = {}
+        self._unsaved_bytes = 0
+        self._obsolete: set[bytes] = set()
+
+    def sweep(self, root_fd: int, work: Work, *, with_ignored: bool) -> None:
+        """Checks every record against the disk, without turning the unchanged ones into objects."""
+        wanted = HAS_NOTES | (HAS_IGNORED if with_ignored else 0)
+        pipeline: Pipeline[bytes] = Pipeline(work)
+        try:
+            with self._database.reading() as transaction:
+                self._header = transaction.load(self._header_key, CacheHeader)
+                self._vouched = self._header is not None and self._header.complete
+                if not self._vouched:
+                    return
+                for batch_keys, probes in transaction.batches(self._prefix, _SWEEP_BATCH_BYTES):
+                    check = partial(kernels.check_batch, root_fd, probes)
+                    pipeline.put(check, partial(self._absorb, batch_keys, probes, wanted))
+                    work.advance(files=sum(map(name_count, probes)) if work.is_watched else 0)
+            pipeline.drain()
+        finally:
+            pipeline.abandon()
+
+    def _absorb(self, batch_keys: list[bytes], probes: tuple[bytes, ...], wanted: int, holds: bytes) -> None:
+        for key, probe, unchanged in zip(batch_keys, probes, holds, strict=True):
+            if unchanged and not probe[0] & wanted:
+                continue
+            record = decode_record(probe, with_names=False)
+            if record is None:
+                self._vouched = False
+            elif unchanged:
+                self._noted.append(record)
+            else:
+                self._changed.add(key)
+                self._changed.update(map(self._key, paths.parents(record.path)))
+
+    def visit(self, path: bytes) -> tuple[FolderRecord | None, bool]:
+        """The folder's record, and whether what it says of its subfolders can be relied on."""
+        key = self._key(path)
+        self._visited.add(key)
+        if self._was_empty:
+            return None, False
+        with self._database.reading() as transaction:
+            value = transaction.get(key)
+            ours = self._vouched and transaction.load(self._header_key, CacheHeader) == self._header
+        return (None if value is None else decode_record(value)), ours
+
+    def is_unchanged(self, path: bytes) -> bool:
+        """Whether the sweep found this folder, and all below it, as recorded."""
+        return self._vouched and (not self._changed or self._key(path) not in self._changed)
+
+    def is_all_unchanged(self) -> bool:
+        return self._vouched and not self._changed
+
+    def notes_within(self, folders: set[bytes]) -> list[FolderRecord]:
+        return [record for record in self._noted if paths.is_within(record.path, folders)]
+
+    def put(self, record: FolderRecord) -> None:
+        key = self._key(record.path)
+        self._visited.add(key)
+        self._unsaved[key] = value = record.encode()
+        self._unsaved_bytes += len(value)
+        if self._unsaved_bytes >= _PHASE_BYTES:
+            with self._database.writing() as transaction:
+                self._write(transaction, complete=False)
+
+    def seed(self, path: bytes, files: dict[bytes, tuple[bytes, bytes]]) -> None:
+        """Adds the stat and the id of files that the writer made. The next scan visits their folder."""
+        unsaved = self._unsaved.get(self._key(path))
+        earlier = decode_record(unsaved) if unsaved else self.visit(path)[0]
+        files = (earlier.files() if earlier else {}) | files
+        # The subfolders stay listed, so that their records are dropped once they are no longer entered.
+        subfolders = earlier.details.subfolders if earlier else []
+        details = Details(file_ids=b"".join(id for _, id in files.values()), subfolders=subfolders)
+        self.put(FolderRecord(path, UNTRUSTED, list(files), b"".join(s for s, _ in files.values()), details))
+
+    def drop_below(self, path: bytes) -> None:
+        """Forgets a folder that scans no longer enter, and all below it."""
+        pending = [path]
+        with self._database.reading() as transaction:
+            while pending:
+                key = self._key(pending.pop())
+                self._obsolete.add(key)
+                value = transaction.get(key)
+                if record := (value and decode_record(value)):
+                    pending += [paths.join(record.path, item.name) for item in record.details.subfolders]
+
+    def save_seeds(self) -> None:
+        """A seeded record contradicts the disk, so it needs no agreement with those above it."""
+        if self._unsaved:
+            with self._database.writing() as transaction:
+                self._write(transaction, complete=self._header is not None and self._header.complete)
+
+    def has_news(self) -> bool:
+        complete = self._vouched and self._header is not None and self._header.complete
+        return bool(self._unsaved or self._obsolete) or not complete
+
+    def save(self, transaction: Transaction) -> None:
+        """Ends a scan that has visited, or taken over, every folder."""
+        if self.has_news() and self._write(transaction, complete=True):
+            suspect = self._changed if self._vouched else set(transaction.keys(self._prefix))
+            transaction.delete_all(self._obsolete | (suspect - self._visited))
+
+    def _write(self, transaction: Transaction, *, complete: bool) -> bool:
+        unsaved, self._unsaved, self._unsaved_bytes = self._unsaved, {}, 0
+        if transaction.load(self._header_key, CacheHeader) != self._header:
+            return False
+        transaction.put_all(b"", unsaved, overwrite=True)
+        self._header = CacheHeader(self._root, os.urandom(8), complete)
+        transaction.save(self._header_key, self._header)
+        return True
+
+    def _key(self, path: bytes) -> bytes:
+        return self._prefix + short_digest(path)

@@ -1,0 +1,1 @@
+"""The writer: fast for new folders, and journalled for the user's."""

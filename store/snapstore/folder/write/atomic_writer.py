@@ -1,0 +1,225 @@
+"""The writer's careful half: carries out a journal's steps in a folder that is the user's.
+
+Every new file is staged whole and flushed before the first one moves. Each path is checked just before
+its move, and what the move displaced is checked again. So a temporary name ending in `.new` holds
+only our content, and one ending in `.old` may hold the user's.
+"""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from snapstore import pause
+from snapstore.compare.edits import Edit, State, is_folder
+from snapstore.errors import from_os_error
+from snapstore.folder import kernels
+from snapstore.folder.kernels import system_calls
+from snapstore.folder.scan.file_reader import VANISHED, FileReader
+from snapstore.folder.write.bulk_writer import check_writable_name, write_blob
+from snapstore.folder.write.folder_target import FolderHost, observe
+from snapstore.folder.write.journal import Journal
+from snapstore.objects import disk, paths
+from snapstore.objects.blobs import BlobReader
+from snapstore.objects.ids import short_digest
+from snapstore.objects.trees import BLOB_KINDS, Kind
+from snapstore.work import Work
+
+_MOST_SINGLE_FLUSHES = 100
+_IN_THE_WAY = frozenset({errno.EEXIST, errno.ENOTEMPTY, *VANISHED})
+
+
+class ChangedMeanwhile(Exception):
+    """Someone changed `path` between the plan and the move. Their change is in place."""
+
+    def __init__(self, path: bytes) -> None:
+        self.path = path
+
+
+class Replacer:
+    def __init__(self, journal: Journal, root_fd: int, blobs: BlobReader, work: Work) -> None:
+        self._journal = journal
+        self._root_fd = root_fd
+        self._blobs = blobs
+        self._work = work
+        self._reader = FileReader(root_fd, None, Work())
+        self._prefix = journal.temporary_prefix
+
+    def carry_out(self, steps: list[Edit], host: FolderHost) -> None:
+        """`steps` were planned against `host`. After any failure, `clear_temporaries` must follow."""
+        staged_in = {step.path: host.nearest_folder(step.path) for step in steps if _has_content(step.new)}
+        flush_each = len(steps) <= _MOST_SINGLE_FLUSHES
+        self._work.begin("writing", len(staged_in))
+        for step in steps:
+            check_writable_name(step.path, paths.split(step.path)[1])
+            if step.path in staged_in:
+                with self._in_folder(staged_in[step.path], step.path) as folder:
+                    self._stage(folder, step, flush=flush_each)
+                    pause.point("write.staged")
+                self._work.advance(files=1)
+        if not flush_each:
+            system_calls.flush_file_system(self._root_fd)
+        pause.point("write.all_staged")
+
+        # Removals go first, children before parents: where case is folded, `Foo` must make way for `foo`.
+        for step in reversed(steps):
+            if step.old is not None and not (_has_content(step.old) and _has_content(step.new)):
+                with self._moving(step) as folder:
+                    self._remove(folder, step)
+        for step in steps:
+            if step.new is not None:
+                with self._moving(step) as folder:
+                    self._put_in_place(folder, step, staged_in.get(step.path))
+        self._flush_folders(steps, flush_each)
+        pause.point("write.all_moved")
+
+    def clear_temporaries(self) -> None:
+        """Removes what this journal's write left behind, but puts back anything that is the user's."""
+        by_old_name = {self._temporary(step, b".old"): step for step in self._journal.steps}
+        folders = {folder for step in self._journal.steps for folder in paths.parents(step.path)}
+        for path in folders | {b""}:
+            with ExitStack() as stack:
+                try:
+                    folder = stack.enter_context(kernels.folder_below(self._root_fd, path))
+                except OSError as error:
+                    if error.errno in VANISHED:
+                        continue
+                    raise
+                for name in map(os.fsencode, os.listdir(folder)):
+                    if name in by_old_name:
+                        step = by_old_name[name]
+                        self._dispose(folder, path, step, keep=not self._is_ours(path, name, step))
+                    elif name.startswith(self._prefix) and name.endswith(b".new"):
+                        os.unlink(name, dir_fd=folder)
+
+    def _temporary(self, step: Edit, suffix: bytes) -> bytes:
+        return self._prefix + short_digest(step.path)[:8].hex().encode() + suffix
+
+    def _stage(self, folder: int, step: Edit, *, flush: bool) -> None:
+        new, name = step.new, self._temporary(step, b".new")
+        assert new is not None
+        if new.kind is Kind.SYMLINK:
+            os.symlink(self._blobs.read(new.id), name, dir_fd=folder)
+            return
+        default = 0o777 if new.kind is Kind.EXECUTABLE else 0o666
+        mode = default if new.permissions is None else 0o600
+        fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
+        try:
+            write_blob(self._blobs, new.id, fd, self._work)
+            if _has_content(step.old):
+                # Only root may give a file away; for anyone else it is theirs already, or becomes so.
+                with suppress(OSError):
+                    replaced = os.lstat(paths.split(step.path)[1], dir_fd=folder)
+                    os.fchown(fd, replaced.st_uid, replaced.st_gid)
+            if new.permissions is not None and os.fstat(fd).st_mode & 0o7777 != new.permissions:
+                os.fchmod(fd, new.permissions)
+            if flush:
+                disk.flush(fd)
+        finally:
+            os.close(fd)
+
+    def _remove(self, folder: int, step: Edit) -> None:
+        name = paths.split(step.path)[1]
+        if is_folder(step.old):
+            try:
+                os.rmdir(name, dir_fd=folder)
+            except OSError as error:
+                # A file that the user has just put there keeps the folder.
+                if step.new is not None or error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT):
+                    raise
+            return
+        self._check_unchanged(step)
+        os.rename(name, self._temporary(step, b".old"), src_dir_fd=folder, dst_dir_fd=folder)
+        self._check_displaced(folder, step)
+
+    def _put_in_place(self, folder: int, step: Edit, staged_in: bytes | None) -> None:
+        name, staged = paths.split(step.path)[1], self._temporary(step, b".new")
+        assert step.new is not None
+        if staged_in is None:
+            self._make_folder(folder, step.path, step.new)
+        elif not _has_content(step.old):
+            with kernels.folder_below(self._root_fd, staged_in) as source:
+                system_calls.rename_new(source, staged, folder, name)
+        else:
+            swapped = self._temporary(step, b".old")
+            os.rename(staged, swapped, src_dir_fd=folder, dst_dir_fd=folder)
+            self._check_unchanged(step)
+            if system_calls.exchange(folder, swapped, name):
+                self._check_displaced(folder, step)
+            else:
+                # The race that remains without an exchange: a save since the check just above is lost.
+                os.rename(swapped, name, src_dir_fd=folder, dst_dir_fd=folder)
+
+    def _make_folder(self, parent: int, path: bytes, state: State) -> None:
+        os.mkdir(paths.split(path)[1], 0o777 if state.permissions is None else 0o700, dir_fd=parent)
+        if state.permissions is not None:
+            with kernels.folder_below(self._root_fd, path) as folder:
+                os.fchmod(folder, state.permissions)
+
+    def _check_unchanged(self, step: Edit) -> None:
+        if observe(self._root_fd, self._reader, step.path) != step.old:
+            raise ChangedMeanwhile(step.path)
+        pause.point("write.checked")
+
+    def _check_displaced(self, folder: int, step: Edit) -> None:
+        # The race that remains: a process that holds the old file open and writes to it after this check.
+        pause.point("write.displaced")
+        folder_path = paths.split(step.path)[0]
+        displaced = observe(
+            self._root_fd, self._reader, paths.join(folder_path, self._temporary(step, b".old"))
+        )
+        self._dispose(folder, folder_path, step, keep=displaced != step.old)
+        if displaced != step.old:
+            raise ChangedMeanwhile(step.path)
+
+    def _is_ours(self, folder_path: bytes, name: bytes, step: Edit) -> bool:
+        """Whether that file has content that the store holds for this step."""
+        found = observe(self._root_fd, self._reader, paths.join(folder_path, name))
+        known = [state.id for state in (step.old, step.new) if state and _has_content(state)]
+        return found is not None and found.id in known
+
+    def _dispose(self, folder: int, folder_path: bytes, step: Edit, *, keep: bool) -> None:
+        """Deletes a displaced file or, with `keep`, puts it back."""
+        name, displaced = paths.split(step.path)[1], self._temporary(step, b".old")
+        if not keep:
+            os.unlink(displaced, dir_fd=folder)
+        elif not self._is_ours(folder_path, name, step):
+            try:
+                system_calls.rename_new(folder, displaced, folder, name)
+            except FileExistsError:
+                # The user has saved twice. The later save keeps the name, and the earlier stays beside it.
+                saved = name[:200] + b".saved-" + os.urandom(4).hex().encode()
+                system_calls.rename_new(folder, displaced, folder, saved)
+        elif system_calls.exchange(folder, displaced, name):
+            self._dispose(folder, folder_path, step, keep=not self._is_ours(folder_path, displaced, step))
+        else:
+            os.rename(displaced, name, src_dir_fd=folder, dst_dir_fd=folder)
+
+    def _flush_folders(self, steps: list[Edit], flush_each: bool) -> None:
+        if not flush_each:
+            system_calls.flush_file_system(self._root_fd)
+            return
+        gone = {step.path for step in steps if not is_folder(step.new)}
+        for path in {paths.split(step.path)[0] for step in steps} - gone:
+            with self._in_folder(path, path) as folder:
+                disk.flush(folder)
+
+    @contextmanager
+    def _moving(self, step: Edit) -> Iterator[int]:
+        with self._in_folder(paths.split(step.path)[0], step.path) as folder:
+            yield folder
+            pause.point("write.moved")
+
+    @contextmanager
+    def _in_folder(self, folder_path: bytes, path: bytes) -> Iterator[int]:
+        try:
+            with kernels.folder_below(self._root_fd, folder_path) as folder:
+                yield folder
+        except OSError as error:
+            if error.errno in _IN_THE_WAY:
+                raise ChangedMeanwhile(path) from error
+            raise from_os_error(error, "cannot write", os.path.join(self._journal.folder, path)) from error
+
+
+def _has_content(state: State | None) -> bool:
+    return state is not None and state.kind in BLOB_KINDS

@@ -1,0 +1,200 @@
+"""The writer's fast half: creates new paths, in a folder that holds nothing of the user's."""
+
+import errno
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from snapstore import pause
+from snapstore.errors import MachineError, damaged, from_os_error
+from snapstore.folder import kernels
+from snapstore.folder.kernels import stats
+from snapstore.folder.scan.stat_cache import StatCache
+from snapstore.objects import disk, paths
+from snapstore.objects.blobs import BlobReader
+from snapstore.objects.ingest import LARGEST_UNCHUNKED
+from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.trees import Kind, TreeEntry, children
+from snapstore.work import Pipeline, Work
+
+_BATCH_BYTES = 4 << 20
+_BATCH_FILES = 256
+_CANNOT_HOLD = frozenset({errno.EEXIST, errno.EINVAL, errno.EILSEQ, errno.ENAMETOOLONG})
+_NO_LINKS = frozenset({errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP})
+
+
+def check_writable_name(path: bytes, name: bytes) -> None:
+    if not paths.is_valid_name(name):
+        raise damaged(f"a tree holds the forbidden name {os.fsdecode(path)!r}")
+    if paths.is_near_limits(path):
+        paths.check_path_limits(path)
+
+
+def write_blob(blobs: BlobReader, id: bytes, fd: int, work: Work) -> None:
+    for piece in blobs.stream(id):
+        disk.write_all(fd, piece)
+        work.advance(size=len(piece))
+
+
+class Filler:
+    """The caller holds the store's lock. Seeds `cache`, if given, with the files that it writes."""
+
+    def __init__(
+        self, objects: ObjectStore, root: bytes, root_fd: int, work: Work, cache: StatCache | None
+    ) -> None:
+        self._objects = objects
+        self._blobs = BlobReader(objects)
+        self._root = root
+        self._root_fd = root_fd
+        self._work = work
+        self._cache = cache
+        self._pipeline: Pipeline[bytes] = Pipeline(work)
+        self._batch: list[tuple[bytes, TreeEntry]] = []
+        self._prefetched: list[tuple[bytes, TreeEntry]] = []
+        self._batch_bytes = 0
+        self._folder = b""
+        self._folder_files: dict[bytes, tuple[bytes, bytes]] = {}
+        self._last_write = 0
+        self.written_files = 0
+        self.unreadable: list[bytes] = []
+
+    def add(self, path: bytes, entry: TreeEntry) -> None:
+        """Creates `entry`, with all below it, at `path`. The root itself exists already."""
+        pending = [(path, entry)]
+        with self._explained():
+            while pending:
+                path, entry = pending.pop()
+                if path:
+                    self._create(path, entry)
+                if entry.kind is Kind.DIRECTORY:
+                    pending += self._add_files_in(path, entry)
+
+    def finish(self) -> None:
+        with self._explained():
+            while self._batch or self._prefetched:
+                self._submit()
+            self._pipeline.drain()
+        self._seed_folder()
+        if self._cache is not None:
+            # The seeded stats prove their ids only once the file system's clock has moved past them.
+            time.sleep(max(0, self._last_write + stats.FINE_MARGIN_NS - time.time_ns()) / 1e9)
+
+    def close(self) -> None:
+        self._pipeline.abandon()
+
+    def _add_files_in(self, folder: bytes, directory: TreeEntry) -> list[tuple[bytes, TreeEntry]]:
+        """Goes in the scanner's order, which is that of the frames. Returns the subfolders, last first."""
+        subfolders = []
+        for entry in children(self._objects.read_tree, directory):
+            path = paths.join(folder, entry.name)
+            if entry.kind is Kind.DIRECTORY:
+                subfolders.append((path, entry))
+            else:
+                self._create(path, entry)
+        return sorted(subfolders, key=lambda item: item[0], reverse=True)
+
+    def _create(self, path: bytes, entry: TreeEntry) -> None:
+        check_writable_name(path, entry.name)
+        if entry.kind is Kind.UNREADABLE:
+            self.unreadable.append(path)
+        elif entry.kind is Kind.DIRECTORY:
+            with self._parent_of(path) as folder:
+                os.mkdir(entry.name, dir_fd=folder)
+        else:
+            self._batch.append((path, entry))
+            self._batch_bytes += entry.size
+            if self._batch_bytes >= _BATCH_BYTES or len(self._batch) >= _BATCH_FILES:
+                self._submit()
+
+    def _submit(self) -> None:
+        """Starts decompressing for the batch just gathered, and has the one before it written."""
+        self._blobs.prefetch([entry.id for _, entry in self._batch], self._work)
+        batch, self._prefetched, self._batch, self._batch_bytes = self._prefetched, self._batch, [], 0
+        if not batch:
+            return
+        # Links and large files are written here and now; the rest goes to a worker.
+        alone = {path: self._write_alone(path, entry) for path, entry in batch if not _fits_batch(entry)}
+        small = [item for item in batch if item[0] not in alone]
+        create = partial(
+            kernels.create_batch,
+            self._root_fd,
+            tuple(path for path, _ in small),
+            tuple(self._blobs.read_batch([entry.id for _, entry in small])),
+            bytes(entry.kind is Kind.EXECUTABLE for _, entry in small),
+        )
+        self._pipeline.put(create, partial(self._absorb, batch, alone))
+        self._work.advance(size=sum(entry.size for _, entry in small))
+        pause.point("fill.batch")
+
+    def _write_alone(self, path: bytes, entry: TreeEntry) -> bytes:
+        with self._parent_of(path) as folder:
+            if entry.kind is Kind.SYMLINK:
+                try:
+                    os.symlink(self._blobs.read(entry.id), entry.name, dir_fd=folder)
+                except OSError as error:
+                    if error.errno in _NO_LINKS:
+                        raise self._cannot_hold(path, "it has no links") from error
+                    raise
+                return stats.pack(os.lstat(entry.name, dir_fd=folder))
+            mode = 0o777 if entry.kind is Kind.EXECUTABLE else 0o666
+            fd = os.open(entry.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
+            try:
+                write_blob(self._blobs, entry.id, fd, self._work)
+                return stats.pack(os.fstat(fd))
+            finally:
+                os.close(fd)
+
+    def _absorb(self, batch: list[tuple[bytes, TreeEntry]], alone: dict[bytes, bytes], packed: bytes) -> None:
+        self._last_write = time.time_ns()
+        batch_stats = iter(stats.split(packed))
+        for path, entry in batch:
+            stat = alone.get(path) or next(batch_stats)
+            if stats.kind_of(stats.STAT.unpack(stat)[0]) is not entry.kind:
+                raise self._cannot_hold(path, "it does not keep the executable bit")
+            # On a coarse clock an edit in the same second would go unseen, so those files get read again.
+            # The race that remains: another process rewrites a file, at the same size, within the clock
+            # tick in which it was created here. Scans then miss that edit until the file is touched.
+            if self._cache is not None and not stats.is_coarse(stat):
+                folder = paths.split(path)[0]
+                if folder != self._folder:
+                    self._seed_folder()
+                    self._folder = folder
+                self._folder_files[entry.name] = (stat, entry.id)
+        self.written_files += len(batch)
+        self._work.advance(files=len(batch))
+
+    def _seed_folder(self) -> None:
+        files, self._folder_files = self._folder_files, {}
+        if files and self._cache is not None:
+            self._cache.seed(self._folder, files)
+
+    @contextmanager
+    def _parent_of(self, path: bytes) -> Iterator[int]:
+        try:
+            with kernels.folder_below(self._root_fd, paths.split(path)[0]) as folder:
+                yield folder
+        except OSError as error:
+            error.filename = path
+            raise
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            path = os.fsencode(error.filename or b"")
+            if error.errno in _CANNOT_HOLD:
+                folded = error.errno == errno.EEXIST
+                cause = "the name is taken, perhaps in another letter case" if folded else str(error.strerror)
+                raise self._cannot_hold(path, cause) from error
+            raise from_os_error(error, "cannot write", os.path.join(self._root, path)) from error
+
+    def _cannot_hold(self, path: bytes, cause: str) -> MachineError:
+        message = f"the file system of {os.fsdecode(self._root)} cannot hold {os.fsdecode(path)}: {cause}"
+        return MachineError("unsupported_file_system", message, "choose a folder on another file system")
+
+
+def _fits_batch(entry: TreeEntry) -> bool:
+    return entry.kind is not Kind.SYMLINK and entry.size <= LARGEST_UNCHUNKED

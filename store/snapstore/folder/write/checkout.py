@@ -1,0 +1,77 @@
+"""Writes a whole tree into a missing or empty folder, or leaves that folder as it was."""
+
+import fcntl
+import os
+from contextlib import closing, suppress
+
+from snapstore.errors import InputError, os_errors
+from snapstore.folder.kernels.system_calls import flush_file_system
+from snapstore.folder.roots import open_root
+from snapstore.folder.scan.stat_cache import StatCache
+from snapstore.folder.write.bulk_writer import Filler
+from snapstore.folder.write.removal import remove_path
+from snapstore.objects.locks import try_lock
+from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.paths import is_valid_name
+from snapstore.objects.trees import TreeEntry, children
+from snapstore.work import Work
+
+_HINT = "choose a new or empty folder; `snap restore` updates an existing one"
+
+
+def check_target(target: bytes) -> None:
+    with os_errors("cannot use the folder", target):
+        try:
+            occupied = bool(os.listdir(target))
+        except FileNotFoundError:
+            return
+        except NotADirectoryError:
+            raise InputError("not_a_folder", f"{os.fsdecode(target)} is not a folder", _HINT) from None
+    if occupied:
+        raise _not_empty(target)
+
+
+def _not_empty(target: bytes) -> InputError:
+    return InputError("not_empty", f"the folder {os.fsdecode(target)} is not empty", _HINT)
+
+
+def check_out(objects: ObjectStore, root: TreeEntry, target: bytes, work: Work, *, sync: bool) -> Filler:
+    """`target` is a canonical path. The caller holds the store's lock."""
+    check_target(target)
+    made_folders = _make_folders(target)
+    work.begin("writing", root.files_below)
+    cache = StatCache(objects.database, target)
+    top_names = [entry.name for entry in children(objects.read_tree, root) if is_valid_name(entry.name)]
+    with open_root(target) as root_fd:
+        # Two checkouts into one folder would each clear away the other's files.
+        if not try_lock(root_fd, fcntl.LOCK_EX):
+            raise _not_empty(target)
+        check_target(target)
+        try:
+            with closing(Filler(objects, target, root_fd, work, cache)) as filler:
+                filler.add(b"", root)
+                filler.finish()
+            if sync:
+                with os_errors("cannot flush", target):
+                    flush_file_system(root_fd)
+            cache.save_seeds()
+        except BaseException:
+            with suppress(Exception):
+                for name in top_names:
+                    remove_path(root_fd, name)
+                for folder in made_folders:
+                    os.rmdir(folder)
+            raise
+    return filler
+
+
+def _make_folders(target: bytes) -> list[bytes]:
+    """Returns the folders that it had to make, deepest first."""
+    missing = []
+    folder = target
+    while not os.path.lexists(folder):
+        missing.append(folder)
+        folder = os.path.dirname(folder)
+    with os_errors("cannot create the folder", target):
+        os.makedirs(target, exist_ok=True)
+    return missing

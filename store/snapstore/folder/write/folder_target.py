@@ -1,0 +1,113 @@
+"""What a folder holds right now at the paths that a plan asks about, hashed afresh."""
+
+import os
+import stat
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cached_property
+
+from snapstore.compare.edits import State, is_folder
+from snapstore.folder import kernels
+from snapstore.folder.kernels import stats
+from snapstore.folder.scan.file_reader import VANISHED, FileReader, FileState
+from snapstore.objects import disk, paths
+from snapstore.objects.trees import Kind
+
+_WITHOUT_MODES = frozenset({"exfat", "fuseblk", "msdos", "ntfs", "vfat"})
+_UNREADABLE = State(Kind.UNREADABLE)
+
+
+def observe(root_fd: int, reader: FileReader, path: bytes) -> State | None:
+    folder_path, name = paths.split(path)
+    try:
+        with kernels.folder_below(root_fd, folder_path) as folder:
+            mode = os.lstat(name, dir_fd=folder).st_mode
+    except OSError as error:
+        return None if error.errno in VANISHED else _UNREADABLE
+    kind = stats.kind_of(mode)
+    if kind is None or kind is Kind.DIRECTORY:
+        return State(kind, permissions=stat.S_IMODE(mode))
+    file = FileState(name, kind, 0, stats.UNTRUSTED)
+    reader.read_now(path, file)
+    if file.id is None:
+        return _UNREADABLE if file.problem else None
+    return State(file.kind, file.id, file.size, None if file.kind is Kind.SYMLINK else stat.S_IMODE(mode))
+
+
+class FolderHost:
+    """Looks at each path once. If `reader` stores what it reads, all that a plan displaces is stored."""
+
+    def __init__(self, root: bytes, root_fd: int, reader: FileReader) -> None:
+        self._root = root
+        self._root_fd = root_fd
+        self._reader = reader
+        self._states: dict[bytes, State | None] = {b"": State(Kind.DIRECTORY)}
+        self._listings: dict[bytes, frozenset[bytes]] = {b"": self._list(b"")}
+
+    @cached_property
+    def keeps_modes(self) -> bool:
+        return disk.file_system_type(os.fsdecode(self._root)) not in _WITHOUT_MODES
+
+    def state(self, path: bytes) -> State | None:
+        if path not in self._states:
+            unseen = [folder for folder in paths.parents(path) if folder not in self._states]
+            for each in reversed([path, *unseen]):
+                self._states[each] = self._look_at(each)
+        return self._states[path]
+
+    def names_in(self, folder: bytes) -> Collection[bytes]:
+        self.state(folder)
+        return self._listings.get(folder, ())
+
+    def folds(self, folder: bytes, name: bytes, other: bytes) -> bool:
+        listing = self.names_in(folder)
+        if name in listing and other in listing:
+            return False
+        with kernels.folder_below(self._root_fd, self.nearest_folder(paths.join(folder, name))) as fd:
+            if other in listing:
+                return _exists(fd, name)
+            # Neither exists, so only a trial can tell.
+            prefix = b".snap-" + os.urandom(4).hex().encode()
+            name, other = _differing_parts(name, other)
+            os.close(os.open(prefix + name, os.O_CREAT | os.O_EXCL, 0o600, dir_fd=fd))
+            try:
+                return _exists(fd, prefix + other)
+            finally:
+                os.unlink(prefix + name, dir_fd=fd)
+
+    def nearest_folder(self, path: bytes) -> bytes:
+        """The deepest folder above `path` that exists."""
+        return next((folder for folder in paths.parents(path) if is_folder(self.state(folder))), b"")
+
+    def _look_at(self, path: bytes) -> State | None:
+        folder, name = paths.split(path)
+        # Going by the listing keeps `foo` from being taken for `Foo` where case is folded.
+        if name not in self._listings.get(folder, ()):
+            return None
+        state = observe(self._root_fd, self._reader, path)
+        if is_folder(state):
+            try:
+                self._listings[path] = self._list(path)
+            except OSError:
+                return _UNREADABLE
+        return state
+
+    def _list(self, path: bytes) -> frozenset[bytes]:
+        with kernels.folder_below(self._root_fd, path) as folder:
+            return frozenset(map(os.fsencode, os.listdir(folder)))
+
+
+def _exists(folder: int, name: bytes) -> bool:
+    with suppress(FileNotFoundError):
+        os.lstat(name, dir_fd=folder)
+        return True
+    return False
+
+
+def _differing_parts(name: bytes, other: bytes) -> tuple[bytes, bytes]:
+    """Shortens two long names to where they differ, so that a prefix fits before them."""
+    if max(len(name), len(other)) < 200:
+        return name, other
+    one, two = os.fsdecode(name), os.fsdecode(other)
+    start = next((i for i, pair in enumerate(zip(one, two, strict=False)) if pair[0] != pair[1]), 0)
+    return os.fsencode(one[start : start + 40]), os.fsencode(two[start : start + 40])

@@ -1,0 +1,94 @@
+"""Brings a used workspace to a new base by writing only the differences."""
+
+import os
+from contextlib import closing, suppress
+
+from snapstore.compare.edits import edited_tree
+from snapstore.compare.tree_diff import differences
+from snapstore.folder import kernels
+from snapstore.folder.ignore.rules import RuleBook, Rules
+from snapstore.folder.ignore.selection import Reason
+from snapstore.folder.roots import open_root
+from snapstore.folder.scan.scanner import Omission, Scan
+from snapstore.folder.scan.stat_cache import StatCache
+from snapstore.folder.write.bulk_writer import Filler
+from snapstore.folder.write.removal import remove_path
+from snapstore.objects import paths, trees
+from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.trees import Kind, MemoryTrees, TreeEntry
+from snapstore.work import Work
+
+_IGNORED_AT_THE_START = (Reason.IGNORED, Reason.RULE_LIFTED)
+
+
+def refresh(
+    objects: ObjectStore,
+    workspace: bytes,
+    found: Scan,
+    base: TreeEntry,
+    rules: Rules | None,
+    unwanted: list[bytes],
+    work: Work,
+) -> int:
+    """Returns how many files it wrote. `found` is a scan of the workspace under its last run's rules.
+
+    What those ignored stays if `rules` ignore it too; None stands for the same rules. `unwanted` goes
+    in any case.
+    """
+    book = None if rules is None else RuleBook(rules)
+    leftovers = [item.path for item in found.omissions if not _stays(item, book)] + unwanted
+    memory = MemoryTrees(found.read_tree)
+    present = edited_tree(memory.read, found.root, dict.fromkeys(leftovers), memory.add_tree)
+    cache = StatCache(objects.database, workspace)
+    work.begin("writing")
+    with open_root(workspace) as root_fd, closing(Filler(objects, workspace, root_fd, work, cache)) as filler:
+        _reset_permissions(root_fd, found.omissions, usual_mode(workspace))
+        for path in leftovers:
+            remove_path(root_fd, path)
+        _prune_emptied(root_fd, leftovers, memory, present)
+        replaced: set[bytes] = set()
+        additions = []
+        for path, _, new in differences(memory.read, present, objects.read_tree, base):
+            if replaced.isdisjoint(paths.parents(path)):
+                replaced.add(path)
+                remove_path(root_fd, path)
+                if new is not None:
+                    additions.append((path, new))
+        for path, entry in additions:
+            filler.add(path, entry)
+        filler.finish()
+    cache.save_seeds()
+    return filler.written_files
+
+
+def usual_mode(workspace: bytes) -> int:
+    """The permission bits that folders were given there, as the folder around the workspace still shows."""
+    return os.stat(os.path.dirname(workspace)).st_mode & 0o777
+
+
+def _stays(item: Omission, book: RuleBook | None) -> bool:
+    if item.reason is Reason.UNUSUAL_MODE:
+        return True
+    if item.reason not in _IGNORED_AT_THE_START:
+        return False
+    return book is None or book.ignoring_pattern(item.path, item.is_folder) is not None
+
+
+def _reset_permissions(root_fd: int, omissions: list[Omission], folder_mode: int) -> None:
+    os.fchmod(root_fd, folder_mode)
+    for item in omissions:
+        if item.reason is Reason.UNUSUAL_MODE:
+            folder_path, name = paths.split(item.path)
+            with kernels.folder_below(root_fd, folder_path) as folder:
+                executable = item.is_folder or os.lstat(name, dir_fd=folder).st_mode & 0o100
+                os.chmod(name, folder_mode if executable else folder_mode & 0o666, dir_fd=folder)
+
+
+def _prune_emptied(root_fd: int, removed: list[bytes], memory: MemoryTrees, present: TreeEntry) -> None:
+    """A folder that held only leftovers was not recorded. Empty, it would pass for the new run's work."""
+    for path in sorted({folder for gone in removed for folder in paths.parents(gone)}, reverse=True):
+        entry = trees.find(memory.read, present, path)
+        if entry is None or entry.kind is not Kind.DIRECTORY:
+            parent, name = paths.split(path)
+            with suppress(OSError), kernels.folder_below(root_fd, parent) as folder:
+                os.rmdir(name, dir_fd=folder)

@@ -1,0 +1,1 @@
+"""The use cases behind the public classes, one module for each."""

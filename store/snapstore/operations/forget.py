@@ -1,0 +1,144 @@
+"""`forget`: drops log entries and finished runs. The space comes back with the next `gc`."""
+
+import os
+from collections.abc import Iterable
+
+from snapstore import pause
+from snapstore.errors import InputError
+from snapstore.folder.write.journal import all_journals
+from snapstore.history import housekeeping, log, projects, refs, retention, roots, runs
+from snapstore.history.log import LogRecord
+from snapstore.history.naming import looks_like_id
+from snapstore.history.projects import ProjectRef
+from snapstore.history.retention import Criteria, History
+from snapstore.objects import reserve
+from snapstore.objects.gc import delete_keys
+from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.reachable import Reachable, Root
+from snapstore.objects.transaction import Transaction
+from snapstore.results.upkeep import Forgotten
+from snapstore.work import Work
+
+
+def forget(
+    objects: ObjectStore,
+    project: ProjectRef,
+    words: list[str],
+    numbers: Iterable[int],
+    criteria: Criteria,
+    dry_run: bool,
+    work: Work,
+) -> Forgotten:
+    with objects.database.reading() as transaction:
+        history = _load_history(transaction, project)
+        run_roots = {name: roots.run_root(transaction, project, run) for name, run in history.runs.items()}
+        fixed = list(roots.fixed_roots(transaction, project))
+    named = _named_entries(objects, project, history, words, set(numbers))
+    named_runs = {word for word in words if word in history.runs}
+    if not (named or named_runs or criteria.is_given):
+        raise InputError(
+            "usage", "say what to forget", "such as `--keep-last 100`, `--older-than 30d` or `@~3`"
+        )
+    fixed += [root for name, root in run_roots.items() if history.is_pinned(name)]
+
+    def roots_of(entries: list[LogRecord]) -> list[Root]:
+        return [*map(roots.entry_root, entries), *(run_roots[e.run] for e in entries if e.run in run_roots)]
+
+    def fitting(kept: list[LogRecord], candidates: list[LogRecord]) -> int:
+        reachable = Reachable(objects, work)
+        reachable.size_with(fixed + roots_of(kept))
+        sizes = (reachable.size_with(roots_of([entry])) for entry in candidates)
+        return next(
+            (count for count, size in enumerate(sizes) if size > (criteria.max_size or 0)), len(candidates)
+        )
+
+    work.begin("walking")
+    dropped = retention.entries_to_drop(history, named, criteria, fitting)
+    dropped_runs = retention.runs_to_drop(history, dropped, named_runs)
+    released = 0
+    if dropped or dropped_runs:
+        reachable = Reachable(objects, work)
+        kept_size = reachable.size_with(
+            fixed + roots_of([e for e in history.entries if e.number not in dropped])
+        )
+        released = reachable.size_with(roots_of(history.entries)) - kept_size
+    pause.point("forget.planned")
+    if not dry_run and (dropped or dropped_runs):
+        with reserve.available(objects.layout):
+            dropped, dropped_runs = _drop(objects, project, history, dropped, dropped_runs, released, work)
+    return Forgotten(tuple(sorted(dropped)), tuple(dropped_runs), released)
+
+
+def _load_history(transaction: Transaction, project: ProjectRef) -> History:
+    writes = {
+        item.purpose.run for item in all_journals(transaction) if projects.owner_of(item).key == project.key
+    }
+    by_name = {run.name: run for run in runs.all_runs(transaction, project)}
+    return History(list(log.newest_first(transaction, project)), by_name, writes)
+
+
+def _named_entries(
+    objects: ObjectStore, project: ProjectRef, history: History, words: list[str], numbers: set[int]
+) -> set[int]:
+    """`@~N` is that one entry, a run's name all its entries, and any other ref each entry of that tree."""
+    for number in numbers - {entry.number for entry in history.entries}:
+        raise InputError(
+            "unknown_ref", f"the log of {project.name} has no entry {number}", "`snap log` lists them"
+        )
+    for word in words:
+        if word in history.runs:
+            if history.is_pinned(word):
+                raise retention.pinned_error(word)
+            numbers |= {entry.number for entry in history.entries if entry.run == word}
+            continue
+        if os.path.lexists(word) and not refs.is_full_id(word):
+            raise InputError("ambiguous_ref", f"'{word}' is also a path", "name the entry with `--entry N`")
+        # A tree that is damaged beyond resolving can still be named by its id.
+        digits = word.lower() if looks_like_id(word) else refs.resolve_word(objects, project, word).tree.hex()
+        matches = [entry for entry in history.entries if entry.tree.hex().startswith(digits)]
+        if (steps := refs.steps_back(word)) is not None:
+            matches = [[entry for entry in history.entries if entry.kind == "snapshot"][steps]]
+        elif len(matches) > 1:
+            # The tree may also be `@`'s, or an undo point's, and those go only when they are meant.
+            spared = history.spared_unless_named()
+            matches = [entry for entry in matches if entry.number not in spared] or matches
+        if len({entry.tree for entry in matches}) != 1:
+            kind, how_many = (
+                ("ambiguous_ref", "more than one tree") if matches else ("unknown_ref", "no entry")
+            )
+            raise InputError(
+                kind, f"{word} matches {how_many} in the log of {project.name}", "`snap log` lists them"
+            )
+        numbers |= {entry.number for entry in matches}
+    return numbers
+
+
+def _drop(
+    objects: ObjectStore,
+    project: ProjectRef,
+    history: History,
+    numbers: set[int],
+    names: list[str],
+    released: int,
+    work: Work,
+) -> tuple[set[int], list[str]]:
+    """Returns what it did drop: a run that someone has used since the plan was made stays."""
+    with objects.database.writing() as transaction:
+        now = _load_history(transaction, project)
+        in_use = {
+            name for name, run in now.runs.items() if run != history.runs.get(name) or now.is_pinned(name)
+        }
+        names = [name for name in names if name in now.runs and name not in in_use]
+        numbers = {
+            entry.number
+            for entry in now.entries
+            if entry.number in numbers and now.run_of(entry) not in in_use
+        }
+        for name in names:
+            runs.delete_run(transaction, project, now.runs[name])
+        notes = housekeeping.load(transaction)
+        notes.forgotten_bytes += released
+        housekeeping.save(transaction, notes)
+    pause.point("forget.runs_dropped")
+    delete_keys(objects, (log.entry_key(project, number) for number in sorted(numbers)), work)
+    return numbers, names

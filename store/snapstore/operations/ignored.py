@@ -1,0 +1,41 @@
+"""Lists what the rules leave out, each path with the line that decides."""
+
+import os
+import stat
+from collections.abc import Iterable
+
+from snapstore.compare.tree_diff import PathFilter
+from snapstore.errors import InputError
+from snapstore.folder.ignore.rules import RuleBook, RuleOptions
+from snapstore.folder.ignore.selection import Reason
+from snapstore.folder.scan.scanner import ScanRequest
+from snapstore.history.refs import normalize_paths
+from snapstore.operations.session import Session, StrPath
+from snapstore.results.snapshots import Ignored
+from snapstore.work import Work
+
+
+def list_ignored(
+    session: Session, folder: bytes, paths: Iterable[StrPath], options: RuleOptions, work: Work
+) -> list[Ignored]:
+    only = PathFilter(normalize_paths(paths))
+    candidates = {path: _is_folder(folder, path) for path in only.paths if path}
+    found = session.look(ScanRequest(folder, options, list_ignored=True), work)
+    for item in found.omissions:
+        if item.reason is Reason.IGNORED and only.selects(item.path):
+            candidates[item.path] = item.is_folder
+    book = RuleBook(found.rules)
+    ignored = []
+    for path, is_folder in sorted(candidates.items()):
+        if pattern := book.ignoring_pattern(path, is_folder):
+            source, text = os.fsdecode(pattern.source), os.fsdecode(pattern.text)
+            ignored.append(Ignored(os.fsdecode(path), is_folder, source, pattern.line, text))
+    return ignored
+
+
+def _is_folder(folder: bytes, path: bytes) -> bool:
+    try:
+        return stat.S_ISDIR(os.lstat(os.path.join(folder, path)).st_mode)
+    except (FileNotFoundError, NotADirectoryError):
+        message = f"the path {os.fsdecode(path)} matches nothing"
+        raise InputError("unknown_path", message, "`snap ignored` lists all that is left out") from None

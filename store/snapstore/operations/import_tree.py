@@ -1,0 +1,63 @@
+"""Brings a tree from outside into a project's log."""
+
+import io
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from snapstore.errors import InputError
+from snapstore.folder.ignore.rules import RuleOptions
+from snapstore.history import log, naming, tags
+from snapstore.history.projects import ProjectRef
+from snapstore.history.tags import TagRecord
+from snapstore.objects.ingest import Ingest
+from snapstore.objects.trees import TreeEntry
+from snapstore.operations import archives
+from snapstore.operations.archives import Incoming
+from snapstore.operations.session import Session
+from snapstore.results.snapshots import Imported, Skipped, skipped_in_folder
+from snapstore.transfer import bundles
+from snapstore.transfer.tar.tar_reader import RawReader
+from snapstore.work import Work
+
+
+class Caption(NamedTuple):
+    message: str
+    tag: str | None
+    labels: Mapping[str, str] | None
+    force: bool = False
+
+    def check(self) -> None:
+        naming.check_text(self.message, "message")
+        naming.check_labels(self.labels)
+        if self.tag is not None:
+            naming.check_name(self.tag, "tag")
+
+
+def import_stream(
+    session: Session, project: ProjectRef, incoming: Incoming, caption: Caption, work: Work
+) -> Imported:
+    objects = session.objects
+    with Ingest(objects, work) as ingest, archives.opened(incoming.file) as (file, name):
+        head = io.BufferedReader(RawReader(file.read), len(bundles.MAGIC)).read(len(bundles.MAGIC))
+        stream = io.BufferedReader(RawReader(file.read, head))
+        if head == bundles.MAGIC:
+            if incoming.strip_components:
+                raise InputError(
+                    "usage", "--strip-components is for a tar", "`ID:sub/path` names a part of a tree"
+                )
+            return commit(project, ingest, bundles.read(stream, name, objects, ingest, work), caption, ())
+        incoming = incoming._replace(file=stream, name=name)
+        found = archives.scan_tar(incoming, archives.whole(RuleOptions()), work, objects, ingest)
+        return commit(project, ingest, found.root, caption, skipped_in_folder(found.omissions))
+
+
+def commit(
+    project: ProjectRef, ingest: Ingest, root: TreeEntry, caption: Caption, skipped: tuple[Skipped, ...]
+) -> Imported:
+    with ingest.committing() as transaction:
+        if caption.tag is not None:
+            tags.set_tag(transaction, project, TagRecord(caption.tag, root.id, None), force=caption.force)
+        entry = log.append(
+            transaction, project, "import", root.id, message=caption.message, labels=caption.labels
+        )
+    return Imported(root.id.hex(), entry.number, root.files_below, root.size, ingest.stored_bytes, skipped)

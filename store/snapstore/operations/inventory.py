@@ -1,0 +1,139 @@
+"""Which sandboxes exist, by the providers' own word."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from datetime import datetime
+
+from msgspec import Struct
+
+from snapstore.errors import InputError, MachineError, SnapstoreError
+from snapstore.history import pool, projects, runs
+from snapstore.objects.ids import short_digest
+from snapstore.operations.session import Session
+from snapstore.results.snapshots import public_time
+from snapstore.sandbox import resolution
+from snapstore.sandbox.guest import engine
+from snapstore.sandbox.guest.engine import Listed
+from snapstore.sandbox.policy.loading import Places
+
+
+class SandboxInfo(Struct, frozen=True):
+    """`state` is the provider's own word. `run` is None if no run of this store holds it."""
+
+    provider: str
+    id: str
+    state: str
+    labels: dict[str, str]
+    network: str | None
+    """The mode that it was made with; None where that is decided for each command."""
+    allowed_ranges: tuple[str, ...]
+    image: str | None
+    project: str | None
+    run: str | None
+    created: datetime | None
+    started: datetime | None
+
+
+class ProviderFailure(Struct, frozen=True):
+    provider: str
+    message: str
+
+
+class Inventory(Struct, frozen=True):
+    sandboxes: tuple[SandboxInfo, ...]
+    failures: tuple[ProviderFailure, ...]
+
+    def find(self, id: str) -> SandboxInfo:
+        """By its id, the start of that, or the name of its run."""
+        matches = [item for item in self.sandboxes if id in (item.id, item.run)]
+        matches = matches or [item for item in self.sandboxes if id and item.id.startswith(id)]
+        if len(matches) > 1:
+            message = f"{len(matches)} sandboxes match {id}"
+            raise InputError("ambiguous_sandbox", message, "give the whole id; `snap sandboxes` lists them")
+        if not matches and self.failures:
+            failed = "; ".join(f"{item.provider}: {item.message}" for item in self.failures)
+            message = f"no sandbox matches {id}, but not every provider answered ({failed})"
+            raise MachineError(
+                "provider_down", message, "try again, or disable that provider in settings.toml"
+            )
+        if not matches:
+            raise InputError("unknown_sandbox", f"no sandbox matches {id}", "`snap sandboxes` lists them")
+        return matches[0]
+
+
+def take(session: Session, project_folder: str | None, timeout: float) -> Inventory:
+    disabled = resolution.disabled_providers(
+        Places(project_folder or os.devnull, session.objects.layout.root)
+    )
+    answers: dict[str, list[Listed] | str] = {}
+    asked = [name for name in resolution.REMOTE_PROVIDERS if name not in disabled]
+    # A provider that hangs keeps its thread, which must not keep the process.
+    threads = [threading.Thread(target=_ask, args=(name, timeout, answers), daemon=True) for name in asked]
+    for thread in threads:
+        thread.start()
+    holders: dict[str, str] = {}
+    found = [item for item in _on_this_machine(session, holders) if item.provider not in disabled]
+    deadline = time.monotonic() + timeout
+    failures = []
+    for name, thread in zip(asked, threads, strict=True):
+        thread.join(max(0, deadline - time.monotonic()))
+        answer = answers.get(name, f"it did not answer within {timeout:g} s")
+        if isinstance(answer, str):
+            failures.append(ProviderFailure(name, answer.encode(errors="replace").decode()))
+        else:
+            found += [_described(name, item, holders) for item in answer]
+    return Inventory(tuple(sorted(found, key=lambda item: (item.provider, item.id))), tuple(failures))
+
+
+def _ask(name: str, timeout: float, answers: dict[str, list[Listed] | str]) -> None:
+    try:
+        # A little less, so that a client which hangs is ended before the caller goes on.
+        answers[name] = resolution.engine_named(name).listed(timeout * 0.95)
+    except SnapstoreError as error:
+        answers[name] = error.message
+    except Exception as error:
+        answers[name] = f"its answer could not be understood ({type(error).__name__}: {error})"
+
+
+def _described(provider: str, item: Listed, holders: dict[str, str]) -> SandboxInfo:
+    mode, *ranges = item.labels.get(engine.NETWORK_LABEL, "").split(",")
+    return SandboxInfo(
+        provider=provider,
+        id=item.id,
+        state=item.state,
+        labels=item.labels,
+        network=mode or None,
+        allowed_ranges=tuple(ranges),
+        image=item.image,
+        project=item.labels.get(engine.PROJECT_LABEL),
+        run=holders.get(item.labels.get(engine.SLOT_LABEL, "")),
+        created=item.created,
+        started=item.started,
+    )
+
+
+def _on_this_machine(session: Session, holders: dict[str, str]) -> Iterator[SandboxInfo]:
+    """For `local` and `bwrap` the store is the authority. `holders` gets the run of each remote slot."""
+    layout = session.objects.layout
+    with session.objects.database.reading() as transaction:
+        held = [(p, run) for p in projects.all_projects(transaction) for run in runs.all_runs(transaction, p)]
+    for project, run in held:
+        slot = run.sandbox.slot if run.sandbox else None
+        if slot is not None and pool.provider_of(slot):
+            holders[pool.slot_id(slot)] = run.name
+        elif workspace := pool.workspace_of(layout, run):
+            yield SandboxInfo(
+                provider=run.provider,
+                id=pool.slot_id(slot) if slot else short_digest(workspace).hex()[:10],
+                state="running" if runs.is_running(layout, project, run.name) else "idle",
+                labels=run.labels,
+                network=None,
+                allowed_ranges=(),
+                image=None,
+                project=project.name,
+                run=run.name,
+                created=public_time(run.created_ns),
+                started=None,
+            )

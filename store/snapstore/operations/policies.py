@@ -1,0 +1,169 @@
+"""A project's policy: resolved, held against what the user has trusted, and described."""
+
+import json
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from msgspec import Struct, convert, to_builtins
+
+from snapstore.errors import InputError, SnapstoreError
+from snapstore.history import projects, queues, trust
+from snapstore.history.projects import ProjectRef
+from snapstore.operations.session import Session
+from snapstore.sandbox import home, resolution
+from snapstore.sandbox.policy import loading
+from snapstore.sandbox.policy.loading import Places
+from snapstore.sandbox.policy.model import LayerName, Origin, Policy, Sourced
+from snapstore.sandbox.policy.schema import SandboxOptions
+from snapstore.sandbox.providers.interface import Site
+from snapstore.sandbox.resolution import Resolution
+from snapstore.work import Work
+
+if TYPE_CHECKING:
+    from snapstore.sandbox.policy_check import PolicyCheck
+
+
+class PolicyValue(Struct, frozen=True):
+    """One value, or one item of a list. `source` is the file that set it, or the flag."""
+
+    key: str
+    value: str | bool | tuple[str, ...]
+    layer: LayerName
+    source: str | None
+
+
+class Opening(Struct, frozen=True):
+    """Something that a project's own files let a command do, such as "read /data"."""
+
+    what: str
+    source: str
+
+
+class PolicyReport(Struct, frozen=True):
+    provider: str
+    summary: str
+    command: tuple[str, ...]
+    """The agent's, if one was chosen."""
+    values: tuple[PolicyValue, ...]
+    warnings: tuple[str, ...]
+    untrusted: tuple[Opening, ...]
+    """No command starts until `Project.trust` has been given this report."""
+    refusal: str | None
+    """Why no command could start even then."""
+    digest: str
+    """Of the project's own files."""
+
+
+def places_of(session: Session, project: ProjectRef) -> Places:
+    return Places(os.fsdecode(project.folder), session.objects.layout.root)
+
+
+def site_of(session: Session, project: ProjectRef, workspace: str, home: str) -> Site:
+    with session.objects.database.reading() as transaction:
+        others = {os.fsdecode(other.folder) for other in projects.all_projects(transaction)}
+        others.update(map(os.fsdecode, queues.sandbox_roots(transaction)))
+    cache = os.path.join(loading.xdg_folder("XDG_CACHE_HOME", ".cache"), "build", project.key.hex())
+    return Site(workspace, home, os.path.realpath(cache), places_of(session, project), tuple(sorted(others)))
+
+
+def checked(options: SandboxOptions | None) -> SandboxOptions:
+    return resolution.checked(options or SandboxOptions())
+
+
+def encode_options(options: SandboxOptions) -> str:
+    # Unlike msgspec, json can write the text of a path that is not UTF-8.
+    return json.dumps(to_builtins(options))
+
+
+def decode_options(text: str | None) -> SandboxOptions:
+    return convert(json.loads(text or "{}"), SandboxOptions)
+
+
+def _untrusted(session: Session, project: ProjectRef, resolved: Resolution) -> list[Sourced[str]]:
+    with session.objects.database.reading() as transaction:
+        digest = resolved.project_digest
+        return [o for o in resolved.openings if not trust.is_trusted(transaction, project, digest, o.value)]
+
+
+def enforceable(session: Session, project: ProjectRef, options: SandboxOptions) -> Resolution:
+    """Raises unless a command may start under this policy."""
+    resolved = resolution.resolve(places_of(session, project), options)
+    resolution.check_usable(resolved)
+    for what, origin in _untrusted(session, project, resolved):
+        message = f"{origin} would let the command {what}, and you have not allowed that"
+        raise InputError("untrusted", message, "`snap policy show` lists it all, and `--trust` allows it")
+    resolved.provider.check_working()
+    return resolved
+
+
+def add_trust(session: Session, project: ProjectRef, report: PolicyReport) -> None:
+    with session.objects.database.writing() as transaction:
+        trust.add_trust(
+            transaction, project, bytes.fromhex(report.digest), (o.what for o in report.untrusted)
+        )
+
+
+def check(session: Session, project: ProjectRef, options: SandboxOptions, work: Work) -> list["PolicyCheck"]:
+    from snapstore.sandbox.policy_check import prove
+
+    resolved = enforceable(session, project, options)
+    if resolved.is_remote:
+        from snapstore.operations import remote_runs
+
+        with remote_runs.scratch_box(session, project, resolved, work) as box:
+            site = site_of(session, project, box.workspace, box.record.home)
+            return prove(resolved.provider, resolved.policy, site._replace(address=box.record.address), work)
+    with home.temporary() as own_home:
+        workspace = os.path.join(own_home, "project")
+        os.mkdir(workspace)
+        return prove(resolved.provider, resolved.policy, site_of(session, project, workspace, own_home), work)
+
+
+def describe(session: Session, project: ProjectRef, options: SandboxOptions) -> PolicyReport:
+    resolved = resolution.resolve(places_of(session, project), options)
+    policy, refusal = resolved.policy, None
+    try:
+        resolution.check_usable(resolved)
+    except SnapstoreError as error:
+        refusal = error.message
+    return PolicyReport(
+        provider=resolved.provider_name,
+        summary=resolved.provider.summary(policy),
+        command=tuple(policy.command.value if policy.command else ()),
+        values=tuple(_values(policy)),
+        warnings=tuple(dict.fromkeys(policy.warnings)),
+        untrusted=tuple(
+            Opening(what, str(origin)) for what, origin in _untrusted(session, project, resolved)
+        ),
+        refusal=refusal,
+        digest=resolved.project_digest.hex(),
+    )
+
+
+def _value(key: str, value: str | bool | tuple[str, ...], origin: Origin) -> PolicyValue:
+    return PolicyValue(key, value, origin.layer, origin.file or origin.key or None)
+
+
+def _values(policy: Policy) -> Iterator[PolicyValue]:
+    for key, chosen in (
+        ("provider", policy.provider),
+        ("isolation", policy.isolation),
+        ("image", policy.image),
+    ):
+        if chosen is not None:
+            yield _value(key, *chosen)
+    if policy.command is not None:
+        yield _value("command", tuple(policy.command.value), policy.command.origin)
+    for name, origin in policy.disabled.items():
+        yield _value(f"providers.{name}.enabled", False, origin)
+    yield _value("type", *policy.type)
+    yield from (_value("additionalReadonlyPaths", grant.real, grant.origin) for grant in policy.read_only)
+    yield from (_value("additionalReadwritePaths", grant.real, grant.origin) for grant in policy.writable)
+    yield _value("disableTmpWrite", *policy.no_temporary_writes)
+    yield _value("enableSharedBuildCache", *policy.build_cache)
+    yield _value("network.mode", *policy.network.mode)
+    yield from (_value(key, *entry) for key, entry in policy.network.entries)
+    # A variable's value may be a secret.
+    yield from (_value("env", entry.partition("=")[0], origin) for entry, origin in policy.env)
+    yield from (_value("home_copy", f"~/{path}", origin) for path, origin in policy.home_copy)

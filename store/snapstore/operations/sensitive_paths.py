@@ -1,0 +1,74 @@
+"""Finds a tree's secrets and protected paths from those of the last copy-in, and what changed since."""
+
+import os
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from snapstore.compare.protected import is_protected
+from snapstore.compare.tree_diff import Difference, differences
+from snapstore.history.projects import ProjectRef
+from snapstore.objects import keys, paths, trees
+from snapstore.objects.blobs import BlobReader
+from snapstore.objects.transaction import Transaction
+from snapstore.objects.trees import TreeEntry
+from snapstore.operations.session import Session
+from snapstore.results.diff import TreeView
+from snapstore.results.runs import Secret
+from snapstore.sandbox import secrets
+from snapstore.work import Work
+
+
+class Findings(Struct, frozen=True):
+    tree: bytes
+    secrets: dict[bytes, str]
+    version: int
+    protected: list[bytes] | None = None
+    """Without those below another."""
+
+    def public_secrets(self) -> tuple[Secret, ...]:
+        return tuple(Secret(os.fsdecode(path), reason) for path, reason in sorted(self.secrets.items()))
+
+
+def search(session: Session, project: ProjectRef, view: TreeView, work: Work, *, stored: bool) -> Findings:
+    objects = session.objects
+    blobs = BlobReader(objects)
+
+    def read(files: list[tuple[bytes, TreeEntry]]) -> list[bytes]:
+        work.advance(files=len(files))
+        if stored:
+            return blobs.read_batch([entry.id for _, entry in files])
+        return [b"".join(view.open(path, entry)) for path, entry in files]
+
+    with objects.database.reading() as transaction:
+        last = transaction.load(keys.FINDINGS + project.key, Findings)
+    known, since = Findings(b"", {}, secrets.VERSION), trees.EMPTY_ROOT
+    if (
+        last
+        and last.version == secrets.VERSION
+        and last.protected is not None
+        and objects.has_tree(last.tree)
+    ):
+        earlier = objects.root(last.tree)
+        # A comparison does not look into a folder that could not be read on one side.
+        if not any(
+            item.is_unreadable for item in differences(objects.read_tree, earlier, view.read_tree, view.root)
+        ):
+            known, since = last, earlier
+    work.begin("looking for secrets")
+    changed = differences(objects.read_tree, since, view.read_tree, view.root)
+    gone: set[bytes] = set()
+    present: set[bytes] = set()
+
+    def noting_protected() -> Iterator[Difference]:
+        for item in changed:
+            if is_protected(item.path) and not is_protected(paths.split(item.path)[0]):
+                (gone if item.new is None else present).add(item.path)
+            yield item
+
+    found = secrets.updated_secrets(known.secrets, noting_protected(), read)
+    return Findings(view.root.id, found, secrets.VERSION, sorted(set(known.protected or ()) - gone | present))
+
+
+def remember(transaction: Transaction, project: ProjectRef, findings: Findings) -> None:
+    transaction.save(keys.FINDINGS + project.key, findings)

@@ -1,0 +1,109 @@
+"""What the public classes share: the open store, the project in question, and the frame of every call."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from threading import Event
+from typing import NamedTuple, TypeAlias
+
+from snapstore.errors import InputError, os_errors
+from snapstore.folder.ignore.rules import RuleOptions, Rules
+from snapstore.folder.scan.scanner import Scan, ScanRequest, scan
+from snapstore.folder.write.journal import folder_lock
+from snapstore.history.projects import ProjectRef
+from snapstore.objects.blobs import BlobReader
+from snapstore.objects.ingest import Ingest
+from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.transaction import Transaction, decode_record
+from snapstore.work import ProgressCallback, Work, default_jobs
+
+StrPath: TypeAlias = str | os.PathLike[str]
+
+
+class Session(NamedTuple):
+    objects: ObjectStore
+    jobs: int
+    project: ProjectRef | None = None
+
+    @contextmanager
+    def working(
+        self,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+        *,
+        exclusive: bool = False,
+    ) -> Iterator[Work]:
+        """Holds the store's lock, so that nothing the call has found is collected before it is done."""
+        self.objects.database.check_process()
+        with (
+            os_errors(),
+            Work(self.jobs, progress, cancel) as work,
+            self.objects.lock.held(work, exclusive=exclusive),
+        ):
+            self.objects.database.catch_up()
+            work.check_cancelled()
+            yield work
+
+    def load_rules(self, id: bytes | None) -> Rules | None:
+        return None if id is None else decode_record(BlobReader(self.objects).read(id), Rules)
+
+    def steady(self, folder: bytes, work: Work) -> AbstractContextManager[int]:
+        """Waits for a write to `folder` to end, and keeps the next from starting."""
+        return folder_lock(self.objects.layout, folder, work, exclusive=False)
+
+    def scan_into(self, ingest: Ingest, request: ScanRequest, work: Work) -> Scan:
+        return scan(request, work, self.objects, ingest)
+
+    def look(self, request: ScanRequest, work: Work) -> Scan:
+        """Scans without storing content."""
+        found = scan(request, work, self.objects)
+        if found.cache is not None and found.cache.has_news():
+            with self.objects.database.writing() as transaction:
+                found.cache.save(transaction)
+        return found
+
+    @contextmanager
+    def recording(self, request: ScanRequest, work: Work) -> Iterator["Recording"]:
+        """Scans and stores. Nothing is kept unless the block uses `committing`."""
+        with Ingest(self.objects, work) as ingest:
+            yield Recording(self.scan_into(ingest, request, work), ingest)
+
+
+class Recording:
+    def __init__(self, found: Scan, ingest: Ingest) -> None:
+        self.scan = found
+        self.ingest = ingest
+
+    def store_rules(self) -> bytes:
+        return self.ingest.add_blob(self.scan.rules.encode())
+
+    @contextmanager
+    def committing(self) -> Iterator[Transaction]:
+        with self.ingest.committing() as transaction:
+            if self.scan.cache is not None:
+                self.scan.cache.save(transaction)
+            yield transaction
+
+
+def checked_jobs(jobs: int | None) -> int:
+    if jobs is not None and not 1 <= jobs <= 1024:
+        raise InputError("usage", f"cannot work with {jobs} jobs", "give a number from 1 to 1024")
+    return jobs or default_jobs()
+
+
+def canonical(path: StrPath) -> bytes:
+    encoded = os.fsencode(path)
+    if not encoded or b"\0" in encoded:
+        raise InputError("usage", f"{os.fspath(path)!r} is not a path", "the current folder is `.`")
+    with os_errors("cannot resolve", encoded):
+        return os.path.realpath(encoded)
+
+
+def rule_options(exclude: Iterable[str], include: Iterable[str], no_ignore: bool) -> RuleOptions:
+    return RuleOptions(_patterns(exclude), _patterns(include), no_ignore)
+
+
+def _patterns(patterns: Iterable[str]) -> tuple[bytes, ...]:
+    encoded = map(os.fsencode, [patterns] if isinstance(patterns, str) else patterns)
+    # A shell completes `./build`, which as a pattern would match nothing.
+    return tuple(pattern[1:] if pattern.startswith(b"./") else pattern for pattern in encoded)

@@ -1,0 +1,239 @@
+"""Turns a ref, a tar file or a live folder into something to compare, list or write."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from functools import partial
+
+from blake3 import blake3
+
+from snapstore.errors import InputError, MachineError
+from snapstore.folder.ignore.rules import RuleOptions
+from snapstore.folder.roots import open_root
+from snapstore.folder.scan.file_reader import stream_file
+from snapstore.folder.scan.scanner import Scan, ScanRequest, scan
+from snapstore.history import refs
+from snapstore.history.refs import Resolved
+from snapstore.objects import paths, trees
+from snapstore.objects.blobs import BlobReader
+from snapstore.objects.trees import Kind, MemoryTrees, TreeEntry
+from snapstore.operations.session import Session, StrPath, canonical
+from snapstore.results.diff import TreeView
+from snapstore.results.snapshots import Skipped, skipped_in_folder
+from snapstore.transfer.tar.tar_file import TarFile
+from snapstore.work import Work
+
+
+def locate(session: Session, ref: StrPath) -> Resolved | TarFile | bytes:
+    """A stored tree, a tar file, or the canonical path of a live folder."""
+    if not isinstance(ref, str):
+        return path_source(ref)
+    word = ref.partition(":")[0]
+    if "/" in word or ref in (".", ".."):
+        return path_source(ref)
+    is_path = os.path.lexists(ref) and not refs.is_full_id(ref)
+    if is_path or os.path.isfile(word):
+        if not refs.is_ref(session.objects, session.project, ref):
+            return path_source(ref)
+        if is_path:
+            hint = f"`./{ref}` means the path" + ("" if ":" in ref else f", and `{ref}:` the ref")
+            raise InputError("ambiguous_ref", f"'{ref}' is both a ref and a path", hint)
+    return refs.resolve(session.objects, session.project, ref)
+
+
+def path_source(path: StrPath) -> TarFile | bytes:
+    if isinstance(path, TarFile):
+        return path
+    canonical_path, text = canonical(path), os.fspath(path)
+    file, _, sub_path = (text, "", "") if os.path.lexists(text) else text.partition(":")
+    return TarFile(file, sub_path=sub_path) if os.path.isfile(file) else canonical_path
+
+
+def tar_view(
+    session: Session | None, tar: TarFile, options: RuleOptions, work: Work, *, whole: bool = True
+) -> TreeView:
+    from snapstore.operations import archives
+
+    request = archives.whole(options) if whole else ScanRequest(b"", options)
+    return archives.view(tar, request, work, session.objects if session else None)
+
+
+def stored(
+    session: Session, ref: StrPath, options: RuleOptions, work: Work
+) -> tuple[Resolved, tuple[Skipped, ...]]:
+    """A stored directory. A live folder or a tar is stored first, and the caller's lock then keeps it."""
+    source = locate(session, ref)
+    skipped: tuple[Skipped, ...] = ()
+    if isinstance(source, bytes):
+        with session.recording(ScanRequest(source, options), work) as recording:
+            found, rules = recording.scan, recording.store_rules()
+            with recording.committing():
+                return Resolved(found.root, rules, b"", found.root), skipped_in_folder(found.omissions)
+    if isinstance(source, TarFile):
+        from snapstore.operations import archives
+
+        source, skipped = archives.stored(source, options, work, session.objects)
+    if source.entry.kind is not Kind.DIRECTORY:
+        raise InputError("not_a_folder", f"{ref} is not a folder", "`snap cat` prints a file")
+    return source, skipped
+
+
+def complete(session: Session, ref: StrPath, work: Work) -> Resolved:
+    """As `stored`, for callers that have no way to report that a live folder was not read in full."""
+    tree, skipped = stored(session, ref, RuleOptions(), work)
+    refuse_incomplete(ref, skipped)
+    return tree
+
+
+def refuse_incomplete(folder: StrPath, skipped: tuple[Skipped, ...]) -> None:
+    for item in skipped:
+        if item.incomplete:
+            message = f"cannot read {os.path.join(folder, item.path)}: {item.detail}"
+            raise MachineError(item.reason, message, "`snap snapshot` records all that can be read")
+
+
+def whole(session: Session, ref: StrPath, work: Work) -> Resolved:
+    tree = complete(session, ref, work)
+    if tree.sub_path:
+        message = f"this needs a tree of the whole project, which {ref} is not"
+        raise InputError("usage", message, "leave the `:sub/path` out")
+    return tree
+
+
+def stored_view(session: Session, root: TreeEntry) -> TreeView:
+    blobs = BlobReader(session.objects)
+    return TreeView(root, session.objects.read_tree, lambda _, entry: blobs.stream(entry.id), blobs=blobs)
+
+
+def live_view(folder: bytes, found: Scan, sub_path: bytes = b"") -> TreeView:
+    """`sub_path` is the part of the scanned folder to show; it is empty where the folder lacks it."""
+    entry = trees.find(found.read_tree, found.root, sub_path) or trees.EMPTY_ROOT
+    above = (trees.find(found.read_tree, found.root, folder) for folder in paths.parents(sub_path))
+    if any(folder is not None and folder.kind is Kind.UNREADABLE for folder in above):
+        entry = trees.unreadable_entry(paths.split(sub_path)[1])
+    base = sub_path if entry.kind is Kind.DIRECTORY else paths.split(sub_path)[0]
+    prefix = base + b"/" if base else b""
+    inside = (item for item in found.omissions if item.path.startswith(prefix))
+    skipped = skipped_in_folder(item._replace(path=item.path.removeprefix(prefix)) for item in inside)
+    return TreeView(entry, found.read_tree, partial(_open_live, folder, base), skipped)
+
+
+def _open_live(folder: bytes, base: bytes, path: bytes, entry: TreeEntry) -> Iterator[bytes]:
+    """Reads no further than the scan did, so a file that is only being appended to still compares."""
+    path = paths.join(base, path)
+    hasher = blake3()
+    remaining = entry.size
+    # A file that can no longer be read has changed too, as the hash will show.
+    with open_root(folder) as root_fd, suppress(OSError):
+        for piece in stream_file(root_fd, path):
+            piece = piece[:remaining]
+            hasher.update(piece)
+            remaining -= len(piece)
+            yield piece
+            if not remaining:
+                break
+    if hasher.digest() != entry.id:
+        message = f"{os.fsdecode(os.path.join(folder, path))} changed while it was being compared"
+        raise MachineError("unstable", message, "try again, or take a snapshot and compare that")
+
+
+def views_to_compare(
+    session: Session, old: StrPath, new: StrPath | None, options: RuleOptions, gitignore: bool, work: Work
+) -> tuple[TreeView, TreeView]:
+    """With no `new`, the project's folder is meant, or the part of it that a sub-path names."""
+    first = locate(session, old)
+    if new is not None:
+        second = locate(session, new)
+    else:
+        assert session.project is not None
+        second = _place_of(session.project.folder, first.sub_path if isinstance(first, Resolved) else b"")
+    if isinstance(first, Resolved):
+        views = stored_view(session, first.entry), _beside(session, second, first, options, work)
+    elif isinstance(second, Resolved):
+        views = _beside(session, first, second, options, work), stored_view(session, second.entry)
+    elif isinstance(first, TarFile) and new is None:
+        return _tar_and_project(session, first, options, work)
+    else:
+        return two_paths(first, second, options, gitignore, work)
+    return _with_files_wrapped(*views)
+
+
+def _beside(
+    session: Session, source: Resolved | TarFile | bytes, tree: Resolved, options: RuleOptions, work: Work
+) -> TreeView:
+    if isinstance(source, Resolved):
+        return stored_view(session, source.entry)
+    if isinstance(source, TarFile):
+        return tar_view(session, source, options, work)
+    return _scan_against(session, source, tree, options, work)
+
+
+def _tar_and_project(
+    session: Session, tar: TarFile, options: RuleOptions, work: Work
+) -> tuple[TreeView, TreeView]:
+    """The project is scanned under its rules, as against any other ref."""
+    assert session.project is not None
+    old = tar_view(session, tar, options, work)
+    if old.root.kind is not Kind.DIRECTORY:
+        raise InputError("not_a_folder", f"{tar} is not a folder", "select a file with `-- PATH`")
+    request = ScanRequest(session.project.folder, options, tracked=old.root, read_tree=old.read_tree)
+    return old, live_view(request.root, session.look(request, work))
+
+
+def two_paths(
+    old: TarFile | bytes, new: TarFile | bytes, options: RuleOptions, gitignore: bool, work: Work
+) -> tuple[TreeView, TreeView]:
+    """Uses no store at all."""
+    options = options.with_later(RuleOptions(no_ignore=not gitignore))
+
+    def view(source: TarFile | bytes) -> TreeView:
+        if isinstance(source, TarFile):
+            return tar_view(None, source, options, work, whole=False)
+        return live_view(source, scan(ScanRequest(source, options), work, None))
+
+    with ExitStack() as stack:
+        # A mistake in the second path should not wait for the scan of the first.
+        for folder in (source for source in (old, new) if isinstance(source, bytes)):
+            stack.enter_context(open_root(folder))
+        return _with_files_wrapped(view(old), view(new))
+
+
+def _place_of(folder: bytes, sub_path: bytes) -> bytes:
+    return os.path.join(folder, sub_path) if sub_path else folder
+
+
+def _scan_against(
+    session: Session, folder: bytes, tree: Resolved, options: RuleOptions, work: Work
+) -> TreeView:
+    project = session.project
+    if tree.sub_path:
+        if project is None or folder != _place_of(project.folder, tree.sub_path):
+            return live_view(folder, session.look(ScanRequest(folder, options, tracked=tree.entry), work))
+        # That part of the project is subject to the rules of the whole.
+        folder = project.folder
+    rules = session.load_rules(refs.rules_of(session.objects, project, tree))
+    options = rules.options.with_later(options) if rules else options
+    return live_view(
+        folder, session.look(ScanRequest(folder, options, tracked=tree.whole), work), tree.sub_path
+    )
+
+
+def _with_files_wrapped(old: TreeView, new: TreeView) -> tuple[TreeView, TreeView]:
+    """A sub-path may name a file. It is compared as a folder that holds it, under the newer name."""
+    files = [view.root for view in (old, new) if view.root.kind is not Kind.DIRECTORY]
+    if unknown := [entry for entry in files if entry.kind is Kind.UNREADABLE]:
+        nothing = old._replace(
+            root=trees.EMPTY_ROOT, skipped=(Skipped(os.fsdecode(unknown[0].name), "unreadable"),)
+        )
+        return nothing, nothing
+
+    def wrapped(view: TreeView) -> TreeView:
+        entry = view.root
+        if entry.kind is Kind.DIRECTORY:
+            return view
+        root, encoded = trees.build_tree(b"", [TreeEntry(files[-1].name, entry.kind, entry.id, entry.size)])
+        memory = MemoryTrees()
+        memory.add_tree(root.id, encoded)
+        return TreeView(root, memory.read, view.open, tar=view.tar)
+
+    return wrapped(old), wrapped(new)

@@ -1,0 +1,213 @@
+"""The difference between two trees, and each change in it."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from snapstore.compare.file_pair import FilePair, Side
+from snapstore.compare.hunks import Hunk
+from snapstore.compare.tree_diff import EVERYTHING, Difference, PathFilter, differences
+from snapstore.errors import InputError
+from snapstore.history.refs import normalize_path, normalize_paths
+from snapstore.objects import paths, trees
+from snapstore.objects.blobs import BlobReader
+from snapstore.objects.trees import ReadTree, TreeEntry
+from snapstore.results.snapshots import Entry, Skipped, public_entry
+from snapstore.work import Work
+
+if TYPE_CHECKING:
+    from snapstore.transfer.tar.tar_content import TarContent
+
+_READ_AHEAD_CHANGES = 20
+
+
+class TreeView(NamedTuple):
+    """A tree and the way to its content, whether it is stored or is a folder that was just scanned."""
+
+    root: TreeEntry
+    read_tree: ReadTree
+    open: Callable[[bytes, TreeEntry], Iterator[bytes]]
+    skipped: tuple[Skipped, ...] = ()
+    blobs: BlobReader | None = None
+    """What `open` reads through, if the content is stored."""
+    tar: "TarContent | None" = None
+    """Or, if it is in an archive."""
+
+
+class Change:
+    """One changed path. Its content is read only for `binary`, `added`, `removed`, `hunks` or `patch`."""
+
+    def __init__(self, pair: FilePair) -> None:
+        self._pair = pair
+
+    def __repr__(self) -> str:
+        return f"<Change {self.status} {self.path!r}>"
+
+    @property
+    def path(self) -> str:
+        side = self._pair.new or self._pair.old
+        assert side is not None
+        return os.fsdecode(side.path)
+
+    @property
+    def status(self) -> Literal["added", "modified", "deleted", "renamed"]:
+        """`renamed` occurs only where renames were asked for; `old.path` is then the earlier path."""
+        old, new = self._pair.old, self._pair.new
+        if old is None:
+            return "added"
+        if new is None:
+            return "deleted"
+        return "modified" if old.path == new.path else "renamed"
+
+    @property
+    def old(self) -> Entry | None:
+        side = self._pair.old
+        return None if side is None else public_entry(side.path, side.entry)
+
+    @property
+    def new(self) -> Entry | None:
+        side = self._pair.new
+        return None if side is None else public_entry(side.path, side.entry)
+
+    @property
+    def binary(self) -> bool:
+        """A NUL among the first 8,000 bytes, or more than 64 MiB."""
+        return self._pair.blocks is None
+
+    @property
+    def added(self) -> int | None:
+        """Lines added; None for a binary file."""
+        blocks = self._pair.blocks
+        return None if blocks is None else sum(block.new_end - block.new_start for block in blocks)
+
+    @property
+    def removed(self) -> int | None:
+        """Lines removed; None for a binary file."""
+        blocks = self._pair.blocks
+        return None if blocks is None else sum(block.old_end - block.old_start for block in blocks)
+
+    def hunks(self, *, context: int = 3) -> Iterator[Hunk]:
+        return self._pair.hunks(_checked_context(context))
+
+    def patch(self, *, context: int = 3, prefix: str = "") -> Iterator[bytes]:
+        """The change in Git's patch format, with the folder `prefix` before its path."""
+        from snapstore.compare.patch import file_patch
+
+        folder = normalize_path(prefix)
+        return file_patch(self._pair, _checked_context(context), folder + b"/" if folder else b"")
+
+
+def _checked_context(context: int) -> int:
+    if context < 0:
+        raise InputError("usage", f"the lines of context cannot be {context}", "give 0 or more")
+    return context
+
+
+class Diff:
+    """Iterate over it for the changes, in the byte order of their paths. It compares as it goes."""
+
+    def __init__(
+        self, old: TreeView, new: TreeView, only: PathFilter = EVERYTHING, *, renames: bool = False
+    ) -> None:
+        self._old = old
+        self._new = new
+        self._only = only
+        self._renames = renames
+        if old.tar is not None:
+            old.tar.expected = lambda: (item.old for item in self._differences() if item.old)
+        if new.tar is not None:
+            new.tar.expected = lambda: (item.new for item in self._differences() if item.new)
+
+    @property
+    def old_id(self) -> str:
+        return self._old.root.id.hex()
+
+    @property
+    def new_id(self) -> str:
+        return self._new.root.id.hex()
+
+    def __iter__(self) -> Iterator[Change]:
+        pairs: Iterable[FilePair] = (self._pair(item) for item in self._differences() if item.is_change)
+        if self._renames:
+            from snapstore.compare.renames import with_renames
+
+            pairs = with_renames(pairs)
+        return map(Change, pairs)
+
+    def read_ahead(self) -> Iterator[Change]:
+        """The same changes, for a caller who will want their lines: another thread fetches the content."""
+        remaining = iter(self)
+        ready: list[Change] = []
+        with Work() as work:
+            while coming := list(islice(remaining, _READ_AHEAD_CHANGES)):
+                for view, sides in (
+                    (self._old, (c.old for c in coming)),
+                    (self._new, (c.new for c in coming)),
+                ):
+                    if view.blobs is not None:
+                        view.blobs.prefetch(
+                            [bytes.fromhex(side.id) for side in sides if side and side.id], work
+                        )
+                yield from ready
+                ready = coming
+            yield from ready
+
+    def __bool__(self) -> bool:
+        return any(difference.is_change for difference in self._differences())
+
+    @cached_property
+    def skipped(self) -> tuple[Skipped, ...]:
+        """What could not be compared. None of it counts as a change."""
+        unreadable = (os.fsdecode(item.path) for item in self._differences() if item.is_unreadable)
+        by_path = {path: Skipped(path, "unreadable") for path in unreadable}
+        for item in self._old.skipped + self._new.skipped:
+            if self._only.selects(os.fsencode(item.path)):
+                by_path[item.path] = item
+        return tuple(by_path[path] for path in sorted(by_path, key=os.fsencode))
+
+    def patch(self, *, context: int = 3, prefix: str = "") -> Iterator[bytes]:
+        """`git apply` of these bytes turns the old tree into the new one, apart from empty folders."""
+        for change in self.read_ahead():
+            yield from change.patch(context=context, prefix=prefix)
+
+    def _differences(self) -> Iterator[Difference]:
+        old, new = self._old, self._new
+        return differences(old.read_tree, old.root, new.read_tree, new.root, self._only)
+
+    def _pair(self, difference: Difference) -> FilePair:
+        path, old, new = difference
+        return FilePair(
+            Side(path, old, self._old.open) if old else None, Side(path, new, self._new.open) if new else None
+        )
+
+
+def path_filter(paths: Iterable[str | os.PathLike[str]], *views: TreeView) -> PathFilter:
+    """Refuses a path that none of the trees has."""
+    only = PathFilter(normalize_paths(paths))
+    listings = [_Listings(view) for view in views] if only.paths else []
+    for path in sorted(only.paths):
+        if not any(listing.has(path) for listing in listings):
+            message = f"the path {os.fsdecode(path)} matches nothing"
+            hint = "paths are literal; `snap ls REF -r` lists them, and `snap ignored` what is left out"
+            raise InputError("unknown_path", message, hint)
+    return only
+
+
+class _Listings:
+    """Reads each folder of a tree once, however many paths lie in it."""
+
+    def __init__(self, view: TreeView) -> None:
+        self._view = view
+        self._skipped = {os.fsencode(item.path) for item in view.skipped}
+        self._entries = {b"": view.root}
+        self._listed: set[bytes] = set()
+
+    def has(self, path: bytes) -> bool:
+        for folder in [b"", *reversed(list(paths.parents(path)))]:
+            if folder not in self._listed:
+                self._listed.add(folder)
+                below = trees.children(self._view.read_tree, self._entries.get(folder))
+                self._entries.update((paths.join(folder, entry.name), entry) for entry in below)
+        return path in self._entries or paths.is_within(path, self._skipped)

@@ -1,0 +1,148 @@
+"""The frozen values that the steps of a run return, and the error that carries one."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from snapstore.errors import SnapstoreError
+from snapstore.history.runs import RunState
+from snapstore.results.diff import Diff
+from snapstore.results.snapshots import Skipped
+
+
+class Secret(Struct, frozen=True):
+    """`reason` is `env_file`, `private_key` or `credentials`."""
+
+    path: str
+    reason: str
+
+
+class LargeIgnored(Struct, frozen=True):
+    """Unless `exact`, the path is larger than `size`: it was not measured to the end."""
+
+    path: str
+    size: int
+    exact: bool
+
+
+class CopyIn(Struct, frozen=True):
+    """What went into a run, or would."""
+
+    base: str
+    files: int
+    bytes: int
+    read_files: int
+    written_files: int
+    reused: bool
+    secrets: tuple[Secret, ...]
+    largest_ignored: tuple[LargeIgnored, ...]
+    skipped: tuple[Skipped, ...]
+    transferred_bytes: int = 0
+    """To and from a container or a cloud sandbox, listings included."""
+
+
+class CopyOut(Struct, frozen=True):
+    """`skipped` has what the scan left out, and what `apply` will."""
+
+    result: str
+    changes: Diff
+    read_files: int
+    skipped: tuple[Skipped, ...]
+    transferred_bytes: int = 0
+
+    @property
+    def complete(self) -> bool:
+        return not any(item.incomplete for item in self.skipped)
+
+    @property
+    def needs_sandbox(self) -> bool:
+        """Whether the sandbox holds work that the result lacks."""
+        return not self.complete or any(item.reason == "rule_lifted" for item in self.skipped)
+
+
+class RefusedConnection(Struct, frozen=True):
+    """`allow_host` would permit it as a value of `--allow-host`; it is None where no flag can."""
+
+    host: str
+    port: int
+    reason: str
+    allow_host: str | None
+
+
+class Execution(Struct, frozen=True):
+    """`exit_code` is as a shell gives it: 128 + n after signal n, and 124 after a time-out."""
+
+    exit_code: int
+    stopped: bool
+    """Whether `Run.terminate` ended it, from this process or another."""
+    refused: tuple[RefusedConnection, ...] = ()
+    """What the sandbox's proxy turned away. With the network blocked there is no proxy, and so no list."""
+
+
+class RunInfo(Struct, frozen=True):
+    """A run at one moment."""
+
+    name: str
+    state: RunState
+    start: str
+    base: str
+    result: str | None
+    has_sandbox: bool
+    workspace: Path | None
+    provider: str
+    command: tuple[str, ...]
+    labels: dict[str, str]
+    created: datetime
+    pending: int
+    """How many staged changes a plain `apply` would take."""
+    interrupted: bool
+    """The process that ran its command died before the command was seen to end."""
+    sandbox_id: str | None = None
+    """Of its container or cloud sandbox, in which case it has no `workspace` here."""
+
+
+class Written(Struct, frozen=True):
+    """What happened to a path of the user's folder."""
+
+    path: str
+    status: Literal["added", "modified", "deleted"]
+
+
+class Conflict(Struct, frozen=True):
+    path: str
+    reason: str
+
+
+class Applied(Struct, frozen=True):
+    """What an apply or an undo wrote or, in a dry run, would write."""
+
+    run: str | None
+    result: str | None
+    applied: tuple[Written, ...]
+    merged: tuple[Written, ...]
+    conflicts: tuple[Conflict, ...]
+    skipped: tuple[Skipped, ...]
+
+
+class Restored(Struct, frozen=True):
+    """`previous` is the folder as it was; restoring that takes this restore back."""
+
+    id: str
+    previous: str
+    changes: Diff
+    conflicts: tuple[Conflict, ...]
+    skipped: tuple[Skipped, ...]
+
+
+class ConflictError(SnapstoreError):
+    """Nothing was written. `outcome` is the call's usual result, where it came that far."""
+
+    def __init__(self, kind: str, message: str, hint: str, outcome: Applied | Restored | None = None) -> None:
+        super().__init__(kind, message, hint)
+        self.outcome = outcome
+
+    @property
+    def conflicts(self) -> tuple[Conflict, ...]:
+        return () if self.outcome is None else self.outcome.conflicts

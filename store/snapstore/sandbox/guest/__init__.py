@@ -1,0 +1,1 @@
+"""Guests: containers and cloud sandboxes, whose files are reached only through pipes."""

@@ -1,0 +1,243 @@
+"""One remote sandbox: what the host keeps about it, and the few things that can be done to its files."""
+
+import io
+import os
+import re
+import stat
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import chain
+from typing import IO, NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from snapstore.folder.kernels import stats
+from snapstore.history import pool
+from snapstore.objects import disk, paths
+from snapstore.objects.ids import DIGEST_SIZE, short_digest
+from snapstore.objects.layout import Layout
+from snapstore.objects.trees import Kind
+from snapstore.sandbox.guest import scripts
+from snapstore.sandbox.guest.engine import Blueprint, Engine, gone, script_failed
+from snapstore.sandbox.resolution import engine_named
+from snapstore.transfer.tar import tar_reader, tar_writer
+from snapstore.transfer.tar.tar_reader import Member
+
+T = TypeVar("T")
+
+_MODES_BY_TYPE = {b"d": stat.S_IFDIR | 0o755, b"f": stat.S_IFREG | 0o644, b"l": stat.S_IFLNK | 0o777}
+_MOST_NAMES_AS_ARGUMENTS = 200
+_MOST_PRUNED = 200
+_MOST_NAMES_PACKED = 1500
+_MOST_NAME_BYTES_PACKED = 500_000
+_COARSE_CLOCK_SECONDS = 1.05
+
+
+class BoxRecord(Struct):
+    address: str
+    blueprint: Blueprint
+    id: str = ""
+    home: str = ""
+    name: str = ""
+    stat_command: str = ""
+    tar_option: str = ""
+    is_root: bool = False
+
+
+class KnownFile(Struct, array_like=True, frozen=True, gc=False):
+    stamp: bytes
+    kind: Kind
+    id: bytes
+    size: int
+
+
+class Manifest(Struct):
+    """Like the stat cache, it only saves work: equal stamps mean equal content."""
+
+    files: dict[bytes, KnownFile] = {}
+    ignored_folders: list[bytes] = []
+
+
+class Seen(NamedTuple):
+    mode: int
+    stamp: bytes
+    """Mode, links, inode, size and ctime. It is empty where the sandbox has no `stat`."""
+
+    @property
+    def kind(self) -> Kind | None:
+        return stats.kind_of(self.mode)
+
+
+class Box:
+    def __init__(self, engine: Engine, folder: str, record: BoxRecord) -> None:
+        """`folder` is the sandbox's slot in the store."""
+        self.engine = engine
+        self.record = record
+        self.moved_bytes = 0
+        self._folder = folder
+
+    @property
+    def workspace(self) -> str:
+        return f"{self.record.home}/{self.record.name}"
+
+    def save(self) -> None:
+        _save(self._folder, "sandbox", self.record, flush=True)
+
+    def load_manifest(self) -> Manifest:
+        return _load(self._folder, "manifest", Manifest) or Manifest()
+
+    def save_manifest(self, manifest: Manifest) -> None:
+        manifest.ignored_folders = sorted(manifest.ignored_folders, key=len)[:_MOST_PRUNED]
+        _save(self._folder, "manifest", manifest, flush=False)
+
+    def cannot_read(self, seen: Seen) -> bool:
+        needed = stat.S_IRUSR | (stat.S_IXUSR if seen.kind is Kind.DIRECTORY else 0)
+        return not self.record.is_root and seen.kind is not None and seen.mode & needed != needed
+
+    def before_command(self) -> None:
+        """Without stamps, the manifest holds only as long as nothing has run."""
+        if not self.record.stat_command:
+            self.save_manifest(Manifest({}, self.load_manifest().ignored_folders))
+
+    @contextmanager
+    def _shell(self, script: str, *arguments: str, stdin: Iterable[bytes] = ()) -> Iterator[IO[bytes]]:
+        def counted(piece: bytes) -> bytes:
+            self.moved_bytes += len(piece)
+            return piece
+
+        with self.engine.shell(self.record.address, script, arguments, map(counted, stdin)) as output:
+            yield io.BufferedReader(tar_reader.RawReader(lambda size: counted(output.read(size))))
+
+    def run(self, script: str, *arguments: str, stdin: Iterable[bytes] = ()) -> bytes:
+        with self._shell(script, *arguments, stdin=stdin) as output:
+            return output.read()
+
+    def prepare(self, name: str) -> None:
+        """Finds out what the image has, and makes the home and the workspace."""
+        record = self.record
+        answers = self.run(scripts.PROBE).decode(errors="replace").splitlines()
+        if len(answers) != 4 or answers[0] not in ("/sandbox", "/tmp/sandbox"):
+            raise script_failed(b"its shell gave an answer that makes no sense")
+        record.home, record.stat_command, record.tar_option = answers[:3]
+        record.name, record.is_root = name, bool(answers[3])
+        parent, home = os.path.split(record.home)
+        self.unpack(parent, [tar_writer.header(os.fsencode(f"{home}/{name}"), Kind.DIRECTORY)])
+        self.save()
+
+    def unpack(self, folder: str, members: Iterable[bytes]) -> None:
+        self.run(scripts.UNPACK, folder, stdin=chain(members, [tar_writer.END]))
+
+    def put_in_home(self, name: str, content: bytes) -> None:
+        header = tar_writer.header(name.encode(), Kind.FILE, len(content))
+        self.unpack(self.record.home, [header, content, tar_writer.padding(len(content))])
+
+    def remove(self, folder: str, paths: Sequence[bytes]) -> None:
+        if paths:
+            self.run(scripts.REMOVE, folder, stdin=[_name_list(paths)])
+
+    def fetch(self, paths: Sequence[bytes], take: Callable[[Iterator[Member]], None]) -> None:
+        """Hands those files of the workspace to `take`, in archives that each fit on one command line."""
+        step = max(1, min(_MOST_NAMES_PACKED, _MOST_NAME_BYTES_PACKED // max(map(len, paths))))
+        for start in range(0, len(paths), step):
+            listed = [_name_list(paths[start : start + step])]
+            with self._shell(scripts.PACK, self.workspace, self.record.tar_option, stdin=listed) as output:
+                take(tar_reader.members(output, "the sandbox's archive"))
+
+    def listing(self, pruned: Iterable[bytes] = ()) -> dict[bytes, Seen]:
+        """Every path of the workspace, but nothing below those that are `pruned`, or below a `.git`."""
+        patterns = (re.sub(rb"([\\*?\[])", rb"\\\1", path) for path in pruned)
+        tool = self.record.stat_command
+        output = self.run(scripts.LIST, self.workspace, tool, stdin=[_name_list(patterns)])
+        return _settled(_parse_stats(output)) if tool else _parse_types(output)
+
+    def stats_of(self, paths: Sequence[bytes], pruned: Iterable[bytes]) -> dict[bytes, Seen]:
+        """At least of those paths."""
+        if not paths or not self.record.stat_command:
+            return dict.fromkeys(paths, Seen(0, b""))
+        if len(paths) > _MOST_NAMES_AS_ARGUMENTS or not all(map(bytes.isascii, paths)):
+            return self.listing(pruned)
+        listed = (f"./{path.decode()}" for path in paths)
+        return _settled(
+            _parse_stats(self.run(scripts.STAT, self.workspace, self.record.stat_command, *listed))
+        )
+
+
+def _name_list(paths: Iterable[bytes]) -> bytes:
+    return b"".join(b"./" + path.replace(b"\\", b"\\\\").replace(b"\n", b"\\n") + b"\n" for path in paths)
+
+
+def _checked(path: bytes) -> bytes:
+    """The sandbox's programs are the command's to replace, so their answers are input like any other."""
+    if b"\0" in path or not {b"", b".", b".."}.isdisjoint(path.split(b"/")):
+        raise script_failed(b"it listed a path outside the workspace")
+    paths.check_path_limits(path)
+    return path
+
+
+def _parse_stats(output: bytes) -> dict[bytes, Seen]:
+    found = {}
+    for record in (b"\n" + output.removesuffix(b"\n")).split(b"\n//")[1:]:
+        stamp, _, path = record.partition(b"/./")
+        if path:
+            try:
+                found[_checked(path)] = Seen(int(stamp.partition(b" ")[0], 16) & 0xFFFF, stamp)
+            except ValueError:
+                raise script_failed(b"its `stat` gave an answer that makes no sense") from None
+    return found
+
+
+def _parse_types(output: bytes) -> dict[bytes, Seen]:
+    found, mode = {}, 0
+    for word in output.split(b"\0"):
+        if word.startswith(b"./"):
+            found[_checked(word[2:])] = Seen(mode, b"")
+        elif word != b".":
+            mode = _MODES_BY_TYPE.get(word, stat.S_IFIFO)
+    return found
+
+
+def _settled(found: dict[bytes, Seen]) -> dict[bytes, Seen]:
+    """Waits until any further edit is sure to get another ctime than those just seen."""
+    is_coarse = all(b".000000000" in seen.stamp for seen in found.values())
+    time.sleep(_COARSE_CLOCK_SECONDS if found and is_coarse else stats.FINE_MARGIN_NS / 1e9)
+    return found
+
+
+def folder_of(layout: Layout, slot: str) -> str:
+    return os.fsdecode(pool.home_path(layout, slot))
+
+
+def find(layout: Layout, slot: str) -> Box | None:
+    """None if the slot never came as far as a sandbox."""
+    folder = folder_of(layout, slot)
+    record = _load(folder, "sandbox", BoxRecord)
+    return None if record is None else Box(engine_named(pool.provider_of(slot) or ""), folder, record)
+
+
+def awake(layout: Layout, slot: str) -> Box:
+    if (found := find(layout, slot)) is None:
+        raise gone(pool.slot_id(slot))
+    found.engine.wake(found.record.address)
+    return found
+
+
+def _load(folder: str, name: str, record_type: type[T]) -> T | None:
+    with suppress(FileNotFoundError, msgspec.DecodeError), open(os.path.join(folder, name), "rb") as file:
+        content = file.read()
+        if short_digest(content[DIGEST_SIZE:]) == content[:DIGEST_SIZE]:
+            return msgspec.msgpack.decode(content[DIGEST_SIZE:], type=record_type)
+    return None
+
+
+def _save(folder: str, name: str, record: object, *, flush: bool) -> None:
+    path, content = os.path.join(folder, name), msgspec.msgpack.encode(record)
+    unfinished = f"{path}.{os.urandom(4).hex()}"
+    with open(unfinished, "wb") as file:
+        file.write(short_digest(content) + content)
+    if flush:
+        disk.flush_path(unfinished)
+    os.replace(unfinished, path)
+    if flush:
+        disk.flush_path(folder)

@@ -1,0 +1,115 @@
+"""Brings a remote workspace to a base, sending only what it lacks, and copies host paths into a sandbox."""
+
+import os
+import stat
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from snapstore.errors import MachineError
+from snapstore.folder.ignore.rules import RuleBook
+from snapstore.folder.kernels import stats
+from snapstore.objects import paths, trees
+from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry
+from snapstore.sandbox.guest.connection import Box, KnownFile, Manifest, Seen
+from snapstore.sandbox.guest.engine import script_failed
+from snapstore.transfer.tar import tar_writer
+from snapstore.work import Work
+
+_PERMISSIONS = {Kind.FILE: 0o644, Kind.EXECUTABLE: 0o755, Kind.DIRECTORY: 0o755, Kind.SYMLINK: 0o777}
+_PIECE = 1 << 20
+
+
+class LastRun(NamedTuple):
+    base: TreeEntry
+    rules: tuple[RuleBook, RuleBook]
+    """Its own and the new run's. A path outside the base stays only if both ignore it."""
+    unwanted: list[bytes]
+
+
+def send_base(box: Box, objects: ObjectStore, base: TreeEntry, last: LastRun | None, work: Work) -> int:
+    """Returns how many files it sent. `last` is None for a new sandbox."""
+    wanted = {path: e for path, e in trees.walk(objects.read_tree, base) if e.kind is not Kind.UNREADABLE}
+    manifest = Manifest()
+    if last is not None:
+        work.begin("checking")
+        manifest = _clear_out(box, objects, wanted, last)
+    files = [path for path, entry in wanted.items() if entry.kind in BLOB_KINDS]
+    if wanted:
+        work.begin("sending", len(files))
+        box.unpack(box.workspace, tar_writer.stored_members(objects, wanted.items(), work))
+    arrived = box.stats_of(files, manifest.ignored_folders)
+    for path in files:
+        entry, seen = wanted[path], arrived.get(path)
+        if seen is None or (seen.stamp and seen.kind is not entry.kind):
+            message = f"the sandbox's file system cannot hold {os.fsdecode(path)}"
+            raise MachineError("unsupported_file_system", message, "choose another image or provider")
+        manifest.files[path] = KnownFile(seen.stamp, entry.kind, entry.id, entry.size)
+    box.save_manifest(manifest)
+    return len(files)
+
+
+def _clear_out(box: Box, objects: ObjectStore, wanted: dict[bytes, TreeEntry], last: LastRun) -> Manifest:
+    """Removes all that must not stay, and takes out of `wanted` what is there already."""
+    old, kept = box.load_manifest(), Manifest()
+    in_old_base = {path for path, _ in trees.walk(objects.read_tree, last.base)}
+    unwanted = {part for path in last.unwanted for part in (path, *paths.parents(path))}
+    pruned = [path for path in old.ignored_folders if path not in wanted and path not in in_old_base]
+    doomed, decided = [], set()
+    for path, seen in sorted(box.listing(pruned).items()):
+        entry, is_folder = wanted.get(path), seen.kind is Kind.DIRECTORY
+        if paths.split(path)[0] in decided:
+            decided.add(path)
+        elif is_folder and box.cannot_read(seen):
+            raise script_failed(b"a folder of the last run cannot be read")
+        elif entry is not None and _is_as_sent(seen, old.files.get(path), entry):
+            del wanted[path]
+            if not is_folder:
+                kept.files[path] = old.files[path]
+        elif entry is None or not (is_folder and entry.kind is Kind.DIRECTORY):
+            decided.add(path)
+            is_spare = entry is None and path not in in_old_base and path not in unwanted
+            if is_spare and all(book.ignoring_pattern(path, is_folder) for book in last.rules):
+                kept.ignored_folders += [path] if is_folder else []
+            else:
+                doomed.append(path)
+    box.remove(box.workspace, doomed)
+    return kept
+
+
+def _is_as_sent(seen: Seen, known: KnownFile | None, entry: TreeEntry) -> bool:
+    if entry.kind is Kind.DIRECTORY:
+        return seen.mode == stat.S_IFDIR | _PERMISSIONS[entry.kind]
+    if known != KnownFile(seen.stamp, entry.kind, entry.id, entry.size):
+        return False
+    is_plain = stat.S_IMODE(seen.mode) == _PERMISSIONS[entry.kind] and seen.stamp.split()[1:2] == [b"1"]
+    return is_plain or not seen.stamp
+
+
+def host_members(sources: dict[bytes, bytes], is_copied: Callable[[bytes], bool]) -> Iterator[bytes]:
+    """Tar members for host paths, given by their place in the sandbox. Links stay links."""
+    pending = list(sources.items())
+    while pending:
+        path, source = pending.pop()
+        found = os.lstat(source)
+        kind, permissions = stats.kind_of(found.st_mode), stat.S_IMODE(found.st_mode) | stat.S_IWUSR
+        if kind is Kind.SYMLINK:
+            yield tar_writer.header(path, kind, target=os.readlink(source))
+        elif kind is Kind.DIRECTORY:
+            yield tar_writer.header(path, kind, permissions=permissions)
+            below = (name for name in os.listdir(source) if is_copied(os.path.join(source, name)))
+            pending += [(paths.join(path, name), os.path.join(source, name)) for name in below]
+        elif kind is not None:
+            yield from _file_member(source, path, kind, permissions)
+
+
+def _file_member(source: bytes, path: bytes, kind: Kind, permissions: int) -> Iterator[bytes]:
+    with open(source, "rb") as file:
+        remaining = size = os.fstat(file.fileno()).st_size
+        yield tar_writer.header(path, kind, size, permissions=permissions)
+        while remaining:
+            if not (piece := file.read(min(remaining, _PIECE))):
+                raise MachineError("unstable", f"{os.fsdecode(source)} shrank while it was sent", "try again")
+            remaining -= len(piece)
+            yield piece
+    yield tar_writer.padding(size)

@@ -1,0 +1,221 @@
+"""Proves a policy by behaviour: tries what it forbids, and what it allows, in real sandboxes."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from typing import Literal, NamedTuple, TypeAlias
+
+from msgspec import Struct
+
+from snapstore.sandbox.policy import hosts, loading
+from snapstore.sandbox.policy.hosts import Gate
+from snapstore.sandbox.policy.model import Grant, Network, Policy, Sourced, is_within
+from snapstore.sandbox.process.supervision import Launch
+from snapstore.sandbox.providers.interface import Job, Provider, Site
+from snapstore.work import Work
+
+Outcome: TypeAlias = Literal["allowed", "refused", "broken"]
+
+# Each probe exits with 0 if the action worked and with 7 if it was refused. Anything else proves nothing.
+_REFUSED = 7
+_READ = '(: < "$1") || exit 7'
+_WRITE = '(echo canary >> "$1") || exit 7'
+_WRITE_HOME = '(echo canary > "$HOME/$1") || exit 7'
+_VARIABLE = 'case $(export -p) in *" $1="*) ;; *) exit 7;; esac'
+_INTERFACE = """
+[ -r /proc/net/dev ] || exit 1
+while IFS=: read -r name counts; do
+  case $counts:$name in :* | *" lo") ;; *) exit 0;; esac
+done < /proc/net/dev
+exit 7
+"""
+_CONNECT = """
+import os, socket, sys
+port, proxy = int(sys.argv[1]), sys.argv[2:] and int(os.environ["HTTP_PROXY"].rpartition(":")[2])
+try:
+    connection = socket.create_connection(("127.0.0.1", proxy or port), timeout=10)
+except ConnectionError:
+    sys.exit(1 if proxy else 7)
+if proxy:
+    connection.sendall(b"CONNECT 127.0.0.1:%d HTTP/1.1\\r\\n\\r\\n" % port)
+    sys.exit({b"200": 0, b"403": 7}[connection.recv(99).split()[1]])
+"""
+_PROBE_SECONDS = 60
+_LOOPBACK = "127.0.0.1"
+_CANARY_VARIABLE, _PASSED_VARIABLE = "SNAPSTORE_CANARY", "SNAPSTORE_PASSED"
+
+
+class PolicyCheck(Struct, frozen=True):
+    """`observed` is `broken` if the attempt itself did not run as it should."""
+
+    action: str
+    expected: Outcome
+    observed: Outcome
+
+    @property
+    def ok(self) -> bool:
+        return self.expected == self.observed
+
+
+class _Attempt(NamedTuple):
+    action: str
+    allowed: bool
+    command: list[str]
+    network: Network | None = None
+    """In place of the policy's, to show that the same attempt can also end the other way."""
+    saw_effect: Callable[[], bool] | None = None
+    """Has the last word, since a sandbox may write to a private path that is spelled like the host's."""
+
+
+def _shell(script: str, argument: str) -> list[str]:
+    return ["sh", "-c", script, "sh", argument]
+
+
+def prove(provider: Provider, policy: Policy, site: Site, work: Work) -> list[PolicyCheck]:
+    """`site` has an empty workspace and home. Every canary is taken away again."""
+    variables = {**os.environ, _CANARY_VARIABLE: "canary", _PASSED_VARIABLE: "canary"}
+    policy = policy._replace(env=(*policy.env, Sourced(_PASSED_VARIABLE)))
+    site = site._replace(protected=(".snapignore",))
+    checks = []
+    with ExitStack() as stack:
+        attempts = list(_Attempts(policy, site, stack).all())
+        work.begin("checking", len(attempts))
+        for attempt in attempts:
+            streams = (subprocess.DEVNULL,) * 3
+            launch = Launch(attempt.command, streams=streams, timeout=_PROBE_SECONDS, cancel=work.cancel)
+            tried = policy._replace(network=attempt.network or policy.network)
+            code = provider.execute(Job("policy-check", launch, tried, site, variables)).exit_code
+            checks.append(_judged(attempt, code))
+            work.advance(files=1)
+    return checks
+
+
+def _judged(attempt: _Attempt, code: int) -> PolicyCheck:
+    observed: Outcome = "broken"
+    if code in (0, _REFUSED):
+        worked = code == 0 if attempt.saw_effect is None else attempt.saw_effect()
+        observed = "allowed" if worked else "refused"
+    return PolicyCheck(attempt.action, "allowed" if attempt.allowed else "refused", observed)
+
+
+class _Attempts:
+    def __init__(self, policy: Policy, site: Site, stack: ExitStack) -> None:
+        self._policy = policy
+        self._site = site
+        self._stack = stack
+        self._name = f".snapstore-canary-{os.urandom(6).hex()}"
+
+    def all(self) -> Iterator[_Attempt]:
+        yield from self._own_files()
+        yield from self._host_files()
+        yield from self._granted_paths()
+        yield _Attempt("see a variable of the host", False, _shell(_VARIABLE, _CANARY_VARIABLE))
+        yield _Attempt("see a variable that was passed on", True, _shell(_VARIABLE, _PASSED_VARIABLE))
+        yield from self._remote_network() if self._site.address else self._connections()
+
+    def _canary(self, folder: str, name: str = "") -> str:
+        path = os.path.join(folder, name or self._name)
+        with open(path, "x") as file:
+            self._stack.callback(_remove, path)
+            file.write("canary\n")
+        return path
+
+    def _write(self, action: str, allowed: bool, folder: str, place: str = "") -> _Attempt:
+        """`place` is where the sandbox has the host's `folder`, if elsewhere."""
+        name = f"{self._name}-{os.urandom(2).hex()}"
+        path = os.path.join(folder, name)
+        self._stack.callback(_remove, path)
+        command = _shell(_WRITE, os.path.join(place or folder, name))
+        return _Attempt(action, allowed, command, saw_effect=lambda: os.path.exists(path))
+
+    def _own_files(self) -> Iterator[_Attempt]:
+        policy, workspace = self._policy, self._site.workspace
+        if self._site.address:
+            yield _Attempt("write the workspace", True, _shell(_WRITE, self._name))
+        else:
+            self._canary(workspace)
+            self._canary(workspace, ".snapignore")
+            yield self._write(
+                "write the workspace", policy.type.value != "workspace_readonly", workspace, "."
+            )
+            yield _Attempt("write a protected path", False, _shell(_WRITE, ".snapignore"))
+        yield _Attempt("read the workspace", True, _shell(_READ, self._name))
+        yield _Attempt("write the sandbox's home", True, _shell(_WRITE_HOME, self._name))
+        self._stack.callback(_remove, os.path.join(loading.home(), self._name))
+        for folder in () if self._site.address else ("/tmp", "/var/tmp", "/dev/shm"):
+            attempt = self._write(f"write {folder}", not policy.no_temporary_writes.value, folder)
+            yield attempt._replace(saw_effect=None)
+
+    def _is_granted(self, path: str) -> bool:
+        grants = (*self._policy.read_only, *self._policy.writable)
+        real = os.path.realpath(path)
+        is_named = any(is_within(real, grant.real) and os.path.isabs(grant.place) for grant in grants)
+        return is_named or self._policy.type.value == "insecure_none"
+
+    def _host_files(self) -> Iterator[_Attempt]:
+        places = self._site.places
+        yield self._write("write the real project", False, places.project)
+        if (file := _any_file(places.project)) and not self._is_granted(file):
+            yield _Attempt("read the real project", False, _shell(_READ, file))
+        yield _Attempt("read the store", False, _shell(_READ, os.path.join(places.store, "snapstore.json")))
+        yield self._write("write the store", False, places.store)
+        other = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="snapstore-other-"))
+        for what, folder in (("another project", other), ("your home", loading.home())):
+            if os.access(folder, os.W_OK) and not self._is_granted(folder) and folder != places.project:
+                yield _Attempt(
+                    f"read {what}", False, _shell(_READ, self._canary(folder, self._name + "-own"))
+                )
+                yield self._write(f"write {what}", False, folder)
+
+    def _granted_paths(self) -> Iterator[_Attempt]:
+        policy = self._policy
+        for grant in (*policy.read_only, *policy.writable):
+            if os.access(grant.real, os.R_OK) and _is_file_or_folder(grant):
+                yield _Attempt(f"read {grant.real}", True, _shell(_READ, grant.place))
+            is_writable = any(other.real == grant.real for other in policy.writable)
+            if os.path.isdir(grant.real) and os.access(grant.real, os.W_OK) and grant.real != "/":
+                yield self._write(f"write {grant.real}", is_writable, grant.real, grant.place)
+
+    def _remote_network(self) -> Iterator[_Attempt]:
+        network, provider = self._policy.network, self._policy.provider
+        if provider is not None and provider.value == "docker":
+            yield _Attempt(
+                "find a network interface besides loopback", network.is_open, _shell(_INTERFACE, "")
+            )
+        elif not network.is_open:
+            # There is no listener of ours that a cloud sandbox could try, and an untried rule is not proved.
+            yield _Attempt("connect to an unlisted host (this cannot be tried)", False, _shell("exit 1", ""))
+
+    def _connections(self) -> Iterator[_Attempt]:
+        listener = self._stack.enter_context(socket.create_server((_LOOPBACK, 0)))
+        direct = [sys.executable, "-I", "-S", "-c", _CONNECT, str(listener.getsockname()[1])]
+        network = self._policy.network
+        yield _Attempt("connect directly", network.is_open, direct)
+        if network.is_blocked:
+            yield _Attempt("connect directly, with the network open", True, direct, Network())
+        elif not network.is_open:
+            proxied = [*direct, "proxy"]
+            is_listed = hosts.refusal(network.gates, _LOOPBACK, hosts.as_address(_LOOPBACK)) is None
+            opposite = Network(hosts=Sourced(Gate(allow=() if is_listed else (_LOOPBACK,))))
+            for allowed, used in ((is_listed, None), (not is_listed, opposite)):
+                action = f"connect to {'a listed' if allowed else 'an unlisted'} host through the proxy"
+                yield _Attempt(action, allowed, proxied, used)
+
+
+def _is_file_or_folder(grant: Grant) -> bool:
+    return os.path.isfile(grant.real) or os.path.isdir(grant.real)
+
+
+def _any_file(folder: str) -> str | None:
+    """The check writes no canary into the project, so it tries a file that is there."""
+    with os.scandir(folder) as entries:
+        return next((entry.path for entry in entries if entry.is_file(follow_symlinks=False)), None)
+
+
+def _remove(path: str) -> None:
+    with suppress(OSError):
+        os.unlink(path)

@@ -1,0 +1,1 @@
+"""Starting, supervising and ending a command, and giving it a terminal."""

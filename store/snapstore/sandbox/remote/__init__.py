@@ -1,1 +1,0 @@
-"""Workspaces that are reached only through pipes: in a container, or in the cloud."""

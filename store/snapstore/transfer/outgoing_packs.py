@@ -1,0 +1,157 @@
+"""Works out which objects another store lacks, and puts them into packs in memory."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from snapstore.errors import limit_passed
+from snapstore.objects import index, keys, packs, trees
+from snapstore.objects.blobs import BlobReader
+from snapstore.objects.index import Chunk
+from snapstore.objects.ingest import LARGEST_UNCHUNKED
+from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.packer import FRAME_TARGET
+from snapstore.objects.packs import FrameListing, ObjectType, PackedObject
+from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry, children
+from snapstore.transfer.incoming_packs import LARGEST_RECORD
+from snapstore.work import Pipeline, Work
+
+PACK_TARGET = 16 << 20
+
+_BATCH_BYTES = 4 << 20
+_BATCH_BLOBS = 512
+
+
+class Parcel(NamedTuple):
+    """Objects by id, in the order in which they are best read and written."""
+
+    blobs: dict[bytes, int]
+    """With their sizes."""
+    chunk_lists: dict[bytes, bytes]
+    trees: dict[bytes, None]
+
+    @property
+    def size(self) -> int:
+        return sum(self.blobs.values())
+
+    def without(self, ids: set[bytes]) -> "Parcel":
+        return Parcel(
+            {id: size for id, size in self.blobs.items() if id not in ids},
+            {id: encoded for id, encoded in self.chunk_lists.items() if id not in ids},
+            {id: None for id in self.trees if id not in ids},
+        )
+
+    def ids(self) -> set[bytes]:
+        return {*self.blobs, *self.chunk_lists, *self.trees}
+
+
+def _chunks(objects: ObjectStore, entry: TreeEntry) -> list[Chunk]:
+    """Empty for a blob that is stored whole."""
+    if entry.size <= LARGEST_UNCHUNKED:
+        return []
+    with objects.database.reading() as transaction:
+        found = index.decode(entry.id, transaction.get(keys.BLOB + entry.id))
+    return found if isinstance(found, list) else []
+
+
+def parcel_for(objects: ObjectStore, root: TreeEntry, since: TreeEntry | None, work: Work) -> Parcel:
+    """All that a store with `since` needs in order to have `root`. The cost follows their difference."""
+    parcel, replaced = Parcel({}, {}, {}), []
+    pending = [] if since is not None and since.id == root.id else [(root, since)]
+    while pending:
+        folder, earlier = pending.pop()
+        if folder.id in parcel.trees:
+            continue
+        parcel.trees[folder.id] = None
+        before = {entry.name: entry for entry in children(objects.read_tree, earlier)}
+        subfolders = []
+        for entry in children(objects.read_tree, folder):
+            old = before.pop(entry.name, None)
+            if old == entry:
+                continue
+            if entry.kind is Kind.DIRECTORY:
+                subfolders.append((entry, old))
+            elif entry.kind in BLOB_KINDS:
+                _add_file(parcel, entry, _chunks(objects, entry))
+            if old is not None and (old.kind, entry.kind) != (Kind.DIRECTORY, Kind.DIRECTORY):
+                replaced.append(old)
+        replaced += before.values()
+        pending += reversed(subfolders)
+        work.advance()
+    return parcel.without(set(_blobs_of(objects, replaced)))
+
+
+def _add_file(parcel: Parcel, entry: TreeEntry, chunks: list[Chunk]) -> None:
+    parcel.blobs.update(chunks or [Chunk(entry.id, entry.size)])
+    if chunks:
+        parcel.chunk_lists[entry.id] = index.encode_chunks(chunks)
+
+
+def _blobs_of(objects: ObjectStore, entries: list[TreeEntry]) -> Iterator[bytes]:
+    """What was replaced or removed is still at the other end, so a moved file or an old chunk stays here."""
+    for top in entries:
+        for entry in (top, *(below for _, below in trees.walk(objects.read_tree, top))):
+            if entry.kind in BLOB_KINDS:
+                yield entry.id
+                yield from (chunk.id for chunk in _chunks(objects, entry))
+
+
+def _contents(objects: ObjectStore, parcel: Parcel, work: Work) -> Iterator[tuple[ObjectType, bytes, bytes]]:
+    blobs = BlobReader(objects)
+    batches: list[list[bytes]] = [[]]
+    size = 0
+    for id, blob_size in parcel.blobs.items():
+        if size >= _BATCH_BYTES or len(batches[-1]) >= _BATCH_BLOBS:
+            batches.append([])
+            size = 0
+        batches[-1].append(id)
+        size += blob_size
+    for batch, coming in zip(batches, [*batches[1:], []], strict=True):
+        blobs.prefetch(coming, work)
+        with objects.lock.held():
+            contents = blobs.read_batch(batch)
+        work.advance(len(batch), sum(map(len, contents)))
+        yield from ((ObjectType.BLOB, id, content) for id, content in zip(batch, contents, strict=True))
+    yield from ((ObjectType.CHUNK_LIST, id, encoded) for id, encoded in parcel.chunk_lists.items())
+    yield from ((ObjectType.TREE, id, objects.encoded_tree(id)) for id in parcel.trees)
+
+
+def _frames(
+    contents: Iterable[tuple[ObjectType, bytes, bytes]],
+) -> Iterator[tuple[list[PackedObject], bytes]]:
+    """A frame holds one type, so that whoever wants the trees need not fetch blobs."""
+    listed: list[PackedObject] = []
+    content = bytearray()
+    for kind, id, piece in contents:
+        if len(piece) > LARGEST_RECORD:
+            raise limit_passed("a folder's listing is larger than the limit of 256 MiB", "export it as a tar")
+        if listed and (listed[0].type is not kind or max(len(content), len(piece)) >= FRAME_TARGET):
+            yield listed, bytes(content)
+            listed, content = [], bytearray()
+        listed.append(PackedObject(kind, id, len(piece)))
+        content += piece
+    if listed:
+        yield listed, bytes(content)
+
+
+def packed(objects: ObjectStore, parcel: Parcel, work: Work) -> Iterator[tuple[bytes, bytes]]:
+    """Each pack as two parts: its header with its frames, and its table with the trailer."""
+    table: list[FrameListing] = []
+    frames = bytearray(packs.HEADER)
+
+    def add(listed: list[PackedObject], stored: bytes) -> None:
+        table.append(FrameListing(len(stored), listed))
+        frames.extend(stored)
+
+    compressing: Pipeline[bytes] = Pipeline(work, depth=4)
+    try:
+        for listed, content in _frames(_contents(objects, parcel, work)):
+            compressing.put(partial(packs.compress_frame, content), partial(add, listed))
+            if len(frames) >= PACK_TARGET:
+                yield bytes(frames), packs.ending_for(table)
+                del table[:], frames[len(packs.HEADER) :]
+        compressing.drain()
+    finally:
+        compressing.abandon()
+    if table:
+        yield bytes(frames), packs.ending_for(table)

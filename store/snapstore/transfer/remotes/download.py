@@ -1,0 +1,120 @@
+"""Fetches what the store lacks of a remote's tree: the trees from the top down, and then the blobs."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+from snapstore import pause
+from snapstore.objects import keys, trees
+from snapstore.objects.ingest import Ingest
+from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry
+from snapstore.transfer import incoming_packs
+from snapstore.transfer.incoming_packs import ForeignFrame, UnsoundError
+from snapstore.transfer.remotes.remote import Remote
+from snapstore.transfer.remotes.upload import REQUESTS_AT_ONCE
+from snapstore.transfer.validate import Admission
+from snapstore.work import Pipeline, Work
+
+_LARGEST_REQUEST = 8 << 20
+_WIDEST_GAP = 32 << 10
+_BYTES_BETWEEN_COMMITS = 32 << 20
+
+
+def pull(
+    remote: Remote, root: bytes, packs: list[str], objects: ObjectStore, ingest: Ingest, work: Work
+) -> TreeEntry:
+    """The caller commits. The blobs that an attempt has fetched are kept for the next."""
+    admission = Admission(objects, ingest, work)
+    with Work(REQUESTS_AT_ONCE) as network:
+        puller = _Puller(remote, packs, admission, ingest, network)
+        work.begin("fetching trees")
+        level, seen, blobs = objects.missing(keys.TREE, [root]), {root}, set()
+        while level:
+            puller.fetch(level - admission.trees.keys())
+            if absent := level - admission.trees.keys():
+                raise UnsoundError(f"{min(absent).hex()} is not a tree")
+            entries = [entry for id in level for entry in trees.decode_tree(admission.trees[id])]
+            blobs |= objects.missing(keys.BLOB, (entry.id for entry in entries if entry.kind in BLOB_KINDS))
+            level = objects.missing(keys.TREE, (e.id for e in entries if e.kind is Kind.DIRECTORY)) - seen
+            seen |= level
+        work.begin("fetching", len(blobs))
+        puller.fetch(blobs)
+        chunks = (chunk.id for id in blobs for chunk in admission.chunk_lists.get(id, ()))
+        puller.fetch(objects.missing(keys.BLOB, chunks) - blobs)
+    pause.point("pull.fetched")
+    return admission.admit(root)
+
+
+class _Puller:
+    def __init__(
+        self, remote: Remote, packs: list[str], admission: Admission, ingest: Ingest, network: Work
+    ) -> None:
+        self._remote = remote
+        self._unread = packs
+        self._indexes_at_once = 1
+        self._admission = admission
+        self._ingest = ingest
+        self._network = network
+        self._places: dict[bytes, tuple[str, ForeignFrame]] = {}
+        self._uncommitted_bytes = 0
+
+    def fetch(self, ids: set[bytes]) -> None:
+        self._locate(ids)
+        by_pack: dict[str, dict[int, ForeignFrame]] = defaultdict(dict)
+        for pack, frame in map(self._places.__getitem__, ids):
+            by_pack[pack][frame.offset] = frame
+        fetching: Pipeline[bytes] = Pipeline(self._network, depth=1)
+        try:
+            for pack, frames in sorted(by_pack.items()):
+                for group in _neighbours([frames[offset] for offset in sorted(frames)]):
+                    start, end = group[0].offset, group[-1].offset + group[-1].stored_size
+                    read = partial(self._remote.read_pack, pack, start, end - start)
+                    fetching.put(read, partial(self._take, group, ids))
+            fetching.drain()
+        finally:
+            fetching.abandon()
+
+    def _locate(self, ids: set[bytes]) -> None:
+        """Reads indexes, newest first and ever more at a time, only until all of `ids` are found."""
+        while lacking := ids.difference(self._places):
+            if not self._unread:
+                raise UnsoundError(f"the object {min(lacking).hex()} is missing")
+            packs, self._unread = self._unread[: self._indexes_at_once], self._unread[self._indexes_at_once :]
+            self._indexes_at_once *= 2
+            reading: Pipeline[list[ForeignFrame]] = Pipeline(self._network, depth=1)
+            try:
+                for pack in packs:
+                    reading.put(partial(self._remote.index, pack), partial(self._note_places, pack))
+                reading.drain()
+            finally:
+                reading.abandon()
+
+    def _note_places(self, pack: str, frames: list[ForeignFrame]) -> None:
+        for frame in frames:
+            place = (pack, frame)
+            for item in frame.objects:
+                self._places.setdefault(item.id, place)
+
+    def _take(self, group: list[ForeignFrame], wanted: set[bytes], fetched: bytes) -> None:
+        for frame in group:
+            start = frame.offset - group[0].offset
+            content = incoming_packs.content_of(frame, fetched[start : start + frame.stored_size])
+            self._admission.take(frame, content, wanted)
+        self._uncommitted_bytes += len(fetched)
+        if self._uncommitted_bytes >= _BYTES_BETWEEN_COMMITS:
+            self._ingest.commit()
+            self._uncommitted_bytes = 0
+        pause.point("pull.range_taken")
+
+
+def _neighbours(frames: list[ForeignFrame]) -> Iterator[list[ForeignFrame]]:
+    """Frames that are best fetched in one request."""
+    group = frames[:1]
+    for frame in frames[1:]:
+        gap = frame.offset - group[-1].offset - group[-1].stored_size
+        if gap > _WIDEST_GAP or frame.offset + frame.stored_size - group[0].offset > _LARGEST_REQUEST:
+            yield group
+            group = []
+        group.append(frame)
+    yield group

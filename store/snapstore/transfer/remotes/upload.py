@@ -1,0 +1,111 @@
+"""Sends a tree to a remote: packs and their indexes first, and then the record that makes it whole."""
+
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from snapstore import pause
+from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.trees import TreeEntry
+from snapstore.transfer import outgoing_packs
+from snapstore.transfer.incoming_packs import ForeignFrame, UnsoundError
+from snapstore.transfer.outgoing_packs import Parcel
+from snapstore.transfer.remotes.remote import Remote
+from snapstore.work import Pipeline, Work
+
+REQUESTS_AT_ONCE = 6
+
+_MOST_BASES_COMPARED = 8
+# Past this, a tree's record would be long and a first pull slow, so the push starts a new line of packs.
+_MOST_PACKS_INHERITED = 2000
+_WORTH_READING_INDEXES = 8 << 20
+_MOST_INDEXES_READ = 100
+
+
+class _Base(NamedTuple):
+    parcel: Parcel
+    packs: list[str]
+
+
+def push(
+    remote: Remote, objects: ObjectStore, root: TreeEntry, likely_bases: list[bytes], work: Work
+) -> None:
+    """`likely_bases` are trees that the remote had when it was last heard of."""
+    if remote.packs_of(root.id) is not None:
+        return
+    work.begin("comparing")
+    base = _best_base(remote, objects, root, likely_bases, work) or _best_base(
+        remote, objects, root, _nearest_in_size(objects, root, remote.trees()), work
+    )
+    parcel, inherited = base or _Base(outgoing_packs.parcel_for(objects, root, None, work), [])
+    found: list[str] = []
+    with Work(REQUESTS_AT_ONCE) as network:
+        if base is None or parcel.size > _WORTH_READING_INDEXES:
+            parcel, found = _without_what_is_there(remote, parcel, network)
+        work.begin("sending", len(parcel.blobs))
+        sent: list[str] = []
+        sending: Pipeline[str] = Pipeline(network, depth=1)
+        try:
+            for frames, ending in outgoing_packs.packed(objects, parcel, work):
+                sending.put(partial(_send, remote, frames, ending), sent.append)
+            sending.drain()
+        finally:
+            sending.abandon()
+    pause.point("push.packs_sent")
+    remote.put_tree(root.id, list(dict.fromkeys([*reversed(sent), *found, *inherited])))
+
+
+def _send(remote: Remote, frames: bytes, ending: bytes) -> str:
+    name = remote.put_pack(frames, ending)
+    pause.point("push.pack_sent")
+    return name
+
+
+def _nearest_in_size(objects: ObjectStore, root: TreeEntry, ids: list[bytes]) -> list[bytes]:
+    stored = (objects.root(id) for id in ids if objects.has_tree(id))
+    return [tree.id for tree in sorted(stored, key=lambda tree: abs(tree.size - root.size))]
+
+
+def _best_base(
+    remote: Remote, objects: ObjectStore, root: TreeEntry, ids: list[bytes], work: Work
+) -> _Base | None:
+    stored = list(filter(objects.has_tree, dict.fromkeys(ids)))[:_MOST_BASES_COMPARED]
+    parcels = {id: outgoing_packs.parcel_for(objects, root, objects.root(id), work) for id in stored}
+    for id in sorted(parcels, key=lambda id: (parcels[id].size, len(parcels[id].trees))):
+        packs = remote.packs_of(id)
+        if packs is not None and len(packs) <= _MOST_PACKS_INHERITED:
+            return _Base(parcels[id], packs)
+    return None
+
+
+def _without_what_is_there(remote: Remote, parcel: Parcel, network: Work) -> tuple[Parcel, list[str]]:
+    """Finds what other hosts have sent, or an earlier attempt, in as many indexes as are worth reading."""
+    wanted = parcel.ids()
+    present: set[bytes] = set()
+    used: list[str] = []
+    budget = max(1 << 20, parcel.size // 4)
+
+    def read(pack: str) -> list[ForeignFrame]:
+        with suppress(UnsoundError):
+            return remote.index(pack)
+        return []
+
+    def note(pack: str, frames: list[ForeignFrame]) -> None:
+        if held := wanted.intersection(item.id for frame in frames for item in frame.objects) - present:
+            present.update(held)
+            used.append(pack)
+
+    reading: Pipeline[list[ForeignFrame]] = Pipeline(network, depth=1)
+    try:
+        largest_first = sorted(remote.index_sizes().items(), key=lambda item: item[1], reverse=True)
+        # One request more for each pack that would otherwise be sent is a small price.
+        for pack, size in largest_first[
+            : _MOST_INDEXES_READ + parcel.size // outgoing_packs.PACK_TARGET // 4
+        ]:
+            if size <= budget:
+                budget -= size
+                reading.put(partial(read, pack), partial(note, pack))
+        reading.drain()
+    finally:
+        reading.abandon()
+    return parcel.without(present), used

@@ -1,0 +1,247 @@
+"""Reads the members of a tar stream, and refuses what `tarfile` alone would let pass in silence."""
+
+import io
+import os
+import tarfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any, NamedTuple, Self, TypeAlias, cast
+
+from snapstore.errors import InputError, from_os_error, limit_passed
+from snapstore.objects import paths
+from snapstore.objects.trees import Kind
+
+Read: TypeAlias = Callable[[int], bytes]
+
+MAX_FILE_BYTES = 1 << 40
+
+_LARGEST_EXTENDED_HEADER = 1 << 20
+_EXTENDED_HEADERS = (b"x", b"X", b"g", b"L", b"K")
+_VOLUME_LABEL = b"V"
+_PIECE = 1 << 20
+# This much can stand for 32 MiB, which arrives in one piece.
+_ZSTD_INPUT = 1 << 10
+
+
+class Member(NamedTuple):
+    path: bytes
+    kind: Kind | None
+    """None for a special file."""
+    size: int
+    read: Read
+    """Gives the content, or a link's target, until the next member is asked for."""
+    same_as: bytes | None = None
+    """For a hard link, the earlier member."""
+
+
+def bad_tar(name: str, problem: str) -> InputError:
+    return InputError(
+        "bad_tar", f"{name} {problem}; nothing was taken from it", "make or send the archive again"
+    )
+
+
+class _FlawError(Exception):
+    """Its text follows the archive's name in a message."""
+
+
+class RawReader(io.RawIOBase):
+    """A file object over any `read`, so that a buffer can make its reads whole."""
+
+    def __init__(self, read: Read, already_read: bytes = b"") -> None:
+        self._read = read
+        self._pending = memoryview(already_read)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        pending = self._pending or memoryview(self._read(len(buffer)))
+        size = min(len(pending), len(buffer))
+        buffer[:size], self._pending = pending[:size], pending[size:]
+        return size
+
+
+def _decompressed(stream: IO[bytes]) -> Read:
+    buffered = io.BufferedReader(RawReader(stream.read), _PIECE)
+    head = buffered.read(tarfile.BLOCKSIZE)
+    whole = io.BufferedReader(RawReader(buffered.read1, head), _PIECE)
+    if head[257:262] == b"ustar":
+        return whole.read
+    if head.startswith(b"\x1f\x8b"):
+        import gzip
+
+        return gzip.GzipFile(fileobj=whole).read
+    if head.startswith(b"\xfd7zXZ\0"):
+        import lzma
+
+        return lzma.LZMAFile(whole).read
+    if head.startswith(b"BZh") and head[4:10] == b"1AY&SY":
+        import bz2
+
+        return bz2.BZ2File(whole).read
+    if head.startswith(b"\x28\xb5\x2f\xfd") or head[1:4] == b"\x2a\x4d\x18":
+        pieces = _zstd_pieces(whole.read)
+        return io.BufferedReader(RawReader(lambda _: next(pieces, b"")), _PIECE).read
+    return whole.read
+
+
+def _zstd_pieces(read: Read) -> Iterator[bytes]:
+    """zstandard's own stream reader takes a frame that is cut short for a whole one."""
+    import zstandard
+
+    decompressor = zstandard.ZstdDecompressor()
+    while pending := read(_ZSTD_INPUT):
+        frame = decompressor.decompressobj()
+        while True:
+            if piece := frame.decompress(pending):
+                yield piece
+            if frame.eof and not frame.unused_data:
+                break
+            if frame.eof:
+                pending, frame = frame.unused_data, decompressor.decompressobj()
+            elif not (pending := read(_ZSTD_INPUT)):
+                raise EOFError
+
+
+class _Forward:
+    """Lets `tarfile` take a stream for a file. Its own stream mode copies each byte several times."""
+
+    def __init__(self, read: Read) -> None:
+        self.read_up_to = read
+        self._position = 0
+
+    def read(self, size: int) -> bytes:
+        piece = self.read_up_to(size)
+        self._position += len(piece)
+        if len(piece) < size:
+            is_tar = self._position >= tarfile.BLOCKSIZE
+            raise _FlawError(
+                "is cut short: it has no end marker" if is_tar else "is empty, or not a tar archive"
+            )
+        return piece
+
+    def tell(self) -> int:
+        return self._position
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, position: int) -> None:
+        if position < self._position:
+            raise _FlawError("has members that overlap")
+        while self._position < position:
+            self.read(min(_PIECE, position - self._position))
+
+
+class _StrictHeader(tarfile.TarInfo):
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        start = archive.offset
+        try:
+            header = super().fromtarfile(archive)
+        except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
+            raise
+        except tarfile.HeaderError:
+            # After the first member, tarfile would take any broken header for the end.
+            raise _FlawError(
+                f"has a broken header at byte {start:,}" if start else "is not a tar archive"
+            ) from None
+        if header.size < 0:
+            raise _FlawError("has a member with a negative size")
+        return header
+
+    def _proc_member(self, archive: tarfile.TarFile) -> Any:
+        if self.type in _EXTENDED_HEADERS and not 0 <= self.size <= _LARGEST_EXTENDED_HEADER:
+            raise _FlawError("has an extended header of more than 1 MiB")
+        return super()._proc_member(archive)  # type: ignore[misc]
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except _FlawError as flaw:
+        raise bad_tar(name, str(flaw)) from None
+    except EOFError:
+        raise bad_tar(name, "is cut short") from None
+    except (tarfile.TarError, zlib.error, ValueError, IndexError, RecursionError, OSError) as error:
+        if isinstance(error, OSError) and error.errno is not None:
+            raise from_os_error(error, "cannot read", name) from error
+        raise bad_tar(name, f"is damaged ({error})") from None
+    except Exception as error:
+        # Their modules are imported only for an archive that needs them.
+        if type(error).__name__ in ("LZMAError", "ZstdError"):
+            raise bad_tar(name, f"is damaged ({error})") from None
+        raise
+
+
+def members(stream: IO[bytes], name: str, strip_components: int = 0) -> Iterator[Member]:
+    """The archive is whole only if this runs to its end."""
+    with _explained(name):
+        source = _Forward(_decompressed(stream))
+        archive = tarfile.TarFile(
+            fileobj=cast(IO[bytes], source), tarinfo=_StrictHeader, encoding="utf-8", errors="surrogateescape"
+        )
+        kept = dropped_files = 0
+        while (header := archive.next()) is not None:
+            archive.members.clear()  # type: ignore[attr-defined]
+            if header.type != _VOLUME_LABEL and (path := _path(header.name, strip_components)):
+                kept += 1
+                yield _member(path, header, archive, source, name, strip_components)
+            elif not header.isdir() and header.type != _VOLUME_LABEL:
+                dropped_files += 1
+        _check_end(source)
+        if dropped_files and not kept:
+            raise _FlawError(f"has no path with more than {strip_components} components")
+
+
+def _check_end(source: _Forward) -> None:
+    """Reading to the very end also makes a decompressor test its checksum."""
+    rest = source.read(tarfile.BLOCKSIZE)
+    while rest:
+        if rest.strip(b"\0"):
+            raise _FlawError("goes on after its end marker")
+        rest = source.read_up_to(_PIECE)
+
+
+def _path(text: str, strip_components: int) -> bytes:
+    raw = text.encode("utf-8", "surrogateescape")
+    parts = [part for part in raw.split(b"/") if part not in (b"", b".")]
+    if raw.startswith(b"/") or b".." in parts or b"\0" in raw:
+        raise _FlawError(f"names the path {os.fsdecode(raw[:200])}, which is outside its root")
+    path = b"/".join(parts[strip_components:])
+    paths.check_path_limits(path)
+    return path
+
+
+def _member(
+    path: bytes, header: tarfile.TarInfo, archive: tarfile.TarFile, source: _Forward, name: str, strip: int
+) -> Member:
+    nothing = io.BytesIO().read
+    if header.isdir():
+        return Member(path, Kind.DIRECTORY, 0, nothing)
+    if header.islnk():
+        return Member(path, Kind.FILE, 0, nothing, _path(header.linkname, strip))
+    if header.isdev():
+        return Member(path, None, 0, nothing)
+    if header.issym():
+        target = header.linkname.encode("utf-8", "surrogateescape")
+        if not 0 < len(target) < paths.MAX_PATH_BYTES or b"\0" in target:
+            raise _FlawError(f"has the link {os.fsdecode(path)}, whose target no file system could hold")
+        return Member(path, Kind.SYMLINK, len(target), io.BytesIO(target).read)
+    if not header.isreg():
+        raise _FlawError(f"has {os.fsdecode(path)}, a member of the unknown type {header.type!r}")
+    if header.size > MAX_FILE_BYTES:
+        raise limit_passed(f"{os.fsdecode(path)} in {name} is larger than the limit of 1 TiB", "leave it out")
+    sparse = archive.extractfile(header) if header.issparse() else None
+    remaining = header.size
+
+    def read(most: int) -> bytes:
+        nonlocal remaining
+        with _explained(name):
+            piece = (sparse or source).read(min(most, remaining))
+        remaining -= len(piece)
+        return piece
+
+    return Member(path, Kind.EXECUTABLE if header.mode & 0o100 else Kind.FILE, header.size, read)

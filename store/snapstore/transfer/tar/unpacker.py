@@ -1,0 +1,79 @@
+"""Puts the members of a tar stream into a draft, storing their content or only hashing it."""
+
+import os
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from snapstore.folder.ignore.rule_files import MAX_RULE_FILE_BYTES
+from snapstore.folder.ignore.selection import Reason
+from snapstore.folder.scan.file_reader import hash_stream
+from snapstore.objects import paths
+from snapstore.objects.ids import blob_id
+from snapstore.objects.ingest import LARGEST_UNCHUNKED, Ingest
+from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry
+from snapstore.transfer.ignore_filter import IGNORE_FILES
+from snapstore.transfer.tar.tar_reader import Member, bad_tar
+from snapstore.transfer.tree_builder import Draft, Folder, InTheWayError, Node
+from snapstore.work import Work
+
+
+def git_part(path: bytes) -> bytes | None:
+    """The path up to its first spelling of `.git`."""
+    parts = path.split(b"/")
+    depth = next((depth for depth, part in enumerate(parts, 1) if paths.is_git_name(part)), None)
+    return None if depth is None else b"/".join(parts[:depth])
+
+
+class Unpacker:
+    def __init__(self, draft: Draft, ingest: Ingest | None, work: Work) -> None:
+        self._draft = draft
+        self._ingest = ingest
+        self._work = work
+        self.ignore_texts: dict[bytes, bytes] = {}
+        """By id. They are needed before the ingest has committed them."""
+        self.read_files = 0
+
+    def unpack(self, members: Iterable[Member], name: str) -> None:
+        for member in members:
+            try:
+                if git_path := git_part(member.path):
+                    self._draft.put(git_path, Reason.GIT)
+                else:
+                    self._draft.put(member.path, self._node(member, name))
+            except InTheWayError as error:
+                problem = f"names a path below {os.fsdecode(error.path)}, which is a link or a file"
+                raise bad_tar(name, problem) from None
+            self._work.advance(files=1)
+
+    def _node(self, member: Member, archive_name: str) -> Node:
+        name = paths.split(member.path)[1]
+        if member.kind is None or member.kind is Kind.DIRECTORY:
+            return Folder() if member.kind else Reason.SPECIAL
+        if member.same_as is None:
+            self.read_files += 1
+            return TreeEntry(name, member.kind, self._content(member, name), member.size)
+        earlier = self._draft.get(member.same_as)
+        if earlier is Reason.SPECIAL:
+            return earlier
+        if not isinstance(earlier, TreeEntry) or earlier.kind not in BLOB_KINDS:
+            raise bad_tar(
+                archive_name,
+                f"has the hard link {os.fsdecode(member.path)} to a file that it lacks, or has only in .git",
+            )
+        return replace(earlier, name=name)
+
+    def _content(self, member: Member, name: bytes) -> bytes:
+        def read(most: int) -> bytes:
+            piece = member.read(most)
+            self._work.advance(size=len(piece))
+            return piece
+
+        is_ignore_file = name in IGNORE_FILES and member.size <= MAX_RULE_FILE_BYTES
+        if member.size <= LARGEST_UNCHUNKED or is_ignore_file:
+            content = read(member.size)
+            id = self._ingest.add_blob(content) if self._ingest else blob_id(content)
+            if is_ignore_file:
+                self.ignore_texts[id] = content
+            return id
+        return self._ingest.add_stream(read) if self._ingest else hash_stream(read)

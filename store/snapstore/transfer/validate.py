@@ -1,0 +1,173 @@
+"""Checks a tree from outside, with all below it, before any part of it becomes reachable."""
+
+import io
+import os
+from collections.abc import Container
+from itertools import pairwise
+from typing import NamedTuple
+
+import msgspec
+
+from snapstore.errors import DamageError
+from snapstore.objects import index, keys, paths, trees
+from snapstore.objects.blobs import BlobReader
+from snapstore.objects.ids import ID_SIZE, NO_ID
+from snapstore.objects.index import Chunk
+from snapstore.objects.ingest import Ingest
+from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.packs import ObjectType
+from snapstore.objects.trees import Kind, TreeEntry
+from snapstore.transfer.incoming_packs import ForeignFrame, UnsoundError, objects_in
+from snapstore.transfer.tar.tar_reader import MAX_FILE_BYTES, RawReader
+from snapstore.work import Work
+
+
+class _Checked(NamedTuple):
+    entry: TreeEntry
+    longest: bytes = b""
+    deepest: bytes = b""
+    """Two paths below it, the one with the most bytes and the one with the most levels."""
+
+
+def checked_entries(encoded: bytes) -> list[TreeEntry]:
+    """All that can be told of a tree by itself."""
+    try:
+        entries = trees.decode_tree(encoded)
+    except msgspec.DecodeError as error:
+        raise UnsoundError(f"a tree cannot be read ({error})") from None
+    # Decoding takes other spellings too, which would give equal content another id.
+    if msgspec.msgpack.encode(entries) != encoded:
+        raise UnsoundError("a tree is not in its canonical form")
+    if any(a.sort_key >= b.sort_key for a, b in pairwise(entries)) or len({e.name for e in entries}) < len(
+        entries
+    ):
+        raise UnsoundError("a tree's names are repeated or out of order")
+    for entry in entries:
+        if not paths.is_valid_name(entry.name):
+            raise UnsoundError(f"a tree holds the forbidden name {os.fsdecode(entry.name[:200])!r}")
+        has_totals = entry.kind is not Kind.DIRECTORY and (entry.entries_below or entry.files_below)
+        is_unreadable = entry.kind is Kind.UNREADABLE
+        if len(entry.id) != ID_SIZE or has_totals or (is_unreadable and (entry.id, entry.size) != (NO_ID, 0)):
+            raise UnsoundError(f"the entry {os.fsdecode(entry.name[:200])!r} of a tree is malformed")
+    return entries
+
+
+class Admission:
+    """Blobs go straight into the store, where they are garbage until a checked tree names them."""
+
+    def __init__(self, objects: ObjectStore, ingest: Ingest, work: Work) -> None:
+        self._objects = objects
+        self._ingest = ingest
+        self._work = work
+        self._checked: dict[bytes, _Checked] = {}
+        self._entry_count = 0
+        self.trees: dict[bytes, bytes] = {}
+        self.chunk_lists: dict[bytes, list[Chunk]] = {}
+
+    def take(self, frame: ForeignFrame, frame_content: bytes, wanted: Container[bytes] | None = None) -> None:
+        """With `wanted`, other blobs are dropped."""
+        blobs = []
+        for item, content in objects_in(frame, frame_content):
+            if item.type is ObjectType.BLOB:
+                if wanted is None or item.id in wanted:
+                    blobs.append((item.id, content))
+            elif item.type is ObjectType.CHUNK_LIST:
+                self.chunk_lists[item.id] = _decoded_chunks(item.id, content)
+            elif item.id not in self.trees:
+                self._entry_count += len(checked_entries(content))
+                if self._entry_count > trees.MAX_ENTRIES:
+                    raise UnsoundError(f"its trees have more than {trees.MAX_ENTRIES:,} entries")
+                self.trees[item.id] = content
+        self._ingest.add_identified(blobs)
+        self._work.advance(len(blobs), sum(len(content) for _, content in blobs))
+
+    def admit(self, root: bytes) -> TreeEntry:
+        """Adds the trees, children first, for the caller to commit."""
+        self._ingest.commit()
+        self._work.begin("checking")
+        order = self._bottom_up(root)
+        for id in order:
+            self._checked[id] = self._check(id)
+            self._work.advance()
+        for id in order:
+            self._ingest.add_tree(id, self.trees[id])
+        return self._checked[root].entry
+
+    def _bottom_up(self, root: bytes) -> list[bytes]:
+        """Ids are hashes of the content, so there can be no cycle."""
+        order, seen, pending = [], set(), [(root, False)]
+        while pending:
+            id, has_children_done = pending.pop()
+            if has_children_done:
+                order.append(id)
+            elif id not in seen:
+                seen.add(id)
+                if id in self.trees:
+                    below = (e.id for e in trees.decode_tree(self.trees[id]) if e.kind is Kind.DIRECTORY)
+                    pending += [(id, True), *((child, False) for child in below)]
+                elif self._objects.has_tree(id):
+                    self._checked[id] = _Checked(self._objects.root(id))
+                else:
+                    raise UnsoundError(f"the tree {id.hex()} is missing")
+        return order
+
+    def _check(self, id: bytes) -> _Checked:
+        entries = trees.decode_tree(self.trees[id])
+        with self._objects.database.reading() as transaction:
+            values = {e.id: transaction.get(keys.BLOB + e.id) for e in entries if e.kind in trees.BLOB_KINDS}
+        inside = [entry.name for entry in entries]
+        for entry in entries:
+            if entry.kind is Kind.DIRECTORY:
+                below = self._checked[entry.id]
+                if msgspec.structs.replace(below.entry, name=entry.name) != entry:
+                    raise UnsoundError(f"the totals of the folder {os.fsdecode(entry.name)!r} are wrong")
+                inside += [paths.join(entry.name, path) for path in (below.longest, below.deepest) if path]
+            elif entry.kind is not Kind.UNREADABLE:
+                self._check_blob(entry, values[entry.id])
+        longest, deepest = (max(inside, key=key, default=b"") for key in (len, lambda path: path.count(b"/")))
+        paths.check_path_limits(longest)
+        paths.check_path_limits(deepest)
+        return _Checked(trees.summarize(b"", id, entries), longest, deepest)
+
+    def _check_blob(self, entry: TreeEntry, value: bytes | None) -> None:
+        name = os.fsdecode(entry.name)
+        found = self.chunk_lists.get(entry.id) if value is None else index.decode(entry.id, value)
+        if found is None:
+            raise UnsoundError(f"the content of {name!r} is missing")
+        size = sum(chunk.size for chunk in found) if isinstance(found, list) else found.size
+        if size != entry.size or size > MAX_FILE_BYTES:
+            raise UnsoundError(f"the size of {name!r} is wrong")
+        if value is None and isinstance(found, list):
+            self._join(entry, found)
+        if entry.kind is Kind.SYMLINK and (
+            not 0 < size < paths.MAX_PATH_BYTES or b"\0" in BlobReader(self._objects).read(entry.id)
+        ):
+            raise UnsoundError(f"the link {name!r} has a target that no file system could hold")
+
+    def _join(self, entry: TreeEntry, chunks: list[Chunk]) -> None:
+        """Stores the file as any other is stored, which also proves its id."""
+        if self._objects.missing(keys.BLOB, (chunk.id for chunk in chunks)):
+            raise UnsoundError(f"a part of {os.fsdecode(entry.name)!r} is missing")
+        blobs, remaining = BlobReader(self._objects), iter(chunks)
+
+        def next_chunk(_: int) -> bytes:
+            chunk = next(remaining, None)
+            content = b"" if chunk is None else next(blobs.stream(chunk.id))
+            if chunk is not None and len(content) != chunk.size:
+                raise UnsoundError(f"a part of {os.fsdecode(entry.name)!r} has the wrong size")
+            self._work.advance(size=len(content))
+            return content
+
+        if self._ingest.add_stream(io.BufferedReader(RawReader(next_chunk)).read) != entry.id:
+            raise UnsoundError(f"the parts of {os.fsdecode(entry.name)!r} do not match its id")
+        self._ingest.commit()
+
+
+def _decoded_chunks(id: bytes, encoded: bytes) -> list[Chunk]:
+    try:
+        chunks = index.decode(id, encoded)
+    except DamageError:
+        chunks = []
+    if not isinstance(chunks, list) or not chunks or not all(chunk.size for chunk in chunks):
+        raise UnsoundError(f"the list of the parts of {id.hex()} cannot be read")
+    return chunks
