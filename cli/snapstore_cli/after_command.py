@@ -27,7 +27,7 @@ from snapstore_cli.context import Context
 _TIMED_OUT = 124
 
 
-class Aftermath:
+class AfterCommand:
     """Copy out, list, apply, release. No failure here hides the command's exit code."""
 
     def __init__(

@@ -5,9 +5,7 @@ import re
 from datetime import timedelta
 from typing import NoReturn, TypedDict
 
-from snapstore import InputError
-
-_SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+from snapstore import InputError, parse_duration
 
 
 class Parser(argparse.ArgumentParser):
@@ -58,7 +56,7 @@ def add_label_option(parser: "argparse._ActionsContainer", help: str) -> None:
     parser.add_argument("--label", metavar="K=V", action="append", default=[], type=_label, help=help)
 
 
-def add_caption_options(parser: argparse.ArgumentParser) -> None:
+def add_annotation_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-m", "--message", metavar="TEXT", default="", help="a note for the log")
     parser.add_argument("--tag", metavar="NAME", help="also give it this name")
     add_label_option(parser, "attach a label")
@@ -88,10 +86,10 @@ def natural(value: str) -> int:
 
 
 def duration(value: str) -> timedelta:
-    parsed = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?(ms|[smhdw]?)", value.strip().lower())
-    if parsed is None:
-        raise argparse.ArgumentTypeError(f"'{value}' is not a length of time such as 90s, 5m, 12h or 30d")
-    return timedelta(seconds=float(parsed[1]) * _SECONDS[parsed[2]])
+    try:
+        return parse_duration(value)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(error.message) from None
 
 
 def size(value: str) -> int:

@@ -5,47 +5,44 @@ from typing import TYPE_CHECKING
 from snapstore.api.project import Project
 from snapstore.api.store import Store, diff_folders
 from snapstore.compare.hunks import Hunk, Line
+from snapstore.durations import parse_duration
 from snapstore.errors import CancelledError, DamageError, InputError, MachineError, SnapstoreError
 from snapstore.folder.kernels import KERNELS
-from snapstore.history.housekeeping import Advice
 from snapstore.results.diff import Change, Diff
+from snapstore.results.entries import Entry, Ignored, Skipped
 from snapstore.results.runs import (
-    Applied,
-    Conflict,
-    ConflictError,
     CopyIn,
     CopyOut,
     Execution,
     LargeIgnored,
     RefusedConnection,
-    Restored,
     RunInfo,
     Secret,
-    Written,
 )
-from snapstore.results.snapshots import (
-    Checkout,
-    Entry,
-    Ignored,
-    Imported,
-    LogEntry,
-    Skipped,
-    Snapshot,
-    Transferred,
+from snapstore.results.snapshots import Checkout, Imported, LogEntry, Snapshot, Transferred
+from snapstore.results.upkeep import (
+    Advice,
+    Affected,
+    Collected,
+    Forgotten,
+    ProjectUsage,
+    RunUsage,
+    Usage,
+    Verified,
 )
-from snapstore.results.upkeep import Affected, Collected, Forgotten, ProjectUsage, RunUsage, Usage, Verified
+from snapstore.results.writes import Applied, Conflict, ConflictError, Restored, Written
 from snapstore.transfer.tar.tar_file import TarFile
 from snapstore.work import Progress
 
 if TYPE_CHECKING:
     from snapstore.api.run import Run
     from snapstore.operations.export import Export
-    from snapstore.operations.inventory import Inventory, ProviderFailure, SandboxInfo
-    from snapstore.operations.policies import Opening, PolicyReport, PolicyValue
+    from snapstore.results.inventory import Inventory, ProviderFailure, SandboxInfo
+    from snapstore.results.policy import Opening, PolicyReport, PolicyValue
+    from snapstore.results.tasks import GoalInfo, QueueInfo, TaskInfo, TaskReport
     from snapstore.sandbox.policy.schema import SandboxOptions
     from snapstore.sandbox.policy_check import PolicyCheck
     from snapstore.tasks.board import TaskBoard
-    from snapstore.tasks.status import GoalInfo, QueueInfo, TaskInfo, TaskReport
 
 __version__ = "0.1.0"
 
@@ -109,25 +106,26 @@ __all__ = [
     "Written",
     "__version__",
     "diff_folders",
+    "parse_duration",
 ]
 
 # These bring the writer, `subprocess` or the policy with them, which a snapshot should not wait for.
 _LOADED_ON_USE = {
     "Export": "operations.export",
-    "GoalInfo": "tasks.status",
-    "Inventory": "operations.inventory",
-    "Opening": "operations.policies",
+    "GoalInfo": "results.tasks",
+    "Inventory": "results.inventory",
+    "Opening": "results.policy",
     "PolicyCheck": "sandbox.policy_check",
-    "PolicyReport": "operations.policies",
-    "PolicyValue": "operations.policies",
-    "ProviderFailure": "operations.inventory",
-    "QueueInfo": "tasks.status",
+    "PolicyReport": "results.policy",
+    "PolicyValue": "results.policy",
+    "ProviderFailure": "results.inventory",
+    "QueueInfo": "results.tasks",
     "Run": "api.run",
-    "SandboxInfo": "operations.inventory",
+    "SandboxInfo": "results.inventory",
     "SandboxOptions": "sandbox.policy.schema",
     "TaskBoard": "tasks.board",
-    "TaskInfo": "tasks.status",
-    "TaskReport": "tasks.status",
+    "TaskInfo": "results.tasks",
+    "TaskReport": "results.tasks",
 }
 
 if not TYPE_CHECKING:

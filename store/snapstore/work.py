@@ -37,7 +37,7 @@ def default_jobs() -> int:
     return min(usable or 1, _MOST_DEFAULT_JOBS)
 
 
-class Task(Generic[T]):
+class Future(Generic[T]):
     """In place of concurrent.futures, whose import of `logging` would add a twentieth to a warm snapshot."""
 
     def __init__(self, call: Callable[[], T]) -> None:
@@ -89,7 +89,7 @@ class Work:
         self.jobs = jobs
         self.cancel = cancel
         self.progress = progress
-        self._queue: SimpleQueue[Task[Any] | None] = SimpleQueue()
+        self._queue: SimpleQueue[Future[Any] | None] = SimpleQueue()
         self._workers: list[Thread] = []
         self.begin("starting")
 
@@ -109,7 +109,7 @@ class Work:
     def is_watched(self) -> bool:
         return self.progress is not None
 
-    def submit(self, call: Callable[[], T]) -> Task[T]:
+    def submit(self, call: Callable[[], T]) -> Future[T]:
         if len(self._workers) < max(1, self.jobs - 1):
             worker = Thread(target=self._serve, name="snapstore", daemon=True)
             try:
@@ -120,24 +120,24 @@ class Work:
                     hint = "raise the limits that `ulimit -v` and `ulimit -u` show"
                     raise MachineError("address_space", f"cannot start a thread: {error}", hint) from None
                 self.jobs = len(self._workers)
-        task = Task(call)
-        self._queue.put(task)
-        return task
+        future = Future(call)
+        self._queue.put(future)
+        return future
 
-    def wait_for(self, task: Task[T]) -> T:
+    def wait_for(self, future: Future[T]) -> T:
         """The calling thread is one of the jobs: it runs waiting tasks itself rather than sleep."""
         with suppress(Empty):
-            while self.jobs > 1 and not task.is_finished and (waiting := self._queue.get_nowait()):
+            while self.jobs > 1 and not future.is_finished and (waiting := self._queue.get_nowait()):
                 waiting.run()
-        return task.result()
+        return future.result()
 
     def _serve(self) -> None:
         if sys.platform == "linux":
             # Everything waits on the calling thread, so a worker that wakes must not push it off its core.
             with suppress(OSError):
                 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-        while task := self._queue.get():
-            task.run()
+        while future := self._queue.get():
+            future.run()
 
     def begin(self, phase: str, total_files: int | None = None) -> None:
         self._phase = phase
@@ -166,7 +166,7 @@ class Pipeline(Generic[T]):
         """`depth` is how many calls may be under way for each worker."""
         self._work = work
         self._most_running = depth * work.jobs + 1
-        self._running: deque[tuple[Task[T], Callable[[T], None]]] = deque()
+        self._running: deque[tuple[Future[T], Callable[[T], None]]] = deque()
 
     def put(self, call: Callable[[], T], then: Callable[[T], None] = lambda _: None) -> None:
         """Starts `call`. Its result reaches `then` on this thread, during a later `put` or `drain`."""
@@ -184,7 +184,7 @@ class Pipeline(Generic[T]):
             self._running.pop()[0].abandon()
 
     def _finish_oldest(self) -> None:
-        task, then = self._running[0]
-        result = self._work.wait_for(task)
+        future, then = self._running[0]
+        result = self._work.wait_for(future)
         self._running.popleft()
         then(result)

@@ -9,8 +9,8 @@ from datetime import timedelta
 import pytest
 
 from snapstore import InputError, Store
-from snapstore.history import housekeeping
 from snapstore.objects import keys
+from snapstore.operations import advice
 from support.files import Link, disk_usage, read, write
 from support.processes import paused, snap
 
@@ -197,7 +197,7 @@ def test_the_notice_comes_at_most_once_a_day_and_only_when_much_could_be_freed(
 ):
     project.forget(keep_last=1)
     assert store.daily_advice() is None
-    monkeypatch.setattr(housekeeping, "_NOTICEABLE_BYTES", 1000)
+    monkeypatch.setattr(advice, "_NOTICEABLE_BYTES", 1000)
     assert store.daily_advice().reclaimable_bytes > 400_000
     assert store.daily_advice() is None
     tomorrow = time.time_ns() + 86_401 * 10**9
@@ -209,7 +209,7 @@ def test_the_notice_comes_at_most_once_a_day_and_only_when_much_could_be_freed(
 
 def test_the_command_line_gives_the_notice(store, project, host):
     with store._session.objects.database.writing() as transaction:
-        housekeeping.save(transaction, housekeeping.Housekeeping(forgotten_bytes=3 << 30))
+        advice.save(transaction, advice.Housekeeping(forgotten_bytes=3 << 30))
     assert snap("snapshot", host).err == "hint: `snap gc` could free about 3.0 GiB\n"
     assert snap("snapshot", host).err == ""
     assert f"{host}  (2 log entries)" in snap("du").out

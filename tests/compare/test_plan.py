@@ -91,7 +91,7 @@ def test_the_table(base, host, result):
         result if verdict == "W" else host
     ]
     if verdict in ".W":
-        assert plan.settled == {edit.path for edit in edits}
+        assert plan.received == {edit.path for edit in edits}
 
 
 @pytest.mark.parametrize(("base", "result"), list(product(CASES, repeat=2)))

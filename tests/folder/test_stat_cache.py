@@ -178,7 +178,7 @@ def test_the_cached_scan_equals_a_fresh_one_after_any_edits(project, host, tmp_p
 )
 def test_which_timestamps_are_trusted_at_second_ten(mtime, ctime, trusted):
     packed = stats.STAT.pack(0o100644, 1, 1, int(mtime * 1e9), int(ctime * 1e9))
-    assert stats.if_settled(packed, 10 * 10**9) == (packed if trusted else stats.UNTRUSTED)
+    assert stats.if_trusted(packed, 10 * 10**9) == (packed if trusted else stats.UNTRUSTED)
 
 
 def test_rules_outside_an_unchanged_root_are_read_again(store, host):

@@ -18,7 +18,7 @@ from snapstore.sandbox.policy.schema import (
     Settings,
 )
 from snapstore.sandbox.providers import mounts
-from snapstore.sandbox.providers.interface import Site
+from snapstore.sandbox.providers.interface import SandboxPaths
 from snapstore.sandbox.providers.local import Local
 from support.files import EMPTY_FOLDER, scratch, write
 
@@ -160,7 +160,7 @@ def test_no_path_makes_the_project_writable_or_the_store_visible(paths, is_insec
             granted[is_writable].append(Grant(str(top / path), place, Origin("user")))
         sandbox = SandboxFile(type="insecure_none" if is_insecure else None)
         user = Layer("user", sandbox=sandbox, read_only=tuple(granted[False]), writable=tuple(granted[True]))
-        site = Site(str(top / "home/app"), str(top / "home"), "", places)
+        site = SandboxPaths(str(top / "home/app"), str(top / "home"), "", places)
         planned = mounts.plan(merge(Layers(user), SandboxOptions()), site, [str(top / "data")])
         for place, mount in planned.items():
             for guarded in (

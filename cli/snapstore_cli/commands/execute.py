@@ -16,7 +16,7 @@ from snapstore import (
     SnapstoreError,
 )
 from snapstore_cli import arguments, copy_in_out, documents, exits, notices, sandbox_options, text
-from snapstore_cli.after_command import Aftermath
+from snapstore_cli.after_command import AfterCommand
 from snapstore_cli.context import Command, Context
 from snapstore_cli.run_choice import chosen_run
 
@@ -73,7 +73,7 @@ def _run(context: Context) -> int:
         "written_files": report.written_files,
         "secrets": documents.secrets(report),
     }
-    return Aftermath(context, run, execution, extra).conclude(may_release=not args.keep)
+    return AfterCommand(context, run, execution, extra).conclude(may_release=not args.keep)
 
 
 def _exec(context: Context) -> int:
@@ -89,7 +89,7 @@ def _exec(context: Context) -> int:
             if error.kind != "sandbox_lost":
                 raise
             return notices.report_error(context.console, error, as_json=context.args.json)
-    return Aftermath(context, run, execution, {}).conclude(may_release=False)
+    return AfterCommand(context, run, execution, {}).conclude(may_release=False)
 
 
 def _require_command(context: Context, name: str, alternative: object) -> None:

@@ -12,7 +12,7 @@ from snapstore_cli.notices import tell_skipped
 
 def _snapshot_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", nargs="?", help="default: the enclosing project, or `.`")
-    arguments.add_caption_options(parser)
+    arguments.add_annotation_options(parser)
     parser.add_argument("--rehash", action="store_true", help="read every file, whatever the cache says")
     arguments.add_rule_options(parser)
 

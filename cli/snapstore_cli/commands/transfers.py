@@ -62,7 +62,7 @@ def _write(path: str, pieces: Iterable[bytes]) -> int:
 
 def _import_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a bundle or a tar; `-` is the standard input")
-    arguments.add_caption_options(parser)
+    arguments.add_annotation_options(parser)
     arguments.add_tar_option(parser)
 
 
@@ -122,7 +122,7 @@ def _push(context: Context) -> int:
 
 def _pull_arguments(parser: ArgumentParser) -> None:
     _remote_arguments(parser, "a tag of the remote, or an id")
-    arguments.add_caption_options(parser)
+    arguments.add_annotation_options(parser)
     parser.add_argument("--force", action="store_true", help="move the tag if it exists here")
 
 

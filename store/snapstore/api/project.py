@@ -11,6 +11,7 @@ from typing import IO, TYPE_CHECKING, Literal
 
 from snapstore import pause
 from snapstore.api.tree_access import TreeAccess
+from snapstore.compare.skipped import worth_telling
 from snapstore.errors import InputError, os_errors
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.scan.scanner import ScanRequest
@@ -21,24 +22,18 @@ from snapstore.operations import sources
 from snapstore.operations.interrupted import find_interrupted, interruption_error, journals_of
 from snapstore.operations.session import Session, StrPath, canonical, rule_options
 from snapstore.results.diff import Diff
-from snapstore.results.runs import Applied, CopyIn, Restored, RunInfo
-from snapstore.results.snapshots import (
-    Ignored,
-    Imported,
-    LogEntry,
-    Snapshot,
-    Transferred,
-    public_time,
-    skipped_in_folder,
-)
+from snapstore.results.entries import Ignored, public_skipped
+from snapstore.results.runs import CopyIn, RunInfo
+from snapstore.results.snapshots import Imported, LogEntry, Snapshot, Transferred, public_time
 from snapstore.results.upkeep import Forgotten
+from snapstore.results.writes import Applied, Restored
 from snapstore.work import ProgressCallback, Work
 
 # What only runs need is imported where it is used, so that a snapshot does not wait for it.
 if TYPE_CHECKING:
     from snapstore.api.run import Run
     from snapstore.operations.apply import OnConflict
-    from snapstore.operations.policies import PolicyReport
+    from snapstore.results.policy import PolicyReport
     from snapstore.sandbox.policy.schema import SandboxOptions
     from snapstore.sandbox.policy_check import PolicyCheck
 
@@ -106,7 +101,7 @@ class Project(TreeAccess):
             bytes=root.size,
             read_files=recording.scan.read_files,
             stored_bytes=recording.ingest.stored_bytes,
-            skipped=skipped_in_folder(recording.scan.omissions),
+            skipped=public_skipped(worth_telling(recording.scan.skipped)),
         )
 
     def import_tree(
@@ -124,11 +119,11 @@ class Project(TreeAccess):
         from snapstore.operations import import_tree
         from snapstore.operations.archives import Incoming
 
-        caption = import_tree.Caption(message, tag, labels)
-        caption.check()
+        annotation = import_tree.Annotation(message, tag, labels)
+        annotation.check()
         with self._session.working(progress, cancel) as work:
             incoming = Incoming(file, strip_components)
-            return import_tree.import_stream(self._session, self._project, incoming, caption, work)
+            return import_tree.import_stream(self._session, self._project, incoming, annotation, work)
 
     def push(
         self,
@@ -171,13 +166,13 @@ class Project(TreeAccess):
         """
         from snapstore.operations import import_tree, sync
 
-        address, caption = (
+        address, annotation = (
             sync.Address(url, endpoint, timeout),
-            import_tree.Caption(message, tag, labels, force),
+            import_tree.Annotation(message, tag, labels, force),
         )
-        caption.check()
+        annotation.check()
         with self._session.working(progress, cancel) as work:
-            return sync.pull(self._session, self._project, ref, address, caption, work)
+            return sync.pull(self._session, self._project, ref, address, annotation, work)
 
     def status(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> Diff:
         """The latest snapshot against the folder."""

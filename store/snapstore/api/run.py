@@ -16,11 +16,12 @@ from snapstore.history.runs import RunRecord, RunState
 from snapstore.operations import apply, copy_out, execute, policies, preparation, slots, sources
 from snapstore.operations.apply import OnConflict, Options
 from snapstore.operations.interrupted import interruption_error, journals_of
-from snapstore.operations.policies import PolicyReport
 from snapstore.operations.session import Session, StrPath, rule_options
 from snapstore.results.diff import Diff, path_filter
-from snapstore.results.runs import Applied, CopyIn, CopyOut, Execution, RunInfo
+from snapstore.results.policy import PolicyReport
+from snapstore.results.runs import CopyIn, CopyOut, Execution, RunInfo
 from snapstore.results.snapshots import public_time
+from snapstore.results.writes import Applied
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.sandbox.process.supervision import Launch
 from snapstore.work import ProgressCallback, Work

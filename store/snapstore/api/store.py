@@ -9,19 +9,18 @@ from typing import TYPE_CHECKING, Self
 from snapstore.api.project import Project
 from snapstore.api.tree_access import TreeAccess
 from snapstore.errors import InputError, os_errors
-from snapstore.history import housekeeping, naming, projects
-from snapstore.history.housekeeping import Advice
+from snapstore.history import naming, projects
 from snapstore.history.projects import ProjectRef
 from snapstore.objects import layout
 from snapstore.objects.object_store import ObjectStore
-from snapstore.operations import sources
+from snapstore.operations import advice, sources
 from snapstore.operations.session import Session, StrPath, canonical, checked_jobs, rule_options
 from snapstore.results.diff import Diff, path_filter
-from snapstore.results.upkeep import Collected, Usage, Verified
+from snapstore.results.upkeep import Advice, Collected, Usage, Verified
 from snapstore.work import ProgressCallback, Work
 
 if TYPE_CHECKING:
-    from snapstore.operations.inventory import Inventory
+    from snapstore.results.inventory import Inventory
 
 
 class Store(TreeAccess):
@@ -91,7 +90,7 @@ class Store(TreeAccess):
     def daily_advice(self) -> Advice | None:
         """Says, at most once a day and without a walk, that much could be freed."""
         with self._session.working():
-            return housekeeping.daily_advice(self._session.objects)
+            return advice.daily_advice(self._session.objects)
 
     def sandboxes(self, *, timeout: float = 10, settings_of: Project | None = None) -> "Inventory":
         """Asks each enabled provider, for at most `timeout` seconds. One that fails is named, and skipped.

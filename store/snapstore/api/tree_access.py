@@ -1,10 +1,10 @@
 """The calls that take refs, which a Store and a Project share."""
 
-import os
 from collections.abc import Iterable, Iterator
 from threading import Event
 from typing import TYPE_CHECKING, Literal
 
+from snapstore.compare.skipped import SkippedPath, SkipReason, worth_telling
 from snapstore.errors import InputError
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.scan.scanner import ScanRequest
@@ -14,7 +14,8 @@ from snapstore.objects.trees import BLOB_KINDS, Kind
 from snapstore.operations import sources
 from snapstore.operations.session import Session, StrPath, canonical, rule_options
 from snapstore.results.diff import Diff, path_filter
-from snapstore.results.snapshots import Checkout, Entry, Skipped, public_entry, skipped_in_folder
+from snapstore.results.entries import Entry, public_entry, public_skipped
+from snapstore.results.snapshots import Checkout
 from snapstore.transfer.tar.tar_file import TarFile
 from snapstore.work import ProgressCallback
 
@@ -78,7 +79,7 @@ class TreeAccess:
             source = sources.locate(session, ref)
             if isinstance(source, bytes):
                 found = session.look(ScanRequest(source, rule_options(exclude, include, no_ignore)), work)
-                sources.refuse_incomplete(ref, skipped_in_folder(found.omissions))
+                sources.refuse_incomplete(ref, worth_telling(found.skipped))
                 root, read_tree = found.root, found.read_tree
             elif isinstance(source, TarFile):
                 root, read_tree, *_ = sources.tar_view(
@@ -163,8 +164,6 @@ class TreeAccess:
                 self._session, ref, rule_options(exclude, include, no_ignore), work
             )
             root = tree.entry
-            filler = check_out(self._session.objects, root, target, work, sync=sync)
-        skipped = skipped or tuple(
-            Skipped(os.fsdecode(path), "unreadable") for path in sorted(filler.unreadable)
-        )
-        return Checkout(root.id.hex(), root.files_below, root.size, skipped)
+            writer = check_out(self._session.objects, root, target, work, sync=sync)
+        skipped = skipped or tuple(SkippedPath(path, SkipReason.UNREADABLE) for path in writer.unreadable)
+        return Checkout(root.id.hex(), root.files_below, root.size, public_skipped(skipped))

@@ -1,11 +1,11 @@
 """Edits: what should change at each path, whatever is there now."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 from msgspec import Struct
 
 from snapstore.compare.protected import is_protected
+from snapstore.compare.skipped import SkippedPath, SkipReason
 from snapstore.compare.tree_diff import Difference
 from snapstore.objects import paths
 from snapstore.objects.ids import NO_ID
@@ -38,13 +38,6 @@ class Edit(Struct, array_like=True, frozen=True, gc=False):
         return has_kind(self.old, kind) or has_kind(self.new, kind)
 
 
-class Remark(NamedTuple):
-    """Why a path was skipped, or is a conflict."""
-
-    path: bytes
-    reason: str
-
-
 def has_kind(state: State | None, kind: Kind) -> bool:
     return state is not None and state.kind is kind
 
@@ -72,16 +65,16 @@ def edits_from(differences: Iterable[Difference]) -> list[Edit]:
     ]
 
 
-def screened(edits: list[Edit], *, links: bool, protected: bool) -> tuple[list[Edit], list[Remark]]:
+def screened(edits: list[Edit], *, links: bool, protected: bool) -> tuple[list[Edit], list[SkippedPath]]:
     """Sets aside what must not be written, with all below it. `links` and `protected` say what may be."""
-    reasons: dict[bytes, str] = {}
+    reasons: dict[bytes, SkipReason] = {}
     for edit in edits:
         if edit.involves(Kind.UNREADABLE):
-            reasons[edit.path] = "unreadable"
+            reasons[edit.path] = SkipReason.UNREADABLE
         elif not links and edit.involves(Kind.SYMLINK):
-            reasons[edit.path] = "link"
+            reasons[edit.path] = SkipReason.LINK
         elif not protected and is_protected(edit.path):
-            reasons[edit.path] = "protected"
+            reasons[edit.path] = SkipReason.PROTECTED
         elif reasons and (above := next((p for p in paths.parents(edit.path) if p in reasons), None)):
             reasons[edit.path] = reasons[above]
     # A folder in which something is left cannot go, nor give way to a file.
@@ -90,9 +83,9 @@ def screened(edits: list[Edit], *, links: bool, protected: bool) -> tuple[list[E
     for edit in edits:
         if edit.path in holding and is_folder(edit.old):
             if edit.new is not None:
-                skipped.append(Remark(edit.path, reasons.get(edit.path, holding[edit.path])))
+                skipped.append(SkippedPath(edit.path, reasons.get(edit.path, holding[edit.path])))
         elif edit.path in reasons:
-            skipped.append(Remark(edit.path, reasons[edit.path]))
+            skipped.append(SkippedPath(edit.path, reasons[edit.path]))
         else:
             kept.append(edit)
     return kept, skipped

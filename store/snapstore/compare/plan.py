@@ -1,19 +1,19 @@
-"""The three-way planner: given edits and what the host has now, what to write. It writes nothing."""
+"""The three-way planner: given edits and what the target has now, what to write. It writes nothing."""
 
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from snapstore.compare.edits import FOLDER, Edit, Remark, State, has_kind, is_folder
+from snapstore.compare.edits import FOLDER, Edit, State, has_kind, is_folder
 from snapstore.objects import paths
 from snapstore.objects.trees import REGULAR_KINDS, Kind
 
 
-class Host(Protocol):
+class Target(Protocol):
     @property
     def keeps_modes(self) -> bool: ...
 
@@ -27,30 +27,35 @@ class Host(Protocol):
 
 
 Merge: TypeAlias = Callable[[Edit, State], tuple[State, bool] | None]
-"""Merges an edit with the host's file. Gives the content and whether it is clean, or None to refuse."""
+"""Merges an edit with the target's file. Gives the content and whether it is clean, or None to refuse."""
+
+
+class PathConflict(NamedTuple):
+    path: bytes
+    reason: str
 
 
 class Plan(Struct):
     steps: list[Edit] = []
-    """From what the host has to what it should have, parents first."""
-    settled: set[bytes] = set()
-    """Edits that the host will contain: written, merged, or there already."""
+    """From what the target has to what it should have, parents first."""
+    received: set[bytes] = set()
+    """Edits that the target will contain: written, merged, or there already."""
     merged: set[bytes] = set()
-    conflicts: list[Remark] = []
+    conflicts: list[PathConflict] = []
     """With the reason `marked`, the path is written with conflict markers. No other is written."""
 
 
-def make_plan(edits: list[Edit], host: Host, merge: Merge | None = None) -> Plan:
+def make_plan(edits: list[Edit], target: Target, merge: Merge | None = None) -> Plan:
     """`edits` come parents first."""
-    plan = _Planner(host, merge, set()).plan(edits)
-    if clashes := _folded_names(plan.steps, host):
-        plan = _Planner(host, merge, clashes).plan(edits)
+    plan = _Planner(target, merge, set()).plan(edits)
+    if clashes := _folded_names(plan.steps, target):
+        plan = _Planner(target, merge, clashes).plan(edits)
     return plan
 
 
 class _Planner:
-    def __init__(self, host: Host, merge: Merge | None, clashes: set[bytes]) -> None:
-        self._host = host
+    def __init__(self, target: Target, merge: Merge | None, clashes: set[bytes]) -> None:
+        self._target = target
         self._merge = merge
         self._clashes = clashes
         self._steps: dict[bytes, Edit] = {}
@@ -61,7 +66,7 @@ class _Planner:
     def plan(self, edits: list[Edit]) -> Plan:
         folders_to_remove = []
         for edit in edits:
-            present = self._host.state(edit.path)
+            present = self._target.state(edit.path)
             if is_folder(edit.old) and is_folder(present):
                 folders_to_remove.append((edit, present))
             else:
@@ -76,12 +81,12 @@ class _Planner:
 
     def _conclude(self, edit: Edit, conflict: str | None) -> None:
         if conflict in (None, "marked"):
-            self._plan.settled.add(edit.path)
+            self._plan.received.add(edit.path)
         else:
             self._in_conflict.add(edit.path)
             self._above_conflicts.update(paths.parents(edit.path))
         if conflict is not None:
-            self._plan.conflicts.append(Remark(edit.path, conflict))
+            self._plan.conflicts.append(PathConflict(edit.path, conflict))
 
     def _plan_path(self, edit: Edit, present: State | None) -> str | None:
         """Adds the steps for `edit`, or returns why it conflicts."""
@@ -110,7 +115,7 @@ class _Planner:
                 if folder in self._in_conflict and edit.new is not None:
                     return "deleted_here"
                 continue
-            if is_folder(state) or (edit.new is None and folder in self._plan.settled):
+            if is_folder(state) or (edit.new is None and folder in self._plan.received):
                 return None
             if state.kind is Kind.UNREADABLE:
                 return "unreadable"
@@ -141,7 +146,7 @@ class _Planner:
         return None
 
     def _plan_folder_removal(self, edit: Edit, present: State | None) -> str | None:
-        inside = (paths.join(edit.path, name) for name in self._host.names_in(edit.path))
+        inside = (paths.join(edit.path, name) for name in self._target.names_in(edit.path))
         if all(path in self._steps and self._steps[path].new is None for path in inside):
             self._steps[edit.path] = Edit(edit.path, present, edit.new)
             return None
@@ -149,18 +154,18 @@ class _Planner:
         return None if edit.new is None else "in_the_way"
 
     def _planned_state(self, path: bytes) -> State | None:
-        return self._steps[path].new if path in self._steps else self._host.state(path)
+        return self._steps[path].new if path in self._steps else self._target.state(path)
 
     def _same(self, one: State | None, other: State | None) -> bool:
         if one is None or other is None:
             return one is other
-        if not self._host.keeps_modes and one.kind in REGULAR_KINDS and other.kind in REGULAR_KINDS:
+        if not self._target.keeps_modes and one.kind in REGULAR_KINDS and other.kind in REGULAR_KINDS:
             return one.id == other.id
         return (one.kind, one.id) == (other.kind, other.id)
 
 
 def _with_permissions(edit: Edit, present: State | None, new: State | None) -> State | None:
-    """An edited file keeps the host's permission bits, apart from a changed executable bit."""
+    """An edited file keeps the target's permission bits, apart from a changed executable bit."""
     if new is None or present is None or present.permissions is None:
         return new
     if new.kind not in REGULAR_KINDS or present.kind not in REGULAR_KINDS:
@@ -174,8 +179,8 @@ def _with_permissions(edit: Edit, present: State | None, new: State | None) -> S
     return replace(new, permissions=bits)
 
 
-def _folded_names(steps: list[Edit], host: Host) -> set[bytes]:
-    """New paths whose names the host's file system would not tell from a neighbour's."""
+def _folded_names(steps: list[Edit], target: Target) -> set[bytes]:
+    """New paths whose names the target's file system would not tell from a neighbour's."""
     removed = {step.path for step in steps if step.new is None}
     created: dict[bytes, list[bytes]] = defaultdict(list)
     for step in steps:
@@ -184,12 +189,12 @@ def _folded_names(steps: list[Edit], host: Host) -> set[bytes]:
             created[folder].append(name)
     clashes = set()
     for folder, new_names in created.items():
-        staying = [name for name in host.names_in(folder) if paths.join(folder, name) not in removed]
+        staying = [name for name in target.names_in(folder) if paths.join(folder, name) not in removed]
         alike = defaultdict(list)
         for name in staying + new_names:
             alike[_folded(name)].append(name)
         for name in new_names:
-            if any(other != name and host.folds(folder, name, other) for other in alike[_folded(name)]):
+            if any(other != name and target.folds(folder, name, other) for other in alike[_folded(name)]):
                 clashes.add(paths.join(folder, name))
     return clashes
 

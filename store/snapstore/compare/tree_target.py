@@ -1,4 +1,4 @@
-"""A stored tree in the planner's role of the host, for merges that touch no folder."""
+"""A stored tree in the planner's role of the target, for merges that touch no folder."""
 
 from collections.abc import Collection
 
@@ -7,7 +7,7 @@ from snapstore.objects import paths
 from snapstore.objects.trees import ReadTree, TreeEntry, children
 
 
-class TreeHost:
+class TreeTarget:
     keeps_modes = True
 
     def __init__(self, read: ReadTree, root: TreeEntry) -> None:

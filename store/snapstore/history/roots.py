@@ -4,36 +4,14 @@ import os
 from collections.abc import Iterable, Iterator
 
 from snapstore.compare.edits import Edit
-from snapstore.errors import DamageError
-from snapstore.folder.scan.stat_cache import CacheHeader
 from snapstore.folder.write.journal import Journal, all_journals
 from snapstore.history import log, projects, runs, tags
-from snapstore.history.housekeeping import Housekeeping
 from snapstore.history.log import LogRecord
-from snapstore.history.pool import IdleWorkspace
 from snapstore.history.projects import ProjectRef
-from snapstore.history.queues import QueueRecord, TaskRecord
 from snapstore.history.runs import RunRecord, UndoRecord
-from snapstore.history.tags import TagRecord
-from snapstore.history.trust import TrustRecord
-from snapstore.objects import keys
 from snapstore.objects.reachable import Root
-from snapstore.objects.transaction import Transaction, decode_record
+from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import BLOB_KINDS
-
-_RECORDS: dict[bytes, tuple[type, str]] = {
-    keys.LOG: (LogRecord, "log entry"),
-    keys.TAG: (TagRecord, "a tag"),
-    keys.RUN: (RunRecord, "a run"),
-    keys.UNDO: (UndoRecord, "an apply"),
-    keys.JOURNAL: (Journal, "an unfinished write"),
-    keys.IDLE_WORKSPACE: (IdleWorkspace, "an idle workspace"),
-    keys.CACHED_ROOT: (CacheHeader, "a stat cache"),
-    keys.QUEUE: (QueueRecord, "a queue of tasks"),
-    keys.TASK: (TaskRecord, "a task"),
-    keys.TRUST: (TrustRecord, "what was trusted"),
-    keys.HOUSEKEEPING: (Housekeeping, "the last gc"),
-}
 
 
 def _present(*ids: bytes | None) -> tuple[bytes, ...]:
@@ -81,16 +59,3 @@ def project_roots(transaction: Transaction, project: ProjectRef) -> list[Root]:
 
 def all_roots(transaction: Transaction) -> dict[ProjectRef, list[Root]]:
     return {project: project_roots(transaction, project) for project in projects.check_listed(transaction)}
-
-
-def unreadable_records(transaction: Transaction) -> dict[bytes, str]:
-    """The key of each record of history that cannot be decoded, and what it was."""
-    found = {}
-    for prefix, (record_type, what) in _RECORDS.items():
-        for key, value in transaction.items(prefix):
-            try:
-                decode_record(value, record_type)
-            except DamageError:
-                number = f" {int.from_bytes(key[-8:], 'big')}" if prefix == keys.LOG else ""
-                found[key] = f"the record of {what}{number} cannot be read"
-    return found

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from snapstore.compare.edits import Edit
+from snapstore.compare.skipped import SkippedPath
 from snapstore.errors import InputError
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.history.naming import name_problem
@@ -76,8 +77,8 @@ class RunRecord(Struct, omit_defaults=True):
     process: Process | None = None
     out_options: RuleOptions = RuleOptions()
     """The flags of its copy-outs so far, which later ones keep."""
-    omitted: list[tuple[bytes, str, str]] = []
-    """What the last copy-out left out: path, reason and detail."""
+    skipped: list[SkippedPath] = field(default_factory=list, name="omitted")
+    """What the last copy-out skipped."""
     result_is_foreign: bool = False
     """The last copy-out was of another folder than the workspace."""
     pending: int = 0
@@ -195,7 +196,7 @@ def check_name_is_free(transaction: Transaction, project: ProjectRef, name: str)
         raise InputError("run_exists", f"the project already has a run {name}", hint)
 
 
-def enrol(
+def reserve_name(
     transaction: Transaction, project: ProjectRef, name: str | None, *, is_latest: bool = True
 ) -> tuple[str, int]:
     """Returns a new run's name, made up if none is given, and its number."""

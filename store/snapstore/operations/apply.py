@@ -7,20 +7,20 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
-from snapstore.compare.edits import Edit, Remark, visible
-from snapstore.compare.plan import Plan
+from snapstore.compare.edits import Edit, visible
+from snapstore.compare.plan import PathConflict, Plan
 from snapstore.errors import InputError, damaged
 from snapstore.folder.write.journal import Purpose, load_journal
 from snapstore.history import naming, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, UndoRecord
 from snapstore.operations import sources, staging
-from snapstore.operations.folder_transaction import Write, writing
+from snapstore.operations.folder_transaction import FolderTransaction, writing
 from snapstore.operations.interrupted import refuse_if_interrupted
 from snapstore.operations.session import Session, StrPath
 from snapstore.results.diff import path_filter
-from snapstore.results.runs import Applied, Conflict, ConflictError, Written
-from snapstore.results.snapshots import Skipped
+from snapstore.results.entries import Skipped
+from snapstore.results.writes import Applied, Conflict, ConflictError, Written
 from snapstore.work import Work
 
 OnConflict: TypeAlias = Literal["fail", "skip", "markers"]
@@ -71,7 +71,7 @@ def apply_between(
 def _apply(
     session: Session,
     project: ProjectRef,
-    write: Write,
+    write: FolderTransaction,
     run: RunRecord,
     result: bytes,
     options: Options,
@@ -92,13 +92,13 @@ def _apply(
         raise InputError("nothing_staged", message, hint)
     plan = _plan(write, edits, options, "the change" if is_new else f"run {run.name}")
     outcome = outcome_of(
-        plan, None if is_new else run.name, result, staging.skipped_paths(remarks, run.omitted, only)
+        plan, None if is_new else run.name, result, staging.skipped_paths(remarks, run.skipped, only)
     )
     since = "since that change" if is_new else f"since run {run.name} started"
     _refuse_conflicts(outcome, options, "apply", since)
     if options.dry_run or (is_new and not plan.steps):
         return outcome
-    base = write.tree_with(run.base, {edit.path: edit.new for edit in edits if edit.path in plan.settled})
+    base = write.tree_with(run.base, {edit.path: edit.new for edit in edits if edit.path in plan.received})
     purpose = Purpose("apply", project.folder, project.id, run.name, result, base)
     _refuse_late_conflict(outcome, write.carry_out(plan, purpose, run if is_new else None), "apply")
     return replace(outcome, run=run.name)
@@ -124,7 +124,7 @@ def undo(
         outcome = outcome_of(plan, run.name, run.result, ())
         _refuse_conflicts(outcome, options, "undo", f"since run {run.name} was applied")
         if not options.dry_run:
-            left = [step for step in last.steps if step.path not in plan.settled]
+            left = [step for step in last.steps if step.path not in plan.received]
             base = write.tree_keeping(last.base_before, run.base, {step.path for step in left})
             purpose = Purpose("undo", project.folder, project.id, run.name, base_after=base, steps_left=left)
             _refuse_late_conflict(outcome, write.carry_out(plan, purpose), "undo")
@@ -154,7 +154,7 @@ def recover(
         return outcome
 
 
-def _plan(write: Write, edits: list[Edit], options: Options, label: str) -> Plan:
+def _plan(write: FolderTransaction, edits: list[Edit], options: Options, label: str) -> Plan:
     if options.on_conflict not in ("fail", "skip", "markers"):
         raise InputError(
             "usage", f"'{options.on_conflict}' is no way to treat conflicts", "use fail, skip or markers"
@@ -175,8 +175,8 @@ def check_expected(run: RunRecord, result: bytes, expect: str) -> None:
         raise ConflictError("unexpected_result", message, f"`snap diff --run {run.name}` shows it")
 
 
-def conflicts_of(remarks: Iterable[Remark]) -> tuple[Conflict, ...]:
-    return tuple(Conflict(os.fsdecode(path), reason) for path, reason in remarks)
+def conflicts_of(conflicts: Iterable[PathConflict]) -> tuple[Conflict, ...]:
+    return tuple(Conflict(os.fsdecode(path), reason) for path, reason in conflicts)
 
 
 def outcome_of(plan: Plan, run: str | None, result: bytes | None, skipped: tuple[Skipped, ...]) -> Applied:
@@ -215,7 +215,7 @@ def _refuse_conflicts(outcome: Applied, options: Options, command: str, since: s
     raise ConflictError("conflict", message, hint, replace(outcome, applied=(), merged=()))
 
 
-def _refuse_late_conflict(outcome: Applied, conflict: Remark | None, command: str) -> None:
+def _refuse_late_conflict(outcome: Applied, conflict: PathConflict | None, command: str) -> None:
     if conflict is not None:
         message = f"{os.fsdecode(conflict.path)} changed during the {command}, and that change was kept"
         nothing_written = replace(outcome, applied=(), merged=(), conflicts=conflicts_of([conflict]))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, NamedTuple
 
+from snapstore.compare.skipped import SkippedPath, worth_telling
 from snapstore.errors import InputError, os_errors
 from snapstore.folder.ignore.rules import RuleOptions, Rules
 from snapstore.folder.scan.scanner import Scan, ScanRequest
@@ -17,13 +18,12 @@ from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import MemoryTrees, TreeEntry
 from snapstore.operations.session import StrPath
 from snapstore.results.diff import TreeView
-from snapstore.results.snapshots import Skipped, skipped_in_folder
-from snapstore.transfer.ignore_filter import sift
+from snapstore.transfer.ignore_filter import filter_ignored
 from snapstore.transfer.tar import tar_reader
 from snapstore.transfer.tar.tar_content import TarContent
 from snapstore.transfer.tar.tar_file import TarFile
 from snapstore.transfer.tar.unpacker import Unpacker
-from snapstore.transfer.tree_builder import Draft
+from snapstore.transfer.tree_builder import TreeBuilder
 from snapstore.work import Work
 
 
@@ -66,10 +66,10 @@ def scan_tar(
     if incoming.strip_components < 0:
         raise InputError("usage", "the components to strip cannot be negative", "give 0 or more")
     memory = MemoryTrees(objects.read_tree if objects else None)
-    draft = Draft(memory.read, incoming.onto)
+    builder = TreeBuilder(memory.read, incoming.onto)
     for path in incoming.deleted:
-        draft.remove(path)
-    unpacker = Unpacker(draft, ingest, work)
+        builder.remove(path)
+    unpacker = Unpacker(builder, ingest, work)
     work.begin("reading")
     with opened(incoming.file, incoming.name) as (stream, name):
         unpacker.unpack(tar_reader.members(stream, name, incoming.strip_components), name)
@@ -81,18 +81,18 @@ def scan_tar(
             ingest.commit()
         return BlobReader(objects).read(id)
 
-    omissions = sift(draft, request, read_blob)
-    root = draft.build((ingest or memory).add_tree)
+    skipped = filter_ignored(builder, request, read_blob)
+    root = builder.build((ingest or memory).add_tree)
     return Scan(
-        root, ingest.read_tree if ingest else memory.read, Rules(), omissions, unpacker.read_files, None
+        root, ingest.read_tree if ingest else memory.read, Rules(), skipped, unpacker.read_files, None
     )
 
 
 def scan_stored(tree: TreeEntry, request: ScanRequest, objects: ObjectStore, ingest: Ingest) -> Scan:
     """As the scanner, for a folder that held that tree."""
-    draft = Draft(objects.read_tree, tree)
-    omissions = sift(draft, request, BlobReader(objects).read)
-    return Scan(draft.build(ingest.add_tree), ingest.read_tree, Rules(), omissions, 0, None)
+    builder = TreeBuilder(objects.read_tree, tree)
+    skipped = filter_ignored(builder, request, BlobReader(objects).read)
+    return Scan(builder.build(ingest.add_tree), ingest.read_tree, Rules(), skipped, 0, None)
 
 
 def part_of(tar: TarFile, found: Scan) -> TreeEntry:
@@ -105,19 +105,17 @@ def part_of(tar: TarFile, found: Scan) -> TreeEntry:
 
 def stored(
     tar: TarFile, options: RuleOptions, work: Work, objects: ObjectStore
-) -> tuple[Resolved, tuple[Skipped, ...]]:
+) -> tuple[Resolved, tuple[SkippedPath, ...]]:
     with Ingest(objects, work) as ingest:
         found = scan_tar(Incoming(tar.path, tar.strip_components), whole(options), work, objects, ingest)
         entry = part_of(tar, found)
         ingest.commit()
-    return Resolved(found.root, None, refs.normalize_path(tar.sub_path), entry), skipped_in_folder(
-        found.omissions
-    )
+    return Resolved(found.root, None, refs.normalize_path(tar.sub_path), entry), worth_telling(found.skipped)
 
 
 def view(tar: TarFile, request: ScanRequest, work: Work, objects: ObjectStore | None) -> TreeView:
     """Stores nothing."""
     found = scan_tar(Incoming(tar.path, tar.strip_components), request, work, objects, None)
     content = TarContent(os.path.abspath(tar))
-    skipped = () if tar.sub_path else skipped_in_folder(found.omissions)
+    skipped = () if tar.sub_path else worth_telling(found.skipped)
     return TreeView(part_of(tar, found), found.read_tree, content.open, skipped, tar=content)

@@ -9,15 +9,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from snapstore import pause
+from snapstore.compare.skipped import SkipReason, worth_telling
 from snapstore.errors import DamageError, InputError, MachineError
 from snapstore.folder import extras
 from snapstore.folder.ignore import repositories
 from snapstore.folder.ignore.rules import GITIGNORE, SNAPIGNORE, FolderRules, RuleBook, RuleOptions, Rules
-from snapstore.folder.ignore.selection import Reason
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.scanner import Scan, ScanRequest
 from snapstore.folder.write.checkout import check_out, check_target
-from snapstore.folder.write.reset import refresh
+from snapstore.folder.write.reset import reset_folder
 from snapstore.history import log, naming, pool, refs, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, Sandbox
@@ -30,8 +30,8 @@ from snapstore.operations.copy_out import workspace_request
 from snapstore.operations.interrupted import refuse_if_interrupted
 from snapstore.operations.session import Recording, Session, StrPath
 from snapstore.results.diff import TreeView
+from snapstore.results.entries import public_skipped
 from snapstore.results.runs import CopyIn, LargeIgnored
-from snapstore.results.snapshots import skipped_in_folder
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import Isolation, SandboxOptions
 from snapstore.sandbox.resolution import Resolution
@@ -83,14 +83,14 @@ def copy_in(session: Session, project: ProjectRef, request: Request, work: Work)
             pass
     root = base.view.root
     pause.point("in.recorded")
-    if resolved is not None and resolved.is_remote:
+    if resolved is not None and resolved.is_guest:
         filling = _filled_remote_sandbox(session, project, request, resolved, base, work)
     else:
         filling = _filled_workspace(session, project, request, base, rules, work)
     with filling as workspace:
         found = sensitive_paths.search(session, project, base.view, work, stored=True)
         with objects.database.writing() as transaction:
-            name, number = runs.enrol(transaction, project, request.name, is_latest=request.is_latest)
+            name, number = runs.reserve_name(transaction, project, request.name, is_latest=request.is_latest)
             run = RunRecord(name, number, project.folder, time.time_ns(), root.id, root.id, rules)
             run.labels, run.sandbox = dict(request.labels or {}), workspace.sandbox
             run.sandbox.protected = sorted(found.protected or (), key=len)[:_MOST_PROTECTED]
@@ -142,7 +142,7 @@ def _with_policy(
         places = policies.places_of(session, project)
         return request._replace(isolation=resolution.isolation_for(places, options)), None
     resolved = policies.enforceable(session, project, options)
-    if resolved.is_remote:
+    if resolved.is_guest:
         if request.to is not None or not request.workspace:
             message = f"the provider {resolved.provider_name} has its own workspace, so it takes no `--to`"
             raise InputError("usage", message, "`snap checkout RUN@result DIR` makes a folder of its result")
@@ -252,13 +252,13 @@ def _filled_remote_sandbox(
 ) -> Iterator[_Workspace]:
     from snapstore.operations import remote_runs
 
-    slot, box, sent, reused = remote_runs.filled(
+    slot, guest, sent, reused = remote_runs.filled(
         session, project, resolved, base.view.root, base.rules, request.extras, work
     )
     with remote_runs.deleted_on_failure(session, slot):
         pause.point("in.filled")
         sandbox = Sandbox(slot, reusable=request.isolation == "reuse", extras=request.extras)
-        yield _Workspace(sandbox, sent, reused, box.moved_bytes)
+        yield _Workspace(sandbox, sent, reused, guest.moved_bytes)
 
 
 def _reuse(
@@ -270,7 +270,7 @@ def _reuse(
         request = workspace_request(session, path, idle.base, idle.rules, RuleOptions(), in_store=True)
         found = session.look(request._replace(list_ignored=True), work)
         new_rules = None if rules == idle.rules else base.rules
-        return refresh(
+        return reset_folder(
             session.objects, path, found, base.view.root, new_rules, idle.extras + new_extras, work
         )
     except (OSError, InputError, MachineError, DamageError):
@@ -279,11 +279,11 @@ def _reuse(
 
 
 def _report(
-    project: ProjectRef, base: _Base, workspace: _Workspace, found: sensitive_paths.Findings
+    project: ProjectRef, base: _Base, workspace: _Workspace, found: sensitive_paths.SensitivePaths
 ) -> CopyIn:
     root = base.view.root
-    omissions = base.scan.omissions if base.scan else []
-    ignored = [(item.path, item.is_folder) for item in omissions if item.reason is Reason.IGNORED]
+    skipped = base.scan.skipped if base.scan else []
+    ignored = [(item.path, item.is_folder) for item in skipped if item.reason is SkipReason.IGNORED]
     largest = extras.largest(project.folder, ignored, _LARGEST_SHOWN)
     return CopyIn(
         base=root.id.hex(),
@@ -294,6 +294,6 @@ def _report(
         reused=workspace.reused,
         secrets=found.public_secrets(),
         largest_ignored=tuple(LargeIgnored(os.fsdecode(path), size, exact) for path, size, exact in largest),
-        skipped=skipped_in_folder(omissions),
+        skipped=public_skipped(worth_telling(skipped)),
         transferred_bytes=workspace.transferred_bytes,
     )

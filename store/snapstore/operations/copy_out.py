@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from snapstore import pause
+from snapstore.compare.skipped import SkippedPath, SkipReason
 from snapstore.errors import InputError, MachineError
 from snapstore.folder.ignore.rules import RuleOptions, Rules
 from snapstore.folder.scan.scanner import Scan, ScanRequest
@@ -19,8 +20,8 @@ from snapstore.objects.trees import Kind, TreeEntry, children, find
 from snapstore.operations import sources, staging
 from snapstore.operations.session import Recording, Session, StrPath
 from snapstore.results.diff import Diff
+from snapstore.results.entries import Skipped
 from snapstore.results.runs import CopyOut
-from snapstore.results.snapshots import UNREMARKABLE, Skipped
 from snapstore.work import Work
 
 if TYPE_CHECKING:
@@ -94,7 +95,7 @@ def _scan(
     from snapstore.sandbox.guest import connection, fetch
 
     remote = connection.awake(objects.layout, slot)
-    return fetch.scan_box(remote, request, objects, ingest, work), remote.moved_bytes
+    return fetch.scan_guest(remote, request, objects, ingest, work), remote.moved_bytes
 
 
 def copy_out(
@@ -128,8 +129,10 @@ def copy_out(
             require_sandbox(run)
             run.result, run.out_options, run.delivered = found.root.id, options, False
             run.result_is_foreign = source != Source()
-            run.omitted = _still_omitted(run, source, found) + [
-                (o.path, o.reason.value, o.detail) for o in found.omissions if o.reason not in UNREMARKABLE
+            run.skipped = _still_omitted(run, source, found) + [
+                SkippedPath(o.path, o.reason, o.detail)
+                for o in found.skipped
+                if o.reason not in (SkipReason.IGNORED, SkipReason.UNUSUAL_MODE)
             ]
             staging.count_pending(found.read_tree, run)
             run.settled = run.settled and run.pending == 0
@@ -140,13 +143,13 @@ def copy_out(
     return _staged(session, run, found.read_files, moved_bytes)
 
 
-def _still_omitted(run: RunRecord, source: Source, found: Scan) -> list[tuple[bytes, str, str]]:
+def _still_omitted(run: RunRecord, source: Source, found: Scan) -> list[SkippedPath]:
     """A partial tar says nothing of what an earlier one brought and had left out."""
     if source.tar is None or source.tar.onto is None:
         return []
-    settled = {*source.tar.deleted, *(item.path for item in found.omissions)}
-    earlier = (item for item in run.omitted if not paths.is_within(item[0], settled))
-    return [item for item in earlier if find(found.read_tree, found.root, item[0]) is None]
+    settled = {*source.tar.deleted, *(item.path for item in found.skipped)}
+    earlier = (item for item in run.skipped if not paths.is_within(item.path, settled))
+    return [item for item in earlier if find(found.read_tree, found.root, item.path) is None]
 
 
 def last_copy_out(
@@ -177,7 +180,7 @@ def _staged(session: Session, run: RunRecord, read_files: int = 0, moved_bytes: 
     _, skipped = staging.edits_between(objects.read_tree, run.base, result)
     old, new = (sources.stored_view(session, objects.root(tree)) for tree in (run.base, result))
     return CopyOut(
-        result.hex(), Diff(old, new), read_files, staging.skipped_paths(skipped, run.omitted), moved_bytes
+        result.hex(), Diff(old, new), read_files, staging.skipped_paths(skipped, run.skipped), moved_bytes
     )
 
 

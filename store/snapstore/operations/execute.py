@@ -28,7 +28,7 @@ from snapstore.sandbox.providers.interface import Job
 from snapstore.work import Work
 
 if TYPE_CHECKING:
-    from snapstore.sandbox.guest.connection import Box
+    from snapstore.sandbox.guest.connection import Guest
 
 _CLAIM_SECONDS = 0.5
 
@@ -67,12 +67,12 @@ def execute(
         with database.reading() as transaction:
             run = runs.load_run(transaction, project, name)
         resolved = policies.enforceable(session, project, options_of(run, more))
-        site = preparation.prepare(session, project, run, resolved, launch, stack)
+        paths = preparation.prepare(session, project, run, resolved, launch, stack)
         with runs.updating(database, project, name) as run:
             run.command, run.process = list(map(os.fsencode, launch.command)), Process(0, "")
             run.provider = resolved.provider_name
         try:
-            ended = resolved.provider.execute(Job(name, launch, resolved.policy, site, started=started))
+            ended = resolved.provider.execute(Job(name, launch, resolved.policy, paths, started=started))
         finally:
             with runs.updating(database, project, name) as run:
                 stopped = run.process is not None and run.process.stop_requested
@@ -85,7 +85,7 @@ def options_of(run: RunRecord, more: SandboxOptions) -> SandboxOptions:
     return resolution.overlaid(resolution.without_missing_paths(first, os.fsdecode(run.folder)), more)
 
 
-def remote_sandbox(session: Session, run: RunRecord) -> "Box | None":
+def remote_sandbox(session: Session, run: RunRecord) -> "Guest | None":
     if (slot := pool.remote_slot(run)) is None:
         return None
     from snapstore.sandbox.guest import connection

@@ -1,16 +1,17 @@
-"""A stored tree on its way out."""
+"""Streams a stored tree as a tar file or a bundle."""
 
 import os
 from collections.abc import Iterator
 from functools import cached_property
 from threading import Event
 
+from snapstore.compare.skipped import SkippedPath, SkipReason
 from snapstore.compare.tree_diff import Difference, differences
 from snapstore.errors import os_errors
 from snapstore.objects import trees
 from snapstore.objects.trees import Kind, TreeEntry
 from snapstore.operations.session import Session
-from snapstore.results.snapshots import Skipped
+from snapstore.results.entries import Skipped, public_skipped
 from snapstore.transfer import bundles
 from snapstore.transfer.tar import tar_writer
 from snapstore.work import ProgressCallback, Work
@@ -24,7 +25,7 @@ class Export:
         session: Session,
         root: TreeEntry,
         since: TreeEntry | None,
-        skipped: tuple[Skipped, ...],
+        skipped: tuple[SkippedPath, ...],
         is_bundle: bool,
         progress: ProgressCallback | None,
         cancel: Event | None,
@@ -65,7 +66,9 @@ class Export:
         unreadable = (
             item.path for item in self._differences() if item.new and item.new.kind is Kind.UNREADABLE
         )
-        return self._skipped or tuple(Skipped(os.fsdecode(path), "unreadable") for path in unreadable)
+        return public_skipped(
+            self._skipped or (SkippedPath(path, SkipReason.UNREADABLE) for path in unreadable)
+        )
 
     def _differences(self) -> Iterator[Difference]:
         read = self._session.objects.read_tree

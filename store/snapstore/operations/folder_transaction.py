@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from snapstore import pause
 from snapstore.compare import text_merge
-from snapstore.compare.edits import Edit, Remark, State, edited_tree, is_folder
-from snapstore.compare.plan import Merge, Plan, make_plan
+from snapstore.compare.edits import Edit, State, edited_tree, is_folder
+from snapstore.compare.plan import Merge, PathConflict, Plan, make_plan
 from snapstore.errors import MachineError, SnapstoreError
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.file_reader import FileReader, stream_file
-from snapstore.folder.write.atomic_writer import ChangedMeanwhile, Replacer
-from snapstore.folder.write.folder_target import FolderHost
+from snapstore.folder.write.atomic_writer import AtomicWriter, ChangedMeanwhile
+from snapstore.folder.write.folder_target import FolderTarget
 from snapstore.folder.write.journal import (
     Journal,
     Purpose,
@@ -37,7 +37,7 @@ from snapstore.work import Work
 
 
 @contextmanager
-def writing(session: Session, folder: bytes, work: Work, *, dry_run: bool) -> Iterator["Write"]:
+def writing(session: Session, folder: bytes, work: Work, *, dry_run: bool) -> Iterator["FolderTransaction"]:
     """The caller holds the store's lock."""
     objects = session.objects
     with (
@@ -45,10 +45,10 @@ def writing(session: Session, folder: bytes, work: Work, *, dry_run: bool) -> It
         open_root(folder) as root_fd,
         Ingest(objects, work) as ingest,
     ):
-        yield Write(session, folder, root_fd, None if dry_run else ingest, work)
+        yield FolderTransaction(session, folder, root_fd, None if dry_run else ingest, work)
 
 
-class Write:
+class FolderTransaction:
     """Without an `ingest`, it can only plan."""
 
     def __init__(
@@ -60,15 +60,15 @@ class Write:
         self._ingest = ingest
         self._work = work
         self._blobs = BlobReader(session.objects)
-        self._host: FolderHost
+        self._target: FolderTarget
         """What the last plan was made against."""
 
     def plan(self, edits: list[Edit], merge: Merge | None = None) -> Plan:
         self._work.begin("comparing")
-        self._host = FolderHost(
+        self._target = FolderTarget(
             self._folder, self._root_fd, FileReader(self._root_fd, self._ingest, self._work)
         )
-        return make_plan(edits, self._host, merge)
+        return make_plan(edits, self._target, merge)
 
     def merger(self, label: str, *, markers: bool) -> Merge:
         def read_present(path: bytes, _: State) -> bytes:
@@ -89,14 +89,16 @@ class Write:
         edits, _ = staging.edits_between(self._session.objects.read_tree, tree, other, allow_protected=True)
         return self.tree_with(tree, {edit.path: edit.new for edit in edits if edit.path in paths})
 
-    def carry_out(self, plan: Plan, purpose: Purpose, new_run: RunRecord | None = None) -> Remark | None:
+    def carry_out(
+        self, plan: Plan, purpose: Purpose, new_run: RunRecord | None = None
+    ) -> PathConflict | None:
         """Writes the last plan made. If the folder gets in the way, rolls back and returns why."""
         assert self._ingest is not None
         pause.point("write.planned")
         journal = new_journal(self._folder, plan.steps, purpose)
         with self._ingest.committing() as transaction:
             if new_run is not None:
-                _, new_run.number = runs.enrol(transaction, owner_of(journal), new_run.name)
+                _, new_run.number = runs.reserve_name(transaction, owner_of(journal), new_run.name)
                 runs.save_run(transaction, owner_of(journal), new_run)
             elif purpose.run is not None:
                 runs.require_not_discarded(runs.load_run(transaction, owner_of(journal), purpose.run))
@@ -104,11 +106,11 @@ class Write:
         try:
             self._check_displaced_is_stored(plan)
             pause.point("write.journalled")
-            self._replacer(journal).carry_out(plan.steps, self._host)
+            self._writer(journal).carry_out(plan.steps, self._target)
         except BaseException as error:
             self._roll_back(journal, error)
             if isinstance(error, ChangedMeanwhile):
-                return Remark(error.path, "changed_meanwhile")
+                return PathConflict(error.path, "changed_meanwhile")
             raise
         self.close_journal(journal, whole=True)
         return None
@@ -116,25 +118,25 @@ class Write:
     def plan_recovery(self, journal: Journal, *, forward: bool) -> Plan:
         """From wherever the journal's write stopped. A path that is neither old nor new is a conflict."""
         if self._ingest is not None:
-            self._replacer(journal).clear_temporaries()
-        self._host = FolderHost(self._folder, self._root_fd, FileReader(self._root_fd, None, self._work))
+            self._writer(journal).clear_temporaries()
+        self._target = FolderTarget(self._folder, self._root_fd, FileReader(self._root_fd, None, self._work))
         edits = []
         for step in journal.steps:
             edit = step if forward else step.reversed()
             # Between a file and a folder there is a moment with neither.
-            if is_folder(edit.old) != is_folder(edit.new) and self._host.state(edit.path) is None:
+            if is_folder(edit.old) != is_folder(edit.new) and self._target.state(edit.path) is None:
                 edit = Edit(edit.path, None, edit.new)
             edits.append(edit)
-        return make_plan(edits, self._host)
+        return make_plan(edits, self._target)
 
-    def recover(self, journal: Journal, plan: Plan, *, forward: bool) -> Remark | None:
+    def recover(self, journal: Journal, plan: Plan, *, forward: bool) -> PathConflict | None:
         """Carries out what `plan_recovery` gave, leaving its conflicts as they are."""
-        replacer = self._replacer(journal)
+        writer = self._writer(journal)
         try:
-            replacer.carry_out(plan.steps, self._host)
+            writer.carry_out(plan.steps, self._target)
         except ChangedMeanwhile as error:
-            replacer.clear_temporaries()
-            return Remark(error.path, "changed_meanwhile")
+            writer.clear_temporaries()
+            return PathConflict(error.path, "changed_meanwhile")
         if forward and plan.conflicts:
             journal = self._without(journal, {conflict.path for conflict in plan.conflicts})
         self.close_journal(journal, whole=forward)
@@ -176,8 +178,8 @@ class Write:
         reason = "the folder kept changing" if isinstance(cause, ChangedMeanwhile) else str(cause)
         raise MachineError(stuck.kind, f"{stuck.message}, and could not be rolled back: {reason}", stuck.hint)
 
-    def _replacer(self, journal: Journal) -> Replacer:
-        return Replacer(journal, self._root_fd, self._blobs, self._work)
+    def _writer(self, journal: Journal) -> AtomicWriter:
+        return AtomicWriter(journal, self._root_fd, self._blobs, self._work)
 
 
 def _update_run(transaction: Transaction, read: trees.ReadTree, journal: Journal, *, whole: bool) -> None:

@@ -4,14 +4,14 @@ import os
 import stat
 from collections.abc import Iterable
 
+from snapstore.compare.skipped import SkipReason
 from snapstore.compare.tree_diff import PathFilter
 from snapstore.errors import InputError
 from snapstore.folder.ignore.rules import RuleBook, RuleOptions
-from snapstore.folder.ignore.selection import Reason
 from snapstore.folder.scan.scanner import ScanRequest
 from snapstore.history.refs import normalize_paths
 from snapstore.operations.session import Session, StrPath
-from snapstore.results.snapshots import Ignored
+from snapstore.results.entries import Ignored
 from snapstore.work import Work
 
 
@@ -21,8 +21,8 @@ def list_ignored(
     only = PathFilter(normalize_paths(paths))
     candidates = {path: _is_folder(folder, path) for path in only.paths if path}
     found = session.look(ScanRequest(folder, options, list_ignored=True), work)
-    for item in found.omissions:
-        if item.reason is Reason.IGNORED and only.selects(item.path):
+    for item in found.skipped:
+        if item.reason is SkipReason.IGNORED and only.selects(item.path):
             candidates[item.path] = item.is_folder
     book = RuleBook(found.rules)
     ignored = []

@@ -4,6 +4,7 @@ import io
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from snapstore.compare.skipped import worth_telling
 from snapstore.errors import InputError
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.history import log, naming, tags
@@ -14,13 +15,14 @@ from snapstore.objects.trees import TreeEntry
 from snapstore.operations import archives
 from snapstore.operations.archives import Incoming
 from snapstore.operations.session import Session
-from snapstore.results.snapshots import Imported, Skipped, skipped_in_folder
+from snapstore.results.entries import Skipped, public_skipped
+from snapstore.results.snapshots import Imported
 from snapstore.transfer import bundles
 from snapstore.transfer.tar.tar_reader import RawReader
 from snapstore.work import Work
 
 
-class Caption(NamedTuple):
+class Annotation(NamedTuple):
     message: str
     tag: str | None
     labels: Mapping[str, str] | None
@@ -34,7 +36,7 @@ class Caption(NamedTuple):
 
 
 def import_stream(
-    session: Session, project: ProjectRef, incoming: Incoming, caption: Caption, work: Work
+    session: Session, project: ProjectRef, incoming: Incoming, annotation: Annotation, work: Work
 ) -> Imported:
     objects = session.objects
     with Ingest(objects, work) as ingest, archives.opened(incoming.file) as (file, name):
@@ -45,19 +47,21 @@ def import_stream(
                 raise InputError(
                     "usage", "--strip-components is for a tar", "`ID:sub/path` names a part of a tree"
                 )
-            return commit(project, ingest, bundles.read(stream, name, objects, ingest, work), caption, ())
+            return commit(project, ingest, bundles.read(stream, name, objects, ingest, work), annotation, ())
         incoming = incoming._replace(file=stream, name=name)
         found = archives.scan_tar(incoming, archives.whole(RuleOptions()), work, objects, ingest)
-        return commit(project, ingest, found.root, caption, skipped_in_folder(found.omissions))
+        return commit(project, ingest, found.root, annotation, public_skipped(worth_telling(found.skipped)))
 
 
 def commit(
-    project: ProjectRef, ingest: Ingest, root: TreeEntry, caption: Caption, skipped: tuple[Skipped, ...]
+    project: ProjectRef, ingest: Ingest, root: TreeEntry, annotation: Annotation, skipped: tuple[Skipped, ...]
 ) -> Imported:
     with ingest.committing() as transaction:
-        if caption.tag is not None:
-            tags.set_tag(transaction, project, TagRecord(caption.tag, root.id, None), force=caption.force)
+        if annotation.tag is not None:
+            tags.set_tag(
+                transaction, project, TagRecord(annotation.tag, root.id, None), force=annotation.force
+            )
         entry = log.append(
-            transaction, project, "import", root.id, message=caption.message, labels=caption.labels
+            transaction, project, "import", root.id, message=annotation.message, labels=annotation.labels
         )
     return Imported(root.id.hex(), entry.number, root.files_below, root.size, ingest.stored_bytes, skipped)

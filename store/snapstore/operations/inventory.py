@@ -4,14 +4,12 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from datetime import datetime
 
-from msgspec import Struct
-
-from snapstore.errors import InputError, MachineError, SnapstoreError
+from snapstore.errors import SnapstoreError
 from snapstore.history import pool, projects, runs
 from snapstore.objects.ids import short_digest
 from snapstore.operations.session import Session
+from snapstore.results.inventory import Inventory, ProviderFailure, SandboxInfo
 from snapstore.results.snapshots import public_time
 from snapstore.sandbox import resolution
 from snapstore.sandbox.guest import engine
@@ -19,56 +17,12 @@ from snapstore.sandbox.guest.engine import Listed
 from snapstore.sandbox.policy.loading import Places
 
 
-class SandboxInfo(Struct, frozen=True):
-    """`state` is the provider's own word. `run` is None if no run of this store holds it."""
-
-    provider: str
-    id: str
-    state: str
-    labels: dict[str, str]
-    network: str | None
-    """The mode that it was made with; None where that is decided for each command."""
-    allowed_ranges: tuple[str, ...]
-    image: str | None
-    project: str | None
-    run: str | None
-    created: datetime | None
-    started: datetime | None
-
-
-class ProviderFailure(Struct, frozen=True):
-    provider: str
-    message: str
-
-
-class Inventory(Struct, frozen=True):
-    sandboxes: tuple[SandboxInfo, ...]
-    failures: tuple[ProviderFailure, ...]
-
-    def find(self, id: str) -> SandboxInfo:
-        """By its id, the start of that, or the name of its run."""
-        matches = [item for item in self.sandboxes if id in (item.id, item.run)]
-        matches = matches or [item for item in self.sandboxes if id and item.id.startswith(id)]
-        if len(matches) > 1:
-            message = f"{len(matches)} sandboxes match {id}"
-            raise InputError("ambiguous_sandbox", message, "give the whole id; `snap sandboxes` lists them")
-        if not matches and self.failures:
-            failed = "; ".join(f"{item.provider}: {item.message}" for item in self.failures)
-            message = f"no sandbox matches {id}, but not every provider answered ({failed})"
-            raise MachineError(
-                "provider_down", message, "try again, or disable that provider in settings.toml"
-            )
-        if not matches:
-            raise InputError("unknown_sandbox", f"no sandbox matches {id}", "`snap sandboxes` lists them")
-        return matches[0]
-
-
 def take(session: Session, project_folder: str | None, timeout: float) -> Inventory:
     disabled = resolution.disabled_providers(
         Places(project_folder or os.devnull, session.objects.layout.root)
     )
     answers: dict[str, list[Listed] | str] = {}
-    asked = [name for name in resolution.REMOTE_PROVIDERS if name not in disabled]
+    asked = [name for name in resolution.GUEST_PROVIDERS if name not in disabled]
     # A provider that hangs keeps its thread, which must not keep the process.
     threads = [threading.Thread(target=_ask, args=(name, timeout, answers), daemon=True) for name in asked]
     for thread in threads:

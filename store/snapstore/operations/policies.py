@@ -5,18 +5,19 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from msgspec import Struct, convert, to_builtins
+from msgspec import convert, to_builtins
 
 from snapstore.errors import InputError, SnapstoreError
 from snapstore.history import projects, queues, trust
 from snapstore.history.projects import ProjectRef
 from snapstore.operations.session import Session
+from snapstore.results.policy import Opening, PolicyReport, PolicyValue
 from snapstore.sandbox import home, resolution
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.loading import Places
-from snapstore.sandbox.policy.model import LayerName, Origin, Policy, Sourced
+from snapstore.sandbox.policy.model import Origin, Policy, Sourced
 from snapstore.sandbox.policy.schema import SandboxOptions
-from snapstore.sandbox.providers.interface import Site
+from snapstore.sandbox.providers.interface import SandboxPaths
 from snapstore.sandbox.resolution import Resolution
 from snapstore.work import Work
 
@@ -24,47 +25,18 @@ if TYPE_CHECKING:
     from snapstore.sandbox.policy_check import PolicyCheck
 
 
-class PolicyValue(Struct, frozen=True):
-    """One value, or one item of a list. `source` is the file that set it, or the flag."""
-
-    key: str
-    value: str | bool | tuple[str, ...]
-    layer: LayerName
-    source: str | None
-
-
-class Opening(Struct, frozen=True):
-    """Something that a project's own files let a command do, such as "read /data"."""
-
-    what: str
-    source: str
-
-
-class PolicyReport(Struct, frozen=True):
-    provider: str
-    summary: str
-    command: tuple[str, ...]
-    """The agent's, if one was chosen."""
-    values: tuple[PolicyValue, ...]
-    warnings: tuple[str, ...]
-    untrusted: tuple[Opening, ...]
-    """No command starts until `Project.trust` has been given this report."""
-    refusal: str | None
-    """Why no command could start even then."""
-    digest: str
-    """Of the project's own files."""
-
-
 def places_of(session: Session, project: ProjectRef) -> Places:
     return Places(os.fsdecode(project.folder), session.objects.layout.root)
 
 
-def site_of(session: Session, project: ProjectRef, workspace: str, home: str) -> Site:
+def sandbox_paths(session: Session, project: ProjectRef, workspace: str, home: str) -> SandboxPaths:
     with session.objects.database.reading() as transaction:
         others = {os.fsdecode(other.folder) for other in projects.all_projects(transaction)}
         others.update(map(os.fsdecode, queues.sandbox_roots(transaction)))
     cache = os.path.join(loading.xdg_folder("XDG_CACHE_HOME", ".cache"), "build", project.key.hex())
-    return Site(workspace, home, os.path.realpath(cache), places_of(session, project), tuple(sorted(others)))
+    return SandboxPaths(
+        workspace, home, os.path.realpath(cache), places_of(session, project), tuple(sorted(others))
+    )
 
 
 def checked(options: SandboxOptions | None) -> SandboxOptions:
@@ -108,16 +80,20 @@ def check(session: Session, project: ProjectRef, options: SandboxOptions, work: 
     from snapstore.sandbox.policy_check import prove
 
     resolved = enforceable(session, project, options)
-    if resolved.is_remote:
+    if resolved.is_guest:
         from snapstore.operations import remote_runs
 
-        with remote_runs.scratch_box(session, project, resolved, work) as box:
-            site = site_of(session, project, box.workspace, box.record.home)
-            return prove(resolved.provider, resolved.policy, site._replace(address=box.record.address), work)
+        with remote_runs.scratch_box(session, project, resolved, work) as guest:
+            paths = sandbox_paths(session, project, guest.workspace, guest.record.home)
+            return prove(
+                resolved.provider, resolved.policy, paths._replace(address=guest.record.address), work
+            )
     with home.temporary() as own_home:
         workspace = os.path.join(own_home, "project")
         os.mkdir(workspace)
-        return prove(resolved.provider, resolved.policy, site_of(session, project, workspace, own_home), work)
+        return prove(
+            resolved.provider, resolved.policy, sandbox_paths(session, project, workspace, own_home), work
+        )
 
 
 def describe(session: Session, project: ProjectRef, options: SandboxOptions) -> PolicyReport:

@@ -15,7 +15,7 @@ from snapstore.operations.copy_out import require_sandbox
 from snapstore.operations.session import Session
 from snapstore.sandbox import home
 from snapstore.sandbox.process.supervision import Launch
-from snapstore.sandbox.providers.interface import TASK_FILE, Site
+from snapstore.sandbox.providers.interface import TASK_FILE, SandboxPaths
 from snapstore.sandbox.resolution import Resolution
 
 
@@ -26,9 +26,9 @@ def prepare(
     resolved: Resolution,
     launch: Launch,
     stack: ExitStack,
-) -> Site:
+) -> SandboxPaths:
     """What `stack` gets is to be done once the command has ended."""
-    if resolved.is_remote or pool.remote_slot(run):
+    if resolved.is_guest or pool.remote_slot(run):
         return _prepare_remote(session, project, run, resolved, launch)
     return _prepare_here(session, project, run, resolved, launch, stack)
 
@@ -40,7 +40,7 @@ def _prepare_here(
     resolved: Resolution,
     launch: Launch,
     stack: ExitStack,
-) -> Site:
+) -> SandboxPaths:
     layout, sandbox = session.objects.layout, require_sandbox(run)
     workspace = pool.workspace_of(layout, run)
     if workspace is None:
@@ -52,27 +52,27 @@ def _prepare_here(
         stack.callback(home.restore_mode, own_home, os.stat(own_home).st_mode)
     else:
         own_home = stack.enter_context(home.temporary())
-    site = policies.site_of(session, project, os.fsdecode(workspace), own_home)
-    with _home_copies(session, project, run, resolved, site) as wanted:
-        home.copy_into(own_home, wanted, site.places.store)
+    paths = policies.sandbox_paths(session, project, os.fsdecode(workspace), own_home)
+    with _home_copies(session, project, run, resolved, paths) as wanted:
+        home.copy_into(own_home, wanted, paths.places.store)
     if launch.task is not None:
         home.put_file(own_home, TASK_FILE, launch.task)
-    return site._replace(protected=tuple(map(os.fsdecode, sandbox.protected)))
+    return paths._replace(protected=tuple(map(os.fsdecode, sandbox.protected)))
 
 
 def _prepare_remote(
     session: Session, project: ProjectRef, run: RunRecord, resolved: Resolution, launch: Launch
-) -> Site:
+) -> SandboxPaths:
     from snapstore.operations import remote_runs
 
-    box = remote_runs.ready_for(session.objects.layout, run, resolved, launch)
-    site = policies.site_of(session, project, box.workspace, box.record.home)
-    with _home_copies(session, project, run, resolved, site) as wanted:
-        remote_runs.copy_home(box, wanted, site.places.store)
+    guest = remote_runs.ready_for(session.objects.layout, run, resolved, launch)
+    paths = policies.sandbox_paths(session, project, guest.workspace, guest.record.home)
+    with _home_copies(session, project, run, resolved, paths) as wanted:
+        remote_runs.copy_home(guest, wanted, paths.places.store)
     if launch.task is not None:
-        box.put_in_home(TASK_FILE, launch.task)
-    box.before_command()
-    return site._replace(address=box.record.address)
+        guest.put_in_home(TASK_FILE, launch.task)
+    guest.before_command()
+    return paths._replace(address=guest.record.address)
 
 
 def _check_folder(workspace: str, sub_folder: str) -> None:
@@ -84,13 +84,13 @@ def _check_folder(workspace: str, sub_folder: str) -> None:
 
 @contextmanager
 def _home_copies(
-    session: Session, project: ProjectRef, run: RunRecord, resolved: Resolution, site: Site
+    session: Session, project: ProjectRef, run: RunRecord, resolved: Resolution, paths: SandboxPaths
 ) -> Iterator[list[str]]:
     """Each path is copied once for a run, so that a login which the command has renewed stays valid."""
     sandbox = require_sandbox(run)
     wanted = [path for path, _ in resolved.policy.home_copy if os.fsencode(path) not in sandbox.home_copies]
     for path in wanted:
-        if path.partition("/")[0] == os.path.basename(site.workspace):
+        if path.partition("/")[0] == os.path.basename(paths.workspace):
             message = f"the copy of ~/{path} would lie in the workspace, which has the same name"
             raise InputError("usage", message, "`--ro` shows the sandbox a path in its own place")
     if not wanted or sandbox.slot is None:

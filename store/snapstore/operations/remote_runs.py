@@ -17,7 +17,7 @@ from snapstore.operations import slots
 from snapstore.operations.session import Session
 from snapstore.sandbox import resolution
 from snapstore.sandbox.guest import connection, engine, scripts, send
-from snapstore.sandbox.guest.connection import Box, BoxRecord
+from snapstore.sandbox.guest.connection import Guest, GuestRecord
 from snapstore.sandbox.guest.engine import Blueprint
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.process.supervision import Launch, cannot_start
@@ -34,7 +34,7 @@ def deleted_on_failure(session: Session, slot: str) -> Iterator[None]:
         raise
 
 
-def create(session: Session, project: ProjectRef, resolved: Resolution, work: Work) -> tuple[str, Box]:
+def create(session: Session, project: ProjectRef, resolved: Resolution, work: Work) -> tuple[str, Guest]:
     """An empty sandbox, and its slot."""
     layout, chosen = session.objects.layout, resolution.engine_named(resolved.provider_name)
     blueprint = chosen.blueprint(resolved.policy)
@@ -49,8 +49,8 @@ def create(session: Session, project: ProjectRef, resolved: Resolution, work: Wo
     work.begin("starting a sandbox")
     work.advance()
     with deleted_on_failure(session, slot):
-        made = Box(
-            chosen, connection.folder_of(layout, slot), BoxRecord(chosen.address_for(slot_id), blueprint)
+        made = Guest(
+            chosen, connection.folder_of(layout, slot), GuestRecord(chosen.address_for(slot_id), blueprint)
         )
         made.save()
         made.record.address, made.record.id = chosen.create(slot_id, blueprint, labels)
@@ -61,7 +61,7 @@ def create(session: Session, project: ProjectRef, resolved: Resolution, work: Wo
 
 
 @contextmanager
-def scratch_box(session: Session, project: ProjectRef, resolved: Resolution, work: Work) -> Iterator[Box]:
+def scratch_box(session: Session, project: ProjectRef, resolved: Resolution, work: Work) -> Iterator[Guest]:
     """No run names it, so the store's lock keeps it from `gc`."""
     with session.objects.lock.held(work):
         slot, made = create(session, project, resolved, work)
@@ -89,7 +89,7 @@ def filled(
     rules: Rules,
     extras: list[bytes],
     work: Work,
-) -> tuple[str, Box, int, bool]:
+) -> tuple[str, Guest, int, bool]:
     """The slot, the sandbox, how many files were sent, and whether it was reused."""
     objects, provider = session.objects, resolved.provider_name
     blueprint = resolution.engine_named(provider).blueprint(resolved.policy)
@@ -111,21 +111,21 @@ def filled(
             sent = send.send_base(used, objects, base, None, work)
         if extras:
             sources = {path: os.path.join(project.folder, path) for path in extras}
-            members = send.host_members(sources, lambda path: not paths.is_git_name(os.path.basename(path)))
+            members = send.local_members(sources, lambda path: not paths.is_git_name(os.path.basename(path)))
             used.unpack(used.workspace, members)
     return slot, used, sent, reused
 
 
-def copy_home(used: Box, paths: list[str], store: str) -> None:
+def copy_home(used: Guest, paths: list[str], store: str) -> None:
     if paths:
         sources = {
             os.fsencode(p): os.fsencode(os.path.realpath(os.path.join(loading.home(), p))) for p in paths
         }
         used.remove(used.record.home, list(sources))
-        used.unpack(used.record.home, send.host_members(sources, lambda path: path != os.fsencode(store)))
+        used.unpack(used.record.home, send.local_members(sources, lambda path: path != os.fsencode(store)))
 
 
-def ready_for(layout: Layout, run: RunRecord, resolved: Resolution, launch: Launch) -> Box:
+def ready_for(layout: Layout, run: RunRecord, resolved: Resolution, launch: Launch) -> Guest:
     """The run's sandbox, started. Raises unless it is one that enforces this policy and has the command."""
     slot, provider = pool.remote_slot(run), resolved.provider_name
     if slot is None or pool.provider_of(slot) != provider:
@@ -142,7 +142,7 @@ def ready_for(layout: Layout, run: RunRecord, resolved: Resolution, launch: Laun
     return used
 
 
-def _check_command(used: Box, launch: Launch) -> None:
+def _check_command(used: Guest, launch: Launch) -> None:
     """The engines report a command that cannot start by an exit code that the command could have too."""
     folder = os.path.join(used.workspace, launch.folder)
     missing = used.run(scripts.CHECK_COMMAND, folder, launch.command[0], launch.variables.get("PATH", ""))

@@ -24,7 +24,7 @@ from snapstore.operations.folder_transaction import writing
 from snapstore.operations.interrupted import refuse_if_interrupted
 from snapstore.operations.session import Session, StrPath
 from snapstore.results.diff import Diff, TreeView, path_filter
-from snapstore.results.runs import ConflictError, Restored
+from snapstore.results.writes import ConflictError, Restored
 from snapstore.work import Work
 
 
@@ -77,13 +77,12 @@ def restore(
             _keep_private_files_private(session, project, point, plan, tree.entry.id)
             late = write.carry_out(plan, Purpose("restore", project.folder, project.id))
             conflicts = [late] if late else []
-    omitted = ((os.fsencode(item.path), item.reason, item.detail) for item in present.skipped)
     outcome = Restored(
         id=tree.entry.id.hex(),
         previous=present.root.id.hex(),
         changes=Diff(present, present if conflicts else _after(present, plan.steps, target)),
         conflicts=conflicts_of(conflicts),
-        skipped=staging.skipped_paths(remarks, omitted, only),
+        skipped=staging.skipped_paths(remarks, present.skipped, only),
     )
     if conflicts:
         message = f"something is in the way in {os.fsdecode(folder)}; nothing was restored"

@@ -19,7 +19,7 @@ from snapstore.sandbox import secrets
 from snapstore.work import Work
 
 
-class Findings(Struct, frozen=True):
+class SensitivePaths(Struct, frozen=True):
     tree: bytes
     secrets: dict[bytes, str]
     version: int
@@ -30,7 +30,9 @@ class Findings(Struct, frozen=True):
         return tuple(Secret(os.fsdecode(path), reason) for path, reason in sorted(self.secrets.items()))
 
 
-def search(session: Session, project: ProjectRef, view: TreeView, work: Work, *, stored: bool) -> Findings:
+def search(
+    session: Session, project: ProjectRef, view: TreeView, work: Work, *, stored: bool
+) -> SensitivePaths:
     objects = session.objects
     blobs = BlobReader(objects)
 
@@ -41,8 +43,8 @@ def search(session: Session, project: ProjectRef, view: TreeView, work: Work, *,
         return [b"".join(view.open(path, entry)) for path, entry in files]
 
     with objects.database.reading() as transaction:
-        last = transaction.load(keys.FINDINGS + project.key, Findings)
-    known, since = Findings(b"", {}, secrets.VERSION), trees.EMPTY_ROOT
+        last = transaction.load(keys.SENSITIVE_PATHS + project.key, SensitivePaths)
+    known, since = SensitivePaths(b"", {}, secrets.VERSION), trees.EMPTY_ROOT
     if (
         last
         and last.version == secrets.VERSION
@@ -67,8 +69,10 @@ def search(session: Session, project: ProjectRef, view: TreeView, work: Work, *,
             yield item
 
     found = secrets.updated_secrets(known.secrets, noting_protected(), read)
-    return Findings(view.root.id, found, secrets.VERSION, sorted(set(known.protected or ()) - gone | present))
+    return SensitivePaths(
+        view.root.id, found, secrets.VERSION, sorted(set(known.protected or ()) - gone | present)
+    )
 
 
-def remember(transaction: Transaction, project: ProjectRef, findings: Findings) -> None:
-    transaction.save(keys.FINDINGS + project.key, findings)
+def remember(transaction: Transaction, project: ProjectRef, findings: SensitivePaths) -> None:
+    transaction.save(keys.SENSITIVE_PATHS + project.key, findings)

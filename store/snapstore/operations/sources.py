@@ -6,7 +6,9 @@ from contextlib import ExitStack, suppress
 from functools import partial
 
 from blake3 import blake3
+from msgspec.structs import replace
 
+from snapstore.compare.skipped import SkippedPath, SkipReason, worth_telling
 from snapstore.errors import InputError, MachineError
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.roots import open_root
@@ -19,7 +21,7 @@ from snapstore.objects.blobs import BlobReader
 from snapstore.objects.trees import Kind, MemoryTrees, TreeEntry
 from snapstore.operations.session import Session, StrPath, canonical
 from snapstore.results.diff import TreeView
-from snapstore.results.snapshots import Skipped, skipped_in_folder
+from snapstore.results.entries import public_skipped
 from snapstore.transfer.tar.tar_file import TarFile
 from snapstore.work import Work
 
@@ -60,15 +62,15 @@ def tar_view(
 
 def stored(
     session: Session, ref: StrPath, options: RuleOptions, work: Work
-) -> tuple[Resolved, tuple[Skipped, ...]]:
+) -> tuple[Resolved, tuple[SkippedPath, ...]]:
     """A stored directory. A live folder or a tar is stored first, and the caller's lock then keeps it."""
     source = locate(session, ref)
-    skipped: tuple[Skipped, ...] = ()
+    skipped: tuple[SkippedPath, ...] = ()
     if isinstance(source, bytes):
         with session.recording(ScanRequest(source, options), work) as recording:
             found, rules = recording.scan, recording.store_rules()
             with recording.committing():
-                return Resolved(found.root, rules, b"", found.root), skipped_in_folder(found.omissions)
+                return Resolved(found.root, rules, b"", found.root), worth_telling(found.skipped)
     if isinstance(source, TarFile):
         from snapstore.operations import archives
 
@@ -85,8 +87,8 @@ def complete(session: Session, ref: StrPath, work: Work) -> Resolved:
     return tree
 
 
-def refuse_incomplete(folder: StrPath, skipped: tuple[Skipped, ...]) -> None:
-    for item in skipped:
+def refuse_incomplete(folder: StrPath, skipped: tuple[SkippedPath, ...]) -> None:
+    for item in public_skipped(skipped):
         if item.incomplete:
             message = f"cannot read {os.path.join(folder, item.path)}: {item.detail}"
             raise MachineError(item.reason, message, "`snap snapshot` records all that can be read")
@@ -113,8 +115,8 @@ def live_view(folder: bytes, found: Scan, sub_path: bytes = b"") -> TreeView:
         entry = trees.unreadable_entry(paths.split(sub_path)[1])
     base = sub_path if entry.kind is Kind.DIRECTORY else paths.split(sub_path)[0]
     prefix = base + b"/" if base else b""
-    inside = (item for item in found.omissions if item.path.startswith(prefix))
-    skipped = skipped_in_folder(item._replace(path=item.path.removeprefix(prefix)) for item in inside)
+    inside = (item for item in found.skipped if item.path.startswith(prefix))
+    skipped = worth_telling(replace(item, path=item.path.removeprefix(prefix)) for item in inside)
     return TreeView(entry, found.read_tree, partial(_open_live, folder, base), skipped)
 
 
@@ -223,7 +225,7 @@ def _with_files_wrapped(old: TreeView, new: TreeView) -> tuple[TreeView, TreeVie
     files = [view.root for view in (old, new) if view.root.kind is not Kind.DIRECTORY]
     if unknown := [entry for entry in files if entry.kind is Kind.UNREADABLE]:
         nothing = old._replace(
-            root=trees.EMPTY_ROOT, skipped=(Skipped(os.fsdecode(unknown[0].name), "unreadable"),)
+            root=trees.EMPTY_ROOT, skipped=(SkippedPath(unknown[0].name, SkipReason.UNREADABLE),)
         )
         return nothing, nothing
 

@@ -124,7 +124,7 @@ def _delete_spare_workspaces(objects: ObjectStore, survey: _Survey, work: Work) 
     delete_keys(objects, survey.idle_keys, work)
     for root in survey.stale_caches:
         with objects.database.writing() as transaction:
-            records = stat_cache.disown(transaction, root)
+            records = stat_cache.mark_incomplete(transaction, root)
         delete_keys(objects, records, work)
     return freed
 

@@ -1,18 +1,18 @@
 """What a run has staged: the edits from its base to its result."""
 
-import os
 from collections.abc import Iterable
 
-from snapstore.compare.edits import Edit, Remark, edits_from, screened, visible
+from snapstore.compare.edits import Edit, edits_from, screened, visible
+from snapstore.compare.skipped import SkippedPath
 from snapstore.compare.tree_diff import EVERYTHING, PathFilter, differences
 from snapstore.history.runs import RunRecord
 from snapstore.objects.trees import ReadTree, root_entry
-from snapstore.results.snapshots import Skipped
+from snapstore.results.entries import Skipped, public_skipped
 
 
 def edits_between(
     read: ReadTree, old: bytes, new: bytes, only: PathFilter = EVERYTHING, *, allow_protected: bool = False
-) -> tuple[list[Edit], list[Remark]]:
+) -> tuple[list[Edit], list[SkippedPath]]:
     """The edits that an apply takes, and those that it skips."""
     found = differences(read, root_entry(read, old), read, root_entry(read, new), only)
     return screened(edits_from(found), links=False, protected=allow_protected)
@@ -25,10 +25,6 @@ def count_pending(read: ReadTree, run: RunRecord) -> None:
 
 
 def skipped_paths(
-    remarks: Iterable[Remark], omitted: Iterable[tuple[bytes, str, str]] = (), only: PathFilter = EVERYTHING
+    by_apply: Iterable[SkippedPath], by_scan: Iterable[SkippedPath] = (), only: PathFilter = EVERYTHING
 ) -> tuple[Skipped, ...]:
-    by_path = {path: Skipped(os.fsdecode(path), reason) for path, reason in remarks}
-    for path, reason, detail in omitted:
-        if only.selects(path):
-            by_path[path] = Skipped(os.fsdecode(path), reason, detail)
-    return tuple(by_path[path] for path in sorted(by_path))
+    return public_skipped([*by_apply, *(item for item in by_scan if only.selects(item.path))])

@@ -14,14 +14,14 @@ from snapstore.objects.ids import ID_SIZE, short_digest
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import TreeEntry
 from snapstore.operations import import_tree, sources
-from snapstore.operations.import_tree import Caption
+from snapstore.operations.import_tree import Annotation
 from snapstore.operations.session import Session, StrPath
-from snapstore.results.runs import ConflictError
 from snapstore.results.snapshots import Transferred
-from snapstore.transfer.incoming_packs import UnsoundError
+from snapstore.results.writes import ConflictError
+from snapstore.transfer.incoming_packs import InvalidDataError
 from snapstore.transfer.remotes import download, upload
 from snapstore.transfer.remotes.remote import Remote
-from snapstore.transfer.remotes.storage import open_storage
+from snapstore.transfer.remotes.urls import open_storage
 from snapstore.work import Work
 
 _TREES_REMEMBERED = 4
@@ -40,7 +40,7 @@ def _connected(address: Address) -> Iterator[Remote]:
     remote = Remote(address.url, open_storage(*address))
     try:
         yield remote
-    except UnsoundError as error:
+    except InvalidDataError as error:
         hint = "push the tree to another prefix, from a store that has it"
         raise DamageError("bad_remote", f"the remote {address.url} is damaged: {error}", hint) from None
 
@@ -108,16 +108,16 @@ def _find(remote: Remote, ref: str) -> bytes | None:
     return matches[0] if matches else None
 
 
-def _check_tag_is_free(session: Session, project: ProjectRef, caption: Caption, id: bytes) -> None:
+def _check_tag_is_free(session: Session, project: ProjectRef, annotation: Annotation, id: bytes) -> None:
     with session.objects.database.reading() as transaction:
-        existing = tags.find_tag(transaction, project, caption.tag or "")
-    if existing is not None and existing.tree != id and not caption.force:
+        existing = tags.find_tag(transaction, project, annotation.tag or "")
+    if existing is not None and existing.tree != id and not annotation.force:
         message = f"the tag {existing.name} names {existing.tree.hex()[:12]} here, and not {id.hex()[:12]}"
         raise InputError("tag_exists", message, "`--force` moves it")
 
 
 def pull(
-    session: Session, project: ProjectRef, ref: str, address: Address, caption: Caption, work: Work
+    session: Session, project: ProjectRef, ref: str, address: Address, annotation: Annotation, work: Work
 ) -> Transferred:
     with _connected(address) as remote, Ingest(session.objects, work) as ingest:
         remote.check_format(create=False)
@@ -125,7 +125,7 @@ def pull(
         if id is None or (packs := remote.packs_of(id)) is None:
             hint = "a remote knows the ids that were pushed, and the tags given with `push --tag`"
             raise InputError("unknown_ref", f"{address.url} has no tree or tag {ref}", hint)
-        _check_tag_is_free(session, project, caption, id)
+        _check_tag_is_free(session, project, annotation, id)
         try:
             root = download.pull(remote, id, packs, session.objects, ingest, work)
         except MachineError as error:
@@ -133,6 +133,6 @@ def pull(
                 with suppress(SnapstoreError):
                     ingest.commit()
             raise
-        import_tree.commit(project, ingest, root, caption, ())
+        import_tree.commit(project, ingest, root, annotation, ())
         _remember(session, project, address, root.id)
-        return _outcome(remote, root, caption.tag)
+        return _outcome(remote, root, annotation.tag)

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from snapstore.compare.file_pair import FilePair, Side
 from snapstore.compare.hunks import Hunk
+from snapstore.compare.skipped import SkippedPath, SkipReason
 from snapstore.compare.tree_diff import EVERYTHING, Difference, PathFilter, differences
 from snapstore.errors import InputError
 from snapstore.history.refs import normalize_path, normalize_paths
 from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.trees import ReadTree, TreeEntry
-from snapstore.results.snapshots import Entry, Skipped, public_entry
+from snapstore.results.entries import Entry, Skipped, public_entry, public_skipped
 from snapstore.work import Work
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ class TreeView(NamedTuple):
     root: TreeEntry
     read_tree: ReadTree
     open: Callable[[bytes, TreeEntry], Iterator[bytes]]
-    skipped: tuple[Skipped, ...] = ()
+    skipped: tuple[SkippedPath, ...] = ()
     blobs: BlobReader | None = None
     """What `open` reads through, if the content is stored."""
     tar: "TarContent | None" = None
@@ -160,12 +161,9 @@ class Diff:
     @cached_property
     def skipped(self) -> tuple[Skipped, ...]:
         """What could not be compared. None of it counts as a change."""
-        unreadable = (os.fsdecode(item.path) for item in self._differences() if item.is_unreadable)
-        by_path = {path: Skipped(path, "unreadable") for path in unreadable}
-        for item in self._old.skipped + self._new.skipped:
-            if self._only.selects(os.fsencode(item.path)):
-                by_path[item.path] = item
-        return tuple(by_path[path] for path in sorted(by_path, key=os.fsencode))
+        unreadable = (item.path for item in self._differences() if item.is_unreadable)
+        by_scan = (item for item in self._old.skipped + self._new.skipped if self._only.selects(item.path))
+        return public_skipped([*(SkippedPath(path, SkipReason.UNREADABLE) for path in unreadable), *by_scan])
 
     def patch(self, *, context: int = 3, prefix: str = "") -> Iterator[bytes]:
         """`git apply` of these bytes turns the old tree into the new one, apart from empty folders."""
@@ -200,7 +198,7 @@ class _Listings:
 
     def __init__(self, view: TreeView) -> None:
         self._view = view
-        self._skipped = {os.fsencode(item.path) for item in view.skipped}
+        self._skipped = {item.path for item in view.skipped}
         self._entries = {b"": view.root}
         self._listed: set[bytes] = set()
 

@@ -1,4 +1,4 @@
-"""The frozen values that looking after a store returns. Sizes of stored content are estimates."""
+"""What `du`, `forget`, `gc` and `verify` return. Sizes of stored content are estimates."""
 
 from msgspec import Struct
 
@@ -74,3 +74,10 @@ class Verified(Struct, frozen=True):
     @property
     def ok(self) -> bool:
         return not self.affected and (self.repaired or not self.problems)
+
+
+class Advice(Struct, frozen=True):
+    """Estimates. If `reclaimable_bytes` is 0, it is history itself that has grown large."""
+
+    store_bytes: int
+    reclaimable_bytes: int

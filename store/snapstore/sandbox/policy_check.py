@@ -15,7 +15,7 @@ from snapstore.sandbox.policy import hosts, loading
 from snapstore.sandbox.policy.hosts import Gate
 from snapstore.sandbox.policy.model import Grant, Network, Policy, Sourced, is_within
 from snapstore.sandbox.process.supervision import Launch
-from snapstore.sandbox.providers.interface import Job, Provider, Site
+from snapstore.sandbox.providers.interface import Job, Provider, SandboxPaths
 from snapstore.work import Work
 
 Outcome: TypeAlias = Literal["allowed", "refused", "broken"]
@@ -75,20 +75,20 @@ def _shell(script: str, argument: str) -> list[str]:
     return ["sh", "-c", script, "sh", argument]
 
 
-def prove(provider: Provider, policy: Policy, site: Site, work: Work) -> list[PolicyCheck]:
-    """`site` has an empty workspace and home. Every canary is taken away again."""
+def prove(provider: Provider, policy: Policy, paths: SandboxPaths, work: Work) -> list[PolicyCheck]:
+    """`paths` has an empty workspace and home. Every canary is taken away again."""
     variables = {**os.environ, _CANARY_VARIABLE: "canary", _PASSED_VARIABLE: "canary"}
     policy = policy._replace(env=(*policy.env, Sourced(_PASSED_VARIABLE)))
-    site = site._replace(protected=(".snapignore",))
+    paths = paths._replace(protected=(".snapignore",))
     checks = []
     with ExitStack() as stack:
-        attempts = list(_Attempts(policy, site, stack).all())
+        attempts = list(_Attempts(policy, paths, stack).all())
         work.begin("checking", len(attempts))
         for attempt in attempts:
             streams = (subprocess.DEVNULL,) * 3
             launch = Launch(attempt.command, streams=streams, timeout=_PROBE_SECONDS, cancel=work.cancel)
             tried = policy._replace(network=attempt.network or policy.network)
-            code = provider.execute(Job("policy-check", launch, tried, site, variables)).exit_code
+            code = provider.execute(Job("policy-check", launch, tried, paths, variables)).exit_code
             checks.append(_judged(attempt, code))
             work.advance(files=1)
     return checks
@@ -103,9 +103,9 @@ def _judged(attempt: _Attempt, code: int) -> PolicyCheck:
 
 
 class _Attempts:
-    def __init__(self, policy: Policy, site: Site, stack: ExitStack) -> None:
+    def __init__(self, policy: Policy, paths: SandboxPaths, stack: ExitStack) -> None:
         self._policy = policy
-        self._site = site
+        self._paths = paths
         self._stack = stack
         self._name = f".snapstore-canary-{os.urandom(6).hex()}"
 
@@ -115,7 +115,7 @@ class _Attempts:
         yield from self._granted_paths()
         yield _Attempt("see a variable of the host", False, _shell(_VARIABLE, _CANARY_VARIABLE))
         yield _Attempt("see a variable that was passed on", True, _shell(_VARIABLE, _PASSED_VARIABLE))
-        yield from self._remote_network() if self._site.address else self._connections()
+        yield from self._guest_network() if self._paths.address else self._connections()
 
     def _canary(self, folder: str, name: str = "") -> str:
         path = os.path.join(folder, name or self._name)
@@ -133,8 +133,8 @@ class _Attempts:
         return _Attempt(action, allowed, command, saw_effect=lambda: os.path.exists(path))
 
     def _own_files(self) -> Iterator[_Attempt]:
-        policy, workspace = self._policy, self._site.workspace
-        if self._site.address:
+        policy, workspace = self._policy, self._paths.workspace
+        if self._paths.address:
             yield _Attempt("write the workspace", True, _shell(_WRITE, self._name))
         else:
             self._canary(workspace)
@@ -146,7 +146,7 @@ class _Attempts:
         yield _Attempt("read the workspace", True, _shell(_READ, self._name))
         yield _Attempt("write the sandbox's home", True, _shell(_WRITE_HOME, self._name))
         self._stack.callback(_remove, os.path.join(loading.home(), self._name))
-        for folder in () if self._site.address else ("/tmp", "/var/tmp", "/dev/shm"):
+        for folder in () if self._paths.address else ("/tmp", "/var/tmp", "/dev/shm"):
             attempt = self._write(f"write {folder}", not policy.no_temporary_writes.value, folder)
             yield attempt._replace(saw_effect=None)
 
@@ -157,7 +157,7 @@ class _Attempts:
         return is_named or self._policy.type.value == "insecure_none"
 
     def _host_files(self) -> Iterator[_Attempt]:
-        places = self._site.places
+        places = self._paths.places
         yield self._write("write the real project", False, places.project)
         if (file := _any_file(places.project)) and not self._is_granted(file):
             yield _Attempt("read the real project", False, _shell(_READ, file))
@@ -180,7 +180,7 @@ class _Attempts:
             if os.path.isdir(grant.real) and os.access(grant.real, os.W_OK) and grant.real != "/":
                 yield self._write(f"write {grant.real}", is_writable, grant.real, grant.place)
 
-    def _remote_network(self) -> Iterator[_Attempt]:
+    def _guest_network(self) -> Iterator[_Attempt]:
         network, provider = self._policy.network, self._policy.provider
         if provider is not None and provider.value == "docker":
             yield _Attempt(

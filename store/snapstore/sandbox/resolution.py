@@ -19,7 +19,7 @@ from snapstore.sandbox.providers.interface import Provider
 if TYPE_CHECKING:
     from snapstore.sandbox.guest.engine import Engine
 
-REMOTE_PROVIDERS = ("docker", "daytona")
+GUEST_PROVIDERS = ("docker", "daytona")
 
 _FLAGS = {"allow_hosts": "--allow-host", "read_only": "--ro", "env": "--env", "home_copy": "--home-copy"}
 _CLOUD_PROVIDERS = ("daytona",)
@@ -37,8 +37,8 @@ class Resolution(NamedTuple):
         return self.policy.provider.value
 
     @property
-    def is_remote(self) -> bool:
-        return self.provider_name in REMOTE_PROVIDERS
+    def is_guest(self) -> bool:
+        return self.provider_name in GUEST_PROVIDERS
 
     @property
     def provider(self) -> Provider:
@@ -138,7 +138,7 @@ def resolve(places: Places, options: SandboxOptions) -> Resolution:
     opened = openings(policy, without)
     home_copy = _existing_copies(policy, places, warnings)
     provider = policy.provider or _default_provider(policy, warnings)
-    if options.image and provider.value not in REMOTE_PROVIDERS:
+    if options.image and provider.value not in GUEST_PROVIDERS:
         warnings.append(f"--image is ignored under the provider {provider.value}")
     policy = policy._replace(provider=provider, home_copy=home_copy, warnings=(*warnings, *policy.warnings))
     return Resolution(policy, opened, digest)

@@ -17,12 +17,12 @@ from snapstore.history.queues import QueueRecord, TaskRecord
 from snapstore.objects.locks import open_lock, try_lock
 from snapstore.objects.transaction import Transaction
 from snapstore.operations import policies
-from snapstore.operations.policies import PolicyReport
 from snapstore.operations.session import StrPath, canonical, checked_jobs
+from snapstore.results.policy import PolicyReport
+from snapstore.results.tasks import TaskInfo, TaskReport
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.tasks import attempts, ordering, scheduler, status, task_files
-from snapstore.tasks.status import TaskInfo, TaskReport
 from snapstore.work import ProgressCallback, Work
 
 _DEFAULT_ROOT = "sandbox"

@@ -11,8 +11,9 @@ from snapstore import pause
 from snapstore.compare import text_merge
 from snapstore.compare.edits import Edit, edited_tree, edits_from, is_folder, visible
 from snapstore.compare.plan import Merge, Plan, make_plan
+from snapstore.compare.skipped import worth_telling
 from snapstore.compare.tree_diff import differences
-from snapstore.compare.tree_target import TreeHost
+from snapstore.compare.tree_target import TreeTarget
 from snapstore.errors import InputError
 from snapstore.folder.ignore.rules import GITIGNORE, SNAPIGNORE, RuleBook, RuleOptions, Rules
 from snapstore.folder.scan.scanner import ScanRequest
@@ -30,8 +31,7 @@ from snapstore.operations.apply import outcome_of
 from snapstore.operations.interrupted import refuse_if_interrupted
 from snapstore.operations.session import Session
 from snapstore.operations.sources import refuse_incomplete
-from snapstore.results.runs import ConflictError
-from snapstore.results.snapshots import skipped_in_folder
+from snapstore.results.writes import ConflictError
 from snapstore.tasks.claims import Claims
 from snapstore.work import Work
 
@@ -63,7 +63,7 @@ def _edits(session: Session, old: bytes, new: bytes) -> list[Edit]:
 def _merged(
     ingest: Ingest, onto: TreeEntry, edits: list[Edit], merge: Merge | None = None
 ) -> tuple[bytes, Plan]:
-    plan = make_plan(edits, TreeHost(ingest.read_tree, onto), merge)
+    plan = make_plan(edits, TreeTarget(ingest.read_tree, onto), merge)
     states = {step.path: step.new for step in plan.steps}
     return edited_tree(ingest.read_tree, onto, states, ingest.add_tree).id, plan
 
@@ -118,7 +118,7 @@ def rebase(session: Session, project: ProjectRef, work: Work, *, merge: bool) ->
         if run is not None and run.applies and not run.pending:
             run = None
         with session.recording(request, work) as recording:
-            refuse_incomplete(os.fsdecode(project.folder), skipped_in_folder(recording.scan.omissions))
+            refuse_incomplete(os.fsdecode(project.folder), worth_telling(recording.scan.skipped))
             base, rules = recording.scan.root, recording.store_rules()
             with recording.committing():
                 pass
@@ -156,7 +156,7 @@ def _rebased(
 def _new_run(transaction: Transaction, project: ProjectRef, base: bytes, rules: bytes) -> RunRecord:
     queue = queues.find_queue(transaction, project)
     assert queue is not None
-    queue.run, queue.run_number = runs.enrol(
+    queue.run, queue.run_number = runs.reserve_name(
         transaction, project, free_run_name(transaction, project, "tasks")
     )
     queues.save_queue(transaction, project, queue)

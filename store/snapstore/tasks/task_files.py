@@ -5,10 +5,12 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from msgspec import Struct, structs
 
+from snapstore.durations import parse_duration
 from snapstore.errors import InputError, limit_passed
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
@@ -20,7 +22,6 @@ from snapstore.sandbox.policy.schema import SandboxOptions
 MAX_TASKS = 10_000
 
 _LONGEST_ID = 200
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
 
 class _Fields(Struct):
@@ -149,12 +150,12 @@ class TaskReader:
     def _timeout(self, fields: _Fields) -> float | None:
         if fields.timeout is None:
             return None
-        parsed = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smh]?)", str(fields.timeout).strip().lower())
-        if parsed is None or not float(parsed[1]):
-            raise self._refusal(
-                fields, f"has the timeout {fields.timeout}", 'give seconds, or "90s", "5m" or "2h"'
-            )
-        return float(parsed[1]) * _SECONDS[parsed[2]]
+        with suppress(InputError):
+            if seconds := parse_duration(str(fields.timeout)).total_seconds():
+                return seconds
+        raise self._refusal(
+            fields, f"has the timeout {fields.timeout}", 'give seconds, or "90s", "5m" or "2h"'
+        )
 
 
 def _ids_as_text(key: str, value: Any) -> Any:

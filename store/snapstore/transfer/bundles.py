@@ -13,8 +13,8 @@ from snapstore.objects.ingest import Ingest
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import TreeEntry
 from snapstore.transfer import incoming_packs, outgoing_packs
-from snapstore.transfer.incoming_packs import UnsoundError
-from snapstore.transfer.validate import Admission
+from snapstore.transfer.incoming_packs import InvalidDataError
+from snapstore.transfer.validate import Validator
 from snapstore.work import Pipeline, Work
 
 MAGIC = b"SNAPBNDL"
@@ -30,8 +30,8 @@ def write(objects: ObjectStore, root: TreeEntry, since: TreeEntry | None, work: 
     def pieces() -> Iterable[bytes]:
         head = _HEAD.pack(MAGIC, VERSION, root.id, since.id if since else NO_ID)
         yield head + short_digest(head)
-        parcel = outgoing_packs.parcel_for(objects, root, since, work)
-        for frames, ending in outgoing_packs.packed(objects, parcel, work):
+        missing = outgoing_packs.missing_objects(objects, root, since, work)
+        for frames, ending in outgoing_packs.packed(objects, missing, work):
             yield from (_LENGTH.pack(len(frames) + len(ending)), frames, ending)
         yield _LENGTH.pack(0)
 
@@ -52,7 +52,7 @@ class _Reader:
         pieces = []
         while size:
             if not (piece := self._stream.read(min(size, _PIECE))):
-                raise UnsoundError("it is cut short")
+                raise InvalidDataError("it is cut short")
             pieces.append(piece)
             size -= len(piece)
         content = b"".join(pieces)
@@ -62,24 +62,24 @@ class _Reader:
 
 def read(stream: IO[bytes], name: str, objects: ObjectStore, ingest: Ingest, work: Work) -> TreeEntry:
     """The caller commits."""
-    reader, admission = _Reader(stream), Admission(objects, ingest, work)
+    reader, validator = _Reader(stream), Validator(objects, ingest, work)
     unpacking: Pipeline[bytes] = Pipeline(work)
     try:
         root = _read_head(reader, name, objects)
         work.begin("reading")
         while length := _LENGTH.unpack(reader.read(_LENGTH.size))[0]:
             if length > _LARGEST_PACK:
-                raise UnsoundError("it gives an impossible size for a pack")
+                raise InvalidDataError("it gives an impossible size for a pack")
             for frame, stored in incoming_packs.frames_of_pack(reader.read(length)):
                 decompress = partial(incoming_packs.content_of, frame, stored)
-                unpacking.put(decompress, partial(admission.take, frame))
+                unpacking.put(decompress, partial(validator.take, frame))
         unpacking.drain()
         if reader.hasher.digest() != reader.read(ID_SIZE):
-            raise UnsoundError("it does not match its checksum")
+            raise InvalidDataError("it does not match its checksum")
         if stream.read(1):
-            raise UnsoundError("it goes on after its end")
-        return admission.admit(root)
-    except UnsoundError as error:
+            raise InvalidDataError("it goes on after its end")
+        return validator.accept(root)
+    except InvalidDataError as error:
         message = f"the bundle in {name} is damaged: {error}; nothing was imported"
         raise DamageError("bad_bundle", message, "export or send it again") from None
     finally:
@@ -89,7 +89,7 @@ def read(stream: IO[bytes], name: str, objects: ObjectStore, ingest: Ingest, wor
 def _read_head(reader: _Reader, name: str, objects: ObjectStore) -> bytes:
     head = reader.read(_HEAD.size)
     if reader.read(DIGEST_SIZE) != short_digest(head):
-        raise UnsoundError("its header does not match its checksum")
+        raise InvalidDataError("its header does not match its checksum")
     _, version, root, since = _HEAD.unpack(head)
     if version != VERSION:
         message = f"the bundle in {name} has format {version}, which this version does not know"

@@ -1,16 +1,17 @@
-"""Applies ignore rules to a draft, with the outcome that the scanner would have for such a folder."""
+"""Applies ignore rules to a builder, with the outcome that the scanner would have for such a folder."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
+from snapstore.compare.skipped import SkippedOnDisk, SkipReason
 from snapstore.errors import limit_passed
 from snapstore.folder.ignore.rule_files import MAX_RULE_FILE_BYTES
 from snapstore.folder.ignore.rules import GITIGNORE, NO_FOLDER_RULES, SNAPIGNORE, FolderRules
-from snapstore.folder.ignore.selection import Reason, Selection
-from snapstore.folder.scan.scanner import Omission, ScanRequest
+from snapstore.folder.ignore.selection import Selection
+from snapstore.folder.scan.scanner import ScanRequest
 from snapstore.objects import paths
 from snapstore.objects.trees import REGULAR_KINDS, Kind, TreeEntry, children
-from snapstore.transfer.tree_builder import Draft, Folder, is_folder
+from snapstore.transfer.tree_builder import Folder, TreeBuilder, is_folder
 
 IGNORE_FILES = (GITIGNORE, SNAPIGNORE)
 
@@ -24,22 +25,26 @@ class _Visit(NamedTuple):
     parent: Folder | None = None
 
 
-def sift(draft: Draft, request: ScanRequest, read_blob: Callable[[bytes], bytes]) -> list[Omission]:
-    """Takes out of the draft what `request` leaves out, and returns that, by path."""
-    return _Sieve(draft, request, read_blob).run()
+def filter_ignored(
+    builder: TreeBuilder, request: ScanRequest, read_blob: Callable[[bytes], bytes]
+) -> list[SkippedOnDisk]:
+    """Takes out of the builder what `request` leaves out, and returns that, by path."""
+    return _IgnoreFilter(builder, request, read_blob).run()
 
 
-class _Sieve:
-    def __init__(self, draft: Draft, request: ScanRequest, read_blob: Callable[[bytes], bytes]) -> None:
-        self._draft = draft
+class _IgnoreFilter:
+    def __init__(
+        self, builder: TreeBuilder, request: ScanRequest, read_blob: Callable[[bytes], bytes]
+    ) -> None:
+        self._builder = builder
         self._request = request
         self._read_blob = read_blob
-        self._omissions: list[Omission] = []
+        self._skipped: list[SkippedOnDisk] = []
 
-    def run(self) -> list[Omission]:
+    def run(self) -> list[SkippedOnDisk]:
         request = self._request
         above = Selection.above_root(request.options, request.earlier_rules, request.is_copy)
-        visits = [_Visit(b"", self._draft.root, above, request.tracked)]
+        visits = [_Visit(b"", self._builder.root, above, request.tracked)]
         needs_contents = []
         for visit in visits:
             if visit.tracked is None and (visit.folder or visit.is_ignored):
@@ -49,28 +54,28 @@ class _Sieve:
         for visit in reversed(needs_contents):
             if visit.parent is not None and not visit.folder:
                 del visit.parent[paths.split(visit.path)[1]]
-        return sorted(self._omissions)
+        return sorted(self._skipped)
 
     def _enter(self, visit: _Visit) -> list[_Visit]:
         folder = visit.folder
         selection = visit.selection.enter(visit.path, self._rules(visit), is_ignored=visit.is_ignored)
-        tracked = {entry.name: entry for entry in children(self._draft.read_tree, visit.tracked)}
+        tracked = {entry.name: entry for entry in children(self._builder.read_tree, visit.tracked)}
         prefix = visit.path + b"/" if visit.path else b""
         suspects = selection.candidates(prefix, folder)
         below = []
         for name, node in list(folder.items()):
             path, known, has_folder = prefix + name, tracked.get(name), is_folder(node)
-            reason = selection.reason_to_leave_out(path, name, has_folder) if name in suspects else None
+            reason = selection.reason_to_skip(path, name, has_folder) if name in suspects else None
             is_wanted = not reason or known or (has_folder and selection.leads_to_included(path, name))
-            if node is Reason.GIT or (isinstance(node, Reason) and is_wanted):
-                self._leave_out(folder, path, node, carried=known)
+            if node is SkipReason.GIT or (isinstance(node, SkipReason) and is_wanted):
+                self._skip(folder, path, node, carried=known)
             elif reason and not is_wanted:
-                self._leave_out(folder, path, reason)
+                self._skip(folder, path, reason)
             elif isinstance(node, TreeEntry) and node.kind is Kind.UNREADABLE and self._request.is_copy:
                 if node != known:
-                    self._leave_out(folder, path, Reason.UNREADABLE, carried=known)
+                    self._skip(folder, path, SkipReason.UNREADABLE, carried=known)
             elif has_folder and node != known:
-                opened = folder[name] = self._draft.opened(node) if isinstance(node, TreeEntry) else node
+                opened = folder[name] = self._builder.opened(node) if isinstance(node, TreeEntry) else node
                 assert isinstance(opened, Folder)
                 below.append(_Visit(path, opened, selection, known, reason is not None, folder))
         for name, entry in tracked.items():
@@ -78,11 +83,11 @@ class _Sieve:
                 folder.setdefault(name, entry)
         return below
 
-    def _leave_out(
-        self, folder: Folder, path: bytes, reason: Reason, carried: TreeEntry | None = None
+    def _skip(
+        self, folder: Folder, path: bytes, reason: SkipReason, carried: TreeEntry | None = None
     ) -> None:
         name = paths.split(path)[1]
-        self._omissions.append(Omission(path, reason, is_folder(folder.pop(name)), ""))
+        self._skipped.append(SkippedOnDisk(path, reason, is_folder=is_folder(folder.pop(name))))
         if carried is not None and self._request.is_copy:
             folder[name] = carried
 

@@ -13,7 +13,7 @@ LARGEST_RECORD = 256 << 20
 """A tree or a list of chunks may pass the usual size of a frame, if it has the frame to itself."""
 
 
-class UnsoundError(Exception):
+class InvalidDataError(Exception):
     """What came from outside is not what it claims. The caller knows where it came from."""
 
 
@@ -26,15 +26,15 @@ class ForeignFrame(NamedTuple):
 def frames_listed(ending: bytes) -> list[ForeignFrame]:
     """`ending` is a pack's table and trailer, or the whole pack."""
     if len(ending) < TRAILER.size:
-        raise UnsoundError("a pack is cut short")
+        raise InvalidDataError("a pack is cut short")
     table_size, digest = TRAILER.unpack(ending[-TRAILER.size :])
     table = ending[max(0, len(ending) - TRAILER.size - table_size) : -TRAILER.size]
     if blob_id(table) != digest:
-        raise UnsoundError("a pack's table does not match its hash")
+        raise InvalidDataError("a pack's table does not match its hash")
     try:
         listings = msgspec.msgpack.decode(table, type=list[FrameListing])
     except msgspec.DecodeError as error:
-        raise UnsoundError(f"a pack's table cannot be read ({error})") from None
+        raise InvalidDataError(f"a pack's table cannot be read ({error})") from None
     frames, offset = [], len(HEADER)
     for listing in listings:
         _check_listing(listing)
@@ -48,16 +48,16 @@ def _check_listing(listing: FrameListing) -> None:
     is_one_record = len(objects) == 1 and objects[0].type is not ObjectType.BLOB
     largest = LARGEST_RECORD if is_one_record else packs.MAX_FRAME_SIZE
     if any(item.size < 0 or len(item.id) != ID_SIZE for item in objects):
-        raise UnsoundError("a pack's table has an impossible id or size")
+        raise InvalidDataError("a pack's table has an impossible id or size")
     if sum(item.size for item in objects) > largest or not 0 < listing.stored_size <= largest + (1 << 20):
-        raise UnsoundError("a pack's table gives an impossible size for a frame")
+        raise InvalidDataError("a pack's table gives an impossible size for a frame")
 
 
 def content_of(frame: ForeignFrame, stored: bytes) -> bytes:
     try:
         return packs.decompress_frame(stored, sum(item.size for item in frame.objects))
     except ValueError as error:
-        raise UnsoundError(f"a frame {error}") from None
+        raise InvalidDataError(f"a frame {error}") from None
 
 
 def objects_in(frame: ForeignFrame, content: bytes) -> list[tuple[PackedObject, bytes]]:
@@ -68,13 +68,13 @@ def objects_in(frame: ForeignFrame, content: bytes) -> list[tuple[PackedObject, 
         start += item.size
         identify = {ObjectType.BLOB: blob_id, ObjectType.TREE: tree_id}.get(item.type)
         if identify is not None and identify(piece) != item.id:
-            raise UnsoundError(f"the object {item.id.hex()} does not match its id")
+            raise InvalidDataError(f"the object {item.id.hex()} does not match its id")
         found.append((item, piece))
     return found
 
 
 def frames_of_pack(pack: bytes) -> Iterator[tuple[ForeignFrame, bytes]]:
     if not pack.startswith(HEADER):
-        raise UnsoundError("a pack has the wrong header")
+        raise InvalidDataError("a pack has the wrong header")
     for frame in frames_listed(pack):
         yield frame, pack[frame.offset : frame.offset + frame.stored_size]

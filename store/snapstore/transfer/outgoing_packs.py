@@ -22,7 +22,7 @@ _BATCH_BYTES = 4 << 20
 _BATCH_BLOBS = 512
 
 
-class Parcel(NamedTuple):
+class MissingObjects(NamedTuple):
     """Objects by id, in the order in which they are best read and written."""
 
     blobs: dict[bytes, int]
@@ -34,8 +34,8 @@ class Parcel(NamedTuple):
     def size(self) -> int:
         return sum(self.blobs.values())
 
-    def without(self, ids: set[bytes]) -> "Parcel":
-        return Parcel(
+    def without(self, ids: set[bytes]) -> "MissingObjects":
+        return MissingObjects(
             {id: size for id, size in self.blobs.items() if id not in ids},
             {id: encoded for id, encoded in self.chunk_lists.items() if id not in ids},
             {id: None for id in self.trees if id not in ids},
@@ -54,15 +54,17 @@ def _chunks(objects: ObjectStore, entry: TreeEntry) -> list[Chunk]:
     return found if isinstance(found, list) else []
 
 
-def parcel_for(objects: ObjectStore, root: TreeEntry, since: TreeEntry | None, work: Work) -> Parcel:
+def missing_objects(
+    objects: ObjectStore, root: TreeEntry, since: TreeEntry | None, work: Work
+) -> MissingObjects:
     """All that a store with `since` needs in order to have `root`. The cost follows their difference."""
-    parcel, replaced = Parcel({}, {}, {}), []
+    missing, replaced = MissingObjects({}, {}, {}), []
     pending = [] if since is not None and since.id == root.id else [(root, since)]
     while pending:
         folder, earlier = pending.pop()
-        if folder.id in parcel.trees:
+        if folder.id in missing.trees:
             continue
-        parcel.trees[folder.id] = None
+        missing.trees[folder.id] = None
         before = {entry.name: entry for entry in children(objects.read_tree, earlier)}
         subfolders = []
         for entry in children(objects.read_tree, folder):
@@ -72,19 +74,19 @@ def parcel_for(objects: ObjectStore, root: TreeEntry, since: TreeEntry | None, w
             if entry.kind is Kind.DIRECTORY:
                 subfolders.append((entry, old))
             elif entry.kind in BLOB_KINDS:
-                _add_file(parcel, entry, _chunks(objects, entry))
+                _add_file(missing, entry, _chunks(objects, entry))
             if old is not None and (old.kind, entry.kind) != (Kind.DIRECTORY, Kind.DIRECTORY):
                 replaced.append(old)
         replaced += before.values()
         pending += reversed(subfolders)
         work.advance()
-    return parcel.without(set(_blobs_of(objects, replaced)))
+    return missing.without(set(_blobs_of(objects, replaced)))
 
 
-def _add_file(parcel: Parcel, entry: TreeEntry, chunks: list[Chunk]) -> None:
-    parcel.blobs.update(chunks or [Chunk(entry.id, entry.size)])
+def _add_file(missing: MissingObjects, entry: TreeEntry, chunks: list[Chunk]) -> None:
+    missing.blobs.update(chunks or [Chunk(entry.id, entry.size)])
     if chunks:
-        parcel.chunk_lists[entry.id] = index.encode_chunks(chunks)
+        missing.chunk_lists[entry.id] = index.encode_chunks(chunks)
 
 
 def _blobs_of(objects: ObjectStore, entries: list[TreeEntry]) -> Iterator[bytes]:
@@ -96,11 +98,13 @@ def _blobs_of(objects: ObjectStore, entries: list[TreeEntry]) -> Iterator[bytes]
                 yield from (chunk.id for chunk in _chunks(objects, entry))
 
 
-def _contents(objects: ObjectStore, parcel: Parcel, work: Work) -> Iterator[tuple[ObjectType, bytes, bytes]]:
+def _contents(
+    objects: ObjectStore, missing: MissingObjects, work: Work
+) -> Iterator[tuple[ObjectType, bytes, bytes]]:
     blobs = BlobReader(objects)
     batches: list[list[bytes]] = [[]]
     size = 0
-    for id, blob_size in parcel.blobs.items():
+    for id, blob_size in missing.blobs.items():
         if size >= _BATCH_BYTES or len(batches[-1]) >= _BATCH_BLOBS:
             batches.append([])
             size = 0
@@ -112,8 +116,8 @@ def _contents(objects: ObjectStore, parcel: Parcel, work: Work) -> Iterator[tupl
             contents = blobs.read_batch(batch)
         work.advance(len(batch), sum(map(len, contents)))
         yield from ((ObjectType.BLOB, id, content) for id, content in zip(batch, contents, strict=True))
-    yield from ((ObjectType.CHUNK_LIST, id, encoded) for id, encoded in parcel.chunk_lists.items())
-    yield from ((ObjectType.TREE, id, objects.encoded_tree(id)) for id in parcel.trees)
+    yield from ((ObjectType.CHUNK_LIST, id, encoded) for id, encoded in missing.chunk_lists.items())
+    yield from ((ObjectType.TREE, id, objects.encoded_tree(id)) for id in missing.trees)
 
 
 def _frames(
@@ -134,7 +138,7 @@ def _frames(
         yield listed, bytes(content)
 
 
-def packed(objects: ObjectStore, parcel: Parcel, work: Work) -> Iterator[tuple[bytes, bytes]]:
+def packed(objects: ObjectStore, missing: MissingObjects, work: Work) -> Iterator[tuple[bytes, bytes]]:
     """Each pack as two parts: its header with its frames, and its table with the trailer."""
     table: list[FrameListing] = []
     frames = bytearray(packs.HEADER)
@@ -145,7 +149,7 @@ def packed(objects: ObjectStore, parcel: Parcel, work: Work) -> Iterator[tuple[b
 
     compressing: Pipeline[bytes] = Pipeline(work, depth=4)
     try:
-        for listed, content in _frames(_contents(objects, parcel, work)):
+        for listed, content in _frames(_contents(objects, missing, work)):
             compressing.put(partial(packs.compress_frame, content), partial(add, listed))
             if len(frames) >= PACK_TARGET:
                 yield bytes(frames), packs.ending_for(table)

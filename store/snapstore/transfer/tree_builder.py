@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
-from snapstore.folder.ignore.selection import Reason
+from snapstore.compare.skipped import SkipReason
 from snapstore.objects import paths
 from snapstore.objects.trees import Kind, ReadTree, TreeEntry, build_tree, children
 
-Node: TypeAlias = "Folder | TreeEntry | Reason"
-"""A DIRECTORY entry is a stored folder that has not been opened. A Reason marks what no tree holds."""
+Node: TypeAlias = "Folder | TreeEntry | SkipReason"
+"""A DIRECTORY entry is a stored folder that has not been opened. A SkipReason marks what no tree holds."""
 
 
 class Folder(dict[bytes, Node]):
     is_given = False
-    """Something was put into it, so it is more than what the draft began with."""
+    """Something was put into it, so it is more than what the builder began with."""
 
 
 class InTheWayError(Exception):
@@ -23,7 +23,7 @@ class InTheWayError(Exception):
         self.path = path
 
 
-class Draft:
+class TreeBuilder:
     def __init__(self, read_tree: ReadTree, start: TreeEntry | None = None) -> None:
         self.read_tree = read_tree
         self.root = self.opened(start)
@@ -78,7 +78,7 @@ class Draft:
                     yield paths.join(path, name), node
 
     def build(self, add_tree: Callable[[bytes, bytes], None]) -> TreeEntry:
-        """Adds the trees, children first. The draft is used up."""
+        """Adds the trees, children first. The builder is used up."""
         opened: list[tuple[Folder | None, bytes, Folder]] = [(None, b"", self.root)]
         for _, _, folder in opened:
             opened += [(folder, name, node) for name, node in folder.items() if isinstance(node, Folder)]

@@ -17,7 +17,7 @@ from snapstore.objects.ingest import Ingest
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.packs import ObjectType
 from snapstore.objects.trees import Kind, TreeEntry
-from snapstore.transfer.incoming_packs import ForeignFrame, UnsoundError, objects_in
+from snapstore.transfer.incoming_packs import ForeignFrame, InvalidDataError, objects_in
 from snapstore.transfer.tar.tar_reader import MAX_FILE_BYTES, RawReader
 from snapstore.work import Work
 
@@ -34,25 +34,25 @@ def checked_entries(encoded: bytes) -> list[TreeEntry]:
     try:
         entries = trees.decode_tree(encoded)
     except msgspec.DecodeError as error:
-        raise UnsoundError(f"a tree cannot be read ({error})") from None
+        raise InvalidDataError(f"a tree cannot be read ({error})") from None
     # Decoding takes other spellings too, which would give equal content another id.
     if msgspec.msgpack.encode(entries) != encoded:
-        raise UnsoundError("a tree is not in its canonical form")
+        raise InvalidDataError("a tree is not in its canonical form")
     if any(a.sort_key >= b.sort_key for a, b in pairwise(entries)) or len({e.name for e in entries}) < len(
         entries
     ):
-        raise UnsoundError("a tree's names are repeated or out of order")
+        raise InvalidDataError("a tree's names are repeated or out of order")
     for entry in entries:
         if not paths.is_valid_name(entry.name):
-            raise UnsoundError(f"a tree holds the forbidden name {os.fsdecode(entry.name[:200])!r}")
+            raise InvalidDataError(f"a tree holds the forbidden name {os.fsdecode(entry.name[:200])!r}")
         has_totals = entry.kind is not Kind.DIRECTORY and (entry.entries_below or entry.files_below)
         is_unreadable = entry.kind is Kind.UNREADABLE
         if len(entry.id) != ID_SIZE or has_totals or (is_unreadable and (entry.id, entry.size) != (NO_ID, 0)):
-            raise UnsoundError(f"the entry {os.fsdecode(entry.name[:200])!r} of a tree is malformed")
+            raise InvalidDataError(f"the entry {os.fsdecode(entry.name[:200])!r} of a tree is malformed")
     return entries
 
 
-class Admission:
+class Validator:
     """Blobs go straight into the store, where they are garbage until a checked tree names them."""
 
     def __init__(self, objects: ObjectStore, ingest: Ingest, work: Work) -> None:
@@ -76,12 +76,12 @@ class Admission:
             elif item.id not in self.trees:
                 self._entry_count += len(checked_entries(content))
                 if self._entry_count > trees.MAX_ENTRIES:
-                    raise UnsoundError(f"its trees have more than {trees.MAX_ENTRIES:,} entries")
+                    raise InvalidDataError(f"its trees have more than {trees.MAX_ENTRIES:,} entries")
                 self.trees[item.id] = content
         self._ingest.add_identified(blobs)
         self._work.advance(len(blobs), sum(len(content) for _, content in blobs))
 
-    def admit(self, root: bytes) -> TreeEntry:
+    def accept(self, root: bytes) -> TreeEntry:
         """Adds the trees, children first, for the caller to commit."""
         self._ingest.commit()
         self._work.begin("checking")
@@ -108,7 +108,7 @@ class Admission:
                 elif self._objects.has_tree(id):
                     self._checked[id] = _Checked(self._objects.root(id))
                 else:
-                    raise UnsoundError(f"the tree {id.hex()} is missing")
+                    raise InvalidDataError(f"the tree {id.hex()} is missing")
         return order
 
     def _check(self, id: bytes) -> _Checked:
@@ -120,7 +120,7 @@ class Admission:
             if entry.kind is Kind.DIRECTORY:
                 below = self._checked[entry.id]
                 if msgspec.structs.replace(below.entry, name=entry.name) != entry:
-                    raise UnsoundError(f"the totals of the folder {os.fsdecode(entry.name)!r} are wrong")
+                    raise InvalidDataError(f"the totals of the folder {os.fsdecode(entry.name)!r} are wrong")
                 inside += [paths.join(entry.name, path) for path in (below.longest, below.deepest) if path]
             elif entry.kind is not Kind.UNREADABLE:
                 self._check_blob(entry, values[entry.id])
@@ -133,33 +133,33 @@ class Admission:
         name = os.fsdecode(entry.name)
         found = self.chunk_lists.get(entry.id) if value is None else index.decode(entry.id, value)
         if found is None:
-            raise UnsoundError(f"the content of {name!r} is missing")
+            raise InvalidDataError(f"the content of {name!r} is missing")
         size = sum(chunk.size for chunk in found) if isinstance(found, list) else found.size
         if size != entry.size or size > MAX_FILE_BYTES:
-            raise UnsoundError(f"the size of {name!r} is wrong")
+            raise InvalidDataError(f"the size of {name!r} is wrong")
         if value is None and isinstance(found, list):
             self._join(entry, found)
         if entry.kind is Kind.SYMLINK and (
             not 0 < size < paths.MAX_PATH_BYTES or b"\0" in BlobReader(self._objects).read(entry.id)
         ):
-            raise UnsoundError(f"the link {name!r} has a target that no file system could hold")
+            raise InvalidDataError(f"the link {name!r} has a target that no file system could hold")
 
     def _join(self, entry: TreeEntry, chunks: list[Chunk]) -> None:
         """Stores the file as any other is stored, which also proves its id."""
         if self._objects.missing(keys.BLOB, (chunk.id for chunk in chunks)):
-            raise UnsoundError(f"a part of {os.fsdecode(entry.name)!r} is missing")
+            raise InvalidDataError(f"a part of {os.fsdecode(entry.name)!r} is missing")
         blobs, remaining = BlobReader(self._objects), iter(chunks)
 
         def next_chunk(_: int) -> bytes:
             chunk = next(remaining, None)
             content = b"" if chunk is None else next(blobs.stream(chunk.id))
             if chunk is not None and len(content) != chunk.size:
-                raise UnsoundError(f"a part of {os.fsdecode(entry.name)!r} has the wrong size")
+                raise InvalidDataError(f"a part of {os.fsdecode(entry.name)!r} has the wrong size")
             self._work.advance(size=len(content))
             return content
 
         if self._ingest.add_stream(io.BufferedReader(RawReader(next_chunk)).read) != entry.id:
-            raise UnsoundError(f"the parts of {os.fsdecode(entry.name)!r} do not match its id")
+            raise InvalidDataError(f"the parts of {os.fsdecode(entry.name)!r} do not match its id")
         self._ingest.commit()
 
 
@@ -169,5 +169,5 @@ def _decoded_chunks(id: bytes, encoded: bytes) -> list[Chunk]:
     except DamageError:
         chunks = []
     if not isinstance(chunks, list) or not chunks or not all(chunk.size for chunk in chunks):
-        raise UnsoundError(f"the list of the parts of {id.hex()} cannot be read")
+        raise InvalidDataError(f"the list of the parts of {id.hex()} cannot be read")
     return chunks

@@ -1,8 +1,8 @@
 """Which paths a scan records, under the rules on disk and perhaps those of an earlier moment too."""
 
 from collections.abc import Collection
-from enum import StrEnum
 
+from snapstore.compare.skipped import SkipReason
 from snapstore.folder.ignore.rules import (
     GITIGNORE,
     NO_FOLDER_RULES,
@@ -14,21 +14,6 @@ from snapstore.folder.ignore.rules import (
 )
 from snapstore.objects import paths
 from snapstore.objects.ids import short_digest
-
-
-class Reason(StrEnum):
-    """Why a scan leaves a path out."""
-
-    IGNORED = "ignored"
-    NEWLY_IGNORED = "newly_ignored"
-    RULE_LIFTED = "rule_lifted"
-    GIT = "git"
-    STORE = "store"
-    SPECIAL = "special_file"
-    UNREADABLE = "unreadable"
-    UNSTABLE = "unstable"
-    UNUSUAL_MODE = "unusual_mode"
-    """The path is recorded, but not its permission bits, which are not those that the writer gives."""
 
 
 class Selection:
@@ -83,13 +68,13 @@ class Selection:
             found |= self._earlier.candidates(folder, entry_names)
         return found
 
-    def reason_to_leave_out(self, path: bytes, name: bytes, is_folder: bool) -> Reason | None:
+    def reason_to_skip(self, path: bytes, name: bytes, is_folder: bool) -> SkipReason | None:
         now = before = self.present.ignores(path, name, is_folder)
         if self._earlier is not None and self._earlier.digest != self.present.digest:
             before = self._earlier.ignores(path, name, is_folder)
         if now:
-            return Reason.IGNORED if before else Reason.NEWLY_IGNORED
-        return Reason.RULE_LIFTED if before else None
+            return SkipReason.IGNORED if before else SkipReason.NEWLY_IGNORED
+        return SkipReason.RULE_LIFTED if before else None
 
     def leads_to_included(self, folder: bytes, name: bytes) -> bool:
         scopes = (self.present, self._earlier)

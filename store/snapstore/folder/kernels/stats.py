@@ -52,7 +52,7 @@ def is_coarse(packed: bytes) -> bool:
     return ctime % _SECOND == 0
 
 
-def if_settled(packed: bytes, moment_ns: int) -> bytes:
+def if_trusted(packed: bytes, moment_ns: int) -> bytes:
     """`packed` if any edit after `moment_ns` is sure to change it, else UNTRUSTED."""
     _, _, _, mtime, ctime = STAT.unpack(packed)
     margin = FINE_MARGIN_NS if ctime % _SECOND else _COARSE_MARGIN_NS

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from msgspec import Struct, msgpack
 
+from snapstore.compare.skipped import SkipReason
 from snapstore.folder.ignore.rules import NO_FOLDER_RULES, FolderRules
-from snapstore.folder.ignore.selection import Reason
 from snapstore.folder.kernels import stats
 from snapstore.folder.kernels.stats import PROBE_HEADER, STAT
 from snapstore.objects.ids import DIGEST_SIZE, ID_SIZE, short_digest
@@ -25,10 +25,10 @@ class Subfolder(Struct, array_like=True, frozen=True):
     """Something in it is recorded only because the tree that it was scanned against has it."""
 
 
-class LeftOut(Struct, array_like=True, frozen=True, gc=False):
+class SkippedName(Struct, array_like=True, frozen=True, gc=False):
     name: bytes
     is_folder: bool
-    reason: Reason
+    reason: SkipReason
     recorded_anyway: bool = False
     detail: str = ""
 
@@ -40,7 +40,7 @@ class Details(Struct, array_like=True):
     file_ids: bytes = b""
     """Of the probe's first names. Any names after those are ignore files, watched for the rules' sake."""
     subfolders: list[Subfolder] = []
-    left_out: list[LeftOut] = []
+    skipped: list[SkippedName] = []
     rules: FolderRules = NO_FOLDER_RULES
 
 
@@ -63,13 +63,13 @@ class FolderRecord(NamedTuple):
 
     def listing(self) -> list[bytes]:
         """Every name that the folder held."""
-        others: list[Subfolder | LeftOut] = [*self.details.subfolders, *self.details.left_out]
+        others: list[Subfolder | SkippedName] = [*self.details.subfolders, *self.details.skipped]
         return sorted({*self.names, *(item.name for item in others)})
 
     def encode(self) -> bytes:
-        reasons = {item.reason for item in self.details.left_out if not item.recorded_anyway}
-        flags = HAS_IGNORED if Reason.IGNORED in reasons else 0
-        if self.details.rules != NO_FOLDER_RULES or reasons - {Reason.IGNORED}:
+        reasons = {item.reason for item in self.details.skipped if not item.recorded_anyway}
+        flags = HAS_IGNORED if SkipReason.IGNORED in reasons else 0
+        if self.details.rules != NO_FOLDER_RULES or reasons - {SkipReason.IGNORED}:
             flags |= HAS_NOTES
         joined_names = b"\0".join([*self.names, b""])
         header = PROBE_HEADER.pack(flags, len(self.path), len(joined_names), len(self.names))

@@ -12,8 +12,8 @@ from blake3 import blake3
 from msgspec import Struct
 
 from snapstore import pause
+from snapstore.compare.skipped import SkipReason
 from snapstore.folder import kernels
-from snapstore.folder.ignore.selection import Reason
 from snapstore.folder.kernels import stats
 from snapstore.objects import paths
 from snapstore.objects.ids import blob_id
@@ -38,7 +38,7 @@ class FileState(Struct, gc=False):
     stat: bytes
     """Once there is an id: the stat that proves it, or stats.UNTRUSTED."""
     id: bytes | None = None
-    problem: Reason | None = None
+    problem: SkipReason | None = None
     detail: str = ""
 
 
@@ -109,7 +109,7 @@ class FileReader:
                 self.read_now(path, file)
             else:
                 file.id = next(ids)
-                file.stat = stats.if_settled(file.stat, moment)
+                file.stat = stats.if_trusted(file.stat, moment)
         self.finished += len(files)
         self.read_files += len(whole)
         self._work.advance(len(whole), sum(map(len, whole)))
@@ -123,9 +123,9 @@ class FileReader:
                     return
             except _SourceError as error:
                 if error.cause.errno not in VANISHED:
-                    file.problem, file.detail = Reason.UNREADABLE, error.cause.strerror or ""
+                    file.problem, file.detail = SkipReason.UNREADABLE, error.cause.strerror or ""
                     return
-        file.problem, file.detail = Reason.UNSTABLE, "it kept changing while it was read"
+        file.problem, file.detail = SkipReason.UNSTABLE, "it kept changing while it was read"
 
     def _attempt(self, path: bytes, file: FileState) -> bool:
         folder_path, name = paths.split(path)
@@ -135,7 +135,7 @@ class FileReader:
                 before = os.lstat(name, dir_fd=folder)
                 kind = stats.kind_of(before.st_mode)
                 if kind is None:
-                    file.problem = Reason.SPECIAL
+                    file.problem = SkipReason.SPECIAL
                     return True
                 if kind is Kind.DIRECTORY:
                     return False
@@ -146,7 +146,7 @@ class FileReader:
             raise _SourceError(error) from error
         if after != stats.pack(before):
             return False
-        file.kind, file.size, file.id, file.stat = kind, size, id, stats.if_settled(after, moment)
+        file.kind, file.size, file.id, file.stat = kind, size, id, stats.if_trusted(after, moment)
         self.read_files += 1
         self._work.advance(files=1)
         return True

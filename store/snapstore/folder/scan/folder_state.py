@@ -2,14 +2,14 @@
 
 from msgspec import Struct
 
+from snapstore.compare.skipped import SkipReason
 from snapstore.folder.ignore.rules import FolderRules
-from snapstore.folder.ignore.selection import Reason
 from snapstore.folder.kernels import stats
-from snapstore.folder.scan.cache_records import Details, FolderRecord, LeftOut, Subfolder
+from snapstore.folder.scan.cache_records import Details, FolderRecord, SkippedName, Subfolder
 from snapstore.folder.scan.file_reader import FileState
 from snapstore.objects.trees import Kind, TreeEntry, unreadable_entry
 
-_NOT_READ = (Reason.UNREADABLE, Reason.UNSTABLE)
+_NOT_READ = (SkipReason.UNREADABLE, SkipReason.UNSTABLE)
 
 
 class FolderState(Struct):
@@ -25,20 +25,20 @@ class FolderState(Struct):
     is_tracked: bool
     files: list[FileState] = []
     subfolders: list["Subfolder | FolderState"] = []
-    left_out: list[LeftOut] = []
+    skipped: list[SkippedName] = []
     last_request: int = 0
     """It can be finished once the reader has finished this many requests."""
     outcome: Subfolder | None = None
 
-    def leave_out(self, name: bytes, is_folder: bool, reason: Reason, detail: str = "") -> None:
-        self.left_out.append(LeftOut(name, is_folder, reason, detail=detail))
+    def skip(self, name: bytes, is_folder: bool, reason: SkipReason, detail: str = "") -> None:
+        self.skipped.append(SkippedName(name, is_folder, reason, detail=detail))
         if reason in _NOT_READ:
             self.distrust()
 
     def distrust(self) -> None:
         self.own_stat = stats.UNTRUSTED
 
-    def settle_files(self) -> None:
+    def drop_failed_files(self) -> None:
         """Moves the files that could not be read, or have vanished, out of `files`."""
         failed = [file for file in self.files if file.id is None]
         if failed:
@@ -46,7 +46,7 @@ class FolderState(Struct):
             self.distrust()
         for file in failed:
             if file.problem is not None:
-                self.leave_out(file.name, False, file.problem, file.detail)
+                self.skip(file.name, False, file.problem, file.detail)
 
     def finished_subfolders(self) -> list[Subfolder]:
         outcomes = (item if isinstance(item, Subfolder) else item.outcome for item in self.subfolders)
@@ -61,8 +61,8 @@ class FolderState(Struct):
             present = {entry.name for entry in entries}
             unknown = (entry for entry in self.tracked.values() if entry.kind is Kind.UNREADABLE)
             carried = {entry.name: entry for entry in unknown if entry.name not in present}
-        for item in self.left_out:
-            if item.reason in (*_NOT_READ, Reason.SPECIAL) and carry_over and item.name in self.tracked:
+        for item in self.skipped:
+            if item.reason in (*_NOT_READ, SkipReason.SPECIAL) and carry_over and item.name in self.tracked:
                 carried[item.name] = self.tracked[item.name]
             elif item.reason in _NOT_READ and not carry_over:
                 entries.append(unreadable_entry(item.name))
@@ -77,9 +77,9 @@ class FolderState(Struct):
             self.own_stat,
             [file.name for file in self.files] + list(self.watched),
             b"".join([*(file.stat for file in self.files), *self.watched.values()]),
-            Details(self.digest, tree, file_ids, subfolders, self.left_out, self.rules),
+            Details(self.digest, tree, file_ids, subfolders, self.skipped, self.rules),
         )
 
     def release(self) -> None:
         """Frees all but the outcome, which is all that the parent still needs."""
-        self.files, self.subfolders, self.left_out, self.tracked, self.cached = [], [], [], {}, None
+        self.files, self.subfolders, self.skipped, self.tracked, self.cached = [], [], [], {}, None

@@ -26,7 +26,7 @@ class Listing(NamedTuple):
     def ignore_file_stats(self) -> dict[bytes, bytes]:
         """What the cache watches for the rules' sake. A failed read is never cached."""
         return {
-            name: stats.UNTRUSTED if text is None else stats.if_settled(self.entries[name], self.moment)
+            name: stats.UNTRUSTED if text is None else stats.if_trusted(self.entries[name], self.moment)
             for name, text in self.ignore_files.items()
         }
 

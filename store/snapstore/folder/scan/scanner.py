@@ -9,6 +9,7 @@ from collections import deque
 from contextlib import closing
 from typing import NamedTuple
 
+from snapstore.compare.skipped import SkippedOnDisk, SkipReason
 from snapstore.errors import from_os_error
 from snapstore.folder.ignore import repositories
 from snapstore.folder.ignore.rules import (
@@ -19,10 +20,10 @@ from snapstore.folder.ignore.rules import (
     RuleOptions,
     Rules,
 )
-from snapstore.folder.ignore.selection import Reason, Selection
+from snapstore.folder.ignore.selection import Selection
 from snapstore.folder.kernels import stats
 from snapstore.folder.roots import open_root
-from snapstore.folder.scan.cache_records import FolderRecord, LeftOut, Subfolder
+from snapstore.folder.scan.cache_records import FolderRecord, SkippedName, Subfolder
 from snapstore.folder.scan.file_reader import VANISHED, FileReader, FileState
 from snapstore.folder.scan.folder_state import FolderState
 from snapstore.folder.scan.listing import Listing, list_folder
@@ -34,7 +35,7 @@ from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import Kind, MemoryTrees, ReadTree, TreeEntry, build_tree, children
 from snapstore.work import Work
 
-_RULE_REASONS = (Reason.IGNORED, Reason.NEWLY_IGNORED, Reason.RULE_LIFTED)
+_RULE_REASONS = (SkipReason.IGNORED, SkipReason.NEWLY_IGNORED, SkipReason.RULE_LIFTED)
 
 
 class ScanRequest(NamedTuple):
@@ -55,18 +56,11 @@ class ScanRequest(NamedTuple):
     """Reads `tracked` as well as stored trees, where that is not one of them."""
 
 
-class Omission(NamedTuple):
-    path: bytes
-    reason: Reason
-    is_folder: bool
-    detail: str
-
-
 class Scan(NamedTuple):
     root: TreeEntry
     read_tree: ReadTree
     rules: Rules
-    omissions: list[Omission]
+    skipped: list[SkippedOnDisk]
     """By path. Plainly ignored paths are among them only if the request asked for that."""
     read_files: int
     cache: StatCache | None
@@ -113,7 +107,7 @@ class _Scanner:
         self._waiting: deque[FolderState] = deque()
         self._reused: set[bytes] = set()
         self._folder_rules: dict[bytes, FolderRules] = {}
-        self._omissions: list[Omission] = []
+        self._skipped: list[SkippedOnDisk] = []
 
     def run(self) -> Scan:
         request = self._request
@@ -125,10 +119,10 @@ class _Scanner:
         root = self._unchanged_root(selection) or self._walk(selection)
         if self._cache is not None:
             for record in self._cache.notes_within(self._reused):
-                self._note(record.path, record.details.rules, record.details.left_out)
+                self._note(record.path, record.details.rules, record.details.skipped)
         read_tree = self._ingest.read_tree if self._ingest else self._memory.read
         rules = Rules(request.options, self._folder_rules)
-        return Scan(root, read_tree, rules, sorted(self._omissions), self._reader.read_files, self._cache)
+        return Scan(root, read_tree, rules, sorted(self._skipped), self._reader.read_files, self._cache)
 
     def _unchanged_root(self, above: Selection) -> TreeEntry | None:
         """The last scan's tree, if neither the disk nor the rules from outside the root have changed."""
@@ -147,7 +141,7 @@ class _Scanner:
             return None
         if details.tree is None or not self._objects.has_tree(details.tree):
             return None
-        if request.tracked is None and _is_forced(details.subfolders, details.left_out):
+        if request.tracked is None and _is_forced(details.subfolders, details.skipped):
             return None
         if request.tracked is not None and request.tracked.id != details.tree:
             return None
@@ -182,7 +176,7 @@ class _Scanner:
         tracked = children(self._memory.read, folder.tracked)
         state = FolderState(
             path=folder.path,
-            own_stat=stats.if_settled(listing.own_stat, listing.moment),
+            own_stat=stats.if_trusted(listing.own_stat, listing.moment),
             digest=selection.digest,
             rules=rules,
             watched=listing.ignore_file_stats(),
@@ -213,7 +207,7 @@ class _Scanner:
             folder.parent.distrust()
             if error.errno not in VANISHED:
                 name = paths.split(folder.path)[1]
-                folder.parent.leave_out(name, True, Reason.UNREADABLE, error.strerror or "")
+                folder.parent.skip(name, True, SkipReason.UNREADABLE, error.strerror or "")
             return None
 
     def _read_rules(self, folder: _Unvisited, listing: Listing) -> FolderRules:
@@ -245,29 +239,29 @@ class _Scanner:
             is_folder = kind is Kind.DIRECTORY
             path = prefix + name
             if paths.is_git_name(name):
-                state.leave_out(name, is_folder, Reason.GIT)
+                state.skip(name, is_folder, SkipReason.GIT)
                 continue
             if name not in suspects:
                 reason = None
             elif (name, is_folder) in decided:
                 reason = decided[name, is_folder]
             else:
-                reason = selection.reason_to_leave_out(path, name, is_folder)
+                reason = selection.reason_to_skip(path, name, is_folder)
             if reason is not None:
                 wanted = name in state.tracked or (is_folder and selection.leads_to_included(path, name))
-                state.left_out.append(LeftOut(name, is_folder, reason, recorded_anyway=wanted))
+                state.skipped.append(SkippedName(name, is_folder, reason, recorded_anyway=wanted))
                 if not wanted:
                     continue
             if near_limits:
                 paths.check_path_limits(path)
             if self._request.usual_mode is not None and _is_unusual(kind, mode, self._request.usual_mode):
-                state.leave_out(name, is_folder, Reason.UNUSUAL_MODE)
+                state.skip(name, is_folder, SkipReason.UNUSUAL_MODE)
             if mode == 0:
                 _note_failed_stat(state, name, error_number=size)
             elif (listing.device, inode) in self._never_open:
-                state.leave_out(name, is_folder, Reason.STORE)
+                state.skip(name, is_folder, SkipReason.STORE)
             elif kind is None:
-                state.leave_out(name, False, Reason.SPECIAL)
+                state.skip(name, False, SkipReason.SPECIAL)
             elif is_folder:
                 tracked = state.tracked.get(name)
                 subfolders.append(_Unvisited(state, path, selection, tracked, ignored=reason is not None))
@@ -327,17 +321,17 @@ class _Scanner:
             self._finish(self._waiting.popleft())
 
     def _finish(self, state: FolderState) -> None:
-        state.settle_files()
+        state.drop_failed_files()
         subfolders = sorted(state.finished_subfolders(), key=lambda item: item.name)
         entries = state.entries(subfolders, carry_over=self._request.is_copy)
         name = paths.split(state.path)[1]
-        forced = _is_forced(subfolders, state.left_out)
+        forced = _is_forced(subfolders, state.skipped)
         entry = None
         if entries or state.keep_if_empty or state.is_tracked:
             forced = forced or not (entries or state.keep_if_empty)
             entry, encoded = build_tree(name, entries)
             (self._ingest or self._memory).add_tree(entry.id, encoded)
-        self._note(state.path, state.rules, state.left_out)
+        self._note(state.path, state.rules, state.skipped)
         if self._cache is not None:
             self._remember(self._cache, state, state.record(subfolders, entry.id if entry else None))
         state.outcome = Subfolder(name, entry, forced)
@@ -353,29 +347,33 @@ class _Scanner:
                 if item.name not in entered:
                     cache.drop_below(paths.join(state.path, item.name))
 
-    def _note(self, folder: bytes, rules: FolderRules, left_out: list[LeftOut]) -> None:
+    def _note(self, folder: bytes, rules: FolderRules, skipped: list[SkippedName]) -> None:
         if rules != NO_FOLDER_RULES:
             self._folder_rules[folder] = rules
-        for item in left_out:
-            if not item.recorded_anyway and (item.reason is not Reason.IGNORED or self._request.list_ignored):
+        for item in skipped:
+            if not item.recorded_anyway and (
+                item.reason is not SkipReason.IGNORED or self._request.list_ignored
+            ):
                 path = paths.join(folder, item.name)
-                self._omissions.append(Omission(path, item.reason, item.is_folder, item.detail))
+                self._skipped.append(SkippedOnDisk(path, item.reason, item.detail, item.is_folder))
 
 
-def _earlier_decisions(record: FolderRecord | None) -> dict[tuple[bytes, bool], Reason | None]:
+def _earlier_decisions(record: FolderRecord | None) -> dict[tuple[bytes, bool], SkipReason | None]:
     """What the same rules said last time of each name, as a file or as a folder."""
     if record is None:
         return {}
-    decided: dict[tuple[bytes, bool], Reason | None] = {(name, False): None for name in record.file_names()}
+    decided: dict[tuple[bytes, bool], SkipReason | None] = {
+        (name, False): None for name in record.file_names()
+    }
     decided.update({(item.name, True): None for item in record.details.subfolders})
-    for item in record.details.left_out:
+    for item in record.details.skipped:
         if item.reason in _RULE_REASONS:
             decided[item.name, item.is_folder] = item.reason
     return decided
 
 
-def _is_forced(subfolders: list[Subfolder], left_out: list[LeftOut]) -> bool:
-    return any(item.forced for item in subfolders) or any(item.recorded_anyway for item in left_out)
+def _is_forced(subfolders: list[Subfolder], skipped: list[SkippedName]) -> bool:
+    return any(item.forced for item in subfolders) or any(item.recorded_anyway for item in skipped)
 
 
 def _is_unusual(kind: Kind | None, mode: int, folder_mode: int) -> bool:
@@ -387,4 +385,4 @@ def _is_unusual(kind: Kind | None, mode: int, folder_mode: int) -> bool:
 def _note_failed_stat(state: FolderState, name: bytes, error_number: int) -> None:
     state.distrust()
     if error_number not in VANISHED:
-        state.leave_out(name, False, Reason.UNREADABLE, os.strerror(error_number))
+        state.skip(name, False, SkipReason.UNREADABLE, os.strerror(error_number))

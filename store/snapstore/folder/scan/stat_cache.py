@@ -45,15 +45,18 @@ def cached_roots(transaction: Transaction) -> list[bytes]:
     return [header.root for _, header in transaction.records(keys.CACHED_ROOT, CacheHeader)]
 
 
-def disown(transaction: Transaction, root: bytes) -> list[bytes]:
-    """Withdraws a cache's word. Returns its keys, header last, which may then be deleted bit by bit."""
+def mark_incomplete(transaction: Transaction, root: bytes) -> list[bytes]:
+    """Marks the cache incomplete, so that scans stop trusting it.
+
+    Returns its keys, header last, which may then be deleted in several transactions.
+    """
     header_key = keys.CACHED_ROOT + short_digest(root)
     transaction.save(header_key, CacheHeader(root, os.urandom(8), complete=False))
     return [*transaction.keys(_folder_prefix(root)), header_key]
 
 
 def drop_cache(transaction: Transaction, root: bytes) -> None:
-    transaction.delete_all(disown(transaction, root))
+    transaction.delete_all(mark_incomplete(transaction, root))
 
 
 class StatCache:

@@ -1,8 +1,8 @@
-"""The writer's careful half: carries out a journal's steps in a folder that is the user's.
+"""Carries out a journal's steps in the user's folder, so that each file is replaced at once.
 
-Every new file is staged whole and flushed before the first one moves. Each path is checked just before
-its move, and what the move displaced is checked again. So a temporary name ending in `.new` holds
-only our content, and one ending in `.old` may hold the user's.
+Every new file is written under a temporary name and flushed before the first one moves. Each path is
+checked just before its move, and what the move displaced is checked again. So a temporary name ending
+in `.new` holds only our content, and one ending in `.old` may hold the user's.
 """
 
 import errno
@@ -17,7 +17,7 @@ from snapstore.folder import kernels
 from snapstore.folder.kernels import system_calls
 from snapstore.folder.scan.file_reader import VANISHED, FileReader
 from snapstore.folder.write.bulk_writer import check_writable_name, write_blob
-from snapstore.folder.write.folder_target import FolderHost, observe
+from snapstore.folder.write.folder_target import FolderTarget, observe
 from snapstore.folder.write.journal import Journal
 from snapstore.objects import disk, paths
 from snapstore.objects.blobs import BlobReader
@@ -36,7 +36,7 @@ class ChangedMeanwhile(Exception):
         self.path = path
 
 
-class Replacer:
+class AtomicWriter:
     def __init__(self, journal: Journal, root_fd: int, blobs: BlobReader, work: Work) -> None:
         self._journal = journal
         self._root_fd = root_fd
@@ -45,16 +45,18 @@ class Replacer:
         self._reader = FileReader(root_fd, None, Work())
         self._prefix = journal.temporary_prefix
 
-    def carry_out(self, steps: list[Edit], host: FolderHost) -> None:
-        """`steps` were planned against `host`. After any failure, `clear_temporaries` must follow."""
-        staged_in = {step.path: host.nearest_folder(step.path) for step in steps if _has_content(step.new)}
+    def carry_out(self, steps: list[Edit], target: FolderTarget) -> None:
+        """`steps` were planned against `target`. After any failure, `clear_temporaries` must follow."""
+        prepared_in = {
+            step.path: target.nearest_folder(step.path) for step in steps if _has_content(step.new)
+        }
         flush_each = len(steps) <= _MOST_SINGLE_FLUSHES
-        self._work.begin("writing", len(staged_in))
+        self._work.begin("writing", len(prepared_in))
         for step in steps:
             check_writable_name(step.path, paths.split(step.path)[1])
-            if step.path in staged_in:
-                with self._in_folder(staged_in[step.path], step.path) as folder:
-                    self._stage(folder, step, flush=flush_each)
+            if step.path in prepared_in:
+                with self._in_folder(prepared_in[step.path], step.path) as folder:
+                    self._write_temporary(folder, step, flush=flush_each)
                     pause.point("write.staged")
                 self._work.advance(files=1)
         if not flush_each:
@@ -69,7 +71,7 @@ class Replacer:
         for step in steps:
             if step.new is not None:
                 with self._moving(step) as folder:
-                    self._put_in_place(folder, step, staged_in.get(step.path))
+                    self._put_in_place(folder, step, prepared_in.get(step.path))
         self._flush_folders(steps, flush_each)
         pause.point("write.all_moved")
 
@@ -95,7 +97,7 @@ class Replacer:
     def _temporary(self, step: Edit, suffix: bytes) -> bytes:
         return self._prefix + short_digest(step.path)[:8].hex().encode() + suffix
 
-    def _stage(self, folder: int, step: Edit, *, flush: bool) -> None:
+    def _write_temporary(self, folder: int, step: Edit, *, flush: bool) -> None:
         new, name = step.new, self._temporary(step, b".new")
         assert new is not None
         if new.kind is Kind.SYMLINK:
@@ -132,17 +134,17 @@ class Replacer:
         os.rename(name, self._temporary(step, b".old"), src_dir_fd=folder, dst_dir_fd=folder)
         self._check_displaced(folder, step)
 
-    def _put_in_place(self, folder: int, step: Edit, staged_in: bytes | None) -> None:
-        name, staged = paths.split(step.path)[1], self._temporary(step, b".new")
+    def _put_in_place(self, folder: int, step: Edit, prepared_in: bytes | None) -> None:
+        name, prepared = paths.split(step.path)[1], self._temporary(step, b".new")
         assert step.new is not None
-        if staged_in is None:
+        if prepared_in is None:
             self._make_folder(folder, step.path, step.new)
         elif not _has_content(step.old):
-            with kernels.folder_below(self._root_fd, staged_in) as source:
-                system_calls.rename_new(source, staged, folder, name)
+            with kernels.folder_below(self._root_fd, prepared_in) as source:
+                system_calls.rename_new(source, prepared, folder, name)
         else:
             swapped = self._temporary(step, b".old")
-            os.rename(staged, swapped, src_dir_fd=folder, dst_dir_fd=folder)
+            os.rename(prepared, swapped, src_dir_fd=folder, dst_dir_fd=folder)
             self._check_unchanged(step)
             if system_calls.exchange(folder, swapped, name):
                 self._check_displaced(folder, step)

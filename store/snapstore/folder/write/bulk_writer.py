@@ -38,7 +38,7 @@ def write_blob(blobs: BlobReader, id: bytes, fd: int, work: Work) -> None:
         work.advance(size=len(piece))
 
 
-class Filler:
+class BulkWriter:
     """The caller holds the store's lock. Seeds `cache`, if given, with the files that it writes."""
 
     def __init__(

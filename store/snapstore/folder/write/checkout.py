@@ -8,7 +8,7 @@ from snapstore.errors import InputError, os_errors
 from snapstore.folder.kernels.system_calls import flush_file_system
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.stat_cache import StatCache
-from snapstore.folder.write.bulk_writer import Filler
+from snapstore.folder.write.bulk_writer import BulkWriter
 from snapstore.folder.write.removal import remove_path
 from snapstore.objects.locks import try_lock
 from snapstore.objects.object_store import ObjectStore
@@ -35,7 +35,7 @@ def _not_empty(target: bytes) -> InputError:
     return InputError("not_empty", f"the folder {os.fsdecode(target)} is not empty", _HINT)
 
 
-def check_out(objects: ObjectStore, root: TreeEntry, target: bytes, work: Work, *, sync: bool) -> Filler:
+def check_out(objects: ObjectStore, root: TreeEntry, target: bytes, work: Work, *, sync: bool) -> BulkWriter:
     """`target` is a canonical path. The caller holds the store's lock."""
     check_target(target)
     made_folders = _make_folders(target)
@@ -48,9 +48,9 @@ def check_out(objects: ObjectStore, root: TreeEntry, target: bytes, work: Work, 
             raise _not_empty(target)
         check_target(target)
         try:
-            with closing(Filler(objects, target, root_fd, work, cache)) as filler:
-                filler.add(b"", root)
-                filler.finish()
+            with closing(BulkWriter(objects, target, root_fd, work, cache)) as writer:
+                writer.add(b"", root)
+                writer.finish()
             if sync:
                 with os_errors("cannot flush", target):
                     flush_file_system(root_fd)
@@ -62,7 +62,7 @@ def check_out(objects: ObjectStore, root: TreeEntry, target: bytes, work: Work, 
                 for folder in made_folders:
                     os.rmdir(folder)
             raise
-    return filler
+    return writer
 
 
 def _make_folders(target: bytes) -> list[bytes]:

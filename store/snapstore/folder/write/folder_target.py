@@ -34,7 +34,7 @@ def observe(root_fd: int, reader: FileReader, path: bytes) -> State | None:
     return State(file.kind, file.id, file.size, None if file.kind is Kind.SYMLINK else stat.S_IMODE(mode))
 
 
-class FolderHost:
+class FolderTarget:
     """Looks at each path once. If `reader` stores what it reads, all that a plan displaces is stored."""
 
     def __init__(self, root: bytes, root_fd: int, reader: FileReader) -> None:

@@ -4,24 +4,24 @@ import os
 from contextlib import closing, suppress
 
 from snapstore.compare.edits import edited_tree
+from snapstore.compare.skipped import SkippedOnDisk, SkipReason
 from snapstore.compare.tree_diff import differences
 from snapstore.folder import kernels
 from snapstore.folder.ignore.rules import RuleBook, Rules
-from snapstore.folder.ignore.selection import Reason
 from snapstore.folder.roots import open_root
-from snapstore.folder.scan.scanner import Omission, Scan
+from snapstore.folder.scan.scanner import Scan
 from snapstore.folder.scan.stat_cache import StatCache
-from snapstore.folder.write.bulk_writer import Filler
+from snapstore.folder.write.bulk_writer import BulkWriter
 from snapstore.folder.write.removal import remove_path
 from snapstore.objects import paths, trees
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import Kind, MemoryTrees, TreeEntry
 from snapstore.work import Work
 
-_IGNORED_AT_THE_START = (Reason.IGNORED, Reason.RULE_LIFTED)
+_IGNORED_AT_THE_START = (SkipReason.IGNORED, SkipReason.RULE_LIFTED)
 
 
-def refresh(
+def reset_folder(
     objects: ObjectStore,
     workspace: bytes,
     found: Scan,
@@ -36,13 +36,16 @@ def refresh(
     in any case.
     """
     book = None if rules is None else RuleBook(rules)
-    leftovers = [item.path for item in found.omissions if not _stays(item, book)] + unwanted
+    leftovers = [item.path for item in found.skipped if not _stays(item, book)] + unwanted
     memory = MemoryTrees(found.read_tree)
     present = edited_tree(memory.read, found.root, dict.fromkeys(leftovers), memory.add_tree)
     cache = StatCache(objects.database, workspace)
     work.begin("writing")
-    with open_root(workspace) as root_fd, closing(Filler(objects, workspace, root_fd, work, cache)) as filler:
-        _reset_permissions(root_fd, found.omissions, usual_mode(workspace))
+    with (
+        open_root(workspace) as root_fd,
+        closing(BulkWriter(objects, workspace, root_fd, work, cache)) as writer,
+    ):
+        _reset_permissions(root_fd, found.skipped, usual_mode(workspace))
         for path in leftovers:
             remove_path(root_fd, path)
         _prune_emptied(root_fd, leftovers, memory, present)
@@ -55,10 +58,10 @@ def refresh(
                 if new is not None:
                     additions.append((path, new))
         for path, entry in additions:
-            filler.add(path, entry)
-        filler.finish()
+            writer.add(path, entry)
+        writer.finish()
     cache.save_seeds()
-    return filler.written_files
+    return writer.written_files
 
 
 def usual_mode(workspace: bytes) -> int:
@@ -66,18 +69,18 @@ def usual_mode(workspace: bytes) -> int:
     return os.stat(os.path.dirname(workspace)).st_mode & 0o777
 
 
-def _stays(item: Omission, book: RuleBook | None) -> bool:
-    if item.reason is Reason.UNUSUAL_MODE:
+def _stays(item: SkippedOnDisk, book: RuleBook | None) -> bool:
+    if item.reason is SkipReason.UNUSUAL_MODE:
         return True
     if item.reason not in _IGNORED_AT_THE_START:
         return False
     return book is None or book.ignoring_pattern(item.path, item.is_folder) is not None
 
 
-def _reset_permissions(root_fd: int, omissions: list[Omission], folder_mode: int) -> None:
+def _reset_permissions(root_fd: int, skipped: list[SkippedOnDisk], folder_mode: int) -> None:
     os.fchmod(root_fd, folder_mode)
-    for item in omissions:
-        if item.reason is Reason.UNUSUAL_MODE:
+    for item in skipped:
+        if item.reason is SkipReason.UNUSUAL_MODE:
             folder_path, name = paths.split(item.path)
             with kernels.folder_below(root_fd, folder_path) as folder:
                 executable = item.is_folder or os.lstat(name, dir_fd=folder).st_mode & 0o100

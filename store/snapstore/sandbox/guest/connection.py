@@ -35,7 +35,7 @@ _MOST_NAME_BYTES_PACKED = 500_000
 _COARSE_CLOCK_SECONDS = 1.05
 
 
-class BoxRecord(Struct):
+class GuestRecord(Struct):
     address: str
     blueprint: Blueprint
     id: str = ""
@@ -70,8 +70,8 @@ class Seen(NamedTuple):
         return stats.kind_of(self.mode)
 
 
-class Box:
-    def __init__(self, engine: Engine, folder: str, record: BoxRecord) -> None:
+class Guest:
+    def __init__(self, engine: Engine, folder: str, record: GuestRecord) -> None:
         """`folder` is the sandbox's slot in the store."""
         self.engine = engine
         self.record = record
@@ -150,7 +150,7 @@ class Box:
         patterns = (re.sub(rb"([\\*?\[])", rb"\\\1", path) for path in pruned)
         tool = self.record.stat_command
         output = self.run(scripts.LIST, self.workspace, tool, stdin=[_name_list(patterns)])
-        return _settled(_parse_stats(output)) if tool else _parse_types(output)
+        return _after_clock_tick(_parse_stats(output)) if tool else _parse_types(output)
 
     def stats_of(self, paths: Sequence[bytes], pruned: Iterable[bytes]) -> dict[bytes, Seen]:
         """At least of those paths."""
@@ -159,7 +159,7 @@ class Box:
         if len(paths) > _MOST_NAMES_AS_ARGUMENTS or not all(map(bytes.isascii, paths)):
             return self.listing(pruned)
         listed = (f"./{path.decode()}" for path in paths)
-        return _settled(
+        return _after_clock_tick(
             _parse_stats(self.run(scripts.STAT, self.workspace, self.record.stat_command, *listed))
         )
 
@@ -198,7 +198,7 @@ def _parse_types(output: bytes) -> dict[bytes, Seen]:
     return found
 
 
-def _settled(found: dict[bytes, Seen]) -> dict[bytes, Seen]:
+def _after_clock_tick(found: dict[bytes, Seen]) -> dict[bytes, Seen]:
     """Waits until any further edit is sure to get another ctime than those just seen."""
     is_coarse = all(b".000000000" in seen.stamp for seen in found.values())
     time.sleep(_COARSE_CLOCK_SECONDS if found and is_coarse else stats.FINE_MARGIN_NS / 1e9)
@@ -209,14 +209,14 @@ def folder_of(layout: Layout, slot: str) -> str:
     return os.fsdecode(pool.home_path(layout, slot))
 
 
-def find(layout: Layout, slot: str) -> Box | None:
+def find(layout: Layout, slot: str) -> Guest | None:
     """None if the slot never came as far as a sandbox."""
     folder = folder_of(layout, slot)
-    record = _load(folder, "sandbox", BoxRecord)
-    return None if record is None else Box(engine_named(pool.provider_of(slot) or ""), folder, record)
+    record = _load(folder, "sandbox", GuestRecord)
+    return None if record is None else Guest(engine_named(pool.provider_of(slot) or ""), folder, record)
 
 
-def awake(layout: Layout, slot: str) -> Box:
+def awake(layout: Layout, slot: str) -> Guest:
     if (found := find(layout, slot)) is None:
         raise gone(pool.slot_id(slot))
     found.engine.wake(found.record.address)

@@ -80,7 +80,7 @@ def script_failed(errors: bytes) -> MachineError:
     )
 
 
-def needs_of_the_host(policy: Policy) -> Iterator[Sourced[str]]:
+def needs_of_this_machine(policy: Policy) -> Iterator[Sourced[str]]:
     """What no sandbox can do that shares no disk with the host."""
     if policy.type.value == "workspace_readonly":
         yield Sourced("a read-only workspace", policy.type.origin)

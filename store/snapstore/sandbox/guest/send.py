@@ -11,7 +11,7 @@ from snapstore.folder.kernels import stats
 from snapstore.objects import paths, trees
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry
-from snapstore.sandbox.guest.connection import Box, KnownFile, Manifest, Seen
+from snapstore.sandbox.guest.connection import Guest, KnownFile, Manifest, Seen
 from snapstore.sandbox.guest.engine import script_failed
 from snapstore.transfer.tar import tar_writer
 from snapstore.work import Work
@@ -27,40 +27,40 @@ class LastRun(NamedTuple):
     unwanted: list[bytes]
 
 
-def send_base(box: Box, objects: ObjectStore, base: TreeEntry, last: LastRun | None, work: Work) -> int:
+def send_base(guest: Guest, objects: ObjectStore, base: TreeEntry, last: LastRun | None, work: Work) -> int:
     """Returns how many files it sent. `last` is None for a new sandbox."""
     wanted = {path: e for path, e in trees.walk(objects.read_tree, base) if e.kind is not Kind.UNREADABLE}
     manifest = Manifest()
     if last is not None:
         work.begin("checking")
-        manifest = _clear_out(box, objects, wanted, last)
+        manifest = _clear_out(guest, objects, wanted, last)
     files = [path for path, entry in wanted.items() if entry.kind in BLOB_KINDS]
     if wanted:
         work.begin("sending", len(files))
-        box.unpack(box.workspace, tar_writer.stored_members(objects, wanted.items(), work))
-    arrived = box.stats_of(files, manifest.ignored_folders)
+        guest.unpack(guest.workspace, tar_writer.stored_members(objects, wanted.items(), work))
+    arrived = guest.stats_of(files, manifest.ignored_folders)
     for path in files:
         entry, seen = wanted[path], arrived.get(path)
         if seen is None or (seen.stamp and seen.kind is not entry.kind):
             message = f"the sandbox's file system cannot hold {os.fsdecode(path)}"
             raise MachineError("unsupported_file_system", message, "choose another image or provider")
         manifest.files[path] = KnownFile(seen.stamp, entry.kind, entry.id, entry.size)
-    box.save_manifest(manifest)
+    guest.save_manifest(manifest)
     return len(files)
 
 
-def _clear_out(box: Box, objects: ObjectStore, wanted: dict[bytes, TreeEntry], last: LastRun) -> Manifest:
+def _clear_out(guest: Guest, objects: ObjectStore, wanted: dict[bytes, TreeEntry], last: LastRun) -> Manifest:
     """Removes all that must not stay, and takes out of `wanted` what is there already."""
-    old, kept = box.load_manifest(), Manifest()
+    old, kept = guest.load_manifest(), Manifest()
     in_old_base = {path for path, _ in trees.walk(objects.read_tree, last.base)}
     unwanted = {part for path in last.unwanted for part in (path, *paths.parents(path))}
     pruned = [path for path in old.ignored_folders if path not in wanted and path not in in_old_base]
     doomed, decided = [], set()
-    for path, seen in sorted(box.listing(pruned).items()):
+    for path, seen in sorted(guest.listing(pruned).items()):
         entry, is_folder = wanted.get(path), seen.kind is Kind.DIRECTORY
         if paths.split(path)[0] in decided:
             decided.add(path)
-        elif is_folder and box.cannot_read(seen):
+        elif is_folder and guest.cannot_read(seen):
             raise script_failed(b"a folder of the last run cannot be read")
         elif entry is not None and _is_as_sent(seen, old.files.get(path), entry):
             del wanted[path]
@@ -73,7 +73,7 @@ def _clear_out(box: Box, objects: ObjectStore, wanted: dict[bytes, TreeEntry], l
                 kept.ignored_folders += [path] if is_folder else []
             else:
                 doomed.append(path)
-    box.remove(box.workspace, doomed)
+    guest.remove(guest.workspace, doomed)
     return kept
 
 
@@ -86,7 +86,7 @@ def _is_as_sent(seen: Seen, known: KnownFile | None, entry: TreeEntry) -> bool:
     return is_plain or not seen.stamp
 
 
-def host_members(sources: dict[bytes, bytes], is_copied: Callable[[bytes], bool]) -> Iterator[bytes]:
+def local_members(sources: dict[bytes, bytes], is_copied: Callable[[bytes], bool]) -> Iterator[bytes]:
     """Tar members for host paths, given by their place in the sandbox. Links stay links."""
     pending = list(sources.items())
     while pending:

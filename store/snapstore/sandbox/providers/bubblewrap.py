@@ -74,12 +74,12 @@ class Bubblewrap:
     def execute(self, job: Job) -> Ended:
         self.check_working()
         assert self._program is not None
-        workspace = mounts.workspace_place(job.site)
+        workspace = mounts.workspace_place(job.paths)
         variables = _variables(job, workspace)
-        planned = mounts.plan(job.policy, job.site, _needed_paths(job, variables.get("PATH", os.defpath)))
+        planned = mounts.plan(job.policy, job.paths, _needed_paths(job, variables.get("PATH", os.defpath)))
         if job.policy.build_cache.value:
-            os.makedirs(job.site.build_cache, 0o700, exist_ok=True)
-            place = mounts.BUILD_CACHE if mounts.BUILD_CACHE in planned else job.site.build_cache
+            os.makedirs(job.paths.build_cache, 0o700, exist_ok=True)
+            place = mounts.BUILD_CACHE if mounts.BUILD_CACHE in planned else job.paths.build_cache
             variables = home.cache_variables(place) | variables
         options = [*_ALWAYS, *_mount_options(planned), "--chdir", variables["PWD"]]
         options += [] if job.policy.network.is_open else ["--unshare-net"]
@@ -102,7 +102,7 @@ def _variables(job: Job, workspace: str) -> dict[str, str]:
         variables |= dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{PORT}")
         variables["NODE_USE_ENV_PROXY"] = "1"
     user_base = os.path.join(loading.home(), ".local")
-    program = installations.find(job.launch.command[0], variables.get("PATH", ""), job.site.workspace)
+    program = installations.find(job.launch.command[0], variables.get("PATH", ""), job.paths.workspace)
     if program is not None and os.path.dirname(os.path.realpath(program)) == os.path.realpath(
         f"{user_base}/bin"
     ):
@@ -112,9 +112,9 @@ def _variables(job: Job, workspace: str) -> dict[str, str]:
 
 
 def _needed_paths(job: Job, search_path: str) -> list[str]:
-    site, name = job.site, job.launch.command[0]
-    folder = os.path.join(site.workspace, job.launch.folder)
-    needed = installations.Installations(search_path, loading.home(), site.workspace)
+    paths, name = job.paths, job.launch.command[0]
+    folder = os.path.join(paths.workspace, job.launch.folder)
+    needed = installations.Installations(search_path, loading.home(), paths.workspace)
     needed.add_search_path()
     # Only a missing program is judged here, and one that may exist only inside the sandbox is not.
     is_inside = name.startswith((SANDBOX_ROOT, "..")) or SANDBOX_ROOT in search_path

@@ -78,7 +78,7 @@ class Daytona:
         self._handles: dict[str, Any] = {}
 
     def unenforceable(self, policy: Policy) -> Iterator[Sourced[str]]:
-        yield from engine.needs_of_the_host(policy)
+        yield from engine.needs_of_this_machine(policy)
         for key, (entry, origin) in policy.network.entries:
             allowed = hosts.as_range(entry)
             if key == "network.allow" and (allowed is None or allowed.version != 4):
@@ -180,8 +180,8 @@ class Daytona:
                     processes.connect(process.id).kill(signal=signal.Signals(number).name[3:])
 
     def execute(self, job: Job) -> Ended:
-        launch, site = job.launch, job.site
-        variables = {**job.harmless_variables(), "HOME": site.home, **job.own_variables(site.workspace)}
+        launch, paths = job.launch, job.paths
+        variables = {**job.harmless_variables(), "HOME": paths.home, **job.own_variables(paths.workspace)}
         try:
             "".join([*launch.command, *variables.values()]).encode()
         except UnicodeEncodeError:
@@ -190,7 +190,7 @@ class Daytona:
             ) from None
         with Supervision(launch) as supervision:
             with _service() as service:
-                handle = self._sandbox(service, site.address).process.start(
+                handle = self._sandbox(service, paths.address).process.start(
                     argv=list(launch.command),
                     cwd=variables["PWD"],
                     env=variables,
@@ -201,7 +201,7 @@ class Daytona:
 
             def send(number: int) -> None:
                 if number in _SIGNALS:
-                    self.signal(site.address, number)
+                    self.signal(paths.address, number)
 
             try:
                 with _service("sandbox_lost"):
@@ -212,7 +212,7 @@ class Daytona:
                 ) from None
             finally:
                 with suppress(MachineError):
-                    self.signal(site.address, signal.SIGKILL)
+                    self.signal(paths.address, signal.SIGKILL)
 
     def listed(self, timeout: float) -> list[Listed]:
         with _service() as service:

@@ -82,7 +82,7 @@ def _split(address: str) -> tuple[str, str]:
 
 class Docker:
     def unenforceable(self, policy: Policy) -> Iterator[Sourced[str]]:
-        yield from engine.needs_of_the_host(policy)
+        yield from engine.needs_of_this_machine(policy)
         if policy.network.mode.value == "cidr_allow_list":
             yield Sourced("the network mode cidr_allow_list", policy.network.mode.origin)
 
@@ -168,14 +168,14 @@ class Docker:
         _call(client, "exec", container, "sh", "-c", _SIGNAL, "sh", signal.Signals(number).name[3:])
 
     def execute(self, job: Job) -> Ended:
-        launch, address = job.launch, job.site.address
+        launch, address = job.launch, job.paths.address
         client, container = _split(address)
         streams = launch.descriptors()
         has_terminal = launch.foreground and owns_terminal(streams[0], streams[1])
         variables = {
             **job.harmless_variables(),
-            "HOME": job.site.home,
-            **job.own_variables(job.site.workspace),
+            "HOME": job.paths.home,
+            **job.own_variables(job.paths.workspace),
         }
         hidden = {name: value for name, value in variables.items() if not _STEERS_THE_CLIENT.fullmatch(name)}
         options = ["--interactive", "--workdir", variables["PWD"]]

@@ -22,7 +22,7 @@ class Refusal(NamedTuple):
     allow_host: str | None
 
 
-class Site(NamedTuple):
+class SandboxPaths(NamedTuple):
     """Where a command's files are: on the host or, with an `address`, in that remote sandbox."""
 
     workspace: str
@@ -40,22 +40,22 @@ class Job(NamedTuple):
     run: str
     launch: Launch
     policy: Policy
-    site: Site
-    host_variables: Mapping[str, str] = os.environ
+    paths: SandboxPaths
+    caller_variables: Mapping[str, str] = os.environ
     started: Callable[[int], None] = lambda _: None
     """Gets the id of the process through which the command can be ended, or 0 if it is remote."""
 
     def harmless_variables(self, *more: str) -> dict[str, str]:
         wanted = (*_HARMLESS, *more)
-        return {k: v for k, v in self.host_variables.items() if k in wanted or k.startswith("LC_")}
+        return {k: v for k, v in self.caller_variables.items() if k in wanted or k.startswith("LC_")}
 
     def own_variables(self, workspace: str) -> dict[str, str]:
         """What the policy and the caller add, and what every provider sets. `workspace` is as seen inside."""
         variables = {}
         for entry in self.policy.env:
             name, equals, value = entry.value.partition("=")
-            if equals or name in self.host_variables:
-                variables[name] = value if equals else self.host_variables[name]
+            if equals or name in self.caller_variables:
+                variables[name] = value if equals else self.caller_variables[name]
         if self.launch.task is not None:
             variables["SNAPSTORE_TASK"] = os.path.join(os.path.dirname(workspace), TASK_FILE)
         return {

@@ -35,17 +35,17 @@ class Local:
         return "the command works on a copy, but nothing isolates it from this machine"
 
     def execute(self, job: Job) -> Ended:
-        site = job.site
-        environment = {key: value for key, value in job.host_variables.items() if key not in _GIT_LOCATIONS}
-        ceilings = [os.path.dirname(site.workspace), environment.get("GIT_CEILING_DIRECTORIES", "")]
+        paths = job.paths
+        environment = {key: value for key, value in job.caller_variables.items() if key not in _GIT_LOCATIONS}
+        ceilings = [os.path.dirname(paths.workspace), environment.get("GIT_CEILING_DIRECTORIES", "")]
         environment["GIT_CEILING_DIRECTORIES"] = ":".join(filter(None, ceilings))
         if job.policy.home_copy:
             # Otherwise the command would find, and change, the originals.
             environment = {key: value for key, value in environment.items() if not _is_xdg_home(key)}
-            environment["HOME"] = site.home
+            environment["HOME"] = paths.home
         if job.policy.build_cache.value:
-            environment |= home.cache_variables(site.build_cache)
-        environment |= job.own_variables(site.workspace)
+            environment |= home.cache_variables(paths.build_cache)
+        environment |= job.own_variables(paths.workspace)
         return Ended(run_in_group(job.launch, environment["PWD"], environment, job.started))
 
 

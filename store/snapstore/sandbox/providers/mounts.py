@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from snapstore.errors import InputError
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.model import Grant, Policy, is_within
-from snapstore.sandbox.providers.interface import SANDBOX_ROOT, Site
+from snapstore.sandbox.providers.interface import SANDBOX_ROOT, SandboxPaths
 
 BUILD_CACHE = "/var/cache/sandbox"
 TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
@@ -30,13 +30,13 @@ class Mount(NamedTuple):
     """The policy names it, so it is not just there to let programs start."""
 
 
-def workspace_place(site: Site) -> str:
-    return os.path.join(SANDBOX_ROOT, os.path.basename(site.workspace))
+def workspace_place(paths: SandboxPaths) -> str:
+    return os.path.join(SANDBOX_ROOT, os.path.basename(paths.workspace))
 
 
-def plan(policy: Policy, site: Site, programs: Iterable[str]) -> dict[str, Mount]:
+def plan(policy: Policy, paths: SandboxPaths, programs: Iterable[str]) -> dict[str, Mount]:
     """By the place in the sandbox, outermost first. `programs` are host paths that commands need."""
-    planner = _Planner(site)
+    planner = _Planner(paths)
     planner.add_grants(policy)
     planner.add_needed([*_SYSTEM, *_LINKED_SETTINGS, *programs])
     planner.guard()
@@ -57,11 +57,11 @@ def innermost(mounts: dict[str, Mount], place: str) -> str | None:
 
 
 class _Planner:
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._places = site.places
+    def __init__(self, paths: SandboxPaths) -> None:
+        self._paths = paths
+        self._places = paths.places
         self._home = os.path.realpath(loading.home())
-        self._workspace = workspace_place(site)
+        self._workspace = workspace_place(paths)
         self._mounts: dict[str, Mount] = {}
         self._links: dict[str, str] = {}
         self._read_only: list[str] = []
@@ -116,7 +116,7 @@ class _Planner:
                     os.makedirs(step, exist_ok=True)
 
     def add_needed(self, paths: list[str]) -> None:
-        private = [self._home, self._places.project, *self._site.hidden]
+        private = [self._home, self._places.project, *self._paths.hidden]
         reals = {self._resolved(path) for path in paths if os.path.exists(path)}
         for real in sorted(reals):
             is_system = any(real == os.path.realpath(folder) for folder in _SYSTEM)
@@ -149,7 +149,7 @@ class _Planner:
 
     def guard(self) -> None:
         """Masks, or makes read-only, what a wider mount would otherwise bring with it."""
-        places, hidden = self._places, self._site.hidden
+        places, hidden = self._places, self._paths.hidden
         for place, mount in list(self._mounts.items()):
             self._cover(place, [places.store], hide=True)
             if not mount.is_granted:
@@ -174,20 +174,20 @@ class _Planner:
                 self._mounts[inner] = Mount("empty") if os.path.isdir(path) else Mount("bind", os.devnull)
 
     def add_own(self, policy: Policy) -> None:
-        site, mounts = self._site, self._mounts
+        paths, mounts = self._paths, self._mounts
         for folder in TEMPORARY_FOLDERS:
             if not policy.no_temporary_writes.value:
                 mounts.setdefault(folder, Mount("empty", writable=True))
             else:
                 mounts[folder] = mounts.get(folder, Mount("empty"))._replace(writable=False)
         if policy.build_cache.value:
-            mounts[BUILD_CACHE if innermost(mounts, BUILD_CACHE) is None else site.build_cache] = Mount(
-                "bind", site.build_cache, writable=True
+            mounts[BUILD_CACHE if innermost(mounts, BUILD_CACHE) is None else paths.build_cache] = Mount(
+                "bind", paths.build_cache, writable=True
             )
-        mounts[SANDBOX_ROOT] = Mount("bind", site.home, writable=True)
-        mounts[self._workspace] = Mount("bind", site.workspace, policy.type.value != "workspace_readonly")
-        for path in site.protected:
-            source, place = os.path.join(site.workspace, path), os.path.join(self._workspace, path)
+        mounts[SANDBOX_ROOT] = Mount("bind", paths.home, writable=True)
+        mounts[self._workspace] = Mount("bind", paths.workspace, policy.type.value != "workspace_readonly")
+        for path in paths.protected:
+            source, place = os.path.join(paths.workspace, path), os.path.join(self._workspace, path)
             # Through a link that an earlier command left, the mount would bring in a host path.
             is_plain = os.path.realpath(source) == source and os.path.exists(source)
             if is_plain and innermost(mounts, place) == self._workspace:

@@ -10,10 +10,10 @@ from snapstore.objects.ingest import Ingest
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry
 from snapstore.transfer import incoming_packs
-from snapstore.transfer.incoming_packs import ForeignFrame, UnsoundError
+from snapstore.transfer.incoming_packs import ForeignFrame, InvalidDataError
 from snapstore.transfer.remotes.remote import Remote
 from snapstore.transfer.remotes.upload import REQUESTS_AT_ONCE
-from snapstore.transfer.validate import Admission
+from snapstore.transfer.validate import Validator
 from snapstore.work import Pipeline, Work
 
 _LARGEST_REQUEST = 8 << 20
@@ -25,35 +25,35 @@ def pull(
     remote: Remote, root: bytes, packs: list[str], objects: ObjectStore, ingest: Ingest, work: Work
 ) -> TreeEntry:
     """The caller commits. The blobs that an attempt has fetched are kept for the next."""
-    admission = Admission(objects, ingest, work)
+    validator = Validator(objects, ingest, work)
     with Work(REQUESTS_AT_ONCE) as network:
-        puller = _Puller(remote, packs, admission, ingest, network)
+        puller = _Puller(remote, packs, validator, ingest, network)
         work.begin("fetching trees")
         level, seen, blobs = objects.missing(keys.TREE, [root]), {root}, set()
         while level:
-            puller.fetch(level - admission.trees.keys())
-            if absent := level - admission.trees.keys():
-                raise UnsoundError(f"{min(absent).hex()} is not a tree")
-            entries = [entry for id in level for entry in trees.decode_tree(admission.trees[id])]
+            puller.fetch(level - validator.trees.keys())
+            if absent := level - validator.trees.keys():
+                raise InvalidDataError(f"{min(absent).hex()} is not a tree")
+            entries = [entry for id in level for entry in trees.decode_tree(validator.trees[id])]
             blobs |= objects.missing(keys.BLOB, (entry.id for entry in entries if entry.kind in BLOB_KINDS))
             level = objects.missing(keys.TREE, (e.id for e in entries if e.kind is Kind.DIRECTORY)) - seen
             seen |= level
         work.begin("fetching", len(blobs))
         puller.fetch(blobs)
-        chunks = (chunk.id for id in blobs for chunk in admission.chunk_lists.get(id, ()))
+        chunks = (chunk.id for id in blobs for chunk in validator.chunk_lists.get(id, ()))
         puller.fetch(objects.missing(keys.BLOB, chunks) - blobs)
     pause.point("pull.fetched")
-    return admission.admit(root)
+    return validator.accept(root)
 
 
 class _Puller:
     def __init__(
-        self, remote: Remote, packs: list[str], admission: Admission, ingest: Ingest, network: Work
+        self, remote: Remote, packs: list[str], validator: Validator, ingest: Ingest, network: Work
     ) -> None:
         self._remote = remote
         self._unread = packs
         self._indexes_at_once = 1
-        self._admission = admission
+        self._admission = validator
         self._ingest = ingest
         self._network = network
         self._places: dict[bytes, tuple[str, ForeignFrame]] = {}
@@ -79,7 +79,7 @@ class _Puller:
         """Reads indexes, newest first and ever more at a time, only until all of `ids` are found."""
         while lacking := ids.difference(self._places):
             if not self._unread:
-                raise UnsoundError(f"the object {min(lacking).hex()} is missing")
+                raise InvalidDataError(f"the object {min(lacking).hex()} is missing")
             packs, self._unread = self._unread[: self._indexes_at_once], self._unread[self._indexes_at_once :]
             self._indexes_at_once *= 2
             reading: Pipeline[list[ForeignFrame]] = Pipeline(self._network, depth=1)

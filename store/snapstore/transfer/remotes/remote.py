@@ -10,7 +10,7 @@ from msgspec import Struct
 from snapstore.errors import InputError
 from snapstore.objects.ids import DIGEST_SIZE, short_digest
 from snapstore.transfer import incoming_packs
-from snapstore.transfer.incoming_packs import ForeignFrame, UnsoundError
+from snapstore.transfer.incoming_packs import ForeignFrame, InvalidDataError
 from snapstore.transfer.remotes.storage import Fetched, Storage
 
 T = TypeVar("T")
@@ -47,7 +47,7 @@ def _decoded(fetched: Fetched, record_type: type[T], what: str) -> T:
     try:
         return msgspec.json.decode(fetched.content, type=record_type)
     except (msgspec.DecodeError, UnicodeDecodeError):
-        raise UnsoundError(f"{what} cannot be read") from None
+        raise InvalidDataError(f"{what} cannot be read") from None
 
 
 def _tag_key(name: str) -> str:
@@ -109,14 +109,14 @@ class Remote:
 
     def index(self, pack: str) -> list[ForeignFrame]:
         if (fetched := self._get(f"indexes/{pack}", _LARGEST_INDEX)) is None:
-            raise UnsoundError(f"the index of the pack {pack} is missing")
+            raise InvalidDataError(f"the index of the pack {pack} is missing")
         return incoming_packs.frames_listed(fetched.content)
 
     def read_pack(self, pack: str, start: int, size: int) -> bytes:
         content = self._storage.get_range(f"packs/{pack}", start, size) or b""
         self._count(len(content))
         if len(content) != size:
-            raise UnsoundError(f"the pack {pack} is missing or cut short")
+            raise InvalidDataError(f"the pack {pack} is missing or cut short")
         return content
 
     def trees(self) -> list[bytes]:
@@ -128,7 +128,7 @@ class Remote:
             return None
         contents = _decoded(fetched, _Contents, f"the record of the tree {tree.hex()[:12]}")
         if contents.tree != tree.hex() or not all(re.fullmatch(_PACK_NAME, name) for name in contents.packs):
-            raise UnsoundError(f"the record of the tree {tree.hex()[:12]} is malformed")
+            raise InvalidDataError(f"the record of the tree {tree.hex()[:12]} is malformed")
         return contents.packs
 
     def put_tree(self, tree: bytes, packs: list[str]) -> None:
@@ -138,7 +138,7 @@ class Remote:
         if (fetched := self._get(_tag_key(name))) is None:
             return Tag(None, None)
         if not re.fullmatch(_ID, tree := _decoded(fetched, _TagFile, f"the tag {name}").tree):
-            raise UnsoundError(f"the tag {name} is malformed")
+            raise InvalidDataError(f"the tag {name} is malformed")
         return Tag(bytes.fromhex(tree), fetched.version)
 
     def move_tag(self, name: str, earlier: Tag, tree: bytes) -> bytes | None:

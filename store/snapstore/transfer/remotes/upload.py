@@ -8,8 +8,8 @@ from snapstore import pause
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import TreeEntry
 from snapstore.transfer import outgoing_packs
-from snapstore.transfer.incoming_packs import ForeignFrame, UnsoundError
-from snapstore.transfer.outgoing_packs import Parcel
+from snapstore.transfer.incoming_packs import ForeignFrame, InvalidDataError
+from snapstore.transfer.outgoing_packs import MissingObjects
 from snapstore.transfer.remotes.remote import Remote
 from snapstore.work import Pipeline, Work
 
@@ -23,7 +23,7 @@ _MOST_INDEXES_READ = 100
 
 
 class _Base(NamedTuple):
-    parcel: Parcel
+    missing: MissingObjects
     packs: list[str]
 
 
@@ -37,16 +37,16 @@ def push(
     base = _best_base(remote, objects, root, likely_bases, work) or _best_base(
         remote, objects, root, _nearest_in_size(objects, root, remote.trees()), work
     )
-    parcel, inherited = base or _Base(outgoing_packs.parcel_for(objects, root, None, work), [])
+    missing, inherited = base or _Base(outgoing_packs.missing_objects(objects, root, None, work), [])
     found: list[str] = []
     with Work(REQUESTS_AT_ONCE) as network:
-        if base is None or parcel.size > _WORTH_READING_INDEXES:
-            parcel, found = _without_what_is_there(remote, parcel, network)
-        work.begin("sending", len(parcel.blobs))
+        if base is None or missing.size > _WORTH_READING_INDEXES:
+            missing, found = _without_what_is_there(remote, missing, network)
+        work.begin("sending", len(missing.blobs))
         sent: list[str] = []
         sending: Pipeline[str] = Pipeline(network, depth=1)
         try:
-            for frames, ending in outgoing_packs.packed(objects, parcel, work):
+            for frames, ending in outgoing_packs.packed(objects, missing, work):
                 sending.put(partial(_send, remote, frames, ending), sent.append)
             sending.drain()
         finally:
@@ -70,7 +70,7 @@ def _best_base(
     remote: Remote, objects: ObjectStore, root: TreeEntry, ids: list[bytes], work: Work
 ) -> _Base | None:
     stored = list(filter(objects.has_tree, dict.fromkeys(ids)))[:_MOST_BASES_COMPARED]
-    parcels = {id: outgoing_packs.parcel_for(objects, root, objects.root(id), work) for id in stored}
+    parcels = {id: outgoing_packs.missing_objects(objects, root, objects.root(id), work) for id in stored}
     for id in sorted(parcels, key=lambda id: (parcels[id].size, len(parcels[id].trees))):
         packs = remote.packs_of(id)
         if packs is not None and len(packs) <= _MOST_PACKS_INHERITED:
@@ -78,15 +78,17 @@ def _best_base(
     return None
 
 
-def _without_what_is_there(remote: Remote, parcel: Parcel, network: Work) -> tuple[Parcel, list[str]]:
+def _without_what_is_there(
+    remote: Remote, missing: MissingObjects, network: Work
+) -> tuple[MissingObjects, list[str]]:
     """Finds what other hosts have sent, or an earlier attempt, in as many indexes as are worth reading."""
-    wanted = parcel.ids()
+    wanted = missing.ids()
     present: set[bytes] = set()
     used: list[str] = []
-    budget = max(1 << 20, parcel.size // 4)
+    budget = max(1 << 20, missing.size // 4)
 
     def read(pack: str) -> list[ForeignFrame]:
-        with suppress(UnsoundError):
+        with suppress(InvalidDataError):
             return remote.index(pack)
         return []
 
@@ -100,7 +102,7 @@ def _without_what_is_there(remote: Remote, parcel: Parcel, network: Work) -> tup
         largest_first = sorted(remote.index_sizes().items(), key=lambda item: item[1], reverse=True)
         # One request more for each pack that would otherwise be sent is a small price.
         for pack, size in largest_first[
-            : _MOST_INDEXES_READ + parcel.size // outgoing_packs.PACK_TARGET // 4
+            : _MOST_INDEXES_READ + missing.size // outgoing_packs.PACK_TARGET // 4
         ]:
             if size <= budget:
                 budget -= size
@@ -108,4 +110,4 @@ def _without_what_is_there(remote: Remote, parcel: Parcel, network: Work) -> tup
         reading.drain()
     finally:
         reading.abandon()
-    return parcel.without(present), used
+    return missing.without(present), used

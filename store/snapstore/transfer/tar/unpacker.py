@@ -1,12 +1,12 @@
-"""Puts the members of a tar stream into a draft, storing their content or only hashing it."""
+"""Puts the members of a tar stream into a builder, storing their content or only hashing it."""
 
 import os
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from snapstore.compare.skipped import SkipReason
 from snapstore.folder.ignore.rule_files import MAX_RULE_FILE_BYTES
-from snapstore.folder.ignore.selection import Reason
 from snapstore.folder.scan.file_reader import hash_stream
 from snapstore.objects import paths
 from snapstore.objects.ids import blob_id
@@ -14,7 +14,7 @@ from snapstore.objects.ingest import LARGEST_UNCHUNKED, Ingest
 from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry
 from snapstore.transfer.ignore_filter import IGNORE_FILES
 from snapstore.transfer.tar.tar_reader import Member, bad_tar
-from snapstore.transfer.tree_builder import Draft, Folder, InTheWayError, Node
+from snapstore.transfer.tree_builder import Folder, InTheWayError, Node, TreeBuilder
 from snapstore.work import Work
 
 
@@ -26,8 +26,8 @@ def git_part(path: bytes) -> bytes | None:
 
 
 class Unpacker:
-    def __init__(self, draft: Draft, ingest: Ingest | None, work: Work) -> None:
-        self._draft = draft
+    def __init__(self, builder: TreeBuilder, ingest: Ingest | None, work: Work) -> None:
+        self._builder = builder
         self._ingest = ingest
         self._work = work
         self.ignore_texts: dict[bytes, bytes] = {}
@@ -38,9 +38,9 @@ class Unpacker:
         for member in members:
             try:
                 if git_path := git_part(member.path):
-                    self._draft.put(git_path, Reason.GIT)
+                    self._builder.put(git_path, SkipReason.GIT)
                 else:
-                    self._draft.put(member.path, self._node(member, name))
+                    self._builder.put(member.path, self._node(member, name))
             except InTheWayError as error:
                 problem = f"names a path below {os.fsdecode(error.path)}, which is a link or a file"
                 raise bad_tar(name, problem) from None
@@ -49,12 +49,12 @@ class Unpacker:
     def _node(self, member: Member, archive_name: str) -> Node:
         name = paths.split(member.path)[1]
         if member.kind is None or member.kind is Kind.DIRECTORY:
-            return Folder() if member.kind else Reason.SPECIAL
+            return Folder() if member.kind else SkipReason.SPECIAL
         if member.same_as is None:
             self.read_files += 1
             return TreeEntry(name, member.kind, self._content(member, name), member.size)
-        earlier = self._draft.get(member.same_as)
-        if earlier is Reason.SPECIAL:
+        earlier = self._builder.get(member.same_as)
+        if earlier is SkipReason.SPECIAL:
             return earlier
         if not isinstance(earlier, TreeEntry) or earlier.kind not in BLOB_KINDS:
             raise bad_tar(

@@ -1,0 +1,69 @@
+"""The paths in results. They are relative to the root, with `/`, as `os.fsdecode` gives them."""
+
+import os
+from collections.abc import Iterable
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from snapstore.compare.skipped import SkippedPath
+from snapstore.objects.trees import Kind, TreeEntry
+
+KindName: TypeAlias = Literal["file", "executable", "symlink", "directory", "unreadable"]
+
+
+_KIND_NAMES: dict[Kind, KindName] = {
+    Kind.FILE: "file",
+    Kind.EXECUTABLE: "executable",
+    Kind.SYMLINK: "symlink",
+    Kind.DIRECTORY: "directory",
+    Kind.UNREADABLE: "unreadable",
+}
+
+
+_NOT_BY_DESIGN = frozenset({"unreadable", "unstable"})
+
+
+class Entry(Struct, frozen=True):
+    """A path in a tree. A directory's `size` is that of all below it; an unreadable path has no id."""
+
+    path: str
+    kind: KindName
+    size: int
+    id: str | None
+
+
+class Skipped(Struct, frozen=True):
+    """A path that was left out. `reason` is a stable code, and `detail` is for people."""
+
+    path: str
+    reason: str
+    detail: str = ""
+
+    @property
+    def incomplete(self) -> bool:
+        """Whether the result lacks something because of it. Paths left out by design do not count."""
+        return self.reason in _NOT_BY_DESIGN
+
+
+class Ignored(Struct, frozen=True):
+    """`source` is the ignore file that decides, or `--exclude`."""
+
+    path: str
+    is_folder: bool
+    source: str
+    line: int
+    pattern: str
+
+
+def public_entry(path: bytes, entry: TreeEntry) -> Entry:
+    id = None if entry.kind is Kind.UNREADABLE else entry.id.hex()
+    return Entry(os.fsdecode(path), _KIND_NAMES[entry.kind], entry.size, id)
+
+
+def public_skipped(skipped: Iterable[SkippedPath]) -> tuple[Skipped, ...]:
+    """In the order of their paths. Of two reasons for one path, the later counts."""
+    by_path = {item.path: item for item in skipped}
+    return tuple(
+        Skipped(os.fsdecode(path), item.reason.value, item.detail) for path, item in sorted(by_path.items())
+    )

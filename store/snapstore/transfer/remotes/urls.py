@@ -1,0 +1,27 @@
+"""Turns a remote's URL into the storage that it names."""
+
+from urllib.parse import unquote, urlsplit
+
+from snapstore.errors import InputError
+from snapstore.transfer.remotes.folder_storage import FolderStorage
+from snapstore.transfer.remotes.storage import Storage
+
+
+def open_storage(url: str, endpoint: str | None, timeout: float) -> Storage:
+    forms = "a remote is s3://BUCKET/PREFIX or file:///PATH"
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        raise InputError("usage", "the remote's address is not a URL", forms) from None
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        # The URL is not repeated, since it may hold a secret.
+        hint = "credentials go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+        raise InputError("usage", "a remote's URL has no user, password, `?` or `#`", hint)
+    if parts.scheme == "file" and parts.netloc in ("", "localhost") and parts.path.startswith("/"):
+        if "\0" not in (path := unquote(parts.path, errors="surrogateescape")):
+            return FolderStorage(path)
+    elif parts.scheme == "s3" and parts.netloc:
+        from snapstore.transfer.remotes.s3 import S3Storage
+
+        return S3Storage(parts.netloc, parts.path.strip("/"), endpoint, timeout)
+    raise InputError("usage", f"{url} is not a remote", forms)
