@@ -1,7 +1,6 @@
 """The benchmarks on tiny inputs, for correctness only."""
 
 import json
-import os
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -21,7 +20,8 @@ from support.processes import snap
 @pytest.fixture
 def scratch(tmp_path):
     yield tmp_path / "scratch"
-    assert os.listdir(tmp_path / "scratch") == [] and not (tmp_path / "store").exists()
+    # A test that skips has not made the folder.
+    assert list(tmp_path.glob("scratch/*")) == [] and not (tmp_path / "store").exists()
 
 
 @pytest.mark.parametrize("peer", peers.PEERS)
