@@ -25,7 +25,11 @@ def run() -> None:
 
     from snapstore_cli.main import main
 
-    code = main(sys.argv[1:])
+    try:
+        code = main(sys.argv[1:])
+    except SystemExit as ending:
+        # argparse ends `--help` this way, and the interpreter would complain if the pipe has been closed.
+        code = ending.code if isinstance(ending.code, int) else 1
     with suppress(OSError):
         sys.stdout.flush()
     # All is written and closed by now, and tearing the interpreter down would only take time.

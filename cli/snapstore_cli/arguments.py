@@ -115,5 +115,31 @@ def add_allow_empty_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_run_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--run", "--sandbox", metavar="NAME", help="default: the project's latest run")
+class _RunName(argparse.Action):
+    def __call__(
+        self, parser: argparse.ArgumentParser, args: argparse.Namespace, name: object, flag: str | None = None
+    ) -> None:
+        if name is not None and name is not argparse.SUPPRESS:
+            if getattr(args, "run", None) not in (None, name):
+                parser.error(f"two runs are named, {args.run} and {name}; a command acts on one")
+            args.run = name
+
+
+def add_run_option(parser: argparse.ArgumentParser, *, positional: bool = True) -> None:
+    default = "default: the project's latest run"
+    if positional:
+        parser.add_argument(
+            "run_name", metavar="NAME", nargs="?", action=_RunName, help=f"the run ({default})"
+        )
+    parser.add_argument(
+        "--run",
+        "--sandbox",
+        metavar="NAME",
+        action=_RunName,
+        help="the same as NAME" if positional else default,
+    )
+
+
+def add_answer_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-y", "--yes", action="store_true", help="do it without asking")
+    parser.add_argument("--dry-run", action="store_true", help="show what it would do")

@@ -4,10 +4,15 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from snapstore import Progress
+from snapstore_cli import streams
+
+if TYPE_CHECKING:
+    from snapstore_cli.progress import ProgressDisplay
 
 _STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 
@@ -22,6 +27,9 @@ class Palette:
 
 class Console:
     def __init__(self, *, color: str = "auto", quiet: bool = False, pager: bool = True) -> None:
+        self.report: str | None = None
+        """The file that gets the command's JSON document."""
+        self._display: ProgressDisplay | None = None
         self.quiet = quiet
         self.is_terminal = sys.stdout.isatty()
         self._pager = pager and self.is_terminal
@@ -30,13 +38,14 @@ class Console:
         self.paint_notice = Palette(color == "always" or (automatic and sys.stderr.isatty()))
 
     def write(self, pieces: Iterable[bytes], *, page: bool = True) -> None:
-        if page and self._pager:
-            from snapstore_cli import pager
+        with streams.reader_may_leave():
+            if page and self._pager:
+                from snapstore_cli import pager
 
-            pager.page(pieces)
-        else:
-            sys.stdout.buffer.writelines(pieces)
-        sys.stdout.buffer.flush()
+                pager.page(pieces)
+            else:
+                sys.stdout.buffer.writelines(pieces)
+            sys.stdout.buffer.flush()
 
     def print(self, lines: Iterable[str], *, page: bool = True) -> None:
         self.write((os.fsencode(line) + b"\n" for line in lines), page=page)
@@ -46,6 +55,11 @@ class Console:
         if self.is_terminal:
             encoded = _harmless_json(msgspec.json.format(encoded, indent=2))
         self.write([encoded, b"\n"], page=False)
+
+    def save_report(self, document: object) -> None:
+        if self.report is not None:
+            with streams.writing(self.report) as file:
+                file.write(msgspec.json.encode(document) + b"\n")
 
     def notice(self, *lines: str) -> None:
         """Something that `--quiet` may hide."""
@@ -69,6 +83,8 @@ class Console:
         self.prompt("".join(line + "\n" for line in lines))
 
     def prompt(self, text: str) -> None:
+        if self._display is not None:
+            self._display.close()
         try:
             sys.stderr.write(text)
             sys.stderr.flush()
@@ -83,11 +99,12 @@ class Console:
             return
         from snapstore_cli.progress import ProgressDisplay
 
-        display = ProgressDisplay(color=self.paint_notice.enabled)
+        self._display = display = ProgressDisplay(color=self.paint_notice.enabled)
         try:
             yield display
         finally:
             display.close()
+            self._display = None
 
 
 def _harmless_json(encoded: bytes) -> bytes:

@@ -6,11 +6,14 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from snapstore import InputError, Project, SnapstoreError, Store, TarFile
 from snapstore_cli import text
 from snapstore_cli.console import Console
+
+if TYPE_CHECKING:
+    from snapstore import Run
 
 
 class Context:
@@ -21,10 +24,15 @@ class Context:
         self.console = console
         self.mention_interruption = True
         """Off for commands that refuse or mend a write that was cut short, and so say it themselves."""
+        self.enclosing_run: Run | None = None
+        """The run in whose workspace the command was typed, once `look_for_workspace` has found it."""
 
     @cached_property
     def store(self) -> Store:
-        return Store.open(self.args.store, jobs=self.args.jobs)
+        return Store.open(self.args.store, jobs=self.args.jobs, on_wait=self._tell_wait)
+
+    def _tell_wait(self, awaited: str) -> None:
+        self.console.notice(f"Waiting for {text.safe(awaited)}")
 
     @cached_property
     def project(self) -> Project:
@@ -35,6 +43,38 @@ class Context:
         # Checked before the store is opened, so that a mistyped folder does not even create a store.
         require_folder(folder)
         return self._checked(self.store.project(folder, id=self.args.project))
+
+    def look_for_workspace(self) -> None:
+        """For a command about runs, before it uses `project`: inside a workspace, that is the run's."""
+        run = None if "project" in vars(self) else self.store.find_run()
+        if run is not None and self.args.project in (None, run.project.name):
+            self.enclosing_run, self.project = run, self._checked(run.project)
+
+    def selected_paths(self) -> list[str]:
+        """What followed `--`, as paths of the project. Inside a workspace they count from its root."""
+        if self.enclosing_run is not None:
+            workspace = self.enclosing_run.workspace
+            with suppress(InputError):
+                return relative_to(workspace, self.tail)
+        return relative_to(self.project.folder, self.tail)
+
+    def name_project_elsewhere(self) -> None:
+        """Before a write, which may reach much more than the current folder."""
+        if self.project.folder != Path.cwd():
+            self.console.notice(f"In the project {text.safe(str(self.project.folder))}:")
+
+    def tell_about_folder(self, project: Project) -> None:
+        """Before a folder is recorded, in case it is not the one that the user means."""
+        folder = text.safe(str(project.folder))
+        home = Path(os.path.realpath(os.path.expanduser("~")))
+        if home.is_relative_to(project.folder):
+            hint = self.console.hint("to record one project, go to its folder or name it")
+            self.console.warn(f"this records all of {folder}, which holds your home folder's files", hint)
+        elif not self.console.quiet and self.args.project is None:
+            above = self.store.find_project(project.folder.parent)
+            if not home.is_relative_to(above.folder) and above.log(limit=1) and not project.log(limit=1):
+                around = text.safe(str(above.folder))
+                self.console.notice(f"{folder} becomes a project of its own, inside the project {around}")
 
     def _checked(self, project: Project) -> Project:
         if self.mention_interruption and (interruption := project.interruption()):

@@ -11,6 +11,7 @@ from snapstore_cli.context import Context, relative_to_any
 
 _SECRET_KINDS = {"env_file": "environment file", "private_key": "private key", "credentials": "credentials"}
 _MOST_FLAGS_SUGGESTED = 4
+_IGNORED = ("ignored", "newly_ignored")
 
 
 def add_copy_in_arguments(parser: ArgumentParser) -> None:
@@ -46,6 +47,7 @@ def extra_paths(context: Context, project: Project) -> list[str]:
 def project_to_copy(context: Context) -> Project:
     context.mention_interruption = False
     context.project = context.project_at(context.args.folder)
+    context.tell_about_folder(context.project)
     return context.project
 
 
@@ -112,6 +114,7 @@ def out_document(run: Run, copied: CopyOut) -> documents.Document:
         "read_files": copied.read_files,
         "skipped": documents.skipped(copied.skipped),
         "transferred_bytes": copied.transferred_bytes,
+        **documents.warnings(copied.warnings),
     }
 
 
@@ -130,11 +133,21 @@ def tell_left_behind(console: Console, run: Run, copied: CopyOut) -> None:
     notices.tell_skipped(
         console, [item for item in copied.skipped if item.reason not in ("link", "protected")]
     )
-    hidden = [item.path for item in copied.skipped if item.reason == "rule_lifted"]
-    if hidden:
-        console.tell(
-            console.hint(f"`snap out --run {run.name} {_flags('--include', hidden)}` brings that back")
-        )
+    notices.tell_warnings(console, copied.warnings)
+    out = f"snap out --run {shlex.quote(run.name)}"
+    if hidden := [item.path for item in copied.skipped if item.reason == "rule_lifted"]:
+        console.tell(console.hint(f"`{out} {_flags('--include', hidden)}` brings that back"))
+    if moved := [item.path for item in copied.skipped if item.incomplete and item.reason in _IGNORED]:
+        bring_back = f"`{out} {_flags('--include', moved)}` brings that back"
+        console.tell(console.hint(f"{bring_back}; with `--exclude` instead, it counts as build output"))
+
+
+def tell_late_changes(console: Console, run: Run, listed: CopyOut, last: CopyOut) -> None:
+    """The workspace may have been edited while a question waited."""
+    if last.result != listed.result:
+        console.notice(f"The workspace has changed since; that is staged as run {run.name} too")
+    if last.skipped != listed.skipped:
+        tell_left_behind(console, run, last)
 
 
 def tell_staged(console: Console, run: Run) -> None:

@@ -1,7 +1,7 @@
 """The JSON form of results."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from msgspec.structs import asdict
@@ -47,7 +47,9 @@ def path_fields(path: str) -> Document:
 
 
 def skipped(items: Iterable[Skipped]) -> list[Document]:
-    return [{**path_fields(item.path), "reason": item.reason, "detail": item.detail} for item in items]
+    return [
+        {**path_fields(item.path), "reason": item.reason, "detail": valid_text(item.detail)} for item in items
+    ]
 
 
 def entry(item: Entry) -> Document:
@@ -97,6 +99,11 @@ def conflicts(items: Iterable[Conflict]) -> list[Document]:
     return [{**path_fields(item.path), "reason": item.reason} for item in items]
 
 
+def warnings(lines: Sequence[str]) -> Document:
+    """The field is there only if there are any."""
+    return {"warnings": list(map(valid_text, lines))} if lines else {}
+
+
 def applied(outcome: Applied) -> Document:
     return {
         "run": outcome.run,
@@ -105,6 +112,7 @@ def applied(outcome: Applied) -> Document:
         "merged": [{**path_fields(item.path), "status": item.status} for item in outcome.merged],
         "conflicts": conflicts(outcome.conflicts),
         "skipped": skipped(outcome.skipped),
+        **warnings(outcome.warnings),
     }
 
 
@@ -115,6 +123,7 @@ def restored(outcome: Restored) -> Document:
         "changes": [change(item) for item in outcome.changes],
         "conflicts": conflicts(outcome.conflicts),
         "skipped": skipped(outcome.skipped),
+        **warnings(outcome.warnings),
     }
 
 
@@ -152,6 +161,7 @@ def run(info: RunInfo) -> Document:
         "pending": info.pending,
         "interrupted": info.interrupted,
         "sandbox": info.sandbox_id,
+        "exit_code": info.exit_code,
     }
 
 

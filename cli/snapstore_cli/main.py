@@ -2,13 +2,13 @@
 
 import argparse
 import os
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from typing import NoReturn
 
 import snapstore
 from snapstore import InputError, MachineError, SnapstoreError
-from snapstore_cli import exits, registry
+from snapstore_cli import documents, exits, registry, streams
 from snapstore_cli.arguments import Parser, add_global_options
 from snapstore_cli.console import Console
 from snapstore_cli.context import Command, Context, require_folder
@@ -31,18 +31,21 @@ def main(argv: list[str]) -> int:
         for folder in args.directories or ():
             require_folder(folder)
             os.chdir(folder)
+        if report := getattr(args, "report", None):
+            streams.clear_for_report(report)
+            console.report = report
         with closing(Context(args, tail, console)) as context:
             return command.run(context)
     except SnapstoreError as error:
         failure = error
-    except BrokenPipeError:
-        return exits.DONE
     except KeyboardInterrupt:
         console.tell("interrupted")
         return failure_code or exits.INTERRUPTED
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
         failure = MachineError("io", cause, "mend the cause and run the command again")
+    with suppress(OSError, SnapstoreError):
+        console.save_report(documents.error(failure))
     code = report_error(console, failure, as_json=as_json)
     return failure_code or code
 

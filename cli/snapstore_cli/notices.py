@@ -8,11 +8,14 @@ from snapstore_cli import documents, exits, text
 from snapstore_cli.console import Console
 
 _MOST_LISTED = 20
+_MOST_IN_A_LINE = 5
 _EXPLANATIONS = {
     "git": "Git's own data is never copied",
+    "ignored": "ignored",
     "link": "a link",
     "newly_ignored": "ignored by a rule that the run added, so it goes with the sandbox",
     "protected": "protected, see --allow-protected",
+    "repository": "a Git repository that was added since; name it after `--` to restore it too",
     "rule_lifted": "ignored when the run started, but no longer",
     "special_file": "a FIFO, socket or device",
     "store": "the store itself",
@@ -58,7 +61,7 @@ def report_error(console: Console, error: SnapstoreError, *, as_json: bool) -> i
 
 def explanation(item: Skipped) -> str:
     said = _EXPLANATIONS.get(item.reason, item.reason)
-    return f"{said}: {item.detail}" if item.detail else said
+    return f"{said}: {text.safe(item.detail)}" if item.detail else said
 
 
 def path_table(rows: Sequence[tuple[str, str]]) -> Iterator[str]:
@@ -71,11 +74,24 @@ def path_table(rows: Sequence[tuple[str, str]]) -> Iterator[str]:
         yield f"  and {len(rows) - len(shown):,} more; `--json` lists them all"
 
 
+def tell_warnings(console: Console, warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        console.warn(text.safe(warning))
+
+
 def tell_skipped(console: Console, skipped: Iterable[Skipped]) -> None:
     by_design: list[tuple[str, str]] = []
     missing: list[tuple[str, str]] = []
+    ignored = []
     for item in skipped:
-        (missing if item.incomplete else by_design).append((item.path, explanation(item)))
+        if item.reason == "ignored" and not item.incomplete:
+            ignored.append(text.safe(item.path))
+        else:
+            (missing if item.incomplete else by_design).append((item.path, explanation(item)))
+    if ignored:
+        ignored.sort(key=lambda path: path.count("/"))
+        more = f" and {len(ignored) - _MOST_IN_A_LINE:,} more" if len(ignored) > _MOST_IN_A_LINE else ""
+        console.notice(f"New but ignored, so not in the result: {', '.join(ignored[:_MOST_IN_A_LINE])}{more}")
     if by_design:
         console.notice(f"Skipped {text.count(len(by_design), 'path')}:", *path_table(by_design))
     if missing:

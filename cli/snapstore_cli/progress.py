@@ -34,8 +34,11 @@ class ProgressDisplay:
         self._next_draw = time.monotonic() + _REDRAW_SECONDS
 
     def close(self) -> None:
+        """Clears the line. Further progress draws it again."""
         if self._bar is not None:
             self._bar.stop()
+        self._bar = self._task = None
+        self._next_draw = time.monotonic() + _DELAY_SECONDS
 
     def _start(self) -> "rich.progress.Progress":
         # Importing rich takes longer than a whole warm snapshot, so it waits until there is a need.

@@ -16,7 +16,7 @@ COMMANDS = {
         "log": ("snapshots", "show the project's history"),
         "tag": ("snapshots", "name a tree, or list the names"),
         "ignored": ("snapshots", "show what the ignore rules leave out, and why"),
-        "restore": ("apply", "make an existing folder match a tree"),
+        "restore": ("restore", "make an existing folder match a tree"),
     },
     "Runs": {
         "run": ("execute", "run a command on a copy of the project, then review what it changed"),
@@ -24,7 +24,7 @@ COMMANDS = {
         "exec": ("execute", "run another command in a run's sandbox"),
         "out": ("runs", "copy a run's workspace out, and stage the result"),
         "apply": ("apply", "write a run's staged changes into the project"),
-        "undo": ("apply", "reverse a run's last apply"),
+        "undo": ("apply", "reverse a run's last apply, or the project's last change"),
         "stop": ("runs", "end a run's command, copy out, and release its sandbox"),
         "discard": ("runs", "drop a run and its staged changes"),
         "ps": ("runs", "list the project's runs"),

@@ -1,6 +1,6 @@
 """Shows what a run has staged, asks about it, and reports what an apply did."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from snapstore import Applied, Change, Conflict, Skipped
 from snapstore_cli import diff_view, documents, exits, notices, prompts, text
@@ -27,15 +27,18 @@ def ask_to_apply(console: Console, changes: list[Change], marked: dict[str, str]
         console.show(lambda paint: diff_view.reading_view(changes, paint, 3, marked))
 
 
-def report(console: Console, outcome: Applied, verb: str, *, as_json: bool) -> int:
-    """`verb` is such as "Applied" or "Would undo"."""
+def report(
+    console: Console, outcome: Applied, verb: str, *, as_json: bool, warned: Collection[str] = ()
+) -> int:
+    """`verb` is such as "Applied" or "Would undo". `warned` are the warnings that came with the question."""
     if as_json:
         console.print_json(documents.applied(outcome))
     else:
         merged = f", and merged {len(outcome.merged):,}" if outcome.merged else ""
         run = f" of run {outcome.run}" if outcome.run else ""
         console.notice(f"{verb} {text.count(len(outcome.applied), 'change')}{run}{merged}")
-    notices.tell_skipped(console, outcome.skipped)
+    notices.tell_warnings(console, (line for line in outcome.warnings if line not in warned))
+    notices.tell_skipped(console, [i for i in outcome.skipped if i.reason != "ignored" or i.incomplete])
     if outcome.conflicts:
         unresolved = text.count(len(outcome.conflicts), "conflict")
         console.warn(f"{unresolved} left for you", *notices.conflict_table(outcome.conflicts))

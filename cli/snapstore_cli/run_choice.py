@@ -1,5 +1,7 @@
 """Which run a command means."""
 
+import os
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,12 +15,16 @@ _CANNOT_ACT = ("nothing_staged", "nothing_to_undo", "released", "unknown_run")
 @contextmanager
 def chosen_run(context: Context) -> Iterator[Run]:
     """If the latest run is not one that the block can act on, the error names the others."""
-    run = None
+    context.look_for_workspace()
+    name, run = context.args.run, None
     try:
-        run = context.project.run(context.args.run)
+        run = context.enclosing_run if name is None and context.enclosing_run else context.project.run(name)
         yield run
     except InputError as error:
-        if context.args.run is not None or error.kind not in _CANNOT_ACT:
+        if run is None and name is not None and os.path.lexists(name):
+            hint = f"paths go after `--`, as in `snap apply -- {shlex.quote(name)}`; {error.hint}"
+            raise InputError(error.kind, error.message, hint) from None
+        if name is not None or error.kind not in _CANNOT_ACT:
             raise
         candidates = context.project.runs(all=error.kind == "nothing_to_undo")
         others = [

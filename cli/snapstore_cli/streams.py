@@ -33,11 +33,33 @@ def listed_paths(path: str) -> list[str]:
 
 
 @contextmanager
+def reader_may_leave() -> Iterator[None]:
+    """Ends the block quietly if stdout's reader has gone. The command goes on to its usual exit code."""
+    try:
+        yield
+    except BrokenPipeError:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+
+
+def clear_for_report(path: str) -> None:
+    """Fails before any work is done, and leaves no earlier report that could pass for this one."""
+    if path == "-":
+        raise InputError("usage", "--report takes a file", "`--json` prints the document")
+    if os.path.isdir(path):
+        raise InputError("not_a_file", f"{path} is a folder", "give `--report` the name of a file")
+    if os.path.isfile(path) or not os.path.exists(path):
+        with writing(path):
+            pass
+
+
+@contextmanager
 def writing(path: str) -> Iterator[IO[bytes]]:
     """A regular file appears whole or not at all."""
     if path == "-":
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
+        with reader_may_leave():
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
     elif os.path.exists(path) and not os.path.isfile(path):
         with open(path, "wb") as file:
             yield file

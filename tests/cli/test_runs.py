@@ -6,6 +6,7 @@ import sys
 import pexpect
 import pytest
 
+from support import needs
 from support.files import read, write
 from support.processes import SNAP, command, finish, on_terminal, snap
 
@@ -38,7 +39,9 @@ def started_run(*options):
 
 
 def is_alive(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
+    state = subprocess.run(
+        [needs.program("ps"), "-o", "stat=", "-p", str(pid)], capture_output=True, text=True
+    ).stdout
     return bool(state) and not state.startswith("Z")
 
 

@@ -1,3 +1,4 @@
+import itertools
 import os
 import random
 import shutil
@@ -94,11 +95,35 @@ def test_a_file_that_changes_while_it_is_read_is_read_again(project, host, at_po
     assert b"".join(project.cat("@:f")) == b"b" * size
 
 
-def test_a_file_that_never_holds_still_is_reported(project, host, monkeypatch):
-    with (host / "log").open("wb", buffering=0) as log:
-        monkeypatch.setattr(pause, "hook", lambda _: log.write(b"line\n"))
-        (skipped,) = project.snapshot().skipped
+def test_a_file_that_keeps_being_rewritten_is_reported(project, host, monkeypatch):
+    numbers = itertools.count()
+    monkeypatch.setattr(pause, "hook", lambda _: write(host, {"log": f"{next(numbers):05}" * next(numbers)}))
+    write(host, {"log": "first"})
+    (skipped,) = project.snapshot().skipped
     assert (skipped.path, skipped.reason, skipped.incomplete) == ("log", "unstable", True)
+
+
+@pytest.mark.parametrize("size", [10, 9 << 20])
+def test_a_file_that_only_grows_is_recorded_up_to_a_length(project, host, monkeypatch, size):
+    write(host, {"log": b"x" * size})
+    with (host / "log").open("ab", buffering=0) as log:
+        monkeypatch.setattr(pause, "hook", lambda _: log.write(b"line\n"))
+        assert project.snapshot().skipped == ()
+        monkeypatch.setattr(pause, "hook", None)
+    recorded = b"".join(project.cat("@:log"))
+    assert len(recorded) >= size and (host / "log").read_bytes().startswith(recorded)
+    assert changes(project.status()) == [("modified", "log")]
+
+
+def test_our_temporary_files_are_never_listed(project, host):
+    ours = [
+        ".snap-0123abcd-0123456789abcdef.new",
+        "d/.snap-0123abcd-0123456789abcdef.old",
+        ".snap-0123456789ab.part",
+    ]
+    write(host, dict.fromkeys([*ours, "d/f", ".snap-notes.new"], "x"))
+    project.snapshot()
+    assert paths(project) == [".snap-notes.new", "d/f"]
 
 
 def test_a_store_inside_the_project_is_not_entered(host):

@@ -203,3 +203,11 @@ def test_schemathesis_finds_nothing(client, tmp_path):
     program = Path(sys.executable).with_name("schemathesis")
     done = subprocess.run([program, "run", SPECIFICATION, *options], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-6000:] + done.stderr
+
+
+def test_an_upload_that_moves_a_file_into_an_ignored_folder_is_not_complete(client, host, tmp_path):
+    write(host, {".gitignore": "build/\n"})
+    run = "/projects/host/runs/" + client.post("/projects/host/runs", 201)["run"]
+    result = write(tmp_path / "box", {".gitignore": "build/\n", "page.html": "", "build/a.txt": "one\n"})
+    staged = client.upload(f"{run}/result", subprocess.check_output(["tar", "-c", "."], cwd=result))
+    assert not staged["complete"] and "may be a.txt" in staged["skipped"][0]["detail"]

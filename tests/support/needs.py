@@ -68,10 +68,15 @@ def _image(point):
     return image
 
 
-def one_second_file_system(point):
+def ext4_file_system(point, inode_bytes=256):
+    """Its image is the file `POINT.img`."""
     image = _image(point)
-    _must_work("mkfs.ext4", "-q", "-I", "128", image)
+    _must_work("mkfs.ext4", "-q", "-I", inode_bytes, image)
     return _mounted(point, "mount", "-o", "loop", image)
+
+
+def one_second_file_system(point):
+    return ext4_file_system(point, inode_bytes=128)
 
 
 @contextmanager

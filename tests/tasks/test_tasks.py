@@ -310,3 +310,65 @@ def test_under_bwrap_a_task_sees_its_own_project_and_its_task_and_no_other_proje
     tasks = [task("spy", script, project_id="shop"), task("idle", "true", project_id="blog")]
     done = snap("tasks", "run", plan(host, *tasks, {"task_id": "here", "agent": "look"}), cwd=host)
     assert "provider bwrap" in done.err
+
+
+class TestAfterARebase:
+    @pytest.fixture
+    def board(self, project, host):
+        write(host, {"mine": "original\n", "a": "1\n2\n3\n4\n5\n"})
+        board = TaskBoard(project)
+        board.add([task("one", "echo task >>a; echo b >b")])
+        board.run()
+        project.run().apply(["a"])
+        return board
+
+    def rebase(self, board):
+        board.add([task("two", "echo c >c")])
+        board.run()
+
+    def test_undo_reverses_only_the_paths_of_its_apply(self, board, project, host):
+        write(host, {"mine": "abandoned\n"})
+        self.rebase(board)
+        project.run().undo()
+        write(host, {"mine": "original\n"})
+        assert [item.path for item in project.run().apply().applied] == ["a", "b", "c"]
+        assert read(host)["mine"] == b"original\n"
+
+    @pytest.mark.parametrize("later_line", ["", "later\n"])
+    def test_an_undo_that_merges_stages_the_task_again_and_keeps_the_users_lines(
+        self, board, project, host, later_line
+    ):
+        write(host, {"a": "user\n1\n2\n3\n4\n5\ntask\n"})
+        self.rebase(board)
+        write(host, {"a": f"user\n1\n2\n{later_line}3\n4\n5\ntask\n"})
+        project.run().undo(merge=True)
+        assert b"task" not in read(host)["a"]
+        project.run().apply(merge=True)
+        assert (host / "a").read_text() == f"user\n1\n2\n{later_line}3\n4\n5\ntask\n"
+
+    def test_a_result_that_was_reviewed_before_does_not_revert_the_user(self, board, project, host):
+        reviewed = project.run().result
+        write(host, {"mine": "edited\n"})
+        self.rebase(board)
+        with pytest.raises(ConflictError, match="has moved on"):
+            project.run().apply(result=reviewed)
+
+
+def test_a_task_that_moves_a_file_into_an_ignored_folder_fails_and_keeps_its_sandbox(project, host):
+    write(host, {".gitignore": "build/\n", "gen.py": "code\n"})
+    board = TaskBoard(project)
+    board.add([task("move", "mkdir build; mv gen.py build")])
+    failed = board.run().find("move")
+    assert (failed.status, failed.reason, project.run(failed.run).info().has_sandbox) == (
+        "failed",
+        "incomplete",
+        True,
+    )
+
+
+def test_a_private_file_of_a_task_arrives_private(project, host):
+    board = TaskBoard(project)
+    board.add([task("key", "umask 077; echo secret >key")])
+    board.run()
+    project.run().apply()
+    assert (host / "key").stat().st_mode & 0o777 == 0o600

@@ -1,16 +1,15 @@
-"""`apply`, `undo` and `restore`: the commands that write to the project."""
+"""`apply` and `undo`."""
 
 import os
 from argparse import ArgumentParser
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Literal, Protocol
 
-from snapstore import Applied, Diff, Progress, Run
+from snapstore import Applied, Diff, LogEntry, Progress, Run
 from snapstore_cli import arguments, diff_view, documents, exits, prompts, review, text
-from snapstore_cli.context import Command, Context, relative_to, relative_to_any, require_folder
-from snapstore_cli.notices import tell_skipped
+from snapstore_cli.context import Command, Context
+from snapstore_cli.notices import tell_warnings
 from snapstore_cli.run_choice import chosen_run
 
 
@@ -18,19 +17,19 @@ class _Write(Protocol):
     def __call__(self, *, dry_run: bool, progress: Callable[[Progress], None] | None) -> Applied | None: ...
 
 
-def _add_answer_options(parser: ArgumentParser) -> None:
-    parser.add_argument("-y", "--yes", action="store_true", help="do it without asking")
-    parser.add_argument("--dry-run", action="store_true", help="show what it would do")
-
-
-def _undo_arguments(parser: ArgumentParser) -> None:
+def _write_arguments(parser: ArgumentParser) -> None:
     arguments.add_run_option(parser)
-    _add_answer_options(parser)
+    arguments.add_answer_options(parser)
     arguments.add_merge_options(parser)
 
 
+def _undo_arguments(parser: ArgumentParser) -> None:
+    _write_arguments(parser)
+    parser.add_argument("--last", action="store_true", help="the project's most recent apply or restore")
+
+
 def _apply_arguments(parser: ArgumentParser) -> None:
-    _undo_arguments(parser)
+    _write_arguments(parser)
     parser.add_argument("--expect", metavar="ID", help="refuse any result but this one")
     parser.add_argument(
         "--allow-protected", action="store_true", help="apply editors' and agents' settings too"
@@ -51,12 +50,14 @@ def _call(context: Context, write: _Write, *, dry_run: bool) -> Applied:
 def _apply(context: Context) -> int:
     args = context.args
     context.mention_interruption = False
+    context.look_for_workspace()
+    context.name_project_elsewhere()
     project = context.project
     if args.between and (args.run or args.expect):
         raise arguments.usage_error("apply", "--between takes no --run or --expect")
     if project.interruption() is not None and not (args.between or args.run or args.expect or context.tail):
         return _recover(context, "apply")
-    paths = relative_to(project.folder, context.tail)
+    paths = context.selected_paths()
     if args.between:
         return _apply_between(context, paths)
     with chosen_run(context) as run:
@@ -108,16 +109,18 @@ def _review(context: Context, planned: Applied, listed: Diff, apply: _Write) -> 
     if planned.applied or planned.merged or planned.conflicts:
         prompts.require_terminal("apply")
         review.list_changes(console, changes, marked)
+        tell_warnings(console, planned.warnings)
         if not review.ask_to_apply(console, changes, marked):
             return _declined(context, planned, "Kept for later")
-    return _finish(context, apply, "Applied", listed=True)
+    return _finish(context, apply, "Applied", listed=planned)
 
 
-def _finish(context: Context, write: _Write, verb: str, *, listed: bool = False) -> int:
+def _finish(context: Context, write: _Write, verb: str, *, listed: Applied | None = None) -> int:
     outcome, console = _call(context, write, dry_run=False), context.console
     if not (listed or context.args.json or console.quiet):
         console.print(review.written_lines(outcome, console.paint), page=False)
-    return review.report(console, outcome, verb, as_json=context.args.json)
+    warned = listed.warnings if listed else ()
+    return review.report(console, outcome, verb, as_json=context.args.json, warned=warned)
 
 
 def _declined(context: Context, planned: Applied, notice: str) -> int:
@@ -128,21 +131,42 @@ def _declined(context: Context, planned: Applied, notice: str) -> int:
 
 
 def _undo(context: Context) -> int:
-    args = context.args
+    args, console = context.args, context.console
+    if args.last and args.run:
+        raise arguments.usage_error("undo", "--last takes no run")
     context.mention_interruption = False
+    context.look_for_workspace()
+    context.name_project_elsewhere()
     if context.project.interruption() is not None and not args.run:
         return _recover(context, "undo")
+    is_bare = args.run is None and context.enclosing_run is None
+    last = context.project.last_write() if args.last or is_bare else None
+    # A script that passes --yes means the latest run, as it always has.
+    if args.last or (last is not None and not args.yes and prompts.can_ask()):
+        return _undo_last(context, last)
     with chosen_run(context) as run:
-        return _listed_write(
-            context,
-            partial(
-                run.undo,
-                merge=args.merge,
-                on_conflict=args.on_conflict,
-                expect=None if args.yes else run.base,
-            ),
-            "undo",
+        expect = None if args.yes else run.base
+        undo = partial(run.undo, merge=args.merge, on_conflict=args.on_conflict, expect=expect)
+        code = _listed_write(context, undo, "undo")
+    if last is not None and last.run != run.name:
+        hint = console.hint("`snap undo --last` reverses the most recent change")
+        console.warn(f"this was about the latest run, {run.name}, but {_described(last)} came later", hint)
+    return code
+
+
+def _undo_last(context: Context, last: LogEntry | None) -> int:
+    args = context.args
+    if last is not None:
+        context.console.notice(
+            f"The most recent change is {_described(last)}, at {last.time.astimezone():%Y-%m-%d %H:%M}"
         )
+    expect = None if last is None else last.entry
+    undo = partial(context.project.undo_last, merge=args.merge, on_conflict=args.on_conflict, expect=expect)
+    return _listed_write(context, undo, "undo")
+
+
+def _described(write: LogEntry) -> str:
+    return f"the apply of run {write.run}" if write.kind == "apply" else "a restore"
 
 
 def _recover(context: Context, command: Literal["apply", "undo"]) -> int:
@@ -163,67 +187,13 @@ def _listed_write(context: Context, write: _Write, command: Literal["apply", "un
         return review.report(console, planned, f"Would {command}", as_json=args.json)
     prompts.require_terminal(command)
     console.tell(*review.written_lines(planned, console.paint_notice))
+    tell_warnings(console, planned.warnings)
     if not prompts.confirm(console, "Make these changes to the project?"):
         return _declined(context, planned, "Nothing was changed")
-    return _finish(context, write, verb, listed=True)
-
-
-def _restore_arguments(parser: ArgumentParser) -> None:
-    arguments.add_tar_option(parser)
-    parser.add_argument("ref", metavar="REF")
-    parser.add_argument("--to", metavar="DIR", help="an existing folder (default: the project's)")
-    _add_answer_options(parser)
-    arguments.add_rule_options(parser)
-
-
-def _restore(context: Context) -> int:
-    args, console = context.args, context.console
-    context.mention_interruption = False
-    project = context.project
-    if args.to is not None:
-        require_folder(args.to)
-    folder = project.folder if args.to is None else Path(args.to).resolve()
-    paths = (
-        [relative_to_any([folder], path) for path in context.tail]
-        if args.to
-        else relative_to(folder, context.tail)
-    )
-    restore = partial(project.restore, to=args.to, paths=paths, **arguments.rule_arguments(args))
-    must_ask = not (args.yes or args.dry_run)
-    with console.progress() as progress:
-        outcome = restore(context.ref(args.ref), dry_run=args.dry_run or must_ask, progress=progress)
-    written = not (args.dry_run or must_ask)
-    if must_ask and outcome.changes:
-        prompts.require_terminal("restore")
-        review.list_changes(console, diff_view.counted(outcome.changes, console), {})
-        if not prompts.confirm(console, f"Make these changes to {text.safe(str(folder))}?"):
-            if args.json:
-                console.print_json({**documents.restored(outcome), "changes": []})
-            console.notice("Nothing was changed")
-            return exits.DONE
-        with console.progress() as progress:
-            listed_ref = _pinned(context, args.ref, outcome.id)
-            outcome, written = restore(listed_ref, expect=outcome.previous, progress=progress), True
-    elif not args.json:
-        console.print(diff_view.file_list(diff_view.counted(outcome.changes, console), console.paint))
-    if args.json:
-        console.print_json(documents.restored(outcome))
-    tell_skipped(console, outcome.skipped)
-    if written and outcome.changes:
-        back = f"snap restore {text.short_id(outcome.previous)}" + (f" --to {args.to}" if args.to else "")
-        console.notice(f"Restored {text.short_id(outcome.id)}; `{text.safe(back)}` takes that back")
-    return exits.for_skipped(outcome.skipped)
-
-
-def _pinned(context: Context, ref: str, listed_id: str) -> str:
-    """While the question waited, a new snapshot may have moved `@`."""
-    if os.path.lexists(ref.partition(":")[0]):
-        return ref if os.path.isdir(ref) else listed_id
-    return ref if context.project.resolve(ref) == listed_id else listed_id
+    return _finish(context, write, verb, listed=planned)
 
 
 COMMANDS = {
     "apply": Command(_apply, _apply_arguments, "snap apply --merge -- src", tail="[-- PATH...]"),
-    "undo": Command(_undo, _undo_arguments, "snap undo --run brisk-otter"),
-    "restore": Command(_restore, _restore_arguments, "snap restore @~1 -- src/main.py", tail="[-- PATH...]"),
+    "undo": Command(_undo, _undo_arguments, "snap undo brisk-otter"),
 }

@@ -9,7 +9,7 @@ from pathlib import Path
 import snapstore
 from snapstore import Applied, Diff, InputError, Progress, SnapstoreError, Store
 from snapstore_cli import arguments, diff_view, documents, exits, review
-from snapstore_cli.context import Command, Context, relative_to, relative_to_any
+from snapstore_cli.context import Command, Context, relative_to_any
 from snapstore_cli.notices import tell_skipped
 
 
@@ -34,7 +34,7 @@ def _diff_arguments(parser: ArgumentParser) -> None:
         "old", metavar="A", nargs="?", help="a ref, a tar file or a folder; without one, a run is shown"
     )
     parser.add_argument("new", metavar="B", nargs="?", help="default: the project's folder")
-    arguments.add_run_option(parser)
+    arguments.add_run_option(parser, positional=False)
     parser.add_argument("--gitignore", action="store_true", help="follow ignore files in two folders too")
     arguments.add_tar_option(parser)
     _view_arguments(parser)
@@ -57,6 +57,8 @@ def _diff(context: Context) -> int:
     _check_view_options(context)
     if args.old is None:
         return _show_run(context)
+    if any("@" in ref[1:] and not _is_path(ref) for ref in (args.old, args.new or "")):
+        context.look_for_workspace()
     if args.run is not None:
         raise arguments.usage_error("diff", "--run takes no refs; try RUN@base and RUN@result")
     with context.console.progress() as progress:
@@ -67,7 +69,8 @@ def _diff(context: Context) -> int:
 def _show_run(context: Context) -> int:
     from snapstore_cli.run_choice import chosen_run
 
-    paths = relative_to(context.project.folder, context.tail)
+    context.look_for_workspace()
+    paths = context.selected_paths()
     with chosen_run(context) as run:
         result = run.diff(paths=paths, renames=context.args.renames)
         planned = Applied(run.name, result.new_id, (), (), (), ())
@@ -145,7 +148,7 @@ def _selected_paths(context: Context, refs: list[str]) -> list[str]:
     if len(refs) < 2 or not all(map(_is_path, refs)):
         sub_paths = {ref.partition(":")[2] for ref in refs if not os.path.isdir(ref)}
         if not roots and sub_paths == {""}:
-            return relative_to(context.project.folder, context.tail)
+            return context.selected_paths()
         roots += [context.project.folder / sub_path for sub_path in sorted(sub_paths)]
     return [relative_to_any(roots, path) for path in context.tail]
 

@@ -4,16 +4,13 @@ import shlex
 import signal
 import sys
 from argparse import ArgumentParser
-from contextlib import suppress
 
 from snapstore import (
     Execution,
-    InputError,
     MachineError,
     PolicyReport,
     Run,
     SandboxOptions,
-    SnapstoreError,
 )
 from snapstore_cli import arguments, copy_in_out, documents, exits, notices, sandbox_options, text
 from snapstore_cli.after_command import AfterCommand
@@ -29,6 +26,9 @@ def _add_command_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--keep", action="store_true", help="keep the sandbox afterwards")
     parser.add_argument(
         "-y", "--yes", action="store_true", help="apply without asking, if the command succeeds"
+    )
+    parser.add_argument(
+        "--report", metavar="FILE", help="write the JSON document there, and leave stdout to the command"
     )
     arguments.add_merge_options(parser)
     arguments.add_allow_empty_option(parser)
@@ -61,13 +61,8 @@ def _run(context: Context) -> int:
     run, report = copy_in_out.copy_in(context, project, options)
     try:
         execution = _execute(context, run, policy)
-    except SnapstoreError as error:
-        if error.kind == "sandbox_lost":
-            return notices.report_error(context.console, error, as_json=args.json)
-        if isinstance(error, InputError) or error.kind in ("provider_down", "transfer_failed"):
-            with suppress(SnapstoreError):
-                run.discard()
-        raise
+    except MachineError as error:
+        return _report_if_started(context, error)
     extra = {
         "reused": report.reused,
         "written_files": report.written_files,
@@ -79,6 +74,8 @@ def _run(context: Context) -> int:
 def _exec(context: Context) -> int:
     _require_command(context, "exec", context.args.agent)
     with chosen_run(context) as run:
+        if context.args.yes:
+            context.name_project_elsewhere()
         options = sandbox_options.options(context, context.project)
         policy = run.policy(options)
         _require_command(context, "exec", policy.command)
@@ -86,10 +83,16 @@ def _exec(context: Context) -> int:
         try:
             execution = _execute(context, run, policy, options)
         except MachineError as error:
-            if error.kind != "sandbox_lost":
-                raise
-            return notices.report_error(context.console, error, as_json=context.args.json)
+            return _report_if_started(context, error)
     return AfterCommand(context, run, execution, {}).conclude(may_release=False)
+
+
+def _report_if_started(context: Context, error: MachineError) -> int:
+    """Any other error has the exit code that says that the command never started."""
+    if error.kind != "sandbox_lost":
+        raise error
+    context.console.save_report(documents.error(error))
+    return notices.report_error(context.console, error, as_json=context.args.json)
 
 
 def _require_command(context: Context, name: str, alternative: object) -> None:
@@ -116,9 +119,11 @@ def _dry_run(context: Context) -> int:
             progress=progress,
             **arguments.rule_arguments(args),
         )
+    planned = {"provider": policy.provider, "command": list(map(documents.valid_text, command))}
+    document = {**documents.copy_in(report), **planned, "policy": documents.policy(policy)}
+    console.save_report(document)
     if args.json:
-        planned = {"provider": policy.provider, "command": list(map(documents.valid_text, command))}
-        console.print_json({**documents.copy_in(report), **planned, "policy": documents.policy(policy)})
+        console.print_json(document)
     else:
         lines = [
             f"Would copy in {copy_in_out.sent(report)} of {text.safe(project.name)}",
@@ -148,12 +153,13 @@ def _execute(
         stdout=sys.stderr if args.json else None,
         timeout=None if args.timeout is None else args.timeout.total_seconds(),
         foreground=True,
+        discard_if_not_started=run.copied_in is not None,
     )
 
 
 COMMANDS = {
     "run": Command(_run, _run_arguments, "snap run -- npm run codemod", "-- COMMAND...", exits.NEVER_STARTED),
     "exec": Command(
-        _exec, _exec_arguments, "snap exec --run fix-login -- pytest", "-- COMMAND...", exits.NEVER_STARTED
+        _exec, _exec_arguments, "snap exec fix-login -- pytest", "-- COMMAND...", exits.NEVER_STARTED
     ),
 }

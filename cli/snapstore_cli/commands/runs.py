@@ -83,7 +83,8 @@ def _stop(context: Context) -> int:
         may_go = args.force or not copied.needs_sandbox
         if not args.yes and may_go and prompts.confirm(console, f"Release the sandbox of run {run.name}?"):
             # It may have been edited while the question waited.
-            copied = stop()
+            listed, copied = copied, stop()
+            copy_in_out.tell_late_changes(console, run, listed, copied)
         if not run.info().has_sandbox:
             console.notice(f"Released the sandbox of run {run.name}")
         elif copied.needs_sandbox:
@@ -103,31 +104,34 @@ def _discard_arguments(parser: ArgumentParser) -> None:
 
 
 def _discard(context: Context) -> int:
+    context.look_for_workspace()
     args, console, project = context.args, context.console, context.project
+    # These handles mean the runs that are listed, even if new ones take their names while the question waits.
     if args.older_than is None:
         with chosen_run(context) as run:
-            doomed = [run.info()]
-            if doomed[0].state == "discarded":
+            doomed = [run]
+            if run.state == "discarded":
                 raise InputError(
                     "nothing_staged", f"run {run.name} has been discarded", "`snap ps` lists the runs"
                 )
     else:
         now = datetime.now(UTC)
         idle = (info for info in project.runs(all=True) if info.state not in ("running", "discarded"))
-        doomed = [i for i in idle if now - i.created >= args.older_than and args.run in (None, i.name)]
+        old = [i for i in idle if now - i.created >= args.older_than and args.run in (None, i.name)]
+        doomed = [run for info in old if (run := project.run(info.name)).info().created == info.created]
     if doomed and not args.yes:
         prompts.require_terminal("discard")
-        console.tell(*_table(doomed, console.paint_notice))
+        console.tell(*_table([run.info() for run in doomed], console.paint_notice))
         if not prompts.confirm(
             console, f"Discard {text.count(len(doomed), 'run')}, with all unapplied work?"
         ):
             doomed = []
-    for info in doomed:
-        project.run(info.name).discard()
+    for run in doomed:
+        run.discard()
     if args.json:
-        console.print_json({"discarded": [{"run": info.name} for info in doomed]})
+        console.print_json({"discarded": [{"run": run.name} for run in doomed]})
     else:
-        console.notice(f"Discarded {', '.join(info.name for info in doomed) or 'nothing'}")
+        console.notice(f"Discarded {', '.join(run.name for run in doomed) or 'nothing'}")
     return exits.DONE
 
 
@@ -137,6 +141,7 @@ def _ps_arguments(parser: ArgumentParser) -> None:
 
 def _ps(context: Context) -> int:
     console = context.console
+    context.look_for_workspace()
     runs = context.project.runs(all=context.args.all)
     if context.args.json:
         console.print_json({"runs": [documents.run(info) for info in runs]})
@@ -154,13 +159,14 @@ def _ps(context: Context) -> int:
 
 
 def _table(runs: list[RunInfo], paint: Palette) -> Iterator[str]:
-    rows = [("RUN", "STATE", "CHANGES", "SANDBOX", "STARTED", "COMMAND")]
+    rows = [("RUN", "STATE", "EXIT", "CHANGES", "SANDBOX", "STARTED", "COMMAND")]
     for info in runs:
         command = text.safe(shlex.join(info.command))
         rows.append(
             (
                 info.name,
                 info.state,
+                "-" if info.exit_code is None else str(info.exit_code),
                 "-" if info.result is None else f"{info.pending:,}",
                 info.provider if info.has_sandbox else "-",
                 f"{info.created.astimezone():%Y-%m-%d %H:%M}",
@@ -174,8 +180,8 @@ def _table(runs: list[RunInfo], paint: Palette) -> Iterator[str]:
 
 COMMANDS = {
     "in": Command(_in, copy_in_out.add_copy_in_arguments, "snap in --name fix-login --with node_modules"),
-    "out": Command(_out, _out_arguments, "snap out --run fix-login"),
-    "stop": Command(_stop, _stop_arguments, "snap stop --run fix-login --yes"),
+    "out": Command(_out, _out_arguments, "snap out fix-login"),
+    "stop": Command(_stop, _stop_arguments, "snap stop fix-login --yes"),
     "discard": Command(_discard, _discard_arguments, "snap discard --older-than 30d"),
     "ps": Command(_ps, _ps_arguments, "snap ps --all"),
 }

@@ -20,6 +20,7 @@ def _snapshot_arguments(parser: ArgumentParser) -> None:
 def _snapshot(context: Context) -> int:
     args, console = context.args, context.console
     project = context.project if args.folder is None else context.project_at(args.folder)
+    context.tell_about_folder(project)
     rules = arguments.rule_arguments(args)
     with console.progress() as progress:
         snapshot = project.snapshot(
@@ -55,6 +56,7 @@ def _log_arguments(parser: ArgumentParser) -> None:
 
 def _log(context: Context) -> int:
     args, console = context.args, context.console
+    context.look_for_workspace()
     entries = context.project.log(labels=dict(args.label), limit=args.limit)
     if args.json:
         console.print_json({"entries": entries})

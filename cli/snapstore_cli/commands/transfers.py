@@ -4,6 +4,8 @@ import os
 from argparse import ArgumentParser
 from collections.abc import Iterable
 
+from msgspec.structs import asdict
+
 from snapstore import InputError, Transferred
 from snapstore_cli import arguments, documents, exits, streams, text
 from snapstore_cli.context import Command, Context
@@ -56,8 +58,11 @@ def _export(context: Context) -> int:
 
 
 def _write(path: str, pieces: Iterable[bytes]) -> int:
+    size = 0
     with streams.writing(path) as file:
-        return sum(map(file.write, pieces))
+        for piece in pieces:
+            size += file.write(piece)
+    return size
 
 
 def _import_arguments(parser: ArgumentParser) -> None:
@@ -146,13 +151,14 @@ def _pull(context: Context) -> int:
 def _report(context: Context, verb: str, done: Transferred) -> int:
     console = context.console
     if context.args.json:
-        console.print_json(done)
+        console.print_json({**asdict(done), "skipped": documents.skipped(done.skipped)})
     else:
         moved = f"{text.size(done.transferred_bytes)} in {text.count(done.requests, 'request')}"
         name = f" as {done.tag}" if done.tag else ""
         console.notice(f"{verb} {text.count(done.files, 'file')}{name}; moved {moved}")
         console.print([done.id], page=False)
-    return exits.DONE
+    tell_skipped(console, done.skipped)
+    return exits.for_skipped(done.skipped)
 
 
 COMMANDS = {

@@ -50,6 +50,7 @@ _STATUS_KINDS = {
     409: (
         *("ambiguous_sandbox", "run_exists", "tag_exists", "running", "released", "interrupted"),
         *("nothing_staged", "nothing_to_undo", "empty_result", "missing_folder", "unstable"),
+        *("two_folders", "unsupported_file_system"),
     ),
     413: ("too_large",),
     502: ("provider_down",),

@@ -208,7 +208,13 @@ def _upload_result(call: Call) -> Document:
     run, tar = call.run, call.body
     copied = run.copy_out(tar=tar, **structs.asdict(call.query))
     skipped = documents.skipped(copied.skipped)
-    return {"run": run.name, "result": copied.result, "pending": run.info().pending, "skipped": skipped}
+    return {
+        "run": run.name,
+        "result": copied.result,
+        "pending": run.info().pending,
+        "skipped": skipped,
+        "complete": copied.complete,
+    }
 
 
 def _apply_run(call: Call) -> Document:

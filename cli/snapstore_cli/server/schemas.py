@@ -128,6 +128,7 @@ class AtPath(Struct, kw_only=True):
 
 class Remark(AtPath):
     reason: str
+    detail: str = ""
 
 
 class Side(Struct):
@@ -217,6 +218,7 @@ class Run(Struct):
     labels: dict[str, str]
     created: datetime
     pending: int
+    exit_code: int | None
 
 
 class StartedRun(Struct):
@@ -233,6 +235,7 @@ class Staged(Struct):
     result: str
     pending: int
     skipped: list[Remark]
+    complete: Annotated[bool, Meta(description="False if the result may lack some of the run's work")]
 
 
 class Applied(Struct):
@@ -242,6 +245,7 @@ class Applied(Struct):
     merged: list[Written]
     conflicts: list[Remark]
     skipped: list[Remark]
+    warnings: list[str] = []
 
 
 class Restored(Struct):
@@ -250,6 +254,7 @@ class Restored(Struct):
     changes: list[Change]
     conflicts: list[Remark]
     skipped: list[Remark]
+    warnings: list[str] = []
 
 
 class Conflicted(Error):

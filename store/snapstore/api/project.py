@@ -13,26 +13,32 @@ from snapstore import pause
 from snapstore.api.tree_access import TreeAccess
 from snapstore.compare.skipped import worth_telling
 from snapstore.errors import InputError, os_errors
-from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.scan.scanner import ScanRequest
+from snapstore.folder.write.journal import interruption_error
 from snapstore.history import log, naming, projects, refs, runs, tags
 from snapstore.history.projects import ProjectRef
 from snapstore.history.tags import TagRecord
 from snapstore.operations import sources
-from snapstore.operations.interrupted import find_interrupted, interruption_error, journals_of
-from snapstore.operations.session import Session, StrPath, canonical, rule_options
+from snapstore.operations.interrupted import find_interrupted
 from snapstore.results.diff import Diff
 from snapstore.results.entries import Ignored, public_skipped
 from snapstore.results.runs import CopyIn, RunInfo
-from snapstore.results.snapshots import Imported, LogEntry, Snapshot, Transferred, public_time
+from snapstore.results.snapshots import (
+    Imported,
+    LogEntry,
+    Snapshot,
+    Transferred,
+    public_log_entry,
+)
 from snapstore.results.upkeep import Forgotten
 from snapstore.results.writes import Applied, Restored
+from snapstore.session import Session, StrPath, canonical, rule_options
 from snapstore.work import ProgressCallback, Work
 
 # What only runs need is imported where it is used, so that a snapshot does not wait for it.
 if TYPE_CHECKING:
     from snapstore.api.run import Run
-    from snapstore.operations.apply import OnConflict
+    from snapstore.operations.write_plans import OnConflict
     from snapstore.results.policy import PolicyReport
     from snapstore.sandbox.policy.schema import SandboxOptions
     from snapstore.sandbox.policy_check import PolicyCheck
@@ -77,15 +83,13 @@ class Project(TreeAccess):
             naming.check_name(tag, "tag")
         session, project = self._session, self._project
         options = rule_options(exclude, include, no_ignore)
-        if journal := find_interrupted(session, project):
-            options = options.with_later(RuleOptions(exclude=(journal.temporary_prefix + b"*",)))
         request = ScanRequest(project.folder, options, rehash=rehash)
         with (
             session.working(progress, cancel) as work,
             session.steady(project.folder, work),
             session.recording(request, work) as recording,
         ):
-            root, rules = recording.scan.root, recording.store_rules()
+            root, rules = recording.scan.root, recording.store_notes()
             pause.point("snapshot.scanned")
             with recording.committing() as transaction:
                 if tag is not None:
@@ -116,14 +120,16 @@ class Project(TreeAccess):
         cancel: Event | None = None,
     ) -> Imported:
         """Stores a bundle, or the whole of a tar, plain or compressed, and logs it."""
-        from snapstore.operations import import_tree
-        from snapstore.operations.archives import Incoming
+        from snapstore.operations import archives, import_tree
 
         annotation = import_tree.Annotation(message, tag, labels)
         annotation.check()
-        with self._session.working(progress, cancel) as work:
-            incoming = Incoming(file, strip_components)
-            return import_tree.import_stream(self._session, self._project, incoming, annotation, work)
+        session, incoming = self._session, archives.Incoming(file, strip_components)
+        with (
+            archives.arrived(incoming, session.objects.layout, Work(1, progress, cancel)) as arrived,
+            session.working(progress, cancel) as work,
+        ):
+            return import_tree.import_stream(session, self._project, arrived, annotation, work)
 
     def push(
         self,
@@ -143,7 +149,7 @@ class Project(TreeAccess):
         from snapstore.operations import sync
 
         address = sync.Address(url, endpoint, timeout)
-        with self._session.working(progress, cancel) as work:
+        with self._session.working(progress, cancel, transfer=True) as work:
             return sync.push(self._session, self._project, ref, address, tag, work)
 
     def pull(
@@ -171,7 +177,7 @@ class Project(TreeAccess):
             import_tree.Annotation(message, tag, labels, force),
         )
         annotation.check()
-        with self._session.working(progress, cancel) as work:
+        with self._session.working(progress, cancel, transfer=True) as work:
             return sync.pull(self._session, self._project, ref, address, annotation, work)
 
     def status(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> Diff:
@@ -190,16 +196,7 @@ class Project(TreeAccess):
                 tags_by_tree.setdefault(tag.tree, []).append(tag.name)
             records = log.newest_first(transaction, self._project, before)
             return [
-                LogEntry(
-                    entry=record.number,
-                    id=record.tree.hex(),
-                    kind=record.kind,
-                    time=public_time(record.time_ns),
-                    message=record.message,
-                    labels=record.labels,
-                    run=record.run,
-                    tags=tuple(tags_by_tree.get(record.tree, ())),
-                )
+                public_log_entry(record, tags_by_tree.get(record.tree, ()))
                 for record in islice((r for r in records if naming.has_labels(r.labels, labels)), limit)
             ]
 
@@ -281,9 +278,7 @@ class Project(TreeAccess):
             labels=labels,
             sandbox=sandbox,
         )
-        with self._session.working(progress, cancel) as work:
-            run, report = copy_in.copy_in(self._session, self._project, request, work)
-        return Run(self._session, self._project, run.name, report)
+        return Run(self._session, *copy_in.copy_in(self._session, self._project, request, progress, cancel))
 
     def preview_copy_in(
         self,
@@ -354,16 +349,12 @@ class Project(TreeAccess):
                 name = projects.load_project(transaction, self._project).last_run
             if name is None:
                 hint = "`snap run` and `snap in` start one; `-C DIR` chooses another project"
-                if self.folder.is_relative_to(self._session.objects.layout.workspaces):
-                    hint = (
-                        "this is a workspace; run `snap` in the project's folder, or name that with `-C DIR`"
-                    )
                 raise InputError("unknown_run", f"the project {self.name} has no runs", hint)
-            return Run(self._session, self._project, runs.load_run(transaction, self._project, name).name)
+            return Run(self._session, runs.load_named(transaction, self._project, name).ref(self._project))
 
     def runs(self, *, all: bool = False) -> list[RunInfo]:
         """The runs that have a sandbox or staged changes, newest first. `all` adds the finished ones."""
-        from snapstore.api.run import describe
+        from snapstore.operations.run_info import describe
 
         with self._session.objects.database.reading() as transaction:
             records = runs.all_runs(transaction, self._project)
@@ -383,9 +374,9 @@ class Project(TreeAccess):
         cancel: Event | None = None,
     ) -> Applied:
         """Applies the change from one tree to another. It becomes a run, so that it can be undone."""
-        from snapstore.operations import apply
+        from snapstore.operations import apply, write_plans
 
-        options = apply.Options(dry_run, merge, on_conflict, allow_protected, paths)
+        options = write_plans.WriteOptions(dry_run, merge, on_conflict, allow_protected, paths)
         with self._session.working(progress, cancel) as work:
             return apply.apply_between(self._session, self._project, old, new, options, work)
 
@@ -414,6 +405,30 @@ class Project(TreeAccess):
             return restore.restore(
                 self._session, self._project, ref, folder, paths, options, expect, dry_run, work
             )
+
+    def last_write(self) -> LogEntry | None:
+        """The log entry of the newest apply or restore that has not been undone."""
+        from snapstore.operations import undo
+
+        record = undo.last_write(self._session, self._project)
+        return None if record is None else public_log_entry(record)
+
+    def undo_last(
+        self,
+        *,
+        merge: bool = False,
+        on_conflict: "OnConflict" = "fail",
+        expect: int | None = None,
+        dry_run: bool = False,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> Applied:
+        """Reverses `last_write` and keeps later edits. `expect` refuses unless its entry has that number."""
+        from snapstore.operations import undo, write_plans
+
+        options = write_plans.WriteOptions(dry_run, merge, on_conflict)
+        with self._session.working(progress, cancel) as work:
+            return undo.undo_last(self._session, self._project, expect, options, work)
 
     def forget(
         self,
@@ -463,11 +478,8 @@ class Project(TreeAccess):
         cancel: Event | None = None,
     ) -> Applied | None:
         """Ends a write that was cut short: with its change made, or taken back. None if there is none."""
-        from snapstore.operations import apply
+        from snapstore.operations import recover, write_plans
 
-        options = apply.Options(dry_run, on_conflict="skip" if skip_conflicts else "fail")
+        options = write_plans.WriteOptions(dry_run, on_conflict="skip" if skip_conflicts else "fail")
         with self._session.working(progress, cancel) as work:
-            for journal in journals_of(self._session, self._project):
-                if outcome := apply.recover(self._session, journal.folder, direction, options, work):
-                    return outcome
-        return None
+            return recover.recover(self._session, self._project, None, direction, options, work)

@@ -1,7 +1,7 @@
 """The store, where every use of the library begins."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Self
@@ -14,12 +14,13 @@ from snapstore.history.projects import ProjectRef
 from snapstore.objects import layout
 from snapstore.objects.object_store import ObjectStore
 from snapstore.operations import advice, sources
-from snapstore.operations.session import Session, StrPath, canonical, checked_jobs, rule_options
 from snapstore.results.diff import Diff, path_filter
 from snapstore.results.upkeep import Advice, Collected, Usage, Verified
+from snapstore.session import Session, StrPath, canonical, checked_jobs, rule_options
 from snapstore.work import ProgressCallback, Work
 
 if TYPE_CHECKING:
+    from snapstore.api.run import Run
     from snapstore.results.inventory import Inventory
 
 
@@ -27,14 +28,24 @@ class Store(TreeAccess):
     """Safe to share between threads, and to use from many processes at once."""
 
     @classmethod
-    def open(cls, path: StrPath | None = None, *, create: bool = True, jobs: int | None = None) -> Self:
+    def open(
+        cls,
+        path: StrPath | None = None,
+        *,
+        create: bool = True,
+        jobs: int | None = None,
+        on_wait: Callable[[str], object] | None = None,
+    ) -> Self:
         """With no path: $SNAPSTORE_DIR, or else `snapstore` in $XDG_DATA_HOME.
 
         `jobs` is the number of worker threads for each call; by default, one for each usable core.
+        `on_wait` is told what a call is waiting for, once it has waited two seconds for a lock.
         """
         jobs = checked_jobs(jobs)
         root = canonical(layout.default_path() if path is None else path)
-        return cls(Session(ObjectStore(os.fsdecode(root), create=create), jobs))
+        objects = ObjectStore(os.fsdecode(root), create=create)
+        objects.lock.on_wait = on_wait
+        return cls(Session(objects, jobs))
 
     def close(self) -> None:
         self._session.objects.close()
@@ -57,17 +68,28 @@ class Store(TreeAccess):
         return Project(self._session, ProjectRef(canonical(folder), _checked_id(id)))
 
     def find_project(self, start: StrPath = ".", *, id: str | None = None) -> Project:
-        """The nearest known project at or above `start`, or else the project of `start`."""
+        """The nearest known project at or above `start`, or else the project of `start`.
+
+        The home folder and `/` count only if `start` is that very folder.
+        """
         with self._session.objects.database.reading() as transaction:
             project = projects.nearest_project(transaction, canonical(start), _checked_id(id))
         return Project(self._session, project)
+
+    def find_run(self, start: StrPath = ".") -> "Run | None":
+        """The run in whose workspace `start` lies."""
+        from snapstore.api.run import Run
+        from snapstore.operations.run_info import run_around
+
+        ref = run_around(self._session, canonical(start))
+        return None if ref is None else Run(self._session, ref)
 
     def du(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> Usage:
         """Space by project, run and workspace, and what `gc` would free."""
         from snapstore.operations import space
 
         with self._session.working(progress, cancel) as work:
-            return space.usage(self._session.objects, work)
+            return space.usage(self._session, work)
 
     def gc(
         self, *, dry_run: bool = False, progress: ProgressCallback | None = None, cancel: Event | None = None
@@ -75,8 +97,7 @@ class Store(TreeAccess):
         """Frees what nothing refers to, and idle workspaces. It deletes no history. Others wait for it."""
         from snapstore.operations import space
 
-        with self._session.working(progress, cancel, exclusive=not dry_run) as work:
-            return space.collect(self._session.objects, work, dry_run=dry_run)
+        return space.collect(self._session, progress, cancel, dry_run=dry_run)
 
     def verify(
         self, *, repair: bool = False, progress: ProgressCallback | None = None, cancel: Event | None = None
@@ -84,8 +105,12 @@ class Store(TreeAccess):
         """Checks every object. After a `repair`, the next snapshot stores what was damaged again."""
         from snapstore.operations import verify
 
-        with self._session.working(progress, cancel, exclusive=repair) as work:
-            return verify.verify(self._session.objects, work, repair=repair)
+        session = self._session
+        if not repair:
+            with session.working(progress, cancel) as work:
+                return verify.verify(session.objects, work, repair=False)
+        with session.without_transfers(progress, cancel) as work, session.holding_store(work, exclusive=True):
+            return verify.verify(session.objects, work, repair=True)
 
     def daily_advice(self) -> Advice | None:
         """Says, at most once a day and without a walk, that much could be freed."""

@@ -12,10 +12,10 @@ from snapstore.history import refs
 from snapstore.objects import trees
 from snapstore.objects.trees import BLOB_KINDS, Kind
 from snapstore.operations import sources
-from snapstore.operations.session import Session, StrPath, canonical, rule_options
 from snapstore.results.diff import Diff, path_filter
 from snapstore.results.entries import Entry, public_entry, public_skipped
 from snapstore.results.snapshots import Checkout
+from snapstore.session import Session, StrPath, canonical, rule_options
 from snapstore.transfer.tar.tar_file import TarFile
 from snapstore.work import ProgressCallback
 
@@ -164,6 +164,7 @@ class TreeAccess:
                 self._session, ref, rule_options(exclude, include, no_ignore), work
             )
             root = tree.entry
-            writer = check_out(self._session.objects, root, target, work, sync=sync)
+            private = sources.private_paths(self._session, tree).within(self._session.objects.read_tree, root)
+            writer = check_out(self._session.objects, root, target, work, sync=sync, private=private)
         skipped = skipped or tuple(SkippedPath(path, SkipReason.UNREADABLE) for path in writer.unreadable)
         return Checkout(root.id.hex(), root.files_below, root.size, public_skipped(skipped))

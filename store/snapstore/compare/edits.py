@@ -6,10 +6,10 @@ from msgspec import Struct
 
 from snapstore.compare.protected import is_protected
 from snapstore.compare.skipped import SkippedPath, SkipReason
-from snapstore.compare.tree_diff import Difference
+from snapstore.compare.tree_diff import EVERYTHING, Difference, PathFilter, differences
 from snapstore.objects import paths
 from snapstore.objects.ids import NO_ID
-from snapstore.objects.trees import Kind, ReadTree, TreeEntry, build_tree, children
+from snapstore.objects.trees import Kind, ReadTree, TreeEntry, build_tree, children, root_entry
 
 
 class State(Struct, array_like=True, frozen=True, gc=False):
@@ -89,6 +89,18 @@ def screened(edits: list[Edit], *, links: bool, protected: bool) -> tuple[list[E
         else:
             kept.append(edit)
     return kept, skipped
+
+
+def all_edits(read: ReadTree, old: bytes, new: bytes, only: PathFilter = EVERYTHING) -> list[Edit]:
+    """From the tree with the id `old` to that with the id `new`."""
+    return edits_from(differences(read, root_entry(read, old), read, root_entry(read, new), only))
+
+
+def edits_to_apply(
+    read: ReadTree, old: bytes, new: bytes, only: PathFilter = EVERYTHING, *, allow_protected: bool = False
+) -> tuple[list[Edit], list[SkippedPath]]:
+    """The edits that an apply takes, and those that it skips."""
+    return screened(all_edits(read, old, new, only), links=False, protected=allow_protected)
 
 
 def visible(edits: list[Edit]) -> list[Edit]:

@@ -53,8 +53,8 @@ def _identical(deleted: dict[bytes, Side], added: dict[bytes, Side]) -> dict[byt
         for side in reversed(deleted.values()):
             candidates[key(side)].append(side.path)
         for side in list(added.values()):
-            if paths := candidates.get(key(side)):
-                sources[side.path] = deleted.pop(paths.pop())
+            if origins := candidates.get(key(side)):
+                sources[side.path] = deleted.pop(origins.pop())
                 del added[side.path]
     return sources
 

@@ -5,7 +5,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from snapstore.objects import paths
+from snapstore.objects import paths, trees
+from snapstore.objects.trees import Kind, ReadTree, TreeEntry
 
 
 class SkipReason(StrEnum):
@@ -19,8 +20,12 @@ class SkipReason(StrEnum):
     UNSTABLE = "unstable"
     LINK = "link"
     PROTECTED = "protected"
+    REPOSITORY = "repository"
     UNUSUAL_MODE = "unusual_mode"
     """The path is recorded, but not its permission bits, which are not those that the writer gives."""
+
+
+IGNORED_REASONS = (SkipReason.IGNORED, SkipReason.NEWLY_IGNORED)
 
 
 class SkippedPath(Struct, array_like=True, frozen=True, order=True, gc=False):
@@ -41,3 +46,9 @@ def worth_telling(skipped: Iterable[SkippedPath]) -> tuple[SkippedPath, ...]:
     """For a scan of the user's folder, where ignored paths and `.git` are expected."""
     expected = (SkipReason.IGNORED, SkipReason.UNUSUAL_MODE)
     return tuple(i for i in skipped if i.reason not in expected and paths.split(i.path)[1] != b".git")
+
+
+def unreadable_in(read: ReadTree, root: TreeEntry) -> tuple[SkippedPath, ...]:
+    """What could not be read when that tree was recorded."""
+    found = (path for path, entry in trees.walk(read, root) if entry.kind is Kind.UNREADABLE)
+    return tuple(SkippedPath(path, SkipReason.UNREADABLE) for path in found)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from snapstore.history.projects import ProjectRef, load_project, save_project
 from snapstore.objects import keys
@@ -24,7 +25,12 @@ class LogRecord(Struct, frozen=True, omit_defaults=True):
     labels: dict[str, str] = {}
     run: str | None = None
     permissions: dict[bytes, int] = {}
-    """For a restore point: the bits of the paths that others may not read, and that the restore changed."""
+    """Private paths that `rules` does not note: those of a tar, or those that a run added."""
+    restored: bytes | None = None
+    """For a restore point: the folder's tree after the restore. None if nothing was written."""
+    restored_folder: bytes | None = None
+    """For a restore of another folder than the project's."""
+    undone: bool = False
 
 
 def entry_key(project: ProjectRef, number: int) -> bytes:
@@ -41,15 +47,32 @@ def append(
     message: str = "",
     labels: Mapping[str, str] | None = None,
     run: str | None = None,
+    permissions: Mapping[bytes, int] | None = None,
 ) -> LogRecord:
     state = load_project(transaction, project)
     state.last_entry += 1
     if kind in ("snapshot", "copy_in"):
         state.folder = project.folder
     save_project(transaction, project, state)
-    record = LogRecord(state.last_entry, kind, tree, time.time_ns(), rules, message, dict(labels or {}), run)
+    record = LogRecord(
+        state.last_entry,
+        kind,
+        tree,
+        time.time_ns(),
+        rules,
+        message,
+        dict(labels or {}),
+        run,
+        dict(permissions or {}),
+    )
     transaction.save(entry_key(project, record.number), record)
     return record
+
+
+def amend(transaction: Transaction, project: ProjectRef, number: int, **fields: object) -> None:
+    """Does nothing if the entry has been forgotten."""
+    if (record := transaction.load(entry_key(project, number), LogRecord)) is not None:
+        transaction.save(entry_key(project, number), replace(record, **fields))
 
 
 def newest_first(

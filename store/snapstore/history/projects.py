@@ -64,8 +64,17 @@ def all_projects(transaction: Transaction) -> list[ProjectRef]:
     return sorted((ProjectRef(record.folder, record.id) for _, record in records), key=lambda p: p.name)
 
 
+def is_too_wide(folder: bytes) -> bool:
+    """Whether the canonical path `folder` is `/`, the user's home, or a folder above the home."""
+    home = os.path.realpath(os.path.expanduser(b"~"))
+    return os.path.commonpath([folder, home]) == folder
+
+
 def nearest_project(transaction: Transaction, start: bytes, id: str | None) -> ProjectRef:
-    """The known project that encloses the canonical path `start`, or else a project at `start`."""
+    """The known project that encloses the canonical path `start`, or else a project at `start`.
+
+    The home folder and `/` enclose nothing: one snapshot there must not capture every later command.
+    """
     # A path as the id names that folder's project, which is the way to one whose folder is gone.
     if (
         id is not None
@@ -77,7 +86,7 @@ def nearest_project(transaction: Transaction, start: bytes, id: str | None) -> P
     while True:
         candidate = ProjectRef(folder, id)
         record = transaction.load(keys.PROJECT + candidate.key, ProjectRecord)
-        if record is not None and record.folder == folder:
+        if record is not None and record.folder == folder and (folder == start or not is_too_wide(folder)):
             return candidate
         if folder == b"/":
             return ProjectRef(start, id)

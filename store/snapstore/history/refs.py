@@ -4,9 +4,11 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable
+from types import MappingProxyType
 from typing import NamedTuple
 
 from snapstore.errors import InputError
+from snapstore.folder.permissions import Notes
 from snapstore.history import log, runs, tags
 from snapstore.history.naming import SHORTEST_ID_PREFIX, looks_like_id
 from snapstore.history.projects import ProjectRef
@@ -31,6 +33,8 @@ class Resolved(NamedTuple):
     rules: bytes | None
     sub_path: bytes
     entry: TreeEntry
+    private: Notes = MappingProxyType({})
+    """From a tar, which has permission bits but no rules."""
 
 
 def normalize_path(path: str | bytes | os.PathLike[str]) -> bytes:
@@ -92,10 +96,11 @@ def resolve_word(objects: ObjectStore, project: ProjectRef | None, word: str) ->
             return _tree_of_run(transaction, project, word)
         if tag := tags.find_tag(transaction, project, word):
             return Named(tag.tree, tag.rules)
+    hint = _LIST_HINT
     if re.fullmatch("[0-9a-fA-F]+", word):
-        message = f"'{word}' is no tag, and an id needs at least {SHORTEST_ID_PREFIX} digits"
-        raise InputError("unknown_ref", message, _LIST_HINT)
-    raise InputError("unknown_ref", f"'{word}' is no snapshot, tag or folder in {project.name}", _LIST_HINT)
+        hint = f"an id needs at least {SHORTEST_ID_PREFIX} digits; {hint}"
+    message = f"there is no snapshot, tag or file named '{word}' in {project.name}"
+    raise InputError("unknown_ref", message, hint)
 
 
 def rules_of(objects: ObjectStore, project: ProjectRef | None, resolved: Resolved) -> bytes | None:

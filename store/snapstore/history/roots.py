@@ -24,12 +24,14 @@ def _blobs_of(steps: Iterable[Edit]) -> tuple[bytes, ...]:
 
 
 def entry_root(entry: LogRecord) -> Root:
-    return Root(f"entry {entry.number}", (entry.tree,), _present(entry.rules))
+    return Root(f"entry {entry.number}", _present(entry.tree, entry.restored), _present(entry.rules))
 
 
 def run_root(transaction: Transaction, project: ProjectRef, run: RunRecord) -> Root:
     undos = [undo for _, undo in transaction.records(runs.undo_prefix(project, run.name), UndoRecord)]
-    trees = _present(run.start, run.base, run.result, *(undo.base_before for undo in undos))
+    last_seen = run.sandbox.last_seen.tree if run.sandbox and run.sandbox.last_seen else None
+    bases = (base for undo in undos for base in (undo.base_before, undo.base_after))
+    trees = _present(run.start, run.base, run.result, run.workspace_base, last_seen, *bases)
     blobs = _blobs_of(step for undo in undos for step in undo.steps)
     return Root(f"run {run.name}", trees, _present(run.rules, *blobs))
 
@@ -37,7 +39,8 @@ def run_root(transaction: Transaction, project: ProjectRef, run: RunRecord) -> R
 def _journal_root(journal: Journal) -> Root:
     purpose = journal.purpose
     label = f"the unfinished {purpose.action} in {os.fsdecode(journal.folder)}"
-    return Root(label, _present(purpose.result, purpose.base_after), _blobs_of(journal.steps))
+    trees = _present(purpose.result, purpose.base_after, purpose.workspace_base_after)
+    return Root(label, trees, _blobs_of(journal.steps))
 
 
 def fixed_roots(transaction: Transaction, project: ProjectRef) -> Iterator[Root]:

@@ -1,20 +1,18 @@
 """The record of each run, and of each apply that it can undo."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct, field
 
 from snapstore.compare.edits import Edit
 from snapstore.compare.skipped import SkippedPath
-from snapstore.errors import InputError
+from snapstore.errors import InputError, damaged
 from snapstore.folder.ignore.rules import RuleOptions
+from snapstore.folder.write.journal import Journal, all_journals
 from snapstore.history.naming import name_problem
-from snapstore.history.projects import ProjectRef, load_project, save_project
+from snapstore.history.projects import ProjectRef, load_project, owner_of, save_project
 from snapstore.objects import keys
-from snapstore.objects.database import Database
 from snapstore.objects.ids import short_digest
 from snapstore.objects.layout import Layout
 from snapstore.objects.locks import is_locked
@@ -32,12 +30,29 @@ _ANIMALS = (
 )
 
 
-class Sandbox(Struct, omit_defaults=True):
-    """What a run holds until it is released. With neither `slot` nor `folder`, it has no workspace."""
+class RunRef(NamedTuple):
+    """One run, for good. A later run may take its name, but never its number."""
 
-    slot: str | None = None
+    project: ProjectRef
+    name: str
+    number: int
+
+
+class Sighting(Struct, frozen=True):
+    """The tree that a workspace held when it was last filled or scanned."""
+
+    tree: bytes
+    time_ns: int
+    boot: str
+    """Which start of the machine that was in."""
+
+
+class SandboxRecord(Struct, frozen=True, omit_defaults=True):
+    """What a run holds until it is released. `location` and `own_folder` are for `workspace` alone."""
+
+    location: str | None = field(default=None, name="slot")
     """The workspace's folder below the store's `workspaces`."""
-    folder: bytes | None = None
+    own_folder: bytes | None = field(default=None, name="folder")
     """A workspace that is the caller's."""
     reusable: bool = False
     extras: list[bytes] = []
@@ -46,6 +61,11 @@ class Sandbox(Struct, omit_defaults=True):
     protected: list[bytes] = []
     home_copies: list[bytes] = []
     """What has been copied from the user's home, and must go before another run gets this one."""
+    leftovers: dict[bytes, int | None] = {}
+    """The ignored paths that an earlier run left in the workspace, each with its ctime if known."""
+    base: bytes | None = None
+    """While a result from elsewhere is staged: the tree that the workspace descends from."""
+    last_seen: Sighting | None = None
 
 
 class Process(Struct, frozen=True):
@@ -61,26 +81,29 @@ class Process(Struct, frozen=True):
     is_namespace: bool = False
 
 
-class RunRecord(Struct, omit_defaults=True):
+class RunRecord(Struct, frozen=True, omit_defaults=True):
+    """Only `transitions` saves one."""
+
     name: str
     number: int
     folder: bytes
     created_ns: int
     start: bytes
     base: bytes
+    """What the staged result is compared with: `start`, and all of it that the project has received."""
     rules: bytes | None = None
     result: bytes | None = None
     labels: dict[str, str] = {}
     provider: str = "local"
     command: list[bytes] = []
-    sandbox: Sandbox | None = None
+    sandbox: SandboxRecord | None = None
     process: Process | None = None
     out_options: RuleOptions = RuleOptions()
     """The flags of its copy-outs so far, which later ones keep."""
     skipped: list[SkippedPath] = field(default_factory=list, name="omitted")
     """What the last copy-out skipped."""
     result_is_foreign: bool = False
-    """The last copy-out was of another folder than the workspace."""
+    """The result came from elsewhere: a folder, a ref or a tar, and not the workspace."""
     pending: int = 0
     """How many changes a plain apply would write."""
     holds_protected: bool = False
@@ -93,6 +116,37 @@ class RunRecord(Struct, omit_defaults=True):
     discarded: bool = False
     between: bool = False
     """It only carries an `apply --between`, so that it can be undone."""
+    exit_code: int | None = None
+    """Of its last command, once that has ended."""
+    private: dict[bytes, int] = {}
+    """Notes on the private paths that the result adds, as `folder.permissions` describes."""
+    results: int = 0
+    """How many results it has had, which is also the number of the present one."""
+    earlier_results: list[bytes] = []
+    """The beginnings of the ids of the last few before the present one, oldest first."""
+    oldest_comparable: int = 0
+    """Results with a lower number were made against another base than this one."""
+    rebased: bool = False
+    """Its base has been replaced by a scan of the project, as happens to the run that gathers tasks."""
+
+    def ref(self, project: ProjectRef) -> RunRef:
+        return RunRef(project, self.name, self.number)
+
+    @property
+    def workspace_base(self) -> bytes:
+        """What the workspace descends from. Applying a result from elsewhere does not move it."""
+        if self.sandbox is None or not self.result_is_foreign:
+            return self.base
+        return self.sandbox.base or self.start
+
+    def number_of(self, result: bytes) -> int | None:
+        """None for a tree that is not one of its recent results."""
+        if result == self.result:
+            return self.results
+        for age, beginning in enumerate(reversed(self.earlier_results), 1):
+            if result.startswith(beginning):
+                return self.results - age
+        return None
 
     @property
     def is_active(self) -> bool:
@@ -111,9 +165,15 @@ class RunRecord(Struct, omit_defaults=True):
 class UndoRecord(Struct, frozen=True):
     steps: list[Edit]
     base_before: bytes
+    base_after: bytes | None = None
+    """None in records from 0.1, which lack the following fields too."""
+    is_foreign: bool = False
+    result_number: int = 0
+    entry: int = 0
+    """The apply's number in the log."""
 
 
-def _key(project: ProjectRef, name: str) -> bytes:
+def run_key(project: ProjectRef, name: str) -> bytes:
     return keys.RUN + project.key + name.encode()
 
 
@@ -127,10 +187,10 @@ def undo_key(project: ProjectRef, run: RunRecord) -> bytes:
 
 
 def find_run(transaction: Transaction, project: ProjectRef, name: str) -> RunRecord | None:
-    return None if name_problem(name) else transaction.load(_key(project, name), RunRecord)
+    return None if name_problem(name) else transaction.load(run_key(project, name), RunRecord)
 
 
-def load_run(transaction: Transaction, project: ProjectRef, name: str) -> RunRecord:
+def load_named(transaction: Transaction, project: ProjectRef, name: str) -> RunRecord:
     run = find_run(transaction, project, name)
     if run is None:
         message = f"the project {project.name} has no run {name}"
@@ -138,16 +198,39 @@ def load_run(transaction: Transaction, project: ProjectRef, name: str) -> RunRec
     return run
 
 
-def save_run(transaction: Transaction, project: ProjectRef, run: RunRecord) -> None:
-    transaction.save(_key(project, run.name), run)
+def exists(transaction: Transaction, ref: RunRef) -> bool:
+    run = find_run(transaction, ref.project, ref.name)
+    return run is not None and run.number == ref.number
 
 
-@contextmanager
-def updating(database: Database, project: ProjectRef, name: str) -> Iterator[RunRecord]:
-    with database.writing() as transaction:
-        run = load_run(transaction, project, name)
-        yield run
-        save_run(transaction, project, run)
+def load_run(transaction: Transaction, ref: RunRef) -> RunRecord:
+    run = load_named(transaction, ref.project, ref.name)
+    if run.number != ref.number:
+        message = f"this run {ref.name} is gone, and a new run has taken its name"
+        raise InputError("unknown_run", message, "look the name up again to get the new run")
+    return run
+
+
+def last_apply(transaction: Transaction, project: ProjectRef, run: RunRecord) -> UndoRecord | None:
+    """The last one that has not been undone."""
+    if not run.applies:
+        return None
+    if (record := transaction.load(undo_key(project, run), UndoRecord)) is None:
+        raise damaged(f"the record of the last apply of run {run.name} is missing")
+    return record
+
+
+def unfinished_write(transaction: Transaction, ref: RunRef) -> Journal | None:
+    """The run's apply or undo that is under way, or was cut short."""
+    own = (item for item in all_journals(transaction) if owner_of(item).key == ref.project.key)
+    return next((item for item in own if item.purpose.run == ref.name), None)
+
+
+def require_sandbox(run: RunRecord) -> SandboxRecord:
+    if run.sandbox is None:
+        hint = f"`snap diff --run {run.name}` shows what it staged; `snap in` starts a new run"
+        raise InputError("released", f"run {run.name} no longer has a sandbox", hint)
+    return run.sandbox
 
 
 def require_not_discarded(run: RunRecord) -> None:
@@ -164,23 +247,27 @@ def require_result(run: RunRecord) -> bytes:
     return run.result
 
 
-def lock_path(layout: Layout, project: ProjectRef, name: str) -> str:
+def command_lock_path(layout: Layout, project: ProjectRef, name: str) -> str:
     """Locked by the process that runs the run's command."""
     return layout.lock(f"run-{short_digest(project.key + name.encode()).hex()}")
 
 
+def workspace_lock_path(layout: Layout, project: ProjectRef, name: str) -> str:
+    """Locked for a command, and from the last copy-out to the release, so that the two never overlap."""
+    return command_lock_path(layout, project, name) + "-workspace"
+
+
 def is_running(layout: Layout, project: ProjectRef, name: str) -> bool:
-    return is_locked(lock_path(layout, project, name))
+    return is_locked(command_lock_path(layout, project, name))
 
 
 def drop_undo_records(transaction: Transaction, project: ProjectRef, run: RunRecord) -> None:
     transaction.delete_all(transaction.keys(undo_prefix(project, run.name)))
-    run.applies = 0
 
 
 def delete_run(transaction: Transaction, project: ProjectRef, run: RunRecord) -> None:
     drop_undo_records(transaction, project, run)
-    transaction.delete(_key(project, run.name))
+    transaction.delete(run_key(project, run.name))
 
 
 def all_runs(transaction: Transaction, project: ProjectRef) -> list[RunRecord]:

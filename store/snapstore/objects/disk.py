@@ -3,6 +3,7 @@
 import os
 import stat
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 
 if sys.platform == "darwin":
@@ -54,12 +55,23 @@ def file_system_type(path: str) -> str:
 
 def usage(path: str | bytes) -> int:
     """The bytes that a file, or a folder with all in it, takes. What cannot be read counts as nothing."""
-    total, pending = 0, [os.fsencode(path)]
+    return sum(size for _, size in _sizes_below(os.fsencode(path)))
+
+
+def largest_files(folder: bytes, count: int) -> list[tuple[bytes, int]]:
+    """Each with its path below `folder`, and the bytes that it takes."""
+    import heapq
+
+    largest = heapq.nlargest(count, _sizes_below(folder), key=lambda item: item[1])
+    return [(os.path.relpath(path, folder), size) for path, size in largest if not os.path.isdir(path)]
+
+
+def _sizes_below(top: bytes) -> Iterator[tuple[bytes, int]]:
+    pending = [top]
     while pending:
         current = pending.pop()
         with suppress(OSError):
             found = os.lstat(current)
-            total += found.st_blocks * 512
+            yield current, found.st_blocks * 512
             if stat.S_ISDIR(found.st_mode):
                 pending += [current + b"/" + name for name in os.listdir(current)]
-    return total

@@ -4,13 +4,16 @@ import fcntl
 import os
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 
 from snapstore.errors import os_errors
 from snapstore.work import Work
 
 _POLL_SECONDS = 0.01
+_LONG_WAIT_SECONDS = 2
+_COLLECTOR = "`snap gc` or `snap verify --repair`"
 
 
 def open_lock(path: str) -> int:
@@ -39,17 +42,16 @@ def is_locked(path: str) -> bool:
 
 
 @contextmanager
-def holding(fd: int, mode: int, work: Work | None = None) -> Iterator[int]:
+def holding(
+    fd: int, mode: int, work: Work | None = None, on_long_wait: Callable[[], object] | None = None
+) -> Iterator[int]:
     """Locks `fd` and closes it afterwards. With `work`, a wait is reported and can be cancelled."""
     owner = os.getpid()
     try:
-        if work is None:
+        if work is None and on_long_wait is None:
             fcntl.flock(fd, mode)
         elif not try_lock(fd, mode):
-            work.begin("waiting")
-            while not try_lock(fd, mode):
-                work.advance()
-                time.sleep(_POLL_SECONDS)
+            _wait(fd, mode, work or Work(), on_long_wait)
         yield fd
     finally:
         # Closing is not enough: a child forked meanwhile shares the descriptor and would keep the lock.
@@ -58,14 +60,31 @@ def holding(fd: int, mode: int, work: Work | None = None) -> Iterator[int]:
         os.close(fd)
 
 
+def _wait(fd: int, mode: int, work: Work, on_long_wait: Callable[[], object] | None) -> None:
+    work.begin("waiting")
+    long_from = time.monotonic() + _LONG_WAIT_SECONDS
+    while not try_lock(fd, mode):
+        work.advance()
+        if on_long_wait is not None and time.monotonic() >= long_from:
+            on_long_wait()
+            on_long_wait = None
+        time.sleep(_POLL_SECONDS)
+
+
 class StoreLock:
     """Shared by whoever reads or adds objects, and exclusive to whoever deletes them."""
 
     def __init__(self, folder: str) -> None:
-        self._path = os.path.join(folder, "objects")
+        self._objects = os.path.join(folder, "objects")
         # Everyone passes the gate first. A collector closes it while it waits, or it could wait for ever.
         self._gate = os.path.join(folder, "gate")
+        self._transfers = os.path.join(folder, "transfers")
         self._thread = threading.local()
+        self.on_wait: Callable[[str], object] | None = None
+        """Is told what a call is waiting for, once the wait has become long."""
+
+    def announcing(self, awaited: str) -> Callable[[], object] | None:
+        return None if self.on_wait is None else partial(self.on_wait, awaited)
 
     @contextmanager
     def held(self, work: Work | None = None, *, exclusive: bool = False) -> Iterator[None]:
@@ -76,10 +95,26 @@ class StoreLock:
             yield
             return
         mode = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
-        with holding(open_lock(self._gate), mode, work) as gate, holding(open_lock(self._path), mode, work):
+        announce = self.announcing("other snap commands that use the store" if exclusive else _COLLECTOR)
+        with (
+            holding(open_lock(self._gate), mode, work, announce) as gate,
+            holding(open_lock(self._objects), mode, work, announce),
+        ):
             fcntl.flock(gate, fcntl.LOCK_UN)
             self._thread.holds = True
             try:
                 yield
             finally:
                 self._thread.holds = False
+
+    def transfer(self, work: Work, *, exclusive: bool = False) -> AbstractContextManager[int]:
+        """Shared by calls that talk to a remote or a guest, which may stall. Take it before `held`.
+
+        A collector takes it exclusively before it closes the gate. So a stalled transfer delays only
+        the collector, and not every command that would queue up behind it.
+        """
+        awaited = (
+            "a transfer to or from a remote, a container or a cloud sandbox" if exclusive else _COLLECTOR
+        )
+        mode = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
+        return holding(open_lock(self._transfers), mode, work, self.announcing(awaited))

@@ -3,9 +3,10 @@
 import os
 import time
 
-from snapstore.history import housekeeping, pool
+from snapstore.history import housekeeping
 from snapstore.objects.object_store import ObjectStore
 from snapstore.results.upkeep import Advice
+from snapstore.workspace import pool
 
 _DAY_NS = 86_400 * 10**9
 _LONG_IDLE_NS = 7 * _DAY_NS

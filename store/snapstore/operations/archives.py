@@ -1,6 +1,8 @@
 """Reads tar files and streams into trees."""
 
+import io
 import os
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, NamedTuple
@@ -14,17 +16,21 @@ from snapstore.history.refs import Resolved
 from snapstore.objects import keys, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
+from snapstore.objects.layout import Layout
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import MemoryTrees, TreeEntry
-from snapstore.operations.session import StrPath
 from snapstore.results.diff import TreeView
-from snapstore.transfer.ignore_filter import filter_ignored
+from snapstore.session import StrPath
+from snapstore.transfer.ignore_filter import IgnoredInTree, filter_ignored
+from snapstore.transfer.raw_reader import RawReader
 from snapstore.transfer.tar import tar_reader
 from snapstore.transfer.tar.tar_content import TarContent
 from snapstore.transfer.tar.tar_file import TarFile
 from snapstore.transfer.tar.unpacker import Unpacker
 from snapstore.transfer.tree_builder import TreeBuilder
 from snapstore.work import Work
+
+_PIECE = 1 << 20
 
 
 class Incoming(NamedTuple):
@@ -34,6 +40,52 @@ class Incoming(NamedTuple):
     """The tree that it holds only changes to."""
     deleted: tuple[bytes, ...] = ()
     name: str = "the stream"
+
+
+@contextmanager
+def arrived(incoming: Incoming, layout: Layout, work: Work) -> Iterator[Incoming]:
+    """Copies a pipe or an upload to a temporary file, so that no lock is held while its sender stalls."""
+    _check_strip(incoming)
+    with os_errors(), opened(incoming.file, incoming.name) as (stream, name):
+        if _is_at_hand(stream):
+            yield incoming._replace(file=stream, name=name)
+            return
+        import tempfile
+
+        from snapstore.transfer.bundles import MAGIC
+
+        with tempfile.TemporaryFile(dir=layout.root) as copy:
+
+            def read_and_copy(most: int) -> bytes:
+                piece = stream.read(most)
+                with os_errors("cannot write to", layout.root):
+                    copy.write(piece)
+                work.advance(size=len(piece))
+                return piece
+
+            work.begin("receiving")
+            source = io.BufferedReader(RawReader(read_and_copy), _PIECE)
+            head = source.read(len(MAGIC))
+            if head != MAGIC:
+                # Checked as it comes, so that a stream which is no tar is refused before it fills the disk.
+                whole_tar = io.BufferedReader(RawReader(source.read1, head))
+                deque(tar_reader.members(whole_tar, name, incoming.strip_components), maxlen=0)
+            while source.read1(_PIECE):
+                pass
+            copy.seek(0)
+            yield incoming._replace(file=copy, name=name)
+
+
+def _check_strip(incoming: Incoming) -> None:
+    if incoming.strip_components < 0:
+        raise InputError("usage", "the components to strip cannot be negative", "give 0 or more")
+
+
+def _is_at_hand(stream: IO[bytes]) -> bool:
+    try:
+        return stream.seekable()
+    except AttributeError:
+        return False
 
 
 @contextmanager
@@ -63,8 +115,7 @@ def scan_tar(
     incoming: Incoming, request: ScanRequest, work: Work, objects: ObjectStore | None, ingest: Ingest | None
 ) -> Scan:
     """As the scanner, for a folder that has come as an archive."""
-    if incoming.strip_components < 0:
-        raise InputError("usage", "the components to strip cannot be negative", "give 0 or more")
+    _check_strip(incoming)
     memory = MemoryTrees(objects.read_tree if objects else None)
     builder = TreeBuilder(memory.read, incoming.onto)
     for path in incoming.deleted:
@@ -81,18 +132,24 @@ def scan_tar(
             ingest.commit()
         return BlobReader(objects).read(id)
 
-    skipped = filter_ignored(builder, request, read_blob)
+    filtered = filter_ignored(builder, request, read_blob)
     root = builder.build((ingest or memory).add_tree)
+    read_tree, ignored = (
+        ingest.read_tree if ingest else memory.read,
+        IgnoredInTree(filtered, builder, read_blob),
+    )
     return Scan(
-        root, ingest.read_tree if ingest else memory.read, Rules(), skipped, unpacker.read_files, None
+        root, read_tree, Rules(), filtered.skipped, unpacker.read_files, None, unpacker.private, ignored
     )
 
 
 def scan_stored(tree: TreeEntry, request: ScanRequest, objects: ObjectStore, ingest: Ingest) -> Scan:
     """As the scanner, for a folder that held that tree."""
     builder = TreeBuilder(objects.read_tree, tree)
-    skipped = filter_ignored(builder, request, BlobReader(objects).read)
-    return Scan(builder.build(ingest.add_tree), ingest.read_tree, Rules(), skipped, 0, None)
+    read_blob = BlobReader(objects).read
+    filtered = filter_ignored(builder, request, read_blob)
+    root, ignored = builder.build(ingest.add_tree), IgnoredInTree(filtered, builder, read_blob)
+    return Scan(root, ingest.read_tree, Rules(), filtered.skipped, 0, None, {}, ignored)
 
 
 def part_of(tar: TarFile, found: Scan) -> TreeEntry:
@@ -110,7 +167,8 @@ def stored(
         found = scan_tar(Incoming(tar.path, tar.strip_components), whole(options), work, objects, ingest)
         entry = part_of(tar, found)
         ingest.commit()
-    return Resolved(found.root, None, refs.normalize_path(tar.sub_path), entry), worth_telling(found.skipped)
+    tree = Resolved(found.root, None, refs.normalize_path(tar.sub_path), entry, found.private)
+    return tree, worth_telling(found.skipped)
 
 
 def view(tar: TarFile, request: ScanRequest, work: Work, objects: ObjectStore | None) -> TreeView:

@@ -2,49 +2,53 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Mapping
+from threading import Event
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from snapstore import pause
-from snapstore.compare.skipped import SkipReason, worth_telling
-from snapstore.errors import DamageError, InputError, MachineError
+from snapstore.compare.skipped import SkippedPath, SkipReason, unreadable_in, worth_telling
+from snapstore.errors import InputError, os_errors
 from snapstore.folder import extras
 from snapstore.folder.ignore import repositories
-from snapstore.folder.ignore.rules import GITIGNORE, SNAPIGNORE, FolderRules, RuleBook, RuleOptions, Rules
+from snapstore.folder.ignore.rules import GITIGNORE, SNAPIGNORE, FolderRules, RuleBook, RuleOptions
+from snapstore.folder.permissions import PrivatePaths
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.scanner import Scan, ScanRequest
-from snapstore.folder.write.checkout import check_out, check_target
-from snapstore.folder.write.reset import reset_folder
-from snapstore.history import log, naming, pool, refs, runs
+from snapstore.folder.write.checkout import check_target
+from snapstore.history import naming, refs, runs, transitions
 from snapstore.history.projects import ProjectRef
-from snapstore.history.runs import RunRecord, Sandbox
+from snapstore.history.runs import RunRef, Sighting
+from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import REGULAR_KINDS, Kind, TreeEntry
-from snapstore.operations import policies, sensitive_paths, slots, sources
-from snapstore.operations.copy_out import workspace_request
+from snapstore.operations import policies, sensitive_paths, sources
 from snapstore.operations.interrupted import refuse_if_interrupted
-from snapstore.operations.session import Recording, Session, StrPath
 from snapstore.results.diff import TreeView
 from snapstore.results.entries import public_skipped
 from snapstore.results.runs import CopyIn, LargeIgnored
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import Isolation, SandboxOptions
-from snapstore.sandbox.resolution import Resolution
-from snapstore.work import Work
+from snapstore.session import Recording, Session, StrPath, notes_of
+from snapstore.work import ProgressCallback, Work
+from snapstore.workspace import kinds, power_cut
+from snapstore.workspace.kinds import Choice
+from snapstore.workspace.protocol import Contents, Filled
 
 _LARGEST_SHOWN = 3
 # Each is a mount, and bubblewrap takes longer for every further one.
 _MOST_PROTECTED = 100
+_MOST_LEFTOVERS = 1000
 
 
 class Request(NamedTuple):
     options: RuleOptions
-    source: StrPath | None
+    source: StrPath | RunRef | None
+    """A run stands for its present result."""
     upload: bool
     extras: list[bytes]
     name: str | None = None
@@ -60,47 +64,65 @@ class Request(NamedTuple):
 
 class _Base(NamedTuple):
     view: TreeView
-    rules: Rules
-    scan: Scan | None
+    notes: TreeNotes
+    private: PrivatePaths
+    skipped: Iterable[SkippedPath] = ()
+    scan: Scan | None = None
 
 
-class _Workspace(NamedTuple):
-    sandbox: Sandbox
-    written_files: int = 0
-    reused: bool = False
-    transferred_bytes: int = 0
+def copy_in(
+    session: Session,
+    project: ProjectRef,
+    request: Request,
+    progress: ProgressCallback | None,
+    cancel: Event | None,
+) -> tuple[RunRef, CopyIn]:
+    with os_errors():
+        _check(session, project, request)
+        options, choice = _choose(session, project, request)
+    with session.working(progress, cancel, transfer=choice.may_stall) as work:
+        base, notes_id = _record_base(session, project, request, work)
+        root = base.view.root
+        contents = Contents(root, base.notes, notes_id, base.private, project.folder, request.extras)
+        with kinds.filled(session, project, choice, contents, work) as (workspace, filled):
+            pause.point("in.filled")
+            found = sensitive_paths.search(session, project, base.view, work, stored=True)
+            leftovers = sorted(filled.leftovers or (), key=len)[:_MOST_LEFTOVERS]
+            sandbox = replace(
+                workspace.record(),
+                reusable=choice.may_reuse,
+                extras=request.extras,
+                options=None if options is None else policies.encode_options(options),
+                protected=sorted(found.protected or (), key=len)[:_MOST_PROTECTED],
+                leftovers={path: workspace.change_time(path) for path in leftovers},
+                last_seen=Sighting(root.id, time.time_ns(), power_cut.boot_id()),
+            )
+            with session.objects.database.writing() as transaction:
+                run = transitions.start(
+                    transaction,
+                    project,
+                    request.name,
+                    root.id,
+                    notes_id,
+                    sandbox=sandbox,
+                    provider=(options.provider if options else None) or "local",
+                    labels=request.labels,
+                    is_latest=request.is_latest,
+                )
+                sensitive_paths.remember(transaction, project, found)
+        return run.ref(project), _report(project, base, found, filled, workspace.transferred_bytes())
 
 
-def copy_in(session: Session, project: ProjectRef, request: Request, work: Work) -> tuple[RunRecord, CopyIn]:
-    objects = session.objects
-    _check(session, project, request)
-    request, resolved = _with_policy(session, project, request)
-    with Ingest(objects, work) as ingest:
+def _record_base(session: Session, project: ProjectRef, request: Request, work: Work) -> tuple[_Base, bytes]:
+    """Also returns the id of the base's notes."""
+    with Ingest(session.objects, work) as ingest:
         base = _find_base(session, project, request, work, ingest)
         _check_extras(project, request, base)
-        rules = ingest.add_blob(base.rules.encode())
+        notes_id = ingest.add_blob(base.notes.to_blob())
         with ingest.committing() if base.scan is None else Recording(base.scan, ingest).committing():
             pass
-    root = base.view.root
     pause.point("in.recorded")
-    if resolved is not None and resolved.is_guest:
-        filling = _filled_remote_sandbox(session, project, request, resolved, base, work)
-    else:
-        filling = _filled_workspace(session, project, request, base, rules, work)
-    with filling as workspace:
-        found = sensitive_paths.search(session, project, base.view, work, stored=True)
-        with objects.database.writing() as transaction:
-            name, number = runs.reserve_name(transaction, project, request.name, is_latest=request.is_latest)
-            run = RunRecord(name, number, project.folder, time.time_ns(), root.id, root.id, rules)
-            run.labels, run.sandbox = dict(request.labels or {}), workspace.sandbox
-            run.sandbox.protected = sorted(found.protected or (), key=len)[:_MOST_PROTECTED]
-            if request.sandbox is not None:
-                run.provider = request.sandbox.provider or run.provider
-                run.sandbox.options = policies.encode_options(request.sandbox)
-            runs.save_run(transaction, project, run)
-            log.append(transaction, project, "copy_in", root.id, rules=rules, labels=run.labels, run=name)
-            sensitive_paths.remember(transaction, project, found)
-    return run, _report(project, base, workspace, found)
+    return base, notes_id
 
 
 def preview(session: Session, project: ProjectRef, request: Request, work: Work) -> CopyIn:
@@ -111,7 +133,7 @@ def preview(session: Session, project: ProjectRef, request: Request, work: Work)
     base = _find_base(session, project, request, work, None)
     _check_extras(project, request, base)
     found = sensitive_paths.search(session, project, base.view, work, stored=False)
-    return _report(project, base, _Workspace(Sandbox()), found)
+    return _report(project, base, found, Filled(), 0)
 
 
 def _check(session: Session, project: ProjectRef, request: Request) -> None:
@@ -131,24 +153,18 @@ def _check(session: Session, project: ProjectRef, request: Request) -> None:
         check_target(request.to)
 
 
-def _with_policy(
-    session: Session, project: ProjectRef, request: Request
-) -> tuple[Request, Resolution | None]:
-    """Settles the isolation and, if a command is to follow, the provider that later commands keep."""
+def _choose(session: Session, project: ProjectRef, request: Request) -> tuple[SandboxOptions | None, Choice]:
+    """If a command is to follow, the options name the provider, so that later commands keep it."""
     options = resolution.overlaid(
         request.sandbox or SandboxOptions(), SandboxOptions(isolation=request.isolation)
     )
     if request.sandbox is None:
-        places = policies.places_of(session, project)
-        return request._replace(isolation=resolution.isolation_for(places, options)), None
+        isolation = resolution.isolation_for(policies.places_of(session, project), options)
+        return None, Choice(request.workspace, request.to, isolation == "reuse", None)
     resolved = policies.enforceable(session, project, options)
-    if resolved.is_guest:
-        if request.to is not None or not request.workspace:
-            message = f"the provider {resolved.provider_name} has its own workspace, so it takes no `--to`"
-            raise InputError("usage", message, "`snap checkout RUN@result DIR` makes a folder of its result")
-        resolution.engine_named(resolved.provider_name).blueprint(resolved.policy)
-    pinned = replace(options, provider=resolved.provider_name)
-    return request._replace(isolation=resolved.policy.isolation.value, sandbox=pinned), resolved
+    choice = Choice(request.workspace, request.to, resolved.policy.isolation.value == "reuse", resolved)
+    choice.check()
+    return replace(options, provider=resolved.provider_name), choice
 
 
 def _find_base(
@@ -156,29 +172,47 @@ def _find_base(
 ) -> _Base:
     """Stores the base through `ingest`, if given."""
     with session.steady(project.folder, work), open_root(project.folder):
-        refuse_if_interrupted(session, project.folder)
+        refuse_if_interrupted(session, project, project.folder)
         if request.upload and request.source is None:
-            scan_request = ScanRequest(project.folder, request.options, list_ignored=True)
-            if ingest is None:
-                found = session.look(scan_request, work)
-                return _Base(sources.live_view(project.folder, found), found.rules, found)
-            found = session.scan_into(ingest, scan_request, work)
-            return _Base(
-                sources.stored_view(session, found.root)._replace(read_tree=found.read_tree),
-                found.rules,
-                found,
-            )
-    root, rules = trees.EMPTY_ROOT, None
-    if request.source is not None:
-        tree = sources.whole(session, request.source, work)
-        root, rules = tree.entry, session.load_rules(refs.rules_of(session.objects, project, tree))
-    elif ingest is not None:
-        ingest.add_tree(root.id, trees.EMPTY_ENCODED)
-    rules = rules or _rules_in_tree(session, project, root, request.options)
-    return _Base(sources.stored_view(session, root), rules, None)
+            return _scanned_base(session, project.folder, request.options, work, ingest)
+    if isinstance(request.source, RunRef):
+        run = session.load_run(request.source)
+        notes = session.load_notes(run.rules) or TreeNotes()
+        view = sources.stored_view(session, session.objects.root(runs.require_result(run)))
+        return _Base(view, notes, PrivatePaths(run.private, notes.private))
+    if request.source is None:
+        if ingest is not None:
+            ingest.add_tree(trees.EMPTY_ROOT.id, trees.EMPTY_ENCODED)
+        notes = _notes_from_tree(session, project, trees.EMPTY_ROOT, request.options)
+        return _Base(sources.stored_view(session, trees.EMPTY_ROOT), notes, PrivatePaths())
+    tree = sources.whole(session, request.source, work)
+    known = session.load_notes(refs.rules_of(session.objects, project, tree))
+    return _Base(
+        sources.stored_view(session, tree.entry),
+        known or _notes_from_tree(session, project, tree.entry, request.options),
+        sources.private_paths(session, tree),
+        unreadable_in(session.objects.read_tree, tree.entry),
+    )
 
 
-def _rules_in_tree(session: Session, project: ProjectRef, root: TreeEntry, options: RuleOptions) -> Rules:
+def _scanned_base(
+    session: Session, folder: bytes, options: RuleOptions, work: Work, ingest: Ingest | None
+) -> _Base:
+    request = ScanRequest(folder, options, list_ignored=True)
+    if ingest is None:
+        found = session.look(request, work)
+        view = sources.live_view(folder, found)
+    else:
+        found = session.scan_into(ingest, request, work)
+        view = sources.stored_view(session, found.root)._replace(read_tree=found.read_tree)
+    return _Base(
+        view, notes_of(found, folder), PrivatePaths(found.private), worth_telling(found.skipped), found
+    )
+
+
+def _notes_from_tree(
+    session: Session, project: ProjectRef, root: TreeEntry, options: RuleOptions
+) -> TreeNotes:
     """For a tree that came without rules: its own ignore files, and what reaches the project from outside."""
     blobs = BlobReader(session.objects)
     texts: dict[bytes, dict[bytes, bytes]] = {b"": {}}
@@ -190,11 +224,11 @@ def _rules_in_tree(session: Session, project: ProjectRef, root: TreeEntry, optio
         folder: FolderRules(files.get(GITIGNORE), files.get(SNAPIGNORE), None if folder else outer)
         for folder, files in texts.items()
     }
-    return Rules(options, folders)
+    return TreeNotes(options, folders)
 
 
 def _check_extras(project: ProjectRef, request: Request, base: _Base) -> None:
-    book = RuleBook(base.rules)
+    book = RuleBook(base.notes)
     view = base.view
     for path in request.extras:
         source = os.path.join(project.folder, path)
@@ -215,71 +249,12 @@ def _check_extras(project: ProjectRef, request: Request, base: _Base) -> None:
             raise InputError("usage", message, f"add `--exclude /{shown}` to keep it from coming back")
 
 
-@contextmanager
-def _filled_workspace(
-    session: Session, project: ProjectRef, request: Request, base: _Base, rules: bytes, work: Work
-) -> Iterator[_Workspace]:
-    """If the block fails, the workspace is taken away again."""
-    objects, root = session.objects, base.view.root
-    if not request.workspace:
-        yield _Workspace(Sandbox())
-        return
-    with ExitStack() as on_failure:
-        sandbox = Sandbox(folder=request.to, reusable=request.isolation == "reuse", extras=request.extras)
-        written = None
-        if request.to is None and sandbox.reusable and (idle := pool.take(objects, project)):
-            sandbox.slot = idle.slot
-            written = _reuse(session, idle, base, rules, request.extras, work)
-        reused = written is not None
-        if request.to is None and not reused:
-            sandbox.slot = pool.new_slot(objects.layout, project)
-        path = request.to or pool.slot_path(objects.layout, sandbox.slot or "")
-        if sandbox.slot is not None:
-            on_failure.callback(slots.delete_quietly, objects, sandbox.slot)
-            pool.fence_off_git(objects.layout)
-        if written is None:
-            written = check_out(objects, root, path, work, sync=False).written_files
-        for extra in request.extras:
-            extras.copy_extra(project.folder, path, extra)
-        pause.point("in.filled")
-        yield _Workspace(sandbox, written, reused)
-        on_failure.pop_all()
-
-
-@contextmanager
-def _filled_remote_sandbox(
-    session: Session, project: ProjectRef, request: Request, resolved: Resolution, base: _Base, work: Work
-) -> Iterator[_Workspace]:
-    from snapstore.operations import remote_runs
-
-    slot, guest, sent, reused = remote_runs.filled(
-        session, project, resolved, base.view.root, base.rules, request.extras, work
-    )
-    with remote_runs.deleted_on_failure(session, slot):
-        pause.point("in.filled")
-        sandbox = Sandbox(slot, reusable=request.isolation == "reuse", extras=request.extras)
-        yield _Workspace(sandbox, sent, reused, guest.moved_bytes)
-
-
-def _reuse(
-    session: Session, idle: pool.IdleWorkspace, base: _Base, rules: bytes, new_extras: list[bytes], work: Work
-) -> int | None:
-    """Returns how many files it wrote; or None, having deleted a workspace that is beyond use."""
-    path = pool.slot_path(session.objects.layout, idle.slot)
-    try:
-        request = workspace_request(session, path, idle.base, idle.rules, RuleOptions(), in_store=True)
-        found = session.look(request._replace(list_ignored=True), work)
-        new_rules = None if rules == idle.rules else base.rules
-        return reset_folder(
-            session.objects, path, found, base.view.root, new_rules, idle.extras + new_extras, work
-        )
-    except (OSError, InputError, MachineError, DamageError):
-        slots.delete_quietly(session.objects, idle.slot)
-        return None
-
-
 def _report(
-    project: ProjectRef, base: _Base, workspace: _Workspace, found: sensitive_paths.SensitivePaths
+    project: ProjectRef,
+    base: _Base,
+    found: sensitive_paths.SensitivePaths,
+    filled: Filled,
+    transferred_bytes: int,
 ) -> CopyIn:
     root = base.view.root
     skipped = base.scan.skipped if base.scan else []
@@ -290,10 +265,10 @@ def _report(
         files=root.files_below,
         bytes=root.size,
         read_files=base.scan.read_files if base.scan else 0,
-        written_files=workspace.written_files,
-        reused=workspace.reused,
+        written_files=filled.written_files,
+        reused=filled.leftovers is not None,
         secrets=found.public_secrets(),
         largest_ignored=tuple(LargeIgnored(os.fsdecode(path), size, exact) for path, size, exact in largest),
-        skipped=public_skipped(worth_telling(skipped)),
-        transferred_bytes=workspace.transferred_bytes,
+        skipped=public_skipped(base.skipped),
+        transferred_bytes=transferred_bytes,
     )

@@ -1,192 +1,263 @@
-"""Copy-out: records a workspace as a run's result."""
+"""Copy-out: records a workspace, or a folder, ref or tar from elsewhere, as a run's result."""
 
 import os
+import stat
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from threading import Event
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
 from snapstore import pause
-from snapstore.compare.skipped import SkippedPath, SkipReason
-from snapstore.errors import InputError, MachineError
+from snapstore.compare.edits import all_edits, edits_to_apply, visible
+from snapstore.compare.skipped import IGNORED_REASONS, SkippedPath, SkipReason
+from snapstore.compare.tree_diff import differences
+from snapstore.compare.tree_target import TreeTarget
+from snapstore.errors import InputError, MachineError, SnapstoreError
+from snapstore.folder import permissions
 from snapstore.folder.ignore.rules import RuleOptions, Rules
+from snapstore.folder.permissions import PrivatePaths
 from snapstore.folder.scan.scanner import Scan, ScanRequest
-from snapstore.folder.write.reset import usual_mode
-from snapstore.history import log, pool, runs
+from snapstore.history import runs, transitions
 from snapstore.history.projects import ProjectRef
-from snapstore.history.runs import RunRecord
-from snapstore.objects import paths
+from snapstore.history.runs import RunRecord, RunRef, Sighting
+from snapstore.history.transitions import NewResult, OvertakenError
+from snapstore.objects import disk, paths, reserve, trees
 from snapstore.objects.ingest import Ingest
-from snapstore.objects.trees import Kind, TreeEntry, children, find
-from snapstore.operations import sources, staging
-from snapstore.operations.session import Recording, Session, StrPath
+from snapstore.objects.trees import Kind, ReadTree
+from snapstore.operations import ignored_work, sources
 from snapstore.results.diff import Diff
-from snapstore.results.entries import Skipped
+from snapstore.results.entries import skipped_by_write
 from snapstore.results.runs import CopyOut
-from snapstore.work import Work
+from snapstore.results.writes import ConflictError
+from snapstore.session import Recording, Session, StrPath
+from snapstore.work import ProgressCallback, Work
+from snapstore.workspace import kinds, power_cut
+from snapstore.workspace.protocol import Workspace, copy_request
 
 if TYPE_CHECKING:
     from snapstore.operations.archives import Incoming
 
-
-def workspace_request(
-    session: Session, folder: bytes, base: bytes, rules: bytes | None, more: RuleOptions, *, in_store: bool
-) -> ScanRequest:
-    if in_store and (os.path.realpath(folder) != folder or not os.path.isdir(folder)):
-        message = f"the workspace {os.fsdecode(folder)} has been deleted or replaced"
-        raise InputError(
-            "missing_folder",
-            message,
-            "`snap out --from DIR` takes another folder, and `snap stop --force` gives up on this one",
-        )
-    starting = session.load_rules(rules) or Rules()
-    options = starting.options.with_later(more)
-    return ScanRequest(
-        folder,
-        options,
-        tracked=session.objects.root(base),
-        earlier_rules=Rules(options, starting.folders),
-        is_copy=True,
-        usual_mode=usual_mode(folder) if in_store else None,
-    )
-
-
-def require_sandbox(run: RunRecord) -> runs.Sandbox:
-    if run.sandbox is None:
-        hint = f"`snap diff --run {run.name}` shows what it staged; `snap in` starts a new run"
-        raise InputError("released", f"run {run.name} no longer has a sandbox", hint)
-    return run.sandbox
+_ATTEMPTS = 5
 
 
 class Source(NamedTuple):
-    """Where a result comes from, if not from the run's own workspace. At most one is given."""
+    """Where a result comes from, if not from the run's workspace. Exactly one of the first two is given."""
 
-    folder: bytes | None = None
-    tree: TreeEntry | None = None
+    ref: StrPath | None = None
     tar: "Incoming | None" = None
+    is_partial: bool = False
+    """The tar holds only what has changed since the last result."""
 
 
-def source_named(session: Session, ref: StrPath, work: Work) -> Source:
-    located = sources.locate(session, ref)
-    if isinstance(located, bytes):
-        return Source(folder=located)
-    return Source(tree=sources.complete(session, ref, work).entry)
+class Options(NamedTuple):
+    rules: RuleOptions = RuleOptions()
+    allow_empty: bool = False
+    is_last: bool = False
+    """The workspace is about to be released, so whatever the scan misses is lost."""
+    force: bool = False
+    """For the last one: go on even if work is lost with the workspace."""
 
 
-def _scan(
-    session: Session, run: RunRecord, source: Source, options: RuleOptions, ingest: Ingest, work: Work
-) -> tuple[Scan, int]:
-    """Also returns the bytes that went to and from a remote sandbox."""
-    objects = session.objects
-    folder = source.folder or pool.workspace_of(objects.layout, run)
-    if source.tar is None and source.tree is None and folder is not None:
-        in_store = require_sandbox(run).slot is not None and source.folder is None
-        request = workspace_request(session, folder, run.base, run.rules, options, in_store=in_store)
-        return session.scan_into(ingest, request, work), 0
+def from_workspace(
+    session: Session, ref: RunRef, options: Options, progress: ProgressCallback | None, cancel: Event | None
+) -> CopyOut:
+    workspace = kinds.of_run(session, session.load_run(ref))
+    with session.working(progress, cancel, transfer=workspace.may_stall) as work:
+        try:
+            # Another copy-out that commits first may have seen a later state, so this one starts again.
+            for _ in range(_ATTEMPTS):
+                with suppress(OvertakenError), reserve.available(session.objects.layout):
+                    return _from_workspace(session, ref, workspace, options, work)
+            raise _overtaken(ref)
+        except (InputError, MachineError) as error:
+            if error.kind == "disk_full":
+                raise _with_way_out(error, ref, workspace) from error
+            if not (
+                options.force and (workspace.is_gone() or error.kind in ("sandbox_gone", "transfer_failed"))
+            ):
+                raise
+            run = session.load_run(ref)
+            runs.require_sandbox(run)
+            lost = [SkippedPath(b".", SkipReason.UNREADABLE, error.message)]
+            return _staged(session, run, more_skipped=lost if error.kind == "transfer_failed" else [])
+
+
+def from_elsewhere(session: Session, ref: RunRef, source: Source, options: Options, work: Work) -> CopyOut:
+    """The caller holds the store's lock."""
+    run = session.load_run(ref)
+    runs.require_sandbox(run)
+    with Ingest(session.objects, work) as ingest:
+        request = _request(session, run, run.base, options)
+        found = _scan_source(session, run, source, request, ingest, work)
+        _check_not_empty(session, run, run.base, found, options)
+        skipped = _skipped_earlier(run, source, found) + _skipped(session, run, None, found, options)
+        private = (run.private if source.is_partial else {}) | _added_private(run, found)
+        result = NewResult(found.root.id, run.out_options.with_later(options.rules), skipped, private, None)
+        try:
+            run = _commit(ref.project, run, found, result, ingest)
+        except OvertakenError:
+            raise _overtaken(ref) from None
+    return _staged(session, run, found.read_files)
+
+
+def _from_workspace(
+    session: Session, ref: RunRef, workspace: Workspace, options: Options, work: Work
+) -> CopyOut:
+    run = session.load_run(ref)
+    runs.require_sandbox(run)
+    if options.is_last and not workspace.has_files:
+        return _staged(session, run)
+    base, began_ns = run.workspace_base, time.time_ns()
+    request = _request(session, run, base, options)._replace(
+        rehash=power_cut.has_restarted(run),
+        # A write through a memory map need not change the stat that an earlier scan has cached.
+        reread_since_ns=run.created_ns if options.is_last and run.result is not None else None,
+        accept_growth=not options.is_last,
+    )
+    with Ingest(session.objects, work) as ingest:
+        found = workspace.scan(request, ingest, work)
+        found = power_cut.without_damage(session.objects, ingest, workspace, run, found)
+        skipped = _skipped(session, run, workspace, found, options)
+        warnings = []
+        if run.result_is_foreign and run.result is not None:
+            adds_work = _lacks_work(found.read_tree, run.result, base, found.root.id)
+            drops_work = _lacks_work(found.read_tree, found.root.id, run.base, run.result)
+            if options.is_last and adds_work and drops_work and not options.force:
+                raise _two_results(run)
+            if options.is_last and (drops_work or not adds_work):
+                warnings += ["the workspace's own changes were dropped"] if adds_work else []
+                return _staged(session, run, more_skipped=skipped, warnings=warnings)
+            if drops_work:
+                replaced = run.result.hex()[:12]
+                warnings.append(f"this replaces the result {replaced} from elsewhere, which was not applied")
+        _check_not_empty(session, run, base, found, options)
+        sighting = Sighting(found.root.id, began_ns, power_cut.boot_id())
+        rules = run.out_options.with_later(options.rules)
+        result = NewResult(found.root.id, rules, skipped, _added_private(run, found), sighting)
+        run = _commit(ref.project, run, found, result, ingest)
+    staged = _staged(session, run, found.read_files, warnings=warnings)
+    return replace(staged, transferred_bytes=workspace.transferred_bytes())
+
+
+def _request(session: Session, run: RunRecord, base: bytes, options: Options) -> ScanRequest:
+    starting = session.load_notes(run.rules) or Rules()
+    return copy_request(session.objects.root(base), starting, run.out_options.with_later(options.rules))
+
+
+def _scan_source(
+    session: Session, run: RunRecord, source: Source, request: ScanRequest, ingest: Ingest, work: Work
+) -> Scan:
     from snapstore.operations import archives
 
-    request = workspace_request(session, b"", run.base, run.rules, options, in_store=False)
+    objects = session.objects
     if source.tar is not None:
-        return archives.scan_tar(source.tar, request, work, objects, ingest), 0
-    if source.tree is not None:
-        return archives.scan_stored(source.tree, request, objects, ingest), 0
-    if (slot := pool.remote_slot(run)) is None:
-        hint = "name its result with `--from` or `--tar`"
-        raise InputError("usage", f"run {run.name} has no workspace", hint)
-    from snapstore.sandbox.guest import connection, fetch
-
-    remote = connection.awake(objects.layout, slot)
-    return fetch.scan_guest(remote, request, objects, ingest, work), remote.moved_bytes
-
-
-def copy_out(
-    session: Session,
-    project: ProjectRef,
-    run: RunRecord,
-    source: Source,
-    options: RuleOptions,
-    allow_empty: bool,
-    work: Work,
-    *,
-    unless_untouched: bool = False,
-) -> CopyOut:
-    require_sandbox(run)
-    options = run.out_options.with_later(options)
-    with Ingest(session.objects, work) as ingest:
-        found, moved_bytes = _scan(session, run, source, options, ingest, work)
-        if unless_untouched and found.root.id in (run.start, run.base):
-            return _staged(session, run)
-        if not allow_empty and _keeps_nothing(found, session.objects.root(run.base)):
-            message = f"the result of run {run.name} keeps no path of its base; nothing was staged"
-            raise InputError(
-                "empty_result", message, f"if that is meant: `snap out --run {run.name} --allow-empty`"
-            )
-        pause.point("out.scanned")
-        with Recording(found, ingest).committing() as transaction:
-            number, run = run.number, runs.load_run(transaction, project, run.name)
-            # If it was released during the scan, the scan may have seen it half deleted or reused.
-            if run.number != number:
-                run.sandbox = None
-            require_sandbox(run)
-            run.result, run.out_options, run.delivered = found.root.id, options, False
-            run.result_is_foreign = source != Source()
-            run.skipped = _still_omitted(run, source, found) + [
-                SkippedPath(o.path, o.reason, o.detail)
-                for o in found.skipped
-                if o.reason not in (SkipReason.IGNORED, SkipReason.UNUSUAL_MODE)
-            ]
-            staging.count_pending(found.read_tree, run)
-            run.settled = run.settled and run.pending == 0
-            runs.save_run(transaction, project, run)
-            log.append(
-                transaction, project, "copy_out", run.result, rules=run.rules, labels=run.labels, run=run.name
-            )
-    return _staged(session, run, found.read_files, moved_bytes)
+        onto = objects.root(run.result or run.start) if source.is_partial else None
+        return archives.scan_tar(source.tar._replace(onto=onto), request, work, objects, ingest)
+    assert source.ref is not None
+    if isinstance(folder := sources.locate(session, source.ref), bytes):
+        return session.scan_into(ingest, request._replace(root=folder), work)
+    tree = sources.complete(session, source.ref, work)
+    private: dict[bytes, int] = {}
+    for path, bits in sources.private_paths(session, tree).within(objects.read_tree, tree.entry):
+        private |= permissions.notes_for_path(path, bits, is_folder=bool(bits & stat.S_IXUSR))
+    return archives.scan_stored(tree.entry, request, objects, ingest)._replace(private=private)
 
 
-def _still_omitted(run: RunRecord, source: Source, found: Scan) -> list[SkippedPath]:
-    """A partial tar says nothing of what an earlier one brought and had left out."""
-    if source.tar is None or source.tar.onto is None:
+def _commit(
+    project: ProjectRef, seen: RunRecord, found: Scan, result: NewResult, ingest: Ingest
+) -> RunRecord:
+    pause.point("out.scanned")
+    with Recording(found, ingest).committing() as transaction:
+        return transitions.record_result(transaction, found.read_tree, project, seen, result)
+
+
+def _skipped(
+    session: Session, run: RunRecord, workspace: Workspace | None, found: Scan, options: Options
+) -> list[SkippedPath]:
+    excluded = run.out_options.with_later(options.rules).exclude
+    return ignored_work.ignored_paths(session.objects, run, workspace, found, excluded) + [
+        SkippedPath(item.path, item.reason, item.detail)
+        for item in found.skipped
+        if item.reason not in (*IGNORED_REASONS, SkipReason.UNUSUAL_MODE)
+    ]
+
+
+def _skipped_earlier(run: RunRecord, source: Source, found: Scan) -> list[SkippedPath]:
+    """A partial tar says nothing about the paths that were skipped in an earlier one."""
+    if source.tar is None or not source.is_partial:
         return []
-    settled = {*source.tar.deleted, *(item.path for item in found.skipped)}
-    earlier = (item for item in run.skipped if not paths.is_within(item.path, settled))
-    return [item for item in earlier if find(found.read_tree, found.root, item.path) is None]
+    mentioned = {*source.tar.deleted, *(item.path for item in found.skipped)}
+    earlier = (item for item in run.skipped if not paths.is_within(item.path, mentioned))
+    return [item for item in earlier if trees.find(found.read_tree, found.root, item.path) is None]
 
 
-def last_copy_out(
-    session: Session, project: ProjectRef, run: RunRecord, allow_empty: bool, force: bool, work: Work
-) -> CopyOut:
-    """Before a release. What is staged from elsewhere stands, unless the workspace has work of its own."""
-    require_sandbox(run)
-    workspace = pool.workspace_of(session.objects.layout, run)
-    if workspace is None and not pool.remote_slot(run):
-        return _staged(session, run)
-    try:
-        untouched = run.result_is_foreign
-        return copy_out(
-            session, project, run, Source(), RuleOptions(), allow_empty, work, unless_untouched=untouched
-        )
-    except (InputError, MachineError) as error:
-        # With `force`, a workspace that is gone, or whose files cannot be fetched, is given up on.
-        is_gone = workspace is not None and not os.path.isdir(workspace)
-        if not (force and (is_gone or error.kind in ("sandbox_gone", "transfer_failed"))):
-            raise
-        staged = _staged(session, run)
-        lost = [Skipped(".", "unreadable", error.message)] if error.kind == "transfer_failed" else []
-        return replace(staged, skipped=(*lost, *staged.skipped))
+def _added_private(run: RunRecord, found: Scan) -> dict[bytes, int]:
+    notes: dict[bytes, int] = {}
+    if private := PrivatePaths(found.private):
+        read = found.read_tree
+        for path, old, new in differences(read, trees.root_entry(read, run.start), read, found.root):
+            if old is None and new is not None and (bits := private.bits(path, new.kind)):
+                notes |= permissions.notes_for_path(path, bits, is_folder=new.kind is Kind.DIRECTORY)
+    return notes
 
 
-def _staged(session: Session, run: RunRecord, read_files: int = 0, moved_bytes: int = 0) -> CopyOut:
-    objects, result = session.objects, run.result or run.base
-    _, skipped = staging.edits_between(objects.read_tree, run.base, result)
-    old, new = (sources.stored_view(session, objects.root(tree)) for tree in (run.base, result))
-    return CopyOut(
-        result.hex(), Diff(old, new), read_files, staging.skipped_paths(skipped, run.skipped), moved_bytes
-    )
+def _lacks_work(read: ReadTree, tree: bytes, base: bytes, result: bytes) -> bool:
+    """Whether `tree` lacks any of the changes from `base` to `result`."""
+    present = TreeTarget(read, trees.root_entry(read, tree))
+    return any(present.state(edit.path) != edit.new for edit in visible(all_edits(read, base, result)))
 
 
-def _keeps_nothing(found: Scan, base: TreeEntry | None) -> bool:
+def _check_not_empty(session: Session, run: RunRecord, base: bytes, found: Scan, options: Options) -> None:
     before, after = (
-        {entry.name for entry in children(found.read_tree, root) if entry.kind is not Kind.UNREADABLE}
-        for root in (base, found.root)
+        {entry.name for entry in trees.children(found.read_tree, root) if entry.kind is not Kind.UNREADABLE}
+        for root in (session.objects.root(base), found.root)
     )
-    return bool(before) and before.isdisjoint(after)
+    if before and before.isdisjoint(after) and not options.allow_empty:
+        message = f"the result of run {run.name} keeps no path of its base; nothing was staged"
+        raise InputError(
+            "empty_result", message, f"if that is meant: `snap out --run {run.name} --allow-empty`"
+        )
+
+
+def _staged(
+    session: Session,
+    run: RunRecord,
+    read_files: int = 0,
+    *,
+    more_skipped: Iterable[SkippedPath] = (),
+    warnings: Iterable[str] = (),
+) -> CopyOut:
+    objects, result = session.objects, run.result or run.base
+    _, by_apply = edits_to_apply(objects.read_tree, run.base, result)
+    old, new = (sources.stored_view(session, objects.root(tree)) for tree in (run.base, result))
+    skipped = skipped_by_write(by_apply, [*run.skipped, *more_skipped])
+    return CopyOut(result.hex(), Diff(old, new), read_files, skipped, warnings=tuple(warnings))
+
+
+def _overtaken(ref: RunRef) -> ConflictError:
+    message = f"run {ref.name} was copied out or applied again during this copy-out; nothing was staged"
+    return ConflictError("unexpected_result", message, "copy out again if this result is the newer one")
+
+
+def _two_results(run: RunRecord) -> ConflictError:
+    message = f"run {run.name} has unapplied work both in its workspace and in a result from elsewhere"
+    hint = (
+        f"`snap apply {run.name}` delivers the staged result first, `snap out {run.name}` replaces it"
+        " with the workspace, and `--force` drops the workspace"
+    )
+    return ConflictError("two_results", message, hint)
+
+
+def _with_way_out(error: SnapstoreError, ref: RunRef, workspace: Workspace) -> MachineError:
+    """`gc` frees nothing when it is the run itself that has filled the disk."""
+    hint = f"the work is still in the sandbox; `snap out {ref.name} --exclude PATTERN` skips large files"
+    if workspace.folder is not None:
+        largest = ", ".join(
+            f"{os.fsdecode(path)} ({size / (1 << 20):,.1f} MiB)"
+            for path, size in disk.largest_files(workspace.folder, 3)
+        )
+        hint += f", or delete them from {os.fsdecode(workspace.folder)} first. The largest: {largest}"
+    return MachineError(error.kind, error.message, hint)

@@ -10,8 +10,8 @@ from snapstore.compare.tree_diff import Difference, differences
 from snapstore.errors import os_errors
 from snapstore.objects import trees
 from snapstore.objects.trees import Kind, TreeEntry
-from snapstore.operations.session import Session
 from snapstore.results.entries import Skipped, public_skipped
+from snapstore.session import Session
 from snapstore.transfer import bundles
 from snapstore.transfer.tar import tar_writer
 from snapstore.work import ProgressCallback, Work

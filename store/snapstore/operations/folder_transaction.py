@@ -1,15 +1,18 @@
 """The one mechanism behind apply, undo and restore: plan, journal, stage, move, and roll back."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from msgspec.structs import replace
 
 from snapstore import pause
 from snapstore.compare import text_merge
-from snapstore.compare.edits import Edit, State, edited_tree, is_folder
+from snapstore.compare.edits import Edit, State, all_edits, edited_tree, is_folder
 from snapstore.compare.plan import Merge, PathConflict, Plan, make_plan
 from snapstore.errors import MachineError, SnapstoreError
+from snapstore.folder import permissions
+from snapstore.folder.ignore import repositories
+from snapstore.folder.permissions import PrivatePaths
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.file_reader import FileReader, stream_file
 from snapstore.folder.write.atomic_writer import AtomicWriter, ChangedMeanwhile
@@ -19,20 +22,19 @@ from snapstore.folder.write.journal import (
     Purpose,
     delete_journal,
     folder_lock,
+    interruption_error,
     new_journal,
     save_journal,
 )
-from snapstore.history import log, runs
+from snapstore.history import log, runs, transitions
 from snapstore.history.projects import owner_of
-from snapstore.history.runs import RunRecord, UndoRecord
-from snapstore.objects import trees
+from snapstore.history.tree_notes import TreeNotes
+from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ids import blob_id
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.transaction import Transaction
-from snapstore.operations import staging
-from snapstore.operations.interrupted import interruption_error
-from snapstore.operations.session import Session
+from snapstore.session import Session
 from snapstore.work import Work
 
 
@@ -41,7 +43,7 @@ def writing(session: Session, folder: bytes, work: Work, *, dry_run: bool) -> It
     """The caller holds the store's lock."""
     objects = session.objects
     with (
-        folder_lock(objects.layout, folder, work, exclusive=not dry_run),
+        folder_lock(objects, folder, work, exclusive=not dry_run),
         open_root(folder) as root_fd,
         Ingest(objects, work) as ingest,
     ):
@@ -55,7 +57,7 @@ class FolderTransaction:
         self, session: Session, folder: bytes, root_fd: int, ingest: Ingest | None, work: Work
     ) -> None:
         self._session = session
-        self._folder = folder
+        self.folder = folder
         self._root_fd = root_fd
         self._ingest = ingest
         self._work = work
@@ -63,12 +65,44 @@ class FolderTransaction:
         self._target: FolderTarget
         """What the last plan was made against."""
 
-    def plan(self, edits: list[Edit], merge: Merge | None = None) -> Plan:
+    def plan(
+        self,
+        edits: list[Edit],
+        merge: Merge | None = None,
+        private: PrivatePaths | None = None,
+        *,
+        tighten: bool = False,
+    ) -> Plan:
+        """New paths get the bits that `private` has for them. With `tighten`, edited files get them too."""
         self._work.begin("comparing")
         self._target = FolderTarget(
-            self._folder, self._root_fd, FileReader(self._root_fd, self._ingest, self._work)
+            self.folder, self._root_fd, FileReader(self._root_fd, self._ingest, self._work)
         )
-        return make_plan(edits, self._target, merge)
+        plan = make_plan(edits, self._target, merge)
+        steps = permissions.keeping_private(plan.steps, private or PrivatePaths(), tighten=tighten)
+        if steps != plan.steps and self._target.keeps_modes:
+            plan.steps = steps
+        return plan
+
+    def warnings(self, plan: Plan, notes: TreeNotes | None = None, recorded: str = "") -> tuple[str, ...]:
+        """What may surprise the user about the last plan. `recorded` says when `notes` were taken."""
+        found = []
+        then, now = notes and notes.branch, repositories.branch_of(self.folder)
+        if plan.steps and then and now and then != now:
+            found.append(f"the project is on {_branch(now)} now, but was on {_branch(then)} {recorded}")
+        written = {step.path for step in plan.steps}
+        for step in plan.steps:
+            folder, name = paths.split(step.path)
+            for log_name in (name + b"-wal", name + b"-journal"):
+                if log_name in self._target.names_in(folder) and paths.join(folder, log_name) not in written:
+                    log_path, path = (
+                        each.decode(errors="replace") for each in (paths.join(folder, log_name), step.path)
+                    )
+                    found.append(
+                        f"{log_path} is left as it is, and SQLite will replay it into {path};"
+                        " close the database and move that file aside first"
+                    )
+        return tuple(found)
 
     def merger(self, label: str, *, markers: bool) -> Merge:
         def read_present(path: bytes, _: State) -> bytes:
@@ -86,42 +120,44 @@ class FolderTransaction:
         """`tree`, but with what `other` has at `paths`."""
         if not paths:
             return tree
-        edits, _ = staging.edits_between(self._session.objects.read_tree, tree, other, allow_protected=True)
+        edits = all_edits(self._session.objects.read_tree, tree, other)
         return self.tree_with(tree, {edit.path: edit.new for edit in edits if edit.path in paths})
 
     def carry_out(
-        self, plan: Plan, purpose: Purpose, new_run: RunRecord | None = None
+        self, plan: Plan, purpose: Purpose, begin: Callable[[Transaction], None] = lambda _: None
     ) -> PathConflict | None:
-        """Writes the last plan made. If the folder gets in the way, rolls back and returns why."""
+        """Writes the last plan made. If the folder gets in the way, rolls back and returns why.
+
+        `begin` runs in the transaction that stores the journal, and may refuse by raising.
+        """
         assert self._ingest is not None
         pause.point("write.planned")
-        journal = new_journal(self._folder, plan.steps, purpose)
+        journal = new_journal(self.folder, plan.steps, purpose)
         with self._ingest.committing() as transaction:
-            if new_run is not None:
-                _, new_run.number = runs.reserve_name(transaction, owner_of(journal), new_run.name)
-                runs.save_run(transaction, owner_of(journal), new_run)
-            elif purpose.run is not None:
-                runs.require_not_discarded(runs.load_run(transaction, owner_of(journal), purpose.run))
+            begin(transaction)
             save_journal(transaction, journal)
+        writer = self._writer(journal)
         try:
             self._check_displaced_is_stored(plan)
             pause.point("write.journalled")
-            self._writer(journal).carry_out(plan.steps, self._target)
+            writer.carry_out(plan.steps, self._target)
         except BaseException as error:
-            self._roll_back(journal, error)
+            self._roll_back(journal, writer.changed_paths, error)
             if isinstance(error, ChangedMeanwhile):
                 return PathConflict(error.path, "changed_meanwhile")
             raise
         self.close_journal(journal, whole=True)
         return None
 
-    def plan_recovery(self, journal: Journal, *, forward: bool) -> Plan:
+    def plan_recovery(self, journal: Journal, *, forward: bool, only: set[bytes] | None = None) -> Plan:
         """From wherever the journal's write stopped. A path that is neither old nor new is a conflict."""
         if self._ingest is not None:
             self._writer(journal).clear_temporaries()
-        self._target = FolderTarget(self._folder, self._root_fd, FileReader(self._root_fd, None, self._work))
+        self._target = FolderTarget(self.folder, self._root_fd, FileReader(self._root_fd, None, self._work))
         edits = []
         for step in journal.steps:
+            if only is not None and step.path not in only:
+                continue
             edit = step if forward else step.reversed()
             # Between a file and a folder there is a moment with neither.
             if is_folder(edit.old) != is_folder(edit.new) and self._target.state(edit.path) is None:
@@ -146,7 +182,7 @@ class FolderTransaction:
         assert self._ingest is not None
         with self._ingest.committing() as transaction:
             delete_journal(transaction, journal)
-            _update_run(transaction, self._ingest.read_tree, journal, whole=whole)
+            _record_outcome(transaction, self._ingest.read_tree, journal, whole=whole)
 
     def _check_displaced_is_stored(self, plan: Plan) -> None:
         """Content that was stored long ago may have rotted, and the user's file would be its last copy."""
@@ -159,17 +195,18 @@ class FolderTransaction:
         purpose, objects = journal.purpose, self._session.objects
         if purpose.action == "apply" and purpose.run is not None and purpose.base_after is not None:
             with objects.database.reading() as transaction:
-                before = runs.load_run(transaction, owner_of(journal), purpose.run).base
+                before = runs.load_named(transaction, owner_of(journal), purpose.run).base
             purpose = replace(purpose, base_after=self.tree_keeping(purpose.base_after, before, paths))
         return replace(
             journal, steps=[step for step in journal.steps if step.path not in paths], purpose=purpose
         )
 
-    def _roll_back(self, journal: Journal, cause: BaseException) -> None:
+    def _roll_back(self, journal: Journal, changed: set[bytes], cause: BaseException) -> None:
+        """Where the write has changed nothing, a path that looks written is the user's own change."""
         # A cancelled call must still be able to clean up.
         self._work = Work()
         try:
-            plan = self.plan_recovery(journal, forward=False)
+            plan = self.plan_recovery(journal, forward=False, only=changed)
             if self.recover(journal, plan, forward=False) is None:
                 return
         except (OSError, SnapstoreError):
@@ -182,28 +219,30 @@ class FolderTransaction:
         return AtomicWriter(journal, self._root_fd, self._blobs, self._work)
 
 
-def _update_run(transaction: Transaction, read: trees.ReadTree, journal: Journal, *, whole: bool) -> None:
-    purpose, project = journal.purpose, owner_of(journal)
-    if purpose.run is None or purpose.base_after is None:
+def _branch(name: str) -> str:
+    return "a detached HEAD" if name == "HEAD" else f"the Git branch {name}"
+
+
+def _record_outcome(transaction: Transaction, read: trees.ReadTree, journal: Journal, *, whole: bool) -> None:
+    purpose = journal.purpose
+    if purpose.restore_entry is not None and whole:
+        project = owner_of(journal)
+        if purpose.action == "restore":
+            other_folder = None if journal.folder == purpose.project_folder else journal.folder
+            log.amend(
+                transaction,
+                project,
+                purpose.restore_entry,
+                restored=purpose.result,
+                restored_folder=other_folder,
+            )
+        else:
+            log.amend(transaction, project, purpose.restore_entry, undone=not purpose.steps_left)
+    elif purpose.run is None:
         return
-    run = runs.load_run(transaction, project, purpose.run)
-    if whole:
-        if purpose.action == "undo" and purpose.steps_left:
-            last = transaction.load(runs.undo_key(project, run), UndoRecord)
-            assert last is not None
-            transaction.save(runs.undo_key(project, run), replace(last, steps=purpose.steps_left))
-        elif purpose.action == "undo":
-            transaction.delete(runs.undo_key(project, run))
-            run.applies -= 1
-        elif journal.steps or purpose.base_after != run.base:
-            run.applies += 1
-            transaction.save(runs.undo_key(project, run), UndoRecord(journal.steps, run.base))
-            tree = purpose.result or purpose.base_after
-            log.append(transaction, project, "apply", tree, rules=run.rules, labels=run.labels, run=run.name)
-        run.base = purpose.base_after
-        staging.count_pending(read, run)
-        run.delivered = purpose.action == "apply"
-        run.settled = run.delivered and (run.pending == 0 or run.between)
-    if run.between:
-        run.discarded, run.holds_protected = run.applies == 0, False
-    runs.save_run(transaction, project, run)
+    elif not whole:
+        transitions.record_rollback(transaction, journal)
+    elif purpose.action == "apply":
+        transitions.record_apply(transaction, read, journal)
+    else:
+        transitions.record_undo(transaction, read, journal)

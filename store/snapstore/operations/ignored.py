@@ -10,8 +10,8 @@ from snapstore.errors import InputError
 from snapstore.folder.ignore.rules import RuleBook, RuleOptions
 from snapstore.folder.scan.scanner import ScanRequest
 from snapstore.history.refs import normalize_paths
-from snapstore.operations.session import Session, StrPath
 from snapstore.results.entries import Ignored
+from snapstore.session import Session, StrPath
 from snapstore.work import Work
 
 

@@ -1,12 +1,13 @@
 """Brings a tree from outside into a project's log."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from snapstore.compare.skipped import worth_telling
+from snapstore.compare.skipped import SkippedPath, unreadable_in, worth_telling
 from snapstore.errors import InputError
 from snapstore.folder.ignore.rules import RuleOptions
+from snapstore.folder.permissions import Notes
 from snapstore.history import log, naming, tags
 from snapstore.history.projects import ProjectRef
 from snapstore.history.tags import TagRecord
@@ -14,11 +15,11 @@ from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import TreeEntry
 from snapstore.operations import archives
 from snapstore.operations.archives import Incoming
-from snapstore.operations.session import Session
-from snapstore.results.entries import Skipped, public_skipped
+from snapstore.results.entries import public_skipped
 from snapstore.results.snapshots import Imported
+from snapstore.session import Session
 from snapstore.transfer import bundles
-from snapstore.transfer.tar.tar_reader import RawReader
+from snapstore.transfer.raw_reader import RawReader
 from snapstore.work import Work
 
 
@@ -39,7 +40,7 @@ def import_stream(
     session: Session, project: ProjectRef, incoming: Incoming, annotation: Annotation, work: Work
 ) -> Imported:
     objects = session.objects
-    with Ingest(objects, work) as ingest, archives.opened(incoming.file) as (file, name):
+    with Ingest(objects, work) as ingest, archives.opened(incoming.file, incoming.name) as (file, name):
         head = io.BufferedReader(RawReader(file.read), len(bundles.MAGIC)).read(len(bundles.MAGIC))
         stream = io.BufferedReader(RawReader(file.read, head))
         if head == bundles.MAGIC:
@@ -47,14 +48,20 @@ def import_stream(
                 raise InputError(
                     "usage", "--strip-components is for a tar", "`ID:sub/path` names a part of a tree"
                 )
-            return commit(project, ingest, bundles.read(stream, name, objects, ingest, work), annotation, ())
+            root = bundles.read(stream, name, objects, ingest, work)
+            return commit(project, ingest, root, annotation, unreadable_in(ingest.read_tree, root))
         incoming = incoming._replace(file=stream, name=name)
         found = archives.scan_tar(incoming, archives.whole(RuleOptions()), work, objects, ingest)
-        return commit(project, ingest, found.root, annotation, public_skipped(worth_telling(found.skipped)))
+        return commit(project, ingest, found.root, annotation, worth_telling(found.skipped), found.private)
 
 
 def commit(
-    project: ProjectRef, ingest: Ingest, root: TreeEntry, annotation: Annotation, skipped: tuple[Skipped, ...]
+    project: ProjectRef,
+    ingest: Ingest,
+    root: TreeEntry,
+    annotation: Annotation,
+    skipped: Iterable[SkippedPath] = (),
+    private: Notes | None = None,
 ) -> Imported:
     with ingest.committing() as transaction:
         if annotation.tag is not None:
@@ -62,6 +69,14 @@ def commit(
                 transaction, project, TagRecord(annotation.tag, root.id, None), force=annotation.force
             )
         entry = log.append(
-            transaction, project, "import", root.id, message=annotation.message, labels=annotation.labels
+            transaction,
+            project,
+            "import",
+            root.id,
+            message=annotation.message,
+            labels=annotation.labels,
+            permissions=private,
         )
-    return Imported(root.id.hex(), entry.number, root.files_below, root.size, ingest.stored_bytes, skipped)
+    return Imported(
+        root.id.hex(), entry.number, root.files_below, root.size, ingest.stored_bytes, public_skipped(skipped)
+    )

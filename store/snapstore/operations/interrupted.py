@@ -1,11 +1,15 @@
 """Writes to a folder that were cut short, and whose journal is still there."""
 
-import os
-
-from snapstore.errors import InputError
-from snapstore.folder.write.journal import Journal, all_journals, is_being_written, load_journal
+from snapstore.folder.write.journal import (
+    Journal,
+    all_journals,
+    interruption_error,
+    is_being_written,
+    load_journal,
+)
 from snapstore.history.projects import ProjectRef, owner_of
-from snapstore.operations.session import Session
+from snapstore.operations import moves
+from snapstore.session import Session
 
 
 def journals_of(session: Session, project: ProjectRef) -> list[Journal]:
@@ -21,17 +25,9 @@ def find_interrupted(session: Session, project: ProjectRef) -> Journal | None:
     return next((item for item in journals_of(session, project) if item in idle), None) if idle else None
 
 
-def interruption_error(journal: Journal) -> InputError:
-    purpose = journal.purpose
-    what = f"{purpose.action} of run {purpose.run}" if purpose.run else purpose.action
-    hint = "`snap apply` finishes it, and `snap undo` reverses it"
-    if purpose.action == "undo":
-        hint = "`snap undo` finishes it, and `snap apply` reverses it"
-    return InputError("interrupted", f"the {what} in {os.fsdecode(journal.folder)} was cut short", hint)
-
-
-def refuse_if_interrupted(session: Session, folder: bytes) -> None:
+def refuse_if_interrupted(session: Session, project: ProjectRef, folder: bytes) -> None:
     """The caller holds the folder's lock, so a journal is not that of a write in progress."""
+    moves.follow_interrupted_write(session, project)
     with session.objects.database.reading() as transaction:
         journal = load_journal(transaction, folder)
     if journal is not None:

@@ -1,4 +1,4 @@
-"""Which sandboxes exist, by the providers' own word."""
+"""Lists the sandboxes that exist, by asking each provider."""
 
 import os
 import threading
@@ -6,15 +6,15 @@ import time
 from collections.abc import Iterator
 
 from snapstore.errors import SnapstoreError
-from snapstore.history import pool, projects, runs
-from snapstore.objects.ids import short_digest
-from snapstore.operations.session import Session
+from snapstore.history import projects, runs
 from snapstore.results.inventory import Inventory, ProviderFailure, SandboxInfo
 from snapstore.results.snapshots import public_time
 from snapstore.sandbox import resolution
 from snapstore.sandbox.guest import engine
 from snapstore.sandbox.guest.engine import Listed
 from snapstore.sandbox.policy.loading import Places
+from snapstore.session import Session
+from snapstore.workspace import kinds
 
 
 def take(session: Session, project_folder: str | None, timeout: float) -> Inventory:
@@ -62,25 +62,26 @@ def _described(provider: str, item: Listed, holders: dict[str, str]) -> SandboxI
         allowed_ranges=tuple(ranges),
         image=item.image,
         project=item.labels.get(engine.PROJECT_LABEL),
-        run=holders.get(item.labels.get(engine.SLOT_LABEL, "")),
+        run=holders.get(item.labels.get(engine.WORKSPACE_LABEL, "")),
         created=item.created,
         started=item.started,
     )
 
 
 def _on_this_machine(session: Session, holders: dict[str, str]) -> Iterator[SandboxInfo]:
-    """For `local` and `bwrap` the store is the authority. `holders` gets the run of each remote slot."""
+    """For `local` and `bwrap` the store is the authority. `holders` gets the run of each workspace's id."""
     layout = session.objects.layout
     with session.objects.database.reading() as transaction:
         held = [(p, run) for p in projects.all_projects(transaction) for run in runs.all_runs(transaction, p)]
     for project, run in held:
-        slot = run.sandbox.slot if run.sandbox else None
-        if slot is not None and pool.provider_of(slot):
-            holders[pool.slot_id(slot)] = run.name
-        elif workspace := pool.workspace_of(layout, run):
+        workspace = kinds.of_run(session, run)
+        if workspace.id is None:
+            continue
+        holders[workspace.id] = run.name
+        if workspace.folder is not None:
             yield SandboxInfo(
                 provider=run.provider,
-                id=pool.slot_id(slot) if slot else short_digest(workspace).hex()[:10],
+                id=workspace.id,
                 state="running" if runs.is_running(layout, project, run.name) else "idle",
                 labels=run.labels,
                 network=None,

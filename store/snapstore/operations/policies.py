@@ -10,16 +10,17 @@ from msgspec import convert, to_builtins
 from snapstore.errors import InputError, SnapstoreError
 from snapstore.history import projects, queues, trust
 from snapstore.history.projects import ProjectRef
-from snapstore.operations.session import Session
 from snapstore.results.policy import Opening, PolicyReport, PolicyValue
-from snapstore.sandbox import home, resolution
+from snapstore.sandbox import resolution
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.loading import Places
 from snapstore.sandbox.policy.model import Origin, Policy, Sourced
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.sandbox.providers.interface import SandboxPaths
 from snapstore.sandbox.resolution import Resolution
+from snapstore.session import Session
 from snapstore.work import Work
+from snapstore.workspace import kinds
 
 if TYPE_CHECKING:
     from snapstore.sandbox.policy_check import PolicyCheck
@@ -29,14 +30,13 @@ def places_of(session: Session, project: ProjectRef) -> Places:
     return Places(os.fsdecode(project.folder), session.objects.layout.root)
 
 
-def sandbox_paths(session: Session, project: ProjectRef, workspace: str, home: str) -> SandboxPaths:
+def sandbox_paths(session: Session, project: ProjectRef) -> SandboxPaths:
+    """All but the workspace and the home, which the `Workspace` fills in."""
     with session.objects.database.reading() as transaction:
         others = {os.fsdecode(other.folder) for other in projects.all_projects(transaction)}
         others.update(map(os.fsdecode, queues.sandbox_roots(transaction)))
     cache = os.path.join(loading.xdg_folder("XDG_CACHE_HOME", ".cache"), "build", project.key.hex())
-    return SandboxPaths(
-        workspace, home, os.path.realpath(cache), places_of(session, project), tuple(sorted(others))
-    )
+    return SandboxPaths("", "", os.path.realpath(cache), places_of(session, project), tuple(sorted(others)))
 
 
 def checked(options: SandboxOptions | None) -> SandboxOptions:
@@ -80,20 +80,8 @@ def check(session: Session, project: ProjectRef, options: SandboxOptions, work: 
     from snapstore.sandbox.policy_check import prove
 
     resolved = enforceable(session, project, options)
-    if resolved.is_guest:
-        from snapstore.operations import remote_runs
-
-        with remote_runs.scratch_box(session, project, resolved, work) as guest:
-            paths = sandbox_paths(session, project, guest.workspace, guest.record.home)
-            return prove(
-                resolved.provider, resolved.policy, paths._replace(address=guest.record.address), work
-            )
-    with home.temporary() as own_home:
-        workspace = os.path.join(own_home, "project")
-        os.mkdir(workspace)
-        return prove(
-            resolved.provider, resolved.policy, sandbox_paths(session, project, workspace, own_home), work
-        )
+    with kinds.scratch(session, project, resolved, sandbox_paths(session, project), work) as paths:
+        return prove(resolved.provider, resolved.policy, paths, work)
 
 
 def describe(session: Session, project: ProjectRef, options: SandboxOptions) -> PolicyReport:

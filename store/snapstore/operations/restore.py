@@ -1,30 +1,29 @@
 """Restore: makes an existing folder match a tree, after logging what it holds."""
 
 import os
-import stat
 from collections.abc import Iterable
 
-from msgspec.structs import replace
-
 from snapstore.compare.edits import Edit, edited_tree, edits_from, is_folder, screened
-from snapstore.compare.plan import Plan
-from snapstore.compare.tree_diff import differences
+from snapstore.compare.skipped import SkippedPath, SkipReason, worth_telling
+from snapstore.compare.tree_diff import PathFilter, differences
 from snapstore.errors import InputError
+from snapstore.folder.ignore import repositories
 from snapstore.folder.ignore.rules import RuleBook, RuleOptions, Rules
-from snapstore.folder.scan.scanner import ScanRequest
+from snapstore.folder.scan.scanner import Scan, ScanRequest
 from snapstore.folder.write.journal import Purpose
 from snapstore.history import log, refs
-from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
-from snapstore.objects import paths
+from snapstore.history.tree_notes import TreeNotes
+from snapstore.objects import paths, trees
 from snapstore.objects.trees import MemoryTrees
-from snapstore.operations import sources, staging
-from snapstore.operations.apply import conflicts_of
+from snapstore.operations import sources
 from snapstore.operations.folder_transaction import writing
 from snapstore.operations.interrupted import refuse_if_interrupted
-from snapstore.operations.session import Session, StrPath
+from snapstore.operations.write_plans import conflicts_of
 from snapstore.results.diff import Diff, TreeView, path_filter
+from snapstore.results.entries import skipped_by_write
 from snapstore.results.writes import ConflictError, Restored
+from snapstore.session import Recording, Session, StrPath
 from snapstore.work import Work
 
 
@@ -44,45 +43,46 @@ def restore(
         hint = f"give `--to DIR`, or restore that part in place with `-- {os.fsdecode(tree.sub_path)}`"
         raise InputError("usage", f"{ref} is only a part of a tree", hint)
     folder = to or project.folder
-    rules = session.load_rules(refs.rules_of(session.objects, project, tree)) or Rules()
-    if not tree.sub_path:
-        options = RuleOptions(exclude=rules.options.exclude).with_later(options)
+    notes = session.load_notes(refs.rules_of(session.objects, project, tree))
+    if notes is not None and not tree.sub_path:
+        options = RuleOptions(exclude=notes.options.exclude).with_later(options)
     target = sources.stored_view(session, tree.entry)
     with writing(session, folder, work, dry_run=dry_run) as write:
-        refuse_if_interrupted(session, folder)
+        refuse_if_interrupted(session, project, folder)
         request = ScanRequest(folder, options, tracked=tree.entry)
         if dry_run:
-            present = sources.live_view(folder, session.look(request, work))
+            found, point = session.look(request, work), None
+            present = sources.live_view(folder, found)
             only = path_filter(paths, present, target)
         else:
             with session.recording(request, work) as recording:
-                present = sources.stored_view(session, recording.scan.root)._replace(
-                    read_tree=recording.scan.read_tree,
-                    skipped=sources.live_view(folder, recording.scan).skipped,
+                found = recording.scan
+                present = sources.stored_view(session, found.root)._replace(
+                    read_tree=found.read_tree, skipped=worth_telling(found.skipped)
                 )
                 only = path_filter(paths, present, target)
                 _check_expected(folder, present, expect)
-                present_rules = recording.store_rules()
-                with recording.committing() as transaction:
-                    message = f"before restoring {tree.entry.id.hex()[:12]}"
-                    point = log.append(
-                        transaction, project, "restore", present.root.id, rules=present_rules, message=message
-                    )
+                point = _log_restore_point(project, recording, tree.entry.id)
 
         edits = edits_from(differences(present.read_tree, present.root, target.read_tree, target.root, only))
-        edits, remarks = screened(_sparing_ignored(edits, rules, tree.sub_path), links=True, protected=True)
-        plan = write.plan(edits)
+        spared = _new_repositories(folder, found, target, notes, tree.sub_path, only)
+        edits, in_repositories = _sparing(_sparing_ignored(edits, notes or Rules(), tree.sub_path), spared)
+        edits, skipped = screened(edits, links=True, protected=True)
+        plan = write.plan(edits, private=sources.private_paths(session, tree), tighten=True)
+        warnings = write.warnings(plan, notes if to is None else None, "when that tree was recorded")
         conflicts = plan.conflicts
-        if not conflicts and not dry_run and plan.steps:
-            _keep_private_files_private(session, project, point, plan, tree.entry.id)
-            late = write.carry_out(plan, Purpose("restore", project.folder, project.id))
+        if not conflicts and point is not None and plan.steps:
+            after = write.tree_with(present.root.id, {step.path: step.new for step in plan.steps})
+            purpose = Purpose("restore", project.folder, project.id, result=after, restore_entry=point)
+            late = write.carry_out(plan, purpose)
             conflicts = [late] if late else []
     outcome = Restored(
         id=tree.entry.id.hex(),
         previous=present.root.id.hex(),
         changes=Diff(present, present if conflicts else _after(present, plan.steps, target)),
         conflicts=conflicts_of(conflicts),
-        skipped=staging.skipped_paths(remarks, present.skipped, only),
+        skipped=skipped_by_write(skipped + in_repositories, present.skipped, only),
+        warnings=warnings,
     )
     if conflicts:
         message = f"something is in the way in {os.fsdecode(folder)}; nothing was restored"
@@ -92,31 +92,50 @@ def restore(
     return outcome
 
 
+def _log_restore_point(project: ProjectRef, recording: Recording, target: bytes) -> int:
+    notes, message = recording.store_notes(), f"before restoring {target.hex()[:12]}"
+    with recording.committing() as transaction:
+        return log.append(
+            transaction, project, "restore", recording.scan.root.id, rules=notes, message=message
+        ).number
+
+
+def _new_repositories(
+    folder: bytes, found: Scan, target: TreeView, notes: TreeNotes | None, sub_path: bytes, only: PathFilter
+) -> set[bytes]:
+    """The clones and worktrees that were not there when the target was recorded, unless they are named."""
+    new = set()
+    for item in found.skipped:
+        root, name = paths.split(item.path)
+        if name != b".git" or not root or not repositories.is_work_tree(os.path.join(folder, root)):
+            continue
+        then = trees.find(target.read_tree, target.root, root)
+        was_plain_folder = (
+            notes is not None
+            and not notes.options.no_ignore
+            and notes.at(paths.join(sub_path, root)).repository is None
+        )
+        is_named = any(paths.is_within(path, {root}) for path in only.paths)
+        if (then is None or not then.entries_below or was_plain_folder) and not is_named:
+            new.add(root)
+    return new
+
+
+def _sparing(edits: list[Edit], roots: set[bytes]) -> tuple[list[Edit], list[SkippedPath]]:
+    """Takes out the edits at and below `roots`, and lists the roots that had any."""
+    kept, spared = [], set()
+    for edit in edits:
+        if inside := roots.intersection((edit.path, *paths.parents(edit.path))):
+            spared.add(min(inside))
+        else:
+            kept.append(edit)
+    return kept, [SkippedPath(root, SkipReason.REPOSITORY) for root in spared]
+
+
 def _check_expected(folder: bytes, present: TreeView, expect: str | None) -> None:
     if expect is not None and present.root.id.hex() != expect:
         message = f"{os.fsdecode(folder)} has changed since the list was made; nothing was restored"
         raise ConflictError("unexpected_result", message, "run `snap restore` again to see the new list")
-
-
-def _keep_private_files_private(
-    session: Session, project: ProjectRef, point: LogRecord, plan: Plan, target: bytes
-) -> None:
-    """A tree has no permission bits, so a restore point notes those of the private paths that it removes."""
-    private = {
-        step.path: step.old.permissions
-        for step in plan.steps
-        if step.old and step.old.permissions is not None and not step.old.permissions & stat.S_IROTH
-    }
-    with session.objects.database.writing() as transaction:
-        entries = log.newest_first(transaction, project)
-        noted = next(
-            (entry.permissions for entry in entries if entry.tree == target and entry.permissions), {}
-        )
-        if private:
-            transaction.save(log.entry_key(project, point.number), replace(point, permissions=private))
-    for position, step in enumerate(plan.steps):
-        if step.path in noted and step.new is not None and step.new.permissions is None:
-            plan.steps[position] = replace(step, new=replace(step.new, permissions=noted[step.path]))
 
 
 def _sparing_ignored(edits: list[Edit], rules: Rules, sub_path: bytes) -> list[Edit]:

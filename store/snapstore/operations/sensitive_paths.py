@@ -12,10 +12,10 @@ from snapstore.objects import keys, paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import TreeEntry
-from snapstore.operations.session import Session
 from snapstore.results.diff import TreeView
 from snapstore.results.runs import Secret
 from snapstore.sandbox import secrets
+from snapstore.session import Session
 from snapstore.work import Work
 
 

@@ -11,17 +11,18 @@ from msgspec.structs import replace
 from snapstore.compare.skipped import SkippedPath, SkipReason, worth_telling
 from snapstore.errors import InputError, MachineError
 from snapstore.folder.ignore.rules import RuleOptions
+from snapstore.folder.permissions import Notes, PrivatePaths
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.file_reader import stream_file
 from snapstore.folder.scan.scanner import Scan, ScanRequest, scan
-from snapstore.history import refs
+from snapstore.history import log, refs
 from snapstore.history.refs import Resolved
 from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.trees import Kind, MemoryTrees, TreeEntry
-from snapstore.operations.session import Session, StrPath, canonical
 from snapstore.results.diff import TreeView
 from snapstore.results.entries import public_skipped
+from snapstore.session import Session, StrPath, canonical
 from snapstore.transfer.tar.tar_file import TarFile
 from snapstore.work import Work
 
@@ -68,7 +69,7 @@ def stored(
     skipped: tuple[SkippedPath, ...] = ()
     if isinstance(source, bytes):
         with session.recording(ScanRequest(source, options), work) as recording:
-            found, rules = recording.scan, recording.store_rules()
+            found, rules = recording.scan, recording.store_notes()
             with recording.committing():
                 return Resolved(found.root, rules, b"", found.root), worth_telling(found.skipped)
     if isinstance(source, TarFile):
@@ -100,6 +101,17 @@ def whole(session: Session, ref: StrPath, work: Work) -> Resolved:
         message = f"this needs a tree of the whole project, which {ref} is not"
         raise InputError("usage", message, "leave the `:sub/path` out")
     return tree
+
+
+def private_paths(session: Session, tree: Resolved) -> PrivatePaths:
+    """Which paths of `tree.entry` were private, as far as the ref or the project's log knows."""
+    notes = session.load_notes(refs.rules_of(session.objects, session.project, tree))
+    logged: Notes = {}
+    if session.project is not None:
+        with session.objects.database.reading() as transaction:
+            entries = log.newest_first(transaction, session.project)
+            logged = next((e.permissions for e in entries if e.tree == tree.whole.id and e.permissions), {})
+    return PrivatePaths(tree.private, logged, notes.private if notes else {}, below=tree.sub_path)
 
 
 def stored_view(session: Session, root: TreeEntry) -> TreeView:
@@ -213,7 +225,7 @@ def _scan_against(
             return live_view(folder, session.look(ScanRequest(folder, options, tracked=tree.entry), work))
         # That part of the project is subject to the rules of the whole.
         folder = project.folder
-    rules = session.load_rules(refs.rules_of(session.objects, project, tree))
+    rules = session.load_notes(refs.rules_of(session.objects, project, tree))
     options = rules.options.with_later(options) if rules else options
     return live_view(
         folder, session.look(ScanRequest(folder, options, tracked=tree.whole), work), tree.sub_path

@@ -2,14 +2,14 @@
 
 import os
 from contextlib import suppress
+from itertools import chain
+from threading import Event
 
 from snapstore import pause
 from snapstore.compare.tree_diff import differences
 from snapstore.errors import DamageError, MachineError, damaged
-from snapstore.folder.roots import open_root
 from snapstore.folder.scan import stat_cache
-from snapstore.folder.write.removal import remove_path
-from snapstore.history import housekeeping, log, pool, roots, runs
+from snapstore.history import housekeeping, log, projects, roots, runs
 from snapstore.history.housekeeping import Housekeeping
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord
@@ -18,9 +18,10 @@ from snapstore.objects.gc import Garbage, delete_keys
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.reachable import Reachable, Root
 from snapstore.objects.trees import BLOB_KINDS
-from snapstore.operations import slots
 from snapstore.results.upkeep import Collected, ProjectUsage, RunUsage, Usage
-from snapstore.work import Work
+from snapstore.session import Session
+from snapstore.work import ProgressCallback, Work
+from snapstore.workspace import kinds, locations, pool
 
 
 class _Survey:
@@ -40,16 +41,13 @@ class _Survey:
                 _add(self.reachable, project, root)
         self.garbage = Garbage(objects, self.reachable, work)
 
-        sandboxes = (run.sandbox for records in self.runs.values() for run in records if run.sandbox)
-        held = {pool.slot_id(sandbox.slot) for sandbox in sandboxes if sandbox.slot}
-        self.spare_slots = sorted(pool.slot_ids_on_disk(objects.layout) - held)
-        self.failures: list[str] = []
-        spare = tuple(pool.slot_path(objects.layout, slot) + b"/" for slot in self.spare_slots)
+        self.spare_ids = pool.spare_ids(objects.layout, chain.from_iterable(self.runs.values()))
+        spare = tuple(locations.home_path(objects.layout, id) + b"/" for id in self.spare_ids)
         self.stale_caches = [root for root in cached_roots if root.startswith(spare) or _is_gone(root)]
 
     def reclaimable_bytes(self, objects: ObjectStore) -> int:
-        in_slots = sum(disk.usage(pool.slot_path(objects.layout, slot)) for slot in self.spare_slots)
-        return self.garbage.pack_bytes + self.garbage.record_bytes + objects.database.spare_bytes() + in_slots
+        spare = sum(disk.usage(locations.home_path(objects.layout, id)) for id in self.spare_ids)
+        return self.garbage.pack_bytes + self.garbage.record_bytes + objects.database.spare_bytes() + spare
 
 
 def _add(reachable: Reachable, project: ProjectRef, root: Root) -> None:
@@ -68,10 +66,42 @@ def _is_gone(folder: bytes) -> bool:
     return not os.path.isdir(folder)
 
 
-def collect(objects: ObjectStore, work: Work, *, dry_run: bool) -> Collected:
-    """The caller holds the store's lock, exclusively unless it is a dry run."""
+def collect(
+    session: Session, progress: ProgressCallback | None, cancel: Event | None, *, dry_run: bool
+) -> Collected:
+    if dry_run:
+        with session.working(progress, cancel) as work:
+            return _collect(session.objects, work, {}, dry_run=True)
+    with session.without_transfers(progress, cancel) as work:
+        failures = _delete_spare_sandboxes(session, work)
+        with session.holding_store(work, exclusive=True):
+            return _collect(session.objects, work, failures, dry_run=False)
+
+
+def _delete_spare_sandboxes(session: Session, work: Work) -> dict[str, str]:
+    """A provider may be slow to answer, so the store is not locked meanwhile. Returns failures by id."""
+    objects = session.objects
+    with session.holding_store(work):
+        objects.database.check_structure()
+        with objects.database.reading() as transaction:
+            held = [
+                run for each in projects.check_listed(transaction) for run in runs.all_runs(transaction, each)
+            ]
+    failures = {}
+    for id in pool.spare_ids(objects.layout, held):
+        try:
+            kinds.at_location(session, id).delete_sandbox()
+        except MachineError as error:
+            failures[id] = f"the sandbox {id} was not deleted: {error.message}"
+        work.check_cancelled()
+    return failures
+
+
+def _collect(objects: ObjectStore, work: Work, failures: dict[str, str], *, dry_run: bool) -> Collected:
     objects.database.check_structure()
     survey = _Survey(objects, work)
+    # The record of a sandbox that was not deleted stays, so that a later `gc` tries again.
+    survey.spare_ids = [id for id in survey.spare_ids if id not in failures]
     garbage = survey.garbage
     if dry_run:
         freed, compacted = survey.reclaimable_bytes(objects), False
@@ -93,9 +123,9 @@ def collect(objects: ObjectStore, work: Work, *, dry_run: bool) -> Collected:
         blobs=len(garbage.blobs) + len(garbage.chunk_lists),
         deleted_packs=len(garbage.stray_packs) + sum(not pack.live for pack in garbage.packs.values()),
         rewritten_packs=rewritten,
-        workspaces=len(survey.spare_slots),
+        workspaces=len(survey.spare_ids),
         compacted=compacted,
-        failures=tuple(survey.failures),
+        failures=tuple(failures.values()),
     )
 
 
@@ -107,17 +137,9 @@ def _delete_spare_workspaces(objects: ObjectStore, survey: _Survey, work: Work) 
     """Folders go before their records, since a full disk may need the room. Reuse copes with half of one."""
     freed = 0
     work.begin("deleting workspaces")
-    for slot in list(survey.spare_slots):
-        try:
-            slots.delete_remote_part(objects.layout, slot)
-        except MachineError as error:
-            # The slot stays, so that a later `gc` tries again.
-            survey.spare_slots.remove(slot)
-            survey.failures.append(f"the sandbox {slot} was not deleted: {error.message}")
-            continue
-        freed += disk.usage(pool.slot_path(objects.layout, slot))
-        with open_root(os.fsencode(objects.layout.workspaces)) as workspaces:
-            remove_path(workspaces, os.fsencode(slot))
+    for id in survey.spare_ids:
+        freed += disk.usage(locations.home_path(objects.layout, id))
+        locations.remove(objects.layout, id)
         pause.point("gc.workspace_deleted")
         work.advance()
     survey.garbage.delete_stray_packs()
@@ -133,7 +155,8 @@ def _delete_idle_locks(objects: ObjectStore, survey: _Survey) -> None:
     """A folder's lock is only ever taken under the store's, and a run's only while the run exists."""
     layout = objects.layout
     in_use = {
-        runs.lock_path(layout, project, run.name)
+        lock_path(layout, project, run.name)
+        for lock_path in (runs.command_lock_path, runs.workspace_lock_path)
         for project, records in survey.runs.items()
         for run in records
     }
@@ -143,39 +166,38 @@ def _delete_idle_locks(objects: ObjectStore, survey: _Survey) -> None:
                 os.unlink(layout.lock(name))
 
 
-def usage(objects: ObjectStore, work: Work) -> Usage:
-    layout = objects.layout
+def usage(session: Session, work: Work) -> Usage:
+    objects, layout = session.objects, session.objects.layout
     with objects.database.reading() as transaction:
         all_roots = roots.all_roots(transaction)
     # `gc` frees nothing in a damaged store, but its sizes can still be told.
     reclaimable = 0
     with suppress(DamageError):
         reclaimable = _Survey(objects, work).reclaimable_bytes(objects)
-    by_project = tuple(_project_usage(objects, project, all_roots[project], work) for project in all_roots)
+    by_project = tuple(_project_usage(session, project, all_roots[project], work) for project in all_roots)
     packs, database, workspaces = map(disk.usage, (layout.packs, layout.database, layout.workspaces))
     total = packs + database + workspaces + disk.usage(layout.reserve)
     return Usage(total, packs, database, workspaces, reclaimable, by_project)
 
 
 def _project_usage(
-    objects: ObjectStore, project: ProjectRef, project_roots: list[Root], work: Work
+    session: Session, project: ProjectRef, project_roots: list[Root], work: Work
 ) -> ProjectUsage:
+    objects = session.objects
     size = Reachable(objects, work).size_with(project_roots)
     with objects.database.reading() as transaction:
         records = runs.all_runs(transaction, project)
         entries = sum(1 for _ in log.newest_first(transaction, project))
         idle = pool.idle_workspaces(transaction, project)
-    idle_bytes = sum(disk.usage(pool.home_path(objects.layout, workspace.slot)) for workspace in idle)
-    by_run = tuple(_run_usage(objects, run) for run in records)
+    idle_bytes = sum(workspace.disk_usage(objects.layout) for workspace in idle)
+    by_run = tuple(_run_usage(session, run) for run in records)
     return ProjectUsage(project.name, entries, size, by_run, len(idle), idle_bytes)
 
 
-def _run_usage(objects: ObjectStore, run: RunRecord) -> RunUsage:
-    changed_bytes = 0
+def _run_usage(session: Session, run: RunRecord) -> RunUsage:
+    objects, changed_bytes = session.objects, 0
     with suppress(DamageError):
         start, result = objects.root(run.start), objects.root(run.result or run.start)
         changed = (item.new for item in differences(objects.read_tree, start, objects.read_tree, result))
         changed_bytes = sum(entry.size for entry in changed if entry and entry.kind in BLOB_KINDS)
-    slot = run.sandbox.slot if run.sandbox else None
-    workspace_bytes = disk.usage(pool.home_path(objects.layout, slot)) if slot else 0
-    return RunUsage(run.name, changed_bytes, workspace_bytes)
+    return RunUsage(run.name, changed_bytes, kinds.of_run(session, run).disk_usage())

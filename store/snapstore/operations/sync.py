@@ -1,4 +1,4 @@
-"""`push` and `pull`."""
+"""`push` and `pull`: exchanges trees with a remote."""
 
 import os
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from snapstore import pause
+from snapstore.compare.skipped import unreadable_in
 from snapstore.errors import DamageError, InputError, MachineError, SnapstoreError
 from snapstore.history import naming, refs, tags
 from snapstore.history.projects import ProjectRef
@@ -15,9 +16,10 @@ from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import TreeEntry
 from snapstore.operations import import_tree, sources
 from snapstore.operations.import_tree import Annotation
-from snapstore.operations.session import Session, StrPath
+from snapstore.results.entries import public_skipped
 from snapstore.results.snapshots import Transferred
 from snapstore.results.writes import ConflictError
+from snapstore.session import Session, StrPath
 from snapstore.transfer.incoming_packs import InvalidDataError
 from snapstore.transfer.remotes import download, upload
 from snapstore.transfer.remotes.remote import Remote
@@ -62,8 +64,11 @@ def _remember(session: Session, project: ProjectRef, address: Address, tree: byt
         transaction.put(_memory_key(project, address), b"".join(latest))
 
 
-def _outcome(remote: Remote, root: TreeEntry, tag: str | None) -> Transferred:
-    return Transferred(root.id.hex(), tag, root.files_below, root.size, remote.requests, remote.moved_bytes)
+def _outcome(session: Session, remote: Remote, root: TreeEntry, tag: str | None) -> Transferred:
+    skipped = public_skipped(unreadable_in(session.objects.read_tree, root))
+    return Transferred(
+        root.id.hex(), tag, root.files_below, root.size, remote.requests, remote.moved_bytes, skipped
+    )
 
 
 def push(
@@ -84,7 +89,7 @@ def push(
         pause.point("push.before_tag")
         if tag is not None and earlier is not None and earlier.tree != root.id:
             _check_won(remote.move_tag(tag, earlier, root.id), earlier.tree, root.id, tag, address)
-        return _outcome(remote, root, tag)
+        return _outcome(session, remote, root, tag)
 
 
 def _check_won(now: bytes | None, earlier: bytes | None, ours: bytes, tag: str, address: Address) -> None:
@@ -133,6 +138,6 @@ def pull(
                 with suppress(SnapstoreError):
                     ingest.commit()
             raise
-        import_tree.commit(project, ingest, root, annotation, ())
+        import_tree.commit(project, ingest, root, annotation)
         _remember(session, project, address, root.id)
-        return _outcome(remote, root, annotation.tag)
+        return _outcome(session, remote, root, annotation.tag)

@@ -9,7 +9,6 @@ from snapstore.folder.write.journal import Journal
 from snapstore.history import roots
 from snapstore.history.housekeeping import Housekeeping
 from snapstore.history.log import LogRecord
-from snapstore.history.pool import IdleWorkspace
 from snapstore.history.queues import QueueRecord, TaskRecord
 from snapstore.history.runs import RunRecord, UndoRecord
 from snapstore.history.tags import TagRecord
@@ -21,6 +20,7 @@ from snapstore.objects.transaction import Transaction, decode_record
 from snapstore.objects.verify import Inspection, adopt_returned_packs
 from snapstore.results.upkeep import Affected, Verified
 from snapstore.work import Work
+from snapstore.workspace.pool import IdleWorkspace
 
 _MOST_PATHS_NAMED = 1000
 _RECORDS: dict[bytes, tuple[type, str]] = {

@@ -6,7 +6,8 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from snapstore.compare.skipped import SkippedPath
+from snapstore.compare.skipped import IGNORED_REASONS, SkippedPath
+from snapstore.compare.tree_diff import EVERYTHING, PathFilter
 from snapstore.objects.trees import Kind, TreeEntry
 
 KindName: TypeAlias = Literal["file", "executable", "symlink", "directory", "unreadable"]
@@ -42,8 +43,11 @@ class Skipped(Struct, frozen=True):
 
     @property
     def incomplete(self) -> bool:
-        """Whether the result lacks something because of it. Paths left out by design do not count."""
-        return self.reason in _NOT_BY_DESIGN
+        """Whether the result lacks something because of it. Paths left out by design do not count.
+
+        An ignored path counts if it may hold a file that the run deleted, which its `detail` then names.
+        """
+        return self.reason in _NOT_BY_DESIGN or (self.reason in IGNORED_REASONS and bool(self.detail))
 
 
 class Ignored(Struct, frozen=True):
@@ -67,3 +71,9 @@ def public_skipped(skipped: Iterable[SkippedPath]) -> tuple[Skipped, ...]:
     return tuple(
         Skipped(os.fsdecode(path), item.reason.value, item.detail) for path, item in sorted(by_path.items())
     )
+
+
+def skipped_by_write(
+    by_write: Iterable[SkippedPath], by_scan: Iterable[SkippedPath], only: PathFilter = EVERYTHING
+) -> tuple[Skipped, ...]:
+    return public_skipped([*by_write, *(item for item in by_scan if only.selects(item.path))])

@@ -2,12 +2,14 @@
 
 from datetime import datetime
 from pathlib import Path
+from typing import Literal
 
 from msgspec import Struct
 
 from snapstore.history.runs import RunState
 from snapstore.results.diff import Diff
 from snapstore.results.entries import Skipped
+from snapstore.results.writes import Applied
 
 
 class Secret(Struct, frozen=True):
@@ -49,6 +51,7 @@ class CopyOut(Struct, frozen=True):
     read_files: int
     skipped: tuple[Skipped, ...]
     transferred_bytes: int = 0
+    warnings: tuple[str, ...] = ()
 
     @property
     def complete(self) -> bool:
@@ -99,3 +102,16 @@ class RunInfo(Struct, frozen=True):
     """The process that ran its command died before the command was seen to end."""
     sandbox_id: str | None = None
     """Of its container or cloud sandbox, in which case it has no `workspace` here."""
+    exit_code: int | None = None
+    """Of its last command. None before the first, while one runs, and if its end was not seen."""
+
+
+class Finished(Struct, frozen=True):
+    """What `Run.finish` did."""
+
+    copied: CopyOut
+    applied: Applied | None
+    """None if nothing was applied."""
+    withheld: Literal["command_failed", "incomplete"] | None
+    """Why the changes were not applied although `apply` was set."""
+    released: bool

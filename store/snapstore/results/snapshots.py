@@ -1,10 +1,11 @@
 """What recording, moving and checking out a tree return."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from msgspec import Struct
 
-from snapstore.history.log import LogKind
+from snapstore.history.log import LogKind, LogRecord
 from snapstore.results.entries import Skipped
 
 
@@ -37,6 +38,8 @@ class Transferred(Struct, frozen=True):
     bytes: int
     requests: int
     transferred_bytes: int
+    skipped: tuple[Skipped, ...] = ()
+    """What could not be read when the tree was recorded, and so is missing from it."""
 
 
 class Checkout(Struct, frozen=True):
@@ -59,3 +62,17 @@ class LogEntry(Struct, frozen=True):
 
 def public_time(time_ns: int) -> datetime:
     return datetime.fromtimestamp(time_ns / 1e9, UTC)
+
+
+def public_log_entry(record: LogRecord, tags: Iterable[str] = ()) -> LogEntry:
+    time = public_time(record.time_ns)
+    return LogEntry(
+        record.number,
+        record.tree.hex(),
+        record.kind,
+        time,
+        record.message,
+        record.labels,
+        record.run,
+        tuple(tags),
+    )

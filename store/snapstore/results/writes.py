@@ -30,6 +30,7 @@ class Applied(Struct, frozen=True):
     merged: tuple[Written, ...]
     conflicts: tuple[Conflict, ...]
     skipped: tuple[Skipped, ...]
+    warnings: tuple[str, ...] = ()
 
 
 class Restored(Struct, frozen=True):
@@ -40,6 +41,7 @@ class Restored(Struct, frozen=True):
     changes: Diff
     conflicts: tuple[Conflict, ...]
     skipped: tuple[Skipped, ...]
+    warnings: tuple[str, ...] = ()
 
 
 class ConflictError(SnapstoreError):

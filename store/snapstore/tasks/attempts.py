@@ -16,11 +16,13 @@ from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.history import queues, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
-from snapstore.operations import copy_in, execute, policies
-from snapstore.operations.session import Session
+from snapstore.history.runs import RunRef
+from snapstore.operations import copy_in, execute, policies, workflow
+from snapstore.operations.workflow import Finishing
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.sandbox.process.supervision import TIMED_OUT, Launch
+from snapstore.session import Session
 from snapstore.tasks import integration
 
 
@@ -50,12 +52,17 @@ def begin(session: Session, project: ProjectRef, task: TaskRecord) -> TaskRecord
     return task
 
 
+def run_of(session: Session, project: ProjectRef, task: TaskRecord) -> RunRef | None:
+    """None if it was never made, or if another run has its name by now."""
+    with session.objects.database.reading() as transaction:
+        run = runs.find_run(transaction, project, task.run or "")
+    return run.ref(project) if run is not None and run.labels.get("task") == task.task_id else None
+
+
 def abandon(session: Session, project: ProjectRef, task: TaskRecord) -> TaskRecord:
     """Ends an attempt whose command did not finish. What it wrote stays readable in its discarded run."""
-    with session.objects.database.reading() as transaction:
-        record = runs.find_run(transaction, project, task.run or "")
-    if record is not None and record.labels.get("task") == task.task_id:
-        run = Run(session, project, record.name)
+    if ref := run_of(session, project, task):
+        run = Run(session, ref)
         with suppress(SnapstoreError):
             run.stop(release=False, allow_empty=True)
         run.discard()
@@ -70,7 +77,6 @@ class Attempt:
         self._project = project
         self._task = task
         self._stop = stop
-        self._run = Run(session, project, task.run or "")
 
     def carry_out(self, defaults: SandboxOptions, timeout: float | None) -> TaskRecord:
         """Returns the task as failed, as pending if it was stopped, or else ready to be merged."""
@@ -88,7 +94,7 @@ class Attempt:
         session, project, task = self._session, self._project, self._task
         with session.objects.database.reading() as transaction:
             source, queue = (
-                integration.starting_ref(transaction, project),
+                integration.require_run(transaction, project).ref(project),
                 queues.find_queue(transaction, project),
             )
         assert queue is not None
@@ -102,14 +108,13 @@ class Attempt:
             sandbox=options,
             is_latest=False,
         )
-        with session.working(cancel=self._stop) as work:
-            copy_in.copy_in(session, project, request, work)
+        ref, _ = copy_in.copy_in(session, project, request, None, self._stop)
         pause.point("task.copied_in")
         document = {**json.loads(task.document), "sandbox_root": os.fsdecode(queue.sandbox_root)}
         os.makedirs(session.objects.layout.logs, exist_ok=True)
         with open(queues.log_path(session.objects.layout, project, task.task_id), "wb", buffering=0) as log:
             launch = Launch(
-                task.command or self._run.policy().command,
+                task.command or Run(session, ref).policy().command,
                 variables={"SNAPSTORE_TASK_ID": task.task_id},
                 streams=(subprocess.DEVNULL, log, log),
                 timeout=timeout,
@@ -117,11 +122,8 @@ class Attempt:
                 task=json.dumps(document).encode(),
             )
             started = time.monotonic()
-            try:
-                ended = execute.execute(session, project, self._run.name, launch, SandboxOptions())
-            except InputError:
-                self._run.discard()
-                raise
+            with workflow.discarding_if_not_started(session, ref):
+                ended = execute.execute(session, ref, launch, SandboxOptions())
         if self._stop.is_set():
             raise CancelledError("cancelled", "the tasks were stopped", "run them again")
         reason, detail = (
@@ -139,10 +141,18 @@ class Attempt:
         pause.point("task.executed")
 
     def _collect(self) -> TaskRecord:
-        task = self._task
-        if self._run.info().has_sandbox:
-            copied = self._run.stop(allow_empty=task.allow_empty)
-            if copied.needs_sandbox and not task.reason:
+        session, task = self._session, self._task
+        if (ref := run_of(session, self._project, task)) is None:
+            raise InputError(
+                "unknown_run", f"its run {task.run} is gone", "`snap tasks retry` queues it again"
+            )
+        if task.reason == "stopped":
+            # `snap stop` releases the sandbox, and may have done so already.
+            with suppress(InputError):
+                workflow.finish(session, ref, Finishing(keep=True, allow_empty=task.allow_empty), None, None)
+        elif session.load_run(ref).sandbox is not None:
+            finished = workflow.finish(session, ref, Finishing(allow_empty=task.allow_empty), None, None)
+            if not finished.released and not task.reason:
                 detail = f"its sandbox holds what could not be copied out; see `snap out --run {task.run}`"
                 task = replace(task, reason="incomplete", detail=detail)
         pause.point("task.copied_out")

@@ -17,11 +17,11 @@ from snapstore.history.queues import QueueRecord, TaskRecord
 from snapstore.objects.locks import open_lock, try_lock
 from snapstore.objects.transaction import Transaction
 from snapstore.operations import policies
-from snapstore.operations.session import StrPath, canonical, checked_jobs
 from snapstore.results.policy import PolicyReport
 from snapstore.results.tasks import TaskInfo, TaskReport
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import SandboxOptions
+from snapstore.session import StrPath, canonical, checked_jobs
 from snapstore.tasks import attempts, ordering, scheduler, status, task_files
 from snapstore.work import ProgressCallback, Work
 
@@ -187,12 +187,8 @@ class TaskBoard:
             queues.save_queue(transaction, project, queue)
             queues.save_task(transaction, project, attempts.as_new(task))
         with suppress(InputError):
-            run = Run(session, project, task.run or "")
-            if (
-                run.info().labels.get("task") == task_id
-                and not run.info().has_sandbox
-                and run.state == "staged"
-            ):
+            ref = attempts.run_of(session, project, task)
+            if ref and not (run := Run(session, ref)).info().has_sandbox and run.state == "staged":
                 run.discard()
         return status.describe(session.objects.layout, project, attempts.as_new(task))
 

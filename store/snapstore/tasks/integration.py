@@ -9,29 +9,28 @@ from msgspec.structs import replace
 
 from snapstore import pause
 from snapstore.compare import text_merge
-from snapstore.compare.edits import Edit, edited_tree, edits_from, is_folder, visible
+from snapstore.compare.edits import Edit, all_edits, edited_tree, is_folder, visible
 from snapstore.compare.plan import Merge, Plan, make_plan
 from snapstore.compare.skipped import worth_telling
-from snapstore.compare.tree_diff import differences
 from snapstore.compare.tree_target import TreeTarget
 from snapstore.errors import InputError
 from snapstore.folder.ignore.rules import GITIGNORE, SNAPIGNORE, RuleBook, RuleOptions, Rules
 from snapstore.folder.scan.scanner import ScanRequest
-from snapstore.history import log, projects, queues, runs
+from snapstore.history import projects, queues, runs, transitions
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
 from snapstore.history.runs import RunRecord
+from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import REGULAR_KINDS, TreeEntry
-from snapstore.operations import staging
-from snapstore.operations.apply import outcome_of
 from snapstore.operations.interrupted import refuse_if_interrupted
-from snapstore.operations.session import Session
 from snapstore.operations.sources import refuse_incomplete
+from snapstore.operations.write_plans import outcome_of
 from snapstore.results.writes import ConflictError
+from snapstore.session import Session
 from snapstore.tasks.claims import Claims
 from snapstore.work import Work
 
@@ -55,11 +54,6 @@ def free_run_name(transaction: Transaction, project: ProjectRef, stem: str) -> s
     return name
 
 
-def _edits(session: Session, old: bytes, new: bytes) -> list[Edit]:
-    objects = session.objects
-    return edits_from(differences(objects.read_tree, objects.root(old), objects.read_tree, objects.root(new)))
-
-
 def _merged(
     ingest: Ingest, onto: TreeEntry, edits: list[Edit], merge: Merge | None = None
 ) -> tuple[bytes, Plan]:
@@ -74,24 +68,14 @@ def _rules_after(session: Session, ingest: Ingest, rules: bytes | None, steps: l
     if not changed:
         return rules
     ingest.commit()
-    before = session.load_rules(rules) or Rules()
-    after = Rules(before.options, dict(before.folders))
+    before = session.load_notes(rules) or TreeNotes()
+    after = replace(before, folders=dict(before.folders))
     for step in changed:
         folder, name = paths.split(step.path)
         has_text = step.new is not None and step.new.kind in REGULAR_KINDS
         text = BlobReader(session.objects).read(step.new.id) if step.new and has_text else None
         after.folders[folder] = replace(after.at(folder), **{_RULE_FIELDS[name]: text})
-    return ingest.add_blob(after.encode())
-
-
-def _stage(transaction: Transaction, project: ProjectRef, ingest: Ingest, run: RunRecord) -> None:
-    """Saves it as the project's latest run, which is the one that `snap diff` and `snap apply` mean."""
-    staging.count_pending(ingest.read_tree, run)
-    run.settled, run.delivered = run.base == run.result, False
-    runs.save_run(transaction, project, run)
-    projects.save_project(
-        transaction, project, replace(projects.load_project(transaction, project), last_run=run.name)
-    )
+    return ingest.add_blob(after.to_blob())
 
 
 def _scan_request(transaction: Transaction, project: ProjectRef) -> ScanRequest:
@@ -111,7 +95,7 @@ def rebase(session: Session, project: ProjectRef, work: Work, *, merge: bool) ->
     """Puts what is not yet applied on top of a fresh scan, or raises ConflictError and changes nothing."""
     objects = session.objects
     with session.steady(project.folder, work):
-        refuse_if_interrupted(session, project.folder)
+        refuse_if_interrupted(session, project, project.folder)
         with objects.database.reading() as transaction:
             run, request = find_run(transaction, project), _scan_request(transaction, project)
         # A run that has been applied in full stays as it is, so that it can be undone.
@@ -119,7 +103,7 @@ def rebase(session: Session, project: ProjectRef, work: Work, *, merge: bool) ->
             run = None
         with session.recording(request, work) as recording:
             refuse_incomplete(os.fsdecode(project.folder), worth_telling(recording.scan.skipped))
-            base, rules = recording.scan.root, recording.store_rules()
+            base, rules = recording.scan.root, recording.store_notes()
             with recording.committing():
                 pass
             result, plan = _rebased(session, project, recording.ingest, run, base, merge)
@@ -128,8 +112,9 @@ def rebase(session: Session, project: ProjectRef, work: Work, *, merge: bool) ->
             with recording.ingest.committing() as transaction:
                 run = find_run(transaction, project) if run else None
                 run = run or _new_run(transaction, project, base.id, rules)
-                run.folder, run.base, run.result, run.rules = project.folder, base.id, result, rules_now
-                _stage(transaction, project, recording.ingest, run)
+                transitions.rebase(
+                    transaction, recording.ingest.read_tree, run.ref(project), base.id, result, rules_now
+                )
 
 
 def _rebased(
@@ -141,14 +126,14 @@ def _rebased(
     merger = text_merge.merger(
         blobs, lambda _, state: blobs.read(state.id), ingest.add_blob, "", markers=False
     )
-    edits = _edits(session, run.base, runs.require_result(run))
+    edits = all_edits(session.objects.read_tree, run.base, runs.require_result(run))
     result, plan = _merged(ingest, base, edits, merger if merge else None)
     if plan.conflicts:
         message = f"{project.name} has changed where its tasks' work is still staged; no task was started"
         markers = f"snap apply --run {run.name} --on-conflict markers"
         hint = f"`--merge` merges edits that do not overlap; in that folder, `{markers}` writes both"
         raise ConflictError(
-            "conflict", message, hint, outcome_of(Plan(conflicts=plan.conflicts), run.name, None, ())
+            "conflict", message, hint, outcome_of(Plan(conflicts=plan.conflicts), run.name, None)
         )
     return result, plan
 
@@ -156,16 +141,13 @@ def _rebased(
 def _new_run(transaction: Transaction, project: ProjectRef, base: bytes, rules: bytes) -> RunRecord:
     queue = queues.find_queue(transaction, project)
     assert queue is not None
-    queue.run, queue.run_number = runs.reserve_name(
-        transaction, project, free_run_name(transaction, project, "tasks")
-    )
+    run = transitions.start(transaction, project, free_run_name(transaction, project, "tasks"), base, rules)
+    queue.run, queue.run_number = run.name, run.number
     queues.save_queue(transaction, project, queue)
-    run = RunRecord(queue.run, queue.run_number, project.folder, time.time_ns(), base, base)
-    log.append(transaction, project, "copy_in", base, rules=rules, run=run.name)
     return run
 
 
-def _require_run(transaction: Transaction, project: ProjectRef) -> RunRecord:
+def require_run(transaction: Transaction, project: ProjectRef) -> RunRecord:
     if (run := find_run(transaction, project)) is None:
         raise InputError(
             "nothing_staged",
@@ -173,10 +155,6 @@ def _require_run(transaction: Transaction, project: ProjectRef) -> RunRecord:
             "`snap tasks retry` queues a task again",
         )
     return run
-
-
-def starting_ref(transaction: Transaction, project: ProjectRef) -> str:
-    return f"{_require_run(transaction, project).name}@result:"
 
 
 def _listed(paths: Iterable[bytes]) -> str:
@@ -191,7 +169,7 @@ def _is_declared(edit: Edit, claims: Claims) -> bool:
 
 
 def _ignored_claims(session: Session, run: RunRecord, task: TaskRecord) -> list[bytes]:
-    book, objects = RuleBook(session.load_rules(run.rules) or Rules()), session.objects
+    book, objects = RuleBook(session.load_notes(run.rules) or Rules()), session.objects
     ignored = (path for path in task.claims if path and book.ignoring_pattern(path, True))
     result = objects.root(runs.require_result(run))
     return [path for path in ignored if trees.find(objects.read_tree, result, path) is None]
@@ -204,8 +182,11 @@ def complete(session: Session, project: ProjectRef, task: TaskRecord, work: Work
     """
     objects = session.objects
     with objects.database.reading() as transaction:
-        own, whole = runs.load_run(transaction, project, task.run or ""), _require_run(transaction, project)
-    edits, claims = _edits(session, own.start, runs.require_result(own)), Claims(task.claims)
+        own, whole = runs.load_named(transaction, project, task.run or ""), require_run(transaction, project)
+    edits, claims = (
+        all_edits(session.objects.read_tree, own.start, runs.require_result(own)),
+        Claims(task.claims),
+    )
     if outside := [edit.path for edit in visible(edits) if not _is_declared(edit, claims)]:
         detail = f"it changed what is not in its affects_files: {_listed(outside)}"
         return replace(task, status="failed", reason="undeclared_edit", detail=detail)
@@ -220,11 +201,10 @@ def complete(session: Session, project: ProjectRef, task: TaskRecord, work: Work
             task.detail = f"ignore rules keep this out of its result: {_listed(ignored)}"
         pause.point("task.before_merge")
         with ingest.committing() as transaction:
-            whole, own = _require_run(transaction, project), runs.load_run(transaction, project, own.name)
-            whole.result, whole.rules = result, rules
-            _stage(transaction, project, ingest, whole)
-            own.settled, own.pending, own.holds_protected = True, 0, False
-            runs.save_run(transaction, project, own)
+            whole = require_run(transaction, project)
+            transitions.merge_task(
+                transaction, ingest.read_tree, whole.ref(project), own.ref(project), result, rules
+            )
             queues.save_task(transaction, project, task)
     pause.point("task.merged")
     return task

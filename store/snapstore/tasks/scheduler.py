@@ -17,8 +17,8 @@ from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
 from snapstore.objects.locks import holding, open_lock
 from snapstore.operations import policies
-from snapstore.operations.session import Session
 from snapstore.sandbox.policy.schema import SandboxOptions
+from snapstore.session import Session
 from snapstore.tasks import attempts, integration, ordering
 from snapstore.tasks.claims import Claims
 from snapstore.work import Work
@@ -83,7 +83,8 @@ class Scheduler:
         with ExitStack() as locks:
             for item in self._queues:
                 path = queues.lock_path(item.session.objects.layout, item.project)
-                locks.enter_context(holding(open_lock(path), fcntl.LOCK_EX, self._work))
+                announce = item.session.objects.lock.announcing(f"the running tasks of {item.project.name}")
+                locks.enter_context(holding(open_lock(path), fcntl.LOCK_EX, self._work, announce))
                 item.refresh()
                 self._check_policies(item)
             for item in self._queues:

@@ -1,17 +1,19 @@
-"""Applies ignore rules to a builder, with the outcome that the scanner would have for such a folder."""
+"""Applies ignore rules to a `TreeBuilder`, so that a tar or a guest gives the tree that a folder would."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from snapstore.compare.skipped import SkippedOnDisk, SkipReason
 from snapstore.errors import limit_passed
+from snapstore.folder import temporary_names
 from snapstore.folder.ignore.rule_files import MAX_RULE_FILE_BYTES
 from snapstore.folder.ignore.rules import GITIGNORE, NO_FOLDER_RULES, SNAPIGNORE, FolderRules
 from snapstore.folder.ignore.selection import Selection
+from snapstore.folder.scan.ignored_files import IgnoredFile
 from snapstore.folder.scan.scanner import ScanRequest
 from snapstore.objects import paths
 from snapstore.objects.trees import REGULAR_KINDS, Kind, TreeEntry, children
-from snapstore.transfer.tree_builder import Folder, TreeBuilder, is_folder
+from snapstore.transfer.tree_builder import Folder, Node, TreeBuilder, is_folder
 
 IGNORE_FILES = (GITIGNORE, SNAPIGNORE)
 
@@ -25,11 +27,42 @@ class _Visit(NamedTuple):
     parent: Folder | None = None
 
 
+class Filtered(NamedTuple):
+    skipped: list[SkippedOnDisk]
+    """By path."""
+    removed: dict[bytes, Node]
+    """What the builder held at each of those paths."""
+
+
 def filter_ignored(
     builder: TreeBuilder, request: ScanRequest, read_blob: Callable[[bytes], bytes]
-) -> list[SkippedOnDisk]:
-    """Takes out of the builder what `request` leaves out, and returns that, by path."""
+) -> Filtered:
+    """Takes out of the builder what `request` skips."""
     return _IgnoreFilter(builder, request, read_blob).run()
+
+
+class IgnoredInTree:
+    """The `IgnoredFiles` of a filtered builder."""
+
+    def __init__(self, filtered: Filtered, builder: TreeBuilder, read_blob: Callable[[bytes], bytes]) -> None:
+        self._removed = filtered.removed
+        self._builder = builder
+        self._read_blob = read_blob
+        self._ids: dict[bytes, bytes] = {}
+
+    def below(self, tops: Mapping[bytes, int], may_enter: Callable[[bytes], bool]) -> Iterator[IgnoredFile]:
+        pending = [(path, self._removed[path]) for path in tops if path in self._removed]
+        for path, node in pending:
+            if isinstance(node, TreeEntry) and node.kind is Kind.DIRECTORY:
+                node = self._builder.opened(node)
+            if isinstance(node, Folder) and may_enter(paths.split(path)[1]):
+                pending += [(paths.join(path, name), child) for name, child in node.items()]
+            elif isinstance(node, TreeEntry) and node.kind in REGULAR_KINDS:
+                self._ids[path] = node.id
+                yield IgnoredFile(path, node.size)
+
+    def read(self, wanted: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
+        return ((path, self._read_blob(self._ids[path])) for path in wanted)
 
 
 class _IgnoreFilter:
@@ -40,8 +73,9 @@ class _IgnoreFilter:
         self._request = request
         self._read_blob = read_blob
         self._skipped: list[SkippedOnDisk] = []
+        self._removed: dict[bytes, Node] = {}
 
-    def run(self) -> list[SkippedOnDisk]:
+    def run(self) -> Filtered:
         request = self._request
         above = Selection.above_root(request.options, request.earlier_rules, request.is_copy)
         visits = [_Visit(b"", self._builder.root, above, request.tracked)]
@@ -54,7 +88,7 @@ class _IgnoreFilter:
         for visit in reversed(needs_contents):
             if visit.parent is not None and not visit.folder:
                 del visit.parent[paths.split(visit.path)[1]]
-        return sorted(self._skipped)
+        return Filtered(sorted(self._skipped), self._removed)
 
     def _enter(self, visit: _Visit) -> list[_Visit]:
         folder = visit.folder
@@ -67,7 +101,9 @@ class _IgnoreFilter:
             path, known, has_folder = prefix + name, tracked.get(name), is_folder(node)
             reason = selection.reason_to_skip(path, name, has_folder) if name in suspects else None
             is_wanted = not reason or known or (has_folder and selection.leads_to_included(path, name))
-            if node is SkipReason.GIT or (isinstance(node, SkipReason) and is_wanted):
+            if temporary_names.is_temporary(name):
+                del folder[name]
+            elif node is SkipReason.GIT or (isinstance(node, SkipReason) and is_wanted):
                 self._skip(folder, path, node, carried=known)
             elif reason and not is_wanted:
                 self._skip(folder, path, reason)
@@ -87,7 +123,8 @@ class _IgnoreFilter:
         self, folder: Folder, path: bytes, reason: SkipReason, carried: TreeEntry | None = None
     ) -> None:
         name = paths.split(path)[1]
-        self._skipped.append(SkippedOnDisk(path, reason, is_folder=is_folder(folder.pop(name))))
+        self._removed[path] = node = folder.pop(name)
+        self._skipped.append(SkippedOnDisk(path, reason, is_folder=is_folder(node)))
         if carried is not None and self._request.is_copy:
             folder[name] = carried
 

@@ -12,6 +12,9 @@ from snapstore.objects.ids import short_digest
 GITIGNORE = b".gitignore"
 SNAPIGNORE = b".snapignore"
 
+# Part of every scope's digest. Raising it makes scans revisit each cached folder, without rereading files.
+_CACHE_VERSION = 2
+
 
 class OuterFile(Struct, frozen=True):
     """Rules from outside a folder. `prefix` leads from the folder that they speak of to that folder."""
@@ -110,7 +113,7 @@ class Scope:
 
     @classmethod
     def above_root(cls, options: RuleOptions) -> "Scope":
-        return cls(_Flags(options), [], [], None, short_digest(msgpack.encode(options)))
+        return cls(_Flags(options), [], [], None, short_digest(msgpack.encode((_CACHE_VERSION, options))))
 
     def enter(self, folder: bytes, rules: FolderRules, *, may_be_ignored: bool = True) -> "Scope":
         """The scope of `folder`, which lies directly in this one."""

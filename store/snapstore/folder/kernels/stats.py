@@ -47,6 +47,15 @@ def kind_of(mode: int) -> Kind | None:
     return _KINDS.get(mode & _KIND_BITS)
 
 
+def ctimes(packed: bytes) -> list[int]:
+    return [fields[4] for fields in STAT.iter_unpack(packed)]
+
+
+def may_be_after(ctime: int, moment_ns: int) -> bool:
+    """Whether a change at or after `moment_ns` could have got that ctime."""
+    return ctime + (FINE_MARGIN_NS if ctime % _SECOND else _COARSE_MARGIN_NS) >= moment_ns
+
+
 def is_coarse(packed: bytes) -> bool:
     ctime: int = STAT.unpack(packed)[4]
     return ctime % _SECOND == 0

@@ -12,7 +12,7 @@ from snapstore.objects.ids import DIGEST_SIZE, ID_SIZE, short_digest
 from snapstore.objects.trees import TreeEntry
 
 HAS_NOTES = 1
-"""The folder has rules of its own, or leaves something out for another reason than plain ignoring."""
+"""The folder has rules or private paths, or skips something for another reason than plain ignoring."""
 HAS_IGNORED = 2
 
 
@@ -42,6 +42,7 @@ class Details(Struct, array_like=True):
     subfolders: list[Subfolder] = []
     skipped: list[SkippedName] = []
     rules: FolderRules = NO_FOLDER_RULES
+    private: dict[bytes, int] = {}
 
 
 class FolderRecord(NamedTuple):
@@ -69,7 +70,7 @@ class FolderRecord(NamedTuple):
     def encode(self) -> bytes:
         reasons = {item.reason for item in self.details.skipped if not item.recorded_anyway}
         flags = HAS_IGNORED if SkipReason.IGNORED in reasons else 0
-        if self.details.rules != NO_FOLDER_RULES or reasons - {SkipReason.IGNORED}:
+        if self.details.rules != NO_FOLDER_RULES or self.details.private or reasons - {SkipReason.IGNORED}:
             flags |= HAS_NOTES
         joined_names = b"\0".join([*self.names, b""])
         header = PROBE_HEADER.pack(flags, len(self.path), len(joined_names), len(self.names))
@@ -80,6 +81,13 @@ class FolderRecord(NamedTuple):
 
 def name_count(value: bytes) -> int:
     return int.from_bytes(value[PROBE_HEADER.size - 4 : PROBE_HEADER.size], "little")
+
+
+def newest_ctime(value: bytes) -> int:
+    """Of the files in an encoded record."""
+    _, path_size, names_size, count = PROBE_HEADER.unpack_from(value)
+    start = PROBE_HEADER.size + path_size + names_size + STAT.size
+    return max(stats.ctimes(value[start : start + count * STAT.size]), default=0)
 
 
 _decode_details = msgpack.Decoder(Details).decode

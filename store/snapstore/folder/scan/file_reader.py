@@ -60,7 +60,10 @@ def _reading_source() -> Iterator[None]:
 class FileReader:
     """Requests are finished in the order in which they were made."""
 
-    def __init__(self, root_fd: int, ingest: Ingest | None, work: Work) -> None:
+    def __init__(
+        self, root_fd: int, ingest: Ingest | None, work: Work, *, accept_growth: bool = False
+    ) -> None:
+        self._accept_growth = accept_growth
         self._root_fd = root_fd
         self._ingest = ingest
         self._work = work
@@ -145,11 +148,27 @@ class FileReader:
                 return True
             raise _SourceError(error) from error
         if after != stats.pack(before):
-            return False
+            if not (self._accept_growth and self._has_only_grown(path, before, after, id)):
+                return False
+            after = stats.UNTRUSTED
         file.kind, file.size, file.id, file.stat = kind, size, id, stats.if_trusted(after, moment)
         self.read_files += 1
         self._work.advance(files=1)
         return True
+
+    def _has_only_grown(self, path: bytes, before: os.stat_result, after: bytes, id: bytes) -> bool:
+        """Whether the file is longer now, and a second read finds the same bytes up to its earlier length."""
+        mode, size, inode, _, _ = stats.STAT.unpack(after)
+        if (mode, inode) != (before.st_mode, before.st_ino) or size <= before.st_size:
+            return False
+        hasher, remaining = blake3(), before.st_size
+        with _reading_source():
+            for piece in stream_file(self._root_fd, path):
+                hasher.update(piece[:remaining])
+                remaining -= len(piece)
+                if remaining <= 0:
+                    break
+        return hasher.digest() == id
 
     def _read(self, folder: int, name: bytes, before: os.stat_result) -> tuple[bytes, int, bytes]:
         """Returns the id and the size of what was read, and the stat afterwards."""

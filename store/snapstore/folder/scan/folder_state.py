@@ -26,6 +26,7 @@ class FolderState(Struct):
     files: list[FileState] = []
     subfolders: list["Subfolder | FolderState"] = []
     skipped: list[SkippedName] = []
+    private: dict[bytes, int] = {}
     last_request: int = 0
     """It can be finished once the reader has finished this many requests."""
     outcome: Subfolder | None = None
@@ -77,7 +78,7 @@ class FolderState(Struct):
             self.own_stat,
             [file.name for file in self.files] + list(self.watched),
             b"".join([*(file.stat for file in self.files), *self.watched.values()]),
-            Details(self.digest, tree, file_ids, subfolders, self.skipped, self.rules),
+            Details(self.digest, tree, file_ids, subfolders, self.skipped, self.rules, self.private),
         )
 
     def release(self) -> None:

@@ -3,10 +3,11 @@
 import os
 import stat
 import time
+from bisect import bisect_left
 from typing import NamedTuple
 
 from snapstore import pause
-from snapstore.folder import kernels
+from snapstore.folder import kernels, temporary_names
 from snapstore.folder.ignore.rule_files import read_rule_file
 from snapstore.folder.ignore.rules import GITIGNORE, SNAPIGNORE
 from snapstore.folder.kernels import stats
@@ -41,6 +42,7 @@ def list_folder(root_fd: int, path: bytes, cached: FolderRecord | None, *, read_
         else:
             # One call to encode them all is much faster than one for each.
             entry_names = sorted(filter(None, os.fsencode("/".join(os.listdir(folder))).split(b"/")))
+        entry_names = _without_temporaries(entry_names)
         pause.point("scan.listed")
         packed = stats.split(kernels.stat_batch(folder, tuple(entry_names)))
         entries = dict(zip(entry_names, packed, strict=True))
@@ -60,3 +62,10 @@ def _ignore_file_text(folder: int, path: bytes, name: bytes, packed: bytes) -> b
         return read_rule_file(folder, name, paths.join(path, name))
     except OSError:
         return None
+
+
+def _without_temporaries(sorted_names: list[bytes]) -> list[bytes]:
+    first = bisect_left(sorted_names, temporary_names.PREFIX)
+    if first == len(sorted_names) or not sorted_names[first].startswith(temporary_names.PREFIX):
+        return sorted_names
+    return [name for name in sorted_names if not temporary_names.is_temporary(name)]

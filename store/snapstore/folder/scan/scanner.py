@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from snapstore.compare.skipped import SkippedOnDisk, SkipReason
 from snapstore.errors import from_os_error
+from snapstore.folder import permissions
 from snapstore.folder.ignore import repositories
 from snapstore.folder.ignore.rules import (
     GITIGNORE,
@@ -22,10 +23,12 @@ from snapstore.folder.ignore.rules import (
 )
 from snapstore.folder.ignore.selection import Selection
 from snapstore.folder.kernels import stats
+from snapstore.folder.permissions import Notes
 from snapstore.folder.roots import open_root
-from snapstore.folder.scan.cache_records import FolderRecord, SkippedName, Subfolder
+from snapstore.folder.scan.cache_records import Details, FolderRecord, SkippedName, Subfolder
 from snapstore.folder.scan.file_reader import VANISHED, FileReader, FileState
 from snapstore.folder.scan.folder_state import FolderState
+from snapstore.folder.scan.ignored_files import IgnoredFiles, IgnoredInFolder
 from snapstore.folder.scan.listing import Listing, list_folder
 from snapstore.folder.scan.stat_cache import StatCache
 from snapstore.objects import keys, paths
@@ -54,6 +57,10 @@ class ScanRequest(NamedTuple):
     list_ignored: bool = False
     read_tree: ReadTree | None = None
     """Reads `tracked` as well as stored trees, where that is not one of them."""
+    reread_since_ns: int | None = None
+    """Files that have changed since then are read even if the cache knows their stat."""
+    accept_growth: bool = True
+    """A file that is being appended to is recorded up to a length, and not skipped as unstable."""
 
 
 class Scan(NamedTuple):
@@ -65,13 +72,18 @@ class Scan(NamedTuple):
     read_files: int
     cache: StatCache | None
     """The caller saves it, in the transaction that it commits anyway."""
+    private: Notes
+    ignored_files: IgnoredFiles
 
 
 def scan(request: ScanRequest, work: Work, objects: ObjectStore | None, ingest: Ingest | None = None) -> Scan:
     """Stores content and trees through `ingest` if given. The caller holds the lock of `objects`."""
     if objects is not None:
         objects.layout.check_outside(request.root)
-    with open_root(request.root) as root_fd, closing(FileReader(root_fd, ingest, work)) as reader:
+    with (
+        open_root(request.root) as root_fd,
+        closing(FileReader(root_fd, ingest, work, accept_growth=request.accept_growth)) as reader,
+    ):
         return _Scanner(request, work, objects, ingest, root_fd, reader).run()
 
 
@@ -101,13 +113,14 @@ class _Scanner:
         self._ingest = ingest
         self._root_fd = root_fd
         self._reader = reader
-        self._cache = StatCache(objects.database, request.root) if objects else None
+        self._cache = StatCache(objects.database, request.root, request.reread_since_ns) if objects else None
         self._memory = MemoryTrees(request.read_tree or (objects.read_tree if objects else None))
         self._never_open = inodes_in_use()
         self._waiting: deque[FolderState] = deque()
         self._reused: set[bytes] = set()
         self._folder_rules: dict[bytes, FolderRules] = {}
         self._skipped: list[SkippedOnDisk] = []
+        self._private: dict[bytes, int] = {}
 
     def run(self) -> Scan:
         request = self._request
@@ -119,10 +132,19 @@ class _Scanner:
         root = self._unchanged_root(selection) or self._walk(selection)
         if self._cache is not None:
             for record in self._cache.notes_within(self._reused):
-                self._note(record.path, record.details.rules, record.details.skipped)
+                self._note(record.path, record.details)
         read_tree = self._ingest.read_tree if self._ingest else self._memory.read
         rules = Rules(request.options, self._folder_rules)
-        return Scan(root, read_tree, rules, sorted(self._skipped), self._reader.read_files, self._cache)
+        return Scan(
+            root,
+            read_tree,
+            rules,
+            sorted(self._skipped),
+            self._reader.read_files,
+            self._cache,
+            self._private,
+            IgnoredInFolder(request.root),
+        )
 
     def _unchanged_root(self, above: Selection) -> TreeEntry | None:
         """The last scan's tree, if neither the disk nor the rules from outside the root have changed."""
@@ -233,6 +255,8 @@ class _Scanner:
         suspects = selection.candidates(prefix, listing.entries) if same_rules is None else listing.entries
         near_limits = paths.is_near_limits(prefix)
         subfolders = []
+        # Ends with the bits that the folder and all its recorded entries have in common.
+        common_bits = folder_mode = stats.STAT.unpack(listing.own_stat)[0]
         for name, packed in listing.entries.items():
             mode, size, inode, _, _ = stats.STAT.unpack(packed)
             kind = stats.kind_of(mode)
@@ -252,6 +276,7 @@ class _Scanner:
                 state.skipped.append(SkippedName(name, is_folder, reason, recorded_anyway=wanted))
                 if not wanted:
                     continue
+            common_bits &= mode
             if near_limits:
                 paths.check_path_limits(path)
             if self._request.usual_mode is not None and _is_unusual(kind, mode, self._request.usual_mode):
@@ -267,11 +292,22 @@ class _Scanner:
                 subfolders.append(_Unvisited(state, path, selection, tracked, ignored=reason is not None))
             else:
                 state.files.append(FileState(name, kind, size, packed))
+        if permissions.is_private(common_bits):
+            names = [file.name for file in state.files if file.kind is not Kind.SYMLINK]
+            names += [paths.split(folder.path)[1] for folder in subfolders]
+            modes = {name: stats.STAT.unpack(listing.entries[name])[0] for name in names}
+            state.private = permissions.notes_for_folder(state.path, folder_mode, modes)
         return subfolders
 
     def _identify_files(self, state: FolderState) -> None:
         """Takes each file's id from the cache, or has the file read."""
         known = state.cached.files() if state.cached else {}
+        if (since := self._request.reread_since_ns) is not None:
+            known = {
+                name: item
+                for name, item in known.items()
+                if not stats.may_be_after(stats.ctimes(item[0])[0], since)
+            }
         hits = []
         for file in state.files:
             cached_stat, id = known.get(file.name, (None, None))
@@ -331,7 +367,7 @@ class _Scanner:
             forced = forced or not (entries or state.keep_if_empty)
             entry, encoded = build_tree(name, entries)
             (self._ingest or self._memory).add_tree(entry.id, encoded)
-        self._note(state.path, state.rules, state.skipped)
+        self._note(state.path, state)
         if self._cache is not None:
             self._remember(self._cache, state, state.record(subfolders, entry.id if entry else None))
         state.outcome = Subfolder(name, entry, forced)
@@ -347,10 +383,11 @@ class _Scanner:
                 if item.name not in entered:
                     cache.drop_below(paths.join(state.path, item.name))
 
-    def _note(self, folder: bytes, rules: FolderRules, skipped: list[SkippedName]) -> None:
-        if rules != NO_FOLDER_RULES:
-            self._folder_rules[folder] = rules
-        for item in skipped:
+    def _note(self, folder: bytes, found: Details | FolderState) -> None:
+        if found.rules != NO_FOLDER_RULES:
+            self._folder_rules[folder] = found.rules
+        self._private.update(found.private)
+        for item in found.skipped:
             if not item.recorded_anyway and (
                 item.reason is not SkipReason.IGNORED or self._request.list_ignored
             ):

@@ -12,6 +12,7 @@ from functools import partial
 from msgspec import Struct
 
 from snapstore.folder import kernels
+from snapstore.folder.kernels import stats
 from snapstore.folder.kernels.stats import UNTRUSTED
 from snapstore.folder.scan.cache_records import (
     HAS_IGNORED,
@@ -20,6 +21,7 @@ from snapstore.folder.scan.cache_records import (
     FolderRecord,
     decode_record,
     name_count,
+    newest_ctime,
 )
 from snapstore.objects import keys, paths
 from snapstore.objects.database import Database
@@ -60,7 +62,9 @@ def drop_cache(transaction: Transaction, root: bytes) -> None:
 
 
 class StatCache:
-    def __init__(self, database: Database, root: bytes) -> None:
+    def __init__(self, database: Database, root: bytes, reread_since_ns: int | None = None) -> None:
+        """A file that has changed since `reread_since_ns` counts as changed, whatever its stat says."""
+        self._reread_since_ns = reread_since_ns
         self._database = database
         self._root = root
         self._header_key = keys.CACHED_ROOT + short_digest(root)
@@ -96,7 +100,10 @@ class StatCache:
             pipeline.abandon()
 
     def _absorb(self, batch_keys: list[bytes], probes: tuple[bytes, ...], wanted: int, holds: bytes) -> None:
+        since = self._reread_since_ns
         for key, probe, unchanged in zip(batch_keys, probes, holds, strict=True):
+            if unchanged and since is not None and stats.may_be_after(newest_ctime(probe), since):
+                unchanged = False
             if unchanged and not probe[0] & wanted:
                 continue
             record = decode_record(probe, with_names=False)

@@ -12,11 +12,17 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from snapstore import pause
 from snapstore.compare.edits import Edit, State, is_folder
-from snapstore.errors import from_os_error
+from snapstore.errors import MachineError, from_os_error
 from snapstore.folder import kernels
 from snapstore.folder.kernels import system_calls
 from snapstore.folder.scan.file_reader import VANISHED, FileReader
-from snapstore.folder.write.bulk_writer import check_writable_name, write_blob
+from snapstore.folder.write.bulk_writer import (
+    REFUSED_NAME,
+    cannot_hold,
+    check_writable_name,
+    is_refused_name,
+    write_blob,
+)
 from snapstore.folder.write.folder_target import FolderTarget, observe
 from snapstore.folder.write.journal import Journal
 from snapstore.objects import disk, paths
@@ -44,6 +50,8 @@ class AtomicWriter:
         self._work = work
         self._reader = FileReader(root_fd, None, Work())
         self._prefix = journal.temporary_prefix
+        self.changed_paths: set[bytes] = set()
+        """The paths that it has changed, or was changing when it failed. A rollback touches no others."""
 
     def carry_out(self, steps: list[Edit], target: FolderTarget) -> None:
         """`steps` were planned against `target`. After any failure, `clear_temporaries` must follow."""
@@ -129,6 +137,7 @@ class AtomicWriter:
                 # A file that the user has just put there keeps the folder.
                 if step.new is not None or error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT):
                     raise
+                self.changed_paths.discard(step.path)
             return
         self._check_unchanged(step)
         os.rename(name, self._temporary(step, b".old"), src_dir_fd=folder, dst_dir_fd=folder)
@@ -138,9 +147,13 @@ class AtomicWriter:
         name, prepared = paths.split(step.path)[1], self._temporary(step, b".new")
         assert step.new is not None
         if prepared_in is None:
-            self._make_folder(folder, step.path, step.new)
+            with self._creating(folder, step.path):
+                self._make_folder(folder, step.path, step.new)
         elif not _has_content(step.old):
-            with kernels.folder_below(self._root_fd, prepared_in) as source:
+            with (
+                kernels.folder_below(self._root_fd, prepared_in) as source,
+                self._creating(folder, step.path),
+            ):
                 system_calls.rename_new(source, prepared, folder, name)
         else:
             swapped = self._temporary(step, b".old")
@@ -208,9 +221,17 @@ class AtomicWriter:
 
     @contextmanager
     def _moving(self, step: Edit) -> Iterator[int]:
-        with self._in_folder(paths.split(step.path)[0], step.path) as folder:
-            yield folder
-            pause.point("write.moved")
+        # Noted beforehand, since Ctrl-C may come between a system call and the next line.
+        is_first_move = step.path not in self.changed_paths
+        self.changed_paths.add(step.path)
+        try:
+            with self._in_folder(paths.split(step.path)[0], step.path) as folder:
+                yield folder
+        except ChangedMeanwhile:
+            if is_first_move:
+                self.changed_paths.discard(step.path)
+            raise
+        pause.point("write.moved")
 
     @contextmanager
     def _in_folder(self, folder_path: bytes, path: bytes) -> Iterator[int]:
@@ -220,7 +241,28 @@ class AtomicWriter:
         except OSError as error:
             if error.errno in _IN_THE_WAY:
                 raise ChangedMeanwhile(path) from error
-            raise from_os_error(error, "cannot write", os.path.join(self._journal.folder, path)) from error
+            raise self._cannot_write(error, folder_path, path) from error
+
+    @contextmanager
+    def _creating(self, folder: int, path: bytes) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if is_refused_name(error, folder, paths.split(path)[1]):
+                raise cannot_hold(self._journal.folder, path, REFUSED_NAME) from error
+            raise
+
+    def _cannot_write(self, error: OSError, folder_path: bytes, path: bytes) -> MachineError:
+        failure = from_os_error(error, "cannot write", os.path.join(self._journal.folder, path))
+        folder = os.fsdecode(os.path.join(self._journal.folder, folder_path)).rstrip("/")
+        if error.errno != errno.EACCES or os.access(folder, os.W_OK):
+            return failure
+        import shlex
+
+        message = f"cannot write {os.fsdecode(path)}: the folder {folder} is not writable ({error.strerror})"
+        return MachineError(
+            failure.kind, message, f"`chmod u+w {shlex.quote(folder)}` allows it, if it is yours"
+        )
 
 
 def _has_content(state: State | None) -> bool:

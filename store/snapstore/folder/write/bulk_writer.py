@@ -1,4 +1,4 @@
-"""The writer's fast half: creates new paths, in a folder that holds nothing of the user's."""
+"""Creates new paths quickly and in batches, in a folder that holds nothing of the user's."""
 
 import errno
 import os
@@ -21,7 +21,10 @@ from snapstore.work import Pipeline, Work
 
 _BATCH_BYTES = 4 << 20
 _BATCH_FILES = 256
-_CANNOT_HOLD = frozenset({errno.EEXIST, errno.EINVAL, errno.EILSEQ, errno.ENAMETOOLONG})
+REFUSED_NAME = "it does not allow that name"
+
+_BAD_NAME = frozenset({errno.EINVAL, errno.EILSEQ, errno.ENAMETOOLONG})
+_FORBIDDEN_BY_FAT = b'"*:<>?\\|'
 _NO_LINKS = frozenset({errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP})
 
 
@@ -30,6 +33,20 @@ def check_writable_name(path: bytes, name: bytes) -> None:
         raise damaged(f"a tree holds the forbidden name {os.fsdecode(path)!r}")
     if paths.is_near_limits(path):
         paths.check_path_limits(path)
+
+
+def cannot_hold(root: bytes, path: bytes, cause: str) -> MachineError:
+    message = f"the file system of {os.fsdecode(root)} cannot hold {os.fsdecode(path)}: {cause}"
+    hint = "leave that path out or rename it, or use a folder on another file system"
+    return MachineError("unsupported_file_system", message, hint)
+
+
+def is_refused_name(error: OSError, folder: int, name: bytes) -> bool:
+    """Whether creating `name` in the open `folder` failed because the file system forbids that name."""
+    if error.errno != errno.ENOENT:
+        return error.errno in _BAD_NAME
+    # exFAT through FUSE answers a forbidden character as if the folder were gone.
+    return os.fstat(folder).st_nlink > 0 and any(byte < 0x20 or byte in _FORBIDDEN_BY_FAT for byte in name)
 
 
 def write_blob(blobs: BlobReader, id: bytes, fd: int, work: Work) -> None:
@@ -135,7 +152,7 @@ class BulkWriter:
                     os.symlink(self._blobs.read(entry.id), entry.name, dir_fd=folder)
                 except OSError as error:
                     if error.errno in _NO_LINKS:
-                        raise self._cannot_hold(path, "it has no links") from error
+                        raise cannot_hold(self._root, path, "it has no links") from error
                     raise
                 return stats.pack(os.lstat(entry.name, dir_fd=folder))
             mode = 0o777 if entry.kind is Kind.EXECUTABLE else 0o666
@@ -152,7 +169,7 @@ class BulkWriter:
         for path, entry in batch:
             stat = alone.get(path) or next(batch_stats)
             if stats.kind_of(stats.STAT.unpack(stat)[0]) is not entry.kind:
-                raise self._cannot_hold(path, "it does not keep the executable bit")
+                raise cannot_hold(self._root, path, "it does not keep the executable bit")
             # On a coarse clock an edit in the same second would go unseen, so those files get read again.
             # The race that remains: another process rewrites a file, at the same size, within the clock
             # tick in which it was created here. Scans then miss that edit until the file is touched.
@@ -185,15 +202,13 @@ class BulkWriter:
             yield
         except OSError as error:
             path = os.fsencode(error.filename or b"")
-            if error.errno in _CANNOT_HOLD:
-                folded = error.errno == errno.EEXIST
-                cause = "the name is taken, perhaps in another letter case" if folded else str(error.strerror)
-                raise self._cannot_hold(path, cause) from error
+            if error.errno == errno.EEXIST:
+                raise cannot_hold(
+                    self._root, path, "the name is taken, perhaps in another letter case"
+                ) from error
+            if is_refused_name(error, self._root_fd, paths.split(path)[1]):
+                raise cannot_hold(self._root, path, f"{REFUSED_NAME} ({error.strerror})") from error
             raise from_os_error(error, "cannot write", os.path.join(self._root, path)) from error
-
-    def _cannot_hold(self, path: bytes, cause: str) -> MachineError:
-        message = f"the file system of {os.fsdecode(self._root)} cannot hold {os.fsdecode(path)}: {cause}"
-        return MachineError("unsupported_file_system", message, "choose a folder on another file system")
 
 
 def _fits_batch(entry: TreeEntry) -> bool:

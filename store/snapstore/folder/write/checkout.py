@@ -2,14 +2,19 @@
 
 import fcntl
 import os
-from contextlib import closing, suppress
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 
 from snapstore.errors import InputError, os_errors
+from snapstore.folder import kernels
 from snapstore.folder.kernels.system_calls import flush_file_system
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.stat_cache import StatCache
 from snapstore.folder.write.bulk_writer import BulkWriter
+from snapstore.folder.write.folder_target import keeps_modes
 from snapstore.folder.write.removal import remove_path
+from snapstore.objects import paths
 from snapstore.objects.locks import try_lock
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.paths import is_valid_name
@@ -35,8 +40,16 @@ def _not_empty(target: bytes) -> InputError:
     return InputError("not_empty", f"the folder {os.fsdecode(target)} is not empty", _HINT)
 
 
-def check_out(objects: ObjectStore, root: TreeEntry, target: bytes, work: Work, *, sync: bool) -> BulkWriter:
-    """`target` is a canonical path. The caller holds the store's lock."""
+def check_out(
+    objects: ObjectStore,
+    root: TreeEntry,
+    target: bytes,
+    work: Work,
+    *,
+    sync: bool,
+    private: Iterable[tuple[bytes, int]] = (),
+) -> BulkWriter:
+    """`target` is a canonical path, and `private` has bits by path. The caller holds the store's lock."""
     check_target(target)
     made_folders = _make_folders(target)
     work.begin("writing", root.files_below)
@@ -48,7 +61,10 @@ def check_out(objects: ObjectStore, root: TreeEntry, target: bytes, work: Work, 
             raise _not_empty(target)
         check_target(target)
         try:
-            with closing(BulkWriter(objects, target, root_fd, work, cache)) as writer:
+            with (
+                _keeping_private(target, root_fd, list(private)),
+                closing(BulkWriter(objects, target, root_fd, work, cache)) as writer,
+            ):
                 writer.add(b"", root)
                 writer.finish()
             if sync:
@@ -63,6 +79,33 @@ def check_out(objects: ObjectStore, root: TreeEntry, target: bytes, work: Work, 
                     os.rmdir(folder)
             raise
     return writer
+
+
+@contextmanager
+def _keeping_private(target: bytes, root_fd: int, private: list[tuple[bytes, int]]) -> Iterator[None]:
+    """Other users cannot enter the folder until its private paths have their bits."""
+    if not private or not keeps_modes(target):
+        yield
+        return
+    mode = stat.S_IMODE(os.fstat(root_fd).st_mode)
+    # A folder that is another user's cannot be closed, but the new files can.
+    with suppress(PermissionError):
+        os.fchmod(root_fd, mode & ~0o077)
+    try:
+        yield
+        set_permissions(root_fd, private)
+    finally:
+        with suppress(PermissionError):
+            os.fchmod(root_fd, mode)
+
+
+def set_permissions(root_fd: int, private: Iterable[tuple[bytes, int]]) -> None:
+    for path, bits in private:
+        folder_path, name = paths.split(path)
+        with kernels.folder_below(root_fd, folder_path) as folder:
+            mode = os.lstat(name, dir_fd=folder).st_mode
+            if mode & 0o777 != bits and not stat.S_ISLNK(mode):
+                os.chmod(name, bits, dir_fd=folder)
 
 
 def _make_folders(target: bytes) -> list[bytes]:

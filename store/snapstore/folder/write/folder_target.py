@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from snapstore.compare.edits import State, is_folder
-from snapstore.folder import kernels
+from snapstore.folder import kernels, temporary_names
 from snapstore.folder.kernels import stats
 from snapstore.folder.scan.file_reader import VANISHED, FileReader, FileState
 from snapstore.objects import disk, paths
@@ -15,6 +15,10 @@ from snapstore.objects.trees import Kind
 
 _WITHOUT_MODES = frozenset({"exfat", "fuseblk", "msdos", "ntfs", "vfat"})
 _UNREADABLE = State(Kind.UNREADABLE)
+
+
+def keeps_modes(folder: bytes) -> bool:
+    return disk.file_system_type(os.fsdecode(folder)) not in _WITHOUT_MODES
 
 
 def observe(root_fd: int, reader: FileReader, path: bytes) -> State | None:
@@ -46,7 +50,7 @@ class FolderTarget:
 
     @cached_property
     def keeps_modes(self) -> bool:
-        return disk.file_system_type(os.fsdecode(self._root)) not in _WITHOUT_MODES
+        return keeps_modes(self._root)
 
     def state(self, path: bytes) -> State | None:
         if path not in self._states:
@@ -67,7 +71,7 @@ class FolderTarget:
             if other in listing:
                 return _exists(fd, name)
             # Neither exists, so only a trial can tell.
-            prefix = b".snap-" + os.urandom(4).hex().encode()
+            prefix = temporary_names.probe_prefix()
             name, other = _differing_parts(name, other)
             os.close(os.open(prefix + name, os.O_CREAT | os.O_EXCL, 0o600, dir_fd=fd))
             try:

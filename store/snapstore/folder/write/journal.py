@@ -8,10 +8,13 @@ from typing import Literal
 from msgspec import Struct
 
 from snapstore.compare.edits import Edit
+from snapstore.errors import InputError
+from snapstore.folder import temporary_names
 from snapstore.objects import keys
 from snapstore.objects.ids import short_digest
 from snapstore.objects.layout import Layout
 from snapstore.objects.locks import holding, is_locked, open_lock
+from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.transaction import Transaction
 from snapstore.work import Work
 
@@ -27,6 +30,10 @@ class Purpose(Struct, frozen=True, omit_defaults=True):
     base_after: bytes | None = None
     steps_left: list[Edit] = []
     """For an undo that skips conflicts: the apply's steps that a later undo can still reverse."""
+    workspace_base_after: bytes | None = None
+    """For an undo while a result from elsewhere is staged."""
+    restore_entry: int | None = None
+    """For a restore or its undo: the restore point's number in the log. `result` is the restored folder."""
 
 
 class Journal(Struct, frozen=True):
@@ -38,7 +45,7 @@ class Journal(Struct, frozen=True):
 
     @property
     def temporary_prefix(self) -> bytes:
-        return f".snap-{self.token}-".encode()
+        return temporary_names.PREFIX + f"{self.token}-".encode()
 
 
 def new_journal(folder: bytes, steps: list[Edit], purpose: Purpose) -> Journal:
@@ -65,10 +72,23 @@ def _lock_path(layout: Layout, folder: bytes) -> str:
     return layout.lock(f"folder-{short_digest(folder).hex()}")
 
 
-def folder_lock(layout: Layout, folder: bytes, work: Work, *, exclusive: bool) -> AbstractContextManager[int]:
+def folder_lock(
+    objects: ObjectStore, folder: bytes, work: Work, *, exclusive: bool
+) -> AbstractContextManager[int]:
     """Exclusive to a write, and shared by scans that must not see one half done. Take the store's first."""
-    return holding(open_lock(_lock_path(layout, folder)), fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH, work)
+    mode = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
+    announce = objects.lock.announcing(f"another snap command that uses {os.fsdecode(folder)}")
+    return holding(open_lock(_lock_path(objects.layout, folder)), mode, work, announce)
 
 
 def is_being_written(layout: Layout, folder: bytes) -> bool:
     return is_locked(_lock_path(layout, folder))
+
+
+def interruption_error(journal: Journal) -> InputError:
+    purpose = journal.purpose
+    what = f"{purpose.action} of run {purpose.run}" if purpose.run else purpose.action
+    hint = "`snap apply` finishes it, and `snap undo` reverses it"
+    if purpose.action == "undo":
+        hint = "`snap undo` finishes it, and `snap apply` reverses it"
+    return InputError("interrupted", f"the {what} in {os.fsdecode(journal.folder)} was cut short", hint)

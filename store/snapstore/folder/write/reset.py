@@ -29,11 +29,11 @@ def reset_folder(
     rules: Rules | None,
     unwanted: list[bytes],
     work: Work,
-) -> int:
-    """Returns how many files it wrote. `found` is a scan of the workspace under its last run's rules.
+) -> tuple[int, list[bytes]]:
+    """Returns how many files it wrote, and the ignored paths that it kept.
 
-    What those ignored stays if `rules` ignore it too; None stands for the same rules. `unwanted` goes
-    in any case.
+    `found` is a scan of the workspace under its last run's rules. What those ignored stays if `rules`
+    ignore it too; None stands for the same rules. `unwanted` goes in any case.
     """
     book = None if rules is None else RuleBook(rules)
     leftovers = [item.path for item in found.skipped if not _stays(item, book)] + unwanted
@@ -61,7 +61,9 @@ def reset_folder(
             writer.add(path, entry)
         writer.finish()
     cache.save_seeds()
-    return writer.written_files
+    removed = set(leftovers)
+    ignored = (item.path for item in found.skipped if item.reason in _IGNORED_AT_THE_START)
+    return writer.written_files, [path for path in ignored if path not in removed]
 
 
 def usual_mode(workspace: bytes) -> int:

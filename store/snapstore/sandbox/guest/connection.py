@@ -1,4 +1,4 @@
-"""One remote sandbox: what the host keeps about it, and the few things that can be done to its files."""
+"""The connection to one guest: its record in the store, and the operations on its files."""
 
 import io
 import os
@@ -7,6 +7,7 @@ import stat
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from itertools import chain
 from typing import IO, NamedTuple, TypeVar
 
@@ -14,14 +15,12 @@ import msgspec
 from msgspec import Struct
 
 from snapstore.folder.kernels import stats
-from snapstore.history import pool
 from snapstore.objects import disk, paths
 from snapstore.objects.ids import DIGEST_SIZE, short_digest
-from snapstore.objects.layout import Layout
 from snapstore.objects.trees import Kind
 from snapstore.sandbox.guest import scripts
-from snapstore.sandbox.guest.engine import Blueprint, Engine, gone, script_failed
-from snapstore.sandbox.resolution import engine_named
+from snapstore.sandbox.guest.engine import Blueprint, Engine, script_failed
+from snapstore.transfer.raw_reader import RawReader
 from snapstore.transfer.tar import tar_reader, tar_writer
 from snapstore.transfer.tar.tar_reader import Member
 
@@ -52,12 +51,22 @@ class KnownFile(Struct, array_like=True, frozen=True, gc=False):
     id: bytes
     size: int
 
+    @property
+    def change_time_ns(self) -> int | None:
+        """By the guest's clock. None if its `stat` gives no time that can be read."""
+        with suppress(ValueError):
+            changed = datetime.fromisoformat(b" ".join(self.stamp.split()[4:6]).decode())
+            return int(changed.replace(tzinfo=UTC).timestamp() * 1e9)
+        return None
+
 
 class Manifest(Struct):
     """Like the stat cache, it only saves work: equal stamps mean equal content."""
 
     files: dict[bytes, KnownFile] = {}
     ignored_folders: list[bytes] = []
+    fetched: set[bytes] = set()
+    """The files that a command has written. It may have written to them again through a memory map."""
 
 
 class Seen(NamedTuple):
@@ -69,10 +78,15 @@ class Seen(NamedTuple):
     def kind(self) -> Kind | None:
         return stats.kind_of(self.mode)
 
+    @property
+    def size(self) -> int | None:
+        field = b"".join(self.stamp.split()[3:4])
+        return int(field) if field.isdigit() and len(field) < 20 else None
+
 
 class Guest:
     def __init__(self, engine: Engine, folder: str, record: GuestRecord) -> None:
-        """`folder` is the sandbox's slot in the store."""
+        """`folder` is where the store keeps the guest's record and manifest."""
         self.engine = engine
         self.record = record
         self.moved_bytes = 0
@@ -108,7 +122,7 @@ class Guest:
             return piece
 
         with self.engine.shell(self.record.address, script, arguments, map(counted, stdin)) as output:
-            yield io.BufferedReader(tar_reader.RawReader(lambda size: counted(output.read(size))))
+            yield io.BufferedReader(RawReader(lambda size: counted(output.read(size))))
 
     def run(self, script: str, *arguments: str, stdin: Iterable[bytes] = ()) -> bytes:
         with self._shell(script, *arguments, stdin=stdin) as output:
@@ -205,22 +219,10 @@ def _after_clock_tick(found: dict[bytes, Seen]) -> dict[bytes, Seen]:
     return found
 
 
-def folder_of(layout: Layout, slot: str) -> str:
-    return os.fsdecode(pool.home_path(layout, slot))
-
-
-def find(layout: Layout, slot: str) -> Guest | None:
-    """None if the slot never came as far as a sandbox."""
-    folder = folder_of(layout, slot)
+def find(engine: Engine, folder: str) -> Guest | None:
+    """None if `folder` has no record, since its sandbox was never begun."""
     record = _load(folder, "sandbox", GuestRecord)
-    return None if record is None else Guest(engine_named(pool.provider_of(slot) or ""), folder, record)
-
-
-def awake(layout: Layout, slot: str) -> Guest:
-    if (found := find(layout, slot)) is None:
-        raise gone(pool.slot_id(slot))
-    found.engine.wake(found.record.address)
-    return found
+    return None if record is None else Guest(engine, folder, record)
 
 
 def _load(folder: str, name: str, record_type: type[T]) -> T | None:

@@ -12,7 +12,7 @@ from snapstore.sandbox.policy.model import Policy, Sourced
 from snapstore.sandbox.providers.interface import Provider
 
 OUR_LABEL = "snapstore"
-SLOT_LABEL = "snapstore.slot"
+WORKSPACE_LABEL = "snapstore.slot"
 PROJECT_LABEL = "snapstore.project"
 NETWORK_LABEL = "snapstore.network"
 
@@ -39,10 +39,10 @@ class Engine(Provider, Protocol):
 
     def blueprint(self, policy: Policy) -> Blueprint: ...
 
-    def address_for(self, slot: str) -> str:
-        """One under which `delete` would find that slot's sandbox, even if `create` is cut short."""
+    def address_for(self, workspace_id: str) -> str:
+        """One under which `delete` would find that workspace's sandbox, even if `create` is cut short."""
 
-    def create(self, slot: str, blueprint: Blueprint, labels: dict[str, str]) -> tuple[str, str]:
+    def create(self, workspace_id: str, blueprint: Blueprint, labels: dict[str, str]) -> tuple[str, str]:
         """Returns the address and the id of a sandbox that has started."""
 
     def wake(self, address: str) -> None:

@@ -1,22 +1,25 @@
-"""Records a remote workspace as a tree, fetching only the files that are wanted and have changed."""
+"""Records a guest's workspace as a tree. Only files that have changed and are not ignored are fetched."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
 from snapstore.compare.skipped import SkipReason
 from snapstore.errors import MachineError
+from snapstore.folder import permissions
 from snapstore.folder.ignore.rules import RuleBook, Rules
+from snapstore.folder.scan.ignored_files import IgnoredFile
 from snapstore.folder.scan.scanner import Scan, ScanRequest
 from snapstore.objects import keys, paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ids import NO_ID
-from snapstore.objects.ingest import Ingest
+from snapstore.objects.ingest import LARGEST_UNCHUNKED, Ingest
 from snapstore.objects.object_store import ObjectStore
-from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry
+from snapstore.objects.trees import BLOB_KINDS, REGULAR_KINDS, Kind, TreeEntry
 from snapstore.sandbox.guest.connection import Guest, KnownFile, Manifest, Seen
 from snapstore.sandbox.guest.engine import script_failed
 from snapstore.transfer.ignore_filter import IGNORE_FILES, filter_ignored
+from snapstore.transfer.tar.tar_reader import Member
 from snapstore.transfer.tar.unpacker import Unpacker, git_part
 from snapstore.transfer.tree_builder import Folder, InTheWayError, TreeBuilder
 from snapstore.work import Work
@@ -24,6 +27,37 @@ from snapstore.work import Work
 
 def scan_guest(guest: Guest, request: ScanRequest, objects: ObjectStore, ingest: Ingest, work: Work) -> Scan:
     return _Fetcher(guest, request, objects, ingest, work).scan()
+
+
+class _IgnoredInGuest:
+    def __init__(self, guest: Guest) -> None:
+        self._guest = guest
+
+    def below(self, tops: Mapping[bytes, int], may_enter: Callable[[bytes], bool]) -> Iterator[IgnoredFile]:
+        ignored_folders = self._guest.load_manifest().ignored_folders
+        pruned = [path for path in ignored_folders if path not in tops or not may_enter(paths.split(path)[1])]
+        wanted = set(tops)
+        for path, seen in self._guest.listing(pruned).items():
+            if (
+                seen.kind in REGULAR_KINDS
+                and paths.is_within(path, wanted)
+                and not self._guest.cannot_read(seen)
+            ):
+                folders = (folder for folder in paths.parents(path) if paths.is_within(folder, wanted))
+                if all(may_enter(paths.split(folder)[1]) for folder in folders):
+                    yield IgnoredFile(path, seen.size)
+
+    def read(self, wanted: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
+        for path in wanted:
+            arrived: list[bytes] = []
+            self._guest.fetch([path], partial(_read_small_files, arrived))
+            yield from ((path, content) for content in arrived[:1])
+
+
+def _read_small_files(contents: list[bytes], members: Iterator[Member]) -> None:
+    for member in members:
+        if not contents and member.size <= LARGEST_UNCHUNKED:
+            contents.append(member.read(member.size))
 
 
 class _Fetcher:
@@ -40,17 +74,21 @@ class _Fetcher:
         self._builder = TreeBuilder(objects.read_tree)
         self._starting_rules = RuleBook(request.earlier_rules or Rules())
         self._ignore_texts: dict[bytes, bytes] = {}
-        self._read_files = 0
+        self._fetched: set[bytes] = set()
 
     def scan(self) -> Scan:
         self._work.begin("checking")
         manifest = self._guest.load_manifest()
+        if self._request.reread_since_ns is not None:
+            manifest.files = {
+                path: known for path, known in manifest.files.items() if path not in manifest.fetched
+            }
         listing = self._guest.listing(filter(self._is_surely_left_out, manifest.ignored_folders))
         self._build_from(listing, manifest)
         self._work.begin("fetching")
         rule_files = (path for path in self._unknown() if paths.split(path)[1] in IGNORE_FILES)
         self._fetch(path for path in rule_files if not self._is_surely_left_out(paths.split(path)[0]))
-        skipped = filter_ignored(self._builder, self._request, self._read_text)
+        skipped = filter_ignored(self._builder, self._request, self._read_text).skipped
         self._fetch(self._unknown())
         # What stands in the builder for these is the base's entry, and not their content.
         for item in skipped:
@@ -60,9 +98,23 @@ class _Fetcher:
             for path, entry in self._builder.leaves()
             if entry.kind in BLOB_KINDS and path in listing
         }
-        self._guest.save_manifest(Manifest(files, [item.path for item in skipped if item.is_folder]))
+        fetched = (manifest.fetched | self._fetched) & files.keys()
+        self._guest.save_manifest(Manifest(files, [item.path for item in skipped if item.is_folder], fetched))
+        private: dict[bytes, int] = {}
+        for path, seen in listing.items():
+            if permissions.is_private(seen.mode):
+                private |= permissions.notes_for_path(path, seen.mode, is_folder=seen.kind is Kind.DIRECTORY)
         root = self._builder.build(self._ingest.add_tree)
-        return Scan(root, self._ingest.read_tree, Rules(), skipped, self._read_files, None)
+        return Scan(
+            root,
+            self._ingest.read_tree,
+            Rules(),
+            skipped,
+            len(self._fetched),
+            None,
+            private,
+            _IgnoredInGuest(self._guest),
+        )
 
     def _is_surely_left_out(self, folder: bytes) -> bool:
         """Whatever the workspace's own ignore files say now."""
@@ -117,4 +169,4 @@ class _Fetcher:
                 raise MachineError("unstable", message, "copy out again")
             self._builder.put(path, entry)
         self._ignore_texts |= unpacker.ignore_texts
-        self._read_files += len(wanted)
+        self._fetched.update(wanted)

@@ -1,4 +1,4 @@
-"""Brings a remote workspace to a base, sending only what it lacks, and copies host paths into a sandbox."""
+"""Sends a guest the files of a base that it lacks, and copies of paths on this machine."""
 
 import os
 import stat
@@ -25,6 +25,8 @@ class LastRun(NamedTuple):
     rules: tuple[RuleBook, RuleBook]
     """Its own and the new run's. A path outside the base stays only if both ignore it."""
     unwanted: list[bytes]
+    resend_fetched: bool
+    """A file that the last run wrote may have changed again, with no change to its stamp."""
 
 
 def send_base(guest: Guest, objects: ObjectStore, base: TreeEntry, last: LastRun | None, work: Work) -> int:
@@ -52,6 +54,8 @@ def send_base(guest: Guest, objects: ObjectStore, base: TreeEntry, last: LastRun
 def _clear_out(guest: Guest, objects: ObjectStore, wanted: dict[bytes, TreeEntry], last: LastRun) -> Manifest:
     """Removes all that must not stay, and takes out of `wanted` what is there already."""
     old, kept = guest.load_manifest(), Manifest()
+    for path in old.fetched if last.resend_fetched else ():
+        old.files.pop(path, None)
     in_old_base = {path for path, _ in trees.walk(objects.read_tree, last.base)}
     unwanted = {part for path in last.unwanted for part in (path, *paths.parents(path))}
     pruned = [path for path in old.ignored_folders if path not in wanted and path not in in_old_base]

@@ -95,11 +95,16 @@ class Daytona:
         image = policy.image.value if policy.image else None
         return Blueprint(image, policy.network.mode.value, tuple(_ranges(policy)))
 
-    def address_for(self, slot: str) -> str:
-        return _BY_SLOT + slot
+    def address_for(self, workspace_id: str) -> str:
+        return _BY_SLOT + workspace_id
 
-    def create(self, slot: str, blueprint: Blueprint, labels: dict[str, str]) -> tuple[str, str]:
-        options = {"labels": labels, "persistent": True, "lifecycle_policy": _IN_USE, "idempotency_key": slot}
+    def create(self, workspace_id: str, blueprint: Blueprint, labels: dict[str, str]) -> tuple[str, str]:
+        options = {
+            "labels": labels,
+            "persistent": True,
+            "lifecycle_policy": _IN_USE,
+            "idempotency_key": workspace_id,
+        }
         if blueprint.network != "allow_all":
             options["network_policy"] = {"block_all": True, "allow_cidrs": list(blueprint.ranges)}
         with _service() as service:
@@ -140,7 +145,7 @@ class Daytona:
         with _service() as service:
             ids = [address]
             if address.startswith(_BY_SLOT):
-                labels = {engine.SLOT_LABEL: address.removeprefix(_BY_SLOT)}
+                labels = {engine.WORKSPACE_LABEL: address.removeprefix(_BY_SLOT)}
                 ids = [sandbox.id for sandbox in service.search_iter(labels=labels)]
             for id in ids:
                 with suppress(_sdk().v2.NotFoundError):

@@ -100,11 +100,11 @@ class Docker:
             raise InputError("usage", f"the provider docker, which {origin} chooses, needs an image", hint)
         return Blueprint(policy.image.value, policy.network.mode.value)
 
-    def address_for(self, slot: str) -> str:
-        return f"{_working_client()} snapstore-{slot}"
+    def address_for(self, workspace_id: str) -> str:
+        return f"{_working_client()} snapstore-{workspace_id}"
 
-    def create(self, slot: str, blueprint: Blueprint, labels: dict[str, str]) -> tuple[str, str]:
-        address = self.address_for(slot)
+    def create(self, workspace_id: str, blueprint: Blueprint, labels: dict[str, str]) -> tuple[str, str]:
+        address = self.address_for(workspace_id)
         client, container = _split(address)
         options = ["--detach", "--name", container, "--security-opt", "no-new-privileges", *_IDLE]
         options += ["--network", "none"] if blueprint.network == "block" else []

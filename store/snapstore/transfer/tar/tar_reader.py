@@ -4,15 +4,14 @@ import io
 import os
 import tarfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any, NamedTuple, Self, TypeAlias, cast
+from typing import IO, Any, NamedTuple, Self, cast
 
 from snapstore.errors import InputError, from_os_error, limit_passed
 from snapstore.objects import paths
 from snapstore.objects.trees import Kind
-
-Read: TypeAlias = Callable[[int], bytes]
+from snapstore.transfer.raw_reader import RawReader, Read
 
 MAX_FILE_BYTES = 1 << 40
 
@@ -33,6 +32,7 @@ class Member(NamedTuple):
     """Gives the content, or a link's target, until the next member is asked for."""
     same_as: bytes | None = None
     """For a hard link, the earlier member."""
+    mode: int = 0o777
 
 
 def bad_tar(name: str, problem: str) -> InputError:
@@ -43,23 +43,6 @@ def bad_tar(name: str, problem: str) -> InputError:
 
 class _FlawError(Exception):
     """Its text follows the archive's name in a message."""
-
-
-class RawReader(io.RawIOBase):
-    """A file object over any `read`, so that a buffer can make its reads whole."""
-
-    def __init__(self, read: Read, already_read: bytes = b"") -> None:
-        self._read = read
-        self._pending = memoryview(already_read)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        pending = self._pending or memoryview(self._read(len(buffer)))
-        size = min(len(pending), len(buffer))
-        buffer[:size], self._pending = pending[:size], pending[size:]
-        return size
 
 
 def _decompressed(stream: IO[bytes]) -> Read:
@@ -220,9 +203,9 @@ def _member(
 ) -> Member:
     nothing = io.BytesIO().read
     if header.isdir():
-        return Member(path, Kind.DIRECTORY, 0, nothing)
+        return Member(path, Kind.DIRECTORY, 0, nothing, mode=header.mode)
     if header.islnk():
-        return Member(path, Kind.FILE, 0, nothing, _path(header.linkname, strip))
+        return Member(path, Kind.FILE, 0, nothing, _path(header.linkname, strip), header.mode)
     if header.isdev():
         return Member(path, None, 0, nothing)
     if header.issym():
@@ -244,4 +227,5 @@ def _member(
         remaining -= len(piece)
         return piece
 
-    return Member(path, Kind.EXECUTABLE if header.mode & 0o100 else Kind.FILE, header.size, read)
+    kind = Kind.EXECUTABLE if header.mode & 0o100 else Kind.FILE
+    return Member(path, kind, header.size, read, mode=header.mode)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from snapstore.compare.skipped import SkipReason
+from snapstore.folder import permissions
 from snapstore.folder.ignore.rule_files import MAX_RULE_FILE_BYTES
 from snapstore.folder.scan.file_reader import hash_stream
 from snapstore.objects import paths
@@ -32,6 +33,7 @@ class Unpacker:
         self._work = work
         self.ignore_texts: dict[bytes, bytes] = {}
         """By id. They are needed before the ingest has committed them."""
+        self.private: dict[bytes, int] = {}
         self.read_files = 0
 
     def unpack(self, members: Iterable[Member], name: str) -> None:
@@ -41,6 +43,10 @@ class Unpacker:
                     self._builder.put(git_path, SkipReason.GIT)
                 else:
                     self._builder.put(member.path, self._node(member, name))
+                    is_folder = member.kind is Kind.DIRECTORY
+                    # Some programs leave a member's mode at 0, which is not meant as a restriction.
+                    mode = member.mode or 0o777
+                    self.private |= permissions.notes_for_path(member.path, mode, is_folder=is_folder)
             except InTheWayError as error:
                 problem = f"names a path below {os.fsdecode(error.path)}, which is a link or a file"
                 raise bad_tar(name, problem) from None

@@ -1,4 +1,6 @@
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 from hypothesis import given
@@ -6,7 +8,7 @@ from hypothesis import given
 from snapstore import ConflictError, InputError
 from support import strategies
 from support.files import Link, changes, read, scratch, stats, write
-from support.processes import snap
+from support.processes import git, snap
 
 
 @given(strategies.folders, strategies.folders)
@@ -81,3 +83,43 @@ def test_private_files_come_back_private_when_a_restore_is_taken_back(project, h
     (host / "private").chmod(0o700)
     project.restore(project.restore("@").previous)
     assert [(host / name).stat().st_mode & 0o777 for name in ("private", "private/key")] == [0o700, 0o600]
+
+
+@pytest.mark.parametrize("added", ["clone", "worktree"])
+def test_a_repository_that_was_added_since_is_left_alone_unless_named(project, host, added):
+    write(host, {"f": "1\n", "vendor/old/f": "1\n"})
+    for folder in (host / "vendor/old", host):
+        git("init", cwd=folder)
+        git("add", "f", cwd=folder)
+        git("-c", "user.name=n", "-c", "user.email=n@example.com", "commit", "-m", "m", cwd=folder)
+    project.snapshot()
+    git(*(["clone", "."] if added == "clone" else ["worktree", "add"]), "trees/new", cwd=host)
+    write(host, {"trees/new/unsaved": "work\n", "vendor/old/f": "2\n", "trees/stray": ""})
+    restored = project.restore("@")
+    assert [(item.path, item.reason) for item in restored.skipped] == [("trees/new", "repository")]
+    assert changes(restored.changes) == [("deleted", "trees/stray"), ("modified", "vendor/old/f")]
+    assert ("deleted", "trees/new/unsaved") in changes(project.restore("@", paths=["trees/new"]).changes)
+
+
+def test_a_write_on_another_branch_names_both(project, host):
+    write(host, {"f": "1\n"})
+    git("init", "-b", "main", cwd=host)
+    project.snapshot()
+    run = project.copy_in(name="job")
+    write(run.workspace, {"f": "2\n"})
+    run.stop()
+    assert run.apply(dry_run=True).warnings == ()
+    git("checkout", "-b", "topic", cwd=host)
+    told = "the project is on the Git branch topic now, but was on the Git branch main when"
+    assert run.apply().warnings == (f"{told} run job started",)
+    assert f"warning: {told} that tree was recorded" in snap("restore", "@", "--yes", cwd=host).err
+
+
+def test_a_database_that_is_restored_beside_its_log_gets_a_warning(project, host):
+    write(host, {".gitignore": "*-wal\n*-shm\n"})
+    with closing(sqlite3.connect(host / "app.db", isolation_level=None)) as database:
+        database.executescript("pragma journal_mode=wal; create table t(x); pragma wal_checkpoint")
+        project.snapshot()
+        database.executescript("insert into t values (1); pragma wal_checkpoint")
+        (warning,) = project.restore("@").warnings
+    assert warning.startswith("app.db-wal is left as it is")

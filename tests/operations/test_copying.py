@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 
 from snapstore import InputError, MachineError, Store
-from snapstore.history import pool
 from snapstore.objects import blobs
+from snapstore.workspace import pool
 from support import strategies
 from support.files import EMPTY_FOLDER, Link, changes, let_clock_move, read, scratch, stats, write
 from support.processes import git
@@ -69,7 +69,8 @@ def test_rules_that_were_not_copied_still_hold_in_the_workspace(project, host):
     run = project.copy_in()
     write(run.workspace, dict.fromkeys(["logs/today", "private", "x.o", "nested/x.o"], ""))
     copied = run.copy_out()
-    assert changes(copied.changes) == [("added", "nested/x.o")] and copied.skipped == ()
+    assert changes(copied.changes) == [("added", "nested/x.o")]
+    assert [item.path for item in copied.skipped] == ["logs/today", "private", "x.o"] and copied.complete
 
 
 def test_a_force_added_file_is_left_out_until_included_and_never_deleted(project, host):

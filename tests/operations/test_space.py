@@ -9,6 +9,7 @@ from datetime import timedelta
 import pytest
 
 from snapstore import InputError, Store
+from snapstore.history import housekeeping
 from snapstore.objects import keys
 from snapstore.operations import advice
 from support.files import Link, disk_usage, read, write
@@ -209,7 +210,7 @@ def test_the_notice_comes_at_most_once_a_day_and_only_when_much_could_be_freed(
 
 def test_the_command_line_gives_the_notice(store, project, host):
     with store._session.objects.database.writing() as transaction:
-        advice.save(transaction, advice.Housekeeping(forgotten_bytes=3 << 30))
+        housekeeping.save(transaction, housekeeping.Housekeeping(forgotten_bytes=3 << 30))
     assert snap("snapshot", host).err == "hint: `snap gc` could free about 3.0 GiB\n"
     assert snap("snapshot", host).err == ""
     assert f"{host}  (2 log entries)" in snap("du").out

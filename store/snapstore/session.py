@@ -1,16 +1,20 @@
-"""What the public classes share: the open store, the project in question, and the frame of every call."""
+"""The open store and the current project, with the locks and the scans that every use case needs."""
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from threading import Event
 from typing import NamedTuple, TypeAlias
 
 from snapstore.errors import InputError, os_errors
-from snapstore.folder.ignore.rules import RuleOptions, Rules
+from snapstore.folder.ignore import repositories
+from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.scan.scanner import Scan, ScanRequest, scan
 from snapstore.folder.write.journal import folder_lock
+from snapstore.history import runs
 from snapstore.history.projects import ProjectRef
+from snapstore.history.runs import RunRecord, RunRef
+from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.object_store import ObjectStore
@@ -31,25 +35,53 @@ class Session(NamedTuple):
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
         *,
-        exclusive: bool = False,
+        transfer: bool = False,
     ) -> Iterator[Work]:
-        """Holds the store's lock, so that nothing the call has found is collected before it is done."""
+        """Holds the store's lock, so that nothing the call has found is collected before it is done.
+
+        `transfer` is for a call that talks to a remote or a guest.
+        """
         self.objects.database.check_process()
         with (
             os_errors(),
             Work(self.jobs, progress, cancel) as work,
-            self.objects.lock.held(work, exclusive=exclusive),
+            self.objects.lock.transfer(work) if transfer else nullcontext(),
+            self.holding_store(work),
         ):
-            self.objects.database.catch_up()
-            work.check_cancelled()
             yield work
 
-    def load_rules(self, id: bytes | None) -> Rules | None:
-        return None if id is None else decode_record(BlobReader(self.objects).read(id), Rules)
+    @contextmanager
+    def without_transfers(self, progress: ProgressCallback | None, cancel: Event | None) -> Iterator[Work]:
+        """The first step of a call that deletes objects. Other commands go on while it waits."""
+        self.objects.database.check_process()
+        with (
+            os_errors(),
+            Work(self.jobs, progress, cancel) as work,
+            self.objects.lock.transfer(work, exclusive=True),
+        ):
+            yield work
+
+    @contextmanager
+    def holding_store(self, work: Work, *, exclusive: bool = False) -> Iterator[None]:
+        with self.objects.lock.held(work, exclusive=exclusive):
+            self.objects.database.catch_up()
+            work.check_cancelled()
+            yield
+
+    def load_notes(self, id: bytes | None) -> TreeNotes | None:
+        return None if id is None else decode_record(BlobReader(self.objects).read(id), TreeNotes)
+
+    def load_run(self, ref: RunRef) -> RunRecord:
+        with self.objects.database.reading() as transaction:
+            return runs.load_run(transaction, ref)
+
+    def has_run(self, ref: RunRef) -> bool:
+        with self.objects.database.reading() as transaction:
+            return runs.exists(transaction, ref)
 
     def steady(self, folder: bytes, work: Work) -> AbstractContextManager[int]:
         """Waits for a write to `folder` to end, and keeps the next from starting."""
-        return folder_lock(self.objects.layout, folder, work, exclusive=False)
+        return folder_lock(self.objects, folder, work, exclusive=False)
 
     def scan_into(self, ingest: Ingest, request: ScanRequest, work: Work) -> Scan:
         return scan(request, work, self.objects, ingest)
@@ -66,16 +98,17 @@ class Session(NamedTuple):
     def recording(self, request: ScanRequest, work: Work) -> Iterator["Recording"]:
         """Scans and stores. Nothing is kept unless the block uses `committing`."""
         with Ingest(self.objects, work) as ingest:
-            yield Recording(self.scan_into(ingest, request, work), ingest)
+            yield Recording(self.scan_into(ingest, request, work), ingest, request.root)
 
 
 class Recording:
-    def __init__(self, found: Scan, ingest: Ingest) -> None:
+    def __init__(self, found: Scan, ingest: Ingest, folder: bytes = b"") -> None:
         self.scan = found
+        self._folder = folder
         self.ingest = ingest
 
-    def store_rules(self) -> bytes:
-        return self.ingest.add_blob(self.scan.rules.encode())
+    def store_notes(self) -> bytes:
+        return self.ingest.add_blob(notes_of(self.scan, self._folder).to_blob())
 
     @contextmanager
     def committing(self) -> Iterator[Transaction]:
@@ -83,6 +116,12 @@ class Recording:
             if self.scan.cache is not None:
                 self.scan.cache.save(transaction)
             yield transaction
+
+
+def notes_of(found: Scan, folder: bytes) -> TreeNotes:
+    return TreeNotes(
+        found.rules.options, found.rules.folders, dict(found.private), repositories.branch_of(folder)
+    )
 
 
 def checked_jobs(jobs: int | None) -> int:

@@ -197,3 +197,38 @@ def test_two_applies_at_once_take_turns_and_lose_nothing(project, host):
     project.run("two").apply(merge=True, progress=let_the_first_go_on)
     assert first.returncode == 0
     assert read(host) == {"f": b"one\n2\n3\n4\ntwo\n", "one": b"", "two": b""}
+
+
+@pytest.mark.parametrize("same_change", ["deletion", "edit", "new file"])
+def test_a_rollback_keeps_a_change_that_the_user_made_too(project, host, at_point, same_change):
+    write(host, {"a": "old\n", "gone": "old\n", "z": "old\n"})
+    run = project.copy_in()
+    write(run.workspace, {"a": "new\n", "new": "new\n", "z": "new\n"})
+    (run.workspace / "gone").unlink()
+    run.copy_out()
+    expected = read(host)
+
+    def user_does_the_same():
+        if same_change == "deletion":
+            (host / "gone").unlink()
+            del expected["gone"]
+        else:
+            name = "z" if same_change == "edit" else "new"
+            write(host, {name: "new\n"})
+            expected[name] = b"new\n"
+
+    at_point("write.all_staged", user_does_the_same)
+    with pytest.raises(ConflictError, match="that change was kept"):
+        run.apply()
+    assert read(host) == expected
+
+
+def test_a_killed_apply_moves_with_a_project_that_has_an_id(host, tmp_path):
+    write(host, {"a": "old\n", "b": "old\n"})
+    snap("run", "--project", "web", "--", "sh", "-c", "echo new >a; echo new >b", cwd=host)
+    snap("apply", "--project", "web", "--yes", cwd=host, at="kill:write.moved:1", code=-9)
+    moved = host.rename(tmp_path / "moved")
+    assert snap("ls", "-r", snap("snapshot", moved).out.strip()).out.count("\n") == 2
+    assert "was cut short" in snap("in", "--project", "web", cwd=moved, code=2).err
+    snap("apply", "--project", "web", "--yes", cwd=moved)
+    assert read(moved) == {"a": b"new\n", "b": b"new\n"}

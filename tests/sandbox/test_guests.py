@@ -6,7 +6,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from snapstore import Store
+from snapstore import SandboxOptions, Store
+from snapstore.workspace import power_cut
 from snapstore_bench.containers import podman_folder
 from support import containers
 from support.daytona_stand_in import daytona
@@ -139,7 +140,7 @@ def test_every_change_comes_back_and_nothing_else_travels(remote, host):
         == "m.gitignore ma/f mb/f mfile dgone/f ahard amade msame aswap dswap/f"
     )
     skipped = {item["path"]: item["reason"] for item in done["skipped"]}
-    assert skipped == {".git": "git", "fifo": "special_file", "later": "newly_ignored"}
+    assert skipped == {".git": "git", "deps": "ignored", "fifo": "special_file", "later": "newly_ignored"}
     assert done["transferred_bytes"] < 100_000
     assert remote.snap("out", "--json").json["read_files"] == 0
 
@@ -244,7 +245,8 @@ def test_what_a_plain_user_cannot_read_keeps_the_bases_entry(remote, host):
     write(host, {".gitignore": "cache/\n", "key": "", "closed/file": ""})
     script = "echo two >> file; echo > key; mkdir cache; chmod 0 cache closed; chmod 200 key"
     done = remote.sh(script, "--image", "localhost/plain-user", code=4).json
-    assert paths(done) == [("m", "file")] and [item["path"] for item in done["skipped"]] == ["closed", "key"]
+    assert paths(done) == [("m", "file")]
+    assert [item["path"] for item in done["skipped"]] == ["cache", "closed", "key"]
     assert paths(remote.snap("exec", "--json", "--", "chmod", "700", "closed", "key", code=0).json)[-1] == (
         "m",
         "key",
@@ -340,3 +342,37 @@ def test_a_client_that_hangs_is_named_and_ended(host, config, tmp_path):
         "sandboxes", "--json", "--timeout", "1s", cwd=host, env={"SNAPSTORE_DOCKER": str(tmp_path / "client")}
     )
     assert [item["provider"] for item in listed.json["meta"]["provider_errors"]] == ["docker", "daytona"]
+
+
+@under("podman", "daytona")
+@pytest.mark.parametrize("name", ["gen.py", "renamed.py"])
+def test_a_file_that_is_moved_into_an_ignored_folder_keeps_the_sandbox(remote, host, name):
+    write(host, {".gitignore": "build/\n", "gen.py": "".join(f"line {n}\n" for n in range(20))})
+    remote.sh("mkdir build; echo 1 >build/out.o", "--keep")
+    script = f"mv gen.py build/{name}; echo edit >>build/{name}"
+    done = remote.snap("exec", "--yes", "--", "sh", "-c", script, code=4)
+    assert f"build/{name} may be gen.py" in done.err and (host / "gen.py").exists()
+    assert ("a", f"build/{name}") in paths(remote.snap("out", "--include", "/build", "--json").json)
+
+
+def test_a_private_file_of_a_container_arrives_private(remote, host):
+    write(host, {".env": "KEY=1\n"})
+    (host / ".env").chmod(0o600)
+    remote.sh("mv .env app.conf; umask 077; echo secret >token", "--yes")
+    assert [(host / name).stat().st_mode & 0o777 for name in ("app.conf", "token")] == [0o600, 0o600]
+
+
+def test_a_file_that_a_restart_emptied_in_a_container_is_not_staged(remote, project, monkeypatch):
+    run = project.copy_in(sandbox=SandboxOptions())
+    run.execute(["sh", "-c", ": >file; echo work >new"])
+    monkeypatch.setattr(power_cut, "boot_id", lambda: "after the cut")
+    for _ in range(2):
+        copied = run.stop()
+        assert ([item.path for item in copied.changes], copied.complete) == (["new"], False)
+    run.discard()
+
+
+def test_the_last_copy_out_fetches_again_what_the_command_wrote(remote):
+    remote.sh("echo two >file; echo new >new", "--keep")
+    assert remote.snap("out", "--json").json["read_files"] == 0
+    assert remote.snap("stop", "--yes", "--json").json["read_files"] == 2

@@ -1,0 +1,19 @@
+"""What is stored beside a recorded tree: its ignore rules, its private paths and its Git branch."""
+
+from msgspec import field, msgpack
+from msgspec.structs import replace
+
+from snapstore.folder.ignore.rules import Rules
+
+
+class TreeNotes(Rules, frozen=True):
+    """Logs, tags and runs refer to it as their `rules`."""
+
+    private: dict[bytes, int] = field(default_factory=dict)
+    """As `folder.permissions` describes."""
+    branch: str | None = None
+    """None outside a Git work tree, and in notes from 0.1."""
+
+    def to_blob(self) -> bytes:
+        folders, private = dict(sorted(self.folders.items())), dict(sorted(self.private.items()))
+        return msgpack.encode(replace(self, folders=folders, private=private))

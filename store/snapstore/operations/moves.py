@@ -1,0 +1,57 @@
+"""Follows a project with an id to its new folder, and refuses where it could mean either of two."""
+
+import os
+
+from msgspec.structs import replace
+
+from snapstore.errors import InputError
+from snapstore.folder.write.journal import all_journals, delete_journal, load_journal, save_journal
+from snapstore.history import log, projects
+from snapstore.history.projects import ProjectRef
+from snapstore.history.runs import RunRecord
+from snapstore.session import Session
+
+
+def folder_of_run(session: Session, project: ProjectRef, run: RunRecord) -> bytes:
+    """Where an apply or an undo of that run writes."""
+    here, there = project.folder, run.folder
+    if project.id is None or os.path.commonpath([here, there]) == there:
+        return there
+    if not os.path.isdir(there) and _looks_like(session, project, run.base):
+        return here
+    old, new = os.fsdecode(there), os.fsdecode(here)
+    if os.path.isdir(there):
+        message = f"run {run.name} was made in {old}, but this is {new}; nothing was changed"
+        between = f"snap apply --between {run.name}@base {run.name}@result"
+        hint = f"`-C {old}` means that folder, and `{between}` applies the run here"
+        raise InputError("two_folders", message, hint)
+    message = f"{old}, where run {run.name} was made, is gone, and {new} does not look like that project"
+    raise InputError("missing_folder", message, "`-C DIR` names the project's new folder")
+
+
+def follow_interrupted_write(session: Session, project: ProjectRef) -> None:
+    """A journal goes by its folder's path, so it has to move along with the project."""
+    if project.id is None:
+        return
+    with session.objects.database.reading() as transaction:
+        own = [item for item in all_journals(transaction) if projects.owner_of(item).key == project.key]
+        latest = next(log.newest_first(transaction, project), None)
+    for journal in own:
+        has_moved = journal.folder == journal.purpose.project_folder and not os.path.isdir(journal.folder)
+        if has_moved and latest is not None and _looks_like(session, project, latest.tree):
+            purpose = replace(journal.purpose, project_folder=project.folder)
+            with session.objects.database.writing() as transaction:
+                if load_journal(transaction, journal.folder) and not load_journal(
+                    transaction, project.folder
+                ):
+                    delete_journal(transaction, journal)
+                    save_journal(transaction, replace(journal, folder=project.folder, purpose=purpose))
+
+
+def _looks_like(session: Session, project: ProjectRef, tree: bytes) -> bool:
+    """Whether the project was last recorded in this folder, or it has half of the tree's top names."""
+    with session.objects.database.reading() as transaction:
+        if projects.load_project(transaction, project).folder == project.folder:
+            return True
+    names = [entry.name for entry in session.objects.read_tree(tree)]
+    return 2 * sum(os.path.lexists(os.path.join(project.folder, name)) for name in names) >= len(names)

@@ -1,0 +1,97 @@
+"""Who may use a run's workspace now, and how any process finds and ends the run's command."""
+
+import fcntl
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+
+from snapstore.errors import InputError
+from snapstore.history import runs, transitions
+from snapstore.history.runs import Process, RunRecord, RunRef
+from snapstore.objects.locks import holding, open_lock, try_lock
+from snapstore.sandbox.process import processes
+from snapstore.sandbox.process.supervision import GRACE_SECONDS, POLL_SECONDS
+from snapstore.session import Session
+from snapstore.work import Work
+from snapstore.workspace import kinds
+
+_CLAIM_SECONDS = 0.5
+
+
+@contextmanager
+def occupying(session: Session, ref: RunRef, *, for_command: bool = False) -> Iterator[None]:
+    """Keeps every other command, last copy-out and release of the run out, or refuses if one is under way."""
+    # The locks go by name, so a handle on an earlier run of that name must not get as far as them.
+    session.load_run(ref)
+    place = session.objects.layout, ref.project, ref.name
+    with _claim(session, ref, runs.workspace_lock_path(*place)), ExitStack() as command_lock:
+        command_lock.enter_context(_claim(session, ref, runs.command_lock_path(*place)))
+        _end_orphan(session, ref)
+        if not for_command:
+            command_lock.close()
+        yield
+
+
+def _claim(session: Session, ref: RunRef, path: str) -> AbstractContextManager[int]:
+    fd = open_lock(path)
+    # Whoever merely looks at the run holds the command's lock for an instant too.
+    deadline = time.monotonic() + _CLAIM_SECONDS
+    while not try_lock(fd, fcntl.LOCK_EX):
+        if time.monotonic() >= deadline:
+            os.close(fd)
+            if runs.is_running(session.objects.layout, ref.project, ref.name):
+                raise InputError(
+                    "running", f"run {ref.name} is still running", f"`snap stop --run {ref.name}` ends it"
+                )
+            message = f"another snap command is stopping or releasing run {ref.name}"
+            raise InputError("running", message, "`snap ps` shows the run's state once that is done")
+        time.sleep(POLL_SECONDS)
+    return holding(fd, fcntl.LOCK_EX)
+
+
+def terminate(session: Session, ref: RunRef, work: Work) -> None:
+    """Returns once the run's command has ended, whether or not the process that started it is alive."""
+    kill_at = None
+    work.begin("stopping")
+    while session.has_run(ref) and runs.is_running(session.objects.layout, ref.project, ref.name):
+        if kill_at is None or time.monotonic() >= kill_at:
+            with session.objects.database.writing() as transaction:
+                transitions.request_stop(transaction, ref)
+            if _signal_command(
+                session, session.load_run(ref), signal.SIGTERM if kill_at is None else signal.SIGKILL
+            ):
+                kill_at = time.monotonic() + GRACE_SECONDS
+        work.advance()
+        time.sleep(POLL_SECONDS)
+    if session.has_run(ref):
+        _end_orphan(session, ref)
+
+
+def _signal_command(session: Session, run: RunRecord, number: int) -> bool:
+    """False if the run has no command that could be signalled."""
+    if run.process is not None and kinds.of_run(session, run).signal(number):
+        return True
+    if (process := _living(run.process)) is None:
+        return False
+    send = processes.signal_namespace if process.is_namespace else processes.signal_group
+    send(process.pid, number)
+    send(process.pid, signal.SIGCONT)
+    return True
+
+
+def _living(process: Process | None) -> Process | None:
+    return process if process and process.birth and processes.birth_of(process.pid) == process.birth else None
+
+
+def _end_orphan(session: Session, ref: RunRef) -> None:
+    """Ends a command that has outlived the process that started it."""
+    run = session.load_run(ref)
+    process = _living(run.process)
+    if process is None:
+        _signal_command(session, run, signal.SIGKILL)
+    elif process.is_namespace:
+        processes.end_namespace(process.pid, process.birth)
+    else:
+        processes.end_group(process.pid, GRACE_SECONDS)

@@ -1,0 +1,132 @@
+"""What apply, undo and restore share: the options, the outcome of a plan, and the refusal of conflicts."""
+
+import os
+from collections.abc import Iterable
+from typing import Literal, NamedTuple, TypeAlias
+
+from msgspec.structs import replace
+
+from snapstore.compare.edits import Edit, visible
+from snapstore.compare.plan import PathConflict, Plan
+from snapstore.errors import InputError
+from snapstore.folder.permissions import PrivatePaths
+from snapstore.folder.write.journal import Purpose
+from snapstore.history import transitions
+from snapstore.history.projects import ProjectRef
+from snapstore.history.runs import RunRecord
+from snapstore.history.transitions import OvertakenError
+from snapstore.operations.folder_transaction import FolderTransaction
+from snapstore.results.entries import Skipped
+from snapstore.results.writes import Applied, Conflict, ConflictError, Written
+from snapstore.session import StrPath
+
+OnConflict: TypeAlias = Literal["fail", "skip", "markers"]
+
+
+_MERGEABLE = ("edited_both",)
+
+
+class WriteOptions(NamedTuple):
+    dry_run: bool
+    merge: bool = False
+    on_conflict: OnConflict = "fail"
+    allow_protected: bool = False
+    paths: Iterable[StrPath] = ()
+
+
+def plan_with(
+    write: FolderTransaction,
+    edits: list[Edit],
+    options: WriteOptions,
+    label: str,
+    private: PrivatePaths | None = None,
+    *,
+    tighten: bool = False,
+) -> Plan:
+    """`label` names the incoming side in conflict markers."""
+    if options.on_conflict not in ("fail", "skip", "markers"):
+        raise InputError(
+            "usage", f"'{options.on_conflict}' is no way to treat conflicts", "use fail, skip or markers"
+        )
+    markers = options.on_conflict == "markers"
+    return write.plan(
+        edits,
+        write.merger(label, markers=markers) if options.merge or markers else None,
+        private,
+        tighten=tighten,
+    )
+
+
+def conflicts_of(conflicts: Iterable[PathConflict]) -> tuple[Conflict, ...]:
+    return tuple(Conflict(os.fsdecode(path), reason) for path, reason in conflicts)
+
+
+def outcome_of(
+    plan: Plan,
+    run: str | None,
+    result: bytes | None,
+    skipped: tuple[Skipped, ...] = (),
+    warnings: tuple[str, ...] = (),
+) -> Applied:
+    combined = plan.merged | {conflict.path for conflict in plan.conflicts}
+    applied = [
+        Written(
+            os.fsdecode(step.path),
+            "added" if step.old is None else "deleted" if step.new is None else "modified",
+        )
+        for step in visible(plan.steps)
+        if step.path not in combined
+    ]
+    merged = tuple(Written(os.fsdecode(path), "modified") for path in sorted(plan.merged))
+    return Applied(
+        run,
+        result.hex() if result else None,
+        tuple(applied),
+        merged,
+        conflicts_of(plan.conflicts),
+        skipped,
+        warnings,
+    )
+
+
+def counted_conflicts(outcome: Applied) -> str:
+    return "1 file" if len(outcome.conflicts) == 1 else f"{len(outcome.conflicts):,} files"
+
+
+def refuse_conflicts(
+    outcome: Applied, options: WriteOptions, command: str, since: str, retry: str = ""
+) -> None:
+    if not outcome.conflicts or options.on_conflict != "fail":
+        return
+    ways = ["`--on-conflict skip` does the rest"]
+    if any(conflict.reason in _MERGEABLE for conflict in outcome.conflicts):
+        merge = "`--merge` merges edits that do not overlap"
+        ways.insert(
+            0, "`--on-conflict markers` writes both versions into the file" if options.merge else merge
+        )
+    done = "undone" if command == "undo" else "applied"
+    message = f"{counted_conflicts(outcome)} changed here {since}; nothing was {done}"
+    run = f" --run {outcome.run}" if outcome.run else ""
+    retry = retry or f"snap {command}{run}"
+    hint = f"with `{retry}`, {'; '.join(ways)}"
+    raise ConflictError("conflict", message, hint, replace(outcome, applied=(), merged=()))
+
+
+def refuse_late_conflict(outcome: Applied, conflict: PathConflict | None, command: str) -> None:
+    if conflict is not None:
+        message = f"{os.fsdecode(conflict.path)} changed during the {command}, and that change was kept"
+        nothing_written = replace(outcome, applied=(), merged=(), conflicts=conflicts_of([conflict]))
+        raise ConflictError("conflict", message, f"run `snap {command}` again", nothing_written)
+
+
+def carry_out_for_run(
+    write: FolderTransaction, plan: Plan, purpose: Purpose, project: ProjectRef, run: RunRecord
+) -> PathConflict | None:
+    """Refuses if the run's base has changed since `run` was loaded."""
+    try:
+        return write.carry_out(
+            plan, purpose, lambda t: transitions.begin_write(t, project, run, write.folder)
+        )
+    except OvertakenError:
+        message = f"run {run.name} got another base during the {purpose.action}; nothing was changed"
+        raise ConflictError("unexpected_result", message, f"`snap diff --run {run.name}` shows it") from None

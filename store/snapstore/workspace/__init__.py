@@ -1,0 +1,1 @@
+"""Where a run's files are. Only this package knows which kind of workspace a run has."""

@@ -1,0 +1,38 @@
+"""The workspace of a run that has none: it was released, or its results come from elsewhere."""
+
+from typing import NoReturn
+
+from snapstore.errors import InputError
+from snapstore.folder.scan.scanner import ScanRequest
+from snapstore.history.runs import SandboxRecord
+from snapstore.objects.ingest import Ingest
+from snapstore.sandbox.process.supervision import Launch
+from snapstore.sandbox.providers.interface import SandboxPaths
+from snapstore.sandbox.resolution import Resolution
+from snapstore.work import Work
+from snapstore.workspace.protocol import Contents, Filled, Workspace
+
+
+class NoWorkspace(Workspace):
+    has_files = False
+
+    def __init__(self, run_name: str) -> None:
+        self._run_name = run_name
+
+    def record(self) -> SandboxRecord:
+        return SandboxRecord()
+
+    def fill(self, contents: Contents, work: Work) -> Filled:
+        return Filled()
+
+    def scan(self, request: ScanRequest, ingest: Ingest, work: Work) -> NoReturn:
+        self._refuse("name its result with `--from` or `--tar`")
+
+    def prepared(self, paths: SandboxPaths, resolved: Resolution, launch: Launch) -> NoReturn:
+        self._refuse("start it without `--no-workspace`")
+
+    def copy_to_home(self, paths: SandboxPaths, wanted: list[str]) -> NoReturn:
+        self._refuse("start it without `--no-workspace`")
+
+    def _refuse(self, hint: str) -> NoReturn:
+        raise InputError("usage", f"run {self._run_name} has no workspace", hint)

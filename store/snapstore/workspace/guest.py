@@ -1,0 +1,199 @@
+"""A workspace in a container or a cloud sandbox. Its location in the store holds only the guest's record."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Self
+
+from snapstore import pause
+from snapstore.errors import InputError, SnapstoreError
+from snapstore.folder.ignore.rules import RuleBook, Rules
+from snapstore.folder.scan.scanner import Scan, ScanRequest
+from snapstore.history.projects import ProjectRef
+from snapstore.history.runs import SandboxRecord
+from snapstore.objects import disk
+from snapstore.objects import paths as tree_paths
+from snapstore.objects.ingest import Ingest
+from snapstore.sandbox import resolution
+from snapstore.sandbox.guest import connection, engine, fetch, scripts, send
+from snapstore.sandbox.guest.connection import Guest, GuestRecord, Manifest
+from snapstore.sandbox.policy import loading
+from snapstore.sandbox.process.supervision import Launch, cannot_start
+from snapstore.sandbox.providers.interface import TASK_FILE, SandboxPaths
+from snapstore.sandbox.resolution import Resolution
+from snapstore.session import Session
+from snapstore.work import Work
+from snapstore.workspace import locations
+from snapstore.workspace.pool import IdleWorkspace
+from snapstore.workspace.protocol import (
+    Contents,
+    Filled,
+    Workspace,
+    deleted_on_failure,
+    missing_workdir,
+    wrong_provider,
+)
+
+
+class GuestWorkspace(Workspace):
+    keeps_home = True
+    may_stall = True
+
+    def __init__(self, session: Session, location: str) -> None:
+        self._session = session
+        self._location = location
+        self._provider = locations.provider_of(location) or ""
+        self._record_folder = os.fsdecode(locations.home_path(session.objects.layout, location))
+        self._connected: Guest | None = None
+        self._manifest: Manifest | None = None
+        self.id = locations.id_of(location)
+
+    @classmethod
+    def create(cls, session: Session, project: ProjectRef, resolved: Resolution, work: Work) -> Self:
+        """Starts an empty sandbox."""
+        chosen = resolution.engine_named(resolved.provider_name)
+        blueprint = chosen.blueprint(resolved.policy)
+        location = locations.create(session.objects.layout, project, resolved.provider_name)
+        made, (id, _, name) = cls(session, location), location.partition("/")
+        labels = {
+            engine.OUR_LABEL: "true",
+            engine.WORKSPACE_LABEL: id,
+            engine.PROJECT_LABEL: os.fsencode(project.name).decode(errors="replace"),
+            engine.NETWORK_LABEL: ",".join([blueprint.network, *blueprint.ranges]),
+        }
+        work.begin("starting a sandbox")
+        work.advance()
+        with deleted_on_failure(made):
+            guest = Guest(chosen, made._record_folder, GuestRecord(chosen.address_for(id), blueprint))
+            guest.save()
+            guest.record.address, guest.record.id = chosen.create(id, blueprint, labels)
+            guest.save()
+            pause.point("in.sandbox_created")
+            guest.prepare(name)
+        made._connected = guest
+        return made
+
+    def enforces(self, resolved: Resolution) -> bool:
+        """Whether it was made by that provider, with the image and the network that the policy asks for."""
+        guest = self._find() if resolved.provider_name == self._provider else None
+        return guest is not None and guest.engine.blueprint(resolved.policy) == guest.record.blueprint
+
+    def record(self) -> SandboxRecord:
+        return SandboxRecord(location=self._location)
+
+    def fill(self, contents: Contents, work: Work) -> Filled:
+        return Filled(self._send(contents, None, work))
+
+    def reset(self, idle: IdleWorkspace, contents: Contents, work: Work) -> Filled:
+        books = RuleBook(self._session.load_notes(idle.rules) or Rules()), RuleBook(contents.notes)
+        last = send.LastRun(
+            self._session.objects.root(idle.base),
+            books,
+            idle.extras + contents.extras,
+            resend_fetched=idle.reread_since_ns is not None,
+        )
+        return Filled(self._send(contents, last, work), self._awake().load_manifest().ignored_folders)
+
+    def scan(self, request: ScanRequest, ingest: Ingest, work: Work) -> Scan:
+        self._manifest = None
+        return fetch.scan_guest(self._awake(), request, self._session.objects, ingest, work)
+
+    @contextmanager
+    def prepared(self, paths: SandboxPaths, resolved: Resolution, launch: Launch) -> Iterator[SandboxPaths]:
+        if resolved.provider_name != self._provider:
+            raise wrong_provider(f"in a {self._provider} sandbox", resolved)
+        guest = self._awake()
+        if not self.enforces(resolved):
+            message = "the run's sandbox was made with another image or network, which it cannot change"
+            raise InputError("unenforceable", message, "start a new run")
+        _check_command(guest, launch)
+        if launch.task is not None:
+            guest.put_in_home(TASK_FILE, launch.task)
+        guest.before_command()
+        yield self.completed(paths)
+
+    def completed(self, paths: SandboxPaths) -> SandboxPaths:
+        guest = self._awake()
+        return paths._replace(workspace=guest.workspace, home=guest.record.home, address=guest.record.address)
+
+    def copy_to_home(self, paths: SandboxPaths, wanted: list[str]) -> None:
+        if not wanted:
+            return
+        guest, store = self._awake(), os.fsencode(paths.places.store)
+        sources = {
+            os.fsencode(path): os.fsencode(os.path.realpath(os.path.join(loading.home(), path)))
+            for path in wanted
+        }
+        guest.remove(guest.record.home, list(sources))
+        guest.unpack(guest.record.home, send.local_members(sources, lambda path: path != store))
+
+    def signal(self, number: int) -> bool:
+        # If the sandbox is gone or stopped, so is the command. Other failures show at the copy-out.
+        with suppress(SnapstoreError):
+            if guest := self._find():
+                guest.engine.signal(guest.record.address, number)
+        return True
+
+    def change_time(self, path: bytes) -> int | None:
+        self._manifest = self._manifest or self._awake().load_manifest()
+        known = self._manifest.files.get(path)
+        return None if known is None else known.change_time_ns
+
+    def park(self, home_copies: list[bytes]) -> bool:
+        try:
+            guest = self._awake()
+            guest.remove(guest.record.home, home_copies)
+            guest.engine.park(guest.record.address)
+        except SnapstoreError:
+            return False
+        return True
+
+    def delete(self) -> None:
+        # The sandbox goes first, since nothing but its record remembers it.
+        self.delete_sandbox()
+        locations.remove(self._session.objects.layout, self._location)
+
+    def delete_sandbox(self) -> None:
+        if guest := self._find():
+            guest.engine.delete(guest.record.address)
+
+    def sandbox_id(self) -> str | None:
+        return guest.record.id if (guest := self._find()) else None
+
+    def disk_usage(self) -> int:
+        return disk.usage(self._record_folder)
+
+    def transferred_bytes(self) -> int:
+        return self._connected.moved_bytes if self._connected else 0
+
+    def _find(self) -> Guest | None:
+        return connection.find(resolution.engine_named(self._provider), self._record_folder)
+
+    def _awake(self) -> Guest:
+        if self._connected is None:
+            if (guest := self._find()) is None:
+                raise engine.gone(locations.id_of(self._location))
+            guest.engine.wake(guest.record.address)
+            self._connected = guest
+        return self._connected
+
+    def _send(self, contents: Contents, last: send.LastRun | None, work: Work) -> int:
+        guest = self._awake()
+        sent_files = send.send_base(guest, self._session.objects, contents.root, last, work)
+        if contents.extras:
+            sources = {path: os.path.join(contents.project_folder, path) for path in contents.extras}
+            members = send.local_members(
+                sources, lambda path: not tree_paths.is_git_name(os.path.basename(path))
+            )
+            guest.unpack(guest.workspace, members)
+        return sent_files
+
+
+def _check_command(guest: Guest, launch: Launch) -> None:
+    """The engines report a command that cannot start by an exit code that the command could have too."""
+    folder = os.path.join(guest.workspace, launch.folder)
+    missing = guest.run(scripts.CHECK_COMMAND, folder, launch.command[0], launch.variables.get("PATH", ""))
+    if missing.strip() == b"folder":
+        raise missing_workdir(launch.folder or guest.workspace)
+    if missing:
+        raise cannot_start(launch.command[0], "the sandbox has no such program")

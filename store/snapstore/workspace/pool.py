@@ -1,0 +1,80 @@
+"""The pool of released workspaces that wait to be reused."""
+
+import time
+from collections.abc import Callable, Iterable
+
+from msgspec import Struct, field
+
+from snapstore.history.projects import ProjectRef
+from snapstore.history.runs import RunRecord
+from snapstore.objects import disk, keys
+from snapstore.objects.layout import Layout
+from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.transaction import Transaction
+from snapstore.workspace import locations
+
+MOST_IDLE = 8
+
+
+class IdleWorkspace(Struct, frozen=True):
+    location: str = field(name="slot")
+    base: bytes
+    rules: bytes | None
+    extras: list[bytes]
+    released_ns: int
+    boot: str = ""
+    """After another start of the machine, files that were never flushed may have lost their content."""
+    reread_since_ns: int | None = None
+    """Files changed since then may have been written through a memory map after the last scan."""
+
+    def disk_usage(self, layout: Layout) -> int:
+        return disk.usage(locations.home_path(layout, self.location))
+
+
+def _key(project: ProjectRef, location: str) -> bytes:
+    return keys.IDLE_WORKSPACE + project.key + locations.id_of(location).encode()
+
+
+def idle_workspaces(transaction: Transaction, project: ProjectRef) -> list[IdleWorkspace]:
+    """The one released last comes first."""
+    records = transaction.records(keys.IDLE_WORKSPACE + project.key, IdleWorkspace)
+    return sorted((idle for _, idle in records), key=lambda idle: idle.released_ns, reverse=True)
+
+
+def all_idle(transaction: Transaction) -> dict[bytes, IdleWorkspace]:
+    """Of every project, by key."""
+    return dict(transaction.records(keys.IDLE_WORKSPACE, IdleWorkspace))
+
+
+def take(objects: ObjectStore, project: ProjectRef, fits: Callable[[str], bool]) -> IdleWorkspace | None:
+    with objects.database.writing() as transaction:
+        idle = [item for item in idle_workspaces(transaction, project) if fits(item.location)]
+        if not idle:
+            return None
+        transaction.delete(_key(project, idle[0].location))
+        return idle[0]
+
+
+def put(transaction: Transaction, project: ProjectRef, run: RunRecord, *, was_just_scanned: bool) -> bool:
+    """Takes the workspace of `run`, which has been parked. False if the pool is full."""
+    sandbox = run.sandbox
+    assert sandbox is not None and sandbox.location is not None
+    if len(idle_workspaces(transaction, project)) >= MOST_IDLE:
+        return False
+    idle = IdleWorkspace(
+        sandbox.location,
+        run.workspace_base,
+        run.rules,
+        sandbox.extras,
+        time.time_ns(),
+        boot=sandbox.last_seen.boot if sandbox.last_seen else "",
+        reread_since_ns=None if was_just_scanned else run.created_ns,
+    )
+    transaction.save(_key(project, sandbox.location), idle)
+    return True
+
+
+def spare_ids(layout: Layout, all_runs: Iterable[RunRecord]) -> list[str]:
+    """The locations on the disk that no run holds: those of the pool, and garbage."""
+    held = (run.sandbox.location for run in all_runs if run.sandbox)
+    return sorted(locations.ids_on_disk(layout) - {locations.id_of(each) for each in held if each})

@@ -1,0 +1,145 @@
+"""What every kind of workspace can do."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import NamedTuple, Protocol
+
+from snapstore.errors import InputError, SnapstoreError, damaged
+from snapstore.folder.ignore.rules import RuleOptions, Rules
+from snapstore.folder.permissions import PrivatePaths
+from snapstore.folder.scan.scanner import Scan, ScanRequest
+from snapstore.history.runs import SandboxRecord
+from snapstore.history.tree_notes import TreeNotes
+from snapstore.objects.ingest import Ingest
+from snapstore.objects.trees import TreeEntry
+from snapstore.sandbox.process.supervision import Launch
+from snapstore.sandbox.providers.interface import SandboxPaths
+from snapstore.sandbox.resolution import Resolution
+from snapstore.work import Work
+from snapstore.workspace.pool import IdleWorkspace
+
+
+class Contents(NamedTuple):
+    """What a run's workspace holds at the start."""
+
+    root: TreeEntry
+    notes: TreeNotes
+    notes_id: bytes
+    private: PrivatePaths
+    project_folder: bytes
+    extras: list[bytes]
+    """Ignored paths of the project's folder, of which it gets a copy."""
+
+
+class Filled(NamedTuple):
+    written_files: int = 0
+    leftovers: list[bytes] | None = None
+    """The ignored paths that a reused workspace kept. None for a new one."""
+
+
+class Workspace(Protocol):
+    """The methods with a body here are defaults, for a kind that has nothing to do at that step."""
+
+    id: str | None = None
+    """What `snap sandboxes` knows it by."""
+    folder: bytes | None = None
+    """Where other programs on this machine can open it."""
+    has_files: bool = True
+    keeps_home: bool = False
+    """Whether the sandbox's home outlives one command."""
+    may_stall: bool = False
+    """Whether its files are reached through another program or over a network."""
+
+    def record(self) -> SandboxRecord:
+        """What a run must store to find this workspace again."""
+
+    def fill(self, contents: Contents, work: Work) -> Filled:
+        """Writes all of `contents` into a new workspace."""
+
+    def reset(self, idle: IdleWorkspace, contents: Contents, work: Work) -> Filled:
+        """Brings a workspace from the pool to `contents`, by writing only what differs."""
+        raise damaged("the pool names a workspace that could never have been parked")
+
+    def scan(self, request: ScanRequest, ingest: Ingest, work: Work) -> Scan:
+        """Records what it holds now. It puts its own root into `request`."""
+
+    def prepared(
+        self, paths: SandboxPaths, resolved: Resolution, launch: Launch
+    ) -> AbstractContextManager[SandboxPaths]:
+        """Makes it ready for one command. Completes `paths` with what to mount, or where the command runs."""
+
+    def copy_to_home(self, paths: SandboxPaths, wanted: list[str]) -> None:
+        """Copies those paths of the user's home into the sandbox's. `paths` is what `prepared` gave."""
+
+    def signal(self, number: int) -> bool:
+        """Sends the command a signal. False if it runs on this machine, where the caller must do that."""
+        return False
+
+    def change_time(self, path: bytes) -> int | None:
+        """The ctime of `path`. None if it does not exist, or if this kind cannot tell."""
+        return None
+
+    def shares_our_clock(self) -> bool:
+        """Whether `change_time` can be compared with this machine's time."""
+        return False
+
+    def is_gone(self) -> bool:
+        """Whether it is known to have been deleted behind our back."""
+        return False
+
+    def park(self, home_copies: list[bytes]) -> bool:
+        """Makes it ready for the pool, without the copies from the user's home. False if it cannot be."""
+        return False
+
+    def delete(self) -> None:
+        """Deletes whatever of it belongs to the store."""
+        return
+
+    def delete_sandbox(self) -> None:
+        """The part of `delete` that lies outside the store."""
+        return
+
+    def sandbox_id(self) -> str | None:
+        """The id that its provider gave it."""
+        return None
+
+    def disk_usage(self) -> int:
+        """The bytes that it takes in the store."""
+        return 0
+
+    def transferred_bytes(self) -> int:
+        """To and from it, through this object."""
+        return 0
+
+
+def copy_request(tracked: TreeEntry, starting: Rules, more: RuleOptions) -> ScanRequest:
+    """For the scan of a copy of `tracked`, which was recorded under the rules `starting`."""
+    options = starting.options.with_later(more)
+    earlier = Rules(options, starting.folders)
+    return ScanRequest(b"", options, tracked=tracked, earlier_rules=earlier, is_copy=True, list_ignored=True)
+
+
+def wrong_provider(place: str, resolved: Resolution) -> InputError:
+    provider = resolved.provider_name
+    hint = f"choose another with `--provider`, or start anew: `snap run --provider {provider} --keep`"
+    return InputError("usage", f"the run's workspace is {place}, not under {provider}", hint)
+
+
+def missing_workdir(folder: str) -> InputError:
+    message = f"the workspace has no folder {folder}"
+    return InputError("missing_folder", message, "`--workdir` is relative to the project's root")
+
+
+@contextmanager
+def deleted_on_failure(workspace: Workspace) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        delete_quietly(workspace)
+        raise
+
+
+def delete_quietly(workspace: Workspace) -> None:
+    # What stays is garbage that `gc` removes.
+    with suppress(OSError, SnapstoreError):
+        workspace.delete()

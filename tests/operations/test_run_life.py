@@ -1,0 +1,248 @@
+"""Handles, overlapping steps and results from elsewhere: no order of them drops or reverts work."""
+
+import mmap
+import shutil
+
+import pytest
+
+from snapstore import ConflictError, InputError
+from support.files import changes, let_clock_move, read, write
+
+
+@pytest.fixture
+def run(project, host):
+    write(host, {"f": "base\n", "g": "base\n"})
+    return project.copy_in(name="job")
+
+
+def elsewhere(project, run, folder, files):
+    project.checkout(run.base, folder)
+    return write(folder, files)
+
+
+@pytest.mark.parametrize("end", ["stop", "finish"])
+def test_the_last_copy_out_sees_a_second_write_through_a_memory_map(project, run, end):
+    with (run.workspace / "f").open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        mapped[:4] = b"one!"
+        let_clock_move()
+        run.copy_out()
+        mapped[:4] = b"two!"
+        getattr(run, end)()
+    assert b"".join(project.cat("job@result:f")) == b"two!\n"
+
+
+def test_a_write_through_a_memory_map_does_not_reach_the_next_run(project, host, run):
+    with (run.workspace / "f").open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        mapped[:4] = b"one!"
+        let_clock_move()
+        run.copy_out()
+        run.apply()
+        mapped[:4] = b"two!"
+        run.release()
+    following = project.copy_in()
+    assert following.copied_in.reused and read(following.workspace) == read(host)
+
+
+def test_an_older_scan_never_replaces_a_newer_result(project, host, run, at_point):
+    def overtake():
+        write(run.workspace, {"f": "newer\n"})
+        project.run("job").copy_out()
+        project.run("job").apply()
+
+    write(run.workspace, {"f": "older\n"})
+    at_point("out.scanned", overtake)
+    assert changes(run.copy_out().changes) == []
+    assert (run.state, read(host)["f"]) == ("applied", b"newer\n")
+
+
+def test_an_overtaken_result_from_elsewhere_is_refused(project, run, at_point, tmp_path):
+    write(run.workspace, {"f": "newer\n"})
+    at_point("out.scanned", run.copy_out)
+    with pytest.raises(ConflictError, match="nothing was staged"):
+        run.copy_out(elsewhere(project, run, tmp_path / "other", {"f": "older\n"}))
+    assert b"".join(project.cat("job@result:f")) == b"newer\n"
+
+
+def test_a_reviewed_result_is_applied_until_a_newer_one_has_been(host, run):
+    write(run.workspace, {"f": "one\n"})
+    reviewed = run.copy_out().result
+    write(run.workspace, {"f": "two\n"})
+    run.copy_out()
+    run.apply()
+    with pytest.raises(ConflictError, match="has moved on"):
+        run.apply(result=reviewed)
+    assert read(host)["f"] == b"two\n"
+    run.undo()
+    run.apply(result=reviewed)
+    assert read(host)["f"] == b"one\n"
+
+
+@pytest.mark.parametrize("end", ["stop", "finish"])
+def test_no_command_starts_between_the_last_copy_out_and_the_release(project, run, at_point, end):
+    def start_command():
+        with pytest.raises(InputError, match="stopping or releasing run job"):
+            project.run("job").execute(["touch", "late"])
+
+    at_point("out.scanned", start_command)
+    getattr(run, end)()
+    assert not run.info().has_sandbox
+
+
+def test_a_handle_never_reaches_a_later_run_of_its_name(project, host, run):
+    run.discard()
+    new = project.copy_in(name="job")
+    write(new.workspace, {"f": "work\n"})
+    new.copy_out()
+    before = new.info()
+    for harmless in (run.discard, run.release, run.terminate):
+        harmless()
+    for refused in (
+        run.info,
+        run.copy_out,
+        run.apply,
+        run.undo,
+        run.stop,
+        run.finish,
+        lambda: run.execute(["true"]),
+    ):
+        with pytest.raises(InputError, match="a new run has taken its name"):
+            refused()
+    assert (new.info(), read(new.workspace)["f"], read(host)["f"]) == (before, b"work\n", b"base\n")
+
+
+def test_the_workspace_does_not_revert_an_applied_result_from_elsewhere(project, store, host, run, tmp_path):
+    write(run.workspace, {"g": "own\n"})
+    run.copy_out(elsewhere(project, run, tmp_path / "other", {"f": "foreign\n"}))
+    run.apply()
+    store.gc()
+    assert changes(run.stop().changes) == [("modified", "g")]
+    run.apply()
+    assert read(host) == {"f": b"foreign\n", "g": b"own\n"}
+    run.undo()
+    run.undo()
+    assert read(host) == {"f": b"base\n", "g": b"base\n"}
+
+
+def test_stop_refuses_to_choose_between_two_unapplied_results(project, run, tmp_path):
+    write(run.workspace, {"g": "own\n"})
+    staged = run.copy_out(elsewhere(project, run, tmp_path / "other", {"f": "foreign\n"})).result
+    with pytest.raises(ConflictError, match="both in its workspace and in a result from elsewhere"):
+        run.stop()
+    assert run.info().has_sandbox
+    forced = run.stop(force=True)
+    assert (forced.result, forced.warnings) == (staged, ("the workspace's own changes were dropped",))
+
+
+def test_a_copy_out_says_that_it_replaces_a_result_from_elsewhere(project, run, tmp_path):
+    staged = run.copy_out(elsewhere(project, run, tmp_path / "other", {"f": "foreign\n"})).result
+    (warning,) = run.copy_out().warnings
+    assert staged[:12] in warning
+
+
+def test_an_undo_under_a_result_from_elsewhere_stages_the_workspace_again(project, host, run, tmp_path):
+    write(run.workspace, {"g": "own\n"})
+    run.copy_out()
+    run.apply()
+    run.copy_out(elsewhere(project, run, tmp_path / "other", {}))
+    run.undo()
+    assert changes(run.copy_out().changes) == [("modified", "g")]
+
+
+@pytest.mark.parametrize(
+    ("script", "options", "applied", "withheld", "released"),
+    [
+        ("echo new >f", {"apply": True}, True, None, True),
+        ("echo new >f", {"apply": True, "keep": True}, True, None, False),
+        ("echo new >f", {}, False, None, True),
+        ("echo new >f; exit 3", {"apply": True}, False, "command_failed", True),
+        ("echo new >f; exit 3", {"review": lambda copied: bool(copied.changes)}, True, None, True),
+    ],
+)
+def test_finish_copies_out_applies_and_releases(host, run, script, options, applied, withheld, released):
+    exit_code = run.execute(["sh", "-c", script]).exit_code
+    finished = run.finish(**options)
+    assert (finished.applied is not None, finished.withheld, finished.released) == (
+        applied,
+        withheld,
+        released,
+    )
+    assert read(host)["f"] == (b"new\n" if applied else b"base\n")
+    assert (run.info().has_sandbox, run.info().exit_code) == (not released, exit_code)
+
+
+def test_after_a_conflict_finish_has_staged_and_released(host, run):
+    write(run.workspace, {"f": "run\n"})
+    write(host, {"f": "user\n"})
+    with pytest.raises(ConflictError):
+        run.finish(apply=True)
+    assert (run.state, run.info().has_sandbox) == ("staged", False)
+
+
+class TestProjectWithAnId:
+    @pytest.fixture
+    def moved(self, store, host, tmp_path):
+        write(host, {"f": "base\n", "sub/g": "base\n"})
+        run = store.project(host, id="web").copy_in(name="job")
+        write(run.workspace, {"f": "run\n"})
+        run.stop()
+        return host.rename(tmp_path / "moved")
+
+    def test_apply_and_undo_follow_the_move(self, store, moved, tmp_path):
+        store.project(moved, id="web").run().apply()
+        assert read(moved)["f"] == b"run\n"
+        again = moved.rename(tmp_path / "again")
+        store.project(again, id="web").undo_last()
+        assert read(again)["f"] == b"base\n"
+
+    def test_with_two_folders_it_refuses_and_names_both(self, store, host, moved):
+        shutil.copytree(moved, host)
+        with pytest.raises(InputError, match=f"made in {host}, but this is {moved}"):
+            store.project(moved, id="web").run().apply()
+        assert read(host)["f"] == read(moved)["f"] == b"base\n"
+
+    def test_an_unrelated_folder_is_not_taken_for_it(self, store, moved):
+        with pytest.raises(InputError, match="does not look like that project"):
+            store.project(moved / "sub", id="web").run().apply()
+
+
+class TestUndoLast:
+    def applied(self, project, name, files):
+        run = project.copy_in(name=name)
+        write(run.workspace, files)
+        run.finish(apply=True)
+        return run
+
+    def test_it_goes_back_through_applies_and_restores_and_keeps_later_edits(self, project, store, host):
+        write(host, {"f": "base\n", "g": "base\n"})
+        project.snapshot()
+        early = project.copy_in(name="early")
+        self.applied(project, "late", {"f": "late\n"})
+        write(early.workspace, {"g": "early\n"})
+        early.finish(apply=True)
+        project.restore("@")
+        write(host, {"mine": "kept\n"})
+        store.gc()
+        for run, f, g in (
+            (None, b"late\n", b"early\n"),
+            ("early", b"late\n", b"base\n"),
+            ("late", b"base\n", b"base\n"),
+        ):
+            assert project.last_write().run == project.undo_last().run == run
+            assert read(host) == {"f": f, "g": g, "mine": b"kept\n"}
+        with pytest.raises(InputError, match="no apply or restore to undo"):
+            project.undo_last()
+
+    def test_it_does_not_skip_over_an_apply_that_was_discarded(self, project, host):
+        write(host, {"f": "base\n"})
+        self.applied(project, "first", {"a": ""})
+        self.applied(project, "second", {"b": ""}).discard()
+        with pytest.raises(InputError, match="run second, whose undo point has been discarded"):
+            project.undo_last()
+
+    def test_it_refuses_if_another_write_came_after_the_list(self, project, host):
+        write(host, {"f": "base\n"})
+        self.applied(project, "first", {"a": ""})
+        listed = project.last_write().entry
+        self.applied(project, "second", {"b": ""})
+        with pytest.raises(ConflictError, match="since the list was made"):
+            project.undo_last(expect=listed)
