@@ -48,9 +48,16 @@ def clear_for_report(path: str) -> None:
         raise InputError("usage", "--report takes a file", "`--json` prints the document")
     if os.path.isdir(path):
         raise InputError("not_a_file", f"{path} is a folder", "give `--report` the name of a file")
-    if os.path.isfile(path) or not os.path.exists(path):
+    if not _is_stream(path):
         with writing(path):
             pass
+        os.unlink(os.path.realpath(path))
+
+
+def _is_stream(path: str) -> bool:
+    """Whether to write in place. A descriptor may be open on a file that others write to as well."""
+    is_descriptor = os.path.abspath(path).startswith(("/dev/fd/", "/dev/std", "/proc/self/fd/"))
+    return is_descriptor or (os.path.exists(path) and not os.path.isfile(path))
 
 
 @contextmanager
@@ -60,8 +67,8 @@ def writing(path: str) -> Iterator[IO[bytes]]:
         with reader_may_leave():
             yield sys.stdout.buffer
             sys.stdout.buffer.flush()
-    elif os.path.exists(path) and not os.path.isfile(path):
-        with open(path, "wb") as file:
+    elif _is_stream(path):
+        with open(path, "ab") as file:
             yield file
     else:
         target = os.path.realpath(path)

@@ -51,7 +51,9 @@ class Session(NamedTuple):
             yield work
 
     @contextmanager
-    def without_transfers(self, progress: ProgressCallback | None, cancel: Event | None) -> Iterator[Work]:
+    def locking_out_transfers(
+        self, progress: ProgressCallback | None, cancel: Event | None
+    ) -> Iterator[Work]:
         """The first step of a call that deletes objects. Other commands go on while it waits."""
         self.objects.database.check_process()
         with (

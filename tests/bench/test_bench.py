@@ -93,6 +93,7 @@ def test_the_growth_trial_runs(host):
 
 
 def test_the_tasks_trial_runs(host, scratch):
+    needs.program("git")
     generator.generate(host / "tree", 60, lambda _: None)
     assert (
         json.loads(module("tasks", host / "tree", "--tasks", 3, "--worktrees", 1, "--scratch", scratch))[

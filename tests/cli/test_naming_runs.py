@@ -2,11 +2,12 @@
 
 import json
 import os
+import subprocess
 
 import pytest
 
 from support.files import read, write
-from support.processes import finish, on_terminal, snap
+from support.processes import SNAP, finish, on_terminal, snap
 
 
 @pytest.fixture
@@ -131,3 +132,10 @@ def test_a_run_in_a_subfolder_names_the_enclosing_project_once(host):
     notice = f"{host}/sub becomes a project of its own, inside the project {host}"
     assert notice in snap("run", "--", "true", cwd=host / "sub").err
     assert notice not in snap("run", "--", "true", cwd=host / "sub").err
+
+
+def test_a_report_to_a_descriptor_is_added_to_what_is_there(host, tmp_path):
+    with (tmp_path / "log").open("ab") as log:
+        subprocess.run([*SNAP, "run", "--report", "/dev/fd/1", "--", "echo", "hello"], cwd=host, stdout=log)
+    said, document = (tmp_path / "log").read_text().splitlines()
+    assert (said, json.loads(document)["exit_code"]) == ("hello", 0)

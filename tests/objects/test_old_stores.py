@@ -1,6 +1,5 @@
 """A store of every released format must open, verify, apply and undo, for good."""
 
-import subprocess
 from pathlib import Path
 
 import msgspec
@@ -8,7 +7,7 @@ import pytest
 from blake3 import blake3
 
 from snapstore import Store, TaskBoard
-from support.files import EMPTY_FOLDER, Link, changes, read
+from support.files import EMPTY_FOLDER, Link, changes, read, unpack_fixture
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FIRST = "1384d347ef0e613605e14d8f01d6b688fa37f59c4701fcf86a015bc5107ca7bb"
@@ -18,7 +17,7 @@ LARGE = "4713343714d98730f6abd18423f0a8b193e016fe58b876742c4c474c8e096977"
 @pytest.fixture
 def old(tmp_path):
     archive = FIXTURES / "format-1.tar.xz"
-    subprocess.run(["tar", "--no-same-owner", "-xpf", archive], check=True)
+    unpack_fixture(archive)
     with Store.open(tmp_path / "store") as store:
         # A run applies only to the folder that it came from, which is somewhere else on each machine.
         with store._session.objects.database.writing() as transaction:
@@ -67,7 +66,7 @@ def test_format_1_applies_undoes_and_collects(old):
 
 
 def test_format_1_keeps_its_tasks_its_trust_and_its_sandboxes(config, tmp_path):
-    subprocess.run(["tar", "--no-same-owner", "-xpf", FIXTURES / "tasks-1.tar.xz"], check=True)
+    unpack_fixture(FIXTURES / "tasks-1.tar.xz")
     with Store.open(tmp_path / "store") as store:
         project = store.project(tmp_path / "project", id="fixture")
         board = TaskBoard(project)

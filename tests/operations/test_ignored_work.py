@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from support.files import read, write
+from support.files import let_clock_move, read, write
 from support.processes import snap
 
 GENERATOR = "".join(f"print({number})\n" for number in range(20))
@@ -83,14 +83,56 @@ def test_a_folder_that_is_moved_into_what_an_earlier_run_left_is_noticed(project
     assert not run.copy_out().complete
 
 
-def test_the_sandbox_stays_after_the_deletion_is_applied_until_the_path_is_given_up(project):
+def test_the_deletion_and_the_sandbox_wait_until_the_user_decides(project, host):
     run = project.copy_in()
+    write(run.workspace, {"src/main.py": "edited\n"})
     (run.workspace / "tools").rename(run.workspace / "build")
     run.copy_out()
-    run.apply()
+    outcome = run.apply()
+    assert [item.path for item in outcome.applied] == ["src/main.py"]
+    assert [item.path for item in outcome.skipped if item.incomplete] == ["build", "tools/gen.py"]
+    run.apply(["tools/gen.py"])
+    assert "tools/gen.py" not in read(host)
     assert run.stop().needs_sandbox and run.info().has_sandbox
     assert run.copy_out(exclude=["/build"]).complete
     assert not run.stop().needs_sandbox
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "rm src/main.py; echo 'bundle()' >build/main.py",
+        "mv tools/gen.py tools/new.py; echo edit >>tools/new.py; cp -r tools build",
+        "mv tools/gen.py tools/new.py; echo edit >>tools/new.py; (cat tools/new.py; echo map) >build/new.js",
+        "echo 1 >tools/other.py; cp -r tools build; rm tools/gen.py",
+    ],
+)
+def test_an_ordinary_change_with_a_build_is_complete(project, script):
+    run = project.copy_in()
+    assert run.execute(["sh", "-ec", f"mkdir build; {script}"]).exit_code == 0
+    assert run.copy_out().complete
+
+
+@pytest.mark.parametrize(
+    "scripts",
+    [
+        ["mv tools/gen.py build; echo rewritten >build/gen.py"],
+        ["mv tools/gen.py build; echo edit >>build/gen.py; echo 'from build.gen import *' >src/gen.py"],
+        ["mv tools build; echo new >build/tools/new.py"],
+        ["seq 90 >made.py", "mv made.py build; echo edit >>build/made.py", "true"],
+        ["mv tools/gen.py build/x; seq 9 >>build/x; for n in $(seq 300); do printf %190s $n >build/$n; done"],
+    ],
+)
+def test_a_move_is_noticed_whatever_else_the_run_does(project, scripts):
+    earlier = project.copy_in()
+    write(earlier.workspace, {"build/out.o": ""})
+    earlier.stop()
+    let_clock_move()
+    run = project.copy_in()
+    for script in scripts:
+        assert run.execute(["sh", "-ec", script]).exit_code == 0
+        copied = run.copy_out()
+    assert not copied.complete
 
 
 def test_a_rename_that_is_also_built_is_no_loss(project):

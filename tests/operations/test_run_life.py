@@ -200,7 +200,13 @@ class TestProjectWithAnId:
             store.project(moved, id="web").run().apply()
         assert read(host)["f"] == read(moved)["f"] == b"base\n"
 
-    def test_an_unrelated_folder_is_not_taken_for_it(self, store, moved):
+    def test_from_an_unrelated_folder_it_names_the_one_that_it_writes(self, store, host, moved, tmp_path):
+        moved.rename(host)
+        (warning,) = store.project(write(tmp_path / "other", {}), id="web").run().apply().warnings
+        assert str(host) in warning and read(host)["f"] == b"run\n"
+
+    def test_a_subfolder_is_not_taken_for_it(self, store, moved):
+        write(moved, {"sub/f": "", "sub/sub/g": ""})
         with pytest.raises(InputError, match="does not look like that project"):
             store.project(moved / "sub", id="web").run().apply()
 
@@ -246,3 +252,15 @@ class TestUndoLast:
         self.applied(project, "second", {"b": ""})
         with pytest.raises(ConflictError, match="since the list was made"):
             project.undo_last(expect=listed)
+
+
+def test_the_last_copy_out_distrusts_what_another_scan_has_cached(project, store, host, tmp_path):
+    write(host, {"f": "base\n"})
+    run = project.copy_in(name="job", to=tmp_path / "mine")
+    with (run.workspace / "f").open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        mapped[:4] = b"one!"
+        let_clock_move()
+        store.project(run.workspace).snapshot()
+        mapped[:4] = b"two!"
+        run.stop()
+    assert b"".join(project.cat("job@result:f")) == b"two!\n"

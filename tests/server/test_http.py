@@ -41,6 +41,7 @@ class Client:
 
 @contextmanager
 def serving(*arguments):
+    needs.program("curl")
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command(["serve", "--json", *arguments]), **pipes) as process:
         try:

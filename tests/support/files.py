@@ -2,6 +2,7 @@
 
 import os
 import stat
+import tarfile
 import tempfile
 import time
 from contextlib import contextmanager
@@ -86,3 +87,12 @@ def scratch():
     """A folder and a store for one example of a property test."""
     with tempfile.TemporaryDirectory() as folder, Store.open(Path(folder, "store")) as store:
         yield Path(folder), store
+
+
+def unpack_fixture(archive):
+    """Into the current folder, with the permission bits that it was packed with."""
+    with tarfile.open(archive) as opened:
+        for member in opened:
+            member.uid, member.gid, member.uname, member.gname = os.getuid(), os.getgid(), "", ""
+        opened.extraction_filter = lambda member, _: member
+        opened.extractall()

@@ -15,7 +15,7 @@ from snapstore.objects import index, packs
 from snapstore.objects.ids import NO_ID, blob_id, short_digest, tree_id
 from snapstore.objects.packs import FrameListing, ObjectType, PackedObject
 from support import strategies
-from support.files import EMPTY_FOLDER, Executable, Link, read, scratch, write
+from support.files import EMPTY_FOLDER, Executable, Link, read, scratch, unpack_fixture, write
 from support.processes import command, snap
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -180,7 +180,7 @@ def test_a_damaged_bundle_is_exit_5(project, host):
 def test_the_formats_of_the_first_release_are_still_read(store, project, tmp_path):
     expected = {"large": bytes(5 << 20) + b"end", "link": Link("src"), "src/run": Executable(b"two\n")}
     expected["src/void"] = EMPTY_FOLDER
-    subprocess.run(["tar", "--no-same-owner", "-xf", FIXTURES / "exchange-1.tar.xz"], check=True)
+    unpack_fixture(FIXTURES / "exchange-1.tar.xz")
     for name in ("first.bundle", "second.bundle"):
         imported = project.import_tree(tmp_path / name)
     with Store.open(tmp_path / "other") as other:

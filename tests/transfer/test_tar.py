@@ -40,6 +40,9 @@ def tar_of(*members):
 
 
 def packed(folder, *names):
+    for flag, program in (("-J", "xz"), ("--zstd", "zstd")):
+        if flag in names:
+            needs.program(program)
     return subprocess.run(
         ["tar", "-cf", "-", *(names or ["."])], cwd=folder, capture_output=True, check=True
     ).stdout

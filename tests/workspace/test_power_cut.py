@@ -49,7 +49,7 @@ def test_a_real_file_system_that_lost_its_unflushed_data(project, host, tmp_path
 
 def test_after_a_restart_damage_is_skipped_and_work_is_staged(run, restart):
     workspace = run.workspace
-    write(workspace, {"src/0": "", "src/1": FILES["src/1"][:4096], "src/2": "\0" * len(FILES["src/2"])})
+    write(workspace, {"src/0": "", "src/1": FILES["src/1"][:4096], "src/2": "\0" * 20_000})
     write(workspace, {"src/3": "real work\n", "src/4": FILES["src/4"].replace("4", "X")})
     (workspace / "src/5").unlink()
     restart()
@@ -78,9 +78,9 @@ def test_work_that_was_copied_out_before_the_cut_stays_staged(project, run, rest
 def test_without_a_restart_a_run_may_empty_delete_and_swap_files(project, host):
     write(host, {"pkg/__init__.py": "code\n", "pkg/old.py": "old\n", "pkg2/__init__.py": "", "f": "text\n"})
     run = project.copy_in()
-    run.execute(["sh", "-c", "rm -r pkg; mv pkg2 pkg; : >f"])
+    run.execute(["sh", "-c", "mv pkg t; mv pkg2 pkg; mv t pkg2; rm pkg2/old.py; : >f"])
     assert run.finish(apply=True).copied.skipped == ()
-    assert read(host) == {"pkg/__init__.py": b"", "f": b""}
+    assert read(host) == {"pkg/__init__.py": b"", "pkg2/__init__.py": b"code\n", "f": b""}
 
 
 @pytest.mark.parametrize("has_restarted", [False, True])

@@ -135,7 +135,9 @@ def _undo(context: Context) -> int:
     if args.last and args.run:
         raise arguments.usage_error("undo", "--last takes no run")
     context.mention_interruption = False
-    context.look_for_workspace()
+    # A workspace may have been snapshotted and restored, as a project of its own.
+    if not args.last or context.store.find_project(id=args.project).last_write() is None:
+        context.look_for_workspace()
     context.name_project_elsewhere()
     if context.project.interruption() is not None and not args.run:
         return _recover(context, "undo")

@@ -126,10 +126,10 @@ class Project(TreeAccess):
         annotation.check()
         session, incoming = self._session, archives.Incoming(file, strip_components)
         with (
-            archives.arrived(incoming, session.objects.layout, Work(1, progress, cancel)) as arrived,
+            archives.spooled(incoming, session.objects.layout, Work(1, progress, cancel)) as spooled,
             session.working(progress, cancel) as work,
         ):
-            return import_tree.import_stream(session, self._project, arrived, annotation, work)
+            return import_tree.import_stream(session, self._project, spooled, annotation, work)
 
     def push(
         self,
@@ -345,8 +345,11 @@ class Project(TreeAccess):
         from snapstore.api.run import Run
 
         with self._session.objects.database.reading() as transaction:
-            if name is None:
-                name = projects.load_project(transaction, self._project).last_run
+            record = projects.load_project(transaction, self._project)
+            if not record.run_count and self.folder.is_relative_to(self._session.objects.layout.workspaces):
+                hint = "run `snap` in the project's folder, or name that with `-C DIR`"
+                raise InputError("unknown_run", "this is a workspace, which no run holds any longer", hint)
+            name = record.last_run if name is None else name
             if name is None:
                 hint = "`snap run` and `snap in` start one; `-C DIR` chooses another project"
                 raise InputError("unknown_run", f"the project {self.name} has no runs", hint)

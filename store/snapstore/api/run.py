@@ -184,11 +184,11 @@ class Run:
         runs.require_sandbox(session.load_run(ref))
         incoming = archives.Incoming(tar, strip_components, deleted=removed)
         with (
-            archives.arrived(incoming, session.objects.layout, Work(1, progress, cancel)) as arrived,
+            archives.spooled(incoming, session.objects.layout, Work(1, progress, cancel)) as spooled,
             session.working(progress, cancel) as work,
         ):
             return copy_out.from_elsewhere(
-                session, ref, copy_out.Source(None, arrived, partial), options, work
+                session, ref, copy_out.Source(None, spooled, partial), options, work
             )
 
     def diff(self, *, paths: Iterable[StrPath] = (), renames: bool = False) -> Diff:

@@ -109,7 +109,10 @@ class Store(TreeAccess):
         if not repair:
             with session.working(progress, cancel) as work:
                 return verify.verify(session.objects, work, repair=False)
-        with session.without_transfers(progress, cancel) as work, session.holding_store(work, exclusive=True):
+        with (
+            session.locking_out_transfers(progress, cancel) as work,
+            session.holding_store(work, exclusive=True),
+        ):
             return verify.verify(session.objects, work, repair=True)
 
     def daily_advice(self) -> Advice | None:

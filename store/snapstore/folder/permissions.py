@@ -56,7 +56,7 @@ class PrivatePaths:
     """Answers from several sets of notes. The first that calls a path private decides."""
 
     def __init__(self, *notes: Notes, below: bytes = b"") -> None:
-        """`below` is the folder from which the paths in questions count."""
+        """`below` is the folder that the paths given to `bits` are relative to."""
         self._notes = [each for each in notes if each]
         self._below = below
 

@@ -31,6 +31,7 @@ class LogRecord(Struct, frozen=True, omit_defaults=True):
     restored_folder: bytes | None = None
     """For a restore of another folder than the project's."""
     undone: bool = False
+    """For an apply or a restore: `undo --last` passes over it."""
 
 
 def entry_key(project: ProjectRef, number: int) -> bytes:

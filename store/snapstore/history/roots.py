@@ -9,6 +9,7 @@ from snapstore.history import log, projects, runs, tags
 from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, UndoRecord
+from snapstore.objects import keys
 from snapstore.objects.reachable import Root
 from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import BLOB_KINDS
@@ -23,14 +24,19 @@ def _blobs_of(steps: Iterable[Edit]) -> tuple[bytes, ...]:
     return tuple(state.id for state in states if state is not None and state.kind in BLOB_KINDS)
 
 
-def entry_root(entry: LogRecord) -> Root:
-    return Root(f"entry {entry.number}", _present(entry.tree, entry.restored), _present(entry.rules))
+def _if_stored(transaction: Transaction, tree: bytes | None) -> bytes | None:
+    """For a tree that only helps an undo. 0.1 does not know that it is a root, and may have collected it."""
+    return tree if tree is not None and transaction.has(keys.TREE + tree) else None
+
+
+def entry_root(entry: LogRecord, restored: bytes | None = None) -> Root:
+    return Root(f"entry {entry.number}", _present(entry.tree, restored), _present(entry.rules))
 
 
 def run_root(transaction: Transaction, project: ProjectRef, run: RunRecord) -> Root:
     undos = [undo for _, undo in transaction.records(runs.undo_prefix(project, run.name), UndoRecord)]
     last_seen = run.sandbox.last_seen.tree if run.sandbox and run.sandbox.last_seen else None
-    bases = (base for undo in undos for base in (undo.base_before, undo.base_after))
+    bases = (base for undo in undos for base in (undo.base_before, _if_stored(transaction, undo.base_after)))
     trees = _present(run.start, run.base, run.result, run.workspace_base, last_seen, *bases)
     blobs = _blobs_of(step for undo in undos for step in undo.steps)
     return Root(f"run {run.name}", trees, _present(run.rules, *blobs))
@@ -54,7 +60,7 @@ def fixed_roots(transaction: Transaction, project: ProjectRef) -> Iterator[Root]
 
 def project_roots(transaction: Transaction, project: ProjectRef) -> list[Root]:
     return [
-        *map(entry_root, log.newest_first(transaction, project)),
+        *(entry_root(e, _if_stored(transaction, e.restored)) for e in log.newest_first(transaction, project)),
         *(run_root(transaction, project, run) for run in runs.all_runs(transaction, project)),
         *fixed_roots(transaction, project),
     ]

@@ -38,13 +38,15 @@ class RunRef(NamedTuple):
     number: int
 
 
-class Sighting(Struct, frozen=True):
+class WorkspaceState(Struct, frozen=True):
     """The tree that a workspace held when it was last filled or scanned."""
 
     tree: bytes
     time_ns: int
     boot: str
     """Which start of the machine that was in."""
+    damaged: list[bytes] = []
+    """The paths that a power cut had damaged. `tree` has their last good entries."""
 
 
 class SandboxRecord(Struct, frozen=True, omit_defaults=True):
@@ -65,7 +67,7 @@ class SandboxRecord(Struct, frozen=True, omit_defaults=True):
     """The ignored paths that an earlier run left in the workspace, each with its ctime if known."""
     base: bytes | None = None
     """While a result from elsewhere is staged: the tree that the workspace descends from."""
-    last_seen: Sighting | None = None
+    last_seen: WorkspaceState | None = None
 
 
 class Process(Struct, frozen=True):
@@ -120,6 +122,8 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
     """Of its last command, once that has ended."""
     private: dict[bytes, int] = {}
     """Notes on the private paths that the result adds, as `folder.permissions` describes."""
+    moved_away: dict[bytes, bytes] = {}
+    """For each deleted file that the run may have moved into an ignored path, the ignored file."""
     results: int = 0
     """How many results it has had, which is also the number of the present one."""
     earlier_results: list[bytes] = []

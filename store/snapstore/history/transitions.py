@@ -17,7 +17,7 @@ from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.write.journal import Journal, interruption_error
 from snapstore.history import log, projects, queues, runs
 from snapstore.history.projects import ProjectRef
-from snapstore.history.runs import Process, RunRecord, RunRef, SandboxRecord, Sighting, UndoRecord
+from snapstore.history.runs import Process, RunRecord, RunRef, SandboxRecord, UndoRecord, WorkspaceState
 from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import ReadTree
 
@@ -33,8 +33,9 @@ class NewResult(NamedTuple):
     tree: bytes
     options: RuleOptions
     skipped: list[SkippedPath]
+    moved_away: dict[bytes, bytes]
     private: dict[bytes, int]
-    sighting: Sighting | None
+    workspace_state: WorkspaceState | None
     """None for a result from elsewhere."""
 
 
@@ -104,7 +105,7 @@ def record_result(
     sandbox = runs.require_sandbox(run)
     if (run.results, run.result, run.base) != (seen.results, seen.result, seen.base):
         raise OvertakenError
-    is_foreign = new.sighting is None
+    is_foreign = new.workspace_state is None
     run = _with_result(run, new.tree)
     if is_foreign != run.result_is_foreign:
         # A write that is under way will set the base, so it must find the same one.
@@ -114,10 +115,11 @@ def record_result(
         run = replace(run, base=run.workspace_base, oldest_comparable=run.results)
     run = replace(
         run,
-        sandbox=replace(sandbox, last_seen=new.sighting or sandbox.last_seen),
+        sandbox=replace(sandbox, last_seen=new.workspace_state or sandbox.last_seen),
         result_is_foreign=is_foreign,
         out_options=new.options,
         skipped=new.skipped,
+        moved_away=new.moved_away,
         private=new.private,
     )
     run = _with_pending(read, run)

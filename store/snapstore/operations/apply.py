@@ -13,7 +13,7 @@ from snapstore.history import naming, runs, transitions
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, RunRef, UndoRecord
 from snapstore.history.tree_notes import TreeNotes
-from snapstore.operations import moves, sources
+from snapstore.operations import ignored_work, moves, sources
 from snapstore.operations.folder_transaction import FolderTransaction, writing
 from snapstore.operations.interrupted import refuse_if_interrupted
 from snapstore.operations.write_plans import (
@@ -95,6 +95,7 @@ def _apply(
     edits, skipped = edits_to_apply(
         objects.read_tree, run.base, result, only, allow_protected=options.allow_protected
     )
+    edits, doubtful = ignored_work.without_doubtful_deletions(edits, run, only)
     if run.settled and run.delivered and run.applies and not edits and not options.dry_run:
         message = f"run {run.name} has already been applied"
         hint = f"`snap undo --run {run.name}` reverses that"
@@ -106,8 +107,8 @@ def _apply(
         plan,
         None if is_new else run.name,
         result,
-        skipped_by_write(skipped, run.skipped, only),
-        write.warnings(plan, notes, f"when run {run.name} started"),
+        skipped_by_write(skipped + doubtful, run.skipped, only),
+        write.warnings(plan, project, notes, f"when run {run.name} started"),
     )
     since = "since that change" if is_new else f"since run {run.name} started"
     refuse_conflicts(outcome, options, "apply", since)

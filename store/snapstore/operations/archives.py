@@ -43,11 +43,11 @@ class Incoming(NamedTuple):
 
 
 @contextmanager
-def arrived(incoming: Incoming, layout: Layout, work: Work) -> Iterator[Incoming]:
+def spooled(incoming: Incoming, layout: Layout, work: Work) -> Iterator[Incoming]:
     """Copies a pipe or an upload to a temporary file, so that no lock is held while its sender stalls."""
     _check_strip(incoming)
     with os_errors(), opened(incoming.file, incoming.name) as (stream, name):
-        if _is_at_hand(stream):
+        if _is_seekable(stream):
             yield incoming._replace(file=stream, name=name)
             return
         import tempfile
@@ -81,7 +81,7 @@ def _check_strip(incoming: Incoming) -> None:
         raise InputError("usage", "the components to strip cannot be negative", "give 0 or more")
 
 
-def _is_at_hand(stream: IO[bytes]) -> bool:
+def _is_seekable(stream: IO[bytes]) -> bool:
     try:
         return stream.seekable()
     except AttributeError:

@@ -20,7 +20,7 @@ from snapstore.folder.scan.scanner import Scan, ScanRequest
 from snapstore.folder.write.checkout import check_target
 from snapstore.history import naming, refs, runs, transitions
 from snapstore.history.projects import ProjectRef
-from snapstore.history.runs import RunRef, Sighting
+from snapstore.history.runs import RunRef, WorkspaceState
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
@@ -95,7 +95,7 @@ def copy_in(
                 options=None if options is None else policies.encode_options(options),
                 protected=sorted(found.protected or (), key=len)[:_MOST_PROTECTED],
                 leftovers={path: workspace.change_time(path) for path in leftovers},
-                last_seen=Sighting(root.id, time.time_ns(), power_cut.boot_id()),
+                last_seen=WorkspaceState(root.id, time.time_ns(), power_cut.boot_id()),
             )
             with session.objects.database.writing() as transaction:
                 run = transitions.start(

@@ -22,12 +22,13 @@ from snapstore.folder.permissions import PrivatePaths
 from snapstore.folder.scan.scanner import Scan, ScanRequest
 from snapstore.history import runs, transitions
 from snapstore.history.projects import ProjectRef
-from snapstore.history.runs import RunRecord, RunRef, Sighting
+from snapstore.history.runs import RunRecord, RunRef, WorkspaceState
 from snapstore.history.transitions import NewResult, OvertakenError
 from snapstore.objects import disk, paths, reserve, trees
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import Kind, ReadTree
 from snapstore.operations import ignored_work, sources
+from snapstore.operations.ignored_work import IgnoredWork
 from snapstore.results.diff import Diff
 from snapstore.results.entries import skipped_by_write
 from snapstore.results.runs import CopyOut
@@ -93,9 +94,13 @@ def from_elsewhere(session: Session, ref: RunRef, source: Source, options: Optio
         request = _request(session, run, run.base, options)
         found = _scan_source(session, run, source, request, ingest, work)
         _check_not_empty(session, run, run.base, found, options)
-        skipped = _skipped_earlier(run, source, found) + _skipped(session, run, None, found, options)
+        skipped, moved_away = _skipped(session, ingest, run, None, found, options)
+        earlier = _skipped_earlier(run, source, found)
+        still_ignored = {item.path for item in earlier}
+        moved_away |= {a: b for a, b in run.moved_away.items() if paths.is_within(b, still_ignored)}
         private = (run.private if source.is_partial else {}) | _added_private(run, found)
-        result = NewResult(found.root.id, run.out_options.with_later(options.rules), skipped, private, None)
+        rules = run.out_options.with_later(options.rules)
+        result = NewResult(found.root.id, rules, earlier + skipped, moved_away, private, None)
         try:
             run = _commit(ref.project, run, found, result, ingest)
         except OvertakenError:
@@ -114,13 +119,13 @@ def _from_workspace(
     request = _request(session, run, base, options)._replace(
         rehash=power_cut.has_restarted(run),
         # A write through a memory map need not change the stat that an earlier scan has cached.
-        reread_since_ns=run.created_ns if options.is_last and run.result is not None else None,
+        reread_since_ns=run.created_ns if options.is_last else None,
         accept_growth=not options.is_last,
     )
     with Ingest(session.objects, work) as ingest:
         found = workspace.scan(request, ingest, work)
-        found = power_cut.without_damage(session.objects, ingest, workspace, run, found)
-        skipped = _skipped(session, run, workspace, found, options)
+        found, damaged = power_cut.without_damage(session.objects, ingest, workspace, run, found)
+        skipped, moved_away = _skipped(session, ingest, run, workspace, found, options)
         warnings = []
         if run.result_is_foreign and run.result is not None:
             adds_work = _lacks_work(found.read_tree, run.result, base, found.root.id)
@@ -134,9 +139,11 @@ def _from_workspace(
                 replaced = run.result.hex()[:12]
                 warnings.append(f"this replaces the result {replaced} from elsewhere, which was not applied")
         _check_not_empty(session, run, base, found, options)
-        sighting = Sighting(found.root.id, began_ns, power_cut.boot_id())
+        workspace_state = WorkspaceState(found.root.id, began_ns, power_cut.boot_id(), damaged)
         rules = run.out_options.with_later(options.rules)
-        result = NewResult(found.root.id, rules, skipped, _added_private(run, found), sighting)
+        result = NewResult(
+            found.root.id, rules, skipped, moved_away, _added_private(run, found), workspace_state
+        )
         run = _commit(ref.project, run, found, result, ingest)
     staged = _staged(session, run, found.read_files, warnings=warnings)
     return replace(staged, transferred_bytes=workspace.transferred_bytes())
@@ -175,14 +182,21 @@ def _commit(
 
 
 def _skipped(
-    session: Session, run: RunRecord, workspace: Workspace | None, found: Scan, options: Options
-) -> list[SkippedPath]:
+    session: Session,
+    ingest: Ingest,
+    run: RunRecord,
+    workspace: Workspace | None,
+    found: Scan,
+    options: Options,
+) -> IgnoredWork:
     excluded = run.out_options.with_later(options.rules).exclude
-    return ignored_work.ignored_paths(session.objects, run, workspace, found, excluded) + [
+    ignored = ignored_work.search(session.objects, ingest, run, workspace, found, excluded)
+    others = [
         SkippedPath(item.path, item.reason, item.detail)
         for item in found.skipped
         if item.reason not in (*IGNORED_REASONS, SkipReason.UNUSUAL_MODE)
     ]
+    return ignored._replace(skipped=ignored.skipped + others)
 
 
 def _skipped_earlier(run: RunRecord, source: Source, found: Scan) -> list[SkippedPath]:

@@ -22,7 +22,7 @@ from snapstore.workspace.protocol import Workspace
 
 def execute(session: Session, ref: RunRef, launch: Launch, more: SandboxOptions) -> Execution:
     """`more` adds to the options that the run started with."""
-    with os_errors(), run_control.occupying(session, ref, for_command=True):
+    with os_errors(), run_control.locking(session, ref, for_command=True):
         run = session.load_run(ref)
         resolved = policies.enforceable(session, ref.project, options_of(run, more))
         workspace = kinds.of_run(session, run)

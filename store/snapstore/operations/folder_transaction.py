@@ -1,5 +1,6 @@
 """The one mechanism behind apply, undo and restore: plan, journal, stage, move, and roll back."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -27,13 +28,14 @@ from snapstore.folder.write.journal import (
     save_journal,
 )
 from snapstore.history import log, runs, transitions
-from snapstore.history.projects import owner_of
+from snapstore.history.projects import ProjectRef, owner_of
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ids import blob_id
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.transaction import Transaction
+from snapstore.objects.trees import Kind
 from snapstore.session import Session
 from snapstore.work import Work
 
@@ -84,25 +86,37 @@ class FolderTransaction:
             plan.steps = steps
         return plan
 
-    def warnings(self, plan: Plan, notes: TreeNotes | None = None, recorded: str = "") -> tuple[str, ...]:
+    def warnings(
+        self, plan: Plan, project: ProjectRef, notes: TreeNotes | None = None, recorded: str = ""
+    ) -> tuple[str, ...]:
         """What may surprise the user about the last plan. `recorded` says when `notes` were taken."""
         found = []
+        if os.path.commonpath([self.folder, project.folder]) != self.folder:
+            found.append(f"these changes are to the folder {os.fsdecode(self.folder)}")
         then, now = notes and notes.branch, repositories.branch_of(self.folder)
         if plan.steps and then and now and then != now:
             found.append(f"the project is on {_branch(now)} now, but was on {_branch(then)} {recorded}")
+        found += [
+            f"{os.fsdecode(log_path)} is left as it is, and SQLite will replay it into {os.fsdecode(path)};"
+            " close the database and move that file aside first"
+            for path, log_path in self._database_logs(plan)
+        ]
+        return tuple(found)
+
+    def _database_logs(self, plan: Plan) -> Iterator[tuple[bytes, bytes]]:
+        """Each written file that has a write-ahead log or a journal beside it which is not written."""
         written = {step.path for step in plan.steps}
         for step in plan.steps:
             folder, name = paths.split(step.path)
-            for log_name in (name + b"-wal", name + b"-journal"):
-                if log_name in self._target.names_in(folder) and paths.join(folder, log_name) not in written:
-                    log_path, path = (
-                        each.decode(errors="replace") for each in (paths.join(folder, log_name), step.path)
-                    )
-                    found.append(
-                        f"{log_path} is left as it is, and SQLite will replay it into {path};"
-                        " close the database and move that file aside first"
-                    )
-        return tuple(found)
+            for suffix in (b"-wal", b"-journal"):
+                log_path = step.path + suffix
+                is_left = name + suffix in self._target.names_in(folder) and log_path not in written
+                if (
+                    is_left
+                    and not step.involves(Kind.DIRECTORY)
+                    and os.path.isfile(os.path.join(self.folder, log_path))
+                ):
+                    yield step.path, log_path
 
     def merger(self, label: str, *, markers: bool) -> Merge:
         def read_present(path: bytes, _: State) -> bytes:
@@ -202,7 +216,7 @@ class FolderTransaction:
         )
 
     def _roll_back(self, journal: Journal, changed: set[bytes], cause: BaseException) -> None:
-        """Where the write has changed nothing, a path that looks written is the user's own change."""
+        """Reverses only the `changed` paths. If another has its new content, the user has written it."""
         # A cancelled call must still be able to clean up.
         self._work = Work()
         try:
@@ -233,6 +247,7 @@ def _record_outcome(transaction: Transaction, read: trees.ReadTree, journal: Jou
                 transaction,
                 project,
                 purpose.restore_entry,
+                undone=False,
                 restored=purpose.result,
                 restored_folder=other_folder,
             )

@@ -4,51 +4,41 @@ Most of it is build output. But a run that moves a file into an ignored folder s
 it, and applying that would lose the file. Such a path gets a `detail`, which makes the result incomplete.
 """
 
-from bisect import bisect_left
-from collections import Counter
-from collections.abc import Iterator
 from itertools import islice
+from typing import NamedTuple
 
-from snapstore.compare.file_pair import FilePair, Side
-from snapstore.compare.renames import with_renames
+from snapstore.compare.edits import Edit
 from snapstore.compare.skipped import IGNORED_REASONS, SkippedPath, SkipReason
-from snapstore.compare.tree_diff import differences
+from snapstore.compare.tree_diff import PathFilter
 from snapstore.folder.ignore.rules import RuleBook, RuleOptions, Rules
-from snapstore.folder.scan.ignored_files import IgnoredFiles
 from snapstore.folder.scan.scanner import Scan
 from snapstore.history import runs
 from snapstore.history.runs import RunRecord
-from snapstore.objects import paths, trees
-from snapstore.objects.blobs import BlobReader
-from snapstore.objects.ids import blob_id
+from snapstore.objects import paths
+from snapstore.objects.ingest import Ingest
 from snapstore.objects.object_store import ObjectStore
-from snapstore.objects.trees import REGULAR_KINDS, Kind, TreeEntry
+from snapstore.operations.moved_files import MoveFinder
 from snapstore.workspace.protocol import Workspace
 
 _MOST_LISTED = 1000
-_MOST_FILES_SEARCHED = 100_000
-_MOST_FILES_COMPARED = 200
-_LARGEST_COMPARED_BYTES = 1 << 20
-# Tools fill these with thousands of files under common names, and nobody moves a source file there.
-_TOOL_FOLDERS = frozenset(
-    b".git .gradle .mypy_cache .nox .pytest_cache .ruff_cache .tox .venv __pycache__"
-    b" node_modules site-packages".split()
-)
 
 
-def ignored_paths(
+class IgnoredWork(NamedTuple):
+    skipped: list[SkippedPath]
+    moved_away: dict[bytes, bytes]
+    """For each deleted file that may have been moved into an ignored path, the ignored file."""
+
+
+def search(
     objects: ObjectStore,
+    ingest: Ingest,
     run: RunRecord,
     workspace: Workspace | None,
     found: Scan,
     excluded: tuple[bytes, ...],
-) -> list[SkippedPath]:
-    """The ignored paths that the run made or that may hold its work.
-
-    `workspace` is None for a result from elsewhere. `excluded` are patterns that the user gave at a copy-out.
-    """
+) -> IgnoredWork:
+    """`workspace` is None for a foreign result. What the user's `excluded` patterns match is build output."""
     sandbox = runs.require_sandbox(run)
-    base = run.base if workspace is None else run.workspace_base
     leftovers = {} if workspace is None else sandbox.leftovers
     inherited = {*leftovers, *sandbox.extras}
 
@@ -59,91 +49,54 @@ def ignored_paths(
 
     ignored = [item for item in found.skipped if item.reason in IGNORED_REASONS]
     given_up = RuleBook(Rules(RuleOptions(exclude=excluded)))
-    tops = {
+    changed_since = {
         item.path: run.created_ns if paths.is_within(item.path, inherited) else 0
         for item in ignored
         if not (excluded and given_up.ignoring_pattern(item.path, item.is_folder))
     }
+    moved_away: dict[bytes, bytes] = {}
+    if changed_since:
+        is_same_source = run.result_is_foreign == (workspace is None)
+        earlier_trees = {run.start, run.base if workspace is None else run.workspace_base}
+        earlier_trees |= {run.result} if is_same_source and run.result else set()
+        finder = MoveFinder(objects, ingest, found, earlier_trees)
+        moved_away = dict(
+            islice(finder.moves(changed_since, run.moved_away if is_same_source else {}), _MOST_LISTED)
+        )
     details: dict[bytes, str] = {}
-    # Once a deletion is applied the base no longer shows it, but the file is still only in the sandbox.
-    if tops and (deleted := _deleted_files(found, {run.start, base})):
-        for path, origin in _lookalikes(objects, found.ignored_files, tops, deleted):
-            top = next((each for each in (path, *paths.parents(path)) if each in tops), path)
-            details.setdefault(top, f"{_shown(path)} may be {_shown(origin)}, which the run deleted")
+    for origin, path in moved_away.items():
+        top = next(each for each in (path, *paths.parents(path)) if each in changed_since)
+        details.setdefault(top, f"{_shown(path)} may be {_shown(origin)}, which the run deleted")
     listed = [
         SkippedPath(item.path, item.reason, details.get(item.path, ""))
         for item in ignored
         if item.path in details or item.reason is SkipReason.NEWLY_IGNORED or not is_untouched(item.path)
     ]
-    plain = sorted((i for i in listed if i.reason is SkipReason.IGNORED and not i.detail), key=_depth)
-    unlisted = set(plain[_MOST_LISTED:])
-    return [item for item in listed if item not in unlisted]
+    plain = [item for item in listed if item.reason is SkipReason.IGNORED and not item.detail]
+    unlisted = set(sorted(plain, key=lambda item: item.path.count(b"/"))[_MOST_LISTED:])
+    return IgnoredWork([item for item in listed if item not in unlisted], moved_away)
 
 
-def _depth(item: SkippedPath) -> int:
-    return item.path.count(b"/")
+def without_doubtful_deletions(
+    edits: list[Edit], run: RunRecord, only: PathFilter
+) -> tuple[list[Edit], list[SkippedPath]]:
+    """Sets aside the deletion of a file that may only have been moved, unless the user names that file."""
+    doubtful = {
+        e.path for e in edits if e.new is None and e.path in run.moved_away and e.path not in only.paths
+    }
+    if not doubtful:
+        return edits, []
+    held = doubtful | {folder for path in doubtful for folder in paths.parents(path)}
+    skipped = [
+        SkippedPath(
+            path,
+            SkipReason.IGNORED,
+            f"it may be {_shown(run.moved_away[path])} now; name it after `--` to delete it",
+        )
+        for path in doubtful
+    ]
+    return [edit for edit in edits if edit.path not in held], skipped
 
 
 def _shown(path: bytes) -> str:
     return path.decode(errors="replace")
-
-
-def _deleted_files(found: Scan, bases: set[bytes]) -> dict[bytes, TreeEntry]:
-    """Those that no added file accounts for, by having the same content or name."""
-    unexplained = {}
-    read = found.read_tree
-    for base in bases:
-        changes = [
-            item
-            for item in differences(read, trees.root_entry(read, base), read, found.root)
-            if item.entry.kind in REGULAR_KINDS and (item.old is None or item.new is None)
-        ]
-        added_ids = {item.new.id for item in changes if item.new}
-        added_names = Counter(item.new.name for item in changes if item.new)
-        deleted = [(item.path, item.old) for item in changes if item.old]
-        added_names -= Counter(entry.name for _, entry in deleted if entry.id in added_ids)
-        for path, entry in deleted:
-            if entry.id not in added_ids:
-                added_names[entry.name] -= 1
-                if added_names[entry.name] < 0:
-                    unexplained[path] = entry
-    return unexplained
-
-
-def _lookalikes(
-    objects: ObjectStore, files: IgnoredFiles, tops: dict[bytes, int], deleted: dict[bytes, TreeEntry]
-) -> Iterator[tuple[bytes, bytes]]:
-    """Each ignored file that has the name of a deleted one, or much of its content, with that one's path."""
-    by_name = {entry.name: path for path, entry in deleted.items()}
-    by_size = {entry.size: path for path, entry in deleted.items() if entry.size}
-    sizes = sorted(by_size)
-    candidates = []
-    for path, size in islice(files.below(tops, lambda name: name not in _TOOL_FOLDERS), _MOST_FILES_SEARCHED):
-        if origin := by_name.get(paths.split(path)[1]):
-            yield path, origin
-        elif size and size > _LARGEST_COMPARED_BYTES:
-            if size in by_size:
-                yield path, by_size[size]
-        elif size and sizes and (distance := _size_ratio(size, sizes)) <= 3:
-            candidates.append((distance, path))
-    wanted = [path for _, path in sorted(candidates)[:_MOST_FILES_COMPARED]]
-    if not wanted:
-        return
-    blobs = BlobReader(objects)
-    old_sides = (
-        Side(path, entry, lambda _, entry: blobs.stream(entry.id)) for path, entry in deleted.items()
-    )
-    pairs = [FilePair(side, None) for side in old_sides]
-    pairs += [FilePair(None, _side_in_memory(path, content)) for path, content in files.read(wanted)]
-    yield from ((pair.new.path, pair.old.path) for pair in with_renames(pairs) if pair.old and pair.new)
-
-
-def _size_ratio(size: int, sizes: list[int]) -> float:
-    """To the nearest of the sorted `sizes`; 1 or more."""
-    position = bisect_left(sizes, size)
-    return min(max(size / other, other / size) for other in sizes[max(position - 1, 0) : position + 1])
-
-
-def _side_in_memory(path: bytes, content: bytes) -> Side:
-    entry = TreeEntry(paths.split(path)[1], Kind.FILE, blob_id(content), len(content))
-    return Side(path, entry, lambda *_: iter([content]))

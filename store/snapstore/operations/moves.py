@@ -9,6 +9,7 @@ from snapstore.folder.write.journal import all_journals, delete_journal, load_jo
 from snapstore.history import log, projects
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord
+from snapstore.objects import paths
 from snapstore.session import Session
 
 
@@ -17,10 +18,11 @@ def folder_of_run(session: Session, project: ProjectRef, run: RunRecord) -> byte
     here, there = project.folder, run.folder
     if project.id is None or os.path.commonpath([here, there]) == there:
         return there
-    if not os.path.isdir(there) and _looks_like(session, project, run.base):
-        return here
+    is_here, is_there = _looks_like(session, project, run.base), os.path.isdir(there)
+    if is_here != is_there:
+        return here if is_here else there
     old, new = os.fsdecode(there), os.fsdecode(here)
-    if os.path.isdir(there):
+    if is_there:
         message = f"run {run.name} was made in {old}, but this is {new}; nothing was changed"
         between = f"snap apply --between {run.name}@base {run.name}@result"
         hint = f"`-C {old}` means that folder, and `{between}` applies the run here"
@@ -49,9 +51,14 @@ def follow_interrupted_write(session: Session, project: ProjectRef) -> None:
 
 
 def _looks_like(session: Session, project: ProjectRef, tree: bytes) -> bool:
-    """Whether the project was last recorded in this folder, or it has half of the tree's top names."""
+    """Whether the project was last recorded in this folder, or that has most of the tree's top names."""
     with session.objects.database.reading() as transaction:
         if projects.load_project(transaction, project).folder == project.folder:
             return True
     names = [entry.name for entry in session.objects.read_tree(tree)]
-    return 2 * sum(os.path.lexists(os.path.join(project.folder, name)) for name in names) >= len(names)
+    here, *above = (
+        sum(os.path.lexists(os.path.join(folder, name)) for name in names)
+        for folder in (project.folder, *paths.parents(project.folder))
+    )
+    # A subfolder may repeat some of the project's names, such as README.md.
+    return 2 * here > len(names) and here > max(above, default=0)

@@ -18,8 +18,8 @@ from snapstore.workspace import kinds, pool, power_cut
 def release(session: Session, ref: RunRef, *, delete: bool = False, discard: bool = False) -> None:
     """Whatever was not copied out goes with the sandbox. For a run that is gone, there is nothing to do."""
     if session.has_run(ref):
-        with os_errors(), run_control.occupying(session, ref):
-            release_occupied(session, ref, delete=delete, discard=discard)
+        with os_errors(), run_control.locking(session, ref):
+            release_locked(session, ref, delete=delete, discard=discard)
 
 
 def stop_run(
@@ -35,15 +35,15 @@ def stop_run(
     with os_errors():
         run_control.terminate(session, ref, Work(1, progress, cancel))
         # No command may start between the copy-out and the release, or its work would be deleted.
-        with run_control.occupying(session, ref):
+        with run_control.locking(session, ref):
             copied = copy_out.from_workspace(session, ref, options._replace(is_last=True), progress, cancel)
             pause.point("stop.copied_out")
             if release and (options.force or not copied.needs_sandbox):
-                release_occupied(session, ref, delete=delete, was_just_scanned=copied.complete)
+                release_locked(session, ref, delete=delete, was_just_scanned=copied.complete)
     return copied
 
 
-def release_occupied(
+def release_locked(
     session: Session,
     ref: RunRef,
     *,
@@ -51,7 +51,7 @@ def release_occupied(
     discard: bool = False,
     was_just_scanned: bool = False,
 ) -> None:
-    """The caller is `occupying` the run."""
+    """The caller holds `run_control.locking`."""
     objects, run = session.objects, session.load_run(ref)
     workspace, sandbox = kinds.of_run(session, run), run.sandbox
     with session.working(transfer=workspace.may_stall), reserve.available(objects.layout):

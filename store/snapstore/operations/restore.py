@@ -69,7 +69,12 @@ def restore(
         edits, in_repositories = _sparing(_sparing_ignored(edits, notes or Rules(), tree.sub_path), spared)
         edits, skipped = screened(edits, links=True, protected=True)
         plan = write.plan(edits, private=sources.private_paths(session, tree), tighten=True)
-        warnings = write.warnings(plan, notes if to is None else None, "when that tree was recorded")
+        warnings = write.warnings(
+            plan,
+            project._replace(folder=folder),
+            notes if to is None else None,
+            "when that tree was recorded",
+        )
         conflicts = plan.conflicts
         if not conflicts and point is not None and plan.steps:
             after = write.tree_with(present.root.id, {step.path: step.new for step in plan.steps})
@@ -95,9 +100,12 @@ def restore(
 def _log_restore_point(project: ProjectRef, recording: Recording, target: bytes) -> int:
     notes, message = recording.store_notes(), f"before restoring {target.hex()[:12]}"
     with recording.committing() as transaction:
-        return log.append(
+        entry = log.append(
             transaction, project, "restore", recording.scan.root.id, rules=notes, message=message
-        ).number
+        )
+        # Until the restore has written something, `undo --last` has nothing to reverse here.
+        log.amend(transaction, project, entry.number, undone=True)
+    return entry.number
 
 
 def _new_repositories(

@@ -21,7 +21,7 @@ _CLAIM_SECONDS = 0.5
 
 
 @contextmanager
-def occupying(session: Session, ref: RunRef, *, for_command: bool = False) -> Iterator[None]:
+def locking(session: Session, ref: RunRef, *, for_command: bool = False) -> Iterator[None]:
     """Keeps every other command, last copy-out and release of the run out, or refuses if one is under way."""
     # The locks go by name, so a handle on an earlier run of that name must not get as far as them.
     session.load_run(ref)

@@ -72,7 +72,7 @@ def collect(
     if dry_run:
         with session.working(progress, cancel) as work:
             return _collect(session.objects, work, {}, dry_run=True)
-    with session.without_transfers(progress, cancel) as work:
+    with session.locking_out_transfers(progress, cancel) as work:
         failures = _delete_spare_sandboxes(session, work)
         with session.holding_store(work, exclusive=True):
             return _collect(session.objects, work, failures, dry_run=False)
@@ -134,7 +134,7 @@ def _size_without_workspaces(objects: ObjectStore) -> int:
 
 
 def _delete_spare_workspaces(objects: ObjectStore, survey: _Survey, work: Work) -> int:
-    """Folders go before their records, since a full disk may need the room. Reuse copes with half of one."""
+    """Folders go first, since a full disk needs room to delete records. Reuse refills a half-deleted one."""
     freed = 0
     work.begin("deleting workspaces")
     for id in survey.spare_ids:

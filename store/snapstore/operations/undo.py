@@ -12,8 +12,8 @@ from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, RunRef, UndoRecord
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects import trees
+from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.transaction import Transaction
-from snapstore.objects.trees import ReadTree
 from snapstore.operations import moves
 from snapstore.operations.folder_transaction import FolderTransaction, writing
 from snapstore.operations.interrupted import refuse_if_interrupted
@@ -46,10 +46,10 @@ def undo_run(session: Session, ref: RunRef, expect: str | None, options: WriteOp
         if expect is not None and expect != run.base.hex():
             raise _list_is_outdated(f"run {run.name} has been applied or undone")
         plan = plan_with(write, [step.reversed() for step in last.steps], options, f"before run {run.name}")
-        outcome = outcome_of(plan, run.name, run.result, warnings=write.warnings(plan))
+        outcome = outcome_of(plan, run.name, run.result, warnings=write.warnings(plan, project))
         refuse_conflicts(outcome, options, "undo", f"since run {run.name} was applied")
         if not options.dry_run:
-            purpose = _purpose(session.objects.read_tree, write, project, run, last, plan)
+            purpose = _purpose(session.objects, write, project, run, last, plan)
             refuse_late_conflict(outcome, carry_out_for_run(write, plan, purpose, project, run), "undo")
         return outcome
 
@@ -58,7 +58,9 @@ def last_write(session: Session, project: ProjectRef) -> LogRecord | None:
     """The log entry of the newest apply or restore that has not been undone."""
     with session.objects.database.reading() as transaction:
         entries = (entry for entry in log.newest_first(transaction, project) if not entry.undone)
-        return next((e for e in entries if e.restored or _is_standing_apply(transaction, project, e)), None)
+        return next(
+            (e for e in entries if e.kind == "restore" or _is_standing_apply(transaction, project, e)), None
+        )
 
 
 def undo_last(
@@ -73,10 +75,18 @@ def undo_last(
         )
     if expect not in (None, entry.number):
         raise _list_is_outdated("another apply, restore or undo has happened")
-    if entry.restored is not None:
+    if entry.kind == "restore":
+        if entry.restored is None or not session.objects.has_tree(entry.restored):
+            message = "the last change was a restore, and the store does not know what that one wrote"
+            raise InputError(
+                "nothing_to_undo", message, f"`snap restore {entry.tree.hex()[:12]}` goes back to before it"
+            )
         return _undo_restore(session, project, entry, entry.restored, options, work)
     with session.objects.database.reading() as transaction:
         run = _run_of(transaction, project, entry)
+        if run is not None and run.applies and _is_ambiguous(transaction, project, run, entry):
+            message = f"run {run.name} was applied and undone by 0.1, which did not note in what order"
+            raise InputError("nothing_to_undo", message, "`snap undo NAME` reverses one run's last apply")
     # Going on to an older apply would reverse something that the user does not mean.
     if run is None or run.discarded:
         message = f"the last apply was of run {entry.run}, whose undo point has been discarded"
@@ -97,6 +107,16 @@ def _is_standing_apply(transaction: Transaction, project: ProjectRef, entry: Log
     return run is None or run.applies > 0 or (run.discarded and not run.between)
 
 
+def _is_ambiguous(transaction: Transaction, project: ProjectRef, run: RunRecord, entry: LogRecord) -> bool:
+    last = runs.last_apply(transaction, project, run)
+    if last is not None and last.entry:
+        return last.entry != entry.number
+    entries = (
+        each for each in log.newest_first(transaction, project) if each.kind == "apply" and not each.undone
+    )
+    return sum(each.run == run.name and each.time_ns >= run.created_ns for each in entries) > run.applies
+
+
 def _undo_restore(
     session: Session,
     project: ProjectRef,
@@ -115,7 +135,9 @@ def _undo_restore(
         plan = plan_with(
             write, edits, options, "before the restore", PrivatePaths(notes.private), tighten=True
         )
-        outcome = outcome_of(plan, None, None, warnings=write.warnings(plan, notes, "before the restore"))
+        outcome = outcome_of(
+            plan, None, None, warnings=write.warnings(plan, project, notes, "before the restore")
+        )
         refuse_conflicts(outcome, options, "undo", "since the restore", "snap undo --last")
         if not options.dry_run:
             left = [edit.reversed() for edit in edits if edit.path not in plan.received]
@@ -130,17 +152,19 @@ def _list_is_outdated(cause: str) -> ConflictError:
 
 
 def _purpose(
-    read: ReadTree,
+    objects: ObjectStore,
     write: FolderTransaction,
     project: ProjectRef,
     run: RunRecord,
     last: UndoRecord,
     plan: Plan,
 ) -> Purpose:
-    """Takes the apply out of each base that holds it. The workspace's never holds a foreign result."""
+    """Takes the apply out of the run's base, and out of the workspace's base if that holds it too."""
     left = [step for step in last.steps if step.path not in plan.received]
-    reversal = all_edits(read, last.base_after or run.base, last.base_before)
-    if last.base_after is None:
+    read = objects.read_tree
+    base_after = last.base_after if last.base_after and objects.has_tree(last.base_after) else None
+    reversal = all_edits(read, base_after or run.base, last.base_before)
+    if base_after is None:
         written = {step.path for step in last.steps}
         reversal = [edit for edit in reversal if edit.path in written]
     kept = {step.path for step in left}

@@ -46,7 +46,7 @@ def finish(
     session: Session, ref: RunRef, how: Finishing, progress: ProgressCallback | None, cancel: Event | None
 ) -> Finished:
     """After a conflict the changes are staged, so the sandbox is still released. Other errors keep it."""
-    with os_errors(), nullcontext() if how.keep else run_control.occupying(session, ref):
+    with os_errors(), nullcontext() if how.keep else run_control.locking(session, ref):
         options = copy_out.Options(allow_empty=how.allow_empty, is_last=not how.keep)
         copied = copy_out.from_workspace(session, ref, options, progress, cancel)
         is_approved = how.review is not None and how.review(copied)
@@ -60,7 +60,7 @@ def finish(
                 conflict = error
         released = not (how.keep or copied.needs_sandbox)
         if released:
-            release.release_occupied(session, ref, was_just_scanned=True)
+            release.release_locked(session, ref, was_just_scanned=True)
     if conflict is not None:
         raise conflict
     return Finished(copied, applied, withheld, released)

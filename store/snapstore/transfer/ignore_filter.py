@@ -50,8 +50,10 @@ class IgnoredInTree:
         self._read_blob = read_blob
         self._ids: dict[bytes, bytes] = {}
 
-    def below(self, tops: Mapping[bytes, int], may_enter: Callable[[bytes], bool]) -> Iterator[IgnoredFile]:
-        pending = [(path, self._removed[path]) for path in tops if path in self._removed]
+    def below(
+        self, changed_since: Mapping[bytes, int], may_enter: Callable[[bytes], bool]
+    ) -> Iterator[IgnoredFile]:
+        pending = [(path, self._removed[path]) for path in changed_since if path in self._removed]
         for path, node in pending:
             if isinstance(node, TreeEntry) and node.kind is Kind.DIRECTORY:
                 node = self._builder.opened(node)

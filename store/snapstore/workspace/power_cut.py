@@ -14,7 +14,8 @@ from snapstore.compare.edits import Edit, State, all_edits, edited_tree
 from snapstore.compare.skipped import SkippedOnDisk, SkipReason
 from snapstore.folder.kernels import stats
 from snapstore.folder.scan.scanner import Scan
-from snapstore.history.runs import RunRecord, Sighting
+from snapstore.history import runs
+from snapstore.history.runs import RunRecord, WorkspaceState
 from snapstore.objects import paths
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
@@ -23,8 +24,8 @@ from snapstore.objects.trees import REGULAR_KINDS
 from snapstore.transfer.raw_reader import RawReader
 from snapstore.workspace.protocol import Workspace
 
-LOST_CONTENT = "it looks damaged by a power cut; if the change is meant, `touch` the file in the workspace"
-LOST_PATH = "it has vanished although nothing deleted it, as happens in a power cut"
+_LOST_CONTENT = "its content seems lost in a power cut; if the change is meant, `touch` it in the workspace"
+_LOST_PATH = "it has vanished although nothing deleted it, as happens in a power cut"
 
 _BLOCK = 4096
 
@@ -51,29 +52,31 @@ def has_restarted(run: RunRecord) -> bool:
 
 def damaged_paths(run: RunRecord) -> set[bytes]:
     """As the last copy-out found them."""
-    return {item.path for item in run.skipped if item.detail in (LOST_CONTENT, LOST_PATH)}
+    return set(run.sandbox.last_seen.damaged) if run.sandbox and run.sandbox.last_seen else set()
 
 
 def without_damage(
     objects: ObjectStore, ingest: Ingest, workspace: Workspace, run: RunRecord, found: Scan
-) -> Scan:
-    """Each damaged path keeps the entry that it was last seen with, and is named as skipped."""
-    last_seen = run.sandbox.last_seen if run.sandbox else None
+) -> tuple[Scan, list[bytes]]:
+    """Each damaged path keeps the entry that it was last seen with. Also returns those paths."""
+    last_seen = runs.require_sandbox(run).last_seen
     if last_seen is None:
-        return found
+        # The run was started by 0.1, so only the ctimes can tell.
+        tree = run.start if run.result_is_foreign else run.result or run.start
+        last_seen = WorkspaceState(tree, run.created_ns, boot_id())
     edits = all_edits(found.read_tree, last_seen.tree, found.root.id)
     inspector = _Inspector(objects, ingest, workspace, run, last_seen, edits)
     damaged = {edit.path: edit for edit in edits if inspector.is_damage(edit)}
     if not damaged:
-        return found
+        return found, []
     states = {path: edit.old for path, edit in damaged.items()}
     skipped = [
-        SkippedOnDisk(path, SkipReason.UNREADABLE, LOST_CONTENT if edit.new else LOST_PATH)
+        SkippedOnDisk(path, SkipReason.UNREADABLE, _LOST_CONTENT if edit.new else _LOST_PATH)
         for path, edit in damaged.items()
         if paths.split(path)[0] not in damaged
     ]
     root = edited_tree(found.read_tree, found.root, states, ingest.add_tree)
-    return found._replace(root=root, skipped=sorted(found.skipped + skipped))
+    return found._replace(root=root, skipped=sorted(found.skipped + skipped)), [item.path for item in skipped]
 
 
 class _Inspector:
@@ -83,7 +86,7 @@ class _Inspector:
         ingest: Ingest,
         workspace: Workspace,
         run: RunRecord,
-        last_seen: Sighting,
+        last_seen: WorkspaceState,
         edits: list[Edit],
     ) -> None:
         self._objects = objects
@@ -103,10 +106,9 @@ class _Inspector:
             return self._has_vanished(edit.path)
         if old.kind not in REGULAR_KINDS or new.kind not in REGULAR_KINDS or old.id == new.id:
             return False
-        is_cut_short = new.size < old.size and new.size % _BLOCK == 0
         return (
-            (is_cut_short or new.size == old.size)
-            # A file that came along in a renamed folder has an old ctime too.
+            (new.size >= old.size or new.size % _BLOCK == 0)
+            # The run may have moved another file of that name over it.
             and (paths.split(edit.path)[1], new.id) not in self._deleted
             and self._is_unexplained(edit.path)
             and self._has_only_lost_blocks(old, new)
@@ -117,8 +119,7 @@ class _Inspector:
             return False
         if paths.is_within(path, self._known):
             return True
-        times = (self._change_time(folder) for folder in (*paths.parents(path), b""))
-        is_touched = any(time is not None and stats.may_be_after(time, self._seen_ns) for time in times)
+        is_touched = self._is_any_touched(*paths.parents(path), b"")
         return not is_touched and (self._has_restarted or self._shares_our_clock())
 
     def _is_unexplained(self, path: bytes) -> bool:
@@ -127,18 +128,25 @@ class _Inspector:
         changed_ns = self._change_time(path)
         if path in self._known:
             return changed_ns is None or changed_ns <= self._seen_ns
-        if changed_ns is None or stats.may_be_after(changed_ns, self._seen_ns):
-            return False
-        return self._shares_our_clock()
+        # A renamed folder brings its files along, with their old ctimes.
+        return (
+            changed_ns is not None
+            and not self._is_any_touched(path, *paths.parents(path))
+            and self._shares_our_clock()
+        )
+
+    def _is_any_touched(self, *these: bytes) -> bool:
+        times = map(self._change_time, these)
+        return any(time is not None and stats.may_be_after(time, self._seen_ns) for time in times)
 
     def _has_only_lost_blocks(self, old: State, new: State) -> bool:
-        """Whether each block of the new content is the old one, or zeros."""
+        """Whether each block of the new content is the old one, with zeros from some point on."""
         if new.size == 0:
             return True
         self._commit_once()
         before, after = self._open(old), self._open(new)
         while block := after.read(_BLOCK):
-            if block != before.read(_BLOCK) and block.strip(b"\0"):
+            if not before.read(_BLOCK).startswith(block.rstrip(b"\0")):
                 return False
         return True
 

@@ -16,6 +16,7 @@ Then come the folder's own stat and one for each name. Kernels ignore the flags 
 UNTRUSTED = bytes(STAT.size)
 """Cached in place of a stat that proves nothing. It equals no real one."""
 
+_CTIME = struct.Struct("<28xQ")
 _SECOND = 1_000_000_000
 _MASK = (1 << 64) - 1
 # The kernel stamps files from a clock that can lag by a 10 ms tick, and exFAT rounds to another 10 ms.
@@ -48,7 +49,7 @@ def kind_of(mode: int) -> Kind | None:
 
 
 def ctimes(packed: bytes) -> list[int]:
-    return [fields[4] for fields in STAT.iter_unpack(packed)]
+    return [ctime for (ctime,) in _CTIME.iter_unpack(packed)]
 
 
 def may_be_after(ctime: int, moment_ns: int) -> bool:

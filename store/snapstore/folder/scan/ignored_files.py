@@ -19,10 +19,12 @@ class IgnoredFile(NamedTuple):
 
 
 class IgnoredFiles(Protocol):
-    def below(self, tops: Mapping[bytes, int], may_enter: Callable[[bytes], bool]) -> Iterator[IgnoredFile]:
-        """The regular files at or below each of `tops`, in folders whose names `may_enter` accepts.
+    def below(
+        self, changed_since: Mapping[bytes, int], may_enter: Callable[[bytes], bool]
+    ) -> Iterator[IgnoredFile]:
+        """The regular files at or below each key of `changed_since`, in folders that `may_enter` by name.
 
-        `tops` maps each path to a time. Files that are known to be untouched since then are left out.
+        Its values are times. Files that are known to be untouched since then are left out.
         """
 
     def read(self, wanted: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
@@ -33,8 +35,10 @@ class IgnoredInFolder:
     def __init__(self, root: bytes) -> None:
         self._root = root
 
-    def below(self, tops: Mapping[bytes, int], may_enter: Callable[[bytes], bool]) -> Iterator[IgnoredFile]:
-        pending = list(tops.items())
+    def below(
+        self, changed_since: Mapping[bytes, int], may_enter: Callable[[bytes], bool]
+    ) -> Iterator[IgnoredFile]:
+        pending = list(changed_since.items())
         with open_root(self._root) as root_fd:
             for path, since_ns in pending:
                 parent, name = paths.split(path)
@@ -46,7 +50,7 @@ class IgnoredInFolder:
                         yield IgnoredFile(path, found.st_size)
                     elif stat.S_ISDIR(found.st_mode) and may_enter(name):
                         # A folder that was moved here has a new ctime, but its files keep their old ones.
-                        was_moved = is_touched and found.st_ctime_ns != found.st_mtime_ns
+                        was_moved = is_touched and path not in changed_since
                         with kernels.folder_below(root_fd, path) as folder:
                             names = map(os.fsencode, os.listdir(folder))
                         pending += [(paths.join(path, each), 0 if was_moved else since_ns) for each in names]

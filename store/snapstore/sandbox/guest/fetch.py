@@ -33,10 +33,16 @@ class _IgnoredInGuest:
     def __init__(self, guest: Guest) -> None:
         self._guest = guest
 
-    def below(self, tops: Mapping[bytes, int], may_enter: Callable[[bytes], bool]) -> Iterator[IgnoredFile]:
+    def below(
+        self, changed_since: Mapping[bytes, int], may_enter: Callable[[bytes], bool]
+    ) -> Iterator[IgnoredFile]:
         ignored_folders = self._guest.load_manifest().ignored_folders
-        pruned = [path for path in ignored_folders if path not in tops or not may_enter(paths.split(path)[1])]
-        wanted = set(tops)
+        pruned = [
+            path
+            for path in ignored_folders
+            if path not in changed_since or not may_enter(paths.split(path)[1])
+        ]
+        wanted = set(changed_since)
         for path, seen in self._guest.listing(pruned).items():
             if (
                 seen.kind in REGULAR_KINDS
@@ -48,16 +54,17 @@ class _IgnoredInGuest:
                     yield IgnoredFile(path, seen.size)
 
     def read(self, wanted: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
-        for path in wanted:
-            arrived: list[bytes] = []
-            self._guest.fetch([path], partial(_read_small_files, arrived))
-            yield from ((path, content) for content in arrived[:1])
+        contents: dict[bytes, bytes] = {}
 
+        def take(members: Iterator[Member]) -> None:
+            for member in members:
+                if member.path in missing and member.size <= LARGEST_UNCHUNKED:
+                    missing.remove(member.path)
+                    contents[member.path] = member.read(member.size)
 
-def _read_small_files(contents: list[bytes], members: Iterator[Member]) -> None:
-    for member in members:
-        if not contents and member.size <= LARGEST_UNCHUNKED:
-            contents.append(member.read(member.size))
+        missing = set(wanted)
+        self._guest.fetch(wanted, take)
+        return iter(contents.items())
 
 
 class _Fetcher:
