@@ -225,8 +225,8 @@ class Machine(RuleBasedStateMachine):
         ignored, result = {"build": lines_in(self.run.workspace / "build")}, self.run.result
         try:
             copied = self.run.stop()
-        except ConflictError:
-            assert self.from_elsewhere and (self.run.result, has_sandbox(self)) == (result, True)
+        except ConflictError as error:
+            assert (error.kind, self.run.result, has_sandbox(self)) == ("two_results", result, True)
             return
         self.note_copy_out(copied, ignored)
         if copied.result != result:
