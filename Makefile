@@ -17,7 +17,7 @@ demo: .venv/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" sh docs/demo.sh
 
 quick: .venv/installed-for-tests
-	$(BIN)/pytest --numprocesses auto -m "not slow"
+	$(BIN)/pytest --numprocesses auto -m "not slow and not hypothesis"
 
 test: .venv/installed-for-tests
 	$(BIN)/pytest --numprocesses auto

@@ -17,6 +17,8 @@ from support import needs
 from support.files import Executable, read, write
 from support.processes import command, snap
 
+pytestmark = pytest.mark.slow
+
 TOP = Path(__file__).parents[1]
 PAGES = [TOP / "README.md", *sorted((TOP / "docs").glob("*.md"))]
 

@@ -16,6 +16,8 @@ from support import needs
 from support.files import read, stats, write
 from support.processes import snap
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def scratch(tmp_path):

@@ -8,6 +8,8 @@ from support.files import EMPTY_FOLDER, Executable, Link, read, write
 from support.processes import SNAP, finish, on_terminal, snap
 from support.strategies import AWKWARD_NAMES
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def edited(host):

@@ -9,6 +9,8 @@ import pytest
 from support.files import read, write
 from support.processes import SNAP, finish, on_terminal, snap
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def two_runs(host):

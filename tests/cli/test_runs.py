@@ -10,6 +10,8 @@ from support import needs
 from support.files import read, write
 from support.processes import SNAP, command, finish, on_terminal, snap
 
+pytestmark = pytest.mark.slow
+
 EDIT = ("--", "sh", "-c", "echo new > f")
 EDIT_AND_WAIT = ("--", "sh", "-c", "echo new > f; echo started $$; exec sleep 600")
 

@@ -9,6 +9,8 @@ from snapstore.folder.kernels import stats
 from snapstore.folder.scan import stat_cache
 from support.files import EMPTY_FOLDER, Link, changes, let_clock_move, paths, read, write
 
+pytestmark = pytest.mark.slow
+
 
 def rewrite_keeping_mtime(path, content):
     before = path.stat()

@@ -8,6 +8,8 @@ from snapstore.objects import keys
 from support.files import let_clock_move, read, write
 from support.processes import snap
 
+pytestmark = pytest.mark.slow
+
 FILES = {"a/b/f": b"first file", "a/g": b"second file " * 20, "c/h": b"third"}
 
 

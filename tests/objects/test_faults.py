@@ -19,6 +19,8 @@ from support import needs
 from support.files import read, write
 from support.processes import SNAP, paused, snap
 
+pytestmark = pytest.mark.slow
+
 COMMANDS = {
     "snapshot": ["snapshot"],
     "out": ["out", "--run", "open"],

@@ -10,6 +10,8 @@ from snapstore.folder.kernels import system_calls
 from support.files import EMPTY_FOLDER, Executable, read, write
 from support.processes import paused, snap
 
+pytestmark = pytest.mark.slow
+
 OLD = {"edit": b"old", "gone/f": b"old", "to-folder": b"old", "to-file/f": b"old", "same": b"1"}
 NEW = {
     "edit": Executable(b"new"),

@@ -8,12 +8,15 @@ import itertools
 import shutil
 from contextlib import ExitStack, suppress
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from snapstore import ConflictError, InputError, TaskBoard, pause
 from support.files import EMPTY_FOLDER, Executable, Link, read, scratch, write
+
+pytestmark = pytest.mark.slow
 
 paths = st.sampled_from(["a", "b", "a/x", "a/y", "a/x/deep", "b/x", "text", "text", "text"])
 actions = st.sampled_from(["line", "line", "line", "line", "drop line", "remove", "folder", "link", "chmod"])

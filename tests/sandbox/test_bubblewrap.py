@@ -9,6 +9,8 @@ from support import needs
 from support.files import Executable, Link, read, write
 from support.processes import command, snap
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_workspace_is_in_reach_and_the_rest_of_the_machine_is_not(box, tmp_path):
     write(tmp_path, {"other/file": "canary", "home/file": "canary"})

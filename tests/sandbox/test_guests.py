@@ -14,6 +14,8 @@ from support.daytona_stand_in import daytona
 from support.files import EMPTY_FOLDER, Executable, Link, read, write
 from support.processes import command, finish, on_terminal, snap
 
+pytestmark = pytest.mark.slow
+
 ODD_NAMES = [
     "a b",
     "-x",
@@ -46,7 +48,7 @@ def cloud(tmp_path, monkeypatch):
         yield service
 
 
-class Remote:
+class Guests:
     def __init__(self, host, provider):
         self.host, self.provider = host, provider
 
@@ -62,7 +64,7 @@ class Remote:
 
 
 @pytest.fixture
-def remote(request, host, config, tmp_path, monkeypatch):
+def guests(request, host, config, tmp_path, monkeypatch):
     kind = getattr(request, "param", "podman")
     provider, image = "daytona" if kind == "daytona" else "docker", "bare" if kind == "bare" else "busybox"
     other = "docker" if kind == "daytona" else "daytona"
@@ -83,11 +85,11 @@ def remote(request, host, config, tmp_path, monkeypatch):
                 variables = stack.enter_context(containers.docker_client(folder, variables))
             for name, value in variables.items():
                 monkeypatch.setenv(name, value)
-        yield Remote(host, provider)
+        yield Guests(host, provider)
 
 
 def under(*kinds):
-    return pytest.mark.parametrize("remote", kinds, indirect=True)
+    return pytest.mark.parametrize("guests", kinds, indirect=True)
 
 
 def paths(document):
@@ -95,7 +97,7 @@ def paths(document):
 
 
 @under("podman", "docker", "bare", "daytona")
-def test_in_command_out_apply_reuse_and_inventory(remote, host):
+def test_in_command_out_apply_reuse_and_inventory(guests, host):
     kept = {"run.sh": Executable(b"#!/bin/sh\n"), "link": Link("file"), "empty": EMPTY_FOLDER, "old": ""}
     write(
         host, {**kept, **dict.fromkeys(ODD_NAMES, "odd"), ".gitignore": "deps/\n", "big": os.urandom(300_000)}
@@ -103,38 +105,38 @@ def test_in_command_out_apply_reuse_and_inventory(remote, host):
     script = """./run.sh && read -r line < link && echo "$line $PWD $HOME [$SECRET] $PASSED" &&
         read -r typed && echo "$typed" >> file &&
         for name in *; do case $name in *slash | *.cpp) echo > "$name";; esac; done"""
-    first = remote.sh(
+    first = guests.sh(
         script, "--yes", "--env", "PASSED", env={"SECRET": "x", "PASSED": "a b"}, input=b"two\n"
     )
-    assert "one /sandbox/host /sandbox [] a b\n" in first.err and first.json["provider"] == remote.provider
+    assert "one /sandbox/host /sandbox [] a b\n" in first.err and first.json["provider"] == guests.provider
     assert paths(first.json) == [("m", "back\\slash"), ("m", "file"), ("m", "公共.cpp")]
     assert (host / "file").read_text() == "one\ntwo\n" and first.json["transferred_bytes"] > 300_000
 
     (host / "old").unlink()
     write(host, {"new/file": "three\n"})
-    second = remote.sh('[ ! -e old ] && read -r line < new/file && echo "$line" > copy', "--keep").json
+    second = guests.sh('[ ! -e old ] && read -r line < new/file && echo "$line" > copy', "--keep").json
     assert (second["reused"], second["written_files"], paths(second)) == (True, 1, [("a", "copy")])
-    [sandbox] = remote.sandboxes()
+    [sandbox] = guests.sandboxes()
     assert (sandbox["provider"], sandbox["run"], sandbox["network"]["mode"]) == (
-        remote.provider,
+        guests.provider,
         second["run"],
         "block",
     )
-    assert remote.snap("sandboxes", sandbox["id"][:12], "--json").json["data"] == sandbox
-    remote.snap("stop", "--yes", "--delete")
-    assert remote.sandboxes() == []
+    assert guests.snap("sandboxes", sandbox["id"][:12], "--json").json["data"] == sandbox
+    guests.snap("stop", "--yes", "--delete")
+    assert guests.sandboxes() == []
 
 
 @under("podman", "daytona")
-def test_every_change_comes_back_and_nothing_else_travels(remote, host):
+def test_every_change_comes_back_and_nothing_else_travels(guests, host):
     files = {".gitignore": "deps/\n", "same": "old", "a/f": "a", "b/f": "b", "gone/f": "", "swap/f": ""}
     write(host, {**files, "big": os.urandom(300_000)})
     script = """set -e; touch -r same /tmp/then; printf new > same; touch -r /tmp/then same
         mv a c; mv b a; mv c b; rm -r gone swap; echo > swap; chmod +x file
         mkdir made .git; ln same hard; mkfifo fifo
         echo later/ >> .gitignore; for folder in deps later; do mkdir $folder; cp big $folder; done"""
-    remote.sh("true", "--keep")
-    done = remote.snap("exec", "--json", "--", "sh", "-c", script).json
+    guests.sh("true", "--keep")
+    done = guests.snap("exec", "--json", "--", "sh", "-c", script).json
     assert (
         " ".join(map("".join, paths(done)))
         == "m.gitignore ma/f mb/f mfile dgone/f ahard amade msame aswap dswap/f"
@@ -142,47 +144,47 @@ def test_every_change_comes_back_and_nothing_else_travels(remote, host):
     skipped = {item["path"]: item["reason"] for item in done["skipped"]}
     assert skipped == {".git": "git", "deps": "ignored", "fifo": "special_file", "later": "newly_ignored"}
     assert done["transferred_bytes"] < 100_000
-    assert remote.snap("out", "--json").json["read_files"] == 0
+    assert guests.snap("out", "--json").json["read_files"] == 0
 
-    remote.snap("stop", "--yes")
+    guests.snap("stop", "--yes")
     script = """test -f deps/big && test "$(cat a/f same)" = aold &&
         ! ls -d .git fifo later made hard 2>/dev/null | grep ."""
-    again = remote.sh(script).json
+    again = guests.sh(script).json
     assert again["reused"] and again["changes"] == [] and again["transferred_bytes"] < 100_000
-    assert not remote.sh("! test -e deps", "--isolation", "fresh").json["reused"]
-    assert len(remote.sandboxes()) == 1 and remote.snap("gc", "--json").json["workspaces"] == 1
-    assert remote.sandboxes() == []
+    assert not guests.sh("! test -e deps", "--isolation", "fresh").json["reused"]
+    assert len(guests.sandboxes()) == 1 and guests.snap("gc", "--json").json["workspaces"] == 1
+    assert guests.sandboxes() == []
 
 
 @under("podman", "daytona")
-def test_a_name_with_a_newline_goes_both_ways(remote, host):
+def test_a_name_with_a_newline_goes_both_ways(guests, host):
     write(host, {"in\nbound": "1"})
-    remote.sh('cp in*bound "$(printf "out\\nbound")"; rm in*bound; echo > "$(printf "left\\nover")"')
-    remote.snap("apply", "--yes", "--", "out\nbound", "in\nbound")
-    assert remote.sh("! ls left* && test -f out*bound").json["reused"]
+    guests.sh('cp in*bound "$(printf "out\\nbound")"; rm in*bound; echo > "$(printf "left\\nover")"')
+    guests.snap("apply", "--yes", "--", "out\nbound", "in\nbound")
+    assert guests.sh("! ls left* && test -f out*bound").json["reused"]
     assert read(host) == {"file": b"one\n", "out\nbound": b"1"}
 
 
 @under("podman", "daytona")
-def test_extras_and_home_copies_go_in_and_do_not_stay(remote, host, tmp_path):
+def test_extras_and_home_copies_go_in_and_do_not_stay(guests, host, tmp_path):
     write(host, {".gitignore": "deps\n", "deps/extra": "extra\n"})
     write(tmp_path, {"home/.config/tool/login": "token\n"})
-    done = remote.sh("cat deps/extra ~/.config/tool/login", "--with", "deps", "--home-copy", "~/.config/tool")
+    done = guests.sh("cat deps/extra ~/.config/tool/login", "--with", "deps", "--home-copy", "~/.config/tool")
     assert "extra\ntoken\n" in done.err and done.json["changes"] == []
-    assert remote.sh("! test -e deps && ! test -e ~/.config/tool").json["reused"]
+    assert guests.sh("! test -e deps && ! test -e ~/.config/tool").json["reused"]
 
 
 @under("podman", "daytona")
-def test_exit_codes_time_outs_and_stop(remote, host):
-    assert "cannot start nothing" in remote.snap("run", "--", "nothing", code=125).err
-    remote.sh("exit 127", "--keep", code=127)
+def test_exit_codes_time_outs_and_stop(guests, host):
+    assert "cannot start nothing" in guests.snap("run", "--", "nothing", code=125).err
+    guests.sh("exit 127", "--keep", code=127)
     patient = "trap 'echo saved >> file; exit' TERM; echo ready; sleep 60 & wait"
     assert paths(
-        remote.snap("exec", "--json", "--timeout", "3s", "--", "sh", "-c", patient, code=124).json
+        guests.snap("exec", "--json", "--timeout", "3s", "--", "sh", "-c", patient, code=124).json
     ) == [("m", "file")]
     assert (
         "another image or network"
-        in remote.snap("exec", "--network", "allow_all", "--", "true", code=125).err
+        in guests.snap("exec", "--network", "allow_all", "--", "true", code=125).err
     )
     for is_orphan in (False, True):
         process = subprocess.Popen(
@@ -196,86 +198,86 @@ def test_exit_codes_time_outs_and_stop(remote, host):
             store.project(host).run().stop(release=is_orphan)
         process.communicate(timeout=60)
     assert (
-        remote.snap("cat", f"{remote.snap('ps', '--json').json['runs'][0]['run']}@result:file").out
+        guests.snap("cat", f"{guests.snap('ps', '--json').json['runs'][0]['run']}@result:file").out
         == "one\nsaved\nsaved\n"
     )
 
 
 @under("podman", "daytona")
-def test_the_policy_check_and_what_the_provider_cannot_enforce(remote):
-    network = ["--network", "allow_all"] if remote.provider == "daytona" else []
-    assert remote.snap("policy", "check", "--json", *network).json["ok"]
+def test_the_policy_check_and_what_the_provider_cannot_enforce(guests):
+    network = ["--network", "allow_all"] if guests.provider == "daytona" else []
+    assert guests.snap("policy", "check", "--json", *network).json["ok"]
     for flags in (["--ro", "/usr"], ["--network", "allow_all", "--allow-host", "example.com"]):
-        assert remote.sh("true", *flags, code=125).json["error"]["kind"] == "unenforceable"
-    assert remote.sandboxes() == []
+        assert guests.sh("true", *flags, code=125).json["error"]["kind"] == "unenforceable"
+    assert guests.sandboxes() == []
 
 
 @under("podman", "docker")
-def test_under_block_a_container_has_only_loopback(remote):
-    assert remote.snap("run", "--", "ls", "/sys/class/net").out.split() == ["lo"]
+def test_under_block_a_container_has_only_loopback(guests):
+    assert guests.snap("run", "--", "ls", "/sys/class/net").out.split() == ["lo"]
 
 
-def test_a_container_gets_a_terminal_and_keeps_no_process(remote, host):
+def test_a_container_gets_a_terminal_and_keeps_no_process(guests, host):
     script = "setsid sleep 600 & read -p 'name? ' name; test -t 0 && echo $name > file"
     terminal = on_terminal("run", "--yes", "--keep", "--", "sh", "-c", script, cwd=host)
     terminal.expect("name")
     terminal.sendline("Ada")
     assert finish(terminal)[1] == 0 and (host / "file").read_text() == "Ada\n"
-    assert "sleep 600" not in remote.snap("exec", "--", "ps").out
+    assert "sleep 600" not in guests.snap("exec", "--", "ps").out
 
 
-def test_a_stopped_container_starts_again_and_a_deleted_one_is_no_empty_result(remote):
-    remote.sh("echo two >> file", "--keep")
-    id = remote.sandboxes()[0]["id"]
+def test_a_stopped_container_starts_again_and_a_deleted_one_is_no_empty_result(guests):
+    guests.sh("echo two >> file", "--keep")
+    id = guests.sandboxes()[0]["id"]
     subprocess.run(["podman", "kill", id], check=True)
-    assert remote.snap("exec", "--", "cat", "file").out == "one\ntwo\n"
+    assert guests.snap("exec", "--", "cat", "file").out == "one\ntwo\n"
     subprocess.run(["podman", "rm", "--force", "--time", "0", id], check=True)
-    assert remote.snap("stop", "--yes", "--json", code=2).json["error"]["kind"] == "sandbox_gone"
-    assert paths(remote.snap("stop", "--yes", "--force", "--json").json) == [("m", "file")]
+    assert guests.snap("stop", "--yes", "--json", code=2).json["error"]["kind"] == "sandbox_gone"
+    assert paths(guests.snap("stop", "--yes", "--force", "--json").json) == [("m", "file")]
 
 
-def test_a_container_whose_creator_was_killed_goes_at_the_next_gc(remote):
-    remote.sh("true", at="kill:in.sandbox_created:1", code=-9)
-    assert [item["run"] for item in remote.sandboxes()] == [None]
-    remote.snap("gc")
-    assert remote.sandboxes() == []
+def test_a_container_whose_creator_was_killed_goes_at_the_next_gc(guests):
+    guests.sh("true", at="kill:in.sandbox_created:1", code=-9)
+    assert [item["run"] for item in guests.sandboxes()] == [None]
+    guests.snap("gc")
+    assert guests.sandboxes() == []
 
 
-def test_what_a_plain_user_cannot_read_keeps_the_bases_entry(remote, host):
+def test_what_a_plain_user_cannot_read_keeps_the_bases_entry(guests, host):
     write(host, {".gitignore": "cache/\n", "key": "", "closed/file": ""})
     script = "echo two >> file; echo > key; mkdir cache; chmod 0 cache closed; chmod 200 key"
-    done = remote.sh(script, "--image", "localhost/plain-user", code=4).json
+    done = guests.sh(script, "--image", "localhost/plain-user", code=4).json
     assert paths(done) == [("m", "file")]
     assert [item["path"] for item in done["skipped"]] == ["cache", "closed", "key"]
-    assert paths(remote.snap("exec", "--json", "--", "chmod", "700", "closed", "key", code=0).json)[-1] == (
+    assert paths(guests.snap("exec", "--json", "--", "chmod", "700", "closed", "key", code=0).json)[-1] == (
         "m",
         "key",
     )
 
 
-def test_a_workspace_that_became_a_link_is_not_followed_and_giving_up_says_so(remote):
+def test_a_workspace_that_became_a_link_is_not_followed_and_giving_up_says_so(guests):
     assert (
-        "replaced by a link" in remote.sh("cd ..; mv host old; ln -s /bin host", "--allow-empty", code=6).err
+        "replaced by a link" in guests.sh("cd ..; mv host old; ln -s /bin host", "--allow-empty", code=6).err
     )
-    assert "replaced by a link" in remote.snap("stop", "--yes", "--force", code=4).err
+    assert "replaced by a link" in guests.snap("stop", "--yes", "--force", code=4).err
 
 
 @under("bare")
-def test_if_the_copy_out_fails_the_container_is_kept(remote):
-    failed = remote.sh(
+def test_if_the_copy_out_fails_the_container_is_kept(guests):
+    failed = guests.sh(
         "echo two >> file; tar -cf /tmp/saved -C /bin find; echo 'echo broken >&2; exit 1' > /bin/find",
         code=6,
     )
     assert "broken" in failed.json["error"]["message"] and "The sandbox is kept" in failed.err
-    assert paths(remote.snap("exec", "--json", "--", "tar", "-xf", "/tmp/saved", "-C", "/bin").json) == [
+    assert paths(guests.snap("exec", "--json", "--", "tar", "-xf", "/tmp/saved", "-C", "/bin").json) == [
         ("m", "file")
     ]
 
 
 @under("daytona")
-def test_the_cloud_sandbox_gets_its_network_and_a_lifetime_and_may_start_slowly(remote, cloud):
+def test_the_cloud_sandbox_gets_its_network_and_a_lifetime_and_may_start_slowly(guests, cloud):
     cloud.slow_start = 3
-    remote.sh("true", "--network", "cidr_allow_list", "--allow-host", "192.0.2.0/24", "--keep")
+    guests.sh("true", "--network", "cidr_allow_list", "--allow-host", "192.0.2.0/24", "--keep")
     [sandbox] = cloud.sandboxes.values()
     assert (
         sandbox.request["network_policy"].items()
@@ -283,47 +285,47 @@ def test_the_cloud_sandbox_gets_its_network_and_a_lifetime_and_may_start_slowly(
     )
     assert sandbox.request["lifecycle_policy"]["on_timeout"] == "stop"
     sandbox.status = "stopped"
-    remote.snap("stop", "--yes")
+    guests.snap("stop", "--yes")
     assert sandbox.request["lifecycle_policy"]["on_timeout"] == "delete"
-    assert "cannot be tried" in remote.snap("policy", "check", code=6).out
+    assert "cannot be tried" in guests.snap("policy", "check", code=6).out
 
 
 @under("daytona")
-def test_failures_of_the_cloud_are_named_and_lose_nothing(remote, cloud):
-    assert "the key is wrong" in remote.sh("true", env={"DAYTONA_API_KEY": "wrong"}, code=125).err
-    assert "DAYTONA_API_KEY is not set" in remote.sh("true", env={"DAYTONA_API_KEY": ""}, code=125).err
+def test_failures_of_the_cloud_are_named_and_lose_nothing(guests, cloud):
+    assert "the key is wrong" in guests.sh("true", env={"DAYTONA_API_KEY": "wrong"}, code=125).err
+    assert "DAYTONA_API_KEY is not set" in guests.sh("true", env={"DAYTONA_API_KEY": ""}, code=125).err
     cloud.failing = ["upload"]
-    assert "on purpose" in remote.sh("true", code=125).err and not cloud.sandboxes
+    assert "on purpose" in guests.sh("true", code=125).err and not cloud.sandboxes
     cloud.failing = []
-    remote.sh("echo two >> file", "--keep")
+    guests.sh("echo two >> file", "--keep")
     cloud.failing = ["download"]
-    remote.snap("stop", "--yes", code=6)
+    guests.snap("stop", "--yes", code=6)
     cloud.failing = ["DELETE"]
-    assert "on purpose" in remote.snap("stop", "--yes", "--delete", code=6).err
-    assert "was not deleted" in remote.snap("gc", code=4).err
+    assert "on purpose" in guests.snap("stop", "--yes", "--delete", code=6).err
+    assert "was not deleted" in guests.snap("gc", code=4).err
     cloud.failing = []
-    remote.snap("gc")
-    assert not cloud.sandboxes and paths(remote.snap("diff", "--json").json) == [("m", "file")]
+    guests.snap("gc")
+    assert not cloud.sandboxes and paths(guests.snap("diff", "--json").json) == [("m", "file")]
 
 
 @under("daytona")
-def test_the_inventory_reads_every_page(remote, project):
+def test_the_inventory_reads_every_page(guests, project):
     from snapstore import SandboxOptions
 
     names = {project.copy_in(sandbox=SandboxOptions()).name for _ in range(5)}
-    assert {item["run"] for item in remote.sandboxes()} == names
-    assert remote.snap("sandboxes", "sbx_", "--json", code=2).json["error"]["kind"] == "ambiguous_sandbox"
-    assert remote.snap("sandboxes", "none", "--json", code=2).json["error"]["kind"] == "unknown_sandbox"
+    assert {item["run"] for item in guests.sandboxes()} == names
+    assert guests.snap("sandboxes", "sbx_", "--json", code=2).json["error"]["kind"] == "ambiguous_sandbox"
+    assert guests.snap("sandboxes", "none", "--json", code=2).json["error"]["kind"] == "unknown_sandbox"
 
 
 @pytest.mark.parametrize("trouble", ["down", "hanging"])
-def test_one_provider_in_trouble_does_not_fail_the_inventory(remote, cloud, config, trouble):
-    remote.sh("true", "--keep")
-    local = remote.snap("in", "--json").json["run"]
+def test_one_provider_in_trouble_does_not_fail_the_inventory(guests, cloud, config, trouble):
+    guests.sh("true", "--keep")
+    local = guests.snap("in", "--json").json["run"]
     (config / "settings.toml").unlink()
     cloud.failing, cloud.hanging = ["search"], trouble == "hanging"
-    listed = remote.snap("sandboxes", "--json", "--timeout", "6s").json
-    assert [item["provider"] for item in listed["data"] if item["project"] == str(remote.host)] == [
+    listed = guests.snap("sandboxes", "--json", "--timeout", "6s").json
+    assert [item["provider"] for item in listed["data"] if item["project"] == str(guests.host)] == [
         "docker",
         "local",
     ]
@@ -332,8 +334,8 @@ def test_one_provider_in_trouble_does_not_fail_the_inventory(remote, cloud, conf
         failure["provider"] == "daytona" and ("purpose" if trouble == "down" else "6 s") in failure["message"]
     )
     cloud.hanging = False
-    assert remote.snap("sandboxes", local, "--json").json["data"]["provider"] == "local"
-    remote.snap("sandboxes", "none", code=6)
+    assert guests.snap("sandboxes", local, "--json").json["data"]["provider"] == "local"
+    guests.snap("sandboxes", "none", code=6)
 
 
 def test_a_client_that_hangs_is_named_and_ended(host, config, tmp_path):
@@ -346,23 +348,23 @@ def test_a_client_that_hangs_is_named_and_ended(host, config, tmp_path):
 
 @under("podman", "daytona")
 @pytest.mark.parametrize("name", ["gen.py", "renamed.py"])
-def test_a_file_that_is_moved_into_an_ignored_folder_keeps_the_sandbox(remote, host, name):
+def test_a_file_that_is_moved_into_an_ignored_folder_keeps_the_sandbox(guests, host, name):
     write(host, {".gitignore": "build/\n", "gen.py": "".join(f"line {n}\n" for n in range(20))})
-    remote.sh("mkdir build; echo 1 >build/out.o", "--keep")
+    guests.sh("mkdir build; echo 1 >build/out.o", "--keep")
     script = f"mv gen.py build/{name}; echo edit >>build/{name}"
-    done = remote.snap("exec", "--yes", "--", "sh", "-c", script, code=4)
+    done = guests.snap("exec", "--yes", "--", "sh", "-c", script, code=4)
     assert f"build/{name} may be gen.py" in done.err and (host / "gen.py").exists()
-    assert ("a", f"build/{name}") in paths(remote.snap("out", "--include", "/build", "--json").json)
+    assert ("a", f"build/{name}") in paths(guests.snap("out", "--include", "/build", "--json").json)
 
 
-def test_a_private_file_of_a_container_arrives_private(remote, host):
+def test_a_private_file_of_a_container_arrives_private(guests, host):
     write(host, {".env": "KEY=1\n"})
     (host / ".env").chmod(0o600)
-    remote.sh("mv .env app.conf; umask 077; echo secret >token", "--yes")
+    guests.sh("mv .env app.conf; umask 077; echo secret >token", "--yes")
     assert [(host / name).stat().st_mode & 0o777 for name in ("app.conf", "token")] == [0o600, 0o600]
 
 
-def test_a_file_that_a_restart_emptied_in_a_container_is_not_staged(remote, project, monkeypatch):
+def test_a_file_that_a_restart_emptied_in_a_container_is_not_staged(guests, project, monkeypatch):
     run = project.copy_in(sandbox=SandboxOptions())
     run.execute(["sh", "-c", ": >file; echo work >new"])
     monkeypatch.setattr(power_cut, "boot_id", lambda: "after the cut")
@@ -372,7 +374,7 @@ def test_a_file_that_a_restart_emptied_in_a_container_is_not_staged(remote, proj
     run.discard()
 
 
-def test_the_last_copy_out_fetches_again_what_the_command_wrote(remote):
-    remote.sh("echo two >file; echo new >new", "--keep")
-    assert remote.snap("out", "--json").json["read_files"] == 0
-    assert remote.snap("stop", "--yes", "--json").json["read_files"] == 2
+def test_the_last_copy_out_fetches_again_what_the_command_wrote(guests):
+    guests.sh("echo two >file; echo new >new", "--keep")
+    assert guests.snap("out", "--json").json["read_files"] == 0
+    assert guests.snap("stop", "--yes", "--json").json["read_files"] == 2

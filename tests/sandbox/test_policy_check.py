@@ -6,6 +6,8 @@ from snapstore.sandbox.providers import bubblewrap_process
 from support import needs
 from support.files import read, write
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     "rules",

@@ -8,6 +8,8 @@ from support import needs
 from support.files import Executable, write
 from support.processes import finish, on_terminal, snap
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def default_provider(config):

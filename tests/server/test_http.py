@@ -13,6 +13,8 @@ from support.daytona_stand_in import daytona
 from support.files import read, write
 from support.processes import command, snap
 
+pytestmark = pytest.mark.slow
+
 SPECIFICATION = Path(__file__).parents[2] / "docs/openapi.json"
 
 

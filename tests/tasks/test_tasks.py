@@ -11,6 +11,8 @@ from support import needs
 from support.files import Link, read, write
 from support.processes import command, finish, on_terminal, paused, snap
 
+pytestmark = pytest.mark.slow
+
 
 def task(id, script, *files, **more):
     return {"task_id": id, "command": ["sh", "-c", script], "affects_files": list(files), **more}

@@ -15,6 +15,8 @@ from support import needs
 from support.files import Link, read, write
 from support.processes import paused, snap
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="session")
 def seaweed(tmp_path_factory):

@@ -15,6 +15,8 @@ from support import needs, strategies
 from support.files import EMPTY_FOLDER, Executable, Link, changes, paths, read, scratch, write
 from support.processes import git, snap
 
+pytestmark = pytest.mark.slow
+
 LONG = "d" * 120 + "/" + "n" * 200
 PROJECT = {
     "a.txt": "one\n",

@@ -28,7 +28,7 @@ _IDLE = {"timeout_seconds": 15 * 60, "on_timeout": "delete"}
 _START_SECONDS = 300
 _POLL_SECONDS = 0.1
 _COMMAND_TAG = "snapstore"
-_BY_SLOT = "slot "
+_BY_LABEL = "slot "
 _SIGNALS = (signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _REDIRECTED = 'input=$1 output=$2 script=$3; shift 3; exec sh -c "$script" sh "$@" <"$input" >"$output"'
 _REMOVE = 'rm -f "$@" || find "$@" -delete'
@@ -96,7 +96,7 @@ class Daytona:
         return Blueprint(image, policy.network.mode.value, tuple(_ranges(policy)))
 
     def address_for(self, workspace_id: str) -> str:
-        return _BY_SLOT + workspace_id
+        return _BY_LABEL + workspace_id
 
     def create(self, workspace_id: str, blueprint: Blueprint, labels: dict[str, str]) -> tuple[str, str]:
         options = {
@@ -144,8 +144,8 @@ class Daytona:
     def delete(self, address: str) -> None:
         with _service() as service:
             ids = [address]
-            if address.startswith(_BY_SLOT):
-                labels = {engine.WORKSPACE_LABEL: address.removeprefix(_BY_SLOT)}
+            if address.startswith(_BY_LABEL):
+                labels = {engine.WORKSPACE_LABEL: address.removeprefix(_BY_LABEL)}
                 ids = [sandbox.id for sandbox in service.search_iter(labels=labels)]
             for id in ids:
                 with suppress(_sdk().v2.NotFoundError):

@@ -23,7 +23,7 @@ class Refusal(NamedTuple):
 
 
 class SandboxPaths(NamedTuple):
-    """Where a command's files are: on the host or, with an `address`, in that remote sandbox."""
+    """Where a command's files are: on this machine or, with an `address`, in that guest."""
 
     workspace: str
     home: str
