@@ -5,7 +5,8 @@ import re
 from datetime import timedelta
 from typing import NoReturn, TypedDict
 
-from snapstore import InputError, parse_duration
+import snapstore
+from snapstore import InputError
 
 
 class Parser(argparse.ArgumentParser):
@@ -87,7 +88,7 @@ def natural(value: str) -> int:
 
 def duration(value: str) -> timedelta:
     try:
-        return parse_duration(value)
+        return snapstore.parse_duration(value)
     except InputError as error:
         raise argparse.ArgumentTypeError(error.message) from None
 

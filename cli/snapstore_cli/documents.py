@@ -11,20 +11,18 @@ from snapstore import (
     Change,
     Conflict,
     ConflictError,
-    CopyIn,
     Diff,
     Entry,
     Hunk,
     Imported,
     Restored,
-    RunInfo,
     Skipped,
     Snapshot,
     SnapstoreError,
 )
 
 if TYPE_CHECKING:
-    from snapstore import Inventory, PolicyReport, SandboxInfo
+    from snapstore import CopyIn, Inventory, PolicyReport, RunInfo, SandboxInfo
 
 Document: TypeAlias = dict[str, object]
 
@@ -127,11 +125,11 @@ def restored(outcome: Restored) -> Document:
     }
 
 
-def secrets(report: CopyIn) -> list[Document]:
+def secrets(report: "CopyIn") -> list[Document]:
     return [{**path_fields(item.path), "reason": item.reason} for item in report.secrets]
 
 
-def copy_in(report: CopyIn) -> Document:
+def copy_in(report: "CopyIn") -> Document:
     return {
         "base": report.base,
         "files": report.files,
@@ -147,7 +145,7 @@ def copy_in(report: CopyIn) -> Document:
     }
 
 
-def run(info: RunInfo) -> Document:
+def run(info: "RunInfo") -> Document:
     return {
         "run": info.name,
         "state": info.state,

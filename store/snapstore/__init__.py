@@ -5,42 +5,42 @@ from typing import TYPE_CHECKING
 from snapstore.api.project import Project
 from snapstore.api.store import Store, diff_folders
 from snapstore.compare.hunks import Hunk, Line
-from snapstore.durations import parse_duration
 from snapstore.errors import CancelledError, DamageError, InputError, MachineError, SnapstoreError
 from snapstore.folder.kernels import KERNELS
 from snapstore.results.diff import Change, Diff
 from snapstore.results.entries import Entry, Ignored, Skipped
-from snapstore.results.runs import (
-    CopyIn,
-    CopyOut,
-    Execution,
-    Finished,
-    LargeIgnored,
-    RefusedConnection,
-    RunInfo,
-    Secret,
-)
 from snapstore.results.snapshots import Checkout, Imported, LogEntry, Snapshot, Transferred
-from snapstore.results.upkeep import (
-    Advice,
-    Affected,
-    Collected,
-    Forgotten,
-    ProjectUsage,
-    RunUsage,
-    Usage,
-    Verified,
-)
 from snapstore.results.writes import Applied, Conflict, ConflictError, Restored, Written
 from snapstore.transfer.tar.tar_file import TarFile
 from snapstore.work import Progress
 
 if TYPE_CHECKING:
     from snapstore.api.run import Run
+    from snapstore.durations import parse_duration
     from snapstore.operations.export import Export
     from snapstore.results.inventory import Inventory, ProviderFailure, SandboxInfo
     from snapstore.results.policy import Opening, PolicyReport, PolicyValue
+    from snapstore.results.runs import (
+        CopyIn,
+        CopyOut,
+        Execution,
+        Finished,
+        LargeIgnored,
+        RefusedConnection,
+        RunInfo,
+        Secret,
+    )
     from snapstore.results.tasks import GoalInfo, QueueInfo, TaskInfo, TaskReport
+    from snapstore.results.upkeep import (
+        Advice,
+        Affected,
+        Collected,
+        Forgotten,
+        ProjectUsage,
+        RunUsage,
+        Usage,
+        Verified,
+    )
     from snapstore.sandbox.policy.schema import SandboxOptions
     from snapstore.sandbox.policy_check import PolicyCheck
     from snapstore.tasks.board import TaskBoard
@@ -111,23 +111,40 @@ __all__ = [
     "parse_duration",
 ]
 
-# These bring the writer, `subprocess` or the policy with them, which a snapshot should not wait for.
+# Start-up is most of a warm snapshot, which needs none of these.
 _LOADED_ON_USE = {
+    "Advice": "results.upkeep",
+    "Affected": "results.upkeep",
+    "Collected": "results.upkeep",
+    "CopyIn": "results.runs",
+    "CopyOut": "results.runs",
+    "Execution": "results.runs",
     "Export": "operations.export",
+    "Finished": "results.runs",
+    "Forgotten": "results.upkeep",
     "GoalInfo": "results.tasks",
     "Inventory": "results.inventory",
+    "LargeIgnored": "results.runs",
     "Opening": "results.policy",
     "PolicyCheck": "sandbox.policy_check",
     "PolicyReport": "results.policy",
     "PolicyValue": "results.policy",
+    "ProjectUsage": "results.upkeep",
     "ProviderFailure": "results.inventory",
     "QueueInfo": "results.tasks",
+    "RefusedConnection": "results.runs",
     "Run": "api.run",
+    "RunInfo": "results.runs",
+    "RunUsage": "results.upkeep",
     "SandboxInfo": "results.inventory",
     "SandboxOptions": "sandbox.policy.schema",
+    "Secret": "results.runs",
     "TaskBoard": "tasks.board",
     "TaskInfo": "results.tasks",
     "TaskReport": "results.tasks",
+    "Usage": "results.upkeep",
+    "Verified": "results.upkeep",
+    "parse_duration": "durations",
 }
 
 if not TYPE_CHECKING:

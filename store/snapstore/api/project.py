@@ -22,7 +22,6 @@ from snapstore.operations import sources
 from snapstore.operations.interrupted import find_interrupted
 from snapstore.results.diff import Diff
 from snapstore.results.entries import Ignored, public_skipped
-from snapstore.results.runs import CopyIn, RunInfo
 from snapstore.results.snapshots import (
     Imported,
     LogEntry,
@@ -30,7 +29,6 @@ from snapstore.results.snapshots import (
     Transferred,
     public_log_entry,
 )
-from snapstore.results.upkeep import Forgotten
 from snapstore.results.writes import Applied, Restored
 from snapstore.session import Session, StrPath, canonical, rule_options
 from snapstore.work import ProgressCallback, Work
@@ -40,6 +38,8 @@ if TYPE_CHECKING:
     from snapstore.api.run import Run
     from snapstore.operations.write_plans import OnConflict
     from snapstore.results.policy import PolicyReport
+    from snapstore.results.runs import CopyIn, RunInfo
+    from snapstore.results.upkeep import Forgotten
     from snapstore.sandbox.policy.schema import SandboxOptions
     from snapstore.sandbox.policy_check import PolicyCheck
 
@@ -294,7 +294,7 @@ class Project(TreeAccess):
         no_ignore: bool = False,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
-    ) -> CopyIn:
+    ) -> "CopyIn":
         """What `copy_in` would send. It starts no run and stores nothing of the project's folder."""
         from snapstore.operations import copy_in
 
@@ -355,7 +355,7 @@ class Project(TreeAccess):
                 raise InputError("unknown_run", f"the project {self.name} has no runs", hint)
             return Run(self._session, runs.load_named(transaction, self._project, name).ref(self._project))
 
-    def runs(self, *, all: bool = False) -> list[RunInfo]:
+    def runs(self, *, all: bool = False) -> "list[RunInfo]":
         """The runs that have a sandbox or staged changes, newest first. `all` adds the finished ones."""
         from snapstore.operations.run_info import describe
 
@@ -445,7 +445,7 @@ class Project(TreeAccess):
         dry_run: bool = False,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
-    ) -> Forgotten:
+    ) -> "Forgotten":
         """Drops the log entries and finished runs that are named, and those that all other options let go.
 
         It never drops a tag, unapplied work or a run with a sandbox. `@` and the latest undo and restore

@@ -24,7 +24,6 @@ from snapstore.operations import (
     run_control,
     run_info,
     sources,
-    undo,
     workflow,
 )
 from snapstore.operations.release import stop_run
@@ -249,6 +248,8 @@ class Run:
 
         `expect` refuses unless the run's base is still that tree.
         """
+        from snapstore.operations import undo
+
         options = WriteOptions(dry_run, merge, on_conflict)
         session, ref = self._session, self._ref
         with session.working(progress, cancel) as work:

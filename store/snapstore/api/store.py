@@ -15,13 +15,13 @@ from snapstore.objects import layout
 from snapstore.objects.object_store import ObjectStore
 from snapstore.operations import advice, sources
 from snapstore.results.diff import Diff, path_filter
-from snapstore.results.upkeep import Advice, Collected, Usage, Verified
 from snapstore.session import Session, StrPath, canonical, checked_jobs, rule_options
 from snapstore.work import ProgressCallback, Work
 
 if TYPE_CHECKING:
     from snapstore.api.run import Run
     from snapstore.results.inventory import Inventory
+    from snapstore.results.upkeep import Advice, Collected, Usage, Verified
 
 
 class Store(TreeAccess):
@@ -84,7 +84,7 @@ class Store(TreeAccess):
         ref = run_around(self._session, canonical(start))
         return None if ref is None else Run(self._session, ref)
 
-    def du(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> Usage:
+    def du(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> "Usage":
         """Space by project, run and workspace, and what `gc` would free."""
         from snapstore.operations import space
 
@@ -93,7 +93,7 @@ class Store(TreeAccess):
 
     def gc(
         self, *, dry_run: bool = False, progress: ProgressCallback | None = None, cancel: Event | None = None
-    ) -> Collected:
+    ) -> "Collected":
         """Frees what nothing refers to, and idle workspaces. It deletes no history. Others wait for it."""
         from snapstore.operations import space
 
@@ -101,7 +101,7 @@ class Store(TreeAccess):
 
     def verify(
         self, *, repair: bool = False, progress: ProgressCallback | None = None, cancel: Event | None = None
-    ) -> Verified:
+    ) -> "Verified":
         """Checks every object. After a `repair`, the next snapshot stores what was damaged again."""
         from snapstore.operations import verify
 
@@ -115,7 +115,7 @@ class Store(TreeAccess):
         ):
             return verify.verify(session.objects, work, repair=True)
 
-    def daily_advice(self) -> Advice | None:
+    def daily_advice(self) -> "Advice | None":
         """Says, at most once a day and without a walk, that much could be freed."""
         with self._session.working():
             return advice.daily_advice(self._session.objects)

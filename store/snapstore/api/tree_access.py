@@ -155,6 +155,7 @@ class TreeAccess:
         The rule options count only if `ref` is a live folder.
         """
         from snapstore.folder.write.checkout import check_out, check_target
+        from snapstore.operations import privacy
 
         target = canonical(folder)
         self._session.objects.layout.check_outside(target)
@@ -164,7 +165,7 @@ class TreeAccess:
                 self._session, ref, rule_options(exclude, include, no_ignore), work
             )
             root = tree.entry
-            private = sources.private_paths(self._session, tree).within(self._session.objects.read_tree, root)
+            private = privacy.private_paths(self._session, tree).within(self._session.objects.read_tree, root)
             writer = check_out(self._session.objects, root, target, work, sync=sync, private=private)
         skipped = skipped or tuple(SkippedPath(path, SkipReason.UNREADABLE) for path in writer.unreadable)
         return Checkout(root.id.hex(), root.files_below, root.size, public_skipped(skipped))

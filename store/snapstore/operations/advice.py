@@ -2,11 +2,14 @@
 
 import os
 import time
+from typing import TYPE_CHECKING
 
 from snapstore.history import housekeeping
 from snapstore.objects.object_store import ObjectStore
-from snapstore.results.upkeep import Advice
 from snapstore.workspace import pool
+
+if TYPE_CHECKING:
+    from snapstore.results.upkeep import Advice
 
 _DAY_NS = 86_400 * 10**9
 _LONG_IDLE_NS = 7 * _DAY_NS
@@ -15,7 +18,7 @@ _NOTICEABLE_BYTES = 100 << 20
 _LARGE_STORE_BYTES = 5 << 30
 
 
-def daily_advice(objects: ObjectStore) -> Advice | None:
+def daily_advice(objects: ObjectStore) -> "Advice | None":
     now = time.time_ns()
     with objects.database.reading() as transaction:
         notes = housekeeping.load(transaction)
@@ -36,6 +39,8 @@ def daily_advice(objects: ObjectStore) -> Advice | None:
         notes = housekeeping.load(transaction)
         notes.advised_ns = now
         housekeeping.save(transaction, notes)
+    from snapstore.results.upkeep import Advice
+
     return Advice(size, reclaimable)
 
 

@@ -7,13 +7,13 @@ from msgspec.structs import replace
 from snapstore.compare.edits import edits_to_apply
 from snapstore.compare.skipped import SkipReason
 from snapstore.errors import InputError
-from snapstore.folder.permissions import PrivatePaths
 from snapstore.folder.write.journal import Purpose
+from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import naming, runs, transitions
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, RunRef, UndoRecord
 from snapstore.history.tree_notes import TreeNotes
-from snapstore.operations import ignored_work, moves, sources
+from snapstore.operations import ignored_work, moves, privacy, sources
 from snapstore.operations.folder_transaction import FolderTransaction, writing
 from snapstore.operations.interrupted import refuse_if_interrupted
 from snapstore.operations.write_plans import (
@@ -74,7 +74,7 @@ def apply_between(
             name = runs.unused_name(transaction, project)
         run = RunRecord(name, 0, project.folder, time.time_ns(), base, base, result=result, between=True)
         return _apply(
-            session, project, write, run, result, options, None, sources.private_paths(session, after)
+            session, project, write, run, result, options, None, privacy.private_paths(session, after)
         )
 
 

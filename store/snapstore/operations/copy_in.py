@@ -14,10 +14,10 @@ from snapstore.errors import InputError, os_errors
 from snapstore.folder import extras
 from snapstore.folder.ignore import repositories
 from snapstore.folder.ignore.rules import GITIGNORE, SNAPIGNORE, FolderRules, RuleBook, RuleOptions
-from snapstore.folder.permissions import PrivatePaths
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.scanner import Scan, ScanRequest
 from snapstore.folder.write.checkout import check_target
+from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import naming, refs, runs, transitions
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRef, WorkspaceState
@@ -26,7 +26,7 @@ from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import REGULAR_KINDS, Kind, TreeEntry
-from snapstore.operations import policies, sensitive_paths, sources
+from snapstore.operations import policies, privacy, sensitive_paths, sources
 from snapstore.operations.interrupted import refuse_if_interrupted
 from snapstore.results.diff import TreeView
 from snapstore.results.entries import public_skipped
@@ -190,7 +190,7 @@ def _find_base(
     return _Base(
         sources.stored_view(session, tree.entry),
         known or _notes_from_tree(session, project, tree.entry, request.options),
-        sources.private_paths(session, tree),
+        privacy.private_paths(session, tree),
         unreadable_in(session.objects.read_tree, tree.entry),
     )
 

@@ -18,8 +18,8 @@ from snapstore.compare.tree_target import TreeTarget
 from snapstore.errors import InputError, MachineError, SnapstoreError
 from snapstore.folder import permissions
 from snapstore.folder.ignore.rules import RuleOptions, Rules
-from snapstore.folder.permissions import PrivatePaths
 from snapstore.folder.scan.scanner import Scan, ScanRequest
+from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import runs, transitions
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, RunRef, WorkspaceState
@@ -27,7 +27,7 @@ from snapstore.history.transitions import NewResult, OvertakenError
 from snapstore.objects import disk, paths, reserve, trees
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import Kind, ReadTree
-from snapstore.operations import ignored_work, sources
+from snapstore.operations import ignored_work, privacy, sources
 from snapstore.operations.ignored_work import IgnoredWork
 from snapstore.results.diff import Diff
 from snapstore.results.entries import skipped_by_write
@@ -168,7 +168,7 @@ def _scan_source(
         return session.scan_into(ingest, request._replace(root=folder), work)
     tree = sources.complete(session, source.ref, work)
     private: dict[bytes, int] = {}
-    for path, bits in sources.private_paths(session, tree).within(objects.read_tree, tree.entry):
+    for path, bits in privacy.private_paths(session, tree).within(objects.read_tree, tree.entry):
         private |= permissions.notes_for_path(path, bits, is_folder=bool(bits & stat.S_IXUSR))
     return archives.scan_stored(tree.entry, request, objects, ingest)._replace(private=private)
 

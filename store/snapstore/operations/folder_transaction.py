@@ -11,9 +11,7 @@ from snapstore.compare import text_merge
 from snapstore.compare.edits import Edit, State, all_edits, edited_tree, is_folder
 from snapstore.compare.plan import Merge, PathConflict, Plan, make_plan
 from snapstore.errors import MachineError, SnapstoreError
-from snapstore.folder import permissions
 from snapstore.folder.ignore import repositories
-from snapstore.folder.permissions import PrivatePaths
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.file_reader import FileReader, stream_file
 from snapstore.folder.write.atomic_writer import AtomicWriter, ChangedMeanwhile
@@ -27,6 +25,7 @@ from snapstore.folder.write.journal import (
     new_journal,
     save_journal,
 )
+from snapstore.folder.write.private_paths import PrivatePaths, keeping_private
 from snapstore.history import log, runs, transitions
 from snapstore.history.projects import ProjectRef, owner_of
 from snapstore.history.tree_notes import TreeNotes
@@ -81,7 +80,7 @@ class FolderTransaction:
             self.folder, self._root_fd, FileReader(self._root_fd, self._ingest, self._work)
         )
         plan = make_plan(edits, self._target, merge)
-        steps = permissions.keeping_private(plan.steps, private or PrivatePaths(), tighten=tighten)
+        steps = keeping_private(plan.steps, private or PrivatePaths(), tighten=tighten)
         if steps != plan.steps and self._target.keeps_modes:
             plan.steps = steps
         return plan

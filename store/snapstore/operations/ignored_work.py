@@ -17,7 +17,6 @@ from snapstore.history.runs import RunRecord
 from snapstore.objects import paths
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.object_store import ObjectStore
-from snapstore.operations.moved_files import MoveFinder
 from snapstore.workspace.protocol import Workspace
 
 _MOST_LISTED = 1000
@@ -56,6 +55,8 @@ def search(
     }
     moved_away: dict[bytes, bytes] = {}
     if changed_since:
+        from snapstore.operations.moved_files import MoveFinder
+
         is_same_source = run.result_is_foreign == (workspace is None)
         earlier_trees = {run.start, run.base if workspace is None else run.workspace_base}
         earlier_trees |= {run.result} if is_same_source and run.result else set()

@@ -8,7 +8,6 @@ from snapstore.folder.write.journal import (
     load_journal,
 )
 from snapstore.history.projects import ProjectRef, owner_of
-from snapstore.operations import moves
 from snapstore.session import Session
 
 
@@ -27,7 +26,10 @@ def find_interrupted(session: Session, project: ProjectRef) -> Journal | None:
 
 def refuse_if_interrupted(session: Session, project: ProjectRef, folder: bytes) -> None:
     """The caller holds the folder's lock, so a journal is not that of a write in progress."""
-    moves.follow_interrupted_write(session, project)
+    if project.id is not None:
+        from snapstore.operations import moves
+
+        moves.follow_interrupted_write(session, project)
     with session.objects.database.reading() as transaction:
         journal = load_journal(transaction, folder)
     if journal is not None:

@@ -16,7 +16,7 @@ from snapstore.history.projects import ProjectRef
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects import paths, trees
 from snapstore.objects.trees import MemoryTrees
-from snapstore.operations import sources
+from snapstore.operations import privacy, sources
 from snapstore.operations.folder_transaction import writing
 from snapstore.operations.interrupted import refuse_if_interrupted
 from snapstore.operations.write_plans import conflicts_of
@@ -68,7 +68,7 @@ def restore(
         spared = _new_repositories(folder, found, target, notes, tree.sub_path, only)
         edits, in_repositories = _sparing(_sparing_ignored(edits, notes or Rules(), tree.sub_path), spared)
         edits, skipped = screened(edits, links=True, protected=True)
-        plan = write.plan(edits, private=sources.private_paths(session, tree), tighten=True)
+        plan = write.plan(edits, private=privacy.private_paths(session, tree), tighten=True)
         warnings = write.warnings(
             plan,
             project._replace(folder=folder),

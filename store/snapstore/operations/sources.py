@@ -11,11 +11,10 @@ from msgspec.structs import replace
 from snapstore.compare.skipped import SkippedPath, SkipReason, worth_telling
 from snapstore.errors import InputError, MachineError
 from snapstore.folder.ignore.rules import RuleOptions
-from snapstore.folder.permissions import Notes, PrivatePaths
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.file_reader import stream_file
 from snapstore.folder.scan.scanner import Scan, ScanRequest, scan
-from snapstore.history import log, refs
+from snapstore.history import refs
 from snapstore.history.refs import Resolved
 from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
@@ -101,17 +100,6 @@ def whole(session: Session, ref: StrPath, work: Work) -> Resolved:
         message = f"this needs a tree of the whole project, which {ref} is not"
         raise InputError("usage", message, "leave the `:sub/path` out")
     return tree
-
-
-def private_paths(session: Session, tree: Resolved) -> PrivatePaths:
-    """Which paths of `tree.entry` were private, as far as the ref or the project's log knows."""
-    notes = session.load_notes(refs.rules_of(session.objects, session.project, tree))
-    logged: Notes = {}
-    if session.project is not None:
-        with session.objects.database.reading() as transaction:
-            entries = log.newest_first(transaction, session.project)
-            logged = next((e.permissions for e in entries if e.tree == tree.whole.id and e.permissions), {})
-    return PrivatePaths(tree.private, logged, notes.private if notes else {}, below=tree.sub_path)
 
 
 def stored_view(session: Session, root: TreeEntry) -> TreeView:

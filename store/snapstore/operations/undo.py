@@ -4,8 +4,8 @@ from snapstore.compare.edits import Edit, State, all_edits
 from snapstore.compare.plan import Plan, make_plan
 from snapstore.compare.tree_target import TreeTarget
 from snapstore.errors import InputError
-from snapstore.folder.permissions import PrivatePaths
 from snapstore.folder.write.journal import Purpose
+from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import log, runs
 from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from snapstore.compare.edits import Edit, visible
 from snapstore.compare.plan import PathConflict, Plan
 from snapstore.errors import InputError
-from snapstore.folder.permissions import PrivatePaths
 from snapstore.folder.write.journal import Purpose
+from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import transitions
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord

@@ -9,7 +9,6 @@ import os
 
 from snapstore.folder.ignore.repositories import enclosing_work_tree
 from snapstore.folder.roots import open_root
-from snapstore.folder.write.removal import remove_path
 from snapstore.history.projects import ProjectRef
 from snapstore.objects.layout import Layout
 
@@ -48,6 +47,8 @@ def create(layout: Layout, project: ProjectRef, guest_provider: str | None = Non
 
 
 def remove(layout: Layout, location: str) -> None:
+    from snapstore.folder.write.removal import remove_path
+
     with open_root(os.fsencode(layout.workspaces)) as workspaces:
         remove_path(workspaces, os.fsencode(id_of(location)))
 

@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 
 from snapstore.errors import InputError, SnapstoreError, damaged
 from snapstore.folder.ignore.rules import RuleOptions, Rules
-from snapstore.folder.permissions import PrivatePaths
 from snapstore.folder.scan.scanner import Scan, ScanRequest
+from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history.runs import SandboxRecord
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects.ingest import Ingest
