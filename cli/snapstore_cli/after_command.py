@@ -1,4 +1,4 @@
-"""All that follows the command of `run` or `exec`."""
+"""Lists the changes, asks and reports, after the command of `run` or `exec` has ended."""
 
 from contextlib import suppress
 

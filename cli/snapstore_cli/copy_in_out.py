@@ -139,7 +139,11 @@ def tell_left_behind(console: Console, run: Run, copied: CopyOut) -> None:
         console.tell(console.hint(f"`{out} {_flags('--include', hidden)}` brings that back"))
     if moved := [item.path for item in copied.skipped if item.incomplete and item.reason in _IGNORED]:
         bring_back = f"`{out} {_flags('--include', moved)}` brings that back"
-        console.tell(console.hint(f"{bring_back}; with `--exclude` instead, it counts as build output"))
+        console.tell(
+            console.hint(
+                f"{bring_back}, and a longer path only that file; with `--exclude`, it counts as build output"
+            )
+        )
 
 
 def tell_late_changes(console: Console, run: Run, listed: CopyOut, last: CopyOut) -> None:

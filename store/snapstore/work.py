@@ -1,4 +1,4 @@
-"""What one long call shares among its parts: threads, progress and cancellation."""
+"""The worker threads, progress reports and cancellation of one long call."""
 
 import os
 import sys

@@ -104,7 +104,7 @@ def edits_to_apply(
 
 
 def visible(edits: list[Edit]) -> list[Edit]:
-    """Without the folders that only come or go along with their contents."""
+    """The edits that users see: all but folders that only come or go with their contents."""
     above = {folder for edit in edits for folder in paths.parents(edit.path)}
     return [e for e in edits if e.path not in above or not (e.old is None or e.new is None)]
 

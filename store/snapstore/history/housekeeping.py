@@ -1,4 +1,4 @@
-"""Notes from which the need for a `gc` can be told without walking the store."""
+"""Running totals that show whether a `gc` is needed, without a walk of the store."""
 
 import os
 

@@ -79,7 +79,7 @@ def entries_to_drop(
 
 
 def runs_to_drop(history: History, dropped: set[int], named_runs: set[str]) -> list[str]:
-    """A finished run goes with the last of its entries."""
+    """A finished run is dropped together with its last log entry."""
     remembered = {entry.run for entry in history.entries if entry.number not in dropped}
     return [
         name

@@ -104,7 +104,7 @@ def _entries_below(encoded: bytes) -> int:
 
 
 def delete_keys(objects: ObjectStore, doomed: Iterable[bytes], work: Work) -> None:
-    """In the order given, in transactions that a nearly full disk can still take."""
+    """Deletes the keys in order, in transactions small enough for a nearly full disk."""
     remaining = iter(doomed)
     while True:
         at_once = _DELETIONS_ON_A_FULL_DISK if reserve.is_tight(objects.layout) else _DELETIONS_AT_ONCE

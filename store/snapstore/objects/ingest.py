@@ -69,7 +69,7 @@ class Ingest:
         return ids
 
     def add_identified(self, blobs: list[tuple[bytes, bytes]]) -> None:
-        """For a caller that has hashed the contents itself."""
+        """Adds blobs whose ids the caller has already computed."""
         missing = self._objects.missing(keys.BLOB, (id for id, _ in blobs))
         for id, content in blobs:
             if len(content) > LARGEST_UNCHUNKED:
@@ -117,7 +117,7 @@ class Ingest:
             self._commit_if_large()
 
     def _check_children(self, encoded: bytes) -> None:
-        """A tree that is made from one above repaired damage must not pass for stored."""
+        """Refuses a tree that refers to content which a repair has dropped."""
         for entry in decode_tree(encoded):
             if entry.kind is Kind.DIRECTORY:
                 is_stored = entry.id in self._trees or self._objects.has_tree(entry.id)

@@ -66,7 +66,7 @@ class Reachable:
         return list(unseen)
 
     def _measure(self, blobs: list[bytes]) -> list[bytes]:
-        """Adds their sizes, and returns the chunks of those that are cut."""
+        """Counts the blobs' sizes, and returns the chunks of the chunked ones."""
         chunks: list[bytes] = []
         remaining = iter(sorted(blobs))
         while batch := list(islice(remaining, _LOOKUPS_AT_ONCE)):

@@ -78,7 +78,7 @@ def rewrite(objects: ObjectStore, packs: list[PackUse], work: Work) -> None:
 
 
 def _batches(packs: list[PackUse]) -> Iterator[list[bytes]]:
-    """In the order in which they lie, which keeps neighbouring files together."""
+    """Groups the blobs in pack order, which keeps neighbouring files together."""
     ids, batch_bytes = [], 0
     for pack in packs:
         for *_, size, id in sorted(pack.live):

@@ -17,7 +17,7 @@ def is_tight(layout: Layout) -> bool:
 
 
 def create(layout: Layout) -> None:
-    """On a tiny disk the reserve would crowd out what it is there to protect."""
+    """Creates the reserve, unless the disk is too small to spare it."""
     if disk.free_bytes(layout.root) >= 4 * RESERVE_BYTES:
         _refill(layout)
 

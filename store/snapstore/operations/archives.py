@@ -107,7 +107,7 @@ def opened(file: StrPath | IO[bytes], name: str = "the stream") -> Iterator[tupl
 
 
 def whole(options: RuleOptions) -> ScanRequest:
-    """An archive's own ignore files have no say."""
+    """A request for all of an archive, whatever its own ignore files say."""
     return ScanRequest(b"", options.with_later(RuleOptions(no_ignore=True)))
 
 

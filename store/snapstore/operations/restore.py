@@ -147,7 +147,7 @@ def _check_expected(folder: bytes, present: TreeView, expect: str | None) -> Non
 
 
 def _sparing_ignored(edits: list[Edit], rules: Rules, sub_path: bytes) -> list[Edit]:
-    """What the snapshot's own rules ignored is missing from it for that reason, not because it was absent."""
+    """Drops the deletions of paths that the snapshot lacks only because its rules ignored them."""
     book = RuleBook(rules)
     return [
         edit

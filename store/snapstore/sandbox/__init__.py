@@ -1,1 +1,1 @@
-"""What surrounds a command that works on a copy: its process, and what it is about to be given."""
+"""Runs commands in isolation: policies, providers, processes, the network proxy and guests."""

@@ -107,7 +107,7 @@ def _clear_way(home_fd: int, path: bytes) -> None:
 
 
 def remove_copies(home: bytes, paths: Iterable[bytes]) -> bool:
-    """Whether they are gone for sure."""
+    """Removes the copies from the sandbox's home. False if any may remain."""
     try:
         with open_root(home) as home_fd:
             for path in paths:

@@ -70,7 +70,7 @@ def engine_named(name: str) -> "Engine":
 
 
 def disabled_providers(places: Places) -> set[str]:
-    """Nobody is asked, so a project can only add to them."""
+    """The providers that any layer disables. A project's settings can only add to them."""
     layers = loading.load(places).layers
     return {
         name for item in (layers, _without_project(layers)) for name in merge(item, SandboxOptions()).disabled
@@ -96,7 +96,7 @@ def _plain(value: object) -> object:
 
 
 def overlaid(options: SandboxOptions, later: SandboxOptions) -> SandboxOptions:
-    """Lists grow, and other values are replaced."""
+    """Lays later options over earlier ones: lists are joined, and other values are replaced."""
     fields = structs.asdict(checked(options))
     for name, value in structs.asdict(checked(later)).items():
         if value is not None:
@@ -145,7 +145,7 @@ def resolve(places: Places, options: SandboxOptions) -> Resolution:
 
 
 def check_usable(resolution: Resolution, *, dry_run: bool = False) -> None:
-    """A dry run starts nothing anywhere, so for the switches it counts as `local`."""
+    """Raises if the provider is disabled or cannot enforce the policy. A dry run counts as `local`."""
     policy, name = resolution.policy, resolution.provider_name
     switched: ProviderName = "local" if dry_run else name
     if origin := policy.disabled.get(switched):

@@ -1,4 +1,4 @@
-"""The public face of tasks: adding, running, looking and retrying."""
+"""`TaskBoard`: the public class that adds, runs, lists and retries tasks."""
 
 import fcntl
 import os

@@ -70,7 +70,7 @@ class Claims:
         self._paths_and_above = {parts[:depth] for parts in self._paths for depth in range(len(parts) + 1)}
 
     def overlaps(self, other: "Claims") -> bool:
-        """Errs on the side of yes."""
+        """Whether both could cover one path. In doubt, the answer is yes."""
         if not (
             self._paths.isdisjoint(other._paths_and_above) and other._paths.isdisjoint(self._paths_and_above)
         ):

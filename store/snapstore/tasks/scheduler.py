@@ -105,7 +105,7 @@ class Scheduler:
                 raise type(error)(error.kind, f"task {task.task_id}: {error.message}", error.hint) from None
 
     def _prepare(self, item: _Queue) -> None:
-        """Whatever is in progress now was left by a scheduler that has died."""
+        """Prepares a queue. A task that is in progress now was left by a scheduler that died."""
         for task in item.tasks.values():
             if task.status == "in_progress" and task.exit_code is None:
                 item.tasks[task.task_id] = attempts.abandon(item.session, item.project, task)

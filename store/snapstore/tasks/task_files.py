@@ -138,7 +138,7 @@ class TaskReader:
         return project
 
     def _claims(self, fields: _Fields, project: ProjectRef, path: str) -> list[bytes]:
-        """As it is spelled, and as it is after the links on its way."""
+        """The paths to lock: each as it is spelled, and with its links resolved."""
         folder = os.fsdecode(project.folder)
         spelled = os.path.normpath(os.path.join(folder, path.strip()))
         inside = [place for place in (spelled, os.path.realpath(spelled)) if is_within(place, folder)]
@@ -159,7 +159,7 @@ class TaskReader:
 
 
 def _ids_as_text(key: str, value: Any) -> Any:
-    """Supervisors often number their tasks."""
+    """Turns numeric ids into text, since programs often number their tasks."""
     if key.lower() not in ("task_id", "project_id", "depends_on"):
         return value
     if isinstance(value, list | tuple):

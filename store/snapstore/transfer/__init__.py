@@ -1,1 +1,1 @@
-"""Trees on their way in and out of the store: tar streams, bundles and remotes."""
+"""Moves trees into and out of the store: tar streams, bundles and remotes."""

@@ -61,7 +61,7 @@ class _Reader:
 
 
 def read(stream: IO[bytes], name: str, objects: ObjectStore, ingest: Ingest, work: Work) -> TreeEntry:
-    """The caller commits."""
+    """Checks a bundle and adds its objects to `ingest`, which the caller commits."""
     reader, validator = _Reader(stream), Validator(objects, ingest, work)
     unpacking: Pipeline[bytes] = Pipeline(work)
     try:

@@ -1,4 +1,4 @@
-"""Reads packs that come from outside the store, believing nothing that they say."""
+"""Reads packs that come from outside the store, and checks everything in them."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

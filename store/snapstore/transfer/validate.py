@@ -31,7 +31,7 @@ class _Checked(NamedTuple):
 
 
 def checked_entries(encoded: bytes) -> list[TreeEntry]:
-    """All that can be told of a tree by itself."""
+    """Decodes a tree, with every check that does not need its children."""
     try:
         entries = trees.decode_tree(encoded)
     except msgspec.DecodeError as error:

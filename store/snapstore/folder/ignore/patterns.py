@@ -1,4 +1,4 @@
-"""The patterns of one ignore file, and which of them has the last word on a path."""
+"""The patterns of one ignore file, and which of them decides about a path."""
 
 import re
 from collections.abc import Collection, Iterable

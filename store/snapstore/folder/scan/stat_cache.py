@@ -1,7 +1,7 @@
 """The stat cache of one root folder.
 
-A file's record proves itself: equal stats, equal id. What a record says of its subfolders holds only
-if the records below it come from the same scan, or agree with it. The header vouches for that: every
+A file whose stat is unchanged keeps its cached id. What a record says of its subfolders holds only
+if the records below it come from the same scan, or agree with it. The header guarantees that: every
 write gives it a new generation, a scan writes only while the generation is the one it knows, and only
 a scan's last write marks the cache complete.
 """
@@ -167,7 +167,7 @@ class StatCache:
                     pending += [paths.join(record.path, item.name) for item in record.details.subfolders]
 
     def save_seeds(self) -> None:
-        """A seeded record contradicts the disk, so it needs no agreement with those above it."""
+        """Saves the writer's records. The next scan visits their folders, so the cache can stay complete."""
         if self._unsaved:
             with self._database.writing() as transaction:
                 self._write(transaction, complete=self._header is not None and self._header.complete)

@@ -61,7 +61,7 @@ class KnownFile(Struct, array_like=True, frozen=True, gc=False):
 
 
 class Manifest(Struct):
-    """Like the stat cache, it only saves work: equal stamps mean equal content."""
+    """A guest's stat cache: a file whose stamp is unchanged need not be fetched again."""
 
     files: dict[bytes, KnownFile] = {}
     ignored_folders: list[bytes] = []
@@ -111,7 +111,7 @@ class Guest:
         return not self.record.is_root and seen.kind is not None and seen.mode & needed != needed
 
     def before_command(self) -> None:
-        """Without stamps, the manifest holds only as long as nothing has run."""
+        """Clears the manifest if the image has no `stat`, since changes could not be detected."""
         if not self.record.stat_command:
             self.save_manifest(Manifest({}, self.load_manifest().ignored_folders))
 
@@ -167,7 +167,7 @@ class Guest:
         return _after_clock_tick(_parse_stats(output)) if tool else _parse_types(output)
 
     def stats_of(self, paths: Sequence[bytes], pruned: Iterable[bytes]) -> dict[bytes, Seen]:
-        """At least of those paths."""
+        """Returns the stats of `paths`, and perhaps of other paths too."""
         if not paths or not self.record.stat_command:
             return dict.fromkeys(paths, Seen(0, b""))
         if len(paths) > _MOST_NAMES_AS_ARGUMENTS or not all(map(bytes.isascii, paths)):

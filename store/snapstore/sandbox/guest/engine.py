@@ -1,4 +1,4 @@
-"""What a provider adds if its sandboxes have their own disk."""
+"""The interface of a provider whose sandboxes are guests, with their own disk."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -18,7 +18,7 @@ NETWORK_LABEL = "snapstore.network"
 
 
 class Blueprint(Struct, frozen=True):
-    """What is fixed when a sandbox is made. Only an equal one can reuse it."""
+    """The image and network of a sandbox. Only a run that asks for the same can reuse it."""
 
     image: str | None
     network: str
@@ -35,7 +35,7 @@ class Listed(NamedTuple):
 
 
 class Engine(Provider, Protocol):
-    """An `address` is the engine's own text for one sandbox."""
+    """Creates and reaches guests. An `address` is the engine's own name for one of them."""
 
     def blueprint(self, policy: Policy) -> Blueprint: ...
 
@@ -49,10 +49,10 @@ class Engine(Provider, Protocol):
         """Starts it if it has been stopped. Raises `gone` if there is no such sandbox."""
 
     def park(self, address: str) -> None:
-        """It joins the pool."""
+        """Tells the engine that the sandbox is idle, and waits in the pool."""
 
     def delete(self, address: str) -> None:
-        """It is no error if it is gone already."""
+        """Deletes the sandbox, if it still exists."""
 
     def shell(
         self, address: str, script: str, arguments: Sequence[str], stdin: Iterable[bytes]
@@ -60,7 +60,7 @@ class Engine(Provider, Protocol):
         """Gives the script's output. Raises when the block ends if the script failed."""
 
     def signal(self, address: str, number: int) -> None:
-        """To the command and all that it started."""
+        """Sends a signal to the command and to all that it started."""
 
     def listed(self, timeout: float) -> list[Listed]:
         """Every sandbox with our label."""
@@ -81,7 +81,7 @@ def script_failed(errors: bytes) -> MachineError:
 
 
 def needs_of_this_machine(policy: Policy) -> Iterator[Sourced[str]]:
-    """What no sandbox can do that shares no disk with the host."""
+    """The parts of `policy` that need this machine's disk, and so cannot work in a guest."""
     if policy.type.value == "workspace_readonly":
         yield Sourced("a read-only workspace", policy.type.origin)
     for grant in (*policy.read_only, *policy.writable):

@@ -124,7 +124,7 @@ class _Fetcher:
         )
 
     def _is_surely_left_out(self, folder: bytes) -> bool:
-        """Whatever the workspace's own ignore files say now."""
+        """Whether the folder is ignored, whatever the workspace's own ignore files say now."""
         request = self._request
         if not folder or request.options.include or not self._starting_rules.ignoring_pattern(folder, True):
             return False

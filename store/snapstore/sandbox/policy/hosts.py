@@ -100,7 +100,7 @@ class Gate(NamedTuple):
     """It is the administrator's, so no flag can add to it."""
 
     def refusal(self, host: str, address: Address | None) -> Reason | None:
-        """Without an address, only what the name alone decides."""
+        """Why the connection is refused, or None. Without an address, only the name is judged."""
         if _names_host(self.deny, host) or (address is not None and _gives_address(self.deny, address)):
             return "denied"
         is_listed = self.allows_by_default or _names_host(self.allow, host)

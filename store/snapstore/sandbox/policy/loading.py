@@ -122,7 +122,7 @@ def _past_links(place: str, project: str) -> str:
 
 
 def note_missing(path: str, origin: Origin, warnings: list[str]) -> None:
-    """A file may serve several machines, but a flag was typed on this one."""
+    """A missing path is an error in a flag, but not in a file, which may serve several machines."""
     if origin.layer == "flags":
         raise InputError("unknown_path", f"{origin}: {path} does not exist", "check the path")
     warnings.append(f"{origin}: {path} is left out, since it does not exist")

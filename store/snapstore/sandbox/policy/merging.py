@@ -23,7 +23,7 @@ _ALLOW_HOST = Origin("flags", key="--allow-host")
 
 
 class _Level(NamedTuple):
-    """One step of the precedence, in the shape of an agent, which has every field."""
+    """One source of settings. It has the shape of an agent's table, which has every field."""
 
     values: Agent
     layer: Layer | None

@@ -1,4 +1,4 @@
-"""What a project's own files open up: the policy with them, against the policy without."""
+"""Finds what a project's own settings allow, by comparing the policy with and without them."""
 
 import shlex
 from collections.abc import Iterator

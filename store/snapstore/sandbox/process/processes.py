@@ -62,7 +62,7 @@ def _status(pid: int) -> list[bytes]:
 
 
 def birth_of(pid: int) -> str:
-    """Tells a process from a later one with the same id. Empty if there is none."""
+    """The process's start time, which tells it from a later one with the same id. Empty if it is gone."""
     if not os.path.exists("/proc/self/stat"):
         listed = subprocess.run(["ps", "-o", "lstart=", "-p", str(pid)], capture_output=True, text=True)
         return listed.stdout.strip()

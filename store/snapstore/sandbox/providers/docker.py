@@ -87,7 +87,7 @@ class Docker:
             yield Sourced("the network mode cidr_allow_list", policy.network.mode.origin)
 
     def check_working(self) -> None:
-        """Left to the first call, since a kept sandbox has a client of its own."""
+        """Checks nothing: a kept sandbox may use another client, so the first call reports a failure."""
 
     def summary(self, policy: Policy) -> str:
         image = f" from {policy.image.value}" if policy.image else ""
@@ -122,7 +122,7 @@ class Docker:
             _call(client, "unpause" if state == "paused" else "start", container)
 
     def park(self, address: str) -> None:
-        """An idle container costs one waiting shell."""
+        """Leaves the container running, since an idle one costs only a waiting shell."""
 
     def delete(self, address: str) -> None:
         client, container = _split(address)
@@ -261,5 +261,5 @@ def _listed(container: dict[str, Any]) -> Listed:
 
 
 def _time(text: str | None) -> datetime | None:
-    """The engines write the year 1 for never."""
+    """Parses an engine's timestamp, in which the year 1 means never."""
     return datetime.fromisoformat(text).astimezone(UTC) if text and not text.startswith("0001") else None

@@ -126,7 +126,7 @@ class _Planner:
                 self._mounts[real] = Mount("bind", real)
 
     def _shows(self, real: str, private: list[str]) -> bool:
-        """Whether it is there already, and will not be masked."""
+        """Whether a planned mount already shows that path, and nothing will mask it."""
         place = innermost(self._mounts, real)
         if place is None or self._mounts[place].source != place:
             return False

@@ -95,7 +95,7 @@ class S3Storage:
         raise MachineError("remote_down", f"{self._server} failed {ATTEMPTS} times ({cause})", hint)
 
     def _passing_cause(self, error: Exception) -> str | None:
-        """Raises for a failure that trying again cannot mend."""
+        """Describes a failure that is worth a retry, and raises for any other."""
         text = str(error)
         code = found[1] if (found := re.search(r"<Code>(\w+)</Code>", text)) else ""
         status = int(found[1]) if (found := re.search(r"status code: (\d{3})", text)) else 0

@@ -30,7 +30,7 @@ class _Base(NamedTuple):
 def push(
     remote: Remote, objects: ObjectStore, root: TreeEntry, likely_bases: list[bytes], work: Work
 ) -> None:
-    """`likely_bases` are trees that the remote had when it was last heard of."""
+    """Uploads what the remote lacks. `likely_bases` are trees that it had at the last push or pull."""
     if remote.packs_of(root.id) is not None:
         return
     work.begin("comparing")

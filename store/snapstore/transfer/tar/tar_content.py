@@ -1,4 +1,4 @@
-"""The content of a tar file that was only hashed: what is wanted of it comes in a second pass."""
+"""Reads file contents from a tar in a second pass, after the first has only hashed them."""
 
 import tempfile
 import threading

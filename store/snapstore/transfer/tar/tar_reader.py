@@ -42,7 +42,7 @@ def bad_tar(name: str, problem: str) -> InputError:
 
 
 class _FlawError(Exception):
-    """Its text follows the archive's name in a message."""
+    """A defect in an archive. Its text completes a sentence that begins with the archive's name."""
 
 
 def _decompressed(stream: IO[bytes]) -> Read:
