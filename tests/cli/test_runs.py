@@ -331,7 +331,10 @@ def test_ctrl_z_suspends_the_run_and_fg_resumes_it(host):
     shell = pexpect.spawn(
         "bash", ["--norc", "-i"], env={**os.environ, "PS1": "ready> "}, encoding="utf-8", timeout=60
     )
-    answer(shell, "ready> ", " ".join(SNAP) + " run --yes -- sh -c 'echo ask$?; read line; echo $line > f'")
+    # The first read shows that the command has been given the terminal, so that Ctrl-Z reaches it.
+    script = "echo start$?; read first; echo ask$?; read line; echo $line > f"
+    answer(shell, "ready> ", f"{' '.join(SNAP)} run --yes -- sh -c '{script}'")
+    answer(shell, "start0", "go")
     shell.expect_exact("ask0")
     shell.sendcontrol("z")
     shell.expect_exact("Stopped")
