@@ -78,11 +78,13 @@ class Store(TreeAccess):
 
     def find_run(self, start: StrPath = ".") -> "Run | None":
         """The run in whose workspace `start` lies."""
-        from snapstore.api.run import Run
-        from snapstore.operations.run_info import run_around
+        from snapstore.workspace.lookup import run_around
 
-        ref = run_around(self._session, canonical(start))
-        return None if ref is None else Run(self._session, ref)
+        if (ref := run_around(self._session.objects, canonical(start))) is None:
+            return None
+        from snapstore.api.run import Run
+
+        return Run(self._session, ref)
 
     def du(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> "Usage":
         """Space by project, run and workspace, and what `gc` would free."""

@@ -1,11 +1,11 @@
-"""Describes runs, and finds the run that a folder is the workspace of."""
+"""Describes a run for callers."""
 
 import os
 from pathlib import Path
 
-from snapstore.history import projects, runs
+from snapstore.history import runs
 from snapstore.history.projects import ProjectRef
-from snapstore.history.runs import RunRecord, RunRef
+from snapstore.history.runs import RunRecord
 from snapstore.results.runs import RunInfo
 from snapstore.results.snapshots import public_time
 from snapstore.session import Session
@@ -32,25 +32,3 @@ def describe(session: Session, project: ProjectRef, run: RunRecord) -> RunInfo:
         sandbox_id=workspace.sandbox_id(),
         exit_code=run.exit_code,
     )
-
-
-def run_around(session: Session, start: bytes) -> RunRef | None:
-    """The run whose workspace is nearest at or above `start`, unless a project with runs is nearer."""
-    with session.objects.database.reading() as transaction:
-        nearest = projects.nearest_project(transaction, start, None)
-        nearest_depth = len(nearest.folder) if projects.load_project(transaction, nearest).run_count else 0
-        held = [
-            (each, run)
-            for each in projects.all_projects(transaction)
-            for run in runs.all_runs(transaction, each)
-        ]
-    around = []
-    for project, run in held:
-        folder = kinds.of_run(session, run).folder
-        if (
-            folder is not None
-            and len(folder) > nearest_depth
-            and os.path.commonpath([folder, start]) == folder
-        ):
-            around.append((len(folder), run.created_ns, run.ref(project._replace(folder=run.folder))))
-    return max(around, key=lambda item: item[:2])[2] if around else None
