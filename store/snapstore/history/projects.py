@@ -47,6 +47,10 @@ def owner_of(journal: Journal) -> ProjectRef:
     return ProjectRef(journal.purpose.project_folder, journal.purpose.project_id)
 
 
+def own_journals(transaction: Transaction, project: ProjectRef) -> list[Journal]:
+    return [journal for journal in all_journals(transaction) if owner_of(journal).key == project.key]
+
+
 def check_listed(transaction: Transaction) -> list[ProjectRef]:
     """All projects. Raises if some history belongs to none of them, since it would pass for garbage."""
     listed = all_projects(transaction)

@@ -39,7 +39,7 @@ class History(NamedTuple):
     def run_of(self, entry: LogRecord) -> str | None:
         """None too if the run is gone, or a later one has taken its name."""
         run = self.runs.get(entry.run or "")
-        return run.name if run is not None and entry.time_ns >= run.created_ns else None
+        return run.name if run is not None and run.owns(entry) else None
 
     def spared_unless_named(self) -> set[int]:
         """`@`, and the latest restore and undo points."""

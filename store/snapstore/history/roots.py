@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 
 from snapstore.compare.edits import Edit
-from snapstore.folder.write.journal import Journal, all_journals
+from snapstore.folder.write.journal import Journal
 from snapstore.history import log, projects, runs, tags
 from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
@@ -53,9 +53,7 @@ def fixed_roots(transaction: Transaction, project: ProjectRef) -> Iterator[Root]
     """Those that `forget` never drops."""
     for tag in tags.all_tags(transaction, project):
         yield Root(f"tag {tag.name}", (tag.tree,), _present(tag.rules))
-    for journal in all_journals(transaction):
-        if projects.owner_of(journal).key == project.key:
-            yield _journal_root(journal)
+    yield from map(_journal_root, projects.own_journals(transaction, project))
 
 
 def project_roots(transaction: Transaction, project: ProjectRef) -> list[Root]:

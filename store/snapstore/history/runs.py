@@ -9,9 +9,10 @@ from snapstore.compare.edits import Edit
 from snapstore.compare.skipped import SkippedPath
 from snapstore.errors import InputError, damaged
 from snapstore.folder.ignore.rules import RuleOptions
-from snapstore.folder.write.journal import Journal, all_journals
+from snapstore.folder.write.journal import Journal
+from snapstore.history.log import LogRecord
 from snapstore.history.naming import name_problem
-from snapstore.history.projects import ProjectRef, load_project, owner_of, save_project
+from snapstore.history.projects import ProjectRef, load_project, own_journals, save_project
 from snapstore.objects import keys
 from snapstore.objects.ids import short_digest
 from snapstore.objects.layout import Layout
@@ -143,6 +144,10 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
             return self.base
         return self.sandbox.base or self.start
 
+    def owns(self, entry: LogRecord) -> bool:
+        """False for an entry of an earlier run that had the same name."""
+        return entry.run == self.name and entry.time_ns >= self.created_ns
+
     def number_of(self, result: bytes) -> int | None:
         """None for a tree that is not one of its recent results."""
         if result == self.result:
@@ -226,8 +231,9 @@ def last_apply(transaction: Transaction, project: ProjectRef, run: RunRecord) ->
 
 def unfinished_write(transaction: Transaction, ref: RunRef) -> Journal | None:
     """The run's apply or undo that is under way, or was cut short."""
-    own = (item for item in all_journals(transaction) if owner_of(item).key == ref.project.key)
-    return next((item for item in own if item.purpose.run == ref.name), None)
+    return next(
+        (item for item in own_journals(transaction, ref.project) if item.purpose.run == ref.name), None
+    )
 
 
 def require_sandbox(run: RunRecord) -> SandboxRecord:

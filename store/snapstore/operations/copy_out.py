@@ -90,16 +90,16 @@ def from_elsewhere(session: Session, ref: RunRef, source: Source, options: Optio
     """The caller holds the store's lock."""
     run = session.load_run(ref)
     runs.require_sandbox(run)
+    rules = run.out_options.with_later(options.rules)
     with Ingest(session.objects, work) as ingest:
-        request = _request(session, run, run.base, options)
+        request = _request(session, run, run.base, rules)
         found = _scan_source(session, run, source, request, ingest, work)
         _check_not_empty(session, run, run.base, found, options)
-        skipped, moved_away = _skipped(session, ingest, run, None, found, options)
+        skipped, moved_away = _skipped(session, ingest, run, None, found, rules)
         earlier = _skipped_earlier(run, source, found)
         still_ignored = {item.path for item in earlier}
         moved_away |= {a: b for a, b in run.moved_away.items() if paths.is_within(b, still_ignored)}
         private = (run.private if source.is_partial else {}) | _added_private(run, found)
-        rules = run.out_options.with_later(options.rules)
         result = NewResult(found.root.id, rules, earlier + skipped, moved_away, private, None)
         try:
             run = _commit(ref.project, run, found, result, ingest)
@@ -116,7 +116,8 @@ def _from_workspace(
     if options.is_last and not workspace.has_files:
         return _staged(session, run)
     base, began_ns = run.workspace_base, time.time_ns()
-    request = _request(session, run, base, options)._replace(
+    rules = run.out_options.with_later(options.rules)
+    request = _request(session, run, base, rules)._replace(
         rehash=power_cut.has_restarted(run),
         # A write through a memory map need not change the stat that an earlier scan has cached.
         reread_since_ns=run.created_ns if options.is_last else None,
@@ -125,7 +126,7 @@ def _from_workspace(
     with Ingest(session.objects, work) as ingest:
         found = workspace.scan(request, ingest, work)
         found, damaged = power_cut.without_damage(session.objects, ingest, workspace, run, found)
-        skipped, moved_away = _skipped(session, ingest, run, workspace, found, options)
+        skipped, moved_away = _skipped(session, ingest, run, workspace, found, rules)
         warnings = []
         if run.result_is_foreign and run.result is not None:
             adds_work = _lacks_work(found.read_tree, run.result, base, found.root.id)
@@ -140,7 +141,6 @@ def _from_workspace(
                 warnings.append(f"this replaces the result {replaced} from elsewhere, which was not applied")
         _check_not_empty(session, run, base, found, options)
         workspace_state = WorkspaceState(found.root.id, began_ns, power_cut.boot_id(), damaged)
-        rules = run.out_options.with_later(options.rules)
         result = NewResult(
             found.root.id, rules, skipped, moved_away, _added_private(run, found), workspace_state
         )
@@ -149,9 +149,9 @@ def _from_workspace(
     return replace(staged, transferred_bytes=workspace.transferred_bytes())
 
 
-def _request(session: Session, run: RunRecord, base: bytes, options: Options) -> ScanRequest:
+def _request(session: Session, run: RunRecord, base: bytes, rules: RuleOptions) -> ScanRequest:
     starting = session.load_notes(run.rules) or Rules()
-    return copy_request(session.objects.root(base), starting, run.out_options.with_later(options.rules))
+    return copy_request(session.objects.root(base), starting, rules)
 
 
 def _scan_source(
@@ -187,10 +187,9 @@ def _skipped(
     run: RunRecord,
     workspace: Workspace | None,
     found: Scan,
-    options: Options,
+    rules: RuleOptions,
 ) -> IgnoredWork:
-    excluded = run.out_options.with_later(options.rules).exclude
-    ignored = ignored_work.search(session.objects, ingest, run, workspace, found, excluded)
+    ignored = ignored_work.search(session.objects, ingest, run, workspace, found, rules.exclude)
     others = [
         SkippedPath(item.path, item.reason, item.detail)
         for item in found.skipped

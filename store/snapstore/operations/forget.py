@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 from snapstore import pause
 from snapstore.errors import InputError
-from snapstore.folder.write.journal import all_journals
 from snapstore.history import housekeeping, log, projects, refs, retention, roots, runs
 from snapstore.history.log import LogRecord
 from snapstore.history.naming import looks_like_id
@@ -70,9 +69,7 @@ def forget(
 
 
 def _load_history(transaction: Transaction, project: ProjectRef) -> History:
-    writes = {
-        item.purpose.run for item in all_journals(transaction) if projects.owner_of(item).key == project.key
-    }
+    writes = {item.purpose.run for item in projects.own_journals(transaction, project)}
     by_name = {run.name: run for run in runs.all_runs(transaction, project)}
     return History(list(log.newest_first(transaction, project)), by_name, writes)
 

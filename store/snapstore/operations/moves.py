@@ -5,7 +5,7 @@ import os
 from msgspec.structs import replace
 
 from snapstore.errors import InputError
-from snapstore.folder.write.journal import all_journals, delete_journal, load_journal, save_journal
+from snapstore.folder.write.journal import delete_journal, load_journal, save_journal
 from snapstore.history import log, projects
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord
@@ -36,7 +36,7 @@ def follow_interrupted_write(session: Session, project: ProjectRef) -> None:
     if project.id is None:
         return
     with session.objects.database.reading() as transaction:
-        own = [item for item in all_journals(transaction) if projects.owner_of(item).key == project.key]
+        own = projects.own_journals(transaction, project)
         latest = next(log.newest_first(transaction, project), None)
     for journal in own:
         has_moved = journal.folder == journal.purpose.project_folder and not os.path.isdir(journal.folder)

@@ -2,7 +2,6 @@
 
 from threading import Event
 
-from snapstore import pause
 from snapstore.errors import os_errors
 from snapstore.folder.write.journal import interruption_error
 from snapstore.history import runs, transitions
@@ -37,7 +36,6 @@ def stop_run(
         # No command may start between the copy-out and the release, or its work would be deleted.
         with run_control.locking(session, ref):
             copied = copy_out.from_workspace(session, ref, options._replace(is_last=True), progress, cancel)
-            pause.point("stop.copied_out")
             if release and (options.force or not copied.needs_sandbox):
                 release_locked(session, ref, delete=delete, was_just_scanned=copied.complete)
     return copied
@@ -55,6 +53,7 @@ def release_locked(
     objects, run = session.objects, session.load_run(ref)
     workspace, sandbox = kinds.of_run(session, run), run.sandbox
     with session.working(transfer=workspace.may_stall), reserve.available(objects.layout):
+        # The transition refuses this too, but only after `park` has removed the copies in the home.
         with objects.database.reading() as transaction:
             if discard and (journal := runs.unfinished_write(transaction, ref)):
                 raise interruption_error(journal)

@@ -96,7 +96,7 @@ def undo_last(
 
 def _run_of(transaction: Transaction, project: ProjectRef, entry: LogRecord) -> RunRecord | None:
     run = runs.find_run(transaction, project, entry.run or "")
-    return run if run is not None and run.created_ns <= entry.time_ns else None
+    return run if run is not None and run.owns(entry) else None
 
 
 def _is_standing_apply(transaction: Transaction, project: ProjectRef, entry: LogRecord) -> bool:
@@ -114,7 +114,7 @@ def _is_ambiguous(transaction: Transaction, project: ProjectRef, run: RunRecord,
     entries = (
         each for each in log.newest_first(transaction, project) if each.kind == "apply" and not each.undone
     )
-    return sum(each.run == run.name and each.time_ns >= run.created_ns for each in entries) > run.applies
+    return sum(map(run.owns, entries)) > run.applies
 
 
 def _undo_restore(
