@@ -33,7 +33,7 @@ class Faulty(s3_server.Relayed):
         if fault == "500":
             self.send_error(500)
         elif fault == "silence":
-            self.server.ending.wait(5)
+            self.server.ending.wait()
         elif fault == "lost answer":
             self.forwarded(body)
         elif fault == "cut":
@@ -151,9 +151,21 @@ def impatient(monkeypatch):
     monkeypatch.setattr(outgoing_packs, "PACK_TARGET", 1 << 20)
 
 
-@pytest.mark.parametrize("fault", ["500", "silence", "lost answer", "cut"])
+@pytest.mark.parametrize("fault", ["500", "lost answer", "cut"])
 def test_passing_faults_are_retried(project, host, relay, s3_url, tmp_path, impatient, fault):
-    relay.faults = itertools.cycle([fault, None, None] if fault == "silence" else [fault, None])
+    relay.faults = itertools.cycle([fault, None])
+    id = project.push(write(host, noise(1, files=4)), s3_url, tag="main").id
+    with Store.open(tmp_path / "other") as other:
+        assert other.project(host).pull("main", s3_url).id == id and other.verify().ok
+
+
+def test_a_request_without_an_answer_is_retried(
+    project, host, relay, s3_url, tmp_path, impatient, monkeypatch
+):
+    # The real server can itself stall for many seconds, and each of those uses up an attempt.
+    monkeypatch.setattr(s3, "ATTEMPTS", 120)
+    monkeypatch.setattr(s3, "FIRST_PAUSE_SECONDS", 0)
+    relay.faults = itertools.cycle(["silence", None, None])
     id = project.push(write(host, noise(1, files=4)), s3_url, tag="main", timeout=1).id
     with Store.open(tmp_path / "other") as other:
         assert other.project(host).pull("main", s3_url, timeout=1).id == id and other.verify().ok
