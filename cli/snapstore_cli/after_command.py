@@ -1,5 +1,6 @@
 """Lists the changes, asks and reports, after the command of `run` or `exec` has ended."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -34,14 +35,21 @@ class AfterCommand:
     """Shows and asks around `Run.finish`. No failure here hides the command's exit code."""
 
     def __init__(
-        self, context: Context, run: Run, execution: Execution, document: documents.Document
+        self,
+        context: Context,
+        run: Run,
+        execution: Execution,
+        document: documents.Document,
+        warnings: Sequence[str],
     ) -> None:
         self._args = context.args
         self._console = context.console
         self._run = run
+        self._warnings = warnings
         self._execution = execution
-        self._document = {"run": run.name, **document, "exit_code": execution.exit_code}
+        self._document: documents.Document = {"run": run.name, **document, "exit_code": execution.exit_code}
         self._document |= {"provider": run.info().provider, "refused": execution.refused}
+        self._document["commits"] = execution.commits
         self._wants_document = self._args.json or self._console.report is not None
         self._interactive = prompts.can_ask() and not self._args.yes
         self._never_copied_in = (
@@ -74,7 +82,7 @@ class AfterCommand:
         code = self._copy_out_and_apply(keep=self._interactive or not may_release)
         copied = self._copied
         may_ask = self._interactive and may_release and not copied.needs_sandbox
-        if may_ask and not prompts.confirm(console, "Keep the sandbox?"):
+        if may_ask and not self._ask_to_keep():
             copied = run.stop(allow_empty=self._args.allow_empty)
             copy_in_out.tell_late_changes(console, run, self._copied, copied)
         if copied.needs_sandbox:
@@ -83,7 +91,17 @@ class AfterCommand:
             place = f"at {info.workspace}" if info.workspace else f"under {info.provider}"
             hint = console.hint(f"`snap stop --run {run.name}` releases it")
             console.notice(f"The sandbox is kept {text.safe(place)}", hint)
+        copy_in_out.tell_follow_up(console, run)
         return max(code, exits.for_skipped(copied.skipped))
+
+    def _ask_to_keep(self) -> bool:
+        commits = "commits, " if self._execution.commits else ""
+        self._console.tell(
+            "",
+            f"The sandbox holds the run's {commits}installed packages, ignored files and home folder.",
+            "The changes to the project's files are recorded either way, and a follow-up works either way.",
+        )
+        return prompts.confirm(self._console, "Keep the sandbox?")
 
     def _copy_out_and_apply(self, *, keep: bool) -> int:
         run, console, args = self._run, self._console, self._args
@@ -122,6 +140,7 @@ class AfterCommand:
         if is_listed:
             console.tell("")
             review.list_changes(console, changes, marked)
+        copy_in_out.tell_commits(console, self._execution.commits)
         copy_in_out.tell_left_behind(console, run, copied)
         return self._interactive and run.info().pending > 0 and review.ask_to_apply(console, changes, marked)
 
@@ -138,6 +157,7 @@ class AfterCommand:
         if self._wants_document:
             sent = self._run.copied_in.transferred_bytes if self._run.copied_in else 0
             self._document |= copy_in_out.out_document(self._run, copied)
+            self._document |= documents.warnings([*self._warnings, *copied.warnings])
             self._document["transferred_bytes"] = sent + copied.transferred_bytes
             self._document["skipped"] = documents.skipped(
                 dict.fromkeys([*self._never_copied_in, *copied.skipped])
@@ -146,7 +166,7 @@ class AfterCommand:
     def _note_outcome(self, outcome: Applied) -> None:
         written = documents.applied(outcome)
         self._document |= {field: written[field] for field in ("applied", "merged", "conflicts")}
-        self._document |= documents.warnings(self._copied.warnings + outcome.warnings)
+        self._document |= documents.warnings([*self._warnings, *self._copied.warnings, *outcome.warnings])
 
     def _deliver_document(self) -> int:
         try:

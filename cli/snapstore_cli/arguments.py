@@ -38,6 +38,7 @@ class RuleArguments(TypedDict):
     exclude: list[str]
     include: list[str]
     no_ignore: bool
+    tracked: bool
 
 
 def add_rule_options(parser: argparse.ArgumentParser) -> None:
@@ -47,10 +48,19 @@ def add_rule_options(parser: argparse.ArgumentParser) -> None:
         "--include", metavar="PATTERN", action="append", default=[], help="take this, even if ignored"
     )
     group.add_argument("--no-ignore", action="store_true", help="read no ignore files")
+    add_tracked_option(group)
+
+
+def add_tracked_option(group: "argparse._ActionsContainer") -> None:
+    group.add_argument(
+        "--tracked", action=argparse.BooleanOptionalAction, help="take what Git tracks, even if it is ignored"
+    )
 
 
 def rule_arguments(args: argparse.Namespace) -> RuleArguments:
-    return RuleArguments(exclude=args.exclude, include=args.include, no_ignore=args.no_ignore)
+    return RuleArguments(
+        exclude=args.exclude, include=args.include, no_ignore=args.no_ignore, tracked=bool(args.tracked)
+    )
 
 
 def add_label_option(parser: "argparse._ActionsContainer", help: str) -> None:

@@ -3,14 +3,17 @@
 import re
 import shlex
 from argparse import ArgumentParser
+from collections.abc import Sequence
 
-from snapstore import CopyIn, CopyOut, Project, Run, SandboxOptions
-from snapstore_cli import arguments, diff_view, documents, notices, review, text
+from snapstore import Commit, CopyIn, CopyOut, Project, Run, SandboxOptions
+from snapstore_cli import arguments, diff_view, documents, notices, review, text, workspace_options
 from snapstore_cli.console import Console
-from snapstore_cli.context import Context, relative_to_any
+from snapstore_cli.context import Context
 
 _SECRET_KINDS = {"env_file": "environment file", "private_key": "private key", "credentials": "credentials"}
 _MOST_FLAGS_SUGGESTED = 4
+_MOST_COMMITS = 20
+_WIDEST_SUBJECT = 200
 _IGNORED = ("ignored", "newly_ignored")
 
 
@@ -24,28 +27,27 @@ def add_copy_in_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--no-upload", action="store_true", help="start from an empty tree")
     parser.add_argument("--no-workspace", action="store_true", help="only record the base")
     parser.add_argument(
-        "--with",
-        dest="extras",
-        metavar="PATH",
-        action="append",
-        default=[],
-        help="add a private copy of an ignored path",
+        "--continue",
+        dest="continue_run",
+        metavar="NAME",
+        help="go on with that run, with your edits merged in",
     )
+    parser.add_argument("--fork", metavar="NAME[@N]", help="start a new run from that run's result")
     parser.add_argument(
         "--isolation", type=str.lower, choices=("reuse", "fresh"), help="may a workspace be reused?"
     )
     arguments.add_label_option(parser, "attach a label")
     arguments.add_tar_option(parser)
+    workspace_options.add_workspace_arguments(parser, with_tracked=False)
     arguments.add_rule_options(parser)
-
-
-def extra_paths(context: Context, project: Project) -> list[str]:
-    """`snap in web --with node_modules` means the project's, though it is not below the current folder."""
-    return [relative_to_any([project.folder], path) for path in context.args.extras]
 
 
 def project_to_copy(context: Context) -> Project:
     context.mention_interruption = False
+    if (context.args.continue_run or context.args.fork) and context.args.folder == ".":
+        context.look_for_workspace()
+        context.name_project_elsewhere()
+        return context.project
     context.project = context.project_at(context.args.folder)
     context.tell_about_folder(context.project)
     return context.project
@@ -60,18 +62,27 @@ def copy_in(context: Context, project: Project, sandbox: SandboxOptions | None =
             source=args.source and context.ref(args.source),
             upload=not args.no_upload,
             workspace=not args.no_workspace,
-            with_paths=extra_paths(context, project),
+            fork=args.fork,
+            continue_run=args.continue_run,
+            on_conflict=args.on_conflict,
             isolation=args.isolation,
             sandbox=sandbox,
             labels=dict(args.label),
             progress=progress,
-            **arguments.rule_arguments(args),
+            exclude=args.exclude,
+            include=args.include,
+            no_ignore=args.no_ignore,
+            **workspace_options.workspace_arguments(args, project),
         )
     report = run.copied_in
     assert report is not None
     written = text.count(report.written_files, "file")
     reuse = f"; reused a workspace and wrote {written}" if report.reused else ""
-    context.console.notice(f"Run {run.name}: copied in {sent(report)}{reuse}")
+    if args.continue_run:
+        context.console.notice(f"Run {run.name} goes on, with the project's edits merged in; wrote {written}")
+    else:
+        origin = f" from {text.safe(args.fork)}" if args.fork else ""
+        context.console.notice(f"Run {run.name}: copied in {sent(report)}{origin}{reuse}")
     tell_copy_in(context.console, report)
     context.advise_on_space()
     return run, report
@@ -81,14 +92,16 @@ def sent(report: CopyIn) -> str:
     return f"{text.count(report.files, 'file')} ({text.size(report.bytes)})"
 
 
-def tell_copy_in(console: Console, report: CopyIn) -> None:
+def tell_copy_in(console: Console, report: CopyIn, verb: str = "Lent") -> None:
+    workspace_options.tell_lent(console, report, verb)
     if report.largest_ignored:
         sized = (
-            f"{text.safe(i.path)} ({'' if i.exact else 'over '}{text.size(i.size)})"
+            f"{text.safe(i.path)} ({text.size(i.size) if i.exact else 'too many files to measure'})"
             for i in report.largest_ignored
         )
         console.notice(f"Largest ignored, and left out: {', '.join(sized)}")
     notices.tell_skipped(console, report.skipped)
+    notices.tell_warnings(console, report.warnings)
     if report.secrets:
         rows = [(item.path, _SECRET_KINDS[item.reason]) for item in report.secrets]
         flags = _flags("--exclude", [item.path for item in report.secrets])
@@ -134,6 +147,8 @@ def tell_left_behind(console: Console, run: Run, copied: CopyOut) -> None:
         console, [item for item in copied.skipped if item.reason not in ("link", "protected")]
     )
     notices.tell_warnings(console, copied.warnings)
+    if any(item.reason == "link" for item in copied.skipped):
+        console.notice(notices.links_hint(console, run.name))
     out = f"snap out --run {shlex.quote(run.name)}"
     if hidden := [item.path for item in copied.skipped if item.reason == "rule_lifted"]:
         console.tell(console.hint(f"`{out} {_flags('--include', hidden)}` brings that back"))
@@ -157,6 +172,20 @@ def tell_late_changes(console: Console, run: Run, listed: CopyOut, last: CopyOut
 def tell_staged(console: Console, run: Run) -> None:
     flag = f"--run {shlex.quote(run.name)}"
     console.notice(f"Staged: `snap diff {flag}` shows the lines, and `snap apply {flag}` applies them")
+
+
+def tell_follow_up(console: Console, run: Run) -> None:
+    console.notice(f"To follow up: `snap run --continue {shlex.quote(run.name)} -- COMMAND`")
+
+
+def tell_commits(console: Console, commits: Sequence[Commit]) -> None:
+    if commits:
+        shown = [f"  {text.safe(commit.subject[:_WIDEST_SUBJECT])}" for commit in commits[-_MOST_COMMITS:]]
+        more = [f"  ({len(commits) - len(shown):,} earlier)"] if len(commits) > len(shown) else []
+        made = text.count(len(commits), "commit")
+        console.notice(
+            f"{made} in the run's own repository (an apply delivers the files, not these):", *more, *shown
+        )
 
 
 def tell_sandbox_needed(console: Console, run: Run) -> None:

@@ -142,6 +142,15 @@ def copy_in(report: "CopyIn") -> Document:
             {**path_fields(i.path), "size": i.size, "exact": i.exact} for i in report.largest_ignored
         ],
         "skipped": skipped(report.skipped),
+        **lending(report),
+        **warnings(report.warnings),
+    }
+
+
+def lending(report: "CopyIn") -> Document:
+    return {
+        "lent": [{**path_fields(item.path), "how": item.how} for item in report.lent],
+        "tracked_but_ignored": [path_fields(path) for path in report.tracked_but_ignored],
     }
 
 
@@ -160,6 +169,7 @@ def run(info: "RunInfo") -> Document:
         "interrupted": info.interrupted,
         "sandbox": info.sandbox_id,
         "exit_code": info.exit_code,
+        "parent": info.parent,
     }
 
 

@@ -79,6 +79,11 @@ def tell_warnings(console: Console, warnings: Iterable[str]) -> None:
         console.warn(text.safe(warning))
 
 
+def links_hint(console: Console, run: str | None) -> str:
+    apply = f"snap apply {run} --allow-links" if run else "--allow-links"
+    return console.hint(f"`{apply}` also delivers links that are relative and stay inside the project")
+
+
 def tell_skipped(console: Console, skipped: Iterable[Skipped]) -> None:
     by_design: list[tuple[str, str]] = []
     missing: list[tuple[str, str]] = []

@@ -19,12 +19,15 @@ def list_changes(console: Console, changes: list[Change], marked: dict[str, str]
 
 def ask_to_apply(console: Console, changes: list[Change], marked: dict[str, str]) -> bool:
     answers = {"apply": "apply", "yes": "apply", "show": "show", "keep": "keep", "no": "keep"}
+    console.tell(
+        "", "Applying writes these changes into the project. Otherwise they stay staged, and nothing is lost."
+    )
     while True:
-        console.tell("")
         answer = prompts.choose(console, "[a]pply, [s]how, or [k]eep for later?", answers, "keep")
         if answer != "show":
             return answer == "apply"
         console.show(lambda paint: diff_view.reading_view(changes, paint, 3, marked))
+        console.tell("")
 
 
 def report(
@@ -39,6 +42,8 @@ def report(
         console.notice(f"{verb} {text.count(len(outcome.applied), 'change')}{run}{merged}")
     notices.tell_warnings(console, (line for line in outcome.warnings if line not in warned))
     notices.tell_skipped(console, [i for i in outcome.skipped if i.reason != "ignored" or i.incomplete])
+    if any(item.reason == "link" for item in outcome.skipped):
+        console.notice(notices.links_hint(console, outcome.run))
     if outcome.conflicts:
         unresolved = text.count(len(outcome.conflicts), "conflict")
         console.warn(f"{unresolved} left for you", *notices.conflict_table(outcome.conflicts))

@@ -1,12 +1,15 @@
 """The sandbox flags, the trust question, and what is told about a policy."""
 
+import argparse
 import os
 import shlex
 from argparse import ArgumentParser
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from snapstore import InputError, PolicyReport, Project, RefusedConnection, SandboxOptions
-from snapstore_cli import notices, prompts, text
+from snapstore_cli import notices, prompts, text, workspace_options
 from snapstore_cli.console import Console
 from snapstore_cli.context import Context
 
@@ -36,6 +39,10 @@ def add_sandbox_arguments(parser: ArgumentParser) -> None:
         ("--home-copy", "PATH", "copy this path of your home into the sandbox's; it never comes back"),
     ):
         group.add_argument(flag, metavar=metavar, action="append", default=[], help=help)
+    add_trust_option(group)
+
+
+def add_trust_option(group: "argparse._ActionsContainer") -> None:
     group.add_argument("--trust", action="store_true", help="allow what the project's own settings open up")
 
 
@@ -45,7 +52,7 @@ def options(context: Context, project: Project) -> SandboxOptions:
     def as_typed(path: str) -> bool:
         return not path or path.startswith(("/", "~"))
 
-    return SandboxOptions(
+    options = SandboxOptions(
         provider=args.provider,
         isolation=getattr(args, "isolation", None),
         environment=args.environment,
@@ -56,6 +63,10 @@ def options(context: Context, project: Project) -> SandboxOptions:
         read_only=[path if as_typed(path) else os.path.relpath(path, project.folder) for path in args.ro],
         env=args.env,
         home_copy=[path if as_typed(path) else os.path.abspath(path) for path in args.home_copy],
+    )
+    # `exec` works in a workspace that exists, and has no flags that shape one.
+    return (
+        replace(options, **workspace_options.workspace_arguments(args, project)) if "dev" in args else options
     )
 
 

@@ -9,7 +9,8 @@ from typing import NamedTuple, TypeAlias
 from snapstore.errors import InputError, os_errors
 from snapstore.folder.ignore import repositories
 from snapstore.folder.ignore.rules import RuleOptions
-from snapstore.folder.scan.scanner import Scan, ScanRequest, scan
+from snapstore.folder.scan.request import Scan, ScanRequest
+from snapstore.folder.scan.scanner import scan
 from snapstore.folder.write.journal import folder_lock
 from snapstore.history import runs
 from snapstore.history.projects import ProjectRef
@@ -140,8 +141,10 @@ def canonical(path: StrPath) -> bytes:
         return os.path.realpath(encoded)
 
 
-def rule_options(exclude: Iterable[str], include: Iterable[str], no_ignore: bool) -> RuleOptions:
-    return RuleOptions(_patterns(exclude), _patterns(include), no_ignore)
+def rule_options(
+    exclude: Iterable[str], include: Iterable[str], no_ignore: bool, tracked: bool = False
+) -> RuleOptions:
+    return RuleOptions(_patterns(exclude), _patterns(include), no_ignore, tracked)
 
 
 def _patterns(patterns: Iterable[str]) -> tuple[bytes, ...]:

@@ -82,7 +82,9 @@ def edits_between(base, result):
 
 @pytest.mark.parametrize(("base", "host", "result"), list(product(CASES, repeat=3)))
 def test_the_table(base, host, result):
-    edits, skipped = screened(edits_between(CASES[base], CASES[result]), links=False, protected=False)
+    edits, skipped = screened(
+        edits_between(CASES[base], CASES[result]), links=lambda _: False, protected=False
+    )
     plan = make_plan(edits, HostOf(CASES[host]))
     verdict = "s" if skipped else "C" if plan.conflicts else "W" if plan.steps else "."
     assert verdict == VERDICTS[base, host][list(CASES).index(result)]

@@ -35,6 +35,9 @@ def _apply_arguments(parser: ArgumentParser) -> None:
         "--allow-protected", action="store_true", help="apply editors' and agents' settings too"
     )
     parser.add_argument(
+        "--allow-links", action="store_true", help="apply links too, if they are relative and stay inside"
+    )
+    parser.add_argument(
         "--between", metavar=("A", "B"), nargs=2, help="apply the change from A to B, not a run"
     )
     arguments.add_tar_option(parser)
@@ -71,7 +74,12 @@ def _apply(context: Context) -> int:
 def _apply_run(context: Context, run: Run, paths: list[str]) -> int:
     args = context.args
     apply = partial(
-        run.apply, paths, merge=args.merge, on_conflict=args.on_conflict, allow_protected=args.allow_protected
+        run.apply,
+        paths,
+        merge=args.merge,
+        on_conflict=args.on_conflict,
+        allow_protected=args.allow_protected,
+        allow_links=args.allow_links,
     )
     if args.yes and not args.dry_run:
         return _finish(context, partial(apply, expect=args.expect), "Applied")
@@ -89,6 +97,7 @@ def _apply_between(context: Context, paths: list[str]) -> int:
         merge=args.merge,
         on_conflict=args.on_conflict,
         allow_protected=args.allow_protected,
+        allow_links=args.allow_links,
     )
     old, new = map(context.ref, args.between)
     if args.yes and not args.dry_run:

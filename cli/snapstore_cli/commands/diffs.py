@@ -113,6 +113,7 @@ def _compare(
             exclude=args.exclude,
             include=args.include,
             gitignore=gitignore and not args.no_ignore,
+            tracked=bool(args.tracked),
             jobs=args.jobs,
             progress=progress,
         )

@@ -5,14 +5,25 @@ import signal
 import sys
 from argparse import ArgumentParser
 
+from msgspec.structs import replace
+
 from snapstore import (
-    Execution,
     MachineError,
     PolicyReport,
+    Project,
     Run,
     SandboxOptions,
 )
-from snapstore_cli import arguments, copy_in_out, documents, exits, notices, sandbox_options, text
+from snapstore_cli import (
+    arguments,
+    copy_in_out,
+    documents,
+    exits,
+    notices,
+    sandbox_options,
+    text,
+    workspace_options,
+)
 from snapstore_cli.after_command import AfterCommand
 from snapstore_cli.context import Command, Context
 from snapstore_cli.run_choice import chosen_run
@@ -52,23 +63,29 @@ def _run(context: Context) -> int:
         return _dry_run(context)
     if args.no_workspace:
         raise arguments.usage_error("run", "a command needs a workspace")
-    _require_command(context, "run", args.agent)
+    _require_command(context, "run", args.agent or args.continue_run or args.fork)
     project = copy_in_out.project_to_copy(context)
     options = sandbox_options.options(context, project)
-    policy = project.policy(options)
+    policy = _policy(context, project, options)
     _require_command(context, "run", policy.command)
     sandbox_options.obtain_trust(context, project, policy)
+    if workspace_options.answer_about_dev(context, project, options, policy):
+        options = replace(options, dev=True)
     run, report = copy_in_out.copy_in(context, project, options)
-    try:
-        execution = _execute(context, run, policy)
-    except MachineError as error:
-        return _report_if_started(context, error)
+    workspace_options.tell_lendable(context.console, report)
     extra = {
         "reused": report.reused,
         "written_files": report.written_files,
         "secrets": documents.secrets(report),
+        **documents.lending(report),
     }
-    return AfterCommand(context, run, execution, extra).conclude(may_release=not args.keep)
+    return _execute(context, run, policy, None, extra)
+
+
+def _policy(context: Context, project: Project, options: SandboxOptions) -> PolicyReport:
+    """A follow-up and a fork keep the flags of their run."""
+    earlier = context.args.continue_run or (context.args.fork or "").partition("@")[0]
+    return (project.run(earlier) if earlier else project).policy(options)
 
 
 def _exec(context: Context) -> int:
@@ -80,11 +97,7 @@ def _exec(context: Context) -> int:
         policy = run.policy(options)
         _require_command(context, "exec", policy.command)
         sandbox_options.obtain_trust(context, context.project, policy)
-        try:
-            execution = _execute(context, run, policy, options)
-        except MachineError as error:
-            return _report_if_started(context, error)
-    return AfterCommand(context, run, execution, {}).conclude(may_release=False)
+        return _execute(context, run, policy, options, {})
 
 
 def _report_if_started(context: Context, error: MachineError) -> int:
@@ -104,9 +117,15 @@ def _require_command(context: Context, name: str, alternative: object) -> None:
 
 def _dry_run(context: Context) -> int:
     args, console = context.args, context.console
+    if args.continue_run:
+        raise arguments.usage_error(
+            "run", "--continue has no dry run; `snap apply --dry-run --merge` shows conflicts"
+        )
     project = context.project_at(args.folder)
     options = sandbox_options.options(context, project)
-    policy = project.policy(options)
+    policy = _policy(context, project, options)
+    if workspace_options.answer_about_dev(context, project, options, policy):
+        options = replace(options, dev=True)
     command = context.tail or policy.command
     with console.progress() as progress:
         report = project.preview_copy_in(
@@ -114,10 +133,12 @@ def _dry_run(context: Context) -> int:
             to=args.to,
             source=args.source and context.ref(args.source),
             upload=not args.no_upload,
-            with_paths=copy_in_out.extra_paths(context, project),
+            fork=args.fork,
             sandbox=options,
             progress=progress,
-            **arguments.rule_arguments(args),
+            exclude=args.exclude,
+            include=args.include,
+            no_ignore=args.no_ignore,
         )
     planned = {"provider": policy.provider, "command": list(map(documents.valid_text, command))}
     document = {**documents.copy_in(report), **planned, "policy": documents.policy(policy)}
@@ -133,32 +154,46 @@ def _dry_run(context: Context) -> int:
             lines.append(f"Would run: {text.safe(shlex.join(command))}")
         console.print(lines)
     sandbox_options.tell_policy_problems(console, policy)
-    copy_in_out.tell_copy_in(console, report)
+    copy_in_out.tell_copy_in(console, report, "Would be lent")
+    workspace_options.tell_lendable(console, report)
     return exits.for_skipped(report.skipped)
 
 
 def _execute(
-    context: Context, run: Run, policy: PolicyReport, more: SandboxOptions | None = None
-) -> Execution:
-    args = context.args
+    context: Context,
+    run: Run,
+    policy: PolicyReport,
+    more: SandboxOptions | None,
+    document: documents.Document,
+) -> int:
+    """Runs the command, and all that follows it."""
+    args, command = context.args, context.tail or policy.command
+    warnings: tuple[str, ...] = ()
     if not policy.refusal:
         context.console.notice(sandbox_options.enforced(policy))
+        notices.tell_warnings(context.console, warnings := run.warnings_for(command, sandbox=more))
     # A hang-up ends the command, but must not end the copy-out that follows.
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
         signal.signal(signal.SIGHUP, lambda *_: None)
-    return run.execute(
-        context.tail or policy.command,
-        sandbox=more,
-        workdir=args.workdir,
-        stdout=sys.stderr if args.json else None,
-        timeout=None if args.timeout is None else args.timeout.total_seconds(),
-        foreground=True,
-        discard_if_not_started=run.copied_in is not None,
-    )
+    try:
+        execution = run.execute(
+            command,
+            sandbox=more,
+            workdir=args.workdir,
+            stdout=sys.stderr if args.json else None,
+            timeout=None if args.timeout is None else args.timeout.total_seconds(),
+            foreground=True,
+            discard_if_not_started=run.copied_in is not None,
+        )
+    except MachineError as error:
+        return _report_if_started(context, error)
+    warnings = (run.copied_in.warnings if run.copied_in else ()) + warnings
+    after = AfterCommand(context, run, execution, document, warnings)
+    return after.conclude(may_release=run.copied_in is not None and not args.keep)
 
 
 COMMANDS = {
-    "run": Command(_run, _run_arguments, "snap run -- npm run codemod", "-- COMMAND...", exits.NEVER_STARTED),
+    "run": Command(_run, _run_arguments, "snap run --dev -- npm test", "-- COMMAND...", exits.NEVER_STARTED),
     "exec": Command(
         _exec, _exec_arguments, "snap exec fix-login -- pytest", "-- COMMAND...", exits.NEVER_STARTED
     ),

@@ -4,7 +4,7 @@ import shlex
 from argparse import ArgumentParser
 
 from snapstore import PolicyReport, PolicyValue, SandboxOptions
-from snapstore_cli import documents, exits, sandbox_options, text
+from snapstore_cli import documents, exits, sandbox_options, text, workspace_options
 from snapstore_cli.context import Command, Context
 
 
@@ -13,6 +13,7 @@ def _policy_arguments(parser: ArgumentParser) -> None:
         "action", choices=("show", "check"), help="list its values, or try it in real sandboxes"
     )
     parser.add_argument("--isolation", type=str.lower, choices=("reuse", "fresh"), help="as for `run`")
+    workspace_options.add_workspace_arguments(parser, with_tracked=True)
     sandbox_options.add_sandbox_arguments(parser)
 
 

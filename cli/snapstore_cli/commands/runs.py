@@ -6,8 +6,19 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import partial
 
-from snapstore import InputError, RunInfo
-from snapstore_cli import arguments, copy_in_out, documents, exits, prompts, streams, text
+from snapstore import CopyIn, InputError, Run, RunInfo, SandboxOptions
+from snapstore_cli import (
+    arguments,
+    copy_in_out,
+    documents,
+    exits,
+    notices,
+    prompts,
+    sandbox_options,
+    streams,
+    text,
+    workspace_options,
+)
 from snapstore_cli.console import Palette
 from snapstore_cli.context import Command, Context
 from snapstore_cli.run_choice import chosen_run
@@ -15,12 +26,44 @@ from snapstore_cli.run_choice import chosen_run
 _WIDEST_COMMAND = 60
 
 
+def _in_arguments(parser: ArgumentParser) -> None:
+    copy_in_out.add_copy_in_arguments(parser)
+    parser.add_argument(
+        "--on-conflict",
+        choices=("fail", "markers"),
+        default="fail",
+        help="for --continue: write both versions?",
+    )
+    sandbox_options.add_trust_option(parser)
+
+
+def _copy_in_once_trusted(context: Context) -> tuple[Run, CopyIn]:
+    """Most of a project's settings are about commands, so only a refusal shows that trust is needed here."""
+    project = copy_in_out.project_to_copy(context)
+    try:
+        return copy_in_out.copy_in(context, project)
+    except InputError as error:
+        if error.kind != "untrusted":
+            raise
+    options = SandboxOptions(**workspace_options.workspace_arguments(context.args, project))
+    sandbox_options.obtain_trust(context, project, project.policy(options))
+    return copy_in_out.copy_in(context, project)
+
+
 def _in(context: Context) -> int:
-    run, report = copy_in_out.copy_in(context, copy_in_out.project_to_copy(context))
+    run, report = _copy_in_once_trusted(context)
+    notices.tell_warnings(context.console, ways_back := run.warnings_for())
     workspace = run.info().workspace
     if context.args.json:
         location = None if workspace is None else documents.valid_text(str(workspace))
-        context.console.print_json({"run": run.name, "workspace": location, **documents.copy_in(report)})
+        context.console.print_json(
+            {
+                "run": run.name,
+                "workspace": location,
+                **documents.copy_in(report),
+                **documents.warnings(report.warnings + ways_back),
+            }
+        )
     elif workspace is not None:
         shown = text.safe(str(workspace)) if context.console.is_terminal else str(workspace)
         context.console.print([shown], page=False)
@@ -179,7 +222,7 @@ def _table(runs: list[RunInfo], paint: Palette) -> Iterator[str]:
 
 
 COMMANDS = {
-    "in": Command(_in, copy_in_out.add_copy_in_arguments, "snap in --name fix-login --with node_modules"),
+    "in": Command(_in, _in_arguments, "snap in --name fix-login --dev"),
     "out": Command(_out, _out_arguments, "snap out fix-login"),
     "stop": Command(_stop, _stop_arguments, "snap stop fix-login --yes"),
     "discard": Command(_discard, _discard_arguments, "snap discard --older-than 30d"),

@@ -6,7 +6,17 @@ from argparse import ArgumentParser
 from functools import partial
 
 from snapstore import Applied, ConflictError, InputError, Progress, QueueInfo, TaskBoard, TaskReport
-from snapstore_cli import arguments, documents, exits, notices, review, sandbox_options, task_view, text
+from snapstore_cli import (
+    arguments,
+    documents,
+    exits,
+    notices,
+    review,
+    sandbox_options,
+    task_view,
+    text,
+    workspace_options,
+)
 from snapstore_cli.context import Command, Context
 
 _SUBJECTS = {"add": "FILE", "retry": "ID", "log": "ID"}
@@ -28,6 +38,7 @@ def _tasks_arguments(parser: ArgumentParser) -> None:
     group.add_argument("--merge", action="store_true", help="merge your own edits that do not overlap")
     group.add_argument("--timeout", metavar="T", type=arguments.duration, help="for tasks that give none")
     group.add_argument("--isolation", type=str.lower, choices=("reuse", "fresh"), help="likewise")
+    workspace_options.add_workspace_arguments(parser, with_tracked=True)
     sandbox_options.add_sandbox_arguments(parser)
 
 

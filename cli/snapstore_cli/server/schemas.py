@@ -94,6 +94,7 @@ class Apply(Undo):
     paths: Paths = []
     expect: Annotated[str, Meta(description="Refuse any result but this one")] | None = None
     allow_protected: bool = False
+    allow_links: bool = False
 
 
 class Restore(Request):
@@ -219,6 +220,7 @@ class Run(Struct):
     created: datetime
     pending: int
     exit_code: int | None
+    parent: str | None
 
 
 class StartedRun(Struct):

@@ -7,13 +7,13 @@ from datetime import timedelta
 from itertools import islice
 from pathlib import Path
 from threading import Event
-from typing import IO, TYPE_CHECKING, Literal
+from typing import IO, TYPE_CHECKING, Any, Literal
 
 from snapstore import pause
 from snapstore.api.tree_access import TreeAccess
 from snapstore.compare.skipped import worth_telling
 from snapstore.errors import InputError, os_errors
-from snapstore.folder.scan.scanner import ScanRequest
+from snapstore.folder.scan.request import ScanRequest
 from snapstore.folder.write.journal import interruption_error
 from snapstore.history import log, naming, projects, refs, runs, tags
 from snapstore.history.projects import ProjectRef
@@ -36,6 +36,7 @@ from snapstore.work import ProgressCallback, Work
 # What only runs need is imported where it is used, so that a snapshot does not wait for it.
 if TYPE_CHECKING:
     from snapstore.api.run import Run
+    from snapstore.operations.new_sandbox import Order
     from snapstore.operations.write_plans import OnConflict
     from snapstore.results.policy import PolicyReport
     from snapstore.results.runs import CopyIn, RunInfo
@@ -73,6 +74,7 @@ class Project(TreeAccess):
         exclude: Iterable[str] = (),
         include: Iterable[str] = (),
         no_ignore: bool = False,
+        tracked: bool = False,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Snapshot:
@@ -82,7 +84,7 @@ class Project(TreeAccess):
         if tag is not None:
             naming.check_name(tag, "tag")
         session, project = self._session, self._project
-        options = rule_options(exclude, include, no_ignore)
+        options = rule_options(exclude, include, no_ignore, tracked)
         request = ScanRequest(project.folder, options, rehash=rehash)
         with (
             session.working(progress, cancel) as work,
@@ -228,6 +230,7 @@ class Project(TreeAccess):
         exclude: Iterable[str] = (),
         include: Iterable[str] = (),
         no_ignore: bool = False,
+        tracked: bool = False,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> list[Ignored]:
@@ -235,7 +238,7 @@ class Project(TreeAccess):
         from snapstore.operations.ignored import list_ignored
 
         with self._session.working(progress, cancel) as work:
-            options = rule_options(exclude, include, no_ignore)
+            options = rule_options(exclude, include, no_ignore, tracked)
             return list_ignored(self._session, self._project.folder, paths, options, work)
 
     def copy_in(
@@ -246,6 +249,14 @@ class Project(TreeAccess):
         source: StrPath | None = None,
         upload: bool = True,
         workspace: bool = True,
+        fork: str | None = None,
+        continue_run: str | None = None,
+        on_conflict: "OnConflict" = "fail",
+        dev: bool | None = None,
+        deps: bool | None = None,
+        git: bool | None = None,
+        tracked: bool | None = None,
+        setup: str | None = None,
         with_paths: Iterable[StrPath] = (),
         isolation: Literal["reuse", "fresh"] | None = None,
         sandbox: "SandboxOptions | None" = None,
@@ -258,27 +269,43 @@ class Project(TreeAccess):
     ) -> "Run":
         """Starts a run: records its base and fills a workspace, in the store or in the empty folder `to`.
 
-        The base is the project's folder, the ref `source`, or nothing without `upload`. `with_paths` are
-        ignored paths of which the run gets a private copy. Its commands keep the options in `sandbox`;
-        if that is given, a policy that cannot be enforced is refused now rather than by `execute`.
+        The base is the project's folder, the ref `source`, or nothing without `upload`. `fork` starts from
+        the result `RUN` or `RUN@N` and keeps that run's base. `continue_run` starts no new run: it merges
+        the project's edits into the one of that name, and raises ConflictError unless they fit or
+        `on_conflict` is `markers`.
+
+        `deps` lends the ignored dependency folders, `git` a private repository, and `dev` both. `with_paths`
+        are further ignored paths or patterns to lend. `setup` is a shell command that runs before the first
+        command. None leaves each to the settings.
+
+        The run's commands keep the options in `sandbox`. If that is given, a policy that cannot be enforced
+        is refused now rather than by `execute`, and under bubblewrap lending needs no copy.
         """
         from snapstore.api.run import Run
-        from snapstore.operations import copy_in
+        from snapstore.operations import copy_in, run_base
 
         naming.check_labels(labels)
-        request = copy_in.Request(
-            options=rule_options(exclude, include, no_ignore),
-            source=source,
-            upload=upload,
-            extras=refs.normalize_paths(with_paths),
-            name=name,
-            to=None if to is None else canonical(to),
-            workspace=workspace,
-            isolation=isolation,
-            labels=labels,
-            sandbox=sandbox,
-        )
-        return Run(self._session, *copy_in.copy_in(self._session, self._project, request, progress, cancel))
+        session, rules = self._session, rule_options(exclude, include, no_ignore)
+        shape = {
+            "dev": dev,
+            "deps": deps,
+            "git": git,
+            "tracked": tracked,
+            "setup": setup,
+            "isolation": isolation,
+        }
+        order = _order(sandbox, with_paths, to, shape)._replace(is_wanted=workspace)
+        if continue_run is None:
+            request = copy_in.Request(run_base.Source(rules, source, upload), order, name, fork, labels)
+            return Run(session, *copy_in.copy_in(session, self._project, request, progress, cancel))
+        from snapstore.operations import follow_up
+
+        if name not in (None, continue_run) or source is not None or fork is not None or not upload:
+            message = "--continue takes no --name, --from, --fork or --no-upload"
+            raise InputError("usage", message, "`--fork NAME` starts a new run from another's result")
+        ref = self.run(continue_run)._ref
+        going_on = follow_up.Request(rules, order, labels or {}, markers=on_conflict == "markers")
+        return Run(session, ref, follow_up.continue_run(session, ref, going_on, progress, cancel))
 
     def preview_copy_in(
         self,
@@ -287,6 +314,11 @@ class Project(TreeAccess):
         to: StrPath | None = None,
         source: StrPath | None = None,
         upload: bool = True,
+        fork: str | None = None,
+        dev: bool | None = None,
+        deps: bool | None = None,
+        git: bool | None = None,
+        tracked: bool | None = None,
         with_paths: Iterable[StrPath] = (),
         sandbox: "SandboxOptions | None" = None,
         exclude: Iterable[str] = (),
@@ -296,20 +328,26 @@ class Project(TreeAccess):
         cancel: Event | None = None,
     ) -> "CopyIn":
         """What `copy_in` would send. It starts no run and stores nothing of the project's folder."""
-        from snapstore.operations import copy_in
+        from snapstore.operations import copy_in, run_base
 
-        options = rule_options(exclude, include, no_ignore)
-        request = copy_in.Request(
-            options,
-            source,
-            upload,
-            refs.normalize_paths(with_paths),
-            name,
-            None if to is None else canonical(to),
-            sandbox=sandbox,
-        )
+        order = _order(sandbox, with_paths, to, {"dev": dev, "deps": deps, "git": git, "tracked": tracked})
+        base = run_base.Source(rule_options(exclude, include, no_ignore), source, upload)
         with self._session.working(progress, cancel) as work:
-            return copy_in.preview(self._session, self._project, request, work)
+            return copy_in.preview(
+                self._session, self._project, copy_in.Request(base, order, name, fork), work
+            )
+
+    def dev_answer(self) -> bool | None:
+        """What `remember_dev_answer` was told. Only `snap run` acts on it."""
+        with self._session.objects.database.reading() as transaction:
+            return projects.load_project(transaction, self._project).wants_dev
+
+    def remember_dev_answer(self, answer: bool) -> None:
+        """Keeps the user's answer to whether this project's runs should get dependencies and Git."""
+        with self._session.working(), self._session.objects.database.writing() as transaction:
+            record = projects.load_project(transaction, self._project)
+            record.wants_dev = answer
+            projects.save_project(transaction, self._project, record)
 
     def policy(self, sandbox: "SandboxOptions | None" = None) -> "PolicyReport":
         """What a run with those options would enforce, with the layer that set each value."""
@@ -372,6 +410,7 @@ class Project(TreeAccess):
         merge: bool = False,
         on_conflict: "OnConflict" = "fail",
         allow_protected: bool = False,
+        allow_links: bool = False,
         dry_run: bool = False,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
@@ -379,7 +418,7 @@ class Project(TreeAccess):
         """Applies the change from one tree to another. It becomes a run, so that it can be undone."""
         from snapstore.operations import apply, write_plans
 
-        options = write_plans.WriteOptions(dry_run, merge, on_conflict, allow_protected, paths)
+        options = write_plans.WriteOptions(dry_run, merge, on_conflict, allow_protected, paths, allow_links)
         with self._session.working(progress, cancel) as work:
             return apply.apply_between(self._session, self._project, old, new, options, work)
 
@@ -394,6 +433,7 @@ class Project(TreeAccess):
         exclude: Iterable[str] = (),
         include: Iterable[str] = (),
         no_ignore: bool = False,
+        tracked: bool = False,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Restored:
@@ -403,7 +443,10 @@ class Project(TreeAccess):
         """
         from snapstore.operations import restore
 
-        folder, options = None if to is None else canonical(to), rule_options(exclude, include, no_ignore)
+        folder, options = (
+            None if to is None else canonical(to),
+            rule_options(exclude, include, no_ignore, tracked),
+        )
         with self._session.working(progress, cancel) as work:
             return restore.restore(
                 self._session, self._project, ref, folder, paths, options, expect, dry_run, work
@@ -486,3 +529,19 @@ class Project(TreeAccess):
         options = write_plans.WriteOptions(dry_run, on_conflict="skip" if skip_conflicts else "fail")
         with self._session.working(progress, cancel) as work:
             return recover.recover(self._session, self._project, None, direction, options, work)
+
+
+def _order(
+    sandbox: "SandboxOptions | None",
+    with_paths: Iterable[StrPath],
+    to: StrPath | None,
+    shape: Mapping[str, Any],
+) -> "Order":
+    from snapstore.operations.new_sandbox import Order
+    from snapstore.sandbox import resolution
+    from snapstore.sandbox.policy.schema import SandboxOptions
+
+    words = [with_paths] if isinstance(with_paths, str | os.PathLike) else with_paths
+    shaped = SandboxOptions(with_paths=[os.fspath(word) or "." for word in words], **shape)
+    options = resolution.overlaid(sandbox or SandboxOptions(), shaped)
+    return Order(options, has_command=sandbox is not None, to=None if to is None else canonical(to))

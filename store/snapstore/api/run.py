@@ -134,10 +134,21 @@ class Run:
         return workflow.finish(self._session, self._ref, how, progress, cancel)
 
     def policy(self, sandbox: SandboxOptions | None = None) -> PolicyReport:
-        """What `execute` would enforce now."""
+        """What `execute`, or a follow-up, would enforce now."""
         options = execute.options_of(self._session.load_run(self._ref), sandbox or SandboxOptions())
         with os_errors():
             return policies.describe(self._session, self._ref.project, options)
+
+    def warnings_for(
+        self, command: Sequence[StrPath] = (), *, sandbox: SandboxOptions | None = None
+    ) -> tuple[str, ...]:
+        """What would lead `execute` back to the project itself, such as an editable install outside it.
+
+        Without a command, they are for someone who works in the workspace directly.
+        """
+        program, more = (os.fspath(command[0]), sandbox or SandboxOptions()) if command else (None, None)
+        with os_errors():
+            return execute.warnings_for(self._session, self._ref, program, more)
 
     def terminate(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> None:
         """Ends the run's command, if it has one, whichever process started it."""
@@ -156,6 +167,7 @@ class Run:
         exclude: Iterable[str] = (),
         include: Iterable[str] = (),
         no_ignore: bool = False,
+        tracked: bool = False,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> CopyOut:
@@ -172,7 +184,7 @@ class Run:
             )
             raise InputError("usage", message, "`snap out --help` shows the usage")
         session, ref = self._session, self._ref
-        options = copy_out.Options(rule_options(exclude, include, no_ignore), allow_empty)
+        options = copy_out.Options(rule_options(exclude, include, no_ignore, tracked), allow_empty)
         if tar is None and source is None:
             return copy_out.from_workspace(session, ref, options, progress, cancel)
         if tar is None:
@@ -208,6 +220,7 @@ class Run:
         merge: bool = False,
         on_conflict: OnConflict = "fail",
         allow_protected: bool = False,
+        allow_links: bool = False,
         expect: str | None = None,
         result: str | None = None,
         dry_run: bool = False,
@@ -219,7 +232,7 @@ class Run:
         `expect` refuses any result with another id. `result` applies that tree, such as the result that
         was reviewed, even if a copy-out has staged a newer one since; but not once that one is applied.
         """
-        options = WriteOptions(dry_run, merge, on_conflict, allow_protected, paths)
+        options = WriteOptions(dry_run, merge, on_conflict, allow_protected, paths, allow_links)
         session, ref = self._session, self._ref
         with session.working(progress, cancel) as work:
             with session.objects.database.reading() as transaction:

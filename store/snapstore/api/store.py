@@ -155,12 +155,13 @@ def diff_folders(
     exclude: Iterable[str] = (),
     include: Iterable[str] = (),
     gitignore: bool = False,
+    tracked: bool = False,
     jobs: int | None = None,
     progress: ProgressCallback | None = None,
     cancel: Event | None = None,
 ) -> Diff:
     """Compares two folders or tar files, with no store: all but `.git`, unless `gitignore` is set."""
-    options = rule_options(exclude, include, no_ignore=False)
+    options = rule_options(exclude, include, no_ignore=False, tracked=tracked)
     with os_errors(), Work(checked_jobs(jobs), progress, cancel) as work:
         views = sources.two_paths(
             sources.path_source(old), sources.path_source(new), options, gitignore, work

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from snapstore.compare.skipped import SkippedPath, SkipReason, worth_telling
 from snapstore.errors import InputError
 from snapstore.folder.ignore.rules import RuleOptions
-from snapstore.folder.scan.scanner import ScanRequest
+from snapstore.folder.scan.request import ScanRequest
 from snapstore.history import refs
 from snapstore.objects import trees
 from snapstore.objects.trees import BLOB_KINDS, Kind
@@ -47,6 +47,7 @@ class TreeAccess:
         exclude: Iterable[str] = (),
         include: Iterable[str] = (),
         no_ignore: bool = False,
+        tracked: bool = False,
         gitignore: bool = False,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
@@ -57,7 +58,7 @@ class TreeAccess:
         """
         if new is None and self._session.project is None:
             raise InputError("usage", "a Store needs two trees to compare", "use `store.project(...).diff`")
-        options = rule_options(exclude, include, no_ignore)
+        options = rule_options(exclude, include, no_ignore, tracked)
         with self._session.working(progress, cancel) as work:
             views = sources.views_to_compare(self._session, old, new, options, gitignore, work)
             return Diff(*views, path_filter(paths, *views), renames=renames)
@@ -70,6 +71,7 @@ class TreeAccess:
         exclude: Iterable[str] = (),
         include: Iterable[str] = (),
         no_ignore: bool = False,
+        tracked: bool = False,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Iterator[Entry]:
@@ -78,7 +80,9 @@ class TreeAccess:
         with session.working(progress, cancel) as work:
             source = sources.locate(session, ref)
             if isinstance(source, bytes):
-                found = session.look(ScanRequest(source, rule_options(exclude, include, no_ignore)), work)
+                found = session.look(
+                    ScanRequest(source, rule_options(exclude, include, no_ignore, tracked)), work
+                )
                 sources.refuse_incomplete(ref, worth_telling(found.skipped))
                 root, read_tree = found.root, found.read_tree
             elif isinstance(source, TarFile):
@@ -124,6 +128,7 @@ class TreeAccess:
         exclude: Iterable[str] = (),
         include: Iterable[str] = (),
         no_ignore: bool = False,
+        tracked: bool = False,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> "Export":
@@ -134,7 +139,9 @@ class TreeAccess:
             raise InputError("usage", f"there is no format '{format}'", "choose tar or bundle")
         session = self._session
         with session.working(progress, cancel) as work:
-            tree, skipped = sources.stored(session, ref, rule_options(exclude, include, no_ignore), work)
+            tree, skipped = sources.stored(
+                session, ref, rule_options(exclude, include, no_ignore, tracked), work
+            )
             earlier = None if since is None else sources.complete(session, since, work).entry
         return Export(session, tree.entry, earlier, skipped, format == "bundle", progress, cancel)
 
@@ -147,6 +154,7 @@ class TreeAccess:
         exclude: Iterable[str] = (),
         include: Iterable[str] = (),
         no_ignore: bool = False,
+        tracked: bool = False,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Checkout:
@@ -162,7 +170,7 @@ class TreeAccess:
         check_target(target)
         with self._session.working(progress, cancel) as work:
             tree, skipped = sources.stored(
-                self._session, ref, rule_options(exclude, include, no_ignore), work
+                self._session, ref, rule_options(exclude, include, no_ignore, tracked), work
             )
             root = tree.entry
             private = privacy.private_paths(self._session, tree).within(self._session.objects.read_tree, root)

@@ -65,13 +65,15 @@ def edits_from(differences: Iterable[Difference]) -> list[Edit]:
     ]
 
 
-def screened(edits: list[Edit], *, links: bool, protected: bool) -> tuple[list[Edit], list[SkippedPath]]:
+def screened(
+    edits: list[Edit], *, links: Callable[[Edit], bool], protected: bool
+) -> tuple[list[Edit], list[SkippedPath]]:
     """Sets aside what must not be written, with all below it. `links` and `protected` say what may be."""
     reasons: dict[bytes, SkipReason] = {}
     for edit in edits:
         if edit.involves(Kind.UNREADABLE):
             reasons[edit.path] = SkipReason.UNREADABLE
-        elif not links and edit.involves(Kind.SYMLINK):
+        elif edit.involves(Kind.SYMLINK) and not links(edit):
             reasons[edit.path] = SkipReason.LINK
         elif not protected and is_protected(edit.path):
             reasons[edit.path] = SkipReason.PROTECTED
@@ -97,10 +99,16 @@ def all_edits(read: ReadTree, old: bytes, new: bytes, only: PathFilter = EVERYTH
 
 
 def edits_to_apply(
-    read: ReadTree, old: bytes, new: bytes, only: PathFilter = EVERYTHING, *, allow_protected: bool = False
+    read: ReadTree,
+    old: bytes,
+    new: bytes,
+    only: PathFilter = EVERYTHING,
+    *,
+    allow_protected: bool = False,
+    links: Callable[[Edit], bool] = lambda _: False,
 ) -> tuple[list[Edit], list[SkippedPath]]:
     """The edits that an apply takes, and those that it skips."""
-    return screened(all_edits(read, old, new, only), links=False, protected=allow_protected)
+    return screened(all_edits(read, old, new, only), links=links, protected=allow_protected)
 
 
 def visible(edits: list[Edit]) -> list[Edit]:

@@ -32,6 +32,10 @@ class LogRecord(Struct, frozen=True, omit_defaults=True):
     """For a restore of another folder than the project's."""
     undone: bool = False
     """For an apply or a restore: `undo --last` passes over it."""
+    result_number: int = 0
+    """For a copy-out: the N of `RUN@N`, if it got one."""
+    base: bytes | None = None
+    """For such a result: the run's base, as it last stood while this was the result."""
 
 
 def entry_key(project: ProjectRef, number: int) -> bytes:

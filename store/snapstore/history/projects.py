@@ -19,6 +19,8 @@ class ProjectRecord(Struct, omit_defaults=True):
     last_entry: int = 0
     last_run: str | None = None
     run_count: int = 0
+    wants_dev: bool | None = None
+    """The user's answer to whether runs should get dependencies and Git."""
 
 
 class ProjectRef(NamedTuple):

@@ -1,4 +1,4 @@
-"""Resolves the words for a stored tree: ids, tags, `@~N`, `RUN@base`, and any of them with `:sub/path`."""
+"""Resolves the words for a stored tree: ids, tags, `@~N`, a run's trees, and any of them with `:sub/path`."""
 
 import os
 import posixpath
@@ -64,8 +64,9 @@ def resolve(objects: ObjectStore, project: ProjectRef | None, ref: str) -> Resol
 
 
 def is_ref(objects: ObjectStore, project: ProjectRef | None, ref: str) -> bool:
+    """A run's bare name does not count, since a path of that name outranks it."""
     try:
-        resolve_word(objects, project, ref.partition(":")[0])
+        resolve_word(objects, project, ref.partition(":")[0], run_names=False)
     except InputError as error:
         return error.kind == "ambiguous_ref"
     return True
@@ -83,7 +84,9 @@ def steps_back(word: str) -> int | None:
     return int(parsed[2] or 1) if parsed[1] else 0
 
 
-def resolve_word(objects: ObjectStore, project: ProjectRef | None, word: str) -> Named:
+def resolve_word(
+    objects: ObjectStore, project: ProjectRef | None, word: str, *, run_names: bool = True
+) -> Named:
     if looks_like_id(word):
         return Named(_tree_by_digits(objects, word.lower()), None)
     if project is None:
@@ -96,10 +99,12 @@ def resolve_word(objects: ObjectStore, project: ProjectRef | None, word: str) ->
             return _tree_of_run(transaction, project, word)
         if tag := tags.find_tag(transaction, project, word):
             return Named(tag.tree, tag.rules)
+        if run_names and runs.find_run(transaction, project, word):
+            return _tree_of_run(transaction, project, f"{word}@result")
     hint = _LIST_HINT
     if re.fullmatch("[0-9a-fA-F]+", word):
         hint = f"an id needs at least {SHORTEST_ID_PREFIX} digits; {hint}"
-    message = f"there is no snapshot, tag or file named '{word}' in {project.name}"
+    message = f"there is no snapshot, tag, run or file named '{word}' in {project.name}"
     raise InputError("unknown_ref", message, hint)
 
 
@@ -141,10 +146,14 @@ def _earlier_snapshot(transaction: Transaction, project: ProjectRef, steps: int)
 def _tree_of_run(transaction: Transaction, project: ProjectRef, word: str) -> Named:
     name, _, which = word.partition("@")
     run = runs.find_run(transaction, project, name)
+    if run is not None and (number := runs.split_result_ref(word)[1]) is not None:
+        run, which = runs.at_result(transaction, project, run, number), "result"
     if run is None or which not in ("start", "base", "result"):
         message = f"'{word}' is no tree of a run in {project.name}"
         raise InputError(
-            "unknown_ref", message, "a run has @start, @base and @result; `snap ps --all` lists runs"
+            "unknown_ref",
+            message,
+            "a run has @start, @base, @result and @1, @2, ...; `snap ps --all` lists runs",
         )
     tree = {"start": run.start, "base": run.base, "result": run.result}[which]
     if tree is None:

@@ -25,12 +25,12 @@ def _blobs_of(steps: Iterable[Edit]) -> tuple[bytes, ...]:
 
 
 def _if_stored(transaction: Transaction, tree: bytes | None) -> bytes | None:
-    """For a tree that only helps an undo. 0.1 does not know that it is a root, and may have collected it."""
+    """For a tree that only helps an undo or a fork. 0.1 does not keep it alive, and may have collected it."""
     return tree if tree is not None and transaction.has(keys.TREE + tree) else None
 
 
-def entry_root(entry: LogRecord, restored: bytes | None = None) -> Root:
-    return Root(f"entry {entry.number}", _present(entry.tree, restored), _present(entry.rules))
+def entry_root(entry: LogRecord, *more_trees: bytes | None) -> Root:
+    return Root(f"entry {entry.number}", _present(entry.tree, *more_trees), _present(entry.rules))
 
 
 def run_root(transaction: Transaction, project: ProjectRef, run: RunRecord) -> Root:
@@ -58,7 +58,10 @@ def fixed_roots(transaction: Transaction, project: ProjectRef) -> Iterator[Root]
 
 def project_roots(transaction: Transaction, project: ProjectRef) -> list[Root]:
     return [
-        *(entry_root(e, _if_stored(transaction, e.restored)) for e in log.newest_first(transaction, project)),
+        *(
+            entry_root(e, _if_stored(transaction, e.restored), _if_stored(transaction, e.base))
+            for e in log.newest_first(transaction, project)
+        ),
         *(run_root(transaction, project, run) for run in runs.all_runs(transaction, project)),
         *fixed_roots(transaction, project),
     ]

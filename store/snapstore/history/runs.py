@@ -1,15 +1,18 @@
 """The record of each run, and of each apply that it can undo."""
 
 import os
+import re
 from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from snapstore.compare.edits import Edit
 from snapstore.compare.skipped import SkippedPath
 from snapstore.errors import InputError, damaged
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.write.journal import Journal
+from snapstore.history import log
 from snapstore.history.log import LogRecord
 from snapstore.history.naming import name_problem
 from snapstore.history.projects import ProjectRef, load_project, own_journals, save_project
@@ -50,6 +53,17 @@ class WorkspaceState(Struct, frozen=True):
     """The paths that a power cut had damaged. `tree` has their last good entries."""
 
 
+class Lending(Struct, frozen=True, omit_defaults=True):
+    """How a workspace on this machine got its lent paths, which are the sandbox's `extras`."""
+
+    repositories: list[bytes] = []
+    """The folders that have a private Git repository."""
+    has_dependencies: bool = False
+    """Under bubblewrap, its commands start at the project's own path."""
+    needs_project_path: bool = False
+    """Paths inside what was lent still name the project, so only bubblewrap may run its commands."""
+
+
 class SandboxRecord(Struct, frozen=True, omit_defaults=True):
     """What a run holds until it is released. `location` and `own_folder` are for `workspace` alone."""
 
@@ -69,6 +83,15 @@ class SandboxRecord(Struct, frozen=True, omit_defaults=True):
     base: bytes | None = None
     """While a result from elsewhere is staged: the tree that the workspace descends from."""
     last_seen: WorkspaceState | None = None
+    lent: dict[bytes, str] = {}
+    """How each of `extras`, and each `.git`, was lent."""
+    lending: Lending | None = None
+    links_to_project: list[bytes] = []
+    """Links of the base whose targets lie in the project's own folder."""
+    setup: str = ""
+    is_set_up: bool = False
+    is_outdated: bool = False
+    """A follow-up has begun to write into the workspace. Until it ends, only the result counts."""
 
 
 class Process(Struct, frozen=True):
@@ -132,7 +155,17 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
     oldest_comparable: int = 0
     """Results with a lower number were made against another base than this one."""
     rebased: bool = False
-    """Its base has been replaced by a scan of the project, as happens to the run that gathers tasks."""
+    """Its base has been replaced by a scan of the project: by a follow-up, or as it gathers tasks."""
+    options: str | None = None
+    """The flags that a follow-up keeps, as JSON, without the values of variables."""
+    parent: str | None = None
+    """The run that it was forked from."""
+    numbered_results: int = 0
+    """The last N of `RUN@N`. A copy-out counts if it follows a command or finds something new."""
+    numbered_entry: int = 0
+    """That result's log entry, until a follow-up gives the run another base."""
+    has_new_command: bool = False
+    """A command has started since the last copy-out."""
 
     def ref(self, project: ProjectRef) -> RunRef:
         return RunRef(project, self.name, self.number)
@@ -255,6 +288,40 @@ def require_result(run: RunRecord) -> bytes:
         message = f"run {run.name} has not been copied out yet"
         raise InputError("nothing_staged", message, f"`snap out --run {run.name}` stages its changes")
     return run.result
+
+
+def last_result_number(run: RunRecord) -> int:
+    """A result that no copy-out has numbered, as in a run from 0.1, counts as the first."""
+    return run.numbered_results or int(run.result is not None)
+
+
+def at_result(transaction: Transaction, project: ProjectRef, run: RunRecord, number: int) -> RunRecord:
+    """The run as it stood at its result of that number."""
+    last = last_result_number(run)
+    if number == last and run.result and not run.numbered_results:
+        return run
+    for entry in log.newest_first(transaction, project) if 0 < number <= last else ():
+        if entry.result_number == number and entry.base is not None and run.owns(entry):
+            moved_away = run.moved_away if number == last else {}
+            return replace(
+                run,
+                result=entry.tree,
+                base=entry.base,
+                rules=entry.rules,
+                private=entry.permissions,
+                moved_away=moved_away,
+            )
+    if 0 < number <= last:
+        message = f"result {number} of run {run.name} has been forgotten"
+        raise InputError("unknown_ref", message, "`snap log` lists what is left")
+    hint = f"its last is {run.name}@{last}" if last else f"`snap out --run {run.name}` records the first"
+    raise InputError("unknown_ref", f"run {run.name} has no result {number}", hint)
+
+
+def split_result_ref(word: str) -> tuple[str, int | None]:
+    """The name and the number in `RUN@N`. Any other word is all name."""
+    parsed = re.fullmatch(r"(.+)@([0-9]{1,18})", word)
+    return (parsed[1], int(parsed[2])) if parsed else (word, None)
 
 
 def command_lock_path(layout: Layout, project: ProjectRef, name: str) -> str:

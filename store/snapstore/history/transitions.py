@@ -43,18 +43,29 @@ def start(
     transaction: Transaction,
     project: ProjectRef,
     name: str | None,
-    base: bytes,
+    tree: bytes,
     rules: bytes,
     *,
     sandbox: SandboxRecord | None = None,
     provider: str = "local",
     labels: Mapping[str, str] | None = None,
     is_latest: bool = True,
+    options: str | None = None,
+    fork_of: RunRecord | None = None,
 ) -> RunRecord:
+    """`fork_of` is the parent as it stood at the result `tree`. The new run takes over its base."""
     name, number = runs.reserve_name(transaction, project, name, is_latest=is_latest)
-    run = RunRecord(name, number, project.folder, time.time_ns(), base, base, rules)
-    run = replace(run, labels=dict(labels or {}), provider=provider, sandbox=sandbox)
-    log.append(transaction, project, "copy_in", base, rules=rules, labels=run.labels, run=name)
+    run = RunRecord(name, number, project.folder, time.time_ns(), tree, tree, rules)
+    run = replace(run, labels=dict(labels or {}), provider=provider, sandbox=sandbox, options=options)
+    if fork_of is not None:
+        run = replace(
+            run,
+            parent=fork_of.name,
+            base=fork_of.base,
+            out_options=fork_of.out_options,
+            private=fork_of.private,
+        )
+    log.append(transaction, project, "copy_in", tree, rules=rules, labels=run.labels, run=name)
     return _save(transaction, project, run)
 
 
@@ -75,7 +86,12 @@ def begin_command(transaction: Transaction, ref: RunRef, command: list[bytes], p
     run = runs.load_run(transaction, ref)
     runs.require_sandbox(run)
     run = replace(run, command=command, provider=provider, process=Process(0, ""), exit_code=None)
-    _save(transaction, ref.project, run)
+    _save(transaction, ref.project, replace(run, has_new_command=True))
+
+
+def record_setup(transaction: Transaction, ref: RunRef) -> None:
+    run = runs.load_run(transaction, ref)
+    _save(transaction, ref.project, replace(run, sandbox=replace(runs.require_sandbox(run), is_set_up=True)))
 
 
 def record_process(transaction: Transaction, ref: RunRef, process: Process) -> None:
@@ -103,9 +119,9 @@ def record_result(
     run = runs.load_run(transaction, seen.ref(project))
     # If it was released during the scan, the scan may have seen it half deleted or reused.
     sandbox = runs.require_sandbox(run)
-    if (run.results, run.result, run.base) != (seen.results, seen.result, seen.base):
-        raise OvertakenError
-    is_foreign = new.workspace_state is None
+    _check_unchanged(run, seen)
+    is_foreign, is_new = new.workspace_state is None, run.has_new_command or new.tree != run.result
+    number = runs.last_result_number(run) + 1
     run = _with_result(run, new.tree)
     if is_foreign != run.result_is_foreign:
         # A write that is under way will set the base, so it must find the same one.
@@ -123,7 +139,7 @@ def record_result(
         private=new.private,
     )
     run = _with_pending(read, run)
-    log.append(
+    entry = log.append(
         transaction,
         project,
         "copy_out",
@@ -133,6 +149,10 @@ def record_result(
         run=run.name,
         permissions=run.private,
     )
+    if is_new:
+        log.amend(transaction, project, entry.number, result_number=number)
+        run = replace(run, numbered_results=number, numbered_entry=entry.number, has_new_command=False)
+    _note_base(transaction, project, run)
     return _save(transaction, project, replace(run, settled=run.settled and run.pending == 0))
 
 
@@ -192,6 +212,57 @@ def rebase(
     if is_new_base:
         run = replace(run, oldest_comparable=run.results)
     _stage_as_latest(transaction, read, ref.project, run)
+
+
+class FollowUp(NamedTuple):
+    base: bytes
+    """The project as it is now."""
+    merged: bytes
+    """That, with the run's work."""
+    rules: bytes
+    out_options: RuleOptions
+    options: str
+    labels: Mapping[str, str]
+
+
+def follow_up(
+    transaction: Transaction,
+    read: ReadTree,
+    project: ProjectRef,
+    seen: RunRecord,
+    new: FollowUp,
+    sandbox: SandboxRecord,
+) -> None:
+    """Puts the run on a new scan of the project, with the sandbox in which it goes on."""
+    run = runs.load_run(transaction, seen.ref(project))
+    runs.require_not_discarded(run)
+    _check_unchanged(run, seen)
+    if journal := runs.unfinished_write(transaction, seen.ref(project)):
+        raise interruption_error(journal)
+    run = replace(
+        _with_result(run, new.merged),
+        folder=project.folder,
+        start=new.merged,
+        base=new.base,
+        rules=new.rules,
+        out_options=new.out_options,
+        options=new.options,
+        labels={**run.labels, **new.labels},
+        sandbox=sandbox,
+        result_is_foreign=False,
+        rebased=True,
+        oldest_comparable=run.results + 1,
+        numbered_entry=0,
+    )
+    log.append(transaction, project, "copy_in", new.base, rules=new.rules, labels=run.labels, run=run.name)
+    _stage_as_latest(transaction, read, project, run)
+
+
+def record_update(transaction: Transaction, ref: RunRef, state: WorkspaceState) -> None:
+    """The workspace has caught up with a follow-up."""
+    run = runs.load_run(transaction, ref)
+    sandbox = replace(runs.require_sandbox(run), is_outdated=False, last_seen=state)
+    _save(transaction, ref.project, replace(run, sandbox=sandbox))
 
 
 def merge_task(
@@ -254,7 +325,18 @@ def _with_pending(read: ReadTree, run: RunRecord) -> RunRecord:
 def _end_write(transaction: Transaction, project: ProjectRef, run: RunRecord) -> None:
     if run.between:
         run = replace(run, discarded=run.applies == 0, holds_protected=False)
+    _note_base(transaction, project, run)
     _save(transaction, project, run)
+
+
+def _note_base(transaction: Transaction, project: ProjectRef, run: RunRecord) -> None:
+    """A fork of this result must know how much of it the project has received."""
+    log.amend(transaction, project, run.numbered_entry, base=run.base)
+
+
+def _check_unchanged(run: RunRecord, seen: RunRecord) -> None:
+    if (run.results, run.result, run.base) != (seen.results, seen.result, seen.base):
+        raise OvertakenError
 
 
 def _stage_as_latest(transaction: Transaction, read: ReadTree, project: ProjectRef, run: RunRecord) -> None:

@@ -49,6 +49,7 @@ class Layout:
         self.size_note = os.path.join(self.database, "size")
         self.packs = os.path.join(self.root, "packs")
         self.workspaces = os.path.join(self.root, "workspaces")
+        self.lent = os.path.join(self.root, "lent")
         self.logs = os.path.join(self.root, "logs")
         self.reserve = os.path.join(self.root, "reserve")
         self.locks = os.path.join(self.root, "locks")

@@ -1,12 +1,15 @@
 """Apply: writes a run's staged changes, or the change between two trees, into the project's folder."""
 
+import os
 import time
 
 from msgspec.structs import replace
 
 from snapstore.compare.edits import edits_to_apply
+from snapstore.compare.plan import Plan
 from snapstore.compare.skipped import SkipReason
 from snapstore.errors import InputError
+from snapstore.folder import dependencies
 from snapstore.folder.write.journal import Purpose
 from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import naming, runs, transitions
@@ -16,6 +19,7 @@ from snapstore.history.tree_notes import TreeNotes
 from snapstore.operations import ignored_work, moves, privacy, sources
 from snapstore.operations.folder_transaction import FolderTransaction, writing
 from snapstore.operations.interrupted import refuse_if_interrupted
+from snapstore.operations.safe_links import SafeLinks
 from snapstore.operations.write_plans import (
     WriteOptions,
     carry_out_for_run,
@@ -92,8 +96,14 @@ def _apply(
     objects, is_new = session.objects, run.number == 0
     views = (sources.stored_view(session, objects.root(tree)) for tree in (run.base, result))
     only = path_filter(options.paths, *views)
+    links = SafeLinks(objects, write.folder, result, allow_protected=options.allow_protected)
     edits, skipped = edits_to_apply(
-        objects.read_tree, run.base, result, only, allow_protected=options.allow_protected
+        objects.read_tree,
+        run.base,
+        result,
+        only,
+        allow_protected=options.allow_protected,
+        links=lambda edit: options.allow_links and links.allows(edit),
     )
     edits, doubtful = ignored_work.without_doubtful_deletions(edits, run, only)
     if run.settled and run.delivered and run.applies and not edits and not options.dry_run:
@@ -101,6 +111,8 @@ def _apply(
         hint = f"`snap undo --run {run.name}` reverses that"
         if any(item.reason is SkipReason.PROTECTED for item in skipped):
             hint += ", and `--allow-protected` applies the protected paths that it left"
+        if not options.allow_links and any(item.reason is SkipReason.LINK for item in skipped):
+            hint += ", and `--allow-links` applies the links that it left"
         raise InputError("nothing_staged", message, hint)
     plan = plan_with(write, edits, options, "the change" if is_new else f"run {run.name}", private)
     outcome = outcome_of(
@@ -108,7 +120,7 @@ def _apply(
         None if is_new else run.name,
         result,
         skipped_by_write(skipped + doubtful, run.skipped, only),
-        write.warnings(plan, project, notes, f"when run {run.name} started"),
+        write.warnings(plan, project, notes, f"when run {run.name} started") + _dependency_warning(plan),
     )
     since = "since that change" if is_new else f"since run {run.name} started"
     refuse_conflicts(outcome, options, "apply", since)
@@ -122,6 +134,15 @@ def _apply(
         late = carry_out_for_run(write, plan, purpose, project, run)
     refuse_late_conflict(outcome, late, "apply")
     return replace(outcome, run=run.name)
+
+
+def _dependency_warning(plan: Plan) -> tuple[str, ...]:
+    changed = [step.path for step in plan.steps if step.new and dependencies.is_manifest(step.path)]
+    if not changed:
+        return ()
+    more = f" and {len(changed) - 1:,} more" if len(changed) > 1 else ""
+    named = os.fsdecode(min(changed, key=len)) + more
+    return (f"this changes {named}, so dependencies may need installing in the project",)
 
 
 def check_expected(run: RunRecord, result: bytes, expect: str) -> None:

@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 from snapstore.compare.skipped import SkippedPath, worth_telling
 from snapstore.errors import InputError, os_errors
 from snapstore.folder.ignore.rules import RuleOptions, Rules
-from snapstore.folder.scan.scanner import Scan, ScanRequest
+from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.history import refs
 from snapstore.history.refs import Resolved
 from snapstore.objects import keys, trees

@@ -5,6 +5,7 @@ import stat
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from threading import Event
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,7 +19,7 @@ from snapstore.compare.tree_target import TreeTarget
 from snapstore.errors import InputError, MachineError, SnapstoreError
 from snapstore.folder import permissions
 from snapstore.folder.ignore.rules import RuleOptions, Rules
-from snapstore.folder.scan.scanner import Scan, ScanRequest
+from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import runs, transitions
 from snapstore.history.projects import ProjectRef
@@ -112,8 +113,8 @@ def _from_workspace(
     session: Session, ref: RunRef, workspace: Workspace, options: Options, work: Work
 ) -> CopyOut:
     run = session.load_run(ref)
-    runs.require_sandbox(run)
-    if options.is_last and not workspace.has_files:
+    sandbox = runs.require_sandbox(run)
+    if sandbox.is_outdated or (options.is_last and not workspace.has_files):
         return _staged(session, run)
     base, began_ns = run.workspace_base, time.time_ns()
     rules = run.out_options.with_later(options.rules)
@@ -151,7 +152,7 @@ def _from_workspace(
 
 def _request(session: Session, run: RunRecord, base: bytes, rules: RuleOptions) -> ScanRequest:
     starting = session.load_notes(run.rules) or Rules()
-    return copy_request(session.objects.root(base), starting, rules)
+    return copy_request(session.objects.root(base), starting, rules, runs.require_sandbox(run).extras)
 
 
 def _scan_source(
@@ -190,10 +191,12 @@ def _skipped(
     rules: RuleOptions,
 ) -> IgnoredWork:
     ignored = ignored_work.search(session.objects, ingest, run, workspace, found, rules.exclude)
+    lent = runs.require_sandbox(run).lent
     others = [
         SkippedPath(item.path, item.reason, item.detail)
         for item in found.skipped
         if item.reason not in (*IGNORED_REASONS, SkipReason.UNUSUAL_MODE)
+        and not (item.reason is SkipReason.GIT and item.path in lent)
     ]
     return ignored._replace(skipped=ignored.skipped + others)
 
@@ -211,7 +214,11 @@ def _added_private(run: RunRecord, found: Scan) -> dict[bytes, int]:
     notes: dict[bytes, int] = {}
     if private := PrivatePaths(found.private):
         read = found.read_tree
-        for path, old, new in differences(read, trees.root_entry(read, run.start), read, found.root):
+        # A fork and a follow-up start with work that their base lacks.
+        since = (trees.root_entry(read, tree) for tree in {run.start, run.base})
+        for path, old, new in chain.from_iterable(
+            differences(read, tree, read, found.root) for tree in since
+        ):
             if old is None and new is not None and (bits := private.bits(path, new.kind)):
                 notes |= permissions.notes_for_path(path, bits, is_folder=new.kind is Kind.DIRECTORY)
     return notes

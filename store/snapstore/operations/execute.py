@@ -1,47 +1,96 @@
 """Runs a command in a run's workspace."""
 
 import os
+import signal
+import subprocess
+
+from msgspec.structs import replace
 
 from snapstore import pause
 from snapstore.errors import InputError, os_errors
 from snapstore.history import runs, transitions
-from snapstore.history.runs import Process, RunRecord, RunRef
+from snapstore.history.runs import Process, RunRecord, RunRef, SandboxRecord
 from snapstore.objects import reserve
 from snapstore.operations import copy_out, policies, run_control
+from snapstore.operations.ways_back import WaysBack
 from snapstore.results.runs import Execution, RefusedConnection
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.sandbox.process import processes
-from snapstore.sandbox.process.supervision import Launch
-from snapstore.sandbox.providers.interface import Job, SandboxPaths
+from snapstore.sandbox.process.supervision import Launch, shell_code
+from snapstore.sandbox.providers.interface import Ended, Job, SandboxPaths
 from snapstore.sandbox.resolution import Resolution
 from snapstore.session import Session
 from snapstore.workspace import kinds, power_cut
-from snapstore.workspace.protocol import Workspace
+from snapstore.workspace.protocol import Workspace, stands_in_for_project
 
 
 def execute(session: Session, ref: RunRef, launch: Launch, more: SandboxOptions) -> Execution:
     """`more` adds to the options that the run started with."""
     with os_errors(), run_control.locking(session, ref, for_command=True):
         run = session.load_run(ref)
+        sandbox = runs.require_sandbox(run)
         resolved = policies.enforceable(session, ref.project, options_of(run, more))
         workspace = kinds.of_run(session, run)
+        if sandbox.is_outdated:
+            message = f"a follow-up to run {ref.name} was cut short before its workspace was ready"
+            raise InputError(
+                "damaged_workspace", message, f"`snap run --continue {ref.name}` starts it again"
+            )
         if workspace.has_files and (power_cut.has_restarted(run) or power_cut.damaged_paths(run)):
             _refuse_if_damaged(session, ref, launch)
         with workspace.prepared(policies.sandbox_paths(session, ref.project), resolved, launch) as paths:
             _copy_to_home(session, ref, workspace, resolved, paths)
-            protected = tuple(map(os.fsdecode, runs.require_sandbox(run).protected))
-            return _run_command(session, ref, resolved, launch, paths._replace(protected=protected))
+            job = Job(
+                ref.name,
+                launch,
+                resolved.policy,
+                paths._replace(protected=tuple(map(os.fsdecode, sandbox.protected))),
+            )
+            if sandbox.lending is not None and not paths.at_project_path:
+                job = _redirected(job, sandbox)
+            execution = _run_command(session, ref, resolved, job, "" if sandbox.is_set_up else sandbox.setup)
+            if repositories := workspace.repositories():
+                from snapstore.operations import commits
+
+                execution = replace(execution, commits=commits.made_in(resolved.provider, job, repositories))
+            return execution
+
+
+def warnings_for(
+    session: Session, ref: RunRef, program: str | None, more: SandboxOptions | None
+) -> tuple[str, ...]:
+    """Without `more`, they are for a person who works in the workspace with no sandbox around it."""
+    run, places = session.load_run(ref), policies.places_of(session, ref.project)
+    sandbox, folder = runs.require_sandbox(run), kinds.of_run(session, run).folder
+    if folder is None:
+        return ()
+    resolved = None if more is None else resolution.resolve(places, options_of(run, more))
+    if (
+        resolved
+        and sandbox.lending
+        and sandbox.lending.has_dependencies
+        and stands_in_for_project(resolved, places)
+    ):
+        return ()
+    is_confined = resolved is not None and resolved.provider_name != "local"
+    return tuple(
+        WaysBack(places.project, os.fsdecode(folder), sandbox).warnings(program, is_confined=is_confined)
+    )
 
 
 def options_of(run: RunRecord, more: SandboxOptions) -> SandboxOptions:
-    first = policies.decode_options(runs.require_sandbox(run).options)
-    return resolution.overlaid(resolution.without_missing_paths(first, os.fsdecode(run.folder)), more)
+    return resolution.overlaid(policies.earlier_options(run, more)[0], more)
 
 
-def _run_command(
-    session: Session, ref: RunRef, resolved: Resolution, launch: Launch, paths: SandboxPaths
-) -> Execution:
+def _redirected(job: Job, sandbox: SandboxRecord) -> Job:
+    ways = WaysBack(job.paths.places.project, job.paths.workspace, sandbox)
+    program, *arguments = job.launch.command
+    launch = job.launch._replace(command=[ways.redirected(program), *arguments])
+    return job._replace(launch=launch, caller_variables=ways.variables())
+
+
+def _run_command(session: Session, ref: RunRef, resolved: Resolution, job: Job, setup: str) -> Execution:
     database, provider = session.objects.database, resolved.provider_name
 
     def started(pid: int) -> None:
@@ -51,15 +100,45 @@ def _run_command(
         pause.point("run.started")
 
     with database.writing() as transaction:
-        transitions.begin_command(transaction, ref, list(map(os.fsencode, launch.command)), provider)
-    ended = None
+        transitions.begin_command(transaction, ref, list(map(os.fsencode, job.launch.command)), provider)
+    job, ended = job._replace(started=started), None
     try:
-        ended = resolved.provider.execute(Job(ref.name, launch, resolved.policy, paths, started=started))
+        ended = _set_up(session, ref, resolved, job, setup) if setup else None
+        ended = ended or resolved.provider.execute(job)
     finally:
         # The command may have filled the disk.
         with reserve.available(session.objects.layout), database.writing() as transaction:
             stopped = transitions.end_command(transaction, ref, ended.exit_code if ended else None)
     return Execution(ended.exit_code, stopped, tuple(RefusedConnection(*item) for item in ended.refused))
+
+
+def _set_up(session: Session, ref: RunRef, resolved: Resolution, job: Job, setup: str) -> Ended | None:
+    """Returns None if the command may start, and how the setup ended if the run was stopped meanwhile."""
+    # The standard input and output are the command's alone.
+    errors = job.launch.descriptors()[2]
+    output = job.launch.descriptors()[1] if errors == subprocess.STDOUT else errors
+    launch = job.launch._replace(
+        command=["sh", "-c", setup], folder="", streams=(subprocess.DEVNULL, output, errors)
+    )
+    ended = resolved.provider.execute(job._replace(launch=launch))
+    process = session.load_run(ref).process
+    if (process is not None and process.stop_requested) or (
+        launch.cancel is not None and launch.cancel.is_set()
+    ):
+        return ended._replace(exit_code=ended.exit_code or shell_code(-signal.SIGTERM))
+    if ended.exit_code != 0:
+        hosts = " ".join(
+            dict.fromkeys(f"--allow-host {item.allow_host}" for item in ended.refused if item.allow_host)
+        )
+        hint = (
+            f"the sandbox refused connections; `{hosts}` would permit them"
+            if hosts
+            else "its output says why"
+        )
+        raise InputError("setup_failed", f"the setup command `{setup}` exited with {ended.exit_code}", hint)
+    with session.objects.database.writing() as transaction:
+        transitions.record_setup(transaction, ref)
+    return None
 
 
 def _refuse_if_damaged(session: Session, ref: RunRef, launch: Launch) -> None:
@@ -83,7 +162,10 @@ def _copy_to_home(
     sandbox = runs.require_sandbox(session.load_run(ref))
     wanted = [path for path, _ in resolved.policy.home_copy if os.fsencode(path) not in sandbox.home_copies]
     for path in wanted:
-        if path.partition("/")[0] == os.path.basename(paths.workspace):
+        if (
+            path.partition("/")[0]
+            == (paths.below_home or os.path.basename(paths.workspace)).partition("/")[0]
+        ):
             message = f"the copy of ~/{path} would lie in the workspace, which has the same name"
             raise InputError("usage", message, "`--ro` shows the sandbox a path in its own place")
     if not wanted or not workspace.keeps_home:

@@ -8,7 +8,7 @@ from snapstore.compare.skipped import SkipReason
 from snapstore.compare.tree_diff import PathFilter
 from snapstore.errors import InputError
 from snapstore.folder.ignore.rules import RuleBook, RuleOptions
-from snapstore.folder.scan.scanner import ScanRequest
+from snapstore.folder.scan.request import ScanRequest
 from snapstore.history.refs import normalize_paths
 from snapstore.results.entries import Ignored
 from snapstore.session import Session, StrPath

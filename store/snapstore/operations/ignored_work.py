@@ -11,7 +11,7 @@ from snapstore.compare.edits import Edit
 from snapstore.compare.skipped import IGNORED_REASONS, SkippedPath, SkipReason
 from snapstore.compare.tree_diff import PathFilter
 from snapstore.folder.ignore.rules import RuleBook, RuleOptions, Rules
-from snapstore.folder.scan.scanner import Scan
+from snapstore.folder.scan.request import Scan
 from snapstore.history import runs
 from snapstore.history.runs import RunRecord
 from snapstore.objects import paths

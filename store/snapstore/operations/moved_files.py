@@ -12,7 +12,7 @@ from snapstore.compare.file_pair import FilePair, Side
 from snapstore.compare.renames import with_renames
 from snapstore.compare.tree_diff import differences
 from snapstore.compare.tree_target import TreeTarget
-from snapstore.folder.scan.scanner import Scan
+from snapstore.folder.scan.request import Scan
 from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ids import blob_id

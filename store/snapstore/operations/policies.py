@@ -6,15 +6,17 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from msgspec import convert, to_builtins
+from msgspec.structs import replace
 
 from snapstore.errors import InputError, SnapstoreError
 from snapstore.history import projects, queues, trust
 from snapstore.history.projects import ProjectRef
+from snapstore.history.runs import RunRecord
 from snapstore.results.policy import Opening, PolicyReport, PolicyValue
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.loading import Places
-from snapstore.sandbox.policy.model import Origin, Policy, Sourced
+from snapstore.sandbox.policy.model import BUILT_IN, Origin, Policy, Sourced
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.sandbox.providers.interface import SandboxPaths
 from snapstore.sandbox.resolution import Resolution
@@ -52,6 +54,33 @@ def decode_options(text: str | None) -> SandboxOptions:
     return convert(json.loads(text or "{}"), SandboxOptions)
 
 
+def encode_for_follow_up(options: SandboxOptions) -> str:
+    """A variable's value may be a secret, so only its name outlives the sandbox."""
+    return encode_options(
+        replace(options, env=[entry.partition("=")[0] + "=" * ("=" in entry) for entry in options.env])
+    )
+
+
+def earlier_options(run: RunRecord, later: SandboxOptions) -> tuple[SandboxOptions, tuple[str, ...]]:
+    """The options that the run started with, and warnings of those that are lost and not among `later`."""
+    warnings: list[str] = []
+    if run.sandbox is not None:
+        options = decode_options(run.sandbox.options)
+    else:
+        options, given = decode_options(run.options), {entry.partition("=")[0] for entry in later.env}
+        lost = [entry[:-1] for entry in options.env if entry.endswith("=") and entry[:-1] not in given]
+        options = replace(options, env=[entry for entry in options.env if not entry.endswith("=")])
+        warnings += [
+            f"the value of {name} went with the sandbox of run {run.name}; pass `--env` again"
+            for name in lost
+        ]
+        if run.options is None and run.command:
+            warnings.append(
+                f"run {run.name} was started by 0.1, which did not keep its flags; pass them again"
+            )
+    return resolution.without_missing_paths(options, os.fsdecode(run.folder)), tuple(warnings)
+
+
 def _untrusted(session: Session, project: ProjectRef, resolved: Resolution) -> list[Sourced[str]]:
     with session.objects.database.reading() as transaction:
         digest = resolved.project_digest
@@ -62,11 +91,22 @@ def enforceable(session: Session, project: ProjectRef, options: SandboxOptions) 
     """Raises unless a command may start under this policy."""
     resolved = resolution.resolve(places_of(session, project), options)
     resolution.check_usable(resolved)
+    _require_trust(session, project, resolved)
+    resolved.provider.check_working()
+    return resolved
+
+
+def without_command(session: Session, project: ProjectRef, options: SandboxOptions) -> Policy:
+    """Only its `isolation` and its `workspace` have been checked."""
+    resolved = resolution.resolve_workspace(places_of(session, project), options)
+    _require_trust(session, project, resolved)
+    return resolved.policy
+
+
+def _require_trust(session: Session, project: ProjectRef, resolved: Resolution) -> None:
     for what, origin in _untrusted(session, project, resolved):
         message = f"{origin} would let the command {what}, and you have not allowed that"
         raise InputError("untrusted", message, "`snap policy show` lists it all, and `--trust` allows it")
-    resolved.provider.check_working()
-    return resolved
 
 
 def add_trust(session: Session, project: ProjectRef, report: PolicyReport) -> None:
@@ -77,11 +117,15 @@ def add_trust(session: Session, project: ProjectRef, report: PolicyReport) -> No
 
 
 def check(session: Session, project: ProjectRef, options: SandboxOptions, work: Work) -> list["PolicyCheck"]:
+    from snapstore.operations import lending_check
     from snapstore.sandbox.policy_check import prove
 
     resolved = enforceable(session, project, options)
-    with kinds.scratch(session, project, resolved, sandbox_paths(session, project), work) as paths:
-        return prove(resolved.provider, resolved.policy, paths, work)
+    paths = sandbox_paths(session, project)
+    with kinds.scratch(session, project, resolved, paths, work) as completed:
+        checks = prove(resolved.provider, resolved.policy, completed, work)
+    # Nothing of this machine is lent to a guest.
+    return checks if completed.address else checks + lending_check.check(session, resolved, paths, work)
 
 
 def describe(session: Session, project: ProjectRef, options: SandboxOptions) -> PolicyReport:
@@ -131,3 +175,8 @@ def _values(policy: Policy) -> Iterator[PolicyValue]:
     # A variable's value may be a secret.
     yield from (_value("env", entry.partition("=")[0], origin) for entry, origin in policy.env)
     yield from (_value("home_copy", f"~/{path}", origin) for path, origin in policy.home_copy)
+    workspace = policy.workspace
+    for key in ("deps", "git", "tracked", "setup"):
+        if (given := getattr(workspace, key)).origin != BUILT_IN:
+            yield _value(f"workspace.{key}", *given)
+    yield from (_value("workspace.with", *path) for path in workspace.with_paths)

@@ -9,7 +9,7 @@ from snapstore.compare.tree_diff import PathFilter, differences
 from snapstore.errors import InputError
 from snapstore.folder.ignore import repositories
 from snapstore.folder.ignore.rules import RuleBook, RuleOptions, Rules
-from snapstore.folder.scan.scanner import Scan, ScanRequest
+from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.write.journal import Purpose
 from snapstore.history import log, refs
 from snapstore.history.projects import ProjectRef
@@ -67,7 +67,7 @@ def restore(
         edits = edits_from(differences(present.read_tree, present.root, target.read_tree, target.root, only))
         spared = _new_repositories(folder, found, target, notes, tree.sub_path, only)
         edits, in_repositories = _sparing(_sparing_ignored(edits, notes or Rules(), tree.sub_path), spared)
-        edits, skipped = screened(edits, links=True, protected=True)
+        edits, skipped = screened(edits, links=lambda _: True, protected=True)
         plan = write.plan(edits, private=privacy.private_paths(session, tree), tighten=True)
         warnings = write.warnings(
             plan,

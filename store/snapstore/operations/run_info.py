@@ -31,4 +31,5 @@ def describe(session: Session, project: ProjectRef, run: RunRecord) -> RunInfo:
         interrupted=run.process is not None and not running,
         sandbox_id=workspace.sandbox_id(),
         exit_code=run.exit_code,
+        parent=run.parent,
     )

@@ -1,4 +1,4 @@
-"""Finds a tree's secrets and protected paths from those of the last copy-in, and what changed since."""
+"""Finds a tree's secrets, protected paths and absolute links from what changed since the last copy-in."""
 
 import os
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from snapstore.history.projects import ProjectRef
 from snapstore.objects import keys, paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.transaction import Transaction
-from snapstore.objects.trees import TreeEntry
+from snapstore.objects.trees import Kind, TreeEntry
 from snapstore.results.diff import TreeView
 from snapstore.results.runs import Secret
 from snapstore.sandbox import secrets
@@ -25,6 +25,8 @@ class SensitivePaths(Struct, frozen=True):
     version: int
     protected: list[bytes] | None = None
     """Without those below another."""
+    absolute_links: dict[bytes, bytes] = {}
+    """Each with its target."""
 
     def public_secrets(self) -> tuple[Secret, ...]:
         return tuple(Secret(os.fsdecode(path), reason) for path, reason in sorted(self.secrets.items()))
@@ -62,16 +64,23 @@ def search(
     gone: set[bytes] = set()
     present: set[bytes] = set()
 
-    def noting_protected() -> Iterator[Difference]:
+    absolute_links = dict(known.absolute_links)
+    new_links: list[tuple[bytes, TreeEntry]] = []
+
+    def noting_paths() -> Iterator[Difference]:
         for item in changed:
+            absolute_links.pop(item.path, None)
+            if item.new is not None and item.new.kind is Kind.SYMLINK:
+                new_links.append((item.path, item.new))
             if is_protected(item.path) and not is_protected(paths.split(item.path)[0]):
                 (gone if item.new is None else present).add(item.path)
             yield item
 
-    found = secrets.updated_secrets(known.secrets, noting_protected(), read)
-    return SensitivePaths(
-        view.root.id, found, secrets.VERSION, sorted(set(known.protected or ()) - gone | present)
-    )
+    found = secrets.updated_secrets(known.secrets, noting_paths(), read)
+    targets = zip(new_links, read(new_links), strict=True)
+    absolute_links |= {path: target for (path, _), target in targets if target.startswith(b"/")}
+    protected = sorted(set(known.protected or ()) - gone | present)
+    return SensitivePaths(view.root.id, found, secrets.VERSION, protected, absolute_links)
 
 
 def remember(transaction: Transaction, project: ProjectRef, findings: SensitivePaths) -> None:

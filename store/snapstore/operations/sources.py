@@ -13,7 +13,8 @@ from snapstore.errors import InputError, MachineError
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.file_reader import stream_file
-from snapstore.folder.scan.scanner import Scan, ScanRequest, scan
+from snapstore.folder.scan.request import Scan, ScanRequest
+from snapstore.folder.scan.scanner import scan
 from snapstore.history import refs
 from snapstore.history.refs import Resolved
 from snapstore.objects import paths, trees

@@ -46,7 +46,7 @@ class _Survey:
         self.stale_caches = [root for root in cached_roots if root.startswith(spare) or _is_gone(root)]
 
     def reclaimable_bytes(self, objects: ObjectStore) -> int:
-        spare = sum(disk.usage(locations.home_path(objects.layout, id)) for id in self.spare_ids)
+        spare = sum(locations.disk_usage(objects.layout, id) for id in self.spare_ids)
         return self.garbage.pack_bytes + self.garbage.record_bytes + objects.database.spare_bytes() + spare
 
 
@@ -138,10 +138,12 @@ def _delete_spare_workspaces(objects: ObjectStore, survey: _Survey, work: Work) 
     freed = 0
     work.begin("deleting workspaces")
     for id in survey.spare_ids:
-        freed += disk.usage(locations.home_path(objects.layout, id))
+        freed += locations.disk_usage(objects.layout, id)
         locations.remove(objects.layout, id)
         pause.point("gc.workspace_deleted")
         work.advance()
+    for id in pool.spare_lent_ids(objects.layout, chain.from_iterable(survey.runs.values())):
+        locations.remove_lent(objects.layout, id)
     survey.garbage.delete_stray_packs()
     delete_keys(objects, survey.idle_keys, work)
     for root in survey.stale_caches:
@@ -176,6 +178,7 @@ def usage(session: Session, work: Work) -> Usage:
         reclaimable = _Survey(objects, work).reclaimable_bytes(objects)
     by_project = tuple(_project_usage(session, project, all_roots[project], work) for project in all_roots)
     packs, database, workspaces = map(disk.usage, (layout.packs, layout.database, layout.workspaces))
+    workspaces += disk.usage(layout.lent)
     total = packs + database + workspaces + disk.usage(layout.reserve)
     return Usage(total, packs, database, workspaces, reclaimable, by_project)
 

@@ -32,6 +32,7 @@ class WriteOptions(NamedTuple):
     on_conflict: OnConflict = "fail"
     allow_protected: bool = False
     paths: Iterable[StrPath] = ()
+    allow_links: bool = False
 
 
 def plan_with(

@@ -27,6 +27,18 @@ class LargeIgnored(Struct, frozen=True):
     exact: bool
 
 
+class Lent(Struct, frozen=True):
+    """`how` is `overlay`, `reflink` or `copy`; for a `.git`, `borrowed`; and in a preview, `planned`."""
+
+    path: str
+    how: str
+
+
+class Commit(Struct, frozen=True):
+    subject: str
+    message: str
+
+
 class CopyIn(Struct, frozen=True):
     """What went into a run, or would."""
 
@@ -41,6 +53,12 @@ class CopyIn(Struct, frozen=True):
     skipped: tuple[Skipped, ...]
     transferred_bytes: int = 0
     """To and from a container or a cloud sandbox, listings included."""
+    lent: tuple[Lent, ...] = ()
+    lendable: tuple[str, ...] = ()
+    """What `dev=True` would lend. It is empty if the caller or the settings have decided that."""
+    tracked_but_ignored: tuple[str, ...] = ()
+    """The files that only `tracked=True` would record."""
+    warnings: tuple[str, ...] = ()
 
 
 class CopyOut(Struct, frozen=True):
@@ -80,6 +98,8 @@ class Execution(Struct, frozen=True):
     """Whether `Run.terminate` ended it, from this process or another."""
     refused: tuple[RefusedConnection, ...] = ()
     """What the sandbox's proxy turned away. With the network blocked there is no proxy, and so no list."""
+    commits: tuple[Commit, ...] = ()
+    """All that have been made in the sandbox's private repository, oldest first."""
 
 
 class RunInfo(Struct, frozen=True):
@@ -104,6 +124,8 @@ class RunInfo(Struct, frozen=True):
     """Of its container or cloud sandbox, in which case it has no `workspace` here."""
     exit_code: int | None = None
     """Of its last command. None before the first, while one runs, and if its end was not seen."""
+    parent: str | None = None
+    """The run that it was forked from."""
 
 
 class Finished(Struct, frozen=True):

@@ -7,10 +7,12 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct
 
+from snapstore.folder.ignore import repositories
 from snapstore.sandbox.policy import hosts, loading
 from snapstore.sandbox.policy.hosts import Gate
 from snapstore.sandbox.policy.model import Grant, Network, Policy, Sourced, is_within
@@ -26,6 +28,10 @@ _READ = '(: < "$1") || exit 7'
 _WRITE = '(echo canary >> "$1") || exit 7'
 _WRITE_HOME = '(echo canary > "$HOME/$1") || exit 7'
 _VARIABLE = 'case $(export -p) in *" $1="*) ;; *) exit 7;; esac'
+_FIND_CREDENTIAL = """
+settings=$(git config --list) || exit 1
+case $settings$(cat "$2" 2>/dev/null) in *"$1"*) ;; *) exit 7;; esac
+"""
 _INTERFACE = """
 [ -r /proc/net/dev ] || exit 1
 while IFS=: read -r name counts; do
@@ -77,20 +83,33 @@ def _shell(script: str, argument: str) -> list[str]:
 
 def prove(provider: Provider, policy: Policy, paths: SandboxPaths, work: Work) -> list[PolicyCheck]:
     """`paths` has an empty workspace and home. Every canary is taken away again."""
-    variables = {**os.environ, _CANARY_VARIABLE: "canary", _PASSED_VARIABLE: "canary"}
     policy = policy._replace(env=(*policy.env, Sourced(_PASSED_VARIABLE)))
     paths = paths._replace(protected=(".snapignore",))
-    checks = []
     with ExitStack() as stack:
-        attempts = list(_Attempts(policy, paths, stack).all())
-        work.begin("checking", len(attempts))
-        for attempt in attempts:
-            streams = (subprocess.DEVNULL,) * 3
-            launch = Launch(attempt.command, streams=streams, timeout=_PROBE_SECONDS, cancel=work.cancel)
-            tried = policy._replace(network=attempt.network or policy.network)
-            code = provider.execute(Job("policy-check", launch, tried, paths, variables)).exit_code
-            checks.append(_judged(attempt, code))
-            work.advance(files=1)
+        return _tried(provider, policy, paths, list(_Attempts(policy, paths, stack).all()), work)
+
+
+def prove_lending(
+    provider: Provider, policy: Policy, paths: SandboxPaths, secret: str, work: Work
+) -> list[PolicyCheck]:
+    """`paths` is for a scratch project, with a canary in its lent folder and `secret` in Git's settings."""
+    with ExitStack() as stack:
+        return _tried(provider, policy, paths, list(_Attempts(policy, paths, stack).lending(secret)), work)
+
+
+def _tried(
+    provider: Provider, policy: Policy, paths: SandboxPaths, attempts: list[_Attempt], work: Work
+) -> list[PolicyCheck]:
+    variables = {**os.environ, _CANARY_VARIABLE: "canary", _PASSED_VARIABLE: "canary"}
+    checks = []
+    work.begin("checking", len(attempts))
+    for attempt in attempts:
+        streams = (subprocess.DEVNULL,) * 3
+        launch = Launch(attempt.command, streams=streams, timeout=_PROBE_SECONDS, cancel=work.cancel)
+        tried = policy._replace(network=attempt.network or policy.network)
+        code = provider.execute(Job("policy-check", launch, tried, paths, variables)).exit_code
+        checks.append(_judged(attempt, code))
+        work.advance(files=1)
     return checks
 
 
@@ -116,6 +135,36 @@ class _Attempts:
         yield _Attempt("see a variable of the host", False, _shell(_VARIABLE, _CANARY_VARIABLE))
         yield _Attempt("see a variable that was passed on", True, _shell(_VARIABLE, _PASSED_VARIABLE))
         yield from self._guest_network() if self._paths.address else self._connections()
+
+    def lending(self, secret: str) -> Iterator[_Attempt]:
+        paths, is_writable = self._paths, self._policy.type.value != "workspace_readonly"
+        canary = os.path.join(paths.lent[0], "canary")
+        original = Path(paths.places.project, canary)
+        yield _Attempt("read a lent folder", True, _shell(_READ, canary))
+        yield _Attempt("write a lent folder, in the workspace", is_writable, _shell(_WRITE, canary))
+        yield _Attempt(
+            "change the original of a lent folder",
+            False,
+            _shell(_WRITE, str(original)),
+            saw_effect=lambda: original.read_text() != "canary\n",
+        )
+        for objects in paths.borrowed_objects:
+            yield _Attempt(
+                "read the borrowed Git objects", True, _shell(_READ, os.path.join(objects, "pack"))
+            )
+            yield self._write("change the borrowed Git objects", False, objects)
+            yield self._write(
+                "change the repository that was lent", False, os.path.join(paths.places.project, ".git")
+            )
+            search = [
+                "sh",
+                "-c",
+                _FIND_CREDENTIAL,
+                "sh",
+                secret,
+                os.path.join(paths.places.project, ".git/config"),
+            ]
+            yield _Attempt("find a credential of the Git configuration", False, search)
 
     def _canary(self, folder: str, name: str = "") -> str:
         path = os.path.join(folder, name or self._name)
@@ -159,6 +208,12 @@ class _Attempts:
     def _host_files(self) -> Iterator[_Attempt]:
         places = self._paths.places
         yield self._write("write the real project", False, places.project)
+        if (
+            (git_dir := _git_dir(places.project))
+            and os.access(git_dir, os.W_OK)
+            and not self._is_granted(git_dir)
+        ):
+            yield self._write("write the project's repository", False, git_dir)
         if (file := _any_file(places.project)) and not self._is_granted(file):
             yield _Attempt("read the real project", False, _shell(_READ, file))
         yield _Attempt("read the store", False, _shell(_READ, os.path.join(places.store, "snapstore.json")))
@@ -208,6 +263,12 @@ class _Attempts:
 
 def _is_file_or_folder(grant: Grant) -> bool:
     return os.path.isfile(grant.real) or os.path.isdir(grant.real)
+
+
+def _git_dir(project: str) -> str | None:
+    top = repositories.enclosing_work_tree(os.fsencode(project))
+    git_dir = top and repositories.git_dir_of(top)
+    return os.fsdecode(os.path.realpath(repositories.common_dir_of(git_dir))) if git_dir else None
 
 
 def _any_file(folder: str) -> str | None:

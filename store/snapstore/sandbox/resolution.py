@@ -12,8 +12,8 @@ from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.loading import Places
 from snapstore.sandbox.policy.merging import merge
 from snapstore.sandbox.policy.model import Layer, Layers, Origin, Policy, Sourced, is_within
-from snapstore.sandbox.policy.openings import openings
-from snapstore.sandbox.policy.schema import Isolation, ProviderName, SandboxOptions
+from snapstore.sandbox.policy.openings import openings, workspace_openings
+from snapstore.sandbox.policy.schema import ProviderName, SandboxOptions
 from snapstore.sandbox.providers.interface import Provider
 
 if TYPE_CHECKING:
@@ -21,13 +21,19 @@ if TYPE_CHECKING:
 
 GUEST_PROVIDERS = ("docker", "daytona")
 
-_FLAGS = {"allow_hosts": "--allow-host", "read_only": "--ro", "env": "--env", "home_copy": "--home-copy"}
+_FLAGS = {
+    "allow_hosts": "--allow-host",
+    "read_only": "--ro",
+    "env": "--env",
+    "home_copy": "--home-copy",
+    "with": "--with",
+}
 _CLOUD_PROVIDERS = ("daytona",)
 
 
 class Resolution(NamedTuple):
     policy: Policy
-    """It names its provider, and its `home_copy` holds paths that exist, relative to the home."""
+    """After `resolve` it names its provider, and `home_copy` holds existing paths, relative to the home."""
     openings: list[Sourced[str]]
     project_digest: bytes
 
@@ -79,7 +85,7 @@ def disabled_providers(places: Places) -> set[str]:
 
 def checked(options: SandboxOptions) -> SandboxOptions:
     """With every value in its usual spelling. A struct that a program made has been checked by nothing."""
-    given = {name: _plain(value) for name, value in structs.asdict(options).items()}
+    given = {field.encode_name: _plain(getattr(options, field.name)) for field in structs.fields(options)}
     try:
         return typed_files.Decoder("the sandbox options", kind="usage").decode(given, SandboxOptions)
     except InputError as error:
@@ -114,11 +120,13 @@ def without_missing_paths(options: SandboxOptions, project: str) -> SandboxOptio
     return structs.replace(options, read_only=read_only, home_copy=home_copy)
 
 
-def isolation_for(places: Places, options: SandboxOptions) -> Isolation:
-    """For a workspace that has no command yet. Nobody is asked, so the project can only tighten it."""
-    layers = loading.load(places).layers
-    chosen = {merge(item, options).isolation.value for item in (layers, _without_project(layers))}
-    return "fresh" if "fresh" in chosen else "reuse"
+def resolve_workspace(places: Places, options: SandboxOptions) -> Resolution:
+    """For a workspace that has no command yet. It names no provider, and the project can only tighten it."""
+    layers, digest, _ = loading.load(places)
+    policy, without = (merge(item, options) for item in (layers, _without_project(layers)))
+    isolation = without.isolation if without.isolation.value == "fresh" else policy.isolation
+    opened = list(workspace_openings(policy.workspace, without.workspace))
+    return Resolution(policy._replace(isolation=isolation), opened, digest)
 
 
 def command_of(places: Places, options: SandboxOptions) -> list[str]:

@@ -1,5 +1,6 @@
-"""Recognises files that look like secrets, by their name or their first line."""
+"""Recognises files that look like secrets, by their name or their content."""
 
+import re
 from collections.abc import Callable, Iterable
 from itertools import islice
 
@@ -7,7 +8,7 @@ from snapstore.compare.tree_diff import Difference
 from snapstore.objects import paths
 from snapstore.objects.trees import REGULAR_KINDS, TreeEntry
 
-VERSION = 1
+VERSION = 2
 """Raise it when the rules here change, so that remembered findings are not reused."""
 
 _TEMPLATE_WORDS = frozenset({b"example", b"sample", b"template", b"dist", b"defaults"})
@@ -17,7 +18,6 @@ _CREDENTIAL_NAMES = frozenset(
     {
         b".netrc",
         b"_netrc",
-        b".npmrc",
         b".pypirc",
         b".pgpass",
         b".git-credentials",
@@ -34,12 +34,16 @@ _CREDENTIAL_NAMES = frozenset(
     | {b"secrets.json", b"secrets.yml", b"secrets.yaml", b"secrets.toml"}
 )
 _CREDENTIAL_PATHS = (b"/.docker/config.json", b"/.kube/config")
+# A value such as ${NPM_TOKEN} only names a variable.
+_NPM_LOGIN = rb"(?i)(?:_auth|_authToken|_password)[ \t]*=[ \t\"']*(?!\$\{)[^\s\"']"
 _LARGEST_KEY_BYTES = 32 << 10
 _BATCH_FILES = 512
 
 
 def reason_by_name(path: bytes) -> str | None:
     name = paths.split(path)[1].lower()
+    if name.endswith(b".d.ts"):
+        return None
     if name == b".env" or name.startswith(b".env.") or name.endswith(b".env"):
         return "env_file" if _TEMPLATE_WORDS.isdisjoint(name.split(b".")) else None
     if name in _KEY_NAMES or name.endswith(_KEY_SUFFIXES):
@@ -78,4 +82,6 @@ def updated_secrets(
         for (path, _), content in zip(to_read, read(to_read), strict=True):
             if begins_like_a_key(content):
                 secrets[path] = "private_key"
+            elif paths.split(path)[1].lower() == b".npmrc" and re.search(_NPM_LOGIN, content):
+                secrets[path] = "credentials"
     return secrets

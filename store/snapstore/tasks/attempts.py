@@ -17,7 +17,8 @@ from snapstore.history import queues, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
 from snapstore.history.runs import RunRef
-from snapstore.operations import copy_in, execute, policies, workflow
+from snapstore.operations import copy_in, execute, policies, run_base, workflow
+from snapstore.operations.new_sandbox import Order
 from snapstore.operations.workflow import Finishing
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import SandboxOptions
@@ -94,21 +95,18 @@ class Attempt:
         session, project, task = self._session, self._project, self._task
         with session.objects.database.reading() as transaction:
             source, queue = (
-                integration.require_run(transaction, project).ref(project),
+                integration.require_run(transaction, project),
                 queues.find_queue(transaction, project),
             )
         assert queue is not None
         request = copy_in.Request(
-            RuleOptions(),
-            source,
-            True,
-            [],
+            run_base.Source(RuleOptions(), source),
+            Order(options, has_command=True),
             task.run,
             labels={"task": task.task_id},
-            sandbox=options,
             is_latest=False,
         )
-        ref, _ = copy_in.copy_in(session, project, request, None, self._stop)
+        ref, copied_in = copy_in.copy_in(session, project, request, None, self._stop)
         pause.point("task.copied_in")
         document = {**json.loads(task.document), "sandbox_root": os.fsdecode(queue.sandbox_root)}
         os.makedirs(session.objects.layout.logs, exist_ok=True)
@@ -121,6 +119,8 @@ class Attempt:
                 cancel=self._stop,
                 task=json.dumps(document).encode(),
             )
+            warnings = copied_in.warnings + Run(session, ref).warnings_for(launch.command)
+            log.writelines(os.fsencode(f"snap: warning: {line}\n") for line in warnings)
             started = time.monotonic()
             with workflow.discarding_if_not_started(session, ref):
                 ended = execute.execute(session, ref, launch, SandboxOptions())

@@ -8,14 +8,14 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from snapstore import pause
-from snapstore.compare import text_merge
-from snapstore.compare.edits import Edit, all_edits, edited_tree, is_folder, visible
-from snapstore.compare.plan import Merge, Plan, make_plan
+from snapstore.compare import tree_merge
+from snapstore.compare.edits import Edit, all_edits, is_folder, visible
+from snapstore.compare.plan import Plan
 from snapstore.compare.skipped import worth_telling
-from snapstore.compare.tree_target import TreeTarget
 from snapstore.errors import InputError
+from snapstore.folder.ignore.patterns import literal_pattern
 from snapstore.folder.ignore.rules import GITIGNORE, SNAPIGNORE, RuleBook, RuleOptions, Rules
-from snapstore.folder.scan.scanner import ScanRequest
+from snapstore.folder.scan.request import ScanRequest
 from snapstore.history import projects, queues, runs, transitions
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
@@ -54,14 +54,6 @@ def free_run_name(transaction: Transaction, project: ProjectRef, stem: str) -> s
     return name
 
 
-def _merged(
-    ingest: Ingest, onto: TreeEntry, edits: list[Edit], merge: Merge | None = None
-) -> tuple[bytes, Plan]:
-    plan = make_plan(edits, TreeTarget(ingest.read_tree, onto), merge)
-    states = {step.path: step.new for step in plan.steps}
-    return edited_tree(ingest.read_tree, onto, states, ingest.add_tree).id, plan
-
-
 def _rules_after(session: Session, ingest: Ingest, rules: bytes | None, steps: list[Edit]) -> bytes | None:
     """Later tasks start under the ignore files that earlier ones left."""
     changed = [step for step in steps if paths.split(step.path)[1] in _RULE_FIELDS]
@@ -78,7 +70,7 @@ def _rules_after(session: Session, ingest: Ingest, rules: bytes | None, steps: l
     return ingest.add_blob(after.to_blob())
 
 
-def _scan_request(transaction: Transaction, project: ProjectRef) -> ScanRequest:
+def _scan_request(transaction: Transaction, project: ProjectRef, tracked: bool) -> ScanRequest:
     """If a sandbox root lies in this project, the projects with tasks there are no part of it."""
     inside = []
     for other in projects.all_projects(transaction):
@@ -86,18 +78,17 @@ def _scan_request(transaction: Transaction, project: ProjectRef) -> ScanRequest:
         root = queue.sandbox_root + b"/" if queue else b""
         is_apart = root.startswith(project.folder + b"/") and other.folder.startswith(root)
         if is_apart and queues.all_tasks(transaction, other):
-            inside.append(other.folder[len(project.folder) :])
-    patterns = tuple(re.sub(rb"([\\*?\[ ])", rb"\\\1", path) for path in inside)
-    return ScanRequest(project.folder, RuleOptions(exclude=patterns))
+            inside.append(other.folder[len(project.folder) + 1 :])
+    return ScanRequest(project.folder, RuleOptions(tuple(map(literal_pattern, inside)), tracked=tracked))
 
 
-def rebase(session: Session, project: ProjectRef, work: Work, *, merge: bool) -> None:
+def rebase(session: Session, project: ProjectRef, work: Work, *, merge: bool, tracked: bool) -> None:
     """Puts what is not yet applied on top of a fresh scan, or raises ConflictError and changes nothing."""
     objects = session.objects
     with session.steady(project.folder, work):
         refuse_if_interrupted(session, project, project.folder)
         with objects.database.reading() as transaction:
-            run, request = find_run(transaction, project), _scan_request(transaction, project)
+            run, request = find_run(transaction, project), _scan_request(transaction, project, tracked)
         # A run that has been applied in full stays as it is, so that it can be undone.
         if run is not None and run.applies and not run.pending:
             run = None
@@ -122,12 +113,9 @@ def _rebased(
 ) -> tuple[bytes, Plan]:
     if run is None:
         return base.id, Plan()
-    blobs = BlobReader(session.objects)
-    merger = text_merge.merger(
-        blobs, lambda _, state: blobs.read(state.id), ingest.add_blob, "", markers=False
-    )
+    merger = tree_merge.line_merger(session.objects, ingest)
     edits = all_edits(session.objects.read_tree, run.base, runs.require_result(run))
-    result, plan = _merged(ingest, base, edits, merger if merge else None)
+    result, plan = tree_merge.merged(ingest, base, edits, merger if merge else None)
     if plan.conflicts:
         message = f"{project.name} has changed where its tasks' work is still staged; no task was started"
         markers = f"snap apply --run {run.name} --on-conflict markers"
@@ -191,7 +179,7 @@ def complete(session: Session, project: ProjectRef, task: TaskRecord, work: Work
         detail = f"it changed what is not in its affects_files: {_listed(outside)}"
         return replace(task, status="failed", reason="undeclared_edit", detail=detail)
     with Ingest(objects, work) as ingest:
-        result, plan = _merged(ingest, objects.root(runs.require_result(whole)), edits)
+        result, plan = tree_merge.merged(ingest, objects.root(runs.require_result(whole)), edits)
         if plan.conflicts:
             detail = f"its changes conflict with others at {_listed(item.path for item in plan.conflicts)}"
             return replace(task, status="failed", reason="conflict", detail=detail)

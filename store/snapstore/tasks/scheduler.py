@@ -17,6 +17,7 @@ from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
 from snapstore.objects.locks import holding, open_lock
 from snapstore.operations import policies
+from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.session import Session
 from snapstore.tasks import attempts, integration, ordering
@@ -115,8 +116,25 @@ class Scheduler:
             t.status in ("pending", "in_progress") for t in item.tasks.values()
         ):
             with item.session.working(self._work.progress, self._work.cancel) as work:
-                integration.rebase(item.session, item.project, work, merge=self._settings.merge)
+                integration.rebase(
+                    item.session,
+                    item.project,
+                    work,
+                    merge=self._settings.merge,
+                    tracked=self._wants_tracked(item),
+                )
             item.is_rebased = True
+
+    def _wants_tracked(self, item: _Queue) -> bool:
+        """A project's tasks share one tree, so one that asks for the tracked files gets them for all."""
+        places = policies.places_of(item.session, item.project)
+        options = (
+            attempts.options_of(task, self._settings.sandbox)
+            for task in {t.options: t for t in item.tasks.values()}.values()
+        )
+        return any(
+            resolution.resolve_workspace(places, each).policy.workspace.tracked.value for each in options
+        )
 
     def _loop(self) -> None:
         for item in self._queues:

@@ -10,7 +10,7 @@ from snapstore.folder.ignore.rule_files import MAX_RULE_FILE_BYTES
 from snapstore.folder.ignore.rules import GITIGNORE, NO_FOLDER_RULES, SNAPIGNORE, FolderRules
 from snapstore.folder.ignore.selection import Selection
 from snapstore.folder.scan.ignored_files import IgnoredFile
-from snapstore.folder.scan.scanner import ScanRequest
+from snapstore.folder.scan.request import ScanRequest
 from snapstore.objects import paths
 from snapstore.objects.trees import REGULAR_KINDS, Kind, TreeEntry, children
 from snapstore.transfer.tree_builder import Folder, Node, TreeBuilder, is_folder

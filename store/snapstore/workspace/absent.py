@@ -3,9 +3,10 @@
 from typing import NoReturn
 
 from snapstore.errors import InputError
-from snapstore.folder.scan.scanner import ScanRequest
+from snapstore.folder.scan.request import ScanRequest
 from snapstore.history.runs import SandboxRecord
 from snapstore.objects.ingest import Ingest
+from snapstore.objects.trees import TreeEntry
 from snapstore.sandbox.process.supervision import Launch
 from snapstore.sandbox.providers.interface import SandboxPaths
 from snapstore.sandbox.resolution import Resolution
@@ -24,6 +25,9 @@ class NoWorkspace(Workspace):
 
     def fill(self, contents: Contents, work: Work) -> Filled:
         return Filled()
+
+    def update(self, present: TreeEntry, contents: Contents, work: Work) -> int:
+        return 0
 
     def scan(self, request: ScanRequest, ingest: Ingest, work: Work) -> NoReturn:
         self._refuse("name its result with `--from` or `--tar`")

@@ -7,13 +7,14 @@ from typing import Self
 
 from snapstore import pause
 from snapstore.errors import InputError, SnapstoreError
-from snapstore.folder.ignore.rules import RuleBook, Rules
-from snapstore.folder.scan.scanner import Scan, ScanRequest
+from snapstore.folder.ignore.rules import RuleBook, RuleOptions, Rules
+from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import SandboxRecord
 from snapstore.objects import disk
 from snapstore.objects import paths as tree_paths
 from snapstore.objects.ingest import Ingest
+from snapstore.objects.trees import TreeEntry
 from snapstore.sandbox import resolution
 from snapstore.sandbox.guest import connection, engine, fetch, scripts, send
 from snapstore.sandbox.guest.connection import Guest, GuestRecord, Manifest
@@ -53,7 +54,9 @@ class GuestWorkspace(Workspace):
         """Starts an empty sandbox."""
         chosen = resolution.engine_named(resolved.provider_name)
         blueprint = chosen.blueprint(resolved.policy)
-        location = locations.create(session.objects.layout, project, resolved.provider_name)
+        location = locations.create(
+            session.objects.layout, locations.name_for(project), resolved.provider_name
+        )
         made, (id, _, name) = cls(session, location), location.partition("/")
         labels = {
             engine.OUR_LABEL: "true",
@@ -82,17 +85,23 @@ class GuestWorkspace(Workspace):
         return SandboxRecord(location=self._location)
 
     def fill(self, contents: Contents, work: Work) -> Filled:
-        return Filled(self._send(contents, None, work))
+        return self._send(contents, None, work)
+
+    def update(self, present: TreeEntry, contents: Contents, work: Work) -> int:
+        everything = RuleBook(Rules(RuleOptions(exclude=(b"*",))))
+        last = send.LastRun(present, (everything, everything), [], resend_fetched=False)
+        return send.send_base(self._awake(), self._session.objects, contents.root, last, work)
 
     def reset(self, idle: IdleWorkspace, contents: Contents, work: Work) -> Filled:
         books = RuleBook(self._session.load_notes(idle.rules) or Rules()), RuleBook(contents.notes)
         last = send.LastRun(
             self._session.objects.root(idle.base),
             books,
-            idle.extras + contents.extras,
+            [*idle.extras, *contents.loan.paths],
             resend_fetched=idle.reread_since_ns is not None,
         )
-        return Filled(self._send(contents, last, work), self._awake().load_manifest().ignored_folders)
+        filled = self._send(contents, last, work)
+        return filled._replace(leftovers=self._awake().load_manifest().ignored_folders)
 
     def scan(self, request: ScanRequest, ingest: Ingest, work: Work) -> Scan:
         self._manifest = None
@@ -177,16 +186,16 @@ class GuestWorkspace(Workspace):
             self._connected = guest
         return self._connected
 
-    def _send(self, contents: Contents, last: send.LastRun | None, work: Work) -> int:
+    def _send(self, contents: Contents, last: send.LastRun | None, work: Work) -> Filled:
         guest = self._awake()
         sent_files = send.send_base(guest, self._session.objects, contents.root, last, work)
-        if contents.extras:
-            sources = {path: os.path.join(contents.project_folder, path) for path in contents.extras}
+        if contents.loan.paths:
+            sources = {path: os.path.join(contents.project_folder, path) for path in contents.loan.paths}
             members = send.local_members(
                 sources, lambda path: not tree_paths.is_git_name(os.path.basename(path))
             )
             guest.unpack(guest.workspace, members)
-        return sent_files
+        return Filled(sent_files, lent=dict.fromkeys(contents.loan.paths, "copy"))
 
 
 def _check_command(guest: Guest, launch: Launch) -> None:

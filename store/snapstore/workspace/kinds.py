@@ -5,10 +5,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from snapstore.compare.tree_diff import differences
 from snapstore.errors import DamageError, InputError, MachineError
+from snapstore.folder import dependencies
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, SandboxRecord
 from snapstore.sandbox import home, resolution
+from snapstore.sandbox.policy.loading import Places
+from snapstore.sandbox.process.supervision import Launch
 from snapstore.sandbox.providers.interface import SandboxPaths
 from snapstore.sandbox.resolution import Resolution
 from snapstore.session import Session
@@ -16,8 +22,16 @@ from snapstore.work import Work
 from snapstore.workspace import locations, pool
 from snapstore.workspace.absent import NoWorkspace
 from snapstore.workspace.local_folder import FolderWorkspace
+from snapstore.workspace.pool import IdleWorkspace
 from snapstore.workspace.pooled import PooledWorkspace
-from snapstore.workspace.protocol import Contents, Filled, Workspace, delete_quietly, deleted_on_failure
+from snapstore.workspace.protocol import (
+    Contents,
+    Filled,
+    Workspace,
+    delete_quietly,
+    deleted_on_failure,
+    stands_in_for_project,
+)
 
 # Guests bring tar streams and the providers' clients with them, so they are imported where one is met.
 
@@ -35,6 +49,18 @@ class Choice(NamedTuple):
     def may_stall(self) -> bool:
         return self.resolved is not None and self.resolved.is_guest
 
+    @property
+    def is_on_this_machine(self) -> bool:
+        return not self.may_stall
+
+    @property
+    def is_pooled(self) -> bool:
+        return self.is_on_this_machine and self.to is None
+
+    def stands_in_for_project(self, places: Places) -> bool:
+        """A folder that outlives its run must work by itself, so it never relies on that."""
+        return self.resolved is not None and self.is_pooled and stands_in_for_project(self.resolved, places)
+
     def check(self) -> None:
         resolved = self.resolved
         if resolved is None or not resolved.is_guest:
@@ -48,15 +74,17 @@ class Choice(NamedTuple):
 def of_run(session: Session, run: RunRecord) -> Workspace:
     sandbox = run.sandbox or SandboxRecord()
     if sandbox.location is not None:
-        return at_location(session, sandbox.location)
+        return at_location(session, sandbox.location, sandbox)
     return (
-        NoWorkspace(run.name) if sandbox.own_folder is None else FolderWorkspace(session, sandbox.own_folder)
+        NoWorkspace(run.name)
+        if sandbox.own_folder is None
+        else FolderWorkspace(session, sandbox.own_folder, sandbox)
     )
 
 
-def at_location(session: Session, location: str) -> Workspace:
+def at_location(session: Session, location: str, sandbox: SandboxRecord | None = None) -> Workspace:
     if locations.provider_of(location) is None:
-        return PooledWorkspace(session, location)
+        return PooledWorkspace(session, location, sandbox)
     from snapstore.workspace.guest import GuestWorkspace
 
     return GuestWorkspace(session, location)
@@ -68,18 +96,18 @@ def filled(
 ) -> Iterator[tuple[Workspace, Filled]]:
     """A workspace that holds `contents`. If the block fails, it is deleted again."""
     reused = _reused(session, project, choice, contents, work)
-    workspace = reused[0] if reused else _new(session, project, choice, work)
+    workspace = reused[0] if reused else _new(session, project, choice, contents, work)
     with deleted_on_failure(workspace):
         yield reused or (workspace, workspace.fill(contents, work))
 
 
-def _new(session: Session, project: ProjectRef, choice: Choice, work: Work) -> Workspace:
+def _new(session: Session, project: ProjectRef, choice: Choice, contents: Contents, work: Work) -> Workspace:
     if not choice.is_wanted:
         return NoWorkspace("")
     if choice.to is not None:
         return FolderWorkspace(session, choice.to)
     if choice.resolved is None or not choice.resolved.is_guest:
-        return PooledWorkspace.create(session, project)
+        return PooledWorkspace.create(session, locations.name_for(project, contents.loan.subfolder))
     from snapstore.workspace.guest import GuestWorkspace
 
     return GuestWorkspace.create(session, project, choice.resolved, work)
@@ -90,7 +118,9 @@ def _reused(
 ) -> tuple[Workspace, Filled] | None:
     def fits(location: str) -> bool:
         if choice.resolved is None or not choice.resolved.is_guest:
-            return locations.provider_of(location) is None
+            name, subfolder = location.partition("/")[2], contents.loan.subfolder
+            is_well_named = name == subfolder.decode() if subfolder else "/" not in name
+            return locations.provider_of(location) is None and is_well_named
         from snapstore.workspace.guest import GuestWorkspace
 
         return GuestWorkspace(session, location).enforces(choice.resolved)
@@ -101,8 +131,22 @@ def _reused(
         workspace = at_location(session, idle.location)
         # One that is gone, or beyond use, gives way to a new one.
         with suppress(OSError, InputError, MachineError, DamageError), deleted_on_failure(workspace):
-            return workspace, workspace.reset(idle, contents, work)
+            is_set_up = _holds_setup(session, idle, contents)
+            return workspace, workspace.reset(idle, contents, work)._replace(is_set_up=is_set_up)
     return None
+
+
+def _holds_setup(session: Session, idle: IdleWorkspace, contents: Contents) -> bool:
+    """Whether the last run's setup was the same, and will survive the reset, and is still up to date."""
+    read, notes = session.objects.read_tree, session.load_notes(idle.rules)
+    if not contents.setup or idle.setup != contents.setup or notes is None:
+        return False
+    if idle.had_dependencies or contents.loan.has_dependencies or contents.loan.paths:
+        return False
+    changes = differences(read, session.objects.root(idle.base), read, contents.root)
+    return notes.encode() == contents.notes.encode() and not any(
+        dependencies.is_manifest(item.path) for item in changes
+    )
 
 
 @contextmanager
@@ -122,5 +166,28 @@ def scratch(
         workspace = GuestWorkspace.create(session, project, resolved, work)
         try:
             yield workspace.completed(paths)
+        finally:
+            delete_quietly(workspace)
+
+
+@contextmanager
+def scratch_with_loan(
+    session: Session, resolved: Resolution, paths: SandboxPaths, contents: Contents, work: Work
+) -> Iterator[SandboxPaths]:
+    """As `scratch`, but made and lent to as a run's workspace would be."""
+    # No run names it, so only this lock keeps it from `gc`.
+    with session.objects.lock.transfer(work):
+        workspace = PooledWorkspace.create(session, "project")
+        try:
+            done = workspace.lend(Filled(), contents, work)
+            record = replace(
+                workspace.record(),
+                extras=list(contents.loan.paths),
+                lent=dict(done.lent),
+                lending=done.lending,
+            )
+            held = at_location(session, record.location or "", record)
+            with held.prepared(paths, resolved, Launch(())) as completed:
+                yield completed
         finally:
             delete_quietly(workspace)

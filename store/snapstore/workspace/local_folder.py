@@ -4,20 +4,32 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from snapstore.folder import extras
-from snapstore.folder.scan.scanner import Scan, ScanRequest
-from snapstore.folder.write.checkout import check_out
+from snapstore.compare.tree_diff import differences
+from snapstore.errors import InputError
+from snapstore.folder.roots import open_root
+from snapstore.folder.scan.request import Scan, ScanRequest
+from snapstore.folder.write.checkout import check_out, set_permissions
+from snapstore.folder.write.reset import write_differences
 from snapstore.history.runs import SandboxRecord
 from snapstore.objects import disk
-from snapstore.objects.ids import short_digest
 from snapstore.objects.ingest import Ingest
+from snapstore.objects.trees import TreeEntry
 from snapstore.sandbox import home
 from snapstore.sandbox.process.supervision import Launch
 from snapstore.sandbox.providers.interface import TASK_FILE, SandboxPaths
 from snapstore.sandbox.resolution import Resolution
 from snapstore.session import Session
 from snapstore.work import Work
-from snapstore.workspace.protocol import Contents, Filled, Workspace, missing_workdir, wrong_provider
+from snapstore.workspace import locations
+from snapstore.workspace.protocol import (
+    Contents,
+    Filled,
+    Loan,
+    Workspace,
+    missing_workdir,
+    stands_in_for_project,
+    wrong_provider,
+)
 
 # Those whose ctimes come from this machine's clock, and change when a folder's entries do.
 _LOCAL_FILE_SYSTEMS = frozenset(
@@ -28,11 +40,18 @@ _LOCAL_FILE_SYSTEMS = frozenset(
 class FolderWorkspace(Workspace):
     """It is the caller's, so it is never pooled or deleted, and each command gets a temporary home."""
 
-    def __init__(self, session: Session, root: bytes) -> None:
+    id: str
+    _may_overlay = False
+    """The caller expects to find in its folder what the command sees there."""
+
+    def __init__(self, session: Session, root: bytes, sandbox: SandboxRecord | None = None) -> None:
+        """`sandbox` is the record of the run that holds it."""
+        self._sandbox = sandbox or SandboxRecord()
         self._session = session
+        self._layout = session.objects.layout
         self._root = root
         self.folder = root
-        self.id = short_digest(root).hex()[:10]
+        self.id = locations.id_of_folder(root)
 
     def record(self) -> SandboxRecord:
         return SandboxRecord(own_folder=self._root)
@@ -42,8 +61,15 @@ class FolderWorkspace(Workspace):
         writer = check_out(
             self._session.objects, contents.root, self._root, work, sync=False, private=private
         )
-        self._copy_extras(contents)
-        return Filled(writer.written_files)
+        return self.lend(Filled(writer.written_files), contents, work)
+
+    def update(self, present: TreeEntry, contents: Contents, work: Work) -> int:
+        objects = self._session.objects
+        changes = differences(objects.read_tree, present, objects.read_tree, contents.root)
+        written_files = write_differences(objects, self._root, changes, work)
+        with open_root(self._root) as root_fd:
+            set_permissions(root_fd, self._private_paths(contents))
+        return written_files
 
     def scan(self, request: ScanRequest, ingest: Ingest, work: Work) -> Scan:
         return self._session.scan_into(ingest, self._completed(request), work)
@@ -56,10 +82,39 @@ class FolderWorkspace(Workspace):
         start = os.path.realpath(os.path.join(workspace, launch.folder))
         if not os.path.isdir(start) or os.path.commonpath([workspace, start]) != workspace:
             raise missing_workdir(launch.folder or workspace)
+        has_mounts = stands_in_for_project(resolved, paths.places)
+        if self._sandbox.lending and self._sandbox.lending.needs_project_path and not has_mounts:
+            message = "the run's dependencies were lent for bwrap, and would lead to the project without it"
+            hint = f"`snap stop` it, then `snap run --continue NAME --provider {resolved.provider_name}`"
+            raise InputError("usage", message, hint)
         with self._home() as own_home:
             if launch.task is not None:
                 home.put_file(own_home, TASK_FILE, launch.task)
-            yield paths._replace(workspace=workspace, home=own_home)
+            paths = paths._replace(workspace=workspace, home=own_home)
+            if self._sandbox.lending is not None:
+                from snapstore.workspace import lending
+
+                paths = lending.completed(self._layout, self.id, paths, self._sandbox, has_mounts=has_mounts)
+            yield paths
+
+    def repositories(self) -> list[tuple[str, str]]:
+        if self._sandbox.lending is None:
+            return []
+        from snapstore.workspace import private_git
+
+        state = locations.lent_path(self._layout, self.id)
+        return [
+            (os.fsdecode(folder), os.fsdecode(private_git.tips_path(state, number)))
+            for number, folder in enumerate(self._sandbox.lending.repositories)
+        ]
+
+    def delete(self) -> None:
+        if self._sandbox.lending is not None:
+            from snapstore.workspace import private_git
+
+            for number, folder in enumerate(self._sandbox.lending.repositories):
+                private_git.detach(self._root, folder, locations.lent_path(self._layout, self.id), number)
+        locations.remove_lent(self._layout, self.id)
 
     def copy_to_home(self, paths: SandboxPaths, wanted: list[str]) -> None:
         home.copy_into(paths.home, wanted, paths.places.store)
@@ -85,6 +140,13 @@ class FolderWorkspace(Workspace):
     def _private_paths(self, contents: Contents) -> Iterable[tuple[bytes, int]]:
         return contents.private.within(self._session.objects.read_tree, contents.root)
 
-    def _copy_extras(self, contents: Contents) -> None:
-        for path in contents.extras:
-            extras.copy_extra(contents.project_folder, self._root, path)
+    def lend(self, filled: Filled, contents: Contents, work: Work) -> Filled:
+        if contents.loan == Loan():
+            locations.remove_lent(self._layout, self.id)
+            return filled
+        from snapstore.workspace import lending
+
+        record, how = lending.lend(
+            self._layout, self.id, self._root, contents, work, may_overlay=self._may_overlay
+        )
+        return filled._replace(lending=record, lent=how)

@@ -10,6 +10,8 @@ import os
 from snapstore.folder.ignore.repositories import enclosing_work_tree
 from snapstore.folder.roots import open_root
 from snapstore.history.projects import ProjectRef
+from snapstore.objects import disk
+from snapstore.objects.ids import short_digest
 from snapstore.objects.layout import Layout
 
 _BARRIER = "This file keeps Git, run in a workspace below, from finding a repository above the store.\n"
@@ -17,6 +19,11 @@ _BARRIER = "This file keeps Git, run in a workspace below, from finding a reposi
 
 def id_of(location: str) -> str:
     return location.partition("/")[0]
+
+
+def id_of_folder(folder: bytes) -> str:
+    """For a workspace that is the caller's."""
+    return short_digest(folder).hex()[:10]
 
 
 def provider_of(location: str) -> str | None:
@@ -35,10 +42,13 @@ def ids_on_disk(layout: Layout) -> set[str]:
     return set(os.listdir(layout.workspaces)) - {".git"} if os.path.isdir(layout.workspaces) else set()
 
 
-def create(layout: Layout, project: ProjectRef, guest_provider: str | None = None) -> str:
+def name_for(project: ProjectRef, subfolder: bytes = b"") -> str:
+    """Git needs a project that is a `subfolder` of its repository to lie at that same path in the home."""
     name = os.path.basename(project.folder).decode(errors="replace")[:60]
-    if not name or name.lower().startswith(".git"):
-        name = "project"
+    return subfolder.decode() or ("project" if not name or name.lower().startswith(".git") else name)
+
+
+def create(layout: Layout, name: str, guest_provider: str | None = None) -> str:
     location = f"{os.urandom(5).hex()}/{name}"
     if guest_provider is not None:
         location = f"{guest_provider}-{location}"
@@ -51,6 +61,24 @@ def remove(layout: Layout, location: str) -> None:
 
     with open_root(os.fsencode(layout.workspaces)) as workspaces:
         remove_path(workspaces, os.fsencode(id_of(location)))
+    remove_lent(layout, id_of(location))
+
+
+def lent_path(layout: Layout, id: str) -> bytes:
+    """What `lending` keeps for the workspace with that id."""
+    return os.fsencode(os.path.join(layout.lent, id))
+
+
+def remove_lent(layout: Layout, id: str) -> None:
+    from snapstore.folder.write.removal import remove_path
+
+    if os.path.isdir(layout.lent):
+        with open_root(os.fsencode(layout.lent)) as lent:
+            remove_path(lent, os.fsencode(id))
+
+
+def disk_usage(layout: Layout, location: str) -> int:
+    return disk.usage(home_path(layout, location)) + disk.usage(lent_path(layout, id_of(location)))
 
 
 def fence_off_git(layout: Layout) -> None:

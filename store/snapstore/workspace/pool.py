@@ -1,5 +1,6 @@
 """The pool of released workspaces that wait to be reused."""
 
+import os
 import time
 from collections.abc import Callable, Iterable
 
@@ -7,7 +8,7 @@ from msgspec import Struct, field
 
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord
-from snapstore.objects import disk, keys
+from snapstore.objects import keys
 from snapstore.objects.layout import Layout
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.transaction import Transaction
@@ -26,9 +27,13 @@ class IdleWorkspace(Struct, frozen=True):
     """After another start of the machine, files that were never flushed may have lost their content."""
     reread_since_ns: int | None = None
     """Files changed since then may have been written through a memory map after the last scan."""
+    had_dependencies: bool = False
+    """Its ignored files may then name the project's own path."""
+    setup: str = ""
+    """The setup command whose work it still holds."""
 
     def disk_usage(self, layout: Layout) -> int:
-        return disk.usage(locations.home_path(layout, self.location))
+        return locations.disk_usage(layout, self.location)
 
 
 def _key(project: ProjectRef, location: str) -> bytes:
@@ -69,6 +74,8 @@ def put(transaction: Transaction, project: ProjectRef, run: RunRecord, *, was_ju
         time.time_ns(),
         boot=sandbox.last_seen.boot if sandbox.last_seen else "",
         reread_since_ns=None if was_just_scanned else run.created_ns,
+        had_dependencies=sandbox.lending is not None and sandbox.lending.has_dependencies,
+        setup=sandbox.setup if sandbox.is_set_up and not sandbox.extras else "",
     )
     transaction.save(_key(project, sandbox.location), idle)
     return True
@@ -78,3 +85,11 @@ def spare_ids(layout: Layout, all_runs: Iterable[RunRecord]) -> list[str]:
     """The locations on the disk that no run holds: those of the pool, and garbage."""
     held = (run.sandbox.location for run in all_runs if run.sandbox)
     return sorted(locations.ids_on_disk(layout) - {locations.id_of(each) for each in held if each})
+
+
+def spare_lent_ids(layout: Layout, all_runs: Iterable[RunRecord]) -> list[str]:
+    """The folders under the store's `lent` that no run holds."""
+    sandboxes = [run.sandbox for run in all_runs if run.sandbox]
+    held = {locations.id_of(each.location) for each in sandboxes if each.location}
+    held |= {locations.id_of_folder(each.own_folder) for each in sandboxes if each.own_folder}
+    return sorted(set(os.listdir(layout.lent)) - held) if os.path.isdir(layout.lent) else []

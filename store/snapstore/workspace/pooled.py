@@ -6,15 +6,16 @@ from contextlib import contextmanager
 from typing import Self
 
 from snapstore.errors import InputError
+from snapstore.folder import dependencies
 from snapstore.folder.ignore.rules import RuleOptions, Rules
 from snapstore.folder.roots import open_root
-from snapstore.folder.scan.scanner import ScanRequest
+from snapstore.folder.scan.request import ScanRequest
 from snapstore.folder.scan.stat_cache import drop_cache
 from snapstore.folder.write.checkout import set_permissions
-from snapstore.folder.write.reset import reset_folder, usual_mode
-from snapstore.history.projects import ProjectRef
+from snapstore.folder.write.reset import Leftovers, reset_folder, usual_mode
 from snapstore.history.runs import SandboxRecord
-from snapstore.objects import disk
+from snapstore.objects import trees
+from snapstore.objects.trees import REGULAR_KINDS, TreeEntry
 from snapstore.sandbox import home
 from snapstore.session import Session
 from snapstore.work import Work
@@ -27,16 +28,16 @@ from snapstore.workspace.protocol import Contents, Filled, copy_request
 
 class PooledWorkspace(FolderWorkspace):
     keeps_home = True
+    _may_overlay = True
 
-    def __init__(self, session: Session, location: str) -> None:
-        self._layout = session.objects.layout
-        super().__init__(session, locations.workspace_path(self._layout, location))
+    def __init__(self, session: Session, location: str, sandbox: SandboxRecord | None = None) -> None:
+        super().__init__(session, locations.workspace_path(session.objects.layout, location), sandbox)
         self._location = location
         self.id = locations.id_of(location)
 
     @classmethod
-    def create(cls, session: Session, project: ProjectRef) -> Self:
-        return cls(session, locations.create(session.objects.layout, project))
+    def create(cls, session: Session, name: str) -> Self:
+        return cls(session, locations.create(session.objects.layout, name))
 
     def record(self) -> SandboxRecord:
         return SandboxRecord(location=self._location)
@@ -49,20 +50,41 @@ class PooledWorkspace(FolderWorkspace):
         session, objects = self._session, self._session.objects
         locations.fence_off_git(self._layout)
         request = copy_request(
-            objects.root(idle.base), session.load_notes(idle.rules) or Rules(), RuleOptions()
+            objects.root(idle.base), session.load_notes(idle.rules) or Rules(), RuleOptions(), idle.extras
         )
         request = request._replace(rehash=idle.boot != boot_id(), reread_since_ns=idle.reread_since_ns)
         found = session.look(self._completed(request), work)
-        rules = None if contents.notes_id == idle.rules else contents.notes
-        unwanted = idle.extras + contents.extras
-        written_files, kept = reset_folder(objects, self._root, found, contents.root, rules, unwanted, work)
+        loan = contents.loan
+        rules: Rules | None = None if contents.notes_id == idle.rules else contents.notes
+        # Lent dependencies make the workspace like the project, so no other ignored file may stay or pass on.
+        if idle.had_dependencies or loan.has_dependencies:
+            rules = Rules()
+        lent_again = {path for path in set(idle.extras) & set(loan.paths) if self._is_unmoved(path)}
+        unwanted = [path for path in (*idle.extras, *loan.paths) if path not in lent_again]
+        written_files, kept = reset_folder(
+            objects, self._root, found, contents.root, Leftovers(rules, unwanted, lent_again), work
+        )
+        if any(dependencies.is_build_folder(contents.project_folder, path) for path in loan.paths):
+            self._touch_all(contents.root)
         with open_root(self._root) as root_fd:
             set_permissions(root_fd, self._private_paths(contents))
-        self._copy_extras(contents)
-        return Filled(written_files, kept)
+        return self.lend(Filled(written_files, kept), contents, work)
+
+    def _is_unmoved(self, path: bytes) -> bool:
+        folder = os.path.dirname(os.path.join(self._root, path))
+        return os.path.realpath(folder) == folder
+
+    def _touch_all(self, root: TreeEntry) -> None:
+        """The project's build output may come from other sources, and be newer than the files kept here."""
+        for path, entry in trees.walk(self._session.objects.read_tree, root):
+            if entry.kind in REGULAR_KINDS:
+                os.utime(os.path.join(self._root, path))
 
     def park(self, home_copies: list[bytes]) -> bool:
-        return not home_copies or home.remove_copies(self._home_path(), home_copies)
+        name = self._root[len(self._home_path()) + 1 :]
+        repositories = self._sandbox.lending.repositories if self._sandbox.lending else []
+        private = home_copies + [os.path.join(name, folder, b".git") for folder in repositories]
+        return not private or home.remove_copies(self._home_path(), private)
 
     def delete(self) -> None:
         locations.remove(self._layout, self._location)
@@ -70,7 +92,7 @@ class PooledWorkspace(FolderWorkspace):
             drop_cache(transaction, self._root)
 
     def disk_usage(self) -> int:
-        return disk.usage(self._home_path())
+        return locations.disk_usage(self._layout, self._location)
 
     def _completed(self, request: ScanRequest) -> ScanRequest:
         if os.path.realpath(self._root) != self._root or self.is_gone():

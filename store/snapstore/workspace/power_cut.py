@@ -13,7 +13,7 @@ from functools import cache
 from snapstore.compare.edits import Edit, State, all_edits, edited_tree
 from snapstore.compare.skipped import SkippedOnDisk, SkipReason
 from snapstore.folder.kernels import stats
-from snapstore.folder.scan.scanner import Scan
+from snapstore.folder.scan.request import Scan
 from snapstore.history import runs
 from snapstore.history.runs import RunRecord, WorkspaceState
 from snapstore.objects import paths

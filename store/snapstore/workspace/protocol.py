@@ -1,22 +1,50 @@
 """What every kind of workspace can do."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import NamedTuple, Protocol
+from types import MappingProxyType
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from snapstore.errors import InputError, SnapstoreError, damaged
 from snapstore.folder.ignore.rules import RuleOptions, Rules
-from snapstore.folder.scan.scanner import Scan, ScanRequest
+from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.write.private_paths import PrivatePaths
-from snapstore.history.runs import SandboxRecord
+from snapstore.history.runs import Lending, SandboxRecord
 from snapstore.history.tree_notes import TreeNotes
+from snapstore.objects import paths as tree_paths
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import TreeEntry
+from snapstore.sandbox.policy.loading import Places
 from snapstore.sandbox.process.supervision import Launch
 from snapstore.sandbox.providers.interface import SandboxPaths
 from snapstore.sandbox.resolution import Resolution
 from snapstore.work import Work
 from snapstore.workspace.pool import IdleWorkspace
+
+if TYPE_CHECKING:
+    from snapstore.workspace.git_source import Repository
+
+
+class Loan(NamedTuple):
+    """What a workspace gets of the project besides the base."""
+
+    paths: tuple[bytes, ...] = ()
+    """Ignored paths, none of them within another."""
+    repositories: "tuple[Repository, ...]" = ()
+    has_dependencies: bool = False
+    at_project_path: bool = False
+    """Its commands will see the workspace at the project's path, so nothing needs to be redirected."""
+
+    @property
+    def subfolder(self) -> bytes:
+        return self.repositories[0].subfolder if self.repositories else b""
+
+    @property
+    def all_paths(self) -> list[bytes]:
+        return [
+            *self.paths,
+            *(tree_paths.join(repository.folder, b".git") for repository in self.repositories),
+        ]
 
 
 class Contents(NamedTuple):
@@ -27,14 +55,19 @@ class Contents(NamedTuple):
     notes_id: bytes
     private: PrivatePaths
     project_folder: bytes
-    extras: list[bytes]
-    """Ignored paths of the project's folder, of which it gets a copy."""
+    loan: Loan
+    setup: str = ""
 
 
 class Filled(NamedTuple):
     written_files: int = 0
     leftovers: list[bytes] | None = None
     """The ignored paths that a reused workspace kept. None for a new one."""
+    lending: Lending | None = None
+    lent: Mapping[bytes, str] = MappingProxyType({})
+    """How each path was lent."""
+    is_set_up: bool = False
+    """A reused workspace still holds the work of the same setup command."""
 
 
 class Workspace(Protocol):
@@ -60,6 +93,12 @@ class Workspace(Protocol):
         """Brings a workspace from the pool to `contents`, by writing only what differs."""
         raise damaged("the pool names a workspace that could never have been parked")
 
+    def update(self, present: TreeEntry, contents: Contents, work: Work) -> int:
+        """For a run that goes on: writes what differs from `present`, and returns how many files that is.
+
+        What was lent, and other ignored paths, stay.
+        """
+
     def scan(self, request: ScanRequest, ingest: Ingest, work: Work) -> Scan:
         """Records what it holds now. It puts its own root into `request`."""
 
@@ -70,6 +109,10 @@ class Workspace(Protocol):
 
     def copy_to_home(self, paths: SandboxPaths, wanted: list[str]) -> None:
         """Copies those paths of the user's home into the sandbox's. `paths` is what `prepared` gave."""
+
+    def repositories(self) -> list[tuple[str, str]]:
+        """Each folder with a private repository, and the file that lists the commits it started with."""
+        return []
 
     def signal(self, number: int) -> bool:
         """Sends the command a signal. False if it runs on this machine, where the caller must do that."""
@@ -112,11 +155,30 @@ class Workspace(Protocol):
         return 0
 
 
-def copy_request(tracked: TreeEntry, starting: Rules, more: RuleOptions) -> ScanRequest:
+def copy_request(
+    tracked: TreeEntry, starting: Rules, more: RuleOptions, lent: Iterable[bytes] = ()
+) -> ScanRequest:
     """For the scan of a copy of `tracked`, which was recorded under the rules `starting`."""
     options = starting.options.with_later(more)
     earlier = Rules(options, starting.folders)
-    return ScanRequest(b"", options, tracked=tracked, earlier_rules=earlier, is_copy=True, list_ignored=True)
+    return ScanRequest(
+        b"",
+        options,
+        tracked=tracked,
+        earlier_rules=earlier,
+        is_copy=True,
+        list_ignored=True,
+        lent=frozenset(lent),
+    )
+
+
+def stands_in_for_project(resolved: Resolution, places: Places) -> bool:
+    """Whether the provider can show the workspace at the project's own path."""
+    if resolved.provider_name != "bwrap":
+        return False
+    from snapstore.sandbox.providers import mounts
+
+    return mounts.can_stand_in(places)
 
 
 def wrong_provider(place: str, resolved: Resolution) -> InputError:

@@ -34,6 +34,11 @@ def global_excludes_path(git_dir: bytes, common_dir: bytes) -> bytes:
     return path
 
 
+def uses_sha256(common_dir: bytes) -> bool:
+    text = read_outside_file(os.path.join(common_dir, b"config")) or b""
+    return b"sha256" in text and (b"extensions", b"", b"objectformat", b"sha256") in _settings(text)
+
+
 def _excludes_settings(file: bytes, git_dir: bytes, depth: int) -> Iterator[bytes]:
     text = read_outside_file(file) or b""
     # Most files say nothing on the subject, and compiling the parser would slow every command down.

@@ -26,6 +26,11 @@ def lines_of(text: bytes) -> list[bytes]:
     return [line.removesuffix(b"\r") for line in text.removeprefix(_BOM).split(b"\n")]
 
 
+def literal_pattern(path: bytes) -> bytes:
+    """A pattern that matches only that path."""
+    return b"/" + re.sub(rb"([\\*?\[ ])", rb"\\\1", path)
+
+
 def _without_trailing_spaces(line: bytes) -> bytes:
     trimmed = line.rstrip(b" ")
     backslashes = len(trimmed) - len(trimmed.rstrip(b"\\"))

@@ -7,7 +7,7 @@ from snapstore.folder.ignore.rule_files import read_outside_file
 from snapstore.folder.ignore.rules import GITIGNORE, OuterFile
 
 
-def _git_dir(folder: bytes) -> bytes | None:
+def git_dir_of(folder: bytes) -> bytes | None:
     dot_git = os.path.join(folder, b".git")
     if os.path.lexists(os.path.join(dot_git, b"HEAD")):
         return dot_git
@@ -17,14 +17,18 @@ def _git_dir(folder: bytes) -> bytes | None:
     return None
 
 
+def common_dir_of(git_dir: bytes) -> bytes:
+    """A linked work tree shares its objects and its settings with the main one."""
+    shared = read_outside_file(os.path.join(git_dir, b"commondir"))
+    return os.path.normpath(os.path.join(git_dir, shared.strip())) if shared else git_dir
+
+
 def repository_rules(folder: bytes, prefix: bytes = b"") -> tuple[OuterFile, ...] | None:
     """The user's global excludes and `info/exclude`, or None if no work tree begins at `folder`."""
-    git_dir = _git_dir(folder)
+    git_dir = git_dir_of(folder)
     if git_dir is None:
         return None
-    # A linked work tree shares its settings with the main one.
-    shared = read_outside_file(os.path.join(git_dir, b"commondir"))
-    common_dir = os.path.normpath(os.path.join(git_dir, shared.strip())) if shared else git_dir
+    common_dir = common_dir_of(git_dir)
     sources = (
         os.path.join(folder, global_excludes_path(git_dir, common_dir)),
         os.path.join(common_dir, b"info/exclude"),
@@ -33,7 +37,7 @@ def repository_rules(folder: bytes, prefix: bytes = b"") -> tuple[OuterFile, ...
 
 
 def enclosing_work_tree(folder: bytes) -> bytes | None:
-    while _git_dir(folder) is None:
+    while git_dir_of(folder) is None:
         if folder == b"/":
             return None
         folder = os.path.dirname(folder)
@@ -56,13 +60,13 @@ def rules_above(root: bytes) -> tuple[OuterFile, ...] | None:
 
 
 def is_work_tree(folder: bytes) -> bool:
-    return _git_dir(folder) is not None
+    return git_dir_of(folder) is not None
 
 
 def branch_of(folder: bytes) -> str | None:
     """The branch that is checked out at or above the canonical path `folder`; `HEAD` if detached."""
     top = enclosing_work_tree(folder)
-    git_dir = None if top is None else _git_dir(top)
+    git_dir = None if top is None else git_dir_of(top)
     head = git_dir and read_outside_file(os.path.join(git_dir, b"HEAD"))
     # A repository that keeps its refs in a reftable has only this placeholder in the file.
     if not head or head.startswith(b"ref: refs/heads/.invalid"):

@@ -39,12 +39,14 @@ class RuleOptions(Struct, frozen=True):
     exclude: tuple[bytes, ...] = ()
     include: tuple[bytes, ...] = ()
     no_ignore: bool = False
+    tracked: bool = False
+    """What Git tracks is recorded even if Git's rules ignore it."""
 
     def with_later(self, later: "RuleOptions") -> "RuleOptions":
         exclude = tuple(dict.fromkeys(self.exclude + later.exclude))
         still_included = tuple(pattern for pattern in self.include if pattern not in later.exclude)
         include = tuple(dict.fromkeys(still_included + later.include))
-        return RuleOptions(exclude, include, self.no_ignore or later.no_ignore)
+        return RuleOptions(exclude, include, self.no_ignore or later.no_ignore, self.tracked or later.tracked)
 
 
 class Rules(Struct, frozen=True):
@@ -56,6 +58,17 @@ class Rules(Struct, frozen=True):
 
     def at(self, folder: bytes) -> FolderRules:
         return self.folders.get(folder, NO_FOLDER_RULES)
+
+    def without_git(self) -> "Rules":
+        """Only the flags and the `.snapignore` files."""
+        own = {
+            folder: FolderRules(snapignore=r.snapignore) for folder, r in self.folders.items() if r.snapignore
+        }
+        return Rules(self.options, own)
+
+    def nested_work_trees(self) -> list[bytes]:
+        """The submodules and other repositories below the root, outermost first."""
+        return sorted(folder for folder, r in self.folders.items() if folder and r.repository is not None)
 
 
 class _Layer(NamedTuple):
@@ -113,7 +126,8 @@ class Scope:
 
     @classmethod
     def above_root(cls, options: RuleOptions) -> "Scope":
-        return cls(_Flags(options), [], [], None, short_digest(msgpack.encode((_CACHE_VERSION, options))))
+        deciding = options.exclude, options.include, options.no_ignore
+        return cls(_Flags(options), [], [], None, short_digest(msgpack.encode((_CACHE_VERSION, deciding))))
 
     def enter(self, folder: bytes, rules: FolderRules, *, may_be_ignored: bool = True) -> "Scope":
         """The scope of `folder`, which lies directly in this one."""

@@ -18,62 +18,26 @@ from snapstore.folder.ignore.rules import (
     NO_FOLDER_RULES,
     SNAPIGNORE,
     FolderRules,
-    RuleOptions,
     Rules,
 )
 from snapstore.folder.ignore.selection import Selection
 from snapstore.folder.kernels import stats
-from snapstore.folder.permissions import Notes
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.cache_records import Details, FolderRecord, SkippedName, Subfolder
 from snapstore.folder.scan.file_reader import VANISHED, FileReader, FileState
 from snapstore.folder.scan.folder_state import FolderState
-from snapstore.folder.scan.ignored_files import IgnoredFiles, IgnoredInFolder
+from snapstore.folder.scan.ignored_files import IgnoredInFolder
 from snapstore.folder.scan.listing import Listing, list_folder
+from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.scan.stat_cache import StatCache
 from snapstore.objects import keys, paths
 from snapstore.objects.database import inodes_in_use
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.object_store import ObjectStore
-from snapstore.objects.trees import Kind, MemoryTrees, ReadTree, TreeEntry, build_tree, children
+from snapstore.objects.trees import Kind, MemoryTrees, TreeEntry, build_tree, children
 from snapstore.work import Work
 
 _RULE_REASONS = (SkipReason.IGNORED, SkipReason.NEWLY_IGNORED, SkipReason.RULE_LIFTED)
-
-
-class ScanRequest(NamedTuple):
-    root: bytes
-    """A canonical path."""
-    options: RuleOptions = RuleOptions()
-    tracked: TreeEntry | None = None
-    """A stored tree whose paths are recorded whatever the rules say."""
-    earlier_rules: Rules | None = None
-    """Other paths must pass these rules too."""
-    is_copy: bool = False
-    """The folder was written from `tracked`: no rule outside it counts, and unreadable paths carry over."""
-    usual_mode: int | None = None
-    """A folder's permission bits. Paths that differ are noted. Every scan of `root` must give the same."""
-    rehash: bool = False
-    list_ignored: bool = False
-    read_tree: ReadTree | None = None
-    """Reads `tracked` as well as stored trees, where that is not one of them."""
-    reread_since_ns: int | None = None
-    """Files that have changed since then are read even if the cache knows their stat."""
-    accept_growth: bool = True
-    """A file that is being appended to is recorded up to a length, and not skipped as unstable."""
-
-
-class Scan(NamedTuple):
-    root: TreeEntry
-    read_tree: ReadTree
-    rules: Rules
-    skipped: list[SkippedOnDisk]
-    """By path. Plainly ignored paths are among them only if the request asked for that."""
-    read_files: int
-    cache: StatCache | None
-    """The caller saves it, in the transaction that it commits anyway."""
-    private: Notes
-    ignored_files: IgnoredFiles
 
 
 def scan(request: ScanRequest, work: Work, objects: ObjectStore | None, ingest: Ingest | None = None) -> Scan:
@@ -84,7 +48,17 @@ def scan(request: ScanRequest, work: Work, objects: ObjectStore | None, ingest: 
         open_root(request.root) as root_fd,
         closing(FileReader(root_fd, ingest, work, accept_growth=request.accept_growth)) as reader,
     ):
-        return _Scanner(request, work, objects, ingest, root_fd, reader).run()
+
+        def run(request: ScanRequest, objects: ObjectStore | None = objects) -> Scan:
+            return _Scanner(request, work, objects, ingest, root_fd, reader).run()
+
+        if not request.options.tracked:
+            return run(request)
+        from snapstore.folder.scan.with_tracked import with_tracked_files
+
+        # No stat in the cache shows a change to Git's index, so its files get a scan without the cache.
+        found = run(request._replace(list_ignored=True))
+        return with_tracked_files(found, request, lambda second: run(second, None), ingest)
 
 
 class _Unvisited(NamedTuple):

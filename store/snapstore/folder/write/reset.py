@@ -1,15 +1,17 @@
 """Brings a used workspace to a new base by writing only the differences."""
 
 import os
+from collections.abc import Iterable
 from contextlib import closing, suppress
+from typing import NamedTuple
 
 from snapstore.compare.edits import edited_tree
 from snapstore.compare.skipped import SkippedOnDisk, SkipReason
-from snapstore.compare.tree_diff import differences
+from snapstore.compare.tree_diff import Difference, differences
 from snapstore.folder import kernels
 from snapstore.folder.ignore.rules import RuleBook, Rules
 from snapstore.folder.roots import open_root
-from snapstore.folder.scan.scanner import Scan
+from snapstore.folder.scan.request import Scan
 from snapstore.folder.scan.stat_cache import StatCache
 from snapstore.folder.write.bulk_writer import BulkWriter
 from snapstore.folder.write.removal import remove_path
@@ -21,37 +23,53 @@ from snapstore.work import Work
 _IGNORED_AT_THE_START = (SkipReason.IGNORED, SkipReason.RULE_LIFTED)
 
 
+class Leftovers(NamedTuple):
+    """What becomes of the paths that the last run's rules ignored."""
+
+    rules: Rules | None
+    """They stay if these ignore them too. None stands for the same rules."""
+    unwanted: list[bytes]
+    """These go in any case."""
+    lent_again: set[bytes]
+    """These are left as they are, for the caller to bring up to date."""
+
+
 def reset_folder(
-    objects: ObjectStore,
-    workspace: bytes,
-    found: Scan,
-    base: TreeEntry,
-    rules: Rules | None,
-    unwanted: list[bytes],
-    work: Work,
+    objects: ObjectStore, workspace: bytes, found: Scan, base: TreeEntry, leftovers: Leftovers, work: Work
 ) -> tuple[int, list[bytes]]:
     """Returns how many files it wrote, and the ignored paths that it kept.
 
-    `found` is a scan of the workspace under its last run's rules. What those ignored stays if `rules`
-    ignore it too; None stands for the same rules. `unwanted` goes in any case.
+    `found` is a scan of the workspace under its last run's rules.
     """
-    book = None if rules is None else RuleBook(rules)
-    leftovers = [item.path for item in found.skipped if not _stays(item, book)] + unwanted
+    book = None if leftovers.rules is None else RuleBook(leftovers.rules)
+    skipped = [item for item in found.skipped if not paths.is_within(item.path, leftovers.lent_again)]
+    doomed = [item.path for item in skipped if not _stays(item, book)] + leftovers.unwanted
     memory = MemoryTrees(found.read_tree)
-    present = edited_tree(memory.read, found.root, dict.fromkeys(leftovers), memory.add_tree)
+    present = edited_tree(memory.read, found.root, dict.fromkeys(doomed), memory.add_tree)
+    with open_root(workspace) as root_fd:
+        _reset_permissions(root_fd, skipped, usual_mode(workspace))
+        for path in doomed:
+            remove_path(root_fd, path)
+        _prune_emptied(root_fd, doomed, memory, present)
+    changes = differences(memory.read, present, objects.read_tree, base)
+    removed = set(doomed)
+    ignored = (item.path for item in skipped if item.reason in _IGNORED_AT_THE_START)
+    return write_differences(objects, workspace, changes, work), [p for p in ignored if p not in removed]
+
+
+def write_differences(
+    objects: ObjectStore, workspace: bytes, changes: Iterable[Difference], work: Work
+) -> int:
+    """Returns how many files it wrote."""
     cache = StatCache(objects.database, workspace)
     work.begin("writing")
     with (
         open_root(workspace) as root_fd,
         closing(BulkWriter(objects, workspace, root_fd, work, cache)) as writer,
     ):
-        _reset_permissions(root_fd, found.skipped, usual_mode(workspace))
-        for path in leftovers:
-            remove_path(root_fd, path)
-        _prune_emptied(root_fd, leftovers, memory, present)
         replaced: set[bytes] = set()
         additions = []
-        for path, _, new in differences(memory.read, present, objects.read_tree, base):
+        for path, _, new in changes:
             if replaced.isdisjoint(paths.parents(path)):
                 replaced.add(path)
                 remove_path(root_fd, path)
@@ -61,9 +79,7 @@ def reset_folder(
             writer.add(path, entry)
         writer.finish()
     cache.save_seeds()
-    removed = set(leftovers)
-    ignored = (item.path for item in found.skipped if item.reason in _IGNORED_AT_THE_START)
-    return writer.written_files, [path for path in ignored if path not in removed]
+    return writer.written_files
 
 
 def usual_mode(workspace: bytes) -> int:

@@ -9,7 +9,7 @@ from snapstore.errors import MachineError
 from snapstore.folder import permissions
 from snapstore.folder.ignore.rules import RuleBook, Rules
 from snapstore.folder.scan.ignored_files import IgnoredFile
-from snapstore.folder.scan.scanner import Scan, ScanRequest
+from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.objects import keys, paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ids import NO_ID

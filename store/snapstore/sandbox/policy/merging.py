@@ -3,8 +3,20 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar, get_args
 
+from msgspec import structs
+
 from snapstore.sandbox.policy.hosts import Gate
-from snapstore.sandbox.policy.model import Grant, Layer, Layers, Network, Origin, Policy, Sourced, is_within
+from snapstore.sandbox.policy.model import (
+    Grant,
+    Layer,
+    Layers,
+    Network,
+    Origin,
+    Policy,
+    Sourced,
+    WorkspacePolicy,
+    is_within,
+)
 from snapstore.sandbox.policy.schema import (
     Agent,
     NetworkMode,
@@ -12,6 +24,7 @@ from snapstore.sandbox.policy.schema import (
     ProviderName,
     SandboxOptions,
     SandboxType,
+    WorkspaceSettings,
 )
 
 T = TypeVar("T")
@@ -19,6 +32,7 @@ T = TypeVar("T")
 TYPES_BY_STRICTNESS: tuple[SandboxType, ...] = get_args(SandboxType)
 
 _FLAGS = {"network.mode": "--network", "home_copy": "--home-copy"}
+_WORKSPACE_KEYS = ("dev", "deps", "git", "tracked", "with", "setup")
 _ALLOW_HOST = Origin("flags", key="--allow-host")
 
 
@@ -32,6 +46,8 @@ class _Level(NamedTuple):
     def origin(self, key: str) -> Origin:
         if self.layer is None:
             return Origin("flags", key=_FLAGS.get(key, f"--{key}"))
+        if self.table == "sandbox" and key in _WORKSPACE_KEYS:
+            return self.layer.in_settings(f"workspace.{key}")
         is_top_level = self.table == "sandbox" and key.startswith("network.")
         return self.layer.in_settings(key if is_top_level else f"{self.table}.{key}")
 
@@ -50,6 +66,7 @@ def _settings_level(layer: Layer) -> _Level:
         isolation=sandbox.isolation,
         env=sandbox.env,
         home_copy=sandbox.home_copy,
+        **structs.asdict(layer.settings.workspace),
     )
     return _Level(values, layer, "sandbox")
 
@@ -64,7 +81,7 @@ def _levels(layers: Layers, options: SandboxOptions) -> list[_Level]:
     named = [level.values.environment for level in agents] + [options.environment]
     environment_name = next(filter(None, reversed(named)), None)
     environments = [
-        _Level(Agent(found.provider, found.image, found.network), layer, f"environments.{environment_name}")
+        _Level(Agent(**structs.asdict(found)), layer, f"environments.{environment_name}")
         for layer in layers
         if (found := layer.settings.environments.get(environment_name or "")) is not None
     ]
@@ -75,6 +92,7 @@ def _levels(layers: Layers, options: SandboxOptions) -> list[_Level]:
         isolation=options.isolation,
         env=options.env,
         home_copy=options.home_copy,
+        **{name: getattr(options, name) for name in WorkspaceSettings.__struct_fields__},
     )
     settings = map(_settings_level, (layers.administrator, layers.user, layers.project))
     return [*settings, *environments, *agents, _Level(flags, None)]
@@ -116,6 +134,7 @@ class _Merge:
             network=self._network(),
             env=self._united("env", lambda level: level.env),
             home_copy=self._united("home_copy", lambda level: level.home_copy),
+            workspace=self._workspace(),
             warnings=tuple(self._warnings),
         )
 
@@ -142,6 +161,29 @@ class _Merge:
         return tuple(
             Sourced(item, level.origin(key)) for level in self._levels for item in field(level.values)
         )
+
+    def _workspace(self) -> WorkspacePolicy:
+        git = self._switch("git", "dev") or Sourced(False)
+        return WorkspacePolicy(
+            deps=self._switch("deps", "dev") or Sourced(False),
+            git=git,
+            tracked=self._switch("tracked") or git,
+            with_paths=self._united("with", lambda level: level.with_paths),
+            setup=self._chosen("setup", lambda level: level.setup) or Sourced(""),
+        )
+
+    def _switch(self, *keys: str) -> Sourced[bool] | None:
+        """Within a level, the first of `keys` that is given counts. The administrator's "off" stands."""
+        given = [
+            (level, Sourced(value, level.origin(key)))
+            for level in self._levels
+            for key in reversed(keys)
+            if (value := getattr(level.values, key)) is not None
+        ]
+        ceilings = [switch for level, switch in given if level is self._levels[0]]
+        if ceilings and not ceilings[-1].value:
+            return self._overruled(given[-1][1], ceilings[-1])
+        return given[-1][1] if given else None
 
     def _disabled(self) -> Iterator[tuple[ProviderName, Origin]]:
         for name in get_args(ProviderName):

@@ -90,6 +90,16 @@ class Network(NamedTuple):
         return not self.is_blocked and not self.gates
 
 
+class WorkspacePolicy(NamedTuple):
+    """What a new workspace gets besides the base. `dev` has become `deps` and `git`."""
+
+    deps: Sourced[bool] = Sourced(False)
+    git: Sourced[bool] = Sourced(False)
+    tracked: Sourced[bool] = Sourced(False)
+    with_paths: tuple[Sourced[str], ...] = ()
+    setup: Sourced[str] = Sourced("")
+
+
 class Policy(NamedTuple):
     provider: Sourced[ProviderName] | None
     """None if no layer names one."""
@@ -107,6 +117,7 @@ class Policy(NamedTuple):
     network: Network
     env: tuple[Sourced[str], ...]
     home_copy: tuple[Sourced[str], ...]
+    workspace: WorkspacePolicy
     warnings: tuple[str, ...]
 
 

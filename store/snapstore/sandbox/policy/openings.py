@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from snapstore.sandbox.policy.hosts import Gate
 from snapstore.sandbox.policy.merging import TYPES_BY_STRICTNESS
-from snapstore.sandbox.policy.model import Network, Policy, Sourced
+from snapstore.sandbox.policy.model import Network, Policy, Sourced, WorkspacePolicy
 
 
 def openings(policy: Policy, without: Policy) -> list[Sourced[str]]:
@@ -13,6 +13,7 @@ def openings(policy: Policy, without: Policy) -> list[Sourced[str]]:
     found = [
         *_paths_and_variables(policy, without),
         *_weaker_choices(policy, without),
+        *workspace_openings(policy.workspace, without.workspace),
         *_connections(policy.network, without.network),
     ]
     return list({item.value: item for item in found}.values())
@@ -29,6 +30,21 @@ def _paths_and_variables(policy: Policy, without: Policy) -> Iterator[Sourced[st
     for path, origin in policy.home_copy:
         if path not in (item.value for item in without.home_copy):
             yield Sourced(f"get a copy of {path} from your home", origin)
+
+
+def workspace_openings(workspace: WorkspacePolicy, without: WorkspacePolicy) -> Iterator[Sourced[str]]:
+    for switch, before, phrase in (
+        (workspace.deps, without.deps, "get the ignored dependency and build folders"),
+        (workspace.git, without.git, "read the project's Git history"),
+        (workspace.tracked, without.tracked, "get the ignored files that Git tracks"),
+    ):
+        if switch.value and not before.value:
+            yield Sourced(phrase, switch.origin)
+    for path, origin in workspace.with_paths:
+        if path not in (item.value for item in without.with_paths):
+            yield Sourced(f"get the ignored path {path}", origin)
+    if workspace.setup.value and workspace.setup.value != without.setup.value:
+        yield Sourced(f"start with the setup command `{workspace.setup.value}`", workspace.setup.origin)
 
 
 def _weaker_choices(policy: Policy, without: Policy) -> Iterator[Sourced[str]]:

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from snapstore.sandbox.policy import hosts
 from snapstore.sandbox.typed_files import checked_by
@@ -50,7 +50,19 @@ class Environment(Struct, frozen=True):
     network: NetworkSettings = NetworkSettings()
 
 
-class Agent(Environment, frozen=True):
+class WorkspaceSettings(Struct, frozen=True):
+    dev: bool | None = None
+    deps: bool | None = None
+    git: bool | None = None
+    tracked: bool | None = None
+    with_paths: list[PathText] = field(default_factory=list, name="with")
+    setup: str | None = None
+
+
+class Agent(WorkspaceSettings, frozen=True):
+    provider: ProviderName | None = None
+    image: Image | None = None
+    network: NetworkSettings = NetworkSettings()
     command: list[str] | None = None
     environment: str | None = None
     isolation: Isolation | None = None
@@ -74,6 +86,7 @@ class SandboxSettings(Struct, frozen=True):
 class Settings(Struct, frozen=True):
     sandbox: SandboxSettings = SandboxSettings()
     network: NetworkSettings = NetworkSettings()
+    workspace: WorkspaceSettings = WorkspaceSettings()
     environments: dict[str, Environment] = {}
     agents: dict[str, Agent] = {}
 
@@ -97,6 +110,7 @@ class SandboxOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What the flags of `snap run` say. It outranks all settings but the administrator's.
 
     A path in `read_only` is absolute, below `~`, or relative to the project. `env` holds NAME or NAME=VALUE.
+    The fields from `dev` on shape a new workspace, as the arguments of `Project.copy_in` do.
     """
 
     provider: ProviderName | None = None
@@ -109,3 +123,9 @@ class SandboxOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     read_only: list[PathText] = []
     env: list[Variable] = []
     home_copy: list[PathText] = []
+    dev: bool | None = None
+    deps: bool | None = None
+    git: bool | None = None
+    tracked: bool | None = None
+    with_paths: list[PathText] = field(default_factory=list, name="with")
+    setup: str | None = None

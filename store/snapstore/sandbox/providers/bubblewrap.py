@@ -4,14 +4,21 @@ import os
 import shutil
 import subprocess
 from collections.abc import Iterator
+from functools import partial
 
 from snapstore.errors import MachineError
 from snapstore.sandbox import home
 from snapstore.sandbox.policy import loading
-from snapstore.sandbox.policy.model import Policy, Sourced
+from snapstore.sandbox.policy.model import Policy, Sourced, is_within
 from snapstore.sandbox.process.supervision import cannot_start
-from snapstore.sandbox.providers import bubblewrap_process, installations, mount_points, mounts
-from snapstore.sandbox.providers.interface import SANDBOX_ROOT, Ended, Job, network_summary
+from snapstore.sandbox.providers import (
+    bubblewrap_process,
+    installations,
+    mount_points,
+    mounts,
+    package_managers,
+)
+from snapstore.sandbox.providers.interface import SANDBOX_ROOT, Ended, Job, SandboxPaths, network_summary
 from snapstore.sandbox.providers.mounts import Mount
 
 # Without a user namespace and the dropped capabilities, root would stay root inside.
@@ -76,7 +83,12 @@ class Bubblewrap:
         assert self._program is not None
         workspace = mounts.workspace_place(job.paths)
         variables = _variables(job, workspace)
-        planned = mounts.plan(job.policy, job.paths, _needed_paths(job, variables.get("PATH", os.defpath)))
+        if job.paths.at_project_path:
+            variables["PWD"] = os.path.normpath(os.path.join(job.paths.places.project, job.launch.folder))
+        needs = package_managers.needs_of(job)
+        variables = needs.variables | variables
+        programs = _needed_paths(job, variables.get("PATH", os.defpath)) + needs.read_only
+        planned = mounts.plan(job.policy, job.paths, programs, needs.scratch)
         if job.policy.build_cache.value:
             os.makedirs(job.paths.build_cache, 0o700, exist_ok=True)
             place = mounts.BUILD_CACHE if mounts.BUILD_CACHE in planned else job.paths.build_cache
@@ -114,22 +126,39 @@ def _variables(job: Job, workspace: str) -> dict[str, str]:
 def _needed_paths(job: Job, search_path: str) -> list[str]:
     paths, name = job.paths, job.launch.command[0]
     folder = os.path.join(paths.workspace, job.launch.folder)
-    needed = installations.Installations(search_path, loading.home(), paths.workspace)
+    needed = installations.Installations(
+        search_path, loading.home(), paths.workspace, partial(_on_host, paths)
+    )
     needed.add_search_path()
+    for path in paths.lent:
+        needed.add_environment(os.path.join(paths.places.project, path))
     # Only a missing program is judged here, and one that may exist only inside the sandbox is not.
     is_inside = name.startswith((SANDBOX_ROOT, "..")) or SANDBOX_ROOT in search_path
-    if program := installations.find(name, search_path, folder):
+    if program := needed.find(name, folder):
         needed.add_program(program, folder)
         for interpreter in installations.interpreter_of(program)[:1]:
             if not interpreter.startswith(SANDBOX_ROOT) and not os.path.exists(
-                os.path.join(folder, interpreter)
+                _on_host(paths, os.path.join(folder, interpreter))
             ):
                 raise cannot_start(name, f"its interpreter {interpreter} does not exist")
-    elif not is_inside and not os.path.islink(os.path.join(folder, name)):
+    elif not is_inside and not os.path.islink(_on_host(paths, os.path.join(folder, name))):
         raise cannot_start(
             name, "there is no such executable file" if "/" in name else "it is not on the PATH"
         )
     return needed.paths
+
+
+def _on_host(paths: SandboxPaths, path: str) -> str:
+    """The file that the sandbox will find at `path`, with the workspace and its overlays in place."""
+    if not paths.at_project_path:
+        return path
+    path = os.path.normpath(path)
+    if is_within(path, paths.places.project):
+        path = paths.workspace + path.removeprefix(paths.places.project)
+    for lower, upper, _ in paths.overlays:
+        if is_within(path, upper) and not os.path.lexists(path):
+            return lower + path.removeprefix(upper)
+    return path
 
 
 def _mount_options(planned: dict[str, Mount]) -> Iterator[str]:

@@ -14,7 +14,9 @@ from snapstore.errors import MachineError
 from snapstore.sandbox.process import processes
 from snapstore.sandbox.process.pty_relay import PtyRelay, owns_terminal
 from snapstore.sandbox.process.supervision import POLL_SECONDS, Supervision, cannot_start
+from snapstore.sandbox.providers import overlays
 from snapstore.sandbox.providers.interface import Ended, Job
+from snapstore.sandbox.providers.overlays import Mounter
 
 _SYSTEM_PATH = "/usr/bin:/bin"
 
@@ -31,7 +33,8 @@ def run(program: str, options: list[str], job: Job) -> Ended:
             # Only the command gets the terminal as its own, so that Ctrl-C does not end bubblewrap too.
             if setsid := shutil.which("setsid", path=_SYSTEM_PATH):
                 command = [setsid, "-c", *command]
-        sandbox = stack.enter_context(closing(_Sandbox(program, options, command, streams)))
+        mounter = stack.enter_context(overlays.mounting(job.paths.overlays))
+        sandbox = stack.enter_context(closing(_Sandbox(program, mounter, options, command, streams)))
         init = sandbox.wait_for_init()
         proxy = None
         if init and not job.policy.network.is_blocked and (gates := job.policy.network.gates):
@@ -62,7 +65,9 @@ def run(program: str, options: list[str], job: Job) -> Ended:
 
 
 class _Sandbox:
-    def __init__(self, program: str, options: list[str], command: list[str], streams: list[int]) -> None:
+    def __init__(
+        self, program: str, mounter: Mounter, options: list[str], command: list[str], streams: list[int]
+    ) -> None:
         self._reports = b""
         self._init, self._birth = 0, ""
         with ExitStack() as for_bubblewrap, ExitStack() as ours:
@@ -76,12 +81,12 @@ class _Sandbox:
             passed = [word for flag, file in descriptors.items() for word in (flag, str(file.fileno()))]
             try:
                 self._process = subprocess.Popen(
-                    [program, *passed, "--", *command],
+                    [*mounter.words, program, *passed, "--", *command],
                     stdin=streams[0],
                     stdout=streams[1],
                     stderr=streams[2],
                     env={},
-                    pass_fds=[file.fileno() for file in descriptors.values()],
+                    pass_fds=[*mounter.descriptors, *(file.fileno() for file in descriptors.values())],
                     start_new_session=True,
                 )
             except (OSError, ValueError) as error:

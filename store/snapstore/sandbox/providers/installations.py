@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from snapstore.sandbox.policy.model import is_within
@@ -15,10 +15,10 @@ _MOST_INTERPRETERS = 4
 _HEAD_BYTES = 512
 
 
-def find(name: str, search_path: str, folder: str) -> str | None:
+def find(name: str, search_path: str, folder: str, on_host: Callable[[str], str] = str) -> str | None:
     """As execvp, for a process in `folder`."""
     candidates = [name] if "/" in name else [os.path.join(entry, name) for entry in search_path.split(":")]
-    paths = (os.path.join(folder, candidate) for candidate in candidates)
+    paths = (on_host(os.path.join(folder, candidate)) for candidate in candidates)
     return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
 
 
@@ -34,7 +34,9 @@ def interpreter_of(program: str) -> list[str]:
 class Installations:
     """Gathers paths. Nothing that the workspace says makes it take more than a recognised installation."""
 
-    def __init__(self, search_path: str, home: str, workspace: str) -> None:
+    def __init__(self, search_path: str, home: str, workspace: str, on_host: Callable[[str], str]) -> None:
+        """`on_host` gives the file that the sandbox will find at a path."""
+        self._on_host = on_host
         self._search_path = search_path
         self._shared_prefixes = {os.path.realpath(os.path.join(home, part)) for part in ("", ".local")} | {
             "/"
@@ -49,6 +51,14 @@ class Installations:
                 self.paths.append(entry)
                 self._add_installation_of(entry)
 
+    def find(self, name: str, folder: str) -> str | None:
+        return find(name, self._search_path, folder, self._on_host)
+
+    def add_environment(self, folder: str) -> None:
+        """The Python that a lent virtualenv was made from."""
+        if os.path.exists(os.path.join(folder, "pyvenv.cfg")):
+            self._add_base_of(folder)
+
     def add_program(self, program: str, folder: str) -> None:
         is_trusted = True
         for _ in range(_MOST_INTERPRETERS):
@@ -56,14 +66,15 @@ class Installations:
             words = interpreter_of(program)
             if words and os.path.basename(words[0]) == "env":
                 words = [word for word in words[1:] if not word.startswith("-") and "=" not in word]
-            if not words or (found := find(words[0], self._search_path, folder)) is None:
+            if not words or (found := self.find(words[0], folder)) is None:
                 return
             program = found
 
     def _add_file(self, path: str, is_trusted: bool) -> bool:
         """Returns whether what the file leads to is still the user's choice, rather than the workspace's."""
         for hop in _link_hops(path):
-            if is_within(os.path.realpath(os.path.dirname(hop)), self._workspace):
+            real = os.path.realpath(os.path.dirname(hop))
+            if is_within(real, self._workspace) or is_within(self._on_host(real), self._workspace):
                 is_trusted = False
             elif not self._add_installation_of(os.path.dirname(hop), is_trusted=is_trusted) and is_trusted:
                 self.paths.append(hop)
@@ -92,9 +103,14 @@ class Installations:
         paths = (os.path.join(prefix, part) for part in parts)
         self.paths += [p for p in paths if os.path.exists(p) and is_within(os.path.realpath(p), real_prefix)]
         if os.path.exists(os.path.join(prefix, "pyvenv.cfg")):
-            self._add_file(os.path.join(prefix, "bin", "python"), is_trusted=False)
-            if base := _venv_base(prefix):
-                self._add_installation_of(base, is_trusted=False)
+            self._add_base_of(prefix)
+
+    def _add_base_of(self, venv: str) -> None:
+        # Marked as seen, so that none of the virtualenv itself is taken.
+        self._seen.add(venv)
+        self._add_file(os.path.join(venv, "bin", "python"), is_trusted=False)
+        if base := _venv_base(venv):
+            self._add_installation_of(base, is_trusted=False)
 
 
 def _is_prefix(folder: str) -> bool:

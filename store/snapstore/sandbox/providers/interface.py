@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from snapstore.sandbox.policy.hosts import Reason
 from snapstore.sandbox.policy.loading import Places
-from snapstore.sandbox.policy.model import Policy, Sourced
+from snapstore.sandbox.policy.model import Policy, Sourced, is_within
 from snapstore.sandbox.process.supervision import Launch
 
 SANDBOX_ROOT = "/sandbox"
@@ -22,6 +22,13 @@ class Refusal(NamedTuple):
     allow_host: str | None
 
 
+class Overlay(NamedTuple):
+    lower: str
+    upper: str
+    """In the workspace, where the overlay then shows."""
+    work: str
+
+
 class SandboxPaths(NamedTuple):
     """Where a command's files are: on this machine or, with an `address`, in that guest."""
 
@@ -34,6 +41,20 @@ class SandboxPaths(NamedTuple):
     protected: tuple[str, ...] = ()
     """Paths of the workspace."""
     address: str = ""
+    at_project_path: bool = False
+    """The workspace is also mounted at the project's own path, and the command starts there."""
+    overlays: tuple[Overlay, ...] = ()
+    lent: tuple[str, ...] = ()
+    """Paths of the workspace."""
+    is_redirected: bool = False
+    """What was lent names the workspace by its path on this machine."""
+    borrowed_objects: tuple[str, ...] = ()
+    """Links to the project's Git objects. The private repository must find those at the same paths."""
+
+    @property
+    def below_home(self) -> str | None:
+        """The workspace's path from the home, if it lies there."""
+        return os.path.relpath(self.workspace, self.home) if is_within(self.workspace, self.home) else None
 
 
 class Job(NamedTuple):
@@ -51,19 +72,20 @@ class Job(NamedTuple):
 
     def own_variables(self, workspace: str) -> dict[str, str]:
         """What the policy and the caller add, and what every provider sets. `workspace` is as seen inside."""
+        root = workspace.removesuffix(f"/{self.paths.below_home or os.path.basename(workspace)}")
         variables = {}
         for entry in self.policy.env:
             name, equals, value = entry.value.partition("=")
             if equals or name in self.caller_variables:
                 variables[name] = value if equals else self.caller_variables[name]
         if self.launch.task is not None:
-            variables["SNAPSTORE_TASK"] = os.path.join(os.path.dirname(workspace), TASK_FILE)
+            variables["SNAPSTORE_TASK"] = os.path.join(root, TASK_FILE)
         return {
             **variables,
             **self.launch.variables,
             "PWD": os.path.normpath(os.path.join(workspace, self.launch.folder)),
             "SNAPSTORE_RUN": self.run,
-            "SNAPSTORE_SANDBOX_ROOT": os.path.dirname(workspace),
+            "SNAPSTORE_SANDBOX_ROOT": root or "/",
             "SNAPSTORE_WORKSPACE": workspace,
         }
 

@@ -10,6 +10,7 @@ from snapstore.sandbox.providers.interface import Ended, Job
 
 # Variables that would lead Git in the workspace to the repository of whoever started the run.
 _GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+_PNPM_IMPORT_METHOD = ("npm_config_package_import_method", "pnpm_config_package_import_method")
 
 
 class Local:
@@ -45,6 +46,11 @@ class Local:
             environment["HOME"] = paths.home
         if job.policy.build_cache.value:
             environment |= home.cache_variables(paths.build_cache)
+        if paths.lent:
+            # These tools would link to the files of their caches, which the project's own packages share.
+            environment |= {"UV_LINK_MODE": "copy"}
+            if any(os.path.exists(os.path.join(paths.workspace, path, ".pnpm")) for path in paths.lent):
+                environment |= dict.fromkeys(_PNPM_IMPORT_METHOD, "clone-or-copy")
         environment |= job.own_variables(paths.workspace)
         return Ended(run_in_group(job.launch, environment["PWD"], environment, job.started))
 

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
+from snapstore.compare.protected import is_protected
 from snapstore.errors import InputError
 from snapstore.sandbox.policy import loading
+from snapstore.sandbox.policy.loading import Places
 from snapstore.sandbox.policy.model import Grant, Policy, is_within
 from snapstore.sandbox.providers.interface import SANDBOX_ROOT, SandboxPaths
 
@@ -31,16 +33,29 @@ class Mount(NamedTuple):
 
 
 def workspace_place(paths: SandboxPaths) -> str:
-    return os.path.join(SANDBOX_ROOT, os.path.basename(paths.workspace))
+    return os.path.join(SANDBOX_ROOT, paths.below_home or os.path.basename(paths.workspace))
 
 
-def plan(policy: Policy, paths: SandboxPaths, programs: Iterable[str]) -> dict[str, Mount]:
-    """By the place in the sandbox, outermost first. `programs` are host paths that commands need."""
+def can_stand_in(places: Places) -> bool:
+    """Whether a workspace at the project's path would cover nothing that a sandbox needs."""
+    needed = (*_SYSTEM, *_OWN_FOLDERS, *TEMPORARY_FOLDERS, os.path.realpath(loading.home()), places.store)
+    is_own = any(is_within(places.project, folder) for folder in _OWN_FOLDERS)
+    return not is_own and not any(is_within(folder, places.project) for folder in needed)
+
+
+def plan(
+    policy: Policy, paths: SandboxPaths, programs: Iterable[str], scratch: Iterable[str] = ()
+) -> dict[str, Mount]:
+    """By the place in the sandbox, outermost first.
+
+    `programs` are host paths that commands need, and `scratch` places where they need an empty folder.
+    """
     planner = _Planner(paths)
     planner.add_grants(policy)
     planner.add_needed([*_SYSTEM, *_LINKED_SETTINGS, *programs])
     planner.guard()
     planner.add_own(policy)
+    planner.add_lent(scratch)
     return planner.finished()
 
 
@@ -62,6 +77,8 @@ class _Planner:
         self._places = paths.places
         self._home = os.path.realpath(loading.home())
         self._workspace = workspace_place(paths)
+        self._workspace_places = [self._workspace, *([paths.places.project] if paths.at_project_path else ())]
+        self._movable: set[str] = set()
         self._mounts: dict[str, Mount] = {}
         self._links: dict[str, str] = {}
         self._read_only: list[str] = []
@@ -92,6 +109,10 @@ class _Planner:
                 "unenforceable", message, "name the paths in it that are needed, or an absolute path"
             )
         self._bind(grant.real, place, writable)
+        if self._paths.at_project_path and not os.path.isabs(grant.place):
+            self._bind(
+                grant.real, os.path.normpath(os.path.join(self._places.project, grant.place)), writable
+            )
 
     def _bind(self, source: str, place: str | None, writable: bool) -> None:
         if not is_within(source, self._places.store):
@@ -121,7 +142,10 @@ class _Planner:
         for real in sorted(reals):
             is_system = any(real == os.path.realpath(folder) for folder in _SYSTEM)
             too_wide = any(is_within(folder, real) for folder in (*private, *TEMPORARY_FOLDERS))
-            forbidden = any(is_within(real, folder) for folder in (self._places.store, *_OWN_FOLDERS))
+            forbidden = any(
+                is_within(real, folder)
+                for folder in (self._places.store, *_OWN_FOLDERS, *self._workspace_places)
+            )
             if (is_system or not too_wide) and not forbidden and not self._shows(real, private):
                 self._mounts[real] = Mount("bind", real)
 
@@ -185,17 +209,40 @@ class _Planner:
                 "bind", paths.build_cache, writable=True
             )
         mounts[SANDBOX_ROOT] = Mount("bind", paths.home, writable=True)
-        mounts[self._workspace] = Mount("bind", paths.workspace, policy.type.value != "workspace_readonly")
-        for path in paths.protected:
-            source, place = os.path.join(paths.workspace, path), os.path.join(self._workspace, path)
-            # Through a link that an earlier command left, the mount would bring in a host path.
-            is_plain = os.path.realpath(source) == source and os.path.exists(source)
-            if is_plain and innermost(mounts, place) == self._workspace:
-                mounts[place] = Mount("bind", source)
+        for top in self._workspace_places:
+            mounts[top] = Mount("bind", paths.workspace, policy.type.value != "workspace_readonly")
+            for path in paths.protected:
+                self._protect(top, path)
+
+    def _protect(self, top: str, path: str) -> None:
+        source, place = os.path.join(self._paths.workspace, path), os.path.join(top, path)
+        # Through a link that an earlier command left, the mount would bring in a host path.
+        is_plain = os.path.realpath(source) == source and os.path.exists(source)
+        if is_plain and innermost(self._mounts, place) == top:
+            self._mounts[place] = Mount("bind", source)
+            # It stays read-only when a folder above it is renamed, unless that folder's name is what counts.
+            if is_protected(os.fsencode(os.path.basename(path))):
+                self._movable.add(place)
+
+    def add_lent(self, scratch: Iterable[str]) -> None:
+        paths, mounts = self._paths, self._mounts
+        for link in paths.borrowed_objects:
+            if os.path.isdir(link):
+                mounts[link] = Mount("bind", os.path.realpath(link))
+        if paths.is_redirected and paths.workspace not in self._workspace_places:
+            self._links[paths.workspace] = self._workspace_places[-1]
+        for place in scratch:
+            outer = mounts.get(innermost(mounts, place) or "", Mount("empty"))
+            if outer.kind == "empty" or (
+                outer.source == innermost(mounts, place) and not outer.writable and os.path.isdir(place)
+            ):
+                mounts.setdefault(place, Mount("empty", writable=True))
 
     def finished(self) -> dict[str, Mount]:
         mounts = self._mounts
-        for place in [place for place, mount in mounts.items() if not mount.writable]:
+        for place in [
+            place for place, mount in mounts.items() if not mount.writable and place not in self._movable
+        ]:
             self._pin_above(place)
         for place, text in self._links.items():
             outer = innermost(mounts, place)

@@ -1,10 +1,8 @@
-"""Ignored paths, which no tree holds: how large they are, and private copies of them."""
+"""Measures ignored paths, with a bounded effort."""
 
 import os
 import stat
 from contextlib import suppress
-
-from snapstore.objects import paths
 
 _MOST_FOLDERS_MEASURED = 30
 _MOST_FILES_MEASURED = 1000
@@ -37,23 +35,3 @@ def _size(path: bytes) -> tuple[int, bool]:
             budget -= len(listed)
             pending += listed
     return size, budget > 0
-
-
-def copy_extra(root: bytes, workspace: bytes, path: bytes) -> None:
-    """Copies `path` as it is, times included, since build tools go by them. Links stay links."""
-    import shutil
-
-    source, target = os.path.join(root, path), os.path.join(workspace, path)
-    os.makedirs(os.path.dirname(target), exist_ok=True)
-    if os.path.isdir(source) and not os.path.islink(source):
-        shutil.copytree(os.fsdecode(source), os.fsdecode(target), symlinks=True, ignore=_never_copied)
-    else:
-        shutil.copy2(source, target, follow_symlinks=False)
-
-
-def _never_copied(folder: str, listing: list[str]) -> list[str]:
-    def is_special(name: str) -> bool:
-        mode = os.lstat(os.path.join(folder, name)).st_mode
-        return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode) or stat.S_ISLNK(mode))
-
-    return [name for name in listing if paths.is_git_name(os.fsencode(name)) or is_special(name)]

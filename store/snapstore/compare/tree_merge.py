@@ -1,0 +1,26 @@
+"""Merges edits into a stored tree, touching no folder."""
+
+from snapstore.compare import text_merge
+from snapstore.compare.edits import Edit, edited_tree
+from snapstore.compare.plan import Merge, Plan, make_plan
+from snapstore.compare.tree_target import TreeTarget
+from snapstore.objects.blobs import BlobReader
+from snapstore.objects.ingest import Ingest
+from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.trees import TreeEntry
+
+
+def merged(
+    ingest: Ingest, onto: TreeEntry, edits: list[Edit], merge: Merge | None = None
+) -> tuple[bytes, Plan]:
+    """The id of the tree with every edit that does not conflict."""
+    plan = make_plan(edits, TreeTarget(ingest.read_tree, onto), merge)
+    states = {step.path: step.new for step in plan.steps}
+    return edited_tree(ingest.read_tree, onto, states, ingest.add_tree).id, plan
+
+
+def line_merger(objects: ObjectStore, ingest: Ingest, label: str = "", *, markers: bool = False) -> Merge:
+    blobs = BlobReader(objects)
+    return text_merge.merger(
+        blobs, lambda _, state: blobs.read(state.id), ingest.add_blob, label, markers=markers
+    )

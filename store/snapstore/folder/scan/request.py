@@ -1,0 +1,47 @@
+"""What a scan is asked for, and what it finds."""
+
+from typing import NamedTuple
+
+from snapstore.compare.skipped import SkippedOnDisk
+from snapstore.folder.ignore.rules import RuleOptions, Rules
+from snapstore.folder.permissions import Notes
+from snapstore.folder.scan.ignored_files import IgnoredFiles
+from snapstore.folder.scan.stat_cache import StatCache
+from snapstore.objects.trees import ReadTree, TreeEntry
+
+
+class ScanRequest(NamedTuple):
+    root: bytes
+    """A canonical path."""
+    options: RuleOptions = RuleOptions()
+    tracked: TreeEntry | None = None
+    """A stored tree whose paths are recorded whatever the rules say."""
+    earlier_rules: Rules | None = None
+    """Other paths must pass these rules too."""
+    is_copy: bool = False
+    """The folder was written from `tracked`: no rule outside it counts, and unreadable paths carry over."""
+    usual_mode: int | None = None
+    """A folder's permission bits. Paths that differ are noted. Every scan of `root` must give the same."""
+    rehash: bool = False
+    list_ignored: bool = False
+    read_tree: ReadTree | None = None
+    """Reads `tracked` as well as stored trees, where that is not one of them."""
+    reread_since_ns: int | None = None
+    """Files that have changed since then are read even if the cache knows their stat."""
+    accept_growth: bool = True
+    """A file that is being appended to is recorded up to a length, and not skipped as unstable."""
+    lent: frozenset[bytes] = frozenset()
+    """Ignored paths that stay out even if the copy's own Git has come to track them."""
+
+
+class Scan(NamedTuple):
+    root: TreeEntry
+    read_tree: ReadTree
+    rules: Rules
+    skipped: list[SkippedOnDisk]
+    """By path. Plainly ignored paths are among them only if the request asked for that."""
+    read_files: int
+    cache: StatCache | None
+    """The caller saves it, in the transaction that it commits anyway."""
+    private: Notes
+    ignored_files: IgnoredFiles

@@ -1,0 +1,142 @@
+"""Chooses the ignored paths that a workspace gets: those of `--with`, and those of `--deps`."""
+
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+
+from snapstore.compare.skipped import SkippedOnDisk, SkipReason
+from snapstore.errors import InputError
+from snapstore.folder import dependencies
+from snapstore.folder.ignore.patterns import lines_of
+from snapstore.folder.ignore.rule_files import read_outside_file
+from snapstore.folder.ignore.rules import GITIGNORE, RuleBook, RuleOptions, Rules, Scope
+from snapstore.history import refs
+from snapstore.objects import paths, trees
+from snapstore.objects.trees import Kind
+from snapstore.results.diff import TreeView
+
+_INCLUDE_FILE = b".worktreeinclude"
+
+
+class IgnoredPaths:
+    """The project's ignored paths, as far as they could lie beside the tree `base` in a workspace."""
+
+    def __init__(
+        self,
+        folder: bytes,
+        store: bytes,
+        base: TreeView,
+        rules: Rules,
+        scan: Callable[[], list[SkippedOnDisk]],
+    ) -> None:
+        """`scan` gives what a scan of the project skips. It is called only if that is needed."""
+        self._folder = folder
+        self._store = store
+        self._base = base
+        self._rules = rules
+        self._scan = scan
+
+    @cached_property
+    def skipped(self) -> list[SkippedOnDisk]:
+        return self._scan()
+
+    @cached_property
+    def tops(self) -> dict[bytes, bool]:
+        """Each ignored path, and whether it is a folder. One that ignores itself stands for its entries."""
+        ignored = {item.path: item.is_folder for item in self.skipped if item.reason is SkipReason.IGNORED}
+        with_own_rules = (paths.split(path)[0] for path in ignored if paths.split(path)[1] == GITIGNORE)
+        whole = {folder for folder in with_own_rules if folder and not self._is_in_base(folder)}
+        ignored |= dict.fromkeys(whole, True)
+        return {
+            path: is_folder for path, is_folder in ignored.items() if whole.isdisjoint(paths.parents(path))
+        }
+
+    def dependencies(self) -> list[bytes]:
+        excluded = RuleBook(Rules(RuleOptions(exclude=self._rules.options.exclude)))
+        found = (
+            path
+            for top, is_folder in self.tops.items()
+            for path in dependencies.found_at(self._folder, top, is_folder=is_folder)
+        )
+        return [path for path in found if self._fits(path) and not excluded.ignoring_pattern(path, True)]
+
+    def listed_by_project(self) -> list[bytes]:
+        text = read_outside_file(os.path.join(self._folder, _INCLUDE_FILE)) or b""
+        lines = [line for line in lines_of(text) if line.strip() and not line.startswith(b"#")]
+        private = RuleBook(self._rules.without_git())
+        return [
+            path
+            for path in self._matching(lines)
+            if not private.ignoring_pattern(path, self._is_folder(path))
+        ]
+
+    def named(self, word: str, *, must_match: bool) -> list[bytes]:
+        """A path that exists is taken literally, and any other word as a pattern."""
+        path = None if word.startswith("/") else refs.normalize_path(word)
+        if path and os.path.lexists(os.path.join(self._folder, path)):
+            if self._is_ignored(path) and self._fits(path):
+                return [path]
+            if not must_match:
+                return []
+            shown = os.fsdecode(path)
+            message = f"--with takes a path that the run's rules ignore, which {shown} is not"
+            hint = f"add `--exclude /{shown}` to keep it from coming back"
+            raise InputError(
+                "usage", message, "`--git` gives the run a repository" if shown == ".git" else hint
+            )
+        found = [] if path == b"" else self._matching([os.fsencode(word).removeprefix(b"./")])
+        if must_match and not found:
+            raise InputError(
+                "unknown_path", f"--with {word} matches nothing", "`snap ignored` lists what it takes"
+            )
+        return found
+
+    def _matching(self, patterns: list[bytes]) -> list[bytes]:
+        """It enters an ignored folder only where a pattern names a path inside."""
+        if not patterns:
+            return []
+        book = RuleBook(Rules(RuleOptions(exclude=tuple(patterns))))
+        ways_in = Scope.above_root(RuleOptions(include=tuple(patterns)))
+        found, pending = [], list(self.tops.items())
+        for path, is_folder in pending:
+            if book.ignoring_pattern(path, is_folder):
+                found.append(path)
+            elif is_folder and ways_in.leads_to_included(path, paths.split(path)[1]):
+                pending += self._entries(path)
+        return list(filter(self._fits, found))
+
+    def _entries(self, folder: bytes) -> Iterator[tuple[bytes, bool]]:
+        with suppress(OSError), os.scandir(os.path.join(self._folder, folder)) as entries:
+            for entry in entries:
+                yield paths.join(folder, entry.name), entry.is_dir(follow_symlinks=False)
+
+    def _is_folder(self, path: bytes) -> bool:
+        with suppress(OSError):
+            return stat.S_ISDIR(os.lstat(os.path.join(self._folder, path)).st_mode)
+        return False
+
+    def _is_ignored(self, path: bytes) -> bool:
+        return (
+            RuleBook(self._rules).ignoring_pattern(path, self._is_folder(path)) is not None
+            or path in self.tops
+        )
+
+    def _is_in_base(self, path: bytes) -> bool:
+        return trees.find(self._base.read_tree, self._base.root, path) is not None
+
+    def _fits(self, path: bytes) -> bool:
+        base, whole_path = self._base, os.path.join(self._folder, path)
+        above = (trees.find(base.read_tree, base.root, folder) for folder in paths.parents(path))
+        return (
+            all(map(paths.is_valid_name, path.split(b"/")))
+            and not self._is_in_base(path)
+            and all(entry is None or entry.kind is Kind.DIRECTORY for entry in above)
+            and os.path.commonpath([whole_path, self._store]) != whole_path
+        )
+
+
+def outermost(lent: Iterable[bytes]) -> tuple[bytes, ...]:
+    distinct = set(lent)
+    return tuple(sorted(path for path in distinct if distinct.isdisjoint(paths.parents(path))))

@@ -1,0 +1,133 @@
+"""Decides what a new workspace is lent, and finds out what it will lack."""
+
+import os
+from contextlib import suppress
+from typing import NamedTuple
+
+from snapstore.compare.skipped import SkippedOnDisk
+from snapstore.errors import InputError, MachineError
+from snapstore.folder.ignore import git_index
+from snapstore.folder.ignore.rules import RuleBook, Rules
+from snapstore.folder.scan.request import ScanRequest
+from snapstore.folder.scan.tracked_files import tracked_among
+from snapstore.history.projects import ProjectRef
+from snapstore.objects import paths
+from snapstore.operations import policies
+from snapstore.operations.lent_paths import IgnoredPaths, outermost
+from snapstore.operations.run_base import Base
+from snapstore.sandbox.policy.model import BUILT_IN, Sourced, WorkspacePolicy
+from snapstore.session import Session
+from snapstore.work import Work
+from snapstore.workspace.kinds import Choice
+from snapstore.workspace.protocol import Loan
+
+
+class Wish(NamedTuple):
+    policy: WorkspacePolicy
+    choice: Choice
+    typed_paths: list[str]
+    """The values of `--with` that were given just now, and so must match something."""
+
+
+class Decision(NamedTuple):
+    loan: Loan = Loan()
+    listed: tuple[bytes, ...] = ()
+    """The lent paths that the project's `.worktreeinclude` chose, and the user may not expect."""
+    left_out: tuple[tuple[bytes, bool], ...] = ()
+    """The ignored paths that are not lent, and whether each is a folder."""
+    lendable: tuple[bytes, ...] = ()
+    """What `--dev` would add, unless the user has said no to it."""
+    tracked_but_ignored: tuple[bytes, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+def decide(session: Session, project: ProjectRef, base: Base, wish: Wish, work: Work) -> Decision:
+    def scan() -> list[SkippedOnDisk]:
+        request = ScanRequest(project.folder, base.notes.options, list_ignored=True)
+        return (base.scan or session.look(request, work)).skipped
+
+    policy, choice, warnings = wish.policy, wish.choice, list[str]()
+    store = os.fsencode(session.objects.layout.root)
+    ignored = IgnoredPaths(project.folder, store, base.view, base.notes, scan)
+    deps, git = (_is_on(switch, choice, warnings) for switch in (policy.deps, policy.git))
+    listed = ignored.listed_by_project() if deps else []
+    lent = [*ignored.dependencies(), *listed] if deps else []
+    for word, _ in policy.with_paths if choice.is_wanted else ():
+        lent += ignored.named(word, must_match=word in wish.typed_paths)
+    places = policies.places_of(session, project)
+    loan = Loan(outermost(lent), (), deps, deps and choice.stands_in_for_project(places))
+    if git:
+        loan = _with_repositories(project, base, ignored, loan, wish, warnings)
+    decision = Decision(loan, tuple(listed), warnings=tuple(dict.fromkeys(warnings)))
+    if base.scan is None:
+        return decision
+    is_lent = frozenset(loan.paths)
+    left_out = tuple(item for item in ignored.tops.items() if not paths.is_within(item[0], is_lent))
+    lendable, untracked = [], []
+    # These only give hints, so an index that cannot be read must not stop the run.
+    with suppress(InputError, OSError):
+        if choice.is_wanted and choice.is_on_this_machine:
+            if policy.deps.origin == BUILT_IN:
+                lendable += [path for path in ignored.dependencies() if not paths.is_within(path, is_lent)]
+            if policy.git.origin == BUILT_IN and git_index.own_work_tree(project.folder):
+                lendable.append(b".git")
+        if not policy.tracked.value:
+            untracked = _tracked_but_ignored(project.folder, base.notes, ignored.skipped, is_lent)
+    return decision._replace(
+        left_out=left_out, lendable=tuple(lendable), tracked_but_ignored=tuple(untracked)
+    )
+
+
+def _is_demanded(switch: Sourced[bool]) -> bool:
+    """`--dev`, and any setting, ask only for as much as is possible."""
+    return switch.origin.key in ("--deps", "--git")
+
+
+def _is_on(switch: Sourced[bool], choice: Choice, warnings: list[str]) -> bool:
+    if not switch.value or (choice.is_wanted and choice.is_on_this_machine):
+        return switch.value
+    if not choice.is_wanted:
+        if _is_demanded(switch):
+            raise InputError("usage", f"{switch.origin} needs a workspace", "leave `--no-workspace` out")
+        return False
+    message = "a container or a cloud sandbox gets neither this machine's dependencies nor its Git repository"
+    hint = "`--setup CMD` installs dependencies there"
+    if _is_demanded(switch):
+        raise InputError("unenforceable", f"{switch.origin} cannot work: {message}", hint)
+    warnings.append(f"{message}; {hint}")
+    return False
+
+
+def _with_repositories(
+    project: ProjectRef, base: Base, ignored: IgnoredPaths, loan: Loan, wish: Wish, warnings: list[str]
+) -> Loan:
+    from snapstore.operations import lent_git
+
+    folder, is_lent = project.folder, frozenset(loan.paths)
+    skipped = [item for item in ignored.skipped if not paths.is_within(item.path, is_lent)]
+    try:
+        left_out = tracked_among(folder, base.notes, skipped)
+        chosen = lent_git.choose(folder, base.view, base.notes, left_out, is_pooled=wish.choice.is_pooled)
+        warnings += lent_git.history_warnings(folder, chosen, base.notes, skipped, left_out)
+    except (InputError, MachineError) as error:
+        if _is_demanded(wish.policy.git):
+            raise
+        warnings.append(f"the workspace has no Git repository: {error.message}")
+        return loan
+    if not chosen and _is_demanded(wish.policy.git):
+        message = f"--git needs a Git repository, and {os.fsdecode(folder)} is in none"
+        raise InputError("usage", message, "`--dev` lends whatever the project has")
+    return loan._replace(repositories=tuple(chosen))
+
+
+def _tracked_but_ignored(
+    folder: bytes, rules: Rules, skipped: list[SkippedOnDisk], lent: frozenset[bytes]
+) -> list[bytes]:
+    on_purpose = RuleBook(rules.without_git())
+    return [
+        path
+        for path in tracked_among(folder, rules, skipped)
+        if not paths.is_within(path, lent)
+        and not on_purpose.ignoring_pattern(path, False)
+        and os.path.lexists(os.path.join(folder, path))
+    ]

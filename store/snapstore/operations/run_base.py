@@ -1,0 +1,121 @@
+"""Finds the tree that a run starts from: a scan of the project, a stored tree, a run's result, or nothing."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from snapstore import pause
+from snapstore.compare.edits import all_edits
+from snapstore.compare.skipped import SkippedPath, unreadable_in, worth_telling
+from snapstore.folder.ignore import repositories
+from snapstore.folder.ignore.patterns import literal_pattern
+from snapstore.folder.ignore.rules import GITIGNORE, SNAPIGNORE, FolderRules, RuleBook, RuleOptions, Rules
+from snapstore.folder.roots import open_root
+from snapstore.folder.scan.request import Scan, ScanRequest
+from snapstore.folder.write.private_paths import PrivatePaths
+from snapstore.history import refs, runs
+from snapstore.history.projects import ProjectRef
+from snapstore.history.runs import RunRecord
+from snapstore.history.tree_notes import TreeNotes
+from snapstore.objects import paths, trees
+from snapstore.objects.blobs import BlobReader
+from snapstore.objects.ingest import Ingest
+from snapstore.objects.trees import REGULAR_KINDS, Kind, TreeEntry
+from snapstore.operations import privacy, sources
+from snapstore.operations.interrupted import refuse_if_interrupted
+from snapstore.results.diff import TreeView
+from snapstore.session import Recording, Session, StrPath, notes_of
+from snapstore.work import Work
+
+
+class Base(NamedTuple):
+    view: TreeView
+    notes: TreeNotes
+    private: PrivatePaths
+    skipped: Iterable[SkippedPath] = ()
+    scan: Scan | None = None
+
+
+class Source(NamedTuple):
+    """The project's folder under `options`, unless one of the other fields says otherwise."""
+
+    options: RuleOptions
+    tree: StrPath | RunRecord | None = None
+    """A run stands for its result."""
+    upload: bool = True
+
+
+def record(session: Session, project: ProjectRef, source: Source, work: Work) -> tuple[Base, bytes]:
+    """Stores the base. Also returns the id of its notes."""
+    with Ingest(session.objects, work) as ingest:
+        base = find(session, project, source, work, ingest)
+        notes_id = ingest.add_blob(base.notes.to_blob())
+        with ingest.committing() if base.scan is None else Recording(base.scan, ingest).committing():
+            pass
+    pause.point("in.recorded")
+    return base, notes_id
+
+
+def find(session: Session, project: ProjectRef, source: Source, work: Work, ingest: Ingest | None) -> Base:
+    """Stores the base through `ingest`, if given."""
+    with session.steady(project.folder, work), open_root(project.folder):
+        refuse_if_interrupted(session, project, project.folder)
+        if source.upload and source.tree is None:
+            return _scanned(session, project.folder, source.options, work, ingest)
+    if isinstance(source.tree, RunRecord):
+        run = source.tree
+        notes = session.load_notes(run.rules) or TreeNotes()
+        view = sources.stored_view(session, session.objects.root(runs.require_result(run)))
+        return Base(view, notes, PrivatePaths(run.private, notes.private))
+    if source.tree is None:
+        if ingest is not None:
+            ingest.add_tree(trees.EMPTY_ROOT.id, trees.EMPTY_ENCODED)
+        notes = _notes_from_tree(session, project, trees.EMPTY_ROOT, source.options)
+        return Base(sources.stored_view(session, trees.EMPTY_ROOT), notes, PrivatePaths())
+    tree = sources.whole(session, source.tree, work)
+    known = session.load_notes(refs.rules_of(session.objects, project, tree))
+    return Base(
+        sources.stored_view(session, tree.entry),
+        known or _notes_from_tree(session, project, tree.entry, source.options),
+        privacy.private_paths(session, tree),
+        unreadable_in(session.objects.read_tree, tree.entry),
+    )
+
+
+def keeping_staged_files(session: Session, run: RunRecord, rules: Rules) -> RuleOptions:
+    """The options for later copy-outs, so that `rules` drop no new file that the run has already staged."""
+    book, edits = RuleBook(rules), all_edits(session.objects.read_tree, run.base, run.result or run.start)
+    added = (edit.path for edit in edits if edit.new is not None and edit.new.kind is not Kind.DIRECTORY)
+    kept = tuple(literal_pattern(path) for path in added if book.ignoring_pattern(path, False))
+    return run.out_options.with_later(RuleOptions(include=kept))
+
+
+def _scanned(
+    session: Session, folder: bytes, options: RuleOptions, work: Work, ingest: Ingest | None
+) -> Base:
+    request = ScanRequest(folder, options, list_ignored=True)
+    if ingest is None:
+        found = session.look(request, work)
+        view = sources.live_view(folder, found)
+    else:
+        found = session.scan_into(ingest, request, work)
+        view = sources.stored_view(session, found.root)._replace(read_tree=found.read_tree)
+    return Base(
+        view, notes_of(found, folder), PrivatePaths(found.private), worth_telling(found.skipped), found
+    )
+
+
+def _notes_from_tree(
+    session: Session, project: ProjectRef, root: TreeEntry, options: RuleOptions
+) -> TreeNotes:
+    """For a tree that came without rules: its own ignore files, and what reaches the project from outside."""
+    blobs = BlobReader(session.objects)
+    texts: dict[bytes, dict[bytes, bytes]] = {b"": {}}
+    for path, entry in trees.walk(session.objects.read_tree, root):
+        if entry.name in (GITIGNORE, SNAPIGNORE) and entry.kind in REGULAR_KINDS:
+            texts.setdefault(paths.split(path)[0], {})[entry.name] = blobs.read(entry.id)
+    outer = repositories.rules_above(project.folder)
+    folders = {
+        folder: FolderRules(files.get(GITIGNORE), files.get(SNAPIGNORE), None if folder else outer)
+        for folder, files in texts.items()
+    }
+    return TreeNotes(options, folders)

@@ -1,0 +1,133 @@
+"""Finds what would lead a command from its workspace back to the project, and redirects what it can."""
+
+import glob
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from snapstore.folder import dependencies
+from snapstore.folder.ignore.rule_files import read_outside_file
+from snapstore.folder.redirect import Redirect
+from snapstore.history.runs import SandboxRecord
+from snapstore.sandbox.policy.model import is_within
+from snapstore.sandbox.providers import installations
+
+_SITE_PACKAGES = "lib/python*/site-packages"
+_EDITABLE_INSTALLS = ("*.pth", "*.egg-link", "__editable__*.py", "_*_editable.py")
+_SEARCH_PATHS = ("PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH", "CARGO_TARGET_DIR")
+_MOST_LINKS_NAMED = 5
+
+
+class WaysBack:
+    """For a workspace on this machine that is not mounted at the project's own path."""
+
+    def __init__(self, project: str, workspace: str, sandbox: SandboxRecord) -> None:
+        self._project = project
+        self._workspace = workspace
+        self._sandbox = sandbox
+        self._redirect = Redirect(os.fsencode(project), os.fsencode(workspace))
+
+    def variables(self) -> Mapping[str, str]:
+        """The caller's. If anything was lent, the paths among them that the workspace has lead there."""
+        if self._sandbox.lending is None:
+            return os.environ
+        return {name: ":".join(map(self.redirected, value.split(":"))) for name, value in os.environ.items()}
+
+    def redirected(self, path: str) -> str:
+        if self._sandbox.lending is None or not self._is_in_project(path):
+            return path
+        moved = self._workspace + path.removeprefix(self._project)
+        return moved if os.path.lexists(moved) else path
+
+    def warnings(self, program: str | None, *, is_confined: bool) -> Iterator[str]:
+        """`is_confined` if the command cannot see the project, so that such a way leads nowhere."""
+        variables = self.variables()
+        found = program and installations.find(
+            self.redirected(program), variables.get("PATH", ""), self._workspace
+        )
+        copied = self._copied_environments()
+        for name in copied:
+            yield (
+                f"the virtualenv {name} is not ignored, so it was copied as it is, and {name}/bin still leads to"
+                " the project; add it to .gitignore, and `--dev` will lend it"
+            )
+        for environment in _environments(variables, found):
+            if environment not in (
+                os.path.join(top, n) for top in (self._project, self._workspace) for n in copied
+            ):
+                yield from self._python_warnings(environment, is_confined)
+        if is_confined:
+            return
+        if found and self._is_in_project(os.path.realpath(found)):
+            yield f"the command {found} is the project's own file, not the run's copy"
+        for name in _SEARCH_PATHS:
+            for path in filter(self._is_in_project, variables.get(name, "").split(":")):
+                yield f"{name} leads to {path} in the project itself, not in the run's copy"
+        links = self._sandbox.links_to_project
+        for link in map(os.fsdecode, links[:_MOST_LINKS_NAMED]):
+            yield f"the link {link} leads to the project itself, so a write through it changes the original"
+        if len(links) > _MOST_LINKS_NAMED:
+            yield f"{len(links) - _MOST_LINKS_NAMED:,} more links lead to the project itself"
+        for path in map(os.fsdecode, self._sandbox.extras):
+            yield from self._lent_warnings(path)
+
+    def _copied_environments(self) -> list[str]:
+        """Those at the top of the workspace whose scripts name the project."""
+        with suppress(OSError):
+            scripts = {
+                name: os.path.join(self._workspace, name, "bin/activate")
+                for name in os.listdir(self._workspace)
+            }
+            return sorted(name for name, script in scripts.items() if self._names_project(script))
+        return []
+
+    def _names_project(self, file: str) -> bool:
+        return self._redirect.is_needed(read_outside_file(os.fsencode(file)) or b"")
+
+    def _lent_warnings(self, path: str) -> Iterator[str]:
+        lent = os.path.join(self._workspace, path)
+        if (
+            os.path.islink(lent)
+            and os.path.isdir(lent)
+            and not is_within(os.path.realpath(lent), self._workspace)
+        ):
+            yield f"{path} is a link to {os.path.realpath(lent)}, which the run shares with the project"
+        elif os.path.exists(os.path.join(lent, "meson-private")):
+            yield f"{path}/meson-private/coredata.dat still names the project; set that build folder up anew"
+
+    def _python_warnings(self, environment: str, is_confined: bool) -> Iterator[str]:
+        is_inside = self._is_in_project(environment)
+        remedy = (
+            "`--dev` lends that virtualenv"
+            if is_inside
+            else "use `--dev` under bwrap, or a virtualenv inside the project"
+        )
+        effect = (
+            "which the sandbox cannot see" if is_confined else "so tests would run against the original code"
+        )
+        installs = (
+            file
+            for pattern in _EDITABLE_INSTALLS
+            for file in sorted(glob.glob(os.path.join(glob.escape(environment), _SITE_PACKAGES, pattern)))
+            if self._names_project(file)
+        )
+        if file := next(installs, None):
+            yield f"{file} leads Python to the project itself, {effect}; {remedy}"
+        elif is_inside and not is_confined and dependencies.is_environment(os.fsencode(environment)):
+            yield f"installing a package would change the project's own {environment}; {remedy}"
+
+    def _is_in_project(self, path: str) -> bool:
+        return is_within(path, self._project) and not is_within(path, self._workspace)
+
+
+def _environments(variables: Mapping[str, str], program: str | None) -> list[str]:
+    """The Python installations that a command is likely to use."""
+    search_path = variables.get("PATH", "")
+    programs = [program, *(installations.find(name, search_path, "/") for name in ("python", "python3"))]
+    prefixes = [variables.get("VIRTUAL_ENV"), os.path.expanduser("~/.local")]
+    for folder in (os.path.dirname(path) for path in programs if path):
+        parent, name = os.path.split(folder)
+        prefixes += (
+            glob.glob(os.path.join(glob.escape(parent), "versions/*")) if name == "shims" else [parent]
+        )
+    return list(dict.fromkeys(os.path.realpath(prefix) for prefix in prefixes if prefix))

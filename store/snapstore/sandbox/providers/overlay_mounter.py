@@ -1,0 +1,56 @@
+"""A small program that mounts overlays and then becomes another: overlay_mounter.py FD [PROGRAM ARG...]
+
+FD is a file with the lower, the upper and the work folder of each overlay, each ended by a NUL. An overlay
+is mounted on its own upper folder, in namespaces that only PROGRAM shares. It imports next to nothing,
+since the sandbox waits for it.
+"""
+
+import ctypes
+import os
+import sys
+
+_CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
+_MS_NOSUID, _MS_NODEV = 2, 4
+
+
+def main() -> None:
+    libc = ctypes.CDLL(None, use_errno=True)
+    with open(int(sys.argv[1]), "rb") as listed:
+        folders = listed.read().split(b"\0")[:-1]
+    user, group = os.geteuid(), os.getegid()
+    _check(libc.unshare(_CLONE_NEWUSER | _CLONE_NEWNS))
+    for name, text in (
+        ("setgroups", "deny"),
+        ("uid_map", f"{user} {user} 1"),
+        ("gid_map", f"{group} {group} 1"),
+    ):
+        with open(f"/proc/self/{name}", "w") as file:
+            file.write(text)
+    for start in range(0, len(folders), 3):
+        # Descriptors spare the escaping of commas and colons in the options.
+        lower, upper, work = (
+            b"/proc/self/fd/%d" % os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            for folder in folders[start : start + 3]
+        )
+        # Without `volatile`, the end of the sandbox would wait for the whole file system to be flushed.
+        options = b"userxattr,volatile,lowerdir=%s,upperdir=%s,workdir=%s" % (lower, upper, work)
+        _check(libc.mount(b"overlay", upper, b"overlay", ctypes.c_ulong(_MS_NOSUID | _MS_NODEV), options))
+        # The kernel falls back to a read-only mount if it cannot use the work folder.
+        if os.statvfs(folders[start + 1]).f_flag & os.ST_RDONLY:
+            sys.exit("cannot mount an overlay: it would be read-only")
+    if sys.argv[2:]:
+        import _signal  # type: ignore[import-not-found]
+
+        # Python has set these to be ignored, and the command would inherit that.
+        for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
+            _signal.signal(number, _signal.SIG_DFL)
+        os.execve(sys.argv[2], sys.argv[2:], {})
+
+
+def _check(result: int) -> None:
+    if result != 0:
+        sys.exit(f"cannot mount an overlay: {os.strerror(ctypes.get_errno())}")
+
+
+if __name__ == "__main__":
+    main()

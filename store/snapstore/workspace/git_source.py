@@ -1,0 +1,93 @@
+"""Reads what a private repository starts from. This is the only place that runs Git in the project."""
+
+import os
+import subprocess
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from snapstore.errors import MachineError
+from snapstore.folder.ignore import git_config, repositories
+
+# The user's name, and the settings without which Git would see other changes than in the project.
+_KEPT_SETTINGS = (
+    r"^(user\.(name|email)"
+    r"|core\.(autocrlf|eol|filemode|ignorecase|precomposeunicode|symlinks|sparsecheckout(cone)?))$"
+)
+_OWN_REFS = (b"refs/stash", b"refs/bisect/", b"refs/worktree/", b"refs/rewritten/")
+_CONFIG_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
+
+
+class Repository(NamedTuple):
+    folder: bytes
+    """Relative to the project."""
+    subfolder: bytes
+    """The path from the top of the work tree to the project, if the project is only a part of it."""
+    git_dir: bytes
+    head: bytes
+    refs: dict[bytes, bytes]
+    """By name: an id, or `ref: NAME`."""
+    settings: dict[bytes, bytes]
+    is_sha256: bool
+    absent: tuple[bytes, ...] = ()
+    """Tracked paths that the workspace lacks on purpose, from the top of the work tree."""
+
+
+def read_repository(project: bytes, folder: bytes, top: bytes) -> Repository:
+    git_dir = repositories.git_dir_of(top)
+    assert git_dir is not None
+    refs = {}
+    for line in git(top, "for-each-ref", "--format=%(refname) %(objectname) %(symref)").splitlines():
+        name, id, target = line.split(b" ")
+        if not name.startswith(_OWN_REFS):
+            refs[name] = b"ref: " + target if target else id
+    branch = git(top, "symbolic-ref", "--quiet", "HEAD", may_find_nothing=True).strip()
+    listed = git(top, "config", "--null", "--get-regexp", _KEPT_SETTINGS, may_find_nothing=True)
+    pairs = (item.partition(b"\n") for item in listed.split(b"\0")[:-1])
+    return Repository(
+        folder,
+        project[len(os.path.join(top, b"")) :],
+        os.path.normpath(git_dir),
+        b"ref: " + branch if branch else git(top, "rev-parse", "HEAD").strip(),
+        refs,
+        {key: value if has_value else b"true" for key, has_value, value in pairs},
+        git_config.uses_sha256(repositories.common_dir_of(git_dir)),
+    )
+
+
+def paths_in_history(folder: bytes, pathspecs: Iterable[bytes], seconds: float) -> tuple[set[bytes], bool]:
+    """The matching paths that any commit added, relative to `folder`, and whether all were searched."""
+    options = ("--all", "--full-history", "--format=", "--name-only", "--no-renames", "--relative", "-z")
+    try:
+        listed, is_whole = (
+            git(folder, "log", "--no-show-signature", *options, "--", *pathspecs, seconds=seconds),
+            True,
+        )
+    except subprocess.TimeoutExpired as error:
+        listed, is_whole = error.stdout or b"", False
+    return set(filter(None, listed.split(b"\0")[:-1])), is_whole
+
+
+def git(
+    folder: bytes,
+    *arguments: str | bytes,
+    may_find_nothing: bool = False,
+    input: bytes = b"",
+    seconds: float | None = None,
+) -> bytes:
+    # A hook that calls us has variables that would lead Git to another repository or index.
+    variables = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k in _CONFIG_VARIABLES}
+    try:
+        done = subprocess.run(
+            ["git", "-C", folder, *arguments],
+            input=input,
+            env=variables,
+            capture_output=True,
+            timeout=seconds,
+        )
+    except FileNotFoundError:
+        raise MachineError("git_failed", "Git is not installed", "install it, or pass `--no-git`") from None
+    if done.returncode > may_find_nothing or done.returncode < 0:
+        cause = os.fsdecode(done.stderr).strip().partition("\n")[0]
+        message = f"Git failed in {os.fsdecode(folder)}: {cause}"
+        raise MachineError("git_failed", message, "check `git status` there, or pass `--no-git`")
+    return done.stdout

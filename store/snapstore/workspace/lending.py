@@ -1,0 +1,141 @@
+"""Lends ignored paths and Git to a workspace on this machine.
+
+Each such workspace has a folder under the store's `lent`, which no command can write. It holds the overlays'
+work folders, what the private repositories need, and the stamps of the copies.
+"""
+
+import os
+import shutil
+import stat
+from contextlib import suppress
+
+from msgspec import DecodeError, Struct, msgpack
+
+from snapstore.folder.redirect import Redirect
+from snapstore.folder.roots import open_root
+from snapstore.folder.write.mirror import Mirror, Stamps
+from snapstore.folder.write.removal import remove_path
+from snapstore.history.runs import Lending, SandboxRecord
+from snapstore.objects import paths
+from snapstore.objects.layout import Layout
+from snapstore.sandbox.providers import overlays
+from snapstore.sandbox.providers.interface import Overlay, SandboxPaths
+from snapstore.work import Work
+from snapstore.workspace import locations, private_git
+from snapstore.workspace.power_cut import boot_id
+from snapstore.workspace.protocol import Contents, Loan
+
+# bubblewrap takes longer for every further mount.
+_MOST_OVERLAYS = 200
+_STAMPS = b"stamps"
+
+
+class _Copies(Struct):
+    """The stamps hold only for the same project and redirection, and until the machine restarts."""
+
+    conditions: tuple[bytes, bool, str]
+    stamps: Stamps
+    are_reflinks: bool = False
+
+
+def lend(
+    layout: Layout, id: str, workspace: bytes, contents: Contents, work: Work, *, may_overlay: bool
+) -> tuple[Lending, dict[bytes, str]]:
+    """Also returns how each path was lent. Copies that an earlier run left are brought up to date."""
+    loan, project, state = contents.loan, contents.project_folder, locations.lent_path(layout, id)
+    conditions = (project, loan.at_project_path, boot_id())
+    earlier = _earlier_copies(state, conditions)
+    locations.remove_lent(layout, id)
+    os.makedirs(state)
+    overlaid = _overlaid(project, workspace, state, loan) if may_overlay and loan.at_project_path else []
+    how = dict.fromkeys(overlaid, "overlay")
+    if copied := [path for path in loan.paths if path not in how]:
+        work.begin("lending")
+        with open_root(workspace) as workspace_fd:
+            redirect = None if loan.at_project_path else Redirect(project, workspace)
+            mirror = Mirror(project, workspace, workspace_fd, earlier.stamps, redirect, work)
+            for path in copied:
+                mirror.update(path)
+        are_reflinks = mirror.copier.has_cloned or earlier.are_reflinks
+        how |= dict.fromkeys(copied, "reflink" if are_reflinks else "copy")
+        with open(os.path.join(state, _STAMPS), "wb") as file:
+            file.write(msgpack.encode(_Copies(conditions, mirror.stamps, are_reflinks)))
+    for number, repository in enumerate(loan.repositories):
+        private_git.create(repository, project, workspace, state, number)
+        how[paths.join(repository.folder, b".git")] = "borrowed"
+    folders = [repository.folder for repository in loan.repositories]
+    return Lending(folders, loan.has_dependencies, loan.at_project_path), how
+
+
+def completed(
+    layout: Layout, id: str, paths: SandboxPaths, sandbox: SandboxRecord, *, has_mounts: bool
+) -> SandboxPaths:
+    """Adds to `paths` what a command needs in order to use what was lent."""
+    lending, state = sandbox.lending, locations.lent_path(layout, id)
+    if lending is None:
+        return paths
+    project, workspace = os.fsencode(paths.places.project), os.fsencode(paths.workspace)
+    planned = _overlays(
+        project, workspace, state, [path for path, how in sandbox.lent.items() if how == "overlay"]
+    )
+    borrowed = (private_git.borrowed_folders(state, number) for number in range(len(lending.repositories)))
+    return paths._replace(
+        at_project_path=has_mounts and lending.has_dependencies,
+        # Through a link that an earlier command left, an overlay would write to a folder of the host.
+        overlays=tuple(
+            item for item in planned if _is_plain_folder(item.upper) and _is_plain_folder(item.lower)
+        ),
+        lent=tuple(map(os.fsdecode, sandbox.extras)),
+        is_redirected=not lending.needs_project_path,
+        borrowed_objects=tuple(os.fsdecode(folder) for folders in borrowed for folder in folders),
+    )
+
+
+def _earlier_copies(state: bytes, conditions: tuple[bytes, bool, str]) -> _Copies:
+    with suppress(OSError, DecodeError), open(os.path.join(state, _STAMPS), "rb") as file:
+        if (copies := msgpack.decode(file.read(), type=_Copies)).conditions == conditions:
+            return copies
+    return _Copies(conditions, {})
+
+
+def _overlaid(project: bytes, workspace: bytes, state: bytes, loan: Loan) -> list[bytes]:
+    """Makes the upper folders, and returns their paths. There are none if overlays do not work here."""
+    # An overlay in a user namespace can copy up only what belongs to our own user and group.
+    chosen = [path for path in loan.paths if _is_own_folder(os.path.join(project, path))][:_MOST_OVERLAYS]
+    for path in chosen:
+        os.makedirs(os.path.join(workspace, path), exist_ok=True)
+    if not chosen or not overlays.can_mount(_overlays(project, workspace, state, chosen)):
+        return []
+    with open_root(workspace) as workspace_fd:
+        for path in chosen:
+            remove_path(workspace_fd, path)
+            original, upper = os.path.join(project, path), os.path.join(workspace, path)
+            os.mkdir(upper)
+            os.chmod(upper, stat.S_IMODE(os.stat(original).st_mode) | stat.S_IRWXU)
+            # A folder that ignores itself would otherwise pass for a new, empty one of the run's.
+            if os.path.isfile(rules := os.path.join(original, b".gitignore")):
+                shutil.copy2(rules, os.path.join(upper, b".gitignore"), follow_symlinks=False)
+    return chosen
+
+
+def _overlays(project: bytes, workspace: bytes, state: bytes, lent: list[bytes]) -> list[Overlay]:
+    return [
+        Overlay(
+            *map(
+                os.fsdecode,
+                (os.path.join(project, path), os.path.join(workspace, path), state + b"/work-%d" % number),
+            )
+        )
+        for number, path in enumerate(lent)
+    ]
+
+
+def _is_own_folder(path: bytes) -> bool:
+    with suppress(OSError):
+        found = os.lstat(path)
+        return stat.S_ISDIR(found.st_mode) and (found.st_uid, found.st_gid) == (os.geteuid(), os.getegid())
+    return False
+
+
+def _is_plain_folder(path: str) -> bool:
+    return os.path.realpath(path) == path and os.path.isdir(path)
