@@ -15,7 +15,7 @@ from snapstore import SandboxOptions
 from snapstore_cli import main, registry
 from support import needs
 from support.files import Executable, read, write
-from support.processes import command, snap
+from support.processes import command, commit_all, snap
 
 pytestmark = pytest.mark.slow
 
@@ -32,6 +32,10 @@ def web(tmp_path, config, monkeypatch):
     needs.bubblewrap()
     write(tmp_path, {"bin/snap": Executable(f'#!/bin/sh\nexec {shlex.join(command([]))} "$@"\n'.encode())})
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    agent = Executable(
+        b'#!/bin/sh\nset -e\necho "$1" >> index.html\ngit commit --quiet --all --message "$1"\n'
+    )
+    write(tmp_path, {"bin/my-agent": agent, "home/.my-agent/login": ""})
     codemod = Executable(b"#!/bin/sh\necho changed >> index.html\n")
     return write(
         tmp_path / "web", {"index.html": "page\n", "Makefile": "test:\n\ttrue\n", "codemod.sh": codemod}
@@ -41,6 +45,8 @@ def web(tmp_path, config, monkeypatch):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
 def test_the_commands_of_a_page_run(web, page, monkeypatch):
     with ExitStack() as stack:
+        if "my-agent" in page.read_text():
+            commit_all(web)
         if page.name == "tasks.md":
             write(web, {"plan.json": blocks(page, "json")[0]})
         if page.name == "http.md":
@@ -81,6 +87,10 @@ def test_the_settings_of_the_manual_are_valid(project, config):
     page = TOP / "docs/sandboxes.md"
     write(config, {"settings.toml": blocks(page, "toml")[0], "sandbox.json": blocks(page, "json")[0]})
     assert project.policy(SandboxOptions(agent="qa")).command == ("pytest",)
+    for name in ("agents.md", "workspaces.md"):
+        write(config, {"settings.toml": blocks(TOP / "docs" / name, "toml")[0]})
+        values = project.policy(SandboxOptions(agent="mine" if name == "agents.md" else None)).values
+        assert ("workspace.git", True) in [(value.key, value.value) for value in values]
 
 
 def test_the_python_examples_run(web, capsys):

@@ -108,6 +108,10 @@ class Machine(RuleBasedStateMachine):
         files = (c.path for c in run.diff() if c.new is not None and c.new.kind != "directory")
         return written_lines(b"\n".join(b"".join(self.project.cat(f"{run.result}:{path}")) for path in files))
 
+    def lines_of(self, tree):
+        files = (entry.path for entry in self.project.ls(tree, recursive=True) if entry.kind != "directory")
+        return written_lines(b"\n".join(b"".join(self.project.cat(f"{tree}:{path}")) for path in files))
+
     def task_runs(self):
         names = (info.name for info in self.project.runs(all=True) if info.name.startswith("tasks"))
         return [self.project.run(name) for name in names]
@@ -167,7 +171,7 @@ class Machine(RuleBasedStateMachine):
     @precondition(has_sandbox)
     @rule(second_handle=st.booleans())
     def copy_out(self, second_handle):
-        run = self.project.run("job") if second_handle else self.run
+        run = self.project.run(self.run.name) if second_handle else self.run
         self.note_copy_out(run.copy_out(), {"build": lines_in(run.workspace / "build")})
         self.replace_result_from_elsewhere()
 
@@ -236,6 +240,53 @@ class Machine(RuleBasedStateMachine):
             self.replaced |= self.from_elsewhere & lines_in(self.host)
         if force and has_sandbox(self):
             self.run.stop(force=True)
+
+    @precondition(lambda self: self.run.state != "discarded")
+    @rule(edits=edit_lists, release=st.booleans())
+    def the_user_edits_and_continues_the_run(self, edits, release):
+        if release and has_sandbox(self):
+            self.stop(force=False)
+        for edit in edits:
+            self.user_edits(*edit)
+        before, result = exact(self.host), self.run.result
+        ignored = lines_in(self.run.workspace / "build") if has_sandbox(self) else set()
+        try:
+            self.project.copy_in(continue_run=self.run.name)
+        except (ConflictError, InputError):
+            is_continued = False
+        else:
+            is_continued = True
+        assert exact(self.host) == before
+        if self.run.result != result:
+            self.replaced |= self.from_elsewhere & lines_in(self.host)
+        if is_continued:
+            self.owed -= ignored
+            self.from_elsewhere = set()
+            self.project_has_changed()
+            self.copy_out(second_handle=False)
+            assert not self.project.diff(self.run.base)
+            self.check_none_of_the_users_work_is_staged()
+
+    def check_none_of_the_users_work_is_staged(self):
+        base, result = (self.lines_of(tree) for tree in (self.run.base, self.run.result))
+        assert not {line for line in result - base if line.startswith(b"user")}
+        assert base - result <= self.removed
+
+    @precondition(lambda self: self.run.result is not None and self.run.state != "discarded")
+    @rule(edits=edit_lists)
+    def the_user_edits_and_goes_on_with_a_fork(self, edits):
+        if has_sandbox(self):
+            self.stop(force=True)
+        if has_sandbox(self):
+            return
+        for edit in edits:
+            self.user_edits(*edit)
+        parent, staged = self.run, [(change.status, change.path, change.new) for change in self.run.diff()]
+        self.run = self.project.copy_in(name=f"fork-{next(self.numbers)}", fork=parent.name)
+        self.before_applies, self.from_elsewhere = [], set()
+        parent.discard()
+        self.copy_out(second_handle=False)
+        assert [(change.status, change.path, change.new) for change in self.run.diff()] == staged
 
     @rule()
     def discard_and_start_again(self):

@@ -160,7 +160,7 @@ def test_protected_paths_are_read_only(box):
         "a.code-workspace",
     ]
     write(box.host, dict.fromkeys([*protected, ".cursor/rules.md"], ""))
-    moves = ["mv .cursor moved", "mv sub moved", "rm .snapignore", "touch .vscode/new"]
+    moves = ["mv .cursor moved", "mv sub/deep/.idea moved", "rm .snapignore", "touch .vscode/new"]
     assert box.works(*(f"echo x >> {path}" for path in protected), *moves) == [False] * 9
     write(box.host, {".mcp.json": ""})
     assert box.works("echo x >> .cursor/rules.md", "touch sub/new", "echo x >> .mcp.json") == [
@@ -168,6 +168,14 @@ def test_protected_paths_are_read_only(box):
         True,
         False,
     ]
+
+
+def test_a_folder_with_a_protected_path_can_be_renamed_and_that_path_stays_read_only(box):
+    write(box.host, {"web/.vscode/tasks.json": "", "web/app.js": "app"})
+    scripts = ["mv web frontend", "echo x >> frontend/.vscode/tasks.json"]
+    assert box.works(*scripts) == [True, False]
+    box.snap("apply", "--yes")
+    assert read(box.host).keys() == {"file", "web/.vscode/tasks.json", "frontend/app.js"}
 
 
 def test_links_that_a_command_left_lead_no_later_mount_or_copy_out_of_the_sandbox(box, tmp_path):

@@ -378,3 +378,17 @@ def test_the_last_copy_out_fetches_again_what_the_command_wrote(guests):
     guests.sh("echo two >file; echo new >new", "--keep")
     assert guests.snap("out", "--json").json["read_files"] == 0
     assert guests.snap("stop", "--yes", "--json").json["read_files"] == 2
+
+
+@pytest.mark.parametrize("guests", ["podman", "daytona"], indirect=True)
+def test_a_guest_is_set_up_once_and_followed_up_like_any_sandbox(guests):
+    write(guests.host, {".gitignore": "node_modules\n", "node_modules/host": "", "mine": "1\n"})
+    setup = ("--setup", "mkdir -p node_modules; echo ran >> node_modules/log")
+    assert "cannot work" in guests.sh("true", "--deps", code=125).err
+    first = guests.sh("test ! -e node_modules/host; touch first", "--dev", *setup, "--name", "job", "--keep")
+    assert first.json["lent"] == [] and "`--setup CMD` installs" in first.json["warnings"][0]
+    for mine in ("2", "3"):
+        write(guests.host, {"mine": f"{mine}\n"})
+        done = guests.sh("cat first mine node_modules/log; echo end", "--continue", "job")
+        assert f"\n{mine}\nran\nend\n" in done.err
+        assert [change["path"] for change in done.json["changes"]] == ["first"]

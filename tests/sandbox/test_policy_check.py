@@ -57,10 +57,46 @@ def test_the_check_fails_when_the_sandbox_is_weakened(
     write(host, {"file": ""})
     run = bubblewrap_process.run
     monkeypatch.setattr(
-        bubblewrap_process, "run", lambda bwrap, options, job: run(bwrap, weaken(options, tmp_path), job)
+        bubblewrap_process,
+        "run",
+        lambda bwrap, options, job: run(bwrap, options if job.paths.lent else weaken(options, tmp_path), job),
     )
     checks = project.check_policy(SandboxOptions(network="block"))
     assert [check.action for check in checks if not check.ok] == failed
+
+
+def with_the_original(options, job):
+    return [*options, "--bind", job.paths.places.project, job.paths.places.project]
+
+
+def with_writable_objects(options, job):
+    return [*options, *(word for link in job.paths.borrowed_objects for word in ("--bind", link, link))]
+
+
+@pytest.mark.parametrize(
+    ("weaken", "failed"),
+    [
+        (
+            with_the_original,
+            [
+                "change the original of a lent folder",
+                "change the repository that was lent",
+                "find a credential of the Git configuration",
+            ],
+        ),
+        (with_writable_objects, ["change the borrowed Git objects"]),
+    ],
+)
+def test_the_check_fails_when_lending_is_weakened(project, config, monkeypatch, weaken, failed):
+    needs.bubblewrap()
+    needs.program("git")
+    run = bubblewrap_process.run
+    monkeypatch.setattr(
+        bubblewrap_process,
+        "run",
+        lambda bwrap, options, job: run(bwrap, weaken(options, job) if job.paths.lent else options, job),
+    )
+    assert [check.action for check in project.check_policy() if not check.ok] == failed
 
 
 @pytest.mark.parametrize(("answer", "failed"), [(None, "an unlisted"), ("denied", "a listed")])

@@ -61,10 +61,10 @@ def tmpfs(point, size):
     return _mounted(point, "mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs")
 
 
-def _image(point):
+def _image(point, size=64 << 20):
     image = point.with_suffix(".img")
     with image.open("wb") as file:
-        file.truncate(64 << 20)
+        file.truncate(size)
     return image
 
 
@@ -89,3 +89,9 @@ def case_folding_file_system(point):
             yield point
     finally:
         subprocess.run(["losetup", "--detach", device], check=True)
+
+
+def reflinking_file_system(point):
+    image = _image(point, 320 << 20)
+    _must_work("mkfs.xfs", "-q", image)
+    return _mounted(point, "mount", "-o", "loop", image)

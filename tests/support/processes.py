@@ -82,3 +82,14 @@ def git(*args, cwd, input=None):
 def git_selection(folder):
     listed = git("ls-files", "-z", "--others", "--exclude-standard", cwd=folder)
     return [os.fsdecode(path) for path in sorted(listed.split(b"\0")[:-1])]
+
+
+def commit_all(folder, message="first", *init_options):
+    """Makes `folder` a repository, if it is none yet, and commits all that is not ignored."""
+    if not (Path(folder) / ".git").exists():
+        git("init", "--quiet", "--initial-branch=main", *init_options, cwd=folder)
+        git("config", "user.name", "Tess Tester", cwd=folder)
+        git("config", "user.email", "tess@example.com", cwd=folder)
+    git("add", "--all", cwd=folder)
+    git("commit", "--quiet", "--allow-empty", "--message", message, cwd=folder)
+    return folder

@@ -9,7 +9,7 @@ import pytest
 from snapstore import ConflictError, TaskBoard
 from support import needs
 from support.files import Link, read, write
-from support.processes import command, finish, on_terminal, paused, snap
+from support.processes import command, commit_all, finish, git, on_terminal, paused, snap
 
 pytestmark = pytest.mark.slow
 
@@ -374,3 +374,23 @@ def test_a_private_file_of_a_task_arrives_private(project, host):
     board.run()
     project.run().apply()
     assert (host / "key").stat().st_mode & 0o777 == 0o600
+
+
+def test_tasks_take_the_flags_that_shape_a_workspace(host, tmp_path):
+    commit_all(
+        write(host, {".gitignore": "node_modules\n*.gen\n.env\n", "node_modules/x": "x\n", ".env": "e\n"})
+    )
+    git("add", "--force", write(host, {"kept.gen": "1\n"}) / "kept.gen", cwd=host)
+    own = {"dev": True, "with": [".env"], "setup": "echo s > setup.gen"}
+    tasks = [
+        task(
+            "own",
+            "cat node_modules/x .env setup.gen >> kept.gen; git log --format=%s >> kept.gen",
+            "kept.gen",
+            sandbox=own,
+        ),
+        task("default", "ls -A > listing", "listing"),
+    ]
+    snap("tasks", "run", plan(tmp_path, *tasks), "--deps", "--yes", "--jobs", "1", cwd=host)
+    assert (host / "kept.gen").read_text() == "1\nx\ne\ns\nfirst\n"
+    assert (host / "listing").read_text().split() == [".gitignore", "kept.gen", "listing", "node_modules"]

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 
@@ -72,7 +72,18 @@ class IgnoredPaths:
             if not private.ignoring_pattern(path, self._is_folder(path))
         ]
 
-    def named(self, word: str, *, must_match: bool) -> list[bytes]:
+    def named(self, words: list[str], typed: Collection[str]) -> list[bytes]:
+        """Each of the `typed` words must match something. One that begins with `!` takes paths out."""
+        found: list[bytes] = []
+        for word in words:
+            if word.startswith("!") and not os.path.lexists(os.path.join(self._folder, os.fsencode(word))):
+                unwanted = RuleBook(Rules(RuleOptions(exclude=(os.fsencode(word[1:]),))))
+                found = [path for path in found if not unwanted.ignoring_pattern(path, self._is_folder(path))]
+            else:
+                found += self._named(word, must_match=word in typed)
+        return found
+
+    def _named(self, word: str, *, must_match: bool) -> list[bytes]:
         """A path that exists is taken literally, and any other word as a pattern."""
         path = None if word.startswith("/") else refs.normalize_path(word)
         if path and os.path.lexists(os.path.join(self._folder, path)):

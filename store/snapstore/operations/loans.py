@@ -52,8 +52,8 @@ def decide(session: Session, project: ProjectRef, base: Base, wish: Wish, work: 
     deps, git = (_is_on(switch, choice, warnings) for switch in (policy.deps, policy.git))
     listed = ignored.listed_by_project() if deps else []
     lent = [*ignored.dependencies(), *listed] if deps else []
-    for word, _ in policy.with_paths if choice.is_wanted else ():
-        lent += ignored.named(word, must_match=word in wish.typed_paths)
+    if choice.is_wanted:
+        lent += ignored.named([word for word, _ in policy.with_paths], wish.typed_paths)
     places = policies.places_of(session, project)
     loan = Loan(outermost(lent), (), deps, deps and choice.stands_in_for_project(places))
     if git:

@@ -48,8 +48,8 @@ class WaysBack:
         copied = self._copied_environments()
         for name in copied:
             yield (
-                f"the virtualenv {name} is not ignored, so it was copied as it is, and {name}/bin still leads to"
-                " the project; add it to .gitignore, and `--dev` will lend it"
+                f"the virtualenv {name} is not ignored, so it was copied as it is, and {name}/bin still"
+                " leads to the project; add it to .gitignore, and `--dev` will lend it"
             )
         for environment in _environments(variables, found):
             if environment not in (

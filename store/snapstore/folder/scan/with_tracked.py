@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from snapstore.compare.edits import State, edited_tree, state_of
-from snapstore.compare.skipped import SkipReason
+from snapstore.compare.skipped import SkippedOnDisk, SkipReason
 from snapstore.errors import InputError
 from snapstore.folder.ignore.rules import FolderRules, RuleBook, RuleOptions, Rules
 from snapstore.folder.scan.request import Scan, ScanRequest
@@ -52,11 +52,11 @@ def _joined(found: Scan, second: Scan, ingest: Ingest | None) -> Scan:
     # Only the second scan has seen the `.snapignore` files inside ignored folders.
     inner = {folder: FolderRules(snapignore=r.snapignore) for folder, r in second.rules.folders.items()}
     book = RuleBook(Rules(found.rules.options, inner))
+    files = {path: e for path, e in trees.walk(second.read_tree, second.root) if e.kind is not Kind.DIRECTORY}
     states = {
-        path: state_of(entry)
-        for path, entry in trees.walk(second.read_tree, second.root)
-        if entry.kind is not Kind.DIRECTORY and not book.ignoring_pattern(path, False)
+        path: state_of(entry) for path, entry in files.items() if not book.ignoring_pattern(path, False)
     }
+    excluded = [SkippedOnDisk(path, SkipReason.IGNORED) for path in files.keys() - states.keys()]
     memory = MemoryTrees(found.read_tree)
     root = edited_tree(found.read_tree, found.root, states, (ingest or memory).add_tree)
     recorded = {b"", *states, *(folder for path in states for folder in paths.parents(path))}
@@ -64,7 +64,7 @@ def _joined(found: Scan, second: Scan, ingest: Ingest | None) -> Scan:
     skipped = [item for item in found.skipped if item.path not in entered]
     skipped += [
         item
-        for item in second.skipped
+        for item in second.skipped + excluded
         if paths.is_within(item.path, entered) and paths.split(item.path)[0] in recorded
     ]
     private = {

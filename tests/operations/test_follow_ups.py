@@ -1,0 +1,186 @@
+"""`--continue`, `--fork` and `RUN@N`."""
+
+import signal
+from datetime import timedelta
+
+import pytest
+
+from snapstore import ConflictError, InputError
+from support.files import changes, read, write
+from support.processes import snap
+
+LINES = "".join(f"line {number}\n" for number in range(9))
+
+
+@pytest.fixture(autouse=True)
+def files(host):
+    write(host, {"text": LINES, "other": "other\n", ".gitignore": "*.log\n"})
+
+
+def worked(run, files, *, keep=False):
+    write(run.workspace, files)
+    run.copy_out() if keep else run.stop()
+    return run
+
+
+def sh(host, script, *flags, **options):
+    return snap("run", *flags, "--", "sh", "-ec", script, cwd=host, **options)
+
+
+@pytest.mark.parametrize("keep", [False, True])
+def test_a_follow_up_sees_the_users_edits_and_stages_all_of_the_runs_work_and_no_more(project, host, keep):
+    worked(project.copy_in(name="job"), {"text": "run\n" + LINES, "first": "1"}, keep=keep)
+    write(host, {"text": LINES + "user\n", "mine": "mine"})
+    (host / "other").unlink()
+    run = project.copy_in(continue_run="job")
+    expected = read(host) | {"text": f"run\n{LINES}user\n".encode(), "first": b"1"}
+    assert read(run.workspace) == expected
+    worked(run, {"second": "2"})
+    assert changes(run.diff()) == [("added", "first"), ("added", "second"), ("modified", "text")]
+    assert changes(project.diff("job@start", "job@result")) == [("added", "second")]
+    run.apply()
+    assert read(host) == expected | {"second": b"2"}
+
+
+def test_a_kept_sandbox_keeps_its_ignored_files_and_its_latest_edits(project, host):
+    first = project.copy_in(name="job")
+    write(first.workspace, {"never copied out": "", "build.log": "kept"})
+    write(host, {"mine": ""})
+    run = project.copy_in(continue_run="job")
+    assert read(run.workspace).keys() >= {"never copied out", "build.log", "mine"}
+    assert changes(run.diff()) == [("added", "never copied out")]
+    with pytest.raises(InputError, match="which --deps cannot change"):
+        project.copy_in(continue_run="job", deps=True)
+
+
+@pytest.mark.parametrize("keep", [[], ["--keep"]])
+def test_a_conflict_changes_nothing_unless_it_is_handed_to_the_command(host, project, keep):
+    sh(host, "echo run > other", "--name", "job", *keep)
+    write(host, {"other": "user\n"})
+    before = project.run("job").info()
+    assert "other   edited on both sides" in sh(host, "echo started", "--continue", "job", code=125).err
+    assert snap("in", "--continue", "job", "--json", cwd=host, code=3).json["conflicts"][0]["path"] == "other"
+    assert project.run("job").info() == before
+    marked = sh(
+        host, "cat other; echo both > other", "--continue", "job", "--on-conflict", "markers", "--yes"
+    )
+    assert "<<<<<<<" in marked.out and "user\n" in marked.out and read(host)["other"] == b"both\n"
+
+
+def test_a_follow_up_keeps_the_flags_but_no_value_of_a_variable(host, tmp_path):
+    write(host, {"lent.log": "lent\n", "private": ""})
+    flags = ["--with", "lent.log", "--exclude", "private", "--env", "TOKEN=hunter2", "--label", "a=b"]
+    assert "`snap run --continue job -- COMMAND`" in sh(host, "true", "--name", "job", *flags).err
+    again = sh(host, 'cat lent.log; test ! -e private; echo "$TOKEN"', "--continue", "job")
+    assert again.out == "lent\n\n" and "the value of TOKEN went with the sandbox" in again.err
+    assert snap("ps", "--all", "--json", cwd=host).json["runs"][0]["labels"] == {"a": "b"}
+
+
+def test_a_follow_up_after_an_apply_stages_only_what_is_new_and_both_can_be_undone(project, host):
+    before = read(host)
+    worked(project.copy_in(name="job"), {"text": "one\n" + LINES}).apply()
+    write(host, {"mine": ""})
+    run = worked(project.copy_in(continue_run="job"), {"second": ""})
+    assert changes(run.diff()) == [("added", "second")]
+    run.apply()
+    run.undo()
+    run.undo()
+    assert read(host) == before | {"mine": b""}
+    assert changes(run.diff()) == [("added", "second"), ("modified", "text")]
+
+
+def test_a_rule_that_the_user_adds_drops_no_staged_file(project, host):
+    worked(project.copy_in(name="job"), {"made.gen": "work"})
+    write(host, {".gitignore": "*.gen\n"})
+    run = worked(project.copy_in(continue_run="job"), {})
+    assert changes(run.diff()) == [("added", "made.gen")]
+
+
+@pytest.mark.parametrize("point", ["continue.merged", "continue.recorded"])
+def test_a_killed_follow_up_reverts_no_edit_of_the_users(host, point):
+    sh(host, "echo run > first", "--name", "job", "--keep")
+    write(host, {"other": "user\n"})
+    snap("in", "--continue", "job", cwd=host, at=f"kill:{point}:1", code=-signal.SIGKILL)
+    assert [change["path"] for change in snap("out", "--json", cwd=host).json["changes"]] == ["first"]
+    assert sh(host, "cat first other", "--continue", "job", "--yes").out == "run\nuser\n"
+    assert (read(host)["first"], read(host)["other"]) == (b"run\n", b"user\n")
+
+
+def test_a_copy_out_that_a_follow_up_overtakes_starts_again(project, host, at_point):
+    run = worked(project.copy_in(name="job"), {"first": ""}, keep=True)
+    write(host, {"other": "user\n"})
+    at_point("out.scanned", lambda: snap("in", "--continue", "job", cwd=host))
+    assert changes(run.copy_out().changes) == [("added", "first")]
+
+
+def test_results_are_numbered_by_what_the_user_did(project, host, store):
+    sh(host, "echo 1 > step", "--name", "job", "--keep")
+    snap("out", cwd=host)
+    write(host, {"mine": ""})
+    sh(host, "echo 2 > step", "--continue", "job")
+    sh(host, "true", "--continue", "job")
+    store.gc()
+    assert [b"".join(project.cat(f"{ref}:step")) for ref in ("job@1", "job@2", "job@3", "job")] == [
+        b"1\n",
+        *[b"2\n"] * 3,
+    ]
+    with pytest.raises(InputError, match="has no result 4"):
+        project.resolve("job@4")
+    assert snap("ls", "job", cwd=write(host, {"job/inside": ""})).out.endswith(" inside\n")
+    project.tag("job", "job@1")
+    assert project.resolve("job") == project.resolve("job@1")
+
+
+def test_a_fork_delivers_the_work_of_both_and_leaves_its_parent_alone(project, host):
+    sh(host, "echo 1 > first; chmod 600 first", "--name", "job")
+    sh(host, "echo 2 > second", "--continue", "job")
+    write(host, {"other": "user\n"})
+    parent = project.run("job").info()
+    assert (
+        sh(host, "cat first other; touch third", "--fork", "job@1", "--name", "alt", "--yes").out
+        == "1\nother\n"
+    )
+    assert (
+        read(host).keys() == {".gitignore", "text", "other", "first", "third"}
+        and read(host)["other"] == b"user\n"
+    )
+    assert (host / "first").stat().st_mode & 0o777 == 0o600 and project.run("job").info() == parent
+    assert [run["parent"] for run in snap("ps", "--all", "--json", cwd=host).json["runs"]] == ["job", None]
+    assert "`--fork job` delivers both" in sh(host, "true", "--from", "job@result").err
+
+
+def test_a_fork_knows_how_much_of_an_earlier_result_was_applied(project, host):
+    worked(project.copy_in(name="job"), {"other": "one\n"}).apply()
+    worked(project.copy_in(continue_run="job"), {"second": ""})
+    worked(project.copy_in(fork="job@1"), {"other": "one, improved\n"}).apply()
+    assert read(host)["other"] == b"one, improved\n"
+
+
+def test_a_fork_outlives_its_parent(project, host, store):
+    parent = worked(project.copy_in(name="job"), {"first": ""})
+    fork = project.copy_in(fork="job")
+    parent.discard()
+    project.forget(older_than=timedelta(0))
+    store.gc()
+    worked(fork, {"second": ""}).apply()
+    assert read(host).keys() >= {"first", "second"} and store.verify().ok
+
+
+def test_what_cannot_be_followed_up_is_refused(project, host):
+    run = project.copy_in(name="job")
+    for arguments, said in (
+        ({"fork": "job"}, "has not been copied out"),
+        ({"fork": "missing@1"}, "has no run missing"),
+        ({"continue_run": "job", "name": "other"}, "takes no --name"),
+        ({"fork": "job", "exclude": ["x"]}, "takes its tree whole"),
+    ):
+        with pytest.raises(InputError, match=said):
+            project.copy_in(**arguments)
+    (run.workspace / "other").unlink()
+    write(host, {"other": "user\n"})
+    with pytest.raises(ConflictError) as refusal:
+        project.copy_in(continue_run="job", on_conflict="markers")
+    assert "--fork job" in refusal.value.hint
+    run.discard()
+    with pytest.raises(InputError, match="has been discarded"):
+        project.copy_in(continue_run="job")
