@@ -24,6 +24,7 @@ from snapstore_cli import (
     review,
     sandbox_options,
     text,
+    workspace_options,
 )
 from snapstore_cli.context import Context
 
@@ -61,6 +62,8 @@ class AfterCommand:
         if self._args.timeout is not None and self._execution.exit_code == _TIMED_OUT:
             self._console.warn(f"the command was ended after {self._args.timeout.total_seconds():g} s")
         sandbox_options.tell_refused(self._console, self._execution.refused)
+        if self._execution.exit_code and self._run.copied_in and self._run.copied_in.lent:
+            workspace_options.tell_hidden_folder(self._console, self._run.info())
         try:
             code = self._leave_to_stop() if self._execution.stopped else self._finish(may_release)
         except SnapstoreError as error:

@@ -184,7 +184,9 @@ def tell_commits(console: Console, commits: Sequence[Commit]) -> None:
         more = [f"  ({len(commits) - len(shown):,} earlier)"] if len(commits) > len(shown) else []
         made = text.count(len(commits), "commit")
         console.notice(
-            f"{made} in the run's own repository (an apply delivers the files, not these):", *more, *shown
+            f"{made} in the sandbox, which go when it is released (an apply delivers the files):",
+            *more,
+            *shown,
         )
 
 

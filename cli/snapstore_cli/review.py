@@ -42,8 +42,6 @@ def report(
         console.notice(f"{verb} {text.count(len(outcome.applied), 'change')}{run}{merged}")
     notices.tell_warnings(console, (line for line in outcome.warnings if line not in warned))
     notices.tell_skipped(console, [i for i in outcome.skipped if i.reason != "ignored" or i.incomplete])
-    if any(item.reason == "link" for item in outcome.skipped):
-        console.notice(notices.links_hint(console, outcome.run))
     if outcome.conflicts:
         unresolved = text.count(len(outcome.conflicts), "conflict")
         console.warn(f"{unresolved} left for you", *notices.conflict_table(outcome.conflicts))

@@ -4,7 +4,9 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Sequence
 from typing import TypedDict
 
-from snapstore import CopyIn, PolicyReport, Project, SandboxOptions
+from msgspec.structs import replace
+
+from snapstore import CopyIn, PolicyReport, Project, RunInfo, SandboxOptions
 from snapstore_cli import arguments, prompts, text
 from snapstore_cli.console import Console
 from snapstore_cli.context import Context, relative_to_any
@@ -57,24 +59,39 @@ def workspace_arguments(args: Namespace, project: Project) -> WorkspaceArguments
     )
 
 
-def answer_about_dev(
+def with_dev_answer(
     context: Context, project: Project, options: SandboxOptions, policy: PolicyReport
-) -> bool:
-    """Whether the user wants `--dev` although no flag or setting says so. On a terminal it asks, once."""
-    args, console = context.args, context.console
-    is_decided = any(value.key in ("workspace.deps", "workspace.git") for value in policy.values)
+) -> SandboxOptions:
+    """The user's answer fills in what no flag or setting decides. On a terminal it is asked for, once."""
+    args = context.args
+    decided = {
+        item.key: bool(item.value)
+        for item in policy.values
+        if item.key in ("workspace.deps", "workspace.git")
+    }
     is_own_start = args.source or args.no_upload or args.fork or args.continue_run
-    if is_decided or is_own_start or policy.provider not in ("local", "bwrap"):
-        return False
-    if (answer := project.dev_answer()) is not None:
-        return answer
-    if args.yes or args.json or args.quiet or args.dry_run or policy.refusal or not prompts.can_ask():
-        return False
+    if len(decided) == 2 or is_own_start or policy.provider not in ("local", "bwrap"):
+        return options
+    answer = project.dev_answer()
+    is_unattended = args.yes or args.json or args.quiet or args.dry_run or not prompts.can_ask()
+    if answer is None and not (decided or is_unattended or policy.refusal):
+        answer = _ask_about_dev(context, project, options)
+    if answer is None:
+        return options
+    deps, git = (
+        None if (on := decided.get(key)) in (None, answer) else on
+        for key in ("workspace.deps", "workspace.git")
+    )
+    return replace(options, dev=answer, deps=options.deps or deps, git=options.git or git)
+
+
+def _ask_about_dev(context: Context, project: Project, options: SandboxOptions) -> bool | None:
+    args, console = context.args, context.console
     with console.progress() as progress:
         rules = {"exclude": args.exclude, "include": args.include, "no_ignore": args.no_ignore}
         lendable = project.preview_copy_in(sandbox=options, progress=progress, **rules).lendable
     if not lendable:
-        return False
+        return None
     console.tell(
         f"The project has {_listed(lendable)}, which a plain copy lacks.",
         "The run can get private copies, so that tests and Git work there. The originals do not change.",
@@ -96,6 +113,14 @@ def tell_lent(console: Console, report: CopyIn, verb: str = "Lent") -> None:
 def tell_lendable(console: Console, report: CopyIn) -> None:
     if report.lendable:
         console.notice(console.hint(f"the workspace lacks {_listed(report.lendable)}; `--dev` lends that"))
+
+
+def tell_hidden_folder(console: Console, info: RunInfo) -> None:
+    """For a command that failed. The usual store lies below `~/.local`."""
+    parts = info.workspace.parts if info.workspace and info.provider == "local" else ()
+    if hidden := next((part for part in parts if part.startswith(".")), None):
+        cause = f"some tools refuse files below a hidden folder, and the workspace is in {text.safe(hidden)}"
+        console.notice(console.hint(f"{cause}; if that is the cause, use `--to DIR` or `--store DIR`"))
 
 
 def _listed(paths: Sequence[str]) -> str:

@@ -49,7 +49,7 @@ def test_a_kept_sandbox_keeps_its_ignored_files_and_its_latest_edits(project, ho
     run = project.copy_in(continue_run="job")
     assert read(run.workspace).keys() >= {"never copied out", "build.log", "mine"}
     assert changes(run.diff()) == [("added", "never copied out")]
-    with pytest.raises(InputError, match="which --deps cannot change"):
+    with pytest.raises(InputError, match="so its --deps cannot change"):
         project.copy_in(continue_run="job", deps=True)
 
 
@@ -97,12 +97,16 @@ def test_a_rule_that_the_user_adds_drops_no_staged_file(project, host):
 
 
 @pytest.mark.parametrize("point", ["continue.merged", "continue.recorded"])
-def test_a_killed_follow_up_reverts_no_edit_of_the_users(host, point):
+def test_a_killed_follow_up_reverts_no_edit_of_the_users(project, host, point):
     sh(host, "echo run > first", "--name", "job", "--keep")
     write(host, {"other": "user\n"})
     snap("in", "--continue", "job", cwd=host, at=f"kill:{point}:1", code=-signal.SIGKILL)
-    assert [change["path"] for change in snap("out", "--json", cwd=host).json["changes"]] == ["first"]
-    assert sh(host, "cat first other", "--continue", "job", "--yes").out == "run\nuser\n"
+    write(project.run("job").workspace, {"later": "later\n"})
+    assert [change["path"] for change in snap("out", "--json", cwd=host).json["changes"]] == [
+        "first",
+        "later",
+    ]
+    assert sh(host, "cat first other later", "--continue", "job", "--yes").out == "run\nuser\nlater\n"
     assert (read(host)["first"], read(host)["other"]) == (b"run\n", b"user\n")
 
 
@@ -169,7 +173,9 @@ def test_a_fork_outlives_its_parent(project, host, store):
 def test_what_cannot_be_followed_up_is_refused(project, host):
     run = project.copy_in(name="job")
     for arguments, said in (
-        ({"fork": "job"}, "has not been copied out"),
+        ({"fork": "job@1"}, "has no result 1"),
+        ({"fork": "job@base"}, "a run or one of its results"),
+        ({"continue_run": "job@1"}, "takes a run's name"),
         ({"fork": "missing@1"}, "has no run missing"),
         ({"continue_run": "job", "name": "other"}, "takes no --name"),
         ({"fork": "job", "exclude": ["x"]}, "takes its tree whole"),
@@ -184,3 +190,77 @@ def test_what_cannot_be_followed_up_is_refused(project, host):
     run.discard()
     with pytest.raises(InputError, match="has been discarded"):
         project.copy_in(continue_run="job")
+
+
+def test_a_follow_up_overwrites_nothing_that_only_the_workspace_has(project, host, tmp_path, at_point):
+    run = project.copy_in(name="job", to=tmp_path / "own")
+    write(run.workspace, {"logs/model.log": "precious", "clash.log": "the run's"})
+    write(host, {"logs/.keep": "", "other": "user\n"})
+    at_point("continue.merged", lambda: write(run.workspace, {"other": "just now\n"}))
+    with pytest.raises(ConflictError, match="other is in the way"):
+        project.copy_in(continue_run="job")
+    assert read(run.workspace)["other"] == b"just now\n"
+    write(run.workspace, {"other": "other\n"})
+    write(host, {"clash.log": "the user's"})
+    with pytest.raises(ConflictError, match=r"clash\.log is in the way"):
+        project.copy_in(continue_run="job", include=["clash.log"])
+    project.copy_in(continue_run="job")
+    assert read(run.workspace) == read(host) | {"logs/model.log": b"precious", "clash.log": b"the run's"}
+
+
+def test_a_follow_up_takes_no_lent_path_for_work_and_no_ignored_file_for_deleted(project, host):
+    write(host, {"lent.log": ""})
+    worked(project.copy_in(name="job", with_paths=["lent.log"]), {"other": "run\n"}, keep=True)
+    (host / "lent.log").unlink()
+    write(host, {".gitignore": "other\n"})
+    assert changes(worked(project.copy_in(continue_run="job"), {}).diff()) == [("modified", "other")]
+
+
+def test_a_run_that_started_empty_gets_nothing_of_the_project_later(host, config):
+    write(config, {"settings.toml": '[sandbox]\nprovider = "local"\n[workspace]\nwith = ["*.log"]\n'})
+    write(host, {"private.log": ""})
+    sh(host, "touch made", "--no-upload", "--name", "job")
+    assert sh(host, "ls -A", "--continue", "job").out == sh(host, "ls -A", "--fork", "job").out == "made\n"
+
+
+def test_markers_that_the_command_leaves_are_named_at_the_apply(project, host):
+    worked(project.copy_in(name="job"), {"other": "run\n"})
+    write(host, {"other": "user\n"})
+    run = worked(project.copy_in(continue_run="job", on_conflict="markers"), {})
+    assert run.apply().warnings == ("other still has the conflict markers that a follow-up wrote",)
+
+
+def test_a_fork_builds_on_its_parent_once_that_is_applied(project, host):
+    parent = worked(project.copy_in(name="job"), {"new/a": "1\n", "new/b": "", "other": "parent\n"})
+    fork = project.copy_in(fork="job")
+    (fork.workspace / "new/b").unlink()
+    worked(fork, {"new/a": "1\n2\n", "other": "other\n"})
+    expected = read(host) | {"new/a": b"1\n2\n"}
+    parent.apply()
+    assert changes(fork.diff()) == [("modified", "new/a"), ("deleted", "new/b"), ("modified", "other")]
+    fork.apply()
+    assert read(host) == expected
+
+
+@pytest.mark.parametrize("fork_first", [True, False])
+def test_a_fork_delivers_its_parents_work_once_that_is_undone(project, host, fork_first):
+    parent = worked(project.copy_in(name="job"), {"new/first": ""})
+    parent.apply()
+    worked(project.copy_in(continue_run="job"), {"later": ""})
+    fork = project.copy_in(fork="job@1") if fork_first else None
+    parent.undo()
+    worked(fork or project.copy_in(fork="job@1"), {"second": ""}).apply()
+    assert read(host).keys() == {".gitignore", "text", "other", "new/first", "second"}
+
+
+def test_a_fork_never_reverts_what_its_parent_did_later(project, host):
+    worked(project.copy_in(name="job"), {"first": ""})
+    fork = worked(project.copy_in(fork="job"), {"second": ""})
+    worked(project.copy_in(continue_run="job"), {"other": "later\n"}).apply()
+    fork.apply()
+    assert read(host)["other"] == b"later\n"
+
+
+def test_a_fork_takes_what_a_kept_workspace_has_gained(project):
+    write(project.copy_in(name="job").workspace, {"first": ""})
+    assert (project.copy_in(fork="job").workspace / "first").exists()

@@ -392,3 +392,5 @@ def test_a_guest_is_set_up_once_and_followed_up_like_any_sandbox(guests):
         done = guests.sh("cat first mine node_modules/log; echo end", "--continue", "job")
         assert f"\n{mine}\nran\nend\n" in done.err
         assert [change["path"] for change in done.json["changes"]] == ["first"]
+    write(guests.host, {"package.json": "{}"})
+    assert "ran\nran\n" in guests.sh("cat node_modules/log", *setup).err

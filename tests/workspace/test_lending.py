@@ -83,7 +83,8 @@ def test_a_terminal_is_asked_once(host, answer):
     terminal.sendline(answer)
     assert finish(terminal)[1] == (answer == "n")
     output, code = finish(on_terminal("run", "--keep", "--", "test", "-d", "node_modules", cwd=host))
-    assert code == (answer == "n") and "[y/N]" not in output
+    assert code == (answer == "n") and "[y/N]" not in output and "lacks" not in output
+    snap("run", "--no-git", "--", "test", "-d", "node_modules", cwd=host, code=int(answer == "n"))
     snap("run", "--no-dev", "--", "test", "!", "-d", "node_modules", cwd=host)
 
 
@@ -238,19 +239,36 @@ def test_what_still_leads_to_the_project_is_named_before_the_command(runner, hos
 
 
 @pytest.mark.slow
-def test_setup_runs_once_in_a_sandbox_and_again_when_the_dependencies_change(runner, host):
-    write(host, {".gitignore": "*.log\n", "package.json": "{}"})
+def test_setup_runs_before_the_first_command_of_each_run(runner, host):
+    write(host, {".gitignore": "*.log\n", "a": ""})
     setup = ("--setup", "echo ran >> setup.log; echo noise")
     assert runner.sh("cat setup.log", *setup, "--keep").out == "ran\n"
     assert runner.snap("exec", "--", "cat", "setup.log").out == "ran\n"
     runner.snap("stop", "--yes")
-    assert runner.sh("cat setup.log", *setup).out == "ran\n"
-    write(host, {"package.json": "{ }"})
     assert runner.sh("cat setup.log", *setup).out == "ran\nran\n"
 
     failed = runner.sh("echo started", "--setup", "exit 3", "--name", "failed", code=125)
     assert failed.out == "" and "`exit 3` exited with 3" in failed.err
     assert "failed" not in runner.snap("ps").out
+
+
+@pytest.mark.slow
+def test_a_path_that_reaches_the_project_through_a_link_leads_to_the_workspace_too(runner, host, tmp_path):
+    alias = write(tmp_path, {"alias": Link("host")}) / "alias"
+    pth = ".venv/lib/python3/site-packages/app.pth"
+    write(
+        host, {".gitignore": ".venv\n", ".venv/pyvenv.cfg": "", pth: f"{alias}/src\n", "src/app": "original"}
+    )
+    assert runner.sh(f'echo edited > src/app; cat "$(cat {pth})/app"', "--dev").out == "edited\n"
+    assert "app.pth leads Python" in runner.sh("true", env={"VIRTUAL_ENV": f"{alias}/.venv"}).err
+
+
+def test_with_alone_changes_no_file_of_the_users_own_but_names_it(host):
+    write(host, {".gitignore": ".env\n", ".env": f"ROOT={host}\n"})
+    done = snap(
+        "run", "--with", ".env", "--", "sh", "-c", 'cat .env; echo "$OUT"', cwd=host, env={"OUT": str(host)}
+    )
+    assert done.out == f"ROOT={host}\n{host}\n" and ".env names the project itself" in done.err
 
 
 def test_a_projects_settings_need_trust_and_the_flags_outrank_them(host, tmp_path):
@@ -293,3 +311,10 @@ def test_a_folder_that_was_not_measured_to_the_end_gets_no_size(host):
     write(host, {".gitignore": "cache\n", **{f"cache/{number}": "x" for number in range(600)}})
     assert "left out: cache (too many files to measure)" in snap("in", cwd=host).err
     assert "left out" not in snap("in", "--with", "cache", cwd=host).err
+
+
+def test_a_failure_below_a_hidden_folder_names_that_folder(host, tmp_path):
+    write(host, PROJECT)
+    for store, is_named in ((".hidden/store", True), ("store", False)):
+        said = snap("--store", tmp_path / store, "run", "--dev", "--", "false", cwd=host, code=1).err
+        assert ("below a hidden folder" in said) == is_named

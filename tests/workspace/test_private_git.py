@@ -149,3 +149,22 @@ def test_a_file_that_the_command_commits_comes_back_unless_it_was_lent(runner, h
     write(repository(host), {"lent.log": ""})
     done = runner.sh("touch made.log; git add -f made.log lent.log", "--git", "--with", "lent.log", "--json")
     assert [change["path"] for change in done.json["changes"]] == ["made.log"]
+
+
+def test_a_kept_sandbox_follows_the_users_commits_unless_it_has_its_own(runner, host):
+    repository(host)
+    runner.sh("touch made", "--git", "--keep", "--name", "job")
+    commit_all(write(host, {"mine": ""}), "third")
+    look = "git status --porcelain; git log -1 --format=%s; git commit -q --allow-empty -m Own"
+    assert runner.sh(look, "--continue", "job", "--keep").out == "?? made\nthird\n"
+    commit_all(write(host, {"more": ""}), "fourth")
+    assert "lacks your new commits" in runner.sh("git log -1 --format=%s | grep Own", "--continue", "job").err
+
+
+def test_a_merge_in_progress_and_a_broken_repository_inside_do_no_harm(host):
+    git("checkout", "-q", "-b", "side", "v1", cwd=repository(host))
+    commit_all(write(host, {"side": ""}), "side")
+    git("merge", "-q", "--no-commit", "main", cwd=host)
+    write(host, {"old/.git": "gitdir: /gone\n", "old/file": ""})
+    done = snap("run", "--dev", "--", "sh", "-c", "git commit -qm Merge; git log -1 --format=%P", cwd=host)
+    assert len(done.out.split()) == 2 and "old gets no Git repository" in done.err

@@ -9,7 +9,7 @@ from typing import Literal, Protocol
 from snapstore import Applied, Diff, LogEntry, Progress, Run
 from snapstore_cli import arguments, diff_view, documents, exits, prompts, review, text
 from snapstore_cli.context import Command, Context
-from snapstore_cli.notices import tell_warnings
+from snapstore_cli.notices import links_hint, tell_warnings
 from snapstore_cli.run_choice import chosen_run
 
 
@@ -129,7 +129,12 @@ def _finish(context: Context, write: _Write, verb: str, *, listed: Applied | Non
     if not (listed or context.args.json or console.quiet):
         console.print(review.written_lines(outcome, console.paint), page=False)
     warned = listed.warnings if listed else ()
-    return review.report(console, outcome, verb, as_json=context.args.json, warned=warned)
+    code = review.report(console, outcome, verb, as_json=context.args.json, warned=warned)
+    if any(item.reason == "link" for item in outcome.skipped) and not getattr(
+        context.args, "allow_links", True
+    ):
+        console.notice(links_hint(console, outcome.run))
+    return code
 
 
 def _declined(context: Context, planned: Applied, notice: str) -> int:

@@ -5,8 +5,6 @@ import signal
 import sys
 from argparse import ArgumentParser
 
-from msgspec.structs import replace
-
 from snapstore import (
     MachineError,
     PolicyReport,
@@ -69,8 +67,7 @@ def _run(context: Context) -> int:
     policy = _policy(context, project, options)
     _require_command(context, "run", policy.command)
     sandbox_options.obtain_trust(context, project, policy)
-    if workspace_options.answer_about_dev(context, project, options, policy):
-        options = replace(options, dev=True)
+    options = workspace_options.with_dev_answer(context, project, options, policy)
     run, report = copy_in_out.copy_in(context, project, options)
     workspace_options.tell_lendable(context.console, report)
     extra = {
@@ -84,7 +81,7 @@ def _run(context: Context) -> int:
 
 def _policy(context: Context, project: Project, options: SandboxOptions) -> PolicyReport:
     """A follow-up and a fork keep the flags of their run."""
-    earlier = context.args.continue_run or (context.args.fork or "").partition("@")[0]
+    earlier = (context.args.continue_run or context.args.fork or "").partition("@")[0]
     return (project.run(earlier) if earlier else project).policy(options)
 
 
@@ -124,8 +121,7 @@ def _dry_run(context: Context) -> int:
     project = context.project_at(args.folder)
     options = sandbox_options.options(context, project)
     policy = _policy(context, project, options)
-    if workspace_options.answer_about_dev(context, project, options, policy):
-        options = replace(options, dev=True)
+    options = workspace_options.with_dev_answer(context, project, options, policy)
     command = context.tail or policy.command
     with console.progress() as progress:
         report = project.preview_copy_in(

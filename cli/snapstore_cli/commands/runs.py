@@ -32,7 +32,7 @@ def _in_arguments(parser: ArgumentParser) -> None:
         "--on-conflict",
         choices=("fail", "markers"),
         default="fail",
-        help="for --continue: write both versions?",
+        help="with --continue, `markers` puts both versions of a conflict in the file",
     )
     sandbox_options.add_trust_option(parser)
 

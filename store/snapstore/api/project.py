@@ -294,7 +294,7 @@ class Project(TreeAccess):
             "setup": setup,
             "isolation": isolation,
         }
-        order = _order(sandbox, with_paths, to, shape)._replace(is_wanted=workspace)
+        order = _order(sandbox, with_paths, to, shape)._replace(is_wanted=workspace, is_empty=not upload)
         if continue_run is None:
             request = copy_in.Request(run_base.Source(rules, source, upload), order, name, fork, labels)
             return Run(session, *copy_in.copy_in(session, self._project, request, progress, cancel))
@@ -303,6 +303,9 @@ class Project(TreeAccess):
         if name not in (None, continue_run) or source is not None or fork is not None or not upload:
             message = "--continue takes no --name, --from, --fork or --no-upload"
             raise InputError("usage", message, "`--fork NAME` starts a new run from another's result")
+        if "@" in continue_run:
+            message = f"--continue takes a run's name, and {continue_run} is one of its trees"
+            raise InputError("usage", message, "`--fork NAME@N` goes on from an earlier result")
         ref = self.run(continue_run)._ref
         going_on = follow_up.Request(rules, order, labels or {}, markers=on_conflict == "markers")
         return Run(session, ref, follow_up.continue_run(session, ref, going_on, progress, cancel))
@@ -334,7 +337,10 @@ class Project(TreeAccess):
         base = run_base.Source(rule_options(exclude, include, no_ignore), source, upload)
         with self._session.working(progress, cancel) as work:
             return copy_in.preview(
-                self._session, self._project, copy_in.Request(base, order, name, fork), work
+                self._session,
+                self._project,
+                copy_in.Request(base, order._replace(is_empty=not upload), name, fork),
+                work,
             )
 
     def dev_answer(self) -> bool | None:

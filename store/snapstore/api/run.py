@@ -146,9 +146,9 @@ class Run:
 
         Without a command, they are for someone who works in the workspace directly.
         """
-        program, more = (os.fspath(command[0]), sandbox or SandboxOptions()) if command else (None, None)
+        program = os.fspath(command[0]) if command else None
         with os_errors():
-            return execute.warnings_for(self._session, self._ref, program, more)
+            return execute.warnings_for(self._session, self._ref, program, sandbox or SandboxOptions())
 
     def terminate(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> None:
         """Ends the run's command, if it has one, whichever process started it."""

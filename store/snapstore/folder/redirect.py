@@ -1,24 +1,54 @@
 """Points the paths in a text that name the project at its workspace instead."""
 
+import glob
+import os
 import re
+from collections.abc import Iterable
 from functools import cached_property
+
+from snapstore.folder.ignore.rule_files import read_outside_file
+
+# The files in which a virtualenv or a build folder records where it was made.
+_OWN_PATH_FILES = (b"bin/activate", b"lib/python*/site-packages/*.pth", b"CMakeCache.txt")
+_MOST_PATHS_TRIED = 50
 
 
 class Redirect:
-    def __init__(self, project: bytes, workspace: bytes) -> None:
-        self.project = project
-        self.workspace = workspace
+    def __init__(self, spellings: Iterable[bytes], workspace: bytes) -> None:
+        """`spellings` are the project's own path, and those that lead there through a link."""
+        self._spellings = sorted(spellings, key=len, reverse=True)
+        self._workspace = workspace
 
     @cached_property
     def _mention(self) -> re.Pattern[bytes]:
         # The path must stand by itself, in a file URL, or after a compiler's -I or -L. The workspace comes
         # first, since it may lie inside the project.
         start = rb"(?:(?<![\w.\-/@~})*])|(?<=file://)|(?<=-[IL]))"
-        either = re.escape(self.workspace) + b"|" + re.escape(self.project)
+        either = b"|".join(map(re.escape, [self._workspace, *self._spellings]))
         return re.compile(start + b"(?:" + either + rb")(?![\w.\-\x80-\xff])")
 
     def is_needed(self, text: bytes) -> bool:
         return self.applied(text) != text
 
     def applied(self, text: bytes) -> bytes:
-        return self._mention.sub(lambda _: self.workspace, text) if self.project in text else text
+        if not any(spelling in text for spelling in self._spellings):
+            return text
+        return self._mention.sub(lambda _: self._workspace, text)
+
+
+def other_spellings(project: bytes, folders: Iterable[bytes]) -> list[bytes]:
+    """The paths that lead to the project through a link, as the shell or one of `folders` knows them."""
+    seen = {os.environb.get(name, b"") for name in (b"PWD", b"VIRTUAL_ENV")}
+    for folder in filter(os.path.isdir, folders):
+        for pattern in _OWN_PATH_FILES:
+            for file in glob.glob(os.path.join(glob.escape(folder), pattern)):
+                found = re.findall(rb"""(?m)(?:^|[="'])(/[^\0\r\n"';]+)""", read_outside_file(file) or b"")
+                seen.update(list(dict.fromkeys(found))[-_MOST_PATHS_TRIED:])
+    candidates = set()
+    for path in map(os.path.normpath, filter(os.path.isabs, seen)):
+        while path.strip(b"/") and path != project:
+            candidates.add(path)
+            path = os.path.dirname(path)
+    return sorted(
+        path for path in candidates if os.path.realpath(path) == project and not path.startswith(b"/proc/")
+    )

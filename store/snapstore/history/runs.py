@@ -58,6 +58,8 @@ class Lending(Struct, frozen=True, omit_defaults=True):
 
     repositories: list[bytes] = []
     """The folders that have a private Git repository."""
+    other_spellings: list[bytes] = []
+    """Paths that lead to the project through a link, and that occur in what was lent."""
     has_dependencies: bool = False
     """Under bubblewrap, its commands start at the project's own path."""
     needs_project_path: bool = False
@@ -90,8 +92,8 @@ class SandboxRecord(Struct, frozen=True, omit_defaults=True):
     """Links of the base whose targets lie in the project's own folder."""
     setup: str = ""
     is_set_up: bool = False
-    is_outdated: bool = False
-    """A follow-up has begun to write into the workspace. Until it ends, only the result counts."""
+    outdated: list[bytes] = []
+    """The paths that a follow-up has yet to write. Until then, the run's `start` says what they hold."""
 
 
 class Process(Struct, frozen=True):
@@ -160,6 +162,10 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
     """The flags that a follow-up keeps, as JSON, without the values of variables."""
     parent: str | None = None
     """The run that it was forked from."""
+    started_empty: bool = False
+    """It started from an empty tree, so a follow-up brings in nothing of the project either."""
+    marked: list[bytes] = []
+    """The files into which a follow-up wrote conflict markers."""
     numbered_results: int = 0
     """The last N of `RUN@N`. A copy-out counts if it follows a command or finds something new."""
     numbered_entry: int = 0

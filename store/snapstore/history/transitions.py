@@ -52,15 +52,18 @@ def start(
     is_latest: bool = True,
     options: str | None = None,
     fork_of: RunRecord | None = None,
+    started_empty: bool = False,
 ) -> RunRecord:
     """`fork_of` is the parent as it stood at the result `tree`. The new run takes over its base."""
     name, number = runs.reserve_name(transaction, project, name, is_latest=is_latest)
     run = RunRecord(name, number, project.folder, time.time_ns(), tree, tree, rules)
     run = replace(run, labels=dict(labels or {}), provider=provider, sandbox=sandbox, options=options)
+    run = replace(run, started_empty=started_empty or (fork_of is not None and fork_of.started_empty))
     if fork_of is not None:
         run = replace(
             run,
             parent=fork_of.name,
+            marked=fork_of.marked,
             base=fork_of.base,
             out_options=fork_of.out_options,
             private=fork_of.private,
@@ -223,6 +226,7 @@ class FollowUp(NamedTuple):
     out_options: RuleOptions
     options: str
     labels: Mapping[str, str]
+    marked: list[bytes]
 
 
 def follow_up(
@@ -253,6 +257,7 @@ def follow_up(
         rebased=True,
         oldest_comparable=run.results + 1,
         numbered_entry=0,
+        marked=sorted({*run.marked, *new.marked}),
     )
     log.append(transaction, project, "copy_in", new.base, rules=new.rules, labels=run.labels, run=run.name)
     _stage_as_latest(transaction, read, project, run)
@@ -261,8 +266,22 @@ def follow_up(
 def record_update(transaction: Transaction, ref: RunRef, state: WorkspaceState) -> None:
     """The workspace has caught up with a follow-up."""
     run = runs.load_run(transaction, ref)
-    sandbox = replace(runs.require_sandbox(run), is_outdated=False, last_seen=state)
+    sandbox = replace(runs.require_sandbox(run), outdated=[], last_seen=state)
     _save(transaction, ref.project, replace(run, sandbox=sandbox))
+
+
+def move_fork_base(
+    transaction: Transaction, read: ReadTree, project: ProjectRef, seen: RunRecord, base: bytes
+) -> None:
+    """After its parent was applied or undone. A fork that has changed meanwhile is left as it is."""
+    ref = seen.ref(project)
+    if not runs.exists(transaction, ref) or runs.unfinished_write(transaction, ref):
+        return
+    run = runs.load_run(transaction, ref)
+    if (run.base, run.start, run.result_is_foreign) == (seen.base, seen.start, False):
+        run = _with_pending(read, replace(run, base=base))
+        _note_base(transaction, project, run)
+        _save(transaction, project, replace(run, settled=run.settled and run.pending == 0))
 
 
 def merge_task(

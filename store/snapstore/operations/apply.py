@@ -16,7 +16,10 @@ from snapstore.history import naming, runs, transitions
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, RunRef, UndoRecord
 from snapstore.history.tree_notes import TreeNotes
-from snapstore.operations import ignored_work, moves, privacy, sources
+from snapstore.objects.blobs import BlobReader
+from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.trees import REGULAR_KINDS
+from snapstore.operations import forks, ignored_work, moves, privacy, sources
 from snapstore.operations.folder_transaction import FolderTransaction, writing
 from snapstore.operations.interrupted import refuse_if_interrupted
 from snapstore.operations.safe_links import SafeLinks
@@ -52,7 +55,9 @@ def apply_run(
             check_expected(run, result, expect)
         notes = session.load_notes(run.rules)
         private = PrivatePaths(run.private, notes.private if notes else {})
-        return _apply(session, ref.project, write, run, result, options, notes, private)
+        outcome = _apply(session, ref.project, write, run, result, options, notes, private)
+        forks.follow(session.objects, ref.project, run, work)
+        return outcome
 
 
 def _check_not_outdated(run: RunRecord, result: bytes, last_apply: UndoRecord | None) -> None:
@@ -120,7 +125,9 @@ def _apply(
         None if is_new else run.name,
         result,
         skipped_by_write(skipped + doubtful, run.skipped, only),
-        write.warnings(plan, project, notes, f"when run {run.name} started") + _dependency_warning(plan),
+        write.warnings(plan, project, notes, f"when run {run.name} started")
+        + _dependency_warning(plan)
+        + _marker_warnings(objects, run, plan),
     )
     since = "since that change" if is_new else f"since run {run.name} started"
     refuse_conflicts(outcome, options, "apply", since)
@@ -143,6 +150,18 @@ def _dependency_warning(plan: Plan) -> tuple[str, ...]:
     more = f" and {len(changed) - 1:,} more" if len(changed) > 1 else ""
     named = os.fsdecode(min(changed, key=len)) + more
     return (f"this changes {named}, so dependencies may need installing in the project",)
+
+
+def _marker_warnings(objects: ObjectStore, run: RunRecord, plan: Plan) -> tuple[str, ...]:
+    blobs = BlobReader(objects)
+    # What this apply merges itself is not stored in a dry run.
+    marked = set(run.marked) - plan.merged - {conflict.path for conflict in plan.conflicts}
+    written = ((step.path, step.new) for step in plan.steps if step.path in marked)
+    return tuple(
+        f"{os.fsdecode(path)} still has the conflict markers that a follow-up wrote"
+        for path, new in written
+        if new and new.kind in REGULAR_KINDS and b"\n<<<<<<< " in b"\n" + blobs.read(new.id)
+    )
 
 
 def check_expected(run: RunRecord, result: bytes, expect: str) -> None:

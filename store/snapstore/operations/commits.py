@@ -11,6 +11,7 @@ from snapstore.results.runs import Commit
 from snapstore.sandbox.policy.model import Network, Sourced
 from snapstore.sandbox.process.supervision import Launch
 from snapstore.sandbox.providers.interface import Job, Provider
+from snapstore.workspace import private_git
 
 _LOG = (
     "log",
@@ -31,8 +32,9 @@ def made_in(provider: Provider, job: Job, repositories: list[tuple[str, str]]) -
     commits, git = [], shutil.which("git")
     offline = job.policy._replace(network=Network(Sourced("block")))
     for folder, tips in repositories:
-        # Git starts its reflog at the first commit.
-        if git is None or not os.path.isdir(os.path.join(job.paths.workspace, folder, ".git/logs")):
+        if git is None or not private_git.has_own_history(
+            os.fsencode(os.path.join(job.paths.workspace, folder))
+        ):
             continue
         selection = (
             f"--max-count={_MOST_COMMITS}",

@@ -11,12 +11,13 @@ from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.history import naming, runs, transitions
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, RunRef
-from snapstore.operations import loans, new_sandbox, policies, run_base, sensitive_paths
+from snapstore.operations import copy_out, loans, new_sandbox, policies, run_base, sensitive_paths
 from snapstore.operations.new_sandbox import Order, Plan
 from snapstore.operations.run_base import Source
 from snapstore.results.runs import CopyIn
 from snapstore.session import Session
 from snapstore.work import ProgressCallback, Work
+from snapstore.workspace import kinds
 from snapstore.workspace.protocol import Filled
 
 
@@ -67,6 +68,7 @@ def copy_in(
                 is_latest=request.is_latest,
                 options=policies.encode_for_follow_up(plan.options),
                 fork_of=parent,
+                started_empty=not source.upload,
             )
             sensitive_paths.remember(transaction, project, provided.found)
     return run.ref(project), replace(provided.report, warnings=warnings + provided.report.warnings)
@@ -88,10 +90,11 @@ def _prepare(session: Session, project: ProjectRef, request: Request, *, dry_run
     _check(session, project, request)
     warnings = _warn_of_unapplied_work(session, project, source.tree)
     if request.fork is not None:
-        parent = _parent(session, project, request.fork)
+        parent = _parent(session, project, request.fork, may_copy_out=not dry_run)
         source = source._replace(tree=parent)
         earlier, warnings = policies.earlier_options(parent, request.order.options)
-    plan = new_sandbox.plan(session, project, request.order, earlier, dry_run=dry_run)
+    order = request.order._replace(is_empty=True) if parent and parent.started_empty else request.order
+    plan = new_sandbox.plan(session, project, order, earlier, dry_run=dry_run)
     source = source._replace(options=replace(source.options, tracked=plan.wish.policy.tracked.value))
     return _Prepared(source, plan, parent, warnings)
 
@@ -115,10 +118,20 @@ def _check(session: Session, project: ProjectRef, request: Request) -> None:
             runs.check_name_is_free(transaction, project, request.name)
 
 
-def _parent(session: Session, project: ProjectRef, word: str) -> RunRecord:
+def _parent(session: Session, project: ProjectRef, word: str, *, may_copy_out: bool) -> RunRecord:
     name, number = runs.split_result_ref(word.removesuffix("@result"))
+    if "@" in name:
+        raise InputError(
+            "usage", f"--fork takes a run or one of its results, not {word}", "give NAME or NAME@N"
+        )
     with session.objects.database.reading() as transaction:
         run = runs.load_named(transaction, project, name)
+    is_idle = not (run.result_is_foreign or runs.is_running(session.objects.layout, project, name))
+    if may_copy_out and number is None and is_idle and kinds.of_run(session, run).has_files:
+        # Its workspace may have been edited since the last copy-out.
+        copy_out.from_workspace(session, run.ref(project), copy_out.Options(), None, None)
+    with session.objects.database.reading() as transaction:
+        run = runs.load_run(transaction, run.ref(project))
         run = run if number is None else runs.at_result(transaction, project, run, number)
     runs.require_result(run)
     if run.moved_away and run.sandbox is not None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from snapstore import pause
-from snapstore.compare.edits import all_edits, edits_to_apply, visible
+from snapstore.compare.edits import all_edits, edited_tree, edits_to_apply, visible
 from snapstore.compare.skipped import IGNORED_REASONS, SkippedPath, SkipReason
 from snapstore.compare.tree_diff import differences
 from snapstore.compare.tree_target import TreeTarget
@@ -113,8 +113,8 @@ def _from_workspace(
     session: Session, ref: RunRef, workspace: Workspace, options: Options, work: Work
 ) -> CopyOut:
     run = session.load_run(ref)
-    sandbox = runs.require_sandbox(run)
-    if sandbox.is_outdated or (options.is_last and not workspace.has_files):
+    runs.require_sandbox(run)
+    if options.is_last and not workspace.has_files:
         return _staged(session, run)
     base, began_ns = run.workspace_base, time.time_ns()
     rules = run.out_options.with_later(options.rules)
@@ -125,7 +125,7 @@ def _from_workspace(
         accept_growth=not options.is_last,
     )
     with Ingest(session.objects, work) as ingest:
-        found = workspace.scan(request, ingest, work)
+        found = _as_if_updated(session, ingest, run, workspace.scan(request, ingest, work))
         found, damaged = power_cut.without_damage(session.objects, ingest, workspace, run, found)
         skipped, moved_away = _skipped(session, ingest, run, workspace, found, rules)
         warnings = []
@@ -153,6 +153,15 @@ def _from_workspace(
 def _request(session: Session, run: RunRecord, base: bytes, rules: RuleOptions) -> ScanRequest:
     starting = session.load_notes(run.rules) or Rules()
     return copy_request(session.objects.root(base), starting, rules, runs.require_sandbox(run).extras)
+
+
+def _as_if_updated(session: Session, ingest: Ingest, run: RunRecord, found: Scan) -> Scan:
+    """The user's edits that a follow-up has not yet written must not pass for changes by the run."""
+    if not (outdated := runs.require_sandbox(run).outdated):
+        return found
+    start = TreeTarget(session.objects.read_tree, session.objects.root(run.start))
+    states = {path: start.state(path) for path in outdated}
+    return found._replace(root=edited_tree(found.read_tree, found.root, states, ingest.add_tree))
 
 
 def _scan_source(

@@ -17,7 +17,7 @@ from snapstore.results.runs import Execution, RefusedConnection
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.sandbox.process import processes
-from snapstore.sandbox.process.supervision import Launch, shell_code
+from snapstore.sandbox.process.supervision import TIMED_OUT, Launch, shell_code
 from snapstore.sandbox.providers.interface import Ended, Job, SandboxPaths
 from snapstore.sandbox.resolution import Resolution
 from snapstore.session import Session
@@ -32,7 +32,7 @@ def execute(session: Session, ref: RunRef, launch: Launch, more: SandboxOptions)
         sandbox = runs.require_sandbox(run)
         resolved = policies.enforceable(session, ref.project, options_of(run, more))
         workspace = kinds.of_run(session, run)
-        if sandbox.is_outdated:
+        if sandbox.outdated:
             message = f"a follow-up to run {ref.name} was cut short before its workspace was ready"
             raise InputError(
                 "damaged_workspace", message, f"`snap run --continue {ref.name}` starts it again"
@@ -57,22 +57,24 @@ def execute(session: Session, ref: RunRef, launch: Launch, more: SandboxOptions)
             return execution
 
 
-def warnings_for(
-    session: Session, ref: RunRef, program: str | None, more: SandboxOptions | None
-) -> tuple[str, ...]:
-    """Without `more`, they are for a person who works in the workspace with no sandbox around it."""
+def warnings_for(session: Session, ref: RunRef, program: str | None, more: SandboxOptions) -> tuple[str, ...]:
+    """Without a `program`, they are for a person who works in the workspace with no sandbox around it."""
     run, places = session.load_run(ref), policies.places_of(session, ref.project)
     sandbox, folder = runs.require_sandbox(run), kinds.of_run(session, run).folder
     if folder is None:
         return ()
-    resolved = None if more is None else resolution.resolve(places, options_of(run, more))
+    resolved = None if program is None else resolution.resolve(places, options_of(run, more))
     if (
         resolved
         and sandbox.lending
         and sandbox.lending.has_dependencies
         and stands_in_for_project(resolved, places)
     ):
-        return ()
+        return tuple(
+            f"{os.fsdecode(path)} is no longer lent, since the folder above it was moved or deleted"
+            for path, how in sandbox.lent.items()
+            if how == "overlay" and not os.path.isdir(os.path.join(folder, path))
+        )
     is_confined = resolved is not None and resolved.provider_name != "local"
     return tuple(
         WaysBack(places.project, os.fsdecode(folder), sandbox).warnings(program, is_confined=is_confined)
@@ -135,7 +137,11 @@ def _set_up(session: Session, ref: RunRef, resolved: Resolution, job: Job, setup
             if hosts
             else "its output says why"
         )
-        raise InputError("setup_failed", f"the setup command `{setup}` exited with {ended.exit_code}", hint)
+        is_late = ended.exit_code == TIMED_OUT and launch.timeout is not None
+        ending = "ran out of time" if is_late else f"exited with {ended.exit_code}"
+        raise InputError(
+            "setup_failed", f"the setup command `{setup}` {ending}", "raise `--timeout`" if is_late else hint
+        )
     with session.objects.database.writing() as transaction:
         transitions.record_setup(transaction, ref)
     return None

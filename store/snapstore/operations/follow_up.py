@@ -11,18 +11,21 @@ from msgspec.structs import replace
 from snapstore import pause
 from snapstore.compare import plan as merging
 from snapstore.compare import tree_merge
-from snapstore.compare.edits import all_edits
+from snapstore.compare.edits import all_edits, has_kind
 from snapstore.errors import InputError, os_errors
-from snapstore.folder.ignore.rules import RuleOptions
+from snapstore.folder import dependencies
+from snapstore.folder.ignore.patterns import literal_pattern
+from snapstore.folder.ignore.rules import RuleBook, RuleOptions
 from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import queues, runs, transitions
-from snapstore.history.runs import RunRecord, RunRef, WorkspaceState
+from snapstore.history.runs import RunRecord, RunRef, SandboxRecord, WorkspaceState
 from snapstore.history.transitions import FollowUp, OvertakenError
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects.ingest import Ingest
-from snapstore.objects.trees import TreeEntry
+from snapstore.objects.trees import Kind, TreeEntry
 from snapstore.operations import (
     copy_out,
+    loans,
     moves,
     new_sandbox,
     policies,
@@ -32,26 +35,18 @@ from snapstore.operations import (
     sources,
 )
 from snapstore.operations.loans import Decision
-from snapstore.operations.new_sandbox import Order, Plan, Provided
+from snapstore.operations.new_sandbox import Order, Plan
 from snapstore.operations.run_base import Base, Source
+from snapstore.operations.sensitive_paths import SensitivePaths
 from snapstore.operations.write_plans import counted_conflicts, outcome_of
 from snapstore.results.runs import CopyIn
 from snapstore.results.writes import ConflictError
+from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.session import Session
 from snapstore.work import ProgressCallback, Work
 from snapstore.workspace import kinds, power_cut
-from snapstore.workspace.protocol import Contents, Filled, Loan, delete_quietly
-
-# A sandbox that exists cannot take these on.
-_SHAPING = {
-    "dev": "--dev",
-    "deps": "--deps",
-    "git": "--git",
-    "with_paths": "--with",
-    "setup": "--setup",
-    "image": "--image",
-}
+from snapstore.workspace.protocol import Contents, delete_quietly
 
 
 class Request(NamedTuple):
@@ -69,10 +64,16 @@ def continue_run(
         run = session.load_run(ref)
         _check(session, ref, run)
         earlier, warnings = policies.earlier_options(run, request.order.options)
-        plan = new_sandbox.plan(session, ref.project, request.order, earlier)
+        plan = new_sandbox.plan(
+            session, ref.project, request.order._replace(is_empty=run.started_empty), earlier
+        )
         keeps_sandbox = _collect_work(session, ref, progress, cancel)
         if keeps_sandbox:
-            _check_same_sandbox(ref, request.order, earlier, plan.options)
+            _check_same_sandbox(session, ref, request.order, earlier, plan)
+        elif kinds.of_run(session, run).has_files:
+            warnings += (
+                f"the kept sandbox of run {ref.name} no longer matches its result, so it gets a new one",
+            )
         may_stall = plan.wish.choice.may_stall or kinds.of_run(session, run).may_stall
         try:
             with session.working(progress, cancel, transfer=may_stall) as work:
@@ -108,20 +109,30 @@ def _collect_work(
         message = f"the sandbox of run {ref.name} holds work that could not be copied out, at {path}"
         raise InputError("damaged_workspace", message, f"`snap out {ref.name}` lists it, and says what to do")
     run = session.load_run(ref)
-    is_usable = run.sandbox is not None and not run.sandbox.is_outdated and not run.result_is_foreign
+    is_usable = run.sandbox is not None and not run.sandbox.outdated and not run.result_is_foreign
     return is_usable and kinds.of_run(session, run).has_files
 
 
-def _check_same_sandbox(ref: RunRef, order: Order, earlier: SandboxOptions, now: SandboxOptions) -> None:
-    changed = [flag for name, flag in _SHAPING.items() if getattr(earlier, name) != getattr(now, name)]
-    changed += ["--to"] if order.to is not None else []
-    changed += ["--no-workspace"] if not order.is_wanted else []
-    changed += (
-        ["--provider"] if order.options.provider and earlier.provider not in (None, now.provider) else []
-    )
-    if changed:
-        message = f"run {ref.name} has kept its sandbox, which {changed[0]} cannot change"
-        raise InputError("usage", message, f"`snap stop {ref.name}` releases it, and the work stays staged")
+def _check_same_sandbox(
+    session: Session, ref: RunRef, order: Order, earlier: SandboxOptions, plan: Plan
+) -> None:
+    then = resolution.resolve_workspace(policies.places_of(session, ref.project), earlier).policy.workspace
+    now, options = plan.wish.policy, plan.options
+    for flag, is_changed in (
+        ("--deps", then.deps.value != now.deps.value),
+        ("--git", then.git.value != now.git.value),
+        ("--with", earlier.with_paths != options.with_paths),
+        ("--setup", then.setup.value != now.setup.value),
+        ("--image", earlier.image != options.image),
+        ("--provider", earlier.provider not in (None, options.provider)),
+        ("--to", order.to is not None),
+        ("--no-workspace", not order.is_wanted),
+    ):
+        if is_changed:
+            message = f"run {ref.name} has kept its sandbox, so its {flag} cannot change"
+            raise InputError(
+                "usage", message, f"`snap stop {ref.name}` releases it, and the work stays staged"
+            )
 
 
 def _continue(
@@ -129,9 +140,10 @@ def _continue(
 ) -> CopyIn:
     project, objects, run = ref.project, session.objects, session.load_run(ref)
     rules = (session.load_notes(run.rules) or TreeNotes()).options.with_later(request.rules)
-    rules = replace(rules, tracked=plan.wish.policy.tracked.value)
-    present, notes_id = run_base.record(session, project, Source(rules), work)
-    merged = _merged(session, run, present, request.markers, work)
+    present, notes_id = _present_state(
+        session, ref, run, replace(rules, tracked=plan.wish.policy.tracked.value), work
+    )
+    merged, marked = _merged(session, run, present, request.markers, work)
     start = present._replace(
         view=sources.stored_view(session, merged), private=PrivatePaths(run.private, present.notes.private)
     )
@@ -142,23 +154,49 @@ def _continue(
         run_base.keeping_staged_files(session, run, present.notes),
         policies.encode_for_follow_up(plan.options),
         request.labels,
+        marked,
     )
     pause.point("continue.merged")
 
-    def commit(provided: Provided) -> None:
+    def commit(record: SandboxRecord, found: SensitivePaths) -> None:
         with objects.database.writing() as transaction:
-            transitions.follow_up(transaction, objects.read_tree, project, run, change, provided.record)
-            sensitive_paths.remember(transaction, project, provided.found)
+            transitions.follow_up(transaction, objects.read_tree, project, run, change, record)
+            sensitive_paths.remember(transaction, project, found)
 
     if keeps_sandbox:
         return _update_sandbox(session, ref, run, plan, start, notes_id, commit, work)
     with new_sandbox.provided(session, project, plan, start, notes_id, work) as provided:
-        commit(provided)
+        commit(provided.record, provided.found)
     delete_quietly(kinds.of_run(session, run))
     return provided.report
 
 
-def _merged(session: Session, run: RunRecord, present: Base, markers: bool, work: Work) -> TreeEntry:
+def _present_state(
+    session: Session, ref: RunRef, run: RunRecord, rules: RuleOptions, work: Work
+) -> tuple[Base, bytes]:
+    if run.started_empty:
+        return run_base.record(session, ref.project, Source(rules, replace(run, result=run.base)), work)
+    present, notes_id = run_base.record(session, ref.project, Source(rules), work)
+    # A file of the base that only Git's rules ignore has not been deleted, so it stays part of the run.
+    ignored, excluded = RuleBook(present.notes), RuleBook(present.notes.without_git())
+    hidden = tuple(
+        literal_pattern(edit.path)
+        for edit in all_edits(session.objects.read_tree, run.base, present.view.root.id)
+        if edit.new is None
+        and not has_kind(edit.old, Kind.DIRECTORY)
+        and os.path.isfile(os.path.join(ref.project.folder, edit.path))
+        and ignored.ignoring_pattern(edit.path, False)
+        and not excluded.ignoring_pattern(edit.path, False)
+    )
+    if not hidden:
+        return present, notes_id
+    return run_base.record(session, ref.project, Source(rules.with_later(RuleOptions(include=hidden))), work)
+
+
+def _merged(
+    session: Session, run: RunRecord, present: Base, markers: bool, work: Work
+) -> tuple[TreeEntry, list[bytes]]:
+    """Also returns the files that got conflict markers."""
     objects = session.objects
     edits = all_edits(objects.read_tree, run.base, run.result or run.start)
     with Ingest(objects, work) as ingest:
@@ -174,7 +212,7 @@ def _merged(session: Session, run: RunRecord, present: Base, markers: bool, work
                 hint = f"`--on-conflict markers` hands overlapping edits to the command; {hint}"
             raise ConflictError("conflict", message, hint, outcome)
         ingest.commit()
-    return objects.root(tree)
+    return objects.root(tree), [item.path for item in plan.conflicts]
 
 
 def _update_sandbox(
@@ -184,21 +222,46 @@ def _update_sandbox(
     plan: Plan,
     start: Base,
     notes_id: bytes,
-    commit: Callable[[Provided], None],
+    commit: Callable[[SandboxRecord, SensitivePaths], None],
     work: Work,
 ) -> CopyIn:
-    """The record comes first. After a kill it says that the half-written workspace holds nothing of value."""
-    project, root, workspace = ref.project, start.view.root, kinds.of_run(session, run)
+    """The record comes first, and names the paths to be written, so that a kill in between does no harm."""
+    objects, project, root = session.objects, ref.project, start.view.root
+    sandbox, workspace, present = (
+        runs.require_sandbox(run),
+        kinds.of_run(session, run),
+        runs.require_result(run),
+    )
     found = sensitive_paths.search(session, project, start.view, work, stored=True)
-    record = new_sandbox.with_sensitive_paths(runs.require_sandbox(run), found, project)
-    record = replace(record, options=policies.encode_options(plan.options), is_outdated=True)
-    report = new_sandbox.report(project, start, found, Decision(), Filled(leftovers=[], lent=record.lent), 0)
-    commit(Provided(record, found, report))
-    pause.point("continue.recorded")
-    contents = Contents(root, start.notes, notes_id, start.private, project.folder, Loan())
-    written_files = workspace.update(session.objects.root(runs.require_result(run)), contents, work)
-    with session.objects.database.writing() as transaction:
+    outdated = [edit.path for edit in all_edits(objects.read_tree, present, root.id)]
+    record = replace(
+        new_sandbox.with_sensitive_paths(sandbox, found, project),
+        options=policies.encode_options(plan.options),
+        reusable=sandbox.reusable and plan.wish.choice.may_reuse,
+        outdated=outdated,
+        last_seen=WorkspaceState(root.id, time.time_ns(), power_cut.boot_id()),
+    )
+
+    def before_writing() -> None:
+        commit(record, found)
+        pause.point("continue.recorded")
+
+    has_git = sandbox.lending is not None and sandbox.lending.repositories
+    decision = (
+        loans.decide(session, project, start, plan.wish._replace(typed_paths=[]), work)
+        if has_git
+        else Decision()
+    )
+    contents = Contents(root, start.notes, notes_id, start.private, project.folder, decision.loan)
+    filled = workspace.update(objects.root(present), contents, before_writing, work)
+    with objects.database.writing() as transaction:
         transitions.record_update(
             transaction, ref, WorkspaceState(root.id, time.time_ns(), power_cut.boot_id())
         )
-    return replace(report, written_files=written_files, transferred_bytes=workspace.transferred_bytes())
+    warnings = decision.warnings + filled.warnings
+    if manifest := next(filter(dependencies.is_manifest, outdated), None):
+        warnings += (f"you have changed {os.fsdecode(manifest)}, so the sandbox may lack dependencies",)
+    filled = filled._replace(leftovers=[], lent=sandbox.lent)
+    return new_sandbox.report(
+        project, start, found, Decision(warnings=warnings), filled, workspace.transferred_bytes()
+    )

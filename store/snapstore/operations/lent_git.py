@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from snapstore.compare.skipped import SkippedOnDisk
-from snapstore.errors import InputError
+from snapstore.errors import InputError, MachineError
 from snapstore.folder.ignore import git_index, repositories
 from snapstore.folder.ignore.patterns import lines_of
 from snapstore.folder.ignore.rules import RuleBook, Rules
@@ -20,7 +20,13 @@ _MOST_PATHSPECS = 1000
 
 
 def choose(
-    project: bytes, base: TreeView, rules: Rules, left_out: list[bytes], *, is_pooled: bool
+    project: bytes,
+    base: TreeView,
+    rules: Rules,
+    left_out: list[bytes],
+    warnings: list[str],
+    *,
+    is_pooled: bool,
 ) -> list[Repository]:
     """Outermost first. `left_out` are the files that Git tracks and the run's rules keep out."""
     chosen = []
@@ -29,7 +35,10 @@ def choose(
     for folder in rules.nested_work_trees():
         entry, top = trees.find(base.read_tree, base.root, folder), os.path.join(project, folder)
         if entry is not None and entry.kind is Kind.DIRECTORY and repositories.is_work_tree(top):
-            chosen.append(read_repository(project, folder, top))
+            try:
+                chosen.append(read_repository(project, folder, top))
+            except MachineError as error:
+                warnings.append(f"{os.fsdecode(folder)} gets no Git repository: {error.message}")
     if (
         chosen
         and (subfolder := chosen[0].subfolder)
@@ -67,7 +76,8 @@ def history_warnings(
         yield f"the run can read the history of the whole repository, not only of {subfolder}"
     own_rules = rules.without_git()
     secret = {item.path for item in skipped if secrets.reason_by_name(item.path)}
-    book, shown, is_whole = RuleBook(own_rules), set(left_out), True
+    book, is_whole = RuleBook(own_rules), True
+    shown = {path for path in left_out if book.ignoring_pattern(path, False)}
     for repository in chosen:
         folder = repository.folder
         globs = [

@@ -47,7 +47,7 @@ class IgnoredPaths:
         """Each ignored path, and whether it is a folder. One that ignores itself stands for its entries."""
         ignored = {item.path: item.is_folder for item in self.skipped if item.reason is SkipReason.IGNORED}
         with_own_rules = (paths.split(path)[0] for path in ignored if paths.split(path)[1] == GITIGNORE)
-        whole = {folder for folder in with_own_rules if folder and not self._is_in_base(folder)}
+        whole = {folder for folder in with_own_rules if folder and not self.is_in_base(folder)}
         ignored |= dict.fromkeys(whole, True)
         return {
             path: is_folder for path, is_folder in ignored.items() if whole.isdisjoint(paths.parents(path))
@@ -134,7 +134,7 @@ class IgnoredPaths:
             or path in self.tops
         )
 
-    def _is_in_base(self, path: bytes) -> bool:
+    def is_in_base(self, path: bytes) -> bool:
         return trees.find(self._base.read_tree, self._base.root, path) is not None
 
     def _fits(self, path: bytes) -> bool:
@@ -142,7 +142,7 @@ class IgnoredPaths:
         above = (trees.find(base.read_tree, base.root, folder) for folder in paths.parents(path))
         return (
             all(map(paths.is_valid_name, path.split(b"/")))
-            and not self._is_in_base(path)
+            and not self.is_in_base(path)
             and all(entry is None or entry.kind is Kind.DIRECTORY for entry in above)
             and os.path.commonpath([whole_path, self._store]) != whole_path
         )

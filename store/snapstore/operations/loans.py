@@ -36,7 +36,7 @@ class Decision(NamedTuple):
     left_out: tuple[tuple[bytes, bool], ...] = ()
     """The ignored paths that are not lent, and whether each is a folder."""
     lendable: tuple[bytes, ...] = ()
-    """What `--dev` would add, unless the user has said no to it."""
+    """What `--dev` would add, as far as no flag or setting has decided."""
     tracked_but_ignored: tuple[bytes, ...] = ()
     warnings: tuple[str, ...] = ()
 
@@ -106,8 +106,13 @@ def _with_repositories(
     folder, is_lent = project.folder, frozenset(loan.paths)
     skipped = [item for item in ignored.skipped if not paths.is_within(item.path, is_lent)]
     try:
-        left_out = tracked_among(folder, base.notes, skipped)
-        chosen = lent_git.choose(folder, base.view, base.notes, left_out, is_pooled=wish.choice.is_pooled)
+        # A stored base lacks the ignored files that Git tracks, even where a scan would now take them.
+        left_out = [
+            path for path in tracked_among(folder, base.notes, skipped) if not ignored.is_in_base(path)
+        ]
+        chosen = lent_git.choose(
+            folder, base.view, base.notes, left_out, warnings, is_pooled=wish.choice.is_pooled
+        )
         warnings += lent_git.history_warnings(folder, chosen, base.notes, skipped, left_out)
     except (InputError, MachineError) as error:
         if _is_demanded(wish.policy.git):

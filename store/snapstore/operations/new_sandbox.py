@@ -21,6 +21,7 @@ from snapstore.operations.sensitive_paths import SensitivePaths
 from snapstore.results.entries import public_skipped
 from snapstore.results.runs import CopyIn, LargeIgnored, Lent, Secret
 from snapstore.sandbox import resolution, secrets
+from snapstore.sandbox.policy.model import WorkspacePolicy
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.session import Session
 from snapstore.work import Work
@@ -42,6 +43,8 @@ class Order(NamedTuple):
     """A command is to follow, so the policy must be one that can be enforced."""
     to: bytes | None = None
     is_wanted: bool = True
+    is_empty: bool = False
+    """The run is to get nothing of the project, whatever the settings would lend."""
 
 
 class Plan(NamedTuple):
@@ -83,7 +86,16 @@ def plan(
     choice = Choice(order.is_wanted, order.to, policy.isolation.value == "reuse", resolved)
     if not dry_run:
         choice.check()
-    return Plan(options, Wish(policy.workspace, choice, order.options.with_paths))
+    workspace = _only_flags(policy.workspace) if order.is_empty else policy.workspace
+    return Plan(options, Wish(workspace, choice, order.options.with_paths))
+
+
+def _only_flags(workspace: WorkspacePolicy) -> WorkspacePolicy:
+    deps, git = (
+        s._replace(value=s.value and s.origin.layer == "flags") for s in (workspace.deps, workspace.git)
+    )
+    with_paths = tuple(path for path in workspace.with_paths if path.origin.layer == "flags")
+    return workspace._replace(deps=deps, git=git, with_paths=with_paths)
 
 
 @contextmanager

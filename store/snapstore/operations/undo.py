@@ -14,7 +14,7 @@ from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects import trees
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.transaction import Transaction
-from snapstore.operations import moves
+from snapstore.operations import forks, moves
 from snapstore.operations.folder_transaction import FolderTransaction, writing
 from snapstore.operations.interrupted import refuse_if_interrupted
 from snapstore.operations.write_plans import (
@@ -51,6 +51,7 @@ def undo_run(session: Session, ref: RunRef, expect: str | None, options: WriteOp
         if not options.dry_run:
             purpose = _purpose(session.objects, write, project, run, last, plan)
             refuse_late_conflict(outcome, carry_out_for_run(write, plan, purpose, project, run), "undo")
+            forks.follow(session.objects, project, run, work)
         return outcome
 
 

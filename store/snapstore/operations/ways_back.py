@@ -5,10 +5,12 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
+from snapstore.errors import InputError
 from snapstore.folder import dependencies
 from snapstore.folder.ignore.rule_files import read_outside_file
-from snapstore.folder.redirect import Redirect
+from snapstore.folder.redirect import Redirect, other_spellings
 from snapstore.history.runs import SandboxRecord
+from snapstore.objects import paths as tree_paths
 from snapstore.sandbox.policy.model import is_within
 from snapstore.sandbox.providers import installations
 
@@ -25,19 +27,25 @@ class WaysBack:
         self._project = project
         self._workspace = workspace
         self._sandbox = sandbox
-        self._redirect = Redirect(os.fsencode(project), os.fsencode(workspace))
+        folder = os.fsencode(project)
+        others = other_spellings(folder, ()) + (sandbox.lending.other_spellings if sandbox.lending else [])
+        self._spellings = [project, *map(os.fsdecode, others)]
+        self._redirect = Redirect([folder, *others], os.fsencode(workspace))
 
     def variables(self) -> Mapping[str, str]:
-        """The caller's. If anything was lent, the paths among them that the workspace has lead there."""
+        """The caller's, with the paths into what was lent (with --deps, into the project) redirected."""
         if self._sandbox.lending is None:
             return os.environ
         return {name: ":".join(map(self.redirected, value.split(":"))) for name, value in os.environ.items()}
 
     def redirected(self, path: str) -> str:
-        if self._sandbox.lending is None or not self._is_in_project(path):
+        lending = self._sandbox.lending
+        if lending is None or not self._is_in_project(path):
             return path
-        moved = self._workspace + path.removeprefix(self._project)
-        return moved if os.path.lexists(moved) else path
+        below = next(path.removeprefix(top) for top in self._spellings if is_within(path, top))
+        is_lent = tree_paths.is_within(os.fsencode(below.strip("/")), set(self._sandbox.extras))
+        is_meant = lending.has_dependencies or is_lent
+        return self._workspace + below if is_meant and os.path.lexists(self._workspace + below) else path
 
     def warnings(self, program: str | None, *, is_confined: bool) -> Iterator[str]:
         """`is_confined` if the command cannot see the project, so that such a way leads nowhere."""
@@ -82,7 +90,10 @@ class WaysBack:
         return []
 
     def _names_project(self, file: str) -> bool:
-        return self._redirect.is_needed(read_outside_file(os.fsencode(file)) or b"")
+        with suppress(InputError):
+            return self._redirect.is_needed(read_outside_file(os.fsencode(file)) or b"")
+        # It is too large to be a script or a settings file.
+        return False
 
     def _lent_warnings(self, path: str) -> Iterator[str]:
         lent = os.path.join(self._workspace, path)
@@ -92,6 +103,8 @@ class WaysBack:
             and not is_within(os.path.realpath(lent), self._workspace)
         ):
             yield f"{path} is a link to {os.path.realpath(lent)}, which the run shares with the project"
+        elif self._names_project(lent):
+            yield f"{path} names the project itself, not the run's copy; with `--deps` that is redirected"
         elif os.path.exists(os.path.join(lent, "meson-private")):
             yield f"{path}/meson-private/coredata.dat still names the project; set that build folder up anew"
 
@@ -105,11 +118,15 @@ class WaysBack:
         effect = (
             "which the sandbox cannot see" if is_confined else "so tests would run against the original code"
         )
+        folder = os.fsencode(self._project)
+        redirect = Redirect(
+            [folder, *other_spellings(folder, [os.fsencode(environment)])], os.fsencode(self._workspace)
+        )
         installs = (
             file
             for pattern in _EDITABLE_INSTALLS
             for file in sorted(glob.glob(os.path.join(glob.escape(environment), _SITE_PACKAGES, pattern)))
-            if self._names_project(file)
+            if redirect.is_needed(read_outside_file(os.fsencode(file)) or b"")
         )
         if file := next(installs, None):
             yield f"{file} leads Python to the project itself, {effect}; {remedy}"
@@ -117,7 +134,7 @@ class WaysBack:
             yield f"installing a package would change the project's own {environment}; {remedy}"
 
     def _is_in_project(self, path: str) -> bool:
-        return is_within(path, self._project) and not is_within(path, self._workspace)
+        return any(is_within(path, top) for top in self._spellings) and not is_within(path, self._workspace)
 
 
 def _environments(variables: Mapping[str, str], program: str | None) -> list[str]:

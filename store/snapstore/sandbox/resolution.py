@@ -104,6 +104,8 @@ def _plain(value: object) -> object:
 def overlaid(options: SandboxOptions, later: SandboxOptions) -> SandboxOptions:
     """Lays later options over earlier ones: lists are joined, and other values are replaced."""
     fields = structs.asdict(checked(options))
+    if later.dev is not None:
+        fields.update(deps=None, git=None)
     for name, value in structs.asdict(checked(later)).items():
         if value is not None:
             fields[name] = list(dict.fromkeys(fields[name] + value)) if isinstance(value, list) else value

@@ -1,5 +1,6 @@
 """The workspace of a run that has none: it was released, or its results come from elsewhere."""
 
+from collections.abc import Callable
 from typing import NoReturn
 
 from snapstore.errors import InputError
@@ -26,8 +27,10 @@ class NoWorkspace(Workspace):
     def fill(self, contents: Contents, work: Work) -> Filled:
         return Filled()
 
-    def update(self, present: TreeEntry, contents: Contents, work: Work) -> int:
-        return 0
+    def update(
+        self, present: TreeEntry, contents: Contents, before_writing: Callable[[], None], work: Work
+    ) -> NoReturn:
+        self._refuse("start it without `--no-workspace`")
 
     def scan(self, request: ScanRequest, ingest: Ingest, work: Work) -> NoReturn:
         self._refuse("name its result with `--from` or `--tar`")

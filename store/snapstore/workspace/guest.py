@@ -1,12 +1,14 @@
 """A workspace in a container or a cloud sandbox. Its location in the store holds only the guest's record."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Self
 
 from snapstore import pause
+from snapstore.compare.tree_diff import differences
 from snapstore.errors import InputError, SnapstoreError
+from snapstore.folder import dependencies
 from snapstore.folder.ignore.rules import RuleBook, RuleOptions, Rules
 from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.history.projects import ProjectRef
@@ -87,10 +89,13 @@ class GuestWorkspace(Workspace):
     def fill(self, contents: Contents, work: Work) -> Filled:
         return self._send(contents, None, work)
 
-    def update(self, present: TreeEntry, contents: Contents, work: Work) -> int:
+    def update(
+        self, present: TreeEntry, contents: Contents, before_writing: Callable[[], None], work: Work
+    ) -> Filled:
         everything = RuleBook(Rules(RuleOptions(exclude=(b"*",))))
-        last = send.LastRun(present, (everything, everything), [], resend_fetched=False)
-        return send.send_base(self._awake(), self._session.objects, contents.root, last, work)
+        last, guest = send.LastRun(present, (everything, everything), [], resend_fetched=False), self._awake()
+        before_writing()
+        return Filled(send.send_base(guest, self._session.objects, contents.root, last, work))
 
     def reset(self, idle: IdleWorkspace, contents: Contents, work: Work) -> Filled:
         books = RuleBook(self._session.load_notes(idle.rules) or Rules()), RuleBook(contents.notes)
@@ -101,7 +106,8 @@ class GuestWorkspace(Workspace):
             resend_fetched=idle.reread_since_ns is not None,
         )
         filled = self._send(contents, last, work)
-        return filled._replace(leftovers=self._awake().load_manifest().ignored_folders)
+        leftovers = self._awake().load_manifest().ignored_folders
+        return filled._replace(leftovers=leftovers, is_set_up=self._holds_setup(idle, contents))
 
     def scan(self, request: ScanRequest, ingest: Ingest, work: Work) -> Scan:
         self._manifest = None
@@ -185,6 +191,15 @@ class GuestWorkspace(Workspace):
             guest.engine.wake(guest.record.address)
             self._connected = guest
         return self._connected
+
+    def _holds_setup(self, idle: IdleWorkspace, contents: Contents) -> bool:
+        """Whether the last run's setup was the same, has survived the reset, and is still up to date."""
+        objects, notes = self._session.objects, self._session.load_notes(idle.rules)
+        if not contents.setup or idle.setup != contents.setup or notes is None or contents.loan.paths:
+            return False
+        changes = differences(objects.read_tree, objects.root(idle.base), objects.read_tree, contents.root)
+        has_same_rules = notes.encode() == contents.notes.encode()
+        return has_same_rules and not any(dependencies.is_manifest(item.path) for item in changes)
 
     def _send(self, contents: Contents, last: send.LastRun | None, work: Work) -> Filled:
         guest = self._awake()

@@ -7,9 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from snapstore.compare.tree_diff import differences
 from snapstore.errors import DamageError, InputError, MachineError
-from snapstore.folder import dependencies
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, SandboxRecord
 from snapstore.sandbox import home, resolution
@@ -22,7 +20,6 @@ from snapstore.work import Work
 from snapstore.workspace import locations, pool
 from snapstore.workspace.absent import NoWorkspace
 from snapstore.workspace.local_folder import FolderWorkspace
-from snapstore.workspace.pool import IdleWorkspace
 from snapstore.workspace.pooled import PooledWorkspace
 from snapstore.workspace.protocol import (
     Contents,
@@ -47,18 +44,18 @@ class Choice(NamedTuple):
 
     @property
     def may_stall(self) -> bool:
-        return self.resolved is not None and self.resolved.is_guest
+        return not self.is_on_this_machine
 
     @property
     def is_on_this_machine(self) -> bool:
-        return not self.may_stall
+        return self.resolved is None or not self.resolved.is_guest
 
     @property
     def is_pooled(self) -> bool:
         return self.is_on_this_machine and self.to is None
 
     def stands_in_for_project(self, places: Places) -> bool:
-        """A folder that outlives its run must work by itself, so it never relies on that."""
+        """Never for a folder of the caller's, whose dependencies must also work outside the sandbox."""
         return self.resolved is not None and self.is_pooled and stands_in_for_project(self.resolved, places)
 
     def check(self) -> None:
@@ -131,22 +128,8 @@ def _reused(
         workspace = at_location(session, idle.location)
         # One that is gone, or beyond use, gives way to a new one.
         with suppress(OSError, InputError, MachineError, DamageError), deleted_on_failure(workspace):
-            is_set_up = _holds_setup(session, idle, contents)
-            return workspace, workspace.reset(idle, contents, work)._replace(is_set_up=is_set_up)
+            return workspace, workspace.reset(idle, contents, work)
     return None
-
-
-def _holds_setup(session: Session, idle: IdleWorkspace, contents: Contents) -> bool:
-    """Whether the last run's setup was the same, and will survive the reset, and is still up to date."""
-    read, notes = session.objects.read_tree, session.load_notes(idle.rules)
-    if not contents.setup or idle.setup != contents.setup or notes is None:
-        return False
-    if idle.had_dependencies or contents.loan.has_dependencies or contents.loan.paths:
-        return False
-    changes = differences(read, session.objects.root(idle.base), read, contents.root)
-    return notes.encode() == contents.notes.encode() and not any(
-        dependencies.is_manifest(item.path) for item in changes
-    )
 
 
 @contextmanager

@@ -7,11 +7,14 @@ work folders, what the private repositories need, and the stamps of the copies.
 import os
 import shutil
 import stat
+from collections.abc import Iterator
 from contextlib import suppress
+from typing import TypeAlias
 
 from msgspec import DecodeError, Struct, msgpack
 
-from snapstore.folder.redirect import Redirect
+from snapstore.folder import dependencies
+from snapstore.folder.redirect import Redirect, other_spellings
 from snapstore.folder.roots import open_root
 from snapstore.folder.write.mirror import Mirror, Stamps
 from snapstore.folder.write.removal import remove_path
@@ -30,10 +33,13 @@ _MOST_OVERLAYS = 200
 _STAMPS = b"stamps"
 
 
+_Conditions: TypeAlias = tuple[list[bytes], bool, bool, str]
+
+
 class _Copies(Struct):
     """The stamps hold only for the same project and redirection, and until the machine restarts."""
 
-    conditions: tuple[bytes, bool, str]
+    conditions: _Conditions
     stamps: Stamps
     are_reflinks: bool = False
 
@@ -43,7 +49,8 @@ def lend(
 ) -> tuple[Lending, dict[bytes, str]]:
     """Also returns how each path was lent. Copies that an earlier run left are brought up to date."""
     loan, project, state = contents.loan, contents.project_folder, locations.lent_path(layout, id)
-    conditions = (project, loan.at_project_path, boot_id())
+    spellings = other_spellings(project, (os.path.join(project, path) for path in loan.paths))
+    conditions = ([project, *spellings], loan.at_project_path, loan.has_dependencies, boot_id())
     earlier = _earlier_copies(state, conditions)
     locations.remove_lent(layout, id)
     os.makedirs(state)
@@ -52,10 +59,12 @@ def lend(
     if copied := [path for path in loan.paths if path not in how]:
         work.begin("lending")
         with open_root(workspace) as workspace_fd:
-            redirect = None if loan.at_project_path else Redirect(project, workspace)
-            mirror = Mirror(project, workspace, workspace_fd, earlier.stamps, redirect, work)
+            redirect = None if loan.at_project_path else Redirect([project, *spellings], workspace)
+            mirror = Mirror(project, workspace, workspace_fd, earlier.stamps, work)
             for path in copied:
-                mirror.update(path)
+                # Without --deps, a file such as .env is copied as it is.
+                is_tooling = loan.has_dependencies or dependencies.found_at(project, path, is_folder=True)
+                mirror.update(path, redirect if is_tooling else None)
         are_reflinks = mirror.copier.has_cloned or earlier.are_reflinks
         how |= dict.fromkeys(copied, "reflink" if are_reflinks else "copy")
         with open(os.path.join(state, _STAMPS), "wb") as file:
@@ -64,7 +73,30 @@ def lend(
         private_git.create(repository, project, workspace, state, number)
         how[paths.join(repository.folder, b".git")] = "borrowed"
     folders = [repository.folder for repository in loan.repositories]
-    return Lending(folders, loan.has_dependencies, loan.at_project_path), how
+    return Lending(folders, spellings, loan.has_dependencies, loan.at_project_path), how
+
+
+def renew_repositories(
+    layout: Layout, id: str, workspace: bytes, contents: Contents, lent: Lending
+) -> Iterator[str]:
+    """Replaces each private repository that has no work of its own. Yields a warning for any other."""
+    state = locations.lent_path(layout, id)
+    for source in contents.loan.repositories:
+        folder = os.path.normpath(os.path.join(workspace, source.folder))
+        if source.folder not in lent.repositories or not _is_plain_folder(os.fsdecode(folder)):
+            continue
+        number = lent.repositories.index(source.folder)
+        if private_git.is_current(source, state, number):
+            continue
+        if private_git.has_own_history(folder):
+            yield (
+                "the sandbox keeps the run's own Git history, which lacks your new commits; there they look"
+                " like uncommitted changes, and if the command drops them, that is staged"
+            )
+            continue
+        with open_root(workspace) as workspace_fd:
+            remove_path(workspace_fd, paths.join(source.folder, b".git"))
+        private_git.create(source, contents.project_folder, workspace, state, number)
 
 
 def completed(
@@ -86,12 +118,13 @@ def completed(
             item for item in planned if _is_plain_folder(item.upper) and _is_plain_folder(item.lower)
         ),
         lent=tuple(map(os.fsdecode, sandbox.extras)),
+        other_spellings=tuple(map(os.fsdecode, lending.other_spellings)),
         is_redirected=not lending.needs_project_path,
         borrowed_objects=tuple(os.fsdecode(folder) for folders in borrowed for folder in folders),
     )
 
 
-def _earlier_copies(state: bytes, conditions: tuple[bytes, bool, str]) -> _Copies:
+def _earlier_copies(state: bytes, conditions: _Conditions) -> _Copies:
     with suppress(OSError, DecodeError), open(os.path.join(state, _STAMPS), "rb") as file:
         if (copies := msgpack.decode(file.read(), type=_Copies)).conditions == conditions:
             return copies

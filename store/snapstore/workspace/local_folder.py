@@ -1,19 +1,24 @@
 """Workspaces that are a folder on this machine. On its own, this is the folder that `--to` names."""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
 
-from snapstore.compare.tree_diff import differences
+from snapstore.compare.edits import Edit, all_edits, has_kind
+from snapstore.compare.plan import make_plan
 from snapstore.errors import InputError
 from snapstore.folder.roots import open_root
+from snapstore.folder.scan.file_reader import FileReader
 from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.write.checkout import check_out, set_permissions
-from snapstore.folder.write.reset import write_differences
+from snapstore.folder.write.folder_target import FolderTarget
+from snapstore.folder.write.reset import write_steps
 from snapstore.history.runs import SandboxRecord
 from snapstore.objects import disk
+from snapstore.objects import paths as tree_paths
 from snapstore.objects.ingest import Ingest
-from snapstore.objects.trees import TreeEntry
+from snapstore.objects.trees import Kind, TreeEntry
+from snapstore.results.writes import ConflictError
 from snapstore.sandbox import home
 from snapstore.sandbox.process.supervision import Launch
 from snapstore.sandbox.providers.interface import TASK_FILE, SandboxPaths
@@ -63,13 +68,38 @@ class FolderWorkspace(Workspace):
         )
         return self.lend(Filled(writer.written_files), contents, work)
 
-    def update(self, present: TreeEntry, contents: Contents, work: Work) -> int:
+    def update(
+        self, present: TreeEntry, contents: Contents, before_writing: Callable[[], None], work: Work
+    ) -> Filled:
         objects = self._session.objects
-        changes = differences(objects.read_tree, present, objects.read_tree, contents.root)
-        written_files = write_differences(objects, self._root, changes, work)
-        with open_root(self._root) as root_fd:
+        # What could not be read in the project is simply absent here.
+        edits = [
+            Edit(
+                edit.path,
+                *(None if has_kind(side, Kind.UNREADABLE) else side for side in (edit.old, edit.new)),
+            )
+            for edit in all_edits(objects.read_tree, present.id, contents.root.id)
+        ]
+        with open_root(self._root) as root_fd, closing(FileReader(root_fd, None, work)) as reader:
+            plan = make_plan(edits, FolderTarget(self._root, root_fd, reader))
+            if plan.conflicts:
+                path = os.fsdecode(os.path.join(self._root, plan.conflicts[0].path))
+                message = (
+                    f"{path} is in the way of your edits, and is not in the run's result; nothing was changed"
+                )
+                raise ConflictError(
+                    "conflict", message, "move it aside; if it was edited just now, try again"
+                )
+            before_writing()
+            # The race that remains: an edit to one of these paths since the plan is overwritten.
+            written_files = write_steps(objects, self._root, plan.steps, work)
             set_permissions(root_fd, self._private_paths(contents))
-        return written_files
+        if self._sandbox.lending is None:
+            return Filled(written_files)
+        from snapstore.workspace import lending
+
+        stale = lending.renew_repositories(self._layout, self.id, self._root, contents, self._sandbox.lending)
+        return Filled(written_files, warnings=tuple(stale))
 
     def scan(self, request: ScanRequest, ingest: Ingest, work: Work) -> Scan:
         return self._session.scan_into(ingest, self._completed(request), work)
@@ -80,7 +110,14 @@ class FolderWorkspace(Workspace):
             raise wrong_provider("on this machine", resolved)
         workspace = os.fsdecode(self._root)
         start = os.path.realpath(os.path.join(workspace, launch.folder))
-        if not os.path.isdir(start) or os.path.commonpath([workspace, start]) != workspace:
+        is_overlaid = any(
+            self._sandbox.lent.get(path) == "overlay"
+            for path in tree_paths.parents(os.fsencode(launch.folder))
+        )
+        exists = os.path.isdir(start) or (
+            is_overlaid and os.path.isdir(os.path.join(paths.places.project, launch.folder))
+        )
+        if not exists or os.path.commonpath([workspace, start]) != workspace:
             raise missing_workdir(launch.folder or workspace)
         has_mounts = stands_in_for_project(resolved, paths.places)
         if self._sandbox.lending and self._sandbox.lending.needs_project_path and not has_mounts:

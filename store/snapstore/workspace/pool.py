@@ -28,7 +28,7 @@ class IdleWorkspace(Struct, frozen=True):
     reread_since_ns: int | None = None
     """Files changed since then may have been written through a memory map after the last scan."""
     had_dependencies: bool = False
-    """Its ignored files may then name the project's own path."""
+    """If so, what the run built may hold the project's path, which under `local` leads to the original."""
     setup: str = ""
     """The setup command whose work it still holds."""
 

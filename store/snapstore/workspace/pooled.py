@@ -56,7 +56,7 @@ class PooledWorkspace(FolderWorkspace):
         found = session.look(self._completed(request), work)
         loan = contents.loan
         rules: Rules | None = None if contents.notes_id == idle.rules else contents.notes
-        # Lent dependencies make the workspace like the project, so no other ignored file may stay or pass on.
+        # A run with --deps must see only the project's ignored files, and its own may name the project.
         if idle.had_dependencies or loan.has_dependencies:
             rules = Rules()
         lent_again = {path for path in set(idle.extras) & set(loan.paths) if self._is_unmoved(path)}

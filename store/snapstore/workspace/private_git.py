@@ -19,6 +19,7 @@ from snapstore.sandbox import home
 from snapstore.workspace.git_source import Repository, git
 
 _ALTERNATES = b".git/objects/info/alternates"
+_MERGE_STATE = (b"MERGE_HEAD", b"MERGE_MSG", b"MERGE_MODE", b"CHERRY_PICK_HEAD", b"REVERT_HEAD")
 _DEEPEST_ALTERNATES = 5
 
 
@@ -26,8 +27,10 @@ def create(source: Repository, project: bytes, workspace: bytes, state: bytes, n
     folder = os.path.join(workspace, source.folder)
     common_dir = repositories.common_dir_of(source.git_dir)
     link = objects_link(state, number)
+    for earlier in filter(os.path.lexists, (link, tips_path(state, number))):
+        os.unlink(earlier)
     os.symlink(os.path.join(common_dir, b"objects"), link)
-    _write(tips_path(state, number), b"".join(b"^%s\n" % id for id in _tips(source)))
+    _write(tips_path(state, number), _tips(source))
     files = {
         b"HEAD": source.head + b"\n",
         b"config": _config(source),
@@ -39,6 +42,7 @@ def create(source: Repository, project: bytes, workspace: bytes, state: bytes, n
         b"info/sparse-checkout": _sparse_patterns(source),
         b"info/attributes": read_outside_file(os.path.join(common_dir, b"info/attributes")),
         b"shallow": read_outside_file(os.path.join(common_dir, b"shallow")),
+        **{name: read_outside_file(os.path.join(source.git_dir, name)) for name in _MERGE_STATE},
         **{name: target + b"\n" for name, target in source.refs.items() if b" " in target},
     }
     git_dir = os.path.join(folder, b".git")
@@ -74,6 +78,16 @@ def tips_path(state: bytes, number: int) -> bytes:
     return os.path.join(state, b"tips-%d" % number)
 
 
+def is_current(source: Repository, state: bytes, number: int) -> bool:
+    """Whether the project is still at the commit that the private repository started from."""
+    return (read_outside_file(tips_path(state, number)) or b"").split()[:1] == _tips(source).split()[:1]
+
+
+def has_own_history(folder: bytes) -> bool:
+    """Git starts its reflog when a ref first moves."""
+    return os.path.isdir(os.path.join(folder, b".git/logs"))
+
+
 def borrowed_folders(state: bytes, number: int) -> list[bytes]:
     """The link, and the folders from which the project's repository borrows in its turn."""
     folders = [objects_link(state, number)]
@@ -92,8 +106,10 @@ def detach(workspace: bytes, folder: bytes, state: bytes, number: int) -> None:
             home.put_file(os.fsdecode(workspace), os.fsdecode(path), os.readlink(link) + b"\n")
 
 
-def _tips(source: Repository) -> set[bytes]:
-    return {id for id in (source.head, *source.refs.values()) if b" " not in id}
+def _tips(source: Repository) -> bytes:
+    """That of HEAD comes first."""
+    head = source.refs.get(source.head.removeprefix(b"ref: "), source.head)
+    return b"".join(b"^%s\n" % id for id in dict.fromkeys([head, *source.refs.values()]) if b" " not in id)
 
 
 def _way_to_top(source: Repository) -> bytes:

@@ -1,11 +1,12 @@
 """What every kind of workspace can do."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from snapstore.errors import InputError, SnapstoreError, damaged
+from snapstore.folder.ignore.patterns import literal_pattern
 from snapstore.folder.ignore.rules import RuleOptions, Rules
 from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.write.private_paths import PrivatePaths
@@ -68,6 +69,7 @@ class Filled(NamedTuple):
     """How each path was lent."""
     is_set_up: bool = False
     """A reused workspace still holds the work of the same setup command."""
+    warnings: tuple[str, ...] = ()
 
 
 class Workspace(Protocol):
@@ -93,10 +95,12 @@ class Workspace(Protocol):
         """Brings a workspace from the pool to `contents`, by writing only what differs."""
         raise damaged("the pool names a workspace that could never have been parked")
 
-    def update(self, present: TreeEntry, contents: Contents, work: Work) -> int:
-        """For a run that goes on: writes what differs from `present`, and returns how many files that is.
+    def update(
+        self, present: TreeEntry, contents: Contents, before_writing: Callable[[], None], work: Work
+    ) -> Filled:
+        """For a run that goes on: writes what differs from `present`. Lent and other ignored paths stay.
 
-        What was lent, and other ignored paths, stay.
+        If it has to refuse, it does so before it calls `before_writing`.
         """
 
     def scan(self, request: ScanRequest, ingest: Ingest, work: Work) -> Scan:
@@ -159,7 +163,10 @@ def copy_request(
     tracked: TreeEntry, starting: Rules, more: RuleOptions, lent: Iterable[bytes] = ()
 ) -> ScanRequest:
     """For the scan of a copy of `tracked`, which was recorded under the rules `starting`."""
-    options = starting.options.with_later(more)
+    # Whatever becomes of the ignore files, only `--include` brings a lent path back.
+    options = starting.options.with_later(RuleOptions(exclude=tuple(map(literal_pattern, lent)))).with_later(
+        more
+    )
     earlier = Rules(options, starting.folders)
     return ScanRequest(
         b"",
@@ -168,7 +175,6 @@ def copy_request(
         earlier_rules=earlier,
         is_copy=True,
         list_ignored=True,
-        lent=frozenset(lent),
     )
 
 

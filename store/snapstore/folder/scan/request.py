@@ -30,8 +30,6 @@ class ScanRequest(NamedTuple):
     """Files that have changed since then are read even if the cache knows their stat."""
     accept_growth: bool = True
     """A file that is being appended to is recorded up to a length, and not skipped as unstable."""
-    lent: frozenset[bytes] = frozenset()
-    """Ignored paths that stay out even if the copy's own Git has come to track them."""
 
 
 class Scan(NamedTuple):

@@ -40,12 +40,7 @@ def _wanted(found: Scan, request: ScanRequest) -> list[bytes]:
             return []
         raise
     books = [RuleBook(rules.without_git()) for rules in (found.rules, request.earlier_rules) if rules]
-    return [
-        path
-        for path in tracked
-        if not paths.is_within(path, request.lent)
-        and not any(book.ignoring_pattern(path, False) for book in books)
-    ]
+    return [path for path in tracked if not any(book.ignoring_pattern(path, False) for book in books)]
 
 
 def _joined(found: Scan, second: Scan, ingest: Ingest | None) -> Scan:

@@ -34,7 +34,6 @@ class Mirror:
         workspace: bytes,
         workspace_fd: int,
         known: Stamps,
-        redirect: Redirect | None,
         work: Work,
     ) -> None:
         """`known` is what an earlier mirror left in `stamps`. Files that still match it are not copied."""
@@ -42,13 +41,14 @@ class Mirror:
         self._workspace = workspace
         self._workspace_fd = workspace_fd
         self._known = known
-        self._redirect = redirect
+        self._redirect: Redirect | None = None
         self._work = work
         self.copier = FileCopier()
         self.stamps: Stamps = {}
 
-    def update(self, path: bytes) -> None:
+    def update(self, path: bytes, redirect: Redirect | None) -> None:
         """Makes `path` in the workspace equal to the project's. What lies above it must be no link."""
+        self._redirect = redirect
         folder, name = paths.split(path)
         os.makedirs(os.path.join(self._workspace, folder), exist_ok=True)
         pending = self._update_entries(folder, [name])

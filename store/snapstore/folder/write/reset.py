@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import closing, suppress
 from typing import NamedTuple
 
-from snapstore.compare.edits import edited_tree
+from snapstore.compare.edits import Edit, edited_tree, is_folder
 from snapstore.compare.skipped import SkippedOnDisk, SkipReason
 from snapstore.compare.tree_diff import Difference, differences
 from snapstore.folder import kernels
@@ -54,27 +54,48 @@ def reset_folder(
     changes = differences(memory.read, present, objects.read_tree, base)
     removed = set(doomed)
     ignored = (item.path for item in skipped if item.reason in _IGNORED_AT_THE_START)
-    return write_differences(objects, workspace, changes, work), [p for p in ignored if p not in removed]
+    return _write_differences(objects, workspace, changes, work), [p for p in ignored if p not in removed]
 
 
-def write_differences(
+def write_steps(objects: ObjectStore, workspace: bytes, steps: list[Edit], work: Work) -> int:
+    """Carries out a plan that was just made against the workspace. Returns how many files it wrote."""
+    additions = []
+    for step in steps:
+        name = paths.split(step.path)[1]
+        if is_folder(step.new):
+            additions.append((step.path, trees.build_tree(name, [])[0]))
+        elif step.new is not None and step.new.kind is not None:
+            additions.append((step.path, TreeEntry(name, step.new.kind, step.new.id, step.new.size)))
+    return _write(objects, workspace, [step.path for step in reversed(steps) if step.old], additions, work)
+
+
+def _write_differences(
     objects: ObjectStore, workspace: bytes, changes: Iterable[Difference], work: Work
 ) -> int:
-    """Returns how many files it wrote."""
+    replaced: set[bytes] = set()
+    additions = []
+    for path, _, new in changes:
+        if replaced.isdisjoint(paths.parents(path)):
+            replaced.add(path)
+            additions += [] if new is None else [(path, new)]
+    return _write(objects, workspace, replaced, additions, work)
+
+
+def _write(
+    objects: ObjectStore,
+    workspace: bytes,
+    removals: Iterable[bytes],
+    additions: list[tuple[bytes, TreeEntry]],
+    work: Work,
+) -> int:
     cache = StatCache(objects.database, workspace)
     work.begin("writing")
     with (
         open_root(workspace) as root_fd,
         closing(BulkWriter(objects, workspace, root_fd, work, cache)) as writer,
     ):
-        replaced: set[bytes] = set()
-        additions = []
-        for path, _, new in changes:
-            if replaced.isdisjoint(paths.parents(path)):
-                replaced.add(path)
-                remove_path(root_fd, path)
-                if new is not None:
-                    additions.append((path, new))
+        for path in removals:
+            remove_path(root_fd, path)
         for path, entry in additions:
             writer.add(path, entry)
         writer.finish()

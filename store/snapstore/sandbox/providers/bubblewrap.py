@@ -153,8 +153,10 @@ def _on_host(paths: SandboxPaths, path: str) -> str:
     if not paths.at_project_path:
         return path
     path = os.path.normpath(path)
-    if is_within(path, paths.places.project):
-        path = paths.workspace + path.removeprefix(paths.places.project)
+    for spelling in (paths.places.project, *paths.other_spellings):
+        if is_within(path, spelling):
+            path = paths.workspace + path.removeprefix(spelling)
+            break
     for lower, upper, _ in paths.overlays:
         if is_within(path, upper) and not os.path.lexists(path):
             return lower + path.removeprefix(upper)

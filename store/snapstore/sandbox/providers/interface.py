@@ -46,6 +46,8 @@ class SandboxPaths(NamedTuple):
     overlays: tuple[Overlay, ...] = ()
     lent: tuple[str, ...] = ()
     """Paths of the workspace."""
+    other_spellings: tuple[str, ...] = ()
+    """Of the project's path, through links."""
     is_redirected: bool = False
     """What was lent names the workspace by its path on this machine."""
     borrowed_objects: tuple[str, ...] = ()

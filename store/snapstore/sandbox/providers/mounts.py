@@ -231,6 +231,8 @@ class _Planner:
                 mounts[link] = Mount("bind", os.path.realpath(link))
         if paths.is_redirected and paths.workspace not in self._workspace_places:
             self._links[paths.workspace] = self._workspace_places[-1]
+        for spelling in paths.other_spellings if paths.at_project_path else ():
+            self._resolved(spelling)
         for place in scratch:
             outer = mounts.get(innermost(mounts, place) or "", Mount("empty"))
             if outer.kind == "empty" or (
