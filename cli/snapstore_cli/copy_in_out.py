@@ -184,7 +184,7 @@ def tell_commits(console: Console, commits: Sequence[Commit]) -> None:
         more = [f"  ({len(commits) - len(shown):,} earlier)"] if len(commits) > len(shown) else []
         made = text.count(len(commits), "commit")
         console.notice(
-            f"{made} in the sandbox, which go when it is released (an apply delivers the files):",
+            f"{made}, kept only as long as the sandbox (an apply delivers the files):",
             *more,
             *shown,
         )

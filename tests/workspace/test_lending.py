@@ -194,11 +194,21 @@ def test_a_link_that_a_command_left_leads_no_overlay_out_of_the_workspace(projec
 
 @pytest.mark.slow
 def test_a_file_that_is_moved_into_a_lent_folder_is_not_lost(runner, host):
-    write(host, {".gitignore": "build\n", "gen.py": "def generate():\n    return 1\n", "build/old.o": ""})
-    assert "build/gen.py may be gen.py" in runner.sh("mv gen.py build/", "--deps", "--yes", code=4).err
-    runner.snap("out", "--include", "/build/gen.py")
+    write(host, {".gitignore": "deps\n", "gen.py": "def generate():\n    return 1\n", "deps/old.o": ""})
+    assert "deps/gen.py may be gen.py" in runner.sh("mv gen.py deps/", "--deps", "--yes", code=4).err
+    runner.snap("out", "--include", "/deps/gen.py")
     runner.snap("apply", "--yes")
-    assert read(host).keys() == {".gitignore", "build/gen.py", "build/old.o"}
+    assert read(host).keys() == {".gitignore", "deps/gen.py", "deps/old.o"}
+
+
+@pytest.mark.slow
+def test_a_build_script_can_remove_its_output_folder(runner, host):
+    write(host, {".gitignore": "dist\n", "dist/app.js": "old\n"})
+    for _ in range(2):
+        assert (
+            runner.sh("cat dist/app.js; rm -r dist; mkdir dist; echo new > dist/app.js", "--deps").out
+            == "old\n"
+        )
 
 
 def test_a_lent_build_is_never_taken_for_newer_than_a_reused_workspace(project, host):

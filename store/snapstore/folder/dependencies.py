@@ -37,6 +37,12 @@ def is_build_folder(root: bytes, path: bytes) -> bool:
     return paths.split(path)[1] in _BUILD_FOLDERS or _has_any(os.path.join(root, path), _BUILD_MARKS)
 
 
+def is_often_removed(path: bytes) -> bool:
+    """Whether everyday scripts delete the folder and make it anew."""
+    name = paths.split(path)[1]
+    return name.endswith(b".egg-info") or (name in _BUILD_FOLDERS and name != b"target")
+
+
 def found_at(root: bytes, path: bytes, *, is_folder: bool) -> list[bytes]:
     """The ignored `path` if it holds dependencies or build output, or else the virtualenvs directly in it."""
     *above, name = path.split(b"/")

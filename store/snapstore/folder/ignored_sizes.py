@@ -21,8 +21,13 @@ def largest(root: bytes, paths: list[tuple[bytes, bool]], count: int) -> list[tu
     return sorted(measured, key=lambda item: (item[2], -item[1]))[:count]
 
 
-def _size(path: bytes) -> tuple[int, bool]:
-    size, budget, pending = 0, _MOST_ENTRIES_PER_FOLDER, [path]
+def is_small(path: bytes, most_entries: int, most_bytes: int) -> bool:
+    size, is_exact = _size(path, most_entries)
+    return is_exact and size <= most_bytes
+
+
+def _size(path: bytes, budget: int = _MOST_ENTRIES_PER_FOLDER) -> tuple[int, bool]:
+    size, pending = 0, [path]
     while pending:
         with suppress(OSError):
             current = pending.pop()

@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 from msgspec import DecodeError, Struct, msgpack
 
-from snapstore.folder import dependencies
+from snapstore.folder import dependencies, ignored_sizes
 from snapstore.folder.redirect import Redirect, other_spellings
 from snapstore.folder.roots import open_root
 from snapstore.folder.write.mirror import Mirror, Stamps
@@ -30,6 +30,7 @@ from snapstore.workspace.protocol import Contents, Loan
 
 # bubblewrap takes longer for every further mount.
 _MOST_OVERLAYS = 200
+_MOST_ENTRIES_COPIED, _MOST_BYTES_COPIED = 2000, 64 << 20
 _STAMPS = b"stamps"
 
 
@@ -133,8 +134,7 @@ def _earlier_copies(state: bytes, conditions: _Conditions) -> _Copies:
 
 def _overlaid(project: bytes, workspace: bytes, state: bytes, loan: Loan) -> list[bytes]:
     """Makes the upper folders, and returns their paths. There are none if overlays do not work here."""
-    # An overlay in a user namespace can copy up only what belongs to our own user and group.
-    chosen = [path for path in loan.paths if _is_own_folder(os.path.join(project, path))][:_MOST_OVERLAYS]
+    chosen = [path for path in loan.paths if _suits_overlay(project, path)][:_MOST_OVERLAYS]
     for path in chosen:
         os.makedirs(os.path.join(workspace, path), exist_ok=True)
     if not chosen or not overlays.can_mount(_overlays(project, workspace, state, chosen)):
@@ -163,9 +163,16 @@ def _overlays(project: bytes, workspace: bytes, state: bytes, lent: list[bytes])
     ]
 
 
-def _is_own_folder(path: bytes) -> bool:
+def _suits_overlay(project: bytes, path: bytes) -> bool:
+    folder = os.path.join(project, path)
+    # Build scripts often begin by removing their output, and a mount point cannot be removed.
+    if dependencies.is_often_removed(path) and ignored_sizes.is_small(
+        folder, _MOST_ENTRIES_COPIED, _MOST_BYTES_COPIED
+    ):
+        return False
     with suppress(OSError):
-        found = os.lstat(path)
+        found = os.lstat(folder)
+        # An overlay in a user namespace can copy up only what belongs to our own user and group.
         return stat.S_ISDIR(found.st_mode) and (found.st_uid, found.st_gid) == (os.geteuid(), os.getegid())
     return False
 
