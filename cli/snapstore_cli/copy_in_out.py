@@ -79,7 +79,7 @@ def copy_in(context: Context, project: Project, sandbox: SandboxOptions | None =
     written = text.count(report.written_files, "file")
     reuse = f"; reused a workspace and wrote {written}" if report.reused else ""
     if args.continue_run:
-        context.console.notice(f"Run {run.name} goes on, with the project's edits merged in; wrote {written}")
+        context.console.notice(f"Run {run.name} goes on; wrote {written} to bring its workspace up to date")
     else:
         origin = f" from {text.safe(args.fork)}" if args.fork else ""
         context.console.notice(f"Run {run.name}: copied in {sent(report)}{origin}{reuse}")

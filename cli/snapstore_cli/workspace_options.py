@@ -76,13 +76,10 @@ def with_dev_answer(
     is_unattended = args.yes or args.json or args.quiet or args.dry_run or not prompts.can_ask()
     if answer is None and not (decided or is_unattended or policy.refusal):
         answer = _ask_about_dev(context, project, options)
-    if answer is None:
-        return options
-    deps, git = (
-        None if (on := decided.get(key)) in (None, answer) else on
-        for key in ("workspace.deps", "workspace.git")
-    )
-    return replace(options, dev=answer, deps=options.deps or deps, git=options.git or git)
+    if not answer:
+        return options if answer is None or decided else replace(options, dev=False)
+    deps, git = (False if decided.get(key) is False else None for key in ("workspace.deps", "workspace.git"))
+    return replace(options, dev=True, deps=options.deps or deps, git=options.git or git)
 
 
 def _ask_about_dev(context: Context, project: Project, options: SandboxOptions) -> bool | None:

@@ -98,7 +98,7 @@ def test_a_rule_that_the_user_adds_drops_no_staged_file(project, host):
 
 @pytest.mark.parametrize("point", ["continue.merged", "continue.recorded"])
 def test_a_killed_follow_up_reverts_no_edit_of_the_users(project, host, point):
-    sh(host, "echo run > first", "--name", "job", "--keep")
+    sh(host, "echo run > first; touch kept.log", "--name", "job", "--keep")
     write(host, {"other": "user\n"})
     snap("in", "--continue", "job", cwd=host, at=f"kill:{point}:1", code=-signal.SIGKILL)
     write(project.run("job").workspace, {"later": "later\n"})
@@ -106,7 +106,9 @@ def test_a_killed_follow_up_reverts_no_edit_of_the_users(project, host, point):
         "first",
         "later",
     ]
-    assert sh(host, "cat first other later", "--continue", "job", "--yes").out == "run\nuser\nlater\n"
+    assert (
+        sh(host, "cat first other later kept.log", "--continue", "job", "--yes").out == "run\nuser\nlater\n"
+    )
     assert (read(host)["first"], read(host)["other"]) == (b"run\n", b"user\n")
 
 
@@ -264,3 +266,43 @@ def test_a_fork_never_reverts_what_its_parent_did_later(project, host):
 def test_a_fork_takes_what_a_kept_workspace_has_gained(project):
     write(project.copy_in(name="job").workspace, {"first": ""})
     assert (project.copy_in(fork="job").workspace / "first").exists()
+
+
+def test_an_edit_to_a_file_that_a_killed_follow_up_had_yet_to_write_keeps_the_sandbox(project, host):
+    run = project.copy_in(name="job")
+    write(host, {"other": "user\n"})
+    snap("in", "--continue", "job", cwd=host, at="kill:continue.recorded:1", code=-signal.SIGKILL)
+    write(run.workspace, {"other": "precious\n"})
+    assert "a follow-up was cut short" in snap("stop", "--yes", cwd=host, code=4).err
+    (run.workspace / "other").unlink()
+    assert read(project.copy_in(continue_run="job").workspace) == read(host)
+
+
+def test_a_lent_folder_that_the_user_stops_ignoring_is_ordinary_work(project, host):
+    write(host, {".gitignore": "vendor\n", "vendor/old": ""})
+    project.copy_in(name="job", deps=True)
+    write(host, {".gitignore": "node_modules\n", "node_modules/new": ""})
+    run = project.copy_in(continue_run="job")
+    assert run.copied_in.lent == () and "lacks node_modules" in run.copied_in.warnings[0]
+    assert changes(worked(run, {"vendor/new": ""}).diff()) == [("added", "vendor/new")]
+
+
+def test_a_chain_of_forks_can_be_applied_one_after_another(project, host):
+    chain = [worked(project.copy_in(name="first"), {"other": "1\n"})]
+    chain.append(worked(project.copy_in(name="second", fork="first"), {"other": "2\n"}))
+    chain.append(worked(project.copy_in(fork="second"), {"other": "other\n"}))
+    for run in chain:
+        assert run.apply().warnings == () and read(host)["other"] == b"".join(
+            project.cat(f"{run.name}:other")
+        )
+
+
+def test_a_fork_names_the_inherited_files_that_a_sibling_has_delivered_otherwise(project, host):
+    worked(project.copy_in(name="job"), {"scratch": ""})
+    sibling, fork = worked(project.copy_in(fork="job"), {}), project.copy_in(name="tidy", fork="job")
+    (fork.workspace / "scratch").unlink()
+    worked(fork, {"own": ""})
+    assert sibling.apply().warnings == ()
+    assert "its own state of scratch" in fork.apply().warnings[0]
+    snap("restore", "tidy@result", "--yes", "--", "scratch", cwd=host)
+    assert "scratch" not in read(host)

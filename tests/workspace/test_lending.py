@@ -108,13 +108,14 @@ def test_patterns_and_the_projects_own_list_choose_further_paths(project, host):
 
 
 def test_a_copy_names_the_workspace_where_the_original_named_the_project(project, host):
-    mentions = f"#!{host}/env/bin/python\n-I{host}/src file://{host} {host}-other /other{host} '{host}'\n"
+    others = f"{host}-other {host}/../x /other{host}"
+    mentions = f"#!{host}/env/bin/python\n-I{host}/src file://{host} {others} '{host}'\n"
     package = "env/lib/python3/site-packages"
     files = {"env/bin/pip": Executable(mentions.encode()), f"{package}/app.pth": f"{host}/src\n"}
     untouched = {f"{package}/six/data.py": str(host), "env/binary": f"\0{host}", "env/pyvenv.cfg": ""}
     write(host, {".gitignore": "env\n", "env/link": Link(f"{host}/src"), **files, **untouched})
     there = project.copy_in(with_paths=["env"]).workspace
-    expected = f"#!{there}/env/bin/python\n-I{there}/src file://{there} {host}-other /other{host} '{there}'\n"
+    expected = f"#!{there}/env/bin/python\n-I{there}/src file://{there} {others} '{there}'\n"
     assert read(there / "env", "env/") == {
         "env/bin/pip": Executable(expected.encode()),
         f"{package}/app.pth": f"{there}/src\n".encode(),

@@ -168,3 +168,17 @@ def test_a_merge_in_progress_and_a_broken_repository_inside_do_no_harm(host):
     write(host, {"old/.git": "gitdir: /gone\n", "old/file": ""})
     done = snap("run", "--dev", "--", "sh", "-c", "git commit -qm Merge; git log -1 --format=%P", cwd=host)
     assert len(done.out.split()) == 2 and "old gets no Git repository" in done.err
+
+
+@pytest.mark.parametrize(
+    "work", ["git tag own", "git remote add own /own", "echo 1 > own; git add own; rm own"]
+)
+def test_a_follow_up_keeps_a_repository_with_any_work_of_the_runs(host, work):
+    snap("run", "--git", "--keep", "--name", "job", "--", "sh", "-ec", work, cwd=repository(host))
+    commit_all(host, "third")
+    assert (
+        "own"
+        in snap(
+            "run", "--continue", "job", "--", "sh", "-c", "git tag; git remote; git ls-files", cwd=host
+        ).out
+    )

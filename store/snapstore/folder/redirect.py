@@ -25,7 +25,7 @@ class Redirect:
         # first, since it may lie inside the project.
         start = rb"(?:(?<![\w.\-/@~})*])|(?<=file://)|(?<=-[IL]))"
         either = b"|".join(map(re.escape, [self._workspace, *self._spellings]))
-        return re.compile(start + b"(?:" + either + rb")(?![\w.\-\x80-\xff])")
+        return re.compile(start + b"(?:" + either + rb")(?![\w.\-+@~\x80-\xff]|/\.\.(?![^/\s]))")
 
     def is_needed(self, text: bytes) -> bool:
         return self.applied(text) != text

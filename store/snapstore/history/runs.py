@@ -92,8 +92,8 @@ class SandboxRecord(Struct, frozen=True, omit_defaults=True):
     """Links of the base whose targets lie in the project's own folder."""
     setup: str = ""
     is_set_up: bool = False
-    outdated: list[bytes] = []
-    """The paths that a follow-up has yet to write. Until then, the run's `start` says what they hold."""
+    outdated: list[Edit] = []
+    """What a follow-up has yet to write into the workspace."""
 
 
 class Process(Struct, frozen=True):
@@ -162,6 +162,8 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
     """The flags that a follow-up keeps, as JSON, without the values of variables."""
     parent: str | None = None
     """The run that it was forked from."""
+    inherited: list[bytes] = []
+    """For a fork: the files that the runs which it descends from have changed."""
     started_empty: bool = False
     """It started from an empty tree, so a follow-up brings in nothing of the project either."""
     marked: list[bytes] = []

@@ -64,6 +64,7 @@ def start(
             run,
             parent=fork_of.name,
             marked=fork_of.marked,
+            inherited=fork_of.inherited,
             base=fork_of.base,
             out_options=fork_of.out_options,
             private=fork_of.private,

@@ -119,6 +119,7 @@ def _apply(
         if not options.allow_links and any(item.reason is SkipReason.LINK for item in skipped):
             hint += ", and `--allow-links` applies the links that it left"
         raise InputError("nothing_staged", message, hint)
+    inherited = forks.warn_of_differences(objects, write, run, result, only)
     plan = plan_with(write, edits, options, "the change" if is_new else f"run {run.name}", private)
     outcome = outcome_of(
         plan,
@@ -127,7 +128,8 @@ def _apply(
         skipped_by_write(skipped + doubtful, run.skipped, only),
         write.warnings(plan, project, notes, f"when run {run.name} started")
         + _dependency_warning(plan)
-        + _marker_warnings(objects, run, plan),
+        + _marker_warnings(objects, run, plan)
+        + inherited,
     )
     since = "since that change" if is_new else f"since run {run.name} started"
     refuse_conflicts(outcome, options, "apply", since)

@@ -11,7 +11,7 @@ from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.history import naming, runs, transitions
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, RunRef
-from snapstore.operations import copy_out, loans, new_sandbox, policies, run_base, sensitive_paths
+from snapstore.operations import copy_out, forks, loans, new_sandbox, policies, run_base, sensitive_paths
 from snapstore.operations.new_sandbox import Order, Plan
 from snapstore.operations.run_base import Source
 from snapstore.results.runs import CopyIn
@@ -51,7 +51,9 @@ def copy_in(
     with session.working(progress, cancel, transfer=plan.wish.choice.may_stall) as work:
         base, notes_id = run_base.record(session, project, source, work)
         if parent is not None:
-            parent = replace(parent, out_options=run_base.keeping_staged_files(session, parent, base.notes))
+            out_options = run_base.keeping_staged_files(session, parent, base.notes)
+            inherited = forks.inherited_paths(session.objects, project, parent)
+            parent = replace(parent, out_options=out_options, inherited=inherited)
         with (
             new_sandbox.provided(session, project, plan, base, notes_id, work) as provided,
             session.objects.database.writing() as transaction,

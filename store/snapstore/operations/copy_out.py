@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from snapstore import pause
 from snapstore.compare.edits import all_edits, edited_tree, edits_to_apply, visible
-from snapstore.compare.skipped import IGNORED_REASONS, SkippedPath, SkipReason
+from snapstore.compare.skipped import IGNORED_REASONS, SkippedOnDisk, SkippedPath, SkipReason
 from snapstore.compare.tree_diff import differences
 from snapstore.compare.tree_target import TreeTarget
 from snapstore.errors import InputError, MachineError, SnapstoreError
@@ -125,7 +125,7 @@ def _from_workspace(
         accept_growth=not options.is_last,
     )
     with Ingest(session.objects, work) as ingest:
-        found = _as_if_updated(session, ingest, run, workspace.scan(request, ingest, work))
+        found = _as_if_updated(ingest, run, workspace.scan(request, ingest, work))
         found, damaged = power_cut.without_damage(session.objects, ingest, workspace, run, found)
         skipped, moved_away = _skipped(session, ingest, run, workspace, found, rules)
         warnings = []
@@ -155,13 +155,21 @@ def _request(session: Session, run: RunRecord, base: bytes, rules: RuleOptions) 
     return copy_request(session.objects.root(base), starting, rules, runs.require_sandbox(run).extras)
 
 
-def _as_if_updated(session: Session, ingest: Ingest, run: RunRecord, found: Scan) -> Scan:
+def _as_if_updated(ingest: Ingest, run: RunRecord, found: Scan) -> Scan:
     """The user's edits that a follow-up has not yet written must not pass for changes by the run."""
     if not (outdated := runs.require_sandbox(run).outdated):
         return found
-    start = TreeTarget(session.objects.read_tree, session.objects.root(run.start))
-    states = {path: start.state(path) for path in outdated}
-    return found._replace(root=edited_tree(found.read_tree, found.root, states, ingest.add_tree))
+    on_disk = TreeTarget(found.read_tree, found.root)
+    detail = "it has changed since a follow-up was cut short; save what you need of it, then delete it there"
+    unexplained = [
+        SkippedOnDisk(edit.path, SkipReason.UNSTABLE, detail)
+        for edit in outdated
+        if on_disk.state(edit.path) not in (edit.old, edit.new, None)
+    ]
+    root = edited_tree(
+        found.read_tree, found.root, {edit.path: edit.new for edit in outdated}, ingest.add_tree
+    )
+    return found._replace(root=root, skipped=sorted(found.skipped + unexplained))
 
 
 def _scan_source(

@@ -34,9 +34,7 @@ def execute(session: Session, ref: RunRef, launch: Launch, more: SandboxOptions)
         workspace = kinds.of_run(session, run)
         if sandbox.outdated:
             message = f"a follow-up to run {ref.name} was cut short before its workspace was ready"
-            raise InputError(
-                "damaged_workspace", message, f"`snap run --continue {ref.name}` starts it again"
-            )
+            raise InputError("damaged_workspace", message, f"`snap run --continue {ref.name}` finishes it")
         if workspace.has_files and (power_cut.has_restarted(run) or power_cut.damaged_paths(run)):
             _refuse_if_damaged(session, ref, launch)
         with workspace.prepared(policies.sandbox_paths(session, ref.project), resolved, launch) as paths:
@@ -71,9 +69,10 @@ def warnings_for(session: Session, ref: RunRef, program: str | None, more: Sandb
         and stands_in_for_project(resolved, places)
     ):
         return tuple(
-            f"{os.fsdecode(path)} is no longer lent, since the folder above it was moved or deleted"
+            f"{os.fsdecode(path)} is no longer lent, since it or a folder above it was moved or deleted"
             for path, how in sandbox.lent.items()
-            if how == "overlay" and not os.path.isdir(os.path.join(folder, path))
+            if how == "overlay"
+            and not all(os.path.isdir(os.path.join(top, path)) for top in (folder, ref.project.folder))
         )
     is_confined = resolved is not None and resolved.provider_name != "local"
     return tuple(

@@ -12,6 +12,7 @@ from snapstore import pause
 from snapstore.compare import plan as merging
 from snapstore.compare import tree_merge
 from snapstore.compare.edits import all_edits, has_kind
+from snapstore.compare.tree_target import TreeTarget
 from snapstore.errors import InputError, os_errors
 from snapstore.folder import dependencies
 from snapstore.folder.ignore.patterns import literal_pattern
@@ -21,6 +22,7 @@ from snapstore.history import queues, runs, transitions
 from snapstore.history.runs import RunRecord, RunRef, SandboxRecord, WorkspaceState
 from snapstore.history.transitions import FollowUp, OvertakenError
 from snapstore.history.tree_notes import TreeNotes
+from snapstore.objects import paths
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import Kind, TreeEntry
 from snapstore.operations import (
@@ -109,7 +111,7 @@ def _collect_work(
         message = f"the sandbox of run {ref.name} holds work that could not be copied out, at {path}"
         raise InputError("damaged_workspace", message, f"`snap out {ref.name}` lists it, and says what to do")
     run = session.load_run(ref)
-    is_usable = run.sandbox is not None and not run.sandbox.outdated and not run.result_is_foreign
+    is_usable = not run.result_is_foreign
     return is_usable and kinds.of_run(session, run).has_files
 
 
@@ -233,12 +235,21 @@ def _update_sandbox(
         runs.require_result(run),
     )
     found = sensitive_paths.search(session, project, start.view, work, stored=True)
-    outdated = [edit.path for edit in all_edits(objects.read_tree, present, root.id)]
+    outdated = {edit.path: edit for edit in all_edits(objects.read_tree, present, root.id)}
+    wanted = TreeTarget(objects.read_tree, root)
+    outdated |= {edit.path: replace(edit, new=wanted.state(edit.path)) for edit in sandbox.outdated}
+    # A lent folder that the user no longer ignores has become part of the project.
+    rules = RuleBook(start.notes)
+    adopted = {
+        path for path in sandbox.extras if wanted.state(path) and not rules.ignoring_pattern(path, True)
+    }
     record = replace(
         new_sandbox.with_sensitive_paths(sandbox, found, project),
         options=policies.encode_options(plan.options),
         reusable=sandbox.reusable and plan.wish.choice.may_reuse,
-        outdated=outdated,
+        outdated=list(outdated.values()),
+        extras=[path for path in sandbox.extras if path not in adopted],
+        lent={path: how for path, how in sandbox.lent.items() if path not in adopted},
         last_seen=WorkspaceState(root.id, time.time_ns(), power_cut.boot_id()),
     )
 
@@ -246,22 +257,27 @@ def _update_sandbox(
         commit(record, found)
         pause.point("continue.recorded")
 
-    has_git = sandbox.lending is not None and sandbox.lending.repositories
     decision = (
         loans.decide(session, project, start, plan.wish._replace(typed_paths=[]), work)
-        if has_git
+        if sandbox.lending
         else Decision()
     )
     contents = Contents(root, start.notes, notes_id, start.private, project.folder, decision.loan)
-    filled = workspace.update(objects.root(present), contents, before_writing, work)
+    filled = workspace.update(
+        objects.root(present), [edit.path for edit in sandbox.outdated], contents, before_writing, work
+    )
     with objects.database.writing() as transaction:
         transitions.record_update(
             transaction, ref, WorkspaceState(root.id, time.time_ns(), power_cut.boot_id())
         )
     warnings = decision.warnings + filled.warnings
+    if lacking := [
+        os.fsdecode(path) for path in decision.loan.paths if not paths.is_within(path, set(record.extras))
+    ]:
+        warnings += (f"the kept sandbox lacks {', '.join(lacking[:3])}; a new one would get that",)
     if manifest := next(filter(dependencies.is_manifest, outdated), None):
         warnings += (f"you have changed {os.fsdecode(manifest)}, so the sandbox may lack dependencies",)
-    filled = filled._replace(leftovers=[], lent=sandbox.lent)
+    filled = filled._replace(leftovers=[], lent=record.lent)
     return new_sandbox.report(
         project, start, found, Decision(warnings=warnings), filled, workspace.transferred_bytes()
     )

@@ -1,23 +1,29 @@
 """Keeps the bases of a run's forks, and of its earlier results, in step with what the project has received.
 
 A fork starts with its parent's work. Once the parent has delivered that, the fork must build on it and not
-deliver it a second time. Once the parent is undone, the fork must deliver it again.
+deliver it a second time. Once the parent is undone, the fork must deliver it again. That
+work can also arrive or leave in other ways, so a fork's first apply checks the project for it.
 """
 
+import os
 from itertools import islice, takewhile
 
 from snapstore.compare.edits import FOLDER, Edit, all_edits, edited_tree, is_folder
+from snapstore.compare.tree_diff import PathFilter
 from snapstore.compare.tree_target import TreeTarget
 from snapstore.history import log, runs, transitions
 from snapstore.history.projects import ProjectRef
-from snapstore.history.runs import RunRecord
+from snapstore.history.runs import RunRecord, UndoRecord
 from snapstore.objects import paths
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.transaction import Transaction
+from snapstore.objects.trees import Kind
+from snapstore.operations.folder_transaction import FolderTransaction
 from snapstore.work import Work
 
 _MOST_EARLIER_RESULTS = 20
+_MOST_NAMED = 5
 
 
 def follow(objects: ObjectStore, project: ProjectRef, before: RunRecord, work: Work) -> None:
@@ -36,10 +42,10 @@ def follow(objects: ObjectStore, project: ProjectRef, before: RunRecord, work: W
     is_undo = run.applies < before.applies
     with Ingest(objects, work) as ingest:
         fork_bases = [
-            (fork, _moved(objects, ingest, edits, fork.base, fork.start, is_undo)) for fork in forks
+            (fork, _moved(objects, ingest, edits, fork.base, starts, is_undo)) for fork, starts in forks
         ]
         entry_bases = [
-            (e, _moved(objects, ingest, edits, e.base, e.tree, is_undo))
+            (e, _moved(objects, ingest, edits, e.base, [e.tree], is_undo))
             for e in earlier
             if e.base and objects.has_tree(e.base)
         ]
@@ -50,26 +56,61 @@ def follow(objects: ObjectStore, project: ProjectRef, before: RunRecord, work: W
                 log.amend(transaction, project, entry.number, base=base)
 
 
-def _descendants(transaction: Transaction, project: ProjectRef, parent: RunRecord) -> list[RunRecord]:
-    """Those that still have work to deliver against the base that they inherited."""
-    names, found = {parent.name}, []
+def inherited_paths(objects: ObjectStore, project: ProjectRef, parent: RunRecord) -> list[bytes]:
+    """The files that the parent, and the runs that it descends from, have changed."""
+    with objects.database.reading() as transaction:
+        applies = [
+            undo for _, undo in transaction.records(runs.undo_prefix(project, parent.name), UndoRecord)
+        ]
+    edits = all_edits(objects.read_tree, parent.base, runs.require_result(parent))
+    edits += [step for undo in applies for step in undo.steps]
+    return sorted({*parent.inherited, *(edit.path for edit in edits if not edit.involves(Kind.DIRECTORY))})
+
+
+def warn_of_differences(
+    objects: ObjectStore, write: FolderTransaction, run: RunRecord, result: bytes, only: PathFilter
+) -> tuple[str, ...]:
+    """For inherited files that the apply has no change for, although the project's are not the fork's."""
+    if run.applies or not run.inherited:
+        return ()
+    in_base, in_result = (TreeTarget(objects.read_tree, objects.root(tree)) for tree in (run.base, result))
+    sides = (
+        Edit(path, in_base.state(path), in_result.state(path)) for path in run.inherited if only.selects(path)
+    )
+    unchanged = [edit for edit in sides if edit.old == edit.new and not is_folder(edit.new)]
+    if not (differing := [os.fsdecode(conflict.path) for conflict in write.plan(unchanged).conflicts]):
+        return ()
+    more = f" and {len(differing) - _MOST_NAMED:,} more" if len(differing) > _MOST_NAMED else ""
+    named = ", ".join(differing[:_MOST_NAMED]) + more
+    return (
+        f"the project keeps its own state of {named}, which differs from that in run {run.name};"
+        f" `snap restore {run.name}@result -- PATH` takes the run's",
+    )
+
+
+def _descendants(
+    transaction: Transaction, project: ProjectRef, parent: RunRecord
+) -> list[tuple[RunRecord, list[bytes]]]:
+    """Those that still have the base that they inherited, each with the starts on the way down to it."""
+    starts: dict[str, list[bytes]] = {parent.name: []}
+    found = []
     for run in reversed(runs.all_runs(transaction, project)):
-        if run.number > parent.number and run.parent in names:
-            names.add(run.name)
-            found += [] if run.discarded or run.rebased or run.applies else [run]
+        if run.number > parent.number and run.parent is not None and run.parent in starts:
+            starts[run.name] = [*starts[run.parent], *([] if run.rebased else [run.start])]
+            found += [] if run.discarded or run.rebased or run.applies else [(run, starts[run.name])]
     return found
 
 
 def _moved(
-    objects: ObjectStore, ingest: Ingest, edits: list[Edit], base: bytes, start: bytes, is_undo: bool
+    objects: ObjectStore, ingest: Ingest, edits: list[Edit], base: bytes, starts: list[bytes], is_undo: bool
 ) -> bytes:
-    """`base` with those of `edits` that deliver what `start` has, or take it back. The rest is later work."""
-    in_base, in_start = (TreeTarget(objects.read_tree, objects.root(tree)) for tree in (base, start))
+    """`base` with those of `edits` that deliver what one of `starts` has, or take that back."""
+    in_base, *in_starts = (TreeTarget(objects.read_tree, objects.root(tree)) for tree in (base, *starts))
     states = {
         edit.path: edit.new
         for edit in edits
         if in_base.state(edit.path) == edit.old
-        and in_start.state(edit.path) == (edit.old if is_undo else edit.new)
+        and any(start.state(edit.path) == (edit.old if is_undo else edit.new) for start in in_starts)
     }
     # A folder goes only if all that the base has in it goes too.
     for path in sorted((path for path, state in states.items() if not is_folder(state)), reverse=True):

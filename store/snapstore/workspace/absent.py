@@ -28,7 +28,12 @@ class NoWorkspace(Workspace):
         return Filled()
 
     def update(
-        self, present: TreeEntry, contents: Contents, before_writing: Callable[[], None], work: Work
+        self,
+        present: TreeEntry,
+        unwritten: list[bytes],
+        contents: Contents,
+        before_writing: Callable[[], None],
+        work: Work,
     ) -> NoReturn:
         self._refuse("start it without `--no-workspace`")
 

@@ -90,10 +90,18 @@ class GuestWorkspace(Workspace):
         return self._send(contents, None, work)
 
     def update(
-        self, present: TreeEntry, contents: Contents, before_writing: Callable[[], None], work: Work
+        self,
+        present: TreeEntry,
+        unwritten: list[bytes],
+        contents: Contents,
+        before_writing: Callable[[], None],
+        work: Work,
     ) -> Filled:
         everything = RuleBook(Rules(RuleOptions(exclude=(b"*",))))
-        last, guest = send.LastRun(present, (everything, everything), [], resend_fetched=False), self._awake()
+        last, guest = (
+            send.LastRun(present, (everything, everything), unwritten, resend_fetched=False),
+            self._awake(),
+        )
         before_writing()
         return Filled(send.send_base(guest, self._session.objects, contents.root, last, work))
 

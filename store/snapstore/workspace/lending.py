@@ -87,13 +87,14 @@ def renew_repositories(
         if source.folder not in lent.repositories or not _is_plain_folder(os.fsdecode(folder)):
             continue
         number = lent.repositories.index(source.folder)
-        if private_git.is_current(source, state, number):
+        if private_git.is_current(source, folder, state, number):
             continue
-        if private_git.has_own_history(folder):
-            yield (
-                "the sandbox keeps the run's own Git history, which lacks your new commits; there they look"
-                " like uncommitted changes, and if the command drops them, that is staged"
-            )
+        if private_git.has_own_work(source, folder):
+            if not private_git.has_same_head(source, state, number):
+                yield (
+                    "the sandbox keeps the run's own Git repository, which lacks your new commits; there they"
+                    " look like uncommitted changes, and if the command drops them, that is staged"
+                )
             continue
         with open_root(workspace) as workspace_fd:
             remove_path(workspace_fd, paths.join(source.folder, b".git"))

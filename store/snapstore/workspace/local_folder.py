@@ -4,8 +4,9 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 
-from snapstore.compare.edits import Edit, all_edits, has_kind
+from snapstore.compare.edits import Edit, all_edits, has_kind, is_folder
 from snapstore.compare.plan import make_plan
+from snapstore.compare.tree_target import TreeTarget
 from snapstore.errors import InputError
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.file_reader import FileReader
@@ -69,19 +70,28 @@ class FolderWorkspace(Workspace):
         return self.lend(Filled(writer.written_files), contents, work)
 
     def update(
-        self, present: TreeEntry, contents: Contents, before_writing: Callable[[], None], work: Work
+        self,
+        present: TreeEntry,
+        unwritten: list[bytes],
+        contents: Contents,
+        before_writing: Callable[[], None],
+        work: Work,
     ) -> Filled:
         objects = self._session.objects
-        # What could not be read in the project is simply absent here.
-        edits = [
-            Edit(
-                edit.path,
-                *(None if has_kind(side, Kind.UNREADABLE) else side for side in (edit.old, edit.new)),
-            )
-            for edit in all_edits(objects.read_tree, present.id, contents.root.id)
-        ]
+        edits = {edit.path: edit for edit in all_edits(objects.read_tree, present.id, contents.root.id)}
+        wanted = TreeTarget(objects.read_tree, contents.root)
         with open_root(self._root) as root_fd, closing(FileReader(root_fd, None, work)) as reader:
-            plan = make_plan(edits, FolderTarget(self._root, root_fd, reader))
+            target = FolderTarget(self._root, root_fd, reader)
+            edits |= {path: Edit(path, target.state(path), wanted.state(path)) for path in unwritten}
+            # What could not be read in the project is simply absent here.
+            readable = (
+                Edit(
+                    path,
+                    *(None if has_kind(side, Kind.UNREADABLE) else side for side in (edit.old, edit.new)),
+                )
+                for path, edit in sorted(edits.items())
+            )
+            plan = make_plan([e for e in readable if not (is_folder(e.old) and is_folder(e.new))], target)
             if plan.conflicts:
                 path = os.fsdecode(os.path.join(self._root, plan.conflicts[0].path))
                 message = (

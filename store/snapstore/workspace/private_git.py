@@ -78,9 +78,27 @@ def tips_path(state: bytes, number: int) -> bytes:
     return os.path.join(state, b"tips-%d" % number)
 
 
-def is_current(source: Repository, state: bytes, number: int) -> bool:
-    """Whether the project is still at the commit that the private repository started from."""
+def is_current(source: Repository, folder: bytes, state: bytes, number: int) -> bool:
+    """Whether the project still has the branch and the commits that the private repository started with."""
+    head = read_outside_file(os.path.join(folder, b".git/HEAD"))
+    return head == source.head + b"\n" and read_outside_file(tips_path(state, number)) == _tips(source)
+
+
+def has_same_head(source: Repository, state: bytes, number: int) -> bool:
     return (read_outside_file(tips_path(state, number)) or b"").split()[:1] == _tips(source).split()[:1]
+
+
+def has_own_work(source: Repository, folder: bytes) -> bool:
+    """Whether a command has made an object, a ref or a setting there."""
+    git_dir = os.path.join(folder, b".git")
+    with suppress(OSError):
+        return (
+            has_own_history(folder)
+            or os.path.exists(os.path.join(git_dir, b"refs/tags"))
+            or os.listdir(os.path.join(git_dir, b"objects")) != [b"info"]
+            or read_outside_file(os.path.join(git_dir, b"config")) != _config(source)
+        )
+    return True
 
 
 def has_own_history(folder: bytes) -> bool:

@@ -96,11 +96,17 @@ class Workspace(Protocol):
         raise damaged("the pool names a workspace that could never have been parked")
 
     def update(
-        self, present: TreeEntry, contents: Contents, before_writing: Callable[[], None], work: Work
+        self,
+        present: TreeEntry,
+        unwritten: list[bytes],
+        contents: Contents,
+        before_writing: Callable[[], None],
+        work: Work,
     ) -> Filled:
         """For a run that goes on: writes what differs from `present`. Lent and other ignored paths stay.
 
-        If it has to refuse, it does so before it calls `before_writing`.
+        An earlier update was cut short before it had written all of `unwritten`. If this one has to refuse,
+        it does so before it calls `before_writing`.
         """
 
     def scan(self, request: ScanRequest, ingest: Ingest, work: Work) -> Scan:
