@@ -16,6 +16,7 @@ from snapstore.sandbox.policy.schema import (
     SandboxOptions,
     SandboxSettings,
     Settings,
+    WorkspaceSettings,
 )
 from snapstore.sandbox.providers import mounts
 from snapstore.sandbox.providers.interface import SandboxPaths
@@ -44,6 +45,7 @@ def some(values):
 providers, isolations = maybe(*PROVIDERS), maybe("reuse", "fresh")
 modes = maybe("allow_all", "block", "cidr_allow_list")
 networks = st.builds(NetworkSettings, modes, st.none() | some(RANGES))
+switches = dict.fromkeys(["dev", "deps", "git", "tracked"], maybe(True, False))
 settings_files = st.builds(
     Settings,
     st.builds(
@@ -53,10 +55,18 @@ settings_files = st.builds(
         providers=st.dictionaries(st.sampled_from(PROVIDERS), st.builds(ProviderSwitch, maybe(True, False))),
     ),
     networks,
+    st.builds(WorkspaceSettings, **switches),
     st.dictionaries(st.just("e"), st.builds(Environment, provider=providers, network=networks)),
     st.dictionaries(
         st.just("a"),
-        st.builds(Agent, provider=providers, network=networks, isolation=isolations, environment=maybe("e")),
+        st.builds(
+            Agent,
+            provider=providers,
+            network=networks,
+            isolation=isolations,
+            environment=maybe("e"),
+            **switches,
+        ),
     ),
 )
 sandbox_files = st.builds(
@@ -76,6 +86,7 @@ flags = st.builds(
     agent=maybe("a"),
     network=modes,
     allow_hosts=some(ENTRIES),
+    **switches,
 )
 
 
@@ -118,6 +129,11 @@ def test_nothing_loosens_the_administrators_layer(layers, options):
     assert policy.no_temporary_writes.value or not sandbox.disable_tmp_write
     assert not policy.build_cache.value or sandbox.enable_shared_build_cache is not False
     assert policy.isolation.value == "fresh" or chosen.isolation != "fresh"
+    ceiling = layers.administrator.settings.workspace
+    for name in ("deps", "git", "tracked"):
+        own = getattr(ceiling, name)
+        if own is False or (own is None and ceiling.dev is False and name != "tracked"):
+            assert not getattr(policy.workspace, name).value
     assert chosen.provider in (None, "local", policy.provider and policy.provider.value)
     assert {name for name, switch in chosen.providers.items() if switch.enabled is False} <= set(
         policy.disabled
@@ -144,6 +160,8 @@ def test_a_project_loosens_nothing_without_a_question(layers, options):
         assert {g.real for g in policy.read_only} <= {g.real for g in without.read_only + without.writable}
         assert TYPES_BY_STRICTNESS.index(policy.type.value) <= TYPES_BY_STRICTNESS.index(without.type.value)
         assert policy.no_temporary_writes.value >= without.no_temporary_writes.value
+        for name in ("deps", "git", "tracked"):
+            assert getattr(policy.workspace, name).value <= getattr(without.workspace, name).value
 
 
 PLACES = ["", "work", "work/app", "work/app/src", "data", "data/store", "data/store/packs", "data/more"]
