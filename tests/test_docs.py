@@ -87,6 +87,7 @@ def test_the_settings_of_the_manual_are_valid(project, config):
     page = TOP / "docs/sandboxes.md"
     write(config, {"settings.toml": blocks(page, "toml")[0], "sandbox.json": blocks(page, "json")[0]})
     assert project.policy(SandboxOptions(agent="qa")).command == ("pytest",)
+    (config / "sandbox.json").unlink()
     for name in ("agents.md", "workspaces.md"):
         write(config, {"settings.toml": blocks(TOP / "docs" / name, "toml")[0]})
         values = project.policy(SandboxOptions(agent="mine" if name == "agents.md" else None)).values
