@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from snapstore.errors import limit_passed
 
@@ -63,3 +63,9 @@ def parents(path: bytes) -> Iterator[bytes]:
 def is_within(path: bytes, folders: set[bytes] | frozenset[bytes]) -> bool:
     """Whether `path` is one of `folders` or lies below one."""
     return path in folders or b"" in folders or not folders.isdisjoint(parents(path))
+
+
+def listed(these: Sequence[bytes], most: int) -> str:
+    """For a message: the first few paths, and how many more there are."""
+    more = f" and {len(these) - most:,} more" if len(these) > most else ""
+    return ", ".join(map(os.fsdecode, these[:most])) + more

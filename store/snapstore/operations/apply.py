@@ -16,6 +16,7 @@ from snapstore.history import naming, runs, transitions
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, RunRef, UndoRecord
 from snapstore.history.tree_notes import TreeNotes
+from snapstore.objects import paths
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import REGULAR_KINDS
@@ -149,8 +150,7 @@ def _dependency_warning(plan: Plan) -> tuple[str, ...]:
     changed = [step.path for step in plan.steps if step.new and dependencies.is_manifest(step.path)]
     if not changed:
         return ()
-    more = f" and {len(changed) - 1:,} more" if len(changed) > 1 else ""
-    named = os.fsdecode(min(changed, key=len)) + more
+    named = paths.listed(sorted(changed, key=len), 1)
     return (f"this changes {named}, so dependencies may need installing in the project",)
 
 

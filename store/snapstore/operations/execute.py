@@ -10,6 +10,7 @@ from snapstore import pause
 from snapstore.errors import InputError, os_errors
 from snapstore.history import runs, transitions
 from snapstore.history.runs import Process, RunRecord, RunRef, SandboxRecord
+from snapstore.objects import paths as tree_paths
 from snapstore.objects import reserve
 from snapstore.operations import copy_out, policies, run_control
 from snapstore.operations.ways_back import WaysBack
@@ -150,8 +151,7 @@ def _refuse_if_damaged(session: Session, ref: RunRef, launch: Launch) -> None:
     """Once a command has worked on damaged files, the damage can no longer be told from its work."""
     copy_out.from_workspace(session, ref, copy_out.Options(allow_empty=True), None, launch.cancel)
     if damaged := power_cut.damaged_paths(session.load_run(ref)):
-        more = f" and {len(damaged) - 1:,} more" if len(damaged) > 1 else ""
-        named = os.fsdecode(min(damaged)) + more
+        named = tree_paths.listed(sorted(damaged), 1)
         message = f"a power cut seems to have damaged the workspace of run {ref.name}: {named}"
         hint = (
             f"its undamaged work is staged; `snap out {ref.name}` lists the damage,"

@@ -111,8 +111,7 @@ def _collect_work(
         message = f"the sandbox of run {ref.name} holds work that could not be copied out, at {path}"
         raise InputError("damaged_workspace", message, f"`snap out {ref.name}` lists it, and says what to do")
     run = session.load_run(ref)
-    is_usable = not run.result_is_foreign
-    return is_usable and kinds.of_run(session, run).has_files
+    return not run.result_is_foreign and kinds.of_run(session, run).has_files
 
 
 def _check_same_sandbox(

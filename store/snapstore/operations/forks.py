@@ -1,11 +1,10 @@
 """Keeps the bases of a run's forks, and of its earlier results, in step with what the project has received.
 
 A fork starts with its parent's work. Once the parent has delivered that, the fork must build on it and not
-deliver it a second time. Once the parent is undone, the fork must deliver it again. That
-work can also arrive or leave in other ways, so a fork's first apply checks the project for it.
+deliver it a second time. Once the parent is undone, the fork must deliver it again. That work can also
+arrive or leave in other ways, so a fork's first apply checks the project for it.
 """
 
-import os
 from itertools import islice, takewhile
 
 from snapstore.compare.edits import FOLDER, Edit, all_edits, edited_tree, is_folder
@@ -30,13 +29,15 @@ def follow(objects: ObjectStore, project: ProjectRef, before: RunRecord, work: W
     """`before` is the run as it stood before an apply or an undo."""
     with objects.database.reading() as transaction:
         run = runs.load_run(transaction, before.ref(project))
+        if run.base == before.base:
+            return
         forks = _descendants(transaction, project, run)
         entries = takewhile(
             lambda entry: entry.time_ns >= run.created_ns, log.newest_first(transaction, project)
         )
         numbered = (e for e in entries if run.owns(e) and e.base and e.number != run.numbered_entry)
         earlier = list(islice(numbered, _MOST_EARLIER_RESULTS))
-    if run.base == before.base or not (forks or earlier):
+    if not (forks or earlier):
         return
     edits = all_edits(objects.read_tree, before.base, run.base)
     is_undo = run.applies < before.applies
@@ -78,10 +79,9 @@ def warn_of_differences(
         Edit(path, in_base.state(path), in_result.state(path)) for path in run.inherited if only.selects(path)
     )
     unchanged = [edit for edit in sides if edit.old == edit.new and not is_folder(edit.new)]
-    if not (differing := [os.fsdecode(conflict.path) for conflict in write.plan(unchanged).conflicts]):
+    if not (differing := [conflict.path for conflict in write.plan(unchanged).conflicts]):
         return ()
-    more = f" and {len(differing) - _MOST_NAMED:,} more" if len(differing) > _MOST_NAMED else ""
-    named = ", ".join(differing[:_MOST_NAMED]) + more
+    named = paths.listed(differing, _MOST_NAMED)
     return (
         f"the project keeps its own state of {named}, which differs from that in run {run.name};"
         f" `snap restore {run.name}@result -- PATH` takes the run's",

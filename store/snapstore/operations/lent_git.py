@@ -92,8 +92,7 @@ def history_warnings(
             shown |= {path for path in candidates if path in secret or book.ignoring_pattern(path, False)}
             is_whole &= has_ended and len(globs) <= _MOST_PATHSPECS
     if shown:
-        more = f" and {len(shown) - _MOST_NAMED:,} more" if len(shown) > _MOST_NAMED else ""
-        named = ", ".join(map(os.fsdecode, sorted(shown)[:_MOST_NAMED])) + more
+        named = paths.listed(sorted(shown), _MOST_NAMED)
         yield f"Git's history holds {named}, which the run excludes but can read there; see `--no-git`"
     elif not is_whole:
         yield "Git's history is too long to search for the paths that the run excludes, so it may show them"
