@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 
+_ZERO_BLOCK = bytes(4096)
+
 if sys.platform == "darwin":
     import fcntl
 
@@ -27,10 +29,24 @@ def flush_path(path: str) -> None:
         os.close(fd)
 
 
-def write_all(fd: int, data: bytes) -> None:
+def write_all(fd: int, data: bytes | memoryview) -> None:
     remaining = memoryview(data)
     while remaining:
         remaining = remaining[os.write(fd, remaining) :]
+
+
+def write_sparse(fd: int, data: bytes) -> None:
+    """Appends to a new file, and leaves a hole for each long run of zeros."""
+    view, position = memoryview(data), 0
+    while (hole := data.find(_ZERO_BLOCK, position)) >= 0:
+        write_all(fd, view[position:hole])
+        position = hole
+        while data.startswith(_ZERO_BLOCK, position):
+            position += len(_ZERO_BLOCK)
+        end = os.lseek(fd, position - hole, os.SEEK_CUR)
+        if position == len(data):
+            os.ftruncate(fd, end)
+    write_all(fd, view[position:])
 
 
 def free_bytes(path: str) -> int:

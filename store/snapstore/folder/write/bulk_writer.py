@@ -51,7 +51,7 @@ def is_refused_name(error: OSError, folder: int, name: bytes) -> bool:
 
 def write_blob(blobs: BlobReader, id: bytes, fd: int, work: Work) -> None:
     for piece in blobs.stream(id):
-        disk.write_all(fd, piece)
+        disk.write_sparse(fd, piece)
         work.advance(size=len(piece))
 
 
