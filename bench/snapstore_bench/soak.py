@@ -17,6 +17,7 @@ import threading
 import time
 import traceback
 from collections import Counter
+from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
@@ -42,24 +43,48 @@ def _acknowledge(top: Path, **fields: str) -> None:
         file.write(json.dumps(fields).encode() + b"\n")
 
 
+def create_project(top: Path, number: int) -> None:
+    (top / f"project{number}").mkdir()
+    (top / f"project{number}/README").write_text("A project.\n")
+
+
 class Worker:
     """Each has a project of its own. They draw on the same few contents, so that they share blobs."""
 
-    def __init__(self, top: Path, store: Store, number: int, rng: random.Random) -> None:
-        self._top, self._store, self._rng = top, store, rng
+    def __init__(
+        self,
+        top: Path,
+        store: Store,
+        number: int,
+        rng: random.Random,
+        announce: Callable[[str], object] = lambda _: None,
+    ) -> None:
+        self._top, self._store, self._rng, self._announce = top, store, rng, announce
         self._project = store.project(top / f"project{number}")
 
-    def work(self) -> None:
+    def work(self, count: int | None = None) -> None:
         settle(self._project)
-        actions = [self._snapshot] * 10 + [self._run] * 5 + [self._forget] * 2 + [self._collect]
-        while True:
-            self._rng.choice(actions)()
+        phases = {
+            "snapshot": self.snapshot,
+            "in": self._run,
+            "forget": self._forget,
+            "gc": self._collect,
+        }
+        for _ in itertools.islice(itertools.count(), count):
+            (phase,) = self._rng.choices(list(phases), weights=[10, 5, 2, 1])
+            self._announce(phase)
+            phases[phase]()
 
-    def _snapshot(self) -> None:
+    def snapshot(self) -> None:
         rng, folder = self._rng, self._project.folder
-        content = random.Random(rng.randrange(200)).randbytes(rng.choice([100, 20_000, 600_000]))
         (folder / f"d{rng.randrange(3)}").mkdir(exist_ok=True)
-        (rng.choice(list(folder.glob("d?"))) / str(rng.randrange(3))).write_bytes(content)
+        path = rng.choice(sorted(folder.glob("d?"))) / str(rng.randrange(3))
+        if path.exists() and rng.random() < 0.7:
+            # A small edit becomes a delta, whose base a later `forget` may let go.
+            content = path.read_bytes() + b"edit %d\n" % rng.randrange(3)
+        else:
+            content = random.Random(rng.randrange(200)).randbytes(rng.choice([100, 20_000, 600_000]))
+        path.write_bytes(content)
         expected, keep = fingerprint(folder), rng.choice(["yes", "no", "no"])
         id = self._project.snapshot(labels={"keep": keep}).id
         _acknowledge(self._top, what="snapshot", keep=keep, id=id, fingerprint=expected)
@@ -68,8 +93,10 @@ class Worker:
         run = self._project.copy_in(labels={"keep": "no"})
         name = f"run-{self._rng.getrandbits(64):x}"
         (run.workspace / name).write_text(name)
+        self._announce("out")
         run.stop()
         _acknowledge(self._top, what="staged", path=str(self._project.folder / name))
+        self._announce("apply")
         run.apply()
         _acknowledge(self._top, what="apply")
 
@@ -141,7 +168,12 @@ def _kill_at_random(top: Path, kills: int, rng: random.Random) -> list[str]:
     return problems
 
 
-def _losses(top: Path, records: list[dict[str, str]]) -> list[str]:
+def _acknowledged(top: Path) -> list[dict[str, str]]:
+    return [json.loads(line) for line in (top / "acknowledged").read_text().splitlines()]
+
+
+def losses(top: Path) -> list[str]:
+    records = _acknowledged(top)
     lost = [record["text"] for record in records if record["what"] == "error"]
     with Store.open(top / "store") as store:
         for project in store.projects():
@@ -162,21 +194,34 @@ def _losses(top: Path, records: list[dict[str, str]]) -> list[str]:
     return lost + [f"left {path}" for path in top.glob("project*/**/.snap-*")]
 
 
+def losses_in_a_rebuild(top: Path) -> list[str]:
+    """Deletes the database, and repairs the store."""
+
+    def history(store: Store) -> list[object]:
+        return [(project.name, list(project.log()), project.runs()) for project in store.projects()]
+
+    with Store.open(top / "store") as store:
+        before = history(store)
+    shutil.rmtree(top / "store/db")
+    with Store.open(top / "store") as store:
+        lost = list(map(str, store.verify(repair=True).affected))
+        return lost if history(store) == before else [*lost, "the rebuilt database has another history"]
+
+
 def soak(top: Path, kills: int, seed: int) -> dict[str, object]:
     for number in range(PROCESSES * THREADS_EACH):
-        (top / f"project{number}").mkdir()
-        (top / f"project{number}/README").write_text("A project.\n")
+        create_project(top, number)
     (top / "acknowledged").touch()
     started = time.monotonic()
     problems = _kill_at_random(top, kills, random.Random(seed))
     seconds = round(time.monotonic() - started)
-    records = [json.loads(line) for line in (top / "acknowledged").read_text().splitlines()]
+    records = _acknowledged(top)
     return {
         "kills": kills,
         "seconds": seconds,
         "acknowledged": Counter(record["what"] for record in records),
         "snapshots_checked_out": sum(record.get("keep") == "yes" for record in records),
-        "problems": problems + _losses(top, records),
+        "problems": problems + losses(top) + losses_in_a_rebuild(top),
     }
 
 

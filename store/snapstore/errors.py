@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 
 class SnapstoreError(Exception):
@@ -39,7 +39,7 @@ def damaged(cause: str) -> DamageError:
     return DamageError(
         "damaged",
         f"the store is damaged: {cause}",
-        "`snap verify` names what is affected, and `snap verify --repair` lets a new snapshot mend it",
+        "`snap verify --repair` rebuilds what it can, and names what a new snapshot must mend",
     )
 
 
@@ -73,3 +73,10 @@ def os_errors(action: str = "", path: str | bytes | None = None) -> Iterator[Non
         yield
     except OSError as error:
         raise from_os_error(error, action, path) from error
+
+
+class unless_disk_is_full(AbstractContextManager[None]):
+    """For work that can wait for a later call. It is a class so that type checkers see it end early."""
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        return isinstance(error, MachineError) and error.kind == "disk_full"

@@ -12,12 +12,13 @@ from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.scan.scanner import scan
 from snapstore.folder.write.journal import folder_lock
-from snapstore.history import runs
+from snapstore.history import log, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, RunRef
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
+from snapstore.objects.layout import FORMAT_VERSION
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.transaction import Transaction, decode_record
 from snapstore.work import ProgressCallback, Work, default_jobs
@@ -37,19 +38,20 @@ class Session(NamedTuple):
         cancel: Event | None = None,
         *,
         transfer: bool = False,
+        writes: bool = False,
     ) -> Iterator[Work]:
         """Holds the store's lock, so that nothing the call has found is collected before it is done.
 
-        `transfer` is for a call that talks to a remote or a guest.
+        `transfer` is for a call that talks to a remote or a guest. One that `writes` upgrades the store.
         """
         self.objects.database.check_process()
-        with (
-            os_errors(),
-            Work(self.jobs, progress, cancel) as work,
-            self.objects.lock.transfer(work) if transfer else nullcontext(),
-            self.holding_store(work),
-        ):
-            yield work
+        with os_errors(), Work(self.jobs, progress, cancel) as work:
+            if writes and self.objects.database.store_format() < FORMAT_VERSION:
+                from snapstore.objects.upgrade import upgrade_if_possible
+
+                upgrade_if_possible(self.objects, work)
+            with self.objects.lock.transfer(work) if transfer else nullcontext(), self.holding_store(work):
+                yield work
 
     @contextmanager
     def locking_out_transfers(
@@ -86,6 +88,14 @@ class Session(NamedTuple):
         """Waits for a write to `folder` to end, and keeps the next from starting."""
         return folder_lock(self.objects, folder, work, exclusive=False)
 
+    def ingest(self, work: Work) -> Ingest:
+        """One that expects content like that of the project's newest log entry."""
+        newest = None
+        if self.project is not None:
+            with self.objects.database.reading() as transaction:
+                newest = next(log.newest_first(transaction, self.project), None)
+        return Ingest(self.objects, work, None if newest is None else newest.tree)
+
     def scan_into(self, ingest: Ingest, request: ScanRequest, work: Work) -> Scan:
         return scan(request, work, self.objects, ingest)
 
@@ -100,7 +110,7 @@ class Session(NamedTuple):
     @contextmanager
     def recording(self, request: ScanRequest, work: Work) -> Iterator["Recording"]:
         """Scans and stores. Nothing is kept unless the block uses `committing`."""
-        with Ingest(self.objects, work) as ingest:
+        with self.ingest(work) as ingest:
             yield Recording(self.scan_into(ingest, request, work), ingest, request.root)
 
 

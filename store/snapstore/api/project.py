@@ -87,7 +87,7 @@ class Project(TreeAccess):
         options = rule_options(exclude, include, no_ignore, tracked)
         request = ScanRequest(project.folder, options, rehash=rehash)
         with (
-            session.working(progress, cancel) as work,
+            session.working(progress, cancel, writes=True) as work,
             session.steady(project.folder, work),
             session.recording(request, work) as recording,
         ):
@@ -129,7 +129,7 @@ class Project(TreeAccess):
         session, incoming = self._session, archives.Incoming(file, strip_components)
         with (
             archives.spooled(incoming, session.objects.layout, Work(1, progress, cancel)) as spooled,
-            session.working(progress, cancel) as work,
+            session.working(progress, cancel, writes=True) as work,
         ):
             return import_tree.import_stream(session, self._project, spooled, annotation, work)
 
@@ -179,7 +179,7 @@ class Project(TreeAccess):
             import_tree.Annotation(message, tag, labels, force),
         )
         annotation.check()
-        with self._session.working(progress, cancel, transfer=True) as work:
+        with self._session.working(progress, cancel, transfer=True, writes=True) as work:
             return sync.pull(self._session, self._project, ref, address, annotation, work)
 
     def status(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> Diff:
@@ -211,7 +211,7 @@ class Project(TreeAccess):
         """Names a tree, and returns its id. Moving an existing tag needs `force`."""
         naming.check_name(name, "tag")
         session = self._session
-        with session.working() as work:
+        with session.working(writes=True) as work:
             tree = sources.complete(session, ref, work)
             rules = None if tree.sub_path else refs.rules_of(session.objects, self._project, tree)
             with session.objects.database.writing() as transaction:
@@ -220,7 +220,7 @@ class Project(TreeAccess):
 
     def delete_tag(self, name: str) -> str:
         """Returns the id that the tag named."""
-        with self._session.working(), self._session.objects.database.writing() as transaction:
+        with self._session.working(writes=True), self._session.objects.database.writing() as transaction:
             return tags.delete_tag(transaction, self._project, name).tree.hex()
 
     def ignored(
@@ -425,7 +425,7 @@ class Project(TreeAccess):
         from snapstore.operations import apply, write_plans
 
         options = write_plans.WriteOptions(dry_run, merge, on_conflict, allow_protected, paths, allow_links)
-        with self._session.working(progress, cancel) as work:
+        with self._session.working(progress, cancel, writes=not dry_run) as work:
             return apply.apply_between(self._session, self._project, old, new, options, work)
 
     def restore(
@@ -453,7 +453,7 @@ class Project(TreeAccess):
             None if to is None else canonical(to),
             rule_options(exclude, include, no_ignore, tracked),
         )
-        with self._session.working(progress, cancel) as work:
+        with self._session.working(progress, cancel, writes=not dry_run) as work:
             return restore.restore(
                 self._session, self._project, ref, folder, paths, options, expect, dry_run, work
             )
@@ -479,7 +479,7 @@ class Project(TreeAccess):
         from snapstore.operations import undo, write_plans
 
         options = write_plans.WriteOptions(dry_run, merge, on_conflict)
-        with self._session.working(progress, cancel) as work:
+        with self._session.working(progress, cancel, writes=not dry_run) as work:
             return undo.undo_last(self._session, self._project, expect, options, work)
 
     def forget(
@@ -510,7 +510,7 @@ class Project(TreeAccess):
         before = None if older_than is None else time.time_ns() - int(older_than.total_seconds() * 1e9)
         criteria = Criteria(keep_last, before, max_size, dict(labels or {}))
         words = [refs] if isinstance(refs, str) else list(refs)
-        with self._session.working(progress, cancel) as work:
+        with self._session.working(progress, cancel, writes=not dry_run) as work:
             return forget.forget(
                 self._session.objects, self._project, words, entries, criteria, dry_run, work
             )
@@ -533,7 +533,7 @@ class Project(TreeAccess):
         from snapstore.operations import recover, write_plans
 
         options = write_plans.WriteOptions(dry_run, on_conflict="skip" if skip_conflicts else "fail")
-        with self._session.working(progress, cancel) as work:
+        with self._session.working(progress, cancel, writes=not dry_run) as work:
             return recover.recover(self._session, self._project, None, direction, options, work)
 
 

@@ -188,7 +188,7 @@ class Run:
         if tar is None and source is None:
             return copy_out.from_workspace(session, ref, options, progress, cancel)
         if tar is None:
-            with session.working(progress, cancel) as work:
+            with session.working(progress, cancel, writes=True) as work:
                 return copy_out.from_elsewhere(session, ref, copy_out.Source(source), options, work)
         from snapstore.operations import archives
 
@@ -196,7 +196,7 @@ class Run:
         incoming = archives.Incoming(tar, strip_components, deleted=removed)
         with (
             archives.spooled(incoming, session.objects.layout, Work(1, progress, cancel)) as spooled,
-            session.working(progress, cancel) as work,
+            session.working(progress, cancel, writes=True) as work,
         ):
             return copy_out.from_elsewhere(
                 session, ref, copy_out.Source(None, spooled, partial), options, work
@@ -234,7 +234,7 @@ class Run:
         """
         options = WriteOptions(dry_run, merge, on_conflict, allow_protected, paths, allow_links)
         session, ref = self._session, self._ref
-        with session.working(progress, cancel) as work:
+        with session.working(progress, cancel, writes=not dry_run) as work:
             with session.objects.database.reading() as transaction:
                 run, journal = runs.load_run(transaction, ref), runs.unfinished_write(transaction, ref)
             if journal is not None:
@@ -265,7 +265,7 @@ class Run:
 
         options = WriteOptions(dry_run, merge, on_conflict)
         session, ref = self._session, self._ref
-        with session.working(progress, cancel) as work:
+        with session.working(progress, cancel, writes=not dry_run) as work:
             session.load_run(ref)
             recovered = recover.recover(session, ref.project, ref.name, "undo", options, work)
             return recovered or undo.undo_run(session, ref, expect, options, work)

@@ -104,18 +104,13 @@ class Store(TreeAccess):
     def verify(
         self, *, repair: bool = False, progress: ProgressCallback | None = None, cancel: Event | None = None
     ) -> "Verified":
-        """Checks every object. After a `repair`, the next snapshot stores what was damaged again."""
+        """Checks every object and record.
+
+        A `repair` rebuilds the database where need be, and lets the next snapshot store lost content again.
+        """
         from snapstore.operations import verify
 
-        session = self._session
-        if not repair:
-            with session.working(progress, cancel) as work:
-                return verify.verify(session.objects, work, repair=False)
-        with (
-            session.locking_out_transfers(progress, cancel) as work,
-            session.holding_store(work, exclusive=True),
-        ):
-            return verify.verify(session.objects, work, repair=True)
+        return (verify.repair if repair else verify.verify)(self._session, progress, cancel)
 
     def daily_advice(self) -> "Advice | None":
         """Says, at most once a day and without a walk, that much could be freed."""

@@ -4,7 +4,7 @@ import os
 
 from msgspec import Struct
 
-from snapstore.objects import keys
+from snapstore.objects import disk, keys
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.transaction import Transaction
 
@@ -25,4 +25,5 @@ def save(transaction: Transaction, notes: Housekeeping) -> None:
 
 
 def stored_bytes(objects: ObjectStore) -> int:
-    return sum(objects.pack_sizes().values()) + os.stat(objects.layout.data_file).st_size
+    layout = objects.layout
+    return sum(objects.pack_sizes().values()) + os.stat(layout.data_file).st_size + disk.usage(layout.records)

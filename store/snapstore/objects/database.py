@@ -1,26 +1,20 @@
-"""The database as a process shares it among threads: transactions, their locks, and compaction."""
+"""The database as a process shares it among threads: transactions, their locks, and their records."""
 
 import fcntl
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 import lmdb
 
 from snapstore import pause
-from snapstore.errors import InputError, os_errors
-from snapstore.objects import disk, keys
-from snapstore.objects.environment import (
-    IDENTITY,
-    check_not_truncated,
-    explain,
-    lost_database,
-    open_environment,
-    record_size,
-)
+from snapstore.errors import InputError, MachineError, damaged, os_errors
+from snapstore.objects import disk, record_file
+from snapstore.objects.database_file import DatabaseFile, inode_of
+from snapstore.objects.environment import explain, lost_database, record_size
 from snapstore.objects.layout import Layout
-from snapstore.objects.locks import holding, open_lock, try_lock
+from snapstore.objects.locks import holding, open_lock
 from snapstore.objects.transaction import Transaction
 
 _LEAST_SPARE_BYTES = 64 << 10
@@ -46,26 +40,13 @@ class Database:
         self._registry_key = registry_key
         self._process = os.getpid()
         self._users = 0
-        self._transactions = 0
-        self._swapping = threading.Lock()
-        """Held to count a transaction in or out, and for as long as the file is being replaced."""
-        with ExitStack() as stack:
-            # Held for as long as the file is mapped, so that nobody swaps in a compacted copy.
-            self._open_lock = stack.enter_context(holding(open_lock(layout.lock("open")), fcntl.LOCK_SH))
-            check_not_truncated(layout)
-            self._environment = open_environment(layout)
-            stack.callback(lambda: self._environment.close())
-            if self.get(keys.IDENTITY) != IDENTITY:
-                raise lost_database(layout, "has been emptied or replaced")
-            reader_table = os.stat(layout.reader_table)
-            self.inodes = (registry_key, (reader_table.st_dev, reader_table.st_ino))
-            self._resources = stack.pop_all()
+        self.file = DatabaseFile(layout)
+        self._has_caught_up = False
 
     @classmethod
     def acquire(cls, layout: Layout) -> "Database":
         with _registry_lock, os_errors("cannot open the store", layout.root):
-            root = os.stat(layout.root)
-            key = (root.st_dev, root.st_ino)
+            key = inode_of(layout.root)
             if key not in _open_databases:
                 _open_databases[key] = cls(layout, key)
             database = _open_databases[key]
@@ -81,7 +62,7 @@ class Database:
             self._users -= 1
             if self._users == 0:
                 del _open_databases[self._registry_key]
-                self._resources.close()
+                self.file.close()
 
     def check_process(self) -> None:
         if os.getpid() != self._process:
@@ -95,50 +76,91 @@ class Database:
         with self.reading() as transaction:
             return transaction.get(key)
 
+    def store_format(self) -> int:
+        with self.reading() as transaction:
+            return transaction.store_format
+
     @contextmanager
-    def reading(self) -> Iterator[Transaction]:
+    def reading(self, *, for_repair: bool = False) -> Iterator[Transaction]:
         """Keep it short: while it lasts, writers cannot reuse the pages that they free."""
-        self._count(1)
+        if not (self._has_caught_up or for_repair):
+            self.catch_up()
+        self.check_process()
+        environment = self.file.acquire()
         try:
-            with self._environment.begin() as raw:
+            with environment.begin() as raw:
                 yield Transaction(raw)
         except lmdb.Error as error:
             raise explain(self._layout, error) from error
         finally:
-            self._count(-1)
+            self.file.release()
 
     @contextmanager
-    def writing(self) -> Iterator[Transaction]:
-        """Commits and flushes when the block ends without an error."""
-        with self._only_writer():
-            try:
-                self._environment.reader_check()
-                with self._environment.begin(write=True) as raw:
-                    yield Transaction(raw)
-                    pause.point("database.before_commit")
-            except lmdb.Error as error:
-                raise explain(self._layout, error) from error
-            record_size(self._layout, os.stat(self._layout.data_file).st_size)
+    def writing(self, prepare: Callable[[Transaction], None] | None = None) -> Iterator[Transaction]:
+        """Commits and flushes when the block ends without an error.
+
+        `prepare` is for a repair or an upgrade: it makes the database and `records` agree, and its
+        changes are not recorded.
+        """
+        layout, entry_end = self._layout, None
+        with self._mapped() as environment, self._only_writer():
+            self.file.check_still_there()
+            environment.reader_check()
+            with environment.begin(write=True) as raw:
+                if prepare is not None:
+                    prepare(Transaction(raw))
+                transaction = Transaction(raw)
+                number = self._agreed_number(transaction)
+                yield transaction
+                pause.point("database.before_commit")
+                if transaction.changes:
+                    if number is None:
+                        raise damaged(f"{layout.records} is missing, or lacks the latest changes")
+                    transaction.set_commit_number(number + 1)
+                    entry_end = record_file.append(layout, transaction.changes, number + 1)
+                    pause.point("records.appended")
+            if entry_end is not None:
+                pause.point("records.before_seal")
+                # The commit stands without its seal, which the next writer adds.
+                with suppress(MachineError):
+                    record_file.seal(layout, entry_end)
+            record_size(layout, os.stat(layout.data_file).st_size)
         pause.point("database.committed")
+
+    def _agreed_number(self, transaction: Transaction) -> int | None:
+        """The last commit's number, or None if `records` does not reach it."""
+        committed = transaction.commit_number()
+        if committed is None:
+            raise lost_database(self._layout, "has lost the number of its last commit")
+        recorded = record_file.settle(self._layout, committed)
+        if recorded > committed:
+            raise lost_database(self._layout, "lacks the latest changes")
+        if transaction.store_format == 1:
+            # An upgrade that was cut short may have left the file, and this write would outdate it.
+            record_file.remove(self._layout)
+        return committed if recorded == committed else None
 
     def catch_up(self) -> None:
         """Call it on taking the store's lock, before anything is concluded from a read.
 
         A writer that is killed between flushing a commit and announcing it leaves readers one commit
-        behind, until the next write begins. `gc` would delete what that commit refers to.
+        behind, until the next write begins. `gc` would delete what that commit refers to. A database that
+        has lost commits to damage is refused here.
         """
-        with self.reading():
-            newest = self._environment.info()["last_txnid"]
-            with self._environment.begin() as raw:
-                is_behind = raw.id() < newest
-        if is_behind:
+        last = record_file.peek_last(self._layout)
+        with self._mapped() as environment:
+            newest = environment.info()["last_txnid"]
+            with environment.begin() as raw:
+                number, is_behind = Transaction(raw).commit_number(), raw.id() < newest
+        if is_behind or number is None or (last is not None and last.is_committed_after(number)):
             with self.writing():
                 pass
+        self._has_caught_up = True
 
     def spare_bytes(self) -> int:
         """What compacting would give back."""
-        with self.reading():
-            counts = self._environment.stat()
+        with self._mapped() as environment:
+            counts = environment.stat()
         used = (2 + counts["branch_pages"] + counts["leaf_pages"] + counts["overflow_pages"]) * counts[
             "psize"
         ]
@@ -150,6 +172,9 @@ class Database:
         from lmdb import verify
 
         check: Callable[[str], list[str]] = verify.verify
+        self.check_process()
+        if not os.path.isfile(self._layout.data_file):
+            raise lost_database(self._layout, "is missing")
         with self._only_writer():
             try:
                 problems = check(self._layout.database)
@@ -159,60 +184,28 @@ class Database:
             raise lost_database(self._layout, f"is inconsistent ({problems[0]})")
 
     def compact(self) -> bool:
-        """Swaps in a smaller copy if nobody else has it open. The caller holds the store's lock alone."""
-        import shutil
+        """Swaps in a copy without free pages, which may hold what was deleted, if nobody else has it open.
 
-        copy = self._layout.compacted_copy
-        shutil.rmtree(copy, ignore_errors=True)
+        The caller holds the store's lock alone. Returns whether that saved space worth telling.
+        """
         spare = self.spare_bytes()
-        if not spare or disk.free_bytes(self._layout.root) < os.stat(self._layout.data_file).st_size - spare:
-            return False
-        with self._swapping:
-            try:
-                if self._transactions or not try_lock(self._open_lock, fcntl.LOCK_EX):
-                    return False
-                self._swap_in_copy(copy)
-                return True
-            finally:
-                shutil.rmtree(copy, ignore_errors=True)
-                # Even a failed attempt to make the lock exclusive has given up the shared one.
-                fcntl.flock(self._open_lock, fcntl.LOCK_SH)
-
-    def _swap_in_copy(self, copy: str) -> None:
-        layout = self._layout
-        os.mkdir(copy, 0o700)
-        try:
-            self._environment.copy(copy, compact=True)
-        except lmdb.Error as error:
-            raise explain(layout, error) from error
-        copied_file = os.path.join(copy, "data.mdb")
-        os.chmod(copied_file, 0o600)
-        record_size(layout, os.stat(copied_file).st_size)
-        for path in (copied_file, layout.size_note):
-            disk.flush_path(path)
-        pause.point("compact.copied")
-        self._environment.close()
-        try:
-            os.rename(copied_file, layout.data_file)
-            disk.flush_path(layout.database)
-            pause.point("compact.swapped")
-        finally:
-            self._environment = open_environment(layout)
+        needed = os.stat(self._layout.data_file).st_size - spare + _LEAST_SPARE_BYTES
+        return disk.free_bytes(self._layout.root) >= needed and self.file.swap_in_compacted() and spare > 0
 
     @contextmanager
-    def _only_writer(self) -> Iterator[None]:
-        # LMDB's own write lock ignores Ctrl-C and can break across PID namespaces, so ours comes first.
-        self._count(1)
-        try:
-            with holding(open_lock(self._layout.lock("write")), fcntl.LOCK_EX):
-                yield
-        finally:
-            self._count(-1)
-
-    def _count(self, change: int) -> None:
+    def _mapped(self) -> Iterator[lmdb.Environment]:
         self.check_process()
-        with self._swapping:
-            self._transactions += change
+        environment = self.file.acquire()
+        try:
+            yield environment
+        except lmdb.Error as error:
+            raise explain(self._layout, error) from error
+        finally:
+            self.file.release()
+
+    def _only_writer(self) -> AbstractContextManager[int]:
+        # LMDB's own write lock ignores Ctrl-C and can break across PID namespaces, so ours comes first.
+        return holding(open_lock(self._layout.lock("write")), fcntl.LOCK_EX)
 
 
 def inodes_in_use() -> set[tuple[int, int]]:
@@ -221,4 +214,5 @@ def inodes_in_use() -> set[tuple[int, int]]:
     Closing any descriptor of a reader table would drop this process's locks on it.
     """
     with _registry_lock:
-        return {inode for database in _open_databases.values() for inode in database.inodes}
+        tables = {database.file.reader_table_inode for database in _open_databases.values()}
+        return {*_open_databases, *filter(None, tables)}

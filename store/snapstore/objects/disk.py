@@ -35,6 +35,35 @@ def write_all(fd: int, data: bytes | memoryview) -> None:
         remaining = remaining[os.write(fd, remaining) :]
 
 
+def append_flushed(fd: int, end: int, data: bytes) -> int:
+    """Writes at `end`, and returns the new end. A failure gives the space back."""
+    try:
+        os.lseek(fd, end, os.SEEK_SET)
+        write_all(fd, data)
+        flush(fd)
+    except OSError:
+        with suppress(OSError):
+            os.ftruncate(fd, end)
+        raise
+    return end + len(data)
+
+
+def replace_file(path: str, content: bytes) -> None:
+    """After a crash the file is the old one or the new one. Only one process at a time may do this."""
+    unfinished = path + ".tmp"
+    fd = os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    try:
+        write_all(fd, content)
+        flush(fd)
+    except OSError:
+        os.unlink(unfinished)
+        raise
+    finally:
+        os.close(fd)
+    os.rename(unfinished, path)
+    flush_path(os.path.dirname(path))
+
+
 def write_sparse(fd: int, data: bytes) -> None:
     """Appends to a new file, and leaves a hole for each long run of zeros."""
     view, position = memoryview(data), 0

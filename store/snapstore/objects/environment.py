@@ -7,9 +7,8 @@ import lmdb
 
 from snapstore.errors import DamageError, MachineError, SnapstoreError, damaged
 from snapstore.objects import disk, keys
-from snapstore.objects.layout import Layout
-
-IDENTITY = b"snapstore"
+from snapstore.objects.layout import FORMAT_VERSION, Layout
+from snapstore.objects.transaction import IDENTITIES, Transaction
 
 _LARGEST_MAP = 1 << 40
 _SMALLEST_MAP = 16 << 20
@@ -19,18 +18,18 @@ _READER_TABLE_BYTES = 64 * (_MAX_READERS + 8)
 _NEARLY_FULL_BYTES = 1 << 20
 
 
-def create_database(layout: Layout) -> None:
-    with open_environment(layout) as environment:
+def create_database(layout: Layout, folder: str) -> None:
+    with open_environment(layout, folder) as environment:
         try:
             with environment.begin(write=True) as raw:
-                raw.put(keys.IDENTITY, IDENTITY)
+                raw.put(keys.IDENTITY, IDENTITIES[FORMAT_VERSION])
+                Transaction(raw).set_commit_number(0)
         except lmdb.Error as error:
             raise explain(layout, error) from error
-    record_size(layout, os.stat(layout.data_file).st_size)
 
 
-def open_environment(layout: Layout) -> lmdb.Environment:
-    _preallocate_reader_table(layout)
+def open_environment(layout: Layout, folder: str) -> lmdb.Environment:
+    _preallocate_reader_table(os.path.join(folder, "lock.mdb"))
     # The map is never resized, since that would invalidate other threads' readers.
     address_limit, _ = resource.getrlimit(resource.RLIMIT_AS)
     map_size = _LARGEST_MAP
@@ -39,7 +38,7 @@ def open_environment(layout: Layout) -> lmdb.Environment:
     while True:
         try:
             environment = lmdb.open(
-                layout.database, map_size=map_size, max_readers=_MAX_READERS, mode=0o600, lib_version=0
+                folder, map_size=map_size, max_readers=_MAX_READERS, mode=0o600, lib_version=0
             )
             environment.reader_check()
             return environment
@@ -49,11 +48,11 @@ def open_environment(layout: Layout) -> lmdb.Environment:
         map_size //= 4
 
 
-def _preallocate_reader_table(layout: Layout) -> None:
+def _preallocate_reader_table(path: str) -> None:
     """LMDB would leave the file sparse and map it, which is a SIGBUS on a full disk."""
-    if os.path.exists(layout.reader_table) and os.stat(layout.reader_table).st_size > 0:
+    if os.path.exists(path) and os.stat(path).st_size > 0:
         return
-    fd = os.open(layout.reader_table, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     try:
         disk.write_all(fd, bytes(_READER_TABLE_BYTES))
     finally:
@@ -86,11 +85,7 @@ def check_not_truncated(layout: Layout) -> None:
 
 
 def lost_database(layout: Layout, what_happened: str) -> DamageError:
-    return DamageError(
-        "damaged",
-        f"the store is damaged: its database {layout.data_file} {what_happened}",
-        "put the store back from a backup, or move it aside to start a new one",
-    )
+    return damaged(f"its database {layout.data_file} {what_happened}")
 
 
 def explain(layout: Layout, error: lmdb.Error) -> SnapstoreError:

@@ -1,81 +1,88 @@
-"""Deletes what no root reaches, parents before children, so that a stored tree stays whole throughout."""
+"""Deletes what no root reaches, in an order that keeps whatever is still stored whole and readable."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
+from typing import TypeVar
 
 import msgspec
 
 from snapstore import pause
-from snapstore.errors import MachineError, damaged
-from snapstore.objects import index, keys, repack, reserve
-from snapstore.objects.index import Location
+from snapstore.errors import DamageError, damaged, unless_disk_is_full
+from snapstore.objects import index, keys, pack_tables, packs, repack, reserve
+from snapstore.objects.index import BLOBS, FAMILY_BY_PREFIX, TREES
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.reachable import Reachable, stored_items
-from snapstore.objects.repack import PackUse
-from snapstore.objects.trees import decode_tree
+from snapstore.objects.rebase import rebase
+from snapstore.objects.repack import Kept, PackUse
 from snapstore.work import Work
+
+T = TypeVar("T")
 
 _DELETIONS_AT_ONCE = 100_000
 _DELETIONS_ON_A_FULL_DISK = 32
 
 
-class Garbage:
-    """What a collection would delete. Working that out changes nothing."""
+class _Sweep:
+    """All that can go without a delta being stored again. Working that out changes nothing."""
 
-    def __init__(self, objects: ObjectStore, reachable: Reachable, work: Work) -> None:
+    def __init__(
+        self, objects: ObjectStore, reachable: Reachable, dead_bases: set[bytes], work: Work
+    ) -> None:
         self._objects = objects
         self._work = work
         self.packs = {id: PackUse(id, size) for id, size in objects.pack_sizes().items()}
-        self.stray_packs = objects.stray_packs()
-        self.record_bytes = 0
-        self.tree_keys = self._dead_trees(reachable)
-        self.chunk_lists: list[bytes] = []
-        self.blobs: list[bytes] = []
-        for id, value in stored_items(objects, keys.BLOB):
-            self._sort_blob(id, value, is_live=id in reachable.blobs)
+        self.dead: dict[bytes, bytes] = {}
+        """The keys to delete, with their values."""
+        self.on_dead_bases: list[Kept] = []
+        self._demoted: dict[bytes, bytes] = {}
+        """Trees that stay only as bases, and lose what is below them."""
+        for prefix, family in FAMILY_BY_PREFIX.items():
+            live = reachable.trees if family is TREES else reachable.blobs
+            for id, value in stored_items(objects, prefix):
+                if id in live:
+                    self._keep(prefix, id, value, index.base_of(value) in dead_bases)
+                elif id not in dead_bases:
+                    self.dead[prefix + id] = value
+                elif prefix == keys.TREE:
+                    self._demoted[prefix + id] = value
+                    self._keep(keys.INCOMPLETE_TREE, id, value)
+                else:
+                    self._keep(prefix, id, value)
+            work.check_cancelled()
+        for pack in self.packs.values():
+            self._check_against_tables(pack)
         self.groups = repack.groups_to_rewrite(list(self.packs.values()))
 
-    @property
-    def pack_bytes(self) -> int:
-        rewritten = sum(pack.waste for group in self.groups for pack in group)
-        unused = sum(pack.size for pack in self.packs.values() if not pack.live)
-        return int(rewritten) + unused + sum(self.stray_packs.values())
+    def _keep(self, prefix: bytes, id: bytes, value: bytes, has_dead_base: bool = False) -> None:
+        if (place := index.locate(id, value)) is None:
+            return
+        if place.frame.pack not in self.packs:
+            raise damaged(f"the object {id.hex()} lies in a pack that the database does not know")
+        kept = Kept(place, prefix, id, value)
+        self.packs[place.frame.pack].live.append(kept)
+        if has_dead_base:
+            self.on_dead_bases.append(kept)
 
-    def _dead_trees(self, reachable: Reachable) -> list[bytes]:
-        """A parent has more entries below it than any child, so the largest come first."""
-        dead = []
-        for prefix in (keys.TREE, keys.INCOMPLETE_TREE):
-            for id, encoded in stored_items(self._objects, prefix):
-                if id not in reachable.trees:
-                    self.record_bytes += len(encoded)
-                    dead.append((_entries_below(encoded), prefix + id))
-                    self._work.check_cancelled()
-        return [key for _, key in sorted(dead, reverse=True)]
+    def _check_against_tables(self, pack: PackUse) -> None:
+        """A wrong entry in the index would make the object's true place pass for garbage."""
+        layout = self._objects.layout
+        listed = {(copy.id, copy.value) for copy in pack_tables.read_tables(layout, pack.id, pack.size)}
+        if not listed.issuperset((item.id, item.value) for item in pack.live):
+            raise damaged(f"the index does not agree with {layout.pack(pack.id)}; nothing was deleted")
+        file_size = packs.check_size(layout, pack.id, pack.size)
+        pack.has_waste = len(listed) > len(pack.live) or file_size > pack.size
+        pack.size = file_size
+        self._work.check_cancelled()
 
-    def _sort_blob(self, id: bytes, value: bytes, *, is_live: bool) -> None:
-        if not is_live:
-            self.record_bytes += len(id) + len(value)
-            (self.chunk_lists if index.is_chunk_list(value) else self.blobs).append(id)
-        elif isinstance(place := index.decode(id, value), Location):
-            pack = self.packs.get(place.frame.pack)
-            if pack is None:
-                raise damaged(f"the blob {id.hex()} lies in a pack that the database does not know")
-            pack.live_bytes += place.stored_share
-            pack.live.append((place.frame.offset, place.start, place.size, id))
-
-    def delete_stray_packs(self) -> None:
-        """It needs no write to the database, and so makes room for the rest on a full disk."""
-        for path in self.stray_packs:
-            os.unlink(path)
-
-    def delete(self) -> int:
-        """The caller holds the store's lock exclusively. Returns how many packs it rewrote."""
+    def run(self) -> int:
+        """Returns how many packs it rewrote."""
         objects = self._objects
         self._work.begin("deleting")
-        delete_keys(objects, self.tree_keys, self._work)
+        self._retire_trees()
         pause.point("gc.trees_deleted")
-        delete_keys(objects, (keys.BLOB + id for id in self.chunk_lists + self.blobs), self._work)
+        delete_keys(objects, self._dependents_first(), self._work)
         pause.point("gc.blobs_deleted")
         unused = [pack.id for pack in self.packs.values() if not pack.live]
         delete_keys(objects, (keys.PACK + id for id in unused), self._work)
@@ -85,32 +92,108 @@ class Garbage:
         self._work.begin("repacking", sum(len(pack.live) for group in self.groups for pack in group))
         return sum(map(self._rewrite, self.groups))
 
-    def _rewrite(self, group: list[PackUse]) -> int:
+    def _retire_trees(self) -> None:
+        """Parents stop counting as stored before their children do. A base stays readable for now."""
+        retired = {key: value for key, value in self.dead.items() if key[:1] == keys.TREE} | self._demoted
+        bases = set(map(index.base_of, self.dead.values()))
+        # A parent has more entries below it than any child.
+        for batch in _batches(self._objects, sorted(retired, key=self._entries_below, reverse=True)):
+            with self._objects.database.writing() as transaction:
+                transaction.delete_all(batch)
+                for key in batch:
+                    is_dead = self.dead.pop(key, None) is not None
+                    if key[1:] in bases or not is_dead:
+                        transaction.put(keys.INCOMPLETE_TREE + key[1:], retired[key])
+                        if is_dead:
+                            self.dead[keys.INCOMPLETE_TREE + key[1:]] = retired[key]
+            self._work.advance(files=len(batch))
+
+    def _entries_below(self, key: bytes) -> int:
+        self._work.check_cancelled()
         try:
+            return sum(1 + entry.entries_below for entry in self._objects.read_tree(key[1:]))
+        except (DamageError, msgspec.DecodeError):
+            return 0
+
+    def _dependents_first(self) -> list[bytes]:
+        """Lists of chunks go before chunks, and deltas before their bases."""
+        values = {key[1:]: value for key, value in self.dead.items()}
+
+        def rank(key: bytes) -> tuple[bool, int]:
+            depth = 0
+            with suppress(DamageError):
+                for _ in index.chain(key[1:], self.dead[key], values.get):
+                    depth += 1
+            return index.is_chunk_list(self.dead[key]), depth
+
+        return sorted(self.dead, key=rank, reverse=True)
+
+    def _rewrite(self, group: list[PackUse]) -> int:
+        with unless_disk_is_full():
             repack.rewrite(self._objects, group, self._work)
-        except MachineError as error:
-            if error.kind != "disk_full":
-                raise
-            # Each pack alone may still fit, and make room for the next.
-            return sum(self._rewrite([pack]) for pack in group) if len(group) > 1 else 0
-        return len(group)
+            return len(group)
+        # Each pack alone may still fit, and make room for the next.
+        return sum(self._rewrite([pack]) for pack in group) if len(group) > 1 else 0
 
 
-def _entries_below(encoded: bytes) -> int:
-    try:
-        return sum(1 + entry.entries_below for entry in decode_tree(encoded))
-    except msgspec.DecodeError:
-        return 0
+class Garbage:
+    """What a collection would delete. Working that out changes nothing."""
+
+    def __init__(self, objects: ObjectStore, reachable: Reachable, work: Work) -> None:
+        self._objects = objects
+        self._reachable = reachable
+        self._work = work
+        tree_bases = reachable.bases[TREES] - reachable.trees
+        self._dead_bases = tree_bases | (reachable.bases[BLOBS] - reachable.blobs)
+        self._sweep = sweep = _Sweep(objects, reachable, self._dead_bases, work)
+        self.stray_packs = objects.stray_packs()
+        self.tree_count = len(tree_bases) + sum(FAMILY_BY_PREFIX[key[:1]] is TREES for key in sweep.dead)
+        self.blob_count = len(self._dead_bases) + len(sweep.dead) - self.tree_count
+        self.unused_packs = [pack for pack in sweep.packs.values() if not pack.live]
+        self.packs_to_rewrite = [pack for group in sweep.groups for pack in group]
+
+    @property
+    def size(self) -> int:
+        """A base that goes frees little, since an object that was a delta on it takes its place."""
+        in_packs = sum(pack.waste for pack in self.packs_to_rewrite) + sum(p.size for p in self.unused_packs)
+        in_database = sum(len(key) + len(value) for key, value in self._sweep.dead.items())
+        return int(in_packs) + in_database + sum(self.stray_packs.values())
+
+    def delete_stray_packs(self) -> None:
+        """It needs no write to the database, and so makes room for the rest on a full disk."""
+        for path in self.stray_packs:
+            os.unlink(path)
+
+    def delete(self) -> int:
+        """The caller holds the store's lock exclusively. Returns how many packs it rewrote."""
+        if not self._dead_bases or self._free_bases():
+            return self._sweep.run()
+        # What can go at once may make the room for that.
+        rewritten = self._sweep.run()
+        self._sweep = _Sweep(self._objects, self._reachable, self._dead_bases, self._work)
+        return rewritten + (self._sweep.run() if self._free_bases() else 0)
+
+    def _free_bases(self) -> bool:
+        with unless_disk_is_full():
+            rebase(self._objects, self._sweep.on_dead_bases, self._dead_bases, self._work)
+            self._sweep = _Sweep(self._objects, self._reachable, set(), self._work)
+            return True
+        return False
+
+
+def _batches(objects: ObjectStore, items: Iterable[T]) -> Iterator[list[T]]:
+    """Each is small enough for one transaction, even on a nearly full disk."""
+    remaining = iter(items)
+    while True:
+        at_once = _DELETIONS_ON_A_FULL_DISK if reserve.is_tight(objects.layout) else _DELETIONS_AT_ONCE
+        if not (batch := list(islice(remaining, at_once))):
+            return
+        yield batch
 
 
 def delete_keys(objects: ObjectStore, doomed: Iterable[bytes], work: Work) -> None:
-    """Deletes the keys in order, in transactions small enough for a nearly full disk."""
-    remaining = iter(doomed)
-    while True:
-        at_once = _DELETIONS_ON_A_FULL_DISK if reserve.is_tight(objects.layout) else _DELETIONS_AT_ONCE
-        batch = list(islice(remaining, at_once))
-        if not batch:
-            return
+    """Deletes the keys in order."""
+    for batch in _batches(objects, doomed):
         with objects.database.writing() as transaction:
             transaction.delete_all(batch)
         work.advance(files=len(batch))

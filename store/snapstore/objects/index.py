@@ -1,29 +1,59 @@
-"""The values of the blob index: a place in a frame, or a list of chunks."""
+"""The values of the index: where in the packs each object lies."""
 
 import struct
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from snapstore.errors import damaged
-from snapstore.objects.packs import Frame, PackedObject
+from snapstore.objects import keys
+from snapstore.objects.ids import blob_id, tree_id
+from snapstore.objects.packs import DeltaListing, Frame, FrameListing, ObjectType
+from snapstore.objects.transaction import Transaction
 
 _IN_FRAME = 0
-_CHUNKED = 1
-_LOCATION = struct.Struct(">B8sIIIII")
+_CHUNKS = 1
+_DELTA = 2
+_CHUNKS_IN_FRAME = 3
+_LEAST_ARRAY_BYTE = 0x90
 _FRAME = struct.Struct(">8sIII")
+_IN_FRAME_VALUE = struct.Struct(">B8sIIIII")
+_DELTA_VALUE = struct.Struct(">B8sIII32s")
+_CHUNKS_IN_FRAME_VALUE = struct.Struct(">B8sIII")
 _SPLIT_LOCATION = struct.Struct(f">x{_FRAME.size}sII")
 _CHUNK = struct.Struct(">32sI")
 _TABLE_LINE_BYTES = 39
+
+
+class Family(NamedTuple):
+    """Blobs or trees: how they are named, checked and indexed."""
+
+    noun: str
+    identify: Callable[[bytes], bytes]
+    type: ObjectType
+    stored: bytes
+    incomplete: bytes
+    """The prefix of those that depend on something lost."""
+
+    def find(self, transaction: Transaction, id: bytes) -> bytes | None:
+        return transaction.get(self.stored + id) or transaction.get(self.incomplete + id)
+
+
+BLOBS = Family("blob", blob_id, ObjectType.BLOB, keys.BLOB, keys.INCOMPLETE_BLOB)
+TREES = Family("tree", tree_id, ObjectType.TREE, keys.TREE, keys.INCOMPLETE_TREE)
+FAMILY_BY_PREFIX = {prefix: each for each in (TREES, BLOBS) for prefix in (each.stored, each.incomplete)}
 
 
 class Location(NamedTuple):
     frame: Frame
     start: int
     size: int
+    base: bytes | None = None
 
     @property
     def stored_share(self) -> float:
-        """The blob's bytes in its pack, roughly: its part of the frame, and its line in the table."""
-        return self.frame.stored_size * self.size / max(self.frame.size, 1) + _TABLE_LINE_BYTES
+        """The object's bytes in its pack, roughly: its part of the frame, and its line in the table."""
+        share = self.frame.stored_size * self.size / max(self.frame.size, 1)
+        return share + _TABLE_LINE_BYTES + len(self.base or b"")
 
 
 class Chunk(NamedTuple):
@@ -31,21 +61,22 @@ class Chunk(NamedTuple):
     size: int
 
 
-def locations_in(frame: Frame, objects: list[PackedObject]) -> dict[bytes, bytes]:
+def values_in(frame: Frame, listing: FrameListing) -> dict[bytes, bytes]:
     """The index's value for each object of a frame, by id."""
-    locations, start = {}, 0
-    for item in objects:
-        locations[item.id] = _LOCATION.pack(_IN_FRAME, *frame, start, item.size)
+    first = listing.objects[0]
+    if isinstance(listing, DeltaListing) and listing.base is not None:
+        return {first.id: _DELTA_VALUE.pack(_DELTA, *frame, listing.base)}
+    if first.type is ObjectType.CHUNK_LIST:
+        return {first.id: _CHUNKS_IN_FRAME_VALUE.pack(_CHUNKS_IN_FRAME, *frame)}
+    values, start = {}, 0
+    for item in listing.objects:
+        values[item.id] = _IN_FRAME_VALUE.pack(_IN_FRAME, *frame, start, item.size)
         start += item.size
-    return locations
+    return values
 
 
-def encode_chunks(chunks: list[Chunk]) -> bytes:
-    return bytes([_CHUNKED]) + b"".join(_CHUNK.pack(*chunk) for chunk in chunks)
-
-
-def is_location(value: bytes) -> bool:
-    return len(value) == _LOCATION.size and value[0] == _IN_FRAME
+def is_whole_in_frame(value: bytes) -> bool:
+    return len(value) == _IN_FRAME_VALUE.size and value[0] == _IN_FRAME
 
 
 def split_location(value: bytes) -> tuple[bytes, int, int]:
@@ -59,15 +90,45 @@ def frame_of(packed: bytes) -> Frame:
 
 
 def is_chunk_list(value: bytes) -> bool:
-    return value[:1] == bytes([_CHUNKED])
+    return bool(value) and value[0] in (_CHUNKS, _CHUNKS_IN_FRAME)
 
 
-def decode(id: bytes, value: bytes | None) -> Location | list[Chunk]:
-    if value is None:
-        raise damaged(f"the blob {id.hex()} is missing")
-    if is_location(value):
+def base_of(value: bytes) -> bytes | None:
+    return value[1 + _FRAME.size :] if len(value) == _DELTA_VALUE.size and value[0] == _DELTA else None
+
+
+def locate(id: bytes, value: bytes) -> Location | None:
+    """None where the value is the tree or the list of chunks itself, as in format 1."""
+    if is_whole_in_frame(value):
         key, start, size = split_location(value)
         return Location(frame_of(key), start, size)
-    if len(value) % _CHUNK.size == 1 and is_chunk_list(value):
-        return [Chunk(*fields) for fields in _CHUNK.iter_unpack(value[1:])]
-    raise damaged(f"the index entry of the blob {id.hex()} cannot be read")
+    base = base_of(value)
+    if base is not None or (len(value) == _CHUNKS_IN_FRAME_VALUE.size and value[0] == _CHUNKS_IN_FRAME):
+        frame = Frame(*_FRAME.unpack_from(value, 1))
+        return Location(frame, 0, frame.size, base)
+    if value and (value[0] == _CHUNKS or value[0] >= _LEAST_ARRAY_BYTE):
+        return None
+    raise damaged(f"the index entry of the object {id.hex()} cannot be read")
+
+
+def chain(id: bytes, value: bytes, find: Callable[[bytes], bytes | None]) -> Iterator[tuple[bytes, bytes]]:
+    """The id and the value of an object, of its base and so on, down to a whole object."""
+    yield id, value
+    seen = {id}
+    while (base := base_of(value)) is not None:
+        found = find(base)
+        if found is None or base in seen:
+            raise damaged(f"the object {id.hex()} is stored as a change to {base.hex()}, which is missing")
+        seen.add(base)
+        value = found
+        yield base, value
+
+
+def encode_chunks(chunks: list[Chunk]) -> bytes:
+    return bytes([_CHUNKS]) + b"".join(_CHUNK.pack(*chunk) for chunk in chunks)
+
+
+def decode_chunks(id: bytes, encoded: bytes) -> list[Chunk]:
+    if len(encoded) % _CHUNK.size != 1 or encoded[0] != _CHUNKS:
+        raise damaged(f"the list of chunks of the blob {id.hex()} cannot be read")
+    return [Chunk(*fields) for fields in _CHUNK.iter_unpack(encoded[1:])]

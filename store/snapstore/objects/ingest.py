@@ -2,19 +2,24 @@
 
 import io
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import zip_longest
 from typing import Self
 
 from blake3 import blake3
 
-from snapstore.errors import damaged
+from snapstore.errors import DamageError, damaged
 from snapstore.objects import index, keys
+from snapstore.objects.blobs import BlobReader
+from snapstore.objects.deltas import DeltaWriter
 from snapstore.objects.ids import blob_id
-from snapstore.objects.index import Chunk
+from snapstore.objects.index import BLOBS, TREES, Chunk
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.packer import Packer
+from snapstore.objects.packs import ObjectType
+from snapstore.objects.previous import PreviousChunks, PreviousTree
 from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import Kind, TreeEntry, decode_tree
 from snapstore.work import Pipeline, Work
@@ -40,12 +45,19 @@ class _Stream:
 class Ingest:
     """The caller holds the store's lock throughout, and adds a tree only after all that is below it."""
 
-    def __init__(self, objects: ObjectStore, work: Work) -> None:
+    def __init__(self, objects: ObjectStore, work: Work, previous: bytes | None = None) -> None:
+        """`previous` is a stored tree that the new content probably resembles."""
         objects.check_packs()
         with objects.database.reading() as transaction:
-            self._after_damage = next(transaction.keys(keys.INCOMPLETE_TREE), None) is not None
+            self._after_damage = any(next(transaction.keys(each.incomplete), None) for each in (TREES, BLOBS))
+            self._format = transaction.store_format
         self._objects = objects
-        self._packer = Packer(objects.layout, work)
+        self._packer = Packer(objects.layout, work, self._format, may_append=True)
+        self._blob_writer = DeltaWriter(objects, BLOBS, self._packer)
+        self._tree_writer = DeltaWriter(objects, TREES, self._packer)
+        self._previous: PreviousTree | None = None
+        if previous is not None:
+            self.follow(previous)
         self._blobs: set[bytes] = set()
         self._chunk_lists: dict[bytes, bytes] = {}
         self._trees: dict[bytes, bytes] = {}
@@ -62,34 +74,47 @@ class Ingest:
     def stored_bytes(self) -> int:
         return self._packer.written_bytes + self._committed_record_bytes
 
-    def add_blobs(self, contents: list[bytes]) -> list[bytes]:
+    def follow(self, previous: bytes) -> None:
+        """Replaces `previous` with a better guess."""
+        reader = self._tree_writer.reader
+        if self._format > 1:
+            self._previous = PreviousTree(
+                lambda id: decode_tree(reader.content(id, reader.value(id))), previous
+            )
+
+    def add_blobs(self, contents: list[bytes], paths: Sequence[bytes | None] = ()) -> list[bytes]:
         """Adds blobs of at most LARGEST_UNCHUNKED bytes each, and returns their ids."""
         ids = [blob_id(content) for content in contents]
-        self.add_identified(list(zip(ids, contents, strict=True)))
+        self.add_identified(list(zip(ids, contents, strict=True)), paths)
         return ids
 
-    def add_identified(self, blobs: list[tuple[bytes, bytes]]) -> None:
+    def add_identified(self, blobs: list[tuple[bytes, bytes]], paths: Sequence[bytes | None] = ()) -> None:
         """Adds blobs whose ids the caller has already computed."""
         missing = self._objects.missing(keys.BLOB, (id for id, _ in blobs))
-        for id, content in blobs:
+        for (id, content), path in zip_longest(blobs, paths):
             if len(content) > LARGEST_UNCHUNKED:
-                self.add_blob(content)
+                self.add_blob(content, path)
             elif id in missing and id not in self._blobs:
                 self._blobs.add(id)
-                self._packer.add(id, content)
+                if self._previous is None:
+                    self._packer.add(ObjectType.BLOB, id, content)
+                else:
+                    earlier = self._earlier_file(path)
+                    self._blob_writer.add(id, content, earlier.id if earlier else None)
         self._commit_if_large()
 
-    def add_blob(self, content: bytes) -> bytes:
+    def add_blob(self, content: bytes, path: bytes | None = None) -> bytes:
         if len(content) <= LARGEST_UNCHUNKED:
-            return self.add_blobs([content])[0]
-        return self.add_stream(io.BytesIO(content).read)
+            return self.add_blobs([content], [path])[0]
+        return self.add_stream(io.BytesIO(content).read, path)
 
-    def add_stream(self, read: Callable[[int], bytes]) -> bytes:
+    def add_stream(self, read: Callable[[int], bytes], path: bytes | None = None) -> bytes:
         """Adds a blob of any size, cut by content, and returns its id."""
         from pyfastcdc import FastCDC
 
         whole = blake3()
         chunks = []
+        earlier = PreviousChunks(self._earlier_chunks(path))
         chunker = FastCDC(_CHUNK_AVERAGE, min_size=_CHUNK_MIN, max_size=_CHUNK_MAX)
         # Every byte is hashed twice. A single thread beside this one keeps the whole's pieces in order.
         with Work() as beside:
@@ -98,7 +123,7 @@ class Ingest:
                 # The chunker reuses its buffer, so the piece must be a copy.
                 piece = bytes(cut.data)
                 hashing.put(partial(whole.update, piece))
-                chunks.append(Chunk(self.add_blob(piece), len(piece)))
+                chunks.append(self._add_chunk(piece, earlier))
             hashing.drain()
         if not chunks:
             return self.add_blob(b"")
@@ -107,6 +132,24 @@ class Ingest:
             self._chunk_lists[id] = index.encode_chunks(chunks)
             self._pending_record_bytes += len(self._chunk_lists[id])
         return id
+
+    def _add_chunk(self, piece: bytes, earlier: PreviousChunks) -> Chunk:
+        chunk = Chunk(blob_id(piece), len(piece))
+        if chunk.id not in self._blobs and self._objects.missing(keys.BLOB, [chunk.id]):
+            self._blobs.add(chunk.id)
+            earlier.note(self._blob_writer.add(chunk.id, piece, earlier.base_for(chunk)))
+            self._commit_if_large()
+        earlier.pass_by(chunk)
+        return chunk
+
+    def _earlier_file(self, path: bytes | None) -> TreeEntry | None:
+        return None if path is None or self._previous is None else self._previous.file_at(path)
+
+    def _earlier_chunks(self, path: bytes | None) -> list[Chunk]:
+        if (earlier := self._earlier_file(path)) is not None:
+            with suppress(DamageError):
+                return BlobReader(self._objects).chunks(earlier.id) or [Chunk(earlier.id, earlier.size)]
+        return []
 
     def add_tree(self, id: bytes, encoded: bytes) -> None:
         if id not in self._trees and not self._objects.has_tree(id):
@@ -140,17 +183,30 @@ class Ingest:
     @contextmanager
     def committing(self) -> Iterator[Transaction]:
         """Commits all that was added, together with whatever the block writes."""
+        if self._format > 1:
+            self._pack_records()
         self._packer.flush()
         with self._objects.database.writing() as transaction:
-            self._packer.write_index(transaction, overwrite=False)
-            transaction.put_all(keys.BLOB, self._chunk_lists, overwrite=False)
-            transaction.put_all(keys.TREE, self._trees, overwrite=False)
-            if self._after_damage:
-                transaction.delete_all(keys.INCOMPLETE_TREE + id for id in self._trees)
+            values = self._packer.name_packs(transaction)
+            # In format 1, a tree or a list of chunks is its own value.
+            trees = {id: values.pop(id, encoded) for id, encoded in self._trees.items()}
+            blobs = self._chunk_lists | values
+            for family, added in ((BLOBS, blobs), (TREES, trees)):
+                transaction.put_all(family.stored, added, overwrite=False)
+                if self._after_damage:
+                    transaction.delete_all(family.incomplete + id for id in added)
             yield transaction
             self._packer.hand_over()
-        self._committed_record_bytes += self._pending_record_bytes
+        if self._format == 1:
+            self._committed_record_bytes += self._pending_record_bytes
         self._blobs, self._chunk_lists, self._trees, self._pending_record_bytes = set(), {}, {}, 0
+
+    def _pack_records(self) -> None:
+        for id, encoded in self._chunk_lists.items():
+            self._packer.add(ObjectType.CHUNK_LIST, id, encoded)
+        earlier = self._previous.counterparts(self._trees) if self._previous else {}
+        for id, encoded in self._trees.items():
+            self._tree_writer.add(id, encoded, earlier.get(id))
 
     def commit(self) -> None:
         with self.committing():

@@ -20,3 +20,19 @@ TASK = b"Q"
 EXCHANGED = b"R"
 HOUSEKEEPING = b"H"
 INCOMPLETE_TREE = b"d"
+INCOMPLETE_BLOB = b"e"
+COMMIT_NUMBER = b"W"
+OPEN_PACK = b"A"
+
+DERIVED = frozenset(
+    IDENTITY
+    + COMMIT_NUMBER
+    + OPEN_PACK
+    + BLOB
+    + INCOMPLETE_BLOB
+    + TREE
+    + INCOMPLETE_TREE
+    + CACHED_ROOT
+    + CACHED_FOLDER
+)
+"""A repair works these out. Every other key is durable: it has a checksum, and a copy in `records`."""

@@ -4,15 +4,17 @@ import fcntl
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Annotated
 
 import msgspec
 
 from snapstore import pause
-from snapstore.errors import DamageError, InputError, MachineError, os_errors
+from snapstore.errors import DamageError, InputError, MachineError, damaged, os_errors
 from snapstore.objects import disk
 from snapstore.objects.locks import holding
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+RECORD_MAGIC = b"\0SNAPREC"
 KNOWN_FEATURES: frozenset[str] = frozenset()
 
 _MARKER = "snapstore.json"
@@ -25,8 +27,12 @@ _CHOOSE_ANOTHER = "choose a new or empty folder with `--store DIR` or SNAPSTORE_
 
 
 class _Marker(msgspec.Struct):
-    format: int
+    format: Annotated[int, msgspec.Meta(ge=1)]
     features: list[str] = []
+
+
+def _encoded_marker(version: int) -> bytes:
+    return msgspec.json.encode(_Marker(version)) + b"\n"
 
 
 def default_path() -> str:
@@ -45,7 +51,8 @@ class Layout:
         self.database = os.path.join(self.root, "db")
         self.data_file = os.path.join(self.database, "data.mdb")
         self.reader_table = os.path.join(self.database, "lock.mdb")
-        self.compacted_copy = os.path.join(self.database, "compacted")
+        self.replacement = os.path.join(self.database, "compacted")
+        self.records = os.path.join(self.root, "records")
         self.size_note = os.path.join(self.database, "size")
         self.packs = os.path.join(self.root, "packs")
         self.workspaces = os.path.join(self.root, "workspaces")
@@ -61,7 +68,19 @@ class Layout:
         return os.path.join(self.locks, name)
 
     def exists(self) -> bool:
-        return os.path.exists(self.marker)
+        return os.path.exists(self.marker) or self._has_lost_its_marker()
+
+    def _has_lost_its_marker(self) -> bool:
+        with suppress(OSError):
+            if os.path.isfile(self.records):
+                with open(self.records, "rb") as records:
+                    is_ours = records.read(len(RECORD_MAGIC)) == RECORD_MAGIC
+                return is_ours and not os.path.exists(os.path.join(self.root, _UNFINISHED_MARKER))
+        return False
+
+    def write_marker(self, version: int) -> None:
+        with os_errors("cannot write", self.marker):
+            disk.replace_file(self.marker, _encoded_marker(version))
 
     def check_outside(self, path: bytes) -> None:
         """Refuses the canonical `path` if it is the store's own. A workspace is there for others to use."""
@@ -94,7 +113,7 @@ class Layout:
         os.chmod(self.root, 0o700)
         unfinished = os.path.join(self.root, _UNFINISHED_MARKER)
         with open(unfinished, "wb") as marker:
-            marker.write(msgspec.json.encode(_Marker(FORMAT_VERSION)) + b"\n")
+            marker.write(_encoded_marker(FORMAT_VERSION))
         for folder in (self.database, self.packs, self.locks):
             os.makedirs(folder, 0o700, exist_ok=True)
         for leftover in (self.data_file, self.reader_table):
@@ -113,7 +132,9 @@ class Layout:
         """Refuses, without touching it, a store that this version or this machine cannot use safely."""
         with os_errors("cannot open the store", self.root):
             self._check_owner()
-            self._check_marker()
+            # Damage is refused when the database is first used, so that a repair can open the store.
+            with suppress(DamageError):
+                self.marker_format()
             self._check_file_system()
             # Archives and copies often drop empty folders.
             for folder in (self.packs, self.locks):
@@ -124,20 +145,20 @@ class Layout:
         if os.stat(self.root).st_uid != os.geteuid():
             raise InputError("not_a_store", f"{self.root} belongs to another user", _CHOOSE_ANOTHER)
 
-    def _check_marker(self) -> None:
-        with open(self.marker, "rb") as file:
-            text = file.read()
+    def marker_format(self) -> int:
         try:
-            marker = msgspec.json.decode(text, type=_Marker)
-        except msgspec.DecodeError as error:
-            message = f"the store's marker {self.marker} cannot be read: {error}"
-            hint = "put that file back from a backup, or choose another store with `--store DIR`"
-            raise DamageError("damaged", message, hint) from None
+            with open(self.marker, "rb") as file:
+                marker = msgspec.json.decode(file.read(), type=_Marker)
+        except FileNotFoundError:
+            raise damaged(f"its marker {self.marker} is missing") from None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise damaged(f"its marker {self.marker} cannot be read ({error})") from None
         unknown = sorted(set(marker.features) - KNOWN_FEATURES)
-        if marker.format != FORMAT_VERSION or unknown:
+        if marker.format > FORMAT_VERSION or unknown:
             needs = f"the features {', '.join(unknown)}" if unknown else f"format {marker.format}"
             message = f"the store {self.root} needs {needs}, which this version does not know"
             raise InputError("newer_format", message, "upgrade snapstore, or choose another `--store DIR`")
+        return marker.format
 
     def _check_file_system(self) -> None:
         # LMDB takes no locks on a read-only mount, and cannot rely on them over a network.

@@ -101,11 +101,27 @@ class StoreLock:
             holding(open_lock(self._objects), mode, work, announce),
         ):
             fcntl.flock(gate, fcntl.LOCK_UN)
-            self._thread.holds = True
-            try:
+            with self._noting_hold():
                 yield
-            finally:
-                self._thread.holds = False
+
+    @contextmanager
+    def held_if_free(self) -> Iterator[bool]:
+        """Holds it exclusively, or yields False at once."""
+        fd = open_lock(self._objects)
+        if not try_lock(fd, fcntl.LOCK_EX):
+            os.close(fd)
+            yield False
+            return
+        with holding(fd, fcntl.LOCK_EX), self._noting_hold():
+            yield True
+
+    @contextmanager
+    def _noting_hold(self) -> Iterator[None]:
+        self._thread.holds = True
+        try:
+            yield
+        finally:
+            self._thread.holds = False
 
     def transfer(self, work: Work, *, exclusive: bool = False) -> AbstractContextManager[int]:
         """Shared by calls that talk to a remote or a guest, which may stall. Take it before `held`.

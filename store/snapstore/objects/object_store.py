@@ -3,15 +3,24 @@
 import os
 import threading
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
 
-from snapstore.errors import InputError, damaged
-from snapstore.objects import disk, keys, packs, reserve
+from snapstore.errors import DamageError, InputError
+from snapstore.objects import disk, keys, packs, record_file, reserve
 from snapstore.objects.database import Database
-from snapstore.objects.environment import create_database
-from snapstore.objects.ids import tree_id
+from snapstore.objects.environment import create_database, record_size
+from snapstore.objects.index import TREES, Family
 from snapstore.objects.layout import Layout
 from snapstore.objects.locks import StoreLock
+from snapstore.objects.object_reader import ObjectReader
 from snapstore.objects.trees import TreeEntry, decode_tree, root_entry
+
+
+def _fill(layout: Layout) -> None:
+    record_file.replace(layout, {}, 0)
+    create_database(layout, layout.database)
+    record_size(layout, os.stat(layout.data_file).st_size)
 
 
 class ObjectStore:
@@ -21,12 +30,13 @@ class ObjectStore:
             if not create:
                 message = f"there is no store at {layout.root}"
                 raise InputError("not_a_store", message, "`snap snapshot` creates one")
-            layout.create(lambda: create_database(layout))
+            layout.create(partial(_fill, layout))
             reserve.create(layout)
         layout.check()
         self.lock = StoreLock(layout.locks)
         self._database: Database | None = Database.acquire(layout)
         self._closing = threading.Lock()
+        self._trees = self.new_reader(TREES)
 
     @property
     def database(self) -> Database:
@@ -42,14 +52,24 @@ class ObjectStore:
         if database is not None:
             database.release()
 
+    def new_reader(self, family: Family) -> ObjectReader:
+        def find(id: bytes) -> bytes | None:
+            with self.database.reading() as transaction:
+                return family.find(transaction, id)
+
+        return ObjectReader(self.layout, family, find)
+
+    def read_with(self, reader: ObjectReader, id: bytes) -> tuple[bytes, bytes]:
+        """The object's value in the index, and its content. The caller need not hold the lock."""
+        # Committed bytes never change, so the lock matters only if a collection has just moved the object.
+        with suppress(DamageError):
+            return (value := reader.value(id)), reader.content(id, value)
+        with self.lock.held():
+            self.database.catch_up()
+            return (value := reader.value(id)), reader.content(id, value)
+
     def encoded_tree(self, id: bytes) -> bytes:
-        with self.database.reading() as transaction:
-            encoded = transaction.get(keys.TREE + id) or transaction.get(keys.INCOMPLETE_TREE + id)
-        if encoded is None:
-            raise damaged(f"the tree {id.hex()} is missing")
-        if tree_id(encoded) != id:
-            raise damaged(f"the tree {id.hex()} does not match its id")
-        return encoded
+        return self.read_with(self._trees, id)[1]
 
     def read_tree(self, id: bytes) -> list[TreeEntry]:
         return decode_tree(self.encoded_tree(id))

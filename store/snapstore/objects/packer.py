@@ -1,25 +1,39 @@
-"""Gathers blobs into frames and frames into packs, compressing and flushing on worker threads."""
+"""Gathers objects into frames and frames into packs, compressing and flushing on worker threads."""
 
 from functools import partial
 
 from snapstore import pause
 from snapstore.errors import os_errors
-from snapstore.objects import disk, index, keys
+from snapstore.objects import disk, keys, pack_writer
+from snapstore.objects.compression import compress_frame
 from snapstore.objects.layout import Layout
-from snapstore.objects.packs import HEADER, ObjectType, PackedObject, PackWriter, compress_frame
+from snapstore.objects.pack_writer import PACK_TARGET, NewPack
+from snapstore.objects.packs import HEADER, HEADER_2, FrameListing, ObjectType, PackedObject, listing_for
 from snapstore.objects.transaction import Transaction
 from snapstore.work import Pipeline, Work
 
 FRAME_TARGET = 512 << 10
-PACK_TARGET = 32 << 20
 
+_LARGEST_APPEND = 4 << 20
+_LEAST_WRITE = 64 << 10
 _QUEUED_WRITES = 16
 
 
 class Packer:
-    def __init__(self, layout: Layout, work: Work, pack_target: int = PACK_TARGET) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        work: Work,
+        store_format: int,
+        *,
+        may_append: bool = False,
+        pack_target: int = PACK_TARGET,
+    ) -> None:
+        """With `may_append`, a commit that has little to write adds it to the open pack."""
         self._pack_target = pack_target
         self._layout = layout
+        self._header = HEADER if store_format == 1 else HEADER_2
+        self._may_append = may_append and store_format > 1
         self._compressing: Pipeline[bytes] = Pipeline(work, depth=8)
         # One thread keeps the writes in order, and its waits for the disk hold no compression up.
         self._writer = Work()
@@ -30,39 +44,57 @@ class Packer:
         self._frame_objects: list[PackedObject] = []
         self._frame_contents: list[bytes] = []
         self._frame_size = 0
-        self._open_pack: PackWriter | None = None
-        self._packs: list[PackWriter] = []
-        self._locations: dict[bytes, bytes] = {}
+        self._held: list[tuple[FrameListing, bytes]] = []
+        """Frames that have no place in a pack yet."""
+        self._held_bytes = 0
+        self._unfinished_pack: NewPack | None = None
+        self._packs: list[NewPack] = []
+        self._values: dict[bytes, bytes] = {}
         self.written_bytes = 0
 
-    def add(self, id: bytes, content: bytes) -> None:
+    def add(self, kind: ObjectType, id: bytes, content: bytes) -> None:
+        """Adds a whole object. Only blobs share frames."""
+        item = PackedObject(kind, id, len(content))
+        if kind is not ObjectType.BLOB:
+            self.add_frame([item], compress_frame(content))
+            return
         # A large blob gets a frame of its own, so that reading a small neighbour stays cheap.
         if len(content) >= FRAME_TARGET:
             self._close_frame()
-        self._frame_objects.append(PackedObject(ObjectType.BLOB, id, len(content)))
+        self._frame_objects.append(item)
         self._frame_contents.append(content)
         self._frame_size += len(content)
         if self._frame_size >= FRAME_TARGET:
             self._close_frame()
 
+    def add_frame(self, objects: list[PackedObject], stored: bytes, base: bytes | None = None) -> None:
+        self._held.append((listing_for(stored, objects, base), stored))
+        self._held_bytes += len(stored)
+        if self._held_bytes >= (_LARGEST_APPEND if self._will_append else _LEAST_WRITE):
+            self._write_held()
+
     def flush(self) -> None:
-        """Brings every blob added so far to the disk."""
+        """Brings all that was added to the disk, except what `name_packs` will append."""
         self._close_frame()
         self._compressing.drain()
-        self._close_pack()
-        self._writing.drain()
-        self._flushing.drain()
-        if self._packs:
-            with os_errors("cannot flush", self._layout.packs):
-                disk.flush_path(self._layout.packs)
+        if not self._will_append:
+            self._write_held()
+            self._finish_pack()
+            self._writing.drain()
+            self._flushing.drain()
+            if self._packs:
+                self._flush_folder()
+        if self._packs or self._held:
             pause.point("pack.flushed")
 
-    def write_index(self, transaction: Transaction, *, overwrite: bool) -> None:
-        """Names the flushed packs and their blobs in `transaction`."""
+    def name_packs(self, transaction: Transaction) -> dict[bytes, bytes]:
+        """Follows `flush`. Returns each object's value by id, for the caller to put into the index."""
+        if self._held:
+            self._append_held(transaction)
         for pack in self._packs:
-            transaction.put(keys.PACK + pack.id, pack.size.to_bytes(8, "big"))
-        transaction.put_all(keys.BLOB, self._locations, overwrite=overwrite)
-        self._locations = {}
+            pack.segment.name_in(transaction)
+        values, self._values = self._values, {}
+        return values
 
     def hand_over(self) -> None:
         """Call just before the commit. One that reports failure may have happened, so the packs must stay."""
@@ -77,28 +109,59 @@ class Packer:
         for pack in self._packs:
             pack.discard()
 
+    @property
+    def _will_append(self) -> bool:
+        return self._may_append and not self._packs
+
     def _close_frame(self) -> None:
         if not self._frame_objects:
             return
         # Joining holds the GIL. On a worker it would stall this thread for longer than it takes here.
         objects, content = self._frame_objects, b"".join(self._frame_contents)
         self._frame_objects, self._frame_contents, self._frame_size = [], [], 0
-        self._compressing.put(partial(compress_frame, content), partial(self._write_frame, objects))
+        self._compressing.put(partial(compress_frame, content), partial(self.add_frame, objects))
 
-    def _write_frame(self, objects: list[PackedObject], stored: bytes) -> None:
-        if self._open_pack is None:
-            self._open_pack = PackWriter(self._layout)
-            self._packs.append(self._open_pack)
-            self._writing.put(partial(self._open_pack.write, HEADER))
-        self._locations |= index.locations_in(self._open_pack.place_frame(stored, objects), objects)
-        self._writing.put(partial(self._open_pack.write, stored))
+    def _place_held(self, segment: pack_writer.Segment) -> None:
+        for listing, stored in self._held:
+            self._values |= segment.add(listing, stored)
+        self._held, self._held_bytes = [], 0
+
+    def _write_held(self) -> None:
+        if not self._held:
+            return
+        if self._unfinished_pack is None:
+            self._unfinished_pack = NewPack(self._layout, self._header)
+            self._packs.append(self._unfinished_pack)
+        pack = self._unfinished_pack
+        self._place_held(pack.segment)
+        self._writing.put(partial(pack.write, pack.segment.take_unwritten()))
         pause.point("pack.frame_written")
-        if self._open_pack.size >= self._pack_target:
-            self._close_pack()
+        if pack.segment.end >= self._pack_target:
+            self._finish_pack()
 
-    def _close_pack(self) -> None:
-        if self._open_pack is not None:
-            pack, self._open_pack = self._open_pack, None
+    def _finish_pack(self) -> None:
+        if self._unfinished_pack is not None:
+            pack, self._unfinished_pack = self._unfinished_pack, None
+            pack.segment.finish()
             flush = partial(self._flushing.put, pack.flush_and_close)
-            self._writing.put(partial(pack.write, pack.ending()), lambda _: flush())
-            self.written_bytes += pack.size
+            self._writing.put(partial(pack.write, pack.segment.take_unwritten()), lambda _: flush())
+            self.written_bytes += pack.segment.end
+
+    def _append_held(self, transaction: Transaction) -> None:
+        segment = pack_writer.open_pack_segment(transaction)
+        if segment is None:
+            pack = NewPack(self._layout, self._header, mode=0o600)
+            self._packs.append(pack)
+            pack.flush_and_close()
+            self._flush_folder()
+            segment = pack.segment
+            transaction.put(keys.OPEN_PACK, segment.pack_id)
+        self._place_held(segment)
+        segment.finish()
+        self.written_bytes += pack_writer.append_segment(self._layout, segment)
+        segment.name_in(transaction)
+        pause.point("pack.appended")
+
+    def _flush_folder(self) -> None:
+        with os_errors("cannot flush", self._layout.packs):
+            disk.flush_path(self._layout.packs)

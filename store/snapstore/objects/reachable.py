@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
 from typing import NamedTuple
 
 from snapstore.errors import DamageError
-from snapstore.objects import index, keys
-from snapstore.objects.index import Location
+from snapstore.objects import index
+from snapstore.objects.blobs import BlobReader
+from snapstore.objects.index import BLOBS, TREES, Family
 from snapstore.objects.object_store import ObjectStore
-from snapstore.objects.trees import BLOB_KINDS, Kind, decode_tree
+from snapstore.objects.trees import BLOB_KINDS, Kind
 from snapstore.work import Work
 
 _LOOKUPS_AT_ONCE = 10_000
@@ -33,25 +33,28 @@ class Reachable:
         self.blobs: set[bytes] = set()
         self.size = 0.0
         self.lacking: set[bytes] = set()
-        """The blobs among them that are not stored."""
+        """The objects among them, or among their bases, that are not stored."""
+        self.bases: dict[Family, set[bytes]] = {BLOBS: set(), TREES: set()}
+        """What their deltas need. `size` counts these too."""
+        self._measured: set[bytes] = set()
 
     def add(self, root: Root) -> None:
         """Raises DamageError if one of its trees cannot be read."""
         new_blobs = self._unseen(root.blobs)
-        pending = list(root.trees)
+        new_trees, pending = [], list(root.trees)
         while pending:
             id = pending.pop()
             if id in self.trees:
                 continue
-            encoded = self._objects.encoded_tree(id)
-            entries = decode_tree(encoded)
+            entries = self._objects.read_tree(id)
             self.trees.add(id)
-            self.size += len(encoded)
+            new_trees.append(id)
             pending += [entry.id for entry in entries if entry.kind is Kind.DIRECTORY]
             new_blobs += self._unseen([entry.id for entry in entries if entry.kind in BLOB_KINDS])
             self._work.check_cancelled()
-        chunks = self._unseen(self._measure(new_blobs))
-        self._measure(chunks)
+        self._measure(TREES, new_trees)
+        for id in self._measure(BLOBS, new_blobs):
+            self._measure(BLOBS, self._unseen(chunk.id for chunk in BlobReader(self._objects).chunks(id)))
 
     def size_with(self, more: Iterable[Root]) -> int:
         """Adds what can be read of `more`. Damage must not stop measuring, or forgetting."""
@@ -65,22 +68,28 @@ class Reachable:
         self.blobs |= unseen
         return list(unseen)
 
-    def _measure(self, blobs: list[bytes]) -> list[bytes]:
-        """Counts the blobs' sizes, and returns the chunks of the chunked ones."""
-        chunks: list[bytes] = []
-        remaining = iter(sorted(blobs))
-        while batch := list(islice(remaining, _LOOKUPS_AT_ONCE)):
+    def _measure(self, family: Family, ids: list[bytes]) -> list[bytes]:
+        """Counts the sizes of the objects and their bases, and returns those that are lists of chunks."""
+        chunked, pending = [], sorted(ids)
+        while pending:
+            batch = set(pending[-_LOOKUPS_AT_ONCE:]) - self._measured
+            del pending[-_LOOKUPS_AT_ONCE:]
+            self._measured |= batch
             with self._objects.database.reading() as transaction:
-                values = [(id, transaction.get(keys.BLOB + id)) for id in batch]
+                values = [(id, family.find(transaction, id)) for id in batch]
             for id, value in values:
                 if value is None:
                     self.lacking.add(id)
-                elif isinstance(place := index.decode(id, value), Location):
-                    self.size += place.stored_share
-                else:
-                    chunks += [chunk.id for chunk in place]
+                    continue
+                place = index.locate(id, value)
+                self.size += len(value) if place is None else place.stored_share
+                if place is not None and place.base is not None:
+                    self.bases[family].add(place.base)
+                    pending.append(place.base)
+                elif index.is_chunk_list(value):
+                    chunked.append(id)
             self._work.advance(files=len(batch))
-        return chunks
+        return chunked
 
 
 def stored_items(

@@ -1,90 +1,121 @@
-"""Decides which packs are worth rewriting, and moves blobs out of them."""
+"""Decides which packs to rewrite, and moves objects out of them."""
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
+from itertools import groupby
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from snapstore import pause
-from snapstore.objects import keys
-from snapstore.objects.blobs import BlobReader
+from snapstore.objects import index, keys, packs
+from snapstore.objects.index import BLOBS, FAMILY_BY_PREFIX, Location
 from snapstore.objects.object_store import ObjectStore
-from snapstore.objects.packer import PACK_TARGET, Packer
+from snapstore.objects.pack_writer import PACK_TARGET
+from snapstore.objects.packer import FRAME_TARGET, Packer
+from snapstore.objects.packs import ObjectType, PackedObject
 from snapstore.work import Work
 
 _TINY_PACK_BYTES = 4 << 20
-_MOSTLY_DEAD = 0.5
-_TOLERATED_WASTE = 0.03
-_READ_BATCH_BYTES = 8 << 20
+
+
+class Kept(NamedTuple):
+    """An entry of the index that stays."""
+
+    place: Location
+    prefix: bytes
+    id: bytes
+    value: bytes
+
+    @property
+    def type(self) -> ObjectType:
+        return (
+            ObjectType.CHUNK_LIST if index.is_chunk_list(self.value) else FAMILY_BY_PREFIX[self.prefix].type
+        )
 
 
 class PackUse(Struct):
     id: bytes
     size: int
-    live_bytes: float = 0
-    live: list[tuple[int, int, int, bytes]] = []
-    """Of each blob to keep: its frame's offset, its start in the frame, its size and its id."""
+    live: list[Kept] = []
+    has_waste: bool = False
+
+    @property
+    def live_bytes(self) -> float:
+        return sum(item.place.stored_share for item in self.live)
 
     @property
     def waste(self) -> float:
-        return max(0.0, self.size - self.live_bytes)
+        return max(0.0, self.size - self.live_bytes) if self.has_waste else 0.0
 
 
 def groups_to_rewrite(packs: list[PackUse]) -> list[list[PackUse]]:
-    """Each group becomes about one pack, so that rewriting needs little free space. The worst come first."""
-    in_use = sorted(
-        (pack for pack in packs if pack.live), key=lambda pack: pack.waste / pack.size, reverse=True
-    )
-    excess = sum(pack.waste for pack in in_use) - _TOLERATED_WASTE * sum(pack.live_bytes for pack in in_use)
-    wasteful, tiny = [], []
-    for pack in in_use:
-        if pack.waste >= _MOSTLY_DEAD * pack.size or excess > 0:
-            wasteful.append(pack)
-            excess -= pack.waste
-        elif pack.size < _TINY_PACK_BYTES:
-            tiny.append(pack)
+    """Each group becomes about one pack, so that rewriting needs little free space. The worst come first.
+
+    No waste is tolerated, since what was forgotten must really go.
+    """
+    in_use = [pack for pack in packs if pack.live]
+    wasteful = sorted((pack for pack in in_use if pack.has_waste), key=lambda pack: -pack.waste / pack.size)
+    tiny = [pack for pack in in_use if not pack.has_waste and pack.size < _TINY_PACK_BYTES]
     groups: list[list[PackUse]] = []
-    room = 0.0
+    room = -1.0
     for pack in wasteful + (tiny if wasteful or len(tiny) > 1 else []):
-        if pack.live_bytes > room:
+        live_bytes = pack.live_bytes
+        if live_bytes > room:
             groups.append([])
             room = PACK_TARGET
         groups[-1].append(pack)
-        room -= pack.live_bytes
+        room -= live_bytes
     return groups
 
 
-def rewrite(objects: ObjectStore, packs: list[PackUse], work: Work) -> None:
-    """Moves the live blobs to a new pack and deletes the old ones. The caller holds the lock exclusively."""
-    blobs = BlobReader(objects)
-    packer = Packer(objects.layout, work, pack_target=2 * PACK_TARGET)
+def rewrite(objects: ObjectStore, old_packs: list[PackUse], work: Work) -> None:
+    """Moves what is live to a new pack and deletes the old ones. The caller holds the lock exclusively."""
+    packer = Packer(objects.layout, work, objects.database.store_format(), pack_target=2 * PACK_TARGET)
+    blobs = objects.new_reader(BLOBS)
     try:
-        for ids in _batches(packs):
-            for id, content in zip(ids, blobs.read_batch(ids), strict=True):
-                packer.add(id, content)
-            work.advance(files=len(ids))
-        packer.flush()
-        with objects.database.writing() as transaction:
-            packer.write_index(transaction, overwrite=True)
-            transaction.delete_all(keys.PACK + pack.id for pack in packs)
-            packer.hand_over()
+        for pack in old_packs:
+            # Pack order keeps neighbouring files together.
+            for frame, group in groupby(sorted(pack.live, key=_position), lambda item: item.place.frame):
+                items = list(group)
+                if _is_worth_copying(items):
+                    listed = [PackedObject(item.type, item.id, item.place.size) for item in items]
+                    packer.add_frame(listed, packs.read_stored(objects.layout, frame), items[0].place.base)
+                else:
+                    for item in items:
+                        packer.add(ObjectType.BLOB, item.id, blobs.content(item.id, item.value))
+                work.advance(files=len(items))
+        moved = [(item.prefix, item.id) for pack in old_packs for item in pack.live]
+        commit_moves(objects, packer, moved, [pack.id for pack in old_packs])
     finally:
         packer.abandon()
     pause.point("gc.rewritten")
-    for pack in packs:
+    for pack in old_packs:
         with suppress(FileNotFoundError):
             os.unlink(objects.layout.pack(pack.id))
 
 
-def _batches(packs: list[PackUse]) -> Iterator[list[bytes]]:
-    """Groups the blobs in pack order, which keeps neighbouring files together."""
-    ids, batch_bytes = [], 0
-    for pack in packs:
-        for *_, size, id in sorted(pack.live):
-            ids.append(id)
-            batch_bytes += size
-            if batch_bytes >= _READ_BATCH_BYTES:
-                yield ids
-                ids, batch_bytes = [], 0
-    yield ids
+def commit_moves(
+    objects: ObjectStore, packer: Packer, moved: list[tuple[bytes, bytes]], emptied_packs: list[bytes]
+) -> None:
+    """Points the keys in `moved`, each a prefix and an id, to the copies that `packer` was given."""
+    packer.flush()
+    with objects.database.writing() as transaction:
+        values = packer.name_packs(transaction)
+        transaction.put_all(b"", {prefix + id: values[id] for prefix, id in moved}, overwrite=True)
+        transaction.delete_all(keys.PACK + id for id in emptied_packs)
+        packer.hand_over()
+
+
+def _position(item: Kept) -> tuple[int, int, int]:
+    return item.place.frame.offset, item.place.start, item.place.size
+
+
+def _is_worth_copying(items: list[Kept]) -> bool:
+    """Whether the frame moves as it is. Small frames of whole blobs compress better together."""
+    place = items[0].place
+    if items[0].type is not ObjectType.BLOB or place.base is not None:
+        return True
+    return (
+        place.frame.size >= FRAME_TARGET // 2 and sum(item.place.size for item in items) == place.frame.size
+    )

@@ -1,60 +1,67 @@
 """Checks every object against its id, and takes damage out of the store so that it can be stored again."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 from snapstore import pause
 from snapstore.errors import DamageError
-from snapstore.objects import disk, index, keys, packs, paths, repack
-from snapstore.objects.blobs import BlobReader
-from snapstore.objects.ids import blob_id
-from snapstore.objects.index import Chunk, Location
+from snapstore.objects import disk, index, keys, pack_tables, packs, paths, record_upkeep, repack
+from snapstore.objects.content_check import ContentCheck
+from snapstore.objects.index import BLOBS, FAMILY_BY_PREFIX, TREES
 from snapstore.objects.object_store import ObjectStore
-from snapstore.objects.packs import Frame
+from snapstore.objects.pack_tables import Copy
 from snapstore.objects.reachable import Root
-from snapstore.objects.repack import PackUse
-from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry
-from snapstore.work import Pipeline, Work
+from snapstore.objects.repack import Kept, PackUse
+from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry, decode_tree
+from snapstore.work import Work
 
 
 class Inspection:
-    """Reads the whole store. The caller holds its lock."""
+    """Reads the whole store. The caller holds its lock, exclusively `for_repair`."""
 
-    def __init__(self, objects: ObjectStore, work: Work) -> None:
+    def __init__(self, objects: ObjectStore, work: Work, *, for_repair: bool) -> None:
         self._objects = objects
         self._work = work
         self.problems: list[str] = []
-        self.good_blobs: set[bytes] = set()
-        self._bad_blobs: set[bytes] = set()
-        self._bad_trees: set[bytes] = set()
         self._bad_packs: set[bytes] = set()
-        self._by_frame: dict[Frame, list[tuple[int, int, bytes]]] = defaultdict(list)
-        self._chunk_lists: dict[bytes, list[Chunk]] = {}
         # Others may be adding to the store. One transaction shows all that is below each tree in it.
-        with objects.database.reading() as transaction:
-            self._complete = {key[1:] for key in transaction.keys(keys.TREE)}
-            self._incomplete = {key[1:] for key in transaction.keys(keys.INCOMPLETE_TREE)} - self._complete
-            for key, value in transaction.items(keys.BLOB):
-                self._list_blob(key[1:], value)
-        self._check_packs()
-        self._check_frames()
-        self._check_chunk_lists()
+        with objects.database.reading(for_repair=for_repair) as transaction:
+            self._index = {key: value for each in FAMILY_BY_PREFIX for key, value in transaction.items(each)}
+            durable = (
+                record_upkeep.compare(objects.layout, transaction).values.items()
+                if for_repair
+                else transaction.items(keys.PACK)
+            )
+            self._pack_sizes = {
+                key[1:]: int.from_bytes(value, "big") for key, value in durable if key[:1] == keys.PACK
+            }
+        listed = self._read_tables()
+        indexed = self._trusted_entries(set(listed))
+        self._content = content = ContentCheck(objects.layout, work)
+        content.check(indexed)
+        if for_repair:
+            listed += self._adopt_stray_packs()
+            content.check([copy for copy in listed if copy.id not in content.good[copy.family]])
+        self._note_damaged_content()
+        self.good_blobs = content.good[BLOBS].keys()
         self._whole: dict[bytes, bool] = {}
         work.begin("checking trees")
-        for id in self._complete | self._incomplete:
+        for id in content.good[TREES]:
             self._is_whole(id)
-        if not self.problems and (lacking := sum(not self._whole[id] for id in self._complete)):
-            self.problems.append(f"{lacking:,} trees refer to objects that are missing")
+        lacking = sum(key[:1] == keys.TREE and not self._is_whole(key[1:]) for key in self._index)
+        waiting = sum(keys.BLOB + copy.id in self._index for copy in content.waiting())
+        if not self.problems and (lacking or waiting):
+            self.problems.append(f"{lacking + waiting:,} trees or blobs depend on objects that are missing")
 
     @property
     def tree_count(self) -> int:
-        return len(self._complete) + len(self._incomplete)
+        return len(self._content.good[TREES])
 
     def damaged_paths(self, root: Root) -> Iterator[bytes]:
         """The empty path stands for the root itself, or for content that has no path in it."""
-        if not self.good_blobs.issuperset(root.blobs):
+        if any(id not in self.good_blobs for id in root.blobs):
             yield b""
         pending = [(b"", id) for id in reversed(root.trees)]
         while pending:
@@ -71,96 +78,97 @@ class Inspection:
                     yield paths.join(path, entry.name)
 
     def repair(self) -> None:
-        """The caller holds the lock exclusively. Trees above damage stay readable, but not stored."""
-        objects = self._objects
-        with objects.database.writing() as transaction:
-            for id in self._complete | self._incomplete:
-                if id in self._bad_trees or self._whole[id] != (id in self._complete):
-                    encoded = None if id in self._bad_trees else objects.encoded_tree(id)
-                    transaction.delete_all((keys.TREE + id, keys.INCOMPLETE_TREE + id))
-                    if encoded is not None:
-                        transaction.put(
-                            (keys.TREE if self._whole[id] else keys.INCOMPLETE_TREE) + id, encoded
-                        )
-            transaction.delete_all(keys.BLOB + id for id in self._bad_blobs)
+        """One commit mends the database, so a repair that is killed leaves nothing half checked."""
+        objects, mended = self._objects, self._mended_index()
+        with objects.database.writing(partial(record_upkeep.reconcile, objects.layout)) as transaction:
+            for id, size in self._pack_sizes.items():
+                if transaction.get(keys.PACK + id) != size.to_bytes(8, "big"):
+                    transaction.put(keys.PACK + id, size.to_bytes(8, "big"))
+            transaction.delete_all(self._index.keys() - mended.keys())
+            transaction.put_all(b"", dict(mended.items() - self._index.items()), overwrite=True)
+            for prefix in (keys.CACHED_ROOT, keys.CACHED_FOLDER):
+                transaction.delete_all(transaction.keys(prefix))
         pause.point("repair.marked")
         self._work.begin("repacking")
-        for pack_id in sorted(self._bad_packs):
-            salvage = PackUse(pack_id, 0)
-            for frame, blobs in self._by_frame.items():
-                if frame.pack == pack_id:
-                    salvage.live += [(frame.offset, *blob) for blob in blobs if blob[2] in self.good_blobs]
-            repack.rewrite(objects, [salvage], self._work)
+        salvage = {id: PackUse(id, 0) for id in self._bad_packs}
+        for key, value in mended.items() if salvage else ():
+            if (place := index.locate(key[1:], value)) is not None and place.frame.pack in salvage:
+                salvage[place.frame.pack].live.append(Kept(place, key[:1], key[1:], value))
+        for pack in salvage.values():
+            repack.rewrite(objects, [pack], self._work)
 
-    def _list_blob(self, id: bytes, value: bytes) -> None:
-        try:
-            place = index.decode(id, value)
-        except DamageError as error:
-            self._bad_blobs.add(id)
-            self._note(error)
-            return
-        if isinstance(place, Location):
-            self._by_frame[place.frame].append((place.start, place.size, id))
-        else:
-            self._chunk_lists[id] = place
+    def _mended_index(self) -> dict[bytes, bytes]:
+        """What depends on damage can be read once that is stored again, but does not count as stored."""
+        mended = {copy.family.incomplete + copy.id: copy.value for copy in self._content.waiting()}
+        mended |= {keys.BLOB + id: value for id, value in self._content.good[BLOBS].items()}
+        for id, value in self._content.good[TREES].items():
+            mended[(keys.TREE if self._whole[id] else keys.INCOMPLETE_TREE) + id] = value
+        return mended
 
-    def _check_packs(self) -> None:
-        sizes = self._objects.pack_sizes()
-        for id, size in sizes.items():
+    def _read_tables(self) -> list[Copy]:
+        listed = []
+        for id, size in self._pack_sizes.items():
             try:
-                packs.read_table(self._objects.layout, id, size)
+                listed += pack_tables.read_tables(self._objects.layout, id, size)
             except DamageError as error:
                 self._bad_packs.add(id)
-                self._note(error)
-        for id in {frame.pack for frame in self._by_frame} - sizes.keys():
-            self._bad_packs.add(id)
-            self.problems.append(f"the database does not list the pack {self._objects.layout.pack(id)}")
+                self.problems.append(cause_of(error))
+                listed += pack_tables.salvage_tables(self._objects.layout, id, size)[0]
+        return listed
 
-    def _check_frames(self) -> None:
-        self._work.begin("checking files", sum(map(len, self._by_frame.values())))
-        pipeline: Pipeline[bytes | DamageError] = Pipeline(self._work)
-        for frame in sorted(self._by_frame):
-            pipeline.put(partial(self._read_frame, frame), partial(self._check_frame, frame))
-        pipeline.drain()
+    def _trusted_entries(self, listed: set[Copy]) -> list[Copy]:
+        """The index's entries, without those that a whole table contradicts."""
+        trusted, wrong = [], 0
+        for key, value in self._index.items():
+            copy = Copy(FAMILY_BY_PREFIX[key[:1]], key[1:], value)
+            with suppress(DamageError):
+                place = None if copy in listed else index.locate(copy.id, value)
+                if place is None or place.frame.pack in self._bad_packs:
+                    trusted.append(copy)
+                    continue
+            wrong += 1
+        if wrong:
+            self.problems.append(f"the packs do not agree with {wrong:,} of the index's entries")
+        return trusted
 
-    def _read_frame(self, frame: Frame) -> bytes | DamageError:
+    def _adopt_stray_packs(self) -> list[Copy]:
+        """A pack that the database does not name may have been put back from a backup."""
+        layout, listed = self._objects.layout, []
+        for name in sorted(os.listdir(layout.packs)):
+            with suppress(ValueError):
+                id = bytes.fromhex(name.removesuffix(".pack"))
+                if len(id) != packs.PACK_ID_SIZE or id in self._bad_packs:
+                    continue
+                committed = self._pack_sizes.get(id, 0)
+                if os.path.isfile(layout.pack(id)) and os.stat(layout.pack(id)).st_size > committed:
+                    listed += self._adopt(id, committed)
+        return listed
+
+    def _adopt(self, id: bytes, committed: int) -> list[Copy]:
+        layout = self._objects.layout
+        copies, end = pack_tables.salvage_tables(layout, id, committed)
+        if end <= committed:
+            return []
+        disk.flush_path(layout.pack(id))
+        self._pack_sizes[id] = end
         try:
-            return packs.read_frame(self._objects.layout, frame)
-        except DamageError as error:
-            return error
+            pack_tables.read_tables(layout, id, end)
+        except DamageError:
+            self._bad_packs.add(id)
+        return copies
 
-    def _check_frame(self, frame: Frame, content: bytes | DamageError) -> None:
-        blobs = self._by_frame[frame]
-        bad = {id for _, _, id in blobs}
-        if isinstance(content, bytes):
-            bad = {id for start, size, id in blobs if blob_id(content[start : start + size]) != id}
-        self.good_blobs.update(id for _, _, id in blobs if id not in bad)
-        self._bad_blobs |= bad
-        if bad and frame.pack not in self._bad_packs:
-            self._bad_packs.add(frame.pack)
-            self.problems.append(f"the pack {self._objects.layout.pack(frame.pack)} has damaged content")
-        self._work.advance(len(blobs), frame.size)
-
-    def _check_chunk_lists(self) -> None:
-        reader = BlobReader(self._objects)
-        for id, chunks in self._chunk_lists.items():
-            try:
-                for piece in reader.stream(id):
-                    self._work.advance(size=len(piece))
-                self.good_blobs.add(id)
-            except DamageError as error:
-                self._bad_blobs.add(id)
-                if self._bad_blobs.isdisjoint(chunk.id for chunk in chunks):
-                    self._note(error)
+    def _note_damaged_content(self) -> None:
+        for copy in self._content.bad:
+            place = index.locate(copy.id, copy.value)
+            if place is None:
+                self.problems.append(f"the {copy.family.noun} {copy.id.hex()} does not match its id")
+            elif place.frame.pack not in self._bad_packs:
+                self._bad_packs.add(place.frame.pack)
+                path = self._objects.layout.pack(place.frame.pack)
+                self.problems.append(f"the pack {path} has damaged content")
 
     def _entries(self, id: bytes) -> list[TreeEntry] | None:
-        try:
-            return self._objects.read_tree(id)
-        except DamageError as error:
-            if id not in self._bad_trees and (id in self._complete or id in self._incomplete):
-                self._bad_trees.add(id)
-                self._note(error)
-            return None
+        return decode_tree(self._content.read(TREES, id)) if id in self._content.good[TREES] else None
 
     def _is_whole(self, id: bytes) -> bool:
         if id not in self._whole:
@@ -175,28 +183,6 @@ class Inspection:
             self._work.check_cancelled()
         return self._whole[id]
 
-    def _note(self, error: DamageError) -> None:
-        self.problems.append(error.message.removeprefix("the store is damaged: "))
 
-
-def adopt_returned_packs(objects: ObjectStore) -> None:
-    """Indexes again each whole pack that the database does not name, such as one put back from a backup.
-
-    The caller holds the lock exclusively, and inspects the store afterwards.
-    """
-    for path in objects.stray_packs():
-        try:
-            pack_id, size = bytes.fromhex(os.path.basename(path).removesuffix(".pack")), os.stat(path).st_size
-            table = packs.read_table(objects.layout, pack_id, size)
-        except (DamageError, ValueError):
-            continue
-        locations: dict[bytes, bytes] = {}
-        offset = len(packs.HEADER)
-        for listing in table:
-            frame = Frame(pack_id, offset, listing.stored_size, sum(item.size for item in listing.objects))
-            locations |= index.locations_in(frame, listing.objects)
-            offset += listing.stored_size
-        disk.flush_path(path)
-        with objects.database.writing() as transaction:
-            transaction.put(keys.PACK + pack_id, size.to_bytes(8, "big"))
-            transaction.put_all(keys.BLOB, locations, overwrite=False)
+def cause_of(error: DamageError) -> str:
+    return error.message.removeprefix("the store is damaged: ")

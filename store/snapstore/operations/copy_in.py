@@ -48,7 +48,7 @@ def copy_in(
 ) -> tuple[RunRef, CopyIn]:
     with os_errors():
         source, plan, parent, warnings = _prepare(session, project, request, dry_run=False)
-    with session.working(progress, cancel, transfer=plan.wish.choice.may_stall) as work:
+    with session.working(progress, cancel, transfer=plan.wish.choice.may_stall, writes=True) as work:
         base, notes_id = run_base.record(session, project, source, work)
         if parent is not None:
             out_options = run_base.keeping_staged_files(session, parent, base.notes)

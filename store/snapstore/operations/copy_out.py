@@ -67,7 +67,7 @@ def from_workspace(
     session: Session, ref: RunRef, options: Options, progress: ProgressCallback | None, cancel: Event | None
 ) -> CopyOut:
     workspace = kinds.of_run(session, session.load_run(ref))
-    with session.working(progress, cancel, transfer=workspace.may_stall) as work:
+    with session.working(progress, cancel, transfer=workspace.may_stall, writes=True) as work:
         try:
             # Another copy-out that commits first may have seen a later state, so this one starts again.
             for _ in range(_ATTEMPTS):
@@ -92,7 +92,7 @@ def from_elsewhere(session: Session, ref: RunRef, source: Source, options: Optio
     run = session.load_run(ref)
     runs.require_sandbox(run)
     rules = run.out_options.with_later(options.rules)
-    with Ingest(session.objects, work) as ingest:
+    with session.ingest(work) as ingest:
         request = _request(session, run, run.base, rules)
         found = _scan_source(session, run, source, request, ingest, work)
         _check_not_empty(session, run, run.base, found, options)
@@ -124,7 +124,7 @@ def _from_workspace(
         reread_since_ns=run.created_ns if options.is_last else None,
         accept_growth=not options.is_last,
     )
-    with Ingest(session.objects, work) as ingest:
+    with session.ingest(work) as ingest:
         found = _as_if_updated(ingest, run, workspace.scan(request, ingest, work))
         found, damaged = power_cut.without_damage(session.objects, ingest, workspace, run, found)
         skipped, moved_away = _skipped(session, ingest, run, workspace, found, rules)

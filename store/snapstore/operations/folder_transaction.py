@@ -127,6 +127,7 @@ class FolderTransaction:
     def tree_with(self, tree: bytes, states: dict[bytes, State | None]) -> bytes:
         assert self._ingest is not None
         root = self._session.objects.root(tree)
+        self._ingest.follow(root.id)
         return edited_tree(self._ingest.read_tree, root, states, self._ingest.add_tree).id
 
     def tree_keeping(self, tree: bytes, other: bytes, paths: set[bytes]) -> bytes:

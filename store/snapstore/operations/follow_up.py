@@ -78,7 +78,7 @@ def continue_run(
             )
         may_stall = plan.wish.choice.may_stall or kinds.of_run(session, run).may_stall
         try:
-            with session.working(progress, cancel, transfer=may_stall) as work:
+            with session.working(progress, cancel, transfer=may_stall, writes=True) as work:
                 report = _continue(session, ref, request, plan, keeps_sandbox, work)
         except OvertakenError:
             message = f"run {ref.name} was copied out or applied meanwhile; nothing was changed"
@@ -200,7 +200,7 @@ def _merged(
     """Also returns the files that got conflict markers."""
     objects = session.objects
     edits = all_edits(objects.read_tree, run.base, run.result or run.start)
-    with Ingest(objects, work) as ingest:
+    with Ingest(objects, work, run.result or run.start) as ingest:
         merger = tree_merge.line_merger(objects, ingest, f"run {run.name}", markers=markers)
         tree, plan = tree_merge.merged(ingest, present.view.root, edits, merger)
         if conflicts := [item for item in plan.conflicts if item.reason != "marked"]:

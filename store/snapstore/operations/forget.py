@@ -10,7 +10,7 @@ from snapstore.history.log import LogRecord
 from snapstore.history.naming import looks_like_id
 from snapstore.history.projects import ProjectRef
 from snapstore.history.retention import Criteria, History
-from snapstore.objects import reserve
+from snapstore.objects import record_upkeep, reserve
 from snapstore.objects.gc import delete_keys
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.reachable import Reachable, Root
@@ -65,6 +65,7 @@ def forget(
     if not dry_run and (dropped or dropped_runs):
         with reserve.available(objects.layout):
             dropped, dropped_runs = _drop(objects, project, history, dropped, dropped_runs, released, work)
+            record_upkeep.compact(objects)
     return Forgotten(tuple(sorted(dropped)), tuple(dropped_runs), released)
 
 

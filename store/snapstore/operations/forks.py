@@ -41,7 +41,7 @@ def follow(objects: ObjectStore, project: ProjectRef, before: RunRecord, work: W
         return
     edits = all_edits(objects.read_tree, before.base, run.base)
     is_undo = run.applies < before.applies
-    with Ingest(objects, work) as ingest:
+    with Ingest(objects, work, run.base) as ingest:
         fork_bases = [
             (fork, _moved(objects, ingest, edits, fork.base, starts, is_undo)) for fork, starts in forks
         ]

@@ -40,7 +40,7 @@ def import_stream(
     session: Session, project: ProjectRef, incoming: Incoming, annotation: Annotation, work: Work
 ) -> Imported:
     objects = session.objects
-    with Ingest(objects, work) as ingest, archives.opened(incoming.file, incoming.name) as (file, name):
+    with session.ingest(work) as ingest, archives.opened(incoming.file, incoming.name) as (file, name):
         head = io.BufferedReader(RawReader(file.read), len(bundles.MAGIC)).read(len(bundles.MAGIC))
         stream = io.BufferedReader(RawReader(file.read, head))
         if head == bundles.MAGIC:

@@ -46,7 +46,7 @@ class Source(NamedTuple):
 
 def record(session: Session, project: ProjectRef, source: Source, work: Work) -> tuple[Base, bytes]:
     """Stores the base. Also returns the id of its notes."""
-    with Ingest(session.objects, work) as ingest:
+    with session.ingest(work) as ingest:
         base = find(session, project, source, work, ingest)
         notes_id = ingest.add_blob(base.notes.to_blob())
         with ingest.committing() if base.scan is None else Recording(base.scan, ingest).committing():

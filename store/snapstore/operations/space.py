@@ -13,11 +13,12 @@ from snapstore.history import housekeeping, log, projects, roots, runs
 from snapstore.history.housekeeping import Housekeeping
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord
-from snapstore.objects import disk, reserve
+from snapstore.objects import disk, record_upkeep, reserve
 from snapstore.objects.gc import Garbage, delete_keys
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.reachable import Reachable, Root
 from snapstore.objects.trees import BLOB_KINDS
+from snapstore.objects.upgrade import upgrade_if_possible
 from snapstore.results.upkeep import Collected, ProjectUsage, RunUsage, Usage
 from snapstore.session import Session
 from snapstore.work import ProgressCallback, Work
@@ -47,7 +48,7 @@ class _Survey:
 
     def reclaimable_bytes(self, objects: ObjectStore) -> int:
         spare = sum(locations.disk_usage(objects.layout, id) for id in self.spare_ids)
-        return self.garbage.pack_bytes + self.garbage.record_bytes + objects.database.spare_bytes() + spare
+        return self.garbage.size + objects.database.spare_bytes() + spare
 
 
 def _add(reachable: Reachable, project: ProjectRef, root: Root) -> None:
@@ -55,7 +56,7 @@ def _add(reachable: Reachable, project: ProjectRef, root: Root) -> None:
         reachable.add(root)
         # What the missing blob needs may be among the garbage, or in a pack that has been put back.
         if reachable.lacking:
-            raise damaged(f"the blob {min(reachable.lacking).hex()} is missing")
+            raise damaged(f"the object {min(reachable.lacking).hex()} is missing")
     except DamageError as error:
         message = f"{error.message}, so {root.label} of {project.name} cannot be walked; nothing was deleted"
         hint = "run `snap verify --repair`, then snapshot again or `snap forget` what it names"
@@ -73,6 +74,8 @@ def collect(
         with session.working(progress, cancel) as work:
             return _collect(session.objects, work, {}, dry_run=True)
     with session.locking_out_transfers(progress, cancel) as work:
+        session.objects.database.check_structure()
+        upgrade_if_possible(session.objects, work)
         failures = _delete_spare_sandboxes(session, work)
         with session.holding_store(work, exclusive=True):
             return _collect(session.objects, work, failures, dry_run=False)
@@ -82,7 +85,7 @@ def _delete_spare_sandboxes(session: Session, work: Work) -> dict[str, str]:
     """A provider may be slow to answer, so the store is not locked meanwhile. Returns failures by id."""
     objects = session.objects
     with session.holding_store(work):
-        objects.database.check_structure()
+        record_upkeep.require_agreement(objects)
         with objects.database.reading() as transaction:
             held = [
                 run for each in projects.check_listed(transaction) for run in runs.all_runs(transaction, each)
@@ -99,13 +102,14 @@ def _delete_spare_sandboxes(session: Session, work: Work) -> dict[str, str]:
 
 def _collect(objects: ObjectStore, work: Work, failures: dict[str, str], *, dry_run: bool) -> Collected:
     objects.database.check_structure()
+    record_upkeep.require_agreement(objects)
     survey = _Survey(objects, work)
     # The record of a sandbox that was not deleted stays, so that a later `gc` tries again.
     survey.spare_ids = [id for id in survey.spare_ids if id not in failures]
     garbage = survey.garbage
     if dry_run:
         freed, compacted = survey.reclaimable_bytes(objects), False
-        rewritten = sum(map(len, garbage.groups))
+        rewritten = len(garbage.packs_to_rewrite)
     else:
         pause.point("gc.planned")
         before = _size_without_workspaces(objects)
@@ -115,13 +119,14 @@ def _collect(objects: ObjectStore, work: Work, failures: dict[str, str], *, dry_
             compacted = objects.database.compact()
             with objects.database.writing() as transaction:
                 housekeeping.save(transaction, Housekeeping(size_after_gc=housekeeping.stored_bytes(objects)))
+            record_upkeep.compact(objects)
             _delete_idle_locks(objects, survey)
         freed = max(0, before - _size_without_workspaces(objects))
     return Collected(
         freed_bytes=freed,
-        trees=len(garbage.tree_keys),
-        blobs=len(garbage.blobs) + len(garbage.chunk_lists),
-        deleted_packs=len(garbage.stray_packs) + sum(not pack.live for pack in garbage.packs.values()),
+        trees=garbage.tree_count,
+        blobs=garbage.blob_count,
+        deleted_packs=len(garbage.stray_packs) + len(garbage.unused_packs),
         rewritten_packs=rewritten,
         workspaces=len(survey.spare_ids),
         compacted=compacted,
@@ -130,7 +135,8 @@ def _collect(objects: ObjectStore, work: Work, failures: dict[str, str], *, dry_
 
 
 def _size_without_workspaces(objects: ObjectStore) -> int:
-    return disk.usage(objects.layout.packs) + disk.usage(objects.layout.database)
+    layout = objects.layout
+    return sum(map(disk.usage, (layout.packs, layout.database, layout.records)))
 
 
 def _delete_spare_workspaces(objects: ObjectStore, survey: _Survey, work: Work) -> int:
@@ -178,6 +184,7 @@ def usage(session: Session, work: Work) -> Usage:
         reclaimable = _Survey(objects, work).reclaimable_bytes(objects)
     by_project = tuple(_project_usage(session, project, all_roots[project], work) for project in all_roots)
     packs, database, workspaces = map(disk.usage, (layout.packs, layout.database, layout.workspaces))
+    database += disk.usage(layout.records)
     workspaces += disk.usage(layout.lent)
     total = packs + database + workspaces + disk.usage(layout.reserve)
     return Usage(total, packs, database, workspaces, reclaimable, by_project)

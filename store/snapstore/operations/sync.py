@@ -12,7 +12,6 @@ from snapstore.history import naming, refs, tags
 from snapstore.history.projects import ProjectRef
 from snapstore.objects import keys
 from snapstore.objects.ids import ID_SIZE, short_digest
-from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import TreeEntry
 from snapstore.operations import import_tree, sources
 from snapstore.operations.import_tree import Annotation
@@ -124,7 +123,7 @@ def _check_tag_is_free(session: Session, project: ProjectRef, annotation: Annota
 def pull(
     session: Session, project: ProjectRef, ref: str, address: Address, annotation: Annotation, work: Work
 ) -> Transferred:
-    with _connected(address) as remote, Ingest(session.objects, work) as ingest:
+    with _connected(address) as remote, session.ingest(work) as ingest:
         remote.check_format(create=False)
         id = _find(remote, ref)
         if id is None or (packs := remote.packs_of(id)) is None:

@@ -2,27 +2,34 @@
 
 import os
 from itertools import islice
+from threading import Event
 
-from snapstore.errors import DamageError
+from snapstore.errors import DamageError, os_errors
+from snapstore.folder.scan import cache_records
 from snapstore.folder.scan.stat_cache import CacheHeader
 from snapstore.folder.write.journal import Journal
 from snapstore.history import roots
 from snapstore.history.housekeeping import Housekeeping
 from snapstore.history.log import LogRecord
+from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import QueueRecord, TaskRecord
 from snapstore.history.runs import RunRecord, UndoRecord
 from snapstore.history.tags import TagRecord
 from snapstore.history.trust import TrustRecord
-from snapstore.objects import keys, reserve
+from snapstore.objects import keys, rebuild, record_upkeep, reserve
 from snapstore.objects.gc import delete_keys
 from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.reachable import Root
+from snapstore.objects.record_upkeep import Comparison
 from snapstore.objects.transaction import Transaction, decode_record
-from snapstore.objects.verify import Inspection, adopt_returned_packs
+from snapstore.objects.verify import Inspection, cause_of
 from snapstore.results.upkeep import Affected, Verified
-from snapstore.work import Work
+from snapstore.session import Session
+from snapstore.work import ProgressCallback
 from snapstore.workspace.pool import IdleWorkspace
 
 _MOST_PATHS_NAMED = 1000
+_MOST_RECORDS_NAMED = 20
 _RECORDS: dict[bytes, tuple[type, str]] = {
     keys.LOG: (LogRecord, "log entry"),
     keys.TAG: (TagRecord, "a tag"),
@@ -38,18 +45,43 @@ _RECORDS: dict[bytes, tuple[type, str]] = {
 }
 
 
-def verify(objects: ObjectStore, work: Work, *, repair: bool) -> Verified:
-    """The caller holds the store's lock, exclusively for a repair."""
-    objects.database.check_structure()
-    with objects.database.reading() as transaction:
-        unreadable = _unreadable_records(transaction)
-    if repair:
-        delete_keys(objects, unreadable, work)
-        adopt_returned_packs(objects)
-    # Roots are read first, so all that they refer to was stored before the inspection began.
-    with objects.database.reading() as transaction:
-        all_roots = {} if unreadable and not repair else roots.all_roots(transaction)
-    inspection = Inspection(objects, work)
+def verify(session: Session, progress: ProgressCallback | None, cancel: Event | None) -> Verified:
+    objects = session.objects
+    with os_errors():
+        objects.database.check_structure()
+    with session.working(progress, cancel) as work:
+        problems = _record_problems(objects, record_upkeep.check(objects))
+        # Roots are read first, so all that they refer to was stored before the inspection began.
+        with objects.database.reading() as transaction:
+            problems += _cache_problems(transaction)
+            all_roots = {} if problems else roots.all_roots(transaction)
+        return _result(Inspection(objects, work, for_repair=False), all_roots, problems, repaired=False)
+
+
+def repair(session: Session, progress: ProgressCallback | None, cancel: Event | None) -> Verified:
+    objects, layout = session.objects, session.objects.layout
+    with (
+        session.locking_out_transfers(progress, cancel) as work,
+        objects.lock.held(work, exclusive=True),
+        reserve.available(layout),
+    ):
+        problems = list(map(cause_of, rebuild.make_usable(objects)))
+        with objects.database.reading(for_repair=True) as transaction:
+            compared = record_upkeep.compare(layout, transaction)
+            problems += _cache_problems(transaction)
+        if compared.is_database_behind and not problems:
+            problems.append(f"its database {layout.data_file} lacks the latest changes")
+        problems += _record_problems(objects, compared)
+        inspection = Inspection(objects, work, for_repair=True)
+        inspection.repair()
+        delete_keys(objects, _undecodable(compared.values), work)
+        with objects.database.reading() as transaction:
+            return _result(inspection, roots.all_roots(transaction), problems, repaired=True)
+
+
+def _result(
+    inspection: Inspection, all_roots: dict[ProjectRef, list[Root]], problems: list[str], *, repaired: bool
+) -> Verified:
     affected = []
     for project, project_roots in all_roots.items():
         for root in project_roots:
@@ -57,21 +89,39 @@ def verify(objects: ObjectStore, work: Work, *, repair: bool) -> Verified:
                 id = root.trees[0].hex() if root.trees else None
                 named = tuple(os.fsdecode(path or b".") for path in sorted(paths))
                 affected.append(Affected(project.name, root.label, id, named))
-    if repair:
-        with reserve.available(objects.layout):
-            inspection.repair()
-    problems = (*unreadable.values(), *inspection.problems)
-    return Verified(inspection.tree_count, len(inspection.good_blobs), problems, tuple(affected), repair)
+    found = (*problems, *inspection.problems)
+    return Verified(inspection.tree_count, len(inspection.good_blobs), found, tuple(affected), repaired)
 
 
-def _unreadable_records(transaction: Transaction) -> dict[bytes, str]:
-    """The key of each record of history that cannot be decoded, and what it was."""
-    found = {}
-    for prefix, (record_type, what) in _RECORDS.items():
-        for key, value in transaction.items(prefix):
-            try:
-                decode_record(value, record_type)
-            except DamageError:
-                number = f" {int.from_bytes(key[-8:], 'big')}" if prefix == keys.LOG else ""
-                found[key] = f"the record of {what}{number} cannot be read"
+def _record_problems(objects: ObjectStore, compared: Comparison) -> list[str]:
+    wrong = [] if compared.is_database_behind else compared.wrong_keys[:_MOST_RECORDS_NAMED]
+    return [
+        *compared.problems(objects.layout),
+        *(f"the database's copy of {_record_name(key)} is damaged" for key in wrong),
+        *(f"{_record_name(key)} cannot be read" for key in _undecodable(compared.values)),
+    ]
+
+
+def _record_name(key: bytes) -> str:
+    if key[:1] not in _RECORDS:
+        return "a record"
+    number = f" {int.from_bytes(key[-8:], 'big')}" if key[:1] == keys.LOG else ""
+    return f"the record of {_RECORDS[key[:1]][1]}{number}"
+
+
+def _undecodable(values: dict[bytes, bytes]) -> list[bytes]:
+    """In format 1, which has no checksums, nothing else shows a damaged record."""
+    found = []
+    for key, value in values.items():
+        try:
+            if key[:1] in _RECORDS:
+                decode_record(value, _RECORDS[key[:1]][0])
+        except DamageError:
+            found.append(key)
     return found
+
+
+def _cache_problems(transaction: Transaction) -> list[str]:
+    folders = (cache_records.decode_record(value) for _, value in transaction.items(keys.CACHED_FOLDER))
+    is_whole = not _undecodable(dict(transaction.items(keys.CACHED_ROOT))) and all(folders)
+    return [] if is_whole else ["the record of a stat cache cannot be read"]

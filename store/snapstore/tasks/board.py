@@ -66,7 +66,7 @@ class TaskBoard:
             tasks = task_files.read_file(source)
         reader = task_files.TaskReader(source, os.fsdecode(self._root), self._current)
         by_project = defaultdict(list)
-        with self._session.working():
+        with self._session.working(writes=True):
             for project, task in reader.read(tasks):
                 by_project[project].append(task)
             for project, new in by_project.items():
@@ -174,7 +174,7 @@ class TaskBoard:
     def retry(self, task_id: str, *, project_id: str | None = None) -> TaskInfo:
         """Makes a failed task pending again, and so its dependents. Its earlier run is discarded."""
         session, found = self._session, self.status().find(task_id, project_id=project_id)
-        with session.working(), session.objects.database.writing() as transaction:
+        with session.working(writes=True), session.objects.database.writing() as transaction:
             project = next(item for item in self._projects(transaction) if item.name == found.project)
             task, queue = (
                 queues.find_task(transaction, project, task_id),
@@ -196,7 +196,7 @@ class TaskBoard:
         """Forgets every task and its log, and returns how many. Their runs and the staged work stay."""
         layout, logs = self._session.objects.layout, []
         with (
-            self._session.working(),
+            self._session.working(writes=True),
             ExitStack() as locks,
             self._session.objects.database.writing() as transaction,
         ):

@@ -178,7 +178,7 @@ def complete(session: Session, project: ProjectRef, task: TaskRecord, work: Work
     if outside := [edit.path for edit in visible(edits) if not _is_declared(edit, claims)]:
         detail = f"it changed what is not in its affects_files: {_listed(outside)}"
         return replace(task, status="failed", reason="undeclared_edit", detail=detail)
-    with Ingest(objects, work) as ingest:
+    with session.ingest(work) as ingest:
         result, plan = tree_merge.merged(ingest, objects.root(runs.require_result(whole)), edits)
         if plan.conflicts:
             detail = f"its changes conflict with others at {_listed(item.path for item in plan.conflicts)}"

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from snapstore.objects import packs
+from snapstore.objects.compression import decompress_frame
 from snapstore.objects.ids import ID_SIZE, blob_id, tree_id
 from snapstore.objects.packs import HEADER, TRAILER, FrameListing, ObjectType, PackedObject
 
+MAX_FRAME_SIZE = 16 << 20
 LARGEST_RECORD = 256 << 20
 """A tree or a list of chunks may pass the usual size of a frame, if it has the frame to itself."""
 
@@ -46,7 +47,7 @@ def frames_listed(ending: bytes) -> list[ForeignFrame]:
 def _check_listing(listing: FrameListing) -> None:
     objects = listing.objects
     is_one_record = len(objects) == 1 and objects[0].type is not ObjectType.BLOB
-    largest = LARGEST_RECORD if is_one_record else packs.MAX_FRAME_SIZE
+    largest = LARGEST_RECORD if is_one_record else MAX_FRAME_SIZE
     if any(item.size < 0 or len(item.id) != ID_SIZE for item in objects):
         raise InvalidDataError("a pack's table has an impossible id or size")
     if sum(item.size for item in objects) > largest or not 0 < listing.stored_size <= largest + (1 << 20):
@@ -55,7 +56,7 @@ def _check_listing(listing: FrameListing) -> None:
 
 def content_of(frame: ForeignFrame, stored: bytes) -> bytes:
     try:
-        return packs.decompress_frame(stored, sum(item.size for item in frame.objects))
+        return decompress_frame(stored, sum(item.size for item in frame.objects))
     except ValueError as error:
         raise InvalidDataError(f"a frame {error}") from None
 

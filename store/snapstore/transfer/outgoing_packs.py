@@ -5,8 +5,9 @@ from functools import partial
 from typing import NamedTuple
 
 from snapstore.errors import limit_passed
-from snapstore.objects import index, keys, packs, trees
+from snapstore.objects import index, packs, trees
 from snapstore.objects.blobs import BlobReader
+from snapstore.objects.compression import compress_frame
 from snapstore.objects.index import Chunk
 from snapstore.objects.ingest import LARGEST_UNCHUNKED
 from snapstore.objects.object_store import ObjectStore
@@ -47,11 +48,7 @@ class MissingObjects(NamedTuple):
 
 def _chunks(objects: ObjectStore, entry: TreeEntry) -> list[Chunk]:
     """Empty for a blob that is stored whole."""
-    if entry.size <= LARGEST_UNCHUNKED:
-        return []
-    with objects.database.reading() as transaction:
-        found = index.decode(entry.id, transaction.get(keys.BLOB + entry.id))
-    return found if isinstance(found, list) else []
+    return [] if entry.size <= LARGEST_UNCHUNKED else BlobReader(objects).chunks(entry.id)
 
 
 def missing_objects(
@@ -150,7 +147,7 @@ def packed(objects: ObjectStore, missing: MissingObjects, work: Work) -> Iterato
     compressing: Pipeline[bytes] = Pipeline(work, depth=4)
     try:
         for listed, content in _frames(_contents(objects, missing, work)):
-            compressing.put(partial(packs.compress_frame, content), partial(add, listed))
+            compressing.put(partial(compress_frame, content), partial(add, listed))
             if len(frames) >= PACK_TARGET:
                 yield bytes(frames), packs.ending_for(table)
                 del table[:], frames[len(packs.HEADER) :]

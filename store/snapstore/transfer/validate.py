@@ -12,7 +12,7 @@ from snapstore.errors import DamageError
 from snapstore.objects import index, keys, paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ids import ID_SIZE, NO_ID
-from snapstore.objects.index import Chunk
+from snapstore.objects.index import Chunk, Location
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.packs import ObjectType
@@ -132,7 +132,7 @@ class Validator:
 
     def _check_blob(self, entry: TreeEntry, value: bytes | None) -> None:
         name = os.fsdecode(entry.name)
-        found = self.chunk_lists.get(entry.id) if value is None else index.decode(entry.id, value)
+        found = self.chunk_lists.get(entry.id) if value is None else self._stored(entry.id, value)
         if found is None:
             raise InvalidDataError(f"the content of {name!r} is missing")
         size = sum(chunk.size for chunk in found) if isinstance(found, list) else found.size
@@ -144,6 +144,9 @@ class Validator:
             not 0 < size < paths.MAX_PATH_BYTES or b"\0" in BlobReader(self._objects).read(entry.id)
         ):
             raise InvalidDataError(f"the link {name!r} has a target that no file system could hold")
+
+    def _stored(self, id: bytes, value: bytes) -> Location | list[Chunk] | None:
+        return BlobReader(self._objects).chunks(id) if index.is_chunk_list(value) else index.locate(id, value)
 
     def _join(self, entry: TreeEntry, chunks: list[Chunk]) -> None:
         """Stores the file as any other is stored, which also proves its id."""
@@ -166,9 +169,9 @@ class Validator:
 
 def _decoded_chunks(id: bytes, encoded: bytes) -> list[Chunk]:
     try:
-        chunks = index.decode(id, encoded)
+        chunks = index.decode_chunks(id, encoded)
     except DamageError:
         chunks = []
-    if not isinstance(chunks, list) or not chunks or not all(chunk.size for chunk in chunks):
+    if not chunks or not all(chunk.size for chunk in chunks):
         raise InvalidDataError(f"the list of the parts of {id.hex()} cannot be read")
     return chunks

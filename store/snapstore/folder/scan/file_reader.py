@@ -106,7 +106,8 @@ class FileReader:
         self, paths: tuple[bytes, ...], files: list[FileState], moment: int, contents: list[bytes | None]
     ) -> None:
         whole = [content for content in contents if content is not None]
-        ids = iter(self._ingest.add_blobs(whole) if self._ingest else map(blob_id, whole))
+        whole_paths = [path for path, content in zip(paths, contents, strict=True) if content is not None]
+        ids = iter(self._ingest.add_blobs(whole, whole_paths) if self._ingest else map(blob_id, whole))
         for path, file, content in zip(paths, files, contents, strict=True):
             if content is None:
                 self.read_now(path, file)
@@ -142,7 +143,7 @@ class FileReader:
                     return True
                 if kind is Kind.DIRECTORY:
                     return False
-                id, size, after = self._read(folder, name, before)
+                id, size, after = self._read(folder, path, before)
         except OSError as error:
             if error.errno in VANISHED:
                 return True
@@ -170,11 +171,12 @@ class FileReader:
                     break
         return hasher.digest() == id
 
-    def _read(self, folder: int, name: bytes, before: os.stat_result) -> tuple[bytes, int, bytes]:
+    def _read(self, folder: int, path: bytes, before: os.stat_result) -> tuple[bytes, int, bytes]:
         """Returns the id and the size of what was read, and the stat afterwards."""
+        name = paths.split(path)[1]
         if stat.S_ISLNK(before.st_mode):
             target = os.readlink(name, dir_fd=folder)
-            return self._add_small(target), len(target), stats.pack(os.lstat(name, dir_fd=folder))
+            return self._add_small(target, path), len(target), stats.pack(os.lstat(name, dir_fd=folder))
         with _reading_source():
             fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder)
         try:
@@ -191,15 +193,15 @@ class FileReader:
                 return piece
 
             if before.st_size > LARGEST_UNCHUNKED:
-                id = self._ingest.add_stream(read) if self._ingest else hash_stream(read)
+                id = self._ingest.add_stream(read, path) if self._ingest else hash_stream(read)
             else:
-                id = self._add_small(b"".join(iter(partial(read, LARGEST_UNCHUNKED), b"")))
+                id = self._add_small(b"".join(iter(partial(read, LARGEST_UNCHUNKED), b"")), path)
             return id, size, stats.pack(os.fstat(fd))
         finally:
             os.close(fd)
 
-    def _add_small(self, content: bytes) -> bytes:
-        return self._ingest.add_blob(content) if self._ingest else blob_id(content)
+    def _add_small(self, content: bytes, path: bytes) -> bytes:
+        return self._ingest.add_blob(content, path) if self._ingest else blob_id(content)
 
 
 def hash_stream(read: Callable[[int], bytes]) -> bytes:

@@ -44,6 +44,8 @@ def scan(request: ScanRequest, work: Work, objects: ObjectStore | None, ingest: 
     """Stores content and trees through `ingest` if given. The caller holds the lock of `objects`."""
     if objects is not None:
         objects.layout.check_outside(request.root)
+    if ingest is not None and request.tracked is not None and request.is_copy:
+        ingest.follow(request.tracked.id)
     with (
         open_root(request.root) as root_fd,
         closing(FileReader(root_fd, ingest, work, accept_growth=request.accept_growth)) as reader,

@@ -113,7 +113,7 @@ class StatCache:
                 self._noted.append(record)
             else:
                 self._changed.add(key)
-                self._changed.update(map(self._key, paths.parents(record.path)))
+                self._changed.update(map(self._key, (record.path, *paths.parents(record.path))))
 
     def visit(self, path: bytes) -> tuple[FolderRecord | None, bool]:
         """The folder's record, and whether what it says of its subfolders can be relied on."""

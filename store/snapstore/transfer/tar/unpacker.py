@@ -78,8 +78,8 @@ class Unpacker:
         is_ignore_file = name in IGNORE_FILES and member.size <= MAX_RULE_FILE_BYTES
         if member.size <= LARGEST_UNCHUNKED or is_ignore_file:
             content = read(member.size)
-            id = self._ingest.add_blob(content) if self._ingest else blob_id(content)
+            id = self._ingest.add_blob(content, member.path) if self._ingest else blob_id(content)
             if is_ignore_file:
                 self.ignore_texts[id] = content
             return id
-        return self._ingest.add_stream(read) if self._ingest else hash_stream(read)
+        return self._ingest.add_stream(read, member.path) if self._ingest else hash_stream(read)

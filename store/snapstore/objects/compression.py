@@ -1,0 +1,49 @@
+"""zstd frames, alone or as a change to a base."""
+
+import threading
+
+_LEVEL = 1
+_LEAST_WINDOW_LOG = 13
+
+# A compressor or decompressor that threads share crashes the process.
+_per_thread = threading.local()
+
+
+def compress_frame(content: bytes) -> bytes:
+    import zstandard
+
+    if not hasattr(_per_thread, "compressor"):
+        _per_thread.compressor = zstandard.ZstdCompressor(level=_LEVEL)
+    stored: bytes = _per_thread.compressor.compress(content)
+    return stored
+
+
+def compress_delta(content: bytes, base: bytes) -> bytes:
+    import zstandard
+
+    # With the level's own window and hash table, zstd finds nothing in a base over about half a MiB.
+    window_log = max(_LEAST_WINDOW_LOG, (len(base) + len(content)).bit_length())
+    parameters = zstandard.ZstdCompressionParameters.from_level(
+        _LEVEL, source_size=len(content), dict_size=len(base), window_log=window_log, hash_log=window_log - 3
+    )
+    dictionary = zstandard.ZstdCompressionDict(base, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
+    return zstandard.ZstdCompressor(dict_data=dictionary, compression_params=parameters).compress(content)
+
+
+def decompress_frame(stored: bytes, size: int, base: bytes | None = None) -> bytes:
+    """Raises ValueError, whose text goes on from "a frame"."""
+    import zstandard
+
+    try:
+        # zstandard allocates whatever a frame declares, and ignores any limit that it is given.
+        if zstandard.frame_content_size(stored) != size:
+            raise ValueError("declares another size than its index")
+        if base is not None:
+            dictionary = zstandard.ZstdCompressionDict(base, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
+            return zstandard.ZstdDecompressor(dict_data=dictionary).decompress(stored)
+        if not hasattr(_per_thread, "decompressor"):
+            _per_thread.decompressor = zstandard.ZstdDecompressor()
+        content: bytes = _per_thread.decompressor.decompress(stored)
+    except zstandard.ZstdError as error:
+        raise ValueError(f"cannot be decompressed ({error})") from None
+    return content

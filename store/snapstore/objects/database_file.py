@@ -1,0 +1,154 @@
+"""LMDB's file as one process has it mapped: opening it late, and swapping another in."""
+
+import fcntl
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+import lmdb
+
+from snapstore import pause
+from snapstore.errors import os_errors
+from snapstore.objects import disk, keys
+from snapstore.objects.environment import (
+    check_not_truncated,
+    create_database,
+    explain,
+    lost_database,
+    open_environment,
+    record_size,
+)
+from snapstore.objects.layout import Layout
+from snapstore.objects.locks import holding, open_lock, try_lock
+from snapstore.objects.transaction import IDENTITIES
+
+
+def inode_of(path: str) -> tuple[int, int]:
+    found = os.stat(path)
+    return found.st_dev, found.st_ino
+
+
+class DatabaseFile:
+    """It is mapped at its first use, so that a store whose database is lost can be opened and repaired."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._environment: lmdb.Environment | None = None
+        self._data_inode: tuple[int, int] | None = None
+        self.reader_table_inode: tuple[int, int] | None = None
+        self._users = 0
+        self._swapping = threading.Lock()
+        """Held to count a user in or out, and for as long as the file is being replaced."""
+        self._resources = ExitStack()
+        self._open_lock: int | None = None
+
+    def acquire(self) -> lmdb.Environment:
+        with self._swapping:
+            if self._environment is None:
+                with os_errors("cannot open the store", self._layout.root):
+                    self._environment = self._map()
+            self._users += 1
+            return self._environment
+
+    def release(self) -> None:
+        with self._swapping:
+            self._users -= 1
+
+    def close(self) -> None:
+        self._unmap()
+        self._resources.close()
+
+    def unmap_if_idle(self) -> None:
+        """The next use then finds whatever file is there by now."""
+        with self._swapping:
+            if not self._users:
+                self._unmap()
+
+    def check_still_there(self) -> None:
+        """A commit to a file that has been deleted would be reported, and lost."""
+        if not os.path.exists(self._layout.data_file) or inode_of(self._layout.data_file) != self._data_inode:
+            raise lost_database(self._layout, "has been deleted or replaced")
+
+    @contextmanager
+    def alone(self) -> Iterator[bool]:
+        """Keeps other processes from opening it, if none has. The caller holds the store's lock alone."""
+        lock = self._shared_open_lock()
+        try:
+            yield try_lock(lock, fcntl.LOCK_EX)
+        finally:
+            # Even a failed attempt to make the lock exclusive has given up the shared one.
+            fcntl.flock(lock, fcntl.LOCK_SH)
+
+    def swap_in_compacted(self) -> bool:
+        self.acquire()
+        self.release()
+        return self._swap_in(self._copy_to)
+
+    def swap_in_empty(self) -> bool:
+        return self._swap_in(lambda staging: create_database(self._layout, staging))
+
+    def _swap_in(self, fill: Callable[[str], None]) -> bool:
+        """`fill` makes a database in the folder that it is given. Returns False if someone is using this."""
+        import shutil
+
+        layout, staging = self._layout, self._layout.replacement
+        shutil.rmtree(staging, ignore_errors=True)
+        with self._swapping, self.alone() as is_alone:
+            if self._users or not is_alone:
+                return False
+            try:
+                os.makedirs(layout.database, 0o700, exist_ok=True)
+                os.mkdir(staging, 0o700)
+                fill(staging)
+                staged_file = os.path.join(staging, "data.mdb")
+                os.chmod(staged_file, 0o600)
+                record_size(layout, os.stat(staged_file).st_size)
+                for path in (staged_file, layout.size_note):
+                    disk.flush_path(path)
+                pause.point("compact.copied")
+                self._unmap()
+                os.rename(staged_file, layout.data_file)
+                for path in (layout.database, layout.root):
+                    disk.flush_path(path)
+                pause.point("compact.swapped")
+            finally:
+                shutil.rmtree(staging, ignore_errors=True)
+        return True
+
+    def _copy_to(self, folder: str) -> None:
+        assert self._environment is not None
+        try:
+            self._environment.copy(folder, compact=True)
+        except lmdb.Error as error:
+            raise explain(self._layout, error) from error
+
+    def _shared_open_lock(self) -> int:
+        # Held from the first use on, so that nobody swaps in another file or upgrades this one.
+        if self._open_lock is None:
+            lock = holding(open_lock(self._layout.lock("open")), fcntl.LOCK_SH)
+            self._open_lock = self._resources.enter_context(lock)
+        return self._open_lock
+
+    def _map(self) -> lmdb.Environment:
+        layout = self._layout
+        self._shared_open_lock()
+        layout.marker_format()
+        check_not_truncated(layout)
+        with ExitStack() as on_failure:
+            environment = on_failure.enter_context(open_environment(layout, layout.database))
+            try:
+                with environment.begin() as raw:
+                    identity = raw.get(keys.IDENTITY)
+            except lmdb.Error as error:
+                raise explain(layout, error) from error
+            if identity not in IDENTITIES.values():
+                raise lost_database(layout, "has been emptied or replaced")
+            self._data_inode, self.reader_table_inode = map(inode_of, (layout.data_file, layout.reader_table))
+            on_failure.pop_all()
+        return environment
+
+    def _unmap(self) -> None:
+        environment, self._environment = self._environment, None
+        if environment is not None:
+            environment.close()
