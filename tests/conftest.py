@@ -85,3 +85,8 @@ def one_second_disk(tmp_path):
 def folding_disk(tmp_path):
     with needs.case_folding_file_system(tmp_path / "folding") as point:
         yield point
+
+
+@pytest.fixture(scope="session")
+def first_release(tmp_path_factory):
+    return needs.first_release(tmp_path_factory.mktemp("release"))

@@ -117,7 +117,7 @@ def test_a_diff_lists_exactly_the_files_that_differ_in_byte_order(old, new):
 
 
 def test_a_diff_reads_no_content_until_asked_for_lines(project, history, monkeypatch):
-    monkeypatch.setattr(blobs, "read_frame", None)
+    monkeypatch.setattr(blobs.BlobReader, "_content_or_chunks", None)
     (change,) = project.diff("@~1", "@")
     assert (change.status, change.old.size) == ("modified", 1)
     with pytest.raises(TypeError):

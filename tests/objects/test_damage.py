@@ -5,21 +5,13 @@ import pytest
 
 from snapstore import DamageError, Store
 from snapstore.objects import keys
+from support.damage import flipped, overwrite
 from support.files import let_clock_move, read, write
 from support.processes import snap
 
 pytestmark = pytest.mark.slow
 
 FILES = {"a/b/f": b"first file", "a/g": b"second file " * 20, "c/h": b"third"}
-
-
-def flipped(data, position, bit=0):
-    return data[:position] + bytes([data[position] ^ 1 << bit]) + data[position + 1 :]
-
-
-def overwrite(path, data):
-    path.chmod(0o600)
-    path.write_bytes(data)
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """Kills, full disks, crowds, and machines that cannot hold a store."""
 
 import os
-import random
 import re
 import resource
 import shutil
@@ -14,9 +13,10 @@ from pathlib import Path
 import pytest
 
 from snapstore import MachineError, Store
-from snapstore.objects import disk
+from snapstore.objects import disk, keys
 from support import needs
-from support.files import read, write
+from support.damage import fill
+from support.files import noise, read, write
 from support.processes import SNAP, paused, snap
 
 pytestmark = pytest.mark.slow
@@ -27,10 +27,6 @@ COMMANDS = {
     "gc": ["gc"],
     "forget": ["forget", "--keep-last", "0"],
 }
-
-
-def noise(seed, size=150_000):
-    return random.Random(seed).randbytes(size)
 
 
 def build(place, host):
@@ -92,12 +88,6 @@ def test_a_kill_at_any_pause_point_loses_nothing(host, tmp_path, name):
         snap(*COMMANDS[name], cwd=host, at=f"kill:*:{step}", code=-9)
 
 
-def fill(folder):
-    with open(folder / "filler", "wb", buffering=0) as filler, pytest.raises(OSError, match="No space"):
-        while True:
-            filler.write(bytes(1 << 16))
-
-
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_disk_that_fills_at_any_pause_point_loses_nothing(host, tmp_path, name):
     codes = set()
@@ -138,24 +128,28 @@ def test_a_store_cannot_be_created_on_a_full_disk(host, tmp_path):
 @pytest.mark.parametrize("name", ["snapshot", "out", "gc"])
 def test_no_commit_refers_to_bytes_that_were_not_yet_flushed(host, tmp_path, name):
     build(tmp_path / "store", host)
-    calls = "trace=write,pwrite64,writev,pwritev,fsync,fdatasync,unlink,unlinkat"
+    calls = "trace=write,pwrite64,writev,pwritev,fsync,fdatasync,openat"
     trace = [needs.program("strace"), "-f", "-y", "-s0", "-e", calls, "-o", tmp_path / "trace"]
     subprocess.run([*trace, *SNAP, *COMMANDS[name]], cwd=host, check=True, capture_output=True)
-    unflushed, new_packs, commits_after_packs = set(), 0, 0
-    for call, path in re.findall(
-        r'^\d+ +(\w+)\((?:\d+<|[^"\n]*")([^>"]+)', (tmp_path / "trace").read_text(), re.M
+    unflushed, written, committed = set(), set(), set()
+    for call, path, arguments in re.findall(
+        r'^\d+ +(\w+)\((?:\d+<|[^"\n]*")([^>"]+)(.*)', (tmp_path / "trace").read_text(), re.M
     ):
+        is_seal = call == "pwrite64" and ", 1, " in arguments
         if call in ("fsync", "fdatasync"):
             # The folder counts only once the packs in it are flushed.
-            if path.endswith(".pack") or not any(other.endswith(".pack") for other in unflushed):
+            if not path.endswith("/packs") or not any(other.endswith(".pack") for other in unflushed):
                 unflushed.discard(path)
-        elif path.endswith(".pack") and "write" in call:
-            new_packs += path not in unflushed
-            unflushed |= {path, os.path.dirname(path)}
-        elif path.endswith("db/data.mdb") and "write" in call:
+        elif path.endswith(".pack") and "O_CREAT" in arguments:
+            unflushed.add(os.path.dirname(path))
+        elif "write" in call and path.endswith((".pack", "/records")) and not is_seal:
+            assert path.endswith(".pack") or not unflushed
+            unflushed.add(path)
+            written.add(path.rpartition(".")[2].rpartition("/")[2])
+        elif "write" in call and path.endswith("db/data.mdb"):
             assert not unflushed
-            commits_after_packs += new_packs > 0
-    assert new_packs and commits_after_packs
+            committed |= written
+    assert committed == {"pack", "records"}
 
 
 def test_eight_processes_snapshot_while_one_is_killed(store, tmp_path):
@@ -178,7 +172,7 @@ HIDE_THE_LAST_COMMIT = """
 import os, signal, sys, snapstore
 database = snapstore.Store.open()._session.objects.database
 with database.writing(), open(sys.argv[1], "r+b", buffering=0) as table:
-    newest = database._environment.info()["last_txnid"]
+    newest = database.file._environment.info()["last_txnid"]
     table.seek(table.read(128).rindex(newest.to_bytes(8, "little")))
     table.write((newest - 1).to_bytes(8, "little"))
     os.kill(os.getpid(), signal.SIGKILL)
@@ -241,7 +235,7 @@ def test_an_address_space_limit_works_until_the_database_outgrows_it(host, tmp_p
 
     snap("snapshot", write(host, {"f": "1"}), "--jobs", "2", preexec_fn=limited)
     with Store.open() as store, store._session.objects.database.writing() as transaction:
-        transaction.put(b"~ballast", bytes(300 << 20))
+        transaction.put(keys.BLOB + b"ballast", bytes(300 << 20))
     write(host, {f"d{number}/f": str(number) for number in range(500)})
     assert "`ulimit -v`" in snap("snapshot", host, "--jobs", "2", preexec_fn=limited, code=6).err
     shutil.rmtree(tmp_path / "store")

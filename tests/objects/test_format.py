@@ -1,6 +1,7 @@
 """The bytes that docs/format.md promises, decoded here without the product's own readers."""
 
 import random
+import struct
 import subprocess
 
 import msgspec
@@ -13,7 +14,7 @@ from snapstore.objects import trees
 from snapstore.objects.paths import is_valid_name
 from snapstore.objects.trees import Kind, TreeEntry
 from support import needs
-from support.files import EMPTY_FOLDER, Executable, Link, disk_usage, paths, write
+from support.files import EMPTY_FOLDER, Executable, Link, disk_usage, noise, paths, read, write
 
 CONTEXT = "snapstore 2026-12-25 tree v1"
 GOLDEN_FOLDER = {
@@ -62,11 +63,54 @@ def test_a_pack_lists_its_own_contents(store, project, host):
     (pack,) = (path.read_bytes() for path in (store.path / "packs").iterdir())
     table_size = int.from_bytes(pack[-36:-32], "big")
     table = pack[-36 - table_size : -36]
-    assert pack[:12] == b"SNAPPACK\0\0\0\1"
+    assert pack[:12] == b"SNAPPACK\0\0\0\2"
     assert pack[-32:] == blake3(table).digest()
-    [(stored_size, objects)] = msgspec.msgpack.decode(table)
+    frames = msgspec.msgpack.decode(table)
+    [(place, stored_size, objects)] = [(place, *each) for place, each in enumerate(frames) if each[1][0][0] == 0]
+    start = 12 + sum(size for size, _ in frames[:place])
     assert objects[:2] == [[0, blake3(b"first").digest(), 5], [0, blake3(b"second").digest(), 6]]
-    assert zstandard.decompress(pack[12 : 12 + stored_size]).startswith(b"firstsecond")
+    assert zstandard.decompress(pack[start : start + stored_size]).startswith(b"firstsecond")
+
+
+def test_a_delta_is_a_frame_with_its_base_as_the_dictionary(store, project, host):
+    for content in (noise(0), noise(0) + b"more"):
+        write(host, {"f": content})
+        project.snapshot()
+    (pack,) = (path.read_bytes() for path in (store.path / "packs").iterdir())
+    table_size = int.from_bytes(pack[-36:-32], "big")
+    frames = msgspec.msgpack.decode(pack[-36 - table_size : -36])
+    start = len(pack) - 36 - table_size - sum(frame[0] for frame in frames)
+    stored_size, objects, base = frames[0]
+    assert pack[start - 12 : start] == b"SNAPPACK\0\0\0\2"
+    assert (objects, base) == ([[0, blake3(content).digest(), len(content)]], blake3(noise(0)).digest())
+    dictionary = zstandard.ZstdCompressionDict(noise(0), dict_type=zstandard.DICT_TYPE_RAWCONTENT)
+    assert zstandard.ZstdDecompressor(dictionary).decompress(pack[start : start + stored_size]) == content
+
+
+def test_records_hold_each_commit_as_the_format_page_says(store, project):
+    id = project.snapshot().id
+    project.tag("v1", id)
+    data, entries = (store.path / "records").read_bytes(), []
+    while data:
+        magic, length = struct.unpack_from(">8sI", data)
+        changes = data[12 : 12 + length]
+        repeated, number, digest, seal = struct.unpack_from(">I8s16sB", data, 12 + length)
+        assert (magic, repeated, seal) == (b"\0SNAPREC", length, 255)
+        assert digest == blake3(changes + number).digest(16)
+        entries.append((int.from_bytes(number, "big"), msgspec.msgpack.decode(changes)))
+        data = data[41 + length :]
+    assert [number for number, _ in entries] == [0, 1, 2]
+    (tag,) = (value for key, value in entries[2][1] if key[:1] == b"g")
+    assert msgspec.msgpack.decode(tag)["tree"].hex() == id
+
+
+def test_holes_stay_holes_in_a_checkout(project, host, tmp_path):
+    with open(host / "sparse", "wb") as file:
+        file.truncate(64 << 20)
+        file.seek(20_000_001)
+        file.write(b"middle")
+    project.checkout(project.snapshot().id, tmp_path / "copy")
+    assert read(tmp_path / "copy") == read(host) and disk_usage(tmp_path / "copy") < 1 << 20
 
 
 def test_an_edit_to_a_large_file_stores_only_the_chunks_around_it(store, project, host):

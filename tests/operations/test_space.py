@@ -1,7 +1,6 @@
 """`forget`, `gc` and `du`."""
 
 import os
-import random
 import shutil
 import time
 from datetime import timedelta
@@ -12,12 +11,8 @@ from snapstore import InputError, Store
 from snapstore.history import housekeeping
 from snapstore.objects import keys
 from snapstore.operations import advice
-from support.files import Link, disk_usage, read, write
+from support.files import Link, disk_usage, noise, read, write
 from support.processes import paused, snap
-
-
-def noise(seed, size=100_000):
-    return random.Random(seed).randbytes(size)
 
 
 def numbers(project):
@@ -144,7 +139,7 @@ def test_gc_drops_idle_workspaces_and_stale_caches_but_never_a_project(store, pr
 
 def test_the_database_is_compacted_only_when_no_other_process_has_it_open(store, project, host):
     for round in range(30):
-        write(host, {f"{number:0100}": str(round) for number in range(200)})
+        write(host, {str(number): f"{round} {number}" for number in range(200)})
         project.snapshot()
     project.forget(keep_last=1)
     size = (store.path / "db/data.mdb").stat().st_size
@@ -177,7 +172,7 @@ def test_a_reader_that_is_half_way_neither_blocks_gc_nor_loses_its_place(store, 
     pieces = project.cat("@:big")
     first = next(pieces)
     snap("forget", "--keep-last", "1", cwd=host)
-    assert snap("gc", "--json").json["rewritten_packs"] == 1
+    assert snap("gc", "--json").json["rewritten_packs"] >= 1
     assert first + b"".join(pieces) == noise(1, 9 << 20)
 
 

@@ -1,6 +1,7 @@
 """Folders as dictionaries, read and written without the product."""
 
 import os
+import random
 import stat
 import tarfile
 import tempfile
@@ -22,6 +23,10 @@ class Executable(NamedTuple):
 
 EMPTY_FOLDER = "empty folder"
 SPECIAL = "special file"
+
+
+def noise(seed, size=100_000):
+    return random.Random(seed).randbytes(size)
 
 
 def write(root, files):

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 import pytest
 
+FIRST_RELEASE = "66c8576"
+
 
 def unavailable(reason):
     if os.environ.get("CI"):
@@ -95,3 +97,11 @@ def reflinking_file_system(point):
     image = _image(point, 320 << 20)
     _must_work("mkfs.xfs", "-q", image)
     return _mounted(point, "mount", "-o", "loop", image)
+
+
+def first_release(folder):
+    """Unpacks its source from this repository's history."""
+    archive = folder / "source.tar"
+    _must_work("git", "-C", os.path.dirname(__file__) + "/../..", "archive", "-o", archive, FIRST_RELEASE)
+    _must_work("tar", "-xf", archive, "-C", folder)
+    return folder

@@ -11,7 +11,7 @@ from hypothesis import given
 from msgspec import msgpack
 
 from snapstore import DamageError, InputError, Store
-from snapstore.objects import index, packs
+from snapstore.objects import compression, index, packs
 from snapstore.objects.ids import NO_ID, blob_id, short_digest, tree_id
 from snapstore.objects.packs import FrameListing, ObjectType, PackedObject
 from support import strategies
@@ -78,7 +78,7 @@ def sealed(root, *objects):
     table, frames = [], packs.HEADER
     for kind, content, *id in objects:
         own_id = id[0] if id else (tree_id if kind is ObjectType.TREE else blob_id)(content)
-        frames += (stored := packs.compress_frame(content))
+        frames += (stored := compression.compress_frame(content))
         table.append(FrameListing(len(stored), [PackedObject(kind, own_id, len(content))]))
     head = b"SNAPBNDL" + struct.pack(">I", 1) + tree_id(root) + NO_ID
     pack = frames + packs.ending_for(table)
