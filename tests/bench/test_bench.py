@@ -13,8 +13,8 @@ from snapstore_bench import chart, generator, lending, peers
 from snapstore_bench.benchmark import benchmark
 from snapstore_bench.report import Report
 from support import needs
-from support.files import read, stats, write
-from support.processes import snap
+from support.files import noise, read, stats, write
+from support.processes import commit_all, snap
 
 pytestmark = pytest.mark.slow
 
@@ -126,3 +126,10 @@ def test_the_lending_trial(host, scratch):
     figures = lending.measure(write(host, {f"{number}.c": "text\n" for number in range(5)}), 2, 1, scratch)
     assert figures["dependency_files"] == 200
     assert figures["added_bytes"]["copy"] > 200 * 2000 > figures["added_bytes"]["overlay"]
+
+
+def test_the_history_trial_runs(host):
+    for number in range(4):
+        commit_all(write(host, {"f": noise(0).hex() + str(number)}))
+    figures = json.loads(module("history", host, "--commits", 3))
+    assert figures["commits"] == 3 and figures["after_gc_kib"] < 50

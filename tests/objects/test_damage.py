@@ -5,7 +5,7 @@ import pytest
 
 from snapstore import DamageError, Store
 from snapstore.objects import keys
-from support.damage import flipped, overwrite
+from support.damage import flip, flipped, overwrite
 from support.files import let_clock_move, read, write
 from support.processes import snap
 
@@ -87,22 +87,25 @@ def test_a_missing_or_truncated_pack_is_exit_5_until_it_is_repaired(store, proje
         ("entry 1", first),
         ("tag v1", first),
     ]
-    assert {item["path"] for item in report["affected"][0]["paths"]} >= set(FILES)
+    assert report["affected"][0]["paths"] == [{"path": "."}]
     snap("verify", "--repair", code=5)
     snap("snapshot", host)
     assert "all is whole" in snap("verify").out
 
 
+def rot_the_first_files(store):
+    flip(only_pack(store), only_pack(store).read_bytes().index(b"second file"))
+
+
 def test_after_a_repair_the_rest_of_a_snapshot_stays_readable(store, project, host, first):
-    lost = only_pack(store)
-    write(host, {"a/new": "in a second pack"})
+    write(host, {"a/new": "in another frame"})
     second = project.snapshot().id
-    lost.unlink()
+    rot_the_first_files(store)
     store.verify(repair=True)
-    assert b"".join(project.cat(f"{second[:8]}:a/new")) == b"in a second pack"
-    (host / "c/h").unlink()
+    assert b"".join(project.cat(f"{second[:8]}:a/new")) == b"in another frame"
+    (host / "a/g").unlink()
     project.snapshot()
-    assert {item.paths for item in store.verify().affected} == {("c/h",)}
+    assert {item.paths for item in store.verify().affected} == {("a/g",)}
     project.delete_tag("v1")
     project.forget(keep_last=1)
     store.gc()
@@ -122,11 +125,10 @@ def test_gc_deletes_nothing_when_a_root_cannot_be_walked(store, project, host, f
 
 
 def test_apply_does_not_displace_a_file_whose_stored_copy_has_rotted(store, project, host, first):
-    rotting = only_pack(store)
     run = project.copy_in()
     write(run.workspace, {"a/g": "new"})
     run.copy_out()
-    overwrite(rotting, flipped(rotting.read_bytes(), 30))
+    rot_the_first_files(store)
     with pytest.raises(DamageError):
         run.apply()
     assert read(host) == FILES and project.interruption() is None

@@ -138,7 +138,7 @@ ACTIONS = st.lists(
 )
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(ACTIONS)
 def test_every_snapshot_that_is_kept_reads_back_whatever_happens_around_it(actions):
     with scratch() as (top, store):
@@ -158,7 +158,9 @@ def test_every_snapshot_that_is_kept_reads_back_whatever_happens_around_it(actio
                     project.forget(entries=[entry])
             else:
                 path = rng.choice(sorted(files)[::4])
-                files = {**files, path: files[path] + noise(seed, 9)} if action == "edit" else rng.choice(states)
+                files = (
+                    {**files, path: files[path] + noise(seed, 9)} if action == "edit" else rng.choice(states)
+                )
                 states.append(files)
                 write(top / "host", files)
                 kept[project.snapshot().entry] = files

@@ -102,7 +102,8 @@ def test_a_disk_that_fills_at_any_pause_point_loses_nothing(host, tmp_path, name
     assert 0 in codes and (6 in codes or name in ("gc", "forget"))
 
 
-def test_forget_and_gc_work_on_a_disk_that_is_already_full(host, tmp_path):
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_forget_and_gc_work_on_a_disk_that_is_already_full(host, tmp_path, is_killed):
     with needs.tmpfs(tmp_path / "small", "24m") as small:
         place = {"SNAPSTORE_DIR": str(small / "store")}
         for number in range(4):
@@ -112,7 +113,13 @@ def test_forget_and_gc_work_on_a_disk_that_is_already_full(host, tmp_path):
         write(host, {"more": noise(-1)})
         assert snap("snapshot", host, "--json", env=place, code=6).json["error"]["kind"] == "disk_full"
         snap("forget", "--keep-last", "1", cwd=host, env=place)
-        assert snap("gc", "--json", env=place).json["freed_bytes"] > 9_000_000
+        if is_killed:
+            snap("gc", env=place, at="kill:gc.frames_released:1", code=-9)
+            snap("verify", env=place)
+            shutil.rmtree(small / "store/db")
+            snap("verify", "--repair", env=place)
+        else:
+            assert snap("gc", "--json", env=place).json["freed_bytes"] > 9_000_000
         snap("snapshot", host, env=place)
         snap("verify", env=place)
 

@@ -66,7 +66,9 @@ def test_a_pack_lists_its_own_contents(store, project, host):
     assert pack[:12] == b"SNAPPACK\0\0\0\2"
     assert pack[-32:] == blake3(table).digest()
     frames = msgspec.msgpack.decode(table)
-    [(place, stored_size, objects)] = [(place, *each) for place, each in enumerate(frames) if each[1][0][0] == 0]
+    [(place, stored_size, objects)] = [
+        (place, *each) for place, each in enumerate(frames) if each[1][0][0] == 0
+    ]
     start = 12 + sum(size for size, _ in frames[:place])
     assert objects[:2] == [[0, blake3(b"first").digest(), 5], [0, blake3(b"second").digest(), 6]]
     assert zstandard.decompress(pack[start : start + stored_size]).startswith(b"firstsecond")

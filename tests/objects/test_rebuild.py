@@ -185,12 +185,12 @@ def test_the_database_is_not_replaced_under_a_process_that_has_it_open(store, pr
     assert store.verify(repair=True).ok and len(project.log()) == 1 and project.tags() == {}
 
 
-def test_a_commit_that_was_never_made_does_not_appear_later(project, host):
+def test_a_commit_that_was_never_made_does_not_appear_later(store, project, host):
     project.snapshot()
     snap("tag", "never", "@", cwd=host, at="kill:records.appended:1", code=-9)
     project.tag("made", "@")
-    shutil.rmtree(project.store.path / "db")
-    project.store.verify(repair=True)
+    shutil.rmtree(store.path / "db")
+    store.verify(repair=True)
     assert list(project.tags()) == ["made"]
 
 

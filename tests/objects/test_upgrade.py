@@ -134,7 +134,7 @@ def test_the_release_reads_bundles_and_remotes_made_from_deltas(release, host, t
             (tmp_path / "bundle").write_bytes(bundle)
             project.push(taken.id, remote, tag="latest")
             since = taken.id
-            for place, command in (("a", ["import", "bundle"]), ("b", ["pull", remote, "latest"])):
+            for place, command in (("a", ["import", "bundle"]), ("b", ["pull", "latest", remote])):
                 snap(*command, "--store", place, env=release)
                 snap("checkout", taken.id, "copy", "--store", place, env=release)
                 assert read(tmp_path / "copy") == read(host) and marked_format(place) == 1

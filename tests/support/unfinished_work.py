@@ -29,8 +29,8 @@ class UnfinishedWork:
     def history(self):
         with Store.open(self.store) as store:
             project = store.project(self.project)
-            tasks = TaskBoard(project).status().tasks
-            return list(project.log()), project.tags(), project.runs(all=True), project.interruption(), tasks
+            tasks, interruption = TaskBoard(project).status().tasks, project.interruption().message
+            return list(project.log()), project.tags(), project.runs(all=True), interruption, tasks
 
     def finish(self):
         with Store.open(self.store) as store:

@@ -133,7 +133,7 @@ def _gc(context: Context) -> int:
 
 def _verify_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--repair", action="store_true", help="drop what is damaged, so that it is stored again"
+        "--repair", action="store_true", help="rebuild the database, and drop content that is damaged"
     )
 
 
@@ -151,7 +151,7 @@ def _verify(context: Context) -> int:
         console.print(_verified_lines(verified))
     if verified.problems and not verified.repaired:
         console.tell(
-            console.hint("`snap verify --repair` drops the damage, so that a snapshot can store it again")
+            console.hint("`snap verify --repair` rebuilds what it can, and lets a snapshot mend the rest")
         )
     elif verified.affected:
         console.tell(
@@ -167,7 +167,8 @@ def _affected_document(item: Affected) -> documents.Document:
 
 def _verified_lines(verified: Verified) -> Iterator[str]:
     checked = f"Checked {text.count(verified.trees, 'tree')} and {text.count(verified.blobs, 'blob')}"
-    yield f"{checked}: {'all is whole' if verified.ok else 'the store is damaged'}"
+    outcome = "all is whole now" if verified.problems else "all is whole"
+    yield f"{checked}: {outcome if verified.ok else 'the store is damaged'}"
     for problem in verified.problems:
         yield f"  {'repaired: ' if verified.repaired else ''}{text.safe(problem)}"
     for item in verified.affected[:_MOST_AFFECTED_SHOWN]:

@@ -1,9 +1,10 @@
 """Small facts about, and small durable operations on, the disk."""
 
+import mmap
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 _ZERO_BLOCK = bytes(4096)
@@ -76,6 +77,17 @@ def write_sparse(fd: int, data: bytes) -> None:
         if position == len(data):
             os.ftruncate(fd, end)
     write_all(fd, view[position:])
+
+
+def punch_holes(path: str, ranges: Iterable[tuple[int, int]]) -> None:
+    """Gives back the whole pages between each start and end, on a file system that can."""
+    with suppress(OSError):
+        os.chmod(path, 0o600)
+        with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as data:
+            for start, end in ranges:
+                first, last = start + -start % mmap.PAGESIZE, end - end % mmap.PAGESIZE
+                if first < last and sys.platform == "linux":
+                    data.madvise(mmap.MADV_REMOVE, first, last - first)
 
 
 def free_bytes(path: str) -> int:

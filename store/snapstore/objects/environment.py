@@ -68,13 +68,17 @@ def record_size(layout: Layout, size: int) -> None:
         os.close(fd)
 
 
-def check_not_truncated(layout: Layout) -> None:
-    """LMDB takes an empty file for a new database, and dies of SIGBUS in a truncated one."""
+def noted_size(layout: Layout) -> int:
     try:
         with open(layout.size_note, "rb") as note:
-            expected = int.from_bytes(note.read(8), "big")
+            return int.from_bytes(note.read(8), "big")
     except FileNotFoundError:
-        expected = 0
+        return 0
+
+
+def check_not_truncated(layout: Layout) -> None:
+    """LMDB takes an empty file for a new database, and dies of SIGBUS in a truncated one."""
+    expected = noted_size(layout)
     if not os.path.exists(layout.data_file):
         raise lost_database(layout, "is missing")
     size = os.stat(layout.data_file).st_size

@@ -129,11 +129,18 @@ class _Sweep:
         return sorted(self.dead, key=rank, reverse=True)
 
     def _rewrite(self, group: list[PackUse]) -> int:
+        if self._try_rewriting(group):
+            return len(group)
+        for pack in group:
+            repack.release_dead_frames(self._objects, pack)
+        # Each pack alone may fit now, and make room for the next.
+        return sum(self._try_rewriting([pack]) for pack in group)
+
+    def _try_rewriting(self, group: list[PackUse]) -> bool:
         with unless_disk_is_full():
             repack.rewrite(self._objects, group, self._work)
-            return len(group)
-        # Each pack alone may still fit, and make room for the next.
-        return sum(self._rewrite([pack]) for pack in group) if len(group) > 1 else 0
+            return True
+        return False
 
 
 class Garbage:

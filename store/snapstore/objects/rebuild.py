@@ -4,9 +4,9 @@ import os
 from contextlib import suppress
 
 from snapstore import pause
-from snapstore.errors import DamageError, InputError
+from snapstore.errors import DamageError, InputError, damaged
 from snapstore.objects import record_file
-from snapstore.objects.environment import record_size
+from snapstore.objects.environment import noted_size, record_size
 from snapstore.objects.layout import FORMAT_VERSION
 from snapstore.objects.object_store import ObjectStore
 
@@ -22,7 +22,7 @@ def make_usable(objects: ObjectStore) -> list[DamageError]:
         marked = FORMAT_VERSION if os.path.exists(layout.records) else 1
         layout.write_marker(marked)
     try:
-        _check_database(objects)
+        found += _check_database(objects)
     except DamageError as error:
         found.append(error)
         _replace_database(objects, error, marked)
@@ -32,15 +32,19 @@ def make_usable(objects: ObjectStore) -> list[DamageError]:
     return found
 
 
-def _check_database(objects: ObjectStore) -> None:
-    layout = objects.layout
+def _check_database(objects: ObjectStore) -> list[DamageError]:
+    """Raises if it must be replaced, and returns the lesser damage that it has mended."""
+    layout, found = objects.layout, []
     objects.database.check_structure()
     # Every page is there, so a larger size in the note is the note's fault.
-    record_size(layout, os.stat(layout.data_file).st_size)
+    if (size := os.stat(layout.data_file).st_size) < noted_size(layout):
+        found.append(damaged(f"{layout.size_note} gives a wrong size"))
+        record_size(layout, size)
     with objects.database.reading(for_repair=True) as transaction:
         is_format_1 = transaction.store_format == 1
     if is_format_1:
         objects.database.catch_up()
+    return found
 
 
 def _replace_database(objects: ObjectStore, cause: DamageError, marked: int) -> None:

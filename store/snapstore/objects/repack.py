@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from snapstore import pause
-from snapstore.objects import index, keys, packs
+from snapstore.objects import disk, index, keys, pack_tables, packs
 from snapstore.objects.index import BLOBS, FAMILY_BY_PREFIX, Location
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.pack_writer import PACK_TARGET
@@ -93,6 +93,18 @@ def rewrite(objects: ObjectStore, old_packs: list[PackUse], work: Work) -> None:
     for pack in old_packs:
         with suppress(FileNotFoundError):
             os.unlink(objects.layout.pack(pack.id))
+
+
+def release_dead_frames(objects: ObjectStore, pack: PackUse) -> None:
+    """Makes room on a full disk without needing any. The tables stay, so the rest can still be found."""
+    copies = pack_tables.read_tables(objects.layout, pack.id, objects.pack_sizes()[pack.id])
+    listed = {place.frame for copy in copies if (place := index.locate(copy.id, copy.value)) is not None}
+    dead: list[tuple[int, int]] = []
+    for frame in sorted(listed - {item.place.frame for item in pack.live}):
+        start = dead.pop()[0] if dead and dead[-1][1] == frame.offset else frame.offset
+        dead.append((start, frame.offset + frame.stored_size))
+    disk.punch_holes(objects.layout.pack(pack.id), dead)
+    pause.point("gc.frames_released")
 
 
 def commit_moves(
