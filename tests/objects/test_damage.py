@@ -4,7 +4,8 @@ import shutil
 import pytest
 
 from snapstore import DamageError, Store
-from snapstore.objects import keys
+from snapstore.objects import index, keys
+from snapstore.objects.ids import blob_id
 from support.damage import flip, flipped, overwrite
 from support.files import let_clock_move, read, write
 from support.processes import snap
@@ -94,7 +95,9 @@ def test_a_missing_or_truncated_pack_is_exit_5_until_it_is_repaired(store, proje
 
 
 def rot_the_first_files(store):
-    flip(only_pack(store), only_pack(store).read_bytes().index(b"second file"))
+    id = blob_id(FILES["a/g"])
+    frame = index.locate(id, store._session.objects.database.get(keys.BLOB + id)).frame
+    flip(only_pack(store), frame.offset)
 
 
 def test_after_a_repair_the_rest_of_a_snapshot_stays_readable(store, project, host, first):
