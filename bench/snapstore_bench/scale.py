@@ -1,24 +1,29 @@
 """How snap's costs grow: with the files in a tree or in one folder, a file's size, staged runs and cores.
 
-python -m snapstore_bench.scale {tree,wide,huge,runs} SIZE [--jobs N] [--scratch DIR]
+python -m snapstore_bench.scale {tree,wide,huge,sqlite,runs} SIZE [--jobs N] [--scratch DIR]
 """
 
 import argparse
 import json
 import os
 import random
+import sqlite3
 import statistics
 import time
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from pathlib import Path
 
 from snapstore import Store
 from snapstore_bench import generator
 from snapstore_bench.benchmark import check_space, scratch_folder
-from snapstore_bench.measure import SNAP, Meter, wrong_result
+from snapstore_bench.measure import SNAP, Meter, disk_bytes, wrong_result
 
 _EDITS = 10
 _REPEATS = 5
+_ROUNDS_OF_GROWTH = 20
+_ROW_BYTES = 1000
+_ROWS_CHANGED = 100
 
 
 class _Trial:
@@ -65,6 +70,13 @@ class _Trial:
                 raise wrong_result("snap apply", "did not write every edit")
             self.time("snapshot of 10 edits", "snapshot")
 
+    def growth(self, job: str, edit: Callable[[], object]) -> None:
+        before = disk_bytes(self.top / "store")
+        for _ in range(_ROUNDS_OF_GROWTH):
+            edit()
+            self.time(job, "snapshot")
+        self.figures[job]["kib_each"] = (disk_bytes(self.top / "store") - before) // _ROUNDS_OF_GROWTH >> 10
+
 
 def _tree(trial: _Trial, files: int) -> None:
     check_space(trial.top, 3 * files * generator.MEAN_BYTES_PER_FILE)
@@ -83,6 +95,7 @@ def _wide(trial: _Trial, files: int) -> None:
         (trial.project / path).write_text(f"{path}\n" * 100)
     trial.snapshots_and_checkout(files)
     trial.small_changes(paths)
+    trial.growth("snapshot of 1 edit", lambda: (trial.project / random.choice(paths)).write_text("edit\n"))
 
 
 def _huge(trial: _Trial, mebibytes: int) -> None:
@@ -98,6 +111,22 @@ def _huge(trial: _Trial, mebibytes: int) -> None:
     trial.figures["snapshot of an appended byte"]["stored_mib"] = round(int(str(stored)) / 2**20, 1)
 
 
+def _sqlite(trial: _Trial, mebibytes: int) -> None:
+    trial.project.mkdir()
+    rows = range((mebibytes << 20) // _ROW_BYTES)
+    with closing(sqlite3.connect(trial.project / "data.db")) as database:
+        database.execute("create table rows (id integer primary key, value blob)")
+
+        def fill(ids: Iterable[int]) -> None:
+            with database:
+                values = ((id, os.urandom(_ROW_BYTES)) for id in ids)
+                database.executemany("insert or replace into rows values (?, ?)", values)
+
+        fill(rows)
+        trial.snapshots_and_checkout(1)
+        trial.growth("snapshot of 100 changed rows", lambda: fill(random.sample(rows, _ROWS_CHANGED)))
+
+
 def _runs(trial: _Trial, count: int) -> None:
     generator.generate(trial.project, 1000, lambda _: None)
     with Store.open(trial.top / "store") as store:
@@ -111,7 +140,7 @@ def _runs(trial: _Trial, count: int) -> None:
         trial.time("apply", "apply", "--yes", "--run", f"run{number}")
 
 
-_TRIALS = {"tree": _tree, "wide": _wide, "huge": _huge, "runs": _runs}
+_TRIALS = {"tree": _tree, "wide": _wide, "huge": _huge, "sqlite": _sqlite, "runs": _runs}
 
 
 def main() -> None:

@@ -77,7 +77,9 @@ def module(name, *arguments):
     return subprocess.check_output([sys.executable, "-m", f"snapstore_bench.{name}", *map(str, arguments)])
 
 
-@pytest.mark.parametrize(("trial", "size"), [("tree", 300), ("wide", 30), ("huge", 6), ("runs", 3)])
+@pytest.mark.parametrize(
+    ("trial", "size"), [("tree", 300), ("wide", 30), ("huge", 6), ("sqlite", 1), ("runs", 3)]
+)
 def test_the_scale_trials_run(scratch, trial, size):
     lines = module("scale", trial, size, "--scratch", scratch).splitlines()
     assert len(lines) >= 3 and all(json.loads(line)["seconds"] > 0 for line in lines)
@@ -133,3 +135,9 @@ def test_the_history_trial_runs(host):
         commit_all(write(host, {"f": noise(0).hex() + str(number)}))
     figures = json.loads(module("history", host, "--commits", 3))
     assert figures["commits"] == 3 and figures["after_gc_kib"] < 50
+
+
+def test_a_few_power_cuts_lose_nothing(first_release, tmp_path):
+    with needs.ext4_file_system(tmp_path / "proof that images can be mounted"):
+        report = json.loads(module("power_cut", first_release, "--cuts", 5))
+    assert (report["cuts"], report["problems"]) == (5, [])
