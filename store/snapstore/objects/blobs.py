@@ -10,8 +10,22 @@ from snapstore.errors import DamageError, damaged
 from snapstore.objects import index, keys
 from snapstore.objects.ids import blob_id
 from snapstore.objects.index import BLOBS, Chunk
+from snapstore.objects.object_reader import ObjectReader
 from snapstore.objects.object_store import ObjectStore
 from snapstore.work import Work
+
+
+def prefetch(objects: ObjectStore, reader: ObjectReader, ids: list[bytes], work: Work) -> None:
+    """Has workers decompress the frames of blobs that will be read soon, or those of their bases."""
+    packed: dict[bytes, None] = {}
+    with objects.database.reading() as transaction, suppress(DamageError):
+        for id in ids:
+            value = transaction.get(keys.BLOB + id) or b""
+            if index.base_of(value) is not None:
+                *_, (_, value) = index.chain(id, value, partial(BLOBS.find, transaction))
+            if index.is_whole_in_frame(value):
+                packed[index.split_location(value)[0]] = None
+    reader.prefetch(map(index.frame_of, packed), work)
 
 
 class BlobReader:
@@ -20,16 +34,7 @@ class BlobReader:
         self._reader = objects.new_reader(BLOBS)
 
     def prefetch(self, ids: list[bytes], work: Work) -> None:
-        """Has workers decompress the frames of blobs that will be read soon, or those of their bases."""
-        packed: dict[bytes, None] = {}
-        with self._objects.database.reading() as transaction, suppress(DamageError):
-            for id in ids:
-                value = transaction.get(keys.BLOB + id) or b""
-                if index.base_of(value) is not None:
-                    *_, (_, value) = index.chain(id, value, partial(BLOBS.find, transaction))
-                if index.is_whole_in_frame(value):
-                    packed[index.split_location(value)[0]] = None
-        self._reader.prefetch(map(index.frame_of, packed), work)
+        prefetch(self._objects, self._reader, ids, work)
 
     def read(self, id: bytes) -> bytes:
         return b"".join(self.stream(id))

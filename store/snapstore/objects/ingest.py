@@ -12,7 +12,7 @@ from blake3 import blake3
 
 from snapstore.errors import DamageError, damaged
 from snapstore.objects import index, keys
-from snapstore.objects.blobs import BlobReader
+from snapstore.objects.blobs import BlobReader, prefetch
 from snapstore.objects.deltas import DeltaWriter
 from snapstore.objects.ids import blob_id
 from snapstore.objects.index import BLOBS, TREES, Chunk
@@ -52,6 +52,7 @@ class Ingest:
             self._after_damage = any(next(transaction.keys(each.incomplete), None) for each in (TREES, BLOBS))
             self._format = transaction.store_format
         self._objects = objects
+        self._work = work
         self._packer = Packer(objects.layout, work, self._format, may_append=True)
         self._blob_writer = DeltaWriter(objects, BLOBS, self._packer)
         self._tree_writer = DeltaWriter(objects, TREES, self._packer)
@@ -81,6 +82,11 @@ class Ingest:
             self._previous = PreviousTree(
                 lambda id: decode_tree(reader.content(id, reader.value(id))), previous
             )
+
+    def expect_changes_to(self, ids: list[bytes]) -> None:
+        """Starts to read these blobs, since their next versions will want them as bases."""
+        if ids and self._previous is not None:
+            prefetch(self._objects, self._blob_writer.reader, ids, self._work)
 
     def add_blobs(self, contents: list[bytes], paths: Sequence[bytes | None] = ()) -> list[bytes]:
         """Adds blobs of at most LARGEST_UNCHUNKED bytes each, and returns their ids."""

@@ -284,12 +284,16 @@ class _Scanner:
                 for name, item in known.items()
                 if not stats.may_be_after(stats.ctimes(item[0])[0], since)
             }
-        hits = []
+        hits, outdated = [], []
         for file in state.files:
             cached_stat, id = known.get(file.name, (None, None))
             if cached_stat == file.stat:
                 file.id = id
                 hits.append(id or b"")
+            elif id is not None and cached_stat != stats.UNTRUSTED:
+                outdated.append(id)
+        if self._ingest:
+            self._ingest.expect_changes_to(outdated)
         # A hit does not prove that the content is stored, but a stored tree does.
         missing: set[bytes] = set()
         if hits and self._ingest and self._objects and state.cached:
