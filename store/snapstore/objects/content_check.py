@@ -1,7 +1,7 @@
 """Reads stored copies of objects and sorts them: good, bad, or waiting for something that is lost."""
 
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 from snapstore.errors import DamageError
@@ -15,6 +15,10 @@ from snapstore.objects.packs import Frame
 from snapstore.work import Pipeline, Work
 
 
+def _open_index(values: dict[bytes, bytes]) -> nullcontext[index.Find]:
+    return nullcontext(values.get)
+
+
 class ContentCheck:
     """It needs no database. A delta is tried only on a good base, so the good ones never form a circle."""
 
@@ -26,7 +30,10 @@ class ContentCheck:
         self.bad: set[Copy] = set()
         self._deltas_by_base: dict[bytes, list[Copy]] = defaultdict(list)
         self._chunk_lists: list[Copy] = []
-        self._readers = {family: ObjectReader(layout, family, good.get) for family, good in self.good.items()}
+        self._readers = {
+            family: ObjectReader(layout, family, partial(_open_index, good))
+            for family, good in self.good.items()
+        }
 
     def check(self, copies: list[Copy]) -> None:
         """Copies that were left waiting by an earlier call are tried again."""

@@ -2,13 +2,16 @@
 
 import struct
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from snapstore.errors import damaged
 from snapstore.objects import keys
 from snapstore.objects.ids import blob_id, tree_id
 from snapstore.objects.packs import DeltaListing, Frame, FrameListing, ObjectType
 from snapstore.objects.transaction import Transaction
+
+Find: TypeAlias = Callable[[bytes], bytes | None]
+"""Gives the index's value for an id."""
 
 _IN_FRAME = 0
 _CHUNKS = 1
@@ -111,7 +114,7 @@ def locate(id: bytes, value: bytes) -> Location | None:
     raise damaged(f"the index entry of the object {id.hex()} cannot be read")
 
 
-def chain(id: bytes, value: bytes, find: Callable[[bytes], bytes | None]) -> Iterator[tuple[bytes, bytes]]:
+def chain(id: bytes, value: bytes, find: Find) -> Iterator[tuple[bytes, bytes]]:
     """The id and the value of an object, of its base and so on, down to a whole object."""
     yield id, value
     seen = {id}

@@ -2,8 +2,10 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from functools import partial
+from typing import TypeAlias
 
 from snapstore.errors import DamageError, damaged
 from snapstore.objects import index
@@ -12,6 +14,8 @@ from snapstore.objects.layout import Layout
 from snapstore.objects.packs import Frame, read_frame
 from snapstore.work import Work
 
+OpenIndex: TypeAlias = Callable[[], AbstractContextManager[index.Find]]
+
 _CACHED_FRAME_BYTES = 32 << 20
 _MOST_FRAMES_AHEAD = 48
 
@@ -19,18 +23,18 @@ _MOST_FRAMES_AHEAD = 48
 class ObjectReader:
     """Keeps the frames that it read last, since neighbouring files and later versions share them."""
 
-    def __init__(self, layout: Layout, family: Family, find: Callable[[bytes], bytes | None]) -> None:
-        """`find` gives the index's value for an id."""
+    def __init__(self, layout: Layout, family: Family, open_index: OpenIndex) -> None:
         self._layout = layout
         self._family = family
-        self._find = find
+        self._open_index = open_index
         self._frames: OrderedDict[Frame, bytes] = OrderedDict()
         self._cached_bytes = 0
         self._frames_lock = threading.Lock()
         self._coming: dict[Frame, Callable[[], bytes]] = {}
 
     def value(self, id: bytes) -> bytes:
-        value = self._find(id)
+        with self._open_index() as find:
+            value = find(id)
         if value is None:
             raise damaged(f"the {self._family.noun} {id.hex()} is missing")
         return value
@@ -79,7 +83,7 @@ class ObjectReader:
 
     def _unchecked(self, id: bytes, value: bytes) -> bytes:
         deltas, content = [], b""
-        for link_id, link_value in index.chain(id, value, self._find):
+        for link_id, link_value in self._chain(id, value):
             place = index.locate(link_id, link_value)
             if place is None:
                 content = link_value
@@ -93,3 +97,11 @@ class ObjectReader:
         for frame in reversed(deltas):
             content = self.frame(frame, content)
         return content
+
+    def _chain(self, id: bytes, value: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """The first link often suffices. The others are looked up in one transaction."""
+        yield id, value
+        if index.base_of(value) is not None:
+            with self._open_index() as find:
+                _, *bases = index.chain(id, value, find)
+            yield from bases

@@ -2,15 +2,15 @@
 
 import os
 import threading
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from snapstore.errors import DamageError, InputError
 from snapstore.objects import disk, keys, packs, record_file, reserve
 from snapstore.objects.database import Database
 from snapstore.objects.environment import create_database, record_size
-from snapstore.objects.index import TREES, Family
+from snapstore.objects.index import TREES, Family, Find
 from snapstore.objects.layout import Layout
 from snapstore.objects.locks import StoreLock
 from snapstore.objects.object_reader import ObjectReader
@@ -53,11 +53,12 @@ class ObjectStore:
             database.release()
 
     def new_reader(self, family: Family) -> ObjectReader:
-        def find(id: bytes) -> bytes | None:
+        @contextmanager
+        def open_index() -> Iterator[Find]:
             with self.database.reading() as transaction:
-                return family.find(transaction, id)
+                yield partial(family.find, transaction)
 
-        return ObjectReader(self.layout, family, find)
+        return ObjectReader(self.layout, family, open_index)
 
     def read_with(self, reader: ObjectReader, id: bytes) -> tuple[bytes, bytes]:
         """The object's value in the index, and its content. The caller need not hold the lock."""
