@@ -1,5 +1,7 @@
 """A store of every released format must open, verify, apply and undo, for good."""
 
+import runpy
+import shutil
 from pathlib import Path
 
 import msgspec
@@ -14,17 +16,18 @@ FIRST = "1384d347ef0e613605e14d8f01d6b688fa37f59c4701fcf86a015bc5107ca7bb"
 LARGE = "4713343714d98730f6abd18423f0a8b193e016fe58b876742c4c474c8e096977"
 
 
+def move_runs(store, folder):
+    """A run applies only to the folder that it came from, which is somewhere else on each machine."""
+    with store._session.objects.database.writing() as transaction:
+        for key, value in list(transaction.items(b"r")):
+            transaction.save(key, {**msgspec.msgpack.decode(value), "folder": bytes(folder)})
+
+
 @pytest.fixture
 def old(tmp_path):
-    archive = FIXTURES / "format-1.tar.xz"
-    unpack_fixture(archive)
+    unpack_fixture(FIXTURES / "format-1.tar.xz")
     with Store.open(tmp_path / "store") as store:
-        # A run applies only to the folder that it came from, which is somewhere else on each machine.
-        with store._session.objects.database.writing() as transaction:
-            for key, value in list(transaction.items(b"r")):
-                transaction.save(
-                    key, {**msgspec.msgpack.decode(value), "folder": bytes(tmp_path / "project")}
-                )
+        move_runs(store, tmp_path / "project")
         yield store, store.project(tmp_path / "project", id="fixture")
 
 
@@ -77,3 +80,25 @@ def test_format_1_keeps_its_tasks_its_trust_and_its_sandboxes(config, tmp_path):
         board.retry("b")
         assert board.run().goals[0].status == "completed"
         assert [written.path for written in project.run("tasks").apply().applied] == ["a", "c"]
+
+
+@pytest.mark.parametrize("has_database", [True, False])
+def test_format_2_opens_whole_and_its_runs_go_on(tmp_path, has_database):
+    files_of = runpy.run_path(str(FIXTURES / "make_format_2.py"))["files_of"]
+    unpack_fixture(FIXTURES / "format-2.tar.xz")
+    if not has_database:
+        shutil.rmtree(tmp_path / "store/db")
+    with Store.open(tmp_path / "store") as store:
+        assert store.verify(repair=not has_database).ok
+        project = store.project(tmp_path / "project", id="fixture")
+        trees = {int(entry.message): entry.id for entry in project.log() if entry.kind == "snapshot"}
+        assert sorted(trees) == [0, 1, 2, *range(4, 20)] and project.tags() == {"v1": trees[0]}
+        for version in (0, 1, 4, 17, 19):
+            project.checkout(trees[version], tmp_path / str(version))
+            assert read(tmp_path / str(version)) == files_of(version)
+        move_runs(store, project.folder)
+        store.gc()
+        project.run("staged").apply()
+        project.run("applied").undo()
+        assert changes(project.status()) == [("added", "src/new.c")]
+        assert store.verify().ok

@@ -63,7 +63,7 @@ class Affected(Struct, frozen=True):
 
 
 class Verified(Struct, frozen=True):
-    """With `repaired`, the problems are gone, but what they affected is not back until it is stored again."""
+    """With `repaired`, the problems are gone. What is in `affected` is not back until it is stored again."""
 
     trees: int
     blobs: int
