@@ -18,7 +18,7 @@ settings.load_profile("seeded")
 def own_home(tmp_path, monkeypatch):
     """No test sees the user's store, settings or Git configuration."""
     for name in list(os.environ):
-        if name.startswith(("GIT_", "XDG_", "DAYTONA_", "DOCKER_", "AWS_")) or name in (
+        if name.startswith(("GIT_", "XDG_", "DAYTONA_", "DOCKER_", "AWS_", "WATCHMAN_")) or name in (
             "NO_COLOR",
             "PAGER",
             "LESS",

@@ -1,52 +1,24 @@
 """The entry point of the `snap` command."""
 
-import gc
 import os
 import sys
 
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
-_SECONDS_BETWEEN_THREAD_SWITCHES = 0.0002
+from snapstore_cli import resident_client
 
 
 def run() -> None:
-    # Imports and scans make many objects and hardly any cycles; looking for them often is wasted time.
-    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
-    # A worker needs the GIL for a moment between two tasks, and by default would idle 5 ms for it.
-    sys.setswitchinterval(_SECONDS_BETWEEN_THREAD_SWITCHES)
     # A stream that the caller closed must not be taken for the next file that is opened.
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
-    # Under PYTHONUNBUFFERED, each line would be a system call and a short write would go unnoticed.
-    sys.stdout = open(sys.stdout.fileno(), "w", 1 << 16, closefd=False)  # noqa: SIM115
+    code = resident_client.try_command(sys.argv[1:])
+    if code is None:
+        from snapstore_cli import startup
 
-    _import_msgspec_quickly()
-    from contextlib import suppress
-
-    from snapstore_cli.main import main
-
-    try:
-        code = main(sys.argv[1:])
-    except SystemExit as ending:
-        # argparse ends `--help` this way, and the interpreter would complain if the pipe has been closed.
-        code = ending.code if isinstance(ending.code, int) else 1
-    with suppress(OSError):
-        sys.stdout.flush()
+        startup.tune_interpreter()
+        code = startup.run_command(sys.argv[1:])
     # All is written and closed by now, and tearing the interpreter down would only take time.
     os._exit(code)
-
-
-def _import_msgspec_quickly() -> None:
-    """It loads typing_extensions if it can: a fifth of the start-up, for nothing that our types use."""
-    if "typing_extensions" in sys.modules:
-        return
-    sys.modules["typing_extensions"] = None  # type: ignore[assignment]
-    try:
-        import msgspec  # noqa: F401
-    except ImportError:
-        pass  # A version that needs it is imported in the usual way.
-    finally:
-        del sys.modules["typing_extensions"]
 
 
 if __name__ == "__main__":

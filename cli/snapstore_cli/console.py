@@ -12,6 +12,7 @@ from snapstore import Progress
 from snapstore_cli import streams
 
 if TYPE_CHECKING:
+    from snapstore_cli.pager import RunPager
     from snapstore_cli.progress import ProgressDisplay
 
 _STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
@@ -26,7 +27,15 @@ class Palette:
 
 
 class Console:
-    def __init__(self, *, color: str = "auto", quiet: bool = False, pager: bool = True) -> None:
+    def __init__(
+        self,
+        *,
+        color: str = "auto",
+        quiet: bool = False,
+        pager: bool = True,
+        run_pager: "RunPager | None" = None,
+    ) -> None:
+        self._run_pager = run_pager
         self.report: str | None = None
         """The file that gets the command's JSON document."""
         self._display: ProgressDisplay | None = None
@@ -42,7 +51,7 @@ class Console:
             if page and self._pager:
                 from snapstore_cli import pager
 
-                pager.page(pieces)
+                pager.page(pieces, self._run_pager)
             else:
                 sys.stdout.buffer.writelines(pieces)
             sys.stdout.buffer.flush()

@@ -3,8 +3,8 @@
 import argparse
 import os
 from contextlib import closing, suppress
-from functools import partial
-from typing import NoReturn
+from functools import cache, partial
+from typing import TYPE_CHECKING, NoReturn
 
 import snapstore
 from snapstore import InputError, MachineError, SnapstoreError
@@ -14,20 +14,24 @@ from snapstore_cli.console import Console
 from snapstore_cli.context import Command, Context, require_folder
 from snapstore_cli.notices import report_error
 
+if TYPE_CHECKING:
+    from snapstore_cli.pager import RunPager
+
 # A fixed width saves argparse from importing shutil for every command.
 _HELP_COLUMNS = 100
 _OPTIONS_WITH_VALUE = frozenset({"--store", "-C", "-qC", "--project", "-j", "-qj", "--jobs", "--color"})
 
 
-def main(argv: list[str]) -> int:
+def main(argv: list[str], run_pager: "RunPager | None" = None) -> int:
     options = argv[: argv.index("--")] if "--" in argv else argv
     console, as_json, failure_code = Console(), "--json" in options, None
     try:
         name, rest = _split_off_command(argv)
-        command, summary = registry.load(name)
+        command, parser = prepare(name)
         failure_code = command.failure_code
-        args, tail = _parse(name, command, summary, rest)
-        console, as_json = Console(color=args.color, quiet=args.quiet, pager=not args.no_pager), args.json
+        args, tail = _parse(command, parser, rest)
+        console = Console(color=args.color, quiet=args.quiet, pager=not args.no_pager, run_pager=run_pager)
+        as_json = args.json
         for folder in args.directories or ():
             require_folder(folder)
             os.chdir(folder)
@@ -50,10 +54,28 @@ def main(argv: list[str]) -> int:
     return failure_code or code
 
 
-def _split_off_command(argv: list[str]) -> tuple[str, list[str]]:
+@cache
+def prepare(name: str) -> tuple[Command, Parser]:
+    command, summary = registry.load(name)
+    parser = _parser(f"snap {name}", f"{summary[0].upper()}{summary[1:]}.", f"example:\n  {command.example}")
+    command.add_arguments(parser)
+    add_global_options(parser)
+    return command, parser
+
+
+def command_name(argv: list[str]) -> str | None:
+    return next(iter(argv[_command_position(argv) :]), None)
+
+
+def _command_position(argv: list[str]) -> int:
     position = 0
     while position < len(argv) and argv[position].startswith("-"):
         position += 2 if argv[position] in _OPTIONS_WITH_VALUE else 1
+    return position
+
+
+def _split_off_command(argv: list[str]) -> tuple[str, list[str]]:
+    position = _command_position(argv)
     if position >= len(argv) or "--version" in argv[:position]:
         _without_command(argv[:position])
     if argv[position] == "help":
@@ -61,12 +83,7 @@ def _split_off_command(argv: list[str]) -> tuple[str, list[str]]:
     return argv[position], argv[:position] + argv[position + 1 :]
 
 
-def _parse(
-    name: str, command: Command, summary: str, rest: list[str]
-) -> tuple[argparse.Namespace, list[str]]:
-    parser = _parser(f"snap {name}", f"{summary[0].upper()}{summary[1:]}.", f"example:\n  {command.example}")
-    command.add_arguments(parser)
-    add_global_options(parser)
+def _parse(command: Command, parser: Parser, rest: list[str]) -> tuple[argparse.Namespace, list[str]]:
     if command.tail and {"-h", "--help"} & set(rest):
         parser.usage = parser.format_usage().removeprefix("usage: ").rstrip() + " " + command.tail
     if "--" not in rest:

@@ -3,12 +3,15 @@
 import os
 import signal
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import chain
+from typing import TypeAlias
+
+RunPager: TypeAlias = Callable[[Iterable[bytes]], bool]
 
 
-def page(pieces: Iterable[bytes]) -> None:
+def page(pieces: Iterable[bytes], run: RunPager | None) -> None:
     columns, rows = os.get_terminal_size(sys.stdout.fileno())
     remaining = iter(pieces)
     first_screen = []
@@ -17,13 +20,13 @@ def page(pieces: Iterable[bytes]) -> None:
         first_screen.append(piece)
         used_rows += piece.count(b"\n") + len(piece) // (2 * (columns or 80))
         if used_rows >= (rows or 24):
-            if _run_pager(chain(first_screen, remaining)):
+            if (run or run_pager)(chain(first_screen, remaining)):
                 return
             break
     sys.stdout.buffer.writelines(chain(first_screen, remaining))
 
 
-def _run_pager(pieces: Iterable[bytes]) -> bool:
+def run_pager(pieces: Iterable[bytes]) -> bool:
     """False, with `pieces` untouched, if there is no pager to run."""
     import shlex
     import subprocess

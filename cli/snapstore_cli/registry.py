@@ -17,6 +17,7 @@ COMMANDS = {
         "tag": ("snapshots", "name a tree, or list the names"),
         "ignored": ("snapshots", "show what the ignore rules leave out, and why"),
         "restore": ("restore", "make an existing folder match a tree"),
+        "watch": ("watch", "watch a large project, so that commands check only what changed"),
     },
     "Runs": {
         "run": ("execute", "run a command on a copy of the project, then review what it changed"),

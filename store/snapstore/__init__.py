@@ -9,7 +9,7 @@ from snapstore.errors import CancelledError, DamageError, InputError, MachineErr
 from snapstore.folder.kernels import KERNELS
 from snapstore.results.diff import Change, Diff
 from snapstore.results.entries import Entry, Ignored, Skipped
-from snapstore.results.snapshots import Checkout, Imported, LogEntry, Snapshot, Transferred
+from snapstore.results.snapshots import Checkout, Imported, LogEntry, Snapshot, Transferred, WatcherInfo
 from snapstore.results.writes import Applied, Conflict, ConflictError, Restored, Written
 from snapstore.transfer.tar.tar_file import TarFile
 from snapstore.work import Progress
@@ -109,6 +109,7 @@ __all__ = [
     "Transferred",
     "Usage",
     "Verified",
+    "WatcherInfo",
     "Written",
     "__version__",
     "diff_folders",

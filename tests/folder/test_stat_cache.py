@@ -1,12 +1,12 @@
 import os
 import random
-import shutil
 
 import pytest
 
 from snapstore import Store, diff_folders
 from snapstore.folder.kernels import stats
 from snapstore.folder.scan import stat_cache
+from support.edits import random_edit
 from support.files import EMPTY_FOLDER, Link, changes, let_clock_move, paths, read, write
 
 pytestmark = pytest.mark.slow
@@ -104,36 +104,6 @@ def test_of_two_interleaved_scans_only_one_writes_the_cache(project, host, at_po
     project.snapshot()
     project.snapshot()
     assert b"".join(project.cat("@:a/b/f")) == b"333"
-
-
-def random_edit(rng, root):
-    name = "/".join(rng.choices(["a", "b", "c.o"], k=rng.randint(1, 4)))
-    path = root / name
-    action = rng.choice(
-        ["write", "write", "write", "rules", "folder", "link", "remove", "move", "chmod", "repo"]
-    )
-    try:
-        if action == "write":
-            write(root, {name: rng.choice(["1", "2", "33"])})
-        elif action == "rules":
-            rules = rng.sample(["*.o", "a", "b/", "!a", "*", "!*/", "/b/a", ".gitignore"], rng.randint(0, 2))
-            write(path.parent, {rng.choice([".gitignore", ".snapignore"]): "\n".join(rules)})
-        elif action == "folder":
-            write(root, {name: EMPTY_FOLDER})
-        elif action == "link":
-            write(root, {name: Link("elsewhere/x")})
-        elif action == "repo":
-            write(path, {".git/HEAD": "", ".git/info/exclude": rng.choice(["a", "b"])})
-        elif action == "move":
-            path.rename(root / rng.choice(["a", "b", "a/b"]))
-        elif action == "chmod":
-            path.chmod(rng.choice([0o700, 0o755 if path.is_dir() else 0o644]))
-        elif path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink()
-    except OSError:
-        pass  # Many random edits are impossible, such as a file below a file.
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SNAPSTORE_TEST_SEEDS", "25"))))

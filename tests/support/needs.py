@@ -36,6 +36,13 @@ def ordinary_user():
     return prefix
 
 
+def own_namespaces():
+    """A command prefix under which mounts and the limits on watches are the command's own."""
+    prefix = ["unshare", "--user", "--map-root-user", "--mount"]
+    _must_work(*prefix, "true")
+    return prefix
+
+
 def podman():
     for name in ("podman", "runc", "busybox"):
         program(name)

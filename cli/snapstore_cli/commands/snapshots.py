@@ -42,6 +42,8 @@ def _snapshot(context: Context) -> int:
             )
         console.print([snapshot.id], page=False)
     tell_skipped(console, snapshot.skipped)
+    if not snapshot.watched and not console.quiet and (watcher := project.watcher()).problem:
+        console.warn(text.safe(watcher.problem), console.hint(watcher.hint or ""))
     if snapshot.files == 0 and project.ignored(**rules):
         hint = console.hint("`snap ignored` shows which rules; `--no-ignore` or `--include` overrides them")
         console.warn("the ignore rules leave out everything in this folder", hint)

@@ -27,6 +27,7 @@ from snapstore.results.snapshots import (
     LogEntry,
     Snapshot,
     Transferred,
+    WatcherInfo,
     public_log_entry,
 )
 from snapstore.results.writes import Applied, Restored
@@ -85,7 +86,7 @@ class Project(TreeAccess):
             naming.check_name(tag, "tag")
         session, project = self._session, self._project
         options = rule_options(exclude, include, no_ignore, tracked)
-        request = ScanRequest(project.folder, options, rehash=rehash)
+        request = ScanRequest(project.folder, options, rehash=rehash, trusts_watcher=True)
         with (
             session.working(progress, cancel, writes=True) as work,
             session.steady(project.folder, work),
@@ -108,7 +109,35 @@ class Project(TreeAccess):
             read_files=recording.scan.read_files,
             stored_bytes=recording.ingest.stored_bytes,
             skipped=public_skipped(worth_telling(recording.scan.skipped)),
+            watched=recording.scan.cache is not None and recording.scan.cache.was_narrowed,
         )
+
+    def start_watcher(
+        self,
+        *,
+        backend: Literal["inotify", "watchman"] | None = None,
+        idle: timedelta = timedelta(hours=8),
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> WatcherInfo:
+        """Starts a background process with which scans check only what changed, and waits until it is ready.
+
+        It outlives this program, and ends when no scan has used it for `idle`. One that is running is kept.
+        """
+        from snapstore.operations import watching
+
+        with self._session.working(progress, cancel, writes=True) as work:
+            return watching.start(self._session, self._project.folder, backend, idle.total_seconds(), work)
+
+    def stop_watcher(self) -> None:
+        from snapstore.operations import watching
+
+        watching.stop(self._session, self._project.folder)
+
+    def watcher(self) -> WatcherInfo:
+        from snapstore.operations import watching
+
+        return watching.describe(self._session, self._project.folder)
 
     def import_tree(
         self,

@@ -7,6 +7,11 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+NETWORK_FILE_SYSTEMS = frozenset(
+    {"9p", "afs", "ceph", "cifs", "lustre", "nfs", "nfs4", "smb3"}
+    | {"fuse.gcsfuse", "fuse.glusterfs", "fuse.rclone", "fuse.s3fs", "fuse.sshfs"}
+)
+
 _ZERO_BLOCK = bytes(4096)
 
 if sys.platform == "darwin":

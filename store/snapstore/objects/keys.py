@@ -9,6 +9,7 @@ LOG = b"l"
 TAG = b"g"
 CACHED_ROOT = b"c"
 CACHED_FOLDER = b"s"
+WATCH_SUMMARY = b"n"
 RUN = b"r"
 UNDO = b"u"
 JOURNAL = b"j"
@@ -34,5 +35,6 @@ DERIVED = frozenset(
     + INCOMPLETE_TREE
     + CACHED_ROOT
     + CACHED_FOLDER
+    + WATCH_SUMMARY
 )
 """A repair works these out. Every other key is durable: it has a checksum, and a copy in `records`."""

@@ -19,10 +19,6 @@ KNOWN_FEATURES: frozenset[str] = frozenset()
 
 _MARKER = "snapstore.json"
 _UNFINISHED_MARKER = "snapstore.json.new"
-_NETWORK_FILE_SYSTEMS = frozenset(
-    {"9p", "afs", "ceph", "cifs", "lustre", "nfs", "nfs4", "smb3"}
-    | {"fuse.gcsfuse", "fuse.glusterfs", "fuse.rclone", "fuse.s3fs", "fuse.sshfs"}
-)
 _CHOOSE_ANOTHER = "choose a new or empty folder with `--store DIR` or SNAPSTORE_DIR"
 
 
@@ -57,6 +53,7 @@ class Layout:
         self.packs = os.path.join(self.root, "packs")
         self.workspaces = os.path.join(self.root, "workspaces")
         self.lent = os.path.join(self.root, "lent")
+        self.watchers = os.path.join(self.root, "watchers")
         self.logs = os.path.join(self.root, "logs")
         self.reserve = os.path.join(self.root, "reserve")
         self.locks = os.path.join(self.root, "locks")
@@ -66,6 +63,11 @@ class Layout:
 
     def lock(self, name: str) -> str:
         return os.path.join(self.locks, name)
+
+    def watcher_socket(self, folder: bytes) -> str:
+        """No sandbox sees the store, and no other user can enter it."""
+        found = os.stat(folder)
+        return os.path.join(self.watchers, f"{found.st_dev:x}-{found.st_ino:x}")
 
     def exists(self) -> bool:
         return os.path.exists(self.marker) or self._has_lost_its_marker()
@@ -166,6 +168,6 @@ class Layout:
         if os.statvfs(self.root).f_flag & os.ST_RDONLY:
             raise MachineError("read_only", f"the store {self.root} is on a read-only file system", hint)
         file_system = disk.file_system_type(self.root)
-        if file_system in _NETWORK_FILE_SYSTEMS:
+        if file_system in disk.NETWORK_FILE_SYSTEMS:
             message = f"the store {self.root} is on a network file system ({file_system})"
             raise MachineError("network_file_system", message, hint)

@@ -92,7 +92,7 @@ def keeping_staged_files(session: Session, run: RunRecord, rules: Rules) -> Rule
 def _scanned(
     session: Session, folder: bytes, options: RuleOptions, work: Work, ingest: Ingest | None
 ) -> Base:
-    request = ScanRequest(folder, options, list_ignored=True)
+    request = ScanRequest(folder, options, list_ignored=True, trusts_watcher=True)
     if ingest is None:
         found = session.look(request, work)
         view = sources.live_view(folder, found)

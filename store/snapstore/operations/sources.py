@@ -216,9 +216,8 @@ def _scan_against(
         folder = project.folder
     rules = session.load_notes(refs.rules_of(session.objects, project, tree))
     options = rules.options.with_later(options) if rules else options
-    return live_view(
-        folder, session.look(ScanRequest(folder, options, tracked=tree.whole), work), tree.sub_path
-    )
+    request = ScanRequest(folder, options, tracked=tree.whole, trusts_watcher=True)
+    return live_view(folder, session.look(request, work), tree.sub_path)
 
 
 def _with_files_wrapped(old: TreeView, new: TreeView) -> tuple[TreeView, TreeView]:

@@ -18,6 +18,18 @@ class Snapshot(Struct, frozen=True):
     read_files: int
     stored_bytes: int
     skipped: tuple[Skipped, ...]
+    watched: bool = False
+    """A watcher spared it the check of every file."""
+
+
+class WatcherInfo(Struct, frozen=True):
+    running: bool
+    pid: int | None = None
+    backend: str | None = None
+    folders: int = 0
+    problem: str | None = None
+    """Why it has given up, so that scans check every file."""
+    hint: str | None = None
 
 
 class Imported(Struct, frozen=True):

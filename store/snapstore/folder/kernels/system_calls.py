@@ -24,6 +24,15 @@ def _last_error() -> OSError:
     return OSError(number, os.strerror(number))
 
 
+def call_libc(name: str, *arguments: int | bytes) -> int:
+    """For a function that is known to exist, and that fails with -1."""
+    function = _from_libc(name)
+    assert function is not None
+    if (result := function(*arguments)) < 0:
+        raise _last_error()
+    return result
+
+
 def flush_file_system(fd: int) -> None:
     """Much faster than flushing thousands of files one by one."""
     syncfs = _from_libc("syncfs")

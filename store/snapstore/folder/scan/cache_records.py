@@ -45,6 +45,16 @@ class Details(Struct, array_like=True):
     private: dict[bytes, int] = {}
 
 
+class FolderNotes(Struct, array_like=True, gc=False):
+    """What a scan reports of a folder even if it does not visit it."""
+
+    path: bytes
+    flags: int
+    rules: FolderRules
+    private: dict[bytes, int]
+    skipped: list[SkippedName]
+
+
 class FolderRecord(NamedTuple):
     path: bytes
     stat: bytes
@@ -67,13 +77,24 @@ class FolderRecord(NamedTuple):
         others: list[Subfolder | SkippedName] = [*self.details.subfolders, *self.details.skipped]
         return sorted({*self.names, *(item.name for item in others)})
 
-    def encode(self) -> bytes:
+    def flags(self) -> int:
         reasons = {item.reason for item in self.details.skipped if not item.recorded_anyway}
         flags = HAS_IGNORED if SkipReason.IGNORED in reasons else 0
         if self.details.rules != NO_FOLDER_RULES or self.details.private or reasons - {SkipReason.IGNORED}:
             flags |= HAS_NOTES
+        return flags
+
+    def notes(self) -> FolderNotes:
+        details = self.details
+        return FolderNotes(self.path, self.flags(), details.rules, details.private, details.skipped)
+
+    def is_proven(self) -> bool:
+        """Whether its probe can hold."""
+        return self.stat != stats.UNTRUSTED and stats.UNTRUSTED not in self.name_stats
+
+    def encode(self) -> bytes:
         joined_names = b"\0".join([*self.names, b""])
-        header = PROBE_HEADER.pack(flags, len(self.path), len(joined_names), len(self.names))
+        header = PROBE_HEADER.pack(self.flags(), len(self.path), len(joined_names), len(self.names))
         parts = (header, self.path, joined_names, self.stat, self.name_stats, msgpack.encode(self.details))
         body = b"".join(parts)
         return body + short_digest(body)
@@ -81,6 +102,10 @@ class FolderRecord(NamedTuple):
 
 def name_count(value: bytes) -> int:
     return int.from_bytes(value[PROBE_HEADER.size - 4 : PROBE_HEADER.size], "little")
+
+
+def path_of(value: bytes) -> bytes:
+    return value[PROBE_HEADER.size : PROBE_HEADER.size + int.from_bytes(value[1:5], "little")]
 
 
 def newest_ctime(value: bytes) -> int:

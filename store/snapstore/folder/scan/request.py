@@ -30,6 +30,8 @@ class ScanRequest(NamedTuple):
     """Files that have changed since then are read even if the cache knows their stat."""
     accept_growth: bool = True
     """A file that is being appended to is recorded up to a length, and not skipped as unstable."""
+    trusts_watcher: bool = False
+    """Never for a scan that a write to the folder, or its deletion, depends on."""
 
 
 class Scan(NamedTuple):

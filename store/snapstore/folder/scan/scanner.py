@@ -6,9 +6,10 @@ above them. Reading lags behind the walk, so folders wait in a queue, children b
 
 import os
 from collections import deque
-from contextlib import closing
-from typing import NamedTuple
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, NamedTuple
 
+from snapstore import pause
 from snapstore.compare.skipped import SkippedOnDisk, SkipReason
 from snapstore.errors import from_os_error
 from snapstore.folder import permissions
@@ -23,7 +24,7 @@ from snapstore.folder.ignore.rules import (
 from snapstore.folder.ignore.selection import Selection
 from snapstore.folder.kernels import stats
 from snapstore.folder.roots import open_root
-from snapstore.folder.scan.cache_records import Details, FolderRecord, SkippedName, Subfolder
+from snapstore.folder.scan.cache_records import FolderNotes, FolderRecord, SkippedName, Subfolder
 from snapstore.folder.scan.file_reader import VANISHED, FileReader, FileState
 from snapstore.folder.scan.folder_state import FolderState
 from snapstore.folder.scan.ignored_files import IgnoredInFolder
@@ -36,6 +37,9 @@ from snapstore.objects.ingest import Ingest
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import Kind, MemoryTrees, TreeEntry, build_tree, children
 from snapstore.work import Work
+
+if TYPE_CHECKING:
+    from snapstore.folder.watch.client import WatcherClient
 
 _RULE_REASONS = (SkipReason.IGNORED, SkipReason.NEWLY_IGNORED, SkipReason.RULE_LIFTED)
 
@@ -102,13 +106,16 @@ class _Scanner:
         request = self._request
         if self._cache is not None and not request.rehash:
             self._work.begin("checking")
+            if self._objects is not None and (watcher := _watcher_of(self._objects, request.root)):
+                self._cache.ask(watcher, is_trusted=request.trusts_watcher)
             self._cache.sweep(self._root_fd, self._work, with_ignored=request.list_ignored)
         self._work.begin("reading")
         selection = Selection.above_root(request.options, request.earlier_rules, request.is_copy)
         root = self._unchanged_root(selection) or self._walk(selection)
+        pause.point("scan.walked")
         if self._cache is not None:
-            for record in self._cache.notes_within(self._reused):
-                self._note(record.path, record.details)
+            for notes in self._cache.finish(self._reused):
+                self._note(notes)
         read_tree = self._ingest.read_tree if self._ingest else self._memory.read
         rules = Rules(request.options, self._folder_rules)
         return Scan(
@@ -347,23 +354,14 @@ class _Scanner:
             forced = forced or not (entries or state.keep_if_empty)
             entry, encoded = build_tree(name, entries)
             (self._ingest or self._memory).add_tree(entry.id, encoded)
-        self._note(state.path, state)
+        self._note(state)
         if self._cache is not None:
-            self._remember(self._cache, state, state.record(subfolders, entry.id if entry else None))
+            self._cache.confirm(state.record(subfolders, entry.id if entry else None), state.cached)
         state.outcome = Subfolder(name, entry, forced)
         state.release()
 
-    def _remember(self, cache: StatCache, state: FolderState, record: FolderRecord) -> None:
-        if record == state.cached:
-            return
-        cache.put(record)
-        if state.cached is not None:
-            entered = {item.name for item in record.details.subfolders}
-            for item in state.cached.details.subfolders:
-                if item.name not in entered:
-                    cache.drop_below(paths.join(state.path, item.name))
-
-    def _note(self, folder: bytes, found: Details | FolderState) -> None:
+    def _note(self, found: FolderNotes | FolderState) -> None:
+        folder = found.path
         if found.rules != NO_FOLDER_RULES:
             self._folder_rules[folder] = found.rules
         self._private.update(found.private)
@@ -373,6 +371,15 @@ class _Scanner:
             ):
                 path = paths.join(folder, item.name)
                 self._skipped.append(SkippedOnDisk(path, item.reason, item.detail, item.is_folder))
+
+
+def _watcher_of(objects: ObjectStore, root: bytes) -> "WatcherClient | None":
+    with suppress(OSError):
+        if os.path.exists(path := objects.layout.watcher_socket(root)):
+            from snapstore.folder.watch.client import WatcherClient
+
+            return WatcherClient(path, root)
+    return None
 
 
 def _earlier_decisions(record: FolderRecord | None) -> dict[tuple[bytes, bool], SkipReason | None]:

@@ -4,10 +4,14 @@ A file whose stat is unchanged keeps its cached id. What a record says of its su
 if the records below it come from the same scan, or agree with it. The header guarantees that: every
 write gives it a new generation, a scan writes only while the generation is the one it knows, and only
 a scan's last write marks the cache complete.
+
+A watcher only narrows the set of records that the sweep checks against the disk.
 """
 
 import os
+from collections.abc import Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -18,18 +22,25 @@ from snapstore.folder.scan.cache_records import (
     HAS_IGNORED,
     HAS_NOTES,
     Details,
+    FolderNotes,
     FolderRecord,
     decode_record,
     name_count,
     newest_ctime,
+    path_of,
 )
+from snapstore.folder.scan.watch_summary import Token, WatchSummary, decode_summary
 from snapstore.objects import keys, paths
 from snapstore.objects.database import Database
 from snapstore.objects.ids import short_digest
 from snapstore.objects.transaction import Transaction
 from snapstore.work import Pipeline, Work
 
+if TYPE_CHECKING:
+    from snapstore.folder.watch.client import WatcherClient
+
 _SWEEP_BATCH_BYTES = 256 << 10
+_REPORTED_BATCH_FOLDERS = 200
 _PHASE_BYTES = 16 << 20
 
 
@@ -37,6 +48,26 @@ class CacheHeader(Struct, frozen=True):
     root: bytes
     generation: bytes
     complete: bool
+
+
+class _Watching(Struct):
+    """One scan's dealings with a watcher."""
+
+    watcher: "WatcherClient"
+    token: Token
+    summary: WatchSummary | None
+    reported: list[bytes] | None
+    looked_at: list[bytes] = []
+    """The folders that were checked or visited, which the watcher may not be watching yet."""
+    unproven: list[bytes] = []
+    notes: list[FolderNotes] = []
+
+    def add(self, record: FolderRecord) -> None:
+        self.looked_at.append(record.path)
+        if not record.is_proven():
+            self.unproven.append(record.path)
+        if (notes := record.notes()).flags:
+            self.notes.append(notes)
 
 
 def _folder_prefix(root: bytes) -> bytes:
@@ -54,7 +85,7 @@ def mark_incomplete(transaction: Transaction, root: bytes) -> list[bytes]:
     """
     header_key = keys.CACHED_ROOT + short_digest(root)
     transaction.save(header_key, CacheHeader(root, os.urandom(8), complete=False))
-    return [*transaction.keys(_folder_prefix(root)), header_key]
+    return [*transaction.keys(_folder_prefix(root)), keys.WATCH_SUMMARY + short_digest(root), header_key]
 
 
 def drop_cache(transaction: Transaction, root: bytes) -> None:
@@ -68,6 +99,7 @@ class StatCache:
         self._database = database
         self._root = root
         self._header_key = keys.CACHED_ROOT + short_digest(root)
+        self._summary_key = keys.WATCH_SUMMARY + short_digest(root)
         self._prefix = _folder_prefix(root)
         with database.reading() as transaction:
             self._header = transaction.load(self._header_key, CacheHeader)
@@ -75,15 +107,25 @@ class StatCache:
         self._vouched = False
         self._changed: set[bytes] = set()
         """The keys of records that the disk contradicts, and of those above them."""
-        self._noted: list[FolderRecord] = []
+        self._noted: dict[bytes, FolderNotes] = {}
         self._visited: set[bytes] = set()
         self._unsaved: dict[bytes, bytes] = {}
         self._unsaved_bytes = 0
         self._obsolete: set[bytes] = set()
+        self._watching: _Watching | None = None
+        self._new_summary: WatchSummary | None = None
+        self.was_narrowed = False
+
+    def ask(self, watcher: "WatcherClient", *, is_trusted: bool) -> None:
+        """Comes before the sweep. Even a scan that does not trust it leaves a summary for the next one."""
+        with self._database.reading() as transaction:
+            summary = decode_summary(transaction.get(self._summary_key)) if is_trusted else None
+        if (changes := watcher.changes_since(summary.token if summary else None)) is not None:
+            self._watching = _Watching(watcher, changes.token, summary, changes.folders)
 
     def sweep(self, root_fd: int, work: Work, *, with_ignored: bool) -> None:
-        """Checks every record against the disk, without turning the unchanged ones into objects."""
-        wanted = HAS_NOTES | (HAS_IGNORED if with_ignored else 0)
+        """Checks the records against the disk, without turning the unchanged ones into objects."""
+        wanted = HAS_NOTES | (HAS_IGNORED if with_ignored or self._watching else 0)
         pipeline: Pipeline[bytes] = Pipeline(work)
         try:
             with self._database.reading() as transaction:
@@ -91,13 +133,31 @@ class StatCache:
                 self._vouched = self._header is not None and self._header.complete
                 if not self._vouched:
                     return
-                for batch_keys, probes in transaction.batches(self._prefix, _SWEEP_BATCH_BYTES):
+                for batch_keys, probes in self._to_check(transaction):
                     check = partial(kernels.check_batch, root_fd, probes)
                     pipeline.put(check, partial(self._absorb, batch_keys, probes, wanted))
                     work.advance(files=sum(map(name_count, probes)) if work.is_watched else 0)
+                    if self._watching is not None:
+                        self._watching.looked_at += map(path_of, probes)
             pipeline.drain()
         finally:
             pipeline.abandon()
+
+    def _to_check(self, transaction: Transaction) -> Iterator[tuple[list[bytes], tuple[bytes, ...]]]:
+        assert self._header is not None
+        summary, reported = (
+            (self._watching.summary, self._watching.reported) if self._watching else (None, None)
+        )
+        if summary is None or reported is None or summary.generation != self._header.generation:
+            yield from transaction.batches(self._prefix, _SWEEP_BATCH_BYTES)
+            return
+        self.was_narrowed = True
+        self._noted = {notes.path: notes for notes in summary.notes}
+        suspects = sorted(map(self._key, {*reported, *summary.unproven}))
+        for start in range(0, len(suspects), _REPORTED_BATCH_FOLDERS):
+            batch = suspects[start : start + _REPORTED_BATCH_FOLDERS]
+            if found := {key: value for key in batch if (value := transaction.get(key)) is not None}:
+                yield list(found), tuple(found.values())
 
     def _absorb(self, batch_keys: list[bytes], probes: tuple[bytes, ...], wanted: int, holds: bytes) -> None:
         since = self._reread_since_ns
@@ -110,7 +170,7 @@ class StatCache:
             if record is None:
                 self._vouched = False
             elif unchanged:
-                self._noted.append(record)
+                self._noted[record.path] = record.notes()
             else:
                 self._changed.add(key)
                 self._changed.update(map(self._key, (record.path, *paths.parents(record.path))))
@@ -133,8 +193,28 @@ class StatCache:
     def is_all_unchanged(self) -> bool:
         return self._vouched and not self._changed
 
-    def notes_within(self, folders: set[bytes]) -> list[FolderRecord]:
-        return [record for record in self._noted if paths.is_within(record.path, folders)]
+    def finish(self, reused: set[bytes]) -> list[FolderNotes]:
+        """Ends the walk. Returns the notes of all that is at or below the `reused` folders."""
+        kept = [notes for path, notes in self._noted.items() if paths.is_within(path, reused)]
+        watching = self._watching
+        has_moved_on = watching is not None and (
+            watching.reported or not self.was_narrowed or self.has_news()
+        )
+        if watching is not None and has_moved_on and watching.watcher.cover(watching.looked_at):
+            self._new_summary = WatchSummary(b"", watching.token, watching.unproven, kept + watching.notes)
+        return kept
+
+    def confirm(self, record: FolderRecord, earlier: FolderRecord | None) -> None:
+        """Takes the record of a folder that the scan has visited."""
+        if self._watching is not None:
+            self._watching.add(record)
+        if record == earlier:
+            return
+        self.put(record)
+        entered = {item.name for item in record.details.subfolders}
+        for item in earlier.details.subfolders if earlier else ():
+            if item.name not in entered:
+                self._drop_below(paths.join(record.path, item.name))
 
     def put(self, record: FolderRecord) -> None:
         key = self._key(record.path)
@@ -155,7 +235,7 @@ class StatCache:
         details = Details(file_ids=b"".join(id for _, id in files.values()), subfolders=subfolders)
         self.put(FolderRecord(path, UNTRUSTED, list(files), b"".join(s for s, _ in files.values()), details))
 
-    def drop_below(self, path: bytes) -> None:
+    def _drop_below(self, path: bytes) -> None:
         """Forgets a folder that scans no longer enter, and all below it."""
         pending = [path]
         with self._database.reading() as transaction:
@@ -173,14 +253,22 @@ class StatCache:
                 self._write(transaction, complete=self._header is not None and self._header.complete)
 
     def has_news(self) -> bool:
+        return self._has_new_records() or self._new_summary is not None
+
+    def _has_new_records(self) -> bool:
         complete = self._vouched and self._header is not None and self._header.complete
         return bool(self._unsaved or self._obsolete) or not complete
 
     def save(self, transaction: Transaction) -> None:
         """Ends a scan that has visited, or taken over, every folder."""
-        if self.has_news() and self._write(transaction, complete=True):
+        if self._has_new_records():
+            if not self._write(transaction, complete=True):
+                return
             suspect = self._changed if self._vouched else set(transaction.keys(self._prefix))
             transaction.delete_all(self._obsolete | (suspect - self._visited))
+        if self._new_summary is not None and self._header is not None:
+            self._new_summary.generation = self._header.generation
+            transaction.put(self._summary_key, self._new_summary.encode())
 
     def _write(self, transaction: Transaction, *, complete: bool) -> bool:
         unsaved, self._unsaved, self._unsaved_bytes = self._unsaved, {}, 0

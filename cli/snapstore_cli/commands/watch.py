@@ -1,0 +1,62 @@
+"""`watch`."""
+
+from argparse import ArgumentParser
+
+from msgspec.structs import asdict
+
+from snapstore import WatcherInfo
+from snapstore_cli import arguments, documents, exits, resident, text
+from snapstore_cli.context import Command, Context
+
+
+def _arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("action", choices=("start", "stop", "status"))
+    parser.add_argument("folder", metavar="DIR", nargs="?", help="default: the enclosing project, or `.`")
+    parser.add_argument(
+        "--backend", choices=("inotify", "watchman"), help="with start (default: inotify on Linux)"
+    )
+    parser.add_argument(
+        "--idle",
+        metavar="TIME",
+        type=arguments.duration,
+        default="8h",
+        help="with start: end after this long without a scan (default: 8h)",
+    )
+
+
+def _watch(context: Context) -> int:
+    args, console = context.args, context.console
+    project = context.project if args.folder is None else context.project_at(args.folder)
+    if args.action == "start":
+        with console.progress() as progress:
+            watcher = project.start_watcher(backend=args.backend, idle=args.idle, progress=progress)
+        resident.start(str(context.store.path))
+    elif args.action == "stop":
+        project.stop_watcher()
+        resident.wake(str(context.store.path))
+        watcher = WatcherInfo(running=False)
+    else:
+        watcher = project.watcher()
+    folder = text.safe(str(project.folder))
+    if args.json:
+        console.print_json(
+            {**asdict(watcher), "problem": watcher.problem and documents.valid_text(watcher.problem)}
+        )
+    elif watcher.problem:
+        console.print([f"The watcher of {folder} has given up (pid {watcher.pid})"])
+        console.warn(text.safe(watcher.problem), console.hint(watcher.hint or ""))
+    else:
+        watching = f"Watching {text.count(watcher.folders, 'folder')} of {folder}"
+        line = (
+            f"{watching} with {watcher.backend} (pid {watcher.pid})"
+            if watcher.running
+            else f"Not watching {folder}"
+        )
+        if args.action == "status":
+            console.print([line])
+        else:
+            console.notice(line)
+    return exits.DONE
+
+
+COMMANDS = {"watch": Command(_watch, _arguments, "snap watch start")}

@@ -1,0 +1,1 @@
+"""A background process that tells scans which folders may have changed."""
