@@ -65,7 +65,7 @@ def test_the_commands_of_a_page_run(web, page, monkeypatch):
 def parse(line):
     words = shlex.split(line.partition(" > ")[0], comments=True)[1:]
     name, rest = main._split_off_command(words)
-    main._parse(name, *registry.load(name), rest)
+    main._parse(*main.prepare(name), rest)
 
 
 def test_the_other_commands_of_the_manual_parse():

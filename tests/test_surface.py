@@ -107,7 +107,7 @@ def documents(host, top):
         *(["in"], ["exec", *edit], ["out"], ["diff"], ["ps"], ["sandboxes"], ["du"], ["apply", "--yes"]),
         *(["stop", "--yes"], ["restore", "@", "--yes"], ["undo", "--yes"], ["discard", "--yes"]),
         *(["policy", "show"], ["policy", "check"], ["tasks", "run", "../plan.json", "--yes"]),
-        *(["forget", "--keep-last", "1"], ["gc"], ["verify"], ["ls", "nothing"]),
+        *(["forget", "--keep-last", "1"], ["gc"], ["verify"], ["ls", "nothing"], ["watch", "status"]),
     ):
         yield f"json {words[0]}", fields_of(snap("--json", *words, cwd=host, code=None).json)
 

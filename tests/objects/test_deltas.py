@@ -1,7 +1,10 @@
 """History that is stored as changes: its size, its chains, and what `gc` and a repair make of it."""
 
+import errno
+import os
 import random
 import shutil
+import signal
 import sqlite3
 from contextlib import closing
 
@@ -117,8 +120,46 @@ def test_a_damaged_base_names_all_that_it_affects_and_a_snapshot_mends_them(stor
     write(host, {"f": next(iter(versions.values()))})
     project.snapshot()
     assert store.verify().ok
+    project.tag("mended", list(versions)[2])
+    project.restore("mended")
+    assert read(host) == {"f": list(versions.values())[2]}
     store.gc()
     assert all(cat(project, f"{id}:f") == content for id, content in versions.items())
+
+
+def test_a_bad_sector_under_a_base_stops_neither_a_snapshot_nor_a_repair(
+    store, project, host, versions, monkeypatch
+):
+    real_read = os.pread
+
+    def read_with_bad_sector(fd, size, offset):
+        if os.readlink(f"/proc/self/fd/{fd}") == str(pack) and offset <= 4096 < offset + size:
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+        return real_read(fd, size, offset)
+
+    (pack,) = (store.path / "packs").iterdir()
+    monkeypatch.setattr(os, "pread", read_with_bad_sector)
+    write(host, {"f": (content := [*versions.values()][-1] + b"more")})
+    project.snapshot()
+    assert {item.id for item in store.verify(repair=True).affected} == versions.keys()
+    assert cat(project, "@:f") == content
+
+
+def test_a_tree_that_an_interrupted_gc_has_half_deleted_cannot_be_tagged(store, project, host, at_point):
+    write(host, {f"f{number}": str(number) for number in range(40)} | {"d/x": "x"})
+    old = project.snapshot().id
+    shutil.rmtree(host / "d")
+    project.snapshot()
+    write(host, {f"f{number}": f"new {number}" for number in range(40)})
+    project.snapshot()
+    project.forget(keep_last=1)
+    at_point("gc.trees_deleted", lambda: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        store.gc()
+    with pytest.raises(DamageError, match="only a part"):
+        project.tag("kept", old)
+    store.gc()
+    assert store.verify().ok
 
 
 def test_no_delta_is_made_on_a_base_that_has_rotted(store, project, host, versions):

@@ -6,6 +6,7 @@ import shutil
 import struct
 
 import pytest
+from blake3 import blake3
 
 from snapstore import DamageError, Store
 from support.damage import flip, flipped
@@ -153,7 +154,8 @@ def test_when_both_copies_are_damaged_the_repair_says_that_history_may_be_lost(w
     records = work.store / "records"
     flip(records, records.read_bytes().index(b"second"))
     (work.store / "db/data.mdb").write_bytes(b"damaged")
-    assert "may be lost" in snap("verify", "--repair", code=None).out
+    said = snap("verify", "--repair", code=5).out
+    assert "some history may be lost" in said and "repaired" not in said
     assert (work.store / "db/data.mdb.damaged").read_bytes() == b"damaged"
     assert work.history()[1].keys() == {"v1"}
     records.unlink()
@@ -200,3 +202,69 @@ def test_a_reader_does_not_take_a_commit_in_progress_for_damage(project, host):
     assert len(snap("log", "--json", cwd=host).json["entries"]) == 1
     writer.communicate(b"\n")
     assert list(project.tags()) == ["new"]
+
+
+def test_records_cut_within_their_compacted_part_are_not_taken_for_whole(host, tmp_path):
+    snap("snapshot", "--tag", "kept", cwd=write(host, {"f": "1"}))
+    snap("gc")
+    records = tmp_path / "store/records"
+    records.write_bytes(records.read_bytes().rpartition(b"\0SNAPREC")[0])
+    shutil.rmtree(tmp_path / "store/db")
+    assert snap("verify", "--repair", "--json", code=5).json["may_lack_history"]
+    assert snap("cat", "kept:f", cwd=host).out == "1" and snap("verify").code == 0
+
+
+def test_history_whose_project_record_is_lost_comes_back_with_the_next_snapshot(host, tmp_path):
+    for message in ("one", "two"):
+        snap("snapshot", "-m", message, cwd=host)
+    snap("gc")
+    flip(records := tmp_path / "store/records", records.read_bytes().index(b"last_entry"))
+    shutil.rmtree(tmp_path / "store/db")
+    assert "a snapshot in that project's folder" in snap("verify", "--repair", code=5).out
+    snap("gc", code=5)
+    snap("snapshot", "-m", "three", cwd=host)
+    snap("gc")
+    assert [entry["message"] for entry in snap("log", "--json", cwd=host).json["entries"]] == [
+        "three",
+        "two",
+        "one",
+    ]
+
+
+def test_damage_that_the_check_of_pages_lets_pass_is_mended_by_one_repair(host, tmp_path):
+    write(host, {f"f{number}": str(number) for number in range(60)})
+    snap("snapshot", "--tag", "the-tag", cwd=host)
+    snap("gc")
+    data = tmp_path / "store/db/data.mdb"
+    shutil.copytree(tmp_path / "store", tmp_path / "saved")
+    # Before a key come the size of its value, its flags and its own size. At 44 are the free list's flags.
+    node = data.read_bytes().index(b"the-tag") - 17 - 8
+    for position, bit in [
+        (node, 0),
+        (node, 6),
+        (node + 2, 7),
+        (node + 4, 1),
+        (node + 4, 2),
+        (node + 6, 5),
+        (44, 2),
+    ]:
+        flip(data, position, bit)
+        if position == 44:
+            flip(data, position + PAGE, bit)
+        with Store.open() as store:
+            assert store.verify(repair=True).ok and store.verify().ok
+            assert list(store.project(host).tags()) == ["the-tag"]
+            store.project(host).snapshot()
+        shutil.rmtree(tmp_path / "store")
+        shutil.copytree(tmp_path / "saved", tmp_path / "store")
+
+
+def test_gc_does_not_take_a_damaged_place_for_an_object_of_format_1(store, project, host):
+    write(host, {"precious": "only copy", "other": "1"})
+    project.snapshot()
+    key = b"b" + blake3(b"only copy").digest()
+    with store._session.objects.database.writing() as transaction:
+        transaction.put(key, b"\x90" + transaction.get(key)[1:])
+    with pytest.raises(DamageError, match="nothing was deleted"):
+        store.gc()
+    assert store.verify(repair=True).ok and b"".join(project.cat("@:precious")) == b"only copy"

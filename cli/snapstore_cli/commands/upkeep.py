@@ -153,6 +153,8 @@ def _verify(context: Context) -> int:
         console.tell(
             console.hint("`snap verify --repair` rebuilds what it can, and lets a snapshot mend the rest")
         )
+    elif verified.may_lack_history:
+        console.tell(console.hint("check `snap log` and `snap ps`; `snap gc` deletes what they have lost"))
     elif verified.affected:
         console.tell(
             console.hint("snapshot a folder that has those files, or `snap forget` what they belong to")
@@ -168,9 +170,12 @@ def _affected_document(item: Affected) -> documents.Document:
 def _verified_lines(verified: Verified) -> Iterator[str]:
     checked = f"Checked {text.count(verified.trees, 'tree')} and {text.count(verified.blobs, 'blob')}"
     outcome = "all is whole now" if verified.problems else "all is whole"
-    yield f"{checked}: {outcome if verified.ok else 'the store is damaged'}"
+    if not verified.ok:
+        outcome = "some history may be lost" if verified.may_lack_history else "the store is damaged"
+    yield f"{checked}: {outcome}"
+    is_mended = verified.repaired and not verified.may_lack_history
     for problem in verified.problems:
-        yield f"  {'repaired: ' if verified.repaired else ''}{text.safe(problem)}"
+        yield f"  {'repaired: ' if is_mended else ''}{text.safe(problem)}"
     for item in verified.affected[:_MOST_AFFECTED_SHOWN]:
         id = f" ({text.short_id(item.id)})" if item.id else ""
         more = ", ..." if len(item.paths) > _MOST_PATHS_SHOWN else ""

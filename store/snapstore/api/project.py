@@ -242,6 +242,7 @@ class Project(TreeAccess):
         session = self._session
         with session.working(writes=True) as work:
             tree = sources.complete(session, ref, work)
+            sources.require_stored(session, tree)
             rules = None if tree.sub_path else refs.rules_of(session.objects, self._project, tree)
             with session.objects.database.writing() as transaction:
                 tags.set_tag(transaction, self._project, TagRecord(name, tree.entry.id, rules), force=force)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from snapstore.errors import damaged
+from snapstore.errors import DamageError, damaged
 from snapstore.folder.write.journal import Journal, all_journals
 from snapstore.objects import keys
 from snapstore.objects.ids import DIGEST_SIZE, short_digest
@@ -38,7 +38,11 @@ class ProjectRef(NamedTuple):
 
 def load_project(transaction: Transaction, project: ProjectRef) -> ProjectRecord:
     stored = transaction.load(keys.PROJECT + project.key, ProjectRecord)
-    return stored or ProjectRecord(project.folder, project.id)
+    if stored is not None:
+        return stored
+    # If damage has lost the record, a new entry must not take the number of an old one.
+    last_key = max(transaction.keys(keys.LOG + project.key), default=b"")
+    return ProjectRecord(project.folder, project.id, int.from_bytes(last_key[-8:], "big"))
 
 
 def save_project(transaction: Transaction, project: ProjectRef, record: ProjectRecord) -> None:
@@ -61,7 +65,9 @@ def check_listed(transaction: Transaction) -> list[ProjectRef]:
         key[1 : 1 + DIGEST_SIZE] for kind in (keys.LOG, keys.TAG, keys.RUN) for key in transaction.keys(kind)
     }
     if not known.issuperset(owners | {owner_of(journal).key for journal in all_journals(transaction)}):
-        raise damaged("the database holds history of a project that it does not list")
+        error = damaged("the database holds history of a project that it does not list")
+        hint = "if `snap verify --repair` does not list it again, a snapshot in that project's folder does"
+        raise DamageError(error.kind, error.message, hint)
     return listed
 
 

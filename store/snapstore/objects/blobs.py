@@ -48,9 +48,9 @@ class BlobReader:
             yield from joined_chunks(id, found, self._content_or_chunks)
 
     def chunks(self, id: bytes) -> list[Chunk]:
-        """Empty for a blob that is stored in one piece. The caller holds the store's lock."""
-        value = self._reader.value(id)
-        return index.decode_chunks(id, self._reader.content(id, value)) if index.is_chunk_list(value) else []
+        """Empty for a blob that is stored in one piece."""
+        found = self._content_or_chunks(id) if index.is_chunk_list(self._reader.value(id)) else b""
+        return [] if isinstance(found, bytes) else found
 
     def read_batch(self, ids: list[bytes]) -> list[bytes]:
         """Reads many small blobs, each frame once. The caller holds the store's lock."""

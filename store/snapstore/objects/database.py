@@ -183,6 +183,13 @@ class Database:
         if problems:
             raise lost_database(self._layout, f"is inconsistent ({problems[0]})")
 
+    def check_entries(self) -> None:
+        """Follows `check_structure`, which lets some damage within a page pass."""
+        from snapstore.objects import database_trial
+
+        with self._only_writer():
+            database_trial.check(self._layout)
+
     def compact(self) -> bool:
         """Swaps in a copy without free pages, which may hold what was deleted, if nobody else has it open.
 

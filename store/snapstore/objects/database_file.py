@@ -21,7 +21,7 @@ from snapstore.objects.environment import (
 )
 from snapstore.objects.layout import Layout
 from snapstore.objects.locks import holding, open_lock, try_lock
-from snapstore.objects.transaction import IDENTITIES
+from snapstore.objects.transaction import IDENTITIES, Transaction
 
 
 def inode_of(path: str) -> tuple[int, int]:
@@ -85,8 +85,8 @@ class DatabaseFile:
         self.release()
         return self._swap_in(self._copy_to)
 
-    def swap_in_empty(self) -> bool:
-        return self._swap_in(lambda staging: create_database(self._layout, staging))
+    def swap_in_new(self, fill: Callable[[Transaction], None] | None = None) -> bool:
+        return self._swap_in(lambda staging: create_database(self._layout, staging, fill))
 
     def _swap_in(self, fill: Callable[[str], None]) -> bool:
         """`fill` makes a database in the folder that it is given. Returns False if someone is using this."""

@@ -2,6 +2,7 @@
 
 import os
 import resource
+from collections.abc import Callable
 
 import lmdb
 
@@ -18,12 +19,14 @@ _READER_TABLE_BYTES = 64 * (_MAX_READERS + 8)
 _NEARLY_FULL_BYTES = 1 << 20
 
 
-def create_database(layout: Layout, folder: str) -> None:
+def create_database(layout: Layout, folder: str, fill: Callable[[Transaction], None] | None = None) -> None:
     with open_environment(layout, folder) as environment:
         try:
             with environment.begin(write=True) as raw:
                 raw.put(keys.IDENTITY, IDENTITIES[FORMAT_VERSION])
                 Transaction(raw).set_commit_number(0)
+                if fill is not None:
+                    fill(Transaction(raw))
         except lmdb.Error as error:
             raise explain(layout, error) from error
 

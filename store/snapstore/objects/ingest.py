@@ -11,7 +11,7 @@ from typing import Self
 from blake3 import blake3
 
 from snapstore.errors import DamageError, damaged
-from snapstore.objects import index, keys
+from snapstore.objects import index, keys, mended
 from snapstore.objects.blobs import BlobReader, prefetch
 from snapstore.objects.deltas import DeltaWriter
 from snapstore.objects.ids import blob_id
@@ -168,16 +168,8 @@ class Ingest:
     def _check_children(self, encoded: bytes) -> None:
         """Refuses a tree that refers to content which a repair has dropped."""
         for entry in decode_tree(encoded):
-            if entry.kind is Kind.DIRECTORY:
-                is_stored = entry.id in self._trees or self._objects.has_tree(entry.id)
-            else:
-                is_pending = entry.id in self._blobs or entry.id in self._chunk_lists
-                is_stored = (
-                    is_pending
-                    or entry.kind is Kind.UNREADABLE
-                    or not self._objects.missing(keys.BLOB, [entry.id])
-                )
-            if not is_stored:
+            pending = (self._trees,) if entry.kind is Kind.DIRECTORY else (self._blobs, self._chunk_lists)
+            if not (any(entry.id in each for each in pending) or mended.is_whole(self._objects, entry)):
                 raise damaged(
                     f"the content of {os.fsdecode(entry.name)} was lost, and has not been stored again"
                 )

@@ -46,6 +46,7 @@ class Layout:
         self.marker = os.path.join(self.root, _MARKER)
         self.database = os.path.join(self.root, "db")
         self.data_file = os.path.join(self.database, "data.mdb")
+        self.damaged_data_file = self.data_file + ".damaged"
         self.reader_table = os.path.join(self.database, "lock.mdb")
         self.replacement = os.path.join(self.database, "compacted")
         self.records = os.path.join(self.root, "records")
@@ -159,7 +160,8 @@ class Layout:
         if marker.format > FORMAT_VERSION or unknown:
             needs = f"the features {', '.join(unknown)}" if unknown else f"format {marker.format}"
             message = f"the store {self.root} needs {needs}, which this version does not know"
-            raise InputError("newer_format", message, "upgrade snapstore, or choose another `--store DIR`")
+            hint = f"upgrade snapstore, or choose another `--store DIR`; it is {_MARKER} there that says so"
+            raise InputError("newer_format", message, hint)
         return marker.format
 
     def _check_file_system(self) -> None:

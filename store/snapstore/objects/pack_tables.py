@@ -1,6 +1,5 @@
 """What a pack says it holds. The tables are what the index is checked against, and rebuilt from."""
 
-import mmap
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,6 +12,8 @@ from snapstore.objects.index import BLOBS, TREES, Family
 from snapstore.objects.layout import Layout
 from snapstore.objects.packs import HEADER, HEADER_2, MAGIC, TRAILER, DeltaListing, ObjectType
 from snapstore.objects.transaction import decode_record
+
+_SEARCH_BYTES = 4096
 
 
 class Copy(NamedTuple):
@@ -52,32 +53,49 @@ def salvage_tables(layout: Layout, pack_id: bytes, size: int) -> tuple[list[Copy
 def _segments(path: str, end: int, stop: int = 0) -> list[_Segment]:
     """The valid segments that end after `stop`, and at `end` or before it. They are found last first."""
     segments = []
-    with os_errors("cannot read", path), open(path, "rb") as file:
-        end = min(end, os.fstat(file.fileno()).st_size)
-        if end <= stop:
-            return []
-        with mmap.mmap(file.fileno(), end, access=mmap.ACCESS_READ) as data:
-            while end > stop:
-                segment = _segment_ending(data, end)
-                if segment is not None:
-                    segments.append(segment)
-                end = data.rfind(MAGIC, 0, end) if segment is None else segment.start
+    with os_errors("cannot read", path):
+        end = min(end, os.stat(path).st_size)
+    while end > stop:
+        segment = _segment_ending(path, end)
+        if segment is not None:
+            segments.append(segment)
+        end = _header_before(path, end) if segment is None else segment.start
     return segments[::-1]
 
 
-def _segment_ending(data: mmap.mmap, end: int) -> _Segment | None:
+def _segment_ending(path: str, end: int) -> _Segment | None:
     table_end = end - TRAILER.size
     if table_end < len(HEADER):
         return None
-    table_size, digest = TRAILER.unpack(data[table_end:end])
-    table_start = table_end - table_size
-    if table_start >= len(HEADER) and blob_id(table := data[table_start:table_end]) == digest:
-        with suppress(DamageError):
+    with suppress(DamageError):
+        table_size, digest = TRAILER.unpack(packs.read_range(path, table_end, TRAILER.size))
+        table_start = table_end - table_size
+        if (
+            table_start >= len(HEADER)
+            and blob_id(table := packs.read_range(path, table_start, table_size)) == digest
+        ):
             listings = decode_record(table, list[DeltaListing])
             start = table_start - sum(listing.stored_size for listing in listings) - len(HEADER)
             if start >= 0:
-                return _Segment(start, end, data[start : start + len(HEADER)] in (HEADER, HEADER_2), listings)
+                return _Segment(start, end, _has_header(path, start), listings)
     return None
+
+
+def _has_header(path: str, start: int) -> bool:
+    with suppress(DamageError):
+        return packs.read_range(path, start, len(HEADER)) in (HEADER, HEADER_2)
+    return False
+
+
+def _header_before(path: str, end: int) -> int:
+    """-1 if there is none. It searches in pieces, so that one bad sector hides little."""
+    while end >= len(MAGIC):
+        start = max(0, end - _SEARCH_BYTES)
+        with suppress(DamageError):
+            if (found := packs.read_range(path, start, end - start).rfind(MAGIC)) >= 0:
+                return start + found
+        end = start + len(MAGIC) - 1
+    return -1
 
 
 def _copies(pack_id: bytes, segments: list[_Segment]) -> Iterator[Copy]:

@@ -1,5 +1,6 @@
 """The parts of a pack's segments (a header, zstd frames, a table and a trailer), and reading a frame."""
 
+import errno
 import os
 import struct
 from enum import IntEnum
@@ -78,17 +79,24 @@ def read_stored(layout: Layout, frame: Frame) -> bytes:
     path = layout.pack(frame.pack)
     if frame.stored_size > 2 * frame.size + 1024:
         raise damaged(f"the index gives an impossible size for a frame in {path}")
+    return read_range(path, frame.offset, frame.stored_size)
+
+
+def read_range(path: str, offset: int, size: int) -> bytes:
     try:
         fd = os.open(path, os.O_RDONLY)
         try:
-            data = os.pread(fd, frame.stored_size, frame.offset)
+            data = os.pread(fd, size, offset)
         finally:
             os.close(fd)
     except FileNotFoundError:
         raise damaged(f"the pack {path} is missing") from None
     except OSError as error:
+        # These are how a bad sector, and a file system's own checksum, fail.
+        if error.errno in (errno.EIO, errno.EBADMSG):
+            raise damaged(f"a part of the pack {path} cannot be read: {error.strerror}") from error
         raise from_os_error(error, "cannot read", path) from error
-    if len(data) != frame.stored_size:
+    if len(data) != size:
         raise damaged(f"the pack {path} is cut short")
     return data
 

@@ -7,7 +7,7 @@ from snapstore import pause
 from snapstore.errors import DamageError, InputError, damaged
 from snapstore.objects import record_file
 from snapstore.objects.environment import noted_size, record_size
-from snapstore.objects.layout import FORMAT_VERSION
+from snapstore.objects.layout import FORMAT_VERSION, Layout
 from snapstore.objects.object_store import ObjectStore
 
 
@@ -40,6 +40,7 @@ def _check_database(objects: ObjectStore) -> list[DamageError]:
     if (size := os.stat(layout.data_file).st_size) < noted_size(layout):
         found.append(damaged(f"{layout.size_note} gives a wrong size"))
         record_size(layout, size)
+    objects.database.check_entries()
     with objects.database.reading(for_repair=True) as transaction:
         is_format_1 = transaction.store_format == 1
     if is_format_1:
@@ -60,8 +61,8 @@ def _replace_database(objects: ObjectStore, cause: DamageError, marked: int) -> 
             # The last commit may have been acknowledged before its seal reached the disk.
             record_file.seal(layout, contents.entries[-1].end, flush=True)
             if contents.has_gaps or contents.has_torn_end:
-                _set_aside(layout.data_file)
-    if not (is_alone and objects.database.file.swap_in_empty()):
+                _set_aside(layout)
+    if not (is_alone and objects.database.file.swap_in_new()):
         raise InputError(
             "store_in_use",
             f"{cause.message}, and it cannot be replaced while other commands have the store open",
@@ -70,7 +71,7 @@ def _replace_database(objects: ObjectStore, cause: DamageError, marked: int) -> 
     pause.point("repair.emptied")
 
 
-def _set_aside(data_file: str) -> None:
+def _set_aside(layout: Layout) -> None:
     """With `records` damaged too, the old database may hold the only copy of something."""
     with suppress(FileNotFoundError):
-        os.rename(data_file, data_file + ".damaged")
+        os.rename(layout.data_file, layout.damaged_data_file)

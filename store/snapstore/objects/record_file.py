@@ -103,6 +103,8 @@ def read(layout: Layout) -> Contents:
         has_gaps |= entry.start != previous.end or previous.number not in (0, entry.number - 1)
         entries.append(entry)
         position = entry.end
+    # A compacted file goes on to an empty entry with the last commit's number.
+    has_gaps |= bool(entries) and entries[-1].number == 0 and entries[-1].changes != msgpack.encode([])
     return Contents(entries, has_gaps, has_torn_end=position < 0)
 
 

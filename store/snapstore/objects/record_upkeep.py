@@ -20,10 +20,10 @@ class Comparison(NamedTuple):
     may_be_incomplete: bool = False
 
     def problems(self, layout: Layout) -> list[str]:
-        found = [] if self.is_file_whole else [f"{layout.records} is damaged, missing or cut short"]
-        if self.may_be_incomplete:
-            found.append("so is the database, so some changes to history may be lost, `forget` among them")
-        return found
+        if self.is_file_whole:
+            return []
+        lost = ", and so is the database: some changes to history may be lost, `forget` among them"
+        return [f"{layout.records} is damaged, missing or cut short{lost if self.may_be_incomplete else ''}"]
 
 
 def compare(layout: Layout, transaction: Transaction) -> Comparison:
@@ -35,9 +35,9 @@ def compare(layout: Layout, transaction: Transaction) -> Comparison:
         return Comparison(intact, 0, True, [])
     if committed is not None:
         contents = contents.without_uncommitted(committed)
-    is_behind = committed is None or committed < contents.number
-    is_whole = not contents.has_gaps and contents.number >= (committed or 0)
     values = contents.values()
+    is_behind = committed is None or committed < contents.number or (committed == 0 and bool(values))
+    is_whole = not contents.has_gaps and contents.number >= (committed or 0)
     if not (is_whole or is_behind):
         values = {key: values[key] for key in stored.keys() & values.keys()} | intact
     wrong = [
@@ -45,7 +45,7 @@ def compare(layout: Layout, transaction: Transaction) -> Comparison:
     ]
     # Without the database, a torn end cannot be told from a damaged last entry.
     is_file_whole = is_whole and not (is_behind and contents.has_torn_end)
-    number = max(contents.number, committed or 0)
+    number = max(contents.number, committed or 0, int(bool(values)))
     return Comparison(
         values, number, is_file_whole, wrong, is_behind, not is_file_whole and (is_behind or bool(wrong))
     )
@@ -83,3 +83,21 @@ def reconcile(layout: Layout, transaction: Transaction) -> None:
         else:
             transaction.delete(key)
     transaction.set_commit_number(found.number)
+
+
+def replace_database(objects: ObjectStore, index: dict[bytes, bytes]) -> bool:
+    """Swaps in a new one, if nobody else has it open: a page may have damage that only a write would meet."""
+    with objects.database.reading(for_repair=True) as transaction:
+        if transaction.store_format == 1:
+            return False
+        found = compare(objects.layout, transaction)
+
+    def fill(transaction: Transaction) -> None:
+        for key, value in sorted(found.values.items()):
+            transaction.put(key, value)
+        transaction.put_all(b"", index, overwrite=True)
+        transaction.set_commit_number(found.number)
+        if not found.is_file_whole:
+            record_file.replace(objects.layout, found.values, found.number)
+
+    return objects.database.file.swap_in_new(fill)

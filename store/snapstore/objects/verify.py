@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from snapstore import pause
-from snapstore.errors import DamageError
+from snapstore.errors import DamageError, unless_disk_is_full
 from snapstore.objects import disk, index, keys, pack_tables, packs, paths, record_upkeep, repack
 from snapstore.objects.content_check import ContentCheck
 from snapstore.objects.index import BLOBS, FAMILY_BY_PREFIX, TREES
@@ -78,8 +78,11 @@ class Inspection:
                     yield paths.join(path, entry.name)
 
     def repair(self) -> None:
-        """One commit mends the database, so a repair that is killed leaves nothing half checked."""
+        """The index is mended in one step, so a repair that is killed leaves nothing half checked."""
         objects, mended = self._objects, self._mended_index()
+        with unless_disk_is_full():
+            if record_upkeep.replace_database(objects, mended):
+                self._index = mended
         with objects.database.writing(partial(record_upkeep.reconcile, objects.layout)) as transaction:
             for id, size in self._pack_sizes.items():
                 if transaction.get(keys.PACK + id) != size.to_bytes(8, "big"):

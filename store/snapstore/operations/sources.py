@@ -9,7 +9,7 @@ from blake3 import blake3
 from msgspec.structs import replace
 
 from snapstore.compare.skipped import SkippedPath, SkipReason, worth_telling
-from snapstore.errors import InputError, MachineError
+from snapstore.errors import DamageError, InputError, MachineError
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.file_reader import stream_file
@@ -17,7 +17,7 @@ from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.scan.scanner import scan
 from snapstore.history import refs
 from snapstore.history.refs import Resolved
-from snapstore.objects import paths, trees
+from snapstore.objects import mended, paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.trees import Kind, MemoryTrees, TreeEntry
 from snapstore.results.diff import TreeView
@@ -100,7 +100,17 @@ def whole(session: Session, ref: StrPath, work: Work) -> Resolved:
     if tree.sub_path:
         message = f"this needs a tree of the whole project, which {ref} is not"
         raise InputError("usage", message, "leave the `:sub/path` out")
+    require_stored(session, tree)
     return tree
+
+
+def require_stored(session: Session, tree: Resolved) -> None:
+    """Before history refers to it. Damage, or a `gc` that was cut short, may have left only a part."""
+    if not mended.is_whole(session.objects, tree.entry):
+        message = f"only a part of the tree {tree.entry.id.hex()[:12]} is still stored"
+        raise DamageError(
+            "damaged", message, "unless it was forgotten, `snap verify --repair` names what it lacks"
+        )
 
 
 def stored_view(session: Session, root: TreeEntry) -> TreeView:

@@ -72,6 +72,7 @@ def collect(
 ) -> Collected:
     if dry_run:
         with session.working(progress, cancel) as work:
+            session.objects.database.check_structure()
             return _collect(session.objects, work, {}, dry_run=True)
     with session.locking_out_transfers(progress, cancel) as work:
         session.objects.database.check_structure()
@@ -101,7 +102,6 @@ def _delete_spare_sandboxes(session: Session, work: Work) -> dict[str, str]:
 
 
 def _collect(objects: ObjectStore, work: Work, failures: dict[str, str], *, dry_run: bool) -> Collected:
-    objects.database.check_structure()
     record_upkeep.require_agreement(objects)
     survey = _Survey(objects, work)
     # The record of a sandbox that was not deleted stays, so that a later `gc` tries again.
@@ -116,6 +116,8 @@ def _collect(objects: ObjectStore, work: Work, failures: dict[str, str], *, dry_
         with reserve.available(objects.layout):
             before += _delete_spare_workspaces(objects, survey, work)
             rewritten = garbage.delete()
+            with suppress(FileNotFoundError):
+                os.unlink(objects.layout.damaged_data_file)
             compacted = objects.database.compact()
             with objects.database.writing() as transaction:
                 housekeeping.save(transaction, Housekeeping(size_after_gc=housekeeping.stored_bytes(objects)))

@@ -1,14 +1,17 @@
 """`verify`: checks the store, and names the history that damage affects."""
 
 import os
+from contextlib import nullcontext, suppress
 from itertools import islice
 from threading import Event
+
+from msgspec.structs import replace
 
 from snapstore.errors import DamageError, os_errors
 from snapstore.folder.scan import cache_records
 from snapstore.folder.scan.stat_cache import CacheHeader
 from snapstore.folder.write.journal import Journal
-from snapstore.history import roots
+from snapstore.history import projects, roots
 from snapstore.history.housekeeping import Housekeeping
 from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
@@ -49,12 +52,16 @@ def verify(session: Session, progress: ProgressCallback | None, cancel: Event | 
     objects = session.objects
     with os_errors():
         objects.database.check_structure()
+        objects.database.check_entries()
     with session.working(progress, cancel) as work:
         problems = _record_problems(objects, record_upkeep.check(objects))
         # Roots are read first, so all that they refer to was stored before the inspection began.
         with objects.database.reading() as transaction:
             problems += _cache_problems(transaction)
-            all_roots = {} if problems else roots.all_roots(transaction)
+            all_roots = {}
+            with suppress(DamageError) if problems else nullcontext():
+                problems += _unlisted_history(transaction)
+                all_roots = _listed_roots(transaction)
         return _result(Inspection(objects, work, for_repair=False), all_roots, problems, repaired=False)
 
 
@@ -76,7 +83,21 @@ def repair(session: Session, progress: ProgressCallback | None, cancel: Event | 
         inspection.repair()
         delete_keys(objects, _undecodable(compared.values), work)
         with objects.database.reading() as transaction:
-            return _result(inspection, roots.all_roots(transaction), problems, repaired=True)
+            unlisted = _unlisted_history(transaction)
+            result = _result(inspection, _listed_roots(transaction), problems + unlisted, repaired=True)
+    return replace(result, may_lack_history=compared.may_be_incomplete or bool(unlisted))
+
+
+def _listed_roots(transaction: Transaction) -> dict[ProjectRef, list[Root]]:
+    return {each: roots.project_roots(transaction, each) for each in projects.all_projects(transaction)}
+
+
+def _unlisted_history(transaction: Transaction) -> list[str]:
+    try:
+        projects.check_listed(transaction)
+    except DamageError as error:
+        return [f"{cause_of(error)}; {error.hint}"]
+    return []
 
 
 def _result(

@@ -70,10 +70,12 @@ class Verified(Struct, frozen=True):
     problems: tuple[str, ...]
     affected: tuple[Affected, ...]
     repaired: bool
+    may_lack_history: bool = False
+    """Both copies of some record were damaged, which no repair can make good."""
 
     @property
     def ok(self) -> bool:
-        return not self.affected and (self.repaired or not self.problems)
+        return not (self.affected or self.may_lack_history) and (self.repaired or not self.problems)
 
 
 class Advice(Struct, frozen=True):
