@@ -149,6 +149,7 @@ def copy_in(report: "CopyIn") -> Document:
 
 def lending(report: "CopyIn") -> Document:
     return {
+        "copy": report.copy,
         "lent": [{**path_fields(item.path), "how": item.how} for item in report.lent],
         "tracked_but_ignored": [path_fields(path) for path in report.tracked_but_ignored],
     }

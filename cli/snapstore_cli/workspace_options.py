@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 from msgspec.structs import replace
 
@@ -20,6 +20,7 @@ class WorkspaceArguments(TypedDict):
     git: bool | None
     tracked: bool | None
     setup: str | None
+    copy: Literal["auto", "plain", "reflink", "overlay"] | None
     with_paths: list[str]
 
 
@@ -44,6 +45,12 @@ def add_workspace_arguments(parser: ArgumentParser, *, with_tracked: bool) -> No
         help="lend this ignored path or pattern too",
     )
     group.add_argument("--setup", metavar="CMD", help="a shell command to run before the first command")
+    group.add_argument(
+        "--copy",
+        type=str.lower,
+        choices=("auto", "plain", "reflink", "overlay"),
+        help="how it is made (default: by reflink where that works); an overlay needs bwrap",
+    )
 
 
 def workspace_arguments(args: Namespace, project: Project) -> WorkspaceArguments:
@@ -55,6 +62,7 @@ def workspace_arguments(args: Namespace, project: Project) -> WorkspaceArguments
         git=args.git,
         tracked=args.tracked,
         setup=args.setup,
+        copy=args.copy,
         with_paths=with_paths,
     )
 

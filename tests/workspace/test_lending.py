@@ -173,7 +173,7 @@ def test_a_copy_is_a_reflink_where_the_file_system_has_them(tmp_path):
 
 def test_where_overlays_are_refused_bubblewrap_gets_a_copy_at_the_projects_path(project, host, monkeypatch):
     needs.bubblewrap()
-    monkeypatch.setattr(overlays, "can_mount", lambda _: False)
+    monkeypatch.setattr(overlays, "problem", lambda _: "refused")
     write(host, PROJECT | {"node_modules/.bin/tool": Link(f"{host}/app.js")})
     run = project.copy_in(deps=True, sandbox=SandboxOptions(provider="bwrap"))
     assert set(lent(run).values()) == {"copy"}

@@ -67,6 +67,9 @@ def _in(context: Context) -> int:
     elif workspace is not None:
         shown = text.safe(str(workspace)) if context.console.is_terminal else str(workspace)
         context.console.print([shown], page=False)
+    elif report.copy == "overlay":
+        command = f"snap exec --run {run.name} -- COMMAND"
+        context.console.notice(context.console.hint(f"an overlay is no folder; `{command}` works in it"))
     return exits.for_skipped(report.skipped)
 
 

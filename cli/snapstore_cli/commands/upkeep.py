@@ -34,6 +34,8 @@ def _usage_lines(usage: Usage, store: str, paint: Palette) -> Iterator[str]:
     yield _sized(usage.pack_bytes, "  packs")
     yield _sized(usage.database_bytes, "  database")
     yield _sized(usage.workspace_bytes, "  workspaces")
+    if usage.layer_bytes:
+        yield _sized(usage.layer_bytes, "    the layers that they share")
     yield _sized(usage.reclaimable_bytes, "  of which `snap gc` would free")
     for project in sorted(usage.projects, key=lambda item: item.bytes, reverse=True):
         yield ""

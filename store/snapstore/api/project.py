@@ -287,6 +287,7 @@ class Project(TreeAccess):
         git: bool | None = None,
         tracked: bool | None = None,
         setup: str | None = None,
+        copy: Literal["auto", "plain", "reflink", "overlay"] | None = None,
         with_paths: Iterable[StrPath] = (),
         isolation: Literal["reuse", "fresh"] | None = None,
         sandbox: "SandboxOptions | None" = None,
@@ -306,7 +307,8 @@ class Project(TreeAccess):
 
         `deps` lends the ignored dependency folders, `git` a private repository, and `dev` both. `with_paths`
         are further ignored paths or patterns to lend. `setup` is a shell command that runs before the first
-        command. None leaves each to the settings.
+        command. `copy` is how the workspace is made; an `overlay` is no folder that other programs can open,
+        and needs bubblewrap. None leaves each to the settings.
 
         The run's commands keep the options in `sandbox`. If that is given, a policy that cannot be enforced
         is refused now rather than by `execute`, and under bubblewrap lending needs no copy.
@@ -322,6 +324,7 @@ class Project(TreeAccess):
             "git": git,
             "tracked": tracked,
             "setup": setup,
+            "copy": copy,
             "isolation": isolation,
         }
         order = _order(sandbox, with_paths, to, shape)._replace(is_wanted=workspace, is_empty=not upload)

@@ -79,7 +79,7 @@ class Run:
         """Raises InputError if the run has none, or has released it."""
         workspace = self.info().workspace
         if workspace is None:
-            message = f"run {self.name} has no workspace on this machine"
+            message = f"run {self.name} has no workspace that is a folder on this machine"
             raise InputError("released", message, "`snap in` starts a new run")
         return workspace
 

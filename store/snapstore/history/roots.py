@@ -37,7 +37,9 @@ def run_root(transaction: Transaction, project: ProjectRef, run: RunRecord) -> R
     undos = [undo for _, undo in transaction.records(runs.undo_prefix(project, run.name), UndoRecord)]
     last_seen = run.sandbox.last_seen.tree if run.sandbox and run.sandbox.last_seen else None
     bases = (base for undo in undos for base in (undo.base_before, _if_stored(transaction, undo.base_after)))
-    trees = _present(run.start, run.base, run.result, run.workspace_base, last_seen, *bases)
+    layer = run.sandbox.layer if run.sandbox and run.sandbox.copy == "overlay" else None
+    below = None if layer is None else layer.tree
+    trees = _present(run.start, run.base, run.result, run.workspace_base, last_seen, below, *bases)
     blobs = _blobs_of(step for undo in undos for step in undo.steps)
     return Root(f"run {run.name}", trees, _present(run.rules, *blobs))
 

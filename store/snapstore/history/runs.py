@@ -23,6 +23,7 @@ from snapstore.objects.locks import is_locked
 from snapstore.objects.transaction import Transaction
 
 RunState: TypeAlias = Literal["open", "running", "staged", "applied", "discarded"]
+CopyKind: TypeAlias = Literal["plain", "reflink", "overlay"]
 
 _ADJECTIVES = (
     "amber bold brisk calm clever eager fair gentle glad hardy jolly keen kind lively lucky merry "
@@ -66,6 +67,13 @@ class Lending(Struct, frozen=True, omit_defaults=True):
     """Paths inside what was lent still name the project, so only bubblewrap may run its commands."""
 
 
+class Layer(Struct, frozen=True):
+    """A checkout of `tree` in the store's `layers`."""
+
+    name: str
+    tree: bytes
+
+
 class SandboxRecord(Struct, frozen=True, omit_defaults=True):
     """What a run holds until it is released. `location` and `own_folder` are for `workspace` alone."""
 
@@ -94,6 +102,9 @@ class SandboxRecord(Struct, frozen=True, omit_defaults=True):
     is_set_up: bool = False
     outdated: list[Edit] = []
     """What a follow-up has yet to write into the workspace."""
+    copy: CopyKind = "plain"
+    layer: Layer | None = None
+    """What a workspace in the store is mounted on, or was reflinked from."""
 
 
 class Process(Struct, frozen=True):

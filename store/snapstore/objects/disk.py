@@ -4,7 +4,7 @@ import mmap
 import os
 import stat
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 NETWORK_FILE_SYSTEMS = frozenset(
@@ -115,9 +115,10 @@ def file_system_type(path: str) -> str:
     return ""
 
 
-def usage(path: str | bytes) -> int:
+def usage(path: str | bytes, is_shared: Callable[[bytes], bool] | None = None) -> int:
     """The bytes that a file, or a folder with all in it, takes. What cannot be read counts as nothing."""
-    return sum(size for _, size in _sizes_below(os.fsencode(path)))
+    sizes = _sizes_below(os.fsencode(path))
+    return sum(size for each, size in sizes if not (size and is_shared and is_shared(each)))
 
 
 def largest_files(folder: bytes, count: int) -> list[tuple[bytes, int]]:

@@ -53,6 +53,7 @@ class Layout:
         self.size_note = os.path.join(self.database, "size")
         self.packs = os.path.join(self.root, "packs")
         self.workspaces = os.path.join(self.root, "workspaces")
+        self.layers = os.path.join(self.root, "layers")
         self.lent = os.path.join(self.root, "lent")
         self.watchers = os.path.join(self.root, "watchers")
         self.logs = os.path.join(self.root, "logs")

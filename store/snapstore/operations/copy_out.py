@@ -125,7 +125,7 @@ def _from_workspace(
         accept_growth=not options.is_last,
     )
     with session.ingest(work) as ingest:
-        found = _as_if_updated(ingest, run, workspace.scan(request, ingest, work))
+        found = _as_if_updated(ingest, run, workspace, workspace.scan(request, ingest, work))
         found, damaged = power_cut.without_damage(session.objects, ingest, workspace, run, found)
         skipped, moved_away = _skipped(session, ingest, run, workspace, found, rules)
         warnings = []
@@ -155,7 +155,7 @@ def _request(session: Session, run: RunRecord, base: bytes, rules: RuleOptions) 
     return copy_request(session.objects.root(base), starting, rules, runs.require_sandbox(run).extras)
 
 
-def _as_if_updated(ingest: Ingest, run: RunRecord, found: Scan) -> Scan:
+def _as_if_updated(ingest: Ingest, run: RunRecord, workspace: Workspace, found: Scan) -> Scan:
     """The user's edits that a follow-up has not yet written must not pass for changes by the run."""
     if not (outdated := runs.require_sandbox(run).outdated):
         return found
@@ -165,6 +165,7 @@ def _as_if_updated(ingest: Ingest, run: RunRecord, found: Scan) -> Scan:
         SkippedOnDisk(edit.path, SkipReason.UNSTABLE, detail)
         for edit in outdated
         if on_disk.state(edit.path) not in (edit.old, edit.new, None)
+        and not workspace.shows_layer_at(edit.path)
     ]
     root = edited_tree(
         found.read_tree, found.root, {edit.path: edit.new for edit in outdated}, ingest.add_tree

@@ -124,6 +124,10 @@ def _check_same_sandbox(
         ("--git", then.git.value != now.git.value),
         ("--with", earlier.with_paths != options.with_paths),
         ("--setup", then.setup.value != now.setup.value),
+        (
+            "--copy",
+            earlier.copy != options.copy and options.copy != runs.require_sandbox(session.load_run(ref)).copy,
+        ),
         ("--image", earlier.image != options.image),
         ("--provider", earlier.provider not in (None, options.provider)),
         ("--to", order.to is not None),
@@ -277,6 +281,7 @@ def _update_sandbox(
     if manifest := next(filter(dependencies.is_manifest, outdated), None):
         warnings += (f"you have changed {os.fsdecode(manifest)}, so the sandbox may lack dependencies",)
     filled = filled._replace(leftovers=[], lent=record.lent)
-    return new_sandbox.report(
+    report = new_sandbox.report(
         project, start, found, Decision(warnings=warnings), filled, workspace.transferred_bytes()
     )
+    return replace(report, copy=record.copy)

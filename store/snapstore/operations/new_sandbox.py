@@ -81,9 +81,16 @@ def plan(
             resolution.check_usable(resolved, dry_run=True)
     elif order.has_command or options.provider in resolution.GUEST_PROVIDERS:
         resolved = policies.enforceable(session, project, options)
-        options = replace(options, provider=resolved.provider_name)
     policy = resolved.policy if resolved else policies.without_command(session, project, options)
-    choice = Choice(order.is_wanted, order.to, policy.isolation.value == "reuse", resolved)
+    if resolved is None and order.is_wanted and policy.workspace.copy.value == "overlay":
+        # Only commands can work in an overlay.
+        resolved = policies.enforceable(session, project, options)
+    if resolved is not None and not dry_run:
+        options = replace(options, provider=resolved.provider_name)
+    choice = Choice(
+        order.is_wanted, order.to, policy.isolation.value == "reuse", resolved, policy.workspace.copy
+    )
+    choice.check_copy(session.objects.layout)
     if not dry_run:
         choice.check()
     workspace = _only_flags(policy.workspace) if order.is_empty else policy.workspace
@@ -123,9 +130,8 @@ def provided(
             setup=setup,
             is_set_up=filled.is_set_up,
         )
-        yield Provided(
-            record, found, report(project, base, found, decision, filled, workspace.transferred_bytes())
-        )
+        copied = report(project, base, found, decision, filled, workspace.transferred_bytes())
+        yield Provided(record, found, replace(copied, copy=record.copy if workspace.has_files else None))
 
 
 def with_sensitive_paths(record: SandboxRecord, found: SensitivePaths, project: ProjectRef) -> SandboxRecord:

@@ -176,7 +176,7 @@ def _values(policy: Policy) -> Iterator[PolicyValue]:
     yield from (_value("env", entry.partition("=")[0], origin) for entry, origin in policy.env)
     yield from (_value("home_copy", f"~/{path}", origin) for path, origin in policy.home_copy)
     workspace = policy.workspace
-    for key in ("deps", "git", "tracked", "setup"):
+    for key in ("deps", "git", "tracked", "setup", "copy"):
         if (given := getattr(workspace, key)).origin != BUILT_IN:
             yield _value(f"workspace.{key}", *given)
     yield from (_value("workspace.with", *path) for path in workspace.with_paths)

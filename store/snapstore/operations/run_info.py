@@ -22,7 +22,9 @@ def describe(session: Session, project: ProjectRef, run: RunRecord) -> RunInfo:
         base=run.base.hex(),
         result=None if run.result is None else run.result.hex(),
         has_sandbox=run.sandbox is not None,
-        workspace=None if workspace.folder is None else Path(os.fsdecode(workspace.folder)),
+        workspace=Path(os.fsdecode(workspace.folder))
+        if workspace.folder and workspace.is_open_to_others
+        else None,
         provider=run.provider,
         command=tuple(map(os.fsdecode, run.command)),
         labels=run.labels,

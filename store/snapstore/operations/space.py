@@ -22,7 +22,7 @@ from snapstore.objects.upgrade import upgrade_if_possible
 from snapstore.results.upkeep import Collected, ProjectUsage, RunUsage, Usage
 from snapstore.session import Session
 from snapstore.work import ProgressCallback, Work
-from snapstore.workspace import kinds, locations, pool
+from snapstore.workspace import kinds, layers, locations, pool
 
 
 class _Survey:
@@ -43,11 +43,13 @@ class _Survey:
         self.garbage = Garbage(objects, self.reachable, work)
 
         self.spare_ids = pool.spare_ids(objects.layout, chain.from_iterable(self.runs.values()))
+        self.spare_layers = layers.spare_names(objects.layout, chain.from_iterable(self.runs.values()))
         spare = tuple(locations.home_path(objects.layout, id) + b"/" for id in self.spare_ids)
         self.stale_caches = [root for root in cached_roots if root.startswith(spare) or _is_gone(root)]
 
     def reclaimable_bytes(self, objects: ObjectStore) -> int:
         spare = sum(locations.disk_usage(objects.layout, id) for id in self.spare_ids)
+        spare += sum(layers.disk_usage(objects.layout, name) for name in self.spare_layers)
         return self.garbage.size + objects.database.spare_bytes() + spare
 
 
@@ -150,6 +152,10 @@ def _delete_spare_workspaces(objects: ObjectStore, survey: _Survey, work: Work) 
         locations.remove(objects.layout, id)
         pause.point("gc.workspace_deleted")
         work.advance()
+    for name in survey.spare_layers:
+        freed += layers.disk_usage(objects.layout, name)
+        layers.remove(objects.layout, name)
+        work.advance()
     for id in pool.spare_lent_ids(objects.layout, chain.from_iterable(survey.runs.values())):
         locations.remove_lent(objects.layout, id)
     survey.garbage.delete_stray_packs()
@@ -162,7 +168,7 @@ def _delete_spare_workspaces(objects: ObjectStore, survey: _Survey, work: Work) 
 
 
 def _delete_idle_locks(objects: ObjectStore, survey: _Survey) -> None:
-    """A folder's lock is only ever taken under the store's, and a run's only while the run exists."""
+    """A run's lock is only ever taken while the run exists, and the others only under the store's."""
     layout = objects.layout
     in_use = {
         lock_path(layout, project, run.name)
@@ -171,7 +177,7 @@ def _delete_idle_locks(objects: ObjectStore, survey: _Survey) -> None:
         for run in records
     }
     for name in os.listdir(layout.locks):
-        if name.startswith(("folder-", "run-")) and layout.lock(name) not in in_use:
+        if name.startswith(("folder-", "layers-", "run-")) and layout.lock(name) not in in_use:
             with suppress(FileNotFoundError):
                 os.unlink(layout.lock(name))
 
@@ -185,11 +191,13 @@ def usage(session: Session, work: Work) -> Usage:
     with suppress(DamageError):
         reclaimable = _Survey(objects, work).reclaimable_bytes(objects)
     by_project = tuple(_project_usage(session, project, all_roots[project], work) for project in all_roots)
-    packs, database, workspaces = map(disk.usage, (layout.packs, layout.database, layout.workspaces))
+    packs, database, layer_bytes = map(disk.usage, (layout.packs, layout.database, layout.layers))
     database += disk.usage(layout.records)
-    workspaces += disk.usage(layout.lent)
+    workspaces = (
+        locations.usage_beside_layers(layout, layout.workspaces) + disk.usage(layout.lent) + layer_bytes
+    )
     total = packs + database + workspaces + disk.usage(layout.reserve)
-    return Usage(total, packs, database, workspaces, reclaimable, by_project)
+    return Usage(total, packs, database, workspaces, reclaimable, by_project, layer_bytes)
 
 
 def _project_usage(

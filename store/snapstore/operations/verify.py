@@ -16,7 +16,7 @@ from snapstore.history.housekeeping import Housekeeping
 from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import QueueRecord, TaskRecord
-from snapstore.history.runs import RunRecord, UndoRecord
+from snapstore.history.runs import Layer, RunRecord, UndoRecord
 from snapstore.history.tags import TagRecord
 from snapstore.history.trust import TrustRecord
 from snapstore.objects import keys, rebuild, record_upkeep, reserve
@@ -29,6 +29,7 @@ from snapstore.objects.verify import Inspection, cause_of
 from snapstore.results.upkeep import Affected, Verified
 from snapstore.session import Session
 from snapstore.work import ProgressCallback
+from snapstore.workspace import layers
 from snapstore.workspace.pool import IdleWorkspace
 
 _MOST_PATHS_NAMED = 1000
@@ -62,6 +63,7 @@ def verify(session: Session, progress: ProgressCallback | None, cancel: Event | 
             with suppress(DamageError) if problems else nullcontext():
                 problems += _unlisted_history(transaction)
                 all_roots = _listed_roots(transaction)
+        problems += (_layer_problem(objects, layer) for layer in layers.changed(objects, work))
         return _result(Inspection(objects, work, for_repair=False), all_roots, problems, repaired=False)
 
 
@@ -82,10 +84,18 @@ def repair(session: Session, progress: ProgressCallback | None, cancel: Event | 
         inspection = Inspection(objects, work, for_repair=True)
         inspection.repair()
         delete_keys(objects, _undecodable(compared.values), work)
+        # The next command that needs the layer builds it anew.
+        for layer in layers.changed(objects, work):
+            problems.append(_layer_problem(objects, layer))
+            layers.remove(layout, layer.name)
         with objects.database.reading() as transaction:
             unlisted = _unlisted_history(transaction)
             result = _result(inspection, _listed_roots(transaction), problems + unlisted, repaired=True)
     return replace(result, may_lack_history=compared.may_be_incomplete or bool(unlisted))
+
+
+def _layer_problem(objects: ObjectStore, layer: Layer) -> str:
+    return f"the layer {os.fsdecode(layers.path_of(objects.layout, layer))} has been changed"
 
 
 def _listed_roots(transaction: Transaction) -> dict[ProjectRef, list[Root]]:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from snapstore.history.runs import RunState
+from snapstore.history.runs import CopyKind, RunState
 from snapstore.results.diff import Diff
 from snapstore.results.entries import Skipped
 from snapstore.results.writes import Applied
@@ -59,6 +59,8 @@ class CopyIn(Struct, frozen=True):
     tracked_but_ignored: tuple[str, ...] = ()
     """The files that only `tracked=True` would record."""
     warnings: tuple[str, ...] = ()
+    copy: CopyKind | None = None
+    """How the workspace was made: `plain`, `reflink` or `overlay`. None without one, and in a preview."""
 
 
 class CopyOut(Struct, frozen=True):
@@ -121,7 +123,7 @@ class RunInfo(Struct, frozen=True):
     interrupted: bool
     """The process that ran its command died before the command was seen to end."""
     sandbox_id: str | None = None
-    """Of its container or cloud sandbox, in which case it has no `workspace` here."""
+    """Of its container, cloud sandbox or overlay, in which case it has no `workspace` here."""
     exit_code: int | None = None
     """Of its last command. None before the first, while one runs, and if its end was not seen."""
     parent: str | None = None

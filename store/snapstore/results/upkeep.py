@@ -29,6 +29,8 @@ class Usage(Struct, frozen=True):
     workspace_bytes: int
     reclaimable_bytes: int
     projects: tuple[ProjectUsage, ...]
+    layer_bytes: int = 0
+    """The part of `workspace_bytes` that is in the layers which workspaces share."""
 
 
 class Collected(Struct, frozen=True):

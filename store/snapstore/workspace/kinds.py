@@ -2,16 +2,20 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from snapstore.errors import DamageError, InputError, MachineError
 from snapstore.history.projects import ProjectRef
-from snapstore.history.runs import RunRecord, SandboxRecord
+from snapstore.history.runs import CopyKind, Layer, RunRecord, SandboxRecord
+from snapstore.objects import reflinks
+from snapstore.objects.layout import Layout
 from snapstore.sandbox import home, resolution
 from snapstore.sandbox.policy.loading import Places
+from snapstore.sandbox.policy.model import Sourced
+from snapstore.sandbox.policy.schema import CopyChoice
 from snapstore.sandbox.process.supervision import Launch
 from snapstore.sandbox.providers.interface import SandboxPaths
 from snapstore.sandbox.resolution import Resolution
@@ -20,6 +24,7 @@ from snapstore.work import Work
 from snapstore.workspace import locations, pool
 from snapstore.workspace.absent import NoWorkspace
 from snapstore.workspace.local_folder import FolderWorkspace
+from snapstore.workspace.pool import IdleWorkspace
 from snapstore.workspace.pooled import PooledWorkspace
 from snapstore.workspace.protocol import (
     Contents,
@@ -32,6 +37,8 @@ from snapstore.workspace.protocol import (
 
 # Guests bring tar streams and the providers' clients with them, so they are imported where one is met.
 
+_USE_AUTO = "`--copy auto` works everywhere"
+
 
 class Choice(NamedTuple):
     """What the caller asks of a new run's workspace."""
@@ -41,6 +48,7 @@ class Choice(NamedTuple):
     may_reuse: bool
     resolved: Resolution | None
     """The policy, if a command is to follow."""
+    copy: Sourced[CopyChoice] = Sourced("auto")
 
     @property
     def may_stall(self) -> bool:
@@ -57,6 +65,34 @@ class Choice(NamedTuple):
     def stands_in_for_project(self, places: Places) -> bool:
         """Never for a folder of the caller's, whose dependencies must also work outside the sandbox."""
         return self.resolved is not None and self.is_pooled and stands_in_for_project(self.resolved, places)
+
+    def check_copy(self, layout: Layout) -> None:
+        """Refuses a way of copying that was asked for by name and cannot work."""
+        copy, origin = self.copy
+        if copy in ("auto", "plain") or not (self.is_wanted or origin.layer == "flags"):
+            return
+        asked = f"--copy {copy}" if origin.layer == "flags" else f'{origin} is "{copy}", which'
+        provider = self.resolved.provider_name if self.resolved else None
+        for is_wrong, problem in (
+            (not self.is_wanted, "needs a workspace"),
+            (copy == "overlay" and provider != "bwrap", f"needs the provider bwrap, not {provider}"),
+            (not self.is_on_this_machine, f"needs a workspace on this machine, and {provider} has its own"),
+            (copy == "overlay" and self.to is not None, "gives no folder, so it takes no `--to`"),
+        ):
+            if is_wrong:
+                raise InputError("usage", f"{asked} {problem}", _USE_AUTO)
+        if copy == "reflink" and (cause := self.reflink_problem(layout)):
+            place = (
+                f"from the store {layout.root} to {os.fsdecode(self.to)}" if self.to else f"in {layout.root}"
+            )
+            hint = f"reflinks need one XFS or btrfs file system for the store and the workspace; {_USE_AUTO}"
+            raise MachineError("unsupported_file_system", f"{asked} cannot work {place}: {cause}", hint)
+
+    def reflink_problem(self, layout: Layout) -> str | None:
+        folder = self.to or os.fsencode(layout.root)
+        while not os.path.isdir(folder):
+            folder = os.path.dirname(folder)
+        return reflinks.problem(layout.marker, folder)
 
     def check(self) -> None:
         resolved = self.resolved
@@ -80,6 +116,10 @@ def of_run(session: Session, run: RunRecord) -> Workspace:
 
 
 def at_location(session: Session, location: str, sandbox: SandboxRecord | None = None) -> Workspace:
+    if sandbox is not None and sandbox.copy == "overlay":
+        from snapstore.workspace.overlaid import OverlayWorkspace
+
+        return OverlayWorkspace(session, location, sandbox)
     if locations.provider_of(location) is None:
         return PooledWorkspace(session, location, sandbox)
     from snapstore.workspace.guest import GuestWorkspace
@@ -92,10 +132,18 @@ def filled(
     session: Session, project: ProjectRef, choice: Choice, contents: Contents, work: Work
 ) -> Iterator[tuple[Workspace, Filled]]:
     """A workspace that holds `contents`. If the block fails, it is deleted again."""
-    reused = _reused(session, project, choice, contents, work)
-    workspace = reused[0] if reused else _new(session, project, choice, contents, work)
-    with deleted_on_failure(workspace):
-        yield reused or (workspace, workspace.fill(contents, work))
+    # Until the block has saved the run, only a lock keeps its layer from being deleted.
+    with ExitStack() as layer_locks:
+        if reused := _reused(session, project, choice, contents, layer_locks, work):
+            with deleted_on_failure(reused[0]):
+                yield reused
+            return
+        workspace = _new(session, project, choice, contents, work)
+        with deleted_on_failure(workspace):
+            if isinstance(workspace, FolderWorkspace) and (copy := _copy_for(session, choice)) != "plain":
+                layer = layer_locks.enter_context(_layer_for(session, project, workspace, contents, work))
+                workspace.build_on(layer, copy)
+            yield workspace, workspace.fill(contents, work)
 
 
 def _new(session: Session, project: ProjectRef, choice: Choice, contents: Contents, work: Work) -> Workspace:
@@ -103,32 +151,79 @@ def _new(session: Session, project: ProjectRef, choice: Choice, contents: Conten
         return NoWorkspace("")
     if choice.to is not None:
         return FolderWorkspace(session, choice.to)
+    name = locations.name_for(project, contents.loan.subfolder)
+    if choice.copy.value == "overlay":
+        from snapstore.workspace.overlaid import OverlayWorkspace
+
+        return OverlayWorkspace.create(session, name)
     if choice.resolved is None or not choice.resolved.is_guest:
-        return PooledWorkspace.create(session, locations.name_for(project, contents.loan.subfolder))
+        return PooledWorkspace.create(session, name)
     from snapstore.workspace.guest import GuestWorkspace
 
     return GuestWorkspace.create(session, project, choice.resolved, work)
 
 
+def _copy_for(session: Session, choice: Choice) -> CopyKind:
+    copy, layout = choice.copy.value, session.objects.layout
+    if copy == "plain" or (copy == "auto" and choice.reflink_problem(layout)):
+        return "plain"
+    # 0.1 would never delete a layer, and would take an overlay's folder for the whole workspace.
+    if session.objects.database.store_format() > 1:
+        return "reflink" if copy == "auto" else copy
+    if copy == "auto":
+        return "plain"
+    message = f"--copy {copy} needs the store {layout.root} to be upgraded, which is not possible just now"
+    raise InputError("usage", message, f"end the other programs that have it open; {_USE_AUTO}")
+
+
+def _layer_for(
+    session: Session, project: ProjectRef, workspace: FolderWorkspace, contents: Contents, work: Work
+) -> AbstractContextManager[Layer]:
+    from snapstore.workspace import layers
+    from snapstore.workspace.overlaid import OverlayWorkspace
+
+    mode = None
+    if isinstance(workspace, OverlayWorkspace):
+        workspace.check_mountable()
+        mode = workspace.folder_mode()
+    return layers.providing(session.objects, project, contents, work, overlay_mode=mode)
+
+
 def _reused(
-    session: Session, project: ProjectRef, choice: Choice, contents: Contents, work: Work
+    session: Session,
+    project: ProjectRef,
+    choice: Choice,
+    contents: Contents,
+    layer_locks: ExitStack,
+    work: Work,
 ) -> tuple[Workspace, Filled] | None:
-    def fits(location: str) -> bool:
+    def fits(idle: IdleWorkspace) -> bool:
         if choice.resolved is None or not choice.resolved.is_guest:
-            name, subfolder = location.partition("/")[2], contents.loan.subfolder
+            name, subfolder = idle.location.partition("/")[2], contents.loan.subfolder
             is_well_named = name == subfolder.decode() if subfolder else "/" not in name
-            return locations.provider_of(location) is None and is_well_named
+            copies = ("plain", "reflink") if choice.copy.value == "auto" else (choice.copy.value,)
+            return locations.provider_of(idle.location) is None and is_well_named and idle.copy in copies
         from snapstore.workspace.guest import GuestWorkspace
 
-        return GuestWorkspace(session, location).enforces(choice.resolved)
+        return GuestWorkspace(session, idle.location).enforces(choice.resolved)
 
     if not (choice.is_wanted and choice.may_reuse and choice.to is None):
         return None
     if (idle := pool.take(session.objects, project, fits)) is not None:
-        workspace = at_location(session, idle.location)
+        workspace = at_location(session, idle.location, SandboxRecord(copy=idle.copy, layer=idle.layer))
         # One that is gone, or beyond use, gives way to a new one.
-        with suppress(OSError, InputError, MachineError, DamageError), deleted_on_failure(workspace):
-            return workspace, workspace.reset(idle, contents, work)
+        with (
+            suppress(OSError, InputError, MachineError, DamageError),
+            deleted_on_failure(workspace),
+            ExitStack() as lock,
+        ):
+            if idle.layer is not None:
+                from snapstore.workspace import layers
+
+                lock.enter_context(layers.in_use(session.objects.layout, idle.layer))
+            done = workspace.reset(idle, contents, work)
+            layer_locks.push(lock.pop_all())
+            return workspace, done
     return None
 
 

@@ -116,8 +116,9 @@ def completed(
     return paths._replace(
         at_project_path=has_mounts and lending.has_dependencies,
         # Through a link that an earlier command left, an overlay would write to a folder of the host.
-        overlays=tuple(
-            item for item in planned if _is_plain_folder(item.upper) and _is_plain_folder(item.lower)
+        overlays=(
+            *paths.overlays,
+            *(item for item in planned if _is_plain_folder(item.upper) and _is_plain_folder(item.lower)),
         ),
         lent=tuple(map(os.fsdecode, sandbox.extras)),
         other_spellings=tuple(map(os.fsdecode, lending.other_spellings)),
@@ -138,7 +139,7 @@ def _overlaid(project: bytes, workspace: bytes, state: bytes, loan: Loan) -> lis
     chosen = [path for path in loan.paths if _suits_overlay(project, path)][:_MOST_OVERLAYS]
     for path in chosen:
         os.makedirs(os.path.join(workspace, path), exist_ok=True)
-    if not chosen or not overlays.can_mount(_overlays(project, workspace, state, chosen)):
+    if not chosen or overlays.problem(_overlays(project, workspace, state, chosen)) is not None:
         return []
     with open_root(workspace) as workspace_fd:
         for path in chosen:

@@ -8,20 +8,23 @@ from snapstore.compare.edits import Edit, all_edits, has_kind, is_folder
 from snapstore.compare.plan import make_plan
 from snapstore.compare.tree_target import TreeTarget
 from snapstore.errors import InputError
+from snapstore.folder.overlay import LayerTree
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.file_reader import FileReader
 from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.write.checkout import check_out, set_permissions
 from snapstore.folder.write.folder_target import FolderTarget
 from snapstore.folder.write.reset import write_steps
-from snapstore.history.runs import SandboxRecord
+from snapstore.folder.write.upper_folder import OverlayTarget
+from snapstore.history.runs import CopyKind, Layer, SandboxRecord
 from snapstore.objects import disk
-from snapstore.objects import paths as tree_paths
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import Kind, TreeEntry
 from snapstore.results.writes import ConflictError
 from snapstore.sandbox import home
+from snapstore.sandbox.policy.model import is_within
 from snapstore.sandbox.process.supervision import Launch
+from snapstore.sandbox.providers import overlays
 from snapstore.sandbox.providers.interface import TASK_FILE, SandboxPaths
 from snapstore.sandbox.resolution import Resolution
 from snapstore.session import Session
@@ -47,12 +50,14 @@ class FolderWorkspace(Workspace):
     """It is the caller's, so it is never pooled or deleted, and each command gets a temporary home."""
 
     id: str
+    is_open_to_others = True
     _may_overlay = False
     """The caller expects to find in its folder what the command sees there."""
 
     def __init__(self, session: Session, root: bytes, sandbox: SandboxRecord | None = None) -> None:
         """`sandbox` is the record of the run that holds it."""
         self._sandbox = sandbox or SandboxRecord()
+        self._copy, self._layer = self._sandbox.copy, self._sandbox.layer
         self._session = session
         self._layout = session.objects.layout
         self._root = root
@@ -60,12 +65,21 @@ class FolderWorkspace(Workspace):
         self.id = locations.id_of_folder(root)
 
     def record(self) -> SandboxRecord:
-        return SandboxRecord(own_folder=self._root)
+        return SandboxRecord(own_folder=self._root, copy=self._copy)
+
+    def build_on(self, layer: Layer, copy: CopyKind) -> None:
+        """Comes before `fill`."""
+        self._copy, self._layer = copy, layer
 
     def fill(self, contents: Contents, work: Work) -> Filled:
+        objects, source = self._session.objects, None
+        if self._layer is not None:
+            from snapstore.workspace import layers
+
+            source = layers.clone_source(objects, self._layer)
         private = self._private_paths(contents)
         writer = check_out(
-            self._session.objects, contents.root, self._root, work, sync=False, private=private
+            objects, contents.root, self._root, work, sync=False, private=private, source=source
         )
         return self.lend(Filled(writer.written_files), contents, work)
 
@@ -81,7 +95,12 @@ class FolderWorkspace(Workspace):
         edits = {edit.path: edit for edit in all_edits(objects.read_tree, present.id, contents.root.id)}
         wanted = TreeTarget(objects.read_tree, contents.root)
         with open_root(self._root) as root_fd, closing(FileReader(root_fd, None, work)) as reader:
-            target = FolderTarget(self._root, root_fd, reader)
+            layer = self._below()
+            target = (
+                FolderTarget(self._root, root_fd, reader)
+                if layer is None
+                else OverlayTarget(self._root, root_fd, reader, layer)
+            )
             edits |= {path: Edit(path, target.state(path), wanted.state(path)) for path in unwritten}
             # What could not be read in the project is simply absent here.
             readable = (
@@ -102,8 +121,8 @@ class FolderWorkspace(Workspace):
                 )
             before_writing()
             # The race that remains: an edit to one of these paths since the plan is overwritten.
-            written_files = write_steps(objects, self._root, plan.steps, work)
-            set_permissions(root_fd, self._private_paths(contents))
+            written_files = write_steps(objects, self._root, layer, plan.steps, work)
+        self._keep_private(contents, work)
         if self._sandbox.lending is None:
             return Filled(written_files)
         from snapstore.workspace import lending
@@ -119,16 +138,6 @@ class FolderWorkspace(Workspace):
         if resolved.is_guest:
             raise wrong_provider("on this machine", resolved)
         workspace = os.fsdecode(self._root)
-        start = os.path.realpath(os.path.join(workspace, launch.folder))
-        is_overlaid = any(
-            self._sandbox.lent.get(path) == "overlay"
-            for path in tree_paths.parents(os.fsencode(launch.folder))
-        )
-        exists = os.path.isdir(start) or (
-            is_overlaid and os.path.isdir(os.path.join(paths.places.project, launch.folder))
-        )
-        if not exists or os.path.commonpath([workspace, start]) != workspace:
-            raise missing_workdir(launch.folder or workspace)
         has_mounts = stands_in_for_project(resolved, paths.places)
         if self._sandbox.lending and self._sandbox.lending.needs_project_path and not has_mounts:
             message = "the run's dependencies were lent for bwrap, and would lead to the project without it"
@@ -142,6 +151,7 @@ class FolderWorkspace(Workspace):
                 from snapstore.workspace import lending
 
                 paths = lending.completed(self._layout, self.id, paths, self._sandbox, has_mounts=has_mounts)
+            _check_workdir(paths, launch.folder)
             yield paths
 
     def repositories(self) -> list[tuple[str, str]]:
@@ -184,6 +194,14 @@ class FolderWorkspace(Workspace):
     def _home(self) -> AbstractContextManager[str]:
         return home.temporary()
 
+    def _below(self) -> LayerTree | None:
+        """The layer, if its folder is the upper one of an overlay."""
+        return None
+
+    def _keep_private(self, contents: Contents, work: Work) -> None:
+        with open_root(self._root) as root_fd:
+            set_permissions(root_fd, self._private_paths(contents))
+
     def _private_paths(self, contents: Contents) -> Iterable[tuple[bytes, int]]:
         return contents.private.within(self._session.objects.read_tree, contents.root)
 
@@ -197,3 +215,11 @@ class FolderWorkspace(Workspace):
             self._layout, self.id, self._root, contents, work, may_overlay=self._may_overlay
         )
         return filled._replace(lending=record, lent=how)
+
+
+def _check_workdir(paths: SandboxPaths, folder: str) -> None:
+    start = os.path.normpath(os.path.join(paths.workspace, folder))
+    start = os.path.realpath(overlays.on_host(paths.overlays, start))
+    tops = (paths.workspace, *(item.lower for item in paths.overlays))
+    if not os.path.isdir(start) or not any(is_within(start, top) for top in tops):
+        raise missing_workdir(folder or paths.workspace)

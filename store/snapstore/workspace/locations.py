@@ -10,7 +10,7 @@ import os
 from snapstore.folder.ignore.repositories import enclosing_work_tree
 from snapstore.folder.roots import open_root
 from snapstore.history.projects import ProjectRef
-from snapstore.objects import disk
+from snapstore.objects import disk, reflinks
 from snapstore.objects.ids import short_digest
 from snapstore.objects.layout import Layout
 
@@ -78,7 +78,14 @@ def remove_lent(layout: Layout, id: str) -> None:
 
 
 def disk_usage(layout: Layout, location: str) -> int:
-    return disk.usage(home_path(layout, location)) + disk.usage(lent_path(layout, id_of(location)))
+    return usage_beside_layers(layout, home_path(layout, location)) + disk.usage(
+        lent_path(layout, id_of(location))
+    )
+
+
+def usage_beside_layers(layout: Layout, folder: str | bytes) -> int:
+    """Leaves out reflinked files, whose blocks count as their layer's."""
+    return disk.usage(folder, reflinks.is_shared if os.path.isdir(layout.layers) else None)
 
 
 def fence_off_git(layout: Layout) -> None:

@@ -31,6 +31,6 @@ def _folder_of(layout: Layout, sandbox: SandboxRecord) -> bytes | None:
         return sandbox.own_folder
     return (
         None
-        if locations.provider_of(sandbox.location)
+        if locations.provider_of(sandbox.location) or sandbox.copy == "overlay"
         else locations.workspace_path(layout, sandbox.location)
     )

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from msgspec import Struct, field
 
 from snapstore.history.projects import ProjectRef
-from snapstore.history.runs import RunRecord
+from snapstore.history.runs import CopyKind, Layer, RunRecord
 from snapstore.objects import keys
 from snapstore.objects.layout import Layout
 from snapstore.objects.object_store import ObjectStore
@@ -31,6 +31,8 @@ class IdleWorkspace(Struct, frozen=True):
     """If so, what the run built may hold the project's path, which under `local` leads to the original."""
     setup: str = ""
     """The setup command whose work it still holds."""
+    copy: CopyKind = "plain"
+    layer: Layer | None = None
 
     def disk_usage(self, layout: Layout) -> int:
         return locations.disk_usage(layout, self.location)
@@ -51,9 +53,11 @@ def all_idle(transaction: Transaction) -> dict[bytes, IdleWorkspace]:
     return dict(transaction.records(keys.IDLE_WORKSPACE, IdleWorkspace))
 
 
-def take(objects: ObjectStore, project: ProjectRef, fits: Callable[[str], bool]) -> IdleWorkspace | None:
+def take(
+    objects: ObjectStore, project: ProjectRef, fits: Callable[[IdleWorkspace], bool]
+) -> IdleWorkspace | None:
     with objects.database.writing() as transaction:
-        idle = [item for item in idle_workspaces(transaction, project) if fits(item.location)]
+        idle = [item for item in idle_workspaces(transaction, project) if fits(item)]
         if not idle:
             return None
         transaction.delete(_key(project, idle[0].location))
@@ -76,6 +80,8 @@ def put(transaction: Transaction, project: ProjectRef, run: RunRecord, *, was_ju
         reread_since_ns=None if was_just_scanned else run.created_ns,
         had_dependencies=sandbox.lending is not None and sandbox.lending.has_dependencies,
         setup=sandbox.setup if sandbox.is_set_up and not sandbox.extras else "",
+        copy=sandbox.copy,
+        layer=sandbox.layer,
     )
     transaction.save(_key(project, sandbox.location), idle)
     return True

@@ -2,16 +2,14 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Self
 
 from snapstore.errors import InputError
 from snapstore.folder import dependencies
 from snapstore.folder.ignore.rules import RuleOptions, Rules
-from snapstore.folder.roots import open_root
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.folder.scan.stat_cache import drop_cache
-from snapstore.folder.write.checkout import set_permissions
 from snapstore.folder.write.reset import Leftovers, reset_folder, usual_mode
 from snapstore.history.runs import SandboxRecord
 from snapstore.objects import trees
@@ -40,7 +38,7 @@ class PooledWorkspace(FolderWorkspace):
         return cls(session, locations.create(session.objects.layout, name))
 
     def record(self) -> SandboxRecord:
-        return SandboxRecord(location=self._location)
+        return SandboxRecord(location=self._location, copy=self._copy, layer=self._layer)
 
     def fill(self, contents: Contents, work: Work) -> Filled:
         locations.fence_off_git(self._layout)
@@ -62,12 +60,17 @@ class PooledWorkspace(FolderWorkspace):
         lent_again = {path for path in set(idle.extras) & set(loan.paths) if self._is_unmoved(path)}
         unwanted = [path for path in (*idle.extras, *loan.paths) if path not in lent_again]
         written_files, kept = reset_folder(
-            objects, self._root, found, contents.root, Leftovers(rules, unwanted, lent_again), work
+            objects,
+            self._root,
+            self._below(),
+            found,
+            contents.root,
+            Leftovers(rules, unwanted, lent_again),
+            work,
         )
         if any(dependencies.is_build_folder(contents.project_folder, path) for path in loan.paths):
             self._touch_all(contents.root)
-        with open_root(self._root) as root_fd:
-            set_permissions(root_fd, self._private_paths(contents))
+        self._keep_private(contents, work)
         return self.lend(Filled(written_files, kept), contents, work)
 
     def _is_unmoved(self, path: bytes) -> bool:
@@ -78,7 +81,9 @@ class PooledWorkspace(FolderWorkspace):
         """The project's build output may come from other sources, and be newer than the files kept here."""
         for path, entry in trees.walk(self._session.objects.read_tree, root):
             if entry.kind in REGULAR_KINDS:
-                os.utime(os.path.join(self._root, path))
+                # What an overlay's folder lacks is in a layer that is newer than that output.
+                with suppress(FileNotFoundError):
+                    os.utime(os.path.join(self._root, path))
 
     def park(self, home_copies: list[bytes]) -> bool:
         name = self._root[len(self._home_path()) + 1 :]

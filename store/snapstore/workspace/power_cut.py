@@ -92,6 +92,7 @@ class _Inspector:
         self._objects = objects
         self._change_time = cache(workspace.change_time)
         self._shares_our_clock = cache(workspace.shares_our_clock)
+        self._shows_layer_at = workspace.shows_layer_at
         self._commit_once = cache(ingest.commit)
         self._seen_ns = last_seen.time_ns
         self._has_restarted = has_restarted(run)
@@ -100,6 +101,9 @@ class _Inspector:
 
     def is_damage(self, edit: Edit) -> bool:
         old, new = edit.old, edit.new
+        may_be_lost = self._has_restarted or paths.is_within(edit.path, self._known)
+        if new is not None and may_be_lost and self._shows_layer_at(edit.path):
+            return True
         if old is None:
             return False
         if new is None:

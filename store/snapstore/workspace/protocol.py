@@ -78,7 +78,9 @@ class Workspace(Protocol):
     id: str | None = None
     """What `snap sandboxes` knows it by."""
     folder: bytes | None = None
-    """Where other programs on this machine can open it."""
+    """Where what its commands write lies on this machine."""
+    is_open_to_others: bool = False
+    """Whether other programs find all of its files in `folder`."""
     has_files: bool = True
     keeps_home: bool = False
     """Whether the sandbox's home outlives one command."""
@@ -132,6 +134,10 @@ class Workspace(Protocol):
         """The ctime of `path`. None if it does not exist, or if this kind cannot tell."""
         return None
 
+    def shows_layer_at(self, path: bytes) -> bool:
+        """Whether it is an overlay in which nothing covers the layer's entry. No command can uncover one."""
+        return False
+
     def shares_our_clock(self) -> bool:
         """Whether `change_time` can be compared with this machine's time."""
         return False
@@ -153,7 +159,7 @@ class Workspace(Protocol):
         return
 
     def sandbox_id(self) -> str | None:
-        """The id that its provider gave it."""
+        """For a sandbox that has files, but no folder that shows them."""
         return None
 
     def disk_usage(self) -> int:

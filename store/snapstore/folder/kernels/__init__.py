@@ -12,6 +12,7 @@ try:
         raise ImportError("SNAPSTORE_PURE is set")
     from snapstore.folder.kernels._native import (
         check_batch,
+        clone_batch,
         create_batch,
         open_folder,
         read_batch,
@@ -20,11 +21,26 @@ try:
 
     KERNELS = "native"
 except ImportError:
-    from snapstore.folder.kernels.pure import check_batch, create_batch, open_folder, read_batch, stat_batch
+    from snapstore.folder.kernels.pure import (
+        check_batch,
+        clone_batch,
+        create_batch,
+        open_folder,
+        read_batch,
+        stat_batch,
+    )
 
     KERNELS = "pure"
 
-__all__ = ["KERNELS", "check_batch", "create_batch", "folder_below", "read_batch", "stat_batch"]
+__all__ = [
+    "KERNELS",
+    "check_batch",
+    "clone_batch",
+    "create_batch",
+    "folder_below",
+    "read_batch",
+    "stat_batch",
+]
 
 
 @contextmanager

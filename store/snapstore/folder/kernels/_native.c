@@ -18,6 +18,13 @@
 #endif
 #endif
 
+#ifdef __linux__
+#include <sys/ioctl.h>
+#define clone_content(source, target) ioctl(target, _IOW(0x94, 9, int), source) /* FICLONE */
+#else
+#define clone_content(source, target) -1
+#endif
+
 #ifdef __APPLE__
 #define st_mtim st_mtimespec
 #define st_ctim st_ctimespec
@@ -325,12 +332,54 @@ static PyObject *create_batch(PyObject *module, PyObject *args) {
     return stats;
 }
 
+static void clone_file(OpenFolder *originals, OpenFolder *copies, const char *path, int executable, char *out) {
+    struct stat of_original, of_copy;
+    memset(out, 0, 2 * STAT_SIZE);
+    int original = open_file(originals, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    if (original < 0) return;
+    int copy = open_file(copies, path, O_WRONLY | O_CREAT | O_EXCL, executable ? 0777 : 0666);
+    if (copy >= 0) {
+        if (clone_content(original, copy) == 0 && fstat(original, &of_original) == 0 &&
+            fstat(copy, &of_copy) == 0) {
+            pack_stat(out, &of_original);
+            pack_stat(out + STAT_SIZE, &of_copy);
+        }
+        close(copy);
+    }
+    close(original);
+}
+
+static PyObject *clone_batch(PyObject *module, PyObject *args) {
+    OpenFolder originals = {.fd = -1}, copies = {.fd = -1};
+    PyObject *tuple;
+    Bytes executable;
+    if (!PyArg_ParseTuple(args, "iiO!y#", &originals.root, &copies.root, &PyTuple_Type, &tuple,
+                          &executable.data, &executable.size))
+        return NULL;
+    Py_ssize_t count = PyTuple_Size(tuple);
+    if (executable.size != count) return PyErr_Format(PyExc_ValueError, "one flag for each path");
+    Bytes *paths = borrow_all(tuple);
+    PyObject *stats = paths == NULL ? NULL : PyBytes_FromStringAndSize(NULL, count * 2 * STAT_SIZE);
+    if (stats != NULL) {
+        char *out = PyBytes_AsString(stats);
+        Py_BEGIN_ALLOW_THREADS
+        for (Py_ssize_t i = 0; i < count; i++)
+            clone_file(&originals, &copies, paths[i].data, executable.data[i], out + i * 2 * STAT_SIZE);
+        close_folder(&originals);
+        close_folder(&copies);
+        Py_END_ALLOW_THREADS
+    }
+    PyMem_Free(paths);
+    return stats;
+}
+
 static PyMethodDef methods[] = {
     {"open_folder", open_folder, METH_VARARGS, NULL},
     {"stat_batch", stat_batch, METH_VARARGS, NULL},
     {"check_batch", check_batch, METH_VARARGS, NULL},
     {"read_batch", read_batch, METH_VARARGS, NULL},
     {"create_batch", create_batch, METH_VARARGS, NULL},
+    {"clone_batch", clone_batch, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

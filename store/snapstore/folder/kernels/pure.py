@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 
 from snapstore.folder.kernels import stats
 from snapstore.folder.kernels.stats import PROBE_HEADER, STAT
-from snapstore.objects import disk, paths
+from snapstore.objects import disk, paths, reflinks
 
 _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -51,6 +51,16 @@ def create_batch(
     """Creates files that must not exist yet, and returns their packed stats."""
     with closing(_FileOpener(root)) as opener:
         return b"".join(_create_files(opener, paths, contents, executable))
+
+
+def clone_batch(source: int, root: int, paths: tuple[bytes, ...], executable: bytes, /) -> bytes:
+    """Creates a reflink of each file of `source`. Returns for each its source's packed stat, then its own.
+
+    Both are zeros where that failed, and the new file may then be left empty.
+    """
+    with closing(_FileOpener(source)) as originals, closing(_FileOpener(root)) as copies:
+        pairs = zip(paths, executable, strict=True)
+        return b"".join([_clone(originals, copies, path, 0o777 if bit else 0o666) for path, bit in pairs])
 
 
 class _FileOpener:
@@ -113,6 +123,15 @@ def _read_exactly(opener: _FileOpener, path: bytes, expected: bytes) -> bytes | 
             os.close(fd)
     except OSError:
         return None
+
+
+def _clone(originals: _FileOpener, copies: _FileOpener, path: bytes, mode: int) -> bytes:
+    with suppress(OSError), ExitStack() as opened:
+        opened.callback(os.close, original := originals.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY))
+        opened.callback(os.close, copy := copies.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode))
+        reflinks.clone(original, copy)
+        return stats.pack(os.fstat(original)) + stats.pack(os.fstat(copy))
+    return bytes(2 * STAT.size)
 
 
 def _create_files(

@@ -4,6 +4,8 @@ import os
 import stat
 import time
 from bisect import bisect_left
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from snapstore import pause
@@ -13,6 +15,7 @@ from snapstore.folder.ignore.rules import GITIGNORE, SNAPIGNORE
 from snapstore.folder.kernels import stats
 from snapstore.folder.scan.cache_records import FolderRecord
 from snapstore.objects import paths
+from snapstore.objects.trees import TreeEntry
 
 
 class Listing(NamedTuple):
@@ -23,6 +26,8 @@ class Listing(NamedTuple):
     """The packed stat of each name, in name order."""
     ignore_files: dict[bytes, bytes | None]
     """The text of each ignore file here; None if it is no regular file, or cannot be read."""
+    inherited: Mapping[bytes, TreeEntry] = MappingProxyType({})
+    """In an overlay, the entries that show through from the layer."""
 
     def ignore_file_stats(self) -> dict[bytes, bytes]:
         """What the cache watches for the rules' sake. A failed read is never cached."""

@@ -1,6 +1,6 @@
 """What a scan is asked for, and what it finds."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from snapstore.compare.skipped import SkippedOnDisk
 from snapstore.folder.ignore.rules import RuleOptions, Rules
@@ -8,6 +8,9 @@ from snapstore.folder.permissions import Notes
 from snapstore.folder.scan.ignored_files import IgnoredFiles
 from snapstore.folder.scan.stat_cache import StatCache
 from snapstore.objects.trees import ReadTree, TreeEntry
+
+if TYPE_CHECKING:
+    from snapstore.folder.overlay import LayerTree
 
 
 class ScanRequest(NamedTuple):
@@ -32,6 +35,8 @@ class ScanRequest(NamedTuple):
     """A file that is being appended to is recorded up to a length, and not skipped as unstable."""
     trusts_watcher: bool = False
     """Never for a scan that a write to the folder, or its deletion, depends on."""
+    layer: "LayerTree | None" = None
+    """`root` is the upper folder of an overlay on this. The scan records what the overlay shows."""
 
 
 class Scan(NamedTuple):

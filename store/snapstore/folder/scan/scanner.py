@@ -6,6 +6,7 @@ above them. Reading lags behind the walk, so folders wait in a queue, children b
 
 import os
 from collections import deque
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -101,10 +102,17 @@ class _Scanner:
         self._folder_rules: dict[bytes, FolderRules] = {}
         self._skipped: list[SkippedOnDisk] = []
         self._private: dict[bytes, int] = {}
+        self._overlay = None
+        if request.layer is not None:
+            from snapstore.folder.scan.overlay_listing import OverlayLister
+
+            read_rules = not request.options.no_ignore
+            self._overlay = OverlayLister(root_fd, request.layer, request.usual_mode, read_rules=read_rules)
 
     def run(self) -> Scan:
         request = self._request
-        if self._cache is not None and not request.rehash:
+        # In an overlay, the cache only spares reading files. Each folder that the upper one has is listed.
+        if self._cache is not None and not request.rehash and self._overlay is None:
             self._work.begin("checking")
             if self._objects is not None and (watcher := _watcher_of(self._objects, request.root)):
                 self._cache.ask(watcher, is_trusted=request.trusts_watcher)
@@ -197,13 +205,18 @@ class _Scanner:
                 state.distrust()
         same_rules = cached if cached is not None and cached.details.digest == selection.digest else None
         subfolders = self._sort_entries(state, listing, selection, same_rules)
-        self._identify_files(state)
+        self._identify_files(state, listing.inherited)
+        if self._overlay is not None:
+            state.distrust()
+            subfolders = _without_untouched(state, subfolders, listing.inherited)
         if same_rules is not None and vouched:
             subfolders = self._reuse_unchanged(state, subfolders, same_rules)
         return [state, *reversed(subfolders)]
 
     def _list(self, folder: _Unvisited, cached: FolderRecord | None) -> Listing | None:
         try:
+            if self._overlay is not None:
+                return self._overlay.list(folder.path)
             read_rules = not self._request.options.no_ignore
             return list_folder(self._root_fd, folder.path, cached, read_rules=read_rules)
         except OSError as error:
@@ -282,8 +295,8 @@ class _Scanner:
             state.private = permissions.notes_for_folder(state.path, folder_mode, modes)
         return subfolders
 
-    def _identify_files(self, state: FolderState) -> None:
-        """Takes each file's id from the cache, or has the file read."""
+    def _identify_files(self, state: FolderState, inherited: Mapping[bytes, TreeEntry]) -> None:
+        """Takes each file's id from the layer or the cache, or has the file read."""
         known = state.cached.files() if state.cached else {}
         if (since := self._request.reread_since_ns) is not None:
             known = {
@@ -294,7 +307,9 @@ class _Scanner:
         hits, outdated = [], []
         for file in state.files:
             cached_stat, id = known.get(file.name, (None, None))
-            if cached_stat == file.stat:
+            if file.name in inherited:
+                file.id = inherited[file.name].id
+            elif cached_stat == file.stat:
                 file.id = id
                 hits.append(id or b"")
             elif id is not None and cached_stat != stats.UNTRUSTED:
@@ -308,7 +323,7 @@ class _Scanner:
             if tree is None or not self._objects.has_tree(tree):
                 missing = self._objects.missing(keys.BLOB, hits)
         for file in state.files:
-            if file.id is None or file.id in missing:
+            if file.id is None or (file.id in missing and file.name not in inherited):
                 self._reader.request(paths.join(state.path, file.name), file)
         self._work.advance(files=len(hits))
 
@@ -380,6 +395,19 @@ def _watcher_of(objects: ObjectStore, root: bytes) -> "WatcherClient | None":
 
             return WatcherClient(path, root)
     return None
+
+
+def _without_untouched(
+    state: FolderState, subfolders: list[_Unvisited], inherited: Mapping[bytes, TreeEntry]
+) -> list[_Unvisited]:
+    """Takes over the layer's folders that are tracked as they are, since no rule can apply in them."""
+    to_enter = []
+    for folder in subfolders:
+        if folder.tracked is not None and inherited.get(folder.tracked.name) == folder.tracked:
+            state.subfolders.append(Subfolder(folder.tracked.name, folder.tracked, forced=False))
+        else:
+            to_enter.append(folder)
+    return to_enter
 
 
 def _earlier_decisions(record: FolderRecord | None) -> dict[tuple[bytes, bool], SkipReason | None]:

@@ -24,7 +24,7 @@ def with_tracked_files(
         )
         only_those = ScanRequest(
             request.root, RuleOptions(exclude=(b"*",)), names, read_tree=memory.read, list_ignored=True
-        )
+        )._replace(layer=request.layer)
         found = _joined(found, scan(only_those), ingest)
     if request.list_ignored:
         return found

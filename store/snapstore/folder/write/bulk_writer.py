@@ -6,17 +6,19 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import NamedTuple
 
 from snapstore import pause
 from snapstore.errors import MachineError, damaged, from_os_error
 from snapstore.folder import kernels
 from snapstore.folder.kernels import stats
 from snapstore.folder.scan.stat_cache import StatCache
+from snapstore.folder.write.removal import remove_path
 from snapstore.objects import disk, paths
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import LARGEST_UNCHUNKED
 from snapstore.objects.object_store import ObjectStore
-from snapstore.objects.trees import Kind, TreeEntry, children
+from snapstore.objects.trees import REGULAR_KINDS, Kind, TreeEntry, children
 from snapstore.work import Pipeline, Work
 
 _BATCH_BYTES = 4 << 20
@@ -55,12 +57,26 @@ def write_blob(blobs: BlobReader, id: bytes, fd: int, work: Work) -> None:
         work.advance(size=len(piece))
 
 
+class CloneSource(NamedTuple):
+    """A folder on the same file system that held `tree` when its own mtime was set."""
+
+    folder: bytes
+    tree: TreeEntry
+
+
 class BulkWriter:
     """The caller holds the store's lock. Seeds `cache`, if given, with the files that it writes."""
 
     def __init__(
-        self, objects: ObjectStore, root: bytes, root_fd: int, work: Work, cache: StatCache | None
+        self,
+        objects: ObjectStore,
+        root: bytes,
+        root_fd: int,
+        work: Work,
+        cache: StatCache | None,
+        source: CloneSource | None = None,
     ) -> None:
+        """When the whole root is added, a file that `source` has at the same path is reflinked from there."""
         self._objects = objects
         self._blobs = BlobReader(objects)
         self._root = root
@@ -71,6 +87,9 @@ class BulkWriter:
         self._batch: list[tuple[bytes, TreeEntry]] = []
         self._prefetched: list[tuple[bytes, TreeEntry]] = []
         self._batch_bytes = 0
+        self._source = source
+        self._source_fd = -1 if source is None else os.open(source.folder, os.O_RDONLY | os.O_DIRECTORY)
+        self._clones: list[tuple[bytes, TreeEntry]] = []
         self._folder = b""
         self._folder_files: dict[bytes, tuple[bytes, bytes]] = {}
         self._last_write = 0
@@ -79,19 +98,27 @@ class BulkWriter:
 
     def add(self, path: bytes, entry: TreeEntry) -> None:
         """Creates `entry`, with all below it, at `path`. The root itself exists already."""
-        pending = [(path, entry)]
+        if path:
+            with self._explained():
+                self._create(path, entry)
+        if entry.kind is Kind.DIRECTORY:
+            self.add_below(path, entry)
+
+    def add_below(self, path: bytes, directory: TreeEntry) -> None:
+        """Fills the folder that is at `path`."""
         with self._explained():
+            twin = self._source.tree if self._source and not path else None
+            pending = self._add_files_in(path, directory, twin)
             while pending:
-                path, entry = pending.pop()
-                if path:
-                    self._create(path, entry)
-                if entry.kind is Kind.DIRECTORY:
-                    pending += self._add_files_in(path, entry)
+                path, directory, twin = pending.pop()
+                self._create(path, directory)
+                pending += self._add_files_in(path, directory, twin)
 
     def finish(self) -> None:
         with self._explained():
             while self._batch or self._prefetched:
                 self._submit()
+            self._submit_clones()
             self._pipeline.drain()
         self._seed_folder()
         if self._cache is not None:
@@ -100,17 +127,58 @@ class BulkWriter:
 
     def close(self) -> None:
         self._pipeline.abandon()
+        if self._source is not None:
+            os.close(self._source_fd)
 
-    def _add_files_in(self, folder: bytes, directory: TreeEntry) -> list[tuple[bytes, TreeEntry]]:
-        """Goes in the scanner's order, which is that of the frames. Returns the subfolders, last first."""
+    def _add_files_in(
+        self, folder: bytes, directory: TreeEntry, twin: TreeEntry | None
+    ) -> list[tuple[bytes, TreeEntry, TreeEntry | None]]:
+        """Goes in the scanner's order, which is that of the frames. Returns the subfolders, last first.
+
+        `twin` is what the source of clones has at that path.
+        """
+        entries = children(self._objects.read_tree, directory)
+        is_same = twin is not None and twin.id == directory.id
+        twins = {e.name: e for e in (entries if is_same else children(self._objects.read_tree, twin))}
         subfolders = []
-        for entry in children(self._objects.read_tree, directory):
+        for entry in entries:
             path = paths.join(folder, entry.name)
             if entry.kind is Kind.DIRECTORY:
-                subfolders.append((path, entry))
+                subfolders.append((path, entry, twins.get(entry.name)))
+            elif twins and entry.size and entry.kind in REGULAR_KINDS and twins.get(entry.name) == entry:
+                check_writable_name(path, entry.name)
+                self._clones.append((path, entry))
+                if len(self._clones) >= _BATCH_FILES:
+                    self._submit_clones()
             else:
                 self._create(path, entry)
         return sorted(subfolders, key=lambda item: item[0], reverse=True)
+
+    def _submit_clones(self) -> None:
+        batch, self._clones = self._clones, []
+        if batch:
+            clone = partial(
+                kernels.clone_batch,
+                self._source_fd,
+                self._root_fd,
+                tuple(path for path, _ in batch),
+                bytes(entry.kind is Kind.EXECUTABLE for _, entry in batch),
+            )
+            self._pipeline.put(clone, partial(self._absorb_clones, batch))
+            pause.point("fill.batch")
+
+    def _absorb_clones(self, batch: list[tuple[bytes, TreeEntry]], packed: bytes) -> None:
+        """A file that could not be cloned, or whose source has been changed, is written from the store."""
+        sealed_ns, pairs, made = os.fstat(self._source_fd).st_mtime_ns, stats.split(packed), []
+        for (path, entry), source, copy in zip(batch, pairs[::2], pairs[1::2], strict=True):
+            mode, size, _, mtime, _ = stats.STAT.unpack(source)
+            if mode and size == entry.size and mtime <= sealed_ns:
+                made.append(copy)
+                self._work.advance(size=size)
+            else:
+                remove_path(self._root_fd, path)
+                made.append(self._write_alone(path, entry))
+        self._absorb(batch, {}, b"".join(made))
 
     def _create(self, path: bytes, entry: TreeEntry) -> None:
         check_writable_name(path, entry.name)

@@ -11,7 +11,7 @@ from snapstore.folder import kernels
 from snapstore.folder.kernels.system_calls import flush_file_system
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.stat_cache import StatCache
-from snapstore.folder.write.bulk_writer import BulkWriter
+from snapstore.folder.write.bulk_writer import BulkWriter, CloneSource
 from snapstore.folder.write.folder_target import keeps_modes
 from snapstore.folder.write.removal import remove_path
 from snapstore.objects import paths
@@ -48,6 +48,7 @@ def check_out(
     *,
     sync: bool,
     private: Iterable[tuple[bytes, int]] = (),
+    source: CloneSource | None = None,
 ) -> BulkWriter:
     """`target` is a canonical path, and `private` has bits by path. The caller holds the store's lock."""
     check_target(target)
@@ -63,7 +64,7 @@ def check_out(
         try:
             with (
                 _keeping_private(target, root_fd, list(private)),
-                closing(BulkWriter(objects, target, root_fd, work, cache)) as writer,
+                closing(BulkWriter(objects, target, root_fd, work, cache, source)) as writer,
             ):
                 writer.add(b"", root)
                 writer.finish()

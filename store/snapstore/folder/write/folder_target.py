@@ -88,13 +88,16 @@ class FolderTarget:
         # Going by the listing keeps `foo` from being taken for `Foo` where case is folded.
         if name not in self._listings.get(folder, ()):
             return None
-        state = observe(self._root_fd, self._reader, path)
+        state = self._observe(path)
         if is_folder(state):
             try:
                 self._listings[path] = self._list(path)
             except OSError:
                 return _UNREADABLE
         return state
+
+    def _observe(self, path: bytes) -> State | None:
+        return observe(self._root_fd, self._reader, path)
 
     def _list(self, path: bytes) -> frozenset[bytes]:
         with kernels.folder_below(self._root_fd, path) as folder:

@@ -1,7 +1,6 @@
 """Copies ignored paths into a workspace, by reflink where that works, and keeps such copies up to date."""
 
 import errno
-import fcntl
 import os
 import shutil
 import stat
@@ -14,13 +13,12 @@ from snapstore.folder import dependencies, kernels
 from snapstore.folder.kernels import stats
 from snapstore.folder.redirect import Redirect
 from snapstore.folder.write.removal import remove_path
-from snapstore.objects import paths
+from snapstore.objects import paths, reflinks
 from snapstore.work import Work
 
 Stamps: TypeAlias = dict[bytes, bytes]
 """For each copied file or link, the packed stat of the original and then that of the copy."""
 
-_FICLONE = 0x40049409
 _LARGEST_REDIRECTED = 16 << 20
 _HEAD_BYTES = 4096
 
@@ -135,7 +133,7 @@ class FileCopier:
         if self._may_clone:
             with open(source, "rb", buffering=0) as old, open(target, "xb", buffering=0) as new:
                 try:
-                    fcntl.ioctl(new, _FICLONE, old.fileno())
+                    reflinks.clone(old.fileno(), new.fileno())
                 except OSError:
                     self._may_clone = False
                 else:

@@ -1,4 +1,7 @@
-"""Brings a used workspace to a new base by writing only the differences."""
+"""Brings a used workspace to a new base by writing only the differences.
+
+With a `layer`, the workspace is the upper folder of an overlay on it.
+"""
 
 import os
 from collections.abc import Iterable
@@ -7,17 +10,19 @@ from typing import NamedTuple
 
 from snapstore.compare.edits import Edit, edited_tree, is_folder
 from snapstore.compare.skipped import SkippedOnDisk, SkipReason
-from snapstore.compare.tree_diff import Difference, differences
+from snapstore.compare.tree_diff import differences
 from snapstore.folder import kernels
 from snapstore.folder.ignore.rules import RuleBook, Rules
+from snapstore.folder.overlay import LayerTree
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.request import Scan
 from snapstore.folder.scan.stat_cache import StatCache
 from snapstore.folder.write.bulk_writer import BulkWriter
 from snapstore.folder.write.removal import remove_path
+from snapstore.folder.write.upper_folder import UpperFolder
 from snapstore.objects import paths, trees
 from snapstore.objects.object_store import ObjectStore
-from snapstore.objects.trees import Kind, MemoryTrees, TreeEntry
+from snapstore.objects.trees import Kind, MemoryTrees, ReadTree, TreeEntry
 from snapstore.work import Work
 
 _IGNORED_AT_THE_START = (SkipReason.IGNORED, SkipReason.RULE_LIFTED)
@@ -35,7 +40,13 @@ class Leftovers(NamedTuple):
 
 
 def reset_folder(
-    objects: ObjectStore, workspace: bytes, found: Scan, base: TreeEntry, leftovers: Leftovers, work: Work
+    objects: ObjectStore,
+    workspace: bytes,
+    layer: LayerTree | None,
+    found: Scan,
+    base: TreeEntry,
+    leftovers: Leftovers,
+    work: Work,
 ) -> tuple[int, list[bytes]]:
     """Returns how many files it wrote, and the ignored paths that it kept.
 
@@ -48,16 +59,19 @@ def reset_folder(
     present = edited_tree(memory.read, found.root, dict.fromkeys(doomed), memory.add_tree)
     with open_root(workspace) as root_fd:
         _reset_permissions(root_fd, skipped, usual_mode(workspace))
+        upper = None if layer is None else UpperFolder(root_fd, layer)
         for path in doomed:
-            remove_path(root_fd, path)
-        _prune_emptied(root_fd, doomed, memory, present)
-    changes = differences(memory.read, present, objects.read_tree, base)
+            _remove(root_fd, upper, path)
+        _prune_emptied(root_fd, upper, doomed, memory, present)
+    written_files = write_differences(objects, workspace, layer, memory.read, present, base, work)
     removed = set(doomed)
     ignored = (item.path for item in skipped if item.reason in _IGNORED_AT_THE_START)
-    return _write_differences(objects, workspace, changes, work), [p for p in ignored if p not in removed]
+    return written_files, [p for p in ignored if p not in removed]
 
 
-def write_steps(objects: ObjectStore, workspace: bytes, steps: list[Edit], work: Work) -> int:
+def write_steps(
+    objects: ObjectStore, workspace: bytes, layer: LayerTree | None, steps: list[Edit], work: Work
+) -> int:
     """Carries out a plan that was just made against the workspace. Returns how many files it wrote."""
     additions = []
     for step in steps:
@@ -66,24 +80,48 @@ def write_steps(objects: ObjectStore, workspace: bytes, steps: list[Edit], work:
             additions.append((step.path, trees.build_tree(name, [])[0]))
         elif step.new is not None and step.new.kind is not None:
             additions.append((step.path, TreeEntry(name, step.new.kind, step.new.id, step.new.size)))
-    return _write(objects, workspace, [step.path for step in reversed(steps) if step.old], additions, work)
+    removals = [step.path for step in reversed(steps) if step.old]
+    return _write(objects, workspace, layer, removals, additions, work)
 
 
-def _write_differences(
-    objects: ObjectStore, workspace: bytes, changes: Iterable[Difference], work: Work
+def write_differences(
+    objects: ObjectStore,
+    workspace: bytes,
+    layer: LayerTree | None,
+    read_present: ReadTree,
+    present: TreeEntry,
+    wanted: TreeEntry,
+    work: Work,
 ) -> int:
     replaced: set[bytes] = set()
     additions = []
-    for path, _, new in changes:
+    for path, _, new in differences(read_present, present, objects.read_tree, wanted):
         if replaced.isdisjoint(paths.parents(path)):
             replaced.add(path)
             additions += [] if new is None else [(path, new)]
-    return _write(objects, workspace, replaced, additions, work)
+    return _write(objects, workspace, layer, replaced, additions, work)
+
+
+def copy_up(
+    objects: ObjectStore, workspace: bytes, layer: LayerTree, wanted: list[bytes], work: Work
+) -> None:
+    """Gives the upper folder its own copy of those of the paths that only the layer has."""
+    additions = []
+    with open_root(workspace) as root_fd:
+        upper = UpperFolder(root_fd, layer)
+        for path in wanted:
+            state = upper.state_below(path) if upper.mode_of(path) is None else None
+            if is_folder(state):
+                upper.make_folders(path)
+            elif state is not None and state.kind is not None:
+                additions.append((path, TreeEntry(paths.split(path)[1], state.kind, state.id, state.size)))
+    _write(objects, workspace, layer, (), additions, work)
 
 
 def _write(
     objects: ObjectStore,
     workspace: bytes,
+    layer: LayerTree | None,
     removals: Iterable[bytes],
     additions: list[tuple[bytes, TreeEntry]],
     work: Work,
@@ -94,13 +132,27 @@ def _write(
         open_root(workspace) as root_fd,
         closing(BulkWriter(objects, workspace, root_fd, work, cache)) as writer,
     ):
+        upper = None if layer is None else UpperFolder(root_fd, layer)
         for path in removals:
-            remove_path(root_fd, path)
+            _remove(root_fd, upper, path)
         for path, entry in additions:
+            if upper is not None and entry.kind is Kind.DIRECTORY:
+                upper.make_folders(path)
+                writer.add_below(path, entry)
+                continue
+            if upper is not None and entry.kind is not Kind.UNREADABLE:
+                upper.make_room(path)
             writer.add(path, entry)
         writer.finish()
     cache.save_seeds()
     return writer.written_files
+
+
+def _remove(root_fd: int, upper: UpperFolder | None, path: bytes) -> None:
+    if upper is None:
+        remove_path(root_fd, path)
+    else:
+        upper.remove(path)
 
 
 def usual_mode(workspace: bytes) -> int:
@@ -126,11 +178,17 @@ def _reset_permissions(root_fd: int, skipped: list[SkippedOnDisk], folder_mode: 
                 os.chmod(name, folder_mode if executable else folder_mode & 0o666, dir_fd=folder)
 
 
-def _prune_emptied(root_fd: int, removed: list[bytes], memory: MemoryTrees, present: TreeEntry) -> None:
+def _prune_emptied(
+    root_fd: int, upper: UpperFolder | None, removed: list[bytes], memory: MemoryTrees, present: TreeEntry
+) -> None:
     """A folder that held only leftovers was not recorded. Empty, it would pass for the new run's work."""
     for path in sorted({folder for gone in removed for folder in paths.parents(gone)}, reverse=True):
         entry = trees.find(memory.read, present, path)
         if entry is None or entry.kind is not Kind.DIRECTORY:
             parent, name = paths.split(path)
-            with suppress(OSError), kernels.folder_below(root_fd, parent) as folder:
-                os.rmdir(name, dir_fd=folder)
+            with suppress(OSError):
+                if upper is None:
+                    with kernels.folder_below(root_fd, parent) as folder:
+                        os.rmdir(name, dir_fd=folder)
+                elif entry is None and not upper.names_in(path):
+                    upper.remove(path)

@@ -32,7 +32,7 @@ T = TypeVar("T")
 TYPES_BY_STRICTNESS: tuple[SandboxType, ...] = get_args(SandboxType)
 
 _FLAGS = {"network.mode": "--network", "home_copy": "--home-copy"}
-_WORKSPACE_KEYS = ("dev", "deps", "git", "tracked", "with", "setup")
+_WORKSPACE_KEYS = ("dev", "deps", "git", "tracked", "with", "setup", "copy")
 _ALLOW_HOST = Origin("flags", key="--allow-host")
 
 
@@ -170,6 +170,7 @@ class _Merge:
             tracked=self._switch("tracked") or git,
             with_paths=self._united("with", lambda level: level.with_paths),
             setup=self._chosen("setup", lambda level: level.setup) or Sourced(""),
+            copy=self._chosen("copy", lambda level: level.copy) or Sourced("auto"),
         )
 
     def _switch(self, *keys: str) -> Sourced[bool] | None:

@@ -5,6 +5,7 @@ from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from snapstore.sandbox.policy.hosts import Gate
 from snapstore.sandbox.policy.schema import (
+    CopyChoice,
     Isolation,
     NetworkMode,
     ProviderName,
@@ -98,6 +99,7 @@ class WorkspacePolicy(NamedTuple):
     tracked: Sourced[bool] = Sourced(False)
     with_paths: tuple[Sourced[str], ...] = ()
     setup: Sourced[str] = Sourced("")
+    copy: Sourced[CopyChoice] = Sourced("auto")
 
 
 class Policy(NamedTuple):

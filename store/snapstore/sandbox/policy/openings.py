@@ -45,6 +45,8 @@ def workspace_openings(workspace: WorkspacePolicy, without: WorkspacePolicy) -> 
             yield Sourced(f"get the ignored path {path}", origin)
     if workspace.setup.value and workspace.setup.value != without.setup.value:
         yield Sourced(f"start with the setup command `{workspace.setup.value}`", workspace.setup.origin)
+    if workspace.copy.value in ("reflink", "overlay") and workspace.copy.value != without.copy.value:
+        yield Sourced(f"work in a workspace that is made by {workspace.copy.value}", workspace.copy.origin)
 
 
 def _weaker_choices(policy: Policy, without: Policy) -> Iterator[Sourced[str]]:

@@ -10,6 +10,7 @@ from snapstore.sandbox.typed_files import checked_by
 
 ProviderName: TypeAlias = Literal["local", "bwrap", "docker", "daytona"]
 Isolation: TypeAlias = Literal["reuse", "fresh"]
+CopyChoice: TypeAlias = Literal["auto", "plain", "reflink", "overlay"]
 NetworkMode: TypeAlias = Literal["allow_all", "block", "cidr_allow_list"]
 SandboxType: TypeAlias = Literal["workspace_readonly", "workspace_readwrite", "insecure_none"]
 
@@ -57,6 +58,7 @@ class WorkspaceSettings(Struct, frozen=True):
     tracked: bool | None = None
     with_paths: list[PathText] = field(default_factory=list, name="with")
     setup: str | None = None
+    copy: CopyChoice | None = None
 
 
 class Agent(WorkspaceSettings, frozen=True):
@@ -129,3 +131,4 @@ class SandboxOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     tracked: bool | None = None
     with_paths: list[PathText] = field(default_factory=list, name="with")
     setup: str | None = None
+    copy: CopyChoice | None = None

@@ -16,6 +16,7 @@ from snapstore.sandbox.providers import (
     installations,
     mount_points,
     mounts,
+    overlays,
     package_managers,
 )
 from snapstore.sandbox.providers.interface import SANDBOX_ROOT, Ended, Job, SandboxPaths, network_summary
@@ -97,7 +98,7 @@ class Bubblewrap:
         options += [] if job.policy.network.is_open else ["--unshare-net"]
         for name, value in variables.items():
             options += ["--setenv", name, value]
-        with mount_points.prepared(planned):
+        with mount_points.prepared(planned, job.paths.overlays):
             return bubblewrap_process.run(self._program, options, job)
 
 
@@ -126,8 +127,9 @@ def _variables(job: Job, workspace: str) -> dict[str, str]:
 def _needed_paths(job: Job, search_path: str) -> list[str]:
     paths, name = job.paths, job.launch.command[0]
     folder = os.path.join(paths.workspace, job.launch.folder)
+    layers = [item.lower for item in paths.overlays if item.upper == paths.workspace]
     needed = installations.Installations(
-        search_path, loading.home(), paths.workspace, partial(_on_host, paths)
+        search_path, loading.home(), [paths.workspace, *layers], partial(_on_host, paths)
     )
     needed.add_search_path()
     for path in paths.lent:
@@ -150,17 +152,14 @@ def _needed_paths(job: Job, search_path: str) -> list[str]:
 
 def _on_host(paths: SandboxPaths, path: str) -> str:
     """The file that the sandbox will find at `path`, with the workspace and its overlays in place."""
-    if not paths.at_project_path:
+    if not (paths.at_project_path or paths.overlays):
         return path
     path = os.path.normpath(path)
-    for spelling in (paths.places.project, *paths.other_spellings):
+    for spelling in (paths.places.project, *paths.other_spellings) if paths.at_project_path else ():
         if is_within(path, spelling):
             path = paths.workspace + path.removeprefix(spelling)
             break
-    for lower, upper, _ in paths.overlays:
-        if is_within(path, upper) and not os.path.lexists(path):
-            return lower + path.removeprefix(upper)
-    return path
+    return overlays.on_host(paths.overlays, path)
 
 
 def _mount_options(planned: dict[str, Mount]) -> Iterator[str]:

@@ -34,8 +34,10 @@ def interpreter_of(program: str) -> list[str]:
 class Installations:
     """Gathers paths. Nothing that the workspace says makes it take more than a recognised installation."""
 
-    def __init__(self, search_path: str, home: str, workspace: str, on_host: Callable[[str], str]) -> None:
-        """`on_host` gives the file that the sandbox will find at a path."""
+    def __init__(
+        self, search_path: str, home: str, workspace: list[str], on_host: Callable[[str], str]
+    ) -> None:
+        """`workspace` are the folders that hold its files. `on_host` gives the one that a path will show."""
         self._on_host = on_host
         self._search_path = search_path
         self._shared_prefixes = {os.path.realpath(os.path.join(home, part)) for part in ("", ".local")} | {
@@ -74,7 +76,7 @@ class Installations:
         """Returns whether what the file leads to is still the user's choice, rather than the workspace's."""
         for hop in _link_hops(path):
             real = os.path.realpath(os.path.dirname(hop))
-            if is_within(real, self._workspace) or is_within(self._on_host(real), self._workspace):
+            if any(is_within(each, top) for each in (real, self._on_host(real)) for top in self._workspace):
                 is_trusted = False
             elif not self._add_installation_of(os.path.dirname(hop), is_trusted=is_trusted) and is_trusted:
                 self.paths.append(hop)

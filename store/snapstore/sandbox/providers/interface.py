@@ -44,6 +44,7 @@ class SandboxPaths(NamedTuple):
     at_project_path: bool = False
     """The workspace is also mounted at the project's own path, and the command starts there."""
     overlays: tuple[Overlay, ...] = ()
+    """Outermost first."""
     lent: tuple[str, ...] = ()
     """Paths of the workspace."""
     other_spellings: tuple[str, ...] = ()

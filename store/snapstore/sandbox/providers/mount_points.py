@@ -3,44 +3,56 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from snapstore.errors import InputError
+from snapstore.sandbox.providers.interface import Overlay
 from snapstore.sandbox.providers.mounts import Mount, innermost
+from snapstore.sandbox.providers.overlays import on_host
 
 
 @contextmanager
-def prepared(mounts: dict[str, Mount]) -> Iterator[None]:
+def prepared(mounts: dict[str, Mount], overlays: Sequence[Overlay]) -> Iterator[None]:
     """bubblewrap would make them itself, but leave them behind, and follow a link that is in the way."""
     made: list[str] = []
+    shown_at = partial(on_host, overlays, most_links=0)
     try:
         for place, mount in mounts.items():
             outer_place = innermost(mounts, os.path.dirname(place))
             if outer_place is not None and mounts[outer_place].kind == "bind":
-                is_folder = mount.kind == "empty" or os.path.isdir(mount.source)
-                _make(mounts[outer_place].source, os.path.relpath(place, outer_place), is_folder, made)
+                is_folder = mount.kind == "empty" or os.path.isdir(shown_at(mount.source))
+                below = os.path.relpath(place, outer_place)
+                _make(mounts[outer_place].source, below, is_folder, shown_at, made)
         yield
     finally:
         for path in reversed(made):
             _remove_if_unused(path)
 
 
-def _make(root: str, below: str, is_folder: bool, made: list[str]) -> None:
+def _make(root: str, below: str, is_folder: bool, shown_at: Callable[[str], str], made: list[str]) -> None:
     path = root
     parts = below.split("/")
     for number, part in enumerate(parts, 1):
         path = os.path.join(path, part)
         wants_folder = is_folder or number < len(parts)
-        if not os.path.lexists(path):
+        shown = shown_at(path)
+        if not (os.path.lexists(shown) or os.path.lexists(path)):
+            # In an overlay, the folders above it may so far be only in the layer.
+            os.makedirs(os.path.dirname(path), exist_ok=True)
             if wants_folder:
                 os.mkdir(path)
             else:
                 os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666))
             made.append(path)
-        elif os.path.islink(path) or os.path.isdir(path) != wants_folder:
+        elif os.path.islink(shown) or not (os.path.isdir if wants_folder else _is_file)(shown):
             message = f"cannot mount a path at {below}, since {path} is in the way"
             raise InputError("unenforceable", message, "remove that, or name the path as an absolute one")
+
+
+def _is_file(path: str) -> bool:
+    return os.path.exists(path) and not os.path.isdir(path)
 
 
 def _remove_if_unused(path: str) -> None:

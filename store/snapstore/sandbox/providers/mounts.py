@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
@@ -11,6 +11,7 @@ from snapstore.errors import InputError
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.loading import Places
 from snapstore.sandbox.policy.model import Grant, Policy, is_within
+from snapstore.sandbox.providers import overlays
 from snapstore.sandbox.providers.interface import SANDBOX_ROOT, SandboxPaths
 
 BUILD_CACHE = "/var/cache/sandbox"
@@ -217,12 +218,16 @@ class _Planner:
     def _protect(self, top: str, path: str) -> None:
         source, place = os.path.join(self._paths.workspace, path), os.path.join(top, path)
         # Through a link that an earlier command left, the mount would bring in a host path.
-        is_plain = os.path.realpath(source) == source and os.path.exists(source)
-        if is_plain and innermost(self._mounts, place) == top:
+        if self._is_plain(source, os.path.exists) and innermost(self._mounts, place) == top:
             self._mounts[place] = Mount("bind", source)
             # It stays read-only when a folder above it is renamed, unless that folder's name is what counts.
             if is_protected(os.fsencode(os.path.basename(path))):
                 self._movable.add(place)
+
+    def _is_plain(self, source: str, exists: Callable[[str], bool]) -> bool:
+        """Whether it exists once the overlays are mounted, with no link on the way."""
+        shown = overlays.on_host(self._paths.overlays, source, most_links=0)
+        return exists(shown) and os.path.realpath(shown) == shown
 
     def add_lent(self, scratch: Iterable[str]) -> None:
         paths, mounts = self._paths, self._mounts
@@ -263,7 +268,7 @@ class _Planner:
             source = os.path.join(outer.source, os.path.relpath(folder, outer_place))
             if folder == outer_place:
                 return
-            if os.path.isdir(source) and os.path.realpath(source) == source:
+            if self._is_plain(source, os.path.isdir):
                 self._mounts[folder] = outer._replace(source=source)
 
 

@@ -26,15 +26,19 @@ def main() -> None:
     ):
         with open(f"/proc/self/{name}", "w") as file:
             file.write(text)
+    # Descriptors spare the escaping of commas and colons in the options. All are opened first, since an
+    # overlay hides the upper folders of those that lie within it.
+    opened = [
+        b"/proc/self/fd/%d" % os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        for folder in folders
+    ]
     for start in range(0, len(folders), 3):
-        # Descriptors spare the escaping of commas and colons in the options.
-        lower, upper, work = (
-            b"/proc/self/fd/%d" % os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-            for folder in folders[start : start + 3]
-        )
         # Without `volatile`, the end of the sandbox would wait for the whole file system to be flushed.
-        options = b"userxattr,volatile,lowerdir=%s,upperdir=%s,workdir=%s" % (lower, upper, work)
-        _check(libc.mount(b"overlay", upper, b"overlay", ctypes.c_ulong(_MS_NOSUID | _MS_NODEV), options))
+        # With an index, one upper folder could not lie in another.
+        options = b"userxattr,volatile,index=off,lowerdir=%s,upperdir=%s,workdir=%s"
+        options %= tuple(opened[start : start + 3])
+        flags = ctypes.c_ulong(_MS_NOSUID | _MS_NODEV)
+        _check(libc.mount(b"overlay", folders[start + 1], b"overlay", flags, options))
         # The kernel falls back to a read-only mount if it cannot use the work folder.
         if os.statvfs(folders[start + 1]).f_flag & os.ST_RDONLY:
             sys.exit("cannot mount an overlay: it would be read-only")

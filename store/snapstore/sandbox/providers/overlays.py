@@ -1,6 +1,7 @@
-"""Overlays for lent folders. They are mounted before bubblewrap starts, so any version of it will do."""
+"""Overlays for workspaces and lent folders. They are mounted before bubblewrap, so any version will do."""
 
 import os
+import stat
 import subprocess
 import sys
 import tempfile
@@ -8,11 +9,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from snapstore.folder.overlay import is_opaque, is_whiteout
 from snapstore.folder.roots import open_root
 from snapstore.folder.write.removal import remove_path
+from snapstore.sandbox.policy.model import is_within
 from snapstore.sandbox.providers.interface import Overlay
 
 _MOUNTER = os.path.join(os.path.dirname(__file__), "overlay_mounter.py")
+_MOST_LINKS = 40
 
 
 class Mounter(NamedTuple):
@@ -37,11 +41,54 @@ def mounting(overlays: Sequence[Overlay]) -> Iterator[Mounter]:
         yield Mounter([sys.executable, "-I", "-S", _MOUNTER, str(listed.fileno())], [listed.fileno()])
 
 
-def can_mount(overlays: Sequence[Overlay]) -> bool:
-    """The kernel, the file systems and the rules for user namespaces may each refuse."""
+def problem(overlays: Sequence[Overlay]) -> str | None:
+    """Why they cannot be mounted. The kernel, a file system or the rules for namespaces may refuse."""
     with mounting(overlays) as (mounter, descriptors):
         trial = subprocess.run(mounter, stdin=subprocess.DEVNULL, capture_output=True, pass_fds=descriptors)
-    return trial.returncode == 0
+    return os.fsdecode(trial.stderr).strip().rpartition("\n")[2] if trial.returncode else None
+
+
+def on_host(overlays: Sequence[Overlay], path: str, most_links: int = _MOST_LINKS) -> str:
+    """The file that will show at the normalised `path` once the overlays are mounted, outermost first.
+
+    It follows links that stay below an overlay. Any other link is part of the answer.
+    """
+    covering = [each for each in overlays if is_within(path, each.upper)]
+    if not covering or path == covering[-1].upper:
+        return path
+    lower: str | None
+    lower, upper, _ = covering[-1]
+    shown, names = upper, os.path.relpath(path, upper).split("/")
+    while names:
+        name = names.pop(0)
+        upper, lower = os.path.join(upper, name), lower and os.path.join(lower, name)
+        shown, mode = upper, _mode_of(upper)
+        if mode is None:
+            shown = lower or upper
+        elif is_whiteout(mode):
+            # Nothing exists below a device.
+            return os.path.join(upper, name)
+        elif not (lower and stat.S_ISDIR(mode) and stat.S_ISDIR(_mode_of(lower) or 0) and _is_merged(upper)):
+            lower = None
+        if most_links and os.path.islink(shown):
+            target = os.path.normpath(os.path.join(os.path.dirname(upper), os.readlink(shown), *names))
+            if is_within(target, covering[0].upper):
+                return on_host(overlays, target, most_links - 1)
+    return shown
+
+
+def _mode_of(path: str) -> int | None:
+    try:
+        return os.lstat(path).st_mode
+    except OSError:
+        return None
+
+
+def _is_merged(upper: str) -> bool:
+    try:
+        return not is_opaque(upper)
+    except OSError:
+        return False
 
 
 def _remove(folder: str) -> None:

@@ -1,0 +1,59 @@
+"""What the upper folder of an overlay means, given the layer below it.
+
+A name that the upper folder lacks shows the layer's entry. A deleted name is a whiteout, which is a character
+device. A folder that is marked opaque hides the layer's folder of that name; any other is merged with it.
+"""
+
+import errno
+import os
+import stat
+import sys
+from collections.abc import Callable
+from typing import NamedTuple
+
+from snapstore.objects.trees import Kind, ReadTree, TreeEntry, children
+
+_OPAQUE = "user.overlay.opaque"
+_ORIGIN = "user.overlay.origin"
+
+
+class LayerTree(NamedTuple):
+    """A layer as its stored tree describes it, so that nothing needs to be read from the layer's folder."""
+
+    root: TreeEntry
+    read_tree: ReadTree
+    read_blob: Callable[[bytes], bytes]
+
+    def entries_in(self, folder: TreeEntry | None) -> dict[bytes, TreeEntry]:
+        listed = children(self.read_tree, folder)
+        return {entry.name: entry for entry in listed if entry.kind is not Kind.UNREADABLE}
+
+
+def is_whiteout(mode: int) -> bool:
+    # A sandbox has no right to make a real device.
+    return stat.S_ISCHR(mode)
+
+
+def make_whiteout(folder: int, name: bytes) -> None:
+    os.mknod(name, stat.S_IFCHR, 0, dir_fd=folder)
+
+
+def is_opaque(folder: int | str) -> bool:
+    assert sys.platform == "linux"
+    try:
+        return os.getxattr(folder, _OPAQUE) == b"y"
+    except OSError as error:
+        if error.errno != errno.ENODATA:
+            raise
+        return False
+
+
+def make_opaque(folder: int | str) -> None:
+    assert sys.platform == "linux"
+    os.setxattr(folder, _OPAQUE, b"y")
+
+
+def make_merged(folder: int) -> None:
+    """Otherwise the kernel marks it at the first look, and `tar` would see its parent's ctime change."""
+    assert sys.platform == "linux"
+    os.setxattr(folder, _ORIGIN, b"")

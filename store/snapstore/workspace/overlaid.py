@@ -1,0 +1,113 @@
+"""A pooled workspace that is an overlay on a layer. Its folder is the upper one, with only the changes."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+from snapstore.errors import InputError, MachineError
+from snapstore.folder import overlay
+from snapstore.folder.overlay import LayerTree
+from snapstore.folder.roots import open_root
+from snapstore.folder.scan.request import ScanRequest
+from snapstore.folder.write.checkout import set_permissions
+from snapstore.folder.write.reset import copy_up, usual_mode, write_differences
+from snapstore.folder.write.upper_folder import UpperFolder
+from snapstore.objects import paths as tree_paths
+from snapstore.objects.blobs import BlobReader
+from snapstore.sandbox.process.supervision import Launch
+from snapstore.sandbox.providers import overlays
+from snapstore.sandbox.providers.interface import Overlay, SandboxPaths
+from snapstore.sandbox.resolution import Resolution
+from snapstore.work import Work
+from snapstore.workspace import layers, locations
+from snapstore.workspace.pool import IdleWorkspace
+from snapstore.workspace.pooled import PooledWorkspace
+from snapstore.workspace.protocol import Contents, Filled, wrong_provider
+
+
+class OverlayWorkspace(PooledWorkspace):
+    is_open_to_others = False
+
+    def check_mountable(self) -> None:
+        """Comes before a layer is built for it."""
+        os.makedirs(self._layout.layers, exist_ok=True)
+        trial = self._overlay_on(self._layout.layers)
+        problem = overlays.problem([trial])
+        if problem is None:
+            try:
+                overlay.make_opaque(trial.work)
+            except OSError as error:
+                problem = f"its file system has no extended attributes: {error.strerror}"
+        if problem is not None:
+            message = f"--copy overlay cannot work in the store {self._layout.root}: {problem}"
+            hint = "it needs Linux 5.11, and a store on ext4, XFS or btrfs; `--copy auto` works everywhere"
+            raise MachineError("unsupported_file_system", message, hint)
+
+    def folder_mode(self) -> int:
+        return usual_mode(self._root)
+
+    def fill(self, contents: Contents, work: Work) -> Filled:
+        locations.fence_off_git(self._layout)
+        objects, layer = self._session.objects, self._layer_tree
+        written_files = write_differences(
+            objects, self._root, layer, objects.read_tree, layer.root, contents.root, work
+        )
+        self._keep_private(contents, work)
+        return self.lend(Filled(written_files), contents, work)
+
+    def reset(self, idle: IdleWorkspace, contents: Contents, work: Work) -> Filled:
+        assert self._layer is not None
+        if not layers.suits(self._session.objects, self._layer, contents, self.folder_mode()):
+            raise InputError("usage", "the workspace's layer no longer suits the project", "use a new one")
+        return super().reset(idle, contents, work)
+
+    def lend(self, filled: Filled, contents: Contents, work: Work) -> Filled:
+        with open_root(self._root) as root_fd:
+            upper = UpperFolder(root_fd, self._layer_tree)
+            for path in contents.loan.all_paths:
+                upper.make_folders(tree_paths.split(path)[0])
+        return super().lend(filled, contents, work)
+
+    @contextmanager
+    def prepared(self, paths: SandboxPaths, resolved: Resolution, launch: Launch) -> Iterator[SandboxPaths]:
+        assert self._layer is not None
+        if resolved.provider_name != "bwrap":
+            raise wrong_provider("an overlay, which works under bwrap", resolved)
+        lower = layers.path_of(self._layout, self._layer)
+        if not os.path.isdir(lower):
+            with self._session.working(None, launch.cancel) as work:
+                layers.rebuild_if_missing(self._session.objects, self._layer, work)
+        paths = paths._replace(overlays=(self._overlay_on(os.fsdecode(lower)),))
+        with super().prepared(paths, resolved, launch) as completed:
+            yield completed
+
+    def sandbox_id(self) -> str:
+        return self.id
+
+    def shows_layer_at(self, path: bytes) -> bool:
+        with open_root(self._root) as root_fd:
+            upper = UpperFolder(root_fd, self._layer_tree)
+            return upper.mode_of(path) is None and upper.state_below(path) is not None
+
+    @cached_property
+    def _layer_tree(self) -> LayerTree:
+        assert self._layer is not None
+        objects = self._session.objects
+        return LayerTree(objects.root(self._layer.tree), objects.read_tree, BlobReader(objects).read)
+
+    def _below(self) -> LayerTree:
+        return self._layer_tree
+
+    def _overlay_on(self, lower: str) -> Overlay:
+        work = os.path.join(locations.lent_path(self._layout, self.id), b"work")
+        return Overlay(lower, os.fsdecode(self._root), os.fsdecode(work))
+
+    def _completed(self, request: ScanRequest) -> ScanRequest:
+        return super()._completed(request)._replace(layer=self._layer_tree)
+
+    def _keep_private(self, contents: Contents, work: Work) -> None:
+        if private := list(self._private_paths(contents)):
+            copy_up(self._session.objects, self._root, self._layer_tree, [path for path, _ in private], work)
+            with open_root(self._root) as root_fd:
+                set_permissions(root_fd, private)
