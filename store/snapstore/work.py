@@ -159,6 +159,15 @@ class Work:
             raise CancelledError("cancelled", "the call was cancelled", "call it again to start over")
 
 
+class InlineWork(Work):
+    """Starts no thread. It is for a worker process, which has one core to itself."""
+
+    def submit(self, call: Callable[[], T]) -> Future[T]:
+        future = Future(call)
+        future.run()
+        return future
+
+
 class Pipeline(Generic[T]):
     """Runs a bounded number of calls on workers, and hands their results back in order."""
 

@@ -175,5 +175,7 @@ class TreeAccess:
             root = tree.entry
             private = privacy.private_paths(self._session, tree).within(self._session.objects.read_tree, root)
             writer = check_out(self._session.objects, root, target, work, sync=sync, private=private)
-        skipped = skipped or tuple(SkippedPath(path, SkipReason.UNREADABLE) for path in writer.unreadable)
+        skipped = skipped or tuple(
+            SkippedPath(path, SkipReason.UNREADABLE) for path in sorted(writer.unreadable)
+        )
         return Checkout(root.id.hex(), root.files_below, root.size, public_skipped(skipped))

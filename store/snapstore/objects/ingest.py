@@ -6,40 +6,35 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import zip_longest
-from typing import Self
-
-from blake3 import blake3
+from typing import Protocol, Self
 
 from snapstore.errors import DamageError, damaged
-from snapstore.objects import index, keys, mended
+from snapstore.objects import chunking, index, keys, mended
 from snapstore.objects.blobs import BlobReader, prefetch
 from snapstore.objects.deltas import DeltaWriter
 from snapstore.objects.ids import blob_id
 from snapstore.objects.index import BLOBS, TREES, Chunk
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.packer import Packer
-from snapstore.objects.packs import ObjectType
+from snapstore.objects.packs import ObjectType, PackedObject
 from snapstore.objects.previous import PreviousChunks, PreviousTree
 from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import Kind, TreeEntry, decode_tree
-from snapstore.work import Pipeline, Work
+from snapstore.work import Work
 
 LARGEST_UNCHUNKED = 4 << 20
 
-_CHUNK_MIN = 128 << 10
-_CHUNK_AVERAGE = 512 << 10
-_CHUNK_MAX = 2 << 20
 # A transaction stays in memory until it commits, so a huge ingest commits in phases.
 _PHASE_BLOBS = 200_000
 _PHASE_RECORD_BYTES = 32 << 20
 
 
-class _Stream:
-    def __init__(self, read: Callable[[int], bytes]) -> None:
-        self._read = read
+class BlobSink(Protocol):
+    """What a reader of files needs of an `Ingest`."""
 
-    def read(self, n: int) -> bytes:
-        return self._read(n)
+    def add_blobs(self, contents: list[bytes], paths: Sequence[bytes | None] = ()) -> list[bytes]: ...
+
+    def add_stream(self, read: Callable[[int], bytes], path: bytes | None = None) -> bytes: ...
 
 
 class Ingest:
@@ -60,6 +55,7 @@ class Ingest:
         if previous is not None:
             self.follow(previous)
         self._blobs: set[bytes] = set()
+        self._reserved: set[bytes] = set()
         self._chunk_lists: dict[bytes, bytes] = {}
         self._trees: dict[bytes, bytes] = {}
         self._pending_record_bytes = 0
@@ -116,37 +112,40 @@ class Ingest:
 
     def add_stream(self, read: Callable[[int], bytes], path: bytes | None = None) -> bytes:
         """Adds a blob of any size, cut by content, and returns its id."""
-        from pyfastcdc import FastCDC
+        id, chunks = chunking.cut(read, partial(self._add_chunk, PreviousChunks(self._earlier_chunks(path))))
+        self.add_chunk_list(id, chunks)
+        return id
 
-        whole = blake3()
-        chunks = []
-        earlier = PreviousChunks(self._earlier_chunks(path))
-        chunker = FastCDC(_CHUNK_AVERAGE, min_size=_CHUNK_MIN, max_size=_CHUNK_MAX)
-        # Every byte is hashed twice. A single thread beside this one keeps the whole's pieces in order.
-        with Work() as beside:
-            hashing: Pipeline[object] = Pipeline(beside)
-            for cut in chunker.cut_stream(_Stream(read)):
-                # The chunker reuses its buffer, so the piece must be a copy.
-                piece = bytes(cut.data)
-                hashing.put(partial(whole.update, piece))
-                chunks.append(self._add_chunk(piece, earlier))
-            hashing.drain()
-        if not chunks:
-            return self.add_blob(b"")
-        id = whole.digest()
+    def add_chunk_list(self, id: bytes, chunks: list[Chunk]) -> None:
+        """Follows all of the chunks."""
         if len(chunks) > 1 and self._objects.missing(keys.BLOB, [id]):
             self._chunk_lists[id] = index.encode_chunks(chunks)
             self._pending_record_bytes += len(self._chunk_lists[id])
-        return id
 
-    def _add_chunk(self, piece: bytes, earlier: PreviousChunks) -> Chunk:
-        chunk = Chunk(blob_id(piece), len(piece))
+    @property
+    def takes_frames(self) -> bool:
+        """Whether blobs may be compressed elsewhere, since none would become a delta or mend damage."""
+        return self._previous is None and not self._after_damage
+
+    def reserve(self, ids: list[bytes]) -> set[bytes]:
+        """Those that are new. The caller must see to it that they come by `add_frame`, before their trees."""
+        wanted = self._objects.missing(keys.BLOB, ids) - self._blobs - self._reserved
+        self._reserved |= wanted
+        return wanted
+
+    def add_frame(self, objects: list[PackedObject], stored: bytes) -> None:
+        ids = [item.id for item in objects]
+        self._reserved.difference_update(ids)
+        self._blobs.update(ids)
+        self._packer.add_frame(objects, stored)
+        self._commit_if_large()
+
+    def _add_chunk(self, earlier: PreviousChunks, chunk: Chunk, piece: bytes) -> None:
         if chunk.id not in self._blobs and self._objects.missing(keys.BLOB, [chunk.id]):
             self._blobs.add(chunk.id)
             earlier.note(self._blob_writer.add(chunk.id, piece, earlier.base_for(chunk)))
             self._commit_if_large()
         earlier.pass_by(chunk)
-        return chunk
 
     def _earlier_file(self, path: bytes | None) -> TreeEntry | None:
         return None if path is None or self._previous is None else self._previous.file_at(path)

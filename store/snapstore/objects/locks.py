@@ -101,7 +101,7 @@ class StoreLock:
             holding(open_lock(self._objects), mode, work, announce),
         ):
             fcntl.flock(gate, fcntl.LOCK_UN)
-            with self._noting_hold():
+            with self.held_by_caller():
                 yield
 
     @contextmanager
@@ -112,11 +112,12 @@ class StoreLock:
             os.close(fd)
             yield False
             return
-        with holding(fd, fcntl.LOCK_EX), self._noting_hold():
+        with holding(fd, fcntl.LOCK_EX), self.held_by_caller():
             yield True
 
     @contextmanager
-    def _noting_hold(self) -> Iterator[None]:
+    def held_by_caller(self) -> Iterator[None]:
+        """Keeps this thread from asking for the lock, which it or the process that it works for holds."""
         self._thread.holds = True
         try:
             yield

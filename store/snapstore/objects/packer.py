@@ -1,5 +1,6 @@
 """Gathers objects into frames and frames into packs, compressing and flushing on worker threads."""
 
+from collections.abc import Callable
 from functools import partial
 
 from snapstore import pause
@@ -17,6 +18,34 @@ FRAME_TARGET = 512 << 10
 _LARGEST_APPEND = 4 << 20
 _LEAST_WRITE = 64 << 10
 _QUEUED_WRITES = 16
+
+
+class FrameBuilder:
+    """Gathers blobs, and hands each full frame's objects and content to `emit`."""
+
+    def __init__(self, emit: Callable[[list[PackedObject], bytes], None]) -> None:
+        self._emit = emit
+        self._objects: list[PackedObject] = []
+        self._contents: list[bytes] = []
+        self._size = 0
+
+    def add(self, id: bytes, content: bytes) -> None:
+        size = len(content)
+        # A large blob gets a frame of its own, so that reading a small neighbour stays cheap.
+        if size >= FRAME_TARGET:
+            self.close()
+        self._objects.append(PackedObject(ObjectType.BLOB, id, size))
+        self._contents.append(content)
+        self._size += size
+        if self._size >= FRAME_TARGET:
+            self.close()
+
+    def close(self) -> None:
+        if self._objects:
+            # Joining holds the GIL. On a worker it would stall this thread for longer than it takes here.
+            objects, content = self._objects, b"".join(self._contents)
+            self._objects, self._contents, self._size = [], [], 0
+            self._emit(objects, content)
 
 
 class Packer:
@@ -41,9 +70,7 @@ class Packer:
         # Another flushes each finished pack, so that the next one's writes need not wait for that.
         self._flusher = Work()
         self._flushing: Pipeline[None] = Pipeline(self._flusher)
-        self._frame_objects: list[PackedObject] = []
-        self._frame_contents: list[bytes] = []
-        self._frame_size = 0
+        self._frames = FrameBuilder(self._compress)
         self._held: list[tuple[FrameListing, bytes]] = []
         """Frames that have no place in a pack yet."""
         self._held_bytes = 0
@@ -54,18 +81,10 @@ class Packer:
 
     def add(self, kind: ObjectType, id: bytes, content: bytes) -> None:
         """Adds a whole object. Only blobs share frames."""
-        item = PackedObject(kind, id, len(content))
-        if kind is not ObjectType.BLOB:
-            self.add_frame([item], compress_frame(content))
-            return
-        # A large blob gets a frame of its own, so that reading a small neighbour stays cheap.
-        if len(content) >= FRAME_TARGET:
-            self._close_frame()
-        self._frame_objects.append(item)
-        self._frame_contents.append(content)
-        self._frame_size += len(content)
-        if self._frame_size >= FRAME_TARGET:
-            self._close_frame()
+        if kind is ObjectType.BLOB:
+            self._frames.add(id, content)
+        else:
+            self.add_frame([PackedObject(kind, id, len(content))], compress_frame(content))
 
     def add_frame(self, objects: list[PackedObject], stored: bytes, base: bytes | None = None) -> None:
         self._held.append((listing_for(stored, objects, base), stored))
@@ -75,7 +94,7 @@ class Packer:
 
     def flush(self) -> None:
         """Brings all that was added to the disk, except what `name_packs` will append."""
-        self._close_frame()
+        self._frames.close()
         self._compressing.drain()
         if not self._will_append:
             self._write_held()
@@ -113,12 +132,7 @@ class Packer:
     def _will_append(self) -> bool:
         return self._may_append and not self._packs
 
-    def _close_frame(self) -> None:
-        if not self._frame_objects:
-            return
-        # Joining holds the GIL. On a worker it would stall this thread for longer than it takes here.
-        objects, content = self._frame_objects, b"".join(self._frame_contents)
-        self._frame_objects, self._frame_contents, self._frame_size = [], [], 0
+    def _compress(self, objects: list[PackedObject], content: bytes) -> None:
         self._compressing.put(partial(compress_frame, content), partial(self.add_frame, objects))
 
     def _place_held(self, segment: pack_writer.Segment) -> None:

@@ -17,7 +17,7 @@ from snapstore.folder import kernels
 from snapstore.folder.kernels import stats
 from snapstore.objects import paths
 from snapstore.objects.ids import blob_id
-from snapstore.objects.ingest import LARGEST_UNCHUNKED, Ingest
+from snapstore.objects.ingest import LARGEST_UNCHUNKED, BlobSink
 from snapstore.objects.trees import Kind
 from snapstore.work import Pipeline, Work
 
@@ -61,7 +61,7 @@ class FileReader:
     """Requests are finished in the order in which they were made."""
 
     def __init__(
-        self, root_fd: int, ingest: Ingest | None, work: Work, *, accept_growth: bool = False
+        self, root_fd: int, ingest: BlobSink | None, work: Work, *, accept_growth: bool = False
     ) -> None:
         self._accept_growth = accept_growth
         self._root_fd = root_fd
@@ -201,7 +201,7 @@ class FileReader:
             os.close(fd)
 
     def _add_small(self, content: bytes, path: bytes) -> bytes:
-        return self._ingest.add_blob(content, path) if self._ingest else blob_id(content)
+        return self._ingest.add_blobs([content], [path])[0] if self._ingest else blob_id(content)
 
 
 def hash_stream(read: Callable[[int], bytes]) -> bytes:

@@ -23,6 +23,7 @@ class FolderState(Struct):
     cached: FolderRecord | None
     keep_if_empty: bool
     is_tracked: bool
+    is_ignored: bool = False
     files: list[FileState] = []
     subfolders: list["Subfolder | FolderState"] = []
     skipped: list[SkippedName] = []

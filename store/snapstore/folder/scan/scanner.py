@@ -6,9 +6,9 @@ above them. Reading lags behind the walk, so folders wait in a queue, children b
 
 import os
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from snapstore import pause
 from snapstore.compare.skipped import SkippedOnDisk, SkipReason
@@ -43,6 +43,8 @@ if TYPE_CHECKING:
     from snapstore.folder.watch.client import WatcherClient
 
 _RULE_REASONS = (SkipReason.IGNORED, SkipReason.NEWLY_IGNORED, SkipReason.RULE_LIFTED)
+# Reading this many files takes about as long as starting the worker processes.
+_FILES_BEFORE_WORKERS = 2000
 
 
 def scan(request: ScanRequest, work: Work, objects: ObjectStore | None, ingest: Ingest | None = None) -> Scan:
@@ -57,7 +59,7 @@ def scan(request: ScanRequest, work: Work, objects: ObjectStore | None, ingest: 
     ):
 
         def run(request: ScanRequest, objects: ObjectStore | None = objects) -> Scan:
-            return _Scanner(request, work, objects, ingest, root_fd, reader).run()
+            return Scanner(request, work, objects, ingest, root_fd, reader).run()
 
         if not request.options.tracked:
             return run(request)
@@ -68,7 +70,7 @@ def scan(request: ScanRequest, work: Work, objects: ObjectStore | None, ingest: 
         return with_tracked_files(found, request, lambda second: run(second, None), ingest)
 
 
-class _Unvisited(NamedTuple):
+class Unvisited(NamedTuple):
     """A folder that the walk has yet to enter."""
 
     parent: FolderState | None
@@ -78,7 +80,11 @@ class _Unvisited(NamedTuple):
     ignored: bool
 
 
-class _Scanner:
+Step: TypeAlias = Unvisited | FolderState
+"""A folder to enter, or one to finish."""
+
+
+class Scanner:
     def __init__(
         self,
         request: ScanRequest,
@@ -119,7 +125,7 @@ class _Scanner:
             self._cache.sweep(self._root_fd, self._work, with_ignored=request.list_ignored)
         self._work.begin("reading")
         selection = Selection.above_root(request.options, request.earlier_rules, request.is_copy)
-        root = self._unchanged_root(selection) or self._walk(selection)
+        root = self._unchanged_root(selection) or self._walk_all(selection)
         pause.point("scan.walked")
         if self._cache is not None:
             for notes in self._cache.finish(self._reused):
@@ -161,22 +167,50 @@ class _Scanner:
         self._reused.add(b"")
         return self._objects.root(details.tree)
 
-    def _walk(self, above: Selection) -> TreeEntry:
-        stack: list[_Unvisited | FolderState] = [_Unvisited(None, b"", above, self._request.tracked, False)]
-        while stack:
-            item = stack.pop()
-            if isinstance(item, FolderState):
-                item.last_request = self._reader.requested
-                self._waiting.append(item)
+    def _walk_all(self, above: Selection) -> TreeEntry:
+        steps = self._enter(Unvisited(None, b"", above, self._request.tracked, False))
+        root = steps[0]
+        if self._may_share():
+            self.walk(steps, lambda: self._reader.requested >= _FILES_BEFORE_WORKERS)
+            if steps and self._share(steps):
+                steps = []
+        self.walk(steps, lambda: False)
+        assert isinstance(root, FolderState) and root.outcome is not None and root.outcome.entry is not None
+        return root.outcome.entry
+
+    def walk(self, steps: list[Step], should_stop: Callable[[], bool]) -> None:
+        """Takes `steps` from the end. If it stops early, they hold what is left, and all files are read."""
+        while steps and not (isinstance(steps[-1], Unvisited) and should_stop()):
+            step = steps.pop()
+            if isinstance(step, FolderState):
+                step.last_request = self._reader.requested
+                self._waiting.append(step)
                 self._finish_ready()
             else:
-                stack += self._enter(item)
+                steps += self._enter(step)
         self._reader.finish()
         self._finish_ready()
-        assert isinstance(item, FolderState) and item.outcome is not None and item.outcome.entry is not None
-        return item.outcome.entry
 
-    def _enter(self, folder: _Unvisited) -> list["_Unvisited | FolderState"]:
+    def _may_share(self) -> bool:
+        """Worker processes know neither the cache nor earlier trees, so they suit only a first scan."""
+        request = self._request
+        return (
+            self._work.jobs > 1
+            and (request.tracked, request.earlier_rules, request.layer) == (None, None, None)
+            and (self._cache is None or not self._cache.is_vouched)
+            and (self._ingest is None or self._ingest.takes_frames)
+        )
+
+    def _share(self, steps: list[Step]) -> bool:
+        from snapstore.folder.scan import parallel
+
+        request, ingest = self._request._replace(read_tree=None), self._ingest
+        setup = parallel.Setup(request, self._root_fd, self._never_open, ingest is not None, self._work.jobs)
+        read_files = parallel.finish_walk(self, steps, setup, ingest, self._work)
+        self._reader.read_files += read_files or 0
+        return read_files is not None
+
+    def _enter(self, folder: Unvisited) -> list[Step]:
         """Returns what is left to do for the folder, last step first."""
         cached, vouched = self._cache.visit(folder.path) if self._cache else (None, False)
         if self._request.rehash:
@@ -197,6 +231,7 @@ class _Scanner:
             cached=cached,
             keep_if_empty=folder.parent is None or not (listing.entries or folder.ignored),
             is_tracked=folder.tracked is not None,
+            is_ignored=folder.ignored,
         )
         if folder.parent is not None:
             folder.parent.subfolders.append(state)
@@ -213,7 +248,7 @@ class _Scanner:
             subfolders = self._reuse_unchanged(state, subfolders, same_rules)
         return [state, *reversed(subfolders)]
 
-    def _list(self, folder: _Unvisited, cached: FolderRecord | None) -> Listing | None:
+    def _list(self, folder: Unvisited, cached: FolderRecord | None) -> Listing | None:
         try:
             if self._overlay is not None:
                 return self._overlay.list(folder.path)
@@ -228,7 +263,7 @@ class _Scanner:
                 folder.parent.skip(name, True, SkipReason.UNREADABLE, error.strerror or "")
             return None
 
-    def _read_rules(self, folder: _Unvisited, listing: Listing) -> FolderRules:
+    def _read_rules(self, folder: Unvisited, listing: Listing) -> FolderRules:
         request = self._request
         if request.options.no_ignore:
             return NO_FOLDER_RULES
@@ -244,7 +279,7 @@ class _Scanner:
 
     def _sort_entries(
         self, state: FolderState, listing: Listing, selection: Selection, same_rules: FolderRecord | None
-    ) -> list[_Unvisited]:
+    ) -> list[Unvisited]:
         """Puts each name among the state's files or what it leaves out, or returns it as a subfolder."""
         decided = _earlier_decisions(same_rules)
         prefix = state.path + b"/" if state.path else b""
@@ -285,7 +320,7 @@ class _Scanner:
                 state.skip(name, False, SkipReason.SPECIAL)
             elif is_folder:
                 tracked = state.tracked.get(name)
-                subfolders.append(_Unvisited(state, path, selection, tracked, ignored=reason is not None))
+                subfolders.append(Unvisited(state, path, selection, tracked, ignored=reason is not None))
             else:
                 state.files.append(FileState(name, kind, size, packed))
         if permissions.is_private(common_bits):
@@ -328,8 +363,8 @@ class _Scanner:
         self._work.advance(files=len(hits))
 
     def _reuse_unchanged(
-        self, state: FolderState, subfolders: list[_Unvisited], cached: FolderRecord
-    ) -> list[_Unvisited]:
+        self, state: FolderState, subfolders: list[Unvisited], cached: FolderRecord
+    ) -> list[Unvisited]:
         """Takes over what the cache says of the unchanged subfolders, and returns the others."""
         assert self._cache is not None and self._objects is not None
         known = {item.name: item for item in cached.details.subfolders}
@@ -356,9 +391,9 @@ class _Scanner:
 
     def _finish_ready(self) -> None:
         while self._waiting and self._waiting[0].last_request <= self._reader.finished:
-            self._finish(self._waiting.popleft())
+            self.finish(self._waiting.popleft())
 
-    def _finish(self, state: FolderState) -> None:
+    def finish(self, state: FolderState) -> None:
         state.drop_failed_files()
         subfolders = sorted(state.finished_subfolders(), key=lambda item: item.name)
         entries = state.entries(subfolders, carry_over=self._request.is_copy)
@@ -368,14 +403,20 @@ class _Scanner:
         if entries or state.keep_if_empty or state.is_tracked:
             forced = forced or not (entries or state.keep_if_empty)
             entry, encoded = build_tree(name, entries)
-            (self._ingest or self._memory).add_tree(entry.id, encoded)
-        self._note(state)
-        if self._cache is not None:
-            self._cache.confirm(state.record(subfolders, entry.id if entry else None), state.cached)
+            self.add_tree(entry.id, encoded)
+        self.keep(state.record(subfolders, entry.id if entry else None), state.cached)
         state.outcome = Subfolder(name, entry, forced)
         state.release()
 
-    def _note(self, found: FolderNotes | FolderState) -> None:
+    def add_tree(self, id: bytes, encoded: bytes) -> None:
+        (self._ingest or self._memory).add_tree(id, encoded)
+
+    def keep(self, record: FolderRecord, earlier: FolderRecord | None) -> None:
+        self._note(record.notes())
+        if self._cache is not None:
+            self._cache.confirm(record, earlier)
+
+    def _note(self, found: FolderNotes) -> None:
         folder = found.path
         if found.rules != NO_FOLDER_RULES:
             self._folder_rules[folder] = found.rules
@@ -398,8 +439,8 @@ def _watcher_of(objects: ObjectStore, root: bytes) -> "WatcherClient | None":
 
 
 def _without_untouched(
-    state: FolderState, subfolders: list[_Unvisited], inherited: Mapping[bytes, TreeEntry]
-) -> list[_Unvisited]:
+    state: FolderState, subfolders: list[Unvisited], inherited: Mapping[bytes, TreeEntry]
+) -> list[Unvisited]:
     """Takes over the layer's folders that are tracked as they are, since no rule can apply in them."""
     to_enter = []
     for folder in subfolders:

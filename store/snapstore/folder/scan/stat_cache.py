@@ -186,6 +186,11 @@ class StatCache:
             ours = self._vouched and transaction.load(self._header_key, CacheHeader) == self._header
         return (None if value is None else decode_record(value)), ours
 
+    @property
+    def is_vouched(self) -> bool:
+        """Whether a sweep has checked a complete cache, so that the scan may skip folders."""
+        return self._vouched
+
     def is_unchanged(self, path: bytes) -> bool:
         """Whether the sweep found this folder, and all below it, as recorded."""
         return self._vouched and (not self._changed or self._key(path) not in self._changed)

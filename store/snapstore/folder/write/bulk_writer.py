@@ -6,13 +6,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 
 from snapstore import pause
 from snapstore.errors import MachineError, damaged, from_os_error
 from snapstore.folder import kernels
 from snapstore.folder.kernels import stats
-from snapstore.folder.scan.stat_cache import StatCache
 from snapstore.folder.write.removal import remove_path
 from snapstore.objects import disk, paths
 from snapstore.objects.blobs import BlobReader
@@ -21,8 +20,13 @@ from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import REGULAR_KINDS, Kind, TreeEntry, children
 from snapstore.work import Pipeline, Work
 
+if TYPE_CHECKING:
+    from snapstore.folder.write.parallel import Written
+
 _BATCH_BYTES = 4 << 20
 _BATCH_FILES = 256
+# For fewer, starting the worker processes takes longer than it saves.
+_LEAST_FILES_FOR_WORKERS = 8000
 REFUSED_NAME = "it does not allow that name"
 
 _BAD_NAME = frozenset({errno.EINVAL, errno.EILSEQ, errno.ENAMETOOLONG})
@@ -57,6 +61,14 @@ def write_blob(blobs: BlobReader, id: bytes, fd: int, work: Work) -> None:
         work.advance(size=len(piece))
 
 
+SeedFiles: TypeAlias = dict[bytes, tuple[bytes, bytes]]
+"""The stat and the id of files in one folder, by name."""
+
+
+class SeedSink(Protocol):
+    def seed(self, path: bytes, files: SeedFiles) -> None: ...
+
+
 class CloneSource(NamedTuple):
     """A folder on the same file system that held `tree` when its own mtime was set."""
 
@@ -73,7 +85,7 @@ class BulkWriter:
         root: bytes,
         root_fd: int,
         work: Work,
-        cache: StatCache | None,
+        cache: SeedSink | None,
         source: CloneSource | None = None,
     ) -> None:
         """When the whole root is added, a file that `source` has at the same path is reflinked from there."""
@@ -107,6 +119,10 @@ class BulkWriter:
     def add_below(self, path: bytes, directory: TreeEntry) -> None:
         """Fills the folder that is at `path`."""
         with self._explained():
+            # Cloning takes little Python, so threads suffice for it.
+            is_large = directory.files_below >= _LEAST_FILES_FOR_WORKERS and self._source is None
+            if is_large and self._work.jobs > 1 and self._share(path, directory):
+                return
             twin = self._source.tree if self._source and not path else None
             pending = self._add_files_in(path, directory, twin)
             while pending:
@@ -114,13 +130,16 @@ class BulkWriter:
                 self._create(path, directory)
                 pending += self._add_files_in(path, directory, twin)
 
-    def finish(self) -> None:
+    def drain(self) -> None:
         with self._explained():
             while self._batch or self._prefetched:
                 self._submit()
             self._submit_clones()
             self._pipeline.drain()
         self._seed_folder()
+
+    def finish(self) -> None:
+        self.drain()
         if self._cache is not None:
             # The seeded stats prove their ids only once the file system's clock has moved past them.
             time.sleep(max(0, self._last_write + stats.FINE_MARGIN_NS - time.time_ns()) / 1e9)
@@ -129,6 +148,37 @@ class BulkWriter:
         self._pipeline.abandon()
         if self._source is not None:
             os.close(self._source_fd)
+
+    def _share(self, path: bytes, directory: TreeEntry) -> bool:
+        from snapstore.folder.write import parallel
+
+        setup = parallel.Setup(self._objects.layout.root, self._root, self._root_fd, self._cache is not None)
+        # Several tasks write into a folder that was split, and seeding it each time would cost its square.
+        split: dict[bytes, SeedFiles] = {path: {}}
+
+        def make_folder(path: bytes, entry: TreeEntry) -> None:
+            self._create(path, entry)
+            split[path] = {}
+
+        absorb = partial(self._absorb_task, split)
+        was_shared = parallel.write_below(
+            self._objects, setup, (path, directory), make_folder, absorb, self._work
+        )
+        for folder, files in split.items():
+            if files and self._cache is not None:
+                self._cache.seed(folder, files)
+        return was_shared
+
+    def _absorb_task(self, split: dict[bytes, SeedFiles], written: "Written") -> None:
+        self._last_write = time.time_ns()
+        self.written_files += written.files
+        self.unreadable += written.unreadable
+        for folder, files in written.seeds:
+            if folder in split:
+                split[folder] |= files
+            elif self._cache is not None:
+                self._cache.seed(folder, files)
+        self._work.advance(written.files, written.size)
 
     def _add_files_in(
         self, folder: bytes, directory: TreeEntry, twin: TreeEntry | None
