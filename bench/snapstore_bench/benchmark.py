@@ -34,8 +34,8 @@ def benchmark(
     wanted = [peer for name, peer in PEERS.items() if peers is None or name in peers]
     kinds: list[type[Contender]] = [Snap, *(peer for peer in wanted if peer.is_installed())]
     with scratch_folder(scratch, source) as top, closing(Meter(top)) as meter:
-        # The project, a copy for each contender, a workspace, a twin, and their stores.
-        corpus = make_corpus(top, source, files, len(kinds) + 5, announce)
+        # The project, a copy for each contender, a workspace, a layer, a worktree, a twin, and their stores.
+        corpus = make_corpus(top, source, files, len(kinds) + 7, announce)
         results = Results()
         for number in range(repeat):
             folder = top / f"round{number}"

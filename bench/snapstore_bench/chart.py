@@ -10,20 +10,30 @@ from pathlib import Path
 
 import msgspec
 
+from snapstore_bench.change_jobs import OVERLAY_RUN, WATCHED_SNAPSHOT, WATCHED_STATUS, WORKTREE
 from snapstore_bench.report import Report, format_seconds
 
-_JOBS = ("first snapshot", "snapshot of 10 edits", "checkout")
-_WIDTH, _LEFT, _LONGEST_BAR, _ROW = 640, 70, 470, 20
+# Each panel's title, and its jobs with what to call a bar besides its contender.
+_PANELS = {
+    "First snapshot": {"first snapshot": ""},
+    "Snapshot of 10 edits": {"snapshot of 10 edits": ""},
+    "Snapshot of 1 edit, with a watcher": {WATCHED_SNAPSHOT: ""},
+    "Status, with a watcher": {WATCHED_STATUS: ""},
+    "New workspace": {"checkout": "", WORKTREE: " worktree", OVERLAY_RUN: " overlay"},
+}
+_WIDTH, _LEFT, _LONGEST_BAR, _ROW = 640, 110, 440, 20
 
 
 def _panels(report: Report) -> Iterator[tuple[str, list[tuple[str, float, str]]]]:
-    for job in _JOBS:
-        timings = (timing for timing in report.timings if timing.job == job)
-        yield (
-            job,
-            [(item.contender, item.median_seconds, format_seconds(item.median_seconds)) for item in timings],
-        )
-    yield "store size", [(name, size, f"{size / 2**20:,.0f} MiB") for name, size in report.disk_bytes.items()]
+    for title, jobs in _PANELS.items():
+        bars = [
+            (item.contender + jobs[item.job], item.median_seconds, format_seconds(item.median_seconds))
+            for item in report.timings
+            if item.job in jobs
+        ]
+        if bars:
+            yield title, bars
+    yield "Store size", [(name, size, f"{size / 2**20:,.0f} MiB") for name, size in report.disk_bytes.items()]
 
 
 def chart(report: Report) -> str:
@@ -33,7 +43,7 @@ def chart(report: Report) -> str:
     )
     for title, bars in _panels(report):
         y += _ROW + 12
-        shapes.append(f'<text x="10" y="{y}" font-weight="bold">{escape(title.capitalize())}</text>')
+        shapes.append(f'<text x="10" y="{y}" font-weight="bold">{escape(title)}</text>')
         longest = max(value for _, value, _ in bars)
         for name, value, label in sorted(bars, key=lambda bar: bar[1]):
             y += _ROW

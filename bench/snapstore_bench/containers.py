@@ -14,8 +14,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from snapstore_bench.benchmark import make_corpus, scratch_folder
+from snapstore_bench.change_jobs import FEW
 from snapstore_bench.measure import SNAP, Meter, wrong_result
-from snapstore_bench.rounds import FEW
 
 _IMAGE = "localhost/snapstore-bench"
 # These need no systemd, no raised limits and no registry.

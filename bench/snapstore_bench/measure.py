@@ -26,10 +26,13 @@ class Sample(NamedTuple):
     peak_bytes: int = 0
     """Resident, with mapped files. 0 for a call in this process."""
     heap_bytes: int = 0
+    serial_seconds: float = 0
+    """The CPU time of its first thread."""
 
     def followed_by(self, other: "Sample") -> "Sample":
         peaks = max(self.peak_bytes, other.peak_bytes), max(self.heap_bytes, other.heap_bytes)
-        return Sample(self.seconds + other.seconds, self.cpu_seconds + other.cpu_seconds, *peaks)
+        times = self.seconds + other.seconds, self.cpu_seconds + other.cpu_seconds
+        return Sample(*times, *peaks, self.serial_seconds + other.serial_seconds)
 
 
 def wrong_result(who: str, what: str) -> MachineError:

@@ -1,9 +1,11 @@
 """The contenders, each set up as well as we know how, and the commands with which it does each job."""
 
+import json
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
 from typing import ClassVar
@@ -46,7 +48,7 @@ class Contender:
     def environment(self) -> Mapping[str, str]:
         return {}
 
-    def run(self, commands: list[Command], folder: Path | None = None, *, worst_code: int = 0) -> Sample:
+    def run(self, commands: Sequence[Command], folder: Path | None = None, *, worst_code: int = 0) -> Sample:
         place, environment = folder or self.project, self.environment()
         samples = (self.meter.run(command, place, environment, worst_code=worst_code) for command in commands)
         return reduce(Sample.followed_by, samples, Sample(0, 0))
@@ -92,9 +94,34 @@ class Snap(Contender):
         self.run([[*SNAP, "policy", "check", "--provider", "bwrap", "--json"]], worst_code=255)
         return b'"ok":true,"checks"' in self.meter.output
 
-    def edit_in_a_run(self, paths: list[str], provider: str) -> list[Command]:
+    def can_overlay(self) -> bool:
+        """It tries an empty project, so that no layer of the real one is built."""
+        (empty := self.state.with_name("empty")).mkdir()
+        self.run([[*SNAP, "run", "--copy", "overlay", "--json", "--", "true"]], empty, worst_code=255)
+        return b'"copy":"overlay"' in self.meter.output
+
+    def edit_in_a_run(self, paths: list[str], *flags: str) -> list[Command]:
         script = 'for file; do echo "/* run */" >> "./$file"; done'
-        return [[*SNAP, "run", "--provider", provider, "--yes", "--", "sh", "-c", script, "sh", *paths]]
+        return [[*SNAP, "run", *flags, "--", "sh", "-c", script, "sh", *paths]]
+
+    def status(self) -> list[Command]:
+        return [[*SNAP, "status"]]
+
+    @contextmanager
+    def watching(self) -> Iterator[bool]:
+        """Yields whether a watcher has started."""
+        self.run([[*SNAP, "watch", "start", "--json"]], worst_code=255)
+        try:
+            yield b'"running":true' in self.meter.output
+        finally:
+            self.run([[*SNAP, "watch", "stop"]])
+
+    def watcher_bytes(self) -> int | None:
+        """The peak of its resident memory, where the system tells."""
+        self.run([[*SNAP, "watch", "status", "--json"]])
+        status = Path(f"/proc/{json.loads(self.meter.output)['pid']}/status")
+        found = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+        return int(found[1]) << 10 if found else None
 
 
 class Git(Contender):
@@ -127,6 +154,25 @@ class Git(Contender):
 
     def diff(self) -> list[Command]:
         return [["git", "diff", *self._trees[-2:]]]
+
+    def status(self) -> list[Command]:
+        return [["git", "status", "--porcelain"]]
+
+    def add_worktree(self, folder: Path) -> list[Command]:
+        return [["git", "worktree", "add", "--quiet", "--detach", folder, "HEAD"]]
+
+    @contextmanager
+    def watching(self) -> Iterator[bool]:
+        """Yields whether this Git has its own file system monitor."""
+        self.run([["git", "version", "--build-options"]])
+        if b"fsmonitor--daemon" not in self.meter.output:
+            yield False
+            return
+        self.run([["git", "config", "core.fsmonitor", "true"], ["git", "fsmonitor--daemon", "start"]])
+        try:
+            yield True
+        finally:
+            self.run([["git", "fsmonitor--daemon", "stop"], ["git", "config", "--unset", "core.fsmonitor"]])
 
 
 class Jujutsu(Contender):

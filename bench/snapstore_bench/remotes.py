@@ -13,8 +13,8 @@ from pathlib import Path
 from snapstore import Store, Transferred
 from snapstore_bench import s3_server
 from snapstore_bench.benchmark import make_corpus, scratch_folder
+from snapstore_bench.change_jobs import FEW
 from snapstore_bench.measure import wrong_result
-from snapstore_bench.rounds import FEW
 
 _URL = f"s3://{s3_server.BUCKET}/project"
 

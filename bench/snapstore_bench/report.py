@@ -10,16 +10,29 @@ from pathlib import Path
 from msgspec import Struct
 
 import snapstore
+from snapstore_bench.change_jobs import (
+    FEW,
+    KEPT_RUNS,
+    OVERLAY_RUN,
+    PLAIN_DISK,
+    REFLINKED_DISK,
+    WATCHED_OVERLAY_RUN,
+    WATCHED_SNAPSHOT,
+    WATCHED_STATUS,
+    WORKTREE,
+)
 from snapstore_bench.corpus import Corpus
 from snapstore_bench.measure import Sample
-from snapstore_bench.rounds import FEW, ISOLATED_RUN, LOCAL_RUN, MANY, Results
+from snapstore_bench.rounds import ISOLATED_RUN, LOCAL_RUN, MANY, Results
 
 STORE_SIZE = "store size"
+SERIAL_TIME, CPU_TIME = "first snapshot's serial CPU", "all its CPU time"
 
 # snap's job, the peer and its job, and the ratio that snap aims at on a tree like Linux's.
 _COMPARISONS = (
     ("first snapshot", "git", "first snapshot", 0.15),
-    ("first snapshot", "tar", "first snapshot", 1.0),
+    ("first snapshot", "tar", "first snapshot", 0.85),
+    (SERIAL_TIME, "snap", CPU_TIME, 0.15),
     ("unchanged snapshot", "git", "unchanged snapshot", 0.7),
     (f"snapshot of {FEW} edits", "git", f"snapshot of {FEW} edits", 0.7),
     ("library: unchanged snapshot", "git", "status", 0.9),
@@ -29,6 +42,12 @@ _COMPARISONS = (
     (LOCAL_RUN, "cp", "checkout", 0.15),
     (f"diff of {MANY:,} edits", "git", f"diff of {MANY:,} edits", 2.0),
     (STORE_SIZE, "tar", STORE_SIZE, 1.3),
+    (WATCHED_STATUS, "git", WATCHED_STATUS, 1.0),
+    (WATCHED_SNAPSHOT, "git", WATCHED_SNAPSHOT, 0.3),
+    (OVERLAY_RUN, "git", WORKTREE, 0.03),
+    (WATCHED_OVERLAY_RUN, "git", WORKTREE, 0.03),
+    (KEPT_RUNS, "snap", PLAIN_DISK, 0.02),
+    (REFLINKED_DISK, "snap", PLAIN_DISK, 0.1),
 )
 
 
@@ -49,6 +68,12 @@ class Ratio(Struct):
     peer_job: str
     ratio: float
     target: float
+
+
+class Size(Struct):
+    job: str
+    contender: str
+    bytes: int
 
 
 class Machine(Struct):
@@ -73,6 +98,8 @@ class Report(Struct):
     ratios: list[Ratio]
     isolation_seconds: float | None = None
     """What bwrap adds to a run, where it works."""
+    added_bytes: list[Size] = []
+    watcher_bytes: int | None = None
 
 
 def _timing(job: str, contender: str, samples: list[Sample]) -> Timing:
@@ -92,6 +119,11 @@ def summarize(
     timings.sort(key=lambda timing: (jobs.index(timing.job), timing.median_seconds))
     figures = {(timing.job, timing.contender): timing.median_seconds for timing in timings}
     figures |= {(STORE_SIZE, contender): size for contender, size in results.disk_bytes.items()}
+    figures |= results.added_bytes
+    first = results.samples["first snapshot", "snap"]
+    if serial_seconds := sum(sample.serial_seconds for sample in first):
+        figures[SERIAL_TIME, "snap"] = serial_seconds
+        figures[CPU_TIME, "snap"] = sum(sample.cpu_seconds for sample in first)
     ratios = [
         Ratio(job, peer, peer_job, round(figures[job, "snap"] / figures[peer_job, peer], 3), target)
         for job, peer, peer_job, target in _COMPARISONS
@@ -110,6 +142,8 @@ def summarize(
         disk_bytes=results.disk_bytes,
         ratios=ratios,
         isolation_seconds=None if isolated is None else round(isolated - figures[LOCAL_RUN, "snap"], 5),
+        added_bytes=[Size(*key, size) for key, size in results.added_bytes.items()],
+        watcher_bytes=results.watcher_bytes,
     )
 
 
@@ -149,7 +183,7 @@ def table(report: Report) -> Iterator[str]:
     yield "snap flushes its store to the disk; the peers do as they do by default"
     if report.not_installed:
         yield f"Not installed: {', '.join(report.not_installed)}"
-    row = "{:31} {:7} {:>9} {:>21} {:>9} {:>9} {:>9}"
+    row = "{:33} {:7} {:>9} {:>21} {:>9} {:>9} {:>9}"
     yield ""
     yield row.format("JOB", "WHO", "MEDIAN", "SPREAD", "CPU", "MEMORY", "DISK")
     last_job = None
@@ -159,6 +193,10 @@ def table(report: Report) -> Iterator[str]:
         times = format_seconds(timing.median_seconds), spread, format_seconds(timing.cpu_seconds)
         job, last_job = "" if timing.job == last_job else timing.job, timing.job
         yield row.format(job, timing.contender, *times, _mib(timing.peak_bytes), disk).rstrip()
+    for size in report.added_bytes:
+        yield row.format(size.job, size.contender, "", "", "", "", _mib(size.bytes))
+    if report.watcher_bytes is not None:
+        yield row.format("the watcher", "snap", "", "", "", _mib(report.watcher_bytes), "").rstrip()
     if report.ratios:
         yield ""
         yield f"{'SNAP':30} {'AGAINST':30} {'RATIO':>7} {'AIM':>6}"

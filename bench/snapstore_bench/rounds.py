@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from snapstore import Store
+from snapstore_bench.change_jobs import FEW, PLAIN_DISK, ChangeJobs
 from snapstore_bench.corpus import Corpus
 from snapstore_bench.measure import Sample, disk_bytes, timed_call, wrong_result
-from snapstore_bench.peers import Contender, DiffR, Git, Snap
+from snapstore_bench.peers import Contender, Copy, DiffR, Git, Snap
 
 C = TypeVar("C", bound=Contender)
 
-FEW = 10
 MANY = 5000
 LOCAL_RUN = f"run with {FEW} edits"
 ISOLATED_RUN = f"{LOCAL_RUN}, under bwrap"
@@ -29,6 +29,8 @@ class Results:
     def __init__(self) -> None:
         self.samples: dict[tuple[str, str], list[Sample]] = defaultdict(list)
         self.disk_bytes: dict[str, int] = {}
+        self.added_bytes: dict[tuple[str, str], int] = {}
+        self.watcher_bytes: int | None = None
 
 
 class Round:
@@ -63,6 +65,8 @@ class Round:
         self._checkouts([item for item in self._contenders if item.is_incremental])
         self._folder_diffs()
         self._runs()
+        self._snapshots(None)
+        self._change_jobs()
         self._snapshots(None)
         edited = self._edit(MANY)
         self._snapshots(None)
@@ -140,7 +144,8 @@ class Round:
                 if ids[-1] != ids[-2]:
                     raise wrong_result("the library", "gave another id for an unchanged folder")
                 for git in self._of_type(Git):
-                    self._time("status", git, partial(git.run, [["git", "status", "--porcelain"]]))
+                    self._time("status", git, partial(git.run, git.status()))
+                self._time("status", snap, partial(snap.run, snap.status()))
                 edited = self._edit(FEW)
                 job = f"library: snapshot of {FEW} edits"
                 self._time(job, snap, partial(timed_call, snapshot))
@@ -160,6 +165,23 @@ class Round:
         # The first run fills the workspace that the others reuse.
         for provider, job in [("local", None), *list(jobs.items()) * _SHORT_JOB_REPEATS]:
             paths = self._corpus.choose(FEW)
-            self._time(job, self._snap, partial(self._snap.run, self._snap.edit_in_a_run(paths, provider)))
+            commands = self._snap.edit_in_a_run(paths, "--provider", provider, "--yes")
+            self._time(job, self._snap, partial(self._snap.run, commands))
             if self._corpus.changed(paths) != len(paths):
                 raise wrong_result("snap run", "did not apply every edit")
+
+    def _change_jobs(self) -> None:
+        snap, git, results = self._snap, next(self._of_type(Git), None), self._results
+        jobs = ChangeJobs(self._corpus, snap, git, self._time)
+        if git is not None:
+            jobs.worktree(self._folder / "worktree")
+            self._corpus.check_copy(self._folder / "worktree", "git worktree add")
+        if can_overlay := snap.can_overlay():
+            jobs.kept_overlays()
+        for copy in jobs.reflinked(next(self._of_type(Copy), None), self._folder / "reflinked"):
+            self._corpus.check_copy(copy, "a reflinked copy")
+        jobs.watched(with_overlays=can_overlay)
+        results.added_bytes |= jobs.added_bytes | {
+            (PLAIN_DISK, snap.name): disk_bytes(self._folder / "snap-copy")
+        }
+        results.watcher_bytes = jobs.watcher_bytes

@@ -1,6 +1,6 @@
 """How snap's costs grow: with the files in a tree or in one folder, a file's size, staged runs and cores.
 
-python -m snapstore_bench.scale {tree,wide,huge,sqlite,runs} SIZE [--jobs N] [--scratch DIR]
+python -m snapstore_bench.scale {tree,watched,wide,huge,sqlite,runs} SIZE [--jobs N] [--scratch DIR]
 """
 
 import argparse
@@ -12,12 +12,16 @@ import statistics
 import time
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from snapstore import Store
 from snapstore_bench import generator
 from snapstore_bench.benchmark import check_space, scratch_folder
-from snapstore_bench.measure import SNAP, Meter, disk_bytes, wrong_result
+from snapstore_bench.change_jobs import WATCHED_STATUS, ChangeJobs
+from snapstore_bench.corpus import Corpus
+from snapstore_bench.measure import SNAP, Meter, Sample, disk_bytes, wrong_result
+from snapstore_bench.peers import Contender, Git, Snap
 
 _EDITS = 10
 _REPEATS = 5
@@ -31,23 +35,28 @@ class _Trial:
 
     def __init__(self, top: Path, meter: Meter, jobs: int | None) -> None:
         self.top, self.project = top, top / "project"
-        self._meter = meter
+        self.meter = meter
         self._options = ["--store", str(top / "store"), "--json", *(["--jobs", str(jobs)] if jobs else [])]
         self._seconds: dict[str, list[float]] = {}
         self.figures: dict[str, dict[str, float]] = {}
 
     def time(self, job: str, *arguments: str) -> dict[str, object]:
-        os.sync()
-        sample = self._meter.run([*SNAP, *self._options, *arguments], self.project)
-        self._seconds.setdefault(job, []).append(sample.seconds)
-        self.figures[job] = {
-            "seconds": round(statistics.median(self._seconds[job]), 3),
-            "cpu_seconds": round(sample.cpu_seconds, 2),
-            "heap_mib": sample.heap_bytes >> 20,
-            "resident_mib": sample.peak_bytes >> 20,
-        }
-        document: dict[str, object] = json.loads(self._meter.output)
+        self.note(job, lambda: self.meter.run([*SNAP, *self._options, *arguments], self.project))
+        document: dict[str, object] = json.loads(self.meter.output)
         return document
+
+    def note(self, job: str | None, run: Callable[[], Sample]) -> None:
+        os.sync()
+        sample = run()
+        if job is not None:
+            self._seconds.setdefault(job, []).append(sample.seconds)
+            self.figures[job] = {
+                "seconds": round(statistics.median(self._seconds[job]), 3),
+                "cpu_seconds": round(sample.cpu_seconds, 2),
+                "serial_seconds": round(sample.serial_seconds, 2),
+                "heap_mib": sample.heap_bytes >> 20,
+                "resident_mib": sample.peak_bytes >> 20,
+            }
 
     def snapshots_and_checkout(self, files: int) -> None:
         time.sleep(0.1)
@@ -86,6 +95,27 @@ def _tree(trial: _Trial, files: int) -> None:
         entries = store.project(trial.project).ls("@", recursive=True)
         paths = [entry.path for entry in entries if entry.path.endswith(".md")]
     trial.small_changes(paths)
+
+
+def _watched(trial: _Trial, files: int) -> None:
+    """Git takes part if it is installed."""
+    check_space(trial.top, 4 * files * generator.MEAN_BYTES_PER_FILE)
+    generator.generate(trial.project, files, lambda _: None)
+    snap = Snap(trial.meter, trial.project, trial.top / "store")
+    git = Git(trial.meter, trial.project, trial.top / "git") if Git.is_installed() else None
+
+    def note(job: str | None, contender: Contender, run: Callable[[], Sample]) -> None:
+        trial.note(job and f"{contender.name}: {job}", run)
+
+    for contender in filter(None, (snap, git)):
+        contender.prepare()
+        note("first snapshot", contender, partial(contender.run, contender.snapshot()))
+        contender.after_snapshot()
+    with Store.open(snap.state) as store:
+        jobs = ChangeJobs(Corpus(trial.project, store), snap, git, note)
+    jobs.watched(with_overlays=snap.can_overlay())
+    if jobs.watcher_bytes is not None:
+        trial.figures[f"snap: {WATCHED_STATUS}"]["watcher_mib"] = jobs.watcher_bytes >> 20
 
 
 def _wide(trial: _Trial, files: int) -> None:
@@ -140,7 +170,7 @@ def _runs(trial: _Trial, count: int) -> None:
         trial.time("apply", "apply", "--yes", "--run", f"run{number}")
 
 
-_TRIALS = {"tree": _tree, "wide": _wide, "huge": _huge, "sqlite": _sqlite, "runs": _runs}
+_TRIALS = {"tree": _tree, "watched": _watched, "wide": _wide, "huge": _huge, "sqlite": _sqlite, "runs": _runs}
 
 
 def main() -> None:

@@ -4,13 +4,16 @@ Each is one of our modules, started afresh: a fork is not safe beside threads or
 nothing to the store and hold no lock, and each ends when its connection does.
 """
 
+import gc
+import pickle
+import select
 import signal
 import socket
+import struct
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from snapstore.errors import MachineError
@@ -20,7 +23,44 @@ from snapstore.work import Work
 # Beyond this many, they only wait for the calling process.
 _MOST_WORKERS = 8
 _BUFFER_BYTES = 4 << 20
-_POLL_SECONDS = 0.05
+_POLL_MILLISECONDS = 50
+_SIZES = struct.Struct("=QQ")
+_NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)
+# Otherwise glibc gives each batch's memory back to the kernel, and the next batch faults it in again.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(8 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
+
+
+class Connection:
+    """In place of multiprocessing's, which copies a large payload three times more."""
+
+    def __init__(self, stream: socket.socket) -> None:
+        self._stream = stream
+        self.payload = b""
+        """What came beside the last message."""
+
+    def fileno(self) -> int:
+        return self._stream.fileno()
+
+    def send(self, message: object, payload: bytes = b"") -> None:
+        pickled = pickle.dumps(message)
+        self._stream.sendall(_SIZES.pack(len(pickled), len(payload)) + pickled, _NO_SIGNAL)
+        if payload:
+            self._stream.sendall(payload, _NO_SIGNAL)
+
+    def recv(self) -> Any:
+        pickled, self.payload = map(self._read, _SIZES.unpack(self._read(_SIZES.size)))
+        return pickle.loads(pickled)
+
+    def close(self) -> None:
+        self._stream.close()
+
+    def _read(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            if not (piece := self._stream.recv(size - len(data), socket.MSG_WAITALL)):
+                raise EOFError
+            data += piece
+        return data
 
 
 class WorkerProcesses:
@@ -64,8 +104,11 @@ class WorkerProcesses:
         """The next message of any busy worker. An error of the worker's is raised here."""
         while not self._ready:
             self._work.check_cancelled()
-            ready = wait(self.busy, _POLL_SECONDS)
-            self._ready = [worker for worker in self.busy if worker in ready]
+            poller = select.poll()
+            for worker in self.busy:
+                poller.register(worker, select.POLLIN)
+            ready = dict(poller.poll(_POLL_MILLISECONDS))
+            self._ready = [worker for worker in self.busy if worker.fileno() in ready]
         worker = self._ready.pop()
         try:
             message = worker.recv()
@@ -89,9 +132,13 @@ class WorkerProcesses:
                 theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
             silent = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
             process = start_module(
-                module, str(theirs.fileno()), pass_fds=[theirs.fileno(), *descriptors], **silent
+                module,
+                str(theirs.fileno()),
+                variables=_KEEP_MEMORY,
+                pass_fds=[theirs.fileno(), *descriptors],
+                **silent,
             )
-            connection = Connection(ours.detach())
+            connection = Connection(_blocking(ours.detach()))
         self._processes[connection] = process
         return connection
 
@@ -104,9 +151,18 @@ class WorkerProcesses:
         return MachineError("io", f"a worker process was ended {ending}", hint)
 
 
+def _blocking(fd: int) -> socket.socket:
+    """Whatever default timeout the program has set."""
+    stream = socket.socket(fileno=fd)
+    stream.setblocking(True)
+    return stream
+
+
 def serve(prepare: Callable[[Connection, Any], Callable[[Any], object]]) -> None:
     """A worker's main loop. `prepare` gets the setup, and returns what answers each task."""
-    connection = Connection(int(sys.argv[1]))
+    connection = Connection(_blocking(int(sys.argv[1])))
+    # A task makes many objects and hardly any cycles.
+    gc.set_threshold(100_000)
     with suppress(EOFError, ConnectionError):
         try:
             answer = prepare(connection, connection.recv())

@@ -1,6 +1,7 @@
 """The benchmarks on tiny inputs, for correctness only."""
 
 import json
+import os
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -54,6 +55,17 @@ def test_a_given_folder_is_only_read_and_missing_peers_are_named(host, scratch, 
     assert "never writes" in snap("bench", host, "--scratch", host / "sub", code=2).err
 
 
+def test_watchers_overlays_and_reflinks_are_compared_with_git_and_cp(tmp_path, monkeypatch):
+    needs.bubblewrap()
+    monkeypatch.setenv("PATH", f"{needs.git_with_fsmonitor()}:{os.environ['PATH']}")
+    with needs.reflinking_file_system(tmp_path / "xfs") as disk:
+        report = benchmark(None, 60, ["git", "cp"], 1, disk, lambda _: None)
+    compared = {ratio.job for ratio in report.ratios}
+    assert compared >= {"watched status", "watched snapshot of 1 edit", "new overlay run"}
+    assert compared >= {"disk: 10 kept overlay runs", "disk: reflinked workspace"}
+    assert ("reflinked workspace", "cp") in {(timing.job, timing.contender) for timing in report.timings}
+
+
 def test_a_wrong_result_fails_the_benchmark(scratch, monkeypatch):
     monkeypatch.setattr(peers.Copy, "checkout", lambda _: [["true"]])
     with pytest.raises(MachineError, match="cp did not reproduce"):
@@ -78,7 +90,8 @@ def module(name, *arguments):
 
 
 @pytest.mark.parametrize(
-    ("trial", "size"), [("tree", 300), ("wide", 30), ("huge", 6), ("sqlite", 1), ("runs", 3)]
+    ("trial", "size"),
+    [("tree", 300), ("watched", 100), ("wide", 30), ("huge", 6), ("sqlite", 1), ("runs", 3)],
 )
 def test_the_scale_trials_run(scratch, trial, size):
     lines = module("scale", trial, size, "--scratch", scratch).splitlines()

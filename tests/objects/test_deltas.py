@@ -141,7 +141,7 @@ def test_a_bad_sector_under_a_base_stops_neither_a_snapshot_nor_a_repair(
     monkeypatch.setattr(os, "pread", read_with_bad_sector)
     write(host, {"f": (content := [*versions.values()][-1] + b"more")})
     project.snapshot()
-    assert {item.id for item in store.verify(repair=True).affected} == versions.keys()
+    assert {item.id for item in store.verify(repair=True).affected if "f" in item.paths} == versions.keys()
     assert cat(project, "@:f") == content
 
 

@@ -43,6 +43,15 @@ def own_namespaces():
     return prefix
 
 
+def git_with_fsmonitor():
+    """The folder of such a Git. It need not be the first on the PATH."""
+    for folder in os.get_exec_path():
+        git = shutil.which("git", path=folder)
+        if git and "fsmonitor--daemon" in _must_work(git, "version", "--build-options"):
+            return folder
+    return unavailable("no Git on the PATH has a file system monitor")
+
+
 def podman():
     for name in ("podman", "runc", "busybox"):
         program(name)

@@ -224,12 +224,11 @@ def chain(tmp_path):
 
 def test_a_scheduler_killed_at_any_point_is_taken_up_again(tmp_path):
     file = chain(tmp_path)
-    listed = snap("tasks", "run", file, cwd=write(tmp_path / "listing", {"file": ""}), at="list:*:0").err
+    snap("snapshot", write(tmp_path / "listing", {"file": ""}))
+    listed = snap("tasks", "run", file, cwd=tmp_path / "listing", at="list:*:0").err
     points = [line.split()[1] for line in listed.splitlines() if line.startswith("point ")]
     assert {"tasks.rebased", "task.executed", "task.before_merge", "task.merged"} <= set(points)
-    for number, point in enumerate(
-        dict.fromkeys(point for point in points if not point.startswith("store."))
-    ):
+    for number, point in enumerate(dict.fromkeys(points)):
         host = write(tmp_path / f"host{number}", {"file": f"{number}\n"})
         (tmp_path / "starts").write_text("")
         snap("tasks", "run", file, cwd=host, at=f"kill:{point}:1", code=-signal.SIGKILL)

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from snapstore.errors import damaged
@@ -71,9 +72,9 @@ def values_in(frame: Frame, listing: FrameListing) -> dict[bytes, bytes]:
         return {first.id: _DELTA_VALUE.pack(_DELTA, *frame, listing.base)}
     if first.type is ObjectType.CHUNK_LIST:
         return {first.id: _CHUNKS_IN_FRAME_VALUE.pack(_CHUNKS_IN_FRAME, *frame)}
-    values, start = {}, 0
+    values, start, pack = {}, 0, partial(_IN_FRAME_VALUE.pack, _IN_FRAME, *frame)
     for item in listing.objects:
-        values[item.id] = _IN_FRAME_VALUE.pack(_IN_FRAME, *frame, start, item.size)
+        values[item.id] = pack(start, item.size)
         start += item.size
     return values
 

@@ -36,6 +36,7 @@ class OverlayWorkspace(PooledWorkspace):
         problem = overlays.problem([trial])
         if problem is None:
             try:
+                os.mkdir(trial.work)
                 overlay.make_opaque(trial.work)
             except OSError as error:
                 problem = f"its file system has no extended attributes: {error.strerror}"

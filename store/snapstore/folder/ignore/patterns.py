@@ -3,13 +3,11 @@
 import re
 from collections.abc import Collection, Iterable
 from functools import cached_property
-from operator import methodcaller
 from typing import NamedTuple
 
 from snapstore.folder.ignore import globs
 
 _BOM = b"\xef\xbb\xbf"
-_MOST_SUFFIXES_TRIED = 300
 _WILDCARDS = frozenset(b"*?[\\")
 
 
@@ -66,6 +64,7 @@ class _Table:
     def __init__(self) -> None:
         self._names: dict[bytes, Pattern] = {}
         self._extensions: dict[bytes, Pattern] = {}
+        self._last_extensions: set[bytes] = set()
         self._paths: dict[bytes, Pattern] = {}
         self._name_globs = _Wildcards()
         self._path_globs = _Wildcards()
@@ -77,17 +76,16 @@ class _Table:
             (self._paths if anchored else self._names)[glob] = pattern
         elif not anchored and glob.startswith(b"*.") and _WILDCARDS.isdisjoint(glob[1:]):
             self._extensions[glob[1:]] = pattern
+            self._last_extensions.add(glob[glob.rfind(b".") :])
         elif (expression := globs.translate(glob)) is not None:
             (self._path_globs if anchored else self._name_globs).globs.append((expression, pattern))
 
     def matching(self, folder: bytes, names: Collection[bytes]) -> set[bytes]:
-        """As `match`, for a whole folder at once and with no loop in Python. `folder` ends in `/`."""
+        """At least the names that `match` would accept, for a whole folder at once. `folder` ends in `/`."""
         found = self._names.keys() & names
         found.update(self._name_globs.matching(names))
-        if len(self._extensions) > _MOST_SUFFIXES_TRIED:
-            found.update(names)
-        elif self._extensions:
-            found.update(filter(methodcaller("endswith", tuple(self._extensions)), names))
+        if endings := self._last_extensions:
+            found.update([name for name in names if name[name.rfind(b".") :] in endings])
         if self._paths or self._path_globs.globs:
             paths = list(map(folder.__add__, names))
             hits = (*(self._paths.keys() & paths), *self._path_globs.matching(paths))

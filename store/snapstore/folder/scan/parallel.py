@@ -6,7 +6,6 @@ another is idle, a worker hands back the folders that it has not entered, and th
 
 from collections import deque
 from contextlib import closing
-from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 from msgspec import msgpack
@@ -23,7 +22,7 @@ from snapstore.objects.index import Chunk
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.packs import PackedObject
 from snapstore.work import Work
-from snapstore.worker_processes import WorkerProcesses
+from snapstore.worker_processes import Connection, WorkerProcesses
 
 # A worker keeps a task's trees and records in memory until the task ends.
 MOST_FILES_PER_TASK = 20_000
@@ -56,8 +55,9 @@ class Question(NamedTuple):
 
 
 class Frame(NamedTuple):
+    """Its payload is the compressed frame."""
+
     listing: bytes
-    stored: bytes
 
 
 class Done(NamedTuple):
@@ -110,7 +110,7 @@ class _Coordinator:
                 self._answer(worker, message)
             elif isinstance(message, Frame):
                 assert self._ingest is not None
-                self._ingest.add_frame(_decode_listing(message.listing), message.stored)
+                self._ingest.add_frame(_decode_listing(message.listing), worker.payload)
             else:
                 self._absorb(worker, message)
         for path in sorted(self._unfinished, reverse=True):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from multiprocessing.connection import Connection
 
 from msgspec import msgpack
 
@@ -20,7 +19,7 @@ from snapstore.objects.index import Chunk
 from snapstore.objects.packer import FrameBuilder
 from snapstore.objects.packs import PackedObject
 from snapstore.work import InlineWork, Pipeline, Work
-from snapstore.worker_processes import serve
+from snapstore.worker_processes import Connection, serve
 
 
 class _Sender:
@@ -73,7 +72,7 @@ class _Sender:
                 frames.add(id, content)
 
     def _send(self, objects: list[PackedObject], stored: bytes) -> None:
-        self._connection.send(Frame(msgpack.encode(objects), stored))
+        self._connection.send(Frame(msgpack.encode(objects)), stored)
 
 
 class _TaskScanner(Scanner):

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from multiprocessing.connection import Connection
 
 from msgspec import msgpack
 
@@ -11,7 +10,7 @@ from snapstore.folder.write.bulk_writer import BulkWriter, SeedFiles
 from snapstore.folder.write.parallel import Setup, Task, Written
 from snapstore.objects.object_store import ObjectStore
 from snapstore.work import InlineWork
-from snapstore.worker_processes import serve
+from snapstore.worker_processes import Connection, serve
 
 _decode_task = msgpack.Decoder(Task).decode
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from snapstore.folder.overlay import is_opaque, is_whiteout
@@ -38,7 +38,13 @@ def mounting(overlays: Sequence[Overlay]) -> Iterator[Mounter]:
             os.makedirs(overlay.work)
             listed.writelines(os.fsencode(folder) + b"\0" for folder in overlay)
         listed.seek(0)
-        yield Mounter([sys.executable, "-I", "-S", _MOUNTER, str(listed.fileno())], [listed.fileno()])
+        try:
+            yield Mounter([sys.executable, "-I", "-S", _MOUNTER, str(listed.fileno())], [listed.fileno()])
+        finally:
+            # The kernel leaves a folder there without any permissions, at which `rm -r` would stop.
+            for overlay in overlays:
+                with suppress(OSError):
+                    _remove(overlay.work)
 
 
 def problem(overlays: Sequence[Overlay]) -> str | None:
