@@ -1,6 +1,7 @@
 import errno
 import importlib
 import os
+import random
 import stat
 
 import pytest
@@ -123,3 +124,19 @@ def test_the_pure_twins_serve_on_request_and_give_the_same_id(host, tmp_path):
     assert snap("snapshot", host, env=pure).out == snap("snapshot", host).out
     snap("checkout", "@", tmp_path / "copy", cwd=host, env=pure)
     assert read(tmp_path / "copy") == read(host)
+
+
+def test_both_kernels_read_a_damaged_git_index_alike():
+    def outcome(kernels, *arguments):
+        try:
+            return kernels.index_names(*arguments)
+        except ValueError:
+            return None
+
+    rng, outcomes = random.Random(1), []
+    for _ in range(3000):
+        data = bytes(rng.choices(b"\0\0\1a\x40\x80\xff", k=rng.randrange(400)))
+        arguments = data, rng.randrange(5), rng.choice([2, 3, 4]), rng.choice([20, 32])
+        outcomes.append(outcome(pure, *arguments))
+        assert outcome(native(), *arguments) == outcomes[-1]
+    assert 500 < outcomes.count(None) < 2500

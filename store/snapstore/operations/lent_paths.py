@@ -7,13 +7,14 @@ from contextlib import suppress
 from functools import cached_property
 
 from snapstore.compare.skipped import SkippedOnDisk, SkipReason
+from snapstore.compare.tree_target import TreeTarget
 from snapstore.errors import InputError
 from snapstore.folder import dependencies
 from snapstore.folder.ignore.patterns import lines_of
 from snapstore.folder.ignore.rule_files import read_outside_file
 from snapstore.folder.ignore.rules import GITIGNORE, RuleBook, RuleOptions, Rules, Scope
 from snapstore.history import refs
-from snapstore.objects import paths, trees
+from snapstore.objects import paths
 from snapstore.objects.trees import Kind
 from snapstore.results.diff import TreeView
 
@@ -34,7 +35,7 @@ class IgnoredPaths:
         """`scan` gives what a scan of the project skips. It is called only if that is needed."""
         self._folder = folder
         self._store = store
-        self._base = base
+        self._listings = TreeTarget(base.read_tree, base.root)
         self._rules = rules
         self._scan = scan
 
@@ -135,11 +136,11 @@ class IgnoredPaths:
         )
 
     def is_in_base(self, path: bytes) -> bool:
-        return trees.find(self._base.read_tree, self._base.root, path) is not None
+        return not path or self._listings.state(path) is not None
 
     def _fits(self, path: bytes) -> bool:
-        base, whole_path = self._base, os.path.join(self._folder, path)
-        above = (trees.find(base.read_tree, base.root, folder) for folder in paths.parents(path))
+        whole_path = os.path.join(self._folder, path)
+        above = map(self._listings.state, paths.parents(path))
         return (
             all(map(paths.is_valid_name, path.split(b"/")))
             and not self.is_in_base(path)

@@ -182,11 +182,10 @@ def _layer_for(
     from snapstore.workspace import layers
     from snapstore.workspace.overlaid import OverlayWorkspace
 
-    mode = None
-    if isinstance(workspace, OverlayWorkspace):
-        workspace.check_mountable()
-        mode = workspace.folder_mode()
-    return layers.providing(session.objects, project, contents, work, overlay_mode=mode)
+    if not isinstance(workspace, OverlayWorkspace):
+        return layers.providing(session.objects, project, contents, work)
+    mode = workspace.folder_mode()
+    return layers.providing(session.objects, project, contents, work, mode, workspace.check_mountable)
 
 
 def _reused(

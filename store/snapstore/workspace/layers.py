@@ -8,7 +8,7 @@ import fcntl
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 from snapstore import pause
@@ -53,7 +53,12 @@ def clone_source(objects: ObjectStore, layer: Layer) -> CloneSource:
 
 @contextmanager
 def providing(
-    objects: ObjectStore, project: ProjectRef, contents: Contents, work: Work, *, overlay_mode: int | None
+    objects: ObjectStore,
+    project: ProjectRef,
+    contents: Contents,
+    work: Work,
+    overlay_mode: int | None = None,
+    before_building: Callable[[], None] = lambda: None,
 ) -> Iterator[Layer]:
     """A layer that is like `contents`, and stays until the block ends. The caller holds the store's lock.
 
@@ -65,6 +70,7 @@ def providing(
             existing = [layer for layer in _of_project(layout, key) if objects.has_tree(layer.tree)]
             layer = next((each for each in existing if suits(objects, each, contents, overlay_mode)), None)
             if layer is None:
+                before_building()
                 layer = Layer(f"{key}-{contents.root.id.hex()}-{time.time_ns()}", contents.root.id)
                 _build(objects, layer, next(iter(existing), None), work)
             held.enter_context(in_use(layout, layer))

@@ -6,12 +6,11 @@ import struct
 from collections.abc import Iterator
 
 from snapstore.errors import InputError, limit_passed
+from snapstore.folder import kernels
 from snapstore.folder.ignore import git_config, repositories
 
 _MAX_INDEX_BYTES = 2 << 30
 _HEADER = struct.Struct(">4sII")
-_STAT_BYTES = 40
-_HAS_MORE_FLAGS = 0x40
 
 
 def tracked_paths(git_dir: bytes) -> list[bytes]:
@@ -58,33 +57,13 @@ def _parse(data: bytes, id_size: int) -> tuple[list[bytes], dict[bytes, bytes]]:
     signature, version, count = _HEADER.unpack_from(data)
     if signature != b"DIRC" or version not in (2, 3, 4):
         raise ValueError
-    names, name, position, flags_offset = [], b"", _HEADER.size, _STAT_BYTES + id_size
-    for _ in range(count):
-        flags = position + flags_offset
-        start = flags + (4 if data[flags] & _HAS_MORE_FLAGS else 2)
-        if version == 4:
-            dropped, start = _varint(data, start)
-            end = data.index(0, start)
-            name, position = name[: len(name) - dropped] + data[start:end], end + 1
-        else:
-            end = data.index(0, start)
-            name, position = data[start:end], position + ((end - position + 8) & ~7)
-        names.append(name)
+    names, position = kernels.index_names(data, count, version, id_size)
     extensions = {}
     while position + id_size < len(data):
         signature, size = struct.unpack_from(">4sI", data, position)
         extensions[signature] = data[position + 8 : position + 8 + size]
         position += 8 + size
     return names, extensions
-
-
-def _varint(data: bytes, position: int) -> tuple[int, int]:
-    value = -1
-    for index in range(position, position + 8):
-        value = (value + 1) << 7 | data[index] & 0x7F
-        if data[index] < 0x80:
-            return value, index + 1
-    raise ValueError
 
 
 def _set_bits(bitmap: bytes, limit: int) -> Iterator[int]:

@@ -26,6 +26,8 @@ from snapstore.objects.trees import Kind, MemoryTrees, ReadTree, TreeEntry
 from snapstore.work import Work
 
 _IGNORED_AT_THE_START = (SkipReason.IGNORED, SkipReason.RULE_LIFTED)
+_READ_COST, _LEAST_SEEDED = 32 << 10, 8 << 20
+"""In bytes."""
 
 
 class Leftovers(NamedTuple):
@@ -127,10 +129,12 @@ def _write(
     work: Work,
 ) -> int:
     cache = StatCache(objects.database, workspace)
+    # Seeding the cache waits for the clock to move on, which takes longer than reading a few files again.
+    is_worth_seeding = layer is None or sum(_READ_COST + entry.size for _, entry in additions) > _LEAST_SEEDED
     work.begin("writing")
     with (
         open_root(workspace) as root_fd,
-        closing(BulkWriter(objects, workspace, root_fd, work, cache)) as writer,
+        closing(BulkWriter(objects, workspace, root_fd, work, cache if is_worth_seeding else None)) as writer,
     ):
         upper = None if layer is None else UpperFolder(root_fd, layer)
         for path in removals:
