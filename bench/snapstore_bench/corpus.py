@@ -29,14 +29,14 @@ def _digest(path: str) -> bytes | None:
 
 
 class Corpus:
-    def __init__(self, folder: Path, store: Store) -> None:
-        """Reads every file, which also brings them all into the page cache."""
+    def __init__(self, folder: Path, store: Store, *, read_all: bool = True) -> None:
+        """`read_all` lets it check whole copies, and brings every file into the page cache."""
         self.folder = folder
         self._rng = random.Random(1)
         entries = [entry for entry in store.ls(folder, recursive=True) if entry.kind != "directory"]
         self.files = len(entries)
         self.bytes = sum(entry.size for entry in entries)
-        self._digests = {entry.path: _digest(f"{folder}/{entry.path}") for entry in entries}
+        self._digests = {entry.path: _digest(f"{folder}/{entry.path}") for entry in entries if read_all}
         # An edit to a dot file could change what is ignored, or be to a protected path.
         self._editable = [
             entry.path
@@ -48,7 +48,11 @@ class Corpus:
         ]
 
     def choose(self, count: int) -> list[str]:
-        return self._rng.sample(self._editable, min(count, len(self._editable)))
+        paths = self._rng.sample(self._editable, min(count, len(self._editable)))
+        self._digests |= {
+            path: _digest(f"{self.folder}/{path}") for path in paths if path not in self._digests
+        }
+        return paths
 
     def edit(self, count: int, twins: Iterable[Path] = ()) -> list[str]:
         """Adds a line in the middle of some files, here and in each twin of the folder."""

@@ -1,6 +1,6 @@
 """How snap's costs grow: with the files in a tree or in one folder, a file's size, staged runs and cores.
 
-python -m snapstore_bench.scale {tree,watched,wide,huge,sqlite,runs} SIZE [--jobs N] [--scratch DIR]
+python -m snapstore_bench.scale {tree,wide,huge,sqlite,runs} SIZE [--jobs N] [--scratch DIR]
 """
 
 import argparse
@@ -12,7 +12,6 @@ import statistics
 import time
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 from snapstore import Store
@@ -88,31 +87,32 @@ class _Trial:
 
 
 def _tree(trial: _Trial, files: int) -> None:
-    check_space(trial.top, 3 * files * generator.MEAN_BYTES_PER_FILE)
+    check_space(trial.top, 5 * files * generator.MEAN_BYTES_PER_FILE)
     generator.generate(trial.project, files, lambda _: None)
     trial.snapshots_and_checkout(files)
     with Store.open(trial.top / "store") as store:
         entries = store.project(trial.project).ls("@", recursive=True)
         paths = [entry.path for entry in entries if entry.path.endswith(".md")]
     trial.small_changes(paths)
+    _watched(trial)
 
 
-def _watched(trial: _Trial, files: int) -> None:
+def _watched(trial: _Trial) -> None:
     """Git takes part if it is installed."""
-    check_space(trial.top, 4 * files * generator.MEAN_BYTES_PER_FILE)
-    generator.generate(trial.project, files, lambda _: None)
     snap = Snap(trial.meter, trial.project, trial.top / "store")
     git = Git(trial.meter, trial.project, trial.top / "git") if Git.is_installed() else None
+    if git is not None:
+        git.prepare()
+        # Its first snapshot is not timed here, and goes fastest into one pack without compression.
+        git.run([["git", "-c", "core.bigFileThreshold=1", "-c", "pack.compression=0", "add", "-A"]])
+        git.run(git.snapshot())
+        git.after_snapshot()
 
     def note(job: str | None, contender: Contender, run: Callable[[], Sample]) -> None:
         trial.note(job and f"{contender.name}: {job}", run)
 
-    for contender in filter(None, (snap, git)):
-        contender.prepare()
-        note("first snapshot", contender, partial(contender.run, contender.snapshot()))
-        contender.after_snapshot()
     with Store.open(snap.state) as store:
-        jobs = ChangeJobs(Corpus(trial.project, store), snap, git, note)
+        jobs = ChangeJobs(Corpus(trial.project, store, read_all=False), snap, git, note)
     jobs.watched(with_overlays=snap.can_overlay())
     if jobs.watcher_bytes is not None:
         trial.figures[f"snap: {WATCHED_STATUS}"]["watcher_mib"] = jobs.watcher_bytes >> 20
@@ -170,7 +170,7 @@ def _runs(trial: _Trial, count: int) -> None:
         trial.time("apply", "apply", "--yes", "--run", f"run{number}")
 
 
-_TRIALS = {"tree": _tree, "watched": _watched, "wide": _wide, "huge": _huge, "sqlite": _sqlite, "runs": _runs}
+_TRIALS = {"tree": _tree, "wide": _wide, "huge": _huge, "sqlite": _sqlite, "runs": _runs}
 
 
 def main() -> None:

@@ -91,7 +91,7 @@ def module(name, *arguments):
 
 @pytest.mark.parametrize(
     ("trial", "size"),
-    [("tree", 300), ("watched", 100), ("wide", 30), ("huge", 6), ("sqlite", 1), ("runs", 3)],
+    [("tree", 300), ("wide", 30), ("huge", 6), ("sqlite", 1), ("runs", 3)],
 )
 def test_the_scale_trials_run(scratch, trial, size):
     lines = module("scale", trial, size, "--scratch", scratch).splitlines()

@@ -11,7 +11,7 @@ import threading
 
 import pytest
 
-from snapstore import InputError, MachineError, SandboxOptions, Store
+from snapstore import InputError, MachineError, SandboxOptions, Store, pause
 from snapstore.workspace import power_cut
 from support import edits, needs
 from support.files import Executable, Link, disk_usage, let_clock_move, read, stats, write
@@ -128,6 +128,20 @@ def test_follow_ups_and_forks_show_what_a_plain_workspace_would(project, host, t
         assert read(shown(fork, tmp_path / "shown")) == read(plain.workspace)
         assert read(plain.workspace / "mine") == read(host / "mine")
         assert fork.copy_out().result == run.copy_out().result == plain.copy_out().result
+
+
+def test_a_scan_lists_only_the_upper_folders_that_have_changed(project, host, monkeypatch):
+    write(host, {f"d{n}/sub/{name}": "old" for n in range(20) for name in "ab"})
+    run = overlay(project)
+    sh(run, "for n in 1 2 3 4 5; do echo new > d$n/sub/a; done")
+    let_clock_move()
+    run.copy_out()
+    run.apply()
+    run.copy_out()
+    sh(run, "echo newer > d1/sub/a; echo new > d9/sub/b")
+    monkeypatch.setattr(pause, "hook", (points := []).append)
+    assert set(changes(run.copy_out())) == {"d1/sub/a", "d9/sub/b"}
+    assert points.count("scan.listed") == 5
 
 
 def test_a_file_that_differs_from_the_last_runs_gets_a_fresh_mtime(project, host):

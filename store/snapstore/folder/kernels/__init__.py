@@ -40,6 +40,7 @@ __all__ = [
     "clone_batch",
     "create_batch",
     "folder_below",
+    "index_names",
     "read_batch",
     "stat_batch",
 ]

@@ -24,6 +24,10 @@ class FolderState(Struct):
     keep_if_empty: bool
     is_tracked: bool
     is_ignored: bool = False
+    inherited: dict[bytes, TreeEntry] = {}
+    """In an overlay, what shows through from the layer. It cannot change, so the cache leaves it out."""
+    untouched: list[TreeEntry] = []
+    """The folders among those that need not be entered."""
     files: list[FileState] = []
     subfolders: list["Subfolder | FolderState"] = []
     skipped: list[SkippedName] = []
@@ -57,7 +61,7 @@ class FolderState(Struct):
     def entries(self, subfolders: list[Subfolder], *, carry_over: bool) -> list[TreeEntry]:
         """With `carry_over`, the tracked entry stands in for whatever could not be recorded."""
         entries = [TreeEntry(file.name, file.kind, file.id, file.size) for file in self.files if file.id]
-        entries += [item.entry for item in subfolders if item.entry is not None]
+        entries += [item.entry for item in subfolders if item.entry is not None] + self.untouched
         carried = {}
         if carry_over:
             present = {entry.name for entry in entries}
@@ -73,15 +77,17 @@ class FolderState(Struct):
         return entries + list(carried.values())
 
     def record(self, subfolders: list[Subfolder], tree: bytes | None) -> FolderRecord:
-        file_ids = b"".join([file.id for file in self.files if file.id])
+        files = [file for file in self.files if file.name not in self.inherited]
+        file_ids = b"".join([file.id for file in files if file.id])
         return FolderRecord(
             self.path,
             self.own_stat,
-            [file.name for file in self.files] + list(self.watched),
-            b"".join([*(file.stat for file in self.files), *self.watched.values()]),
+            [file.name for file in files] + list(self.watched),
+            b"".join([*(file.stat for file in files), *self.watched.values()]),
             Details(self.digest, tree, file_ids, subfolders, self.skipped, self.rules, self.private),
         )
 
     def release(self) -> None:
         """Frees all but the outcome, which is all that the parent still needs."""
         self.files, self.subfolders, self.skipped, self.tracked, self.cached = [], [], [], {}, None
+        self.inherited, self.untouched = {}, []

@@ -4,8 +4,6 @@ import os
 import stat
 import time
 from bisect import bisect_left
-from collections.abc import Mapping
-from types import MappingProxyType
 from typing import NamedTuple
 
 from snapstore import pause
@@ -26,7 +24,7 @@ class Listing(NamedTuple):
     """The packed stat of each name, in name order."""
     ignore_files: dict[bytes, bytes | None]
     """The text of each ignore file here; None if it is no regular file, or cannot be read."""
-    inherited: Mapping[bytes, TreeEntry] = MappingProxyType({})
+    inherited: dict[bytes, TreeEntry]
     """In an overlay, the entries that show through from the layer."""
 
     def ignore_file_stats(self) -> dict[bytes, bytes]:
@@ -34,6 +32,7 @@ class Listing(NamedTuple):
         return {
             name: stats.UNTRUSTED if text is None else stats.if_trusted(self.entries[name], self.moment)
             for name, text in self.ignore_files.items()
+            if name not in self.inherited
         }
 
 
@@ -56,7 +55,7 @@ def list_folder(root_fd: int, path: bytes, cached: FolderRecord | None, *, read_
             for name in (GITIGNORE, SNAPIGNORE)
             if read_rules and name in entries
         }
-    return Listing(moment, found.st_dev, own_stat, entries, ignore_files)
+    return Listing(moment, found.st_dev, own_stat, entries, ignore_files, {})
 
 
 def _ignore_file_text(folder: int, path: bytes, name: bytes, packed: bytes) -> bytes | None:

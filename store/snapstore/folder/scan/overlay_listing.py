@@ -4,21 +4,24 @@ import stat
 import time
 
 from snapstore.folder import kernels, overlay
-from snapstore.folder.ignore.rules import GITIGNORE, SNAPIGNORE
+from snapstore.folder.ignore.rules import GITIGNORE, SNAPIGNORE, Rules
 from snapstore.folder.kernels import stats
 from snapstore.folder.overlay import LayerTree
 from snapstore.folder.scan.listing import Listing, list_folder
+from snapstore.folder.scan.request import ScanRequest
+from snapstore.objects.ids import blob_id
 from snapstore.objects.trees import REGULAR_KINDS, Kind, TreeEntry
 
 
 class OverlayLister:
     """Folders must be listed before their subfolders."""
 
-    def __init__(self, root_fd: int, layer: LayerTree, usual_mode: int | None, *, read_rules: bool) -> None:
+    def __init__(self, root_fd: int, layer: LayerTree, request: ScanRequest) -> None:
         self._root_fd = root_fd
         self._layer = layer
-        self._read_rules = read_rules
-        bits = 0o755 if usual_mode is None else usual_mode
+        self._read_rules = not request.options.no_ignore
+        self._earlier_rules = request.earlier_rules or Rules()
+        bits = 0o755 if request.usual_mode is None else request.usual_mode
         self._modes = {
             Kind.FILE: stat.S_IFREG | bits & 0o666,
             Kind.EXECUTABLE: stat.S_IFREG | bits,
@@ -35,9 +38,8 @@ class OverlayLister:
             with kernels.folder_below(self._root_fd, path) as folder:
                 lower = None if lower is None or overlay.is_opaque(folder) else lower
         else:
-            upper = Listing(
-                time.time_ns(), 0, stats.STAT.pack(self._modes[Kind.DIRECTORY], 0, 0, 0, 0), {}, {}
-            )
+            own_stat = self._stat_of(TreeEntry(b"", Kind.DIRECTORY, b"", 0))
+            upper = Listing(time.time_ns(), 0, own_stat, {}, {}, {})
         below = self._layer.entries_in(lower)
         prefix = path + b"/" if path else b""
         self._below |= {
@@ -53,7 +55,7 @@ class OverlayLister:
             if not overlay.is_whiteout(stats.STAT.unpack(packed)[0])
         }
         ignore_files = {
-            name: self._text_of(inherited[name]) if name in inherited else upper.ignore_files[name]
+            name: self._text_of(path, inherited[name]) if name in inherited else upper.ignore_files[name]
             for name in (GITIGNORE, SNAPIGNORE)
             if self._read_rules and name in entries
         }
@@ -65,5 +67,10 @@ class OverlayLister:
         """Without an inode or times, it equals the stat of no real file."""
         return stats.STAT.pack(self._modes[entry.kind], entry.size, 0, 0, 0)
 
-    def _text_of(self, entry: TreeEntry) -> bytes | None:
-        return self._layer.read_blob(entry.id) if entry.kind in REGULAR_KINDS else None
+    def _text_of(self, folder: bytes, entry: TreeEntry) -> bytes | None:
+        if entry.kind not in REGULAR_KINDS:
+            return None
+        # The rules that the run started with nearly always have it, which spares decompressing a frame.
+        earlier = self._earlier_rules.at(folder)
+        text = earlier.gitignore if entry.name == GITIGNORE else earlier.snapignore
+        return text if text is not None and blob_id(text) == entry.id else self._layer.read_blob(entry.id)

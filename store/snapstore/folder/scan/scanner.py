@@ -6,7 +6,7 @@ above them. Reading lags behind the walk, so folders wait in a queue, children b
 
 import os
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -112,13 +112,11 @@ class Scanner:
         if request.layer is not None:
             from snapstore.folder.scan.overlay_listing import OverlayLister
 
-            read_rules = not request.options.no_ignore
-            self._overlay = OverlayLister(root_fd, request.layer, request.usual_mode, read_rules=read_rules)
+            self._overlay = OverlayLister(root_fd, request.layer, request)
 
     def run(self) -> Scan:
         request = self._request
-        # In an overlay, the cache only spares reading files. Each folder that the upper one has is listed.
-        if self._cache is not None and not request.rehash and self._overlay is None:
+        if self._cache is not None and not request.rehash:
             self._work.begin("checking")
             if self._objects is not None and (watcher := _watcher_of(self._objects, request.root)):
                 self._cache.ask(watcher, is_trusted=request.trusts_watcher)
@@ -232,6 +230,7 @@ class Scanner:
             keep_if_empty=folder.parent is None or not (listing.entries or folder.ignored),
             is_tracked=folder.tracked is not None,
             is_ignored=folder.ignored,
+            inherited=listing.inherited,
         )
         if folder.parent is not None:
             folder.parent.subfolders.append(state)
@@ -240,10 +239,9 @@ class Scanner:
                 state.distrust()
         same_rules = cached if cached is not None and cached.details.digest == selection.digest else None
         subfolders = self._sort_entries(state, listing, selection, same_rules)
-        self._identify_files(state, listing.inherited)
-        if self._overlay is not None:
-            state.distrust()
-            subfolders = _without_untouched(state, subfolders, listing.inherited)
+        self._identify_files(state)
+        if state.inherited:
+            subfolders = _without_untouched(state, subfolders)
         if same_rules is not None and vouched:
             subfolders = self._reuse_unchanged(state, subfolders, same_rules)
         return [state, *reversed(subfolders)]
@@ -330,7 +328,7 @@ class Scanner:
             state.private = permissions.notes_for_folder(state.path, folder_mode, modes)
         return subfolders
 
-    def _identify_files(self, state: FolderState, inherited: Mapping[bytes, TreeEntry]) -> None:
+    def _identify_files(self, state: FolderState) -> None:
         """Takes each file's id from the layer or the cache, or has the file read."""
         known = state.cached.files() if state.cached else {}
         if (since := self._request.reread_since_ns) is not None:
@@ -339,7 +337,7 @@ class Scanner:
                 for name, item in known.items()
                 if not stats.may_be_after(stats.ctimes(item[0])[0], since)
             }
-        hits, outdated = [], []
+        hits, outdated, inherited = [], [], state.inherited
         for file in state.files:
             cached_stat, id = known.get(file.name, (None, None))
             if file.name in inherited:
@@ -438,14 +436,12 @@ def _watcher_of(objects: ObjectStore, root: bytes) -> "WatcherClient | None":
     return None
 
 
-def _without_untouched(
-    state: FolderState, subfolders: list[Unvisited], inherited: Mapping[bytes, TreeEntry]
-) -> list[Unvisited]:
+def _without_untouched(state: FolderState, subfolders: list[Unvisited]) -> list[Unvisited]:
     """Takes over the layer's folders that are tracked as they are, since no rule can apply in them."""
     to_enter = []
     for folder in subfolders:
-        if folder.tracked is not None and inherited.get(folder.tracked.name) == folder.tracked:
-            state.subfolders.append(Subfolder(folder.tracked.name, folder.tracked, forced=False))
+        if folder.tracked is not None and state.inherited.get(folder.tracked.name) == folder.tracked:
+            state.untouched.append(folder.tracked)
         else:
             to_enter.append(folder)
     return to_enter
