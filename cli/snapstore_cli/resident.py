@@ -3,6 +3,7 @@
 It never opens that store itself. It ends with the last watcher, or when another has taken its place.
 """
 
+import errno
 import fcntl
 import gc
 import marshal
@@ -100,8 +101,17 @@ class _Resident:
     def _is_wanted(self) -> bool:
         with suppress(OSError):
             is_current = resident_client.identity() == self._identity
-            return is_current and self._owns_socket() and len(os.listdir(self._folder)) > 1
+            return is_current and self._owns_socket() and self._has_watcher()
         return False
+
+    def _has_watcher(self) -> bool:
+        """One that was killed has left its socket, but nothing listens there."""
+        folder = os.open(self._folder, os.O_PATH)
+        try:
+            names = set(os.listdir(self._folder)) - {os.path.basename(self._path)}
+            return any(_is_listening(f"/proc/self/fd/{folder}/{name}") for name in names)
+        finally:
+            os.close(folder)
 
     def _as_child(self, parent: socket.socket) -> None:
         from snapstore_cli.main import command_name
@@ -131,11 +141,17 @@ class _Resident:
         return False
 
 
+def _is_listening(address: str) -> bool:
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.setblocking(False)
+        return connection.connect_ex(address) in (0, errno.EAGAIN)
+
+
 def _circumstances(pid: int) -> tuple[object, ...]:
     places = [os.readlink(f"/proc/{pid}/{name}") for name in ("ns/mnt", "ns/user", "root")]
     with open(f"/proc/{pid}/status", "rb") as status, open(f"/proc/{pid}/limits", "rb") as limits:
         rights = [line for line in status if line.startswith(_RIGHTS)]
-        return places, rights, limits.read(), _security_label(pid)
+        return places, rights, limits.read(), os.getpriority(os.PRIO_PROCESS, pid), _security_label(pid)
 
 
 def _security_label(pid: int) -> bytes:

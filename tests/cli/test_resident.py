@@ -68,6 +68,7 @@ def test_the_callers_folder_environment_output_and_exit_code_are_kept(resident, 
 def test_a_caller_with_another_view_or_other_rights_is_not_served(resident, host):
     assert not was_handed_over(host, "status", prefix=needs.own_namespaces())
     assert not was_handed_over(host, "status", prefix=[needs.program("setpriv"), "--no-new-privs"])
+    assert not was_handed_over(host, "status", prefix=["nice"])
     assert not was_handed_over(host, "status", env={**os.environ, "SNAPSTORE_PURE": "00"})
 
 
@@ -111,3 +112,10 @@ def test_a_long_status_goes_to_a_pager_that_has_the_terminal(resident, host, pag
     terminal.sendline("typed")
     output, code = finish(terminal)
     assert code == 0 and ("file2999" if pager == "no-such-pager" else "got typed") in output
+
+
+def test_it_does_not_outlive_a_killed_watcher(resident, host):
+    os.kill(watcher := snap("watch", "status", "--json", cwd=host).json["pid"], signal.SIGKILL)
+    assert has_ended(watcher)
+    snap("status", cwd=host)
+    assert has_ended(resident)

@@ -221,7 +221,7 @@ def test_too_few_watches_is_a_clear_message_and_a_full_scan(project, host):
     done = subprocess.run(
         [*needs.own_namespaces(), "sh", "-c", script], cwd=host, capture_output=True, text=True
     )
-    assert "start 6" in done.stdout and '"watched":false' in done.stdout and "has given up" in done.stdout
+    assert "start 6" in done.stdout and '"watched":false' in done.stdout and "is not working" in done.stdout
     assert done.stderr.count("hint: raise `sysctl fs.inotify.max_user_watches`") == 3
     assert b"".join(project.cat("@:d/f")) == b"22\n"
 
@@ -268,3 +268,15 @@ def test_it_upgrades_an_old_store_and_works_in_one_with_a_long_path(tmp_path):
 def test_a_folder_whose_changes_may_go_unreported_is_refused(store, folding_disk):
     with pytest.raises(MachineError, match="does not report every change"):
         store.project(folding_disk).start_watcher()
+
+
+def test_another_idle_time_takes_effect_and_the_same_keeps_the_watcher(project):
+    first = project.start_watcher(idle=timedelta(hours=1))
+    assert project.start_watcher(idle=timedelta(hours=1)).pid == first.pid
+    assert project.start_watcher(idle=timedelta(hours=2)).pid != first.pid
+    assert has_ended(first.pid)
+
+
+def test_a_watcher_that_does_not_answer_is_told_from_none(project):
+    with stopped(project.start_watcher().pid):
+        assert "does not answer" in project.watcher().problem

@@ -155,15 +155,23 @@ def test_a_file_that_differs_from_the_last_runs_gets_a_fresh_mtime(project, host
     assert second.copied_in.reused and sh(second, "cat out.o; make -s; cat out.o") == b"edited\noriginal\n"
 
 
-def test_lent_build_output_is_never_newer_than_the_layers_sources(project, store, host):
-    write(host, PROJECT)
+@pytest.mark.parametrize(
+    ("output", "lending"),
+    [
+        ("build/main.o", {"deps": True}),
+        ("src/main.abi3.so", {"deps": True}),
+        ("generated/main.o", {"with_paths": ["generated"]}),
+    ],
+)
+def test_lent_build_output_is_never_newer_than_the_layers_sources(project, store, host, output, lending):
+    write(host, {**PROJECT, ".git/info/exclude": "*.so\ngenerated/\n"})
     overlay(project).discard()
     let_clock_move()
-    write(host, {"build/main.o": "from other sources"})
+    write(host, {output: "from other sources"})
     let_clock_move()
-    run = overlay(project, deps=True)
-    sh(run, "test src/main.c -nt build/main.o")
-    overlay(project, deps=True)
+    run = overlay(project, **lending)
+    sh(run, f"test -f {output} && test src/main.c -nt {output}")
+    overlay(project, **lending)
     assert len(layers_in(store)) == 1
 
 

@@ -43,7 +43,7 @@ def _watch(context: Context) -> int:
             {**asdict(watcher), "problem": watcher.problem and documents.valid_text(watcher.problem)}
         )
     elif watcher.problem:
-        console.print([f"The watcher of {folder} has given up (pid {watcher.pid})"])
+        console.print([f"The watcher of {folder} is not working"])
         console.warn(text.safe(watcher.problem), console.hint(watcher.hint or ""))
     else:
         watching = f"Watching {text.count(watcher.folders, 'folder')} of {folder}"

@@ -122,7 +122,8 @@ class Project(TreeAccess):
     ) -> WatcherInfo:
         """Starts a background process with which scans check only what changed, and waits until it is ready.
 
-        It outlives this program, and ends when no scan has used it for `idle`. One that is running is kept.
+        It outlives this program, and ends when no scan has used it for `idle`. One that is running is kept,
+        unless it has another `backend` or `idle`.
         """
         from snapstore.operations import watching
 

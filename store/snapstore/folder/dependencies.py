@@ -15,7 +15,7 @@ _BUILD_FOLDERS = frozenset(
     b" .stack-work dist-newstyle .zig-cache".split()
 )
 _PACKAGE_ENDINGS = (
-    *(b".egg-info", b".abi3.so", b"/_version.py"),
+    *(b".egg-info", b"/_version.py"),
     *(b"/.pnp.cjs", b"/.pnp.loader.mjs", b"/.yarn/cache", b"/.yarn/unplugged", b"/.yarn/install-state.gz"),
 )
 _ENVIRONMENT_MARKS = (b"pyvenv.cfg", b"conda-meta")
@@ -37,6 +37,11 @@ def is_build_folder(root: bytes, path: bytes) -> bool:
     return paths.split(path)[1] in _BUILD_FOLDERS or _has_any(os.path.join(root, path), _BUILD_MARKS)
 
 
+def may_be_build_output(root: bytes, path: bytes) -> bool:
+    """Whether a lent path may have been made from the project's sources. Only packages are known not to be."""
+    return not (_holds_packages(path) or is_environment(os.path.join(root, path)))
+
+
 def is_often_removed(path: bytes) -> bool:
     """Whether everyday scripts delete the folder and make it anew."""
     name = paths.split(path)[1]
@@ -45,15 +50,9 @@ def is_often_removed(path: bytes) -> bool:
 
 def found_at(root: bytes, path: bytes, *, is_folder: bool) -> list[bytes]:
     """The ignored `path` if it holds dependencies or build output, or else the virtualenvs directly in it."""
-    *above, name = path.split(b"/")
-    is_extension = b".cpython-" in name and name.endswith(b".so")
-    # A folder of packages is listed entry by entry if Git tracks something in it.
-    if (
-        is_extension
-        or name in _PACKAGE_FOLDERS
-        or b"node_modules" in above
-        or (b"/" + path).endswith(_PACKAGE_ENDINGS)
-    ):
+    name = paths.split(path)[1]
+    is_extension = name.endswith(b".abi3.so") or (b".cpython-" in name and name.endswith(b".so"))
+    if is_extension or _holds_packages(path):
         return [path]
     if not is_folder or name == b"__pycache__":
         return []
@@ -80,6 +79,12 @@ def may_hold_own_path(path: bytes) -> bool:
     if b"site-packages" in above:
         return above[-1] == b"site-packages" or name == b"direct_url.json"
     return b"vendor" not in above
+
+
+def _holds_packages(path: bytes) -> bool:
+    *above, name = path.split(b"/")
+    # A folder of packages is listed entry by entry if Git tracks something in it.
+    return name in _PACKAGE_FOLDERS or b"node_modules" in above or (b"/" + path).endswith(_PACKAGE_ENDINGS)
 
 
 def _has_any(folder: bytes, names: tuple[bytes, ...]) -> bool:

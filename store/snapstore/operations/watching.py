@@ -27,7 +27,11 @@ def _client(session: Session, folder: bytes) -> WatcherClient:
 
 
 def describe(session: Session, folder: bytes) -> WatcherInfo:
-    found = _client(session, folder).describe(_SECONDS_FOR_A_BUSY_WATCHER)
+    client = _client(session, folder)
+    found = client.describe(_SECONDS_FOR_A_BUSY_WATCHER)
+    if found is None and client.is_listening():
+        problem = "the watcher does not answer, so every scan checks every file"
+        return WatcherInfo(running=True, problem=problem, hint="start it again")
     if found is None:
         return WatcherInfo(running=False)
     return WatcherInfo(True, found.pid, found.backend, found.folders, *(found.problem or ()))
@@ -48,11 +52,16 @@ def start(
     layout = session.objects.layout
     _check(session, folder, backend, idle_seconds)
     with holding(open_lock(layout.lock("watchers")), fcntl.LOCK_EX, work):
-        found = describe(session, folder)
-        if not found.running or found.problem or backend not in (None, found.backend):
+        old = _client(session, folder).describe(_SECONDS_FOR_A_BUSY_WATCHER)
+        if (
+            old is None
+            or old.problem
+            or backend not in (None, old.backend)
+            or idle_seconds != old.idle_seconds
+        ):
             stop(session, folder)
             os.makedirs(layout.watchers, 0o700, exist_ok=True)
-            chosen = backend or ("inotify" if sys.platform == "linux" else "watchman")
+            chosen = backend or (old.backend if old else "inotify" if sys.platform == "linux" else "watchman")
             _launch(layout.watcher_socket(folder), folder, chosen, idle_seconds)
     try:
         # The first scan names the folders to watch, and the second finds what changed before they were.

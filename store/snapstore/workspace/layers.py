@@ -7,6 +7,7 @@ while a run or the pool names it, or a copy-in holds its folder's lock. Any othe
 import fcntl
 import os
 import re
+import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -95,7 +96,7 @@ def suits(objects: ObjectStore, layer: Layer, contents: Contents, overlay_mode: 
     if overlay_mode is None:
         return True
     read, loan, began_ns = objects.read_tree, contents.loan, int(layer.name.rpartition("-")[2])
-    builds = [path for path in loan.paths if dependencies.is_build_folder(contents.project_folder, path)]
+    builds = [path for path in loan.paths if dependencies.may_be_build_output(contents.project_folder, path)]
     return (
         os.stat(path_of(objects.layout, layer)).st_mode & 0o777 == overlay_mode
         # What a lent path replaces in the layer would show through it.
@@ -183,14 +184,14 @@ def _is_near(objects: ObjectStore, layer: TreeEntry, base: TreeEntry) -> bool:
     return True
 
 
-def _has_newer_file(folders: list[bytes], moment_ns: int) -> bool:
-    for folder in folders:
-        with suppress(OSError), os.scandir(folder) as entries:
-            for entry in entries:
-                if entry.is_dir(follow_symlinks=False):
-                    folders.append(entry.path)
-                elif stats.may_be_after(entry.stat(follow_symlinks=False).st_mtime_ns, moment_ns):
-                    return True
+def _has_newer_file(pending: list[bytes], moment_ns: int) -> bool:
+    for path in pending:
+        with suppress(OSError):
+            found = os.lstat(path)
+            if stat.S_ISDIR(found.st_mode):
+                pending += (os.path.join(path, name) for name in os.listdir(path))
+            elif stats.may_be_after(found.st_mtime_ns, moment_ns):
+                return True
     return False
 
 

@@ -68,7 +68,7 @@ class PooledWorkspace(FolderWorkspace):
             Leftovers(rules, unwanted, lent_again),
             work,
         )
-        if any(dependencies.is_build_folder(contents.project_folder, path) for path in loan.paths):
+        if any(dependencies.may_be_build_output(contents.project_folder, path) for path in loan.paths):
             self._touch_all(contents.root)
         self._keep_private(contents, work)
         return self.lend(Filled(written_files, kept), contents, work)

@@ -1,5 +1,6 @@
 """Asks a watcher. Any failure, and any slow answer, counts as no answer."""
 
+import errno
 import os
 import socket
 from collections.abc import Callable
@@ -32,6 +33,14 @@ class WatcherClient:
     def describe(self, patience: float = 0) -> Description | None:
         answer: Description | None = self._ask(Describe(), Description, patience)
         return answer
+
+    def is_listening(self) -> bool:
+        """True also of a watcher that is too busy to answer, or suspended."""
+        with socket.socket(socket.AF_UNIX) as connection, suppress(OSError, SnapstoreError):
+            connection.setblocking(False)
+            with messages.short_address(self._socket_path) as address:
+                return connection.connect_ex(address) in (0, errno.EAGAIN)
+        return False
 
     def stop(self) -> None:
         """A watcher ends once its socket is gone, so one that cannot answer now ends when it wakes."""

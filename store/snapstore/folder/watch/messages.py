@@ -40,6 +40,7 @@ class Describe(Struct, tag=True):
 class Description(Struct):
     pid: int
     backend: str
+    idle_seconds: float
     folders: int
     problem: tuple[str, str] | None
     """Why it has given up, and a hint."""

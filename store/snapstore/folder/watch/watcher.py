@@ -30,7 +30,8 @@ _SECONDS_TO_GATHER_EVENTS = 0.02
 
 
 class _Watcher:
-    def __init__(self, socket_path: str, root: bytes, backend: str) -> None:
+    def __init__(self, socket_path: str, root: bytes, backend: str, idle_seconds: float) -> None:
+        self._idle_seconds = idle_seconds
         self._socket_path = socket_path
         self._root = root
         self._backend = backend
@@ -43,8 +44,8 @@ class _Watcher:
         self._identities = self._present_identities()
         self._last_scan = time.monotonic()
 
-    def serve(self, idle_seconds: float) -> None:
-        while self._is_wanted() and (remaining := self._last_scan + idle_seconds - time.monotonic()) > 0:
+    def serve(self) -> None:
+        while self._is_wanted() and (remaining := self._last_scan + self._idle_seconds - time.monotonic()) > 0:
             sources = [self._listener.fileno(), *(self._log.backend.descriptors() if self._log else ())]
             if not select.select(sources, [], [], min(remaining, _SECONDS_BETWEEN_CHECKS))[0]:
                 continue
@@ -72,7 +73,8 @@ class _Watcher:
     def _answer(self, question: Since | Cover | Describe) -> Changes | Description | bool | None:
         log = self._log
         if isinstance(question, Describe):
-            return Description(os.getpid(), self._backend, len(log.watched) if log else 0, self._problem)
+            folders = len(log.watched) if log else 0
+            return Description(os.getpid(), self._backend, self._idle_seconds, folders, self._problem)
         self._last_scan = time.monotonic()
         if log is None:
             return None
@@ -106,14 +108,14 @@ def main(socket_path: str, root: str, backend: str, idle_seconds: str) -> None:
     os.umask(0o077)
     try:
         with os_errors("cannot watch", root):
-            watcher = _Watcher(socket_path, os.fsencode(root), backend)
+            watcher = _Watcher(socket_path, os.fsencode(root), backend, float(idle_seconds))
     except SnapstoreError as error:
         sys.stdout.buffer.write(msgpack.encode([os.fsencode(text) for text in error.args]))
         return
     nowhere = os.open(os.devnull, os.O_WRONLY)
     for stream in (sys.stdout, sys.stderr):
         os.dup2(nowhere, stream.fileno())
-    watcher.serve(float(idle_seconds))
+    watcher.serve()
 
 
 if __name__ == "__main__":
