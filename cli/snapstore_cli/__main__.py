@@ -3,7 +3,7 @@
 import os
 import sys
 
-from snapstore_cli import resident_client
+from snapstore_cli import command_word, resident_client
 
 
 def run() -> None:
@@ -11,14 +11,28 @@ def run() -> None:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
-    code = resident_client.try_command(sys.argv[1:])
+    argv = sys.argv[1:]
+    if not command_word.is_hook_run(argv):
+        # All is written and closed by then, and tearing the interpreter down would only take time.
+        os._exit(_exit_code(argv))
+    try:
+        _exit_code(argv)
+    except Exception as error:
+        from snapstore_cli.hooks import failures
+
+        failures.record(error)
+    finally:
+        os._exit(0)
+
+
+def _exit_code(argv: list[str]) -> int:
+    code = resident_client.try_command(argv)
     if code is None:
         from snapstore_cli import startup
 
         startup.tune_interpreter()
-        code = startup.run_command(sys.argv[1:])
-    # All is written and closed by now, and tearing the interpreter down would only take time.
-    os._exit(code)
+        code = startup.run_command(argv)
+    return code
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Options and kinds of value that several commands share."""
 
 import argparse
-import re
 from datetime import timedelta
 from typing import NoReturn, TypedDict
 
@@ -104,14 +103,15 @@ def duration(value: str) -> timedelta:
 
 
 def size(value: str) -> int:
-    parsed = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([kmgt])i?)?b?", value.strip().lower())
-    if parsed is None:
-        raise argparse.ArgumentTypeError(f"'{value}' is not a size such as 500M or 5G")
-    return int(float(parsed[1]) * (1 << 10 * " kmgt".index(parsed[2] or " ")))
+    try:
+        return snapstore.parse_size(value)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(error.message) from None
 
 
-def add_merge_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--merge", action="store_true", help="merge text edits that do not overlap")
+def add_merge_options(parser: argparse.ArgumentParser, *, by_default: bool = False) -> None:
+    action = argparse.BooleanOptionalAction if by_default else "store_true"
+    parser.add_argument("--merge", action=action, default=by_default, help="merge text edits that do not overlap")
     parser.add_argument(
         "--on-conflict",
         choices=("fail", "skip", "markers"),

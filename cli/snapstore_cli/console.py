@@ -10,6 +10,7 @@ import msgspec
 
 from snapstore import Progress
 from snapstore_cli import streams
+from snapstore_cli.text import encoded_lines
 
 if TYPE_CHECKING:
     from snapstore_cli.pager import RunPager
@@ -57,7 +58,7 @@ class Console:
             sys.stdout.buffer.flush()
 
     def print(self, lines: Iterable[str], *, page: bool = True) -> None:
-        self.write((os.fsencode(line) + b"\n" for line in lines), page=page)
+        self.write(encoded_lines(lines), page=page)
 
     def print_json(self, document: object) -> None:
         encoded = msgspec.json.encode(document)

@@ -78,7 +78,7 @@ class Context:
 
     def _checked(self, project: Project) -> Project:
         if self.mention_interruption and (interruption := project.interruption()):
-            self.console.warn(text.safe(interruption.message), self.console.hint(interruption.hint))
+            self.console.warn(text.safe(interruption.message), self.console.hint(interruption.command_hint))
         return project
 
     def ref(self, word: str) -> str | TarFile:

@@ -51,8 +51,12 @@ def file_list(changes: list[Change], paint: Palette, marks: Mapping[str, str] | 
     ]
     yield paint("bold", f"{' and '.join(counted)} changed")
     yield ""
+    yield from file_rows(changes, paint, marks)
+
+
+def file_rows(changes: list[Change], paint: Palette, marks: Mapping[str, str] | None = None) -> Iterator[str]:
     names = [_name(change) for change in changes]
-    column = min(max(map(text.width, names)), _WIDEST_PATH_COLUMN)
+    column = min(max(map(text.width, names), default=0), _WIDEST_PATH_COLUMN)
     for change, name in zip(changes, names, strict=True):
         word = status_word(change.status, paint)
         mark = paint("yellow", (marks or {}).get(change.path, ""))

@@ -15,7 +15,10 @@ from snapstore import (
     Entry,
     Hunk,
     Imported,
+    LogEntry,
     Restored,
+    Reverted,
+    Shown,
     Skipped,
     Snapshot,
     SnapstoreError,
@@ -111,7 +114,25 @@ def applied(outcome: Applied) -> Document:
         "conflicts": conflicts(outcome.conflicts),
         "skipped": skipped(outcome.skipped),
         **warnings(outcome.warnings),
+        **(_taken_back(outcome) if isinstance(outcome, Reverted) else {}),
     }
+
+
+def _taken_back(outcome: Reverted) -> Document:
+    return {
+        "entries": outcome.entries,
+        "ignored": list(map(path_fields, outcome.ignored)),
+        "complete": outcome.complete,
+        "restore_point": outcome.restore_point,
+    }
+
+
+def log_entry(item: LogEntry) -> Document:
+    return asdict(item)
+
+
+def shown(item: Shown, context: int | None) -> Document:
+    return {**log_entry(item.entry), "changes": [change(each, context) for each in item.changes.read_ahead()]}
 
 
 def restored(outcome: Restored) -> Document:
@@ -119,6 +140,7 @@ def restored(outcome: Restored) -> Document:
         "id": outcome.id,
         "previous": outcome.previous,
         "changes": [change(item) for item in outcome.changes],
+        "ignored": list(map(path_fields, outcome.ignored)),
         "conflicts": conflicts(outcome.conflicts),
         "skipped": skipped(outcome.skipped),
         **warnings(outcome.warnings),
@@ -224,10 +246,8 @@ def error(raised: SnapstoreError) -> Document:
     """A conflict has the command's usual document."""
     if isinstance(raised, ConflictError) and raised.outcome is not None:
         return applied(raised.outcome) if isinstance(raised.outcome, Applied) else restored(raised.outcome)
-    return failure(raised)
+    return failure(raised, raised.command_hint)
 
 
-def failure(raised: SnapstoreError) -> Document:
-    return {
-        "error": {"kind": raised.kind, "message": valid_text(raised.message), "hint": valid_text(raised.hint)}
-    }
+def failure(raised: SnapstoreError, hint: str) -> Document:
+    return {"error": {"kind": raised.kind, "message": valid_text(raised.message), "hint": valid_text(hint)}}

@@ -2,13 +2,14 @@
 
 import argparse
 import os
+import sys
 from contextlib import closing, suppress
 from functools import cache, partial
 from typing import TYPE_CHECKING, NoReturn
 
 import snapstore
 from snapstore import InputError, MachineError, SnapstoreError
-from snapstore_cli import documents, exits, registry, streams
+from snapstore_cli import command_word, documents, exits, registry, streams
 from snapstore_cli.arguments import Parser, add_global_options
 from snapstore_cli.console import Console
 from snapstore_cli.context import Command, Context, require_folder
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 
 # A fixed width saves argparse from importing shutil for every command.
 _HELP_COLUMNS = 100
-_OPTIONS_WITH_VALUE = frozenset({"--store", "-C", "-qC", "--project", "-j", "-qj", "--jobs", "--color"})
 
 
 def main(argv: list[str], run_pager: "RunPager | None" = None) -> int:
@@ -38,6 +38,10 @@ def main(argv: list[str], run_pager: "RunPager | None" = None) -> int:
         if report := getattr(args, "report", None):
             streams.clear_for_report(report)
             console.report = report
+        if name != "hook" and not args.quiet and sys.stderr.isatty():
+            from snapstore_cli.hooks import failures
+
+            failures.tell_new(console)
         with closing(Context(args, tail, console)) as context:
             return command.run(context)
     except SnapstoreError as error:
@@ -48,6 +52,11 @@ def main(argv: list[str], run_pager: "RunPager | None" = None) -> int:
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
         failure = MachineError("io", cause, "mend the cause and run the command again")
+    if command_word.is_hook_run(argv) and not sys.stdin.isatty():
+        from snapstore_cli.hooks import failures
+
+        failures.record(failure)
+        as_json = False
     with suppress(OSError, SnapstoreError):
         console.save_report(documents.error(failure))
     code = report_error(console, failure, as_json=as_json)
@@ -63,19 +72,8 @@ def prepare(name: str) -> tuple[Command, Parser]:
     return command, parser
 
 
-def command_name(argv: list[str]) -> str | None:
-    return next(iter(argv[_command_position(argv) :]), None)
-
-
-def _command_position(argv: list[str]) -> int:
-    position = 0
-    while position < len(argv) and argv[position].startswith("-"):
-        position += 2 if argv[position] in _OPTIONS_WITH_VALUE else 1
-    return position
-
-
 def _split_off_command(argv: list[str]) -> tuple[str, list[str]]:
-    position = _command_position(argv)
+    position = command_word.position(argv)
     if position >= len(argv) or "--version" in argv[:position]:
         _without_command(argv[:position])
     if argv[position] == "help":

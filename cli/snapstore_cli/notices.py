@@ -54,7 +54,7 @@ def report_error(console: Console, error: SnapstoreError, *, as_json: bool) -> i
     console.tell(
         f"{console.paint_notice('red', 'error:')} {text.safe(error.message)}",
         *conflict_table(error.conflicts if isinstance(error, ConflictError) else ()),
-        console.hint(text.safe(error.hint)),
+        console.hint(text.safe(error.command_hint)),
     )
     return exits.for_error(error)
 
@@ -84,19 +84,28 @@ def links_hint(console: Console, run: str | None) -> str:
     return console.hint(f"`{apply}` also delivers links that are relative and stay inside the project")
 
 
+def tell_left_behind(console: Console, ignored: Sequence[str]) -> None:
+    if ignored:
+        console.notice(f"Ignored, so never recorded and left as they are: {_in_a_line(ignored)}")
+
+
+def _in_a_line(paths: Sequence[str]) -> str:
+    more = f" and {len(paths) - _MOST_IN_A_LINE:,} more" if len(paths) > _MOST_IN_A_LINE else ""
+    return text.safe(", ".join(paths[:_MOST_IN_A_LINE])) + more
+
+
 def tell_skipped(console: Console, skipped: Iterable[Skipped]) -> None:
     by_design: list[tuple[str, str]] = []
     missing: list[tuple[str, str]] = []
     ignored = []
     for item in skipped:
         if item.reason == "ignored" and not item.incomplete:
-            ignored.append(text.safe(item.path))
+            ignored.append(item.path)
         else:
             (missing if item.incomplete else by_design).append((item.path, explanation(item)))
     if ignored:
         ignored.sort(key=lambda path: path.count("/"))
-        more = f" and {len(ignored) - _MOST_IN_A_LINE:,} more" if len(ignored) > _MOST_IN_A_LINE else ""
-        console.notice(f"New but ignored, so not in the result: {', '.join(ignored[:_MOST_IN_A_LINE])}{more}")
+        console.notice(f"New but ignored, so not in the result: {_in_a_line(ignored)}")
     if by_design:
         console.notice(f"Skipped {text.count(len(by_design), 'path')}:", *path_table(by_design))
     if missing:

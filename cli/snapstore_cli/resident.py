@@ -22,7 +22,7 @@ from contextlib import suppress
 from functools import partial
 
 from snapstore_cli import resident_client, startup
-from snapstore_cli.resident_client import COMMANDS, DECLINED, EXIT, PAGE, READY
+from snapstore_cli.resident_client import DECLINED, EXIT, PAGE, READY
 
 _SECONDS_BETWEEN_CHECKS = 10
 _IDLE_SECONDS = 8 * 3600
@@ -114,8 +114,6 @@ class _Resident:
             os.close(folder)
 
     def _as_child(self, parent: socket.socket) -> None:
-        from snapstore_cli.main import command_name
-
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         if parent in select.select([self._listener, parent], [], [])[0]:
             return
@@ -127,7 +125,7 @@ class _Resident:
         request, descriptors, flags, _ = socket.recv_fds(connection, _LARGEST_REQUEST, 4)
         if not flags and self._is_like_us(connection):
             identity, argv, environment, umask = marshal.loads(request)
-            if identity == self._identity and command_name(argv) in COMMANDS:
+            if identity == self._identity and resident_client.is_served(argv):
                 _take_over(descriptors, environment, umask)
                 connection.send(EXIT + bytes([_run(connection, argv)]))
                 return
@@ -212,7 +210,8 @@ def _rehearse() -> None:
     """Runs the commands on a scratch project, which imports and compiles all that they need."""
     import snapstore_cli.pager
     import snapstore_cli.progress  # noqa: F401
-    from snapstore_cli.main import main
+    from snapstore import SnapstoreError, Store
+    from snapstore_cli.main import main, prepare
 
     with tempfile.TemporaryDirectory(prefix="snap-") as scratch:
         os.mkdir(project := os.path.join(scratch, "project"))
@@ -221,6 +220,11 @@ def _rehearse() -> None:
                 file.write(text * 100)
             for words in (["status"], ["snapshot"], ["snapshot", "--tracked", "--json"]):
                 main([*words, "--store", os.path.join(scratch, "store"), "-C", project])
+            with suppress(SnapstoreError), Store.open(os.path.join(scratch, "store")) as store:
+                store.find_run(project)
+                store.project(project).checkpoint("tool", agent="", conversation="")
+                store.project(project).trim_checkpoints()
+        prepare("hook")
         os.chdir("/")
 
 

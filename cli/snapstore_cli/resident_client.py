@@ -3,7 +3,8 @@
 import os
 import sys
 
-COMMANDS = ("snapshot", "status")
+from snapstore_cli import command_word
+
 READY, DECLINED, PAGE, EXIT = b"R", b"D", b"P", b"X"
 
 _PATIENCE_SECONDS = 0.5
@@ -25,9 +26,13 @@ def identity() -> str:
     return repr((installed.st_ino, installed.st_ctime_ns, sys.prefix, encodings, os.getenv("SNAPSTORE_PURE")))
 
 
+def is_served(argv: list[str]) -> bool:
+    return command_word.name(argv) in ("snapshot", "status") or command_word.is_hook_run(argv)
+
+
 def try_command(argv: list[str]) -> int | None:
     """Returns its exit code, or None if nothing was done."""
-    if sys.platform != "linux" or not any(word in COMMANDS for word in argv):
+    if sys.platform != "linux" or not is_served(argv):
         return None
     try:
         folder = os.open(socket_folder(_likely_store(argv)), os.O_PATH)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from snapstore import Applied, Change, Conflict, Skipped
+from snapstore import Applied, Change, Conflict, LogEntry, Skipped
 from snapstore_cli import diff_view, documents, exits, notices, prompts, text
 from snapstore_cli.console import Console, Palette
 
@@ -54,3 +54,10 @@ def written_lines(outcome: Applied, paint: Palette) -> list[str]:
         f"  {diff_view.status_word(item.status, paint)} {text.safe(item.path)}" for item in outcome.applied
     ]
     return lines + [f"  {paint('cyan', 'merged ')} {text.safe(item.path)}" for item in outcome.merged]
+
+
+def described(write: LogEntry) -> str:
+    """For what `Project.last_write` returns. A revert and a rewind are logged as restores."""
+    if write.kind == "apply":
+        return f"the apply of run {write.run}"
+    return {"reverting": "a revert", "rewinding": "a rewind"}.get(write.message.split()[1], "a restore")

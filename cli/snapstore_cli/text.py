@@ -1,7 +1,8 @@
 """Small pieces of text for people: escaped names, counts and sizes."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 # Controls, line separators, marks that reorder text or hide in it, and bytes that are not UTF-8.
 _UNSAFE = "[\0-\x08\n-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff\udc80-\udcff]"
@@ -24,6 +25,10 @@ def safe_line(line: bytes) -> str:
     """As `safe`, for a line of a file, where tabs are layout."""
     text = line.decode("utf-8", "surrogateescape")
     return text if text.replace("\t", "").isprintable() else re.sub(_UNSAFE, _escape, text)
+
+
+def encoded_lines(lines: Iterable[str]) -> Iterator[bytes]:
+    return (os.fsencode(line) + b"\n" for line in lines)
 
 
 def width(text: str) -> int:

@@ -9,15 +9,24 @@ from snapstore.errors import CancelledError, DamageError, InputError, MachineErr
 from snapstore.folder.kernels import KERNELS
 from snapstore.results.diff import Change, Diff
 from snapstore.results.entries import Entry, Ignored, Skipped
-from snapstore.results.snapshots import Checkout, Imported, LogEntry, Snapshot, Transferred, WatcherInfo
-from snapstore.results.writes import Applied, Conflict, ConflictError, Restored, Written
+from snapstore.results.snapshots import (
+    Checkout,
+    Checkpoint,
+    Imported,
+    LogEntry,
+    Shown,
+    Snapshot,
+    Transferred,
+    WatcherInfo,
+)
+from snapstore.results.writes import Applied, Conflict, ConflictError, Restored, Reverted, Written
 from snapstore.transfer.tar.tar_file import TarFile
 from snapstore.work import Progress
 
 if TYPE_CHECKING:
     from snapstore.api.run import Run
-    from snapstore.durations import parse_duration
     from snapstore.operations.export import Export
+    from snapstore.quantities import parse_duration, parse_size
     from snapstore.results.inventory import Inventory, ProviderFailure, SandboxInfo
     from snapstore.results.policy import Opening, PolicyReport, PolicyValue
     from snapstore.results.runs import (
@@ -57,6 +66,7 @@ __all__ = [
     "CancelledError",
     "Change",
     "Checkout",
+    "Checkpoint",
     "Collected",
     "Commit",
     "Conflict",
@@ -92,12 +102,14 @@ __all__ = [
     "QueueInfo",
     "RefusedConnection",
     "Restored",
+    "Reverted",
     "Run",
     "RunInfo",
     "RunUsage",
     "SandboxInfo",
     "SandboxOptions",
     "Secret",
+    "Shown",
     "Skipped",
     "Snapshot",
     "SnapstoreError",
@@ -114,6 +126,7 @@ __all__ = [
     "__version__",
     "diff_folders",
     "parse_duration",
+    "parse_size",
 ]
 
 # Start-up is most of a warm snapshot, which needs none of these.
@@ -151,7 +164,8 @@ _LOADED_ON_USE = {
     "TaskReport": "results.tasks",
     "Usage": "results.upkeep",
     "Verified": "results.upkeep",
-    "parse_duration": "durations",
+    "parse_duration": "quantities",
+    "parse_size": "quantities",
 }
 
 if not TYPE_CHECKING:

@@ -4,16 +4,27 @@ import errno
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import NamedTuple
+
+
+class Hint(NamedTuple):
+    """What to do next, where a program and someone at the command line need different words."""
+
+    plain: str
+    with_flags: str
 
 
 class SnapstoreError(Exception):
-    """The base of all errors. `kind` is a stable code, and `hint` says what to do next."""
+    """The base of all errors. `kind` is a stable code, and `hint` says what to do next.
 
-    def __init__(self, kind: str, message: str, hint: str) -> None:
-        super().__init__(kind, message, hint)
+    `command_hint` says the same to someone at the command line, with its flags.
+    """
+
+    def __init__(self, kind: str, message: str, hint: str | Hint) -> None:
+        self.hint, self.command_hint = (hint, hint) if isinstance(hint, str) else hint
+        super().__init__(kind, message, self.hint)
         self.kind = kind
         self.message = message
-        self.hint = hint
 
     def __str__(self) -> str:
         return self.message
@@ -39,11 +50,25 @@ def damaged(cause: str) -> DamageError:
     return DamageError(
         "damaged",
         f"the store is damaged: {cause}",
-        "`snap verify --repair` rebuilds what it can, and names what a new snapshot must mend",
+        Hint('a repair, as `snap verify` offers it, rebuilds what it can and names what a new snapshot must mend', "`snap verify --repair` rebuilds what it can, and names what a new snapshot must mend"),
     )
 
 
-def limit_passed(cause: str, hint: str) -> InputError:
+def hint_of(error: SnapstoreError) -> Hint:
+    return Hint(error.hint, error.command_hint)
+
+
+def option_hint(argument: str, effect: str, value: str = "") -> Hint:
+    """For an argument that the command line has as a flag of the same name."""
+    flag = f"--{argument.replace('_', '-')} {value}".rstrip()
+    return Hint(f'`{argument}="{value}"` {effect}' if value else f"`{argument}` {effect}", f"`{flag}` {effect}")
+
+
+def joined_hints(separator: str, hints: list[Hint]) -> Hint:
+    return Hint(*(separator.join(texts) for texts in zip(*hints, strict=True)))
+
+
+def limit_passed(cause: str, hint: str | Hint) -> InputError:
     return InputError("limit", cause, hint)
 
 

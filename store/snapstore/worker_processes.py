@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from snapstore.errors import MachineError
+from snapstore.errors import Hint, MachineError
 from snapstore.helper_process import start_module
 from snapstore.work import Work
 
@@ -147,7 +147,7 @@ class WorkerProcesses:
         process.kill()
         code = process.wait()
         ending = f"by {signal.strsignal(-code)}" if code < 0 else f"with exit code {code}"
-        hint = "try again; if memory is short, `--jobs 1` starts no such process"
+        hint = Hint('try again; if memory is short, a store opened with one job starts no such process', "try again; if memory is short, `--jobs 1` starts no such process")
         return MachineError("io", f"a worker process was ended {ending}", hint)
 
 

@@ -214,3 +214,75 @@ def test_an_upload_that_moves_a_file_into_an_ignored_folder_is_not_complete(clie
     result = write(tmp_path / "box", {".gitignore": "build/\n", "page.html": "", "build/a.txt": "one\n"})
     staged = client.upload(f"{run}/result", subprocess.check_output(["tar", "-c", "."], cwd=result))
     assert not staged["complete"] and "may be a.txt" in staged["skipped"][0]["detail"]
+
+
+def test_tags_labels_show_revert_forget_and_gc(client, host):
+    top = "/projects/host"
+    first = client.post(f"{top}/snapshots", 201)["id"]
+    write(host, {"new": "1\n"})
+    client.post(f"{top}/snapshots", 201, labels={"by": "a=b"})
+    assert client.get(f"{top}/tags/v1", "-X", "PUT", "--json", '{"ref": "@1"}') == {"name": "v1", "id": first}
+    assert client.get(f"{top}/tags/v1", "-X", "PUT", status=409)["error"]["hint"] == "`force` moves it"
+    assert client.get(f"{top}/tags")["data"] == [client.get(f"{top}/tags/v1", "-X", "DELETE")]
+    for query in ("label=by=a=b", "path=new"):
+        assert [entry["entry"] for entry in client.get(f"{top}/log?{query}")["data"]] == [2]
+    shown = client.get(f"{top}/show?ref=@2")
+    assert (shown["meta"]["entry"]["entry"], [change["path"] for change in shown["data"]]) == (2, ["new"])
+    assert client.post(f"{top}/revert", ref="@2")["applied"] == [{"path": "new", "status": "deleted"}]
+    client.post(f"{top}/undo")
+    assert (host / "new").exists()
+    assert client.post(f"{top}/forget", entries=[1])["entries"] == [1]
+    assert client.post("/gc")["failures"] == []
+    client.post(f"{top}/runs", 201, labels={"k": "v"})
+    assert [len(client.get(f"{top}/runs?label=k={value}")["data"]) for value in "vw"] == [1, 0]
+
+
+def test_projects_are_added_only_below_an_allowed_root(tmp_path):
+    root = write(tmp_path / "root", {"a/web/f": "", "b/web/f": ""})
+    (root / "out").symlink_to(write(tmp_path / "root-not", {"secret": ""}))
+    with serving("--allow-root", root, "--port", "0") as client:
+        names = [client.post("/projects", 201, folder=f"{root}/{each}/web")["project"] for each in "aba"]
+        assert names == ["web", "web-2", "web"] and len(client.get("/projects")["data"]) == 2
+        for folder in (f"{root}/out", f"{root}/../root-not", f"{root}-not", f"{root}-missing", "/"):
+            assert client.post("/projects", 403, folder=folder)["error"]["kind"] == "folder_not_allowed"
+        (root / "a/web").rename(root / "moved")
+        (root / "a/web").symlink_to(tmp_path / "root-not")
+        client.post("/projects/web/snapshots", 403)
+
+
+TYPESCRIPT_USE = """
+import { writeFileSync } from "node:fs";
+import { openCheckpoints } from "./checkpoints.js";
+
+const [url, token, folder] = process.argv.slice(2);
+const checkpoints = await openCheckpoints(url, token, folder);
+const before = await checkpoints.record("before");
+for (const name of ["a", "b"]) writeFileSync(`${folder}/${name}`, "new\\n");
+const after = await checkpoints.record("after");
+const files = await Array.fromAsync(checkpoints.files(before, after));
+await checkpoints.restore(before, ["a"]);
+const left = (await Array.fromAsync(checkpoints.changes(before))).map((change) => change.path);
+const patch = await checkpoints.patch(before);
+await checkpoints.restore(before);
+console.log(JSON.stringify({ files, left, patch }));
+"""
+
+
+def test_the_typescript_example(host, tmp_path):
+    node, packages = needs.node_packages()
+    example = (SPECIFICATION.parent / "examples/checkpoints.ts").read_text()
+    sources = {"checkpoints.ts": example, "use.ts": TYPESCRIPT_USE, "package.json": '{"type": "module"}'}
+    folder = write(tmp_path / "tool", sources)
+    (folder / "node_modules").symlink_to(packages)
+
+    def run(*words):
+        done = subprocess.run([node, *words], cwd=folder, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    run(packages / ".bin/openapi-typescript", SPECIFICATION, "--default-non-nullable=false", "-o", "snapstore.d.ts")
+    run(packages / ".bin/tsc", *"--strict --skipLibCheck --module nodenext --target esnext --types node use.ts".split())
+    with serving("--allow-root", write(host, {"a": "old\n"}), "--port", "0") as client:
+        seen = json.loads(run("use.js", client.url, client.token, host))
+    assert seen["files"][0] == {"path": "a", "added": 1, "removed": 1, "before": "old\n", "after": "new\n"}
+    assert seen["left"] == ["b"] and "+++ b/b\n" in seen["patch"] and read(host) == {"a": b"old\n"}

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -50,6 +51,19 @@ def git_with_fsmonitor():
         if git and "fsmonitor--daemon" in _must_work(git, "version", "--build-options"):
             return folder
     return unavailable("no Git on the PATH has a file system monitor")
+
+
+def node_packages():
+    """The `node` and the `node_modules` that `.ci/run` installs. No agent of the user's own is ever started."""
+    folder = os.environ.get("SNAPSTORE_TEST_NODE") or unavailable("SNAPSTORE_TEST_NODE is not set; see .ci/run")
+    return Path(folder, "bin/node"), Path(folder, "packages/node_modules")
+
+
+def loopback_only():
+    """A command prefix under which there is no network but a loopback interface, which is still down."""
+    prefix = [program("unshare"), "--user", "--map-root-user", "--net"]
+    _must_work(*prefix, "true")
+    return prefix
 
 
 def podman():

@@ -6,8 +6,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 @contextmanager
-def serving(handler, address="127.0.0.1"):
-    with ThreadingHTTPServer((address, 0), handler) as server:
+def serving(handler, address="127.0.0.1", port=0):
+    with ThreadingHTTPServer((address, port), handler) as server:
         server.url = f"http://{address}:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

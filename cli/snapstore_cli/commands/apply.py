@@ -13,6 +13,12 @@ from snapstore_cli.notices import links_hint, tell_warnings
 from snapstore_cli.run_choice import chosen_run
 
 
+_TAKING_BACK = (
+    "`snap rewind` takes back an agent's last turn, `snap revert REF` one snapshot, and `snap restore @` all since the last"
+)
+_UNDOING_LAST = "`snap undo --last` reverses the last restore, revert or rewind"
+
+
 class _Write(Protocol):
     def __call__(self, *, dry_run: bool, progress: Callable[[Progress], None] | None) -> Applied | None: ...
 
@@ -25,7 +31,7 @@ def _write_arguments(parser: ArgumentParser) -> None:
 
 def _undo_arguments(parser: ArgumentParser) -> None:
     _write_arguments(parser)
-    parser.add_argument("--last", action="store_true", help="the project's most recent apply or restore")
+    parser.add_argument("--last", action="store_true", help="the project's most recent apply, restore, revert or rewind")
 
 
 def _apply_arguments(parser: ArgumentParser) -> None:
@@ -160,13 +166,13 @@ def _undo(context: Context) -> int:
     # A script that passes --yes means the latest run, as it always has.
     if args.last or (last is not None and not args.yes and prompts.can_ask()):
         return _undo_last(context, last)
-    with chosen_run(context) as run:
+    with chosen_run(context, _TAKING_BACK if last is None else _UNDOING_LAST) as run:
         expect = None if args.yes else run.base
         undo = partial(run.undo, merge=args.merge, on_conflict=args.on_conflict, expect=expect)
         code = _listed_write(context, undo, "undo")
     if last is not None and last.run != run.name:
         hint = console.hint("`snap undo --last` reverses the most recent change")
-        console.warn(f"this was about the latest run, {run.name}, but {_described(last)} came later", hint)
+        console.warn(f"this was about the latest run, {run.name}, but {review.described(last)} came later", hint)
     return code
 
 
@@ -174,15 +180,11 @@ def _undo_last(context: Context, last: LogEntry | None) -> int:
     args = context.args
     if last is not None:
         context.console.notice(
-            f"The most recent change is {_described(last)}, at {last.time.astimezone():%Y-%m-%d %H:%M}"
+            f"The most recent change is {review.described(last)}, at {last.time.astimezone():%Y-%m-%d %H:%M}"
         )
     expect = None if last is None else last.entry
     undo = partial(context.project.undo_last, merge=args.merge, on_conflict=args.on_conflict, expect=expect)
     return _listed_write(context, undo, "undo")
-
-
-def _described(write: LogEntry) -> str:
-    return f"the apply of run {write.run}" if write.kind == "apply" else "a restore"
 
 
 def _recover(context: Context, command: Literal["apply", "undo"]) -> int:

@@ -4,28 +4,18 @@ import os
 from argparse import ArgumentParser
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
 import snapstore
 from snapstore import Applied, Diff, InputError, Progress, SnapstoreError, Store
-from snapstore_cli import arguments, diff_view, documents, exits, review
+from snapstore_cli import arguments, diff_output, diff_view, documents, exits, review
 from snapstore_cli.context import Command, Context, relative_to_any
 from snapstore_cli.notices import tell_skipped
 
 
 def _view_arguments(parser: ArgumentParser) -> None:
-    views = parser.add_mutually_exclusive_group()
-    views.add_argument("--stat", action="store_true", help="the list of files alone")
-    views.add_argument("--name-status", action="store_true", help="A, M or D, a tab and the path")
-    views.add_argument("-p", "--patch", action="store_true", help="a patch for `git apply`")
-    parser.add_argument("-z", dest="nul", action="store_true", help="with --name-status: end fields with NUL")
-    parser.add_argument("--prefix", metavar="DIR", default="", help="with --patch: put DIR before each path")
-    parser.add_argument("--hunks", action="store_true", help="with --json: add the changed lines")
-    parser.add_argument(
-        "-U", "--unified", metavar="N", type=arguments.natural, default=3, help="lines of context"
-    )
-    parser.add_argument("--renames", action="store_true", help="pair moved files")
-    parser.add_argument("--exit-code", action="store_true", help="exit with 1 if there are differences")
+    diff_output.add_options(parser)
     arguments.add_rule_options(parser)
 
 
@@ -40,21 +30,9 @@ def _diff_arguments(parser: ArgumentParser) -> None:
     _view_arguments(parser)
 
 
-def _check_view_options(context: Context) -> None:
-    args = context.args
-    for given, needed, message in (
-        (args.nul, args.name_status, "-z goes with --name-status"),
-        (args.prefix, args.patch, "--prefix goes with --patch"),
-        (args.hunks, args.json, "--hunks goes with --json"),
-        (args.json, not args.patch, "--json and --patch exclude each other; try --json --hunks"),
-    ):
-        if given and not needed:
-            raise arguments.usage_error("diff", message)
-
-
 def _diff(context: Context) -> int:
     args = context.args
-    _check_view_options(context)
+    diff_output.check_options(context, "diff")
     if args.old is None:
         return _show_run(context)
     if any("@" in ref[1:] and not _is_path(ref) for ref in (args.old, args.new or "")):
@@ -63,7 +41,7 @@ def _diff(context: Context) -> int:
         raise arguments.usage_error("diff", "--run takes no refs; try RUN@base and RUN@result")
     with context.console.progress() as progress:
         result = _compare(context, args.old, args.new, args.gitignore, progress)
-    return _show(context, result)
+    return diff_output.show(context, result)
 
 
 def _show_run(context: Context) -> int:
@@ -71,7 +49,8 @@ def _show_run(context: Context) -> int:
 
     context.look_for_workspace()
     paths = context.selected_paths()
-    with chosen_run(context) as run:
+    without_runs = "`snap diff @` shows the changes since the last snapshot, and `snap show` what that one changed"
+    with chosen_run(context, without_runs) as run:
         result = run.diff(paths=paths, renames=context.args.renames)
         planned = Applied(run.name, result.new_id, (), (), (), ())
         # What is staged stays readable where it cannot be applied: already applied, or the folder is gone.
@@ -79,7 +58,7 @@ def _show_run(context: Context) -> int:
             planned = run.apply(
                 paths, on_conflict="skip", result=result.new_id, dry_run=True, progress=progress
             )
-    code = _show(context, result, planned)
+    code = diff_output.show(context, result, planned)
     if run.state == "applied" and "task" in run.info().labels:
         context.console.notice(f"Run {run.name} has been merged with the work of its project's other tasks")
     elif run.state == "applied" and not context.args.json:
@@ -91,12 +70,27 @@ def _show_run(context: Context) -> int:
 
 def _status(context: Context) -> int:
     args = context.args
-    _check_view_options(context)
+    diff_output.check_options(context, "status")
     args.strip_components = 0
     args.stat = not (args.name_status or args.patch)
     with context.console.progress() as progress:
         result = _compare(context, "@:", None, False, progress)
-    return _show(context, result)
+    code = diff_output.show(context, result)
+    if result and not context.console.quiet:
+        _mention_restore(context)
+    return code
+
+
+def _mention_restore(context: Context) -> None:
+    """A restore takes no snapshot, so all that it wrote shows as changed."""
+    since_snapshot = takewhile(lambda entry: entry.kind != "snapshot", context.project.log(limit=20))
+    restores = [entry for entry in since_snapshot if entry.kind == "restore"]
+    last = context.project.last_write() if restores else None
+    if last and last.entry in {entry.entry for entry in restores} and "another folder" not in last.message:
+        context.console.notice(
+            f"Differences come from {review.described(last)} at {last.time.astimezone():%Y-%m-%d %H:%M}, "
+            "and from any later edits; `snap snapshot` records the folder as it is now"
+        )
 
 
 def _compare(
@@ -152,38 +146,6 @@ def _selected_paths(context: Context, refs: list[str]) -> list[str]:
             return context.selected_paths()
         roots += [context.project.folder / sub_path for sub_path in sorted(sub_paths)]
     return [relative_to_any(roots, path) for path in context.tail]
-
-
-def _show(context: Context, result: Diff, planned: Applied | None = None) -> int:
-    """`planned` is what applying it would do, where it is a run's."""
-    args, console = context.args, context.console
-    skipped = list(planned.skipped if planned else result.skipped)
-    marks = review.marks(planned.skipped, planned.conflicts) if planned else {}
-    # A reader that leaves early does not change whether there were differences.
-    with suppress(BrokenPipeError):
-        if args.json:
-            changes = diff_view.counted(result, console, skipped)
-            document = documents.diff(result, changes, skipped, args.unified if args.hunks else None)
-            if planned is not None:
-                document |= {"run": planned.run, "conflicts": documents.conflicts(planned.conflicts)}
-            console.print_json(document)
-        elif args.name_status:
-            console.write(
-                diff_view.name_status(result, nul=args.nul, raw=args.nul and not console.is_terminal)
-            )
-        elif args.patch:
-            patch = result.patch(context=args.unified, prefix=args.prefix)
-            if console.is_terminal or console.paint.enabled:
-                patch = diff_view.terminal_patch(patch, console.paint, escape=console.is_terminal)
-            console.write(patch)
-        else:
-            changes = diff_view.counted(result, console, skipped)
-            if args.stat:
-                console.print(diff_view.file_list(changes, console.paint, marks))
-            else:
-                console.print(diff_view.reading_view(changes, console.paint, args.unified, marks))
-    tell_skipped(console, skipped)
-    return max(exits.for_skipped(skipped), exits.DIFFERENCES if args.exit_code and result else exits.DONE)
 
 
 COMMANDS = {

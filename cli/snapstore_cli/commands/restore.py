@@ -7,7 +7,7 @@ from pathlib import Path
 
 from snapstore_cli import arguments, diff_view, documents, exits, prompts, review, text
 from snapstore_cli.context import Command, Context, relative_to, relative_to_any, require_folder
-from snapstore_cli.notices import tell_skipped, tell_warnings
+from snapstore_cli.notices import tell_left_behind, tell_skipped, tell_warnings
 
 
 def _restore_arguments(parser: ArgumentParser) -> None:
@@ -57,6 +57,7 @@ def _restore(context: Context) -> int:
     if args.json:
         console.print_json(documents.restored(outcome))
     tell_skipped(console, outcome.skipped)
+    tell_left_behind(console, outcome.ignored)
     if written and outcome.changes:
         back = f"snap restore {text.short_id(outcome.previous)}" + (f" --to {args.to}" if args.to else "")
         console.notice(f"Restored {text.short_id(outcome.id)}; `{text.safe(back)}` takes that back")

@@ -9,10 +9,12 @@ from argparse import ArgumentParser
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
+from pathlib import Path
 
 from snapstore import InputError, MachineError, Project
 from snapstore_cli import arguments, exits, text
-from snapstore_cli.context import Command, Context
+from snapstore_cli.context import Command, Context, require_folder
+from snapstore_cli.server.served_projects import ServedProjects
 
 _DEFAULT_PORT = 7627
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
@@ -21,6 +23,9 @@ _BACKLOG = 512
 
 def _serve_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("folders", metavar="DIR", nargs="*", help="the projects (default: the enclosing one)")
+    parser.add_argument(
+        "--allow-root", metavar="DIR", action="append", default=[], help="let clients add projects below DIR"
+    )
     parser.add_argument("--host", metavar="ADDRESS", help="default: 127.0.0.1")
     parser.add_argument(
         "--port", type=arguments.natural, help=f"0 is any free one (default: {_DEFAULT_PORT})"
@@ -44,19 +49,23 @@ def _serve(context: Context) -> int:
         raise MachineError("missing_extra", "the HTTP server's libraries are not installed", hint)
     from snapstore_cli.server import app
 
-    projects = _projects(context)
+    for root in args.allow_root:
+        require_folder(root)
+    given_projects = _projects(context)
+    served = ServedProjects(context.store, [Path(root).resolve() for root in args.allow_root])
+    projects = list(dict.fromkeys(map(served.add, given_projects)))
     given = _given_token(args.token_file)
     token = given or secrets.token_urlsafe(32)
     names = {
         name.lower().strip("[]") for name in (*_LOOPBACK_NAMES, args.host or "localhost", *args.allow_host)
     }
-    settings = app.Settings(context.store, projects, token, frozenset(names), args.max_upload)
+    settings = app.Settings(context.store, served, token, frozenset(names), args.max_upload)
     with _unix_listener(args.socket) if args.socket else _tcp_listener(args.host, args.port) as listener:
         url = _url(listener)
         if args.json:
-            console.print_json({"url": url, "token": None if given else token, "projects": list(projects)})
+            console.print_json({"url": url, "token": None if given else token, "projects": projects})
         else:
-            console.notice(f"Serving {text.safe(', '.join(projects))}; Ctrl-C stops it")
+            console.notice(f"Serving {text.safe(', '.join(projects)) or 'no project yet'}; Ctrl-C stops it")
             console.print([text.safe(url), *([] if given else [f"token: {token}"])], page=False)
         if args.host and args.host.lower().strip("[]") not in _LOOPBACK_NAMES:
             console.warn("the token and the files travel unencrypted; put a TLS proxy in front")
@@ -64,17 +73,11 @@ def _serve(context: Context) -> int:
     return exits.DONE
 
 
-def _projects(context: Context) -> dict[str, Project]:
-    """By the name that routes have for them."""
-    if len(context.args.folders) > 1 and context.args.project:
+def _projects(context: Context) -> list[Project]:
+    args = context.args
+    if args.project and (len(args.folders) > 1 or args.allow_root):
         raise arguments.usage_error("serve", "--project names one project")
-    by_name: dict[str, Project] = {}
-    for project in list(map(context.project_at, context.args.folders)) or [context.project]:
-        stem = re.sub(r"[^\w.-]|^\.", "_", project.folder.name, flags=re.ASCII) or "project"
-        names = (stem, *(f"{stem}-{number}" for number in range(2, len(by_name) + 2)))
-        if all(other.folder != project.folder for other in by_name.values()):
-            by_name[next(name for name in names if name not in by_name)] = project
-    return by_name
+    return list(map(context.project_at, args.folders)) if args.folders or args.allow_root else [context.project]
 
 
 def _given_token(path: str | None) -> str | None:

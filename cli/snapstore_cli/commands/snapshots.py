@@ -1,4 +1,4 @@
-"""`snapshot`, `log`, `tag` and `ignored`."""
+"""`snapshot`, `tag` and `ignored`."""
 
 from argparse import ArgumentParser
 from collections.abc import Iterator
@@ -49,47 +49,6 @@ def _snapshot(context: Context) -> int:
         console.warn("the ignore rules leave out everything in this folder", hint)
     context.advise_on_space()
     return exits.for_skipped(snapshot.skipped)
-
-
-def _log_arguments(parser: ArgumentParser) -> None:
-    arguments.add_label_option(parser, "only the entries with this label")
-    parser.add_argument("-n", "--limit", metavar="N", type=arguments.natural, help="only the newest N")
-
-
-def _log(context: Context) -> int:
-    args, console = context.args, context.console
-    context.look_for_workspace()
-    entries = context.project.log(labels=dict(args.label), limit=args.limit)
-    if args.json:
-        console.print_json({"entries": entries})
-    elif entries:
-        console.print(_log_lines(entries, console.paint, with_steps=not args.label))
-    else:
-        console.notice(f"No entries for {text.safe(context.project.name)}")
-    return exits.DONE
-
-
-def _log_lines(entries: list[LogEntry], paint: Palette, *, with_steps: bool) -> Iterator[str]:
-    digits = len(str(entries[0].entry))
-    steps_back = 0
-    for entry in entries:
-        step = ""
-        if with_steps and entry.kind == "snapshot":
-            step = f"@~{steps_back}" if steps_back else "@"
-            steps_back += 1
-        notes = [
-            paint("cyan", text.safe(entry.run or "")),
-            paint("green", f"({text.safe(', '.join(entry.tags))})" if entry.tags else ""),
-            text.safe(entry.message),
-            paint("dim", text.safe(" ".join(f"{key}={value}" for key, value in entry.labels.items()))),
-        ]
-        columns = [
-            paint("dim", f"{entry.entry:>{digits}}"),
-            paint("yellow", text.short_id(entry.id)),
-            f"{entry.time.astimezone():%Y-%m-%d %H:%M:%S}",
-            f"{entry.kind:8} {step:{digits + 2}}",
-        ]
-        yield "  ".join([*columns, *filter(None, notes)]).rstrip()
 
 
 def _tag_arguments(parser: ArgumentParser) -> None:
@@ -166,7 +125,6 @@ def _ignored_document(item: Ignored) -> documents.Document:
 
 COMMANDS = {
     "snapshot": Command(_snapshot, _snapshot_arguments, "snap snapshot -m 'before the upgrade' --tag before"),
-    "log": Command(_log, _log_arguments, "snap log --label agent=qa"),
     "tag": Command(_tag, _tag_arguments, "snap tag working @~1"),
     "ignored": Command(_ignored, _ignored_arguments, "snap ignored build/app.js"),
 }

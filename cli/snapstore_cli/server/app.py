@@ -26,6 +26,7 @@ from snapstore import ConflictError, InputError, Project, SnapstoreError, Store
 from snapstore_cli import documents
 from snapstore_cli.server import openapi
 from snapstore_cli.server.routes import PREFIX, ROUTES, Call, Route
+from snapstore_cli.server.served_projects import ServedProjects
 
 _LARGEST_JSON = 1 << 20
 _IDLE_SECONDS = 60
@@ -37,7 +38,7 @@ _HEADERS = {
 }
 _STATUS_KINDS = {
     401: ("unauthorized",),
-    403: ("wrong_host",),
+    403: ("wrong_host", "folder_not_allowed"),
     404: (
         "unknown_project",
         "unknown_run",
@@ -61,7 +62,7 @@ _STATUS_BY_KIND = {kind: status for status, kinds in _STATUS_KINDS.items() for k
 
 class Settings(NamedTuple):
     store: Store
-    projects: dict[str, Project]
+    projects: ServedProjects
     token: str
     host_names: frozenset[str]
     largest_upload: int
@@ -99,7 +100,7 @@ def _refusal(request: Request, settings: Settings) -> SnapstoreError | None:
         host = None if set(named) & set("@/?#") else urlsplit(f"//{named}").hostname
     # A web page can point a name of its own at this machine, and would then be of the same origin.
     if host not in settings.host_names:
-        return InputError("wrong_host", "the Host is not one of this server's names", "see `--allow-host`")
+        return InputError("wrong_host", "the Host is not one of this server's names", "use a name that it was started with")
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not hmac.compare_digest(token.strip().encode(), settings.token.encode()):
         hint = "send `Authorization: Bearer TOKEN`"
@@ -173,7 +174,7 @@ class _Body(io.RawIOBase):
     def _check(self, size: int) -> None:
         if size > self._limit:
             message = f"the body is larger than the limit of {self._limit:,} bytes"
-            raise InputError("too_large", message, "`snap serve --max-upload` sets the limit for a tar")
+            raise InputError("too_large", message, "the limit for a tar is set when the server starts")
 
     async def _next_piece(self) -> bytes:
         try:
@@ -221,7 +222,7 @@ def _json(document: object, status: int) -> Response:
 
 
 def _failure(error: SnapstoreError) -> Response:
-    document = documents.failure(error)
+    document = documents.failure(error, error.hint)
     if isinstance(error, ConflictError):
         return _json({**document, "conflicts": documents.conflicts(error.conflicts)}, 409)
     response = _json(document, _STATUS_BY_KIND.get(error.kind, 400 if isinstance(error, InputError) else 500))

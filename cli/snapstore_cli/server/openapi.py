@@ -13,7 +13,7 @@ _REFERENCE = "#/components/schemas/"
 _FAILURES = {
     "400": "The request is wrong",
     "401": "The bearer token is missing or wrong",
-    "403": "The Host is not one of the server's names",
+    "403": "The Host is not one of the server's names, or the folder is not allowed",
     "404": "There is no such project, run, tree, path or sandbox",
     "409": "A conflict, with its list; or the state of things does not allow it",
     "413": "The body is too large",

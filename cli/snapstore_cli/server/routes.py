@@ -8,11 +8,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct, structs
 
-from snapstore import Diff, InputError, Inventory, Project, Run, Store
+from snapstore import Diff, InputError, Inventory, Project, Run, Store, parse_duration
 from snapstore_cli import documents
 from snapstore_cli.documents import Document
 from snapstore_cli.server import schemas
 from snapstore_cli.server.schemas import Page
+from snapstore_cli.server.served_projects import ServedProjects
 
 T = TypeVar("T")
 
@@ -27,19 +28,14 @@ _RUN = _PROJECT + "/runs/{run}"
 @dataclass(frozen=True)
 class Call:
     store: Store
-    projects: dict[str, Project]
+    projects: ServedProjects
     parameters: dict[str, str]
     query: Any
     body: Any
 
     @property
     def project(self) -> Project:
-        name = self.parameters["project"]
-        if name not in self.projects:
-            raise InputError(
-                "unknown_project", f"no project {name} is served", "GET /api/v1/projects lists them"
-            )
-        return self.projects[name]
+        return self.projects.get(self.parameters["project"])
 
     @property
     def run(self) -> Run:
@@ -92,7 +88,7 @@ def _page(items: Iterable[T], query: Any, describe: Callable[[T], object], **met
 
 
 def _inventory(call: Call) -> Inventory:
-    served = {documents.valid_text(project.name) for project in call.projects.values()}
+    served = {documents.valid_text(project.name) for project in call.projects.by_name().values()}
     found = call.store.sandboxes()
     shown = (s for s in found.sandboxes if s.project is None or documents.valid_text(s.project) in served)
     return Inventory(tuple(shown), found.failures)
@@ -108,11 +104,25 @@ def _get_sandbox(call: Call) -> Document:
     return documents.inventory(found, found.find(call.parameters["id"]))
 
 
-def _list_projects(call: Call) -> Document:
-    def describe(name: str) -> Document:
-        return {"project": name, "folder": documents.valid_text(str(call.projects[name].folder))}
+def _described(name: str, project: Project) -> Document:
+    return {"project": name, "folder": documents.valid_text(str(project.folder))}
 
-    return _page(call.projects, call.query, describe)
+
+def _list_projects(call: Call) -> Document:
+    return _page(call.projects.by_name().items(), call.query, lambda item: _described(*item))
+
+
+def _add_project(call: Call) -> Document:
+    name = call.projects.add_for_client(call.body.folder)
+    return _described(name, call.projects.get(name))
+
+
+def _collect_garbage(call: Call) -> Document:
+    return structs.asdict(call.store.gc(dry_run=call.body.dry_run))
+
+
+def _labels(query: Any) -> dict[str, str]:
+    return dict(label.split("=", 1) for label in query.label)
 
 
 def _take_snapshot(call: Call) -> Document:
@@ -122,9 +132,45 @@ def _take_snapshot(call: Call) -> Document:
 def _list_log(call: Call) -> Document:
     """The cursor is an entry's number, so new entries do not shift the pages."""
     cursor, limit = call.query.cursor, call.query.limit
-    entries = call.project.log(limit=limit + 1, before=cursor or None)
+    entries = call.project.log(limit=limit + 1, before=cursor or None, labels=_labels(call.query), paths=call.query.path)
     next_cursor = entries[limit - 1].entry if len(entries) > limit else None
     return {"data": entries[:limit], "meta": {"next_cursor": next_cursor}}
+
+
+def _show_entry(call: Call) -> Document:
+    query = call.query
+    shown = call.project.show(query.ref or None, paths=query.path, renames=query.renames)
+    return _page_of_changes(shown.changes, query, entry=shown.entry)
+
+
+def _list_tags(call: Call) -> Document:
+    return _page(call.project.tags().items(), call.query, lambda tag: {"name": tag[0], "id": tag[1]})
+
+
+def _set_tag(call: Call) -> Document:
+    name = call.parameters["tag"]
+    return {"name": name, "id": call.project.tag(name, call.stored(call.body.ref), force=call.body.force)}
+
+
+def _delete_tag(call: Call) -> Document:
+    name = call.parameters["tag"]
+    return {"name": name, "id": call.project.delete_tag(name)}
+
+
+def _revert_entry(call: Call) -> Document:
+    return documents.applied(call.project.revert(**structs.asdict(call.body)))
+
+
+def _undo_last(call: Call) -> Document:
+    return documents.applied(call.project.undo_last(**structs.asdict(call.body)))
+
+
+def _forget_history(call: Call) -> Document:
+    options = structs.asdict(call.body)
+    runs = [call.project.run(name).name for name in options.pop("runs")]
+    age = options.pop("older_than")
+    forgotten = call.project.forget(runs, older_than=None if age is None else parse_duration(age), **options)
+    return structs.asdict(forgotten)
 
 
 def _list_folder_of_tree(call: Call) -> Document:
@@ -143,10 +189,13 @@ def _compare(call: Call) -> Diff:
     return call.project.diff(call.stored(query.old), new, paths=query.path, renames=query.renames)
 
 
+def _page_of_changes(diff: Diff, query: Any, **more: object) -> Document:
+    meta = {"from": diff.old_id, "to": diff.new_id, "skipped": documents.skipped(diff.skipped), **more}
+    return _page(diff, query, lambda change: documents.change(change, 3 if query.hunks else None), **meta)
+
+
 def _get_diff(call: Call) -> Document:
-    diff, context = _compare(call), 3 if call.query.hunks else None
-    meta = {"from": diff.old_id, "to": diff.new_id, "skipped": documents.skipped(diff.skipped)}
-    return _page(diff, call.query, lambda change: documents.change(change, context), **meta)
+    return _page_of_changes(_compare(call), call.query)
 
 
 def _get_patch(call: Call) -> Iterator[bytes]:
@@ -162,7 +211,9 @@ def _get_tree_as_tar(call: Call) -> Iterable[bytes]:
 
 
 def _list_runs(call: Call) -> Document:
-    return _page(call.project.runs(all=call.query.all), call.query, documents.run)
+    wanted = _labels(call.query).items()
+    runs = (run for run in call.project.runs(all=call.query.all) if wanted <= run.labels.items())
+    return _page(runs, call.query, documents.run)
 
 
 def _start_run(call: Call) -> Document:
@@ -236,10 +287,19 @@ ROUTES = (
     Route("GET /sandboxes", _list_sandboxes, schemas.Sandboxes, schemas.Paging),
     Route("GET /sandboxes/{id}", _get_sandbox, schemas.OneSandbox),
     Route("GET /projects", _list_projects, Page[schemas.Project], schemas.Paging),
+    Route("POST /projects", _add_project, schemas.Project, body=schemas.NewProject, status=201),
+    Route("POST /gc", _collect_garbage, schemas.Collected, body=schemas.Collect),
     Route(
         f"POST {_PROJECT}/snapshots", _take_snapshot, schemas.Snapshot, body=schemas.NewSnapshot, status=201
     ),
-    Route(f"GET {_PROJECT}/log", _list_log, Page[schemas.LogEntry], schemas.Paging),
+    Route(f"GET {_PROJECT}/log", _list_log, Page[schemas.LogEntry], schemas.LogQuery),
+    Route(f"GET {_PROJECT}/show", _show_entry, schemas.ShownPage, schemas.ShowQuery),
+    Route(f"GET {_PROJECT}/tags", _list_tags, Page[schemas.Tag], schemas.Paging),
+    Route(f"PUT {_PROJECT}/tags/{{tag}}", _set_tag, schemas.Tag, body=schemas.NewTag),
+    Route(f"DELETE {_PROJECT}/tags/{{tag}}", _delete_tag, schemas.Tag),
+    Route(f"POST {_PROJECT}/revert", _revert_entry, schemas.Reverted, body=schemas.Revert),
+    Route(f"POST {_PROJECT}/undo", _undo_last, schemas.Applied, body=schemas.Undo),
+    Route(f"POST {_PROJECT}/forget", _forget_history, schemas.Forgotten, body=schemas.Forget),
     Route(f"GET {_PROJECT}/tree", _list_folder_of_tree, Page[schemas.Entry], schemas.TreeQuery),
     Route(f"GET {_PROJECT}/file", _get_file, BYTES, schemas.FileQuery),
     Route(f"GET {_PROJECT}/diff", _get_diff, schemas.DiffPage, schemas.DiffQuery),

@@ -9,11 +9,14 @@ T = TypeVar("T")
 
 Ref: TypeAlias = Annotated[
     str,
-    Meta(description="A tree of this project: an id, a tag, @, @~N or RUN@base, with or without :sub/path"),
+    Meta(description="A tree of this project: an id, a tag, @, @N, @~N or RUN@base, with or without :sub/path"),
 ]
 Paths: TypeAlias = Annotated[list[str], Meta(description="Relative to the root; none means all")]
 OnConflict: TypeAlias = Literal["fail", "skip", "markers"]
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=10**15)]
+Labels: TypeAlias = Annotated[
+    list[Annotated[str, Meta(pattern="^[^=]+=")]], Meta(description="Only what has each KEY=VALUE")
+]
 
 
 class Request(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -31,6 +34,19 @@ class TreeQuery(Paging):
 
 class RunsQuery(Paging):
     all: Annotated[bool, Meta(description="Finished runs too")] = False
+    label: Labels = []
+
+
+class LogQuery(Paging):
+    label: Labels = []
+    path: Annotated[list[str], Meta(description="Only the entries that changed one of these")] = []
+
+
+class ShowQuery(Paging):
+    ref: Annotated[Ref, Meta(title="By default the latest entry")] = ""
+    path: Paths = []
+    renames: bool = False
+    hunks: bool = False
 
 
 class FileQuery(Request):
@@ -74,6 +90,39 @@ class NewSnapshot(Request):
     message: str = ""
     tag: str | None = None
     labels: dict[str, str] = {}
+    tracked: Annotated[bool, Meta(description="Take what Git tracks, even if it is ignored")] = False
+
+
+class NewProject(Request):
+    folder: Annotated[str, Meta(description="An absolute path, below a root that the server allows")]
+
+
+class NewTag(Request):
+    ref: Ref = "@"
+    force: Annotated[bool, Meta(description="Move the tag if it exists")] = False
+
+
+class Collect(Request):
+    dry_run: bool = False
+
+
+class Forget(Request):
+    entries: list[Count] = []
+    runs: list[str] = []
+    keep_last: Count | None = None
+    older_than: Annotated[str, Meta(description="Such as 12h or 30d")] | None = None
+    max_size: Count | None = None
+    labels: dict[str, str] = {}
+    dry_run: bool = False
+
+
+class Revert(Request):
+    ref: Ref
+    paths: Paths = []
+    merge: bool = True
+    on_conflict: OnConflict = "fail"
+    expect: Annotated[str, Meta(description="Refuse any result but this one, from a dry run")] | None = None
+    dry_run: bool = False
 
 
 class NewRun(Request):
@@ -206,6 +255,35 @@ class LogEntry(Struct):
     labels: dict[str, str]
     run: str | None
     tags: list[str]
+    prompt: Annotated[str | None, Meta(description="Null unless the entry is a checkpoint")] = None
+
+
+class ShownMeta(DiffMeta):
+    entry: LogEntry
+
+
+class ShownPage(Struct):
+    data: list[Change]
+    meta: ShownMeta
+
+
+class Tag(Struct):
+    name: str
+    id: str
+
+
+class Forgotten(Struct):
+    entries: list[int]
+    runs: list[str]
+    released_bytes: int
+
+
+class Collected(Struct):
+    freed_bytes: int
+    trees: int
+    blobs: int
+    workspaces: int
+    failures: list[str]
 
 
 class Run(Struct):
@@ -250,6 +328,12 @@ class Applied(Struct):
     warnings: list[str] = []
 
 
+class Reverted(Applied, kw_only=True):
+    entries: list[LogEntry]
+    ignored: list[AtPath]
+    restore_point: int | None
+
+
 class Restored(Struct):
     id: str
     previous: str
@@ -257,6 +341,7 @@ class Restored(Struct):
     conflicts: list[Remark]
     skipped: list[Remark]
     warnings: list[str] = []
+    ignored: list[AtPath] = []
 
 
 class Conflicted(Error):

@@ -1,24 +1,20 @@
 """A project: one folder, with its snapshots, tags and runs."""
 
 import os
-import time
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
-from itertools import islice
 from pathlib import Path
 from threading import Event
 from typing import IO, TYPE_CHECKING, Any, Literal
 
 from snapstore import pause
-from snapstore.api.tree_access import TreeAccess
+from snapstore.api.history_access import HistoryAccess
 from snapstore.compare.skipped import worth_telling
-from snapstore.errors import InputError, os_errors
+from snapstore.errors import Hint, InputError, os_errors
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.folder.write.journal import interruption_error
-from snapstore.history import log, naming, projects, refs, runs, tags
-from snapstore.history.projects import ProjectRef
+from snapstore.history import log, naming, projects, runs, tags
 from snapstore.history.tags import TagRecord
-from snapstore.operations import sources
 from snapstore.operations.interrupted import find_interrupted
 from snapstore.results.diff import Diff
 from snapstore.results.entries import Ignored, public_skipped
@@ -31,7 +27,7 @@ from snapstore.results.snapshots import (
     public_log_entry,
 )
 from snapstore.results.writes import Applied, Restored
-from snapstore.session import Session, StrPath, canonical, rule_options
+from snapstore.session import StrPath, canonical, rule_options
 from snapstore.work import ProgressCallback, Work
 
 # What only runs need is imported where it is used, so that a snapshot does not wait for it.
@@ -41,17 +37,12 @@ if TYPE_CHECKING:
     from snapstore.operations.write_plans import OnConflict
     from snapstore.results.policy import PolicyReport
     from snapstore.results.runs import CopyIn, RunInfo
-    from snapstore.results.upkeep import Forgotten
     from snapstore.sandbox.policy.schema import SandboxOptions
     from snapstore.sandbox.policy_check import PolicyCheck
 
 
-class Project(TreeAccess):
+class Project(HistoryAccess):
     """Get one from `Store.project`. `exclude` and `include` take patterns in the syntax of `.gitignore`."""
-
-    def __init__(self, session: Session, project: ProjectRef) -> None:
-        super().__init__(session._replace(project=project))
-        self._project = project
 
     def __repr__(self) -> str:
         return f"<Project {self.name!r}>"
@@ -216,44 +207,6 @@ class Project(TreeAccess):
         """The latest snapshot against the folder."""
         return self.diff("@:", progress=progress, cancel=cancel)
 
-    def log(
-        self, *, labels: Mapping[str, str] | None = None, limit: int | None = None, before: int | None = None
-    ) -> list[LogEntry]:
-        """The history, newest first: the entries that have all of `labels`, and a number below `before`."""
-        if min(limit or 0, before or 0) < 0:
-            raise InputError("usage", "limit and before cannot be negative", "give 0 or more")
-        with self._session.objects.database.reading() as transaction:
-            tags_by_tree: dict[bytes, list[str]] = {}
-            for tag in tags.all_tags(transaction, self._project):
-                tags_by_tree.setdefault(tag.tree, []).append(tag.name)
-            records = log.newest_first(transaction, self._project, before)
-            return [
-                public_log_entry(record, tags_by_tree.get(record.tree, ()))
-                for record in islice((r for r in records if naming.has_labels(r.labels, labels)), limit)
-            ]
-
-    def tags(self) -> dict[str, str]:
-        """The id that each tag names."""
-        with self._session.objects.database.reading() as transaction:
-            return {tag.name: tag.tree.hex() for tag in tags.all_tags(transaction, self._project)}
-
-    def tag(self, name: str, ref: StrPath = "@:", *, force: bool = False) -> str:
-        """Names a tree, and returns its id. Moving an existing tag needs `force`."""
-        naming.check_name(name, "tag")
-        session = self._session
-        with session.working(writes=True) as work:
-            tree = sources.complete(session, ref, work)
-            sources.require_stored(session, tree)
-            rules = None if tree.sub_path else refs.rules_of(session.objects, self._project, tree)
-            with session.objects.database.writing() as transaction:
-                tags.set_tag(transaction, self._project, TagRecord(name, tree.entry.id, rules), force=force)
-        return tree.entry.id.hex()
-
-    def delete_tag(self, name: str) -> str:
-        """Returns the id that the tag named."""
-        with self._session.working(writes=True), self._session.objects.database.writing() as transaction:
-            return tags.delete_tag(transaction, self._project, name).tree.hex()
-
     def ignored(
         self,
         paths: Iterable[StrPath] = (),
@@ -336,10 +289,10 @@ class Project(TreeAccess):
 
         if name not in (None, continue_run) or source is not None or fork is not None or not upload:
             message = "--continue takes no --name, --from, --fork or --no-upload"
-            raise InputError("usage", message, "`--fork NAME` starts a new run from another's result")
+            raise InputError("usage", message, Hint("a fork starts a new run from another's result", "`--fork NAME` starts a new run from another's result"))
         if "@" in continue_run:
             message = f"--continue takes a run's name, and {continue_run} is one of its trees"
-            raise InputError("usage", message, "`--fork NAME@N` goes on from an earlier result")
+            raise InputError("usage", message, Hint('a fork of NAME@N goes on from an earlier result', "`--fork NAME@N` goes on from an earlier result"))
         ref = self.run(continue_run)._ref
         going_on = follow_up.Request(rules, order, labels or {}, markers=on_conflict == "markers")
         return Run(session, ref, follow_up.continue_run(session, ref, going_on, progress, cancel))
@@ -425,11 +378,11 @@ class Project(TreeAccess):
         with self._session.objects.database.reading() as transaction:
             record = projects.load_project(transaction, self._project)
             if not record.run_count and self.folder.is_relative_to(self._session.objects.layout.workspaces):
-                hint = "run `snap` in the project's folder, or name that with `-C DIR`"
+                hint = Hint("use the project's own folder", "run `snap` in the project's folder, or name that with `-C DIR`")
                 raise InputError("unknown_run", "this is a workspace, which no run holds any longer", hint)
             name = record.last_run if name is None else name
             if name is None:
-                hint = "`snap run` and `snap in` start one; `-C DIR` chooses another project"
+                hint = Hint('a copy-in starts one', "`snap run` and `snap in` start one; `-C DIR` chooses another project")
                 raise InputError("unknown_run", f"the project {self.name} has no runs", hint)
             return Run(self._session, runs.load_named(transaction, self._project, name).ref(self._project))
 
@@ -515,39 +468,6 @@ class Project(TreeAccess):
         options = write_plans.WriteOptions(dry_run, merge, on_conflict)
         with self._session.working(progress, cancel, writes=not dry_run) as work:
             return undo.undo_last(self._session, self._project, expect, options, work)
-
-    def forget(
-        self,
-        refs: Iterable[str] = (),
-        *,
-        entries: Iterable[int] = (),
-        keep_last: int | None = None,
-        older_than: timedelta | None = None,
-        max_size: int | None = None,
-        labels: Mapping[str, str] | None = None,
-        dry_run: bool = False,
-        progress: ProgressCallback | None = None,
-        cancel: Event | None = None,
-    ) -> "Forgotten":
-        """Drops the log entries and finished runs that are named, and those that all other options let go.
-
-        It never drops a tag, unapplied work or a run with a sandbox. `@` and the latest undo and restore
-        points go only if they are named.
-        """
-        from snapstore.history.retention import Criteria
-        from snapstore.operations import forget
-
-        if min(keep_last or 0, max_size or 0, older_than.total_seconds() if older_than else 0) < 0:
-            raise InputError(
-                "usage", "keep_last, older_than and max_size cannot be negative", "give 0 or more"
-            )
-        before = None if older_than is None else time.time_ns() - int(older_than.total_seconds() * 1e9)
-        criteria = Criteria(keep_last, before, max_size, dict(labels or {}))
-        words = [refs] if isinstance(refs, str) else list(refs)
-        with self._session.working(progress, cancel, writes=not dry_run) as work:
-            return forget.forget(
-                self._session.objects, self._project, words, entries, criteria, dry_run, work
-            )
 
     def interruption(self) -> InputError | None:
         """If an apply, undo or restore was cut short, the error with which the next would be refused."""

@@ -10,7 +10,7 @@ from threading import Event, current_thread, main_thread
 from typing import IO
 
 from snapstore.api.project import Project
-from snapstore.errors import InputError, os_errors
+from snapstore.errors import Hint, InputError, os_errors
 from snapstore.folder.write.journal import interruption_error
 from snapstore.history import refs, runs
 from snapstore.history.runs import RunRef, RunState
@@ -182,7 +182,7 @@ class Run:
             message = (
                 "a source and a tar exclude each other, `partial` needs a tar, and `deleted` needs `partial`"
             )
-            raise InputError("usage", message, "`snap out --help` shows the usage")
+            raise InputError("usage", message, Hint('give a source, or else a tar', "`snap out --help` shows the usage"))
         session, ref = self._session, self._ref
         options = copy_out.Options(rule_options(exclude, include, no_ignore, tracked), allow_empty)
         if tar is None and source is None:

@@ -38,7 +38,7 @@ def is_build_folder(root: bytes, path: bytes) -> bool:
 
 
 def may_be_build_output(root: bytes, path: bytes) -> bool:
-    """Whether a lent path may have been made from the project's sources. Only packages are known not to be."""
+    """Whether a lent path may have been made from the project's sources. Packages are known not to be."""
     return not (_holds_packages(path) or is_environment(os.path.join(root, path)))
 
 

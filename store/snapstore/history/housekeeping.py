@@ -14,6 +14,9 @@ class Housekeeping(Struct, omit_defaults=True):
     """Since the last `gc`."""
     size_after_gc: int = 0
     advised_ns: int = 0
+    checkpoint_bytes: int = 0
+    """An estimate of what the checkpoints of all projects add to the store."""
+    oldest_checkpoint_ns: int = 0
 
 
 def load(transaction: Transaction) -> Housekeeping:

@@ -36,6 +36,12 @@ class LogRecord(Struct, frozen=True, omit_defaults=True):
     """For a copy-out: the N of `RUN@N`, if it got one."""
     base: bytes | None = None
     """For such a result: the run's base, as it last stood while this was the result."""
+    follows: int | None = None
+    """Set on checkpoints alone: the number of the entry since which `by` made the changes, or 0."""
+    prompt: str = ""
+    """For a checkpoint: the prompt of its turn."""
+    taken_back: list[int] | None = None
+    """For the restore point of a revert or a rewind: the entries that it took back whole."""
 
 
 def entry_key(project: ProjectRef, number: int) -> bytes:
@@ -53,6 +59,8 @@ def append(
     labels: Mapping[str, str] | None = None,
     run: str | None = None,
     permissions: Mapping[bytes, int] | None = None,
+    follows: int | None = None,
+    prompt: str = "",
 ) -> LogRecord:
     state = load_project(transaction, project)
     state.last_entry += 1
@@ -69,14 +77,20 @@ def append(
         dict(labels or {}),
         run,
         dict(permissions or {}),
+        follows=follows,
+        prompt=prompt,
     )
     transaction.save(entry_key(project, record.number), record)
     return record
 
 
+def find(transaction: Transaction, project: ProjectRef, number: int) -> LogRecord | None:
+    return transaction.load(entry_key(project, number), LogRecord)
+
+
 def amend(transaction: Transaction, project: ProjectRef, number: int, **fields: object) -> None:
     """Does nothing if the entry has been forgotten."""
-    if (record := transaction.load(entry_key(project, number), LogRecord)) is not None:
+    if (record := find(transaction, project, number)) is not None:
         transaction.save(entry_key(project, number), replace(record, **fields))
 
 

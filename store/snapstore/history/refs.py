@@ -1,4 +1,4 @@
-"""Resolves the words for a stored tree: ids, tags, `@~N`, a run's trees, and any of them with `:sub/path`."""
+"""Resolves the words for a stored tree: ids, tags, `@N`, `@~N` and a run's trees, also with `:sub/path`."""
 
 import os
 import posixpath
@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from types import MappingProxyType
 from typing import NamedTuple
 
-from snapstore.errors import InputError
+from snapstore.errors import Hint, InputError
 from snapstore.folder.permissions import Notes
-from snapstore.history import log, runs, tags
+from snapstore.history import lineage, log, runs, tags
+from snapstore.history.log import LogRecord
 from snapstore.history.naming import SHORTEST_ID_PREFIX, looks_like_id
 from snapstore.history.projects import ProjectRef
 from snapstore.objects import trees
@@ -64,9 +65,9 @@ def resolve(objects: ObjectStore, project: ProjectRef | None, ref: str) -> Resol
 
 
 def is_ref(objects: ObjectStore, project: ProjectRef | None, ref: str) -> bool:
-    """A run's bare name does not count, since a path of that name outranks it."""
+    """A run's bare name and an entry's bare number do not count, since a path outranks them."""
     try:
-        resolve_word(objects, project, ref.partition(":")[0], run_names=False)
+        resolve_word(objects, project, ref.partition(":")[0], bare_names=False)
     except InputError as error:
         return error.kind == "ambiguous_ref"
     return True
@@ -85,7 +86,7 @@ def steps_back(word: str) -> int | None:
 
 
 def resolve_word(
-    objects: ObjectStore, project: ProjectRef | None, word: str, *, run_names: bool = True
+    objects: ObjectStore, project: ProjectRef | None, word: str, *, bare_names: bool = True
 ) -> Named:
     if looks_like_id(word):
         return Named(_tree_by_digits(objects, word.lower()), None)
@@ -93,19 +94,61 @@ def resolve_word(
         message = f"'{word}' is neither a tree id nor a folder"
         raise InputError("unknown_ref", message, "tags and `@` belong to a project: use `store.project(...)`")
     with objects.database.reading() as transaction:
-        if (steps := steps_back(word)) is not None:
-            return _earlier_snapshot(transaction, project, steps)
+        if (bare_names or word.startswith("@")) and (entry := numbered_entry(transaction, project, word)):
+            return Named(entry.tree, entry.rules)
         if "@" in word[1:]:
             return _tree_of_run(transaction, project, word)
         if tag := tags.find_tag(transaction, project, word):
             return Named(tag.tree, tag.rules)
-        if run_names and runs.find_run(transaction, project, word):
+        if bare_names and runs.find_run(transaction, project, word):
             return _tree_of_run(transaction, project, f"{word}@result")
     hint = _LIST_HINT
     if re.fullmatch("[0-9a-fA-F]+", word):
         hint = f"an id needs at least {SHORTEST_ID_PREFIX} digits; {hint}"
     message = f"there is no snapshot, tag, run or file named '{word}' in {project.name}"
     raise InputError("unknown_ref", message, hint)
+
+
+def numbered_entry(transaction: Transaction, project: ProjectRef, word: str) -> LogRecord | None:
+    """For `@`, `@~N`, `@N` and a bare number. None for any other word, and for a tag's or a run's name."""
+    if (steps := steps_back(word)) is not None:
+        return _earlier_snapshot(transaction, project, steps)
+    if not re.fullmatch("@?[0-9]{1,18}", word) or looks_like_id(word):
+        return None
+    if tags.find_tag(transaction, project, word) or runs.find_run(transaction, project, word):
+        return None
+    number = int(word.lstrip("@"))
+    if (entry := log.find(transaction, project, number)) is None and word.startswith("@"):
+        raise unknown_entry(project, number)
+    return entry
+
+
+def unknown_entry(project: ProjectRef, number: int) -> InputError:
+    message = f"the log of {project.name} has no entry {number}"
+    return InputError("unknown_ref", message, Hint("the log lists those that it has", "`snap log` lists them"))
+
+
+def entry_of(objects: ObjectStore, project: ProjectRef, word: str | None) -> LogRecord:
+    """None means the latest. Of several entries with the tree, it is the latest that changed something."""
+    word = word and word.removesuffix(":")
+    if word is not None and ":" in word:
+        hint = "name an entry, and give the paths apart from it"
+        raise InputError("usage", f"{word} is only a part of a tree", Hint(hint, "paths go after `--`"))
+    with objects.database.reading() as transaction:
+        if word is None and (latest := next(log.newest_first(transaction, project), None)):
+            return latest
+        if entry := numbered_entry(transaction, project, "@" if word is None else word):
+            return entry
+    tree = resolve_word(objects, project, word or "").tree
+    with objects.database.reading() as transaction:
+        matches = [entry for entry in log.newest_first(transaction, project) if entry.tree == tree]
+        changing = (entry for entry in matches if lineage.tree_before(transaction, project, entry) != tree)
+        if matches:
+            return next(changing, matches[0])
+    message = f"no entry in the log of {project.name} has the tree {word}"
+    raise InputError(
+        "unknown_ref", message, Hint("compare it with another", "`snap diff A B` compares any two trees")
+    )
 
 
 def rules_of(objects: ObjectStore, project: ProjectRef | None, resolved: Resolved) -> bytes | None:
@@ -125,16 +168,16 @@ def _tree_by_digits(objects: ObjectStore, digits: str) -> bytes:
         raise InputError("unknown_ref", f"no stored tree has the id {digits[:80]}", _LIST_HINT)
     if len(found) > 1:
         message = f"more than one tree has an id that begins with {digits}"
-        raise InputError("ambiguous_ref", message, "give more digits; `snap log --json` has whole ids")
+        raise InputError("ambiguous_ref", message, Hint('give more digits; the log has whole ids', "give more digits; `snap log --json` has whole ids"))
     return found[0]
 
 
-def _earlier_snapshot(transaction: Transaction, project: ProjectRef, steps: int) -> Named:
+def _earlier_snapshot(transaction: Transaction, project: ProjectRef, steps: int) -> LogRecord:
     count = 0
     for entry in log.newest_first(transaction, project):
         if entry.kind == "snapshot":
             if count == steps:
-                return Named(entry.tree, entry.rules)
+                return entry
             count += 1
     if count == 0:
         message = f"the project {project.name} has no snapshot yet"
@@ -153,11 +196,11 @@ def _tree_of_run(transaction: Transaction, project: ProjectRef, word: str) -> Na
         raise InputError(
             "unknown_ref",
             message,
-            "a run has @start, @base, @result and @1, @2, ...; `snap ps --all` lists runs",
+            Hint('a run has @start, @base, @result and @1, @2, ...', "a run has @start, @base, @result and @1, @2, ...; `snap ps --all` lists runs"),
         )
     tree = {"start": run.start, "base": run.base, "result": run.result}[which]
     if tree is None:
         raise InputError(
-            "unknown_ref", f"run {name} has no result yet", f"`snap out --run {name}` records one"
+            "unknown_ref", f"run {name} has no result yet", Hint('a copy-out records one', f"`snap out --run {name}` records one")
         )
     return Named(tree, run.rules)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from snapstore.errors import InputError
+from snapstore.errors import Hint, InputError
 from snapstore.history.log import LogRecord
 from snapstore.history.naming import has_labels
 from snapstore.history.runs import RunRecord
@@ -90,4 +90,4 @@ def runs_to_drop(history: History, dropped: set[int], named_runs: set[str]) -> l
 
 def pinned_error(name: str) -> InputError:
     message = f"run {name} has a sandbox or unapplied work, so it is not forgotten"
-    return InputError("run_not_finished", message, f"`snap discard --run {name}` drops that first")
+    return InputError("run_not_finished", message, Hint('discard the run first', f"`snap discard --run {name}` drops that first"))

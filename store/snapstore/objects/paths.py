@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from snapstore.errors import limit_passed
+from snapstore.errors import Hint, limit_passed
 
 MAX_PATH_BYTES = 4096
 MAX_DEPTH = 512
@@ -42,7 +42,7 @@ def check_path_limits(path: bytes) -> None:
     else:
         return
     shortened = os.fsdecode(path[:60] + b"..." + path[-40:])
-    raise limit_passed(f"the path {shortened} {problem}", "shorten it, or leave it out with `--exclude`")
+    raise limit_passed(f"the path {shortened} {problem}", Hint('shorten it, or exclude it', "shorten it, or leave it out with `--exclude`"))
 
 
 def join(folder: bytes, name: bytes) -> bytes:

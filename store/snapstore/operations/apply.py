@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from snapstore.compare.edits import edits_to_apply
 from snapstore.compare.plan import Plan
 from snapstore.compare.skipped import SkipReason
-from snapstore.errors import InputError
+from snapstore.errors import joined_hints, option_hint, Hint, InputError
 from snapstore.folder import dependencies
 from snapstore.folder.write.journal import Purpose
 from snapstore.folder.write.private_paths import PrivatePaths
@@ -69,7 +69,7 @@ def _check_not_outdated(run: RunRecord, result: bytes, last_apply: UndoRecord | 
     ):
         message = f"run {run.name} has moved on from the result {result.hex()[:12]}; nothing was applied"
         raise ConflictError(
-            "unexpected_result", message, f"`snap diff --run {run.name}` shows what is staged now"
+            "unexpected_result", message, Hint("the run's diff shows what is staged now", f"`snap diff --run {run.name}` shows what is staged now")
         )
 
 
@@ -114,12 +114,12 @@ def _apply(
     edits, doubtful = ignored_work.without_doubtful_deletions(edits, run, only)
     if run.settled and run.delivered and run.applies and not edits and not options.dry_run:
         message = f"run {run.name} has already been applied"
-        hint = f"`snap undo --run {run.name}` reverses that"
+        ways = [Hint("undoing the run reverses that", f"`snap undo --run {run.name}` reverses that")]
         if any(item.reason is SkipReason.PROTECTED for item in skipped):
-            hint += ", and `--allow-protected` applies the protected paths that it left"
+            ways.append(option_hint("allow_protected", "applies the protected paths that it left"))
         if not options.allow_links and any(item.reason is SkipReason.LINK for item in skipped):
-            hint += ", and `--allow-links` applies the links that it left"
-        raise InputError("nothing_staged", message, hint)
+            ways.append(option_hint("allow_links", "applies the links that it left"))
+        raise InputError("nothing_staged", message, joined_hints(", and ", ways))
     inherited = forks.warn_of_differences(objects, write, run, result, only)
     plan = plan_with(write, edits, options, "the change" if is_new else f"run {run.name}", private)
     outcome = outcome_of(
@@ -175,4 +175,4 @@ def check_expected(run: RunRecord, result: bytes, expect: str) -> None:
         message = (
             f"the result of run {run.name} is {result.hex()[:12]}, not {expect[:12]}; nothing was applied"
         )
-        raise ConflictError("unexpected_result", message, f"`snap diff --run {run.name}` shows it")
+        raise ConflictError("unexpected_result", message, Hint("the run's diff shows it", f"`snap diff --run {run.name}` shows it"))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from snapstore.errors import InputError, os_errors
+from snapstore.errors import Hint, InputError, os_errors
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.history import naming, runs, transitions
 from snapstore.history.projects import ProjectRef
@@ -113,7 +113,7 @@ def _check(session: Session, project: ProjectRef, request: Request) -> None:
         ),
     ):
         if is_wrong:
-            raise InputError("usage", message, "`snap in --help` shows the usage")
+            raise InputError("usage", message, Hint('leave one of them out', "`snap in --help` shows the usage"))
     if request.name is not None:
         naming.check_name(request.name, "run")
         with session.objects.database.reading() as transaction:

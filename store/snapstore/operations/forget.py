@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 from snapstore import pause
-from snapstore.errors import InputError
+from snapstore.errors import Hint, InputError
 from snapstore.history import housekeeping, log, projects, refs, retention, roots, runs
 from snapstore.history.log import LogRecord
 from snapstore.history.naming import looks_like_id
@@ -36,7 +36,7 @@ def forget(
     named_runs = {word for word in words if word in history.runs}
     if not (named or named_runs or criteria.is_given):
         raise InputError(
-            "usage", "say what to forget", "such as `--keep-last 100`, `--older-than 30d` or `@~3`"
+            "usage", "say what to forget", Hint('give refs or entries, or a rule such as `keep_last` or `older_than`', "such as `--keep-last 100`, `--older-than 30d` or `@~3`")
         )
     fixed += [root for name, root in run_roots.items() if history.is_pinned(name)]
 
@@ -69,6 +69,12 @@ def forget(
     return Forgotten(tuple(sorted(dropped)), tuple(dropped_runs), released)
 
 
+def drop_entries(objects: ObjectStore, project: ProjectRef, numbers: set[int], work: Work) -> None:
+    """For entries of no run, when a collection follows."""
+    with reserve.available(objects.layout):
+        delete_keys(objects, (log.entry_key(project, number) for number in sorted(numbers)), work)
+
+
 def _load_history(transaction: Transaction, project: ProjectRef) -> History:
     writes = {item.purpose.run for item in projects.own_journals(transaction, project)}
     by_name = {run.name: run for run in runs.all_runs(transaction, project)}
@@ -78,11 +84,9 @@ def _load_history(transaction: Transaction, project: ProjectRef) -> History:
 def _named_entries(
     objects: ObjectStore, project: ProjectRef, history: History, words: list[str], numbers: set[int]
 ) -> set[int]:
-    """`@~N` is that one entry, a run's name all its entries, and any other ref each entry of that tree."""
+    """`@N` or `@~N` is one entry, a run's name all its entries, and another ref each entry of that tree."""
     for number in numbers - {entry.number for entry in history.entries}:
-        raise InputError(
-            "unknown_ref", f"the log of {project.name} has no entry {number}", "`snap log` lists them"
-        )
+        raise refs.unknown_entry(project, number)
     for word in words:
         if word in history.runs:
             if history.is_pinned(word):
@@ -90,13 +94,15 @@ def _named_entries(
             numbers |= {entry.number for entry in history.entries if entry.run == word}
             continue
         if os.path.lexists(word) and not refs.is_full_id(word):
-            raise InputError("ambiguous_ref", f"'{word}' is also a path", "name the entry with `--entry N`")
+            raise InputError("ambiguous_ref", f"'{word}' is also a path", Hint('name the entry by its number, in `entries`', "name the entry with `--entry N`"))
+        with objects.database.reading() as transaction:
+            if numbered := refs.numbered_entry(transaction, project, word):
+                numbers.add(numbered.number)
+                continue
         # A tree that is damaged beyond resolving can still be named by its id.
         digits = word.lower() if looks_like_id(word) else refs.resolve_word(objects, project, word).tree.hex()
         matches = [entry for entry in history.entries if entry.tree.hex().startswith(digits)]
-        if (steps := refs.steps_back(word)) is not None:
-            matches = [[entry for entry in history.entries if entry.kind == "snapshot"][steps]]
-        elif len(matches) > 1:
+        if len(matches) > 1:
             # The tree may also be `@`'s, or an undo point's, and those go only when they are meant.
             spared = history.spared_unless_named()
             matches = [entry for entry in matches if entry.number not in spared] or matches

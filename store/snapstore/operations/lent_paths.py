@@ -8,7 +8,7 @@ from functools import cached_property
 
 from snapstore.compare.skipped import SkippedOnDisk, SkipReason
 from snapstore.compare.tree_target import TreeTarget
-from snapstore.errors import InputError
+from snapstore.errors import Hint, InputError
 from snapstore.folder import dependencies
 from snapstore.folder.ignore.patterns import lines_of
 from snapstore.folder.ignore.rule_files import read_outside_file
@@ -94,9 +94,9 @@ class IgnoredPaths:
                 return []
             shown = os.fsdecode(path)
             message = f"--with takes a path that the run's rules ignore, which {shown} is not"
-            hint = f"add `--exclude /{shown}` to keep it from coming back"
+            hint = Hint(f'exclude /{shown} to keep it from coming back', f"add `--exclude /{shown}` to keep it from coming back")
             raise InputError(
-                "usage", message, "`--git` gives the run a repository" if shown == ".git" else hint
+                "usage", message, Hint('`git` gives the run a repository', "`--git` gives the run a repository") if shown == ".git" else hint
             )
         found = [] if path == b"" else self._matching([os.fsencode(word).removeprefix(b"./")])
         if must_match and not found:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from snapstore import pause
-from snapstore.errors import InputError
+from snapstore.errors import Hint, InputError
 from snapstore.folder import ignored_sizes
 from snapstore.folder.write.checkout import check_target
 from snapstore.history.projects import ProjectRef
@@ -70,7 +70,7 @@ def plan(
     """`earlier` are the options of the run that this one follows up."""
     options = resolution.overlaid(earlier or SandboxOptions(), order.options)
     if not order.is_wanted and (order.to or order.options.with_paths):
-        raise InputError("usage", "--to and --with need a workspace", "`snap in --help` shows the usage")
+        raise InputError("usage", "--to and --with need a workspace", Hint('leave them out, or give the run a workspace', "`snap in --help` shows the usage"))
     if order.to is not None:
         session.objects.layout.check_outside(order.to)
         check_target(order.to)

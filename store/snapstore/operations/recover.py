@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from snapstore.errors import InputError
+from snapstore.errors import Hint, InputError
 from snapstore.folder.write.journal import load_journal
 from snapstore.history.projects import ProjectRef
 from snapstore.operations import moves
@@ -54,7 +54,7 @@ def _recover(
             message = (
                 f"{counted_conflicts(outcome)} changed here since the {journal.purpose.action} was cut short"
             )
-            hint = f"`snap {command} --on-conflict skip` keeps those as they are and does the rest"
+            hint = Hint('on_conflict="skip" keeps those as they are and does the rest', f"`snap {command} --on-conflict skip` keeps those as they are and does the rest")
             raise ConflictError("conflict", message, hint, replace(outcome, applied=()))
         if not options.dry_run:
             refuse_late_conflict(outcome, write.recover(journal, plan, forward=forward), command)

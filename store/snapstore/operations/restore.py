@@ -3,20 +3,20 @@
 import os
 from collections.abc import Iterable
 
-from snapstore.compare.edits import Edit, edited_tree, edits_from, is_folder, screened
+from snapstore.compare.edits import Edit, edited_tree, edits_from, screened
 from snapstore.compare.skipped import SkippedPath, SkipReason, worth_telling
 from snapstore.compare.tree_diff import PathFilter, differences
-from snapstore.errors import InputError
+from snapstore.errors import Hint, InputError
 from snapstore.folder.ignore import repositories
-from snapstore.folder.ignore.rules import RuleBook, RuleOptions, Rules
+from snapstore.folder.ignore.rules import RuleOptions, Rules
 from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.write.journal import Purpose
-from snapstore.history import log, refs
+from snapstore.history import refs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects import paths, trees
 from snapstore.objects.trees import MemoryTrees
-from snapstore.operations import privacy, sources
+from snapstore.operations import privacy, restore_points, sources
 from snapstore.operations.folder_transaction import writing
 from snapstore.operations.interrupted import refuse_if_interrupted
 from snapstore.operations.write_plans import conflicts_of
@@ -40,7 +40,7 @@ def restore(
 ) -> Restored:
     tree = sources.complete(session, ref, work)
     if tree.sub_path and to is None:
-        hint = f"give `--to DIR`, or restore that part in place with `-- {os.fsdecode(tree.sub_path)}`"
+        hint = Hint('give another folder in `to`, or restore the whole tree with that part in `paths`', f"give `--to DIR`, or restore that part in place with `-- {os.fsdecode(tree.sub_path)}`")
         raise InputError("usage", f"{ref} is only a part of a tree", hint)
     folder = to or project.folder
     notes = session.load_notes(refs.rules_of(session.objects, project, tree))
@@ -49,7 +49,7 @@ def restore(
     target = sources.stored_view(session, tree.entry)
     with writing(session, folder, work, dry_run=dry_run) as write:
         refuse_if_interrupted(session, project, folder)
-        request = ScanRequest(folder, options, tracked=tree.entry)
+        request = ScanRequest(folder, options, tracked=tree.entry, list_ignored=True)
         if dry_run:
             found, point = session.look(request, work), None
             present = sources.live_view(folder, found)
@@ -62,11 +62,12 @@ def restore(
                 )
                 only = path_filter(paths, present, target)
                 _check_expected(folder, present, expect)
-                point = _log_restore_point(project, recording, tree.entry.id)
+                point = _log_restore_point(project, recording, tree.entry.id, folder)
 
         edits = edits_from(differences(present.read_tree, present.root, target.read_tree, target.root, only))
         spared = _new_repositories(folder, found, target, notes, tree.sub_path, only)
-        edits, in_repositories = _sparing(_sparing_ignored(edits, notes or Rules(), tree.sub_path), spared)
+        edits, once_ignored = restore_points.sparing_ignored(edits, notes or Rules(), tree.sub_path)
+        edits, in_repositories = _sparing(edits, spared)
         edits, skipped = screened(edits, links=lambda _: True, protected=True)
         plan = write.plan(edits, private=privacy.private_paths(session, tree), tighten=True)
         warnings = write.warnings(
@@ -88,24 +89,21 @@ def restore(
         conflicts=conflicts_of(conflicts),
         skipped=skipped_by_write(skipped + in_repositories, present.skipped, only),
         warnings=warnings,
+        ignored=restore_points.ignored_left_behind(folder, found, once_ignored, only),
     )
     if conflicts:
         message = f"something is in the way in {os.fsdecode(folder)}; nothing was restored"
         raise ConflictError(
-            "conflict", message, "move it aside, or restore other paths with `-- PATH`", outcome
+            "conflict", message, Hint("move it aside, or restore other paths", "move it aside, or restore other paths with `-- PATH`"), outcome
         )
     return outcome
 
 
-def _log_restore_point(project: ProjectRef, recording: Recording, target: bytes) -> int:
-    notes, message = recording.store_notes(), f"before restoring {target.hex()[:12]}"
+def _log_restore_point(project: ProjectRef, recording: Recording, target: bytes, folder: bytes) -> int:
+    place = "" if folder == project.folder else " in another folder"
+    notes, message = recording.store_notes(), f"before restoring {target.hex()[:12]}{place}"
     with recording.committing() as transaction:
-        entry = log.append(
-            transaction, project, "restore", recording.scan.root.id, rules=notes, message=message
-        )
-        # Until the restore has written something, `undo --last` has nothing to reverse here.
-        log.amend(transaction, project, entry.number, undone=True)
-    return entry.number
+        return restore_points.log_restore_point(transaction, project, recording.scan.root.id, notes, message)
 
 
 def _new_repositories(
@@ -144,17 +142,6 @@ def _check_expected(folder: bytes, present: TreeView, expect: str | None) -> Non
     if expect is not None and present.root.id.hex() != expect:
         message = f"{os.fsdecode(folder)} has changed since the list was made; nothing was restored"
         raise ConflictError("unexpected_result", message, "run `snap restore` again to see the new list")
-
-
-def _sparing_ignored(edits: list[Edit], rules: Rules, sub_path: bytes) -> list[Edit]:
-    """Drops the deletions of paths that the snapshot lacks only because its rules ignored them."""
-    book = RuleBook(rules)
-    return [
-        edit
-        for edit in edits
-        if edit.new is not None
-        or not book.ignoring_pattern(paths.join(sub_path, edit.path), is_folder(edit.old))
-    ]
 
 
 def _after(present: TreeView, steps: list[Edit], target: TreeView) -> TreeView:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
-from snapstore.errors import InputError
+from snapstore.errors import Hint, InputError
 from snapstore.history import runs, transitions
 from snapstore.history.runs import Process, RunRecord, RunRef
 from snapstore.objects.locks import holding, open_lock, try_lock
@@ -43,7 +43,7 @@ def _claim(session: Session, ref: RunRef, path: str) -> AbstractContextManager[i
             os.close(fd)
             if runs.is_running(session.objects.layout, ref.project, ref.name):
                 raise InputError(
-                    "running", f"run {ref.name} is still running", f"`snap stop --run {ref.name}` ends it"
+                    "running", f"run {ref.name} is still running", Hint('stop the run to end it', f"`snap stop --run {ref.name}` ends it")
                 )
             message = f"another snap command is stopping or releasing run {ref.name}"
             raise InputError("running", message, "`snap ps` shows the run's state once that is done")

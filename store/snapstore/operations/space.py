@@ -1,16 +1,17 @@
 """`du` and `gc`: what takes space, and giving it back."""
 
 import os
+import time
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
 from threading import Event
 
 from snapstore import pause
 from snapstore.compare.tree_diff import differences
-from snapstore.errors import DamageError, MachineError, damaged
+from snapstore.errors import Hint, DamageError, MachineError, damaged, os_errors
 from snapstore.folder.scan import stat_cache
 from snapstore.history import housekeeping, log, projects, roots, runs
-from snapstore.history.housekeeping import Housekeeping
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord
 from snapstore.objects import disk, record_upkeep, reserve
@@ -24,11 +25,14 @@ from snapstore.session import Session
 from snapstore.work import ProgressCallback, Work
 from snapstore.workspace import kinds, layers, locations, pool
 
+_SECONDS_TO_WAIT_FOR_AN_IDLE_STORE = 60
+_POLL_SECONDS = 0.1
+
 
 class _Survey:
     """All that a collection would remove. The caller holds the store's lock."""
 
-    def __init__(self, objects: ObjectStore, work: Work) -> None:
+    def __init__(self, objects: ObjectStore, work: Work, also_kept: Iterable[Root] = ()) -> None:
         objects.check_packs()
         with objects.database.reading() as transaction:
             self.roots = roots.all_roots(transaction)
@@ -40,6 +44,8 @@ class _Survey:
         for project, project_roots in self.roots.items():
             for root in project_roots:
                 _add(self.reachable, project, root)
+        for root in also_kept:
+            self.reachable.add(root)
         self.garbage = Garbage(objects, self.reachable, work)
 
         self.spare_ids = pool.spare_ids(objects.layout, chain.from_iterable(self.runs.values()))
@@ -61,7 +67,7 @@ def _add(reachable: Reachable, project: ProjectRef, root: Root) -> None:
             raise damaged(f"the object {min(reachable.lacking).hex()} is missing")
     except DamageError as error:
         message = f"{error.message}, so {root.label} of {project.name} cannot be walked; nothing was deleted"
-        hint = "run `snap verify --repair`, then snapshot again or `snap forget` what it names"
+        hint = Hint('repair the store, then snapshot again or forget what the repair names', "run `snap verify --repair`, then snapshot again or `snap forget` what it names")
         raise DamageError(error.kind, message, hint) from None
 
 
@@ -82,6 +88,37 @@ def collect(
         failures = _delete_spare_sandboxes(session, work)
         with session.holding_store(work, exclusive=True):
             return _collect(session.objects, work, failures, dry_run=False)
+
+
+def collect_content_when_idle(session: Session, work: Work) -> bool:
+    """A collection that nobody asked for. It keeps the workspaces, and gives up if the store stays busy.
+
+    It never closes the store's gate, so that no command queues up behind it while it waits.
+    """
+    objects, patient_until = session.objects, time.monotonic() + _SECONDS_TO_WAIT_FOR_AN_IDLE_STORE
+    while time.monotonic() < patient_until:
+        with os_errors(), objects.lock.held_if_free() as is_held:
+            if is_held:
+                objects.database.catch_up()
+                objects.database.check_structure()
+                record_upkeep.require_agreement(objects)
+                garbage = _Survey(objects, work, _roots_of_spare_workspaces(objects)).garbage
+                pause.point("gc.planned")
+                with reserve.available(objects.layout):
+                    garbage.delete_stray_packs()
+                    _delete_garbage(objects, garbage)
+                return True
+        work.check_cancelled()
+        time.sleep(_POLL_SECONDS)
+    return False
+
+
+def _roots_of_spare_workspaces(objects: ObjectStore) -> list[Root]:
+    with objects.database.reading() as transaction:
+        idle = pool.all_idle(transaction).values()
+    trees = (*(each.base for each in idle), *layers.tree_ids(objects.layout))
+    rules = tuple(each.rules for each in idle if each.rules)
+    return [Root("an idle workspace", tuple(filter(objects.has_tree, trees)), rules)]
 
 
 def _delete_spare_sandboxes(session: Session, work: Work) -> dict[str, str]:
@@ -117,13 +154,7 @@ def _collect(objects: ObjectStore, work: Work, failures: dict[str, str], *, dry_
         before = _size_without_workspaces(objects)
         with reserve.available(objects.layout):
             before += _delete_spare_workspaces(objects, survey, work)
-            rewritten = garbage.delete()
-            with suppress(FileNotFoundError):
-                os.unlink(objects.layout.damaged_data_file)
-            compacted = objects.database.compact()
-            with objects.database.writing() as transaction:
-                housekeeping.save(transaction, Housekeeping(size_after_gc=housekeeping.stored_bytes(objects)))
-            record_upkeep.compact(objects)
+            rewritten, compacted = _delete_garbage(objects, garbage)
             _delete_idle_locks(objects, survey)
         freed = max(0, before - _size_without_workspaces(objects))
     return Collected(
@@ -136,6 +167,21 @@ def _collect(objects: ObjectStore, work: Work, failures: dict[str, str], *, dry_
         compacted=compacted,
         failures=tuple(failures.values()),
     )
+
+
+def _delete_garbage(objects: ObjectStore, garbage: Garbage) -> tuple[int, bool]:
+    """Returns how many packs it has rewritten, and whether it has compacted the database."""
+    rewritten = garbage.delete()
+    with suppress(FileNotFoundError):
+        os.unlink(objects.layout.damaged_data_file)
+    compacted = objects.database.compact()
+    with objects.database.writing() as transaction:
+        notes = housekeeping.load(transaction)
+        notes.forgotten_bytes = notes.advised_ns = 0
+        notes.size_after_gc = housekeeping.stored_bytes(objects)
+        housekeeping.save(transaction, notes)
+    record_upkeep.compact(objects)
+    return rewritten, compacted
 
 
 def _size_without_workspaces(objects: ObjectStore) -> int:

@@ -3,7 +3,7 @@
 from snapstore.compare.edits import Edit, State, all_edits
 from snapstore.compare.plan import Plan, make_plan
 from snapstore.compare.tree_target import TreeTarget
-from snapstore.errors import InputError
+from snapstore.errors import Hint, InputError
 from snapstore.folder.write.journal import Purpose
 from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import log, runs
@@ -41,7 +41,7 @@ def undo_run(session: Session, ref: RunRef, expect: str | None, options: WriteOp
         if last is None:
             message = f"run {run.name} has no apply to undo"
             raise InputError(
-                "nothing_to_undo", message, "`snap undo --last` reverses the project's last apply or restore"
+                "nothing_to_undo", message, Hint("`undo_last` reverses the project's last apply or restore", "`snap undo --last` reverses the project's last apply or restore")
             )
         if expect is not None and expect != run.base.hex():
             raise _list_is_outdated(f"run {run.name} has been applied or undone")

@@ -106,7 +106,7 @@ def _unlisted_history(transaction: Transaction) -> list[str]:
     try:
         projects.check_listed(transaction)
     except DamageError as error:
-        return [f"{cause_of(error)}; {error.hint}"]
+        return [f"{cause_of(error)}; {error.command_hint}"]
     return []
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from snapstore.compare.edits import Edit, visible
 from snapstore.compare.plan import PathConflict, Plan
-from snapstore.errors import InputError
+from snapstore.errors import joined_hints, option_hint, Hint, InputError
 from snapstore.folder.write.journal import Purpose
 from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import transitions
@@ -24,6 +24,10 @@ OnConflict: TypeAlias = Literal["fail", "skip", "markers"]
 
 
 _MERGEABLE = ("edited_both",)
+_DONE = {"apply": "applied", "undo": "undone", "revert": "reverted", "rewind": "rewound"}
+_SKIP = option_hint("on_conflict", "does the rest", "skip")
+_MERGE = option_hint("merge", "merges edits that do not overlap")
+_MARKERS = option_hint("on_conflict", "writes both versions into the file", "markers")
 
 
 class WriteOptions(NamedTuple):
@@ -33,6 +37,11 @@ class WriteOptions(NamedTuple):
     allow_protected: bool = False
     paths: Iterable[StrPath] = ()
     allow_links: bool = False
+
+    def check(self) -> None:
+        if self.on_conflict not in ("fail", "skip", "markers"):
+            message = f"'{self.on_conflict}' is no way to treat conflicts"
+            raise InputError("usage", message, "use fail, skip or markers")
 
 
 def plan_with(
@@ -45,10 +54,7 @@ def plan_with(
     tighten: bool = False,
 ) -> Plan:
     """`label` names the incoming side in conflict markers."""
-    if options.on_conflict not in ("fail", "skip", "markers"):
-        raise InputError(
-            "usage", f"'{options.on_conflict}' is no way to treat conflicts", "use fail, skip or markers"
-        )
+    options.check()
     markers = options.on_conflict == "markers"
     return write.plan(
         edits,
@@ -99,17 +105,14 @@ def refuse_conflicts(
 ) -> None:
     if not outcome.conflicts or options.on_conflict != "fail":
         return
-    ways = ["`--on-conflict skip` does the rest"]
+    ways = [_SKIP]
     if any(conflict.reason in _MERGEABLE for conflict in outcome.conflicts):
-        merge = "`--merge` merges edits that do not overlap"
-        ways.insert(
-            0, "`--on-conflict markers` writes both versions into the file" if options.merge else merge
-        )
-    done = "undone" if command == "undo" else "applied"
-    message = f"{counted_conflicts(outcome)} changed here {since}; nothing was {done}"
+        ways.insert(0, _MARKERS if options.merge else _MERGE)
+    message = f"{counted_conflicts(outcome)} changed here {since}; nothing was {_DONE[command]}"
     run = f" --run {outcome.run}" if outcome.run else ""
     retry = retry or f"snap {command}{run}"
-    hint = f"with `{retry}`, {'; '.join(ways)}"
+    plain, with_flags = joined_hints("; ", ways)
+    hint = Hint(plain, f"with `{retry}`, {with_flags}")
     raise ConflictError("conflict", message, hint, replace(outcome, applied=(), merged=()))
 
 
@@ -117,7 +120,7 @@ def refuse_late_conflict(outcome: Applied, conflict: PathConflict | None, comman
     if conflict is not None:
         message = f"{os.fsdecode(conflict.path)} changed during the {command}, and that change was kept"
         nothing_written = replace(outcome, applied=(), merged=(), conflicts=conflicts_of([conflict]))
-        raise ConflictError("conflict", message, f"run `snap {command}` again", nothing_written)
+        raise ConflictError("conflict", message, Hint("try again", f"run `snap {command}` again"), nothing_written)
 
 
 def carry_out_for_run(
@@ -130,4 +133,4 @@ def carry_out_for_run(
         )
     except OvertakenError:
         message = f"run {run.name} got another base during the {purpose.action}; nothing was changed"
-        raise ConflictError("unexpected_result", message, f"`snap diff --run {run.name}` shows it") from None
+        raise ConflictError("unexpected_result", message, Hint("the run's diff shows it", f"`snap diff --run {run.name}` shows it")) from None

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from msgspec import Struct
 
 from snapstore.history.log import LogKind, LogRecord
+from snapstore.results.diff import Diff
 from snapstore.results.entries import Skipped
 
 
@@ -20,6 +21,15 @@ class Snapshot(Struct, frozen=True):
     skipped: tuple[Skipped, ...]
     watched: bool = False
     """A watcher spared it the check of every file."""
+
+
+class Checkpoint(Struct, frozen=True):
+    id: str
+    entry: int | None
+    """None if nothing had changed, so that no entry was added."""
+    files: int
+    skipped: tuple[Skipped, ...]
+    watched: bool
 
 
 class WatcherInfo(Struct, frozen=True):
@@ -70,6 +80,13 @@ class LogEntry(Struct, frozen=True):
     labels: dict[str, str]
     run: str | None
     tags: tuple[str, ...]
+    prompt: str | None = None
+    """For a checkpoint: the prompt of its turn, shortened. None for any other entry."""
+
+
+class Shown(Struct, frozen=True):
+    entry: LogEntry
+    changes: Diff
 
 
 def public_time(time_ns: int) -> datetime:
@@ -87,4 +104,5 @@ def public_log_entry(record: LogRecord, tags: Iterable[str] = ()) -> LogEntry:
         record.labels,
         record.run,
         tuple(tags),
+        None if record.follows is None else record.prompt,
     )

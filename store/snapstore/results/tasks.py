@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
-from snapstore.errors import InputError
+from snapstore.errors import Hint, InputError
 
 TaskStatus: TypeAlias = Literal["pending", "in_progress", "completed", "failed", "blocked"]
 
@@ -62,5 +62,5 @@ class TaskReport(Struct, frozen=True):
             raise InputError("unknown_task", f"there is no task {task_id}", "`snap tasks status` lists them")
         if len(found) > 1:
             message = f"{len(found)} projects have a task {task_id}"
-            raise InputError("ambiguous_task", message, "name one with `--project-id`")
+            raise InputError("ambiguous_task", message, Hint("name one by its project's id", "name one with `--project-id`"))
         return found[0]

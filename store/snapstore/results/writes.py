@@ -4,9 +4,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from snapstore.errors import SnapstoreError
+from snapstore.errors import Hint, SnapstoreError
 from snapstore.results.diff import Diff
 from snapstore.results.entries import Skipped
+from snapstore.results.snapshots import LogEntry
 
 
 class Written(Struct, frozen=True):
@@ -33,6 +34,19 @@ class Applied(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
 
 
+class Reverted(Applied, frozen=True):
+    """What a revert or a rewind wrote. `result` is the folder's tree afterwards."""
+
+    entries: tuple[LogEntry, ...] = ()
+    """Those that were taken back, newest first."""
+    ignored: tuple[str, ...] = ()
+    """Ignored paths, which no entry holds and which stay as they are. A folder ends in `/`."""
+    complete: bool = True
+    """False if a turn was not fully recorded, as `warnings` then says."""
+    restore_point: int | None = None
+    """The log entry that holds the folder as it was. None if nothing was written."""
+
+
 class Restored(Struct, frozen=True):
     """`previous` is the folder as it was; restoring that takes this restore back."""
 
@@ -42,12 +56,14 @@ class Restored(Struct, frozen=True):
     conflicts: tuple[Conflict, ...]
     skipped: tuple[Skipped, ...]
     warnings: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
+    """Ignored paths, which stay as they are. A folder ends in `/`."""
 
 
 class ConflictError(SnapstoreError):
     """Nothing was written. `outcome` is the call's usual result, where it came that far."""
 
-    def __init__(self, kind: str, message: str, hint: str, outcome: Applied | Restored | None = None) -> None:
+    def __init__(self, kind: str, message: str, hint: str | Hint, outcome: Applied | Restored | None = None) -> None:
         super().__init__(kind, message, hint)
         self.outcome = outcome
 

@@ -12,7 +12,7 @@ from snapstore.compare import tree_merge
 from snapstore.compare.edits import Edit, all_edits, is_folder, visible
 from snapstore.compare.plan import Plan
 from snapstore.compare.skipped import worth_telling
-from snapstore.errors import InputError
+from snapstore.errors import Hint, InputError
 from snapstore.folder.ignore.patterns import literal_pattern
 from snapstore.folder.ignore.rules import GITIGNORE, SNAPIGNORE, RuleBook, RuleOptions, Rules
 from snapstore.folder.scan.request import ScanRequest
@@ -119,7 +119,7 @@ def _rebased(
     if plan.conflicts:
         message = f"{project.name} has changed where its tasks' work is still staged; no task was started"
         markers = f"snap apply --run {run.name} --on-conflict markers"
-        hint = f"`--merge` merges edits that do not overlap; in that folder, `{markers}` writes both"
+        hint = Hint('`merge` merges edits that do not overlap; applying the run with conflict markers writes both', f"`--merge` merges edits that do not overlap; in that folder, `{markers}` writes both")
         raise ConflictError(
             "conflict", message, hint, outcome_of(Plan(conflicts=plan.conflicts), run.name, None)
         )

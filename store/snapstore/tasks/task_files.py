@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, structs
 
-from snapstore.durations import parse_duration
-from snapstore.errors import InputError, limit_passed
+from snapstore.errors import Hint, InputError, limit_passed
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
 from snapstore.operations import policies
+from snapstore.quantities import parse_duration
 from snapstore.sandbox import typed_files
 from snapstore.sandbox.policy.model import is_within
 from snapstore.sandbox.policy.schema import SandboxOptions
@@ -130,7 +130,7 @@ class TaskReader:
             if folder == self._root or not is_within(folder, self._root):
                 problem = f"has the {key} '{path}', which does not lead into the sandbox root {self._root}"
                 raise self._refusal(
-                    fields, problem, "name a folder below that root, or another `--sandbox-root`"
+                    fields, problem, Hint('name a folder below that root, or another root', "name a folder below that root, or another `--sandbox-root`")
                 )
             if os.path.exists(folder) and not os.path.isdir(folder):
                 raise self._refusal(fields, f"has the {key} '{path}', which is a file", "name a folder")

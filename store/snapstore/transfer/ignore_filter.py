@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from snapstore.compare.skipped import SkippedOnDisk, SkipReason
-from snapstore.errors import limit_passed
+from snapstore.errors import Hint, limit_passed
 from snapstore.folder import temporary_names
 from snapstore.folder.ignore.rule_files import MAX_RULE_FILE_BYTES
 from snapstore.folder.ignore.rules import GITIGNORE, NO_FOLDER_RULES, SNAPIGNORE, FolderRules
@@ -144,6 +144,6 @@ class _IgnoreFilter:
         if node.size > MAX_RULE_FILE_BYTES:
             shown = paths.join(visit.path, name).decode(errors="replace")
             raise limit_passed(
-                f"{shown} is larger than the limit of 16 MiB", "shorten it, or pass `--no-ignore`"
+                f"{shown} is larger than the limit of 16 MiB", Hint('shorten it, or set `no_ignore`', "shorten it, or pass `--no-ignore`")
             )
         return self._read_blob(node.id)

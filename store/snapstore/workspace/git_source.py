@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from snapstore.errors import MachineError
+from snapstore.errors import Hint, MachineError
 from snapstore.folder.ignore import git_config, repositories
 
 # The user's name, and the settings without which Git would see other changes than in the project.
@@ -85,9 +85,9 @@ def git(
             timeout=seconds,
         )
     except FileNotFoundError:
-        raise MachineError("git_failed", "Git is not installed", "install it, or pass `--no-git`") from None
+        raise MachineError("git_failed", "Git is not installed", Hint('install it, or turn `git` off', "install it, or pass `--no-git`")) from None
     if done.returncode > may_find_nothing or done.returncode < 0:
         cause = os.fsdecode(done.stderr).strip().partition("\n")[0]
         message = f"Git failed in {os.fsdecode(folder)}: {cause}"
-        raise MachineError("git_failed", message, "check `git status` there, or pass `--no-git`")
+        raise MachineError("git_failed", message, Hint('check `git status` there, or turn `git` off', "check `git status` there, or pass `--no-git`"))
     return done.stdout

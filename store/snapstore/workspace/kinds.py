@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from snapstore.errors import DamageError, InputError, MachineError
+from snapstore.errors import Hint, DamageError, InputError, MachineError
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import CopyKind, Layer, RunRecord, SandboxRecord
 from snapstore.objects import reflinks
@@ -37,7 +37,7 @@ from snapstore.workspace.protocol import (
 
 # Guests bring tar streams and the providers' clients with them, so they are imported where one is met.
 
-_USE_AUTO = "`--copy auto` works everywhere"
+_USE_AUTO = Hint('copy="auto" works everywhere', "`--copy auto` works everywhere")
 
 
 class Choice(NamedTuple):
@@ -85,7 +85,8 @@ class Choice(NamedTuple):
             place = (
                 f"from the store {layout.root} to {os.fsdecode(self.to)}" if self.to else f"in {layout.root}"
             )
-            hint = f"reflinks need one XFS or btrfs file system for the store and the workspace; {_USE_AUTO}"
+            need = "reflinks need one XFS or btrfs file system for the store and the workspace"
+            hint = Hint(*(f"{need}; {way}" for way in _USE_AUTO))
             raise MachineError("unsupported_file_system", f"{asked} cannot work {place}: {cause}", hint)
 
     def reflink_problem(self, layout: Layout) -> str | None:

@@ -119,6 +119,10 @@ def spare_names(layout: Layout, all_runs: Iterable[RunRecord]) -> list[str]:
     return sorted(set(_names(layout)) - held)
 
 
+def tree_ids(layout: Layout) -> list[bytes]:
+    return [layer.tree for layer in map(_parsed, _names(layout)) if layer]
+
+
 def disk_usage(layout: Layout, name: str) -> int:
     return disk.usage(os.path.join(layout.layers, name))
 

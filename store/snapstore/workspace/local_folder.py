@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from snapstore.compare.edits import Edit, all_edits, has_kind, is_folder
 from snapstore.compare.plan import make_plan
 from snapstore.compare.tree_target import TreeTarget
-from snapstore.errors import InputError
+from snapstore.errors import Hint, InputError
 from snapstore.folder.overlay import LayerTree
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.file_reader import FileReader
@@ -141,7 +141,7 @@ class FolderWorkspace(Workspace):
         has_mounts = stands_in_for_project(resolved, paths.places)
         if self._sandbox.lending and self._sandbox.lending.needs_project_path and not has_mounts:
             message = "the run's dependencies were lent for bwrap, and would lead to the project without it"
-            hint = f"`snap stop` it, then `snap run --continue NAME --provider {resolved.provider_name}`"
+            hint = Hint(f'stop the run, then continue it with the provider {resolved.provider_name}', f"`snap stop` it, then `snap run --continue NAME --provider {resolved.provider_name}`")
             raise InputError("usage", message, hint)
         with self._home() as own_home:
             if launch.task is not None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
-from snapstore.errors import InputError, MachineError
+from snapstore.errors import Hint, InputError, MachineError
 from snapstore.folder import overlay
 from snapstore.folder.overlay import LayerTree
 from snapstore.folder.roots import open_root
@@ -42,7 +42,7 @@ class OverlayWorkspace(PooledWorkspace):
                 problem = f"its file system has no extended attributes: {error.strerror}"
         if problem is not None:
             message = f"--copy overlay cannot work in the store {self._layout.root}: {problem}"
-            hint = "it needs Linux 5.11, and a store on ext4, XFS or btrfs; `--copy auto` works everywhere"
+            hint = Hint('it needs Linux 5.11, and a store on ext4, XFS or btrfs; copy="auto" works everywhere', "it needs Linux 5.11, and a store on ext4, XFS or btrfs; `--copy auto` works everywhere")
             raise MachineError("unsupported_file_system", message, hint)
 
     def folder_mode(self) -> int:

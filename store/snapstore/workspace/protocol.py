@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from snapstore.errors import InputError, SnapstoreError, damaged
+from snapstore.errors import Hint, InputError, SnapstoreError, damaged
 from snapstore.folder.ignore.patterns import literal_pattern
 from snapstore.folder.ignore.rules import RuleOptions, Rules
 from snapstore.folder.scan.request import Scan, ScanRequest
@@ -201,13 +201,13 @@ def stands_in_for_project(resolved: Resolution, places: Places) -> bool:
 
 def wrong_provider(place: str, resolved: Resolution) -> InputError:
     provider = resolved.provider_name
-    hint = f"choose another with `--provider`, or start anew: `snap run --provider {provider} --keep`"
+    hint = Hint(f'choose another provider, or start a new run with {provider}', f"choose another with `--provider`, or start anew: `snap run --provider {provider} --keep`")
     return InputError("usage", f"the run's workspace is {place}, not under {provider}", hint)
 
 
 def missing_workdir(folder: str) -> InputError:
     message = f"the workspace has no folder {folder}"
-    return InputError("missing_folder", message, "`--workdir` is relative to the project's root")
+    return InputError("missing_folder", message, Hint("`workdir` is relative to the project's root", "`--workdir` is relative to the project's root"))
 
 
 @contextmanager

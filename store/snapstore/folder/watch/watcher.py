@@ -45,7 +45,9 @@ class _Watcher:
         self._last_scan = time.monotonic()
 
     def serve(self) -> None:
-        while self._is_wanted() and (remaining := self._last_scan + self._idle_seconds - time.monotonic()) > 0:
+        while (
+            self._is_wanted() and (remaining := self._last_scan + self._idle_seconds - time.monotonic()) > 0
+        ):
             sources = [self._listener.fileno(), *(self._log.backend.descriptors() if self._log else ())]
             if not select.select(sources, [], [], min(remaining, _SECONDS_BETWEEN_CHECKS))[0]:
                 continue

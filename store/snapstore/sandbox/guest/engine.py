@@ -7,7 +7,7 @@ from typing import IO, NamedTuple, Protocol
 
 from msgspec import Struct
 
-from snapstore.errors import InputError, MachineError
+from snapstore.errors import Hint, InputError, MachineError
 from snapstore.sandbox.policy.model import Policy, Sourced
 from snapstore.sandbox.providers.interface import Provider
 
@@ -68,7 +68,7 @@ class Engine(Provider, Protocol):
 
 def gone(sandbox: str) -> InputError:
     return InputError(
-        "sandbox_gone", f"the sandbox {sandbox} no longer exists", "`snap stop --force` gives up on it"
+        "sandbox_gone", f"the sandbox {sandbox} no longer exists", Hint('a stop with `force` gives up on it', "`snap stop --force` gives up on it")
     )
 
 

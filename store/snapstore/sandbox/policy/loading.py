@@ -9,7 +9,7 @@ from blake3 import blake3
 from snapstore.errors import InputError
 from snapstore.sandbox import typed_files
 from snapstore.sandbox.policy.model import Grant, Layer, LayerName, Layers, Origin, is_within
-from snapstore.sandbox.policy.schema import SandboxFile, Settings
+from snapstore.sandbox.policy.schema import CheckpointSettings, SandboxFile, Settings
 
 ADMINISTRATOR_FOLDER = "/etc/snapstore"
 
@@ -57,6 +57,17 @@ def load(places: Places) -> Loaded:
     return Loaded(Layers(user, project, administrator), digest, warnings)
 
 
+def checkpoint_settings() -> CheckpointSettings:
+    path = os.path.join(user_folder(), "settings.toml")
+    return _settings(typed_files.read_bytes(path), path).checkpoints
+
+
+def _settings(text: bytes | None, path: str) -> Settings:
+    if not text:
+        return Settings()
+    return typed_files.Decoder(path).decode(typed_files.parse(text, path, toml=True), Settings)
+
+
 def _layer(
     name: LayerName, folder: str, cursor_file: str | None, places: Places, warnings: list[str]
 ) -> tuple[Layer, bytes]:
@@ -65,10 +76,11 @@ def _layer(
     settings_text, sandbox_text = map(typed_files.read_bytes, (settings_file, sandbox_file))
     if sandbox_text is None and cursor_file is not None:
         sandbox_file, sandbox_text = cursor_file, typed_files.read_bytes(cursor_file)
-    settings, sandbox = Settings(), SandboxFile()
-    if settings_text:
-        document = typed_files.parse(settings_text, settings_file, toml=True)
-        settings = typed_files.Decoder(settings_file).decode(document, Settings)
+    settings, sandbox = _settings(settings_text, settings_file), SandboxFile()
+    if name != "user" and settings.checkpoints != CheckpointSettings():
+        warnings.append(
+            f"{settings_file}: [checkpoints] is left out, since only the user's settings can set it"
+        )
     if sandbox_text:
         document = typed_files.parse(sandbox_text, sandbox_file, toml=False)
         decoder = typed_files.Decoder(

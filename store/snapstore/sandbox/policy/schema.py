@@ -1,10 +1,13 @@
 """What `settings.toml`, `sandbox.json` and the flags can say. None means that a layer is silent."""
 
 import re
+from collections.abc import Callable
 from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Struct, field
 
+from snapstore import quantities
+from snapstore.errors import InputError
 from snapstore.sandbox.policy import hosts
 from snapstore.sandbox.typed_files import checked_by
 
@@ -33,6 +36,19 @@ def _image(text: str) -> str:
     return text.strip()
 
 
+def _readable_by(parse: Callable[[str], object]) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        try:
+            parse(text)
+        except InputError as error:
+            raise ValueError(error.hint) from None
+        return text
+
+    return check
+
+
+Size: TypeAlias = Annotated[str, checked_by(_readable_by(quantities.parse_size))]
+Duration: TypeAlias = Annotated[str, checked_by(_readable_by(quantities.parse_duration))]
 Host: TypeAlias = Annotated[str, checked_by(hosts.usual_entry)]
 Range: TypeAlias = Annotated[str, checked_by(hosts.usual_range)]
 Variable: TypeAlias = Annotated[str, checked_by(_variable)]
@@ -85,7 +101,13 @@ class SandboxSettings(Struct, frozen=True):
     providers: dict[ProviderName, ProviderSwitch] = {}
 
 
+class CheckpointSettings(Struct, frozen=True):
+    max_size: Size = "2G"
+    max_age: Duration = "30d"
+
+
 class Settings(Struct, frozen=True):
+    checkpoints: CheckpointSettings = CheckpointSettings()
     sandbox: SandboxSettings = SandboxSettings()
     network: NetworkSettings = NetworkSettings()
     workspace: WorkspaceSettings = WorkspaceSettings()

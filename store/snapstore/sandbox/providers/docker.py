@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 from itertools import chain
 from typing import IO, Any
 
-from snapstore.errors import InputError, MachineError
+from snapstore.errors import Hint, InputError, MachineError
 from snapstore.sandbox.guest import engine
 from snapstore.sandbox.guest.engine import Blueprint, Listed
 from snapstore.sandbox.policy.model import BUILT_IN, Policy, Sourced
@@ -96,7 +96,7 @@ class Docker:
     def blueprint(self, policy: Policy) -> Blueprint:
         if policy.image is None:
             origin = policy.provider.origin if policy.provider else BUILT_IN
-            hint = "pass `--image NAME`, or set `image` in settings.toml"
+            hint = Hint('set `image`, in the options or in settings.toml', "pass `--image NAME`, or set `image` in settings.toml")
             raise InputError("usage", f"the provider docker, which {origin} chooses, needs an image", hint)
         return Blueprint(policy.image.value, policy.network.mode.value)
 

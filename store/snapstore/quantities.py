@@ -1,4 +1,4 @@
-"""Lengths of time as people type them."""
+"""Lengths of time and sizes as people type them."""
 
 import re
 from contextlib import suppress
@@ -17,3 +17,12 @@ def parse_duration(text: str) -> timedelta:
             return timedelta(seconds=float(parsed[1]) * _SECONDS[parsed[2]])
     message = f"'{text}' is not a length of time such as 90s, 5m, 12h or 30d"
     raise InputError("usage", message, "give a number and one of the units ms, s, m, h, d and w")
+
+
+def parse_size(text: str) -> int:
+    """Reads `500M`, `1.5GiB` or `2g`, in units of 1,024. A bare number counts bytes."""
+    parsed = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([kmgt])i?)?b?", text.strip().lower())
+    if parsed is None:
+        message = f"'{text}' is not a size such as 500M or 5G"
+        raise InputError("usage", message, "give a number and one of the units K, M, G and T")
+    return int(float(parsed[1]) * (1 << 10 * " kmgt".index(parsed[2] or " ")))

@@ -1,0 +1,143 @@
+"""`log` and `show`."""
+
+from argparse import ArgumentParser
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+from snapstore import LogEntry, Shown
+from snapstore_cli import arguments, diff_output, diff_view, documents, exits, text
+from snapstore_cli.console import Palette
+from snapstore_cli.context import Command, Context
+
+# The first snapshot of a huge project would otherwise take minutes to list.
+_MOST_CHANGES_LISTED = 1000
+_SHORT_CONVERSATION = 8
+
+
+def _log_arguments(parser: ArgumentParser) -> None:
+    arguments.add_label_option(parser, "only the entries with this label")
+    parser.add_argument("-n", "--limit", metavar="N", type=arguments.natural, help="only the newest N")
+    views = parser.add_mutually_exclusive_group()
+    views.add_argument("--stat", action="store_true", help="list the files that each entry changed")
+    views.add_argument("-p", "--patch", action="store_true", help="add each entry's changes as a patch")
+
+
+def _log(context: Context) -> int:
+    args, console = context.args, context.console
+    context.look_for_workspace()
+    project, labels, paths = context.project, dict(args.label), context.selected_paths()
+    lines = _Lines(console.paint, with_steps=not (labels or paths))
+    if args.stat or args.patch:
+        shown = project.changes(labels=labels, limit=args.limit, paths=paths)
+        if args.json:
+            console.print_json({"entries": [documents.shown(each, 3 if args.patch else None) for each in shown]})
+            return exits.DONE
+        if (first := next(shown, None)) is not None:
+            console.write(_with_changes(context, chain([first], shown), lines))
+            return exits.DONE
+    else:
+        entries = project.log(labels=labels, limit=args.limit, paths=paths)
+        if args.json:
+            console.print_json({"entries": entries})
+            return exits.DONE
+        if entries:
+            console.print(map(lines.of, entries))
+            return exits.DONE
+    which = " that changed those paths" if paths else ""
+    console.notice(f"No entries for {text.safe(project.name)}{which}")
+    return exits.DONE
+
+
+def _with_changes(context: Context, shown: Iterable[Shown], lines: "_Lines") -> Iterator[bytes]:
+    console = context.console
+    for each in shown:
+        yield from text.encoded_lines([lines.of(each.entry)])
+        if context.args.patch:
+            yield from diff_output.patch(console, each.changes)
+        elif len(changes := list(islice(each.changes, _MOST_CHANGES_LISTED + 1))) > _MOST_CHANGES_LISTED:
+            command = f"snap show --stat @{each.entry.entry}"
+            yield from text.encoded_lines([f"  more than {_MOST_CHANGES_LISTED:,} changes; `{command}` lists them"])
+        else:
+            yield from text.encoded_lines(diff_view.file_rows(changes, console.paint))
+        yield b"\n"
+
+
+class _Lines:
+    """One for each entry, which must come newest first."""
+
+    def __init__(self, paint: Palette, *, with_steps: bool) -> None:
+        self._paint = paint
+        self._with_steps = with_steps
+        self._steps_back = 0
+        self._digits = 0
+
+    def of(self, entry: LogEntry) -> str:
+        paint, step = self._paint, ""
+        self._digits = digits = self._digits or len(str(entry.entry))
+        if self._with_steps and entry.kind == "snapshot":
+            step = f"@~{self._steps_back}" if self._steps_back else "@"
+            self._steps_back += 1
+        is_checkpoint = entry.prompt is not None
+        notes = [
+            paint("cyan", text.safe(entry.run or "")),
+            paint("green", f"({text.safe(', '.join(entry.tags))})" if entry.tags else ""),
+            text.safe(entry.message),
+            paint("dim", text.safe(_of_checkpoint(entry) if is_checkpoint else _labels(entry))),
+        ]
+        kind = _author(entry) if is_checkpoint else entry.kind
+        columns = [
+            paint("dim", f"{entry.entry:>{digits}}"),
+            paint("yellow", text.short_id(entry.id)),
+            f"{entry.time.astimezone():%Y-%m-%d %H:%M:%S}",
+            f"{text.safe(kind):8} {step:{digits + 2}}",
+        ]
+        return "  ".join([*columns, *filter(None, notes)]).rstrip()
+
+
+def _author(checkpoint: LogEntry) -> str:
+    return checkpoint.labels["agent"] if checkpoint.labels["by"] == "agent" else "you"
+
+
+def _of_checkpoint(entry: LogEntry) -> str:
+    """All of its labels would fill several lines."""
+    labels = entry.labels
+    step = "before this prompt" if labels["by"] == "user" else labels.get("tool", "end of turn")
+    doubt = ", not fully recorded" if "recorded" in labels else ""
+    return f"({step}, conversation {labels['conversation'][:_SHORT_CONVERSATION]}{doubt})"
+
+
+def _labels(entry: LogEntry) -> str:
+    return " ".join(f"{key}={value}" for key, value in entry.labels.items())
+
+
+def _show_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("ref", metavar="REF", nargs="?", help="such as @12 (default: the latest entry)")
+    diff_output.add_options(parser)
+
+
+def _show(context: Context) -> int:
+    args = context.args
+    diff_output.check_options(context, "show")
+    context.look_for_workspace()
+    shown = context.project.show(args.ref, paths=context.selected_paths(), renames=args.renames)
+    entry, paint = shown.entry, context.console.paint
+    facts = {
+        "run": entry.run or "",
+        "tags": ", ".join(entry.tags),
+        "labels": _labels(entry),
+        "prompt": entry.prompt if entry.prompt != entry.message else "",
+        "message": entry.message,
+    }
+    when = f"{entry.time.astimezone():%Y-%m-%d %H:%M:%S}"
+    heading = [
+        f"{paint('bold', f'@{entry.entry}')}  {paint('yellow', text.short_id(entry.id))}  {when}  {entry.kind}",
+        *(f"{name + ':':9}{text.safe(value)}" for name, value in facts.items() if value),
+        "",
+    ]
+    return diff_output.show(context, shown.changes, heading=heading, fields=documents.log_entry(entry))
+
+
+COMMANDS = {
+    "log": Command(_log, _log_arguments, "snap log --stat -n 5 -- src", tail="[-- PATH...]"),
+    "show": Command(_show, _show_arguments, "snap show @12", tail="[-- PATH...]"),
+}

@@ -1,0 +1,170 @@
+"""`hook`."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+from argparse import ArgumentParser
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from snapstore import InputError, LogEntry, SnapstoreError
+from snapstore_cli import arguments, documents, exits, text
+from snapstore_cli.context import Command, Context
+from snapstore_cli.hooks import failures, places, runner
+from snapstore_cli.hooks.agents import AGENTS, CLAUDE, Agent
+from snapstore_cli.hooks.settings_file import SettingsFile, entry_for
+
+
+class _Installed(NamedTuple):
+    agent: str
+    scope: str
+    path: str
+    worktrees: bool
+    problem: str | None
+
+
+def _arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("action", choices=("install", "remove", "status", "run"))
+    parser.add_argument("agent", metavar="AGENT", nargs="?", type=str.lower, help=", ".join(AGENTS))
+    parser.add_argument("--user", action="store_true", help="for all of your projects, not only this one")
+    parser.add_argument(
+        "--worktrees", action="store_true", help="give Claude Code a workspace when it asks for a worktree"
+    )
+    parser.add_argument("--print", action="store_true", help="with install: only show the settings to add")
+
+
+def _hook(context: Context) -> int:
+    args = context.args
+    if args.action == "run":
+        if sys.stdin.isatty():
+            raise arguments.usage_error("hook", "`hook run` reads an agent's event, and is not typed")
+        runner.run(context)
+    elif args.action == "status":
+        _status(context)
+    elif args.agent not in AGENTS:
+        raise arguments.usage_error("hook", f"name one of the agents {', '.join(AGENTS)}")
+    elif args.worktrees and args.agent != CLAUDE.name:
+        raise arguments.usage_error("hook", "only Claude Code lets a hook make its worktrees")
+    elif args.action == "install":
+        _install(context, AGENTS[args.agent])
+    else:
+        _remove(context, AGENTS[args.agent])
+    return exits.DONE
+
+
+def _path(context: Context, agent: Agent, *, of_user: bool) -> Path:
+    if of_user:
+        return agent.user_path()
+    return places.project_around(context.store, ".", agent, context.args.project).folder / agent.project_file
+
+
+def _command(context: Context) -> str:
+    """An editor's hooks often lack the shell's PATH and variables, so it spells everything out."""
+    args, program = context.args, sys.argv[0]
+    is_script = os.path.basename(program) == "snap" and os.path.isabs(program)
+    words = [program] if is_script else [sys.executable, "-P", "-m", "snapstore_cli"]
+    words += ["hook", "run"]
+    if context.store.path != Path("~/.local/share/snapstore").expanduser().resolve():
+        words += ["--store", str(context.store.path)]
+    return shlex.join([*words, *([f"--project={args.project}"] if args.project else [])])
+
+
+def _install(context: Context, agent: Agent) -> None:
+    args, console = context.args, context.console
+    if args.user and args.project:
+        raise arguments.usage_error("hook", "--project names one project, so it does not go with --user")
+    events, command = agent.event_names(of_worktrees=False), _command(context)
+    events += agent.event_names(of_worktrees=True) if args.worktrees else []
+    if args.print:
+        hooks = {event: [entry_for(agent, event, command)] for event in events}
+        console.print([json.dumps({**agent.required_settings, "hooks": hooks}, indent=2)], page=False)
+        return
+    settings = SettingsFile(agent, _path(context, agent, of_user=args.user))
+    settings.add(events, command)
+    changed = settings.save()
+    failures.reserve_room()
+    _report(context, settings, changed, "Added the hooks to" if changed else "The hooks are already in")
+    if not args.json:
+        console.notice(
+            f"Once {agent.title} is restarted, `snap log` shows its steps and `snap rewind` takes a turn back",
+            *([console.hint(agent.next_step)] if agent.next_step else []),
+        )
+
+
+def _remove(context: Context, agent: Agent) -> None:
+    settings = SettingsFile(agent, _path(context, agent, of_user=context.args.user))
+    settings.remove(agent.event_names(of_worktrees=True) if context.args.worktrees else agent.events)
+    changed = settings.save()
+    _report(context, settings, changed, "Removed the hooks from" if changed else "There are no such hooks in")
+
+
+def _report(context: Context, settings: SettingsFile, changed: bool, news: str) -> None:
+    if context.args.json:
+        path = documents.valid_text(str(settings.path))
+        context.console.print_json({"agent": context.args.agent, "path": path, "changed": changed})
+    else:
+        context.console.notice(f"{news} {text.safe(str(settings.path))}")
+
+
+def _status(context: Context) -> None:
+    console = context.console
+    candidates = (_installed(context, agent, scope) for agent in AGENTS.values() for scope in ("project", "user"))
+    installed, last, failed = list(filter(None, candidates)), _last_checkpoint(context), failures.take_all()
+    if context.args.json:
+        hooks = [item._asdict() for item in installed]
+        console.print_json({"hooks": hooks, "last_checkpoint": last, "failures": failed})
+        return
+    rows = [
+        (i.agent, i.scope, text.safe(i.path), text.safe(i.problem or ("with worktrees" if i.worktrees else "")))
+        for i in installed
+    ]
+    lines = text.columns(rows) or ["No hooks are installed; `snap hook install AGENT` adds them"]
+    if last is not None:
+        when = f"{last.time.astimezone():%Y-%m-%d %H:%M}"
+        lines.append(f"The last checkpoint is @{last.entry}, from {text.safe(last.labels['agent'])} at {when}")
+    elif installed:
+        lines.append("This project has no checkpoint yet")
+    lines += ["", "The latest failures:"] if failed else []
+    for failure in failed:
+        times = f" ({failure.count:,} times)" if failure.count > 1 else ""
+        lines.append(f"  {failure.time.astimezone():%Y-%m-%d %H:%M}  {text.safe(failure.folder)}{times}")
+        lines.append(f"    {text.safe(failure.message)}; {text.safe(failure.hint)}")
+    console.print(lines)
+
+
+def _installed(context: Context, agent: Agent, scope: str) -> _Installed | None:
+    path = Path.cwd() / agent.project_file
+    # The status matters most when the store is what has failed.
+    with suppress(SnapstoreError):
+        path = _path(context, agent, of_user=scope == "user")
+    try:
+        commands = SettingsFile(agent, path).commands()
+    except InputError as error:
+        commands, problem = {}, documents.valid_text(error.message.removeprefix(f"{path} was left alone: "))
+        if b"hook run" not in path.read_bytes():
+            return None
+        return _Installed(agent.name, scope, documents.valid_text(str(path)), False, f"not checked: {problem}")
+    if not commands:
+        return None
+    has_worktrees = bool(commands.keys() & agent.event_names(of_worktrees=True))
+    return _Installed(agent.name, scope, documents.valid_text(str(path)), has_worktrees, _problem(agent, commands))
+
+
+def _problem(agent: Agent, commands: dict[str, str]) -> str | None:
+    if missing := [event for event in agent.event_names(of_worktrees=False) if event not in commands]:
+        return f"has no hook for {', '.join(missing)}; install again"
+    programs = (shlex.split(command)[0] for command in commands.values())
+    gone = next((program for program in programs if not shutil.which(program)), None)
+    return gone and f"calls {documents.valid_text(gone)}, which is gone; install again"
+
+
+def _last_checkpoint(context: Context) -> LogEntry | None:
+    with suppress(SnapstoreError):
+        return next((entry for entry in context.project.log() if entry.prompt is not None), None)
+    return None
+
+
+COMMANDS = {"hook": Command(_hook, _arguments, "snap hook install claude")}

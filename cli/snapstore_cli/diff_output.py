@@ -1,0 +1,76 @@
+"""The options that choose how a diff is printed, and the printing."""
+
+from argparse import ArgumentParser
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+
+from snapstore import Applied, Diff
+from snapstore_cli import arguments, diff_view, documents, exits, review
+from snapstore_cli.console import Console
+from snapstore_cli.context import Context
+from snapstore_cli.notices import tell_skipped
+
+
+def add_options(parser: ArgumentParser) -> None:
+    views = parser.add_mutually_exclusive_group()
+    views.add_argument("--stat", action="store_true", help="the list of files alone")
+    views.add_argument("--name-status", action="store_true", help="A, M or D, a tab and the path")
+    views.add_argument("-p", "--patch", action="store_true", help="a patch for `git apply`")
+    parser.add_argument("-z", dest="nul", action="store_true", help="with --name-status: end fields with NUL")
+    parser.add_argument("--prefix", metavar="DIR", default="", help="with --patch: put DIR before each path")
+    parser.add_argument("--hunks", action="store_true", help="with --json: add the changed lines")
+    parser.add_argument(
+        "-U", "--unified", metavar="N", type=arguments.natural, default=3, help="lines of context"
+    )
+    parser.add_argument("--renames", action="store_true", help="pair moved files")
+    parser.add_argument("--exit-code", action="store_true", help="exit with 1 if there are differences")
+
+
+def check_options(context: Context, command: str) -> None:
+    args = context.args
+    for given, needed, message in (
+        (args.nul, args.name_status, "-z goes with --name-status"),
+        (args.prefix, args.patch, "--prefix goes with --patch"),
+        (args.hunks, args.json, "--hunks goes with --json"),
+        (args.json, not args.patch, "--json and --patch exclude each other; try --json --hunks"),
+    ):
+        if given and not needed:
+            raise arguments.usage_error(command, message)
+
+
+def show(context: Context, result: Diff, planned: Applied | None = None, *, heading: Sequence[str] = (), fields: documents.Document | None = None) -> int:
+    """`planned` is what applying it would do, where it is a run's. `heading` is for people, `fields` for JSON."""
+    args, console = context.args, context.console
+    skipped = list(planned.skipped if planned else result.skipped)
+    marks = review.marks(planned.skipped, planned.conflicts) if planned else {}
+    # A reader that leaves early does not change whether there were differences.
+    with suppress(BrokenPipeError):
+        if args.json:
+            changes = diff_view.counted(result, console, skipped)
+            document = documents.diff(result, changes, skipped, args.unified if args.hunks else None)
+            if planned is not None:
+                document |= {"run": planned.run, "conflicts": documents.conflicts(planned.conflicts)}
+            console.print_json({**(fields or {}), **document})
+        elif args.name_status:
+            console.write(
+                diff_view.name_status(result, nul=args.nul, raw=args.nul and not console.is_terminal)
+            )
+        elif args.patch:
+            console.write(patch(console, result, args.unified, args.prefix))
+        else:
+            changes = diff_view.counted(result, console, skipped)
+            if args.stat:
+                lines = diff_view.file_list(changes, console.paint, marks)
+            else:
+                lines = diff_view.reading_view(changes, console.paint, args.unified, marks)
+            console.print(chain(heading, lines))
+    tell_skipped(console, skipped)
+    return max(exits.for_skipped(skipped), exits.DIFFERENCES if args.exit_code and result else exits.DONE)
+
+
+def patch(console: Console, result: Diff, context_lines: int = 3, prefix: str = "") -> Iterator[bytes]:
+    pieces = result.patch(context=context_lines, prefix=prefix)
+    if console.is_terminal or console.paint.enabled:
+        return diff_view.terminal_patch(pieces, console.paint, escape=console.is_terminal)
+    return pieces

@@ -1,0 +1,1 @@
+"""Checkpoints for coding agents that work in the project itself."""

@@ -1,0 +1,19 @@
+"""Which project an agent works in, given the folder in which it was started."""
+
+from pathlib import Path
+
+from snapstore import Project, Store
+from snapstore_cli.context import require_folder
+from snapstore_cli.hooks.agents import Agent
+
+
+def project_around(store: Store, start: str, agent: Agent, id: str | None) -> Project:
+    """The nearest folder with history or with the agent's hooks, or else the top of the repository."""
+    require_folder(start)
+    here, home = Path(start).resolve(), Path.home().resolve()
+    known = store.find_project(here, id=id)
+    folders = [folder for folder in (here, *here.parents) if not home.is_relative_to(folder)]
+    for folder in folders:
+        if (folder / agent.project_file).exists() or (folder == known.folder and known.log(limit=1)):
+            return store.project(folder, id=id)
+    return store.project(next((folder for folder in folders if (folder / ".git").exists()), here), id=id)

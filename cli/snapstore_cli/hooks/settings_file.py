@@ -1,0 +1,149 @@
+"""Adds our hooks to an agent's settings and takes them out again, keeping all else that the file says."""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from snapstore import InputError
+from snapstore_cli import command_word, streams
+from snapstore_cli.hooks.agents import Agent
+
+_SECONDS_FOR_A_CHECKPOINT = 20
+_SECONDS_FOR_A_WORKTREE = 1800
+_BOM = "\ufeff"
+
+
+class SettingsFile:
+    """Raises InputError if the file is not what the agent's documents describe."""
+
+    def __init__(self, agent: Agent, path: Path) -> None:
+        self._agent = agent
+        self.path = path
+        try:
+            self._text = path.read_bytes().decode() if path.exists() else ""
+            self._settings: dict[str, Any] = self._parsed()
+            _check_shape(self._settings, agent)
+        except (ValueError, RecursionError) as error:
+            raise self._unreadable(error) from None
+
+    def commands(self) -> dict[str, str]:
+        """Ours, by event."""
+        return {event: hook["command"] for event in self._agent.events for _, hook in self._ours(event)}
+
+    def add(self, events: Iterable[str], command: str) -> None:
+        """A hook that is there keeps its place and its timeout, and gets the new command."""
+        for key, value in self._agent.required_settings.items():
+            self._settings.setdefault(key, value)
+        for event in events:
+            if not self._ours(event):
+                hooks = self._settings.setdefault("hooks", {})
+                hooks.setdefault(event, []).append(entry_for(self._agent, event, command))
+        for event in self._agent.events:
+            for _, hook in self._ours(event):
+                hook["command"] = command
+
+    def remove(self, events: Iterable[str]) -> None:
+        for event in filter(self._ours, events):
+            listed = self._settings["hooks"][event]
+            for siblings, hook in self._ours(event):
+                siblings.remove(hook)
+                if self._agent.groups_hooks and not siblings:
+                    listed[:] = [group for group in listed if group.get("hooks") is not siblings]
+            if not listed:
+                del self._settings["hooks"][event]
+            if not self._settings["hooks"]:
+                del self._settings["hooks"]
+
+    def save(self) -> bool:
+        """Returns whether anything had changed."""
+        if self._settings == self._parsed():
+            return False
+        if self._settings == dict(self._agent.required_settings) and not self.path.is_symlink():
+            self.path.unlink()
+            with suppress(OSError):
+                self.path.parent.rmdir()
+            return True
+        if self.path.exists() and not os.access(self.path, os.W_OK):
+            raise InputError("bad_file", f"{self.path} is read-only", "make it writable, and try again")
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with streams.writing(str(self.path)) as file:
+            file.write(self._in_the_same_style().encode(errors="backslashreplace"))
+        return True
+
+    def _parsed(self) -> Any:
+        text = self._text.removeprefix(_BOM).strip() and self._text.removeprefix(_BOM)
+        return json.loads(text or "{}", object_pairs_hook=_without_duplicates, parse_float=_finite)
+
+    def _in_the_same_style(self) -> str:
+        indented = re.search(r'\n([ \t]+)"', self._text)
+        text = json.dumps(self._settings, indent=indented[1] if indented else 2, ensure_ascii=False) + "\n"
+        text = text.replace("\n", "\r\n") if "\r\n" in self._text else text
+        return _BOM + text if self._text.startswith(_BOM) else text
+
+    def _ours(self, event: str) -> list[tuple[list[Any], dict[str, Any]]]:
+        """Each with the list that holds it."""
+        listed = self._settings.get("hooks", {}).get(event, [])
+        lists = [group.get("hooks", []) for group in listed] if self._agent.groups_hooks else [listed]
+        return [(hooks, hook) for hooks in lists for hook in hooks if _is_ours(hook.get("command"))]
+
+    def _unreadable(self, error: Exception) -> InputError:
+        cause = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else str(error)
+        if isinstance(error, json.JSONDecodeError) and error.doc.startswith(("//", "/*"), error.pos):
+            cause = f"line {error.lineno} has a comment, which rewriting the file would lose"
+        hint = "mend the file and try again, or edit it yourself: `snap hook install AGENT --print` shows how"
+        return InputError("bad_file", f"{self.path} was left alone: {cause}", hint)
+
+
+def entry_for(agent: Agent, event: str, command: str) -> dict[str, Any]:
+    """It has no matcher, since any tool may write files."""
+    is_slow = agent.events[event].startswith("worktree")
+    seconds = _SECONDS_FOR_A_WORKTREE if is_slow else _SECONDS_FOR_A_CHECKPOINT
+    hook = {"command": command, "timeout": seconds * agent.timeout_units_per_second}
+    return {"hooks": [{"type": "command", **hook}]} if agent.groups_hooks else hook
+
+
+def _is_ours(command: object) -> bool:
+    """Not a line of the user's own that calls us among other things."""
+    with suppress(ValueError):
+        words = shlex.split(command) if isinstance(command, str) else []
+        if words[1:4] == ["-P", "-m", "snapstore_cli"]:
+            words[:4] = ["snap"]
+        is_alone = not any(re.fullmatch(r"[;&|]+", word) for word in words)
+        if words and is_alone and os.path.basename(words[0]) == "snap":
+            return command_word.is_hook_run(words[1:])
+    return False
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in members:
+            raise ValueError(f'the key "{key}" occurs twice in one object')
+        members[key] = value
+    return members
+
+
+def _finite(digits: str) -> float:
+    if abs(number := float(digits)) == float("inf"):
+        raise ValueError(f"the number {digits} is too large")
+    return number
+
+
+def _check_shape(settings: object, agent: Agent) -> None:
+    def require_objects(value: object, name: str) -> list[dict[str, Any]]:
+        if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
+            raise ValueError(f"{name} is not a list of objects")
+        return value
+
+    if not isinstance(settings, dict):
+        raise ValueError("it does not hold a JSON object")
+    if not isinstance(hooks := settings.get("hooks", {}), dict):
+        raise ValueError('"hooks" is not an object')
+    for event in agent.events:
+        for group in require_objects(hooks.get(event, []), f"hooks.{event}"):
+            require_objects(group.get("hooks", []), f'"hooks" in hooks.{event}')

@@ -1,0 +1,36 @@
+"""Gives an agent that asks for a worktree a run's workspace, and stages its work."""
+
+from snapstore import InputError, Project, Run, Store
+from snapstore_cli.hooks.events import Event
+
+_LABEL = "worktree"
+
+
+def create(project: Project, event: Event) -> Run:
+    """An agent that is resumed asks for the same name again, and gets its earlier work."""
+    for info in project.runs():
+        if event.worktree and info.labels.get(_LABEL) == event.worktree and info.workspace is not None:
+            return project.run(info.name)
+    labels = {"agent": event.agent.name, "conversation": event.conversation, _LABEL: event.worktree}
+    # The agent needs a real folder, so the settings may not choose an overlay.
+    try:
+        return project.copy_in(name=event.worktree or None, dev=True, copy="auto", labels=labels)
+    except InputError as error:
+        if error.kind not in ("bad_name", "run_exists"):
+            raise
+    return project.copy_in(dev=True, copy="auto", labels=labels)
+
+
+def is_worktree(run: Run) -> bool:
+    return _LABEL in run.info().labels
+
+
+def give_back(store: Store, event: Event) -> None:
+    run = store.find_run(event.worktree) if event.worktree else None
+    if run is None or not is_worktree(run):
+        message = f"'{event.worktree}' is no worktree that snapstore has made, so it was left alone"
+        raise InputError("unknown_run", message, "`snap ps` lists the project's runs")
+    run.stop()
+    if run.info().workspace is not None:
+        message = f"some work in the worktree could not be staged, so run {run.name} keeps its workspace"
+        raise InputError("usage", message, f"`snap out {run.name}` lists it")

@@ -1,0 +1,55 @@
+"""The projects that a server offers, by the names that its routes have for them."""
+
+import os
+import re
+import threading
+from itertools import count
+from pathlib import Path
+
+from snapstore import InputError, Project, Store
+
+
+class ServedProjects:
+    def __init__(self, store: Store, allowed_roots: list[Path]) -> None:
+        """Clients may add any folder at or below `allowed_roots`, which are canonical."""
+        self._store = store
+        self._allowed_roots = allowed_roots
+        self._by_name: dict[str, Project] = {}
+        self._lock = threading.Lock()
+
+    def by_name(self) -> dict[str, Project]:
+        with self._lock:
+            return dict(self._by_name)
+
+    def get(self, name: str) -> Project:
+        if (project := self._by_name.get(name)) is None:
+            raise InputError("unknown_project", f"no project {name} is served", "GET /api/v1/projects lists them")
+        if os.path.realpath(project.folder) != str(project.folder):
+            message = f"the way to the folder of {name} now leads through a link"
+            raise InputError("folder_not_allowed", message, "put the folder back, or add it by its real path")
+        return project
+
+    def add(self, project: Project) -> str:
+        """Returns its name. A folder that is served already keeps the name that it has."""
+        stem = re.sub(r"[^\w.-]|^\.", "_", project.folder.name, flags=re.ASCII) or "project"
+        with self._lock:
+            for name, other in self._by_name.items():
+                if other.folder == project.folder:
+                    return name
+            names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+            name = next(name for name in names if name not in self._by_name)
+            self._by_name[name] = project
+            return name
+
+    def add_for_client(self, folder: str) -> str:
+        if not os.path.isabs(folder):
+            raise InputError("usage", f"{folder} is not an absolute path", "give one that begins with /")
+        project = self._store.project(folder)
+        # This comes first, so that no answer tells what exists elsewhere.
+        if not any(map(project.folder.is_relative_to, self._allowed_roots)):
+            roots = ", ".join(map(str, self._allowed_roots)) or "none"
+            hint = f"the server was started with these roots for new projects: {roots}"
+            raise InputError("folder_not_allowed", f"{folder} is not below an allowed root", hint)
+        if not os.path.isdir(project.folder):
+            raise InputError("missing_folder", f"{folder} is not an existing folder", "check the path")
+        return self.add(project)

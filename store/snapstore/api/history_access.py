@@ -1,0 +1,223 @@
+"""The calls of a Project that read, extend, take back and shorten its history."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import timedelta
+from functools import partial
+from itertools import islice
+from threading import Event
+from typing import TYPE_CHECKING
+
+from snapstore.api.tree_access import TreeAccess
+from snapstore.compare.tree_diff import PathFilter
+from snapstore.errors import InputError, os_errors
+from snapstore.history import naming, refs, tags
+from snapstore.history.projects import ProjectRef
+from snapstore.history.tags import TagRecord
+from snapstore.operations import log_changes, sources
+from snapstore.results.snapshots import Checkpoint, LogEntry, Shown
+from snapstore.results.writes import Reverted
+from snapstore.session import Session, StrPath
+from snapstore.work import ProgressCallback, Work
+
+if TYPE_CHECKING:
+    from snapstore.operations.checkpoint import TurnEvent
+    from snapstore.operations.write_plans import OnConflict
+    from snapstore.results.upkeep import Forgotten
+
+
+class HistoryAccess(TreeAccess):
+    def __init__(self, session: Session, project: ProjectRef) -> None:
+        super().__init__(session._replace(project=project))
+        self._project = project
+
+    def log(
+        self,
+        *,
+        labels: Mapping[str, str] | None = None,
+        limit: int | None = None,
+        before: int | None = None,
+        paths: Iterable[StrPath] = (),
+    ) -> list[LogEntry]:
+        """The history, newest first: the entries that have all of `labels`, and a number below `before`.
+
+        With `paths`, only those that changed something at or below one of them.
+        """
+        _check_page(limit, before)
+        if paths:
+            return [
+                each.entry for each in self.changes(labels=labels, limit=limit, before=before, paths=paths)
+            ]
+        listed = log_changes.entries(self._session, self._project, labels, before)
+        return [entry for _, entry in islice(listed, limit)]
+
+    def changes(
+        self,
+        *,
+        labels: Mapping[str, str] | None = None,
+        limit: int | None = None,
+        before: int | None = None,
+        paths: Iterable[StrPath] = (),
+        renames: bool = False,
+    ) -> Iterator[Shown]:
+        """The entries that `log` lists, each with what it changed. They are read as they are asked for."""
+        _check_page(limit, before)
+        session, only = self._session, PathFilter(refs.normalize_paths(paths))
+        listed = log_changes.entries(session, self._project, labels, before)
+        return islice(log_changes.changes(session, self._project, listed, only, renames=renames), limit)
+
+    def show(self, ref: str | None = None, *, paths: Iterable[StrPath] = (), renames: bool = False) -> Shown:
+        """A log entry, by default the latest, and what it changed."""
+        with self._session.working():
+            return log_changes.show(self._session, self._project, ref, paths, renames=renames)
+
+    def tags(self) -> dict[str, str]:
+        """The id that each tag names."""
+        with self._session.objects.database.reading() as transaction:
+            return {tag.name: tag.tree.hex() for tag in tags.all_tags(transaction, self._project)}
+
+    def tag(self, name: str, ref: StrPath = "@:", *, force: bool = False) -> str:
+        """Names a tree, and returns its id. Moving an existing tag needs `force`."""
+        naming.check_name(name, "tag")
+        session = self._session
+        with session.working(writes=True) as work:
+            tree = sources.complete(session, ref, work)
+            sources.require_stored(session, tree)
+            rules = None if tree.sub_path else refs.rules_of(session.objects, self._project, tree)
+            with session.objects.database.writing() as transaction:
+                tags.set_tag(transaction, self._project, TagRecord(name, tree.entry.id, rules), force=force)
+        return tree.entry.id.hex()
+
+    def delete_tag(self, name: str) -> str:
+        """Returns the id that the tag named."""
+        with self._session.working(writes=True), self._session.objects.database.writing() as transaction:
+            return tags.delete_tag(transaction, self._project, name).tree.hex()
+
+    def checkpoint(
+        self,
+        event: "TurnEvent",
+        *,
+        agent: str,
+        conversation: str,
+        turn: str = "",
+        tool: str = "",
+        message: str = "",
+        deadline: float = math.inf,
+        on_late: Callable[[], object] = lambda: None,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> Checkpoint | None:
+        """Records the folder after a step of an agent, if anything has changed.
+
+        `event` is `turn_start`, at which the changes found are the user's, or `tool` or `turn_end`.
+
+        A caller that lets the agent go on at some moment, done or not, gives that `time.time()` as
+        `deadline`. A scan that ends later cannot tell whose changes it saw, and its entry says so. Such a
+        call does not wait behind another that is late: it calls `on_late`, and returns None if a third call
+        will record its changes.
+        """
+        from snapstore.operations import checkpoint
+
+        step = checkpoint.Step(event, agent, conversation, turn, tool, message)
+        return checkpoint.take(
+            self._session, self._project, step, deadline, on_late, Work(1, progress, cancel)
+        )
+
+    def trim_checkpoints(
+        self, *, progress: ProgressCallback | None = None, cancel: Event | None = None
+    ) -> int:
+        """Drops and collects the store's oldest checkpoints if they exceed the user's `[checkpoints]` limits.
+
+        It returns how many it has dropped, and costs next to nothing while they fit.
+        """
+        from snapstore.operations import checkpoint_budget
+
+        with os_errors(), Work(self._session.jobs, progress, cancel) as work:
+            budget = checkpoint_budget.from_settings()
+            return checkpoint_budget.trim_if_due(self._session, self._project, budget, work)
+
+    def revert(
+        self,
+        ref: str,
+        *,
+        paths: Iterable[StrPath] = (),
+        merge: bool = True,
+        on_conflict: "OnConflict" = "fail",
+        expect: str | None = None,
+        dry_run: bool = False,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> Reverted:
+        """Takes back what one snapshot or checkpoint changed, and keeps later edits.
+
+        `expect` refuses unless the outcome is the `result` that a dry run gave. `undo_last` reverses it.
+        """
+        from snapstore.operations import revert, write_plans
+
+        options = write_plans.WriteOptions(dry_run, merge, on_conflict, paths=paths)
+        choose = partial(revert.entry_to_revert, self._session, self._project, ref)
+        with self._session.working(progress, cancel, writes=True) as work:
+            return revert.take_back(self._session, self._project, choose, expect, options, work)
+
+    def rewind(
+        self,
+        *,
+        turns: int = 1,
+        conversation: str | None = None,
+        paths: Iterable[StrPath] = (),
+        merge: bool = True,
+        on_conflict: "OnConflict" = "fail",
+        expect: str | None = None,
+        dry_run: bool = False,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> Reverted:
+        """As `revert`, for all that an agent did in the last `turns` in which it changed something.
+
+        `conversation` is an id or its beginning. The default is the one that changed something last.
+        """
+        from snapstore.operations import revert, rewind, write_plans
+
+        options = write_plans.WriteOptions(dry_run, merge, on_conflict, paths=paths)
+        choose = partial(rewind.steps_to_rewind, self._session, self._project, turns, conversation)
+        with self._session.working(progress, cancel, writes=True) as work:
+            return revert.take_back(self._session, self._project, choose, expect, options, work)
+
+    def forget(
+        self,
+        refs: Iterable[str] = (),
+        *,
+        entries: Iterable[int] = (),
+        keep_last: int | None = None,
+        older_than: timedelta | None = None,
+        max_size: int | None = None,
+        labels: Mapping[str, str] | None = None,
+        dry_run: bool = False,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> "Forgotten":
+        """Drops the log entries and finished runs that are named, and those that all other options let go.
+
+        It never drops a tag, unapplied work or a run with a sandbox. `@` and the latest undo and restore
+        points go only if they are named.
+        """
+        from snapstore.history.retention import Criteria
+        from snapstore.operations import forget
+
+        if min(keep_last or 0, max_size or 0, older_than.total_seconds() if older_than else 0) < 0:
+            raise InputError(
+                "usage", "keep_last, older_than and max_size cannot be negative", "give 0 or more"
+            )
+        before = None if older_than is None else time.time_ns() - int(older_than.total_seconds() * 1e9)
+        criteria = Criteria(keep_last, before, max_size, dict(labels or {}))
+        words = [refs] if isinstance(refs, str) else list(refs)
+        with self._session.working(progress, cancel, writes=not dry_run) as work:
+            return forget.forget(
+                self._session.objects, self._project, words, entries, criteria, dry_run, work
+            )
+
+
+def _check_page(limit: int | None, before: int | None) -> None:
+    if min(limit or 0, before or 0) < 0:
+        raise InputError("usage", "limit and before cannot be negative", "give 0 or more")

@@ -1,0 +1,184 @@
+"""Takes the changes of some log entries back, three ways, and keeps every other edit."""
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec.structs import asdict, replace
+
+from snapstore.compare import tree_merge
+from snapstore.compare.edits import Edit, all_edits, edited_tree, screened
+from snapstore.compare.plan import PathConflict
+from snapstore.compare.skipped import SkippedPath, worth_telling
+from snapstore.compare.tree_diff import PathFilter
+from snapstore.errors import Hint, InputError
+from snapstore.folder.scan.request import ScanRequest
+from snapstore.folder.write.journal import Purpose
+from snapstore.folder.write.private_paths import PrivatePaths
+from snapstore.history import lineage, refs
+from snapstore.history.log import LogRecord
+from snapstore.history.projects import ProjectRef
+from snapstore.history.tree_notes import TreeNotes
+from snapstore.objects.ingest import Ingest
+from snapstore.objects.trees import MemoryTrees
+from snapstore.operations import restore_points, sources
+from snapstore.operations.folder_transaction import writing
+from snapstore.operations.interrupted import refuse_if_interrupted
+from snapstore.operations.write_plans import (
+    WriteOptions,
+    outcome_of,
+    refuse_conflicts,
+    refuse_late_conflict,
+)
+from snapstore.results.diff import path_filter
+from snapstore.results.entries import skipped_by_write
+from snapstore.results.snapshots import public_log_entry
+from snapstore.results.writes import ConflictError, Reverted
+from snapstore.session import Session
+from snapstore.work import Work
+
+
+class Span(NamedTuple):
+    """The changes from one entry to a later one."""
+
+    before: LogRecord
+    after: LogRecord
+
+
+class Choice(NamedTuple):
+    """What to take back."""
+
+    command: str
+    description: str
+    """For the message of the restore point, such as "reverting @12"."""
+    entries: list[LogRecord]
+    spans: list[Span]
+    """They cover `entries`. Both lists have the newest first."""
+    gaps: tuple[str, ...] = ()
+    """What was asked for too, but cannot be taken back."""
+
+
+def entry_to_revert(session: Session, project: ProjectRef, ref: str) -> Choice:
+    entry = refs.entry_of(session.objects, project, ref)
+    name = f"@{entry.number}"
+    if entry.kind != "snapshot":
+        what = f"{name} is an entry of the kind {entry.kind}, and only a snapshot can be reverted"
+        if entry.kind == "apply":
+            undo = f"`snap undo {entry.run}` reverses that run's last apply"
+            raise InputError("usage", what, Hint(f"undo run {entry.run} instead", undo))
+        restore = f"`snap restore {name}` makes the folder match it"
+        raise InputError("usage", what, Hint("a restore makes the folder match it", restore))
+    with session.objects.database.reading() as transaction:
+        before = lineage.predecessor(transaction, project, entry)
+    if before is None:
+        message = f"{name} is the oldest snapshot, so what it changed is not known"
+        raise InputError("nothing_to_undo", message, "choose a later entry")
+    return Choice("revert", f"reverting {name}", [entry], [Span(before, entry)])
+
+
+class _Reversal:
+    """The folder's tree, with one span after another taken out of it."""
+
+    def __init__(self, session: Session, ingest: Ingest, tree: bytes, options: WriteOptions) -> None:
+        self._session = session
+        self._ingest = ingest
+        self._options = options
+        self.tree = tree
+        self.merged: set[bytes] = set()
+        self.conflicts: dict[bytes, str] = {}
+        self.skipped: list[SkippedPath] = []
+        self.spared: list[Edit] = []
+
+    def take_out(self, span: Span, notes: TreeNotes, only: PathFilter) -> None:
+        objects, markers = self._session.objects, self._options.on_conflict == "markers"
+        edits = all_edits(objects.read_tree, span.after.tree, span.before.tree, only)
+        edits, spared = restore_points.sparing_ignored(edits, notes)
+        edits, skipped = screened(edits, links=lambda _: True, protected=True)
+        merger = tree_merge.line_merger(objects, self._ingest, f"@{span.before.number}", markers=markers)
+        self.tree, plan = tree_merge.merged(
+            self._ingest, objects.root(self.tree), edits, merger if self._options.merge or markers else None
+        )
+        # The next span may merge into what this one has merged.
+        self._ingest.commit()
+        self.merged |= plan.merged
+        self.conflicts |= {path: reason for path, reason in plan.conflicts if not self.leaves(path)}
+        self.skipped += skipped
+        self.spared += spared
+
+    def leaves(self, path: bytes) -> bool:
+        return self.conflicts.get(path, "marked") != "marked"
+
+    def edits_from(self, present: bytes, folder: bytes) -> list[Edit]:
+        edits = []
+        for edit in all_edits(self._session.objects.read_tree, present, self.tree):
+            # A file that is there though the scan lacks it has been ignored since, and was never deleted.
+            path = os.path.join(folder, edit.path)
+            if not self.leaves(edit.path) and not (edit.old is None and os.path.isfile(path)):
+                edits.append(edit)
+        return edits
+
+
+def take_back(
+    session: Session,
+    project: ProjectRef,
+    choose: Callable[[], Choice],
+    expect: str | None,
+    options: WriteOptions,
+    work: Work,
+) -> Reverted:
+    """It is logged as a restore is, so that the same undo reverses it."""
+    objects, folder = session.objects, project.folder
+    options.check()
+    with writing(session, folder, work, dry_run=options.dry_run) as write:
+        refuse_if_interrupted(session, project, folder)
+        choice = choose()
+        entries = tuple(map(public_log_entry, choice.entries))
+        if not choice.spans:
+            return Reverted(None, None, (), (), (), (), choice.gaps, complete=not choice.gaps)
+        newest = choice.spans[0].after
+        ends = (objects.root(entry.tree) for span in choice.spans for entry in span)
+        only = path_filter(options.paths, *(sources.stored_view(session, root) for root in ends))
+        notes = session.load_notes(newest.rules) or TreeNotes()
+        earlier_notes = [session.load_notes(span.before.rules) or TreeNotes() for span in choice.spans]
+
+        request = ScanRequest(folder, notes.options, objects.root(newest.tree), list_ignored=True)
+        with session.recording(request, work) as recording:
+            found, present_notes = recording.scan, recording.store_notes()
+            with recording.committing():
+                pass
+            reversal = _Reversal(session, recording.ingest, found.root.id, options)
+            for span, notes_before in zip(choice.spans, earlier_notes, strict=True):
+                reversal.take_out(span, notes_before, only)
+
+        private = PrivatePaths(*(each.private for each in earlier_notes))
+        plan = write.plan(reversal.edits_from(found.root.id, folder), private=private)
+        conflicts = reversal.conflicts | dict(plan.conflicts)
+        states = {step.path: step.new for step in plan.steps}
+        plan.conflicts = sorted(PathConflict(*item) for item in conflicts.items())
+        plan.merged = (reversal.merged & states.keys()) - conflicts.keys()
+        result = edited_tree(objects.read_tree, found.root, states, MemoryTrees().add_tree).id
+        skipped = skipped_by_write(reversal.skipped, worth_telling(found.skipped), only)
+        warnings = choice.gaps + write.warnings(plan, project, notes, f"at @{newest.number}")
+        outcome = Reverted(
+            **asdict(outcome_of(plan, None, result, skipped, warnings)),
+            entries=entries,
+            ignored=restore_points.ignored_left_behind(folder, found, reversal.spared, only),
+            complete=not choice.gaps,
+        )
+        if expect not in (None, result.hex()):
+            message = f"{os.fsdecode(folder)} has changed since the list was made; nothing was taken back"
+            raise ConflictError("unexpected_result", message, "try again, to see the new list")
+        refuse_conflicts(outcome, options, choice.command, f"since @{choice.entries[-1].number}")
+        if options.dry_run or not plan.steps:
+            return outcome
+
+        is_whole = not only.paths and not any(map(reversal.leaves, conflicts))
+        taken_back = [entry.number for entry in choice.entries if is_whole]
+        with objects.database.writing() as transaction:
+            point = restore_points.log_restore_point(
+                transaction, project, found.root.id, present_notes, f"before {choice.description}", taken_back
+            )
+        after = write.tree_with(found.root.id, states)
+        purpose = Purpose("restore", folder, project.id, result=after, restore_entry=point)
+        refuse_late_conflict(outcome, write.carry_out(plan, purpose), choice.command)
+        return replace(outcome, restore_point=point)

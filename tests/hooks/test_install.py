@@ -1,0 +1,97 @@
+import json
+import subprocess
+
+import pytest
+
+from support.files import Link, read, write
+from support.processes import snap
+
+pytestmark = pytest.mark.slow
+
+# From each agent's documents: its file, its events, and what a hook's timeout of 20 seconds is written as.
+DOCUMENTED = {
+    "claude": (".claude/settings.local.json", {"UserPromptSubmit", "PostToolUse", "PostToolUseFailure", "Stop"}, 20),
+    "codex": (".codex/hooks.json", {"UserPromptSubmit", "PostToolUse", "Stop"}, 20),
+    "gemini": (".gemini/settings.json", {"BeforeAgent", "AfterTool", "AfterAgent"}, 20_000),
+    "cursor": (".cursor/hooks.json", {"beforeSubmitPrompt", "postToolUse", "postToolUseFailure", "stop"}, 20),
+}
+CLAUDE = DOCUMENTED["claude"][0]
+
+
+def installed(host):
+    return snap("hook", "status", "--json", cwd=host).json["hooks"]
+
+
+@pytest.mark.parametrize("agent", DOCUMENTED)
+def test_the_settings_have_the_documented_shape_and_their_command_works_without_our_variables(agent, tmp_path):
+    host = write(tmp_path / "it's a $project", {"f": "1"})
+    name, events, timeout = DOCUMENTED[agent]
+    snap("hook", "install", agent, cwd=host)
+    settings = json.loads((host / name).read_text())
+    assert settings["hooks"].keys() == events
+    for (entry,) in settings["hooks"].values():
+        if agent == "cursor":
+            assert settings["version"] == 1 and entry.keys() == {"command", "timeout"}
+        else:
+            (entry,) = entry.pop("hooks")
+            assert entry.keys() == {"type", "command", "timeout"} and entry["type"] == "command"
+        assert entry["timeout"] == timeout
+    event = json.dumps({"hook_event_name": max(events), "cwd": str(host)}).encode()
+    subprocess.run(entry["command"], shell=True, input=event, env={"HOME": str(tmp_path / "home")}, check=True)
+    assert len(snap("log", "--json", cwd=host).json["entries"]) == 1
+    assert [(hook["agent"], hook["scope"], hook["problem"]) for hook in installed(host)] == [(agent, "project", None)]
+    snap("hook", "remove", agent, cwd=host)
+    assert list(read(host)) == ["f"] and installed(host) == []
+
+
+@pytest.mark.parametrize(("start", "indent", "line_end"), [("", 2, "\n"), ("\ufeff", "\t", "\r\n")])
+def test_installing_keeps_the_rest_can_be_repeated_and_is_removed_without_a_trace(host, start, indent, line_end):
+    theirs = [{"matcher": "Edit", "hooks": [{"type": "command", "command": "lint && snap hook run"}]}]
+    settings = {"model": "é", "hooks": {"PostToolUse": theirs, "Other": 1}, "limit": 1.5}
+    text = start + (json.dumps(settings, indent=indent, ensure_ascii=False) + "\n").replace("\n", line_end)
+    write(host, {"real.json": text.encode(), CLAUDE: Link("../real.json")})
+    (host / "real.json").chmod(0o600)
+    assert snap("hook", "install", "claude", "--json", cwd=host).json["changed"]
+    assert not snap("hook", "install", "Claude", "--json", cwd=host).json["changed"]
+    assert json.loads((host / "real.json").read_bytes())["hooks"]["PostToolUse"][:-1] == theirs
+    snap("hook", "remove", "claude", cwd=host)
+    assert (host / CLAUDE).is_symlink() and (host / CLAUDE).stat().st_mode & 0o777 == 0o600
+    assert (host / "real.json").read_bytes() == text.encode()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b'{\n// mine\n"a": 1}', "line 2 has a comment"),
+        (b'{"a": 1,}', "line 1"),
+        (b'{"a": 1, "a": 2}', '"a" occurs twice'),
+        (b"[]", "not hold a JSON object"),
+        (b'{"hooks": {"Stop": {}}}', "hooks.Stop is not a list"),
+        ("{}".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_file_that_cannot_be_parsed_is_left_alone(host, content, cause):
+    write(host, {CLAUDE: content})
+    for action in ("install", "remove"):
+        assert cause in snap("hook", action, "claude", cwd=host, code=2).err
+    assert (host / CLAUDE).read_bytes() == content
+    assert "Stop" in snap("hook", "install", "claude", "--print", cwd=host).json["hooks"]
+
+
+def test_the_users_settings_and_the_worktree_hooks(host, tmp_path):
+    snap("hook", "install", "claude", "--user", "--worktrees", cwd=host)
+    snap("hook", "install", "claude", "--user", cwd=host)
+    path = str(tmp_path / "home/.claude/settings.json")
+    assert [(hook["path"], hook["worktrees"]) for hook in installed(host)] == [(path, True)]
+    snap("hook", "remove", "claude", "--user", "--worktrees", cwd=host)
+    assert [hook["worktrees"] for hook in installed(host)] == [False] and read(host) == {}
+    assert "only Claude Code" in snap("hook", "install", "codex", "--worktrees", cwd=host, code=2).err
+
+
+def test_a_hook_whose_program_has_moved_is_named_and_mended(host):
+    hooks = {event: [{"command": "/gone/snap hook run"}] for event in DOCUMENTED["cursor"][1]}
+    write(host, {".cursor/hooks.json": json.dumps({"version": 1, "hooks": hooks})})
+    assert "calls /gone/snap" in installed(host)[0]["problem"]
+    snap("hook", "install", "cursor", cwd=host)
+    assert installed(host)[0]["problem"] is None
+    assert len(json.loads((host / ".cursor/hooks.json").read_text())["hooks"]["stop"]) == 1

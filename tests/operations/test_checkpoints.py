@@ -1,0 +1,168 @@
+"""Checkpoints, and taking them back."""
+
+import random
+import time
+
+import pytest
+
+from snapstore import ConflictError, InputError
+from support.edits import random_edit
+from support.files import changes, disk_usage, noise, read, write
+
+LINES = "".join(f"{number}\n" for number in range(1, 10))
+
+
+def step(project, event, files=None, conversation="c", **options):
+    write(project.folder, files or {})
+    return project.checkpoint(event, agent="test", conversation=conversation, **options)
+
+
+def turn(project, *edits, conversation="c"):
+    step(project, "turn_start", conversation=conversation)
+    for files in edits:
+        step(project, "tool", files, conversation)
+    step(project, "turn_end", conversation=conversation)
+
+
+def edit_line(host, old, new):
+    return {"f": (host / "f").read_text().replace(f"{old}\n", f"{new}\n")}
+
+
+def test_a_rewind_keeps_what_the_user_did_before_between_and_after(project, host):
+    write(host, {"f": LINES})
+    turn(project, edit_line(host, 1, "agent"), {"made": ""})
+    write(host, edit_line(host, 4, "between"))
+    turn(project, edit_line(host, 6, "again"))
+    turn(project)
+    write(host, {**edit_line(host, 9, "after"), "mine": ""})
+    before = read(host)
+    assert len(project.rewind(turns=2).entries) == 3
+    assert read(host) == {"f": LINES.replace("4", "between").replace("9", "after").encode(), "mine": b""}
+    assert project.rewind(turns=2).entries == ()
+    project.undo_last()
+    assert read(host) == before
+    project.rewind()
+    assert "again" not in (host / "f").read_text() and (host / "made").exists()
+
+
+def test_an_edit_of_the_agents_own_line_is_a_conflict_and_nothing_is_written(project, host):
+    write(host, {"f": LINES})
+    turn(project, {**edit_line(host, 1, "agent"), "made": ""})
+    before = read(write(host, edit_line(host, "agent", "mine")))
+    with pytest.raises(ConflictError):
+        project.rewind()
+    assert read(host) == before
+    assert [conflict.path for conflict in project.rewind(on_conflict="skip").conflicts] == ["f"]
+    assert read(host) == {"f": before["f"]}
+
+
+def test_each_of_two_conversations_is_rewound_alone(project, host):
+    step(project, "turn_start", {"f": ""}, "first")
+    step(project, "turn_start", None, "second")
+    for number in range(2):
+        step(project, "tool", {f"a{number}": ""}, "first")
+        step(project, "tool", {f"b{number}": ""}, "second")
+    project.rewind(conversation="fi")
+    assert sorted(read(host)) == ["b0", "b1", "f"]
+    project.rewind()
+    assert list(read(host)) == ["f"]
+
+
+def test_edits_after_an_interrupted_turn_are_the_users(project, host):
+    step(project, "turn_start")
+    step(project, "tool", {"agents": ""})
+    write(host, {"mine": ""})
+    turn(project, {"next": ""})
+    project.rewind(turns=2)
+    assert list(read(host)) == ["mine"]
+
+
+def test_steps_of_a_turn_whose_start_was_missed_are_not_taken_for_the_agents(project, host):
+    turn(project, {"first": ""})
+    step(project, "tool", {"mine": "", "agents": ""})
+    step(project, "tool", {"sure": ""})
+    assert not project.rewind().complete
+    assert sorted(read(host)) == ["agents", "first", "mine"]
+
+
+def test_a_turn_that_ended_before_its_scan_did_is_marked(project, host):
+    step(project, "turn_start")
+    step(project, "turn_end", {"perhaps mine": ""}, deadline=time.time() - 1)
+    assert not project.rewind().complete and (host / "perhaps mine").exists()
+
+
+def test_a_rewind_refuses_a_folder_that_changed_after_the_list(project, host):
+    turn(project, {"made": ""})
+    listed = project.rewind(dry_run=True)
+    write(host, {"mine": ""})
+    with pytest.raises(ConflictError, match="since the list"):
+        project.rewind(expect=listed.result)
+
+
+def test_files_that_the_agent_ignored_or_stopped_ignoring_survive_and_are_named(project, host):
+    write(host, {".gitignore": "secret\n", "secret": "s", "notes": "n"})
+    turn(project, {".gitignore": "notes\nbuild/\n", "build/out": ""})
+    assert set(project.rewind().ignored) >= {"build/", "secret"}
+    assert read(host) == {".gitignore": b"secret\n", "secret": b"s", "notes": b"n", "build/out": b""}
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_rewinding_turns_one_by_one_passes_through_their_starts(project, host, seed):
+    rng, starts = random.Random(seed), []
+    for number in range(4):
+        starts.append(step(project, "turn_start").id)
+        for _ in range(rng.randint(1, 4)):
+            random_edit(rng, host)
+            for path in list(host.rglob("*ignore")):
+                path.unlink()
+            step(project, "tool", {f"turn-{number}": ""})
+    for turns, start in enumerate(reversed(starts), 1):
+        project.rewind(turns=turns)
+        assert changes(project.diff(start)) == []
+
+
+def test_a_revert_takes_back_one_snapshot(project, host):
+    write(host, {"f": LINES})
+    project.snapshot()
+    write(host, {**edit_line(host, 1, "one"), "made": ""})
+    project.snapshot()
+    write(host, edit_line(host, 9, "nine"))
+    project.snapshot()
+    assert [entry.entry for entry in project.log(paths=["made"])] == [2]
+    assert changes(project.show("2").changes) == [("modified", "f"), ("added", "made")]
+    project.revert("@2")
+    assert read(host) == {"f": LINES.replace("9", "nine").encode()}
+    with pytest.raises(InputError, match="oldest"):
+        project.revert("@1")
+
+
+def test_the_budget_drops_old_checkpoints_and_nothing_else(store, project, host, config):
+    write(config, {"settings.toml": '[checkpoints]\nmax_size = "1M"\n'})
+    manual = project.snapshot().id
+    turn(project, {"f": noise(0)})
+    project.tag("kept")
+    run = project.copy_in()
+    sizes = []
+    for number in range(1, 60):
+        turn(project, {"f": noise(number)})
+        project.trim_checkpoints()
+        sizes.append(disk_usage(store.path / "packs"))
+    assert max(sizes) < 1.6 * 2**20 and 4 < len(project.log()) < 20
+    assert manual in [entry.id for entry in project.log()] and run.workspace.exists()
+    assert b"".join(project.cat("kept:f")) == noise(0) and store.verify().ok
+    project.rewind()
+    assert read(host) == {"f": noise(58)}
+
+
+def test_the_latest_turn_can_be_rewound_whatever_the_budget(project, host, config):
+    write(config, {"settings.toml": '[checkpoints]\nmax_age = "1ms"\n'})
+    turn(project, {"f": "old"})
+    turn(project, *({"f": noise(number)} for number in range(5)))
+    assert project.trim_checkpoints() == 5
+    assert project.rewind().complete and read(host) == {"f": b"old"}
+
+
+def test_a_limit_that_cannot_be_read_is_named(project, config):
+    write(config, {"settings.toml": '[checkpoints]\nmax_size = "lots"\n'})
+    with pytest.raises(InputError, match="max_size"):
+        project.trim_checkpoints()
