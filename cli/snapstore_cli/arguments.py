@@ -111,7 +111,9 @@ def size(value: str) -> int:
 
 def add_merge_options(parser: argparse.ArgumentParser, *, by_default: bool = False) -> None:
     action = argparse.BooleanOptionalAction if by_default else "store_true"
-    parser.add_argument("--merge", action=action, default=by_default, help="merge text edits that do not overlap")
+    parser.add_argument(
+        "--merge", action=action, default=by_default, help="merge text edits that do not overlap"
+    )
     parser.add_argument(
         "--on-conflict",
         choices=("fail", "skip", "markers"),

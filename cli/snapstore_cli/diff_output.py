@@ -39,7 +39,14 @@ def check_options(context: Context, command: str) -> None:
             raise arguments.usage_error(command, message)
 
 
-def show(context: Context, result: Diff, planned: Applied | None = None, *, heading: Sequence[str] = (), fields: documents.Document | None = None) -> int:
+def show(
+    context: Context,
+    result: Diff,
+    planned: Applied | None = None,
+    *,
+    heading: Sequence[str] = (),
+    fields: documents.Document | None = None,
+) -> int:
     """`planned` is what applying it would do, where it is a run's. `heading` is for people, `fields` for JSON."""
     args, console = context.args, context.console
     skipped = list(planned.skipped if planned else result.skipped)

@@ -50,7 +50,10 @@ def damaged(cause: str) -> DamageError:
     return DamageError(
         "damaged",
         f"the store is damaged: {cause}",
-        Hint('a repair, as `snap verify` offers it, rebuilds what it can and names what a new snapshot must mend', "`snap verify --repair` rebuilds what it can, and names what a new snapshot must mend"),
+        Hint(
+            "a repair, as `snap verify` offers it, rebuilds what it can and names what a new snapshot must mend",
+            "`snap verify --repair` rebuilds what it can, and names what a new snapshot must mend",
+        ),
     )
 
 
@@ -61,7 +64,9 @@ def hint_of(error: SnapstoreError) -> Hint:
 def option_hint(argument: str, effect: str, value: str = "") -> Hint:
     """For an argument that the command line has as a flag of the same name."""
     flag = f"--{argument.replace('_', '-')} {value}".rstrip()
-    return Hint(f'`{argument}="{value}"` {effect}' if value else f"`{argument}` {effect}", f"`{flag}` {effect}")
+    return Hint(
+        f'`{argument}="{value}"` {effect}' if value else f"`{argument}` {effect}", f"`{flag}` {effect}"
+    )
 
 
 def joined_hints(separator: str, hints: list[Hint]) -> Hint:

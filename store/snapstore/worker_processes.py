@@ -147,7 +147,10 @@ class WorkerProcesses:
         process.kill()
         code = process.wait()
         ending = f"by {signal.strsignal(-code)}" if code < 0 else f"with exit code {code}"
-        hint = Hint('try again; if memory is short, a store opened with one job starts no such process', "try again; if memory is short, `--jobs 1` starts no such process")
+        hint = Hint(
+            "try again; if memory is short, a store opened with one job starts no such process",
+            "try again; if memory is short, `--jobs 1` starts no such process",
+        )
         return MachineError("io", f"a worker process was ended {ending}", hint)
 
 

@@ -154,3 +154,9 @@ def test_a_few_power_cuts_lose_nothing(first_release, tmp_path):
     with needs.ext4_file_system(tmp_path / "proof that images can be mounted"):
         report = json.loads(module("power_cut", first_release, "--cuts", 5))
     assert (report["cuts"], report["problems"]) == (5, [])
+
+
+def test_the_checkpoints_trial_runs(host):
+    write(host, {f"file-{number}": "one\ntwo\n" for number in range(20)})
+    figures = json.loads(module("checkpoints", host, "--checkpoints", 110, "--budget", "100K"))
+    assert figures["hook_to_git"] > 0 and 0 < figures["kept_checkpoints"] < 50

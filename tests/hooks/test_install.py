@@ -10,7 +10,11 @@ pytestmark = pytest.mark.slow
 
 # From each agent's documents: its file, its events, and what a hook's timeout of 20 seconds is written as.
 DOCUMENTED = {
-    "claude": (".claude/settings.local.json", {"UserPromptSubmit", "PostToolUse", "PostToolUseFailure", "Stop"}, 20),
+    "claude": (
+        ".claude/settings.local.json",
+        {"UserPromptSubmit", "PostToolUse", "PostToolUseFailure", "Stop"},
+        20,
+    ),
     "codex": (".codex/hooks.json", {"UserPromptSubmit", "PostToolUse", "Stop"}, 20),
     "gemini": (".gemini/settings.json", {"BeforeAgent", "AfterTool", "AfterAgent"}, 20_000),
     "cursor": (".cursor/hooks.json", {"beforeSubmitPrompt", "postToolUse", "postToolUseFailure", "stop"}, 20),
@@ -23,7 +27,9 @@ def installed(host):
 
 
 @pytest.mark.parametrize("agent", DOCUMENTED)
-def test_the_settings_have_the_documented_shape_and_their_command_works_without_our_variables(agent, tmp_path):
+def test_the_settings_have_the_documented_shape_and_their_command_works_without_our_variables(
+    agent, tmp_path
+):
     host = write(tmp_path / "it's a $project", {"f": "1"})
     name, events, timeout = DOCUMENTED[agent]
     snap("hook", "install", agent, cwd=host)
@@ -37,15 +43,21 @@ def test_the_settings_have_the_documented_shape_and_their_command_works_without_
             assert entry.keys() == {"type", "command", "timeout"} and entry["type"] == "command"
         assert entry["timeout"] == timeout
     event = json.dumps({"hook_event_name": max(events), "cwd": str(host)}).encode()
-    subprocess.run(entry["command"], shell=True, input=event, env={"HOME": str(tmp_path / "home")}, check=True)
+    subprocess.run(
+        entry["command"], shell=True, input=event, env={"HOME": str(tmp_path / "home")}, check=True
+    )
     assert len(snap("log", "--json", cwd=host).json["entries"]) == 1
-    assert [(hook["agent"], hook["scope"], hook["problem"]) for hook in installed(host)] == [(agent, "project", None)]
+    assert [(hook["agent"], hook["scope"], hook["problem"]) for hook in installed(host)] == [
+        (agent, "project", None)
+    ]
     snap("hook", "remove", agent, cwd=host)
     assert list(read(host)) == ["f"] and installed(host) == []
 
 
 @pytest.mark.parametrize(("start", "indent", "line_end"), [("", 2, "\n"), ("\ufeff", "\t", "\r\n")])
-def test_installing_keeps_the_rest_can_be_repeated_and_is_removed_without_a_trace(host, start, indent, line_end):
+def test_installing_keeps_the_rest_can_be_repeated_and_is_removed_without_a_trace(
+    host, start, indent, line_end
+):
     theirs = [{"matcher": "Edit", "hooks": [{"type": "command", "command": "lint && snap hook run"}]}]
     settings = {"model": "é", "hooks": {"PostToolUse": theirs, "Other": 1}, "limit": 1.5}
     text = start + (json.dumps(settings, indent=indent, ensure_ascii=False) + "\n").replace("\n", line_end)

@@ -31,7 +31,11 @@ wire_api = "responses"
 
 def gemini(packages, home, host):
     write(home, {".gemini/settings.json": json.dumps(GEMINI_SETTINGS)})
-    variables = {"GEMINI_API_KEY": "none", "GOOGLE_GEMINI_BASE_URL": URL, "GEMINI_CLI_TRUST_WORKSPACE": "true"}
+    variables = {
+        "GEMINI_API_KEY": "none",
+        "GOOGLE_GEMINI_BASE_URL": URL,
+        "GEMINI_CLI_TRUST_WORKSPACE": "true",
+    }
     return [packages / ".bin/gemini", "--yolo", "--model", "gemini-2.5-flash", "--prompt"], variables
 
 
@@ -60,7 +64,11 @@ def test_a_turn_that_ran_a_shell_command_is_rewound(agent, host, tmp_path):
     assert snap("hook", "status", "--json", cwd=host).json["failures"] == []
     step, start = snap("log", "--json", cwd=host).json["entries"]
     assert (start["message"], start["labels"]["by"]) == ("tidy the app", "user")
-    assert (step["message"], step["labels"]["by"], step["labels"]["agent"]) == (script, "agent", agent.__name__)
+    assert (step["message"], step["labels"]["by"], step["labels"]["agent"]) == (
+        script,
+        "agent",
+        agent.__name__,
+    )
 
     write(host, {"app.py": "agent\n2\n3\n4\nmine\n"})
     snap("rewind", "--yes", cwd=host)

@@ -51,7 +51,13 @@ def test_a_turn_is_recorded_and_rewound(agent, host):
     step, first = entries(host)
     assert (first["message"], first["labels"]["by"], step["message"]) == ("fix it ?", "user", "make fix")
     turn = first["labels"]["turn"]
-    assert step["labels"] == {"agent": agent, "conversation": "c", "turn": turn, "tool": "Shell", "by": "agent"}
+    assert step["labels"] == {
+        "agent": agent,
+        "conversation": "c",
+        "turn": turn,
+        "tool": "Shell",
+        "by": "agent",
+    }
     write(host, {"mine": ""})
     assert "edited  f" in snap("rewind", "--yes", cwd=host).out
     assert (host / "f").read_text() == "1\n" and (host / "mine").exists() and failures(host) == []
@@ -62,7 +68,12 @@ def test_parallel_hooks_lose_nothing(host):
 
     def step(number):
         write(host, {f"made-{number}": ""})
-        send("PostToolUse", host, tool_name="Write", **({"agent_id": "helper", "prompt_id": "own"} if number % 2 else {}))
+        send(
+            "PostToolUse",
+            host,
+            tool_name="Write",
+            **({"agent_id": "helper", "prompt_id": "own"} if number % 2 else {}),
+        )
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(step, range(8)))

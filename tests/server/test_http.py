@@ -280,8 +280,27 @@ def test_the_typescript_example(host, tmp_path):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    run(packages / ".bin/openapi-typescript", SPECIFICATION, "--default-non-nullable=false", "-o", "snapstore.d.ts")
-    run(packages / ".bin/tsc", *"--strict --skipLibCheck --module nodenext --target esnext --types node use.ts".split())
+    run(
+        packages / ".bin/openapi-typescript",
+        SPECIFICATION,
+        "--default-non-nullable=false",
+        "-o",
+        "snapstore.d.ts",
+    )
+    run(
+        packages / ".bin/tsc",
+        *[
+            "--strict",
+            "--skipLibCheck",
+            "--module",
+            "nodenext",
+            "--target",
+            "esnext",
+            "--types",
+            "node",
+            "use.ts",
+        ],
+    )
     with serving("--allow-root", write(host, {"a": "old\n"}), "--port", "0") as client:
         seen = json.loads(run("use.js", client.url, client.token, host))
     assert seen["files"][0] == {"path": "a", "added": 1, "removed": 1, "before": "old\n", "after": "new\n"}

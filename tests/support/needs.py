@@ -55,7 +55,9 @@ def git_with_fsmonitor():
 
 def node_packages():
     """The `node` and the `node_modules` that `.ci/run` installs. No agent of the user's own is ever started."""
-    folder = os.environ.get("SNAPSTORE_TEST_NODE") or unavailable("SNAPSTORE_TEST_NODE is not set; see .ci/run")
+    folder = os.environ.get("SNAPSTORE_TEST_NODE") or unavailable(
+        "SNAPSTORE_TEST_NODE is not set; see .ci/run"
+    )
     return Path(folder, "bin/node"), Path(folder, "packages/node_modules")
 
 

@@ -26,7 +26,12 @@ def gemini(request, command):
 
 
 def codex(request, command):
-    item = {"type": "function_call", "call_id": "c1", "name": "exec_command", "arguments": json.dumps({"cmd": command})}
+    item = {
+        "type": "function_call",
+        "call_id": "c1",
+        "name": "exec_command",
+        "arguments": json.dumps({"cmd": command}),
+    }
     if any(each.get("type") == "function_call_output" for each in request["input"]):
         item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Done."}]}
     return [

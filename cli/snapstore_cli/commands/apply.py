@@ -12,10 +12,7 @@ from snapstore_cli.context import Command, Context
 from snapstore_cli.notices import links_hint, tell_warnings
 from snapstore_cli.run_choice import chosen_run
 
-
-_TAKING_BACK = (
-    "`snap rewind` takes back an agent's last turn, `snap revert REF` one snapshot, and `snap restore @` all since the last"
-)
+_TAKING_BACK = "`snap rewind` takes back an agent's last turn, `snap revert REF` one snapshot, and `snap restore @` all since the last"
 _UNDOING_LAST = "`snap undo --last` reverses the last restore, revert or rewind"
 
 
@@ -31,7 +28,9 @@ def _write_arguments(parser: ArgumentParser) -> None:
 
 def _undo_arguments(parser: ArgumentParser) -> None:
     _write_arguments(parser)
-    parser.add_argument("--last", action="store_true", help="the project's most recent apply, restore, revert or rewind")
+    parser.add_argument(
+        "--last", action="store_true", help="the project's most recent apply, restore, revert or rewind"
+    )
 
 
 def _apply_arguments(parser: ArgumentParser) -> None:
@@ -172,7 +171,9 @@ def _undo(context: Context) -> int:
         code = _listed_write(context, undo, "undo")
     if last is not None and last.run != run.name:
         hint = console.hint("`snap undo --last` reverses the most recent change")
-        console.warn(f"this was about the latest run, {run.name}, but {review.described(last)} came later", hint)
+        console.warn(
+            f"this was about the latest run, {run.name}, but {review.described(last)} came later", hint
+        )
     return code
 
 

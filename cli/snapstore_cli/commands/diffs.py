@@ -9,9 +9,8 @@ from pathlib import Path
 
 import snapstore
 from snapstore import Applied, Diff, InputError, Progress, SnapstoreError, Store
-from snapstore_cli import arguments, diff_output, diff_view, documents, exits, review
+from snapstore_cli import arguments, diff_output, review
 from snapstore_cli.context import Command, Context, relative_to_any
-from snapstore_cli.notices import tell_skipped
 
 
 def _view_arguments(parser: ArgumentParser) -> None:
@@ -49,7 +48,9 @@ def _show_run(context: Context) -> int:
 
     context.look_for_workspace()
     paths = context.selected_paths()
-    without_runs = "`snap diff @` shows the changes since the last snapshot, and `snap show` what that one changed"
+    without_runs = (
+        "`snap diff @` shows the changes since the last snapshot, and `snap show` what that one changed"
+    )
     with chosen_run(context, without_runs) as run:
         result = run.diff(paths=paths, renames=context.args.renames)
         planned = Applied(run.name, result.new_id, (), (), (), ())

@@ -30,7 +30,9 @@ def _log(context: Context) -> int:
     if args.stat or args.patch:
         shown = project.changes(labels=labels, limit=args.limit, paths=paths)
         if args.json:
-            console.print_json({"entries": [documents.shown(each, 3 if args.patch else None) for each in shown]})
+            console.print_json(
+                {"entries": [documents.shown(each, 3 if args.patch else None) for each in shown]}
+            )
             return exits.DONE
         if (first := next(shown, None)) is not None:
             console.write(_with_changes(context, chain([first], shown), lines))
@@ -56,7 +58,9 @@ def _with_changes(context: Context, shown: Iterable[Shown], lines: "_Lines") -> 
             yield from diff_output.patch(console, each.changes)
         elif len(changes := list(islice(each.changes, _MOST_CHANGES_LISTED + 1))) > _MOST_CHANGES_LISTED:
             command = f"snap show --stat @{each.entry.entry}"
-            yield from text.encoded_lines([f"  more than {_MOST_CHANGES_LISTED:,} changes; `{command}` lists them"])
+            yield from text.encoded_lines(
+                [f"  more than {_MOST_CHANGES_LISTED:,} changes; `{command}` lists them"]
+            )
         else:
             yield from text.encoded_lines(diff_view.file_rows(changes, console.paint))
         yield b"\n"

@@ -111,20 +111,29 @@ def _report(context: Context, settings: SettingsFile, changed: bool, news: str) 
 
 def _status(context: Context) -> None:
     console = context.console
-    candidates = (_installed(context, agent, scope) for agent in AGENTS.values() for scope in ("project", "user"))
+    candidates = (
+        _installed(context, agent, scope) for agent in AGENTS.values() for scope in ("project", "user")
+    )
     installed, last, failed = list(filter(None, candidates)), _last_checkpoint(context), failures.take_all()
     if context.args.json:
         hooks = [item._asdict() for item in installed]
         console.print_json({"hooks": hooks, "last_checkpoint": last, "failures": failed})
         return
     rows = [
-        (i.agent, i.scope, text.safe(i.path), text.safe(i.problem or ("with worktrees" if i.worktrees else "")))
+        (
+            i.agent,
+            i.scope,
+            text.safe(i.path),
+            text.safe(i.problem or ("with worktrees" if i.worktrees else "")),
+        )
         for i in installed
     ]
     lines = text.columns(rows) or ["No hooks are installed; `snap hook install AGENT` adds them"]
     if last is not None:
         when = f"{last.time.astimezone():%Y-%m-%d %H:%M}"
-        lines.append(f"The last checkpoint is @{last.entry}, from {text.safe(last.labels['agent'])} at {when}")
+        lines.append(
+            f"The last checkpoint is @{last.entry}, from {text.safe(last.labels['agent'])} at {when}"
+        )
     elif installed:
         lines.append("This project has no checkpoint yet")
     lines += ["", "The latest failures:"] if failed else []
@@ -146,11 +155,15 @@ def _installed(context: Context, agent: Agent, scope: str) -> _Installed | None:
         commands, problem = {}, documents.valid_text(error.message.removeprefix(f"{path} was left alone: "))
         if b"hook run" not in path.read_bytes():
             return None
-        return _Installed(agent.name, scope, documents.valid_text(str(path)), False, f"not checked: {problem}")
+        return _Installed(
+            agent.name, scope, documents.valid_text(str(path)), False, f"not checked: {problem}"
+        )
     if not commands:
         return None
     has_worktrees = bool(commands.keys() & agent.event_names(of_worktrees=True))
-    return _Installed(agent.name, scope, documents.valid_text(str(path)), has_worktrees, _problem(agent, commands))
+    return _Installed(
+        agent.name, scope, documents.valid_text(str(path)), has_worktrees, _problem(agent, commands)
+    )
 
 
 def _problem(agent: Agent, commands: dict[str, str]) -> str | None:

@@ -67,7 +67,9 @@ def _take_back(context: Context, write: Callable[..., Reverted], command: str) -
     elif not (args.json or console.quiet):
         console.notice(*_headings(outcome))
         console.print(review.written_lines(outcome, console.paint), page=args.dry_run)
-    code = review.report(console, outcome, "Would take back" if args.dry_run else "Took back", as_json=args.json, warned=warned)
+    code = review.report(
+        console, outcome, "Would take back" if args.dry_run else "Took back", as_json=args.json, warned=warned
+    )
     notices.tell_left_behind(console, outcome.ignored)
     if outcome.restore_point is not None:
         console.notice(console.hint(f"`snap undo --last` reverses this {command}"))
@@ -80,7 +82,9 @@ def _take_back(context: Context, write: Callable[..., Reverted], command: str) -
 def _headings(outcome: Reverted) -> list[str]:
     turns: dict[tuple[str, str], list[LogEntry]] = {}
     for entry in outcome.entries:
-        turns.setdefault((entry.labels.get("conversation", ""), entry.labels.get("turn", "")), []).append(entry)
+        turns.setdefault((entry.labels.get("conversation", ""), entry.labels.get("turn", "")), []).append(
+            entry
+        )
     lines = list(map(_heading, turns.values()))
     if len(lines) > _MOST_TURNS_LISTED:
         lines[_MOST_TURNS_LISTED:] = [f"and {text.count(len(lines) - _MOST_TURNS_LISTED, 'earlier turn')}"]
@@ -91,7 +95,9 @@ def _heading(entries: list[LogEntry]) -> str:
     last, first = entries[0], entries[-1]
     numbers = f"@{last.entry}" if first is last else f"@{first.entry} to @{last.entry}"
     about = text.safe(last.prompt or last.message)
-    return f"Taking back {numbers}, of {first.time.astimezone():%Y-%m-%d %H:%M}" + (f": {about}" if about else "")
+    return f"Taking back {numbers}, of {first.time.astimezone():%Y-%m-%d %H:%M}" + (
+        f": {about}" if about else ""
+    )
 
 
 COMMANDS = {

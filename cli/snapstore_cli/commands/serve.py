@@ -77,7 +77,9 @@ def _projects(context: Context) -> list[Project]:
     args = context.args
     if args.project and (len(args.folders) > 1 or args.allow_root):
         raise arguments.usage_error("serve", "--project names one project")
-    return list(map(context.project_at, args.folders)) if args.folders or args.allow_root else [context.project]
+    return (
+        list(map(context.project_at, args.folders)) if args.folders or args.allow_root else [context.project]
+    )
 
 
 def _given_token(path: str | None) -> str | None:

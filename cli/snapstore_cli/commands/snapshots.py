@@ -1,11 +1,9 @@
 """`snapshot`, `tag` and `ignored`."""
 
 from argparse import ArgumentParser
-from collections.abc import Iterator
 
-from snapstore import Ignored, LogEntry
+from snapstore import Ignored
 from snapstore_cli import arguments, documents, exits, text
-from snapstore_cli.console import Palette
 from snapstore_cli.context import Command, Context, relative_to
 from snapstore_cli.notices import tell_skipped
 

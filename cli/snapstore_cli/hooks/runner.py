@@ -24,7 +24,9 @@ def run(context: Context) -> None:
     if event is None:
         return
     if event.moment == "worktree_create":
-        project = places.project_around(context.store, event.project_folders[0], event.agent, context.args.project)
+        project = places.project_around(
+            context.store, event.project_folders[0], event.agent, context.args.project
+        )
         context.console.print([str(worktrees.create(project, event).workspace)], page=False)
     elif event.moment == "worktree_remove":
         worktrees.give_back(context.store, event)
@@ -40,7 +42,9 @@ def _in_background(job: Callable[[Callable[[], None]], None], deadline: float) -
         _detached(job, writer)
     os.close(writer)
     if select.select([reader], [], [], max(0, deadline - time.time()))[0] and not os.read(reader, 1):
-        raise MachineError("io", "the process that was taking a checkpoint was killed", "check the free memory")
+        raise MachineError(
+            "io", "the process that was taking a checkpoint was killed", "check the free memory"
+        )
 
 
 def _detached(job: Callable[[Callable[[], None]], None], writer: int) -> NoReturn:

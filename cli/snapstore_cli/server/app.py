@@ -22,7 +22,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from snapstore import ConflictError, InputError, Project, SnapstoreError, Store
+from snapstore import ConflictError, InputError, SnapstoreError, Store
 from snapstore_cli import documents
 from snapstore_cli.server import openapi
 from snapstore_cli.server.routes import PREFIX, ROUTES, Call, Route
@@ -100,7 +100,9 @@ def _refusal(request: Request, settings: Settings) -> SnapstoreError | None:
         host = None if set(named) & set("@/?#") else urlsplit(f"//{named}").hostname
     # A web page can point a name of its own at this machine, and would then be of the same origin.
     if host not in settings.host_names:
-        return InputError("wrong_host", "the Host is not one of this server's names", "use a name that it was started with")
+        return InputError(
+            "wrong_host", "the Host is not one of this server's names", "use a name that it was started with"
+        )
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not hmac.compare_digest(token.strip().encode(), settings.token.encode()):
         hint = "send `Authorization: Bearer TOKEN`"

@@ -132,7 +132,9 @@ def _take_snapshot(call: Call) -> Document:
 def _list_log(call: Call) -> Document:
     """The cursor is an entry's number, so new entries do not shift the pages."""
     cursor, limit = call.query.cursor, call.query.limit
-    entries = call.project.log(limit=limit + 1, before=cursor or None, labels=_labels(call.query), paths=call.query.path)
+    entries = call.project.log(
+        limit=limit + 1, before=cursor or None, labels=_labels(call.query), paths=call.query.path
+    )
     next_cursor = entries[limit - 1].entry if len(entries) > limit else None
     return {"data": entries[:limit], "meta": {"next_cursor": next_cursor}}
 

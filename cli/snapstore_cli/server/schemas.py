@@ -9,7 +9,9 @@ T = TypeVar("T")
 
 Ref: TypeAlias = Annotated[
     str,
-    Meta(description="A tree of this project: an id, a tag, @, @N, @~N or RUN@base, with or without :sub/path"),
+    Meta(
+        description="A tree of this project: an id, a tag, @, @N, @~N or RUN@base, with or without :sub/path"
+    ),
 ]
 Paths: TypeAlias = Annotated[list[str], Meta(description="Relative to the root; none means all")]
 OnConflict: TypeAlias = Literal["fail", "skip", "markers"]

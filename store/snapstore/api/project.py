@@ -289,10 +289,24 @@ class Project(HistoryAccess):
 
         if name not in (None, continue_run) or source is not None or fork is not None or not upload:
             message = "--continue takes no --name, --from, --fork or --no-upload"
-            raise InputError("usage", message, Hint("a fork starts a new run from another's result", "`--fork NAME` starts a new run from another's result"))
+            raise InputError(
+                "usage",
+                message,
+                Hint(
+                    "a fork starts a new run from another's result",
+                    "`--fork NAME` starts a new run from another's result",
+                ),
+            )
         if "@" in continue_run:
             message = f"--continue takes a run's name, and {continue_run} is one of its trees"
-            raise InputError("usage", message, Hint('a fork of NAME@N goes on from an earlier result', "`--fork NAME@N` goes on from an earlier result"))
+            raise InputError(
+                "usage",
+                message,
+                Hint(
+                    "a fork of NAME@N goes on from an earlier result",
+                    "`--fork NAME@N` goes on from an earlier result",
+                ),
+            )
         ref = self.run(continue_run)._ref
         going_on = follow_up.Request(rules, order, labels or {}, markers=on_conflict == "markers")
         return Run(session, ref, follow_up.continue_run(session, ref, going_on, progress, cancel))
@@ -378,11 +392,17 @@ class Project(HistoryAccess):
         with self._session.objects.database.reading() as transaction:
             record = projects.load_project(transaction, self._project)
             if not record.run_count and self.folder.is_relative_to(self._session.objects.layout.workspaces):
-                hint = Hint("use the project's own folder", "run `snap` in the project's folder, or name that with `-C DIR`")
+                hint = Hint(
+                    "use the project's own folder",
+                    "run `snap` in the project's folder, or name that with `-C DIR`",
+                )
                 raise InputError("unknown_run", "this is a workspace, which no run holds any longer", hint)
             name = record.last_run if name is None else name
             if name is None:
-                hint = Hint('a copy-in starts one', "`snap run` and `snap in` start one; `-C DIR` chooses another project")
+                hint = Hint(
+                    "a copy-in starts one",
+                    "`snap run` and `snap in` start one; `-C DIR` chooses another project",
+                )
                 raise InputError("unknown_run", f"the project {self.name} has no runs", hint)
             return Run(self._session, runs.load_named(transaction, self._project, name).ref(self._project))
 

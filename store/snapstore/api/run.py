@@ -182,7 +182,9 @@ class Run:
             message = (
                 "a source and a tar exclude each other, `partial` needs a tar, and `deleted` needs `partial`"
             )
-            raise InputError("usage", message, Hint('give a source, or else a tar', "`snap out --help` shows the usage"))
+            raise InputError(
+                "usage", message, Hint("give a source, or else a tar", "`snap out --help` shows the usage")
+            )
         session, ref = self._session, self._ref
         options = copy_out.Options(rule_options(exclude, include, no_ignore, tracked), allow_empty)
         if tar is None and source is None:

@@ -13,7 +13,7 @@ def open_root(path: bytes) -> Iterator[int]:
     try:
         fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     except FileNotFoundError:
-        hint = Hint('check the path', "check the path; `-C DIR` changes the folder that it is relative to")
+        hint = Hint("check the path", "check the path; `-C DIR` changes the folder that it is relative to")
         raise InputError("missing_folder", f"the folder {shown} does not exist", hint) from None
     except NotADirectoryError:
         raise InputError("not_a_folder", f"{shown} is not a folder", "give the path of a folder") from None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from snapstore.errors import Hint, DamageError, damaged
+from snapstore.errors import DamageError, Hint, damaged
 from snapstore.folder.write.journal import Journal, all_journals
 from snapstore.objects import keys
 from snapstore.objects.ids import DIGEST_SIZE, short_digest
@@ -66,7 +66,10 @@ def check_listed(transaction: Transaction) -> list[ProjectRef]:
     }
     if not known.issuperset(owners | {owner_of(journal).key for journal in all_journals(transaction)}):
         error = damaged("the database holds history of a project that it does not list")
-        hint = Hint("if a repair does not list it again, a snapshot in that project's folder does", "if `snap verify --repair` does not list it again, a snapshot in that project's folder does")
+        hint = Hint(
+            "if a repair does not list it again, a snapshot in that project's folder does",
+            "if `snap verify --repair` does not list it again, a snapshot in that project's folder does",
+        )
         raise DamageError(error.kind, error.message, hint)
     return listed
 

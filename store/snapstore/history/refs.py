@@ -125,7 +125,9 @@ def numbered_entry(transaction: Transaction, project: ProjectRef, word: str) -> 
 
 def unknown_entry(project: ProjectRef, number: int) -> InputError:
     message = f"the log of {project.name} has no entry {number}"
-    return InputError("unknown_ref", message, Hint("the log lists those that it has", "`snap log` lists them"))
+    return InputError(
+        "unknown_ref", message, Hint("the log lists those that it has", "`snap log` lists them")
+    )
 
 
 def entry_of(objects: ObjectStore, project: ProjectRef, word: str | None) -> LogRecord:
@@ -168,7 +170,13 @@ def _tree_by_digits(objects: ObjectStore, digits: str) -> bytes:
         raise InputError("unknown_ref", f"no stored tree has the id {digits[:80]}", _LIST_HINT)
     if len(found) > 1:
         message = f"more than one tree has an id that begins with {digits}"
-        raise InputError("ambiguous_ref", message, Hint('give more digits; the log has whole ids', "give more digits; `snap log --json` has whole ids"))
+        raise InputError(
+            "ambiguous_ref",
+            message,
+            Hint(
+                "give more digits; the log has whole ids", "give more digits; `snap log --json` has whole ids"
+            ),
+        )
     return found[0]
 
 
@@ -196,11 +204,16 @@ def _tree_of_run(transaction: Transaction, project: ProjectRef, word: str) -> Na
         raise InputError(
             "unknown_ref",
             message,
-            Hint('a run has @start, @base, @result and @1, @2, ...', "a run has @start, @base, @result and @1, @2, ...; `snap ps --all` lists runs"),
+            Hint(
+                "a run has @start, @base, @result and @1, @2, ...",
+                "a run has @start, @base, @result and @1, @2, ...; `snap ps --all` lists runs",
+            ),
         )
     tree = {"start": run.start, "base": run.base, "result": run.result}[which]
     if tree is None:
         raise InputError(
-            "unknown_ref", f"run {name} has no result yet", Hint('a copy-out records one', f"`snap out --run {name}` records one")
+            "unknown_ref",
+            f"run {name} has no result yet",
+            Hint("a copy-out records one", f"`snap out --run {name}` records one"),
         )
     return Named(tree, run.rules)

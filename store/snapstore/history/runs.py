@@ -255,7 +255,11 @@ def load_named(transaction: Transaction, project: ProjectRef, name: str) -> RunR
     run = find_run(transaction, project, name)
     if run is None:
         message = f"the project {project.name} has no run {name}"
-        raise InputError("unknown_run", message, Hint('the list of all runs has their names', "`snap ps --all` lists its runs"))
+        raise InputError(
+            "unknown_run",
+            message,
+            Hint("the list of all runs has their names", "`snap ps --all` lists its runs"),
+        )
     return run
 
 
@@ -290,7 +294,10 @@ def unfinished_write(transaction: Transaction, ref: RunRef) -> Journal | None:
 
 def require_sandbox(run: RunRecord) -> SandboxRecord:
     if run.sandbox is None:
-        hint = Hint('its diff shows what it staged; a copy-in starts a new run', f"`snap diff --run {run.name}` shows what it staged; `snap in` starts a new run")
+        hint = Hint(
+            "its diff shows what it staged; a copy-in starts a new run",
+            f"`snap diff --run {run.name}` shows what it staged; `snap in` starts a new run",
+        )
         raise InputError("released", f"run {run.name} no longer has a sandbox", hint)
     return run.sandbox
 
@@ -305,7 +312,11 @@ def require_result(run: RunRecord) -> bytes:
     require_not_discarded(run)
     if run.result is None:
         message = f"run {run.name} has not been copied out yet"
-        raise InputError("nothing_staged", message, Hint('a copy-out stages its changes', f"`snap out --run {run.name}` stages its changes"))
+        raise InputError(
+            "nothing_staged",
+            message,
+            Hint("a copy-out stages its changes", f"`snap out --run {run.name}` stages its changes"),
+        )
     return run.result
 
 
@@ -333,7 +344,11 @@ def at_result(transaction: Transaction, project: ProjectRef, run: RunRecord, num
     if 0 < number <= last:
         message = f"result {number} of run {run.name} has been forgotten"
         raise InputError("unknown_ref", message, "`snap log` lists what is left")
-    hint = f"its last is {run.name}@{last}" if last else Hint('a copy-out records the first', f"`snap out --run {run.name}` records the first")
+    hint = (
+        f"its last is {run.name}@{last}"
+        if last
+        else Hint("a copy-out records the first", f"`snap out --run {run.name}` records the first")
+    )
     raise InputError("unknown_ref", f"run {run.name} has no result {number}", hint)
 
 
@@ -375,7 +390,10 @@ def all_runs(transaction: Transaction, project: ProjectRef) -> list[RunRecord]:
 def check_name_is_free(transaction: Transaction, project: ProjectRef, name: str) -> None:
     existing = find_run(transaction, project, name)
     if existing is not None and not existing.discarded:
-        hint = Hint('choose another name, or discard that run first', f"choose another name, or `snap discard --run {name}` first")
+        hint = Hint(
+            "choose another name, or discard that run first",
+            f"choose another name, or `snap discard --run {name}` first",
+        )
         raise InputError("run_exists", f"the project already has a run {name}", hint)
 
 

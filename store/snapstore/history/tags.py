@@ -31,7 +31,9 @@ def set_tag(transaction: Transaction, project: ProjectRef, tag: TagRecord, *, fo
     existing = find_tag(transaction, project, tag.name)
     if existing is not None and existing.tree != tag.tree and not force:
         message = f"the tag {tag.name} already names {existing.tree.hex()[:12]}"
-        raise InputError("tag_exists", message, Hint('`force` moves it', f"`snap tag {tag.name} REF --force` moves it"))
+        raise InputError(
+            "tag_exists", message, Hint("`force` moves it", f"`snap tag {tag.name} REF --force` moves it")
+        )
     save_project(transaction, project, load_project(transaction, project))
     transaction.save(_key(project, tag.name), tag)
 

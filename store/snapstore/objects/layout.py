@@ -9,7 +9,7 @@ from typing import Annotated
 import msgspec
 
 from snapstore import pause
-from snapstore.errors import Hint, DamageError, InputError, MachineError, damaged, os_errors
+from snapstore.errors import DamageError, Hint, InputError, MachineError, damaged, os_errors
 from snapstore.objects import disk
 from snapstore.objects.locks import holding
 
@@ -19,7 +19,10 @@ KNOWN_FEATURES: frozenset[str] = frozenset()
 
 _MARKER = "snapstore.json"
 _UNFINISHED_MARKER = "snapstore.json.new"
-_CHOOSE_ANOTHER = Hint('choose a new or empty folder for the store', "choose a new or empty folder with `--store DIR` or SNAPSTORE_DIR")
+_CHOOSE_ANOTHER = Hint(
+    "choose a new or empty folder for the store",
+    "choose a new or empty folder with `--store DIR` or SNAPSTORE_DIR",
+)
 
 
 class _Marker(msgspec.Struct):
@@ -162,13 +165,19 @@ class Layout:
         if marker.format > FORMAT_VERSION or unknown:
             needs = f"the features {', '.join(unknown)}" if unknown else f"format {marker.format}"
             message = f"the store {self.root} needs {needs}, which this version does not know"
-            hint = Hint(f'upgrade snapstore, or choose another store; it is {_MARKER} there that says so', f"upgrade snapstore, or choose another `--store DIR`; it is {_MARKER} there that says so")
+            hint = Hint(
+                f"upgrade snapstore, or choose another store; it is {_MARKER} there that says so",
+                f"upgrade snapstore, or choose another `--store DIR`; it is {_MARKER} there that says so",
+            )
             raise InputError("newer_format", message, hint)
         return marker.format
 
     def _check_file_system(self) -> None:
         # LMDB takes no locks on a read-only mount, and cannot rely on them over a network.
-        hint = Hint('keep the store on a local, writable disk', "keep the store on a local, writable disk: `--store DIR` or SNAPSTORE_DIR")
+        hint = Hint(
+            "keep the store on a local, writable disk",
+            "keep the store on a local, writable disk: `--store DIR` or SNAPSTORE_DIR",
+        )
         if os.statvfs(self.root).f_flag & os.ST_RDONLY:
             raise MachineError("read_only", f"the store {self.root} is on a read-only file system", hint)
         file_system = disk.file_system_type(self.root)

@@ -42,7 +42,10 @@ def check_path_limits(path: bytes) -> None:
     else:
         return
     shortened = os.fsdecode(path[:60] + b"..." + path[-40:])
-    raise limit_passed(f"the path {shortened} {problem}", Hint('shorten it, or exclude it', "shorten it, or leave it out with `--exclude`"))
+    raise limit_passed(
+        f"the path {shortened} {problem}",
+        Hint("shorten it, or exclude it", "shorten it, or leave it out with `--exclude`"),
+    )
 
 
 def join(folder: bytes, name: bytes) -> bytes:

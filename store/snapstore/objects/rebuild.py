@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 
 from snapstore import pause
-from snapstore.errors import Hint, DamageError, InputError, damaged
+from snapstore.errors import DamageError, Hint, InputError, damaged
 from snapstore.objects import record_file
 from snapstore.objects.environment import noted_size, record_size
 from snapstore.objects.layout import FORMAT_VERSION, Layout
@@ -53,7 +53,10 @@ def _replace_database(objects: ObjectStore, cause: DamageError, marked: int) -> 
     contents = record_file.read(layout)
     if marked == 1 or not contents.entries:
         why = "a store of format 1 has no other copy" if marked == 1 else f"{layout.records} is lost too"
-        hint = Hint('a repair cannot mend that: put the store back from a backup, or move it aside', "`snap verify --repair` cannot mend that: put the store back from a backup, or move it aside")
+        hint = Hint(
+            "a repair cannot mend that: put the store back from a backup, or move it aside",
+            "`snap verify --repair` cannot mend that: put the store back from a backup, or move it aside",
+        )
         raise DamageError(cause.kind, f"{cause.message}, and {why}", hint)
     objects.database.file.unmap_if_idle()
     with objects.database.file.alone() as is_alone:
@@ -66,7 +69,10 @@ def _replace_database(objects: ObjectStore, cause: DamageError, marked: int) -> 
         raise InputError(
             "store_in_use",
             f"{cause.message}, and it cannot be replaced while other commands have the store open",
-            Hint('let them end, or stop them, and repair again', "let them end, or stop them, and run `snap verify --repair` again"),
+            Hint(
+                "let them end, or stop them, and repair again",
+                "let them end, or stop them, and run `snap verify --repair` again",
+            ),
         )
     pause.point("repair.emptied")
 

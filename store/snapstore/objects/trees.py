@@ -69,7 +69,10 @@ def summarize(name: bytes, id: bytes, entries: list[TreeEntry]) -> TreeEntry:
     if below > MAX_ENTRIES:
         raise limit_passed(
             f"the tree has {below:,} entries, more than the limit of {MAX_ENTRIES:,}",
-            Hint('work on a part of it, or exclude some folders', "work on a part of it, or leave folders out with `--exclude`"),
+            Hint(
+                "work on a part of it, or exclude some folders",
+                "work on a part of it, or leave folders out with `--exclude`",
+            ),
         )
     return TreeEntry(name, Kind.DIRECTORY, id, size, below, files)
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from snapstore.compare.edits import edits_to_apply
 from snapstore.compare.plan import Plan
 from snapstore.compare.skipped import SkipReason
-from snapstore.errors import joined_hints, option_hint, Hint, InputError
+from snapstore.errors import Hint, InputError, joined_hints, option_hint
 from snapstore.folder import dependencies
 from snapstore.folder.write.journal import Purpose
 from snapstore.folder.write.private_paths import PrivatePaths
@@ -69,7 +69,12 @@ def _check_not_outdated(run: RunRecord, result: bytes, last_apply: UndoRecord | 
     ):
         message = f"run {run.name} has moved on from the result {result.hex()[:12]}; nothing was applied"
         raise ConflictError(
-            "unexpected_result", message, Hint("the run's diff shows what is staged now", f"`snap diff --run {run.name}` shows what is staged now")
+            "unexpected_result",
+            message,
+            Hint(
+                "the run's diff shows what is staged now",
+                f"`snap diff --run {run.name}` shows what is staged now",
+            ),
         )
 
 
@@ -175,4 +180,8 @@ def check_expected(run: RunRecord, result: bytes, expect: str) -> None:
         message = (
             f"the result of run {run.name} is {result.hex()[:12]}, not {expect[:12]}; nothing was applied"
         )
-        raise ConflictError("unexpected_result", message, Hint("the run's diff shows it", f"`snap diff --run {run.name}` shows it"))
+        raise ConflictError(
+            "unexpected_result",
+            message,
+            Hint("the run's diff shows it", f"`snap diff --run {run.name}` shows it"),
+        )

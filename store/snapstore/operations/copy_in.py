@@ -113,7 +113,9 @@ def _check(session: Session, project: ProjectRef, request: Request) -> None:
         ),
     ):
         if is_wrong:
-            raise InputError("usage", message, Hint('leave one of them out', "`snap in --help` shows the usage"))
+            raise InputError(
+                "usage", message, Hint("leave one of them out", "`snap in --help` shows the usage")
+            )
     if request.name is not None:
         naming.check_name(request.name, "run")
         with session.objects.database.reading() as transaction:

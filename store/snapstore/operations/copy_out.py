@@ -256,7 +256,12 @@ def _check_not_empty(session: Session, run: RunRecord, base: bytes, found: Scan,
     if before and before.isdisjoint(after) and not options.allow_empty:
         message = f"the result of run {run.name} keeps no path of its base; nothing was staged"
         raise InputError(
-            "empty_result", message, Hint('if that is meant, copy out with `allow_empty`', f"if that is meant: `snap out --run {run.name} --allow-empty`")
+            "empty_result",
+            message,
+            Hint(
+                "if that is meant, copy out with `allow_empty`",
+                f"if that is meant: `snap out --run {run.name} --allow-empty`",
+            ),
         )
 
 
@@ -282,16 +287,20 @@ def _overtaken(ref: RunRef) -> ConflictError:
 
 def _two_results(run: RunRecord) -> ConflictError:
     message = f"run {run.name} has unapplied work both in its workspace and in a result from elsewhere"
-    hint = (
-        Hint('apply the staged result first, replace it by a copy-out, or drop the workspace with `force`', f"`snap apply {run.name}` delivers the staged result first, `snap out {run.name}` replaces it"
-        " with the workspace, and `--force` drops the workspace")
+    hint = Hint(
+        "apply the staged result first, replace it by a copy-out, or drop the workspace with `force`",
+        f"`snap apply {run.name}` delivers the staged result first, `snap out {run.name}` replaces it"
+        " with the workspace, and `--force` drops the workspace",
     )
     return ConflictError("two_results", message, hint)
 
 
 def _with_way_out(error: SnapstoreError, ref: RunRef, workspace: Workspace) -> MachineError:
     """`gc` frees nothing when it is the run itself that has filled the disk."""
-    hint = Hint('the work is still in the sandbox; a copy-out can exclude large files', f"the work is still in the sandbox; `snap out {ref.name} --exclude PATTERN` skips large files")
+    hint = Hint(
+        "the work is still in the sandbox; a copy-out can exclude large files",
+        f"the work is still in the sandbox; `snap out {ref.name} --exclude PATTERN` skips large files",
+    )
     if workspace.folder is not None:
         largest = ", ".join(
             f"{os.fsdecode(path)} ({size / (1 << 20):,.1f} MiB)"

@@ -35,7 +35,11 @@ def execute(session: Session, ref: RunRef, launch: Launch, more: SandboxOptions)
         workspace = kinds.of_run(session, run)
         if sandbox.outdated:
             message = f"a follow-up to run {ref.name} was cut short before its workspace was ready"
-            raise InputError("damaged_workspace", message, Hint('continue the run to finish it', f"`snap run --continue {ref.name}` finishes it"))
+            raise InputError(
+                "damaged_workspace",
+                message,
+                Hint("continue the run to finish it", f"`snap run --continue {ref.name}` finishes it"),
+            )
         if workspace.has_files and (power_cut.has_restarted(run) or power_cut.damaged_paths(run)):
             _refuse_if_damaged(session, ref, launch)
         with workspace.prepared(policies.sandbox_paths(session, ref.project), resolved, launch) as paths:
@@ -133,14 +137,19 @@ def _set_up(session: Session, ref: RunRef, resolved: Resolution, job: Job, setup
             dict.fromkeys(f"--allow-host {item.allow_host}" for item in ended.refused if item.allow_host)
         )
         hint = (
-            Hint("the sandbox refused connections; `allow_hosts` permits hosts", f"the sandbox refused connections; `{hosts}` would permit them")
+            Hint(
+                "the sandbox refused connections; `allow_hosts` permits hosts",
+                f"the sandbox refused connections; `{hosts}` would permit them",
+            )
             if hosts
             else "its output says why"
         )
         is_late = ended.exit_code == TIMED_OUT and launch.timeout is not None
         ending = "ran out of time" if is_late else f"exited with {ended.exit_code}"
         raise InputError(
-            "setup_failed", f"the setup command `{setup}` {ending}", Hint('raise `timeout`', "raise `--timeout`") if is_late else hint
+            "setup_failed",
+            f"the setup command `{setup}` {ending}",
+            Hint("raise `timeout`", "raise `--timeout`") if is_late else hint,
         )
     with session.objects.database.writing() as transaction:
         transitions.record_setup(transaction, ref)
@@ -153,9 +162,10 @@ def _refuse_if_damaged(session: Session, ref: RunRef, launch: Launch) -> None:
     if damaged := power_cut.damaged_paths(session.load_run(ref)):
         named = tree_paths.listed(sorted(damaged), 1)
         message = f"a power cut seems to have damaged the workspace of run {ref.name}: {named}"
-        hint = (
-            Hint('its undamaged work is staged; a copy-out lists the damage, and a stop with `force` releases the sandbox', f"its undamaged work is staged; `snap out {ref.name}` lists the damage,"
-            f" and `snap stop {ref.name} --force` releases the sandbox")
+        hint = Hint(
+            "its undamaged work is staged; a copy-out lists the damage, and a stop with `force` releases the sandbox",
+            f"its undamaged work is staged; `snap out {ref.name}` lists the damage,"
+            f" and `snap stop {ref.name} --force` releases the sandbox",
         )
         raise InputError("damaged_workspace", message, hint)
 
@@ -172,7 +182,14 @@ def _copy_to_home(
             == (paths.below_home or os.path.basename(paths.workspace)).partition("/")[0]
         ):
             message = f"the copy of ~/{path} would lie in the workspace, which has the same name"
-            raise InputError("usage", message, Hint('`read_only` shows the sandbox a path in its own place', "`--ro` shows the sandbox a path in its own place"))
+            raise InputError(
+                "usage",
+                message,
+                Hint(
+                    "`read_only` shows the sandbox a path in its own place",
+                    "`--ro` shows the sandbox a path in its own place",
+                ),
+            )
     if not wanted or not workspace.keeps_home:
         workspace.copy_to_home(paths, wanted)
         return

@@ -10,7 +10,7 @@ from snapstore import pause
 from snapstore.compare import text_merge
 from snapstore.compare.edits import Edit, State, all_edits, edited_tree, is_folder
 from snapstore.compare.plan import Merge, PathConflict, Plan, make_plan
-from snapstore.errors import hint_of, MachineError, SnapstoreError
+from snapstore.errors import MachineError, SnapstoreError, hint_of
 from snapstore.folder.ignore import repositories
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.file_reader import FileReader, stream_file
@@ -227,7 +227,9 @@ class FolderTransaction:
             pass
         stuck = interruption_error(journal)
         reason = "the folder kept changing" if isinstance(cause, ChangedMeanwhile) else str(cause)
-        raise MachineError(stuck.kind, f"{stuck.message}, and could not be rolled back: {reason}", hint_of(stuck))
+        raise MachineError(
+            stuck.kind, f"{stuck.message}, and could not be rolled back: {reason}", hint_of(stuck)
+        )
 
     def _writer(self, journal: Journal) -> AtomicWriter:
         return AtomicWriter(journal, self._root_fd, self._blobs, self._work)

@@ -13,7 +13,7 @@ from snapstore.compare import plan as merging
 from snapstore.compare import tree_merge
 from snapstore.compare.edits import all_edits, has_kind
 from snapstore.compare.tree_target import TreeTarget
-from snapstore.errors import joined_hints, option_hint, Hint, InputError, os_errors
+from snapstore.errors import Hint, InputError, joined_hints, option_hint, os_errors
 from snapstore.folder import dependencies
 from snapstore.folder.ignore.patterns import literal_pattern
 from snapstore.folder.ignore.rules import RuleBook, RuleOptions
@@ -92,7 +92,14 @@ def _check(session: Session, ref: RunRef, run: RunRecord) -> None:
         queue = queues.find_queue(transaction, ref.project)
     if run.between or "task" in run.labels or (queue is not None and queue.run_number == run.number):
         message = f"run {run.name} belongs to the tasks or to `apply --between`, and cannot be continued"
-        raise InputError("usage", message, Hint('a fork starts a new run from its result', f"`--fork {run.name}` starts a new run from its result"))
+        raise InputError(
+            "usage",
+            message,
+            Hint(
+                "a fork starts a new run from its result",
+                f"`--fork {run.name}` starts a new run from its result",
+            ),
+        )
     if (folder := moves.folder_of_run(session, ref.project, run)) != ref.project.folder:
         message = f"run {run.name} belongs to the folder {os.fsdecode(folder)}"
         raise InputError("usage", message, "continue it from there")
@@ -212,9 +219,13 @@ def _merged(
             message = (
                 f"{counted_conflicts(outcome)} changed both here and in run {run.name}; nothing was changed"
             )
-            ways = [Hint("a fork goes on without your edits", f"`--fork {run.name}` goes on without your edits")]
+            ways = [
+                Hint("a fork goes on without your edits", f"`--fork {run.name}` goes on without your edits")
+            ]
             if not markers and any(item.reason in ("edited_both", "added_both") for item in conflicts):
-                ways.insert(0, option_hint("on_conflict", "hands overlapping edits to the command", "markers"))
+                ways.insert(
+                    0, option_hint("on_conflict", "hands overlapping edits to the command", "markers")
+                )
             raise ConflictError("conflict", message, joined_hints("; ", ways), outcome)
         ingest.commit()
     return objects.root(tree), [item.path for item in plan.conflicts]

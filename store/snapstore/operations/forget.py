@@ -36,7 +36,12 @@ def forget(
     named_runs = {word for word in words if word in history.runs}
     if not (named or named_runs or criteria.is_given):
         raise InputError(
-            "usage", "say what to forget", Hint('give refs or entries, or a rule such as `keep_last` or `older_than`', "such as `--keep-last 100`, `--older-than 30d` or `@~3`")
+            "usage",
+            "say what to forget",
+            Hint(
+                "give refs or entries, or a rule such as `keep_last` or `older_than`",
+                "such as `--keep-last 100`, `--older-than 30d` or `@~3`",
+            ),
         )
     fixed += [root for name, root in run_roots.items() if history.is_pinned(name)]
 
@@ -94,7 +99,11 @@ def _named_entries(
             numbers |= {entry.number for entry in history.entries if entry.run == word}
             continue
         if os.path.lexists(word) and not refs.is_full_id(word):
-            raise InputError("ambiguous_ref", f"'{word}' is also a path", Hint('name the entry by its number, in `entries`', "name the entry with `--entry N`"))
+            raise InputError(
+                "ambiguous_ref",
+                f"'{word}' is also a path",
+                Hint("name the entry by its number, in `entries`", "name the entry with `--entry N`"),
+            )
         with objects.database.reading() as transaction:
             if numbered := refs.numbered_entry(transaction, project, word):
                 numbers.add(numbered.number)

@@ -45,7 +45,14 @@ def choose(
         and not (is_pooled and subfolder.decode(errors="ignore").encode() == subfolder)
     ):
         message = "the project is a subfolder of its repository, and this workspace cannot lie at that path"
-        raise InputError("usage", message, Hint('leave `to` out, or start the run at the top of the repository', "leave `--to` out, or start the run at the top of the repository"))
+        raise InputError(
+            "usage",
+            message,
+            Hint(
+                "leave `to` out, or start the run at the top of the repository",
+                "leave `--to` out, or start the run at the top of the repository",
+            ),
+        )
     folders = {repository.folder for repository in chosen}
     absent: dict[bytes, list[bytes]] = {folder: [] for folder in (b"", *folders)}
     for path in left_out:

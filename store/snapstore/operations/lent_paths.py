@@ -94,9 +94,16 @@ class IgnoredPaths:
                 return []
             shown = os.fsdecode(path)
             message = f"--with takes a path that the run's rules ignore, which {shown} is not"
-            hint = Hint(f'exclude /{shown} to keep it from coming back', f"add `--exclude /{shown}` to keep it from coming back")
+            hint = Hint(
+                f"exclude /{shown} to keep it from coming back",
+                f"add `--exclude /{shown}` to keep it from coming back",
+            )
             raise InputError(
-                "usage", message, Hint('`git` gives the run a repository', "`--git` gives the run a repository") if shown == ".git" else hint
+                "usage",
+                message,
+                Hint("`git` gives the run a repository", "`--git` gives the run a repository")
+                if shown == ".git"
+                else hint,
             )
         found = [] if path == b"" else self._matching([os.fsencode(word).removeprefix(b"./")])
         if must_match and not found:

@@ -88,10 +88,14 @@ def _is_on(switch: Sourced[bool], choice: Choice, warnings: list[str]) -> bool:
         return switch.value
     if not choice.is_wanted:
         if _is_demanded(switch):
-            raise InputError("usage", f"{switch.origin} needs a workspace", Hint('give the run a workspace', "leave `--no-workspace` out"))
+            raise InputError(
+                "usage",
+                f"{switch.origin} needs a workspace",
+                Hint("give the run a workspace", "leave `--no-workspace` out"),
+            )
         return False
     message = "a container or a cloud sandbox gets neither this machine's dependencies nor its Git repository"
-    hint = Hint('a `setup` command installs dependencies there', "`--setup CMD` installs dependencies there")
+    hint = Hint("a `setup` command installs dependencies there", "`--setup CMD` installs dependencies there")
     if _is_demanded(switch):
         raise InputError("unenforceable", f"{switch.origin} cannot work: {message}", hint)
     warnings.append(f"{message}; {hint}")
@@ -121,7 +125,11 @@ def _with_repositories(
         return loan
     if not chosen and _is_demanded(wish.policy.git):
         message = f"--git needs a Git repository, and {os.fsdecode(folder)} is in none"
-        raise InputError("usage", message, Hint('`dev` lends whatever the project has', "`--dev` lends whatever the project has"))
+        raise InputError(
+            "usage",
+            message,
+            Hint("`dev` lends whatever the project has", "`--dev` lends whatever the project has"),
+        )
     return loan._replace(repositories=tuple(chosen))
 
 

@@ -25,10 +25,17 @@ def folder_of_run(session: Session, project: ProjectRef, run: RunRecord) -> byte
     if is_there:
         message = f"run {run.name} was made in {old}, but this is {new}; nothing was changed"
         between = f"snap apply --between {run.name}@base {run.name}@result"
-        hint = Hint(f"use the project at {old}, or apply the change from the run's base to its result here", f"`-C {old}` means that folder, and `{between}` applies the run here")
+        hint = Hint(
+            f"use the project at {old}, or apply the change from the run's base to its result here",
+            f"`-C {old}` means that folder, and `{between}` applies the run here",
+        )
         raise InputError("two_folders", message, hint)
     message = f"{old}, where run {run.name} was made, is gone, and {new} does not look like that project"
-    raise InputError("missing_folder", message, Hint('use the project at its new folder', "`-C DIR` names the project's new folder"))
+    raise InputError(
+        "missing_folder",
+        message,
+        Hint("use the project at its new folder", "`-C DIR` names the project's new folder"),
+    )
 
 
 def follow_interrupted_write(session: Session, project: ProjectRef) -> None:

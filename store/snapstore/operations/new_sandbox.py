@@ -70,7 +70,11 @@ def plan(
     """`earlier` are the options of the run that this one follows up."""
     options = resolution.overlaid(earlier or SandboxOptions(), order.options)
     if not order.is_wanted and (order.to or order.options.with_paths):
-        raise InputError("usage", "--to and --with need a workspace", Hint('leave them out, or give the run a workspace', "`snap in --help` shows the usage"))
+        raise InputError(
+            "usage",
+            "--to and --with need a workspace",
+            Hint("leave them out, or give the run a workspace", "`snap in --help` shows the usage"),
+        )
     if order.to is not None:
         session.objects.layout.check_outside(order.to)
         check_target(order.to)

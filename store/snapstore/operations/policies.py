@@ -106,7 +106,14 @@ def without_command(session: Session, project: ProjectRef, options: SandboxOptio
 def _require_trust(session: Session, project: ProjectRef, resolved: Resolution) -> None:
     for what, origin in _untrusted(session, project, resolved):
         message = f"{origin} would let the command {what}, and you have not allowed that"
-        raise InputError("untrusted", message, Hint("the project's policy lists it all, and `trust` allows it", "`snap policy show` lists it all, and `--trust` allows it"))
+        raise InputError(
+            "untrusted",
+            message,
+            Hint(
+                "the project's policy lists it all, and `trust` allows it",
+                "`snap policy show` lists it all, and `--trust` allows it",
+            ),
+        )
 
 
 def add_trust(session: Session, project: ProjectRef, report: PolicyReport) -> None:

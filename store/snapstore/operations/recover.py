@@ -54,7 +54,10 @@ def _recover(
             message = (
                 f"{counted_conflicts(outcome)} changed here since the {journal.purpose.action} was cut short"
             )
-            hint = Hint('on_conflict="skip" keeps those as they are and does the rest', f"`snap {command} --on-conflict skip` keeps those as they are and does the rest")
+            hint = Hint(
+                'on_conflict="skip" keeps those as they are and does the rest',
+                f"`snap {command} --on-conflict skip` keeps those as they are and does the rest",
+            )
             raise ConflictError("conflict", message, hint, replace(outcome, applied=()))
         if not options.dry_run:
             refuse_late_conflict(outcome, write.recover(journal, plan, forward=forward), command)

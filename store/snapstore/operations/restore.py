@@ -40,7 +40,10 @@ def restore(
 ) -> Restored:
     tree = sources.complete(session, ref, work)
     if tree.sub_path and to is None:
-        hint = Hint('give another folder in `to`, or restore the whole tree with that part in `paths`', f"give `--to DIR`, or restore that part in place with `-- {os.fsdecode(tree.sub_path)}`")
+        hint = Hint(
+            "give another folder in `to`, or restore the whole tree with that part in `paths`",
+            f"give `--to DIR`, or restore that part in place with `-- {os.fsdecode(tree.sub_path)}`",
+        )
         raise InputError("usage", f"{ref} is only a part of a tree", hint)
     folder = to or project.folder
     notes = session.load_notes(refs.rules_of(session.objects, project, tree))
@@ -94,7 +97,13 @@ def restore(
     if conflicts:
         message = f"something is in the way in {os.fsdecode(folder)}; nothing was restored"
         raise ConflictError(
-            "conflict", message, Hint("move it aside, or restore other paths", "move it aside, or restore other paths with `-- PATH`"), outcome
+            "conflict",
+            message,
+            Hint(
+                "move it aside, or restore other paths",
+                "move it aside, or restore other paths with `-- PATH`",
+            ),
+            outcome,
         )
     return outcome
 

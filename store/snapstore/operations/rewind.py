@@ -50,8 +50,10 @@ def _conversation(project: ProjectRef, steps: list[LogRecord], prefix: str | Non
         raise InputError(
             "nothing_to_undo",
             f"no checkpoint of {project.name} holds an agent's changes",
-            Hint("take a checkpoint when a turn starts, and after each tool",
-            "`snap hook install AGENT` records its steps, and `snap hook status` shows whether that works"),
+            Hint(
+                "take a checkpoint when a turn starts, and after each tool",
+                "`snap hook install AGENT` records its steps, and `snap hook status` shows whether that works",
+            ),
         )
     known = list(dict.fromkeys(step.labels["conversation"] for step in steps))
     if prefix is None or prefix in known:

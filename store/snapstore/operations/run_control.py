@@ -43,7 +43,9 @@ def _claim(session: Session, ref: RunRef, path: str) -> AbstractContextManager[i
             os.close(fd)
             if runs.is_running(session.objects.layout, ref.project, ref.name):
                 raise InputError(
-                    "running", f"run {ref.name} is still running", Hint('stop the run to end it', f"`snap stop --run {ref.name}` ends it")
+                    "running",
+                    f"run {ref.name} is still running",
+                    Hint("stop the run to end it", f"`snap stop --run {ref.name}` ends it"),
                 )
             message = f"another snap command is stopping or releasing run {ref.name}"
             raise InputError("running", message, "`snap ps` shows the run's state once that is done")

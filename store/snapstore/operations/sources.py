@@ -9,7 +9,7 @@ from blake3 import blake3
 from msgspec.structs import replace
 
 from snapstore.compare.skipped import SkippedPath, SkipReason, worth_telling
-from snapstore.errors import Hint, DamageError, InputError, MachineError
+from snapstore.errors import DamageError, Hint, InputError, MachineError
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.file_reader import stream_file
@@ -109,7 +109,12 @@ def require_stored(session: Session, tree: Resolved) -> None:
     if not mended.is_whole(session.objects, tree.entry):
         message = f"only a part of the tree {tree.entry.id.hex()[:12]} is still stored"
         raise DamageError(
-            "damaged", message, Hint('unless it was forgotten, a repair names what it lacks', "unless it was forgotten, `snap verify --repair` names what it lacks")
+            "damaged",
+            message,
+            Hint(
+                "unless it was forgotten, a repair names what it lacks",
+                "unless it was forgotten, `snap verify --repair` names what it lacks",
+            ),
         )
 
 

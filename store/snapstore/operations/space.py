@@ -9,7 +9,7 @@ from threading import Event
 
 from snapstore import pause
 from snapstore.compare.tree_diff import differences
-from snapstore.errors import Hint, DamageError, MachineError, damaged, os_errors
+from snapstore.errors import DamageError, Hint, MachineError, damaged, os_errors
 from snapstore.folder.scan import stat_cache
 from snapstore.history import housekeeping, log, projects, roots, runs
 from snapstore.history.projects import ProjectRef
@@ -67,7 +67,10 @@ def _add(reachable: Reachable, project: ProjectRef, root: Root) -> None:
             raise damaged(f"the object {min(reachable.lacking).hex()} is missing")
     except DamageError as error:
         message = f"{error.message}, so {root.label} of {project.name} cannot be walked; nothing was deleted"
-        hint = Hint('repair the store, then snapshot again or forget what the repair names', "run `snap verify --repair`, then snapshot again or `snap forget` what it names")
+        hint = Hint(
+            "repair the store, then snapshot again or forget what the repair names",
+            "run `snap verify --repair`, then snapshot again or `snap forget` what it names",
+        )
         raise DamageError(error.kind, message, hint) from None
 
 

@@ -41,7 +41,12 @@ def undo_run(session: Session, ref: RunRef, expect: str | None, options: WriteOp
         if last is None:
             message = f"run {run.name} has no apply to undo"
             raise InputError(
-                "nothing_to_undo", message, Hint("`undo_last` reverses the project's last apply or restore", "`snap undo --last` reverses the project's last apply or restore")
+                "nothing_to_undo",
+                message,
+                Hint(
+                    "`undo_last` reverses the project's last apply or restore",
+                    "`snap undo --last` reverses the project's last apply or restore",
+                ),
             )
         if expect is not None and expect != run.base.hex():
             raise _list_is_outdated(f"run {run.name} has been applied or undone")

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from snapstore.compare.edits import Edit, visible
 from snapstore.compare.plan import PathConflict, Plan
-from snapstore.errors import joined_hints, option_hint, Hint, InputError
+from snapstore.errors import Hint, InputError, joined_hints, option_hint
 from snapstore.folder.write.journal import Purpose
 from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import transitions
@@ -120,7 +120,9 @@ def refuse_late_conflict(outcome: Applied, conflict: PathConflict | None, comman
     if conflict is not None:
         message = f"{os.fsdecode(conflict.path)} changed during the {command}, and that change was kept"
         nothing_written = replace(outcome, applied=(), merged=(), conflicts=conflicts_of([conflict]))
-        raise ConflictError("conflict", message, Hint("try again", f"run `snap {command}` again"), nothing_written)
+        raise ConflictError(
+            "conflict", message, Hint("try again", f"run `snap {command}` again"), nothing_written
+        )
 
 
 def carry_out_for_run(
@@ -133,4 +135,8 @@ def carry_out_for_run(
         )
     except OvertakenError:
         message = f"run {run.name} got another base during the {purpose.action}; nothing was changed"
-        raise ConflictError("unexpected_result", message, Hint("the run's diff shows it", f"`snap diff --run {run.name}` shows it")) from None
+        raise ConflictError(
+            "unexpected_result",
+            message,
+            Hint("the run's diff shows it", f"`snap diff --run {run.name}` shows it"),
+        ) from None

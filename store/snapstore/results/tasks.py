@@ -62,5 +62,9 @@ class TaskReport(Struct, frozen=True):
             raise InputError("unknown_task", f"there is no task {task_id}", "`snap tasks status` lists them")
         if len(found) > 1:
             message = f"{len(found)} projects have a task {task_id}"
-            raise InputError("ambiguous_task", message, Hint("name one by its project's id", "name one with `--project-id`"))
+            raise InputError(
+                "ambiguous_task",
+                message,
+                Hint("name one by its project's id", "name one with `--project-id`"),
+            )
         return found[0]

@@ -63,7 +63,9 @@ class Restored(Struct, frozen=True):
 class ConflictError(SnapstoreError):
     """Nothing was written. `outcome` is the call's usual result, where it came that far."""
 
-    def __init__(self, kind: str, message: str, hint: str | Hint, outcome: Applied | Restored | None = None) -> None:
+    def __init__(
+        self, kind: str, message: str, hint: str | Hint, outcome: Applied | Restored | None = None
+    ) -> None:
         super().__init__(kind, message, hint)
         self.outcome = outcome
 

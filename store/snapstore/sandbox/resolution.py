@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 
-from snapstore.errors import hint_of, Hint, InputError, MachineError
+from snapstore.errors import Hint, InputError, MachineError, hint_of
 from snapstore.sandbox import typed_files
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.loading import Places
@@ -159,12 +159,21 @@ def check_usable(resolution: Resolution, *, dry_run: bool = False) -> None:
     policy, name = resolution.policy, resolution.provider_name
     switched: ProviderName = "local" if dry_run else name
     if origin := policy.disabled.get(switched):
-        hint = "a dry run counts as that provider" if switched != name else Hint('choose another provider', "choose another with `--provider`")
+        hint = (
+            "a dry run counts as that provider"
+            if switched != name
+            else Hint("choose another provider", "choose another with `--provider`")
+        )
         raise InputError("provider_disabled", f"the provider {switched} is disabled by {origin}", hint)
     for what, origin in resolution.provider.unenforceable(policy):
         message = f"the provider {name} cannot enforce {what}, which {origin} asks for"
         raise InputError(
-            "unenforceable", message, Hint('choose another provider, or change that', "choose another provider with `--provider`, or change that")
+            "unenforceable",
+            message,
+            Hint(
+                "choose another provider, or change that",
+                "choose another provider with `--provider`, or change that",
+            ),
         )
 
 
@@ -194,7 +203,12 @@ def _refuse_cloud_from_project(policy: Policy, without: Policy) -> None:
     if without.provider is None or without.provider.value != provider.value:
         message = f"a project's own files cannot choose a cloud provider, as {provider.origin} does"
         raise InputError(
-            "untrusted", message, Hint('to send the project there, name that provider in the options', f"to send the project there, pass `--provider {provider.value}`")
+            "untrusted",
+            message,
+            Hint(
+                "to send the project there, name that provider in the options",
+                f"to send the project there, pass `--provider {provider.value}`",
+            ),
         )
 
 
@@ -204,7 +218,14 @@ def _existing_copies(policy: Policy, places: Places, warnings: list[str]) -> tup
         source = os.path.normpath(os.path.join(home, os.path.expanduser(path)))
         if source == home or not is_within(source, home) or is_within(os.path.realpath(source), places.store):
             message = f"{origin}: {path} is not a part of your home that can be copied"
-            raise InputError("usage", message, Hint('name a path below `~`; `read_only` shows a sandbox any other', "name a path below `~`; `--ro` shows a sandbox any other"))
+            raise InputError(
+                "usage",
+                message,
+                Hint(
+                    "name a path below `~`; `read_only` shows a sandbox any other",
+                    "name a path below `~`; `--ro` shows a sandbox any other",
+                ),
+            )
         if os.path.isfile(source) or os.path.isdir(source):
             copies[os.path.relpath(source, home)] = origin
         else:
@@ -229,7 +250,9 @@ def _default_provider(policy: Policy, warnings: list[str]) -> Sourced[ProviderNa
         provider_named("bwrap").check_working()
     except MachineError as error:
         if needs:
-            raise MachineError(error.kind, f"{error.message}, and {needs[0]} needs it", hint_of(error)) from None
+            raise MachineError(
+                error.kind, f"{error.message}, and {needs[0]} needs it", hint_of(error)
+            ) from None
         warnings.append(f"nothing is isolated, since {error.message}; {error.command_hint}")
         return Sourced("local")
     return Sourced("bwrap")

@@ -10,7 +10,7 @@ from typing import Any
 
 from snapstore.api.project import Project
 from snapstore.api.run import Run
-from snapstore.errors import hint_of, InputError, SnapstoreError, limit_passed, os_errors
+from snapstore.errors import InputError, SnapstoreError, hint_of, limit_passed, os_errors
 from snapstore.history import projects, queues
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import QueueRecord, TaskRecord
@@ -86,7 +86,9 @@ class TaskBoard:
             try:
                 command = resolution.command_of(places, policies.decode_options(task.options)) or task.command
             except SnapstoreError as error:
-                raise type(error)(error.kind, f"task {task.task_id}: {error.message}", hint_of(error)) from None
+                raise type(error)(
+                    error.kind, f"task {task.task_id}: {error.message}", hint_of(error)
+                ) from None
             if not command:
                 message = f"neither task {task.task_id} nor its agent has a command"
                 raise InputError("bad_task", message, "give one of them a `command`")

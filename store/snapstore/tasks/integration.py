@@ -119,7 +119,10 @@ def _rebased(
     if plan.conflicts:
         message = f"{project.name} has changed where its tasks' work is still staged; no task was started"
         markers = f"snap apply --run {run.name} --on-conflict markers"
-        hint = Hint('`merge` merges edits that do not overlap; applying the run with conflict markers writes both', f"`--merge` merges edits that do not overlap; in that folder, `{markers}` writes both")
+        hint = Hint(
+            "`merge` merges edits that do not overlap; applying the run with conflict markers writes both",
+            f"`--merge` merges edits that do not overlap; in that folder, `{markers}` writes both",
+        )
         raise ConflictError(
             "conflict", message, hint, outcome_of(Plan(conflicts=plan.conflicts), run.name, None)
         )

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from snapstore import pause
-from snapstore.errors import hint_of, InputError, SnapstoreError
+from snapstore.errors import InputError, SnapstoreError, hint_of
 from snapstore.history import queues
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
@@ -103,7 +103,9 @@ class Scheduler:
                     item.session, item.project, attempts.options_of(task, self._settings.sandbox)
                 )
             except SnapstoreError as error:
-                raise type(error)(error.kind, f"task {task.task_id}: {error.message}", hint_of(error)) from None
+                raise type(error)(
+                    error.kind, f"task {task.task_id}: {error.message}", hint_of(error)
+                ) from None
 
     def _prepare(self, item: _Queue) -> None:
         """Prepares a queue. A task that is in progress now was left by a scheduler that died."""

@@ -130,7 +130,12 @@ class TaskReader:
             if folder == self._root or not is_within(folder, self._root):
                 problem = f"has the {key} '{path}', which does not lead into the sandbox root {self._root}"
                 raise self._refusal(
-                    fields, problem, Hint('name a folder below that root, or another root', "name a folder below that root, or another `--sandbox-root`")
+                    fields,
+                    problem,
+                    Hint(
+                        "name a folder below that root, or another root",
+                        "name a folder below that root, or another `--sandbox-root`",
+                    ),
                 )
             if os.path.exists(folder) and not os.path.isdir(folder):
                 raise self._refusal(fields, f"has the {key} '{path}', which is a file", "name a folder")

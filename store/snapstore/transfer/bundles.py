@@ -7,7 +7,7 @@ from typing import IO
 
 from blake3 import blake3
 
-from snapstore.errors import Hint, DamageError, InputError
+from snapstore.errors import DamageError, Hint, InputError
 from snapstore.objects.ids import DIGEST_SIZE, ID_SIZE, NO_ID, short_digest
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.object_store import ObjectStore
@@ -98,5 +98,12 @@ def _read_head(reader: _Reader, name: str, objects: ObjectStore) -> bytes:
         message = (
             f"the bundle in {name} holds only the changes since {since.hex()[:12]}, which this store lacks"
         )
-        raise InputError("unknown_ref", message, Hint('import that tree first, or export without `since`', "import that tree first, or export without `--since`"))
+        raise InputError(
+            "unknown_ref",
+            message,
+            Hint(
+                "import that tree first, or export without `since`",
+                "import that tree first, or export without `--since`",
+            ),
+        )
     return bytes(root)

@@ -144,6 +144,7 @@ class _IgnoreFilter:
         if node.size > MAX_RULE_FILE_BYTES:
             shown = paths.join(visit.path, name).decode(errors="replace")
             raise limit_passed(
-                f"{shown} is larger than the limit of 16 MiB", Hint('shorten it, or set `no_ignore`', "shorten it, or pass `--no-ignore`")
+                f"{shown} is larger than the limit of 16 MiB",
+                Hint("shorten it, or set `no_ignore`", "shorten it, or pass `--no-ignore`"),
             )
         return self._read_blob(node.id)

@@ -35,16 +35,18 @@ class NoWorkspace(Workspace):
         before_writing: Callable[[], None],
         work: Work,
     ) -> NoReturn:
-        self._refuse(Hint('start it with a workspace', "start it without `--no-workspace`"))
+        self._refuse(Hint("start it with a workspace", "start it without `--no-workspace`"))
 
     def scan(self, request: ScanRequest, ingest: Ingest, work: Work) -> NoReturn:
-        self._refuse(Hint('give its result as a source or as a tar', "name its result with `--from` or `--tar`"))
+        self._refuse(
+            Hint("give its result as a source or as a tar", "name its result with `--from` or `--tar`")
+        )
 
     def prepared(self, paths: SandboxPaths, resolved: Resolution, launch: Launch) -> NoReturn:
-        self._refuse(Hint('start it with a workspace', "start it without `--no-workspace`"))
+        self._refuse(Hint("start it with a workspace", "start it without `--no-workspace`"))
 
     def copy_to_home(self, paths: SandboxPaths, wanted: list[str]) -> NoReturn:
-        self._refuse(Hint('start it with a workspace', "start it without `--no-workspace`"))
+        self._refuse(Hint("start it with a workspace", "start it without `--no-workspace`"))
 
     def _refuse(self, hint: str) -> NoReturn:
         raise InputError("usage", f"run {self._run_name} has no workspace", hint)

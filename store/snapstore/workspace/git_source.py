@@ -85,9 +85,19 @@ def git(
             timeout=seconds,
         )
     except FileNotFoundError:
-        raise MachineError("git_failed", "Git is not installed", Hint('install it, or turn `git` off', "install it, or pass `--no-git`")) from None
+        raise MachineError(
+            "git_failed",
+            "Git is not installed",
+            Hint("install it, or turn `git` off", "install it, or pass `--no-git`"),
+        ) from None
     if done.returncode > may_find_nothing or done.returncode < 0:
         cause = os.fsdecode(done.stderr).strip().partition("\n")[0]
         message = f"Git failed in {os.fsdecode(folder)}: {cause}"
-        raise MachineError("git_failed", message, Hint('check `git status` there, or turn `git` off', "check `git status` there, or pass `--no-git`"))
+        raise MachineError(
+            "git_failed",
+            message,
+            Hint(
+                "check `git status` there, or turn `git` off", "check `git status` there, or pass `--no-git`"
+            ),
+        )
     return done.stdout

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from snapstore.errors import Hint, DamageError, InputError, MachineError
+from snapstore.errors import DamageError, Hint, InputError, MachineError
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import CopyKind, Layer, RunRecord, SandboxRecord
 from snapstore.objects import reflinks

@@ -141,7 +141,10 @@ class FolderWorkspace(Workspace):
         has_mounts = stands_in_for_project(resolved, paths.places)
         if self._sandbox.lending and self._sandbox.lending.needs_project_path and not has_mounts:
             message = "the run's dependencies were lent for bwrap, and would lead to the project without it"
-            hint = Hint(f'stop the run, then continue it with the provider {resolved.provider_name}', f"`snap stop` it, then `snap run --continue NAME --provider {resolved.provider_name}`")
+            hint = Hint(
+                f"stop the run, then continue it with the provider {resolved.provider_name}",
+                f"`snap stop` it, then `snap run --continue NAME --provider {resolved.provider_name}`",
+            )
             raise InputError("usage", message, hint)
         with self._home() as own_home:
             if launch.task is not None:

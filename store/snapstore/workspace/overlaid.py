@@ -42,7 +42,10 @@ class OverlayWorkspace(PooledWorkspace):
                 problem = f"its file system has no extended attributes: {error.strerror}"
         if problem is not None:
             message = f"--copy overlay cannot work in the store {self._layout.root}: {problem}"
-            hint = Hint('it needs Linux 5.11, and a store on ext4, XFS or btrfs; copy="auto" works everywhere', "it needs Linux 5.11, and a store on ext4, XFS or btrfs; `--copy auto` works everywhere")
+            hint = Hint(
+                'it needs Linux 5.11, and a store on ext4, XFS or btrfs; copy="auto" works everywhere',
+                "it needs Linux 5.11, and a store on ext4, XFS or btrfs; `--copy auto` works everywhere",
+            )
             raise MachineError("unsupported_file_system", message, hint)
 
     def folder_mode(self) -> int:

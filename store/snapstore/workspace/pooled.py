@@ -102,7 +102,10 @@ class PooledWorkspace(FolderWorkspace):
     def _completed(self, request: ScanRequest) -> ScanRequest:
         if os.path.realpath(self._root) != self._root or self.is_gone():
             message = f"the workspace {os.fsdecode(self._root)} has been deleted or replaced"
-            hint = Hint('a copy-out can take another folder, and a stop with `force` gives up on this one', "`snap out --from DIR` takes another folder, and `snap stop --force` gives up on this one")
+            hint = Hint(
+                "a copy-out can take another folder, and a stop with `force` gives up on this one",
+                "`snap out --from DIR` takes another folder, and `snap stop --force` gives up on this one",
+            )
             raise InputError("missing_folder", message, hint)
         return request._replace(root=self._root, usual_mode=usual_mode(self._root))
 

@@ -201,13 +201,20 @@ def stands_in_for_project(resolved: Resolution, places: Places) -> bool:
 
 def wrong_provider(place: str, resolved: Resolution) -> InputError:
     provider = resolved.provider_name
-    hint = Hint(f'choose another provider, or start a new run with {provider}', f"choose another with `--provider`, or start anew: `snap run --provider {provider} --keep`")
+    hint = Hint(
+        f"choose another provider, or start a new run with {provider}",
+        f"choose another with `--provider`, or start anew: `snap run --provider {provider} --keep`",
+    )
     return InputError("usage", f"the run's workspace is {place}, not under {provider}", hint)
 
 
 def missing_workdir(folder: str) -> InputError:
     message = f"the workspace has no folder {folder}"
-    return InputError("missing_folder", message, Hint("`workdir` is relative to the project's root", "`--workdir` is relative to the project's root"))
+    return InputError(
+        "missing_folder",
+        message,
+        Hint("`workdir` is relative to the project's root", "`--workdir` is relative to the project's root"),
+    )
 
 
 @contextmanager

@@ -28,7 +28,14 @@ def tracked_paths(git_dir: bytes) -> list[bytes]:
             names = sorted(filter(None, [*kept, *names]))
     except (ValueError, IndexError, struct.error):
         message = f"{os.fsdecode(path)} is not a Git index that this version can read"
-        raise InputError("bad_file", message, Hint('`git status` checks it; without `tracked` it is not read', "`git status` checks it; `--no-tracked` does without")) from None
+        raise InputError(
+            "bad_file",
+            message,
+            Hint(
+                "`git status` checks it; without `tracked` it is not read",
+                "`git status` checks it; `--no-tracked` does without",
+            ),
+        ) from None
     return names
 
 
@@ -48,7 +55,9 @@ def _read(path: bytes) -> bytes:
         found = os.fstat(file.fileno())
         if found.st_size > _MAX_INDEX_BYTES:
             message = f"{os.fsdecode(path)} is larger than the limit of {_MAX_INDEX_BYTES >> 30} GiB"
-            raise limit_passed(message, Hint('without `tracked` it is not read', "`--no-tracked` does without it"))
+            raise limit_passed(
+                message, Hint("without `tracked` it is not read", "`--no-tracked` does without it")
+            )
         return file.read() if stat.S_ISREG(found.st_mode) else b""
 
 

@@ -26,7 +26,7 @@ def read_rule_file(
     if found.st_size > MAX_RULE_FILE_BYTES:
         raise limit_passed(
             f"{os.fsdecode(shown_path)} is larger than the limit of {MAX_RULE_FILE_BYTES >> 20} MiB",
-            Hint('shorten that file, or set `no_ignore`', "shorten that file, or pass `--no-ignore`"),
+            Hint("shorten that file, or set `no_ignore`", "shorten that file, or pass `--no-ignore`"),
         )
     flags = os.O_RDONLY | os.O_NONBLOCK | (0 if follow_link else os.O_NOFOLLOW)
     with open(os.open(name, flags, dir_fd=folder), "rb", buffering=0) as file:

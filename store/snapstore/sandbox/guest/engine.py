@@ -68,7 +68,9 @@ class Engine(Provider, Protocol):
 
 def gone(sandbox: str) -> InputError:
     return InputError(
-        "sandbox_gone", f"the sandbox {sandbox} no longer exists", Hint('a stop with `force` gives up on it', "`snap stop --force` gives up on it")
+        "sandbox_gone",
+        f"the sandbox {sandbox} no longer exists",
+        Hint("a stop with `force` gives up on it", "`snap stop --force` gives up on it"),
     )
 
 

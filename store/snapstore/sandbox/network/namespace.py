@@ -30,7 +30,11 @@ class SandboxNetwork:
             self._channel.close()
             cause = os.fsdecode(self._helper.communicate()[1]).strip().rpartition("\n")[2]
             message = f"cannot start the sandbox's proxy: {cause}"
-            raise MachineError("provider_down", message, Hint('a blocked network needs no proxy', "`--network block` needs no proxy")) from None
+            raise MachineError(
+                "provider_down",
+                message,
+                Hint("a blocked network needs no proxy", "`--network block` needs no proxy"),
+            ) from None
 
     def new_socket(self, family: socket.AddressFamily) -> socket.socket:
         with self._lock:

@@ -59,7 +59,10 @@ def run(program: str, options: list[str], job: Job) -> Ended:
 
         code = supervision.wait(sandbox.poll, send)
         if sandbox.failed_to_start:
-            hint = Hint('`read_only` lets the sandbox see a program, and the policy lists what it sees', "`--ro PATH` lets the sandbox see a program, and `snap policy show` lists what it sees")
+            hint = Hint(
+                "`read_only` lets the sandbox see a program, and the policy lists what it sees",
+                "`--ro PATH` lets the sandbox see a program, and `snap policy show` lists what it sees",
+            )
             raise cannot_start(launch.command[0], "the sandbox could not run it", hint)
         return Ended(code, proxy.refused if proxy else ())
 

@@ -96,7 +96,10 @@ class Docker:
     def blueprint(self, policy: Policy) -> Blueprint:
         if policy.image is None:
             origin = policy.provider.origin if policy.provider else BUILT_IN
-            hint = Hint('set `image`, in the options or in settings.toml', "pass `--image NAME`, or set `image` in settings.toml")
+            hint = Hint(
+                "set `image`, in the options or in settings.toml",
+                "pass `--image NAME`, or set `image` in settings.toml",
+            )
             raise InputError("usage", f"the provider docker, which {origin} chooses, needs an image", hint)
         return Blueprint(policy.image.value, policy.network.mode.value)
 
