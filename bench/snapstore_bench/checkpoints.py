@@ -1,4 +1,4 @@
-"""What an agent's hook costs on a scratch copy of DIR: beside a hidden Git repository, and over a long history.
+"""What an agent's hook costs on a scratch copy of DIR: beside hidden Git, and over a long history.
 
 python -m snapstore_bench.checkpoints DIR [--checkpoints N] [--budget SIZE]
 """

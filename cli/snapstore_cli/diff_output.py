@@ -47,7 +47,7 @@ def show(
     heading: Sequence[str] = (),
     fields: documents.Document | None = None,
 ) -> int:
-    """`planned` is what applying it would do, where it is a run's. `heading` is for people, `fields` for JSON."""
+    """`planned` is what applying a run's diff would do. `heading` is for people, and `fields` for JSON."""
     args, console = context.args, context.console
     skipped = list(planned.skipped if planned else result.skipped)
     marks = review.marks(planned.skipped, planned.conflicts) if planned else {}

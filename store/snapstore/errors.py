@@ -51,7 +51,7 @@ def damaged(cause: str) -> DamageError:
         "damaged",
         f"the store is damaged: {cause}",
         Hint(
-            "a repair, as `snap verify` offers it, rebuilds what it can and names what a new snapshot must mend",
+            "`verify` with `repair` rebuilds what it can, and names what a new snapshot must mend",
             "`snap verify --repair` rebuilds what it can, and names what a new snapshot must mend",
         ),
     )

@@ -54,7 +54,7 @@ def git_with_fsmonitor():
 
 
 def node_packages():
-    """The `node` and the `node_modules` that `.ci/run` installs. No agent of the user's own is ever started."""
+    """The `node` and `node_modules` that `.ci/run` installs. No agent of the user's own is started."""
     folder = os.environ.get("SNAPSTORE_TEST_NODE") or unavailable(
         "SNAPSTORE_TEST_NODE is not set; see .ci/run"
     )

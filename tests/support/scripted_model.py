@@ -1,6 +1,6 @@
 """Runs a coding agent against a scripted model: python scripted_model.py SHELL_COMMAND AGENT...
 
-It is started in a network namespace of its own. The model asks for that one shell command, and then ends the turn.
+It needs a network namespace of its own. The model asks for that one command, and then ends the turn.
 """
 
 import fcntl

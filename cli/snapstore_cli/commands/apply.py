@@ -12,7 +12,10 @@ from snapstore_cli.context import Command, Context
 from snapstore_cli.notices import links_hint, tell_warnings
 from snapstore_cli.run_choice import chosen_run
 
-_TAKING_BACK = "`snap rewind` takes back an agent's last turn, `snap revert REF` one snapshot, and `snap restore @` all since the last"
+_TAKING_BACK = (
+    "`snap rewind` takes back an agent's last turn, `snap revert REF` one snapshot, "
+    "and `snap restore @` all since the last"
+)
 _UNDOING_LAST = "`snap undo --last` reverses the last restore, revert or rewind"
 
 

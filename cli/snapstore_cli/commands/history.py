@@ -134,7 +134,9 @@ def _show(context: Context) -> int:
     }
     when = f"{entry.time.astimezone():%Y-%m-%d %H:%M:%S}"
     heading = [
-        f"{paint('bold', f'@{entry.entry}')}  {paint('yellow', text.short_id(entry.id))}  {when}  {entry.kind}",
+        "  ".join(
+            [paint("bold", f"@{entry.entry}"), paint("yellow", text.short_id(entry.id)), when, entry.kind]
+        ),
         *(f"{name + ':':9}{text.safe(value)}" for name, value in facts.items() if value),
         "",
     ]

@@ -89,7 +89,7 @@ def _install(context: Context, agent: Agent) -> None:
     _report(context, settings, changed, "Added the hooks to" if changed else "The hooks are already in")
     if not args.json:
         console.notice(
-            f"Once {agent.title} is restarted, `snap log` shows its steps and `snap rewind` takes a turn back",
+            f"Restart {agent.title}. `snap log` then shows its steps, and `snap rewind` takes a turn back",
             *([console.hint(agent.next_step)] if agent.next_step else []),
         )
 

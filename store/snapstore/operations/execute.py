@@ -163,7 +163,7 @@ def _refuse_if_damaged(session: Session, ref: RunRef, launch: Launch) -> None:
         named = tree_paths.listed(sorted(damaged), 1)
         message = f"a power cut seems to have damaged the workspace of run {ref.name}: {named}"
         hint = Hint(
-            "its undamaged work is staged; a copy-out lists the damage, and a stop with `force` releases the sandbox",
+            "its undamaged work is staged; a copy-out lists the damage, and a forced stop releases it",
             f"its undamaged work is staged; `snap out {ref.name}` lists the damage,"
             f" and `snap stop {ref.name} --force` releases the sandbox",
         )

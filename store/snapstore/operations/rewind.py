@@ -52,7 +52,7 @@ def _conversation(project: ProjectRef, steps: list[LogRecord], prefix: str | Non
             f"no checkpoint of {project.name} holds an agent's changes",
             Hint(
                 "take a checkpoint when a turn starts, and after each tool",
-                "`snap hook install AGENT` records its steps, and `snap hook status` shows whether that works",
+                "`snap hook install AGENT` records its steps, and `snap hook status` shows if that works",
             ),
         )
     known = list(dict.fromkeys(step.labels["conversation"] for step in steps))
