@@ -103,8 +103,11 @@ def _watched(trial: _Trial) -> None:
     git = Git(trial.meter, trial.project, trial.top / "git") if Git.is_installed() else None
     if git is not None:
         git.prepare()
-        # Its first snapshot is not timed here, and goes fastest into one pack without compression.
-        git.run([["git", "-c", "core.bigFileThreshold=1", "-c", "pack.compression=0", "add", "-A"]])
+        # Its first snapshot is not timed here, and goes fastest straight into packs without compression.
+        # Git's time grows with the square of the objects in such a pack, so they are kept small.
+        settings = ("core.bigFileThreshold=1", "pack.compression=0", "pack.packSizeLimit=128m")
+        git.run([["git", *(word for setting in settings for word in ("-c", setting)), "add", "-A"]])
+        git.run([["git", "multi-pack-index", "write"]])
         git.run(git.snapshot())
         git.after_snapshot()
 
