@@ -14,7 +14,7 @@ from pathlib import Path
 from snapstore import Project, Store
 from snapstore_bench.corpus import Corpus
 from snapstore_bench.measure import SNAP, Command, Meter, disk_bytes, wrong_result
-from snapstore_bench.peers import Git, Snap
+from snapstore_bench.peers import Contender, Git, Snap
 
 _REPEATS = 15
 _SHORT_HISTORY = 100
@@ -30,7 +30,7 @@ def _beside_git(corpus: Corpus, project: Project, snap: Snap, git: Git) -> dict[
     git.prepare()
     git.run(git.snapshot())
     git.after_snapshot()
-    seconds: dict[Snap | Git, list[float]] = {snap: [], git: []}
+    seconds: dict[Contender, list[float]] = {snap: [], git: []}
     with git.watching() as has_monitor:
         snap.run(_hook("UserPromptSubmit"))
         for number in range(2 + _REPEATS):

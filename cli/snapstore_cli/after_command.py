@@ -67,7 +67,7 @@ class AfterCommand:
         try:
             code = self._leave_to_stop() if self._execution.stopped else self._finish(may_release)
         except SnapstoreError as error:
-            self._document |= documents.failure(error)
+            self._document |= documents.failure(error, error.command_hint)
             code = notices.report_error(self._console, error, as_json=False)
             self._tell_how_to_retry()
         except KeyboardInterrupt:

@@ -63,5 +63,5 @@ def test_a_restore_names_ignored_files_and_status_names_the_restore(host, tmp_pa
     write(host, {"a": "3\n", "made.log": ""})
     snap("restore", "@1", "--to", write(tmp_path / "other", {}), "--yes", cwd=host)
     assert snap("status", cwd=host).err == ""
-    assert "left as they are: made.log" in snap("restore", "@1", "--yes", "--", "a", "made.log", cwd=host).err
+    assert "left as they are: made.log" in snap("restore", "@1", "--yes", cwd=host).err
     assert "come from a restore" in snap("status", cwd=host).err

@@ -306,5 +306,6 @@ def _with_way_out(error: SnapstoreError, ref: RunRef, workspace: Workspace) -> M
             f"{os.fsdecode(path)} ({size / (1 << 20):,.1f} MiB)"
             for path, size in disk.largest_files(workspace.folder, 3)
         )
-        hint += f", or delete them from {os.fsdecode(workspace.folder)} first. The largest: {largest}"
+        other_way = f", or delete them from {os.fsdecode(workspace.folder)} first. The largest: {largest}"
+        hint = Hint(*(way + other_way for way in hint))
     return MachineError(error.kind, error.message, hint)

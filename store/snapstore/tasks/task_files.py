@@ -118,7 +118,7 @@ class TaskReader:
             raise InputError("bad_task", message, "choose one such as `api`")
         return fields
 
-    def _refusal(self, fields: _Fields, problem: str, hint: str) -> InputError:
+    def _refusal(self, fields: _Fields, problem: str, hint: str | Hint) -> InputError:
         return InputError("bad_task", f"{self._source}: task {fields.task_id} {problem}", hint)
 
     def _project(self, fields: _Fields) -> ProjectRef:

@@ -48,5 +48,5 @@ class NoWorkspace(Workspace):
     def copy_to_home(self, paths: SandboxPaths, wanted: list[str]) -> NoReturn:
         self._refuse(Hint("start it with a workspace", "start it without `--no-workspace`"))
 
-    def _refuse(self, hint: str) -> NoReturn:
+    def _refuse(self, hint: Hint) -> NoReturn:
         raise InputError("usage", f"run {self._run_name} has no workspace", hint)
