@@ -108,6 +108,8 @@ def documents(host, top):
         *(["stop", "--yes"], ["restore", "@", "--yes"], ["undo", "--yes"], ["discard", "--yes"]),
         *(["policy", "show"], ["policy", "check"], ["tasks", "run", "../plan.json", "--yes"]),
         *(["forget", "--keep-last", "1"], ["gc"], ["verify"], ["ls", "nothing"], ["watch", "status"]),
+        *(["snapshot"], ["show"], ["log", "--stat"], ["hook", "install", "codex"], ["hook", "status"]),
+        *(["snapshot"], ["revert", "@", "--yes"]),
     ):
         yield f"json {words[0]}", fields_of(snap("--json", *words, cwd=host, code=None).json)
 

@@ -164,7 +164,7 @@ def test_a_file_that_differs_from_the_last_runs_gets_a_fresh_mtime(project, host
     ],
 )
 def test_lent_build_output_is_never_newer_than_the_layers_sources(project, store, host, output, lending):
-    write(host, {**PROJECT, ".git/info/exclude": "*.so\ngenerated/\n"})
+    write(host, {**PROJECT, ".gitignore": "build/\n*.so\ngenerated/\n"})
     overlay(project).discard()
     let_clock_move()
     write(host, {output: "from other sources"})

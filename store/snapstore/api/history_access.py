@@ -104,7 +104,7 @@ class HistoryAccess(TreeAccess):
         tool: str = "",
         message: str = "",
         deadline: float = math.inf,
-        on_late: Callable[[], object] = lambda: None,
+        on_late: Callable[[], object] | None = None,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Checkpoint | None:
@@ -121,7 +121,7 @@ class HistoryAccess(TreeAccess):
 
         step = checkpoint.Step(event, agent, conversation, turn, tool, message)
         return checkpoint.take(
-            self._session, self._project, step, deadline, on_late, Work(1, progress, cancel)
+            self._session, self._project, step, deadline, on_late or (lambda: None), Work(1, progress, cancel)
         )
 
     def trim_checkpoints(
