@@ -154,7 +154,7 @@ def test_the_reference_lists_every_kind_of_error():
 def test_every_link_leads_to_a_page_and_a_heading():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
-            text = (page.parent / (target or page.name)).read_text()
+            text = (page.parent / (target or page.name)).read_text(errors="replace")
             titles = re.findall(r"^#+ (.*)", text, re.MULTILINE)
             headings = {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
             assert not anchor or anchor in headings, (page, target, anchor)

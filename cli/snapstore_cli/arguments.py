@@ -109,16 +109,19 @@ def size(value: str) -> int:
         raise argparse.ArgumentTypeError(error.message) from None
 
 
-def add_merge_options(parser: argparse.ArgumentParser, *, by_default: bool = False) -> None:
+def add_merge_options(
+    parser: argparse.ArgumentParser, *, by_default: bool = False, with_winners: bool = False
+) -> None:
     action = argparse.BooleanOptionalAction if by_default else "store_true"
     parser.add_argument(
         "--merge", action=action, default=by_default, help="merge text edits that do not overlap"
     )
     parser.add_argument(
         "--on-conflict",
-        choices=("fail", "skip", "markers"),
+        choices=("fail", "skip", "markers", *(("ours", "theirs") if with_winners else ())),
         default="fail",
-        help="write nothing, leave those paths alone, or put both versions in the file",
+        help="write nothing, leave those paths alone, or put both versions in the file"
+        + ("; keep the project's version, or take the run's" if with_winners else ""),
     )
 
 

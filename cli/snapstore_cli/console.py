@@ -16,7 +16,16 @@ if TYPE_CHECKING:
     from snapstore_cli.pager import RunPager
     from snapstore_cli.progress import ProgressDisplay
 
-_STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
+_STYLES = {
+    "bold": "1",
+    "dim": "2",
+    "red": "31",
+    "green": "32",
+    "yellow": "33",
+    "cyan": "36",
+    "on red": "7;31",
+    "on green": "7;32",
+}
 
 
 class Palette:

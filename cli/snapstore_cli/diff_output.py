@@ -16,21 +16,35 @@ def add_options(parser: ArgumentParser) -> None:
     views = parser.add_mutually_exclusive_group()
     views.add_argument("--stat", action="store_true", help="the list of files alone")
     views.add_argument("--name-status", action="store_true", help="A, M or D, a tab and the path")
+    views.add_argument("--name-only", action="store_true", help="the paths alone")
+    views.add_argument(
+        "--word-diff", action="store_true", help="show [-removed-] and {+added+} words in one line"
+    )
     views.add_argument("-p", "--patch", action="store_true", help="a patch for `git apply`")
-    parser.add_argument("-z", dest="nul", action="store_true", help="with --name-status: end fields with NUL")
+    parser.add_argument(
+        "-z", dest="nul", action="store_true", help="with --name-status or --name-only: end fields with NUL"
+    )
     parser.add_argument("--prefix", metavar="DIR", default="", help="with --patch: put DIR before each path")
     parser.add_argument("--hunks", action="store_true", help="with --json: add the changed lines")
     parser.add_argument(
         "-U", "--unified", metavar="N", type=arguments.natural, default=3, help="lines of context"
     )
-    parser.add_argument("--renames", action="store_true", help="pair moved files")
+    parser.add_argument("-w", "--ignore-all-space", action="store_true", help="ignore changes of whitespace")
+    parser.add_argument(
+        "--glob",
+        metavar="PATTERN",
+        action="append",
+        default=[],
+        help="only paths that match, as in .gitignore",
+    )
+    parser.add_argument("-M", "--renames", action="store_true", help="pair moved files")
     parser.add_argument("--exit-code", action="store_true", help="exit with 1 if there are differences")
 
 
 def check_options(context: Context, command: str) -> None:
     args = context.args
     for given, needed, message in (
-        (args.nul, args.name_status, "-z goes with --name-status"),
+        (args.nul, args.name_status or args.name_only, "-z goes with --name-status or --name-only"),
         (args.prefix, args.patch, "--prefix goes with --patch"),
         (args.hunks, args.json, "--hunks goes with --json"),
         (args.json, not args.patch, "--json and --patch exclude each other; try --json --hunks"),
@@ -49,6 +63,7 @@ def show(
 ) -> int:
     """`planned` is what applying a run's diff would do. `heading` is for people, and `fields` for JSON."""
     args, console = context.args, context.console
+    result = result.filtered(globs=args.glob, ignore_whitespace=args.ignore_all_space)
     skipped = list(planned.skipped if planned else result.skipped)
     marks = review.marks(planned.skipped, planned.conflicts) if planned else {}
     # A reader that leaves early does not change whether there were differences.
@@ -59,10 +74,9 @@ def show(
             if planned is not None:
                 document |= {"run": planned.run, "conflicts": documents.conflicts(planned.conflicts)}
             console.print_json({**(fields or {}), **document})
-        elif args.name_status:
-            console.write(
-                diff_view.name_status(result, nul=args.nul, raw=args.nul and not console.is_terminal)
-            )
+        elif args.name_status or args.name_only:
+            raw = args.nul and not console.is_terminal
+            console.write(diff_view.names(result, with_status=args.name_status, nul=args.nul, raw=raw))
         elif args.patch:
             console.write(patch(console, result, args.unified, args.prefix))
         else:
@@ -70,7 +84,9 @@ def show(
             if args.stat:
                 lines = diff_view.file_list(changes, console.paint, marks)
             else:
-                lines = diff_view.reading_view(changes, console.paint, args.unified, marks)
+                lines = diff_view.reading_view(
+                    changes, console.paint, args.unified, marks, by_word=args.word_diff
+                )
             console.print(chain(heading, lines))
     tell_skipped(console, skipped)
     return max(exits.for_skipped(skipped), exits.DIFFERENCES if args.exit_code and result else exits.DONE)

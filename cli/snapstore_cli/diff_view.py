@@ -1,10 +1,11 @@
 """Diffs for people: the list of files, then each file's changed lines."""
 
+import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
 
 from snapstore import Change, Diff, Hunk, Line, MachineError, Progress, Skipped
-from snapstore_cli import text
+from snapstore_cli import text, word_diff
 from snapstore_cli.console import Console, Palette
 
 MOST_LINES_SHOWN = 5000
@@ -67,30 +68,54 @@ def file_rows(changes: list[Change], paint: Palette, marks: Mapping[str, str] | 
 
 
 def reading_view(
-    changes: list[Change], paint: Palette, context: int, marks: Mapping[str, str] | None = None
+    changes: list[Change],
+    paint: Palette,
+    context: int,
+    marks: Mapping[str, str] | None = None,
+    *,
+    by_word: bool = False,
 ) -> Iterator[str]:
     yield from file_list(changes, paint, marks)
-    for change in changes:
-        changed_lines = (change.added or 0) + (change.removed or 0)
-        if not changed_lines:
-            continue
+    for change in filter(changed_lines, changes):
         yield ""
-        heading = paint("bold", f"-- {_name(change)}")
-        yield _joined(heading, paint(_COLORS[change.status], _WORDS[change.status]), _summary(change, paint))
-        if changed_lines > MOST_LINES_SHOWN:
-            yield paint(
-                "dim", f"   {changed_lines:,} changed lines are too many to show; `--patch` has them all"
-            )
-        else:
-            is_link = any(side and side.kind == "symlink" for side in (change.old, change.new))
-            yield from _numbered_lines(list(change.hunks(context=context)), paint, is_link)
+        yield heading(change, paint)
+        yield from lines_of(change, paint, context=context, by_word=by_word)
 
 
-def name_status(changes: Iterable[Change], *, nul: bool, raw: bool) -> Iterator[bytes]:
+def changed_lines(change: Change) -> int:
+    return (change.added or 0) + (change.removed or 0)
+
+
+def heading(change: Change, paint: Palette, mark: str = "") -> str:
+    name, word = paint("bold", f"-- {_name(change)}"), paint(_COLORS[change.status], _WORDS[change.status])
+    return _joined(name, word, _summary(change, paint), paint("yellow", mark))
+
+
+def lines_of(
+    change: Change,
+    paint: Palette,
+    hunks: list[Hunk] | None = None,
+    *,
+    context: int = 3,
+    by_word: bool = False,
+) -> Iterator[str]:
+    """Those of `hunks`, or else all."""
+    if (count := changed_lines(change)) > MOST_LINES_SHOWN:
+        yield paint("dim", f"   {count:,} changed lines are too many to show; `--patch` has them all")
+    elif count:
+        is_link = any(side and side.kind == "symlink" for side in (change.old, change.new))
+        yield from _numbered_lines(hunks or list(change.hunks(context=context)), paint, is_link, by_word)
+
+
+def names(changes: Iterable[Change], *, with_status: bool, nul: bool, raw: bool) -> Iterator[bytes]:
     separator, end = ("\0", "\0") if nul else ("\t", "\n")
     for change in changes:
-        paths = [change.old.path, change.path] if change.old and change.status == "renamed" else [change.path]
-        fields = [_LETTERS[change.status], *(paths if raw else map(text.safe, paths))]
+        origin = [change.old.path] if with_status and change.old and change.status == "renamed" else []
+        paths = [*origin, change.path]
+        fields = [
+            *([_LETTERS[change.status]] if with_status else []),
+            *(paths if raw else map(text.safe, paths)),
+        ]
         yield os.fsencode(separator.join(fields) + end)
 
 
@@ -98,7 +123,7 @@ def terminal_patch(pieces: Iterable[bytes], paint: Palette, *, escape: bool) -> 
     """Each piece is whole lines; a hunk is one piece."""
     for piece in pieces:
         in_hunk = piece.startswith(b"@@ ")
-        for line in piece.split(b"\n")[:-1]:
+        for line in (ended[:-1] for ended in io.BytesIO(piece)):
             shown = text.safe_line(line) if escape else os.fsdecode(line)
             if in_hunk:
                 style = {b"+": "green", b"-": "red", b"@": "cyan"}.get(line[:1])
@@ -127,6 +152,13 @@ def _counts(added: int, removed: int, paint: Palette) -> str:
 
 
 def _summary(change: Change, paint: Palette) -> str:
+    return _joined(
+        _counts(change.added or 0, change.removed or 0, paint), paint("dim", ", ".join(notes(change)))
+    )
+
+
+def notes(change: Change) -> list[str]:
+    """What its lines do not show."""
     old, new = change.old, change.new
     sides = [side for side in (old, new) if side]
     notes = []
@@ -143,28 +175,47 @@ def _summary(change: Change, paint: Palette) -> str:
         notes.append("link")
     elif old is None and sides[0].kind == "executable":
         notes.append("executable")
-    return _joined(_counts(change.added or 0, change.removed or 0, paint), paint("dim", ", ".join(notes)))
+    return notes
 
 
-def _numbered_lines(hunks: list[Hunk], paint: Palette, is_link: bool) -> Iterator[str]:
-    last = hunks[-1]
-    digits = max(6, 2 + len(str(max(last.old_start + last.old_lines, last.new_start + last.new_lines))))
-    # Where every line ends in CRLF that is no news. Otherwise each CR shows, so a change of ends does.
+def line_end(hunks: list[Hunk]) -> bytes:
+    """Where every line ends in CRLF that is no news. Otherwise each CR shows, so a change of ends does."""
     ended = (line.text for hunk in hunks for line in hunk.lines if line.text.endswith(b"\n"))
-    line_end = b"\r\n" if all(line.endswith(b"\r\n") for line in ended) else b"\n"
-    for position, hunk in enumerate(hunks):
-        if position:
+    return b"\r\n" if all(line.endswith(b"\r\n") for line in ended) else b"\n"
+
+
+def _numbered_lines(hunks: list[Hunk], paint: Palette, is_link: bool, by_word: bool) -> Iterator[str]:
+    last, end = hunks[-1], line_end(hunks)
+    digits = max(6, 2 + len(str(max(last.old_start + last.old_lines, last.new_start + last.new_lines))))
+    for hunk in hunks:
+        if hunk is not hunks[0]:
             yield paint("dim", f"{'...':>{digits}}")
-        for line in hunk.lines:
-            yield _numbered(line, digits, line_end, paint)
+        texts = [text.shown_line(line.text.removesuffix(end)).expandtabs(8) for line in hunk.lines]
+        pairs = (
+            word_diff.paired([line.status for line in hunk.lines], texts) if by_word or paint.enabled else {}
+        )
+        for position, line in enumerate(hunk.lines):
+            number = paint("dim", f"{line.new_number or line.old_number:>{digits}}")
+            if not (by_word and position in pairs):
+                yield number + _marked(line, texts[position], pairs.get(position), paint)
+            elif line.status == "added":
+                yield f"{number} ~ {''.join(_in_brackets(*piece, paint) for piece in pairs[position])}"
             if line.status != "context" and not line.text.endswith(b"\n") and not is_link:
                 yield paint("dim", f"{'':{digits}}   (no newline at the end)")
 
 
-def _numbered(line: Line, digits: int, line_end: bytes, paint: Palette) -> str:
-    number = paint("dim", f"{line.new_number or line.old_number:>{digits}}")
-    content = text.safe_line(line.text.removesuffix(line_end)).expandtabs(8)
+def _marked(line: Line, content: str, pieces: list[word_diff.Piece] | None, paint: Palette) -> str:
     if line.status == "context":
-        return f"{number}   {content}" if content else number
+        return f"   {content}" if content else ""
     mark, color = _LINE_MARKS[line.status]
-    return f"{number} {paint(color, f'{mark} {content}' if content else mark)}"
+    if pieces is None:
+        return " " + paint(color, f"{mark} {content}" if content else mark)
+    styles = {"context": color, line.status: f"on {color}"}
+    own = (paint(styles[status], words) for status, words in pieces if status in styles)
+    return f" {paint(color, mark)} {''.join(own)}"
+
+
+def _in_brackets(status: str, words: str, paint: Palette) -> str:
+    if status == "context":
+        return words
+    return paint("red", f"[-{words}-]") if status == "removed" else paint("green", f"{{+{words}+}}")

@@ -73,12 +73,14 @@ def change(item: Change, context: int | None = None) -> Document:
         "binary": item.binary,
     }
     if context is not None:
+        document["id"] = item.id
         document["hunks"] = [_hunk(hunk) for hunk in item.hunks(context=context)]
     return document
 
 
 def _hunk(hunk: Hunk) -> Document:
     return {
+        "id": hunk.id,
         "old_start": hunk.old_start,
         "old_lines": hunk.old_lines,
         "new_start": hunk.new_start,
@@ -97,7 +99,14 @@ def diff(result: Diff, changes: list[Change], left_out: list[Skipped], context: 
 
 
 def conflicts(items: Iterable[Conflict]) -> list[Document]:
-    return [{**path_fields(item.path), "reason": item.reason} for item in items]
+    return [
+        {
+            **path_fields(item.path),
+            "reason": item.reason,
+            **({"moved_to": path_fields(item.moved_to)} if item.moved_to else {}),
+        }
+        for item in items
+    ]
 
 
 def warnings(lines: Sequence[str]) -> Document:
@@ -114,6 +123,7 @@ def applied(outcome: Applied) -> Document:
         "conflicts": conflicts(outcome.conflicts),
         "skipped": skipped(outcome.skipped),
         **warnings(outcome.warnings),
+        **({"resolved": conflicts(outcome.resolved)} if outcome.resolved else {}),
         **(_taken_back(outcome) if isinstance(outcome, Reverted) else {}),
     }
 

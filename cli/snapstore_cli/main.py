@@ -49,6 +49,10 @@ def main(argv: list[str], run_pager: "RunPager | None" = None) -> int:
     except KeyboardInterrupt:
         console.tell("interrupted")
         return failure_code or exits.INTERRUPTED
+    except MemoryError:
+        failure = MachineError(
+            "out_of_memory", "the memory has run out", "raise the limit, or give fewer paths"
+        )
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
         failure = MachineError("io", cause, "mend the cause and run the command again")
@@ -87,13 +91,28 @@ def _parse(command: Command, parser: Parser, rest: list[str]) -> tuple[argparse.
     if "--" not in rest:
         args, extra = parser.parse_known_intermixed_args(rest)
         if extra:
+            _refuse_unknown_flag(parser, extra)
             usage = f" ({command.tail.strip('[]')} comes last)" if command.tail else ""
             parser.error(f"unrecognized arguments: {' '.join(extra)}{usage}")
         return args, []
     if not command.tail:
         return parser.parse_args(rest), []
     end = rest.index("--")
-    return parser.parse_intermixed_args(rest[:end]), rest[end + 1 :]
+    args, extra = parser.parse_known_intermixed_args(rest[:end])
+    if extra:
+        _refuse_unknown_flag(parser, extra)
+        parser.error(f"unrecognized arguments: {' '.join(extra)}")
+    return args, rest[end + 1 :]
+
+
+def _refuse_unknown_flag(parser: Parser, extra: list[str]) -> None:
+    """After a word that is no flag, the rest is more likely a command whose `--` is missing."""
+    if extra[0].startswith("-"):
+        import difflib
+
+        close = difflib.get_close_matches(extra[0].partition("=")[0], parser._option_string_actions, 1, 0.7)
+        hint = f"did you mean `{close[0]}`?" if close else f"`{parser.prog} --help` lists the options"
+        raise InputError("usage", f"unrecognized arguments: {' '.join(extra)}", hint)
 
 
 def _without_command(options: list[str]) -> NoReturn:

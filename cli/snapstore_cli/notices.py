@@ -39,6 +39,8 @@ _CONFLICTS = {
 
 
 def conflict_explanation(conflict: Conflict) -> str:
+    if conflict.moved_to:
+        return f"edited here, but would be moved to {text.safe(conflict.moved_to)}"
     return _CONFLICTS[conflict.reason]
 
 

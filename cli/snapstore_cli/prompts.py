@@ -18,17 +18,9 @@ def require_terminal(action: str) -> None:
 
 def choose(console: Console, question: str, answers: dict[str, str], default: str) -> str:
     """`answers` maps what may be typed, or begun, to what is returned. An empty line gives `default`."""
-    _drop_typed_ahead()
+    drop_typed_ahead()
     while True:
-        console.prompt(console.paint_notice("bold", question) + " ")
-        try:
-            line = sys.stdin.buffer.readline().decode(errors="replace")
-        except OSError:
-            line = ""
-        if not line:
-            console.tell("")
-            raise KeyboardInterrupt
-        typed = line.strip().lower()
+        typed = ask(console, question).lower()
         if not typed:
             return default
         for word, answer in answers.items():
@@ -36,11 +28,23 @@ def choose(console: Console, question: str, answers: dict[str, str], default: st
                 return answer
 
 
+def ask(console: Console, question: str) -> str:
+    console.prompt(console.paint_notice("bold", question) + " ")
+    try:
+        line = sys.stdin.buffer.readline().decode(errors="replace")
+    except OSError:
+        line = ""
+    if not line:
+        console.tell("")
+        raise KeyboardInterrupt
+    return line.strip()
+
+
 def confirm(console: Console, question: str) -> bool:
     return choose(console, f"{question} [y/N]", {"yes": "yes", "no": "no"}, "no") == "yes"
 
 
-def _drop_typed_ahead() -> None:
+def drop_typed_ahead() -> None:
     """Keys that were meant for a command that has ended must not answer for the user."""
     import termios
 

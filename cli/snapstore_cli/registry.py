@@ -30,6 +30,7 @@ COMMANDS = {
         "in": ("runs", "start a run: copy the project into a workspace"),
         "exec": ("execute", "run another command in a run's sandbox"),
         "out": ("runs", "copy a run's workspace out, and stage the result"),
+        "review": ("review", "review runs and checkpoints on a page in your browser"),
         "apply": ("apply", "write a run's staged changes into the project"),
         "undo": ("apply", "reverse a run's last apply, or the project's last change"),
         "stop": ("runs", "end a run's command, copy out, and release its sandbox"),

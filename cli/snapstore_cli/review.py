@@ -40,6 +40,9 @@ def report(
         merged = f", and merged {len(outcome.merged):,}" if outcome.merged else ""
         run = f" of run {outcome.run}" if outcome.run else ""
         console.notice(f"{verb} {text.count(len(outcome.applied), 'change')}{run}{merged}")
+    if outcome.resolved and not as_json:
+        settled = text.count(len(outcome.resolved), "conflict")
+        console.notice(f"Settled {settled}:", *notices.conflict_table(outcome.resolved))
     notices.tell_warnings(console, (line for line in outcome.warnings if line not in warned))
     notices.tell_skipped(console, [i for i in outcome.skipped if i.reason != "ignored" or i.incomplete])
     if outcome.conflicts:

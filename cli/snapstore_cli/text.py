@@ -1,30 +1,47 @@
 """Small pieces of text for people: escaped names, counts and sizes."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
-# Controls, line separators, marks that reorder text or hide in it, and bytes that are not UTF-8.
-_UNSAFE = "[\0-\x08\n-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff\udc80-\udcff]"
-_NAMED = {"\n": "\\n", "\r": "\\r"}
-
-
-def _escape(match: re.Match[str]) -> str:
-    code = ord(match[0])
-    if 0xDC80 <= code <= 0xDCFF:
-        return f"\\x{code - 0xDC00:02x}"
-    return _NAMED.get(match[0]) or (f"\\x{code:02x}" if code < 0x80 else f"\\u{code:04x}")
+# Controls, line separators, and marks that reorder text or hide in it.
+_UNSAFE = (
+    *range(0x20),
+    *range(0x7F, 0xA0),
+    0x61C,
+    0x200B,
+    0x200E,
+    0x200F,
+    *range(0x2028, 0x202F),
+    *range(0x2066, 0x206A),
+    0xFEFF,
+)
+_ESCAPES = {
+    **{code: f"\\x{code:02x}" if code < 0x80 else f"\\u{code:04x}" for code in _UNSAFE},
+    **{0xDC00 + byte: f"\\x{byte:02x}" for byte in range(0x80, 0x100)},
+    ord("\n"): "\\n",
+    ord("\r"): "\\r",
+    ord("\t"): "\\t",
+}
+_ESCAPES_IN_A_LINE = {**_ESCAPES, ord("\t"): "\t"}
+_LONGEST_LINE_SHOWN = 20_000
 
 
 def safe(text: str) -> str:
     """Someone else's text, made harmless for a terminal."""
-    return text if text.isprintable() else re.sub(_UNSAFE, _escape, text).replace("\t", "\\t")
+    return text if text.isprintable() else text.translate(_ESCAPES)
 
 
 def safe_line(line: bytes) -> str:
     """As `safe`, for a line of a file, where tabs are layout."""
     text = line.decode("utf-8", "surrogateescape")
-    return text if text.replace("\t", "").isprintable() else re.sub(_UNSAFE, _escape, text)
+    return text if text.replace("\t", "").isprintable() else text.translate(_ESCAPES_IN_A_LINE)
+
+
+def shown_line(line: bytes) -> str:
+    """As `safe_line`, but no longer than anyone would read."""
+    if (rest := len(line) - _LONGEST_LINE_SHOWN) > 0:
+        return f"{safe_line(line[:_LONGEST_LINE_SHOWN])}... ({rest:,} more bytes, which a patch shows)"
+    return safe_line(line)
 
 
 def encoded_lines(lines: Iterable[str]) -> Iterator[bytes]:

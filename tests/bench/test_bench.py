@@ -160,3 +160,10 @@ def test_the_checkpoints_trial_runs(host):
     write(host, {f"file-{number}": "one\ntwo\n" for number in range(20)})
     figures = json.loads(module("checkpoints", host, "--checkpoints", 110, "--budget", "100K"))
     assert figures["hook_to_git"] > 0 and 0 < figures["kept_checkpoints"] < 50
+
+
+def test_the_review_trial_runs(host):
+    needs.program("chromium")
+    write(host, {f"file-{number}": "one\n" for number in range(20)})
+    figures = json.loads(module("review", host, "--files", 20, "--megabytes", 1))
+    assert figures["first_view"]["ratio"] > 0 and figures["numbered_lines"]["to_git"] > 0

@@ -81,6 +81,7 @@ def test_the_json_document(edited):
     assert document["to"] == snap("snapshot", edited).out.strip()
     assert (binary["added"], binary["removed"], binary["binary"], binary["hunks"]) == (None, None, True, [])
     lines = [{"status": "removed", "text": "bye\n"}]
+    assert deleted.pop("id") != deleted["hunks"][0].pop("id")
     assert deleted == {
         "path": "old",
         "status": "deleted",

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from snapstore.compare import line_diff
-from snapstore.compare.line_diff import Block, changed_blocks, split_lines
+from snapstore.compare.line_diff import Block, changed_blocks
+from snapstore.compare.lines import split_lines
 
 texts = st.lists(st.sampled_from([b"a", b"b", b"c", b"d", b"e"]), max_size=25)
 

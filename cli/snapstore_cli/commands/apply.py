@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Literal, Protocol
 
-from snapstore import Applied, Diff, LogEntry, Progress, Run
+from snapstore import Applied, Diff, InputError, LogEntry, Progress, Run
 from snapstore_cli import arguments, diff_view, documents, exits, prompts, review, text
 from snapstore_cli.context import Command, Context
-from snapstore_cli.notices import links_hint, tell_warnings
+from snapstore_cli.notices import links_hint, tell_skipped, tell_warnings
 from snapstore_cli.run_choice import chosen_run
 
 _TAKING_BACK = (
@@ -26,7 +26,7 @@ class _Write(Protocol):
 def _write_arguments(parser: ArgumentParser) -> None:
     arguments.add_run_option(parser)
     arguments.add_answer_options(parser)
-    arguments.add_merge_options(parser)
+    arguments.add_merge_options(parser, with_winners=True)
 
 
 def _undo_arguments(parser: ArgumentParser) -> None:
@@ -38,6 +38,12 @@ def _undo_arguments(parser: ArgumentParser) -> None:
 
 def _apply_arguments(parser: ArgumentParser) -> None:
     _write_arguments(parser)
+    parser.add_argument(
+        "-p", "--patch", action="store_true", help="ask about each hunk, as `git add -p` does"
+    )
+    parser.add_argument(
+        "--hunk", metavar="ID", action="append", help="only this hunk, of `snap diff --json --hunks`"
+    )
     parser.add_argument("--expect", metavar="ID", help="refuse any result but this one")
     parser.add_argument(
         "--allow-protected", action="store_true", help="apply editors' and agents' settings too"
@@ -64,8 +70,12 @@ def _apply(context: Context) -> int:
     context.look_for_workspace()
     context.name_project_elsewhere()
     project = context.project
-    if args.between and (args.run or args.expect):
-        raise arguments.usage_error("apply", "--between takes no --run or --expect")
+    if args.between and (args.run or args.expect or args.patch or args.hunk):
+        raise arguments.usage_error("apply", "--between takes no --run, --expect, --patch or --hunk")
+    if args.patch and (args.hunk or args.yes or args.dry_run):
+        raise arguments.usage_error("apply", "--patch asks, so it takes no --hunk, --yes or --dry-run")
+    if (args.patch or args.hunk) and (interruption := project.interruption()):
+        raise interruption
     if project.interruption() is not None and not (args.between or args.run or args.expect or context.tail):
         return _recover(context, "apply")
     paths = context.selected_paths()
@@ -89,12 +99,34 @@ def _apply_run(context: Context, run: Run, paths: list[str]) -> int:
         allow_protected=args.allow_protected,
         allow_links=args.allow_links,
     )
+    if args.patch:
+        return _apply_chosen(context, run, paths, apply)
+    if args.hunk:
+        return _listed_write(context, partial(apply, hunks=args.hunk, expect=args.expect), "apply")
     if args.yes and not args.dry_run:
         return _finish(context, partial(apply, expect=args.expect), "Applied")
     planned = _call(context, partial(apply, expect=args.expect), dry_run=True)
     assert planned.result is not None
     listed = context.project.diff(run.base, planned.result, paths=paths)
     return _review(context, planned, listed, partial(apply, result=planned.result))
+
+
+def _apply_chosen(context: Context, run: Run, paths: list[str], apply: Callable[..., Applied]) -> int:
+    from snapstore_cli.hunk_prompt import choose_hunks
+
+    if not prompts.can_ask():
+        raise InputError(
+            "needs_answer", "there is no terminal on which to ask", "`--hunk ID --yes` needs none"
+        )
+    staged = run.diff(paths=paths, renames=True)
+    preview = partial(apply, on_conflict="skip", result=staged.new_id, expect=context.args.expect)
+    planned = _call(context, preview, dry_run=True)
+    skipped = {item.path for item in planned.skipped}
+    tell_skipped(context.console, planned.skipped)
+    offered = (change for change in staged if change.path not in skipped)
+    if not (chosen := choose_hunks(context.console, offered, review.marks((), planned.conflicts))):
+        return _declined(context, planned, "Nothing was applied")
+    return _finish(context, partial(apply, hunks=chosen), "Applied")
 
 
 def _apply_between(context: Context, paths: list[str]) -> int:
@@ -119,11 +151,12 @@ def _review(context: Context, planned: Applied, listed: Diff, apply: _Write) -> 
     args, console = context.args, context.console
     changes, marked = diff_view.counted(listed, console), review.marks(planned.skipped, planned.conflicts)
     marked |= {item.path: "will be merged" for item in planned.merged}
+    marked |= {item.path: f"conflict, settled by `{args.on_conflict}`" for item in planned.resolved}
     if args.dry_run:
         if not args.json:
             console.print(diff_view.file_list(changes, console.paint, marked))
         return review.report(console, planned, "Would apply", as_json=args.json)
-    if planned.applied or planned.merged or planned.conflicts:
+    if planned.applied or planned.merged or planned.conflicts or planned.resolved:
         prompts.require_terminal("apply")
         review.list_changes(console, changes, marked)
         tell_warnings(console, planned.warnings)

@@ -8,9 +8,10 @@ from itertools import takewhile
 from pathlib import Path
 
 import snapstore
-from snapstore import Applied, Diff, InputError, Progress, SnapstoreError, Store
-from snapstore_cli import arguments, diff_output, review
+from snapstore import Applied, Diff, InputError, Progress
+from snapstore_cli import arguments, diff_output, review, text
 from snapstore_cli.context import Command, Context, relative_to_any
+from snapstore_cli.diff_inputs import DiffInputs, is_path
 
 
 def _view_arguments(parser: ArgumentParser) -> None:
@@ -20,27 +21,43 @@ def _view_arguments(parser: ArgumentParser) -> None:
 
 def _diff_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "old", metavar="A", nargs="?", help="a ref, a tar file or a folder; without one, a run is shown"
+        "old",
+        metavar="A",
+        nargs="?",
+        help="a ref, a Git revision, a folder, an archive, a file or `-`; without it, a run is shown",
     )
     parser.add_argument("new", metavar="B", nargs="?", help="default: the project's folder")
     arguments.add_run_option(parser, positional=False)
     parser.add_argument("--gitignore", action="store_true", help="follow ignore files in two folders too")
+    parser.add_argument(
+        "-u", "-r", dest="as_in_diff", action="store_true", help="accepted as in diff, with no effect"
+    )
     arguments.add_tar_option(parser)
+    parser.set_defaults(strip_components=None)
     _view_arguments(parser)
 
 
 def _diff(context: Context) -> int:
     args = context.args
     diff_output.check_options(context, "diff")
-    if args.old is None:
-        return _show_run(context)
-    if any("@" in ref[1:] and not _is_path(ref) for ref in (args.old, args.new or "")):
-        context.look_for_workspace()
-    if args.run is not None:
-        raise arguments.usage_error("diff", "--run takes no refs; try RUN@base and RUN@result")
-    with context.console.progress() as progress:
-        result = _compare(context, args.old, args.new, args.gitignore, progress)
-    return diff_output.show(context, result)
+    with DiffInputs(context) as inputs:
+        if args.old is None:
+            inputs.require_store("unknown_run", "there is no run to show, and nothing to compare")
+            return _show_run(context)
+        if args.run is not None:
+            raise arguments.usage_error("diff", "--run takes no refs; try RUN@base and RUN@result")
+        if (
+            any("@" in ref[1:] and not is_path(ref) for ref in (args.old, args.new or ""))
+            and inputs.has_store
+        ):
+            context.look_for_workspace()
+        old, new = inputs.words(args.old, args.new)
+        with context.console.progress() as progress:
+            result = _compare(context, inputs, old, new, args.gitignore or inputs.has_revision, progress)
+        if result.stripped:
+            tops = " and ".join(f"{text.safe(name)}/" for name in result.stripped)
+            context.console.notice(f"Comparing what is in {tops}; `--strip-components 0` compares the whole")
+        return diff_output.show(context, result)
 
 
 def _show_run(context: Context) -> int:
@@ -73,9 +90,9 @@ def _status(context: Context) -> int:
     args = context.args
     diff_output.check_options(context, "status")
     args.strip_components = 0
-    args.stat = not (args.name_status or args.patch)
+    args.stat = not (args.name_status or args.name_only or args.word_diff or args.patch)
     with context.console.progress() as progress:
-        result = _compare(context, "@:", None, False, progress)
+        result = _compare(context, DiffInputs(context), "@:", None, False, progress)
     code = diff_output.show(context, result)
     if result and not context.console.quiet:
         _mention_restore(context)
@@ -95,14 +112,19 @@ def _mention_restore(context: Context) -> None:
 
 
 def _compare(
-    context: Context, old: str, new: str | None, gitignore: bool, progress: Callable[[Progress], None] | None
+    context: Context,
+    inputs: DiffInputs,
+    old: str,
+    new: str | None,
+    gitignore: bool,
+    progress: Callable[[Progress], None] | None,
 ) -> Diff:
     args = context.args
     paths = _selected_paths(context, [old] if new is None else [old, new])
-    if new is not None and _is_path(old) and _is_path(new) and not _has_usable_store(context):
+    if new is not None and is_path(old) and is_path(new) and not inputs.has_store:
         return snapstore.diff_folders(
-            context.ref(old),
-            context.ref(new),
+            inputs.ref(old),
+            inputs.ref(new),
             paths=paths,
             renames=args.renames,
             exclude=args.exclude,
@@ -114,8 +136,8 @@ def _compare(
         )
     rules = arguments.rule_arguments(args)
     return context.project.diff(
-        context.ref(old),
-        new and context.ref(new),
+        inputs.ref(old),
+        new and inputs.ref(new),
         paths=paths,
         renames=args.renames,
         gitignore=gitignore,
@@ -124,24 +146,11 @@ def _compare(
     )
 
 
-def _is_path(ref: str) -> bool:
-    return os.path.exists(ref) or os.path.isfile(ref.partition(":")[0])
-
-
-def _has_usable_store(context: Context) -> bool:
-    """Two paths need no store. Where there is one, it knows whether their names are also tags."""
-    try:
-        context.store = Store.open(context.args.store, create=False, jobs=context.args.jobs)
-    except SnapstoreError:
-        return False
-    return True
-
-
 def _selected_paths(context: Context, refs: list[str]) -> list[str]:
     if not context.tail:
         return []
     roots = [Path(ref).resolve() for ref in refs if os.path.isdir(ref)]
-    if len(refs) < 2 or not all(map(_is_path, refs)):
+    if len(refs) < 2 or not all(map(is_path, refs)):
         sub_paths = {ref.partition(":")[2] for ref in refs if not os.path.isdir(ref)}
         if not roots and sub_paths == {""}:
             return context.selected_paths()

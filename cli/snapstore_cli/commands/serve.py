@@ -3,22 +3,16 @@
 import os
 import re
 import secrets
-import socket
-import stat
 from argparse import ArgumentParser
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from importlib.util import find_spec
 from pathlib import Path
 
-from snapstore import InputError, MachineError, Project
+from snapstore import InputError, Project
 from snapstore_cli import arguments, exits, text
 from snapstore_cli.context import Command, Context, require_folder
+from snapstore_cli.server import listeners
 from snapstore_cli.server.served_projects import ServedProjects
 
 _DEFAULT_PORT = 7627
-_LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
-_BACKLOG = 512
 
 
 def _serve_arguments(parser: ArgumentParser) -> None:
@@ -44,9 +38,7 @@ def _serve(context: Context) -> int:
     args, console = context.args, context.console
     if args.socket and (args.host or args.port is not None):
         raise arguments.usage_error("serve", "--socket takes no --host or --port")
-    if not all(map(find_spec, ("starlette", "uvicorn"))):
-        hint = "install snapstore with its extra: `pip install '.[serve]'`"
-        raise MachineError("missing_extra", "the HTTP server's libraries are not installed", hint)
+    listeners.require_libraries()
     from snapstore_cli.server import app
 
     for root in args.allow_root:
@@ -57,17 +49,23 @@ def _serve(context: Context) -> int:
     given = _given_token(args.token_file)
     token = given or secrets.token_urlsafe(32)
     names = {
-        name.lower().strip("[]") for name in (*_LOOPBACK_NAMES, args.host or "localhost", *args.allow_host)
+        name.lower().strip("[]")
+        for name in (*listeners.LOOPBACK_NAMES, args.host or "localhost", *args.allow_host)
     }
     settings = app.Settings(context.store, served, token, frozenset(names), args.max_upload)
-    with _unix_listener(args.socket) if args.socket else _tcp_listener(args.host, args.port) as listener:
-        url = _url(listener)
+    port = _DEFAULT_PORT if args.port is None else args.port
+    with (
+        listeners.on_unix_socket(args.socket)
+        if args.socket
+        else listeners.on_tcp(args.host, port) as listener
+    ):
+        url = listeners.url(listener)
         if args.json:
             console.print_json({"url": url, "token": None if given else token, "projects": projects})
         else:
             console.notice(f"Serving {text.safe(', '.join(projects)) or 'no project yet'}; Ctrl-C stops it")
             console.print([text.safe(url), *([] if given else [f"token: {token}"])], page=False)
-        if args.host and args.host.lower().strip("[]") not in _LOOPBACK_NAMES:
+        if args.host and args.host.lower().strip("[]") not in listeners.LOOPBACK_NAMES:
             console.warn("the token and the files travel unencrypted; put a TLS proxy in front")
         app.serve(settings, listener)
     return exits.DONE
@@ -97,44 +95,6 @@ def _given_token(path: str | None) -> str | None:
             "usage", f"{source} does not hold a token", "a token is printable ASCII without spaces"
         )
     return token and token.strip()
-
-
-def _tcp_listener(host: str | None, port: int | None) -> socket.socket:
-    address = ((host or "127.0.0.1").strip("[]"), _DEFAULT_PORT if port is None else port)
-    try:
-        family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        return socket.create_server(address, family=family, backlog=_BACKLOG)
-    except (OSError, OverflowError, TypeError) as error:
-        message = f"cannot listen on {address[0]}, port {address[1]}: {getattr(error, 'strerror', error)}"
-        raise MachineError("io", message, "choose another `--host` or `--port`") from None
-
-
-@contextmanager
-def _unix_listener(path: str) -> Iterator[socket.socket]:
-    # A server that was killed leaves its socket behind.
-    with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
-        if stat.S_ISSOCK(os.lstat(path).st_mode) and probe.connect_ex(path) != 0:
-            os.unlink(path)
-    with socket.socket(socket.AF_UNIX) as listener:
-        try:
-            listener.bind(path)
-        except OSError as error:
-            message = f"cannot listen on {path}: {error.strerror or error}"
-            raise MachineError("io", message, "choose another `--socket`") from None
-        try:
-            os.chmod(path, 0o600)
-            listener.listen(_BACKLOG)
-            yield listener
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(path)
-
-
-def _url(listener: socket.socket) -> str:
-    if listener.family == socket.AF_UNIX:
-        return f"unix:{os.path.abspath(listener.getsockname())}"
-    host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 COMMANDS = {"serve": Command(_serve, _serve_arguments, "snap serve web api --token-file token.txt")}

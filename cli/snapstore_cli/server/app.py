@@ -25,6 +25,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from snapstore import ConflictError, InputError, SnapstoreError, Store
 from snapstore_cli import documents
 from snapstore_cli.server import openapi
+from snapstore_cli.server.review import routes as review_routes
+from snapstore_cli.server.review.page import Page
 from snapstore_cli.server.routes import PREFIX, ROUTES, Call, Route
 from snapstore_cli.server.served_projects import ServedProjects
 
@@ -38,7 +40,7 @@ _HEADERS = {
 }
 _STATUS_KINDS = {
     401: ("unauthorized",),
-    403: ("wrong_host", "folder_not_allowed"),
+    403: ("wrong_host", "wrong_origin", "folder_not_allowed"),
     404: (
         "unknown_project",
         "unknown_run",
@@ -66,6 +68,7 @@ class Settings(NamedTuple):
     token: str
     host_names: frozenset[str]
     largest_upload: int
+    page: Page | None = None
 
 
 def serve(settings: Settings, listener: socket.socket) -> None:
@@ -87,26 +90,37 @@ def serve(settings: Settings, listener: socket.socket) -> None:
 
 def _guarded(application: ASGIApp, settings: Settings) -> ASGIApp:
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = _refusal(Request(scope), settings)
-        await (application if refusal is None else _failure(refusal))(scope, receive, send)
+        await (_answer_at_the_door(Request(scope), settings) or application)(scope, receive, send)
 
     return guard
 
 
-def _refusal(request: Request, settings: Settings) -> SnapstoreError | None:
+def _answer_at_the_door(request: Request, settings: Settings) -> Response | None:
+    """None lets the request in."""
     host = None
     with suppress(ValueError):
         named = request.headers.get("host", "")
         host = None if set(named) & set("@/?#") else urlsplit(f"//{named}").hostname
     # A web page can point a name of its own at this machine, and would then be of the same origin.
     if host not in settings.host_names:
-        return InputError(
-            "wrong_host", "the Host is not one of this server's names", "use a name that it was started with"
+        return _failure(
+            InputError(
+                "wrong_host",
+                "the Host is not one of this server's names",
+                "use a name that it was started with",
+            )
         )
+    if settings.page is not None:
+        if request.headers.get("origin", f"http://{named}") != f"http://{named}":
+            return _failure(
+                InputError("wrong_origin", "the request comes from another site", "use the page itself")
+            )
+        if own_file := settings.page.answer(request):
+            return own_file
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not hmac.compare_digest(token.strip().encode(), settings.token.encode()):
         hint = "send `Authorization: Bearer TOKEN`"
-        return InputError("unauthorized", "the bearer token is missing or wrong", hint)
+        return _failure(InputError("unauthorized", "the bearer token is missing or wrong", hint))
     return None
 
 
@@ -124,8 +138,9 @@ def _application(settings: Settings) -> Starlette:
         return response
 
     routes = [routing.Route(f"{PREFIX}/openapi.json", specification)]
-    for path in dict.fromkeys(route.path for route in ROUTES):
-        by_method = {route.method: route for route in ROUTES if route.path == path}
+    offered = (*ROUTES, *(review_routes.ROUTES if settings.page else ()))
+    for path in dict.fromkeys(route.path for route in offered):
+        by_method = {route.method: route for route in offered if route.path == path}
         routes.append(routing.Route(path, _endpoint(by_method, settings), methods=list(by_method)))
     application = Starlette(routes=routes, exception_handlers={HTTPException: unrouted})
     application.router.redirect_slashes = False

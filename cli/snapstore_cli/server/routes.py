@@ -300,7 +300,7 @@ ROUTES = (
     Route(f"PUT {_PROJECT}/tags/{{tag}}", _set_tag, schemas.Tag, body=schemas.NewTag),
     Route(f"DELETE {_PROJECT}/tags/{{tag}}", _delete_tag, schemas.Tag),
     Route(f"POST {_PROJECT}/revert", _revert_entry, schemas.Reverted, body=schemas.Revert),
-    Route(f"POST {_PROJECT}/undo", _undo_last, schemas.Applied, body=schemas.Undo),
+    Route(f"POST {_PROJECT}/undo", _undo_last, schemas.Applied, body=schemas.UndoLast),
     Route(f"POST {_PROJECT}/forget", _forget_history, schemas.Forgotten, body=schemas.Forget),
     Route(f"GET {_PROJECT}/tree", _list_folder_of_tree, Page[schemas.Entry], schemas.TreeQuery),
     Route(f"GET {_PROJECT}/file", _get_file, BYTES, schemas.FileQuery),

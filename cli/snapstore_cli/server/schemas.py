@@ -14,7 +14,7 @@ Ref: TypeAlias = Annotated[
     ),
 ]
 Paths: TypeAlias = Annotated[list[str], Meta(description="Relative to the root; none means all")]
-OnConflict: TypeAlias = Literal["fail", "skip", "markers"]
+OnConflict: TypeAlias = Literal["fail", "skip", "markers", "ours", "theirs"]
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=10**15)]
 Labels: TypeAlias = Annotated[
     list[Annotated[str, Meta(pattern="^[^=]+=")]], Meta(description="Only what has each KEY=VALUE")
@@ -122,7 +122,7 @@ class Revert(Request):
     ref: Ref
     paths: Paths = []
     merge: bool = True
-    on_conflict: OnConflict = "fail"
+    on_conflict: Literal["fail", "skip", "markers"] = "fail"
     expect: Annotated[str, Meta(description="Refuse any result but this one, from a dry run")] | None = None
     dry_run: bool = False
 
@@ -135,13 +135,24 @@ class NewRun(Request):
     include: list[str] = []
 
 
-class Undo(Request):
+class Write(Request):
     merge: bool = False
     on_conflict: OnConflict = "fail"
     dry_run: bool = False
 
 
-class Apply(Undo):
+class Undo(Write):
+    expect: Annotated[str, Meta(description="Refuse unless the run's base is this tree")] | None = None
+
+
+class UndoLast(Write):
+    expect: Annotated[Count, Meta(description="Refuse unless this entry is the last write")] | None = None
+
+
+class Apply(Write):
+    hunks: Annotated[list[str], Meta(description="The ids of the only hunks or changes to apply")] | None = (
+        None
+    )
     paths: Paths = []
     expect: Annotated[str, Meta(description="Refuse any result but this one")] | None = None
     allow_protected: bool = False
@@ -181,6 +192,9 @@ class AtPath(Struct, kw_only=True):
 class Remark(AtPath):
     reason: str
     detail: str = ""
+    moved_to: (
+        Annotated[AtPath, Meta(description="In a conflict: where the run has moved the file")] | None
+    ) = None
 
 
 class Side(Struct):
@@ -210,6 +224,7 @@ class Hunk(Struct):
     new_start: int
     new_lines: int
     lines: list[Line]
+    id: str | None = None
 
 
 class Change(Written):
@@ -219,6 +234,7 @@ class Change(Written):
     removed: int | None
     binary: bool
     hunks: list[Hunk] = []
+    id: Annotated[str, Meta(description="With hunks: what names the whole change in an apply")] = ""
 
 
 class DiffMeta(PageMeta):
@@ -328,6 +344,7 @@ class Applied(Struct):
     conflicts: list[Remark]
     skipped: list[Remark]
     warnings: list[str] = []
+    resolved: list[Remark] = []
 
 
 class Reverted(Applied, kw_only=True):

@@ -219,6 +219,7 @@ class Run:
         self,
         paths: Iterable[StrPath] = (),
         *,
+        hunks: Iterable[str] | None = None,
         merge: bool = False,
         on_conflict: OnConflict = "fail",
         allow_protected: bool = False,
@@ -231,16 +232,18 @@ class Run:
     ) -> Applied:
         """Writes the staged changes into the project's folder, or raises ConflictError and writes nothing.
 
+        `hunks` are the ids of the only hunks, or whole changes, to apply. The rest stays staged.
+
         `expect` refuses any result with another id. `result` applies that tree, such as the result that
         was reviewed, even if a copy-out has staged a newer one since; but not once that one is applied.
         """
-        options = WriteOptions(dry_run, merge, on_conflict, allow_protected, paths, allow_links)
+        options = WriteOptions(dry_run, merge, on_conflict, allow_protected, paths, allow_links, hunks)
         session, ref = self._session, self._ref
         with session.working(progress, cancel, writes=not dry_run) as work:
             with session.objects.database.reading() as transaction:
                 run, journal = runs.load_run(transaction, ref), runs.unfinished_write(transaction, ref)
             if journal is not None:
-                if refs.normalize_paths(paths):
+                if refs.normalize_paths(paths) or hunks is not None:
                     raise interruption_error(journal)
                 if expect is not None:
                     apply.check_expected(run, journal.purpose.result or runs.require_result(run), expect)

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from snapstore.compare import line_diff
-from snapstore.compare.hunks import Hunk, hunks
 from snapstore.compare.line_diff import Block
+from snapstore.compare.lines import Lines
+from snapstore.compare.text_diff import blocks_between
 from snapstore.objects.trees import Kind, TreeEntry
 
 
@@ -22,19 +23,21 @@ def content_of(side: Side | None) -> bytes:
     return b"" if side is None else b"".join(side.stream())
 
 
-class Text(NamedTuple):
-    content: bytes
-    lines: list[bytes]
-
-
 class FilePair:
     """Keeps the positions of the changes but not the text, so that a long list of pairs stays small."""
 
-    def __init__(self, old: Side | None, new: Side | None) -> None:
+    def __init__(self, old: Side | None, new: Side | None, *, ignores_whitespace: bool = False) -> None:
         self.old = old
         self.new = new
+        self.ignores_whitespace = ignores_whitespace
         self._compared = False
         self._blocks: list[Block] | None = None
+
+    @property
+    def path(self) -> bytes:
+        side = self.new or self.old
+        assert side is not None
+        return side.path
 
     @property
     def same_content(self) -> bool:
@@ -47,20 +50,22 @@ class FilePair:
             self.read_texts()
         return self._blocks
 
-    def read_texts(self) -> tuple[Text, Text] | None:
+    def read_texts(self) -> tuple[Lines, Lines] | None:
         """Reads both sides, and compares them if that has not been done. None where `blocks` is."""
         texts = None
         if not any(side and side.entry.size > line_diff.MAX_TEXT_BYTES for side in (self.old, self.new)):
             old = content_of(self.old)
             new = old if self.same_content else content_of(self.new)
             if not (line_diff.is_binary(old) or line_diff.is_binary(new)):
-                texts = Text(old, line_diff.split_lines(old)), Text(new, line_diff.split_lines(new))
+                texts = Lines(old), Lines(new)
         if texts is not None and not self._compared:
-            self._blocks = line_diff.changed_blocks(texts[0].lines, texts[1].lines)
+            self._blocks = blocks_between(
+                *(map(_without_whitespace, texts) if self.ignores_whitespace else texts)
+            )
         self._compared = True
         return texts
 
-    def hunks(self, context: int, texts: tuple[Text, Text] | None = None) -> Iterator[Hunk]:
-        texts = texts or self.read_texts()
-        if texts is not None and self._blocks:
-            yield from hunks(texts[0].lines, texts[1].lines, self._blocks, context)
+
+def _without_whitespace(text: Lines) -> Lines:
+    missing_end = b"\n" if text.content[-1:] not in (b"", b"\n") else b""
+    return Lines(text.content.translate(None, b" \t\r\f\v") + missing_end)

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from snapstore.compare.line_diff import Block
+from snapstore.compare.lines import Lines
 
 
 class Line(Struct, frozen=True, gc=False):
@@ -25,31 +26,47 @@ class Hunk(Struct, frozen=True):
     new_start: int
     new_lines: int
     lines: list[Line]
+    id: str | None = None
+    """What `Run.apply` takes in `hunks`. None if whitespace was ignored."""
 
 
-def hunks(old: list[bytes], new: list[bytes], blocks: list[Block], context: int) -> Iterator[Hunk]:
+def groups(blocks: list[Block], context: int) -> Iterator[list[Block]]:
+    """The blocks of each hunk."""
     group: list[Block] = []
     for block in blocks:
         if group and block.old_start - group[-1].old_end > 2 * context:
-            yield _hunk(old, new, group, context)
+            yield group
             group = []
         group.append(block)
     if group:
-        yield _hunk(old, new, group, context)
+        yield group
 
 
-def _hunk(old: list[bytes], new: list[bytes], group: list[Block], context: int) -> Hunk:
-    before = min(context, group[0].old_start)
-    after = min(context, len(old) - group[-1].old_end)
-    old_from, new_from = group[0].old_start - before, group[0].new_start - before
-    old_to, new_to = group[-1].old_end + after, group[-1].new_end + after
+def extent(old: Lines, group: list[Block], context: int) -> Block:
+    first, last = group[0], group[-1]
+    before, after = min(context, first.old_start), min(context, len(old) - last.old_end)
+    return Block(
+        first.old_start - before, last.old_end + after, first.new_start - before, last.new_end + after
+    )
+
+
+def header(whole: Block) -> tuple[int, int, int, int]:
+    old_count, new_count = whole.old_end - whole.old_start, whole.new_end - whole.new_start
+    return whole.old_start + bool(old_count), old_count, whole.new_start + bool(new_count), new_count
+
+
+def hunk(old: Lines, new: Lines, group: list[Block], context: int, id: str | None) -> Hunk:
+    whole = extent(old, group, context)
     lines: list[Line] = []
-    old_at = old_from
-    for block in [*group, Block(old_to, old_to, new_to, new_to)]:
-        shift = block.new_start - block.old_start
-        lines += [Line("context", i + 1, i + shift + 1, old[i]) for i in range(old_at, block.old_start)]
-        lines += [Line("removed", i + 1, None, old[i]) for i in range(block.old_start, block.old_end)]
-        lines += [Line("added", None, i + 1, new[i]) for i in range(block.new_start, block.new_end)]
-        old_at = block.old_end
-    old_count, new_count = old_to - old_from, new_to - new_from
-    return Hunk(old_from + bool(old_count), old_count, new_from + bool(new_count), new_count, lines)
+    old_at = whole.old_start
+    for old_start, old_end, new_start, new_end in [*group, (whole.old_end,) * 2 + (whole.new_end,) * 2]:
+        shift = new_start - old_start
+        lines += (Line("context", n, n + shift, text) for n, text in _numbered(old, old_at, old_start))
+        lines += (Line("removed", n, None, text) for n, text in _numbered(old, old_start, old_end))
+        lines += (Line("added", None, n, text) for n, text in _numbered(new, new_start, new_end))
+        old_at = old_end
+    return Hunk(*header(whole), lines, id)
+
+
+def _numbered(text: Lines, start: int, end: int) -> Iterator[tuple[int, bytes]]:
+    return enumerate(text.between(start, end), start + 1)

@@ -1,4 +1,4 @@
-"""Finds the lines that differ between two texts, in bounded time and memory."""
+"""Finds the lines that differ between two lists of lines, in bounded time and memory."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -33,19 +33,17 @@ def is_binary(content: bytes) -> bool:
     return content.find(b"\0", 0, _BINARY_PROBE_BYTES) >= 0
 
 
-def split_lines(content: bytes) -> list[bytes]:
-    """Splits after each LF and nowhere else. The lines keep their ends."""
-    if b"\r" not in content:
-        return content.splitlines(keepends=True)
-    *ended, rest = content.split(b"\n")
-    return [line + b"\n" for line in ended] + ([rest] if rest else [])
+class Budget:
+    """How many pairs of lines one file may still spend on minimal diffs."""
+
+    pairs = _PAIRS_BUDGET
 
 
-def changed_blocks(old: list[bytes], new: list[bytes]) -> list[Block]:
+def changed_blocks(old: list[bytes], new: list[bytes], budget: Budget | None = None) -> list[Block]:
     """Always a correct diff. It is a minimal one unless tens of thousands of lines lie between changes."""
     blocks = []
     old_at = new_at = 0
-    matches = _Matcher(old, new).matches(Block(0, len(old), 0, len(new)), depth=0)
+    matches = _Matcher(old, new, budget or Budget()).matches(Block(0, len(old), 0, len(new)), depth=0)
     for old_start, new_start, length in [*matches, (len(old), len(new), 0)]:
         if old_start > old_at or new_start > new_at:
             blocks.append(Block(old_at, old_start, new_at, new_start))
@@ -73,10 +71,10 @@ def _slid_down(blocks: list[Block], old: list[bytes], new: list[bytes]) -> list[
 
 
 class _Matcher:
-    def __init__(self, old: list[bytes], new: list[bytes]) -> None:
+    def __init__(self, old: list[bytes], new: list[bytes], budget: Budget) -> None:
         self._old = old
         self._new = new
-        self._budget = _PAIRS_BUDGET
+        self._budget = budget
 
     def matches(self, stretch: Block, depth: int) -> Iterator[_Match]:
         old_start, old_end, new_start, new_end = stretch
@@ -87,8 +85,8 @@ class _Matcher:
             yield old_start, new_start, head
         middle = Block(old_start + head, old_end - tail, new_start + head, new_end - tail)
         pairs = (middle.old_end - middle.old_start) * (middle.new_end - middle.new_start)
-        if 1 < pairs <= min(_MOST_PAIRS_AT_ONCE, self._budget):
-            self._budget -= pairs
+        if 1 < pairs <= min(_MOST_PAIRS_AT_ONCE, self._budget.pairs):
+            self._budget.pairs -= pairs
             yield from self._minimal(middle)
         elif pairs > 1 and depth < _DEEPEST_SPLIT:
             yield from self._split(middle, depth)

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from snapstore.compare.line_diff import Block, changed_blocks, split_lines
+from snapstore.compare.line_diff import Block
+from snapstore.compare.lines import Lines
+from snapstore.compare.text_diff import blocks_between
 
 
 class Merged(NamedTuple):
@@ -21,12 +23,12 @@ class _Region(NamedTuple):
 
 
 def merge_lines(base: bytes, ours: bytes, theirs: bytes, their_label: bytes) -> Merged:
-    base_lines, our_lines, their_lines = map(split_lines, (base, ours, theirs))
-    line_end = b"\r\n" if our_lines and our_lines[0].endswith(b"\r\n") else b"\n"
+    base_lines, our_lines, their_lines = map(Lines, (base, ours, theirs))
+    line_end = b"\r\n" if ours[: ours.find(b"\n") + 1].endswith(b"\r\n") else b"\n"
     merged: list[bytes] = []
     clean, position = True, 0
-    for region in _regions(changed_blocks(base_lines, our_lines), changed_blocks(base_lines, their_lines)):
-        merged += base_lines[position : region.start]
+    for region in _regions(blocks_between(base_lines, our_lines), blocks_between(base_lines, their_lines)):
+        merged.append(base_lines.text(position, region.start))
         position = region.end
         our_version = _version(region, region.blocks[0], our_lines)
         their_version = _version(region, region.blocks[1], their_lines)
@@ -36,7 +38,7 @@ def merge_lines(base: bytes, ours: bytes, theirs: bytes, their_label: bytes) -> 
             clean = False
             merged += [b"<<<<<<< yours", line_end, _ended(our_version, line_end), b"=======", line_end]
             merged += [_ended(their_version, line_end), b">>>>>>> ", their_label, line_end]
-    return Merged(b"".join(merged + base_lines[position:]), clean)
+    return Merged(b"".join([*merged, base_lines.text(position, len(base_lines))]), clean)
 
 
 def _regions(ours: list[Block], theirs: list[Block]) -> Iterator[_Region]:
@@ -53,13 +55,13 @@ def _regions(ours: list[Block], theirs: list[Block]) -> Iterator[_Region]:
         yield region
 
 
-def _version(region: _Region, blocks: list[Block], lines: list[bytes]) -> bytes | None:
+def _version(region: _Region, blocks: list[Block], lines: Lines) -> bytes | None:
     """What one side has in place of the region; None if it left the region alone."""
     if not blocks:
         return None
     start = blocks[0].new_start - (blocks[0].old_start - region.start)
     end = blocks[-1].new_end + (region.end - blocks[-1].old_end)
-    return b"".join(lines[start:end])
+    return lines.text(start, end)
 
 
 def _ended(text: bytes, line_end: bytes) -> bytes:

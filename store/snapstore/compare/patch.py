@@ -5,12 +5,13 @@ import hashlib
 import zlib
 from collections.abc import Iterator
 
-from snapstore.compare.file_pair import FilePair, Side, Text
-from snapstore.compare.hunks import Hunk
+from snapstore.compare import hunks
+from snapstore.compare.file_pair import FilePair, Side
+from snapstore.compare.line_diff import Block
+from snapstore.compare.lines import Lines
 from snapstore.objects.trees import Kind
 
 _MODES = {Kind.FILE: b"100644", Kind.EXECUTABLE: b"100755", Kind.SYMLINK: b"120000"}
-_MARKS = {"context": b" ", "removed": b"-", "added": b"+"}
 _ESCAPES = dict(zip(b'\a\b\t\n\v\f\r"\\', b'abtnvfr"\\', strict=True))
 _PLAIN_BYTES = bytes(set(range(32, 127)) - _ESCAPES.keys())
 _BINARY_LINE_BYTES = 52
@@ -46,7 +47,7 @@ def file_patch(pair: FilePair, context: int, prefix: bytes) -> Iterator[bytes]:
     elif pair.blocks:
         yield _name_line(b"---", old_label if old else b"/dev/null")
         yield _name_line(b"+++", new_label if new else b"/dev/null")
-        yield from map(_hunk_text, pair.hunks(context, texts))
+        yield from (_hunk_text(*texts, group, context) for group in hunks.groups(pair.blocks, context))
 
 
 def _mode_lines(old: Side | None, new: Side | None) -> Iterator[bytes]:
@@ -77,7 +78,7 @@ def _escaped(byte: int) -> bytes:
     return b"%c" % byte if 32 <= byte < 127 else b"\\%03o" % byte
 
 
-def _git_id(side: Side | None, text: Text | None) -> bytes:
+def _git_id(side: Side | None, text: Lines | None) -> bytes:
     """Git insists on its own id of both sides before it applies a binary patch."""
     if side is None:
         return b"0" * 40
@@ -87,14 +88,24 @@ def _git_id(side: Side | None, text: Text | None) -> bytes:
     return digest.hexdigest().encode()
 
 
-def _hunk_text(hunk: Hunk) -> bytes:
-    old_range, new_range = _range(hunk.old_start, hunk.old_lines), _range(hunk.new_start, hunk.new_lines)
-    parts = [b"@@ -%s +%s @@\n" % (old_range, new_range)]
-    for line in hunk.lines:
-        parts.append(_MARKS[line.status] + line.text)
-        if not line.text.endswith(b"\n"):
-            parts.append(b"\n\\ No newline at end of file\n")
-    return b"".join(parts)
+def _hunk_text(old: Lines, new: Lines, group: list[Block], context: int) -> bytes:
+    whole = hunks.extent(old, group, context)
+    old_start, old_count, new_start, new_count = hunks.header(whole)
+    parts = [b"@@ -%s +%s @@\n" % (_range(old_start, old_count), _range(new_start, new_count))]
+    position = whole.old_start
+    for block in group:
+        parts += _marked(b" ", old.text(position, block.old_start))
+        parts += _marked(b"-", old.text(block.old_start, block.old_end))
+        parts += _marked(b"+", new.text(block.new_start, block.new_end))
+        position = block.old_end
+    return b"".join([*parts, *_marked(b" ", old.text(position, whole.old_end))])
+
+
+def _marked(mark: bytes, lines: bytes) -> tuple[bytes, ...]:
+    if not lines:
+        return ()
+    end = b"\n" if lines.endswith(b"\n") else b"\n\\ No newline at end of file\n"
+    return mark, lines.removesuffix(b"\n").replace(b"\n", b"\n" + mark), end
 
 
 def _range(start: int, count: int) -> bytes:

@@ -3,14 +3,14 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from snapstore.compare.edits import FOLDER, Edit, State, has_kind, is_folder
 from snapstore.objects import paths
-from snapstore.objects.trees import REGULAR_KINDS, Kind
+from snapstore.objects.trees import BLOB_KINDS, REGULAR_KINDS, Kind
 
 
 class Target(Protocol):
@@ -30,6 +30,17 @@ Merge: TypeAlias = Callable[[Edit, State], tuple[State, bool] | None]
 """Merges an edit with the target's file. Gives the content and whether it is clean, or None to refuse."""
 
 
+class Settling(NamedTuple):
+    """What to try on a conflict, besides merging."""
+
+    winner: Literal["ours", "theirs"] | None = None
+    moved_to: Callable[[bytes], bytes | None] = lambda _: None
+    """Where the edits have moved a file that they delete. It is asked only if the target has edited that."""
+
+
+_JUST_REPORT = Settling()
+
+
 class PathConflict(NamedTuple):
     path: bytes
     reason: str
@@ -43,20 +54,68 @@ class Plan(Struct):
     merged: set[bytes] = set()
     conflicts: list[PathConflict] = []
     """With the reason `marked`, the path is written with conflict markers. No other is written."""
+    resolved: list[PathConflict] = []
+    """Those that the winning side has settled."""
+    moved_to: dict[bytes, bytes] = {}
+    """For a file that the target has edited and the edits have moved."""
 
 
-def make_plan(edits: list[Edit], target: Target, merge: Merge | None = None) -> Plan:
+def make_plan(
+    edits: list[Edit], target: Target, merge: Merge | None = None, settling: Settling = _JUST_REPORT
+) -> Plan:
     """`edits` come parents first."""
-    plan = _Planner(target, merge, set()).plan(edits)
-    if clashes := _folded_names(plan.steps, target):
-        plan = _Planner(target, merge, clashes).plan(edits)
+    plan = _plan_once(edits, target, merge, settling.winner)
+    edited = (item.path for item in plan.conflicts + plan.resolved if item.reason == "deleted_there")
+    moves = {path: arrival for path in edited if (arrival := settling.moved_to(path))}
+    if moves and merge is not None:
+        followed, clean = _following_moves(edits, moves, plan, target, merge)
+        plan = _plan_once(followed, target, merge, settling.winner)
+        plan.merged |= {path for path in clean if clean[path]}
+        plan.conflicts = sorted(plan.conflicts + [PathConflict(p, "marked") for p in clean if not clean[p]])
+    plan.moved_to = moves
     return plan
 
 
+def _plan_once(edits: list[Edit], target: Target, merge: Merge | None, winner: str | None) -> Plan:
+    plan = _Planner(target, merge, winner, set()).plan(edits)
+    if clashes := _folded_names(plan.steps, target):
+        plan = _Planner(target, merge, winner, clashes).plan(edits)
+    return plan
+
+
+def _following_moves(
+    edits: list[Edit], moves: dict[bytes, bytes], plan: Plan, target: Target, merge: Merge
+) -> tuple[list[Edit], dict[bytes, bool]]:
+    """Carries the target's edits over to the new paths. Also returns whether each merged cleanly."""
+    by_path, clean = {edit.path: edit for edit in edits}, {}
+    # The old file may go only if its new path is sure to be written.
+    created = {step.path: step.new for step in plan.steps if step.old is None}
+    for path, arrival in moves.items():
+        edit, present = Edit(path, by_path[path].old, created.get(arrival)), target.state(path)
+        are_files = all(state and state.kind in REGULAR_KINDS for state in (edit.old, edit.new, present))
+        if are_files and present and (outcome := _merged(edit, present, merge)):
+            by_path[path], by_path[arrival] = Edit(path, present, None), Edit(arrival, None, outcome[0])
+            clean[arrival] = outcome[1]
+    return list(by_path.values()), clean
+
+
+def _merged(edit: Edit, present: State, merge: Merge | None) -> tuple[State, bool] | None:
+    assert edit.new is not None
+    if merge is None or (outcome := merge(edit, present)) is None:
+        return None
+    mode_changed = edit.old is None or edit.old.kind is not edit.new.kind
+    state = _with_permissions(
+        edit, present, replace(outcome[0], kind=edit.new.kind if mode_changed else present.kind)
+    )
+    assert state is not None
+    return state, outcome[1]
+
+
 class _Planner:
-    def __init__(self, target: Target, merge: Merge | None, clashes: set[bytes]) -> None:
+    def __init__(self, target: Target, merge: Merge | None, winner: str | None, clashes: set[bytes]) -> None:
         self._target = target
         self._merge = merge
+        self._winner = winner
         self._clashes = clashes
         self._steps: dict[bytes, Edit] = {}
         self._plan = Plan()
@@ -70,7 +129,7 @@ class _Planner:
             if is_folder(edit.old) and is_folder(present):
                 folders_to_remove.append((edit, present))
             else:
-                self._conclude(edit, self._plan_path(edit, present))
+                self._conclude(edit, self._overruled(edit, present, self._plan_path(edit, present)))
         # Whether a folder can go depends on all that is in it.
         for edit, present in reversed(folders_to_remove):
             if edit.new is not None or edit.path not in self._above_conflicts:
@@ -79,7 +138,20 @@ class _Planner:
         self._plan.conflicts.sort()
         return self._plan
 
+    def _overruled(self, edit: Edit, present: State | None, conflict: str | None) -> str | None:
+        """Theirs may replace a file or a link, but no folder, whose contents nobody has listed."""
+        if conflict is None or self._winner != "theirs" or (present and present.kind not in BLOB_KINDS):
+            return conflict
+        if (remaining := self._plan_path(Edit(edit.path, present, edit.new), present)) is None:
+            self._plan.resolved.append(PathConflict(edit.path, conflict))
+        return remaining
+
     def _conclude(self, edit: Edit, conflict: str | None) -> None:
+        if conflict is not None and self._winner == "ours":
+            self._plan.received.add(edit.path)
+            self._in_conflict.add(edit.path)
+            self._plan.resolved.append(PathConflict(edit.path, conflict))
+            return
         if conflict in (None, "marked"):
             self._plan.received.add(edit.path)
         else:
@@ -132,14 +204,11 @@ class _Planner:
             return "deleted_there"
         if not all(state.kind in REGULAR_KINDS for state in (old, new, present) if state is not None):
             return "in_the_way" if old is None else "changed_both"
-        outcome = self._merge(edit, present) if self._merge else None
-        if outcome is None:
+        if (outcome := _merged(edit, present, self._merge)) is None:
             return "added_both" if old is None else "edited_both"
-        content, clean = outcome
-        mode_changed = old is None or old.kind is not new.kind
-        merged = replace(content, kind=new.kind if mode_changed else present.kind)
+        merged, clean = outcome
         if not self._same(present, merged):
-            self._steps[edit.path] = Edit(edit.path, present, _with_permissions(edit, present, merged))
+            self._steps[edit.path] = Edit(edit.path, present, merged)
         if not clean:
             return "marked"
         self._plan.merged.add(edit.path)

@@ -185,6 +185,8 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
     """That result's log entry, until a follow-up gives the run another base."""
     has_new_command: bool = False
     """A command has started since the last copy-out."""
+    commits: list[str] = []
+    """The subjects of those in its private repository, when its last command ended."""
 
     def ref(self, project: ProjectRef) -> RunRef:
         return RunRef(project, self.name, self.number)

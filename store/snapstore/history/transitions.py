@@ -116,6 +116,11 @@ def end_command(transaction: Transaction, ref: RunRef, exit_code: int | None) ->
     return _is_stopping(run)
 
 
+def record_commits(transaction: Transaction, ref: RunRef, subjects: list[str]) -> None:
+    if (run := runs.load_run(transaction, ref)).commits != subjects:
+        _save(transaction, ref.project, replace(run, commits=subjects))
+
+
 def record_result(
     transaction: Transaction, read: ReadTree, project: ProjectRef, seen: RunRecord, new: NewResult
 ) -> RunRecord:

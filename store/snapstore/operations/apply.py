@@ -2,11 +2,13 @@
 
 import os
 import time
+from functools import cache
 
 from msgspec.structs import replace
 
 from snapstore.compare.edits import edits_to_apply
 from snapstore.compare.plan import Plan
+from snapstore.compare.renames import with_renames
 from snapstore.compare.skipped import SkipReason
 from snapstore.errors import Hint, InputError, joined_hints, option_hint
 from snapstore.folder import dependencies
@@ -20,7 +22,7 @@ from snapstore.objects import paths
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import REGULAR_KINDS
-from snapstore.operations import forks, ignored_work, moves, privacy, sources
+from snapstore.operations import forks, hunk_choice, ignored_work, moves, privacy, sources
 from snapstore.operations.folder_transaction import FolderTransaction, writing
 from snapstore.operations.interrupted import refuse_if_interrupted
 from snapstore.operations.safe_links import SafeLinks
@@ -117,7 +119,13 @@ def _apply(
         links=lambda edit: options.allow_links and links.allows(edit),
     )
     edits, doubtful = ignored_work.without_doubtful_deletions(edits, run, only)
-    if run.settled and run.delivered and run.applies and not edits and not options.dry_run:
+    skipped += doubtful
+    pairs = cache(lambda: list(hunk_choice.changed_pairs(session, run.base, result, only)))
+    if options.hunks is not None:
+        edits, skipped = hunk_choice.narrowed(
+            session, pairs(), result, options.hunks, (edits, skipped), write.work
+        )
+    elif run.settled and run.delivered and run.applies and not edits and not options.dry_run:
         message = f"run {run.name} has already been applied"
         ways = [Hint("undoing the run reverses that", f"`snap undo --run {run.name}` reverses that")]
         if any(item.reason is SkipReason.PROTECTED for item in skipped):
@@ -126,12 +134,16 @@ def _apply(
             ways.append(option_hint("allow_links", "applies the links that it left"))
         raise InputError("nothing_staged", message, joined_hints(", and ", ways))
     inherited = forks.warn_of_differences(objects, write, run, result, only)
-    plan = plan_with(write, edits, options, "the change" if is_new else f"run {run.name}", private)
+    moves = cache(
+        lambda: {pair.old.path: pair.path for pair in with_renames(pairs()) if pair.old and pair.new}
+    )
+    label = "the change" if is_new else f"run {run.name}"
+    plan = plan_with(write, edits, options, label, private, moved_to=lambda path: moves().get(path))
     outcome = outcome_of(
         plan,
         None if is_new else run.name,
         result,
-        skipped_by_write(skipped + doubtful, run.skipped, only),
+        skipped_by_write(skipped, run.skipped, only),
         write.warnings(plan, project, notes, f"when run {run.name} started")
         + _dependency_warning(plan)
         + _marker_warnings(objects, run, plan)
@@ -139,7 +151,7 @@ def _apply(
     )
     since = "since that change" if is_new else f"since run {run.name} started"
     refuse_conflicts(outcome, options, "apply", since)
-    if options.dry_run or (is_new and not plan.steps):
+    if options.dry_run or (is_new and not plan.steps) or (options.hunks is not None and not edits):
         return outcome
     base = write.tree_with(run.base, {edit.path: edit.new for edit in edits if edit.path in plan.received})
     purpose = Purpose("apply", write.folder, project.id, run.name, result, base)

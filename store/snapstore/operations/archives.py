@@ -23,7 +23,7 @@ from snapstore.results.diff import TreeView
 from snapstore.session import StrPath
 from snapstore.transfer.ignore_filter import IgnoredInTree, filter_ignored
 from snapstore.transfer.raw_reader import RawReader
-from snapstore.transfer.tar import tar_reader
+from snapstore.transfer.tar import archive_reader, tar_reader
 from snapstore.transfer.tar.tar_content import TarContent
 from snapstore.transfer.tar.tar_file import TarFile
 from snapstore.transfer.tar.unpacker import Unpacker
@@ -66,7 +66,7 @@ def spooled(incoming: Incoming, layout: Layout, work: Work) -> Iterator[Incoming
             work.begin("receiving")
             source = io.BufferedReader(RawReader(read_and_copy), _PIECE)
             head = source.read(len(MAGIC))
-            if head != MAGIC:
+            if head != MAGIC and not head.startswith(archive_reader.ZIP_MAGIC):
                 # Checked as it comes, so that a stream which is no tar is refused before it fills the disk.
                 whole_tar = io.BufferedReader(RawReader(source.read1, head))
                 deque(tar_reader.members(whole_tar, name, incoming.strip_components), maxlen=0)
@@ -123,7 +123,7 @@ def scan_tar(
     unpacker = Unpacker(builder, ingest, work)
     work.begin("reading")
     with opened(incoming.file, incoming.name) as (stream, name):
-        unpacker.unpack(tar_reader.members(stream, name, incoming.strip_components), name)
+        unpacker.unpack(archive_reader.members(stream, name, incoming.strip_components), name)
 
     def read_blob(id: bytes) -> bytes:
         if id in unpacker.ignore_texts or objects is None:

@@ -7,7 +7,7 @@ import subprocess
 from msgspec.structs import replace
 
 from snapstore import pause
-from snapstore.errors import Hint, InputError, os_errors
+from snapstore.errors import Hint, InputError, os_errors, unless_disk_is_full
 from snapstore.history import runs, transitions
 from snapstore.history.runs import Process, RunRecord, RunRef, SandboxRecord
 from snapstore.objects import paths as tree_paths
@@ -57,6 +57,8 @@ def execute(session: Session, ref: RunRef, launch: Launch, more: SandboxOptions)
                 from snapstore.operations import commits
 
                 execution = replace(execution, commits=commits.made_in(resolved.provider, job, repositories))
+                with unless_disk_is_full(), session.objects.database.writing() as transaction:
+                    transitions.record_commits(transaction, ref, [made.subject for made in execution.commits])
             return execution
 
 

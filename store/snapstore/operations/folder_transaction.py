@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from snapstore import pause
 from snapstore.compare import text_merge
 from snapstore.compare.edits import Edit, State, all_edits, edited_tree, is_folder
-from snapstore.compare.plan import Merge, PathConflict, Plan, make_plan
+from snapstore.compare.plan import Merge, PathConflict, Plan, Settling, make_plan
 from snapstore.errors import MachineError, SnapstoreError, hint_of
 from snapstore.folder.ignore import repositories
 from snapstore.folder.roots import open_root
@@ -61,7 +61,7 @@ class FolderTransaction:
         self.folder = folder
         self._root_fd = root_fd
         self._ingest = ingest
-        self._work = work
+        self.work = work
         self._blobs = BlobReader(session.objects)
         self._target: FolderTarget
         """What the last plan was made against."""
@@ -73,13 +73,14 @@ class FolderTransaction:
         private: PrivatePaths | None = None,
         *,
         tighten: bool = False,
+        settling: Settling | None = None,
     ) -> Plan:
         """New paths get the bits that `private` has for them. With `tighten`, edited files get them too."""
-        self._work.begin("comparing")
+        self.work.begin("comparing")
         self._target = FolderTarget(
-            self.folder, self._root_fd, FileReader(self._root_fd, self._ingest, self._work)
+            self.folder, self._root_fd, FileReader(self._root_fd, self._ingest, self.work)
         )
-        plan = make_plan(edits, self._target, merge)
+        plan = make_plan(edits, self._target, merge, settling or Settling())
         steps = keeping_private(plan.steps, private or PrivatePaths(), tighten=tighten)
         if steps != plan.steps and self._target.keeps_modes:
             plan.steps = steps
@@ -167,7 +168,7 @@ class FolderTransaction:
         """From wherever the journal's write stopped. A path that is neither old nor new is a conflict."""
         if self._ingest is not None:
             self._writer(journal).clear_temporaries()
-        self._target = FolderTarget(self.folder, self._root_fd, FileReader(self._root_fd, None, self._work))
+        self._target = FolderTarget(self.folder, self._root_fd, FileReader(self._root_fd, None, self.work))
         edits = []
         for step in journal.steps:
             if only is not None and step.path not in only:
@@ -203,7 +204,7 @@ class FolderTransaction:
         for step in plan.steps:
             if step.old is not None and step.old.kind in trees.BLOB_KINDS:
                 for _ in self._blobs.stream(step.old.id):
-                    self._work.check_cancelled()
+                    self.work.check_cancelled()
 
     def _without(self, journal: Journal, paths: set[bytes]) -> Journal:
         purpose, objects = journal.purpose, self._session.objects
@@ -218,7 +219,7 @@ class FolderTransaction:
     def _roll_back(self, journal: Journal, changed: set[bytes], cause: BaseException) -> None:
         """Reverses only the `changed` paths. If another has its new content, the user has written it."""
         # A cancelled call must still be able to clean up.
-        self._work = Work()
+        self.work = Work()
         try:
             plan = self.plan_recovery(journal, forward=False, only=changed)
             if self.recover(journal, plan, forward=False) is None:
@@ -232,7 +233,7 @@ class FolderTransaction:
         )
 
     def _writer(self, journal: Journal) -> AtomicWriter:
-        return AtomicWriter(journal, self._root_fd, self._blobs, self._work)
+        return AtomicWriter(journal, self._root_fd, self._blobs, self.work)
 
 
 def _branch(name: str) -> str:

@@ -41,16 +41,16 @@ def import_stream(
 ) -> Imported:
     objects = session.objects
     with session.ingest(work) as ingest, archives.opened(incoming.file, incoming.name) as (file, name):
-        head = io.BufferedReader(RawReader(file.read), len(bundles.MAGIC)).read(len(bundles.MAGIC))
-        stream = io.BufferedReader(RawReader(file.read, head))
+        head = file.read(len(bundles.MAGIC))
+        file.seek(-len(head), io.SEEK_CUR)
         if head == bundles.MAGIC:
             if incoming.strip_components:
                 raise InputError(
                     "usage", "--strip-components is for a tar", "`ID:sub/path` names a part of a tree"
                 )
-            root = bundles.read(stream, name, objects, ingest, work)
+            root = bundles.read(io.BufferedReader(RawReader(file.read)), name, objects, ingest, work)
             return commit(project, ingest, root, annotation, unreadable_in(ingest.read_tree, root))
-        incoming = incoming._replace(file=stream, name=name)
+        incoming = incoming._replace(file=file, name=name)
         found = archives.scan_tar(incoming, archives.whole(RuleOptions()), work, objects, ingest)
         return commit(project, ingest, found.root, annotation, worth_telling(found.skipped), found.private)
 

@@ -34,4 +34,5 @@ def describe(session: Session, project: ProjectRef, run: RunRecord) -> RunInfo:
         sandbox_id=workspace.sandbox_id(),
         exit_code=run.exit_code,
         parent=run.parent,
+        commits=tuple(run.commits),
     )

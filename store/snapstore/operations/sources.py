@@ -9,10 +9,10 @@ from blake3 import blake3
 from msgspec.structs import replace
 
 from snapstore.compare.skipped import SkippedPath, SkipReason, worth_telling
-from snapstore.errors import DamageError, Hint, InputError, MachineError
+from snapstore.errors import DamageError, Hint, InputError, MachineError, os_errors
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.roots import open_root
-from snapstore.folder.scan.file_reader import stream_file
+from snapstore.folder.scan.file_reader import hash_stream, stream_file
 from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.scan.scanner import scan
 from snapstore.history import refs
@@ -181,6 +181,8 @@ def _beside(
 ) -> TreeView:
     if isinstance(source, Resolved):
         return stored_view(session, source.entry)
+    if tree.entry.kind is not Kind.DIRECTORY and isinstance(source, TarFile) and not source.sub_path:
+        return _file_view(source)
     if isinstance(source, TarFile):
         return tar_view(session, source, options, work)
     return _scan_against(session, source, tree, options, work)
@@ -202,6 +204,8 @@ def two_paths(
     old: TarFile | bytes, new: TarFile | bytes, options: RuleOptions, gitignore: bool, work: Work
 ) -> tuple[TreeView, TreeView]:
     """Uses no store at all."""
+    if isinstance(old, TarFile) and isinstance(new, TarFile) and _is_plain(old) and _is_plain(new):
+        return _with_files_wrapped(_file_view(old), _file_view(new))
     options = options.with_later(RuleOptions(no_ignore=not gitignore))
 
     def view(source: TarFile | bytes) -> TreeView:
@@ -213,7 +217,38 @@ def two_paths(
         # A mistake in the second path should not wait for the scan of the first.
         for folder in (source for source in (old, new) if isinstance(source, bytes)):
             stack.enter_context(open_root(folder))
-        return _with_files_wrapped(view(old), view(new))
+        views = _with_files_wrapped(view(old), view(new))
+    may_strip = all(isinstance(source, TarFile) and source.may_strip_top for source in (old, new))
+    return _without_top_folders(*views) if may_strip else views
+
+
+def _is_plain(file: TarFile) -> bool:
+    from snapstore.transfer.tar.archive_reader import is_archive
+
+    return not (file.sub_path or file.strip_components or is_archive(os.fspath(file)))
+
+
+def _file_view(file: TarFile) -> TreeView:
+    folder, name = os.path.split(canonical(file))
+    with os_errors("cannot read", os.fspath(file)), open(file, "rb") as content:
+        kind = Kind.EXECUTABLE if os.fstat(content.fileno()).st_mode & 0o100 else Kind.FILE
+        entry = TreeEntry(
+            os.path.basename(os.fsencode(file)), kind, hash_stream(content.read), content.tell()
+        )
+    return TreeView(entry, MemoryTrees().read, lambda _, wanted: _open_live(folder, b"", name, wanted))
+
+
+def _without_top_folders(old: TreeView, new: TreeView) -> tuple[TreeView, TreeView]:
+    listings = [trees.children(view.read_tree, view.root) for view in (old, new)]
+    tops = [listing[0] for listing in listings if len(listing) == 1 and listing[0].kind is Kind.DIRECTORY]
+    if len({top.name for top in tops}) < 2:
+        return old, new
+
+    def inside(view: TreeView, top: TreeEntry) -> TreeView:
+        skipped = (replace(item, path=item.path.removeprefix(top.name + b"/")) for item in view.skipped)
+        return view._replace(root=top, skipped=tuple(skipped), stripped=top.name)
+
+    return inside(old, tops[0]), inside(new, tops[1])
 
 
 def _place_of(folder: bytes, sub_path: bytes) -> bytes:

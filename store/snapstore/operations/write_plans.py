@@ -1,13 +1,13 @@
 """What apply, undo and restore share: the options, the outcome of a plan, and the refusal of conflicts."""
 
 import os
-from collections.abc import Iterable
-from typing import Literal, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Mapping
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from msgspec.structs import replace
 
 from snapstore.compare.edits import Edit, visible
-from snapstore.compare.plan import PathConflict, Plan
+from snapstore.compare.plan import PathConflict, Plan, Settling
 from snapstore.errors import Hint, InputError, joined_hints, option_hint
 from snapstore.folder.write.journal import Purpose
 from snapstore.folder.write.private_paths import PrivatePaths
@@ -20,12 +20,13 @@ from snapstore.results.entries import Skipped
 from snapstore.results.writes import Applied, Conflict, ConflictError, Written
 from snapstore.session import StrPath
 
-OnConflict: TypeAlias = Literal["fail", "skip", "markers"]
+OnConflict: TypeAlias = Literal["fail", "skip", "markers", "ours", "theirs"]
 
 
 _MERGEABLE = ("edited_both",)
 _DONE = {"apply": "applied", "undo": "undone", "revert": "reverted", "rewind": "rewound"}
 _SKIP = option_hint("on_conflict", "does the rest", "skip")
+_WINNER = Hint("`ours` or `theirs` lets one side win", "`ours` or `theirs` lets one side win")
 _MERGE = option_hint("merge", "merges edits that do not overlap")
 _MARKERS = option_hint("on_conflict", "writes both versions into the file", "markers")
 
@@ -37,11 +38,16 @@ class WriteOptions(NamedTuple):
     allow_protected: bool = False
     paths: Iterable[StrPath] = ()
     allow_links: bool = False
+    hunks: Iterable[str] | None = None
+
+    @property
+    def winner(self) -> Literal["ours", "theirs"] | None:
+        return self.on_conflict if self.on_conflict in ("ours", "theirs") else None
 
     def check(self) -> None:
-        if self.on_conflict not in ("fail", "skip", "markers"):
+        if self.on_conflict not in get_args(OnConflict):
             message = f"'{self.on_conflict}' is no way to treat conflicts"
-            raise InputError("usage", message, "use fail, skip or markers")
+            raise InputError("usage", message, "use fail, skip, markers, ours or theirs")
 
 
 def plan_with(
@@ -52,6 +58,7 @@ def plan_with(
     private: PrivatePaths | None = None,
     *,
     tighten: bool = False,
+    moved_to: Callable[[bytes], bytes | None] = lambda _: None,
 ) -> Plan:
     """`label` names the incoming side in conflict markers."""
     options.check()
@@ -61,11 +68,17 @@ def plan_with(
         write.merger(label, markers=markers) if options.merge or markers else None,
         private,
         tighten=tighten,
+        settling=Settling(options.winner, moved_to),
     )
 
 
-def conflicts_of(conflicts: Iterable[PathConflict]) -> tuple[Conflict, ...]:
-    return tuple(Conflict(os.fsdecode(path), reason) for path, reason in conflicts)
+def conflicts_of(
+    conflicts: Iterable[PathConflict], moved_to: Mapping[bytes, bytes] = {}
+) -> tuple[Conflict, ...]:
+    return tuple(
+        Conflict(os.fsdecode(path), reason, os.fsdecode(moved_to.get(path, b"")) or None)
+        for path, reason in conflicts
+    )
 
 
 def outcome_of(
@@ -90,9 +103,10 @@ def outcome_of(
         result.hex() if result else None,
         tuple(applied),
         merged,
-        conflicts_of(plan.conflicts),
+        conflicts_of(plan.conflicts, plan.moved_to),
         skipped,
         warnings,
+        conflicts_of(sorted(plan.resolved), plan.moved_to),
     )
 
 
@@ -105,8 +119,8 @@ def refuse_conflicts(
 ) -> None:
     if not outcome.conflicts or options.on_conflict != "fail":
         return
-    ways = [_SKIP]
-    if any(conflict.reason in _MERGEABLE for conflict in outcome.conflicts):
+    ways = [_SKIP, _WINNER] if command == "apply" else [_SKIP]
+    if any(conflict.reason in _MERGEABLE or conflict.moved_to for conflict in outcome.conflicts):
         ways.insert(0, _MARKERS if options.merge else _MERGE)
     message = f"{counted_conflicts(outcome)} changed here {since}; nothing was {_DONE[command]}"
     run = f" --run {outcome.run}" if outcome.run else ""

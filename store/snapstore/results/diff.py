@@ -1,21 +1,25 @@
 """The difference between two trees, and each change in it."""
 
+import copy
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from snapstore.compare import hunks, selection
 from snapstore.compare.file_pair import FilePair, Side
 from snapstore.compare.hunks import Hunk
 from snapstore.compare.skipped import SkippedPath, SkipReason
 from snapstore.compare.tree_diff import EVERYTHING, Difference, PathFilter, differences
 from snapstore.errors import InputError
+from snapstore.folder.ignore.rules import RuleBook, Rules
 from snapstore.history.refs import normalize_path, normalize_paths
 from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.trees import ReadTree, TreeEntry
 from snapstore.results.entries import Entry, Skipped, public_entry, public_skipped
+from snapstore.session import rule_options
 from snapstore.work import Work
 
 if TYPE_CHECKING:
@@ -35,22 +39,28 @@ class TreeView(NamedTuple):
     """What `open` reads through, if the content is stored."""
     tar: "TarContent | None" = None
     """Or, if it is in an archive."""
+    stripped: bytes = b""
+    """The name of the archive's top folder, if `root` is that folder."""
 
 
 class Change:
     """One changed path. Its content is read only for `binary`, `added`, `removed`, `hunks` or `patch`."""
 
-    def __init__(self, pair: FilePair) -> None:
+    def __init__(self, pair: FilePair, tree: bytes) -> None:
         self._pair = pair
+        self._tree = tree
 
     def __repr__(self) -> str:
         return f"<Change {self.status} {self.path!r}>"
 
     @property
     def path(self) -> str:
-        side = self._pair.new or self._pair.old
-        assert side is not None
-        return os.fsdecode(side.path)
+        return os.fsdecode(self._pair.path)
+
+    @property
+    def id(self) -> str:
+        """What `Run.apply` takes in `hunks` for the whole change, even if that has no hunks."""
+        return selection.change_id(self._tree, self._pair)
 
     @property
     def status(self) -> Literal["added", "modified", "deleted", "renamed"]:
@@ -90,7 +100,14 @@ class Change:
         return None if blocks is None else sum(block.old_end - block.old_start for block in blocks)
 
     def hunks(self, *, context: int = 3) -> Iterator[Hunk]:
-        return self._pair.hunks(_checked_context(context))
+        return self._hunks(_checked_context(context))
+
+    def _hunks(self, context: int) -> Iterator[Hunk]:
+        pair = self._pair
+        if (texts := pair.read_texts()) is not None:
+            for group in hunks.groups(pair.blocks or [], context):
+                id = None if pair.ignores_whitespace else selection.hunk_id(self._tree, pair, texts[0], group)
+                yield hunks.hunk(*texts, group, context, id)
 
     def patch(self, *, context: int = 3, prefix: str = "") -> Iterator[bytes]:
         """The change in Git's patch format, with the folder `prefix` before its path."""
@@ -116,6 +133,8 @@ class Diff:
         self._new = new
         self._only = only
         self._renames = renames
+        self._globs: RuleBook | None = None
+        self._ignores_whitespace = False
         if old.tar is not None:
             old.tar.expected = lambda: (item.old for item in self._differences() if item.old)
         if new.tar is not None:
@@ -129,13 +148,30 @@ class Diff:
     def new_id(self) -> str:
         return self._new.root.id.hex()
 
+    @property
+    def stripped(self) -> tuple[str, ...]:
+        """The names of two archives' top folders, if `TarFile.may_strip_top` has left those out."""
+        return tuple(os.fsdecode(view.stripped) for view in (self._old, self._new) if view.stripped)
+
+    def filtered(self, *, globs: Iterable[str] = (), ignore_whitespace: bool = False) -> "Diff":
+        """Only the paths that match `globs`, in the syntax of `.gitignore`; or no changes of whitespace."""
+        narrower, patterns = copy.copy(self), rule_options(globs, (), no_ignore=True)
+        vars(narrower).pop("skipped", None)
+        narrower._globs = RuleBook(Rules(patterns)) if patterns.exclude else self._globs
+        narrower._ignores_whitespace |= ignore_whitespace
+        return narrower
+
     def __iter__(self) -> Iterator[Change]:
         pairs: Iterable[FilePair] = (self._pair(item) for item in self._differences() if item.is_change)
         if self._renames:
             from snapstore.compare.renames import with_renames
 
             pairs = with_renames(pairs)
-        return map(Change, pairs)
+        if self._ignores_whitespace:
+            pairs = filter(
+                _is_more_than_whitespace, (FilePair(p.old, p.new, ignores_whitespace=True) for p in pairs)
+            )
+        return (Change(pair, self._new.root.id) for pair in pairs)
 
     def read_ahead(self) -> Iterator[Change]:
         """The same changes, for a caller who will want their lines: another thread fetches the content."""
@@ -156,6 +192,8 @@ class Diff:
             yield from ready
 
     def __bool__(self) -> bool:
+        if self._ignores_whitespace:
+            return any(True for _ in self)
         return any(difference.is_change for difference in self._differences())
 
     @cached_property
@@ -172,13 +210,29 @@ class Diff:
 
     def _differences(self) -> Iterator[Difference]:
         old, new = self._old, self._new
-        return differences(old.read_tree, old.root, new.read_tree, new.root, self._only)
+        found, globs = differences(old.read_tree, old.root, new.read_tree, new.root, self._only), self._globs
+        return (
+            found
+            if globs is None
+            else (item for item in found if item.is_unreadable or _matches(globs, item))
+        )
 
     def _pair(self, difference: Difference) -> FilePair:
         path, old, new = difference
         return FilePair(
             Side(path, old, self._old.open) if old else None, Side(path, new, self._new.open) if new else None
         )
+
+
+def _matches(globs: RuleBook, item: Difference) -> bool:
+    if globs.ignoring_pattern(item.path, item.entry.kind is trees.Kind.DIRECTORY):
+        return True
+    return any(globs.ignoring_pattern(folder, True) for folder in paths.parents(item.path))
+
+
+def _is_more_than_whitespace(pair: FilePair) -> bool:
+    old, new = pair.old, pair.new
+    return not (old and new and (old.path, old.entry.kind) == (new.path, new.entry.kind)) or pair.blocks != []
 
 
 def path_filter(paths: Iterable[str | os.PathLike[str]], *views: TreeView) -> PathFilter:

@@ -128,6 +128,8 @@ class RunInfo(Struct, frozen=True):
     """Of its last command. None before the first, while one runs, and if its end was not seen."""
     parent: str | None = None
     """The run that it was forked from."""
+    commits: tuple[str, ...] = ()
+    """The subjects of those in its private repository when its last command ended, oldest first."""
 
 
 class Finished(Struct, frozen=True):

@@ -20,6 +20,8 @@ class Written(Struct, frozen=True):
 class Conflict(Struct, frozen=True):
     path: str
     reason: str
+    moved_to: str | None = None
+    """Where the incoming change has moved the file."""
 
 
 class Applied(Struct, frozen=True):
@@ -32,6 +34,8 @@ class Applied(Struct, frozen=True):
     conflicts: tuple[Conflict, ...]
     skipped: tuple[Skipped, ...]
     warnings: tuple[str, ...] = ()
+    resolved: tuple[Conflict, ...] = ()
+    """The conflicts that `ours` or `theirs` has settled."""
 
 
 class Reverted(Applied, frozen=True):

@@ -19,7 +19,7 @@ from snapstore.objects.packs import ObjectType
 from snapstore.objects.trees import Kind, TreeEntry
 from snapstore.transfer.incoming_packs import ForeignFrame, InvalidDataError, objects_in
 from snapstore.transfer.raw_reader import RawReader
-from snapstore.transfer.tar.tar_reader import MAX_FILE_BYTES
+from snapstore.transfer.tar.member import MAX_FILE_BYTES
 from snapstore.work import Work
 
 

@@ -22,7 +22,7 @@ from snapstore.sandbox.guest import scripts
 from snapstore.sandbox.guest.engine import Blueprint, Engine, script_failed
 from snapstore.transfer.raw_reader import RawReader
 from snapstore.transfer.tar import tar_reader, tar_writer
-from snapstore.transfer.tar.tar_reader import Member
+from snapstore.transfer.tar.member import Member
 
 T = TypeVar("T")
 

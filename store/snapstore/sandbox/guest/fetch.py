@@ -19,7 +19,7 @@ from snapstore.objects.trees import BLOB_KINDS, REGULAR_KINDS, Kind, TreeEntry
 from snapstore.sandbox.guest.connection import Guest, KnownFile, Manifest, Seen
 from snapstore.sandbox.guest.engine import script_failed
 from snapstore.transfer.ignore_filter import IGNORE_FILES, filter_ignored
-from snapstore.transfer.tar.tar_reader import Member
+from snapstore.transfer.tar.member import Member
 from snapstore.transfer.tar.unpacker import Unpacker, git_part
 from snapstore.transfer.tree_builder import Folder, InTheWayError, TreeBuilder
 from snapstore.work import Work

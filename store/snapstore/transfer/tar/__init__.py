@@ -1,1 +1,1 @@
-"""Reading and writing tar streams."""
+"""Reading and writing tar streams, and reading zip files."""

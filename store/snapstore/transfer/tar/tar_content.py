@@ -10,7 +10,7 @@ from blake3 import blake3
 
 from snapstore.errors import MachineError, os_errors
 from snapstore.objects.trees import TreeEntry
-from snapstore.transfer.tar import tar_reader
+from snapstore.transfer.tar import archive_reader
 
 _KEPT_IN_MEMORY = 32 << 20
 _PIECE = 1 << 20
@@ -42,7 +42,7 @@ class TarContent:
     def _fetch(self, entries: list[TreeEntry]) -> None:
         wanted, sizes = {entry.id for entry in entries}, {entry.size for entry in entries}
         with os_errors("cannot read", self._path), open(self._path, "rb") as file:
-            for member in tar_reader.members(file, self._path):
+            for member in archive_reader.members(file, self._path):
                 if member.size not in sizes:
                     continue
                 start, hasher = self._spool.seek(0, 2), blake3()

@@ -6,11 +6,13 @@ from msgspec import Struct
 
 
 class TarFile(Struct, frozen=True):
-    """A plain path of a tar file is a ref too. This one can also drop leading folders, or select a part."""
+    """A plain path of a tar or zip file is a ref too. This can also drop leading folders, or pick a part."""
 
     path: str | os.PathLike[str]
     strip_components: int = 0
     sub_path: str = ""
+    may_strip_top: bool = False
+    """In a diff of two such archives that each hold one folder, under two names: compare the folders."""
 
     def __fspath__(self) -> str:
         return os.fspath(self.path)

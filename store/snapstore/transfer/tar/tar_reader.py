@@ -3,17 +3,12 @@
 import io
 import os
 import tarfile
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import IO, Any, NamedTuple, Self, cast
+from typing import IO, Any, Self, cast
 
-from snapstore.errors import InputError, from_os_error, limit_passed
-from snapstore.objects import paths
 from snapstore.objects.trees import Kind
 from snapstore.transfer.raw_reader import RawReader, Read
-
-MAX_FILE_BYTES = 1 << 40
+from snapstore.transfer.tar.member import FlawError, Member, check_size, explained, link_member, member_path
 
 _LARGEST_EXTENDED_HEADER = 1 << 20
 _EXTENDED_HEADERS = (b"x", b"X", b"g", b"L", b"K")
@@ -21,28 +16,6 @@ _VOLUME_LABEL = b"V"
 _PIECE = 1 << 20
 # This much can stand for 32 MiB, which arrives in one piece.
 _ZSTD_INPUT = 1 << 10
-
-
-class Member(NamedTuple):
-    path: bytes
-    kind: Kind | None
-    """None for a special file."""
-    size: int
-    read: Read
-    """Gives the content, or a link's target, until the next member is asked for."""
-    same_as: bytes | None = None
-    """For a hard link, the earlier member."""
-    mode: int = 0o777
-
-
-def bad_tar(name: str, problem: str) -> InputError:
-    return InputError(
-        "bad_tar", f"{name} {problem}; nothing was taken from it", "make or send the archive again"
-    )
-
-
-class _FlawError(Exception):
-    """A defect in an archive. Its text completes a sentence that begins with the archive's name."""
 
 
 def _decompressed(stream: IO[bytes]) -> Read:
@@ -99,7 +72,7 @@ class _Forward:
         self._position += len(piece)
         if len(piece) < size:
             is_tar = self._position >= tarfile.BLOCKSIZE
-            raise _FlawError(
+            raise FlawError(
                 "is cut short: it has no end marker" if is_tar else "is empty, or not a tar archive"
             )
         return piece
@@ -112,7 +85,7 @@ class _Forward:
 
     def seek(self, position: int) -> None:
         if position < self._position:
-            raise _FlawError("has members that overlap")
+            raise FlawError("has members that overlap")
         while self._position < position:
             self.read(min(_PIECE, position - self._position))
 
@@ -127,41 +100,22 @@ class _StrictHeader(tarfile.TarInfo):
             raise
         except tarfile.HeaderError:
             # After the first member, tarfile would take any broken header for the end.
-            raise _FlawError(
+            raise FlawError(
                 f"has a broken header at byte {start:,}" if start else "is not a tar archive"
             ) from None
         if header.size < 0:
-            raise _FlawError("has a member with a negative size")
+            raise FlawError("has a member with a negative size")
         return header
 
     def _proc_member(self, archive: tarfile.TarFile) -> Any:
         if self.type in _EXTENDED_HEADERS and not 0 <= self.size <= _LARGEST_EXTENDED_HEADER:
-            raise _FlawError("has an extended header of more than 1 MiB")
+            raise FlawError("has an extended header of more than 1 MiB")
         return super()._proc_member(archive)  # type: ignore[misc]
-
-
-@contextmanager
-def _explained(name: str) -> Iterator[None]:
-    try:
-        yield
-    except _FlawError as flaw:
-        raise bad_tar(name, str(flaw)) from None
-    except EOFError:
-        raise bad_tar(name, "is cut short") from None
-    except (tarfile.TarError, zlib.error, ValueError, IndexError, RecursionError, OSError) as error:
-        if isinstance(error, OSError) and error.errno is not None:
-            raise from_os_error(error, "cannot read", name) from error
-        raise bad_tar(name, f"is damaged ({error})") from None
-    except Exception as error:
-        # Their modules are imported only for an archive that needs them.
-        if type(error).__name__ in ("LZMAError", "ZstdError"):
-            raise bad_tar(name, f"is damaged ({error})") from None
-        raise
 
 
 def members(stream: IO[bytes], name: str, strip_components: int = 0) -> Iterator[Member]:
     """The archive is whole only if this runs to its end."""
-    with _explained(name):
+    with explained(name):
         source = _Forward(_decompressed(stream))
         archive = tarfile.TarFile(
             fileobj=cast(IO[bytes], source), tarinfo=_StrictHeader, encoding="utf-8", errors="surrogateescape"
@@ -169,14 +123,14 @@ def members(stream: IO[bytes], name: str, strip_components: int = 0) -> Iterator
         kept = dropped_files = 0
         while (header := archive.next()) is not None:
             archive.members.clear()  # type: ignore[attr-defined]
-            if header.type != _VOLUME_LABEL and (path := _path(header.name, strip_components)):
+            if header.type != _VOLUME_LABEL and (path := member_path(_raw(header.name), strip_components)):
                 kept += 1
                 yield _member(path, header, archive, source, name, strip_components)
             elif not header.isdir() and header.type != _VOLUME_LABEL:
                 dropped_files += 1
         _check_end(source)
         if dropped_files and not kept:
-            raise _FlawError(f"has no path with more than {strip_components} components")
+            raise FlawError(f"has no path with more than {strip_components} components")
 
 
 def _check_end(source: _Forward) -> None:
@@ -184,18 +138,12 @@ def _check_end(source: _Forward) -> None:
     rest = source.read(tarfile.BLOCKSIZE)
     while rest:
         if rest.strip(b"\0"):
-            raise _FlawError("goes on after its end marker")
+            raise FlawError("goes on after its end marker")
         rest = source.read_up_to(_PIECE)
 
 
-def _path(text: str, strip_components: int) -> bytes:
-    raw = text.encode("utf-8", "surrogateescape")
-    parts = [part for part in raw.split(b"/") if part not in (b"", b".")]
-    if raw.startswith(b"/") or b".." in parts or b"\0" in raw:
-        raise _FlawError(f"names the path {os.fsdecode(raw[:200])}, which is outside its root")
-    path = b"/".join(parts[strip_components:])
-    paths.check_path_limits(path)
-    return path
+def _raw(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
 
 
 def _member(
@@ -205,24 +153,20 @@ def _member(
     if header.isdir():
         return Member(path, Kind.DIRECTORY, 0, nothing, mode=header.mode)
     if header.islnk():
-        return Member(path, Kind.FILE, 0, nothing, _path(header.linkname, strip), header.mode)
+        return Member(path, Kind.FILE, 0, nothing, member_path(_raw(header.linkname), strip), header.mode)
     if header.isdev():
         return Member(path, None, 0, nothing)
     if header.issym():
-        target = header.linkname.encode("utf-8", "surrogateescape")
-        if not 0 < len(target) < paths.MAX_PATH_BYTES or b"\0" in target:
-            raise _FlawError(f"has the link {os.fsdecode(path)}, whose target no file system could hold")
-        return Member(path, Kind.SYMLINK, len(target), io.BytesIO(target).read)
+        return link_member(path, _raw(header.linkname))
     if not header.isreg():
-        raise _FlawError(f"has {os.fsdecode(path)}, a member of the unknown type {header.type!r}")
-    if header.size > MAX_FILE_BYTES:
-        raise limit_passed(f"{os.fsdecode(path)} in {name} is larger than the limit of 1 TiB", "leave it out")
+        raise FlawError(f"has {os.fsdecode(path)}, a member of the unknown type {header.type!r}")
+    check_size(path, header.size, name)
     sparse = archive.extractfile(header) if header.issparse() else None
     remaining = header.size
 
     def read(most: int) -> bytes:
         nonlocal remaining
-        with _explained(name):
+        with explained(name):
             piece = (sparse or source).read(min(most, remaining))
         remaining -= len(piece)
         return piece

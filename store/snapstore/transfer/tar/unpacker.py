@@ -14,7 +14,7 @@ from snapstore.objects.ids import blob_id
 from snapstore.objects.ingest import LARGEST_UNCHUNKED, Ingest
 from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry
 from snapstore.transfer.ignore_filter import IGNORE_FILES
-from snapstore.transfer.tar.tar_reader import Member, bad_tar
+from snapstore.transfer.tar.member import Member, bad_tar
 from snapstore.transfer.tree_builder import Folder, InTheWayError, Node, TreeBuilder
 from snapstore.work import Work
 

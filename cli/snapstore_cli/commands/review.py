@@ -1,0 +1,67 @@
+"""`review`."""
+
+import secrets
+import socket
+import threading
+import webbrowser
+from argparse import ArgumentParser
+from contextlib import suppress
+from urllib.parse import urlencode
+
+from snapstore import MachineError
+from snapstore_cli import arguments, exits, text
+from snapstore_cli.context import Command, Context
+from snapstore_cli.server import listeners
+from snapstore_cli.server.served_projects import ServedProjects
+
+# The browser keeps comments for each port, so they last longer if that stays the same.
+_USUAL_PORT = 7628
+_LARGEST_UPLOAD = 0
+
+
+def _arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("runs", metavar="NAME", nargs="*", help="a run to open, or several to compare")
+    parser.add_argument("--no-open", action="store_true", help="only print the address")
+    parser.add_argument(
+        "--port", type=arguments.natural, help=f"default: {_USUAL_PORT}, or else any free one"
+    )
+
+
+def _review(context: Context) -> int:
+    args, console = context.args, context.console
+    listeners.require_libraries()
+    from snapstore_cli.server import app
+    from snapstore_cli.server.review.page import Page
+
+    context.look_for_workspace()
+    names = [context.project.run(name).name for name in args.runs]
+    served, token = ServedProjects(context.store, []), secrets.token_urlsafe(32)
+    place = {"project": served.add(context.project), "run": names}
+    page = Page(token)
+    settings = app.Settings(
+        context.store, served, token, frozenset(listeners.LOOPBACK_NAMES), _LARGEST_UPLOAD, page
+    )
+    with _listener(args.port) as listener:
+        address = f"{listeners.url(listener)}/#{urlencode(place, doseq=True)}"
+        if args.json:
+            console.print_json({"url": f"{address}&token={token}"})
+        else:
+            console.notice(f"Reviewing {text.safe(context.project.name)}; Ctrl-C stops it")
+            console.print([f"{address}&token={token}"], page=False)
+        if not args.no_open:
+            # Some browsers keep their starter waiting.
+            threading.Thread(
+                target=webbrowser.open, args=[f"{address}&ticket={page.ticket}"], daemon=True
+            ).start()
+        app.serve(settings, listener)
+    return exits.DONE
+
+
+def _listener(port: int | None) -> socket.socket:
+    if port is None:
+        with suppress(MachineError):
+            return listeners.on_tcp(None, _USUAL_PORT)
+    return listeners.on_tcp(None, port or 0)
+
+
+COMMANDS = {"review": Command(_review, _arguments, "snap review small fast")}

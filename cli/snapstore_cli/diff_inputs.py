@@ -1,0 +1,120 @@
+"""Turns what a shell user gives `snap diff` into what the library compares."""
+
+import os
+import re
+import stat
+import sys
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+
+from snapstore import InputError, SnapstoreError, Store, TarFile
+from snapstore_cli.context import Context
+
+_RANGE = re.compile(r"(.*?[^./])\.\.([^.].*)")
+_REVISION = "-revision.tar"
+
+
+class DiffInputs(ExitStack):
+    """Pipes and Git revisions become temporary files, which last until it is closed."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self._context = context
+        self._lacks_store = False
+        self.has_revision = False
+
+    @cached_property
+    def has_store(self) -> bool:
+        """Two paths need no store. Where there is one, it knows whether their names are also tags."""
+        try:
+            self._context.store = Store.open(
+                self._context.args.store, create=False, jobs=self._context.args.jobs
+            )
+        except SnapstoreError as error:
+            self._lacks_store = error.kind == "not_a_store" and "no store" in error.message
+            return False
+        return True
+
+    def words(self, old: str, new: str | None) -> tuple[str, str | None]:
+        if new is None and not is_path(old) and (ends := _RANGE.fullmatch(old)) and not self._is_ref(old):
+            old, new = ends[1], ends[2]
+        if old == new == "-":
+            raise InputError("usage", "only one side can be the standard input", "name a file for the other")
+        part = old.partition(":")[2]
+        first = self._usable(old, "old", new)
+        if new is None and self.has_revision and part:
+            new = str(self._folder / part)
+        return first, new and self._usable(new, "new", old)
+
+    def ref(self, word: str) -> str | TarFile:
+        if self._context.args.strip_components is None and os.path.isfile(word) and not self._is_ref(word):
+            return TarFile(word, may_strip_top=not word.endswith(_REVISION))
+        return self._context.ref(word)
+
+    def _usable(self, word: str, side: str, other: str | None) -> str:
+        if word == "-" or _is_pipe(word):
+            # A changed file is listed under the newer side's name, and a pipe has none worth showing.
+            name = os.path.basename(other) if other and os.path.isfile(other) else ""
+            return self._spooled(word, side, name or "input")
+        if is_path(word) or self._is_ref(word):
+            return word
+        from snapstore_cli import git_revisions
+
+        revision, colon, part = word.partition(":")
+        if tree := git_revisions.find(self._folder, revision):
+            self.has_revision = True
+            return (
+                f"{git_revisions.export(self._folder, tree, self._scratch / (side + _REVISION))}{colon}{part}"
+            )
+        if "/" in word:
+            self.require_store("missing_folder", f"there is no file or folder named '{word}'")
+        self.require_store("unknown_ref", f"there is no snapshot, tag, run or file named '{word}'")
+        return word
+
+    def require_store(self, kind: str, message: str) -> None:
+        """A command that is sure to fail should not create one first."""
+        if not self.has_store and self._lacks_store:
+            raise InputError(
+                kind, message, "name two folders or files, or record this one with `snap snapshot`"
+            )
+
+    def _is_ref(self, word: str) -> bool:
+        if word.startswith("@") and self.has_store:
+            return True
+        try:
+            return self.has_store and bool(self._context.project.resolve(word.partition(":")[0]))
+        except InputError as error:
+            return error.kind != "unknown_ref"
+
+    @cached_property
+    def _folder(self) -> Path:
+        return self._context.project.folder if self.has_store else Path.cwd()
+
+    @cached_property
+    def _scratch(self) -> Path:
+        import tempfile
+
+        return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="snap-diff-")))
+
+    def _spooled(self, word: str, side: str, name: str) -> str:
+        """A diff reads its input twice: for the ids, and then for the lines."""
+        import shutil
+
+        if word == "-" and sys.stdin.isatty():
+            raise InputError("usage", "`-` is not read from a terminal", "name a file, or use a pipe")
+        (self._scratch / side).mkdir()
+        with (
+            open(0 if word == "-" else word, "rb", closefd=word != "-") as pipe,
+            open(self._scratch / side / name, "wb") as copy,
+        ):
+            shutil.copyfileobj(pipe, copy)
+        return copy.name
+
+
+def is_path(ref: str) -> bool:
+    return os.path.exists(ref) or os.path.isfile(ref.partition(":")[0])
+
+
+def _is_pipe(word: str) -> bool:
+    return word == os.devnull or (os.path.exists(word) and stat.S_ISFIFO(os.stat(word).st_mode))

@@ -1,0 +1,57 @@
+"""What comes before a server starts: the check for its libraries, and its socket."""
+
+import os
+import socket
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+
+from snapstore import MachineError
+
+LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
+_BACKLOG = 512
+
+
+def require_libraries() -> None:
+    if not all(map(find_spec, ("starlette", "uvicorn"))):
+        hint = "install snapstore with its extra: `pip install '.[serve]'`"
+        raise MachineError("missing_extra", "the HTTP server's libraries are not installed", hint)
+
+
+def on_tcp(host: str | None, port: int) -> socket.socket:
+    address = ((host or "127.0.0.1").strip("[]"), port)
+    try:
+        family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+        return socket.create_server(address, family=family, backlog=_BACKLOG)
+    except (OSError, OverflowError, TypeError) as error:
+        message = f"cannot listen on {address[0]}, port {address[1]}: {getattr(error, 'strerror', error)}"
+        raise MachineError("io", message, "choose another `--host` or `--port`") from None
+
+
+@contextmanager
+def on_unix_socket(path: str) -> Iterator[socket.socket]:
+    # A server that was killed leaves its socket behind.
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
+        if stat.S_ISSOCK(os.lstat(path).st_mode) and probe.connect_ex(path) != 0:
+            os.unlink(path)
+    with socket.socket(socket.AF_UNIX) as listener:
+        try:
+            listener.bind(path)
+        except OSError as error:
+            message = f"cannot listen on {path}: {error.strerror or error}"
+            raise MachineError("io", message, "choose another `--socket`") from None
+        try:
+            os.chmod(path, 0o600)
+            listener.listen(_BACKLOG)
+            yield listener
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+
+
+def url(listener: socket.socket) -> str:
+    if listener.family == socket.AF_UNIX:
+        return f"unix:{os.path.abspath(listener.getsockname())}"
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

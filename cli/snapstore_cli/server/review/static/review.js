@@ -1,0 +1,207 @@
+// The changes of one run or one log entry: the list of files, and what can be done with them.
+
+import { get, post } from "./api.js";
+import { button, byId, count, dialog, el, empty, fill, problem, toast, when, whenNearView } from "./dom.js";
+import { FileCard } from "./file_card.js";
+import { fileTree } from "./file_tree.js";
+import { Notes } from "./notes.js";
+import { Selection } from "./selection.js";
+
+const CARDS_AT_ONCE = 25;
+
+export class Review {
+  changes = [];
+  cards = new Map();
+  marks = new Map();
+  isWhole = false;
+
+  /** It is given a `run` or an `entry` of the overview. `reload` draws the page anew. */
+  constructor(folder, { run, entry }, reload) {
+    Object.assign(this, { run, entry, reload });
+    this.subject = run ? { run: run.run } : { entry: entry.entry };
+    this.notes = new Notes(JSON.stringify([folder, this.subject, run?.created ?? entry.time]));
+    this.selection = run && new Selection();
+    [this.bar, this.banner, this.warnings, this.list] = [el("div.bar"), el("div"), el("div"), el("div")];
+    this.element = el("div", {}, run ? runHeading(run) : entryHeading(entry), this.bar, this.banner, this.warnings, this.list);
+  }
+
+  markOf = (change) => this.marks.get(change.path) ?? this.marks.get(change.old_path);
+
+  isSplit = () => localStorage.getItem("split") === "true" && innerWidth > 800;
+
+  async load() {
+    if (this.run && !this.run.result) {
+      return fill(this.list, empty("Nothing is staged yet", "The changes appear here once the run has ended, or after `snap out`."));
+    }
+    this.take(await get("changes", this.subject));
+    this.selection?.follow(() => this.drawBar());
+    if (this.changes.length === 0) return fill(this.list, empty("No changes", this.run?.state === "applied" ? "All of this run's changes have been applied." : "Nothing differs here."));
+    this.showFrom(0);
+    this.loadRest().catch((error) => fill(this.warnings, problem(error)));
+  }
+
+  async loadRest() {
+    if (!this.isWhole) this.take(await get("changes", { ...this.subject, all: true }));
+    if (!this.run) return;
+    const { marks, warnings } = await get("plan", this.subject);
+    this.marks = new Map(marks.map((mark) => [mark.path, mark]));
+    const listed = new Set(this.changes.flatMap(({ path, old_path }) => [path, old_path]));
+    const others = marks.filter(({ path }) => !listed.has(path)).slice(0, 20).map(({ name, text }) => `${name}: ${text}`);
+    fill(this.warnings, [...warnings, ...others].map((text) => el("div.notice", {}, text)));
+    this.selection.setFiles(this.changes.filter((change) => this.markOf(change)?.kind === "skipped"), false);
+    for (const card of this.cards.values()) card.drawMark();
+    this.drawTree();
+    this.element.classList.add("checked");
+  }
+
+  take({ version, changes, is_whole }) {
+    Object.assign(this, { changes, isWhole: is_whole });
+    this.subject.version = version;
+    this.drawTree();
+    this.drawBar();
+  }
+
+  drawTree() {
+    if (this.element.isConnected && this.changes.length) fill(byId("files"), fileTree(this.changes, this.isWhole, this.markOf, (change) => this.show(change)));
+  }
+
+  card(change) {
+    if (!this.cards.has(change.id)) this.cards.set(change.id, new FileCard(this, change));
+    return this.cards.get(change.id).element;
+  }
+
+  /** Only a window of the list is on the page, so its length costs nothing. */
+  showFrom(start) {
+    const earlier = start > 0 && button(`Show earlier files (${start})`, () => this.show(this.changes[Math.max(0, start - CARDS_AT_ONCE)]), "wide");
+    const more = (from) => {
+      const next = from + CARDS_AT_ONCE;
+      const end = el("div");
+      const goOn = () => end.replaceWith(...more(next));
+      return [...this.changes.slice(from, next).map((change) => this.card(change)), next < this.changes.length ? whenNearView(end, goOn) : end];
+    };
+    fill(this.list, earlier, more(start));
+  }
+
+  show(change) {
+    if (!this.card(change).isConnected) this.showFrom(this.changes.findIndex(({ id }) => id === change.id));
+    document.body.classList.remove("menu");
+    this.card(change).focus({ preventScroll: true });
+    this.card(change).scrollIntoView();
+  }
+
+  drawBar() {
+    const { run, selection, changes } = this;
+    const hasChanges = changes.length > 0;
+    const comments = this.notes.stored.comments.length;
+    const ticked = selection?.chosen.size ?? 0;
+    const takeable = () => changes.filter((change) => !["skipped", "conflict"].includes(this.markOf(change)?.kind));
+    const named = (id, element, disabled = false) => Object.assign(element, { id, disabled });
+    const focused = this.bar.contains(document.activeElement) && document.activeElement.id;
+    fill(
+      this.bar,
+      run && hasChanges && named("all", button(ticked ? "Untick all" : "Tick all", () => selection.setFiles(ticked ? changes : takeable(), !ticked)), !this.isWhole),
+      hasChanges && named("split", button(this.isSplit() ? "Unified" : "Side by side", () => this.toggleSplit())),
+      el("span.spacer"),
+      comments > 0 && named("prompt", button(`Copy ${count(comments, "comment")}`, () => this.copyComments())),
+      run?.can_undo && named("undo", button("Undo last apply", () => this.undo())),
+      run && hasChanges && named("apply", button(ticked ? `Apply ${count(ticked, "file")}` : "Apply", () => this.apply(selection.ids(), "fail"), "primary"), !ticked || this.isStale),
+      !run && hasChanges && named("revert", button("Revert…", () => this.revert())),
+    );
+    if (focused) byId(focused)?.focus();
+  }
+
+  toggleSplit() {
+    localStorage.setItem("split", !this.isSplit());
+    this.drawBar();
+    for (const card of this.cards.values()) card.drawBody();
+  }
+
+  /** What is on the page stays, since the user may be in the middle of it. */
+  notice(overview) {
+    const now = this.run && overview.runs.find(({ run }) => run === this.run.run);
+    if (!this.run || this.isStale || (now && now.version === (this.subject.version ?? this.run.version))) return;
+    if (this.changes.length === 0) return this.reload();
+    this.isStale = true;
+    this.drawBar();
+    const news = now ? "This run has changed since the page was loaded." : "This run has been discarded.";
+    fill(this.banner, el("div.notice.stale", { role: "alert" }, el("span", {}, news), button("Show the latest", this.reload)));
+  }
+
+  async apply(hunks, on_conflict) {
+    const expect = this.subject.version.split("..")[1];
+    const done = await post(`/runs/${encodeURIComponent(this.run.run)}/apply`, { hunks, expect, on_conflict, merge: ["fail", "markers"].includes(on_conflict) }).catch((error) => {
+      if (error.kind === "conflict") {
+        error.hint = "Settle each conflict with its buttons, or untick that file.";
+        this.loadRest();
+      }
+      throw error;
+    });
+    const marked = done.conflicts.filter(({ reason }) => reason === "marked").length;
+    const parts = [
+      on_conflict === "ours" ? "Kept your version" : `Wrote ${count(done.applied.length + done.merged.length + marked, "file")}`,
+      marked && `${marked} with conflict markers`,
+      done.conflicts.length > marked && `${count(done.conflicts.length - marked, "conflict")} left`,
+      ...(done.warnings ?? []),
+    ];
+    await this.reload();
+    toast(parts.filter(Boolean).join("; "));
+  }
+
+  async undo() {
+    const path = `/runs/${encodeURIComponent(this.run.run)}/undo`;
+    const planned = await post(path, { merge: true, dry_run: true });
+    if (!(await dialog("Undo the last apply?", written(planned), "Undo"))) return;
+    await post(path, { merge: true, expect: this.subject.version.split("..")[0] });
+    await this.reload();
+    toast("Undone. Those changes are staged again.");
+  }
+
+  async revert() {
+    const ref = `@${this.entry.entry}`;
+    const planned = await post("/revert", { ref, dry_run: true });
+    if (!(await dialog(`Take ${ref} back?`, written(planned), "Revert"))) return;
+    const { restore_point } = await post("/revert", { ref, expect: planned.result });
+    const undo = async () => {
+      await post("/undo", { merge: true, expect: restore_point });
+      toast("The revert has been undone.");
+    };
+    toast(`Reverted ${ref}.`, restore_point && button("Undo", undo));
+  }
+
+  async copyComments() {
+    const prompt = this.notes.prompt();
+    const isCopied = await navigator.clipboard.writeText(prompt).then(() => true, () => false);
+    const quoted = (word) => (/^[\w.-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+    const content = [
+      el("textarea.prompt", { readOnly: true, value: prompt, ariaLabel: "Prompt" }),
+      this.run && el("p", {}, "Give it to the agent with ", el("code", {}, `snap run --continue ${quoted(this.run.run)} -- AGENT PROMPT`)),
+    ];
+    if (await dialog(isCopied ? "Copied as a prompt" : "Copy this prompt", content, "Delete these comments")) {
+      this.notes.remove(this.notes.stored.comments.map(({ id }) => id));
+      for (const card of this.cards.values()) card.drawBody();
+    }
+  }
+}
+
+function written({ applied, merged }) {
+  const lines = [...applied, ...merged].map(({ status, path }) => el("li", {}, `${status} ${JSON.stringify(path).slice(1, -1)}`));
+  if (lines.length === 0) return el("p", {}, "No file of the project changes.");
+  return [el("p", {}, `This writes ${count(lines.length, "file")} of the project:`), el("ul.written", {}, lines.slice(0, 500))];
+}
+
+export function runFacts(run) {
+  return [
+    el(`span.badge.${run.state}`, {}, run.state),
+    run.exit_code !== null && el(`span.badge.${run.exit_code ? "conflict" : ""}`, {}, `exit ${run.exit_code}`),
+    run.commits.length > 0 && el("span.badge", {}, count(run.commits.length, "commit")),
+  ];
+}
+
+function runHeading(run) {
+  const about = el("p.dim", {}, when(run.created), run.parent && `, forked from ${run.parent}`, run.command && el("code", {}, run.command));
+  return el("div.title", {}, el("h1", {}, run.label, runFacts(run)), about, el("ul.commits", {}, run.commits.map((subject) => el("li", {}, subject))));
+}
+
+function entryHeading({ entry, message, author, time, prompt }) {
+  return el("div.title", {}, el("h1", {}, `@${entry} ${message}`), el("p.dim", {}, `${when(time)}, by ${author}`, prompt && el("code", {}, prompt)));
+}

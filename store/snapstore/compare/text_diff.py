@@ -1,0 +1,101 @@
+"""Compares two texts of any length, by cutting them into stretches whose lines fit into memory."""
+
+from collections.abc import Iterator
+
+from snapstore.compare.line_diff import Block, Budget, changed_blocks
+from snapstore.compare.lines import Lines
+
+_MOST_LINES_AT_ONCE = 400_000
+_MOST_BLOCKS = 500_000
+_PROBE_LINES = (16, 1)
+_PROBE_PLACES = (1 / 2, 1 / 4, 3 / 4, 3 / 8, 5 / 8)
+_LONGEST_PROBE_BYTES = 4096
+_COMPARED_BYTES = 1 << 20
+
+
+def blocks_between(old: Lines, new: Lines) -> list[Block]:
+    """Always a correct diff. Past half a million changes, the rest of the text counts as replaced."""
+    blocks: list[Block] = []
+    budget = Budget()
+    for stretch in _stretches(old, new, Block(0, len(old), 0, len(new))):
+        if len(blocks) > _MOST_BLOCKS:
+            return [*blocks[:-1], blocks[-1]._replace(old_end=len(old), new_end=len(new))]
+        for block in _blocks_within(old, new, stretch, budget):
+            if blocks and blocks[-1].old_end == block.old_start:
+                blocks[-1] = blocks[-1]._replace(old_end=block.old_end, new_end=block.new_end)
+            else:
+                blocks.append(block)
+    return blocks
+
+
+def _blocks_within(old: Lines, new: Lines, stretch: Block, budget: Budget) -> list[Block]:
+    old_start, old_end, new_start, new_end = stretch
+    if old_start == old_end or new_start == new_end:
+        return [stretch] if old_start < old_end or new_start < new_end else []
+    found = changed_blocks(old.between(old_start, old_end), new.between(new_start, new_end), budget)
+    return [Block(a + old_start, b + old_start, c + new_start, d + new_start) for a, b, c, d in found]
+
+
+def _stretches(old: Lines, new: Lines, stretch: Block) -> Iterator[Block]:
+    """All that lies between them is equal."""
+    if not _is_small(stretch):
+        stretch = _without_equal_ends(old, new, stretch)
+    if _is_small(stretch):
+        yield stretch
+        return
+    old_start, old_end, new_start, new_end = stretch
+    if old_end - old_start <= new_end - new_start:
+        old_cut, new_cut = _cut(old, range(old_start, old_end), new, range(new_start, new_end))
+    else:
+        new_cut, old_cut = _cut(new, range(new_start, new_end), old, range(old_start, old_end))
+    yield from _stretches(old, new, Block(old_start, old_cut, new_start, new_cut))
+    yield from _stretches(old, new, Block(old_cut, old_end, new_cut, new_end))
+
+
+def _is_small(stretch: Block) -> bool:
+    lengths = stretch.old_end - stretch.old_start, stretch.new_end - stretch.new_start
+    return 0 in lengths or sum(lengths) <= _MOST_LINES_AT_ONCE
+
+
+def _without_equal_ends(old: Lines, new: Lines, stretch: Block) -> Block:
+    old_from, old_to = old.offset(stretch.old_start), old.offset(stretch.old_end)
+    new_from, new_to = new.offset(stretch.new_start), new.offset(stretch.new_end)
+    most = min(old_to - old_from, new_to - new_from)
+    equal = _equal_bytes(old.content, old_from, new.content, new_from, most)
+    head = old.content.count(b"\n", old_from, old_from + equal)
+    most -= old.offset(stretch.old_start + head) - old_from
+    equal = _equal_bytes(old.content, old_to, new.content, new_to, most, backwards=True)
+    # A line is equal only if the end of the line before it is too.
+    tail = old.content.count(b"\n", old_to - equal, old_to - 1) if equal else 0
+    return Block(
+        stretch.old_start + head, stretch.old_end - tail, stretch.new_start + head, stretch.new_end - tail
+    )
+
+
+def _equal_bytes(
+    one: bytes, at: int, other: bytes, other_at: int, most: int, *, backwards: bool = False
+) -> int:
+    equal, step = 0, _COMPARED_BYTES
+    while step := min(step, most - equal):
+        shift = -equal - step if backwards else equal
+        if one.startswith(other[other_at + shift : other_at + shift + step], at + shift):
+            equal += step
+        else:
+            step //= 2
+    return equal
+
+
+def _cut(shorter: Lines, its_range: range, longer: Lines, their_range: range) -> tuple[int, int]:
+    """A line of each at which they probably correspond."""
+    start, end = longer.offset(their_range.start), longer.offset(their_range.stop)
+    for length in _PROBE_LINES if len(its_range) > 8 else ():
+        for place in _PROBE_PLACES:
+            line = its_range[int(len(its_range) * place)]
+            probe = b"\n" + shorter.text(line, min(line + length, its_range.stop))[:_LONGEST_PROBE_BYTES]
+            expected = longer.offset(their_range[int(len(their_range) * place)]) - 1
+            later = longer.content.find(probe, expected, end)
+            nearer_than = start if later < 0 else max(start, 2 * expected - later)
+            found = longer.content.rfind(probe, nearer_than, min(end, expected + len(probe)))
+            if (found := later if found < 0 else found) >= 0:
+                return line, longer.line_at(found + 1)
+    return its_range[len(its_range) // 2], their_range[len(their_range) // 2]

@@ -1,0 +1,85 @@
+"""One member of an archive, and the checks that every kind of archive must pass."""
+
+import io
+import os
+import tarfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from snapstore.errors import InputError, from_os_error, limit_passed
+from snapstore.objects import paths
+from snapstore.objects.trees import Kind
+from snapstore.transfer.raw_reader import Read
+
+MAX_FILE_BYTES = 1 << 40
+
+
+class Member(NamedTuple):
+    path: bytes
+    kind: Kind | None
+    """None for a special file."""
+    size: int
+    read: Read
+    """Gives the content, or a link's target, until the next member is asked for."""
+    same_as: bytes | None = None
+    """For a hard link, the earlier member."""
+    mode: int = 0o777
+
+
+def bad_tar(name: str, problem: str) -> InputError:
+    return InputError(
+        "bad_tar", f"{name} {problem}; nothing was taken from it", "make or send the archive again"
+    )
+
+
+class FlawError(Exception):
+    """A defect in an archive. Its text completes a sentence that begins with the archive's name."""
+
+
+@contextmanager
+def explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except FlawError as flaw:
+        raise bad_tar(name, str(flaw)) from None
+    except EOFError:
+        raise bad_tar(name, "is cut short") from None
+    except (
+        tarfile.TarError,
+        zlib.error,
+        ValueError,
+        IndexError,
+        OverflowError,
+        RecursionError,
+        OSError,
+    ) as error:
+        if isinstance(error, OSError) and error.errno is not None:
+            raise from_os_error(error, "cannot read", name) from error
+        raise bad_tar(name, f"is damaged ({error})") from None
+    except Exception as error:
+        # Their modules are imported only for an archive that needs them.
+        if type(error).__name__ in ("LZMAError", "ZstdError", "BadZipFile", "NotImplementedError"):
+            raise bad_tar(name, f"is damaged ({error})") from None
+        raise
+
+
+def member_path(raw: bytes, strip_components: int) -> bytes:
+    parts = [part for part in raw.split(b"/") if part not in (b"", b".")]
+    if raw.startswith(b"/") or b".." in parts or b"\0" in raw:
+        raise FlawError(f"names the path {os.fsdecode(raw[:200])}, which is outside its root")
+    path = b"/".join(parts[strip_components:])
+    paths.check_path_limits(path)
+    return path
+
+
+def link_member(path: bytes, target: bytes) -> Member:
+    if not 0 < len(target) < paths.MAX_PATH_BYTES or b"\0" in target:
+        raise FlawError(f"has the link {os.fsdecode(path)}, whose target no file system could hold")
+    return Member(path, Kind.SYMLINK, len(target), io.BytesIO(target).read)
+
+
+def check_size(path: bytes, size: int, name: str) -> None:
+    if size > MAX_FILE_BYTES:
+        raise limit_passed(f"{os.fsdecode(path)} in {name} is larger than the limit of 1 TiB", "leave it out")

@@ -1,0 +1,69 @@
+"""Reads the members of a zip file, under the checks and limits that a tar file gets."""
+
+import io
+import stat
+import zipfile
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import IO
+
+from snapstore.objects import paths
+from snapstore.objects.trees import Kind
+from snapstore.transfer.tar.member import FlawError, Member, check_size, explained, link_member, member_path
+
+_ENCRYPTED, _UTF8_NAME = 0x1, 0x800
+_MADE_ON_UNIX = 3
+_LOCAL_HEADER_BYTES = 30
+
+
+def members(stream: IO[bytes], name: str, strip_components: int) -> Iterator[Member]:
+    with explained(name), zipfile.ZipFile(stream) as archive:
+        listed = sorted(archive.infolist(), key=lambda info: info.header_offset)
+        if listed and listed[0].header_offset < 0:
+            raise FlawError("has a member before its start")
+        # Members that share their bytes let a small file stand for terabytes.
+        if any(
+            a.header_offset + _LOCAL_HEADER_BYTES + a.compress_size > b.header_offset
+            for a, b in pairwise(listed)
+        ):
+            raise FlawError("has members that overlap")
+        named = [(member_path(_raw_name(info), strip_components), info) for info in listed]
+        if not any(path for path, _ in named) and not all(info.is_dir() for info in listed):
+            raise FlawError(f"has no path with more than {strip_components} components")
+        for path, info in named:
+            if path:
+                yield _member(archive, info, path, name)
+
+
+def _raw_name(info: zipfile.ZipInfo) -> bytes:
+    """Without the flag, most programs have written the name's bytes as they were."""
+    return info.orig_filename.encode("utf-8" if info.flag_bits & _UTF8_NAME else "cp437")
+
+
+def _member(archive: zipfile.ZipFile, info: zipfile.ZipInfo, path: bytes, name: str) -> Member:
+    mode = info.external_attr >> 16 if info.create_system == _MADE_ON_UNIX else 0
+    if info.is_dir():
+        return Member(path, Kind.DIRECTORY, 0, io.BytesIO().read, mode=mode & 0o777)
+    if info.flag_bits & _ENCRYPTED:
+        raise FlawError("is encrypted")
+    # `zipfile` unpacks the other methods with no bound on memory.
+    if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise FlawError(f"has {info.filename}, which is packed by another method than deflate")
+    check_size(path, info.file_size, name)
+    content, remaining = archive.open(info), info.file_size
+
+    def read(most: int) -> bytes:
+        nonlocal remaining
+        with explained(name):
+            if len(piece := content.read(most)) < min(most, remaining):
+                raise FlawError(f"has less of {info.filename} than it says")
+        remaining -= len(piece)
+        return piece
+
+    if stat.S_ISLNK(mode):
+        return link_member(path, read(paths.MAX_PATH_BYTES))
+    if stat.S_IFMT(mode) in (stat.S_IFCHR, stat.S_IFBLK, stat.S_IFSOCK):
+        return Member(path, None, 0, io.BytesIO().read)
+    return Member(
+        path, Kind.EXECUTABLE if mode & 0o100 else Kind.FILE, info.file_size, read, mode=mode & 0o777
+    )
