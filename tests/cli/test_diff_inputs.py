@@ -88,10 +88,8 @@ def test_a_mutated_zip_is_read_or_refused(tmp_path):
         mutated[rng.randrange(len(whole))] = rng.choice([0, 255, rng.randrange(256)])
         (tmp_path / "bad.zip").write_bytes(mutated)
         try:
-            assert all(
-                c.status != "modified" or c.old.id == c.new.id or c.new.kind != c.old.kind
-                for c in diff_folders("good.zip", "bad.zip")
-            )
+            # No checksum covers the executable bit.
+            assert all(c.old and c.new and c.old.id == c.new.id for c in diff_folders("good.zip", "bad.zip"))
         except InputError:
             refused += 1
     assert refused > 100

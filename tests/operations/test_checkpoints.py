@@ -79,8 +79,8 @@ def test_edits_after_an_interrupted_turn_are_the_users(project, host):
 
 def test_steps_of_a_turn_whose_start_was_missed_are_not_taken_for_the_agents(project, host):
     turn(project, {"first": ""})
-    step(project, "tool", {"mine": "", "agents": ""})
-    step(project, "tool", {"sure": ""})
+    step(project, "tool", {"mine": "", "agents": ""}, turn="next")
+    step(project, "tool", {"sure": ""}, turn="next")
     assert not project.rewind().complete
     assert sorted(read(host)) == ["agents", "first", "mine"]
 
@@ -166,3 +166,50 @@ def test_a_limit_that_cannot_be_read_is_named(project, config):
     write(config, {"settings.toml": '[checkpoints]\nmax_size = "lots"\n'})
     with pytest.raises(InputError, match="max_size"):
         project.trim_checkpoints()
+
+
+def test_what_changes_after_a_turn_has_ended_stays_whatever_tools_report(project, host):
+    turn(project, {"agents": ""})
+    step(project, "tool")
+    step(project, "tool", {"mine": ""})
+    assert not project.rewind().complete and list(read(host)) == ["mine"]
+
+
+def test_an_interrupted_turn_is_not_passed_over_in_silence(project, host):
+    turn(project, {"first": ""})
+    step(project, "turn_start")
+    assert project.rewind(dry_run=True).complete
+    write(host, {"unrecorded": ""})
+    assert not project.rewind().complete and (host / "first").exists()
+    step(project, "tool")
+    write(host, {"mine": ""})
+    rewound = project.rewind()
+    assert rewound.complete and "count as yours" in rewound.warnings[0]
+    assert sorted(read(host)) == ["first", "mine"]
+
+
+def test_a_turn_that_a_restore_brought_back_is_rewound_again(project, host):
+    turn(project, {"made": ""})
+    project.rewind()
+    project.restore("@2")
+    project.rewind()
+    assert read(host) == {}
+
+
+def test_a_revert_never_reaches_past_a_dropped_checkpoint(project, host, config):
+    project.snapshot()
+    write(host, {"mine": ""})
+    turn(project, {"tagged": ""})
+    project.tag("kept")
+    turn(project, {"between": ""})
+    manual = (write(host, {"manual": ""}), project.snapshot())[1]
+    for number in range(3):
+        turn(project, {"f": noise(number)})
+    write(config, {"settings.toml": '[checkpoints]\nmax_age = "1ms"\n'})
+    assert project.trim_checkpoints() == 1
+    for ref, path in (("kept", "tagged"), (f"@{manual.entry}", "manual")):
+        assert [item.path for item in project.revert(ref, dry_run=True).applied] == [path]
+    with pytest.raises(InputError, match="has been dropped"):
+        project.revert("@~1")
+    project.forget(entries=[manual.entry - 1])
+    assert "have been forgotten" in project.revert(f"@{manual.entry}", dry_run=True).warnings[0]

@@ -11,7 +11,9 @@ from snapstore_cli.context import Command, Context
 
 # The first snapshot of a huge project would otherwise take minutes to list.
 _MOST_CHANGES_LISTED = 1000
+_MOST_OF_A_FIRST_ENTRY = 50
 _SHORT_CONVERSATION = 8
+_BEFORE_A_WRITE = "this is the folder before that write; `snap diff @{}` shows what has changed since"
 
 
 def _log_arguments(parser: ArgumentParser) -> None:
@@ -54,13 +56,12 @@ def _with_changes(context: Context, shown: Iterable[Shown], lines: "_Lines") -> 
     console = context.console
     for each in shown:
         yield from text.encoded_lines([lines.of(each.entry)])
+        most = _MOST_OF_A_FIRST_ENTRY if each.since is None else _MOST_CHANGES_LISTED
         if context.args.patch:
             yield from diff_output.patch(console, each.changes)
-        elif len(changes := list(islice(each.changes, _MOST_CHANGES_LISTED + 1))) > _MOST_CHANGES_LISTED:
+        elif len(changes := list(islice(each.changes, most + 1))) > most:
             command = f"snap show --stat @{each.entry.entry}"
-            yield from text.encoded_lines(
-                [f"  more than {_MOST_CHANGES_LISTED:,} changes; `{command}` lists them"]
-            )
+            yield from text.encoded_lines([f"  more than {most:,} changes; `{command}` lists them"])
         else:
             yield from text.encoded_lines(diff_view.file_rows(changes, console.paint))
         yield b"\n"
@@ -131,6 +132,8 @@ def _show(context: Context) -> int:
         "labels": _labels(entry),
         "prompt": entry.prompt if entry.prompt != entry.message else "",
         "message": entry.message,
+        "since": f"@{shown.since}" if shown.since not in (None, entry.entry - 1) else "",
+        "note": _BEFORE_A_WRITE.format(entry.entry) if entry.kind == "restore" else "",
     }
     when = f"{entry.time.astimezone():%Y-%m-%d %H:%M:%S}"
     heading = [

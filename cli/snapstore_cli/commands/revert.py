@@ -4,9 +4,10 @@ from argparse import ArgumentParser
 from collections.abc import Callable
 from functools import partial
 
-from snapstore import LogEntry, Progress, Reverted
+from snapstore import InputError, LogEntry, Progress, Reverted
 from snapstore_cli import arguments, documents, exits, notices, prompts, review, text
 from snapstore_cli.context import Command, Context, relative_to
+from snapstore_cli.hooks import failures
 
 _MOST_TURNS_LISTED = 10
 
@@ -36,6 +37,10 @@ def _revert(context: Context) -> int:
 
 def _rewind(context: Context) -> int:
     args, context.mention_interruption = context.args, False
+    failures.tell_new(context.console)
+    if context.store.find_run() is not None:
+        message = "this is a run's workspace, in which an agent's turns get no checkpoints"
+        raise InputError("usage", message, "`snap review` or `snap apply -p` takes only a part of its work")
     rewind = partial(context.project.rewind, turns=args.turns, conversation=args.conversation)
     return _take_back(context, rewind, "rewind")
 
@@ -73,9 +78,9 @@ def _take_back(context: Context, write: Callable[..., Reverted], command: str) -
     notices.tell_left_behind(console, outcome.ignored)
     if outcome.restore_point is not None:
         console.notice(console.hint(f"`snap undo --last` reverses this {command}"))
-    elif not outcome.entries and outcome.complete:
-        further = f"`snap rewind --turns {args.turns + 1}` goes further"
-        console.notice(console.hint(f"that has been taken back already; {further}"))
+    elif command == "rewind" and not outcome.entries:
+        done = "that has been taken back already; " if outcome.complete else ""
+        console.notice(console.hint(f"{done}`snap rewind --turns {args.turns + 1}` goes one turn further"))
     return code if outcome.complete else exits.INCOMPLETE
 
 

@@ -52,6 +52,8 @@ class ServedProjects:
             roots = ", ".join(map(str, self._allowed_roots)) or "none"
             hint = f"the server was started with these roots for new projects: {roots}"
             raise InputError("folder_not_allowed", f"{folder} is not below an allowed root", hint)
+        if project.folder.is_relative_to(self._store.path):
+            raise InputError("inside_store", f"{folder} is part of the store", "name a project's folder")
         if not os.path.isdir(project.folder):
             raise InputError("missing_folder", f"{folder} is not an existing folder", "check the path")
         return self.add(project)

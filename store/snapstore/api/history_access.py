@@ -180,8 +180,8 @@ class HistoryAccess(TreeAccess):
         from snapstore.operations import revert, rewind, write_plans
 
         options = write_plans.WriteOptions(dry_run, merge, on_conflict, paths=paths)
-        choose = partial(rewind.steps_to_rewind, self._session, self._project, turns, conversation)
         with self._session.working(progress, cancel, writes=True) as work:
+            choose = partial(rewind.steps_to_rewind, self._session, self._project, turns, conversation, work)
             return revert.take_back(self._session, self._project, choose, expect, options, work)
 
     def forget(

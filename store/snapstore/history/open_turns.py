@@ -17,6 +17,8 @@ from snapstore.objects.ids import short_digest
 from snapstore.objects.layout import Layout
 
 _END = struct.Struct(">d")
+OVER = -math.inf
+"""The `end` of a turn that the agent has ended. Only a new turn vouches for anything again."""
 
 
 class OpenTurn(NamedTuple):
@@ -53,7 +55,7 @@ class TurnFile:
 
 
 def remove_older(layout: Layout, moment_ns: int) -> None:
-    """An interrupted turn never ends, and leaves its file behind."""
+    """Each conversation leaves its file behind."""
     with suppress(FileNotFoundError), os.scandir(layout.turns) as files:
         for file in files:
             if file.stat().st_mtime_ns < moment_ns:

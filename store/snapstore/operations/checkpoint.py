@@ -15,7 +15,7 @@ from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.history import checkpoints, log, projects
 from snapstore.history.log import LogRecord
-from snapstore.history.open_turns import OpenTurn, TurnFile
+from snapstore.history.open_turns import OVER, OpenTurn, TurnFile
 from snapstore.history.projects import ProjectRef
 from snapstore.objects.locks import open_lock, try_lock
 from snapstore.objects.transaction import Transaction
@@ -155,8 +155,8 @@ def _conclude(
     latest = added or previous
     assert latest is not None
     if step.event == "turn_end":
-        turn_file.remove()
-    elif not is_within_turn:
+        turn_file.end_at(OVER)
+    elif not is_within_turn and turn.end != OVER:
         may_vouch = is_on_time or (step.event == "turn_start" and added is None)
         turn_file.write(turn._replace(base=latest.number, end=math.inf if may_vouch else 0))
     return Checkpoint(

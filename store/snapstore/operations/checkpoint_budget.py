@@ -9,7 +9,7 @@ from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from snapstore import quantities
-from snapstore.history import checkpoints, housekeeping, log, open_turns, projects, roots, runs, tags
+from snapstore.history import checkpoints, housekeeping, lineage, log, open_turns, projects, roots, runs, tags
 from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
 from snapstore.objects.locks import open_lock, try_lock
@@ -133,6 +133,11 @@ def _survey(transaction: Transaction, project: ProjectRef, abandoned_before_ns: 
         if recorded[0].labels["by"] == "agent":
             spared.add(latest_steps[-1].follows)
     tagged = {tag.tree for tag in tags.all_tags(transaction, project)}
+    # Without the entry before it, what a lasting entry changed could be neither shown nor reverted.
+    lasting = (e for e in entries if e.kind == "snapshot" and (e.follows is None or e.tree in tagged))
+    spared |= {
+        before.number for entry in lasting if (before := lineage.predecessor(transaction, project, entry))
+    }
     droppable = [entry for entry in recorded if entry.number not in spared and entry.tree not in tagged]
     numbers = {entry.number for entry in droppable}
     kept = [

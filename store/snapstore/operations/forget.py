@@ -39,7 +39,7 @@ def forget(
             "usage",
             "say what to forget",
             Hint(
-                "give refs or entries, or a rule such as `keep_last` or `older_than`",
+                "name entries or runs, or give a rule such as `keep_last` or `older_than`",
                 "such as `--keep-last 100`, `--older-than 30d` or `@~3`",
             ),
         )

@@ -46,9 +46,10 @@ def changes(
     for record, entry in listed:
         with session.working():
             diff = Diff(*_views(session, project, record), only, renames=renames)
+            since = _since(session, project, record)
             is_wanted = not only.paths or bool(diff)
         if is_wanted:
-            yield Shown(entry, diff)
+            yield Shown(entry, diff, since)
 
 
 def show(
@@ -58,7 +59,15 @@ def show(
     with session.objects.database.reading() as transaction:
         entry = public_log_entry(record, _tags_by_tree(transaction, project).get(record.tree, ()))
     views = _views(session, project, record)
-    return Shown(entry, Diff(*views, path_filter(paths, *views), renames=renames))
+    return Shown(
+        entry, Diff(*views, path_filter(paths, *views), renames=renames), _since(session, project, record)
+    )
+
+
+def _since(session: Session, project: ProjectRef, record: LogRecord) -> int | None:
+    with session.objects.database.reading() as transaction:
+        before = lineage.predecessor(transaction, project, record)
+    return None if before is None else before.number
 
 
 def _views(session: Session, project: ProjectRef, record: LogRecord) -> tuple[TreeView, TreeView]:

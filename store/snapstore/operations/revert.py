@@ -15,7 +15,7 @@ from snapstore.errors import Hint, InputError
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.folder.write.journal import Purpose
 from snapstore.folder.write.private_paths import PrivatePaths
-from snapstore.history import lineage, refs
+from snapstore.history import lineage, log, refs
 from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
 from snapstore.history.tree_notes import TreeNotes
@@ -56,6 +56,7 @@ class Choice(NamedTuple):
     """They cover `entries`. Both lists have the newest first."""
     gaps: tuple[str, ...] = ()
     """What was asked for too, but cannot be taken back."""
+    warnings: tuple[str, ...] = ()
 
 
 def entry_to_revert(session: Session, project: ProjectRef, ref: str) -> Choice:
@@ -70,10 +71,22 @@ def entry_to_revert(session: Session, project: ProjectRef, ref: str) -> Choice:
         raise InputError("usage", what, Hint("a restore makes the folder match it", restore))
     with session.objects.database.reading() as transaction:
         before = lineage.predecessor(transaction, project, entry)
-    if before is None:
-        message = f"{name} is the oldest snapshot, so what it changed is not known"
-        raise InputError("nothing_to_undo", message, "choose a later entry")
-    return Choice("revert", f"reverting {name}", [entry], [Span(before, entry)])
+        numbers_between = range(before.number + 1 if before else 0, entry.number)
+        has_gap = before is not None and not all(log.find(transaction, project, n) for n in numbers_between)
+    if before is None or entry.follows not in (None, before.number):
+        cause = (
+            f"the checkpoint before {name} has been dropped"
+            if entry.follows
+            else f"{name} is the oldest snapshot"
+        )
+        raise InputError(
+            "nothing_to_undo", f"{cause}, so what it changed is not known", "choose a later entry"
+        )
+    choice = Choice("revert", f"reverting {name}", [entry], [Span(before, entry)])
+    if has_gap and entry.follows is None:
+        warning = f"entries before {name} have been forgotten, so this takes back all since @{before.number}"
+        return choice._replace(warnings=(warning,))
+    return choice
 
 
 class _Reversal:
@@ -160,7 +173,9 @@ def take_back(
         plan.merged = (reversal.merged & states.keys()) - conflicts.keys()
         result = edited_tree(objects.read_tree, found.root, states, MemoryTrees().add_tree).id
         skipped = skipped_by_write(reversal.skipped, worth_telling(found.skipped), only)
-        warnings = choice.gaps + write.warnings(plan, project, notes, f"at @{newest.number}")
+        warnings = (
+            choice.gaps + choice.warnings + write.warnings(plan, project, notes, f"at @{newest.number}")
+        )
         outcome = Reverted(
             **asdict(outcome_of(plan, None, result, skipped, warnings)),
             entries=entries,

@@ -1,23 +1,49 @@
 """Chooses the checkpoints that a rewind takes back: the agent's own, in the last turns of a conversation."""
 
+import math
+from itertools import takewhile
+
 from snapstore.errors import Hint, InputError
+from snapstore.folder.ignore.rules import RuleOptions
+from snapstore.folder.scan.request import ScanRequest
 from snapstore.history import checkpoints, log
 from snapstore.history.log import LogRecord
+from snapstore.history.open_turns import TurnFile
 from snapstore.history.projects import ProjectRef
 from snapstore.operations.revert import Choice, Span
 from snapstore.session import Session
+from snapstore.work import Work
+
+_UNRECORDED = (
+    "the latest turn was interrupted or is still going on, and files have changed since its last checkpoint"
+)
 
 
-def steps_to_rewind(session: Session, project: ProjectRef, turns: int, conversation: str | None) -> Choice:
+def steps_to_rewind(
+    session: Session, project: ProjectRef, turns: int, conversation: str | None, work: Work
+) -> Choice:
     if turns < 1:
         raise InputError("usage", f"cannot rewind {turns} turns", "give 1 or more")
     with session.objects.database.reading() as transaction:
         by_number = {entry.number: entry for entry in log.newest_first(transaction, project)}
-    taken_back = {n for entry in by_number.values() if not entry.undone for n in entry.taken_back or ()}
-    steps = _of_last_turns(project, list(checkpoints.among(by_number.values())), turns, conversation)
+    # A restore may have brought back what an earlier rewind took.
+    standing = (entry for entry in by_number.values() if entry.kind == "restore" and not entry.undone)
+    since_restore = takewhile(lambda entry: entry.taken_back is not None or entry.restored_folder, standing)
+    taken_back = {number for entry in since_restore for number in entry.taken_back or ()}
+    recorded = list(checkpoints.among(by_number.values()))
+    steps = _of_conversation(project, recorded, conversation)
+    agent, gaps, warnings = steps[0].labels["agent"], [], []
+    unrecorded = _turn_with_unrecorded_changes(session, project, steps[0], recorded[0], work)
+    if unrecorded == steps[0].labels["turn"]:
+        warnings.append(f"{_UNRECORDED}; those changes count as yours, and stay")
+    elif unrecorded is not None:
+        # The user means that turn, so an earlier one must not be taken back in its place.
+        gaps.append(f"{_UNRECORDED}; they cannot be told from yours, so they stay")
+        turns -= 1
+    last_turns = set(list(dict.fromkeys(map(checkpoints.turn_of, steps)))[:turns])
+    steps = [step for step in steps if checkpoints.turn_of(step) in last_turns]
     entries: list[LogRecord] = []
     spans: list[Span] = []
-    gaps = []
     for step in steps:
         if step.number in taken_back:
             continue
@@ -29,20 +55,31 @@ def steps_to_rewind(session: Session, project: ProjectRef, turns: int, conversat
         after = spans.pop().after if entries and checkpoints.continues(entries[-1], step) else step
         spans.append(Span(before, after))
         entries.append(step)
-    count = len(set(map(checkpoints.turn_of, steps)))
-    description = f"rewinding {count} turn{'s' * (count > 1)} of {steps[0].labels['agent']}"
-    return Choice("rewind", description, entries, spans, tuple(gaps))
+    description = f"rewinding {len(last_turns)} turn{'s' * (len(last_turns) > 1)} of {agent}"
+    return Choice("rewind", description, entries, spans, tuple(gaps), tuple(warnings))
 
 
-def _of_last_turns(
-    project: ProjectRef, recorded: list[LogRecord], turns: int, conversation: str | None
+def _turn_with_unrecorded_changes(
+    session: Session, project: ProjectRef, step: LogRecord, latest: LogRecord, work: Work
+) -> str | None:
+    """The id of the turn that the conversation of `step` has begun and not ended."""
+    turn = TurnFile(session.objects.layout, project, step.labels["conversation"]).read()
+    if turn is None or turn.end != math.inf:
+        return None
+    with session.objects.database.reading() as transaction:
+        start = log.find(transaction, project, turn.base)
+    known = start if start and start.number > latest.number else latest
+    present = session.look(ScanRequest(project.folder, RuleOptions(tracked=True), trusts_watcher=True), work)
+    return None if present.root.id == known.tree else turn.id
+
+
+def _of_conversation(
+    project: ProjectRef, recorded: list[LogRecord], conversation: str | None
 ) -> list[LogRecord]:
     """The checkpoints that hold, or may hold, the agent's changes. A turn without any does not count."""
     steps = [e for e in recorded if e.labels["by"] == "agent" or checkpoints.is_partly_recorded(e)]
     chosen = _conversation(project, steps, conversation)
-    steps = [step for step in steps if step.labels["conversation"] == chosen]
-    last_turns = set(list(dict.fromkeys(map(checkpoints.turn_of, steps)))[:turns])
-    return [step for step in steps if checkpoints.turn_of(step) in last_turns]
+    return [step for step in steps if step.labels["conversation"] == chosen]
 
 
 def _conversation(project: ProjectRef, steps: list[LogRecord], prefix: str | None) -> str:

@@ -87,6 +87,8 @@ class LogEntry(Struct, frozen=True):
 class Shown(Struct, frozen=True):
     entry: LogEntry
     changes: Diff
+    since: int | None
+    """The entry that it is compared with. None if it is the first of its kind."""
 
 
 def public_time(time_ns: int) -> datetime:

@@ -14,11 +14,14 @@ from snapstore.transfer.tar.member import FlawError, Member, check_size, explain
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 _MADE_ON_UNIX = 3
 _LOCAL_HEADER_BYTES = 30
+_LONGEST_END_RECORD = 22 + 0xFFFF
 
 
 def members(stream: IO[bytes], name: str, strip_components: int) -> Iterator[Member]:
     with explained(name), zipfile.ZipFile(stream) as archive:
         listed = sorted(archive.infolist(), key=lambda info: info.header_offset)
+        if _stated_count(stream) not in (len(listed) & 0xFFFF, 0xFFFF):
+            raise FlawError("is damaged (it lists another number of members than it states)")
         if listed and listed[0].header_offset < 0:
             raise FlawError("has a member before its start")
         # Members that share their bytes let a small file stand for terabytes.
@@ -35,6 +38,13 @@ def members(stream: IO[bytes], name: str, strip_components: int) -> Iterator[Mem
                 yield _member(archive, info, path, name)
 
 
+def _stated_count(stream: IO[bytes]) -> int:
+    """`zipfile` never compares this with what it has found."""
+    stream.seek(max(0, stream.seek(0, io.SEEK_END) - _LONGEST_END_RECORD))
+    end_record = stream.read().rpartition(b"PK\x05\x06")[2]
+    return int.from_bytes(end_record[6:8], "little")
+
+
 def _raw_name(info: zipfile.ZipInfo) -> bytes:
     """Without the flag, most programs have written the name's bytes as they were."""
     return info.orig_filename.encode("utf-8" if info.flag_bits & _UTF8_NAME else "cp437")
@@ -49,6 +59,8 @@ def _member(archive: zipfile.ZipFile, info: zipfile.ZipInfo, path: bytes, name: 
     # `zipfile` unpacks the other methods with no bound on memory.
     if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise FlawError(f"has {info.filename}, which is packed by another method than deflate")
+    if info.CRC and not info.file_size:
+        raise FlawError(f"is damaged ({info.filename} is empty, but its checksum says otherwise)")
     check_size(path, info.file_size, name)
     content, remaining = archive.open(info), info.file_size
 
