@@ -44,7 +44,7 @@ class DiffInputs(ExitStack):
         part = old.partition(":")[2]
         first = self._usable(old, "old", new)
         if new is None and self.has_revision and part:
-            new = str(self._folder / part)
+            new = str(self.folder / part)
         return first, new and self._usable(new, "new", old)
 
     def ref(self, word: str) -> str | TarFile:
@@ -62,10 +62,14 @@ class DiffInputs(ExitStack):
         from snapstore_cli import git_revisions
 
         revision, colon, part = word.partition(":")
-        if tree := git_revisions.find(self._folder, revision):
+        if tree := git_revisions.find(self.folder, revision):
             self.has_revision = True
             return (
-                f"{git_revisions.export(self._folder, tree, self._scratch / (side + _REVISION))}{colon}{part}"
+                f"{git_revisions.export(self.folder, tree, self._scratch / (side + _REVISION))}{colon}{part}"
+            )
+        if ".." in word and "/" not in word:
+            raise InputError(
+                "unknown_ref", f"there is nothing named '{word}'", "a range is `A..B`, with both ends"
             )
         if "/" in word:
             self.require_store("missing_folder", f"there is no file or folder named '{word}'")
@@ -88,7 +92,7 @@ class DiffInputs(ExitStack):
             return error.kind != "unknown_ref"
 
     @cached_property
-    def _folder(self) -> Path:
+    def folder(self) -> Path:
         return self._context.project.folder if self.has_store else Path.cwd()
 
     @cached_property

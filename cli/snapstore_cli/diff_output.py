@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 
-from snapstore import Applied, Diff
+from snapstore import Applied, Diff, Skipped
 from snapstore_cli import arguments, diff_view, documents, exits, review
 from snapstore_cli.console import Console
 from snapstore_cli.context import Context
@@ -64,13 +64,18 @@ def show(
     """`planned` is what applying a run's diff would do. `heading` is for people, and `fields` for JSON."""
     args, console = context.args, context.console
     result = result.filtered(globs=args.glob, ignore_whitespace=args.ignore_all_space)
-    skipped = list(planned.skipped if planned else result.skipped)
+    unstable: list[Skipped] = []
+
+    def skipped() -> list[Skipped]:
+        """Asked for after the changes, it needs no walk of its own."""
+        return [*(planned.skipped if planned else result.skipped), *unstable]
+
     marks = review.marks(planned.skipped, planned.conflicts) if planned else {}
     # A reader that leaves early does not change whether there were differences.
     with suppress(BrokenPipeError):
         if args.json:
-            changes = diff_view.counted(result, console, skipped)
-            document = documents.diff(result, changes, skipped, args.unified if args.hunks else None)
+            changes = diff_view.counted(result, console, unstable)
+            document = documents.diff(result, changes, skipped(), args.unified if args.hunks else None)
             if planned is not None:
                 document |= {"run": planned.run, "conflicts": documents.conflicts(planned.conflicts)}
             console.print_json({**(fields or {}), **document})
@@ -80,7 +85,7 @@ def show(
         elif args.patch:
             console.write(patch(console, result, args.unified, args.prefix))
         else:
-            changes = diff_view.counted(result, console, skipped)
+            changes = diff_view.counted(result, console, unstable)
             if args.stat:
                 lines = diff_view.file_list(changes, console.paint, marks)
             else:
@@ -88,8 +93,8 @@ def show(
                     changes, console.paint, args.unified, marks, by_word=args.word_diff
                 )
             console.print(chain(heading, lines))
-    tell_skipped(console, skipped)
-    return max(exits.for_skipped(skipped), exits.DIFFERENCES if args.exit_code and result else exits.DONE)
+    tell_skipped(console, skipped())
+    return max(exits.for_skipped(skipped()), exits.DIFFERENCES if args.exit_code and result else exits.DONE)
 
 
 def patch(console: Console, result: Diff, context_lines: int = 3, prefix: str = "") -> Iterator[bytes]:

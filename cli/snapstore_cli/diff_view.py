@@ -101,7 +101,7 @@ def lines_of(
 ) -> Iterator[str]:
     """Those of `hunks`, or else all."""
     if (count := changed_lines(change)) > MOST_LINES_SHOWN:
-        yield paint("dim", f"   {count:,} changed lines are too many to show; `--patch` has them all")
+        yield paint("dim", f"   {count:,} changed lines are too many to show; `snap diff -p` has them all")
     elif count:
         is_link = any(side and side.kind == "symlink" for side in (change.old, change.new))
         yield from _numbered_lines(hunks or list(change.hunks(context=context)), paint, is_link, by_word)

@@ -37,7 +37,7 @@ def report(
     if as_json:
         console.print_json(documents.applied(outcome))
     else:
-        merged = f", and merged {len(outcome.merged):,}" if outcome.merged else ""
+        merged = f", and {len(outcome.merged):,} more by merging" if outcome.merged else ""
         run = f" of run {outcome.run}" if outcome.run else ""
         console.notice(f"{verb} {text.count(len(outcome.applied), 'change')}{run}{merged}")
     if outcome.resolved and not as_json:

@@ -56,3 +56,13 @@ def test_an_interrupt_applies_nothing(run, host):
     terminal.expect_exact(",?]?")
     terminal.sendintr()
     assert finish(terminal)[1] == 130 and (host / "a").read_text() == TEXT
+
+
+def test_the_answers_survive_a_conflict(run, host):
+    write(host, {"a": TEXT.replace("25.", "M")})
+    terminal = on_terminal("apply", "-p", cwd=host)
+    for question, key in ((",?]?", "y"), (",?]?", "q"), ("[y/N]", "y")):
+        terminal.expect_exact(question)
+        terminal.sendline(key)
+    assert finish(terminal)[1] == 0
+    assert "".join(filter(str.isalpha, (host / "a").read_text())) == "ABM"

@@ -107,6 +107,9 @@ def test_git_revisions(host, object_format):
     assert names("HEAD", cwd=host) == names("HEAD", ".", cwd=host) == "A\tnew\n"
     snap("snapshot", "--tag", "main", cwd=host)
     assert names("main", cwd=host) == ""
+    assert names("HEAD~1:d/f", "f", cwd=host / "d") == "M\tf\n"
+    assert names("HEAD~1", "HEAD", "--", "f", cwd=host / "d") == "M\td/f\n"
+    assert "another file" in snap("diff", "d/f", cwd=host, code=2).err
 
 
 def test_whitespace_globs_and_words(tmp_path):

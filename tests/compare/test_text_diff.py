@@ -11,8 +11,9 @@ from snapstore.compare.selection import with_blocks
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
     monkeypatch.setattr(lines, "_CHUNK_BYTES", 7)
-    monkeypatch.setattr(text_diff, "_MOST_LINES_AT_ONCE", 12)
+    monkeypatch.setattr(text_diff, "_MOST_LINES_AT_ONCE", 24)
     monkeypatch.setattr(text_diff, "_COMPARED_BYTES", 8)
+    monkeypatch.setattr(text_diff, "_MARGIN_BYTES", 4)
 
 
 def random_text(rng):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from snapstore import ConflictError
+from snapstore import ConflictError, InputError
 from support.files import Executable, changes, read, write
 from support.processes import git
 
@@ -166,3 +166,28 @@ def test_a_merge_follows_a_move_and_a_conflict_names_it(project, host):
         ("d/new", "marked")
     ]
     assert "mine 1" in (host / "d/new").read_text() and not (host / "old").exists()
+
+
+def test_a_move_that_conflicts_is_made_whole_or_not_at_all_and_a_follow_up_follows_it(project, host):
+    write(host, {"old": TEXT, "other": ""})
+    run = staged(project, {"new": edited(TEXT, 1)}, ["old"])
+    mine = read(write(host, {"old": edited(TEXT, 30, to="mine")}))
+    for way, pending in (("skip", 2), ("ours", 0)):
+        run.apply(on_conflict=way)
+        assert (read(host), run.info().pending) == (mine, pending)
+    run.undo()
+    project.copy_in(continue_run=run.name)
+    assert read(run.workspace) == {"new": edited(edited(TEXT, 1), 30, to="mine").encode(), "other": b""}
+
+
+def test_theirs_is_refused_where_it_would_drop_edits_unseen_or_for_good(project, host):
+    write(host, {"f": TEXT})
+    run = staged(project, {"f": edited(TEXT, 1, 30)})
+    mine = read(write(host, {"f": edited(TEXT, 15, to="mine")}))
+    with pytest.raises(InputError, match="only some hunks"):
+        run.apply(hunks=hunk_ids(run)[:1], on_conflict="theirs")
+    assert read(host) == mine
+    run.apply(hunks=hunk_ids(run), on_conflict="theirs")
+    write(host, {"f": "later"})
+    with pytest.raises(InputError, match="no way to treat conflicts"):
+        run.undo(on_conflict="theirs")

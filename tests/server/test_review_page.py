@@ -127,7 +127,7 @@ def test_a_result_that_changes_while_the_page_is_open_is_never_applied(project, 
 
 
 @pytest.mark.parametrize(
-    ("way", "kept"), [("Keep mine", "mine"), ("Take the run's", "run"), ("Write both", "<<<<<<<")]
+    ("way", "kept"), [("Keep my file", "mine"), ("Take the run's", "run"), ("Write both", "<<<<<<<")]
 )
 def test_a_conflict_is_shown_and_settled(project, host, review, way, kept):
     write(host, {"clash.py": TEXT, "calm.py": TEXT})
@@ -140,8 +140,10 @@ def test_a_conflict_is_shown_and_settled(project, host, review, way, kept):
     page.get_by_label("Apply clash.py").check()
     press(page, "Apply 1 file")
     expect(page.locator("#toast")).to_contain_text("Settle each conflict")
+    page.get_by_label("Apply calm.py").check()
     press(page, way)
     expect(page.locator("section.file")).to_have_count(2)
+    expect(page.locator("#apply")).to_have_text("Apply 1 file")
     assert kept in (host / "clash.py").read_text() and run.info().pending == 1
 
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Literal, Protocol
 
-from snapstore import Applied, Diff, InputError, LogEntry, Progress, Run
+from snapstore import Applied, ConflictError, Diff, InputError, LogEntry, Progress, Run
 from snapstore_cli import arguments, diff_view, documents, exits, prompts, review, text
 from snapstore_cli.context import Command, Context
-from snapstore_cli.notices import links_hint, tell_skipped, tell_warnings
+from snapstore_cli.notices import conflict_table, links_hint, tell_skipped, tell_warnings
 from snapstore_cli.run_choice import chosen_run
 
 _TAKING_BACK = (
@@ -26,11 +26,11 @@ class _Write(Protocol):
 def _write_arguments(parser: ArgumentParser) -> None:
     arguments.add_run_option(parser)
     arguments.add_answer_options(parser)
-    arguments.add_merge_options(parser, with_winners=True)
 
 
 def _undo_arguments(parser: ArgumentParser) -> None:
     _write_arguments(parser)
+    arguments.add_merge_options(parser)
     parser.add_argument(
         "--last", action="store_true", help="the project's most recent apply, restore, revert or rewind"
     )
@@ -38,6 +38,7 @@ def _undo_arguments(parser: ArgumentParser) -> None:
 
 def _apply_arguments(parser: ArgumentParser) -> None:
     _write_arguments(parser)
+    arguments.add_merge_options(parser, with_winners=True)
     parser.add_argument(
         "-p", "--patch", action="store_true", help="ask about each hunk, as `git add -p` does"
     )
@@ -126,7 +127,16 @@ def _apply_chosen(context: Context, run: Run, paths: list[str], apply: Callable[
     offered = (change for change in staged if change.path not in skipped)
     if not (chosen := choose_hunks(context.console, offered, review.marks((), planned.conflicts))):
         return _declined(context, planned, "Nothing was applied")
-    return _finish(context, partial(apply, hunks=chosen), "Applied")
+    try:
+        return _finish(context, partial(apply, hunks=chosen), "Applied")
+    except ConflictError as error:
+        if not error.conflicts:
+            raise
+        # The answers would be lost with the error.
+        context.console.tell("", "You have changed these files too:", *conflict_table(error.conflicts))
+        if not prompts.confirm(context.console, "Merge where that is possible, and leave the others staged?"):
+            raise
+    return _finish(context, partial(apply, hunks=chosen, merge=True, on_conflict="skip"), "Applied")
 
 
 def _apply_between(context: Context, paths: list[str]) -> int:

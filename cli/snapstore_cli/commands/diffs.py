@@ -2,8 +2,8 @@
 
 import os
 from argparse import ArgumentParser
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
 
@@ -52,12 +52,23 @@ def _diff(context: Context) -> int:
         ):
             context.look_for_workspace()
         old, new = inputs.words(args.old, args.new)
-        with context.console.progress() as progress:
+        with context.console.progress() as progress, _explaining_plain_files():
             result = _compare(context, inputs, old, new, args.gitignore or inputs.has_revision, progress)
         if result.stripped:
             tops = " and ".join(f"{text.safe(name)}/" for name in result.stripped)
             context.console.notice(f"Comparing what is in {tops}; `--strip-components 0` compares the whole")
         return diff_output.show(context, result)
+
+
+@contextmanager
+def _explaining_plain_files() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if error.kind != "bad_tar" or "not a tar archive" not in error.message:
+            raise
+        hint = "a plain file is compared with another file, such as `@:PATH` or `HEAD:PATH`"
+        raise InputError(error.kind, error.message, hint) from None
 
 
 def _show_run(context: Context) -> int:
@@ -120,7 +131,7 @@ def _compare(
     progress: Callable[[Progress], None] | None,
 ) -> Diff:
     args = context.args
-    paths = _selected_paths(context, [old] if new is None else [old, new])
+    paths = _selected_paths(context, inputs, [old] if new is None else [old, new])
     if new is not None and is_path(old) and is_path(new) and not inputs.has_store:
         return snapstore.diff_folders(
             inputs.ref(old),
@@ -146,7 +157,7 @@ def _compare(
     )
 
 
-def _selected_paths(context: Context, refs: list[str]) -> list[str]:
+def _selected_paths(context: Context, inputs: DiffInputs, refs: list[str]) -> list[str]:
     if not context.tail:
         return []
     roots = [Path(ref).resolve() for ref in refs if os.path.isdir(ref)]
@@ -155,6 +166,8 @@ def _selected_paths(context: Context, refs: list[str]) -> list[str]:
         if not roots and sub_paths == {""}:
             return context.selected_paths()
         roots += [context.project.folder / sub_path for sub_path in sorted(sub_paths)]
+    elif inputs.has_revision:
+        roots += [inputs.folder / part for part in sorted({ref.partition(":")[2] for ref in refs})]
     return [relative_to_any(roots, path) for path in context.tail]
 
 

@@ -14,7 +14,7 @@ Ref: TypeAlias = Annotated[
     ),
 ]
 Paths: TypeAlias = Annotated[list[str], Meta(description="Relative to the root; none means all")]
-OnConflict: TypeAlias = Literal["fail", "skip", "markers", "ours", "theirs"]
+OnConflict: TypeAlias = Literal["fail", "skip", "markers"]
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=10**15)]
 Labels: TypeAlias = Annotated[
     list[Annotated[str, Meta(pattern="^[^=]+=")]], Meta(description="Only what has each KEY=VALUE")
@@ -122,7 +122,7 @@ class Revert(Request):
     ref: Ref
     paths: Paths = []
     merge: bool = True
-    on_conflict: Literal["fail", "skip", "markers"] = "fail"
+    on_conflict: OnConflict = "fail"
     expect: Annotated[str, Meta(description="Refuse any result but this one, from a dry run")] | None = None
     dry_run: bool = False
 
@@ -149,7 +149,10 @@ class UndoLast(Write):
     expect: Annotated[Count, Meta(description="Refuse unless this entry is the last write")] | None = None
 
 
-class Apply(Write):
+class Apply(Request):
+    merge: bool = False
+    on_conflict: Literal["fail", "skip", "markers", "ours", "theirs"] = "fail"
+    dry_run: bool = False
     hunks: Annotated[list[str], Meta(description="The ids of the only hunks or changes to apply")] | None = (
         None
     )

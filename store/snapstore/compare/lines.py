@@ -38,6 +38,15 @@ class Lines:
         index = bisect_right(self._offsets, offset) - 1
         return self._numbers[index] + self.content.count(b"\n", self._offsets[index], offset)
 
+    def divide_at(self, offset: int) -> int:
+        """Returns the line that starts there. Reading on one side then never splits the other."""
+        index, line = bisect_right(self._offsets, offset), self.line_at(offset)
+        if self._offsets[index - 1] != offset:
+            self._offsets.insert(index, offset)
+            self._numbers.insert(index, line)
+            self._last_split = (-1, [])
+        return line
+
     def between(self, start: int, end: int) -> list[bytes]:
         within_one_chunk = self._within_one_chunk(start, end)
         return split_lines(self.text(start, end)) if within_one_chunk is None else within_one_chunk

@@ -67,9 +67,13 @@ def make_plan(
     plan = _plan_once(edits, target, merge, settling.winner)
     edited = (item.path for item in plan.conflicts + plan.resolved if item.reason == "deleted_there")
     moves = {path: arrival for path in edited if (arrival := settling.moved_to(path))}
-    if moves and merge is not None:
-        followed, clean = _following_moves(edits, moves, plan, target, merge)
-        plan = _plan_once(followed, target, merge, settling.winner)
+    if moves:
+        edits, clean = _following_moves(edits, moves, plan, target, merge)
+        # A move that is not made must not leave a second copy behind.
+        created = {step.path for step in plan.steps if step.old is None}
+        withheld = set() if settling.winner == "theirs" else (created & set(moves.values())) - clean.keys()
+        plan = _plan_once([e for e in edits if e.path not in withheld], target, merge, settling.winner)
+        plan.received |= withheld if settling.winner == "ours" else set()
         plan.merged |= {path for path in clean if clean[path]}
         plan.conflicts = sorted(plan.conflicts + [PathConflict(p, "marked") for p in clean if not clean[p]])
     plan.moved_to = moves
@@ -84,7 +88,7 @@ def _plan_once(edits: list[Edit], target: Target, merge: Merge | None, winner: s
 
 
 def _following_moves(
-    edits: list[Edit], moves: dict[bytes, bytes], plan: Plan, target: Target, merge: Merge
+    edits: list[Edit], moves: dict[bytes, bytes], plan: Plan, target: Target, merge: Merge | None
 ) -> tuple[list[Edit], dict[bytes, bool]]:
     """Carries the target's edits over to the new paths. Also returns whether each merged cleanly."""
     by_path, clean = {edit.path: edit for edit in edits}, {}

@@ -11,6 +11,8 @@ _PROBE_LINES = (16, 1)
 _PROBE_PLACES = (1 / 2, 1 / 4, 3 / 4, 3 / 8, 5 / 8)
 _LONGEST_PROBE_BYTES = 4096
 _COMPARED_BYTES = 1 << 20
+# This much of what is equal stays with a stretch, since it will be read as the context of a hunk.
+_MARGIN_BYTES = 400
 
 
 def blocks_between(old: Lines, new: Lines) -> list[Block]:
@@ -38,8 +40,7 @@ def _blocks_within(old: Lines, new: Lines, stretch: Block, budget: Budget) -> li
 
 def _stretches(old: Lines, new: Lines, stretch: Block) -> Iterator[Block]:
     """All that lies between them is equal."""
-    if not _is_small(stretch):
-        stretch = _without_equal_ends(old, new, stretch)
+    stretch = _without_equal_ends(old, new, stretch)
     if _is_small(stretch):
         yield stretch
         return
@@ -62,21 +63,22 @@ def _without_equal_ends(old: Lines, new: Lines, stretch: Block) -> Block:
     new_from, new_to = new.offset(stretch.new_start), new.offset(stretch.new_end)
     most = min(old_to - old_from, new_to - new_from)
     equal = _equal_bytes(old.content, old_from, new.content, new_from, most)
-    head = old.content.count(b"\n", old_from, old_from + equal)
-    most -= old.offset(stretch.old_start + head) - old_from
-    equal = _equal_bytes(old.content, old_to, new.content, new_to, most, backwards=True)
-    # A line is equal only if the end of the line before it is too.
-    tail = old.content.count(b"\n", old_to - equal, old_to - 1) if equal else 0
-    return Block(
-        stretch.old_start + head, stretch.old_end - tail, stretch.new_start + head, stretch.new_end - tail
+    head = (
+        max(old_from, old.content.rfind(b"\n", old_from, old_from + max(0, equal - _MARGIN_BYTES)) + 1)
+        - old_from
     )
+    equal = _equal_bytes(old.content, old_to, new.content, new_to, most - equal, backwards=True)
+    tail = old_to - (old.content.find(b"\n", old_to - equal + _MARGIN_BYTES, old_to) + 1 or old_to)
+    old_start, old_end = old.divide_at(old_from + head), old.divide_at(old_to - tail)
+    return Block(old_start, old_end, new.divide_at(new_from + head), new.divide_at(new_to - tail))
 
 
 def _equal_bytes(
     one: bytes, at: int, other: bytes, other_at: int, most: int, *, backwards: bool = False
 ) -> int:
+    """It may count too few, by less than a margin."""
     equal, step = 0, _COMPARED_BYTES
-    while step := min(step, most - equal):
+    while (step := min(step, most - equal)) > _MARGIN_BYTES // 4:
         shift = -equal - step if backwards else equal
         if one.startswith(other[other_at + shift : other_at + shift + step], at + shift):
             equal += step

@@ -2,7 +2,7 @@
 
 from snapstore.compare import text_merge
 from snapstore.compare.edits import Edit, edited_tree
-from snapstore.compare.plan import Merge, Plan, make_plan
+from snapstore.compare.plan import Merge, Plan, Settling, make_plan
 from snapstore.compare.tree_target import TreeTarget
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
@@ -11,10 +11,14 @@ from snapstore.objects.trees import TreeEntry
 
 
 def merged(
-    ingest: Ingest, onto: TreeEntry, edits: list[Edit], merge: Merge | None = None
+    ingest: Ingest,
+    onto: TreeEntry,
+    edits: list[Edit],
+    merge: Merge | None = None,
+    settling: Settling | None = None,
 ) -> tuple[bytes, Plan]:
     """The id of the tree with every edit that does not conflict."""
-    plan = make_plan(edits, TreeTarget(ingest.read_tree, onto), merge)
+    plan = make_plan(edits, TreeTarget(ingest.read_tree, onto), merge, settling or Settling())
     states = {step.path: step.new for step in plan.steps}
     return edited_tree(ingest.read_tree, onto, states, ingest.add_tree).id, plan
 

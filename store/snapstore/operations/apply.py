@@ -2,13 +2,11 @@
 
 import os
 import time
-from functools import cache
 
 from msgspec.structs import replace
 
 from snapstore.compare.edits import edits_to_apply
 from snapstore.compare.plan import Plan
-from snapstore.compare.renames import with_renames
 from snapstore.compare.skipped import SkipReason
 from snapstore.errors import Hint, InputError, joined_hints, option_hint
 from snapstore.folder import dependencies
@@ -22,7 +20,7 @@ from snapstore.objects import paths
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import REGULAR_KINDS
-from snapstore.operations import forks, hunk_choice, ignored_work, moves, privacy, sources
+from snapstore.operations import changed_files, forks, hunk_selection, ignored_work, moves, privacy, sources
 from snapstore.operations.folder_transaction import FolderTransaction, writing
 from snapstore.operations.interrupted import refuse_if_interrupted
 from snapstore.operations.safe_links import SafeLinks
@@ -120,10 +118,11 @@ def _apply(
     )
     edits, doubtful = ignored_work.without_doubtful_deletions(edits, run, only)
     skipped += doubtful
-    pairs = cache(lambda: list(hunk_choice.changed_pairs(session, run.base, result, only)))
+    whole = edits
     if options.hunks is not None:
-        edits, skipped = hunk_choice.narrowed(
-            session, pairs(), result, options.hunks, (edits, skipped), write.work
+        pairs = list(changed_files.pairs(session, run.base, result, only))
+        edits, skipped = hunk_selection.narrowed(
+            session, pairs, result, options.hunks, (edits, skipped), write.work
         )
     elif run.settled and run.delivered and run.applies and not edits and not options.dry_run:
         message = f"run {run.name} has already been applied"
@@ -134,11 +133,11 @@ def _apply(
             ways.append(option_hint("allow_links", "applies the links that it left"))
         raise InputError("nothing_staged", message, joined_hints(", and ", ways))
     inherited = forks.warn_of_differences(objects, write, run, result, only)
-    moves = cache(
-        lambda: {pair.old.path: pair.path for pair in with_renames(pairs()) if pair.old and pair.new}
-    )
+    moved_to = changed_files.move_finder(session, run.base, result, only)
     label = "the change" if is_new else f"run {run.name}"
-    plan = plan_with(write, edits, options, label, private, moved_to=lambda path: moves().get(path))
+    plan = plan_with(write, edits, options, label, private, moved_to=moved_to, with_winners=True)
+    if options.hunks is not None and options.winner == "theirs":
+        hunk_selection.refuse_partial_overwrite(plan, edits, whole)
     outcome = outcome_of(
         plan,
         None if is_new else run.name,
@@ -150,7 +149,9 @@ def _apply(
         + inherited,
     )
     since = "since that change" if is_new else f"since run {run.name} started"
-    refuse_conflicts(outcome, options, "apply", since)
+    refuse_conflicts(
+        outcome, options, "apply", since, "" if options.hunks is None else "snap apply --hunk ID..."
+    )
     if options.dry_run or (is_new and not plan.steps) or (options.hunks is not None and not edits):
         return outcome
     base = write.tree_with(run.base, {edit.path: edit.new for edit in edits if edit.path in plan.received})

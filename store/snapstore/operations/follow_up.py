@@ -26,6 +26,7 @@ from snapstore.objects import paths
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import Kind, TreeEntry
 from snapstore.operations import (
+    changed_files,
     copy_out,
     loans,
     moves,
@@ -213,16 +214,23 @@ def _merged(
     edits = all_edits(objects.read_tree, run.base, run.result or run.start)
     with Ingest(objects, work, run.result or run.start) as ingest:
         merger = tree_merge.line_merger(objects, ingest, f"run {run.name}", markers=markers)
-        tree, plan = tree_merge.merged(ingest, present.view.root, edits, merger)
+        moved_to = changed_files.move_finder(session, run.base, run.result or run.start)
+        tree, plan = tree_merge.merged(
+            ingest, present.view.root, edits, merger, merging.Settling(None, moved_to)
+        )
         if conflicts := [item for item in plan.conflicts if item.reason != "marked"]:
-            outcome = outcome_of(merging.Plan(conflicts=conflicts), run.name, run.result)
+            outcome = outcome_of(
+                merging.Plan(conflicts=conflicts, moved_to=plan.moved_to), run.name, run.result
+            )
             message = (
                 f"{counted_conflicts(outcome)} changed both here and in run {run.name}; nothing was changed"
             )
             ways = [
                 Hint("a fork goes on without your edits", f"`--fork {run.name}` goes on without your edits")
             ]
-            if not markers and any(item.reason in ("edited_both", "added_both") for item in conflicts):
+            if not markers and (
+                plan.moved_to or any(item.reason in ("edited_both", "added_both") for item in conflicts)
+            ):
                 ways.insert(
                     0, option_hint("on_conflict", "hands overlapping edits to the command", "markers")
                 )

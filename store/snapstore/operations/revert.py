@@ -142,8 +142,6 @@ def take_back(
     """It is logged as a restore is, so that the same undo reverses it."""
     objects, folder = session.objects, project.folder
     options.check()
-    if options.winner:
-        raise InputError("usage", "only an apply or an undo lets one side win", "use fail, skip or markers")
     with writing(session, folder, work, dry_run=options.dry_run) as write:
         refuse_if_interrupted(session, project, folder)
         choice = choose()

@@ -204,14 +204,19 @@ def two_paths(
     old: TarFile | bytes, new: TarFile | bytes, options: RuleOptions, gitignore: bool, work: Work
 ) -> tuple[TreeView, TreeView]:
     """Uses no store at all."""
-    if isinstance(old, TarFile) and isinstance(new, TarFile) and _is_plain(old) and _is_plain(new):
-        return _with_files_wrapped(_file_view(old), _file_view(new))
     options = options.with_later(RuleOptions(no_ignore=not gitignore))
+    plain = [source for source in (old, new) if isinstance(source, TarFile) and _is_plain(source)]
+    # A file inside an archive can be the other side too.
+    are_files = all(
+        source in plain or (isinstance(source, TarFile) and source.sub_path) for source in (old, new)
+    )
 
     def view(source: TarFile | bytes) -> TreeView:
-        if isinstance(source, TarFile):
-            return tar_view(None, source, options, work, whole=False)
-        return live_view(source, scan(ScanRequest(source, options), work, None))
+        if not isinstance(source, TarFile):
+            return live_view(source, scan(ScanRequest(source, options), work, None))
+        if are_files and source in plain:
+            return _file_view(source)
+        return tar_view(None, source, options, work, whole=False)
 
     with ExitStack() as stack:
         # A mistake in the second path should not wait for the scan of the first.

@@ -26,7 +26,7 @@ OnConflict: TypeAlias = Literal["fail", "skip", "markers", "ours", "theirs"]
 _MERGEABLE = ("edited_both",)
 _DONE = {"apply": "applied", "undo": "undone", "revert": "reverted", "rewind": "rewound"}
 _SKIP = option_hint("on_conflict", "does the rest", "skip")
-_WINNER = Hint("`ours` or `theirs` lets one side win", "`ours` or `theirs` lets one side win")
+_OURS = option_hint("on_conflict", "keeps your version, and `theirs` replaces it", "ours")
 _MERGE = option_hint("merge", "merges edits that do not overlap")
 _MARKERS = option_hint("on_conflict", "writes both versions into the file", "markers")
 
@@ -44,10 +44,12 @@ class WriteOptions(NamedTuple):
     def winner(self) -> Literal["ours", "theirs"] | None:
         return self.on_conflict if self.on_conflict in ("ours", "theirs") else None
 
-    def check(self) -> None:
-        if self.on_conflict not in get_args(OnConflict):
-            message = f"'{self.on_conflict}' is no way to treat conflicts"
-            raise InputError("usage", message, "use fail, skip, markers, ours or theirs")
+    def check(self, *, with_winners: bool = False) -> None:
+        """Only an apply lets one side win, since nothing could take that back after an undo."""
+        ways = get_args(OnConflict)[: None if with_winners else 3]
+        if self.on_conflict not in ways:
+            message = f"'{self.on_conflict}' is no way to treat conflicts here"
+            raise InputError("usage", message, f"use {', '.join(ways[:-1])} or {ways[-1]}")
 
 
 def plan_with(
@@ -59,9 +61,10 @@ def plan_with(
     *,
     tighten: bool = False,
     moved_to: Callable[[bytes], bytes | None] = lambda _: None,
+    with_winners: bool = False,
 ) -> Plan:
     """`label` names the incoming side in conflict markers."""
-    options.check()
+    options.check(with_winners=with_winners)
     markers = options.on_conflict == "markers"
     return write.plan(
         edits,
@@ -119,7 +122,7 @@ def refuse_conflicts(
 ) -> None:
     if not outcome.conflicts or options.on_conflict != "fail":
         return
-    ways = [_SKIP, _WINNER] if command == "apply" else [_SKIP]
+    ways = [_SKIP, _OURS] if command == "apply" else [_SKIP]
     if any(conflict.reason in _MERGEABLE or conflict.moved_to for conflict in outcome.conflicts):
         ways.insert(0, _MARKERS if options.merge else _MERGE)
     message = f"{counted_conflicts(outcome)} changed here {since}; nothing was {_DONE[command]}"

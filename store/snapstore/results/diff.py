@@ -129,12 +129,17 @@ class Diff:
     def __init__(
         self, old: TreeView, new: TreeView, only: PathFilter = EVERYTHING, *, renames: bool = False
     ) -> None:
+        if old.blobs is not None and new.blobs is not None:
+            # A new version is mostly stored as a delta, so both sides need the same frames.
+            new = new._replace(open=old.open, blobs=old.blobs)
         self._old = old
         self._new = new
         self._only = only
         self._renames = renames
         self._globs: RuleBook | None = None
         self._ignores_whitespace = False
+        self._unreadable: list[bytes] | None = None
+        """Known once any walk has come to its end."""
         if old.tar is not None:
             old.tar.expected = lambda: (item.old for item in self._differences() if item.old)
         if new.tar is not None:
@@ -199,7 +204,9 @@ class Diff:
     @cached_property
     def skipped(self) -> tuple[Skipped, ...]:
         """What could not be compared. None of it counts as a change."""
-        unreadable = (item.path for item in self._differences() if item.is_unreadable)
+        unreadable = self._unreadable
+        if unreadable is None:
+            unreadable = [item.path for item in self._differences() if item.is_unreadable]
         by_scan = (item for item in self._old.skipped + self._new.skipped if self._only.selects(item.path))
         return public_skipped([*(SkippedPath(path, SkipReason.UNREADABLE) for path in unreadable), *by_scan])
 
@@ -210,12 +217,14 @@ class Diff:
 
     def _differences(self) -> Iterator[Difference]:
         old, new = self._old, self._new
-        found, globs = differences(old.read_tree, old.root, new.read_tree, new.root, self._only), self._globs
-        return (
-            found
-            if globs is None
-            else (item for item in found if item.is_unreadable or _matches(globs, item))
-        )
+        unreadable = []
+        for item in differences(old.read_tree, old.root, new.read_tree, new.root, self._only):
+            if item.is_unreadable:
+                unreadable.append(item.path)
+                yield item
+            elif self._globs is None or _matches(self._globs, item):
+                yield item
+        self._unreadable = unreadable
 
     def _pair(self, difference: Difference) -> FilePair:
         path, old, new = difference

@@ -125,6 +125,11 @@ def _plan(call: Call) -> Document:
     planned = call.project.run(call.query.run).apply(
         merge=True, on_conflict="skip", result=result, dry_run=True
     )
+    mergeable = {
+        item.moved_to or item.path
+        for item in planned.conflicts
+        if item.moved_to or item.reason in ("edited_both", "added_both")
+    }
     marks = [
         *((item.path, "merged", "will be merged with your edits") for item in planned.merged),
         *((item.path, "skipped", review.marks([item])[item.path]) for item in planned.skipped),
@@ -136,7 +141,13 @@ def _plan(call: Call) -> Document:
     ]
     return {
         "marks": [
-            {"path": os.fsencode(path), "name": text.safe(path), "kind": kind, "text": words}
+            {
+                "path": os.fsencode(path),
+                "name": text.safe(path),
+                "kind": kind,
+                "text": words,
+                "can_merge": path in mergeable,
+            }
             for path, kind, words in marks
         ],
         "warnings": list(map(text.safe, planned.warnings)),

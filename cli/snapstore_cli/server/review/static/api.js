@@ -26,9 +26,14 @@ async function request(path, options) {
     throw Object.assign(new Error("The server does not answer."), { hint: "Run `snap review` again." });
   });
   if (response.ok) return response;
-  const { error } = await response.json().catch(() => ({ error: { message: `The server failed (${response.status}).` } }));
+  const { error } = await response
+    .json()
+    .catch(() => ({ error: { message: `The server failed (${response.status}).` } }));
   if (error.kind === "unauthorized") {
-    Object.assign(error, { message: "This page has no valid token.", hint: "Open the whole address that `snap review` printed." });
+    Object.assign(error, {
+      message: "This page has no valid token.",
+      hint: "Open the whole address that `snap review` printed.",
+    });
   }
   throw Object.assign(new Error(error.message), error);
 }
@@ -39,6 +44,7 @@ export const get = async (name, query = {}) => (await read(name, query)).json();
 
 export const getBlob = async (name, query) => (await read(name, query)).blob();
 
-export const post = async (path, body) => (await request(path, { method: "POST", body: JSON.stringify(body) })).json();
+export const post = async (path, body) =>
+  (await request(path, { method: "POST", body: JSON.stringify(body) })).json();
 
 export const fileQuery = (subject, { path, old_path, id }) => ({ ...subject, path, old_path, id });

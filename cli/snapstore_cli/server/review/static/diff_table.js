@@ -16,14 +16,23 @@ export function diffTable(subject, change, file, isSplit, extras = {}) {
   function numberCell(line, number) {
     if (!line || !number) return el(`td.number.${line?.status ?? "absent"}`);
     const comment = ({ target }) => extras.comment(line, target.closest("tr"));
-    const label = extras.comment ? el("button", { title: "Comment on this line", tabIndex: -1, onclick: comment }, `${number}`) : `${number}`;
+    const label = extras.comment
+      ? el("button", { title: "Comment on this line", tabIndex: -1, onclick: comment }, `${number}`)
+      : `${number}`;
     return el(`td.number.${line.status}`, {}, label);
   }
 
   function codeCell(line) {
     if (!line) return el("td.code.absent");
-    const spans = line.spans.map(([name, text, isChanged]) => el(`${isChanged ? "mark" : "span"}.${name}`, {}, text));
-    const cell = el(`td.code.${line.status}`, {}, spans, line.ends === false && el("em.dim", {}, " (no newline at the end)"));
+    const spans = line.spans.map(([name, text, isChanged]) =>
+      el(`${isChanged ? "mark" : "span"}.${name}`, {}, text),
+    );
+    const cell = el(
+      `td.code.${line.status}`,
+      {},
+      spans,
+      line.ends === false && el("em.dim", {}, " (no newline at the end)"),
+    );
     cell.dataset.mark = MARKS[line.status];
     return cell;
   }
@@ -45,7 +54,8 @@ export function diffTable(subject, change, file, isSplit, extras = {}) {
         (line.status === "removed" ? removed : added).push(line);
         continue;
       }
-      for (let i = 0; i < Math.max(removed.length, added.length); i++) made.push(row(removed[i] ?? null, added[i] ?? null));
+      for (let i = 0; i < Math.max(removed.length, added.length); i++)
+        made.push(row(removed[i] ?? null, added[i] ?? null));
       [removed, added] = [[], []];
       if (line) made.push(row(line));
     }
@@ -75,7 +85,7 @@ export function diffTable(subject, change, file, isSplit, extras = {}) {
     function draw() {
       const isShort = end - start < MORE_LINES;
       const buttons = [
-        (start > 1 || isShort) && button(isShort ? "Show the lines between" : "↓ More lines", down, "quiet"),
+        (start > 1 || isShort) && button(isShort ? "Show unchanged lines" : "↓ More lines", down, "quiet"),
         !isShort && end < Infinity && button("↑ More lines", up, "quiet"),
       ];
       fill(body, rows(above), start <= end && start < Infinity && wide("tr.gap", buttons), rows(below));
@@ -91,10 +101,25 @@ export function diffTable(subject, change, file, isSplit, extras = {}) {
     const [oldStart, newStart] = [hunk.old_start + !hunk.old_lines, hunk.new_start + !hunk.new_lines];
     const title = `@@ −${hunk.old_start},${hunk.old_lines} +${hunk.new_start},${hunk.new_lines} @@`;
     const heading = wide("tr.heading", el("label", {}, extras.tick?.(hunk), title));
-    bodies.push(gap(newNext, newStart - 1, oldStart - newStart), el("tbody.hunk", { tabIndex: -1 }, heading, rows(hunk.lines)));
+    bodies.push(
+      gap(newNext, newStart - 1, oldStart - newStart),
+      el("tbody.hunk", { tabIndex: -1 }, heading, rows(hunk.lines)),
+    );
     [oldNext, newNext] = [oldStart + hunk.old_lines, newStart + hunk.new_lines];
   }
-  const mayGoOn = file.hunks.at(-1).lines.slice(-3).every(({ status }) => status === "context");
+  const mayGoOn = file.hunks
+    .at(-1)
+    .lines.slice(-3)
+    .every(({ status }) => status === "context");
   if (mayGoOn) bodies.push(gap(newNext, Infinity, oldNext - newNext));
-  return el("table.diff", {}, el("colgroup", {}, columns.map((name) => el(`col.${name}`))), bodies);
+  return el(
+    "table.diff",
+    {},
+    el(
+      "colgroup",
+      {},
+      columns.map((name) => el(`col.${name}`)),
+    ),
+    bodies,
+  );
 }

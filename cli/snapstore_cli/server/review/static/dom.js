@@ -23,7 +23,8 @@ export const when = (time) => new Date(time).toLocaleString([], { dateStyle: "me
 
 export const empty = (title, detail) => el("div.empty", {}, el("h2", {}, title), el("p", {}, detail));
 
-export const problem = (error) => el("div.notice.bad", { role: "alert" }, error.message, error.hint && el("p.dim", {}, error.hint));
+export const problem = (error) =>
+  el("div.notice.bad", { role: "alert" }, error.message, error.hint && el("p.dim", {}, error.hint));
 
 /** It cannot be pressed again while its action runs, and a failure is shown. */
 export function button(label, action, classes = "") {
@@ -48,7 +49,10 @@ export function toast(...content) {
 
 /** Resolves to whether the user chose `action`. */
 export function dialog(title, content, action) {
-  const choices = [action && el("button.primary", { value: "yes" }, action), el("button", {}, action ? "Cancel" : "Close")];
+  const choices = [
+    action && el("button.primary", { value: "yes" }, action),
+    el("button", {}, action ? "Cancel" : "Close"),
+  ];
   const box = el("dialog", {}, el("h2", {}, title), content, el("div.actions", {}, choices));
   for (const choice of choices.filter(Boolean)) choice.onclick = () => box.close(choice.value);
   document.body.append(box);

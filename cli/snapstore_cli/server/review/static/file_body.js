@@ -4,15 +4,35 @@ import { fileQuery, getBlob } from "./api.js";
 import { diffTable } from "./diff_table.js";
 import { el, fill, problem } from "./dom.js";
 
-const IMAGE_TYPES = { png: "png", jpg: "jpeg", jpeg: "jpeg", gif: "gif", webp: "webp", avif: "avif", bmp: "bmp", ico: "x-icon", svg: "svg+xml" };
+const IMAGE_TYPES = {
+  png: "png",
+  jpg: "jpeg",
+  jpeg: "jpeg",
+  gif: "gif",
+  webp: "webp",
+  avif: "avif",
+  bmp: "bmp",
+  ico: "x-icon",
+  svg: "svg+xml",
+};
 const LARGEST_IMAGE = 16 << 20;
 
 export function fileBody(subject, change, file, isSplit, extras) {
   const type = IMAGE_TYPES[change.name.split(".").at(-1).toLowerCase()];
-  const sides = [["Before", file.old, true], ["After", file.new, false]].filter(([, side]) => side);
-  const isImage = typeof type === "string" && sides.every(([, side]) => side.size && side.size <= LARGEST_IMAGE && side.kind !== "symlink");
-  const images = isImage && sides.map(([title, , isOld]) => image({ ...fileQuery(subject, change), is_old: isOld }, type, title));
-  const notes = [...file.notes, ...(file.is_too_long ? ["too many changed lines to show; `snap diff --patch` has them"] : [])];
+  const sides = [
+    ["Before", file.old, true],
+    ["After", file.new, false],
+  ].filter(([, side]) => side);
+  const isImage =
+    typeof type === "string" &&
+    sides.every(([, side]) => side.size && side.size <= LARGEST_IMAGE && side.kind !== "symlink");
+  const images =
+    isImage &&
+    sides.map(([title, , isOld]) => image({ ...fileQuery(subject, change), is_old: isOld }, type, title));
+  const notes = [
+    ...file.notes,
+    ...(file.is_too_long ? ["too many changed lines to show; `snap diff --patch` has them"] : []),
+  ];
   if (!notes.length && !file.hunks.length) notes.push("the content is the same");
   return [
     notes.length > 0 && el("p.remarks.dim", {}, notes.join(", ")),
@@ -25,7 +45,8 @@ export function fileBody(subject, change, file, isSplit, extras) {
 function image(query, type, title) {
   const figure = el("figure", {}, el("figcaption.dim", {}, title));
   const reader = new FileReader();
-  reader.onload = () => figure.append(el("img", { src: reader.result, alt: `${title}: an image that cannot be shown` }));
+  reader.onload = () =>
+    figure.append(el("img", { src: reader.result, alt: `${title}: an image that cannot be shown` }));
   getBlob("content", query).then(
     (blob) => reader.readAsDataURL(new Blob([blob], { type: `image/${type}` })),
     (error) => fill(figure, problem(error)),

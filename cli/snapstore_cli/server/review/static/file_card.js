@@ -22,8 +22,18 @@ export class FileCard {
     this.mark = el("div");
     this.body = el("div.body", { hidden: this.viewed.checked }, el("p.loading.dim", {}, "Loading…"));
     const name = el("span.path", {}, change.old_name && `${change.old_name} → `, change.name);
-    const header = el("header", {}, this.tick, statusBadge(change), name, this.counts, el("label", {}, this.viewed, "Viewed"));
-    this.element = whenNearView(el("section.file", { tabIndex: -1 }, header, this.mark, this.body), () => this.load());
+    const header = el(
+      "header",
+      {},
+      this.tick,
+      statusBadge(change),
+      name,
+      this.counts,
+      el("label", {}, this.viewed, "Viewed"),
+    );
+    this.element = whenNearView(el("section.file", { tabIndex: -1 }, header, this.mark, this.body), () =>
+      this.load(),
+    );
     if (selection) {
       this.tick.onchange = () => selection.setFiles([change], this.tick.checked);
       selection.follow(() => this.drawTicks());
@@ -44,18 +54,34 @@ export class FileCard {
   drawMark() {
     const { review, change } = this;
     const mark = review.markOf(change);
-    const settle = (label, way) => button(label, () => review.apply([change.id], way));
-    const ways = mark?.kind === "conflict" && [settle("Keep mine", "ours"), settle("Take the run's", "theirs"), settle("Write both, with markers", "markers")];
-    fill(this.mark, mark && el(`div.notice.${mark.kind}`, {}, el("span", {}, ways && "Conflict: ", mark.text), ways));
+    const whole = (label, way) => button(label, () => review.apply([change.id], way));
+    const ways = mark?.kind === "conflict" && [
+      whole("Keep my file", "ours"),
+      whole("Take the run's file", "theirs"),
+      mark.can_merge &&
+        button("Write both, with markers", () => review.apply(review.selection.idsOf(change), "markers")),
+    ];
+    fill(
+      this.mark,
+      mark && el(`div.notice.${mark.kind}`, {}, el("span", {}, ways && "Conflict: ", mark.text), ways),
+    );
     this.drawTicks();
   }
 
   drawTicks() {
-    const { review: { selection }, change } = this;
+    const {
+      review: { selection },
+      change,
+    } = this;
     if (!selection) return;
     const disabled = this.review.markOf(change)?.kind === "skipped";
-    Object.assign(this.tick, { checked: selection.has(change), indeterminate: selection.hasPart(change), disabled });
-    for (const [hunk, box] of this.hunkTicks ?? []) Object.assign(box, { checked: selection.hasHunk(change, hunk), disabled });
+    Object.assign(this.tick, {
+      checked: selection.has(change),
+      indeterminate: selection.hasPart(change),
+      disabled,
+    });
+    for (const [hunk, box] of this.hunkTicks ?? [])
+      Object.assign(box, { checked: selection.hasHunk(change, hunk), disabled });
   }
 
   drawBody() {
@@ -64,7 +90,8 @@ export class FileCard {
     this.hunkTicks = [];
     const unplaced = new Set(review.notes.stored.comments.filter(({ path }) => path === change.path));
     const commentsOn = (line) => {
-      const isHere = (c) => c.isOld === !line.new && c.line === (line.new ?? line.old) && c.quote === lineText(line);
+      const isHere = (c) =>
+        c.isOld === !line.new && c.line === (line.new ?? line.old) && c.quote === lineText(line);
       const here = [...unplaced].filter(isHere);
       for (const comment of here) unplaced.delete(comment);
       return here.map((comment) => this.comment(comment));
@@ -72,7 +99,11 @@ export class FileCard {
     const extras = { commentsOn, comment: (line, row) => this.startComment(line, row) };
     if (review.selection && file.hunks.length > 1) extras.tick = (hunk) => this.hunkTick(hunk);
     const body = fileBody(review.subject, change, file, review.isSplit(), extras);
-    fill(this.body, [...unplaced].map((comment) => this.comment(comment, `Line ${comment.line}: ${comment.quote}`)), body);
+    fill(
+      this.body,
+      [...unplaced].map((comment) => this.comment(comment, `Line ${comment.line}: ${comment.quote}`)),
+      body,
+    );
     this.drawTicks();
   }
 
@@ -88,7 +119,12 @@ export class FileCard {
       this.review.notes.remove([id]);
       (shown.closest("tr") ?? shown).remove();
     };
-    const shown = el("div.note", {}, el("div", {}, context && el("p.dim", {}, context), text), button("Delete", remove, "quiet"));
+    const shown = el(
+      "div.note",
+      {},
+      el("div", {}, context && el("p.dim", {}, context), text),
+      button("Delete", remove, "quiet"),
+    );
     return shown;
   }
 
@@ -103,7 +139,14 @@ export class FileCard {
     const save = () => {
       if (!field.value.trim()) return cancel();
       const { path, name } = this.change;
-      this.review.notes.add({ path, name, line: line.new ?? line.old, isOld: !line.new, quote: lineText(line), text: field.value.trim() });
+      this.review.notes.add({
+        path,
+        name,
+        line: line.new ?? line.old,
+        isOld: !line.new,
+        quote: lineText(line),
+        text: field.value.trim(),
+      });
       fill(cell, this.comment(this.review.notes.stored.comments.at(-1)));
       row.closest(".hunk, .file").focus({ preventScroll: true });
     };
@@ -111,7 +154,15 @@ export class FileCard {
       if (key === "Enter" && (ctrlKey || metaKey)) save();
       if (key === "Escape") cancel();
     };
-    fill(cell, el("div.draft", {}, field, el("div.actions", {}, button("Save", save, "primary"), button("Cancel", cancel))));
+    fill(
+      cell,
+      el(
+        "div.draft",
+        {},
+        field,
+        el("div.actions", {}, button("Save", save, "primary"), button("Cancel", cancel)),
+      ),
+    );
     row.after(draft);
     field.focus();
   }

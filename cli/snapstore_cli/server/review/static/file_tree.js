@@ -25,12 +25,20 @@ export function fileTree(changes, isWhole, markOf, show) {
     const open = changes.length <= MOST_OPEN_AT_FIRST;
     const ontoggle = () => list.firstChild || fill(list, entries(folder));
     if (open) ontoggle();
-    return el("li", {}, el("details", { open, ontoggle }, el("summary", {}, name, el("span.dim", {}, ` ${folder.size}`)), list));
+    return el(
+      "li",
+      {},
+      el("details", { open, ontoggle }, el("summary", {}, name, el("span.dim", {}, ` ${folder.size}`)), list),
+    );
   }
 
   function fileItem(change) {
     const mark = markOf(change);
-    const label = [el(`span.dot.${change.status}`), change.name.split("/").at(-1), mark && el(`span.badge.${mark.kind}`, {}, mark.kind)];
+    const label = [
+      el(`span.dot.${change.status}`),
+      change.name.split("/").at(-1),
+      mark && el(`span.badge.${mark.kind}`, {}, mark.kind),
+    ];
     return el("li", {}, el("button.item", { title: change.name, onclick: () => show(change) }, label));
   }
 

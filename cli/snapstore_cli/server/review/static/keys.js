@@ -18,13 +18,22 @@ const KEYS = {
   k: ["Previous file", () => move(".file", -1)],
   n: ["Next hunk", () => move(".hunk", 1)],
   p: ["Previous hunk", () => move(".hunk", -1)],
-  x: ["Tick this hunk or file", () => (focused(".hunk")?.querySelector(".tick") ?? focused(".file")?.querySelector(".tick"))?.click()],
-  v: ["Mark this file as viewed", () => {
-    const file = focused(".file");
-    file?.focus({ preventScroll: true });
-    file?.querySelector(".viewed")?.click();
-  }],
-  c: ["Comment on this hunk", () => focused(".hunk, .file")?.querySelector(":is(.added, .removed) > button")?.click()],
+  x: [
+    "Tick this hunk or file",
+    () => (focused(".hunk")?.querySelector(".tick") ?? focused(".file")?.querySelector(".tick"))?.click(),
+  ],
+  v: [
+    "Mark this file as viewed",
+    () => {
+      const file = focused(".file");
+      file?.focus({ preventScroll: true });
+      file?.querySelector(".viewed")?.click();
+    },
+  ],
+  c: [
+    "Comment on this hunk",
+    () => focused(".hunk, .file")?.querySelector(":is(.added, .removed) > button")?.click(),
+  ],
   s: ["Unified or side by side", () => byId("split")?.click()],
   A: ["Apply what is ticked", () => byId("apply")?.click()],
   "?": ["This list", showKeys],
@@ -32,7 +41,14 @@ const KEYS = {
 
 export function showKeys() {
   const rows = [...Object.entries(KEYS), ["Ctrl+Enter", ["Save a comment"]]];
-  dialog("Keyboard shortcuts", el("table.keys", {}, rows.map(([key, [what]]) => el("tr", {}, el("td", {}, el("kbd", {}, key)), el("td", {}, what)))));
+  dialog(
+    "Keyboard shortcuts",
+    el(
+      "table.keys",
+      {},
+      rows.map(([key, [what]]) => el("tr", {}, el("td", {}, el("kbd", {}, key)), el("td", {}, what))),
+    ),
+  );
 }
 
 export function onKey(event) {

@@ -34,19 +34,29 @@ async function drawView(overview, state) {
   const runs = state.shownRuns.map((name) => overview.runs.find(({ run }) => run === name));
   const entry = runs.length ? null : overview.entries.find((each) => !number || `${each.entry}` === number);
   if (runs.includes(undefined) || (number && !entry)) {
-    fill(byId("view"), empty("That is gone", "It has been discarded or forgotten. Choose another from the list."));
+    fill(
+      byId("view"),
+      empty("That is gone", "It has been discarded or forgotten. Choose another from the list."),
+    );
   } else if (runs.length > 1) {
     const view = await attempts(runs);
     if (state === current) fill(byId("view"), view);
   } else if (runs.length || entry) {
     // Without its name in the address, a reload could move on to a newer run.
-    if (runs.length && !named.length) history.replaceState(null, "", `${location.hash}&${new URLSearchParams({ run: runs[0].run })}`);
+    if (runs.length && !named.length)
+      history.replaceState(null, "", `${location.hash}&${new URLSearchParams({ run: runs[0].run })}`);
     state.review = new Review(overview.folder, { run: runs[0], entry }, draw);
     fill(byId("view"), state.review.element);
     await state.review.load();
   } else {
     state.isEmpty = true;
-    fill(byId("view"), empty("Nothing to review yet", "Start a run with `snap run -- COMMAND`, or record an agent's steps with `snap hook install AGENT`."));
+    fill(
+      byId("view"),
+      empty(
+        "Nothing to review yet",
+        "Start a run with `snap run -- COMMAND`, or record an agent's steps with `snap hook install AGENT`.",
+      ),
+    );
   }
 }
 
@@ -69,7 +79,8 @@ async function poll() {
 }
 
 function setTheme(theme) {
-  document.documentElement.dataset.theme = theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
+  document.documentElement.dataset.theme =
+    theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
 }
 
 setTheme(localStorage.getItem("theme"));

@@ -8,6 +8,7 @@ import { Notes } from "./notes.js";
 import { Selection } from "./selection.js";
 
 const CARDS_AT_ONCE = 25;
+const ticksByResult = new Map();
 
 export class Review {
   changes = [];
@@ -20,9 +21,19 @@ export class Review {
     Object.assign(this, { run, entry, reload });
     this.subject = run ? { run: run.run } : { entry: entry.entry };
     this.notes = new Notes(JSON.stringify([folder, this.subject, run?.created ?? entry.time]));
-    this.selection = run && new Selection();
+    const key = run && `${run.result} ${run.run}`;
+    this.selection = run && new Selection(ticksByResult.get(key));
+    if (run) ticksByResult.set(key, this.selection.chosen);
     [this.bar, this.banner, this.warnings, this.list] = [el("div.bar"), el("div"), el("div"), el("div")];
-    this.element = el("div", {}, run ? runHeading(run) : entryHeading(entry), this.bar, this.banner, this.warnings, this.list);
+    this.element = el(
+      "div",
+      {},
+      run ? runHeading(run) : entryHeading(entry),
+      this.bar,
+      this.banner,
+      this.warnings,
+      this.list,
+    );
   }
 
   markOf = (change) => this.marks.get(change.path) ?? this.marks.get(change.old_path);
@@ -31,11 +42,26 @@ export class Review {
 
   async load() {
     if (this.run && !this.run.result) {
-      return fill(this.list, empty("Nothing is staged yet", "The changes appear here once the run has ended, or after `snap out`."));
+      return fill(
+        this.list,
+        empty(
+          "Nothing is staged yet",
+          "The changes appear here once the run has ended, or after `snap out`.",
+        ),
+      );
     }
     this.take(await get("changes", this.subject));
     this.selection?.follow(() => this.drawBar());
-    if (this.changes.length === 0) return fill(this.list, empty("No changes", this.run?.state === "applied" ? "All of this run's changes have been applied." : "Nothing differs here."));
+    if (this.changes.length === 0)
+      return fill(
+        this.list,
+        empty(
+          "No changes",
+          this.run?.state === "applied"
+            ? "All of this run's changes have been applied."
+            : "Nothing differs here.",
+        ),
+      );
     this.showFrom(0);
     this.loadRest().catch((error) => fill(this.warnings, problem(error)));
   }
@@ -46,9 +72,18 @@ export class Review {
     const { marks, warnings } = await get("plan", this.subject);
     this.marks = new Map(marks.map((mark) => [mark.path, mark]));
     const listed = new Set(this.changes.flatMap(({ path, old_path }) => [path, old_path]));
-    const others = marks.filter(({ path }) => !listed.has(path)).slice(0, 20).map(({ name, text }) => `${name}: ${text}`);
-    fill(this.warnings, [...warnings, ...others].map((text) => el("div.notice", {}, text)));
-    this.selection.setFiles(this.changes.filter((change) => this.markOf(change)?.kind === "skipped"), false);
+    const others = marks
+      .filter(({ path }) => !listed.has(path))
+      .slice(0, 20)
+      .map(({ name, text }) => `${name}: ${text}`);
+    fill(
+      this.warnings,
+      [...warnings, ...others].map((text) => el("div.notice", {}, text)),
+    );
+    this.selection.setFiles(
+      this.changes.filter((change) => this.markOf(change)?.kind === "skipped"),
+      false,
+    );
     for (const card of this.cards.values()) card.drawMark();
     this.drawTree();
     this.element.classList.add("checked");
@@ -57,12 +92,17 @@ export class Review {
   take({ version, changes, is_whole }) {
     Object.assign(this, { changes, isWhole: is_whole });
     this.subject.version = version;
+    if (is_whole) this.selection?.keepOnly(changes);
     this.drawTree();
     this.drawBar();
   }
 
   drawTree() {
-    if (this.element.isConnected && this.changes.length) fill(byId("files"), fileTree(this.changes, this.isWhole, this.markOf, (change) => this.show(change)));
+    if (this.element.isConnected && this.changes.length)
+      fill(
+        byId("files"),
+        fileTree(this.changes, this.isWhole, this.markOf, (change) => this.show(change)),
+      );
   }
 
   card(change) {
@@ -72,12 +112,21 @@ export class Review {
 
   /** Only a window of the list is on the page, so its length costs nothing. */
   showFrom(start) {
-    const earlier = start > 0 && button(`Show earlier files (${start})`, () => this.show(this.changes[Math.max(0, start - CARDS_AT_ONCE)]), "wide");
+    const earlier =
+      start > 0 &&
+      button(
+        `Show earlier files (${start})`,
+        () => this.show(this.changes[Math.max(0, start - CARDS_AT_ONCE)]),
+        "wide",
+      );
     const more = (from) => {
       const next = from + CARDS_AT_ONCE;
       const end = el("div");
       const goOn = () => end.replaceWith(...more(next));
-      return [...this.changes.slice(from, next).map((change) => this.card(change)), next < this.changes.length ? whenNearView(end, goOn) : end];
+      return [
+        ...this.changes.slice(from, next).map((change) => this.card(change)),
+        next < this.changes.length ? whenNearView(end, goOn) : end,
+      ];
     };
     fill(this.list, earlier, more(start));
   }
@@ -94,18 +143,54 @@ export class Review {
     const hasChanges = changes.length > 0;
     const comments = this.notes.stored.comments.length;
     const ticked = selection?.chosen.size ?? 0;
-    const takeable = () => changes.filter((change) => !["skipped", "conflict"].includes(this.markOf(change)?.kind));
+    const takeable = () =>
+      changes.filter((change) => !["skipped", "conflict"].includes(this.markOf(change)?.kind));
     const named = (id, element, disabled = false) => Object.assign(element, { id, disabled });
     const focused = this.bar.contains(document.activeElement) && document.activeElement.id;
     fill(
       this.bar,
-      run && hasChanges && named("all", button(ticked ? "Untick all" : "Tick all", () => selection.setFiles(ticked ? changes : takeable(), !ticked)), !this.isWhole),
-      hasChanges && named("split", button(this.isSplit() ? "Unified" : "Side by side", () => this.toggleSplit())),
+      run &&
+        hasChanges &&
+        named(
+          "all",
+          button(ticked ? "Untick all" : "Tick all", () =>
+            selection.setFiles(ticked ? changes : takeable(), !ticked),
+          ),
+          !this.isWhole,
+        ),
+      hasChanges &&
+        named(
+          "split",
+          button(this.isSplit() ? "Unified" : "Side by side", () => this.toggleSplit()),
+        ),
       el("span.spacer"),
-      comments > 0 && named("prompt", button(`Copy ${count(comments, "comment")}`, () => this.copyComments())),
-      run?.can_undo && named("undo", button("Undo last apply", () => this.undo())),
-      run && hasChanges && named("apply", button(ticked ? `Apply ${count(ticked, "file")}` : "Apply", () => this.apply(selection.ids(), "fail"), "primary"), !ticked || this.isStale),
-      !run && hasChanges && named("revert", button("Revert…", () => this.revert())),
+      comments > 0 &&
+        named(
+          "prompt",
+          button(`Copy ${count(comments, "comment")}`, () => this.copyComments()),
+        ),
+      run?.can_undo &&
+        named(
+          "undo",
+          button("Undo last apply", () => this.undo()),
+        ),
+      run &&
+        hasChanges &&
+        named(
+          "apply",
+          button(
+            ticked ? `Apply ${count(ticked, "file")}` : "Apply",
+            () => this.apply(selection.ids(), "fail"),
+            "primary",
+          ),
+          !ticked || !this.isWhole || this.isStale,
+        ),
+      !run &&
+        hasChanges &&
+        named(
+          "revert",
+          button("Revert…", () => this.revert()),
+        ),
     );
     if (focused) byId(focused)?.focus();
   }
@@ -119,17 +204,26 @@ export class Review {
   /** What is on the page stays, since the user may be in the middle of it. */
   notice(overview) {
     const now = this.run && overview.runs.find(({ run }) => run === this.run.run);
-    if (!this.run || this.isStale || (now && now.version === (this.subject.version ?? this.run.version))) return;
+    if (!this.run || this.isStale || (now && now.version === (this.subject.version ?? this.run.version)))
+      return;
     if (this.changes.length === 0) return this.reload();
     this.isStale = true;
     this.drawBar();
     const news = now ? "This run has changed since the page was loaded." : "This run has been discarded.";
-    fill(this.banner, el("div.notice.stale", { role: "alert" }, el("span", {}, news), button("Show the latest", this.reload)));
+    fill(
+      this.banner,
+      el("div.notice.stale", { role: "alert" }, el("span", {}, news), button("Show the latest", this.reload)),
+    );
   }
 
   async apply(hunks, on_conflict) {
     const expect = this.subject.version.split("..")[1];
-    const done = await post(`/runs/${encodeURIComponent(this.run.run)}/apply`, { hunks, expect, on_conflict, merge: ["fail", "markers"].includes(on_conflict) }).catch((error) => {
+    const done = await post(`/runs/${encodeURIComponent(this.run.run)}/apply`, {
+      hunks,
+      expect,
+      on_conflict,
+      merge: ["fail", "markers"].includes(on_conflict),
+    }).catch((error) => {
       if (error.kind === "conflict") {
         error.hint = "Settle each conflict with its buttons, or untick that file.";
         this.loadRest();
@@ -138,7 +232,9 @@ export class Review {
     });
     const marked = done.conflicts.filter(({ reason }) => reason === "marked").length;
     const parts = [
-      on_conflict === "ours" ? "Kept your version" : `Wrote ${count(done.applied.length + done.merged.length + marked, "file")}`,
+      on_conflict === "ours"
+        ? "Kept your version"
+        : `Wrote ${count(done.applied.length + done.merged.length + marked, "file")}`,
       marked && `${marked} with conflict markers`,
       done.conflicts.length > marked && `${count(done.conflicts.length - marked, "conflict")} left`,
       ...(done.warnings ?? []),
@@ -170,13 +266,24 @@ export class Review {
 
   async copyComments() {
     const prompt = this.notes.prompt();
-    const isCopied = await navigator.clipboard.writeText(prompt).then(() => true, () => false);
+    const isCopied = await navigator.clipboard.writeText(prompt).then(
+      () => true,
+      () => false,
+    );
     const quoted = (word) => (/^[\w.-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
     const content = [
       el("textarea.prompt", { readOnly: true, value: prompt, ariaLabel: "Prompt" }),
-      this.run && el("p", {}, "Give it to the agent with ", el("code", {}, `snap run --continue ${quoted(this.run.run)} -- AGENT PROMPT`)),
+      this.run &&
+        el(
+          "p",
+          {},
+          "Give it to the agent with ",
+          el("code", {}, `snap run --continue ${quoted(this.run.run)} -- AGENT PROMPT`),
+        ),
     ];
-    if (await dialog(isCopied ? "Copied as a prompt" : "Copy this prompt", content, "Delete these comments")) {
+    if (
+      await dialog(isCopied ? "Copied as a prompt" : "Copy this prompt", content, "Delete these comments")
+    ) {
       this.notes.remove(this.notes.stored.comments.map(({ id }) => id));
       for (const card of this.cards.values()) card.drawBody();
     }
@@ -184,24 +291,51 @@ export class Review {
 }
 
 function written({ applied, merged }) {
-  const lines = [...applied, ...merged].map(({ status, path }) => el("li", {}, `${status} ${JSON.stringify(path).slice(1, -1)}`));
+  const lines = [...applied, ...merged].map(({ status, path }) =>
+    el("li", {}, `${status} ${JSON.stringify(path).slice(1, -1)}`),
+  );
   if (lines.length === 0) return el("p", {}, "No file of the project changes.");
-  return [el("p", {}, `This writes ${count(lines.length, "file")} of the project:`), el("ul.written", {}, lines.slice(0, 500))];
+  return [
+    el("p", {}, `This writes ${count(lines.length, "file")} of the project:`),
+    el("ul.written", {}, lines.slice(0, 500)),
+  ];
 }
 
 export function runFacts(run) {
   return [
     el(`span.badge.${run.state}`, {}, run.state),
-    run.exit_code !== null && el(`span.badge.${run.exit_code ? "conflict" : ""}`, {}, `exit ${run.exit_code}`),
+    run.exit_code !== null &&
+      el(`span.badge.${run.exit_code ? "conflict" : ""}`, {}, `exit ${run.exit_code}`),
     run.commits.length > 0 && el("span.badge", {}, count(run.commits.length, "commit")),
   ];
 }
 
 function runHeading(run) {
-  const about = el("p.dim", {}, when(run.created), run.parent && `, forked from ${run.parent}`, run.command && el("code", {}, run.command));
-  return el("div.title", {}, el("h1", {}, run.label, runFacts(run)), about, el("ul.commits", {}, run.commits.map((subject) => el("li", {}, subject))));
+  const about = el(
+    "p.dim",
+    {},
+    when(run.created),
+    run.parent && `, forked from ${run.parent}`,
+    run.command && el("code", { title: run.command }, run.command),
+  );
+  return el(
+    "div.title",
+    {},
+    el("h1", {}, run.label, runFacts(run)),
+    about,
+    el(
+      "ul.commits",
+      {},
+      run.commits.map((subject) => el("li", {}, subject)),
+    ),
+  );
 }
 
 function entryHeading({ entry, message, author, time, prompt }) {
-  return el("div.title", {}, el("h1", {}, `@${entry} ${message}`), el("p.dim", {}, `${when(time)}, by ${author}`, prompt && el("code", {}, prompt)));
+  return el(
+    "div.title",
+    {},
+    el("h1", {}, `@${entry} ${message}`),
+    el("p.dim", {}, `${when(time)}, by ${author}`, prompt && el("code", {}, prompt)),
+  );
 }

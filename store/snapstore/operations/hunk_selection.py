@@ -1,27 +1,19 @@
 """Narrows an apply to the hunks that the user has chosen."""
 
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterable
 
 from snapstore.compare import selection
 from snapstore.compare.edits import Edit
-from snapstore.compare.file_pair import FilePair, Side
+from snapstore.compare.file_pair import FilePair
+from snapstore.compare.plan import Plan
 from snapstore.compare.renames import with_renames
 from snapstore.compare.skipped import SkippedPath
-from snapstore.compare.tree_diff import PathFilter, differences
-from snapstore.errors import Hint
+from snapstore.errors import Hint, InputError
 from snapstore.objects.ingest import Ingest
-from snapstore.operations import sources
 from snapstore.results.writes import ConflictError
 from snapstore.session import Session
 from snapstore.work import Work
-
-
-def changed_pairs(session: Session, base: bytes, result: bytes, only: PathFilter) -> Iterator[FilePair]:
-    old, new = (sources.stored_view(session, session.objects.root(tree)) for tree in (base, result))
-    for item in differences(old.read_tree, old.root, new.read_tree, new.root, only):
-        if item.is_change:
-            sides = ((item.old, old), (item.new, new))
-            yield FilePair(*(Side(item.path, entry, view.open) if entry else None for entry, view in sides))
 
 
 def narrowed(
@@ -42,7 +34,7 @@ def narrowed(
             states, unknown = states | moved.states, moved.unknown
         if unknown:
             message = f"the hunk {min(unknown)[:60]} is not among the staged changes; nothing was applied"
-            cause = "it has been applied, or is of another result"
+            cause = "it is of another result, or an apply has changed that part of the file"
             hint = Hint(
                 f"{cause}; list the hunks again", f"{cause}; `snap diff --json --hunks` lists the hunks"
             )
@@ -50,3 +42,12 @@ def narrowed(
         ingest.commit()
     edits, skipped = offered
     return selection.chosen_edits(edits, states), [item for item in skipped if item.path in states]
+
+
+def refuse_partial_overwrite(plan: Plan, chosen: list[Edit], whole: list[Edit]) -> None:
+    """`theirs` replaces a file, and so would drop the user's edits even where no hunk was chosen."""
+    partial = {edit.path for edit in set(chosen) - set(whole) if edit.new}
+    for path, _ in plan.resolved:
+        if plan.moved_to.get(path, path) in partial:
+            message = f"`theirs` takes a whole file, and only some hunks of {os.fsdecode(path)} are chosen"
+            raise InputError("usage", message, "choose all of them, or merge")
