@@ -157,6 +157,7 @@ def test_a_few_power_cuts_lose_nothing(first_release, tmp_path):
 
 
 def test_the_checkpoints_trial_runs(host):
+    needs.program("git")
     write(host, {f"file-{number}": "one\ntwo\n" for number in range(20)})
     figures = json.loads(module("checkpoints", host, "--checkpoints", 110, "--budget", "100K"))
     assert figures["hook_to_git"] > 0 and 0 < figures["kept_checkpoints"] < 50

@@ -11,6 +11,7 @@ import zipfile
 import pytest
 
 from snapstore import InputError, diff_folders
+from support import needs
 from support.files import Executable, Link, write
 from support.processes import SNAP, commit_all, git, snap
 
@@ -60,7 +61,9 @@ def test_a_zip_has_the_id_of_its_folder(tmp_path):
     folder = write(
         tmp_path / "tree", {"d/é": "1", "run": Executable(b"x"), "link": Link("run"), "big": bytes(9 << 20)}
     )
-    subprocess.run(["bsdtar", "--format=zip", "-cf", tmp_path / "tree.zip", "."], cwd=folder, check=True)
+    subprocess.run(
+        [needs.program("bsdtar"), "--format=zip", "-cf", tmp_path / "tree.zip", "."], cwd=folder, check=True
+    )
     assert snap("import", "-", input=(tmp_path / "tree.zip").read_bytes()).out == snap("snapshot", folder).out
 
 

@@ -24,8 +24,9 @@ expect.set_options(timeout=30_000)
 
 @pytest.fixture(scope="module")
 def browser():
+    chromium = needs.program("chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=needs.program("chromium"))
+        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture
