@@ -112,6 +112,9 @@ def documents(host, top):
         *(["snapshot"], ["revert", "@", "--yes"]),
     ):
         yield f"json {words[0]}", fields_of(snap("--json", *words, cwd=host, code=None).json)
+    snap("hook", "run", input=b'{"hook_event_name": "Stop"}', cwd=write(host, {"by the agent": ""}))
+    for words in (["log"], ["show"], ["revert", "@", "--dry-run"]):
+        yield f"json {words[0]}", fields_of(snap("--json", *words, cwd=host).json)
 
 
 def test_nothing_public_is_removed_changed_or_added_unnoticed(host, config, tmp_path):

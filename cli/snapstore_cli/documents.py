@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
+from msgspec import to_builtins
 from msgspec.structs import asdict
 
 from snapstore import (
@@ -138,7 +139,8 @@ def _taken_back(outcome: Reverted) -> Document:
 
 
 def log_entry(item: LogEntry) -> Document:
-    return asdict(item)
+    document: Document = to_builtins(item)
+    return document
 
 
 def shown(item: Shown, context: int | None) -> Document:

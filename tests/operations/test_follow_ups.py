@@ -188,7 +188,7 @@ def test_what_cannot_be_followed_up_is_refused(project, host):
     write(host, {"other": "user\n"})
     with pytest.raises(ConflictError) as refusal:
         project.copy_in(continue_run="job", on_conflict="markers")
-    assert "--fork job" in refusal.value.hint
+    assert "--fork job" in refusal.value.command_hint
     run.discard()
     with pytest.raises(InputError, match="has been discarded"):
         project.copy_in(continue_run="job")

@@ -276,7 +276,7 @@ class LogEntry(Struct):
     labels: dict[str, str]
     run: str | None
     tags: list[str]
-    prompt: Annotated[str | None, Meta(description="Null unless the entry is a checkpoint")] = None
+    prompt: Annotated[str, Meta(description="Only in a checkpoint")] = ""
 
 
 class ShownMeta(DiffMeta):

@@ -5,7 +5,7 @@ from threading import Event
 from typing import TYPE_CHECKING, Literal
 
 from snapstore.compare.skipped import SkippedPath, SkipReason, worth_telling
-from snapstore.errors import InputError
+from snapstore.errors import Hint, InputError
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.history import refs
@@ -115,7 +115,9 @@ class TreeAccess:
         if entry.kind not in BLOB_KINDS:
             what = "is a folder" if entry.kind is Kind.DIRECTORY else "could not be read when it was recorded"
             raise InputError(
-                "not_a_file", f"{ref} {what}", "name a file as REF:PATH; `snap ls REF -r` lists them"
+                "not_a_file",
+                f"{ref} {what}",
+                Hint("name a file as REF:PATH", "name a file as REF:PATH; `snap ls REF -r` lists them"),
             )
         return view.open(b"", entry)
 

@@ -60,7 +60,9 @@ def resolve(objects: ObjectStore, project: ProjectRef | None, ref: str) -> Resol
     entry = trees.find(objects.read_tree, whole, sub_path)
     if entry is None:
         message = f"there is no {sub_text} in {word}"
-        raise InputError("unknown_path", message, f"`snap ls {word} -r` lists its paths")
+        raise InputError(
+            "unknown_path", message, Hint("`ls` lists its paths", f"`snap ls {word} -r` lists its paths")
+        )
     return Resolved(whole, named.rules, sub_path, entry)
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import IO, NamedTuple
 
 from snapstore.compare.skipped import SkippedPath, worth_telling
-from snapstore.errors import InputError, os_errors
+from snapstore.errors import Hint, InputError, os_errors
 from snapstore.folder.ignore.rules import RuleOptions, Rules
 from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.history import refs
@@ -156,7 +156,11 @@ def part_of(tar: TarFile, found: Scan) -> TreeEntry:
     entry = trees.find(found.read_tree, found.root, refs.normalize_path(tar.sub_path))
     if entry is None:
         message = f"there is no {tar.sub_path} in {os.fspath(tar)}"
-        raise InputError("unknown_path", message, f"`snap ls {os.fspath(tar)} -r` lists its paths")
+        raise InputError(
+            "unknown_path",
+            message,
+            Hint("`ls` lists its paths", f"`snap ls {os.fspath(tar)} -r` lists its paths"),
+        )
     return entry
 
 

@@ -76,7 +76,7 @@ def undo_last(
     if entry is None:
         raise InputError(
             "nothing_to_undo",
-            f"{project.name} has no apply, restore, revert or rewind to undo",
+            f"{project.name} has no apply or restore to undo, nor a revert or a rewind",
             "`snap log` shows its history",
         )
     if expect not in (None, entry.number):

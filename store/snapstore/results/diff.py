@@ -12,7 +12,7 @@ from snapstore.compare.file_pair import FilePair, Side
 from snapstore.compare.hunks import Hunk
 from snapstore.compare.skipped import SkippedPath, SkipReason
 from snapstore.compare.tree_diff import EVERYTHING, Difference, PathFilter, differences
-from snapstore.errors import InputError
+from snapstore.errors import Hint, InputError
 from snapstore.folder.ignore.rules import RuleBook, Rules
 from snapstore.history.refs import normalize_path, normalize_paths
 from snapstore.objects import paths, trees
@@ -251,7 +251,10 @@ def path_filter(paths: Iterable[str | os.PathLike[str]], *views: TreeView) -> Pa
     for path in sorted(only.paths):
         if not any(listing.has(path) for listing in listings):
             message = f"the path {os.fsdecode(path)} matches nothing"
-            hint = "paths are literal; `snap ls REF -r` lists them, and `snap ignored` what is left out"
+            hint = Hint(
+                "paths are literal, and relative to the tree's root",
+                "paths are literal; `snap ls REF -r` lists them, and `snap ignored` what is left out",
+            )
             raise InputError("unknown_path", message, hint)
     return only
 

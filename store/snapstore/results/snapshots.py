@@ -71,7 +71,7 @@ class Checkout(Struct, frozen=True):
     skipped: tuple[Skipped, ...]
 
 
-class LogEntry(Struct, frozen=True):
+class LogEntry(Struct, frozen=True, omit_defaults=True):
     entry: int
     id: str
     kind: LogKind

@@ -107,12 +107,12 @@ class CheckpointSettings(Struct, frozen=True):
 
 
 class Settings(Struct, frozen=True):
-    checkpoints: CheckpointSettings = CheckpointSettings()
     sandbox: SandboxSettings = SandboxSettings()
     network: NetworkSettings = NetworkSettings()
     workspace: WorkspaceSettings = WorkspaceSettings()
     environments: dict[str, Environment] = {}
     agents: dict[str, Agent] = {}
+    checkpoints: CheckpointSettings = CheckpointSettings()
 
 
 class NetworkPolicy(Struct, frozen=True):
