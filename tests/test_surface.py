@@ -112,7 +112,8 @@ def documents(host, top):
         *(["snapshot"], ["revert", "@", "--yes"]),
     ):
         yield f"json {words[0]}", fields_of(snap("--json", *words, cwd=host, code=None).json)
-    snap("hook", "run", input=b'{"hook_event_name": "Stop"}', cwd=write(host, {"by the agent": ""}))
+    for name in ("first", "second"):
+        snap("hook", "run", input=b'{"hook_event_name": "Stop"}', cwd=write(host, {name: ""}))
     for words in (["log"], ["show"], ["revert", "@", "--dry-run"]):
         yield f"json {words[0]}", fields_of(snap("--json", *words, cwd=host).json)
 
