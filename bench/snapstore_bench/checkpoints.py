@@ -89,6 +89,10 @@ def trial(source: Path, top: Path, count: int, budget: str) -> dict[str, float]:
             largest = _add_checkpoints(corpus, project, store, count)
             figures["most_added_within_the_budget_mib"] = (largest - first_size) / 2**20
             figures["kept_checkpoints"] = len(project.log())
+            # The budget is for what history adds to the project's latest state, which has grown too.
+            project.forget(keep_last=1)
+            store.gc()
+            figures["added_by_the_latest_state_mib"] = (disk_bytes(store.path) - first_size) / 2**20
     return {name: round(value, 3) for name, value in figures.items()}
 
 

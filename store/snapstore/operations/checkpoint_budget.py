@@ -21,8 +21,8 @@ from snapstore.work import Work
 # A trim walks the whole store, so it leaves room for many more checkpoints, and lets a few get overdue.
 _SHARE_LEFT_AFTER_TRIM = 0.75
 _MOST_OVERDUE_NS = 86_400 * 10**9
-# What an entry and the index of its new objects take in the database and in `records`, roughly.
-_BYTES_BESIDE_CONTENT = 2048
+# What an entry and the index of its new objects take in the database, its pack and `records`, as measured.
+_BYTES_BESIDE_CONTENT = 4096
 
 
 class Budget(NamedTuple):
