@@ -40,7 +40,7 @@ _COMPARISONS = (
     (f"library: diff of {FEW} edits", "git", "status", 0.02),
     ("checkout", "cp", "checkout", 0.7),
     (LOCAL_RUN, "cp", "checkout", 0.15),
-    (f"diff of {MANY:,} edits", "git", f"diff of {MANY:,} edits", 2.0),
+    (f"diff of {MANY:,} edits", "git", f"diff of {MANY:,} edits", 1.0),
     (STORE_SIZE, "tar", STORE_SIZE, 1.3),
     (WATCHED_STATUS, "git", WATCHED_STATUS, 1.0),
     (WATCHED_SNAPSHOT, "git", WATCHED_SNAPSHOT, 0.3),
