@@ -1,13 +1,14 @@
 import random
 import subprocess
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from snapstore import diff_folders
 from support import needs, strategies
 from support.files import EMPTY_FOLDER, Executable, Link, changes, read, scratch, write
-from support.processes import git, snap
+from support.processes import commit_all, git, snap
 
 
 def without_empty_folders(files):
@@ -48,6 +49,23 @@ def test_awkward_changes_in_one_patch():
         "d": b"2",
     }
     check_git_applies(old, new)
+
+
+@pytest.mark.parametrize("sides", [("@",), ("HEAD",), (".", "../new"), ()])
+def test_a_binary_patch_applies_in_a_sha256_repository(host, tmp_path, sides):
+    old, new = {"edited": b"\0one", "gone": b"\0"}, {"edited": b"\0two", "added": b"\0\0"}
+    commit_all(write(host, old), "first", "--object-format=sha256")
+    write(tmp_path / "new", new)
+    edit = ("sh", "-c", f"rm gone; cp {tmp_path}/new/* .")
+    snap("snapshot", cwd=host)
+    if sides in (("@",), ("HEAD",)):
+        subprocess.run(edit, cwd=host, check=True)
+    elif not sides:
+        snap("run", "--", *edit, cwd=host)
+    patch = snap("diff", "--patch", *sides, cwd=host).out
+    git("stash", "--include-untracked", cwd=host)
+    git("apply", cwd=host, input=patch.encode())
+    assert {path.name: path.read_bytes() for path in host.glob("[!.]*")} == new
 
 
 def test_moved_files_are_paired_by_content_or_by_similar_lines(tmp_path):

@@ -31,11 +31,12 @@ def recorded(project, **options):
     return paths(project)
 
 
-@given(st.lists(st.tuples(rule_text, rule_text, rule_text, rule_text), min_size=3, max_size=3))
-def test_decisions_equal_gits_over_generated_rules(rounds):
+@given(st.lists(st.tuples(rule_text, rule_text, rule_text, rule_text), min_size=3, max_size=3), st.booleans())
+def test_decisions_equal_gits_over_generated_rules(rounds, ignore_case):
     with scratch() as (top, store):
         folder = write(top / "f", EVERY_FILE)
         git("init", cwd=folder)
+        git("config", "core.ignoreCase", str(ignore_case), cwd=folder)
         for texts in rounds:
             files = (".gitignore", "a/.gitignore", "a/b/.gitignore", ".git/info/exclude")
             write(folder, dict(zip(files, texts, strict=True)))
@@ -92,6 +93,50 @@ def test_the_global_excludes_file_is_found_as_git_finds_it(project, host, tmp_pa
     write(host, {"secret": "", "kept": ""})
     git("init", cwd=host)
     assert recorded(project) == git_selection(host) == ["kept"]
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "BUILD/",
+        "*.LOG",
+        "/Src/x.c",
+        "s*/X.?",
+        "[A-C]uild",
+        "[Bb]UILD",
+        "*.[C]",
+        "[![:upper:]]*.log",
+        "\\Build",
+    ],
+)
+def test_core_ignore_case_counts_as_it_does_in_git(project, host, rule):
+    write(host, {".gitignore": rule, **dict.fromkeys(["Build/a", "a.Log", "1.log", "src/x.C"], "")})
+    git("init", cwd=host)
+    let_clock_move()
+    for setting in ("ignoreCase = false", "ignoreCase", "ignorecase = off", "ignorecase = yes"):
+        with open(host / ".git/config", "a") as config:
+            config.write(f"[core]\n{setting}\n")
+        assert recorded(project) == git_selection(host)
+
+
+def test_core_ignore_case_holds_in_a_run_but_not_in_a_nested_repository(project, host):
+    write(host, {".gitignore": "*.log\n", "inner/.gitignore": "*.log\n", "inner/A.LOG": ""})
+    for folder in (host, host / "inner"):
+        git("init", cwd=folder)
+    git("config", "core.ignoreCase", "true", cwd=host)
+    snap("run", "--yes", "--", "touch", "B.LOG", "inner/B.LOG", cwd=host)
+    assert (host / "inner/B.LOG").exists() and not (host / "B.LOG").exists()
+
+
+@pytest.mark.parametrize("condition", ["gitdir:~/code/", "gitdir:~/code/h*/.git", "gitdir/i:~/code/HOST/"])
+def test_a_conditional_include_holds_through_a_link(project, host, tmp_path, monkeypatch, condition):
+    home = {".gitconfig": f'[includeIf "{condition}"]\npath = more\n', "code": Link(str(tmp_path))}
+    write(tmp_path / "home", {**home, "more": "[core]\nexcludesfile = ~/rules\n", "rules": "secret\n"})
+    write(host, {"secret": "", "kept": ""})
+    git("init", cwd=host)
+    assert recorded(project) == ["kept"]
+    monkeypatch.setenv("PWD", str(tmp_path / "home/code/host"))
+    assert git_selection(host) == ["kept"]
 
 
 def test_nested_repositories_are_recorded_without_their_git_data(project, host, tmp_path):

@@ -18,15 +18,18 @@ _BINARY_LINE_BYTES = 52
 _LENGTH_LETTERS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
 
-def file_patch(pair: FilePair, context: int, prefix: bytes) -> Iterator[bytes]:
-    """`prefix` is empty or ends in `/`. The format cannot express a folder, so one yields nothing."""
+def file_patch(pair: FilePair, context: int, prefix: bytes, git_hash: str) -> Iterator[bytes]:
+    """Yields nothing for a folder, which the format cannot express.
+
+    `prefix` is empty or ends in `/`. `git_hash` is the repository's object format, `sha1` or `sha256`.
+    """
     old, new = pair.old, pair.new
     kinds = [side.entry.kind for side in (old, new) if side]
     if Kind.DIRECTORY in kinds:
         return
     if old and new and kinds.count(Kind.SYMLINK) == 1:
-        yield from file_patch(FilePair(old, None), context, prefix)
-        yield from file_patch(FilePair(None, new), context, prefix)
+        yield from file_patch(FilePair(old, None), context, prefix, git_hash)
+        yield from file_patch(FilePair(None, new), context, prefix, git_hash)
         return
     paths = [prefix + side.path for side in (old, new) if side]
     old_label, new_label = _quoted(b"a/" + paths[0]), _quoted(b"b/" + paths[-1])
@@ -39,7 +42,7 @@ def file_patch(pair: FilePair, context: int, prefix: bytes) -> Iterator[bytes]:
     mode = b" " + _MODES[kinds[0]] if old and new and kinds[0] is kinds[1] else b""
     texts = pair.read_texts()
     old_text, new_text = texts or (None, None)
-    yield b"index %s..%s%s\n" % (_git_id(old, old_text), _git_id(new, new_text), mode)
+    yield b"index %s..%s%s\n" % (_git_id(old, old_text, git_hash), _git_id(new, new_text, git_hash), mode)
     if texts is None:
         yield b"GIT binary patch\n"
         yield from _binary_literal(new)
@@ -78,11 +81,12 @@ def _escaped(byte: int) -> bytes:
     return b"%c" % byte if 32 <= byte < 127 else b"\\%03o" % byte
 
 
-def _git_id(side: Side | None, text: Lines | None) -> bytes:
+def _git_id(side: Side | None, text: Lines | None, git_hash: str) -> bytes:
     """Git insists on its own id of both sides before it applies a binary patch."""
+    digest = hashlib.new(git_hash, usedforsecurity=False)
     if side is None:
-        return b"0" * 40
-    digest = hashlib.sha1(b"blob %d\0" % side.entry.size, usedforsecurity=False)
+        return b"00" * digest.digest_size
+    digest.update(b"blob %d\0" % side.entry.size)
     for piece in side.stream() if text is None else [text.content]:
         digest.update(piece)
     return digest.hexdigest().encode()

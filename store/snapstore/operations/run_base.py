@@ -115,7 +115,7 @@ def _notes_from_tree(
             texts.setdefault(paths.split(path)[0], {})[entry.name] = blobs.read(entry.id)
     outer = repositories.rules_above(project.folder)
     folders = {
-        folder: FolderRules(files.get(GITIGNORE), files.get(SNAPIGNORE), None if folder else outer)
+        folder: (FolderRules() if folder else outer).with_files(files.get(GITIGNORE), files.get(SNAPIGNORE))
         for folder, files in texts.items()
     }
     return TreeNotes(options, folders)

@@ -120,7 +120,10 @@ def require_stored(session: Session, tree: Resolved) -> None:
 
 def stored_view(session: Session, root: TreeEntry) -> TreeView:
     blobs = BlobReader(session.objects)
-    return TreeView(root, session.objects.read_tree, lambda _, entry: blobs.stream(entry.id), blobs=blobs)
+    folder = session.project.folder if session.project else None
+    return TreeView(
+        root, session.objects.read_tree, lambda _, entry: blobs.stream(entry.id), blobs=blobs, folder=folder
+    )
 
 
 def live_view(folder: bytes, found: Scan, sub_path: bytes = b"") -> TreeView:
@@ -133,7 +136,7 @@ def live_view(folder: bytes, found: Scan, sub_path: bytes = b"") -> TreeView:
     prefix = base + b"/" if base else b""
     inside = (item for item in found.skipped if item.path.startswith(prefix))
     skipped = worth_telling(replace(item, path=item.path.removeprefix(prefix)) for item in inside)
-    return TreeView(entry, found.read_tree, partial(_open_live, folder, base), skipped)
+    return TreeView(entry, found.read_tree, partial(_open_live, folder, base), skipped, folder=folder)
 
 
 def _open_live(folder: bytes, base: bytes, path: bytes, entry: TreeEntry) -> Iterator[bytes]:
@@ -240,7 +243,9 @@ def _file_view(file: TarFile) -> TreeView:
         entry = TreeEntry(
             os.path.basename(os.fsencode(file)), kind, hash_stream(content.read), content.tell()
         )
-    return TreeView(entry, MemoryTrees().read, lambda _, wanted: _open_live(folder, b"", name, wanted))
+    return TreeView(
+        entry, MemoryTrees().read, lambda _, wanted: _open_live(folder, b"", name, wanted), folder=folder
+    )
 
 
 def _without_top_folders(old: TreeView, new: TreeView) -> tuple[TreeView, TreeView]:
@@ -291,6 +296,6 @@ def _with_files_wrapped(old: TreeView, new: TreeView) -> tuple[TreeView, TreeVie
         root, encoded = trees.build_tree(b"", [TreeEntry(files[-1].name, entry.kind, entry.id, entry.size)])
         memory = MemoryTrees()
         memory.add_tree(root.id, encoded)
-        return TreeView(root, memory.read, view.open, tar=view.tar)
+        return TreeView(root, memory.read, view.open, tar=view.tar, folder=view.folder)
 
     return wrapped(old), wrapped(new)

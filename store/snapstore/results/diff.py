@@ -13,6 +13,7 @@ from snapstore.compare.hunks import Hunk
 from snapstore.compare.skipped import SkippedPath, SkipReason
 from snapstore.compare.tree_diff import EVERYTHING, Difference, PathFilter, differences
 from snapstore.errors import Hint, InputError
+from snapstore.folder.ignore import repositories
 from snapstore.folder.ignore.rules import RuleBook, Rules
 from snapstore.history.refs import normalize_path, normalize_paths
 from snapstore.objects import paths, trees
@@ -41,13 +42,16 @@ class TreeView(NamedTuple):
     """Or, if it is in an archive."""
     stripped: bytes = b""
     """The name of the archive's top folder, if `root` is that folder."""
+    folder: bytes | None = None
+    """The folder or project that it came from. A patch uses the hash of the Git repository around it."""
 
 
 class Change:
     """One changed path. Its content is read only for `binary`, `added`, `removed`, `hunks` or `patch`."""
 
-    def __init__(self, pair: FilePair, tree: bytes) -> None:
+    def __init__(self, pair: FilePair, tree: bytes, git_hash: str) -> None:
         self._pair = pair
+        self._git_hash = git_hash
         self._tree = tree
 
     def __repr__(self) -> str:
@@ -114,7 +118,9 @@ class Change:
         from snapstore.compare.patch import file_patch
 
         folder = normalize_path(prefix)
-        return file_patch(self._pair, _checked_context(context), folder + b"/" if folder else b"")
+        return file_patch(
+            self._pair, _checked_context(context), folder + b"/" if folder else b"", self._git_hash
+        )
 
 
 def _checked_context(context: int) -> int:
@@ -176,7 +182,12 @@ class Diff:
             pairs = filter(
                 _is_more_than_whitespace, (FilePair(p.old, p.new, ignores_whitespace=True) for p in pairs)
             )
-        return (Change(pair, self._new.root.id) for pair in pairs)
+        return (Change(pair, self._new.root.id, self._git_hash) for pair in pairs)
+
+    @cached_property
+    def _git_hash(self) -> str:
+        folder = self._old.folder or self._new.folder
+        return "sha256" if folder and repositories.is_in_sha256_repository(folder) else "sha1"
 
     def read_ahead(self) -> Iterator[Change]:
         """The same changes, for a caller who will want their lines: another thread fetches the content."""

@@ -159,7 +159,7 @@ def _config(source: Repository) -> bytes:
 def _excludes(source: Repository, project: bytes) -> bytes:
     """The user's own rules. Around a subfolder lies the sandbox's home, which Git must not take in."""
     top = os.path.join(project, source.folder).rstrip(b"/").removesuffix(source.subfolder)
-    lines = [file.text for file in repositories.repository_rules(top) or ()]
+    lines = [file.text for file in repositories.repository_rules(top).repository or ()]
     for folder in reversed([source.subfolder, *paths.parents(source.subfolder)]) if source.subfolder else ():
         lines += [
             literal_pattern(paths.split(folder)[0]).rstrip(b"/") + b"/*",

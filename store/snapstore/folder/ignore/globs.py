@@ -31,10 +31,14 @@ class _NeverMatches(Exception):
     """Git lets a malformed pattern match nothing."""
 
 
-def translate(glob: bytes) -> bytes | None:
-    """A regular expression for `fullmatch` with DOTALL, or None if nothing can match `glob`."""
+def translate(glob: bytes, *, ignore_case: bool = False) -> bytes | None:
+    """A regular expression for `fullmatch` with DOTALL, or None if nothing can match `glob`.
+
+    With `ignore_case`, it is meant for text in lower case. As in Git, a capital letter that is escaped,
+    or listed singly in brackets, then matches nothing.
+    """
     try:
-        segments = _segments(glob)
+        segments = _segments(glob, ignore_case)
     except _NeverMatches:
         return None
     groups = [b""]
@@ -71,7 +75,7 @@ def _join_groups(groups: list[bytes], gap: bytes) -> bytes:
     return first + b"".join(b"(?>" + gap + b"?" + group + b")" for group in middle if group) + gap + last
 
 
-def _segments(glob: bytes) -> list[list[bytes]]:
+def _segments(glob: bytes, ignore_case: bool) -> list[list[bytes]]:
     """For each name in the glob, its tokens: a star, or an expression for exactly one byte."""
     segments: list[list[bytes]] = [[]]
     position = 0
@@ -86,11 +90,11 @@ def _segments(glob: bytes) -> list[list[bytes]]:
             if char == _SLASH and _is_double_star(segments[-1]):
                 segments.insert(-1, [_STAR])
         elif char == b"[":
-            token, position = _bracket(glob, position)
+            token, position = _bracket(glob, position, ignore_case)
         elif char == b"?":
             token = rb"[^/]"
         else:
-            token = _STAR if char == _STAR else re.escape(char)
+            token = _STAR if char == _STAR else re.escape(char.lower() if ignore_case else char)
         if char == _SLASH:
             segments.append([])
         else:
@@ -104,21 +108,22 @@ def _byte_at(glob: bytes, position: int) -> bytes:
     return glob[position : position + 1]
 
 
-def _bracket(glob: bytes, position: int) -> tuple[bytes, int]:
+def _bracket(glob: bytes, position: int, ignore_case: bool) -> tuple[bytes, int]:
     """Reads a set from just after its `[`. Returns its expression and the position after its `]`."""
     negated = _byte_at(glob, position) in b"!^"
     first = position = position + negated
     members: set[int] = set()
+    in_ranges = bytearray()
     range_start: int | None = None
     while (char := _byte_at(glob, position)) != b"]" or position == first:
         position += 1
         if char == b"-" and range_start is not None and _byte_at(glob, position) != b"]":
             position += _byte_at(glob, position) == b"\\"
-            members.update(range(range_start, _byte_at(glob, position)[0] + 1))
+            in_ranges.extend(range(range_start, _byte_at(glob, position)[0] + 1))
             position += 1
             range_start = None
         elif char == b"[" and (named := _named_class(glob, position)):
-            members.update(named[0])
+            in_ranges.extend(named[0])
             position = named[1]
             range_start = None
         else:
@@ -127,6 +132,7 @@ def _bracket(glob: bytes, position: int) -> tuple[bytes, int]:
                 position += 1
             members.add(char[0])
             range_start = char[0]
+    members.update(in_ranges.lower() if ignore_case else in_ranges)
     if negated:
         listed = re.escape(bytes(sorted(members | {_SLASH[0]})))
         return b"[^" + listed + b"]", position + 1

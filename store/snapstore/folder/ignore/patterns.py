@@ -69,15 +69,16 @@ class _Table:
         self._name_globs = _Wildcards()
         self._path_globs = _Wildcards()
 
-    def add(self, glob: bytes, pattern: Pattern) -> None:
+    def add(self, glob: bytes, pattern: Pattern, ignore_case: bool) -> None:
         anchored = b"/" in glob
         glob = glob.removeprefix(b"/")
+        key = glob.lower() if ignore_case else glob
         if _WILDCARDS.isdisjoint(glob):
-            (self._paths if anchored else self._names)[glob] = pattern
+            (self._paths if anchored else self._names)[key] = pattern
         elif not anchored and glob.startswith(b"*.") and _WILDCARDS.isdisjoint(glob[1:]):
-            self._extensions[glob[1:]] = pattern
-            self._last_extensions.add(glob[glob.rfind(b".") :])
-        elif (expression := globs.translate(glob)) is not None:
+            self._extensions[key[1:]] = pattern
+            self._last_extensions.add(key[key.rfind(b".") :])
+        elif (expression := globs.translate(glob, ignore_case=ignore_case)) is not None:
             (self._path_globs if anchored else self._name_globs).globs.append((expression, pattern))
 
     def matching(self, folder: bytes, names: Collection[bytes]) -> set[bytes]:
@@ -109,8 +110,9 @@ class _Table:
 class PatternList:
     """Parsed on first use: a warm scan passes many ignore files that it never consults."""
 
-    def __init__(self, source: bytes, lines: Iterable[bytes]) -> None:
+    def __init__(self, source: bytes, lines: Iterable[bytes], ignore_case: bool = False) -> None:
         self._source = source
+        self._ignore_case = ignore_case
         self._lines = lines
 
     @cached_property
@@ -122,15 +124,20 @@ class PatternList:
                 continue
             pattern = Pattern(number, text, self._source, ignores=not text.startswith(b"!"))
             glob = text.removeprefix(b"!")
-            for_folders.add(glob.removesuffix(b"/"), pattern)
+            for_folders.add(glob.removesuffix(b"/"), pattern, self._ignore_case)
             if not glob.endswith(b"/"):
-                for_files.add(glob, pattern)
+                for_files.add(glob, pattern, self._ignore_case)
         return for_files, for_folders
 
     def match(self, path: bytes, name: bytes, is_folder: bool) -> Pattern | None:
         """`path` is relative to the folder of the ignore file, and ends in `name`."""
+        if self._ignore_case:
+            path, name = path.lower(), name.lower()
         return self._tables[is_folder].match(path, name)
 
     def candidates(self, folder: bytes, names: Collection[bytes]) -> set[bytes]:
         """At least those of `names` that some pattern matches, as a file or as a folder."""
-        return self._tables[True].matching(folder, names)
+        if not self._ignore_case:
+            return self._tables[True].matching(folder, names)
+        found = self._tables[True].matching(folder.lower(), list(map(bytes.lower, names)))
+        return {name for name in names if name.lower() in found} if found else found

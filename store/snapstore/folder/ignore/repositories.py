@@ -2,9 +2,9 @@
 
 import os
 
-from snapstore.folder.ignore.git_config import global_excludes_path
+from snapstore.folder.ignore import git_config
 from snapstore.folder.ignore.rule_files import read_outside_file
-from snapstore.folder.ignore.rules import GITIGNORE, OuterFile
+from snapstore.folder.ignore.rules import GITIGNORE, NO_FOLDER_RULES, FolderRules, OuterFile
 
 
 def git_dir_of(folder: bytes) -> bytes | None:
@@ -23,17 +23,16 @@ def common_dir_of(git_dir: bytes) -> bytes:
     return os.path.normpath(os.path.join(git_dir, shared.strip())) if shared else git_dir
 
 
-def repository_rules(folder: bytes, prefix: bytes = b"") -> tuple[OuterFile, ...] | None:
-    """The user's global excludes and `info/exclude`, or None if no work tree begins at `folder`."""
+def repository_rules(folder: bytes, prefix: bytes = b"") -> FolderRules:
+    """The user's global excludes, `info/exclude` and `core.ignoreCase`, if a work tree begins at `folder`."""
     git_dir = git_dir_of(folder)
     if git_dir is None:
-        return None
+        return NO_FOLDER_RULES
     common_dir = common_dir_of(git_dir)
-    sources = (
-        os.path.join(folder, global_excludes_path(git_dir, common_dir)),
-        os.path.join(common_dir, b"info/exclude"),
-    )
-    return tuple(OuterFile(path, prefix, text) for path in sources if (text := read_outside_file(path)))
+    settings = git_config.ignore_settings(git_dir, common_dir)
+    sources = os.path.join(folder, settings.excludes_file), os.path.join(common_dir, b"info/exclude")
+    files = tuple(OuterFile(path, prefix, text) for path in sources if (text := read_outside_file(path)))
+    return FolderRules(repository=files, ignore_case=settings.ignore_case)
 
 
 def enclosing_work_tree(folder: bytes) -> bytes | None:
@@ -44,19 +43,26 @@ def enclosing_work_tree(folder: bytes) -> bytes | None:
     return folder
 
 
-def rules_above(root: bytes) -> tuple[OuterFile, ...] | None:
+def rules_above(root: bytes) -> FolderRules:
     """All of Git's rules that reach the canonical path `root` from outside it, weakest first."""
     top = enclosing_work_tree(root)
     if top is None:
-        return None
+        return NO_FOLDER_RULES
     below_top = [name for name in root[len(top) :].split(b"/") if name]
     prefixes = [b"".join(name + b"/" for name in below_top[depth:]) for depth in range(len(below_top) + 1)]
-    files = list(repository_rules(top, prefixes[0]) or ())
+    at_top = repository_rules(top, prefixes[0])
+    files = list(at_top.repository or ())
     for depth, prefix in enumerate(prefixes[:-1]):
         path = os.path.join(top, *below_top[:depth], GITIGNORE)
         if text := read_outside_file(path, follow_link=False):
             files.append(OuterFile(path, prefix, text))
-    return tuple(files)
+    return FolderRules(repository=tuple(files), ignore_case=at_top.ignore_case)
+
+
+def is_in_sha256_repository(folder: bytes) -> bool:
+    top = enclosing_work_tree(folder)
+    git_dir = None if top is None else git_dir_of(top)
+    return git_dir is not None and git_config.uses_sha256(common_dir_of(git_dir))
 
 
 def is_work_tree(folder: bytes) -> bool:

@@ -30,6 +30,11 @@ class FolderRules(Struct, frozen=True, omit_defaults=True):
     gitignore: bytes | None = None
     snapignore: bytes | None = None
     repository: tuple[OuterFile, ...] | None = None
+    ignore_case: bool = False
+    """That repository's `core.ignoreCase`. It holds for Git's rules, and not for `.snapignore`."""
+
+    def with_files(self, gitignore: bytes | None, snapignore: bytes | None) -> "FolderRules":
+        return FolderRules(gitignore, snapignore, self.repository, self.ignore_case)
 
 
 NO_FOLDER_RULES = FolderRules()
@@ -114,11 +119,18 @@ class Scope:
     """The rules in force in one folder. Equal digests mean equal decisions there."""
 
     def __init__(
-        self, flags: _Flags, git: list[_Layer], snap: list[_Layer], inherited: Pattern | None, digest: bytes
+        self,
+        flags: _Flags,
+        git: list[_Layer],
+        snap: list[_Layer],
+        inherited: Pattern | None,
+        digest: bytes,
+        ignore_case: bool = False,
     ) -> None:
         self._flags = flags
         self._git = git
         self._snap = snap
+        self._ignore_case = ignore_case
         self._strongest_first = snap + git
         # Set below an ignored folder, and below one that `--include` named; ignore files have no say there.
         self._inherited = inherited
@@ -141,17 +153,21 @@ class Scope:
         if rules == NO_FOLDER_RULES and inherited is self._inherited:
             return self
         skip = len(folder) + 1 if folder else 0
-        git, snap = self._git, self._snap
+        git, snap, ignore_case = self._git, self._snap, self._ignore_case
         if rules.repository is not None:
-            outer_files = reversed(rules.repository)
-            git = [_Layer(PatternList(f.source, lines_of(f.text)), skip, f.prefix) for f in outer_files]
+            ignore_case = rules.ignore_case
+            git = [
+                _Layer(PatternList(file.source, lines_of(file.text), ignore_case), skip, file.prefix)
+                for file in reversed(rules.repository)
+            ]
         if rules.gitignore:
-            git = [_Layer(PatternList(paths.join(folder, GITIGNORE), lines_of(rules.gitignore)), skip), *git]
+            source = paths.join(folder, GITIGNORE)
+            git = [_Layer(PatternList(source, lines_of(rules.gitignore), ignore_case), skip), *git]
         if rules.snapignore:
             source = paths.join(folder, SNAPIGNORE)
             snap = [_Layer(PatternList(source, lines_of(rules.snapignore)), skip), *snap]
         digest = short_digest(msgpack.encode((self.digest, folder, rules, inherited)))
-        return Scope(self._flags, git, snap, inherited, digest)
+        return Scope(self._flags, git, snap, inherited, digest, ignore_case)
 
     def match(self, path: bytes, name: bytes, is_folder: bool) -> Pattern | None:
         """The pattern that decides about `path`, which lies directly in this scope's folder."""

@@ -56,10 +56,9 @@ class Selection:
             never_copied = present is None and before and scope.ignores(paths.join(folder, name), name, False)
             return before if never_copied else present
 
-        return FolderRules(
+        return earlier.with_files(
             text_in_force(GITIGNORE, on_disk.gitignore, earlier.gitignore),
             text_in_force(SNAPIGNORE, on_disk.snapignore, earlier.snapignore),
-            earlier.repository,
         )
 
     def candidates(self, folder: bytes, entry_names: Collection[bytes]) -> set[bytes]:

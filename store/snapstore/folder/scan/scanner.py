@@ -153,7 +153,7 @@ class Scanner:
         # The sweep has seen to the root's own ignore files, but not to those outside it.
         rules = details.rules
         if not (request.options.no_ignore or request.is_copy):
-            rules = FolderRules(rules.gitignore, rules.snapignore, repositories.rules_above(request.root))
+            rules = repositories.rules_above(request.root).with_files(rules.gitignore, rules.snapignore)
         if above.enter(b"", rules, is_ignored=False).digest != details.digest:
             return None
         if details.tree is None or not self._objects.has_tree(details.tree):
@@ -268,12 +268,12 @@ class Scanner:
         texts = listing.ignore_files.get(GITIGNORE), listing.ignore_files.get(SNAPIGNORE)
         if request.is_copy:
             return folder.selection.completed_for_copy(folder.path, FolderRules(*texts))
-        repository = None
+        outer = NO_FOLDER_RULES
         if folder.parent is None:
-            repository = repositories.rules_above(request.root)
+            outer = repositories.rules_above(request.root)
         elif b".git" in listing.entries:
-            repository = repositories.repository_rules(os.path.join(request.root, folder.path))
-        return FolderRules(*texts, repository)
+            outer = repositories.repository_rules(os.path.join(request.root, folder.path))
+        return outer.with_files(*texts)
 
     def _sort_entries(
         self, state: FolderState, listing: Listing, selection: Selection, same_rules: FolderRecord | None
