@@ -19,14 +19,20 @@ def usage_error(command: str, message: str) -> InputError:
 
 def add_global_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("options of every command")
-    group.add_argument("--store", metavar="DIR", help="the store (default: $SNAPSTORE_DIR, or in your home)")
+    group.add_argument(
+        "--store",
+        metavar="DIR",
+        help="where history is kept (default: $SNAPSTORE_DIR, or ~/.local/share/snapstore)",
+    )
     group.add_argument(
         "-C", metavar="DIR", dest="directories", action="append", help="act as if started in DIR"
     )
     group.add_argument("--project", metavar="ID", help="keep history under ID instead of the folder's path")
     group.add_argument("--json", action="store_true", help="print one JSON document")
-    group.add_argument("-q", "--quiet", action="store_true", help="no progress and no notices")
-    group.add_argument("-j", "--jobs", metavar="N", type=natural, help="worker threads (default: one a core)")
+    group.add_argument("-q", "--quiet", action="store_true", help="show no progress and no notices")
+    group.add_argument(
+        "-j", "--jobs", metavar="N", type=natural, help="how many workers to use (default: one per core)"
+    )
     group.add_argument(
         "--color", choices=("auto", "always", "never"), default="auto", help="when to use colour"
     )
@@ -42,17 +48,29 @@ class RuleArguments(TypedDict):
 
 def add_rule_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("what to leave out")
-    group.add_argument("--exclude", metavar="PATTERN", action="append", default=[], help="leave this out too")
     group.add_argument(
-        "--include", metavar="PATTERN", action="append", default=[], help="take this, even if ignored"
+        "--exclude",
+        metavar="PATTERN",
+        action="append",
+        default=[],
+        help="also leave out paths that match, as in .gitignore",
     )
-    group.add_argument("--no-ignore", action="store_true", help="read no ignore files")
+    group.add_argument(
+        "--include",
+        metavar="PATTERN",
+        action="append",
+        default=[],
+        help="include paths that match, even if they are ignored",
+    )
+    group.add_argument("--no-ignore", action="store_true", help="do not follow .gitignore or .snapignore")
     add_tracked_option(group)
 
 
 def add_tracked_option(group: "argparse._ActionsContainer") -> None:
     group.add_argument(
-        "--tracked", action=argparse.BooleanOptionalAction, help="take what Git tracks, even if it is ignored"
+        "--tracked",
+        action=argparse.BooleanOptionalAction,
+        help="include files that Git tracks, even if they are ignored",
     )
 
 
@@ -68,7 +86,7 @@ def add_label_option(parser: "argparse._ActionsContainer", help: str) -> None:
 
 def add_annotation_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-m", "--message", metavar="TEXT", default="", help="a note for the log")
-    parser.add_argument("--tag", metavar="NAME", help="also give it this name")
+    parser.add_argument("--tag", metavar="NAME", help="also give the tree this name")
     add_label_option(parser, "attach a label")
 
 
@@ -78,7 +96,7 @@ def add_tar_option(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         type=natural,
         default=0,
-        help="drop N leading folders of a tar's paths",
+        help="when reading an archive, drop N leading folders from its paths",
     )
 
 
@@ -114,20 +132,24 @@ def add_merge_options(
 ) -> None:
     action = argparse.BooleanOptionalAction if by_default else "store_true"
     parser.add_argument(
-        "--merge", action=action, default=by_default, help="merge text edits that do not overlap"
+        "--merge",
+        action=action,
+        default=by_default,
+        help="if both sides edited a text file, merge the edits that do not overlap",
     )
     parser.add_argument(
         "--on-conflict",
         choices=("fail", "skip", "markers", *(("ours", "theirs") if with_winners else ())),
         default="fail",
-        help="write nothing, leave those paths alone, or put both versions in the file"
-        + ("; keep the project's version, or take the run's" if with_winners else ""),
+        help="`fail` writes nothing (the default), `skip` leaves those files alone, "
+        "`markers` writes both versions into the file"
+        + (", `ours` keeps the project's version, `theirs` takes the run's" if with_winners else ""),
     )
 
 
 def add_allow_empty_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--allow-empty", action="store_true", help="accept a result that keeps no path of the base"
+        "--allow-empty", action="store_true", help="accept a result in which every original file is gone"
     )
 
 
@@ -142,20 +164,22 @@ class _RunName(argparse.Action):
 
 
 def add_run_option(parser: argparse.ArgumentParser, *, positional: bool = True) -> None:
-    default = "default: the project's latest run"
+    which = "the run (default: the project's latest run)"
     if positional:
-        parser.add_argument(
-            "run_name", metavar="NAME", nargs="?", action=_RunName, help=f"the run ({default})"
-        )
+        parser.add_argument("run_name", metavar="NAME", nargs="?", action=_RunName, help=which)
     parser.add_argument(
         "--run",
         "--sandbox",
         metavar="NAME",
         action=_RunName,
-        help="the same as NAME" if positional else default,
+        help="the same as NAME" if positional else which,
     )
 
 
 def add_answer_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-y", "--yes", action="store_true", help="do it without asking")
-    parser.add_argument("--dry-run", action="store_true", help="show what it would do")
+    parser.add_argument("-y", "--yes", action="store_true", help="go ahead without asking")
+    add_dry_run_option(parser)
+
+
+def add_dry_run_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="show what would happen, and change nothing")

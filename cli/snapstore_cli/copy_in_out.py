@@ -20,22 +20,30 @@ _IGNORED = ("ignored", "newly_ignored")
 def add_copy_in_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", nargs="?", default=".", help="the project (default: `.`)")
     parser.add_argument(
-        "--name", "--run", "--sandbox", metavar="NAME", help="the run's name (default: made up)"
+        "--name", "--run", "--sandbox", metavar="NAME", help="the run's name (default: a generated one)"
     )
-    parser.add_argument("--to", metavar="DIR", help="use this missing or empty folder as the workspace")
-    parser.add_argument("--from", dest="source", metavar="REF", help="start from a stored tree")
-    parser.add_argument("--no-upload", action="store_true", help="start from an empty tree")
-    parser.add_argument("--no-workspace", action="store_true", help="only record the base")
+    parser.add_argument(
+        "--to", metavar="DIR", help="make the workspace in DIR, which must be empty or not exist yet"
+    )
+    parser.add_argument(
+        "--from", dest="source", metavar="REF", help="start from this tree instead of the project's folder"
+    )
+    parser.add_argument("--no-upload", action="store_true", help="start with an empty workspace")
+    parser.add_argument(
+        "--no-workspace",
+        action="store_true",
+        help="record the project, but make no workspace (for `snap in`)",
+    )
     parser.add_argument(
         "--continue",
         dest="continue_run",
         metavar="NAME",
-        help="go on with that run, with your edits merged in",
+        help="continue that run, after merging in your own edits since it started",
     )
-    parser.add_argument("--fork", metavar="NAME[@N]", help="start a new run from that run's result")
     parser.add_argument(
-        "--isolation", type=str.lower, choices=("reuse", "fresh"), help="may a workspace be reused?"
+        "--fork", metavar="NAME[@N]", help="start a new run from that run's latest result, or from its Nth"
     )
+    workspace_options.add_isolation_option(parser)
     arguments.add_label_option(parser, "attach a label")
     arguments.add_tar_option(parser)
     workspace_options.add_workspace_arguments(parser, with_tracked=False)
@@ -156,7 +164,7 @@ def tell_left_behind(console: Console, run: Run, copied: CopyOut) -> None:
         bring_back = f"`{out} {_flags('--include', moved)}` brings that back"
         console.tell(
             console.hint(
-                f"{bring_back}, and a longer path only that file; with `--exclude`, it counts as build output"
+                f"{bring_back} (name a file for only that file); `--exclude` instead marks it as build output"
             )
         )
 
@@ -192,4 +200,4 @@ def tell_commits(console: Console, commits: Sequence[Commit]) -> None:
 
 def tell_sandbox_needed(console: Console, run: Run) -> None:
     hint = console.hint(f"`snap stop --run {shlex.quote(run.name)} --force` releases it regardless")
-    console.warn(f"the sandbox of run {run.name} is kept, since it holds what the result lacks", hint)
+    console.warn(f"the sandbox of run {run.name} is kept, since it holds work that could not be staged", hint)

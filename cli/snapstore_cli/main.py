@@ -27,7 +27,7 @@ def main(argv: list[str], run_pager: "RunPager | None" = None) -> int:
     console, as_json, failure_code = Console(), "--json" in options, None
     try:
         name, rest = _split_off_command(argv)
-        command, parser = prepare(name)
+        command, parser = _with_full_help(name) if {"-h", "--help"} & set(rest) else prepare(name)
         failure_code = command.failure_code
         args, tail = _parse(command, parser, rest)
         console = Console(color=args.color, quiet=args.quiet, pager=not args.no_pager, run_pager=run_pager)
@@ -51,11 +51,11 @@ def main(argv: list[str], run_pager: "RunPager | None" = None) -> int:
         return failure_code or exits.INTERRUPTED
     except MemoryError:
         failure = MachineError(
-            "out_of_memory", "the memory has run out", "raise the limit, or give fewer paths"
+            "out_of_memory", "snap ran out of memory", "raise the memory limit, or give fewer paths"
         )
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
-        failure = MachineError("io", cause, "mend the cause and run the command again")
+        failure = MachineError("io", cause, "fix the cause and run the command again")
     if command_word.is_hook_run(argv) and not sys.stdin.isatty():
         from snapstore_cli.hooks import failures
 
@@ -76,6 +76,16 @@ def prepare(name: str) -> tuple[Command, Parser]:
     return command, parser
 
 
+@cache
+def _with_full_help(name: str) -> tuple[Command, Parser]:
+    from snapstore_cli import help_texts
+
+    command, parser = prepare(name)
+    parser.usage = help_texts.short_usage(parser, command.tail)
+    parser.description = f"{parser.description}\n\n{help_texts.details(name, _HELP_COLUMNS)}"
+    return command, parser
+
+
 def _split_off_command(argv: list[str]) -> tuple[str, list[str]]:
     position = command_word.position(argv)
     if position >= len(argv) or "--version" in argv[:position]:
@@ -86,8 +96,6 @@ def _split_off_command(argv: list[str]) -> tuple[str, list[str]]:
 
 
 def _parse(command: Command, parser: Parser, rest: list[str]) -> tuple[argparse.Namespace, list[str]]:
-    if command.tail and {"-h", "--help"} & set(rest):
-        parser.usage = parser.format_usage().removeprefix("usage: ").rstrip() + " " + command.tail
     if "--" not in rest:
         args, extra = parser.parse_known_intermixed_args(rest)
         if extra:
@@ -116,8 +124,10 @@ def _refuse_unknown_flag(parser: Parser, extra: list[str]) -> None:
 
 
 def _without_command(options: list[str]) -> NoReturn:
-    epilog = f"{registry.overview()}\nexample:\n  snap snapshot -m before; ...; snap diff @"
-    parser = _parser("snap", "Records folders as trees, and compares them.", epilog)
+    from snapstore_cli import help_texts
+
+    epilog = f"{registry.overview()}\nexample:\n  snap run --dev -- npm test"
+    parser = _parser("snap", help_texts.details("snap", _HELP_COLUMNS), epilog)
     parser.usage = "snap [options] COMMAND [arguments]"
     version = f"snapstore {snapstore.__version__} ({snapstore.KERNELS} kernels)"
     parser.add_argument("--version", action="version", version=version)

@@ -13,7 +13,7 @@ def can_ask() -> bool:
 def require_terminal(action: str) -> None:
     if not can_ask():
         message = f"there is no terminal on which to ask whether to {action}"
-        raise InputError("needs_answer", message, "`--yes` answers it")
+        raise InputError("needs_answer", message, "`--yes` goes ahead without asking")
 
 
 def choose(console: Console, question: str, answers: dict[str, str], default: str) -> str:

@@ -27,23 +27,33 @@ def add_sandbox_arguments(parser: ArgumentParser) -> None:
     modes = ("allow_all", "block", "cidr_allow_list")
     group.add_argument("--provider", type=str.lower, choices=providers, help="what the command runs in")
     group.add_argument(
-        "--environment", metavar="NAME", help="a provider, image and network from the settings"
+        "--environment",
+        metavar="NAME",
+        help="use the provider, image and network that the settings give this name",
     )
-    group.add_argument("--agent", metavar="NAME", help="a command and its needs, from the settings")
-    group.add_argument("--image", help="for docker and daytona")
-    group.add_argument("--network", type=str.lower, choices=modes, help="what it may connect to")
+    group.add_argument(
+        "--agent", metavar="NAME", help="use the command, login and hosts that the settings give this name"
+    )
+    group.add_argument("--image", help="the container image, for docker and daytona")
+    group.add_argument("--network", type=str.lower, choices=modes, help="what the command may connect to")
     for flag, metavar, help in (
-        ("--allow-host", "HOST", "allow this host, *.domain or range; refuse what is not listed"),
-        ("--ro", "PATH", "let it read this path too"),
-        ("--env", "NAME[=VALUE]", "pass this variable on"),
-        ("--home-copy", "PATH", "copy this path of your home into the sandbox's; it never comes back"),
+        ("--allow-host", "HOST", "allow this host, *.domain or address range, and refuse all others"),
+        ("--ro", "PATH", "also let the command read this path"),
+        ("--env", "NAME[=VALUE]", "pass this environment variable to the command"),
+        (
+            "--home-copy",
+            "PATH",
+            "copy this path from your home folder into the sandbox's; changes to it are not copied back",
+        ),
     ):
         group.add_argument(flag, metavar=metavar, action="append", default=[], help=help)
     add_trust_option(group)
 
 
 def add_trust_option(group: "argparse._ActionsContainer") -> None:
-    group.add_argument("--trust", action="store_true", help="allow what the project's own settings open up")
+    group.add_argument(
+        "--trust", action="store_true", help="accept the extra access that the project's own settings ask for"
+    )
 
 
 def options(context: Context, project: Project) -> SandboxOptions:
@@ -74,18 +84,13 @@ def enforced(report: PolicyReport) -> str:
     return f"provider {report.provider}: {report.summary}"
 
 
-def _tell_warnings(console: Console, report: PolicyReport) -> None:
-    for warning in report.warnings:
-        console.warn(text.safe(warning))
-
-
 def _untrusted_lines(report: PolicyReport) -> list[str]:
     return [text.safe(f"  {item.what}  ({item.source})") for item in report.untrusted]
 
 
 def tell_policy_problems(console: Console, report: PolicyReport) -> None:
     """For commands that only show a policy."""
-    _tell_warnings(console, report)
+    notices.tell_warnings(console, report.warnings)
     if report.refusal:
         console.warn(f"no run can start: {text.safe(report.refusal)}")
     if report.untrusted:
@@ -96,7 +101,7 @@ def tell_policy_problems(console: Console, report: PolicyReport) -> None:
 def obtain_trust(context: Context, project: Project, report: PolicyReport) -> None:
     """With no terminal to ask on, it leaves the refusal to the call that would start the command."""
     console = context.console
-    _tell_warnings(console, report)
+    notices.tell_warnings(console, report.warnings)
     if not report.untrusted or report.refusal or not (context.args.trust or prompts.can_ask()):
         return
     lines = ["The project's own settings would let the command:", *_untrusted_lines(report)]

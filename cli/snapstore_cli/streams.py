@@ -27,7 +27,9 @@ def listed_paths(path: str) -> list[str]:
     # Taken for one name, a list of lines would delete nothing and say nothing.
     if b"\n" in content and b"\0" not in content:
         raise InputError(
-            "usage", f"{path} has lines, and no NUL", "separate the paths as `find -print0` does"
+            "usage",
+            f"{path} separates its paths with newlines, but NUL is needed",
+            "separate the paths as `find -print0` does",
         )
     return [os.fsdecode(item) for item in content.split(b"\0") if item]
 

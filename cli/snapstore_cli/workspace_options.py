@@ -1,5 +1,6 @@
 """The flags that make a workspace work like the project, and the hint or the question without them."""
 
+import argparse
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Sequence
 from typing import Literal, TypedDict
@@ -28,9 +29,9 @@ def add_workspace_arguments(parser: ArgumentParser, *, with_tracked: bool) -> No
     """Commands that scan have `--tracked` among the rule options."""
     group = parser.add_argument_group("what the workspace gets")
     switches = {
-        "--dev": "--deps and --git, as far as the project has them",
-        "--deps": "lend node_modules, virtualenvs and build folders",
-        "--git": "a private Git repository with the project's history",
+        "--dev": "make the workspace work like the project: both --deps and --git",
+        "--deps": "lend node_modules, virtualenvs and build folders: the run gets private copies",
+        "--git": "give the workspace a private Git repository with the project's history",
     }
     for flag, help in switches.items():
         group.add_argument(flag, action=BooleanOptionalAction, help=help)
@@ -42,14 +43,23 @@ def add_workspace_arguments(parser: ArgumentParser, *, with_tracked: bool) -> No
         metavar="PATH",
         action="append",
         default=[],
-        help="lend this ignored path or pattern too",
+        help="also lend this ignored path or pattern",
     )
     group.add_argument("--setup", metavar="CMD", help="a shell command to run before the first command")
     group.add_argument(
         "--copy",
         type=str.lower,
         choices=("auto", "plain", "reflink", "overlay"),
-        help="how it is made (default: by reflink where that works); an overlay needs bwrap",
+        help="how the workspace is made (default: by reflink where that works); an overlay needs bwrap",
+    )
+
+
+def add_isolation_option(parser: "argparse._ActionsContainer") -> None:
+    parser.add_argument(
+        "--isolation",
+        type=str.lower,
+        choices=("reuse", "fresh"),
+        help="`reuse` may take an earlier run's workspace, with its ignored files; `fresh` makes a new one",
     )
 
 
@@ -112,7 +122,7 @@ def tell_lent(console: Console, report: CopyIn, verb: str = "Lent") -> None:
         console.notice(f"{verb}, and never applied: {_listed([item.path for item in report.lent])}")
     if report.tracked_but_ignored:
         named = _listed(report.tracked_but_ignored)
-        console.notice(f"Left out as ignored, although Git tracks it: {named}; `--tracked` takes it")
+        console.notice(f"Left out as ignored, although Git tracks it: {named}; `--tracked` includes it")
 
 
 def tell_lendable(console: Console, report: CopyIn) -> None:

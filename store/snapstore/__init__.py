@@ -56,7 +56,7 @@ if TYPE_CHECKING:
     from snapstore.sandbox.policy_check import PolicyCheck
     from snapstore.tasks.board import TaskBoard
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "KERNELS",

@@ -96,7 +96,7 @@ class TestUndo:
 
     def test_last_takes_the_most_recent_apply(self, host):
         assert snap("undo", "--last", "--yes", "--json", cwd=host).json["run"] == "first"
-        assert "--last takes no run" in snap("undo", "--last", "second", cwd=host, code=2).err
+        assert "--last cannot be combined" in snap("undo", "--last", "second", cwd=host, code=2).err
 
     def test_bare_with_yes_takes_the_latest_run_and_warns(self, host):
         done = snap("undo", "--yes", cwd=host)

@@ -120,7 +120,7 @@ def test_without_a_terminal_a_question_is_exit_2_and_names_the_flag(host, argume
     snap("run", "--name", "job", "--keep", "--yes", *EDIT)
     snap("exec", "--", "touch", "more")
     before = read(host), runs()
-    assert "`--yes` answers it" in snap(*arguments, code=2).err
+    assert "`--yes` goes ahead" in snap(*arguments, code=2).err
     assert (read(host), runs()) == before
 
 

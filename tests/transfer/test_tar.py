@@ -212,7 +212,7 @@ def test_a_sandbox_that_is_reached_only_through_pipes(host, tmp_path):
     )
     write(tmp_path, {"lines": "keep\n"})
     assert (
-        "has lines"
+        "with newlines"
         in snap("out", "--tar", "-", "--partial", "--deleted", tmp_path / "lines", cwd=host, code=2).err
     )
     snap("apply", "--yes", cwd=host)

@@ -14,7 +14,7 @@ from snapstore_cli.run_choice import chosen_run
 
 _TAKING_BACK = (
     "`snap rewind` takes back an agent's last turn, `snap revert REF` one snapshot, "
-    "and `snap restore @` all since the last"
+    "and `snap restore @` everything since the latest snapshot"
 )
 _UNDOING_LAST = "`snap undo --last` reverses the last restore, revert or rewind"
 
@@ -32,7 +32,9 @@ def _undo_arguments(parser: ArgumentParser) -> None:
     _write_arguments(parser)
     arguments.add_merge_options(parser)
     parser.add_argument(
-        "--last", action="store_true", help="the project's most recent apply, restore, revert or rewind"
+        "--last",
+        action="store_true",
+        help="reverse the project's most recent apply, restore, revert or rewind",
     )
 
 
@@ -43,17 +45,27 @@ def _apply_arguments(parser: ArgumentParser) -> None:
         "-p", "--patch", action="store_true", help="ask about each hunk, as `git add -p` does"
     )
     parser.add_argument(
-        "--hunk", metavar="ID", action="append", help="only this hunk, of `snap diff --json --hunks`"
+        "--hunk",
+        metavar="ID",
+        action="append",
+        help="apply only this hunk; `snap diff --json --hunks` lists the ids",
     )
-    parser.add_argument("--expect", metavar="ID", help="refuse any result but this one")
+    parser.add_argument("--expect", metavar="ID", help="apply only if the run's result still has this id")
     parser.add_argument(
-        "--allow-protected", action="store_true", help="apply editors' and agents' settings too"
+        "--allow-protected",
+        action="store_true",
+        help="also apply changes to the settings of editors and agents",
     )
     parser.add_argument(
-        "--allow-links", action="store_true", help="apply links too, if they are relative and stay inside"
+        "--allow-links",
+        action="store_true",
+        help="also apply symbolic links, if they are relative and stay inside the project",
     )
     parser.add_argument(
-        "--between", metavar=("A", "B"), nargs=2, help="apply the change from A to B, not a run"
+        "--between",
+        metavar=("A", "B"),
+        nargs=2,
+        help="apply the changes from tree A to tree B, instead of a run's",
     )
     arguments.add_tar_option(parser)
 
@@ -72,9 +84,13 @@ def _apply(context: Context) -> int:
     context.name_project_elsewhere()
     project = context.project
     if args.between and (args.run or args.expect or args.patch or args.hunk):
-        raise arguments.usage_error("apply", "--between takes no --run, --expect, --patch or --hunk")
+        raise arguments.usage_error(
+            "apply", "--between cannot be combined with --run, --expect, --patch or --hunk"
+        )
     if args.patch and (args.hunk or args.yes or args.dry_run):
-        raise arguments.usage_error("apply", "--patch asks, so it takes no --hunk, --yes or --dry-run")
+        raise arguments.usage_error(
+            "apply", "--patch asks questions, so it cannot be combined with --hunk, --yes or --dry-run"
+        )
     if (args.patch or args.hunk) and (interruption := project.interruption()):
         raise interruption
     if project.interruption() is not None and not (args.between or args.run or args.expect or context.tail):
@@ -117,7 +133,9 @@ def _apply_chosen(context: Context, run: Run, paths: list[str], apply: Callable[
 
     if not prompts.can_ask():
         raise InputError(
-            "needs_answer", "there is no terminal on which to ask", "`--hunk ID --yes` needs none"
+            "needs_answer",
+            "--patch asks about each hunk, but there is no terminal",
+            "`--hunk ID --yes` chooses hunks without asking",
         )
     staged = run.diff(paths=paths, renames=True)
     preview = partial(apply, on_conflict="skip", result=staged.new_id, expect=context.args.expect)
@@ -198,7 +216,7 @@ def _declined(context: Context, planned: Applied, notice: str) -> int:
 def _undo(context: Context) -> int:
     args, console = context.args, context.console
     if args.last and args.run:
-        raise arguments.usage_error("undo", "--last takes no run")
+        raise arguments.usage_error("undo", "--last cannot be combined with a run's name")
     context.mention_interruption = False
     # A workspace may have been snapshotted and restored, as a project of its own.
     if not args.last or context.store.find_project(id=args.project).last_write() is None:
@@ -218,7 +236,7 @@ def _undo(context: Context) -> int:
     if last is not None and last.run != run.name:
         hint = console.hint("`snap undo --last` reverses the most recent change")
         console.warn(
-            f"this was about the latest run, {run.name}, but {review.described(last)} came later", hint
+            f"this undo was for the latest run, {run.name}, but {review.described(last)} came later", hint
         )
     return code
 

@@ -18,11 +18,20 @@ _MOST_FILES = 50_000_000
 def _bench_arguments(parser: ArgumentParser) -> None:
     natural = arguments.natural
     parser.add_argument(
-        "folder", metavar="DIR", nargs="?", help="it is only read (default: a generated monorepo)"
+        "folder",
+        metavar="DIR",
+        nargs="?",
+        help="the project to copy; it is not changed (default: a generated monorepo)",
     )
-    parser.add_argument("--files", metavar="N", type=natural, help=f"to generate (default: {_DEFAULT_FILES})")
-    parser.add_argument("--peers", metavar="LIST", help=f"`none`, or some of {','.join(PEERS)}")
-    parser.add_argument("--repeat", metavar="N", type=natural, default=3, help="rounds (default: 3)")
+    parser.add_argument(
+        "--files", metavar="N", type=natural, help=f"how many files to generate (default: {_DEFAULT_FILES})"
+    )
+    parser.add_argument(
+        "--peers", metavar="LIST", help=f"the tools to compare with: `none`, or some of {','.join(PEERS)}"
+    )
+    parser.add_argument(
+        "--repeat", metavar="N", type=natural, default=3, help="how often to measure (default: 3)"
+    )
     parser.add_argument(
         "--scratch", metavar="DIR", type=Path, help="where to work (default: $TMPDIR or /var/tmp)"
     )
@@ -32,12 +41,14 @@ def _bench(context: Context) -> int:
     args, console = context.args, context.console
     files = _DEFAULT_FILES if args.files is None else args.files
     if args.repeat < 1 or not 2 <= files <= _MOST_FILES:
-        raise arguments.usage_error("bench", f"--repeat is 1 or more, and --files from 2 to {_MOST_FILES:,}")
+        raise arguments.usage_error(
+            "bench", f"--repeat must be 1 or more, and --files from 2 to {_MOST_FILES:,}"
+        )
     if args.folder is not None:
         require_folder(args.folder)
         if args.files is not None:
             raise arguments.usage_error(
-                "bench", "--files is the size of a generated tree, and goes without DIR"
+                "bench", "--files sets the size of a generated project, so it cannot be combined with DIR"
             )
     peers = (
         None if args.peers is None else sorted(set(args.peers.lower().replace(",", " ").split()) - {"none"})

@@ -24,13 +24,19 @@ def _diff_arguments(parser: ArgumentParser) -> None:
         "old",
         metavar="A",
         nargs="?",
-        help="a ref, a Git revision, a folder, an archive, a file or `-`; without it, a run is shown",
+        help="the old side: a REF, a Git revision, a file, or `-` for the standard input",
     )
-    parser.add_argument("new", metavar="B", nargs="?", help="default: the project's folder")
+    parser.add_argument("new", metavar="B", nargs="?", help="the new side (default: the project's folder)")
     arguments.add_run_option(parser, positional=False)
-    parser.add_argument("--gitignore", action="store_true", help="follow ignore files in two folders too")
     parser.add_argument(
-        "-u", "-r", dest="as_in_diff", action="store_true", help="accepted as in diff, with no effect"
+        "--gitignore", action="store_true", help="follow ignore files even when A and B are both folders"
+    )
+    parser.add_argument(
+        "-u",
+        "-r",
+        dest="as_in_diff",
+        action="store_true",
+        help="has no effect; accepted for those used to `diff -ru`",
     )
     arguments.add_tar_option(parser)
     parser.set_defaults(strip_components=None)
@@ -45,7 +51,9 @@ def _diff(context: Context) -> int:
             inputs.require_store("unknown_run", "there is no run to show, and nothing to compare")
             return _show_run(context)
         if args.run is not None:
-            raise arguments.usage_error("diff", "--run takes no refs; try RUN@base and RUN@result")
+            raise arguments.usage_error(
+                "diff", "--run cannot be combined with A or B; a run's trees are RUN@base and RUN@result"
+            )
         if (
             any("@" in ref[1:] and not is_path(ref) for ref in (args.old, args.new or ""))
             and inputs.has_store
@@ -56,7 +64,9 @@ def _diff(context: Context) -> int:
             result = _compare(context, inputs, old, new, args.gitignore or inputs.has_revision, progress)
         if result.stripped:
             tops = " and ".join(f"{text.safe(name)}/" for name in result.stripped)
-            context.console.notice(f"Comparing what is in {tops}; `--strip-components 0` compares the whole")
+            context.console.notice(
+                f"Comparing what is in {tops}; `--strip-components 0` keeps those top folders"
+            )
         return diff_output.show(context, result)
 
 

@@ -30,14 +30,23 @@ from snapstore_cli.run_choice import chosen_run
 def _add_command_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--workdir", metavar="SUB", default=".", help="start the command in this subfolder")
     parser.add_argument(
-        "--timeout", metavar="T", type=arguments.duration, help="end the command after 90s, 5m, ..."
+        "--timeout",
+        metavar="T",
+        type=arguments.duration,
+        help="end the command after this long, such as 90s or 5m",
     )
-    parser.add_argument("--keep", action="store_true", help="keep the sandbox afterwards")
+    parser.add_argument(
+        "--keep",
+        action="store_true",
+        help="keep the sandbox afterwards, with its commits and installed packages",
+    )
     parser.add_argument(
         "-y", "--yes", action="store_true", help="apply without asking, if the command succeeds"
     )
     parser.add_argument(
-        "--report", metavar="FILE", help="write the JSON document there, and leave stdout to the command"
+        "--report",
+        metavar="FILE",
+        help="write the JSON report to FILE, so that the command keeps the standard output",
     )
     arguments.add_merge_options(parser)
     arguments.add_allow_empty_option(parser)
@@ -47,7 +56,9 @@ def _add_command_arguments(parser: ArgumentParser) -> None:
 def _run_arguments(parser: ArgumentParser) -> None:
     copy_in_out.add_copy_in_arguments(parser)
     _add_command_arguments(parser)
-    parser.add_argument("--dry-run", action="store_true", help="show what would be sent and enforced")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="show what would be copied and what the sandbox would allow"
+    )
 
 
 def _exec_arguments(parser: ArgumentParser) -> None:
@@ -60,7 +71,9 @@ def _run(context: Context) -> int:
     if args.dry_run:
         return _dry_run(context)
     if args.no_workspace:
-        raise arguments.usage_error("run", "a command needs a workspace")
+        raise arguments.usage_error(
+            "run", "--no-workspace is for `snap in`; a command needs a workspace to run in"
+        )
     _require_command(context, "run", args.agent or args.continue_run or args.fork)
     project = copy_in_out.project_to_copy(context)
     options = sandbox_options.options(context, project)
@@ -108,7 +121,7 @@ def _report_if_started(context: Context, error: MachineError) -> int:
 def _require_command(context: Context, name: str, alternative: object) -> None:
     if not context.tail and not alternative:
         raise arguments.usage_error(
-            name, "the command goes after `--`, unless `--agent` names one that has one"
+            name, "the command goes after `--`, unless `--agent` names an agent whose settings have a command"
         )
 
 

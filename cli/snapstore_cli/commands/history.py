@@ -17,8 +17,10 @@ _BEFORE_A_WRITE = "this is the folder before that write; `snap diff @{}` shows w
 
 
 def _log_arguments(parser: ArgumentParser) -> None:
-    arguments.add_label_option(parser, "only the entries with this label")
-    parser.add_argument("-n", "--limit", metavar="N", type=arguments.natural, help="only the newest N")
+    arguments.add_label_option(parser, "list only the entries with this label")
+    parser.add_argument(
+        "-n", "--limit", metavar="N", type=arguments.natural, help="list only the newest N entries"
+    )
     views = parser.add_mutually_exclusive_group()
     views.add_argument("--stat", action="store_true", help="list the files that each entry changed")
     views.add_argument("-p", "--patch", action="store_true", help="add each entry's changes as a patch")
@@ -116,7 +118,9 @@ def _labels(entry: LogEntry) -> str:
 
 
 def _show_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("ref", metavar="REF", nargs="?", help="such as @12 (default: the latest entry)")
+    parser.add_argument(
+        "ref", metavar="REF", nargs="?", help="the entry, such as @12 (default: the latest entry)"
+    )
     diff_output.add_options(parser)
 
 

@@ -28,8 +28,12 @@ class _Installed(NamedTuple):
 
 def _arguments(parser: ArgumentParser) -> None:
     parser.add_argument("action", choices=("install", "remove", "status", "run"))
-    parser.add_argument("agent", metavar="AGENT", nargs="?", type=str.lower, help=", ".join(AGENTS))
-    parser.add_argument("--user", action="store_true", help="for all of your projects, not only this one")
+    parser.add_argument(
+        "agent", metavar="AGENT", nargs="?", type=str.lower, help=f"one of {', '.join(AGENTS)}"
+    )
+    parser.add_argument(
+        "--user", action="store_true", help="change your own settings, which count for all of your projects"
+    )
     parser.add_argument(
         "--worktrees", action="store_true", help="give Claude Code a workspace when it asks for a worktree"
     )
@@ -40,7 +44,9 @@ def _hook(context: Context) -> int:
     args = context.args
     if args.action == "run":
         if sys.stdin.isatty():
-            raise arguments.usage_error("hook", "`hook run` reads an agent's event, and is not typed")
+            raise arguments.usage_error(
+                "hook", "`hook run` is for an agent's hooks to call; you probably want `hook install`"
+            )
         runner.run(context)
     elif args.action == "status":
         _status(context)
@@ -75,7 +81,9 @@ def _command(context: Context) -> str:
 def _install(context: Context, agent: Agent) -> None:
     args, console = context.args, context.console
     if args.user and args.project:
-        raise arguments.usage_error("hook", "--project names one project, so it does not go with --user")
+        raise arguments.usage_error(
+            "hook", "--project names one project, so it cannot be combined with --user"
+        )
     events, command = agent.event_names(of_worktrees=False), _command(context)
     events += agent.event_names(of_worktrees=True) if args.worktrees else []
     if args.print:

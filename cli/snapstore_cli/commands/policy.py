@@ -10,9 +10,11 @@ from snapstore_cli.context import Command, Context
 
 def _policy_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "action", choices=("show", "check"), help="list its values, or try it in real sandboxes"
+        "action",
+        choices=("show", "check"),
+        help="`show` lists the policy's values; `check` tests them in real sandboxes",
     )
-    parser.add_argument("--isolation", type=str.lower, choices=("reuse", "fresh"), help="as for `run`")
+    workspace_options.add_isolation_option(parser)
     workspace_options.add_workspace_arguments(parser, with_tracked=True)
     sandbox_options.add_sandbox_arguments(parser)
 

@@ -12,8 +12,8 @@ from snapstore_cli.notices import tell_left_behind, tell_skipped, tell_warnings
 
 def _restore_arguments(parser: ArgumentParser) -> None:
     arguments.add_tar_option(parser)
-    parser.add_argument("ref", metavar="REF")
-    parser.add_argument("--to", metavar="DIR", help="an existing folder (default: the project's)")
+    parser.add_argument("ref", metavar="REF", help="the tree to go back to")
+    parser.add_argument("--to", metavar="DIR", help="the existing folder to change (default: the project's)")
     arguments.add_answer_options(parser)
     arguments.add_rule_options(parser)
 

@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from collections.abc import Callable
 from functools import partial
 
-from snapstore import InputError, LogEntry, Progress, Reverted
+from snapstore import InputError, LogEntry, Reverted
 from snapstore_cli import arguments, documents, exits, notices, prompts, review, text
 from snapstore_cli.context import Command, Context, relative_to
 from snapstore_cli.hooks import failures
@@ -23,9 +23,17 @@ def _revert_arguments(parser: ArgumentParser) -> None:
 
 
 def _rewind_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--turns", metavar="N", type=arguments.natural, default=1, help="default: 1")
     parser.add_argument(
-        "--conversation", metavar="ID", help="its id, or how that begins (default: the last to change a file)"
+        "--turns",
+        metavar="N",
+        type=arguments.natural,
+        default=1,
+        help="how many turns to take back (default: 1)",
+    )
+    parser.add_argument(
+        "--conversation",
+        metavar="ID",
+        help="the conversation's id, or the start of it (default: the last one that changed a file)",
     )
     _shared_arguments(parser)
 
@@ -51,7 +59,6 @@ def _take_back(context: Context, write: Callable[..., Reverted], command: str) -
     paths = relative_to(context.project.folder, context.tail)
 
     def call(*, dry_run: bool, expect: str | None = None) -> Reverted:
-        progress: Callable[[Progress], None] | None
         with console.progress() as progress:
             options = {"paths": paths, "merge": args.merge, "on_conflict": args.on_conflict}
             return write(**options, expect=expect, dry_run=dry_run, progress=progress)

@@ -21,9 +21,11 @@ _LARGEST_UPLOAD = 0
 
 def _arguments(parser: ArgumentParser) -> None:
     parser.add_argument("runs", metavar="NAME", nargs="*", help="a run to open, or several to compare")
-    parser.add_argument("--no-open", action="store_true", help="only print the address")
+    parser.add_argument("--no-open", action="store_true", help="print the address, and do not open a browser")
     parser.add_argument(
-        "--port", type=arguments.natural, help=f"default: {_USUAL_PORT}, or else any free one"
+        "--port",
+        type=arguments.natural,
+        help=f"the port to use (default: {_USUAL_PORT}, or a free one if that is taken)",
     )
 
 

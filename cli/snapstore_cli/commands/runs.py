@@ -69,18 +69,31 @@ def _in(context: Context) -> int:
         context.console.print([shown], page=False)
     elif report.copy == "overlay":
         command = f"snap exec --run {run.name} -- COMMAND"
-        context.console.notice(context.console.hint(f"an overlay is no folder; `{command}` works in it"))
+        context.console.notice(
+            context.console.hint(
+                f"an overlay workspace has no folder to go to; `{command}` runs a command in it"
+            )
+        )
     return exits.for_skipped(report.skipped)
 
 
 def _out_arguments(parser: ArgumentParser) -> None:
     arguments.add_run_option(parser)
     parser.add_argument(
-        "--from", dest="source", metavar="DIR", help="take the result from this folder, or this ref"
+        "--from",
+        dest="source",
+        metavar="DIR",
+        help="take the result from this folder or ref, instead of the workspace",
     )
-    parser.add_argument("--tar", metavar="FILE", help="take it from a tar; `-` is the standard input")
+    parser.add_argument(
+        "--tar", metavar="FILE", help="take the result from a tar file; `-` is the standard input"
+    )
     parser.add_argument("--partial", action="store_true", help="the tar holds only what has changed")
-    parser.add_argument("--deleted", metavar="FILE", help="with --partial: what has gone, NUL-separated")
+    parser.add_argument(
+        "--deleted",
+        metavar="FILE",
+        help="with --partial: a file that lists the deleted paths, separated by NUL",
+    )
     arguments.add_tar_option(parser)
     arguments.add_allow_empty_option(parser)
     arguments.add_rule_options(parser)
@@ -89,7 +102,7 @@ def _out_arguments(parser: ArgumentParser) -> None:
 def _out(context: Context) -> int:
     args, console = context.args, context.console
     if args.deleted is not None and (not args.partial or args.deleted == args.tar):
-        raise arguments.usage_error("out", "--deleted goes with --partial, and is not the tar itself")
+        raise arguments.usage_error("out", "--deleted needs --partial, and must name another file than --tar")
     with chosen_run(context) as run, console.progress() as progress:
         copied = run.copy_out(
             args.source and context.ref(args.source),
@@ -110,9 +123,13 @@ def _out(context: Context) -> int:
 def _stop_arguments(parser: ArgumentParser) -> None:
     arguments.add_run_option(parser)
     parser.add_argument("-y", "--yes", action="store_true", help="release the sandbox without asking")
-    parser.add_argument("--delete", action="store_true", help="delete the workspace instead of pooling it")
     parser.add_argument(
-        "--force", action="store_true", help="release it even if it holds what the result lacks"
+        "--delete", action="store_true", help="delete the workspace instead of keeping it for a later run"
+    )
+    parser.add_argument(
+        "--force",
+        action="store_true",
+        help="release the sandbox even if some of its work could not be staged",
     )
     arguments.add_allow_empty_option(parser)
 
@@ -140,12 +157,12 @@ def _stop(context: Context) -> int:
 
 def _discard_arguments(parser: ArgumentParser) -> None:
     arguments.add_run_option(parser)
-    parser.add_argument("-y", "--yes", action="store_true", help="do it without asking")
+    parser.add_argument("-y", "--yes", action="store_true", help="go ahead without asking")
     parser.add_argument(
         "--older-than",
         metavar="AGE",
         type=arguments.duration,
-        help="every run started that long ago, such as 30d",
+        help="discard every run that was started at least that long ago, such as 30d",
     )
 
 
@@ -182,7 +199,7 @@ def _discard(context: Context) -> int:
 
 
 def _ps_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("-a", "--all", action="store_true", help="finished runs too")
+    parser.add_argument("-a", "--all", action="store_true", help="also list finished runs")
 
 
 def _ps(context: Context) -> int:

@@ -11,13 +11,15 @@ from snapstore_cli.context import Command, Context
 
 
 def _sandboxes_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("id", metavar="ID", nargs="?", help="a sandbox's id, the start of it, or its run")
+    parser.add_argument(
+        "id", metavar="ID", nargs="?", help="show one sandbox: its id, the start of its id, or its run's name"
+    )
     parser.add_argument(
         "--timeout",
         metavar="T",
         type=arguments.duration,
         default=timedelta(seconds=10),
-        help="how long each provider may take (default: 10s)",
+        help="how long to wait for each provider (default: 10s)",
     )
 
 

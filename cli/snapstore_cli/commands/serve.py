@@ -20,24 +20,36 @@ def _serve_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--allow-root", metavar="DIR", action="append", default=[], help="let clients add projects below DIR"
     )
-    parser.add_argument("--host", metavar="ADDRESS", help="default: 127.0.0.1")
+    parser.add_argument("--host", metavar="ADDRESS", help="the address to listen on (default: 127.0.0.1)")
     parser.add_argument(
-        "--port", type=arguments.natural, help=f"0 is any free one (default: {_DEFAULT_PORT})"
+        "--port", type=arguments.natural, help=f"the port, or 0 for any free one (default: {_DEFAULT_PORT})"
     )
     parser.add_argument("--socket", metavar="PATH", help="listen on a unix socket instead")
-    parser.add_argument("--token-file", metavar="FILE", help="default: $SNAPSTORE_TOKEN, or a new token")
     parser.add_argument(
-        "--allow-host", metavar="NAME", action="append", default=[], help="accept this name as the Host too"
+        "--token-file",
+        metavar="FILE",
+        help="read the token from FILE (default: $SNAPSTORE_TOKEN, or make a new token)",
     )
     parser.add_argument(
-        "--max-upload", metavar="SIZE", type=arguments.size, default=4 << 30, help="of a tar (default: 4G)"
+        "--allow-host",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="also accept requests whose Host header is NAME",
+    )
+    parser.add_argument(
+        "--max-upload",
+        metavar="SIZE",
+        type=arguments.size,
+        default=4 << 30,
+        help="the largest tar to accept (default: 4G)",
     )
 
 
 def _serve(context: Context) -> int:
     args, console = context.args, context.console
     if args.socket and (args.host or args.port is not None):
-        raise arguments.usage_error("serve", "--socket takes no --host or --port")
+        raise arguments.usage_error("serve", "--socket cannot be combined with --host or --port")
     listeners.require_libraries()
     from snapstore_cli.server import app
 
@@ -74,7 +86,10 @@ def _serve(context: Context) -> int:
 def _projects(context: Context) -> list[Project]:
     args = context.args
     if args.project and (len(args.folders) > 1 or args.allow_root):
-        raise arguments.usage_error("serve", "--project names one project")
+        raise arguments.usage_error(
+            "serve",
+            "--project names one project, so it cannot be combined with several folders or --allow-root",
+        )
     return (
         list(map(context.project_at, args.folders)) if args.folders or args.allow_root else [context.project]
     )

@@ -9,9 +9,13 @@ from snapstore_cli.notices import tell_skipped
 
 
 def _snapshot_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="DIR", nargs="?", help="default: the enclosing project, or `.`")
+    parser.add_argument(
+        "folder", metavar="DIR", nargs="?", help="the folder (default: the enclosing project, or `.`)"
+    )
     arguments.add_annotation_options(parser)
-    parser.add_argument("--rehash", action="store_true", help="read every file, whatever the cache says")
+    parser.add_argument(
+        "--rehash", action="store_true", help="read every file again, even those that seem unchanged"
+    )
     arguments.add_rule_options(parser)
 
 
@@ -51,8 +55,8 @@ def _snapshot(context: Context) -> int:
 
 def _tag_arguments(parser: ArgumentParser) -> None:
     arguments.add_tar_option(parser)
-    parser.add_argument("name", metavar="NAME", nargs="?", help="without it, the tags are listed")
-    parser.add_argument("ref", metavar="REF", nargs="?", help="default: @")
+    parser.add_argument("name", metavar="NAME", nargs="?", help="the tag; without it, all tags are listed")
+    parser.add_argument("ref", metavar="REF", nargs="?", help="the tree to name (default: @)")
     parser.add_argument("-f", "--force", action="store_true", help="move the tag if it exists")
     parser.add_argument("-d", "--delete", action="store_true", help="delete the tag")
 
@@ -84,7 +88,7 @@ def _tag(context: Context) -> int:
 
 
 def _ignored_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("paths", metavar="PATH", nargs="*", help="only at or below these")
+    parser.add_argument("paths", metavar="PATH", nargs="*", help="look only at these paths, and below them")
     arguments.add_rule_options(parser)
 
 

@@ -27,17 +27,27 @@ def _tasks_arguments(parser: ArgumentParser) -> None:
         "action", choices=_ACTIONS, help="add FILE, run [FILE], status, retry ID, log ID or clear"
     )
     parser.add_argument(
-        "subject", metavar="FILE|ID", nargs="?", help="a task file in JSON or TOML, or a task"
+        "subject", metavar="FILE|ID", nargs="?", help="a task file in JSON or TOML, or a task's id"
     )
-    parser.add_argument("--sandbox-root", metavar="DIR", help="holds the projects (default: ./sandbox)")
-    parser.add_argument("--project-id", metavar="ID", help="where several projects have a task of that id")
-    group = parser.add_argument_group("for run; --jobs is how many tasks run at once")
+    parser.add_argument(
+        "--sandbox-root",
+        metavar="DIR",
+        help="the folder that holds the projects that tasks name (default: ./sandbox)",
+    )
+    parser.add_argument(
+        "--project-id", metavar="ID", help="the task's project, if several have a task with that id"
+    )
+    group = parser.add_argument_group("options of `tasks run`, where --jobs is how many tasks run at once")
     group.add_argument(
         "-y", "--yes", action="store_true", help="apply each project whose tasks all completed"
     )
-    group.add_argument("--merge", action="store_true", help="merge your own edits that do not overlap")
-    group.add_argument("--timeout", metavar="T", type=arguments.duration, help="for tasks that give none")
-    group.add_argument("--isolation", type=str.lower, choices=("reuse", "fresh"), help="likewise")
+    group.add_argument(
+        "--merge", action="store_true", help="merge with your own edits where they do not overlap"
+    )
+    group.add_argument(
+        "--timeout", metavar="T", type=arguments.duration, help="the time limit for tasks that set none"
+    )
+    workspace_options.add_isolation_option(group)
     workspace_options.add_workspace_arguments(parser, with_tracked=True)
     sandbox_options.add_sandbox_arguments(parser)
 
@@ -47,7 +57,7 @@ def _tasks(context: Context) -> int:
     if args.subject is None and args.action in _SUBJECTS:
         raise arguments.usage_error("tasks", f"`tasks {args.action}` needs its {_SUBJECTS[args.action]}")
     if args.subject is not None and args.action not in (*_SUBJECTS, "run"):
-        raise arguments.usage_error("tasks", f"`tasks {args.action}` takes nothing more")
+        raise arguments.usage_error("tasks", f"`tasks {args.action}` takes no further argument")
     return _ACTIONS[args.action](context, TaskBoard(context.project, args.sandbox_root))
 
 

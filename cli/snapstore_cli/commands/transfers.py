@@ -13,13 +13,21 @@ from snapstore_cli.notices import tell_skipped
 
 
 def _export_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("ref", metavar="REF")
+    parser.add_argument("ref", metavar="REF", help="the tree to write")
     parser.add_argument(
-        "--format", type=str.lower, choices=("tar", "bundle"), default="tar", help="default: tar"
+        "--format",
+        type=str.lower,
+        choices=("tar", "bundle"),
+        default="tar",
+        help="the kind of archive (default: tar)",
     )
-    parser.add_argument("--since", metavar="REF", help="only what differs from this tree")
-    parser.add_argument("--deleted", metavar="FILE", help="with --since: list what has gone, NUL-separated")
-    parser.add_argument("-o", "--output", metavar="FILE", default="-", help="default: the standard output")
+    parser.add_argument("--since", metavar="REF", help="write only what differs from this tree")
+    parser.add_argument(
+        "--deleted", metavar="FILE", help="with --since: write the deleted paths to FILE, separated by NUL"
+    )
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", default="-", help="the file to write (default: the standard output)"
+    )
     arguments.add_tar_option(parser)
     arguments.add_rule_options(parser)
 
@@ -28,7 +36,7 @@ def _export(context: Context) -> int:
     args, console = context.args, context.console
     to_stdout = args.output == "-"
     if args.deleted is not None and (args.since is None or args.format == "bundle"):
-        raise arguments.usage_error("export", "--deleted goes with --since, for a tar")
+        raise arguments.usage_error("export", "--deleted needs --since, and works only for a tar")
     if (to_stdout and args.json) or (args.deleted == "-" and (to_stdout or args.json)):
         raise arguments.usage_error("export", "only one thing can go to the standard output; add `-o FILE`")
     if args.deleted is not None and os.path.abspath(args.deleted) == os.path.abspath(args.output):
@@ -93,7 +101,9 @@ def _import(context: Context) -> int:
 def _remote_arguments(parser: ArgumentParser, ref_help: str) -> None:
     parser.add_argument("ref", metavar="REF", help=ref_help)
     parser.add_argument("url", metavar="URL", help="s3://BUCKET/PREFIX or file:///PATH")
-    parser.add_argument("--endpoint", metavar="URL", help="of an S3 server (default: $AWS_ENDPOINT_URL)")
+    parser.add_argument(
+        "--endpoint", metavar="URL", help="the address of the S3 server (default: $AWS_ENDPOINT_URL)"
+    )
     parser.add_argument(
         "--timeout",
         metavar="T",
@@ -104,9 +114,11 @@ def _remote_arguments(parser: ArgumentParser, ref_help: str) -> None:
 
 
 def _push_arguments(parser: ArgumentParser) -> None:
-    _remote_arguments(parser, "what to send")
+    _remote_arguments(parser, "the tree to send")
     parser.add_argument(
-        "--tag", metavar="NAME", help="then move this tag of the remote (default: REF, if a tag)"
+        "--tag",
+        metavar="NAME",
+        help="point this tag of the remote at the tree (default: REF, if that is a tag)",
     )
     arguments.add_tar_option(parser)
 
@@ -126,9 +138,9 @@ def _push(context: Context) -> int:
 
 
 def _pull_arguments(parser: ArgumentParser) -> None:
-    _remote_arguments(parser, "a tag of the remote, or an id")
+    _remote_arguments(parser, "a tag of the remote, or a tree's id")
     arguments.add_annotation_options(parser)
-    parser.add_argument("--force", action="store_true", help="move the tag if it exists here")
+    parser.add_argument("--force", action="store_true", help="move the local tag if it exists")
 
 
 def _pull(context: Context) -> int:

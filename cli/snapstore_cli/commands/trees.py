@@ -10,8 +10,10 @@ from snapstore_cli.notices import tell_skipped
 
 
 def _ls_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("ref", metavar="REF", nargs="?", default="@:", help="default: @")
-    parser.add_argument("-r", "--recursive", action="store_true", help="every file, link and empty folder")
+    parser.add_argument("ref", metavar="REF", nargs="?", default="@:", help="the tree to list (default: @)")
+    parser.add_argument(
+        "-r", "--recursive", action="store_true", help="list every file, link and empty folder"
+    )
     arguments.add_tar_option(parser)
     arguments.add_rule_options(parser)
 
@@ -52,9 +54,9 @@ def _cat(context: Context) -> int:
 
 
 def _checkout_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("ref", metavar="REF")
-    parser.add_argument("folder", metavar="DIR", help="missing or empty")
-    parser.add_argument("--sync", action="store_true", help="flush the files to the disk")
+    parser.add_argument("ref", metavar="REF", help="the tree to write")
+    parser.add_argument("folder", metavar="DIR", help="a folder that is empty or does not exist yet")
+    parser.add_argument("--sync", action="store_true", help="wait until the files are safely on the disk")
     arguments.add_tar_option(parser)
     arguments.add_rule_options(parser)
 

@@ -63,24 +63,37 @@ def _sized(size: int, what: str) -> str:
     return f"{text.size(size):>10}  {what}"
 
 
-def _add_dry_run(parser: ArgumentParser) -> None:
-    parser.add_argument("--dry-run", action="store_true", help="show what it would do")
-
-
 def _forget_arguments(parser: ArgumentParser) -> None:
     natural = arguments.natural
-    parser.add_argument("refs", metavar="REF", nargs="*", help="a snapshot, a tree or a run's name")
     parser.add_argument(
-        "--entry", metavar="N", type=natural, action="append", default=[], help="by its number"
+        "refs", metavar="REF", nargs="*", help="what to drop: a snapshot, a tree's id or a run's name"
     )
-    group = parser.add_argument_group("what else to drop; an entry goes only if all that are given let it")
-    group.add_argument("--keep-last", metavar="N", type=natural, help="all but the newest N entries")
-    group.add_argument("--older-than", metavar="AGE", type=arguments.duration, help="such as 30d")
+    parser.add_argument(
+        "--entry",
+        metavar="N",
+        type=natural,
+        action="append",
+        default=[],
+        help="drop the log entry with this number",
+    )
+    group = parser.add_argument_group(
+        "dropping by rule; an entry is dropped only if it meets every rule given"
+    )
+    group.add_argument("--keep-last", metavar="N", type=natural, help="drop all but the newest N entries")
     group.add_argument(
-        "--max-size", metavar="SIZE", type=arguments.size, help="the oldest, down to such as 5G"
+        "--older-than",
+        metavar="AGE",
+        type=arguments.duration,
+        help="drop entries at least this old, such as 30d",
     )
-    arguments.add_label_option(group, "only entries with this label")
-    _add_dry_run(parser)
+    group.add_argument(
+        "--max-size",
+        metavar="SIZE",
+        type=arguments.size,
+        help="drop the oldest entries until the project's history fits, such as 5G",
+    )
+    arguments.add_label_option(group, "drop only entries with this label")
+    arguments.add_dry_run_option(parser)
 
 
 def _forget(context: Context) -> int:
@@ -153,10 +166,16 @@ def _verify(context: Context) -> int:
         console.print(_verified_lines(verified))
     if verified.problems and not verified.repaired:
         console.tell(
-            console.hint("`snap verify --repair` rebuilds what it can, and lets a snapshot mend the rest")
+            console.hint(
+                "`snap verify --repair` rebuilds what it can; snapshotting the same files restores the rest"
+            )
         )
     elif verified.may_lack_history:
-        console.tell(console.hint("check `snap log` and `snap ps`; `snap gc` deletes what they have lost"))
+        console.tell(
+            console.hint(
+                "check `snap log` and `snap ps` before `snap gc`, which deletes the content of lost entries"
+            )
+        )
     elif verified.affected:
         console.tell(
             console.hint("snapshot a folder that has those files, or `snap forget` what they belong to")
@@ -190,6 +209,6 @@ def _verified_lines(verified: Verified) -> Iterator[str]:
 COMMANDS = {
     "du": Command(_du, lambda _: None, "snap du"),
     "forget": Command(_forget, _forget_arguments, "snap forget --keep-last 100 --older-than 30d"),
-    "gc": Command(_gc, _add_dry_run, "snap gc --dry-run"),
+    "gc": Command(_gc, arguments.add_dry_run_option, "snap gc --dry-run"),
     "verify": Command(_verify, _verify_arguments, "snap verify --repair"),
 }

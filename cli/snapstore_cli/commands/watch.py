@@ -11,16 +11,20 @@ from snapstore_cli.context import Command, Context
 
 def _arguments(parser: ArgumentParser) -> None:
     parser.add_argument("action", choices=("start", "stop", "status"))
-    parser.add_argument("folder", metavar="DIR", nargs="?", help="default: the enclosing project, or `.`")
     parser.add_argument(
-        "--backend", choices=("inotify", "watchman"), help="with start (default: inotify on Linux)"
+        "folder", metavar="DIR", nargs="?", help="the folder (default: the enclosing project, or `.`)"
+    )
+    parser.add_argument(
+        "--backend",
+        choices=("inotify", "watchman"),
+        help="with start: how to watch (default: inotify on Linux, Watchman elsewhere)",
     )
     parser.add_argument(
         "--idle",
         metavar="TIME",
         type=arguments.duration,
         default="8h",
-        help="with start: end after this long without a scan (default: 8h)",
+        help="with start: stop after this long without use (default: 8h)",
     )
 
 

@@ -46,9 +46,9 @@ def record(error: BaseException, folder: str = ".") -> None:
     if isinstance(error, SnapstoreError):
         texts = error.kind, error.message, error.command_hint
     elif isinstance(error, OSError):
-        texts = "io", str(error), "mend the cause"
+        texts = "io", str(error), "fix the cause"
     else:
-        texts = "internal", repr(error), "this is a fault of snapstore's"
+        texts = "internal", repr(error), "this is a bug in snapstore"
     with suppress(OSError), _editing() as notes:
         place, kind, message, hint = map(_storable, (os.path.abspath(folder), *texts))
         same = [old for old in notes.failures if (old.folder, old.message) == (place, message)]

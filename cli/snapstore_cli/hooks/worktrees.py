@@ -28,7 +28,7 @@ def is_worktree(run: Run) -> bool:
 def give_back(store: Store, event: Event) -> None:
     run = store.find_run(event.worktree) if event.worktree else None
     if run is None or not is_worktree(run):
-        message = f"'{event.worktree}' is no worktree that snapstore has made, so it was left alone"
+        message = f"'{event.worktree}' is not a worktree that snapstore made, so it was left alone"
         raise InputError("unknown_run", message, "`snap ps` lists the project's runs")
     run.stop()
     if run.info().workspace is not None:

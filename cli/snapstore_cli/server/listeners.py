@@ -14,7 +14,7 @@ _BACKLOG = 512
 
 
 def require_libraries() -> None:
-    if not all(map(find_spec, ("starlette", "uvicorn"))):
+    if not all(map(find_spec, ("pygments", "starlette", "uvicorn"))):
         hint = "install snapstore with its extra: `pip install '.[serve]'`"
         raise MachineError("missing_extra", "the HTTP server's libraries are not installed", hint)
 
