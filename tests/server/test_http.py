@@ -1,6 +1,8 @@
+import io
 import json
 import subprocess
 import sys
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -214,6 +216,21 @@ def test_an_upload_that_moves_a_file_into_an_ignored_folder_is_not_complete(clie
     result = write(tmp_path / "box", {".gitignore": "build/\n", "page.html": "", "build/a.txt": "one\n"})
     staged = client.upload(f"{run}/result", subprocess.check_output(["tar", "-c", "."], cwd=result))
     assert not staged["complete"] and "may be a.txt" in staged["skipped"][0]["detail"]
+
+
+@pytest.mark.parametrize("path", ["n" * 300, "new/" + "n" * 300, "n" * 300 + "/inside"])
+def test_a_name_that_is_too_long_for_the_disk_is_refused_and_nothing_is_written(client, host, path):
+    before = read(host)
+    run = "/projects/host/runs/" + client.post("/projects/host/runs", 201)["run"]
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for name in ("a.txt", "added.txt", path):
+            tar.addfile(tarfile.TarInfo(name))
+    client.upload(f"{run}/result", archive.getvalue())
+    error = client.post(f"{run}/apply", 409)["error"]
+    assert error["kind"] == "unsupported_file_system" and "n" * 300 in error["message"]
+    assert "the name is too long" in error["message"]
+    assert read(host) == before and client.get(run)["state"] == "staged"
 
 
 def test_tags_labels_show_revert_forget_and_gc(client, host):

@@ -1,5 +1,6 @@
 """The one mechanism behind apply, undo and restore: plan, journal, stage, move, and roll back."""
 
+import errno
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,10 +12,12 @@ from snapstore.compare import text_merge
 from snapstore.compare.edits import Edit, State, all_edits, edited_tree, is_folder
 from snapstore.compare.plan import Merge, PathConflict, Plan, Settling, make_plan
 from snapstore.errors import MachineError, SnapstoreError, hint_of
+from snapstore.folder import kernels
 from snapstore.folder.ignore import repositories
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.file_reader import FileReader, stream_file
 from snapstore.folder.write.atomic_writer import AtomicWriter, ChangedMeanwhile
+from snapstore.folder.write.bulk_writer import cannot_hold
 from snapstore.folder.write.folder_target import FolderTarget
 from snapstore.folder.write.journal import (
     Journal,
@@ -37,6 +40,9 @@ from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import Kind
 from snapstore.session import Session
 from snapstore.work import Work
+
+# Only the file system knows whether it takes a longer name: some count characters, not bytes.
+_LONGEST_PORTABLE_NAME = 255
 
 
 @contextmanager
@@ -146,6 +152,7 @@ class FolderTransaction:
         `begin` runs in the transaction that stores the journal, and may refuse by raising.
         """
         assert self._ingest is not None
+        self._check_name_lengths(plan)
         pause.point("write.planned")
         journal = new_journal(self.folder, plan.steps, purpose)
         with self._ingest.committing() as transaction:
@@ -198,6 +205,19 @@ class FolderTransaction:
         with self._ingest.committing() as transaction:
             delete_journal(transaction, journal)
             _record_outcome(transaction, self._ingest.read_tree, journal, whole=whole)
+
+    def _check_name_lengths(self, plan: Plan) -> None:
+        """Refuses before the journal is stored, since a rollback could not look into a folder of that name."""
+        for step in plan.steps:
+            name = paths.split(step.path)[1]
+            if step.old is None and len(name) > _LONGEST_PORTABLE_NAME:
+                try:
+                    with kernels.folder_below(self._root_fd, self._target.nearest_folder(step.path)) as fd:
+                        os.lstat(name, dir_fd=fd)
+                except OSError as error:
+                    if error.errno == errno.ENAMETOOLONG:
+                        cause = f"the name is too long, at {len(name):,} bytes"
+                        raise cannot_hold(self.folder, step.path, cause) from error
 
     def _check_displaced_is_stored(self, plan: Plan) -> None:
         """Content that was stored long ago may have rotted, and the user's file would be its last copy."""
