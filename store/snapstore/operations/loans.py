@@ -98,7 +98,7 @@ def _is_on(switch: Sourced[bool], choice: Choice, warnings: list[str]) -> bool:
     hint = Hint("a `setup` command installs dependencies there", "`--setup CMD` installs dependencies there")
     if _is_demanded(switch):
         raise InputError("unenforceable", f"{switch.origin} cannot work: {message}", hint)
-    warnings.append(f"{message}; {hint}")
+    warnings.append(f"{message}; {hint.with_flags}")
     return False
 
 
