@@ -208,7 +208,7 @@ class Run:
         """What is staged: the base against the result."""
         session = self._session
         with session.working():
-            run = self._session.load_run(self._ref)
+            run = session.load_run(self._ref)
             views = [
                 sources.stored_view(session, session.objects.root(t))
                 for t in (run.base, runs.require_result(run))

@@ -13,7 +13,7 @@ from snapstore.history import naming, projects
 from snapstore.history.projects import ProjectRef
 from snapstore.objects import layout
 from snapstore.objects.object_store import ObjectStore
-from snapstore.operations import advice, sources
+from snapstore.operations import advice, diff_sides, sources
 from snapstore.results.diff import Diff, path_filter
 from snapstore.session import Session, StrPath, canonical, checked_jobs, rule_options
 from snapstore.work import ProgressCallback, Work
@@ -158,7 +158,7 @@ def diff_folders(
     """Compares two folders or tar files, with no store: all but `.git`, unless `gitignore` is set."""
     options = rule_options(exclude, include, no_ignore=False, tracked=tracked)
     with os_errors(), Work(checked_jobs(jobs), progress, cancel) as work:
-        views = sources.two_paths(
+        views = diff_sides.two_paths(
             sources.path_source(old), sources.path_source(new), options, gitignore, work
         )
     return Diff(*views, path_filter(paths, *views), renames=renames)

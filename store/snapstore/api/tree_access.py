@@ -11,7 +11,7 @@ from snapstore.folder.scan.request import ScanRequest
 from snapstore.history import refs
 from snapstore.objects import trees
 from snapstore.objects.trees import BLOB_KINDS, Kind
-from snapstore.operations import sources
+from snapstore.operations import diff_sides, sources
 from snapstore.results.diff import Diff, path_filter
 from snapstore.results.entries import Entry, public_entry, public_skipped
 from snapstore.results.snapshots import Checkout
@@ -60,7 +60,7 @@ class TreeAccess:
             raise InputError("usage", "a Store needs two trees to compare", "use `store.project(...).diff`")
         options = rule_options(exclude, include, no_ignore, tracked)
         with self._session.working(progress, cancel) as work:
-            views = sources.views_to_compare(self._session, old, new, options, gitignore, work)
+            views = diff_sides.views_to_compare(self._session, old, new, options, gitignore, work)
             return Diff(*views, path_filter(paths, *views), renames=renames)
 
     def ls(

@@ -207,7 +207,7 @@ class FolderTransaction:
             _record_outcome(transaction, self._ingest.read_tree, journal, whole=whole)
 
     def _check_name_lengths(self, plan: Plan) -> None:
-        """Refuses before the journal is stored, since a rollback could not look into a folder of that name."""
+        """Runs before the journal is stored, because a rollback would fail on a folder with such a name."""
         for step in plan.steps:
             name = paths.split(step.path)[1]
             if step.old is None and len(name) > _LONGEST_PORTABLE_NAME:

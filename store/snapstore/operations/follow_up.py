@@ -19,6 +19,7 @@ from snapstore.folder.ignore.patterns import literal_pattern
 from snapstore.folder.ignore.rules import RuleBook, RuleOptions
 from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import queues, runs, transitions
+from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, RunRef, SandboxRecord, WorkspaceState
 from snapstore.history.transitions import FollowUp, OvertakenError
 from snapstore.history.tree_notes import TreeNotes
@@ -27,6 +28,7 @@ from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import Kind, TreeEntry
 from snapstore.operations import (
     changed_files,
+    copy_in,
     copy_out,
     loans,
     moves,
@@ -34,6 +36,7 @@ from snapstore.operations import (
     policies,
     run_base,
     run_control,
+    run_info,
     sensitive_paths,
     sources,
 )
@@ -58,6 +61,31 @@ class Request(NamedTuple):
     labels: Mapping[str, str]
     markers: bool
     """Text conflicts are written into the files, for the command to resolve."""
+
+
+def run_to_continue(session: Session, project: ProjectRef, name: str, asked: copy_in.Request) -> RunRef:
+    """Finds the run, after refusing the options in `asked` that only a new run can take."""
+    source = asked.source
+    if (
+        asked.name not in (None, name)
+        or source.tree is not None
+        or asked.fork is not None
+        or not source.upload
+    ):
+        message = "--continue takes no --name, --from, --fork or --no-upload"
+        hint = Hint(
+            "a fork starts a new run from another's result",
+            "`--fork NAME` starts a new run from another's result",
+        )
+        raise InputError("usage", message, hint)
+    if "@" in name:
+        message = f"--continue takes a run's name, and {name} is one of its trees"
+        hint = Hint(
+            "a fork of NAME@N goes on from an earlier result",
+            "`--fork NAME@N` goes on from an earlier result",
+        )
+        raise InputError("usage", message, hint)
+    return run_info.find(session, project, name)
 
 
 def continue_run(

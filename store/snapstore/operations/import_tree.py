@@ -1,19 +1,19 @@
 """Brings a tree from outside into a project's log."""
 
 import io
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable
 
 from snapstore.compare.skipped import SkippedPath, unreadable_in, worth_telling
 from snapstore.errors import InputError
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.permissions import Notes
-from snapstore.history import log, naming, tags
+from snapstore.history import log, tags
 from snapstore.history.projects import ProjectRef
 from snapstore.history.tags import TagRecord
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import TreeEntry
 from snapstore.operations import archives
+from snapstore.operations.annotation import Annotation
 from snapstore.operations.archives import Incoming
 from snapstore.results.entries import public_skipped
 from snapstore.results.snapshots import Imported
@@ -21,19 +21,6 @@ from snapstore.session import Session
 from snapstore.transfer import bundles
 from snapstore.transfer.raw_reader import RawReader
 from snapstore.work import Work
-
-
-class Annotation(NamedTuple):
-    message: str
-    tag: str | None
-    labels: Mapping[str, str] | None
-    force: bool = False
-
-    def check(self) -> None:
-        naming.check_text(self.message, "message")
-        naming.check_labels(self.labels)
-        if self.tag is not None:
-            naming.check_name(self.tag, "tag")
 
 
 def import_stream(

@@ -45,8 +45,8 @@ def changes(
     """With a filter, only the entries that changed those paths."""
     for record, entry in listed:
         with session.working():
-            diff = Diff(*_views(session, project, record), only, renames=renames)
-            since = _since(session, project, record)
+            old, new, since = _sides(session, project, record)
+            diff = Diff(old, new, only, renames=renames)
             is_wanted = not only.paths or bool(diff)
         if is_wanted:
             yield Shown(entry, diff, since)
@@ -58,24 +58,18 @@ def show(
     record = refs.entry_of(session.objects, project, ref)
     with session.objects.database.reading() as transaction:
         entry = public_log_entry(record, _tags_by_tree(transaction, project).get(record.tree, ()))
-    views = _views(session, project, record)
-    return Shown(
-        entry, Diff(*views, path_filter(paths, *views), renames=renames), _since(session, project, record)
-    )
+    old, new, since = _sides(session, project, record)
+    return Shown(entry, Diff(old, new, path_filter(paths, old, new), renames=renames), since)
 
 
-def _since(session: Session, project: ProjectRef, record: LogRecord) -> int | None:
-    with session.objects.database.reading() as transaction:
-        before = lineage.predecessor(transaction, project, record)
-    return None if before is None else before.number
-
-
-def _views(session: Session, project: ProjectRef, record: LogRecord) -> tuple[TreeView, TreeView]:
+def _sides(session: Session, project: ProjectRef, record: LogRecord) -> tuple[TreeView, TreeView, int | None]:
+    """The tree before the entry, the entry's own tree, and the number of the entry that holds the first."""
     objects = session.objects
     with objects.database.reading() as transaction:
-        before = lineage.tree_before(transaction, project, record)
-    old = trees.EMPTY_ROOT if before is None else objects.root(before)
-    return sources.stored_view(session, old), sources.stored_view(session, objects.root(record.tree))
+        earlier = lineage.predecessor(transaction, project, record)
+        before = earlier.tree if earlier else lineage.tree_before(transaction, project, record)
+    old = sources.stored_view(session, trees.EMPTY_ROOT if before is None else objects.root(before))
+    return old, sources.stored_view(session, objects.root(record.tree)), earlier.number if earlier else None
 
 
 def _tags_by_tree(transaction: Transaction, project: ProjectRef) -> dict[bytes, list[str]]:

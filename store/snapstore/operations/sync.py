@@ -14,7 +14,7 @@ from snapstore.objects import keys
 from snapstore.objects.ids import ID_SIZE, short_digest
 from snapstore.objects.trees import TreeEntry
 from snapstore.operations import import_tree, sources
-from snapstore.operations.import_tree import Annotation
+from snapstore.operations.annotation import Annotation
 from snapstore.results.entries import public_skipped
 from snapstore.results.snapshots import Transferred
 from snapstore.results.writes import ConflictError
