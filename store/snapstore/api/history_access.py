@@ -1,4 +1,4 @@
-"""The calls of a Project that read, extend, take back and shorten its history."""
+"""The methods of a Project that work on its log, tags and checkpoints."""
 
 import math
 import time
@@ -40,9 +40,10 @@ class HistoryAccess(TreeAccess):
         before: int | None = None,
         paths: Iterable[StrPath] = (),
     ) -> list[LogEntry]:
-        """The history, newest first: the entries that have all of `labels`, and a number below `before`.
+        """Returns the log entries, newest first.
 
-        With `paths`, only those that changed something at or below one of them.
+        `labels` keeps the entries that have all of those labels, `before` the entries with a lower number,
+        and `paths` the entries that changed something at or below one of those paths.
         """
         _check_page(limit, before)
         if paths:
@@ -61,24 +62,24 @@ class HistoryAccess(TreeAccess):
         paths: Iterable[StrPath] = (),
         renames: bool = False,
     ) -> Iterator[Shown]:
-        """The entries that `log` lists, each with what it changed. They are read as they are asked for."""
+        """As `log`, but lazily yields each entry together with its diff."""
         _check_page(limit, before)
         session, only = self._session, PathFilter(refs.normalize_paths(paths))
         listed = log_changes.entries(session, self._project, labels, before)
         return islice(log_changes.changes(session, self._project, listed, only, renames=renames), limit)
 
     def show(self, ref: str | None = None, *, paths: Iterable[StrPath] = (), renames: bool = False) -> Shown:
-        """A log entry, by default the latest, and what it changed."""
+        """Returns a log entry, by default the latest, together with its diff."""
         with self._session.working():
             return log_changes.show(self._session, self._project, ref, paths, renames=renames)
 
     def tags(self) -> dict[str, str]:
-        """The id that each tag names."""
+        """Maps the name of each tag to its tree id."""
         with self._session.objects.database.reading() as transaction:
             return {tag.name: tag.tree.hex() for tag in tags.all_tags(transaction, self._project)}
 
     def tag(self, name: str, ref: StrPath = "@:", *, force: bool = False) -> str:
-        """Names a tree, and returns its id. Moving an existing tag needs `force`."""
+        """Tags a tree, by default the latest snapshot, and returns its id. Moving a tag needs `force`."""
         naming.check_name(name, "tag")
         session = self._session
         with session.working(writes=True) as work:
@@ -90,7 +91,7 @@ class HistoryAccess(TreeAccess):
         return tree.entry.id.hex()
 
     def delete_tag(self, name: str) -> str:
-        """Returns the id that the tag named."""
+        """Deletes a tag, and returns the id that it named."""
         with self._session.working(writes=True), self._session.objects.database.writing() as transaction:
             return tags.delete_tag(transaction, self._project, name).tree.hex()
 
@@ -108,14 +109,18 @@ class HistoryAccess(TreeAccess):
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Checkpoint | None:
-        """Records the folder after a step of an agent, if anything has changed.
+        """Records the folder after a step of a coding agent, if anything has changed.
 
-        `event` is `turn_start`, at which the changes found are the user's, or `tool` or `turn_end`.
+        The changes count as the user's if `event` is `turn_start`, and as the agent's if it is `tool` or
+        `turn_end`.
 
-        A caller that lets the agent go on at some moment, done or not, gives that `time.time()` as
-        `deadline`. A scan that ends later cannot tell whose changes it saw, and its entry says so. Such a
-        call does not wait behind another that is late: it calls `on_late`, and returns None if a third call
-        will record its changes.
+        `deadline` is the `time.time()` at which the caller lets the agent continue, even if this call has not
+        returned. A scan that ends after it may mix the agent's changes with the user's, so its entry is
+        marked as partly recorded.
+
+        With a `deadline`, the call does not keep the agent waiting behind an overdue checkpoint: it calls
+        `on_late`, and then waits for its turn. If another call is already waiting, it returns None instead,
+        because that call will record the same changes.
         """
         from snapstore.operations import checkpoint
 
@@ -127,9 +132,9 @@ class HistoryAccess(TreeAccess):
     def trim_checkpoints(
         self, *, progress: ProgressCallback | None = None, cancel: Event | None = None
     ) -> int:
-        """Drops and collects the store's oldest checkpoints if they exceed the user's `[checkpoints]` limits.
+        """Deletes the store's oldest checkpoints if they exceed the limits in the `[checkpoints]` settings.
 
-        It returns how many it has dropped, and costs next to nothing while they fit.
+        Returns how many it deleted. It costs almost nothing while the checkpoints are within the limits.
         """
         from snapstore.operations import checkpoint_budget
 
@@ -149,9 +154,10 @@ class HistoryAccess(TreeAccess):
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Reverted:
-        """Takes back what one snapshot or checkpoint changed, and keeps later edits.
+        """Reverses the changes of one snapshot or checkpoint in the folder, and keeps later edits.
 
-        `expect` refuses unless the outcome is the `result` that a dry run gave. `undo_last` reverses it.
+        To write exactly what a dry run showed, pass its `result` as `expect`; any other outcome then raises
+        ConflictError. `undo_last` reverses a revert.
         """
         from snapstore.operations import revert, write_plans
 
@@ -173,9 +179,10 @@ class HistoryAccess(TreeAccess):
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Reverted:
-        """As `revert`, for all that an agent did in the last `turns` in which it changed something.
+        """Reverses what an agent did in its last `turns` turns, and keeps the user's edits.
 
-        `conversation` is an id or its beginning. The default is the one that changed something last.
+        Turns that changed nothing are not counted. `conversation` is an id or a prefix of one, and defaults
+        to the conversation that changed something last. The other arguments are those of `revert`.
         """
         from snapstore.operations import revert, rewind, write_plans
 
@@ -197,10 +204,13 @@ class HistoryAccess(TreeAccess):
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> "Forgotten":
-        """Drops the log entries and finished runs that are named, and those that all other options let go.
+        """Removes log entries and finished runs from the history. `Store.gc` then frees their space.
 
-        It never drops a tag, unapplied work or a run with a sandbox. `@` and the latest undo and restore
-        points go only if they are named.
+        `refs` and `entries` name what to remove. `keep_last`, `older_than`, `max_size` and `labels` are
+        retention rules, which remove an entry only if every given rule allows it.
+
+        Tags, unapplied work and runs that hold a sandbox are never removed. The latest snapshot and the
+        latest undo and restore points are removed only if they are named.
         """
         from snapstore.history.retention import Criteria
         from snapstore.operations import forget

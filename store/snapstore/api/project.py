@@ -33,14 +33,19 @@ if TYPE_CHECKING:
 
 
 class Project(RunAccess):
-    """Get one from `Store.project`. `exclude` and `include` take patterns in the syntax of `.gitignore`."""
+    """A folder with its snapshots, tags and runs. Get one from `Store.project`.
+
+    Many methods take options that adjust the ignore rules. `exclude` and `include` are patterns in the syntax
+    of `.gitignore`, `no_ignore` disregards ignore files, and `tracked` includes the files that Git tracks
+    although they are ignored.
+    """
 
     def __repr__(self) -> str:
         return f"<Project {self.name!r}>"
 
     @property
     def name(self) -> str:
-        """The id that it was given, or else the canonical path of its folder."""
+        """The `id` given to `Store.project`, or else the canonical path of the folder."""
         return self._project.name
 
     @property
@@ -61,7 +66,10 @@ class Project(RunAccess):
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Snapshot:
-        """Records the folder. When it returns, the snapshot is on the disk. `rehash` reads every file."""
+        """Stores the folder's content and adds an entry to the log. Both are on the disk when it returns.
+
+        `rehash` reads every file, instead of trusting the stat cache for those that look unchanged.
+        """
         annotation = Annotation(message, tag, labels)
         annotation.check()
         options = rule_options(exclude, include, no_ignore, tracked)
@@ -76,10 +84,10 @@ class Project(RunAccess):
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> WatcherInfo:
-        """Starts a background process with which scans check only what changed, and waits until it is ready.
+        """Starts a background process that tells scans which folders changed, and waits until it is ready.
 
-        It outlives this program, and ends when no scan has used it for `idle`. One that is running is kept,
-        unless it has another `backend` or `idle`.
+        The watcher outlives this program, and exits when no scan has used it for `idle`. A watcher that is
+        already running is kept, unless its `backend` or `idle` differs.
         """
         from snapstore.operations import watching
 
@@ -87,11 +95,13 @@ class Project(RunAccess):
             return watching.start(self._session, self._project.folder, backend, idle.total_seconds(), work)
 
     def stop_watcher(self) -> None:
+        """Stops the project's watcher, if one is running."""
         from snapstore.operations import watching
 
         watching.stop(self._session, self._project.folder)
 
     def watcher(self) -> WatcherInfo:
+        """Reports the state of the project's watcher."""
         from snapstore.operations import watching
 
         return watching.describe(self._session, self._project.folder)
@@ -107,7 +117,7 @@ class Project(RunAccess):
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Imported:
-        """Stores a bundle, or the whole of a tar, plain or compressed, and logs it."""
+        """Stores a bundle or an archive, and adds it to the log. Ignore files in it are not applied."""
         from snapstore.operations import archives, import_tree
 
         annotation = Annotation(message, tag, labels)
@@ -130,9 +140,10 @@ class Project(RunAccess):
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Transferred:
-        """Sends what an `s3://` or `file://` remote lacks of a tree, and then moves the remote's `tag`.
+        """Uploads the parts of a tree that an `s3://` or `file://` remote lacks.
 
-        A `ref` that is a tag is the default for `tag`. `timeout` is the seconds that one request may take.
+        It then points the remote's `tag` at the tree. If `ref` is a tag, `tag` defaults to it. `timeout`
+        limits each request, in seconds.
         """
         from snapstore.operations import sync
 
@@ -154,9 +165,9 @@ class Project(RunAccess):
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Transferred:
-        """Fetches what the store lacks of a remote's tag or id, and logs it.
+        """Downloads the tree that a tag or an id names on a remote, and adds it to the log.
 
-        `tag` is a name for it here. Moving a tag that exists needs `force`.
+        `tag` gives the tree a tag in this project. Moving an existing tag needs `force`.
         """
         from snapstore.operations import sync
 
@@ -167,7 +178,7 @@ class Project(RunAccess):
             return sync.pull(self._session, self._project, ref, address, annotation, work)
 
     def status(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> Diff:
-        """The latest snapshot against the folder."""
+        """Compares the latest snapshot with the folder as it is now."""
         return self.diff("@:", progress=progress, cancel=cancel)
 
     def ignored(
@@ -181,7 +192,7 @@ class Project(RunAccess):
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> list[Ignored]:
-        """What the rules leave out, at or below `paths`. An ignored folder stands for all that is in it."""
+        """Lists the ignored paths at or below `paths`. An ignored folder is listed without its contents."""
         from snapstore.operations.ignored import list_ignored
 
         with self._session.working(progress, cancel) as work:
@@ -202,7 +213,10 @@ class Project(RunAccess):
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Applied:
-        """Applies the change from one tree to another. It becomes a run, so that it can be undone."""
+        """Applies the change from the tree `old` to the tree `new` to the project's folder.
+
+        The change is recorded as a new run, so it can be undone. The options are those of `Run.apply`.
+        """
         from snapstore.operations import apply, write_plans
 
         options = write_plans.WriteOptions(dry_run, merge, on_conflict, allow_protected, paths, allow_links)
@@ -224,9 +238,10 @@ class Project(RunAccess):
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Restored:
-        """Makes the project's folder, or `to`, match a tree. It logs the folder's state first.
+        """Makes the project's folder, or the folder `to`, match a tree.
 
-        `expect` refuses unless that state is the `previous` which a dry run gave.
+        The folder's state is logged first, so `undo_last` can bring it back. To write exactly what a dry run
+        showed, pass its `previous` as `expect`; a folder that has changed since then raises ConflictError.
         """
         from snapstore.operations import restore
 
@@ -238,7 +253,7 @@ class Project(RunAccess):
             )
 
     def last_write(self) -> LogEntry | None:
-        """The log entry of the newest apply or restore that has not been undone."""
+        """Returns the log entry of the newest apply, restore, revert or rewind that has not been undone."""
         from snapstore.operations import undo
 
         record = undo.last_write(self._session, self._project)
@@ -254,7 +269,10 @@ class Project(RunAccess):
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Applied:
-        """Reverses `last_write` and keeps later edits. `expect` refuses unless its entry has that number."""
+        """Reverses the write that `last_write` returns, and keeps later edits.
+
+        `expect` is the number of that log entry. If the last write is now another, it raises ConflictError.
+        """
         from snapstore.operations import undo, write_plans
 
         options = write_plans.WriteOptions(dry_run, merge, on_conflict)
@@ -262,7 +280,10 @@ class Project(RunAccess):
             return undo.undo_last(self._session, self._project, expect, options, work)
 
     def interruption(self) -> InputError | None:
-        """If an apply, undo or restore was cut short, the error with which the next would be refused."""
+        """Returns None, unless an apply, undo or restore was interrupted, for example by a crash.
+
+        In that case it returns the error that further writes will raise until `recover` is called.
+        """
         journal = find_interrupted(self._session, self._project)
         return None if journal is None else interruption_error(journal)
 
@@ -275,7 +296,11 @@ class Project(RunAccess):
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Applied | None:
-        """Ends a write that was cut short: with its change made, or taken back. None if there is none."""
+        """Resolves an interrupted apply, undo or restore. Returns None if there is none.
+
+        The direction `apply` leaves the folder with the change made, and `undo` leaves it without. Files that
+        were edited since the interruption raise ConflictError, or stay as they are with `skip_conflicts`.
+        """
         from snapstore.operations import recover, write_plans
 
         options = write_plans.WriteOptions(dry_run, on_conflict="skip" if skip_conflicts else "fail")

@@ -39,9 +39,10 @@ from snapstore.work import ProgressCallback, Work
 
 
 class Run:
-    """Get one from `Project.copy_in` or `Project.run`. Its properties ask the store each time.
+    """One copy of a project, and the changes made to it. Get one from `Project.copy_in` or `Project.run`.
 
-    It means one run for good, and never reaches a later run that takes the same name.
+    The usual order is `execute`, `copy_out`, `diff`, `apply` and `release`. Its properties read the store on
+    each access. If a later run reuses the name, this object still refers to the original run.
     """
 
     def __init__(self, session: Session, ref: RunRef, copied_in: CopyIn | None = None) -> None:
@@ -55,6 +56,7 @@ class Run:
         return f"<Run {self.name!r}>"
 
     def info(self) -> RunInfo:
+        """Returns the run's present state, read in one step."""
         return run_info.describe(self._session, self._ref.project, self._session.load_run(self._ref))
 
     @property
@@ -67,16 +69,17 @@ class Run:
 
     @property
     def base(self) -> str:
-        """What was copied in, advanced by each apply."""
+        """The id of the tree that was copied in, updated with the changes of each apply."""
         return self.info().base
 
     @property
     def result(self) -> str | None:
+        """The id of the tree that was last copied out, or None before the first copy-out."""
         return self.info().result
 
     @property
     def workspace(self) -> Path:
-        """Raises InputError if the run has none, or has released it."""
+        """The folder with the run's files. Raises InputError if there is no such folder on this machine."""
         workspace = self.info().workspace
         if workspace is None:
             message = f"run {self.name} has no workspace that is a folder on this machine"
@@ -98,12 +101,12 @@ class Run:
         discard_if_not_started: bool = False,
         cancel: Event | None = None,
     ) -> Execution:
-        """Runs `command` under the project's policy, and ends what it leaves running. It copies nothing out.
+        """Runs `command` in the workspace under the project's policy, and ends processes left behind.
 
-        `sandbox` adds to the options that the run started with, and `env` to the command's variables.
-        The streams are files or descriptors, and by default this process's. With `foreground`, the
-        command gets the terminal and this process's signals. `discard_if_not_started` is for a run that
-        was made for this one command.
+        It does not copy the changes out; call `copy_out` or `finish` for that. `sandbox` adds to the options
+        that the run started with, and `env` adds environment variables. The streams must be real files or
+        descriptors, and default to this process's. With `foreground`, the command gets the terminal and this
+        process's signals. `discard_if_not_started` discards a new run if its command cannot be started.
         """
         session, ref, streams = self._session, self._ref, (stdin, stdout, stderr)
         with workflow.discarding_if_not_started(session, ref) if discard_if_not_started else nullcontext():
@@ -126,15 +129,16 @@ class Run:
     ) -> Finished:
         """Does what `snap run` does after its command: copies out, perhaps applies, and releases the sandbox.
 
-        `apply` applies the result if the command succeeded and the copy-out is complete. `review` sees the
-        result first, and has it applied by returning True. The sandbox stays with `keep`, or if it holds
-        what the result lacks. A conflict raises ConflictError, and the changes stay staged.
+        With `apply`, the result is applied if the command succeeded and the copy-out is complete. `review` is
+        called with the copy-out first; if it returns True, the result is applied regardless. The sandbox is
+        kept with `keep`, or if it holds work that could not be copied out. A conflict raises ConflictError,
+        and the changes stay staged.
         """
         how = workflow.Finishing(apply, review, keep, allow_empty, merge, on_conflict)
         return workflow.finish(self._session, self._ref, how, progress, cancel)
 
     def policy(self, sandbox: SandboxOptions | None = None) -> PolicyReport:
-        """What `execute`, or a follow-up, would enforce now."""
+        """Reports the policy that `execute` would enforce now, given the further options `sandbox`."""
         options = execute.options_of(self._session.load_run(self._ref), sandbox or SandboxOptions())
         with os_errors():
             return policies.describe(self._session, self._ref.project, options)
@@ -142,16 +146,17 @@ class Run:
     def warnings_for(
         self, command: Sequence[StrPath] = (), *, sandbox: SandboxOptions | None = None
     ) -> tuple[str, ...]:
-        """What would lead `execute` back to the project itself, such as an editable install outside it.
+        """Warns of ways in which `command` would reach the original project instead of the run's copy.
 
-        Without a command, they are for someone who works in the workspace directly.
+        An example is an editable Python install that points at the project. Without a command, the warnings
+        are for someone who works in the workspace with no sandbox.
         """
         program = os.fspath(command[0]) if command else None
         with os_errors():
             return execute.warnings_for(self._session, self._ref, program, sandbox or SandboxOptions())
 
     def terminate(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> None:
-        """Ends the run's command, if it has one, whichever process started it."""
+        """Ends the run's command if one is running, even if another process started it."""
         with os_errors():
             run_control.terminate(self._session, self._ref, Work(1, progress, cancel))
 
@@ -171,10 +176,12 @@ class Run:
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> CopyOut:
-        """Records the workspace, or else the folder or ref `source`, or a `tar`, and stages it.
+        """Records the workspace as the run's result, which stages its changes for `apply`.
 
-        It may be repeated. With `partial`, the tar and `deleted` hold only what has changed since the
-        last copy-out, or the copy-in.
+        The result can come from the folder or ref `source`, or from a `tar`, instead. Each call replaces the
+        previous result. With `partial`, the tar holds only the files changed since the last copy-out (or the
+        copy-in), and `deleted` lists the paths removed since. A result that keeps no top-level path of the
+        base is refused unless `allow_empty` is set.
         """
         spelled = (path.split(b"/")[strip_components:] for path in refs.normalize_paths(deleted))
         removed = tuple(filter(None, map(b"/".join, spelled)))
@@ -205,7 +212,7 @@ class Run:
             )
 
     def diff(self, *, paths: Iterable[StrPath] = (), renames: bool = False) -> Diff:
-        """What is staged: the base against the result."""
+        """Returns the staged changes: the difference between the run's base and its result."""
         session = self._session
         with session.working():
             run = session.load_run(self._ref)
@@ -230,12 +237,18 @@ class Run:
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Applied:
-        """Writes the staged changes into the project's folder, or raises ConflictError and writes nothing.
+        """Writes the staged changes into the project's folder.
 
-        `hunks` are the ids of the only hunks, or whole changes, to apply. The rest stays staged.
+        `paths` and `hunks` (the ids of hunks or of whole changes) select a part, and the rest stays staged.
 
-        `expect` refuses any result with another id. `result` applies that tree, such as the result that
-        was reviewed, even if a copy-out has staged a newer one since; but not once that one is applied.
+        A path that has changed in the project too is a conflict. By default that raises ConflictError, and
+        nothing is written. `merge` merges edits that do not overlap, and `on_conflict` decides about the
+        others. Protected paths and symbolic links are skipped unless `allow_protected` or `allow_links` is
+        set.
+
+        Two arguments guard against a copy-out that happens after a review. `expect` raises ConflictError
+        unless the result has that id. `result` applies that tree even if a newer result is staged, but not if
+        the newer one has been applied.
         """
         options = WriteOptions(dry_run, merge, on_conflict, allow_protected, paths, allow_links, hunks)
         session, ref = self._session, self._ref
@@ -262,9 +275,9 @@ class Run:
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Applied:
-        """Reverses the run's last apply by the same three-way rules, and stages its changes again.
+        """Reverses the run's last apply, keeps later edits, and stages the run's changes again.
 
-        `expect` refuses unless the run's base is still that tree.
+        With `expect`, it raises ConflictError unless the run's `base` still has that id.
         """
         from snapstore.operations import undo
 
@@ -276,7 +289,10 @@ class Run:
             return recovered or undo.undo_run(session, ref, expect, options, work)
 
     def release(self, *, delete: bool = False) -> None:
-        """Gives the sandbox up, and with it whatever was not copied out. `delete` skips the pool."""
+        """Gives up the sandbox. Work that was not copied out is lost, and staged changes stay.
+
+        The workspace may be kept for a later run to reuse, unless `delete` is set.
+        """
         release.release(self._session, self._ref, delete=delete)
 
     def stop(
@@ -289,15 +305,16 @@ class Run:
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> CopyOut:
-        """Ends the command, copies out, and releases the sandbox unless it holds what the result lacks.
+        """Ends the command, copies out, and releases the sandbox.
 
-        `force` releases it even then, and if the workspace is gone.
+        The sandbox is kept if it holds work that could not be copied out. `force` releases it even then, and
+        even if its workspace has disappeared. With `release=False` it is always kept.
         """
         options = copy_out.Options(allow_empty=allow_empty, force=force)
         return stop_run(self._session, self._ref, options, progress, cancel, release=release, delete=delete)
 
     def discard(self) -> None:
-        """Drops the run's sandbox, staged changes and undo points. Its trees stay until it is forgotten."""
+        """Drops the run's sandbox, staged changes and undo points. Its trees stay until `Project.forget`."""
         release.release(self._session, self._ref, discard=True)
 
 

@@ -50,20 +50,24 @@ class RunAccess(HistoryAccess):
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> "Run":
-        """Starts a run: records its base and fills a workspace, in the store or in the empty folder `to`.
+        """Starts a run: records its base tree, and copies that into a workspace.
 
-        The base is the project's folder, the ref `source`, or nothing without `upload`. `fork` starts from
-        the result `RUN` or `RUN@N` and keeps that run's base. `continue_run` starts no new run: it merges
-        the project's edits into the one of that name, and raises ConflictError unless they fit or
-        `on_conflict` is `markers`.
+        The base is the project's folder, the ref `source`, or an empty tree if `upload` is False. The
+        workspace is in the store, or in the empty folder `to`. With `workspace=False` the run has none.
 
-        `deps` lends the ignored dependency folders, `git` a private repository, and `dev` both. `with_paths`
-        are further ignored paths or patterns to lend. `setup` is a shell command that runs before the first
-        command. `copy` is how the workspace is made; an `overlay` is no folder that other programs can open,
-        and needs bubblewrap. None leaves each to the settings.
+        `fork` starts from another run's result, given as `RUN` or `RUN@N`, and keeps that run's base.
+        `continue_run` starts no new run: it merges the project's edits into the run of that name. If they
+        conflict with the run's work it raises ConflictError, unless `on_conflict` is `markers`.
 
-        The run's commands keep the options in `sandbox`. If that is given, a policy that cannot be enforced
-        is refused now rather than by `execute`, and under bubblewrap lending needs no copy.
+        A workspace can be lent paths that never come back in its result. `deps` lends the ignored dependency
+        folders, `git` a private Git repository, and `dev` both. `with_paths` lends further ignored paths or
+        patterns. `setup` is a shell command that runs before the first command. `copy` chooses how the
+        workspace is made; an `overlay` needs bubblewrap, and only the run's commands can see its files. Where
+        one of these options is None, the settings decide.
+
+        `sandbox` holds options for all of the run's commands. Passing it, even empty, makes a policy that
+        cannot be enforced fail here instead of in `execute`. Under bubblewrap it also lets lent paths be
+        mounted instead of copied.
         """
         from snapstore.api.run import Run
         from snapstore.operations import copy_in, run_base
@@ -109,7 +113,7 @@ class RunAccess(HistoryAccess):
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> "CopyIn":
-        """What `copy_in` would send. It starts no run and stores nothing of the project's folder."""
+        """Reports what `copy_in` would copy, without starting a run or storing the project's files."""
         from snapstore.operations import copy_in, run_base
 
         order = _order(sandbox, with_paths, to, {"dev": dev, "deps": deps, "git": git, "tracked": tracked})
@@ -119,26 +123,26 @@ class RunAccess(HistoryAccess):
             return copy_in.preview(self._session, self._project, request, work)
 
     def dev_answer(self) -> bool | None:
-        """What `remember_dev_answer` was told. Only `snap run` acts on it."""
+        """Returns what `remember_dev_answer` saved, or None. Only `snap run` uses this answer."""
         with self._session.objects.database.reading() as transaction:
             return projects.load_project(transaction, self._project).wants_dev
 
     def remember_dev_answer(self, answer: bool) -> None:
-        """Keeps the user's answer to whether this project's runs should get dependencies and Git."""
+        """Saves whether the user wants this project's runs to be lent dependencies and Git."""
         with self._session.working(), self._session.objects.database.writing() as transaction:
             record = projects.load_project(transaction, self._project)
             record.wants_dev = answer
             projects.save_project(transaction, self._project, record)
 
     def policy(self, sandbox: "SandboxOptions | None" = None) -> "PolicyReport":
-        """What a run with those options would enforce, with the layer that set each value."""
+        """Reports the policy of a run with the options `sandbox`, and which settings gave each value."""
         from snapstore.operations import policies
 
         with os_errors():
             return policies.describe(self._session, self._project, policies.checked(sandbox))
 
     def trust(self, report: "PolicyReport") -> None:
-        """Allows what `report` lists as untrusted, until the project's own settings change."""
+        """Trusts the project settings that `report` lists as untrusted, until those settings change."""
         from snapstore.operations import policies
 
         with self._session.working():
@@ -151,7 +155,10 @@ class RunAccess(HistoryAccess):
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> list["PolicyCheck"]:
-        """Tries what the policy forbids and allows, in real sandboxes. It holds if every check is `ok`."""
+        """Tests the policy by trying allowed and forbidden actions in real sandboxes.
+
+        The policy is enforced if every returned check is `ok`.
+        """
         from snapstore.operations import policies
 
         with os_errors():
@@ -160,7 +167,7 @@ class RunAccess(HistoryAccess):
             )
 
     def run(self, name: str | None = None) -> "Run":
-        """The run of that name, or else the latest."""
+        """Returns the run called `name`, by default the latest."""
         from snapstore.api.run import Run
         from snapstore.operations.run_info import find
 

@@ -25,7 +25,12 @@ if TYPE_CHECKING:
 
 
 class Store(TreeAccess):
-    """Safe to share between threads, and to use from many processes at once."""
+    """The folder that holds all content and history. Get one from `Store.open`.
+
+    It is safe to share between threads, and to use from many processes at once. A method that takes
+    `progress` calls it as the work advances. Setting the `cancel` event makes the method raise
+    CancelledError.
+    """
 
     @classmethod
     def open(
@@ -36,10 +41,11 @@ class Store(TreeAccess):
         jobs: int | None = None,
         on_wait: Callable[[str], object] | None = None,
     ) -> Self:
-        """With no path: $SNAPSTORE_DIR, or else `snapstore` in $XDG_DATA_HOME.
+        """Opens the store at `path`, and creates it if it is missing, unless `create` is False.
 
-        `jobs` is the number of worker threads for each call; by default, one for each usable core.
-        `on_wait` is told what a call is waiting for, once it has waited two seconds for a lock.
+        The default path is $SNAPSTORE_DIR, or else `snapstore` in $XDG_DATA_HOME. `jobs` is the number of
+        worker threads for each call; by default, one for each usable core. When a call has waited two seconds
+        for a lock, `on_wait` is called with a description of what it is waiting for.
         """
         jobs = checked_jobs(jobs)
         root = canonical(layout.default_path() if path is None else path)
@@ -77,7 +83,7 @@ class Store(TreeAccess):
         return Project(self._session, project)
 
     def find_run(self, start: StrPath = ".") -> "Run | None":
-        """The run in whose workspace `start` lies."""
+        """Returns the run whose workspace contains the path `start`, or None."""
         from snapstore.workspace.lookup import run_around
 
         if (ref := run_around(self._session.objects, canonical(start))) is None:
@@ -87,7 +93,7 @@ class Store(TreeAccess):
         return Run(self._session, ref)
 
     def du(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> "Usage":
-        """Space by project, run and workspace, and what `gc` would free."""
+        """Reports the disk space used by each project, run and workspace, and how much `gc` would free."""
         from snapstore.operations import space
 
         with self._session.working(progress, cancel) as work:
@@ -96,7 +102,10 @@ class Store(TreeAccess):
     def gc(
         self, *, dry_run: bool = False, progress: ProgressCallback | None = None, cancel: Event | None = None
     ) -> "Collected":
-        """Frees what nothing refers to, and idle workspaces. It deletes no history. Others wait for it."""
+        """Deletes idle workspaces, and content that no log entry, tag or run refers to.
+
+        It deletes no history; `Project.forget` does that. Other calls on the store wait until it ends.
+        """
         from snapstore.operations import space
 
         return space.collect(self._session, progress, cancel, dry_run=dry_run)
@@ -104,23 +113,27 @@ class Store(TreeAccess):
     def verify(
         self, *, repair: bool = False, progress: ProgressCallback | None = None, cancel: Event | None = None
     ) -> "Verified":
-        """Checks every object and record.
+        """Checks every object and record, and reports which parts of the history are damaged.
 
-        A `repair` rebuilds the database where need be, and lets the next snapshot store lost content again.
+        `repair` rebuilds the database if necessary, and lets the next snapshot store lost content again.
         """
         from snapstore.operations import verify
 
         return (verify.repair if repair else verify.verify)(self._session, progress, cancel)
 
     def daily_advice(self) -> "Advice | None":
-        """Says, at most once a day and without a walk, that much could be freed."""
+        """Returns advice if the store has grown large or `gc` would free much space, and otherwise None.
+
+        It advises at most once a day. It is cheap, because it estimates instead of walking the store.
+        """
         with self._session.working():
             return advice.daily_advice(self._session.objects)
 
     def sandboxes(self, *, timeout: float = 10, settings_of: Project | None = None) -> "Inventory":
-        """Asks each enabled provider, for at most `timeout` seconds. One that fails is named, and skipped.
+        """Lists the sandboxes of every enabled provider.
 
-        `settings_of` is a project whose own settings may disable providers too.
+        A provider that fails, or does not answer within `timeout` seconds, is listed in the result's
+        `failures`. With `settings_of`, the providers that this project's settings disable are left out too.
         """
         from snapstore.operations import inventory
 
@@ -129,6 +142,7 @@ class Store(TreeAccess):
             return inventory.take(self._session, folder, timeout)
 
     def projects(self) -> list[Project]:
+        """Returns every project that the store knows."""
         with self._session.objects.database.reading() as transaction:
             return [Project(self._session, project) for project in projects.all_projects(transaction)]
 
@@ -155,7 +169,10 @@ def diff_folders(
     progress: ProgressCallback | None = None,
     cancel: Event | None = None,
 ) -> Diff:
-    """Compares two folders or tar files, with no store: all but `.git`, unless `gitignore` is set."""
+    """Compares two folders or tar files without using a store.
+
+    By default only `.git` is left out. With `gitignore`, the ignore files apply too.
+    """
     options = rule_options(exclude, include, no_ignore=False, tracked=tracked)
     with os_errors(), Work(checked_jobs(jobs), progress, cancel) as work:
         views = diff_sides.two_paths(

@@ -1,4 +1,4 @@
-"""The calls that take refs, which a Store and a Project share."""
+"""The methods that read trees, which Store and Project share."""
 
 from collections.abc import Iterable, Iterator
 from threading import Event
@@ -24,16 +24,18 @@ if TYPE_CHECKING:
 
 
 class TreeAccess:
-    """A ref is a `str`, spelled as on the command line. Any other path-like object is a folder or a tar.
+    """Reads, compares and exports trees.
 
-    A Store knows ids and folders. A Project also knows its tags, `@~N` and its runs.
+    A `ref` argument of type `str` is spelled as on the command line, such as `v1`, `@~2` or `ID:src`. Any
+    other path-like object means a folder or a tar file. A Store accepts ids and paths. A Project also accepts
+    its tags, `@~N` and its runs.
     """
 
     def __init__(self, session: Session) -> None:
         self._session = session
 
     def resolve(self, ref: str) -> str:
-        """The whole id that `ref` stands for."""
+        """Returns the full id of the tree or file that `ref` names."""
         with self._session.working():
             return refs.resolve(self._session.objects, self._session.project, ref).entry.id.hex()
 
@@ -52,9 +54,9 @@ class TreeAccess:
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Diff:
-        """Compares two trees, storing no content. On a Project, `new` defaults to its folder.
+        """Compares two trees without storing their content. On a Project, `new` defaults to its folder.
 
-        Two live folders are compared whole unless `gitignore` is set.
+        When both sides are folders on disk, their ignore files apply only if `gitignore` is set.
         """
         if new is None and self._session.project is None:
             raise InputError("usage", "a Store needs two trees to compare", "use `store.project(...).diff`")
@@ -75,7 +77,7 @@ class TreeAccess:
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Iterator[Entry]:
-        """The entries of a tree. With `recursive`: all its files, links and empty folders."""
+        """Lists the top level of a tree or, with `recursive`, all its files, links and empty folders."""
         session = self._session
         with session.working(progress, cancel) as work:
             source = sources.locate(session, ref)
@@ -99,7 +101,7 @@ class TreeAccess:
         return (public_entry(entry.name, entry) for entry in trees.children(read_tree, root))
 
     def cat(self, ref: str | TarFile) -> Iterator[bytes]:
-        """The bytes of the file `REF:PATH`, or a link's target, in pieces."""
+        """Streams the content of the file `REF:PATH`. For a symbolic link, that is the link's target."""
         session = self._session
         if ":" not in str(ref):
             raise InputError("not_a_file", f"'{ref}' is not of the form REF:PATH", f"try `@:{ref}`")
@@ -134,7 +136,7 @@ class TreeAccess:
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> "Export":
-        """A tree as a tar stream or a bundle; with `since`, only what differs from that tree."""
+        """Streams a tree as a tar file or a bundle. With `since`, only what differs from that tree."""
         from snapstore.operations.export import Export
 
         if format not in ("tar", "bundle"):
@@ -160,9 +162,9 @@ class TreeAccess:
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Checkout:
-        """Writes a tree into a missing or empty folder. With `sync` it is flushed to the disk.
+        """Writes a tree into a missing or empty folder. `sync` also flushes the files to the disk.
 
-        The rule options count only if `ref` is a live folder.
+        `exclude`, `include`, `no_ignore` and `tracked` have no effect on a tree that is already stored.
         """
         from snapstore.folder.write.checkout import check_out, check_target
         from snapstore.operations import privacy

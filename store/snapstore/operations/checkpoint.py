@@ -47,7 +47,7 @@ class Step(NamedTuple):
 
 
 def _one_line(text: str, most: int) -> str:
-    """An agent that cuts a string may leave half of a character in it."""
+    """Also replaces lone surrogates, which appear when an agent truncates a string inside a character."""
     line = " ".join(text.lstrip()[: 10 * most].split()).encode(errors="replace").decode()
     return line if len(line) <= most else line[: most - 3] + "..."
 
@@ -60,7 +60,7 @@ def take(
     on_late: Callable[[], object],
     waiting: Work,
 ) -> Checkpoint | None:
-    """None if it has left its work to another call."""
+    """Returns None if another call, which is already waiting, will record the changes."""
     if step.event not in ("turn_start", "tool", "turn_end"):
         raise InputError("usage", f"'{step.event}' is no event", "give turn_start, tool or turn_end")
     if projects.is_too_wide(project.folder):
@@ -101,8 +101,8 @@ def _one_at_a_time(
 ) -> Iterator[bool]:
     """Keeps a project's checkpoints in the order of their scans.
 
-    The lock's mtime is its holder's deadline. Behind a holder that is late, no agent is kept waiting, and
-    only one call stays: its scan will cover the changes of the others, which get False.
+    The lock file's mtime is its holder's deadline. Once that has passed, waiting calls let their agents
+    continue. Only one of them keeps waiting. The others yield False, since its scan will cover their changes.
     """
     path = session.objects.layout.lock(f"checkpoint-{project.key.hex()}")
     with ExitStack() as held:

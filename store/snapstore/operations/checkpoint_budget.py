@@ -31,7 +31,7 @@ class Budget(NamedTuple):
 
 
 class _Checkpoints(NamedTuple):
-    """Of one project."""
+    """The checkpoints of one project, sorted by whether a trim may drop them."""
 
     droppable: list[LogRecord]
     kept: list[Root]
@@ -122,7 +122,7 @@ def _trim(session: Session, in_use: ProjectRef, budget: Budget, now: int, work: 
 
 
 def _survey(transaction: Transaction, project: ProjectRef, abandoned_before_ns: int) -> _Checkpoints:
-    """Both ends of the latest turn are spared, so that it can be rewound whatever it has written."""
+    """Keeps the first and last state of the latest turn, so that it can be rewound whatever its size."""
     entries = list(log.newest_first(transaction, project))
     recorded = list(checkpoints.among(entries))
     unbroken = takewhile(lambda pair: checkpoints.continues(*pair), pairwise(recorded))
@@ -149,7 +149,7 @@ def _survey(transaction: Transaction, project: ProjectRef, abandoned_before_ns: 
 
 
 def _bridge(transaction: Transaction, project: ProjectRef, steps: list[LogRecord], dropped: set[int]) -> None:
-    """A step whose predecessors in the turn go takes their changes over."""
+    """Relinks the steps that remain, so that each also covers the changes of the dropped steps before it."""
     follows = steps[-1].follows
     for step in reversed(steps):
         if step.number not in dropped:

@@ -156,7 +156,10 @@ def _request(session: Session, run: RunRecord, base: bytes, rules: RuleOptions) 
 
 
 def _as_if_updated(ingest: Ingest, run: RunRecord, workspace: Workspace, found: Scan) -> Scan:
-    """The user's edits that a follow-up has not yet written must not pass for changes by the run."""
+    """Treats the edits that an interrupted follow-up did not get to write as if they were in the workspace.
+
+    Otherwise their absence would look like a change that the run made.
+    """
     if not (outdated := runs.require_sandbox(run).outdated):
         return found
     on_disk = TreeTarget(found.read_tree, found.root)
@@ -296,7 +299,7 @@ def _two_results(run: RunRecord) -> ConflictError:
 
 
 def _with_way_out(error: SnapstoreError, ref: RunRef, workspace: Workspace) -> MachineError:
-    """`gc` frees nothing when it is the run itself that has filled the disk."""
+    """Gives a full-disk error a better hint: `gc` frees nothing if the run itself has filled the disk."""
     hint = Hint(
         "the work is still in the sandbox; a copy-out can exclude large files",
         f"the work is still in the sandbox; `snap out {ref.name} --exclude PATTERN` skips large files",

@@ -18,7 +18,7 @@ from snapstore.work import ProgressCallback, Work
 
 
 class Export:
-    """Iterate over it for the bytes. Nothing is locked between two pieces."""
+    """A tar file or a bundle. Iterate over it for the bytes; no lock is held between two pieces."""
 
     def __init__(
         self,

@@ -58,7 +58,7 @@ def writing(session: Session, folder: bytes, work: Work, *, dry_run: bool) -> It
 
 
 class FolderTransaction:
-    """Without an `ingest`, it can only plan."""
+    """Plans and writes changes to one folder. Without an `ingest`, as in a dry run, it can only plan."""
 
     def __init__(
         self, session: Session, folder: bytes, root_fd: int, ingest: Ingest | None, work: Work
@@ -172,7 +172,7 @@ class FolderTransaction:
         return None
 
     def plan_recovery(self, journal: Journal, *, forward: bool, only: set[bytes] | None = None) -> Plan:
-        """From wherever the journal's write stopped. A path that is neither old nor new is a conflict."""
+        """Plans to finish or reverse an interrupted write. A path that is neither old nor new conflicts."""
         if self._ingest is not None:
             self._writer(journal).clear_temporaries()
         self._target = FolderTarget(self.folder, self._root_fd, FileReader(self._root_fd, None, self.work))
@@ -237,7 +237,7 @@ class FolderTransaction:
         )
 
     def _roll_back(self, journal: Journal, changed: set[bytes], cause: BaseException) -> None:
-        """Reverses only the `changed` paths. If another has its new content, the user has written it."""
+        """Reverses only the `changed` paths. If any other path has its new content, the user wrote that."""
         # A cancelled call must still be able to clean up.
         self.work = Work()
         try:

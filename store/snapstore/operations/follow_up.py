@@ -277,7 +277,7 @@ def _update_sandbox(
     commit: Callable[[SandboxRecord, SensitivePaths], None],
     work: Work,
 ) -> CopyIn:
-    """The record comes first, and names the paths to be written, so that a kill in between does no harm."""
+    """Updates a kept workspace. The paths to write are recorded first, so a kill midway does no harm."""
     objects, project, root = session.objects, ref.project, start.view.root
     sandbox, workspace, present = (
         runs.require_sandbox(run),

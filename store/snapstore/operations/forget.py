@@ -75,7 +75,7 @@ def forget(
 
 
 def drop_entries(objects: ObjectStore, project: ProjectRef, numbers: set[int], work: Work) -> None:
-    """For entries of no run, when a collection follows."""
+    """Drops log entries that belong to no run. The caller must collect the garbage afterwards."""
     with reserve.available(objects.layout):
         delete_keys(objects, (log.entry_key(project, number) for number in sorted(numbers)), work)
 

@@ -71,7 +71,7 @@ def inherited_paths(objects: ObjectStore, project: ProjectRef, parent: RunRecord
 def warn_of_differences(
     objects: ObjectStore, write: FolderTransaction, run: RunRecord, result: bytes, only: PathFilter
 ) -> tuple[str, ...]:
-    """For inherited files that the apply has no change for, although the project's are not the fork's."""
+    """Warns of inherited files that differ between the project and the fork, but that the apply leaves."""
     if run.applies or not run.inherited:
         return ()
     in_base, in_result = (TreeTarget(objects.read_tree, objects.root(tree)) for tree in (run.base, result))
@@ -91,7 +91,7 @@ def warn_of_differences(
 def _descendants(
     transaction: Transaction, project: ProjectRef, parent: RunRecord
 ) -> list[tuple[RunRecord, list[bytes]]]:
-    """Those that still have the base that they inherited, each with the starts on the way down to it."""
+    """The forks that still have their inherited base, each with the start trees from `parent` down to it."""
     starts: dict[str, list[bytes]] = {parent.name: []}
     found = []
     for run in reversed(runs.all_runs(transaction, project)):
@@ -104,7 +104,7 @@ def _descendants(
 def _moved(
     objects: ObjectStore, ingest: Ingest, edits: list[Edit], base: bytes, starts: list[bytes], is_undo: bool
 ) -> bytes:
-    """`base` with those of `edits` that deliver what one of `starts` has, or take that back."""
+    """Returns `base` with the `edits` that deliver content of one of `starts` or, in an undo, remove it."""
     in_base, *in_starts = (TreeTarget(objects.read_tree, objects.root(tree)) for tree in (base, *starts))
     states = {
         edit.path: edit.new

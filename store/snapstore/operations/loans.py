@@ -79,7 +79,7 @@ def decide(session: Session, project: ProjectRef, base: Base, wish: Wish, work: 
 
 
 def _is_demanded(switch: Sourced[bool]) -> bool:
-    """`--dev`, and any setting, ask only for as much as is possible."""
+    """`--deps` and `--git` fail if they cannot be met. `--dev` and settings only ask for what is possible."""
     return switch.origin.key in ("--deps", "--git")
 
 

@@ -1,4 +1,4 @@
-"""Follows a project with an id to its new folder, and refuses where it could mean either of two."""
+"""Finds the new folder of a project with an id that was moved, and refuses if two folders could be it."""
 
 import os
 
@@ -39,7 +39,7 @@ def folder_of_run(session: Session, project: ProjectRef, run: RunRecord) -> byte
 
 
 def follow_interrupted_write(session: Session, project: ProjectRef) -> None:
-    """A journal goes by its folder's path, so it has to move along with the project."""
+    """Moves an interrupted write's journal, which is keyed by the folder's path, to the new folder."""
     if project.id is None:
         return
     with session.objects.database.reading() as transaction:
@@ -58,7 +58,7 @@ def follow_interrupted_write(session: Session, project: ProjectRef) -> None:
 
 
 def _looks_like(session: Session, project: ProjectRef, tree: bytes) -> bool:
-    """Whether the project was last recorded in this folder, or that has most of the tree's top names."""
+    """Whether the project was last recorded in this folder, or it has most of the tree's top names."""
     with session.objects.database.reading() as transaction:
         if projects.load_project(transaction, project).folder == project.folder:
             return True

@@ -139,7 +139,7 @@ def take_back(
     options: WriteOptions,
     work: Work,
 ) -> Reverted:
-    """It is logged as a restore is, so that the same undo reverses it."""
+    """Logs a restore point first, so that `undo_last` reverses this as it would a restore."""
     objects, folder = session.objects, project.folder
     options.check()
     with writing(session, folder, work, dry_run=options.dry_run) as write:

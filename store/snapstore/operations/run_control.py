@@ -22,7 +22,7 @@ _CLAIM_SECONDS = 0.5
 
 @contextmanager
 def locking(session: Session, ref: RunRef, *, for_command: bool = False) -> Iterator[None]:
-    """Keeps every other command, last copy-out and release of the run out, or refuses if one is under way."""
+    """Locks the run against other commands, final copy-outs and releases. Refuses if one is under way."""
     # The locks go by name, so a handle on an earlier run of that name must not get as far as them.
     session.load_run(ref)
     place = session.objects.layout, ref.project, ref.name

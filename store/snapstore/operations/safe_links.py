@@ -14,7 +14,11 @@ _MOST_HOPS = 40
 
 
 class SafeLinks:
-    """A link must stay inside whichever of the links on its way are applied, so both sides are followed."""
+    """Decides whether a link stays inside the project.
+
+    Its target may pass through other links, and an apply may write only some of those. So each is followed
+    both as it is in the project and as it is in the result.
+    """
 
     def __init__(self, objects: ObjectStore, folder: bytes, result: bytes, *, allow_protected: bool) -> None:
         self._objects = objects

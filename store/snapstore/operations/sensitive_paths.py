@@ -1,4 +1,4 @@
-"""Finds a tree's secrets, protected paths and absolute links from what changed since the last copy-in."""
+"""Finds a tree's secrets, protected paths and absolute links, searching only what changed since last time."""
 
 import os
 from collections.abc import Iterator

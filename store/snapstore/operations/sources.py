@@ -63,7 +63,7 @@ def tar_view(
 def stored(
     session: Session, ref: StrPath, options: RuleOptions, work: Work
 ) -> tuple[Resolved, tuple[SkippedPath, ...]]:
-    """A stored directory. A live folder or a tar is stored first, and the caller's lock then keeps it."""
+    """Resolves `ref` to a stored folder, storing a live folder or a tar first. The caller holds the lock."""
     source = locate(session, ref)
     skipped: tuple[SkippedPath, ...] = ()
     if isinstance(source, bytes):
@@ -104,7 +104,7 @@ def whole(session: Session, ref: StrPath, work: Work) -> Resolved:
 
 
 def require_stored(session: Session, tree: Resolved) -> None:
-    """Before history refers to it. Damage, or a `gc` that was cut short, may have left only a part."""
+    """Checks a tree before history refers to it: damage or an interrupted `gc` may have removed a part."""
     if not mended.is_whole(session.objects, tree.entry):
         message = f"only a part of the tree {tree.entry.id.hex()[:12]} is still stored"
         raise DamageError(

@@ -94,9 +94,9 @@ def collect(
 
 
 def collect_content_when_idle(session: Session, work: Work) -> bool:
-    """A collection that nobody asked for. It keeps the workspaces, and gives up if the store stays busy.
+    """Collects garbage in the background. Keeps idle workspaces, and returns False if the store stays busy.
 
-    It never closes the store's gate, so that no command queues up behind it while it waits.
+    It polls for the lock instead of queueing for it, so that no command has to queue behind it.
     """
     objects, patient_until = session.objects, time.monotonic() + _SECONDS_TO_WAIT_FOR_AN_IDLE_STORE
     while time.monotonic() < patient_until:

@@ -200,7 +200,7 @@ def _purpose(
 def _rebased_states(
     base: TreeTarget, in_base: Plan, reversal: list[Edit], in_folder: Plan
 ) -> dict[bytes, State | None]:
-    """For the files in which a rebase has mixed the apply with the user's edits, in base and result alike."""
+    """The base's new states for files in which a rebase has mixed the apply with the user's edits."""
     mixed = {conflict.path for conflict in in_base.conflicts}
     before_apply = {edit.path: edit.new for edit in reversal}
     states = {}

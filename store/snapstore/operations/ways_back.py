@@ -1,4 +1,4 @@
-"""Finds what would lead a command from its workspace back to the project, and redirects what it can."""
+"""Finds paths through which a command would reach the project instead of its copy, and redirects them."""
 
 import glob
 import os
@@ -33,7 +33,7 @@ class WaysBack:
         self._redirect = Redirect([folder, *others], os.fsencode(workspace))
 
     def variables(self) -> Mapping[str, str]:
-        """The caller's, with the paths into what was lent (with --deps, into the project) redirected."""
+        """This process's environment, with lent paths (with --deps, all project paths) redirected."""
         if self._sandbox.lending is None:
             return os.environ
         return {name: ":".join(map(self.redirected, value.split(":"))) for name, value in os.environ.items()}
@@ -48,7 +48,7 @@ class WaysBack:
         return self._workspace + below if is_meant and os.path.lexists(self._workspace + below) else path
 
     def warnings(self, program: str | None, *, is_confined: bool) -> Iterator[str]:
-        """`is_confined` if the command cannot see the project, so that such a way leads nowhere."""
+        """`is_confined` means that the command cannot see the project, so a path into it fails."""
         variables = self.variables()
         found = program and installations.find(
             self.redirected(program), variables.get("PATH", ""), self._workspace
