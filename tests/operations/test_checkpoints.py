@@ -95,7 +95,7 @@ def test_a_rewind_refuses_a_folder_that_changed_after_the_list(project, host):
     turn(project, {"made": ""})
     listed = project.rewind(dry_run=True)
     write(host, {"mine": ""})
-    with pytest.raises(ConflictError, match="since the list"):
+    with pytest.raises(ConflictError, match="since the preview"):
         project.rewind(expect=listed.result)
 
 

@@ -99,7 +99,7 @@ def test_a_deleted_or_emptied_workspace_is_an_error(project, host):
     write(host, {"f": "1"})
     run = project.copy_in()
     (run.workspace / "f").unlink()
-    with pytest.raises(InputError, match="keeps no path of its base"):
+    with pytest.raises(InputError, match="deletes every file of its base"):
         run.copy_out()
     assert run.result is None
     assert changes(run.copy_out(allow_empty=True).changes) == [("deleted", "f")]

@@ -180,7 +180,7 @@ def test_what_cannot_be_followed_up_is_refused(project, host):
         ({"continue_run": "job@1"}, "takes a run's name"),
         ({"fork": "missing@1"}, "has no run missing"),
         ({"continue_run": "job", "name": "other"}, "takes no --name"),
-        ({"fork": "job", "exclude": ["x"]}, "takes its tree whole"),
+        ({"fork": "job", "exclude": ["x"]}, "takes no options that exclude or include"),
     ):
         with pytest.raises(InputError, match=said):
             project.copy_in(**arguments)
@@ -303,6 +303,6 @@ def test_a_fork_names_the_inherited_files_that_a_sibling_has_delivered_otherwise
     (fork.workspace / "scratch").unlink()
     worked(fork, {"own": ""})
     assert sibling.apply().warnings == ()
-    assert "its own state of scratch" in fork.apply().warnings[0]
+    assert "its own version of scratch" in fork.apply().warnings[0]
     snap("restore", "tidy@result", "--yes", "--", "scratch", cwd=host)
     assert "scratch" not in read(host)

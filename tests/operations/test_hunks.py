@@ -189,5 +189,5 @@ def test_theirs_is_refused_where_it_would_drop_edits_unseen_or_for_good(project,
     assert read(host) == mine
     run.apply(hunks=hunk_ids(run), on_conflict="theirs")
     write(host, {"f": "later"})
-    with pytest.raises(InputError, match="no way to treat conflicts"):
+    with pytest.raises(InputError, match="not a way to handle conflicts"):
         run.undo(on_conflict="theirs")

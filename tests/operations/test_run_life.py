@@ -69,7 +69,7 @@ def test_a_reviewed_result_is_applied_until_a_newer_one_has_been(host, run):
     write(run.workspace, {"f": "two\n"})
     run.copy_out()
     run.apply()
-    with pytest.raises(ConflictError, match="has moved on"):
+    with pytest.raises(ConflictError, match="has newer work"):
         run.apply(result=reviewed)
     assert read(host)["f"] == b"two\n"
     run.undo()
@@ -126,7 +126,7 @@ def test_the_workspace_does_not_revert_an_applied_result_from_elsewhere(project,
 def test_stop_refuses_to_choose_between_two_unapplied_results(project, run, tmp_path):
     write(run.workspace, {"g": "own\n"})
     staged = run.copy_out(elsewhere(project, run, tmp_path / "other", {"f": "foreign\n"})).result
-    with pytest.raises(ConflictError, match="both in its workspace and in a result from elsewhere"):
+    with pytest.raises(ConflictError, match="both in its workspace and in a result from a folder"):
         run.stop()
     assert run.info().has_sandbox
     forced = run.stop(force=True)
@@ -235,7 +235,7 @@ class TestUndoLast:
         ):
             assert project.last_write().run == project.undo_last().run == run
             assert read(host) == {"f": f, "g": g, "mine": b"kept\n"}
-        with pytest.raises(InputError, match="no apply or restore to undo"):
+        with pytest.raises(InputError, match="no apply, restore, revert or rewind to undo"):
             project.undo_last()
 
     def test_it_does_not_skip_over_an_apply_that_was_discarded(self, project, host):
@@ -250,7 +250,7 @@ class TestUndoLast:
         self.applied(project, "first", {"a": ""})
         listed = project.last_write().entry
         self.applied(project, "second", {"b": ""})
-        with pytest.raises(ConflictError, match="since the list was made"):
+        with pytest.raises(ConflictError, match="since the undo was previewed"):
             project.undo_last(expect=listed)
 
 

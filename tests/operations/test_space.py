@@ -111,7 +111,7 @@ def test_an_interrupted_write_keeps_what_it_displaced(store, project, host):
     snap("restore", "@", "--yes", cwd=host, at="kill:write.all_moved:1", code=-9)
     project.forget(entries=[1, 2])
     store.gc()
-    with pytest.raises(InputError, match="no way to end a write"):
+    with pytest.raises(InputError, match="not a direction for recovering"):
         project.recover("back")
     project.recover("undo")
     assert read(host) == {"f": b"mine"}

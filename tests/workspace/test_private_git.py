@@ -137,7 +137,7 @@ def test_history_that_holds_an_excluded_path_is_named(host):
 def test_what_cannot_work_is_refused_by_name_and_passed_over_by_dev(host, tmp_path):
     write(host, {"a": ""})
     commit_all(write(tmp_path, {".gitignore": "*\n"}), "a repository above, which tracks nothing here")
-    assert "is in none" in snap("in", "--git", cwd=host, code=2).err
+    assert "is not in one" in snap("in", "--git", cwd=host, code=2).err
     assert snap("in", "--dev", "--json", cwd=host).json["lent"] == []
     repository(host)
     assert "`--git` gives" in snap("in", "--with", ".git", cwd=host, code=2).err

@@ -322,15 +322,27 @@ def _checked_command(
     command: Sequence[StrPath], env: Mapping[str, str], streams: Iterable[object], foreground: bool
 ) -> list[str]:
     if isinstance(command, str) or not command:
-        raise InputError("usage", "a command is a list of its arguments", 'such as ["sh", "-c", "make"]')
+        raise InputError(
+            "usage",
+            "the command must be a non-empty list of arguments",
+            'pass a list such as ["sh", "-c", "make"]',
+        )
     for stream in streams:
         if isinstance(stream, io.BytesIO | io.StringIO) or stream == subprocess.PIPE:
             raise InputError(
-                "usage", "a stream is a real file or a descriptor", "try tempfile.TemporaryFile()"
+                "usage",
+                "stdin, stdout and stderr must be real files or descriptors",
+                "try tempfile.TemporaryFile()",
             )
     if foreground and current_thread() is not main_thread():
-        raise InputError("usage", "only the main thread can pass signals on", "leave `foreground` out")
+        raise InputError(
+            "usage",
+            "`foreground` forwards signals, which only the main thread can do",
+            "leave `foreground` out",
+        )
     arguments = [os.fspath(word) for word in command]
     if any("\0" in text for pair in (arguments, *env.items()) for text in pair):
-        raise InputError("usage", "a command or a variable holds a NUL", "leave it out")
+        raise InputError(
+            "usage", "the command or an environment variable contains a NUL character", "remove it"
+        )
     return arguments

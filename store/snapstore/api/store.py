@@ -150,7 +150,11 @@ class Store(TreeAccess):
 def _checked_id(id: str | None) -> str | None:
     if id is not None:
         if not id:
-            raise InputError("bad_name", "a project's id cannot be empty", "leave it out to go by the folder")
+            raise InputError(
+                "bad_name",
+                "a project's id cannot be empty",
+                "leave it out to identify the project by its folder",
+            )
         naming.check_text(id, "project's id")
     return id
 

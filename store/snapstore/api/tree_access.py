@@ -108,7 +108,11 @@ class TreeAccess:
         with session.working() as work:
             source = sources.locate(session, ref)
             if isinstance(source, bytes):
-                raise InputError("unknown_ref", f"'{ref}' is in no stored tree or tar file", "try `@:PATH`")
+                raise InputError(
+                    "unknown_ref",
+                    f"'{ref}' names a path on disk, not a file in a stored tree or a tar",
+                    "try `@:PATH`",
+                )
             if isinstance(source, TarFile):
                 view = sources.tar_view(session, source, RuleOptions(), work)
             else:

@@ -67,7 +67,7 @@ def _check_not_outdated(run: RunRecord, result: bytes, last_apply: UndoRecord | 
     if number is not None and number < max(
         run.oldest_comparable, last_apply.result_number if last_apply else 0
     ):
-        message = f"run {run.name} has moved on from the result {result.hex()[:12]}; nothing was applied"
+        message = f"run {run.name} has newer work than the result {result.hex()[:12]}; nothing was applied"
         raise ConflictError(
             "unexpected_result",
             message,
@@ -128,9 +128,9 @@ def _apply(
         message = f"run {run.name} has already been applied"
         ways = [Hint("undoing the run reverses that", f"`snap undo --run {run.name}` reverses that")]
         if any(item.reason is SkipReason.PROTECTED for item in skipped):
-            ways.append(option_hint("allow_protected", "applies the protected paths that it left"))
+            ways.append(option_hint("allow_protected", "applies the protected paths that were skipped"))
         if not options.allow_links and any(item.reason is SkipReason.LINK for item in skipped):
-            ways.append(option_hint("allow_links", "applies the links that it left"))
+            ways.append(option_hint("allow_links", "applies the links that were skipped"))
         raise InputError("nothing_staged", message, joined_hints(", and ", ways))
     inherited = forks.warn_of_differences(objects, write, run, result, only)
     moved_to = changed_files.move_finder(session, run.base, result, only)
@@ -174,7 +174,7 @@ def _dependency_warning(plan: Plan) -> tuple[str, ...]:
 
 def _marker_warnings(objects: ObjectStore, run: RunRecord, plan: Plan) -> tuple[str, ...]:
     blobs = BlobReader(objects)
-    # What this apply merges itself is not stored in a dry run.
+    # Files that this apply merges are left out, since a dry run does not store their content.
     marked = set(run.marked) - plan.merged - {conflict.path for conflict in plan.conflicts}
     written = ((step.path, step.new) for step in plan.steps if step.path in marked)
     return tuple(
@@ -187,7 +187,7 @@ def _marker_warnings(objects: ObjectStore, run: RunRecord, plan: Plan) -> tuple[
 def check_expected(run: RunRecord, result: bytes, expect: str) -> None:
     if not naming.looks_like_id(expect):
         raise InputError(
-            "usage", f"--expect takes a tree id, which '{expect}' is not", "give 8 digits or more"
+            "usage", f"--expect takes a tree id, not '{expect}'", "give at least 8 digits of the result's id"
         )
     if not result.hex().startswith(expect.lower()):
         message = (
@@ -196,5 +196,8 @@ def check_expected(run: RunRecord, result: bytes, expect: str) -> None:
         raise ConflictError(
             "unexpected_result",
             message,
-            Hint("the run's diff shows it", f"`snap diff --run {run.name}` shows it"),
+            Hint(
+                "the run's diff shows what is staged now",
+                f"`snap diff --run {run.name}` shows what is staged now",
+            ),
         )

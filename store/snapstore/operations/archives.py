@@ -37,7 +37,7 @@ class Incoming(NamedTuple):
     file: StrPath | IO[bytes]
     strip_components: int = 0
     onto: TreeEntry | None = None
-    """The tree that it holds only changes to."""
+    """For a partial tar: the tree that its files are added to."""
     deleted: tuple[bytes, ...] = ()
     name: str = "the stream"
 
@@ -78,7 +78,9 @@ def spooled(incoming: Incoming, layout: Layout, work: Work) -> Iterator[Incoming
 
 def _check_strip(incoming: Incoming) -> None:
     if incoming.strip_components < 0:
-        raise InputError("usage", "the components to strip cannot be negative", "give 0 or more")
+        raise InputError(
+            "usage", "the number of path components to strip cannot be negative", "give 0 or more"
+        )
 
 
 def _is_seekable(stream: IO[bytes]) -> bool:

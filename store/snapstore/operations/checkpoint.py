@@ -62,9 +62,11 @@ def take(
 ) -> Checkpoint | None:
     """Returns None if another call, which is already waiting, will record the changes."""
     if step.event not in ("turn_start", "tool", "turn_end"):
-        raise InputError("usage", f"'{step.event}' is no event", "give turn_start, tool or turn_end")
+        raise InputError(
+            "usage", f"'{step.event}' is not a checkpoint event", "give turn_start, tool or turn_end"
+        )
     if projects.is_too_wide(project.folder):
-        message = f"{os.fsdecode(project.folder)} holds your home folder's files, so it gets no checkpoints"
+        message = f"{os.fsdecode(project.folder)} is or contains your home folder, so it gets no checkpoints"
         raise InputError("usage", message, "start the agent in a project's folder")
     step = step.shortened()
     turn_file = TurnFile(session.objects.layout, project, step.conversation)
@@ -77,7 +79,8 @@ def take(
         on_late()
 
     with os_errors():
-        # These come first, so that a failure or a kill leaves nothing that vouches for the user's edits.
+        # The turn is closed first, so that after a failure or a kill the user's edits are not taken for
+        # the agent's.
         if step.event == "turn_start":
             turn_file.remove()
         elif step.event == "turn_end":

@@ -18,7 +18,8 @@ from snapstore.objects.transaction import Transaction
 from snapstore.session import Session
 from snapstore.work import Work
 
-# A trim walks the whole store, so it leaves room for many more checkpoints, and lets a few get overdue.
+# A trim walks the whole store. To keep trims rare, each goes well below the size limit, and the age limit
+# may be passed by a little.
 _SHARE_LEFT_AFTER_TRIM = 0.75
 _MOST_OVERDUE_NS = 86_400 * 10**9
 # What an entry and the index of its new objects take in the database, its pack and `records`, as measured.

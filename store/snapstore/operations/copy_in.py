@@ -109,7 +109,7 @@ def _check(session: Session, project: ProjectRef, request: Request) -> None:
         (is_fork and (tree is not None or not upload), "--fork takes no --from or --no-upload"),
         (
             (is_fork or tree is not None) and options != RuleOptions(),
-            f"--{'fork' if is_fork else 'from'} takes its tree whole",
+            f"--{'fork' if is_fork else 'from'} takes no options that exclude or include paths",
         ),
     ):
         if is_wrong:
@@ -140,7 +140,7 @@ def _parent(session: Session, project: ProjectRef, word: str, *, may_copy_out: b
     runs.require_result(run)
     if run.moved_away and run.sandbox is not None:
         message = f"run {name} may have moved a file into an ignored path, which its result lacks"
-        raise InputError("usage", message, f"`snap out {name}` says how to bring that back first")
+        raise InputError("usage", message, f"run `snap out {name}` first; it says how to get that file back")
     return run
 
 

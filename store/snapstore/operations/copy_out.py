@@ -60,7 +60,7 @@ class Options(NamedTuple):
     is_last: bool = False
     """The workspace is about to be released, so whatever the scan misses is lost."""
     force: bool = False
-    """For the last one: go on even if work is lost with the workspace."""
+    """With `is_last`: continue even if releasing the workspace will lose work."""
 
 
 def from_workspace(
@@ -139,7 +139,7 @@ def _from_workspace(
                 return _staged(session, run, more_skipped=skipped, warnings=warnings)
             if drops_work:
                 replaced = run.result.hex()[:12]
-                warnings.append(f"this replaces the result {replaced} from elsewhere, which was not applied")
+                warnings.append(f"this replaces the unapplied result {replaced} from a folder, ref or tar")
         _check_not_empty(session, run, base, found, options)
         workspace_state = WorkspaceState(found.root.id, began_ns, power_cut.boot_id(), damaged)
         result = NewResult(
@@ -257,13 +257,13 @@ def _check_not_empty(session: Session, run: RunRecord, base: bytes, found: Scan,
         for root in (session.objects.root(base), found.root)
     )
     if before and before.isdisjoint(after) and not options.allow_empty:
-        message = f"the result of run {run.name} keeps no path of its base; nothing was staged"
+        message = f"the result of run {run.name} deletes every file of its base; nothing was staged"
         raise InputError(
             "empty_result",
             message,
             Hint(
-                "if that is meant, copy out with `allow_empty`",
-                f"if that is meant: `snap out --run {run.name} --allow-empty`",
+                "if you intend that, copy out with `allow_empty`",
+                f"if you intend that, run `snap out --run {run.name} --allow-empty`",
             ),
         )
 
@@ -289,7 +289,9 @@ def _overtaken(ref: RunRef) -> ConflictError:
 
 
 def _two_results(run: RunRecord) -> ConflictError:
-    message = f"run {run.name} has unapplied work both in its workspace and in a result from elsewhere"
+    message = (
+        f"run {run.name} has unapplied work both in its workspace and in a result from a folder, ref or tar"
+    )
     hint = Hint(
         "apply the staged result first, replace it by a copy-out, or drop the workspace with `force`",
         f"`snap apply {run.name}` delivers the staged result first, `snap out {run.name}` replaces it"

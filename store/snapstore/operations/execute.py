@@ -144,7 +144,7 @@ def _set_up(session: Session, ref: RunRef, resolved: Resolution, job: Job, setup
                 f"the sandbox refused connections; `{hosts}` would permit them",
             )
             if hosts
-            else "its output says why"
+            else "see the setup command's output for the cause"
         )
         is_late = ended.exit_code == TIMED_OUT and launch.timeout is not None
         ending = "ran out of time" if is_late else f"exited with {ended.exit_code}"
@@ -183,13 +183,15 @@ def _copy_to_home(
             path.partition("/")[0]
             == (paths.below_home or os.path.basename(paths.workspace)).partition("/")[0]
         ):
-            message = f"the copy of ~/{path} would lie in the workspace, which has the same name"
+            message = (
+                f"the copy of ~/{path} would end up inside the workspace, whose folder has the same name"
+            )
             raise InputError(
                 "usage",
                 message,
                 Hint(
-                    "`read_only` shows the sandbox a path in its own place",
-                    "`--ro` shows the sandbox a path in its own place",
+                    "`read_only` makes a path readable in the sandbox without copying it",
+                    "`--ro` makes a path readable in the sandbox without copying it",
                 ),
             )
     if not wanted or not workspace.keeps_home:

@@ -79,7 +79,7 @@ def run_to_continue(session: Session, project: ProjectRef, name: str, asked: cop
         )
         raise InputError("usage", message, hint)
     if "@" in name:
-        message = f"--continue takes a run's name, and {name} is one of its trees"
+        message = f"--continue takes a run's name, not a tree such as {name}"
         hint = Hint(
             "a fork of NAME@N goes on from an earlier result",
             "`--fork NAME@N` goes on from an earlier result",
@@ -120,7 +120,7 @@ def _check(session: Session, ref: RunRef, run: RunRecord) -> None:
     with session.objects.database.reading() as transaction:
         queue = queues.find_queue(transaction, ref.project)
     if run.between or "task" in run.labels or (queue is not None and queue.run_number == run.number):
-        message = f"run {run.name} belongs to the tasks or to `apply --between`, and cannot be continued"
+        message = f"run {run.name} was made by `snap tasks` or `apply --between`, and cannot be continued"
         raise InputError(
             "usage",
             message,
@@ -260,7 +260,10 @@ def _merged(
                 plan.moved_to or any(item.reason in ("edited_both", "added_both") for item in conflicts)
             ):
                 ways.insert(
-                    0, option_hint("on_conflict", "hands overlapping edits to the command", "markers")
+                    0,
+                    option_hint(
+                        "on_conflict", "writes conflict markers for the command to resolve", "markers"
+                    ),
                 )
             raise ConflictError("conflict", message, joined_hints("; ", ways), outcome)
         ingest.commit()
@@ -324,7 +327,9 @@ def _update_sandbox(
     if lacking := [
         os.fsdecode(path) for path in decision.loan.paths if not paths.is_within(path, set(record.extras))
     ]:
-        warnings += (f"the kept sandbox lacks {', '.join(lacking[:3])}; a new one would get that",)
+        warnings += (
+            f"the kept sandbox lacks {', '.join(lacking[:3])}; only a new sandbox can be lent more paths",
+        )
     if manifest := next(filter(dependencies.is_manifest, outdated), None):
         warnings += (f"you have changed {os.fsdecode(manifest)}, so the sandbox may lack dependencies",)
     filled = filled._replace(leftovers=[], lent=record.lent)

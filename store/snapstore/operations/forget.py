@@ -40,7 +40,7 @@ def forget(
             "say what to forget",
             Hint(
                 "name entries or runs, or give a rule such as `keep_last` or `older_than`",
-                "such as `--keep-last 100`, `--older-than 30d` or `@~3`",
+                "name an entry such as `@~3`, or give a rule such as `--keep-last 100` or `--older-than 30d`",
             ),
         )
     fixed += [root for name, root in run_roots.items() if history.is_pinned(name)]
@@ -101,7 +101,7 @@ def _named_entries(
         if os.path.lexists(word) and not refs.is_full_id(word):
             raise InputError(
                 "ambiguous_ref",
-                f"'{word}' is also a path",
+                f"'{word}' could mean a ref or a path",
                 Hint("name the entry by its number, in `entries`", "name the entry with `--entry N`"),
             )
         with objects.database.reading() as transaction:
@@ -112,7 +112,7 @@ def _named_entries(
         digits = word.lower() if looks_like_id(word) else refs.resolve_word(objects, project, word).tree.hex()
         matches = [entry for entry in history.entries if entry.tree.hex().startswith(digits)]
         if len(matches) > 1:
-            # The tree may also be `@`'s, or an undo point's, and those go only when they are meant.
+            # The latest snapshot or an undo point may have this tree too. Those stay if others match.
             spared = history.spared_unless_named()
             matches = [entry for entry in matches if entry.number not in spared] or matches
         if len({entry.tree for entry in matches}) != 1:

@@ -83,8 +83,8 @@ def warn_of_differences(
         return ()
     named = paths.listed(differing, _MOST_NAMED)
     return (
-        f"the project keeps its own state of {named}, which differs from that in run {run.name};"
-        f" `snap restore {run.name}@result -- PATH` takes the run's",
+        f"the project keeps its own version of {named}, which differs from the one in run {run.name};"
+        f" `snap restore {run.name}@result -- PATH` takes the run's version",
     )
 
 

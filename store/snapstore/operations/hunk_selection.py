@@ -34,7 +34,7 @@ def narrowed(
             states, unknown = states | moved.states, moved.unknown
         if unknown:
             message = f"the hunk {min(unknown)[:60]} is not among the staged changes; nothing was applied"
-            cause = "it is of another result, or an apply has changed that part of the file"
+            cause = "it belongs to another result, or an apply has changed that part of the file"
             hint = Hint(
                 f"{cause}; list the hunks again", f"{cause}; `snap diff --json --hunks` lists the hunks"
             )

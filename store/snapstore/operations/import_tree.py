@@ -33,7 +33,9 @@ def import_stream(
         if head == bundles.MAGIC:
             if incoming.strip_components:
                 raise InputError(
-                    "usage", "--strip-components is for a tar", "`ID:sub/path` names a part of a tree"
+                    "usage",
+                    "--strip-components is for a tar, and this is a bundle",
+                    "import it whole; `ID:sub/path` then names a part of it",
                 )
             root = bundles.read(io.BufferedReader(RawReader(file.read)), name, objects, ingest, work)
             return commit(project, ingest, root, annotation, unreadable_in(ingest.read_tree, root))

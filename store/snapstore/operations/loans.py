@@ -124,7 +124,7 @@ def _with_repositories(
         warnings.append(f"the workspace has no Git repository: {error.message}")
         return loan
     if not chosen and _is_demanded(wish.policy.git):
-        message = f"--git needs a Git repository, and {os.fsdecode(folder)} is in none"
+        message = f"--git needs a Git repository, and {os.fsdecode(folder)} is not in one"
         raise InputError(
             "usage",
             message,

@@ -27,7 +27,7 @@ def folder_of_run(session: Session, project: ProjectRef, run: RunRecord) -> byte
         between = f"snap apply --between {run.name}@base {run.name}@result"
         hint = Hint(
             f"use the project at {old}, or apply the change from the run's base to its result here",
-            f"`-C {old}` means that folder, and `{between}` applies the run here",
+            f"`-C {old}` works in the original folder, and `{between}` applies the run here",
         )
         raise InputError("two_folders", message, hint)
     message = f"{old}, where run {run.name} was made, is gone, and {new} does not look like that project"

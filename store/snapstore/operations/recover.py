@@ -29,7 +29,11 @@ def recover(
     With `run`, only a write of that run counts.
     """
     if command not in ("apply", "undo"):
-        raise InputError("usage", f"'{command}' is no way to end a write", "use apply or undo")
+        raise InputError(
+            "usage",
+            f"'{command}' is not a direction for recovering an interrupted write",
+            "use apply or undo",
+        )
     moves.follow_interrupted_write(session, project)
     for journal in journals_of(session, project):
         if run in (None, journal.purpose.run) and (

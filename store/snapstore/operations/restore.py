@@ -149,8 +149,10 @@ def _sparing(edits: list[Edit], roots: set[bytes]) -> tuple[list[Edit], list[Ski
 
 def _check_expected(folder: bytes, present: TreeView, expect: str | None) -> None:
     if expect is not None and present.root.id.hex() != expect:
-        message = f"{os.fsdecode(folder)} has changed since the list was made; nothing was restored"
-        raise ConflictError("unexpected_result", message, "run `snap restore` again to see the new list")
+        message = f"{os.fsdecode(folder)} has changed since the restore was previewed; nothing was restored"
+        raise ConflictError(
+            "unexpected_result", message, "run `snap restore` again to see what it would change now"
+        )
 
 
 def _after(present: TreeView, steps: list[Edit], target: TreeView) -> TreeView:

@@ -84,7 +84,9 @@ def entry_to_revert(session: Session, project: ProjectRef, ref: str) -> Choice:
         )
     choice = Choice("revert", f"reverting {name}", [entry], [Span(before, entry)])
     if has_gap and entry.follows is None:
-        warning = f"entries before {name} have been forgotten, so this takes back all since @{before.number}"
+        warning = (
+            f"entries before {name} have been forgotten, so this undoes all changes since @{before.number}"
+        )
         return choice._replace(warnings=(warning,))
     return choice
 
@@ -124,7 +126,7 @@ class _Reversal:
     def edits_from(self, present: bytes, folder: bytes) -> list[Edit]:
         edits = []
         for edit in all_edits(self._session.objects.read_tree, present, self.tree):
-            # A file that is there though the scan lacks it has been ignored since, and was never deleted.
+            # A file that exists although the scan lacks it has become ignored, and was never deleted.
             path = os.path.join(folder, edit.path)
             if not self.leaves(edit.path) and not (edit.old is None and os.path.isfile(path)):
                 edits.append(edit)
@@ -181,8 +183,8 @@ def take_back(
             complete=not choice.gaps,
         )
         if expect not in (None, result.hex()):
-            message = f"{os.fsdecode(folder)} has changed since the list was made; nothing was taken back"
-            raise ConflictError("unexpected_result", message, "try again, to see the new list")
+            message = f"{os.fsdecode(folder)} has changed since the preview; nothing was taken back"
+            raise ConflictError("unexpected_result", message, "try again to see what it would change now")
         refuse_conflicts(outcome, options, choice.command, f"since @{choice.entries[-1].number}")
         if options.dry_run or not plan.steps:
             return outcome

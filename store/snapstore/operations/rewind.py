@@ -38,7 +38,7 @@ def steps_to_rewind(
         warnings.append(f"{_UNRECORDED}; those changes count as yours, and stay")
     elif unrecorded is not None:
         # The user means that turn, so an earlier one must not be taken back in its place.
-        gaps.append(f"{_UNRECORDED}; they cannot be told from yours, so they stay")
+        gaps.append(f"{_UNRECORDED}; those changes cannot be told from yours, so they stay")
         turns -= 1
     last_turns = set(list(dict.fromkeys(map(checkpoints.turn_of, steps)))[:turns])
     steps = [step for step in steps if checkpoints.turn_of(step) in last_turns]
@@ -51,7 +51,7 @@ def steps_to_rewind(
         if before is None or checkpoints.is_partly_recorded(step):
             gaps.append(_gap(step))
             continue
-        # Taking a row of steps back at once spares the conflicts with what the agent itself overwrote.
+        # Consecutive steps are reversed as one, which avoids conflicts between the agent's own edits.
         after = spans.pop().after if entries and checkpoints.continues(entries[-1], step) else step
         spans.append(Span(before, after))
         entries.append(step)

@@ -36,7 +36,7 @@ def locking(session: Session, ref: RunRef, *, for_command: bool = False) -> Iter
 
 def _claim(session: Session, ref: RunRef, path: str) -> AbstractContextManager[int]:
     fd = open_lock(path)
-    # Whoever merely looks at the run holds the command's lock for an instant too.
+    # Checking whether a run is running takes the command's lock for an instant, so this retries.
     deadline = time.monotonic() + _CLAIM_SECONDS
     while not try_lock(fd, fcntl.LOCK_EX):
         if time.monotonic() >= deadline:

@@ -97,7 +97,7 @@ def refuse_incomplete(folder: StrPath, skipped: tuple[SkippedPath, ...]) -> None
 def whole(session: Session, ref: StrPath, work: Work) -> Resolved:
     tree = complete(session, ref, work)
     if tree.sub_path:
-        message = f"this needs a tree of the whole project, which {ref} is not"
+        message = f"this needs a tree of the whole project, and {ref} is only a part of one"
         raise InputError("usage", message, "leave the `:sub/path` out")
     require_stored(session, tree)
     return tree

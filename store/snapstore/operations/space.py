@@ -66,7 +66,9 @@ def _add(reachable: Reachable, project: ProjectRef, root: Root) -> None:
         if reachable.lacking:
             raise damaged(f"the object {min(reachable.lacking).hex()} is missing")
     except DamageError as error:
-        message = f"{error.message}, so {root.label} of {project.name} cannot be walked; nothing was deleted"
+        message = (
+            f"{error.message}, so {root.label} of {project.name} cannot be read in full; nothing was deleted"
+        )
         hint = Hint(
             "repair the store, then snapshot again or forget what the repair names",
             "run `snap verify --repair`, then snapshot again or `snap forget` what it names",

@@ -37,7 +37,11 @@ class Address(NamedTuple):
 @contextmanager
 def _connected(address: Address) -> Iterator[Remote]:
     if address.timeout <= 0:
-        raise InputError("usage", "the time limit must be more than 0", "it is for each request")
+        raise InputError(
+            "usage",
+            "the time limit must be more than 0",
+            "give the number of seconds that one request may take",
+        )
     remote = Remote(address.url, open_storage(*address))
     try:
         yield remote
@@ -93,10 +97,12 @@ def push(
 
 def _check_won(now: bytes | None, earlier: bytes | None, ours: bytes, tag: str, address: Address) -> None:
     if now is None or now == earlier:
-        message = f"{address.url} would not move the tag {tag}, though the tree is there"
+        message = f"{address.url} has the tree, but refused to move the tag {tag}"
         raise MachineError("remote_down", message, "push again; the server must support conditional puts")
     if now != ours:
-        message = f"another push moved the tag {tag} to {now.hex()[:12]} meanwhile; the tag was left so"
+        message = (
+            f"another push moved the tag {tag} to {now.hex()[:12]} meanwhile, so this push did not move it"
+        )
         hint = f"this tree is on the remote as {ours.hex()[:12]}; pushing again moves the tag to it"
         raise ConflictError("tag_moved", message, hint)
 

@@ -76,7 +76,7 @@ def undo_last(
     if entry is None:
         raise InputError(
             "nothing_to_undo",
-            f"{project.name} has no apply or restore to undo, nor a revert or a rewind",
+            f"{project.name} has no apply, restore, revert or rewind to undo",
             "`snap log` shows its history",
         )
     if expect not in (None, entry.number):
@@ -91,12 +91,14 @@ def undo_last(
     with session.objects.database.reading() as transaction:
         run = _run_of(transaction, project, entry)
         if run is not None and run.applies and _is_ambiguous(transaction, project, run, entry):
-            message = f"run {run.name} was applied and undone by 0.1, which did not note in what order"
+            message = (
+                f"run {run.name} was applied and undone by snapstore 0.1, which did not record the order"
+            )
             raise InputError("nothing_to_undo", message, "`snap undo NAME` reverses one run's last apply")
     # Going on to an older apply would reverse something that the user does not mean.
     if run is None or run.discarded:
         message = f"the last apply was of run {entry.run}, whose undo point has been discarded"
-        raise InputError("nothing_to_undo", message, "`snap undo NAME` reverses an earlier run's")
+        raise InputError("nothing_to_undo", message, "`snap undo NAME` reverses the apply of an earlier run")
     return undo_run(session, run.ref(project), run.base.hex(), options, work)
 
 
@@ -153,8 +155,10 @@ def _undo_restore(
 
 
 def _list_is_outdated(cause: str) -> ConflictError:
-    message = f"{cause} since the list was made; nothing was undone"
-    return ConflictError("unexpected_result", message, "run `snap undo` again to see the new list")
+    message = f"{cause} since the undo was previewed; nothing was undone"
+    return ConflictError(
+        "unexpected_result", message, "run `snap undo` again to see what it would change now"
+    )
 
 
 def _purpose(

@@ -104,7 +104,7 @@ class WaysBack:
         ):
             yield f"{path} is a link to {os.path.realpath(lent)}, which the run shares with the project"
         elif self._names_project(lent):
-            yield f"{path} names the project itself, not the run's copy; with `--deps` that is redirected"
+            yield f"{path} names the project itself, not the run's copy; `--deps` redirects such paths"
         elif os.path.exists(os.path.join(lent, "meson-private")):
             yield f"{path}/meson-private/coredata.dat still names the project; set that build folder up anew"
 

@@ -25,7 +25,7 @@ OnConflict: TypeAlias = Literal["fail", "skip", "markers", "ours", "theirs"]
 
 _MERGEABLE = ("edited_both",)
 _DONE = {"apply": "applied", "undo": "undone", "revert": "reverted", "rewind": "rewound"}
-_SKIP = option_hint("on_conflict", "does the rest", "skip")
+_SKIP = option_hint("on_conflict", "writes all but the conflicting files", "skip")
 _OURS = option_hint("on_conflict", "keeps your version, and `theirs` replaces it", "ours")
 _MERGE = option_hint("merge", "merges edits that do not overlap")
 _MARKERS = option_hint("on_conflict", "writes both versions into the file", "markers")
@@ -45,10 +45,10 @@ class WriteOptions(NamedTuple):
         return self.on_conflict if self.on_conflict in ("ours", "theirs") else None
 
     def check(self, *, with_winners: bool = False) -> None:
-        """Only an apply lets one side win, since nothing could take that back after an undo."""
+        """Only an apply accepts `ours` and `theirs`: what an undo overwrote could not be brought back."""
         ways = get_args(OnConflict)[: None if with_winners else 3]
         if self.on_conflict not in ways:
-            message = f"'{self.on_conflict}' is no way to treat conflicts here"
+            message = f"'{self.on_conflict}' is not a way to handle conflicts in this operation"
             raise InputError("usage", message, f"use {', '.join(ways[:-1])} or {ways[-1]}")
 
 
@@ -151,9 +151,12 @@ def carry_out_for_run(
             plan, purpose, lambda t: transitions.begin_write(t, project, run, write.folder)
         )
     except OvertakenError:
-        message = f"run {run.name} got another base during the {purpose.action}; nothing was changed"
+        message = f"another command changed run {run.name} during the {purpose.action}; nothing was changed"
         raise ConflictError(
             "unexpected_result",
             message,
-            Hint("the run's diff shows it", f"`snap diff --run {run.name}` shows it"),
+            Hint(
+                "the run's diff shows what is staged now",
+                f"`snap diff --run {run.name}` shows what is staged now",
+            ),
         ) from None
