@@ -1,4 +1,4 @@
-"""Every error that the library raises."""
+"""The library's errors and their hints. `ConflictError` is in `results.writes`, beside what it carries."""
 
 import errno
 import os
@@ -8,16 +8,17 @@ from typing import NamedTuple
 
 
 class Hint(NamedTuple):
-    """What to do next, where a program and someone at the command line need different words."""
+    """What to do next, in two wordings: `plain` for a library caller, `with_flags` for the command line."""
 
     plain: str
     with_flags: str
 
 
 class SnapstoreError(Exception):
-    """The base of all errors. `kind` is a stable code, and `hint` says what to do next.
+    """The base class of all errors.
 
-    `command_hint` says the same to someone at the command line, with its flags.
+    `kind` is a stable code to match on, and `message` says what went wrong. `hint` tells a library caller
+    what to do next. `command_hint` is the same advice in terms of `snap` commands and flags.
     """
 
     def __init__(self, kind: str, message: str, hint: str | Hint) -> None:
@@ -31,15 +32,15 @@ class SnapstoreError(Exception):
 
 
 class InputError(SnapstoreError):
-    """The request was wrong or passed a limit. Nothing was changed."""
+    """The request was invalid or exceeded a limit. Nothing was changed."""
 
 
 class DamageError(SnapstoreError):
-    """The store does not hold what it should."""
+    """Stored or received data is corrupt or missing."""
 
 
 class MachineError(SnapstoreError):
-    """The machine failed the request: a full disk, no permission, an I/O error."""
+    """The system could not carry out the request: a full disk, no permission, an I/O error."""
 
 
 class CancelledError(SnapstoreError):
@@ -62,7 +63,7 @@ def hint_of(error: SnapstoreError) -> Hint:
 
 
 def option_hint(argument: str, effect: str, value: str = "") -> Hint:
-    """For an argument that the command line has as a flag of the same name."""
+    """A hint about a keyword argument whose flag has the same name, as `allow_empty` has `--allow-empty`."""
     flag = f"--{argument.replace('_', '-')} {value}".rstrip()
     return Hint(
         f'`{argument}="{value}"` {effect}' if value else f"`{argument}` {effect}", f"`{flag}` {effect}"
@@ -106,7 +107,10 @@ def os_errors(action: str = "", path: str | bytes | None = None) -> Iterator[Non
 
 
 class unless_disk_is_full(AbstractContextManager[None]):
-    """For work that can wait for a later call. It is a class so that type checkers see it end early."""
+    """Suppresses a disk-full error, around work that a later call can do instead.
+
+    It is a class, not a generator, so that type checkers know that the block may end early.
+    """
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
         return isinstance(error, MachineError) and error.kind == "disk_full"

@@ -10,7 +10,7 @@ from typing import Any
 def start_module(
     module: str, *arguments: str | bytes, variables: Mapping[str, str] | None = None, **options: Any
 ) -> "subprocess.Popen[bytes]":
-    """It finds the same packages as we did, keeps no folder busy, and gets no signals from the terminal."""
+    """Runs `python -m module` with our import path, in `/`, and detached from the terminal's signals."""
     search_path = os.pathsep.join(map(os.path.abspath, sys.path))
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, *arguments],

@@ -31,7 +31,7 @@ _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(8 << 20), "MALLOC_TRIM_THRESHOLD_"
 
 
 class Connection:
-    """In place of multiprocessing's, which copies a large payload three times more."""
+    """Like multiprocessing's `Connection`, but without its three extra copies of a large payload."""
 
     def __init__(self, stream: socket.socket) -> None:
         self._stream = stream
@@ -64,7 +64,7 @@ class Connection:
 
 
 class WorkerProcesses:
-    """`idle` is empty where none can be started, and the caller then does the work itself."""
+    """A pool of workers. If none could be started, `idle` is empty and the caller does the work itself."""
 
     def __init__(self, module: str, setup: object, descriptors: Sequence[int], work: Work) -> None:
         self._work = work
@@ -155,7 +155,7 @@ class WorkerProcesses:
 
 
 def _blocking(fd: int) -> socket.socket:
-    """Whatever default timeout the program has set."""
+    """A blocking socket, even if the program has called `socket.setdefaulttimeout`."""
     stream = socket.socket(fileno=fd)
     stream.setblocking(True)
     return stream

@@ -1,4 +1,4 @@
-"""Edits: what should change at each path, whatever is there now."""
+"""Edits: the old and new state of each changed path, and the trees that result from applying them."""
 
 from collections.abc import Callable, Iterable
 
@@ -68,7 +68,10 @@ def edits_from(differences: Iterable[Difference]) -> list[Edit]:
 def screened(
     edits: list[Edit], *, links: Callable[[Edit], bool], protected: bool
 ) -> tuple[list[Edit], list[SkippedPath]]:
-    """Sets aside what must not be written, with all below it. `links` and `protected` say what may be."""
+    """Splits `edits` into those to write and those to skip, with all below them.
+
+    `links` says which edits of symlinks are allowed, and `protected` whether protected paths are.
+    """
     reasons: dict[bytes, SkipReason] = {}
     for edit in edits:
         if edit.involves(Kind.UNREADABLE):

@@ -45,13 +45,13 @@ class FilePair:
 
     @property
     def blocks(self) -> list[Block] | None:
-        """None if a side is binary, or too large to treat as text."""
+        """The changed line ranges. None if a side is binary, or too large to treat as text."""
         if not self._compared:
             self.read_texts()
         return self._blocks
 
     def read_texts(self) -> tuple[Lines, Lines] | None:
-        """Reads both sides, and compares them if that has not been done. None where `blocks` is."""
+        """Reads both sides, and compares them on the first call. None if either is binary or too large."""
         texts = None
         if not any(side and side.entry.size > line_diff.MAX_TEXT_BYTES for side in (self.old, self.new)):
             old = content_of(self.old)

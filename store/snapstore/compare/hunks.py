@@ -10,7 +10,7 @@ from snapstore.compare.lines import Lines
 
 
 class Line(Struct, frozen=True, gc=False):
-    """One line of a hunk. `text` keeps its line end. Numbers count from 1; None on the side that lacks it."""
+    """One line of a hunk. `text` keeps its line end. Numbers start at 1, or are None on a side without it."""
 
     status: Literal["context", "removed", "added"]
     old_number: int | None
@@ -19,7 +19,7 @@ class Line(Struct, frozen=True, gc=False):
 
 
 class Hunk(Struct, frozen=True):
-    """As in a unified diff, a side with no lines starts at the number of the line before it."""
+    """Changed lines with their context. As in a unified diff, an empty side starts at the line before."""
 
     old_start: int
     old_lines: int
@@ -27,7 +27,7 @@ class Hunk(Struct, frozen=True):
     new_lines: int
     lines: list[Line]
     id: str | None = None
-    """What `Run.apply` takes in `hunks`. None if whitespace was ignored."""
+    """Pass it in `hunks` to `Run.apply` to apply just this hunk. None if whitespace was ignored."""
 
 
 def groups(blocks: list[Block], context: int) -> Iterator[list[Block]]:

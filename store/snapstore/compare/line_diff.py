@@ -21,7 +21,7 @@ _Match: TypeAlias = tuple[int, int, int]
 
 
 class Block(NamedTuple):
-    """Old lines `old_start:old_end` gave way to new lines `new_start:new_end`."""
+    """Old lines `old_start:old_end` were replaced by new lines `new_start:new_end`."""
 
     old_start: int
     old_end: int
@@ -160,7 +160,7 @@ def _rare_line_pairs(old: list[bytes], new: list[bytes]) -> list[tuple[int, int]
 
 
 def _longest_rising(pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    """The longest subsequence whose second members rise too."""
+    """The longest subsequence whose second members increase, as in patience diff."""
     lowest_ends: list[int] = []
     lengths = []
     for _, value in pairs:

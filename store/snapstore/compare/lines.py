@@ -39,7 +39,7 @@ class Lines:
         return self._numbers[index] + self.content.count(b"\n", self._offsets[index], offset)
 
     def divide_at(self, offset: int) -> int:
-        """Returns the line that starts there. Reading on one side then never splits the other."""
+        """Starts a chunk at `offset`, so that reading one side never splits the other. Returns its line."""
         index, line = bisect_right(self._offsets, offset), self.line_at(offset)
         if self._offsets[index - 1] != offset:
             self._offsets.insert(index, offset)

@@ -14,16 +14,18 @@ from snapstore.objects.trees import BLOB_KINDS, REGULAR_KINDS, Kind
 
 
 class Target(Protocol):
+    """What the edits are applied to: a folder or a stored tree."""
+
     @property
     def keeps_modes(self) -> bool: ...
 
     def state(self, path: bytes) -> State | None:
-        """None unless that very spelling exists, below real folders."""
+        """What is at `path`. None if it is absent, is spelled in another case, or lies below a link."""
 
     def names_in(self, folder: bytes) -> Collection[bytes]: ...
 
     def folds(self, folder: bytes, name: bytes, other: bytes) -> bool:
-        """Whether the two names would be one in `folder`, which need not exist yet."""
+        """Whether the file system takes the two names for the same in `folder`, which need not exist."""
 
 
 Merge: TypeAlias = Callable[[Edit, State], tuple[State, bool] | None]
@@ -31,11 +33,11 @@ Merge: TypeAlias = Callable[[Edit, State], tuple[State, bool] | None]
 
 
 class Settling(NamedTuple):
-    """What to try on a conflict, besides merging."""
+    """How to resolve a conflict, other than by merging lines."""
 
     winner: Literal["ours", "theirs"] | None = None
     moved_to: Callable[[bytes], bytes | None] = lambda _: None
-    """Where the edits have moved a file that they delete. It is asked only if the target has edited that."""
+    """Gives the new path of a file that the edits delete. Called only if the target has edited the file."""
 
 
 _JUST_REPORT = Settling()
@@ -53,11 +55,11 @@ class Plan(Struct):
     """Edits that the target will contain: written, merged, or there already."""
     merged: set[bytes] = set()
     conflicts: list[PathConflict] = []
-    """With the reason `marked`, the path is written with conflict markers. No other is written."""
+    """These paths are not written, except those with the reason `marked`, which get conflict markers."""
     resolved: list[PathConflict] = []
-    """Those that the winning side has settled."""
+    """The conflicts that `Settling.winner` has resolved."""
     moved_to: dict[bytes, bytes] = {}
-    """For a file that the target has edited and the edits have moved."""
+    """The new path of each file that the target has edited and the edits have moved."""
 
 
 def make_plan(
@@ -143,7 +145,7 @@ class _Planner:
         return self._plan
 
     def _overruled(self, edit: Edit, present: State | None, conflict: str | None) -> str | None:
-        """Theirs may replace a file or a link, but no folder, whose contents nobody has listed."""
+        """Lets `theirs` replace a file or a link, but not a folder, whose contents would be lost unseen."""
         if conflict is None or self._winner != "theirs" or (present and present.kind not in BLOB_KINDS):
             return conflict
         if (remaining := self._plan_path(Edit(edit.path, present, edit.new), present)) is None:
@@ -253,7 +255,7 @@ def _with_permissions(edit: Edit, present: State | None, new: State | None) -> S
 
 
 def _folded_names(steps: list[Edit], target: Target) -> set[bytes]:
-    """New paths whose names the target's file system would not tell from a neighbour's."""
+    """New paths that would collide with a sibling, where the file system ignores case or Unicode form."""
     removed = {step.path for step in steps if step.new is None}
     created: dict[bytes, list[bytes]] = defaultdict(list)
     for step in steps:

@@ -53,7 +53,10 @@ def _id(tree: bytes, pair: FilePair, replaced: bytes) -> str:
 def select(
     tree: bytes, pairs: Iterable[FilePair], ids: set[str], add_blob: Callable[[bytes], bytes]
 ) -> Selection:
-    """`pairs` are the changes that lead to `tree`. It reads only those of which hunks are chosen."""
+    """Finds the changes and hunks that `ids` name among `pairs`, the changes that lead to `tree`.
+
+    It reads only the files from which single hunks are chosen.
+    """
     by_file = defaultdict(list)
     for id in ids:
         by_file[id.partition("-")[0]].append(id)
@@ -108,7 +111,7 @@ def with_blocks(old: Lines, new: Lines, blocks: list[Block]) -> bytes:
 
 
 def chosen_edits(edits: list[Edit], states: dict[bytes, State | None]) -> list[Edit]:
-    """A folder goes only with all that is in it."""
+    """The edits that bring about `states`. A folder is removed only if all its contents are chosen too."""
     unchosen = (edit for edit in edits if edit.path not in states)
     above = {folder for edit in edits for folder in paths.parents(edit.path)}
     staying = {

@@ -22,7 +22,7 @@ class SkipReason(StrEnum):
     PROTECTED = "protected"
     REPOSITORY = "repository"
     UNUSUAL_MODE = "unusual_mode"
-    """The path is recorded, but not its permission bits, which are not those that the writer gives."""
+    """The path is recorded, but a checkout would give it other permission bits than it has."""
 
 
 IGNORED_REASONS = (SkipReason.IGNORED, SkipReason.NEWLY_IGNORED)
@@ -43,7 +43,7 @@ class SkippedOnDisk(SkippedPath, frozen=True):
 
 
 def worth_telling(skipped: Iterable[SkippedPath]) -> tuple[SkippedPath, ...]:
-    """For a scan of the user's folder, where ignored paths and `.git` are expected."""
+    """Drops the skips that are normal in a scan of the user's folder, such as ignored paths and `.git`."""
     expected = (SkipReason.IGNORED, SkipReason.UNUSUAL_MODE)
     return tuple(i for i in skipped if i.reason not in expected and paths.split(i.path)[1] != b".git")
 

@@ -39,7 +39,7 @@ def _blocks_within(old: Lines, new: Lines, stretch: Block, budget: Budget) -> li
 
 
 def _stretches(old: Lines, new: Lines, stretch: Block) -> Iterator[Block]:
-    """All that lies between them is equal."""
+    """Cuts `stretch` into parts that are small enough to diff. The text between the parts is equal."""
     stretch = _without_equal_ends(old, new, stretch)
     if _is_small(stretch):
         yield stretch
@@ -76,7 +76,7 @@ def _without_equal_ends(old: Lines, new: Lines, stretch: Block) -> Block:
 def _equal_bytes(
     one: bytes, at: int, other: bytes, other_at: int, most: int, *, backwards: bool = False
 ) -> int:
-    """It may count too few, by less than a margin."""
+    """How many bytes are equal from those offsets on. It may count too few, by less than a margin."""
     equal, step = 0, _COMPARED_BYTES
     while (step := min(step, most - equal)) > _MARGIN_BYTES // 4:
         shift = -equal - step if backwards else equal
@@ -88,7 +88,7 @@ def _equal_bytes(
 
 
 def _cut(shorter: Lines, its_range: range, longer: Lines, their_range: range) -> tuple[int, int]:
-    """A line of each at which they probably correspond."""
+    """A line in each text at which the two probably correspond, and so can be cut."""
     start, end = longer.offset(their_range.start), longer.offset(their_range.stop)
     for length in _PROBE_LINES if len(its_range) > 8 else ():
         for place in _PROBE_PLACES:

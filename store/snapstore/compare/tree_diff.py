@@ -28,7 +28,7 @@ class Difference(NamedTuple):
 
     @property
     def is_change(self) -> bool:
-        """Whether users see it as one: a folder is a change only when it comes or goes empty."""
+        """Whether it is listed to users. A folder is listed only if it is added or removed while empty."""
         return not self.is_unreadable and self.entry.entries_below == 0
 
 

@@ -72,7 +72,7 @@ def is_manifest(path: bytes) -> bool:
 
 
 def may_hold_own_path(path: bytes) -> bool:
-    """False for a package's own files, in which a text such as `/app` does not mean the project."""
+    """Whether a lent file may mention the project's path. In a package's own files, `/app` is just text."""
     *above, name = path.split(b"/")
     if b"node_modules" in above:
         return above[-1] == b".bin" or (above[-1] == b"node_modules" and name.startswith(b"."))

@@ -10,9 +10,10 @@ _MOST_ENTRIES_PER_FOLDER = 500
 
 
 def largest(root: bytes, paths: list[tuple[bytes, bool]], count: int) -> list[tuple[bytes, int, bool]]:
-    """Of paths that are folders or not, the largest, each with its size and whether that is exact.
+    """The `count` largest of `paths`, each with its size and whether that is exact.
 
-    The effort is capped, so that a huge ignored folder costs no more than a small one.
+    Each item is a path and whether it is a folder. The effort is capped, so that a huge ignored folder costs
+    no more than a small one.
     """
     shallowest_first = sorted(paths, key=lambda item: item[0].count(b"/"))
     folders = [path for path, is_folder in shallowest_first if is_folder][:_MOST_FOLDERS_MEASURED]

@@ -9,7 +9,7 @@ PARTLY_RECORDED = {"recorded": "partly"}
 
 
 def among(entries: Iterable[LogRecord]) -> Iterator[LogRecord]:
-    """Anyone can attach the same labels to a snapshot, so they do not decide."""
+    """The entries that are checkpoints. Labels cannot tell, since anyone can put them on a snapshot."""
     return (entry for entry in entries if entry.follows is not None)
 
 

@@ -11,7 +11,7 @@ from snapstore.objects.transaction import Transaction
 
 class Housekeeping(Struct, omit_defaults=True):
     forgotten_bytes: int = 0
-    """Since the last `gc`."""
+    """What has been forgotten since the last `gc`."""
     size_after_gc: int = 0
     advised_ns: int = 0
     checkpoint_bytes: int = 0

@@ -29,19 +29,19 @@ class LogRecord(Struct, frozen=True, omit_defaults=True):
     restored: bytes | None = None
     """For a restore point: the folder's tree after the restore. None if nothing was written."""
     restored_folder: bytes | None = None
-    """For a restore of another folder than the project's."""
+    """For a restore point: the folder that was restored, if it is not the project's."""
     undone: bool = False
-    """For an apply or a restore: `undo --last` passes over it."""
+    """For an apply or a restore: it has been undone, so `undo --last` skips it."""
     result_number: int = 0
     """For a copy-out: the N of `RUN@N`, if it got one."""
     base: bytes | None = None
-    """For such a result: the run's base, as it last stood while this was the result."""
+    """For a numbered copy-out: the run's base at the last moment when this was its result."""
     follows: int | None = None
-    """Set on checkpoints alone: the number of the entry since which `by` made the changes, or 0."""
+    """Set only on checkpoints: the entry that its changes are counted from, or 0 if there is none."""
     prompt: str = ""
     """For a checkpoint: the prompt of its turn."""
     taken_back: list[int] | None = None
-    """For the restore point of a revert or a rewind: the entries that it took back whole."""
+    """For the restore point of a revert or a rewind: the entries that it reverted in full."""
 
 
 def entry_key(project: ProjectRef, number: int) -> bytes:

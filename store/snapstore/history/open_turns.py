@@ -1,7 +1,7 @@
-"""The turn that each conversation is in, as a small file for each.
+"""Records the turn that each agent conversation is in, in one small file per conversation.
 
-A checkpoint counts as the agent's work only while such a file vouches for it. So losing one is safe, and
-withdrawing one needs neither free space nor the database.
+A checkpoint counts as the agent's work only while that file shows an open turn. So losing the file is safe,
+and ending a turn needs neither free space nor the database.
 """
 
 import math
@@ -18,7 +18,7 @@ from snapstore.objects.layout import Layout
 
 _END = struct.Struct(">d")
 OVER = -math.inf
-"""The `end` of a turn that the agent has ended. Only a new turn vouches for anything again."""
+"""The `end` of a turn that the agent has ended. Until a new turn, no change counts as the agent's."""
 
 
 class OpenTurn(NamedTuple):
@@ -55,7 +55,7 @@ class TurnFile:
 
 
 def remove_older(layout: Layout, moment_ns: int) -> None:
-    """Each conversation leaves its file behind."""
+    """Deletes the files last written before `moment_ns`, which finished conversations leave behind."""
     with suppress(FileNotFoundError), os.scandir(layout.turns) as files:
         for file in files:
             if file.stat().st_mtime_ns < moment_ns:

@@ -23,7 +23,7 @@ class QueueRecord(Struct, omit_defaults=True):
     """These two name the run that holds the integration tree."""
     task_count: int = 0
     version: int = 0
-    """Raised by every change that a scheduler did not make itself."""
+    """Incremented by every change from outside the scheduler, so that it knows to reload the tasks."""
 
 
 class TaskRecord(Struct, omit_defaults=True):
@@ -87,7 +87,7 @@ def delete_task(transaction: Transaction, project: ProjectRef, task_id: str) -> 
 
 
 def note_discarded(transaction: Transaction, project: ProjectRef, run_number: int, run_name: str) -> None:
-    """Tasks whose work has gone with that run must not pass for done, least of all to their dependents."""
+    """Fails the completed tasks whose work was in the discarded run, so that no dependent builds on it."""
     queue = find_queue(transaction, project)
     for task in all_tasks(transaction, project) if queue else ():
         if queue is not None and task.status == "completed" and task.merged_into == run_number:

@@ -1,4 +1,4 @@
-"""Resolves the words for a stored tree: ids, tags, `@N`, `@~N` and a run's trees, also with `:sub/path`."""
+"""Resolves refs to stored trees: ids, tags, `@N`, `@~N` and a run's trees, also with `:sub/path`."""
 
 import os
 import posixpath
@@ -35,11 +35,11 @@ class Resolved(NamedTuple):
     sub_path: bytes
     entry: TreeEntry
     private: Notes = MappingProxyType({})
-    """From a tar, which has permission bits but no rules."""
+    """The private paths of a tar, which has permission bits but no notes."""
 
 
 def normalize_path(path: str | bytes | os.PathLike[str]) -> bytes:
-    """A path as trees spell it. The root is the empty path."""
+    """The path in the form that trees use. The root is the empty path."""
     normal = posixpath.normpath(os.fsencode(path))
     if normal.startswith((b"/", b"../")) or normal == b".." or b"\0" in normal:
         message = f"the path {os.fsdecode(path)} is not inside the tree"
@@ -67,7 +67,7 @@ def resolve(objects: ObjectStore, project: ProjectRef | None, ref: str) -> Resol
 
 
 def is_ref(objects: ObjectStore, project: ProjectRef | None, ref: str) -> bool:
-    """A run's bare name and an entry's bare number do not count, since a path outranks them."""
+    """Whether `ref` names a stored tree. A bare run name or entry number does not, since a path wins."""
     try:
         resolve_word(objects, project, ref.partition(":")[0], bare_names=False)
     except InputError as error:
@@ -133,7 +133,10 @@ def unknown_entry(project: ProjectRef, number: int) -> InputError:
 
 
 def entry_of(objects: ObjectStore, project: ProjectRef, word: str | None) -> LogRecord:
-    """None means the latest. Of several entries with the tree, it is the latest that changed something."""
+    """The log entry that `word` names, or the latest entry for None.
+
+    If several entries have the named tree, it is the latest of them that changed something.
+    """
     word = word and word.removesuffix(":")
     if word is not None and ":" in word:
         hint = "name an entry, and give the paths apart from it"

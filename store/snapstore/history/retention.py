@@ -10,7 +10,7 @@ from snapstore.history.runs import RunRecord
 
 
 class Criteria(NamedTuple):
-    """An entry goes only if every part that is given lets it."""
+    """An entry is dropped only if it meets every criterion that is set."""
 
     keep_last: int | None
     before_ns: int | None
@@ -37,12 +37,12 @@ class History(NamedTuple):
         return name in self.unfinished_writes or run.is_active or run.holds_protected
 
     def run_of(self, entry: LogRecord) -> str | None:
-        """None too if the run is gone, or a later one has taken its name."""
+        """The name of the entry's run. None if it has none, the run is gone, or a later run has its name."""
         run = self.runs.get(entry.run or "")
         return run.name if run is not None and run.owns(entry) else None
 
     def spared_unless_named(self) -> set[int]:
-        """`@`, and the latest restore and undo points."""
+        """The entries that no criterion drops: `@`, the last restore point and the last undoable apply."""
         latest = [next((e for e in self.entries if e.kind == kind), None) for kind in ("snapshot", "restore")]
         undoable = (
             e for e in self.entries if e.kind == "apply" and e.run in self.runs and self.runs[e.run].applies
@@ -56,7 +56,10 @@ def entries_to_drop(
     criteria: Criteria,
     fitting: Callable[[list[LogRecord], list[LogRecord]], int],
 ) -> set[int]:
-    """`fitting(kept, candidates)` says how many of the first candidates fit the size beside `kept`."""
+    """The numbers of the entries to drop.
+
+    `fitting(kept, candidates)` returns how many leading candidates fit in `max_size` together with `kept`.
+    """
     for entry in history.entries:
         if entry.number in named and history.is_pinned(history.run_of(entry)):
             raise pinned_error(entry.run or "")

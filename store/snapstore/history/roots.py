@@ -25,7 +25,7 @@ def _blobs_of(steps: Iterable[Edit]) -> tuple[bytes, ...]:
 
 
 def _if_stored(transaction: Transaction, tree: bytes | None) -> bytes | None:
-    """For a tree that only helps an undo or a fork. 0.1 does not keep it alive, and may have collected it."""
+    """`tree` if the store has it. 0.1 does not keep trees for undos and forks, so its `gc` may drop them."""
     return tree if tree is not None and transaction.has(keys.TREE + tree) else None
 
 
@@ -52,7 +52,7 @@ def _journal_root(journal: Journal) -> Root:
 
 
 def fixed_roots(transaction: Transaction, project: ProjectRef) -> Iterator[Root]:
-    """Those that `forget` never drops."""
+    """The roots that `forget` never drops: tags and unfinished writes."""
     for tag in tags.all_tags(transaction, project):
         yield Root(f"tag {tag.name}", (tag.tree,), _present(tag.rules))
     yield from map(_journal_root, projects.own_journals(transaction, project))

@@ -36,7 +36,7 @@ _ANIMALS = (
 
 
 class RunRef(NamedTuple):
-    """One run, for good. A later run may take its name, but never its number."""
+    """Identifies one run permanently. A later run may take its name, but never its number."""
 
     project: ProjectRef
     name: str
@@ -49,7 +49,7 @@ class WorkspaceState(Struct, frozen=True):
     tree: bytes
     time_ns: int
     boot: str
-    """Which start of the machine that was in."""
+    """The machine's boot id at that time."""
     damaged: list[bytes] = []
     """The paths that a power cut had damaged. `tree` has their last good entries."""
 
@@ -62,7 +62,7 @@ class Lending(Struct, frozen=True, omit_defaults=True):
     other_spellings: list[bytes] = []
     """Paths that lead to the project through a link, and that occur in what was lent."""
     has_dependencies: bool = False
-    """Under bubblewrap, its commands start at the project's own path."""
+    """Dependencies were lent, so bubblewrap shows the workspace at the project's own path."""
     needs_project_path: bool = False
     """Paths inside what was lent still name the project, so only bubblewrap may run its commands."""
 
@@ -75,23 +75,24 @@ class Layer(Struct, frozen=True):
 
 
 class SandboxRecord(Struct, frozen=True, omit_defaults=True):
-    """What a run holds until it is released. `location` and `own_folder` are for `workspace` alone."""
+    """What a run holds until it is released. Only `workspace` may read `location` and `own_folder`."""
 
     location: str | None = field(default=None, name="slot")
     """The workspace's folder below the store's `workspaces`."""
     own_folder: bytes | None = field(default=None, name="folder")
-    """A workspace that is the caller's."""
+    """The workspace, if it is a folder that the caller chose with `--to`."""
     reusable: bool = False
     extras: list[bytes] = []
+    """The ignored paths that were lent to the workspace."""
     options: str | None = None
     """The sandbox flags that it started with, as JSON."""
     protected: list[bytes] = []
     home_copies: list[bytes] = []
-    """What has been copied from the user's home, and must go before another run gets this one."""
+    """Paths copied from the user's home. They must be removed before another run reuses the sandbox."""
     leftovers: dict[bytes, int | None] = {}
     """The ignored paths that an earlier run left in the workspace, each with its ctime if known."""
     base: bytes | None = None
-    """While a result from elsewhere is staged: the tree that the workspace descends from."""
+    """While a foreign result is staged: the tree that the workspace descends from."""
     last_seen: WorkspaceState | None = None
     lent: dict[bytes, str] = {}
     """How each of `extras`, and each `.git`, was lent."""
@@ -121,7 +122,7 @@ class Process(Struct, frozen=True):
 
 
 class RunRecord(Struct, frozen=True, omit_defaults=True):
-    """Only `transitions` saves one."""
+    """The stored state of a run. Only `transitions` saves one."""
 
     name: str
     number: int
@@ -129,7 +130,7 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
     created_ns: int
     start: bytes
     base: bytes
-    """What the staged result is compared with: `start`, and all of it that the project has received."""
+    """The tree that the staged result is compared with: `start`, advanced by each apply."""
     rules: bytes | None = None
     result: bytes | None = None
     labels: dict[str, str] = {}
@@ -154,9 +155,9 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
     applies: int = 0
     discarded: bool = False
     between: bool = False
-    """It only carries an `apply --between`, so that it can be undone."""
+    """The run exists only to record an `apply --between`, so that it can be undone."""
     exit_code: int | None = None
-    """Of its last command, once that has ended."""
+    """The exit code of its last command, once that has ended."""
     private: dict[bytes, int] = {}
     """Notes on the private paths that the result adds, as `folder.permissions` describes."""
     moved_away: dict[bytes, bytes] = {}
@@ -164,17 +165,17 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
     results: int = 0
     """How many results it has had, which is also the number of the present one."""
     earlier_results: list[bytes] = []
-    """The beginnings of the ids of the last few before the present one, oldest first."""
+    """Id prefixes of the last few results before the present one, oldest first."""
     oldest_comparable: int = 0
     """Results with a lower number were made against another base than this one."""
     rebased: bool = False
-    """Its base has been replaced by a scan of the project: by a follow-up, or as it gathers tasks."""
+    """Its base has been replaced by a new scan of the project, for a follow-up or for tasks."""
     options: str | None = None
     """The flags that a follow-up keeps, as JSON, without the values of variables."""
     parent: str | None = None
     """The run that it was forked from."""
     inherited: list[bytes] = []
-    """For a fork: the files that the runs which it descends from have changed."""
+    """For a fork: the files that its ancestors have changed."""
     started_empty: bool = False
     """It started from an empty tree, so a follow-up brings in nothing of the project either."""
     marked: list[bytes] = []
@@ -182,18 +183,18 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
     numbered_results: int = 0
     """The last N of `RUN@N`. A copy-out counts if it follows a command or finds something new."""
     numbered_entry: int = 0
-    """That result's log entry, until a follow-up gives the run another base."""
+    """The log entry of `RUN@N` for that N. It is 0 once a follow-up has given the run another base."""
     has_new_command: bool = False
     """A command has started since the last copy-out."""
     commits: list[str] = []
-    """The subjects of those in its private repository, when its last command ended."""
+    """The subjects of the commits in its private Git repository after its last command."""
 
     def ref(self, project: ProjectRef) -> RunRef:
         return RunRef(project, self.name, self.number)
 
     @property
     def workspace_base(self) -> bytes:
-        """What the workspace descends from. Applying a result from elsewhere does not move it."""
+        """The tree that the workspace descends from. Applying a foreign result does not move it."""
         if self.sandbox is None or not self.result_is_foreign:
             return self.base
         return self.sandbox.base or self.start
@@ -203,7 +204,7 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
         return entry.run == self.name and entry.time_ns >= self.created_ns
 
     def number_of(self, result: bytes) -> int | None:
-        """None for a tree that is not one of its recent results."""
+        """The number of that result, as `results` counts them. None if it is not a recent result."""
         if result == self.result:
             return self.results
         for age, beginning in enumerate(reversed(self.earlier_results), 1):
@@ -245,7 +246,7 @@ def undo_prefix(project: ProjectRef, name: str) -> bytes:
 
 
 def undo_key(project: ProjectRef, run: RunRecord) -> bytes:
-    """Of the run's last apply."""
+    """The key of the undo record of the run's last apply."""
     return undo_prefix(project, run.name) + run.applies.to_bytes(8, "big")
 
 
@@ -279,7 +280,7 @@ def load_run(transaction: Transaction, ref: RunRef) -> RunRecord:
 
 
 def last_apply(transaction: Transaction, project: ProjectRef, run: RunRecord) -> UndoRecord | None:
-    """The last one that has not been undone."""
+    """The run's last apply that has not been undone."""
     if not run.applies:
         return None
     if (record := transaction.load(undo_key(project, run), UndoRecord)) is None:
@@ -355,7 +356,7 @@ def at_result(transaction: Transaction, project: ProjectRef, run: RunRecord, num
 
 
 def split_result_ref(word: str) -> tuple[str, int | None]:
-    """The name and the number in `RUN@N`. Any other word is all name."""
+    """Splits `RUN@N` into the name and the number. Any other word is returned whole, with None."""
     parsed = re.fullmatch(r"(.+)@([0-9]{1,18})", word)
     return (parsed[1], int(parsed[2])) if parsed else (word, None)
 

@@ -36,7 +36,7 @@ class NewResult(NamedTuple):
     moved_away: dict[bytes, bytes]
     private: dict[bytes, int]
     workspace_state: WorkspaceState | None
-    """None for a result from elsewhere."""
+    """None for a foreign result, one that did not come from the workspace."""
 
 
 def start(
@@ -74,7 +74,7 @@ def start(
 
 
 def start_between(transaction: Transaction, project: ProjectRef, planned: RunRecord) -> None:
-    """The run that carries an `apply --between` exists only once that is about to write."""
+    """Saves the run that records an `apply --between`. It is called just before the write begins."""
     _, number = runs.reserve_name(transaction, project, planned.name)
     _save(transaction, project, replace(planned, number=number))
 
@@ -166,7 +166,7 @@ def record_result(
 
 
 def begin_write(transaction: Transaction, project: ProjectRef, seen: RunRecord, folder: bytes) -> None:
-    """For an apply or an undo in `folder`, which is where the project is now."""
+    """Checks that an apply or an undo may start, and notes `folder` as the project's present place."""
     run = runs.load_run(transaction, seen.ref(project))
     runs.require_not_discarded(run)
     if (run.base, run.oldest_comparable) != (seen.base, seen.oldest_comparable):
@@ -227,7 +227,7 @@ class FollowUp(NamedTuple):
     base: bytes
     """The project as it is now."""
     merged: bytes
-    """That, with the run's work."""
+    """`base`, with the run's work merged in."""
     rules: bytes
     out_options: RuleOptions
     options: str
@@ -270,7 +270,7 @@ def follow_up(
 
 
 def record_update(transaction: Transaction, ref: RunRef, state: WorkspaceState) -> None:
-    """The workspace has caught up with a follow-up."""
+    """Notes that a follow-up has written the user's edits into the workspace."""
     run = runs.load_run(transaction, ref)
     sandbox = replace(runs.require_sandbox(run), outdated=[], last_seen=state)
     _save(transaction, ref.project, replace(run, sandbox=sandbox))
@@ -279,7 +279,7 @@ def record_update(transaction: Transaction, ref: RunRef, state: WorkspaceState) 
 def move_fork_base(
     transaction: Transaction, read: ReadTree, project: ProjectRef, seen: RunRecord, base: bytes
 ) -> None:
-    """After its parent was applied or undone. A fork that has changed meanwhile is left as it is."""
+    """Moves a fork's base after its parent was applied or undone, unless the fork has changed meanwhile."""
     ref = seen.ref(project)
     if not runs.exists(transaction, ref) or runs.unfinished_write(transaction, ref):
         return

@@ -1,4 +1,4 @@
-"""What the user has allowed a project's own settings to open up."""
+"""Which access the user has allowed a project's own settings to give to commands."""
 
 import os
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from snapstore.objects.transaction import Transaction
 
 
 class TrustRecord(Struct, frozen=True):
-    """Any edit of the project's files withdraws all of it."""
+    """`files` is a hash of the project's settings files, so any edit of them withdraws all trust."""
 
     files: bytes
     openings: list[bytes]

@@ -1,4 +1,4 @@
-"""The paths in results. They are relative to the root, with `/`, as `os.fsdecode` gives them."""
+"""Paths as results report them: relative to the root, separated by `/`, and decoded by `os.fsdecode`."""
 
 import os
 from collections.abc import Iterable
@@ -26,16 +26,17 @@ _NOT_BY_DESIGN = frozenset({"unreadable", "unstable"})
 
 
 class Entry(Struct, frozen=True):
-    """A path in a tree. A directory's `size` is that of all below it; an unreadable path has no id."""
+    """A file, link or folder in a tree. A folder's `size` is that of all its contents."""
 
     path: str
     kind: KindName
     size: int
     id: str | None
+    """The hash of its content, in hex. None for a path that could not be read."""
 
 
 class Skipped(Struct, frozen=True):
-    """A path that was left out. `reason` is a stable code, and `detail` is for people."""
+    """A path that was not recorded or not written. `reason` is a stable code; `detail` is for people."""
 
     path: str
     reason: str
@@ -43,19 +44,21 @@ class Skipped(Struct, frozen=True):
 
     @property
     def incomplete(self) -> bool:
-        """Whether the result lacks something because of it. Paths left out by design do not count.
+        """Whether skipping this path may have left work out of the result.
 
-        An ignored path counts if it may hold a file that the run deleted, which its `detail` then names.
+        True if the path could not be read or kept changing. An ignored path counts only if the run may have
+        moved a deleted file into it; `detail` then names that file.
         """
         return self.reason in _NOT_BY_DESIGN or (self.reason in IGNORED_REASONS and bool(self.detail))
 
 
 class Ignored(Struct, frozen=True):
-    """`source` is the ignore file that decides, or `--exclude`."""
+    """An ignored path, and the rule that ignores it."""
 
     path: str
     is_folder: bool
     source: str
+    """The ignore file that has the rule, or `--exclude`."""
     line: int
     pattern: str
 
@@ -66,7 +69,7 @@ def public_entry(path: bytes, entry: TreeEntry) -> Entry:
 
 
 def public_skipped(skipped: Iterable[SkippedPath]) -> tuple[Skipped, ...]:
-    """In the order of their paths. Of two reasons for one path, the later counts."""
+    """Sorted by path. If a path is listed twice, its later reason is kept."""
     by_path = {item.path: item for item in skipped}
     return tuple(
         Skipped(os.fsdecode(path), item.reason.value, item.detail) for path, item in sorted(by_path.items())

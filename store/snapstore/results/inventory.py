@@ -8,33 +8,39 @@ from snapstore.errors import InputError, MachineError
 
 
 class SandboxInfo(Struct, frozen=True):
-    """`state` is the provider's own word. `run` is None if no run of this store holds it."""
+    """A sandbox, as its provider lists it."""
 
     provider: str
     id: str
     state: str
+    """In the provider's own terms."""
     labels: dict[str, str]
     network: str | None
-    """The mode that it was made with; None where that is decided for each command."""
+    """The network mode that it was created with. None if the mode is chosen for each command."""
     allowed_ranges: tuple[str, ...]
     image: str | None
     project: str | None
     run: str | None
+    """The run that holds it. None if no run of this store does."""
     created: datetime | None
     started: datetime | None
 
 
 class ProviderFailure(Struct, frozen=True):
+    """A provider that could not list its sandboxes, and why."""
+
     provider: str
     message: str
 
 
 class Inventory(Struct, frozen=True):
+    """The sandboxes of all providers. The list may be incomplete if there are `failures`."""
+
     sandboxes: tuple[SandboxInfo, ...]
     failures: tuple[ProviderFailure, ...]
 
     def find(self, id: str) -> SandboxInfo:
-        """By its id, the start of that, or the name of its run."""
+        """Returns the one sandbox with that id, id prefix or run name."""
         matches = [item for item in self.sandboxes if id in (item.id, item.run)]
         matches = matches or [item for item in self.sandboxes if id and item.id.startswith(id)]
         if len(matches) > 1:

@@ -1,4 +1,4 @@
-"""What a project's policy allows, and whether a real sandbox holds to it."""
+"""What a project's sandbox policy allows, and where each setting comes from."""
 
 from msgspec import Struct
 
@@ -6,7 +6,7 @@ from snapstore.sandbox.policy.model import LayerName
 
 
 class PolicyValue(Struct, frozen=True):
-    """One value, or one item of a list. `source` is the file that set it, or the flag."""
+    """One setting, or one item of a list setting. `source` is the file or the flag that set it."""
 
     key: str
     value: str | bool | tuple[str, ...]
@@ -15,22 +15,24 @@ class PolicyValue(Struct, frozen=True):
 
 
 class Opening(Struct, frozen=True):
-    """Something that a project's own files let a command do, such as "read /data"."""
+    """Access that the project's own settings give a command, such as "read /data". It needs trust."""
 
     what: str
     source: str
 
 
 class PolicyReport(Struct, frozen=True):
+    """The policy that a command would run under, after all settings and flags are merged."""
+
     provider: str
     summary: str
     command: tuple[str, ...]
-    """The agent's, if one was chosen."""
+    """The command of the chosen agent, if any."""
     values: tuple[PolicyValue, ...]
     warnings: tuple[str, ...]
     untrusted: tuple[Opening, ...]
-    """No command starts until `Project.trust` has been given this report."""
+    """Access that the user has yet to allow. No command starts until `Project.trust` gets this report."""
     refusal: str | None
-    """Why no command could start even then."""
+    """Why no command could start even with that trust. None if one could."""
     digest: str
-    """Of the project's own files."""
+    """A hash of the project's own settings files. Trust lasts only while it stays the same."""

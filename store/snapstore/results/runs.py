@@ -13,14 +13,14 @@ from snapstore.results.writes import Applied
 
 
 class Secret(Struct, frozen=True):
-    """`reason` is `env_file`, `private_key` or `credentials`."""
+    """A file that looks like a secret. `reason` is `env_file`, `private_key` or `credentials`."""
 
     path: str
     reason: str
 
 
 class LargeIgnored(Struct, frozen=True):
-    """Unless `exact`, the path is larger than `size`: it was not measured to the end."""
+    """A large ignored path that a run did not get. Unless `exact` is set, `size` is a lower bound."""
 
     path: str
     size: int
@@ -28,90 +28,103 @@ class LargeIgnored(Struct, frozen=True):
 
 
 class Lent(Struct, frozen=True):
-    """`how` is `overlay`, `reflink` or `copy`; for a `.git`, `borrowed`; and in a preview, `planned`."""
+    """An ignored path or a Git repository that the workspace got. Changes to it are not staged."""
 
     path: str
     how: str
+    """`overlay`, `reflink` or `copy`. It is `borrowed` for a `.git`, and `planned` in a preview."""
 
 
 class Commit(Struct, frozen=True):
+    """A commit that a command made in the sandbox's private Git repository."""
+
     subject: str
     message: str
 
 
 class CopyIn(Struct, frozen=True):
-    """What went into a run, or would."""
+    """What was copied into a run or, in a preview, would be."""
 
     base: str
+    """The id of the tree that the run got. `files` and `bytes` are its totals."""
     files: int
     bytes: int
     read_files: int
+    """How many of the project's files the scan had to read."""
     written_files: int
+    """How many files were written into the workspace."""
     reused: bool
+    """Whether the workspace came from an earlier run, so that only the differences were written."""
     secrets: tuple[Secret, ...]
     largest_ignored: tuple[LargeIgnored, ...]
     skipped: tuple[Skipped, ...]
     transferred_bytes: int = 0
-    """To and from a container or a cloud sandbox, listings included."""
+    """Traffic to and from a container or a cloud sandbox, including file listings."""
     lent: tuple[Lent, ...] = ()
     lendable: tuple[str, ...] = ()
-    """What `dev=True` would lend. It is empty if the caller or the settings have decided that."""
+    """The paths that `dev=True` would lend. Empty if the caller or the settings set `dev` either way."""
     tracked_but_ignored: tuple[str, ...] = ()
-    """The files that only `tracked=True` would record."""
+    """Files that Git tracks but that ignore rules left out. `tracked=True` includes them."""
     warnings: tuple[str, ...] = ()
     copy: CopyKind | None = None
     """How the workspace was made: `plain`, `reflink` or `overlay`. None without one, and in a preview."""
 
 
 class CopyOut(Struct, frozen=True):
-    """`skipped` has what the scan left out, and what `apply` will."""
+    """The result that a copy-out staged: its tree id, and its changes from the run's base."""
 
     result: str
     changes: Diff
     read_files: int
     skipped: tuple[Skipped, ...]
+    """The paths that the scan left out, and those that `apply` will skip."""
     transferred_bytes: int = 0
     warnings: tuple[str, ...] = ()
 
     @property
     def complete(self) -> bool:
+        """False if a skipped path may hold work; see `Skipped.incomplete`."""
         return not any(item.incomplete for item in self.skipped)
 
     @property
     def needs_sandbox(self) -> bool:
-        """Whether the sandbox holds work that the result lacks."""
+        """Whether releasing the sandbox could lose work that is not in the result."""
         return not self.complete or any(item.reason == "rule_lifted" for item in self.skipped)
 
 
 class RefusedConnection(Struct, frozen=True):
-    """`allow_host` would permit it as a value of `--allow-host`; it is None where no flag can."""
+    """A connection that the sandbox's network policy refused."""
 
     host: str
     port: int
     reason: str
     allow_host: str | None
+    """The value for `--allow-host` that would permit it. None if no flag can."""
 
 
 class Execution(Struct, frozen=True):
-    """`exit_code` is as a shell gives it: 128 + n after signal n, and 124 after a time-out."""
+    """How a command ended. As in a shell, `exit_code` is 128 + n after signal n, and 124 after a timeout."""
 
     exit_code: int
     stopped: bool
     """Whether `Run.terminate` ended it, from this process or another."""
     refused: tuple[RefusedConnection, ...] = ()
-    """What the sandbox's proxy turned away. With the network blocked there is no proxy, and so no list."""
+    """The connections that the sandbox's proxy refused. Empty if the network is blocked altogether."""
     commits: tuple[Commit, ...] = ()
-    """All that have been made in the sandbox's private repository, oldest first."""
+    """All commits made so far in the sandbox's private Git repository, oldest first."""
 
 
 class RunInfo(Struct, frozen=True):
-    """A run at one moment."""
+    """The state of a run at the time of the call."""
 
     name: str
     state: RunState
     start: str
+    """The id of the tree that the run was given."""
     base: str
+    """The id of the tree that the result is compared with: `start`, advanced by each apply."""
     result: str | None
+    """The id of the tree that came back. None before the first copy-out."""
     has_sandbox: bool
     workspace: Path | None
     provider: str
@@ -119,17 +132,17 @@ class RunInfo(Struct, frozen=True):
     labels: dict[str, str]
     created: datetime
     pending: int
-    """How many staged changes a plain `apply` would take."""
+    """How many staged changes `apply` would write without further options."""
     interrupted: bool
-    """The process that ran its command died before the command was seen to end."""
+    """Whether the process that supervised its command died before it saw the command end."""
     sandbox_id: str | None = None
-    """Of its container, cloud sandbox or overlay, in which case it has no `workspace` here."""
+    """The id of its container, cloud sandbox or overlay. Such a run has no `workspace` folder."""
     exit_code: int | None = None
-    """Of its last command. None before the first, while one runs, and if its end was not seen."""
+    """The exit code of its last command. None if there was none, it still runs, or its end was missed."""
     parent: str | None = None
     """The run that it was forked from."""
     commits: tuple[str, ...] = ()
-    """The subjects of those in its private repository when its last command ended, oldest first."""
+    """The subjects of the commits in its private Git repository after its last command, oldest first."""
 
 
 class Finished(Struct, frozen=True):
@@ -141,3 +154,4 @@ class Finished(Struct, frozen=True):
     withheld: Literal["command_failed", "incomplete"] | None
     """Why the changes were not applied although `apply` was set."""
     released: bool
+    """Whether the sandbox was released."""

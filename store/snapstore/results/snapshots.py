@@ -11,19 +11,26 @@ from snapstore.results.entries import Skipped
 
 
 class Snapshot(Struct, frozen=True):
+    """A snapshot that was just recorded. `id` is its tree's id; `files` and `bytes` are its totals."""
+
     id: str
     entry: int
+    """Its number in the project's log."""
     project: str
     files: int
     bytes: int
     read_files: int
+    """How many files the scan had to read."""
     stored_bytes: int
+    """How much new data it added to the store."""
     skipped: tuple[Skipped, ...]
     watched: bool = False
-    """A watcher spared it the check of every file."""
+    """Whether a watcher reported what had changed, so that the scan did not check every file."""
 
 
 class Checkpoint(Struct, frozen=True):
+    """A snapshot taken during an agent's conversation. The fields are as in `Snapshot`."""
+
     id: str
     entry: int | None
     """None if nothing had changed, so that no entry was added."""
@@ -33,16 +40,21 @@ class Checkpoint(Struct, frozen=True):
 
 
 class WatcherInfo(Struct, frozen=True):
+    """The state of a project's file watcher."""
+
     running: bool
     pid: int | None = None
     backend: str | None = None
     folders: int = 0
     problem: str | None = None
-    """Why it has given up, so that scans check every file."""
+    """Why the watcher has stopped working, if it has. Scans then check every file."""
     hint: str | None = None
+    """What to do about `problem`."""
 
 
 class Imported(Struct, frozen=True):
+    """A tree that was imported into the store. The fields are as in `Snapshot`."""
+
     id: str
     entry: int
     files: int
@@ -52,7 +64,11 @@ class Imported(Struct, frozen=True):
 
 
 class Transferred(Struct, frozen=True):
-    """`files` and `bytes` are the tree's. The other two count what went to and from the remote."""
+    """What a push or a pull moved.
+
+    `files` and `bytes` are the totals of the whole tree. `requests` and `transferred_bytes` count the traffic
+    to and from the remote.
+    """
 
     id: str
     tag: str | None
@@ -61,10 +77,12 @@ class Transferred(Struct, frozen=True):
     requests: int
     transferred_bytes: int
     skipped: tuple[Skipped, ...] = ()
-    """What could not be read when the tree was recorded, and so is missing from it."""
+    """Paths that are missing from the tree because they were unreadable when it was recorded."""
 
 
 class Checkout(Struct, frozen=True):
+    """The tree that a checkout wrote into a new folder."""
+
     id: str
     files: int
     bytes: int
@@ -72,6 +90,8 @@ class Checkout(Struct, frozen=True):
 
 
 class LogEntry(Struct, frozen=True, omit_defaults=True):
+    """One entry of a project's log. `entry` is its number, and `id` is its tree's id."""
+
     entry: int
     id: str
     kind: LogKind
@@ -85,10 +105,12 @@ class LogEntry(Struct, frozen=True, omit_defaults=True):
 
 
 class Shown(Struct, frozen=True):
+    """A log entry, and what it changed."""
+
     entry: LogEntry
     changes: Diff
     since: int | None
-    """The entry that it is compared with. None if it is the first of its kind."""
+    """The number of the entry that it is compared with. None if it is the first of its kind."""
 
 
 def public_time(time_ns: int) -> datetime:

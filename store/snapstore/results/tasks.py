@@ -12,7 +12,7 @@ TaskStatus: TypeAlias = Literal["pending", "in_progress", "completed", "failed",
 
 
 class TaskInfo(Struct, frozen=True):
-    """`project` is its project's name. `reason` is a stable code, and `detail` is for people."""
+    """The state of one task. `project` is the name of its project."""
 
     task_id: str
     project_id: str | None
@@ -22,15 +22,18 @@ class TaskInfo(Struct, frozen=True):
     goal: str | None
     exit_code: int | None
     reason: str | None
+    """A stable code for why it failed or is blocked. `detail` explains it to people."""
     detail: str
     log: Path | None
     started: datetime | None
     ended: datetime | None
     task: dict[str, Any]
-    """As it was given, with every field."""
+    """The task as it was added, with all of its fields."""
 
 
 class GoalInfo(Struct, frozen=True):
+    """The tasks of one project that share a `goal`, and their combined status."""
+
     goal: str
     project_id: str | None
     project: str
@@ -39,22 +42,28 @@ class GoalInfo(Struct, frozen=True):
 
 
 class QueueInfo(Struct, frozen=True):
-    """`run` holds the work of the completed tasks, of which `pending` changes have yet to be applied."""
+    """The state of one project's task queue."""
 
     project_id: str | None
     project: str
     folder: Path
     run: str | None
+    """The run in which the work of the completed tasks is staged."""
     pending: int
+    """How many of that run's changes have yet to be applied."""
     complete: bool
+    """Whether every task has completed."""
 
 
 class TaskReport(Struct, frozen=True):
+    """The state of all tasks, also summed up by goal and by project."""
+
     tasks: tuple[TaskInfo, ...]
     goals: tuple[GoalInfo, ...]
     projects: tuple[QueueInfo, ...]
 
     def find(self, task_id: str, *, project_id: str | None = None) -> TaskInfo:
+        """Returns the one task with that id. `project_id` may also be the name of its project."""
         found = [
             t for t in self.tasks if t.task_id == task_id and project_id in (None, t.project_id, t.project)
         ]

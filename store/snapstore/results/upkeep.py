@@ -4,25 +4,29 @@ from msgspec import Struct
 
 
 class RunUsage(Struct, frozen=True):
-    """`changed_bytes` is the size of the files that the run added or edited, before compression."""
+    """The disk space that one run takes."""
 
     run: str
     changed_bytes: int
+    """The size of the files that the run added or edited, before compression."""
     workspace_bytes: int
 
 
 class ProjectUsage(Struct, frozen=True):
-    """`bytes` is all that the project refers to, including what it shares with others."""
+    """The disk space that one project takes."""
 
     project: str
     entries: int
     bytes: int
+    """All the content that the project refers to, including what it shares with other projects."""
     runs: tuple[RunUsage, ...]
     idle_workspaces: int
     idle_workspace_bytes: int
 
 
 class Usage(Struct, frozen=True):
+    """The disk space that the store takes. `reclaimable_bytes` is what `gc` would free."""
+
     total_bytes: int
     pack_bytes: int
     database_bytes: int
@@ -30,11 +34,11 @@ class Usage(Struct, frozen=True):
     reclaimable_bytes: int
     projects: tuple[ProjectUsage, ...]
     layer_bytes: int = 0
-    """The part of `workspace_bytes` that is in the layers which workspaces share."""
+    """The part of `workspace_bytes` that is in layers, the checkouts that workspaces share."""
 
 
 class Collected(Struct, frozen=True):
-    """What `gc` deleted or, in a dry run, would. `freed_bytes` is measured, except in a dry run."""
+    """What `gc` deleted or, in a dry run, would delete. In a dry run, `freed_bytes` is an estimate."""
 
     freed_bytes: int
     trees: int
@@ -44,44 +48,54 @@ class Collected(Struct, frozen=True):
     workspaces: int
     compacted: bool
     failures: tuple[str, ...] = ()
-    """About containers and cloud sandboxes that could not be deleted."""
+    """A message for each container or cloud sandbox that could not be deleted."""
 
 
 class Forgotten(Struct, frozen=True):
-    """`released_bytes` is what the project no longer refers to; `gc` frees it unless another project does."""
+    """The log entries and runs that `forget` dropped."""
 
     entries: tuple[int, ...]
     runs: tuple[str, ...]
     released_bytes: int
+    """The content that the project no longer refers to. `gc` frees it unless another project uses it."""
 
 
 class Affected(Struct, frozen=True):
-    """`what` is such as `entry 12`, `tag v1` or `run brisk-otter`. The path `.` stands for all of it."""
+    """A log entry, tag or run that has lost content."""
 
     project: str
     what: str
+    """For example `entry 12`, `tag v1` or `run brisk-otter`."""
     id: str | None
     paths: tuple[str, ...]
+    """Its damaged paths, or some of them if there are many. `.` means the whole tree."""
 
 
 class Verified(Struct, frozen=True):
-    """With `repaired`, the problems are gone. What is in `affected` is not back until it is stored again."""
+    """What `verify` checked and found."""
 
     trees: int
     blobs: int
     problems: tuple[str, ...]
     affected: tuple[Affected, ...]
+    """What has lost content. A repair cannot bring that back; storing the same content again does."""
     repaired: bool
+    """Whether `problems` have been repaired."""
     may_lack_history: bool = False
-    """Both copies of some record were damaged, which no repair can make good."""
+    """Both copies of some history record were damaged, so the repair could not restore it."""
 
     @property
     def ok(self) -> bool:
+        """Whether nothing is lost and no problem remains."""
         return not (self.affected or self.may_lack_history) and (self.repaired or not self.problems)
 
 
 class Advice(Struct, frozen=True):
-    """Estimates. If `reclaimable_bytes` is 0, it is history itself that has grown large."""
+    """A suggestion to clean up the store, with estimated sizes.
+
+    `gc` would free `reclaimable_bytes`. If that is 0, the history itself is large, and `forget` must come
+    first.
+    """
 
     store_bytes: int
     reclaimable_bytes: int

@@ -11,17 +11,19 @@ from snapstore.results.snapshots import LogEntry
 
 
 class Written(Struct, frozen=True):
-    """What happened to a path of the user's folder."""
+    """A path that was added, modified or deleted in the user's folder."""
 
     path: str
     status: Literal["added", "modified", "deleted"]
 
 
 class Conflict(Struct, frozen=True):
+    """A path at which an incoming change clashes with the folder. `reason` is a stable code."""
+
     path: str
     reason: str
     moved_to: str | None = None
-    """Where the incoming change has moved the file."""
+    """The file's new path, if the incoming change moves it."""
 
 
 class Applied(Struct, frozen=True):
@@ -35,37 +37,41 @@ class Applied(Struct, frozen=True):
     skipped: tuple[Skipped, ...]
     warnings: tuple[str, ...] = ()
     resolved: tuple[Conflict, ...] = ()
-    """The conflicts that `ours` or `theirs` has settled."""
+    """The conflicts that were resolved in favour of one side, by `ours` or `theirs`."""
 
 
 class Reverted(Applied, frozen=True):
     """What a revert or a rewind wrote. `result` is the folder's tree afterwards."""
 
     entries: tuple[LogEntry, ...] = ()
-    """Those that were taken back, newest first."""
+    """The log entries that were reverted, newest first."""
     ignored: tuple[str, ...] = ()
-    """Ignored paths, which no entry holds and which stay as they are. A folder ends in `/`."""
+    """Ignored paths, which were never recorded and so were not reverted. A folder ends in `/`."""
     complete: bool = True
-    """False if a turn was not fully recorded, as `warnings` then says."""
+    """False if one of the agent's turns was only partly recorded. `warnings` then has the details."""
     restore_point: int | None = None
     """The log entry that holds the folder as it was. None if nothing was written."""
 
 
 class Restored(Struct, frozen=True):
-    """`previous` is the folder as it was; restoring that takes this restore back."""
+    """What a restore wrote. `id` is the tree that was restored."""
 
     id: str
     previous: str
+    """The id of the folder's tree before the restore. Restore that to undo this one."""
     changes: Diff
     conflicts: tuple[Conflict, ...]
     skipped: tuple[Skipped, ...]
     warnings: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
-    """Ignored paths, which stay as they are. A folder ends in `/`."""
+    """Ignored paths, which the restore left as they were. A folder ends in `/`."""
 
 
 class ConflictError(SnapstoreError):
-    """Nothing was written. `outcome` is the call's usual result, where it came that far."""
+    """The call was refused because of a conflict, and nothing was written.
+
+    `outcome` is the result that the call would have returned, or None if it failed before planning.
+    """
 
     def __init__(
         self, kind: str, message: str, hint: str | Hint, outcome: Applied | Restored | None = None

@@ -60,7 +60,7 @@ def restore_mode(home: str, mode: int) -> None:
 
 
 def copy_into(home: str, paths: Iterable[str], store: str) -> None:
-    """`paths` are relative to the user's home. Whatever an earlier run left in their way goes."""
+    """Copies `paths` from the user's home to the sandbox's, replacing what an earlier run left there."""
 
     def never_copied(folder: str, listing: list[str]) -> list[str]:
         real = os.path.realpath(folder)
@@ -79,7 +79,7 @@ def copy_into(home: str, paths: Iterable[str], store: str) -> None:
 
 
 def _fill_in_linked_files(source: str, target: str, store: str) -> None:
-    """Managers of dot files leave links to files elsewhere, which would lead nowhere in the sandbox."""
+    """Replaces links to outside files with copies. Dotfile managers make them, and they would dangle."""
     for folder, _, files in os.walk(target):
         for path in filter(os.path.islink, (os.path.join(folder, name) for name in files)):
             real = os.path.realpath(os.path.join(source, os.path.relpath(path, target)))
@@ -93,7 +93,7 @@ def _is_copied(path: str, store: str) -> bool:
 
 
 def _clear_way(home_fd: int, path: bytes) -> None:
-    """Leaves real folders above `path` and nothing at it, so that no planted link leads the copy out."""
+    """Removes `path` and makes its parents real folders, so that no planted link redirects the copy."""
     for folder in reversed(list(paths.parents(path))):
         parent, name = paths.split(folder)
         with kernels.folder_below(home_fd, parent) as parent_fd:

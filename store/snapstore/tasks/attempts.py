@@ -1,4 +1,4 @@
-"""One attempt at one task: copy in, run, copy out. Each step can be taken up again after a crash."""
+"""One attempt at one task: copy in, run, copy out. Each step can be resumed after a crash."""
 
 import json
 import os
@@ -43,7 +43,10 @@ def save(session: Session, project: ProjectRef, task: TaskRecord) -> TaskRecord:
 
 
 def begin(session: Session, project: ProjectRef, task: TaskRecord) -> TaskRecord | None:
-    """Names the run before it exists, so that none is ever lost track of. None if the task has changed."""
+    """Marks the task in progress. Returns None if its stored record has changed meanwhile.
+
+    The run's name is saved before the run exists, so that a crash cannot leave a run that no task names.
+    """
     with session.objects.database.writing() as transaction:
         if queues.find_task(transaction, project, task.task_id) != task:
             return None
@@ -54,7 +57,7 @@ def begin(session: Session, project: ProjectRef, task: TaskRecord) -> TaskRecord
 
 
 def run_of(session: Session, project: ProjectRef, task: TaskRecord) -> RunRef | None:
-    """None if it was never made, or if another run has its name by now."""
+    """The task's run. None if it was never created, or if another run has its name by now."""
     with session.objects.database.reading() as transaction:
         run = runs.find_run(transaction, project, task.run or "")
     return run.ref(project) if run is not None and run.labels.get("task") == task.task_id else None

@@ -29,10 +29,10 @@ _DEFAULT_ROOT = "sandbox"
 
 
 class TaskBoard:
-    """The queues of `project`, and of the projects under `sandbox_root`.
+    """Adds, runs and lists the tasks of `project` and of the projects under `sandbox_root`.
 
-    A task with no `project_id` belongs to `project`. Without a `sandbox_root`, new tasks use `./sandbox`,
-    and the board also has every queue that was added from `project`.
+    A task with no `project_id` belongs to `project`. Without a `sandbox_root`, new tasks use `./sandbox`, and
+    the board also covers every queue that was added from `project`.
     """
 
     def __init__(self, project: Project, sandbox_root: StrPath | None = None) -> None:
@@ -55,10 +55,10 @@ class TaskBoard:
         return [self._current if project.key == self._current.key else project for project in ours]
 
     def add(self, tasks: StrPath | Iterable[Mapping[str, Any]], *, update: bool = False) -> list[str]:
-        """Queues the tasks of a file, or those given, all or none. Returns warnings about them.
+        """Queues the tasks of a file, or the given ones, and returns any warnings. An error queues none.
 
-        An id that is queued already is refused. With `update`, an unchanged task is left as it is, and a
-        changed one takes the place of one that has neither completed nor is in progress.
+        An id that is already queued is refused. With `update`, an unchanged task is left as it is, and a
+        changed one replaces a pending or failed task with the same id.
         """
         source = "the tasks"
         if isinstance(tasks, str | os.PathLike):
@@ -129,11 +129,12 @@ class TaskBoard:
         queues.save_queue(transaction, project, queue)
 
     def status(self) -> TaskReport:
+        """The present state of every task on the board."""
         with self._session.objects.database.reading() as transaction:
             return status.describe_all(self._session.objects.layout, transaction, self._projects(transaction))
 
     def policies(self, sandbox: SandboxOptions | None = None) -> list[tuple[Project, PolicyReport]]:
-        """Each policy that a pending task would run under, for the trust question."""
+        """The policies that unfinished tasks would run under, so that the caller can ask for trust first."""
         with self._session.objects.database.reading() as transaction:
             distinct = {
                 (project, task.options): attempts.options_of(task, policies.checked(sandbox))
@@ -155,10 +156,11 @@ class TaskBoard:
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> TaskReport:
-        """Runs `jobs` tasks at a time until none can start. It waits for any other scheduler of its projects.
+        """Runs tasks, `jobs` at a time, until no more can start.
 
-        `sandbox` and `timeout` hold for tasks that do not say otherwise. With `merge`, the user's edits
-        since the last run are merged line by line with the work that is staged.
+        It first waits for any other process that is running these projects' tasks. `sandbox` and `timeout`
+        are defaults for tasks that set none. With `merge`, the user's edits since the last call are merged
+        line by line with the tasks' staged work.
         """
         layout = self._session.objects.layout
 
@@ -174,7 +176,7 @@ class TaskBoard:
         return self.status()
 
     def retry(self, task_id: str, *, project_id: str | None = None) -> TaskInfo:
-        """Makes a failed task pending again, and so its dependents. Its earlier run is discarded."""
+        """Makes a failed task pending again, which unblocks its dependents. Discards its earlier run."""
         session, found = self._session, self.status().find(task_id, project_id=project_id)
         with session.working(writes=True), session.objects.database.writing() as transaction:
             project = next(item for item in self._projects(transaction) if item.name == found.project)

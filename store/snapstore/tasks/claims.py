@@ -59,7 +59,7 @@ def _covers(glob: Parts, path: Parts) -> bool:
 
 
 class Claims:
-    """Built from normalised paths. The empty path, or none at all, is everything."""
+    """The paths that one task may edit. They must be normalised; an empty path or list means all."""
 
     def __init__(self, paths: Iterable[bytes]) -> None:
         every = [_parts(path) for path in paths] or [()]
@@ -85,5 +85,5 @@ class Claims:
         return any(_covers(glob, parts) for glob in self._globs)
 
     def leads_into(self, folder: bytes) -> bool:
-        """Whether something claimed could lie in `folder`, so that making or removing it is in order."""
+        """Whether a claimed path could lie in `folder`, so that the task may create or remove the folder."""
         return any(_may_overlap(_parts(folder), claim) for claim in (*self._exact, *self._globs))

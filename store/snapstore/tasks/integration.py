@@ -71,7 +71,7 @@ def _rules_after(session: Session, ingest: Ingest, rules: bytes | None, steps: l
 
 
 def _scan_request(transaction: Transaction, project: ProjectRef, tracked: bool) -> ScanRequest:
-    """If a sandbox root lies in this project, the projects with tasks there are no part of it."""
+    """Excludes other projects that have tasks and lie under a sandbox root inside this project."""
     inside = []
     for other in projects.all_projects(transaction):
         queue = queues.find_queue(transaction, other)
@@ -83,7 +83,7 @@ def _scan_request(transaction: Transaction, project: ProjectRef, tracked: bool) 
 
 
 def rebase(session: Session, project: ProjectRef, work: Work, *, merge: bool, tracked: bool) -> None:
-    """Puts what is not yet applied on top of a fresh scan, or raises ConflictError and changes nothing."""
+    """Moves the unapplied work onto a fresh scan of the project. On ConflictError, that work is unchanged."""
     objects = session.objects
     with session.steady(project.folder, work):
         refuse_if_interrupted(session, project, project.folder)

@@ -1,4 +1,4 @@
-"""Which tasks may start, which never can, and whether their dependencies make sense. It is pure."""
+"""Which tasks may start, which are blocked, and whether their dependencies are valid. It does no I/O."""
 
 import graphlib
 from collections import defaultdict
@@ -31,7 +31,7 @@ def check_dependencies(tasks: Mapping[str, TaskRecord]) -> None:
 
 
 def blockers(tasks: Mapping[str, TaskRecord]) -> dict[str, str]:
-    """For each task that cannot start until a failed one is retried, that failed one."""
+    """Maps each blocked task to the failed task that it depends on, directly or not."""
     dependents = defaultdict(list)
     for task in tasks.values():
         for needed in task.depends_on:
@@ -55,7 +55,7 @@ def ready(tasks: Mapping[str, TaskRecord]) -> Iterator[TaskRecord]:
 
 
 def startable(waiting: Iterable[tuple[K, Claims]], held: Iterable[Claims]) -> Iterator[K]:
-    """A task that has to wait keeps later ones off its paths too, so narrow ones cannot starve a wide one."""
+    """The tasks whose paths are free. A waiting task reserves its paths, so later ones cannot starve it."""
     taken = list(held)
     for key, claims in islice(waiting, _LOOK_AHEAD):
         if not any(map(claims.overlaps, taken)):

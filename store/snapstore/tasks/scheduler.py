@@ -48,7 +48,7 @@ class _Queue:
         self.is_rebased = False
 
     def refresh(self) -> bool:
-        """Tasks may be added or retried meanwhile. Returns whether any were."""
+        """Reloads the tasks if another call has added or retried some. Returns whether it did."""
         with self.session.objects.database.reading() as transaction:
             record = queues.find_queue(transaction, self.project)
             if record is None or record.version == self._version:
@@ -108,7 +108,7 @@ class Scheduler:
                 ) from None
 
     def _prepare(self, item: _Queue) -> None:
-        """Prepares a queue. A task that is in progress now was left by a scheduler that died."""
+        """Requeues the attempts that a dead scheduler left unfinished, and rebases the staged work."""
         for task in item.tasks.values():
             if task.status == "in_progress" and task.exit_code is None:
                 item.tasks[task.task_id] = attempts.abandon(item.session, item.project, task)

@@ -11,11 +11,11 @@ from snapstore.objects.packs import HEADER, TRAILER, FrameListing, ObjectType, P
 
 MAX_FRAME_SIZE = 16 << 20
 LARGEST_RECORD = 256 << 20
-"""A tree or a list of chunks may pass the usual size of a frame, if it has the frame to itself."""
+"""A tree or a chunk list may exceed `MAX_FRAME_SIZE` if it is alone in its frame."""
 
 
 class InvalidDataError(Exception):
-    """What came from outside is not what it claims. The caller knows where it came from."""
+    """Data from outside is malformed. The caller, which knows the source, turns this into a public error."""
 
 
 class ForeignFrame(NamedTuple):
@@ -62,7 +62,7 @@ def content_of(frame: ForeignFrame, stored: bytes) -> bytes:
 
 
 def objects_in(frame: ForeignFrame, content: bytes) -> list[tuple[PackedObject, bytes]]:
-    """Blobs and trees are checked against their ids here. A list of chunks can be only once those are in."""
+    """Splits a frame, and checks blobs and trees against their ids. `Validator` checks chunk lists later."""
     found, start = [], 0
     for item in frame.objects:
         piece = content[start : start + item.size]

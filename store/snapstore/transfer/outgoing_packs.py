@@ -27,7 +27,7 @@ class MissingObjects(NamedTuple):
     """Objects by id, in the order in which they are best read and written."""
 
     blobs: dict[bytes, int]
-    """With their sizes."""
+    """The size of each blob, by id."""
     chunk_lists: dict[bytes, bytes]
     trees: dict[bytes, None]
 
@@ -87,7 +87,7 @@ def _add_file(missing: MissingObjects, entry: TreeEntry, chunks: list[Chunk]) ->
 
 
 def _blobs_of(objects: ObjectStore, entries: list[TreeEntry]) -> Iterator[bytes]:
-    """What was replaced or removed is still at the other end, so a moved file or an old chunk stays here."""
+    """The blobs and chunks below `entries`. The receiver has these, so a moved file is not sent again."""
     for top in entries:
         for entry in (top, *(below for _, below in trees.walk(objects.read_tree, top))):
             if entry.kind in BLOB_KINDS:

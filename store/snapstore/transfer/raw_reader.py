@@ -8,7 +8,7 @@ Read: TypeAlias = Callable[[int], bytes]
 
 
 class RawReader(io.RawIOBase):
-    """A file object over any `read`, so that a buffer can make its reads whole."""
+    """A file object over any `read` function. Wrap it in a `BufferedReader` to avoid short reads."""
 
     def __init__(self, read: Read, already_read: bytes = b"") -> None:
         self._read = read

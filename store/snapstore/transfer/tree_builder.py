@@ -13,11 +13,11 @@ Node: TypeAlias = "Folder | TreeEntry | SkipReason"
 
 class Folder(dict[bytes, Node]):
     is_given = False
-    """Something was put into it, so it is more than what the builder began with."""
+    """Whether `put` has added something below it, as opposed to it coming from the starting tree."""
 
 
 class InTheWayError(Exception):
-    """A path would lie below this one, which is no folder."""
+    """`path` is needed both as a folder and as something else."""
 
     def __init__(self, path: bytes) -> None:
         self.path = path

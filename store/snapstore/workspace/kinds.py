@@ -63,7 +63,10 @@ class Choice(NamedTuple):
         return self.is_on_this_machine and self.to is None
 
     def stands_in_for_project(self, places: Places) -> bool:
-        """Never for a folder of the caller's, whose dependencies must also work outside the sandbox."""
+        """Whether commands will see the workspace at the project's own path.
+
+        Never for a folder of the caller's, whose dependencies must also work outside the sandbox.
+        """
         return self.resolved is not None and self.is_pooled and stands_in_for_project(self.resolved, places)
 
     def check_copy(self, layout: Layout) -> None:

@@ -61,9 +61,10 @@ def providing(
     overlay_mode: int | None = None,
     before_building: Callable[[], None] = lambda: None,
 ) -> Iterator[Layer]:
-    """A layer that is like `contents`, and stays until the block ends. The caller holds the store's lock.
+    """Finds or builds a layer close to `contents`, and keeps it from deletion until the block ends.
 
-    For an overlay, `overlay_mode` has the permission bits that its folders must show.
+    The caller holds the store's lock. For an overlay, `overlay_mode` has the permission bits that its folders
+    must show.
     """
     layout, key = objects.layout, project.key.hex()
     with ExitStack() as held:
@@ -81,7 +82,7 @@ def providing(
 
 @contextmanager
 def in_use(layout: Layout, layer: Layer) -> Iterator[None]:
-    """Raises FileNotFoundError if it has been deleted."""
+    """Keeps the layer from being deleted. Raises FileNotFoundError if it has been deleted already."""
     path = path_of(layout, layer)
     with holding(os.open(path, os.O_RDONLY | os.O_DIRECTORY), fcntl.LOCK_SH):
         # It may have been deleted while this waited for the lock.
@@ -114,7 +115,7 @@ def rebuild_if_missing(objects: ObjectStore, layer: Layer, work: Work) -> None:
 
 
 def spare_names(layout: Layout, all_runs: Iterable[RunRecord]) -> list[str]:
-    """Of all in the folder that no run needs. The pool may still name it."""
+    """The entries of the store's `layers` that no run needs. An idle workspace may still use them."""
     held = {run.sandbox.layer.name for run in all_runs if run.sandbox and run.sandbox.layer}
     return sorted(set(_names(layout)) - held)
 
@@ -137,7 +138,7 @@ def remove(layout: Layout, name: str) -> None:
 
 
 def changed(objects: ObjectStore, work: Work) -> list[Layer]:
-    """Those that no longer hold their tree. It reads them whole."""
+    """The layers whose files no longer match their tree. It reads every file."""
     found = []
     for layer in filter(None, map(_parsed, _names(objects.layout))):
         # A layer whose tree is gone is never used again, and the check of the objects reports damaged trees.
@@ -228,7 +229,7 @@ def _build(objects: ObjectStore, layer: Layer, earlier: Layer | None, work: Work
 
 
 def _delete_others(objects: ObjectStore, project: ProjectRef, newest: Layer) -> None:
-    """Leaves the project no unused layer but this one, so that layers do not pile up until a `gc`."""
+    """Deletes the project's other unused layers, so that they do not pile up until a `gc`."""
     layout = objects.layout
     for name in _names(layout):
         if name.startswith(f"{project.key.hex()}-") and name != newest.name:

@@ -1,4 +1,4 @@
-"""Workspaces that are a folder on this machine. On its own, this is the folder that `--to` names."""
+"""A workspace that is a folder on this machine: the one that `--to` names, and the base of pooled ones."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -47,12 +47,12 @@ _LOCAL_FILE_SYSTEMS = frozenset(
 
 
 class FolderWorkspace(Workspace):
-    """It is the caller's, so it is never pooled or deleted, and each command gets a temporary home."""
+    """The folder is the caller's, so it is never pooled or deleted. Each command gets a temporary home."""
 
     id: str
     is_open_to_others = True
     _may_overlay = False
-    """The caller expects to find in its folder what the command sees there."""
+    """Whether paths may be lent as overlays. Not here: the caller expects real files in its folder."""
 
     def __init__(self, session: Session, root: bytes, sandbox: SandboxRecord | None = None) -> None:
         """`sandbox` is the record of the run that holds it."""
@@ -68,7 +68,7 @@ class FolderWorkspace(Workspace):
         return SandboxRecord(own_folder=self._root, copy=self._copy)
 
     def build_on(self, layer: Layer, copy: CopyKind) -> None:
-        """Comes before `fill`."""
+        """Chooses the layer to reflink from or to mount on. Call it before `fill`."""
         self._copy, self._layer = copy, layer
 
     def fill(self, contents: Contents, work: Work) -> Filled:

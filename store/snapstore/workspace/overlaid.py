@@ -30,7 +30,7 @@ class OverlayWorkspace(PooledWorkspace):
     is_open_to_others = False
 
     def check_mountable(self) -> None:
-        """Comes before a layer is built for it. Later refusals show when a command starts."""
+        """Tries a mount before a layer is built. With an existing layer, the first command finds out."""
         os.makedirs(self._layout.layers, exist_ok=True)
         trial = self._overlay_on(self._layout.layers)
         problem = overlays.problem([trial])

@@ -24,7 +24,7 @@ class IdleWorkspace(Struct, frozen=True):
     extras: list[bytes]
     released_ns: int
     boot: str = ""
-    """After another start of the machine, files that were never flushed may have lost their content."""
+    """The boot id at its last scan. After a reboot, files that were never flushed may have lost content."""
     reread_since_ns: int | None = None
     """Files changed since then may have been written through a memory map after the last scan."""
     had_dependencies: bool = False
@@ -65,7 +65,7 @@ def take(
 
 
 def put(transaction: Transaction, project: ProjectRef, run: RunRecord, *, was_just_scanned: bool) -> bool:
-    """Takes the workspace of `run`, which has been parked. False if the pool is full."""
+    """Adds the workspace of `run` to the pool, after `Workspace.park`. False if the pool is full."""
     sandbox = run.sandbox
     assert sandbox is not None and sandbox.location is not None
     if len(idle_workspaces(transaction, project)) >= MOST_IDLE:

@@ -78,7 +78,7 @@ class PooledWorkspace(FolderWorkspace):
         return os.path.realpath(folder) == folder
 
     def _touch_all(self, root: TreeEntry) -> None:
-        """The project's build output may come from other sources, and be newer than the files kept here."""
+        """Updates every file's mtime, so that build tools do not take lent build output for up to date."""
         for path, entry in trees.walk(self._session.objects.read_tree, root):
             if entry.kind in REGULAR_KINDS:
                 # What an overlay's folder lacks is in a layer that is newer than that output.
@@ -123,5 +123,5 @@ class PooledWorkspace(FolderWorkspace):
         return locations.home_path(self._layout, self._location)
 
     def _private_paths(self, contents: Contents) -> Iterable[tuple[bytes, int]]:
-        """The store is closed to other users anyway. These bits only follow a file that the run moves."""
+        """Only paths with their own note. The store is private, so bits matter only if a file is moved."""
         return contents.private.named_in(self._session.objects.read_tree, contents.root)

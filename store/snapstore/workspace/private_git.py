@@ -74,7 +74,7 @@ def objects_link(state: bytes, number: int) -> bytes:
 
 
 def tips_path(state: bytes, number: int) -> bytes:
-    """The commits that the repository started with, as `git log --stdin` takes those to leave out."""
+    """The file of commits that the repository started with, as `^ID` lines for `git log --stdin`."""
     return os.path.join(state, b"tips-%d" % number)
 
 
@@ -102,7 +102,7 @@ def has_own_work(source: Repository, folder: bytes) -> bool:
 
 
 def has_own_history(folder: bytes) -> bool:
-    """Git starts its reflog when a ref first moves."""
+    """Whether a command has moved a ref there. Git creates its reflog when that first happens."""
     return os.path.isdir(os.path.join(folder, b".git/logs"))
 
 
@@ -125,7 +125,7 @@ def detach(workspace: bytes, folder: bytes, state: bytes, number: int) -> None:
 
 
 def _tips(source: Repository) -> bytes:
-    """That of HEAD comes first."""
+    """The content of the file at `tips_path`. HEAD's commit comes first."""
     head = source.refs.get(source.head.removeprefix(b"ref: "), source.head)
     return b"".join(b"^%s\n" % id for id in dict.fromkeys([head, *source.refs.values()]) if b" " not in id)
 

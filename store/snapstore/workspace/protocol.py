@@ -73,12 +73,12 @@ class Filled(NamedTuple):
 
 
 class Workspace(Protocol):
-    """The methods with a body here are defaults, for a kind that has nothing to do at that step."""
+    """Where a run's files are. A method with a body is the default for kinds with nothing to do there."""
 
     id: str | None = None
-    """What `snap sandboxes` knows it by."""
+    """Its id in `snap sandboxes`."""
     folder: bytes | None = None
-    """Where what its commands write lies on this machine."""
+    """The folder on this machine that receives what its commands write."""
     is_open_to_others: bool = False
     """Whether other programs find all of its files in `folder`."""
     has_files: bool = True
@@ -105,10 +105,10 @@ class Workspace(Protocol):
         before_writing: Callable[[], None],
         work: Work,
     ) -> Filled:
-        """For a run that goes on: writes what differs from `present`. Lent and other ignored paths stay.
+        """For a follow-up: writes what differs from `present`. Lent and other ignored paths stay.
 
-        An earlier update was cut short before it had written all of `unwritten`. If this one has to refuse,
-        it does so before it calls `before_writing`.
+        `unwritten` has the paths that an interrupted earlier update may not have written. If this update has
+        to refuse, it does so before it calls `before_writing`.
         """
 
     def scan(self, request: ScanRequest, ingest: Ingest, work: Work) -> Scan:
@@ -135,7 +135,7 @@ class Workspace(Protocol):
         return None
 
     def shows_layer_at(self, path: bytes) -> bool:
-        """Whether it is an overlay in which nothing covers the layer's entry. No command can uncover one."""
+        """Whether it is an overlay whose `path` still comes from the layer, and so was never changed."""
         return False
 
     def shares_our_clock(self) -> bool:
@@ -159,7 +159,7 @@ class Workspace(Protocol):
         return
 
     def sandbox_id(self) -> str | None:
-        """For a sandbox that has files, but no folder that shows them."""
+        """The id to show in place of a path, for a sandbox whose files no local folder shows."""
         return None
 
     def disk_usage(self) -> int:
@@ -167,7 +167,7 @@ class Workspace(Protocol):
         return 0
 
     def transferred_bytes(self) -> int:
-        """To and from it, through this object."""
+        """The bytes that this object has sent to the sandbox and received from it."""
         return 0
 
 

@@ -1,4 +1,4 @@
-"""The only way out of a sandbox with a list of hosts: an HTTP proxy that also takes CONNECT."""
+"""The HTTP proxy, with CONNECT, that is the only way out of a sandbox limited to a list of hosts."""
 
 import re
 import socket
@@ -98,7 +98,7 @@ class Proxy:
             self._room.release()
 
     def _connect_inside(self, request: _Request) -> socket.socket | None:
-        """A server that the sandbox itself runs is what its loopback means, before the host's."""
+        """For a loopback address, a server inside the sandbox takes precedence over one on the host."""
         address = hosts.as_address(request.host)
         is_loopback = request.host == "localhost" or (address is not None and address.is_loopback)
         if not is_loopback or request.port == PORT:

@@ -40,6 +40,7 @@ class FlawError(Exception):
 
 @contextmanager
 def explained(name: str) -> Iterator[None]:
+    """Turns the errors of archive and compression libraries into our own, naming the archive."""
     try:
         yield
     except FlawError as flaw:

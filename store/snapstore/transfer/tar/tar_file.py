@@ -1,4 +1,4 @@
-"""A tar file as a ref."""
+"""`TarFile`: the public way to name an archive as a ref, with options."""
 
 import os
 
@@ -6,13 +6,15 @@ from msgspec import Struct
 
 
 class TarFile(Struct, frozen=True):
-    """A plain path of a tar or zip file is a ref too. This can also drop leading folders, or pick a part."""
+    """A tar or zip file as a ref. A plain path works too; use this class for its options."""
 
     path: str | os.PathLike[str]
     strip_components: int = 0
+    """How many leading folders to drop from each path, as in `tar --strip-components`."""
     sub_path: str = ""
+    """Use only this path within the archive."""
     may_strip_top: bool = False
-    """In a diff of two such archives that each hold one folder, under two names: compare the folders."""
+    """If both archives of a diff set it and hold just `v1/` and `v2/`, say, compares those folders."""
 
     def __fspath__(self) -> str:
         return os.fspath(self.path)

@@ -1,4 +1,4 @@
-"""Reads the members of a tar stream, and refuses what `tarfile` alone would let pass in silence."""
+"""Reads the members of a tar stream, and refuses damage that `tarfile` alone would silently accept."""
 
 import io
 import os
@@ -43,7 +43,7 @@ def _decompressed(stream: IO[bytes]) -> Read:
 
 
 def _zstd_pieces(read: Read) -> Iterator[bytes]:
-    """zstandard's own stream reader takes a frame that is cut short for a whole one."""
+    """Decompresses by hand, since zstandard's stream reader silently accepts a truncated frame."""
     import zstandard
 
     decompressor = zstandard.ZstdDecompressor()
@@ -61,7 +61,7 @@ def _zstd_pieces(read: Read) -> Iterator[bytes]:
 
 
 class _Forward:
-    """Lets `tarfile` take a stream for a file. Its own stream mode copies each byte several times."""
+    """Makes a stream look like a file to `tarfile`, whose own stream mode copies each byte several times."""
 
     def __init__(self, read: Read) -> None:
         self.read_up_to = read
@@ -114,7 +114,7 @@ class _StrictHeader(tarfile.TarInfo):
 
 
 def members(stream: IO[bytes], name: str, strip_components: int = 0) -> Iterator[Member]:
-    """The archive is whole only if this runs to its end."""
+    """The archive is known to be complete only once this iterator is exhausted."""
     with explained(name):
         source = _Forward(_decompressed(stream))
         archive = tarfile.TarFile(

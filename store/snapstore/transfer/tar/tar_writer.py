@@ -35,7 +35,7 @@ def padding(size: int) -> bytes:
 def stored_members(
     objects: ObjectStore, entries: Iterable[tuple[bytes, TreeEntry]], work: Work
 ) -> Iterator[bytes]:
-    """Without the end marker. It holds no lock between two pieces, which are a few MiB at most."""
+    """Yields the tar without its end marker, in pieces of a few MiB. No lock is held between pieces."""
     blobs = BlobReader(objects)
     ready: list[tuple[bytes, TreeEntry]] = []
     for batch in _batches(entries):

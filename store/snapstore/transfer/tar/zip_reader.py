@@ -39,14 +39,14 @@ def members(stream: IO[bytes], name: str, strip_components: int) -> Iterator[Mem
 
 
 def _stated_count(stream: IO[bytes]) -> int:
-    """`zipfile` never compares this with what it has found."""
+    """The member count in the end record, which `zipfile` never compares with what it has found."""
     stream.seek(max(0, stream.seek(0, io.SEEK_END) - _LONGEST_END_RECORD))
     end_record = stream.read().rpartition(b"PK\x05\x06")[2]
     return int.from_bytes(end_record[6:8], "little")
 
 
 def _raw_name(info: zipfile.ZipInfo) -> bytes:
-    """Without the flag, most programs have written the name's bytes as they were."""
+    """Without the UTF-8 flag, the name is usually raw bytes, which `zipfile` has decoded as cp437."""
     return info.orig_filename.encode("utf-8" if info.flag_bits & _UTF8_NAME else "cp437")
 
 
