@@ -52,14 +52,19 @@ def damaged(cause: str) -> DamageError:
         "damaged",
         f"the store is damaged: {cause}",
         Hint(
-            "`verify` with `repair` rebuilds what it can, and names what a new snapshot must mend",
-            "`snap verify --repair` rebuilds what it can, and names what a new snapshot must mend",
+            "`verify` with `repair` repairs what it can, and lists any content that is lost",
+            "`snap verify --repair` repairs what it can, and lists any content that is lost",
         ),
     )
 
 
 def hint_of(error: SnapstoreError) -> Hint:
     return Hint(error.hint, error.command_hint)
+
+
+def with_prefix(prefix: str, error: SnapstoreError) -> SnapstoreError:
+    """The same error, with a message that says where it arose."""
+    return type(error)(error.kind, f"{prefix}: {error.message}", hint_of(error))
 
 
 def option_hint(argument: str, effect: str, value: str = "") -> Hint:
@@ -90,7 +95,7 @@ _KIND_AND_HINT = {
 
 
 def from_os_error(error: OSError, action: str = "", path: str | bytes | None = None) -> MachineError:
-    kind, hint = _KIND_AND_HINT.get(error.errno or 0, ("io", "mend the cause and run the command again"))
+    kind, hint = _KIND_AND_HINT.get(error.errno or 0, ("io", "fix the cause and run the command again"))
     place = path if path is not None else error.filename
     subject = f"{action} {os.fsdecode(place)}".strip() if isinstance(place, str | bytes) else action
     cause = error.strerror or str(error)

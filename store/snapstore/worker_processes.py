@@ -148,8 +148,8 @@ class WorkerProcesses:
         code = process.wait()
         ending = f"by {signal.strsignal(-code)}" if code < 0 else f"with exit code {code}"
         hint = Hint(
-            "try again; if memory is short, a store opened with one job starts no such process",
-            "try again; if memory is short, `--jobs 1` starts no such process",
+            "try again; if memory is short, open the store with `jobs=1`, which starts no workers",
+            "try again; if memory is short, use `--jobs 1`, which starts no workers",
         )
         return MachineError("io", f"a worker process was ended {ending}", hint)
 

@@ -82,7 +82,7 @@ def screened(
             reasons[edit.path] = SkipReason.PROTECTED
         elif reasons and (above := next((p for p in paths.parents(edit.path) if p in reasons), None)):
             reasons[edit.path] = reasons[above]
-    # A folder in which something is left cannot go, nor give way to a file.
+    # A folder that holds a skipped path cannot be removed, or replaced by a file.
     holding = {folder: reason for path, reason in reasons.items() for folder in paths.parents(path)}
     kept, skipped = [], []
     for edit in edits:

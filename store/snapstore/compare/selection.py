@@ -64,15 +64,15 @@ def select(
     for pair in pairs:
         if not (named := by_file.get(_file_part(tree, pair))):
             continue
-        is_whole = change_id(tree, pair) in named
-        selection.unknown.discard(change_id(tree, pair))
+        whole_id = change_id(tree, pair)
+        is_whole = whole_id in named
+        selection.unknown.discard(whole_id)
         texts = pair.read_texts() if len(named) > is_whole else None
         chosen: set[Block] = set()
         for id in named if texts else ():
             assert texts is not None
-            if (blocks := _blocks_named(id, pair.blocks or [])) and hunk_id(
-                tree, pair, texts[0], blocks
-            ) == id:
+            blocks = _blocks_named(id, pair.blocks or [])
+            if blocks and hunk_id(tree, pair, texts[0], blocks) == id:
                 selection.unknown.discard(id)
                 chosen.update(blocks)
         if not (is_whole or chosen):
@@ -82,7 +82,7 @@ def select(
             assert texts is not None and pair.old is not None
             content = with_blocks(*texts, sorted(chosen))
             state = State(pair.old.entry.kind, add_blob(content), len(content))
-        # Where a file and a folder replace each other, two changes have one path. The arrival wins.
+        # Where a file and a folder replace each other, two changes have one path. The addition wins.
         if pair.old is not None:
             selection.states.setdefault(pair.old.path, None)
         if pair.new is not None:

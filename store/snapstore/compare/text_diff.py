@@ -11,7 +11,7 @@ _PROBE_LINES = (16, 1)
 _PROBE_PLACES = (1 / 2, 1 / 4, 3 / 4, 3 / 8, 5 / 8)
 _LONGEST_PROBE_BYTES = 4096
 _COMPARED_BYTES = 1 << 20
-# This much of what is equal stays with a stretch, since it will be read as the context of a hunk.
+# A stretch keeps this much equal text at each end, since that will be read as the context of a hunk.
 _MARGIN_BYTES = 400
 
 

@@ -20,7 +20,7 @@ def name_problem(name: str) -> str | None:
     if not name.isprintable():
         return "it holds a character that cannot be printed"
     if set(name) & set("@:/") or name.startswith("-"):
-        return "a name has no `@`, `:` or `/`, and does not begin with `-`"
+        return "a name must not contain `@`, `:` or `/`, or begin with `-`"
     if looks_like_id(name):
         return "it looks like a tree id"
     if len(name.encode()) > _LONGEST_NAME_BYTES:
@@ -46,7 +46,7 @@ def check_text(text: str, what: str) -> None:
 def check_labels(labels: Mapping[str, str] | None) -> None:
     for key, value in (labels or {}).items():
         if not (isinstance(key, str) and isinstance(value, str) and key):
-            message = f"the label {key!r}={value!r} is not a name and a text"
+            message = f"the label {key!r}={value!r} needs a non-empty string as key and a string as value"
             raise InputError("bad_text", message, "write a label as KEY=VALUE")
         check_text(key + value, "label")
 

@@ -50,6 +50,10 @@ class TaskRecord(Struct, omit_defaults=True):
     started_ns: int | None = None
     ended_ns: int | None = None
 
+    @property
+    def is_unfinished(self) -> bool:
+        return self.status in ("pending", "in_progress")
+
 
 def _task_key(project: ProjectRef, task_id: str) -> bytes:
     return keys.TASK + project.key + short_digest(task_id.encode())
@@ -88,9 +92,10 @@ def delete_task(transaction: Transaction, project: ProjectRef, task_id: str) -> 
 
 def note_discarded(transaction: Transaction, project: ProjectRef, run_number: int, run_name: str) -> None:
     """Fails the completed tasks whose work was in the discarded run, so that no dependent builds on it."""
-    queue = find_queue(transaction, project)
-    for task in all_tasks(transaction, project) if queue else ():
-        if queue is not None and task.status == "completed" and task.merged_into == run_number:
+    if (queue := find_queue(transaction, project)) is None:
+        return
+    for task in all_tasks(transaction, project):
+        if task.status == "completed" and task.merged_into == run_number:
             task.status, task.reason = "failed", "discarded"
             task.detail = f"its work was discarded with run {run_name}"
             save_task(transaction, project, task)

@@ -19,7 +19,7 @@ from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import TreeEntry
 
-_LIST_HINT = "`snap log` lists the snapshots and `snap tag` the tags; a folder is `./NAME`"
+_LIST_HINT = "`snap log` lists the snapshots and `snap tag` the tags; write a folder as `./NAME`"
 
 
 class Named(NamedTuple):
@@ -127,9 +127,7 @@ def numbered_entry(transaction: Transaction, project: ProjectRef, word: str) -> 
 
 def unknown_entry(project: ProjectRef, number: int) -> InputError:
     message = f"the log of {project.name} has no entry {number}"
-    return InputError(
-        "unknown_ref", message, Hint("the log lists those that it has", "`snap log` lists them")
-    )
+    return InputError("unknown_ref", message, Hint("`log` lists the entries", "`snap log` lists the entries"))
 
 
 def entry_of(objects: ObjectStore, project: ProjectRef, word: str | None) -> LogRecord:
@@ -139,8 +137,8 @@ def entry_of(objects: ObjectStore, project: ProjectRef, word: str | None) -> Log
     """
     word = word and word.removesuffix(":")
     if word is not None and ":" in word:
-        hint = "name an entry, and give the paths apart from it"
-        raise InputError("usage", f"{word} is only a part of a tree", Hint(hint, "paths go after `--`"))
+        hint = Hint("name the entry alone, and pass the paths separately", "paths go after `--`")
+        raise InputError("usage", f"{word} names a path in a tree, not a log entry", hint)
     with objects.database.reading() as transaction:
         if word is None and (latest := next(log.newest_first(transaction, project), None)):
             return latest
@@ -154,7 +152,9 @@ def entry_of(objects: ObjectStore, project: ProjectRef, word: str | None) -> Log
             return next(changing, matches[0])
     message = f"no entry in the log of {project.name} has the tree {word}"
     raise InputError(
-        "unknown_ref", message, Hint("compare it with another", "`snap diff A B` compares any two trees")
+        "unknown_ref",
+        message,
+        Hint("`diff` compares any two trees", "`snap diff A B` compares any two trees"),
     )
 
 
@@ -205,7 +205,7 @@ def _tree_of_run(transaction: Transaction, project: ProjectRef, word: str) -> Na
     if run is not None and (number := runs.split_result_ref(word)[1]) is not None:
         run, which = runs.at_result(transaction, project, run, number), "result"
     if run is None or which not in ("start", "base", "result"):
-        message = f"'{word}' is no tree of a run in {project.name}"
+        message = f"'{word}' does not name a tree of any run in {project.name}"
         raise InputError(
             "unknown_ref",
             message,

@@ -92,9 +92,9 @@ def runs_to_drop(history: History, dropped: set[int], named_runs: set[str]) -> l
 
 
 def pinned_error(name: str) -> InputError:
-    message = f"run {name} has a sandbox or unapplied work, so it is not forgotten"
+    message = f"run {name} has a sandbox or unapplied work, so it cannot be forgotten"
     return InputError(
         "run_not_finished",
         message,
-        Hint("discard the run first", f"`snap discard --run {name}` drops that first"),
+        Hint("discard the run first", f"discard it first: `snap discard --run {name}`"),
     )

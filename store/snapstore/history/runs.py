@@ -261,7 +261,7 @@ def load_named(transaction: Transaction, project: ProjectRef, name: str) -> RunR
         raise InputError(
             "unknown_run",
             message,
-            Hint("the list of all runs has their names", "`snap ps --all` lists its runs"),
+            Hint("`runs` lists its runs", "`snap ps --all` lists its runs"),
         )
     return run
 
@@ -274,7 +274,7 @@ def exists(transaction: Transaction, ref: RunRef) -> bool:
 def load_run(transaction: Transaction, ref: RunRef) -> RunRecord:
     run = load_named(transaction, ref.project, ref.name)
     if run.number != ref.number:
-        message = f"this run {ref.name} is gone, and a new run has taken its name"
+        message = f"run {ref.name} is gone, and a new run has taken its name"
         raise InputError("unknown_run", message, "look the name up again to get the new run")
     return run
 
@@ -307,7 +307,7 @@ def require_sandbox(run: RunRecord) -> SandboxRecord:
 
 def require_not_discarded(run: RunRecord) -> None:
     if run.discarded:
-        hint = f"until it is forgotten, `snap diff {run.name}@base {run.name}@result` shows what it had"
+        hint = f"until it is forgotten, `snap diff {run.name}@base {run.name}@result` shows its changes"
         raise InputError("nothing_staged", f"run {run.name} has been discarded", hint)
 
 
@@ -348,7 +348,7 @@ def at_result(transaction: Transaction, project: ProjectRef, run: RunRecord, num
         message = f"result {number} of run {run.name} has been forgotten"
         raise InputError("unknown_ref", message, "`snap log` lists what is left")
     hint = (
-        f"its last is {run.name}@{last}"
+        f"its latest result is {run.name}@{last}"
         if last
         else Hint("a copy-out records the first", f"`snap out --run {run.name}` records the first")
     )

@@ -74,6 +74,6 @@ class TaskReport(Struct, frozen=True):
             raise InputError(
                 "ambiguous_task",
                 message,
-                Hint("name one by its project's id", "name one with `--project-id`"),
+                Hint("choose the project with `project_id`", "choose the project with `--project-id`"),
             )
         return found[0]

@@ -97,10 +97,8 @@ class Attempt:
     def _execute(self, options: SandboxOptions, timeout: float | None) -> None:
         session, project, task = self._session, self._project, self._task
         with session.objects.database.reading() as transaction:
-            source, queue = (
-                integration.require_run(transaction, project),
-                queues.find_queue(transaction, project),
-            )
+            source = integration.require_run(transaction, project)
+            queue = queues.find_queue(transaction, project)
         assert queue is not None
         request = copy_in.Request(
             run_base.Source(RuleOptions(), source),
@@ -156,7 +154,7 @@ class Attempt:
         elif session.load_run(ref).sandbox is not None:
             finished = workflow.finish(session, ref, Finishing(allow_empty=task.allow_empty), None, None)
             if not finished.released and not task.reason:
-                detail = f"its sandbox holds what could not be copied out; see `snap out --run {task.run}`"
+                detail = f"some of its files could not be copied out; see `snap out --run {task.run}`"
                 task = replace(task, reason="incomplete", detail=detail)
         pause.point("task.copied_out")
         return replace(task, status="failed") if task.reason else task

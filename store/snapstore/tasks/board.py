@@ -10,7 +10,7 @@ from typing import Any
 
 from snapstore.api.project import Project
 from snapstore.api.run import Run
-from snapstore.errors import InputError, SnapstoreError, hint_of, limit_passed, os_errors
+from snapstore.errors import InputError, SnapstoreError, limit_passed, os_errors, with_prefix
 from snapstore.history import projects, queues
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import QueueRecord, TaskRecord
@@ -86,9 +86,7 @@ class TaskBoard:
             try:
                 command = resolution.command_of(places, policies.decode_options(task.options)) or task.command
             except SnapstoreError as error:
-                raise type(error)(
-                    error.kind, f"task {task.task_id}: {error.message}", hint_of(error)
-                ) from None
+                raise with_prefix(f"task {task.task_id}", error) from None
             if not command:
                 message = f"neither task {task.task_id} nor its agent has a command"
                 raise InputError("bad_task", message, "give one of them a `command`")
@@ -121,11 +119,8 @@ class TaskBoard:
             message = f"{project.name} would have more than {task_files.MAX_TASKS:,} tasks"
             raise limit_passed(message, "`snap tasks clear` empties its queue")
         ordering.check_dependencies(every)
-        queue.sandbox_root, queue.added_from, queue.version = (
-            self._root,
-            self._current.folder,
-            queue.version + 1,
-        )
+        queue.sandbox_root, queue.added_from = self._root, self._current.folder
+        queue.version += 1
         queues.save_queue(transaction, project, queue)
 
     def status(self) -> TaskReport:
@@ -140,7 +135,7 @@ class TaskBoard:
                 (project, task.options): attempts.options_of(task, policies.checked(sandbox))
                 for project in self._projects(transaction)
                 for task in queues.all_tasks(transaction, project)
-                if task.status in ("pending", "in_progress")
+                if task.is_unfinished
             }
         wanted = ((Project(self._session, project), options) for (project, _), options in distinct.items())
         return [(project, project.policy(options)) for project, options in wanted]
@@ -180,10 +175,8 @@ class TaskBoard:
         session, found = self._session, self.status().find(task_id, project_id=project_id)
         with session.working(writes=True), session.objects.database.writing() as transaction:
             project = next(item for item in self._projects(transaction) if item.name == found.project)
-            task, queue = (
-                queues.find_task(transaction, project, task_id),
-                queues.find_queue(transaction, project),
-            )
+            task = queues.find_task(transaction, project, task_id)
+            queue = queues.find_queue(transaction, project)
             if task is None or queue is None or task.status != "failed":
                 hint = found.detail if found.status == "blocked" else "only a failed task can be retried"
                 raise InputError("not_failed", f"task {task_id} is {found.status}", hint)
@@ -208,7 +201,9 @@ class TaskBoard:
                 locks.callback(os.close, lock := open_lock(queues.lock_path(layout, project)))
                 if not try_lock(lock, fcntl.LOCK_EX):
                     raise InputError(
-                        "running", f"the tasks of {project.name} are running", "wait, or stop them"
+                        "running",
+                        f"the tasks of {project.name} are running",
+                        "wait until they end, or stop them first",
                     )
                 for task in queues.all_tasks(transaction, project):
                     queues.delete_task(transaction, project, task.task_id)

@@ -117,11 +117,11 @@ def _rebased(
     edits = all_edits(session.objects.read_tree, run.base, runs.require_result(run))
     result, plan = tree_merge.merged(ingest, base, edits, merger if merge else None)
     if plan.conflicts:
-        message = f"{project.name} has changed where its tasks' work is still staged; no task was started"
+        message = f"edits in {project.name} conflict with its tasks' unapplied work; no task was started"
         markers = f"snap apply --run {run.name} --on-conflict markers"
         hint = Hint(
-            "`merge` merges edits that do not overlap; applying the run with conflict markers writes both",
-            f"`--merge` merges edits that do not overlap; in that folder, `{markers}` writes both",
+            "`merge` merges edits that do not overlap; or apply the run with conflict markers",
+            f"`--merge` merges edits that do not overlap; or run `{markers}` in that project's folder",
         )
         raise ConflictError(
             "conflict", message, hint, outcome_of(Plan(conflicts=plan.conflicts), run.name, None)
@@ -174,12 +174,10 @@ def complete(session: Session, project: ProjectRef, task: TaskRecord, work: Work
     objects = session.objects
     with objects.database.reading() as transaction:
         own, whole = runs.load_named(transaction, project, task.run or ""), require_run(transaction, project)
-    edits, claims = (
-        all_edits(session.objects.read_tree, own.start, runs.require_result(own)),
-        Claims(task.claims),
-    )
+    edits = all_edits(objects.read_tree, own.start, runs.require_result(own))
+    claims = Claims(task.claims)
     if outside := [edit.path for edit in visible(edits) if not _is_declared(edit, claims)]:
-        detail = f"it changed what is not in its affects_files: {_listed(outside)}"
+        detail = f"it changed paths outside its affects_files: {_listed(outside)}"
         return replace(task, status="failed", reason="undeclared_edit", detail=detail)
     with session.ingest(work) as ingest:
         result, plan = tree_merge.merged(ingest, objects.root(runs.require_result(whole)), edits)
@@ -189,7 +187,7 @@ def complete(session: Session, project: ProjectRef, task: TaskRecord, work: Work
         rules = _rules_after(session, ingest, whole.rules, plan.steps)
         task = replace(task, status="completed", merged_into=whole.number, ended_ns=time.time_ns())
         if ignored := _ignored_claims(session, own, task):
-            task.detail = f"ignore rules keep this out of its result: {_listed(ignored)}"
+            task.detail = f"these paths are ignored, so they are not in its result: {_listed(ignored)}"
         pause.point("task.before_merge")
         with ingest.committing() as transaction:
             whole = require_run(transaction, project)

@@ -20,14 +20,14 @@ def check_dependencies(tasks: Mapping[str, TaskRecord]) -> None:
     for task in tasks.values():
         for needed in task.depends_on:
             if needed not in tasks:
-                message = f"task {task.task_id} depends on {needed}, which its project does not have"
+                message = f"task {task.task_id} depends on {needed}, which is not a task of its project"
                 raise InputError("bad_task", message, "a task can depend only on tasks of the same project")
     try:
         graphlib.TopologicalSorter({id: task.depends_on for id, task in tasks.items()}).prepare()
     except graphlib.CycleError as error:
         cycle = error.args[1][::-1]
         message = f"task {cycle[0]} depends on itself: {' -> '.join(cycle)}"
-        raise InputError("bad_task", message, "take one of those dependencies out") from None
+        raise InputError("bad_task", message, "remove one of those dependencies") from None
 
 
 def blockers(tasks: Mapping[str, TaskRecord]) -> dict[str, str]:

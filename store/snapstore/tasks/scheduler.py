@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from snapstore import pause
-from snapstore.errors import InputError, SnapstoreError, hint_of
+from snapstore.errors import InputError, SnapstoreError, with_prefix
 from snapstore.history import queues
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
@@ -96,16 +96,14 @@ class Scheduler:
                 self._wind_down()
 
     def _check_policies(self, item: _Queue) -> None:
-        unfinished = (task for task in item.tasks.values() if task.status in ("pending", "in_progress"))
+        unfinished = (task for task in item.tasks.values() if task.is_unfinished)
         for task in {task.options: task for task in unfinished}.values():
             try:
                 policies.enforceable(
                     item.session, item.project, attempts.options_of(task, self._settings.sandbox)
                 )
             except SnapstoreError as error:
-                raise type(error)(
-                    error.kind, f"task {task.task_id}: {error.message}", hint_of(error)
-                ) from None
+                raise with_prefix(f"task {task.task_id}", error) from None
 
     def _prepare(self, item: _Queue) -> None:
         """Requeues the attempts that a dead scheduler left unfinished, and rebases the staged work."""
@@ -114,9 +112,7 @@ class Scheduler:
                 item.tasks[task.task_id] = attempts.abandon(item.session, item.project, task)
         with item.session.objects.database.reading() as transaction:
             staged = integration.find_run(transaction, item.project)
-        if (staged and staged.pending) or any(
-            t.status in ("pending", "in_progress") for t in item.tasks.values()
-        ):
+        if (staged and staged.pending) or any(task.is_unfinished for task in item.tasks.values()):
             with item.session.working(self._work.progress, self._work.cancel) as work:
                 integration.rebase(
                     item.session,

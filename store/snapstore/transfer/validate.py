@@ -36,12 +36,11 @@ def checked_entries(encoded: bytes) -> list[TreeEntry]:
         entries = trees.decode_tree(encoded)
     except msgspec.DecodeError as error:
         raise InvalidDataError(f"a tree cannot be read ({error})") from None
-    # Decoding takes other spellings too, which would give equal content another id.
+    # The decoder accepts other encodings too, which would give equal content another id.
     if msgspec.msgpack.encode(entries) != encoded:
         raise InvalidDataError("a tree is not in its canonical form")
-    if any(a.sort_key >= b.sort_key for a, b in pairwise(entries)) or len({e.name for e in entries}) < len(
-        entries
-    ):
+    is_sorted = all(a.sort_key < b.sort_key for a, b in pairwise(entries))
+    if not is_sorted or len({entry.name for entry in entries}) < len(entries):
         raise InvalidDataError("a tree's names are repeated or out of order")
     for entry in entries:
         if not paths.is_valid_name(entry.name):

@@ -14,6 +14,8 @@ from snapstore.sandbox.resolution import Resolution
 from snapstore.work import Work
 from snapstore.workspace.protocol import Contents, Filled, Workspace
 
+_START_WITH_WORKSPACE = Hint("start it with a workspace", "start it without `--no-workspace`")
+
 
 class NoWorkspace(Workspace):
     has_files = False
@@ -35,18 +37,18 @@ class NoWorkspace(Workspace):
         before_writing: Callable[[], None],
         work: Work,
     ) -> NoReturn:
-        self._refuse(Hint("start it with a workspace", "start it without `--no-workspace`"))
+        self._refuse(_START_WITH_WORKSPACE)
 
     def scan(self, request: ScanRequest, ingest: Ingest, work: Work) -> NoReturn:
         self._refuse(
-            Hint("give its result as a source or as a tar", "name its result with `--from` or `--tar`")
+            Hint("pass its result as a source or as a tar", "pass its result with `--from` or `--tar`")
         )
 
     def prepared(self, paths: SandboxPaths, resolved: Resolution, launch: Launch) -> NoReturn:
-        self._refuse(Hint("start it with a workspace", "start it without `--no-workspace`"))
+        self._refuse(_START_WITH_WORKSPACE)
 
     def copy_to_home(self, paths: SandboxPaths, wanted: list[str]) -> NoReturn:
-        self._refuse(Hint("start it with a workspace", "start it without `--no-workspace`"))
+        self._refuse(_START_WITH_WORKSPACE)
 
     def _refuse(self, hint: Hint) -> NoReturn:
         raise InputError("usage", f"run {self._run_name} has no workspace", hint)

@@ -58,10 +58,8 @@ def paths_in_history(folder: bytes, pathspecs: Iterable[bytes], seconds: float) 
     """The matching paths that any commit added, relative to `folder`, and whether all were searched."""
     options = ("--all", "--full-history", "--format=", "--name-only", "--no-renames", "--relative", "-z")
     try:
-        listed, is_whole = (
-            git(folder, "log", "--no-show-signature", *options, "--", *pathspecs, seconds=seconds),
-            True,
-        )
+        listed = git(folder, "log", "--no-show-signature", *options, "--", *pathspecs, seconds=seconds)
+        is_whole = True
     except subprocess.TimeoutExpired as error:
         listed, is_whole = error.stdout or b"", False
     return set(filter(None, listed.split(b"\0")[:-1])), is_whole

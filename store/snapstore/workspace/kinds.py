@@ -35,7 +35,7 @@ from snapstore.workspace.protocol import (
     stands_in_for_project,
 )
 
-# Guests bring tar streams and the providers' clients with them, so they are imported where one is met.
+# `guest` is imported only where it is needed, since it loads tar support and the providers' clients.
 
 _USE_AUTO = Hint('copy="auto" works everywhere', "`--copy auto` works everywhere")
 
@@ -80,7 +80,7 @@ class Choice(NamedTuple):
             (not self.is_wanted, "needs a workspace"),
             (copy == "overlay" and provider != "bwrap", f"needs the provider bwrap, not {provider}"),
             (not self.is_on_this_machine, f"needs a workspace on this machine, and {provider} has its own"),
-            (copy == "overlay" and self.to is not None, "gives no folder, so it takes no `--to`"),
+            (copy == "overlay" and self.to is not None, "makes no ordinary folder, so it takes no `--to`"),
         ):
             if is_wrong:
                 raise InputError("usage", f"{asked} {problem}", _USE_AUTO)
@@ -88,8 +88,7 @@ class Choice(NamedTuple):
             place = (
                 f"from the store {layout.root} to {os.fsdecode(self.to)}" if self.to else f"in {layout.root}"
             )
-            need = "reflinks need one XFS or btrfs file system for the store and the workspace"
-            hint = Hint(*(f"{need}; {way}" for way in _USE_AUTO))
+            hint = _or_use_auto("reflinks need the store and the workspace on one XFS or btrfs file system")
             raise MachineError("unsupported_file_system", f"{asked} cannot work {place}: {cause}", hint)
 
     def reflink_problem(self, layout: Layout) -> str | None:
@@ -177,7 +176,11 @@ def _copy_for(session: Session, choice: Choice) -> CopyKind:
     if copy == "auto":
         return "plain"
     message = f"--copy {copy} needs the store {layout.root} to be upgraded, which is not possible just now"
-    raise InputError("usage", message, f"end the other programs that have it open; {_USE_AUTO}")
+    raise InputError("usage", message, _or_use_auto("end the other programs that have it open"))
+
+
+def _or_use_auto(advice: str) -> Hint:
+    return Hint(*(f"{advice}; {way}" for way in _USE_AUTO))
 
 
 def _layer_for(
@@ -214,7 +217,7 @@ def _reused(
         return None
     if (idle := pool.take(session.objects, project, fits)) is not None:
         workspace = at_location(session, idle.location, SandboxRecord(copy=idle.copy, layer=idle.layer))
-        # One that is gone, or beyond use, gives way to a new one.
+        # If it is gone or unusable, the caller makes a new one.
         with (
             suppress(OSError, InputError, MachineError, DamageError),
             deleted_on_failure(workspace),

@@ -92,8 +92,8 @@ def renew_repositories(
         if private_git.has_own_work(source, folder):
             if not private_git.has_same_head(source, state, number):
                 yield (
-                    "the sandbox keeps the run's own Git repository, which lacks your new commits; there they"
-                    " look like uncommitted changes, and if the command drops them, that is staged"
+                    "the run's own Git repository lacks your new commits, so they look like uncommitted"
+                    " changes in the sandbox; if the command discards them, the result will revert them"
                 )
             continue
         with open_root(workspace) as workspace_fd:
@@ -156,10 +156,9 @@ def _overlaid(project: bytes, workspace: bytes, state: bytes, loan: Loan) -> lis
 def _overlays(project: bytes, workspace: bytes, state: bytes, lent: list[bytes]) -> list[Overlay]:
     return [
         Overlay(
-            *map(
-                os.fsdecode,
-                (os.path.join(project, path), os.path.join(workspace, path), state + b"/work-%d" % number),
-            )
+            lower=os.fsdecode(os.path.join(project, path)),
+            upper=os.fsdecode(os.path.join(workspace, path)),
+            work=os.fsdecode(state + b"/work-%d" % number),
         )
         for number, path in enumerate(lent)
     ]

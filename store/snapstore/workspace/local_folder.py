@@ -140,7 +140,7 @@ class FolderWorkspace(Workspace):
         workspace = os.fsdecode(self._root)
         has_mounts = stands_in_for_project(resolved, paths.places)
         if self._sandbox.lending and self._sandbox.lending.needs_project_path and not has_mounts:
-            message = "the run's dependencies were lent for bwrap, and would lead to the project without it"
+            message = "the run's dependencies were lent for bwrap; without it, they point into your project"
             hint = Hint(
                 f"stop the run, then continue it with the provider {resolved.provider_name}",
                 f"`snap stop` it, then `snap run --continue NAME --provider {resolved.provider_name}`",

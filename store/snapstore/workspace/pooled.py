@@ -103,8 +103,8 @@ class PooledWorkspace(FolderWorkspace):
         if os.path.realpath(self._root) != self._root or self.is_gone():
             message = f"the workspace {os.fsdecode(self._root)} has been deleted or replaced"
             hint = Hint(
-                "a copy-out can take another folder, and a stop with `force` gives up on this one",
-                "`snap out --from DIR` takes another folder, and `snap stop --force` gives up on this one",
+                "copy out from another folder, or abandon this one: stop the run with `force`",
+                "`snap out --from DIR` stages another folder; `snap stop --force` abandons this one",
             )
             raise InputError("missing_folder", message, hint)
         return request._replace(root=self._root, usual_mode=usual_mode(self._root))
@@ -112,7 +112,7 @@ class PooledWorkspace(FolderWorkspace):
     @contextmanager
     def _home(self) -> Iterator[str]:
         own_home = os.fsdecode(self._home_path())
-        # Reuse tells the usual permissions from this folder's, which the command may change.
+        # A later reset reads the default permissions from this folder, and the command may change them.
         mode = os.stat(own_home).st_mode
         try:
             yield own_home

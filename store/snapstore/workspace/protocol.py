@@ -95,7 +95,7 @@ class Workspace(Protocol):
 
     def reset(self, idle: IdleWorkspace, contents: Contents, work: Work) -> Filled:
         """Brings a workspace from the pool to `contents`, by writing only what differs."""
-        raise damaged("the pool names a workspace that could never have been parked")
+        raise damaged("the pool lists a kind of workspace that cannot be reused")
 
     def update(
         self,
@@ -176,9 +176,8 @@ def copy_request(
 ) -> ScanRequest:
     """For the scan of a copy of `tracked`, which was recorded under the rules `starting`."""
     # Whatever becomes of the ignore files, only `--include` brings a lent path back.
-    options = starting.options.with_later(RuleOptions(exclude=tuple(map(literal_pattern, lent)))).with_later(
-        more
-    )
+    without_lent = RuleOptions(exclude=tuple(map(literal_pattern, lent)))
+    options = starting.options.with_later(without_lent).with_later(more)
     earlier = Rules(options, starting.folders)
     return ScanRequest(
         b"",
@@ -203,7 +202,7 @@ def wrong_provider(place: str, resolved: Resolution) -> InputError:
     provider = resolved.provider_name
     hint = Hint(
         f"choose another provider, or start a new run with {provider}",
-        f"choose another with `--provider`, or start anew: `snap run --provider {provider} --keep`",
+        f"choose another with `--provider`, or start a new run: `snap run --provider {provider} --keep`",
     )
     return InputError("usage", f"the run's workspace is {place}, not under {provider}", hint)
 

@@ -121,7 +121,7 @@ class Proxy:
 
     def _allowed_addresses(self, host: str, port: int) -> list[Address]:
         literal = hosts.as_address(host)
-        # A lookup carries text out, so a name that is refused anyway is not looked up.
+        # A DNS query can leak data, so a name that is refused anyway is not looked up.
         if literal is None and host != "localhost" and (reason := hosts.refusal(self._gates, host, None)):
             raise self._refuse(host, port, reason, None)
         addresses = [literal] if literal is not None else _look_up(host)
@@ -170,12 +170,12 @@ def _read_request(client: socket.socket) -> _Request:
     received = b""
     while (end := re.search(rb"\r?\n\r?\n", received)) is None:
         if len(received) > _LONGEST_HEAD or not (piece := client.recv(_PIECE)):
-            raise _ReplyError("400 Bad Request", "the request's head is too long, or cut short")
+            raise _ReplyError("400 Bad Request", "the request's headers are too long or incomplete")
         received += piece
     try:
         return _parse(received[: end.start()].splitlines(), received[end.end() :])
     except ValueError:
-        raise _ReplyError("400 Bad Request", "this proxy takes CONNECT and http:// requests") from None
+        raise _ReplyError("400 Bad Request", "this proxy takes only CONNECT and http:// URLs") from None
 
 
 def _parse(head: list[bytes], rest: bytes) -> _Request:

@@ -14,7 +14,7 @@ _LARGEST_EXTENDED_HEADER = 1 << 20
 _EXTENDED_HEADERS = (b"x", b"X", b"g", b"L", b"K")
 _VOLUME_LABEL = b"V"
 _PIECE = 1 << 20
-# This much can stand for 32 MiB, which arrives in one piece.
+# 1 KiB of input can expand to 32 MiB, which the decompressor returns in one piece.
 _ZSTD_INPUT = 1 << 10
 
 
@@ -130,7 +130,7 @@ def members(stream: IO[bytes], name: str, strip_components: int = 0) -> Iterator
                 dropped_files += 1
         _check_end(source)
         if dropped_files and not kept:
-            raise FlawError(f"has no path with more than {strip_components} components")
+            raise FlawError(f"has nothing left after {strip_components} leading components are stripped")
 
 
 def _check_end(source: _Forward) -> None:

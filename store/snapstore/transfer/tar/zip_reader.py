@@ -21,10 +21,10 @@ def members(stream: IO[bytes], name: str, strip_components: int) -> Iterator[Mem
     with explained(name), zipfile.ZipFile(stream) as archive:
         listed = sorted(archive.infolist(), key=lambda info: info.header_offset)
         if _stated_count(stream) not in (len(listed) & 0xFFFF, 0xFFFF):
-            raise FlawError("is damaged (it lists another number of members than it states)")
+            raise FlawError("is damaged (its member count does not match its list of members)")
         if listed and listed[0].header_offset < 0:
             raise FlawError("has a member before its start")
-        # Members that share their bytes let a small file stand for terabytes.
+        # Overlapping members are how a zip bomb expands a small file to terabytes.
         if any(
             a.header_offset + _LOCAL_HEADER_BYTES + a.compress_size > b.header_offset
             for a, b in pairwise(listed)
@@ -32,7 +32,7 @@ def members(stream: IO[bytes], name: str, strip_components: int) -> Iterator[Mem
             raise FlawError("has members that overlap")
         named = [(member_path(_raw_name(info), strip_components), info) for info in listed]
         if not any(path for path, _ in named) and not all(info.is_dir() for info in listed):
-            raise FlawError(f"has no path with more than {strip_components} components")
+            raise FlawError(f"has nothing left after {strip_components} leading components are stripped")
         for path, info in named:
             if path:
                 yield _member(archive, info, path, name)
@@ -68,7 +68,7 @@ def _member(archive: zipfile.ZipFile, info: zipfile.ZipInfo, path: bytes, name: 
         nonlocal remaining
         with explained(name):
             if len(piece := content.read(most)) < min(most, remaining):
-                raise FlawError(f"has less of {info.filename} than it says")
+                raise FlawError(f"is damaged ({info.filename} is shorter than its stated size)")
         remaining -= len(piece)
         return piece
 
