@@ -228,7 +228,8 @@ def policy(report: "PolicyReport") -> Document:
 
 
 def snapshot(taken: Snapshot) -> Document:
-    return {**asdict(taken), "project": valid_text(taken.project), "skipped": skipped(taken.skipped)}
+    fields = {**asdict(taken), "project": valid_text(taken.project), "skipped": skipped(taken.skipped)}
+    return fields | warnings(fields.pop("warnings"))
 
 
 def imported(tree: Imported) -> Document:

@@ -46,7 +46,7 @@ def test_show_gives_each_value_with_its_layer(host, config):
     assert "secret" not in shown + snap("policy", "show", "--json", cwd=host).out
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
 def test_files_as_people_save_them_read_like_clean_ones(project, config, encoding):
     clean = {
         "sandbox.json": '{"type": "workspace_readonly", "networkPolicy": {"allow": ["example.com"]}}',
@@ -75,6 +75,20 @@ def test_files_as_people_save_them_read_like_clean_ones(project, config, encodin
         ("settings.toml", "[network]\nallow = ['example.com']", "network.allow[0] cannot be 'example.com'"),
         ("settings.toml", "[sandbox.providers.dockr]", "sandbox.providers cannot be 'dockr'"),
         ("settings.toml", "[sandbox", "is not valid TOML"),
+        ("settings.toml", "[network]\nmode = block\n", "(at line 2, column 8): mode = block"),
+        ("settings.toml", "[network]\rmode = “block”", "line 2 has curly quotes: mode = “block”"),
+        ("settings.toml", '[network]\nmode = "block”', 'line 2 has curly quotes: mode = "block”'),
+        ("settings.toml", '[network]\nmode = "block”\n', 'line 2 has curly quotes: mode = "block”'),
+        (
+            "settings.toml",
+            '[network]\nmode\xa0= "block" # “”',
+            "line 2 has a no-break or other special space",
+        ),
+        ("settings.toml", "# one\n\ufeff[network]", "line 2 has an invisible character"),
+        ("settings.toml", b"# one\n# caf\xe9", "is not valid UTF-8, at line 2"),
+        ("sandbox.json", "{\n/* */ “type”: 1}", "line 2 has curly quotes: /* */ “type”: 1}"),
+        ("sandbox.json", '{"type": "insecure_none”}', "line 1 has curly quotes"),
+        ("sandbox.json", '{\n\xa0"type": 1}', "line 2 has a no-break or other special space"),
         (
             "sandbox.json",
             '{"networkPolicy": {"alow": []}}',
@@ -106,6 +120,37 @@ def test_a_file_that_is_too_large_or_no_file_is_refused_at_once(host, config):
     with open(config / "settings.toml", "wb") as file:
         file.truncate(17 << 20)
     assert refused(host)["kind"] == "limit"
+
+
+@pytest.mark.parametrize("text", ["", " \r\n", "\ufeff", "// later\n"])
+def test_an_empty_sandbox_file_gets_a_warning(project, host, text):
+    write(host, {".snapstore/sandbox.json": text})
+    (warning,) = project.policy().warnings
+    assert warning.startswith(f"{host}/.snapstore/sandbox.json is empty, so it sets nothing")
+    write(host, {".snapstore/sandbox.json": "{}"})
+    assert project.policy().warnings == ()
+
+
+def test_the_limits_in_cursors_user_file_are_named_and_not_applied(project, host, config, tmp_path):
+    before, file = values(project), "home/.cursor/sandbox.json"
+    write(tmp_path, {file: '{"networkPolicy": {"default": "deny"}, "disableTmpWrite": true, "new": 1}'})
+    said = f"{tmp_path / file} is not applied, so commands are not limited by its disableTmpWrite"
+    assert f"{said}, networkPolicy;" in snap("run", "--", "true", cwd=host).err
+    assert f"{said};" in project.policy(SandboxOptions(network="block")).warnings[0]
+    assert values(project) == before
+    write(tmp_path, {file: '{"networkPolicy": {"default": "allow"}, "additionalReadonlyPaths": ["/usr"]}'})
+    assert project.policy().warnings == () and values(project) == before
+    write(tmp_path, {file: "{"})
+    assert f"{file} is not valid JSON" in project.policy().warnings[0]
+    write(config, {"sandbox.json": "{}"})
+    assert project.policy().warnings == ()
+
+
+def test_a_character_that_the_locale_lacks_is_named_as_the_cause(host, config):
+    write(config, {"settings.toml": '[workspace]\nwith = ["café"]'})
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    error = refused(host, env=locale)
+    assert "workspace.with[0] has a character that ascii cannot encode" in error["message"]
 
 
 def test_cursors_file_counts_unless_ours_is_there_and_its_unknown_keys_only_warn(project, host):

@@ -300,6 +300,24 @@ def test_an_id_that_is_queued_is_refused_and_a_misspelt_field_is_noted(host, tmp
     assert "already has a task a" in snap("tasks", "add", file, cwd=host, code=2).err
 
 
+def test_a_setting_in_the_wrong_place_is_told_where_it_belongs(host, tmp_path):
+    misplaced = task("a", "true", network="block", allowHosts=["example.com"], notes="mine")
+    write(tmp_path, {"plan.json": json.dumps({"title": "mine", "timeout": 5, "tasks": [misplaced]})})
+    told = snap("tasks", "add", "../plan.json", cwd=host).err.splitlines()
+    assert [line.removeprefix("warning: ") for line in told if line.startswith("warning: ")] == [
+        "../plan.json: timeout has no effect outside a task; set timeout in each task",
+        'task a: network has no effect at the top level of a task; it belongs in "sandbox": {"network": ...}',
+        "task a: allowHosts has no effect at the top level of a task; "
+        'it belongs in "sandbox": {"allow_hosts": ...}',
+    ]
+
+
+def test_a_second_list_of_tasks_is_not_dropped(host, tmp_path):
+    entry = '[[{}]]\ntask_id = "{}"\ncommand = ["true"]\n'
+    write(tmp_path, {"plan.toml": entry.format("tasks", "a") + entry.format("Tasks", "b")})
+    assert "tasks is given twice" in snap("tasks", "add", "../plan.toml", cwd=host, code=2).err
+
+
 def test_under_bwrap_a_task_sees_its_own_project_and_its_task_and_no_other_project(host, config):
     needs.bubblewrap()
     write(host, {"sandbox/shop/own": "", "sandbox/blog/secret": "canary", "top": ""})

@@ -5,7 +5,7 @@ from argparse import ArgumentParser
 from snapstore import Ignored
 from snapstore_cli import arguments, documents, exits, text
 from snapstore_cli.context import Command, Context, relative_to
-from snapstore_cli.notices import tell_skipped
+from snapstore_cli.notices import tell_skipped, tell_warnings
 
 
 def _snapshot_arguments(parser: ArgumentParser) -> None:
@@ -44,6 +44,7 @@ def _snapshot(context: Context) -> int:
             )
         console.print([snapshot.id], page=False)
     tell_skipped(console, snapshot.skipped)
+    tell_warnings(console, snapshot.warnings)
     if not snapshot.watched and not console.quiet and (watcher := project.watcher()).problem:
         console.warn(text.safe(watcher.problem), console.hint(watcher.hint or ""))
     if snapshot.files == 0 and project.ignored(**rules):

@@ -15,6 +15,7 @@ from snapstore_cli.hooks.agents import Agent
 
 _SECONDS_FOR_A_CHECKPOINT = 20
 _SECONDS_FOR_A_WORKTREE = 1800
+_SHOWN_AROUND = 60
 _BOM = "\ufeff"
 
 
@@ -76,8 +77,10 @@ class SettingsFile:
         return True
 
     def _parsed(self) -> Any:
-        text = self._text.removeprefix(_BOM).strip() and self._text.removeprefix(_BOM)
-        return json.loads(text or "{}", object_pairs_hook=_without_duplicates, parse_float=_finite)
+        text = self._text.removeprefix(_BOM)
+        return json.loads(
+            text if text.strip() else "{}", object_pairs_hook=_without_duplicates, parse_float=_finite
+        )
 
     def _in_the_same_style(self) -> str:
         indented = re.search(r'\n([ \t]+)"', self._text)
@@ -93,10 +96,26 @@ class SettingsFile:
 
     def _unreadable(self, error: Exception) -> InputError:
         cause = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else str(error)
-        if isinstance(error, json.JSONDecodeError) and error.doc.startswith(("//", "/*"), error.pos):
-            cause = f"line {error.lineno} has a comment, which rewriting the file would lose"
-        hint = "mend the file and try again, or edit it yourself: `snap hook install AGENT --print` shows how"
+        if isinstance(error, json.JSONDecodeError):
+            cause = _syntax_mistake(error)
+        hint = (
+            "correct the file and try again, or edit it yourself: `snap hook install AGENT --print` shows how"
+        )
         return InputError("bad_file", f"{self.path} was left alone: {cause}", hint)
+
+
+def _syntax_mistake(error: json.JSONDecodeError) -> str:
+    import unicodedata
+
+    if error.doc.startswith(("//", "/*"), error.pos):
+        return f"line {error.lineno} has a comment, which rewriting the file would lose"
+    line, column = error.doc.split("\n")[error.lineno - 1], error.colno - 1
+    shown = line[max(0, column - _SHOWN_AROUND) : column + _SHOWN_AROUND].strip(" \t\r")
+    # A curly quote or a no-break space looks much like the right character, so it is named.
+    if not (found := line[column : column + 1]).isascii():
+        name = unicodedata.name(found, "special character").lower()
+        return f"line {error.lineno} has a {name}, which JSON does not allow there: {shown}"
+    return f"{error}: {shown}" if shown else str(error)
 
 
 def entry_for(agent: Agent, event: str, command: str) -> dict[str, Any]:

@@ -265,6 +265,7 @@ class Snapshot(Struct):
     read_files: int
     stored_bytes: int
     skipped: list[Remark]
+    warnings: list[str] = []
 
 
 class LogEntry(Struct):

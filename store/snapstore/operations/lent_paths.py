@@ -10,6 +10,7 @@ from snapstore.compare.skipped import SkippedOnDisk, SkipReason
 from snapstore.compare.tree_target import TreeTarget
 from snapstore.errors import Hint, InputError
 from snapstore.folder import dependencies
+from snapstore.folder.ignore import mistakes
 from snapstore.folder.ignore.patterns import lines_of
 from snapstore.folder.ignore.rule_files import read_outside_file
 from snapstore.folder.ignore.rules import GITIGNORE, RuleBook, RuleOptions, Rules, Scope
@@ -63,8 +64,9 @@ class IgnoredPaths:
         )
         return [path for path in found if self._fits(path) and not excluded.ignoring_pattern(path, True)]
 
-    def listed_by_project(self) -> list[bytes]:
+    def listed_by_project(self, warnings: list[str]) -> list[bytes]:
         text = read_outside_file(os.path.join(self._folder, _INCLUDE_FILE)) or b""
+        warnings += mistakes.file_warnings(_INCLUDE_FILE, text)
         lines = [line for line in lines_of(text) if line.strip() and not line.startswith(b"#")]
         private = RuleBook(self._rules.without_git())
         return [

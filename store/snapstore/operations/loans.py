@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from snapstore.compare.skipped import SkippedOnDisk
 from snapstore.errors import Hint, InputError, MachineError
-from snapstore.folder.ignore import git_index
+from snapstore.folder.ignore import git_index, mistakes
 from snapstore.folder.ignore.rules import RuleBook, Rules
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.folder.scan.tracked_files import tracked_among
 from snapstore.history.projects import ProjectRef
 from snapstore.objects import paths
-from snapstore.operations import policies
+from snapstore.operations import cursor_ignore, policies
 from snapstore.operations.lent_paths import IgnoredPaths, outermost
 from snapstore.operations.run_base import Base
 from snapstore.sandbox.policy.model import BUILT_IN, Sourced, WorkspacePolicy
@@ -46,11 +46,11 @@ def decide(session: Session, project: ProjectRef, base: Base, wish: Wish, work: 
         request = ScanRequest(project.folder, base.notes.options, list_ignored=True)
         return (base.scan or session.look(request, work)).skipped
 
-    policy, choice, warnings = wish.policy, wish.choice, list[str]()
+    policy, choice, warnings = wish.policy, wish.choice, list(mistakes.rule_warnings(base.notes))
     store = os.fsencode(session.objects.layout.root)
     ignored = IgnoredPaths(project.folder, store, base.view, base.notes, scan)
     deps, git = (_is_on(switch, choice, warnings) for switch in (policy.deps, policy.git))
-    listed = ignored.listed_by_project() if deps else []
+    listed = ignored.listed_by_project(warnings) if deps else []
     lent = [*ignored.dependencies(), *listed] if deps else []
     if choice.is_wanted:
         lent += ignored.named([word for word, _ in policy.with_paths], wish.typed_paths)
@@ -58,6 +58,7 @@ def decide(session: Session, project: ProjectRef, base: Base, wish: Wish, work: 
     loan = Loan(outermost(lent), (), deps, deps and choice.stands_in_for_project(places))
     if git:
         loan = _with_repositories(project, base, ignored, loan, wish, warnings)
+    warnings += cursor_ignore.warnings(project.folder, base.view, loan.paths)
     decision = Decision(loan, tuple(listed), warnings=tuple(dict.fromkeys(warnings)))
     if base.scan is None:
         return decision

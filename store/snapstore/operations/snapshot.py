@@ -2,6 +2,7 @@
 
 from snapstore import pause
 from snapstore.compare.skipped import worth_telling
+from snapstore.folder.ignore import mistakes
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.history import log, tags
@@ -45,4 +46,5 @@ def take_snapshot(
         stored_bytes=recording.ingest.stored_bytes,
         skipped=public_skipped(worth_telling(found.skipped)),
         watched=found.cache is not None and found.cache.was_narrowed,
+        warnings=mistakes.rule_warnings(found.rules),
     )

@@ -26,6 +26,8 @@ class Snapshot(Struct, frozen=True):
     skipped: tuple[Skipped, ...]
     watched: bool = False
     """Whether a watcher reported what had changed, so that the scan did not check every file."""
+    warnings: tuple[str, ...] = ()
+    """Mistakes in ignore files, which may have let private files be recorded."""
 
 
 class Checkpoint(Struct, frozen=True):

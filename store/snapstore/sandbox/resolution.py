@@ -148,6 +148,7 @@ def resolve(places: Places, options: SandboxOptions) -> Resolution:
     opened = openings(policy, without)
     home_copy = _existing_copies(policy, places, warnings)
     provider = policy.provider or _default_provider(policy, warnings)
+    warnings += loading.cursor_user_warnings(policy)
     if options.image and provider.value not in GUEST_PROVIDERS:
         warnings.append(f"--image is ignored under the provider {provider.value}")
     policy = policy._replace(provider=provider, home_copy=home_copy, warnings=(*warnings, *policy.warnings))

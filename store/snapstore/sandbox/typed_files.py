@@ -1,6 +1,6 @@
 """Reads the JSON and TOML files that people type, and checks them against msgspec structs."""
 
-import codecs
+import json
 import os
 import re
 import stat
@@ -20,6 +20,17 @@ MAX_FILE_BYTES = 16 << 20
 _STRING = r'"(?:[^"\\]|\\.)*+"?'
 _COMMENT = re.compile(_STRING + r"|(//[^\n]*|/\*.*?(?:\*/|\Z))", re.DOTALL)
 _TRAILING_COMMA = re.compile(_STRING + r"|(,)(?=\s*+[\]}])", re.DOTALL)
+_SHOWN_AROUND = 60
+# Word processors, chat programs and web pages put these in, and they look much like the right character.
+_TYPING_MISTAKES = (
+    ("[\u2018-\u201f]", "has curly quotes", 'replace them with straight ones: "'),
+    (
+        "[\xa0\u2000-\u200a\u202f\u3000]",
+        "has a no-break or other special space",
+        "type a plain space instead",
+    ),
+    ("[\u200b-\u200f\u2060\ufeff]", "has an invisible character", "delete that line and type it again"),
+)
 _WANTED = {
     inspect.BoolType: (bool, "true or false"),
     inspect.StrType: (str, "text in quotes"),
@@ -43,7 +54,7 @@ def read_bytes(path: str) -> bytes | None:
         except (FileNotFoundError, NotADirectoryError):
             if os.path.islink(path):
                 raise InputError(
-                    "bad_file", f"{path} is a link that leads nowhere", "mend it, or remove it"
+                    "bad_file", f"{path} is a link that leads nowhere", "correct the link, or remove it"
                 ) from None
             return None
         try:
@@ -60,29 +71,51 @@ def read_bytes(path: str) -> bytes | None:
 
 
 def parse(content: bytes, path: str, *, toml: bool) -> object:
+    """None for JSON that holds nothing but white space and comments."""
     try:
-        is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = content.decode("utf-16" if is_utf16 else "utf-8-sig")
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        number = error.object.count(b"\n", 0, error.start) + 1
+        message = f"{path} is not valid {error.encoding.upper()}, at line {number}"
+        raise InputError("bad_file", message, "save that file as UTF-8") from None
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    try:
         if not toml:
             return _parse_json(text)
         import tomllib
 
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        message = f"{path} is not valid {'TOML' if toml else 'JSON'}: {error}"
-        raise InputError("bad_file", message, "correct that file") from None
+        raise _syntax_error(f"{path} is not valid {'TOML' if toml else 'JSON'}", str(error), text) from None
+
+
+def _syntax_error(heading: str, said: str, text: str) -> InputError:
+    """Adds the line to what the parser `said`. Before Python 3.14, only tomllib's message tells which."""
+    lines = text.split("\n")
+    if place := re.search(r"line (\d+),? column (\d+)(?:\)| \(char \d+\))$", said):
+        number, column = int(place[1]), int(place[2]) - 1
+    elif said.endswith("(at end of document)"):
+        number, column = len(lines), len(lines[-1])
+    else:
+        return InputError("bad_file", f"{heading}: {said}", "correct that file")
+    line = lines[number - 1]
+    hint = "correct that line"
+    # Where only the closing quote is curly, the parser stops well after it.
+    for part in (line[column : column + 1], line):
+        if known := next((item for item in _TYPING_MISTAKES if re.search(item[0], part)), None):
+            said, hint = f"line {number} {known[1]}", known[2]
+            break
+    shown = line[max(0, column - _SHOWN_AROUND) : column + _SHOWN_AROUND].strip(" \t")
+    return InputError("bad_file", f"{heading}: {said}: {shown}" if shown else f"{heading}: {said}", hint)
 
 
 def _parse_json(text: str) -> object:
-    import json
-
     def blanked(match: re.Match[str]) -> str:
         # Spaces in its place keep the line and the column of an error right.
         return re.sub(r"[^\n]", " ", match[0]) if match[1] else match[0]
 
     text = _TRAILING_COMMA.sub(blanked, _COMMENT.sub(blanked, text))
-    return json.loads(text, object_pairs_hook=_without_repeats) if text.strip() else {}
+    return json.loads(text, object_pairs_hook=_without_repeats) if text.strip() else None
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
@@ -146,9 +179,23 @@ class Decoder:
             if (word := value.strip().lower()) not in wanted.values:
                 raise self._error(key, f"cannot be '{value}'", nearest(value, map(str, wanted.values)))
             return word
-        if isinstance(wanted, inspect.StrType) and not _is_system_text(value):
-            raise self._error(key, "holds a NUL or half of a character")
+        if isinstance(wanted, inspect.StrType):
+            self._check_text(value, key)
         return value
+
+    def _check_text(self, text: str, key: str) -> None:
+        """Any text may become a path or an argument of a command."""
+        if "\0" in text:
+            raise self._error(key, "holds a NUL character")
+        try:
+            os.fsencode(text)
+        except UnicodeEncodeError as error:
+            hint = (
+                "correct that value"
+                if error.encoding == "utf-8"
+                else "use a UTF-8 locale, or set PYTHONUTF8=1"
+            )
+            raise self._error(key, f"has a character that {error.encoding} cannot encode", hint) from None
 
     def _struct(self, table: dict[str, object], wanted: inspect.StructType, key: str) -> object:
         fields = {field.encode_name.lower(): field for field in wanted.fields}
@@ -171,10 +218,3 @@ class Decoder:
         if self._warnings is None:
             raise self._error(key, f"is not a known key; {hint}", "correct that key, or remove it")
         self._warnings.append(f"{self._source}: {key} is not a known key, and is ignored; {hint}")
-
-
-def _is_system_text(text: str) -> bool:
-    try:
-        return b"\0" not in os.fsencode(text)
-    except UnicodeEncodeError:
-        return False

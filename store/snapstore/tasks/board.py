@@ -60,14 +60,12 @@ class TaskBoard:
         An id that is already queued is refused. With `update`, an unchanged task is left as it is, and a
         changed one replaces a pending or failed task with the same id.
         """
-        source = "the tasks"
-        if isinstance(tasks, str | os.PathLike):
-            source = os.fspath(tasks)
-            tasks = task_files.read_file(source)
+        source = os.fspath(tasks) if isinstance(tasks, str | os.PathLike) else "the tasks"
         reader = task_files.TaskReader(source, os.fsdecode(self._root), self._current)
+        placed = reader.read_file() if isinstance(tasks, str | os.PathLike) else reader.read(tasks)
         by_project = defaultdict(list)
         with self._session.working(writes=True):
-            for project, task in reader.read(tasks):
+            for project, task in placed:
                 by_project[project].append(task)
             for project, new in by_project.items():
                 self._check_runnable(project, new)

@@ -43,25 +43,37 @@ class Placed(NamedTuple):
     task: TaskRecord
 
 
-def read_file(path: str) -> list[Any]:
-    content = typed_files.read_bytes(path)
-    if content is None:
-        raise InputError("unknown_path", f"{path} does not exist", "name a task file, in JSON or TOML")
-    is_json = path.lower().endswith((".json", ".jsonc")) or re.match(rb"\W*?(\{|/[/*])", content[:200])
-    document = typed_files.parse(content, path, toml=path.lower().endswith(".toml") or not is_json)
-    if isinstance(document, dict):
-        document = next((value for key, value in document.items() if key.lower() == "tasks"), None)
-    if not isinstance(document, list):
-        raise InputError("bad_file", f"{path} has no list `tasks`", 'it begins `{"tasks": [`, or `[[tasks]]`')
-    return document
-
-
 class TaskReader:
     def __init__(self, source: str, sandbox_root: str, current: ProjectRef) -> None:
         self._source = source
         self._root = sandbox_root
         self._current = current
         self.warnings: list[str] = []
+
+    def read_file(self) -> list[Placed]:
+        path = self._source
+        content = typed_files.read_bytes(path)
+        if content is None:
+            raise InputError("unknown_path", f"{path} does not exist", "name a task file, in JSON or TOML")
+        is_json = path.lower().endswith((".json", ".jsonc")) or re.match(rb"\W*?(\{|/[/*])", content[:200])
+        document = typed_files.parse(content, path, toml=path.lower().endswith(".toml") or not is_json)
+        if isinstance(document, dict):
+            lists = [value for key, value in document.items() if key.lower() == "tasks"]
+            if len(lists) > 1:
+                raise InputError(
+                    "bad_file", f"{path}: tasks is given twice", "spell it the same way throughout"
+                )
+            for key in document:
+                if place := _place_in_a_task(key):
+                    self.warnings.append(
+                        f"{path}: {key} has no effect outside a task; set {place} in each task"
+                    )
+            document = lists[0] if lists else None
+        if not isinstance(document, list):
+            raise InputError(
+                "bad_file", f"{path} has no list `tasks`", 'a task file begins `{"tasks": [`, or `[[tasks]]`'
+            )
+        return self.read(document)
 
     def read(self, documents: Iterable[Mapping[str, Any]]) -> list[Placed]:
         listed = list(documents)
@@ -77,7 +89,9 @@ class TaskReader:
             text.encode()
         except (ValueError, TypeError, RecursionError):
             raise self._refusal(
-                fields, "holds a value that JSON cannot carry", "write it as plain text"
+                fields,
+                "has a value that JSON cannot hold, such as NaN or Infinity",
+                "write it as text in quotes",
             ) from None
         if not (fields.command or fields.agent or fields.sandbox.agent):
             raise self._refusal(
@@ -107,9 +121,17 @@ class TaskReader:
             k: _ids_as_text(k, v) for k, v in document.items() if str(k).lower() in _Fields.__struct_fields__
         }
         name = next((value for key, value in known.items() if key.lower() == "task_id"), f"number {number}")
-        for key in document.keys() - known.keys():
-            if close := difflib.get_close_matches(str(key).lower(), _Fields.__struct_fields__, 1, 0.85):
-                self.warnings.append(f"task {name}: {key} is only passed on; did you mean {close[0]}?")
+        for key in (str(key) for key in document if key not in known):
+            place = _place_in_a_task(key)
+            if place is not None and place.startswith("sandbox."):
+                self.warnings.append(
+                    f"task {name}: {key} has no effect at the top level of a task; "
+                    f'it belongs in "sandbox": {{"{place.removeprefix("sandbox.")}": ...}}'
+                )
+            elif place is not None:
+                self.warnings.append(
+                    f"task {name}: {key} is not a known field, so only the command sees it; did you mean {place}?"
+                )
         fields = typed_files.Decoder(f"{self._source}, task {name}", kind="bad_task").decode(known, _Fields)
         if not (0 < len(fields.task_id) <= _LONGEST_ID and fields.task_id.isprintable()):
             message = (
@@ -161,6 +183,16 @@ class TaskReader:
         raise self._refusal(
             fields, f"has the timeout {fields.timeout}", 'give seconds, or "90s", "5m" or "2h"'
         )
+
+
+def _place_in_a_task(key: str) -> str | None:
+    """The field that `key` is or resembles, such as `timeout` or `sandbox.network`."""
+    places = {name: f"sandbox.{name}" for name in SandboxOptions.__struct_encode_fields__}
+    places |= {name: name for name in _Fields.__struct_fields__}
+    # What `sandbox.json` and the flags call these.
+    places |= {"networkpolicy": "sandbox.allow_hosts", "ro": "sandbox.read_only"}
+    close = difflib.get_close_matches(key.lower(), places, 1, 0.85)
+    return places[close[0]] if close else None
 
 
 def _ids_as_text(key: str, value: Any) -> Any:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from snapstore.compare.skipped import SkippedOnDisk, SkipReason
-from snapstore.errors import Hint, limit_passed
 from snapstore.folder import temporary_names
-from snapstore.folder.ignore.rule_files import MAX_RULE_FILE_BYTES
+from snapstore.folder.ignore import mistakes
+from snapstore.folder.ignore.rule_files import check_size
 from snapstore.folder.ignore.rules import GITIGNORE, NO_FOLDER_RULES, SNAPIGNORE, FolderRules
 from snapstore.folder.ignore.selection import Selection
 from snapstore.folder.scan.ignored_files import IgnoredFile
@@ -133,18 +133,16 @@ class _IgnoreFilter:
     def _rules(self, visit: _Visit) -> FolderRules:
         if self._request.options.no_ignore:
             return NO_FOLDER_RULES
-        texts = (self._text(visit, name) for name in IGNORE_FILES)
-        rules = FolderRules(next(texts), next(texts))
-        return visit.selection.completed_for_copy(visit.path, rules) if self._request.is_copy else rules
+        rules = FolderRules(self._text(visit, GITIGNORE), self._text(visit, SNAPIGNORE))
+        if self._request.is_copy:
+            return visit.selection.completed_for_copy(visit.path, rules)
+        if isinstance(node := visit.folder.get(SNAPIGNORE), TreeEntry):
+            mistakes.check_snapignore(visit.path, rules.snapignore, is_link=node.kind is Kind.SYMLINK)
+        return rules
 
     def _text(self, visit: _Visit, name: bytes) -> bytes | None:
         node = visit.folder.get(name)
         if not isinstance(node, TreeEntry) or node.kind not in REGULAR_KINDS:
             return None
-        if node.size > MAX_RULE_FILE_BYTES:
-            shown = paths.join(visit.path, name).decode(errors="replace")
-            raise limit_passed(
-                f"{shown} is larger than the limit of 16 MiB",
-                Hint("shorten it, or set `no_ignore`", "shorten it, or pass `--no-ignore`"),
-            )
+        check_size(paths.join(visit.path, name), node.size)
         return self._read_blob(node.id)

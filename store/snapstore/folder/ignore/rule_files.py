@@ -23,11 +23,15 @@ def read_rule_file(
     found = os.stat(name, dir_fd=folder, follow_symlinks=follow_link)
     if not stat.S_ISREG(found.st_mode):
         return None
-    if found.st_size > MAX_RULE_FILE_BYTES:
+    check_size(shown_path, found.st_size)
+    flags = os.O_RDONLY | os.O_NONBLOCK | (0 if follow_link else os.O_NOFOLLOW)
+    with open(os.open(name, flags, dir_fd=folder), "rb", buffering=0) as file:
+        return file.readall()
+
+
+def check_size(shown_path: bytes, size: int) -> None:
+    if size > MAX_RULE_FILE_BYTES:
         raise limit_passed(
             f"{os.fsdecode(shown_path)} is larger than the limit of {MAX_RULE_FILE_BYTES >> 20} MiB",
             Hint("shorten that file, or set `no_ignore`", "shorten that file, or pass `--no-ignore`"),
         )
-    flags = os.O_RDONLY | os.O_NONBLOCK | (0 if follow_link else os.O_NOFOLLOW)
-    with open(os.open(name, flags, dir_fd=folder), "rb", buffering=0) as file:
-        return file.readall()

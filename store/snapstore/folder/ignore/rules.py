@@ -13,7 +13,7 @@ GITIGNORE = b".gitignore"
 SNAPIGNORE = b".snapignore"
 
 # Part of every scope's digest. Raising it makes scans revisit each cached folder, without rereading files.
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 
 
 class OuterFile(Struct, frozen=True):

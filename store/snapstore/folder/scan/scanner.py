@@ -14,7 +14,7 @@ from snapstore import pause
 from snapstore.compare.skipped import SkippedOnDisk, SkipReason
 from snapstore.errors import from_os_error
 from snapstore.folder import permissions
-from snapstore.folder.ignore import repositories
+from snapstore.folder.ignore import mistakes, repositories
 from snapstore.folder.ignore.rules import (
     GITIGNORE,
     NO_FOLDER_RULES,
@@ -268,6 +268,10 @@ class Scanner:
         texts = listing.ignore_files.get(GITIGNORE), listing.ignore_files.get(SNAPIGNORE)
         if request.is_copy:
             return folder.selection.completed_for_copy(folder.path, FolderRules(*texts))
+        # A folder that fails this check gets no record, so neither the cache nor a watcher can hide it.
+        if packed := listing.entries.get(SNAPIGNORE):
+            is_link = stats.kind_of(stats.STAT.unpack(packed)[0]) is Kind.SYMLINK
+            mistakes.check_snapignore(folder.path, texts[1], is_link=is_link)
         outer = NO_FOLDER_RULES
         if folder.parent is None:
             outer = repositories.rules_above(request.root)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from blake3 import blake3
 
-from snapstore.errors import InputError
+from snapstore.errors import InputError, SnapstoreError
 from snapstore.sandbox import typed_files
-from snapstore.sandbox.policy.model import Grant, Layer, LayerName, Layers, Origin, is_within
+from snapstore.sandbox.policy.model import Grant, Layer, LayerName, Layers, Origin, Policy, is_within
 from snapstore.sandbox.policy.schema import CheckpointSettings, SandboxFile, Settings
 
 ADMINISTRATOR_FOLDER = "/etc/snapstore"
@@ -68,6 +68,39 @@ def _settings(text: bytes | None, path: str) -> Settings:
     return typed_files.Decoder(path).decode(typed_files.parse(text, path, toml=True), Settings)
 
 
+def _sandbox(text: bytes, path: str, warnings: list[str], *, is_cursors: bool) -> SandboxFile:
+    document = typed_files.parse(text, path, toml=False)
+    if document is None:
+        warnings.append(f"{path} is empty, so it sets nothing; write {{}} in it if that is what you mean")
+        return SandboxFile()
+    return typed_files.Decoder(path, warnings=warnings if is_cursors else None).decode(document, SandboxFile)
+
+
+def cursor_user_warnings(policy: Policy) -> list[str]:
+    """Names the limits in `~/.cursor/sandbox.json` that `policy` lacks, unless the user has a file of ours.
+
+    That file is not applied, because it could also open up paths that the user has granted only to Cursor.
+    """
+    path, ours = os.path.join(home(), ".cursor", "sandbox.json"), os.path.join(user_folder(), "sandbox.json")
+    if not os.path.exists(path) or os.path.exists(ours):
+        return []
+    advice = f"copy what you want into {ours}, or write {{}} there to end this warning"
+    try:
+        cursors = _sandbox(typed_files.read_bytes(path) or b"", path, [], is_cursors=True)
+    except SnapstoreError as error:
+        return [f"Cursor's settings are not applied, and cannot be read: {error.message}; {advice}"]
+    network = cursors.network_policy
+    lacking = {
+        "type": cursors.type == "workspace_readonly" and policy.type.value != cursors.type,
+        "disableTmpWrite": cursors.disable_tmp_write and not policy.no_temporary_writes.value,
+        "networkPolicy": network
+        and (network.default != "allow" or network.deny)
+        and not policy.network.is_blocked,
+    }
+    keys = ", ".join(key for key, is_lacking in lacking.items() if is_lacking)
+    return [f"{path} is not applied, so commands are not limited by its {keys}; {advice}"] if keys else []
+
+
 def _layer(
     name: LayerName, folder: str, cursor_file: str | None, places: Places, warnings: list[str]
 ) -> tuple[Layer, bytes]:
@@ -81,12 +114,8 @@ def _layer(
         warnings.append(
             f"{settings_file}: [checkpoints] is left out, since only the user's settings can set it"
         )
-    if sandbox_text:
-        document = typed_files.parse(sandbox_text, sandbox_file, toml=False)
-        decoder = typed_files.Decoder(
-            sandbox_file, warnings=warnings if sandbox_file == cursor_file else None
-        )
-        sandbox = decoder.decode(document, SandboxFile)
+    if sandbox_text is not None:
+        sandbox = _sandbox(sandbox_text, sandbox_file, warnings, is_cursors=sandbox_file == cursor_file)
 
     def resolved(paths: list[str] | None, key: str) -> list[Grant]:
         return list(grants(paths or (), Origin(name, sandbox_file, key), places, warnings))

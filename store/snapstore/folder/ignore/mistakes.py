@@ -1,0 +1,87 @@
+"""Finds ignore files that cannot mean what their authors meant, and so let private files be recorded.
+
+A `.snapignore` that cannot be read stops a scan. Git's files only get a warning: they are read as Git
+reads them, and may belong to someone else's repository.
+"""
+
+import codecs
+import os
+import re
+from collections.abc import Iterator
+
+from snapstore.errors import Hint, InputError
+from snapstore.folder.ignore.patterns import lines_of
+from snapstore.folder.ignore.rules import GITIGNORE, SNAPIGNORE, Rules
+from snapstore.objects import paths
+
+_SAVE_AGAIN = "save it as UTF-8 with LF or CRLF line ends"
+_MOST_WARNINGS = 5
+_LONGEST_LINE_SHOWN = 80
+# Such lines are valid, but match only names that hardly anyone has.
+_LINE_MISTAKES = (
+    (r"[\udc80-\udcff]", "is not UTF-8"),
+    (r"[\xa0\u200b\u202f\ufeff]", "holds a no-break space or an invisible character"),
+    (r"^[ \t]|\t *$", "is indented or ends in a tab, which counts as part of the name"),
+    (r"^!?\.\.?/", "begins with ./ or ../, which no path does"),
+    (r"\w\\[\w.]", "has a backslash where folders need a /"),
+    (r"[ \t]#", "has a comment after the pattern, which counts as part of the name"),
+    (r"^[\"'\u2018\u201c].*[\"'\u2019\u201d] *$", "is in quotes, which count as part of the name"),
+)
+
+
+def check_snapignore(folder: bytes, text: bytes | None, *, is_link: bool) -> None:
+    """Raises if the rules of the `.snapignore` in `folder` would be lost."""
+    if is_link:
+        cause, fix = "it is a symbolic link, which is not followed", "replace the link with the file itself"
+    elif found := _why_unreadable(text or b""):
+        cause, fix = found, _SAVE_AGAIN
+    else:
+        return
+    raise InputError(
+        "bad_file",
+        f"cannot read the rules in {os.fsdecode(paths.join(folder, SNAPIGNORE))}: {cause}",
+        Hint(f"{fix}; `no_ignore` skips all ignore files", f"{fix}; `--no-ignore` skips all ignore files"),
+    )
+
+
+def rule_warnings(rules: Rules) -> tuple[str, ...]:
+    """Made from the rules that a scan returns, so they are the same whether or not it used its cache."""
+    found: list[str] = []
+    for folder, own in sorted(rules.folders.items()):
+        for file in own.repository or ():
+            found += encoding_warnings(file.source, file.text)
+        if own.gitignore:
+            found += encoding_warnings(paths.join(folder, GITIGNORE), own.gitignore)
+        if own.snapignore:
+            found += file_warnings(paths.join(folder, SNAPIGNORE), own.snapignore)
+    return tuple(dict.fromkeys(found))[:_MOST_WARNINGS]
+
+
+def encoding_warnings(path: bytes, text: bytes) -> list[str]:
+    cause = _why_unreadable(text)
+    return [f"the rules in {os.fsdecode(path)} do not work, since {cause}; {_SAVE_AGAIN}"] if cause else []
+
+
+def file_warnings(path: bytes, text: bytes) -> list[str]:
+    """Also looks at each line. That suits the user's own short files, but would be noise for Git's."""
+    return encoding_warnings(path, text) or list(_line_warnings(path, text))[:_MOST_WARNINGS]
+
+
+def _why_unreadable(text: bytes) -> str | None:
+    # PowerShell's `>>` appends UTF-16 to a file of any encoding, so there need be no BOM.
+    if b"\0" in text or text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "it holds UTF-16 text or NUL bytes"
+    # The usual rules for macOS's folder icons, `Icon\r\r` and `Icon[\r]`, have a CR on purpose.
+    if b"\r" in text and re.search(rb"\r[^\r\n\]]", text):
+        return "its lines end in CR alone"
+    return None
+
+
+def _line_warnings(path: bytes, text: bytes) -> Iterator[str]:
+    for number, encoded in enumerate(lines_of(text), 1):
+        line = encoded.decode(errors="surrogateescape")
+        if not line.strip() or line.lstrip().startswith("#"):
+            continue
+        if mistake := next((said for sign, said in _LINE_MISTAKES if re.search(sign, line[:4096])), None):
+            shown = line[:_LONGEST_LINE_SHOWN]
+            yield f"line {number} of {os.fsdecode(path)} may match nothing, since it {mistake}: {shown}"
