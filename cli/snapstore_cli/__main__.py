@@ -5,6 +5,8 @@ import sys
 
 from snapstore_cli import command_word, resident_client
 
+_MACHINE_FAILED = 6
+
 
 def run() -> None:
     # A stream that the caller closed must not be taken for the next file that is opened.
@@ -26,6 +28,12 @@ def run() -> None:
 
 
 def _exit_code(argv: list[str]) -> int:
+    if sys.platform == "win32":
+        try:
+            import snapstore  # noqa: F401
+        except ImportError as refusal:
+            print(f"error: {refusal}", file=sys.stderr, flush=True)
+            return _MACHINE_FAILED
     code = resident_client.try_command(argv)
     if code is None:
         from snapstore_cli import startup

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from snapstore import InputError, Project, SnapstoreError, Store, TarFile
 from snapstore_cli import text
 from snapstore_cli.console import Console
+from snapstore_cli.spellings import is_same_folder
 
 if TYPE_CHECKING:
     from snapstore import Run
@@ -140,6 +141,6 @@ def _relative_to(root: Path, path: str) -> str:
     absolute = Path(os.path.abspath(path))
     # The way to the root may lead through links. Below it, paths are literal.
     for folder in (*reversed(absolute.parents), absolute):
-        if folder == root or folder.resolve() == root:
+        if folder == root or is_same_folder(folder.resolve(), root):
             return str(absolute.relative_to(folder))
     raise InputError("unknown_path", f"the path {path} is outside {root}", "give a path inside that folder")

@@ -1,6 +1,13 @@
 """A Git-free, content-addressed snapshot store. This namespace is the whole public API."""
 
+import sys
 from typing import TYPE_CHECKING
+
+if sys.platform == "win32":
+    raise ImportError(
+        "snapstore does not run on Windows itself. Install and run it inside WSL, the Windows Subsystem "
+        "for Linux; `wsl --install` sets that up."
+    )
 
 from snapstore.api.project import Project
 from snapstore.api.store import Store, diff_folders

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from threading import Event
 from typing import NamedTuple, TypeAlias
 
+from snapstore import platforms
 from snapstore.errors import InputError, os_errors
 from snapstore.folder.ignore import repositories
 from snapstore.folder.ignore.rules import RuleOptions
@@ -148,7 +149,7 @@ def canonical(path: StrPath) -> bytes:
     if not encoded or b"\0" in encoded:
         raise InputError("usage", f"{os.fspath(path)!r} is not a path", "the current folder is `.`")
     with os_errors("cannot resolve", encoded):
-        return os.path.realpath(encoded)
+        return platforms.as_spelled_on_disk(os.path.realpath(encoded))
 
 
 def rule_options(

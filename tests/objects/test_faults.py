@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from snapstore import MachineError, Store
-from snapstore.objects import disk, keys
+from snapstore import MachineError, Store, platforms
+from snapstore.objects import keys
 from support import needs
 from support.damage import fill
 from support.files import noise, read, write
@@ -179,7 +179,7 @@ HIDE_THE_LAST_COMMIT = """
 import os, signal, sys, snapstore
 database = snapstore.Store.open()._session.objects.database
 with database.writing(), open(sys.argv[1], "r+b", buffering=0) as table:
-    newest = database.file._environment.info()["last_txnid"]
+    newest = database.file._environment.last_commit()
     table.seek(table.read(128).rindex(newest.to_bytes(8, "little")))
     table.write((newest - 1).to_bytes(8, "little"))
     os.kill(os.getpid(), signal.SIGKILL)
@@ -256,12 +256,12 @@ def test_a_read_only_file_system_is_refused(host, tmp_path):
             assert (
                 snap("log", "--json", "--store", point / place, code=6).json["error"]["kind"] == "read_only"
             )
-        assert disk.file_system_type(str(point)) == "tmpfs"
+        assert platforms.file_system(point) == ("tmpfs", False)
 
 
 def test_a_network_file_system_is_refused(tmp_path, monkeypatch):
     """With a stand-in for the kernel's answer: no network file system is mounted."""
-    monkeypatch.setattr(disk, "file_system_type", lambda _: "nfs4")
+    monkeypatch.setattr(platforms, "file_system", lambda _: platforms.FileSystem("nfs4", True))
     with pytest.raises(MachineError, match=r"network file system \(nfs4\)"):
         Store.open()
     assert os.listdir(tmp_path / "store") == []

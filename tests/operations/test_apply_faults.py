@@ -5,8 +5,7 @@ import threading
 
 import pytest
 
-from snapstore import CancelledError, ConflictError, InputError, MachineError, pause
-from snapstore.folder.kernels import system_calls
+from snapstore import CancelledError, ConflictError, InputError, MachineError, pause, platforms
 from support.files import EMPTY_FOLDER, Executable, read, write
 from support.processes import paused, snap
 
@@ -73,7 +72,7 @@ def test_after_a_kill_at_any_step_apply_ends_all_new_and_undo_all_old(project, r
 @pytest.mark.parametrize("exchange", [True, False], ids=["renameat2", "plain renames"])
 def test_an_io_error_at_any_step_ends_all_old_or_can_be_finished(project, run, host, monkeypatch, exchange):
     if not exchange:
-        monkeypatch.setattr(system_calls, "_rename_with_flag", lambda *_: False)
+        monkeypatch.setattr(platforms, "_call_if_supported", lambda *_: False)
     rolled_back = 0
     for failing_step in range(1, 200):
         steps = iter(range(1, 1000))

@@ -6,8 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from snapstore import SandboxOptions, Store
-from snapstore.workspace import power_cut
+from snapstore import SandboxOptions, Store, platforms
 from snapstore_bench.containers import podman_folder
 from support import containers
 from support.daytona_stand_in import daytona
@@ -367,7 +366,7 @@ def test_a_private_file_of_a_container_arrives_private(guests, host):
 def test_a_file_that_a_restart_emptied_in_a_container_is_not_staged(guests, project, monkeypatch):
     run = project.copy_in(sandbox=SandboxOptions())
     run.execute(["sh", "-c", ": >file; echo work >new"])
-    monkeypatch.setattr(power_cut, "boot_id", lambda: "after the cut")
+    monkeypatch.setattr(platforms, "boot_id", lambda: "after the cut")
     for _ in range(2):
         copied = run.stop()
         assert ([item.path for item in copied.changes], copied.complete) == (["new"], False)

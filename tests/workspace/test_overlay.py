@@ -11,10 +11,9 @@ import threading
 
 import pytest
 
-from snapstore import InputError, MachineError, SandboxOptions, Store, pause
+from snapstore import InputError, MachineError, SandboxOptions, Store, pause, platforms
 from snapstore.objects import upgrade
 from snapstore.objects.database import Database
-from snapstore.workspace import power_cut
 from support import edits, needs
 from support.files import Executable, Link, disk_usage, let_clock_move, read, stats, write
 from support.processes import commit_all, snap
@@ -317,7 +316,7 @@ def test_what_a_power_cut_uncovers_of_the_layer_is_not_the_runs_work(project, st
     (upper,) = store.path.glob("workspaces/*/host")
     (upper / "src/main.c").unlink()
     (upper / "docs/index.md").unlink()
-    monkeypatch.setattr(power_cut, "boot_id", lambda: "another start")
+    monkeypatch.setattr(platforms, "boot_id", lambda: "another start")
     copied = run.copy_out()
     assert not copied.changes and not copied.complete
 

@@ -6,8 +6,7 @@ import subprocess
 
 import pytest
 
-from snapstore import InputError, pause
-from snapstore.workspace import pooled, power_cut
+from snapstore import InputError, pause, platforms
 from support import needs
 from support.files import changes, let_clock_move, read, write
 
@@ -17,8 +16,7 @@ FILES = {f"src/{number}": f"content {number}\n" * 1000 for number in range(40)}
 @pytest.fixture
 def restart(monkeypatch):
     def with_new_boot_id():
-        for module in (power_cut, pooled):
-            monkeypatch.setattr(module, "boot_id", lambda: "after the cut")
+        monkeypatch.setattr(platforms, "boot_id", lambda: "after the cut")
 
     return with_new_boot_id
 

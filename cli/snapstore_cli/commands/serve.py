@@ -4,7 +4,6 @@ import os
 import re
 import secrets
 from argparse import ArgumentParser
-from pathlib import Path
 
 from snapstore import InputError, Project
 from snapstore_cli import arguments, exits, text
@@ -56,7 +55,7 @@ def _serve(context: Context) -> int:
     for root in args.allow_root:
         require_folder(root)
     given_projects = _projects(context)
-    served = ServedProjects(context.store, [Path(root).resolve() for root in args.allow_root])
+    served = ServedProjects(context.store, [context.store.project(root).folder for root in args.allow_root])
     projects = list(dict.fromkeys(map(served.add, given_projects)))
     given = _given_token(args.token_file)
     token = given or secrets.token_urlsafe(32)

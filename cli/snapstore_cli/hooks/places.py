@@ -5,6 +5,7 @@ from pathlib import Path
 from snapstore import Project, Store
 from snapstore_cli.context import require_folder
 from snapstore_cli.hooks.agents import Agent
+from snapstore_cli.spellings import is_same_folder
 
 
 def project_around(store: Store, start: str, agent: Agent, id: str | None) -> Project:
@@ -14,6 +15,8 @@ def project_around(store: Store, start: str, agent: Agent, id: str | None) -> Pr
     known = store.find_project(here, id=id)
     folders = [folder for folder in (here, *here.parents) if not home.is_relative_to(folder)]
     for folder in folders:
-        if (folder / agent.project_file).exists() or (folder == known.folder and known.log(limit=1)):
+        if (folder / agent.project_file).exists() or (
+            is_same_folder(folder, known.folder) and known.log(limit=1)
+        ):
             return store.project(folder, id=id)
     return store.project(next((folder for folder in folders if (folder / ".git").exists()), here), id=id)

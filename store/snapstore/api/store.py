@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Self
 
+from snapstore import platforms
 from snapstore.api.project import Project
 from snapstore.api.tree_access import TreeAccess
-from snapstore.errors import InputError, os_errors
+from snapstore.errors import DamageError, InputError, os_errors
 from snapstore.history import naming, projects
 from snapstore.history.projects import ProjectRef
 from snapstore.objects import layout
@@ -71,7 +73,12 @@ class Store(TreeAccess):
 
     def project(self, folder: StrPath = ".", *, id: str | None = None) -> Project:
         """The project of `folder`. With `id`, its history belongs to that id, wherever the folder is."""
-        return Project(self._session, ProjectRef(canonical(folder), _checked_id(id)))
+        project = ProjectRef(canonical(folder), _checked_id(id))
+        if platforms.may_have_other_spellings(project.folder):
+            # Damage is reported by the first call that needs the database.
+            with suppress(DamageError), self._session.objects.database.reading() as transaction:
+                project = projects.project_at(transaction, *project)
+        return Project(self._session, project)
 
     def find_project(self, start: StrPath = ".", *, id: str | None = None) -> Project:
         """The nearest known project at or above `start`, or else the project of `start`.

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from snapstore.folder.ignore.rule_files import read_outside_file
+from snapstore.platforms import as_spelled_on_disk
 
 # The files in which a virtualenv or a build folder records where it was made.
 _OWN_PATH_FILES = (b"bin/activate", b"lib/python*/site-packages/*.pth", b"CMakeCache.txt")
@@ -37,7 +38,7 @@ class Redirect:
 
 
 def other_spellings(project: bytes, folders: Iterable[bytes]) -> list[bytes]:
-    """The paths that lead to the project through a link, as the shell or one of `folders` knows them."""
+    """Other paths to the project, through a link or in another case, that the shell or `folders` use."""
     seen = {os.environb.get(name, b"") for name in (b"PWD", b"VIRTUAL_ENV")}
     for folder in filter(os.path.isdir, folders):
         for pattern in _OWN_PATH_FILES:
@@ -49,6 +50,9 @@ def other_spellings(project: bytes, folders: Iterable[bytes]) -> list[bytes]:
         while path.strip(b"/") and path != project:
             candidates.add(path)
             path = os.path.dirname(path)
+    on_disk = as_spelled_on_disk(project)
     return sorted(
-        path for path in candidates if os.path.realpath(path) == project and not path.startswith(b"/proc/")
+        path
+        for path in candidates
+        if as_spelled_on_disk(os.path.realpath(path)) == on_disk and not path.startswith(b"/proc/")
     )

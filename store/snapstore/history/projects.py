@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from snapstore import platforms
 from snapstore.errors import DamageError, Hint, damaged
 from snapstore.folder.write.journal import Journal, all_journals
 from snapstore.objects import keys
@@ -81,7 +82,7 @@ def all_projects(transaction: Transaction) -> list[ProjectRef]:
 
 def is_too_wide(folder: bytes) -> bool:
     """Whether the canonical path `folder` is `/`, the user's home, or a folder above the home."""
-    home = os.path.realpath(os.path.expanduser(b"~"))
+    home = platforms.as_spelled_on_disk(os.path.realpath(os.path.expanduser(b"~")))
     return os.path.commonpath([folder, home]) == folder
 
 
@@ -97,12 +98,29 @@ def nearest_project(transaction: Transaction, start: bytes, id: str | None) -> P
         and transaction.has(keys.PROJECT + ProjectRef(os.fsencode(id)).key)
     ):
         return ProjectRef(os.fsencode(id))
+    may_be_respelled = platforms.may_have_other_spellings(start)
     folder = start
     while True:
-        candidate = ProjectRef(folder, id)
+        candidate = project_at(transaction, folder, id) if may_be_respelled else ProjectRef(folder, id)
         record = transaction.load(keys.PROJECT + candidate.key, ProjectRecord)
-        if record is not None and record.folder == folder and (folder == start or not is_too_wide(folder)):
+        is_here = record is not None and record.folder == candidate.folder
+        if is_here and (folder == start or not is_too_wide(folder)):
             return candidate
         if folder == b"/":
             return ProjectRef(start, id)
         folder = os.path.dirname(folder)
+
+
+def project_at(transaction: Transaction, folder: bytes, id: str | None) -> ProjectRef:
+    """The project of the canonical path `folder`, under the spelling with which it was recorded.
+
+    On a disk that ignores case, the folder `App` may have been recorded as `app`: version 0.1 kept what
+    was typed, and the folder may have been renamed since. A project's key depends on that spelling.
+    """
+    if id is not None or not transaction.has(keys.PROJECT + ProjectRef(folder).key):
+        wanted = platforms.folded(folder)
+        for known in all_projects(transaction):
+            is_alike = known.id == id and platforms.folded(known.folder) == wanted
+            if is_alike and platforms.as_spelled_on_disk(known.folder) == folder:
+                return known
+    return ProjectRef(folder, id)

@@ -1,4 +1,4 @@
-"""Small facts about, and small durable operations on, the disk."""
+"""Writes files durably, and measures the space that they take."""
 
 import mmap
 import os
@@ -7,24 +7,9 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
-NETWORK_FILE_SYSTEMS = frozenset(
-    {"9p", "afs", "ceph", "cifs", "lustre", "nfs", "nfs4", "smb3"}
-    | {"fuse.gcsfuse", "fuse.glusterfs", "fuse.rclone", "fuse.s3fs", "fuse.sshfs"}
-)
+from snapstore.platforms import flush
 
 _ZERO_BLOCK = bytes(4096)
-
-if sys.platform == "darwin":
-    import fcntl
-
-    def flush(fd: int) -> None:
-        # On macOS, fsync stops at the drive's cache.
-        fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
-
-else:
-
-    def flush(fd: int) -> None:
-        os.fsync(fd)
 
 
 def flush_path(path: str) -> None:
@@ -98,21 +83,6 @@ def punch_holes(path: str, ranges: Iterable[tuple[int, int]]) -> None:
 def free_bytes(path: str) -> int:
     usage = os.statvfs(path)
     return usage.f_bavail * usage.f_frsize
-
-
-def file_system_type(path: str) -> str:
-    """The kernel's name for the file system that holds `path`, or "" where it does not say."""
-    device = os.stat(path).st_dev
-    wanted = f"{os.major(device)}:{os.minor(device)}".encode()
-    try:
-        with open("/proc/self/mountinfo", "rb") as mounts:
-            for line in mounts:
-                fields = line.split()
-                if fields[2] == wanted:
-                    return os.fsdecode(fields[fields.index(b"-") + 1])
-    except OSError:
-        pass
-    return ""
 
 
 def usage(path: str | bytes, is_shared: Callable[[bytes], bool] | None = None) -> int:

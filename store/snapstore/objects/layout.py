@@ -8,7 +8,7 @@ from typing import Annotated
 
 import msgspec
 
-from snapstore import pause
+from snapstore import pause, platforms
 from snapstore.errors import DamageError, Hint, InputError, MachineError, damaged, os_errors
 from snapstore.objects import disk
 from snapstore.objects.locks import holding
@@ -180,7 +180,7 @@ class Layout:
         )
         if os.statvfs(self.root).f_flag & os.ST_RDONLY:
             raise MachineError("read_only", f"the store {self.root} is on a read-only file system", hint)
-        file_system = disk.file_system_type(self.root)
-        if file_system in disk.NETWORK_FILE_SYSTEMS:
-            message = f"the store {self.root} is on a network file system ({file_system})"
+        file_system = platforms.file_system(self.root)
+        if file_system.is_network:
+            message = f"the store {self.root} is on a network file system ({file_system.type})"
             raise MachineError("network_file_system", message, hint)

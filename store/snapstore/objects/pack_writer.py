@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 
+from snapstore import platforms
 from snapstore.errors import os_errors
 from snapstore.objects import disk, index, keys, packs
 from snapstore.objects.layout import Layout
@@ -59,7 +60,7 @@ class NewPack:
     def flush_and_close(self) -> None:
         assert self._fd is not None
         with os_errors("cannot flush", self._path):
-            disk.flush(self._fd)
+            platforms.flush(self._fd)
         self._close()
 
     def discard(self) -> None:

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 from msgspec import msgpack
 
-from snapstore import pause
+from snapstore import pause, platforms
 from snapstore.errors import os_errors
 from snapstore.objects import disk
 from snapstore.objects.ids import short_digest
@@ -148,7 +148,7 @@ def seal(layout: Layout, end: int, *, flush: bool = False) -> None:
     with os_errors("cannot write", layout.records), _opened(layout, os.O_WRONLY) as fd:
         os.pwrite(fd, bytes([_SEAL]), end - 1)
         if flush:
-            disk.flush(fd)
+            platforms.flush(fd)
 
 
 def replace(layout: Layout, values: dict[bytes, bytes], number: int) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from snapstore import pause
+from snapstore import pause, platforms
 from snapstore.compare.edits import all_edits, edited_tree, edits_to_apply, visible
 from snapstore.compare.skipped import IGNORED_REASONS, SkippedOnDisk, SkippedPath, SkipReason
 from snapstore.compare.tree_diff import differences
@@ -141,7 +141,7 @@ def _from_workspace(
                 replaced = run.result.hex()[:12]
                 warnings.append(f"this replaces the unapplied result {replaced} from a folder, ref or tar")
         _check_not_empty(session, run, base, found, options)
-        workspace_state = WorkspaceState(found.root.id, began_ns, power_cut.boot_id(), damaged)
+        workspace_state = WorkspaceState(found.root.id, began_ns, platforms.boot_id(), damaged)
         result = NewResult(
             found.root.id, rules, skipped, moved_away, _added_private(run, found), workspace_state
         )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from snapstore import pause
+from snapstore import pause, platforms
 from snapstore.compare import plan as merging
 from snapstore.compare import tree_merge
 from snapstore.compare.edits import all_edits, has_kind
@@ -51,7 +51,7 @@ from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.session import Session
 from snapstore.work import ProgressCallback, Work
-from snapstore.workspace import kinds, power_cut
+from snapstore.workspace import kinds
 from snapstore.workspace.protocol import Contents, delete_quietly
 
 
@@ -303,7 +303,7 @@ def _update_sandbox(
         outdated=list(outdated.values()),
         extras=[path for path in sandbox.extras if path not in adopted],
         lent={path: how for path, how in sandbox.lent.items() if path not in adopted},
-        last_seen=WorkspaceState(root.id, time.time_ns(), power_cut.boot_id()),
+        last_seen=WorkspaceState(root.id, time.time_ns(), platforms.boot_id()),
     )
 
     def before_writing() -> None:
@@ -321,7 +321,7 @@ def _update_sandbox(
     )
     with objects.database.writing() as transaction:
         transitions.record_update(
-            transaction, ref, WorkspaceState(root.id, time.time_ns(), power_cut.boot_id())
+            transaction, ref, WorkspaceState(root.id, time.time_ns(), platforms.boot_id())
         )
     warnings = decision.warnings + filled.warnings
     if lacking := [

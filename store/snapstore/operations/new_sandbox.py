@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from snapstore import pause
+from snapstore import pause, platforms
 from snapstore.errors import Hint, InputError
 from snapstore.folder import ignored_sizes
 from snapstore.folder.write.checkout import check_target
@@ -25,7 +25,7 @@ from snapstore.sandbox.policy.model import WorkspacePolicy
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.session import Session
 from snapstore.work import Work
-from snapstore.workspace import kinds, power_cut
+from snapstore.workspace import kinds
 from snapstore.workspace.kinds import Choice
 from snapstore.workspace.protocol import Contents, Filled
 
@@ -128,7 +128,7 @@ def provided(
             extras=list(decision.loan.paths),
             options=policies.encode_options(planned.options),
             leftovers={path: workspace.change_time(path) for path in leftovers},
-            last_seen=WorkspaceState(root.id, time.time_ns(), power_cut.boot_id()),
+            last_seen=WorkspaceState(root.id, time.time_ns(), platforms.boot_id()),
             lent=dict(filled.lent),
             lending=filled.lending,
             setup=setup,

@@ -7,11 +7,11 @@ from typing import Literal
 
 from msgspec import DecodeError, msgpack
 
+from snapstore import platforms
 from snapstore.errors import InputError, MachineError, os_errors
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.folder.watch.client import WatcherClient
-from snapstore.objects import disk
 from snapstore.objects.layout import FORMAT_VERSION
 from snapstore.objects.locks import holding, open_lock
 from snapstore.results.snapshots import WatcherInfo
@@ -91,8 +91,8 @@ def _check(session: Session, folder: bytes, backend: str | None, idle_seconds: f
             "store_in_use", message, "end the other programs that have it open, or free some space"
         )
     with open_root(folder):
-        kind = disk.file_system_type(os.fsdecode(folder))
-    if kind in disk.NETWORK_FILE_SYSTEMS or kind.startswith(("fuse", "virtiofs", "vboxsf")):
+        kind, is_network = platforms.file_system(folder)
+    if is_network or kind.startswith(("fuse", "virtiofs", "vboxsf")):
         message = f"cannot watch {os.fsdecode(folder)}: its file system ({kind}) does not report every change"
         raise MachineError("cannot_watch", message, "all commands work without a watcher")
 

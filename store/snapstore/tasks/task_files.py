@@ -18,6 +18,7 @@ from snapstore.quantities import parse_duration
 from snapstore.sandbox import typed_files
 from snapstore.sandbox.policy.model import is_within
 from snapstore.sandbox.policy.schema import SandboxOptions
+from snapstore.session import canonical
 
 MAX_TASKS = 10_000
 
@@ -148,7 +149,7 @@ class TaskReader:
         for key, path in (("project_id", fields.project_id), ("working_directory", fields.working_directory)):
             if path is None:
                 continue
-            folder = os.path.realpath(os.path.join(self._root, path))
+            folder = os.fsdecode(canonical(os.path.join(self._root, path)))
             if folder == self._root or not is_within(folder, self._root):
                 problem = f"has the {key} '{path}', which does not lead into the sandbox root {self._root}"
                 raise self._refusal(

@@ -18,7 +18,6 @@ from snapstore.errors import DamageError, os_errors
 from snapstore.folder import dependencies
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.kernels import stats
-from snapstore.folder.kernels.system_calls import flush_file_system
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.folder.scan.scanner import scan
@@ -32,6 +31,7 @@ from snapstore.objects.layout import Layout
 from snapstore.objects.locks import holding, open_lock, try_lock
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import TreeEntry
+from snapstore.platforms import flush_file_system
 from snapstore.work import Work
 from snapstore.workspace import pool
 from snapstore.workspace.protocol import Contents

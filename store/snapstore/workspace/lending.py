@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 from msgspec import DecodeError, Struct, msgpack
 
+from snapstore import platforms
 from snapstore.folder import dependencies, ignored_sizes
 from snapstore.folder.redirect import Redirect, other_spellings
 from snapstore.folder.roots import open_root
@@ -25,7 +26,6 @@ from snapstore.sandbox.providers import overlays
 from snapstore.sandbox.providers.interface import Overlay, SandboxPaths
 from snapstore.work import Work
 from snapstore.workspace import locations, private_git
-from snapstore.workspace.power_cut import boot_id
 from snapstore.workspace.protocol import Contents, Loan
 
 # bubblewrap takes longer for every further mount.
@@ -51,7 +51,7 @@ def lend(
     """Also returns how each path was lent. Copies that an earlier run left are brought up to date."""
     loan, project, state = contents.loan, contents.project_folder, locations.lent_path(layout, id)
     spellings = other_spellings(project, (os.path.join(project, path) for path in loan.paths))
-    conditions = ([project, *spellings], loan.at_project_path, loan.has_dependencies, boot_id())
+    conditions = ([project, *spellings], loan.at_project_path, loan.has_dependencies, platforms.boot_id())
     earlier = _earlier_copies(state, conditions)
     locations.remove_lent(layout, id)
     os.makedirs(state)

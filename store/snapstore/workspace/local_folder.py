@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 
+from snapstore import platforms
 from snapstore.compare.edits import Edit, all_edits, has_kind, is_folder
 from snapstore.compare.plan import make_plan
 from snapstore.compare.tree_target import TreeTarget
@@ -17,7 +18,6 @@ from snapstore.folder.write.folder_target import FolderTarget
 from snapstore.folder.write.reset import write_steps
 from snapstore.folder.write.upper_folder import OverlayTarget
 from snapstore.history.runs import CopyKind, Layer, SandboxRecord
-from snapstore.objects import disk
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import Kind, TreeEntry
 from snapstore.results.writes import ConflictError
@@ -186,7 +186,7 @@ class FolderWorkspace(Workspace):
             return None
 
     def shares_our_clock(self) -> bool:
-        return disk.file_system_type(os.fsdecode(self._root)) in _LOCAL_FILE_SYSTEMS
+        return platforms.file_system(self._root).type in _LOCAL_FILE_SYSTEMS
 
     def is_gone(self) -> bool:
         return not os.path.isdir(self._root)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Self
 
+from snapstore import platforms
 from snapstore.errors import Hint, InputError
 from snapstore.folder import dependencies
 from snapstore.folder.ignore.rules import RuleOptions, Rules
@@ -20,7 +21,6 @@ from snapstore.work import Work
 from snapstore.workspace import locations
 from snapstore.workspace.local_folder import FolderWorkspace
 from snapstore.workspace.pool import IdleWorkspace
-from snapstore.workspace.power_cut import boot_id
 from snapstore.workspace.protocol import Contents, Filled, copy_request
 
 
@@ -50,7 +50,9 @@ class PooledWorkspace(FolderWorkspace):
         request = copy_request(
             objects.root(idle.base), session.load_notes(idle.rules) or Rules(), RuleOptions(), idle.extras
         )
-        request = request._replace(rehash=idle.boot != boot_id(), reread_since_ns=idle.reread_since_ns)
+        request = request._replace(
+            rehash=idle.boot != platforms.boot_id(), reread_since_ns=idle.reread_since_ns
+        )
         found = session.look(self._completed(request), work)
         loan = contents.loan
         rules: Rules | None = None if contents.notes_id == idle.rules else contents.notes

@@ -6,10 +6,9 @@ or if the ctimes show that nothing has touched the path since then.
 """
 
 import io
-import sys
-from contextlib import suppress
 from functools import cache
 
+from snapstore import platforms
 from snapstore.compare.edits import Edit, State, all_edits, edited_tree
 from snapstore.compare.skipped import SkippedOnDisk, SkipReason
 from snapstore.folder.kernels import stats
@@ -30,24 +29,10 @@ _LOST_PATH = "it has vanished although nothing deleted it, as happens in a power
 _BLOCK = 4096
 
 
-@cache
-def boot_id() -> str:
-    """Changes whenever the machine starts."""
-    if sys.platform == "darwin":
-        import subprocess
-
-        return subprocess.run(
-            ["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"], capture_output=True, text=True
-        ).stdout.strip()
-    with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
-        return file.read().strip()
-    return ""
-
-
 def has_restarted(run: RunRecord) -> bool:
     """Since the last look at the run's workspace."""
     last_seen = run.sandbox.last_seen if run.sandbox else None
-    return last_seen is not None and last_seen.boot != boot_id()
+    return last_seen is not None and last_seen.boot != platforms.boot_id()
 
 
 def damaged_paths(run: RunRecord) -> set[bytes]:
@@ -63,7 +48,7 @@ def without_damage(
     if last_seen is None:
         # The run was started by 0.1, so only the ctimes can tell.
         tree = run.start if run.result_is_foreign else run.result or run.start
-        last_seen = WorkspaceState(tree, run.created_ns, boot_id())
+        last_seen = WorkspaceState(tree, run.created_ns, platforms.boot_id())
     edits = all_edits(found.read_tree, last_seen.tree, found.root.id)
     inspector = _Inspector(objects, ingest, workspace, run, last_seen, edits)
     damaged = {edit.path: edit for edit in edits if inspector.is_damage(edit)}

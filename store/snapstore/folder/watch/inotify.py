@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from snapstore.errors import MachineError
-from snapstore.folder.kernels.system_calls import call_libc
 from snapstore.folder.watch.backend import Backend, Events
 from snapstore.objects import paths
+from snapstore.platforms import call_libc
 
 _EVENT = struct.Struct("iIII")
 _MODIFY, _ATTRIB, _CLOSE_WRITE, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 2, 4, 8, 0x40, 0x80, 0x100, 0x200

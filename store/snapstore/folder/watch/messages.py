@@ -2,13 +2,13 @@
 
 import os
 import socket
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
 from msgspec import Struct
 
+from snapstore import platforms
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.watch_summary import Token
 
@@ -57,7 +57,7 @@ def short_address(path: str) -> Iterator[str]:
     """A socket's address has room for about 100 bytes, and a store's path may be longer."""
     folder, name = os.path.split(path)
     with open_root(os.fsencode(folder)) as fd:
-        yield f"/proc/self/fd/{fd}/{name}" if sys.platform == "linux" else path
+        yield f"/proc/self/fd/{fd}/{name}" if platforms.has_proc() else path
 
 
 def read_all(connection: socket.socket) -> bytes:

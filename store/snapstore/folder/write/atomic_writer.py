@@ -10,11 +10,10 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from snapstore import pause
+from snapstore import pause, platforms
 from snapstore.compare.edits import Edit, State, is_folder
 from snapstore.errors import MachineError, from_os_error
 from snapstore.folder import kernels
-from snapstore.folder.kernels import system_calls
 from snapstore.folder.scan.file_reader import VANISHED, FileReader
 from snapstore.folder.write.bulk_writer import (
     REFUSED_NAME,
@@ -25,7 +24,7 @@ from snapstore.folder.write.bulk_writer import (
 )
 from snapstore.folder.write.folder_target import FolderTarget, observe
 from snapstore.folder.write.journal import Journal
-from snapstore.objects import disk, paths
+from snapstore.objects import paths
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ids import short_digest
 from snapstore.objects.trees import BLOB_KINDS, Kind
@@ -68,7 +67,7 @@ class AtomicWriter:
                     pause.point("write.staged")
                 self._work.advance(files=1)
         if not flush_each:
-            system_calls.flush_file_system(self._root_fd)
+            platforms.flush_file_system(self._root_fd)
         pause.point("write.all_staged")
 
         # Removals go first, children before parents: where case is folded, `Foo` must make way for `foo`.
@@ -124,7 +123,7 @@ class AtomicWriter:
             if new.permissions is not None and os.fstat(fd).st_mode & 0o7777 != new.permissions:
                 os.fchmod(fd, new.permissions)
             if flush:
-                disk.flush(fd)
+                platforms.flush(fd)
         finally:
             os.close(fd)
 
@@ -154,12 +153,12 @@ class AtomicWriter:
                 kernels.folder_below(self._root_fd, prepared_in) as source,
                 self._creating(folder, step.path),
             ):
-                system_calls.rename_new(source, prepared, folder, name)
+                platforms.rename_new(source, prepared, folder, name)
         else:
             swapped = self._temporary(step, b".old")
             os.rename(prepared, swapped, src_dir_fd=folder, dst_dir_fd=folder)
             self._check_unchanged(step)
-            if system_calls.exchange(folder, swapped, name):
+            if platforms.exchange(folder, swapped, name):
                 self._check_displaced(folder, step)
             else:
                 # The race that remains without an exchange: a save since the check just above is lost.
@@ -200,24 +199,24 @@ class AtomicWriter:
             os.unlink(displaced, dir_fd=folder)
         elif not self._is_ours(folder_path, name, step):
             try:
-                system_calls.rename_new(folder, displaced, folder, name)
+                platforms.rename_new(folder, displaced, folder, name)
             except FileExistsError:
                 # The user has saved twice. The later save keeps the name, and the earlier stays beside it.
                 saved = name[:200] + b".saved-" + os.urandom(4).hex().encode()
-                system_calls.rename_new(folder, displaced, folder, saved)
-        elif system_calls.exchange(folder, displaced, name):
+                platforms.rename_new(folder, displaced, folder, saved)
+        elif platforms.exchange(folder, displaced, name):
             self._dispose(folder, folder_path, step, keep=not self._is_ours(folder_path, displaced, step))
         else:
             os.rename(displaced, name, src_dir_fd=folder, dst_dir_fd=folder)
 
     def _flush_folders(self, steps: list[Edit], flush_each: bool) -> None:
         if not flush_each:
-            system_calls.flush_file_system(self._root_fd)
+            platforms.flush_file_system(self._root_fd)
             return
         gone = {step.path for step in steps if not is_folder(step.new)}
         for path in {paths.split(step.path)[0] for step in steps} - gone:
             with self._in_folder(path, path) as folder:
-                disk.flush(folder)
+                platforms.flush(folder)
 
     @contextmanager
     def _moving(self, step: Edit) -> Iterator[int]:

@@ -8,7 +8,6 @@ from contextlib import closing, contextmanager, suppress
 
 from snapstore.errors import InputError, os_errors
 from snapstore.folder import kernels
-from snapstore.folder.kernels.system_calls import flush_file_system
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.stat_cache import StatCache
 from snapstore.folder.write.bulk_writer import BulkWriter, CloneSource
@@ -19,6 +18,7 @@ from snapstore.objects.locks import try_lock
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.paths import is_valid_name
 from snapstore.objects.trees import TreeEntry, children
+from snapstore.platforms import flush_file_system
 from snapstore.work import Work
 
 _HINT = "choose a new or empty folder; `snap restore` updates an existing one"

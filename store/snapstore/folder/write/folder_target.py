@@ -6,11 +6,12 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 
+from snapstore import platforms
 from snapstore.compare.edits import State, is_folder
 from snapstore.folder import kernels, temporary_names
 from snapstore.folder.kernels import stats
 from snapstore.folder.scan.file_reader import VANISHED, FileReader, FileState
-from snapstore.objects import disk, paths
+from snapstore.objects import paths
 from snapstore.objects.trees import Kind
 
 _WITHOUT_MODES = frozenset({"exfat", "fuseblk", "msdos", "ntfs", "vfat"})
@@ -18,7 +19,7 @@ _UNREADABLE = State(Kind.UNREADABLE)
 
 
 def keeps_modes(folder: bytes) -> bool:
-    return disk.file_system_type(os.fsdecode(folder)) not in _WITHOUT_MODES
+    return platforms.file_system(folder).type not in _WITHOUT_MODES
 
 
 def observe(root_fd: int, reader: FileReader, path: bytes) -> State | None:

@@ -9,13 +9,13 @@ from functools import partial
 from snapstore.compare.edits import State, has_kind, is_folder
 from snapstore.compare.tree_target import TreeTarget
 from snapstore.folder import kernels, overlay, temporary_names
-from snapstore.folder.kernels.system_calls import exchange
 from snapstore.folder.overlay import LayerTree
 from snapstore.folder.scan.file_reader import VANISHED, FileReader
 from snapstore.folder.write.folder_target import FolderTarget
 from snapstore.folder.write.removal import make_writable, remove_path
 from snapstore.objects import paths
 from snapstore.objects.trees import Kind
+from snapstore.platforms import exchange
 
 
 class UpperFolder:

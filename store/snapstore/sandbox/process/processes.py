@@ -2,11 +2,11 @@
 
 import os
 import signal
-import subprocess
 import time
 from collections import defaultdict
 from contextlib import suppress
 
+from snapstore import platforms
 from snapstore.sandbox.process.supervision import POLL_SECONDS
 
 _PARENT, _START_TIME = 1, 19
@@ -63,10 +63,8 @@ def _status(pid: int) -> list[bytes]:
 
 def birth_of(pid: int) -> str:
     """The process's start time, which tells it from a later one with the same id. Empty if it is gone."""
-    if not os.path.exists("/proc/self/stat"):
-        listed = subprocess.run(["ps", "-o", "lstart=", "-p", str(pid)], capture_output=True, text=True)
-        return listed.stdout.strip()
+    if not platforms.has_proc():
+        return platforms.start_time_from_ps(pid)
     if not (fields := _status(pid)):
         return ""
-    with open("/proc/sys/kernel/random/boot_id") as boot:
-        return f"{boot.read().strip()} {os.readlink('/proc/self/ns/pid')} {fields[_START_TIME].decode()}"
+    return f"{platforms.boot_id()} {os.readlink('/proc/self/ns/pid')} {fields[_START_TIME].decode()}"
