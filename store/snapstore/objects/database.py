@@ -12,7 +12,7 @@ from snapstore import pause
 from snapstore.errors import InputError, MachineError, damaged, os_errors
 from snapstore.objects import disk, record_file
 from snapstore.objects.database_file import DatabaseFile, inode_of
-from snapstore.objects.environment import explain, lost_database, record_size
+from snapstore.objects.environment import Environment, explain, lost_database, record_size
 from snapstore.objects.layout import Layout
 from snapstore.objects.locks import holding, open_lock
 from snapstore.objects.transaction import Transaction
@@ -88,7 +88,7 @@ class Database:
         self.check_process()
         environment = self.file.acquire()
         try:
-            with environment.begin() as raw:
+            with environment.begin_read() as raw:
                 yield Transaction(raw)
         except lmdb.Error as error:
             raise explain(self._layout, error) from error
@@ -105,8 +105,7 @@ class Database:
         layout, entry_end = self._layout, None
         with self._mapped() as environment, self._only_writer():
             self.file.check_still_there()
-            environment.reader_check()
-            with environment.begin(write=True) as raw:
+            with environment.begin_write() as raw:
                 if prepare is not None:
                     prepare(Transaction(raw))
                 transaction = Transaction(raw)
@@ -149,8 +148,8 @@ class Database:
         """
         last = record_file.peek_last(self._layout)
         with self._mapped() as environment:
-            newest = environment.info()["last_txnid"]
-            with environment.begin() as raw:
+            newest = environment.last_commit()
+            with environment.begin_read() as raw:
                 number, is_behind = Transaction(raw).commit_number(), raw.id() < newest
         if is_behind or number is None or (last is not None and last.is_committed_after(number)):
             with self.writing():
@@ -160,7 +159,7 @@ class Database:
     def spare_bytes(self) -> int:
         """What compacting would give back."""
         with self._mapped() as environment:
-            counts = environment.stat()
+            counts = environment.raw.stat()
         used = (2 + counts["branch_pages"] + counts["leaf_pages"] + counts["overflow_pages"]) * counts[
             "psize"
         ]
@@ -187,8 +186,7 @@ class Database:
         """Follows `check_structure`, which lets some damage within a page pass."""
         from snapstore.objects import database_trial
 
-        with self._only_writer():
-            database_trial.check(self._layout)
+        database_trial.check(self._layout)
 
     def compact(self) -> bool:
         """Swaps in a copy without free pages, which may hold what was deleted, if nobody else has it open.
@@ -200,7 +198,7 @@ class Database:
         return disk.free_bytes(self._layout.root) >= needed and self.file.swap_in_compacted() and spare > 0
 
     @contextmanager
-    def _mapped(self) -> Iterator[lmdb.Environment]:
+    def _mapped(self) -> Iterator[Environment]:
         self.check_process()
         environment = self.file.acquire()
         try:

@@ -12,11 +12,11 @@ from snapstore import pause
 from snapstore.errors import os_errors
 from snapstore.objects import disk, keys
 from snapstore.objects.environment import (
+    Environment,
     check_not_truncated,
     create_database,
     explain,
     lost_database,
-    open_environment,
     record_size,
 )
 from snapstore.objects.layout import Layout
@@ -34,7 +34,7 @@ class DatabaseFile:
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._environment: lmdb.Environment | None = None
+        self._environment: Environment | None = None
         self._data_inode: tuple[int, int] | None = None
         self.reader_table_inode: tuple[int, int] | None = None
         self._users = 0
@@ -43,7 +43,7 @@ class DatabaseFile:
         self._resources = ExitStack()
         self._open_lock: int | None = None
 
-    def acquire(self) -> lmdb.Environment:
+    def acquire(self) -> Environment:
         with self._swapping:
             if self._environment is None:
                 with os_errors("cannot open the store", self._layout.root):
@@ -119,7 +119,7 @@ class DatabaseFile:
     def _copy_to(self, folder: str) -> None:
         assert self._environment is not None
         try:
-            self._environment.copy(folder, compact=True)
+            self._environment.copy_compacted(folder)
         except lmdb.Error as error:
             raise explain(self._layout, error) from error
 
@@ -130,15 +130,15 @@ class DatabaseFile:
             self._open_lock = self._resources.enter_context(lock)
         return self._open_lock
 
-    def _map(self) -> lmdb.Environment:
+    def _map(self) -> Environment:
         layout = self._layout
         self._shared_open_lock()
         layout.marker_format()
         check_not_truncated(layout)
         with ExitStack() as on_failure:
-            environment = on_failure.enter_context(open_environment(layout, layout.database))
+            environment = on_failure.enter_context(Environment(layout, layout.database))
             try:
-                with environment.begin() as raw:
+                with environment.begin_read() as raw:
                     identity = raw.get(keys.IDENTITY)
             except lmdb.Error as error:
                 raise explain(layout, error) from error

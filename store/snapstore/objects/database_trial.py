@@ -1,5 +1,6 @@
 """Uses every entry of the database in a process of its own, since LMDB crashes on some kinds of damage."""
 
+import fcntl
 import signal
 import subprocess
 import sys
@@ -9,15 +10,15 @@ import lmdb
 from snapstore.errors import DamageError, SnapstoreError
 from snapstore.helper_process import start_module
 from snapstore.objects import keys
-from snapstore.objects.environment import lost_database, open_environment
+from snapstore.objects.environment import Environment, lost_database
 from snapstore.objects.layout import Layout
+from snapstore.objects.locks import holding, open_lock
 
 _DAMAGED = 5
 _CRASHES = (-signal.SIGABRT, -signal.SIGBUS, -signal.SIGFPE, -signal.SIGSEGV)
 
 
 def check(layout: Layout) -> None:
-    """The caller holds the write lock."""
     quiet = subprocess.DEVNULL
     process = start_module(__name__, layout.root, stdin=quiet, stdout=quiet, stderr=quiet)
     if process.wait() in (_DAMAGED, *_CRASHES):
@@ -25,11 +26,13 @@ def check(layout: Layout) -> None:
 
 
 def _is_usable(layout: Layout) -> bool:
-    with open_environment(layout, layout.database) as environment:
-        with environment.begin() as reading:
+    # This process takes the lock itself, since it may outlive the one that started it.
+    only_writer = holding(open_lock(layout.lock("write")), fcntl.LOCK_EX)
+    with only_writer, Environment(layout, layout.database) as environment:
+        with environment.begin_read() as reading:
             if any(reading.get(key) != value for key, value in reading.cursor()):
                 return False
-        writing = environment.begin(write=True)
+        writing = environment.begin_write()
         writing.put(keys.IDENTITY, b"")
         writing.abort()
     return True

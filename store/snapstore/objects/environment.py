@@ -1,14 +1,18 @@
 """Opens LMDB's files, with a guard against each way in which that can crash, and explains its errors."""
 
+import fcntl
 import os
 import resource
 from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from typing import Self
 
 import lmdb
 
 from snapstore.errors import DamageError, MachineError, SnapstoreError, damaged
-from snapstore.objects import disk, keys
+from snapstore.objects import disk, keys, semaphores
 from snapstore.objects.layout import FORMAT_VERSION, Layout
+from snapstore.objects.locks import holding
 from snapstore.objects.transaction import IDENTITIES, Transaction
 
 _LARGEST_MAP = 1 << 40
@@ -19,10 +23,68 @@ _READER_TABLE_BYTES = 64 * (_MAX_READERS + 8)
 _NEARLY_FULL_BYTES = 1 << 20
 
 
+class Environment:
+    """An open database. Begin transactions through it and not through `raw`, so that no lock is stuck."""
+
+    def __init__(self, layout: Layout, folder: str) -> None:
+        table_path = os.path.join(folder, "lock.mdb")
+        _preallocate_reader_table(table_path)
+        self._semaphores: semaphores.Semaphores | None = None
+        with ExitStack() as resources:
+            # Closing any descriptor of the table drops LMDB's locks on it, so this one is closed last.
+            table = os.open(table_path, os.O_RDWR)
+            resources.callback(os.close, table)
+            folder_fd = os.open(folder, os.O_RDONLY)
+            resources.callback(os.close, folder_fd)
+            with holding(os.dup(folder_fd), fcntl.LOCK_EX), ExitStack() as on_failure:
+                semaphores.prepare_to_open(table)
+                self.raw = on_failure.enter_context(_open_with_largest_map(layout, folder))
+                if semaphores.are_named_in(table):
+                    self._semaphores = semaphores.Semaphores(folder_fd, table, resources)
+                on_failure.pop_all()
+            self._resources = resources.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        # The last process to close deletes the semaphores, and one that was opening would not find them.
+        with self._resources, self._using_reader_table():
+            self.raw.close()
+
+    def begin_read(self) -> "lmdb.Transaction[bytes]":
+        if self._semaphores is None:
+            return self.raw.begin()
+        with self._semaphores.using_reader_table():
+            return self.raw.begin()
+
+    def begin_write(self) -> "lmdb.Transaction[bytes]":
+        """The caller holds the store's `write` lock, or is creating this database."""
+        with self._using_reader_table():
+            self.raw.reader_check()
+        if self._semaphores is not None:
+            self._semaphores.prepare_to_write(self.last_commit())
+        return self.raw.begin(write=True)
+
+    def last_commit(self) -> int:
+        """LMDB's id for the newest transaction in the data file."""
+        return self.raw.info()["last_txnid"]
+
+    def copy_compacted(self, folder: str) -> None:
+        with self._using_reader_table():
+            self.raw.copy(folder, compact=True)
+
+    def _using_reader_table(self) -> AbstractContextManager[None]:
+        return nullcontext() if self._semaphores is None else self._semaphores.using_reader_table()
+
+
 def create_database(layout: Layout, folder: str, fill: Callable[[Transaction], None] | None = None) -> None:
-    with open_environment(layout, folder) as environment:
+    with Environment(layout, folder) as environment:
         try:
-            with environment.begin(write=True) as raw:
+            with environment.begin_write() as raw:
                 raw.put(keys.IDENTITY, IDENTITIES[FORMAT_VERSION])
                 Transaction(raw).set_commit_number(0)
                 if fill is not None:
@@ -31,8 +93,7 @@ def create_database(layout: Layout, folder: str, fill: Callable[[Transaction], N
             raise explain(layout, error) from error
 
 
-def open_environment(layout: Layout, folder: str) -> lmdb.Environment:
-    _preallocate_reader_table(os.path.join(folder, "lock.mdb"))
+def _open_with_largest_map(layout: Layout, folder: str) -> lmdb.Environment:
     # The map is never resized, since that would invalidate other threads' readers.
     address_limit, _ = resource.getrlimit(resource.RLIMIT_AS)
     map_size = _LARGEST_MAP
