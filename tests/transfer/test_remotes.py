@@ -236,11 +236,11 @@ def test_a_damaged_remote_gives_a_refusal_or_the_right_tree(project, host, tmp_p
     assert refused > 30
 
 
-@pytest.mark.parametrize(
-    ("value", "suffices"), [("true", True), ("True", True), ("false", False), ("", False)]
-)
-def test_only_a_wish_for_unsigned_requests_stands_in_for_credentials(monkeypatch, value, suffices):
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
+@pytest.mark.parametrize("value", ["true", "True", "false", ""])
+def test_only_a_wish_for_unsigned_requests_stands_in_for_credentials(monkeypatch, value):
     monkeypatch.setenv("AWS_SKIP_SIGNATURE", value)
-    assert s3._has_credentials() is suffices
+    if value.lower() == "true":
+        assert s3._profile() is None
+    else:
+        with pytest.raises(MachineError, match="there are no S3 credentials"):
+            s3._profile()

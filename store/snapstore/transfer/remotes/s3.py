@@ -3,41 +3,65 @@
 import os
 import random
 import re
+import threading
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
-from snapstore.errors import InputError, MachineError
+from snapstore.errors import Hint, InputError, MachineError
+from snapstore.transfer.remotes import aws_profile
 from snapstore.transfer.remotes.storage import Fetched
+
+if TYPE_CHECKING:
+    from obstore.store import S3Store
 
 T = TypeVar("T")
 
 ATTEMPTS = 6
 FIRST_PAUSE_SECONDS = 0.1
 
-_OTHER_CREDENTIALS = (
+_ROLE_VARIABLES = (
     "AWS_WEB_IDENTITY_TOKEN_FILE",
     "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
     "AWS_CONTAINER_CREDENTIALS_FULL_URI",
 )
-_PASSING_STATUSES = (408, 409, 429)
+_RETRIED_STATUSES = (408, 409, 429)
+_EXPIRED_CODES = ("ExpiredToken", "TokenRefreshRequired")
+_TIMED_OUT = "no answer in time"
+_LARGEST_SMALL_REQUEST = 1 << 20
+# With the default timeout, a pack of 16 MiB then gets through at 150 kbit/s.
+_MOST_TIMEOUT_FACTOR = 8
+# A request that took this share of the timeout would also finish while sharing the link with the others.
+_QUICK_SHARE = 1 / 16
 
 
-def _has_credentials() -> bool:
-    """Without any, the client would go looking for a metadata service, which nobody may have asked for."""
+def _profile() -> aws_profile.Profile | None:
+    """None if obstore finds the credentials in the environment, or needs none."""
     variables = os.environ
-    if variables.get("AWS_ACCESS_KEY_ID") and variables.get("AWS_SECRET_ACCESS_KEY"):
-        return True
-    wants_role = variables.get("AWS_EC2_METADATA_DISABLED", "").lower() == "false"
-    needs_none = variables.get("AWS_SKIP_SIGNATURE", "").lower() == "true"
-    return wants_role or needs_none or any(map(variables.get, _OTHER_CREDENTIALS))
+    has_key = variables.get("AWS_ACCESS_KEY_ID") and variables.get("AWS_SECRET_ACCESS_KEY")
+    if has_key or variables.get("AWS_SKIP_SIGNATURE", "").lower() == "true":
+        return None
+    if name := aws_profile.chosen_name():
+        return aws_profile.Profile(name)
+    wants_instance_role = variables.get("AWS_EC2_METADATA_DISABLED", "").lower() == "false"
+    if wants_instance_role or any(map(variables.get, _ROLE_VARIABLES)):
+        return None
+    if aws_profile.has_files():
+        return aws_profile.Profile("default")
+    # obstore would go looking for a metadata service, which nobody has asked for.
+    raise MachineError("remote_denied", "there are no S3 credentials", aws_profile.NO_CREDENTIALS_HINT)
 
 
-def _endpoint(given: str | None) -> str | None:
-    names = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
-    endpoint = given or next(filter(None, map(os.environ.get, names)), None)
+def _first_variable(*names: str) -> str | None:
+    return next(filter(None, map(os.environ.get, names)), None)
+
+
+def _endpoint(given: str | None, profile: aws_profile.Profile | None) -> str | None:
+    endpoint = given or _first_variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
+    endpoint = endpoint or (profile.endpoint if profile else None)
     if endpoint is not None and not re.fullmatch(r"https?://[\w.\[\]:-]+(/[\w./-]*)?", endpoint, re.ASCII):
         hint = "it looks like https://s3.example.com, and has no user or password"
         raise InputError("usage", "the S3 endpoint is not a URL of the right form", hint)
@@ -45,111 +69,163 @@ def _endpoint(given: str | None) -> str | None:
 
 
 class S3Storage:
+    """obstore's timeout covers a whole request, so it cannot tell a slow link from a dead one.
+
+    Once a large request has timed out, large requests therefore go one at a time, and get twice as long
+    after each timeout. Each follows a small request with the plain timeout, so a dead link fails no later.
+    """
+
     def __init__(self, bucket: str, prefix: str, endpoint: str | None, timeout: float) -> None:
         try:
             import obstore.exceptions
-            from obstore.store import S3Store
         except ImportError:
             hint = "install snapstore with its extra: `pip install '.[s3]'`"
             raise MachineError(
                 "missing_extra", "obstore, which s3:// needs, is not installed", hint
             ) from None
-        if not _has_credentials():
-            hint = (
-                "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; for a role, AWS_EC2_METADATA_DISABLED=false"
-            )
-            raise MachineError("remote_denied", "there are no S3 credentials", hint)
-        endpoint = _endpoint(endpoint)
         self._errors = obstore.exceptions
-        self._bucket = bucket
-        self._server = urlsplit(endpoint).netloc if endpoint else "S3"
-        options: dict[str, Any] = {
-            "client_options": {
-                "allow_http": bool(endpoint and endpoint.startswith("http:")),
-                "timeout": timedelta(seconds=timeout),
-            },
-            # Its own retries do not cover every cut body, so all of them are made here.
-            "retry_config": {"max_retries": 0, "backoff": {}, "retry_timeout": timedelta(seconds=timeout)},
-            **({"endpoint": endpoint} if endpoint else {}),
-        }
+        self._profile = _profile()
+        self._endpoint = _endpoint(endpoint, self._profile)
+        self._server = urlsplit(self._endpoint).netloc if self._endpoint else "S3"
+        self._bucket, self._prefix, self._timeout = bucket, prefix, timeout
+        self._timeout_factor = 1
+        self._one_large_request = threading.Lock()
+        self._gave_up: MachineError | None = None
         try:
             if not re.fullmatch(r"[\w.-]+", bucket, re.ASCII):
                 raise ValueError(bucket)
-            self._store = S3Store(bucket, prefix=prefix or None, **options)
+            self._client = self._new_client(timeout)
         except (ValueError, self._errors.BaseError):
             raise InputError(
                 "usage", f"s3://{bucket}/{prefix} is not a usable remote", "check its name"
             ) from None
 
-    def _request(self, call: Callable[[], T]) -> T | None:
-        """None if there is no such object, or a condition did not hold."""
-        for attempt in range(ATTEMPTS):
-            time.sleep(attempt and FIRST_PAUSE_SECONDS * 2**attempt * random.uniform(0.5, 1))
-            try:
-                return call()
-            except (self._errors.BaseError, OSError) as error:
-                cause = self._passing_cause(error)
+    def _new_client(self, timeout: float) -> "S3Store":
+        from obstore.store import S3Store
+
+        options: dict[str, Any] = {
+            "client_options": {
+                "allow_http": bool(self._endpoint and self._endpoint.startswith("http:")),
+                "timeout": timedelta(seconds=timeout),
+            },
+            # obstore does not retry every answer that is cut short, so all retries are made here.
+            "retry_config": {"max_retries": 0, "backoff": {}, "retry_timeout": timedelta(seconds=timeout)},
+        }
+        if self._endpoint:
+            options["endpoint"] = self._endpoint
+        if self._profile:
+            options["credential_provider"] = self._profile.for_obstore
+            if self._profile.region and not _first_variable("AWS_REGION", "AWS_DEFAULT_REGION"):
+                options["region"] = self._profile.region
+        return S3Store(self._bucket, prefix=self._prefix or None, **options)
+
+    def _request(
+        self, call: Callable[["S3Store"], T], size: int = 0, *, is_conditional: bool = False
+    ) -> T | None:
+        """None if there is no such object, or a condition did not hold. `size` is the most that it moves."""
+        is_large, is_alone = size > _LARGEST_SMALL_REQUEST, False
+        with ExitStack() as turn:
+            for attempt in range(ATTEMPTS):
+                time.sleep(attempt and FIRST_PAUSE_SECONDS * 2**attempt * random.uniform(0.5, 1))
+                if is_large and not is_alone and self._timeout_factor > 1:
+                    is_alone = turn.enter_context(self._one_large_request)
+                # Or each request that was waiting for its turn would use up its own attempts.
+                if is_alone and self._gave_up:
+                    raise self._gave_up
+                if self._profile:
+                    self._profile.renew()
+                try:
+                    return self._call_slowly(call) if is_alone else call(self._client)
+                except (self._errors.BaseError, OSError) as error:
+                    cause = self._cause_to_retry(error, is_conditional)
                 if cause is None:
                     return None
-        hint = "run the same command again: it goes on where this one stopped"
-        raise MachineError("remote_down", f"{self._server} failed {ATTEMPTS} times ({cause})", hint)
+                if is_large and cause == _TIMED_OUT:
+                    factor = 2 * self._timeout_factor if is_alone else max(2, self._timeout_factor)
+                    self._timeout_factor = min(factor, _MOST_TIMEOUT_FACTOR)
+            again = "run the same command again: it goes on where this one stopped"
+            slow = Hint(
+                f"{again}; on a slow link, raise `timeout`", f"{again}; on a slow link, raise `--timeout`"
+            )
+            message = f"{self._server} failed {ATTEMPTS} times ({cause})"
+            self._gave_up = MachineError("remote_down", message, slow if cause == _TIMED_OUT else again)
+            raise self._gave_up
 
-    def _passing_cause(self, error: Exception) -> str | None:
-        """Describes a failure that is worth a retry, and raises for any other."""
+    def _call_slowly(self, call: Callable[["S3Store"], T]) -> T:
+        self._client.list("no-such-folder").collect()
+        began = time.monotonic()
+        result = call(self._new_client(self._timeout * self._timeout_factor))
+        if time.monotonic() - began < self._timeout * _QUICK_SHARE:
+            self._timeout_factor = 1
+        return result
+
+    def _cause_to_retry(self, error: Exception, is_conditional: bool) -> str | None:
+        """None if the error only means "not there" or "condition not met". Raises if a retry is futile."""
         text = str(error)
         code = found[1] if (found := re.search(r"<Code>(\w+)</Code>", text)) else ""
         status = int(found[1]) if (found := re.search(r"status code: (\d{3})", text)) else 0
-        if code == "NoSuchBucket":
-            message = f"{self._server} has no bucket {self._bucket}"
-            raise MachineError("no_bucket", message, "check its name, or create it first") from None
-        if status in (401, 403):
-            message = (
-                f"{self._server} refused the credentials for the bucket {self._bucket} ({code or status})"
-            )
-            hint = (
-                "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and that the key may read, write and list"
-            )
-            raise MachineError("remote_denied", message, hint) from None
+        if refusal := self._refusal(code, status, is_conditional):
+            raise refusal from None
         unmet = (self._errors.PreconditionError, self._errors.AlreadyExistsError)
         if isinstance(error, (FileNotFoundError, *unmet)) or status == 416:
             return None
+        if code == "RequestTimeout" or status == 408:
+            return _TIMED_OUT
         if (
             "redirect" in text.lower()
-            or (0 < status < 500 and status not in _PASSING_STATUSES)
+            or (0 < status < 500 and status not in _RETRIED_STATUSES)
             or status == 501
         ):
             message = f"{self._server} refused a request ({code or status or 'a redirect'})"
             raise MachineError("remote_down", message, "check AWS_REGION and the endpoint") from None
         if status:
             return f"status {status}"
-        return (
-            "no answer in time" if re.search("timed ?out", text, re.IGNORECASE) else "the connection failed"
-        )
+        return _TIMED_OUT if re.search("timed ?out", text, re.IGNORECASE) else "the connection failed"
+
+    def _refusal(self, code: str, status: int, is_conditional: bool) -> MachineError | None:
+        """The error for an answer that names something which the user has to change."""
+        source = f"the AWS profile '{self._profile.name}'" if self._profile else "the AWS_* variables"
+        if code == "NoSuchBucket":
+            message = f"{self._server} has no bucket {self._bucket}"
+            return MachineError("no_bucket", message, "check its name, or create it first")
+        if code in _EXPIRED_CODES:
+            hint = f"renew the credentials in {source}, and run the same command again"
+            return MachineError("remote_denied", f"the session token for {self._server} has expired", hint)
+        if status in (401, 403) or code == "InvalidToken":
+            message = (
+                f"{self._server} refused the credentials for the bucket {self._bucket} ({code or status})"
+            )
+            hint = f"check the key in {source}, and that it may read, write and list"
+            return MachineError("remote_denied", message, hint)
+        if is_conditional and (status == 501 or code == "NotImplemented"):
+            message = f"{self._server} does not support conditional puts (If-Match and If-None-Match)"
+            hint = "a push needs them to move tags safely; upgrade the server, or use another remote"
+            return MachineError("remote_down", message, hint)
+        return None
 
     def get(self, key: str, most: int) -> Fetched | None:
-        def fetch() -> Fetched:
-            result = self._store.get(key)
+        def fetch(client: "S3Store") -> Fetched:
+            result = client.get(key)
             version = {"e_tag": result.meta["e_tag"] or ""}
             return Fetched(bytes(result.bytes()) if result.meta["size"] <= most else b"", version)
 
-        return self._request(fetch)
+        return self._request(fetch, most)
 
     def get_range(self, key: str, start: int, size: int) -> bytes | None:
-        return self._request(lambda: bytes(self._store.get_range(key, start=start, length=size)))
+        return self._request(lambda client: bytes(client.get_range(key, start=start, length=size)), size)
 
     def put(self, key: str, content: bytes) -> None:
-        if not self._put(key, content, "overwrite"):
+        if self._request(lambda client: client.put(key, content, use_multipart=False), len(content)) is None:
             message = f"{self._server} would not store an object in the bucket {self._bucket}"
             raise MachineError("remote_down", message, "check the bucket's name and the endpoint")
 
     def put_if(self, key: str, content: bytes, version: object | None) -> bool:
-        return self._put(key, content, version or "create")
-
-    def _put(self, key: str, content: bytes, mode: Any) -> bool:
-        return (
-            self._request(lambda: self._store.put(key, content, mode=mode, use_multipart=False)) is not None
+        mode: Any = version or "create"
+        stored = self._request(
+            lambda client: client.put(key, content, mode=mode, use_multipart=False), is_conditional=True
         )
+        return stored is not None
 
     def sizes(self, folder: str) -> dict[str, int]:
-        listed = self._request(lambda: self._store.list(folder).collect()) or []
+        listed = self._request(lambda client: client.list(folder).collect()) or []
         return {item["path"].rpartition("/")[2]: item["size"] for item in listed}
