@@ -39,17 +39,27 @@ def podman_folder(parent: Path | None = None) -> Iterator[Path]:
         yield Path(folder)
 
 
-@contextmanager
-def private_podman(folder: Path) -> Iterator[dict[str, str]]:
+def podman_settings(folder: Path) -> dict[str, str]:
     """Variables under which podman keeps its images and containers in `folder`, and sees no others."""
-    storage = {"driver": "vfs", "graphroot": str(folder / "images"), "runroot": str(folder / "run")}
+    storage = {
+        "driver": "vfs",
+        "graphroot": str(folder / "images"),
+        "rootless_storage_path": str(folder / "images"),
+        "runroot": str(folder / "run"),
+    }
     lines = (f"{key} = {json.dumps(value)}\n" for key, value in storage.items())
     (folder / "storage.conf").write_text("[storage]\n" + "".join(lines))
     (folder / "containers.conf").write_text(_SETTINGS.format(folder=json.dumps(str(folder / "tmp"))))
-    variables = {
+    return {
         "CONTAINERS_CONF": str(folder / "containers.conf"),
         "CONTAINERS_STORAGE_CONF": str(folder / "storage.conf"),
     }
+
+
+@contextmanager
+def private_podman(folder: Path) -> Iterator[dict[str, str]]:
+    """Yields `podman_settings`, and removes the containers afterwards."""
+    variables = podman_settings(folder)
     try:
         yield variables
     finally:

@@ -1,15 +1,17 @@
 """The same tests for each provider whose sandboxes have their own disk."""
 
+import json
 import os
 import subprocess
 from contextlib import ExitStack
 
 import pytest
 
-from snapstore import SandboxOptions, Store, platforms
+from snapstore import MachineError, SandboxOptions, Store, platforms
+from snapstore.sandbox.providers import daytona as daytona_provider
 from snapstore_bench.containers import podman_folder
 from support import containers
-from support.daytona_stand_in import daytona
+from support.daytona_stand_in import Refused, daytona
 from support.files import EMPTY_FOLDER, Executable, Link, read, write
 from support.processes import command, finish, on_terminal, snap
 
@@ -24,6 +26,12 @@ ODD_NAMES = [
     os.fsdecode(b"\xff"),
     "long" * 50 + "/" + "n" * 200,
 ]
+OTHER_ENGINES = {
+    "docker-client": containers.docker_client,
+    "dockerd": containers.docker_engine,
+    "remote": containers.remote_podman,
+    "rootless": containers.rootless_podman,
+}
 
 
 @pytest.fixture(scope="session")
@@ -79,9 +87,9 @@ def guests(request, host, config, tmp_path, monkeypatch):
             request.getfixturevalue("cloud")
         else:
             variables = request.getfixturevalue("podman")
-            if kind == "docker":
+            if kind in OTHER_ENGINES:
                 folder = stack.enter_context(podman_folder())
-                variables = stack.enter_context(containers.docker_client(folder, variables))
+                variables = stack.enter_context(OTHER_ENGINES[kind](folder, variables))
             for name, value in variables.items():
                 monkeypatch.setenv(name, value)
         yield Guests(host, provider)
@@ -95,7 +103,7 @@ def paths(document):
     return [(change["status"][0], change["path"]) for change in document["changes"]]
 
 
-@under("podman", "docker", "bare", "daytona")
+@under("podman", *OTHER_ENGINES, "bare", "daytona")
 def test_in_command_out_apply_reuse_and_inventory(guests, host):
     kept = {"run.sh": Executable(b"#!/bin/sh\n"), "link": Link("file"), "empty": EMPTY_FOLDER, "old": ""}
     write(
@@ -173,7 +181,7 @@ def test_extras_and_home_copies_go_in_and_do_not_stay(guests, host, tmp_path):
     assert guests.sh("! test -e deps && ! test -e ~/.config/tool").json["reused"]
 
 
-@under("podman", "daytona")
+@under("podman", "dockerd", "daytona")
 def test_exit_codes_time_outs_and_stop(guests, host):
     assert "cannot start nothing" in guests.snap("run", "--", "nothing", code=125).err
     guests.sh("exit 127", "--keep", code=127)
@@ -211,11 +219,39 @@ def test_the_policy_check_and_what_the_provider_cannot_enforce(guests):
     assert guests.sandboxes() == []
 
 
-@under("podman", "docker")
-def test_under_block_a_container_has_only_loopback(guests):
-    assert guests.snap("run", "--", "ls", "/sys/class/net").out.split() == ["lo"]
+@under("podman", *OTHER_ENGINES)
+def test_a_blocked_container_has_only_loopback_and_no_proxy_setting_unless_it_is_passed(guests, tmp_path):
+    proxy = "http://ada:secret@127.0.0.1:9"
+    settings = dict.fromkeys(("httpProxy", "httpsProxy", "ftpProxy", "allProxy", "noProxy"), proxy)
+    write(tmp_path, {"home/.docker/config.json": json.dumps({"proxies": {"default": settings}})})
+    own = dict.fromkeys(("HTTPS_PROXY", "http_proxy", "FTP_PROXY", "no_proxy", "OTHER"), proxy)
+    script = "ls /sys/class/net; echo end; cat /proc/1/environ /proc/self/environ"
+    seen = guests.snap("run", "--keep", "--", "sh", "-c", script, env=own).out
+    assert seen.startswith("lo\nend\n") and "SNAPSTORE_RUN=" in seen and "secret" not in seen
+    passed = guests.snap("exec", "--env", "HTTPS_PROXY", "--", "env", env=own).out.splitlines()
+    assert {line for line in passed if "secret" in line} == {f"HTTPS_PROXY={proxy}", f"https_proxy={proxy}"}
 
 
+def test_a_passed_value_is_not_on_the_clients_command_line(guests, tmp_path):
+    write(
+        tmp_path,
+        {"client": Executable(f'#!/bin/sh\necho "$@" >>{tmp_path}/calls\nexec podman "$@"\n'.encode())},
+    )
+    own = {"SNAPSTORE_DOCKER": str(tmp_path / "client"), "HTTPS_PROXY": "http://ada:secret@127.0.0.1:9"}
+    done = guests.snap("run", "--env", "HTTPS_PROXY", "--env", "KEY=secret", "--", "env", env=own)
+    assert done.out.count("secret") == 3 and "secret" not in (tmp_path / "calls").read_text()
+
+
+@under("podman", "bare", "dockerd")
+def test_a_reused_container_collects_no_zombies(guests):
+    # An orphan that ends by itself must be reaped while the command still runs. Else this times out.
+    orphan = "pid=$(sh -c ': & echo $!'); while [ -e /proc/$pid ]; do :; done"
+    guests.sh(f"{orphan}; (while :; do :; done) >/dev/null 2>&1 & echo $! >/tmp/left", "--timeout", "30s")
+    killed = "read -r pid </tmp/left; while [ -e /proc/$pid ]; do :; done"
+    assert guests.sh(f"{orphan}; {killed}", "--timeout", "30s").json["reused"]
+
+
+@under("podman", "dockerd")
 def test_a_container_gets_a_terminal_and_keeps_no_process(guests, host):
     script = "setsid sleep 600 & read -p 'name? ' name; test -t 0 && echo $name > file"
     terminal = on_terminal("run", "--yes", "--keep", "--", "sh", "-c", script, cwd=host)
@@ -308,9 +344,85 @@ def test_failures_of_the_cloud_are_named_and_lose_nothing(guests, cloud):
 
 
 @under("daytona")
-def test_the_inventory_reads_every_page(guests, project):
-    from snapstore import SandboxOptions
+def test_an_image_is_pulled_into_the_cloud_unless_it_is_registered_there(guests, cloud):
+    for image in ("registered", "python:3.12"):
+        guests.sh("true", "--image", image, "--keep")
+    assert [image.ref for image in cloud.images if image.ref] == ["python:3.12"]
+    assert sorted(item["image"] for item in guests.sandboxes()) == ["python:3.12", "registered"]
+    failed = guests.sh("true", "--image", "pyhton", code=125)
+    assert "Daytona cannot pull pyhton: manifest unknown" in failed.err and len(cloud.sandboxes) == 2
 
+
+BAD_GATEWAY = Refused(502, "BAD_GATEWAY", "bad gateway")
+# It waits for /tmp/go, so that a test can act between the two lines.
+TWO_LINES = "echo one; until [ -e /tmp/go ]; do sleep 0.05; done; echo two; exit 3"
+
+
+def between_the_lines(cloud, action):
+    """Calls `action(process)` once, in the first read of the log after the first line of TWO_LINES."""
+
+    def before_read(process, route, query):
+        if query.get("cursor") == "1":
+            cloud.before_read = lambda *_: None
+            [sandbox] = cloud.sandboxes.values()
+            (sandbox.root / "tmp/go").touch()
+            process.thread.join()
+            action(process)
+
+    cloud.before_read = before_read
+
+
+@under("daytona")
+@pytest.mark.parametrize(
+    "failure", [BAD_GATEWAY, Refused(429, "RATE_LIMITED", "slow down"), ConnectionAbortedError()]
+)
+def test_a_failed_read_of_the_clouds_log_is_retried(guests, cloud, failure):
+    def fail(_):
+        raise failure
+
+    between_the_lines(cloud, fail)
+    assert guests.snap("run", "--", "sh", "-c", TWO_LINES, code=3).out == "one\ntwo\n"
+
+
+@under("daytona")
+@pytest.mark.parametrize(("evicted", "output"), [(1, "one\ntwo\n"), (2, "one\n")])
+def test_after_an_expired_cursor_all_that_the_cloud_kept_arrives_once(guests, cloud, evicted, output):
+    between_the_lines(cloud, lambda process: setattr(process, "evicted", evicted))
+    done = guests.snap("run", "--", "sh", "-c", TWO_LINES, code=3)
+    assert done.out == output and done.err.count("some output may be missing") == 1
+
+
+@under("daytona")
+def test_a_failed_read_of_the_exit_code_is_retried(guests, cloud):
+    failures = [BAD_GATEWAY]
+
+    def before_read(process, route, query):
+        if route == "wait" and failures:
+            raise failures.pop()
+
+    cloud.before_read = before_read
+    assert guests.snap("run", "--", "sh", "-c", "echo one; exit 3", code=3).out == "one\n" and not failures
+
+
+@under("daytona")
+@pytest.mark.parametrize(("failure", "seconds"), [(BAD_GATEWAY, 0.3), (Refused(403, "FORBIDDEN", "no"), 600)])
+def test_a_lasting_failure_of_the_cloud_ends_the_command(
+    guests, cloud, project, monkeypatch, failure, seconds
+):
+    def before_read(process, route, query):
+        if process.frames:
+            raise failure
+
+    cloud.before_read = before_read
+    monkeypatch.setattr(daytona_provider, "_OUTAGE_SECONDS", seconds)
+    run = project.copy_in(sandbox=SandboxOptions())
+    with pytest.raises(MachineError, match=failure.answer["message"]) as raised:
+        run.execute(["sh", "-c", "echo work >new; echo ready; sleep 600"])
+    assert raised.value.kind == "sandbox_lost" and [item.path for item in run.stop().changes] == ["new"]
+
+
+@under("daytona")
+def test_the_inventory_reads_every_page(guests, project):
     names = {project.copy_in(sandbox=SandboxOptions()).name for _ in range(5)}
     assert {item["run"] for item in guests.sandboxes()} == names
     assert guests.snap("sandboxes", "sbx_", "--json", code=2).json["error"]["kind"] == "ambiguous_sandbox"

@@ -1,17 +1,19 @@
-"""Real podman with storage of its own, and images made on the spot."""
+"""Real container engines with storage of their own, and images made on the spot."""
 
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import time
-from contextlib import contextmanager
-
-import pytest
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from snapstore_bench import containers
 from support import needs
+from support.files import Executable, write
+from support.processes import has_ended
 
 
 @contextmanager
@@ -42,18 +44,103 @@ def _bare_root(root):
 @contextmanager
 def docker_client(folder, variables):
     """The real `docker` client, against the socket of that podman."""
-    if not shutil.which("docker"):
-        pytest.skip("the docker client is not installed")
-    path = str(folder / "podman.sock")
+    needs.program("docker")
+    with _podman_service(folder, variables) as address:
+        yield {"SNAPSTORE_DOCKER": "docker", "DOCKER_HOST": address}
+
+
+@contextmanager
+def remote_podman(folder, variables):
+    """Podman as a remote client, which is all that it is on macOS."""
+    with _podman_service(folder, variables) as address:
+        yield {**variables, "CONTAINER_HOST": address}
+
+
+@contextmanager
+def _podman_service(folder, variables):
+    path = folder / "podman.sock"
     command = ["podman", "system", "service", "--time", "0", f"unix://{path}"]
     with subprocess.Popen(command, env={**os.environ, **variables}, stderr=subprocess.DEVNULL) as service:
         try:
-            while not _accepts(path):
-                assert service.poll() is None
-                time.sleep(0.05)
-            yield {**variables, "SNAPSTORE_DOCKER": "docker", "DOCKER_HOST": f"unix://{path}"}
+            _wait_for_socket(path, service)
+            yield f"unix://{path}"
         finally:
             service.terminate()
+
+
+@contextmanager
+def rootless_podman(folder, variables):
+    """A client that runs podman as the user nobody, with subordinate ids that only its namespace lists."""
+    needs.rootless_podman()
+    own = {**containers.podman_settings(folder), "HOME": folder, "XDG_RUNTIME_DIR": folder}
+    settings = " ".join(f"{name}='{value}'" for name, value in own.items())
+    as_nobody = "setpriv --reuid nobody --regid nogroup --clear-groups"
+    script = f'#!/bin/sh\ncd / && exec env -u TMPDIR {settings} {as_nobody} podman "$@"\n'
+    write(folder, {"client": Executable(script.encode()), "ids": "nobody:200000:65536\n"})
+    client = folder / "client"
+    for path in (folder, *folder.iterdir()):
+        shutil.chown(path, "nobody")
+    # The first call makes the namespaces. A pause process keeps them, and later calls join it.
+    with_ids = 'mount --bind "$0" /etc/subuid && mount --bind "$0" /etc/subgid && exec "$@"'
+    try:
+        _import_busybox(variables, "unshare", "--mount", "sh", "-c", with_ids, folder / "ids", client)
+        yield {"SNAPSTORE_DOCKER": str(client)}
+    finally:
+        subprocess.run([client, "rm", "--all", "--force", "--time", "0"], capture_output=True)
+        for pid in [int(path.read_text()) for path in folder.rglob("pause.pid")]:
+            os.kill(pid, signal.SIGKILL)
+            assert has_ended(pid)
+
+
+@contextmanager
+def docker_engine(folder, variables):
+    """Docker's own daemon, in namespaces that keep it from this machine's network, mounts and daemons."""
+    needs.docker_engine()
+    path, address = folder / "docker.sock", f"unix://{folder}/docker.sock"
+    write(folder, {"daemon.json": "{}"})
+    # It writes to these folders whatever its options say.
+    private = 'for path in /run /opt /etc/docker; do mount -t tmpfs tmpfs $path; done; exec "$@"'
+    command = [
+        "unshare",
+        "--mount",
+        "--net",
+        "--pid",
+        "--kill-child",
+        "--mount-proc",
+        "sh",
+        "-c",
+        private,
+        "sh",
+    ]
+    command += ["dockerd", "--host", address, "--config-file", folder / "daemon.json", "--log-level=error"]
+    command += ["--data-root", folder / "data", "--storage-driver=vfs", f"--cgroup-parent=/{folder.name}"]
+    command += ["--exec-opt", "native.cgroupdriver=cgroupfs", "--bridge=none", "--iptables=false"]
+    with subprocess.Popen(command) as unshare:
+        try:
+            _wait_for_socket(path, unshare)
+            _import_busybox(variables, "docker", "--host", address)
+            yield {"SNAPSTORE_DOCKER": "docker", "DOCKER_HOST": address}
+        finally:
+            # The daemon is process 1 of its namespace, so its containers end with it.
+            with suppress(FileNotFoundError):
+                for pid in Path(f"/proc/{unshare.pid}/task/{unshare.pid}/children").read_text().split():
+                    os.kill(int(pid), signal.SIGKILL)
+            unshare.wait()
+            for top in Path("/sys/fs/cgroup", folder.name), *Path("/sys/fs/cgroup").glob(f"*/{folder.name}"):
+                for group, _, _ in os.walk(top, topdown=False):
+                    os.rmdir(group)
+
+
+def _import_busybox(variables, *client):
+    """Gives another engine the image that `podman` has made."""
+    with Path(variables["CONTAINERS_CONF"]).with_name("busybox.tar").open("rb") as archive:
+        subprocess.run([*client, "import", "-", "localhost/busybox"], stdin=archive, check=True)
+
+
+def _wait_for_socket(path, server):
+    while not _accepts(str(path)):
+        assert server.poll() is None
+        time.sleep(0.05)
 
 
 def _accepts(path):

@@ -18,11 +18,19 @@ from support.servers import serving
 
 KEY = "stand-in-key"
 PAGE_SIZE = 2
+DEFAULT_IMAGE = "daytona-base"
+REGISTRY = ("python:3.12", "localhost/busybox")
 NOW = "2026-01-01T00:00:00Z"
+
+
+class Refused(Exception):
+    def __init__(self, status, code, message, **details):
+        self.status, self.answer = status, {"code": code, "message": message, **details}
 
 
 class Process:
     def __init__(self, sandbox, body):
+        self.evicted = 0
         self.id, self.body, self.frames = uuid.uuid4().hex, body, []
         system = [w for path in ("/usr", "/bin", "/lib", "/lib64") for w in ("--ro-bind-try", path, path)]
         jail = ["bwrap", "--unshare-all", "--die-with-parent", "--bind", sandbox.root, "/", *system]
@@ -73,7 +81,11 @@ class Process:
         return {"id": self.id, "state": state, "stdin": self.body.get("stdin", "closed"), **fixed, **ended}
 
     def logs(self, query):
-        eof, start = not self.thread.is_alive(), int(query.get("cursor", 0))
+        """A frame's cursor is its number, from 1. A page starts after the cursor that is given."""
+        has_ended, start = not self.thread.is_alive(), int(query.get("cursor") or self.evicted)
+        retention = {"firstAvailableCursor": str(self.evicted + 1)} if self.evicted else {}
+        if query.get("cursor") and self.evicted and start <= self.evicted:
+            raise Refused(409, "CURSOR_EXPIRED", "the cursor has expired", **retention)
         frames = [
             {
                 "channel": channel,
@@ -83,13 +95,50 @@ class Process:
                 if query.get("encoding") == "base64"
                 else data.decode(errors="replace"),
             }
-            for number, (channel, data) in enumerate(self.frames[start:], start + 1)
+            for number, (channel, data) in enumerate(self.frames[start : start + PAGE_SIZE], start + 1)
         ]
-        return {"frames": frames, "nextCursor": str(start + len(frames)), "eof": eof, "truncatedHead": False}
+        end = start + len(frames)
+        page = {"frames": frames, "nextCursor": str(end), "eof": has_ended and end == len(self.frames)}
+        return {**page, "truncatedHead": bool(self.evicted), **retention}
+
+
+class Image:
+    """A registered image has a name. One that is pulled is ready, or has failed, at the second look."""
+
+    def __init__(self, name=None, ref=None):
+        self.id, self.name, self.ref = f"img_{uuid.uuid4().hex[:20]}", name, ref
+        self.status = "ready" if ref is None else "pending"
+
+    def look(self):
+        flags = dict.fromkeys(("default", "deprecated", "format_outdated", "platform"), False)
+        described = {
+            **flags,
+            "id": self.id,
+            "name": self.name,
+            "anonymous": self.name is None,
+            "status": self.status,
+            "error": "manifest unknown" if self.status == "failed" else None,
+            "class": "linux",
+            "origin": "registry",
+            "format_version": 2,
+            "region_id": "local",
+            "region_ids": ["local"],
+            "created_at": NOW,
+            "updated_at": NOW,
+        }
+        if self.status == "pending":
+            self.status = "ready" if self.ref in REGISTRY else "failed"
+        return described
 
 
 class Sandbox:
     def __init__(self, service, request):
+        wanted = request.get("image", DEFAULT_IMAGE)
+        self.image = next((image for image in service.images if wanted in (image.id, image.name)), None)
+        if self.image is None:
+            raise Refused(404, "IMAGE_NOT_FOUND", f"no image is registered as {wanted}")
+        if self.image.status != "ready":
+            raise Refused(409, "IMAGE_NOT_READY", "the image is not ready")
         self.id, self.request, self.processes = f"sbx_{uuid.uuid4().hex[:20]}", request, {}
         self.root = service.folder / self.id
         (self.root / "tmp").mkdir(parents=True)
@@ -109,6 +158,7 @@ class Sandbox:
             "id": self.id,
             "name": self.id,
             "class": "linux",
+            "image": {"id": self.image.id, "name": self.image.name},
             "region_id": "local",
             "status": self.status,
             "labels": self.request.get("labels", {}),
@@ -145,6 +195,11 @@ class Handler(BaseHTTPRequestHandler):
         else:
             try:
                 status, answer = 200, self.answer(url.path.split("/")[1:], dict(parse_qsl(url.query)), body)
+            except Refused as refusal:
+                status, answer = refusal.status, refusal.answer
+            except ConnectionAbortedError:
+                self.close_connection = True
+                return
             except (KeyError, FileNotFoundError):
                 status, answer = 404, {"message": f"not found: {line}", "code": "NOT_FOUND"}
         is_raw = isinstance(answer, bytes)
@@ -159,8 +214,15 @@ class Handler(BaseHTTPRequestHandler):
     do_GET = do_POST = do_DELETE = do_PATCH = handle_request
 
     def answer(self, parts, query, body):
-        sandboxes = self.server.sandboxes
+        sandboxes, images = self.server.sandboxes, self.server.images
         match self.command, *parts:
+            case "POST", "images":
+                ref = json.loads(body)["source"]["ref"]
+                if not any(image.ref == ref for image in images):
+                    images.append(Image(ref=ref))
+                return next({"id": image.id, "status": image.status} for image in images if image.ref == ref)
+            case "GET", "images", id:
+                return {image.id: image for image in images}[id].look()
             case "POST", "sandboxes":
                 sandbox = Sandbox(self.server, json.loads(body))
                 sandboxes[sandbox.id] = sandbox
@@ -201,6 +263,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def toolbox(self, sandbox, parts, query, body):
         processes = sandbox.processes
+        match parts:
+            case "processes", id, ("logs" | "wait") as route if processes[id].body.get("tag"):
+                self.server.before_read(processes[id], route, query)
         match self.command, *parts:
             case "POST", "files", "upload":
                 closing = b"\r\n--" + self.headers["Content-Type"].partition("boundary=")[2].encode()
@@ -238,11 +303,16 @@ class Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def daytona(folder):
-    """Set `slow_start`, `failing` (patterns of request lines) or `hanging` on what it yields."""
+    """Set `slow_start`, `failing` (patterns of request lines) or `hanging` on what it yields.
+
+    `before_read(process, route, query)` runs before a command's log or exit code is read. It may raise
+    `Refused`, or `ConnectionAbortedError` to drop the connection.
+    """
     needs.bubblewrap()
     with serving(Handler) as service:
         service.folder, service.sandboxes, service.closing = folder, {}, threading.Event()
         service.slow_start, service.failing, service.hanging = 0, [], False
+        service.images, service.before_read = [Image(DEFAULT_IMAGE), Image("registered")], lambda *_: None
         service.variables = {
             "DAYTONA_API_KEY": KEY,
             "DAYTONA_V2_API_URL": service.url,

@@ -75,6 +75,20 @@ def podman():
         unavailable("these containers are set up for root")
 
 
+def rootless_podman():
+    podman()
+    for name in ("newuidmap", "setpriv", "catatonit"):
+        program(name)
+    _must_work("unshare", "--mount", "true")
+
+
+def docker_engine():
+    podman()
+    for name in ("docker", "dockerd", "containerd"):
+        program(name)
+    _must_work("unshare", "--mount", "--net", "--pid", "--fork", "--mount-proc", "true")
+
+
 def bubblewrap():
     _must_work("bwrap", "--unshare-user", "--ro-bind", "/", "/", "true")
 

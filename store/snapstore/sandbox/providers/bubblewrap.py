@@ -3,10 +3,12 @@
 import os
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
-from snapstore.errors import MachineError
+from snapstore.errors import Hint, MachineError
 from snapstore.sandbox import home
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.model import Policy, Sourced, is_within
@@ -31,6 +33,7 @@ _ALWAYS = (
 _OF_THIS_MACHINE = ("PATH", "USER", "LOGNAME", "SHELL", "PYENV_VERSION", "VIRTUAL_ENV")
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy")
 _TRIAL_SECONDS = 10
+_APPARMOR_SWITCH = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
 
 _known_to_work: set[str] = set()
 
@@ -45,7 +48,9 @@ class Bubblewrap:
 
     def check_working(self) -> None:
         if self._program is None:
-            hint = "install bubblewrap, which is for Linux: `apt install bubblewrap` or the like"
+            if sys.platform != "linux":
+                raise MachineError("provider_down", "bwrap runs only on Linux", _offering_docker())
+            hint = _offering_docker("install the package bubblewrap, as with `apt install bubblewrap`")
             raise MachineError("provider_down", "bwrap is not installed", hint)
         if self._program in _known_to_work:
             return
@@ -59,10 +64,7 @@ class Bubblewrap:
         except (OSError, subprocess.TimeoutExpired) as error:
             problem = str(error)
         if problem:
-            hint = (
-                "it needs user namespaces: see `sysctl user.max_user_namespaces`, on Ubuntu also "
-                "`kernel.apparmor_restrict_unprivileged_userns`, and in a container its seccomp profile"
-            )
+            hint = _offering_docker(_how_to_allow_namespaces())
             raise MachineError("provider_down", f"bwrap does not work here ({problem})", hint)
         _known_to_work.add(self._program)
 
@@ -100,6 +102,28 @@ class Bubblewrap:
             options += ["--setenv", name, value]
         with mount_points.prepared(planned, job.paths.overlays):
             return bubblewrap_process.run(self._program, options, job)
+
+
+def _offering_docker(repair: str = "") -> Hint:
+    start = f"{repair}; or use a container" if repair else "to isolate the command, use a container"
+    return Hint(
+        f"{start}: choose the provider docker and an image", f"{start}: `--provider docker --image NAME`"
+    )
+
+
+def _how_to_allow_namespaces() -> str:
+    with suppress(OSError), open(_APPARMOR_SWITCH) as switch:
+        if switch.read().strip() == "1":
+            return (
+                "AppArmor restricts user namespaces here. Allow them for bwrap with the profile "
+                "bwrap-userns-restrict: `sudo apt install apparmor-profiles && sudo cp "
+                "/usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ && "
+                "sudo systemctl reload apparmor`"
+            )
+    return (
+        "bwrap needs user namespaces: check that `sysctl user.max_user_namespaces` is not 0 and, "
+        "inside a container, that its seccomp profile allows them"
+    )
 
 
 def _variables(job: Job, workspace: str) -> dict[str, str]:

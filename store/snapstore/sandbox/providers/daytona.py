@@ -22,11 +22,18 @@ from snapstore.sandbox.process.pty_relay import owns_terminal
 from snapstore.sandbox.process.supervision import Supervision, cannot_start
 from snapstore.sandbox.providers.interface import Ended, Job, network_summary
 
-# A sandbox in use is stopped with its disk kept, so that no work is lost. An idle one holds none.
+# At its time limit, a run's sandbox is only stopped, since its disk may hold work. An idle one is deleted.
 _IN_USE = {"timeout_seconds": 12 * 3600, "on_timeout": "stop"}
 _IDLE = {"timeout_seconds": 15 * 60, "on_timeout": "delete"}
 _START_SECONDS = 300
+_PULL_SECONDS = 30 * 60
 _POLL_SECONDS = 0.1
+_OUTAGE_SECONDS = 120
+_LONGEST_RETRY_PAUSE_SECONDS = 2.0
+_GAP_NOTICE = (
+    b"\nsnapstore: some output may be missing here, because Daytona discarded it before it was read\n"
+)
+_IMAGE_LABEL = "snapstore.image"
 _COMMAND_TAG = "snapstore"
 _BY_LABEL = "slot "
 _SIGNALS = (signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
@@ -50,20 +57,41 @@ def _sdk() -> Any:
 
 @cache
 def _connection(*_settings: str | None) -> Any:
+    """The SDK reads its settings from the environment. The arguments only key the cache."""
     return _sdk().Daytona()
 
 
 @contextmanager
-def _service(kind: str = "provider_down") -> Iterator[Any]:
+def _service() -> Iterator[Any]:
     errors = _sdk().v2.DaytonaError
     try:
         yield _connection(*map(os.environ.get, (*_CREDENTIALS, "DAYTONA_V2_API_URL"))).v2
     except errors as error:
-        raise MachineError(kind, f"Daytona failed: {error}", "check DAYTONA_API_KEY, and try again") from None
+        is_refused = error.status_code in (401, 403)
+        hint = "check DAYTONA_API_KEY and its permissions" if is_refused else "try again"
+        raise MachineError("provider_down", f"Daytona failed: {error}", hint) from None
+
+
+def _pull(service: Any, image: str) -> str:
+    """Imports `image` from its registry, and returns its id. Left unnamed, it expires once it is unused."""
+    try:
+        return str(service.images.pull(image, timeout=_PULL_SECONDS).id)
+    except _sdk().v2.DaytonaError as error:
+        hint = "check the image's name; a private registry needs credentials in your Daytona account"
+        raise MachineError("provider_down", f"Daytona cannot pull {image}: {error}", hint) from None
+
+
+def _is_transient(error: Any) -> bool:
+    """Whether a failed read is worth repeating. These are the failures that the SDK's own waits retry."""
+    errors = _sdk().v2
+    if isinstance(error, (errors.ConnectionError, errors.ClientTimeoutError)):
+        return True
+    status = error.status_code or 0
+    return (status == 429 and error.code != "LIMIT_EXCEEDED") or (status >= 500 and status != 501)
 
 
 def _ranges(policy: Policy) -> list[str]:
-    """What passes every list. Of two ranges that overlap, one lies within the other."""
+    """The intersection of the allow lists. If two ranges overlap, the narrower lies within the other."""
     lists = [
         [r for r in map(hosts.as_range, gate.value.allow) if r is not None] for gate in policy.network.ranges
     ]
@@ -99,16 +127,20 @@ class Daytona:
         return _BY_LABEL + workspace_id
 
     def create(self, workspace_id: str, blueprint: Blueprint, labels: dict[str, str]) -> tuple[str, str]:
-        options = {
-            "labels": labels,
-            "persistent": True,
-            "lifecycle_policy": _IN_USE,
-            "idempotency_key": workspace_id,
-        }
+        image = blueprint.image
+        options = {"labels": labels, "persistent": True, "lifecycle_policy": _IN_USE}
         if blueprint.network != "allow_all":
             options["network_policy"] = {"block_all": True, "allow_cidrs": list(blueprint.ranges)}
         with _service() as service:
-            sandbox = service.create(blueprint.image, **options)
+            try:
+                sandbox = service.create(image, idempotency_key=workspace_id, **options)
+            except _sdk().v2.NotFoundError as error:
+                if image is None or error.code != "IMAGE_NOT_FOUND":
+                    raise
+                # A pulled image has no name at Daytona, so a label keeps it for the inventory.
+                options["labels"] = {**labels, _IMAGE_LABEL: image}
+                pulled = _pull(service, image)
+                sandbox = service.create(pulled, idempotency_key=f"{workspace_id}-pulled", **options)
             # `create` may return before the start.
             if sandbox.state != "started":
                 sandbox.wait(timeout=_START_SECONDS)
@@ -186,12 +218,14 @@ class Daytona:
 
     def execute(self, job: Job) -> Ended:
         launch, paths = job.launch, job.paths
-        variables = {**job.harmless_variables(), "HOME": paths.home, **job.own_variables(paths.workspace)}
+        variables = job.guest_variables()
         try:
             "".join([*launch.command, *variables.values()]).encode()
         except UnicodeEncodeError:
             raise cannot_start(
-                launch.command[0], "Daytona takes only UTF-8 text", "put it in a script"
+                launch.command[0],
+                "Daytona takes only UTF-8 arguments and variables",
+                "put the command in a script",
             ) from None
         with Supervision(launch) as supervision:
             with _service() as service:
@@ -209,12 +243,11 @@ class Daytona:
                     self.signal(paths.address, number)
 
             try:
-                with _service("sandbox_lost"):
+                with _service():
                     return Ended(supervision.wait(_Streams(handle, launch.descriptors()).poll, send))
             except MachineError as error:
-                raise MachineError(
-                    "sandbox_lost", error.message, "`snap stop` ends it and copies out"
-                ) from None
+                hint = "the sandbox is kept; `snap stop` fetches the changes that the command made"
+                raise MachineError("sandbox_lost", error.message, hint) from None
             finally:
                 with suppress(MachineError):
                     self.signal(paths.address, signal.SIGKILL)
@@ -222,11 +255,13 @@ class Daytona:
     def listed(self, timeout: float) -> list[Listed]:
         with _service() as service:
             found = list(service.search_iter(labels={engine.OUR_LABEL: "true"}))
-        return [
-            Listed(s.id, s.state, s.image and s.image.name, dict(s.labels or {}), s.created_at, s.started_at)
-            for s in found
-            if s.state != "destroyed"
-        ]
+        return [_listed(sandbox) for sandbox in found if sandbox.state != "destroyed"]
+
+
+def _listed(sandbox: Any) -> Listed:
+    labels = dict(sandbox.labels or {})
+    image = labels.pop(_IMAGE_LABEL, None) or (sandbox.image and sandbox.image.name)
+    return Listed(sandbox.id, sandbox.state, image, labels, sandbox.created_at, sandbox.started_at)
 
 
 class _Streams:
@@ -234,7 +269,8 @@ class _Streams:
 
     def __init__(self, handle: Any, descriptors: list[int]) -> None:
         self._handle = handle
-        self._cursor = None
+        self._cursor: str | None = None
+        self._failing_since: float | None = None
         self._stdin: int | None = descriptors[0]
         stdout, stderr = descriptors[1:]
         self._outputs = {"stdout": stdout, "stderr": stdout if stderr == subprocess.STDOUT else stderr}
@@ -258,18 +294,49 @@ class _Streams:
         self._close_input()
         return False
 
-    def poll(self) -> int | None:
-        was_typed = self._pass_input_on()
-        page = self._handle.logs(cursor=self._cursor, encoding="base64")
+    def _write(self, channel: str, data: bytes) -> None:
+        if (fd := self._outputs.get(channel, -1)) >= 0:
+            with suppress(OSError):
+                disk.write_all(fd, data)
+
+    def _pass_output_on(self, *, pause_if_idle: bool) -> bool:
+        """Copies one page of the log. Returns whether the log has ended."""
+        try:
+            page = self._handle.logs(cursor=self._cursor, encoding="base64")
+        except _sdk().v2.CursorExpiredError as error:
+            time.sleep(_POLL_SECONDS)
+            if self._cursor:
+                # Daytona discards the oldest output first, so all that it still has is new to us.
+                self._cursor = None
+                return False
+            self._write("stderr", _GAP_NOTICE)
+            self._cursor = error.first_available_cursor
+            return not self._cursor
+        if page.truncated_head and not self._cursor:
+            self._write("stderr", _GAP_NOTICE)
         self._cursor = page.next_cursor
         for frame in page.items:
-            if (fd := self._outputs.get(frame.channel, -1)) >= 0:
-                with suppress(OSError):
-                    disk.write_all(fd, base64.b64decode(frame.data))
-        if not page.eof:
-            time.sleep(0 if page.items or was_typed else _POLL_SECONDS)
+            self._write(frame.channel, base64.b64decode(frame.data))
+        if pause_if_idle and not (page.items or page.eof):
+            time.sleep(_POLL_SECONDS)
+        return bool(page.eof)
+
+    def poll(self) -> int | None:
+        # Input is never sent again, since a write that seemed to fail may have arrived.
+        was_typed = self._pass_input_on()
+        try:
+            ended = self._handle.wait() if self._pass_output_on(pause_if_idle=not was_typed) else None
+        except _sdk().v2.DaytonaError as error:
+            # The next poll is the retry, so that signals and the time limit are still attended to.
+            self._failing_since = self._failing_since or time.monotonic()
+            outage = time.monotonic() - self._failing_since
+            if not _is_transient(error) or outage >= _OUTAGE_SECONDS:
+                raise
+            time.sleep(min(_POLL_SECONDS + outage, _LONGEST_RETRY_PAUSE_SECONDS))
             return None
-        ended = self._handle.wait()
+        self._failing_since = None
+        if ended is None:
+            return None
         if ended.signal and f"SIG{ended.signal}" in signal.Signals.__members__:
             return -signal.Signals[f"SIG{ended.signal}"]
         if ended.exit_code is None:

@@ -25,10 +25,19 @@ from snapstore.sandbox.providers.interface import Ended, Job, network_summary
 
 _CLIENTS = ("docker", "podman")
 _PATIENCE_SECONDS = 60
-# A shell that waits for input keeps the container alive without `sleep`, and `kill -1` spares it.
-_IDLE = ("--interactive", "--entrypoint", "sh")
+# Process 1 of the container. A shell reaps orphans only while it waits for a child, so a child blocks on the
+# input, and is replaced whenever a signal ends it. `--init` would not do: `_SIGNAL` would end its container.
+_INIT = "while (read -r line); [ $? -gt 128 ]; do :; done 2>/dev/null"
+# Signals every process of the container but process 1.
 _SIGNAL = 'kill -"$1" -1 2>/dev/null; :'
-# The client passes a variable on from its own environment, which keeps it out of `ps`; but these steer it.
+# Podman copies these into a new container from its environment, and Docker from ~/.docker/config.json,
+# passwords included. Setting them to nothing is the one way to prevent that which every client knows.
+_PROXY_VARIABLES = [
+    spelled(f"{scheme}_proxy")
+    for scheme in ("http", "https", "ftp", "all", "no")
+    for spelled in (str.lower, str.upper)
+]
+# Variables that would change how the client itself behaves.
 _STEERS_THE_CLIENT = re.compile(
     r"HOME|PATH|PWD|TMPDIR|(DOCKER|CONTAINERS?|PODMAN|XDG|LD|SSH|SSL)_.*|.*_PROXY", re.I
 )
@@ -66,7 +75,7 @@ def _working_client(timeout: float = _PATIENCE_SECONDS) -> str:
     problems, deadline = [], time.monotonic() + timeout
     for client in [setting[0]] if setting[0] else filter(shutil.which, _CLIENTS):
         try:
-            _call(client, "ps", "--quiet", "--latest", timeout=max(0, deadline - time.monotonic()))
+            _call(client, "ps", "--quiet", "--last", "1", timeout=max(0, deadline - time.monotonic()))
         except MachineError as error:
             problems.append(error.message)
         else:
@@ -100,7 +109,7 @@ class Docker:
                 "set `image`, in the options or in settings.toml",
                 "pass `--image NAME`, or set `image` in settings.toml",
             )
-            raise InputError("usage", f"the provider docker, which {origin} chooses, needs an image", hint)
+            raise InputError("usage", f"the provider docker needs an image (it was chosen by {origin})", hint)
         return Blueprint(policy.image.value, policy.network.mode.value)
 
     def address_for(self, workspace_id: str) -> str:
@@ -109,11 +118,13 @@ class Docker:
     def create(self, workspace_id: str, blueprint: Blueprint, labels: dict[str, str]) -> tuple[str, str]:
         address = self.address_for(workspace_id)
         client, container = _split(address)
-        options = ["--detach", "--name", container, "--security-opt", "no-new-privileges", *_IDLE]
+        options = ["--detach", "--name", container, "--security-opt", "no-new-privileges"]
+        options += ["--interactive", "--entrypoint", "sh", *(f"--env={name}=" for name in _PROXY_VARIABLES)]
         options += ["--network", "none"] if blueprint.network == "block" else []
         options += [f"--label={key}={value}" for key, value in labels.items()]
-        # It may have to pull the image first.
-        return address, _call(client, "run", *options, blueprint.image or "", timeout=None).strip()
+        # No time limit, since the client may have to pull the image first.
+        id = _call(client, "run", *options, blueprint.image or "", "-c", _INIT, timeout=None)
+        return address, id.strip()
 
     def wake(self, address: str) -> None:
         client, container = _split(address)
@@ -129,7 +140,7 @@ class Docker:
 
     def delete(self, address: str) -> None:
         client, container = _split(address)
-        # podman would first wait for the shell to heed a SIGTERM, which a first process never does.
+        # Podman's `rm --force` would send SIGTERM, which process 1 ignores, and then wait ten seconds.
         with suppress(MachineError):
             _call(client, "kill", container)
         try:
@@ -153,7 +164,7 @@ class Docker:
                     with _fed(process, stdin) as output:
                         yield output
                 except InputError:
-                    # A broken archive is only the symptom if the script has failed.
+                    # If the script failed, report its error rather than the broken archive that it left.
                     with suppress(subprocess.TimeoutExpired):
                         process.wait(1)
                     if not process.returncode:
@@ -175,17 +186,10 @@ class Docker:
         client, container = _split(address)
         streams = launch.descriptors()
         has_terminal = launch.foreground and owns_terminal(streams[0], streams[1])
-        variables = {
-            **job.harmless_variables(),
-            "HOME": job.paths.home,
-            **job.own_variables(job.paths.workspace),
-        }
-        hidden = {name: value for name, value in variables.items() if not _STEERS_THE_CLIENT.fullmatch(name)}
-        options = ["--interactive", "--workdir", variables["PWD"]]
+        variables = job.guest_variables()
+        variable_options, client_variables = _passing(variables)
+        options = ["--interactive", "--workdir", variables["PWD"], *variable_options]
         options += ["--tty"] if has_terminal else []
-        options += [
-            f"--env={name}" if name in hidden else f"--env={name}={variables[name]}" for name in variables
-        ]
 
         def poll() -> int | None:
             with suppress(subprocess.TimeoutExpired):
@@ -205,7 +209,7 @@ class Docker:
                 stdin=streams[0],
                 stdout=streams[1],
                 stderr=streams[2],
-                env={**os.environ, **hidden},
+                env=client_variables,
                 # The client passes no signal on, so the terminal's Ctrl-C must come to this process alone.
                 start_new_session=not has_terminal,
             )
@@ -221,7 +225,7 @@ class Docker:
         client = _working_client(timeout)
         ours = ["ps", "--all", "--quiet", "--no-trunc", "--filter", f"label={engine.OUR_LABEL}"]
         ids = _call(client, *ours, timeout=timeout).split()
-        # The two clients' `ps --format json` differ, and their `inspect` does not.
+        # Docker and Podman print different JSON for `ps`, but the same for `inspect`.
         try:
             described = _call(client, "container", "inspect", *ids, timeout=timeout) if ids else "[]"
         except MachineError as error:
@@ -234,16 +238,35 @@ class Docker:
         return list(map(_listed, json.loads(described)))
 
 
+def _passing(variables: dict[str, str]) -> tuple[list[str], dict[str, str]]:
+    """Returns the options of `exec` that set `variables`, and the environment for the client.
+
+    Where it can, a value goes through the client's environment, which other users cannot see in `ps`.
+    """
+    # The container has both spellings, empty. In Python, an empty `https_proxy` would cancel `HTTPS_PROXY`.
+    twins = {name.swapcase(): name for name in _PROXY_VARIABLES if name in variables}
+    variables = {twin: variables[name] for twin, name in twins.items()} | variables
+    environment = dict(os.environ)
+    options = []
+    for name, value in variables.items():
+        is_twin_of_own = name in twins and name not in os.environ and os.environ.get(twins[name]) == value
+        if is_twin_of_own or not _STEERS_THE_CLIENT.fullmatch(name):
+            environment[name] = value
+        options.append(f"--env={name}" if environment.get(name) == value else f"--env={name}={value}")
+    return options, environment
+
+
 @contextmanager
 def _fed(process: "subprocess.Popen[bytes]", stdin: Iterable[bytes]) -> Iterator[IO[bytes]]:
-    """An archive is written on this thread, which holds the store's lock, and gets no answer."""
+    """Writes `stdin` to the process, and yields its output."""
     assert process.stdin is not None and process.stdout is not None
     pieces = iter(stdin)
     first, second = next(pieces, b""), next(pieces, None)
     if second is None:
-        # A list of names is answered while it is still being read.
+        # One piece is a list of names. The script answers while it reads, so both pipes could fill up.
         threading.Thread(target=_write, args=(process.stdin, [first]), daemon=True).start()
     else:
+        # An archive gets no answer. It is read from the store, whose lock only this thread holds.
         _write(process.stdin, chain([first, second], pieces))
     yield process.stdout
 

@@ -92,6 +92,14 @@ class Job(NamedTuple):
             "SNAPSTORE_WORKSPACE": workspace,
         }
 
+    def guest_variables(self) -> dict[str, str]:
+        """All that a command in a container or a cloud sandbox gets, beside its image's own variables."""
+        return {
+            **self.harmless_variables(),
+            "HOME": self.paths.home,
+            **self.own_variables(self.paths.workspace),
+        }
+
 
 class Ended(NamedTuple):
     exit_code: int
