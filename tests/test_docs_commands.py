@@ -3,15 +3,12 @@
 import os
 import re
 import shutil
-import subprocess
 from contextlib import ExitStack
 from itertools import pairwise
 
 import pytest
 
-from snapstore_bench import containers, s3_server
 from support import manual, needs
-from support.daytona_stand_in import daytona
 from support.files import Executable, write
 from support.manual import PAGES, TOP, all_blocks, blocks
 from support.processes import commit_all, git

@@ -12,6 +12,8 @@ from support import needs
 from support.files import write
 from support.processes import snap
 
+pytestmark = pytest.mark.slow
+
 KEEP_OPEN = """
 import sys, snapstore
 with snapstore.Store.open() as store:
