@@ -131,7 +131,8 @@ class TaskReader:
                 )
             elif place is not None:
                 self.warnings.append(
-                    f"task {name}: {key} is not a known field, so only the command sees it; did you mean {place}?"
+                    f"task {name}: {key} is not a known field, so only the command sees it; "
+                    f"did you mean {place}?"
                 )
         fields = typed_files.Decoder(f"{self._source}, task {name}", kind="bad_task").decode(known, _Fields)
         if not (0 < len(fields.task_id) <= _LONGEST_ID and fields.task_id.isprintable()):
