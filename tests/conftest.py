@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from snapstore import SnapstoreError, Store, pause
 from support import needs
+from support.daytona_stand_in import daytona
 from support.files import write
 
 settings.register_profile(
@@ -109,3 +110,18 @@ def no_flag_in_a_library_hint(monkeypatch):
     monkeypatch.setattr(SnapstoreError, "__init__", checking)
     yield
     assert not with_flags
+
+
+@pytest.fixture
+def cloud(tmp_path, monkeypatch):
+    with daytona(tmp_path / "cloud") as service:
+        for name, value in service.variables.items():
+            monkeypatch.setenv(name, value)
+        # Any other spelling of the variable would send the SDK to the real service.
+        from daytona import Daytona
+
+        with Daytona() as client:
+            assert service.url in repr(vars(client.v2._impl._api)) or service.url in repr(
+                vars(client.v2._impl)
+            )
+        yield service

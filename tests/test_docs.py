@@ -1,65 +1,27 @@
-"""Runs the manual's `sh` blocks. Its other `snap` lines need a service or a huge tree, and are parsed."""
+"""The manual's examples, settings, links and lists. `test_docs_commands` runs its commands."""
 
-import json
-import os
 import re
 import shlex
 import subprocess
 import sys
-from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
 from snapstore import SandboxOptions
 from snapstore_cli import main, registry
-from support import needs
-from support.files import Executable, read, write
-from support.processes import command, commit_all, snap
+from support import manual, needs
+from support.files import read, write
+from support.manual import PAGES, TOP, blocks
+from support.processes import snap
 
 pytestmark = pytest.mark.slow
-
-TOP = Path(__file__).parents[1]
-PAGES = [TOP / "README.md", *sorted((TOP / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 @pytest.fixture
 def web(tmp_path, config, monkeypatch):
     needs.bubblewrap()
-    write(tmp_path, {"bin/snap": Executable(f'#!/bin/sh\nexec {shlex.join(command([]))} "$@"\n'.encode())})
-    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
-    agent = Executable(
-        b'#!/bin/sh\nset -e\necho "$1" >> index.html\ngit commit --quiet --all --message "$1"\n'
-    )
-    write(tmp_path, {"bin/my-agent": agent, "home/.my-agent/login": ""})
-    codemod = Executable(b"#!/bin/sh\necho changed >> index.html\n")
-    return write(
-        tmp_path / "web", {"index.html": "page\n", "Makefile": "test:\n\ttrue\n", "codemod.sh": codemod}
-    )
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
-def test_the_commands_of_a_page_run(web, page, monkeypatch):
-    with ExitStack() as stack:
-        if "my-agent" in page.read_text():
-            commit_all(web)
-        if page.name == "tasks.md":
-            write(web, {"plan.json": blocks(page, "json")[0]})
-        if page.name == "http.md":
-            monkeypatch.setenv("SNAPSTORE_TOKEN", "token")
-            serve = command(["serve", web, "--port", "0", "--json"])
-            server = stack.enter_context(subprocess.Popen(serve, stdout=subprocess.PIPE))
-            stack.callback(server.terminate)
-            monkeypatch.setenv("URL", json.loads(server.stdout.readline())["url"])
-        script = "".join(blocks(page, "sh"))
-        done = subprocess.run(
-            ["bash", "-e", "-o", "pipefail", "-c", script], cwd=web, input=b"", capture_output=True
-        )
-    assert done.returncode == 0, done.stderr.decode()
+    monkeypatch.setenv("PATH", manual.install_programs(tmp_path))
+    return manual.sample_project(tmp_path)
 
 
 def parse(line):
@@ -68,9 +30,9 @@ def parse(line):
     main._parse(*main.prepare(name), rest)
 
 
-def test_the_other_commands_of_the_manual_parse():
+def test_the_commands_of_long_measurements_parse():
     lines = [line for page in PAGES for line in re.findall(r"^    (snap .*)", page.read_text(), re.MULTILINE)]
-    assert len(lines) > 5
+    assert lines
     for line in lines:
         parse(line)
 

@@ -1,6 +1,5 @@
 """Runs the manual's `sh` blocks, page by page. A `text` block is the output of the block before it."""
 
-import os
 import re
 import shutil
 from contextlib import ExitStack
@@ -8,6 +7,7 @@ from itertools import pairwise
 
 import pytest
 
+from snapstore_bench import containers, s3_server
 from support import manual, needs
 from support.files import Executable, write
 from support.manual import PAGES, TOP, all_blocks, blocks
@@ -43,6 +43,7 @@ def is_run_here(block):
 def masked(output):
     for pattern, name in [
         (r"/\S*/tmp\.\w+", "SCRATCH"),
+        (r"stored \d+ B", "SIZE"),
         (r"\b[0-9a-f]{12,64}\b", "ID"),
         (r"\d{4}-\d\d-\d\d \d\d:\d\d(:\d\d)?", "TIME"),
     ]:
@@ -54,17 +55,26 @@ def masked(output):
 class Scene:
     """What each page takes for granted. A method is named after its page."""
 
-    def __init__(self, page, folder, monkeypatch, stack):
-        self.page, self.folder, self.monkeypatch, self.stack = page, folder, monkeypatch, stack
-        codemod = Executable(b"#!/bin/sh\necho changed >> index.html\n")
-        files = {"index.html": "page\n", "Makefile": "test:\n\ttrue\n", "codemod.sh": codemod}
-        self.web = write(folder / "web", files)
+    def __init__(self, page, folder, request, stack):
+        self.page, self.folder, self.request, self.stack = page, folder, request, stack
+        self.monkeypatch = request.getfixturevalue("monkeypatch")
+        self.web = manual.sample_project(folder)
 
     def _export(self, variables):
         for name, value in variables.items():
             self.monkeypatch.setenv(name, value)
 
+    def _image(self, name, program):
+        """Busybox under the name that the page uses, with a script in place of its main program."""
+        needs.podman()
+        folder = self.stack.enter_context(containers.podman_folder())
+        variables = self.stack.enter_context(containers.private_podman(folder))
+        write(folder, {f"busybox/usr/bin/{program}": Executable(b"#!/bin/sh\ntest -e index.html\n")})
+        containers.make_busybox_image(folder, variables, f"localhost/{name}")
+        self._export({**variables, "SNAPSTORE_DOCKER": "podman"})
+
     def readme(self):
+        needs.program("curl")
         write(self.folder, {"bin/my-agent": Executable(MY_AGENT), "home/.my-agent/login": ""})
         commit_all(self.web)
 
@@ -80,8 +90,24 @@ class Scene:
             commit_all(write(self.web, {"index.html": f"page {number}\n"}))
         git("branch", "topic", "HEAD~1", cwd=self.web)
 
+    def review(self):
+        needs.program("curl")
+
     def tasks(self):
         write(self.web, {"plan.json": blocks(self.page, "json")[0]})
+
+    def remotes(self):
+        for program in ("weed", "curl"):
+            needs.program(program)
+        self._export(s3_server.variables_for(self.stack.enter_context(s3_server.seaweed(self.folder / "s3"))))
+
+    def sandboxes(self):
+        self._image("python:3.12", "python")
+        self.request.getfixturevalue("cloud")
+
+    def workspaces(self):
+        self._image("node:22", "npm")
+        write(self.folder, {"home/.config/snapstore/settings.toml": 'network.mode = "block"'})
 
     def http(self):
         needs.program("curl")
@@ -89,23 +115,15 @@ class Scene:
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
-def test_the_commands_of_a_page_run_and_print_what_it_shows(page, tmp_path, config, monkeypatch):
+def test_the_commands_of_a_page_run_and_print_what_it_shows(page, tmp_path, config, monkeypatch, request):
     needs.bubblewrap()
     monkeypatch.setenv("PATH", manual.install_programs(tmp_path))
     with_next = pairwise([*all_blocks(page), manual.Block("", "")])
     steps = [(block, following) for block, following in with_next if is_run_here(block)]
     with ExitStack() as stack:
-        scene = Scene(page, tmp_path, monkeypatch, stack)
+        scene = Scene(page, tmp_path, request, stack)
         getattr(scene, page.stem.lower(), lambda: None)()
         outputs = manual.type_into_terminal([block.text for block, _ in steps], cwd=scene.web, notes=tmp_path)
-    if os.environ.get("FILL"):
-        text = page.read_text()
-        for (_, following), output in zip(steps, outputs):
-            if following.text == "?\n":
-                output = re.sub(r"/\S*/tmp\.\w+", "/tmp/tmp.k3Jx9QvB2a", output)
-                text = text.replace("```text\n?\n", "```text\n" + output, 1)
-        page.write_text(text)
-        return
     for (block, following), output in zip(steps, outputs, strict=True):
         if following.language == "text":
             assert masked(output) == masked(following.text), block.text

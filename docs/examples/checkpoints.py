@@ -9,15 +9,18 @@ from snapstore import Store
 
 with Store.open() as store:
     project = store.project(sys.argv[1])
-    checkpoints = [project.snapshot(message="start", labels={"chat": "1"}).id]
+    chat = {"agent": "mine", "conversation": "1"}
+
+    project.checkpoint(event="turn_start", message="write three files", **chat)
+    steps = {}
     for name in ("good.txt", "bad.txt", "later.txt"):
         (project.folder / name).write_text("an agent wrote this\n")
-        checkpoints.append(project.snapshot(message=f"wrote {name}", labels={"chat": "1"}).id)
+        steps[name] = project.checkpoint(event="tool", tool="write", message=name, **chat)
+    project.checkpoint(event="turn_end", **chat)
     (project.folder / "mine.txt").write_text("the user wrote this\n")
 
-    # From after the second step to before it. The third step and the user's file stay.
-    for written in project.apply_between(checkpoints[2], checkpoints[1]).applied:
+    # This undoes the second step alone. `project.rewind()` would undo all three, and also keep mine.txt.
+    for written in project.revert(f"@{steps['bad.txt'].entry}").applied:
         print(written.status, written.path)
 
-    project.forget(labels={"chat": "1"}, keep_last=2)
-    store.gc()
+    project.trim_checkpoints()

@@ -11,7 +11,7 @@ from snapstore import MachineError, SandboxOptions, Store, platforms
 from snapstore.sandbox.providers import daytona as daytona_provider
 from snapstore_bench.containers import podman_folder
 from support import containers
-from support.daytona_stand_in import Refused, daytona
+from support.daytona_stand_in import Refused
 from support.files import EMPTY_FOLDER, Executable, Link, read, write
 from support.processes import command, finish, on_terminal, snap
 
@@ -38,21 +38,6 @@ OTHER_ENGINES = {
 def podman():
     with podman_folder() as folder, containers.podman(folder) as variables:
         yield variables
-
-
-@pytest.fixture
-def cloud(tmp_path, monkeypatch):
-    with daytona(tmp_path / "cloud") as service:
-        for name, value in service.variables.items():
-            monkeypatch.setenv(name, value)
-        # Any other spelling of the variable would send the SDK to the real service.
-        from daytona import Daytona
-
-        with Daytona() as client:
-            assert service.url in repr(vars(client.v2._impl._api)) or service.url in repr(
-                vars(client.v2._impl)
-            )
-        yield service
 
 
 class Guests:

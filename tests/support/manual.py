@@ -68,6 +68,12 @@ def install_programs(folder):
     return f"{folder}/bin:{os.environ['PATH']}"
 
 
+def sample_project(folder):
+    codemod = Executable(b"#!/bin/sh\necho changed >> index.html\n")
+    files = {"index.html": "page\n", "Makefile": "test:\n\ttrue\n", "codemod.sh": codemod}
+    return write(folder / "web", files)
+
+
 def type_into_terminal(scripts, *, cwd, notes):
     """Runs the scripts in one shell, and returns what the terminal showed for each.
 
