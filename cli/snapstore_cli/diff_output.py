@@ -14,30 +14,37 @@ from snapstore_cli.notices import tell_skipped
 
 def add_options(parser: ArgumentParser) -> None:
     views = parser.add_mutually_exclusive_group()
-    views.add_argument("--stat", action="store_true", help="the list of files alone")
-    views.add_argument("--name-status", action="store_true", help="A, M or D, a tab and the path")
-    views.add_argument("--name-only", action="store_true", help="the paths alone")
+    views.add_argument("--stat", action="store_true", help="show only the changed files, with line counts")
+    views.add_argument(
+        "--name-status", action="store_true", help="print A, M or D and the path of each change"
+    )
+    views.add_argument("--name-only", action="store_true", help="print only the changed paths")
     views.add_argument(
         "--word-diff", action="store_true", help="show [-removed-] and {+added+} words in one line"
     )
-    views.add_argument("-p", "--patch", action="store_true", help="a patch for `git apply`")
+    views.add_argument("-p", "--patch", action="store_true", help="print a patch that `git apply` accepts")
     parser.add_argument(
         "-z", dest="nul", action="store_true", help="with --name-status or --name-only: end fields with NUL"
     )
     parser.add_argument("--prefix", metavar="DIR", default="", help="with --patch: put DIR before each path")
     parser.add_argument("--hunks", action="store_true", help="with --json: add the changed lines")
     parser.add_argument(
-        "-U", "--unified", metavar="N", type=arguments.natural, default=3, help="lines of context"
+        "-U",
+        "--unified",
+        metavar="N",
+        type=arguments.natural,
+        default=3,
+        help="show N unchanged lines around each change",
     )
-    parser.add_argument("-w", "--ignore-all-space", action="store_true", help="ignore changes of whitespace")
+    parser.add_argument("-w", "--ignore-all-space", action="store_true", help="ignore changes in whitespace")
     parser.add_argument(
         "--glob",
         metavar="PATTERN",
         action="append",
         default=[],
-        help="only paths that match, as in .gitignore",
+        help="show only the paths that match this .gitignore-style pattern",
     )
-    parser.add_argument("-M", "--renames", action="store_true", help="pair moved files")
+    parser.add_argument("-M", "--renames", action="store_true", help="detect renamed and moved files")
     parser.add_argument("--exit-code", action="store_true", help="exit with 1 if there are differences")
 
 

@@ -109,7 +109,7 @@ def _remote_arguments(parser: ArgumentParser, ref_help: str) -> None:
         metavar="T",
         type=arguments.duration,
         default="120s",
-        help="for each request (default: 120s)",
+        help="the time limit for each request (default: 120s)",
     )
 
 
