@@ -75,7 +75,12 @@ class Context:
             above = self.store.find_project(project.folder.parent)
             if not home.is_relative_to(above.folder) and above.log(limit=1) and not project.log(limit=1):
                 around = text.safe(str(above.folder))
-                self.console.notice(f"{folder} becomes a project of its own, inside the project {around}")
+                self.console.notice(
+                    f"{folder} becomes a project of its own, inside the project {around}",
+                    self.console.hint(
+                        f"commands typed here now use it; for the outer one, pass `-C {around}`"
+                    ),
+                )
 
     def _checked(self, project: Project) -> Project:
         if self.mention_interruption and (interruption := project.interruption()):

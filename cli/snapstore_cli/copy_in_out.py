@@ -87,7 +87,9 @@ def copy_in(context: Context, project: Project, sandbox: SandboxOptions | None =
     written = text.count(report.written_files, "file")
     reuse = f"; reused a workspace and wrote {written}" if report.reused else ""
     if args.continue_run:
-        context.console.notice(f"Run {run.name} goes on; wrote {written} to bring its workspace up to date")
+        context.console.notice(
+            f"Continuing run {run.name}; wrote {written} to bring its workspace up to date"
+        )
     else:
         origin = f" from {text.safe(args.fork)}" if args.fork else ""
         context.console.notice(f"Run {run.name}: copied in {sent(report)}{origin}{reuse}")
@@ -100,7 +102,7 @@ def sent(report: CopyIn) -> str:
     return f"{text.count(report.files, 'file')} ({text.size(report.bytes)})"
 
 
-def tell_copy_in(console: Console, report: CopyIn, verb: str = "Lent") -> None:
+def tell_copy_in(console: Console, report: CopyIn, verb: str = "gets") -> None:
     workspace_options.tell_lent(console, report, verb)
     if report.largest_ignored:
         sized = (

@@ -100,8 +100,9 @@ def _parse(command: Command, parser: Parser, rest: list[str]) -> tuple[argparse.
         args, extra = parser.parse_known_intermixed_args(rest)
         if extra:
             _refuse_unknown_flag(parser, extra)
-            usage = f" ({command.tail.strip('[]')} comes last)" if command.tail else ""
-            parser.error(f"unrecognized arguments: {' '.join(extra)}{usage}")
+            tail = f"{command.tail.strip('[]').removeprefix('-- ').rstrip('.')} goes last, after `--`; "
+            hint = f"{tail if command.tail else ''}here is an example: `{command.example}`"
+            raise InputError("usage", f"unrecognized arguments: {' '.join(extra)}", hint)
         return args, []
     if not command.tail:
         return parser.parse_args(rest), []
@@ -118,7 +119,7 @@ def _refuse_unknown_flag(parser: Parser, extra: list[str]) -> None:
     if extra[0].startswith("-"):
         import difflib
 
-        close = difflib.get_close_matches(extra[0].partition("=")[0], parser._option_string_actions, 1, 0.7)
+        close = difflib.get_close_matches(extra[0].partition("=")[0], parser._option_string_actions, 1, 0.75)
         hint = f"did you mean `{close[0]}`?" if close else f"`{parser.prog} --help` lists the options"
         raise InputError("usage", f"unrecognized arguments: {' '.join(extra)}", hint)
 

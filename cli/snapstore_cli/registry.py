@@ -70,6 +70,8 @@ def load(name: str) -> tuple[Command, str]:
 
         close = difflib.get_close_matches(name, _BY_NAME, n=1)
         hint = f"did you mean `snap {close[0]}`?" if close else "`snap --help` lists the commands"
+        if name in ("init", "add", "commit"):
+            hint = "`snap snapshot` records the current folder, and needs no step before it"
         raise InputError("usage", f"there is no command '{name}'", hint)
     module, summary = _BY_NAME[name]
     command: Command = import_module(f"snapstore_cli.commands.{module}").COMMANDS[name]

@@ -37,9 +37,10 @@ def report(
     if as_json:
         console.print_json(documents.applied(outcome))
     else:
-        merged = f", and {len(outcome.merged):,} more by merging" if outcome.merged else ""
+        merged = f" ({len(outcome.merged):,} merged with your edits)" if outcome.merged else ""
+        changes = text.count(len(outcome.applied) + len(outcome.merged), "change")
         run = f" of run {outcome.run}" if outcome.run else ""
-        console.notice(f"{verb} {text.count(len(outcome.applied), 'change')}{run}{merged}")
+        console.notice(f"{verb} {changes}{run}{merged}")
     if outcome.resolved and not as_json:
         settled = text.count(len(outcome.resolved), "conflict")
         console.notice(f"Settled {settled}:", *notices.conflict_table(outcome.resolved))

@@ -117,9 +117,10 @@ def _ask_about_dev(context: Context, project: Project, options: SandboxOptions) 
     return answer
 
 
-def tell_lent(console: Console, report: CopyIn, verb: str = "Lent") -> None:
+def tell_lent(console: Console, report: CopyIn, verb: str) -> None:
     if report.lent:
-        console.notice(f"{verb}, and never applied: {_listed([item.path for item in report.lent])}")
+        lent = _listed([item.path for item in report.lent])
+        console.notice(f"The run {verb} its own copy of {lent}; changes there are never applied")
     if report.tracked_but_ignored:
         named = _listed(report.tracked_but_ignored)
         console.notice(f"Left out as ignored, although Git tracks it: {named}; `--tracked` includes it")
@@ -127,7 +128,7 @@ def tell_lent(console: Console, report: CopyIn, verb: str = "Lent") -> None:
 
 def tell_lendable(console: Console, report: CopyIn) -> None:
     if report.lendable:
-        console.notice(console.hint(f"the workspace lacks {_listed(report.lendable)}; `--dev` lends that"))
+        console.notice(console.hint(f"the workspace lacks {_listed(report.lendable)}; `--dev` adds that"))
 
 
 def tell_hidden_folder(console: Console, info: RunInfo) -> None:

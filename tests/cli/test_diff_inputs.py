@@ -126,10 +126,32 @@ def test_whitespace_globs_and_words(tmp_path):
     assert "\x1b[7;32mnew\x1b[0m" in snap("diff", "a", "b", "--color", "always").out
 
 
+def test_a_diff_that_is_probably_not_meant_gets_a_hint(host, tmp_path):
+    write(host, {"src/a": "1\n", "b": "2\n"})
+    write(tmp_path, {"v1.zip": zipped({"v1/src/a": "1\n", "v1/b": "2\n"})})
+    snap("snapshot", "--tag", "before", cwd=host)
+    snap("run", "--name", "fix", "--", "touch", "new", cwd=host)
+    for mistaken, meant, changes in [
+        (["fix"], "--run fix", "A\tnew\n"),
+        (["before", "src"], "before -- src", ""),
+        (["../v1.zip", "."], "../v1.zip:v1", ""),
+    ]:
+        assert f"{meant}`" in snap("diff", *mistaken, cwd=host).err
+        done = snap("diff", "--name-status", *meant.split(), cwd=host)
+        assert (done.out, done.err) == (changes, "")
+    assert "put it after `--`" in snap("diff", "before", "b", cwd=host, code=2).err
+
+
+def test_habits_from_other_tools_get_an_example(host):
+    assert "`snap snapshot`" in snap("init", cwd=host, code=2).err
+    assert "`snap rewind --turns 2`" in snap("rewind", "2", cwd=host, code=2).err
+    assert "COMMAND goes last, after `--`" in snap("run", "agent", "fix it", cwd=host, code=125).err
+
+
 def test_an_unknown_flag_gets_the_nearest(tmp_path):
     for tail in ((), ("--", "f")):
         error = snap("diff", "--name-ony", "a", "b", *tail, code=2).err
-        assert "`--name-only`" in error and "comes last" not in error
+        assert "`--name-only`" in error and "goes last" not in error
 
 
 @pytest.mark.parametrize(

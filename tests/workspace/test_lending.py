@@ -240,9 +240,11 @@ def test_what_still_leads_to_the_project_is_named_before_the_command(runner, hos
     for way in ("the link data leads", "PYTHONPATH leads", "against the original code"):
         assert (way in plain) == (runner.provider == "local")
 
+    write(host, {"kept/pyvenv.cfg": ""})
     with_dev = runner.sh('echo "$PYTHONPATH"', "--dev", env=variables)
+    assert with_dev.err.count("the virtualenv kept is not ignored") == 1
     if runner.provider == "bwrap":
-        assert "warning" not in with_dev.err
+        assert with_dev.err.count("warning") == 1
     else:
         assert (
             "app.pth" in with_dev.err and "/workspaces/" in with_dev.out and "PYTHONPATH" not in with_dev.err

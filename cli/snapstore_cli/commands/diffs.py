@@ -9,7 +9,7 @@ from pathlib import Path
 
 import snapstore
 from snapstore import Applied, Diff, InputError, Progress
-from snapstore_cli import arguments, diff_output, review, text
+from snapstore_cli import arguments, diff_hints, diff_output, review, text
 from snapstore_cli.context import Command, Context, relative_to_any
 from snapstore_cli.diff_inputs import DiffInputs, is_path
 
@@ -67,7 +67,11 @@ def _diff(context: Context) -> int:
             context.console.notice(
                 f"Comparing what is in {tops}; `--strip-components 0` keeps those top folders"
             )
-        return diff_output.show(context, result)
+        code = diff_output.show(context, result)
+        if not (args.json or args.quiet):
+            for hint in diff_hints.for_likely_mistakes(context, inputs, result):
+                context.console.notice(context.console.hint(text.safe(hint)))
+        return code
 
 
 @contextmanager
@@ -77,7 +81,10 @@ def _explaining_plain_files() -> Iterator[None]:
     except InputError as error:
         if error.kind != "bad_tar" or "not a tar archive" not in error.message:
             raise
-        hint = "a plain file is compared with another file, such as `@:PATH` or `HEAD:PATH`"
+        hint = (
+            "to see one path's changes, put it after `--`; "
+            "to compare two files, name a file on each side, such as `@:PATH` or `HEAD:PATH`"
+        )
         raise InputError(error.kind, error.message, hint) from None
 
 

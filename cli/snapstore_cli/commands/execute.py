@@ -163,7 +163,7 @@ def _dry_run(context: Context) -> int:
             lines.append(f"Would run: {text.safe(shlex.join(command))}")
         console.print(lines)
     sandbox_options.tell_policy_problems(console, policy)
-    copy_in_out.tell_copy_in(console, report, "Would be lent")
+    copy_in_out.tell_copy_in(console, report, "would get")
     workspace_options.tell_lendable(console, report)
     return exits.for_skipped(report.skipped)
 

@@ -68,7 +68,7 @@ def _take_back(context: Context, write: Callable[..., Reverted], command: str) -
     warned: tuple[str, ...] = ()
     if must_ask and (outcome.applied or outcome.merged):
         prompts.require_terminal(command)
-        console.tell(*_headings(outcome), *review.written_lines(outcome, console.paint_notice))
+        console.tell(*_headings(outcome, command), *review.written_lines(outcome, console.paint_notice))
         notices.tell_warnings(console, warned := outcome.warnings)
         if not prompts.confirm(console, "Make these changes to the project?"):
             if args.json:
@@ -77,7 +77,7 @@ def _take_back(context: Context, write: Callable[..., Reverted], command: str) -
             return exits.DONE
         outcome = call(dry_run=False, expect=outcome.result)
     elif not (args.json or console.quiet):
-        console.notice(*_headings(outcome))
+        console.notice(*_headings(outcome, command))
         console.print(review.written_lines(outcome, console.paint), page=args.dry_run)
     code = review.report(
         console, outcome, "Would take back" if args.dry_run else "Took back", as_json=args.json, warned=warned
@@ -91,22 +91,22 @@ def _take_back(context: Context, write: Callable[..., Reverted], command: str) -
     return code if outcome.complete else exits.INCOMPLETE
 
 
-def _headings(outcome: Reverted) -> list[str]:
+def _headings(outcome: Reverted, command: str) -> list[str]:
     turns: dict[tuple[str, str], list[LogEntry]] = {}
     for entry in outcome.entries:
         turns.setdefault((entry.labels.get("conversation", ""), entry.labels.get("turn", "")), []).append(
             entry
         )
-    lines = list(map(_heading, turns.values()))
+    lines = [_heading(entries, command) for entries in turns.values()]
     if len(lines) > _MOST_TURNS_LISTED:
         lines[_MOST_TURNS_LISTED:] = [f"and {text.count(len(lines) - _MOST_TURNS_LISTED, 'earlier turn')}"]
     return lines
 
 
-def _heading(entries: list[LogEntry]) -> str:
+def _heading(entries: list[LogEntry], command: str) -> str:
     last, first = entries[0], entries[-1]
     numbers = f"@{last.entry}" if first is last else f"@{first.entry} to @{last.entry}"
-    about = text.safe(last.prompt or last.message)
+    about = text.safe((command == "rewind" and last.prompt) or last.message)
     return f"Taking back {numbers}, of {first.time.astimezone():%Y-%m-%d %H:%M}" + (
         f": {about}" if about else ""
     )

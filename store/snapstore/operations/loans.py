@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from snapstore.compare.skipped import SkippedOnDisk
 from snapstore.errors import Hint, InputError, MachineError
+from snapstore.folder import dependencies
 from snapstore.folder.ignore import git_index, mistakes
 from snapstore.folder.ignore.rules import RuleBook, Rules
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.folder.scan.tracked_files import tracked_among
 from snapstore.history.projects import ProjectRef
-from snapstore.objects import paths
+from snapstore.objects import paths, trees
+from snapstore.objects.trees import Kind
 from snapstore.operations import cursor_ignore, policies
 from snapstore.operations.lent_paths import IgnoredPaths, outermost
 from snapstore.operations.run_base import Base
@@ -58,6 +60,8 @@ def decide(session: Session, project: ProjectRef, base: Base, wish: Wish, work: 
     loan = Loan(outermost(lent), (), deps, deps and choice.stands_in_for_project(places))
     if git:
         loan = _with_repositories(project, base, ignored, loan, wish, warnings)
+    if loan.at_project_path:
+        warnings += _unignored_environments(project.folder, base)
     warnings += cursor_ignore.warnings(project.folder, base.view, loan.paths)
     decision = Decision(loan, tuple(listed), warnings=tuple(dict.fromkeys(warnings)))
     if base.scan is None:
@@ -77,6 +81,16 @@ def decide(session: Session, project: ProjectRef, base: Base, wish: Wish, work: 
     return decision._replace(
         left_out=left_out, lendable=tuple(lendable), tracked_but_ignored=tuple(untracked)
     )
+
+
+def _unignored_environments(folder: bytes, base: Base) -> list[str]:
+    """Where the workspace is not at the project's path, `WaysBack` warns of these instead."""
+    return [
+        f"the virtualenv {os.fsdecode(entry.name)} is not ignored, so packages that the run installs will be "
+        "among its changes; add it to .gitignore, and it will be lent instead"
+        for entry in trees.children(base.view.read_tree, base.view.root)
+        if entry.kind is Kind.DIRECTORY and dependencies.is_environment(os.path.join(folder, entry.name))
+    ]
 
 
 def _is_demanded(switch: Sourced[bool]) -> bool:
