@@ -169,13 +169,26 @@ class InlineWork(Work):
 
 
 class Pipeline(Generic[T]):
-    """Runs a bounded number of calls on workers, and hands their results back in order."""
+    """Runs a bounded number of calls on workers, and hands their results back in order.
+
+    A `with` block drains it at the end. After an error, it abandons the remaining calls instead.
+    """
 
     def __init__(self, work: Work, depth: int = 2) -> None:
         """`depth` is how many calls may be under way for each worker."""
         self._work = work
         self._most_running = depth * work.jobs + 1
         self._running: deque[tuple[Future[T], Callable[[T], None]]] = deque()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        try:
+            if error_type is None:
+                self.drain()
+        finally:
+            self.abandon()
 
     def put(self, call: Callable[[], T], then: Callable[[T], None] = lambda _: None) -> None:
         """Starts `call`. Its result reaches `then` on this thread, during a later `put` or `drain`."""

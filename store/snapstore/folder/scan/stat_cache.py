@@ -126,22 +126,17 @@ class StatCache:
     def sweep(self, root_fd: int, work: Work, *, with_ignored: bool) -> None:
         """Checks the records against the disk, without turning the unchanged ones into objects."""
         wanted = HAS_NOTES | (HAS_IGNORED if with_ignored or self._watching else 0)
-        pipeline: Pipeline[bytes] = Pipeline(work)
-        try:
-            with self._database.reading() as transaction:
-                self._header = transaction.load(self._header_key, CacheHeader)
-                self._vouched = self._header is not None and self._header.complete
-                if not self._vouched:
-                    return
-                for batch_keys, probes in self._to_check(transaction):
-                    check = partial(kernels.check_batch, root_fd, probes)
-                    pipeline.put(check, partial(self._absorb, batch_keys, probes, wanted))
-                    work.advance(files=sum(map(name_count, probes)) if work.is_watched else 0)
-                    if self._watching is not None:
-                        self._watching.looked_at += map(path_of, probes)
-            pipeline.drain()
-        finally:
-            pipeline.abandon()
+        with Pipeline[bytes](work) as pipeline, self._database.reading() as transaction:
+            self._header = transaction.load(self._header_key, CacheHeader)
+            self._vouched = self._header is not None and self._header.complete
+            if not self._vouched:
+                return
+            for batch_keys, probes in self._to_check(transaction):
+                check = partial(kernels.check_batch, root_fd, probes)
+                pipeline.put(check, partial(self._absorb, batch_keys, probes, wanted))
+                work.advance(files=sum(map(name_count, probes)) if work.is_watched else 0)
+                if self._watching is not None:
+                    self._watching.looked_at += map(path_of, probes)
 
     def _to_check(self, transaction: Transaction) -> Iterator[tuple[list[bytes], tuple[bytes, ...]]]:
         assert self._header is not None

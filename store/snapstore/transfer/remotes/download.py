@@ -53,7 +53,7 @@ class _Puller:
         self._remote = remote
         self._unread = packs
         self._indexes_at_once = 1
-        self._admission = validator
+        self._validator = validator
         self._ingest = ingest
         self._network = network
         self._places: dict[bytes, tuple[str, ForeignFrame]] = {}
@@ -64,16 +64,12 @@ class _Puller:
         by_pack: dict[str, dict[int, ForeignFrame]] = defaultdict(dict)
         for pack, frame in map(self._places.__getitem__, ids):
             by_pack[pack][frame.offset] = frame
-        fetching: Pipeline[bytes] = Pipeline(self._network, depth=1)
-        try:
+        with Pipeline[bytes](self._network, depth=1) as fetching:
             for pack, frames in sorted(by_pack.items()):
                 for group in _neighbours([frames[offset] for offset in sorted(frames)]):
                     start, end = group[0].offset, group[-1].offset + group[-1].stored_size
                     read = partial(self._remote.read_pack, pack, start, end - start)
                     fetching.put(read, partial(self._take, group, ids))
-            fetching.drain()
-        finally:
-            fetching.abandon()
 
     def _locate(self, ids: set[bytes]) -> None:
         """Reads indexes, newest first and ever more at a time, only until all of `ids` are found."""
@@ -82,13 +78,9 @@ class _Puller:
                 raise InvalidDataError(f"the object {min(lacking).hex()} is missing")
             packs, self._unread = self._unread[: self._indexes_at_once], self._unread[self._indexes_at_once :]
             self._indexes_at_once *= 2
-            reading: Pipeline[list[ForeignFrame]] = Pipeline(self._network, depth=1)
-            try:
+            with Pipeline[list[ForeignFrame]](self._network, depth=1) as reading:
                 for pack in packs:
                     reading.put(partial(self._remote.index, pack), partial(self._note_places, pack))
-                reading.drain()
-            finally:
-                reading.abandon()
 
     def _note_places(self, pack: str, frames: list[ForeignFrame]) -> None:
         for frame in frames:
@@ -100,7 +92,7 @@ class _Puller:
         for frame in group:
             start = frame.offset - group[0].offset
             content = incoming_packs.content_of(frame, fetched[start : start + frame.stored_size])
-            self._admission.take(frame, content, wanted)
+            self._validator.take(frame, content, wanted)
         self._uncommitted_bytes += len(fetched)
         if self._uncommitted_bytes >= _BYTES_BETWEEN_COMMITS:
             self._ingest.commit()

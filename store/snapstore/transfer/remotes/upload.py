@@ -44,13 +44,9 @@ def push(
             missing, found = _without_what_is_there(remote, missing, network)
         work.begin("sending", len(missing.blobs))
         sent: list[str] = []
-        sending: Pipeline[str] = Pipeline(network, depth=1)
-        try:
+        with Pipeline[str](network, depth=1) as sending:
             for frames, ending in outgoing_packs.packed(objects, missing, work):
                 sending.put(partial(_send, remote, frames, ending), sent.append)
-            sending.drain()
-        finally:
-            sending.abandon()
     pause.point("push.packs_sent")
     remote.put_tree(root.id, list(dict.fromkeys([*reversed(sent), *found, *inherited])))
 
@@ -70,11 +66,13 @@ def _best_base(
     remote: Remote, objects: ObjectStore, root: TreeEntry, ids: list[bytes], work: Work
 ) -> _Base | None:
     stored = list(filter(objects.has_tree, dict.fromkeys(ids)))[:_MOST_BASES_COMPARED]
-    parcels = {id: outgoing_packs.missing_objects(objects, root, objects.root(id), work) for id in stored}
-    for id in sorted(parcels, key=lambda id: (parcels[id].size, len(parcels[id].trees))):
+    missing_from = {
+        id: outgoing_packs.missing_objects(objects, root, objects.root(id), work) for id in stored
+    }
+    for id in sorted(missing_from, key=lambda id: (missing_from[id].size, len(missing_from[id].trees))):
         packs = remote.packs_of(id)
         if packs is not None and len(packs) <= _MOST_PACKS_INHERITED:
-            return _Base(parcels[id], packs)
+            return _Base(missing_from[id], packs)
     return None
 
 
@@ -97,17 +95,12 @@ def _without_what_is_there(
             present.update(held)
             used.append(pack)
 
-    reading: Pipeline[list[ForeignFrame]] = Pipeline(network, depth=1)
-    try:
+    with Pipeline[list[ForeignFrame]](network, depth=1) as reading:
         largest_first = sorted(remote.index_sizes().items(), key=lambda item: item[1], reverse=True)
         # One request more for each pack that would otherwise be sent is a small price.
-        for pack, size in largest_first[
-            : _MOST_INDEXES_READ + missing.size // outgoing_packs.PACK_TARGET // 4
-        ]:
+        most_read = _MOST_INDEXES_READ + missing.size // outgoing_packs.PACK_TARGET // 4
+        for pack, size in largest_first[:most_read]:
             if size <= budget:
                 budget -= size
                 reading.put(partial(read, pack), partial(note, pack))
-        reading.drain()
-    finally:
-        reading.abandon()
     return missing.without(present), used
