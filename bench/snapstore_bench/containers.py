@@ -15,7 +15,8 @@ from pathlib import Path
 
 from snapstore_bench.benchmark import make_corpus, scratch_folder
 from snapstore_bench.change_jobs import FEW
-from snapstore_bench.measure import SNAP, Meter, wrong_result
+from snapstore_bench.measure import Meter, wrong_result
+from snapstore_bench.peers import Snap
 
 _IMAGE = "localhost/snapstore-bench"
 # These need no systemd, no raised limits and no registry.
@@ -96,12 +97,11 @@ def measure(source: Path, scratch: Path | None) -> dict[str, object]:
         corpus = make_corpus(top, source, 0, 3, lambda _: None)
         variables |= {"SNAPSTORE_DOCKER": "podman", "SNAPSTORE_DIR": str(top / "store")}
         flags = ["--provider", "docker", "--image", _IMAGE, "--network", "block", "--yes", "--json"]
-        script = 'for file; do echo "/* run */" >> "./$file"; done'
         figures: dict[str, object] = {}
         moved = []
         for name in ("first", "second"):
             paths = corpus.choose(FEW)
-            command = [*SNAP, "run", *flags, "--", "sh", "-c", script, "sh", *paths]
+            (command,) = Snap.edit_in_a_run(paths, *flags)
             sample = meter.run(command, corpus.folder, variables)
             done = json.loads(meter.output)
             if corpus.changed(paths) != len(paths) or done["reused"] != (name == "second"):

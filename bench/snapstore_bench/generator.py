@@ -34,8 +34,8 @@ _SYLLABLES = [
 
 
 class _Writer:
-    def __init__(self, seed: int, lines: int) -> None:
-        self.rng = rng = random.Random(seed)
+    def __init__(self, lines: int) -> None:
+        self.rng = rng = random.Random(1)
         self._words = ["_".join(rng.choices(_SYLLABLES, k=rng.randint(1, 3))) for _ in range(3000)]
         # As in real code, a few words are very common.
         weights = list(itertools.accumulate(1 / rank for rank in range(1, len(self._words) + 1)))
@@ -65,9 +65,9 @@ class _Writer:
         return content
 
 
-def generate(root: Path, files: int, advance: Callable[[int], None], seed: int = 1) -> None:
+def generate(root: Path, files: int, advance: Callable[[int], None]) -> None:
     """Makes `files` files that the ignore rules select, and a tenth as many that they do not."""
-    writer = _Writer(seed, min(_TEXT_POOL_LINES, 1000 + 20 * files))
+    writer = _Writer(min(_TEXT_POOL_LINES, 1000 + 20 * files))
     root.mkdir()
     (root / ".gitignore").write_text(f"/{IGNORED_FOLDER}/\n*.log\n*.py[co]\n**/coverage/\n")
     huge = _HUGE_FILES if files > 10 * _HUGE_FILES else 0

@@ -15,9 +15,9 @@ from functools import partial
 from pathlib import Path
 
 from snapstore import Store
+from snapstore_bench.change_jobs import FEW
 from snapstore_bench.measure import disk_bytes, timed_call
 
-_EDITS_EACH = 10
 _TIMED_SNAPSHOTS = 100
 _CHECKOUT_ROUNDS = 5
 
@@ -56,7 +56,7 @@ def growth(source: Path, top: Path, snapshots: int) -> dict[str, float]:
         files = [path for path in files if not path.endswith("ignore")]
         seconds = []
         for number in range(snapshots):
-            for path in rng.sample(files, min(_EDITS_EACH, len(files))):
+            for path in rng.sample(files, min(FEW, len(files))):
                 with open(project.folder / path, "a") as file:
                     file.write(f"/* edit {number} */\n")
             seconds.append(timed_call(project.snapshot).seconds)

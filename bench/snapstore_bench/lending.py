@@ -15,7 +15,7 @@ from pathlib import Path
 
 from snapstore_bench.benchmark import make_corpus, scratch_folder
 from snapstore_bench.measure import SNAP, Command, Meter, disk_bytes, wrong_result
-from snapstore_bench.peers import GIT_SETTINGS
+from snapstore_bench.peers import GIT_FIRST_COMMIT
 
 _FILES_PER_PACKAGE = 100
 _INSTALL = ("npm", "ci", "--offline", "--no-audit", "--no-fund", "--no-update-notifier")
@@ -55,11 +55,8 @@ class _Trial:
         with (self._project / ".gitignore").open("a") as rules:
             rules.write("\n/node_modules\n!/package.json\n!/package-lock.json\n")
         self.run(["npm", "install", *_INSTALL[2:]])
-        self.run(["git", "init", "--quiet"])
-        for setting in GIT_SETTINGS:
-            self.run(["git", "config", *setting.split("=")])
-        self.run(["git", "add", "-A"])
-        self.run(["git", "commit", "--quiet", "--message", "base"])
+        for command in GIT_FIRST_COMMIT:
+            self.run(command)
 
     def snap(self, provider: str, *flags: str, how: str | None = None) -> float:
         """The whole run, with its copy-out. `how` is the way in which node_modules must be lent."""

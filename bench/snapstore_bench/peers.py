@@ -13,13 +13,15 @@ from typing import ClassVar
 from snapstore_bench.generator import IGNORED_FOLDER
 from snapstore_bench.measure import SNAP, Command, Meter, Sample
 
-GIT_SETTINGS = (
+_GIT_SETTINGS = (
     "feature.manyFiles=true",
     "checkout.workers=0",
     "gc.auto=0",
     "user.name=bench",
     "user.email=bench@example.com",
 )
+_GIT_INIT = (["git", "init", "--quiet"], *(["git", "config", *item.split("=")] for item in _GIT_SETTINGS))
+GIT_FIRST_COMMIT = (*_GIT_INIT, ["git", "add", "-A"], ["git", "commit", "--quiet", "--message", "base"])
 
 
 class Contender:
@@ -100,7 +102,8 @@ class Snap(Contender):
         self.run([[*SNAP, "run", "--copy", "overlay", "--json", "--", "true"]], empty, worst_code=255)
         return b'"copy":"overlay"' in self.meter.output
 
-    def edit_in_a_run(self, paths: list[str], *flags: str) -> list[Command]:
+    @staticmethod
+    def edit_in_a_run(paths: list[str], *flags: str) -> list[Command]:
         script = 'for file; do echo "/* run */" >> "./$file"; done'
         return [[*SNAP, "run", *flags, "--", "sh", "-c", script, "sh", *paths]]
 
@@ -133,9 +136,7 @@ class Git(Contender):
         return {"GIT_DIR": str(self.state), "GIT_WORK_TREE": ".", "GIT_CONFIG_NOSYSTEM": "1"}
 
     def prepare(self) -> None:
-        self.run(
-            [["git", "init", "--quiet"], *(["git", "config", *item.split("=")] for item in GIT_SETTINGS)]
-        )
+        self.run(_GIT_INIT)
         (self.state / "info").mkdir(exist_ok=True)
         (self.state / "info/attributes").write_text("* -text -filter -ident -working-tree-encoding\n")
         self._trees: list[str] = []

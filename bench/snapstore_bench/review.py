@@ -16,10 +16,10 @@ from pathlib import Path
 from playwright.sync_api import Browser, sync_playwright
 
 from snapstore import Store
+from snapstore_bench.change_jobs import FEW
 from snapstore_bench.corpus import Corpus
 from snapstore_bench.measure import SNAP, Meter, timed_call, wrong_result
 
-_FEW = 10
 _REPEATS = 7
 
 
@@ -42,7 +42,7 @@ def first_views(source: Path, top: Path, many: int) -> dict[str, float]:
     with Store.open(top / "store") as store:
         store.checkout(source, top / "project")
         corpus = Corpus(top / "project", store, read_all=False)
-        for name, count in (("few", _FEW), ("many", many)):
+        for name, count in (("few", FEW), ("many", many)):
             run = store.project(corpus.folder).copy_in(name=name)
             workspace = run.workspace
             for path in corpus.choose(count):

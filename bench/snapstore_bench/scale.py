@@ -17,12 +17,11 @@ from pathlib import Path
 from snapstore import Store
 from snapstore_bench import generator
 from snapstore_bench.benchmark import check_space, scratch_folder
-from snapstore_bench.change_jobs import WATCHED_STATUS, ChangeJobs
+from snapstore_bench.change_jobs import FEW, WATCHED_STATUS, ChangeJobs
 from snapstore_bench.corpus import Corpus
 from snapstore_bench.measure import SNAP, Meter, Sample, disk_bytes, wrong_result
 from snapstore_bench.peers import Contender, Git, Snap
 
-_EDITS = 10
 _REPEATS = 5
 _ROUNDS_OF_GROWTH = 20
 _ROW_BYTES = 1000
@@ -67,14 +66,14 @@ class _Trial:
 
     def small_changes(self, paths: list[str]) -> None:
         for _ in range(_REPEATS):
-            chosen = random.sample(paths, _EDITS)
+            chosen = random.sample(paths, FEW)
             for path in chosen:
                 with open(self.project / path, "a") as file:
                     file.write("/* edit */\n")
             self.time("snapshot of 10 edits", "snapshot")
             self.time("diff of 10 edits", "diff", "@~1", "@")
             applied = self.time("apply of 10 edits", "apply", "--yes", "--between", "@", "@~1")["applied"]
-            if not isinstance(applied, list) or len(applied) != _EDITS:
+            if not isinstance(applied, list) or len(applied) != FEW:
                 raise wrong_result("snap apply", "did not write every edit")
             self.time("snapshot of 10 edits", "snapshot")
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from snapstore_bench.benchmark import make_corpus, scratch_folder
 from snapstore_bench.corpus import Corpus
 from snapstore_bench.measure import SNAP, Command, Meter, wrong_result
-from snapstore_bench.peers import GIT_SETTINGS
+from snapstore_bench.peers import GIT_FIRST_COMMIT
 
 _JOBS = 2
 
@@ -42,11 +42,8 @@ def _git_seconds(meter: Meter, corpus: Corpus, top: Path, count: int) -> float:
     def run(*command: str | Path, folder: Path = corpus.folder) -> float:
         return meter.run(command, folder, {"GIT_CONFIG_NOSYSTEM": "1"}).seconds
 
-    run("git", "init", "--quiet")
-    for setting in GIT_SETTINGS:
-        run("git", "config", *setting.split("="))
-    run("git", "add", "-A")
-    run("git", "commit", "--quiet", "--message", "base")
+    for command in GIT_FIRST_COMMIT:
+        run(*command)
     paths, seconds = corpus.choose(count), 0.0
     for number, path in enumerate(paths):
         branch, folder = f"task{number}", top / f"worktree{number}"

@@ -26,6 +26,7 @@ class SkipReason(StrEnum):
 
 
 IGNORED_REASONS = (SkipReason.IGNORED, SkipReason.NEWLY_IGNORED)
+RULE_REASONS = (*IGNORED_REASONS, SkipReason.RULE_LIFTED)
 
 
 class SkippedPath(Struct, array_like=True, frozen=True, order=True, gc=False):

@@ -3,6 +3,7 @@
 import os
 import stat
 from contextlib import suppress
+from itertools import islice
 
 _MOST_FOLDERS_MEASURED = 30
 _MOST_FILES_MEASURED = 1000
@@ -37,7 +38,7 @@ def _size(path: bytes, budget: int = _MOST_ENTRIES_PER_FOLDER) -> tuple[int, boo
                 size += found.st_size
                 continue
             with os.scandir(current) as entries:
-                listed = [entry.path for entry, _ in zip(entries, range(max(budget, 0)), strict=False)]
+                listed = [entry.path for entry in islice(entries, max(budget, 0))]
             budget -= len(listed)
             pending += listed
     return size, budget > 0

@@ -13,6 +13,7 @@ from snapstore.objects.trees import BLOB_KINDS, Kind
 from snapstore.work import Work
 
 _LOOKUPS_AT_ONCE = 10_000
+_BATCH_BYTES = 1 << 20
 
 
 class Root(NamedTuple):
@@ -92,14 +93,12 @@ class Reachable:
         return chunked
 
 
-def stored_items(
-    objects: ObjectStore, prefix: bytes, batch_bytes: int = 1 << 20
-) -> Iterator[tuple[bytes, bytes]]:
+def stored_items(objects: ObjectStore, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
     """The ids and values under `prefix`, read in short transactions so that the caller may write between."""
     start = b""
     while True:
         with objects.database.reading() as transaction:
-            batch_keys, values = next(transaction.batches(prefix, batch_bytes, start), ([], ()))
+            batch_keys, values = next(transaction.batches(prefix, _BATCH_BYTES, start), ([], ()))
         if not batch_keys:
             return
         yield from zip((key[len(prefix) :] for key in batch_keys), values, strict=True)

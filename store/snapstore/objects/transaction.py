@@ -131,9 +131,9 @@ class Transaction:
         if values:
             yield batch_keys, tuple(values)
 
-    def keys(self, prefix: bytes, start: bytes = b"") -> Iterator[bytes]:
+    def keys(self, prefix: bytes) -> Iterator[bytes]:
         cursor = self._raw.cursor()
-        if cursor.set_range(prefix + start):
+        if cursor.set_range(prefix):
             for key in cursor.iternext(keys=True, values=False):
                 if not key.startswith(prefix):
                     return

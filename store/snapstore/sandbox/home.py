@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from snapstore.errors import SnapstoreError
 from snapstore.folder import kernels
 from snapstore.folder.roots import open_root
-from snapstore.folder.write.removal import make_writable, remove_path
+from snapstore.folder.write.removal import make_writable, remove_absolute, remove_path
 from snapstore.objects import paths
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.model import is_within
@@ -42,9 +42,7 @@ def temporary() -> Iterator[str]:
     try:
         yield folder
     finally:
-        parent, name = os.path.split(os.fsencode(folder))
-        with open_root(parent) as parent_fd:
-            remove_path(parent_fd, name)
+        remove_absolute(folder)
 
 
 def put_file(home: str, name: str, content: bytes) -> None:

@@ -18,6 +18,7 @@ from snapstore.sandbox.policy.hosts import Gate
 from snapstore.sandbox.policy.model import Grant, Network, Policy, Sourced, is_within
 from snapstore.sandbox.process.supervision import Launch
 from snapstore.sandbox.providers.interface import Job, Provider, SandboxPaths
+from snapstore.sandbox.providers.mounts import TEMPORARY_FOLDERS
 from snapstore.work import Work
 
 Outcome: TypeAlias = Literal["allowed", "refused", "broken"]
@@ -195,7 +196,7 @@ class _Attempts:
         yield _Attempt("read the workspace", True, _shell(_READ, self._name))
         yield _Attempt("write the sandbox's home", True, _shell(_WRITE_HOME, self._name))
         self._stack.callback(_remove, os.path.join(loading.home(), self._name))
-        for folder in () if self._paths.address else ("/tmp", "/var/tmp", "/dev/shm"):
+        for folder in () if self._paths.address else TEMPORARY_FOLDERS:
             attempt = self._write(f"write {folder}", not policy.no_temporary_writes.value, folder)
             yield attempt._replace(saw_effect=None)
 

@@ -15,23 +15,9 @@ _TEMPLATE_WORDS = frozenset({b"example", b"sample", b"template", b"dist", b"defa
 _KEY_NAMES = frozenset({b"id_rsa", b"id_dsa", b"id_ecdsa", b"id_ecdsa_sk", b"id_ed25519", b"id_ed25519_sk"})
 _KEY_SUFFIXES = (b".key", b".p12", b".pfx", b".ppk", b".jks", b".keystore")
 _CREDENTIAL_NAMES = frozenset(
-    {
-        b".netrc",
-        b"_netrc",
-        b".pypirc",
-        b".pgpass",
-        b".git-credentials",
-        b".htpasswd",
-        b"kubeconfig",
-    }
-    | {
-        b"credentials",
-        b"credentials.json",
-        b"credentials.toml",
-        b"service-account.json",
-        b"terraform.tfstate",
-    }
-    | {b"secrets.json", b"secrets.yml", b"secrets.yaml", b"secrets.toml"}
+    b".netrc _netrc .pypirc .pgpass .git-credentials .htpasswd kubeconfig"
+    b" credentials credentials.json credentials.toml service-account.json terraform.tfstate"
+    b" secrets.json secrets.yml secrets.yaml secrets.toml".split()
 )
 _CREDENTIAL_PATHS = (b"/.docker/config.json", b"/.kube/config")
 # A value such as ${NPM_TOKEN} only names a variable.

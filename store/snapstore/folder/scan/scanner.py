@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from snapstore import pause
-from snapstore.compare.skipped import SkippedOnDisk, SkipReason
+from snapstore.compare.skipped import RULE_REASONS, SkippedOnDisk, SkipReason
 from snapstore.errors import from_os_error
 from snapstore.folder import permissions
 from snapstore.folder.ignore import mistakes, repositories
@@ -42,7 +42,6 @@ from snapstore.work import Work
 if TYPE_CHECKING:
     from snapstore.folder.watch.client import WatcherClient
 
-_RULE_REASONS = (SkipReason.IGNORED, SkipReason.NEWLY_IGNORED, SkipReason.RULE_LIFTED)
 # Reading this many files takes about as long as starting the worker processes.
 _FILES_BEFORE_WORKERS = 2000
 
@@ -460,7 +459,7 @@ def _earlier_decisions(record: FolderRecord | None) -> dict[tuple[bytes, bool], 
     }
     decided.update({(item.name, True): None for item in record.details.subfolders})
     for item in record.details.skipped:
-        if item.reason in _RULE_REASONS:
+        if item.reason in RULE_REASONS:
             decided[item.name, item.is_folder] = item.reason
     return decided
 

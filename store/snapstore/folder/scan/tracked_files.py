@@ -4,12 +4,10 @@ import os
 from bisect import bisect_left
 from collections.abc import Iterable
 
-from snapstore.compare.skipped import SkippedOnDisk, SkipReason
+from snapstore.compare.skipped import RULE_REASONS, SkippedOnDisk
 from snapstore.folder.ignore import git_index, repositories
 from snapstore.folder.ignore.rules import Rules
 from snapstore.objects import paths
-
-_BY_RULES = (SkipReason.IGNORED, SkipReason.NEWLY_IGNORED, SkipReason.RULE_LIFTED)
 
 
 def tracked_among(
@@ -19,7 +17,7 @@ def tracked_among(
     nested = set(rules.nested_work_trees())
     by_work_tree: dict[bytes, list[SkippedOnDisk]] = {}
     for item in skipped:
-        if item.reason in _BY_RULES:
+        if item.reason in RULE_REASONS:
             folder = next((above for above in paths.parents(item.path) if above in nested), b"")
             by_work_tree.setdefault(folder, []).append(item)
     found = []

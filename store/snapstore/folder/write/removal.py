@@ -5,6 +5,7 @@ import stat
 from contextlib import suppress
 
 from snapstore.folder import kernels
+from snapstore.folder.roots import open_root
 from snapstore.objects import paths
 
 
@@ -20,6 +21,13 @@ def remove_path(root_fd: int, path: bytes) -> None:
             _remove_folder(folder, name)
         else:
             os.unlink(name, dir_fd=folder)
+
+
+def remove_absolute(path: str) -> None:
+    """As `remove_path`, for an absolute path whose parent exists."""
+    parent, name = os.path.split(os.fsencode(path))
+    with open_root(parent) as parent_fd:
+        remove_path(parent_fd, name)
 
 
 def make_writable(folder: int) -> None:

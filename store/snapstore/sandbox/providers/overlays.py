@@ -10,8 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from snapstore.folder.overlay import is_opaque, is_whiteout
-from snapstore.folder.roots import open_root
-from snapstore.folder.write.removal import remove_path
+from snapstore.folder.write.removal import remove_absolute
 from snapstore.sandbox.policy.model import is_within
 from snapstore.sandbox.providers.interface import Overlay
 
@@ -99,6 +98,4 @@ def _is_merged(upper: str) -> bool:
 
 def _remove(folder: str) -> None:
     if os.path.lexists(folder):
-        parent, name = os.path.split(os.fsencode(folder))
-        with open_root(parent) as parent_fd:
-            remove_path(parent_fd, name)
+        remove_absolute(folder)
