@@ -3,7 +3,7 @@
 import { fileQuery, get, link } from "./api.js";
 import { count, el, empty, fill, problem, whenNearView } from "./dom.js";
 import { fileBody, lineCounts, statusBadge } from "./file_body.js";
-import { runFacts } from "./review.js";
+import { runFacts } from "./headings.js";
 
 const ROWS_AT_ONCE = 25;
 

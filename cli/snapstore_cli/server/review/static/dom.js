@@ -26,7 +26,7 @@ export const empty = (title, detail) => el("div.empty", {}, el("h2", {}, title),
 export const problem = (error) =>
   el("div.notice.bad", { role: "alert" }, error.message, error.hint && el("p.dim", {}, error.hint));
 
-/** It cannot be pressed again while its action runs, and a failure is shown. */
+/** A button that ignores clicks while `action` runs, and shows a failure as a toast. */
 export function button(label, action, classes = "") {
   let isBusy = false;
   async function onclick() {

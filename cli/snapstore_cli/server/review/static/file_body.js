@@ -41,7 +41,7 @@ export function fileBody(subject, change, file, isSplit, extras) {
   ];
 }
 
-/** A data address has no origin, so not even an SVG that is opened by itself can reach the server. */
+/** Uses a data: URL, which has no origin, so even an SVG opened in its own tab cannot reach the server. */
 function image(query, type, title) {
   const figure = el("figure", {}, el("figcaption.dim", {}, title));
   const reader = new FileReader();

@@ -68,8 +68,10 @@ async function poll() {
       if (state.hasFailed) fill(byId("toast"));
       const [before, now] = [state.sidebar, JSON.stringify(overview)];
       Object.assign(state, { sidebar: now, hasFailed: false });
-      if (now !== before) state.isEmpty ? draw() : drawSidebar(overview, state.shownRuns);
-      if (now !== before) state.review?.notice(overview);
+      if (now !== before) {
+        state.isEmpty ? draw() : drawSidebar(overview, state.shownRuns);
+        state.review?.notice(overview);
+      }
     }
   } catch (error) {
     if (!state.hasFailed) toast(problem(error));

@@ -1,9 +1,10 @@
 // The changes of one run or one log entry: the list of files, and what can be done with them.
 
 import { get, post } from "./api.js";
-import { button, byId, count, dialog, el, empty, fill, problem, toast, when, whenNearView } from "./dom.js";
+import { button, byId, count, dialog, el, empty, fill, problem, toast, whenNearView } from "./dom.js";
 import { FileCard } from "./file_card.js";
 import { fileTree } from "./file_tree.js";
+import { entryHeading, runHeading } from "./headings.js";
 import { Notes } from "./notes.js";
 import { Selection } from "./selection.js";
 
@@ -201,7 +202,7 @@ export class Review {
     for (const card of this.cards.values()) card.drawBody();
   }
 
-  /** What is on the page stays, since the user may be in the middle of it. */
+  /** Shows a banner if the run has changed. The diff stays, since the user may still be reading it. */
   notice(overview) {
     const now = this.run && overview.runs.find(({ run }) => run === this.run.run);
     if (!this.run || this.isStale || (now && now.version === (this.subject.version ?? this.run.version)))
@@ -255,7 +256,7 @@ export class Review {
   async revert() {
     const ref = `@${this.entry.entry}`;
     const planned = await post("/revert", { ref, dry_run: true });
-    if (!(await dialog(`Take ${ref} back?`, written(planned), "Revert"))) return;
+    if (!(await dialog(`Revert the changes of ${ref}?`, written(planned), "Revert"))) return;
     const { restore_point } = await post("/revert", { ref, expect: planned.result });
     const undo = async () => {
       await post("/undo", { merge: true, expect: restore_point });
@@ -299,43 +300,4 @@ function written({ applied, merged }) {
     el("p", {}, `This writes ${count(lines.length, "file")} of the project:`),
     el("ul.written", {}, lines.slice(0, 500)),
   ];
-}
-
-export function runFacts(run) {
-  return [
-    el(`span.badge.${run.state}`, {}, run.state),
-    run.exit_code !== null &&
-      el(`span.badge.${run.exit_code ? "conflict" : ""}`, {}, `exit ${run.exit_code}`),
-    run.commits.length > 0 && el("span.badge", {}, count(run.commits.length, "commit")),
-  ];
-}
-
-function runHeading(run) {
-  const about = el(
-    "p.dim",
-    {},
-    when(run.created),
-    run.parent && `, forked from ${run.parent}`,
-    run.command && el("code", { title: run.command }, run.command),
-  );
-  return el(
-    "div.title",
-    {},
-    el("h1", {}, run.label, runFacts(run)),
-    about,
-    el(
-      "ul.commits",
-      {},
-      run.commits.map((subject) => el("li", {}, subject)),
-    ),
-  );
-}
-
-function entryHeading({ entry, message, author, time, prompt }) {
-  return el(
-    "div.title",
-    {},
-    el("h1", {}, `@${entry} ${message}`),
-    el("p.dim", {}, `${when(time)}, by ${author}`, prompt && el("code", {}, prompt)),
-  );
 }

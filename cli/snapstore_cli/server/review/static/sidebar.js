@@ -2,7 +2,7 @@
 
 import { link, place } from "./api.js";
 import { byId, el, fill, when } from "./dom.js";
-import { runFacts } from "./review.js";
+import { runFacts } from "./headings.js";
 
 export function drawSidebar({ folder, runs, entries }, shownRuns) {
   fill(byId("folder"), folder.split("/").at(-1)).title = folder;
