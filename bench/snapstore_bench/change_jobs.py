@@ -35,7 +35,7 @@ class ChangeJobs:
         git: Git | None,
         time: Callable[[str | None, Contender, Callable[[], Sample]], None],
     ) -> None:
-        """Both have a snapshot of the project. `time` takes the job's name, or None if it does not count."""
+        """`snap` and `git` already have a snapshot. `time` takes the job's name, or None for a warm-up."""
         self._project = project
         self._snap = snap
         self._git = git

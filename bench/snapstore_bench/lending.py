@@ -68,7 +68,7 @@ class _Trial:
         return seconds
 
     def added_bytes(self, provider: str, *flags: str, how: str | None = None) -> int:
-        """By a run that keeps its sandbox, where the pool has a workspace without dependencies."""
+        """The bytes that a kept run adds, when the pool holds a workspace without dependencies."""
         self.snap("bwrap")
         before = disk_bytes(self._top / "store")
         self.snap(provider, *flags, "--keep", how=how)

@@ -77,7 +77,7 @@ class Meter:
 
     @property
     def output(self) -> bytes:
-        """Of the last command."""
+        """The standard output of the last command."""
         return self._output.read_bytes()
 
 

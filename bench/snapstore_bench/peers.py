@@ -25,7 +25,7 @@ GIT_FIRST_COMMIT = (*_GIT_INIT, ["git", "add", "-A"], ["git", "commit", "--quiet
 
 
 class Contender:
-    """A job that it cannot do has no commands."""
+    """A tool to time. Each job's method returns its commands, or none if the tool cannot do that job."""
 
     name: ClassVar[str]
     programs: ClassVar[tuple[str, ...]]
@@ -62,10 +62,10 @@ class Contender:
         return []
 
     def after_snapshot(self) -> None:
-        """Not timed either."""
+        """Runs after each snapshot, and is not timed."""
 
     def checkout(self) -> list[Command]:
-        """Of the last snapshot, into the empty folder in which they run."""
+        """Commands that write the last snapshot into the empty folder in which they run."""
         return []
 
     def diff(self) -> list[Command]:

@@ -90,7 +90,7 @@ class Session(NamedTuple):
         return folder_lock(self.objects, folder, work, exclusive=False)
 
     def ingest(self, work: Work) -> Ingest:
-        """One that expects content like that of the project's newest log entry."""
+        """An `Ingest` that takes its delta bases from the project's newest log entry."""
         newest = None
         if self.project is not None:
             with self.objects.database.reading() as transaction:

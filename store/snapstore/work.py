@@ -38,7 +38,7 @@ def default_jobs() -> int:
 
 
 class Future(Generic[T]):
-    """In place of concurrent.futures, whose import of `logging` would add a twentieth to a warm snapshot."""
+    """Replaces concurrent.futures, whose import of `logging` would slow a warm snapshot by 5%."""
 
     def __init__(self, call: Callable[[], T]) -> None:
         self._call: Callable[[], T] | None = call
@@ -71,7 +71,7 @@ class Future(Generic[T]):
             return self._outcome[0]
 
     def abandon(self) -> None:
-        """Keeps it from starting, or waits for it if it has."""
+        """Cancels the call, or waits for it if it has already started."""
         self._call = None
         with self._unfinished:
             self._outcome.clear()

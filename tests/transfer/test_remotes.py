@@ -197,7 +197,7 @@ def test_each_mistake_has_its_own_message_and_none_shows_a_credential(project, h
         (s3_url, {"AWS_ACCESS_KEY_ID": ""}, "there are no S3 credentials"),
         (s3_url, {"PYTHONPATH": path}, "obstore, which s3:// needs, is not installed"),
         ("s3://no-such-bucket/x", {}, "has no bucket no-such-bucket"),
-        ("s3://me:wrong-secret@bucket/x", {}, "has no user, password"),
+        ("s3://me:wrong-secret@bucket/x", {}, "cannot contain a user, a password"),
         ("https://example.com/x", {}, "is not a remote"),
     ]
     for target, env, said in mistakes:

@@ -54,6 +54,6 @@ def make_opaque(folder: int | str) -> None:
 
 
 def make_merged(folder: int) -> None:
-    """Otherwise the kernel marks it at the first look, and `tar` would see its parent's ctime change."""
+    """Marks a folder as merged. The kernel would do so later, and `tar` would see a ctime change."""
     assert sys.platform == "linux"
     os.setxattr(folder, _ORIGIN, b"")

@@ -1,4 +1,4 @@
-"""Which paths are private, that is, not readable by other users. A tree does not say, so notes do.
+"""Which paths are private, that is, not readable by other users. Trees lack this, so notes record it.
 
 Notes map a path to its permission bits. A private folder hands its bits down to what is in it, so a
 project that is private throughout needs a single note. The key `FOLDER/` overrides what is handed down.

@@ -31,7 +31,7 @@ def compress_delta(content: bytes, base: bytes) -> bytes:
 
 
 def decompress_frame(stored: bytes, size: int, base: bytes | None = None) -> bytes:
-    """Raises ValueError, whose text goes on from "a frame"."""
+    """Raises ValueError, whose text completes a sentence that begins with "a frame"."""
     import zstandard
 
     try:

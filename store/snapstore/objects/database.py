@@ -183,7 +183,7 @@ class Database:
             raise lost_database(self._layout, f"is inconsistent ({problems[0]})")
 
     def check_entries(self) -> None:
-        """Follows `check_structure`, which lets some damage within a page pass."""
+        """Call it after `check_structure`, which misses some damage within a page."""
         from snapstore.objects import database_trial
 
         database_trial.check(self._layout)

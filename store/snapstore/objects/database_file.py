@@ -72,7 +72,7 @@ class DatabaseFile:
 
     @contextmanager
     def alone(self) -> Iterator[bool]:
-        """Keeps other processes from opening it, if none has. The caller holds the store's lock alone."""
+        """Locks other processes out; False if one has the file open. Hold the store's lock exclusively."""
         lock = self._shared_open_lock()
         try:
             yield try_lock(lock, fcntl.LOCK_EX)

@@ -124,7 +124,7 @@ def _preallocate_reader_table(path: str) -> None:
 
 
 def record_size(layout: Layout, size: int) -> None:
-    """Notes a size that the file has reached. It only grows, so a lost note is merely less strict."""
+    """Notes the database file's size, to detect truncation. A lost note only weakens that check."""
     fd = os.open(layout.size_note, os.O_WRONLY | os.O_CREAT, 0o600)
     try:
         os.pwrite(fd, size.to_bytes(8, "big"), 0)
@@ -168,4 +168,4 @@ def explain(layout: Layout, error: lmdb.Error) -> SnapstoreError:
     if isinstance(error, lmdb.DiskError) or disk.free_bytes(layout.root) < _NEARLY_FULL_BYTES:
         message = f"cannot write {layout.data_file}: No space left on device"
         return MachineError("disk_full", message, "free some space, for instance with `snap gc`")
-    return MachineError("io", f"cannot use {layout.data_file}: {error}", "mend the cause and try again")
+    return MachineError("io", f"cannot use {layout.data_file}: {error}", "fix the cause and try again")

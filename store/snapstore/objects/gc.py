@@ -25,7 +25,7 @@ _DELETIONS_ON_A_FULL_DISK = 32
 
 
 class _Sweep:
-    """All that can go without a delta being stored again. Working that out changes nothing."""
+    """Plans the deletion of all garbage except the bases of live deltas. Only `run` changes the store."""
 
     def __init__(
         self, objects: ObjectStore, reachable: Reachable, dead_bases: set[bytes], work: Work
@@ -164,13 +164,13 @@ class Garbage:
 
     @property
     def size(self) -> int:
-        """A base that goes frees little, since an object that was a delta on it takes its place."""
+        """The bytes to be freed. Dead bases are not counted, since their deltas grow to replace them."""
         in_packs = sum(pack.waste for pack in self.packs_to_rewrite) + sum(p.size for p in self.unused_packs)
         in_database = sum(len(key) + len(value) for key, value in self._sweep.dead.items())
         return int(in_packs) + in_database + sum(self.stray_packs.values())
 
     def delete_stray_packs(self) -> None:
-        """It needs no write to the database, and so makes room for the rest on a full disk."""
+        """Needs no write to the database, so on a full disk it makes room for the other steps."""
         for path in self.stray_packs:
             os.unlink(path)
 
@@ -178,7 +178,7 @@ class Garbage:
         """The caller holds the store's lock exclusively. Returns how many packs it rewrote."""
         if not self._dead_bases or self._free_bases():
             return self._sweep.run()
-        # What can go at once may make the room for that.
+        # The disk was too full to rebase. Deleting the other garbage may make room for it.
         rewritten = self._sweep.run()
         self._sweep = _Sweep(self._objects, self._reachable, self._dead_bases, self._work)
         return rewritten + (self._sweep.run() if self._free_bases() else 0)

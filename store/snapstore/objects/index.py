@@ -36,7 +36,7 @@ class Family(NamedTuple):
     type: ObjectType
     stored: bytes
     incomplete: bytes
-    """The prefix of those that depend on something lost."""
+    """The key prefix of the objects that depend on something lost."""
 
     def find(self, transaction: Transaction, id: bytes) -> bytes | None:
         return transaction.get(self.stored + id) or transaction.get(self.incomplete + id)

@@ -117,7 +117,7 @@ class Ingest:
         return id
 
     def add_chunk_list(self, id: bytes, chunks: list[Chunk]) -> None:
-        """Follows all of the chunks."""
+        """Call it after all of the chunks have been added."""
         if len(chunks) > 1 and self._objects.missing(keys.BLOB, [id]):
             self._chunk_lists[id] = index.encode_chunks(chunks)
             self._pending_record_bytes += len(self._chunk_lists[id])
@@ -128,7 +128,7 @@ class Ingest:
         return self._previous is None and not self._after_damage
 
     def reserve(self, ids: list[bytes]) -> set[bytes]:
-        """Those that are new. The caller must see to it that they come by `add_frame`, before their trees."""
+        """Returns the new ids. The caller must add those blobs with `add_frame`, before their trees."""
         wanted = self._objects.missing(keys.BLOB, ids) - self._blobs - self._reserved
         self._reserved |= wanted
         return wanted

@@ -91,7 +91,7 @@ class Layout:
             disk.replace_file(self.marker, _encoded_marker(version))
 
     def check_outside(self, path: bytes) -> None:
-        """Refuses the canonical `path` if it is the store's own. A workspace is there for others to use."""
+        """Raises if the canonical `path` lies in the store, unless it is in a workspace."""
         with_slash = os.fsdecode(path) + "/"
         if with_slash.startswith(self.root + "/") and not with_slash[:-1].startswith(self.workspaces + "/"):
             message = f"{os.fsdecode(path)} is part of the store {self.root}"
@@ -166,8 +166,8 @@ class Layout:
             needs = f"the features {', '.join(unknown)}" if unknown else f"format {marker.format}"
             message = f"the store {self.root} needs {needs}, which this version does not know"
             hint = Hint(
-                f"upgrade snapstore, or choose another store; it is {_MARKER} there that says so",
-                f"upgrade snapstore, or choose another `--store DIR`; it is {_MARKER} there that says so",
+                f"upgrade snapstore, or choose another store; see the store's {_MARKER}",
+                f"upgrade snapstore, or choose another `--store DIR`; see the store's {_MARKER}",
             )
             raise InputError("newer_format", message, hint)
         return marker.format

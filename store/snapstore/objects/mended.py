@@ -8,7 +8,7 @@ from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry
 
 
 def is_whole(objects: ObjectStore, top: TreeEntry) -> bool:
-    """It reads only what does not count as stored."""
+    """Whether all at and below `top` can be read. Objects that count as stored are not read."""
     pending, seen = [top], set()
     try:
         while pending:

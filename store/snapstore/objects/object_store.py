@@ -43,7 +43,7 @@ class ObjectStore:
         database = self._database
         if database is None:
             message = f"the store {self.layout.root} has been closed"
-            raise InputError("closed", message, "finish with diffs and streams inside the `with` block")
+            raise InputError("closed", message, "read diffs and streams before the `with` block ends")
         return database
 
     def close(self) -> None:
@@ -79,7 +79,7 @@ class ObjectStore:
         return root_entry(self.read_tree, id)
 
     def has_tree(self, id: bytes) -> bool:
-        """Whether it is stored with all below it. A tree above repaired damage can be read, but is not."""
+        """Whether the tree and all below it are stored. False for a readable tree with lost content."""
         return not self.missing(keys.TREE, [id])
 
     def missing(self, prefix: bytes, ids: Iterable[bytes]) -> set[bytes]:

@@ -116,7 +116,7 @@ class Packer:
         return values
 
     def hand_over(self) -> None:
-        """Call just before the commit. One that reports failure may have happened, so the packs must stay."""
+        """Call just before the commit. The packs then stay, since a commit that fails may still stand."""
         self._packs = []
 
     def abandon(self) -> None:

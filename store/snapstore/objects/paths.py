@@ -30,7 +30,7 @@ def is_valid_name(name: bytes) -> bool:
 
 
 def is_near_limits(folder: bytes) -> bool:
-    """If not, no name in it can pass one: each level takes two bytes or more, and a name at most 1,024."""
+    """False if no name in `folder` can exceed a limit: a level takes 2 bytes or more, a name up to 1,024."""
     return len(folder) >= MAX_DEPTH
 
 

@@ -33,7 +33,7 @@ def make_usable(objects: ObjectStore) -> list[DamageError]:
 
 
 def _check_database(objects: ObjectStore) -> list[DamageError]:
-    """Raises if it must be replaced, and returns the lesser damage that it has mended."""
+    """Raises if the database must be replaced. Otherwise fixes minor damage, and returns what it fixed."""
     layout, found = objects.layout, []
     objects.database.check_structure()
     # Every page is there, so a larger size in the note is the note's fault.
@@ -70,8 +70,8 @@ def _replace_database(objects: ObjectStore, cause: DamageError, marked: int) -> 
             "store_in_use",
             f"{cause.message}, and it cannot be replaced while other commands have the store open",
             Hint(
-                "let them end, or stop them, and repair again",
-                "let them end, or stop them, and run `snap verify --repair` again",
+                "wait for those commands or stop them, and repair again",
+                "wait for those commands or stop them, and run `snap verify --repair` again",
             ),
         )
     pause.point("repair.emptied")

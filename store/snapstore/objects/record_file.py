@@ -45,7 +45,7 @@ class Contents(NamedTuple):
 
     @property
     def number(self) -> int:
-        """Of the last commit, or -1 if there is not one valid entry."""
+        """The number of the last commit, or -1 if no entry is valid."""
         return self.entries[-1].number if self.entries else -1
 
     def without_uncommitted(self, committed: int) -> "Contents":

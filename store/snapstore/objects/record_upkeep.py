@@ -71,7 +71,7 @@ def compact(objects: ObjectStore) -> None:
 
 
 def reconcile(layout: Layout, transaction: Transaction) -> None:
-    """Makes the two agree. It is a write's `prepare`."""
+    """Makes the database and `records` agree. Pass it as `prepare` to `Database.writing`."""
     if transaction.store_format == 1:
         return
     found = compare(layout, transaction)
@@ -86,7 +86,7 @@ def reconcile(layout: Layout, transaction: Transaction) -> None:
 
 
 def replace_database(objects: ObjectStore, index: dict[bytes, bytes]) -> bool:
-    """Swaps in a new one, if nobody else has it open: a page may have damage that only a write would meet."""
+    """Swaps in a new database, unless it is open elsewhere. Some damage to pages shows only on a write."""
     with objects.database.reading(for_repair=True) as transaction:
         if transaction.store_format == 1:
             return False

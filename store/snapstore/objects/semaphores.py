@@ -60,7 +60,7 @@ class _Semaphore:
 
 
 class Semaphores:
-    """Those of a database that this process has open. Close the database first, and `resources` after it."""
+    """The semaphores of a database that this process has open. Close the database before `resources`."""
 
     def __init__(self, folder: int, reader_table: int, resources: ExitStack) -> None:
         self._folder = folder

@@ -101,7 +101,7 @@ class Inspection:
             repack.rewrite(objects, [pack], self._work)
 
     def _mended_index(self) -> dict[bytes, bytes]:
-        """What depends on damage can be read once that is stored again, but does not count as stored."""
+        """Marks objects that depend on lost ones as incomplete, so they can be read once those are back."""
         mended = {copy.family.incomplete + copy.id: copy.value for copy in self._content.waiting()}
         mended |= {keys.BLOB + id: value for id, value in self._content.good[BLOBS].items()}
         for id, value in self._content.good[TREES].items():

@@ -84,7 +84,7 @@ def disabled_providers(places: Places) -> set[str]:
 
 
 def checked(options: SandboxOptions) -> SandboxOptions:
-    """With every value in its usual spelling. A struct that a program made has been checked by nothing."""
+    """Validates and normalises the options, since msgspec does not check a struct that code builds."""
     given = {field.encode_name: _plain(getattr(options, field.name)) for field in structs.fields(options)}
     try:
         return typed_files.Decoder("the sandbox options", kind="usage").decode(given, SandboxOptions)
@@ -132,7 +132,7 @@ def resolve_workspace(places: Places, options: SandboxOptions) -> Resolution:
 
 
 def command_of(places: Places, options: SandboxOptions) -> list[str]:
-    """The agent's. Raises if the options name an agent or an environment that does not exist."""
+    """The agent's command. Raises if the options name an agent or an environment that does not exist."""
     layers = loading.load(places).layers
     _check_names(layers, options)
     command = merge(layers, options).command
@@ -161,7 +161,7 @@ def check_usable(resolution: Resolution, *, dry_run: bool = False) -> None:
     switched: ProviderName = "local" if dry_run else name
     if origin := policy.disabled.get(switched):
         hint = (
-            "a dry run counts as that provider"
+            "a dry run counts as the provider local; enable that provider to allow it"
             if switched != name
             else Hint("choose another provider", "choose another with `--provider`")
         )
@@ -172,8 +172,8 @@ def check_usable(resolution: Resolution, *, dry_run: bool = False) -> None:
             "unenforceable",
             message,
             Hint(
-                "choose another provider, or change that",
-                "choose another provider with `--provider`, or change that",
+                "choose another provider, or change that setting",
+                "choose another provider with `--provider`, or change that setting",
             ),
         )
 
@@ -223,8 +223,8 @@ def _existing_copies(policy: Policy, places: Places, warnings: list[str]) -> tup
                 "usage",
                 message,
                 Hint(
-                    "name a path below `~`; `read_only` shows a sandbox any other",
-                    "name a path below `~`; `--ro` shows a sandbox any other",
+                    "name a path below `~`, or use `read_only` to let the sandbox read a path elsewhere",
+                    "name a path below `~`, or use `--ro` to let the sandbox read a path elsewhere",
                 ),
             )
         if os.path.isfile(source) or os.path.isdir(source):

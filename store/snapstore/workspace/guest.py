@@ -222,7 +222,7 @@ class GuestWorkspace(Workspace):
 
 
 def _check_command(guest: Guest, launch: Launch) -> None:
-    """The engines report a command that cannot start by an exit code that the command could have too."""
+    """Raises if the command cannot start. An engine's exit code for that could also be the command's."""
     folder = os.path.join(guest.workspace, launch.folder)
     missing = guest.run(scripts.CHECK_COMMAND, folder, launch.command[0], launch.variables.get("PATH", ""))
     if missing.strip() == b"folder":

@@ -32,8 +32,8 @@ def tracked_paths(git_dir: bytes) -> list[bytes]:
             "bad_file",
             message,
             Hint(
-                "`git status` checks it; without `tracked` it is not read",
-                "`git status` checks it; `--no-tracked` does without",
+                "check it with `git status`, or turn `tracked` off to skip the index",
+                "check it with `git status`, or pass `--no-tracked` to skip the index",
             ),
         ) from None
     return names
@@ -56,7 +56,7 @@ def _read(path: bytes) -> bytes:
         if found.st_size > _MAX_INDEX_BYTES:
             message = f"{os.fsdecode(path)} is larger than the limit of {_MAX_INDEX_BYTES >> 30} GiB"
             raise limit_passed(
-                message, Hint("without `tracked` it is not read", "`--no-tracked` does without it")
+                message, Hint("turn `tracked` off to skip the index", "pass `--no-tracked` to skip the index")
             )
         return file.read() if stat.S_ISREG(found.st_mode) else b""
 
@@ -76,7 +76,7 @@ def _parse(data: bytes, id_size: int) -> tuple[list[bytes], dict[bytes, bytes]]:
 
 
 def _set_bits(bitmap: bytes, limit: int) -> Iterator[int]:
-    """Of an EWAH bitmap, in which each marker word gives a run of equal words and a count of literal ones."""
+    """Decodes an EWAH bitmap. Each marker word gives a run of equal words and a count of literal ones."""
     count = int.from_bytes(bitmap[4:8], "big")
     words = (word for (word,) in struct.iter_unpack(">Q", bitmap[8 : 8 + 8 * count]))
     bit = 0

@@ -17,7 +17,7 @@ _CACHE_VERSION = 3
 
 
 class OuterFile(Struct, frozen=True):
-    """Rules from outside a folder. `prefix` leads from the folder that they speak of to that folder."""
+    """An ignore file from outside a folder. `prefix` is that folder's path as the patterns see it."""
 
     source: bytes
     prefix: bytes
@@ -176,7 +176,7 @@ class Scope:
         return self._inherited or _first_match(self._strongest_first, path, name, is_folder)
 
     def candidates(self, folder: bytes, entry_names: Collection[bytes]) -> set[bytes]:
-        """The names worth asking about; no other is ignored. `folder` is empty or ends in `/`."""
+        """The names that may be ignored; no others are. `folder` is empty or ends in `/`."""
         if self._inherited is not None or not entry_names:
             return set(entry_names)
         found: set[bytes] = set()

@@ -45,7 +45,7 @@ class Selection:
         return Selection(present, earlier, self._earlier_rules, self._salt)
 
     def completed_for_copy(self, folder: bytes, on_disk: FolderRules) -> FolderRules:
-        """A copy has no `.git`, nor the ignore files that ignore themselves; the earlier rules stand in."""
+        """Adds from the earlier rules what a copy lacks: `.git`'s rules, and self-ignoring ignore files."""
         assert self._earlier is not None and self._earlier_rules is not None
         earlier = self._earlier_rules.at(folder)
         if earlier == NO_FOLDER_RULES:

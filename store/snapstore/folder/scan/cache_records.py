@@ -35,10 +35,10 @@ class SkippedName(Struct, array_like=True, frozen=True, gc=False):
 
 class Details(Struct, array_like=True):
     digest: bytes = b""
-    """Of the rules in force. Empty when the writer made the record, since it consults none."""
+    """The digest of the ignore rules in force. Empty if the writer made the record."""
     tree: bytes | None = None
     file_ids: bytes = b""
-    """Of the probe's first names. Any names after those are ignore files, watched for the rules' sake."""
+    """One id for each of the probe's first names. The remaining names are ignore files."""
     subfolders: list[Subfolder] = []
     skipped: list[SkippedName] = []
     rules: FolderRules = NO_FOLDER_RULES
@@ -89,7 +89,7 @@ class FolderRecord(NamedTuple):
         return FolderNotes(self.path, self.flags(), details.rules, details.private, details.skipped)
 
     def is_proven(self) -> bool:
-        """Whether its probe can hold."""
+        """Whether all its stats are trusted, so that a sweep can find the folder unchanged."""
         return self.stat != stats.UNTRUSTED and stats.UNTRUSTED not in self.name_stats
 
     def encode(self) -> bytes:
@@ -109,7 +109,7 @@ def path_of(value: bytes) -> bytes:
 
 
 def newest_ctime(value: bytes) -> int:
-    """Of the files in an encoded record."""
+    """The newest ctime among the files of an encoded record."""
     _, path_size, names_size, count = PROBE_HEADER.unpack_from(value)
     start = PROBE_HEADER.size + path_size + names_size + STAT.size
     return max(stats.ctimes(value[start : start + count * STAT.size]), default=0)

@@ -119,7 +119,7 @@ class FileReader:
         self._work.advance(len(whole), sum(map(len, whole)))
 
     def read_now(self, path: bytes, file: FileState) -> None:
-        """The careful way: takes whatever is at `path` now, and reads again if it changes meanwhile."""
+        """Reads whatever is at `path` now, outside a batch, and tries again if it changes meanwhile."""
         file.id, file.stat = None, stats.UNTRUSTED
         for _ in range(_ATTEMPTS):
             try:

@@ -28,7 +28,7 @@ class Listing(NamedTuple):
     """In an overlay, the entries that show through from the layer."""
 
     def ignore_file_stats(self) -> dict[bytes, bytes]:
-        """What the cache watches for the rules' sake. A failed read is never cached."""
+        """The stats by which the cache notices a changed ignore file. A failed read is never cached."""
         return {
             name: stats.UNTRUSTED if text is None else stats.if_trusted(self.entries[name], self.moment)
             for name, text in self.ignore_files.items()

@@ -28,13 +28,13 @@ class ScanRequest(NamedTuple):
     rehash: bool = False
     list_ignored: bool = False
     read_tree: ReadTree | None = None
-    """Reads `tracked` as well as stored trees, where that is not one of them."""
+    """Needed if `tracked` is not in the store. It must read stored trees too."""
     reread_since_ns: int | None = None
     """Files that have changed since then are read even if the cache knows their stat."""
     accept_growth: bool = True
     """A file that is being appended to is recorded up to a length, and not skipped as unstable."""
     trusts_watcher: bool = False
-    """Never for a scan that a write to the folder, or its deletion, depends on."""
+    """Must be False if the folder will be written or deleted on the basis of this scan."""
     layer: "LayerTree | None" = None
     """`root` is the upper folder of an overlay on this. The scan records what the overlay shows."""
 

@@ -117,7 +117,7 @@ class StatCache:
         self.was_narrowed = False
 
     def ask(self, watcher: "WatcherClient", *, is_trusted: bool) -> None:
-        """Comes before the sweep. Even a scan that does not trust it leaves a summary for the next one."""
+        """Asks the watcher, before the sweep. Even without `is_trusted`, the scan leaves a summary."""
         with self._database.reading() as transaction:
             summary = decode_summary(transaction.get(self._summary_key)) if is_trusted else None
         if (changes := watcher.changes_since(summary.token if summary else None)) is not None:

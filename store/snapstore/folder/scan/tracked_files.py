@@ -13,7 +13,7 @@ from snapstore.objects import paths
 def tracked_among(
     root: bytes, rules: Rules, skipped: Iterable[SkippedOnDisk], *, look_above: bool = True
 ) -> list[bytes]:
-    """They need not exist. `look_above` allows for a repository of which `root` is only a subfolder."""
+    """The returned paths need not exist. `look_above` also finds a repository that begins above `root`."""
     nested = set(rules.nested_work_trees())
     by_work_tree: dict[bytes, list[SkippedOnDisk]] = {}
     for item in skipped:

@@ -15,7 +15,7 @@ class Token(Struct, array_like=True, frozen=True):
 
 class WatchSummary(Struct, array_like=True):
     generation: bytes
-    """Of the cache that it describes."""
+    """The generation of the cache that this summary describes."""
     token: Token
     """From before the scan looked at anything."""
     unproven: list[bytes]

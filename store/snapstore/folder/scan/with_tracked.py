@@ -16,7 +16,7 @@ from snapstore.objects.trees import Kind, MemoryTrees
 def with_tracked_files(
     found: Scan, request: ScanRequest, scan: Callable[[ScanRequest], Scan], ingest: Ingest | None
 ) -> Scan:
-    """`found` lists its ignored paths."""
+    """`found` must come from a scan with `list_ignored`."""
     if wanted := _wanted(found, request):
         memory = MemoryTrees()
         names = edited_tree(

@@ -17,7 +17,7 @@ class Backend(Protocol):
         """Those that become readable when there are events to drain."""
 
     def watch(self, folder: bytes) -> bool:
-        """Its parent is watched already. False if changes in it would not be seen."""
+        """Watches a folder whose parent is already watched. False if its changes would go unseen."""
 
     def unwatch(self, folder: bytes) -> None: ...
 

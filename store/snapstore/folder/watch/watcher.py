@@ -88,7 +88,7 @@ class _Watcher:
         return log.since(question.token) if is_our_view else None
 
     def _give_up(self, error: SnapstoreError) -> None:
-        """It gives its watches back for other programs, and stays only to say why."""
+        """Frees the watches for other programs. The process stays alive only to report the error."""
         log, self._log, self._problem = self._log, None, (error.message, error.hint)
         with suppress(OSError):
             if log is not None:

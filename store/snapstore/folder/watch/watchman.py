@@ -80,7 +80,7 @@ class Watchman(Backend):
 
 
 def _started_server() -> str:
-    """Its socket."""
+    """Starts Watchman's server if need be, and returns the path of its socket."""
     if shutil.which("watchman") is None:
         raise _failed("it is not installed")
     found = subprocess.run(["watchman", "--no-pretty", "get-sockname"], capture_output=True)
@@ -88,5 +88,5 @@ def _started_server() -> str:
 
 
 def _failed(cause: str) -> MachineError:
-    hint = "install or mend Watchman, and run `snap watch start` again; all commands work without it"
+    hint = "install or fix Watchman, and run `snap watch start` again; all commands work without it"
     return MachineError("cannot_watch", f"cannot watch with Watchman: {cause}", hint)

@@ -50,7 +50,7 @@ class AtomicWriter:
         self._reader = FileReader(root_fd, None, Work())
         self._prefix = journal.temporary_prefix
         self.changed_paths: set[bytes] = set()
-        """The paths that it has changed, or was changing when it failed. A rollback touches no others."""
+        """The paths that were changed, or being changed at a failure. A rollback touches no others."""
 
     def carry_out(self, steps: list[Edit], target: FolderTarget) -> None:
         """`steps` were planned against `target`. After any failure, `clear_temporaries` must follow."""

@@ -89,7 +89,7 @@ def _keeping_private(target: bytes, root_fd: int, private: list[tuple[bytes, int
         yield
         return
     mode = stat.S_IMODE(os.fstat(root_fd).st_mode)
-    # A folder that is another user's cannot be closed, but the new files can.
+    # Another user's folder cannot be restricted, but the new files still get their bits.
     with suppress(PermissionError):
         os.fchmod(root_fd, mode & ~0o077)
     try:

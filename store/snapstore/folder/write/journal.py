@@ -75,7 +75,7 @@ def _lock_path(layout: Layout, folder: bytes) -> str:
 def folder_lock(
     objects: ObjectStore, folder: bytes, work: Work, *, exclusive: bool
 ) -> AbstractContextManager[int]:
-    """Exclusive to a write, and shared by scans that must not see one half done. Take the store's first."""
+    """Exclusive for a write; shared by scans that must not see half of one. Take the store's lock first."""
     mode = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
     announce = objects.lock.announcing(f"another snap command that uses {os.fsdecode(folder)}")
     return holding(open_lock(_lock_path(objects.layout, folder)), mode, work, announce)

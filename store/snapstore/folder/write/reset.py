@@ -34,7 +34,7 @@ class Leftovers(NamedTuple):
     """What becomes of the paths that the last run's rules ignored."""
 
     rules: Rules | None
-    """They stay if these ignore them too. None stands for the same rules."""
+    """A leftover stays if these rules ignore it too. None means that the rules are unchanged."""
     unwanted: list[bytes]
     """These go in any case."""
     lent_again: set[bytes]
@@ -185,7 +185,7 @@ def _reset_permissions(root_fd: int, skipped: list[SkippedOnDisk], folder_mode: 
 def _prune_emptied(
     root_fd: int, upper: UpperFolder | None, removed: list[bytes], memory: MemoryTrees, present: TreeEntry
 ) -> None:
-    """A folder that held only leftovers was not recorded. Empty, it would pass for the new run's work."""
+    """Removes folders that held only leftovers. Left empty, they would look like the new run's work."""
     for path in sorted({folder for gone in removed for folder in paths.parents(gone)}, reverse=True):
         entry = trees.find(memory.read, present, path)
         if entry is None or entry.kind is not Kind.DIRECTORY:

@@ -40,7 +40,7 @@ class Engine(Provider, Protocol):
     def blueprint(self, policy: Policy) -> Blueprint: ...
 
     def address_for(self, workspace_id: str) -> str:
-        """One under which `delete` would find that workspace's sandbox, even if `create` is cut short."""
+        """An address at which `delete` finds that workspace's sandbox, even if `create` is cut short."""
 
     def create(self, workspace_id: str, blueprint: Blueprint, labels: dict[str, str]) -> tuple[str, str]:
         """Returns the address and the id of a sandbox that has started."""
@@ -70,7 +70,10 @@ def gone(sandbox: str) -> InputError:
     return InputError(
         "sandbox_gone",
         f"the sandbox {sandbox} no longer exists",
-        Hint("a stop with `force` gives up on it", "`snap stop --force` gives up on it"),
+        Hint(
+            "stop the run with `force` to give up on the sandbox",
+            "`snap stop --force` gives up on the sandbox",
+        ),
     )
 
 

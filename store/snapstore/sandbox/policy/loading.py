@@ -125,7 +125,7 @@ def _layer(
     for grant in resolved(sandbox.additional_readwrite_paths, "additionalReadwritePaths"):
         if is_within(grant.real, places.project) and not os.path.isabs(grant.place):
             warnings.append(
-                f"{grant.origin}: {grant.place} is left out, since the workspace stands in for it"
+                f"{grant.origin}: {grant.place} is left out, since the workspace replaces the project"
             )
         elif is_within(grant.real, places.project):
             warnings.append(f"{grant.origin}: {grant.real} is only readable, since it is part of the project")
@@ -145,7 +145,7 @@ def grants(paths: Iterable[str], origin: Origin, places: Places, warnings: list[
         if is_within(real, places.store) or is_within(real, "/proc"):
             warnings.append(f"{origin}: {path} is left out, since no sandbox may see it")
         elif place == ".":
-            warnings.append(f"{origin}: {path} is left out, since the workspace stands in for it")
+            warnings.append(f"{origin}: {path} is left out, since the workspace replaces the project")
         elif os.path.exists(real):
             yield Grant(real, _past_links(place, places.project), origin)
         else:

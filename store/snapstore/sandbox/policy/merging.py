@@ -72,7 +72,7 @@ def _settings_level(layer: Layer) -> _Level:
 
 
 def _levels(layers: Layers, options: SandboxOptions) -> list[_Level]:
-    """Lowest first. The administrator's settings are defaults here; what they rule out is put back later."""
+    """Lowest priority first. The administrator's settings are defaults here; `_Merge` enforces limits."""
     agents = [
         _Level(layer.settings.agents[options.agent], layer, f"agents.{options.agent}")
         for layer in layers
@@ -227,7 +227,9 @@ class _Merge:
         has_ceiling = administrator.sandbox.additional_readwrite_paths is not None
         for grant in (grant for layer in self._layers for grant in layer.writable):
             if sandbox_type.value == "workspace_readonly":
-                self._warnings.append(f"{grant.origin} is ignored, given {sandbox_type.origin}")
+                self._warnings.append(
+                    f"{grant.origin} is ignored, since {sandbox_type.origin} makes the sandbox read-only"
+                )
             elif has_ceiling and not any(is_within(grant.real, top.real) for top in administrator.writable):
                 ceiling = administrator.in_sandbox_file("additionalReadwritePaths")
                 self._warnings.append(f"{grant.origin} is overruled by {ceiling}")

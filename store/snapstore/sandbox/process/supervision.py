@@ -33,7 +33,7 @@ class Launch(NamedTuple):
     """The content of the file that $SNAPSTORE_TASK names."""
 
     def descriptors(self) -> list[int]:
-        """Of the three streams. subprocess's constants, which are negative, stay as they are."""
+        """The three streams' descriptors. subprocess's constants, which are negative, stay as they are."""
         return [
             number if stream is None else stream if isinstance(stream, int) else stream.fileno()
             for number, stream in enumerate(self.streams)
@@ -74,7 +74,7 @@ class Supervision:
         self._signals.put(number)
 
     def wait(self, poll: Callable[[], int | None], send: Callable[[int], object]) -> int:
-        """`poll` waits about POLL_SECONDS for the exit code. A command that ignores its end is killed."""
+        """`poll` waits about POLL_SECONDS for the exit code. A command that ignores SIGTERM is killed."""
         timeout, cancel = self._launch.timeout, self._launch.cancel
         deadline = None if timeout is None else time.monotonic() + timeout
         kill_at, timed_out = None, False

@@ -32,7 +32,7 @@ def interpreter_of(program: str) -> list[str]:
 
 
 class Installations:
-    """Gathers paths. Nothing that the workspace says makes it take more than a recognised installation."""
+    """Gathers the paths to mount. A file in the workspace can add only a recognised installation."""
 
     def __init__(
         self, search_path: str, home: str, workspace: list[str], on_host: Callable[[str], str]

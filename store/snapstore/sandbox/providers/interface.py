@@ -48,7 +48,7 @@ class SandboxPaths(NamedTuple):
     lent: tuple[str, ...] = ()
     """Paths of the workspace."""
     other_spellings: tuple[str, ...] = ()
-    """Of the project's path, through links."""
+    """Other paths that lead to the project, through links."""
     is_redirected: bool = False
     """What was lent names the workspace by its path on this machine."""
     borrowed_objects: tuple[str, ...] = ()
@@ -111,10 +111,10 @@ class Provider(Protocol):
         """Each part of `policy` that it cannot enforce, as a phrase such as "a blocked network"."""
 
     def check_working(self) -> None:
-        """Raises a MachineError that says how to mend it."""
+        """If the provider does not work here, raises a MachineError that says how to fix that."""
 
     def summary(self, policy: Policy) -> str:
-        """What it enforces, for one line."""
+        """A one-line description of what the provider enforces."""
 
     def execute(self, job: Job) -> Ended:
         """Leaves nothing of the command running."""

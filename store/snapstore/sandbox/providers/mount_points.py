@@ -48,7 +48,7 @@ def _make(root: str, below: str, is_folder: bool, shown_at: Callable[[str], str]
             made.append(path)
         elif os.path.islink(shown) or not (os.path.isdir if wants_folder else _is_file)(shown):
             message = f"cannot mount a path at {below}, since {path} is in the way"
-            raise InputError("unenforceable", message, "remove that, or name the path as an absolute one")
+            raise InputError("unenforceable", message, "remove it, or grant the path by its absolute name")
 
 
 def _is_file(path: str) -> bool:

@@ -107,7 +107,9 @@ class _Planner:
         if is_within(self._workspace, place):
             message = f"{grant.origin}: {grant.place} would cover the workspace or the sandbox's home"
             raise InputError(
-                "unenforceable", message, "name the paths in it that are needed, or an absolute path"
+                "unenforceable",
+                message,
+                "grant only the paths inside it that are needed, or use an absolute path",
             )
         self._bind(grant.real, place, writable)
         if self._paths.at_project_path and not os.path.isabs(grant.place):
@@ -133,7 +135,9 @@ class _Planner:
                     continue
                 if os.path.islink(step):
                     message = f"{grant.origin} would let the command replace {step}, a link to the settings"
-                    raise InputError("unenforceable", message, "name narrower paths")
+                    raise InputError(
+                        "unenforceable", message, "grant narrower paths that do not include that link"
+                    )
                 with suppress(PermissionError):
                     os.makedirs(step, exist_ok=True)
 

@@ -63,7 +63,7 @@ def _endpoint(given: str | None, profile: aws_profile.Profile | None) -> str | N
     endpoint = given or _first_variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
     endpoint = endpoint or (profile.endpoint if profile else None)
     if endpoint is not None and not re.fullmatch(r"https?://[\w.\[\]:-]+(/[\w./-]*)?", endpoint, re.ASCII):
-        hint = "it looks like https://s3.example.com, and has no user or password"
+        hint = "give a URL such as https://s3.example.com, with no user or password"
         raise InputError("usage", "the S3 endpoint is not a URL of the right form", hint)
     return endpoint and endpoint.rstrip("/")
 
@@ -129,7 +129,7 @@ class S3Storage:
                 time.sleep(attempt and FIRST_PAUSE_SECONDS * 2**attempt * random.uniform(0.5, 1))
                 if is_large and not is_alone and self._timeout_factor > 1:
                     is_alone = turn.enter_context(self._one_large_request)
-                # Or each request that was waiting for its turn would use up its own attempts.
+                # Fail at once, so that each waiting request does not go through all its attempts too.
                 if is_alone and self._gave_up:
                     raise self._gave_up
                 if self._profile:

@@ -13,14 +13,14 @@ class Storage(Protocol):
     """Each call is one request, and a put is seen whole or not at all. Any thread may call."""
 
     def get(self, key: str, most: int) -> Fetched | None:
-        """Of a larger object it gives no more than `most` bytes."""
+        """Returns at most `most` bytes of the object, or None if it does not exist."""
 
     def get_range(self, key: str, start: int, size: int) -> bytes | None: ...
 
     def put(self, key: str, content: bytes) -> None: ...
 
     def put_if(self, key: str, content: bytes, version: object | None) -> bool:
-        """Only if the object still has that version or, with None, does not exist."""
+        """Writes only if the object still has that version or, with None, does not exist."""
 
     def sizes(self, folder: str) -> dict[str, int]:
-        """Of the objects in `folder`, by name."""
+        """The size of each object in `folder`, by name."""

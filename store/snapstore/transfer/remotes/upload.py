@@ -79,7 +79,7 @@ def _best_base(
 def _without_what_is_there(
     remote: Remote, missing: MissingObjects, network: Work
 ) -> tuple[MissingObjects, list[str]]:
-    """Finds what other hosts have sent, or an earlier attempt, in as many indexes as are worth reading."""
+    """Drops the objects that the remote's indexes already list. Also returns the packs that hold them."""
     wanted = missing.ids()
     present: set[bytes] = set()
     used: list[str] = []

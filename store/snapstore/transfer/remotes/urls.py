@@ -16,7 +16,7 @@ def open_storage(url: str, endpoint: str | None, timeout: float) -> Storage:
     if "@" in parts.netloc or parts.query or parts.fragment:
         # The URL is not repeated, since it may hold a secret.
         hint = "credentials go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-        raise InputError("usage", "a remote's URL has no user, password, `?` or `#`", hint)
+        raise InputError("usage", "a remote's URL cannot contain a user, a password, `?` or `#`", hint)
     if parts.scheme == "file" and parts.netloc in ("", "localhost") and parts.path.startswith("/"):
         if "\0" not in (path := unquote(parts.path, errors="surrogateescape")):
             return FolderStorage(path)
