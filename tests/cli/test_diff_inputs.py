@@ -112,7 +112,7 @@ def test_git_revisions(host, object_format):
     assert names("main", cwd=host) == ""
     assert names("HEAD~1:d/f", "f", cwd=host / "d") == "M\tf\n"
     assert names("HEAD~1", "HEAD", "--", "f", cwd=host / "d") == "M\td/f\n"
-    assert "another file" in snap("diff", "d/f", cwd=host, code=2).err
+    assert "name a file on each side" in snap("diff", "d/f", cwd=host, code=2).err
 
 
 def test_whitespace_globs_and_words(tmp_path):
