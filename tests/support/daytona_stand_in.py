@@ -116,6 +116,7 @@ class Image:
             "id": self.id,
             "name": self.name,
             "anonymous": self.name is None,
+            "retention": "permanent" if self.name else "idle",
             "status": self.status,
             "error": "manifest unknown" if self.status == "failed" else None,
             "class": "linux",

@@ -303,7 +303,10 @@ class _Streams:
         """Copies one page of the log. Returns whether the log has ended."""
         try:
             page = self._handle.logs(cursor=self._cursor, encoding="base64")
-        except _sdk().v2.CursorExpiredError as error:
+        except _sdk().v2.ConflictError as error:
+            # By its code, since the SDK's finer classes also depend on which part of Daytona answered.
+            if error.code != "CURSOR_EXPIRED":
+                raise
             time.sleep(_POLL_SECONDS)
             if self._cursor:
                 # Daytona discards the oldest output first, so all that it still has is new to us.
