@@ -4,10 +4,11 @@ import json
 import os
 import subprocess
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
-from snapstore import MachineError, SandboxOptions, Store, platforms
+from snapstore import InputError, MachineError, SandboxOptions, Store, platforms
 from snapstore.sandbox.providers import daytona as daytona_provider
 from snapstore_bench.containers import podman_folder
 from support import containers
@@ -244,6 +245,16 @@ def test_a_container_gets_a_terminal_and_keeps_no_process(guests, host):
     terminal.sendline("Ada")
     assert finish(terminal)[1] == 0 and (host / "file").read_text() == "Ada\n"
     assert "sleep 600" not in guests.snap("exec", "--", "ps").out
+
+
+def test_an_engine_that_shares_the_machines_processes_is_refused(guests, project, tmp_path, monkeypatch):
+    settings = Path(os.environ["CONTAINERS_CONF"]).read_text()
+    write(tmp_path, {"shared.conf": settings.replace("[containers]", '[containers]\npidns = "host"')})
+    monkeypatch.setenv("CONTAINERS_CONF", str(tmp_path / "shared.conf"))
+    # Only a copy-in: a command would end with a signal to every process that the container sees.
+    with pytest.raises(InputError, match="PID mode is host"):
+        project.copy_in(sandbox=SandboxOptions())
+    assert guests.sandboxes() == []
 
 
 def test_a_stopped_container_starts_again_and_a_deleted_one_is_no_empty_result(guests):

@@ -89,6 +89,20 @@ def _split(address: str) -> tuple[str, str]:
     return client, container
 
 
+def _refuse_shared_processes(client: str, container: str) -> None:
+    """Podman can be set to share the machine's processes, and `_SIGNAL` would then reach all of the user's.
+
+    No option that both clients accept overrides that setting.
+    """
+    mode = _call(client, "container", "inspect", "--format", "{{.HostConfig.PidMode}}", container).strip()
+    if mode not in ("", "private"):
+        raise InputError(
+            "unenforceable",
+            f"{client} lets its containers see and signal other processes (its PID mode is {mode})",
+            "remove `pidns` from containers.conf",
+        )
+
+
 class Docker:
     def unenforceable(self, policy: Policy) -> Iterator[Sourced[str]]:
         yield from engine.needs_of_this_machine(policy)
@@ -124,6 +138,7 @@ class Docker:
         options += [f"--label={key}={value}" for key, value in labels.items()]
         # No time limit, since the client may have to pull the image first.
         id = _call(client, "run", *options, blueprint.image or "", "-c", _INIT, timeout=None)
+        _refuse_shared_processes(client, container)
         return address, id.strip()
 
     def wake(self, address: str) -> None:
