@@ -172,7 +172,7 @@ def test_a_folder_with_its_own_tasks_is_still_part_of_its_project_and_ignored_cl
     snap("tasks", "run", plan(tmp_path, task("inner", "true")), cwd=host / "web")
     edit = task("outer", "echo new > web/page; mkdir dist; touch dist/x", "web/page", "dist/x")
     done = snap("tasks", "run", plan(tmp_path, edit), "--yes", cwd=host)
-    assert (host / "web/page").read_text() == "new\n" and "out of its result: dist/x" in done.out
+    assert (host / "web/page").read_text() == "new\n" and "not in its result: dist/x" in done.out
 
 
 FILES = ["a/x", "a/y", "b/x", "c"]
@@ -369,7 +369,7 @@ class TestAfterARebase:
         reviewed = project.run().result
         write(host, {"mine": "edited\n"})
         self.rebase(board)
-        with pytest.raises(ConflictError, match="has moved on"):
+        with pytest.raises(ConflictError, match="has newer work"):
             project.run().apply(result=reviewed)
 
 
