@@ -27,15 +27,19 @@ def scratch(tmp_path):
     assert list(tmp_path.glob("scratch/*")) == [] and not (tmp_path / "store").exists()
 
 
-@pytest.mark.parametrize("peer", peers.PEERS)
-def test_each_peer_does_its_jobs_on_a_generated_tree(scratch, peer):
-    for program in peers.PEERS[peer].programs:
-        needs.program(program)
-    printed = snap("bench", "--files", "60", "--repeat", "1", "--peers", peer, "--scratch", scratch, "--json")
-    report = msgspec.json.decode(printed.raw, type=Report)
-    assert report.files == 60 and {timing.contender for timing in report.timings} == {"snap", peer}
-    assert report.versions[peer] != "unknown" and report.kernels in report.versions["snap"]
-    assert peer == "diff" or peer in "".join(ElementTree.fromstring(chart.chart(report)).itertext())
+@pytest.mark.parametrize("chosen", [["diff"], list(peers.PEERS)], ids=["one", "all"])
+def test_each_peer_does_its_jobs_on_a_generated_tree(scratch, chosen):
+    for peer in chosen:
+        for program in peers.PEERS[peer].programs:
+            needs.program(program)
+    options = ["--files", "60", "--repeat", "1", "--peers", ",".join(chosen), "--scratch", scratch]
+    report = msgspec.json.decode(snap("bench", *options, "--json").raw, type=Report)
+    assert report.files == 60 and {timing.contender for timing in report.timings} == {"snap", *chosen}
+    assert report.kernels in report.versions["snap"]
+    drawn = "".join(ElementTree.fromstring(chart.chart(report)).itertext())
+    for peer in chosen:
+        assert report.versions[peer] != "unknown"
+        assert peer == "diff" or peer in drawn
 
 
 def test_a_given_folder_is_only_read_and_missing_peers_are_named(host, scratch, tmp_path):

@@ -45,6 +45,7 @@ def assert_never_wrong_and_mendable(store, project, host, first, copy):
     return harmless
 
 
+@pytest.mark.exhaustive
 def test_a_bit_flipped_anywhere_in_a_pack_is_refused_or_harmless_and_can_be_mended(host, tmp_path):
     write(host, FILES)
     with Store.open(tmp_path / "original") as store:
@@ -62,6 +63,7 @@ def test_a_bit_flipped_anywhere_in_a_pack_is_refused_or_harmless_and_can_be_mend
 
 
 @pytest.mark.parametrize("prefix", [keys.TREE, keys.BLOB])
+@pytest.mark.exhaustive
 def test_a_bit_flipped_in_a_stored_tree_or_the_index_likewise(store, project, host, first, tmp_path, prefix):
     rng = random.Random(0)
     write(host, {"large": rng.randbytes(1000) * 4300})

@@ -83,12 +83,14 @@ def trials(place, host, name):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.exhaustive
 def test_a_kill_at_any_pause_point_loses_nothing(host, tmp_path, name):
     for step in trials(tmp_path / "store", host, name):
         snap(*COMMANDS[name], cwd=host, at=f"kill:*:{step}", code=-9)
 
 
 @pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.exhaustive
 def test_a_disk_that_fills_at_any_pause_point_loses_nothing(host, tmp_path, name):
     codes = set()
     with needs.tmpfs(tmp_path / "small", "16m") as small:

@@ -72,6 +72,7 @@ def test_the_other_derived_files_are_simply_made_again(work):
     work.finish()
 
 
+@pytest.mark.exhaustive
 def test_bits_flipped_at_random_in_the_database_are_repaired(work):
     before, rng, noticed = work.history(), random.Random(1), 0
     data = work.store / "db/data.mdb"

@@ -182,6 +182,7 @@ def test_the_openapi_file_is_up_to_date():
     assert SPECIFICATION.read_text() == openapi.text()
 
 
+@pytest.mark.exhaustive
 def test_schemathesis_finds_nothing(client, tmp_path):
     client.post("/projects/host/snapshots", 201)
     round_trip(client, tmp_path / "box", {"new": ""}, name="r")

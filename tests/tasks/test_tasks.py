@@ -222,6 +222,7 @@ def chain(tmp_path):
     return plan(tmp_path, task("a", script, "file"), task("b", script, "file", depends_on=["a"]))
 
 
+@pytest.mark.exhaustive
 def test_a_scheduler_killed_at_any_point_is_taken_up_again(tmp_path):
     file = chain(tmp_path)
     snap("snapshot", write(tmp_path / "listing", {"file": ""}))
