@@ -46,6 +46,13 @@ def children(pid):
     return [int(word) for text in listed for word in text.split()]
 
 
+@pytest.fixture
+def workers():
+    """Lists this process's children, without the servers that it keeps running for other tests."""
+    earlier = set(children(os.getpid()))
+    return lambda: set(children(os.getpid())) - earlier
+
+
 def many_files(host, count=40):
     return write(host, {f"d{n % 7}/e{n % 3}/f{n}": f"content {n}" * 50 for n in range(count)})
 
@@ -127,7 +134,7 @@ def test_without_a_python_to_start_the_calling_process_does_it_all(
     assert "scan.worker_answered" not in reached
 
 
-def test_a_workers_errors_reach_the_caller(project, store, host, tmp_path, reached):
+def test_a_workers_errors_reach_the_caller(workers, project, store, host, tmp_path, reached):
     many_files(host)
     deep = host / "d1"
     for _ in range(520):
@@ -139,18 +146,20 @@ def test_a_workers_errors_reach_the_caller(project, store, host, tmp_path, reach
     pack.write_bytes(pack.read_bytes()[:30] + b"damage" + pack.read_bytes()[36:])
     with pytest.raises(DamageError):
         project.checkout("@", tmp_path / "copy")
-    assert not (tmp_path / "copy").exists() and children(os.getpid()) == []
+    assert not (tmp_path / "copy").exists() and not workers()
 
 
-def test_a_worker_that_dies_or_a_cancel_ends_the_call_and_records_nothing(project, host, reached, at_point):
+def test_a_worker_that_dies_or_a_cancel_ends_the_call_and_records_nothing(
+    workers, project, host, reached, at_point
+):
     many_files(host)
-    at_point("scan.worker_answered", lambda: [os.kill(pid, signal.SIGKILL) for pid in children(os.getpid())])
+    at_point("scan.worker_answered", lambda: [os.kill(pid, signal.SIGKILL) for pid in workers()])
     with pytest.raises(MachineError, match="a worker process was ended by Killed"):
         project.snapshot()
     at_point("scan.worker_answered", (cancel := Event()).set)
     with pytest.raises(CancelledError):
         project.snapshot(cancel=cancel)
-    assert project.log() == [] and children(os.getpid()) == []
+    assert project.log() == [] and not workers()
 
 
 def test_workers_end_with_a_killed_command_and_skip_what_they_cannot_read(host):
