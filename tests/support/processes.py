@@ -1,5 +1,7 @@
 """Runs the real `snap` command, and Git as an oracle."""
 
+import ctypes
+import errno
 import json
 import os
 import select
@@ -100,9 +102,11 @@ def commit_all(folder, message="first", *init_options):
 
 def has_ended(pid, within=20):
     """Waits for a process that is no child of ours."""
-    try:
-        handle = os.pidfd_open(pid)
-    except ProcessLookupError:
+    # A Python that was built for old kernels, as conda-forge's is, has no os.pidfd_open.
+    pidfd_open = 434
+    handle = ctypes.CDLL(None, use_errno=True).syscall(pidfd_open, pid, 0)
+    if handle < 0:
+        assert ctypes.get_errno() == errno.ESRCH
         return True
     try:
         return bool(select.select([handle], [], [], within)[0])
