@@ -13,7 +13,7 @@ import pytest
 
 from support import needs
 from support.files import write
-from support.processes import SNAP, finish, has_ended, on_terminal, snap, stopped
+from support.processes import SNAP, children, finish, has_ended, on_terminal, snap, stopped
 
 pytestmark = pytest.mark.slow
 
@@ -25,10 +25,6 @@ def resident_pid(store):
         os.close(folder)
         connection.recv(1)
         return struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
-
-
-def children_of(pid):
-    return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
 
 
 @pytest.fixture
@@ -75,7 +71,7 @@ def test_a_caller_with_another_view_or_other_rights_is_not_served(resident, host
 def test_without_an_answer_the_command_runs_by_itself_and_only_once(resident, host, tmp_path):
     # The child that answered `resident_pid` is gone by the end of this command.
     snap("status", cwd=host)
-    while len(waiting := children_of(resident)) != 1:
+    while len(waiting := children(resident)) != 1:
         os.sched_yield()
     with stopped(resident, *waiting):
         assert not was_handed_over(host, "snapshot")
@@ -92,7 +88,7 @@ def test_a_command_that_is_cut_short_records_nothing_later(resident, host, tmp_p
         process = subprocess.Popen([*SNAP, "snapshot"], cwd=host, stderr=subprocess.PIPE, text=True)
         assert process.stderr.readline().startswith("Waiting for")
         if fate == "its helper is killed":
-            (helper,) = (pid for pid in children_of(resident) if Path(f"/proc/{pid}/cwd").resolve() == host)
+            (helper,) = (pid for pid in children(resident) if Path(f"/proc/{pid}/cwd").resolve() == host)
             os.kill(helper, signal.SIGKILL)
         else:
             process.send_signal(signal.SIGINT if fate == "interrupted" else signal.SIGKILL)

@@ -4,7 +4,6 @@ import os
 import random
 import signal
 import sys
-from pathlib import Path
 from threading import Event
 
 import pytest
@@ -18,7 +17,7 @@ from snapstore.objects import ingest
 from support import needs
 from support.edits import random_edit
 from support.files import let_clock_move, read, write
-from support.processes import has_ended, paused, snap
+from support.processes import children, has_ended, paused, snap
 
 pytestmark = pytest.mark.slow
 
@@ -39,11 +38,6 @@ def reached(monkeypatch):
     points = []
     monkeypatch.setattr(pause, "hook", points.append)
     return points
-
-
-def children(pid):
-    listed = (path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))
-    return [int(word) for text in listed for word in text.split()]
 
 
 @pytest.fixture

@@ -100,6 +100,11 @@ def commit_all(folder, message="first", *init_options):
     return folder
 
 
+def children(pid):
+    listed = (path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))
+    return [int(word) for text in listed for word in text.split()]
+
+
 def has_ended(pid, within=20):
     """Waits for a process that is no child of ours."""
     # A Python that was built for old kernels, as conda-forge's is, has no os.pidfd_open.
