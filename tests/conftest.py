@@ -1,6 +1,7 @@
 import inspect
 import os
 import re
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,6 +16,16 @@ settings.register_profile(
 )
 settings.register_profile("long", settings.get_profile("seeded"), derandomize=False, max_examples=3000)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def signals_arrive():
+    """`nohup` and a script's `&` ignore these signals, and the programs that tests signal would too."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGHUP, signal.SIGQUIT):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            # A handler keeps the signal harmless here, and a new program does not inherit it.
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)
