@@ -1,12 +1,14 @@
-"""Programs depend on what surface.txt lists. A line may be added to it, but never changed or taken out."""
+"""surface.txt and openapi.json list what programs can depend on, so that a diff shows each change to it."""
 
+import difflib
 import inspect
 import json
-import re
+import os
 from collections import defaultdict
 from pathlib import Path
 
 import msgspec
+import pytest
 
 import snapstore
 from snapstore_cli.commands.completion import whole_parser
@@ -15,7 +17,8 @@ from support import needs
 from support.files import write
 from support.processes import snap
 
-PINNED = Path(__file__).with_name("surface.txt")
+ROOT = Path(__file__).parents[1]
+REWRITE = "REWRITE=1 .venv/bin/pytest tests/test_surface.py"
 # Only the library makes these, so their constructors are not public.
 HANDED_OUT = ("Change", "Diff", "Export", "Project", "Run", "Store")
 
@@ -118,20 +121,22 @@ def documents(host, top):
         yield f"json {words[0]}", fields_of(snap("--json", *words, cwd=host).json)
 
 
-def test_nothing_public_is_removed_changed_or_added_unnoticed(host, config, tmp_path):
+def assert_up_to_date(path, text):
+    if os.environ.get("REWRITE"):
+        path.write_text(text)
+    changes = "".join(difflib.unified_diff(path.read_text().splitlines(True), text.splitlines(True), n=0))
+    if changes:
+        pytest.fail(f"{changes}\n{path.name} is out of date. Write it again with: {REWRITE}", pytrace=False)
+
+
+def test_the_list_of_public_names_is_up_to_date(host, config, tmp_path):
     needs.bubblewrap()
     present = defaultdict(set)
     for subject, words in (*library(), *flags(), *routes(), *documents(host, tmp_path)):
-        present[subject].update(["exists", *words])
-    pinned = defaultdict(set)
-    for line in PINNED.read_text().splitlines():
-        subject, words = re.fullmatch(r"(\S+ \S+)(.*)", line).groups()
-        pinned[subject].update(["exists", *words.split()])
+        present[subject].update(words)
+    lines = (" ".join([subject, *sorted(words)]) + "\n" for subject, words in sorted(present.items()))
+    assert_up_to_date(ROOT / "tests/surface.txt", "".join(lines))
 
-    def lacking(have, wanted):
-        missing = ((subject, wanted[subject] - have.get(subject, set())) for subject in sorted(wanted))
-        return [" ".join([subject, *sorted(words - {"exists"})]) for subject, words in missing if words]
 
-    assert lacking(present, pinned) == [], "this breaks programs that were written for a release"
-    new = "\n".join(lacking(pinned, present))
-    assert not new, f"if this is meant to be public for good, add it to {PINNED.name}:\n{new}"
+def test_the_openapi_file_is_up_to_date():
+    assert_up_to_date(ROOT / "docs/openapi.json", openapi.text())

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from snapstore_cli.server import openapi
 from support import needs
 from support.daytona_stand_in import daytona
 from support.files import read, write
@@ -176,10 +175,6 @@ def test_the_statuses_of_the_inventory(project, host, config, tmp_path, monkeypa
             cloud.failing = ["search"]
             client.get("/sandboxes/none", status=502)
             assert client.get("/sandboxes")["meta"]["provider_errors"][0]["provider"] == "daytona"
-
-
-def test_the_openapi_file_is_up_to_date():
-    assert SPECIFICATION.read_text() == openapi.text()
 
 
 @pytest.mark.exhaustive
