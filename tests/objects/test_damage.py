@@ -178,4 +178,6 @@ def test_a_record_that_cannot_be_read_is_named_and_dropped_by_a_repair(store, pr
     assert store.verify().problems == ("the record of log entry 1 cannot be read",)
     snap("gc", code=5)
     store.verify(repair=True)
-    assert [entry.entry for entry in project.log()] == [2] and store.verify().ok
+    assert [entry.entry for entry in project.log()] == [2] and store.verify().may_lack_history
+    store.gc(accept=["lost_history"])
+    assert store.verify().ok

@@ -8,7 +8,7 @@ import struct
 import pytest
 from blake3 import blake3
 
-from snapstore import DamageError, Store
+from snapstore import DamageError, InputError, Store
 from support.damage import flip, flipped
 from support.files import read, write
 from support.processes import paused, snap
@@ -165,6 +165,59 @@ def test_when_both_copies_are_damaged_the_repair_says_that_history_may_be_lost(w
     assert_refused(work, "gc")
 
 
+def lose_an_entry(host, store):
+    """Damages both copies of a log entry, and returns the id of the tree that only it refers to."""
+    id = snap("snapshot", "-m", "doomed", "--json", cwd=write(host, {"f": "only copy"})).json["id"]
+    snap("snapshot", cwd=write(host, {"f": "later"}))
+    flip(store / "records", (store / "records").read_bytes().index(b"doomed"))
+    shutil.rmtree(store / "db")
+    return id
+
+
+def test_gc_refuses_and_verify_fails_until_the_loss_of_history_is_accepted(host, tmp_path):
+    id = lose_an_entry(host, tmp_path / "store")
+    for words in (["--repair"], [], ["--repair"]):
+        assert snap("verify", *words, "--json", code=5).json["may_lack_history"]
+    assert snap("gc", "--dry-run", "--accept", "lost_history", "--json").json["blobs"] == 1
+    for words in ([], ["--dry-run"]):
+        assert "`snap gc --accept lost_history`" in snap("gc", *words, code=5).err
+    with Store.open() as store:
+        with pytest.raises(InputError, match="lost_files"):
+            store.gc(accept=["lost_files"])
+        assert store.du().reclaimable_bytes == 0
+    assert snap("cat", f"{id}:f", cwd=host).out == "only copy"
+    assert snap("gc", "--accept", "lost_history", "--json").json["blobs"] == 1
+    assert snap("verify", "--json").json["ok"] and snap("gc").code == 0
+
+
+def test_trimming_checkpoints_does_not_collect_the_content_of_lost_history(host, config, tmp_path):
+    id = lose_an_entry(host, tmp_path / "store")
+    snap("verify", "--repair", code=5)
+    write(config, {"settings.toml": '[checkpoints]\nmax_size = "1"\n'})
+    with Store.open() as store:
+        store.project(write(host, {"f": "3"})).checkpoint("tool", agent="a", conversation="c")
+        with pytest.raises(DamageError, match="lost history"):
+            store.project(host).trim_checkpoints()
+    assert snap("cat", f"{id}:f", cwd=host).out == "only copy"
+
+
+def test_a_repair_that_is_killed_at_any_step_does_not_hide_a_loss_of_history(host, tmp_path):
+    store, saved = tmp_path / "store", tmp_path / "saved"
+    id = lose_an_entry(host, store)
+    shutil.copytree(store, saved)
+    points = re.findall("point (.+)", snap("verify", "--repair", at="list:*:0", code=5).err)
+    assert "records.replaced" in points
+    for step in range(1, len(points) + 1):
+        shutil.rmtree(store)
+        shutil.copytree(saved, store)
+        snap("verify", "--repair", at=f"kill:*:{step}", code=-9)
+        with Store.open() as opened:
+            with pytest.raises(DamageError):
+                opened.gc()
+            assert opened.verify(repair=True).may_lack_history
+            assert b"".join(opened.project(host).cat(f"{id}:f")) == b"only copy"
+
+
 def test_a_repair_that_is_killed_at_any_step_can_be_run_again(work):
     before = work.history()
     shutil.rmtree(work.store / "db")
@@ -212,7 +265,8 @@ def test_records_cut_within_their_compacted_part_are_not_taken_for_whole(host, t
     records.write_bytes(records.read_bytes().rpartition(b"\0SNAPREC")[0])
     shutil.rmtree(tmp_path / "store/db")
     assert snap("verify", "--repair", "--json", code=5).json["may_lack_history"]
-    assert snap("cat", "kept:f", cwd=host).out == "1" and snap("verify").code == 0
+    assert snap("cat", "kept:f", cwd=host).out == "1"
+    assert snap("verify", "--json", code=5).json["problems"] == []
 
 
 def test_history_whose_project_record_is_lost_comes_back_with_the_next_snapshot(host, tmp_path):
@@ -224,7 +278,7 @@ def test_history_whose_project_record_is_lost_comes_back_with_the_next_snapshot(
     assert "a snapshot in that project's folder" in snap("verify", "--repair", code=5).out
     snap("gc", code=5)
     snap("snapshot", "-m", "three", cwd=host)
-    snap("gc")
+    snap("gc", "--accept", "lost_history")
     assert [entry["message"] for entry in snap("log", "--json", cwd=host).json["entries"]] == [
         "three",
         "two",

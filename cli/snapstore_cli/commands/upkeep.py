@@ -125,10 +125,22 @@ def _forget(context: Context) -> int:
     return exits.DONE
 
 
+def _gc_arguments(parser: ArgumentParser) -> None:
+    arguments.add_dry_run_option(parser)
+    parser.add_argument(
+        "--accept",
+        metavar="REASON",
+        choices=["lost_history"],
+        action="append",
+        default=[],
+        help="lost_history: go ahead after a repair that may have lost history, and delete its content",
+    )
+
+
 def _gc(context: Context) -> int:
     args, console = context.args, context.console
     with console.progress() as progress:
-        collected = context.store.gc(dry_run=args.dry_run, progress=progress)
+        collected = context.store.gc(dry_run=args.dry_run, accept=args.accept, progress=progress)
     if args.json:
         console.print_json(collected)
     else:
@@ -173,7 +185,7 @@ def _verify(context: Context) -> int:
     elif verified.may_lack_history:
         console.tell(
             console.hint(
-                "check `snap log` and `snap ps` before `snap gc`, which deletes the content of lost entries"
+                "check `snap log` and `snap ps`; `snap gc --accept lost_history` then accepts the loss"
             )
         )
     elif verified.affected:
@@ -209,6 +221,6 @@ def _verified_lines(verified: Verified) -> Iterator[str]:
 COMMANDS = {
     "du": Command(_du, lambda _: None, "snap du"),
     "forget": Command(_forget, _forget_arguments, "snap forget --keep-last 100 --older-than 30d"),
-    "gc": Command(_gc, arguments.add_dry_run_option, "snap gc --dry-run"),
+    "gc": Command(_gc, _gc_arguments, "snap gc --dry-run"),
     "verify": Command(_verify, _verify_arguments, "snap verify --repair"),
 }

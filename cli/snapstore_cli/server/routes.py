@@ -118,7 +118,7 @@ def _add_project(call: Call) -> Document:
 
 
 def _collect_garbage(call: Call) -> Document:
-    return structs.asdict(call.store.gc(dry_run=call.body.dry_run))
+    return structs.asdict(call.store.gc(dry_run=call.body.dry_run, accept=call.body.accept))
 
 
 def _labels(query: Any) -> dict[str, str]:

@@ -106,6 +106,7 @@ class NewTag(Request):
 
 class Collect(Request):
     dry_run: bool = False
+    accept: list[Literal["lost_history"]] = []
 
 
 class Forget(Request):

@@ -1,7 +1,7 @@
 """The store, where every use of the library begins."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from threading import Event
@@ -107,15 +107,21 @@ class Store(TreeAccess):
             return space.usage(self._session, work)
 
     def gc(
-        self, *, dry_run: bool = False, progress: ProgressCallback | None = None, cancel: Event | None = None
+        self,
+        *,
+        dry_run: bool = False,
+        accept: Collection[str] = (),
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
     ) -> "Collected":
         """Deletes idle workspaces, and content that no log entry, tag or run refers to.
 
         It deletes no history; `Project.forget` does that. Other calls on the store wait until it ends.
+        After a repair that may have lost history, it refuses until it is given `accept=["lost_history"]`.
         """
         from snapstore.operations import space
 
-        return space.collect(self._session, progress, cancel, dry_run=dry_run)
+        return space.collect(self._session, progress, cancel, dry_run=dry_run, accept=accept)
 
     def verify(
         self, *, repair: bool = False, progress: ProgressCallback | None = None, cancel: Event | None = None

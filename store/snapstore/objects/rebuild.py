@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from snapstore import pause
 from snapstore.errors import DamageError, Hint, InputError, damaged
-from snapstore.objects import record_file
+from snapstore.objects import lost_history, record_file
 from snapstore.objects.environment import noted_size, record_size
 from snapstore.objects.layout import FORMAT_VERSION, Layout
 from snapstore.objects.object_store import ObjectStore
@@ -64,6 +64,7 @@ def _replace_database(objects: ObjectStore, cause: DamageError, marked: int) -> 
             # The last commit may have been acknowledged before its seal reached the disk.
             record_file.seal(layout, contents.entries[-1].end, flush=True)
             if contents.has_gaps or contents.has_torn_end:
+                lost_history.mark(layout)
                 _set_aside(layout)
     if not (is_alone and objects.database.file.swap_in_new()):
         raise InputError(

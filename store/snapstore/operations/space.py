@@ -2,19 +2,19 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from itertools import chain
 from threading import Event
 
 from snapstore import pause
 from snapstore.compare.tree_diff import differences
-from snapstore.errors import DamageError, Hint, MachineError, damaged, os_errors
+from snapstore.errors import DamageError, Hint, InputError, MachineError, damaged, os_errors
 from snapstore.folder.scan import stat_cache
 from snapstore.history import housekeeping, log, projects, roots, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord
-from snapstore.objects import disk, record_upkeep, reserve
+from snapstore.objects import disk, lost_history, record_upkeep, reserve
 from snapstore.objects.gc import Garbage, delete_keys
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.reachable import Reachable, Root
@@ -81,18 +81,33 @@ def _is_gone(folder: bytes) -> bool:
 
 
 def collect(
-    session: Session, progress: ProgressCallback | None, cancel: Event | None, *, dry_run: bool
+    session: Session,
+    progress: ProgressCallback | None,
+    cancel: Event | None,
+    *,
+    dry_run: bool,
+    accept: Collection[str],
 ) -> Collected:
+    layout = session.objects.layout
+    if set(accept) - {lost_history.REASON}:
+        message = f"gc cannot accept {accept!r}"
+        raise InputError("usage", message, f"give a list of reasons; the only one is {lost_history.REASON}")
     if dry_run:
         with session.working(progress, cancel) as work:
             session.objects.database.check_structure()
+            if not accept:
+                lost_history.refuse_if_marked(layout)
             return _collect(session.objects, work, {}, dry_run=True)
     with session.locking_out_transfers(progress, cancel) as work:
         session.objects.database.check_structure()
+        if not accept:
+            lost_history.refuse_if_marked(layout)
         upgrade_if_possible(session.objects, work)
         failures = _delete_spare_sandboxes(session, work)
         with session.holding_store(work, exclusive=True):
-            return _collect(session.objects, work, failures, dry_run=False)
+            collected = _collect(session.objects, work, failures, dry_run=False)
+            lost_history.clear(layout)
+            return collected
 
 
 def collect_content_when_idle(session: Session, work: Work) -> bool:
@@ -104,6 +119,7 @@ def collect_content_when_idle(session: Session, work: Work) -> bool:
     while time.monotonic() < patient_until:
         with os_errors(), objects.lock.held_if_free() as is_held:
             if is_held:
+                lost_history.refuse_if_marked(objects.layout)
                 objects.database.catch_up()
                 objects.database.check_structure()
                 record_upkeep.require_agreement(objects)
@@ -240,6 +256,7 @@ def usage(session: Session, work: Work) -> Usage:
     # `gc` frees nothing in a damaged store, but its sizes can still be told.
     reclaimable = 0
     with suppress(DamageError):
+        lost_history.refuse_if_marked(layout)
         reclaimable = _Survey(objects, work).reclaimable_bytes(objects)
     by_project = tuple(_project_usage(session, project, all_roots[project], work) for project in all_roots)
     packs, database, layer_bytes = map(disk.usage, (layout.packs, layout.database, layout.layers))

@@ -5,8 +5,6 @@ from contextlib import nullcontext, suppress
 from itertools import islice
 from threading import Event
 
-from msgspec.structs import replace
-
 from snapstore.errors import DamageError, os_errors
 from snapstore.folder.scan import cache_records
 from snapstore.folder.scan.stat_cache import CacheHeader
@@ -19,7 +17,7 @@ from snapstore.history.queues import QueueRecord, TaskRecord
 from snapstore.history.runs import Layer, RunRecord, UndoRecord
 from snapstore.history.tags import TagRecord
 from snapstore.history.trust import TrustRecord
-from snapstore.objects import keys, rebuild, record_upkeep, reserve
+from snapstore.objects import keys, lost_history, rebuild, record_upkeep, reserve
 from snapstore.objects.gc import delete_keys
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.reachable import Root
@@ -47,6 +45,7 @@ _RECORDS: dict[bytes, tuple[type, str]] = {
     keys.TRUST: (TrustRecord, "what was trusted"),
     keys.HOUSEKEEPING: (Housekeeping, "the last gc"),
 }
+_HOLDING_CONTENT = (keys.LOG, keys.TAG, keys.RUN, keys.UNDO, keys.JOURNAL)
 
 
 def verify(session: Session, progress: ProgressCallback | None, cancel: Event | None) -> Verified:
@@ -64,7 +63,11 @@ def verify(session: Session, progress: ProgressCallback | None, cancel: Event | 
                 problems += _unlisted_history(transaction)
                 all_roots = _listed_roots(transaction)
         problems += (_layer_problem(objects, layer) for layer in layers.changed(objects, work))
-        return _result(Inspection(objects, work, for_repair=False), all_roots, problems, repaired=False)
+        inspection, is_lacking = (
+            Inspection(objects, work, for_repair=False),
+            lost_history.is_marked(objects.layout),
+        )
+        return _result(inspection, all_roots, problems, repaired=False, may_lack_history=is_lacking)
 
 
 def repair(session: Session, progress: ProgressCallback | None, cancel: Event | None) -> Verified:
@@ -81,17 +84,24 @@ def repair(session: Session, progress: ProgressCallback | None, cancel: Event | 
         if compared.is_database_behind and not problems:
             problems.append(f"its database {layout.data_file} lacks the latest changes")
         problems += _record_problems(objects, compared)
+        undecodable = _undecodable(compared.values)
+        # Before the repair, which leaves no sign of the loss.
+        if compared.may_be_incomplete or any(key.startswith(_HOLDING_CONTENT) for key in undecodable):
+            lost_history.mark(layout)
         inspection = Inspection(objects, work, for_repair=True)
         inspection.repair()
-        delete_keys(objects, _undecodable(compared.values), work)
+        delete_keys(objects, undecodable, work)
         # The next command that needs the layer builds it anew.
         for layer in layers.changed(objects, work):
             problems.append(_layer_problem(objects, layer))
             layers.remove(layout, layer.name)
         with objects.database.reading() as transaction:
             unlisted = _unlisted_history(transaction)
-            result = _result(inspection, _listed_roots(transaction), problems + unlisted, repaired=True)
-    return replace(result, may_lack_history=compared.may_be_incomplete or bool(unlisted))
+            all_roots, is_lacking = (
+                _listed_roots(transaction),
+                bool(unlisted) or lost_history.is_marked(layout),
+            )
+        return _result(inspection, all_roots, problems + unlisted, repaired=True, may_lack_history=is_lacking)
 
 
 def _layer_problem(objects: ObjectStore, layer: Layer) -> str:
@@ -111,7 +121,12 @@ def _unlisted_history(transaction: Transaction) -> list[str]:
 
 
 def _result(
-    inspection: Inspection, all_roots: dict[ProjectRef, list[Root]], problems: list[str], *, repaired: bool
+    inspection: Inspection,
+    all_roots: dict[ProjectRef, list[Root]],
+    problems: list[str],
+    *,
+    repaired: bool,
+    may_lack_history: bool,
 ) -> Verified:
     affected = []
     for project, project_roots in all_roots.items():
@@ -121,7 +136,9 @@ def _result(
                 named = tuple(os.fsdecode(path or b".") for path in sorted(paths))
                 affected.append(Affected(project.name, root.label, id, named))
     found = (*problems, *inspection.problems)
-    return Verified(inspection.tree_count, len(inspection.good_blobs), found, tuple(affected), repaired)
+    return Verified(
+        inspection.tree_count, len(inspection.good_blobs), found, tuple(affected), repaired, may_lack_history
+    )
 
 
 def _record_problems(objects: ObjectStore, compared: Comparison) -> list[str]:

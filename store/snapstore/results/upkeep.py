@@ -82,7 +82,7 @@ class Verified(Struct, frozen=True):
     repaired: bool
     """Whether `problems` have been repaired."""
     may_lack_history: bool = False
-    """Both copies of some history record were damaged, so the repair could not restore it."""
+    """A repair could not restore some history record. It stays True until `gc` is told to accept that."""
 
     @property
     def ok(self) -> bool:
