@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from snapstore import (
@@ -35,28 +36,24 @@ _WITHHELD = {"command_failed": "the command failed", "incomplete": "the copy-out
 class AfterCommand:
     """Shows and asks around `Run.finish`. No failure here hides the command's exit code."""
 
-    def __init__(
-        self,
-        context: Context,
-        run: Run,
-        execution: Execution,
-        document: documents.Document,
-        warnings: Sequence[str],
-    ) -> None:
+    def __init__(self, context: Context, run: Run, execution: Execution, warnings: Sequence[str]) -> None:
         self._args = context.args
         self._console = context.console
         self._run = run
-        self._warnings = warnings
         self._execution = execution
-        self._document: documents.Document = {"run": run.name, **document, "exit_code": execution.exit_code}
-        self._document |= {"provider": run.info().provider, "refused": execution.refused}
-        self._document["commits"] = execution.commits
         self._wants_document = self._args.json or self._console.report is not None
         self._interactive = prompts.can_ask() and not self._args.yes
         self._never_copied_in = (
             [item for item in run.copied_in.skipped if item.incomplete] if run.copied_in else []
         )
         self._copied: CopyOut
+        self._steps: list[Struct | documents.Document] = [
+            {"run": run.name, "provider": run.info().provider},
+            replace(run.copied_in, skipped=tuple(self._never_copied_in)) if run.copied_in else {},
+            {"warnings": warnings} if warnings else {},
+            execution,
+        ]
+        """What the JSON document is made of."""
 
     def conclude(self, *, may_release: bool) -> int:
         if self._args.timeout is not None and self._execution.exit_code == _TIMED_OUT:
@@ -67,7 +64,7 @@ class AfterCommand:
         try:
             code = self._leave_to_stop() if self._execution.stopped else self._finish(may_release)
         except SnapstoreError as error:
-            self._document |= documents.failure(error, error.command_hint)
+            self._steps.append(documents.failure(error, error.command_hint))
             code = notices.report_error(self._console, error, as_json=False)
             self._tell_how_to_retry()
         except KeyboardInterrupt:
@@ -77,8 +74,10 @@ class AfterCommand:
         except OSError as error:
             self._console.warn(f"cannot print the outcome: {error.strerror}")
             code = exits.MACHINE
+        code = self._execution.exit_code or max(code, exits.for_skipped(self._never_copied_in))
+        self._steps.append({"complete": code == exits.DONE})
         delivered = self._deliver_document()
-        return self._execution.exit_code or max(code, delivered, exits.for_skipped(self._never_copied_in))
+        return self._execution.exit_code or max(code, delivered)
 
     def _finish(self, may_release: bool) -> int:
         run, console = self._run, self._console
@@ -122,12 +121,12 @@ class AfterCommand:
         except ConflictError as error:
             if not isinstance(error.outcome, Applied):
                 raise
-            self._note_outcome(error.outcome)
+            self._steps.append(replace(error.outcome, skipped=()))
             return notices.report_error(console, error, as_json=False)
         if finished.applied is not None:
-            self._note_outcome(finished.applied)
             # What it skipped has been listed with the changes.
-            return review.report(console, replace(finished.applied, skipped=()), "Applied", as_json=False)
+            self._steps.append(outcome := replace(finished.applied, skipped=()))
+            return review.report(console, outcome, "Applied", as_json=False)
         if finished.withheld is not None:
             console.warn(f"nothing was applied, since {_WITHHELD[finished.withheld]}")
         if run.info().pending:
@@ -150,7 +149,7 @@ class AfterCommand:
     def _leave_to_stop(self) -> int:
         """`snap stop` copies out as well, and may be the first to do so."""
         self._console.notice(f"Run {self._run.name} was stopped")
-        self._document |= {"result": self._run.info().result, "changes": [], "skipped": []}
+        self._steps.append({"result": self._run.info().result, "changes": [], "skipped": []})
         with suppress(InputError):
             self._note_copy_out(self._run.copy_out())
         return exits.DONE
@@ -158,24 +157,14 @@ class AfterCommand:
     def _note_copy_out(self, copied: CopyOut) -> None:
         self._copied = copied
         if self._wants_document:
-            sent = self._run.copied_in.transferred_bytes if self._run.copied_in else 0
-            self._document |= copy_in_out.out_document(self._run, copied)
-            self._document |= documents.warnings([*self._warnings, *copied.warnings])
-            self._document["transferred_bytes"] = sent + copied.transferred_bytes
-            self._document["skipped"] = documents.skipped(
-                dict.fromkeys([*self._never_copied_in, *copied.skipped])
-            )
-
-    def _note_outcome(self, outcome: Applied) -> None:
-        written = documents.applied(outcome)
-        self._document |= {field: written[field] for field in ("applied", "merged", "conflicts")}
-        self._document |= documents.warnings([*self._warnings, *self._copied.warnings, *outcome.warnings])
+            self._steps.append(documents.document(copied))
 
     def _deliver_document(self) -> int:
+        document = documents.merged(*self._steps)
         try:
-            self._console.save_report(self._document)
+            self._console.save_report(document)
             if self._args.json:
-                self._console.print_json(self._document)
+                self._console.print_json(document)
         except (OSError, InputError) as error:
             self._console.warn(f"cannot write the JSON document: {text.safe(str(error))}")
             return exits.MACHINE

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from snapstore import Progress
-from snapstore_cli import streams
+from snapstore_cli import documents, streams
 from snapstore_cli.text import encoded_lines
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class Console:
         self.write(encoded_lines(lines), page=page)
 
     def print_json(self, document: object) -> None:
-        encoded = msgspec.json.encode(document)
+        encoded = documents.encode(document)
         if self.is_terminal:
             encoded = _harmless_json(msgspec.json.format(encoded, indent=2))
         self.write([encoded, b"\n"], page=False)
@@ -78,7 +78,7 @@ class Console:
     def save_report(self, document: object) -> None:
         if self.report is not None:
             with streams.writing(self.report) as file:
-                file.write(msgspec.json.encode(document) + b"\n")
+                file.write(documents.encode(document) + b"\n")
 
     def notice(self, *lines: str) -> None:
         """Something that `--quiet` may hide."""

@@ -129,22 +129,10 @@ def _flags(flag: str, paths: list[str]) -> str:
     return text.safe(" ".join(f"{flag} {shlex.quote(pattern)}" for pattern in patterns)) + more
 
 
-def out_document(run: Run, copied: CopyOut) -> documents.Document:
-    return {
-        "run": run.name,
-        "result": copied.result,
-        "changes": [documents.change(item) for item in copied.changes],
-        "read_files": copied.read_files,
-        "skipped": documents.skipped(copied.skipped),
-        "transferred_bytes": copied.transferred_bytes,
-        **documents.warnings(copied.warnings),
-    }
-
-
 def print_copy_out(context: Context, run: Run, copied: CopyOut) -> None:
     console = context.console
     if context.args.json:
-        console.print_json(out_document(run, copied))
+        console.print_json(documents.merged({"run": run.name}, copied))
     else:
         changes = diff_view.counted(copied.changes, console)
         console.print(diff_view.file_list(changes, console.paint, review.marks(copied.skipped)), page=False)

@@ -82,10 +82,15 @@ def show(
     with suppress(BrokenPipeError):
         if args.json:
             changes = diff_view.counted(result, console, unstable)
-            document = documents.diff(result, changes, skipped(), args.unified if args.hunks else None)
+            lines_around = args.unified if args.hunks else None
+            document = {
+                **(fields or {}),
+                **documents.document(documents.Compared(result.old_id, result.new_id, tuple(skipped()))),
+                "changes": [documents.change(item, lines_around) for item in changes],
+            }
             if planned is not None:
-                document |= {"run": planned.run, "conflicts": documents.conflicts(planned.conflicts)}
-            console.print_json({**(fields or {}), **document})
+                document |= {"run": planned.run, "conflicts": planned.conflicts}
+            console.print_json(document)
         elif args.name_status or args.name_only:
             raw = args.nul and not console.is_terminal
             console.write(diff_view.names(result, with_status=args.name_status, nul=args.nul, raw=raw))

@@ -1,38 +1,166 @@
-"""The JSON form of results."""
+"""The JSON form of results.
+
+A result's type is its only description: every field and public property becomes a JSON field, here and in
+the OpenAPI file. The tables below hold the exceptions.
+"""
 
 import os
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
-from msgspec import to_builtins
-from msgspec.structs import asdict
+from msgspec import NODEFAULT, Meta, Struct, field, json
 
-from snapstore import (
-    Applied,
-    Change,
-    Conflict,
-    ConflictError,
-    Diff,
-    Entry,
-    Hunk,
-    Imported,
-    LogEntry,
-    Restored,
-    Reverted,
-    Shown,
-    Skipped,
-    Snapshot,
-    SnapstoreError,
-)
+import snapstore
+from snapstore import ConflictError, Diff, Hunk, Skipped, SnapstoreError
 
-if TYPE_CHECKING:
-    from snapstore import CopyIn, Inventory, PolicyReport, RunInfo, SandboxInfo
+Document: TypeAlias = dict[str, Any]
 
-Document: TypeAlias = dict[str, object]
+# Fields that have another name in JSON. A dot nests the field, and None leaves it out.
+_KEYS = {
+    "CopyOut.needs_sandbox": None,
+    "Line.new_number": None,
+    "Line.old_number": None,
+    "PolicyReport.digest": None,
+    "RunInfo.name": "run",
+    "RunInfo.sandbox_id": "sandbox",
+    "SandboxInfo.allowed_ranges": "network.allow",
+    "SandboxInfo.created": "timestamps.created",
+    "SandboxInfo.network": "network.mode",
+    "SandboxInfo.started": "timestamps.started",
+    "Skipped.incomplete": None,
+    "Staged.changes": None,
+    "Staged.needs_sandbox": None,
+}
+# Fields that are left out while they have their default.
+_OPTIONAL = {"moved_to", "prompt", "resolved", "warnings"}
+# Fields whose strings are paths. Each becomes an object, which has room for `path_b64`.
+_PATH_LISTS = {"deleted", "ignored", "lendable", "moved_to", "paths", "tracked_but_ignored"}
+
+
+class AtPath(Struct):
+    path: str
+
+
+class Side(Struct, omit_defaults=True):
+    kind: Literal["file", "executable", "symlink", "directory", "unreadable"]
+    size: int
+    id: str | None
+    path: Annotated[str, Meta(description="Only on the old side of a rename")] = ""
+
+
+class Change(Struct, omit_defaults=True):
+    """What has been read of a `snapstore.Change`."""
+
+    path: str
+    status: Literal["added", "modified", "deleted", "renamed"]
+    old: Side | None
+    new: Side | None
+    added: int | None
+    removed: int | None
+    binary: bool
+    id: Annotated[str, Meta(description="With hunks: what names the whole change in an apply")] = ""
+    hunks: list[Hunk] | None = None
+
+
+class Compared(Struct):
+    old: str = field(name="from")
+    new: str = field(name="to")
+    skipped: tuple[Skipped, ...]
+
+
+class ErrorDetail(Struct):
+    kind: str
+    message: str
+    hint: str
+
+
+class Error(Struct):
+    error: ErrorDetail
+
+
+class Field(NamedTuple):
+    name: str
+    key: str
+    parent: str
+    """The key of the object that it is nested in, if any."""
+    omitted: object
+    """The value for which it is left out, or NODEFAULT."""
+    holds_paths: bool
+
+
+@cache
+def fields(kind: type[Struct]) -> list[Field]:
+    names = kind.__struct_fields__
+    keys = dict(zip(names, kind.__struct_encode_fields__, strict=True))
+    keys |= {name: name for name in dir(kind) if name[0] != "_" and isinstance(getattr(kind, name), property)}
+    defaults = dict(zip(reversed(names), reversed(kind.__struct_defaults__), strict=False))
+    found = []
+    for name, usual in keys.items():
+        if dotted := _KEYS.get(f"{kind.__name__}.{name}", usual):
+            parent, _, key = dotted.rpartition(".")
+            is_optional = name in _OPTIONAL or kind.__struct_config__.omit_defaults
+            omitted = defaults.get(name, NODEFAULT) if is_optional else NODEFAULT
+            found.append(Field(name, key, parent, omitted, name in _PATH_LISTS))
+    return found
+
+
+def document(result: Struct) -> Document:
+    whole: Document = {}
+    for name, key, parent, omitted, holds_paths in fields(type(result)):
+        value = getattr(result, name)
+        if omitted is not NODEFAULT and value == omitted:
+            continue
+        target = whole.setdefault(parent, {}) if parent else whole
+        if (
+            value is None
+            or type(value) is int
+            or (type(value) is str and value.isascii() and not holds_paths)
+        ):
+            target[key] = value
+        elif key == "path" or type(value) is bytes:
+            target |= _bytes_fields(key, os.fsencode(value))
+        else:
+            target[key] = plain(value, are_paths=holds_paths)
+    return whole
+
+
+def plain(value: object, *, are_paths: bool = False) -> Any:
+    """Turns results into dicts and lists, wherever they lie in `value`."""
+    if isinstance(value, Struct):
+        return document(value)
+    if isinstance(value, str | Path):
+        return path_fields(value) if are_paths else valid_text(str(value))
+    if isinstance(value, list | tuple):
+        return [plain(item, are_paths=are_paths) for item in value]
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, Diff):
+        return [document(change(item)) for item in value.read_ahead()]
+    return value
+
+
+def encode(value: object) -> bytes:
+    return json.encode(plain(value))
+
+
+def merged(*steps: Struct | Document) -> Document:
+    """One document for the steps of a command. Their lists are joined; of other values, the last counts."""
+    whole: Document = {}
+    for step in steps:
+        for key, value in plain(step).items():
+            if key == "complete":
+                value = value and whole.get(key, True)
+            elif key == "transferred_bytes":
+                value += whole.get(key, 0)
+            elif key in whole and isinstance(value, list):
+                value = list({json.encode(item): item for item in whole[key] + value}.values())
+            whole[key] = value
+    return whole
 
 
 def valid_text(text: str) -> str:
-    return text if text.isascii() else os.fsencode(text).decode("utf-8", "replace")
+    return text if text.isascii() else text.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
 
 
 def _bytes_fields(name: str, raw: bytes) -> Document:
@@ -44,223 +172,27 @@ def _bytes_fields(name: str, raw: bytes) -> Document:
         return {name: raw.decode("utf-8", "replace"), f"{name}_b64": raw}
 
 
-def path_fields(path: str) -> Document:
+def path_fields(path: str | Path) -> Document:
     return _bytes_fields("path", os.fsencode(path))
 
 
-def skipped(items: Iterable[Skipped]) -> list[Document]:
-    return [
-        {**path_fields(item.path), "reason": item.reason, "detail": valid_text(item.detail)} for item in items
-    ]
-
-
-def entry(item: Entry) -> Document:
-    return {**path_fields(item.path), "kind": item.kind, "size": item.size, "id": item.id}
-
-
-def _side(item: Entry | None) -> Document | None:
-    return None if item is None else {"kind": item.kind, "size": item.size, "id": item.id}
-
-
-def change(item: Change, context: int | None = None) -> Document:
+def change(item: snapstore.Change, context: int | None = None) -> Change:
     """With `context`, the document has the hunks too."""
-    document: Document = {
-        **path_fields(item.path),
-        "status": item.status,
-        "old": entry(item.old) if item.old and item.status == "renamed" else _side(item.old),
-        "new": _side(item.new),
-        "added": item.added,
-        "removed": item.removed,
-        "binary": item.binary,
-    }
+    old, new, status = item.old, item.new, item.status
+    before = Side(old.kind, old.size, old.id, old.path if status == "renamed" else "") if old else None
+    after = Side(new.kind, new.size, new.id) if new else None
+    read = Change(item.path, status, before, after, item.added, item.removed, item.binary)
     if context is not None:
-        document["id"] = item.id
-        document["hunks"] = [_hunk(hunk) for hunk in item.hunks(context=context)]
-    return document
+        read.id, read.hunks = item.id, list(item.hunks(context=context))
+    return read
 
 
-def _hunk(hunk: Hunk) -> Document:
-    return {
-        "id": hunk.id,
-        "old_start": hunk.old_start,
-        "old_lines": hunk.old_lines,
-        "new_start": hunk.new_start,
-        "new_lines": hunk.new_lines,
-        "lines": [{"status": line.status, **_bytes_fields("text", line.text)} for line in hunk.lines],
-    }
-
-
-def diff(result: Diff, changes: list[Change], left_out: list[Skipped], context: int | None) -> Document:
-    return {
-        "from": result.old_id,
-        "to": result.new_id,
-        "changes": [change(item, context) for item in changes],
-        "skipped": skipped(left_out),
-    }
-
-
-def conflicts(items: Iterable[Conflict]) -> list[Document]:
-    return [
-        {
-            **path_fields(item.path),
-            "reason": item.reason,
-            **({"moved_to": path_fields(item.moved_to)} if item.moved_to else {}),
-        }
-        for item in items
-    ]
-
-
-def warnings(lines: Sequence[str]) -> Document:
-    """The field is there only if there are any."""
-    return {"warnings": list(map(valid_text, lines))} if lines else {}
-
-
-def applied(outcome: Applied) -> Document:
-    return {
-        "run": outcome.run,
-        "result": outcome.result,
-        "applied": [{**path_fields(item.path), "status": item.status} for item in outcome.applied],
-        "merged": [{**path_fields(item.path), "status": item.status} for item in outcome.merged],
-        "conflicts": conflicts(outcome.conflicts),
-        "skipped": skipped(outcome.skipped),
-        **warnings(outcome.warnings),
-        **({"resolved": conflicts(outcome.resolved)} if outcome.resolved else {}),
-        **(_taken_back(outcome) if isinstance(outcome, Reverted) else {}),
-    }
-
-
-def _taken_back(outcome: Reverted) -> Document:
-    return {
-        "entries": outcome.entries,
-        "ignored": list(map(path_fields, outcome.ignored)),
-        "complete": outcome.complete,
-        "restore_point": outcome.restore_point,
-    }
-
-
-def log_entry(item: LogEntry) -> Document:
-    document: Document = to_builtins(item)
-    return document
-
-
-def shown(item: Shown, context: int | None) -> Document:
-    return {**log_entry(item.entry), "changes": [change(each, context) for each in item.changes.read_ahead()]}
-
-
-def restored(outcome: Restored) -> Document:
-    return {
-        "id": outcome.id,
-        "previous": outcome.previous,
-        "changes": [change(item) for item in outcome.changes],
-        "ignored": list(map(path_fields, outcome.ignored)),
-        "conflicts": conflicts(outcome.conflicts),
-        "skipped": skipped(outcome.skipped),
-        **warnings(outcome.warnings),
-    }
-
-
-def secrets(report: "CopyIn") -> list[Document]:
-    return [{**path_fields(item.path), "reason": item.reason} for item in report.secrets]
-
-
-def copy_in(report: "CopyIn") -> Document:
-    return {
-        "base": report.base,
-        "files": report.files,
-        "bytes": report.bytes,
-        "read_files": report.read_files,
-        "reused": report.reused,
-        "written_files": report.written_files,
-        "secrets": secrets(report),
-        "largest_ignored": [
-            {**path_fields(i.path), "size": i.size, "exact": i.exact} for i in report.largest_ignored
-        ],
-        "skipped": skipped(report.skipped),
-        **lending(report),
-        **warnings(report.warnings),
-    }
-
-
-def lending(report: "CopyIn") -> Document:
-    return {
-        "copy": report.copy,
-        "lent": [{**path_fields(item.path), "how": item.how} for item in report.lent],
-        "tracked_but_ignored": [path_fields(path) for path in report.tracked_but_ignored],
-    }
-
-
-def run(info: "RunInfo") -> Document:
-    return {
-        "run": info.name,
-        "state": info.state,
-        "base": info.base,
-        "result": info.result,
-        "workspace": None if info.workspace is None else valid_text(str(info.workspace)),
-        "provider": info.provider,
-        "command": list(map(valid_text, info.command)),
-        "labels": info.labels,
-        "created": info.created,
-        "pending": info.pending,
-        "interrupted": info.interrupted,
-        "sandbox": info.sandbox_id,
-        "exit_code": info.exit_code,
-        "parent": info.parent,
-    }
-
-
-def policy(report: "PolicyReport") -> Document:
-    def valid(value: object) -> object:
-        if isinstance(value, tuple):
-            return list(map(valid, value))
-        return valid_text(value) if isinstance(value, str) else value
-
-    return {
-        "provider": report.provider,
-        "summary": report.summary,
-        "values": [
-            {"key": i.key, "value": valid(i.value), "layer": i.layer, "source": valid(i.source)}
-            for i in report.values
-        ],
-        "warnings": valid(report.warnings),
-        "untrusted": [{"what": valid(i.what), "source": valid(i.source)} for i in report.untrusted],
-        "refusal": valid(report.refusal),
-    }
-
-
-def snapshot(taken: Snapshot) -> Document:
-    fields = {**asdict(taken), "project": valid_text(taken.project), "skipped": skipped(taken.skipped)}
-    return fields | warnings(fields.pop("warnings"))
-
-
-def imported(tree: Imported) -> Document:
-    return {**asdict(tree), "skipped": skipped(tree.skipped)}
-
-
-def sandbox(info: "SandboxInfo") -> Document:
-    return {
-        "provider": info.provider,
-        "id": info.id,
-        "state": info.state,
-        "labels": info.labels,
-        "network": {"mode": info.network, "allow": info.allowed_ranges},
-        "timestamps": {"created": info.created, "started": info.started},
-        "image": info.image,
-        "project": info.project and valid_text(info.project),
-        "run": info.run,
-    }
-
-
-def inventory(found: "Inventory", chosen: "SandboxInfo | None") -> Document:
-    data = sandbox(chosen) if chosen else list(map(sandbox, found.sandboxes))
-    return {"data": data, "meta": {"provider_errors": found.failures}}
-
-
-def error(raised: SnapstoreError) -> Document:
+def error(raised: SnapstoreError) -> Struct:
     """A conflict has the command's usual document."""
     if isinstance(raised, ConflictError) and raised.outcome is not None:
-        return applied(raised.outcome) if isinstance(raised.outcome, Applied) else restored(raised.outcome)
+        return raised.outcome
     return failure(raised, raised.command_hint)
 
 
-def failure(raised: SnapstoreError, hint: str) -> Document:
-    return {"error": {"kind": raised.kind, "message": valid_text(raised.message), "hint": valid_text(hint)}}
+def failure(raised: SnapstoreError, hint: str) -> Error:
+    return Error(ErrorDetail(raised.kind, raised.message, hint))

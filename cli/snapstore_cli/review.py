@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from snapstore import Applied, Change, Conflict, LogEntry, Skipped
-from snapstore_cli import diff_view, documents, exits, notices, prompts, text
+from snapstore_cli import diff_view, exits, notices, prompts, text
 from snapstore_cli.console import Console, Palette
 
 
@@ -35,7 +35,7 @@ def report(
 ) -> int:
     """`verb` is such as "Applied" or "Would undo". `warned` are the warnings that came with the question."""
     if as_json:
-        console.print_json(documents.applied(outcome))
+        console.print_json(outcome)
     else:
         merged = f" ({len(outcome.merged):,} merged with your edits)" if outcome.merged else ""
         changes = text.count(len(outcome.applied) + len(outcome.merged), "change")

@@ -7,11 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
-from msgspec import Struct
-from msgspec.structs import asdict
-
 from snapstore import TaskInfo, TaskReport
-from snapstore_cli import documents, text
+from snapstore_cli import text
 from snapstore_cli.console import Console, Palette
 
 _STYLES = {
@@ -56,14 +53,6 @@ def summary(report: TaskReport, paint: Palette) -> Iterator[str]:
     for goal in report.goals:
         yield f"Goal {text.safe(goal.goal)} of {project_label(goal.project_id, goal.project)}: {goal.status}"
     yield totals(report.tasks)
-
-
-def document(report: TaskReport) -> documents.Document:
-    def fields(item: Struct) -> documents.Document:
-        paths = ("project", "folder", "log")
-        return {k: documents.valid_text(str(v)) if k in paths and v else v for k, v in asdict(item).items()}
-
-    return {name: list(map(fields, items)) for name, items in asdict(report).items()}
 
 
 @contextmanager

@@ -77,7 +77,7 @@ def test_the_json_document(edited):
     document = snap("diff", "@", "--json", "--hunks", "--", "old", "logo.png", cwd=edited).json
     old_id = snap("ls", "@:old", "--json", cwd=edited).json["entries"][0]["id"]
     binary, deleted = document["changes"]
-    assert list(document) == ["from", "to", "changes", "skipped"]
+    assert list(document) == ["from", "to", "skipped", "changes"]
     assert document["to"] == snap("snapshot", edited).out.strip()
     assert (binary["added"], binary["removed"], binary["binary"], binary["hunks"]) == (None, None, True, [])
     lines = [{"status": "removed", "text": "bye\n"}]

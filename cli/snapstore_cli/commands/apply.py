@@ -7,7 +7,7 @@ from functools import partial
 from typing import Literal, Protocol
 
 from snapstore import Applied, ConflictError, Diff, InputError, LogEntry, Progress, Run
-from snapstore_cli import arguments, diff_view, documents, exits, prompts, review, text
+from snapstore_cli import arguments, diff_view, exits, prompts, review, text
 from snapstore_cli.context import Command, Context
 from snapstore_cli.notices import conflict_table, links_hint, tell_skipped, tell_warnings
 from snapstore_cli.run_choice import chosen_run
@@ -208,7 +208,7 @@ def _finish(context: Context, write: _Write, verb: str, *, listed: Applied | Non
 
 def _declined(context: Context, planned: Applied, notice: str) -> int:
     if context.args.json:
-        context.console.print_json(documents.applied(Applied(planned.run, planned.result, (), (), (), ())))
+        context.console.print_json(Applied(planned.run, planned.result, (), (), (), ()))
     context.console.notice(notice)
     return exits.DONE
 

@@ -83,13 +83,7 @@ def _run(context: Context) -> int:
     options = workspace_options.with_dev_answer(context, project, options, policy)
     run, report = copy_in_out.copy_in(context, project, options)
     workspace_options.tell_lendable(context.console, report)
-    extra = {
-        "reused": report.reused,
-        "written_files": report.written_files,
-        "secrets": documents.secrets(report),
-        **documents.lending(report),
-    }
-    return _execute(context, run, policy, None, extra)
+    return _execute(context, run, policy, None)
 
 
 def _policy(context: Context, project: Project, options: SandboxOptions) -> PolicyReport:
@@ -107,7 +101,7 @@ def _exec(context: Context) -> int:
         policy = run.policy(options)
         _require_command(context, "exec", policy.command)
         sandbox_options.obtain_trust(context, context.project, policy)
-        return _execute(context, run, policy, options, {})
+        return _execute(context, run, policy, options)
 
 
 def _report_if_started(context: Context, error: MachineError) -> int:
@@ -149,8 +143,7 @@ def _dry_run(context: Context) -> int:
             include=args.include,
             no_ignore=args.no_ignore,
         )
-    planned = {"provider": policy.provider, "command": list(map(documents.valid_text, command))}
-    document = {**documents.copy_in(report), **planned, "policy": documents.policy(policy)}
+    document = documents.merged(report, {"provider": policy.provider, "command": command, "policy": policy})
     console.save_report(document)
     if args.json:
         console.print_json(document)
@@ -168,13 +161,7 @@ def _dry_run(context: Context) -> int:
     return exits.for_skipped(report.skipped)
 
 
-def _execute(
-    context: Context,
-    run: Run,
-    policy: PolicyReport,
-    more: SandboxOptions | None,
-    document: documents.Document,
-) -> int:
+def _execute(context: Context, run: Run, policy: PolicyReport, more: SandboxOptions | None) -> int:
     """Runs the command, and all that follows it."""
     args, command = context.args, context.tail or policy.command
     warnings: tuple[str, ...] = ()
@@ -196,8 +183,7 @@ def _execute(
         )
     except MachineError as error:
         return _report_if_started(context, error)
-    warnings = (run.copied_in.warnings if run.copied_in else ()) + warnings
-    after = AfterCommand(context, run, execution, document, warnings)
+    after = AfterCommand(context, run, execution, warnings)
     return after.conclude(may_release=run.copied_in is not None and not args.keep)
 
 

@@ -34,9 +34,7 @@ def _log(context: Context) -> int:
     if args.stat or args.patch:
         shown = project.changes(labels=labels, limit=args.limit, paths=paths)
         if args.json:
-            console.print_json(
-                {"entries": [documents.shown(each, 3 if args.patch else None) for each in shown]}
-            )
+            console.print_json({"entries": [_document(each, 3 if args.patch else None) for each in shown]})
             return exits.DONE
         if (first := next(shown, None)) is not None:
             console.write(_with_changes(context, chain([first], shown), lines))
@@ -52,6 +50,11 @@ def _log(context: Context) -> int:
     which = " that changed those paths" if paths else ""
     console.notice(f"No entries for {text.safe(project.name)}{which}")
     return exits.DONE
+
+
+def _document(shown: Shown, context_lines: int | None) -> documents.Document:
+    changes = [documents.change(item, context_lines) for item in shown.changes.read_ahead()]
+    return {**documents.document(shown.entry), "changes": changes}
 
 
 def _with_changes(context: Context, shown: Iterable[Shown], lines: "_Lines") -> Iterator[bytes]:
@@ -147,7 +150,7 @@ def _show(context: Context) -> int:
         *(f"{name + ':':9}{text.safe(value)}" for name, value in facts.items() if value),
         "",
     ]
-    return diff_output.show(context, shown.changes, heading=heading, fields=documents.log_entry(entry))
+    return diff_output.show(context, shown.changes, heading=heading, fields=documents.document(entry))
 
 
 COMMANDS = {

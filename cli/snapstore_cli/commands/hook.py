@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from snapstore import InputError, LogEntry, SnapstoreError
-from snapstore_cli import arguments, documents, exits, text
+from snapstore_cli import arguments, exits, text
 from snapstore_cli.context import Command, Context
 from snapstore_cli.hooks import failures, places, runner
 from snapstore_cli.hooks.agents import AGENTS, CLAUDE, Agent
@@ -111,8 +111,7 @@ def _remove(context: Context, agent: Agent) -> None:
 
 def _report(context: Context, settings: SettingsFile, changed: bool, news: str) -> None:
     if context.args.json:
-        path = documents.valid_text(str(settings.path))
-        context.console.print_json({"agent": context.args.agent, "path": path, "changed": changed})
+        context.console.print_json({"agent": context.args.agent, "path": settings.path, "changed": changed})
     else:
         context.console.notice(f"{news} {text.safe(str(settings.path))}")
 
@@ -160,18 +159,14 @@ def _installed(context: Context, agent: Agent, scope: str) -> _Installed | None:
     try:
         commands = SettingsFile(agent, path).commands()
     except InputError as error:
-        commands, problem = {}, documents.valid_text(error.message.removeprefix(f"{path} was left alone: "))
+        commands, problem = {}, error.message.removeprefix(f"{path} was left alone: ")
         if b"hook run" not in path.read_bytes():
             return None
-        return _Installed(
-            agent.name, scope, documents.valid_text(str(path)), False, f"not checked: {problem}"
-        )
+        return _Installed(agent.name, scope, str(path), False, f"not checked: {problem}")
     if not commands:
         return None
     has_worktrees = bool(commands.keys() & agent.event_names(of_worktrees=True))
-    return _Installed(
-        agent.name, scope, documents.valid_text(str(path)), has_worktrees, _problem(agent, commands)
-    )
+    return _Installed(agent.name, scope, str(path), has_worktrees, _problem(agent, commands))
 
 
 def _problem(agent: Agent, commands: dict[str, str]) -> str | None:
@@ -179,7 +174,7 @@ def _problem(agent: Agent, commands: dict[str, str]) -> str | None:
         return f"has no hook for {', '.join(missing)}; install again"
     programs = (shlex.split(command)[0] for command in commands.values())
     gone = next((program for program in programs if not shutil.which(program)), None)
-    return gone and f"calls {documents.valid_text(gone)}, which is gone; install again"
+    return gone and f"calls {gone}, which is gone; install again"
 
 
 def _last_checkpoint(context: Context) -> LogEntry | None:

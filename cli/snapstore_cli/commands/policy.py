@@ -4,7 +4,7 @@ import shlex
 from argparse import ArgumentParser
 
 from snapstore import PolicyReport, PolicyValue, SandboxOptions
-from snapstore_cli import documents, exits, sandbox_options, text, workspace_options
+from snapstore_cli import exits, sandbox_options, text, workspace_options
 from snapstore_cli.context import Command, Context
 
 
@@ -41,7 +41,7 @@ def _shown(item: PolicyValue) -> str:
 def _show(context: Context, report: PolicyReport) -> int:
     console = context.console
     if context.args.json:
-        console.print_json(documents.policy(report))
+        console.print_json(report)
     else:
         rows = [(item.key, _shown(item), item.layer, text.safe(item.source or "")) for item in report.values]
         heading, *lines = text.columns([("KEY", "VALUE", "LAYER", "SET BY"), *rows])
@@ -56,16 +56,7 @@ def _check(context: Context, report: PolicyReport, options: SandboxOptions) -> i
         checks = context.project.check_policy(options, progress=progress)
     failed = sum(not check.ok for check in checks)
     if context.args.json:
-        listed = [
-            {
-                "action": documents.valid_text(c.action),
-                "expected": c.expected,
-                "observed": c.observed,
-                "ok": c.ok,
-            }
-            for c in checks
-        ]
-        console.print_json({"provider": report.provider, "ok": not failed, "checks": listed})
+        console.print_json({"provider": report.provider, "ok": not failed, "checks": checks})
     else:
         rows = [("ok" if c.ok else "FAILED", text.safe(c.action), c.observed) for c in checks]
         console.print([sandbox_options.enforced(report), "", *text.columns(rows)], page=False)

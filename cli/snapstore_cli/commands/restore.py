@@ -43,7 +43,7 @@ def _restore(context: Context) -> int:
         tell_warnings(console, warned)
         if not prompts.confirm(console, f"Make these changes to {text.safe(str(folder))}?"):
             if args.json:
-                console.print_json({**documents.restored(outcome), "changes": []})
+                console.print_json({**documents.document(outcome), "changes": []})
             console.notice("Nothing was changed")
             return exits.DONE
         with console.progress() as progress:
@@ -55,7 +55,7 @@ def _restore(context: Context) -> int:
             console.print(diff_view.file_list(diff_view.counted(outcome.changes, console), console.paint))
         tell_warnings(console, warned)
     if args.json:
-        console.print_json(documents.restored(outcome))
+        console.print_json(outcome)
     tell_skipped(console, outcome.skipped)
     tell_left_behind(console, outcome.ignored)
     if written and outcome.changes:

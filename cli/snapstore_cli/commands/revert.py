@@ -72,7 +72,7 @@ def _take_back(context: Context, write: Callable[..., Reverted], command: str) -
         notices.tell_warnings(console, warned := outcome.warnings)
         if not prompts.confirm(console, "Make these changes to the project?"):
             if args.json:
-                console.print_json({**documents.applied(outcome), "applied": [], "merged": []})
+                console.print_json({**documents.document(outcome), "applied": [], "merged": []})
             console.notice("Nothing was changed")
             return exits.DONE
         outcome = call(dry_run=False, expect=outcome.result)

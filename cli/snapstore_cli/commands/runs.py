@@ -55,14 +55,9 @@ def _in(context: Context) -> int:
     notices.tell_warnings(context.console, ways_back := run.warnings_for())
     workspace = run.info().workspace
     if context.args.json:
-        location = None if workspace is None else documents.valid_text(str(workspace))
+        warned = {"warnings": ways_back} if ways_back else {}
         context.console.print_json(
-            {
-                "run": run.name,
-                "workspace": location,
-                **documents.copy_in(report),
-                **documents.warnings(report.warnings + ways_back),
-            }
+            documents.merged({"run": run.name, "workspace": workspace}, report, warned)
         )
     elif workspace is not None:
         shown = text.safe(str(workspace)) if context.console.is_terminal else str(workspace)
@@ -207,7 +202,7 @@ def _ps(context: Context) -> int:
     context.look_for_workspace()
     runs = context.project.runs(all=context.args.all)
     if context.args.json:
-        console.print_json({"runs": [documents.run(info) for info in runs]})
+        console.print_json({"runs": runs})
     elif runs:
         console.print(_table(runs, console.paint))
     else:

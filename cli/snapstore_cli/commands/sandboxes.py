@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
 from snapstore import SandboxInfo
-from snapstore_cli import arguments, documents, exits, text
+from snapstore_cli import arguments, exits, text
 from snapstore_cli.console import Palette
 from snapstore_cli.context import Command, Context
 
@@ -28,7 +28,9 @@ def _sandboxes(context: Context) -> int:
     inventory = context.store.sandboxes(timeout=args.timeout.total_seconds(), settings_of=context.project)
     chosen = None if args.id is None else inventory.find(args.id)
     if args.json:
-        console.print_json(documents.inventory(inventory, chosen))
+        console.print_json(
+            {"data": chosen or inventory.sandboxes, "meta": {"provider_errors": inventory.failures}}
+        )
         return exits.DONE
     if inventory.sandboxes:
         console.print(_table([chosen] if chosen else inventory.sandboxes, console.paint))

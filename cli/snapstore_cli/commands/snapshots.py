@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 
 from snapstore import Ignored
-from snapstore_cli import arguments, documents, exits, text
+from snapstore_cli import arguments, exits, text
 from snapstore_cli.context import Command, Context, relative_to
 from snapstore_cli.notices import tell_skipped, tell_warnings
 
@@ -34,7 +34,7 @@ def _snapshot(context: Context) -> int:
             **rules,
         )
     if args.json:
-        console.print_json(documents.snapshot(snapshot))
+        console.print_json(snapshot)
     else:
         if console.is_terminal:
             console.notice(
@@ -99,7 +99,7 @@ def _ignored(context: Context) -> int:
     with console.progress() as progress:
         ignored = project.ignored(paths, progress=progress, **arguments.rule_arguments(args))
     if args.json:
-        console.print_json({"ignored": [_ignored_document(item) for item in ignored]})
+        console.print_json({"ignored": ignored})
     elif ignored:
         names = [text.safe(item.path) + ("/" if item.is_folder else "") for item in ignored]
         column = min(max(map(text.width, names)), 60)
@@ -114,16 +114,6 @@ def _ignored(context: Context) -> int:
 
 def _place(item: Ignored) -> str:
     return item.source if item.source == "--exclude" else f"{text.safe(item.source)}:{item.line}:"
-
-
-def _ignored_document(item: Ignored) -> documents.Document:
-    return {
-        **documents.path_fields(item.path),
-        "is_folder": item.is_folder,
-        "source": documents.valid_text(item.source),
-        "line": item.line,
-        "pattern": documents.valid_text(item.pattern),
-    }
 
 
 COMMANDS = {

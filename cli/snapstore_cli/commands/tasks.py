@@ -68,7 +68,7 @@ def _add_file(context: Context, board: TaskBoard, *, update: bool) -> None:
 
 def _tell(context: Context, board: TaskBoard, news: str) -> int:
     if context.args.json:
-        context.console.print_json(task_view.document(board.status()))
+        context.console.print_json(board.status())
     else:
         context.console.notice(news)
     return exits.DONE
@@ -117,7 +117,7 @@ def _status(context: Context, board: TaskBoard) -> int:
 def _show(context: Context, report: TaskReport, **more: object) -> None:
     console = context.console
     if context.args.json:
-        console.print_json({**task_view.document(report), **more})
+        console.print_json(documents.merged(report, more))
         return
     if not report.tasks:
         console.notice("No tasks; `snap tasks add FILE` queues some")
@@ -189,7 +189,7 @@ def _apply(context: Context, staged: QueueInfo, applies: list[documents.Document
     except ConflictError as error:
         assert isinstance(error.outcome, Applied)
         outcome, code = error.outcome, notices.report_error(console, error, as_json=False)
-    applies.append({"project": documents.valid_text(staged.project), **documents.applied(outcome)})
+    applies.append(documents.merged({"project": staged.project}, outcome))
     return code
 
 

@@ -4,8 +4,6 @@ import os
 from argparse import ArgumentParser
 from collections.abc import Iterable
 
-from msgspec.structs import asdict
-
 from snapstore import InputError, Transferred
 from snapstore_cli import arguments, documents, exits, streams, text
 from snapstore_cli.context import Command, Context
@@ -55,9 +53,8 @@ def _export(context: Context) -> int:
             args.output, streams.compressed(export, args.output) if args.format == "tar" else export
         )
     if args.json:
-        deleted = list(map(documents.path_fields, export.deleted))
-        skipped = documents.skipped(export.skipped)
-        console.print_json({"id": export.id, "bytes": size, "deleted": deleted, "skipped": skipped})
+        deleted = documents.plain(export.deleted, are_paths=True)
+        console.print_json({"id": export.id, "bytes": size, "deleted": deleted, "skipped": export.skipped})
     if args.deleted is None and export.deleted and not args.json:
         gone = text.count(len(export.deleted), "deleted path")
         console.warn(f"a tar cannot carry the {gone}", console.hint("`--deleted FILE` lists them"))
@@ -91,7 +88,7 @@ def _import(context: Context) -> int:
             progress=progress,
         )
     if args.json:
-        console.print_json(documents.imported(imported))
+        console.print_json(imported)
     else:
         console.print([imported.id], page=False)
     tell_skipped(console, imported.skipped)
@@ -163,7 +160,7 @@ def _pull(context: Context) -> int:
 def _report(context: Context, verb: str, done: Transferred) -> int:
     console = context.console
     if context.args.json:
-        console.print_json({**asdict(done), "skipped": documents.skipped(done.skipped)})
+        console.print_json(done)
     else:
         moved = f"{text.size(done.transferred_bytes)} in {text.count(done.requests, 'request')}"
         name = f" as {done.tag}" if done.tag else ""

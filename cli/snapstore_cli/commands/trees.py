@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 
 from snapstore import Entry
-from snapstore_cli import arguments, documents, exits, text
+from snapstore_cli import arguments, exits, text
 from snapstore_cli.console import Palette
 from snapstore_cli.context import Command, Context
 from snapstore_cli.notices import tell_skipped
@@ -26,7 +26,7 @@ def _ls(context: Context) -> int:
             context.ref(args.ref), recursive=args.recursive, progress=progress, **rules
         )
     if args.json:
-        console.print_json({"entries": [documents.entry(entry) for entry in entries]})
+        console.print_json({"entries": list(entries)})
     else:
         console.print(_ls_line(entry, console.paint, whole_id=not console.is_terminal) for entry in entries)
     return exits.DONE
@@ -69,10 +69,7 @@ def _checkout(context: Context) -> int:
             context.ref(args.ref), args.folder, sync=args.sync, progress=progress, **rules
         )
     if args.json:
-        skipped = documents.skipped(result.skipped)
-        console.print_json(
-            {"id": result.id, "files": result.files, "bytes": result.bytes, "skipped": skipped}
-        )
+        console.print_json(result)
     else:
         written = f"{text.count(result.files, 'file')} ({text.size(result.bytes)})"
         console.notice(f"Wrote {written} to {text.safe(args.folder)}")

@@ -20,10 +20,7 @@ def _du(context: Context) -> int:
     with console.progress() as progress:
         usage = context.store.du(progress=progress)
     if context.args.json:
-        by_project = [
-            {**asdict(item), "project": documents.valid_text(item.project)} for item in usage.projects
-        ]
-        console.print_json({**asdict(usage), "projects": by_project})
+        console.print_json(usage)
     else:
         console.print(_usage_lines(usage, str(context.store.path), console.paint))
     return exits.DONE

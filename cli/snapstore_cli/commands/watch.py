@@ -2,10 +2,8 @@
 
 from argparse import ArgumentParser
 
-from msgspec.structs import asdict
-
 from snapstore import WatcherInfo
-from snapstore_cli import arguments, documents, exits, resident, text
+from snapstore_cli import arguments, exits, resident, text
 from snapstore_cli.context import Command, Context
 
 
@@ -43,9 +41,7 @@ def _watch(context: Context) -> int:
         watcher = project.watcher()
     folder = text.safe(str(project.folder))
     if args.json:
-        console.print_json(
-            {**asdict(watcher), "problem": watcher.problem and documents.valid_text(watcher.problem)}
-        )
+        console.print_json(watcher)
     elif watcher.problem:
         console.print([f"The watcher of {folder} is not working"])
         console.warn(text.safe(watcher.problem), console.hint(watcher.hint or ""))

@@ -24,7 +24,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from snapstore import ConflictError, InputError, SnapstoreError, Store
 from snapstore_cli import documents
-from snapstore_cli.server import openapi
+from snapstore_cli.server import openapi, schemas
 from snapstore_cli.server.review import routes as review_routes
 from snapstore_cli.server.review.page import Page
 from snapstore_cli.server.routes import PREFIX, ROUTES, Call, Route
@@ -222,10 +222,10 @@ def _answer(route: Route, call: Callable[[object], Call], stream: _Body) -> Resp
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise _invalid("body", error) from None
     answer = route.handler(call(body))
-    if isinstance(answer, dict):
+    if isinstance(answer, dict | msgspec.Struct):
         return _json(answer, route.status)
     headers = {**_HEADERS, "Content-Disposition": "attachment"}
-    return StreamingResponse(_begun(answer), headers=headers, media_type=route.answer)
+    return StreamingResponse(_begun(answer), headers=headers, media_type=route.media_type)
 
 
 def _begun(pieces: Iterable[bytes]) -> Iterator[bytes]:
@@ -235,13 +235,13 @@ def _begun(pieces: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _json(document: object, status: int) -> Response:
-    return Response(msgspec.json.encode(document), status, _HEADERS, "application/json")
+    return Response(documents.encode(document), status, _HEADERS, "application/json")
 
 
 def _failure(error: SnapstoreError) -> Response:
     document = documents.failure(error, error.hint)
     if isinstance(error, ConflictError):
-        return _json({**document, "conflicts": documents.conflicts(error.conflicts)}, 409)
+        return _json(schemas.Conflicted(document.error, error.conflicts), 409)
     response = _json(document, _STATUS_BY_KIND.get(error.kind, 400 if isinstance(error, InputError) else 500))
     if error.kind == "unauthorized":
         response.headers["WWW-Authenticate"] = "Bearer"

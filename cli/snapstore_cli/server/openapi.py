@@ -1,11 +1,15 @@
-"""The OpenAPI file, made from the routes: python -m snapstore_cli.server.openapi > docs/openapi.json"""
+"""The OpenAPI file, made from the routes and the types that they take and return."""
 
 import json
 import re
-from typing import Any
+from pathlib import Path
+from types import UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
+from snapstore import Diff
+from snapstore_cli import documents
 from snapstore_cli.server import schemas
 from snapstore_cli.server.routes import ROUTES, Route
 
@@ -22,26 +26,21 @@ _FAILURES = {
 
 
 def document() -> dict[str, Any]:
-    kinds = [kind for route in ROUTES for kind in (route.answer, route.query, route.body)]
-    structs = list(dict.fromkeys([schemas.Conflicted, *(k for k in kinds if k and not isinstance(k, str))]))
-    references, components = msgspec.json.schema_components(structs, ref_template=_REFERENCE + "{name}")
-    by_struct = dict(zip(structs, references, strict=True))
-    queries = {route.query: components[route.query.__name__] for route in ROUTES}
+    requests = list(dict.fromkeys(k for r in ROUTES for k in (r.query, r.body) if isinstance(k, type)))
+    components = msgspec.json.schema_components(requests, ref_template=_REFERENCE + "{name}")[1]
     paths: dict[str, Any] = {}
     for route in ROUTES:
-        paths.setdefault(route.path, {})[route.method.lower()] = _operation(
-            route, by_struct, queries[route.query]
-        )
-    for query in queries:
+        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, components)
+    for query in {route.query for route in ROUTES}:
         del components[query.__name__]
-    failure = _content(schemas.Conflicted, by_struct)
+    failure = _content(answer_schema(schemas.Conflicted, components))
     return {
         "openapi": "3.1.0",
         "info": {"title": "snapstore", "version": "1"},
         "security": [{"bearer": []}],
         "paths": paths,
         "components": {
-            "schemas": components,
+            "schemas": dict(sorted(components.items())),
             "responses": {
                 f"status_{code}": {"description": text, **failure} for code, text in _FAILURES.items()
             },
@@ -50,13 +49,56 @@ def document() -> dict[str, Any]:
     }
 
 
-def _content(kind: Any, by_struct: dict[Any, Any]) -> dict[str, Any]:
-    if isinstance(kind, str):
-        return {"content": {kind: {"schema": {"type": "string", "format": "binary"}}}}
-    return {"content": {"application/json": {"schema": by_struct[kind]}}}
+def answer_schema(kind: Any, components: dict[str, Any], *, are_paths: bool = False) -> dict[str, Any]:
+    """The schema of what `documents.plain` makes of a value of that type. It adds structs to `components`."""
+    origin, parts = get_origin(kind) or kind, get_args(kind)
+    if kind is Diff:
+        return answer_schema(list[documents.Change], components)
+    if kind in (str, Path, bytes):
+        return answer_schema(documents.AtPath, components) if are_paths else {"type": "string"}
+    if origin in (list, tuple):
+        return {"type": "array", "items": answer_schema(parts[0], components, are_paths=are_paths)}
+    if origin in (Union, UnionType):
+        return {"anyOf": [answer_schema(part, components, are_paths=are_paths) for part in parts]}
+    if not (isinstance(origin, type) and issubclass(origin, msgspec.Struct)):
+        return msgspec.json.schema(kind)
+    name = origin.__name__.removesuffix("Info")
+    name += "".join(f"_{part.__name__.removesuffix('Info')}_" for part in parts)
+    schema = _struct_schema(kind, components)
+    assert components.setdefault(name, schema) == schema, f"two types are named {name}"
+    return {"$ref": _REFERENCE + name}
 
 
-def _operation(route: Route, by_struct: dict[Any, Any], query: dict[str, Any]) -> dict[str, Any]:
+def _struct_schema(kind: Any, components: dict[str, Any]) -> dict[str, Any]:
+    struct, types = get_origin(kind) or kind, {f.name: f.type for f in msgspec.structs.fields(kind)}
+    whole: dict[str, Any] = {"type": "object", "properties": {}, "required": []}
+    for name, key, parent, omitted, holds_paths in documents.fields(struct):
+        if parent and parent not in whole["properties"]:
+            whole["properties"][parent] = {"type": "object", "properties": {}, "required": []}
+            whole["required"].append(parent)
+        target = whole["properties"][parent] if parent else whole
+        held = types.get(name) or get_type_hints(getattr(struct, name).fget)["return"]
+        # A field that is left out in place of None is never null.
+        held = get_args(held)[0] if omitted is None else held
+        target["properties"][key] = answer_schema(held, components, are_paths=holds_paths)
+        if omitted is msgspec.NODEFAULT:
+            target["required"].append(key)
+        if key == "path" or held is bytes:
+            exact = {"type": "string", "contentEncoding": "base64"}
+            target["properties"][f"{key}_b64"] = {"description": f"Only if the {key} is not UTF-8", **exact}
+    return whole
+
+
+def _content(schema: dict[str, Any] | str) -> dict[str, Any]:
+    """A string is the media type of raw bytes."""
+    if isinstance(schema, str):
+        return {"content": {schema: {"schema": {"type": "string", "format": "binary"}}}}
+    return {"content": {"application/json": {"schema": schema}}}
+
+
+def _operation(route: Route, components: dict[str, Any]) -> dict[str, Any]:
+    query = components[route.query.__name__]
+    answer = route.media_type or answer_schema(get_type_hints(route.handler)["return"], components)
     name = route.handler.__name__.lstrip("_")
     in_path = [
         {"name": parameter, "in": "path", "required": True, "schema": {"type": "string", "minLength": 1}}
@@ -69,7 +111,7 @@ def _operation(route: Route, by_struct: dict[Any, Any], query: dict[str, Any]) -
         "summary": name.replace("_", " ").capitalize(),
         "parameters": in_path + in_query,
         "responses": {
-            str(route.status): {"description": "Done", **_content(route.answer, by_struct)},
+            str(route.status): {"description": "Done", **_content(answer)},
             **failures,
         },
     }
@@ -77,7 +119,8 @@ def _operation(route: Route, by_struct: dict[Any, Any], query: dict[str, Any]) -
         is_required = isinstance(route.body, str) or any(
             f.required for f in msgspec.structs.fields(route.body)
         )
-        operation["requestBody"] = {"required": is_required, **_content(route.body, by_struct)}
+        body = route.body if isinstance(route.body, str) else {"$ref": _REFERENCE + route.body.__name__}
+        operation["requestBody"] = {"required": is_required, **_content(body)}
     return operation
 
 
@@ -92,7 +135,3 @@ def text() -> str:
         return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
 
     return nested(document(), 0) + "\n"
-
-
-if __name__ == "__main__":
-    print(text(), end="")

@@ -8,11 +8,28 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct, structs
 
-from snapstore import Diff, InputError, Inventory, Project, Run, Store, parse_duration
+from snapstore import (
+    Applied,
+    Collected,
+    Diff,
+    Entry,
+    Forgotten,
+    InputError,
+    Inventory,
+    LogEntry,
+    Project,
+    Restored,
+    Reverted,
+    Run,
+    RunInfo,
+    Snapshot,
+    Store,
+    parse_duration,
+)
 from snapstore_cli import documents
 from snapstore_cli.documents import Document
 from snapstore_cli.server import schemas
-from snapstore_cli.server.schemas import Page
+from snapstore_cli.server.schemas import Page, PageMeta
 from snapstore_cli.server.served_projects import ServedProjects
 
 T = TypeVar("T")
@@ -61,15 +78,15 @@ class Call:
 
 
 class Route(NamedTuple):
-    """The handler's name is also the operation's in the OpenAPI file, and so part of the contract."""
+    """The handler's name and return type are also the operation's in the OpenAPI file."""
 
     request_line: str
-    handler: Callable[[Call], Document | Iterable[bytes]]
-    answer: Any
-    """A struct, or the media type of raw bytes."""
+    handler: Callable[[Call], Struct | Document | Iterable[bytes]]
     query: type[Struct] = schemas.Request
     body: type[Struct] | str | None = None
     status: int = 200
+    media_type: str | None = None
+    """For a handler that returns raw bytes."""
 
     @property
     def method(self) -> str:
@@ -80,103 +97,100 @@ class Route(NamedTuple):
         return PREFIX + self.request_line.split()[1]
 
 
-def _page(items: Iterable[T], query: Any, describe: Callable[[T], object], **meta: object) -> Document:
+def _page(items: Iterable[T], query: Any) -> Page[T]:
     end = query.cursor + query.limit
     taken = list(islice(items, query.cursor, end + 1))
-    next_cursor = end if len(taken) > query.limit else None
-    return {"data": list(map(describe, taken[: query.limit])), "meta": {**meta, "next_cursor": next_cursor}}
+    return Page(taken[: query.limit], PageMeta(end if len(taken) > query.limit else None))
 
 
 def _inventory(call: Call) -> Inventory:
-    served = {documents.valid_text(project.name) for project in call.projects.by_name().values()}
+    served = {project.name for project in call.projects.by_name().values()}
     found = call.store.sandboxes()
-    shown = (s for s in found.sandboxes if s.project is None or documents.valid_text(s.project) in served)
+    shown = (s for s in found.sandboxes if s.project is None or s.project in served)
     return Inventory(tuple(shown), found.failures)
 
 
-def _list_sandboxes(call: Call) -> Document:
+def _list_sandboxes(call: Call) -> schemas.Sandboxes:
     found = _inventory(call)
-    return _page(found.sandboxes, call.query, documents.sandbox, provider_errors=found.failures)
+    page = _page(found.sandboxes, call.query)
+    return schemas.Sandboxes(page.data, schemas.InventoryPageMeta(found.failures, page.meta.next_cursor))
 
 
-def _get_sandbox(call: Call) -> Document:
+def _get_sandbox(call: Call) -> schemas.OneSandbox:
     found = _inventory(call)
-    return documents.inventory(found, found.find(call.parameters["id"]))
+    return schemas.OneSandbox(found.find(call.parameters["id"]), schemas.InventoryMeta(found.failures))
 
 
-def _described(name: str, project: Project) -> Document:
-    return {"project": name, "folder": documents.valid_text(str(project.folder))}
+def _list_projects(call: Call) -> Page[schemas.Project]:
+    served = call.projects.by_name().items()
+    return _page((schemas.Project(name, str(project.folder)) for name, project in served), call.query)
 
 
-def _list_projects(call: Call) -> Document:
-    return _page(call.projects.by_name().items(), call.query, lambda item: _described(*item))
-
-
-def _add_project(call: Call) -> Document:
+def _add_project(call: Call) -> schemas.Project:
     name = call.projects.add_for_client(call.body.folder)
-    return _described(name, call.projects.get(name))
+    return schemas.Project(name, str(call.projects.get(name).folder))
 
 
-def _collect_garbage(call: Call) -> Document:
-    return structs.asdict(call.store.gc(dry_run=call.body.dry_run, accept=call.body.accept))
+def _collect_garbage(call: Call) -> Collected:
+    return call.store.gc(dry_run=call.body.dry_run, accept=call.body.accept)
 
 
 def _labels(query: Any) -> dict[str, str]:
     return dict(label.split("=", 1) for label in query.label)
 
 
-def _take_snapshot(call: Call) -> Document:
-    return documents.snapshot(call.project.snapshot(**structs.asdict(call.body)))
+def _take_snapshot(call: Call) -> Snapshot:
+    return call.project.snapshot(**structs.asdict(call.body))
 
 
-def _list_log(call: Call) -> Document:
+def _list_log(call: Call) -> Page[LogEntry]:
     """The cursor is an entry's number, so new entries do not shift the pages."""
     cursor, limit = call.query.cursor, call.query.limit
     entries = call.project.log(
         limit=limit + 1, before=cursor or None, labels=_labels(call.query), paths=call.query.path
     )
     next_cursor = entries[limit - 1].entry if len(entries) > limit else None
-    return {"data": entries[:limit], "meta": {"next_cursor": next_cursor}}
+    return Page(entries[:limit], PageMeta(next_cursor))
 
 
-def _show_entry(call: Call) -> Document:
+def _show_entry(call: Call) -> schemas.ShownPage:
     query = call.query
     shown = call.project.show(query.ref or None, paths=query.path, renames=query.renames)
-    return _page_of_changes(shown.changes, query, entry=shown.entry)
+    page = _page_of_changes(shown.changes, query)
+    return schemas.ShownPage(page.data, schemas.ShownMeta(**structs.asdict(page.meta), entry=shown.entry))
 
 
-def _list_tags(call: Call) -> Document:
-    return _page(call.project.tags().items(), call.query, lambda tag: {"name": tag[0], "id": tag[1]})
+def _list_tags(call: Call) -> Page[schemas.Tag]:
+    return _page((schemas.Tag(*tag) for tag in call.project.tags().items()), call.query)
 
 
-def _set_tag(call: Call) -> Document:
+def _set_tag(call: Call) -> schemas.Tag:
     name = call.parameters["tag"]
-    return {"name": name, "id": call.project.tag(name, call.stored(call.body.ref), force=call.body.force)}
+    return schemas.Tag(name, call.project.tag(name, call.stored(call.body.ref), force=call.body.force))
 
 
-def _delete_tag(call: Call) -> Document:
+def _delete_tag(call: Call) -> schemas.Tag:
     name = call.parameters["tag"]
-    return {"name": name, "id": call.project.delete_tag(name)}
+    return schemas.Tag(name, call.project.delete_tag(name))
 
 
-def _revert_entry(call: Call) -> Document:
-    return documents.applied(call.project.revert(**structs.asdict(call.body)))
+def _revert_entry(call: Call) -> Reverted:
+    return call.project.revert(**structs.asdict(call.body))
 
 
-def _undo_last(call: Call) -> Document:
-    return documents.applied(call.project.undo_last(**structs.asdict(call.body)))
+def _undo_last(call: Call) -> Applied:
+    return call.project.undo_last(**structs.asdict(call.body))
 
 
-def _forget_history(call: Call) -> Document:
+def _forget_history(call: Call) -> Forgotten:
     options = structs.asdict(call.body)
     runs = [call.project.run(name).name for name in options.pop("runs")]
     age = options.pop("older_than")
-    forgotten = call.project.forget(runs, older_than=None if age is None else parse_duration(age), **options)
-    return structs.asdict(forgotten)
+    return call.project.forget(runs, older_than=None if age is None else parse_duration(age), **options)
 
 
-def _list_folder_of_tree(call: Call) -> Document:
-    return _page(call.project.ls(call.stored(call.query.ref)), call.query, documents.entry)
+def _list_folder_of_tree(call: Call) -> Page[Entry]:
+    return _page(call.project.ls(call.stored(call.query.ref)), call.query)
 
 
 def _get_file(call: Call) -> Iterator[bytes]:
@@ -191,12 +205,14 @@ def _compare(call: Call) -> Diff:
     return call.project.diff(call.stored(query.old), new, paths=query.path, renames=query.renames)
 
 
-def _page_of_changes(diff: Diff, query: Any, **more: object) -> Document:
-    meta = {"from": diff.old_id, "to": diff.new_id, "skipped": documents.skipped(diff.skipped), **more}
-    return _page(diff, query, lambda change: documents.change(change, 3 if query.hunks else None), **meta)
+def _page_of_changes(diff: Diff, query: Any) -> schemas.DiffPage:
+    page = _page(diff, query)
+    changes = [documents.change(change, 3 if query.hunks else None) for change in page.data]
+    meta = schemas.DiffMeta(diff.old_id, diff.new_id, diff.skipped, page.meta.next_cursor)
+    return schemas.DiffPage(changes, meta)
 
 
-def _get_diff(call: Call) -> Document:
+def _get_diff(call: Call) -> schemas.DiffPage:
     return _page_of_changes(_compare(call), call.query)
 
 
@@ -212,13 +228,13 @@ def _get_tree_as_tar(call: Call) -> Iterable[bytes]:
     return _tar_of(call, call.stored(call.query.ref))
 
 
-def _list_runs(call: Call) -> Document:
+def _list_runs(call: Call) -> Page[RunInfo]:
     wanted = _labels(call.query).items()
     runs = (run for run in call.project.runs(all=call.query.all) if wanted <= run.labels.items())
-    return _page(runs, call.query, documents.run)
+    return _page(runs, call.query)
 
 
-def _start_run(call: Call) -> Document:
+def _start_run(call: Call) -> schemas.StartedRun:
     body = call.body
     source = None if body.source is None else call.stored(body.source)
     run = call.project.copy_in(
@@ -230,19 +246,19 @@ def _start_run(call: Call) -> Document:
         workspace=False,
     )
     assert run.copied_in is not None
-    return {"run": run.name, **documents.copy_in(run.copied_in)}
+    return schemas.StartedRun(**structs.asdict(run.copied_in), run=run.name)
 
 
-def _get_run(call: Call) -> Document:
-    return documents.run(call.run.info())
+def _get_run(call: Call) -> RunInfo:
+    return call.run.info()
 
 
-def _discard_run(call: Call) -> Document:
+def _discard_run(call: Call) -> RunInfo:
     call.run.discard()
     return _get_run(call)
 
 
-def _release_run(call: Call) -> Document:
+def _release_run(call: Call) -> RunInfo:
     run = call.run
     info = run.info()
     if info.workspace is not None or info.sandbox_id is not None:
@@ -257,64 +273,53 @@ def _get_base_as_tar(call: Call) -> Iterable[bytes]:
     return _tar_of(call, call.run.base)
 
 
-def _upload_result(call: Call) -> Document:
+def _upload_result(call: Call) -> schemas.Staged:
     run, tar = call.run, call.body
     copied = run.copy_out(tar=tar, **structs.asdict(call.query))
-    skipped = documents.skipped(copied.skipped)
-    return {
-        "run": run.name,
-        "result": copied.result,
-        "pending": run.info().pending,
-        "skipped": skipped,
-        "complete": copied.complete,
-    }
+    return schemas.Staged(**structs.asdict(copied), run=run.name, pending=run.info().pending)
 
 
-def _apply_run(call: Call) -> Document:
-    return documents.applied(call.run.apply(**structs.asdict(call.body)))
+def _apply_run(call: Call) -> Applied:
+    return call.run.apply(**structs.asdict(call.body))
 
 
-def _undo_run(call: Call) -> Document:
-    return documents.applied(call.run.undo(**structs.asdict(call.body)))
+def _undo_run(call: Call) -> Applied:
+    return call.run.undo(**structs.asdict(call.body))
 
 
-def _restore_project(call: Call) -> Document:
+def _restore_project(call: Call) -> Restored:
     body = call.body
-    return documents.restored(
-        call.project.restore(call.stored(body.ref), paths=body.paths, dry_run=body.dry_run)
-    )
+    return call.project.restore(call.stored(body.ref), paths=body.paths, dry_run=body.dry_run)
 
 
 ROUTES = (
-    Route("GET /sandboxes", _list_sandboxes, schemas.Sandboxes, schemas.Paging),
-    Route("GET /sandboxes/{id}", _get_sandbox, schemas.OneSandbox),
-    Route("GET /projects", _list_projects, Page[schemas.Project], schemas.Paging),
-    Route("POST /projects", _add_project, schemas.Project, body=schemas.NewProject, status=201),
-    Route("POST /gc", _collect_garbage, schemas.Collected, body=schemas.Collect),
-    Route(
-        f"POST {_PROJECT}/snapshots", _take_snapshot, schemas.Snapshot, body=schemas.NewSnapshot, status=201
-    ),
-    Route(f"GET {_PROJECT}/log", _list_log, Page[schemas.LogEntry], schemas.LogQuery),
-    Route(f"GET {_PROJECT}/show", _show_entry, schemas.ShownPage, schemas.ShowQuery),
-    Route(f"GET {_PROJECT}/tags", _list_tags, Page[schemas.Tag], schemas.Paging),
-    Route(f"PUT {_PROJECT}/tags/{{tag}}", _set_tag, schemas.Tag, body=schemas.NewTag),
-    Route(f"DELETE {_PROJECT}/tags/{{tag}}", _delete_tag, schemas.Tag),
-    Route(f"POST {_PROJECT}/revert", _revert_entry, schemas.Reverted, body=schemas.Revert),
-    Route(f"POST {_PROJECT}/undo", _undo_last, schemas.Applied, body=schemas.UndoLast),
-    Route(f"POST {_PROJECT}/forget", _forget_history, schemas.Forgotten, body=schemas.Forget),
-    Route(f"GET {_PROJECT}/tree", _list_folder_of_tree, Page[schemas.Entry], schemas.TreeQuery),
-    Route(f"GET {_PROJECT}/file", _get_file, BYTES, schemas.FileQuery),
-    Route(f"GET {_PROJECT}/diff", _get_diff, schemas.DiffPage, schemas.DiffQuery),
-    Route(f"GET {_PROJECT}/patch", _get_patch, BYTES, schemas.Comparison),
-    Route(f"GET {_PROJECT}/tar", _get_tree_as_tar, TAR, schemas.TarQuery),
-    Route(f"POST {_PROJECT}/restore", _restore_project, schemas.Restored, body=schemas.Restore),
-    Route(f"GET {_PROJECT}/runs", _list_runs, Page[schemas.Run], schemas.RunsQuery),
-    Route(f"POST {_PROJECT}/runs", _start_run, schemas.StartedRun, body=schemas.NewRun, status=201),
-    Route(f"GET {_RUN}", _get_run, schemas.Run),
-    Route(f"GET {_RUN}/base", _get_base_as_tar, TAR, schemas.BaseQuery),
-    Route(f"PUT {_RUN}/result", _upload_result, schemas.Staged, schemas.ResultQuery, BYTES),
-    Route(f"POST {_RUN}/apply", _apply_run, schemas.Applied, body=schemas.Apply),
-    Route(f"POST {_RUN}/undo", _undo_run, schemas.Applied, body=schemas.Undo),
-    Route(f"POST {_RUN}/release", _release_run, schemas.Run),
-    Route(f"POST {_RUN}/discard", _discard_run, schemas.Run),
+    Route("GET /sandboxes", _list_sandboxes, schemas.Paging),
+    Route("GET /sandboxes/{id}", _get_sandbox),
+    Route("GET /projects", _list_projects, schemas.Paging),
+    Route("POST /projects", _add_project, body=schemas.NewProject, status=201),
+    Route("POST /gc", _collect_garbage, body=schemas.Collect),
+    Route(f"POST {_PROJECT}/snapshots", _take_snapshot, body=schemas.NewSnapshot, status=201),
+    Route(f"GET {_PROJECT}/log", _list_log, schemas.LogQuery),
+    Route(f"GET {_PROJECT}/show", _show_entry, schemas.ShowQuery),
+    Route(f"GET {_PROJECT}/tags", _list_tags, schemas.Paging),
+    Route(f"PUT {_PROJECT}/tags/{{tag}}", _set_tag, body=schemas.NewTag),
+    Route(f"DELETE {_PROJECT}/tags/{{tag}}", _delete_tag),
+    Route(f"POST {_PROJECT}/revert", _revert_entry, body=schemas.Revert),
+    Route(f"POST {_PROJECT}/undo", _undo_last, body=schemas.UndoLast),
+    Route(f"POST {_PROJECT}/forget", _forget_history, body=schemas.Forget),
+    Route(f"GET {_PROJECT}/tree", _list_folder_of_tree, schemas.TreeQuery),
+    Route(f"GET {_PROJECT}/file", _get_file, schemas.FileQuery, media_type=BYTES),
+    Route(f"GET {_PROJECT}/diff", _get_diff, schemas.DiffQuery),
+    Route(f"GET {_PROJECT}/patch", _get_patch, schemas.Comparison, media_type=BYTES),
+    Route(f"GET {_PROJECT}/tar", _get_tree_as_tar, schemas.TarQuery, media_type=TAR),
+    Route(f"POST {_PROJECT}/restore", _restore_project, body=schemas.Restore),
+    Route(f"GET {_PROJECT}/runs", _list_runs, schemas.RunsQuery),
+    Route(f"POST {_PROJECT}/runs", _start_run, body=schemas.NewRun, status=201),
+    Route(f"GET {_RUN}", _get_run),
+    Route(f"GET {_RUN}/base", _get_base_as_tar, schemas.BaseQuery, media_type=TAR),
+    Route(f"PUT {_RUN}/result", _upload_result, schemas.ResultQuery, BYTES),
+    Route(f"POST {_RUN}/apply", _apply_run, body=schemas.Apply),
+    Route(f"POST {_RUN}/undo", _undo_run, body=schemas.Undo),
+    Route(f"POST {_RUN}/release", _release_run),
+    Route(f"POST {_RUN}/discard", _discard_run),
 )

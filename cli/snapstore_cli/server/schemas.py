@@ -1,9 +1,11 @@
-"""The shapes of requests and answers. They decode requests, and make the OpenAPI file."""
+"""The shapes of requests, and of the answers that are not just a result of the library."""
 
-from datetime import datetime
 from typing import Annotated, Generic, Literal, TypeAlias, TypeVar
 
 from msgspec import Meta, Struct, field
+
+from snapstore import Conflict, CopyIn, CopyOut, LogEntry, ProviderFailure, SandboxInfo
+from snapstore_cli.documents import Change, Compared, Error
 
 T = TypeVar("T")
 
@@ -169,16 +171,6 @@ class Restore(Request):
     dry_run: bool = False
 
 
-class ErrorDetail(Struct):
-    kind: str
-    message: str
-    hint: str
-
-
-class Error(Struct):
-    error: ErrorDetail
-
-
 class PageMeta(Struct):
     next_cursor: int | None
 
@@ -188,97 +180,13 @@ class Page(Struct, Generic[T]):
     meta: PageMeta
 
 
-class AtPath(Struct, kw_only=True):
-    path: str
-    path_b64: Annotated[bytes, Meta(description="Only if the path is not UTF-8")] = b""
-
-
-class Remark(AtPath):
-    reason: str
-    detail: str = ""
-    moved_to: (
-        Annotated[AtPath, Meta(description="In a conflict: where the run has moved the file")] | None
-    ) = None
-
-
-class Side(Struct):
-    kind: Literal["file", "executable", "symlink", "directory", "unreadable"]
-    size: int
-    id: str | None
-
-
-class Entry(AtPath):
-    kind: Literal["file", "executable", "symlink", "directory", "unreadable"]
-    size: int
-    id: str | None
-
-
-class Written(AtPath):
-    status: Literal["added", "modified", "deleted", "renamed"]
-
-
-class Line(Struct):
-    status: str
-    text: str
-
-
-class Hunk(Struct):
-    old_start: int
-    old_lines: int
-    new_start: int
-    new_lines: int
-    lines: list[Line]
-    id: str | None = None
-
-
-class Change(Written):
-    old: Side | None
-    new: Side | None
-    added: int | None
-    removed: int | None
-    binary: bool
-    hunks: list[Hunk] = []
-    id: Annotated[str, Meta(description="With hunks: what names the whole change in an apply")] = ""
-
-
-class DiffMeta(PageMeta):
-    old: str = field(name="from")
-    new: str = field(name="to")
-    skipped: list[Remark]
+class DiffMeta(Compared):
+    next_cursor: int | None
 
 
 class DiffPage(Struct):
     data: list[Change]
     meta: DiffMeta
-
-
-class Project(Struct):
-    project: str
-    folder: str
-
-
-class Snapshot(Struct):
-    id: str
-    entry: int
-    project: str
-    files: int
-    bytes: int
-    read_files: int
-    stored_bytes: int
-    skipped: list[Remark]
-    warnings: list[str] = []
-
-
-class LogEntry(Struct):
-    entry: int
-    id: str
-    kind: str
-    time: datetime
-    message: str
-    labels: dict[str, str]
-    run: str | None
-    tags: list[str]
-    prompt: Annotated[str, Meta(description="Only in a checkpoint")] = ""
 
 
 class ShownMeta(DiffMeta):
@@ -290,117 +198,31 @@ class ShownPage(Struct):
     meta: ShownMeta
 
 
+class Project(Struct):
+    project: str
+    folder: str
+
+
 class Tag(Struct):
     name: str
     id: str
 
 
-class Forgotten(Struct):
-    entries: list[int]
-    runs: list[str]
-    released_bytes: int
-
-
-class Collected(Struct):
-    freed_bytes: int
-    trees: int
-    blobs: int
-    workspaces: int
-    failures: list[str]
-
-
-class Run(Struct):
+class StartedRun(CopyIn, frozen=True, kw_only=True):
     run: str
-    state: Literal["open", "running", "staged", "applied", "discarded"]
-    base: str
-    result: str | None
-    workspace: str | None
-    provider: str
-    command: list[str]
-    labels: dict[str, str]
-    created: datetime
+
+
+class Staged(CopyOut, frozen=True, kw_only=True):
+    run: str
     pending: int
-    exit_code: int | None
-    parent: str | None
 
 
-class StartedRun(Struct):
-    run: str
-    base: str
-    files: int
-    bytes: int
-    secrets: list[Remark]
-    skipped: list[Remark]
-
-
-class Staged(Struct):
-    run: str
-    result: str
-    pending: int
-    skipped: list[Remark]
-    complete: Annotated[bool, Meta(description="False if the result may lack some of the run's work")]
-
-
-class Applied(Struct):
-    run: str | None
-    result: str | None
-    applied: list[Written]
-    merged: list[Written]
-    conflicts: list[Remark]
-    skipped: list[Remark]
-    warnings: list[str] = []
-    resolved: list[Remark] = []
-
-
-class Reverted(Applied, kw_only=True):
-    entries: list[LogEntry]
-    ignored: list[AtPath]
-    restore_point: int | None
-
-
-class Restored(Struct):
-    id: str
-    previous: str
-    changes: list[Change]
-    conflicts: list[Remark]
-    skipped: list[Remark]
-    warnings: list[str] = []
-    ignored: list[AtPath] = []
-
-
-class Conflicted(Error):
-    conflicts: list[Remark] = []
-
-
-class Network(Struct):
-    mode: str | None
-    allow: list[str]
-
-
-class Timestamps(Struct):
-    created: datetime | None
-    started: datetime | None
-
-
-class Sandbox(Struct):
-    provider: str
-    id: str
-    state: str
-    labels: dict[str, str]
-    network: Network
-    timestamps: Timestamps
-    image: str | None
-    project: str | None
-    run: str | None
-
-
-class ProviderError(Struct):
-    provider: str
-    message: str
+class Conflicted(Error, omit_defaults=True):
+    conflicts: tuple[Conflict, ...] | None = None
 
 
 class InventoryMeta(Struct):
-    provider_errors: list[ProviderError]
+    provider_errors: tuple[ProviderFailure, ...]
 
 
 class InventoryPageMeta(InventoryMeta):
@@ -408,10 +230,10 @@ class InventoryPageMeta(InventoryMeta):
 
 
 class Sandboxes(Struct):
-    data: list[Sandbox]
+    data: list[SandboxInfo]
     meta: InventoryPageMeta
 
 
 class OneSandbox(Struct):
-    data: Sandbox
+    data: SandboxInfo
     meta: InventoryMeta

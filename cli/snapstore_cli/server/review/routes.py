@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from snapstore import Change, ConflictError, Diff, Hunk, LogEntry, RunInfo
 from snapstore_cli import diff_view, documents, notices, review, text, word_diff
@@ -76,7 +76,7 @@ def _overview(call: Call) -> Document:
 
 def _run(run: RunInfo) -> Document:
     return {
-        **documents.run(run),
+        **documents.document(run),
         "label": text.safe(run.name),
         "command": text.safe(" ".join(run.command)),
         "commits": list(map(text.safe, run.commits)),
@@ -187,7 +187,7 @@ def _get_file(call: Call) -> Document:
         _syntax(call, diff, change, new_end, is_old=False),
     )
     return {
-        **documents.change(change),
+        **documents.document(documents.change(change)),
         "notes": diff_view.notes(change),
         "is_too_long": is_too_long,
         "hunks": [_hunk(hunk, old, new) for hunk in hunks],
@@ -235,10 +235,10 @@ def _get_content(call: Call) -> Iterator[bytes]:
 
 
 ROUTES = (
-    Route(f"GET {_REVIEW}/overview", _overview, Struct),
-    Route(f"GET {_REVIEW}/changes", _list_changes, Struct, _Listing),
-    Route(f"GET {_REVIEW}/plan", _plan, Struct, _Subject),
-    Route(f"GET {_REVIEW}/file", _get_file, Struct, _File),
-    Route(f"GET {_REVIEW}/lines", _get_lines, Struct, _Range),
-    Route(f"GET {_REVIEW}/content", _get_content, BYTES, _Content),
+    Route(f"GET {_REVIEW}/overview", _overview),
+    Route(f"GET {_REVIEW}/changes", _list_changes, _Listing),
+    Route(f"GET {_REVIEW}/plan", _plan, _Subject),
+    Route(f"GET {_REVIEW}/file", _get_file, _File),
+    Route(f"GET {_REVIEW}/lines", _get_lines, _Range),
+    Route(f"GET {_REVIEW}/content", _get_content, _Content, media_type=BYTES),
 )
