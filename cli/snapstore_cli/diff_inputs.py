@@ -12,17 +12,15 @@ from snapstore import InputError, SnapstoreError, Store, TarFile
 from snapstore_cli.context import Context
 
 _RANGE = re.compile(r"(.*?[^./])\.\.([^.].*)")
-_REVISION = "-revision.tar"
 
 
 class DiffInputs(ExitStack):
-    """Pipes and Git revisions become temporary files, which last until it is closed."""
+    """Pipes become temporary files, which last until it is closed."""
 
     def __init__(self, context: Context) -> None:
         super().__init__()
         self._context = context
-        self._lacks_store = False
-        self.has_revision = False
+        self.lacks_store = False
 
     @cached_property
     def has_store(self) -> bool:
@@ -32,7 +30,7 @@ class DiffInputs(ExitStack):
                 self._context.args.store, create=False, jobs=self._context.args.jobs
             )
         except SnapstoreError as error:
-            self._lacks_store = error.kind == "not_a_store" and "no store" in error.message
+            self.lacks_store = error.kind == "not_a_store" and "no store" in error.message
             return False
         return True
 
@@ -41,15 +39,11 @@ class DiffInputs(ExitStack):
             old, new = ends[1], ends[2]
         if old == new == "-":
             raise InputError("usage", "only one side can be the standard input", "name a file for the other")
-        part = old.partition(":")[2]
-        first = self._usable(old, "old", new)
-        if new is None and self.has_revision and part:
-            new = str(self.folder / part)
-        return first, new and self._usable(new, "new", old)
+        return self._usable(old, "old", new), new and self._usable(new, "new", old)
 
     def ref(self, word: str) -> str | TarFile:
         if self._context.args.strip_components is None and os.path.isfile(word) and not self._is_ref(word):
-            return TarFile(word, may_strip_top=not word.endswith(_REVISION))
+            return TarFile(word, may_strip_top=True)
         return self._context.ref(word)
 
     def _usable(self, word: str, side: str, other: str | None) -> str:
@@ -59,18 +53,13 @@ class DiffInputs(ExitStack):
             return self._spooled(word, side, name or "input")
         if is_path(word) or self._is_ref(word):
             return word
-        from snapstore_cli import git_revisions
-
-        revision, colon, part = word.partition(":")
-        if tree := git_revisions.find(self.folder, revision):
-            self.has_revision = True
-            return (
-                f"{git_revisions.export(self.folder, tree, self._scratch / (side + _REVISION))}{colon}{part}"
-            )
         if ".." in word and "/" not in word:
             raise InputError(
                 "unknown_ref", f"there is nothing named '{word}'", "a range is `A..B`, with both ends"
             )
+        if any((folder / ".git").exists() for folder in (self.folder, *self.folder.parents)):
+            # It may be a Git revision.
+            return word
         if "/" in word:
             self.require_store("missing_folder", f"there is no file or folder named '{word}'")
         self.require_store("unknown_ref", f"there is no snapshot, tag, run or file named '{word}'")
@@ -78,7 +67,7 @@ class DiffInputs(ExitStack):
 
     def require_store(self, kind: str, message: str) -> None:
         """A command that is sure to fail should not create one first."""
-        if not self.has_store and self._lacks_store:
+        if not self.has_store and self.lacks_store:
             raise InputError(
                 kind, message, "name two folders or files, or record this one with `snap snapshot`"
             )

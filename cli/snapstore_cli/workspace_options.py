@@ -5,8 +5,6 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Sequence
 from typing import Literal, TypedDict
 
-from msgspec.structs import replace
-
 from snapstore import CopyIn, PolicyReport, Project, RunInfo, SandboxOptions
 from snapstore_cli import arguments, prompts, text
 from snapstore_cli.console import Console
@@ -77,36 +75,21 @@ def workspace_arguments(args: Namespace, project: Project) -> WorkspaceArguments
     )
 
 
-def with_dev_answer(
-    context: Context, project: Project, options: SandboxOptions, policy: PolicyReport
-) -> SandboxOptions:
-    """The user's answer fills in what no flag or setting decides. On a terminal it is asked for, once."""
-    args = context.args
-    decided = {
-        item.key: bool(item.value)
-        for item in policy.values
-        if item.key in ("workspace.deps", "workspace.git")
-    }
-    is_own_start = args.source or args.no_upload or args.fork or args.continue_run
-    if len(decided) == 2 or is_own_start or policy.provider not in ("local", "bwrap"):
-        return options
-    answer = project.dev_answer()
-    is_unattended = args.yes or args.json or args.quiet or args.dry_run or not prompts.can_ask()
-    if answer is None and not (decided or is_unattended or policy.refusal):
-        answer = _ask_about_dev(context, project, options)
-    if not answer:
-        return options if answer is None or decided else replace(options, dev=False)
-    deps, git = (False if decided.get(key) is False else None for key in ("workspace.deps", "workspace.git"))
-    return replace(options, dev=True, deps=options.deps or deps, git=options.git or git)
-
-
-def _ask_about_dev(context: Context, project: Project, options: SandboxOptions) -> bool | None:
+def ask_about_dev(context: Context, project: Project, options: SandboxOptions, policy: PolicyReport) -> None:
+    """Asks once for each project, on a terminal. The library applies the saved answer."""
     args, console = context.args, context.console
+    is_decided = any(item.key in ("workspace.deps", "workspace.git") for item in policy.values)
+    is_own_start = args.source or args.no_upload or args.fork or args.continue_run
+    is_unattended = args.yes or args.json or args.quiet or not prompts.can_ask()
+    if is_decided or is_own_start or is_unattended or policy.refusal:
+        return
+    if policy.provider in ("docker", "daytona") or project.dev_answer() is not None:
+        return
     with console.progress() as progress:
         rules = {"exclude": args.exclude, "include": args.include, "no_ignore": args.no_ignore}
         lendable = project.preview_copy_in(sandbox=options, progress=progress, **rules).lendable
     if not lendable:
-        return None
+        return
     console.tell(
         f"The project has {_listed(lendable)}, which a plain copy lacks.",
         "The run can get private copies, so that tests and Git work there. The originals do not change.",
@@ -114,7 +97,6 @@ def _ask_about_dev(context: Context, project: Project, options: SandboxOptions) 
     answer = prompts.confirm(console, "Lend them, now and in this project's later runs?")
     project.remember_dev_answer(answer)
     console.tell(console.hint(f"`{'--no-dev' if answer else '--dev'}` decides otherwise for one run"))
-    return answer
 
 
 def tell_lent(console: Console, report: CopyIn, verb: str) -> None:

@@ -1,5 +1,6 @@
 """What `snap diff` takes besides refs and folders, and the options that narrow it."""
 
+import gc
 import io
 import random
 import resource
@@ -113,6 +114,23 @@ def test_git_revisions(host, object_format):
     assert names("HEAD~1:d/f", "f", cwd=host / "d") == "M\tf\n"
     assert names("HEAD~1", "HEAD", "--", "f", cwd=host / "d") == "M\td/f\n"
     assert "name a file on each side" in snap("diff", "d/f", cwd=host, code=2).err
+
+
+def test_the_library_reads_git_revisions_but_never_writes_one(project, host, monkeypatch):
+    commit_all(write(host, {"d/f": "1\n", ".gitignore": "*.log\n"}))
+    write(host, {"d/f": "2\n", "out.log": ""})
+    monkeypatch.chdir(host)
+    diffs = [project.diff("HEAD"), diff_folders("HEAD", host), project.diff("HEAD:d")]
+    gc.collect()
+    for diff, path in zip(diffs, ["d/f", "d/f", "f"], strict=True):
+        assert [change.path for change in diff] == [path]
+        assert b"".join(diff.patch()).endswith(b"-1\n+2\n")
+    assert b"".join(project.cat("HEAD:d/f")) == b"1\n"
+    assert [entry.path for entry in project.ls("HEAD")] == [".gitignore", "d"]
+    with pytest.raises(InputError, match="there is no gone in HEAD"):
+        project.cat("HEAD:gone")
+    with pytest.raises(InputError, match="named 'HEAD'"):
+        project.restore("HEAD")
 
 
 def test_whitespace_globs_and_words(tmp_path):

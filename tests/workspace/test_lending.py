@@ -88,6 +88,15 @@ def test_a_terminal_is_asked_once(host, answer):
     snap("run", "--no-dev", "--", "test", "!", "-d", "node_modules", cwd=host)
 
 
+def test_the_library_follows_the_saved_answer_where_a_command_is_to_run(project, host):
+    write(host, PROJECT)
+    project.remember_dev_answer(True)
+    assert lent(project.copy_in(sandbox=SandboxOptions())).keys() == set(DEPENDENCIES)
+    assert {item.path for item in project.preview_copy_in(sandbox=SandboxOptions()).lent} == set(DEPENDENCIES)
+    assert not lent(project.copy_in(sandbox=SandboxOptions(deps=False)))
+    assert not lent(project.copy_in())
+
+
 def test_patterns_and_the_projects_own_list_choose_further_paths(project, host):
     extra = {".env.local": "", "packages/a/.env": "", "build/keys/a.pem": "", "build/big": "", "x.log": ""}
     write(host, PROJECT | extra)

@@ -61,7 +61,7 @@ def _diff(context: Context) -> int:
             context.look_for_workspace()
         old, new = inputs.words(args.old, args.new)
         with context.console.progress() as progress, _explaining_plain_files():
-            result = _compare(context, inputs, old, new, args.gitignore or inputs.has_revision, progress)
+            result = _compare(context, inputs, old, new, args.gitignore, progress)
         if result.stripped:
             tops = " and ".join(f"{text.safe(name)}/" for name in result.stripped)
             context.console.notice(
@@ -149,7 +149,7 @@ def _compare(
 ) -> Diff:
     args = context.args
     paths = _selected_paths(context, inputs, [old] if new is None else [old, new])
-    if new is not None and is_path(old) and is_path(new) and not inputs.has_store:
+    if new is not None and not inputs.has_store and (inputs.lacks_store or (is_path(old) and is_path(new))):
         return snapstore.diff_folders(
             inputs.ref(old),
             inputs.ref(new),
@@ -180,11 +180,11 @@ def _selected_paths(context: Context, inputs: DiffInputs, refs: list[str]) -> li
     roots = [Path(ref).resolve() for ref in refs if os.path.isdir(ref)]
     if len(refs) < 2 or not all(map(is_path, refs)):
         sub_paths = {ref.partition(":")[2] for ref in refs if not os.path.isdir(ref)}
-        if not roots and sub_paths == {""}:
+        has_project = len(refs) < 2 or inputs.has_store
+        if not roots and sub_paths == {""} and has_project:
             return context.selected_paths()
-        roots += [context.project.folder / sub_path for sub_path in sorted(sub_paths)]
-    elif inputs.has_revision:
-        roots += [inputs.folder / part for part in sorted({ref.partition(":")[2] for ref in refs})]
+        folder = context.project.folder if has_project else inputs.folder
+        roots += [folder / sub_path for sub_path in sorted(sub_paths)]
     return [relative_to_any(roots, path) for path in context.tail]
 
 

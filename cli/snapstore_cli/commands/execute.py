@@ -80,7 +80,7 @@ def _run(context: Context) -> int:
     policy = _policy(context, project, options)
     _require_command(context, "run", policy.command)
     sandbox_options.obtain_trust(context, project, policy)
-    options = workspace_options.with_dev_answer(context, project, options, policy)
+    workspace_options.ask_about_dev(context, project, options, policy)
     run, report = copy_in_out.copy_in(context, project, options)
     workspace_options.tell_lendable(context.console, report)
     return _execute(context, run, policy, None)
@@ -128,7 +128,6 @@ def _dry_run(context: Context) -> int:
     project = context.project_at(args.folder)
     options = sandbox_options.options(context, project)
     policy = _policy(context, project, options)
-    options = workspace_options.with_dev_answer(context, project, options, policy)
     command = context.tail or policy.command
     with console.progress() as progress:
         report = project.preview_copy_in(

@@ -67,10 +67,10 @@ class RunAccess(HistoryAccess):
 
         `sandbox` holds options for all of the run's commands. Passing it, even empty, makes a policy that
         cannot be enforced fail here instead of in `execute`. Under bubblewrap it also lets lent paths be
-        mounted instead of copied.
+        mounted instead of copied, and what no option or setting decides follows `dev_answer`.
         """
         from snapstore.api.run import Run
-        from snapstore.operations import copy_in, run_base
+        from snapstore.operations import copy_in, dev_answer, run_base
 
         naming.check_labels(labels)
         session, rules = self._session, rule_options(exclude, include, no_ignore)
@@ -86,6 +86,8 @@ class RunAccess(HistoryAccess):
         order = _order(sandbox, with_paths, to, shape)._replace(is_wanted=workspace, is_empty=not upload)
         request = copy_in.Request(run_base.Source(rules, source, upload), order, name, fork, labels)
         if continue_run is None:
+            with os_errors():
+                request = dev_answer.applied_to(session, self._project, request)
             return Run(session, *copy_in.copy_in(session, self._project, request, progress, cancel))
         from snapstore.operations import follow_up
 
@@ -114,16 +116,17 @@ class RunAccess(HistoryAccess):
         cancel: Event | None = None,
     ) -> "CopyIn":
         """Reports what `copy_in` would copy, without starting a run or storing the project's files."""
-        from snapstore.operations import copy_in, run_base
+        from snapstore.operations import copy_in, dev_answer, run_base
 
         order = _order(sandbox, with_paths, to, {"dev": dev, "deps": deps, "git": git, "tracked": tracked})
         base = run_base.Source(rule_options(exclude, include, no_ignore), source, upload)
         request = copy_in.Request(base, order._replace(is_empty=not upload), name, fork)
         with self._session.working(progress, cancel) as work:
+            request = dev_answer.applied_to(self._session, self._project, request)
             return copy_in.preview(self._session, self._project, request, work)
 
     def dev_answer(self) -> bool | None:
-        """Returns what `remember_dev_answer` saved, or None. Only `snap run` uses this answer."""
+        """Returns what `remember_dev_answer` saved, or None."""
         with self._session.objects.database.reading() as transaction:
             return projects.load_project(transaction, self._project).wants_dev
 

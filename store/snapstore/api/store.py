@@ -188,11 +188,14 @@ def diff_folders(
 ) -> Diff:
     """Compares two folders or tar files without using a store.
 
-    By default only `.git` is left out. With `gitignore`, the ignore files apply too.
+    By default only `.git` is left out. With `gitignore`, the ignore files apply too. A `str` that is no path
+    may name a Git revision of the current folder, and the ignore files then always apply.
     """
     options = rule_options(exclude, include, no_ignore=False, tracked=tracked)
     with os_errors(), Work(checked_jobs(jobs), progress, cancel) as work:
+        first, second = sources.or_revision(None, old), sources.or_revision(None, new)
+        gitignore |= (first, second) != (old, new)
         views = diff_sides.two_paths(
-            sources.path_source(old), sources.path_source(new), options, gitignore, work
+            sources.path_source(first), sources.path_source(second), options, gitignore, work
         )
     return Diff(*views, path_filter(paths, *views), renames=renames)

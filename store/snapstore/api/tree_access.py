@@ -1,6 +1,8 @@
 """The methods that read trees, which Store and Project share."""
 
+import os
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Literal
 
@@ -28,7 +30,7 @@ class TreeAccess:
 
     A `ref` argument of type `str` is spelled as on the command line, such as `v1`, `@~2` or `ID:src`. Any
     other path-like object means a folder or a tar file. A Store accepts ids and paths. A Project also accepts
-    its tags, `@~N` and its runs.
+    its tags, `@~N` and its runs, and in `diff`, `ls` and `cat` a Git revision.
     """
 
     def __init__(self, session: Session) -> None:
@@ -56,13 +58,19 @@ class TreeAccess:
     ) -> Diff:
         """Compares two trees without storing their content. On a Project, `new` defaults to its folder.
 
-        When both sides are folders on disk, their ignore files apply only if `gitignore` is set.
+        When both sides are folders on disk, their ignore files apply only if `gitignore` is set. Beside a
+        Git revision they always do.
         """
-        if new is None and self._session.project is None:
+        session = self._session
+        if new is None and session.project is None:
             raise InputError("usage", "a Store needs two trees to compare", "use `store.project(...).diff`")
         options = rule_options(exclude, include, no_ignore, tracked)
-        with self._session.working(progress, cancel) as work:
-            views = diff_sides.views_to_compare(self._session, old, new, options, gitignore, work)
+        with session.working(progress, cancel) as work:
+            first, second = sources.or_revision(session, old), new and sources.or_revision(session, new)
+            gitignore |= (first, second) != (old, new)
+            if new is None and first != old and session.project and (part := str(old).partition(":")[2]):
+                second = Path(os.fsdecode(session.project.folder), part)
+            views = diff_sides.views_to_compare(session, first, second, options, gitignore, work)
             return Diff(*views, path_filter(paths, *views), renames=renames)
 
     def ls(
@@ -80,7 +88,7 @@ class TreeAccess:
         """Lists the top level of a tree or, with `recursive`, all its files, links and empty folders."""
         session = self._session
         with session.working(progress, cancel) as work:
-            source = sources.locate(session, ref)
+            source = sources.locate(session, sources.or_revision(session, ref))
             if isinstance(source, bytes):
                 found = session.look(
                     ScanRequest(source, rule_options(exclude, include, no_ignore, tracked)), work
@@ -106,7 +114,7 @@ class TreeAccess:
         if ":" not in str(ref):
             raise InputError("not_a_file", f"'{ref}' is not of the form REF:PATH", f"try `@:{ref}`")
         with session.working() as work:
-            source = sources.locate(session, ref)
+            source = sources.locate(session, sources.or_revision(session, ref))
             if isinstance(source, bytes):
                 raise InputError(
                     "unknown_ref",

@@ -43,6 +43,27 @@ def locate(session: Session, ref: StrPath) -> Resolved | TarFile | bytes:
     return refs.resolve(session.objects, session.project, ref)
 
 
+def or_revision(session: Session | None, ref: StrPath) -> StrPath:
+    """The Git revision of that name, if `ref` is no path and no stored tree. Otherwise `ref` itself.
+
+    Only for calls that read. A revision lacks submodules, and holds filtered files in their stored form.
+    """
+    if not isinstance(ref, str) or ref.startswith("@") or os.path.lexists(ref):
+        return ref
+    word, project = ref.partition(":")[0], session and session.project
+    if os.path.isfile(word) or (session and not project):
+        return ref
+    try:
+        if session and refs.resolve_word(session.objects, project, word):
+            return ref
+    except InputError as error:
+        if error.kind != "unknown_ref":
+            raise
+    from snapstore.operations import git_revisions
+
+    return git_revisions.find(project.folder if project else os.getcwdb(), ref) or ref
+
+
 def path_source(path: StrPath) -> TarFile | bytes:
     if isinstance(path, TarFile):
         return path
@@ -54,9 +75,11 @@ def path_source(path: StrPath) -> TarFile | bytes:
 def tar_view(
     session: Session | None, tar: TarFile, options: RuleOptions, work: Work, *, whole: bool = True
 ) -> TreeView:
-    from snapstore.operations import archives
+    from snapstore.operations import archives, git_revisions
 
     request = archives.whole(options) if whole else ScanRequest(b"", options)
+    if isinstance(tar, git_revisions.Revision):
+        return tar.view(request, work)
     return archives.view(tar, request, work, session.objects if session else None)
 
 
