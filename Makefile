@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
+PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
 
-.PHONY: demo quick test lint
+.PHONY: demo quick test exhaustive lint
 
 .venv/installed: pyproject.toml setup.py store/snapstore/folder/kernels/_native.c
 	$(PYTHON) -m venv .venv
@@ -17,10 +18,13 @@ demo: .venv/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" sh docs/demo.sh
 
 quick: .venv/installed-for-tests
-	$(BIN)/pytest --numprocesses auto -m "not slow and not hypothesis"
+	$(PYTEST) -m "not slow and not hypothesis"
 
 test: .venv/installed-for-tests
-	$(BIN)/pytest --numprocesses auto
+	$(PYTEST)
+
+exhaustive: .venv/installed-for-tests
+	SNAPSTORE_TEST_EXHAUSTIVE=1 $(PYTEST)
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .

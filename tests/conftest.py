@@ -10,18 +10,28 @@ from snapstore import SnapstoreError, Store, pause
 from support import needs
 from support.daytona_stand_in import daytona
 from support.files import write
+from support.sampling import EXHAUSTIVE
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
+settings.register_profile("sampled", settings.get_profile("seeded"), max_examples=20)
 settings.register_profile("long", settings.get_profile("seeded"), derandomize=False, max_examples=3000)
-settings.load_profile("seeded")
+settings.load_profile("seeded" if EXHAUSTIVE else "sampled")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not EXHAUSTIVE:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("exhaustive")])
+        items[:] = [item for item in items if not item.get_closest_marker("exhaustive")]
 
 
 @pytest.fixture(scope="session", autouse=True)
 def signals_arrive():
     """`nohup` and a script's `&` ignore these signals, and the programs that tests signal would too."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # The first process of a container may block those of job control.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU])
     for number in (signal.SIGHUP, signal.SIGQUIT):
         if signal.getsignal(number) is signal.SIG_IGN:
             # A handler keeps the signal harmless here, and a new program does not inherit it.
