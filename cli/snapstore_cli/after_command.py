@@ -137,7 +137,7 @@ class AfterCommand:
         run, console = self._run, self._console
         self._note_copy_out(copied)
         is_listed = self._interactive or not (self._args.json or console.quiet)
-        changes = diff_view.counted(copied.changes, console) if is_listed else []
+        changes = diff_view.to_list(copied.changes, console) if is_listed else []
         marked = review.marks(copied.skipped)
         if is_listed:
             console.tell("")

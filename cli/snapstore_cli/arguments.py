@@ -7,10 +7,32 @@ from typing import NoReturn, TypedDict
 import snapstore
 from snapstore import InputError
 
+_MOST_OPTIONS = 2000
+
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError("usage", message, f"`{self.prog} --help` shows the usage")
+
+
+def condensed(words: list[str]) -> list[str]:
+    """argparse takes time by the square of the number of options.
+
+    So neighbouring `--hunk` options become one, with NUL between the ids, and the rest are limited.
+    """
+    groups: list[list[str]] = []
+    for word in words:
+        if groups[-1:] == [["--hunk"]] and not word.startswith("-"):
+            word = f"{groups.pop()[0]}={word}"
+        if groups and word.startswith("--hunk=") and groups[-1][0].startswith("--hunk="):
+            groups[-1].append(word.removeprefix("--hunk="))
+        else:
+            groups.append([word])
+    kept = list(map("\0".join, groups))
+    if (count := sum(word.startswith("-") for word in kept)) > _MOST_OPTIONS:
+        message = f"the command has {count:,} options, and the limit is {_MOST_OPTIONS:,}"
+        raise InputError("limit", message, "long lists belong in .snapignore or in a settings file")
+    return kept
 
 
 def usage_error(command: str, message: str) -> InputError:
@@ -163,13 +185,13 @@ class _RunName(argparse.Action):
             args.run = name
 
 
-def add_run_option(parser: argparse.ArgumentParser, *, positional: bool = True) -> None:
+def add_run_option(parser: argparse.ArgumentParser, *more_flags: str, positional: bool = True) -> None:
     which = "the run (default: the project's latest run)"
     if positional:
         parser.add_argument("run_name", metavar="NAME", nargs="?", action=_RunName, help=which)
     parser.add_argument(
         "--run",
-        "--sandbox",
+        *more_flags,
         metavar="NAME",
         action=_RunName,
         help="the same as NAME" if positional else which,

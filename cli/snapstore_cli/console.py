@@ -10,7 +10,7 @@ import msgspec
 
 from snapstore import Progress
 from snapstore_cli import documents, streams
-from snapstore_cli.text import encoded_lines
+from snapstore_cli.text import clipped, encoded_lines
 
 if TYPE_CHECKING:
     from snapstore_cli.pager import RunPager
@@ -86,10 +86,10 @@ class Console:
             self.tell(*lines)
 
     def warn(self, message: str, *more: str) -> None:
-        self.tell(f"{self.paint_notice('yellow', 'warning:')} {message}", *more)
+        self.tell(f"{self.paint_notice('yellow', 'warning:')} {clipped(message)}", *more)
 
     def hint(self, message: str) -> str:
-        return f"{self.paint_notice('cyan', 'hint:')} {message}"
+        return f"{self.paint_notice('cyan', 'hint:')} {clipped(message)}"
 
     def show(self, render: Callable[[Palette], Iterable[str]]) -> None:
         """Something that the user asked to see at a prompt. It must not end up in piped output."""

@@ -19,9 +19,7 @@ _IGNORED = ("ignored", "newly_ignored")
 
 def add_copy_in_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", nargs="?", default=".", help="the project (default: `.`)")
-    parser.add_argument(
-        "--name", "--run", "--sandbox", metavar="NAME", help="the run's name (default: a generated one)"
-    )
+    parser.add_argument("--name", metavar="NAME", help="the run's name (default: a generated one)")
     parser.add_argument(
         "--to", metavar="DIR", help="make the workspace in DIR, which must be empty or not exist yet"
     )
@@ -29,11 +27,6 @@ def add_copy_in_arguments(parser: ArgumentParser) -> None:
         "--from", dest="source", metavar="REF", help="start from this tree instead of the project's folder"
     )
     parser.add_argument("--no-upload", action="store_true", help="start with an empty workspace")
-    parser.add_argument(
-        "--no-workspace",
-        action="store_true",
-        help="record the project, but make no workspace (for `snap in`)",
-    )
     parser.add_argument(
         "--continue",
         dest="continue_run",
@@ -69,7 +62,7 @@ def copy_in(context: Context, project: Project, sandbox: SandboxOptions | None =
             to=args.to,
             source=args.source and context.ref(args.source),
             upload=not args.no_upload,
-            workspace=not args.no_workspace,
+            workspace=not getattr(args, "no_workspace", False),
             fork=args.fork,
             continue_run=args.continue_run,
             on_conflict=args.on_conflict,
@@ -134,8 +127,8 @@ def print_copy_out(context: Context, run: Run, copied: CopyOut) -> None:
     if context.args.json:
         console.print_json(documents.merged({"run": run.name}, copied))
     else:
-        changes = diff_view.counted(copied.changes, console)
-        console.print(diff_view.file_list(changes, console.paint, review.marks(copied.skipped)), page=False)
+        changes = diff_view.to_list(copied.changes, console)
+        console.print(diff_view.short_list(changes, console.paint, review.marks(copied.skipped)), page=False)
     tell_left_behind(console, run, copied)
 
 

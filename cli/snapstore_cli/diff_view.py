@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 
 from snapstore import Change, Diff, Hunk, Line, MachineError, Progress, Skipped
 from snapstore_cli import text, word_diff
@@ -41,18 +42,31 @@ def status_word(status: str, paint: Palette) -> str:
     return paint(_COLORS[status], f"{_WORDS[status]:7}")
 
 
+def to_list(diff: Diff, console: Console) -> list[Change]:
+    """For `short_list`, which needs no content of the changes that it leaves out."""
+    changes = list(diff)
+    return counted(diff, console) if len(changes) <= text.MOST_LISTED else changes
+
+
+def short_list(changes: list[Change], paint: Palette, marks: Mapping[str, str]) -> Iterator[str]:
+    """As `file_list`, but a long list is cut short, and begins with the paths that have a remark."""
+    if len(changes) <= text.MOST_LISTED:
+        return file_list(changes, paint, marks)
+    shown = sorted(changes, key=lambda change: change.path not in marks)[: text.MOST_LISTED]
+    return chain([_title(changes, paint), ""], text.cut_short(file_rows(shown, paint, marks), len(changes)))
+
+
 def file_list(changes: list[Change], paint: Palette, marks: Mapping[str, str] | None = None) -> Iterator[str]:
     """`marks` has a remark for some paths."""
     if not changes:
-        yield "No changes"
-        return
+        return iter(["No changes"])
+    return chain([_title(changes, paint), ""], file_rows(changes, paint, marks))
+
+
+def _title(changes: list[Change], paint: Palette) -> str:
     folders = sum(map(_is_folder, changes))
-    counted = [
-        text.count(n, noun) for n, noun in ((len(changes) - folders, "file"), (folders, "folder")) if n
-    ]
-    yield paint("bold", f"{' and '.join(counted)} changed")
-    yield ""
-    yield from file_rows(changes, paint, marks)
+    counts = [text.count(n, noun) for n, noun in ((len(changes) - folders, "file"), (folders, "folder")) if n]
+    return paint("bold", f"{' and '.join(counts)} changed")
 
 
 def file_rows(changes: list[Change], paint: Palette, marks: Mapping[str, str] | None = None) -> Iterator[str]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NoReturn
 import snapstore
 from snapstore import InputError, MachineError, SnapstoreError
 from snapstore_cli import command_word, documents, exits, registry, streams
-from snapstore_cli.arguments import Parser, add_global_options
+from snapstore_cli.arguments import Parser, add_global_options, condensed
 from snapstore_cli.console import Console
 from snapstore_cli.context import Command, Context, require_folder
 from snapstore_cli.notices import report_error
@@ -97,17 +97,17 @@ def _split_off_command(argv: list[str]) -> tuple[str, list[str]]:
 
 def _parse(command: Command, parser: Parser, rest: list[str]) -> tuple[argparse.Namespace, list[str]]:
     if "--" not in rest:
-        args, extra = parser.parse_known_intermixed_args(rest)
+        args, extra = parser.parse_known_intermixed_args(condensed(rest))
         if extra:
             _refuse_unknown_flag(parser, extra)
             tail = f"{command.tail.strip('[]').removeprefix('-- ').rstrip('.')} goes last, after `--`; "
             hint = f"{tail if command.tail else ''}here is an example: `{command.example}`"
             raise InputError("usage", f"unrecognized arguments: {' '.join(extra)}", hint)
         return args, []
-    if not command.tail:
-        return parser.parse_args(rest), []
     end = rest.index("--")
-    args, extra = parser.parse_known_intermixed_args(rest[:end])
+    if not command.tail:
+        return parser.parse_args(condensed(rest[:end]) + rest[end:]), []
+    args, extra = parser.parse_known_intermixed_args(condensed(rest[:end]))
     if extra:
         _refuse_unknown_flag(parser, extra)
         parser.error(f"unrecognized arguments: {' '.join(extra)}")

@@ -54,7 +54,7 @@ def report_error(console: Console, error: SnapstoreError, *, as_json: bool) -> i
         with suppress(OSError):
             console.print_json(documents.error(error))
     console.tell(
-        f"{console.paint_notice('red', 'error:')} {text.safe(error.message)}",
+        f"{console.paint_notice('red', 'error:')} {text.clipped(text.safe(error.message))}",
         *conflict_table(error.conflicts if isinstance(error, ConflictError) else ()),
         console.hint(text.safe(error.command_hint)),
     )
@@ -70,15 +70,16 @@ def path_table(rows: Sequence[tuple[str, str]]) -> Iterator[str]:
     """Paths with a remark each. A long list is cut short."""
     shown = [(text.safe(path), remark) for path, remark in rows[:_MOST_LISTED]]
     column = min(max((text.width(path) for path, _ in shown), default=0), 60)
-    for path, remark in shown:
-        yield f"  {text.padded(path, column)}   {remark}".rstrip()
-    if len(rows) > len(shown):
-        yield f"  and {len(rows) - len(shown):,} more; `--json` lists them all"
+    lines = (f"  {text.padded(path, column)}   {remark}".rstrip() for path, remark in shown)
+    return text.cut_short(map(text.clipped, lines), len(rows), _MOST_LISTED)
 
 
 def tell_warnings(console: Console, warnings: Iterable[str]) -> None:
-    for warning in warnings:
+    every = list(warnings)
+    for warning in every[:_MOST_LISTED]:
         console.warn(text.safe(warning))
+    if len(every) > _MOST_LISTED:
+        console.tell(f"and {text.count(len(every) - _MOST_LISTED, 'more warning')}")
 
 
 def links_hint(console: Console, run: str | None) -> str:
@@ -88,10 +89,10 @@ def links_hint(console: Console, run: str | None) -> str:
 
 def tell_left_behind(console: Console, ignored: Sequence[str]) -> None:
     if ignored:
-        console.notice(f"Ignored, so never recorded and left as they are: {_in_a_line(ignored)}")
+        console.notice(f"Ignored, so never recorded and left as they are: {in_a_line(ignored)}")
 
 
-def _in_a_line(paths: Sequence[str]) -> str:
+def in_a_line(paths: Sequence[str]) -> str:
     more = f" and {len(paths) - _MOST_IN_A_LINE:,} more" if len(paths) > _MOST_IN_A_LINE else ""
     return text.safe(", ".join(paths[:_MOST_IN_A_LINE])) + more
 
@@ -107,7 +108,7 @@ def tell_skipped(console: Console, skipped: Iterable[Skipped]) -> None:
             (missing if item.incomplete else by_design).append((item.path, explanation(item)))
     if ignored:
         ignored.sort(key=lambda path: path.count("/"))
-        console.notice(f"New but ignored, so not in the result: {_in_a_line(ignored)}")
+        console.notice(f"New but ignored, so not in the result: {in_a_line(ignored)}")
     if by_design:
         console.notice(f"Skipped {text.count(len(by_design), 'path')}:", *path_table(by_design))
     if missing:

@@ -1,6 +1,6 @@
 """Shows what a run has staged, asks about it, and reports what an apply did."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from snapstore import Applied, Change, Conflict, LogEntry, Skipped
 from snapstore_cli import diff_view, exits, notices, prompts, text
@@ -14,7 +14,7 @@ def marks(skipped: Iterable[Skipped], conflicts: Iterable[Conflict] = ()) -> dic
 
 def list_changes(console: Console, changes: list[Change], marked: dict[str, str]) -> None:
     """Beside a question or another command's output, the list is a notice rather than a result."""
-    console.tell(*diff_view.file_list(changes, console.paint_notice, marked))
+    console.tell(*diff_view.short_list(changes, console.paint_notice, marked))
 
 
 def ask_to_apply(console: Console, changes: list[Change], marked: dict[str, str]) -> bool:
@@ -53,11 +53,10 @@ def report(
     return exits.for_skipped(outcome.skipped)
 
 
-def written_lines(outcome: Applied, paint: Palette) -> list[str]:
-    lines = [
-        f"  {diff_view.status_word(item.status, paint)} {text.safe(item.path)}" for item in outcome.applied
-    ]
-    return lines + [f"  {paint('cyan', 'merged ')} {text.safe(item.path)}" for item in outcome.merged]
+def written_lines(outcome: Applied, paint: Palette) -> Iterator[str]:
+    rows = [(diff_view.status_word(item.status, paint), item.path) for item in outcome.applied]
+    rows += [(paint("cyan", "merged "), item.path) for item in outcome.merged]
+    return text.cut_short((f"  {word} {text.safe(path)}" for word, path in rows), len(rows))
 
 
 def described(write: LogEntry) -> str:

@@ -81,7 +81,7 @@ def options(context: Context, project: Project) -> SandboxOptions:
 
 
 def enforced(report: PolicyReport) -> str:
-    return f"provider {report.provider}: {report.summary}"
+    return f"provider {report.provider}: {text.clipped(report.summary)}"
 
 
 def _untrusted_lines(report: PolicyReport) -> list[str]:
@@ -94,7 +94,8 @@ def tell_policy_problems(console: Console, report: PolicyReport) -> None:
     if report.refusal:
         console.warn(f"no run can start: {text.safe(report.refusal)}")
     if report.untrusted:
-        lines = [*_untrusted_lines(report), console.hint("`--trust` allows it")]
+        shown = text.cut_short(map(text.clipped, _untrusted_lines(report)), len(report.untrusted))
+        lines = [*shown, console.hint("`--trust` allows it")]
         console.warn("the project's own settings would let a command do what you have not allowed:", *lines)
 
 
@@ -106,8 +107,9 @@ def obtain_trust(context: Context, project: Project, report: PolicyReport) -> No
         return
     lines = ["The project's own settings would let the command:", *_untrusted_lines(report)]
     if context.args.trust:
-        console.notice(*lines)
+        console.notice(*map(text.clipped, text.cut_short(lines, len(lines))))
     else:
+        # The question shows everything, since what it hid would be allowed too.
         console.tell(*lines)
         if not prompts.confirm(console, "Allow that, until those files change?"):
             hint = "take that out of the project's settings, or answer yes"

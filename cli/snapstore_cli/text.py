@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 # Controls, line separators, and marks that reorder text or hide in it.
 _UNSAFE = (
@@ -24,6 +25,9 @@ _ESCAPES = {
 }
 _ESCAPES_IN_A_LINE = {**_ESCAPES, ord("\t"): "\t"}
 _LONGEST_LINE_SHOWN = 20_000
+_LONGEST_MESSAGE = 2000
+_WIDEST_COLUMN = 120
+MOST_LISTED = 200
 
 
 def safe(text: str) -> str:
@@ -44,6 +48,19 @@ def shown_line(line: bytes) -> str:
     return safe_line(line)
 
 
+def clipped(text: str) -> str:
+    """Drops the middle of a very long message, since its cause or its hint may be at either end."""
+    half, rest = _LONGEST_MESSAGE // 2, len(text) - _LONGEST_MESSAGE
+    return f"{text[:half]}... ({rest:,} more characters) ...{text[-half:]}" if rest > 0 else text
+
+
+def cut_short(lines: Iterable[str], total: int, most: int = MOST_LISTED) -> Iterator[str]:
+    """The first of `total` lines, for a list that is not itself what the user asked for."""
+    yield from islice(lines, most)
+    if total > most:
+        yield f"  and {total - most:,} more; `--json` lists them all"
+
+
 def encoded_lines(lines: Iterable[str]) -> Iterator[bytes]:
     return (os.fsencode(line) + b"\n" for line in lines)
 
@@ -51,10 +68,9 @@ def encoded_lines(lines: Iterable[str]) -> Iterator[bytes]:
 def width(text: str) -> int:
     if text.isascii():
         return len(text)
-    import unicodedata
+    from rich.cells import cell_len
 
-    wide = sum(unicodedata.east_asian_width(char) in "WF" for char in text)
-    return len(text) + wide - sum(unicodedata.combining(char) != 0 for char in text)
+    return cell_len(text)
 
 
 def padded(text: str, columns: int) -> str:
@@ -80,5 +96,5 @@ def short_id(id: str) -> str:
 
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(width, column)) for column in zip(*rows, strict=True)]
+    widths = [min(max(map(width, column)), _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
     return ["  ".join(map(padded, row, widths)).rstrip() for row in rows]

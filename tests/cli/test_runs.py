@@ -81,7 +81,7 @@ def test_the_steps_in_separate_processes_and_their_documents(host):
         "skipped": [],
     }
     assert read(host)["X"] == b"excluded"
-    snap("stop", "--yes", "--sandbox", "job")
+    snap("stop", "--yes", "--run", "job")
     assert snap("out", "--json", code=2).json["error"]["kind"] == "released"
     assert snap("ps", "--json").json == {"runs": []}
 

@@ -23,13 +23,9 @@ class _Write(Protocol):
     def __call__(self, *, dry_run: bool, progress: Callable[[Progress], None] | None) -> Applied | None: ...
 
 
-def _write_arguments(parser: ArgumentParser) -> None:
+def _undo_arguments(parser: ArgumentParser) -> None:
     arguments.add_run_option(parser)
     arguments.add_answer_options(parser)
-
-
-def _undo_arguments(parser: ArgumentParser) -> None:
-    _write_arguments(parser)
     arguments.add_merge_options(parser)
     parser.add_argument(
         "--last",
@@ -39,7 +35,8 @@ def _undo_arguments(parser: ArgumentParser) -> None:
 
 
 def _apply_arguments(parser: ArgumentParser) -> None:
-    _write_arguments(parser)
+    arguments.add_run_option(parser, "--sandbox")
+    arguments.add_answer_options(parser)
     arguments.add_merge_options(parser, with_winners=True)
     parser.add_argument(
         "-p", "--patch", action="store_true", help="ask about each hunk, as `git add -p` does"
@@ -47,7 +44,8 @@ def _apply_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--hunk",
         metavar="ID",
-        action="append",
+        action="extend",
+        type=lambda ids: ids.split("\0"),
         help="apply only this hunk; `snap diff --json --hunks` lists the ids",
     )
     parser.add_argument("--expect", metavar="ID", help="apply only if the run's result still has this id")
@@ -177,12 +175,12 @@ def _apply_between(context: Context, paths: list[str]) -> int:
 
 def _review(context: Context, planned: Applied, listed: Diff, apply: _Write) -> int:
     args, console = context.args, context.console
-    changes, marked = diff_view.counted(listed, console), review.marks(planned.skipped, planned.conflicts)
+    changes, marked = diff_view.to_list(listed, console), review.marks(planned.skipped, planned.conflicts)
     marked |= {item.path: "will be merged" for item in planned.merged}
     marked |= {item.path: f"conflict, settled by `{args.on_conflict}`" for item in planned.resolved}
     if args.dry_run:
         if not args.json:
-            console.print(diff_view.file_list(changes, console.paint, marked))
+            console.print(diff_view.short_list(changes, console.paint, marked))
         return review.report(console, planned, "Would apply", as_json=args.json)
     if planned.applied or planned.merged or planned.conflicts or planned.resolved:
         prompts.require_terminal("apply")

@@ -27,7 +27,7 @@ def _diff_arguments(parser: ArgumentParser) -> None:
         help="the old side: a REF, a Git revision, a file, or `-` for the standard input",
     )
     parser.add_argument("new", metavar="B", nargs="?", help="the new side (default: the project's folder)")
-    arguments.add_run_option(parser, positional=False)
+    arguments.add_run_option(parser, "--sandbox", positional=False)
     parser.add_argument(
         "--gitignore", action="store_true", help="follow ignore files even when A and B are both folders"
     )

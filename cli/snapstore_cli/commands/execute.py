@@ -36,11 +36,6 @@ def _add_command_arguments(parser: ArgumentParser) -> None:
         help="end the command after this long, such as 90s or 5m",
     )
     parser.add_argument(
-        "--keep",
-        action="store_true",
-        help="keep the sandbox afterwards, with its commits and installed packages",
-    )
-    parser.add_argument(
         "-y", "--yes", action="store_true", help="apply without asking, if the command succeeds"
     )
     parser.add_argument(
@@ -57,6 +52,11 @@ def _run_arguments(parser: ArgumentParser) -> None:
     copy_in_out.add_copy_in_arguments(parser)
     _add_command_arguments(parser)
     parser.add_argument(
+        "--keep",
+        action="store_true",
+        help="keep the sandbox afterwards, with its commits and installed packages",
+    )
+    parser.add_argument(
         "--dry-run", action="store_true", help="show what would be copied and what the sandbox would allow"
     )
 
@@ -70,10 +70,6 @@ def _run(context: Context) -> int:
     args = context.args
     if args.dry_run:
         return _dry_run(context)
-    if args.no_workspace:
-        raise arguments.usage_error(
-            "run", "--no-workspace is for `snap in`; a command needs a workspace to run in"
-        )
     _require_command(context, "run", args.agent or args.continue_run or args.fork)
     project = copy_in_out.project_to_copy(context)
     options = sandbox_options.options(context, project)
@@ -152,7 +148,7 @@ def _dry_run(context: Context) -> int:
             sandbox_options.enforced(policy),
         ]
         if command:
-            lines.append(f"Would run: {text.safe(shlex.join(command))}")
+            lines.append(f"Would run: {text.safe(text.clipped(shlex.join(command)))}")
         console.print(lines)
     sandbox_options.tell_policy_problems(console, policy)
     copy_in_out.tell_copy_in(console, report, "would get")

@@ -35,7 +35,7 @@ def _policy(context: Context) -> int:
 def _shown(item: PolicyValue) -> str:
     if isinstance(item.value, bool):
         return str(item.value).lower()
-    return text.safe(item.value if isinstance(item.value, str) else shlex.join(item.value))
+    return text.safe(text.clipped(item.value if isinstance(item.value, str) else shlex.join(item.value)))
 
 
 def _show(context: Context, report: PolicyReport) -> int:

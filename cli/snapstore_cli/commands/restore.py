@@ -39,7 +39,7 @@ def _restore(context: Context) -> int:
     written, warned = not (args.dry_run or must_ask), outcome.warnings
     if must_ask and outcome.changes:
         prompts.require_terminal("restore")
-        review.list_changes(console, diff_view.counted(outcome.changes, console), {})
+        review.list_changes(console, diff_view.to_list(outcome.changes, console), {})
         tell_warnings(console, warned)
         if not prompts.confirm(console, f"Make these changes to {text.safe(str(folder))}?"):
             if args.json:
@@ -52,7 +52,9 @@ def _restore(context: Context) -> int:
         tell_warnings(console, (line for line in outcome.warnings if line not in warned))
     else:
         if not args.json:
-            console.print(diff_view.file_list(diff_view.counted(outcome.changes, console), console.paint))
+            console.print(
+                diff_view.short_list(diff_view.to_list(outcome.changes, console), console.paint, {})
+            )
         tell_warnings(console, warned)
     if args.json:
         console.print_json(outcome)

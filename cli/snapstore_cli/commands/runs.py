@@ -29,6 +29,9 @@ _WIDEST_COMMAND = 60
 def _in_arguments(parser: ArgumentParser) -> None:
     copy_in_out.add_copy_in_arguments(parser)
     parser.add_argument(
+        "--no-workspace", action="store_true", help="record the project, but make no workspace"
+    )
+    parser.add_argument(
         "--on-conflict",
         choices=("fail", "markers"),
         default="fail",
@@ -189,7 +192,7 @@ def _discard(context: Context) -> int:
     if args.json:
         console.print_json({"discarded": [{"run": run.name} for run in doomed]})
     else:
-        console.notice(f"Discarded {', '.join(run.name for run in doomed) or 'nothing'}")
+        console.notice(f"Discarded {notices.in_a_line([run.name for run in doomed]) or 'nothing'}")
     return exits.DONE
 
 

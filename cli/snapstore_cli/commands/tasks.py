@@ -62,8 +62,7 @@ def _tasks(context: Context) -> int:
 
 
 def _add_file(context: Context, board: TaskBoard, *, update: bool) -> None:
-    for warning in board.add(context.args.subject, update=update):
-        context.console.warn(text.safe(warning))
+    notices.tell_warnings(context.console, board.add(context.args.subject, update=update))
 
 
 def _tell(context: Context, board: TaskBoard, news: str) -> int:

@@ -113,9 +113,8 @@ def _forget(context: Context) -> int:
     runs = text.count(len(forgotten.runs), "run")
     lines = [f"{'Would forget' if args.dry_run else 'Forgot'} {entries} and {runs}"]
     if args.dry_run:
-        lines += [f"  entry {number}" for number in forgotten.entries] + [
-            f"  run {name}" for name in forgotten.runs
-        ]
+        named = [*(f"  entry {n}" for n in forgotten.entries), *(f"  run {name}" for name in forgotten.runs)]
+        lines += text.cut_short(named, len(named))
     console.print(lines)
     if forgotten.released_bytes:
         console.notice(f"After that, `snap gc` frees up to {text.size(forgotten.released_bytes)}")
