@@ -36,6 +36,7 @@ _KEYS = {
 _OPTIONAL = {"moved_to", "prompt", "resolved", "warnings"}
 # Fields whose strings are paths. Each becomes an object, which has room for `path_b64`.
 _PATH_LISTS = {"deleted", "ignored", "lendable", "moved_to", "paths", "tracked_but_ignored"}
+_SCALARS = {bool, int, type(None)}
 
 
 class AtPath(Struct):
@@ -112,13 +113,12 @@ def document(result: Struct) -> Document:
         if omitted is not NODEFAULT and value == omitted:
             continue
         target = whole.setdefault(parent, {}) if parent else whole
-        if (
-            value is None
-            or type(value) is int
-            or (type(value) is str and value.isascii() and not holds_paths)
-        ):
+        # These first cases only save time in long lists.
+        if (kind := type(value)) in _SCALARS or (kind is str and value.isascii() and not holds_paths):
             target[key] = value
-        elif key == "path" or type(value) is bytes:
+        elif isinstance(value, Struct):
+            target[key] = document(value)
+        elif key == "path" or kind is bytes:
             target |= _bytes_fields(key, os.fsencode(value))
         else:
             target[key] = plain(value, are_paths=holds_paths)
