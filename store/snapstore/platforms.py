@@ -145,13 +145,14 @@ def _macos_file_system(path: bytes) -> FileSystem:
     return FileSystem(os.fsdecode(answer.raw[_STATFS_TYPE_NAME].partition(b"\0")[0]), not flags & _MNT_LOCAL)
 
 
-def folded(path: bytes) -> str:
+def folded(path: bytes | str) -> str:
     """The same for all spellings that a disk may take for one: `App` and `app`, or either form of `é`."""
-    if path.isascii():
-        return path.decode().lower()
+    if (text := os.fsdecode(path)).isascii():
+        return text.lower()
     import unicodedata
 
-    return unicodedata.normalize("NFD", unicodedata.normalize("NFD", os.fsdecode(path)).casefold())
+    # Composed, so that `?` in a folded glob still matches `é`.
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", text).casefold())
 
 
 def _may_be_folded(folder: bytes, name: bytes) -> bool:

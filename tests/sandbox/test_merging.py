@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from snapstore.sandbox.policy import hosts
 from snapstore.sandbox.policy.loading import Places
 from snapstore.sandbox.policy.merging import TYPES_BY_STRICTNESS, merge
-from snapstore.sandbox.policy.model import Grant, Layer, Layers, Origin, is_within
+from snapstore.sandbox.policy.model import Grant, Layers, Origin, SettingsLayer, is_within
 from snapstore.sandbox.policy.openings import openings
 from snapstore.sandbox.policy.schema import (
     Agent,
@@ -95,7 +95,7 @@ def layer(name, settings=Settings(), sandbox=SandboxFile()):  # noqa: B008
         return tuple(Grant(path, path, Origin(name, "file")) for path in paths or ())
 
     paths = grants(sandbox.additional_readonly_paths), grants(sandbox.additional_readwrite_paths)
-    return Layer(name, settings, sandbox, f"{name}.toml", f"{name}.json", *paths)
+    return SettingsLayer(name, settings, sandbox, f"{name}.toml", f"{name}.json", *paths)
 
 
 all_layers = st.builds(
@@ -153,7 +153,10 @@ def test_nothing_loosens_the_administrators_layer(layers, options):
 @settings(max_examples=600)
 @given(all_layers, flags)
 def test_a_project_loosens_nothing_without_a_question(layers, options):
-    policy, without = merge(layers, options), merge(layers._replace(project=Layer("project")), options)
+    policy, without = (
+        merge(layers, options),
+        merge(layers._replace(project=SettingsLayer("project")), options),
+    )
     if not openings(policy, without):
         assert allowed(policy) <= allowed(without)
         assert {g.real for g in policy.writable} <= {g.real for g in without.writable}
@@ -177,7 +180,9 @@ def test_no_path_makes_the_project_writable_or_the_store_visible(paths, is_insec
             place = f"../at-{path.replace('/', '-')}" if is_elsewhere else str(top / path)
             granted[is_writable].append(Grant(str(top / path), place, Origin("user")))
         sandbox = SandboxFile(type="insecure_none" if is_insecure else None)
-        user = Layer("user", sandbox=sandbox, read_only=tuple(granted[False]), writable=tuple(granted[True]))
+        user = SettingsLayer(
+            "user", sandbox=sandbox, read_only=tuple(granted[False]), writable=tuple(granted[True])
+        )
         site = SandboxPaths(str(top / "home/app"), str(top / "home"), "", places)
         planned = mounts.plan(merge(Layers(user), SandboxOptions()), site, [str(top / "data")])
         for place, mount in planned.items():

@@ -9,6 +9,8 @@ from snapstore.errors import Hint, limit_passed
 MAX_PATH_BYTES = 4096
 MAX_DEPTH = 512
 
+_LONGEST_SHOWN = 300
+
 # HFS+ drops these code points when it compares names: U+200C-F, U+202A-E, U+206A-F and U+FEFF.
 _IGNORABLE_CODE_POINT = rb"\xe2\x80[\x8c-\x8f\xaa-\xae]|\xe2\x81[\xaa-\xaf]|\xef\xbb\xbf"
 _GIT_FIRST_BYTES = frozenset(b".gG\xe2\xef")
@@ -41,9 +43,8 @@ def check_path_limits(path: bytes) -> None:
         problem = f"is deeper than the limit of {MAX_DEPTH} levels"
     else:
         return
-    shortened = os.fsdecode(path[:60] + b"..." + path[-40:])
     raise limit_passed(
-        f"the path {shortened} {problem}",
+        f"the path {printable(path)} {problem}",
         Hint("shorten it, or exclude it", "shorten it, or leave it out with `--exclude`"),
     )
 
@@ -68,7 +69,16 @@ def is_within(path: bytes, folders: set[bytes] | frozenset[bytes]) -> bool:
     return path in folders or b"" in folders or not folders.isdisjoint(parents(path))
 
 
+def printable(path: bytes | str) -> str:
+    """For a message: one short line of valid Unicode, with escapes for what cannot be seen or decoded."""
+    text = os.fsdecode(path)
+    if len(text) > _LONGEST_SHOWN:
+        text = f"{text[: _LONGEST_SHOWN // 2]}...{text[-_LONGEST_SHOWN // 4 :]}"
+    # `fsdecode` gives the byte E9 as U+DCE9.
+    return "".join(char if char.isprintable() else ascii(char)[1:-1].replace("udc", "x") for char in text)
+
+
 def listed(these: Sequence[bytes], most: int) -> str:
     """For a message: the first few paths, and how many more there are."""
     more = f" and {len(these) - most:,} more" if len(these) > most else ""
-    return ", ".join(map(os.fsdecode, these[:most])) + more
+    return ", ".join(map(printable, these[:most])) + more

@@ -11,7 +11,7 @@ from snapstore.sandbox import typed_files
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.loading import Places
 from snapstore.sandbox.policy.merging import merge
-from snapstore.sandbox.policy.model import Layer, Layers, Origin, Policy, Sourced, is_within
+from snapstore.sandbox.policy.model import Layers, Origin, Policy, SettingsLayer, Sourced, is_within
 from snapstore.sandbox.policy.openings import openings, workspace_openings
 from snapstore.sandbox.policy.schema import ProviderName, SandboxOptions
 from snapstore.sandbox.providers.interface import Provider
@@ -179,7 +179,7 @@ def check_usable(resolution: Resolution, *, dry_run: bool = False) -> None:
 
 
 def _without_project(layers: Layers) -> Layers:
-    return layers._replace(project=Layer("project"))
+    return layers._replace(project=SettingsLayer("project"))
 
 
 def _check_names(layers: Layers, options: SandboxOptions) -> None:

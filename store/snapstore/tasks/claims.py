@@ -1,10 +1,11 @@
 """What a task says that it may edit: paths, folders and globs, each with all that lies below it."""
 
 import os
-import unicodedata
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from itertools import product
+
+from snapstore.platforms import folded
 
 _ANY_FOLDERS = "**"
 _WILDCARDS = frozenset("*?[")
@@ -14,10 +15,6 @@ Parts = tuple[str, ...]
 
 def is_glob(text: str) -> bool:
     return not _WILDCARDS.isdisjoint(text)
-
-
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFC", text).casefold()
 
 
 def _parts(path: bytes) -> Parts:
@@ -33,7 +30,7 @@ def _may_be_one_name(one: str, other: str) -> bool:
     if is_glob(one) and is_glob(other):
         return True
     name, pattern = (other, one) if is_glob(one) else (one, other)
-    return _matches(name, pattern) or _matches(_folded(name), _folded(pattern))
+    return _matches(name, pattern) or _matches(folded(name), folded(pattern))
 
 
 def _may_overlap(one: Parts, other: Parts) -> bool:
@@ -66,7 +63,7 @@ class Claims:
         self._globs = [parts for parts in every if any(map(is_glob, parts))]
         self._exact = set(every).difference(self._globs)
         # Locks ignore letter case, since the folder that the work goes back to may do so.
-        self._paths = {tuple(map(_folded, parts)) for parts in self._exact}
+        self._paths = {tuple(map(folded, parts)) for parts in self._exact}
         self._paths_and_above = {parts[:depth] for parts in self._paths for depth in range(len(parts) + 1)}
 
     def overlaps(self, other: "Claims") -> bool:

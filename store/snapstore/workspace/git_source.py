@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from snapstore.errors import Hint, MachineError
 from snapstore.folder.ignore import git_config, repositories
+from snapstore.objects.paths import printable
 
 # The user's name, and the settings without which Git would see other changes than in the project.
 _KEPT_SETTINGS = (
@@ -90,7 +91,7 @@ def git(
         ) from None
     if done.returncode > may_find_nothing or done.returncode < 0:
         cause = os.fsdecode(done.stderr).strip().partition("\n")[0]
-        message = f"Git failed in {os.fsdecode(folder)}: {cause}"
+        message = f"Git failed in {printable(folder)}: {cause}"
         raise MachineError(
             "git_failed",
             message,

@@ -16,6 +16,7 @@ from snapstore.history.runs import SandboxRecord
 from snapstore.objects import disk
 from snapstore.objects import paths as tree_paths
 from snapstore.objects.ingest import Ingest
+from snapstore.objects.paths import printable
 from snapstore.objects.trees import TreeEntry
 from snapstore.sandbox import resolution
 from snapstore.sandbox.guest import connection, engine, fetch, scripts, send
@@ -63,7 +64,7 @@ class GuestWorkspace(Workspace):
         labels = {
             engine.OUR_LABEL: "true",
             engine.WORKSPACE_LABEL: id,
-            engine.PROJECT_LABEL: os.fsencode(project.name).decode(errors="replace"),
+            engine.PROJECT_LABEL: printable(project.name),
             engine.NETWORK_LABEL: ",".join([blueprint.network, *blueprint.ranges]),
         }
         work.begin("starting a sandbox")

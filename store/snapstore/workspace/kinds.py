@@ -12,6 +12,7 @@ from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import CopyKind, Layer, RunRecord, SandboxRecord
 from snapstore.objects import reflinks
 from snapstore.objects.layout import Layout
+from snapstore.objects.paths import printable
 from snapstore.sandbox import home, resolution
 from snapstore.sandbox.policy.loading import Places
 from snapstore.sandbox.policy.model import Sourced
@@ -86,7 +87,7 @@ class Choice(NamedTuple):
                 raise InputError("usage", f"{asked} {problem}", _USE_AUTO)
         if copy == "reflink" and (cause := self.reflink_problem(layout)):
             place = (
-                f"from the store {layout.root} to {os.fsdecode(self.to)}" if self.to else f"in {layout.root}"
+                f"from the store {layout.root} to {printable(self.to)}" if self.to else f"in {layout.root}"
             )
             hint = _or_use_auto("reflinks need the store and the workspace on one XFS or btrfs file system")
             raise MachineError("unsupported_file_system", f"{asked} cannot work {place}: {cause}", hint)

@@ -19,6 +19,7 @@ from snapstore.folder.write.reset import write_steps
 from snapstore.folder.write.upper_folder import OverlayTarget
 from snapstore.history.runs import CopyKind, Layer, SandboxRecord
 from snapstore.objects.ingest import Ingest
+from snapstore.objects.paths import printable
 from snapstore.objects.trees import Kind, TreeEntry
 from snapstore.results.writes import ConflictError
 from snapstore.sandbox import home
@@ -112,7 +113,7 @@ class FolderWorkspace(Workspace):
             )
             plan = make_plan([e for e in readable if not (is_folder(e.old) and is_folder(e.new))], target)
             if plan.conflicts:
-                path = os.fsdecode(os.path.join(self._root, plan.conflicts[0].path))
+                path = printable(os.path.join(self._root, plan.conflicts[0].path))
                 message = (
                     f"{path} is in the way of your edits, and is not in the run's result; nothing was changed"
                 )

@@ -14,6 +14,7 @@ from snapstore.folder.scan.stat_cache import drop_cache
 from snapstore.folder.write.reset import Leftovers, reset_folder, usual_mode
 from snapstore.history.runs import SandboxRecord
 from snapstore.objects import trees
+from snapstore.objects.paths import printable
 from snapstore.objects.trees import REGULAR_KINDS, TreeEntry
 from snapstore.sandbox import home
 from snapstore.session import Session
@@ -103,7 +104,7 @@ class PooledWorkspace(FolderWorkspace):
 
     def _completed(self, request: ScanRequest) -> ScanRequest:
         if os.path.realpath(self._root) != self._root or self.is_gone():
-            message = f"the workspace {os.fsdecode(self._root)} has been deleted or replaced"
+            message = f"the workspace {printable(self._root)} has been deleted or replaced"
             hint = Hint(
                 "copy out from another folder, or abandon this one: stop the run with `force`",
                 "`snap out --from DIR` stages another folder; `snap stop --force` abandons this one",

@@ -1,6 +1,5 @@
 """Records a guest's workspace as a tree. Only files that have changed and are not ignored are fetched."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
@@ -15,6 +14,7 @@ from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ids import NO_ID
 from snapstore.objects.ingest import LARGEST_UNCHUNKED, Ingest
 from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.paths import printable
 from snapstore.objects.trees import BLOB_KINDS, REGULAR_KINDS, Kind, TreeEntry
 from snapstore.sandbox.guest.connection import Guest, KnownFile, Manifest, Seen
 from snapstore.sandbox.guest.engine import script_failed
@@ -172,7 +172,7 @@ class _Fetcher:
         for path in wanted:
             entry = arrived.get(path)
             if not isinstance(entry, TreeEntry):
-                message = f"{os.fsdecode(path)} changed in the sandbox while it was being fetched"
+                message = f"{printable(path)} changed in the sandbox while it was being fetched"
                 raise MachineError("unstable", message, "copy out again")
             self._builder.put(path, entry)
         self._ignore_texts |= unpacker.ignore_texts

@@ -10,6 +10,7 @@ from snapstore.folder.ignore.rules import RuleBook
 from snapstore.folder.kernels import stats
 from snapstore.objects import paths, trees
 from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.paths import printable
 from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry
 from snapstore.sandbox.guest.connection import Guest, KnownFile, Manifest, Seen
 from snapstore.sandbox.guest.engine import script_failed
@@ -44,7 +45,7 @@ def send_base(guest: Guest, objects: ObjectStore, base: TreeEntry, last: LastRun
     for path in files:
         entry, seen = wanted[path], arrived.get(path)
         if seen is None or (seen.stamp and seen.kind is not entry.kind):
-            message = f"the sandbox's file system cannot hold {os.fsdecode(path)}"
+            message = f"the sandbox's file system cannot hold {printable(path)}"
             raise MachineError("unsupported_file_system", message, "choose another image or provider")
         manifest.files[path] = KnownFile(seen.stamp, entry.kind, entry.id, entry.size)
     guest.save_manifest(manifest)
@@ -113,7 +114,7 @@ def _file_member(source: bytes, path: bytes, kind: Kind, permissions: int) -> It
         yield tar_writer.header(path, kind, size, permissions=permissions)
         while remaining:
             if not (piece := file.read(min(remaining, _PIECE))):
-                raise MachineError("unstable", f"{os.fsdecode(source)} shrank while it was sent", "try again")
+                raise MachineError("unstable", f"{printable(source)} shrank while it was sent", "try again")
             remaining -= len(piece)
             yield piece
     yield tar_writer.padding(size)

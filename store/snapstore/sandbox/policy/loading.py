@@ -8,7 +8,7 @@ from blake3 import blake3
 
 from snapstore.errors import InputError, SnapstoreError
 from snapstore.sandbox import typed_files
-from snapstore.sandbox.policy.model import Grant, Layer, LayerName, Layers, Origin, Policy, is_within
+from snapstore.sandbox.policy.model import Grant, LayerName, Layers, Origin, Policy, SettingsLayer, is_within
 from snapstore.sandbox.policy.schema import CheckpointSettings, SandboxFile, Settings
 
 ADMINISTRATOR_FOLDER = "/etc/snapstore"
@@ -103,7 +103,7 @@ def cursor_user_warnings(policy: Policy) -> list[str]:
 
 def _layer(
     name: LayerName, folder: str, cursor_file: str | None, places: Places, warnings: list[str]
-) -> tuple[Layer, bytes]:
+) -> tuple[SettingsLayer, bytes]:
     """Also returns a digest of the layer's files."""
     settings_file, sandbox_file = os.path.join(folder, "settings.toml"), os.path.join(folder, "sandbox.json")
     settings_text, sandbox_text = map(typed_files.read_bytes, (settings_file, sandbox_file))
@@ -132,7 +132,9 @@ def _layer(
             read_only.append(grant)
         else:
             writable.append(grant)
-    layer = Layer(name, settings, sandbox, settings_file, sandbox_file, tuple(read_only), tuple(writable))
+    layer = SettingsLayer(
+        name, settings, sandbox, settings_file, sandbox_file, tuple(read_only), tuple(writable)
+    )
     return layer, blake3(blake3(settings_text or b"").digest() + (sandbox_text or b"")).digest()
 
 

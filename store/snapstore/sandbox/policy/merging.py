@@ -8,11 +8,11 @@ from msgspec import structs
 from snapstore.sandbox.policy.hosts import Gate
 from snapstore.sandbox.policy.model import (
     Grant,
-    Layer,
     Layers,
     Network,
     Origin,
     Policy,
+    SettingsLayer,
     Sourced,
     WorkspacePolicy,
     is_within,
@@ -40,7 +40,7 @@ class _Level(NamedTuple):
     """One source of settings. It has the shape of an agent's table, which has every field."""
 
     values: Agent
-    layer: Layer | None
+    layer: SettingsLayer | None
     table: str = ""
 
     def origin(self, key: str) -> Origin:
@@ -57,7 +57,7 @@ def merge(layers: Layers, options: SandboxOptions, flag_paths: tuple[Grant, ...]
     return _Merge(layers, options).policy(flag_paths)
 
 
-def _settings_level(layer: Layer) -> _Level:
+def _settings_level(layer: SettingsLayer) -> _Level:
     sandbox = layer.settings.sandbox
     values = Agent(
         provider=sandbox.provider,

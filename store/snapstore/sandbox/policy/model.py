@@ -46,7 +46,7 @@ class Grant(NamedTuple):
     origin: Origin
 
 
-class Layer(NamedTuple):
+class SettingsLayer(NamedTuple):
     name: LayerName
     settings: Settings = Settings()
     sandbox: SandboxFile = SandboxFile()
@@ -64,9 +64,9 @@ class Layer(NamedTuple):
 
 
 class Layers(NamedTuple):
-    user: Layer = Layer("user")
-    project: Layer = Layer("project")
-    administrator: Layer = Layer("administrator")
+    user: SettingsLayer = SettingsLayer("user")
+    project: SettingsLayer = SettingsLayer("project")
+    administrator: SettingsLayer = SettingsLayer("administrator")
 
 
 class Network(NamedTuple):

@@ -1,7 +1,6 @@
 """One member of an archive, and the checks that every kind of archive must pass."""
 
 import io
-import os
 import tarfile
 import zlib
 from collections.abc import Iterator
@@ -69,7 +68,7 @@ def explained(name: str) -> Iterator[None]:
 def member_path(raw: bytes, strip_components: int) -> bytes:
     parts = [part for part in raw.split(b"/") if part not in (b"", b".")]
     if raw.startswith(b"/") or b".." in parts or b"\0" in raw:
-        raise FlawError(f"names the path {os.fsdecode(raw[:200])}, which is outside its root")
+        raise FlawError(f"names the path {paths.printable(raw)}, which is outside its root")
     path = b"/".join(parts[strip_components:])
     paths.check_path_limits(path)
     return path
@@ -77,10 +76,12 @@ def member_path(raw: bytes, strip_components: int) -> bytes:
 
 def link_member(path: bytes, target: bytes) -> Member:
     if not 0 < len(target) < paths.MAX_PATH_BYTES or b"\0" in target:
-        raise FlawError(f"has the link {os.fsdecode(path)}, whose target no file system could hold")
+        raise FlawError(f"has the link {paths.printable(path)}, whose target no file system could hold")
     return Member(path, Kind.SYMLINK, len(target), io.BytesIO(target).read)
 
 
 def check_size(path: bytes, size: int, name: str) -> None:
     if size > MAX_FILE_BYTES:
-        raise limit_passed(f"{os.fsdecode(path)} in {name} is larger than the limit of 1 TiB", "leave it out")
+        raise limit_passed(
+            f"{paths.printable(path)} in {name} is larger than the limit of 1 TiB", "leave it out"
+        )

@@ -1,11 +1,11 @@
 """Reads the members of a tar stream, and refuses damage that `tarfile` alone would silently accept."""
 
 import io
-import os
 import tarfile
 from collections.abc import Iterator
 from typing import IO, Any, Self, cast
 
+from snapstore.objects import paths
 from snapstore.objects.trees import Kind
 from snapstore.transfer.raw_reader import RawReader, Read
 from snapstore.transfer.tar.member import FlawError, Member, check_size, explained, link_member, member_path
@@ -159,7 +159,7 @@ def _member(
     if header.issym():
         return link_member(path, _raw(header.linkname))
     if not header.isreg():
-        raise FlawError(f"has {os.fsdecode(path)}, a member of the unknown type {header.type!r}")
+        raise FlawError(f"has {paths.printable(path)}, a member of the unknown type {header.type!r}")
     check_size(path, header.size, name)
     sparse = archive.extractfile(header) if header.issparse() else None
     remaining = header.size

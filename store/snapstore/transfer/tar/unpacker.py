@@ -1,6 +1,5 @@
 """Puts the members of a tar stream into a builder, storing their content or only hashing it."""
 
-import os
 from collections.abc import Iterable
 
 from msgspec.structs import replace
@@ -48,7 +47,7 @@ class Unpacker:
                     mode = member.mode or 0o777
                     self.private |= permissions.notes_for_path(member.path, mode, is_folder=is_folder)
             except InTheWayError as error:
-                problem = f"names a path below {os.fsdecode(error.path)}, which is a link or a file"
+                problem = f"names a path below {paths.printable(error.path)}, which is a link or a file"
                 raise bad_tar(name, problem) from None
             self._work.advance(files=1)
 
@@ -65,7 +64,7 @@ class Unpacker:
         if not isinstance(earlier, TreeEntry) or earlier.kind not in BLOB_KINDS:
             raise bad_tar(
                 archive_name,
-                f"has the hard link {os.fsdecode(member.path)} to a file that it lacks, or has only in .git",
+                f"has the hard link {paths.printable(member.path)} to a file that it lacks, or has only in .git",
             )
         return replace(earlier, name=name)
 
