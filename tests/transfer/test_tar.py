@@ -5,6 +5,7 @@ import random
 import shutil
 import subprocess
 import tarfile
+import zipfile
 
 import pytest
 import zstandard
@@ -265,3 +266,35 @@ def test_an_export_that_fails_leaves_the_old_file(store, project, host, tmp_path
     write(tmp_path, {"out/saved.tar": "old"})
     snap("export", "@", "-o", tmp_path / "out/saved.tar", cwd=host, code=5)
     assert read(tmp_path / "out") == {"saved.tar": b"old"}
+
+
+def test_ignore_files_past_their_limit_are_refused_only_where_they_count(host, tmp_path):
+    write(tmp_path, {"a.tar": tar_of(*((f"{n}/.gitignore", b"#" * (11 << 20)) for n in range(3)))})
+    refusal = snap("diff", "--gitignore", tmp_path / "a.tar", host, code=2).err
+    assert "ignore files in" in refusal and "limit of 32 MiB" in refusal
+    assert snap("ls", "-r", tmp_path / "a.tar", cwd=host).out.count(".gitignore") == 3
+
+
+def test_paths_through_too_many_unlisted_folders_are_refused(host, tmp_path):
+    deep = [(f"{n}/{'a/' * 498}file", b"") for n in range(300)]
+    write(tmp_path, {"many.tar": tar_of(*deep), "few.tar": tar_of(*deep[:3])})
+    error = snap("import", "--json", tmp_path / "many.tar", cwd=host, code=2).json["error"]
+    assert error["kind"] == "limit" and "100,000 plus 10 for each member" in error["message"]
+    snap("import", tmp_path / "few.tar", cwd=host)
+
+
+def test_a_backslash_in_a_zip_separates_folders_unless_it_was_made_on_unix(tmp_path):
+    def zipped(system, members):
+        with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+            for name, content in members.items():
+                info = zipfile.ZipInfo(name)
+                info.create_system = system
+                archive.writestr(info, content)
+        return tmp_path / "a.zip"
+
+    write(tmp_path / "windows", {"src/deep/a.c": "a", "empty": EMPTY_FOLDER})
+    write(tmp_path / "unix", {"src\\a.c": "a"})
+    from_windows = zipped(0, {"src\\": "", "src\\deep\\a.c": "a", "empty\\": ""})
+    snap("diff", "--exit-code", from_windows, tmp_path / "windows")
+    snap("diff", "--exit-code", zipped(3, {"src\\a.c": "a"}), tmp_path / "unix")
+    assert "outside its root" in snap("diff", zipped(0, {"..\\a": ""}), tmp_path / "unix", code=2).err

@@ -122,7 +122,7 @@ def scan_tar(
     builder = TreeBuilder(memory.read, incoming.onto)
     for path in incoming.deleted:
         builder.remove(path)
-    unpacker = Unpacker(builder, ingest, work)
+    unpacker = Unpacker(builder, ingest, work, needs_rules=not request.options.no_ignore)
     work.begin("reading")
     with opened(incoming.file, incoming.name) as (stream, name):
         unpacker.unpack(archive_reader.members(stream, name, incoming.strip_components), name)

@@ -27,6 +27,8 @@ class TreeBuilder:
     def __init__(self, read_tree: ReadTree, start: TreeEntry | None = None) -> None:
         self.read_tree = read_tree
         self.root = self.opened(start)
+        self.implied_folders = 0
+        """How many `put` has made only because a path lay below them."""
 
     def opened(self, entry: TreeEntry | None) -> Folder:
         return Folder({child.name: child for child in children(self.read_tree, entry)})
@@ -35,15 +37,17 @@ class TreeBuilder:
         folder, parts = self.root, path.split(b"/") if path else []
         for depth, name in enumerate(parts, 1):
             node = folder.get(name)
-            if isinstance(node, TreeEntry) and node.kind is Kind.DIRECTORY:
-                node = folder[name] = self.opened(node)
-            elif create and (node is None or (isinstance(node, TreeEntry) and node.kind is Kind.UNREADABLE)):
-                node = folder[name] = Folder()
-            elif not isinstance(node, Folder):
-                if create:
-                    raise InTheWayError(b"/".join(parts[:depth]))
+            if isinstance(node, Folder):
+                folder = node
+            elif isinstance(node, TreeEntry) and node.kind is Kind.DIRECTORY:
+                folder[name] = folder = self.opened(node)
+            elif not create:
                 return None
-            folder = node
+            elif node is None or (isinstance(node, TreeEntry) and node.kind is Kind.UNREADABLE):
+                folder[name] = folder = Folder()
+                self.implied_folders += 1
+            else:
+                raise InTheWayError(b"/".join(parts[:depth]))
             folder.is_given |= create
         return folder
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from snapstore.compare.skipped import SkipReason
+from snapstore.errors import limit_passed
 from snapstore.folder import permissions
 from snapstore.folder.ignore.rule_files import MAX_RULE_FILE_BYTES
 from snapstore.folder.scan.file_reader import hash_stream
@@ -17,16 +18,27 @@ from snapstore.transfer.tar.member import Member, bad_tar
 from snapstore.transfer.tree_builder import Folder, InTheWayError, Node, TreeBuilder
 from snapstore.work import Work
 
+# Both are held in memory, and a small archive can expand to gigabytes of them.
+MAX_IGNORE_BYTES = 2 * MAX_RULE_FILE_BYTES
+MAX_IMPLIED_FOLDERS = 100_000
+IMPLIED_FOLDERS_PER_MEMBER = 10
+
 
 def git_part(path: bytes) -> bytes | None:
     """The path up to its first spelling of `.git`."""
+    if path.isascii() and b"git" not in path.lower():
+        return None
     parts = path.split(b"/")
     depth = next((depth for depth, part in enumerate(parts, 1) if paths.is_git_name(part)), None)
     return None if depth is None else b"/".join(parts[:depth])
 
 
 class Unpacker:
-    def __init__(self, builder: TreeBuilder, ingest: Ingest | None, work: Work) -> None:
+    def __init__(
+        self, builder: TreeBuilder, ingest: Ingest | None, work: Work, *, needs_rules: bool = True
+    ) -> None:
+        self._needs_rules = needs_rules
+        self._ignore_bytes = 0
         self._builder = builder
         self._ingest = ingest
         self._work = work
@@ -36,7 +48,7 @@ class Unpacker:
         self.read_files = 0
 
     def unpack(self, members: Iterable[Member], name: str) -> None:
-        for member in members:
+        for count, member in enumerate(members, 1):
             try:
                 if git_path := git_part(member.path):
                     self._builder.put(git_path, SkipReason.GIT)
@@ -49,6 +61,12 @@ class Unpacker:
             except InTheWayError as error:
                 problem = f"names a path below {paths.printable(error.path)}, which is a link or a file"
                 raise bad_tar(name, problem) from None
+            if self._builder.implied_folders > MAX_IMPLIED_FOLDERS + IMPLIED_FOLDERS_PER_MEMBER * count:
+                limit = (
+                    f"the limit of {MAX_IMPLIED_FOLDERS:,} plus {IMPLIED_FOLDERS_PER_MEMBER} for each member"
+                )
+                message = f"the paths in {name} pass through more unlisted folders than {limit}"
+                raise limit_passed(message, "make the archive with an entry for each folder, as `tar` does")
             self._work.advance(files=1)
 
     def _node(self, member: Member, archive_name: str) -> Node:
@@ -57,24 +75,31 @@ class Unpacker:
             return Folder() if member.kind else SkipReason.SPECIAL
         if member.same_as is None:
             self.read_files += 1
-            return TreeEntry(name, member.kind, self._content(member, name), member.size)
+            return TreeEntry(name, member.kind, self._content(member, name, archive_name), member.size)
         earlier = self._builder.get(member.same_as)
         if earlier is SkipReason.SPECIAL:
             return earlier
         if not isinstance(earlier, TreeEntry) or earlier.kind not in BLOB_KINDS:
             raise bad_tar(
                 archive_name,
-                f"has the hard link {paths.printable(member.path)} to a file that it lacks, or has only in .git",
+                f"has the hard link {paths.printable(member.path)} to a file that it lacks, "
+                "or has only in .git",
             )
         return replace(earlier, name=name)
 
-    def _content(self, member: Member, name: bytes) -> bytes:
+    def _content(self, member: Member, name: bytes, archive_name: str) -> bytes:
         def read(most: int) -> bytes:
             piece = member.read(most)
             self._work.advance(size=len(piece))
             return piece
 
-        is_ignore_file = name in IGNORE_FILES and member.size <= MAX_RULE_FILE_BYTES
+        is_ignore_file = self._needs_rules and name in IGNORE_FILES and member.size <= MAX_RULE_FILE_BYTES
+        self._ignore_bytes += member.size if is_ignore_file else 0
+        if self._ignore_bytes > MAX_IGNORE_BYTES:
+            message = (
+                f"the ignore files in {archive_name} pass the limit of {MAX_IGNORE_BYTES >> 20} MiB in all"
+            )
+            raise limit_passed(message, "shorten them, or leave them out")
         if member.size <= LARGEST_UNCHUNKED or is_ignore_file:
             content = read(member.size)
             id = self._ingest.add_blob(content, member.path) if self._ingest else blob_id(content)

@@ -31,7 +31,7 @@ def members(stream: IO[bytes], name: str, strip_components: int) -> Iterator[Mem
         ):
             raise FlawError("has members that overlap")
         named = [(member_path(_raw_name(info), strip_components), info) for info in listed]
-        if not any(path for path, _ in named) and not all(info.is_dir() for info in listed):
+        if not any(path for path, _ in named) and not all(_is_folder(info) for info in listed):
             raise FlawError(f"has nothing left after {strip_components} leading components are stripped")
         for path, info in named:
             if path:
@@ -47,20 +47,26 @@ def _stated_count(stream: IO[bytes]) -> int:
 
 def _raw_name(info: zipfile.ZipInfo) -> bytes:
     """Without the UTF-8 flag, the name is usually raw bytes, which `zipfile` has decoded as cp437."""
-    return info.orig_filename.encode("utf-8" if info.flag_bits & _UTF8_NAME else "cp437")
+    raw = info.orig_filename.encode("utf-8" if info.flag_bits & _UTF8_NAME else "cp437")
+    # Some Windows programs put `\` between folders. On Unix it is an ordinary character.
+    return raw if info.create_system == _MADE_ON_UNIX else raw.replace(b"\\", b"/")
+
+
+def _is_folder(info: zipfile.ZipInfo) -> bool:
+    return _raw_name(info).endswith(b"/")
 
 
 def _member(archive: zipfile.ZipFile, info: zipfile.ZipInfo, path: bytes, name: str) -> Member:
     mode = info.external_attr >> 16 if info.create_system == _MADE_ON_UNIX else 0
-    if info.is_dir():
+    if _is_folder(info):
         return Member(path, Kind.DIRECTORY, 0, io.BytesIO().read, mode=mode & 0o777)
     if info.flag_bits & _ENCRYPTED:
         raise FlawError("is encrypted")
     # `zipfile` unpacks the other methods with no bound on memory.
     if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise FlawError(f"has {info.filename}, which is packed by another method than deflate")
+        raise FlawError(f"has {paths.printable(path)}, which is packed by another method than deflate")
     if info.CRC and not info.file_size:
-        raise FlawError(f"is damaged ({info.filename} is empty, but its checksum says otherwise)")
+        raise FlawError(f"is damaged ({paths.printable(path)} is empty, but its checksum says otherwise)")
     check_size(path, info.file_size, name)
     content, remaining = archive.open(info), info.file_size
 
@@ -68,7 +74,7 @@ def _member(archive: zipfile.ZipFile, info: zipfile.ZipInfo, path: bytes, name: 
         nonlocal remaining
         with explained(name):
             if len(piece := content.read(most)) < min(most, remaining):
-                raise FlawError(f"is damaged ({info.filename} is shorter than its stated size)")
+                raise FlawError(f"is damaged ({paths.printable(path)} is shorter than its stated size)")
         remaining -= len(piece)
         return piece
 
