@@ -39,13 +39,22 @@ def make_whiteout(folder: int, name: bytes) -> None:
 
 
 def is_opaque(folder: int | str) -> bool:
+    return _attribute(folder, _OPAQUE) == b"y"
+
+
+def is_marked(folder: int) -> bool:
+    """Every folder that lies over one of the layer's is marked, as opaque or as merged."""
+    return _attribute(folder, _ORIGIN) is not None or is_opaque(folder)
+
+
+def _attribute(folder: int | str, name: str) -> bytes | None:
     assert sys.platform == "linux"
     try:
-        return os.getxattr(folder, _OPAQUE) == b"y"
+        return os.getxattr(folder, name)
     except OSError as error:
-        if error.errno != errno.ENODATA:
+        if error.errno not in (errno.ENODATA, errno.ENOTSUP):
             raise
-        return False
+        return None
 
 
 def make_opaque(folder: int | str) -> None:
@@ -53,7 +62,7 @@ def make_opaque(folder: int | str) -> None:
     os.setxattr(folder, _OPAQUE, b"y")
 
 
-def make_merged(folder: int) -> None:
+def make_merged(folder: int | str) -> None:
     """Marks a folder as merged. The kernel would do so later, and `tar` would see a ctime change."""
     assert sys.platform == "linux"
     os.setxattr(folder, _ORIGIN, b"")

@@ -82,6 +82,7 @@ class OverlayWorkspace(PooledWorkspace):
         if not os.path.isdir(lower):
             with self._session.working(None, launch.cancel) as work:
                 layers.rebuild_if_missing(self._session.objects, self._layer, work)
+        self._check_marks()
         paths = paths._replace(overlays=(self._overlay_on(os.fsdecode(lower)),))
         with super().prepared(paths, resolved, launch) as completed:
             yield completed
@@ -108,7 +109,22 @@ class OverlayWorkspace(PooledWorkspace):
         return Overlay(lower, os.fsdecode(self._root), os.fsdecode(work))
 
     def _completed(self, request: ScanRequest) -> ScanRequest:
-        return super()._completed(request)._replace(layer=self._layer_tree)
+        request = super()._completed(request)
+        self._check_marks()
+        return request._replace(layer=self._layer_tree)
+
+    def _check_marks(self) -> None:
+        """Also needed before a mount, since the kernel would mark such a folder as merged."""
+        with open_root(self._root) as root_fd:
+            path = UpperFolder(root_fd, self._layer_tree).unmarked_folder(self._sandbox.extras)
+        if path is not None:
+            message = (
+                f"the run's overlay has lost the extended attributes of {tree_paths.printable(path)}, "
+                "so files that the run deleted could return"
+            )
+            advice = "copy the store again with `cp -a` or `rsync -aX`, or keep only what is staged"
+            hint = Hint(f"{advice}: stop the run with `force`", f"{advice}: `snap stop --force`")
+            raise InputError("sandbox_gone", message, hint)
 
     def _keep_private(self, contents: Contents, work: Work) -> None:
         if private := list(self._private_paths(contents)):

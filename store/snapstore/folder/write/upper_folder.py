@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from functools import partial
 
@@ -76,6 +76,23 @@ class UpperFolder:
             elif overlay.is_whiteout(mode):
                 self._put(each, partial(_make_folder, overlay.make_opaque))
 
+    def unmarked_folder(self, lent: Container[bytes]) -> bytes | None:
+        """A folder that has lost the extended attribute which tells whether it hides the layer's."""
+        merged = [b""]
+        for path in merged:
+            # Where the command has taken permissions away, a scan reports that.
+            with suppress(PermissionError), kernels.folder_below(self._root_fd, path) as folder:
+                if path and not overlay.is_marked(folder):
+                    return path
+                if not overlay.is_opaque(folder):
+                    with os.scandir(folder) as entries:
+                        names = [os.fsencode(e.name) for e in entries if e.is_dir(follow_symlinks=False)]
+                    below = (paths.join(path, name) for name in names)
+                    merged += [
+                        each for each in below if each not in lent and is_folder(self._layer.state(each))
+                    ]
+        return None
+
     def _is_merged(self, path: bytes) -> bool:
         """Whether the layer's entries in that folder show through."""
         for each in reversed([path, *paths.parents(path)]) if path else ():
@@ -90,15 +107,15 @@ class UpperFolder:
         return True
 
     def _put(self, path: bytes, make: Callable[[int, bytes], None]) -> None:
-        """Replaces what is there in one step, so that a kill cannot leave the layer's entry showing."""
+        """Takes one step, so that a kill cannot leave the layer's entry showing, or a folder unmarked."""
         parent, name = paths.split(path)
         with kernels.folder_below(self._root_fd, parent) as folder:
             make_writable(folder)
-            if self.mode_of(path) is None:
-                make(folder, name)
-                return
             spare = temporary_names.probe_prefix() + b"-overlay"
             make(folder, spare)
+            if self.mode_of(path) is None:
+                os.rename(spare, name, src_dir_fd=folder, dst_dir_fd=folder)
+                return
             # Every file system that can hold an upper folder can exchange names.
             was_exchanged = exchange(folder, spare, name)
             assert was_exchanged

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from snapstore.errors import InputError
+from snapstore.folder.overlay import make_merged
 from snapstore.sandbox.providers.interface import Overlay
 from snapstore.sandbox.providers.mounts import Mount, innermost
 from snapstore.sandbox.providers.overlays import on_host
@@ -40,7 +41,10 @@ def _make(root: str, below: str, is_folder: bool, shown_at: Callable[[str], str]
         shown = shown_at(path)
         if not (os.path.lexists(shown) or os.path.lexists(path)):
             # In an overlay, the folders above it may so far be only in the layer.
-            os.makedirs(os.path.dirname(path), exist_ok=True)
+            for depth in range(1, number):
+                with suppress(FileExistsError):
+                    os.mkdir(above := os.path.join(root, *parts[:depth]))
+                    make_merged(above)
             if wants_folder:
                 os.mkdir(path)
             else:
