@@ -112,15 +112,6 @@ def test_on_macos_a_store_on_a_network_disk_is_refused(macos, function):
         Store.open()
 
 
-def test_the_start_time_of_a_process_is_the_same_in_every_time_zone(monkeypatch):
-    needs.program("ps")
-    seen = set()
-    for zone in ("JST-9", "PST8"):
-        monkeypatch.setenv("TZ", zone)
-        seen.add(platforms.start_time_from_ps(os.getpid()))
-    assert len(seen) == 1 and "" not in seen
-
-
 def test_the_everyday_commands_work_without_proc(host):
     write(host, {"file": "old\n"})
     script = f"""

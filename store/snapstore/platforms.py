@@ -32,6 +32,7 @@ _RENAME_SWAP, _RENAME_EXCL = 2, 4
 _F_FULLFSYNC = 51
 _SYNC_VOLUME_FULLSYNC, _SYNC_VOLUME_WAIT = 1, 2
 _MNT_LOCAL = 0x1000
+_SIGINFO_INTS, _SIGINFO_CODE, _SIGINFO_STATUS = 32, 2, 5
 _STATFS_BYTES, _STATFS_FLAGS, _STATFS_TYPE_NAME = 2168, slice(64, 68), slice(72, 88)
 
 
@@ -195,22 +196,24 @@ def has_proc() -> bool:
 def boot_id() -> str:
     """Changes whenever the machine starts. Empty if the system does not say."""
     if IS_MACOS:
-        return _output_of("/usr/sbin/sysctl", "-n", "kern.bootsessionuuid")
+        import subprocess
+
+        return subprocess.getoutput("/usr/sbin/sysctl -n kern.bootsessionuuid 2>/dev/null")
     with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
         return file.read().strip()
     return ""
 
 
-def start_time_from_ps(pid: int) -> str:
-    """For a system without /proc. Empty if there is no such process."""
-    return _output_of("ps", "-o", "lstart=", "-p", str(pid))
+def waitid(pid: int, options: int) -> tuple[int, int]:
+    """How a child has changed, such as `os.CLD_EXITED`, and its code or signal. Zeros if it has not."""
+    if hasattr(os, "waitid"):
+        found = os.waitid(os.P_PID, pid, options)
+        return (found.si_code, found.si_status) if found else (0, 0)
+    import ctypes
 
-
-def _output_of(*command: str) -> str:
-    import subprocess
-
-    # The output is stored and compared, so it must not depend on the caller's time zone or language.
-    variables = {**os.environ, "TZ": "UTC0", "LC_ALL": "C"}
-    with suppress(FileNotFoundError):
-        return subprocess.run(command, capture_output=True, text=True, env=variables).stdout.strip()
-    return ""
+    # On macOS, Python has that function only from 3.13.
+    info = (ctypes.c_int * _SIGINFO_INTS)()
+    while True:
+        with suppress(InterruptedError):
+            call_libc("waitid", os.P_PID, pid, info, options)
+            return info[_SIGINFO_CODE], info[_SIGINFO_STATUS]

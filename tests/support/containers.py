@@ -3,12 +3,13 @@
 import os
 import re
 import shutil
-import signal
 import socket
 import subprocess
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from snapstore_bench import containers
 from support import needs
@@ -87,9 +88,17 @@ def rootless_podman(folder, variables):
         yield {"SNAPSTORE_DOCKER": str(client)}
     finally:
         subprocess.run([client, "rm", "--all", "--force", "--time", "0"], capture_output=True)
-        for pid in [int(path.read_text()) for path in folder.rglob("pause.pid")]:
-            os.kill(pid, signal.SIGKILL)
-            assert has_ended(pid)
+        for path in folder.rglob("pause.pid"):
+            _end_pause_process(path, folder)
+
+
+def _end_pause_process(pid_file, folder):
+    """The file may be stale, so the process must be in a namespace that has our file of ids mounted."""
+    with suppress(psutil.NoSuchProcess, FileNotFoundError):
+        process = psutil.Process(int(pid_file.read_text()))
+        if os.path.samefile(f"/proc/{process.pid}/root/etc/subuid", folder / "ids"):
+            process.kill()
+            assert has_ended(process.pid)
 
 
 @contextmanager
@@ -122,9 +131,8 @@ def docker_engine(folder, variables):
             yield {"SNAPSTORE_DOCKER": "docker", "DOCKER_HOST": address}
         finally:
             # The daemon is process 1 of its namespace, so its containers end with it.
-            with suppress(FileNotFoundError):
-                for pid in Path(f"/proc/{unshare.pid}/task/{unshare.pid}/children").read_text().split():
-                    os.kill(int(pid), signal.SIGKILL)
+            for daemon in psutil.Process(unshare.pid).children() if unshare.poll() is None else ():
+                daemon.kill()
             unshare.wait()
             for top in Path("/sys/fs/cgroup", folder.name), *Path("/sys/fs/cgroup").glob(f"*/{folder.name}"):
                 for group, _, _ in os.walk(top, topdown=False):

@@ -5,7 +5,6 @@ import errno
 import json
 import os
 import select
-import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pexpect
+import psutil
 
 from support import needs
 
@@ -101,8 +101,7 @@ def commit_all(folder, message="first", *init_options):
 
 
 def children(pid):
-    listed = (path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))
-    return [int(word) for text in listed for word in text.split()]
+    return [child.pid for child in psutil.Process(pid).children()]
 
 
 def has_ended(pid, within=20):
@@ -121,12 +120,13 @@ def has_ended(pid, within=20):
 
 @contextmanager
 def stopped(*pids):
-    for pid in pids:
-        os.kill(pid, signal.SIGSTOP)
-        while Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "T":
+    processes = list(map(psutil.Process, pids))
+    for process in processes:
+        process.suspend()
+        while process.status() != psutil.STATUS_STOPPED:
             os.sched_yield()
     try:
         yield
     finally:
-        for pid in pids:
-            os.kill(pid, signal.SIGCONT)
+        for process in processes:
+            process.resume()

@@ -101,8 +101,8 @@ def _redirected(job: Job, sandbox: SandboxRecord) -> Job:
 def _run_command(session: Session, ref: RunRef, resolved: Resolution, job: Job, setup: str) -> Execution:
     database, provider = session.objects.database, resolved.provider_name
 
-    def started(pid: int) -> None:
-        process = Process(pid, processes.birth_of(pid) if pid else "", is_namespace=provider == "bwrap")
+    def started(pid: int | None) -> None:
+        process = Process(pid or 0, processes.birth_of(pid) if pid else "", is_namespace=provider == "bwrap")
         with database.writing() as transaction:
             transitions.record_process(transaction, ref, process)
         pause.point("run.started")

@@ -11,7 +11,7 @@ from snapstore.errors import Hint, InputError
 from snapstore.history import runs, transitions
 from snapstore.history.runs import Process, RunRecord, RunRef
 from snapstore.objects.locks import holding, open_lock, try_lock
-from snapstore.sandbox.process import processes
+from snapstore.sandbox.process.processes import Group, Namespace
 from snapstore.sandbox.process.supervision import GRACE_SECONDS, POLL_SECONDS
 from snapstore.session import Session
 from snapstore.work import Work
@@ -75,25 +75,22 @@ def _signal_command(session: Session, run: RunRecord, number: int) -> bool:
     """False if the run has no command that could be signalled."""
     if run.process is not None and kinds.of_run(session, run).signal(number):
         return True
-    if (process := _living(run.process)) is None:
+    if (found := _on_this_machine(run.process)) is None or not found.send(number):
         return False
-    send = processes.signal_namespace if process.is_namespace else processes.signal_group
-    send(process.pid, number)
-    send(process.pid, signal.SIGCONT)
+    found.send(signal.SIGCONT)
     return True
 
 
-def _living(process: Process | None) -> Process | None:
-    return process if process and process.birth and processes.birth_of(process.pid) == process.birth else None
+def _on_this_machine(process: Process | None) -> Group | Namespace | None:
+    if process is None or not process.pid:
+        return None
+    return (Namespace if process.is_namespace else Group)(process.pid, process.birth or "")
 
 
 def _end_orphan(session: Session, ref: RunRef) -> None:
     """Ends a command that has outlived the process that started it."""
     run = session.load_run(ref)
-    process = _living(run.process)
-    if process is None:
-        _signal_command(session, run, signal.SIGKILL)
-    elif process.is_namespace:
-        processes.end_namespace(process.pid, process.birth)
+    if found := _on_this_machine(run.process):
+        found.end(GRACE_SECONDS)
     else:
-        processes.end_group(process.pid, GRACE_SECONDS)
+        _signal_command(session, run, signal.SIGKILL)

@@ -6,9 +6,9 @@ import subprocess
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
-from functools import partial
 
-from snapstore.sandbox.process import processes
+from snapstore import platforms
+from snapstore.sandbox.process.processes import Group
 from snapstore.sandbox.process.supervision import POLL_SECONDS, Launch, Supervision, cannot_start
 from snapstore.sandbox.process.terminal import Terminal
 
@@ -22,45 +22,52 @@ def run_in_group(
     with ExitStack() as stack:
         terminal = stack.enter_context(closing(Terminal())) if launch.foreground else None
         supervision = stack.enter_context(Supervision(launch))
-        group = _Group(_start(launch, folder, environment), terminal)
-        stack.callback(group.end)
+        command = _Command(_start(launch, folder, environment), terminal)
+        stack.callback(command.end)
         # In a pipeline the terminal may be a pager's, so the command gets it only if it asks.
         if terminal is not None and (os.isatty(1) or launch.streams[1] is not None):
-            terminal.lend(group.id)
+            terminal.lend(command.id)
         try:
-            started(group.id)
+            started(command.id)
         finally:
-            group.reaper.start()
-        return supervision.wait(group.poll, partial(processes.signal_group, group.id))
+            command.waiter.start()
+        return supervision.wait(command.poll, command.group.send)
 
 
-class _Group:
+class _Command:
+    """It is reaped last of all, so that its id cannot pass to another group while signals are sent."""
+
     def __init__(self, process: "subprocess.Popen[bytes]", terminal: Terminal | None) -> None:
         self.id = process.pid
-        self.reaper = threading.Thread(target=self._reap, daemon=True)
+        self.group = Group(self.id, None)
+        self.waiter = threading.Thread(target=self._wait, daemon=True)
         self._process = process
         self._terminal = terminal
-        self._statuses: queue.SimpleQueue[int] = queue.SimpleQueue()
+        self._changes: queue.SimpleQueue[tuple[int, int]] = queue.SimpleQueue()
 
-    def _reap(self) -> None:
-        while self._process.returncode is None:
-            _, status = os.waitpid(self.id, os.WUNTRACED)
-            if not os.WIFSTOPPED(status):
-                self._process.returncode = os.waitstatus_to_exitcode(status)
-            self._statuses.put(status)
+    def _wait(self) -> None:
+        while (change := platforms.waitid(self.id, os.WEXITED | os.WSTOPPED | os.WNOWAIT))[
+            0
+        ] == os.CLD_STOPPED:
+            # Takes the stop, which would otherwise be reported again.
+            with suppress(ChildProcessError):
+                platforms.waitid(self.id, os.WSTOPPED | os.WNOHANG)
+            self._changes.put(change)
+        self._changes.put(change)
 
     def poll(self) -> int | None:
         with suppress(queue.Empty):
-            status = self._statuses.get(timeout=POLL_SECONDS)
-            if not os.WIFSTOPPED(status):
-                return os.waitstatus_to_exitcode(status)
+            how, number = self._changes.get(timeout=POLL_SECONDS)
+            if how != os.CLD_STOPPED:
+                return number if how == os.CLD_EXITED else -number
             if self._terminal is not None:
-                self._terminal.on_stopped(self.id, os.WSTOPSIG(status))
+                self._terminal.on_stopped(self.id, number)
         return None
 
     def end(self) -> None:
-        processes.end_group(self.id, _STRAGGLER_GRACE_SECONDS)
-        self.reaper.join()
+        self.group.end(_STRAGGLER_GRACE_SECONDS)
+        self.waiter.join()
+        self._process.wait()
 
 
 def _start(launch: Launch, folder: str, environment: Mapping[str, str]) -> "subprocess.Popen[bytes]":

@@ -1,70 +1,107 @@
-"""Finds, signals and ends the processes of a command, from whichever process asks."""
+"""Signals and ends the processes of a command, from whichever process asks.
+
+Ids are used again, so each signal first checks that the id still names the process that it did.
+psutil is imported late, since a sandbox that ends by itself does not need it.
+"""
 
 import os
 import signal
 import time
-from collections import defaultdict
 from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
 
 from snapstore import platforms
 from snapstore.sandbox.process.supervision import POLL_SECONDS
 
-_PARENT, _START_TIME = 1, 19
+if TYPE_CHECKING:
+    import psutil
 
 
-def signal_group(group: int, number: int) -> bool:
-    """False if nobody is left in the group."""
-    try:
-        os.killpg(group, number)
-    except (ProcessLookupError, PermissionError):
-        return False
-    return True
+class Group:
+    """A process group. Its id is trusted while the leader, or a member seen beside it, is still there."""
 
+    def __init__(self, leader: int, birth: str | None) -> None:
+        """`birth` is None for a child that the caller has not reaped, whose id no other process can get."""
+        self._id, self._birth = leader, birth
+        self._members: set[psutil.Process] = set()
 
-def end_group(group: int, grace_seconds: float) -> None:
-    deadline = time.monotonic() + grace_seconds
-    if not signal_group(group, signal.SIGTERM):
-        return
-    while signal_group(group, signal.SIGCONT):
-        if time.monotonic() >= deadline:
-            signal_group(group, signal.SIGKILL)
-            return
-        time.sleep(POLL_SECONDS)
-
-
-def signal_namespace(init: int, number: int) -> None:
-    """Reaches all in a PID namespace, given its first process. Killing that one kills the rest."""
-    children = defaultdict(list)
-    for pid in () if number == signal.SIGKILL else map(int, filter(str.isdigit, os.listdir("/proc"))):
-        if fields := _status(pid):
-            children[int(fields[_PARENT])].append(pid)
-    pending = [init]
-    while pending:
-        pid = pending.pop()
-        pending += children.pop(pid, ())
+    def send(self, number: int) -> bool:
+        """False if nobody is left in the group."""
+        members = _living_members(self._id)
+        has_leader = self._birth is None or _is_born_at(self._id, self._birth)
+        # To `killpg`, 0 means the caller's own group, and 1 every process.
+        if self._id <= 1 or not (has_leader or members & self._members):
+            return False
+        self._members = members
         with suppress(ProcessLookupError, PermissionError):
-            os.kill(pid, number)
+            os.killpg(self._id, number)
+        return bool(members)
+
+    def end(self, grace_seconds: float) -> None:
+        deadline = time.monotonic() + grace_seconds
+        if self.send(signal.SIGTERM):
+            while self.send(signal.SIGCONT) and time.monotonic() < deadline:
+                time.sleep(POLL_SECONDS)
+        self.send(signal.SIGKILL)
 
 
-def end_namespace(init: int, birth: str) -> None:
-    """The first process of a namespace ends only once all the others have."""
-    while birth and birth_of(init) == birth and _status(init)[:1] not in ([], [b"Z"]):
-        signal_namespace(init, signal.SIGKILL)
-        time.sleep(POLL_SECONDS / 10)
+class Namespace(NamedTuple):
+    """A PID namespace, known by its first process."""
+
+    init: int
+    birth: str
+
+    def send(self, number: int) -> bool:
+        """False if it has ended."""
+        import psutil
+
+        with suppress(psutil.Error, ValueError):
+            first = psutil.Process(self.init)
+            if _is_born_at(*self):
+                for process in (first, *first.children(recursive=True)):
+                    with suppress(psutil.Error):
+                        process.send_signal(number)
+                return True
+        return False
+
+    def end(self, grace_seconds: float = 0) -> None:
+        """There is no grace. Killing the first process kills the rest, and it ends only once they have."""
+        while _is_born_at(*self) and _status(self.init)[:1] != [b"Z"]:
+            with suppress(ProcessLookupError):
+                os.kill(self.init, signal.SIGKILL)
+            time.sleep(POLL_SECONDS / 10)
+
+
+def _living_members(group: int) -> "set[psutil.Process]":
+    members = set()
+    if platforms.has_proc() or platforms.IS_MACOS:
+        import psutil
+
+        for pid in filter(None, psutil.pids()):
+            with suppress(psutil.Error, OSError):
+                if os.getpgid(pid) == group and (found := psutil.Process(pid)).status() != "zombie":
+                    members.add(found)
+    return members
+
+
+def _is_born_at(pid: int, birth: str) -> bool:
+    return pid > 1 and birth != "" and birth_of(pid) == birth
 
 
 def _status(pid: int) -> list[bytes]:
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as status:
-            return status.read().rpartition(b")")[2].split()
-    except OSError:
-        return []
+    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as status:
+        return status.read().rpartition(b")")[2].split()
+    return []
 
 
 def birth_of(pid: int) -> str:
     """The process's start time, which tells it from a later one with the same id. Empty if it is gone."""
-    if not platforms.has_proc():
-        return platforms.start_time_from_ps(pid)
-    if not (fields := _status(pid)):
-        return ""
-    return f"{platforms.boot_id()} {os.readlink('/proc/self/ns/pid')} {fields[_START_TIME].decode()}"
+    # This is stored, and on Linux psutil's start time moves when the clock is set.
+    if fields := _status(pid):
+        return f"{platforms.boot_id()} {os.readlink('/proc/self/ns/pid')} {fields[19].decode()}"
+    if platforms.IS_MACOS:
+        import psutil
+
+        with suppress(psutil.Error):
+            return str(psutil.Process(pid).create_time())
+    return ""

@@ -29,13 +29,17 @@ class Terminal:
         return False
 
     def on_stopped(self, group: int, stop_signal: int) -> None:
-        """The command was stopped: by Ctrl-Z, or for using a terminal that it does not have."""
+        """Our unreaped child was stopped: by Ctrl-Z, or for using a terminal that it does not have."""
         if stop_signal == signal.SIGSTOP:
             return
         if stop_signal == signal.SIGTSTP or not self.lend(group):
             was_lent = self._take_back()
             # Stopping too hands control to the user's shell. This goes on after its `fg` or `bg`.
-            os.kill(0, stop_signal)
+            # A job whose leader is process 1, or outside this PID namespace, has no id that is safe to use.
+            if (job := os.getpgrp()) > 1:
+                os.killpg(job, stop_signal)
+            else:
+                signal.raise_signal(stop_signal)
             if not (was_lent and self.lend(group)):
                 time.sleep(_RETRY_SECONDS)
         with suppress(ProcessLookupError):

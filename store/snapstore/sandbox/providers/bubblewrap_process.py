@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing
 from typing import IO
 
 from snapstore.errors import Hint, MachineError
-from snapstore.sandbox.process import processes
+from snapstore.sandbox.process.processes import Namespace, birth_of
 from snapstore.sandbox.process.pty_relay import PtyRelay, owns_terminal
 from snapstore.sandbox.process.supervision import POLL_SECONDS, Supervision, cannot_start
 from snapstore.sandbox.providers import overlays
@@ -35,27 +35,27 @@ def run(program: str, options: list[str], job: Job) -> Ended:
                 command = [setsid, "-c", *command]
         mounter = stack.enter_context(overlays.mounting(job.paths.overlays))
         sandbox = stack.enter_context(closing(_Sandbox(program, mounter, options, command, streams)))
-        init = sandbox.wait_for_init()
+        namespace = sandbox.wait_for_init()
         proxy = None
-        if init and not job.policy.network.is_blocked and (gates := job.policy.network.gates):
+        if namespace and not job.policy.network.is_blocked and (gates := job.policy.network.gates):
             from snapstore.sandbox.network.namespace import SandboxNetwork
             from snapstore.sandbox.network.proxy import Proxy
 
-            network = stack.enter_context(closing(SandboxNetwork(init)))
+            network = stack.enter_context(closing(SandboxNetwork(namespace.init)))
             proxy = stack.enter_context(closing(Proxy(gates, network.new_socket)))
-        if init:
-            job.started(init)
+        if namespace:
+            job.started(namespace.init)
             sandbox.let_go()
 
         def send(number: int) -> None:
             if number == signal.SIGWINCH and relay is not None:
                 relay.resize()
-            elif number == signal.SIGTSTP and init:
-                processes.signal_namespace(init, signal.SIGSTOP)
+            elif number == signal.SIGTSTP and namespace:
+                namespace.send(signal.SIGSTOP)
                 os.kill(os.getpid(), signal.SIGSTOP)
-                processes.signal_namespace(init, signal.SIGCONT)
-            elif init:
-                processes.signal_namespace(init, number)
+                namespace.send(signal.SIGCONT)
+            elif namespace:
+                namespace.send(number)
 
         code = supervision.wait(sandbox.poll, send)
         if sandbox.failed_to_start:
@@ -72,7 +72,7 @@ class _Sandbox:
         self, program: str, mounter: Mounter, options: list[str], command: list[str], streams: list[int]
     ) -> None:
         self._reports = b""
-        self._init, self._birth = 0, ""
+        self._namespace: Namespace | None = None
         with ExitStack() as for_bubblewrap, ExitStack() as ours:
             status_reader, status = _pipe(ours, for_bubblewrap)
             hold, self._hold = _pipe(for_bubblewrap, ours)
@@ -99,14 +99,13 @@ class _Sandbox:
             self._status = status_reader
             self._files = ours.pop_all()
 
-    def wait_for_init(self) -> int:
-        """The id of the sandbox's first process, which waits for `let_go`; 0 if bubblewrap gave up."""
+    def wait_for_init(self) -> Namespace | None:
+        """The sandbox's first process then waits for `let_go`. None if bubblewrap gave up."""
         while not (found := re.search(rb'"child-pid": *(\d+)\D', self._reports)):
             if not self._read_reports():
-                return 0
-        self._init = int(found[1])
-        self._birth = processes.birth_of(self._init)
-        return self._init
+                return None
+        self._namespace = Namespace(int(found[1]), birth_of(int(found[1])))
+        return self._namespace
 
     def let_go(self) -> None:
         self._hold.close()
@@ -128,7 +127,8 @@ class _Sandbox:
         return b'"exit-code"' not in self._reports and self._process.returncode == 1
 
     def close(self) -> None:
-        processes.end_namespace(self._init, self._birth)
+        if self._namespace:
+            self._namespace.end()
         self._process.kill()
         self._process.wait()
         self._files.close()

@@ -236,7 +236,7 @@ class Daytona:
                     stdin="open",
                     tag=_COMMAND_TAG,
                 )
-            job.started(0)
+            job.started(None)
 
             def send(number: int) -> None:
                 if number in _SIGNALS:

@@ -26,10 +26,25 @@ from snapstore.sandbox.providers.interface import Ended, Job, network_summary
 _CLIENTS = ("docker", "podman")
 _PATIENCE_SECONDS = 60
 # Process 1 of the container. A shell reaps orphans only while it waits for a child, so a child blocks on the
-# input, and is replaced whenever a signal ends it. `--init` would not do: `_SIGNAL` would end its container.
+# input, and is replaced whenever a signal ends it.
 _INIT = "while (read -r line); [ $? -gt 128 ]; do :; done 2>/dev/null"
-# Signals every process of the container but process 1.
-_SIGNAL = 'kill -"$1" -1 2>/dev/null; :'
+# SIGNAL INIT. Signals each process that does not run INIT, but only if process 1 does, which shows that
+# these are the container's own processes. A kill goes on until no new process has been forked.
+_SIGNAL = """
+signal=$1 init=$2 seen=' '
+is_init() { line=; IFS= read -r line <"/proc/$1/cmdline"; case $line in *"$init"*) ;; *) false;; esac; }
+is_init 1 || { echo "the container shares its processes with others" >&2; exit 1; }
+while set --; do
+  for path in /proc/[1-9]*; do
+    pid=${path#/proc/}
+    case $seen in *" $pid "*) continue;; esac
+    seen="$seen$pid "
+    is_init "$pid" || set -- "$@" "$pid"
+  done
+  [ $# = 0 ] || kill -"$signal" "$@"
+  [ $# != 0 ] && [ "$signal" = KILL ] || exit 0
+done 2>/dev/null
+"""
 # Podman copies these into a new container from its environment, and Docker from ~/.docker/config.json,
 # passwords included. Setting them to nothing is the one way to prevent that which every client knows.
 _PROXY_VARIABLES = [
@@ -90,7 +105,7 @@ def _split(address: str) -> tuple[str, str]:
 
 
 def _refuse_shared_processes(client: str, container: str) -> None:
-    """Podman can be set to share the machine's processes, and `_SIGNAL` would then reach all of the user's.
+    """Podman can be set to share the machine's processes, and the command could then signal them.
 
     No option that both clients accept overrides that setting.
     """
@@ -194,7 +209,7 @@ class Docker:
 
     def signal(self, address: str, number: int) -> None:
         client, container = _split(address)
-        _call(client, "exec", container, "sh", "-c", _SIGNAL, "sh", signal.Signals(number).name[3:])
+        _call(client, "exec", container, "sh", "-c", _SIGNAL, "sh", signal.Signals(number).name[3:], _INIT)
 
     def execute(self, job: Job) -> Ended:
         launch, address = job.launch, job.paths.address
@@ -229,7 +244,7 @@ class Docker:
                 start_new_session=not has_terminal,
             )
             try:
-                job.started(0)
+                job.started(None)
                 return Ended(supervision.wait(poll, send))
             finally:
                 send(signal.SIGKILL)

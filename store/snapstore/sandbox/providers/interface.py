@@ -66,8 +66,8 @@ class Job(NamedTuple):
     policy: Policy
     paths: SandboxPaths
     caller_variables: Mapping[str, str] = os.environ
-    started: Callable[[int], None] = lambda _: None
-    """Gets the id of the process through which the command can be ended, or 0 if it is remote."""
+    started: Callable[[int | None], None] = lambda _: None
+    """Gets the id of the process through which the command can be ended, or None in a guest."""
 
     def harmless_variables(self, *more: str) -> dict[str, str]:
         wanted = (*_HARMLESS, *more)
