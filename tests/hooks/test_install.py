@@ -76,10 +76,7 @@ def test_installing_keeps_the_rest_can_be_repeated_and_is_removed_without_a_trac
     [
         (b'{\n// mine\n"a": 1}', "line 2 has a comment"),
         (b'{"a": 1,}', "line 1"),
-        (
-            '{\n  "a": “b”}'.encode(),
-            'line 2 has a left double quotation mark, which JSON does not allow there: "a": “b”}',
-        ),
+        ('{\n  "a": “b”}'.encode(), "line 2 has a left double quotation mark"),
         ('{\n\xa0"a": 1}'.encode(), "line 2 has a no-break space"),
         (b'{"a": 1, "a": 2}', '"a" occurs twice'),
         (b"[]", "not hold a JSON object"),

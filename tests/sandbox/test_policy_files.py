@@ -46,7 +46,7 @@ def test_show_gives_each_value_with_its_layer(host, config):
     assert "secret" not in shown + snap("policy", "show", "--json", cwd=host).out
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_files_as_people_save_them_read_like_clean_ones(project, config, encoding):
     clean = {
         "sandbox.json": '{"type": "workspace_readonly", "networkPolicy": {"allow": ["example.com"]}}',
@@ -76,19 +76,31 @@ def test_files_as_people_save_them_read_like_clean_ones(project, config, encodin
         ("settings.toml", "[sandbox.providers.dockr]", "sandbox.providers cannot be 'dockr'"),
         ("settings.toml", "[sandbox", "is not valid TOML"),
         ("settings.toml", "[network]\nmode = block\n", "(at line 2, column 8): mode = block"),
-        ("settings.toml", "[network]\rmode = “block”", "line 2 has curly quotes: mode = “block”"),
-        ("settings.toml", '[network]\nmode = "block”', 'line 2 has curly quotes: mode = "block”'),
-        ("settings.toml", '[network]\nmode = "block”\n', 'line 2 has curly quotes: mode = "block”'),
+        (
+            "settings.toml",
+            "[network]\rmode = “block”",
+            "mode = “block” (this line has a left double quotation mark)",
+        ),
+        (
+            "settings.toml",
+            '[network]\nmode = "block”',
+            'mode = "block” (this line has a right double quotation mark)',
+        ),
+        (
+            "settings.toml",
+            '[network]\nmode = "block”\n',
+            'mode = "block” (this line has a right double quotation mark)',
+        ),
         (
             "settings.toml",
             '[network]\nmode\xa0= "block" # “”',
-            "line 2 has a no-break or other special space",
+            "has a no-break space",
         ),
-        ("settings.toml", "# one\n\ufeff[network]", "line 2 has an invisible character"),
+        ("settings.toml", "# one\n\ufeff[network]", "has a zero width no-break space"),
         ("settings.toml", b"# one\n# caf\xe9", "is not valid UTF-8, at line 2"),
-        ("sandbox.json", "{\n/* */ “type”: 1}", "line 2 has curly quotes: /* */ “type”: 1}"),
-        ("sandbox.json", '{"type": "insecure_none”}', "line 1 has curly quotes"),
-        ("sandbox.json", '{\n\xa0"type": 1}', "line 2 has a no-break or other special space"),
+        ("sandbox.json", "{\n/* */ “type”: 1}", "“type”: 1} (this line has a left double quotation mark)"),
+        ("sandbox.json", '{"type": "insecure_none”}', "has a right double quotation mark"),
+        ("sandbox.json", '{\n\xa0"type": 1}', "has a no-break space"),
         (
             "sandbox.json",
             '{"networkPolicy": {"alow": []}}',
@@ -103,6 +115,7 @@ def test_files_as_people_save_them_read_like_clean_ones(project, config, encodin
         ),
         ("sandbox.json", '{\n// one\n"type" 1}', "line 3"),
         ("sandbox.json", "[" * 100_000, "is not valid JSON"),
+        ("sandbox.json", "{}".encode("utf-16-le"), "{\\x00}\\x00"),
         ("sandbox.json", "[]", "must be a table"),
     ],
     ids=lambda value: value[:30],
@@ -120,6 +133,40 @@ def test_a_file_that_is_too_large_or_no_file_is_refused_at_once(host, config):
     with open(config / "settings.toml", "wb") as file:
         file.truncate(17 << 20)
     assert refused(host)["kind"] == "limit"
+
+
+@pytest.mark.parametrize("form", ["{} = 1", "[{}]", "[[ {} ]]", "x = {{ y = 1, {} = 1 }}"])
+@pytest.mark.parametrize("part", ["a", ' "a.\\"" ', "''"])
+def test_a_key_with_thousands_of_parts_is_refused_by_a_limit(project, config, form, part):
+    write(config, {"settings.toml": form.format(".".join([part] * 30_000))})
+    with pytest.raises(InputError, match="limit of 32 parts"):
+        project.policy()
+
+
+def test_dots_in_a_value_are_no_key(project, config):
+    write(config, {"settings.toml": f'[sandbox]\nenv = ["A={"a." * 100}"]'})
+    assert ("env", "A", "user") in values(project)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("settings.toml", '[sandbox]\nprovider = "HUGE"'),
+        ("settings.toml", '[sandbox]\nimage = "HUGE"'),
+        ("settings.toml", '[sandbox]\nhome_copy = ["HUGE"]'),
+        ("settings.toml", '[checkpoints]\nmax_age = "HUGE"'),
+        ("settings.toml", '[agents.qa]\nenvironment = "HUGE"'),
+        ("settings.toml", "HUGE = 1"),
+        ("sandbox.json", '{"HUGE": 1, "HUGE": 2}'),
+        ("sandbox.json", '{"additionalReadonlyPaths": ["HUGE"]}'),
+        ("sandbox.json", '{"networkPolicy": {"allow": ["éHUGE"]}}'),
+    ],
+)
+def test_a_huge_value_gives_a_short_message(project, config, name, text):
+    write(config, {name: text.replace("HUGE", "x" * 100_000)})
+    with pytest.raises(InputError) as caught:
+        project.policy(SandboxOptions(agent="qa"))
+    assert "xxx...xxx" in caught.value.message and len(caught.value.message + caught.value.hint) < 1000
 
 
 @pytest.mark.parametrize("text", ["", " \r\n", "\ufeff", "// later\n"])

@@ -15,7 +15,6 @@ from snapstore_cli.hooks.agents import Agent
 
 _SECONDS_FOR_A_CHECKPOINT = 20
 _SECONDS_FOR_A_WORKTREE = 1800
-_SHOWN_AROUND = 60
 _BOM = "\ufeff"
 
 
@@ -30,7 +29,8 @@ class SettingsFile:
             self._settings: dict[str, Any] = self._parsed()
             _check_shape(self._settings, agent)
         except (ValueError, RecursionError) as error:
-            raise self._unreadable(error) from None
+            hint = "correct the file, or edit it yourself: `snap hook install AGENT --print` shows how"
+            raise InputError("bad_file", f"{path} was left alone: {_cause(error)}", hint) from None
 
     def commands(self) -> dict[str, str]:
         """Ours, by event."""
@@ -94,28 +94,21 @@ class SettingsFile:
         lists = [group.get("hooks", []) for group in listed] if self._agent.groups_hooks else [listed]
         return [(hooks, hook) for hooks in lists for hook in hooks if _is_ours(hook.get("command"))]
 
-    def _unreadable(self, error: Exception) -> InputError:
-        cause = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else str(error)
-        if isinstance(error, json.JSONDecodeError):
-            cause = _syntax_mistake(error)
-        hint = (
-            "correct the file and try again, or edit it yourself: `snap hook install AGENT --print` shows how"
-        )
-        return InputError("bad_file", f"{self.path} was left alone: {cause}", hint)
 
-
-def _syntax_mistake(error: json.JSONDecodeError) -> str:
+def _cause(error: Exception) -> str:
     import unicodedata
 
+    if not isinstance(error, json.JSONDecodeError):
+        return "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else f"{error!s:.300}"
     if error.doc.startswith(("//", "/*"), error.pos):
         return f"line {error.lineno} has a comment, which rewriting the file would lose"
-    line, column = error.doc.split("\n")[error.lineno - 1], error.colno - 1
-    shown = line[max(0, column - _SHOWN_AROUND) : column + _SHOWN_AROUND].strip(" \t\r")
     # A curly quote or a no-break space looks much like the right character, so it is named.
-    if not (found := line[column : column + 1]).isascii():
-        name = unicodedata.name(found, "special character").lower()
-        return f"line {error.lineno} has a {name}, which JSON does not allow there: {shown}"
-    return f"{error}: {shown}" if shown else str(error)
+    found = error.doc[error.pos : error.pos + 1]
+    return (
+        str(error)
+        if found.isascii()
+        else f"line {error.lineno} has a {unicodedata.name(found, 'special character').lower()}"
+    )
 
 
 def entry_for(agent: Agent, event: str, command: str) -> dict[str, Any]:

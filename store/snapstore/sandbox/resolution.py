@@ -1,12 +1,12 @@
 """From the files and the flags to a policy with a provider that enforces it, or a refusal."""
 
 import os
-import re
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 
 from snapstore.errors import Hint, InputError, MachineError, hint_of
+from snapstore.objects.paths import printable
 from snapstore.sandbox import typed_files
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.loading import Places
@@ -86,13 +86,9 @@ def disabled_providers(places: Places) -> set[str]:
 def checked(options: SandboxOptions) -> SandboxOptions:
     """Validates and normalises the options, since msgspec does not check a struct that code builds."""
     given = {field.encode_name: _plain(getattr(options, field.name)) for field in structs.fields(options)}
-    try:
-        return typed_files.Decoder("the sandbox options", kind="usage").decode(given, SandboxOptions)
-    except InputError as error:
-        message = re.sub(
-            r"(?<=options: )(\w+)\[\d+\]", lambda key: f"{key[1]} ({_FLAGS[key[1]]})", error.message, count=1
-        )
-        raise InputError(error.kind, message, hint_of(error)) from None
+    return typed_files.Decoder("the sandbox options", kind="usage", flags=_FLAGS).decode(
+        given, SandboxOptions
+    )
 
 
 def _plain(value: object) -> object:
@@ -192,9 +188,9 @@ def _check_names(layers: Layers, options: SandboxOptions) -> None:
             wanted.append(("environment", agent.environment, environments, f", which {origin} names"))
     for kind, name, known, remark in wanted:
         if name is not None and name not in known:
-            define = f"define it as [{kind}s.{name}] in {loading.user_folder()}/settings.toml"
+            define = f"define it as [{kind}s.{printable(name)}] in {loading.user_folder()}/settings.toml"
             hint = typed_files.nearest(name, sorted(known)) if known else define
-            raise InputError("usage", f"there is no {kind} {name}{remark}", hint)
+            raise InputError("usage", f"there is no {kind} {printable(name)}{remark}", hint)
 
 
 def _refuse_cloud_from_project(policy: Policy, without: Policy) -> None:
@@ -218,7 +214,7 @@ def _existing_copies(policy: Policy, places: Places, warnings: list[str]) -> tup
     for path, origin in policy.home_copy:
         source = os.path.normpath(os.path.join(home, os.path.expanduser(path)))
         if source == home or not is_within(source, home) or is_within(os.path.realpath(source), places.store):
-            message = f"{origin}: {path} is not a part of your home that can be copied"
+            message = f"{origin}: {printable(path)} is not a part of your home that can be copied"
             raise InputError(
                 "usage",
                 message,

@@ -1,36 +1,34 @@
 """Reads the JSON and TOML files that people type, and checks them against msgspec structs."""
 
+import codecs
+import io
 import json
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import inspect
 
 from snapstore.errors import InputError, limit_passed, os_errors
+from snapstore.objects.paths import printable
 
 T = TypeVar("T")
 
 MAX_FILE_BYTES = 16 << 20
+MAX_KEY_PARTS = 32
 
 # An unclosed string or comment runs to the end, so that it is not searched for again from each character.
 _STRING = r'"(?:[^"\\]|\\.)*+"?'
 _COMMENT = re.compile(_STRING + r"|(//[^\n]*|/\*.*?(?:\*/|\Z))", re.DOTALL)
 _TRAILING_COMMA = re.compile(_STRING + r"|(,)(?=\s*+[\]}])", re.DOTALL)
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_DEEP_KEY = rf"(?m)(?:^|[\[{{,])(?:{_KEY_PART}\.){{{MAX_KEY_PARTS}}}"
 _SHOWN_AROUND = 60
-# Word processors, chat programs and web pages put these in, and they look much like the right character.
-_TYPING_MISTAKES = (
-    ("[\u2018-\u201f]", "has curly quotes", 'replace them with straight ones: "'),
-    (
-        "[\xa0\u2000-\u200a\u202f\u3000]",
-        "has a no-break or other special space",
-        "type a plain space instead",
-    ),
-    ("[\u200b-\u200f\u2060\ufeff]", "has an invisible character", "delete that line and type it again"),
-)
+# Curly quotes, special spaces and invisible characters, which word processors and web pages put in.
+_LOOKALIKE = "[\u2018-\u201f\xa0\u2000-\u200f\u202f\u2060\u3000\ufeff]"
 _WANTED = {
     inspect.BoolType: (bool, "true or false"),
     inspect.StrType: (str, "text in quotes"),
@@ -72,41 +70,42 @@ def read_bytes(path: str) -> bytes | None:
 
 def parse(content: bytes, path: str, *, toml: bool) -> object:
     """None for JSON that holds nothing but white space and comments."""
+    encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        text = content.decode(json.detect_encoding(content))
+        text = io.TextIOWrapper(io.BytesIO(content), encoding).read()
+        return _parse_toml(text, path) if toml else _parse_json(text)
     except UnicodeDecodeError as error:
         number = error.object.count(b"\n", 0, error.start) + 1
         message = f"{path} is not valid {error.encoding.upper()}, at line {number}"
         raise InputError("bad_file", message, "save that file as UTF-8") from None
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    try:
-        if not toml:
-            return _parse_json(text)
-        import tomllib
-
-        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise _syntax_error(f"{path} is not valid {'TOML' if toml else 'JSON'}", str(error), text) from None
+        message = f"{path} is not valid {'TOML' if toml else 'JSON'}: {printable(str(error))}"
+        hint = "correct that file" if toml else "correct that file; only one named *.toml is read as TOML"
+        raise InputError("bad_file", message + _line_of(error), hint) from None
 
 
-def _syntax_error(heading: str, said: str, text: str) -> InputError:
-    """Adds the line to what the parser `said`. Before Python 3.14, only tomllib's message tells which."""
-    lines = text.split("\n")
-    if place := re.search(r"line (\d+),? column (\d+)(?:\)| \(char \d+\))$", said):
-        number, column = int(place[1]), int(place[2]) - 1
-    elif said.endswith("(at end of document)"):
-        number, column = len(lines), len(lines[-1])
-    else:
-        return InputError("bad_file", f"{heading}: {said}", "correct that file")
-    line = lines[number - 1]
-    hint = "correct that line"
-    # Where only the closing quote is curly, the parser stops well after it.
-    for part in (line[column : column + 1], line):
-        if known := next((item for item in _TYPING_MISTAKES if re.search(item[0], part)), None):
-            said, hint = f"line {number} {known[1]}", known[2]
-            break
+def _line_of(error: Any) -> str:
+    """The syntax errors of both parsers have the same attributes."""
+    import unicodedata
+
+    if not hasattr(error, "lineno"):
+        return ""
+    line, column = error.doc.split("\n")[error.lineno - 1], error.colno - 1
     shown = line[max(0, column - _SHOWN_AROUND) : column + _SHOWN_AROUND].strip(" \t")
-    return InputError("bad_file", f"{heading}: {said}: {shown}" if shown else f"{heading}: {said}", hint)
+    found = re.search(_LOOKALIKE, shown)
+    remark = f" (this line has a {unicodedata.name(found[0]).lower()})" if found else ""
+    return shown and f": {printable(shown)}{remark}"
+
+
+def _parse_toml(text: str, path: str) -> object:
+    import tomli
+
+    # The parser's time and memory grow with the square of a key's parts.
+    if re.search(_DEEP_KEY, text):
+        raise limit_passed(
+            f"{path} has a key with more than the limit of {MAX_KEY_PARTS} parts", "shorten it"
+        )
+    return tomli.loads(text)
 
 
 def _parse_json(text: str) -> object:
@@ -132,15 +131,25 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     import difflib
 
     by_lower = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.5)
-    return f"did you mean {by_lower[close[0]]}?" if close else f"choose from {', '.join(by_lower.values())}"
+    close = difflib.get_close_matches(printable(word).lower(), by_lower, n=1, cutoff=0.5)
+    return printable(
+        f"did you mean {by_lower[close[0]]}?" if close else f"choose from {', '.join(by_lower.values())}"
+    )
 
 
 class Decoder:
     """Unlike msgspec alone, it ignores letter case, and its errors name the whole key and the nearest one."""
 
-    def __init__(self, source: str, *, warnings: list[str] | None = None, kind: str = "bad_file") -> None:
-        """With `warnings`, an unknown key is noted there instead of refused."""
+    def __init__(
+        self,
+        source: str,
+        *,
+        warnings: list[str] | None = None,
+        kind: str = "bad_file",
+        flags: Mapping[str, str] = {},
+    ) -> None:
+        """With `warnings`, an unknown key is noted there instead of refused. `flags` is by key."""
+        self._flags = flags
         self._source = source
         self._warnings = warnings
         self._kind = kind
@@ -150,7 +159,7 @@ class Decoder:
         return decoded
 
     def _error(self, key: str, problem: str, hint: str = "correct that value") -> InputError:
-        return InputError(self._kind, f"{self._source}: {key or 'the content'} {problem}", hint)
+        return InputError(self._kind, f"{self._source}: {printable(key) or 'the content'} {problem}", hint)
 
     def _value(self, value: Any, wanted: inspect.Type, key: str) -> Any:
         if isinstance(wanted, inspect.UnionType):
@@ -159,7 +168,7 @@ class Decoder:
             try:
                 return (wanted.extra or {})["check"](self._value(value, wanted.type, key))
             except ValueError as error:
-                raise self._error(key, f"cannot be '{value}'", str(error)) from None
+                raise self._error(key, f"cannot be '{printable(value)}'", str(error)) from None
         python_type, description = _WANTED.get(type(wanted), (object, ""))
         if not isinstance(value, python_type):
             raise self._error(key, f"must be {description}")
@@ -169,7 +178,10 @@ class Decoder:
         if isinstance(wanted, inspect.StructType):
             return self._struct(value, wanted, key)
         if isinstance(wanted, inspect.ListType):
-            return [self._value(item, wanted.item_type, f"{key}[{n}]") for n, item in enumerate(value)]
+            typed = key in self._flags and f"{key} ({self._flags[key]})"
+            return [
+                self._value(item, wanted.item_type, typed or f"{key}[{n}]") for n, item in enumerate(value)
+            ]
         if isinstance(wanted, inspect.DictType):
             return {
                 self._value(name, wanted.key_type, key): self._value(item, wanted.value_type, f"{key}.{name}")
@@ -177,7 +189,9 @@ class Decoder:
             }
         if isinstance(wanted, inspect.LiteralType):
             if (word := value.strip().lower()) not in wanted.values:
-                raise self._error(key, f"cannot be '{value}'", nearest(value, map(str, wanted.values)))
+                raise self._error(
+                    key, f"cannot be '{printable(value)}'", nearest(value, map(str, wanted.values))
+                )
             return word
         if isinstance(wanted, inspect.StrType):
             self._check_text(value, key)
@@ -217,4 +231,4 @@ class Decoder:
     def _note_unknown(self, key: str, hint: str) -> None:
         if self._warnings is None:
             raise self._error(key, f"is not a known key; {hint}", "correct that key, or remove it")
-        self._warnings.append(f"{self._source}: {key} is not a known key, and is ignored; {hint}")
+        self._warnings.append(f"{self._source}: {printable(key)} is not a known key, and is ignored; {hint}")

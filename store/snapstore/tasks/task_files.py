@@ -3,7 +3,6 @@
 import difflib
 import json
 import os
-import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from msgspec import Struct, structs
 from snapstore.errors import Hint, InputError, limit_passed
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
+from snapstore.objects.paths import printable
 from snapstore.operations import policies
 from snapstore.quantities import parse_duration
 from snapstore.sandbox import typed_files
@@ -56,8 +56,7 @@ class TaskReader:
         content = typed_files.read_bytes(path)
         if content is None:
             raise InputError("unknown_path", f"{path} does not exist", "name a task file, in JSON or TOML")
-        is_json = path.lower().endswith((".json", ".jsonc")) or re.match(rb"\W*?(\{|/[/*])", content[:200])
-        document = typed_files.parse(content, path, toml=path.lower().endswith(".toml") or not is_json)
+        document = typed_files.parse(content, path, toml=path.lower().endswith(".toml"))
         if isinstance(document, dict):
             lists = [value for key, value in document.items() if key.lower() == "tasks"]
             if len(lists) > 1:
@@ -121,7 +120,9 @@ class TaskReader:
         known = {
             k: _ids_as_text(k, v) for k, v in document.items() if str(k).lower() in _Fields.__struct_fields__
         }
-        name = next((value for key, value in known.items() if key.lower() == "task_id"), f"number {number}")
+        name = printable(
+            next((str(v) for k, v in known.items() if k.lower() == "task_id"), f"number {number}")
+        )
         for key in (str(key) for key in document if key not in known):
             place = _place_in_a_task(key)
             if place is not None and place.startswith("sandbox."):
@@ -152,7 +153,8 @@ class TaskReader:
                 continue
             folder = os.fsdecode(canonical(os.path.join(self._root, path)))
             if folder == self._root or not is_within(folder, self._root):
-                problem = f"has the {key} '{path}', which does not lead into the sandbox root {self._root}"
+                problem = f"has the {key} '{printable(path)}', "
+                problem += f"which does not lead into the sandbox root {self._root}"
                 raise self._refusal(
                     fields,
                     problem,
@@ -162,7 +164,9 @@ class TaskReader:
                     ),
                 )
             if os.path.exists(folder) and not os.path.isdir(folder):
-                raise self._refusal(fields, f"has the {key} '{path}', which is a file", "name a folder")
+                raise self._refusal(
+                    fields, f"has the {key} '{printable(path)}', which is a file", "name a folder"
+                )
             project = ProjectRef(os.fsencode(folder))
         return project
 
@@ -172,7 +176,7 @@ class TaskReader:
         spelled = os.path.normpath(os.path.join(folder, path.strip()))
         inside = [place for place in (spelled, os.path.realpath(spelled)) if is_within(place, folder)]
         if not inside:
-            problem = f"has '{path}' in affects_files, which is outside its project"
+            problem = f"has '{printable(path)}' in affects_files, which is outside its project"
             raise self._refusal(fields, problem, "those paths are relative to the project's folder")
         return [os.fsencode(place[len(folder) :].lstrip("/")) for place in inside]
 
@@ -183,7 +187,9 @@ class TaskReader:
             if seconds := parse_duration(str(fields.timeout)).total_seconds():
                 return seconds
         raise self._refusal(
-            fields, f"has the timeout {fields.timeout}", 'give seconds, or "90s", "5m" or "2h"'
+            fields,
+            f"has the timeout {printable(str(fields.timeout))}",
+            'give seconds, or "90s", "5m" or "2h"',
         )
 
 

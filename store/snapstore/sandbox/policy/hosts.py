@@ -20,8 +20,11 @@ _NAT64 = IPv6Network("64:ff9b::/96")
 _SEVERITY: tuple[Reason, ...] = ("denied", "administrator", "private_address", "not_listed")
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1 << 17)
 def as_range(entry: str) -> IPv4Network | IPv6Network | None:
+    # Most entries are names, which `ipaddress` is slow to refuse.
+    if entry[:1].isalpha() and ":" not in entry:
+        return None
     try:
         network = ipaddress.ip_network(entry, strict=False)
     except ValueError:
@@ -47,9 +50,14 @@ def as_address(host: str) -> Address | None:
 def usual_host(host: str) -> str:
     """One spelling for each name or address. Raises ValueError for anything else."""
     host = host.strip().removeprefix("[").removesuffix("]")
-    if "%" not in host and (address := as_address(host)) is not None:
+    if "%" not in host and as_range(host) and (address := as_address(host)) is not None:
         return str(address)
-    name = (host if host.isascii() else host.encode("idna").decode()).lower().removesuffix(".")
+    # Encoding takes time by the square of the length.
+    name = (
+        (host if host.isascii() or len(host) > _LONGEST_NAME else host.encode("idna").decode())
+        .lower()
+        .removesuffix(".")
+    )
     if len(name) > _LONGEST_NAME or not _LABELS.fullmatch(name):
         raise ValueError("give a host with no scheme, port or path: example.com, *.example.com, 192.0.2.0/24")
     return name
@@ -62,6 +70,7 @@ def usual_range(entry: str) -> str:
     return str(network.network_address if network.num_addresses == 1 else network)
 
 
+@lru_cache(maxsize=1 << 17)
 def usual_entry(entry: str) -> str:
     entry = entry.strip()
     if entry == "*":

@@ -117,6 +117,7 @@ class _Merge:
         typed = {grant.real for grant in flag_paths}
         writable = tuple(grant for grant in self._writable(sandbox_type) if grant.real not in typed)
         read_only = [grant for layer in self._layers for grant in layer.read_only] + list(flag_paths)
+        writable_places = {grant[:2] for grant in writable}
         return Policy(
             provider=provider,
             disabled=dict(self._disabled()),
@@ -125,9 +126,7 @@ class _Merge:
             command=self._chosen("command", lambda level: level.command),
             type=sandbox_type,
             required_isolation=self._required_isolation(),
-            read_only=tuple(
-                grant for grant in read_only if all(grant[:2] != other[:2] for other in writable)
-            ),
+            read_only=tuple(grant for grant in read_only if grant[:2] not in writable_places),
             writable=writable,
             no_temporary_writes=self._no_temporary_writes(),
             build_cache=self._build_cache(),

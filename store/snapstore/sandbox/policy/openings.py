@@ -1,7 +1,7 @@
 """Finds what a project's own settings allow, by comparing the policy with and without them."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from snapstore.sandbox.policy.hosts import Gate
 from snapstore.sandbox.policy.merging import TYPES_BY_STRICTNESS
@@ -24,12 +24,13 @@ def _paths_and_variables(policy: Policy, without: Policy) -> Iterator[Sourced[st
     readable = writable | {grant.real for grant in without.read_only}
     yield from (Sourced(f"read {g.real}", g.origin) for g in policy.read_only if g.real not in readable)
     yield from (Sourced(f"write to {g.real}", g.origin) for g in policy.writable if g.real not in writable)
-    for variable, origin in policy.env:
-        if variable not in (item.value for item in without.env):
-            yield Sourced(f"get the variable {variable}", origin)
-    for path, origin in policy.home_copy:
-        if path not in (item.value for item in without.home_copy):
-            yield Sourced(f"get a copy of {path} from your home", origin)
+    yield from _added("get the variable {}", policy.env, without.env)
+    yield from _added("get a copy of {} from your home", policy.home_copy, without.home_copy)
+
+
+def _added(phrase: str, items: Iterable[Sourced[str]], before: Iterable[Sourced[str]]) -> list[Sourced[str]]:
+    known = {item.value for item in before}
+    return [Sourced(phrase.format(value), origin) for value, origin in items if value not in known]
 
 
 def workspace_openings(workspace: WorkspacePolicy, without: WorkspacePolicy) -> Iterator[Sourced[str]]:
@@ -40,9 +41,7 @@ def workspace_openings(workspace: WorkspacePolicy, without: WorkspacePolicy) -> 
     ):
         if switch.value and not before.value:
             yield Sourced(phrase, switch.origin)
-    for path, origin in workspace.with_paths:
-        if path not in (item.value for item in without.with_paths):
-            yield Sourced(f"get the ignored path {path}", origin)
+    yield from _added("get the ignored path {}", workspace.with_paths, without.with_paths)
     if workspace.setup.value and workspace.setup.value != without.setup.value:
         yield Sourced(f"start with the setup command `{workspace.setup.value}`", workspace.setup.origin)
     if workspace.copy.value in ("reflink", "overlay") and workspace.copy.value != without.copy.value:
@@ -77,9 +76,8 @@ def _connections(network: Network, without: Network) -> Iterator[Sourced[str]]:
     for gate, earlier in _pairs(network, without):
         if gate.value.allows_by_default and not earlier.allows_by_default:
             yield Sourced("connect to every public host", gate.origin)
-        for entry in gate.value.allow:
-            if entry not in earlier.allow:
-                yield Sourced(f"connect to {entry}", gate.origin)
+        known = set(earlier.allow)
+        yield from (Sourced(f"connect to {e}", gate.origin) for e in gate.value.allow if e not in known)
 
 
 def _pairs(network: Network, without: Network) -> Iterator[tuple[Sourced[Gate], Gate]]:

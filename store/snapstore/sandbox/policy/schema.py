@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from snapstore import quantities
 from snapstore.errors import InputError
+from snapstore.objects.paths import MAX_PATH_BYTES
 from snapstore.sandbox.policy import hosts
 from snapstore.sandbox.typed_files import checked_by
 
@@ -25,13 +26,13 @@ def _variable(text: str) -> str:
 
 
 def _path(text: str) -> str:
-    if not text.strip():
-        raise ValueError("give a path")
+    if not text.strip() or len(text) > MAX_PATH_BYTES:
+        raise ValueError(f"give a path, within the limit of {MAX_PATH_BYTES:,} bytes")
     return text
 
 
 def _image(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][\w.:/@+-]*", text.strip(), re.ASCII):
+    if not re.fullmatch(r"[A-Za-z0-9][\w.:/@+-]{0,500}", text.strip(), re.ASCII):
         raise ValueError("give the name of an image, such as python:3.12")
     return text.strip()
 
