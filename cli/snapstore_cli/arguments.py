@@ -2,7 +2,7 @@
 
 import argparse
 from datetime import timedelta
-from typing import NoReturn, TypedDict
+from typing import NoReturn, NotRequired, TypedDict
 
 import snapstore
 from snapstore import InputError
@@ -65,7 +65,7 @@ class RuleArguments(TypedDict):
     exclude: list[str]
     include: list[str]
     no_ignore: bool
-    tracked: bool
+    tracked: NotRequired[bool]
 
 
 def add_rule_options(parser: argparse.ArgumentParser) -> None:
@@ -92,14 +92,15 @@ def add_tracked_option(group: "argparse._ActionsContainer") -> None:
     group.add_argument(
         "--tracked",
         action=argparse.BooleanOptionalAction,
-        help="include files that Git tracks, even if they are ignored",
+        help="include files that Git tracks, even if they are ignored (the default, except in runs)",
     )
 
 
 def rule_arguments(args: argparse.Namespace) -> RuleArguments:
-    return RuleArguments(
-        exclude=args.exclude, include=args.include, no_ignore=args.no_ignore, tracked=bool(args.tracked)
-    )
+    rules = RuleArguments(exclude=args.exclude, include=args.include, no_ignore=args.no_ignore)
+    if args.tracked is not None:
+        rules["tracked"] = args.tracked
+    return rules
 
 
 def add_label_option(parser: "argparse._ActionsContainer", help: str) -> None:

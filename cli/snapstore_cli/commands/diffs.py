@@ -158,7 +158,7 @@ def _compare(
             exclude=args.exclude,
             include=args.include,
             gitignore=gitignore and not args.no_ignore,
-            tracked=bool(args.tracked),
+            tracked=args.tracked is not False,
             jobs=args.jobs,
             progress=progress,
         )

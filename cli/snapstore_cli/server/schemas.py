@@ -94,7 +94,7 @@ class NewSnapshot(Request):
     message: str = ""
     tag: str | None = None
     labels: dict[str, str] = {}
-    tracked: Annotated[bool, Meta(description="Take what Git tracks, even if it is ignored")] = False
+    tracked: Annotated[bool, Meta(description="Take what Git tracks, even if it is ignored")] = True
 
 
 class NewProject(Request):

@@ -36,8 +36,8 @@ class Project(RunAccess):
     """A folder with its snapshots, tags and runs. Get one from `Store.project`.
 
     Many methods take options that adjust the ignore rules. `exclude` and `include` are patterns in the syntax
-    of `.gitignore`, `no_ignore` disregards ignore files, and `tracked` includes the files that Git tracks
-    although they are ignored.
+    of `.gitignore`, `no_ignore` disregards ignore files, and `tracked=False` lets Git's rules also ignore
+    the files that Git tracks.
     """
 
     def __repr__(self) -> str:
@@ -62,7 +62,7 @@ class Project(RunAccess):
         exclude: Iterable[str] = (),
         include: Iterable[str] = (),
         no_ignore: bool = False,
-        tracked: bool = False,
+        tracked: bool = True,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Snapshot:
@@ -188,7 +188,7 @@ class Project(RunAccess):
         exclude: Iterable[str] = (),
         include: Iterable[str] = (),
         no_ignore: bool = False,
-        tracked: bool = False,
+        tracked: bool = True,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> list[Ignored]:
@@ -234,7 +234,7 @@ class Project(RunAccess):
         exclude: Iterable[str] = (),
         include: Iterable[str] = (),
         no_ignore: bool = False,
-        tracked: bool = False,
+        tracked: bool = True,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Restored:

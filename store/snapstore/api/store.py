@@ -181,7 +181,7 @@ def diff_folders(
     exclude: Iterable[str] = (),
     include: Iterable[str] = (),
     gitignore: bool = False,
-    tracked: bool = False,
+    tracked: bool = True,
     jobs: int | None = None,
     progress: ProgressCallback | None = None,
     cancel: Event | None = None,

@@ -51,7 +51,7 @@ class TreeAccess:
         exclude: Iterable[str] = (),
         include: Iterable[str] = (),
         no_ignore: bool = False,
-        tracked: bool = False,
+        tracked: bool | None = None,
         gitignore: bool = False,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
@@ -59,18 +59,21 @@ class TreeAccess:
         """Compares two trees without storing their content. On a Project, `new` defaults to its folder.
 
         When both sides are folders on disk, their ignore files apply only if `gitignore` is set. Beside a
-        Git revision they always do.
+        Git revision they always do. Beside a stored tree, a folder is scanned with that tree's options, and
+        `tracked` defaults to what it was then.
         """
         session = self._session
         if new is None and session.project is None:
             raise InputError("usage", "a Store needs two trees to compare", "use `store.project(...).diff`")
-        options = rule_options(exclude, include, no_ignore, tracked)
+        options = rule_options(exclude, include, no_ignore, tracked is not False)
         with session.working(progress, cancel) as work:
             first, second = sources.or_revision(session, old), new and sources.or_revision(session, new)
             gitignore |= (first, second) != (old, new)
             if new is None and first != old and session.project and (part := str(old).partition(":")[2]):
                 second = Path(os.fsdecode(session.project.folder), part)
-            views = diff_sides.views_to_compare(session, first, second, options, gitignore, work)
+            views = diff_sides.views_to_compare(
+                session, first, second, options, gitignore, work, is_tracked_given=tracked is not None
+            )
             return Diff(*views, path_filter(paths, *views), renames=renames)
 
     def ls(
@@ -81,7 +84,7 @@ class TreeAccess:
         exclude: Iterable[str] = (),
         include: Iterable[str] = (),
         no_ignore: bool = False,
-        tracked: bool = False,
+        tracked: bool = True,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Iterator[Entry]:
@@ -144,7 +147,7 @@ class TreeAccess:
         exclude: Iterable[str] = (),
         include: Iterable[str] = (),
         no_ignore: bool = False,
-        tracked: bool = False,
+        tracked: bool = True,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> "Export":
@@ -170,7 +173,7 @@ class TreeAccess:
         exclude: Iterable[str] = (),
         include: Iterable[str] = (),
         no_ignore: bool = False,
-        tracked: bool = False,
+        tracked: bool = True,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Checkout:

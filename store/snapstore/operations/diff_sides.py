@@ -24,9 +24,26 @@ from snapstore.work import Work
 
 
 def views_to_compare(
-    session: Session, old: StrPath, new: StrPath | None, options: RuleOptions, gitignore: bool, work: Work
+    session: Session,
+    old: StrPath,
+    new: StrPath | None,
+    options: RuleOptions,
+    gitignore: bool,
+    work: Work,
+    *,
+    is_tracked_given: bool,
 ) -> tuple[TreeView, TreeView]:
     """With no `new`, the project's folder is meant, or the part of it that a sub-path names."""
+
+    def beside(source: Resolved | TarFile | bytes, tree: Resolved) -> TreeView:
+        if isinstance(source, Resolved):
+            return stored_view(session, source.entry)
+        if tree.entry.kind is not Kind.DIRECTORY and isinstance(source, TarFile) and not source.sub_path:
+            return _file_view(source)
+        if isinstance(source, TarFile):
+            return tar_view(session, source, options, work)
+        return _scan_against(session, source, tree, options, is_tracked_given, work)
+
     first = locate(session, old)
     if new is not None:
         second = locate(session, new)
@@ -34,26 +51,14 @@ def views_to_compare(
         assert session.project is not None
         second = _place_of(session.project.folder, first.sub_path if isinstance(first, Resolved) else b"")
     if isinstance(first, Resolved):
-        views = stored_view(session, first.entry), _beside(session, second, first, options, work)
+        views = stored_view(session, first.entry), beside(second, first)
     elif isinstance(second, Resolved):
-        views = _beside(session, first, second, options, work), stored_view(session, second.entry)
+        views = beside(first, second), stored_view(session, second.entry)
     elif isinstance(first, TarFile) and new is None:
         return _tar_and_project(session, first, options, work)
     else:
         return two_paths(first, second, options, gitignore, work)
     return _with_files_wrapped(*views)
-
-
-def _beside(
-    session: Session, source: Resolved | TarFile | bytes, tree: Resolved, options: RuleOptions, work: Work
-) -> TreeView:
-    if isinstance(source, Resolved):
-        return stored_view(session, source.entry)
-    if tree.entry.kind is not Kind.DIRECTORY and isinstance(source, TarFile) and not source.sub_path:
-        return _file_view(source)
-    if isinstance(source, TarFile):
-        return tar_view(session, source, options, work)
-    return _scan_against(session, source, tree, options, work)
 
 
 def _tar_and_project(
@@ -131,7 +136,7 @@ def _place_of(folder: bytes, sub_path: bytes) -> bytes:
 
 
 def _scan_against(
-    session: Session, folder: bytes, tree: Resolved, options: RuleOptions, work: Work
+    session: Session, folder: bytes, tree: Resolved, options: RuleOptions, is_tracked_given: bool, work: Work
 ) -> TreeView:
     project = session.project
     if tree.sub_path:
@@ -140,7 +145,10 @@ def _scan_against(
         # That part of the project is subject to the rules of the whole.
         folder = project.folder
     rules = session.load_notes(refs.rules_of(session.objects, project, tree))
-    options = rules.options.with_later(options) if rules else options
+    if rules is not None:
+        # What a tree lacks only because it was recorded without `tracked` has not been added since.
+        tracked = options.tracked if is_tracked_given else rules.options.tracked
+        options = replace(rules.options.with_later(options), tracked=tracked)
     request = ScanRequest(folder, options, tracked=tree.whole, trusts_watcher=True)
     return live_view(folder, session.look(request, work), tree.sub_path)
 

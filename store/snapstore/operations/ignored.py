@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from snapstore.compare.skipped import SkipReason
 from snapstore.compare.tree_diff import PathFilter
+from snapstore.compare.tree_target import TreeTarget
 from snapstore.errors import InputError
 from snapstore.folder.ignore.rules import RuleBook, RuleOptions
 from snapstore.folder.scan.request import ScanRequest
@@ -24,10 +25,10 @@ def list_ignored(
     for item in found.skipped:
         if item.reason is SkipReason.IGNORED and only.selects(item.path):
             candidates[item.path] = item.is_folder
-    book = RuleBook(found.rules)
+    book, recorded = RuleBook(found.rules), TreeTarget(found.read_tree, found.root)
     ignored = []
     for path, is_folder in sorted(candidates.items()):
-        if pattern := book.ignoring_pattern(path, is_folder):
+        if (pattern := book.ignoring_pattern(path, is_folder)) and not recorded.state(path):
             source, text = os.fsdecode(pattern.source), os.fsdecode(pattern.text)
             ignored.append(Ignored(os.fsdecode(path), is_folder, source, pattern.line, text))
     return ignored

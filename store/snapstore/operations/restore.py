@@ -49,6 +49,9 @@ def restore(
     notes = session.load_notes(refs.rules_of(session.objects, project, tree))
     if notes is not None and not tree.sub_path:
         options = RuleOptions(exclude=notes.options.exclude).with_later(options)
+    elif notes is None:
+        # The tree may lack an ignored file that Git tracks only because it was recorded without those.
+        options = RuleOptions(options.exclude, options.include, options.no_ignore)
     target = sources.stored_view(session, tree.entry)
     with writing(session, folder, work, dry_run=dry_run) as write:
         refuse_if_interrupted(session, project, folder)

@@ -105,7 +105,7 @@ def stored(
 
 def complete(session: Session, ref: StrPath, work: Work) -> Resolved:
     """As `stored`, for callers that have no way to report that a live folder was not read in full."""
-    tree, skipped = stored(session, ref, RuleOptions(), work)
+    tree, skipped = stored(session, ref, RuleOptions(tracked=True), work)
     refuse_incomplete(ref, skipped)
     return tree
 

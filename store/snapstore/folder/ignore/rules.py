@@ -13,7 +13,7 @@ GITIGNORE = b".gitignore"
 SNAPIGNORE = b".snapignore"
 
 # Part of every scope's digest. Raising it makes scans revisit each cached folder, without rereading files.
-_CACHE_VERSION = 3
+_CACHE_VERSION = 4
 
 
 class OuterFile(Struct, frozen=True):
@@ -108,6 +108,11 @@ def _folders_leading_to(patterns: tuple[bytes, ...]) -> list[bytes]:
     return folders
 
 
+def is_gits(pattern: Pattern) -> bool:
+    """Whether it comes from one of Git's files, whose rules do not hold for what Git tracks."""
+    return paths.split(pattern.source)[1] not in (b"--exclude", b"--include", SNAPIGNORE)
+
+
 def _first_match(layers: list[_Layer], path: bytes, name: bytes, is_folder: bool) -> Pattern | None:
     for patterns, skip, prefix in layers:
         if found := patterns.match(prefix + path[skip:], name, is_folder):
@@ -173,7 +178,11 @@ class Scope:
         """The pattern that decides about `path`, which lies directly in this scope's folder."""
         if self._flags.layers and (found := _first_match(self._flags.layers, path, name, is_folder)):
             return found
-        return self._inherited or _first_match(self._strongest_first, path, name, is_folder)
+        if self._inherited is None:
+            return _first_match(self._strongest_first, path, name, is_folder)
+        # In a folder that only Git's rules ignore, `.snapignore` still decides about what Git tracks.
+        own = _first_match(self._snap, path, name, is_folder) if is_gits(self._inherited) else None
+        return own if own and own.ignores else self._inherited
 
     def candidates(self, folder: bytes, entry_names: Collection[bytes]) -> set[bytes]:
         """The names that may be ignored; no others are. `folder` is empty or ends in `/`."""

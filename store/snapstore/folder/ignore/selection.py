@@ -11,6 +11,7 @@ from snapstore.folder.ignore.rules import (
     RuleOptions,
     Rules,
     Scope,
+    is_gits,
 )
 from snapstore.objects import paths
 from snapstore.objects.ids import short_digest
@@ -20,9 +21,16 @@ class Selection:
     """The scopes in force in one folder. A path is left out if either of them ignores it."""
 
     def __init__(
-        self, present: Scope, earlier: Scope | None, earlier_rules: Rules | None, salt: bytes
+        self,
+        present: Scope,
+        earlier: Scope | None,
+        earlier_rules: Rules | None,
+        salt: bytes,
+        work_tree: bytes = b"",
     ) -> None:
         self.present = present
+        self.work_tree = work_tree
+        """The nearest folder at which a nested work tree begins, or else the root."""
         self._earlier = earlier
         self._earlier_rules = earlier_rules
         self._salt = salt
@@ -42,7 +50,8 @@ class Selection:
         if self._earlier is not None and self._earlier_rules is not None:
             earlier = self._earlier.enter(folder, self._earlier_rules.at(folder), may_be_ignored=is_ignored)
         present = self.present.enter(folder, rules, may_be_ignored=is_ignored)
-        return Selection(present, earlier, self._earlier_rules, self._salt)
+        work_tree = self.work_tree if rules.repository is None else folder
+        return Selection(present, earlier, self._earlier_rules, self._salt, work_tree)
 
     def completed_for_copy(self, folder: bytes, on_disk: FolderRules) -> FolderRules:
         """Adds from the earlier rules what a copy lacks: `.git`'s rules, and self-ignoring ignore files."""
@@ -74,6 +83,10 @@ class Selection:
         if now:
             return SkipReason.IGNORED if before else SkipReason.NEWLY_IGNORED
         return SkipReason.RULE_LIFTED if before else None
+
+    def only_git_ignores(self, path: bytes, name: bytes, is_folder: bool) -> bool:
+        found = (scope.match(path, name, is_folder) for scope in (self.present, self._earlier) if scope)
+        return all(is_gits(pattern) for pattern in found if pattern and pattern.ignores)
 
     def leads_to_included(self, folder: bytes, name: bytes) -> bool:
         scopes = (self.present, self._earlier)

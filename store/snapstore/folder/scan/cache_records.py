@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, msgpack
 
-from snapstore.compare.skipped import SkipReason
+from snapstore.compare.skipped import RULE_REASONS, SkipReason
 from snapstore.folder.ignore.rules import NO_FOLDER_RULES, FolderRules
 from snapstore.folder.kernels import stats
 from snapstore.folder.kernels.stats import PROBE_HEADER, STAT
@@ -23,6 +23,13 @@ class Subfolder(Struct, array_like=True, frozen=True):
     entry: TreeEntry | None
     forced: bool
     """Something in it is recorded only because the tree that it was scanned against has it."""
+    has_tracked: bool = False
+    """Something in it is ignored, and recorded only because Git tracks it."""
+    plain: TreeEntry | None = None
+    """With `has_tracked`: what `entry` would be without those paths."""
+
+    def chosen(self, *, tracked: bool) -> TreeEntry | None:
+        return self.plain if self.has_tracked and not tracked else self.entry
 
 
 class SkippedName(Struct, array_like=True, frozen=True, gc=False):
@@ -31,6 +38,8 @@ class SkippedName(Struct, array_like=True, frozen=True, gc=False):
     reason: SkipReason
     recorded_anyway: bool = False
     detail: str = ""
+    in_index: bool | None = None
+    """Git tracks it or something in it, so it is recorded. None if another rule than Git's rules that out."""
 
 
 class Details(Struct, array_like=True):
@@ -43,6 +52,8 @@ class Details(Struct, array_like=True):
     skipped: list[SkippedName] = []
     rules: FolderRules = NO_FOLDER_RULES
     private: dict[bytes, int] = {}
+    index_stamp: bytes | None = None
+    """Where a work tree begins: the state of Git's index that `in_index` describes, here and below."""
 
 
 class FolderNotes(Struct, array_like=True, gc=False):
@@ -79,7 +90,7 @@ class FolderRecord(NamedTuple):
 
     def flags(self) -> int:
         reasons = {item.reason for item in self.details.skipped if not item.recorded_anyway}
-        flags = HAS_IGNORED if SkipReason.IGNORED in reasons else 0
+        flags = HAS_IGNORED if any(item.reason in RULE_REASONS for item in self.details.skipped) else 0
         if self.details.rules != NO_FOLDER_RULES or self.details.private or reasons - {SkipReason.IGNORED}:
             flags |= HAS_NOTES
         return flags

@@ -32,6 +32,7 @@ class FolderState(Struct):
     subfolders: list["Subfolder | FolderState"] = []
     skipped: list[SkippedName] = []
     private: dict[bytes, int] = {}
+    index_stamp: bytes | None = None
     last_request: int = 0
     """It can be finished once the reader has finished this many requests."""
     outcome: Subfolder | None = None
@@ -76,6 +77,12 @@ class FolderState(Struct):
             self.distrust()
         return entries + list(carried.values())
 
+    def plain_entries(self, entries: list[TreeEntry], subfolders: list[Subfolder]) -> list[TreeEntry] | None:
+        """`entries` without the ignored paths that Git tracks. None if there are no such paths."""
+        plain = {item.name: item.plain for item in subfolders if item.has_tracked}
+        plain |= {item.name: None for item in self.skipped if item.in_index and not item.recorded_anyway}
+        return list(filter(None, (plain.get(entry.name, entry) for entry in entries))) if plain else None
+
     def record(self, subfolders: list[Subfolder], tree: bytes | None) -> FolderRecord:
         files = [file for file in self.files if file.name not in self.inherited]
         file_ids = b"".join([file.id for file in files if file.id])
@@ -84,7 +91,16 @@ class FolderState(Struct):
             self.own_stat,
             [file.name for file in files] + list(self.watched),
             b"".join([*(file.stat for file in files), *self.watched.values()]),
-            Details(self.digest, tree, file_ids, subfolders, self.skipped, self.rules, self.private),
+            Details(
+                self.digest,
+                tree,
+                file_ids,
+                subfolders,
+                self.skipped,
+                self.rules,
+                self.private,
+                self.index_stamp,
+            ),
         )
 
     def release(self) -> None:

@@ -2,6 +2,9 @@
 
 It first lets the stat cache sweep the disk, and then visits only the folders that changed and those
 above them. Reading lags behind the walk, so folders wait in a queue, children before their parents.
+
+The cache also remembers which ignored names Git's index lists. The index is read only for a new ignored name,
+or once it has changed, and then only the folders with another answer are visited.
 """
 
 import os
@@ -12,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from snapstore import pause
 from snapstore.compare.skipped import RULE_REASONS, SkippedOnDisk, SkipReason
-from snapstore.errors import from_os_error
+from snapstore.errors import InputError, from_os_error
 from snapstore.folder import permissions
 from snapstore.folder.ignore import mistakes, repositories
 from snapstore.folder.ignore.rules import (
@@ -32,6 +35,7 @@ from snapstore.folder.scan.ignored_files import IgnoredInFolder
 from snapstore.folder.scan.listing import Listing, list_folder
 from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.scan.stat_cache import StatCache
+from snapstore.folder.scan.tracked_files import NOT_CONSULTED, TrackedPaths
 from snapstore.objects import keys, paths
 from snapstore.objects.database import inodes_in_use
 from snapstore.objects.ingest import Ingest
@@ -56,17 +60,7 @@ def scan(request: ScanRequest, work: Work, objects: ObjectStore | None, ingest: 
         open_root(request.root) as root_fd,
         closing(FileReader(root_fd, ingest, work, accept_growth=request.accept_growth)) as reader,
     ):
-
-        def run(request: ScanRequest, objects: ObjectStore | None = objects) -> Scan:
-            return Scanner(request, work, objects, ingest, root_fd, reader).run()
-
-        if not request.options.tracked:
-            return run(request)
-        from snapstore.folder.scan.with_tracked import with_tracked_files
-
-        # No stat in the cache shows a change to Git's index, so its files get a scan without the cache.
-        found = run(request._replace(list_ignored=True))
-        return with_tracked_files(found, request, lambda second: run(second, None), ingest)
+        return Scanner(request, work, objects, ingest, root_fd, reader).run()
 
 
 class Unvisited(NamedTuple):
@@ -107,6 +101,13 @@ class Scanner:
         self._folder_rules: dict[bytes, FolderRules] = {}
         self._skipped: list[SkippedOnDisk] = []
         self._private: dict[bytes, int] = {}
+        self._takes_tracked = request.options.tracked and not request.options.no_ignore
+        self._indexes: dict[bytes, TrackedPaths] = {}
+        self._same_indexes: set[bytes] = set()
+        """The work trees for which the cache's answers hold."""
+        self._unread_indexes: set[bytes] = set()
+        self._unwanted: set[bytes] = set()
+        """The ignored folders that were entered only for the cache's sake."""
         self._overlay = None
         if request.layer is not None:
             from snapstore.folder.scan.overlay_listing import OverlayLister
@@ -114,19 +115,23 @@ class Scanner:
             self._overlay = OverlayLister(root_fd, request.layer, request)
 
     def run(self) -> Scan:
-        request = self._request
+        request, is_keeping_cache = self._request, self._must_keep_cache_for_tracked()
+        self._takes_tracked |= is_keeping_cache
         if self._cache is not None and not request.rehash:
             self._work.begin("checking")
             if self._objects is not None and (watcher := _watcher_of(self._objects, request.root)):
                 self._cache.ask(watcher, is_trusted=request.trusts_watcher)
-            self._cache.sweep(self._root_fd, self._work, with_ignored=request.list_ignored)
+            self._cache.sweep(
+                self._root_fd, self._work, with_ignored=request.list_ignored or is_keeping_cache
+            )
         self._work.begin("reading")
         selection = Selection.above_root(request.options, request.earlier_rules, request.is_copy)
-        root = self._unchanged_root(selection) or self._walk_all(selection)
+        root = (None if is_keeping_cache else self._unchanged_root(selection)) or self._walk_all(selection)
         pause.point("scan.walked")
         if self._cache is not None:
             for notes in self._cache.finish(self._reused):
                 self._note(notes)
+        self._forget_what_is_in(self._unwanted)
         read_tree = self._ingest.read_tree if self._ingest else self._memory.read
         rules = Rules(request.options, self._folder_rules)
         return Scan(
@@ -140,13 +145,60 @@ class Scanner:
             IgnoredInFolder(request.root),
         )
 
+    def _must_keep_cache_for_tracked(self) -> bool:
+        """Whether to scan the ignored files that Git tracks although they are not wanted in the tree.
+
+        Otherwise a plain run would make the cache forget them, and the next snapshot read them all again.
+        """
+        request = self._request
+        if request.options.tracked or request.options.no_ignore or request.tracked or self._cache is None:
+            return False
+        cached, _ = self._cache.visit(b"")
+        return cached is not None and cached.details.index_stamp not in (None, NOT_CONSULTED)
+
+    def _index_of(self, work_tree: bytes) -> TrackedPaths:
+        if work_tree not in self._indexes:
+            root, is_copy = self._request.root, self._request.is_copy
+            self._indexes[work_tree] = TrackedPaths(root, work_tree, look_above=not is_copy)
+        return self._indexes[work_tree]
+
+    def _index_stamp(self, work_tree: bytes) -> bytes:
+        return self._index_of(work_tree).stamp() if self._takes_tracked else NOT_CONSULTED
+
+    def _is_in_index(self, work_tree: bytes, path: bytes, is_folder: bool) -> bool:
+        try:
+            return self._takes_tracked and bool(self._index_of(work_tree).at(path, is_folder))
+        except (InputError, OSError):
+            # A command that has wrecked its private repository must still get its work copied out.
+            if self._request.options.tracked and not self._request.is_copy:
+                raise
+            self._unread_indexes.add(work_tree)
+            return False
+
+    def _begin_work_tree(self, state: FolderState, *, vouched: bool) -> None:
+        """The stamp is taken before the index is read, so a change in between shows at the next scan."""
+        state.index_stamp = stamp = self._index_stamp(state.path)
+
+        def is_outdated(notes: FolderNotes) -> bool:
+            return any(
+                item.in_index
+                != self._is_in_index(state.path, paths.join(notes.path, item.name), item.is_folder)
+                for item in notes.skipped
+                if item.in_index is not None
+            )
+
+        if vouched and _has_stamp(state.cached, stamp):
+            self._same_indexes.add(state.path)
+        elif self._cache is not None:
+            self._cache.recheck_ignored(state.path, is_outdated)
+
     def _unchanged_root(self, above: Selection) -> TreeEntry | None:
         """The last scan's tree, if neither the disk nor the rules from outside the root have changed."""
         request = self._request
         if self._cache is None or self._objects is None or not self._cache.is_all_unchanged():
             return None
         cached, vouched = self._cache.visit(b"")
-        if cached is None or not vouched:
+        if cached is None or not vouched or not _has_stamp(cached, self._index_stamp(b"")):
             return None
         details = cached.details
         # The sweep has seen to the root's own ignore files, but not to those outside it.
@@ -172,8 +224,10 @@ class Scanner:
             if steps and self._share(steps):
                 steps = []
         self.walk(steps, lambda: False)
-        assert isinstance(root, FolderState) and root.outcome is not None and root.outcome.entry is not None
-        return root.outcome.entry
+        assert isinstance(root, FolderState) and root.outcome is not None
+        entry = root.outcome.chosen(tracked=self._request.options.tracked)
+        assert entry is not None
+        return entry
 
     def walk(self, steps: list[Step], should_stop: Callable[[], bool]) -> None:
         """Takes `steps` from the end. If it stops early, they hold what is left, and all files are read."""
@@ -193,6 +247,7 @@ class Scanner:
         request = self._request
         return (
             self._work.jobs > 1
+            and (request.options.tracked or not self._takes_tracked)
             and (request.tracked, request.earlier_rules, request.layer) == (None, None, None)
             and (self._cache is None or not self._cache.is_vouched)
             and (self._ingest is None or self._ingest.takes_frames)
@@ -236,8 +291,13 @@ class Scanner:
             # No stat here shows a change to a nested repository's `info/exclude`, or to the global one.
             if b".git" in listing.entries:
                 state.distrust()
+        if selection.work_tree == folder.path:
+            self._begin_work_tree(state, vouched=vouched)
         same_rules = cached if cached is not None and cached.details.digest == selection.digest else None
-        subfolders = self._sort_entries(state, listing, selection, same_rules)
+        answers = {}
+        if same_rules is not None and vouched and selection.work_tree in self._same_indexes:
+            answers = {(item.name, item.is_folder): item.in_index for item in same_rules.details.skipped}
+        subfolders = self._sort_entries(state, listing, selection, same_rules, answers)
         self._identify_files(state)
         if state.inherited:
             subfolders = _without_untouched(state, subfolders)
@@ -279,9 +339,17 @@ class Scanner:
         return outer.with_files(*texts)
 
     def _sort_entries(
-        self, state: FolderState, listing: Listing, selection: Selection, same_rules: FolderRecord | None
+        self,
+        state: FolderState,
+        listing: Listing,
+        selection: Selection,
+        same_rules: FolderRecord | None,
+        answers: dict[tuple[bytes, bool], bool | None],
     ) -> list[Unvisited]:
-        """Puts each name among the state's files or what it leaves out, or returns it as a subfolder."""
+        """Puts each name among the state's files or what it leaves out, or returns it as a subfolder.
+
+        `answers` has what the cache knows of `SkippedName.in_index`.
+        """
         decided = _earlier_decisions(same_rules)
         prefix = state.path + b"/" if state.path else b""
         suspects = selection.candidates(prefix, listing.entries) if same_rules is None else listing.entries
@@ -304,9 +372,14 @@ class Scanner:
             else:
                 reason = selection.reason_to_skip(path, name, is_folder)
             if reason is not None:
-                wanted = name in state.tracked or (is_folder and selection.leads_to_included(path, name))
-                state.skipped.append(SkippedName(name, is_folder, reason, recorded_anyway=wanted))
-                if not wanted:
+                if (name, is_folder) in answers:
+                    in_index = answers[name, is_folder]
+                elif in_index := self._is_in_index(selection.work_tree, path, is_folder):
+                    in_index = selection.only_git_ignores(path, name, is_folder) or None
+                wanted = name in state.tracked and not in_index
+                wanted = wanted or (is_folder and selection.leads_to_included(path, name))
+                state.skipped.append(SkippedName(name, is_folder, reason, wanted, in_index=in_index))
+                if not (wanted or in_index):
                     continue
             common_bits &= mode
             if near_limits:
@@ -369,15 +442,13 @@ class Scanner:
         """Takes over what the cache says of the unchanged subfolders, and returns the others."""
         assert self._cache is not None and self._objects is not None
         known = {item.name: item for item in cached.details.subfolders}
-        missing = self._objects.missing(keys.TREE, [item.entry.id for item in known.values() if item.entry])
+        wanted = (item.chosen(tracked=self._request.options.tracked) for item in known.values())
+        ids = {entry.name: entry.id for entry in wanted if entry}
+        missing = self._objects.missing(keys.TREE, ids.values())
         to_enter = []
         for folder in subfolders:
             item = known.get(paths.split(folder.path)[1])
-            if (
-                item is None
-                or (item.entry and item.entry.id in missing)
-                or not self._cache.is_unchanged(folder.path)
-            ):
+            if item is None or ids.get(item.name) in missing or not self._cache.is_unchanged(folder.path):
                 reusable = False
             elif folder.tracked is not None:
                 reusable = item.entry == folder.tracked
@@ -396,18 +467,28 @@ class Scanner:
 
     def finish(self, state: FolderState) -> None:
         state.drop_failed_files()
+        if state.path in self._unread_indexes:
+            state.index_stamp = stats.UNTRUSTED
         subfolders = sorted(state.finished_subfolders(), key=lambda item: item.name)
         entries = state.entries(subfolders, carry_over=self._request.is_copy)
         name = paths.split(state.path)[1]
         forced = _is_forced(subfolders, state.skipped)
-        entry = None
+        entry = plain = None
+        plain_entries, wants_tracked = state.plain_entries(entries, subfolders), self._request.options.tracked
         if entries or state.keep_if_empty or state.is_tracked:
             forced = forced or not (entries or state.keep_if_empty)
-            entry, encoded = build_tree(name, entries)
-            self.add_tree(entry.id, encoded)
+            entry = self._tree(name, entries, is_wanted=wants_tracked or plain_entries is None)
+        if plain_entries is not None and (plain_entries or state.keep_if_empty):
+            plain = self._tree(name, plain_entries, is_wanted=not wants_tracked)
         self.keep(state.record(subfolders, entry.id if entry else None), state.cached)
-        state.outcome = Subfolder(name, entry, forced)
+        state.outcome = Subfolder(name, entry, forced, plain_entries is not None, plain)
         state.release()
+
+    def _tree(self, name: bytes, entries: list[TreeEntry], *, is_wanted: bool) -> TreeEntry:
+        entry, encoded = build_tree(name, entries)
+        if is_wanted:
+            self.add_tree(entry.id, encoded)
+        return entry
 
     def add_tree(self, id: bytes, encoded: bytes) -> None:
         (self._ingest or self._memory).add_tree(id, encoded)
@@ -423,11 +504,28 @@ class Scanner:
             self._folder_rules[folder] = found.rules
         self._private.update(found.private)
         for item in found.skipped:
-            if not item.recorded_anyway and (
-                item.reason is not SkipReason.IGNORED or self._request.list_ignored
-            ):
+            if item.recorded_anyway or (item.in_index and self._request.options.tracked):
+                continue
+            if item.in_index and item.is_folder:
+                self._unwanted.add(paths.join(folder, item.name))
+            if item.reason is not SkipReason.IGNORED or self._request.list_ignored:
                 path = paths.join(folder, item.name)
                 self._skipped.append(SkippedOnDisk(path, item.reason, item.detail, item.is_folder))
+
+    def _forget_what_is_in(self, folders: set[bytes]) -> None:
+        if not folders:
+            return
+        self._skipped = [item for item in self._skipped if folders.isdisjoint(paths.parents(item.path))]
+        self._folder_rules = {
+            path: rules for path, rules in self._folder_rules.items() if not paths.is_within(path, folders)
+        }
+        self._private = {
+            path: bits for path, bits in self._private.items() if not paths.is_within(path, folders)
+        }
+
+
+def _has_stamp(record: FolderRecord | None, index_stamp: bytes) -> bool:
+    return record is not None and record.details.index_stamp == index_stamp != stats.UNTRUSTED
 
 
 def _watcher_of(objects: ObjectStore, root: bytes) -> "WatcherClient | None":

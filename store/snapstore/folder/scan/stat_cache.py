@@ -9,7 +9,7 @@ A watcher only narrows the set of records that the sweep checks against the disk
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -168,7 +168,22 @@ class StatCache:
                 self._noted[record.path] = record.notes()
             else:
                 self._changed.add(key)
-                self._changed.update(map(self._key, (record.path, *paths.parents(record.path))))
+                self._mark_changed(record.path)
+
+    def _mark_changed(self, path: bytes) -> None:
+        self._changed.update(map(self._key, (path, *paths.parents(path))))
+
+    def recheck_ignored(self, top: bytes, is_outdated: Callable[[FolderNotes], bool]) -> None:
+        """Call it after the sweep, to test the records at or below `top` that have ignored names."""
+        with self._database.reading() as transaction:
+            self._vouched &= transaction.load(self._header_key, CacheHeader) == self._header
+            values = transaction.items(self._prefix) if self._vouched else ()
+            suspects = [value for _, value in values if value[0] & HAS_IGNORED]
+        for value in suspects:
+            if paths.is_within(path := path_of(value), {top}):
+                record = decode_record(value, with_names=False)
+                if record is None or is_outdated(record.notes()):
+                    self._mark_changed(path)
 
     def visit(self, path: bytes) -> tuple[FolderRecord | None, bool]:
         """The folder's record, and whether what it says of its subfolders can be relied on."""
