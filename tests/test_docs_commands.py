@@ -17,10 +17,10 @@ pytestmark = pytest.mark.slow
 
 # These need a package registry. Each is listed with the file that runs it, and its words there.
 RUN_ELSEWHERE = {
-    "pip install '.[serve]'": (".ci/check-installs", "pip install"),
+    "pip install '.[serve]'": (".ci/check-install", "pip install '.[serve]'"),
     "make demo": (".ci/run", "make demo"),
     "make test": (".ci/run", "make test"),
-    "npm install openapi-fetch openapi-typescript": (".ci/run", "openapi-fetch@"),
+    "npm install openapi-fetch openapi-typescript": (".ci/programs", "openapi-fetch@"),
     "npx openapi-typescript openapi.json --default-non-nullable=false -o snapstore.d.ts": (
         "tests/server/test_http.py",
         "--default-non-nullable=false",

@@ -36,7 +36,7 @@ jobs:
       - name: Install Watchman
         if: runner.os == 'macOS'
         run: brew install watchman
-      # Without CI set, a test that needs root or a missing program skips. .ci/run is what runs them all.
+      # Without CI set, a test that needs root or a missing program skips. The nightly workflow runs them all.
       - run: env -u CI make test
 
   wheels:

@@ -46,7 +46,7 @@ for _ in range(100):
 @pytest.fixture(autouse=True)
 def semaphore_lmdb(own_home, host, tmp_path, monkeypatch):
     folder = os.environ.get("SNAPSTORE_TEST_SEMAPHORE_LMDB") or needs.unavailable(
-        "SNAPSTORE_TEST_SEMAPHORE_LMDB is not set; see .ci/run"
+        "SNAPSTORE_TEST_SEMAPHORE_LMDB is not set; see .ci/programs"
     )
     monkeypatch.setenv("PYTHONPATH", folder, prepend=os.pathsep)
     snap("snapshot", write(host, {"file": "first"}))

@@ -54,9 +54,9 @@ def git_with_fsmonitor():
 
 
 def node_packages():
-    """The `node` and `node_modules` that `.ci/run` installs. No agent of the user's own is started."""
+    """The `node` and `node_modules` that `.ci/programs` installs. No agent of the user's own is started."""
     folder = os.environ.get("SNAPSTORE_TEST_NODE") or unavailable(
-        "SNAPSTORE_TEST_NODE is not set; see .ci/run"
+        "SNAPSTORE_TEST_NODE is not set; see .ci/programs"
     )
     return Path(folder, "bin/node"), Path(folder, "packages/node_modules")
 
