@@ -20,6 +20,12 @@ settings.register_profile("long", settings.get_profile("seeded"), derandomize=Fa
 settings.load_profile("seeded" if EXHAUSTIVE else "sampled")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since many tests wait for a server, a terminal or a time limit."""
+    return os.cpu_count() + 1
+
+
 def pytest_collection_modifyitems(config, items):
     if not EXHAUSTIVE:
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("exhaustive")])
@@ -48,21 +54,24 @@ def own_home(tmp_path, monkeypatch):
             "LESS",
         ):
             monkeypatch.delenv(name)
-    (tmp_path / "home").mkdir()
+    (tmp_path / "home/.config/snapstore").mkdir(parents=True)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     monkeypatch.setenv("SNAPSTORE_DIR", str(tmp_path / "store"))
     monkeypatch.setenv("SNAPSTORE_DOCKER", "no-container-client")
     monkeypatch.chdir(tmp_path)
-    # Most tests are about the copying, and their commands reach outside the workspace to say where they are.
-    write(tmp_path / "home/.config/snapstore", {"settings.toml": '[sandbox]\nprovider = "local"\n'})
 
 
 @pytest.fixture
 def config(tmp_path):
-    """The user's folder of settings, emptied, so that the provider is the default one."""
-    (tmp_path / "home/.config/snapstore/settings.toml").unlink()
+    """The user's folder of settings."""
     return tmp_path / "home/.config/snapstore"
+
+
+@pytest.fixture
+def local_provider(config):
+    """For a test that is about `local`, or whose commands must reach outside their workspace."""
+    write(config, {"settings.toml": '[sandbox]\nprovider = "local"\n'})
 
 
 @pytest.fixture

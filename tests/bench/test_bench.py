@@ -16,6 +16,7 @@ from snapstore_bench.report import Report
 from support import needs
 from support.files import noise, read, stats, write
 from support.processes import commit_all, snap
+from support.sampling import EXHAUSTIVE, sample
 
 pytestmark = pytest.mark.slow
 
@@ -27,6 +28,7 @@ def scratch(tmp_path):
     assert list(tmp_path.glob("scratch/*")) == [] and not (tmp_path / "store").exists()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("chosen", [["diff"], list(peers.PEERS)], ids=["one", "all"])
 def test_each_peer_does_its_jobs_on_a_generated_tree(scratch, chosen):
     for peer in chosen:
@@ -51,7 +53,13 @@ def test_a_given_folder_is_only_read_and_missing_peers_are_named(host, scratch, 
         (tmp_path / "bin" / program).symlink_to(needs.program(program))
     before = stats(host)
     table = snap(
-        "bench", host, "--repeat", "2", "--scratch", scratch, env={"PATH": str(tmp_path / "bin")}
+        "bench",
+        host,
+        "--repeat",
+        "2" if EXHAUSTIVE else "1",
+        "--scratch",
+        scratch,
+        env={"PATH": str(tmp_path / "bin")},
     ).out
     assert table.startswith("13 files") and "cp: checkout" in table
     assert "Not installed: git, rsync, diff, tar, restic, borg, jj" in table
@@ -59,6 +67,7 @@ def test_a_given_folder_is_only_read_and_missing_peers_are_named(host, scratch, 
     assert "never writes" in snap("bench", host, "--scratch", host / "sub", code=2).err
 
 
+@pytest.mark.exhaustive
 def test_watchers_overlays_and_reflinks_are_compared_with_git_and_cp(tmp_path, monkeypatch):
     needs.bubblewrap()
     monkeypatch.setenv("PATH", f"{needs.git_with_fsmonitor()}:{os.environ['PATH']}")
@@ -95,7 +104,7 @@ def module(name, *arguments):
 
 @pytest.mark.parametrize(
     ("trial", "size"),
-    [("tree", 300), ("wide", 30), ("huge", 6), ("sqlite", 1), ("runs", 3)],
+    sample([("runs", 3), ("tree", 300), ("wide", 30), ("huge", 6), ("sqlite", 1)], 1),
 )
 def test_the_scale_trials_run(scratch, trial, size):
     lines = module("scale", trial, size, "--scratch", scratch).splitlines()
@@ -103,7 +112,7 @@ def test_the_scale_trials_run(scratch, trial, size):
 
 
 def test_a_short_soak_loses_nothing():
-    report = json.loads(module("soak", "--kills", 60))
+    report = json.loads(module("soak", "--kills", 60 if EXHAUSTIVE else 15))
     assert report["problems"] == [] and report["acknowledged"]["snapshot"] > 0
 
 
@@ -124,6 +133,7 @@ def test_the_tasks_trial_runs(host, scratch):
     )
 
 
+@pytest.mark.exhaustive
 def test_the_remotes_trial_runs(host, scratch):
     needs.program("weed")
     generator.generate(host / "tree", 60, lambda _: None)
@@ -131,6 +141,7 @@ def test_the_remotes_trial_runs(host, scratch):
     assert len(lines) == 8 and all(json.loads(line)["requests"] > 0 for line in lines)
 
 
+@pytest.mark.exhaustive
 def test_the_containers_trial_runs(host):
     needs.podman()
     generator.generate(host / "tree", 60, lambda _: None)
@@ -160,6 +171,7 @@ def test_a_few_power_cuts_lose_nothing(first_release, tmp_path):
     assert (report["cuts"], report["problems"]) == (5, [])
 
 
+@pytest.mark.exhaustive
 def test_the_checkpoints_trial_runs(host):
     needs.program("git")
     write(host, {f"file-{number}": "one\ntwo\n" for number in range(20)})
@@ -167,6 +179,7 @@ def test_the_checkpoints_trial_runs(host):
     assert figures["hook_to_git"] > 0 and 0 < figures["kept_checkpoints"] < 50
 
 
+@pytest.mark.exhaustive
 def test_the_review_trial_runs(host):
     needs.program("chromium")
     write(host, {f"file-{number}": "one\n" for number in range(20)})

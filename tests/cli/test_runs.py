@@ -126,7 +126,8 @@ def test_without_a_terminal_a_question_is_exit_2_and_names_the_flag(host, argume
 
 def test_yes_applies_only_after_success(host):
     result = snap("run", "--yes", "--json", "--", "sh", "-c", "echo new > f; echo noise; exit 7", code=7)
-    assert (result.json["exit_code"], result.json["provider"]) == (7, "local") and "noise" in result.err
+    assert result.json["exit_code"] == 7 and "noise" in result.err
+    assert result.json["provider"] == ("local" if "nothing is isolated" in result.err else "bwrap")
     assert read(host)["f"] == b"old\n" and latest() == ("staged", False)
     assert snap("run", "--yes", "--json", *EDIT).json["reused"]
     assert read(host)["f"] == b"new\n" and latest() == ("applied", False)
@@ -158,6 +159,7 @@ def test_a_timeout_ends_the_command_and_still_copies_out():
     assert latest() == ("staged", False)
 
 
+@pytest.mark.usefixtures("local_provider")
 def test_nothing_that_the_command_started_outlives_it():
     pid = int(snap("run", "--", "sh", "-c", "sleep 600 >/dev/null 2>&1 & echo $!").out)
     assert not is_alive(pid)
@@ -194,6 +196,7 @@ def test_a_lifted_rule_keeps_the_sandbox_even_with_yes(host):
     assert latest() == ("applied", True)
 
 
+@pytest.mark.usefixtures("local_provider")
 def test_stop_works_from_another_terminal(host):
     process, pid = started_run("--yes")
     assert latest() == ("running", True)
@@ -204,6 +207,7 @@ def test_stop_works_from_another_terminal(host):
     assert latest() == ("staged", False) and read(host)["f"] == b"old\n"
 
 
+@pytest.mark.usefixtures("local_provider")
 def test_a_run_whose_snap_was_killed_is_noticed_and_can_be_copied_out():
     process, pid = started_run()
     process.kill()
@@ -328,6 +332,7 @@ def test_keys_resizing_and_ctrl_c_reach_a_full_screen_program():
     assert finish(terminal)[1] == 130 and latest() == ("staged", False)
 
 
+@pytest.mark.usefixtures("local_provider")
 def test_ctrl_z_suspends_the_run_and_fg_resumes_it(host):
     shell = pexpect.spawn(
         "bash", ["--norc", "-i"], env={**os.environ, "PS1": "ready> "}, encoding="utf-8", timeout=60

@@ -56,7 +56,7 @@ def test_a_binary_patch_applies_in_a_sha256_repository(host, tmp_path, sides):
     old, new = {"edited": b"\0one", "gone": b"\0"}, {"edited": b"\0two", "added": b"\0\0"}
     commit_all(write(host, old), "first", "--object-format=sha256")
     write(tmp_path / "new", new)
-    edit = ("sh", "-c", f"rm gone; cp {tmp_path}/new/* .")
+    edit = ("sh", "-c", r"rm gone; printf '\0two' >edited; printf '\0\0' >added")
     snap("snapshot", cwd=host)
     if sides in (("@",), ("HEAD",)):
         subprocess.run(edit, cwd=host, check=True)

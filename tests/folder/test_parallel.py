@@ -18,6 +18,7 @@ from support import needs
 from support.edits import random_edit
 from support.files import let_clock_move, read, write
 from support.processes import children, has_ended, paused, snap
+from support.sampling import sample
 
 pytestmark = pytest.mark.slow
 
@@ -51,7 +52,7 @@ def many_files(host, count=40):
     return write(host, {f"d{n % 7}/e{n % 3}/f{n}": f"content {n}" * 50 for n in range(count)})
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", sample(range(6), 2))
 def test_any_folder_gives_the_same_snapshot_cache_and_checkout(project, host, tmp_path, reached, seed):
     rng = random.Random(seed)
     for name in "pqrs":

@@ -8,6 +8,7 @@ from snapstore.folder.kernels import stats
 from snapstore.folder.scan import stat_cache
 from support.edits import random_edit
 from support.files import EMPTY_FOLDER, Link, changes, let_clock_move, paths, read, write
+from support.sampling import sample
 
 pytestmark = pytest.mark.slow
 
@@ -30,7 +31,7 @@ def test_a_same_size_edit_with_the_mtime_put_back_is_seen(project, host):
 def test_a_thousand_rounds_of_write_and_snapshot_miss_nothing(store, request, disk):
     folder = write(request.getfixturevalue(disk) / "p", {"d/f": "0000"})
     project = store.project(folder)
-    for round in range(1000):
+    for round in sample(range(1000), 200):
         content = b"%04d" % round
         rewrite_keeping_mtime(folder / "d/f", content)
         project.snapshot()
@@ -106,7 +107,7 @@ def test_of_two_interleaved_scans_only_one_writes_the_cache(project, host, at_po
     assert b"".join(project.cat("@:a/b/f")) == b"333"
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SNAPSTORE_TEST_SEEDS", "25"))))
+@pytest.mark.parametrize("seed", sample(range(int(os.environ.get("SNAPSTORE_TEST_SEEDS", "25"))), 4))
 def test_the_cached_scan_equals_a_fresh_one_after_any_edits(project, host, tmp_path, monkeypatch, seed):
     rng = random.Random(seed)
     if seed % 3 == 0:

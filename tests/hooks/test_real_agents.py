@@ -11,7 +11,7 @@ from support import needs
 from support.files import write
 from support.processes import commit_all, snap
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.exhaustive]
 
 MODEL = Path(__file__).parents[1] / "support/scripted_model.py"
 URL = "http://127.0.0.1:8642"

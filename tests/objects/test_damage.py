@@ -9,6 +9,7 @@ from snapstore.objects.ids import blob_id
 from support.damage import flip, flipped, overwrite
 from support.files import let_clock_move, read, write
 from support.processes import snap
+from support.sampling import sample
 
 pytestmark = pytest.mark.slow
 
@@ -45,14 +46,13 @@ def assert_never_wrong_and_mendable(store, project, host, first, copy):
     return harmless
 
 
-@pytest.mark.exhaustive
 def test_a_bit_flipped_anywhere_in_a_pack_is_refused_or_harmless_and_can_be_mended(host, tmp_path):
     write(host, FILES)
     with Store.open(tmp_path / "original") as store:
         first = store.project(host).snapshot().id
         size = only_pack(store).stat().st_size
     outcomes = set()
-    for position in range(0, size, 2):
+    for position in sample(range(0, size, 2), 8):
         with Store.open(shutil.copytree(tmp_path / "original", tmp_path / "trial")) as store:
             overwrite(only_pack(store), flipped(only_pack(store).read_bytes(), position, position // 2 % 8))
             outcomes.add(
@@ -63,7 +63,6 @@ def test_a_bit_flipped_anywhere_in_a_pack_is_refused_or_harmless_and_can_be_mend
 
 
 @pytest.mark.parametrize("prefix", [keys.TREE, keys.BLOB])
-@pytest.mark.exhaustive
 def test_a_bit_flipped_in_a_stored_tree_or_the_index_likewise(store, project, host, first, tmp_path, prefix):
     rng = random.Random(0)
     write(host, {"large": rng.randbytes(1000) * 4300})
@@ -71,7 +70,7 @@ def test_a_bit_flipped_in_a_stored_tree_or_the_index_likewise(store, project, ho
     project.delete_tag("v1")
     project.forget(keep_last=1)
     store.gc()
-    for _ in range(40):
+    for _ in sample(range(40), 3):
         with store._session.objects.database.writing() as transaction:
             key, value = rng.choice(list(transaction.items(prefix)))
             transaction.put(key, flipped(value, rng.randrange(len(value)), rng.randrange(8)))

@@ -179,7 +179,7 @@ ACTIONS = st.lists(
 )
 
 
-@settings(max_examples=15)
+@settings(max_examples=settings().max_examples * 15 // 100)
 @given(ACTIONS)
 def test_every_snapshot_that_is_kept_reads_back_whatever_happens_around_it(actions):
     with scratch() as (top, store):

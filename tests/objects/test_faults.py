@@ -18,6 +18,7 @@ from support import needs
 from support.damage import fill
 from support.files import noise, read, write
 from support.processes import SNAP, paused, snap
+from support.sampling import sample
 
 pytestmark = pytest.mark.slow
 
@@ -75,7 +76,7 @@ def trials(place, host, name):
     shutil.copytree(original, place)
     points = re.findall("point (.+)", snap(*COMMANDS[name], "--store", place, cwd=host, at="list:*:0").err)
     assert "database.before_commit" in points
-    for step in range(1, len(points) + 1):
+    for step in sample(range(1, len(points) + 1), 3):
         shutil.rmtree(place)
         shutil.copytree(original, place)
         yield step
@@ -83,14 +84,12 @@ def trials(place, host, name):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-@pytest.mark.exhaustive
 def test_a_kill_at_any_pause_point_loses_nothing(host, tmp_path, name):
     for step in trials(tmp_path / "store", host, name):
         snap(*COMMANDS[name], cwd=host, at=f"kill:*:{step}", code=-9)
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-@pytest.mark.exhaustive
 def test_a_disk_that_fills_at_any_pause_point_loses_nothing(host, tmp_path, name):
     codes = set()
     with needs.tmpfs(tmp_path / "small", "16m") as small:

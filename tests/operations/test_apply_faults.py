@@ -8,6 +8,7 @@ import pytest
 from snapstore import CancelledError, ConflictError, InputError, MachineError, pause, platforms
 from support.files import EMPTY_FOLDER, Executable, read, write
 from support.processes import paused, snap
+from support.sampling import EXHAUSTIVE, sample
 
 pytestmark = pytest.mark.slow
 
@@ -57,7 +58,8 @@ def test_after_a_kill_at_any_step_apply_ends_all_new_and_undo_all_old(project, r
     start = "staged" if killed == "apply" else "applied"
     bring_to(start)
     recoveries = 0
-    for step in range(1, count_points(killed, "--yes", cwd=host) + 1):
+    steps = sample(range(1, count_points(killed, "--yes", cwd=host) + 1), 6)
+    for step in steps:
         bring_to(start)
         snap(killed, "--yes", cwd=host, at=f"kill:*:{step}", code=-9)
         assert_each_file_is_whole(host)
@@ -66,7 +68,7 @@ def test_after_a_kill_at_any_step_apply_ends_all_new_and_undo_all_old(project, r
             getattr(run, then)()
             assert read(host) == (NEW if then == "apply" else OLD)
         assert_consistent(run, host)
-    assert recoveries > 20
+    assert recoveries > (20 if EXHAUSTIVE else 1)
 
 
 @pytest.mark.parametrize("exchange", [True, False], ids=["renameat2", "plain renames"])

@@ -8,6 +8,7 @@ import pytest
 from snapstore import ConflictError, InputError
 from support.files import Executable, changes, read, write
 from support.processes import git
+from support.sampling import sample
 
 TEXT = "".join(f"line {number}\n" for number in range(40))
 
@@ -43,7 +44,7 @@ def two_versions(rng):
     return ["".join(lines).encode()[: rng.choice([None, None, -len(end)])] for lines in (old, new)]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", sample(range(40), 8))
 def test_any_subset_is_what_git_applies_and_the_rest_gives_the_result(project, host, tmp_path, seed):
     rng = random.Random(seed)
     versions = {name: two_versions(rng) for name in ("a", "d/b")}

@@ -82,7 +82,8 @@ def guests(request, host, config, tmp_path, monkeypatch):
 
 
 def under(*kinds):
-    return pytest.mark.parametrize("guests", kinds, indirect=True)
+    cases = [pytest.param(kind, marks=[pytest.mark.exhaustive] * (kind in OTHER_ENGINES)) for kind in kinds]
+    return pytest.mark.parametrize("guests", cases, indirect=True)
 
 
 def paths(document):

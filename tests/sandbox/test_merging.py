@@ -113,7 +113,7 @@ def passing(*lists, **more):
     return {pair for pair in CONNECTIONS if hosts.Gate(*map(tuple, lists), **more).refusal(*pair) is None}
 
 
-@settings(max_examples=600)
+@settings(max_examples=6 * settings().max_examples)
 @given(all_layers, flags)
 def test_nothing_loosens_the_administrators_layer(layers, options):
     policy = merge(layers, options)
@@ -150,7 +150,7 @@ def test_nothing_loosens_the_administrators_layer(layers, options):
         assert list(Local().unenforceable(policy))
 
 
-@settings(max_examples=600)
+@settings(max_examples=6 * settings().max_examples)
 @given(all_layers, flags)
 def test_a_project_loosens_nothing_without_a_question(layers, options):
     policy, without = (

@@ -10,6 +10,7 @@ from snapstore import ConflictError, TaskBoard
 from support import needs
 from support.files import Link, read, write
 from support.processes import command, commit_all, finish, git, on_terminal, paused, snap
+from support.sampling import sample
 
 pytestmark = pytest.mark.slow
 
@@ -37,6 +38,7 @@ def test_twenty_tasks_add_one_to_the_same_file(host, tmp_path, config):
     assert snap("ps", "--json", cwd=host).json["runs"] == []
 
 
+@pytest.mark.usefixtures("local_provider")
 def test_tasks_on_separate_files_run_at_the_same_time(host, tmp_path):
     os.mkfifo(tmp_path / "meeting")
     # Neither can end before the other has started.
@@ -92,6 +94,7 @@ def test_projects_starter_files_dependencies_goals_and_one_staged_run(tmp_path):
     assert snap("-C", "sandbox/sites/blog", "diff", "--name-status").out == "A\tpost\n"
 
 
+@pytest.mark.usefixtures("local_provider")
 def test_a_failure_blocks_dependents_until_a_retry(host, tmp_path):
     write(host, {"file": ""})
     tasks = [
@@ -186,7 +189,7 @@ DECLARATIONS = {
 }
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", sample(range(8), 2))
 def test_any_graph_ends_in_a_result_that_a_serial_order_gives(project, host, seed):
     rng = random.Random(seed)
     write(host, dict.fromkeys(FILES, ""))
@@ -222,14 +225,14 @@ def chain(tmp_path):
     return plan(tmp_path, task("a", script, "file"), task("b", script, "file", depends_on=["a"]))
 
 
-@pytest.mark.exhaustive
+@pytest.mark.usefixtures("local_provider")
 def test_a_scheduler_killed_at_any_point_is_taken_up_again(tmp_path):
     file = chain(tmp_path)
     snap("snapshot", write(tmp_path / "listing", {"file": ""}))
     listed = snap("tasks", "run", file, cwd=tmp_path / "listing", at="list:*:0").err
     points = [line.split()[1] for line in listed.splitlines() if line.startswith("point ")]
     assert {"tasks.rebased", "task.executed", "task.before_merge", "task.merged"} <= set(points)
-    for number, point in enumerate(dict.fromkeys(points)):
+    for number, point in enumerate(sample(dict.fromkeys(points), 4)):
         host = write(tmp_path / f"host{number}", {"file": f"{number}\n"})
         (tmp_path / "starts").write_text("")
         snap("tasks", "run", file, cwd=host, at=f"kill:{point}:1", code=-signal.SIGKILL)
@@ -240,6 +243,7 @@ def test_a_scheduler_killed_at_any_point_is_taken_up_again(tmp_path):
         assert snap("ps", "--json", cwd=host).json["runs"] == [], point
 
 
+@pytest.mark.usefixtures("local_provider")
 def test_a_second_scheduler_waits_and_runs_nothing_twice(host, tmp_path):
     write(host, {"file": ""})
     snap("snapshot", cwd=host)
@@ -252,6 +256,7 @@ def test_a_second_scheduler_waits_and_runs_nothing_twice(host, tmp_path):
     assert (tmp_path / "starts").read_text() == (host / "file").read_text() == "a\nb\n"
 
 
+@pytest.mark.usefixtures("local_provider")
 def test_ctrl_c_stops_the_tasks_and_keeps_the_state(host, tmp_path):
     os.mkfifo(tmp_path / "started")
     slow = f"test -e {tmp_path}/quick || {{ echo > {tmp_path}/started; sleep 600; }}; touch b"

@@ -17,6 +17,7 @@ from snapstore.objects.packs import FrameListing, ObjectType, PackedObject
 from support import strategies
 from support.files import EMPTY_FOLDER, Executable, Link, read, scratch, unpack_fixture, write
 from support.processes import command, snap
+from support.sampling import sample
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -146,7 +147,7 @@ def test_a_bundle_that_lies_is_refused_though_its_hashes_hold(store, project, fo
     assert project.import_tree(io.BytesIO(doubling(3))).files == 8
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", sample(range(4), 1))
 def test_a_mutated_bundle_gives_a_refusal_or_the_right_tree(project, host, tmp_path, seed):
     rng = random.Random(seed)
     write(host, {"a/b": "text" * 50, "run": Executable(b"#!"), "link": Link("a"), "void": EMPTY_FOLDER})

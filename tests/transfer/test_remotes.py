@@ -14,6 +14,7 @@ from snapstore_bench import s3_server
 from support import needs
 from support.files import Link, read, write
 from support.processes import paused, snap
+from support.sampling import sample
 
 pytestmark = pytest.mark.slow
 
@@ -221,7 +222,8 @@ def test_a_damaged_remote_gives_a_refusal_or_the_right_tree(project, host, tmp_p
         path for path in (tmp_path / "remote").rglob("*") if path.is_file() and path.name != "lock"
     )
     refused = 0
-    for number in range(80):
+    trials = sample(range(80), 20)
+    for number in trials:
         path = rng.choice(files)
         good = path.read_bytes()
         at = rng.randrange(len(good))
@@ -233,7 +235,7 @@ def test_a_damaged_remote_gives_a_refusal_or_the_right_tree(project, host, tmp_p
                 refused += 1
             assert other.verify().ok
         path.write_bytes(good)
-    assert refused > 30
+    assert refused > len(trials) * 3 / 8
 
 
 @pytest.mark.parametrize("value", ["true", "True", "false", ""])

@@ -285,6 +285,7 @@ def test_a_path_that_reaches_the_project_through_a_link_leads_to_the_workspace_t
     assert "app.pth leads Python" in runner.sh("true", env={"VIRTUAL_ENV": f"{alias}/.venv"}).err
 
 
+@pytest.mark.usefixtures("local_provider")
 def test_with_alone_changes_no_file_of_the_users_own_but_names_it(host):
     write(host, {".gitignore": ".env\n", ".env": f"ROOT={host}\n"})
     done = snap(
@@ -335,6 +336,7 @@ def test_a_folder_that_was_not_measured_to_the_end_gets_no_size(host):
     assert "left out" not in snap("in", "--with", "cache", cwd=host).err
 
 
+@pytest.mark.usefixtures("local_provider")
 def test_a_failure_below_a_hidden_folder_names_that_folder(host, tmp_path):
     write(host, PROJECT)
     for store, is_named in ((".hidden/store", True), ("store", False)):

@@ -17,6 +17,7 @@ from snapstore.objects.database import Database
 from support import edits, needs
 from support.files import Executable, Link, disk_usage, let_clock_move, read, stats, write
 from support.processes import commit_all, snap
+from support.sampling import sample
 
 pytestmark = pytest.mark.slow
 
@@ -82,7 +83,7 @@ def test_a_run_changes_only_its_upper_folder_and_its_changes_arrive(runner, host
     assert os.listdir(host / "src/util") == ["c.c"] and not os.access(host / "tools/greet", os.X_OK)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", sample(range(8), 2))
 def test_a_copy_out_equals_a_full_scan_of_what_the_overlay_shows(project, store, host, tmp_path, seed):
     rng = random.Random(seed)
     tool = SandboxOptions(read_only=[edits.__file__])
@@ -109,7 +110,7 @@ def test_a_copy_out_equals_a_full_scan_of_what_the_overlay_shows(project, store,
     assert len(layers_in(store)) == 1
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", sample(range(4), 1))
 def test_follow_ups_and_forks_show_what_a_plain_workspace_would(project, host, tmp_path, seed):
     rng = random.Random(seed)
     write(host, {"keep": "", "mine/a/a": "1", "mine/b/c.o": "2", "its/a/b": "3", "its/b/a": "4"})
@@ -284,6 +285,7 @@ def test_a_layer_is_not_deleted_under_a_copy_in_that_has_yet_to_save_its_run(pro
     assert len(layers_in(store)) == 2
 
 
+@pytest.mark.usefixtures("local_provider")
 def test_a_layer_that_was_cut_short_is_never_used(host, tmp_path):
     write(host, PROJECT)
     flags = ("--provider", "bwrap", "--copy", "overlay")

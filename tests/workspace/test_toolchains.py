@@ -13,6 +13,7 @@ import pytest
 from support import needs
 from support.files import read, write
 from support.processes import commit_all
+from support.sampling import EXHAUSTIVE
 
 pytestmark = pytest.mark.slow
 
@@ -134,7 +135,7 @@ def fill_shelf(shelf):
         shutil.rmtree(package)
 
 
-@pytest.mark.parametrize("name", TOOLCHAINS)
+@pytest.mark.parametrize("name", TOOLCHAINS if EXHAUSTIVE else ["uv", "npm"])
 def test_the_suite_passes_breaks_and_takes_a_package_and_the_original_is_untouched(
     runner, host, name, monkeypatch
 ):
