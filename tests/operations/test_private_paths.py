@@ -1,5 +1,6 @@
 """What other users could not read stays so, on every way into the user's folder."""
 
+import io
 import os
 import shutil
 import stat
@@ -10,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.files import let_clock_move, scratch, write
+from support.processes import snap
 
 
 def bits(path):
@@ -75,6 +77,57 @@ def test_a_checkout_and_a_folder_given_as_workspace_keep_the_bits(project, tmp_p
     assert_as_at_first(project.copy_in(to=tmp_path / "to").workspace)
 
 
+def modes_in(tar):
+    with tarfile.open(fileobj=io.BytesIO(tar)) as archive:
+        return {member.name: member.mode for member in archive}
+
+
+@pytest.mark.parametrize("keeper", ["entry", "tag", "import"])
+def test_an_id_is_enough_outside_the_project(project, store, host, tmp_path, keeper):
+    id = project.snapshot(tag="v1" if keeper == "tag" else None).id
+    if keeper == "import":
+        project.import_tree(io.BytesIO(b"".join(project.export(id))))
+    if keeper != "entry":
+        project.forget(entries=[1])
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    store.checkout(id, tmp_path / "by the library")
+    snap("checkout", id, "by command", cwd=elsewhere)
+    snap("export", id, "-o", "../all.tar", cwd=elsewhere)
+    shutil.unpack_archive(tmp_path / "all.tar", tmp_path / "unpacked")
+    store.project(write(tmp_path / "restored", {"other": ""})).restore(id)
+    started = store.project(elsewhere).copy_in(source=id, to=tmp_path / "started").workspace
+    for folder in ("by the library", "elsewhere/by command", "unpacked", "restored", started):
+        assert_as_at_first(tmp_path / folder)
+
+
+def test_the_strictest_bits_of_any_project_hold(project, store, host, tmp_path):
+    id = project.snapshot().id
+    twin = shutil.copytree(host, tmp_path / "twin")
+    for path, mode in ((".env", 0o644), ("keys", 0o750), ("keys/id", 0o640), ("plain", 0o640)):
+        (twin / path).chmod(mode)
+    assert store.project(twin).snapshot().id == id
+    wanted = {".env": 0o600, "keys": 0o700, "keys/id": 0o400, "keys/id.pub": 0o644, "plain": 0o640}
+    for export in (store.export(id), project.export(id), store.project(twin).export("@")):
+        assert modes_in(b"".join(export)) == wanted
+
+
+@pytest.mark.parametrize("is_inherited", [False, True])
+def test_the_id_of_a_folder_is_enough(project, store, host, is_inherited):
+    write(host, {"a/b/c/secret": "1", "a/b/c/other": "2"})
+    for path in ("a", "a/b", "a/b/c", "a/b/c/other") if is_inherited else ():
+        (host / path).chmod(0o700 if (host / path).is_dir() else 0o600)
+    (host / "a/b/c/secret").chmod(0o600)
+    project.snapshot()
+    project.tag("part", "@:a/b/c")
+    wanted = {"secret": 0o600, "other": 0o600 if is_inherited else 0o644}
+    for export in (
+        store.export(project.resolve("@:a/b/c")),
+        project.export("part"),
+        project.export("@:a/b/c"),
+    ):
+        assert modes_in(b"".join(export)) == wanted
+
+
 @pytest.mark.parametrize("is_reused", [False, True])
 def test_what_a_run_makes_or_moves_arrives_private(project, host, is_reused):
     if is_reused:
@@ -117,7 +170,7 @@ FOLDERS = ("a", "a/b")
 def test_any_mix_of_bits_is_noted_exactly_also_by_a_warm_scan(rounds):
     with scratch() as (top, store):
         root = write(top / "host", {name: name for name in NAMES if name not in FOLDERS})
-        project, before = store.project(root), {}
+        project, before, strictest = store.project(root), {}, {}
         for modes in rounds:
             for name, mode in zip((".", *NAMES), modes, strict=True):
                 if before.get(name) != mode:
@@ -126,5 +179,9 @@ def test_any_mix_of_bits_is_noted_exactly_also_by_a_warm_scan(rounds):
             if len(rounds) > 1:
                 let_clock_move()
             project.snapshot()
+            strictest = {name: bits(root / name) & strictest.get(name, 0o777) for name in NAMES}
         project.checkout("@", top / "copy")
-        assert [bits(top / "copy" / name) for name in NAMES] == [bits(root / name) for name in NAMES]
+        assert {name: bits(top / "copy" / name) for name in NAMES} == strictest
+        project.forget(keep_last=1)
+        project.checkout("@", top / "last")
+        assert [bits(top / "last" / name) for name in NAMES] == [bits(root / name) for name in NAMES]

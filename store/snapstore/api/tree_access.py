@@ -152,6 +152,7 @@ class TreeAccess:
         cancel: Event | None = None,
     ) -> "Export":
         """Streams a tree as a tar file or a bundle. With `since`, only what differs from that tree."""
+        from snapstore.operations import privacy
         from snapstore.operations.export import Export
 
         if format not in ("tar", "bundle"):
@@ -162,7 +163,8 @@ class TreeAccess:
                 session, ref, rule_options(exclude, include, no_ignore, tracked), work
             )
             earlier = None if since is None else sources.complete(session, since, work).entry
-        return Export(session, tree.entry, earlier, skipped, format == "bundle", progress, cancel)
+            private = privacy.private_paths(session, tree)
+        return Export(session, tree.entry, private, earlier, skipped, format == "bundle", progress, cancel)
 
     def checkout(
         self,

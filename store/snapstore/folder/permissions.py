@@ -5,7 +5,7 @@ project that is private throughout needs a single note. The key `FOLDER/` overri
 """
 
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 from snapstore.objects import paths
@@ -19,6 +19,45 @@ def is_private(mode: int) -> bool:
     return not mode & stat.S_IROTH
 
 
+def handed_down(notes: Notes, folder: bytes) -> int:
+    """The bits of those entries of `folder` that have no note of their own."""
+    for above in (folder, *paths.parents(folder)):
+        if (bits := notes.get(above + b"/", notes.get(above))) is not None:
+            return bits
+    return notes.get(b"/", PUBLIC)
+
+
+def noted_bits(notes: Notes, path: bytes) -> int:
+    return notes[path] if path in notes else handed_down(notes, paths.split(path)[0])
+
+
+def notes_below(notes: Notes, folder: bytes) -> Notes:
+    """The notes of the tree that has `folder` as its root."""
+    if not folder:
+        return notes
+    prefix, bits = folder + b"/", handed_down(notes, folder)
+    inside = {
+        path[len(prefix) :]: own for path, own in notes.items() if path.startswith(prefix) and path != prefix
+    }
+    return inside | {b"/": bits} if is_private(bits) else inside
+
+
+def strictest(all_notes: Iterable[Notes]) -> Notes:
+    """Notes by which a path has only the bits that it has by each of those that call it private."""
+    distinct = map(dict, {frozenset(notes.items()) for notes in all_notes if notes})
+    merged = next(distinct, {})
+    for notes in distinct:
+        named = {path.removesuffix(b"/") for path in (*merged, *notes)}
+        own = {path: _common(noted_bits(merged, path), noted_bits(notes, path)) for path in named if path}
+        inner = {path: _common(handed_down(merged, path), handed_down(notes, path)) for path in named}
+        merged = own | {path + b"/": bits for path, bits in inner.items() if bits != own.get(path)}
+    return merged
+
+
+def _common(bits: int, other: int) -> int:
+    return (bits if is_private(bits) else PUBLIC) & (other if is_private(other) else PUBLIC)
+
+
 def _inherited(folder_bits: int, *, is_executable: bool) -> int:
     return folder_bits if is_executable else folder_bits & 0o666
 
@@ -29,14 +68,14 @@ def notes_for_folder(folder: bytes, folder_mode: int, modes: dict[bytes, int]) -
     private = {path: own for path, own in bits.items() if is_private(own)}
     if not is_private(folder_mode):
         return private
-    handed_down = folder_mode & 0o777
+    folder_bits = folder_mode & 0o777
     exceptions = {
         path: own
         for path, own in bits.items()
-        if own != _inherited(handed_down, is_executable=bool(own & stat.S_IXUSR))
+        if own != _inherited(folder_bits, is_executable=bool(own & stat.S_IXUSR))
     }
     if len(exceptions) < len(private):
-        return exceptions if folder else exceptions | {b"/": handed_down}
+        return exceptions if folder else exceptions | {b"/": folder_bits}
     return private | {folder + b"/": PUBLIC} if folder else private
 
 

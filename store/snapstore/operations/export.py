@@ -8,6 +8,7 @@ from threading import Event
 from snapstore.compare.skipped import SkippedPath, SkipReason
 from snapstore.compare.tree_diff import Difference, differences
 from snapstore.errors import os_errors
+from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.objects import trees
 from snapstore.objects.trees import Kind, TreeEntry
 from snapstore.results.entries import Skipped, public_skipped
@@ -24,6 +25,7 @@ class Export:
         self,
         session: Session,
         root: TreeEntry,
+        private: PrivatePaths,
         since: TreeEntry | None,
         skipped: tuple[SkippedPath, ...],
         is_bundle: bool,
@@ -32,6 +34,7 @@ class Export:
     ) -> None:
         self._session = session
         self._root = root
+        self._private = private
         self._since = since
         self._skipped = skipped
         self._is_bundle = is_bundle
@@ -49,7 +52,8 @@ class Export:
             if self._is_bundle:
                 yield from bundles.write(self._session.objects, self._root, self._since, work)
             else:
-                yield from filter(None, tar_writer.stored_members(self._session.objects, entries, work))
+                members = tar_writer.stored_members(self._session.objects, entries, work, self._private)
+                yield from filter(None, members)
                 yield tar_writer.END
 
     @cached_property

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from snapstore.compare.edits import Edit
 from snapstore.compare.tree_target import TreeTarget
-from snapstore.folder.permissions import PUBLIC, Notes, is_private
+from snapstore.folder.permissions import PUBLIC, Notes, is_private, noted_bits
 from snapstore.objects import paths, trees
 from snapstore.objects.trees import REGULAR_KINDS, Kind, ReadTree, TreeEntry
 
@@ -14,17 +14,15 @@ from snapstore.objects.trees import REGULAR_KINDS, Kind, ReadTree, TreeEntry
 class PrivatePaths:
     """Answers from several sets of notes. The first that calls a path private decides."""
 
-    def __init__(self, *notes: Notes, below: bytes = b"") -> None:
-        """`below` is the folder that the paths given to `bits` are relative to."""
+    def __init__(self, *notes: Notes) -> None:
         self._notes = [each for each in notes if each]
-        self._below = below
 
     def __bool__(self) -> bool:
         return bool(self._notes)
 
     def bits(self, path: bytes, kind: Kind | None) -> int | None:
         """The bits to give that path, or None if it is not known to be private."""
-        noted = (_noted(notes, paths.join(self._below, path)) for notes in self._notes)
+        noted = (noted_bits(notes, path) for notes in self._notes)
         return _fitted(next(filter(is_private, noted), PUBLIC), kind)
 
     def within(self, read: ReadTree, root: TreeEntry) -> Iterator[tuple[bytes, int]]:
@@ -76,12 +74,3 @@ def _fitted(bits: int, kind: Kind | None) -> int | None:
     if kind is Kind.FILE:
         return bits & 0o666 | 0o400
     return bits & 0o777 | (0o700 if kind is Kind.DIRECTORY else 0o500)
-
-
-def _noted(notes: Notes, path: bytes) -> int:
-    if path in notes:
-        return notes[path]
-    for folder in paths.parents(path):
-        if (bits := notes.get(folder + b"/", notes.get(folder))) is not None:
-            return bits
-    return notes.get(b"/", PUBLIC)

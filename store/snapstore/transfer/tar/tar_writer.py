@@ -4,6 +4,7 @@ import tarfile
 import time
 from collections.abc import Iterable, Iterator
 
+from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import LARGEST_UNCHUNKED
 from snapstore.objects.object_store import ObjectStore
@@ -33,16 +34,19 @@ def padding(size: int) -> bytes:
 
 
 def stored_members(
-    objects: ObjectStore, entries: Iterable[tuple[bytes, TreeEntry]], work: Work
+    objects: ObjectStore,
+    entries: Iterable[tuple[bytes, TreeEntry]],
+    work: Work,
+    private: PrivatePaths | None = None,
 ) -> Iterator[bytes]:
     """Yields the tar without its end marker, in pieces of a few MiB. No lock is held between pieces."""
     blobs = BlobReader(objects)
     ready: list[tuple[bytes, TreeEntry]] = []
     for batch in _batches(entries):
         blobs.prefetch([entry.id for _, entry in batch if _is_small(entry)], work)
-        yield from _written(objects, blobs, ready, work)
+        yield from _written(objects, blobs, ready, private, work)
         ready = batch
-    yield from _written(objects, blobs, ready, work)
+    yield from _written(objects, blobs, ready, private, work)
 
 
 def _is_small(entry: TreeEntry) -> bool:
@@ -62,20 +66,29 @@ def _batches(entries: Iterable[tuple[bytes, TreeEntry]]) -> Iterator[list[tuple[
 
 
 def _written(
-    objects: ObjectStore, blobs: BlobReader, batch: list[tuple[bytes, TreeEntry]], work: Work
+    objects: ObjectStore,
+    blobs: BlobReader,
+    batch: list[tuple[bytes, TreeEntry]],
+    private: PrivatePaths | None,
+    work: Work,
 ) -> Iterator[bytes]:
     with objects.lock.held():
         contents = iter(blobs.read_batch([entry.id for _, entry in batch if _is_small(entry)]))
     parts = []
     for path, entry in batch:
+        bits = private.bits(path, entry.kind) if private else None
         if entry.kind is Kind.DIRECTORY:
-            parts.append(header(path, entry.kind))
+            parts.append(header(path, entry.kind, permissions=bits))
         elif entry.kind is Kind.SYMLINK:
             parts.append(header(path, entry.kind, target=next(contents)))
         elif _is_small(entry):
-            parts += [header(path, entry.kind, entry.size), next(contents), padding(entry.size)]
+            parts += [
+                header(path, entry.kind, entry.size, permissions=bits),
+                next(contents),
+                padding(entry.size),
+            ]
         else:
-            yield b"".join([*parts, header(path, entry.kind, entry.size)])
+            yield b"".join([*parts, header(path, entry.kind, entry.size, permissions=bits)])
             yield from blobs.stream(entry.id)
             parts = [padding(entry.size)]
         if entry.kind in BLOB_KINDS:
