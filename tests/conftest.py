@@ -122,7 +122,7 @@ def folding_disk(tmp_path):
 
 @pytest.fixture(scope="session")
 def first_release(tmp_path_factory):
-    return needs.first_release(tmp_path_factory.mktemp("release"))
+    return needs.release(1, tmp_path_factory.mktemp("release"))
 
 
 @pytest.fixture(autouse=True)

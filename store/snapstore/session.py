@@ -8,13 +8,15 @@ from typing import NamedTuple, TypeAlias
 
 from snapstore import platforms
 from snapstore.errors import InputError, os_errors
-from snapstore.folder.ignore import repositories
+from snapstore.folder.ignore import git_head
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.scan.scanner import scan
-from snapstore.folder.write.journal import folder_lock
-from snapstore.history import log, runs
+from snapstore.folder.write.lock import folder_lock
+from snapstore.history import bases, log, runs
+from snapstore.history.family import Result
 from snapstore.history.projects import ProjectRef
+from snapstore.history.run_history import RunHistory
 from snapstore.history.runs import RunRecord, RunRef
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects.blobs import BlobReader
@@ -39,20 +41,30 @@ class Session(NamedTuple):
         cancel: Event | None = None,
         *,
         transfer: bool = False,
-        writes: bool = False,
     ) -> Iterator[Work]:
         """Holds the store's lock, so that nothing the call has found is collected before it is done.
 
-        `transfer` is for a call that talks to a remote or a guest. One that `writes` upgrades the store.
+        `transfer` is for a call that talks to a remote or a guest.
         """
-        self.objects.database.check_process()
-        with os_errors(), Work(self.jobs, progress, cancel) as work:
-            if writes and self.objects.database.store_format() < FORMAT_VERSION:
-                from snapstore.objects.upgrade import upgrade_if_possible
+        self.upgrade_if_old()
+        with (
+            os_errors(),
+            Work(self.jobs, progress, cancel) as work,
+            self.objects.lock.transfer(work) if transfer else nullcontext(),
+            self.holding_store(work),
+        ):
+            yield work
 
-                upgrade_if_possible(self.objects, work)
-            with self.objects.lock.transfer(work) if transfer else nullcontext(), self.holding_store(work):
-                yield work
+    def upgrade_if_old(self) -> None:
+        """It does not map the database of an old store before it has the lock, or it would block another."""
+        objects = self.objects
+        objects.database.check_process()
+        is_marked = objects.database.file.is_mapped or objects.layout.marker_format() == FORMAT_VERSION
+        if not (is_marked and objects.database.store_format() == FORMAT_VERSION):
+            from snapstore.history.upgrade import upgrade
+
+            with os_errors(), Work(self.jobs) as work, objects.lock.held(work, exclusive=True):
+                upgrade(objects, work)
 
     @contextmanager
     def locking_out_transfers(
@@ -80,6 +92,14 @@ class Session(NamedTuple):
     def load_run(self, ref: RunRef) -> RunRecord:
         with self.objects.database.reading() as transaction:
             return runs.load_run(transaction, ref)
+
+    def load_history(self, ref: RunRef) -> RunHistory:
+        with self.objects.database.reading() as transaction:
+            return RunHistory.load(transaction, ref)
+
+    def base_of(self, run: RunHistory, result: Result | None = None) -> bytes:
+        """The tree that a result, by default the latest, is compared with."""
+        return bases.base_of(self.objects, run.family, result or run.latest)
 
     def has_run(self, ref: RunRef) -> bool:
         with self.objects.database.reading() as transaction:
@@ -133,8 +153,13 @@ class Recording:
 
 
 def notes_of(found: Scan, folder: bytes) -> TreeNotes:
+    head = git_head.head_of(folder)
     return TreeNotes(
-        found.rules.options, found.rules.folders, dict(found.private), repositories.branch_of(folder)
+        found.rules.options,
+        found.rules.folders,
+        dict(found.private),
+        head.branch if head else None,
+        head.commit if head else None,
     )
 
 

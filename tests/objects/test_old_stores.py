@@ -9,6 +9,7 @@ import pytest
 from blake3 import blake3
 
 from snapstore import Store, TaskBoard
+from snapstore.objects import keys
 from support.files import EMPTY_FOLDER, Link, changes, read, unpack_fixture
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -19,7 +20,7 @@ LARGE = "4713343714d98730f6abd18423f0a8b193e016fe58b876742c4c474c8e096977"
 def move_runs(store, folder):
     """A run applies only to the folder that it came from, which is somewhere else on each machine."""
     with store._session.objects.database.writing() as transaction:
-        for key, value in list(transaction.items(b"r")):
+        for key, value in list(transaction.items(keys.RUN)):
             transaction.save(key, {**msgspec.msgpack.decode(value), "folder": bytes(folder)})
 
 

@@ -212,9 +212,10 @@ def test_between_takes_one_step_back_and_keeps_later_edits(project, host):
         write(host, files)
         project.snapshot()
     assert project.apply_between("@~1", "@~2", dry_run=True).run is None
-    outcome = project.apply_between("@~1", "@~2")
-    assert read(host) == {"a": b"1", "b": b"3"} and project.runs() == []
-    project.run(outcome.run).undo()
+    project.apply_between("@~1", "@~2")
+    assert read(host) == {"a": b"1", "b": b"3"} and project.runs(all=True) == []
+    assert changes(project.show().changes) == [("modified", "a"), ("deleted", "c")]
+    project.undo_last()
     assert not project.status() and project.runs() == []
 
 

@@ -212,4 +212,7 @@ def test_a_revert_never_reaches_past_a_dropped_checkpoint(project, host, config)
     with pytest.raises(InputError, match="has been dropped"):
         project.revert("@~1")
     project.forget(entries=[manual.entry - 1])
-    assert "have been forgotten" in project.revert(f"@{manual.entry}", dry_run=True).warnings[0]
+    with pytest.raises(ConflictError, match="have been forgotten"):
+        project.revert(f"@{manual.entry}")
+    reverted = project.revert(f"@{manual.entry}", accept=["forgotten_entries"])
+    assert [item.path for item in reverted.applied] == ["between", "manual"]

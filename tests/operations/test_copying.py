@@ -125,7 +125,7 @@ def test_a_copy_out_that_overlaps_the_release_stages_nothing(project, host, at_p
     run = project.copy_in()
     staged = run.copy_out().result
     write(run.workspace, {"f": "late"})
-    at_point("out.scanned", run.release)
+    at_point("out.scanned", lambda: run.release(force=True))
     with pytest.raises(InputError, match="no longer has a sandbox"):
         run.copy_out()
     assert run.result == staged

@@ -137,7 +137,7 @@ def test_results_are_numbered_by_what_the_user_did(project, host, store):
     assert project.resolve("job") == project.resolve("job@1")
 
 
-def test_a_fork_delivers_the_work_of_both_and_leaves_its_parent_alone(project, host):
+def test_a_fork_delivers_the_work_of_both(project, host):
     sh(host, "echo 1 > first; chmod 600 first", "--name", "job")
     sh(host, "echo 2 > second", "--continue", "job")
     write(host, {"other": "user\n"})
@@ -150,7 +150,9 @@ def test_a_fork_delivers_the_work_of_both_and_leaves_its_parent_alone(project, h
         read(host).keys() == {".gitignore", "text", "other", "first", "third"}
         and read(host)["other"] == b"user\n"
     )
-    assert (host / "first").stat().st_mode & 0o777 == 0o600 and project.run("job").info() == parent
+    assert (host / "first").stat().st_mode & 0o777 == 0o600
+    assert project.run("job").result == parent.result
+    assert changes(project.run("job").diff()) == [("added", "second")]
     assert [run["parent"] for run in snap("ps", "--all", "--json", cwd=host).json["runs"]] == ["job", None]
     assert "`--fork job` delivers both" in sh(host, "true", "--from", "job@result").err
 
@@ -225,11 +227,15 @@ def test_a_run_that_started_empty_gets_nothing_of_the_project_later(host, config
     assert sh(host, "ls -A", "--continue", "job").out == sh(host, "ls -A", "--fork", "job").out == "made\n"
 
 
-def test_markers_that_the_command_leaves_are_named_at_the_apply(project, host):
+def test_markers_that_the_command_leaves_are_not_applied(project, host):
     worked(project.copy_in(name="job"), {"other": "run\n"})
     write(host, {"other": "user\n"})
     run = worked(project.copy_in(continue_run="job", on_conflict="markers"), {})
-    assert run.apply().warnings == ("other still has the conflict markers that a follow-up wrote",)
+    with pytest.raises(ConflictError) as refusal:
+        run.apply(on_conflict="theirs")
+    assert [(item.path, item.reason) for item in refusal.value.conflicts] == [("other", "conflict_markers")]
+    assert read(host)["other"] == b"user\n"
+    assert run.apply(accept=["conflict_markers"]).complete and b"<<<<<<<" in read(host)["other"]
 
 
 def test_a_fork_builds_on_its_parent_once_that_is_applied(project, host):
@@ -297,12 +303,54 @@ def test_a_chain_of_forks_can_be_applied_one_after_another(project, host):
         )
 
 
-def test_a_fork_names_the_inherited_files_that_a_sibling_has_delivered_otherwise(project, host):
+def test_a_fork_removes_the_inherited_file_that_a_sibling_has_delivered(project, host):
     worked(project.copy_in(name="job"), {"scratch": ""})
     sibling, fork = worked(project.copy_in(fork="job"), {}), project.copy_in(name="tidy", fork="job")
     (fork.workspace / "scratch").unlink()
     worked(fork, {"own": ""})
-    assert sibling.apply().warnings == ()
-    assert "its own version of scratch" in fork.apply().warnings[0]
-    snap("restore", "tidy@result", "--yes", "--", "scratch", cwd=host)
+    sibling.apply()
+    assert changes(fork.diff()) == [("added", "own"), ("deleted", "scratch")]
+    fork.apply()
     assert "scratch" not in read(host)
+
+
+@pytest.mark.parametrize("arrival", ["continued", "by hunk", "by hand"])
+def test_a_fork_removes_its_parents_line_however_that_arrived(project, host, arrival):
+    parent = worked(project.copy_in(name="job"), {"text": f"added\n{LINES}also added\n"})
+    fork = worked(project.copy_in(fork="job"), {"text": f"{LINES}also added\n"})
+    middle = LINES.replace("line 4", "changed") if arrival == "continued" else LINES
+    if arrival == "continued":
+        worked(project.copy_in(continue_run="job"), {"text": f"added\n{middle}also added\n"}).apply()
+    elif arrival == "by hunk":
+        parent.apply(hunks=[next(next(iter(parent.diff())).hunks()).id])
+    else:
+        write(host, {"text": f"added\n{LINES}"})
+    assert fork.apply(merge=True).complete
+    assert read(host)["text"].decode() == f"{middle}also added\n"
+
+
+def test_a_parent_does_not_bring_back_what_its_applied_fork_removed(project, host):
+    parent = worked(project.copy_in(name="job"), {"text": f"added\n{LINES}", "both": ""})
+    fork = worked(project.copy_in(fork="job"), {"text": LINES})
+    fork.apply()
+    assert project.runs() == [] and parent.apply().applied == () and read(host)["text"].decode() == LINES
+    fork.undo()
+    assert changes(parent.diff()) == [("added", "both"), ("modified", "text")]
+
+
+def test_a_parent_is_not_undone_from_under_its_fork(project, host):
+    parent = worked(project.copy_in(name="job"), {"text": f"added\n{LINES}"})
+    fork = worked(project.copy_in(fork="job"), {"text": LINES})
+    parent.apply()
+    fork.apply()
+    with pytest.raises(ConflictError, match=f"run {fork.name} was applied on top of this"):
+        parent.undo(merge=True)
+    fork.undo()
+    parent.undo()
+    assert read(host)["text"].decode() == LINES and (parent.state, fork.state) == ("staged", "applied")
+
+
+@pytest.mark.parametrize("label", ["task", "worktree"])
+def test_a_label_does_not_change_the_kind_of_a_run(project, label):
+    worked(project.copy_in(name="job", labels={label: "x"}), {"first": ""})
+    assert project.copy_in(continue_run="job").info().labels == {label: "x"}

@@ -1,6 +1,4 @@
 import shutil
-import sqlite3
-from contextlib import closing
 
 import pytest
 from hypothesis import given
@@ -99,27 +97,3 @@ def test_a_repository_that_was_added_since_is_left_alone_unless_named(project, h
     assert [(item.path, item.reason) for item in restored.skipped] == [("trees/new", "repository")]
     assert changes(restored.changes) == [("deleted", "trees/stray"), ("modified", "vendor/old/f")]
     assert ("deleted", "trees/new/unsaved") in changes(project.restore("@", paths=["trees/new"]).changes)
-
-
-def test_a_write_on_another_branch_names_both(project, host):
-    write(host, {"f": "1\n"})
-    git("init", "-b", "main", cwd=host)
-    project.snapshot()
-    run = project.copy_in(name="job")
-    write(run.workspace, {"f": "2\n"})
-    run.stop()
-    assert run.apply(dry_run=True).warnings == ()
-    git("checkout", "-b", "topic", cwd=host)
-    told = "the project is on the Git branch topic now, but was on the Git branch main when"
-    assert run.apply().warnings == (f"{told} run job started",)
-    assert f"warning: {told} that tree was recorded" in snap("restore", "@", "--yes", cwd=host).err
-
-
-def test_a_database_that_is_restored_beside_its_log_gets_a_warning(project, host):
-    write(host, {".gitignore": "*-wal\n*-shm\n"})
-    with closing(sqlite3.connect(host / "app.db", isolation_level=None)) as database:
-        database.executescript("pragma journal_mode=wal; create table t(x); pragma wal_checkpoint")
-        project.snapshot()
-        database.executescript("insert into t values (1); pragma wal_checkpoint")
-        (warning,) = project.restore("@").warnings
-    assert warning.startswith("app.db-wal is left as it is")

@@ -126,17 +126,27 @@ def test_the_workspace_does_not_revert_an_applied_result_from_elsewhere(project,
 def test_stop_refuses_to_choose_between_two_unapplied_results(project, run, tmp_path):
     write(run.workspace, {"g": "own\n"})
     staged = run.copy_out(elsewhere(project, run, tmp_path / "other", {"f": "foreign\n"})).result
-    with pytest.raises(ConflictError, match="both in its workspace and in a result from a folder"):
+    with pytest.raises(ConflictError, match="unapplied work in a result from a folder"):
         run.stop()
     assert run.info().has_sandbox
-    forced = run.stop(force=True)
-    assert (forced.result, forced.warnings) == (staged, ("the workspace's own changes were dropped",))
+    assert run.stop(force=True).result == staged
 
 
-def test_a_copy_out_says_that_it_replaces_a_result_from_elsewhere(project, run, tmp_path):
+def test_a_copy_out_replaces_an_unapplied_result_from_elsewhere_only_by_force(project, run, tmp_path):
     staged = run.copy_out(elsewhere(project, run, tmp_path / "other", {"f": "foreign\n"})).result
-    (warning,) = run.copy_out().warnings
-    assert staged[:12] in warning
+    with pytest.raises(ConflictError, match="unapplied work in a result from a folder"):
+        run.copy_out()
+    assert run.result == staged
+    assert not run.copy_out(force=True).changes and project.resolve(f"{run.name}@1") == staged
+
+
+def test_a_release_stages_the_work_that_was_not_copied_out(project, run):
+    write(run.workspace, {"g": "own\n"})
+    run.release()
+    assert not run.info().has_sandbox and changes(run.diff()) == [("modified", "g")]
+    untouched = project.copy_in()
+    untouched.release()
+    assert untouched.state == "discarded"
 
 
 def test_an_undo_under_a_result_from_elsewhere_stages_the_workspace_again(project, host, run, tmp_path):
@@ -238,12 +248,13 @@ class TestUndoLast:
         with pytest.raises(InputError, match="no apply, restore, revert or rewind to undo"):
             project.undo_last()
 
-    def test_it_does_not_skip_over_an_apply_that_was_discarded(self, project, host):
+    def test_it_reverses_the_apply_of_a_run_that_was_discarded_since(self, project, host):
         write(host, {"f": "base\n"})
         self.applied(project, "first", {"a": ""})
         self.applied(project, "second", {"b": ""}).discard()
-        with pytest.raises(InputError, match="run second, whose undo point has been discarded"):
-            project.undo_last()
+        project.copy_in(name="second")
+        project.undo_last()
+        assert read(host).keys() == {"f", "a"} and project.run("second").state == "open"
 
     def test_it_refuses_if_another_write_came_after_the_list(self, project, host):
         write(host, {"f": "base\n"})

@@ -172,7 +172,7 @@ class Machine(RuleBasedStateMachine):
     @rule(second_handle=st.booleans())
     def copy_out(self, second_handle):
         run = self.project.run(self.run.name) if second_handle else self.run
-        self.note_copy_out(run.copy_out(), {"build": lines_in(run.workspace / "build")})
+        self.note_copy_out(run.copy_out(force=True), {"build": lines_in(run.workspace / "build")})
         self.replace_result_from_elsewhere()
 
     @precondition(has_sandbox)

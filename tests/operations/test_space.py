@@ -222,10 +222,11 @@ def test_forgetting_a_tree_does_not_move_the_latest_snapshot(project, host):
     assert project.forget([id]).entries == (1,)
 
 
-def test_a_skipped_link_does_not_pin_a_run_but_a_protected_path_does(project, host):
+def test_a_skipped_link_or_protected_path_keeps_its_run_staged(project, host):
     for name, files in (("link", {"l": Link("x")}), ("protected", {".mcp.json": "{}"})):
         run = project.copy_in(name=name)
         write(run.workspace, files)
         run.stop()
-        run.apply()
-    assert project.forget(keep_last=0).runs == ("link",)
+        assert not run.apply().complete
+    assert project.forget(keep_last=0).runs == ()
+    assert [(info.state, info.pending, info.held_back) for info in project.runs()] == [("staged", 0, 1)] * 2

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-FIRST_RELEASE = "66c8576"
+RELEASES = {1: "66c8576", 2: "e16022c"}
+"""By the format of their stores."""
 
 
 def unavailable(reason):
@@ -145,9 +146,11 @@ def reflinking_file_system(point):
     return _mounted(point, "mount", "-o", "loop", image)
 
 
-def first_release(folder):
+def release(store_format, folder):
     """Unpacks its source from this repository's history."""
     archive = folder / "source.tar"
-    _must_work("git", "-C", os.path.dirname(__file__) + "/../..", "archive", "-o", archive, FIRST_RELEASE)
+    _must_work(
+        "git", "-C", os.path.dirname(__file__) + "/../..", "archive", "-o", archive, RELEASES[store_format]
+    )
     _must_work("tar", "-xf", archive, "-C", folder)
     return folder

@@ -9,7 +9,7 @@ from pathlib import Path
 from snapstore import Store, TaskBoard
 from support.files import read
 
-_PARTS = ("store", "project")
+_PARTS = ("store", "project", "more")
 
 
 class UnfinishedWork:
@@ -55,5 +55,34 @@ class UnfinishedWork:
                 "open": b"open",
                 "staged": b"staged",
             }
+            if read(self.top / "more"):
+                self._finish_more(store.project(self.top / "more"))
             store.gc()
             assert store.verify().ok
+
+    def _finish_more(self, project):
+        text = "".join(f"line {number}\n" for number in range(20))
+        assert [info.name for info in project.runs()] == ["both", "halved", "continued", "fork", "parent"]
+        assert project.last_write().write == "restore" and project.undo_last().applied[0].path == "key"
+        assert [item.path for item in project.rewind(turns=2).applied] == ["turn one"]
+        project.undo_last()
+        assert project.last_write().write == "rewind" and project.undo_last().applied[0].path == "turn two"
+        assert [change.path for change in project.diff("continued@1", "continued@2")] == [
+            "continued",
+            "second",
+        ]
+        for name in ("continued", "halved"):
+            project.run(name).undo(merge=True)
+        assert read(project.folder)["continued"].decode() == f"{text}user\n"
+        for name in ("continued", "halved", "parent", "fork", "both"):
+            assert project.run(name).apply().complete
+        project.run("both").stop()
+        project.run("both").apply()
+        assert {path: content.decode() for path, content in read(project.folder).items()} == {
+            **dict.fromkeys(["inherited", "second", "own", "foreign", "turn one", "turn two"], ""),
+            "forked": f"{text}fork\n",
+            "continued": f"first\n{text}user\n",
+            "halved": f"top\n{text}bottom\n",
+            "key": "later",
+        }
+        assert (project.folder / "key").stat().st_mode & 0o777 == 0o600 and project.runs() == []

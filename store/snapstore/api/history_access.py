@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import timedelta
 from functools import partial
 from itertools import islice
@@ -82,7 +82,7 @@ class HistoryAccess(TreeAccess):
         """Tags a tree, by default the latest snapshot, and returns its id. Moving a tag needs `force`."""
         naming.check_name(name, "tag")
         session = self._session
-        with session.working(writes=True) as work:
+        with session.working() as work:
             tree = sources.complete(session, ref, work)
             sources.require_stored(session, tree)
             rules = None if tree.sub_path else refs.rules_of(session.objects, self._project, tree)
@@ -92,7 +92,7 @@ class HistoryAccess(TreeAccess):
 
     def delete_tag(self, name: str) -> str:
         """Deletes a tag, and returns the id that it named."""
-        with self._session.working(writes=True), self._session.objects.database.writing() as transaction:
+        with self._session.working(), self._session.objects.database.writing() as transaction:
             return tags.delete_tag(transaction, self._project, name).tree.hex()
 
     def checkpoint(
@@ -149,6 +149,7 @@ class HistoryAccess(TreeAccess):
         paths: Iterable[StrPath] = (),
         merge: bool = True,
         on_conflict: "OnConflict" = "fail",
+        accept: Collection[str] = (),
         expect: str | None = None,
         dry_run: bool = False,
         progress: ProgressCallback | None = None,
@@ -161,9 +162,11 @@ class HistoryAccess(TreeAccess):
         """
         from snapstore.operations import revert, write_plans
 
-        options = write_plans.WriteOptions(dry_run, merge, on_conflict, paths=paths)
+        options = write_plans.WriteOptions(
+            kind="revert", dry_run=dry_run, merge=merge, on_conflict=on_conflict, accept=accept, paths=paths
+        )
         choose = partial(revert.entry_to_revert, self._session, self._project, ref)
-        with self._session.working(progress, cancel, writes=True) as work:
+        with self._session.working(progress, cancel) as work:
             return revert.take_back(self._session, self._project, choose, expect, options, work)
 
     def rewind(
@@ -174,6 +177,7 @@ class HistoryAccess(TreeAccess):
         paths: Iterable[StrPath] = (),
         merge: bool = True,
         on_conflict: "OnConflict" = "fail",
+        accept: Collection[str] = (),
         expect: str | None = None,
         dry_run: bool = False,
         progress: ProgressCallback | None = None,
@@ -186,8 +190,10 @@ class HistoryAccess(TreeAccess):
         """
         from snapstore.operations import revert, rewind, write_plans
 
-        options = write_plans.WriteOptions(dry_run, merge, on_conflict, paths=paths)
-        with self._session.working(progress, cancel, writes=True) as work:
+        options = write_plans.WriteOptions(
+            kind="rewind", dry_run=dry_run, merge=merge, on_conflict=on_conflict, accept=accept, paths=paths
+        )
+        with self._session.working(progress, cancel) as work:
             choose = partial(rewind.steps_to_rewind, self._session, self._project, turns, conversation, work)
             return revert.take_back(self._session, self._project, choose, expect, options, work)
 
@@ -222,7 +228,7 @@ class HistoryAccess(TreeAccess):
         before = None if older_than is None else time.time_ns() - int(older_than.total_seconds() * 1e9)
         criteria = Criteria(keep_last, before, max_size, dict(labels or {}))
         words = [refs] if isinstance(refs, str) else list(refs)
-        with self._session.working(progress, cancel, writes=not dry_run) as work:
+        with self._session.working(progress, cancel) as work:
             return forget.forget(
                 self._session.objects, self._project, words, entries, criteria, dry_run, work
             )

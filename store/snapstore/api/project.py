@@ -1,7 +1,7 @@
 """A project: one folder, with its snapshots, tags and runs."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import timedelta
 from pathlib import Path
 from threading import Event
@@ -9,7 +9,6 @@ from typing import IO, TYPE_CHECKING, Literal
 
 from snapstore.api.run_access import RunAccess
 from snapstore.errors import InputError
-from snapstore.folder.write.journal import interruption_error
 from snapstore.operations.annotation import Annotation
 from snapstore.operations.interrupted import find_interrupted
 from snapstore.operations.snapshot import take_snapshot
@@ -73,7 +72,7 @@ class Project(RunAccess):
         annotation = Annotation(message, tag, labels)
         annotation.check()
         options = rule_options(exclude, include, no_ignore, tracked)
-        with self._session.working(progress, cancel, writes=True) as work:
+        with self._session.working(progress, cancel) as work:
             return take_snapshot(self._session, self._project, options, annotation, work, rehash=rehash)
 
     def start_watcher(
@@ -91,7 +90,7 @@ class Project(RunAccess):
         """
         from snapstore.operations import watching
 
-        with self._session.working(progress, cancel, writes=True) as work:
+        with self._session.working(progress, cancel) as work:
             return watching.start(self._session, self._project.folder, backend, idle.total_seconds(), work)
 
     def stop_watcher(self) -> None:
@@ -125,7 +124,7 @@ class Project(RunAccess):
         session, incoming = self._session, archives.Incoming(file, strip_components)
         with (
             archives.spooled(incoming, session.objects.layout, Work(1, progress, cancel)) as spooled,
-            session.working(progress, cancel, writes=True) as work,
+            session.working(progress, cancel) as work,
         ):
             return import_tree.import_stream(session, self._project, spooled, annotation, work)
 
@@ -174,7 +173,7 @@ class Project(RunAccess):
         address = sync.Address(url, endpoint, timeout)
         annotation = Annotation(message, tag, labels, force)
         annotation.check()
-        with self._session.working(progress, cancel, transfer=True, writes=True) as work:
+        with self._session.working(progress, cancel, transfer=True) as work:
             return sync.pull(self._session, self._project, ref, address, annotation, work)
 
     def status(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> Diff:
@@ -207,6 +206,7 @@ class Project(RunAccess):
         paths: Iterable[StrPath] = (),
         merge: bool = False,
         on_conflict: "OnConflict" = "fail",
+        accept: Collection[str] = (),
         allow_protected: bool = False,
         allow_links: bool = False,
         dry_run: bool = False,
@@ -215,12 +215,21 @@ class Project(RunAccess):
     ) -> Applied:
         """Applies the change from the tree `old` to the tree `new` to the project's folder.
 
-        The change is recorded as a new run, so it can be undone. The options are those of `Run.apply`.
+        `undo_last` reverses it. The options are those of `Run.apply`.
         """
         from snapstore.operations import apply, write_plans
 
-        options = write_plans.WriteOptions(dry_run, merge, on_conflict, allow_protected, paths, allow_links)
-        with self._session.working(progress, cancel, writes=not dry_run) as work:
+        options = write_plans.WriteOptions(
+            kind="apply",
+            dry_run=dry_run,
+            merge=merge,
+            on_conflict=on_conflict,
+            accept=accept,
+            paths=paths,
+            allow_protected=allow_protected,
+            allow_links=allow_links,
+        )
+        with self._session.working(progress, cancel) as work:
             return apply.apply_between(self._session, self._project, old, new, options, work)
 
     def restore(
@@ -230,6 +239,7 @@ class Project(RunAccess):
         to: StrPath | None = None,
         paths: Iterable[StrPath] = (),
         expect: str | None = None,
+        accept: Collection[str] = (),
         dry_run: bool = False,
         exclude: Iterable[str] = (),
         include: Iterable[str] = (),
@@ -243,27 +253,27 @@ class Project(RunAccess):
         The folder's state is logged first, so `undo_last` can bring it back. To write exactly what a dry run
         showed, pass its `previous` as `expect`; a folder that has changed since then raises ConflictError.
         """
-        from snapstore.operations import restore
+        from snapstore.operations import restore, write_plans
 
         folder = None if to is None else canonical(to)
         options = rule_options(exclude, include, no_ignore, tracked)
-        with self._session.working(progress, cancel, writes=not dry_run) as work:
-            return restore.restore(
-                self._session, self._project, ref, folder, paths, options, expect, dry_run, work
-            )
+        with self._session.working(progress, cancel) as work:
+            how = write_plans.WriteOptions(kind="restore", dry_run=dry_run, paths=paths, accept=accept)
+            return restore.restore(self._session, self._project, ref, folder, options, expect, how, work)
 
     def last_write(self) -> LogEntry | None:
         """Returns the log entry of the newest apply, restore, revert or rewind that has not been undone."""
         from snapstore.operations import undo
 
-        record = undo.last_write(self._session, self._project)
-        return None if record is None else public_log_entry(record)
+        last = undo.last_write(self._session, self._project)
+        return None if last is None else public_log_entry(last[1])
 
     def undo_last(
         self,
         *,
         merge: bool = False,
         on_conflict: "OnConflict" = "fail",
+        accept: Collection[str] = (),
         expect: int | None = None,
         dry_run: bool = False,
         progress: ProgressCallback | None = None,
@@ -275,8 +285,10 @@ class Project(RunAccess):
         """
         from snapstore.operations import undo, write_plans
 
-        options = write_plans.WriteOptions(dry_run, merge, on_conflict)
-        with self._session.working(progress, cancel, writes=not dry_run) as work:
+        options = write_plans.WriteOptions(
+            kind="undo", dry_run=dry_run, merge=merge, on_conflict=on_conflict, accept=accept
+        )
+        with self._session.working(progress, cancel) as work:
             return undo.undo_last(self._session, self._project, expect, options, work)
 
     def interruption(self) -> InputError | None:
@@ -285,7 +297,7 @@ class Project(RunAccess):
         In that case it returns the error that further writes will raise until `recover` is called.
         """
         journal = find_interrupted(self._session, self._project)
-        return None if journal is None else interruption_error(journal)
+        return None if journal is None else journal.error()
 
     def recover(
         self,
@@ -303,6 +315,11 @@ class Project(RunAccess):
         """
         from snapstore.operations import recover, write_plans
 
-        options = write_plans.WriteOptions(dry_run, on_conflict="skip" if skip_conflicts else "fail")
-        with self._session.working(progress, cancel, writes=not dry_run) as work:
-            return recover.recover(self._session, self._project, None, direction, options, work)
+        if direction not in ("apply", "undo"):
+            message = f"'{direction}' is not a direction for recovering an interrupted write"
+            raise InputError("usage", message, "use apply or undo")
+        options = write_plans.WriteOptions(
+            kind=direction, dry_run=dry_run, on_conflict="skip" if skip_conflicts else "fail"
+        )
+        with self._session.working(progress, cancel) as work:
+            return recover.recover(self._session, self._project, None, options, work)

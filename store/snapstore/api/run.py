@@ -3,7 +3,7 @@
 import io
 import os
 import subprocess
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from threading import Event, current_thread, main_thread
@@ -11,8 +11,7 @@ from typing import IO
 
 from snapstore.api.project import Project
 from snapstore.errors import Hint, InputError, os_errors
-from snapstore.folder.write.journal import interruption_error
-from snapstore.history import refs, runs
+from snapstore.history import journals, refs, runs
 from snapstore.history.runs import RunRef, RunState
 from snapstore.operations import (
     apply,
@@ -57,7 +56,7 @@ class Run:
 
     def info(self) -> RunInfo:
         """Returns the run's present state, read in one step."""
-        return run_info.describe(self._session, self._ref.project, self._session.load_run(self._ref))
+        return run_info.describe(self._session, self._session.load_history(self._ref))
 
     @property
     def project(self) -> Project:
@@ -123,6 +122,7 @@ class Run:
         keep: bool = False,
         merge: bool = False,
         on_conflict: OnConflict = "fail",
+        accept: Collection[str] = (),
         allow_empty: bool = False,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
@@ -134,7 +134,8 @@ class Run:
         kept with `keep`, or if it holds work that could not be copied out. A conflict raises ConflictError,
         and the changes stay staged.
         """
-        how = workflow.Finishing(apply, review, keep, allow_empty, merge, on_conflict)
+        write = WriteOptions(kind="apply", merge=merge, on_conflict=on_conflict, accept=accept)
+        how = workflow.Finishing(apply, review, keep, allow_empty, write)
         return workflow.finish(self._session, self._ref, how, progress, cancel)
 
     def policy(self, sandbox: SandboxOptions | None = None) -> PolicyReport:
@@ -169,6 +170,7 @@ class Run:
         partial: bool = False,
         deleted: Iterable[StrPath] = (),
         allow_empty: bool = False,
+        force: bool = False,
         exclude: Iterable[str] = (),
         include: Iterable[str] = (),
         no_ignore: bool = False,
@@ -179,7 +181,8 @@ class Run:
         """Records the workspace as the run's result, which stages its changes for `apply`.
 
         The result can come from the folder or ref `source`, or from a `tar`, instead. Each call replaces the
-        previous result. With `partial`, the tar holds only the files changed since the last copy-out (or the
+        previous result; but the workspace replaces an unapplied result from elsewhere only with `force`.
+        With `partial`, the tar holds only the files changed since the last copy-out (or the
         copy-in), and `deleted` lists the paths removed since. A result that keeps no top-level path of the
         base is refused unless `allow_empty` is set.
         """
@@ -193,11 +196,13 @@ class Run:
                 "usage", message, Hint("give a source, or else a tar", "`snap out --help` shows the usage")
             )
         session, ref = self._session, self._ref
-        options = copy_out.Options(rule_options(exclude, include, no_ignore, tracked), allow_empty)
+        options = copy_out.Options(
+            rule_options(exclude, include, no_ignore, tracked), allow_empty, force=force
+        )
         if tar is None and source is None:
             return copy_out.from_workspace(session, ref, options, progress, cancel)
         if tar is None:
-            with session.working(progress, cancel, writes=True) as work:
+            with session.working(progress, cancel) as work:
                 return copy_out.from_elsewhere(session, ref, copy_out.Source(source), options, work)
         from snapstore.operations import archives
 
@@ -205,7 +210,7 @@ class Run:
         incoming = archives.Incoming(tar, strip_components, deleted=removed)
         with (
             archives.spooled(incoming, session.objects.layout, Work(1, progress, cancel)) as spooled,
-            session.working(progress, cancel, writes=True) as work,
+            session.working(progress, cancel) as work,
         ):
             return copy_out.from_elsewhere(
                 session, ref, copy_out.Source(None, spooled, partial), options, work
@@ -215,11 +220,10 @@ class Run:
         """Returns the staged changes: the difference between the run's base and its result."""
         session = self._session
         with session.working():
-            run = session.load_run(self._ref)
-            views = [
-                sources.stored_view(session, session.objects.root(t))
-                for t in (run.base, runs.require_result(run))
-            ]
+            run = session.load_history(self._ref)
+            result = run.require_result()
+            trees = (session.base_of(run), result.tree)
+            views = [sources.stored_view(session, session.objects.root(tree)) for tree in trees]
             return Diff(views[0], views[1], path_filter(paths, *views), renames=renames)
 
     def apply(
@@ -229,6 +233,7 @@ class Run:
         hunks: Iterable[str] | None = None,
         merge: bool = False,
         on_conflict: OnConflict = "fail",
+        accept: Collection[str] = (),
         allow_protected: bool = False,
         allow_links: bool = False,
         expect: str | None = None,
@@ -244,23 +249,36 @@ class Run:
         A path that has changed in the project too is a conflict. By default that raises ConflictError, and
         nothing is written. `merge` merges edits that do not overlap, and `on_conflict` decides about the
         others. Protected paths and symbolic links are skipped unless `allow_protected` or `allow_links` is
-        set.
+        set, and stay staged. `accept` names the reasons of other conflicts to go ahead despite.
 
         Two arguments guard against a copy-out that happens after a review. `expect` raises ConflictError
         unless the result has that id. `result` applies that tree even if a newer result is staged, but not if
         the newer one has been applied.
         """
-        options = WriteOptions(dry_run, merge, on_conflict, allow_protected, paths, allow_links, hunks)
+        options = WriteOptions(
+            kind="apply",
+            dry_run=dry_run,
+            merge=merge,
+            on_conflict=on_conflict,
+            accept=accept,
+            paths=paths,
+            hunks=hunks,
+            allow_protected=allow_protected,
+            allow_links=allow_links,
+        )
         session, ref = self._session, self._ref
-        with session.working(progress, cancel, writes=not dry_run) as work:
+        with session.working(progress, cancel) as work:
             with session.objects.database.reading() as transaction:
-                run, journal = runs.load_run(transaction, ref), runs.unfinished_write(transaction, ref)
-            if journal is not None:
+                runs.load_run(transaction, ref)
+                unfinished = journals.of_project(transaction, ref.project)
+            for journal in (each for each in unfinished if each.write.run == ref.name):
                 if refs.normalize_paths(paths) or hunks is not None:
-                    raise interruption_error(journal)
+                    raise journal.error()
                 if expect is not None:
-                    apply.check_expected(run, journal.purpose.result or runs.require_result(run), expect)
-                if outcome := recover.recover(session, ref.project, ref.name, "apply", options, work):
+                    apply.check_expected(
+                        ref.name, journal.write.after or session.load_history(ref).latest.tree, expect
+                    )
+                if outcome := recover.recover(session, ref.project, ref.name, options, work):
                     return outcome
             tree = None if result is None else refs.resolve_word(session.objects, ref.project, result).tree
             return apply.apply_run(session, ref, tree, expect, options, work)
@@ -270,6 +288,7 @@ class Run:
         *,
         merge: bool = False,
         on_conflict: OnConflict = "fail",
+        accept: Collection[str] = (),
         expect: str | None = None,
         dry_run: bool = False,
         progress: ProgressCallback | None = None,
@@ -281,19 +300,21 @@ class Run:
         """
         from snapstore.operations import undo
 
-        options = WriteOptions(dry_run, merge, on_conflict)
+        options = WriteOptions(
+            kind="undo", dry_run=dry_run, merge=merge, on_conflict=on_conflict, accept=accept
+        )
         session, ref = self._session, self._ref
-        with session.working(progress, cancel, writes=not dry_run) as work:
+        with session.working(progress, cancel) as work:
             session.load_run(ref)
-            recovered = recover.recover(session, ref.project, ref.name, "undo", options, work)
+            recovered = recover.recover(session, ref.project, ref.name, options, work)
             return recovered or undo.undo_run(session, ref, expect, options, work)
 
-    def release(self, *, delete: bool = False) -> None:
-        """Gives up the sandbox. Work that was not copied out is lost, and staged changes stay.
+    def release(self, *, delete: bool = False, force: bool = False) -> None:
+        """Gives up the sandbox. Work that was not copied out is staged first, unless `force` drops it.
 
         The workspace may be kept for a later run to reuse, unless `delete` is set.
         """
-        release.release(self._session, self._ref, delete=delete)
+        release.release(self._session, self._ref, delete=delete, force=force)
 
     def stop(
         self,
@@ -314,8 +335,8 @@ class Run:
         return stop_run(self._session, self._ref, options, progress, cancel, release=release, delete=delete)
 
     def discard(self) -> None:
-        """Drops the run's sandbox, staged changes and undo points. Its trees stay until `Project.forget`."""
-        release.release(self._session, self._ref, discard=True)
+        """Drops the run's sandbox and staged changes. Its trees and undo points stay until `forget`."""
+        release.discard(self._session, self._ref)
 
 
 def _checked_command(

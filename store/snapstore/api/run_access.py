@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from snapstore.api.history_access import HistoryAccess
 from snapstore.errors import os_errors
-from snapstore.history import naming, projects, runs
+from snapstore.history import naming, projects
 from snapstore.session import StrPath, canonical, rule_options
 from snapstore.work import ProgressCallback, Work
 
@@ -178,11 +178,9 @@ class RunAccess(HistoryAccess):
 
     def runs(self, *, all: bool = False) -> "list[RunInfo]":
         """The runs that have a sandbox or staged changes, newest first. `all` adds the finished ones."""
-        from snapstore.operations.run_info import describe
+        from snapstore.operations.run_info import list_runs
 
-        with self._session.objects.database.reading() as transaction:
-            records = runs.all_runs(transaction, self._project)
-        return [describe(self._session, self._project, run) for run in records if all or run.is_active]
+        return list_runs(self._session, self._project, with_finished=all)
 
 
 def _order(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Self
@@ -48,12 +48,21 @@ class Store(TreeAccess):
         The default path is $SNAPSTORE_DIR, or else `snapstore` in $XDG_DATA_HOME. `jobs` is the number of
         worker threads for each call; by default, one for each usable core. When a call has waited two seconds
         for a lock, `on_wait` is called with a description of what it is waiting for.
+
+        A store of an earlier format is upgraded now.
         """
         jobs = checked_jobs(jobs)
         root = canonical(layout.default_path() if path is None else path)
         objects = ObjectStore(os.fsdecode(root), create=create)
         objects.lock.on_wait = on_wait
-        return cls(Session(objects, jobs))
+        session = Session(objects, jobs)
+        with ExitStack() as on_failure:
+            on_failure.callback(objects.close)
+            # Damage is reported by the first call that needs the database, so that a repair can open it.
+            with suppress(DamageError):
+                session.upgrade_if_old()
+            on_failure.pop_all()
+        return cls(session)
 
     def close(self) -> None:
         self._session.objects.close()

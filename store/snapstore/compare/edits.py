@@ -114,6 +114,22 @@ def edits_to_apply(
     return screened(all_edits(read, old, new, only), links=links, protected=allow_protected)
 
 
+def without(edits: list[Edit], held: set[bytes]) -> list[Edit]:
+    """Leaves the `held` paths as they are, and so also the folders that hold them."""
+    above = {folder for path in held for folder in paths.parents(path)}
+    return [
+        edit for edit in edits if edit.path not in held and not (edit.path in above and is_folder(edit.old))
+    ]
+
+
+def with_new_folders(edits: list[Edit], old_state: Callable[[bytes], State | None]) -> list[Edit]:
+    """Adds an edit for each new folder that `edits` only imply."""
+    named = {edit.path for edit in edits}
+    above = {folder for edit in edits if edit.new for folder in paths.parents(edit.path)} - named
+    made = (Edit(folder, old_state(folder), FOLDER) for folder in above if not is_folder(old_state(folder)))
+    return sorted([*edits, *made], key=lambda edit: edit.path)
+
+
 def visible(edits: list[Edit]) -> list[Edit]:
     """The edits that users see: all but folders that only come or go with their contents."""
     above = {folder for edit in edits for folder in paths.parents(edit.path)}

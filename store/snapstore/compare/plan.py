@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
-from snapstore.compare.edits import FOLDER, Edit, State, has_kind, is_folder
+from snapstore.compare.edits import FOLDER, Edit, State, has_kind, is_folder, without
 from snapstore.objects import paths
 from snapstore.objects.trees import BLOB_KINDS, REGULAR_KINDS, Kind
 
@@ -37,7 +37,7 @@ class Settling(NamedTuple):
 
     winner: Literal["ours", "theirs"] | None = None
     moved_to: Callable[[bytes], bytes | None] = lambda _: None
-    """Gives the new path of a file that the edits delete. Called only if the target has edited the file."""
+    """Gives the new path of a file that the edits delete. Called only after a conflict."""
 
 
 _JUST_REPORT = Settling()
@@ -59,7 +59,7 @@ class Plan(Struct):
     resolved: list[PathConflict] = []
     """The conflicts that `Settling.winner` has resolved."""
     moved_to: dict[bytes, bytes] = {}
-    """The new path of each file that the target has edited and the edits have moved."""
+    """The new path of each conflicting file that the edits have moved."""
 
 
 def make_plan(
@@ -78,7 +78,20 @@ def make_plan(
         plan.received |= withheld if settling.winner == "ours" else set()
         plan.merged |= {path for path in clean if clean[path]}
         plan.conflicts = sorted(plan.conflicts + [PathConflict(p, "marked") for p in clean if not clean[p]])
-    plan.moved_to = moves
+    blocked = {path for path, reason in plan.conflicts if reason != "marked"}
+    blocked |= {path for path, _ in plan.resolved if settling.winner == "ours"}
+    deleted = (step.path for step in plan.steps if blocked and step.new is None and not is_folder(step.old))
+    if stuck := {
+        path: arrival for path in deleted if (arrival := settling.moved_to(path)) in blocked and arrival
+    }:
+        # The two halves of a move are settled together, or the file would be lost.
+        kept = without(plan.steps, set(stuck))
+        dropped = {step.path for step in plan.steps} - {step.path for step in kept}
+        plan.steps = kept
+        plan.received -= set() if settling.winner == "ours" else dropped
+        settled = plan.resolved if settling.winner == "ours" else plan.conflicts
+        settled[:] = sorted([*settled, *(PathConflict(path, "move_blocked") for path in stuck)])
+    plan.moved_to = moves | stuck
     return plan
 
 

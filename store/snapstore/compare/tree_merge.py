@@ -4,6 +4,7 @@ from snapstore.compare import text_merge
 from snapstore.compare.edits import Edit, edited_tree
 from snapstore.compare.plan import Merge, Plan, Settling, make_plan
 from snapstore.compare.tree_target import TreeTarget
+from snapstore.compare.waypoints import Waypoints
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.object_store import ObjectStore
@@ -23,8 +24,15 @@ def merged(
     return edited_tree(ingest.read_tree, onto, states, ingest.add_tree).id, plan
 
 
-def line_merger(objects: ObjectStore, ingest: Ingest, label: str = "", *, markers: bool = False) -> Merge:
+def line_merger(
+    objects: ObjectStore, ingest: Ingest, label: str, *, markers: bool, waypoints: Waypoints | None = None
+) -> Merge:
     blobs = BlobReader(objects)
     return text_merge.merger(
-        blobs, lambda _, state: blobs.read(state.id), ingest.add_blob, label, markers=markers
+        blobs,
+        lambda _, state: blobs.read(state.id),
+        ingest.add_blob,
+        label,
+        markers=markers,
+        waypoints=waypoints,
     )

@@ -1,6 +1,6 @@
 """Which earlier log entry an entry is compared with, to tell what it changed."""
 
-from snapstore.history import log, runs
+from snapstore.history import log
 from snapstore.history.log import LogKind, LogRecord
 from snapstore.history.projects import ProjectRef
 from snapstore.objects.transaction import Transaction
@@ -20,7 +20,7 @@ _OF_ONE_RUN = ("copy_out", "apply")
 def predecessor(transaction: Transaction, project: ProjectRef, entry: LogRecord) -> LogRecord | None:
     if entry.follows and (followed := log.find(transaction, project, entry.follows)):
         return followed
-    for earlier in log.newest_first(transaction, project, entry.number):
+    for earlier in () if entry.before else log.newest_first(transaction, project, entry.number):
         is_related = entry.kind not in _OF_ONE_RUN or earlier.run == entry.run
         if is_related and earlier.kind in _COMPARED_WITH[entry.kind] and earlier.restored_folder is None:
             return earlier
@@ -29,8 +29,5 @@ def predecessor(transaction: Transaction, project: ProjectRef, entry: LogRecord)
 
 def tree_before(transaction: Transaction, project: ProjectRef, entry: LogRecord) -> bytes | None:
     """None if the entry is the first of its kind."""
-    if earlier := predecessor(transaction, project, entry):
-        return earlier.tree
-    # The run of an apply between two trees has no copy-in.
-    run = runs.find_run(transaction, project, entry.run or "") if entry.kind in _OF_ONE_RUN else None
-    return run.start if run is not None and run.owns(entry) else None
+    earlier = predecessor(transaction, project, entry)
+    return earlier.tree if earlier else entry.before

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from snapstore.history.projects import ProjectRef, load_project, save_project
+from snapstore.history.writes import WriteKind
 from snapstore.objects import keys
 from snapstore.objects.transaction import Transaction
 
@@ -26,22 +27,16 @@ class LogRecord(Struct, frozen=True, omit_defaults=True):
     run: str | None = None
     permissions: dict[bytes, int] = {}
     """Private paths that `rules` does not note: those of a tar, or those that a run added."""
-    restored: bytes | None = None
-    """For a restore point: the folder's tree after the restore. None if nothing was written."""
+    write: WriteKind | None = None
+    """For an apply or a restore point: the kind of write that it is for."""
     restored_folder: bytes | None = None
     """For a restore point: the folder that was restored, if it is not the project's."""
-    undone: bool = False
-    """For an apply or a restore: it has been undone, so `undo --last` skips it."""
-    result_number: int = 0
-    """For a copy-out: the N of `RUN@N`, if it got one."""
-    base: bytes | None = None
-    """For a numbered copy-out: the run's base at the last moment when this was its result."""
+    before: bytes | None = None
+    """For an `apply --between`: the tree that its changes are counted from."""
     follows: int | None = None
     """Set only on checkpoints: the entry that its changes are counted from, or 0 if there is none."""
     prompt: str = ""
     """For a checkpoint: the prompt of its turn."""
-    taken_back: list[int] | None = None
-    """For the restore point of a revert or a rewind: the entries that it reverted in full."""
 
 
 def entry_key(project: ProjectRef, number: int) -> bytes:
@@ -61,6 +56,9 @@ def append(
     permissions: Mapping[bytes, int] | None = None,
     follows: int | None = None,
     prompt: str = "",
+    write: WriteKind | None = None,
+    restored_folder: bytes | None = None,
+    before: bytes | None = None,
 ) -> LogRecord:
     state = load_project(transaction, project)
     state.last_entry += 1
@@ -77,8 +75,11 @@ def append(
         dict(labels or {}),
         run,
         dict(permissions or {}),
-        follows=follows,
-        prompt=prompt,
+        write,
+        restored_folder,
+        before,
+        follows,
+        prompt,
     )
     transaction.save(entry_key(project, record.number), record)
     return record
@@ -88,10 +89,10 @@ def find(transaction: Transaction, project: ProjectRef, number: int) -> LogRecor
     return transaction.load(entry_key(project, number), LogRecord)
 
 
-def amend(transaction: Transaction, project: ProjectRef, number: int, **fields: object) -> None:
-    """Does nothing if the entry has been forgotten."""
-    if (record := find(transaction, project, number)) is not None:
-        transaction.save(entry_key(project, number), replace(record, **fields))
+def relink(transaction: Transaction, project: ProjectRef, entry: LogRecord, follows: int | None) -> None:
+    """For a checkpoint whose predecessor is about to be dropped."""
+    if transaction.has(key := entry_key(project, entry.number)):
+        transaction.save(key, replace(entry, follows=follows))
 
 
 def newest_first(

@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from snapstore import platforms
 from snapstore.errors import DamageError, Hint, damaged
-from snapstore.folder.write.journal import Journal, all_journals
 from snapstore.objects import keys
 from snapstore.objects.ids import DIGEST_SIZE, short_digest
 from snapstore.objects.transaction import Transaction
@@ -20,6 +19,8 @@ class ProjectRecord(Struct, omit_defaults=True):
     last_entry: int = 0
     last_run: str | None = None
     run_count: int = 0
+    last_number: int = 0
+    """Of its results and writes."""
     wants_dev: bool | None = None
     """The user's answer to whether runs should get dependencies and Git."""
 
@@ -42,30 +43,32 @@ def load_project(transaction: Transaction, project: ProjectRef) -> ProjectRecord
     if stored is not None:
         return stored
     # If damage has lost the record, a new entry must not take the number of an old one.
-    last_key = max(transaction.keys(keys.LOG + project.key), default=b"")
-    return ProjectRecord(project.folder, project.id, int.from_bytes(last_key[-8:], "big"))
+    last_entry, *numbers = (
+        int.from_bytes(max((key[-8:] for key in transaction.keys(kind + project.key)), default=b""), "big")
+        for kind in (keys.LOG, keys.RESULT, keys.WRITE)
+    )
+    return ProjectRecord(project.folder, project.id, last_entry, last_number=max(numbers))
 
 
 def save_project(transaction: Transaction, project: ProjectRef, record: ProjectRecord) -> None:
     transaction.save(keys.PROJECT + project.key, record)
 
 
-def owner_of(journal: Journal) -> ProjectRef:
-    return ProjectRef(journal.purpose.project_folder, journal.purpose.project_id)
-
-
-def own_journals(transaction: Transaction, project: ProjectRef) -> list[Journal]:
-    return [journal for journal in all_journals(transaction) if owner_of(journal).key == project.key]
+def take_number(transaction: Transaction, project: ProjectRef) -> int:
+    """For a new result or write."""
+    record = load_project(transaction, project)
+    record.last_number += 1
+    save_project(transaction, project, record)
+    return record.last_number
 
 
 def check_listed(transaction: Transaction) -> list[ProjectRef]:
     """All projects. Raises if some history belongs to none of them, since it would pass for garbage."""
     listed = all_projects(transaction)
     known = {project.key for project in listed}
-    owners = {
-        key[1 : 1 + DIGEST_SIZE] for kind in (keys.LOG, keys.TAG, keys.RUN) for key in transaction.keys(kind)
-    }
-    if not known.issuperset(owners | {owner_of(journal).key for journal in all_journals(transaction)}):
+    kinds = (keys.LOG, keys.TAG, keys.RUN, keys.WRITE)
+    owners = {key[1 : 1 + DIGEST_SIZE] for kind in kinds for key in transaction.keys(kind)}
+    if not known.issuperset(owners):
         error = damaged("the database holds history of a project that it does not list")
         hint = Hint(
             "if a repair does not list it again, a snapshot in that project's folder does",

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from snapstore.errors import Hint, InputError
 from snapstore.folder.permissions import Notes
-from snapstore.history import lineage, log, runs, tags
+from snapstore.history import bases, lineage, log, runs, tags
 from snapstore.history.log import LogRecord
 from snapstore.history.naming import SHORTEST_ID_PREFIX, looks_like_id
 from snapstore.history.projects import ProjectRef
+from snapstore.history.run_history import RunHistory
 from snapstore.objects import trees
 from snapstore.objects.ids import ID_SIZE
 from snapstore.objects.object_store import ObjectStore
@@ -98,12 +99,11 @@ def resolve_word(
     with objects.database.reading() as transaction:
         if (bare_names or word.startswith("@")) and (entry := numbered_entry(transaction, project, word)):
             return Named(entry.tree, entry.rules)
-        if "@" in word[1:]:
-            return _tree_of_run(transaction, project, word)
         if tag := tags.find_tag(transaction, project, word):
             return Named(tag.tree, tag.rules)
-        if bare_names and runs.find_run(transaction, project, word):
-            return _tree_of_run(transaction, project, f"{word}@result")
+        is_run = bare_names and runs.find_run(transaction, project, word) is not None
+    if is_run or "@" in word[1:]:
+        return _tree_of_run(objects, project, f"{word}@result" if is_run else word)
     hint = _LIST_HINT
     if re.fullmatch("[0-9a-fA-F]+", word):
         hint = f"an id needs at least {SHORTEST_ID_PREFIX} digits; {hint}"
@@ -199,11 +199,14 @@ def _earlier_snapshot(transaction: Transaction, project: ProjectRef, steps: int)
     raise InputError("unknown_ref", message, "`snap log` lists the snapshots")
 
 
-def _tree_of_run(transaction: Transaction, project: ProjectRef, word: str) -> Named:
+def _tree_of_run(objects: ObjectStore, project: ProjectRef, word: str) -> Named:
     name, _, which = word.partition("@")
-    run = runs.find_run(transaction, project, name)
-    if run is not None and (number := runs.split_result_ref(word)[1]) is not None:
-        run, which = runs.at_result(transaction, project, run, number), "result"
+    with objects.database.reading() as transaction:
+        record = runs.find_run(transaction, project, name)
+        run = RunHistory(transaction, project, record) if record else None
+        if run is not None and (index := runs.split_result_ref(word)[1]) is not None:
+            result = run.at_index(transaction, index)
+            return Named(result.tree, result.rules)
     if run is None or which not in ("start", "base", "result"):
         message = f"'{word}' does not name a tree of any run in {project.name}"
         raise InputError(
@@ -214,11 +217,12 @@ def _tree_of_run(transaction: Transaction, project: ProjectRef, word: str) -> Na
                 "a run has @start, @base, @result and @1, @2, ...; `snap ps --all` lists runs",
             ),
         )
-    tree = {"start": run.start, "base": run.base, "result": run.result}[which]
-    if tree is None:
+    if which == "base":
+        return Named(bases.base_of(objects, run.family, run.latest), run.latest.rules)
+    if (chosen := run.start if which == "start" else run.result) is None:
         raise InputError(
             "unknown_ref",
             f"run {name} has no result yet",
             Hint("a copy-out records one", f"`snap out --run {name}` records one"),
         )
-    return Named(tree, run.rules)
+    return Named(chosen.tree, chosen.rules)

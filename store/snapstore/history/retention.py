@@ -7,6 +7,7 @@ from snapstore.errors import Hint, InputError
 from snapstore.history.log import LogRecord
 from snapstore.history.naming import has_labels
 from snapstore.history.runs import RunRecord
+from snapstore.history.writes import Write
 
 
 class Criteria(NamedTuple):
@@ -26,15 +27,13 @@ class History(NamedTuple):
     entries: list[LogRecord]
     """Newest first."""
     runs: dict[str, RunRecord]
-    unfinished_writes: set[str | None]
-    """The runs whose apply or undo has not ended."""
+    pinned: set[str]
+    """The runs that have a sandbox, unapplied work or an unfinished write, and so are never forgotten."""
+    undoable: list[Write]
+    """Newest first."""
 
     def is_pinned(self, name: str | None) -> bool:
-        """Whether that run has a sandbox or unapplied work, and so is never forgotten."""
-        run = self.runs.get(name or "")
-        if run is None:
-            return False
-        return name in self.unfinished_writes or run.is_active or run.holds_protected
+        return name in self.pinned
 
     def run_of(self, entry: LogRecord) -> str | None:
         """The name of the entry's run. None if it has none, the run is gone, or a later run has its name."""
@@ -42,12 +41,11 @@ class History(NamedTuple):
         return run.name if run is not None and run.owns(entry) else None
 
     def spared_unless_named(self) -> set[int]:
-        """The entries that no criterion drops: `@`, the last restore point and the last undoable apply."""
-        latest = [next((e for e in self.entries if e.kind == kind), None) for kind in ("snapshot", "restore")]
-        undoable = (
-            e for e in self.entries if e.kind == "apply" and e.run in self.runs and self.runs[e.run].applies
-        )
-        return {entry.number for entry in (*latest, next(undoable, None)) if entry is not None}
+        """The entries that no criterion drops: `@`, and the last apply and restore that can be undone."""
+        snapshots = (entry.number for entry in self.entries if entry.kind == "snapshot")
+        applies = (write.entry for write in self.undoable if write.kind == "apply")
+        restores = (write.entry for write in self.undoable if write.kind != "apply")
+        return {next(numbers, 0) for numbers in (snapshots, applies, restores)}
 
 
 def entries_to_drop(

@@ -1,15 +1,14 @@
 """Everything in history that keeps objects alive."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from snapstore.compare.edits import Edit
-from snapstore.folder.write.journal import Journal
-from snapstore.history import log, projects, runs, tags
+from snapstore.history import journals, log, projects, runs, tags, writes
 from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
-from snapstore.history.runs import RunRecord, UndoRecord
-from snapstore.objects import keys
+from snapstore.history.run_history import RunHistory
+from snapstore.history.runs import RunRecord
+from snapstore.history.writes import Write
 from snapstore.objects.reachable import Root
 from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import BLOB_KINDS
@@ -19,52 +18,50 @@ def _present(*ids: bytes | None) -> tuple[bytes, ...]:
     return tuple(dict.fromkeys(id for id in ids if id is not None))
 
 
-def _blobs_of(steps: Iterable[Edit]) -> tuple[bytes, ...]:
-    states = (state for step in steps for state in (step.old, step.new))
-    return tuple(state.id for state in states if state is not None and state.kind in BLOB_KINDS)
+def _blobs_of(*these: Write) -> tuple[bytes, ...]:
+    edits = (edit for write in these for edit in (*write.steps, *write.received))
+    states = (state for edit in edits for state in (edit.old, edit.new))
+    return _present(*(state.id for state in states if state is not None and state.kind in BLOB_KINDS))
 
 
-def _if_stored(transaction: Transaction, tree: bytes | None) -> bytes | None:
-    """`tree` if the store has it. 0.1 does not keep trees for undos and forks, so its `gc` may drop them."""
-    return tree if tree is not None and transaction.has(keys.TREE + tree) else None
+def entry_root(entry: LogRecord) -> Root:
+    return Root(f"entry {entry.number}", _present(entry.tree, entry.before), _present(entry.rules))
 
 
-def entry_root(entry: LogRecord, *more_trees: bytes | None) -> Root:
-    return Root(f"entry {entry.number}", _present(entry.tree, *more_trees), _present(entry.rules))
+def write_root(write: Write) -> Root:
+    return Root(f"entry {write.entry}" if write.entry else "an undo", (), _blobs_of(write))
 
 
-def run_root(transaction: Transaction, project: ProjectRef, run: RunRecord) -> Root:
-    undos = [undo for _, undo in transaction.records(runs.undo_prefix(project, run.name), UndoRecord)]
-    last_seen = run.sandbox.last_seen.tree if run.sandbox and run.sandbox.last_seen else None
-    bases = (base for undo in undos for base in (undo.base_before, _if_stored(transaction, undo.base_after)))
-    layer = run.sandbox.layer if run.sandbox and run.sandbox.copy == "overlay" else None
-    below = None if layer is None else layer.tree
-    trees = _present(run.start, run.base, run.result, run.workspace_base, last_seen, below, *bases)
-    blobs = _blobs_of(step for undo in undos for step in undo.steps)
-    return Root(f"run {run.name}", trees, _present(run.rules, *blobs))
-
-
-def _journal_root(journal: Journal) -> Root:
-    purpose = journal.purpose
-    label = f"the unfinished {purpose.action} in {os.fsdecode(journal.folder)}"
-    trees = _present(purpose.result, purpose.base_after, purpose.workspace_base_after)
-    return Root(label, trees, _blobs_of(journal.steps))
+def run_root(transaction: Transaction, project: ProjectRef, record: RunRecord) -> Root:
+    """All that is needed to derive its base and to go on. Its other results live by their log entries."""
+    run, sandbox = RunHistory(transaction, project, record), record.sandbox
+    lineage = [each for last in (run.latest, run.in_workspace) for each in run.family.lineage(last)]
+    needed = [run.start, run.latest, run.in_workspace]
+    needed += [each for each in lineage if each.number in run.family.fork_points]
+    trees = _present(
+        *(each.tree for each in needed),
+        *(each.base for each in run.family.results.values()),
+        sandbox.last_seen.tree if sandbox and sandbox.last_seen else None,
+        sandbox.layer.tree if sandbox and sandbox.layer and sandbox.copy == "overlay" else None,
+    )
+    blobs = _present(*(each.rules for each in needed), *_blobs_of(*run.family.writes))
+    return Root(f"run {run.name}", trees, blobs)
 
 
 def fixed_roots(transaction: Transaction, project: ProjectRef) -> Iterator[Root]:
     """The roots that `forget` never drops: tags and unfinished writes."""
     for tag in tags.all_tags(transaction, project):
         yield Root(f"tag {tag.name}", (tag.tree,), _present(tag.rules))
-    yield from map(_journal_root, projects.own_journals(transaction, project))
+    for write in (journal.write for journal in journals.of_project(transaction, project)):
+        label = f"the unfinished {write.kind} in {os.fsdecode(write.folder)}"
+        yield Root(label, _present(write.before, write.after), _blobs_of(write))
 
 
 def project_roots(transaction: Transaction, project: ProjectRef) -> list[Root]:
     return [
-        *(
-            entry_root(e, _if_stored(transaction, e.restored), _if_stored(transaction, e.base))
-            for e in log.newest_first(transaction, project)
-        ),
+        *map(entry_root, log.newest_first(transaction, project)),
         *(run_root(transaction, project, run) for run in runs.all_runs(transaction, project)),
+        *map(write_root, writes.newest_first(transaction, project)),
         *fixed_roots(transaction, project),
     ]
 

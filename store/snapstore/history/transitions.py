@@ -1,101 +1,75 @@
-"""Every change to a run's record. docs/architecture.md has the diagram.
+"""Every change to a run's record, and every new result or write. docs/architecture.md explains the model.
 
 Each transition runs in the caller's write transaction. It loads the run by its `RunRef`, so that it
-never reaches a later run of the same name. Where the caller has worked from an earlier look at the
-record, it passes that as `seen`, and the transition refuses if the run has moved on since.
+never reaches a later run of the same name.
 """
 
+import sys
 import time
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from snapstore.compare.edits import edits_to_apply, visible
-from snapstore.compare.skipped import SkippedPath, SkipReason
-from snapstore.folder.ignore.rules import RuleOptions
-from snapstore.folder.write.journal import Journal, interruption_error
-from snapstore.history import log, projects, queues, runs
+from snapstore.history import bases, family, journals, log, projects, queues, runs, writes
+from snapstore.history.family import Result
+from snapstore.history.journals import Journal
 from snapstore.history.projects import ProjectRef
-from snapstore.history.runs import Process, RunRecord, RunRef, SandboxRecord, UndoRecord, WorkspaceState
+from snapstore.history.run_history import RunHistory
+from snapstore.history.runs import Process, RunKind, RunRecord, RunRef, SandboxRecord
 from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import ReadTree
 
-_EARLIER_RESULTS_KEPT = 100
-_ID_BYTES_KEPT = 8
-
 
 class OvertakenError(Exception):
-    """The run has a newer result or another base than the caller saw."""
-
-
-class NewResult(NamedTuple):
-    tree: bytes
-    options: RuleOptions
-    skipped: list[SkippedPath]
-    moved_away: dict[bytes, bytes]
-    private: dict[bytes, int]
-    workspace_state: WorkspaceState | None
-    """None for a foreign result, one that did not come from the workspace."""
+    """The run has a newer result, or another base, than the caller saw."""
 
 
 def start(
     transaction: Transaction,
     project: ProjectRef,
     name: str | None,
-    tree: bytes,
-    rules: bytes,
+    first: Result,
     *,
+    kind: RunKind = "command",
     sandbox: SandboxRecord | None = None,
     provider: str = "local",
     labels: Mapping[str, str] | None = None,
-    is_latest: bool = True,
     options: str | None = None,
-    fork_of: RunRecord | None = None,
+    fork_of: RunRef | None = None,
     started_empty: bool = False,
-) -> RunRecord:
-    """`fork_of` is the parent as it stood at the result `tree`. The new run takes over its base."""
-    name, number = runs.reserve_name(transaction, project, name, is_latest=is_latest)
-    run = RunRecord(name, number, project.folder, time.time_ns(), tree, tree, rules)
-    run = replace(run, labels=dict(labels or {}), provider=provider, sandbox=sandbox, options=options)
-    run = replace(run, started_empty=started_empty or (fork_of is not None and fork_of.started_empty))
-    if fork_of is not None:
-        run = replace(
-            run,
-            parent=fork_of.name,
-            marked=fork_of.marked,
-            inherited=fork_of.inherited,
-            base=fork_of.base,
-            out_options=fork_of.out_options,
-            private=fork_of.private,
-        )
-    log.append(transaction, project, "copy_in", tree, rules=rules, labels=run.labels, run=name)
-    return _save(transaction, project, run)
+) -> RunRef:
+    parent = None if fork_of is None else runs.load_run(transaction, fork_of)
+    name, number = runs.reserve_name(transaction, project, name, is_latest=kind != "task")
+    run = RunRecord(
+        name,
+        number,
+        project.folder,
+        time.time_ns(),
+        parent.family if parent else projects.take_number(transaction, project),
+        kind,
+        parent.name if parent else None,
+        dict(labels or {}),
+        options,
+        started_empty or (parent is not None and parent.started_empty),
+        sandbox,
+        provider,
+    )
+    log.append(transaction, project, "copy_in", first.tree, rules=first.rules, labels=run.labels, run=name)
+    _append(transaction, project, run, first)
+    _save(transaction, project, run)
+    return run.ref(project)
 
 
-def start_between(transaction: Transaction, project: ProjectRef, planned: RunRecord) -> None:
-    """Saves the run that records an `apply --between`. It is called just before the write begins."""
-    _, number = runs.reserve_name(transaction, project, planned.name)
-    _save(transaction, project, replace(planned, number=number))
-
-
-def record_home_copies(transaction: Transaction, ref: RunRef, copied: list[bytes], *, reusable: bool) -> None:
+def update_sandbox(transaction: Transaction, ref: RunRef, **fields: object) -> None:
     run = runs.load_run(transaction, ref)
-    sandbox = runs.require_sandbox(run)
-    sandbox = replace(sandbox, home_copies=sandbox.home_copies + copied, reusable=reusable)
-    _save(transaction, ref.project, replace(run, sandbox=sandbox))
+    _save(transaction, ref.project, replace(run, sandbox=replace(runs.require_sandbox(run), **fields)))
 
 
 def begin_command(transaction: Transaction, ref: RunRef, command: list[bytes], provider: str) -> None:
     run = runs.load_run(transaction, ref)
     runs.require_sandbox(run)
-    run = replace(run, command=command, provider=provider, process=Process(0, ""), exit_code=None)
-    _save(transaction, ref.project, replace(run, has_new_command=True))
-
-
-def record_setup(transaction: Transaction, ref: RunRef) -> None:
-    run = runs.load_run(transaction, ref)
-    _save(transaction, ref.project, replace(run, sandbox=replace(runs.require_sandbox(run), is_set_up=True)))
+    run = replace(run, command=command, provider=provider, process=Process(), exit_code=None)
+    _save(transaction, ref.project, replace(run, commands=run.commands + 1))
 
 
 def record_process(transaction: Transaction, ref: RunRef, process: Process) -> None:
@@ -121,251 +95,138 @@ def record_commits(transaction: Transaction, ref: RunRef, subjects: list[str]) -
         _save(transaction, ref.project, replace(run, commits=subjects))
 
 
-def record_result(
-    transaction: Transaction, read: ReadTree, project: ProjectRef, seen: RunRecord, new: NewResult
-) -> RunRecord:
-    """Raises OvertakenError rather than let an older scan replace a newer result."""
-    run = runs.load_run(transaction, seen.ref(project))
-    # If it was released during the scan, the scan may have seen it half deleted or reused.
-    sandbox = runs.require_sandbox(run)
-    _check_unchanged(run, seen)
-    is_foreign, is_new = new.workspace_state is None, run.has_new_command or new.tree != run.result
-    number = runs.last_result_number(run) + 1
-    run = _with_result(run, new.tree)
-    if is_foreign != run.result_is_foreign:
-        # A write that is under way will set the base, so it must find the same one.
-        if journal := runs.unfinished_write(transaction, seen.ref(project)):
-            raise interruption_error(journal)
-        sandbox = replace(sandbox, base=run.base if is_foreign else None)
-        run = replace(run, base=run.workspace_base, oldest_comparable=run.results)
-    run = replace(
-        run,
-        sandbox=replace(sandbox, last_seen=new.workspace_state or sandbox.last_seen),
-        result_is_foreign=is_foreign,
-        out_options=new.options,
-        skipped=new.skipped,
-        moved_away=new.moved_away,
-        private=new.private,
+def record_result(transaction: Transaction, read: ReadTree, seen: RunHistory, result: Result) -> RunHistory:
+    """Adds what a copy-out found. Raises OvertakenError rather than let an older scan follow a newer."""
+    now, project = _unchanged_since(transaction, seen, result), seen.ref.project
+    run, latest = now.record, now.latest
+    is_repeat = (
+        now.last_index and now.result and (latest.tree, latest.commands) == (result.tree, run.commands)
     )
-    run = _with_pending(read, run)
     entry = log.append(
         transaction,
         project,
         "copy_out",
-        new.tree,
-        rules=run.rules,
+        result.tree,
+        rules=result.rules,
         labels=run.labels,
         run=run.name,
-        permissions=run.private,
+        permissions=result.private,
     )
-    if is_new:
-        log.amend(transaction, project, entry.number, result_number=number)
-        run = replace(run, numbered_results=number, numbered_entry=entry.number, has_new_command=False)
-    _note_base(transaction, project, run)
-    return _save(transaction, project, replace(run, settled=run.settled and run.pending == 0))
+    index = latest.index if is_repeat else now.last_index + 1
+    staged = bases.count_staged(read, now.family, replace(result, number=sys.maxsize))
+    _append(transaction, project, run, replace(result, index=index, entry=entry.number, staged=staged))
+    return RunHistory.load(transaction, seen.ref)
 
 
-def begin_write(transaction: Transaction, project: ProjectRef, seen: RunRecord, folder: bytes) -> None:
-    """Checks that an apply or an undo may start, and notes `folder` as the project's present place."""
-    run = runs.load_run(transaction, seen.ref(project))
-    runs.require_not_discarded(run)
-    if (run.base, run.oldest_comparable) != (seen.base, seen.oldest_comparable):
-        raise OvertakenError
-    if run.folder != folder:
-        _save(transaction, project, replace(run, folder=folder))
-
-
-def record_apply(transaction: Transaction, read: ReadTree, journal: Journal) -> None:
-    project, run = _owner(transaction, journal)
-    base, result = journal.purpose.base_after, journal.purpose.result
-    assert base is not None
-    if journal.steps or base != run.base:
-        run = replace(run, applies=run.applies + 1)
-        entry = log.append(
-            transaction, project, "apply", result or base, rules=run.rules, labels=run.labels, run=run.name
+def rebase(transaction: Transaction, seen: RunHistory, result: Result, **fields: object) -> None:
+    """Puts the run on a new scan of the project, for a follow-up or for tasks. `fields` are its record's."""
+    project = seen.ref.project
+    run = replace(_unchanged_since(transaction, seen, result).record, folder=project.folder, **fields)
+    if run.kind == "command" and result.base is not None:
+        log.append(
+            transaction, project, "copy_in", result.base, rules=result.rules, labels=run.labels, run=run.name
         )
-        number = run.number_of(result or base) or 0
-        undo = UndoRecord(journal.steps, run.base, base, run.result_is_foreign, number, entry.number)
-        transaction.save(runs.undo_key(project, run), undo)
-    run = _with_pending(read, replace(run, base=base, delivered=True))
-    _end_write(transaction, project, replace(run, settled=run.pending == 0 or run.between))
+    _append(transaction, project, run, result)
+    _save(transaction, project, run)
+    _make_latest(transaction, seen.ref)
 
 
-def record_undo(transaction: Transaction, read: ReadTree, journal: Journal) -> None:
-    project, run = _owner(transaction, journal)
-    purpose, last = journal.purpose, runs.last_apply(transaction, project, run)
-    assert last is not None and purpose.base_after is not None
-    if purpose.steps_left:
-        transaction.save(runs.undo_key(project, run), replace(last, steps=purpose.steps_left))
-    else:
-        transaction.delete(runs.undo_key(project, run))
-        log.amend(transaction, project, last.entry, undone=True)
-        run = replace(run, applies=run.applies - 1)
-    if run.sandbox is not None and purpose.workspace_base_after is not None:
-        run = replace(run, sandbox=replace(run.sandbox, base=purpose.workspace_base_after))
-    run = _with_pending(read, replace(run, base=purpose.base_after, delivered=False))
-    _end_write(transaction, project, replace(run, settled=run.base == run.result))
+def merge_task(transaction: Transaction, whole: RunHistory, task: RunRef, result: Result) -> None:
+    """The run `whole` takes over the work of a task's run."""
+    _append(transaction, task.project, _unchanged_since(transaction, whole, result).record, result)
+    _make_latest(transaction, whole.ref)
+    _save(transaction, task.project, replace(runs.load_run(transaction, task), closed="merged"))
 
 
-def record_rollback(transaction: Transaction, journal: Journal) -> None:
-    _end_write(transaction, *_owner(transaction, journal))
+def begin_write(transaction: Transaction, journal: Journal, ref: RunRef | None) -> None:
+    """Stores the journal. For the write of a run, it notes the folder as the project's present place."""
+    if ref is not None:
+        run = runs.load_run(transaction, ref)
+        if journal.write.kind == "apply":
+            runs.require_not_discarded(run)
+        _save(transaction, ref.project, replace(run, folder=journal.write.folder))
+    projects.save_project(transaction, journal.project, projects.load_project(transaction, journal.project))
+    journals.save(transaction, journal)
 
 
-def rebase(
-    transaction: Transaction, read: ReadTree, ref: RunRef, base: bytes, result: bytes, rules: bytes | None
-) -> None:
-    """Puts the run that gathers tasks on a new scan of the project."""
-    run = runs.load_run(transaction, ref)
-    is_new_base = base != run.base
-    run = replace(_with_result(run, result), folder=ref.project.folder, base=base, rules=rules, rebased=True)
-    if is_new_base:
-        run = replace(run, oldest_comparable=run.results)
-    _stage_as_latest(transaction, read, ref.project, run)
-
-
-class FollowUp(NamedTuple):
-    base: bytes
-    """The project as it is now."""
-    merged: bytes
-    """`base`, with the run's work merged in."""
-    rules: bytes
-    out_options: RuleOptions
-    options: str
-    labels: Mapping[str, str]
-    marked: list[bytes]
-
-
-def follow_up(
-    transaction: Transaction,
-    read: ReadTree,
-    project: ProjectRef,
-    seen: RunRecord,
-    new: FollowUp,
-    sandbox: SandboxRecord,
-) -> None:
-    """Puts the run on a new scan of the project, with the sandbox in which it goes on."""
-    run = runs.load_run(transaction, seen.ref(project))
-    runs.require_not_discarded(run)
-    _check_unchanged(run, seen)
-    if journal := runs.unfinished_write(transaction, seen.ref(project)):
-        raise interruption_error(journal)
-    run = replace(
-        _with_result(run, new.merged),
-        folder=project.folder,
-        start=new.merged,
-        base=new.base,
-        rules=new.rules,
-        out_options=new.out_options,
-        options=new.options,
-        labels={**run.labels, **new.labels},
-        sandbox=sandbox,
-        result_is_foreign=False,
-        rebased=True,
-        oldest_comparable=run.results + 1,
-        numbered_entry=0,
-        marked=sorted({*run.marked, *new.marked}),
-    )
-    log.append(transaction, project, "copy_in", new.base, rules=new.rules, labels=run.labels, run=run.name)
-    _stage_as_latest(transaction, read, project, run)
-
-
-def record_update(transaction: Transaction, ref: RunRef, state: WorkspaceState) -> None:
-    """Notes that a follow-up has written the user's edits into the workspace."""
-    run = runs.load_run(transaction, ref)
-    sandbox = replace(runs.require_sandbox(run), outdated=[], last_seen=state)
-    _save(transaction, ref.project, replace(run, sandbox=sandbox))
-
-
-def move_fork_base(
-    transaction: Transaction, read: ReadTree, project: ProjectRef, seen: RunRecord, base: bytes
-) -> None:
-    """Moves a fork's base after its parent was applied or undone, unless the fork has changed meanwhile."""
-    ref = seen.ref(project)
-    if not runs.exists(transaction, ref) or runs.unfinished_write(transaction, ref):
+def end_write(transaction: Transaction, journal: Journal) -> None:
+    """Turns the journal into a write of the history."""
+    project, write = journal.project, journal.write
+    journals.delete(transaction, journal)
+    if not (write.steps or write.received or write.undoes):
         return
-    run = runs.load_run(transaction, ref)
-    if (run.base, run.start, run.result_is_foreign) == (seen.base, seen.start, False):
-        run = _with_pending(read, replace(run, base=base))
-        _note_base(transaction, project, run)
-        _save(transaction, project, replace(run, settled=run.settled and run.pending == 0))
-
-
-def merge_task(
-    transaction: Transaction, read: ReadTree, whole: RunRef, task: RunRef, result: bytes, rules: bytes | None
-) -> None:
-    """The run `whole` takes over the work of a task's run, which is then settled."""
-    run, own = runs.load_run(transaction, whole), runs.load_run(transaction, task)
-    run = replace(_with_result(run, result), rules=rules, private=run.private | own.private)
-    _stage_as_latest(transaction, read, whole.project, run)
-    _save(transaction, task.project, replace(own, settled=True, pending=0, holds_protected=False))
+    run = runs.find_run(transaction, project, write.run or "")
+    if run is not None and run.family == write.family:
+        _save(transaction, project, replace(run, folder=write.folder))
+    if write.kind == "apply":
+        assert write.after is not None
+        result = transaction.load(family.result_key(project, write.family, write.result), Result)
+        entry = log.append(
+            transaction,
+            project,
+            "apply",
+            write.after,
+            rules=result.rules if result else None,
+            labels=run.labels if run else None,
+            run=write.run,
+            write="apply",
+            before=write.before,
+        )
+        write = replace(write, entry=entry.number)
+    write = replace(write, number=projects.take_number(transaction, project), time_ns=time.time_ns())
+    transaction.save(writes.key_of(project, write), write)
 
 
 def release(transaction: Transaction, ref: RunRef) -> None:
     """A run that is released with no result has nothing left, and counts as discarded."""
-    run = runs.load_run(transaction, ref)
-    run = replace(run, sandbox=None, process=None, settled=run.settled or run.base == run.result)
-    _save(transaction, ref.project, replace(run, discarded=run.discarded or run.result is None))
+    run = RunHistory.load(transaction, ref)
+    closed = run.record.closed if run.result else "discarded"
+    _save(transaction, ref.project, replace(run.record, sandbox=None, process=None, closed=closed))
 
 
-def discard(transaction: Transaction, ref: RunRef) -> None:
+def discard(transaction: Transaction, ref: RunRef, *, had_staged: bool) -> None:
     run = runs.load_run(transaction, ref)
-    if journal := runs.unfinished_write(transaction, ref):
-        raise interruption_error(journal)
-    if run.base != run.result and not run.settled and "task" not in run.labels:
+    refuse_if_being_written(transaction, ref)
+    if had_staged and run.kind == "integration":
         queues.note_discarded(transaction, ref.project, run.number, run.name)
-    runs.drop_undo_records(transaction, ref.project, run)
-    _save(transaction, ref.project, replace(run, discarded=True, applies=0, pending=0, holds_protected=False))
-    release(transaction, ref)
+    _save(transaction, ref.project, replace(run, sandbox=None, process=None, closed="discarded"))
 
 
-def _save(transaction: Transaction, project: ProjectRef, run: RunRecord) -> RunRecord:
+def refuse_if_being_written(transaction: Transaction, ref: RunRef) -> None:
+    for journal in journals.of_project(transaction, ref.project):
+        if journal.write.run == ref.name:
+            raise journal.error()
+
+
+def _unchanged_since(transaction: Transaction, seen: RunHistory, result: Result) -> RunHistory:
+    now = RunHistory.load(transaction, seen.ref)
+    runs.require_not_discarded(now.record)
+    if now.latest.number != seen.latest.number:
+        raise OvertakenError
+    # A base of its own counts as holding every earlier write, so the caller must have seen them all.
+    if result.base is not None:
+        if journal := journals.of_family(transaction, seen.ref.project, now.record.family):
+            raise journal.error()
+        if len(now.family.writes) != len(seen.family.writes):
+            raise OvertakenError
+    return now
+
+
+def _append(transaction: Transaction, project: ProjectRef, run: RunRecord, result: Result) -> None:
+    number = projects.take_number(transaction, project)
+    result = replace(result, number=number, time_ns=time.time_ns(), run=run.number, commands=run.commands)
+    transaction.save(family.result_key(project, run.family, number), result)
+
+
+def _save(transaction: Transaction, project: ProjectRef, run: RunRecord) -> None:
     transaction.save(runs.run_key(project, run.name), run)
-    return run
 
 
 def _is_stopping(run: RunRecord) -> bool:
     return run.process is not None and run.process.stop_requested
 
 
-def _owner(transaction: Transaction, journal: Journal) -> tuple[ProjectRef, RunRecord]:
-    """A run cannot be discarded or forgotten while it has a journal, so here its name is enough."""
-    project = projects.owner_of(journal)
-    return project, replace(
-        runs.load_named(transaction, project, journal.purpose.run or ""), folder=journal.folder
-    )
-
-
-def _with_result(run: RunRecord, result: bytes) -> RunRecord:
-    earlier = [*run.earlier_results, run.result[:_ID_BYTES_KEPT]] if run.result else []
-    earlier = earlier[-_EARLIER_RESULTS_KEPT:]
-    return replace(run, result=result, results=run.results + 1, earlier_results=earlier, delivered=False)
-
-
-def _with_pending(read: ReadTree, run: RunRecord) -> RunRecord:
-    edits, skipped = edits_to_apply(read, run.base, run.result or run.base)
-    holds_protected = any(item.reason is SkipReason.PROTECTED for item in skipped)
-    return replace(run, pending=len(visible(edits)), holds_protected=holds_protected)
-
-
-def _end_write(transaction: Transaction, project: ProjectRef, run: RunRecord) -> None:
-    if run.between:
-        run = replace(run, discarded=run.applies == 0, holds_protected=False)
-    _note_base(transaction, project, run)
-    _save(transaction, project, run)
-
-
-def _note_base(transaction: Transaction, project: ProjectRef, run: RunRecord) -> None:
-    """A fork of this result must know how much of it the project has received."""
-    log.amend(transaction, project, run.numbered_entry, base=run.base)
-
-
-def _check_unchanged(run: RunRecord, seen: RunRecord) -> None:
-    if (run.results, run.result, run.base) != (seen.results, seen.result, seen.base):
-        raise OvertakenError
-
-
-def _stage_as_latest(transaction: Transaction, read: ReadTree, project: ProjectRef, run: RunRecord) -> None:
+def _make_latest(transaction: Transaction, ref: RunRef) -> None:
     """The latest run is the one that `snap diff` and `snap apply` mean."""
-    _save(transaction, project, replace(_with_pending(read, run), settled=run.base == run.result))
-    record = replace(projects.load_project(transaction, project), last_run=run.name)
-    projects.save_project(transaction, project, record)
+    record = replace(projects.load_project(transaction, ref.project), last_run=ref.name)
+    projects.save_project(transaction, ref.project, record)

@@ -3,6 +3,7 @@
 from msgspec import field, msgpack
 from msgspec.structs import replace
 
+from snapstore.folder.ignore.git_head import GitHead
 from snapstore.folder.ignore.rules import Rules
 
 
@@ -13,6 +14,11 @@ class TreeNotes(Rules, frozen=True):
     """As `folder.permissions` describes."""
     branch: str | None = None
     """None outside a Git work tree, and in notes from 0.1."""
+    commit: str | None = None
+
+    @property
+    def git_head(self) -> GitHead | None:
+        return None if self.branch is None else GitHead(self.branch, self.commit)
 
     def to_blob(self) -> bytes:
         folders, private = dict(sorted(self.folders.items())), dict(sorted(self.private.items()))

@@ -43,6 +43,10 @@ class DatabaseFile:
         self._resources = ExitStack()
         self._open_lock: int | None = None
 
+    @property
+    def is_mapped(self) -> bool:
+        return self._environment is not None
+
     def acquire(self) -> Environment:
         with self._swapping:
             if self._environment is None:
@@ -86,7 +90,8 @@ class DatabaseFile:
         return self._swap_in(self._copy_to)
 
     def swap_in_new(self, fill: Callable[[Transaction], None] | None = None) -> bool:
-        return self._swap_in(lambda staging: create_database(self._layout, staging, fill))
+        """`records` may hold the history of format 2, so the new database counts as that until an upgrade."""
+        return self._swap_in(lambda staging: create_database(self._layout, staging, 2, fill))
 
     def _swap_in(self, fill: Callable[[str], None]) -> bool:
         """`fill` makes a database in the folder that it is given. Returns False if someone is using this."""

@@ -11,7 +11,7 @@ import lmdb
 
 from snapstore.errors import DamageError, MachineError, SnapstoreError, damaged
 from snapstore.objects import disk, keys, semaphores
-from snapstore.objects.layout import FORMAT_VERSION, Layout
+from snapstore.objects.layout import Layout
 from snapstore.objects.locks import holding
 from snapstore.objects.transaction import IDENTITIES, Transaction
 
@@ -81,11 +81,13 @@ class Environment:
         return nullcontext() if self._semaphores is None else self._semaphores.using_reader_table()
 
 
-def create_database(layout: Layout, folder: str, fill: Callable[[Transaction], None] | None = None) -> None:
+def create_database(
+    layout: Layout, folder: str, version: int, fill: Callable[[Transaction], None] | None = None
+) -> None:
     with Environment(layout, folder) as environment:
         try:
             with environment.begin_write() as raw:
-                raw.put(keys.IDENTITY, IDENTITIES[FORMAT_VERSION])
+                raw.put(keys.IDENTITY, IDENTITIES[version])
                 Transaction(raw).set_commit_number(0)
                 if fill is not None:
                     fill(Transaction(raw))

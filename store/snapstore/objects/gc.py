@@ -32,7 +32,6 @@ class _Sweep:
     ) -> None:
         self._objects = objects
         self._work = work
-        self._is_format_1 = objects.database.store_format() == 1
         self.packs = {id: PackUse(id, size) for id, size in objects.pack_sizes().items()}
         self.dead: dict[bytes, bytes] = {}
         """The keys to delete, with their values."""
@@ -58,8 +57,6 @@ class _Sweep:
 
     def _keep(self, prefix: bytes, id: bytes, value: bytes, has_dead_base: bool = False) -> None:
         if (place := index.locate(id, value)) is None:
-            if self._is_format_1 and index.is_chunk_list(value) == (FAMILY_BY_PREFIX[prefix] is BLOBS):
-                return
             raise damaged(f"the index entry of the object {id.hex()} cannot be read; nothing was deleted")
         if place.frame.pack not in self.packs:
             raise damaged(f"the object {id.hex()} lies in a pack that the database does not know")

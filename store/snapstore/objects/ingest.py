@@ -45,10 +45,9 @@ class Ingest:
         objects.check_packs()
         with objects.database.reading() as transaction:
             self._after_damage = any(next(transaction.keys(each.incomplete), None) for each in (TREES, BLOBS))
-            self._format = transaction.store_format
         self._objects = objects
         self._work = work
-        self._packer = Packer(objects.layout, work, self._format, may_append=True)
+        self._packer = Packer(objects.layout, work, may_append=True)
         self._blob_writer = DeltaWriter(objects, BLOBS, self._packer)
         self._tree_writer = DeltaWriter(objects, TREES, self._packer)
         self._previous: PreviousTree | None = None
@@ -59,7 +58,6 @@ class Ingest:
         self._chunk_lists: dict[bytes, bytes] = {}
         self._trees: dict[bytes, bytes] = {}
         self._pending_record_bytes = 0
-        self._committed_record_bytes = 0
 
     def __enter__(self) -> Self:
         return self
@@ -69,15 +67,12 @@ class Ingest:
 
     @property
     def stored_bytes(self) -> int:
-        return self._packer.written_bytes + self._committed_record_bytes
+        return self._packer.written_bytes
 
     def follow(self, previous: bytes) -> None:
         """Replaces `previous` with a better guess."""
         reader = self._tree_writer.reader
-        if self._format > 1:
-            self._previous = PreviousTree(
-                lambda id: decode_tree(reader.content(id, reader.value(id))), previous
-            )
+        self._previous = PreviousTree(lambda id: decode_tree(reader.content(id, reader.value(id))), previous)
 
     def expect_changes_to(self, ids: list[bytes]) -> None:
         """Starts to read these blobs, since their next versions will want them as bases."""
@@ -180,22 +175,17 @@ class Ingest:
     @contextmanager
     def committing(self) -> Iterator[Transaction]:
         """Commits all that was added, together with whatever the block writes."""
-        if self._format > 1:
-            self._pack_records()
+        self._pack_records()
         self._packer.flush()
         with self._objects.database.writing() as transaction:
             values = self._packer.name_packs(transaction)
-            # In format 1, a tree or a list of chunks is its own value.
-            trees = {id: values.pop(id, encoded) for id, encoded in self._trees.items()}
-            blobs = self._chunk_lists | values
-            for family, added in ((BLOBS, blobs), (TREES, trees)):
+            trees = {id: values.pop(id) for id in self._trees}
+            for family, added in ((BLOBS, values), (TREES, trees)):
                 transaction.put_all(family.stored, added, overwrite=False)
                 if self._after_damage:
                     transaction.delete_all(family.incomplete + id for id in added)
             yield transaction
             self._packer.hand_over()
-        if self._format == 1:
-            self._committed_record_bytes += self._pending_record_bytes
         self._blobs, self._chunk_lists, self._trees, self._pending_record_bytes = set(), {}, {}, 0
 
     def _pack_records(self) -> None:

@@ -13,7 +13,7 @@ from snapstore.errors import DamageError, Hint, InputError, MachineError, damage
 from snapstore.objects import disk
 from snapstore.objects.locks import holding
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RECORD_MAGIC = b"\0SNAPREC"
 KNOWN_FEATURES: frozenset[str] = frozenset()
 

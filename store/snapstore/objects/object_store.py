@@ -11,7 +11,7 @@ from snapstore.objects import disk, keys, packs, record_file, reserve
 from snapstore.objects.database import Database
 from snapstore.objects.environment import create_database, record_size
 from snapstore.objects.index import TREES, Family, Find
-from snapstore.objects.layout import Layout
+from snapstore.objects.layout import FORMAT_VERSION, Layout
 from snapstore.objects.locks import StoreLock
 from snapstore.objects.object_reader import ObjectReader
 from snapstore.objects.trees import TreeEntry, decode_tree, root_entry
@@ -19,7 +19,7 @@ from snapstore.objects.trees import TreeEntry, decode_tree, root_entry
 
 def _fill(layout: Layout) -> None:
     record_file.replace(layout, {}, 0)
-    create_database(layout, layout.database)
+    create_database(layout, layout.database, FORMAT_VERSION)
     record_size(layout, os.stat(layout.data_file).st_size)
 
 

@@ -9,7 +9,7 @@ from snapstore.objects import disk, keys, pack_writer
 from snapstore.objects.compression import compress_frame
 from snapstore.objects.layout import Layout
 from snapstore.objects.pack_writer import PACK_TARGET, NewPack
-from snapstore.objects.packs import HEADER, HEADER_2, FrameListing, ObjectType, PackedObject, listing_for
+from snapstore.objects.packs import HEADER_2, FrameListing, ObjectType, PackedObject, listing_for
 from snapstore.objects.transaction import Transaction
 from snapstore.work import Pipeline, Work
 
@@ -53,7 +53,6 @@ class Packer:
         self,
         layout: Layout,
         work: Work,
-        store_format: int,
         *,
         may_append: bool = False,
         pack_target: int = PACK_TARGET,
@@ -61,8 +60,7 @@ class Packer:
         """With `may_append`, a commit that has little to write adds it to the open pack."""
         self._pack_target = pack_target
         self._layout = layout
-        self._header = HEADER if store_format == 1 else HEADER_2
-        self._may_append = may_append and store_format > 1
+        self._may_append = may_append
         self._compressing: Pipeline[bytes] = Pipeline(work, depth=8)
         # One thread keeps the writes in order, and its waits for the disk hold no compression up.
         self._writer = Work()
@@ -144,7 +142,7 @@ class Packer:
         if not self._held:
             return
         if self._unfinished_pack is None:
-            self._unfinished_pack = NewPack(self._layout, self._header)
+            self._unfinished_pack = NewPack(self._layout, HEADER_2)
             self._packs.append(self._unfinished_pack)
         pack = self._unfinished_pack
         self._place_held(pack.segment)
@@ -164,7 +162,7 @@ class Packer:
     def _append_held(self, transaction: Transaction) -> None:
         segment = pack_writer.open_pack_segment(transaction)
         if segment is None:
-            pack = NewPack(self._layout, self._header, mode=0o600)
+            pack = NewPack(self._layout, HEADER_2, mode=0o600)
             self._packs.append(pack)
             pack.flush_and_close()
             self._flush_folder()

@@ -35,7 +35,7 @@ def rebase(objects: ObjectStore, deltas: list[Kept], dead_bases: set[bytes], wor
     with objects.database.reading() as transaction:
         chains = sorted(_chain_of(transaction, delta) for delta in deltas)
     work.begin("repacking", len(deltas))
-    packer = Packer(objects.layout, work, objects.database.store_format())
+    packer = Packer(objects.layout, work)
     writers = {family: DeltaWriter(objects, family, packer) for family in (BLOBS, TREES)}
     # For the dead start of a chain, the object that is stored whole in its place.
     heirs: dict[bytes, bytes] = {}

@@ -66,7 +66,7 @@ def compact(objects: ObjectStore) -> None:
     """Takes what was deleted out of the file. With damage or a full disk, that waits for the next time."""
     with unless_disk_is_full(), objects.database.writing() as transaction:
         found = compare(objects.layout, transaction)
-        if transaction.store_format > 1 and found.is_file_whole and not found.wrong_keys:
+        if found.is_file_whole and not found.wrong_keys:
             record_file.replace(objects.layout, found.values, found.number)
 
 

@@ -71,7 +71,7 @@ def groups_to_rewrite(packs: list[PackUse]) -> list[list[PackUse]]:
 
 def rewrite(objects: ObjectStore, old_packs: list[PackUse], work: Work) -> None:
     """Moves what is live to a new pack and deletes the old ones. The caller holds the lock exclusively."""
-    packer = Packer(objects.layout, work, objects.database.store_format(), pack_target=2 * PACK_TARGET)
+    packer = Packer(objects.layout, work, pack_target=2 * PACK_TARGET)
     blobs = objects.new_reader(BLOBS)
     try:
         for pack in old_packs:

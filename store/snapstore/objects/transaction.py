@@ -13,9 +13,10 @@ from snapstore.objects.record_file import Changes
 
 T = TypeVar("T")
 
-IDENTITIES = {1: b"snapstore", 2: b"snapstore 2"}
+IDENTITIES = {1: b"snapstore", 2: b"snapstore 2", 3: b"snapstore 3"}
 """By format."""
 
+_FORMATS = {identity: version for version, identity in IDENTITIES.items()}
 _CHECKSUM_SIZE = 4
 
 
@@ -50,7 +51,7 @@ class Transaction:
 
     @property
     def store_format(self) -> int:
-        return 1 if self._raw.get(keys.IDENTITY) == IDENTITIES[1] else 2
+        return _FORMATS.get(self._raw.get(keys.IDENTITY) or b"", 2)
 
     def commit_number(self) -> int | None:
         """None if it is damaged."""

@@ -1,37 +1,28 @@
 """Apply: writes a run's staged changes, or the change between two trees, into the project's folder."""
 
-import os
-import time
+from collections.abc import Iterator
 
-from msgspec.structs import replace
-
-from snapstore.compare.edits import edits_to_apply
+from snapstore.compare import waypoints
+from snapstore.compare.edits import Edit, all_edits, screened, with_new_folders
 from snapstore.compare.plan import Plan
-from snapstore.compare.skipped import SkipReason
-from snapstore.errors import Hint, InputError, joined_hints, option_hint
+from snapstore.compare.skipped import SkippedPath
+from snapstore.compare.tree_target import TreeTarget
+from snapstore.errors import Hint, InputError
 from snapstore.folder import dependencies
-from snapstore.folder.write.journal import Purpose
 from snapstore.folder.write.private_paths import PrivatePaths
-from snapstore.history import naming, runs, transitions
+from snapstore.history import bases, naming
+from snapstore.history.family import Result
 from snapstore.history.projects import ProjectRef
-from snapstore.history.runs import RunRecord, RunRef, UndoRecord
+from snapstore.history.run_history import RunHistory
+from snapstore.history.runs import RunRef
 from snapstore.history.tree_notes import TreeNotes
+from snapstore.history.writes import Write
 from snapstore.objects import paths
-from snapstore.objects.blobs import BlobReader
-from snapstore.objects.object_store import ObjectStore
-from snapstore.objects.trees import REGULAR_KINDS
-from snapstore.operations import changed_files, forks, hunk_selection, ignored_work, moves, privacy, sources
+from snapstore.operations import changed_files, hazards, hunk_selection, ignored_work, moves, privacy, sources
 from snapstore.operations.folder_transaction import FolderTransaction, writing
-from snapstore.operations.interrupted import refuse_if_interrupted
+from snapstore.operations.hazards import Hazard
 from snapstore.operations.safe_links import SafeLinks
-from snapstore.operations.write_plans import (
-    WriteOptions,
-    carry_out_for_run,
-    outcome_of,
-    plan_with,
-    refuse_conflicts,
-    refuse_late_conflict,
-)
+from snapstore.operations.write_plans import WriteOptions, outcome_of, refuse_conflicts, refuse_late_conflict
 from snapstore.results.diff import path_filter
 from snapstore.results.entries import skipped_by_write
 from snapstore.results.writes import Applied, ConflictError
@@ -39,129 +30,173 @@ from snapstore.session import Session, StrPath
 from snapstore.work import Work
 
 
-def apply_run(
-    session: Session, ref: RunRef, result: bytes | None, expect: str | None, options: WriteOptions, work: Work
-) -> Applied:
-    """`result` is a tree to apply in place of the run's present result."""
-    folder = moves.folder_of_run(session, ref.project, session.load_run(ref))
-    with writing(session, folder, work, dry_run=options.dry_run) as write:
-        refuse_if_interrupted(session, ref.project, folder)
-        # Another apply may have moved the base while this one waited for the folder.
-        with session.objects.database.reading() as transaction:
-            run = runs.load_run(transaction, ref)
-            result = result or runs.require_result(run)
-            if result != run.result:
-                _check_not_outdated(run, result, runs.last_apply(transaction, ref.project, run))
-        if expect is not None:
-            check_expected(run, result, expect)
-        notes = session.load_notes(run.rules)
-        private = PrivatePaths(run.private, notes.private if notes else {})
-        outcome = _apply(session, ref.project, write, run, result, options, notes, private)
-        forks.follow(session.objects, ref.project, run, work)
-        return outcome
+class _Change:
+    """The edits from one tree to another, sorted into those that the options let through and the rest."""
 
+    def __init__(self, write: FolderTransaction, old: bytes, new: bytes) -> None:
+        self._write = write
+        session, objects = write.session, write.session.objects
+        views = (sources.stored_view(session, objects.root(tree)) for tree in (old, new))
+        self.only = path_filter(write.options.paths, *views)
+        self.moved_to = changed_files.move_finder(session, old, new)
+        self.all = all_edits(objects.read_tree, old, new, self.only)
+        self._links = SafeLinks(objects, write.folder, new, allow_protected=write.options.allow_protected)
+        self.edits, self.skipped = self.screen(self.all)
+        # Its other half is skipped even if the user has selected only the deletion.
+        every = all_edits(objects.read_tree, old, new) if self.only.paths else self.all
+        left_out = {item.path for item in (self.screen(every)[1] if self.only.paths else self.skipped)}
+        self._left_out = [edit for edit in every if edit.path in left_out]
 
-def _check_not_outdated(run: RunRecord, result: bytes, last_apply: UndoRecord | None) -> None:
-    """Against today's base, an outdated result would read as a change that reverts the newer work."""
-    number = run.number_of(result)
-    if number is not None and number < max(
-        run.oldest_comparable, last_apply.result_number if last_apply else 0
-    ):
-        message = f"run {run.name} has newer work than the result {result.hex()[:12]}; nothing was applied"
-        raise ConflictError(
-            "unexpected_result",
-            message,
-            Hint(
-                "the run's diff shows what is staged now",
-                f"`snap diff --run {run.name}` shows what is staged now",
-            ),
+    def screen(self, edits: list[Edit]) -> tuple[list[Edit], list[SkippedPath]]:
+        options = self._write.options
+        return screened(
+            edits,
+            links=lambda edit: options.allow_links and self._links.allows(edit),
+            protected=options.allow_protected,
         )
+
+    def hazards(self, plan: Plan) -> Iterator[Hazard]:
+        return hazards.needing_skipped(plan, self._left_out, self.moved_to, self._write.blobs)
 
 
 def apply_between(
     session: Session, project: ProjectRef, old: StrPath, new: StrPath, options: WriteOptions, work: Work
 ) -> Applied:
-    before, after = (sources.whole(session, ref, work) for ref in (old, new))
-    base, result = before.entry.id, after.entry.id
-    with writing(session, project.folder, work, dry_run=options.dry_run) as write:
-        refuse_if_interrupted(session, project, project.folder)
-        with session.objects.database.reading() as transaction:
-            name = runs.unused_name(transaction, project)
-        run = RunRecord(name, 0, project.folder, time.time_ns(), base, base, result=result, between=True)
-        return _apply(
-            session, project, write, run, result, options, None, privacy.private_paths(session, after)
+    first, second = (sources.whole(session, ref, work) for ref in (old, new))
+    before, after = first.entry.id, second.entry.id
+    with writing(session, project, project.folder, options, work) as write:
+        change, private = _Change(write, before, after), privacy.private_paths(session, second)
+        plan = write.plan(
+            change.edits, "the change", private=private, moved_to=change.moved_to, more_hazards=change.hazards
         )
+        skipped = skipped_by_write(change.skipped, ())
+        outcome = outcome_of(plan, None, after, skipped, _dependency_warning(plan), write.hazards)
+        refuse_conflicts(write, outcome, "since that change", "snap apply --between A B")
+        if plan.steps and not options.dry_run:
+            record = Write("apply", write.folder, plan.steps, before=before, after=after)
+            refuse_late_conflict(outcome, write.carry_out(record), "apply")
+        return outcome
 
 
-def _apply(
-    session: Session,
-    project: ProjectRef,
-    write: FolderTransaction,
-    run: RunRecord,
-    result: bytes,
-    options: WriteOptions,
-    notes: TreeNotes | None,
-    private: PrivatePaths,
+def apply_run(
+    session: Session, ref: RunRef, tree: bytes | None, expect: str | None, options: WriteOptions, work: Work
 ) -> Applied:
-    # The run of an `apply --between` gets its number when it is stored.
-    objects, is_new = session.objects, run.number == 0
-    views = (sources.stored_view(session, objects.root(tree)) for tree in (run.base, result))
-    only = path_filter(options.paths, *views)
-    links = SafeLinks(objects, write.folder, result, allow_protected=options.allow_protected)
-    edits, skipped = edits_to_apply(
-        objects.read_tree,
-        run.base,
-        result,
-        only,
-        allow_protected=options.allow_protected,
-        links=lambda edit: options.allow_links and links.allows(edit),
-    )
-    edits, doubtful = ignored_work.without_doubtful_deletions(edits, run, only)
-    skipped += doubtful
-    whole = edits
+    """`tree` chooses another of the run's results than its latest."""
+    folder = moves.folder_of_run(session, ref.project, session.load_history(ref))
+    with writing(session, ref.project, folder, options, work) as write:
+        # Another apply may have moved the base while this one waited for the folder.
+        run = session.load_history(ref)
+        result = _chosen_result(run, tree)
+        if expect is not None:
+            check_expected(run.name, result.tree, expect)
+        base = session.base_of(run, result)
+        is_repeated = base == result.tree and run.applies and run.applies[0].result == result.number
+        if is_repeated and options.hunks is None and not options.dry_run:
+            hint = Hint("undoing the run reverses that", f"`snap undo --run {run.name}` reverses that")
+            raise InputError("nothing_staged", f"run {run.name} has already been applied", hint)
+        return _apply_result(write, run, result, base)
+
+
+def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, base: bytes) -> Applied:
+    session, options, read = write.session, write.options, write.session.objects.read_tree
+    change = _Change(write, base, result.tree)
+    offered, doubtful = ignored_work.without_doubtful_deletions(change.edits, result, change.only)
+    chosen, skipped = offered, change.skipped + doubtful
     if options.hunks is not None:
-        pairs = list(changed_files.pairs(session, run.base, result, only))
-        edits, skipped = hunk_selection.narrowed(
-            session, pairs, result, options.hunks, (edits, skipped), write.work
+        pairs = list(changed_files.pairs(session, base, result.tree, change.only))
+        chosen, skipped = hunk_selection.narrowed(
+            session, pairs, result.tree, options.hunks, (offered, skipped), write.work
         )
-    elif run.settled and run.delivered and run.applies and not edits and not options.dry_run:
-        message = f"run {run.name} has already been applied"
-        ways = [Hint("undoing the run reverses that", f"`snap undo --run {run.name}` reverses that")]
-        if any(item.reason is SkipReason.PROTECTED for item in skipped):
-            ways.append(option_hint("allow_protected", "applies the protected paths that were skipped"))
-        if not options.allow_links and any(item.reason is SkipReason.LINK for item in skipped):
-            ways.append(option_hint("allow_links", "applies the links that were skipped"))
-        raise InputError("nothing_staged", message, joined_hints(", and ", ways))
-    inherited = forks.warn_of_differences(objects, write, run, result, only)
-    moved_to = changed_files.move_finder(session, run.base, result, only)
-    label = "the change" if is_new else f"run {run.name}"
-    plan = plan_with(write, edits, options, label, private, moved_to=moved_to, with_winners=True)
-    if options.hunks is not None and options.winner == "theirs":
-        hunk_selection.refuse_partial_overwrite(plan, edits, whole)
+    partial = {edit.path for edit in set(chosen) - set(offered)}
+
+    inherited = bases.inherited(read, run.family, result, base, change.only)
+    via = {path: states for path, states in inherited.waypoints.items() if path not in partial}
+    taken_back = inherited.taken_back if chosen == offered else []
+    to_take_back, also_skipped = change.screen(
+        waypoints.from_nearest((edit for edit in taken_back if edit.path in via), via, write.target)
+    )
+    edits = sorted(
+        waypoints.from_nearest(chosen, via, write.target) + to_take_back, key=lambda edit: edit.path
+    )
+
+    marked = {path for each in run.family.lineage(result) for path in each.marked}
+    uncertain = bases.replay(read, run.family, result).uncertain() if run.family.writes else set()
+
+    def more_hazards(plan: Plan) -> Iterator[Hazard]:
+        yield from change.hazards(plan)
+        yield from hazards.conflict_markers(plan, chosen, marked, write.blobs)
+        for path in sorted(uncertain.intersection(step.path for step in plan.steps)):
+            yield Hazard("related_run", path, "a fork or a parent has applied its own version of this work")
+
+    notes = session.load_notes(result.rules) or TreeNotes()
+    plan = write.plan(
+        edits,
+        f"run {run.name}",
+        private=PrivatePaths(result.private, notes.private),
+        moved_to=change.moved_to,
+        waypoints=via,
+        head=notes.git_head,
+        more_hazards=more_hazards,
+    )
+    if options.winner == "theirs":
+        hunk_selection.refuse_partial_overwrite(plan, chosen, offered)
     outcome = outcome_of(
         plan,
-        None if is_new else run.name,
-        result,
-        skipped_by_write(skipped, run.skipped, only),
-        write.warnings(plan, project, notes, f"when run {run.name} started")
-        + _dependency_warning(plan)
-        + _marker_warnings(objects, run, plan)
-        + inherited,
+        run.name,
+        result.tree,
+        skipped_by_write(skipped + also_skipped, result.skipped, change.only),
+        write.warnings() + _dependency_warning(plan),
+        write.hazards,
     )
-    since = "since that change" if is_new else f"since run {run.name} started"
-    refuse_conflicts(
-        outcome, options, "apply", since, "" if options.hunks is None else "snap apply --hunk ID..."
-    )
-    if options.dry_run or (is_new and not plan.steps) or (options.hunks is not None and not edits):
+    retry = "" if options.hunks is None else "snap apply --hunk ID..."
+    refuse_conflicts(write, outcome, f"since run {run.name} started", retry)
+
+    left = ({edit.path for edit in edits} - plan.received) | {item.path for item in also_skipped}
+    received = [edit for edit in chosen + taken_back if edit.path not in left]
+    if options.dry_run or not received:
         return outcome
-    base = write.tree_with(run.base, {edit.path: edit.new for edit in edits if edit.path in plan.received})
-    purpose = Purpose("apply", write.folder, project.id, run.name, result, base)
-    if is_new:
-        late = write.carry_out(plan, purpose, lambda t: transitions.start_between(t, project, run))
-    else:
-        late = carry_out_for_run(write, plan, purpose, project, run)
-    refuse_late_conflict(outcome, late, "apply")
-    return replace(outcome, run=run.name)
+    record = Write(
+        "apply",
+        write.folder,
+        plan.steps,
+        after=result.tree,
+        run=run.name,
+        family=run.record.family,
+        result=result.number,
+        received=with_new_folders(received, TreeTarget(read, session.objects.root(base)).state),
+        partial=sorted(partial),
+        completes=chosen == change.all and not (left or change.only.paths),
+    )
+    refuse_late_conflict(outcome, write.carry_out(record, run.ref), "apply")
+    return outcome
+
+
+def _chosen_result(run: RunHistory, tree: bytes | None) -> Result:
+    latest = run.require_result()
+    result = next((each for each in reversed(run.results) if tree in (None, each.tree)), None)
+    if result is None:
+        raise _unexpected(run.name, f"{(tree or b'').hex()[:12]} is not a result of run {run.name}")
+    # The project has moved on from an outdated result, which would now write less than was reviewed.
+    newest = max([run.family.last_rebase(latest), *(write.result for write in run.applies)])
+    if result is not latest and result.number < newest:
+        raise _unexpected(run.name, f"run {run.name} has newer work than the result {result.tree.hex()[:12]}")
+    return result
+
+
+def check_expected(name: str, result: bytes, expect: str) -> None:
+    if not naming.looks_like_id(expect):
+        raise InputError(
+            "usage", f"--expect takes a tree id, not '{expect}'", "give at least 8 digits of the result's id"
+        )
+    if not result.hex().startswith(expect.lower()):
+        raise _unexpected(name, f"the result of run {name} is {result.hex()[:12]}, not {expect[:12]}")
+
+
+def _unexpected(name: str, cause: str) -> ConflictError:
+    hint = Hint(
+        "the run's diff shows what is staged now", f"`snap diff --run {name}` shows what is staged now"
+    )
+    return ConflictError("unexpected_result", f"{cause}; nothing was applied", hint)
 
 
 def _dependency_warning(plan: Plan) -> tuple[str, ...]:
@@ -170,34 +205,3 @@ def _dependency_warning(plan: Plan) -> tuple[str, ...]:
         return ()
     named = paths.listed(sorted(changed, key=len), 1)
     return (f"this changes {named}, so dependencies may need installing in the project",)
-
-
-def _marker_warnings(objects: ObjectStore, run: RunRecord, plan: Plan) -> tuple[str, ...]:
-    blobs = BlobReader(objects)
-    # Files that this apply merges are left out, since a dry run does not store their content.
-    marked = set(run.marked) - plan.merged - {conflict.path for conflict in plan.conflicts}
-    written = ((step.path, step.new) for step in plan.steps if step.path in marked)
-    return tuple(
-        f"{os.fsdecode(path)} still has the conflict markers that a follow-up wrote"
-        for path, new in written
-        if new and new.kind in REGULAR_KINDS and b"\n<<<<<<< " in b"\n" + blobs.read(new.id)
-    )
-
-
-def check_expected(run: RunRecord, result: bytes, expect: str) -> None:
-    if not naming.looks_like_id(expect):
-        raise InputError(
-            "usage", f"--expect takes a tree id, not '{expect}'", "give at least 8 digits of the result's id"
-        )
-    if not result.hex().startswith(expect.lower()):
-        message = (
-            f"the result of run {run.name} is {result.hex()[:12]}, not {expect[:12]}; nothing was applied"
-        )
-        raise ConflictError(
-            "unexpected_result",
-            message,
-            Hint(
-                "the run's diff shows what is staged now",
-                f"`snap diff --run {run.name}` shows what is staged now",
-            ),
-        )

@@ -25,10 +25,16 @@ def move_finder(
 
     @cache
     def moves() -> dict[bytes, bytes]:
-        return {
-            pair.old.path: pair.path
-            for pair in with_renames(pairs(session, base, result, only))
-            if pair.old and pair.new
-        }
+        changed = list(pairs(session, base, result, only))
+        found = _renames(changed)
+        deleted = [pair for pair in changed if pair.new is None and pair.path not in found]
+        # A file can also be moved over another.
+        replaced = [FilePair(None, pair.new) for pair in changed if deleted and pair.old and pair.new]
+        return found | _renames(deleted + replaced)
 
     return lambda path: moves().get(path)
+
+
+def _renames(changed: list[FilePair]) -> dict[bytes, bytes]:
+    renamed = (pair for pair in with_renames(changed) if pair.old and pair.new)
+    return {pair.old.path: pair.path for pair in renamed if pair.old and pair.old.path != pair.path}

@@ -90,7 +90,7 @@ def take(
                 return None
             request = ScanRequest(project.folder, RuleOptions(tracked=True), trusts_watcher=True)
             with (
-                session.working(waiting.progress, waiting.cancel, writes=True) as work,
+                session.working(waiting.progress, waiting.cancel) as work,
                 session.steady(project.folder, work),
                 session.recording(request, work) as recording,
             ):

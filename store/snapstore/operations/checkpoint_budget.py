@@ -9,7 +9,18 @@ from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from snapstore import quantities
-from snapstore.history import checkpoints, housekeeping, lineage, log, open_turns, projects, roots, runs, tags
+from snapstore.history import (
+    checkpoints,
+    housekeeping,
+    lineage,
+    log,
+    open_turns,
+    projects,
+    roots,
+    runs,
+    tags,
+    writes,
+)
 from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
 from snapstore.objects.locks import open_lock, try_lock
@@ -70,7 +81,7 @@ def trim_if_due(session: Session, in_use: ProjectRef, budget: Budget, waiting: W
     with _alone(objects.layout.lock("checkpoint-budget")) as is_alone:
         if not is_alone:
             return 0
-        with session.working(waiting.progress, waiting.cancel, writes=True) as work:
+        with session.working(waiting.progress, waiting.cancel) as work:
             dropped, size, oldest_ns = _trim(session, in_use, budget, now, work)
         open_turns.remove_older(objects.layout, now - max(budget.max_age_ns, _MOST_OVERDUE_NS))
         # If others keep the store busy, the totals stay as they are, and a later call tries again.
@@ -144,6 +155,7 @@ def _survey(transaction: Transaction, project: ProjectRef, abandoned_before_ns: 
     kept = [
         *(roots.entry_root(entry) for entry in entries if entry.number not in numbers),
         *(roots.run_root(transaction, project, run) for run in runs.all_runs(transaction, project)),
+        *map(roots.write_root, writes.newest_first(transaction, project)),
         *roots.fixed_roots(transaction, project),
     ]
     return _Checkpoints(droppable, kept, latest_steps)
@@ -155,5 +167,5 @@ def _bridge(transaction: Transaction, project: ProjectRef, steps: list[LogRecord
     for step in reversed(steps):
         if step.number not in dropped:
             if step.follows != follows:
-                log.amend(transaction, project, step.number, follows=follows)
+                log.relink(transaction, project, step, follows)
             follows = step.number

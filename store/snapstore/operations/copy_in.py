@@ -9,9 +9,11 @@ from msgspec.structs import replace
 from snapstore.errors import Hint, InputError, os_errors
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.history import naming, runs, transitions
+from snapstore.history.family import Result
 from snapstore.history.projects import ProjectRef
-from snapstore.history.runs import RunRecord, RunRef
-from snapstore.operations import copy_out, forks, loans, new_sandbox, policies, run_base, sensitive_paths
+from snapstore.history.run_history import RunHistory
+from snapstore.history.runs import RunKind, RunRef
+from snapstore.operations import copy_out, loans, new_sandbox, policies, run_base, sensitive_paths
 from snapstore.operations.new_sandbox import Order, Plan
 from snapstore.operations.run_base import Source
 from snapstore.results.runs import CopyIn
@@ -28,14 +30,13 @@ class Request(NamedTuple):
     fork: str | None = None
     """`RUN` or `RUN@N`."""
     labels: Mapping[str, str] | None = None
-    is_latest: bool = True
-    """Whether commands that name no run will mean this one."""
+    kind: RunKind = "command"
 
 
 class _Prepared(NamedTuple):
     source: Source
     plan: Plan
-    parent: RunRecord | None
+    parent: RunHistory | None
     warnings: tuple[str, ...]
 
 
@@ -48,32 +49,31 @@ def copy_in(
 ) -> tuple[RunRef, CopyIn]:
     with os_errors():
         source, plan, parent, warnings = _prepare(session, project, request, dry_run=False)
-    with session.working(progress, cancel, transfer=plan.wish.choice.may_stall, writes=True) as work:
+    with session.working(progress, cancel, transfer=plan.wish.choice.may_stall) as work:
         base, notes_id = run_base.record(session, project, source, work)
-        if parent is not None:
-            out_options = run_base.keeping_staged_files(session, parent, base.notes)
-            inherited = forks.inherited_paths(session.objects, project, parent)
-            parent = replace(parent, out_options=out_options, inherited=inherited)
+        first = Result("copy_in", base.view.root.id, base=base.view.root.id, rules=notes_id)
+        if parent is not None and isinstance(forked := source.tree, Result):
+            options = run_base.keeping_staged_files(session, parent, forked, base.notes)
+            first = replace(first, parent=forked.number, base=None, options=options, private=forked.private)
         with (
             new_sandbox.provided(session, project, plan, base, notes_id, work) as provided,
             session.objects.database.writing() as transaction,
         ):
-            run = transitions.start(
+            ref = transitions.start(
                 transaction,
                 project,
                 request.name,
-                base.view.root.id,
-                notes_id,
+                first,
+                kind=request.kind,
                 sandbox=provided.record,
                 provider=plan.options.provider or "local",
                 labels=request.labels,
-                is_latest=request.is_latest,
                 options=policies.encode_for_follow_up(plan.options),
-                fork_of=parent,
+                fork_of=parent.ref if parent else None,
                 started_empty=not source.upload,
             )
             sensitive_paths.remember(transaction, project, provided.found)
-    return run.ref(project), replace(provided.report, warnings=warnings + provided.report.warnings)
+    return ref, replace(provided.report, warnings=warnings + provided.report.warnings)
 
 
 def preview(session: Session, project: ProjectRef, request: Request, work: Work) -> CopyIn:
@@ -92,10 +92,10 @@ def _prepare(session: Session, project: ProjectRef, request: Request, *, dry_run
     _check(session, project, request)
     warnings = _warn_of_unapplied_work(session, project, source.tree)
     if request.fork is not None:
-        parent = _parent(session, project, request.fork, may_copy_out=not dry_run)
-        source = source._replace(tree=parent)
-        earlier, warnings = policies.earlier_options(parent, request.order.options)
-    order = request.order._replace(is_empty=True) if parent and parent.started_empty else request.order
+        parent, forked = _parent(session, project, request.fork, may_copy_out=not dry_run)
+        source = source._replace(tree=forked)
+        earlier, warnings = policies.earlier_options(parent.record, request.order.options)
+    order = request.order._replace(is_empty=True) if parent and parent.record.started_empty else request.order
     plan = new_sandbox.plan(session, project, order, earlier, dry_run=dry_run)
     source = source._replace(options=replace(source.options, tracked=plan.wish.policy.tracked.value))
     return _Prepared(source, plan, parent, warnings)
@@ -122,26 +122,28 @@ def _check(session: Session, project: ProjectRef, request: Request) -> None:
             runs.check_name_is_free(transaction, project, request.name)
 
 
-def _parent(session: Session, project: ProjectRef, word: str, *, may_copy_out: bool) -> RunRecord:
+def _parent(
+    session: Session, project: ProjectRef, word: str, *, may_copy_out: bool
+) -> tuple[RunHistory, Result]:
     name, number = runs.split_result_ref(word.removesuffix("@result"))
     if "@" in name:
         raise InputError(
             "usage", f"--fork takes a run or one of its results, not {word}", "give NAME or NAME@N"
         )
     with session.objects.database.reading() as transaction:
-        run = runs.load_named(transaction, project, name)
-    is_idle = not (run.result_is_foreign or runs.is_running(session.objects.layout, project, name))
-    if may_copy_out and number is None and is_idle and kinds.of_run(session, run).has_files:
+        run = RunHistory(transaction, project, runs.load_named(transaction, project, name))
+    is_idle = run.latest is run.in_workspace and not runs.is_running(session.objects.layout, project, name)
+    if may_copy_out and number is None and is_idle and kinds.of_run(session, run.record).has_files:
         # Its workspace may have been edited since the last copy-out.
-        copy_out.from_workspace(session, run.ref(project), copy_out.Options(), None, None)
+        copy_out.from_workspace(session, run.ref, copy_out.Options(), None, None)
     with session.objects.database.reading() as transaction:
-        run = runs.load_run(transaction, run.ref(project))
-        run = run if number is None else runs.at_result(transaction, project, run, number)
-    runs.require_result(run)
-    if run.moved_away and run.sandbox is not None:
+        run = RunHistory.load(transaction, run.ref)
+        runs.require_not_discarded(run.record)
+        result = run.require_result() if number is None else run.at_index(transaction, number)
+    if result.moved_away and result is run.latest and run.record.sandbox is not None:
         message = f"run {name} may have moved a file into an ignored path, which its result lacks"
         raise InputError("usage", message, f"run `snap out {name}` first; it says how to get that file back")
-    return run
+    return run, result
 
 
 def _warn_of_unapplied_work(session: Session, project: ProjectRef, tree: object) -> tuple[str, ...]:
@@ -149,8 +151,9 @@ def _warn_of_unapplied_work(session: Session, project: ProjectRef, tree: object)
         return ()
     name, _, which = tree.removesuffix(":").partition("@")
     with session.objects.database.reading() as transaction:
-        run = runs.find_run(transaction, project, name)
-    if run is None or not run.pending or which in ("base", "start"):
+        record = runs.find_run(transaction, project, name)
+        run = RunHistory(transaction, project, record) if record else None
+    if run is None or not any(run.staged(session.objects.read_tree)) or which in ("base", "start"):
         return ()
     word = f"{name}@{which}" if which.isdigit() else name
     return (

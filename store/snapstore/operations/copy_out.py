@@ -22,9 +22,10 @@ from snapstore.folder.ignore.rules import RuleOptions, Rules
 from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import runs, transitions
-from snapstore.history.projects import ProjectRef
+from snapstore.history.family import Result
+from snapstore.history.run_history import RunHistory
 from snapstore.history.runs import RunRecord, RunRef, WorkspaceState
-from snapstore.history.transitions import NewResult, OvertakenError
+from snapstore.history.transitions import OvertakenError
 from snapstore.objects import disk, paths, reserve, trees
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import Kind, ReadTree
@@ -60,14 +61,15 @@ class Options(NamedTuple):
     is_last: bool = False
     """The workspace is about to be released, so whatever the scan misses is lost."""
     force: bool = False
-    """With `is_last`: continue even if releasing the workspace will lose work."""
+    """Continue even if that drops work: the workspace's with `is_last`, or else a result's from elsewhere."""
+    only_if_changed: bool = False
 
 
 def from_workspace(
     session: Session, ref: RunRef, options: Options, progress: ProgressCallback | None, cancel: Event | None
 ) -> CopyOut:
     workspace = kinds.of_run(session, session.load_run(ref))
-    with session.working(progress, cancel, transfer=workspace.may_stall, writes=True) as work:
+    with session.working(progress, cancel, transfer=workspace.may_stall) as work:
         try:
             # Another copy-out that commits first may have seen a later state, so this one starts again.
             for _ in range(_ATTEMPTS):
@@ -81,29 +83,39 @@ def from_workspace(
                 options.force and (workspace.is_gone() or error.kind in ("sandbox_gone", "transfer_failed"))
             ):
                 raise
-            run = session.load_run(ref)
-            runs.require_sandbox(run)
+            run = session.load_history(ref)
+            runs.require_sandbox(run.record)
             lost = [SkippedPath(b".", SkipReason.UNREADABLE, error.message)]
             return _staged(session, run, more_skipped=lost if error.kind == "transfer_failed" else [])
 
 
 def from_elsewhere(session: Session, ref: RunRef, source: Source, options: Options, work: Work) -> CopyOut:
     """The caller holds the store's lock."""
-    run = session.load_run(ref)
-    runs.require_sandbox(run)
-    rules = run.out_options.with_later(options.rules)
+    run = session.load_history(ref)
+    latest, base = run.latest, session.base_of(run)
+    rules = latest.options.with_later(options.rules)
     with session.ingest(work) as ingest:
-        request = _request(session, run, run.base, rules)
-        found = _scan_source(session, run, source, request, ingest, work)
-        _check_not_empty(session, run, run.base, found, options)
-        skipped, moved_away = _skipped(session, ingest, run, None, found, rules)
-        earlier = _skipped_earlier(run, source, found)
+        found = _scan_source(session, latest, source, _request(session, run, base, rules), ingest, work)
+        _check_not_empty(session, run.name, base, found, options)
+        skipped, moved_away = _skipped(session, ingest, run, base, None, found, rules)
+        earlier = _skipped_earlier(latest, source, found)
         still_ignored = {item.path for item in earlier}
-        moved_away |= {a: b for a, b in run.moved_away.items() if paths.is_within(b, still_ignored)}
-        private = (run.private if source.is_partial else {}) | _added_private(run, found)
-        result = NewResult(found.root.id, rules, earlier + skipped, moved_away, private, None)
+        moved_away |= {a: b for a, b in latest.moved_away.items() if paths.is_within(b, still_ignored)}
+        # Beside a workspace, nothing says that a whole tree holds the workspace's work.
+        goes_on = source.is_partial or not kinds.of_run(session, run.record).has_files
+        result = Result(
+            "elsewhere",
+            found.root.id,
+            parent=latest.number if goes_on else 0,
+            base=None if goes_on else base,
+            rules=latest.rules,
+            options=rules,
+            skipped=earlier + skipped,
+            moved_away=moved_away,
+            private=(latest.private if source.is_partial else {}) | _added_private(run, base, found),
+        )
         try:
-            run = _commit(ref.project, run, found, result, ingest)
+            run = _commit(run, found, result, ingest)
         except OvertakenError:
             raise _overtaken(ref) from None
     return _staged(session, run, found.read_files)
@@ -112,47 +124,51 @@ def from_elsewhere(session: Session, ref: RunRef, source: Source, options: Optio
 def _from_workspace(
     session: Session, ref: RunRef, workspace: Workspace, options: Options, work: Work
 ) -> CopyOut:
-    run = session.load_run(ref)
-    runs.require_sandbox(run)
+    run = session.load_history(ref)
+    record, previous = run.record, run.in_workspace
+    runs.require_sandbox(record)
     if options.is_last and not workspace.has_files:
         return _staged(session, run)
-    base, began_ns = run.workspace_base, time.time_ns()
-    rules = run.out_options.with_later(options.rules)
+    base, began_ns = session.base_of(run, previous), time.time_ns()
+    rules = run.latest.options.with_later(options.rules)
     request = _request(session, run, base, rules)._replace(
-        rehash=power_cut.has_restarted(run),
+        rehash=power_cut.has_restarted(record),
         # A write through a memory map need not change the stat that an earlier scan has cached.
-        reread_since_ns=run.created_ns if options.is_last else None,
+        reread_since_ns=record.created_ns if options.is_last else None,
         accept_growth=not options.is_last,
     )
     with session.ingest(work) as ingest:
-        found = _as_if_updated(ingest, run, workspace, workspace.scan(request, ingest, work))
-        found, damaged = power_cut.without_damage(session.objects, ingest, workspace, run, found)
-        skipped, moved_away = _skipped(session, ingest, run, workspace, found, rules)
-        warnings = []
-        if run.result_is_foreign and run.result is not None:
-            adds_work = _lacks_work(found.read_tree, run.result, base, found.root.id)
-            drops_work = _lacks_work(found.read_tree, found.root.id, run.base, run.result)
-            if options.is_last and adds_work and drops_work and not options.force:
-                raise _two_results(run)
+        found = _as_if_updated(ingest, record, workspace, workspace.scan(request, ingest, work))
+        found, damaged = power_cut.without_damage(session.objects, ingest, workspace, record, found)
+        skipped, moved_away = _skipped(session, ingest, run, base, workspace, found, rules)
+        if options.only_if_changed and found.root.id == previous.tree:
+            return _staged(session, run, more_skipped=skipped)
+        if run.latest is not previous:
+            adds_work = _lacks_work(found.read_tree, run.latest.tree, base, found.root.id)
+            drops_work = _lacks_work(found.read_tree, found.root.id, session.base_of(run), run.latest.tree)
+            if drops_work and (adds_work or not options.is_last) and not options.force:
+                raise _two_results(run.name, options)
             if options.is_last and (drops_work or not adds_work):
-                warnings += ["the workspace's own changes were dropped"] if adds_work else []
-                return _staged(session, run, more_skipped=skipped, warnings=warnings)
-            if drops_work:
-                replaced = run.result.hex()[:12]
-                warnings.append(f"this replaces the unapplied result {replaced} from a folder, ref or tar")
-        _check_not_empty(session, run, base, found, options)
-        workspace_state = WorkspaceState(found.root.id, began_ns, platforms.boot_id(), damaged)
-        result = NewResult(
-            found.root.id, rules, skipped, moved_away, _added_private(run, found), workspace_state
+                return _staged(session, run, more_skipped=skipped)
+        _check_not_empty(session, run.name, base, found, options)
+        result = Result(
+            "workspace",
+            found.root.id,
+            parent=previous.number,
+            rules=previous.rules,
+            options=rules,
+            skipped=skipped,
+            moved_away=moved_away,
+            private=_added_private(run, base, found),
         )
-        run = _commit(ref.project, run, found, result, ingest)
-    staged = _staged(session, run, found.read_files, warnings=warnings)
-    return replace(staged, transferred_bytes=workspace.transferred_bytes())
+        seen = WorkspaceState(found.root.id, began_ns, platforms.boot_id(), damaged)
+        run = _commit(run, found, result, ingest, last_seen=seen)
+    return replace(_staged(session, run, found.read_files), transferred_bytes=workspace.transferred_bytes())
 
 
-def _request(session: Session, run: RunRecord, base: bytes, rules: RuleOptions) -> ScanRequest:
-    starting = session.load_notes(run.rules) or Rules()
-    return copy_request(session.objects.root(base), starting, rules, runs.require_sandbox(run).extras)
+def _request(session: Session, run: RunHistory, base: bytes, rules: RuleOptions) -> ScanRequest:
+    starting = session.load_notes(run.latest.rules) or Rules()
+    return copy_request(session.objects.root(base), starting, rules, runs.require_sandbox(run.record).extras)
 
 
 def _as_if_updated(ingest: Ingest, run: RunRecord, workspace: Workspace, found: Scan) -> Scan:
@@ -177,13 +193,13 @@ def _as_if_updated(ingest: Ingest, run: RunRecord, workspace: Workspace, found: 
 
 
 def _scan_source(
-    session: Session, run: RunRecord, source: Source, request: ScanRequest, ingest: Ingest, work: Work
+    session: Session, latest: Result, source: Source, request: ScanRequest, ingest: Ingest, work: Work
 ) -> Scan:
     from snapstore.operations import archives
 
     objects = session.objects
     if source.tar is not None:
-        onto = objects.root(run.result or run.start) if source.is_partial else None
+        onto = objects.root(latest.tree) if source.is_partial else None
         return archives.scan_tar(source.tar._replace(onto=onto), request, work, objects, ingest)
     assert source.ref is not None
     if isinstance(folder := sources.locate(session, source.ref), bytes):
@@ -195,24 +211,25 @@ def _scan_source(
     return archives.scan_stored(tree.entry, request, objects, ingest)._replace(private=private)
 
 
-def _commit(
-    project: ProjectRef, seen: RunRecord, found: Scan, result: NewResult, ingest: Ingest
-) -> RunRecord:
+def _commit(seen: RunHistory, found: Scan, result: Result, ingest: Ingest, **sandbox: object) -> RunHistory:
     pause.point("out.scanned")
     with Recording(found, ingest).committing() as transaction:
-        return transitions.record_result(transaction, found.read_tree, project, seen, result)
+        # This refuses a run that was released meanwhile, since the scan may have seen it half deleted.
+        transitions.update_sandbox(transaction, seen.ref, **sandbox)
+        return transitions.record_result(transaction, found.read_tree, seen, result)
 
 
 def _skipped(
     session: Session,
     ingest: Ingest,
-    run: RunRecord,
+    run: RunHistory,
+    base: bytes,
     workspace: Workspace | None,
     found: Scan,
     rules: RuleOptions,
 ) -> IgnoredWork:
-    ignored = ignored_work.search(session.objects, ingest, run, workspace, found, rules.exclude)
-    lent = runs.require_sandbox(run).lent
+    ignored = ignored_work.search(session.objects, ingest, run, base, workspace, found, rules.exclude)
+    lent = runs.require_sandbox(run.record).lent
     others = [
         SkippedPath(item.path, item.reason, item.detail)
         for item in found.skipped
@@ -222,21 +239,21 @@ def _skipped(
     return ignored._replace(skipped=ignored.skipped + others)
 
 
-def _skipped_earlier(run: RunRecord, source: Source, found: Scan) -> list[SkippedPath]:
+def _skipped_earlier(latest: Result, source: Source, found: Scan) -> list[SkippedPath]:
     """A partial tar says nothing about the paths that were skipped in an earlier one."""
     if source.tar is None or not source.is_partial:
         return []
     mentioned = {*source.tar.deleted, *(item.path for item in found.skipped)}
-    earlier = (item for item in run.skipped if not paths.is_within(item.path, mentioned))
+    earlier = (item for item in latest.skipped if not paths.is_within(item.path, mentioned))
     return [item for item in earlier if trees.find(found.read_tree, found.root, item.path) is None]
 
 
-def _added_private(run: RunRecord, found: Scan) -> dict[bytes, int]:
+def _added_private(run: RunHistory, base: bytes, found: Scan) -> dict[bytes, int]:
     notes: dict[bytes, int] = {}
     if private := PrivatePaths(found.private):
         read = found.read_tree
         # A fork and a follow-up start with work that their base lacks.
-        since = (trees.root_entry(read, tree) for tree in {run.start, run.base})
+        since = (trees.root_entry(read, tree) for tree in {run.start.tree, base})
         for path, old, new in chain.from_iterable(
             differences(read, tree, read, found.root) for tree in since
         ):
@@ -251,36 +268,32 @@ def _lacks_work(read: ReadTree, tree: bytes, base: bytes, result: bytes) -> bool
     return any(present.state(edit.path) != edit.new for edit in visible(all_edits(read, base, result)))
 
 
-def _check_not_empty(session: Session, run: RunRecord, base: bytes, found: Scan, options: Options) -> None:
+def _check_not_empty(session: Session, name: str, base: bytes, found: Scan, options: Options) -> None:
     before, after = (
         {entry.name for entry in trees.children(found.read_tree, root) if entry.kind is not Kind.UNREADABLE}
         for root in (session.objects.root(base), found.root)
     )
     if before and before.isdisjoint(after) and not options.allow_empty:
-        message = f"the result of run {run.name} deletes every file of its base; nothing was staged"
+        message = f"the result of run {name} deletes every file of its base; nothing was staged"
         raise InputError(
             "empty_result",
             message,
             Hint(
                 "if you intend that, copy out with `allow_empty`",
-                f"if you intend that, run `snap out --run {run.name} --allow-empty`",
+                f"if you intend that, run `snap out --run {name} --allow-empty`",
             ),
         )
 
 
 def _staged(
-    session: Session,
-    run: RunRecord,
-    read_files: int = 0,
-    *,
-    more_skipped: Iterable[SkippedPath] = (),
-    warnings: Iterable[str] = (),
+    session: Session, run: RunHistory, read_files: int = 0, *, more_skipped: Iterable[SkippedPath] = ()
 ) -> CopyOut:
-    objects, result = session.objects, run.result or run.base
-    _, by_apply = edits_to_apply(objects.read_tree, run.base, result)
-    old, new = (sources.stored_view(session, objects.root(tree)) for tree in (run.base, result))
-    skipped = skipped_by_write(by_apply, [*run.skipped, *more_skipped])
-    return CopyOut(result.hex(), Diff(old, new), read_files, skipped, warnings=tuple(warnings))
+    objects, base = session.objects, session.base_of(run)
+    result = run.result.tree if run.result else base
+    _, by_apply = edits_to_apply(objects.read_tree, base, result)
+    old, new = (sources.stored_view(session, objects.root(tree)) for tree in (base, result))
+    skipped = skipped_by_write(by_apply, [*run.latest.skipped, *more_skipped])
+    return CopyOut(result.hex(), Diff(old, new), read_files, skipped)
 
 
 def _overtaken(ref: RunRef) -> ConflictError:
@@ -288,14 +301,16 @@ def _overtaken(ref: RunRef) -> ConflictError:
     return ConflictError("unexpected_result", message, "copy out again if this result is the newer one")
 
 
-def _two_results(run: RunRecord) -> ConflictError:
+def _two_results(name: str, options: Options) -> ConflictError:
     message = (
-        f"run {run.name} has unapplied work both in its workspace and in a result from a folder, ref or tar"
+        f"run {name} has unapplied work in a result from a folder, ref or tar, which its workspace lacks"
+    )
+    command, effect = (
+        ("stop", "drops the workspace's own work") if options.is_last else ("out", "replaces it")
     )
     hint = Hint(
-        "apply the staged result first, replace it by a copy-out, or drop the workspace with `force`",
-        f"`snap apply {run.name}` delivers the staged result first, `snap out {run.name}` replaces it"
-        " with the workspace, and `--force` drops the workspace",
+        f"apply that result first; `force` {effect}",
+        f"`snap apply {name}` delivers that result first; `snap {command} {name} --force` {effect}",
     )
     return ConflictError("two_results", message, hint)
 

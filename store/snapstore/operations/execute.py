@@ -102,7 +102,7 @@ def _run_command(session: Session, ref: RunRef, resolved: Resolution, job: Job, 
     database, provider = session.objects.database, resolved.provider_name
 
     def started(pid: int | None) -> None:
-        process = Process(pid or 0, processes.birth_of(pid) if pid else "", is_namespace=provider == "bwrap")
+        process = Process(pid, processes.birth_of(pid) if pid else "", is_namespace=provider == "bwrap")
         with database.writing() as transaction:
             transitions.record_process(transaction, ref, process)
         pause.point("run.started")
@@ -154,7 +154,7 @@ def _set_up(session: Session, ref: RunRef, resolved: Resolution, job: Job, setup
             Hint("raise `timeout`", "raise `--timeout`") if is_late else hint,
         )
     with session.objects.database.writing() as transaction:
-        transitions.record_setup(transaction, ref)
+        transitions.update_sandbox(transaction, ref, is_set_up=True)
     return None
 
 
@@ -199,9 +199,8 @@ def _copy_to_home(
         return
     # If the copying is cut short, this home must not go to another run with half of a login in it.
     with session.objects.database.writing() as transaction:
-        transitions.record_home_copies(transaction, ref, [], reusable=False)
+        transitions.update_sandbox(transaction, ref, reusable=False)
     workspace.copy_to_home(paths, wanted)
     with session.objects.database.writing() as transaction:
-        transitions.record_home_copies(
-            transaction, ref, list(map(os.fsencode, wanted)), reusable=sandbox.reusable
-        )
+        copies = [*sandbox.home_copies, *map(os.fsencode, wanted)]
+        transitions.update_sandbox(transaction, ref, home_copies=copies, reusable=sandbox.reusable)

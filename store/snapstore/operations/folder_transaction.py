@@ -1,43 +1,43 @@
-"""The one mechanism behind apply, undo and restore: plan, journal, stage, move, and roll back."""
+"""The one mechanism behind every write to a user's folder: plan, journal, stage, move, and roll back."""
 
 import errno
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 
 from msgspec.structs import replace
 
 from snapstore import pause
 from snapstore.compare import text_merge
-from snapstore.compare.edits import Edit, State, all_edits, edited_tree, is_folder
-from snapstore.compare.plan import Merge, PathConflict, Plan, Settling, make_plan
+from snapstore.compare.edits import Edit, State, is_folder, without
+from snapstore.compare.plan import PathConflict, Plan, Settling, make_plan
+from snapstore.compare.waypoints import Waypoints
 from snapstore.errors import MachineError, SnapstoreError, hint_of
 from snapstore.folder import kernels
-from snapstore.folder.ignore import repositories
+from snapstore.folder.ignore import git_head
+from snapstore.folder.ignore.git_head import GitHead
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.file_reader import FileReader, stream_file
+from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.write.atomic_writer import AtomicWriter, ChangedMeanwhile
 from snapstore.folder.write.bulk_writer import cannot_hold
 from snapstore.folder.write.folder_target import FolderTarget
-from snapstore.folder.write.journal import (
-    Journal,
-    Purpose,
-    delete_journal,
-    folder_lock,
-    interruption_error,
-    new_journal,
-    save_journal,
-)
+from snapstore.folder.write.lock import folder_lock
 from snapstore.folder.write.private_paths import PrivatePaths, keeping_private
-from snapstore.history import log, runs, transitions
-from snapstore.history.projects import ProjectRef, owner_of
-from snapstore.history.tree_notes import TreeNotes
+from snapstore.history import journals, transitions, writes
+from snapstore.history.journals import Journal
+from snapstore.history.projects import ProjectRef
+from snapstore.history.runs import RunRef
+from snapstore.history.writes import Write
 from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ids import blob_id
 from snapstore.objects.ingest import Ingest
-from snapstore.objects.transaction import Transaction
-from snapstore.objects.trees import Kind
+from snapstore.operations import hazards
+from snapstore.operations.hazards import WHOLE_WRITE, Hazard
+from snapstore.operations.interrupted import refuse_if_interrupted
+from snapstore.operations.write_plans import WriteOptions
 from snapstore.session import Session
 from snapstore.work import Work
 
@@ -46,195 +46,201 @@ _LONGEST_PORTABLE_NAME = 255
 
 
 @contextmanager
-def writing(session: Session, folder: bytes, work: Work, *, dry_run: bool) -> Iterator["FolderTransaction"]:
+def writing(
+    session: Session,
+    project: ProjectRef,
+    folder: bytes,
+    options: WriteOptions,
+    work: Work,
+    *,
+    is_recovery: bool = False,
+) -> Iterator["FolderTransaction"]:
     """The caller holds the store's lock."""
     objects = session.objects
     with (
-        folder_lock(objects, folder, work, exclusive=not dry_run),
+        folder_lock(objects, folder, work, exclusive=not options.dry_run),
         open_root(folder) as root_fd,
         Ingest(objects, work) as ingest,
     ):
-        yield FolderTransaction(session, folder, root_fd, None if dry_run else ingest, work)
+        if not is_recovery:
+            refuse_if_interrupted(session, project, folder)
+        yield FolderTransaction(session, project, folder, root_fd, ingest, options, work)
 
 
 class FolderTransaction:
-    """Plans and writes changes to one folder. Without an `ingest`, as in a dry run, it can only plan."""
+    """Plans and writes changes to one folder. A dry run can only plan, and stores nothing."""
 
     def __init__(
-        self, session: Session, folder: bytes, root_fd: int, ingest: Ingest | None, work: Work
+        self,
+        session: Session,
+        project: ProjectRef,
+        folder: bytes,
+        root_fd: int,
+        ingest: Ingest,
+        options: WriteOptions,
+        work: Work,
     ) -> None:
-        self._session = session
+        self.session = session
+        self.project = project
         self.folder = folder
+        self.options = options
+        self.work = work
+        self.blobs = BlobReader(session.objects)
         self._root_fd = root_fd
         self._ingest = ingest
-        self.work = work
-        self._blobs = BlobReader(session.objects)
-        self._target: FolderTarget
-        """What the last plan was made against."""
+        self._merged_rules: dict[bytes, bytes] = {}
+        self.target = FolderTarget(
+            folder, root_fd, FileReader(root_fd, None if options.dry_run else ingest, work)
+        )
+        """It looks at each path once, so a plan is made against one state of the folder."""
+        self.hazards: list[Hazard] = []
+        """Those of the plan that the user has not accepted."""
+        self.entry: int | None = None
+        """The restore point, once one is logged."""
 
     def plan(
         self,
         edits: list[Edit],
-        merge: Merge | None = None,
-        private: PrivatePaths | None = None,
+        label: str = "",
         *,
+        private: PrivatePaths | None = None,
         tighten: bool = False,
-        settling: Settling | None = None,
+        moved_to: Callable[[bytes], bytes | None] = lambda _: None,
+        waypoints: Waypoints | None = None,
+        head: GitHead | None = None,
+        more_hazards: Callable[[Plan], Iterable[Hazard]] = lambda _: (),
     ) -> Plan:
-        """New paths get the bits that `private` has for them. With `tighten`, edited files get them too."""
+        """Finds what to write, and every reason not to.
+
+        `label` names the incoming side in conflict markers; without one, nothing is merged. New paths get the
+        bits that `private` has for them, and with `tighten` so do edited files. `head` is where Git was when
+        the edits' trees were recorded.
+        """
         self.work.begin("comparing")
-        self._target = FolderTarget(
-            self.folder, self._root_fd, FileReader(self._root_fd, self._ingest, self.work)
+        options, markers = self.options, self.options.on_conflict == "markers"
+        merger = text_merge.merger(
+            self.blobs, self._read_present, self._add_merged, label, markers=markers, waypoints=waypoints
         )
-        plan = make_plan(edits, self._target, merge, settling or Settling())
+        merge = merger if label and (options.merge or markers) else None
+        while True:
+            plan = make_plan(edits, self.target, merge, Settling(options.winner, moved_to))
+            found = chain(
+                hazards.other_branch(plan, self.folder, head),
+                hazards.database_logs(plan, self.folder, self.target, self.blobs),
+                hazards.exposed_files(plan, self._scan, self._read_new),
+                more_hazards(plan),
+            )
+            new = [item for item in found if item.reason not in options.accept and item not in self.hazards]
+            self.hazards += new
+            if not new or self.is_refused:
+                break
+            edits = without(edits, {item.cause or item.path for item in new})
         steps = keeping_private(plan.steps, private or PrivatePaths(), tighten=tighten)
-        if steps != plan.steps and self._target.keeps_modes:
+        if steps != plan.steps and self.target.keeps_modes:
             plan.steps = steps
         return plan
 
-    def warnings(
-        self, plan: Plan, project: ProjectRef, notes: TreeNotes | None = None, recorded: str = ""
-    ) -> tuple[str, ...]:
-        """What may surprise the user about the last plan. `recorded` says when `notes` were taken."""
-        found = []
-        if os.path.commonpath([self.folder, project.folder]) != self.folder:
-            found.append(f"these changes are to the folder {os.fsdecode(self.folder)}")
-        then, now = notes and notes.branch, repositories.branch_of(self.folder)
-        if plan.steps and then and now and then != now:
-            found.append(f"the project is on {_branch(now)} now, but was on {_branch(then)} {recorded}")
-        found += [
-            f"{os.fsdecode(log_path)} is left as it is, and SQLite will replay it into {os.fsdecode(path)};"
-            " close the database and move that file aside first"
-            for path, log_path in self._database_logs(plan)
-        ]
-        return tuple(found)
+    @property
+    def is_refused(self) -> bool:
+        """Only `skip` can go on around a hazard, and only if that concerns single paths."""
+        can_skip = self.options.on_conflict == "skip"
+        return any(not can_skip or WHOLE_WRITE in (item.path, item.cause) for item in self.hazards)
 
-    def _database_logs(self, plan: Plan) -> Iterator[tuple[bytes, bytes]]:
-        """Each written file that has a write-ahead log or a journal beside it which is not written."""
-        written = {step.path for step in plan.steps}
-        for step in plan.steps:
-            folder, name = paths.split(step.path)
-            for suffix in (b"-wal", b"-journal"):
-                log_path = step.path + suffix
-                is_left = name + suffix in self._target.names_in(folder) and log_path not in written
-                if (
-                    is_left
-                    and not step.involves(Kind.DIRECTORY)
-                    and os.path.isfile(os.path.join(self.folder, log_path))
-                ):
-                    yield step.path, log_path
+    def warnings(self) -> tuple[str, ...]:
+        is_elsewhere = os.path.commonpath([self.folder, self.project.folder]) != self.folder
+        return (f"these changes are to the folder {os.fsdecode(self.folder)}",) if is_elsewhere else ()
 
-    def merger(self, label: str, *, markers: bool) -> Merge:
-        def read_present(path: bytes, _: State) -> bytes:
-            return b"".join(stream_file(self._root_fd, path))
+    def _scan(self) -> Scan:
+        return self.session.look(ScanRequest(self.folder, list_ignored=True), self.work)
 
-        add_blob = self._ingest.add_blob if self._ingest else blob_id
-        return text_merge.merger(self._blobs, read_present, add_blob, label, markers=markers)
+    def _read_present(self, path: bytes, _: State) -> bytes:
+        return b"".join(stream_file(self._root_fd, path))
 
-    def tree_with(self, tree: bytes, states: dict[bytes, State | None]) -> bytes:
-        assert self._ingest is not None
-        root = self._session.objects.root(tree)
-        self._ingest.follow(root.id)
-        return edited_tree(self._ingest.read_tree, root, states, self._ingest.add_tree).id
+    def _add_merged(self, content: bytes, path: bytes) -> bytes:
+        id = blob_id(content) if self.options.dry_run else self._ingest.add_blob(content)
+        if hazards.is_rule_file(path):
+            self._merged_rules[id] = content
+        return id
 
-    def tree_keeping(self, tree: bytes, other: bytes, paths: set[bytes]) -> bytes:
-        """`tree`, but with what `other` has at `paths`."""
-        if not paths:
-            return tree
-        edits = all_edits(self._session.objects.read_tree, tree, other)
-        return self.tree_with(tree, {edit.path: edit.new for edit in edits if edit.path in paths})
+    def _read_new(self, id: bytes) -> bytes:
+        return self._merged_rules[id] if id in self._merged_rules else self.blobs.read(id)
 
-    def carry_out(
-        self, plan: Plan, purpose: Purpose, begin: Callable[[Transaction], None] = lambda _: None
-    ) -> PathConflict | None:
-        """Writes the last plan made. If the folder gets in the way, rolls back and returns why.
-
-        `begin` runs in the transaction that stores the journal, and may refuse by raising.
-        """
-        assert self._ingest is not None
-        self._check_name_lengths(plan)
+    def carry_out(self, write: Write, run: RunRef | None = None) -> PathConflict | None:
+        """Writes the steps of the plan. If the folder gets in the way, rolls back and returns why."""
+        self._check_name_lengths(write.steps)
         pause.point("write.planned")
-        journal = new_journal(self.folder, plan.steps, purpose)
+        write = replace(write, git_head=git_head.head_of(self.folder))
+        # The project of a run is where the run was made, even if an id has led here from a subfolder.
+        home = self.folder if run else self.project.folder
+        journal = Journal(home, self.project.id, os.urandom(4).hex(), write)
         with self._ingest.committing() as transaction:
-            begin(transaction)
-            save_journal(transaction, journal)
+            transitions.begin_write(transaction, journal, run)
         writer = self._writer(journal)
         try:
-            self._check_displaced_is_stored(plan)
+            self._check_displaced_is_stored(write.steps)
             pause.point("write.journalled")
-            writer.carry_out(plan.steps, self._target)
+            writer.carry_out(write.steps, self.target)
         except BaseException as error:
             self._roll_back(journal, writer.changed_paths, error)
             if isinstance(error, ChangedMeanwhile):
                 return PathConflict(error.path, "changed_meanwhile")
             raise
-        self.close_journal(journal, whole=True)
+        with self._ingest.committing() as transaction:
+            transitions.end_write(transaction, journal)
         return None
 
     def plan_recovery(self, journal: Journal, *, forward: bool, only: set[bytes] | None = None) -> Plan:
         """Plans to finish or reverse an interrupted write. A path that is neither old nor new conflicts."""
-        if self._ingest is not None:
-            self._writer(journal).clear_temporaries()
-        self._target = FolderTarget(self.folder, self._root_fd, FileReader(self._root_fd, None, self.work))
+        if not self.options.dry_run:
+            self._writer(journal).clear_temporaries(journal.write.steps)
+        self.target = FolderTarget(self.folder, self._root_fd, FileReader(self._root_fd, None, self.work))
         edits = []
-        for step in journal.steps:
+        for step in journal.write.steps:
             if only is not None and step.path not in only:
                 continue
             edit = step if forward else step.reversed()
             # Between a file and a folder there is a moment with neither.
-            if is_folder(edit.old) != is_folder(edit.new) and self._target.state(edit.path) is None:
+            if is_folder(edit.old) != is_folder(edit.new) and self.target.state(edit.path) is None:
                 edit = Edit(edit.path, None, edit.new)
             edits.append(edit)
-        return make_plan(edits, self._target)
+        return make_plan(edits, self.target)
 
     def recover(self, journal: Journal, plan: Plan, *, forward: bool) -> PathConflict | None:
         """Carries out what `plan_recovery` gave, leaving its conflicts as they are."""
-        writer = self._writer(journal)
+        writer, write = self._writer(journal), journal.write
         try:
-            writer.carry_out(plan.steps, self._target)
+            writer.carry_out(plan.steps, self.target)
         except ChangedMeanwhile as error:
-            writer.clear_temporaries()
+            writer.clear_temporaries(write.steps)
             return PathConflict(error.path, "changed_meanwhile")
-        if forward and plan.conflicts:
-            journal = self._without(journal, {conflict.path for conflict in plan.conflicts})
-        self.close_journal(journal, whole=forward)
+        if left := {conflict.path for conflict in plan.conflicts}:
+            write = writes.at_paths(write, {edit.path for edit in write.steps + write.received} - left)
+            write = replace(write, taken_back=[], left=sorted({*write.left, *left}) if write.undoes else [])
+        with self._ingest.committing() as transaction:
+            (transitions.end_write if forward else journals.delete)(
+                transaction, replace(journal, write=write)
+            )
         return None
 
-    def close_journal(self, journal: Journal, *, whole: bool) -> None:
-        assert self._ingest is not None
-        with self._ingest.committing() as transaction:
-            delete_journal(transaction, journal)
-            _record_outcome(transaction, self._ingest.read_tree, journal, whole=whole)
-
-    def _check_name_lengths(self, plan: Plan) -> None:
+    def _check_name_lengths(self, steps: list[Edit]) -> None:
         """Runs before the journal is stored, because a rollback would fail on a folder with such a name."""
-        for step in plan.steps:
+        for step in steps:
             name = paths.split(step.path)[1]
             if step.old is None and len(name) > _LONGEST_PORTABLE_NAME:
                 try:
-                    with kernels.folder_below(self._root_fd, self._target.nearest_folder(step.path)) as fd:
+                    with kernels.folder_below(self._root_fd, self.target.nearest_folder(step.path)) as fd:
                         os.lstat(name, dir_fd=fd)
                 except OSError as error:
                     if error.errno == errno.ENAMETOOLONG:
                         cause = f"the name is too long, at {len(name):,} bytes"
                         raise cannot_hold(self.folder, step.path, cause) from error
 
-    def _check_displaced_is_stored(self, plan: Plan) -> None:
+    def _check_displaced_is_stored(self, steps: list[Edit]) -> None:
         """Content that was stored long ago may have rotted, and the user's file would be its last copy."""
-        for step in plan.steps:
+        for step in steps:
             if step.old is not None and step.old.kind in trees.BLOB_KINDS:
-                for _ in self._blobs.stream(step.old.id):
+                for _ in self.blobs.stream(step.old.id):
                     self.work.check_cancelled()
-
-    def _without(self, journal: Journal, paths: set[bytes]) -> Journal:
-        purpose, objects = journal.purpose, self._session.objects
-        if purpose.action == "apply" and purpose.run is not None and purpose.base_after is not None:
-            with objects.database.reading() as transaction:
-                before = runs.load_named(transaction, owner_of(journal), purpose.run).base
-            purpose = replace(purpose, base_after=self.tree_keeping(purpose.base_after, before, paths))
-        return replace(
-            journal, steps=[step for step in journal.steps if step.path not in paths], purpose=purpose
-        )
 
     def _roll_back(self, journal: Journal, changed: set[bytes], cause: BaseException) -> None:
         """Reverses only the `changed` paths. If any other path has its new content, the user wrote that."""
@@ -246,41 +252,11 @@ class FolderTransaction:
                 return
         except (OSError, SnapstoreError):
             pass
-        stuck = interruption_error(journal)
+        stuck = journal.error()
         reason = "the folder kept changing" if isinstance(cause, ChangedMeanwhile) else str(cause)
         raise MachineError(
             stuck.kind, f"{stuck.message}, and could not be rolled back: {reason}", hint_of(stuck)
         )
 
     def _writer(self, journal: Journal) -> AtomicWriter:
-        return AtomicWriter(journal, self._root_fd, self._blobs, self.work)
-
-
-def _branch(name: str) -> str:
-    return "a detached HEAD" if name == "HEAD" else f"the Git branch {name}"
-
-
-def _record_outcome(transaction: Transaction, read: trees.ReadTree, journal: Journal, *, whole: bool) -> None:
-    purpose = journal.purpose
-    if purpose.restore_entry is not None and whole:
-        project = owner_of(journal)
-        if purpose.action == "restore":
-            other_folder = None if journal.folder == purpose.project_folder else journal.folder
-            log.amend(
-                transaction,
-                project,
-                purpose.restore_entry,
-                undone=False,
-                restored=purpose.result,
-                restored_folder=other_folder,
-            )
-        else:
-            log.amend(transaction, project, purpose.restore_entry, undone=not purpose.steps_left)
-    elif purpose.run is None:
-        return
-    elif not whole:
-        transitions.record_rollback(transaction, journal)
-    elif purpose.action == "apply":
-        transitions.record_apply(transaction, read, journal)
-    else:
-        transitions.record_undo(transaction, read, journal)
+        return AtomicWriter(self.folder, self._root_fd, journal.token, self.blobs, self.work)

@@ -9,8 +9,6 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from snapstore import pause, platforms
-from snapstore.compare import plan as merging
-from snapstore.compare import tree_merge
 from snapstore.compare.edits import all_edits, has_kind
 from snapstore.compare.tree_target import TreeTarget
 from snapstore.errors import Hint, InputError, joined_hints, option_hint, os_errors
@@ -18,22 +16,23 @@ from snapstore.folder import dependencies
 from snapstore.folder.ignore.patterns import literal_pattern
 from snapstore.folder.ignore.rules import RuleBook, RuleOptions
 from snapstore.folder.write.private_paths import PrivatePaths
-from snapstore.history import queues, runs, transitions
+from snapstore.history import runs, transitions
+from snapstore.history.family import Result
 from snapstore.history.projects import ProjectRef
+from snapstore.history.run_history import RunHistory
 from snapstore.history.runs import RunRecord, RunRef, SandboxRecord, WorkspaceState
-from snapstore.history.transitions import FollowUp, OvertakenError
+from snapstore.history.transitions import OvertakenError
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects import paths
-from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import Kind, TreeEntry
 from snapstore.operations import (
-    changed_files,
     copy_in,
     copy_out,
     loans,
     moves,
     new_sandbox,
     policies,
+    rebase,
     run_base,
     run_control,
     run_info,
@@ -44,7 +43,7 @@ from snapstore.operations.loans import Decision
 from snapstore.operations.new_sandbox import Order, Plan
 from snapstore.operations.run_base import Base, Source
 from snapstore.operations.sensitive_paths import SensitivePaths
-from snapstore.operations.write_plans import counted_conflicts, outcome_of
+from snapstore.operations.write_plans import conflicts_of, counted
 from snapstore.results.runs import CopyIn
 from snapstore.results.writes import ConflictError
 from snapstore.sandbox import resolution
@@ -107,7 +106,7 @@ def continue_run(
             )
         may_stall = plan.wish.choice.may_stall or kinds.of_run(session, run).may_stall
         try:
-            with session.working(progress, cancel, transfer=may_stall, writes=True) as work:
+            with session.working(progress, cancel, transfer=may_stall) as work:
                 report = _continue(session, ref, request, plan, keeps_sandbox, work)
         except OvertakenError:
             message = f"run {ref.name} was copied out or applied meanwhile; nothing was changed"
@@ -117,10 +116,8 @@ def continue_run(
 
 def _check(session: Session, ref: RunRef, run: RunRecord) -> None:
     runs.require_not_discarded(run)
-    with session.objects.database.reading() as transaction:
-        queue = queues.find_queue(transaction, ref.project)
-    if run.between or "task" in run.labels or (queue is not None and queue.run_number == run.number):
-        message = f"run {run.name} was made by `snap tasks` or `apply --between`, and cannot be continued"
+    if run.kind != "command":
+        message = f"run {run.name} was made by `snap tasks`, and cannot be continued"
         raise InputError(
             "usage",
             message,
@@ -129,7 +126,7 @@ def _check(session: Session, ref: RunRef, run: RunRecord) -> None:
                 f"`--fork {run.name}` starts a new run from its result",
             ),
         )
-    if (folder := moves.folder_of_run(session, ref.project, run)) != ref.project.folder:
+    if (folder := moves.folder_of_run(session, ref.project, session.load_history(ref))) != ref.project.folder:
         message = f"run {run.name} belongs to the folder {os.fsdecode(folder)}"
         raise InputError("usage", message, "continue it from there")
 
@@ -146,8 +143,8 @@ def _collect_work(
         path = next(item.path for item in copied.skipped if item.incomplete)
         message = f"the sandbox of run {ref.name} holds work that could not be copied out, at {path}"
         raise InputError("damaged_workspace", message, f"`snap out {ref.name}` lists it, and says what to do")
-    run = session.load_run(ref)
-    return not run.result_is_foreign and kinds.of_run(session, run).has_files
+    history = session.load_history(ref)
+    return history.latest is history.in_workspace and kinds.of_run(session, run).has_files
 
 
 def _check_same_sandbox(
@@ -179,50 +176,52 @@ def _check_same_sandbox(
 def _continue(
     session: Session, ref: RunRef, request: Request, plan: Plan, keeps_sandbox: bool, work: Work
 ) -> CopyIn:
-    project, objects, run = ref.project, session.objects, session.load_run(ref)
-    rules = (session.load_notes(run.rules) or TreeNotes()).options.with_later(request.rules)
+    project, objects, run = ref.project, session.objects, session.load_history(ref)
+    latest = run.latest
+    rules = (session.load_notes(latest.rules) or TreeNotes()).options.with_later(request.rules)
     present, notes_id = _present_state(
-        session, ref, run, replace(rules, tracked=plan.wish.policy.tracked.value), work
+        session, run, replace(rules, tracked=plan.wish.policy.tracked.value), work
     )
     merged, marked = _merged(session, run, present, request.markers, work)
     start = present._replace(
-        view=sources.stored_view(session, merged), private=PrivatePaths(run.private, present.notes.private)
+        view=sources.stored_view(session, merged), private=PrivatePaths(latest.private, present.notes.private)
     )
-    change = FollowUp(
-        present.view.root.id,
+    result = Result(
+        "rebase",
         merged.id,
-        notes_id,
-        run_base.keeping_staged_files(session, run, present.notes),
-        policies.encode_for_follow_up(plan.options),
-        request.labels,
-        marked,
+        parent=latest.number,
+        base=present.view.root.id,
+        rules=notes_id,
+        options=run_base.keeping_staged_files(session, run, latest, present.notes),
+        private=latest.private,
+        marked=marked,
     )
+    options, labels = policies.encode_for_follow_up(plan.options), {**run.record.labels, **request.labels}
     pause.point("continue.merged")
 
     def commit(record: SandboxRecord, found: SensitivePaths) -> None:
         with objects.database.writing() as transaction:
-            transitions.follow_up(transaction, objects.read_tree, project, run, change, record)
+            transitions.rebase(transaction, run, result, sandbox=record, options=options, labels=labels)
             sensitive_paths.remember(transaction, project, found)
 
     if keeps_sandbox:
-        return _update_sandbox(session, ref, run, plan, start, notes_id, commit, work)
+        return _update_sandbox(session, run, plan, start, notes_id, commit, work)
     with new_sandbox.provided(session, project, plan, start, notes_id, work) as provided:
         commit(provided.record, provided.found)
-    delete_quietly(kinds.of_run(session, run))
+    delete_quietly(kinds.of_run(session, run.record))
     return provided.report
 
 
-def _present_state(
-    session: Session, ref: RunRef, run: RunRecord, rules: RuleOptions, work: Work
-) -> tuple[Base, bytes]:
-    if run.started_empty:
-        return run_base.record(session, ref.project, Source(rules, replace(run, result=run.base)), work)
+def _present_state(session: Session, run: RunHistory, rules: RuleOptions, work: Work) -> tuple[Base, bytes]:
+    ref, base = run.ref, session.base_of(run)
+    if run.record.started_empty:
+        return run_base.record(session, ref.project, Source(rules, replace(run.latest, tree=base)), work)
     present, notes_id = run_base.record(session, ref.project, Source(rules), work)
     # A file of the base that only Git's rules ignore has not been deleted, so it stays part of the run.
     ignored, excluded = RuleBook(present.notes), RuleBook(present.notes.without_git())
     hidden = tuple(
         literal_pattern(edit.path)
-        for edit in all_edits(session.objects.read_tree, run.base, present.view.root.id)
+        for edit in all_edits(session.objects.read_tree, base, present.view.root.id)
         if edit.new is None
         and not has_kind(edit.old, Kind.DIRECTORY)
         and os.path.isfile(os.path.join(ref.project.folder, edit.path))
@@ -235,45 +234,25 @@ def _present_state(
 
 
 def _merged(
-    session: Session, run: RunRecord, present: Base, markers: bool, work: Work
+    session: Session, run: RunHistory, present: Base, markers: bool, work: Work
 ) -> tuple[TreeEntry, list[bytes]]:
     """Also returns the files that got conflict markers."""
-    objects = session.objects
-    edits = all_edits(objects.read_tree, run.base, run.result or run.start)
-    with Ingest(objects, work, run.result or run.start) as ingest:
-        merger = tree_merge.line_merger(objects, ingest, f"run {run.name}", markers=markers)
-        moved_to = changed_files.move_finder(session, run.base, run.result or run.start)
-        tree, plan = tree_merge.merged(
-            ingest, present.view.root, edits, merger, merging.Settling(None, moved_to)
-        )
-        if conflicts := [item for item in plan.conflicts if item.reason != "marked"]:
-            outcome = outcome_of(
-                merging.Plan(conflicts=conflicts, moved_to=plan.moved_to), run.name, run.result
-            )
-            message = (
-                f"{counted_conflicts(outcome)} changed both here and in run {run.name}; nothing was changed"
-            )
-            ways = [
-                Hint("a fork goes on without your edits", f"`--fork {run.name}` goes on without your edits")
-            ]
-            if not markers and (
-                plan.moved_to or any(item.reason in ("edited_both", "added_both") for item in conflicts)
-            ):
-                ways.insert(
-                    0,
-                    option_hint(
-                        "on_conflict", "writes conflict markers for the command to resolve", "markers"
-                    ),
-                )
-            raise ConflictError("conflict", message, joined_hints("; ", ways), outcome)
-        ingest.commit()
-    return objects.root(tree), [item.path for item in plan.conflicts]
+    tree, plan = rebase.onto(session, run, present.view.root, work, merge=True, markers=markers)
+    if conflicts := conflicts_of(item for item in plan.conflicts if item.reason != "marked"):
+        message = f"{counted(conflicts)} changed both here and in run {run.name}; nothing was changed"
+        ways = [Hint("a fork goes on without your edits", f"`--fork {run.name}` goes on without your edits")]
+        if not markers and (
+            plan.moved_to or any(c.reason in ("edited_both", "added_both") for c in conflicts)
+        ):
+            effect = "writes conflict markers for the command to resolve"
+            ways.insert(0, option_hint("on_conflict", effect, "markers"))
+        raise rebase.refusal(run, plan, message, joined_hints("; ", ways))
+    return session.objects.root(tree), [item.path for item in plan.conflicts]
 
 
 def _update_sandbox(
     session: Session,
-    ref: RunRef,
-    run: RunRecord,
+    run: RunHistory,
     plan: Plan,
     start: Base,
     notes_id: bytes,
@@ -281,11 +260,11 @@ def _update_sandbox(
     work: Work,
 ) -> CopyIn:
     """Updates a kept workspace. The paths to write are recorded first, so a kill midway does no harm."""
-    objects, project, root = session.objects, ref.project, start.view.root
+    objects, project, root = session.objects, run.ref.project, start.view.root
     sandbox, workspace, present = (
-        runs.require_sandbox(run),
-        kinds.of_run(session, run),
-        runs.require_result(run),
+        runs.require_sandbox(run.record),
+        kinds.of_run(session, run.record),
+        run.latest.tree,
     )
     found = sensitive_paths.search(session, project, start.view, work, stored=True)
     outdated = {edit.path: edit for edit in all_edits(objects.read_tree, present, root.id)}
@@ -320,9 +299,8 @@ def _update_sandbox(
         objects.root(present), [edit.path for edit in sandbox.outdated], contents, before_writing, work
     )
     with objects.database.writing() as transaction:
-        transitions.record_update(
-            transaction, ref, WorkspaceState(root.id, time.time_ns(), platforms.boot_id())
-        )
+        seen = WorkspaceState(root.id, time.time_ns(), platforms.boot_id())
+        transitions.update_sandbox(transaction, run.ref, outdated=[], last_seen=seen)
     warnings = decision.warnings + filled.warnings
     if lacking := [
         os.fsdecode(path) for path in decision.loan.paths if not paths.is_within(path, set(record.extras))

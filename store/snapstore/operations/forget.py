@@ -5,11 +5,12 @@ from collections.abc import Iterable
 
 from snapstore import pause
 from snapstore.errors import Hint, InputError
-from snapstore.history import housekeeping, log, projects, refs, retention, roots, runs
+from snapstore.history import family, housekeeping, journals, log, refs, retention, roots, runs, writes
 from snapstore.history.log import LogRecord
 from snapstore.history.naming import looks_like_id
 from snapstore.history.projects import ProjectRef
 from snapstore.history.retention import Criteria, History
+from snapstore.history.run_history import RunHistory
 from snapstore.objects import record_upkeep, reserve
 from snapstore.objects.gc import delete_keys
 from snapstore.objects.object_store import ObjectStore
@@ -29,8 +30,9 @@ def forget(
     work: Work,
 ) -> Forgotten:
     with objects.database.reading() as transaction:
-        history = _load_history(transaction, project)
+        history = _load_history(objects, transaction, project)
         run_roots = {name: roots.run_root(transaction, project, run) for name, run in history.runs.items()}
+        write_roots = {write.entry: roots.write_root(write) for write in history.undoable}
         fixed = list(roots.fixed_roots(transaction, project))
     named = _named_entries(objects, project, history, words, set(numbers))
     named_runs = {word for word in words if word in history.runs}
@@ -46,7 +48,9 @@ def forget(
     fixed += [root for name, root in run_roots.items() if history.is_pinned(name)]
 
     def roots_of(entries: list[LogRecord]) -> list[Root]:
-        return [*map(roots.entry_root, entries), *(run_roots[e.run] for e in entries if e.run in run_roots)]
+        of_writes = (write_roots[entry.number] for entry in entries if entry.number in write_roots)
+        of_runs = (run_roots[name] for name in {entry.run for entry in entries} if name in run_roots)
+        return [*map(roots.entry_root, entries), *of_writes, *of_runs]
 
     def fitting(kept: list[LogRecord], candidates: list[LogRecord]) -> int:
         reachable = Reachable(objects, work)
@@ -80,10 +84,25 @@ def drop_entries(objects: ObjectStore, project: ProjectRef, numbers: set[int], w
         delete_keys(objects, (log.entry_key(project, number) for number in sorted(numbers)), work)
 
 
-def _load_history(transaction: Transaction, project: ProjectRef) -> History:
-    writes = {item.purpose.run for item in projects.own_journals(transaction, project)}
+def _load_history(objects: ObjectStore, transaction: Transaction, project: ProjectRef) -> History:
     by_name = {run.name: run for run in runs.all_runs(transaction, project)}
-    return History(list(log.newest_first(transaction, project)), by_name, writes)
+    pinned = {journal.write.run or "" for journal in journals.of_project(transaction, project)} - {""}
+    histories = (RunHistory(transaction, project, run) for run in by_name.values())
+    pinned |= {run.name for run in histories if run.is_active(objects.read_tree)}
+    undoable = list(writes.standing(writes.newest_first(transaction, project)))
+    return History(list(log.newest_first(transaction, project)), by_name, pinned, undoable)
+
+
+def _drop_unneeded_records(transaction: Transaction, project: ProjectRef, entries: set[int]) -> None:
+    """A family's results and writes stay while it has a run. Any other write stays while its entry does."""
+    families = {run.family for run in runs.all_runs(transaction, project)}
+    family.delete_results(transaction, project, except_of=families)
+    kept: set[int] = set()
+    for write in reversed(list(writes.newest_first(transaction, project))):
+        if write.family in families or write.entry in entries or write.undoes in kept:
+            kept.add(write.number)
+        else:
+            transaction.delete(writes.key_of(project, write))
 
 
 def _named_entries(
@@ -137,7 +156,7 @@ def _drop(
 ) -> tuple[set[int], list[str]]:
     """Returns what it did drop: a run that someone has used since the plan was made stays."""
     with objects.database.writing() as transaction:
-        now = _load_history(transaction, project)
+        now = _load_history(objects, transaction, project)
         in_use = {
             name for name, run in now.runs.items() if run != history.runs.get(name) or now.is_pinned(name)
         }
@@ -148,7 +167,8 @@ def _drop(
             if entry.number in numbers and now.run_of(entry) not in in_use
         }
         for name in names:
-            runs.delete_run(transaction, project, now.runs[name])
+            runs.delete_run(transaction, project, name)
+        _drop_unneeded_records(transaction, project, {entry.number for entry in now.entries} - numbers)
         notes = housekeeping.load(transaction)
         notes.forgotten_bytes += released
         housekeeping.save(transaction, notes)

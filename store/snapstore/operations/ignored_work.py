@@ -7,13 +7,14 @@ it, and applying that would lose the file. Such a path gets a `detail`, which ma
 from itertools import islice
 from typing import NamedTuple
 
-from snapstore.compare.edits import Edit
+from snapstore.compare.edits import Edit, without
 from snapstore.compare.skipped import IGNORED_REASONS, SkippedPath, SkipReason
 from snapstore.compare.tree_diff import PathFilter
 from snapstore.folder.ignore.rules import RuleBook, RuleOptions, Rules
 from snapstore.folder.scan.request import Scan
 from snapstore.history import runs
-from snapstore.history.runs import RunRecord
+from snapstore.history.family import Result
+from snapstore.history.run_history import RunHistory
 from snapstore.objects import paths
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.object_store import ObjectStore
@@ -31,13 +32,14 @@ class IgnoredWork(NamedTuple):
 def search(
     objects: ObjectStore,
     ingest: Ingest,
-    run: RunRecord,
+    run: RunHistory,
+    base: bytes,
     workspace: Workspace | None,
     found: Scan,
     excluded: tuple[bytes, ...],
 ) -> IgnoredWork:
     """`workspace` is None for a foreign result. What the user's `excluded` patterns match is build output."""
-    sandbox = runs.require_sandbox(run)
+    sandbox = runs.require_sandbox(run.record)
     leftovers = {} if workspace is None else sandbox.leftovers
     inherited = {*leftovers, *sandbox.extras}
 
@@ -49,7 +51,7 @@ def search(
     ignored = [item for item in found.skipped if item.reason in IGNORED_REASONS]
     given_up = RuleBook(Rules(RuleOptions(exclude=excluded)))
     changed_since = {
-        item.path: run.created_ns if paths.is_within(item.path, inherited) else 0
+        item.path: run.record.created_ns if paths.is_within(item.path, inherited) else 0
         for item in ignored
         if not (excluded and given_up.ignoring_pattern(item.path, item.is_folder))
     }
@@ -57,13 +59,10 @@ def search(
     if changed_since:
         from snapstore.operations.moved_files import MoveFinder
 
-        is_same_source = run.result_is_foreign == (workspace is None)
-        earlier_trees = {run.start, run.base if workspace is None else run.workspace_base}
-        earlier_trees |= {run.result} if is_same_source and run.result else set()
-        finder = MoveFinder(objects, ingest, found, earlier_trees)
-        moved_away = dict(
-            islice(finder.moves(changed_since, run.moved_away if is_same_source else {}), _MOST_LISTED)
-        )
+        previous = run.latest if run.latest.origin == "elsewhere" else run.start
+        previous = previous if workspace is None else run.in_workspace
+        finder = MoveFinder(objects, ingest, found, {run.start.tree, base, previous.tree})
+        moved_away = dict(islice(finder.moves(changed_since, previous.moved_away), _MOST_LISTED))
     details: dict[bytes, str] = {}
     for origin, path in moved_away.items():
         top = next(each for each in (path, *paths.parents(path)) if each in changed_since)
@@ -79,24 +78,23 @@ def search(
 
 
 def without_doubtful_deletions(
-    edits: list[Edit], run: RunRecord, only: PathFilter
+    edits: list[Edit], result: Result, only: PathFilter
 ) -> tuple[list[Edit], list[SkippedPath]]:
     """Sets aside the deletion of a file that may only have been moved, unless the user names that file."""
     doubtful = {
-        e.path for e in edits if e.new is None and e.path in run.moved_away and e.path not in only.paths
+        e.path for e in edits if e.new is None and e.path in result.moved_away and e.path not in only.paths
     }
     if not doubtful:
         return edits, []
-    held = doubtful | {folder for path in doubtful for folder in paths.parents(path)}
     skipped = [
         SkippedPath(
             path,
             SkipReason.IGNORED,
-            f"it may be {_shown(run.moved_away[path])} now; name it after `--` to delete it",
+            f"it may be {_shown(result.moved_away[path])} now; name it after `--` to delete it",
         )
         for path in doubtful
     ]
-    return [edit for edit in edits if edit.path not in held], skipped
+    return without(edits, doubtful), skipped
 
 
 def _shown(path: bytes) -> str:

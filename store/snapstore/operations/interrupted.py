@@ -1,25 +1,21 @@
 """Writes to a folder that were cut short, and whose journal is still there."""
 
-from snapstore.folder.write.journal import (
-    Journal,
-    all_journals,
-    interruption_error,
-    is_being_written,
-    load_journal,
-)
-from snapstore.history.projects import ProjectRef, owner_of
+from snapstore.folder.write.lock import is_being_written
+from snapstore.history import journals
+from snapstore.history.journals import Journal
+from snapstore.history.projects import ProjectRef
 from snapstore.session import Session
 
 
 def journals_of(session: Session, project: ProjectRef) -> list[Journal]:
     with session.objects.database.reading() as transaction:
-        journals = all_journals(transaction)
-    return [item for item in journals if item.folder == project.folder or owner_of(item).key == project.key]
+        every = journals.every(transaction)
+    return [item for item in every if item.write.folder == project.folder or item.project.key == project.key]
 
 
 def find_interrupted(session: Session, project: ProjectRef) -> Journal | None:
     layout = session.objects.layout
-    idle = [item for item in journals_of(session, project) if not is_being_written(layout, item.folder)]
+    idle = [item for item in journals_of(session, project) if not is_being_written(layout, item.write.folder)]
     # A write may have ended between those two looks.
     return next((item for item in journals_of(session, project) if item in idle), None) if idle else None
 
@@ -31,6 +27,6 @@ def refuse_if_interrupted(session: Session, project: ProjectRef, folder: bytes) 
 
         moves.follow_interrupted_write(session, project)
     with session.objects.database.reading() as transaction:
-        journal = load_journal(transaction, folder)
+        journal = journals.in_folder(transaction, folder)
     if journal is not None:
-        raise interruption_error(journal)
+        raise journal.error()

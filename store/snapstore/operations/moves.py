@@ -5,20 +5,19 @@ import os
 from msgspec.structs import replace
 
 from snapstore.errors import Hint, InputError
-from snapstore.folder.write.journal import delete_journal, load_journal, save_journal
-from snapstore.history import log, projects
+from snapstore.history import journals, log, projects
 from snapstore.history.projects import ProjectRef
-from snapstore.history.runs import RunRecord
+from snapstore.history.run_history import RunHistory
 from snapstore.objects import paths
 from snapstore.session import Session
 
 
-def folder_of_run(session: Session, project: ProjectRef, run: RunRecord) -> bytes:
+def folder_of_run(session: Session, project: ProjectRef, run: RunHistory) -> bytes:
     """Where an apply or an undo of that run writes."""
-    here, there = project.folder, run.folder
+    here, there = project.folder, run.record.folder
     if project.id is None or os.path.commonpath([here, there]) == there:
         return there
-    is_here, is_there = _looks_like(session, project, run.base), os.path.isdir(there)
+    is_here, is_there = _looks_like(session, project, run.start.tree), os.path.isdir(there)
     if is_here != is_there:
         return here if is_here else there
     old, new = os.fsdecode(there), os.fsdecode(here)
@@ -43,18 +42,19 @@ def follow_interrupted_write(session: Session, project: ProjectRef) -> None:
     if project.id is None:
         return
     with session.objects.database.reading() as transaction:
-        own = projects.own_journals(transaction, project)
+        own = journals.of_project(transaction, project)
         latest = next(log.newest_first(transaction, project), None)
     for journal in own:
-        has_moved = journal.folder == journal.purpose.project_folder and not os.path.isdir(journal.folder)
+        folder = journal.write.folder
+        has_moved = folder == journal.project_folder and not os.path.isdir(folder)
         if has_moved and latest is not None and _looks_like(session, project, latest.tree):
-            purpose = replace(journal.purpose, project_folder=project.folder)
+            write = replace(journal.write, folder=project.folder)
             with session.objects.database.writing() as transaction:
-                if load_journal(transaction, journal.folder) and not load_journal(
+                if journals.in_folder(transaction, folder) and not journals.in_folder(
                     transaction, project.folder
                 ):
-                    delete_journal(transaction, journal)
-                    save_journal(transaction, replace(journal, folder=project.folder, purpose=purpose))
+                    journals.delete(transaction, journal)
+                    journals.save(transaction, replace(journal, project_folder=project.folder, write=write))
 
 
 def _looks_like(session: Session, project: ProjectRef, tree: bytes) -> bool:

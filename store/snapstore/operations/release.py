@@ -1,10 +1,11 @@
 """The ways in which a run gives up its sandbox: release, stop and discard."""
 
+from contextlib import suppress
 from threading import Event
 
-from snapstore.errors import os_errors
-from snapstore.folder.write.journal import interruption_error
-from snapstore.history import runs, transitions
+from snapstore.errors import DamageError, Hint, InputError, os_errors, unless_disk_is_full
+from snapstore.history import transitions
+from snapstore.history.refs import Named
 from snapstore.history.runs import RunRef
 from snapstore.objects import reserve
 from snapstore.operations import copy_out, run_control
@@ -14,11 +15,29 @@ from snapstore.work import ProgressCallback, Work
 from snapstore.workspace import kinds, pool, power_cut
 
 
-def release(session: Session, ref: RunRef, *, delete: bool = False, discard: bool = False) -> None:
-    """Whatever was not copied out goes with the sandbox. For a run that is gone, there is nothing to do."""
+def release(session: Session, ref: RunRef, *, delete: bool, force: bool) -> None:
+    """Stages what the workspace has gained since the last copy-out, unless `force` drops it."""
+    if not session.has_run(ref):
+        return
+    with os_errors(), run_control.locking(session, ref):
+        run = session.load_run(ref)
+        workspace = kinds.of_run(session, run)
+        if not force and workspace.has_files and not workspace.is_gone():
+            options = copy_out.Options(is_last=True, only_if_changed=True)
+            if copy_out.from_workspace(session, ref, options, None, None).needs_sandbox:
+                message = f"the sandbox of run {ref.name} holds work that could not be copied out"
+                hint = Hint(
+                    "a copy-out lists it, and `force` drops it",
+                    f"`snap out {ref.name}` lists it, and `snap stop {ref.name} --force` drops it",
+                )
+                raise InputError("needs_sandbox", message, hint)
+        release_locked(session, ref, delete=delete)
+
+
+def discard(session: Session, ref: RunRef) -> None:
     if session.has_run(ref):
         with os_errors(), run_control.locking(session, ref):
-            release_locked(session, ref, delete=delete, discard=discard)
+            release_locked(session, ref, discard=True)
 
 
 def stop_run(
@@ -50,24 +69,30 @@ def release_locked(
     was_just_scanned: bool = False,
 ) -> None:
     """The caller holds `run_control.locking`."""
-    objects, run = session.objects, session.load_run(ref)
-    workspace, sandbox = kinds.of_run(session, run), run.sandbox
+    objects, history = session.objects, session.load_history(ref)
+    run, sandbox = history.record, history.record.sandbox
+    workspace = kinds.of_run(session, run)
     with session.working(transfer=workspace.may_stall), reserve.available(objects.layout):
-        # The transition refuses this too, but only after `park` has removed the copies in the home.
-        with objects.database.reading() as transaction:
-            if discard and (journal := runs.unfinished_write(transaction, ref)):
-                raise interruption_error(journal)
+        if discard:
+            # The transition refuses this too, but only after `park` has removed the copies in the home.
+            with objects.database.reading() as transaction:
+                transitions.refuse_if_being_written(transaction, ref)
+        had_staged = discard and any(history.staged(objects.read_tree))
         # A command that was never seen to end may have left something running that still writes there.
         is_reusable = not delete and run.process is None and not power_cut.damaged_paths(run)
-        is_parked = (
-            is_reusable and sandbox is not None and sandbox.reusable and workspace.park(sandbox.home_copies)
-        )
+        base = None
+        if is_reusable and sandbox is not None and sandbox.reusable:
+            with suppress(DamageError), unless_disk_is_full():
+                base = Named(session.base_of(history, history.in_workspace), history.in_workspace.rules)
+            base = base if base and workspace.park(sandbox.home_copies) else None
         with objects.database.writing() as transaction:
-            run = runs.load_run(transaction, ref)
-            was_just_scanned = was_just_scanned and not run.result_is_foreign
-            is_pooled = is_parked and pool.put(
-                transaction, ref.project, run, was_just_scanned=was_just_scanned
+            was_just_scanned = was_just_scanned and history.latest is history.in_workspace
+            is_pooled = base and pool.put(
+                transaction, ref.project, run, base, was_just_scanned=was_just_scanned
             )
-            (transitions.discard if discard else transitions.release)(transaction, ref)
+            if discard:
+                transitions.discard(transaction, ref, had_staged=had_staged)
+            else:
+                transitions.release(transaction, ref)
         if not is_pooled:
             workspace.delete()

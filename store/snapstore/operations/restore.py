@@ -1,7 +1,8 @@
 """Restore: makes an existing folder match a tree, after logging what it holds."""
 
 import os
-from collections.abc import Iterable
+
+from msgspec.structs import replace
 
 from snapstore.compare.edits import Edit, edited_tree, edits_from, screened
 from snapstore.compare.skipped import SkippedPath, SkipReason, worth_telling
@@ -10,20 +11,19 @@ from snapstore.errors import Hint, InputError
 from snapstore.folder.ignore import repositories
 from snapstore.folder.ignore.rules import RuleOptions, Rules
 from snapstore.folder.scan.request import Scan, ScanRequest
-from snapstore.folder.write.journal import Purpose
 from snapstore.history import refs
 from snapstore.history.projects import ProjectRef
+from snapstore.history.refs import Named
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects import paths, trees
 from snapstore.objects.trees import MemoryTrees
 from snapstore.operations import privacy, restore_points, sources
 from snapstore.operations.folder_transaction import writing
-from snapstore.operations.interrupted import refuse_if_interrupted
-from snapstore.operations.write_plans import conflicts_of
+from snapstore.operations.write_plans import WriteOptions, conflicts_of, refuse_hazards
 from snapstore.results.diff import Diff, TreeView, path_filter
 from snapstore.results.entries import skipped_by_write
 from snapstore.results.writes import ConflictError, Restored
-from snapstore.session import Recording, Session, StrPath
+from snapstore.session import Session, StrPath
 from snapstore.work import Work
 
 
@@ -32,10 +32,9 @@ def restore(
     project: ProjectRef,
     ref: StrPath,
     to: bytes | None,
-    paths: Iterable[StrPath],
     options: RuleOptions,
     expect: str | None,
-    dry_run: bool,
+    how: WriteOptions,
     work: Work,
 ) -> Restored:
     tree = sources.complete(session, ref, work)
@@ -53,51 +52,47 @@ def restore(
         # The tree may lack an ignored file that Git tracks only because it was recorded without those.
         options = RuleOptions(options.exclude, options.include, options.no_ignore)
     target = sources.stored_view(session, tree.entry)
-    with writing(session, folder, work, dry_run=dry_run) as write:
-        refuse_if_interrupted(session, project, folder)
+    with writing(session, project, folder, how, work) as write:
         request = ScanRequest(folder, options, tracked=tree.entry, list_ignored=True)
-        if dry_run:
-            found, point = session.look(request, work), None
+        if how.dry_run:
+            found, rules = session.look(request, work), None
             present = sources.live_view(folder, found)
-            only = path_filter(paths, present, target)
+            only = path_filter(how.paths, present, target)
         else:
             with session.recording(request, work) as recording:
                 found = recording.scan
                 present = sources.stored_view(session, found.root)._replace(
                     read_tree=found.read_tree, skipped=worth_telling(found.skipped)
                 )
-                only = path_filter(paths, present, target)
+                only = path_filter(how.paths, present, target)
                 _check_expected(folder, present, expect)
-                point = _log_restore_point(project, recording, tree.entry.id, folder)
+                rules = recording.store_notes()
+                with recording.committing():
+                    pass
 
         edits = edits_from(differences(present.read_tree, present.root, target.read_tree, target.root, only))
         spared = _new_repositories(folder, found, target, notes, tree.sub_path, only)
         edits, once_ignored = restore_points.sparing_ignored(edits, notes or Rules(), tree.sub_path)
         edits, in_repositories = _sparing(edits, spared)
         edits, skipped = screened(edits, links=lambda _: True, protected=True)
-        plan = write.plan(edits, private=privacy.private_paths(session, tree), tighten=True)
-        warnings = write.warnings(
-            plan,
-            project._replace(folder=folder),
-            notes if to is None else None,
-            "when that tree was recorded",
+        head = notes.git_head if notes and to is None else None
+        plan = write.plan(edits, private=privacy.private_paths(session, tree), tighten=True, head=head)
+        unwritten = Restored(
+            id=tree.entry.id.hex(),
+            previous=present.root.id.hex(),
+            changes=Diff(present, present),
+            conflicts=conflicts_of(plan.conflicts, hazards=write.hazards),
+            skipped=skipped_by_write(skipped + in_repositories, present.skipped, only),
+            ignored=restore_points.ignored_left_behind(folder, found, once_ignored, only),
         )
-        conflicts = plan.conflicts
-        if not conflicts and point is not None and plan.steps:
-            after = write.tree_with(present.root.id, {step.path: step.new for step in plan.steps})
-            purpose = Purpose("restore", project.folder, project.id, result=after, restore_entry=point)
-            late = write.carry_out(plan, purpose)
-            conflicts = [late] if late else []
-    outcome = Restored(
-        id=tree.entry.id.hex(),
-        previous=present.root.id.hex(),
-        changes=Diff(present, present if conflicts else _after(present, plan.steps, target)),
-        conflicts=conflicts_of(conflicts),
-        skipped=skipped_by_write(skipped + in_repositories, present.skipped, only),
-        warnings=warnings,
-        ignored=restore_points.ignored_left_behind(folder, found, once_ignored, only),
-    )
-    if conflicts:
+        refuse_hazards(write, unwritten)
+        if plan.steps and not (plan.conflicts or how.dry_run):
+            message = f"before restoring {tree.entry.id.hex()[:12]}" + " in another folder" * (
+                folder != project.folder
+            )
+            if late := restore_points.carry_out(write, plan, Named(found.root.id, rules), message):
+                unwritten = replace(unwritten, conflicts=conflicts_of([late]))
+    if unwritten.conflicts:
         message = f"something is in the way in {os.fsdecode(folder)}; nothing was restored"
         raise ConflictError(
             "conflict",
@@ -106,16 +101,9 @@ def restore(
                 "move it aside, or restore other paths",
                 "move it aside, or restore other paths with `-- PATH`",
             ),
-            outcome,
+            unwritten,
         )
-    return outcome
-
-
-def _log_restore_point(project: ProjectRef, recording: Recording, target: bytes, folder: bytes) -> int:
-    place = "" if folder == project.folder else " in another folder"
-    notes, message = recording.store_notes(), f"before restoring {target.hex()[:12]}{place}"
-    with recording.committing() as transaction:
-        return restore_points.log_restore_point(transaction, project, recording.scan.root.id, notes, message)
+    return replace(unwritten, changes=Diff(present, _after(present, plan.steps, target)))
 
 
 def _new_repositories(

@@ -1,31 +1,43 @@
 """What restore, revert and rewind share: the log entry that takes them back, and care for ignored files."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 
 from snapstore.compare.edits import Edit, is_folder
+from snapstore.compare.plan import PathConflict, Plan
 from snapstore.compare.skipped import SkipReason
 from snapstore.compare.tree_diff import PathFilter
 from snapstore.folder.ignore.rules import RuleBook, Rules
 from snapstore.folder.scan.request import Scan
 from snapstore.history import log
-from snapstore.history.projects import ProjectRef
+from snapstore.history.refs import Named
+from snapstore.history.writes import Write
 from snapstore.objects import paths
-from snapstore.objects.transaction import Transaction
+from snapstore.operations.folder_transaction import FolderTransaction
 
 
-def log_restore_point(
-    transaction: Transaction,
-    project: ProjectRef,
-    tree: bytes,
-    notes: bytes,
-    message: str,
-    taken_back: list[int] | None = None,
-) -> int:
-    entry = log.append(transaction, project, "restore", tree, rules=notes, message=message)
-    # Until something has been written, `undo --last` has nothing to reverse here.
-    log.amend(transaction, project, entry.number, undone=True, taken_back=taken_back)
-    return entry.number
+def carry_out(
+    write: FolderTransaction, plan: Plan, present: Named, message: str, taken_back: Iterable[int] = ()
+) -> PathConflict | None:
+    """Logs the folder as it is, and then writes the plan."""
+    project, kind = write.project, write.options.kind
+    elsewhere = None if write.folder == project.folder else write.folder
+    with write.session.objects.database.writing() as transaction:
+        entry = log.append(
+            transaction,
+            project,
+            "restore",
+            present.tree,
+            rules=present.rules,
+            message=message,
+            write=kind,
+            restored_folder=elsewhere,
+        )
+    write.entry = entry.number
+    return write.carry_out(
+        Write(kind, write.folder, plan.steps, entry=entry.number, taken_back=list(taken_back))
+    )
 
 
 def sparing_ignored(edits: list[Edit], rules: Rules, sub_path: bytes = b"") -> tuple[list[Edit], list[Edit]]:

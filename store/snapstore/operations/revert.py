@@ -13,17 +13,17 @@ from snapstore.compare.skipped import SkippedPath, worth_telling
 from snapstore.compare.tree_diff import PathFilter
 from snapstore.errors import Hint, InputError
 from snapstore.folder.scan.request import ScanRequest
-from snapstore.folder.write.journal import Purpose
 from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import lineage, log, refs
 from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
+from snapstore.history.refs import Named
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import MemoryTrees
 from snapstore.operations import restore_points, sources
 from snapstore.operations.folder_transaction import writing
-from snapstore.operations.interrupted import refuse_if_interrupted
+from snapstore.operations.hazards import WHOLE_WRITE, Hazard
 from snapstore.operations.write_plans import (
     WriteOptions,
     outcome_of,
@@ -45,10 +45,9 @@ class Span(NamedTuple):
     after: LogRecord
 
 
-class Choice(NamedTuple):
+class Steps(NamedTuple):
     """What to take back."""
 
-    command: str
     description: str
     """For the message of the restore point, such as "reverting @12"."""
     entries: list[LogRecord]
@@ -57,16 +56,21 @@ class Choice(NamedTuple):
     gaps: tuple[str, ...] = ()
     """What was asked for too, but cannot be taken back."""
     warnings: tuple[str, ...] = ()
+    hazards: tuple[Hazard, ...] = ()
 
 
-def entry_to_revert(session: Session, project: ProjectRef, ref: str) -> Choice:
+def entry_to_revert(session: Session, project: ProjectRef, ref: str) -> Steps:
     entry = refs.entry_of(session.objects, project, ref)
     name = f"@{entry.number}"
     if entry.kind != "snapshot":
         what = f"{name} is an entry of the kind {entry.kind}, and only a snapshot can be reverted"
         if entry.kind == "apply":
-            undo = f"`snap undo {entry.run}` reverses that run's last apply"
-            raise InputError("usage", what, Hint(f"undo run {entry.run} instead", undo))
+            undo = (
+                f"`snap undo {entry.run}` reverses that run's last apply"
+                if entry.run
+                else "`snap undo` reverses it"
+            )
+            raise InputError("usage", what, Hint("undo it instead", undo))
         restore = f"`snap restore {name}` makes the folder match it"
         raise InputError("usage", what, Hint("a restore makes the folder match it", restore))
     with session.objects.database.reading() as transaction:
@@ -82,13 +86,11 @@ def entry_to_revert(session: Session, project: ProjectRef, ref: str) -> Choice:
         raise InputError(
             "nothing_to_undo", f"{cause}, so what it changed is not known", "choose a later entry"
         )
-    choice = Choice("revert", f"reverting {name}", [entry], [Span(before, entry)])
-    if has_gap and entry.follows is None:
-        warning = (
-            f"entries before {name} have been forgotten, so this undoes all changes since @{before.number}"
-        )
-        return choice._replace(warnings=(warning,))
-    return choice
+    detail = (
+        f"entries before {name} have been forgotten, so this would undo all changes since @{before.number}"
+    )
+    hazards = (Hazard("forgotten_entries", WHOLE_WRITE, detail),) if has_gap and entry.follows is None else ()
+    return Steps(f"reverting {name}", [entry], [Span(before, entry)], hazards=hazards)
 
 
 class _Reversal:
@@ -136,16 +138,14 @@ class _Reversal:
 def take_back(
     session: Session,
     project: ProjectRef,
-    choose: Callable[[], Choice],
+    choose: Callable[[], Steps],
     expect: str | None,
     options: WriteOptions,
     work: Work,
 ) -> Reverted:
     """Logs a restore point first, so that `undo_last` reverses this as it would a restore."""
     objects, folder = session.objects, project.folder
-    options.check()
-    with writing(session, folder, work, dry_run=options.dry_run) as write:
-        refuse_if_interrupted(session, project, folder)
+    with writing(session, project, folder, options, work) as write:
         choice = choose()
         entries = tuple(map(public_log_entry, choice.entries))
         if not choice.spans:
@@ -166,36 +166,30 @@ def take_back(
                 reversal.take_out(span, notes_before, only)
 
         private = PrivatePaths(*(each.private for each in earlier_notes))
-        plan = write.plan(reversal.edits_from(found.root.id, folder), private=private)
+        edits = reversal.edits_from(found.root.id, folder)
+        plan = write.plan(edits, private=private, head=notes.git_head, more_hazards=lambda _: choice.hazards)
         conflicts = reversal.conflicts | dict(plan.conflicts)
         states = {step.path: step.new for step in plan.steps}
         plan.conflicts = sorted(PathConflict(*item) for item in conflicts.items())
         plan.merged = (reversal.merged & states.keys()) - conflicts.keys()
         result = edited_tree(objects.read_tree, found.root, states, MemoryTrees().add_tree).id
         skipped = skipped_by_write(reversal.skipped, worth_telling(found.skipped), only)
-        warnings = (
-            choice.gaps + choice.warnings + write.warnings(plan, project, notes, f"at @{newest.number}")
-        )
+        written = outcome_of(plan, None, result, skipped, choice.gaps + choice.warnings, write.hazards)
         outcome = Reverted(
-            **asdict(outcome_of(plan, None, result, skipped, warnings)),
+            **asdict(replace(written, complete=written.complete and not choice.gaps)),
             entries=entries,
             ignored=restore_points.ignored_left_behind(folder, found, reversal.spared, only),
-            complete=not choice.gaps,
         )
         if expect not in (None, result.hex()):
             message = f"{os.fsdecode(folder)} has changed since the preview; nothing was taken back"
             raise ConflictError("unexpected_result", message, "try again to see what it would change now")
-        refuse_conflicts(outcome, options, choice.command, f"since @{choice.entries[-1].number}")
+        refuse_conflicts(write, outcome, f"since @{choice.entries[-1].number}")
         if options.dry_run or not plan.steps:
             return outcome
 
-        is_whole = not only.paths and not any(map(reversal.leaves, conflicts))
+        is_whole = not (only.paths or write.hazards or any(map(reversal.leaves, conflicts)))
         taken_back = [entry.number for entry in choice.entries if is_whole]
-        with objects.database.writing() as transaction:
-            point = restore_points.log_restore_point(
-                transaction, project, found.root.id, present_notes, f"before {choice.description}", taken_back
-            )
-        after = write.tree_with(found.root.id, states)
-        purpose = Purpose("restore", folder, project.id, result=after, restore_entry=point)
-        refuse_late_conflict(outcome, write.carry_out(plan, purpose), choice.command)
-        return replace(outcome, restore_point=point)
+        present = Named(found.root.id, present_notes)
+        late = restore_points.carry_out(write, plan, present, f"before {choice.description}", taken_back)
+        refuse_late_conflict(outcome, late, options.kind)
+        return replace(outcome, restore_point=write.entry)

@@ -6,11 +6,11 @@ from itertools import takewhile
 from snapstore.errors import Hint, InputError
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.scan.request import ScanRequest
-from snapstore.history import checkpoints, log
+from snapstore.history import checkpoints, log, writes
 from snapstore.history.log import LogRecord
 from snapstore.history.open_turns import TurnFile
 from snapstore.history.projects import ProjectRef
-from snapstore.operations.revert import Choice, Span
+from snapstore.operations.revert import Span, Steps
 from snapstore.session import Session
 from snapstore.work import Work
 
@@ -21,15 +21,17 @@ _UNRECORDED = (
 
 def steps_to_rewind(
     session: Session, project: ProjectRef, turns: int, conversation: str | None, work: Work
-) -> Choice:
+) -> Steps:
     if turns < 1:
         raise InputError("usage", f"cannot rewind {turns} turns", "give 1 or more")
     with session.objects.database.reading() as transaction:
         by_number = {entry.number: entry for entry in log.newest_first(transaction, project)}
-    # A restore may have brought back what an earlier rewind took.
-    standing = (entry for entry in by_number.values() if entry.kind == "restore" and not entry.undone)
-    since_restore = takewhile(lambda entry: entry.taken_back is not None or entry.restored_folder, standing)
-    taken_back = {number for entry in since_restore for number in entry.taken_back or ()}
+        standing = writes.standing(writes.newest_first(transaction, project))
+        # A restore may have brought back what an earlier rewind took.
+        since_restore = takewhile(
+            lambda each: (each.kind, each.folder) != ("restore", project.folder), standing
+        )
+        taken_back = {number for write in since_restore for number in write.taken_back}
     recorded = list(checkpoints.among(by_number.values()))
     steps = _of_conversation(project, recorded, conversation)
     agent, gaps, warnings = steps[0].labels["agent"], [], []
@@ -56,7 +58,7 @@ def steps_to_rewind(
         spans.append(Span(before, after))
         entries.append(step)
     description = f"rewinding {len(last_turns)} turn{'s' * (len(last_turns) > 1)} of {agent}"
-    return Choice("rewind", description, entries, spans, tuple(gaps), tuple(warnings))
+    return Steps(description, entries, spans, tuple(gaps), tuple(warnings))
 
 
 def _turn_with_unrecorded_changes(

@@ -12,9 +12,10 @@ from snapstore.folder.ignore.rules import GITIGNORE, SNAPIGNORE, FolderRules, Ru
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.write.private_paths import PrivatePaths
-from snapstore.history import refs, runs
+from snapstore.history import refs
+from snapstore.history.family import Result
 from snapstore.history.projects import ProjectRef
-from snapstore.history.runs import RunRecord
+from snapstore.history.run_history import RunHistory
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
@@ -39,8 +40,7 @@ class Source(NamedTuple):
     """The project's folder under `options`, unless one of the other fields says otherwise."""
 
     options: RuleOptions
-    tree: StrPath | RunRecord | None = None
-    """A run stands for its result."""
+    tree: StrPath | Result | None = None
     upload: bool = True
 
 
@@ -61,11 +61,11 @@ def find(session: Session, project: ProjectRef, source: Source, work: Work, inge
         refuse_if_interrupted(session, project, project.folder)
         if source.upload and source.tree is None:
             return _scanned(session, project.folder, source.options, work, ingest)
-    if isinstance(source.tree, RunRecord):
-        run = source.tree
-        notes = session.load_notes(run.rules) or TreeNotes()
-        view = sources.stored_view(session, session.objects.root(runs.require_result(run)))
-        return Base(view, notes, PrivatePaths(run.private, notes.private))
+    if isinstance(source.tree, Result):
+        result = source.tree
+        notes = session.load_notes(result.rules) or TreeNotes()
+        view = sources.stored_view(session, session.objects.root(result.tree))
+        return Base(view, notes, PrivatePaths(result.private, notes.private))
     if source.tree is None:
         if ingest is not None:
             ingest.add_tree(trees.EMPTY_ROOT.id, trees.EMPTY_ENCODED)
@@ -81,12 +81,15 @@ def find(session: Session, project: ProjectRef, source: Source, work: Work, inge
     )
 
 
-def keeping_staged_files(session: Session, run: RunRecord, rules: Rules) -> RuleOptions:
+def keeping_staged_files(session: Session, run: RunHistory, result: Result, rules: Rules) -> RuleOptions:
     """The options for later copy-outs, so that `rules` drop no new file that the run has already staged."""
-    book, edits = RuleBook(rules), all_edits(session.objects.read_tree, run.base, run.result or run.start)
+    book, edits = (
+        RuleBook(rules),
+        all_edits(session.objects.read_tree, session.base_of(run, result), result.tree),
+    )
     added = (edit.path for edit in edits if edit.new is not None and edit.new.kind is not Kind.DIRECTORY)
     kept = tuple(literal_pattern(path) for path in added if book.ignoring_pattern(path, False))
-    return run.out_options.with_later(RuleOptions(include=kept))
+    return result.options.with_later(RuleOptions(include=kept))
 
 
 def _scanned(

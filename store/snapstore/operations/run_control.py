@@ -82,9 +82,9 @@ def _signal_command(session: Session, run: RunRecord, number: int) -> bool:
 
 
 def _on_this_machine(process: Process | None) -> Group | Namespace | None:
-    if process is None or not process.pid:
+    if process is None or process.pid is None:
         return None
-    return (Namespace if process.is_namespace else Group)(process.pid, process.birth or "")
+    return (Namespace if process.is_namespace else Group)(process.pid, process.birth)
 
 
 def _end_orphan(session: Session, ref: RunRef) -> None:

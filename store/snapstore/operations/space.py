@@ -13,13 +13,12 @@ from snapstore.errors import DamageError, Hint, InputError, MachineError, damage
 from snapstore.folder.scan import stat_cache
 from snapstore.history import housekeeping, log, projects, roots, runs
 from snapstore.history.projects import ProjectRef
-from snapstore.history.runs import RunRecord
+from snapstore.history.run_history import RunHistory
 from snapstore.objects import disk, lost_history, record_upkeep, reserve
 from snapstore.objects.gc import Garbage, delete_keys
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.reachable import Reachable, Root
 from snapstore.objects.trees import BLOB_KINDS
-from snapstore.objects.upgrade import upgrade_if_possible
 from snapstore.results.upkeep import Collected, ProjectUsage, RunUsage, Usage
 from snapstore.session import Session
 from snapstore.work import ProgressCallback, Work
@@ -100,9 +99,9 @@ def collect(
             return _collect(session.objects, work, {}, dry_run=True)
     with session.locking_out_transfers(progress, cancel) as work:
         session.objects.database.check_structure()
+        session.upgrade_if_old()
         if not accept:
             lost_history.refuse_if_marked(layout)
-        upgrade_if_possible(session.objects, work)
         failures = _delete_spare_sandboxes(session, work)
         with session.holding_store(work, exclusive=True):
             collected = _collect(session.objects, work, failures, dry_run=False)
@@ -274,7 +273,7 @@ def _project_usage(
     objects = session.objects
     size = Reachable(objects, work).size_with(project_roots)
     with objects.database.reading() as transaction:
-        records = runs.all_runs(transaction, project)
+        records = [RunHistory(transaction, project, run) for run in runs.all_runs(transaction, project)]
         entries = sum(1 for _ in log.newest_first(transaction, project))
         idle = pool.idle_workspaces(transaction, project)
     idle_bytes = sum(workspace.disk_usage(objects.layout) for workspace in idle)
@@ -282,10 +281,10 @@ def _project_usage(
     return ProjectUsage(project.name, entries, size, by_run, len(idle), idle_bytes)
 
 
-def _run_usage(session: Session, run: RunRecord) -> RunUsage:
+def _run_usage(session: Session, run: RunHistory) -> RunUsage:
     objects, changed_bytes = session.objects, 0
     with suppress(DamageError):
-        start, result = objects.root(run.start), objects.root(run.result or run.start)
+        start, result = objects.root(run.start.tree), objects.root(run.latest.tree)
         changed = (item.new for item in differences(objects.read_tree, start, objects.read_tree, result))
         changed_bytes = sum(entry.size for entry in changed if entry and entry.kind in BLOB_KINDS)
-    return RunUsage(run.name, changed_bytes, kinds.of_run(session, run).disk_usage())
+    return RunUsage(run.name, changed_bytes, kinds.of_run(session, run.record).disk_usage())

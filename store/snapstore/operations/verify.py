@@ -8,15 +8,19 @@ from threading import Event
 from snapstore.errors import DamageError, os_errors
 from snapstore.folder.scan import cache_records
 from snapstore.folder.scan.stat_cache import CacheHeader
-from snapstore.folder.write.journal import Journal
-from snapstore.history import projects, roots
+from snapstore.history import migration, projects, roots, runs
+from snapstore.history.family import Result
 from snapstore.history.housekeeping import Housekeeping
+from snapstore.history.journals import Journal
 from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import QueueRecord, TaskRecord
-from snapstore.history.runs import Layer, RunRecord, UndoRecord
+from snapstore.history.run_history import RunHistory
+from snapstore.history.runs import Layer, RunRecord
 from snapstore.history.tags import TagRecord
 from snapstore.history.trust import TrustRecord
+from snapstore.history.upgrade import upgrade
+from snapstore.history.writes import Write
 from snapstore.objects import keys, lost_history, rebuild, record_upkeep, reserve
 from snapstore.objects.gc import delete_keys
 from snapstore.objects.object_store import ObjectStore
@@ -36,7 +40,8 @@ _RECORDS: dict[bytes, tuple[type, str]] = {
     keys.LOG: (LogRecord, "log entry"),
     keys.TAG: (TagRecord, "a tag"),
     keys.RUN: (RunRecord, "a run"),
-    keys.UNDO: (UndoRecord, "an apply"),
+    keys.RESULT: (Result, "a result"),
+    keys.WRITE: (Write, "a write"),
     keys.JOURNAL: (Journal, "an unfinished write"),
     keys.IDLE_WORKSPACE: (IdleWorkspace, "an idle workspace"),
     keys.CACHED_ROOT: (CacheHeader, "a stat cache"),
@@ -44,8 +49,17 @@ _RECORDS: dict[bytes, tuple[type, str]] = {
     keys.TASK: (TaskRecord, "a task"),
     keys.TRUST: (TrustRecord, "what was trusted"),
     keys.HOUSEKEEPING: (Housekeeping, "the last gc"),
+    **{prefix: (old, "a run of an earlier format") for prefix, old in migration.OLD_RECORDS.items()},
 }
-_HOLDING_CONTENT = (keys.LOG, keys.TAG, keys.RUN, keys.UNDO, keys.JOURNAL)
+_HOLDING_CONTENT = (
+    keys.LOG,
+    keys.TAG,
+    keys.RUN,
+    keys.RESULT,
+    keys.WRITE,
+    keys.JOURNAL,
+    *migration.OLD_RECORDS,
+)
 
 
 def verify(session: Session, progress: ProgressCallback | None, cancel: Event | None) -> Verified:
@@ -91,6 +105,8 @@ def repair(session: Session, progress: ProgressCallback | None, cancel: Event | 
         inspection = Inspection(objects, work, for_repair=True)
         inspection.repair()
         delete_keys(objects, undecodable, work)
+        upgrade(objects, work)
+        problems += _drop_broken_runs(objects)
         # The next command that needs the layer builds it anew.
         for layer in layers.changed(objects, work):
             problems.append(_layer_problem(objects, layer))
@@ -102,6 +118,21 @@ def repair(session: Session, progress: ProgressCallback | None, cancel: Event | 
                 bool(unlisted) or lost_history.is_marked(layout),
             )
         return _result(inspection, all_roots, problems + unlisted, repaired=True, may_lack_history=is_lacking)
+
+
+def _drop_broken_runs(objects: ObjectStore) -> list[str]:
+    """A run that has lost the record of a result cannot even be discarded. Its log entries stay."""
+    problems = []
+    with objects.database.writing() as transaction:
+        for project in projects.all_projects(transaction):
+            for run in runs.all_runs(transaction, project):
+                try:
+                    RunHistory(transaction, project, run)
+                except DamageError as error:
+                    lost_history.mark(objects.layout)
+                    runs.delete_run(transaction, project, run.name)
+                    problems.append(cause_of(error))
+    return problems
 
 
 def _layer_problem(objects: ObjectStore, layer: Layer) -> str:

@@ -12,7 +12,6 @@ from snapstore.errors import InputError, MachineError, os_errors
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.folder.watch.client import WatcherClient
-from snapstore.objects.layout import FORMAT_VERSION
 from snapstore.objects.locks import holding, open_lock
 from snapstore.results.snapshots import WatcherInfo
 from snapstore.session import Session
@@ -85,11 +84,6 @@ def _check(session: Session, folder: bytes, backend: str | None, idle_seconds: f
     if idle_seconds <= 0:
         raise InputError("usage", "the idle time must be more than 0", "give one such as 8h")
     session.objects.layout.check_outside(folder)
-    if session.objects.database.store_format() < FORMAT_VERSION:
-        message = "the store cannot be upgraded from format 1 now, and a watcher needs that"
-        raise InputError(
-            "store_in_use", message, "end the other programs that have it open, or free some space"
-        )
     with open_root(folder):
         kind, is_network = platforms.file_system(folder)
     if is_network or kind.startswith(("fuse", "virtiofs", "vboxsf")):

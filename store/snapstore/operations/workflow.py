@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 from snapstore.errors import InputError, SnapstoreError, os_errors
 from snapstore.history.runs import RunRecord, RunRef
 from snapstore.operations import apply, copy_out, release, run_control
-from snapstore.operations.write_plans import OnConflict, WriteOptions
+from snapstore.operations.write_plans import WriteOptions
 from snapstore.results.runs import CopyOut, Finished
-from snapstore.results.writes import Applied, ConflictError
+from snapstore.results.writes import ConflictError
 from snapstore.session import Session
 from snapstore.work import ProgressCallback
 
@@ -24,8 +24,7 @@ class Finishing(NamedTuple):
     """Sees the result first, and has it applied by returning True."""
     keep: bool = False
     allow_empty: bool = False
-    merge: bool = False
-    on_conflict: OnConflict = "fail"
+    write: WriteOptions = WriteOptions(kind="apply")
 
 
 @contextmanager
@@ -36,9 +35,9 @@ def discarding_if_not_started(session: Session, ref: RunRef) -> Iterator[None]:
     except SnapstoreError as error:
         if isinstance(error, InputError) or error.kind in _NEVER_STARTED:
             with suppress(SnapstoreError):
-                run = session.load_run(ref)
-                if run.result is None and run.exit_code is None:
-                    release.release(session, ref, discard=True)
+                run = session.load_history(ref)
+                if run.result is None and run.record.exit_code is None:
+                    release.discard(session, ref)
         raise
 
 
@@ -50,12 +49,18 @@ def finish(
         options = copy_out.Options(allow_empty=how.allow_empty, is_last=not how.keep)
         copied = copy_out.from_workspace(session, ref, options, progress, cancel)
         is_approved = how.review is not None and how.review(copied)
-        run = session.load_run(ref)
-        withheld = _reason_to_withhold(run, copied) if how.apply and run.pending and not is_approved else None
+        run = session.load_history(ref)
+        has_staged = any(run.staged(session.objects.read_tree))
+        withheld = (
+            _reason_to_withhold(run.record, copied) if how.apply and has_staged and not is_approved else None
+        )
         applied, conflict = None, None
-        if run.pending and (is_approved or (how.apply and withheld is None)):
+        if has_staged and (is_approved or (how.apply and withheld is None)):
             try:
-                applied = _apply(session, ref, copied, how, progress, cancel)
+                with session.working(progress, cancel) as work:
+                    applied = apply.apply_run(
+                        session, ref, bytes.fromhex(copied.result), None, how.write, work
+                    )
             except ConflictError as error:
                 conflict = error
         released = not (how.keep or copied.needs_sandbox)
@@ -71,16 +76,3 @@ def _reason_to_withhold(run: RunRecord, copied: CopyOut) -> Literal["command_fai
         return "incomplete"
     # A command whose end nobody saw has no exit code, and has not succeeded either.
     return "command_failed" if run.command and run.exit_code != 0 else None
-
-
-def _apply(
-    session: Session,
-    ref: RunRef,
-    copied: CopyOut,
-    how: Finishing,
-    progress: ProgressCallback | None,
-    cancel: Event | None,
-) -> Applied:
-    options = WriteOptions(dry_run=False, merge=how.merge, on_conflict=how.on_conflict)
-    with session.working(progress, cancel) as work:
-        return apply.apply_run(session, ref, bytes.fromhex(copied.result), None, options, work)

@@ -1,86 +1,74 @@
-"""What apply, undo and restore share: the options, the outcome of a plan, and the refusal of conflicts."""
+"""What all writes share: their options, the outcome of a plan, and the refusal of conflicts."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from snapstore.compare.edits import Edit, visible
-from snapstore.compare.plan import PathConflict, Plan, Settling
+from snapstore.compare.edits import visible
+from snapstore.compare.plan import PathConflict, Plan
 from snapstore.errors import Hint, InputError, joined_hints, option_hint
-from snapstore.folder.write.journal import Purpose
-from snapstore.folder.write.private_paths import PrivatePaths
-from snapstore.history import transitions
-from snapstore.history.projects import ProjectRef
-from snapstore.history.runs import RunRecord
-from snapstore.history.transitions import OvertakenError
-from snapstore.operations.folder_transaction import FolderTransaction
+from snapstore.history.writes import WriteKind
+from snapstore.operations.hazards import Hazard, HazardReason
 from snapstore.results.entries import Skipped
-from snapstore.results.writes import Applied, Conflict, ConflictError, Written
+from snapstore.results.writes import Applied, Conflict, ConflictError, Restored, Written
 from snapstore.session import StrPath
+
+if TYPE_CHECKING:
+    from snapstore.operations.folder_transaction import FolderTransaction
 
 OnConflict: TypeAlias = Literal["fail", "skip", "markers", "ours", "theirs"]
 
-
-_MERGEABLE = ("edited_both",)
-_DONE = {"apply": "applied", "undo": "undone", "revert": "reverted", "rewind": "rewound"}
+_DONE = {
+    "apply": "applied",
+    "undo": "undone",
+    "restore": "restored",
+    "revert": "reverted",
+    "rewind": "rewound",
+}
 _SKIP = option_hint("on_conflict", "writes all but the conflicting files", "skip")
 _OURS = option_hint("on_conflict", "keeps your version, and `theirs` replaces it", "ours")
 _MERGE = option_hint("merge", "merges edits that do not overlap")
 _MARKERS = option_hint("on_conflict", "writes both versions into the file", "markers")
 
 
-class WriteOptions(NamedTuple):
-    dry_run: bool
+class WriteOptions(Struct, kw_only=True):
+    kind: WriteKind
+    dry_run: bool = False
     merge: bool = False
     on_conflict: OnConflict = "fail"
-    allow_protected: bool = False
+    accept: Collection[str] = ()
     paths: Iterable[StrPath] = ()
-    allow_links: bool = False
     hunks: Iterable[str] | None = None
+    allow_protected: bool = False
+    allow_links: bool = False
+
+    def __post_init__(self) -> None:
+        ways = get_args(OnConflict)[: None if self.kind == "apply" else 3]
+        if self.on_conflict not in ways:
+            message = f"'{self.on_conflict}' is not a way to handle conflicts in this operation"
+            raise InputError("usage", message, f"use {', '.join(ways[:-1])} or {ways[-1]}")
+        self.accept = {self.accept} if isinstance(self.accept, str) else set(self.accept)
+        for reason in sorted(self.accept.difference(get_args(HazardReason))):
+            message = f"'{reason[:80]}' is not the reason of a conflict that can be accepted"
+            raise InputError("usage", message, f"use one of {', '.join(get_args(HazardReason))}")
 
     @property
     def winner(self) -> Literal["ours", "theirs"] | None:
         return self.on_conflict if self.on_conflict in ("ours", "theirs") else None
 
-    def check(self, *, with_winners: bool = False) -> None:
-        """Only an apply accepts `ours` and `theirs`: what an undo overwrote could not be brought back."""
-        ways = get_args(OnConflict)[: None if with_winners else 3]
-        if self.on_conflict not in ways:
-            message = f"'{self.on_conflict}' is not a way to handle conflicts in this operation"
-            raise InputError("usage", message, f"use {', '.join(ways[:-1])} or {ways[-1]}")
-
-
-def plan_with(
-    write: FolderTransaction,
-    edits: list[Edit],
-    options: WriteOptions,
-    label: str,
-    private: PrivatePaths | None = None,
-    *,
-    tighten: bool = False,
-    moved_to: Callable[[bytes], bytes | None] = lambda _: None,
-    with_winners: bool = False,
-) -> Plan:
-    """`label` names the incoming side in conflict markers."""
-    options.check(with_winners=with_winners)
-    markers = options.on_conflict == "markers"
-    return write.plan(
-        edits,
-        write.merger(label, markers=markers) if options.merge or markers else None,
-        private,
-        tighten=tighten,
-        settling=Settling(options.winner, moved_to),
-    )
-
 
 def conflicts_of(
-    conflicts: Iterable[PathConflict], moved_to: Mapping[bytes, bytes] = {}
+    conflicts: Iterable[PathConflict], moved_to: Mapping[bytes, bytes] = {}, hazards: Iterable[Hazard] = ()
 ) -> tuple[Conflict, ...]:
-    return tuple(
-        Conflict(os.fsdecode(path), reason, os.fsdecode(moved_to.get(path, b"")) or None)
-        for path, reason in conflicts
+    return (
+        *(Conflict(os.fsdecode(item.path), item.reason, None, item.detail, True) for item in hazards),
+        *(
+            Conflict(os.fsdecode(path), reason, os.fsdecode(moved_to.get(path, b"")) or None)
+            for path, reason in conflicts
+        ),
     )
 
 
@@ -90,6 +78,7 @@ def outcome_of(
     result: bytes | None,
     skipped: tuple[Skipped, ...] = (),
     warnings: tuple[str, ...] = (),
+    hazards: Iterable[Hazard] = (),
 ) -> Applied:
     combined = plan.merged | {conflict.path for conflict in plan.conflicts}
     applied = [
@@ -100,63 +89,59 @@ def outcome_of(
         for step in visible(plan.steps)
         if step.path not in combined
     ]
-    merged = tuple(Written(os.fsdecode(path), "modified") for path in sorted(plan.merged))
+    conflicts = conflicts_of(plan.conflicts, plan.moved_to, hazards)
     return Applied(
         run,
         result.hex() if result else None,
         tuple(applied),
-        merged,
-        conflicts_of(plan.conflicts, plan.moved_to),
+        tuple(Written(os.fsdecode(path), "modified") for path in sorted(plan.merged)),
+        conflicts,
         skipped,
         warnings,
         conflicts_of(sorted(plan.resolved), plan.moved_to),
+        not (conflicts or any(item.incomplete or item.reason in ("link", "protected") for item in skipped)),
     )
 
 
-def counted_conflicts(outcome: Applied) -> str:
-    return "1 file" if len(outcome.conflicts) == 1 else f"{len(outcome.conflicts):,} files"
+def counted(conflicts: Collection[Conflict]) -> str:
+    return "1 file" if len(conflicts) == 1 else f"{len(conflicts):,} files"
 
 
-def refuse_conflicts(
-    outcome: Applied, options: WriteOptions, command: str, since: str, retry: str = ""
-) -> None:
-    if not outcome.conflicts or options.on_conflict != "fail":
+def refuse_hazards(write: "FolderTransaction", unwritten: Applied | Restored) -> None:
+    if not write.is_refused:
         return
-    ways = [_SKIP, _OURS] if command == "apply" else [_SKIP]
-    if any(conflict.reason in _MERGEABLE or conflict.moved_to for conflict in outcome.conflicts):
+    first, reasons = write.hazards[0], list(dict.fromkeys(item.reason for item in write.hazards))
+    place = "" if first.path == b"." else f"{os.fsdecode(first.path)}: "
+    message = f"{place}{first.detail}; nothing was {_DONE[write.options.kind]}"
+    flags = " ".join(f"--accept {reason}" for reason in reasons)
+    hint = Hint(f"`accept={reasons}` goes ahead anyway", f"`{flags}` goes ahead anyway")
+    raise ConflictError("conflict", message, hint, unwritten)
+
+
+def refuse_conflicts(write: "FolderTransaction", outcome: Applied, since: str, retry: str = "") -> None:
+    options, unwritten = write.options, replace(outcome, applied=(), merged=(), resolved=())
+    of_content = [conflict for conflict in outcome.conflicts if not conflict.can_accept]
+    if not of_content or options.on_conflict != "fail":
+        refuse_hazards(write, unwritten)
+        return
+    ways = [_SKIP, _OURS] if options.kind == "apply" else [_SKIP]
+    if any(
+        item.reason == "edited_both" or (item.reason == "deleted_there" and item.moved_to)
+        for item in of_content
+    ):
         ways.insert(0, _MARKERS if options.merge else _MERGE)
-    message = f"{counted_conflicts(outcome)} changed here {since}; nothing was {_DONE[command]}"
+    changed = [conflict for conflict in of_content if conflict.reason != "move_blocked"]
+    message = f"{counted(changed)} changed here {since}; nothing was {_DONE[options.kind]}"
     run = f" --run {outcome.run}" if outcome.run else ""
-    retry = retry or f"snap {command}{run}"
     plain, with_flags = joined_hints("; ", ways)
-    hint = Hint(plain, f"with `{retry}`, {with_flags}")
-    raise ConflictError("conflict", message, hint, replace(outcome, applied=(), merged=()))
+    hint = Hint(plain, f"with `{retry or f'snap {options.kind}{run}'}`, {with_flags}")
+    raise ConflictError("conflict", message, hint, unwritten)
 
 
 def refuse_late_conflict(outcome: Applied, conflict: PathConflict | None, command: str) -> None:
     if conflict is not None:
         message = f"{os.fsdecode(conflict.path)} changed during the {command}, and that change was kept"
-        nothing_written = replace(outcome, applied=(), merged=(), conflicts=conflicts_of([conflict]))
-        raise ConflictError(
-            "conflict", message, Hint("try again", f"run `snap {command}` again"), nothing_written
+        unwritten = replace(
+            outcome, applied=(), merged=(), conflicts=conflicts_of([conflict]), complete=False
         )
-
-
-def carry_out_for_run(
-    write: FolderTransaction, plan: Plan, purpose: Purpose, project: ProjectRef, run: RunRecord
-) -> PathConflict | None:
-    """Refuses if the run's base has changed since `run` was loaded."""
-    try:
-        return write.carry_out(
-            plan, purpose, lambda t: transitions.begin_write(t, project, run, write.folder)
-        )
-    except OvertakenError:
-        message = f"another command changed run {run.name} during the {purpose.action}; nothing was changed"
-        raise ConflictError(
-            "unexpected_result",
-            message,
-            Hint(
-                "the run's diff shows what is staged now",
-                f"`snap diff --run {run.name}` shows what is staged now",
-            ),
-        ) from None
+        raise ConflictError("conflict", message, Hint("try again", f"run `snap {command}` again"), unwritten)

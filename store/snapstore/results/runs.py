@@ -143,6 +143,10 @@ class RunInfo(Struct, frozen=True):
     """The run that it was forked from."""
     commits: tuple[str, ...] = ()
     """The subjects of the commits in its private Git repository after its last command, oldest first."""
+    held_back: int = 0
+    """How many staged changes `apply` would skip without further options: links and protected paths."""
+    last_active: datetime | None = None
+    """When it last got a result, or was continued, applied or undone."""
 
 
 class Finished(Struct, frozen=True):

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from msgspec import Struct
 
 from snapstore.history.log import LogKind, LogRecord
+from snapstore.history.writes import WriteKind
 from snapstore.results.diff import Diff
 from snapstore.results.entries import Skipped
 
@@ -104,6 +105,8 @@ class LogEntry(Struct, frozen=True, omit_defaults=True):
     tags: tuple[str, ...]
     prompt: str | None = None
     """For a checkpoint: the prompt of its turn, shortened. None for any other entry."""
+    write: WriteKind | None = None
+    """For an apply or a restore point: `apply`, `restore`, `revert` or `rewind`."""
 
 
 class Shown(Struct, frozen=True):
@@ -131,4 +134,5 @@ def public_log_entry(record: LogRecord, tags: Iterable[str] = ()) -> LogEntry:
         record.run,
         tuple(tags),
         None if record.follows is None else record.prompt,
+        record.write,
     )

@@ -24,6 +24,10 @@ class Conflict(Struct, frozen=True):
     reason: str
     moved_to: str | None = None
     """The file's new path, if the incoming change moves it."""
+    detail: str = ""
+    """For people: what would go wrong. Only a conflict that can be accepted has it."""
+    can_accept: bool = False
+    """Whether `reason` can be passed in `accept`. Its `path` is `.` if it concerns the whole write."""
 
 
 class Applied(Struct, frozen=True):
@@ -38,6 +42,8 @@ class Applied(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
     resolved: tuple[Conflict, ...] = ()
     """The conflicts that were resolved in favour of one side, by `ours` or `theirs`."""
+    complete: bool = True
+    """False if something was left undone: a conflict, a skipped change, or a turn that is partly recorded."""
 
 
 class Reverted(Applied, frozen=True):
@@ -47,8 +53,6 @@ class Reverted(Applied, frozen=True):
     """The log entries that were reverted, newest first."""
     ignored: tuple[str, ...] = ()
     """Ignored paths, which were never recorded and so were not reverted. A folder ends in `/`."""
-    complete: bool = True
-    """False if one of the agent's turns was only partly recorded. `warnings` then has the details."""
     restore_point: int | None = None
     """The log entry that holds the folder as it was. None if nothing was written."""
 

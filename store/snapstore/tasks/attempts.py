@@ -60,7 +60,7 @@ def run_of(session: Session, project: ProjectRef, task: TaskRecord) -> RunRef | 
     """The task's run. None if it was never created, or if another run has its name by now."""
     with session.objects.database.reading() as transaction:
         run = runs.find_run(transaction, project, task.run or "")
-    return run.ref(project) if run is not None and run.labels.get("task") == task.task_id else None
+    return run.ref(project) if run and run.kind == "task" and run.labels.get("task") == task.task_id else None
 
 
 def abandon(session: Session, project: ProjectRef, task: TaskRecord) -> TaskRecord:
@@ -101,11 +101,11 @@ class Attempt:
             queue = queues.find_queue(transaction, project)
         assert queue is not None
         request = copy_in.Request(
-            run_base.Source(RuleOptions(), source),
+            run_base.Source(RuleOptions(), source.latest),
             Order(options, has_command=True),
             task.run,
             labels={"task": task.task_id},
-            is_latest=False,
+            kind="task",
         )
         ref, copied_in = copy_in.copy_in(session, project, request, None, self._stop)
         pause.point("task.copied_in")

@@ -64,7 +64,7 @@ class TaskBoard:
         reader = task_files.TaskReader(source, os.fsdecode(self._root), self._current)
         placed = reader.read_file() if isinstance(tasks, str | os.PathLike) else reader.read(tasks)
         by_project = defaultdict(list)
-        with self._session.working(writes=True):
+        with self._session.working():
             for project, task in placed:
                 by_project[project].append(task)
             for project, new in by_project.items():
@@ -124,7 +124,7 @@ class TaskBoard:
     def status(self) -> TaskReport:
         """The present state of every task on the board."""
         with self._session.objects.database.reading() as transaction:
-            return status.describe_all(self._session.objects.layout, transaction, self._projects(transaction))
+            return status.describe_all(self._session.objects, transaction, self._projects(transaction))
 
     def policies(self, sandbox: SandboxOptions | None = None) -> list[tuple[Project, PolicyReport]]:
         """The policies that unfinished tasks would run under, so that the caller can ask for trust first."""
@@ -171,7 +171,7 @@ class TaskBoard:
     def retry(self, task_id: str, *, project_id: str | None = None) -> TaskInfo:
         """Makes a failed task pending again, which unblocks its dependents. Discards its earlier run."""
         session, found = self._session, self.status().find(task_id, project_id=project_id)
-        with session.working(writes=True), session.objects.database.writing() as transaction:
+        with session.working(), session.objects.database.writing() as transaction:
             project = next(item for item in self._projects(transaction) if item.name == found.project)
             task = queues.find_task(transaction, project, task_id)
             queue = queues.find_queue(transaction, project)
@@ -191,7 +191,7 @@ class TaskBoard:
         """Forgets every task and its log, and returns how many. Their runs and the staged work stay."""
         layout, logs = self._session.objects.layout, []
         with (
-            self._session.working(writes=True),
+            self._session.working(),
             ExitStack() as locks,
             self._session.objects.database.writing() as transaction,
         ):

@@ -14,35 +14,36 @@ from snapstore.compare.plan import Plan
 from snapstore.compare.skipped import worth_telling
 from snapstore.errors import Hint, InputError
 from snapstore.folder.ignore.patterns import literal_pattern
-from snapstore.folder.ignore.rules import GITIGNORE, SNAPIGNORE, RuleBook, RuleOptions, Rules
+from snapstore.folder.ignore.rules import RuleBook, RuleOptions, Rules
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.history import projects, queues, runs, transitions
+from snapstore.history.family import Result
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
-from snapstore.history.runs import RunRecord
+from snapstore.history.run_history import RunHistory
 from snapstore.history.tree_notes import TreeNotes
-from snapstore.objects import paths, trees
+from snapstore.objects import trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.transaction import Transaction
-from snapstore.objects.trees import REGULAR_KINDS, TreeEntry
+from snapstore.objects.trees import TreeEntry
+from snapstore.operations import hazards
+from snapstore.operations import rebase as rebasing
 from snapstore.operations.interrupted import refuse_if_interrupted
 from snapstore.operations.sources import refuse_incomplete
-from snapstore.operations.write_plans import outcome_of
-from snapstore.results.writes import ConflictError
 from snapstore.session import Session
 from snapstore.tasks.claims import Claims
 from snapstore.work import Work
 
 _MOST_NAMED = 5
-_RULE_FIELDS = {GITIGNORE: "gitignore", SNAPIGNORE: "snapignore"}
 
 
-def find_run(transaction: Transaction, project: ProjectRef) -> RunRecord | None:
+def find_run(transaction: Transaction, project: ProjectRef) -> RunHistory | None:
     queue = queues.find_queue(transaction, project)
     run = runs.find_run(transaction, project, queue.run) if queue and queue.run else None
     # A later run may have taken the name of one that was discarded.
-    return run if queue and run and run.number == queue.run_number and not run.discarded else None
+    is_current = queue and run and run.number == queue.run_number and not run.discarded
+    return RunHistory(transaction, project, run) if run and is_current else None
 
 
 def free_run_name(transaction: Transaction, project: ProjectRef, stem: str) -> str:
@@ -56,18 +57,12 @@ def free_run_name(transaction: Transaction, project: ProjectRef, stem: str) -> s
 
 def _rules_after(session: Session, ingest: Ingest, rules: bytes | None, steps: list[Edit]) -> bytes | None:
     """Later tasks start under the ignore files that earlier ones left."""
-    changed = [step for step in steps if paths.split(step.path)[1] in _RULE_FIELDS]
-    if not changed:
+    if not any(hazards.is_rule_file(step.path) for step in steps):
         return rules
     ingest.commit()
-    before = session.load_notes(rules) or TreeNotes()
-    after = replace(before, folders=dict(before.folders))
-    for step in changed:
-        folder, name = paths.split(step.path)
-        has_text = step.new is not None and step.new.kind in REGULAR_KINDS
-        text = BlobReader(session.objects).read(step.new.id) if step.new and has_text else None
-        after.folders[folder] = replace(after.at(folder), **{_RULE_FIELDS[name]: text})
-    return ingest.add_blob(after.to_blob())
+    notes = session.load_notes(rules) or TreeNotes()
+    after = hazards.rules_after(notes, steps, BlobReader(session.objects).read)
+    return ingest.add_blob(replace(notes, folders=after.folders).to_blob())
 
 
 def _scan_request(transaction: Transaction, project: ProjectRef, tracked: bool) -> ScanRequest:
@@ -90,55 +85,55 @@ def rebase(session: Session, project: ProjectRef, work: Work, *, merge: bool, tr
         with objects.database.reading() as transaction:
             run, request = find_run(transaction, project), _scan_request(transaction, project, tracked)
         # A run that has been applied in full stays as it is, so that it can be undone.
-        if run is not None and run.applies and not run.pending:
+        if run is not None and run.applies and not any(run.staged(objects.read_tree)):
             run = None
         with session.recording(request, work) as recording:
             refuse_incomplete(os.fsdecode(project.folder), worth_telling(recording.scan.skipped))
             base, rules = recording.scan.root, recording.store_notes()
             with recording.committing():
                 pass
-            result, plan = _rebased(session, project, recording.ingest, run, base, merge)
+            tree, plan = _rebased(session, run, base, work, merge=merge) if run else (base.id, Plan())
             rules_now = _rules_after(session, recording.ingest, rules, plan.steps)
             pause.point("tasks.rebased")
             with recording.ingest.committing() as transaction:
-                run = find_run(transaction, project) if run else None
-                run = run or _new_run(transaction, project, base.id, rules)
-                transitions.rebase(
-                    transaction, recording.ingest.read_tree, run.ref(project), base.id, result, rules_now
-                )
+                if run is None or find_run(transaction, project) is None:
+                    run, tree = _new_run(transaction, project, base.id, rules), base.id
+                latest = run.latest
+                result = Result("rebase", tree, parent=latest.number, base=base.id, rules=rules_now)
+                transitions.rebase(transaction, run, replace(result, private=latest.private))
 
 
 def _rebased(
-    session: Session, project: ProjectRef, ingest: Ingest, run: RunRecord | None, base: TreeEntry, merge: bool
+    session: Session, run: RunHistory, base: TreeEntry, work: Work, *, merge: bool
 ) -> tuple[bytes, Plan]:
-    if run is None:
-        return base.id, Plan()
-    merger = tree_merge.line_merger(session.objects, ingest)
-    edits = all_edits(session.objects.read_tree, run.base, runs.require_result(run))
-    result, plan = tree_merge.merged(ingest, base, edits, merger if merge else None)
+    tree, plan = rebasing.onto(session, run, base, work, merge=merge)
     if plan.conflicts:
-        message = f"edits in {project.name} conflict with its tasks' unapplied work; no task was started"
+        message = (
+            f"edits in {run.ref.project.name} conflict with its tasks' unapplied work; no task was started"
+        )
         markers = f"snap apply --run {run.name} --on-conflict markers"
         hint = Hint(
             "`merge` merges edits that do not overlap; or apply the run with conflict markers",
             f"`--merge` merges edits that do not overlap; or run `{markers}` in that project's folder",
         )
-        raise ConflictError(
-            "conflict", message, hint, outcome_of(Plan(conflicts=plan.conflicts), run.name, None)
-        )
-    return result, plan
+        raise rebasing.refusal(run, plan, message, hint)
+    return tree, plan
 
 
-def _new_run(transaction: Transaction, project: ProjectRef, base: bytes, rules: bytes) -> RunRecord:
+def _new_run(transaction: Transaction, project: ProjectRef, base: bytes, rules: bytes) -> RunHistory:
     queue = queues.find_queue(transaction, project)
     assert queue is not None
-    run = transitions.start(transaction, project, free_run_name(transaction, project, "tasks"), base, rules)
-    queue.run, queue.run_number = run.name, run.number
+    name, first = (
+        free_run_name(transaction, project, "tasks"),
+        Result("copy_in", base, base=base, rules=rules),
+    )
+    ref = transitions.start(transaction, project, name, first, kind="integration")
+    queue.run, queue.run_number = ref.name, ref.number
     queues.save_queue(transaction, project, queue)
-    return run
+    return RunHistory.load(transaction, ref)
 
 
-def require_run(transaction: Transaction, project: ProjectRef) -> RunRecord:
+def require_run(transaction: Transaction, project: ProjectRef) -> RunHistory:
     if (run := find_run(transaction, project)) is None:
         raise InputError(
             "nothing_staged",
@@ -159,10 +154,10 @@ def _is_declared(edit: Edit, claims: Claims) -> bool:
     return claims.covers(edit.path) or (is_only_a_folder and claims.leads_into(edit.path))
 
 
-def _ignored_claims(session: Session, run: RunRecord, task: TaskRecord) -> list[bytes]:
-    book, objects = RuleBook(session.load_notes(run.rules) or Rules()), session.objects
+def _ignored_claims(session: Session, own: Result, task: TaskRecord) -> list[bytes]:
+    book, objects = RuleBook(session.load_notes(own.rules) or Rules()), session.objects
     ignored = (path for path in task.claims if path and book.ignoring_pattern(path, True))
-    result = objects.root(runs.require_result(run))
+    result = objects.root(own.tree)
     return [path for path in ignored if trees.find(objects.read_tree, result, path) is None]
 
 
@@ -173,27 +168,29 @@ def complete(session: Session, project: ProjectRef, task: TaskRecord, work: Work
     """
     objects = session.objects
     with objects.database.reading() as transaction:
-        own, whole = runs.load_named(transaction, project, task.run or ""), require_run(transaction, project)
-    edits = all_edits(objects.read_tree, own.start, runs.require_result(own))
+        own = RunHistory(transaction, project, runs.load_named(transaction, project, task.run or ""))
+        whole = require_run(transaction, project)
+    gathered, result = whole.latest, own.require_result()
+    edits = all_edits(objects.read_tree, own.start.tree, result.tree)
     claims = Claims(task.claims)
     if outside := [edit.path for edit in visible(edits) if not _is_declared(edit, claims)]:
         detail = f"it changed paths outside its affects_files: {_listed(outside)}"
         return replace(task, status="failed", reason="undeclared_edit", detail=detail)
     with session.ingest(work) as ingest:
-        result, plan = tree_merge.merged(ingest, objects.root(runs.require_result(whole)), edits)
+        tree, plan = tree_merge.merged(ingest, objects.root(gathered.tree), edits)
         if plan.conflicts:
             detail = f"its changes conflict with others at {_listed(item.path for item in plan.conflicts)}"
             return replace(task, status="failed", reason="conflict", detail=detail)
-        rules = _rules_after(session, ingest, whole.rules, plan.steps)
-        task = replace(task, status="completed", merged_into=whole.number, ended_ns=time.time_ns())
-        if ignored := _ignored_claims(session, own, task):
+        rules = _rules_after(session, ingest, gathered.rules, plan.steps)
+        task = replace(task, status="completed", merged_into=whole.ref.number, ended_ns=time.time_ns())
+        if ignored := _ignored_claims(session, result, task):
             task.detail = f"these paths are ignored, so they are not in its result: {_listed(ignored)}"
         pause.point("task.before_merge")
         with ingest.committing() as transaction:
-            whole = require_run(transaction, project)
-            transitions.merge_task(
-                transaction, ingest.read_tree, whole.ref(project), own.ref(project), result, rules
-            )
+            require_run(transaction, project)
+            private = gathered.private | result.private
+            merged = Result("task", tree, parent=gathered.number, rules=rules, private=private)
+            transitions.merge_task(transaction, whole, own.ref, merged)
             queues.save_task(transaction, project, task)
     pause.point("task.merged")
     return task

@@ -112,7 +112,9 @@ class Scheduler:
                 item.tasks[task.task_id] = attempts.abandon(item.session, item.project, task)
         with item.session.objects.database.reading() as transaction:
             staged = integration.find_run(transaction, item.project)
-        if (staged and staged.pending) or any(task.is_unfinished for task in item.tasks.values()):
+        if (staged and any(staged.staged(item.session.objects.read_tree))) or any(
+            task.is_unfinished for task in item.tasks.values()
+        ):
             with item.session.working(self._work.progress, self._work.cancel) as work:
                 integration.rebase(
                     item.session,

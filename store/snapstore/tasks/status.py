@@ -9,6 +9,7 @@ from snapstore.history import queues
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
 from snapstore.objects.layout import Layout
+from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.transaction import Transaction
 from snapstore.results.snapshots import public_time
 from snapstore.results.tasks import GoalInfo, QueueInfo, TaskInfo, TaskReport, TaskStatus
@@ -40,7 +41,7 @@ def _status_of_all(statuses: set[TaskStatus]) -> TaskStatus:
     return next((status for status in worst_first if status in statuses), "in_progress")
 
 
-def describe_all(layout: Layout, transaction: Transaction, projects: list[ProjectRef]) -> TaskReport:
+def describe_all(objects: ObjectStore, transaction: Transaction, projects: list[ProjectRef]) -> TaskReport:
     tasks: list[TaskInfo] = []
     goals, by_project = [], []
     for project in projects:
@@ -48,7 +49,7 @@ def describe_all(layout: Layout, transaction: Transaction, projects: list[Projec
         if not records:
             continue
         blocked = ordering.blockers(records)
-        own = [describe(layout, project, task, blocked.get(id)) for id, task in records.items()]
+        own = [describe(objects.layout, project, task, blocked.get(id)) for id, task in records.items()]
         tasks += own
         project_id = next(filter(None, (task.project_id for task in own)), None)
         by_goal = defaultdict(list)
@@ -62,6 +63,6 @@ def describe_all(layout: Layout, transaction: Transaction, projects: list[Projec
                 )
         run, folder = integration.find_run(transaction, project), Path(os.fsdecode(project.folder))
         complete = all(task.status == "completed" for task in own)
-        name, pending = (run.name, run.pending) if run else (None, 0)
+        name, pending = (run.name, run.staged(objects.read_tree)[0]) if run else (None, 0)
         by_project.append(QueueInfo(project_id, project.name, folder, name, pending, complete))
     return TaskReport(tuple(tasks), tuple(goals), tuple(by_project))

@@ -171,13 +171,7 @@ def _copy_for(session: Session, choice: Choice) -> CopyKind:
     copy, layout = choice.copy.value, session.objects.layout
     if copy == "plain" or (copy == "auto" and choice.reflink_problem(layout)):
         return "plain"
-    # 0.1 would never delete a layer, and would take an overlay's folder for the whole workspace.
-    if session.objects.database.store_format() > 1:
-        return "reflink" if copy == "auto" else copy
-    if copy == "auto":
-        return "plain"
-    message = f"--copy {copy} needs the store {layout.root} to be upgraded, which is not possible just now"
-    raise InputError("usage", message, _or_use_auto("end the other programs that have it open"))
+    return "reflink" if copy == "auto" else copy
 
 
 def _or_use_auto(advice: str) -> Hint:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from msgspec import Struct, field
 
 from snapstore.history.projects import ProjectRef
+from snapstore.history.refs import Named
 from snapstore.history.runs import CopyKind, Layer, RunRecord
 from snapstore.objects import keys
 from snapstore.objects.layout import Layout
@@ -64,7 +65,9 @@ def take(
         return idle[0]
 
 
-def put(transaction: Transaction, project: ProjectRef, run: RunRecord, *, was_just_scanned: bool) -> bool:
+def put(
+    transaction: Transaction, project: ProjectRef, run: RunRecord, base: Named, *, was_just_scanned: bool
+) -> bool:
     """Adds the workspace of `run` to the pool, after `Workspace.park`. False if the pool is full."""
     sandbox = run.sandbox
     assert sandbox is not None and sandbox.location is not None
@@ -72,8 +75,8 @@ def put(transaction: Transaction, project: ProjectRef, run: RunRecord, *, was_ju
         return False
     idle = IdleWorkspace(
         sandbox.location,
-        run.workspace_base,
-        run.rules,
+        base.tree,
+        base.rules,
         sandbox.extras,
         time.time_ns(),
         boot=sandbox.last_seen.boot if sandbox.last_seen else "",

@@ -45,10 +45,7 @@ def without_damage(
 ) -> tuple[Scan, list[bytes]]:
     """Each damaged path keeps the entry that it was last seen with. Also returns those paths."""
     last_seen = runs.require_sandbox(run).last_seen
-    if last_seen is None:
-        # The run was started by 0.1, so only the ctimes can tell.
-        tree = run.start if run.result_is_foreign else run.result or run.start
-        last_seen = WorkspaceState(tree, run.created_ns, platforms.boot_id())
+    assert last_seen is not None
     edits = all_edits(found.read_tree, last_seen.tree, found.root.id)
     inspector = _Inspector(objects, ingest, workspace, run, last_seen, edits)
     damaged = {edit.path: edit for edit in edits if inspector.is_damage(edit)}

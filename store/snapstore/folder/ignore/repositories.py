@@ -67,16 +67,3 @@ def is_in_sha256_repository(folder: bytes) -> bool:
 
 def is_work_tree(folder: bytes) -> bool:
     return git_dir_of(folder) is not None
-
-
-def branch_of(folder: bytes) -> str | None:
-    """The branch that is checked out at or above the canonical path `folder`; `HEAD` if detached."""
-    top = enclosing_work_tree(folder)
-    git_dir = None if top is None else git_dir_of(top)
-    head = git_dir and read_outside_file(os.path.join(git_dir, b"HEAD"))
-    # A repository that keeps its refs in a reftable has only this placeholder in the file.
-    if not head or head.startswith(b"ref: refs/heads/.invalid"):
-        return None
-    if not head.startswith(b"ref: "):
-        return "HEAD"
-    return head.removeprefix(b"ref: ").removeprefix(b"refs/heads/").strip().decode(errors="replace")

@@ -13,8 +13,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from snapstore import pause, platforms
 from snapstore.compare.edits import Edit, State, is_folder
 from snapstore.errors import MachineError, from_os_error
-from snapstore.folder import kernels
+from snapstore.folder import kernels, temporary_names
 from snapstore.folder.scan.file_reader import VANISHED, FileReader
+from snapstore.folder.write import extended_attributes
 from snapstore.folder.write.bulk_writer import (
     REFUSED_NAME,
     cannot_hold,
@@ -23,11 +24,10 @@ from snapstore.folder.write.bulk_writer import (
     write_blob,
 )
 from snapstore.folder.write.folder_target import FolderTarget, observe
-from snapstore.folder.write.journal import Journal
 from snapstore.objects import paths
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ids import short_digest
-from snapstore.objects.trees import BLOB_KINDS, Kind
+from snapstore.objects.trees import BLOB_KINDS, REGULAR_KINDS, Kind
 from snapstore.work import Work
 
 _MOST_SINGLE_FLUSHES = 100
@@ -42,13 +42,14 @@ class ChangedMeanwhile(Exception):
 
 
 class AtomicWriter:
-    def __init__(self, journal: Journal, root_fd: int, blobs: BlobReader, work: Work) -> None:
-        self._journal = journal
+    def __init__(self, root: bytes, root_fd: int, token: str, blobs: BlobReader, work: Work) -> None:
+        """`token` is the journal's, and marks the temporary files as this write's."""
+        self._root = root
         self._root_fd = root_fd
         self._blobs = blobs
         self._work = work
         self._reader = FileReader(root_fd, None, Work())
-        self._prefix = journal.temporary_prefix
+        self._prefix = temporary_names.PREFIX + f"{token}-".encode()
         self.changed_paths: set[bytes] = set()
         """The paths that were changed, or being changed at a failure. A rollback touches no others."""
 
@@ -82,10 +83,10 @@ class AtomicWriter:
         self._flush_folders(steps, flush_each)
         pause.point("write.all_moved")
 
-    def clear_temporaries(self) -> None:
-        """Removes what this journal's write left behind, but puts back anything that is the user's."""
-        by_old_name = {self._temporary(step, b".old"): step for step in self._journal.steps}
-        folders = {folder for step in self._journal.steps for folder in paths.parents(step.path)}
+    def clear_temporaries(self, steps: list[Edit]) -> None:
+        """Removes what the journal's `steps` left behind, but puts back anything that is the user's."""
+        by_old_name = {self._temporary(step, b".old"): step for step in steps}
+        folders = {folder for step in steps for folder in paths.parents(step.path)}
         for path in folders | {b""}:
             with ExitStack() as stack:
                 try:
@@ -120,6 +121,9 @@ class AtomicWriter:
                 with suppress(OSError):
                     replaced = os.lstat(paths.split(step.path)[1], dir_fd=folder)
                     os.fchown(fd, replaced.st_uid, replaced.st_gid)
+            if step.old is not None and step.old.kind in REGULAR_KINDS:
+                with suppress(FileNotFoundError):
+                    extended_attributes.copy(folder, paths.split(step.path)[1], fd)
             if new.permissions is not None and os.fstat(fd).st_mode & 0o7777 != new.permissions:
                 os.fchmod(fd, new.permissions)
             if flush:
@@ -248,12 +252,12 @@ class AtomicWriter:
             yield
         except OSError as error:
             if is_refused_name(error, folder, paths.split(path)[1]):
-                raise cannot_hold(self._journal.folder, path, REFUSED_NAME) from error
+                raise cannot_hold(self._root, path, REFUSED_NAME) from error
             raise
 
     def _cannot_write(self, error: OSError, folder_path: bytes, path: bytes) -> MachineError:
-        failure = from_os_error(error, "cannot write", os.path.join(self._journal.folder, path))
-        folder = os.fsdecode(os.path.join(self._journal.folder, folder_path)).rstrip("/")
+        failure = from_os_error(error, "cannot write", os.path.join(self._root, path))
+        folder = os.fsdecode(os.path.join(self._root, folder_path)).rstrip("/")
         if error.errno != errno.EACCES or os.access(folder, os.W_OK):
             return failure
         import shlex

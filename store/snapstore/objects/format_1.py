@@ -1,12 +1,13 @@
-"""Upgrades a store of format 1. Until its one commit, the database is still of format 1."""
+"""The part of an upgrade that format 1 needs: its trees go into packs, and its history into `records`."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from snapstore import pause
-from snapstore.errors import MachineError, os_errors, unless_disk_is_full
-from snapstore.objects import disk, index, keys, record_file
+from snapstore.errors import MachineError
+from snapstore.objects import index, keys, record_file
 from snapstore.objects.index import BLOBS, FAMILY_BY_PREFIX
 from snapstore.objects.layout import FORMAT_VERSION, Layout
 from snapstore.objects.object_store import ObjectStore
@@ -17,45 +18,25 @@ from snapstore.objects.transaction import IDENTITIES, Transaction
 from snapstore.work import Work
 
 
-def upgrade_if_possible(objects: ObjectStore, work: Work) -> None:
-    """Leaves format 1 in place while another process has the store open, or the disk is too full."""
-    database, layout = objects.database, objects.layout
-    if database.store_format() == FORMAT_VERSION:
-        return
-    with objects.lock.held_if_free() as is_free:
-        if not is_free or disk.free_bytes(layout.root) < os.stat(layout.data_file).st_size:
-            return
-        with unless_disk_is_full(), os_errors():
-            with database.file.alone() as is_alone:
-                if not is_alone or database.store_format() == FORMAT_VERSION:
-                    return
-                database.catch_up()
-                database.check_structure()
-                _upgrade(objects, work)
-            database.compact()
-
-
-def _upgrade(objects: ObjectStore, work: Work) -> None:
+@contextmanager
+def upgrading(objects: ObjectStore, work: Work) -> Iterator[Transaction]:
+    """Commits together with whatever the block writes."""
     layout, strays = objects.layout, objects.stray_packs()
-    packer = Packer(layout, work, FORMAT_VERSION)
+    packer = Packer(layout, work)
     try:
-        work.begin("upgrading")
         moved = _pack_inline_objects(objects, packer, work)
         pause.point("upgrade.packed")
         with objects.database.writing(partial(_start_records, layout)) as transaction:
             values = packer.name_packs(transaction)
             for prefix, ids in moved.items():
                 transaction.put_all(prefix, {id: values[id] for id in ids}, overwrite=True)
-            layout.write_marker(FORMAT_VERSION)
-            pause.point("upgrade.marked")
+            yield transaction
             packer.hand_over()
     except MachineError:
         if objects.database.store_format() == 1:
             for path in objects.stray_packs().keys() - strays.keys():
                 os.unlink(path)
             record_file.remove(layout)
-            with suppress(MachineError):
-                layout.write_marker(1)
         raise
     finally:
         packer.abandon()

@@ -1,0 +1,107 @@
+"""A family: the results of one run and of all its forks, and the writes that applied or undid them.
+
+Results and writes never change. All that can be asked about a run's work is derived from them.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Literal, Self, TypeAlias
+
+from msgspec import Struct
+
+from snapstore.compare.skipped import SkippedPath
+from snapstore.folder.ignore.rules import RuleOptions
+from snapstore.history import writes
+from snapstore.history.projects import ProjectRef
+from snapstore.history.writes import Write
+from snapstore.objects import keys
+from snapstore.objects.transaction import Transaction
+
+Origin: TypeAlias = Literal["copy_in", "workspace", "elsewhere", "rebase", "task"]
+
+
+class Result(Struct, frozen=True, omit_defaults=True):
+    """One state of a run's files. A run's first, with the origin `copy_in`, is the tree that it was given."""
+
+    origin: Origin
+    tree: bytes
+    number: int = 0
+    """It orders the project's results and writes."""
+    time_ns: int = 0
+    run: int = 0
+    parent: int = 0
+    """The result that it was made from. For the start of a fork, that is a result of another run."""
+    base: bytes | None = None
+    """The tree that it is compared with, as of its own time. None if it goes on with its parent's."""
+    index: int = 0
+    """The N of `RUN@N`. A copy-out that finds the same tree again repeats the N."""
+    entry: int = 0
+    commands: int = 0
+    """How many commands the run had started by then."""
+    rules: bytes | None = None
+    options: RuleOptions = RuleOptions()
+    """The flags of the copy-outs so far, which later ones keep."""
+    skipped: list[SkippedPath] = []
+    private: dict[bytes, int] = {}
+    """Notes on the private paths that it adds, as `folder.permissions` describes."""
+    moved_away: dict[bytes, bytes] = {}
+    """For each deleted file that the run may have moved into an ignored path, the ignored file."""
+    marked: list[bytes] = []
+    """For a rebase: the files into which it wrote conflict markers."""
+    staged: tuple[int, int] | None = None
+    """What `count_staged` gave when it was new. Until the next write, that spares `ps` a comparison."""
+
+
+def result_key(project: ProjectRef, family: int, number: int) -> bytes:
+    return _prefix(project, family) + number.to_bytes(8, "big")
+
+
+def _prefix(project: ProjectRef, family: int) -> bytes:
+    return keys.RESULT + project.key + family.to_bytes(8, "big")
+
+
+def delete_results(transaction: Transaction, project: ProjectRef, *, except_of: set[int]) -> None:
+    stored = transaction.keys(keys.RESULT + project.key)
+    transaction.delete_all(key for key in stored if int.from_bytes(key[-16:-8], "big") not in except_of)
+
+
+class Family:
+    def __init__(self, results: list[Result], own_writes: list[Write]) -> None:
+        """Both come oldest first."""
+        self.results = {result.number: result for result in results}
+        self.writes = own_writes
+
+    @classmethod
+    def load(cls, transaction: Transaction, project: ProjectRef, family: int) -> Self:
+        return cls(
+            [result for _, result in transaction.records(_prefix(project, family), Result)],
+            [write for _, write in transaction.records(writes.family_prefix(project, family), Write)],
+        )
+
+    def lineage(self, result: Result) -> Iterator[Result]:
+        """The result, its parent, and so on."""
+        ancestor: Result | None = result
+        while ancestor is not None:
+            yield ancestor
+            ancestor = self.results.get(ancestor.parent)
+
+    def anchor(self, result: Result) -> Result:
+        """The nearest result in its lineage that has a base of its own."""
+        return next(each for each in self.lineage(result) if each.base is not None)
+
+    def last_rebase(self, result: Result) -> int:
+        """The number of the nearest rebase in its lineage, or 0."""
+        return next((each.number for each in self.lineage(result) if each.origin == "rebase"), 0)
+
+    @cached_property
+    def fork_points(self) -> set[int]:
+        """The results that another run, or more than one result, was made from."""
+        children = Counter(result.parent for result in self.results.values())
+        starts = (result.parent for result in self.results.values() if result.origin == "copy_in")
+        return {*starts, *(parent for parent, count in children.items() if count > 1)}
+
+    @cached_property
+    def standing(self) -> list[Write]:
+        """The applies that have not been undone, newest first."""
+        return list(writes.standing(reversed(self.writes)))

@@ -1,0 +1,118 @@
+"""A run together with its results and writes, and the state that follows from them."""
+
+from functools import cached_property
+from itertools import pairwise
+from typing import Self
+
+from snapstore.errors import DamageError, Hint, InputError, damaged
+from snapstore.history import bases, log, runs
+from snapstore.history.family import Family, Result
+from snapstore.history.projects import ProjectRef
+from snapstore.history.runs import RunRecord, RunRef, RunState
+from snapstore.history.writes import Write
+from snapstore.objects.transaction import Transaction
+from snapstore.objects.trees import ReadTree
+
+
+class RunHistory:
+    """It is a reading of one moment, and never changes."""
+
+    def __init__(self, transaction: Transaction, project: ProjectRef, record: RunRecord) -> None:
+        self.record = record
+        self.ref = record.ref(project)
+        self.name = record.name
+        self.family = Family.load(transaction, project, record.family)
+        self.results = [result for result in self.family.results.values() if result.run == record.number]
+        named = {each.parent for each in self.family.results.values()} | {
+            w.result for w in self.family.writes
+        }
+        if not self.results or named - {0, *self.family.results}:
+            raise damaged(f"the record of a result of run {record.name} is missing")
+
+    @classmethod
+    def load(cls, transaction: Transaction, ref: RunRef) -> Self:
+        return cls(transaction, ref.project, runs.load_run(transaction, ref))
+
+    @property
+    def latest(self) -> Result:
+        return self.results[-1]
+
+    @property
+    def start(self) -> Result:
+        """What its workspace was last filled with."""
+        return next(each for each in reversed(self.results) if each.origin in ("copy_in", "rebase"))
+
+    @property
+    def in_workspace(self) -> Result:
+        """The result that its workspace goes on from. It is not the latest if that came from elsewhere."""
+        return next(each for each in reversed(self.results) if each.origin != "elsewhere")
+
+    @property
+    def result(self) -> Result | None:
+        return None if self.latest.origin == "copy_in" else self.latest
+
+    @property
+    def last_index(self) -> int:
+        return max(result.index for result in self.results)
+
+    @cached_property
+    def applies(self) -> list[Write]:
+        """Its own that have not been undone, newest first."""
+        own = {result.number for result in self.results}
+        return [write for write in self.family.standing if write.result in own]
+
+    @property
+    def last_active_ns(self) -> int:
+        """A copy-out that finds nothing new is no activity."""
+        news = (b for a, b in pairwise(self.results) if (a.tree, a.commands) != (b.tree, b.commands))
+        writes = (write for write in self.family.writes if write.run == self.name)
+        return max([self.start.time_ns, *(each.time_ns for each in news), *(each.time_ns for each in writes)])
+
+    def require_result(self) -> Result:
+        runs.require_not_discarded(self.record)
+        if self.result is None:
+            hint = Hint("a copy-out stages its changes", f"`snap out --run {self.name}` stages its changes")
+            raise InputError("nothing_staged", f"run {self.name} has not been copied out yet", hint)
+        return self.result
+
+    def at_index(self, transaction: Transaction, index: int) -> Result:
+        """The result `RUN@index`."""
+        result = next((each for each in reversed(self.results) if index and each.index == index), None)
+        if result and (result is self.latest or log.find(transaction, self.ref.project, result.entry)):
+            return result
+        if 0 < index <= self.last_index:
+            message = f"result {index} of run {self.name} has been forgotten"
+            raise InputError("unknown_ref", message, "`snap log` lists what is left")
+        hint = (
+            f"its latest result is {self.name}@{self.last_index}"
+            if self.last_index
+            else Hint("a copy-out records the first", f"`snap out --run {self.name}` records the first")
+        )
+        raise InputError("unknown_ref", f"run {self.name} has no result {index}", hint)
+
+    def staged(self, read: ReadTree) -> tuple[int, int]:
+        """As `bases.count_staged`."""
+        if self.result is None or self.record.closed:
+            return 0, 0
+        last_write = self.family.writes[-1].number if self.family.writes else 0
+        if self.result.staged is not None and last_write < self.result.number:
+            return self.result.staged
+        try:
+            return bases.count_staged(read, self.family, self.result)
+        except DamageError:
+            # A damaged run must still be listed, so that it can be discarded.
+            return 1, 0
+
+    def is_active(self, read: ReadTree) -> bool:
+        return self.record.sandbox is not None or any(self.staged(read))
+
+    def state(self, *, is_running: bool, has_staged: bool) -> RunState:
+        if self.record.discarded:
+            return "discarded"
+        if is_running:
+            return "running"
+        if self.result is None:
+            return "open"
+        # A result with no changes awaits more work for as long as the run has its sandbox.
+        is_awaiting = self.record.sandbox is not None and not (self.family.standing or self.record.closed)
+        return "staged" if has_staged or is_awaiting else "applied"

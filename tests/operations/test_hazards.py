@@ -1,0 +1,158 @@
+"""The conflicts that are not about content. Each refuses before anything is written, and can be accepted."""
+
+import os
+import shutil
+import sqlite3
+import struct
+from contextlib import closing
+
+import pytest
+
+from snapstore import ConflictError, InputError
+from support import needs
+from support.files import Link, read, write
+from support.processes import commit_all, git
+
+TEXT = "".join(f"line {number}\n" for number in range(9))
+
+
+def staged(project, work):
+    run = project.copy_in()
+    work(run.workspace)
+    run.stop()
+    return run
+
+
+def refused(host, call, **options):
+    before = read(host)
+    with pytest.raises(ConflictError) as refusal:
+        call(**options)
+    assert read(host) == before
+    return [(item.path, item.reason) for item in refusal.value.conflicts]
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_file_is_not_deleted_while_its_new_place_is_skipped(project, host, is_replaced):
+    write(host, {"launch.json": TEXT, "other": "", **({".vscode/tasks.json": "{}"} if is_replaced else {})})
+
+    def work(folder):
+        write(folder, {"other": "edited", ".vscode/tasks.json": TEXT})
+        (folder / "launch.json").unlink()
+
+    run = staged(project, work)
+    assert (
+        refused(host, run.apply)
+        == refused(host, run.apply, on_conflict="ours")
+        == [("launch.json", "needs_skipped")]
+    )
+    assert not run.apply(on_conflict="skip").complete
+    assert (read(host)["other"], read(host)["launch.json"]) == (b"edited", TEXT.encode())
+    assert run.apply(allow_protected=True).complete and "launch.json" not in read(host)
+
+
+def test_the_target_of_a_link_is_not_deleted_while_the_links_change_is_skipped(project, host):
+    write(host, {"v1/f": TEXT, "current": Link("v1"), "other": ""})
+
+    def work(folder):
+        (folder / "v1").rename(folder / "v2")
+        (folder / "current").unlink()
+        (folder / "current").symlink_to("v2")
+
+    run = staged(project, work)
+    assert refused(host, run.apply) == [("v1/f", "needs_skipped")]
+    assert not run.apply(accept=["needs_skipped"]).complete and run.state == "staged"
+    assert run.apply(allow_links=True).complete and (host / "current/f").exists()
+
+
+@pytest.mark.parametrize("on_conflict", ["ours", "skip", "theirs"])
+def test_both_halves_of_a_move_are_settled_together(project, host, on_conflict):
+    write(host, {"lib/util.py": TEXT, "other": ""})
+    run = staged(project, lambda folder: shutil.move(folder / "lib/util.py", folder / "helpers.py"))
+    write(host, {"helpers.py": "mine"})
+    run.apply(on_conflict=on_conflict)
+    files = {path: content for path, content in read(host).items() if path.endswith(".py")}
+    kept = {"helpers.py": b"mine", "lib/util.py": TEXT.encode()}
+    assert files == ({"helpers.py": TEXT.encode()} if on_conflict == "theirs" else kept)
+    assert run.state == ("staged" if on_conflict == "skip" else "applied")
+
+
+def test_an_ignored_file_is_not_left_behind_by_its_rule_file(project, host):
+    write(host, {"api/.gitignore": "notes.txt\n", "api/main.py": TEXT, "api/notes.txt": "mine", "other": ""})
+    run = staged(project, lambda folder: (folder / "api").rename(folder / "server"))
+    assert refused(host, run.apply) == [("api/notes.txt", "exposes_ignored")]
+    run.apply(on_conflict="skip")
+    assert [item.path for item in project.ignored()] == ["api/notes.txt"] and run.state == "staged"
+    (host / "api/notes.txt").rename(host / "server/notes.txt")
+    assert run.apply().complete and not (host / "api").exists()
+
+
+def test_a_rewind_does_not_expose_an_ignored_file(project, host):
+    write(host, {"api/.gitignore": ".env\n", "api/.env": "KEY=1"})
+    project.checkpoint("turn_start", agent="a", conversation="c")
+    (host / "api").rename(host / "server")
+    project.checkpoint("turn_end", agent="a", conversation="c")
+    assert refused(host, project.rewind) == [("server/.env", "exposes_ignored")]
+    project.rewind(accept=["exposes_ignored"])
+    assert read(host).keys() == {"api/.gitignore", "server/.env"}
+
+
+def test_an_edited_rule_may_uncover_anything_but_a_secret(project, host):
+    write(host, {".gitignore": ".env\nnotes\n", ".env": "KEY=1", "notes": ""})
+    assert staged(project, lambda folder: write(folder, {".gitignore": ".env\n"})).apply().complete
+    run = staged(project, lambda folder: write(folder, {".gitignore": "other\n"}))
+    assert refused(host, run.apply) == [(".env", "exposes_ignored")]
+
+
+@pytest.mark.parametrize("refs", ["loose", "packed", "reftable"])
+def test_a_write_does_not_land_on_another_branch_at_another_commit(project, host, refs, monkeypatch):
+    if refs == "reftable":
+        monkeypatch.setenv("PATH", needs.git_with_fsmonitor() + os.pathsep + os.environ["PATH"])
+    commit_all(write(host, {"f": "1\n"}), "first", *["--ref-format=reftable"] * (refs == "reftable"))
+    project.snapshot()
+    run = staged(project, lambda folder: write(folder, {"f": "2\n"}))
+    commit_all(host, "still on main")
+    git("checkout", "-b", "topic", cwd=host)
+    if refs == "packed":
+        git("pack-refs", "--all", cwd=host)
+    assert run.apply(dry_run=True).complete
+    commit_all(host, "on topic")
+    assert refused(host, run.apply, on_conflict="skip") == [(".", "other_branch")]
+    run.apply(accept=["other_branch"])
+    assert refused(host, project.restore, ref="@") == [(".", "other_branch")]
+    git("checkout", "main", cwd=host)
+    assert refused(host, project.undo_last) == [(".", "other_branch")]
+
+
+def test_a_database_is_not_restored_beside_the_log_of_another(project, host):
+    write(host, {".gitignore": "*-wal\n*-shm\n", "diary": "1", "diary-journal": "not a database"})
+    with closing(sqlite3.connect(host / "app.db", isolation_level=None)) as database:
+        database.executescript("pragma journal_mode=wal; create table t(x); pragma wal_checkpoint")
+        project.snapshot()
+        database.executescript("insert into t values (1); pragma wal_checkpoint")
+        write(host, {"diary": "2"})
+        assert refused(host, project.restore, ref="@") == [("app.db", "database_log")]
+    assert len(list(project.restore("@").changes)) == 2
+
+
+def test_an_unknown_reason_cannot_be_accepted(project):
+    with pytest.raises(
+        InputError, match="'edited_both' is not the reason of a conflict that can be accepted"
+    ):
+        project.undo_last(accept=["edited_both"])
+
+
+def test_a_replaced_file_keeps_its_extended_attributes_and_its_acl(project, host):
+    write(host, {"f": "1", "other": ""})
+    entries = [(1, 6, -1), (2, 4, 1234), (4, 4, -1), (16, 4, -1), (32, 0, -1)]
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+    attributes = {"user.origin": b"download", "system.posix_acl_access": acl}
+    try:
+        for name, value in attributes.items():
+            os.setxattr(host / "f", name, value)
+    except (AttributeError, OSError) as error:
+        needs.unavailable(f"this file system has no extended attributes: {error}")
+    run = staged(project, lambda folder: write(folder, {"f": "2"}))
+    for step, content in ((run.apply, b"2"), (run.undo, b"1")):
+        step()
+        assert read(host)["f"] == content and (host / "f").stat().st_mode & 0o777 == 0o640
+        assert {name: os.getxattr(host / "f", name) for name in attributes} == attributes
