@@ -112,6 +112,20 @@ def test_on_macos_a_store_on_a_network_disk_is_refused(macos, function):
         Store.open()
 
 
+def test_on_macos_an_older_python_waits_through_the_c_library(macos, monkeypatch):
+    def waitid(kind, pid, info, options):
+        """Fills in `siginfo_t`, whose fields are given here as <sys/signal.h> orders them."""
+        found = real(kind, pid, options)
+        info[:6] = found.si_signo, 0, found.si_code, found.si_pid, found.si_uid, found.si_status
+        return 0
+
+    real, macos.waitid = os.waitid, waitid
+    monkeypatch.delattr(os, "waitid")
+    with subprocess.Popen(["sh", "-c", "exit 7"]) as child:
+        assert platforms.waitid(child.pid, os.WEXITED | os.WNOWAIT) == (os.CLD_EXITED, 7)
+    assert child.returncode == 7
+
+
 def test_the_everyday_commands_work_without_proc(host):
     write(host, {"file": "old\n"})
     script = f"""

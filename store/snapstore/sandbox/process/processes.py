@@ -1,20 +1,17 @@
 """Signals and ends the processes of a command, from whichever process asks.
 
 Ids are used again, so each signal first checks that the id still names the process that it did.
-psutil is imported late, since a sandbox that ends by itself does not need it.
+psutil is imported late, since a command that ends by itself does not need it.
 """
 
 import os
 import signal
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from snapstore import platforms
 from snapstore.sandbox.process.supervision import POLL_SECONDS
-
-if TYPE_CHECKING:
-    import psutil
 
 
 class Group:
@@ -23,7 +20,7 @@ class Group:
     def __init__(self, leader: int, birth: str | None) -> None:
         """`birth` is None for a child that the caller has not reaped, whose id no other process can get."""
         self._id, self._birth = leader, birth
-        self._members: set[psutil.Process] = set()
+        self._members: set[tuple[int, str]] = set()
 
     def send(self, number: int) -> bool:
         """False if nobody is left in the group."""
@@ -72,15 +69,19 @@ class Namespace(NamedTuple):
             time.sleep(POLL_SECONDS / 10)
 
 
-def _living_members(group: int) -> "set[psutil.Process]":
-    members = set()
-    if platforms.has_proc() or platforms.IS_MACOS:
+def _living_members(group: int) -> set[tuple[int, str]]:
+    """The id and the birth of each."""
+    if platforms.IS_MACOS:
         import psutil
 
-        for pid in filter(None, psutil.pids()):
-            with suppress(psutil.Error, OSError):
-                if os.getpgid(pid) == group and (found := psutil.Process(pid)).status() != "zombie":
-                    members.add(found)
+        pids = psutil.pids()
+    else:
+        pids = [int(name) for name in os.listdir("/proc") if name.isdigit()] if platforms.has_proc() else []
+    members = set()
+    for pid in filter(None, pids):
+        with suppress(OSError):
+            if os.getpgid(pid) == group and _status(pid)[:1] != [b"Z"] and (birth := birth_of(pid)):
+                members.add((pid, birth))
     return members
 
 
