@@ -14,7 +14,7 @@ SOURCE = Path(snapstore.__file__).parent
     ("names", "owners"),
     [
         ({"location", "own_folder", "is_guest"}, {"workspace"}),
-        ({"run_key"}, {"history/runs.py", "history/transitions.py"}),
+        ({"run_key"}, {"history/migration.py", "history/transitions.py"}),
     ],
     ids=["only the workspace package knows the kinds", "only the transitions save a run"],
 )
