@@ -1,43 +1,66 @@
-"""A project: one folder, with its snapshots, tags and runs."""
+"""A project: one folder, with its snapshots, tags and runs. Each method only calls an operation."""
 
+import math
 import os
-from collections.abc import Collection, Iterable, Mapping
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import timedelta
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from threading import Event
-from typing import IO, TYPE_CHECKING, Literal
+from typing import IO, TYPE_CHECKING, Any, Literal
 
-from snapstore.api.run_access import RunAccess
-from snapstore.errors import InputError
+from snapstore.api.tree_access import TreeAccess
+from snapstore.compare.tree_diff import PathFilter
+from snapstore.errors import InputError, os_errors
+from snapstore.history import naming, projects, refs, tags
+from snapstore.history.projects import ProjectRef
+from snapstore.history.tags import TagRecord
+from snapstore.operations import log_changes, sources
 from snapstore.operations.annotation import Annotation
 from snapstore.operations.interrupted import find_interrupted
 from snapstore.operations.snapshot import take_snapshot
 from snapstore.results.diff import Diff
 from snapstore.results.entries import Ignored
 from snapstore.results.snapshots import (
+    Checkpoint,
     Imported,
     LogEntry,
+    Shown,
     Snapshot,
     Transferred,
     WatcherInfo,
     public_log_entry,
 )
-from snapstore.results.writes import Applied, Restored
-from snapstore.session import StrPath, canonical, rule_options
+from snapstore.results.writes import Applied, Restored, Reverted
+from snapstore.session import Session, StrPath, canonical, rule_options
 from snapstore.work import ProgressCallback, Work
 
 # Most operations are imported where they are used, so that a snapshot does not wait for them to load.
 if TYPE_CHECKING:
+    from snapstore.api.run import Run
+    from snapstore.operations.checkpoint import TurnEvent
+    from snapstore.operations.run_options import RunOptions
     from snapstore.operations.write_plans import OnConflict
+    from snapstore.results.policy import PolicyReport
+    from snapstore.results.runs import CopyIn, RunInfo
+    from snapstore.results.upkeep import Forgotten
+    from snapstore.sandbox.policy.schema import SandboxOptions
+    from snapstore.sandbox.policy_check import PolicyCheck
 
 
-class Project(RunAccess):
+class Project(TreeAccess):
     """A folder with its snapshots, tags and runs. Get one from `Store.project`.
 
     Many methods take options that adjust the ignore rules. `exclude` and `include` are patterns in the syntax
     of `.gitignore`, `no_ignore` disregards ignore files, and `tracked=False` lets Git's rules also ignore
     the files that Git tracks.
     """
+
+    def __init__(self, session: Session, project: ProjectRef) -> None:
+        super().__init__(session._replace(project=project))
+        self._project = project
 
     def __repr__(self) -> str:
         return f"<Project {self.name!r}>"
@@ -323,3 +346,392 @@ class Project(RunAccess):
         )
         with self._session.working(progress, cancel) as work:
             return recover.recover(self._session, self._project, None, options, work)
+
+    def log(
+        self,
+        *,
+        labels: Mapping[str, str] | None = None,
+        limit: int | None = None,
+        before: int | None = None,
+        paths: Iterable[StrPath] = (),
+    ) -> list[LogEntry]:
+        """Returns the log entries, newest first.
+
+        `labels` keeps the entries that have all of those labels, `before` the entries with a lower number,
+        and `paths` the entries that changed something at or below one of those paths.
+        """
+        _check_page(limit, before)
+        if paths:
+            return [
+                each.entry for each in self.changes(labels=labels, limit=limit, before=before, paths=paths)
+            ]
+        listed = log_changes.entries(self._session, self._project, labels, before)
+        return [entry for _, entry in islice(listed, limit)]
+
+    def changes(
+        self,
+        *,
+        labels: Mapping[str, str] | None = None,
+        limit: int | None = None,
+        before: int | None = None,
+        paths: Iterable[StrPath] = (),
+        renames: bool = False,
+    ) -> Iterator[Shown]:
+        """As `log`, but lazily yields each entry together with its diff."""
+        _check_page(limit, before)
+        session, only = self._session, PathFilter(refs.normalize_paths(paths))
+        listed = log_changes.entries(session, self._project, labels, before)
+        return islice(log_changes.changes(session, self._project, listed, only, renames=renames), limit)
+
+    def show(self, ref: str | None = None, *, paths: Iterable[StrPath] = (), renames: bool = False) -> Shown:
+        """Returns a log entry, by default the latest, together with its diff."""
+        with self._session.working():
+            return log_changes.show(self._session, self._project, ref, paths, renames=renames)
+
+    def tags(self) -> dict[str, str]:
+        """Maps the name of each tag to its tree id."""
+        with self._session.objects.database.reading() as transaction:
+            return {tag.name: tag.tree.hex() for tag in tags.all_tags(transaction, self._project)}
+
+    def tag(self, name: str, ref: StrPath = "@:", *, force: bool = False) -> str:
+        """Tags a tree, by default the latest snapshot, and returns its id. Moving a tag needs `force`."""
+        naming.check_name(name, "tag")
+        session = self._session
+        with session.working() as work:
+            tree = sources.complete(session, ref, work)
+            sources.require_stored(session, tree)
+            rules = None if tree.sub_path else refs.rules_of(session.objects, self._project, tree)
+            with session.objects.database.writing() as transaction:
+                tags.set_tag(transaction, self._project, TagRecord(name, tree.entry.id, rules), force=force)
+        return tree.entry.id.hex()
+
+    def delete_tag(self, name: str) -> str:
+        """Deletes a tag, and returns the id that it named."""
+        with self._session.working(), self._session.objects.database.writing() as transaction:
+            return tags.delete_tag(transaction, self._project, name).tree.hex()
+
+    def checkpoint(
+        self,
+        event: "TurnEvent",
+        *,
+        agent: str,
+        conversation: str,
+        turn: str = "",
+        tool: str = "",
+        message: str = "",
+        deadline: float = math.inf,
+        on_late: Callable[[], object] | None = None,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> Checkpoint | None:
+        """Records the folder after a step of a coding agent, if anything has changed.
+
+        The changes count as the user's if `event` is `turn_start`, and as the agent's if it is `tool` or
+        `turn_end`.
+
+        `deadline` is the `time.time()` at which the caller lets the agent continue, even if this call has not
+        returned. A scan that ends after it may mix the agent's changes with the user's, so its entry is
+        marked as partly recorded.
+
+        With a `deadline`, the call does not keep the agent waiting behind an overdue checkpoint: it calls
+        `on_late`, and then waits for its turn. If another call is already waiting, it returns None instead,
+        because that call will record the same changes.
+        """
+        from snapstore.operations import checkpoint
+
+        step = checkpoint.Step(event, agent, conversation, turn, tool, message)
+        return checkpoint.take(
+            self._session, self._project, step, deadline, on_late or (lambda: None), Work(1, progress, cancel)
+        )
+
+    def trim_checkpoints(
+        self, *, progress: ProgressCallback | None = None, cancel: Event | None = None
+    ) -> int:
+        """Deletes the store's oldest checkpoints if they exceed the limits in the `[checkpoints]` settings.
+
+        Returns how many it deleted. It costs almost nothing while the checkpoints are within the limits.
+        """
+        from snapstore.operations import checkpoint_budget
+
+        with os_errors(), Work(self._session.jobs, progress, cancel) as work:
+            budget = checkpoint_budget.from_settings()
+            return checkpoint_budget.trim_if_due(self._session, self._project, budget, work)
+
+    def revert(
+        self,
+        ref: str,
+        *,
+        paths: Iterable[StrPath] = (),
+        merge: bool = True,
+        on_conflict: "OnConflict" = "fail",
+        accept: Collection[str] = (),
+        expect: str | None = None,
+        dry_run: bool = False,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> Reverted:
+        """Reverses the changes of one snapshot or checkpoint in the folder, and keeps later edits.
+
+        To write exactly what a dry run showed, pass its `result` as `expect`; any other outcome then raises
+        ConflictError. `undo_last` reverses a revert.
+        """
+        from snapstore.operations import revert, write_plans
+
+        options = write_plans.WriteOptions(
+            kind="revert", dry_run=dry_run, merge=merge, on_conflict=on_conflict, accept=accept, paths=paths
+        )
+        choose = partial(revert.entry_to_revert, self._session, self._project, ref)
+        with self._session.working(progress, cancel) as work:
+            return revert.take_back(self._session, self._project, choose, expect, options, work)
+
+    def rewind(
+        self,
+        *,
+        turns: int = 1,
+        conversation: str | None = None,
+        paths: Iterable[StrPath] = (),
+        merge: bool = True,
+        on_conflict: "OnConflict" = "fail",
+        accept: Collection[str] = (),
+        expect: str | None = None,
+        dry_run: bool = False,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> Reverted:
+        """Reverses what an agent did in its last `turns` turns, and keeps the user's edits.
+
+        Turns that changed nothing are not counted. `conversation` is an id or a prefix of one, and defaults
+        to the conversation that changed something last. The other arguments are those of `revert`.
+        """
+        from snapstore.operations import revert, rewind, write_plans
+
+        options = write_plans.WriteOptions(
+            kind="rewind", dry_run=dry_run, merge=merge, on_conflict=on_conflict, accept=accept, paths=paths
+        )
+        with self._session.working(progress, cancel) as work:
+            choose = partial(rewind.steps_to_rewind, self._session, self._project, turns, conversation, work)
+            return revert.take_back(self._session, self._project, choose, expect, options, work)
+
+    def forget(
+        self,
+        refs: Iterable[str] = (),
+        *,
+        entries: Iterable[int] = (),
+        keep_last: int | None = None,
+        older_than: timedelta | None = None,
+        max_size: int | None = None,
+        labels: Mapping[str, str] | None = None,
+        dry_run: bool = False,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> "Forgotten":
+        """Removes log entries and finished runs from the history. `Store.gc` then frees their space.
+
+        `refs` and `entries` name what to remove. `keep_last`, `older_than`, `max_size` and `labels` are
+        retention rules, which remove an entry only if every given rule allows it.
+
+        Tags, unapplied work and runs that hold a sandbox are never removed. The latest snapshot and the
+        latest undo and restore points are removed only if they are named.
+        """
+        from snapstore.history.retention import Criteria
+        from snapstore.operations import forget
+
+        if min(keep_last or 0, max_size or 0, older_than.total_seconds() if older_than else 0) < 0:
+            raise InputError(
+                "usage", "keep_last, older_than and max_size cannot be negative", "give 0 or more"
+            )
+        before = None if older_than is None else time.time_ns() - int(older_than.total_seconds() * 1e9)
+        criteria = Criteria(keep_last, before, max_size, dict(labels or {}))
+        words = [refs] if isinstance(refs, str) else list(refs)
+        with self._session.working(progress, cancel) as work:
+            return forget.forget(
+                self._session.objects, self._project, words, entries, criteria, dry_run, work
+            )
+
+    def copy_in(
+        self,
+        *,
+        name: str | None = None,
+        to: StrPath | None = None,
+        source: StrPath | None = None,
+        upload: bool = True,
+        workspace: bool = True,
+        fork: str | None = None,
+        continue_run: str | None = None,
+        on_conflict: "OnConflict" = "fail",
+        dev: bool | None = None,
+        deps: bool | None = None,
+        git: bool | None = None,
+        tracked: bool | None = None,
+        setup: str | None = None,
+        copy: Literal["auto", "plain", "reflink", "overlay"] | None = None,
+        with_paths: Iterable[StrPath] = (),
+        isolation: Literal["reuse", "fresh"] | None = None,
+        sandbox: "SandboxOptions | None" = None,
+        labels: Mapping[str, str] | None = None,
+        exclude: Iterable[str] = (),
+        include: Iterable[str] = (),
+        no_ignore: bool = False,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> "Run":
+        """Starts a run: records its base tree, and copies that into a workspace.
+
+        The base is the project's folder, the ref `source`, or an empty tree if `upload` is False. The
+        workspace is in the store, or in the empty folder `to`. With `workspace=False` the run has none.
+
+        `fork` starts from another run's result, given as `RUN` or `RUN@N`, and keeps that run's base.
+        `continue_run` starts no new run: it merges the project's edits into the run of that name. If they
+        conflict with the run's work it raises ConflictError, unless `on_conflict` is `markers`.
+
+        A workspace can be lent paths that never come back in its result. `deps` lends the ignored dependency
+        folders, `git` a private Git repository, and `dev` both. `with_paths` lends further ignored paths or
+        patterns. `setup` is a shell command that runs before the first command. `copy` chooses how the
+        workspace is made; an `overlay` needs bubblewrap, and only the run's commands can see its files. Where
+        one of these options is None, the settings decide.
+
+        `sandbox` holds options for all of the run's commands. Passing it, even empty, makes a policy that
+        cannot be enforced fail here instead of in `execute`. Under bubblewrap it also lets lent paths be
+        mounted instead of copied, and what no option or setting decides follows `dev_answer`.
+        """
+        from snapstore.api.run import Run
+        from snapstore.operations import copy_in, run_info
+
+        lent = {"dev": dev, "deps": deps, "git": git, "tracked": tracked}
+        shape = {**lent, "setup": setup, "copy": copy, "isolation": isolation}
+        options = _run_options(
+            sandbox,
+            with_paths,
+            to,
+            shape,
+            name=name,
+            labels=labels or {},
+            source=source,
+            upload=upload,
+            fork=fork,
+            continue_run=continue_run,
+            markers=on_conflict == "markers",
+            rules=rule_options(exclude, include, no_ignore),
+            workspace=workspace,
+        )
+        if continue_run is None:
+            return Run(
+                self._session, *copy_in.copy_in(self._session, self._project, options, progress, cancel)
+            )
+        from snapstore.operations import follow_up
+
+        ref = run_info.find(self._session, self._project, continue_run)
+        return Run(self._session, ref, follow_up.continue_run(self._session, ref, options, progress, cancel))
+
+    def preview_copy_in(
+        self,
+        *,
+        name: str | None = None,
+        to: StrPath | None = None,
+        source: StrPath | None = None,
+        upload: bool = True,
+        fork: str | None = None,
+        dev: bool | None = None,
+        deps: bool | None = None,
+        git: bool | None = None,
+        tracked: bool | None = None,
+        with_paths: Iterable[StrPath] = (),
+        sandbox: "SandboxOptions | None" = None,
+        exclude: Iterable[str] = (),
+        include: Iterable[str] = (),
+        no_ignore: bool = False,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> "CopyIn":
+        """Reports what `copy_in` would copy, without starting a run or storing the project's files."""
+        from snapstore.operations import copy_in
+
+        shape, rules = (
+            {"dev": dev, "deps": deps, "git": git, "tracked": tracked},
+            rule_options(exclude, include, no_ignore),
+        )
+        options = _run_options(
+            sandbox, with_paths, to, shape, name=name, source=source, upload=upload, fork=fork, rules=rules
+        )
+        with self._session.working(progress, cancel) as work:
+            return copy_in.preview(self._session, self._project, options, work)
+
+    def dev_answer(self) -> bool | None:
+        """Returns what `remember_dev_answer` saved, or None."""
+        with self._session.objects.database.reading() as transaction:
+            return projects.load_project(transaction, self._project).wants_dev
+
+    def remember_dev_answer(self, answer: bool) -> None:
+        """Saves whether the user wants this project's runs to be lent dependencies and Git."""
+        with self._session.working(), self._session.objects.database.writing() as transaction:
+            record = projects.load_project(transaction, self._project)
+            record.wants_dev = answer
+            projects.save_project(transaction, self._project, record)
+
+    def policy(self, sandbox: "SandboxOptions | None" = None) -> "PolicyReport":
+        """Reports the policy of a run with the options `sandbox`, and which settings gave each value."""
+        from snapstore.operations import policies
+
+        with os_errors():
+            return policies.describe(self._session, self._project, policies.checked(sandbox))
+
+    def trust(self, report: "PolicyReport") -> None:
+        """Trusts the project settings that `report` lists as untrusted, until those settings change."""
+        from snapstore.operations import policies
+
+        with self._session.working():
+            policies.add_trust(self._session, self._project, report)
+
+    def check_policy(
+        self,
+        sandbox: "SandboxOptions | None" = None,
+        *,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> list["PolicyCheck"]:
+        """Tests the policy by trying allowed and forbidden actions in real sandboxes.
+
+        The policy is enforced if every returned check is `ok`.
+        """
+        from snapstore.operations import policies
+
+        with os_errors():
+            return policies.check(
+                self._session, self._project, policies.checked(sandbox), Work(1, progress, cancel)
+            )
+
+    def run(self, name: str | None = None) -> "Run":
+        """Returns the run called `name`, by default the latest."""
+        from snapstore.api.run import Run
+        from snapstore.operations.run_info import find
+
+        return Run(self._session, find(self._session, self._project, name))
+
+    def runs(self, *, all: bool = False) -> "list[RunInfo]":
+        """The runs that have a sandbox or staged changes, newest first. `all` adds the finished ones."""
+        from snapstore.operations.run_info import list_runs
+
+        return list_runs(self._session, self._project, with_finished=all)
+
+
+def _check_page(limit: int | None, before: int | None) -> None:
+    if min(limit or 0, before or 0) < 0:
+        raise InputError("usage", "limit and before cannot be negative", "give 0 or more")
+
+
+def _run_options(
+    sandbox: "SandboxOptions | None",
+    with_paths: Iterable[StrPath],
+    to: StrPath | None,
+    shape: Mapping[str, Any],
+    **fields: Any,
+) -> "RunOptions":
+    from snapstore.operations.run_options import RunOptions
+    from snapstore.sandbox import resolution
+    from snapstore.sandbox.policy.schema import SandboxOptions
+
+    words = [with_paths] if isinstance(with_paths, str | os.PathLike) else with_paths
+    shaped = SandboxOptions(with_paths=[os.fspath(word) or "." for word in words], **shape)
+    options = resolution.overlaid(sandbox or SandboxOptions(), shaped)
+    folder = None if to is None else canonical(to)
+    return RunOptions(sandbox=options, has_command=sandbox is not None, to=folder, **fields)

@@ -2,9 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from threading import Event
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,7 +17,6 @@ from snapstore.folder.ignore.rules import RuleBook, RuleOptions
 from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import runs, transitions
 from snapstore.history.family import Result
-from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
 from snapstore.history.runs import RunRecord, RunRef, SandboxRecord, WorkspaceState
 from snapstore.history.transitions import OvertakenError
@@ -26,7 +24,6 @@ from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects import paths
 from snapstore.objects.trees import Kind, TreeEntry
 from snapstore.operations import (
-    copy_in,
     copy_out,
     loans,
     moves,
@@ -35,79 +32,46 @@ from snapstore.operations import (
     rebase,
     run_base,
     run_control,
-    run_info,
     sensitive_paths,
     sources,
 )
 from snapstore.operations.loans import Decision
-from snapstore.operations.new_sandbox import Order, Plan
-from snapstore.operations.run_base import Base, Source
+from snapstore.operations.run_base import Start
+from snapstore.operations.run_options import RunOptions
 from snapstore.operations.sensitive_paths import SensitivePaths
 from snapstore.operations.write_plans import conflicts_of, counted
 from snapstore.results.runs import CopyIn
 from snapstore.results.writes import ConflictError
 from snapstore.sandbox import resolution
-from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.session import Session
 from snapstore.work import ProgressCallback, Work
 from snapstore.workspace import kinds
+from snapstore.workspace.kinds import WorkspacePlan
 from snapstore.workspace.protocol import Contents, delete_quietly
 
 
-class Request(NamedTuple):
-    rules: RuleOptions
-    order: Order
-    labels: Mapping[str, str]
-    markers: bool
-    """Text conflicts are written into the files, for the command to resolve."""
-
-
-def run_to_continue(session: Session, project: ProjectRef, name: str, asked: copy_in.Request) -> RunRef:
-    """Finds the run, after refusing the options in `asked` that only a new run can take."""
-    source = asked.source
-    if (
-        asked.name not in (None, name)
-        or source.tree is not None
-        or asked.fork is not None
-        or not source.upload
-    ):
-        message = "--continue takes no --name, --from, --fork or --no-upload"
-        hint = Hint(
-            "a fork starts a new run from another's result",
-            "`--fork NAME` starts a new run from another's result",
-        )
-        raise InputError("usage", message, hint)
-    if "@" in name:
-        message = f"--continue takes a run's name, not a tree such as {name}"
-        hint = Hint(
-            "a fork of NAME@N goes on from an earlier result",
-            "`--fork NAME@N` goes on from an earlier result",
-        )
-        raise InputError("usage", message, hint)
-    return run_info.find(session, project, name)
-
-
 def continue_run(
-    session: Session, ref: RunRef, request: Request, progress: ProgressCallback | None, cancel: Event | None
+    session: Session,
+    ref: RunRef,
+    options: RunOptions,
+    progress: ProgressCallback | None,
+    cancel: Event | None,
 ) -> CopyIn:
     with os_errors(), run_control.locking(session, ref):
         run = session.load_run(ref)
         _check(session, ref, run)
-        earlier, warnings = policies.earlier_options(run, request.order.options)
-        plan = new_sandbox.plan(
-            session, ref.project, request.order._replace(is_empty=run.started_empty), earlier
-        )
+        plan, warnings = new_sandbox.plan(session, ref.project, options, run)
         keeps_sandbox = _collect_work(session, ref, progress, cancel)
         if keeps_sandbox:
-            _check_same_sandbox(session, ref, request.order, earlier, plan)
+            _check_same_sandbox(session, ref, plan)
         elif kinds.of_run(session, run).has_files:
             warnings += (
                 f"the kept sandbox of run {ref.name} no longer matches its result, so it gets a new one",
             )
-        may_stall = plan.wish.choice.may_stall or kinds.of_run(session, run).may_stall
+        may_stall = plan.may_stall or kinds.of_run(session, run).may_stall
         try:
             with session.working(progress, cancel, transfer=may_stall) as work:
-                report = _continue(session, ref, request, plan, keeps_sandbox, work)
+                report = _continue(session, ref, options, plan, keeps_sandbox, work)
         except OvertakenError:
             message = f"run {ref.name} was copied out or applied meanwhile; nothing was changed"
             raise ConflictError("unexpected_result", message, "run the command again") from None
@@ -147,24 +111,21 @@ def _collect_work(
     return history.latest is history.in_workspace and kinds.of_run(session, run).has_files
 
 
-def _check_same_sandbox(
-    session: Session, ref: RunRef, order: Order, earlier: SandboxOptions, plan: Plan
-) -> None:
+def _check_same_sandbox(session: Session, ref: RunRef, plan: WorkspacePlan) -> None:
+    sandbox = runs.require_sandbox(session.load_run(ref))
+    earlier = policies.decode_options(sandbox.options)
     then = resolution.resolve_workspace(policies.places_of(session, ref.project), earlier).policy.workspace
-    now, options = plan.wish.policy, plan.options
+    now, options = plan.policy, plan.options
     for flag, is_changed in (
         ("--deps", then.deps.value != now.deps.value),
         ("--git", then.git.value != now.git.value),
         ("--with", earlier.with_paths != options.with_paths),
         ("--setup", then.setup.value != now.setup.value),
-        (
-            "--copy",
-            earlier.copy != options.copy and options.copy != runs.require_sandbox(session.load_run(ref)).copy,
-        ),
+        ("--copy", options.copy not in (earlier.copy, sandbox.copy)),
         ("--image", earlier.image != options.image),
         ("--provider", earlier.provider not in (None, options.provider)),
-        ("--to", order.to is not None),
-        ("--no-workspace", not order.is_wanted),
+        ("--to", plan.to is not None),
+        ("--no-workspace", not plan.is_wanted),
     ):
         if is_changed:
             message = f"run {ref.name} has kept its sandbox, so its {flag} cannot change"
@@ -174,15 +135,13 @@ def _check_same_sandbox(
 
 
 def _continue(
-    session: Session, ref: RunRef, request: Request, plan: Plan, keeps_sandbox: bool, work: Work
+    session: Session, ref: RunRef, asked: RunOptions, plan: WorkspacePlan, keeps_sandbox: bool, work: Work
 ) -> CopyIn:
     project, objects, run = ref.project, session.objects, session.load_history(ref)
     latest = run.latest
-    rules = (session.load_notes(latest.rules) or TreeNotes()).options.with_later(request.rules)
-    present, notes_id = _present_state(
-        session, run, replace(rules, tracked=plan.wish.policy.tracked.value), work
-    )
-    merged, marked = _merged(session, run, present, request.markers, work)
+    rules = (session.load_notes(latest.rules) or TreeNotes()).options.with_later(asked.rules)
+    present = _present_state(session, run, plan.rules(rules), work)
+    merged, marked = _merged(session, run, present, asked.markers, work)
     start = present._replace(
         view=sources.stored_view(session, merged), private=PrivatePaths(latest.private, present.notes.private)
     )
@@ -191,12 +150,12 @@ def _continue(
         merged.id,
         parent=latest.number,
         base=present.view.root.id,
-        rules=notes_id,
+        rules=present.notes_id,
         options=run_base.keeping_staged_files(session, run, latest, present.notes),
         private=latest.private,
         marked=marked,
     )
-    options, labels = policies.encode_for_follow_up(plan.options), {**run.record.labels, **request.labels}
+    options, labels = policies.encode_for_follow_up(plan.options), {**run.record.labels, **asked.labels}
     pause.point("continue.merged")
 
     def commit(record: SandboxRecord, found: SensitivePaths) -> None:
@@ -205,18 +164,20 @@ def _continue(
             sensitive_paths.remember(transaction, project, found)
 
     if keeps_sandbox:
-        return _update_sandbox(session, run, plan, start, notes_id, commit, work)
-    with new_sandbox.provided(session, project, plan, start, notes_id, work) as provided:
-        commit(provided.record, provided.found)
+        return _update_sandbox(session, run, plan, start, commit, work)
+    with new_sandbox.provided(session, project, plan, start, work) as (sandbox, found, report):
+        commit(sandbox, found)
     delete_quietly(kinds.of_run(session, run.record))
-    return provided.report
+    return report
 
 
-def _present_state(session: Session, run: RunHistory, rules: RuleOptions, work: Work) -> tuple[Base, bytes]:
+def _present_state(session: Session, run: RunHistory, rules: RuleOptions, work: Work) -> Start:
     ref, base = run.ref, session.base_of(run)
     if run.record.started_empty:
-        return run_base.record(session, ref.project, Source(rules, replace(run.latest, tree=base)), work)
-    present, notes_id = run_base.record(session, ref.project, Source(rules), work)
+        return run_base.record(
+            session, ref.project, RunOptions(source=replace(run.latest, tree=base)), rules, work
+        )
+    present = run_base.record(session, ref.project, RunOptions(), rules, work)
     # A file of the base that only Git's rules ignore has not been deleted, so it stays part of the run.
     ignored, excluded = RuleBook(present.notes), RuleBook(present.notes.without_git())
     hidden = tuple(
@@ -229,12 +190,14 @@ def _present_state(session: Session, run: RunHistory, rules: RuleOptions, work: 
         and not excluded.ignoring_pattern(edit.path, False)
     )
     if not hidden:
-        return present, notes_id
-    return run_base.record(session, ref.project, Source(rules.with_later(RuleOptions(include=hidden))), work)
+        return present
+    return run_base.record(
+        session, ref.project, RunOptions(), rules.with_later(RuleOptions(include=hidden)), work
+    )
 
 
 def _merged(
-    session: Session, run: RunHistory, present: Base, markers: bool, work: Work
+    session: Session, run: RunHistory, present: Start, markers: bool, work: Work
 ) -> tuple[TreeEntry, list[bytes]]:
     """Also returns the files that got conflict markers."""
     tree, plan = rebase.onto(session, run, present.view.root, work, merge=True, markers=markers)
@@ -253,9 +216,8 @@ def _merged(
 def _update_sandbox(
     session: Session,
     run: RunHistory,
-    plan: Plan,
-    start: Base,
-    notes_id: bytes,
+    plan: WorkspacePlan,
+    start: Start,
     commit: Callable[[SandboxRecord, SensitivePaths], None],
     work: Work,
 ) -> CopyIn:
@@ -278,7 +240,7 @@ def _update_sandbox(
     record = replace(
         new_sandbox.with_sensitive_paths(sandbox, found, project),
         options=policies.encode_options(plan.options),
-        reusable=sandbox.reusable and plan.wish.choice.may_reuse,
+        reusable=sandbox.reusable and plan.may_reuse,
         outdated=list(outdated.values()),
         extras=[path for path in sandbox.extras if path not in adopted],
         lent={path: how for path, how in sandbox.lent.items() if path not in adopted},
@@ -290,11 +252,11 @@ def _update_sandbox(
         pause.point("continue.recorded")
 
     decision = (
-        loans.decide(session, project, start, plan.wish._replace(typed_paths=[]), work)
+        loans.decide(session, project, start, plan._replace(typed_paths=[]), work)
         if sandbox.lending
         else Decision()
     )
-    contents = Contents(root, start.notes, notes_id, start.private, project.folder, decision.loan)
+    contents = Contents(root, start.notes, start.notes_id, start.private, project.folder, decision.loan)
     filled = workspace.update(
         objects.root(present), [edit.path for edit in sandbox.outdated], contents, before_writing, work
     )

@@ -16,19 +16,12 @@ from snapstore.objects import paths, trees
 from snapstore.objects.trees import Kind
 from snapstore.operations import cursor_ignore, policies
 from snapstore.operations.lent_paths import IgnoredPaths, outermost
-from snapstore.operations.run_base import Base
-from snapstore.sandbox.policy.model import BUILT_IN, Sourced, WorkspacePolicy
+from snapstore.operations.run_base import Start
+from snapstore.sandbox.policy.model import BUILT_IN, Sourced
 from snapstore.session import Session
 from snapstore.work import Work
-from snapstore.workspace.kinds import Choice
+from snapstore.workspace.kinds import WorkspacePlan
 from snapstore.workspace.protocol import Loan
-
-
-class Wish(NamedTuple):
-    policy: WorkspacePolicy
-    choice: Choice
-    typed_paths: list[str]
-    """The values of `--with` that were given just now, and so must match something."""
 
 
 class Decision(NamedTuple):
@@ -43,23 +36,23 @@ class Decision(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
-def decide(session: Session, project: ProjectRef, base: Base, wish: Wish, work: Work) -> Decision:
+def decide(session: Session, project: ProjectRef, base: Start, plan: WorkspacePlan, work: Work) -> Decision:
     def scan() -> list[SkippedOnDisk]:
         request = ScanRequest(project.folder, base.notes.options, list_ignored=True)
         return (base.scan or session.look(request, work)).skipped
 
-    policy, choice, warnings = wish.policy, wish.choice, list(mistakes.rule_warnings(base.notes))
+    policy, warnings = plan.policy, list(mistakes.rule_warnings(base.notes))
     store = os.fsencode(session.objects.layout.root)
     ignored = IgnoredPaths(project.folder, store, base.view, base.notes, scan)
-    deps, git = (_is_on(switch, choice, warnings) for switch in (policy.deps, policy.git))
+    deps, git = (_is_on(switch, plan, warnings) for switch in (policy.deps, policy.git))
     listed = ignored.listed_by_project(warnings) if deps else []
     lent = [*ignored.dependencies(), *listed] if deps else []
-    if choice.is_wanted:
-        lent += ignored.named([word for word, _ in policy.with_paths], wish.typed_paths)
+    if plan.is_wanted:
+        lent += ignored.named([word for word, _ in policy.with_paths], plan.typed_paths)
     places = policies.places_of(session, project)
-    loan = Loan(outermost(lent), (), deps, deps and choice.stands_in_for_project(places))
+    loan = Loan(outermost(lent), (), deps, deps and plan.stands_in_for_project(places))
     if git:
-        loan = _with_repositories(project, base, ignored, loan, wish, warnings)
+        loan = _with_repositories(project, base, ignored, loan, plan, warnings)
     if loan.at_project_path:
         warnings += _unignored_environments(project.folder, base)
     warnings += cursor_ignore.warnings(project.folder, base.view, loan.paths)
@@ -71,7 +64,7 @@ def decide(session: Session, project: ProjectRef, base: Base, wish: Wish, work: 
     lendable, untracked = [], []
     # These only give hints, so an index that cannot be read must not stop the run.
     with suppress(InputError, OSError):
-        if choice.is_wanted and choice.is_on_this_machine:
+        if plan.is_wanted and plan.is_on_this_machine:
             if policy.deps.origin == BUILT_IN:
                 lendable += [path for path in ignored.dependencies() if not paths.is_within(path, is_lent)]
             if policy.git.origin == BUILT_IN and git_index.own_work_tree(project.folder):
@@ -83,7 +76,7 @@ def decide(session: Session, project: ProjectRef, base: Base, wish: Wish, work: 
     )
 
 
-def _unignored_environments(folder: bytes, base: Base) -> list[str]:
+def _unignored_environments(folder: bytes, base: Start) -> list[str]:
     """Where the workspace is not at the project's path, `WaysBack` warns of these instead."""
     return [
         f"the virtualenv {os.fsdecode(entry.name)} is not ignored, so packages that the run installs will be "
@@ -98,10 +91,10 @@ def _is_demanded(switch: Sourced[bool]) -> bool:
     return switch.origin.key in ("--deps", "--git")
 
 
-def _is_on(switch: Sourced[bool], choice: Choice, warnings: list[str]) -> bool:
-    if not switch.value or (choice.is_wanted and choice.is_on_this_machine):
+def _is_on(switch: Sourced[bool], plan: WorkspacePlan, warnings: list[str]) -> bool:
+    if not switch.value or (plan.is_wanted and plan.is_on_this_machine):
         return switch.value
-    if not choice.is_wanted:
+    if not plan.is_wanted:
         if _is_demanded(switch):
             raise InputError(
                 "usage",
@@ -118,7 +111,12 @@ def _is_on(switch: Sourced[bool], choice: Choice, warnings: list[str]) -> bool:
 
 
 def _with_repositories(
-    project: ProjectRef, base: Base, ignored: IgnoredPaths, loan: Loan, wish: Wish, warnings: list[str]
+    project: ProjectRef,
+    base: Start,
+    ignored: IgnoredPaths,
+    loan: Loan,
+    plan: WorkspacePlan,
+    warnings: list[str],
 ) -> Loan:
     from snapstore.operations import lent_git
 
@@ -129,16 +127,14 @@ def _with_repositories(
         left_out = [
             path for path in tracked_among(folder, base.notes, skipped) if not ignored.is_in_base(path)
         ]
-        chosen = lent_git.choose(
-            folder, base.view, base.notes, left_out, warnings, is_pooled=wish.choice.is_pooled
-        )
+        chosen = lent_git.choose(folder, base.view, base.notes, left_out, warnings, is_pooled=plan.is_pooled)
         warnings += lent_git.history_warnings(folder, chosen, base.notes, skipped, left_out)
     except (InputError, MachineError) as error:
-        if _is_demanded(wish.policy.git):
+        if _is_demanded(plan.policy.git):
             raise
         warnings.append(f"the workspace has no Git repository: {error.message}")
         return loan
-    if not chosen and _is_demanded(wish.policy.git):
+    if not chosen and _is_demanded(plan.policy.git):
         message = f"--git needs a Git repository, and {os.fsdecode(folder)} is not in one"
         raise InputError(
             "usage",

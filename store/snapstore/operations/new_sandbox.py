@@ -4,29 +4,29 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from snapstore import pause, platforms
-from snapstore.errors import Hint, InputError
 from snapstore.folder import ignored_sizes
 from snapstore.folder.write.checkout import check_target
+from snapstore.history import projects
 from snapstore.history.projects import ProjectRef
-from snapstore.history.runs import SandboxRecord, WorkspaceState
+from snapstore.history.runs import RunRecord, SandboxRecord, WorkspaceState
 from snapstore.operations import loans, policies, sensitive_paths
-from snapstore.operations.loans import Decision, Wish
-from snapstore.operations.run_base import Base
+from snapstore.operations.loans import Decision
+from snapstore.operations.run_base import Start
+from snapstore.operations.run_options import RunOptions
 from snapstore.operations.sensitive_paths import SensitivePaths
 from snapstore.results.entries import public_skipped
 from snapstore.results.runs import CopyIn, LargeIgnored, Lent, Secret
 from snapstore.sandbox import resolution, secrets
-from snapstore.sandbox.policy.model import WorkspacePolicy
+from snapstore.sandbox.policy.model import BUILT_IN, WorkspacePolicy
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.session import Session
 from snapstore.work import Work
 from snapstore.workspace import kinds
-from snapstore.workspace.kinds import Choice
+from snapstore.workspace.kinds import WorkspacePlan
 from snapstore.workspace.protocol import Contents, Filled
 
 _LARGEST_SHOWN = 3
@@ -35,70 +35,64 @@ _MOST_PROTECTED = 100
 _MOST_LEFTOVERS = 1000
 
 
-class Order(NamedTuple):
-    """What the caller asks for."""
-
-    options: SandboxOptions = SandboxOptions()
-    has_command: bool = False
-    """A command is to follow, so the policy must be one that can be enforced."""
-    to: bytes | None = None
-    is_wanted: bool = True
-    is_empty: bool = False
-    """The run is to get nothing of the project, whatever the settings would lend."""
-
-
-class Plan(NamedTuple):
-    options: SandboxOptions
-    """If a command is to follow, they name the provider, so that later commands keep it."""
-    wish: Wish
-
-
-class Provided(NamedTuple):
-    record: SandboxRecord
-    found: SensitivePaths
-    report: CopyIn
-
-
 def plan(
     session: Session,
     project: ProjectRef,
-    order: Order,
-    earlier: SandboxOptions | None = None,
+    asked: RunOptions,
+    earlier: RunRecord | None = None,
     *,
     dry_run: bool = False,
-) -> Plan:
-    """`earlier` are the options of the run that this one follows up."""
-    options = resolution.overlaid(earlier or SandboxOptions(), order.options)
-    if not order.is_wanted and (order.to or order.options.with_paths):
-        raise InputError(
-            "usage",
-            "--to and --with need a workspace",
-            Hint("leave them out, or give the run a workspace", "`snap in --help` shows the usage"),
-        )
-    if order.to is not None:
-        session.objects.layout.check_outside(order.to)
-        check_target(order.to)
+) -> tuple[WorkspacePlan, tuple[str, ...]]:
+    """`earlier` is the run that this one continues or forks. Also warns of its options that are lost."""
+    kept, warnings = policies.earlier_options(earlier, asked.sandbox) if earlier else (SandboxOptions(), ())
+    options = resolution.overlaid(kept, asked.sandbox)
+    if asked.has_command and asked.upload and asked.source is None and earlier is None:
+        options = _with_dev_answer(session, project, options)
+    if asked.to is not None:
+        session.objects.layout.check_outside(asked.to)
+        check_target(asked.to)
     resolved = None
     if dry_run:
         resolved = resolution.resolve(policies.places_of(session, project), options)
-        if order.has_command:
+        if asked.has_command:
             resolution.check_usable(resolved, dry_run=True)
-    elif order.has_command or options.provider in resolution.GUEST_PROVIDERS:
+    elif asked.has_command or options.provider in resolution.GUEST_PROVIDERS:
         resolved = policies.enforceable(session, project, options)
     policy = resolved.policy if resolved else policies.without_command(session, project, options)
-    if resolved is None and order.is_wanted and policy.workspace.copy.value == "overlay":
+    if resolved is None and asked.workspace and policy.workspace.copy.value == "overlay":
         # Only commands can work in an overlay.
         resolved = policies.enforceable(session, project, options)
     if resolved is not None and not dry_run:
         options = replace(options, provider=resolved.provider_name)
-    choice = Choice(
-        order.is_wanted, order.to, policy.isolation.value == "reuse", resolved, policy.workspace.copy
+    is_empty = not asked.upload or (earlier is not None and earlier.started_empty)
+    workspace = _only_flags(policy.workspace) if is_empty else policy.workspace
+    may_reuse = policy.isolation.value == "reuse"
+    planned = WorkspacePlan(
+        options, workspace, resolved, asked.workspace, asked.to, may_reuse, asked.sandbox.with_paths
     )
-    choice.check_copy(session.objects.layout)
+    planned.check_copy(session.objects.layout)
     if not dry_run:
-        choice.check()
-    workspace = _only_flags(policy.workspace) if order.is_empty else policy.workspace
-    return Plan(options, Wish(workspace, choice, order.options.with_paths))
+        planned.check()
+    return planned, warnings
+
+
+def _with_dev_answer(session: Session, project: ProjectRef, options: SandboxOptions) -> SandboxOptions:
+    """Applies the saved answer to the `--dev` prompt, unless a flag or setting overrides it."""
+    with session.objects.database.reading() as transaction:
+        answer = projects.load_project(transaction, project).wants_dev
+    if answer is None:
+        return options
+    resolved = resolution.resolve(policies.places_of(session, project), options)
+    switches = resolved.policy.workspace.deps, resolved.policy.workspace.git
+    deps, git = (None if switch.origin == BUILT_IN else switch.value for switch in switches)
+    if resolved.provider_name in resolution.GUEST_PROVIDERS or None not in (deps, git):
+        return options
+    if answer:
+        # `dev` lends what it can, whereas `deps` and `git` refuse the run if they cannot.
+        return replace(
+            options, dev=True, deps=options.deps if deps else deps, git=options.git if git else git
+        )
+    return replace(options, dev=False) if deps is git is None else options
 
 
 def _only_flags(workspace: WorkspacePolicy) -> WorkspacePolicy:
@@ -111,20 +105,20 @@ def _only_flags(workspace: WorkspacePolicy) -> WorkspacePolicy:
 
 @contextmanager
 def provided(
-    session: Session, project: ProjectRef, planned: Plan, base: Base, notes_id: bytes, work: Work
-) -> Iterator[Provided]:
+    session: Session, project: ProjectRef, planned: WorkspacePlan, base: Start, work: Work
+) -> Iterator[tuple[SandboxRecord, SensitivePaths, CopyIn]]:
     """A sandbox that holds `base`. If the block fails, it is deleted again."""
-    wish, root = planned.wish, base.view.root
-    decision = loans.decide(session, project, base, wish, work)
-    setup = wish.policy.setup.value
-    contents = Contents(root, base.notes, notes_id, base.private, project.folder, decision.loan, setup)
-    with kinds.filled(session, project, wish.choice, contents, work) as (workspace, filled):
+    root = base.view.root
+    decision = loans.decide(session, project, base, planned, work)
+    setup = planned.policy.setup.value
+    contents = Contents(root, base.notes, base.notes_id, base.private, project.folder, decision.loan, setup)
+    with kinds.filled(session, project, planned, contents, work) as (workspace, filled):
         pause.point("in.filled")
         found = sensitive_paths.search(session, project, base.view, work, stored=True)
         leftovers = sorted(filled.leftovers or (), key=len)[:_MOST_LEFTOVERS]
         record = replace(
             with_sensitive_paths(workspace.record(), found, project),
-            reusable=wish.choice.may_reuse,
+            reusable=planned.may_reuse,
             extras=list(decision.loan.paths),
             options=policies.encode_options(planned.options),
             leftovers={path: workspace.change_time(path) for path in leftovers},
@@ -135,7 +129,7 @@ def provided(
             is_set_up=filled.is_set_up,
         )
         copied = report(project, base, found, decision, filled, workspace.transferred_bytes())
-        yield Provided(record, found, replace(copied, copy=record.copy if workspace.has_files else None))
+        yield record, found, replace(copied, copy=record.copy if workspace.has_files else None)
 
 
 def with_sensitive_paths(record: SandboxRecord, found: SensitivePaths, project: ProjectRef) -> SandboxRecord:
@@ -153,7 +147,7 @@ def with_sensitive_paths(record: SandboxRecord, found: SensitivePaths, project: 
 
 def report(
     project: ProjectRef,
-    base: Base,
+    base: Start,
     found: SensitivePaths,
     decision: Decision,
     filled: Filled,

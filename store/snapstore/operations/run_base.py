@@ -23,59 +23,63 @@ from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import REGULAR_KINDS, Kind, TreeEntry
 from snapstore.operations import privacy, sources
 from snapstore.operations.interrupted import refuse_if_interrupted
+from snapstore.operations.run_options import RunOptions
 from snapstore.results.diff import TreeView
-from snapstore.session import Recording, Session, StrPath, notes_of
+from snapstore.session import Recording, Session, notes_of
 from snapstore.work import Work
 
 
-class Base(NamedTuple):
+class Start(NamedTuple):
     view: TreeView
     notes: TreeNotes
     private: PrivatePaths
     skipped: Iterable[SkippedPath] = ()
     scan: Scan | None = None
+    notes_id: bytes = b""
+    """Empty unless it is stored."""
 
 
-class Source(NamedTuple):
-    """The project's folder under `options`, unless one of the other fields says otherwise."""
-
-    options: RuleOptions
-    tree: StrPath | Result | None = None
-    upload: bool = True
-
-
-def record(session: Session, project: ProjectRef, source: Source, work: Work) -> tuple[Base, bytes]:
-    """Stores the base. Also returns the id of its notes."""
+def record(
+    session: Session, project: ProjectRef, options: RunOptions, rules: RuleOptions, work: Work
+) -> Start:
+    """Stores the tree and its notes."""
     with session.ingest(work) as ingest:
-        base = find(session, project, source, work, ingest)
-        notes_id = ingest.add_blob(base.notes.to_blob())
-        with ingest.committing() if base.scan is None else Recording(base.scan, ingest).committing():
+        start = find(session, project, options, rules, work, ingest)
+        notes_id = ingest.add_blob(start.notes.to_blob())
+        with ingest.committing() if start.scan is None else Recording(start.scan, ingest).committing():
             pass
     pause.point("in.recorded")
-    return base, notes_id
+    return start._replace(notes_id=notes_id)
 
 
-def find(session: Session, project: ProjectRef, source: Source, work: Work, ingest: Ingest | None) -> Base:
-    """Stores the base through `ingest`, if given."""
+def find(
+    session: Session,
+    project: ProjectRef,
+    options: RunOptions,
+    rules: RuleOptions,
+    work: Work,
+    ingest: Ingest | None,
+) -> Start:
+    """The project's folder under `rules`, unless `options` name another source. `ingest` stores it."""
+    source = options.source
     with session.steady(project.folder, work), open_root(project.folder):
         refuse_if_interrupted(session, project, project.folder)
-        if source.upload and source.tree is None:
-            return _scanned(session, project.folder, source.options, work, ingest)
-    if isinstance(source.tree, Result):
-        result = source.tree
-        notes = session.load_notes(result.rules) or TreeNotes()
-        view = sources.stored_view(session, session.objects.root(result.tree))
-        return Base(view, notes, PrivatePaths(result.private, notes.private))
-    if source.tree is None:
+        if options.upload and source is None:
+            return _scanned(session, project.folder, rules, work, ingest)
+    if isinstance(source, Result):
+        notes = session.load_notes(source.rules) or TreeNotes()
+        view = sources.stored_view(session, session.objects.root(source.tree))
+        return Start(view, notes, PrivatePaths(source.private, notes.private))
+    if source is None:
         if ingest is not None:
             ingest.add_tree(trees.EMPTY_ROOT.id, trees.EMPTY_ENCODED)
-        notes = _notes_from_tree(session, project, trees.EMPTY_ROOT, source.options)
-        return Base(sources.stored_view(session, trees.EMPTY_ROOT), notes, PrivatePaths())
-    tree = sources.whole(session, source.tree, work)
+        notes = _notes_from_tree(session, project, trees.EMPTY_ROOT, rules)
+        return Start(sources.stored_view(session, trees.EMPTY_ROOT), notes, PrivatePaths())
+    tree = sources.whole(session, source, work)
     known = session.load_notes(refs.rules_of(session.objects, project, tree))
-    return Base(
+    return Start(
         sources.stored_view(session, tree.entry),
-        known or _notes_from_tree(session, project, tree.entry, source.options),
+        known or _notes_from_tree(session, project, tree.entry, rules),
         privacy.private_paths(session, tree),
         unreadable_in(session.objects.read_tree, tree.entry),
     )
@@ -83,10 +87,8 @@ def find(session: Session, project: ProjectRef, source: Source, work: Work, inge
 
 def keeping_staged_files(session: Session, run: RunHistory, result: Result, rules: Rules) -> RuleOptions:
     """The options for later copy-outs, so that `rules` drop no new file that the run has already staged."""
-    book, edits = (
-        RuleBook(rules),
-        all_edits(session.objects.read_tree, session.base_of(run, result), result.tree),
-    )
+    book = RuleBook(rules)
+    edits = all_edits(session.objects.read_tree, session.base_of(run, result), result.tree)
     added = (edit.path for edit in edits if edit.new is not None and edit.new.kind is not Kind.DIRECTORY)
     kept = tuple(literal_pattern(path) for path in added if book.ignoring_pattern(path, False))
     return result.options.with_later(RuleOptions(include=kept))
@@ -94,7 +96,7 @@ def keeping_staged_files(session: Session, run: RunHistory, result: Result, rule
 
 def _scanned(
     session: Session, folder: bytes, options: RuleOptions, work: Work, ingest: Ingest | None
-) -> Base:
+) -> Start:
     request = ScanRequest(folder, options, list_ignored=True, trusts_watcher=True)
     if ingest is None:
         found = session.look(request, work)
@@ -102,7 +104,7 @@ def _scanned(
     else:
         found = session.scan_into(ingest, request, work)
         view = sources.stored_view(session, found.root)._replace(read_tree=found.read_tree)
-    return Base(
+    return Start(
         view, notes_of(found, folder), PrivatePaths(found.private), worth_telling(found.skipped), found
     )
 

@@ -12,13 +12,12 @@ from msgspec.structs import replace
 from snapstore import pause
 from snapstore.api.run import Run
 from snapstore.errors import CancelledError, InputError, SnapstoreError, os_errors
-from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.history import queues, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
 from snapstore.history.runs import RunRef
-from snapstore.operations import copy_in, execute, policies, run_base, workflow
-from snapstore.operations.new_sandbox import Order
+from snapstore.operations import copy_in, execute, policies, workflow
+from snapstore.operations.run_options import RunOptions
 from snapstore.operations.workflow import Finishing
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import SandboxOptions
@@ -100,12 +99,13 @@ class Attempt:
             source = integration.require_run(transaction, project)
             queue = queues.find_queue(transaction, project)
         assert queue is not None
-        request = copy_in.Request(
-            run_base.Source(RuleOptions(), source.latest),
-            Order(options, has_command=True),
-            task.run,
-            labels={"task": task.task_id},
+        request = RunOptions(
+            name=task.run,
             kind="task",
+            labels={"task": task.task_id},
+            source=source.latest,
+            sandbox=options,
+            has_command=True,
         )
         ref, copied_in = copy_in.copy_in(session, project, request, None, self._stop)
         pause.point("task.copied_in")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from snapstore.errors import DamageError, Hint, InputError, MachineError
+from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import CopyKind, Layer, RunRecord, SandboxRecord
 from snapstore.objects import reflinks
@@ -15,8 +16,8 @@ from snapstore.objects.layout import Layout
 from snapstore.objects.paths import printable
 from snapstore.sandbox import home, resolution
 from snapstore.sandbox.policy.loading import Places
-from snapstore.sandbox.policy.model import Sourced
-from snapstore.sandbox.policy.schema import CopyChoice
+from snapstore.sandbox.policy.model import WorkspacePolicy
+from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.sandbox.process.supervision import Launch
 from snapstore.sandbox.providers.interface import SandboxPaths
 from snapstore.sandbox.resolution import Resolution
@@ -41,15 +42,19 @@ from snapstore.workspace.protocol import (
 _USE_AUTO = Hint('copy="auto" works everywhere', "`--copy auto` works everywhere")
 
 
-class Choice(NamedTuple):
-    """What the caller asks of a new run's workspace."""
+class WorkspacePlan(NamedTuple):
+    """What a new workspace is to be, once the settings and the caller's options are merged."""
 
+    options: SandboxOptions
+    """If a command is to follow, they name the provider, so that later commands keep it."""
+    policy: WorkspacePolicy
+    resolved: Resolution | None
+    """The whole policy, if a command is to follow."""
     is_wanted: bool
     to: bytes | None
     may_reuse: bool
-    resolved: Resolution | None
-    """The policy, if a command is to follow."""
-    copy: Sourced[CopyChoice] = Sourced("auto")
+    typed_paths: list[str]
+    """The values of `--with` that were given just now, and so must match something."""
 
     @property
     def may_stall(self) -> bool:
@@ -63,6 +68,9 @@ class Choice(NamedTuple):
     def is_pooled(self) -> bool:
         return self.is_on_this_machine and self.to is None
 
+    def rules(self, given: RuleOptions) -> RuleOptions:
+        return replace(given, tracked=self.policy.tracked.value)
+
     def stands_in_for_project(self, places: Places) -> bool:
         """Whether commands will see the workspace at the project's own path.
 
@@ -72,7 +80,7 @@ class Choice(NamedTuple):
 
     def check_copy(self, layout: Layout) -> None:
         """Refuses a way of copying that was asked for by name and cannot work."""
-        copy, origin = self.copy
+        copy, origin = self.policy.copy
         if copy in ("auto", "plain") or not (self.is_wanted or origin.layer == "flags"):
             return
         asked = f"--copy {copy}" if origin.layer == "flags" else f'{origin} is "{copy}", which'
@@ -133,43 +141,45 @@ def at_location(session: Session, location: str, sandbox: SandboxRecord | None =
 
 @contextmanager
 def filled(
-    session: Session, project: ProjectRef, choice: Choice, contents: Contents, work: Work
+    session: Session, project: ProjectRef, plan: WorkspacePlan, contents: Contents, work: Work
 ) -> Iterator[tuple[Workspace, Filled]]:
     """A workspace that holds `contents`. If the block fails, it is deleted again."""
     # Until the block has saved the run, only a lock keeps its layer from being deleted.
     with ExitStack() as layer_locks:
-        if reused := _reused(session, project, choice, contents, layer_locks, work):
+        if reused := _reused(session, project, plan, contents, layer_locks, work):
             with deleted_on_failure(reused[0]):
                 yield reused
             return
-        workspace = _new(session, project, choice, contents, work)
+        workspace = _new(session, project, plan, contents, work)
         with deleted_on_failure(workspace):
-            if isinstance(workspace, FolderWorkspace) and (copy := _copy_for(session, choice)) != "plain":
+            if isinstance(workspace, FolderWorkspace) and (copy := _copy_for(session, plan)) != "plain":
                 layer = layer_locks.enter_context(_layer_for(session, project, workspace, contents, work))
                 workspace.build_on(layer, copy)
             yield workspace, workspace.fill(contents, work)
 
 
-def _new(session: Session, project: ProjectRef, choice: Choice, contents: Contents, work: Work) -> Workspace:
-    if not choice.is_wanted:
+def _new(
+    session: Session, project: ProjectRef, plan: WorkspacePlan, contents: Contents, work: Work
+) -> Workspace:
+    if not plan.is_wanted:
         return NoWorkspace("")
-    if choice.to is not None:
-        return FolderWorkspace(session, choice.to)
+    if plan.to is not None:
+        return FolderWorkspace(session, plan.to)
     name = locations.name_for(project, contents.loan.subfolder)
-    if choice.copy.value == "overlay":
+    if plan.policy.copy.value == "overlay":
         from snapstore.workspace.overlaid import OverlayWorkspace
 
         return OverlayWorkspace.create(session, name)
-    if choice.resolved is None or not choice.resolved.is_guest:
+    if plan.resolved is None or not plan.resolved.is_guest:
         return PooledWorkspace.create(session, name)
     from snapstore.workspace.guest import GuestWorkspace
 
-    return GuestWorkspace.create(session, project, choice.resolved, work)
+    return GuestWorkspace.create(session, project, plan.resolved, work)
 
 
-def _copy_for(session: Session, choice: Choice) -> CopyKind:
-    copy, layout = choice.copy.value, session.objects.layout
-    if copy == "plain" or (copy == "auto" and choice.reflink_problem(layout)):
+def _copy_for(session: Session, plan: WorkspacePlan) -> CopyKind:
+    copy, layout = plan.policy.copy.value, session.objects.layout
+    if copy == "plain" or (copy == "auto" and plan.reflink_problem(layout)):
         return "plain"
     return "reflink" if copy == "auto" else copy
 
@@ -193,22 +203,22 @@ def _layer_for(
 def _reused(
     session: Session,
     project: ProjectRef,
-    choice: Choice,
+    plan: WorkspacePlan,
     contents: Contents,
     layer_locks: ExitStack,
     work: Work,
 ) -> tuple[Workspace, Filled] | None:
     def fits(idle: IdleWorkspace) -> bool:
-        if choice.resolved is None or not choice.resolved.is_guest:
+        if plan.resolved is None or not plan.resolved.is_guest:
             name, subfolder = idle.location.partition("/")[2], contents.loan.subfolder
             is_well_named = name == subfolder.decode() if subfolder else "/" not in name
-            copies = ("plain", "reflink") if choice.copy.value == "auto" else (choice.copy.value,)
+            copies = ("plain", "reflink") if plan.policy.copy.value == "auto" else (plan.policy.copy.value,)
             return locations.provider_of(idle.location) is None and is_well_named and idle.copy in copies
         from snapstore.workspace.guest import GuestWorkspace
 
-        return GuestWorkspace(session, idle.location).enforces(choice.resolved)
+        return GuestWorkspace(session, idle.location).enforces(plan.resolved)
 
-    if not (choice.is_wanted and choice.may_reuse and choice.to is None):
+    if not (plan.is_wanted and plan.may_reuse and plan.to is None):
         return None
     if (idle := pool.take(session.objects, project, fits)) is not None:
         workspace = at_location(session, idle.location, SandboxRecord(copy=idle.copy, layer=idle.layer))
