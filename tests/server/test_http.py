@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from support import needs
+from support.damage import flip
 from support.daytona_stand_in import daytona
 from support.files import read, write
 from support.processes import command, snap
@@ -318,3 +319,14 @@ def test_the_typescript_example(host, tmp_path):
         seen = json.loads(run("use.js", client.url, client.token, host))
     assert seen["files"][0] == {"path": "a", "added": 1, "removed": 1, "before": "old\n", "after": "new\n"}
     assert seen["left"] == ["b"] and "+++ b/b\n" in seen["patch"] and read(host) == {"a": b"old\n"}
+
+
+def test_gc_needs_a_loss_of_history_to_be_accepted(host, tmp_path):
+    snap("snapshot", "-m", "doomed", cwd=write(host, {"f": "only copy"}))
+    snap("snapshot", cwd=write(host, {"f": "later"}))
+    flip(records := tmp_path / "store/records", records.read_bytes().index(b"doomed"))
+    (tmp_path / "store/db/data.mdb").unlink()
+    snap("verify", "--repair", code=5)
+    with serving("--port", "0", host) as client:
+        assert client.post("/gc", 500)["error"]["kind"] == "lost_history"
+        assert client.post("/gc", accept=["lost_history"])["blobs"] == 1
