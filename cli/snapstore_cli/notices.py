@@ -31,6 +31,7 @@ _CONFLICTS = {
     "edited_both": "edited on both sides",
     "in_the_way": "something of yours is in the way",
     "marked": "written with conflict markers",
+    "move_blocked": "would be moved, but its new path has a conflict",
     "name_folded": "this file system takes it for another name",
     "parent_is_file": "a folder above it is a file here",
     "parent_is_link": "a folder above it is a link here",
@@ -39,7 +40,9 @@ _CONFLICTS = {
 
 
 def conflict_explanation(conflict: Conflict) -> str:
-    if conflict.moved_to:
+    if conflict.can_accept:
+        return text.safe(conflict.detail)
+    if conflict.moved_to and conflict.reason != "move_blocked":
         return f"edited here, but would be moved to {text.safe(conflict.moved_to)}"
     return _CONFLICTS[conflict.reason]
 
