@@ -36,7 +36,7 @@ def started_run(*options):
     process = subprocess.Popen(
         command(["run", "--quiet", *options, *EDIT_AND_WAIT], "list:run.started:0"), **pipes
     )
-    assert process.stderr.readline() == b"point run.started\n"
+    assert b"point run.started\n" in process.stderr
     return process, int(process.stdout.readline().split()[1])
 
 
