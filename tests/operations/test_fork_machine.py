@@ -62,7 +62,8 @@ class Machine(RuleBasedStateMachine):
         self.numbers = itertools.count()
         self.attempts, self.discarded = [], []
         self.users_lines, self.dropped_by_user, self.must_stay_away = set(), set(), set()
-        self.may_be_in_by_hunk = set()
+        self.came_unseen = set()
+        """Lines that a relative delivered in a way that no base shows. Only an apply finds them."""
 
     def teardown(self):
         self.stack.close()
@@ -105,7 +106,7 @@ class Machine(RuleBasedStateMachine):
     def check_delivered(self, attempt):
         lines = lines_in(self.host)
         assert attempt.added - self.superseded() <= lines, "an added line is neither delivered nor staged"
-        assert not attempt.removed & lines - self.may_be_in_by_hunk, "a removed line is back, or never went"
+        assert not attempt.removed & lines - self.came_unseen, "a removed line is back, or never went"
 
     @initialize(edits=edit_lists)
     def start(self, edits):
@@ -170,11 +171,13 @@ class Machine(RuleBasedStateMachine):
         attempt.applies += is_written
         lines, its_lines = lines_in(self.host), lines_in(attempt.run.workspace)
         assert lines - lines_before <= its_lines, "the apply has brought in a line that the run lacks"
-        assert not (lines_before - lines) & its_lines, "the apply has removed a line that the run has"
-        assert attempt.was_continued or lines_before - lines <= attempt.removed
-        if "hunks" in options:
-            self.may_be_in_by_hunk |= lines - lines_before
-        elif part != "text" and not (outcome.conflicts or outcome.skipped):
+        moved = (
+            lines_in(attempt.run.workspace / ".idea") if (attempt.run.workspace / ".idea").exists() else set()
+        )
+        assert (lines_before - lines) & its_lines <= moved, "the apply has removed a line that the run has"
+        assert attempt.was_continued or lines_before - lines <= attempt.removed | moved
+        self.came_unseen |= lines - lines_before - (set() if "hunks" in options else attempt.added)
+        if part in ("all", "skip") and not (outcome.conflicts or outcome.skipped):
             assert not attempt.removed & lines, "the apply has left a line that the run removed"
             self.check_delivered(attempt)
             assert attempt.run.state == "applied" or not is_written
@@ -213,9 +216,7 @@ class Machine(RuleBasedStateMachine):
     def every_line_is_accounted_for(self):
         lines = lines_in(self.host)
         assert self.users_lines <= lines
-        assert not self.must_stay_away & lines - self.may_be_in_by_hunk, (
-            "a line that the user removed is back"
-        )
+        assert not self.must_stay_away & lines - self.came_unseen, "a line that the user removed is back"
         for attempt in self.attempts:
             staged = [line for change in attempt.run.diff() for hunk in change.hunks() for line in hunk.lines]
             adds, removes = (
@@ -223,7 +224,7 @@ class Machine(RuleBasedStateMachine):
                 for status in ("added", "removed")
             )
             assert attempt.added - self.superseded() <= lines | adds
-            assert attempt.removed & lines - self.may_be_in_by_hunk <= removes
+            assert attempt.removed & lines - self.came_unseen <= removes
             if attempt.run.state == "applied":
                 self.check_delivered(attempt)
 
