@@ -207,6 +207,16 @@ def test_a_plain_run_takes_no_notice_of_what_a_snapshot_has_entered(forced, proj
     assert report.skipped == () and "dist/lib/app.js" in report.tracked_but_ignored
 
 
+def test_a_run_from_a_snapshot_gets_them_only_if_it_asks(forced, project):
+    git("add", "--force", "alone/c.log", cwd=write(forced, {"alone/c.log": ""}))
+    before, plain, whole = read(forced), project.snapshot(tracked=False).id, project.snapshot().id
+    assert project.resolve(project.copy_in(source="@", tracked=True).name + "@start") == whole
+    run = project.copy_in(source="@")
+    assert project.resolve(f"{run.name}@start") == plain
+    run.finish(apply=True)
+    assert read(forced) == before
+
+
 def test_a_damaged_index_is_named_but_stops_no_plain_run(forced, project):
     project.snapshot()
     index = forced / ".git/index"

@@ -21,7 +21,7 @@ from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import REGULAR_KINDS, Kind, TreeEntry
-from snapstore.operations import privacy, sources
+from snapstore.operations import plain_tree, privacy, sources
 from snapstore.operations.interrupted import refuse_if_interrupted
 from snapstore.operations.run_options import RunOptions
 from snapstore.results.diff import TreeView
@@ -77,11 +77,14 @@ def find(
         return Start(sources.stored_view(session, trees.EMPTY_ROOT), notes, PrivatePaths())
     tree = sources.whole(session, source, work)
     known = session.load_notes(refs.rules_of(session.objects, project, tree))
+    root = tree.entry
+    if known is not None and known.options.tracked and not rules.tracked:
+        root, known = plain_tree.without_tracked(session, root, known, work)
     return Start(
-        sources.stored_view(session, tree.entry),
-        known or _notes_from_tree(session, project, tree.entry, rules),
+        sources.stored_view(session, root),
+        known or _notes_from_tree(session, project, root, rules),
         privacy.private_paths(session, tree),
-        unreadable_in(session.objects.read_tree, tree.entry),
+        unreadable_in(session.objects.read_tree, root),
     )
 
 
