@@ -104,7 +104,7 @@ def test_an_edit_shows_in_status_and_is_restored(forced):
     assert snap("snapshot", "--no-tracked", "--json", cwd=forced).json["files"] == len(PLAIN)
 
 
-@pytest.mark.parametrize("route", ["restore", "revert", "tar", "imported tar"])
+@pytest.mark.parametrize("route", ["restore", "revert", "between", "tar", "imported tar"])
 def test_going_back_to_a_tree_that_was_recorded_without_them_deletes_none(forced, project, tmp_path, route):
     git("add", "--force", "alone/c.log", cwd=write(forced, {"alone/c.log": ""}))
     before, ref = read(forced), project.snapshot(tracked=False).id
@@ -114,7 +114,12 @@ def test_going_back_to_a_tree_that_was_recorded_without_them_deletes_none(forced
         ref = project.import_tree(tar).id if route == "imported tar" else tar
     write(forced, {"sub/plain": "edited\n"})
     project.snapshot()
-    project.revert("@") if route == "revert" else project.restore(ref)
+    if route == "between":
+        project.apply_between("@", ref)
+    elif route == "revert":
+        project.revert("@")
+    else:
+        project.restore(ref)
     assert read(forced) == before
 
 

@@ -10,7 +10,7 @@ from snapstore.compare.tree_target import TreeTarget
 from snapstore.errors import Hint, InputError
 from snapstore.folder import dependencies
 from snapstore.folder.write.private_paths import PrivatePaths
-from snapstore.history import bases, naming
+from snapstore.history import bases, naming, refs
 from snapstore.history.family import Result
 from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
@@ -21,6 +21,7 @@ from snapstore.objects import paths
 from snapstore.operations import changed_files, hazards, hunk_selection, ignored_work, moves, privacy, sources
 from snapstore.operations.folder_transaction import FolderTransaction, writing
 from snapstore.operations.hazards import Hazard
+from snapstore.operations.restore_points import sparing_ignored
 from snapstore.operations.safe_links import SafeLinks
 from snapstore.operations.write_plans import WriteOptions, outcome_of, refuse_conflicts, refuse_late_conflict
 from snapstore.results.diff import path_filter
@@ -66,6 +67,8 @@ def apply_between(
     before, after = first.entry.id, second.entry.id
     with writing(session, project, project.folder, options, work) as write:
         change, private = _Change(write, before, after), privacy.private_paths(session, second)
+        notes = session.load_notes(refs.rules_of(session.objects, project, second))
+        change.edits, _ = sparing_ignored(change.edits, notes or TreeNotes())
         plan = write.plan(
             change.edits, "the change", private=private, moved_to=change.moved_to, more_hazards=change.hazards
         )
