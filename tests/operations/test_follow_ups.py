@@ -350,6 +350,18 @@ def test_a_parent_is_not_undone_from_under_its_fork(project, host):
     assert read(host)["text"].decode() == LINES and (parent.state, fork.state) == ("staged", "applied")
 
 
+def test_a_run_stays_staged_while_a_fork_may_have_delivered_what_it_removed(project, host):
+    worked(project.copy_in(name="job"), {"text": f"added\n{LINES}"})
+    fork = worked(project.copy_in(fork="job"), {})
+    write(host, {"text": f"{LINES}user\n"})
+    run = worked(project.copy_in(continue_run="job"), {"text": f"{LINES}user\n"})
+    fork.apply(merge=True)
+    with pytest.raises(ConflictError) as refusal:
+        run.apply(merge=True)
+    assert [(item.path, item.reason) for item in refusal.value.conflicts] == [("text", "related_run")]
+    assert run.state == "staged" and run.apply(accept=["related_run"]).complete and run.state == "applied"
+
+
 @pytest.mark.parametrize("label", ["task", "worktree"])
 def test_a_label_does_not_change_the_kind_of_a_run(project, label):
     worked(project.copy_in(name="job", labels={label: "x"}), {"first": ""})

@@ -108,6 +108,12 @@ class Machine(RuleBasedStateMachine):
         assert attempt.added - self.superseded() <= lines, "an added line is neither delivered nor staged"
         assert not attempt.removed & lines - self.came_unseen, "a removed line is back, or never went"
 
+    def is_refused(self, attempt):
+        with suppress(ConflictError):
+            attempt.run.apply(merge=True, dry_run=True)
+            return False
+        return attempt.run.state == "staged"
+
     @initialize(edits=edit_lists)
     def start(self, edits):
         self.attempts.append(Attempt(self.project.copy_in()))
@@ -224,7 +230,7 @@ class Machine(RuleBasedStateMachine):
                 for status in ("added", "removed")
             )
             assert attempt.added - self.superseded() <= lines | adds
-            assert attempt.removed & lines - self.came_unseen <= removes
+            assert attempt.removed & lines - self.came_unseen <= removes or self.is_refused(attempt)
             if attempt.run.state == "applied":
                 self.check_delivered(attempt)
 

@@ -60,13 +60,11 @@ class Base:
         return edited_tree(self._read, self._root, states, add_tree) if states else self._root
 
     def uncertain(self) -> set[bytes]:
-        """The paths of which a relative has delivered a part that cannot be told from the rest."""
         return {path for path, moves in self._moves.items() if moves and not moves[-1].is_certain}
 
     def builds_on(self, write: Write, path: bytes) -> bool:
-        return write.number < self._last_rebase or any(
-            move.write == write.number for move in self._moves.get(path, ())
-        )
+        is_unseen = write.number < self._last_rebase or path in write.partial
+        return is_unseen or any(move.write == write.number for move in self._moves.get(path, ()))
 
     def nearest_shared(self, family: Family, other: Result) -> Result | None:
         return next((each for each in family.lineage(other) if each.number in self._lineage), None)
@@ -158,7 +156,13 @@ def count_staged(read: ReadTree, family: Family, result: Result) -> tuple[int, i
     """How many changes a plain apply would write, and how many links and protected paths it would skip."""
     base, read = in_memory(read, family, result)
     edits, skipped = ([], []) if base == result.tree else edits_to_apply(read, base, result.tree)
-    return len(visible(edits)), sum(item.reason is not SkipReason.UNREADABLE for item in skipped)
+    pending = {edit.path for edit in visible(edits)} | uncertain(read, family, result)
+    return len(pending), sum(item.reason is not SkipReason.UNREADABLE for item in skipped)
+
+
+def uncertain(read: ReadTree, family: Family, result: Result) -> set[bytes]:
+    """The paths of which a relative has delivered a part that cannot be told from the rest."""
+    return set() if _without_replay(family, result) else replay(read, family, result).uncertain()
 
 
 def _without_replay(family: Family, result: Result) -> bytes | None:

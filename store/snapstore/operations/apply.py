@@ -94,6 +94,7 @@ def apply_run(
             check_expected(run.name, result.tree, expect)
         base = session.base_of(run, result)
         is_repeated = base == result.tree and run.applies and run.applies[0].result == result.number
+        is_repeated = is_repeated and not bases.uncertain(session.objects.read_tree, run.family, result)
         if is_repeated and options.hunks is None and not options.dry_run:
             hint = Hint("undoing the run reverses that", f"`snap undo --run {run.name}` reverses that")
             raise InputError("nothing_staged", f"run {run.name} has already been applied", hint)
@@ -102,7 +103,7 @@ def apply_run(
 
 def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, base: bytes) -> Applied:
     session, options, read = write.session, write.options, write.session.objects.read_tree
-    change = _Change(write, base, result.tree)
+    change, in_base = _Change(write, base, result.tree), TreeTarget(read, session.objects.root(base))
     offered, doubtful = ignored_work.without_doubtful_deletions(change.edits, result, change.only)
     chosen, skipped = offered, change.skipped + doubtful
     if options.hunks is not None:
@@ -123,12 +124,17 @@ def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, bas
     )
 
     marked = {path for each in run.family.lineage(result) for path in each.marked}
-    uncertain = bases.replay(read, run.family, result).uncertain() if run.family.writes else set()
+    uncertain = set(filter(change.only.selects, bases.uncertain(read, run.family, result)))
+    # Even where the run has no change, the relative may have delivered something that the run has removed.
+    unchanged = uncertain.difference(edit.path for edit in change.all) if chosen == offered else set()
+    taken_back = list(
+        {*taken_back, *(Edit(path, in_base.state(path), in_base.state(path)) for path in unchanged)}
+    )
 
     def more_hazards(plan: Plan) -> Iterator[Hazard]:
         yield from change.hazards(plan)
         yield from hazards.conflict_markers(plan, chosen, marked, write.blobs)
-        for path in sorted(uncertain.intersection(step.path for step in plan.steps)):
+        for path in sorted(uncertain.intersection(step.path for step in plan.steps) | unchanged):
             yield Hazard("related_run", path, "a fork or a parent has applied its own version of this work")
 
     notes = session.load_notes(result.rules) or TreeNotes()
@@ -154,7 +160,9 @@ def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, bas
     retry = "" if options.hunks is None else "snap apply --hunk ID..."
     refuse_conflicts(write, outcome, f"since run {run.name} started", retry)
 
-    left = ({edit.path for edit in edits} - plan.received) | {item.path for item in also_skipped}
+    left = ({edit.path for edit in edits} - plan.received) | {
+        item.path for item in (*also_skipped, *write.hazards)
+    }
     received = [edit for edit in chosen + taken_back if edit.path not in left]
     if options.dry_run or not received:
         return outcome
@@ -166,7 +174,7 @@ def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, bas
         run=run.name,
         family=run.record.family,
         result=result.number,
-        received=with_new_folders(received, TreeTarget(read, session.objects.root(base)).state),
+        received=with_new_folders(received, in_base.state),
         partial=sorted(partial),
         completes=chosen == change.all and not (left or change.only.paths),
     )
