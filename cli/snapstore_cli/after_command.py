@@ -26,6 +26,7 @@ from snapstore_cli import (
     sandbox_options,
     text,
     workspace_options,
+    writes,
 )
 from snapstore_cli.context import Context
 
@@ -37,6 +38,7 @@ class AfterCommand:
     """Shows and asks around `Run.finish`. No failure here hides the command's exit code."""
 
     def __init__(self, context: Context, run: Run, execution: Execution, warnings: Sequence[str]) -> None:
+        self._context = context
         self._args = context.args
         self._console = context.console
         self._run = run
@@ -106,32 +108,42 @@ class AfterCommand:
         return prompts.confirm(self._console, "Keep the sandbox?")
 
     def _copy_out_and_apply(self, *, keep: bool) -> int:
-        run, console, args = self._run, self._console, self._args
         try:
-            with console.progress() as progress:
-                finished = run.finish(
-                    apply=args.yes,
-                    review=self._review,
-                    keep=keep,
-                    merge=args.merge,
-                    on_conflict=args.on_conflict,
-                    allow_empty=args.allow_empty,
-                    progress=progress,
-                )
+            applied = self._applied(keep=keep)
         except ConflictError as error:
             if not isinstance(error.outcome, Applied):
                 raise
             self._steps.append(replace(error.outcome, skipped=()))
-            return notices.report_error(console, error, as_json=False)
-        if finished.applied is not None:
+            return notices.report_error(self._console, error, as_json=False)
+        code = exits.DONE
+        if applied is not None:
             # What it skipped has been listed with the changes.
-            self._steps.append(outcome := replace(finished.applied, skipped=()))
-            return review.report(console, outcome, "Applied", as_json=False)
+            self._steps.append(outcome := replace(applied, skipped=()))
+            code = review.report(self._console, outcome, "Applied", as_json=False)
+        copy_in_out.tell_staged(self._console, self._run)
+        return code
+
+    def _applied(self, *, keep: bool) -> Applied | None:
+        run, args = self._run, self._args
+        options = {"merge": args.merge, "on_conflict": args.on_conflict}
+        try:
+            with self._console.progress() as progress:
+                finished = run.finish(
+                    apply=args.yes,
+                    review=self._review,
+                    keep=keep,
+                    accept=args.accept,
+                    allow_empty=args.allow_empty,
+                    progress=progress,
+                    **options,
+                )
+        except ConflictError as error:
+            if not writes.ask_to_accept(self._context, error):
+                raise
+            return writes.accepting(self._context, run.apply, result=self._copied.result, **options)
         if finished.withheld is not None:
-            console.warn(f"nothing was applied, since {_WITHHELD[finished.withheld]}")
-        if run.info().pending:
-            copy_in_out.tell_staged(console, run)
-        return exits.DONE
+            self._console.warn(f"nothing was applied, since {_WITHHELD[finished.withheld]}")
+        return finished.applied
 
     def _review(self, copied: CopyOut) -> bool:
         run, console = self._run, self._console

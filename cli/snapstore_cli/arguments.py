@@ -2,7 +2,7 @@
 
 import argparse
 from datetime import timedelta
-from typing import NoReturn, NotRequired, TypedDict
+from typing import NoReturn, NotRequired, TypedDict, get_args
 
 import snapstore
 from snapstore import InputError
@@ -202,6 +202,18 @@ def add_run_option(parser: argparse.ArgumentParser, *more_flags: str, positional
 def add_answer_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-y", "--yes", action="store_true", help="go ahead without asking")
     add_dry_run_option(parser)
+    add_accept_option(parser)
+
+
+def add_accept_option(parser: "argparse._ActionsContainer") -> None:
+    parser.add_argument(
+        "--accept",
+        metavar="REASON",
+        choices=get_args(snapstore.HazardReason),
+        action="append",
+        default=[],
+        help="go ahead despite conflicts of this reason: %(choices)s",
+    )
 
 
 def add_dry_run_option(parser: argparse.ArgumentParser) -> None:

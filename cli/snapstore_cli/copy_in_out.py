@@ -138,8 +138,6 @@ def tell_left_behind(console: Console, run: Run, copied: CopyOut) -> None:
         console, [item for item in copied.skipped if item.reason not in ("link", "protected")]
     )
     notices.tell_warnings(console, copied.warnings)
-    if any(item.reason == "link" for item in copied.skipped):
-        console.notice(notices.links_hint(console, run.name))
     out = f"snap out --run {shlex.quote(run.name)}"
     if hidden := [item.path for item in copied.skipped if item.reason == "rule_lifted"]:
         console.tell(console.hint(f"`{out} {_flags('--include', hidden)}` brings that back"))
@@ -161,8 +159,11 @@ def tell_late_changes(console: Console, run: Run, listed: CopyOut, last: CopyOut
 
 
 def tell_staged(console: Console, run: Run) -> None:
-    flag = f"--run {shlex.quote(run.name)}"
-    console.notice(f"Staged: `snap diff {flag}` shows the lines, and `snap apply {flag}` applies them")
+    info, flag = run.info(), f"--run {shlex.quote(run.name)}"
+    if info.pending:
+        console.notice(f"Staged: `snap diff {flag}` shows the lines, and `snap apply {flag}` applies them")
+    if info.held_back:
+        console.notice(f"Staged, but skipped by default: {notices.how_to_apply_held_back(run.name)}")
 
 
 def tell_follow_up(console: Console, run: Run) -> None:

@@ -30,13 +30,13 @@ _DETAILS = {
     "log": "The newest entry comes first. Other commands accept an entry's number, as in `snap show @12`.",
     "show": "`snap log` lists the entries and their numbers.",
     "restore": "Files are written and deleted until the folder matches REF. Ignored files stay as they are. "
-    f"The folder is recorded first, so `snap undo --last` can reverse the restore.\n{_REFS}",
+    f"The folder is recorded first, so `snap undo` can reverse the restore.\n{_REFS}",
     "revert": "Unlike `snap restore`, it leaves alone what was changed after that entry. "
-    "`snap undo --last` reverses it.",
+    "`snap undo` reverses it.",
     "hook": "A checkpoint is a snapshot that is taken automatically. `install` adds hooks to the agent's "
     "settings, `remove` takes them out, and `status` shows whether they work. `run` is what the agent calls.",
     "rewind": "A turn is everything that the agent did in answer to one prompt. It needs the checkpoints "
-    "that `snap hook install` sets up. `snap undo --last` reverses a rewind.",
+    "that `snap hook install` sets up. `snap undo` reverses a rewind.",
     "run": "The project is copied into a workspace, and the command runs there in a sandbox. Its changes are "
     "then staged: they are recorded, but your project stays as it is until you apply them. Most projects "
     "need `--dev` to run their tests.",
@@ -48,13 +48,15 @@ _DETAILS = {
     "review": "On the page you can apply single hunks, compare runs, and write comments for the agent. "
     "Only this machine can reach it.",
     "apply": "If you have changed the same file since the run started, that is a conflict, and nothing is "
-    "written unless `--merge` or `--on-conflict` settles it. `snap undo` reverses an apply.",
-    "undo": "With a NAME, it reverses that run's latest apply, and the changes are staged again. With "
-    "`--last`, it reverses whatever snap last wrote into the project.",
+    "written unless `--merge` or `--on-conflict` settles it. `snap undo` reverses an apply. "
+    "If several attempts are staged, name the one to apply.",
+    "undo": "With a NAME, it reverses that run's latest apply, and the changes are staged again. Without "
+    "one, it reverses whatever snap last wrote into the project.",
     "stop": "Staged changes are kept, and you can still apply them. Whatever else is in the sandbox, such as "
     "commits and installed packages, is given up.",
     "discard": "The run's sandbox is released too. Changes that you have applied stay in the project.",
-    "ps": "CHANGES counts the staged changes that you have not applied yet.",
+    "ps": "CHANGES counts the staged changes that you have not applied yet. Those that an apply skips "
+    "by default, links and protected paths, are in brackets.",
     "policy": "The policy says which files, hosts and variables a command can reach. It comes from the "
     "settings files and from the options below, which mean the same as for `snap run`.",
     "tasks": "A task file lists commands, with the paths that each one locks and the tasks that it waits "

@@ -90,6 +90,12 @@ def links_hint(console: Console, run: str | None) -> str:
     return console.hint(f"`{apply}` also delivers links that are relative and stay inside the project")
 
 
+def how_to_apply_held_back(run: str) -> str:
+    return (
+        f"`snap apply {run}` applies links with `--allow-links`, and protected paths with `--allow-protected`"
+    )
+
+
 def tell_left_behind(console: Console, ignored: Sequence[str]) -> None:
     if ignored:
         console.notice(f"Ignored, so never recorded and left as they are: {in_a_line(ignored)}")

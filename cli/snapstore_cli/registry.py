@@ -32,9 +32,9 @@ COMMANDS = {
         "out": ("runs", "record what has changed in a run's workspace, and stage it"),
         "review": ("review", "review runs and checkpoints on a page in your browser"),
         "apply": ("apply", "write a run's staged changes into the project"),
-        "undo": ("apply", "reverse a run's last apply, or the project's last change"),
+        "undo": ("apply", "reverse the project's last change, or a run's last apply"),
         "stop": ("runs", "end a run's command, stage its changes, and release its sandbox"),
-        "discard": ("runs", "drop a run and its staged changes"),
+        "discard": ("runs", "drop runs and their staged changes"),
         "ps": ("runs", "list the project's runs"),
     },
     "Sandboxes": {

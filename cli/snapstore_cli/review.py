@@ -1,8 +1,10 @@
 """Shows what a run has staged, asks about it, and reports what an apply did."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
-from snapstore import Applied, Change, Conflict, LogEntry, Skipped
+from msgspec.structs import replace
+
+from snapstore import Applied, Change, Conflict, ConflictError, LogEntry, Skipped
 from snapstore_cli import diff_view, exits, notices, prompts, text
 from snapstore_cli.console import Console, Palette
 
@@ -49,8 +51,20 @@ def report(
     if outcome.conflicts:
         unresolved = text.count(len(outcome.conflicts), "conflict")
         console.warn(f"{unresolved} left for you", *notices.conflict_table(outcome.conflicts))
-        return exits.INCOMPLETE
-    return exits.for_skipped(outcome.skipped)
+    if reasons := sorted({f"--accept {item.reason}" for item in outcome.conflicts if item.can_accept}):
+        console.notice(console.hint(f"`{' '.join(reasons)}` goes ahead anyway"))
+    return exits.DONE if outcome.complete else exits.INCOMPLETE
+
+
+def preview(apply: Callable[..., Applied]) -> Applied:
+    """A dry run that lists every conflict, also one that refuses the whole apply."""
+    try:
+        return apply(on_conflict="skip", dry_run=True)
+    except ConflictError as error:
+        if not (risks := [item for item in error.conflicts if item.can_accept]):
+            raise
+    planned = apply(on_conflict="skip", dry_run=True, accept={item.reason for item in risks})
+    return replace(planned, conflicts=(*risks, *planned.conflicts), complete=False)
 
 
 def written_lines(outcome: Applied, paint: Palette) -> Iterator[str]:
@@ -60,7 +74,7 @@ def written_lines(outcome: Applied, paint: Palette) -> Iterator[str]:
 
 
 def described(write: LogEntry) -> str:
-    """For what `Project.last_write` returns. A revert and a rewind are logged as restores."""
+    """For what `Project.last_write` returns."""
     if write.kind == "apply":
-        return f"the apply of run {write.run}"
-    return {"reverting": "a revert", "rewinding": "a rewind"}.get(write.message.split()[1], "a restore")
+        return f"the apply of run {write.run}" if write.run else "an apply"
+    return f"a {write.write or write.kind}"

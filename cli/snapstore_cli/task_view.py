@@ -47,11 +47,18 @@ def totals(tasks: Iterable[TaskInfo]) -> str:
     return ", ".join(f"{count:,} {status.replace('_', ' ')}" for status, count in sorted(counts.items()))
 
 
-def summary(report: TaskReport, paint: Palette) -> Iterator[str]:
-    yield from table(report.tasks, paint)
-    yield ""
-    for goal in report.goals:
-        yield f"Goal {text.safe(goal.goal)} of {project_label(goal.project_id, goal.project)}: {goal.status}"
+def summary(report: TaskReport, paint: Palette, *, is_whole: bool) -> Iterator[str]:
+    """A list that is cut short keeps the tasks that need attention."""
+    tasks, most = list(report.tasks), sys.maxsize if is_whole else text.MOST_LISTED
+    if len(tasks) > most:
+        tasks.sort(key=lambda task: _MOST_URGENT_FIRST.index(task.status))
+    heading, *rows = table(tasks[:most], paint)
+    goals = (
+        f"Goal {text.safe(goal.goal)} of {project_label(goal.project_id, goal.project)}: {goal.status}"
+        for goal in report.goals
+    )
+    yield from (heading, *text.cut_short(rows, len(tasks), most), "")
+    yield from text.cut_short(goals, len(report.goals), most)
     yield totals(report.tasks)
 
 

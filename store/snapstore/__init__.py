@@ -33,6 +33,7 @@ from snapstore.work import Progress
 if TYPE_CHECKING:
     from snapstore.api.run import Run
     from snapstore.operations.export import Export
+    from snapstore.operations.hazards import HazardReason
     from snapstore.quantities import parse_duration, parse_size
     from snapstore.results.inventory import Inventory, ProviderFailure, SandboxInfo
     from snapstore.results.policy import Opening, PolicyReport, PolicyValue
@@ -88,6 +89,7 @@ __all__ = [
     "Finished",
     "Forgotten",
     "GoalInfo",
+    "HazardReason",
     "Hunk",
     "Ignored",
     "Imported",
@@ -149,6 +151,7 @@ _LOADED_ON_USE = {
     "Finished": "results.runs",
     "Forgotten": "results.upkeep",
     "GoalInfo": "results.tasks",
+    "HazardReason": "operations.hazards",
     "Inventory": "results.inventory",
     "LargeIgnored": "results.runs",
     "Lent": "results.runs",

@@ -98,10 +98,9 @@ class TestUndo:
         assert snap("undo", "--last", "--yes", "--json", cwd=host).json["run"] == "first"
         assert "--last cannot be combined" in snap("undo", "--last", "second", cwd=host, code=2).err
 
-    def test_bare_with_yes_takes_the_latest_run_and_warns(self, host):
-        done = snap("undo", "--yes", cwd=host)
-        assert "the apply of run first came later" in done.err
-        assert states(host) == {"first": "applied", "second": "staged"}
+    def test_bare_with_yes_takes_the_most_recent_apply(self, host):
+        assert "the apply of run first" in snap("undo", "--yes", cwd=host).err
+        assert states(host) == {"first": "staged", "second": "applied"}
 
     def test_bare_on_a_terminal_offers_the_most_recent_apply(self, host):
         terminal = on_terminal("undo", cwd=host)

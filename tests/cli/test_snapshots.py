@@ -44,7 +44,7 @@ def test_snapshot_prints_the_id_alone_and_log_shows_it(host, tmp_path):
 
 def test_the_default_store_lies_under_xdg_data_home(host, tmp_path):
     snap("snapshot", host, env={"SNAPSTORE_DIR": "", "XDG_DATA_HOME": str(tmp_path / "data")})
-    assert (tmp_path / "data/snapstore/snapstore.json").read_text() == '{"format":2,"features":[]}\n'
+    assert (tmp_path / "data/snapstore/snapstore.json").read_text() == '{"format":3,"features":[]}\n'
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_bad_input_gives_one_line_a_hint_and_exit_2_and_changes_nothing(project,
 
 
 def test_a_store_of_a_newer_format_is_refused_untouched(host, tmp_path):
-    for marker in ('{"format":3}', '{"format":1,"features":["sparkle"]}'):
+    for marker in ('{"format":4}', '{"format":1,"features":["sparkle"]}'):
         write(tmp_path / "store", {"snapstore.json": marker})
         assert "this version does not know" in snap("snapshot", host, code=2).err
         assert read(tmp_path / "store") == {"snapstore.json": marker.encode()}

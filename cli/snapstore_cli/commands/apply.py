@@ -2,36 +2,29 @@
 
 import os
 from argparse import ArgumentParser
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Literal, Protocol
+from typing import Any, Literal
 
-from snapstore import Applied, ConflictError, Diff, InputError, LogEntry, Progress, Run
+from snapstore import Applied, Change, ConflictError, Diff, InputError, Run
 from snapstore_cli import arguments, diff_view, exits, prompts, review, text
+from snapstore_cli.console import Palette
 from snapstore_cli.context import Command, Context
-from snapstore_cli.notices import conflict_table, links_hint, tell_skipped, tell_warnings
-from snapstore_cli.run_choice import chosen_run
+from snapstore_cli.notices import conflict_table, tell_skipped
+from snapstore_cli.run_choice import choose_among_attempts, chosen_run
+from snapstore_cli.writes import ThreeWayWrite
 
 _TAKING_BACK = (
     "`snap rewind` takes back an agent's last turn, `snap revert REF` one snapshot, "
     "and `snap restore @` everything since the latest snapshot"
 )
-_UNDOING_LAST = "`snap undo --last` reverses the last restore, revert or rewind"
-
-
-class _Write(Protocol):
-    def __call__(self, *, dry_run: bool, progress: Callable[[Progress], None] | None) -> Applied | None: ...
 
 
 def _undo_arguments(parser: ArgumentParser) -> None:
     arguments.add_run_option(parser)
     arguments.add_answer_options(parser)
     arguments.add_merge_options(parser)
-    parser.add_argument(
-        "--last",
-        action="store_true",
-        help="reverse the project's most recent apply, restore, revert or rewind",
-    )
+    parser.add_argument("--last", action="store_true", help="the same as giving no NAME")
 
 
 def _apply_arguments(parser: ArgumentParser) -> None:
@@ -68,11 +61,39 @@ def _apply_arguments(parser: ArgumentParser) -> None:
     arguments.add_tar_option(parser)
 
 
-def _call(context: Context, write: _Write, *, dry_run: bool) -> Applied:
-    with context.console.progress() as progress:
-        outcome = write(dry_run=dry_run, progress=progress)
-    # None means that another process has just done the same recovery.
-    return outcome or Applied(None, None, (), (), (), ())
+class _ReviewedApply(ThreeWayWrite[Applied]):
+    """Before it writes, it lists all of the changes with their marks, and offers to show their lines."""
+
+    def __init__(
+        self, context: Context, call: Callable[..., Applied], compare: Callable[[Applied], Diff]
+    ) -> None:
+        super().__init__(context, "apply", call)
+        self._compare = compare
+        self._diff: Diff | None = None
+
+    def _compared(self, planned: Applied) -> Diff:
+        if self._diff is None:
+            self._diff = self._compare(planned)
+        return self._diff
+
+    def _marks(self, planned: Applied) -> dict[str, str]:
+        marked = review.marks(planned.skipped, planned.conflicts)
+        marked |= {item.path: "will be merged" for item in planned.merged}
+        return marked | {i.path: f"conflict, settled by `{self.args.on_conflict}`" for i in planned.resolved}
+
+    def lines(self, outcome: Applied, paint: Palette) -> Iterable[str]:
+        if not self.args.dry_run and (self.args.yes or not self.needs_answer(outcome)):
+            return super().lines(outcome, paint)
+        self._changes: list[Change] = diff_view.to_list(self._compared(outcome), self.console)
+        return diff_view.short_list(self._changes, paint, self._marks(outcome))
+
+    def confirm(self, planned: Applied) -> bool:
+        return review.ask_to_apply(self.console, self._changes, self._marks(planned))
+
+    def pinned(self, planned: Applied) -> dict[str, object]:
+        if self.args.between:
+            return {"old": self._compared(planned).old_id, "new": self._compared(planned).new_id}
+        return {"result": planned.result, "expect": None}
 
 
 def _apply(context: Context) -> int:
@@ -94,36 +115,29 @@ def _apply(context: Context) -> int:
     if project.interruption() is not None and not (args.between or args.run or args.expect or context.tail):
         return _recover(context, "apply")
     paths = context.selected_paths()
+    names = ("merge", "on_conflict", "allow_protected", "allow_links")
+    options = {"paths": paths, **{name: getattr(args, name) for name in names}}
     if args.between:
-        return _apply_between(context, paths)
-    with chosen_run(context) as run:
-        if project.interruption() is not None:
-            return _listed_write(
-                context, partial(run.apply, paths, expect=args.expect, on_conflict=args.on_conflict), "apply"
-            )
-        return _apply_run(context, run, paths)
-
-
-def _apply_run(context: Context, run: Run, paths: list[str]) -> int:
-    args = context.args
-    apply = partial(
-        run.apply,
-        paths,
-        merge=args.merge,
-        on_conflict=args.on_conflict,
-        allow_protected=args.allow_protected,
-        allow_links=args.allow_links,
-    )
-    if args.patch:
-        return _apply_chosen(context, run, paths, apply)
-    if args.hunk:
-        return _listed_write(context, partial(apply, hunks=args.hunk, expect=args.expect), "apply")
-    if args.yes and not args.dry_run:
-        return _finish(context, partial(apply, expect=args.expect), "Applied")
-    planned = _call(context, partial(apply, expect=args.expect), dry_run=True)
-    assert planned.result is not None
-    listed = context.project.diff(run.base, planned.result, paths=paths)
-    return _review(context, planned, listed, partial(apply, result=planned.result))
+        old, new = map(context.ref, args.between)
+        gitignore = any(map(os.path.isdir, args.between))
+        return _ReviewedApply(
+            context,
+            partial(project.apply_between, old=old, new=new, **options),
+            lambda _: project.diff(old, new, paths=paths, gitignore=gitignore),
+        ).carry_out()
+    with chosen_run(context) as latest:
+        is_meant = args.run or args.expect or context.enclosing_run or project.interruption()
+        if (run := latest if is_meant else choose_among_attempts(context, latest)) is None:
+            context.console.notice("Nothing was applied")
+            return exits.DONE
+        apply = partial(run.apply, expect=args.expect, hunks=args.hunk, **options)
+        if args.patch:
+            return _apply_chosen(context, run, paths, apply)
+        if args.hunk or project.interruption() is not None:
+            return ThreeWayWrite(context, "apply", apply).carry_out()
+        return _ReviewedApply(
+            context, apply, lambda planned: project.diff(run.base, planned.result, paths=paths)
+        ).carry_out()
 
 
 def _apply_chosen(context: Context, run: Run, paths: list[str], apply: Callable[..., Applied]) -> int:
@@ -136,142 +150,65 @@ def _apply_chosen(context: Context, run: Run, paths: list[str], apply: Callable[
             "`--hunk ID --yes` chooses hunks without asking",
         )
     staged = run.diff(paths=paths, renames=True)
-    preview = partial(apply, on_conflict="skip", result=staged.new_id, expect=context.args.expect)
-    planned = _call(context, preview, dry_run=True)
+    planned = review.preview(partial(apply, result=staged.new_id))
     skipped = {item.path for item in planned.skipped}
     tell_skipped(context.console, planned.skipped)
     offered = (change for change in staged if change.path not in skipped)
-    if not (chosen := choose_hunks(context.console, offered, review.marks((), planned.conflicts))):
-        return _declined(context, planned, "Nothing was applied")
+    chosen = choose_hunks(context.console, offered, review.marks((), planned.conflicts))
+    write = ThreeWayWrite(context, "apply", partial(apply, hunks=chosen, expect=None))
+    if not chosen:
+        return write.decline(planned)
     try:
-        return _finish(context, partial(apply, hunks=chosen), "Applied")
+        return write.carry_out(is_confirmed=True)
     except ConflictError as error:
-        if not error.conflicts:
+        if all(item.can_accept for item in error.conflicts):
             raise
         # The answers would be lost with the error.
         context.console.tell("", "You have changed these files too:", *conflict_table(error.conflicts))
         if not prompts.confirm(context.console, "Merge where that is possible, and leave the others staged?"):
             raise
-    return _finish(context, partial(apply, hunks=chosen, merge=True, on_conflict="skip"), "Applied")
-
-
-def _apply_between(context: Context, paths: list[str]) -> int:
-    args, project = context.args, context.project
-    apply = partial(
-        project.apply_between,
-        paths=paths,
-        merge=args.merge,
-        on_conflict=args.on_conflict,
-        allow_protected=args.allow_protected,
-        allow_links=args.allow_links,
-    )
-    old, new = map(context.ref, args.between)
-    if args.yes and not args.dry_run:
-        return _finish(context, partial(apply, old, new), "Applied")
-    planned = _call(context, partial(apply, old, new), dry_run=True)
-    listed = project.diff(old, new, paths=paths, gitignore=any(map(os.path.isdir, args.between)))
-    return _review(context, planned, listed, partial(apply, listed.old_id, listed.new_id))
-
-
-def _review(context: Context, planned: Applied, listed: Diff, apply: _Write) -> int:
-    args, console = context.args, context.console
-    changes, marked = diff_view.to_list(listed, console), review.marks(planned.skipped, planned.conflicts)
-    marked |= {item.path: "will be merged" for item in planned.merged}
-    marked |= {item.path: f"conflict, settled by `{args.on_conflict}`" for item in planned.resolved}
-    if args.dry_run:
-        if not args.json:
-            console.print(diff_view.short_list(changes, console.paint, marked))
-        return review.report(console, planned, "Would apply", as_json=args.json)
-    if planned.applied or planned.merged or planned.conflicts or planned.resolved:
-        prompts.require_terminal("apply")
-        review.list_changes(console, changes, marked)
-        tell_warnings(console, planned.warnings)
-        if not review.ask_to_apply(console, changes, marked):
-            return _declined(context, planned, "Kept for later")
-    return _finish(context, apply, "Applied", listed=planned)
-
-
-def _finish(context: Context, write: _Write, verb: str, *, listed: Applied | None = None) -> int:
-    outcome, console = _call(context, write, dry_run=False), context.console
-    if not (listed or context.args.json or console.quiet):
-        console.print(review.written_lines(outcome, console.paint), page=False)
-    warned = listed.warnings if listed else ()
-    code = review.report(console, outcome, verb, as_json=context.args.json, warned=warned)
-    if any(item.reason == "link" for item in outcome.skipped) and not getattr(
-        context.args, "allow_links", True
-    ):
-        console.notice(links_hint(console, outcome.run))
-    return code
-
-
-def _declined(context: Context, planned: Applied, notice: str) -> int:
-    if context.args.json:
-        context.console.print_json(Applied(planned.run, planned.result, (), (), (), ()))
-    context.console.notice(notice)
-    return exits.DONE
+    context.args.on_conflict = "skip"
+    write.call = partial(write.call, merge=True, on_conflict="skip")
+    return write.carry_out(is_confirmed=True)
 
 
 def _undo(context: Context) -> int:
-    args, console = context.args, context.console
+    args = context.args
     if args.last and args.run:
         raise arguments.usage_error("undo", "--last cannot be combined with a run's name")
     context.mention_interruption = False
     # A workspace may have been snapshotted and restored, as a project of its own.
-    if not args.last or context.store.find_project(id=args.project).last_write() is None:
+    if args.run or context.store.find_project(id=args.project).last_write() is None:
         context.look_for_workspace()
     context.name_project_elsewhere()
-    if context.project.interruption() is not None and not args.run:
+    project, options = context.project, {"merge": args.merge, "on_conflict": args.on_conflict}
+    if args.run:
+        with chosen_run(context) as run:
+            undo = partial(run.undo, expect=None if args.yes else run.base, **options)
+            return ThreeWayWrite(context, "undo", undo).carry_out()
+    if project.interruption() is not None:
         return _recover(context, "undo")
-    is_bare = args.run is None and context.enclosing_run is None
-    last = context.project.last_write() if args.last or is_bare else None
-    # A script that passes --yes means the latest run, as it always has.
-    if args.last or (last is not None and not args.yes and prompts.can_ask()):
-        return _undo_last(context, last)
-    with chosen_run(context, _TAKING_BACK if last is None else _UNDOING_LAST) as run:
-        expect = None if args.yes else run.base
-        undo = partial(run.undo, merge=args.merge, on_conflict=args.on_conflict, expect=expect)
-        code = _listed_write(context, undo, "undo")
-    if last is not None and last.run != run.name:
-        hint = console.hint("`snap undo --last` reverses the most recent change")
-        console.warn(
-            f"this undo was for the latest run, {run.name}, but {review.described(last)} came later", hint
-        )
-    return code
-
-
-def _undo_last(context: Context, last: LogEntry | None) -> int:
-    args = context.args
-    if last is not None:
-        context.console.notice(
-            f"The most recent change is {review.described(last)}, at {last.time.astimezone():%Y-%m-%d %H:%M}"
-        )
-    expect = None if last is None else last.entry
-    undo = partial(context.project.undo_last, merge=args.merge, on_conflict=args.on_conflict, expect=expect)
-    return _listed_write(context, undo, "undo")
+    if (last := project.last_write()) is None:
+        message = f"{project.name} has no apply, restore, revert or rewind to undo"
+        raise InputError("nothing_to_undo", message, _TAKING_BACK)
+    when = f"{last.time.astimezone():%Y-%m-%d %H:%M}"
+    context.console.notice(f"The most recent change is {review.described(last)}, at {when}")
+    return ThreeWayWrite(
+        context, "undo", partial(project.undo_last, expect=last.entry, **options)
+    ).carry_out()
 
 
 def _recover(context: Context, command: Literal["apply", "undo"]) -> int:
     context.console.notice(f"Recovering: {text.safe(str(context.project.interruption()))}")
-    skip = context.args.on_conflict != "fail"
-    return _listed_write(context, partial(context.project.recover, command, skip_conflicts=skip), command)
 
+    def recover(*, accept: object, **options: Any) -> Applied:
+        outcome = context.project.recover(
+            command, skip_conflicts=context.args.on_conflict != "fail", **options
+        )
+        # None means that another process has just done the same recovery.
+        return outcome or Applied(None, None, (), (), (), ())
 
-def _listed_write(context: Context, write: _Write, command: Literal["apply", "undo"]) -> int:
-    args, console = context.args, context.console
-    verb = "Applied" if command == "apply" else "Undid"
-    if args.yes and not args.dry_run:
-        return _finish(context, write, verb)
-    planned = _call(context, write, dry_run=True)
-    if args.dry_run:
-        if not args.json:
-            console.print(review.written_lines(planned, console.paint))
-        return review.report(console, planned, f"Would {command}", as_json=args.json)
-    prompts.require_terminal(command)
-    console.tell(*review.written_lines(planned, console.paint_notice))
-    tell_warnings(console, planned.warnings)
-    if not prompts.confirm(console, "Make these changes to the project?"):
-        return _declined(context, planned, "Nothing was changed")
-    return _finish(context, write, verb, listed=planned)
+    return ThreeWayWrite(context, command, recover).carry_out()
 
 
 COMMANDS = {

@@ -4,6 +4,7 @@ import os
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
@@ -101,11 +102,11 @@ def _show_run(context: Context) -> int:
         planned = Applied(run.name, result.new_id, (), (), (), ())
         # What is staged stays readable where it cannot be applied: already applied, or the folder is gone.
         with suppress(InputError), context.console.progress() as progress:
-            planned = run.apply(
-                paths, on_conflict="skip", result=result.new_id, dry_run=True, progress=progress
-            )
+            planned = review.preview(partial(run.apply, paths, result=result.new_id, progress=progress))
     code = diff_output.show(context, result, planned)
-    if run.state == "applied" and "task" in run.info().labels:
+    for conflict in (item for item in planned.conflicts if item.path == "."):
+        context.console.warn(text.safe(conflict.detail))
+    if run.state == "applied" and run.info().kind == "task":
         context.console.notice(f"Run {run.name} has been merged with the work of its project's other tasks")
     elif run.state == "applied" and not context.args.json:
         context.console.notice(

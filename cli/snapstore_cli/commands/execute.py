@@ -44,6 +44,7 @@ def _add_command_arguments(parser: ArgumentParser) -> None:
         help="write the JSON report to FILE, so that the command keeps the standard output",
     )
     arguments.add_merge_options(parser)
+    arguments.add_accept_option(parser)
     arguments.add_allow_empty_option(parser)
     sandbox_options.add_sandbox_arguments(parser)
 

@@ -2,12 +2,16 @@
 
 import os
 from argparse import ArgumentParser
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from snapstore_cli import arguments, diff_view, documents, exits, prompts, review, text
+from snapstore import Restored
+from snapstore_cli import arguments, diff_view, exits, prompts, text
+from snapstore_cli.console import Palette
 from snapstore_cli.context import Command, Context, relative_to, relative_to_any, require_folder
 from snapstore_cli.notices import tell_left_behind, tell_skipped, tell_warnings
+from snapstore_cli.writes import Write
 
 
 def _restore_arguments(parser: ArgumentParser) -> None:
@@ -19,58 +23,52 @@ def _restore_arguments(parser: ArgumentParser) -> None:
 
 
 def _restore(context: Context) -> int:
-    args, console = context.args, context.console
+    args = context.args
     context.mention_interruption = False
     project = context.project
     if args.to is not None:
         require_folder(args.to)
     else:
         context.name_project_elsewhere()
-    folder = project.folder if args.to is None else Path(args.to).resolve()
-    paths = (
-        [relative_to_any([folder], path) for path in context.tail]
-        if args.to
-        else relative_to(folder, context.tail)
-    )
-    restore = partial(project.restore, to=args.to, paths=paths, **arguments.rule_arguments(args))
-    must_ask = not (args.yes or args.dry_run)
-    with console.progress() as progress:
-        outcome = restore(context.ref(args.ref), dry_run=args.dry_run or must_ask, progress=progress)
-    written, warned = not (args.dry_run or must_ask), outcome.warnings
-    if must_ask and outcome.changes:
-        prompts.require_terminal("restore")
-        review.list_changes(console, diff_view.to_list(outcome.changes, console), {})
-        tell_warnings(console, warned)
-        if not prompts.confirm(console, f"Make these changes to {text.safe(str(folder))}?"):
-            if args.json:
-                console.print_json({**documents.document(outcome), "changes": []})
-            console.notice("Nothing was changed")
-            return exits.DONE
-        with console.progress() as progress:
-            listed_ref = _pinned(context, args.ref, outcome.id)
-            outcome, written = restore(listed_ref, expect=outcome.previous, progress=progress), True
-        tell_warnings(console, (line for line in outcome.warnings if line not in warned))
+    if args.to:
+        paths = [relative_to_any([Path(args.to).resolve()], path) for path in context.tail]
     else:
-        if not args.json:
-            console.print(
-                diff_view.short_list(diff_view.to_list(outcome.changes, console), console.paint, {})
-            )
-        tell_warnings(console, warned)
-    if args.json:
-        console.print_json(outcome)
-    tell_skipped(console, outcome.skipped)
-    tell_left_behind(console, outcome.ignored)
-    if written and outcome.changes:
-        back = f"snap restore {text.short_id(outcome.previous)}" + (f" --to {args.to}" if args.to else "")
-        console.notice(f"Restored {text.short_id(outcome.id)}; `{text.safe(back)}` takes that back")
-    return exits.for_skipped(outcome.skipped)
+        paths = relative_to(project.folder, context.tail)
+    restore = partial(
+        project.restore, ref=context.ref(args.ref), to=args.to, paths=paths, **arguments.rule_arguments(args)
+    )
+    return _Restore(context, "restore", restore).carry_out()
 
 
-def _pinned(context: Context, ref: str, listed_id: str) -> str:
-    """While the question waited, a new snapshot may have moved `@`."""
-    if os.path.lexists(ref.partition(":")[0]):
-        return ref if os.path.isdir(ref) else listed_id
-    return ref if context.project.resolve(ref) == listed_id else listed_id
+class _Restore(Write[Restored]):
+    def needs_answer(self, planned: Restored) -> bool:
+        return bool(planned.changes)
+
+    def lines(self, outcome: Restored, paint: Palette) -> Iterable[str]:
+        return diff_view.short_list(diff_view.to_list(outcome.changes, self.console), paint, {})
+
+    def confirm(self, planned: Restored) -> bool:
+        folder = Path(self.args.to or self.context.project.folder).resolve()
+        return prompts.confirm(self.console, f"Make these changes to {text.safe(str(folder))}?")
+
+    def pinned(self, planned: Restored) -> dict[str, object]:
+        """While the question waited, a new snapshot may have moved `@`."""
+        ref = self.args.ref
+        is_path = os.path.lexists(ref.partition(":")[0])
+        is_same = os.path.isdir(ref) if is_path else self.context.project.resolve(ref) == planned.id
+        return {"ref": ref if is_same else planned.id, "expect": planned.previous}
+
+    def report(self, outcome: Restored, warned: tuple[str, ...]) -> int:
+        args, console = self.args, self.console
+        tell_warnings(console, (line for line in outcome.warnings if line not in warned))
+        if args.json:
+            console.print_json(outcome)
+        tell_skipped(console, outcome.skipped)
+        tell_left_behind(console, outcome.ignored)
+        if outcome.changes and not args.dry_run:
+            back = f"snap restore {text.short_id(outcome.previous)}" + (f" --to {args.to}" if args.to else "")
+            console.notice(f"Restored {text.short_id(outcome.id)}; `{text.safe(back)}` takes that back")
+        return exits.for_skipped(outcome.skipped)
 
 
 COMMANDS = {

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from functools import partial
 
 from snapstore import InputError, LogEntry, Reverted
-from snapstore_cli import arguments, documents, exits, notices, prompts, review, text
+from snapstore_cli import arguments, notices, text
 from snapstore_cli.context import Command, Context, relative_to
 from snapstore_cli.hooks import failures
+from snapstore_cli.writes import ThreeWayWrite
 
 _MOST_TURNS_LISTED = 10
 
@@ -54,53 +55,35 @@ def _rewind(context: Context) -> int:
 
 
 def _take_back(context: Context, write: Callable[..., Reverted], command: str) -> int:
-    args, console = context.args, context.console
     context.name_project_elsewhere()
-    paths = relative_to(context.project.folder, context.tail)
-
-    def call(*, dry_run: bool, expect: str | None = None) -> Reverted:
-        with console.progress() as progress:
-            options = {"paths": paths, "merge": args.merge, "on_conflict": args.on_conflict}
-            return write(**options, expect=expect, dry_run=dry_run, progress=progress)
-
-    must_ask = not (args.yes or args.dry_run)
-    outcome = call(dry_run=args.dry_run or must_ask)
-    warned: tuple[str, ...] = ()
-    if must_ask and (outcome.applied or outcome.merged):
-        prompts.require_terminal(command)
-        console.tell(*_headings(outcome, command), *review.written_lines(outcome, console.paint_notice))
-        notices.tell_warnings(console, warned := outcome.warnings)
-        if not prompts.confirm(console, "Make these changes to the project?"):
-            if args.json:
-                console.print_json({**documents.document(outcome), "applied": [], "merged": []})
-            console.notice("Nothing was changed")
-            return exits.DONE
-        outcome = call(dry_run=False, expect=outcome.result)
-    elif not (args.json or console.quiet):
-        console.notice(*_headings(outcome, command))
-        console.print(review.written_lines(outcome, console.paint), page=args.dry_run)
-    code = review.report(
-        console, outcome, "Would take back" if args.dry_run else "Took back", as_json=args.json, warned=warned
-    )
-    notices.tell_left_behind(console, outcome.ignored)
-    if outcome.restore_point is not None:
-        console.notice(console.hint(f"`snap undo --last` reverses this {command}"))
-    elif command == "rewind" and not outcome.entries:
-        done = "that has been taken back already; " if outcome.complete else ""
-        console.notice(console.hint(f"{done}`snap rewind --turns {args.turns + 1}` goes one turn further"))
-    return code if outcome.complete else exits.INCOMPLETE
+    args, paths = context.args, relative_to(context.project.folder, context.tail)
+    call = partial(write, paths=paths, merge=args.merge, on_conflict=args.on_conflict)
+    return _TakeBack(context, command, call).carry_out()
 
 
-def _headings(outcome: Reverted, command: str) -> list[str]:
-    turns: dict[tuple[str, str], list[LogEntry]] = {}
-    for entry in outcome.entries:
-        turns.setdefault((entry.labels.get("conversation", ""), entry.labels.get("turn", "")), []).append(
-            entry
-        )
-    lines = [_heading(entries, command) for entries in turns.values()]
-    if len(lines) > _MOST_TURNS_LISTED:
-        lines[_MOST_TURNS_LISTED:] = [f"and {text.count(len(lines) - _MOST_TURNS_LISTED, 'earlier turn')}"]
-    return lines
+class _TakeBack(ThreeWayWrite[Reverted]):
+    def pinned(self, planned: Reverted) -> dict[str, object]:
+        return {"expect": planned.result}
+
+    def report(self, outcome: Reverted, warned: tuple[str, ...]) -> int:
+        console, code = self.console, super().report(outcome, warned)
+        notices.tell_left_behind(console, outcome.ignored)
+        if outcome.restore_point is not None:
+            console.notice(console.hint(f"`snap undo` reverses this {self.command}"))
+        elif self.command == "rewind" and not outcome.entries:
+            done = "that has been taken back already; " if outcome.complete else ""
+            further = f"`snap rewind --turns {self.args.turns + 1}` goes one turn further"
+            console.notice(console.hint(done + further))
+        return code
+
+    def heading(self, outcome: Reverted) -> list[str]:
+        turns: dict[tuple[str | None, ...], list[LogEntry]] = {}
+        for entry in outcome.entries:
+            turns.setdefault(tuple(map(entry.labels.get, ("conversation", "turn"))), []).append(entry)
+        lines = [_heading(entries, self.command) for entries in turns.values()]
+        if (more := len(lines) - _MOST_TURNS_LISTED) > 0:
+            lines[_MOST_TURNS_LISTED:] = [f"and {text.count(more, 'earlier turn')}"]
+        return lines
 
 
 def _heading(entries: list[LogEntry], command: str) -> str:

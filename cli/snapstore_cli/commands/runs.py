@@ -1,12 +1,10 @@
 """`in`, `out`, `stop`, `discard` and `ps`: the life of a run, step by step."""
 
-import shlex
 from argparse import ArgumentParser
-from collections.abc import Iterator
-from datetime import UTC, datetime
+from contextlib import nullcontext
 from functools import partial
 
-from snapstore import CopyIn, InputError, Run, RunInfo, SandboxOptions
+from snapstore import CopyIn, InputError, Run, SandboxOptions
 from snapstore_cli import (
     arguments,
     copy_in_out,
@@ -19,11 +17,8 @@ from snapstore_cli import (
     text,
     workspace_options,
 )
-from snapstore_cli.console import Palette
 from snapstore_cli.context import Command, Context
-from snapstore_cli.run_choice import chosen_run
-
-_WIDEST_COMMAND = 60
+from snapstore_cli.run_choice import chosen_run, run_table
 
 
 def _in_arguments(parser: ArgumentParser) -> None:
@@ -92,6 +87,9 @@ def _out_arguments(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="with --partial: a file that lists the deleted paths, separated by NUL",
     )
+    parser.add_argument(
+        "--force", action="store_true", help="replace an unapplied result from a folder, ref or tar"
+    )
     arguments.add_tar_option(parser)
     arguments.add_allow_empty_option(parser)
     arguments.add_rule_options(parser)
@@ -109,11 +107,12 @@ def _out(context: Context) -> int:
             partial=args.partial,
             deleted=() if args.deleted is None else streams.listed_paths(args.deleted),
             allow_empty=args.allow_empty,
+            force=args.force,
             progress=progress,
             **arguments.rule_arguments(args),
         )
     copy_in_out.print_copy_out(context, run, copied)
-    if copied.changes and not args.json:
+    if not args.json:
         copy_in_out.tell_staged(console, run)
     return exits.for_skipped(copied.skipped)
 
@@ -141,6 +140,8 @@ def _stop(context: Context) -> int:
         with console.progress() as progress:
             copied = stop(release=args.yes, progress=progress)
         copy_in_out.print_copy_out(context, run, copied)
+        if not args.json:
+            copy_in_out.tell_staged(console, run)
         may_go = args.force or not copied.needs_sandbox
         if not args.yes and may_go and prompts.confirm(console, f"Release the sandbox of run {run.name}?"):
             # It may have been edited while the question waited.
@@ -154,89 +155,93 @@ def _stop(context: Context) -> int:
 
 
 def _discard_arguments(parser: ArgumentParser) -> None:
-    arguments.add_run_option(parser)
+    parser.add_argument("names", metavar="NAME", nargs="*", help="the runs to drop")
+    arguments.add_run_option(parser, positional=False)
     parser.add_argument("-y", "--yes", action="store_true", help="go ahead without asking")
+    arguments.add_dry_run_option(parser)
     parser.add_argument(
         "--older-than",
         metavar="AGE",
         type=arguments.duration,
-        help="discard every run that was started at least that long ago, such as 30d",
+        help="discard every run that has had no activity for that long, such as 30d",
     )
+
+
+def _runs_to_discard(context: Context) -> list[Run]:
+    args, project = context.args, context.project
+    if args.run and set(args.names) - {args.run}:
+        raise arguments.usage_error("discard", "two runs are named in different ways; leave out --run")
+    named = [project.run(name) for name in dict.fromkeys(args.names or filter(None, [args.run]))]
+    if args.older_than is not None:
+        names = {run.name for run in named}
+        return [run for run in project.idle_runs(args.older_than) if run.name in names or not names]
+    with chosen_run(context) if not named else nullcontext(named[0]) as first:
+        for run in named or [first]:
+            if (state := run.state) == "running":
+                raise InputError("running", f"run {run.name} is running", f"`snap stop {run.name}` ends it")
+            if state == "discarded":
+                message = f"run {run.name} has been discarded"
+                raise InputError("nothing_staged", message, "`snap ps` lists the runs")
+    return named or [first]
 
 
 def _discard(context: Context) -> int:
     context.look_for_workspace()
-    args, console, project = context.args, context.console, context.project
+    args, console = context.args, context.console
     # These handles mean the runs that are listed, even if new ones take their names while the question waits.
-    if args.older_than is None:
-        with chosen_run(context) as run:
-            doomed = [run]
-            if run.state == "discarded":
-                raise InputError(
-                    "nothing_staged", f"run {run.name} has been discarded", "`snap ps` lists the runs"
-                )
-    else:
-        now = datetime.now(UTC)
-        idle = (info for info in project.runs(all=True) if info.state not in ("running", "discarded"))
-        old = [i for i in idle if now - i.created >= args.older_than and args.run in (None, i.name)]
-        doomed = [run for info in old if (run := project.run(info.name)).info().created == info.created]
-    if doomed and not args.yes:
+    doomed = _runs_to_discard(context)
+    if doomed and args.dry_run and not args.json:
+        console.print(run_table([run.info() for run in doomed], console.paint))
+    elif doomed and not (args.yes or args.dry_run):
         prompts.require_terminal("discard")
-        console.tell(*_table([run.info() for run in doomed], console.paint_notice))
+        console.tell(*run_table([run.info() for run in doomed], console.paint_notice, most=text.MOST_LISTED))
         if not prompts.confirm(
             console, f"Discard {text.count(len(doomed), 'run')}, with all unapplied work?"
         ):
             doomed = []
-    for run in doomed:
+        elif args.older_than is not None:
+            still_idle = {run.name for run in _runs_to_discard(context)}
+            doomed = [run for run in doomed if run.name in still_idle]
+    for run in () if args.dry_run else doomed:
         run.discard()
     if args.json:
         console.print_json({"discarded": [{"run": run.name} for run in doomed]})
     else:
-        console.notice(f"Discarded {notices.in_a_line([run.name for run in doomed]) or 'nothing'}")
+        names = notices.in_a_line([run.name for run in doomed]) or "nothing"
+        console.notice(f"{'Would discard' if args.dry_run else 'Discarded'} {names}")
     return exits.DONE
 
 
 def _ps_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("-a", "--all", action="store_true", help="also list finished runs")
+    parser.add_argument("--everywhere", action="store_true", help="list the runs of all projects")
 
 
 def _ps(context: Context) -> int:
-    console = context.console
+    args, console = context.args, context.console
     context.look_for_workspace()
-    runs = context.project.runs(all=context.args.all)
-    if context.args.json:
-        console.print_json({"runs": runs})
-    elif runs:
-        console.print(_table(runs, console.paint))
+    projects = context.store.projects() if args.everywhere else [context.project]
+    found = {each.name: runs for each in projects if (runs := each.runs(all=args.all))}
+    if args.json:
+        listed = (documents.merged(run, {"project": name}) for name, runs in found.items() for run in runs)
+        console.print_json({"runs": list(listed)})
+    elif found:
+        lines: list[str] = []
+        for name, runs in found.items():
+            lines += ["", f"{text.safe(name)}:"] if args.everywhere else [""]
+            lines += run_table(runs, console.paint)
+        console.print(lines[1:])
     else:
-        console.notice(
-            f"No {'' if context.args.all else 'open or staged '}runs in {text.safe(context.project.name)}"
-        )
-    for info in runs:
+        place = "any project" if args.everywhere else text.safe(context.project.name)
+        console.notice(f"No {'' if args.all else 'open or staged '}runs in {place}")
+    every = [info for runs in found.values() for info in runs]
+    if (held := [info.name for info in every if info.held_back]) and not args.json:
+        console.notice(console.hint(notices.how_to_apply_held_back(held[0] if len(held) == 1 else "NAME")))
+    for info in every:
         if info.interrupted:
             hint = f"`snap out --run {info.name}` stages its work, and `snap stop` also ends it"
             console.warn(f"the snap process of run {info.name} was killed", console.hint(hint))
     return exits.DONE
-
-
-def _table(runs: list[RunInfo], paint: Palette) -> Iterator[str]:
-    rows = [("RUN", "STATE", "EXIT", "CHANGES", "SANDBOX", "STARTED", "COMMAND")]
-    for info in runs:
-        command = text.safe(shlex.join(info.command))
-        rows.append(
-            (
-                info.name,
-                info.state,
-                "-" if info.exit_code is None else str(info.exit_code),
-                "-" if info.result is None else f"{info.pending:,}",
-                info.provider if info.has_sandbox else "-",
-                f"{info.created.astimezone():%Y-%m-%d %H:%M}",
-                command if len(command) <= _WIDEST_COMMAND else command[: _WIDEST_COMMAND - 3] + "...",
-            )
-        )
-    heading, *lines = text.columns(rows)
-    yield paint("bold", heading)
-    yield from lines
 
 
 COMMANDS = {

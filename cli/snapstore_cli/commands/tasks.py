@@ -44,6 +44,7 @@ def _tasks_arguments(parser: ArgumentParser) -> None:
     group.add_argument(
         "--merge", action="store_true", help="merge with your own edits where they do not overlap"
     )
+    arguments.add_accept_option(group)
     group.add_argument(
         "--timeout", metavar="T", type=arguments.duration, help="the time limit for tasks that set none"
     )
@@ -121,7 +122,8 @@ def _show(context: Context, report: TaskReport, **more: object) -> None:
     if not report.tasks:
         console.notice("No tasks; `snap tasks add FILE` queues some")
         return
-    console.print(task_view.summary(report, console.paint), page=context.args.action == "status")
+    is_asked_for = context.args.action == "status"
+    console.print(task_view.summary(report, console.paint, is_whole=is_asked_for), page=is_asked_for)
     if failed := next((task for task in report.tasks if task.status == "failed"), None):
         words = [failed.task_id]
         if sum(task.task_id == failed.task_id for task in report.tasks) > 1:
@@ -130,11 +132,13 @@ def _show(context: Context, report: TaskReport, **more: object) -> None:
         console.notice(
             console.hint(f"`snap tasks log {id}` shows its output; `snap tasks retry {id}` queues it")
         )
-    for project in (project for project in report.projects if project.pending):
+    for project in (each for each in report.projects if each.pending or each.held_back):
         is_here = project.folder == context.project.folder
         place = "" if is_here else text.safe(f"-C {shlex.quote(str(project.folder))} ")
         commands = f"`snap {place}diff --run {project.run}` shows them, and `apply` applies them"
-        console.notice(f"Staged {text.count(project.pending, 'change')}: {commands}")
+        console.notice(f"Staged {text.count(project.pending + project.held_back, 'change')}: {commands}")
+        if project.held_back:
+            console.notice(console.hint(notices.how_to_apply_held_back(f"{place}{project.run}")))
 
 
 def _run(context: Context, board: TaskBoard) -> int:
@@ -178,12 +182,12 @@ def _apply(context: Context, staged: QueueInfo, applies: list[documents.Document
     console, label = context.console, task_view.project_label(staged.project_id, staged.project)
     if not staged.complete:
         console.warn(f"nothing was applied to {label}, since not all of its tasks completed")
-    if not (staged.complete and staged.pending):
+    if not (staged.complete and (staged.pending or staged.held_back)):
         return exits.DONE
     is_current = staged.project == context.project.name
     project = context.project if is_current else context.store.project(staged.folder)
     try:
-        outcome = project.run(staged.run).apply(merge=context.args.merge)
+        outcome = project.run(staged.run).apply(merge=context.args.merge, accept=context.args.accept)
         code = review.report(console, outcome, f"{label}: applied", as_json=False)
     except ConflictError as error:
         assert isinstance(error.outcome, Applied)

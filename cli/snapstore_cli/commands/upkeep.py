@@ -3,16 +3,13 @@
 from argparse import ArgumentParser
 from collections.abc import Iterator
 
-from msgspec.structs import asdict
-
 from snapstore import Affected, ProjectUsage, Usage, Verified
-from snapstore_cli import arguments, documents, exits, text
+from snapstore_cli import arguments, exits, notices, text
 from snapstore_cli.console import Palette
 from snapstore_cli.context import Command, Context
 
 _MOST_RUNS_SHOWN = 10
 _MOST_AFFECTED_SHOWN = 20
-_MOST_PATHS_SHOWN = 5
 
 
 def _du(context: Context) -> int:
@@ -149,8 +146,7 @@ def _gc(context: Context) -> int:
         console.print(
             [f"{'Would free about' if args.dry_run else 'Freed'} {text.size(collected.freed_bytes)}: {what}"]
         )
-    for failure in collected.failures:
-        console.warn(text.safe(failure))
+    notices.tell_warnings(console, collected.failures)
     return exits.INCOMPLETE if collected.failures else exits.DONE
 
 
@@ -165,11 +161,7 @@ def _verify(context: Context) -> int:
     with console.progress() as progress:
         verified = context.store.verify(repair=args.repair, progress=progress)
     if args.json:
-        problems = list(map(documents.valid_text, verified.problems))
-        affected = list(map(_affected_document, verified.affected))
-        console.print_json(
-            {"ok": verified.ok, **asdict(verified), "problems": problems, "affected": affected}
-        )
+        console.print_json(verified)
     else:
         console.print(_verified_lines(verified))
     if verified.problems and not verified.repaired:
@@ -191,11 +183,6 @@ def _verify(context: Context) -> int:
     return exits.DONE if verified.ok else exits.DAMAGED
 
 
-def _affected_document(item: Affected) -> documents.Document:
-    names = {"project": documents.valid_text(item.project), "what": documents.valid_text(item.what)}
-    return {**names, "id": item.id, "paths": [documents.path_fields(path) for path in item.paths]}
-
-
 def _verified_lines(verified: Verified) -> Iterator[str]:
     checked = f"Checked {text.count(verified.trees, 'tree')} and {text.count(verified.blobs, 'blob')}"
     outcome = "all is whole now" if verified.problems else "all is whole"
@@ -203,15 +190,14 @@ def _verified_lines(verified: Verified) -> Iterator[str]:
         outcome = "some history may be lost" if verified.may_lack_history else "the store is damaged"
     yield f"{checked}: {outcome}"
     is_mended = verified.repaired and not verified.may_lack_history
-    for problem in verified.problems:
-        yield f"  {'repaired: ' if is_mended else ''}{text.safe(problem)}"
-    for item in verified.affected[:_MOST_AFFECTED_SHOWN]:
-        id = f" ({text.short_id(item.id)})" if item.id else ""
-        more = ", ..." if len(item.paths) > _MOST_PATHS_SHOWN else ""
-        paths = ", ".join(item.paths[:_MOST_PATHS_SHOWN]) + more
-        yield text.safe(f"  {item.what}{id} of {item.project} has lost: {paths}")
-    if len(verified.affected) > _MOST_AFFECTED_SHOWN:
-        yield f"  and {len(verified.affected) - _MOST_AFFECTED_SHOWN:,} more; `--json` lists them all"
+    problems = (f"  {'repaired: ' if is_mended else ''}{text.safe(each)}" for each in verified.problems)
+    yield from text.cut_short(problems, len(verified.problems))
+    yield from text.cut_short(map(_loss, verified.affected), len(verified.affected), _MOST_AFFECTED_SHOWN)
+
+
+def _loss(item: Affected) -> str:
+    id = f" ({text.short_id(item.id)})" if item.id else ""
+    return text.safe(f"  {item.what}{id} of {item.project} has lost: ") + notices.in_a_line(item.paths)
 
 
 COMMANDS = {

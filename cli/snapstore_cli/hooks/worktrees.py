@@ -9,20 +9,23 @@ _LABEL = "worktree"
 def create(project: Project, event: Event) -> Run:
     """An agent that is resumed asks for the same name again, and gets its earlier work."""
     for info in project.runs():
-        if event.worktree and info.labels.get(_LABEL) == event.worktree and info.workspace is not None:
+        is_open = info.kind == "worktree" and info.workspace is not None
+        if is_open and event.worktree and info.labels.get(_LABEL) == event.worktree:
             return project.run(info.name)
     labels = {"agent": event.agent.name, "conversation": event.conversation, _LABEL: event.worktree}
     # The agent needs a real folder, so the settings may not choose an overlay.
     try:
-        return project.copy_in(name=event.worktree or None, dev=True, copy="auto", labels=labels)
+        return project.copy_in(
+            name=event.worktree or None, worktree=True, dev=True, copy="auto", labels=labels
+        )
     except InputError as error:
         if error.kind not in ("bad_name", "run_exists"):
             raise
-    return project.copy_in(dev=True, copy="auto", labels=labels)
+    return project.copy_in(worktree=True, dev=True, copy="auto", labels=labels)
 
 
 def is_worktree(run: Run) -> bool:
-    return _LABEL in run.info().labels
+    return run.info().kind == "worktree"
 
 
 def give_back(store: Store, event: Event) -> None:

@@ -259,13 +259,7 @@ def _discard_run(call: Call) -> RunInfo:
 
 
 def _release_run(call: Call) -> RunInfo:
-    run = call.run
-    info = run.info()
-    if info.workspace is not None or info.sandbox_id is not None:
-        raise InputError(
-            "usage", f"run {run.name} has a sandbox that may hold work", "`snap stop` releases it"
-        )
-    run.release()
+    call.run.release(force=call.body.force)
     return _get_run(call)
 
 
@@ -289,7 +283,9 @@ def _undo_run(call: Call) -> Applied:
 
 def _restore_project(call: Call) -> Restored:
     body = call.body
-    return call.project.restore(call.stored(body.ref), paths=body.paths, dry_run=body.dry_run)
+    return call.project.restore(
+        call.stored(body.ref), paths=body.paths, accept=body.accept, dry_run=body.dry_run
+    )
 
 
 ROUTES = (
@@ -320,6 +316,6 @@ ROUTES = (
     Route(f"PUT {_RUN}/result", _upload_result, schemas.ResultQuery, BYTES),
     Route(f"POST {_RUN}/apply", _apply_run, body=schemas.Apply),
     Route(f"POST {_RUN}/undo", _undo_run, body=schemas.Undo),
-    Route(f"POST {_RUN}/release", _release_run),
+    Route(f"POST {_RUN}/release", _release_run, body=schemas.Release),
     Route(f"POST {_RUN}/discard", _discard_run),
 )

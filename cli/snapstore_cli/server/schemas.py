@@ -4,7 +4,7 @@ from typing import Annotated, Generic, Literal, TypeAlias, TypeVar
 
 from msgspec import Meta, Struct, field
 
-from snapstore import Conflict, CopyIn, CopyOut, LogEntry, ProviderFailure, SandboxInfo
+from snapstore import Conflict, CopyIn, CopyOut, HazardReason, LogEntry, ProviderFailure, SandboxInfo
 from snapstore_cli.documents import Change, Compared, Error
 
 T = TypeVar("T")
@@ -17,6 +17,9 @@ Ref: TypeAlias = Annotated[
 ]
 Paths: TypeAlias = Annotated[list[str], Meta(description="Relative to the root; none means all")]
 OnConflict: TypeAlias = Literal["fail", "skip", "markers"]
+Accept: TypeAlias = Annotated[
+    list[HazardReason], Meta(description="Go ahead despite conflicts of these reasons")
+]
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=10**15)]
 Labels: TypeAlias = Annotated[
     list[Annotated[str, Meta(pattern="^[^=]+=")]], Meta(description="Only what has each KEY=VALUE")
@@ -126,6 +129,7 @@ class Revert(Request):
     paths: Paths = []
     merge: bool = True
     on_conflict: OnConflict = "fail"
+    accept: Accept = []
     expect: Annotated[str, Meta(description="Refuse any result but this one, from a dry run")] | None = None
     dry_run: bool = False
 
@@ -141,6 +145,7 @@ class NewRun(Request):
 class Write(Request):
     merge: bool = False
     on_conflict: OnConflict = "fail"
+    accept: Accept = []
     dry_run: bool = False
 
 
@@ -155,6 +160,7 @@ class UndoLast(Write):
 class Apply(Request):
     merge: bool = False
     on_conflict: Literal["fail", "skip", "markers", "ours", "theirs"] = "fail"
+    accept: Accept = []
     dry_run: bool = False
     hunks: Annotated[list[str], Meta(description="The ids of the only hunks or changes to apply")] | None = (
         None
@@ -165,9 +171,14 @@ class Apply(Request):
     allow_links: bool = False
 
 
+class Release(Request):
+    force: Annotated[bool, Meta(description="Drop the work in its workspace instead of staging it")] = False
+
+
 class Restore(Request):
     ref: Ref
     paths: Paths = []
+    accept: Accept = []
     dry_run: bool = False
 
 

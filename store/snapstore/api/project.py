@@ -556,6 +556,7 @@ class Project(TreeAccess):
         source: StrPath | None = None,
         upload: bool = True,
         workspace: bool = True,
+        worktree: bool = False,
         fork: str | None = None,
         continue_run: str | None = None,
         on_conflict: "OnConflict" = "fail",
@@ -579,6 +580,7 @@ class Project(TreeAccess):
 
         The base is the project's folder, the ref `source`, or an empty tree if `upload` is False. The
         workspace is in the store, or in the empty folder `to`. With `workspace=False` the run has none.
+        `worktree` marks it as the stand-in for an agent's Git worktree, which `RunInfo.kind` reports.
 
         `fork` starts from another run's result, given as `RUN` or `RUN@N`, and keeps that run's base.
         `continue_run` starts no new run: it merges the project's edits into the run of that name. If they
@@ -605,6 +607,7 @@ class Project(TreeAccess):
             to,
             shape,
             name=name,
+            kind="worktree" if worktree else "command",
             labels=labels or {},
             source=source,
             upload=upload,
@@ -712,6 +715,26 @@ class Project(TreeAccess):
         from snapstore.operations.run_info import list_runs
 
         return list_runs(self._session, self._project, with_finished=all)
+
+    def attempts(self) -> "list[RunInfo]":
+        """The staged runs to choose from if the latest run is only one of several attempts, or else none.
+
+        Attempts are runs that were at work at the same time, or that are forks of one result.
+        """
+        from snapstore.operations.run_info import attempts
+
+        return attempts(self._session, self._project)
+
+    def idle_runs(self, older_than: timedelta) -> "list[Run]":
+        """The runs that have had no activity for that long, unless they are running or discarded.
+
+        Activity is what `RunInfo.last_active` counts, and any edit in a kept workspace.
+        """
+        from snapstore.api.run import Run
+        from snapstore.operations.run_info import idle_since
+
+        since_ns = time.time_ns() - int(older_than.total_seconds() * 1e9)
+        return [Run(self._session, ref) for ref in idle_since(self._session, self._project, since_ns)]
 
 
 def _check_page(limit: int | None, before: int | None) -> None:

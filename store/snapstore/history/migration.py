@@ -282,6 +282,7 @@ class _Project:
     def _record(self, run: _Run) -> RunRecord:
         queue = queues.find_queue(self._transaction, self._project)
         kind: RunKind = "task" if "task" in run.labels and run.name.startswith("task-") else "command"
+        kind = "worktree" if run.labels.keys() >= {"agent", "conversation", "worktree"} else kind
         kind = "integration" if queue and queue.run_number == run.number else kind
         is_merged = run.between or (kind == "task" and run.settled)
         sandbox = run.sandbox and _as(SandboxRecord, run.sandbox)

@@ -18,7 +18,7 @@ from snapstore.objects.locks import is_locked
 from snapstore.objects.transaction import Transaction
 
 RunState: TypeAlias = Literal["open", "running", "staged", "applied", "discarded"]
-RunKind: TypeAlias = Literal["command", "task", "integration"]
+RunKind: TypeAlias = Literal["command", "worktree", "task", "integration"]
 CopyKind: TypeAlias = Literal["plain", "reflink", "overlay"]
 
 _ADJECTIVES = (

@@ -80,7 +80,7 @@ def continue_run(
 
 def _check(session: Session, ref: RunRef, run: RunRecord) -> None:
     runs.require_not_discarded(run)
-    if run.kind != "command":
+    if run.kind in ("task", "integration"):
         message = f"run {run.name} was made by `snap tasks`, and cannot be continued"
         raise InputError(
             "usage",

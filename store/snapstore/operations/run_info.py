@@ -1,10 +1,14 @@
-"""Finds a run by its name, and describes it for callers."""
+"""Finds runs by name, by age or as attempts at one job, and describes them for callers."""
 
 import os
+import time
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain, pairwise, product
 from pathlib import Path
 
-from snapstore.errors import DamageError, Hint, InputError, os_errors, unless_disk_is_full
+from snapstore.errors import DamageError, Hint, InputError, SnapstoreError, os_errors, unless_disk_is_full
+from snapstore.folder.ignore.rules import Rules
 from snapstore.history import bases, projects, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
@@ -13,6 +17,7 @@ from snapstore.results.runs import RunInfo
 from snapstore.results.snapshots import public_time
 from snapstore.session import Session
 from snapstore.workspace import kinds
+from snapstore.workspace.protocol import copy_request
 
 
 def find(session: Session, project: ProjectRef, name: str | None) -> RunRef:
@@ -62,6 +67,8 @@ def describe(session: Session, history: RunHistory) -> RunInfo:
         commits=tuple(run.commits),
         held_back=held_back,
         last_active=public_time(history.last_active_ns),
+        kind=run.kind,
+        can_undo=bool(history.applies),
     )
 
 
@@ -74,10 +81,75 @@ def _base(session: Session, run: RunHistory) -> bytes:
     return run.start.tree
 
 
-def list_runs(session: Session, project: ProjectRef, *, with_finished: bool) -> list[RunInfo]:
+def _histories(session: Session, project: ProjectRef) -> list[RunHistory]:
     session.upgrade_if_old()
     with session.objects.database.reading() as transaction:
-        found = [RunHistory(transaction, project, run) for run in runs.all_runs(transaction, project)]
+        return [RunHistory(transaction, project, run) for run in runs.all_runs(transaction, project)]
+
+
+def list_runs(session: Session, project: ProjectRef, *, with_finished: bool) -> list[RunInfo]:
+    found = _histories(session, project)
     return [
         describe(session, run) for run in found if with_finished or run.is_active(session.objects.read_tree)
     ]
+
+
+def attempts(session: Session, project: ProjectRef) -> list[RunInfo]:
+    read, latest = session.objects.read_tree, find(session, project, None)
+    staged = [
+        run for run in _histories(session, project) if run.record.kind != "task" and any(run.staged(read))
+    ]
+    found = [run for run in staged if run.ref == latest]
+    # The list grows during the loop, so that an attempt's own rivals are found too.
+    for run in found:
+        found += [other for other in staged if other not in found and _are_rivals(run, other)]
+    return [describe(session, run) for run in staged if run in found and len(found) > 1]
+
+
+def _are_rivals(first: RunHistory, second: RunHistory) -> bool:
+    a, b = (run.family.results.get(run.results[0].parent) for run in (first, second))
+    if a and b and (a.run, a.tree) == (b.run, b.tree):
+        return True
+    spans = product(_times_at_work(first), _times_at_work(second))
+    return any(max(one[0], other[0]) < min(one[1], other[1]) for one, other in spans)
+
+
+def _times_at_work(run: RunHistory) -> Iterator[tuple[int, int]]:
+    """The work in a result was done at some time since the result before it."""
+    for before, after in pairwise(run.results):
+        if after.origin != "rebase" and (before.tree, before.commands) != (after.tree, after.commands):
+            yield before.time_ns, after.time_ns
+    if run.record.process is not None:
+        yield run.latest.time_ns, time.time_ns()
+
+
+def idle_since(session: Session, project: ProjectRef, since_ns: int) -> list[RunRef]:
+    return [
+        run.ref
+        for run in _histories(session, project)
+        if not (run.record.discarded or runs.is_running(session.objects.layout, project, run.name))
+        and run.last_active_ns <= since_ns
+        and not _may_have_edits(session, run, since_ns)
+    ]
+
+
+def _may_have_edits(session: Session, run: RunHistory, since_ns: int) -> bool:
+    """Whether its workspace changed after `since_ns`. What cannot be read or dated counts as a change."""
+    workspace, sandbox, last = kinds.of_run(session, run.record), run.record.sandbox, run.in_workspace
+    with suppress(OSError, SnapstoreError):
+        if sandbox is None or not workspace.has_files or workspace.is_gone():
+            return False
+        if workspace.folder is not None:
+            return any(changed_ns > since_ns for changed_ns in _change_times(workspace.folder))
+        rules = session.load_notes(last.rules) or Rules()
+        request = copy_request(session.objects.root(last.tree), rules, last.options, sandbox.extras)
+        with session.working(transfer=workspace.may_stall) as work, session.ingest(work) as ingest:
+            return workspace.scan(request, ingest, work).root.id != last.tree
+    return True
+
+
+def _change_times(root: bytes) -> Iterator[int]:
+    """Of ignored paths too, since they can hold work."""
+    yield os.lstat(root).st_ctime_ns
+    for folder, folders, files in os.walk(root):
+        yield from (os.lstat(os.path.join(folder, name)).st_ctime_ns for name in chain(folders, files))

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from snapstore.history.runs import CopyKind, RunState
+from snapstore.history.runs import CopyKind, RunKind, RunState
 from snapstore.results.diff import Diff
 from snapstore.results.entries import Skipped
 from snapstore.results.writes import Applied
@@ -147,6 +147,10 @@ class RunInfo(Struct, frozen=True):
     """How many staged changes `apply` would skip without further options: links and protected paths."""
     last_active: datetime | None = None
     """When it last got a result, or was continued, applied or undone."""
+    kind: RunKind = "command"
+    """`worktree` stands in for an agent's Git worktree. An `integration` gathers the work of each `task`."""
+    can_undo: bool = False
+    """Whether it has an apply that has not been undone."""
 
 
 class Finished(Struct, frozen=True):

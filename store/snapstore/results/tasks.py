@@ -53,6 +53,8 @@ class QueueInfo(Struct, frozen=True):
     """How many of that run's changes have yet to be applied."""
     complete: bool
     """Whether every task has completed."""
+    held_back: int = 0
+    """How many more changes an apply skips without further options: links and protected paths."""
 
 
 class TaskReport(Struct, frozen=True):

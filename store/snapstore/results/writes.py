@@ -17,7 +17,7 @@ class Written(Struct, frozen=True):
     status: Literal["added", "modified", "deleted"]
 
 
-class Conflict(Struct, frozen=True):
+class Conflict(Struct, frozen=True, omit_defaults=True):
     """A path at which an incoming change clashes with the folder. `reason` is a stable code."""
 
     path: str

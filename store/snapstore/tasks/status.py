@@ -63,6 +63,6 @@ def describe_all(objects: ObjectStore, transaction: Transaction, projects: list[
                 )
         run, folder = integration.find_run(transaction, project), Path(os.fsdecode(project.folder))
         complete = all(task.status == "completed" for task in own)
-        name, pending = (run.name, run.staged(objects.read_tree)[0]) if run else (None, 0)
-        by_project.append(QueueInfo(project_id, project.name, folder, name, pending, complete))
+        name, pending, held_back = (run.name, *run.staged(objects.read_tree)) if run else (None, 0, 0)
+        by_project.append(QueueInfo(project_id, project.name, folder, name, pending, complete, held_back))
     return TaskReport(tuple(tasks), tuple(goals), tuple(by_project))

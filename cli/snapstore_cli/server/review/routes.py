@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice
 
 from msgspec import structs
@@ -81,7 +82,6 @@ def _run(run: RunInfo) -> Document:
         "command": text.safe(" ".join(run.command)),
         "commits": list(map(text.safe, run.commits)),
         "version": run.result and f"{run.base}..{run.result}",
-        "can_undo": run.base != run.start,
     }
 
 
@@ -121,24 +121,29 @@ def _change(change: Change) -> Document:
 
 
 def _plan(call: Call) -> Document:
-    result = _diff(call).new_id
-    planned = call.project.run(call.query.run).apply(
-        merge=True, on_conflict="skip", result=result, dry_run=True
-    )
+    run = call.project.run(call.query.run)
+    planned = review.preview(partial(run.apply, merge=True, result=_diff(call).new_id))
+    # Only a conflict of content has sides to choose from.
+    clashes = [item for item in planned.conflicts if not item.can_accept and item.reason != "move_blocked"]
     mergeable = {
         item.moved_to or item.path
-        for item in planned.conflicts
+        for item in clashes
         if item.moved_to or item.reason in ("edited_both", "added_both")
     }
     marks = [
         *((item.path, "merged", "will be merged with your edits") for item in planned.merged),
         *((item.path, "skipped", review.marks([item])[item.path]) for item in planned.skipped),
         *(
+            (item.path, "risk", notices.conflict_explanation(item))
+            for item in set(planned.conflicts).difference(clashes)
+        ),
+        *(
             (path, "conflict", notices.conflict_explanation(item))
-            for item in planned.conflicts
+            for item in clashes
             for path in filter(None, (item.path, item.moved_to))
         ),
     ]
+    held_back = [notices.how_to_apply_held_back(run.name)] if run.info().held_back else []
     return {
         "marks": [
             {
@@ -150,7 +155,7 @@ def _plan(call: Call) -> Document:
             }
             for path, kind, words in marks
         ],
-        "warnings": list(map(text.safe, planned.warnings)),
+        "warnings": list(map(text.safe, [*planned.warnings, *held_back])),
     }
 
 

@@ -26,7 +26,7 @@ async function request(path, options) {
     throw Object.assign(new Error("The server does not answer."), { hint: "Run `snap review` again." });
   });
   if (response.ok) return response;
-  const { error } = await response
+  const { error, conflicts = [] } = await response
     .json()
     .catch(() => ({ error: { message: `The server failed (${response.status}).` } }));
   if (error.kind === "unauthorized") {
@@ -35,7 +35,7 @@ async function request(path, options) {
       hint: "Open the whole address that `snap review` printed.",
     });
   }
-  throw Object.assign(new Error(error.message), error);
+  throw Object.assign(new Error(error.message), error, { conflicts });
 }
 
 const read = (name, query) => request(`/review/${name}?${new URLSearchParams(query)}`);

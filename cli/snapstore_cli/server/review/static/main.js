@@ -24,7 +24,7 @@ async function draw() {
 
 async function drawView(overview, state) {
   const [named, number] = [place().getAll("run"), place().get("entry")];
-  const latest = overview.runs.find(({ pending }) => pending) ?? overview.runs[0];
+  const latest = overview.runs.find(({ pending, held_back }) => pending || held_back) ?? overview.runs[0];
   state.shownRuns = named.length || number || !latest ? named : [latest.run];
   state.sidebar = JSON.stringify(overview);
   drawSidebar(overview, state.shownRuns);

@@ -76,7 +76,7 @@ export class Review {
     const others = marks
       .filter(({ path }) => !listed.has(path))
       .slice(0, 20)
-      .map(({ name, text }) => `${name}: ${text}`);
+      .map(({ name, text }) => (name === "." ? text : `${name}: ${text}`));
     fill(
       this.warnings,
       [...warnings, ...others].map((text) => el("div.notice", {}, text)),
@@ -219,13 +219,13 @@ export class Review {
 
   async apply(hunks, on_conflict) {
     const expect = this.subject.version.split("..")[1];
-    const done = await post(`/runs/${encodeURIComponent(this.run.run)}/apply`, {
+    const done = await accepting()(`/runs/${encodeURIComponent(this.run.run)}/apply`, {
       hunks,
       expect,
       on_conflict,
       merge: ["fail", "markers"].includes(on_conflict),
     }).catch((error) => {
-      if (error.kind === "conflict") {
+      if (error.conflicts?.some(({ can_accept }) => !can_accept)) {
         error.hint = "Settle each conflict with its buttons, or untick that file.";
         this.loadRest();
       }
@@ -246,20 +246,22 @@ export class Review {
 
   async undo() {
     const path = `/runs/${encodeURIComponent(this.run.run)}/undo`;
-    const planned = await post(path, { merge: true, dry_run: true });
+    const write = accepting();
+    const planned = await write(path, { merge: true, dry_run: true });
     if (!(await dialog("Undo the last apply?", written(planned), "Undo"))) return;
-    await post(path, { merge: true, expect: this.subject.version.split("..")[0] });
+    await write(path, { merge: true, expect: this.subject.version.split("..")[0] });
     await this.reload();
     toast("Undone. Those changes are staged again.");
   }
 
   async revert() {
     const ref = `@${this.entry.entry}`;
-    const planned = await post("/revert", { ref, dry_run: true });
+    const write = accepting();
+    const planned = await write("/revert", { ref, dry_run: true });
     if (!(await dialog(`Revert the changes of ${ref}?`, written(planned), "Revert"))) return;
-    const { restore_point } = await post("/revert", { ref, expect: planned.result });
+    const { restore_point } = await write("/revert", { ref, expect: planned.result });
     const undo = async () => {
-      await post("/undo", { merge: true, expect: restore_point });
+      await accepting()("/undo", { merge: true, expect: restore_point });
       toast("The revert has been undone.");
     };
     toast(`Reverted ${ref}.`, restore_point && button("Undo", undo));
@@ -291,10 +293,29 @@ export class Review {
   }
 }
 
+/** Returns a `post` that asks about the conflicts that can be accepted, and remembers the answer. */
+function accepting() {
+  const accept = [];
+  const write = (path, body) =>
+    post(path, { ...body, accept }).catch(async (error) => {
+      const risks = error.conflicts?.filter(({ can_accept }) => can_accept) ?? [];
+      const hasOthers = risks.length < error.conflicts?.length && (body.on_conflict ?? "fail") === "fail";
+      if (risks.length === 0 || hasOthers) throw error;
+      const lines = risks
+        .slice(0, 500)
+        .map(({ path, detail }) => el("li", {}, path !== "." && `${escaped(path)}: `, escaped(detail)));
+      if (!(await dialog("Go ahead anyway?", el("ul.written", {}, lines), "Go ahead")))
+        throw Object.assign(error, { hint: "" });
+      accept.push(...new Set(risks.map(({ reason }) => reason)));
+      return write(path, body);
+    });
+  return write;
+}
+
+const escaped = (text) => JSON.stringify(text).slice(1, -1);
+
 function written({ applied, merged }) {
-  const lines = [...applied, ...merged].map(({ status, path }) =>
-    el("li", {}, `${status} ${JSON.stringify(path).slice(1, -1)}`),
-  );
+  const lines = [...applied, ...merged].map(({ status, path }) => el("li", {}, `${status} ${escaped(path)}`));
   if (lines.length === 0) return el("p", {}, "No file of the project changes.");
   return [
     el("p", {}, `This writes ${count(lines.length, "file")} of the project:`),
