@@ -77,4 +77,5 @@ def described(write: LogEntry) -> str:
     """For what `Project.last_write` returns."""
     if write.kind == "apply":
         return f"the apply of run {write.run}" if write.run else "an apply"
-    return f"a {write.write or write.kind}"
+    elsewhere = f" of {text.safe(write.restored_folder)}" if write.restored_folder else ""
+    return f"a {write.write or write.kind}{elsewhere}"

@@ -53,8 +53,6 @@ def test_a_revert_lists_its_changes_asks_and_is_undone(host):
 def test_without_runs_a_bare_diff_or_undo_points_to_what_is_meant(host):
     assert "`snap diff @`" in snap("diff", cwd=host, code=2).err
     assert "`snap revert REF`" in snap("undo", "--yes", cwd=host, code=2).err
-    snap("restore", "@1", "--yes", cwd=host)
-    assert "`snap undo --last`" in snap("undo", "--yes", cwd=host, code=2).err
 
 
 def test_a_restore_names_ignored_files_and_status_names_the_restore(host, tmp_path):

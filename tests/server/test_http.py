@@ -13,7 +13,7 @@ from support import needs
 from support.damage import flip
 from support.daytona_stand_in import daytona
 from support.files import read, write
-from support.processes import command, snap
+from support.processes import command, commit_all, git, snap
 
 pytestmark = pytest.mark.slow
 
@@ -101,6 +101,49 @@ def test_a_whole_round_trip_with_curl(client, host, tmp_path):
     older = client.get(f"/projects/host/log?cursor={page['meta']['next_cursor']}")
     assert page["data"] + older["data"] == snap("log", "--json", cwd=host).json["entries"]
     assert [entry["path"] for entry in client.get("/projects/host/tree")["data"]] == ["a.txt", "page.html"]
+
+
+def test_every_write_takes_the_reasons_to_accept(client, project, host, tmp_path):
+    commit_all(host)
+    project.snapshot()
+    write(host, {"b.txt": ""})
+    project.snapshot()
+    run, _ = round_trip(client, tmp_path / "box", {"a.txt": "two\n"})
+
+    def on_another_branch(name, path, **body):
+        git("switch", "--quiet", "--create", name, cwd=host)
+        git("commit", "--quiet", "--allow-empty", "--message", name, cwd=host)
+        before = read(host)
+        (conflict,) = client.post(path, 409, **body)["conflicts"]
+        assert (conflict["reason"], conflict["can_accept"], read(host)) == ("other_branch", True, before)
+        client.post(path, 400, accept=["edited_both"], **body)
+        client.post(path, accept=["other_branch"], **body)
+
+    on_another_branch("apply", f"{run}/apply")
+    assert (host / "a.txt").read_text() == "two\n"
+    on_another_branch("undo", f"{run}/undo")
+    on_another_branch("revert", "/projects/host/revert", ref="@2")
+    assert not (host / "b.txt").exists()
+    on_another_branch("last", "/projects/host/undo")
+    assert (host / "a.txt").read_text() == "one\n" and (host / "b.txt").exists()
+    on_another_branch("restore", "/projects/host/restore", ref="@1")
+    assert not (host / "b.txt").exists()
+
+
+def test_what_an_apply_skips_stays_staged(client, tmp_path):
+    run, _ = round_trip(client, tmp_path / "box", {".mcp.json": "{}"})
+    assert client.post(f"{run}/apply")["complete"] is False
+    client.post(f"{run}/release")
+    assert [(run["state"], run["held_back"]) for run in client.get("/projects/host/runs")["data"]] == [
+        ("staged", 1)
+    ]
+
+
+@pytest.mark.parametrize(("force", "pending"), [(False, 1), (True, 0)])
+def test_a_release_stages_the_work_in_a_workspace_unless_forced(client, project, force, pending):
+    write(project.copy_in(name="r").workspace, {"new": ""})
+    released = client.post("/projects/host/runs/r/release", force=force)
+    assert (released["has_sandbox"], released["pending"]) == (False, pending)
 
 
 def test_a_file_comes_as_bytes_that_no_browser_renders(client):

@@ -13,7 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from support import needs
 from support.files import Executable, read, write
-from support.processes import command, commit_all, snap
+from support.processes import command, commit_all, git, snap
 
 pytestmark = pytest.mark.slow
 
@@ -248,3 +248,24 @@ def test_who_is_refused_and_what_the_browser_is_given(serve, tmp_path, monkeypat
     )
     assert token not in opened and ask("/token", **ticket).read().decode() == token
     assert ask("/token", **ticket).status == 401
+
+
+def test_a_conflict_that_can_be_accepted_offers_to_go_ahead(project, host, review):
+    commit_all(write(host, {"launch.json": "{}\n", "f": "1\n"}))
+    run = project.copy_in()
+    write(run.workspace, {".vscode/launch.json": "[]\n"}).joinpath("launch.json").unlink()
+    run.copy_out()
+    git("switch", "--quiet", "--create", "other", cwd=host)
+    commit_all(host, "more")
+    page = review()
+    expect(page.get_by_text("Git branch other")).to_be_visible()
+    expect(page.locator(".notice.risk")).to_contain_text("its new place .vscode/launch.json is skipped")
+    expect(page.get_by_text("protected paths with `--allow-protected`")).to_be_visible()
+    expect(page.get_by_role("button", name="Keep my file")).to_have_count(0)
+    press(page, "Tick all")
+    press(page, "Apply 1 file")
+    expect(page.locator("dialog")).to_contain_text("Git branch other")
+    assert (host / "launch.json").exists()
+    press(page, "Go ahead")
+    expect(page.locator("#toast")).to_contain_text("Wrote 1 file")
+    assert not (host / "launch.json").exists()

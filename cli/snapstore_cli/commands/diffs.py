@@ -133,7 +133,7 @@ def _mention_restore(context: Context) -> None:
     since_snapshot = takewhile(lambda entry: entry.kind != "snapshot", context.project.log(limit=20))
     restores = [entry for entry in since_snapshot if entry.kind == "restore"]
     last = context.project.last_write() if restores else None
-    if last and last.entry in {entry.entry for entry in restores} and "another folder" not in last.message:
+    if last and last.entry in {entry.entry for entry in restores} and last.restored_folder is None:
         context.console.notice(
             f"Differences come from {review.described(last)} at {last.time.astimezone():%Y-%m-%d %H:%M}, "
             "and from any later edits; `snap snapshot` records the folder as it is now"

@@ -1,5 +1,6 @@
 """What recording, moving and checking out a tree return."""
 
+import os
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
@@ -107,6 +108,8 @@ class LogEntry(Struct, frozen=True, omit_defaults=True):
     """For a checkpoint: the prompt of its turn, shortened. None for any other entry."""
     write: WriteKind | None = None
     """For an apply or a restore point: `apply`, `restore`, `revert` or `rewind`."""
+    restored_folder: str | None = None
+    """For a restore of another folder than the project's: that folder."""
 
 
 class Shown(Struct, frozen=True):
@@ -135,4 +138,5 @@ def public_log_entry(record: LogRecord, tags: Iterable[str] = ()) -> LogEntry:
         tuple(tags),
         None if record.follows is None else record.prompt,
         record.write,
+        None if record.restored_folder is None else os.fsdecode(record.restored_folder),
     )
