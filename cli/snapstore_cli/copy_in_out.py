@@ -134,13 +134,23 @@ def print_copy_out(context: Context, run: Run, copied: CopyOut) -> None:
 
 def tell_left_behind(console: Console, run: Run, copied: CopyOut) -> None:
     """What is in the sandbox but not in the result. The list of changes marks the other skipped paths."""
-    notices.tell_skipped(
-        console, [item for item in copied.skipped if item.reason not in ("link", "protected")]
+    told_below = set(copied.stored_ignored)
+    left = (
+        item
+        for item in copied.skipped
+        if item.incomplete or item.reason != "ignored" or item.path not in told_below
     )
+    notices.tell_skipped(console, [item for item in left if item.reason not in ("link", "protected")])
     notices.tell_warnings(console, copied.warnings)
     out = f"snap out --run {shlex.quote(run.name)}"
-    if hidden := [item.path for item in copied.skipped if item.reason == "rule_lifted"]:
-        console.tell(console.hint(f"`{out} {_flags('--include', hidden)}` brings that back"))
+    if stored := list(copied.stored_ignored):
+        console.notice(
+            f"Ignored, but stored with the run: {notices.in_a_line(stored)}",
+            console.hint(f"`{out} {_flags('--include', stored)}` stages that"),
+        )
+    if unstored := [item.path for item in copied.skipped if item.reason == "not_stored"]:
+        stage = f"`{out} {_flags('--include', unstored)}` stages that"
+        console.tell(console.hint(f"{stage}; `--exclude` instead gives it up"))
     if moved := [item.path for item in copied.skipped if item.incomplete and item.reason in _IGNORED]:
         bring_back = f"`{out} {_flags('--include', moved)}` brings that back"
         console.tell(

@@ -189,11 +189,12 @@ def test_an_unreadable_path_keeps_the_sandbox_and_is_no_deletion(host):
     assert read(workspace) == read(host)
 
 
-def test_a_lifted_rule_keeps_the_sandbox_even_with_yes(host):
+def test_the_hint_for_a_lifted_rule_works_after_the_release(host):
     write(host, {".gitignore": "my out\n"})
     result = snap("run", "--name", "job", "--yes", "--", "sh", "-c", ": > .gitignore; touch 'my out'")
-    assert "`snap out --run job --include '/my out'` brings that back" in result.err
-    assert latest() == ("applied", True)
+    assert "`snap out --run job --include '/my out'` stages that" in result.err
+    assert latest() == ("applied", False)
+    assert "my out" in snap("out", "--run", "job", "--include", "/my out").out
 
 
 @pytest.mark.usefixtures("local_provider")

@@ -39,17 +39,17 @@ def test_a_save_during_copy_in_is_no_change_and_survives(project, host, at_point
     assert read(host)["f"] == b"after the read"
 
 
-def test_emptying_the_ignore_file_brings_no_flood_and_keeps_the_sandbox(project, host):
+def test_emptying_the_ignore_file_brings_no_flood_and_loses_nothing(project, host):
     write(host, {".gitignore": "target/\n", "target/mine": "1", "src/f": "2"})
     run = project.copy_in()
     write(run.workspace, {".gitignore": "", "target/built": ""})
     copied = run.stop()
     assert changes(copied.changes) == [("modified", ".gitignore")]
-    assert reasons(copied.skipped) == {"target": "rule_lifted"} and run.info().has_sandbox
+    assert reasons(copied.skipped) == {"target": "rule_lifted"} and not run.info().has_sandbox
     run.apply()
     assert read(host) == {".gitignore": b"", "target/mine": b"1", "src/f": b"2"}
     assert changes(run.copy_out(include=["/target"]).changes) == [("added", "target/built")]
-    assert changes(run.copy_out().changes) == [("added", "target/built")]
+    assert changes(project.copy_in(continue_run=run.name).copy_out().changes) == [("added", "target/built")]
 
 
 def test_ignoring_a_tracked_folder_deletes_nothing(project, host):

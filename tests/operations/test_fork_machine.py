@@ -1,7 +1,8 @@
 """However a run and its forks are continued, applied and undone, the project gets exactly their work.
 
 Every line is written once and is unique, so a tree is a set of lines. Each line that an agent has added or
-removed is delivered, or still staged, or was discarded by the user.
+removed is delivered, or still staged, or was discarded by the user. One in the ignored `plans` is never
+delivered, but can be read from the run, with or without its sandbox.
 """
 
 import itertools
@@ -35,9 +36,8 @@ picks = st.integers(0, 5)
 
 
 def lines_in(folder):
-    contents = (
-        value.target.encode() if isinstance(value, Link) else value for value in read(folder).values()
-    )
+    values = (value for path, value in read(folder).items() if not path.startswith("plans/"))
+    contents = (value.target.encode() if isinstance(value, Link) else value for value in values)
     lines = (line for content in contents if isinstance(content, bytes) for line in content.splitlines())
     return {line for line in lines if line.startswith((b"base", b"agent", b"user"))}
 
@@ -50,6 +50,8 @@ class Attempt:
     """Both include what it inherited."""
     applies: int = 0
     was_continued: bool = False
+    plans: dict = field(default_factory=dict)
+    """The text that it, or an ancestor, wrote into each ignored file."""
 
 
 class Machine(RuleBasedStateMachine):
@@ -66,7 +68,10 @@ class Machine(RuleBasedStateMachine):
         """Lines that a relative delivered in a way that no base shows. Only an apply finds them."""
 
     def teardown(self):
-        self.stack.close()
+        with self.stack:
+            for attempt in self.attempts:
+                attempt.run.stop()
+                self.check_plans(attempt.run, attempt.plans)
 
     def edit(self, root, who, name, action, slot):
         """Returns the lines that came and went."""
@@ -125,7 +130,32 @@ class Machine(RuleBasedStateMachine):
         parent = self.pick(number)
         run = self.project.copy_in(fork=parent.run.name)
         self.attempts.append(Attempt(run, set(parent.added), set(parent.removed), 0, parent.was_continued))
+        self.attempts[-1].plans = dict(parent.plans)
         self.work(self.attempts[-1], edits)
+
+    @rule(number=picks, name=st.sampled_from(["plans/design.md", "plans/old/notes"]), stop=st.booleans())
+    def agent_plans(self, number, name, stop):
+        attempt, line = self.pick(number), f"agent {next(self.numbers)}\n"
+        path = attempt.run.workspace / name
+        # What another run left in a reused workspace is not this one's.
+        write(attempt.run.workspace, {name: (path.read_text() if name in attempt.plans else "") + line})
+        attempt.plans[name] = attempt.plans.get(name, "") + line
+        if not stop:
+            attempt.run.copy_out()
+            return
+        # A fork is stopped in its place, since the other rules need every attempt's workspace.
+        fork = self.project.copy_in(fork=attempt.run.name)
+        fork.stop()
+        self.store.gc()
+        assert not fork.info().has_sandbox
+        self.check_plans(fork, attempt.plans)
+        fork.discard()
+
+    def check_plans(self, run, plans):
+        for name, text in plans.items():
+            assert b"".join(self.project.cat(f"{run.name}:{name}")) == text.encode(), (
+                "an ignored line is lost"
+            )
 
     @rule(number=picks, edits=edit_lists)
     def agent_edits(self, number, edits):

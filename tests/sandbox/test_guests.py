@@ -128,7 +128,7 @@ def test_every_change_comes_back_and_nothing_else_travels(guests, host):
     script = """set -e; touch -r same /tmp/then; printf new > same; touch -r /tmp/then same
         mv a c; mv b a; mv c b; rm -r gone swap; echo > swap; chmod +x file
         mkdir made .git; ln same hard; mkfifo fifo
-        echo later/ >> .gitignore; for folder in deps later; do mkdir $folder; cp big $folder; done"""
+        echo later/ >> .gitignore; for folder in deps later; do mkdir $folder; cp big $folder/big.o; done"""
     guests.sh("true", "--keep")
     done = guests.snap("exec", "--json", "--", "sh", "-c", script).json
     assert (
@@ -141,13 +141,41 @@ def test_every_change_comes_back_and_nothing_else_travels(guests, host):
     assert guests.snap("out", "--json").json["read_files"] == 0
 
     guests.snap("stop", "--yes")
-    script = """test -f deps/big && test "$(cat a/f same)" = aold &&
+    script = """test -f deps/big.o && test "$(cat a/f same)" = aold &&
         ! ls -d .git fifo later made hard 2>/dev/null | grep ."""
     again = guests.sh(script).json
     assert again["reused"] and again["changes"] == [] and again["transferred_bytes"] < 100_000
     assert not guests.sh("! test -e deps", "--isolation", "fresh").json["reused"]
     assert len(guests.sandboxes()) == 1 and guests.snap("gc", "--json").json["workspaces"] == 1
     assert guests.sandboxes() == []
+
+
+@under("podman", "daytona")
+def test_ignored_work_is_stored_and_reaches_a_fork(guests, host):
+    write(host, {".gitignore": "plans/\ndata/\n*.log\n", "data/lent": "lent", "data/edited": "1\n"})
+    script = "mkdir plans; echo plan >plans/design.md; echo 2 >>data/edited; echo log >a.log"
+    done = guests.sh(script, "--name", "job", "--with", "data").json
+    assert [item["path"] for item in done["stored_ignored"]] == ["a.log", "data", "plans"]
+    assert guests.snap("cat", "job:data/edited").out == "1\n2\n"
+    guests.snap("cat", "job:data/lent", code=2)
+    other = guests.sh("true").json
+    assert other["reused"] and "stored_ignored" not in other
+    guests.sh("echo more >>plans/design.md", "--fork", "job", "--name", "fork", "--isolation", "fresh")
+    assert guests.snap("cat", "fork:plans/design.md").out == "plan\nmore\n"
+    assert guests.snap("cat", "fork:data/edited").out == "1\n2\n"
+
+
+@under("podman")
+@pytest.mark.parametrize(("found", "code"), [("the us", 0), ("mine", 125)])
+def test_a_follow_up_finishes_a_file_that_was_sent_in_part(guests, host, found, code):
+    guests.sh("true", "--keep", "--name", "job")
+    write(host, {"file": "the user's edit\n"})
+    guests.snap("in", "--continue", "job", at="kill:continue.recorded:1", code=-9)
+    (container,) = guests.sandboxes()
+    write_there = ["sh", "-c", f"printf '{found}' >/sandbox/host/file"]
+    subprocess.run(["podman", "exec", container["id"], *write_there], check=True)
+    done = guests.sh("cat file", "--continue", "job", code=code)
+    assert ("the user's edit" in done.err) == (code == 0)
 
 
 @under("podman", "daytona")

@@ -258,6 +258,18 @@ def test_an_upload_that_moves_a_file_into_an_ignored_folder_is_not_complete(clie
     assert not staged["complete"] and "may be a.txt" in staged["skipped"][0]["detail"]
 
 
+def test_an_uploaded_ignored_file_can_be_read_after_the_release(client, host, tmp_path):
+    write(host, {".gitignore": "plans/\n"})
+    name = client.post("/projects/host/runs", 201)["run"]
+    result = write(tmp_path / "box", {".gitignore": "plans/\n", "plans/design.md": "plan\n"})
+    archive = subprocess.check_output(["tar", "-c", "."], cwd=result)
+    assert client.upload(f"/projects/host/runs/{name}/result", archive)["stored_ignored"] == [
+        {"path": "plans"}
+    ]
+    client.post(f"/projects/host/runs/{name}/release")
+    assert client.curl(f"/projects/host/file?ref={name}&path=plans/design.md") == b"plan\n"
+
+
 @pytest.mark.parametrize("path", ["n" * 300, "new/" + "n" * 300, "n" * 300 + "/inside"])
 def test_a_name_that_is_too_long_for_the_disk_is_refused_and_nothing_is_written(client, host, path):
     before = read(host)

@@ -391,6 +391,19 @@ def test_a_task_that_moves_a_file_into_an_ignored_folder_fails_and_keeps_its_san
     )
 
 
+def test_an_ignored_file_of_a_task_is_stored_with_its_run(project, host, store):
+    write(host, {".gitignore": "plans/\n"})
+    board = TaskBoard(project)
+    board.add([task("plan", "mkdir plans; echo plan >plans/design.md; touch code")])
+    run = project.run(board.run().find("plan").run)
+    project.run().apply()
+    store.gc()
+    assert not run.info().has_sandbox and b"".join(project.cat(f"{run.name}:plans/design.md")) == b"plan\n"
+    run.copy_out(include=["/plans"])
+    run.apply()
+    assert read(host)["plans/design.md"] == b"plan\n"
+
+
 def test_a_private_file_of_a_task_arrives_private(project, host):
     board = TaskBoard(project)
     board.add([task("key", "umask 077; echo secret >key")])

@@ -196,6 +196,12 @@ def _list_folder_of_tree(call: Call) -> Page[Entry]:
 def _get_file(call: Call) -> Iterator[bytes]:
     path = os.fsdecode(call.query.path_b64) or call.query.path
     id, _, sub_path = call.stored(call.query.ref).partition(":")
+    # Only a run's own name leads to the ignored files that were stored with its result.
+    word = call.query.ref.partition(":")[0]
+    if "@" in word[1:]:
+        id = word
+    elif not id.startswith(word) and (word, id) in ((r.name, r.result) for r in call.project.runs(all=True)):
+        id = f"{word}@result"
     return call.project.cat(f"{id}:{'/'.join(filter(None, (sub_path, path)))}")
 
 

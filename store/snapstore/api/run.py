@@ -184,7 +184,8 @@ class Run:
         previous result; but the workspace replaces an unapplied result from elsewhere only with `force`.
         With `partial`, the tar holds only the files changed since the last copy-out (or the
         copy-in), and `deleted` lists the paths removed since. A result that keeps no top-level path of the
-        base is refused unless `allow_empty` is set.
+        base is refused unless `allow_empty` is set. After the release, `include` still stages the ignored
+        files that were stored with the result.
         """
         spelled = (path.split(b"/")[strip_components:] for path in refs.normalize_paths(deleted))
         removed = tuple(filter(None, map(b"/".join, spelled)))

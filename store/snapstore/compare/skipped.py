@@ -13,6 +13,8 @@ class SkipReason(StrEnum):
     IGNORED = "ignored"
     NEWLY_IGNORED = "newly_ignored"
     RULE_LIFTED = "rule_lifted"
+    NOT_STORED = "not_stored"
+    """It is ignored, and holds work of a run that could not be stored beside the result."""
     GIT = "git"
     STORE = "store"
     SPECIAL = "special_file"

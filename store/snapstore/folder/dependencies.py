@@ -1,6 +1,7 @@
 """Knows where package managers and build tools keep their files."""
 
 import os
+from collections.abc import Collection
 from contextlib import suppress
 from itertools import islice
 
@@ -14,18 +15,59 @@ _BUILD_FOLDERS = frozenset(
     b"target build _build .build dist obj .gradle .next .nuxt .svelte-kit"
     b" .stack-work dist-newstyle .zig-cache".split()
 )
+_CACHE_FOLDERS = frozenset(
+    b"__pycache__ .pytest_cache .mypy_cache .ruff_cache .hypothesis .cache .ccache .parcel-cache .turbo .vite"
+    b" .angular .terraform .venv .eggs .deps .libs .nyc_output .pnpm-store site-packages autom4te.cache"
+    b" CMakeFiles DerivedData zig-out htmlcov coverage".split()
+)
+# People give these names to folders of their own too.
+_PLAIN_WORDS = frozenset(b"vendor deps target build dist obj coverage".split())
+_OUTPUT_ENDINGS = tuple(
+    b".o .a .so .lo .la .d .ko .dylib .dll .exe .pdb .gch .pch .gcda .gcno .rlib .rmeta .class .beam .hi"
+    b" .pyc .pyo .pyd .elc .tsbuildinfo .js.map .css.map /.coverage /.eslintcache /.DS_Store".split()
+)
+_LARGEST_SCRIPT = 1 << 20
 _PACKAGE_ENDINGS = (
     *(b".egg-info", b"/_version.py"),
     *(b"/.pnp.cjs", b"/.pnp.loader.mjs", b"/.yarn/cache", b"/.yarn/unplugged", b"/.yarn/install-state.gz"),
 )
 _ENVIRONMENT_MARKS = (b"pyvenv.cfg", b"conda-meta")
 _BUILD_MARKS = (b"CMakeCache.txt", b"build.ninja")
+_TOOL_MARKS = (*_ENVIRONMENT_MARKS, *_BUILD_MARKS, b"CACHEDIR.TAG")
+_TOOL_FOLDERS = _PACKAGE_FOLDERS | _BUILD_FOLDERS | _CACHE_FOLDERS
 _MANIFESTS = frozenset(
     b"package.json package-lock.json pnpm-lock.yaml yarn.lock bun.lock pyproject.toml setup.py setup.cfg "
     b"uv.lock poetry.lock Pipfile Pipfile.lock environment.yml Cargo.toml Cargo.lock go.mod Gemfile"
     b" Gemfile.lock composer.json composer.lock mix.exs pubspec.yaml Podfile".split()
 )
 _MOST_SUBFOLDERS_TRIED = 20
+
+
+def is_tools_own(folder: bytes) -> bool:
+    """Whether only tools use a folder of that name. They fill it with thousands of files."""
+    name = paths.split(folder)[1]
+    return (name in _TOOL_FOLDERS and name not in _PLAIN_WORDS) or (b"/" + folder).endswith(_PACKAGE_ENDINGS)
+
+
+def is_made_by_tool(folder: bytes, names: Collection[bytes], *, is_ignored: bool) -> bool:
+    """Whether a tool can make the folder, which holds `names`, again.
+
+    A name such as `build` counts only if a rule ignores that very folder, and not in `plans/build`.
+    """
+    is_usual_name = is_ignored and paths.split(folder)[1] in _PLAIN_WORDS
+    return is_usual_name or is_tools_own(folder) or any(mark in names for mark in _TOOL_MARKS)
+
+
+def marks_in(folder: bytes) -> list[bytes]:
+    """The names there that `is_made_by_tool` goes by."""
+    return [mark for mark in _TOOL_MARKS if _has_any(folder, (mark,))]
+
+
+def is_output(path: bytes, size_if_executable: int = 0) -> bool:
+    """Whether the file comes from a compiler or a package manager."""
+    name = paths.split(path)[1]
+    is_program = size_if_executable > _LARGEST_SCRIPT and (b"." not in name or name == b"a.out")
+    return is_program or b".so." in name or (b"/" + path).endswith(_OUTPUT_ENDINGS + _PACKAGE_ENDINGS)
 
 
 def is_environment(folder: bytes) -> bool:

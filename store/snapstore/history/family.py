@@ -47,6 +47,8 @@ class Result(Struct, frozen=True, omit_defaults=True):
     """Notes on the private paths that it adds, as `folder.permissions` describes."""
     moved_away: dict[bytes, bytes] = {}
     """For each deleted file that the run may have moved into an ignored path, the ignored file."""
+    ignored: bytes | None = None
+    """A tree of the ignored files that the run wrote, and that no tool can make again."""
     marked: list[bytes] = []
     """For a rebase: the files into which it wrote conflict markers."""
     staged: tuple[int, int] | None = None

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from snapstore.errors import Hint, InputError
 from snapstore.folder.permissions import Notes
 from snapstore.history import bases, lineage, log, runs, tags
+from snapstore.history.family import Result
 from snapstore.history.log import LogRecord
 from snapstore.history.naming import SHORTEST_ID_PREFIX, looks_like_id
 from snapstore.history.projects import ProjectRef
@@ -28,6 +29,8 @@ class Named(NamedTuple):
 
     tree: bytes
     rules: bytes | None
+    result: Result | None = None
+    """If it is a run's, whose stored ignored files are named through it too."""
 
 
 class Resolved(NamedTuple):
@@ -59,6 +62,10 @@ def resolve(objects: ObjectStore, project: ProjectRef | None, ref: str) -> Resol
     whole = objects.root(named.tree)
     sub_path = normalize_path(sub_text)
     entry = trees.find(objects.read_tree, whole, sub_path)
+    if entry is None and named.result and named.result.ignored:
+        ignored = objects.root(named.result.ignored)
+        if entry := trees.find(objects.read_tree, ignored, sub_path):
+            return Resolved(ignored, named.rules, sub_path, entry, named.result.private)
     if entry is None:
         message = f"there is no {sub_text} in {word}"
         raise InputError(
@@ -206,7 +213,7 @@ def _tree_of_run(objects: ObjectStore, project: ProjectRef, word: str) -> Named:
         run = RunHistory(transaction, project, record) if record else None
         if run is not None and (index := runs.split_result_ref(word)[1]) is not None:
             result = run.at_index(transaction, index)
-            return Named(result.tree, result.rules)
+            return Named(result.tree, result.rules, result)
     if run is None or which not in ("start", "base", "result"):
         message = f"'{word}' does not name a tree of any run in {project.name}"
         raise InputError(
@@ -225,4 +232,4 @@ def _tree_of_run(objects: ObjectStore, project: ProjectRef, word: str) -> Named:
             f"run {name} has no result yet",
             Hint("a copy-out records one", f"`snap out --run {name}` records one"),
         )
-    return Named(chosen.tree, chosen.rules)
+    return Named(chosen.tree, chosen.rules, chosen)

@@ -40,6 +40,7 @@ def run_root(transaction: Transaction, project: ProjectRef, record: RunRecord) -
     needed += [each for each in lineage if each.number in run.family.fork_points]
     trees = _present(
         *(each.tree for each in needed),
+        *(each.ignored for each in run.results),
         *(each.base for each in run.family.results.values()),
         sandbox.last_seen.tree if sandbox and sandbox.last_seen else None,
         sandbox.layer.tree if sandbox and sandbox.layer and sandbox.copy == "overlay" else None,

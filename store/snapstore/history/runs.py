@@ -87,6 +87,8 @@ class SandboxRecord(Struct, frozen=True, omit_defaults=True):
     """Paths copied from the user's home. They must be removed before another run reuses the sandbox."""
     leftovers: dict[bytes, int | None] = {}
     """The ignored paths that an earlier run left in the workspace, each with its ctime if known."""
+    filled_ns: int = 0
+    """If it has lent paths or leftovers: a file with this ctime or a later one was changed by the run."""
     last_seen: WorkspaceState | None = None
     lent: dict[bytes, str] = {}
     """How each of `extras`, and each `.git`, was lent."""
@@ -96,7 +98,7 @@ class SandboxRecord(Struct, frozen=True, omit_defaults=True):
     setup: str = ""
     is_set_up: bool = False
     outdated: list[Edit] = []
-    """What a follow-up has yet to write into the workspace."""
+    """What a follow-up has yet to write into the workspace. The last edit of a path counts."""
     copy: CopyKind = "plain"
     layer: Layer | None = None
     """What a workspace in the store is mounted on, or was reflinked from."""

@@ -35,6 +35,7 @@ def copy_in(
         if parent is not None and isinstance(forked := options.source, Result):
             kept = run_base.keeping_staged_files(session, parent, forked, start.notes)
             first = replace(first, parent=forked.number, base=None, options=kept, private=forked.private)
+            first = replace(first, ignored=forked.ignored)
         with (
             new_sandbox.provided(session, project, plan, start, work) as (sandbox, found, report),
             session.objects.database.writing() as transaction,

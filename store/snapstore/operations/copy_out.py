@@ -9,11 +9,12 @@ from itertools import chain
 from threading import Event
 from typing import TYPE_CHECKING, NamedTuple
 
+from blake3 import blake3
 from msgspec.structs import replace
 
 from snapstore import pause, platforms
-from snapstore.compare.edits import all_edits, edited_tree, edits_to_apply, visible
-from snapstore.compare.skipped import IGNORED_REASONS, SkippedOnDisk, SkippedPath, SkipReason
+from snapstore.compare.edits import State, all_edits, edited_tree, edits_to_apply, visible
+from snapstore.compare.skipped import RULE_REASONS, SkippedOnDisk, SkippedPath, SkipReason
 from snapstore.compare.tree_diff import differences
 from snapstore.compare.tree_target import TreeTarget
 from snapstore.errors import Hint, InputError, MachineError, SnapstoreError
@@ -26,9 +27,10 @@ from snapstore.history.family import Result
 from snapstore.history.run_history import RunHistory
 from snapstore.history.runs import RunRecord, RunRef, WorkspaceState
 from snapstore.history.transitions import OvertakenError
-from snapstore.objects import disk, paths, reserve, trees
+from snapstore.objects import disk, keys, paths, reserve, trees
+from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
-from snapstore.objects.trees import Kind, ReadTree
+from snapstore.objects.trees import BLOB_KINDS, REGULAR_KINDS, Kind, ReadTree
 from snapstore.operations import ignored_work, privacy, sources
 from snapstore.operations.ignored_work import IgnoredWork
 from snapstore.results.diff import Diff
@@ -69,6 +71,9 @@ def from_workspace(
     session: Session, ref: RunRef, options: Options, progress: ProgressCallback | None, cancel: Event | None
 ) -> CopyOut:
     workspace = kinds.of_run(session, session.load_run(ref))
+    if not workspace.has_files and (options.rules.include or options.rules.no_ignore):
+        with session.working(progress, cancel) as work:
+            return _from_stored(session, ref, options.rules, work)
     with session.working(progress, cancel, transfer=workspace.may_stall) as work:
         try:
             # Another copy-out that commits first may have seen a later state, so this one starts again.
@@ -96,8 +101,13 @@ def from_elsewhere(session: Session, ref: RunRef, source: Source, options: Optio
     rules = latest.options.with_later(options.rules)
     with session.ingest(work) as ingest:
         found = _scan_source(session, latest, source, _request(session, run, base, rules), ingest, work)
+        stored_earlier = ignored_work.files_of(ingest.read_tree, latest.ignored)
+        if source.is_partial:
+            included = ignored_work.matching(_still_there(stored_earlier, source, found), options.rules)
+            found = found._replace(root=ignored_work.added_to(found.root, included, ingest)[0])
         _check_not_empty(session, run.name, base, found, options)
-        skipped, moved_away = _skipped(session, ingest, run, base, None, found, rules)
+        skipped, moved_away, stored, private = _skipped(session, ingest, run, base, None, found, rules, work)
+        stored = _still_there(stored_earlier, source, found) | stored
         earlier = _skipped_earlier(latest, source, found)
         still_ignored = {item.path for item in earlier}
         moved_away |= {a: b for a, b in latest.moved_away.items() if paths.is_within(b, still_ignored)}
@@ -112,7 +122,8 @@ def from_elsewhere(session: Session, ref: RunRef, source: Source, options: Optio
             options=rules,
             skipped=earlier + skipped,
             moved_away=moved_away,
-            private=(latest.private if source.is_partial else {}) | _added_private(run, base, found),
+            ignored=ignored_work.tree_of(stored, ingest),
+            private=_notes_kept(latest, source, stored) | private | _added_private(run, base, found),
         )
         try:
             run = _commit(run, found, result, ingest)
@@ -138,18 +149,19 @@ def _from_workspace(
         accept_growth=not options.is_last,
     )
     with session.ingest(work) as ingest:
-        found = _as_if_updated(ingest, record, workspace, workspace.scan(request, ingest, work))
+        found = _as_if_updated(session, ingest, record, workspace, workspace.scan(request, ingest, work))
         found, damaged = power_cut.without_damage(session.objects, ingest, workspace, record, found)
-        skipped, moved_away = _skipped(session, ingest, run, base, workspace, found, rules)
+        left_out = _skipped(session, ingest, run, base, workspace, found, rules, work)
+        skipped, moved_away, stored, private = left_out
         if options.only_if_changed and found.root.id == previous.tree:
-            return _staged(session, run, more_skipped=skipped)
+            return _with_same_tree(session, run, left_out, ingest)
         if run.latest is not previous:
             adds_work = _lacks_work(found.read_tree, run.latest.tree, base, found.root.id)
             drops_work = _lacks_work(found.read_tree, found.root.id, session.base_of(run), run.latest.tree)
             if drops_work and (adds_work or not options.is_last) and not options.force:
                 raise _two_results(run.name, options)
             if options.is_last and (drops_work or not adds_work):
-                return _staged(session, run, more_skipped=skipped)
+                return _with_same_tree(session, run, left_out, ingest)
         _check_not_empty(session, run.name, base, found, options)
         result = Result(
             "workspace",
@@ -159,11 +171,72 @@ def _from_workspace(
             options=rules,
             skipped=skipped,
             moved_away=moved_away,
-            private=_added_private(run, base, found),
+            ignored=ignored_work.tree_of(stored, ingest),
+            private=private | _added_private(run, base, found),
         )
         seen = WorkspaceState(found.root.id, began_ns, platforms.boot_id(), damaged)
         run = _commit(run, found, result, ingest, last_seen=seen)
     return replace(_staged(session, run, found.read_files), transferred_bytes=workspace.transferred_bytes())
+
+
+def _with_same_tree(session: Session, run: RunHistory, left_out: IgnoredWork, ingest: Ingest) -> CopyOut:
+    """The latest result stays, but gains the ignored files that the workspace has."""
+    latest = run.latest
+    earlier = ignored_work.files_of(ingest.read_tree, latest.ignored)
+    if (files := earlier | left_out.stored) != earlier:
+        skipped = {item.path: item for item in (*left_out.skipped, *latest.skipped)}
+        run = _amend(
+            run,
+            ingest,
+            ignored=ignored_work.tree_of(files, ingest),
+            private=latest.private | left_out.private,
+            skipped=list(skipped.values()),
+        )
+    return _staged(session, run, more_skipped=left_out.skipped)
+
+
+def _from_stored(session: Session, ref: RunRef, more: RuleOptions, work: Work) -> CopyOut:
+    """For a run without a workspace: stages ignored files that were stored with its result."""
+    run = session.load_history(ref)
+    latest = run.require_result()
+    with session.ingest(work) as ingest:
+        files = ignored_work.files_of(ingest.read_tree, latest.ignored)
+        chosen = ignored_work.matching(files, more)
+        root, added = ignored_work.added_to(session.objects.root(latest.tree), chosen, ingest)
+        options = latest.options.with_later(more)
+        if not added and options == latest.options:
+            return _staged(session, run)
+        if not added:
+            message = f"run {ref.name} has no workspace, and no ignored file that was stored with it matches"
+            have = f"it has {paths.listed(sorted(files), 3)}" if files else "none was stored"
+            raise InputError("unknown_path", message, have)
+        for path in added:
+            del files[path]
+        staged, left = (
+            {each for path in group for each in (path, *paths.parents(path))} for group in (added, files)
+        )
+        try:
+            run = _amend(
+                run,
+                ingest,
+                tree=root.id,
+                options=options,
+                ignored=ignored_work.tree_of(files, ingest),
+                skipped=[item for item in latest.skipped if item.path in left or item.path not in staged],
+                moved_away={a: b for a, b in latest.moved_away.items() if b not in staged},
+            )
+        except OvertakenError:
+            raise _overtaken(ref) from None
+    return _staged(session, run)
+
+
+def _amend(run: RunHistory, ingest: Ingest, **fields: object) -> RunHistory:
+    """Adds a result that is the latest one but for `fields`."""
+    latest = run.latest
+    origin = "elsewhere" if latest.origin == "elsewhere" else "workspace"
+    result = replace(latest, origin=origin, parent=latest.number, base=None, marked=[], **fields)
+    with ingest.committing() as transaction:
+        return transitions.record_result(transaction, ingest.read_tree, run, result)
 
 
 def _request(session: Session, run: RunHistory, base: bytes, rules: RuleOptions) -> ScanRequest:
@@ -171,7 +244,9 @@ def _request(session: Session, run: RunHistory, base: bytes, rules: RuleOptions)
     return copy_request(session.objects.root(base), starting, rules, runs.require_sandbox(run.record).extras)
 
 
-def _as_if_updated(ingest: Ingest, run: RunRecord, workspace: Workspace, found: Scan) -> Scan:
+def _as_if_updated(
+    session: Session, ingest: Ingest, run: RunRecord, workspace: Workspace, found: Scan
+) -> Scan:
     """Treats the edits that an interrupted follow-up did not get to write as if they were in the workspace.
 
     Otherwise their absence would look like a change that the run made.
@@ -179,17 +254,30 @@ def _as_if_updated(ingest: Ingest, run: RunRecord, workspace: Workspace, found: 
     if not (outdated := runs.require_sandbox(run).outdated):
         return found
     on_disk = TreeTarget(found.read_tree, found.root)
-    detail = "it has changed since a follow-up was cut short; save what you need of it, then delete it there"
-    unexplained = [
-        SkippedOnDisk(edit.path, SkipReason.UNSTABLE, detail)
+    explained = {
+        edit.path
         for edit in outdated
-        if on_disk.state(edit.path) not in (edit.old, edit.new, None)
-        and not workspace.shows_layer_at(edit.path)
-    ]
-    root = edited_tree(
-        found.read_tree, found.root, {edit.path: edit.new for edit in outdated}, ingest.add_tree
-    )
+        if (state := on_disk.state(edit.path)) in (edit.old, edit.new, None)
+        or workspace.shows_layer_at(edit.path)
+        or (workspace.updates_in_place and _is_start_of(session, state, edit.new))
+    }
+    wanted = {edit.path: edit.new for edit in outdated}
+    detail = "it has changed since a follow-up was cut short; save what you need of it, then delete it there"
+    unexplained = [SkippedOnDisk(path, SkipReason.UNSTABLE, detail) for path in wanted.keys() - explained]
+    root = edited_tree(found.read_tree, found.root, wanted, ingest.add_tree)
     return found._replace(root=root, skipped=sorted(found.skipped + unexplained))
+
+
+def _is_start_of(session: Session, part: State | None, whole: State | None) -> bool:
+    if not (part and whole and part.kind in REGULAR_KINDS and whole.kind in BLOB_KINDS):
+        return False
+    if session.objects.missing(keys.BLOB, [whole.id]):
+        return False
+    hasher, remaining = blake3(), part.size
+    for piece in BlobReader(session.objects).stream(whole.id):
+        hasher.update(piece[:remaining])
+        remaining -= min(remaining, len(piece))
+    return hasher.digest() == part.id
 
 
 def _scan_source(
@@ -227,13 +315,14 @@ def _skipped(
     workspace: Workspace | None,
     found: Scan,
     rules: RuleOptions,
+    work: Work,
 ) -> IgnoredWork:
-    ignored = ignored_work.search(session.objects, ingest, run, base, workspace, found, rules.exclude)
+    ignored = ignored_work.Search(session, run, workspace, found, rules).run(base, ingest, work)
     lent = runs.require_sandbox(run.record).lent
     others = [
         SkippedPath(item.path, item.reason, item.detail)
         for item in found.skipped
-        if item.reason not in (*IGNORED_REASONS, SkipReason.UNUSUAL_MODE)
+        if item.reason not in (*RULE_REASONS, SkipReason.UNUSUAL_MODE)
         and not (item.reason is SkipReason.GIT and item.path in lent)
     ]
     return ignored._replace(skipped=ignored.skipped + others)
@@ -246,6 +335,20 @@ def _skipped_earlier(latest: Result, source: Source, found: Scan) -> list[Skippe
     mentioned = {*source.tar.deleted, *(item.path for item in found.skipped)}
     earlier = (item for item in latest.skipped if not paths.is_within(item.path, mentioned))
     return [item for item in earlier if trees.find(found.read_tree, found.root, item.path) is None]
+
+
+def _still_there(files: ignored_work.Files, source: Source, found: Scan) -> ignored_work.Files:
+    """Whoever made a tar or a folder may never have had the ignored files, so lacking one deletes nothing."""
+    deleted, result = set(source.tar.deleted if source.tar else ()), TreeTarget(found.read_tree, found.root)
+    return {
+        path: entry
+        for path, entry in files.items()
+        if not (paths.is_within(path, deleted) or result.state(path))
+    }
+
+
+def _notes_kept(latest: Result, source: Source, stored: ignored_work.Files) -> dict[bytes, int]:
+    return {path: bits for path, bits in latest.private.items() if source.is_partial or path in stored}
 
 
 def _added_private(run: RunHistory, base: bytes, found: Scan) -> dict[bytes, int]:
@@ -293,7 +396,11 @@ def _staged(
     _, by_apply = edits_to_apply(objects.read_tree, base, result)
     old, new = (sources.stored_view(session, objects.root(tree)) for tree in (base, result))
     skipped = skipped_by_write(by_apply, [*run.latest.skipped, *more_skipped])
-    return CopyOut(result.hex(), Diff(old, new), read_files, skipped)
+    beside = TreeTarget(
+        objects.read_tree, objects.root(run.latest.ignored) if run.latest.ignored else trees.EMPTY_ROOT
+    )
+    stored = tuple(item.path for item in skipped if beside.state(os.fsencode(item.path)))
+    return CopyOut(result.hex(), Diff(old, new), read_files, skipped, stored_ignored=stored)
 
 
 def _overtaken(ref: RunRef) -> ConflictError:
@@ -322,10 +429,20 @@ def _with_way_out(error: SnapstoreError, ref: RunRef, workspace: Workspace) -> M
         f"the work is still in the sandbox; `snap out {ref.name} --exclude PATTERN` skips large files",
     )
     if workspace.folder is not None:
-        largest = ", ".join(
-            f"{os.fsdecode(path)} ({size / (1 << 20):,.1f} MiB)"
-            for path, size in disk.largest_files(workspace.folder, 3)
-        )
-        other_way = f", or delete them from {os.fsdecode(workspace.folder)} first. The largest: {largest}"
-        hint = Hint(*(way + other_way for way in hint))
+        largest = disk.largest_files(workspace.folder, 3)
+        in_home, size = max(workspace.home_usage().items(), key=lambda item: item[1], default=(b"", 0))
+        if size > sum(size for _, size in largest):
+            advice = (
+                f"the work is still in the sandbox, whose ~/{os.fsdecode(os.path.basename(in_home))} takes"
+                f" {_mebibytes(size)} and is no part of it; clear {os.fsdecode(in_home)}, then "
+            )
+            hint = Hint(advice + "copy out again", advice + f"run `snap out {ref.name}`")
+        else:
+            named = ", ".join(f"{os.fsdecode(path)} ({_mebibytes(size)})" for path, size in largest)
+            other_way = f", or delete them from {os.fsdecode(workspace.folder)} first. The largest: {named}"
+            hint = Hint(*(way + other_way for way in hint))
     return MachineError(error.kind, error.message, hint)
+
+
+def _mebibytes(size: int) -> str:
+    return f"{size / (1 << 20):,.1f} MiB"

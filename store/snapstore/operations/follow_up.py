@@ -103,12 +103,13 @@ def _collect_work(
     if run.sandbox is None:
         return False
     copied = copy_out.from_workspace(session, ref, copy_out.Options(is_last=True), progress, cancel)
-    if not copied.complete:
-        path = next(item.path for item in copied.skipped if item.incomplete)
+    history = session.load_history(ref)
+    keeps_sandbox = history.latest is history.in_workspace and kinds.of_run(session, run).has_files
+    if not copied.complete or (copied.needs_sandbox and not keeps_sandbox):
+        path = next(item.path for item in copied.skipped if item.incomplete or item.reason == "not_stored")
         message = f"the sandbox of run {ref.name} holds work that could not be copied out, at {path}"
         raise InputError("damaged_workspace", message, f"`snap out {ref.name}` lists it, and says what to do")
-    history = session.load_history(ref)
-    return history.latest is history.in_workspace and kinds.of_run(session, run).has_files
+    return keeps_sandbox
 
 
 def _check_same_sandbox(session: Session, ref: RunRef, plan: WorkspacePlan) -> None:
@@ -143,7 +144,9 @@ def _continue(
     present = _present_state(session, run, plan.rules(rules), work)
     merged, marked = _merged(session, run, present, asked.markers, work)
     start = present._replace(
-        view=sources.stored_view(session, merged), private=PrivatePaths(latest.private, present.notes.private)
+        view=sources.stored_view(session, merged),
+        private=PrivatePaths(latest.private, present.notes.private),
+        ignored=latest.ignored,
     )
     result = Result(
         "rebase",
@@ -153,6 +156,7 @@ def _continue(
         rules=present.notes_id,
         options=run_base.keeping_staged_files(session, run, latest, present.notes),
         private=latest.private,
+        ignored=latest.ignored,
         marked=marked,
     )
     options, labels = policies.encode_for_follow_up(plan.options), {**run.record.labels, **asked.labels}
@@ -229,9 +233,8 @@ def _update_sandbox(
         run.latest.tree,
     )
     found = sensitive_paths.search(session, project, start.view, work, stored=True)
-    outdated = {edit.path: edit for edit in all_edits(objects.read_tree, present, root.id)}
+    outdated = [*sandbox.outdated, *all_edits(objects.read_tree, present, root.id)]
     wanted = TreeTarget(objects.read_tree, root)
-    outdated |= {edit.path: replace(edit, new=wanted.state(edit.path)) for edit in sandbox.outdated}
     # A lent folder that the user no longer ignores has become part of the project.
     rules = RuleBook(start.notes)
     adopted = {
@@ -241,7 +244,7 @@ def _update_sandbox(
         new_sandbox.with_sensitive_paths(sandbox, found, project),
         options=policies.encode_options(plan.options),
         reusable=sandbox.reusable and plan.may_reuse,
-        outdated=list(outdated.values()),
+        outdated=outdated,
         extras=[path for path in sandbox.extras if path not in adopted],
         lent={path: how for path, how in sandbox.lent.items() if path not in adopted},
         last_seen=WorkspaceState(root.id, time.time_ns(), platforms.boot_id()),
@@ -270,7 +273,7 @@ def _update_sandbox(
         warnings += (
             f"the kept sandbox lacks {', '.join(lacking[:3])}; only a new sandbox can be lent more paths",
         )
-    if manifest := next(filter(dependencies.is_manifest, outdated), None):
+    if manifest := next(filter(dependencies.is_manifest, (edit.path for edit in outdated)), None):
         warnings += (f"you have changed {os.fsdecode(manifest)}, so the sandbox may lack dependencies",)
     filled = filled._replace(leftovers=[], lent=record.lent)
     report = new_sandbox.report(

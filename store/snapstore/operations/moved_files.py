@@ -12,6 +12,8 @@ from snapstore.compare.file_pair import FilePair, Side
 from snapstore.compare.renames import with_renames
 from snapstore.compare.tree_diff import differences
 from snapstore.compare.tree_target import TreeTarget
+from snapstore.folder import dependencies
+from snapstore.folder.scan.ignored_files import IgnoredFile
 from snapstore.folder.scan.request import Scan
 from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
@@ -25,11 +27,6 @@ _MOST_FILES_COMPARED = 2000
 _LARGEST_COMPARED_BYTES = 1 << 20
 _MOST_BYTES_COMPARED = 64 << 20
 _LARGEST_SIZE_RATIO = 3
-# Tools fill these with thousands of files under common names, and nobody moves a source file there.
-_TOOL_FOLDERS = frozenset(
-    b".git .gradle .mypy_cache .nox .pytest_cache .ruff_cache .tox .venv __pycache__"
-    b" node_modules site-packages".split()
-)
 # Builds make files with these names all the time, so here the name alone says nothing.
 _COMMON_STEMS = frozenset(
     b"__init__ __main__ app changelog cmakelists index lib license main makefile manifest mod package"
@@ -62,8 +59,9 @@ class MoveFinder:
         """Each deleted path, with the ignored file that it may be. `known` are those of the last copy-out."""
         if not (self._deleted or known):
             return
-        below = self._files.below(changed_since, lambda name: name not in _TOOL_FOLDERS)
-        sizes = dict(islice(below, _MOST_FILES_SEARCHED))
+        below = self._files.below(changed_since, lambda folder, _: not dependencies.is_tools_own(folder))
+        touched = (file for file in below if file.kind in REGULAR_KINDS and _is_touched(file, changed_since))
+        sizes = {file.path: file.size for file in islice(touched, _MOST_FILES_SEARCHED)}
         # Once a deletion is staged, the last result no longer shows that the file was ever there.
         yield from (
             (origin, path)
@@ -130,6 +128,11 @@ class MoveFinder:
 
     def _stored(self, path: bytes, entry: TreeEntry) -> Side:
         return Side(path, entry, lambda *_: self._blobs.stream(entry.id))
+
+
+def _is_touched(file: IgnoredFile, changed_since: Mapping[bytes, int]) -> bool:
+    since = (changed_since.get(path, 0) for path in (file.path, *paths.parents(file.path)))
+    return file.moved_ns is None or file.moved_ns >= max(since)
 
 
 def _size_ratio(size: int, sizes: list[int]) -> float:

@@ -13,7 +13,7 @@ from snapstore.folder.write.checkout import check_target
 from snapstore.history import projects
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, SandboxRecord, WorkspaceState
-from snapstore.operations import loans, policies, sensitive_paths
+from snapstore.operations import ignored_work, loans, policies, sensitive_paths
 from snapstore.operations.loans import Decision
 from snapstore.operations.run_base import Start
 from snapstore.operations.run_options import RunOptions
@@ -113,6 +113,8 @@ def provided(
     setup = planned.policy.setup.value
     contents = Contents(root, base.notes, base.notes_id, base.private, project.folder, decision.loan, setup)
     with kinds.filled(session, project, planned, contents, work) as (workspace, filled):
+        if base.ignored and workspace.has_files:
+            ignored_work.put_back(session, workspace, contents, base.ignored, work)
         pause.point("in.filled")
         found = sensitive_paths.search(session, project, base.view, work, stored=True)
         leftovers = sorted(filled.leftovers or (), key=len)[:_MOST_LEFTOVERS]
@@ -122,6 +124,7 @@ def provided(
             extras=list(decision.loan.paths),
             options=policies.encode_options(planned.options),
             leftovers={path: workspace.change_time(path) for path in leftovers},
+            filled_ns=workspace.next_change_time() if filled.leftovers is not None or filled.lent else 0,
             last_seen=WorkspaceState(root.id, time.time_ns(), platforms.boot_id()),
             lent=dict(filled.lent),
             lending=filled.lending,

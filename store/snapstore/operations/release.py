@@ -24,11 +24,15 @@ def release(session: Session, ref: RunRef, *, delete: bool, force: bool) -> None
         workspace = kinds.of_run(session, run)
         if not force and workspace.has_files and not workspace.is_gone():
             options = copy_out.Options(is_last=True, only_if_changed=True)
-            if copy_out.from_workspace(session, ref, options, None, None).needs_sandbox:
-                message = f"the sandbox of run {ref.name} holds work that could not be copied out"
+            copied = copy_out.from_workspace(session, ref, options, None, None)
+            if copied.needs_sandbox:
+                path = next(
+                    item.path for item in copied.skipped if item.incomplete or item.reason == "not_stored"
+                )
+                message = f"the sandbox of run {ref.name} holds work that could not be copied out, at {path}"
                 hint = Hint(
-                    "a copy-out lists it, and `force` drops it",
-                    f"`snap out {ref.name}` lists it, and `snap stop {ref.name} --force` drops it",
+                    "a copy-out says why, and can `include` or `exclude` an ignored path; `force` drops it",
+                    f"`snap out {ref.name}` says what to do, and `snap stop {ref.name} --force` drops it",
                 )
                 raise InputError("needs_sandbox", message, hint)
         release_locked(session, ref, delete=delete)

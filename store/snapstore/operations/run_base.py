@@ -35,6 +35,8 @@ class Start(NamedTuple):
     private: PrivatePaths
     skipped: Iterable[SkippedPath] = ()
     scan: Scan | None = None
+    ignored: bytes | None = None
+    """As `Result.ignored`, for a fork or a follow-up."""
     notes_id: bytes = b""
     """Empty unless it is stored."""
 
@@ -69,7 +71,7 @@ def find(
     if isinstance(source, Result):
         notes = session.load_notes(source.rules) or TreeNotes()
         view = sources.stored_view(session, session.objects.root(source.tree))
-        return Start(view, notes, PrivatePaths(source.private, notes.private))
+        return Start(view, notes, PrivatePaths(source.private, notes.private), ignored=source.ignored)
     if source is None:
         if ingest is not None:
             ingest.add_tree(trees.EMPTY_ROOT.id, trees.EMPTY_ENCODED)

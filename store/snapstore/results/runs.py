@@ -80,6 +80,8 @@ class CopyOut(Struct, frozen=True):
     """The paths that the scan left out, and those that `apply` will skip."""
     transferred_bytes: int = 0
     warnings: tuple[str, ...] = ()
+    stored_ignored: tuple[str, ...] = ()
+    """The skipped paths whose files are stored beside the result. `RUN:PATH` and `include` reach them."""
 
     @property
     def complete(self) -> bool:
@@ -89,7 +91,7 @@ class CopyOut(Struct, frozen=True):
     @property
     def needs_sandbox(self) -> bool:
         """Whether releasing the sandbox could lose work that is not in the result."""
-        return not self.complete or any(item.reason == "rule_lifted" for item in self.skipped)
+        return not self.complete or any(item.reason == "not_stored" for item in self.skipped)
 
 
 class RefusedConnection(Struct, frozen=True):

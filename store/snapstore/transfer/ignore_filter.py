@@ -1,6 +1,6 @@
 """Applies ignore rules to a `TreeBuilder`, so that a tar or a guest gives the tree that a folder would."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from snapstore.compare.skipped import SkippedOnDisk, SkipReason
@@ -9,11 +9,13 @@ from snapstore.folder.ignore import mistakes
 from snapstore.folder.ignore.rule_files import check_size
 from snapstore.folder.ignore.rules import GITIGNORE, NO_FOLDER_RULES, SNAPIGNORE, FolderRules
 from snapstore.folder.ignore.selection import Selection
-from snapstore.folder.scan.ignored_files import IgnoredFile
+from snapstore.folder.scan.ignored_files import IgnoredFile, MayEnter
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.objects import paths
+from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import REGULAR_KINDS, Kind, TreeEntry, children
 from snapstore.transfer.tree_builder import Folder, Node, TreeBuilder, is_folder
+from snapstore.work import Work
 
 IGNORE_FILES = (GITIGNORE, SNAPIGNORE)
 
@@ -48,23 +50,25 @@ class IgnoredInTree:
         self._removed = filtered.removed
         self._builder = builder
         self._read_blob = read_blob
-        self._ids: dict[bytes, bytes] = {}
+        self._entries: dict[bytes, TreeEntry] = {}
 
-    def below(
-        self, changed_since: Mapping[bytes, int], may_enter: Callable[[bytes], bool]
-    ) -> Iterator[IgnoredFile]:
-        pending = [(path, self._removed[path]) for path in changed_since if path in self._removed]
+    def below(self, tops: Iterable[bytes], may_enter: MayEnter) -> Iterator[IgnoredFile]:
+        pending = [(path, self._removed[path]) for path in tops if path in self._removed]
         for path, node in pending:
             if isinstance(node, TreeEntry) and node.kind is Kind.DIRECTORY:
                 node = self._builder.opened(node)
-            if isinstance(node, Folder) and may_enter(paths.split(path)[1]):
+            if isinstance(node, Folder) and may_enter(path, node):
                 pending += [(paths.join(path, name), child) for name, child in node.items()]
-            elif isinstance(node, TreeEntry) and node.kind in REGULAR_KINDS:
-                self._ids[path] = node.id
-                yield IgnoredFile(path, node.size)
+            elif isinstance(node, TreeEntry):
+                self._entries[path] = node
+                yield IgnoredFile(path, node.kind, node.size)
 
     def read(self, wanted: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
-        return ((path, self._read_blob(self._ids[path])) for path in wanted)
+        return ((path, self._read_blob(self._entries[path].id)) for path in wanted)
+
+    def store(self, wanted: list[IgnoredFile], ingest: Ingest, work: Work) -> dict[bytes, TreeEntry | None]:
+        """Their content was stored before the rules were applied."""
+        return {file.path: self._entries[file.path] for file in wanted}
 
 
 class _IgnoreFilter:

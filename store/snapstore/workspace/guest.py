@@ -42,6 +42,7 @@ from snapstore.workspace.protocol import (
 class GuestWorkspace(Workspace):
     keeps_home = True
     may_stall = True
+    updates_in_place = True
 
     def __init__(self, session: Session, location: str) -> None:
         self._session = session
@@ -161,7 +162,10 @@ class GuestWorkspace(Workspace):
     def change_time(self, path: bytes) -> int | None:
         self._manifest = self._manifest or self._awake().load_manifest()
         known = self._manifest.files.get(path)
-        return None if known is None else known.change_time_ns
+        return None if known is None else connection.change_time_ns(known.stamp)
+
+    def next_change_time(self) -> int:
+        return self._awake().next_change_time()
 
     def park(self, home_copies: list[bytes]) -> bool:
         try:

@@ -1,6 +1,7 @@
 """A workspace that is a folder on this machine: the one that `--to` names, and the base of pooled ones."""
 
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 
@@ -45,6 +46,7 @@ from snapstore.workspace.protocol import (
 _LOCAL_FILE_SYSTEMS = frozenset(
     {"bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "xfs", "zfs"}
 )
+_LONGEST_TICK_SECONDS = 2.1
 
 
 class FolderWorkspace(Workspace):
@@ -185,6 +187,16 @@ class FolderWorkspace(Workspace):
             return os.lstat(os.path.join(self._root, path)).st_ctime_ns
         except OSError:
             return None
+
+    def next_change_time(self) -> int:
+        os.utime(self._root)
+        before, deadline = os.stat(self._root).st_ctime_ns, time.monotonic() + _LONGEST_TICK_SECONDS
+        while time.monotonic() < deadline:
+            os.utime(self._root)
+            if os.stat(self._root).st_ctime_ns > before:
+                break
+            time.sleep(0.001)
+        return before + 1
 
     def shares_our_clock(self) -> bool:
         return platforms.file_system(self._root).type in _LOCAL_FILE_SYSTEMS

@@ -13,7 +13,7 @@ from snapstore.folder.scan.request import ScanRequest
 from snapstore.folder.scan.stat_cache import drop_cache
 from snapstore.folder.write.reset import Leftovers, reset_folder, usual_mode
 from snapstore.history.runs import SandboxRecord
-from snapstore.objects import trees
+from snapstore.objects import disk, trees
 from snapstore.objects.paths import printable
 from snapstore.objects.trees import REGULAR_KINDS, TreeEntry
 from snapstore.sandbox import home
@@ -101,6 +101,10 @@ class PooledWorkspace(FolderWorkspace):
 
     def disk_usage(self) -> int:
         return locations.disk_usage(self._layout, self._location)
+
+    def home_usage(self) -> dict[bytes, int]:
+        inside = (os.path.join(self._home_path(), name) for name in os.listdir(self._home_path()))
+        return {path: disk.usage(path) for path in inside if not (self._root + b"/").startswith(path + b"/")}
 
     def _completed(self, request: ScanRequest) -> ScanRequest:
         if os.path.realpath(self._root) != self._root or self.is_gone():

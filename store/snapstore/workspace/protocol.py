@@ -86,6 +86,8 @@ class Workspace(Protocol):
     """Whether the sandbox's home outlives one command."""
     may_stall: bool = False
     """Whether its files are reached through another program or over a network."""
+    updates_in_place: bool = False
+    """Whether an interrupted `update` can leave the first part of a file."""
 
     def record(self) -> SandboxRecord:
         """What a run must store to find this workspace again."""
@@ -134,6 +136,14 @@ class Workspace(Protocol):
         """The ctime of `path`. None if it does not exist, or if this kind cannot tell."""
         return None
 
+    def next_change_time(self) -> int:
+        """A ctime that is later than every one in it so far, and no later than that of any change to come."""
+        return 0
+
+    def home_usage(self) -> dict[bytes, int]:
+        """The bytes that each path directly in the sandbox's home takes of the store's disk."""
+        return {}
+
     def shows_layer_at(self, path: bytes) -> bool:
         """Whether it is an overlay whose `path` still comes from the layer, and so was never changed."""
         return False
@@ -177,11 +187,10 @@ def copy_request(
     """For the scan of a copy of `tracked`, which was recorded under the rules `starting`."""
     # Whatever becomes of the ignore files, only `--include` brings a lent path back.
     without_lent = RuleOptions(exclude=tuple(map(literal_pattern, lent)))
-    options = starting.options.with_later(without_lent).with_later(more)
-    earlier = Rules(options, starting.folders)
+    earlier = Rules(starting.options.with_later(without_lent).with_later(more), starting.folders)
     return ScanRequest(
         b"",
-        options,
+        starting.options.with_later(more),
         tracked=tracked,
         earlier_rules=earlier,
         is_copy=True,

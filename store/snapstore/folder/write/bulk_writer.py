@@ -59,6 +59,7 @@ def write_blob(blobs: BlobReader, id: bytes, fd: int, work: Work) -> None:
     for piece in blobs.stream(id):
         disk.write_sparse(fd, piece)
         work.advance(size=len(piece))
+        pause.point("fill.piece_written")
 
 
 SeedFiles: TypeAlias = dict[bytes, tuple[bytes, bytes]]

@@ -8,24 +8,27 @@ from collections.abc import Iterable
 from contextlib import closing, suppress
 from typing import NamedTuple
 
+from snapstore import pause
 from snapstore.compare.edits import Edit, edited_tree, is_folder
 from snapstore.compare.skipped import SkippedOnDisk, SkipReason
 from snapstore.compare.tree_diff import differences
-from snapstore.folder import kernels
+from snapstore.folder import kernels, temporary_names
 from snapstore.folder.ignore.rules import RuleBook, Rules
 from snapstore.folder.overlay import LayerTree
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.request import Scan
 from snapstore.folder.scan.stat_cache import StatCache
-from snapstore.folder.write.bulk_writer import BulkWriter
+from snapstore.folder.write.bulk_writer import BulkWriter, check_writable_name
 from snapstore.folder.write.removal import remove_path
 from snapstore.folder.write.upper_folder import UpperFolder
 from snapstore.objects import paths, trees
 from snapstore.objects.object_store import ObjectStore
-from snapstore.objects.trees import Kind, MemoryTrees, ReadTree, TreeEntry
+from snapstore.objects.trees import BLOB_KINDS, Kind, MemoryTrees, ReadTree, TreeEntry
 from snapstore.work import Work
 
 _IGNORED_AT_THE_START = (SkipReason.IGNORED, SkipReason.RULE_LIFTED)
+_STAGING = temporary_names.PREFIX + b"00000000-0000000000000000.new"
+"""Always the same, so that each update clears what a killed one left."""
 _READ_COST, _LEAST_SEEDED = 32 << 10, 8 << 20
 """In bytes."""
 
@@ -62,6 +65,7 @@ def reset_folder(
     with open_root(workspace) as root_fd:
         _reset_permissions(root_fd, skipped, usual_mode(workspace))
         upper = None if layer is None else UpperFolder(root_fd, layer)
+        remove_path(root_fd, _STAGING)
         for path in doomed:
             _remove(root_fd, upper, path)
         _prune_emptied(root_fd, upper, doomed, memory, present)
@@ -74,16 +78,52 @@ def reset_folder(
 def write_steps(
     objects: ObjectStore, workspace: bytes, layer: LayerTree | None, steps: list[Edit], work: Work
 ) -> int:
-    """Carries out a plan that was just made against the workspace. Returns how many files it wrote."""
-    additions = []
-    for step in steps:
-        name = paths.split(step.path)[1]
-        if is_folder(step.new):
-            additions.append((step.path, trees.build_tree(name, [])[0]))
-        elif step.new is not None and step.new.kind is not None:
-            additions.append((step.path, TreeEntry(name, step.new.kind, step.new.id, step.new.size)))
-    removals = [step.path for step in reversed(steps) if step.old]
-    return _write(objects, workspace, layer, removals, additions, work)
+    """Carries out a plan that was just made against the workspace. Returns how many files it wrote.
+
+    Each file arrives whole, by a rename. So after a crash, any other content there is a person's edit.
+    """
+    files = {step.path: step.new for step in steps if step.new is not None and step.new.kind in BLOB_KINDS}
+    staged = {path: b"%d" % number for number, path in enumerate(files)}
+    work.begin("writing")
+    with open_root(workspace) as root_fd:
+        upper = None if layer is None else UpperFolder(root_fd, layer)
+        remove_path(root_fd, _STAGING)
+        os.mkdir(_STAGING, dir_fd=root_fd)
+        try:
+            with closing(BulkWriter(objects, workspace, root_fd, work, None)) as writer:
+                for path, new in files.items():
+                    assert new.kind is not None
+                    check_writable_name(path, paths.split(path)[1])
+                    writer.add(
+                        paths.join(_STAGING, staged[path]),
+                        TreeEntry(staged[path], new.kind, new.id, new.size),
+                    )
+                writer.finish()
+            for step in reversed(steps):
+                if step.old:
+                    _remove(root_fd, upper, step.path)
+            for step in steps:
+                if step.path in staged or is_folder(step.new):
+                    _place(root_fd, upper, step.path, staged.get(step.path))
+                    pause.point("update.placed")
+        finally:
+            remove_path(root_fd, _STAGING)
+    return len(files)
+
+
+def _place(root_fd: int, upper: UpperFolder | None, path: bytes, staged: bytes | None) -> None:
+    """Moves a staged file to `path`, or makes a folder there."""
+    if upper is not None and staged is None:
+        upper.make_folders(path)
+        return
+    if upper is not None:
+        upper.make_room(path)
+    parent, name = paths.split(path)
+    with kernels.folder_below(root_fd, parent) as folder:
+        if staged is None:
+            os.mkdir(name, dir_fd=folder)
+        else:
+            os.rename(paths.join(_STAGING, staged), name, src_dir_fd=root_fd, dst_dir_fd=folder)
 
 
 def write_differences(

@@ -51,13 +51,13 @@ class KnownFile(Struct, array_like=True, frozen=True, gc=False):
     id: bytes
     size: int
 
-    @property
-    def change_time_ns(self) -> int | None:
-        """By the guest's clock. None if its `stat` gives no time that can be read."""
-        with suppress(ValueError):
-            changed = datetime.fromisoformat(b" ".join(self.stamp.split()[4:6]).decode())
-            return int(changed.replace(tzinfo=UTC).timestamp() * 1e9)
-        return None
+
+def change_time_ns(stamp: bytes) -> int | None:
+    """By the guest's clock. None if its `stat` gives no time that can be read."""
+    with suppress(ValueError):
+        changed = datetime.fromisoformat(b" ".join(stamp.split()[4:6]).decode())
+        return int(changed.replace(tzinfo=UTC).timestamp() * 1e9)
+    return None
 
 
 class Manifest(Struct):
@@ -165,6 +165,15 @@ class Guest:
         tool = self.record.stat_command
         output = self.run(scripts.LIST, self.workspace, tool, stdin=[_name_list(patterns)])
         return _after_clock_tick(_parse_stats(output)) if tool else _parse_types(output)
+
+    def next_change_time(self) -> int:
+        """A ctime that is later than every one so far, and no later than any to come. 0 if there are none."""
+        if not self.record.stat_command:
+            return 0
+        found = _after_clock_tick(
+            _parse_stats(self.run(scripts.CLOCK, self.record.home, self.record.stat_command))
+        )
+        return max((change_time_ns(seen.stamp) or 0 for seen in found.values()), default=0) + 1
 
     def stats_of(self, paths: Sequence[bytes], pruned: Iterable[bytes]) -> dict[bytes, Seen]:
         """Returns the stats of `paths`, and perhaps of other paths too."""

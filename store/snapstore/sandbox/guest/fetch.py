@@ -1,13 +1,14 @@
 """Records a guest's workspace as a tree. Only files that have changed and are not ignored are fetched."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from snapstore.compare.skipped import SkipReason
 from snapstore.errors import MachineError
 from snapstore.folder import permissions
 from snapstore.folder.ignore.rules import RuleBook, Rules
-from snapstore.folder.scan.ignored_files import IgnoredFile
+from snapstore.folder.scan.ignored_files import IgnoredFile, MayEnter
 from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.objects import keys, paths, trees
 from snapstore.objects.blobs import BlobReader
@@ -15,8 +16,8 @@ from snapstore.objects.ids import NO_ID
 from snapstore.objects.ingest import LARGEST_UNCHUNKED, Ingest
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.paths import printable
-from snapstore.objects.trees import BLOB_KINDS, REGULAR_KINDS, Kind, TreeEntry
-from snapstore.sandbox.guest.connection import Guest, KnownFile, Manifest, Seen
+from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry
+from snapstore.sandbox.guest.connection import Guest, KnownFile, Manifest, Seen, change_time_ns
 from snapstore.sandbox.guest.engine import script_failed
 from snapstore.transfer.ignore_filter import IGNORE_FILES, filter_ignored
 from snapstore.transfer.tar.member import Member
@@ -33,25 +34,40 @@ class _IgnoredInGuest:
     def __init__(self, guest: Guest) -> None:
         self._guest = guest
 
-    def below(
-        self, changed_since: Mapping[bytes, int], may_enter: Callable[[bytes], bool]
-    ) -> Iterator[IgnoredFile]:
-        ignored_folders = self._guest.load_manifest().ignored_folders
-        pruned = [
-            path
-            for path in ignored_folders
-            if path not in changed_since or not may_enter(paths.split(path)[1])
-        ]
-        wanted = set(changed_since)
-        for path, seen in self._guest.listing(pruned).items():
-            if (
-                seen.kind in REGULAR_KINDS
-                and paths.is_within(path, wanted)
-                and not self._guest.cannot_read(seen)
-            ):
-                folders = (folder for folder in paths.parents(path) if paths.is_within(folder, wanted))
-                if all(may_enter(paths.split(folder)[1]) for folder in folders):
-                    yield IgnoredFile(path, seen.size)
+    def below(self, tops: Iterable[bytes], may_enter: MayEnter) -> Iterator[IgnoredFile]:
+        guest, pending = self._guest, list(tops)
+        wanted = {path for path in pending if may_enter(path, ())}
+        listing = guest.listing(path for path in guest.load_manifest().ignored_folders if path not in wanted)
+        names = defaultdict(list)
+        for folder, name in map(paths.split, listing):
+            names[folder].append(name)
+        for path in pending:
+            seen = listing.get(path)
+            if seen is None or seen.kind is None or git_part(path):
+                continue
+            if seen.kind is Kind.DIRECTORY and not may_enter(path, names[path]):
+                continue
+            if guest.cannot_read(seen):
+                yield IgnoredFile(path, Kind.UNREADABLE, 0)
+            elif seen.kind is Kind.DIRECTORY:
+                pending += [paths.join(path, name) for name in names[path]]
+            else:
+                yield IgnoredFile(path, seen.kind, seen.size, seen.mode, change_time_ns(seen.stamp))
+
+    def store(self, wanted: list[IgnoredFile], ingest: Ingest, work: Work) -> dict[bytes, TreeEntry | None]:
+        arrived = TreeBuilder(ingest.read_tree)
+        unpack = partial(
+            Unpacker(arrived, ingest, work, needs_rules=False).unpack, name="the sandbox's archive"
+        )
+        try:
+            self._guest.fetch([file.path for file in wanted], unpack)
+        except MachineError as error:
+            # tar fails on a log that is still being written, which must not hold up the rest of the result.
+            if error.kind != "transfer_failed":
+                raise
+            return {file.path: None for file in wanted}
+        entries = {file.path: arrived.get(file.path) for file in wanted}
+        return {path: entry if isinstance(entry, TreeEntry) else None for path, entry in entries.items()}
 
     def read(self, wanted: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
         contents: dict[bytes, bytes] = {}

@@ -72,6 +72,9 @@ done
 # FOLDER STAT NAME...
 STAT = f'cd "$1" && stat=$2 && shift 2 && TZ=UTC0 LC_ALL=C exec $stat -c {_FORMAT} "$@"'
 
+# FOLDER STAT; changes a file there, and prints its stat.
+CLOCK = f'cd "$1" && echo >.snap-clock && TZ=UTC0 LC_ALL=C exec $2 -c {_FORMAT} ./.snap-clock'
+
 # FOLDER PROGRAM [SEARCH_PATH]; prints what is missing.
 CHECK_COMMAND = """
 cd "$1" 2>/dev/null || { echo folder; exit; }
