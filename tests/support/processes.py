@@ -14,7 +14,8 @@ from typing import NamedTuple
 import pexpect
 import psutil
 
-from support import needs
+from support import fork_server, needs
+from support.sampling import EXHAUSTIVE
 
 SNAP = [sys.executable, "-m", "snapstore_cli"]
 _DRIVER = Path(__file__).with_name("driver.py")
@@ -41,16 +42,11 @@ def command(args, at=None):
 
 def snap(*args, cwd=None, code=0, ordinary=False, at=None, env=None, input=b"", **options):
     prefix = needs.ordinary_user() if ordinary else []
-    environment = {**os.environ, **(env or {})}
-    done = subprocess.run(
-        prefix + command(args, at),
-        cwd=cwd,
-        env=environment,
-        input=input,
-        capture_output=True,
-        timeout=120,
-        **options,
-    )
+    how = {"cwd": cwd, "env": {**os.environ, **(env or {})}, "input": input, "timeout": 120}
+    if EXHAUSTIVE or options or not fork_server.can_run(how["env"]):
+        done = subprocess.run(prefix + command(args, at), capture_output=True, **how, **options)
+    else:
+        done = fork_server.run(prefix, command(args, at), **how)
     result = Result(done.returncode, done.stdout, os.fsdecode(done.stderr))
     assert "Traceback" not in result.err, result.err
     assert code is None or result.code == code, f"exit {result.code}\n{result.out}\n{result.err}"

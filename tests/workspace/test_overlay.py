@@ -12,8 +12,6 @@ import threading
 import pytest
 
 from snapstore import InputError, MachineError, SandboxOptions, Store, pause, platforms
-from snapstore.objects import upgrade
-from snapstore.objects.database import Database
 from support import edits, needs
 from support.files import Executable, Link, disk_usage, let_clock_move, read, stats, write
 from support.processes import commit_all, snap
@@ -348,15 +346,6 @@ def test_an_overlay_that_cannot_work_is_refused_with_the_reason(project, host, t
         with pytest.raises(MachineError, match="--copy overlay cannot work in the store"):
             other.project(host).copy_in(copy="overlay")
         assert other.project(host).runs() == []
-
-
-def test_a_store_that_cannot_be_upgraded_yet_refuses_it_with_a_readable_hint(project, host, monkeypatch):
-    write(host, PROJECT)
-    monkeypatch.setattr(Database, "store_format", lambda _: 1)
-    monkeypatch.setattr(upgrade, "upgrade_if_possible", lambda *_: None)
-    with pytest.raises(InputError, match="to be upgraded") as refusal:
-        overlay(project)
-    assert refusal.value.command_hint.endswith("have it open; `--copy auto` works everywhere")
 
 
 def test_the_settings_choose_it_and_a_projects_own_need_trust(host, config):

@@ -160,9 +160,8 @@ def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, bas
     retry = "" if options.hunks is None else "snap apply --hunk ID..."
     refuse_conflicts(write, outcome, f"since run {run.name} started", retry)
 
-    left = ({edit.path for edit in edits} - plan.received) | {
-        item.path for item in (*also_skipped, *write.hazards)
-    }
+    left = {edit.path for edit in edits} - plan.received
+    left |= {item.path for item in also_skipped} | {item.path for item in write.hazards}
     received = [edit for edit in chosen + taken_back if edit.path not in left]
     if options.dry_run or not received:
         return outcome
