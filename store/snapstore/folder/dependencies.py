@@ -65,9 +65,11 @@ def marks_in(folder: bytes) -> list[bytes]:
 
 def is_output(path: bytes, size_if_executable: int = 0) -> bool:
     """Whether the file comes from a compiler or a package manager."""
+    if (b"/" + path).endswith(_OUTPUT_ENDINGS):
+        return True
     name = paths.split(path)[1]
     is_program = size_if_executable > _LARGEST_SCRIPT and (b"." not in name or name == b"a.out")
-    return is_program or b".so." in name or (b"/" + path).endswith(_OUTPUT_ENDINGS + _PACKAGE_ENDINGS)
+    return is_program or b".so." in name or (b"/" + path).endswith(_PACKAGE_ENDINGS)
 
 
 def is_environment(folder: bytes) -> bool:

@@ -6,7 +6,7 @@ seems to have deleted it, so such a folder gets a `detail`, which makes the resu
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import islice
 from typing import NamedTuple
 
@@ -70,7 +70,7 @@ class Search:
                 itself = book.ignoring_pattern(paths.join(item.path, GITIGNORE), False)
                 if itself and not book.ignoring_pattern(item.path, True):
                     self._ignored[item.path] = replace(item, reason=SkipReason.IGNORED)
-        self._given_up = _matcher(starting.options.exclude + rules.exclude)
+        self._is_given_up = _matcher(starting.options.exclude + rules.exclude)
         # Excluding a folder from the copy-in says nothing of a file that the run then moves there.
         self._holds_no_move = _matcher(rules.exclude)
         filled_ns = sandbox.filled_ns or run.record.created_ns
@@ -107,9 +107,6 @@ class Search:
         private = self._private(file for file in readable if file.path in stored)
         return IgnoredWork([item for item in listed if item not in unlisted], moved_away, stored, private)
 
-    def _is_given_up(self, path: bytes, is_folder: bool) -> bool:
-        return self._given_up.ignoring_pattern(path, is_folder) is not None
-
     def _is_lifted(self, path: bytes) -> bool:
         return path in self._ignored and self._ignored[path].reason is SkipReason.RULE_LIFTED
 
@@ -134,7 +131,7 @@ class Search:
         since = {
             path: self._since[path]
             for path, item in self._ignored.items()
-            if not (self._is_lifted(path) or self._holds_no_move.ignoring_pattern(path, item.is_folder))
+            if not (self._is_lifted(path) or self._holds_no_move(path, item.is_folder))
         }
         if not since:
             return {}
@@ -165,10 +162,8 @@ class Search:
         tops = [
             path
             for path, item in self._ignored.items()
-            if (path in lifted or made_by_tools.isdisjoint(paths.parents(path)))
-            and (
-                may_enter(path, ()) if item.is_folder else path in lifted or not dependencies.is_output(path)
-            )
+            if (may_enter(path, ()) if item.is_folder else path in lifted or not dependencies.is_output(path))
+            and (path in lifted or made_by_tools.isdisjoint(paths.parents(path)))
         ]
         if not tops:
             return {}
@@ -194,7 +189,7 @@ class Search:
         result = TreeTarget(self._found.read_tree, self._found.root)
         return {
             folder
-            for folder in {above for path in self._ignored for above in paths.parents(path)}
+            for folder in {above for each in ignored_names if each for above in (each, *paths.parents(each))}
             if all(name.startswith(b".") for name in result.names_in(folder))
             and dependencies.is_made_by_tool(folder, ignored_names[folder], is_ignored=True)
         }
@@ -245,8 +240,7 @@ def matching(files: Files, options: RuleOptions) -> Files:
     return {
         path: entry
         for path, entry in files.items()
-        if included.ignoring_pattern(path, False)
-        or (options.no_ignore and not excluded.ignoring_pattern(path, False))
+        if included(path, False) or (options.no_ignore and not excluded(path, False))
     }
 
 
@@ -292,8 +286,10 @@ def without_doubtful_deletions(
     return without(edits, doubtful), skipped
 
 
-def _matcher(patterns: tuple[bytes, ...]) -> RuleBook:
-    return RuleBook(Rules(RuleOptions(exclude=patterns)))
+def _matcher(patterns: tuple[bytes, ...]) -> Callable[[bytes, bool], bool]:
+    """It takes a path, and whether that is a folder."""
+    book = RuleBook(Rules(RuleOptions(exclude=patterns)))
+    return lambda path, is_folder: bool(patterns and book.ignoring_pattern(path, is_folder))
 
 
 def _shown(path: bytes) -> str:
