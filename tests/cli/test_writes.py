@@ -179,6 +179,16 @@ def test_undo_reverses_the_latest_write_of_any_kind(project, host):
     assert "is an apply" in snap("undo", "--yes", cwd=host).err and read(host) == {"f": b"1\n"}
 
 
+def test_apply_between_asks_on_a_terminal(project, host, tmp_path):
+    new = write(tmp_path / "new", {"f": "listed"})
+    terminal = on_terminal(
+        "apply", "--between", project.snapshot().id, snap("snapshot", "--json", cwd=new).json["id"], cwd=host
+    )
+    terminal.expect_exact("[k]eep for later?")
+    terminal.sendline("a")
+    assert finish(terminal)[1] == 0 and read(host) == {"f": b"listed"}
+
+
 def test_out_replaces_a_result_from_elsewhere_only_by_force(project, host, tmp_path):
     run = project.copy_in()
     write(run.workspace, {"own": ""})

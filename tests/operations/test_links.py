@@ -12,7 +12,7 @@ from support.processes import snap
 def test_a_moved_folder_brings_its_link_along_on_request(host):
     write(host, {"web/lib": Link("../shared"), "web/app": "", "shared/x": "", "keep": ""})
     before = read(host)
-    assert "--allow-links" in snap("run", "--yes", "--", "mv", "web", "frontend", cwd=host).err
+    assert "--allow-links" in snap("run", "--yes", "--", "mv", "web", "frontend", cwd=host, code=4).err
     snap("apply", "--yes", "--allow-links", cwd=host)
     assert read(host) == {
         "frontend/lib": Link("../shared"),

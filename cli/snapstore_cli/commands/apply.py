@@ -3,10 +3,10 @@
 import os
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal
 
-from snapstore import Applied, Change, ConflictError, Diff, InputError, Run
+from snapstore import Applied, ConflictError, Diff, InputError, Run
 from snapstore_cli import arguments, diff_view, exits, prompts, review, text
 from snapstore_cli.console import Palette
 from snapstore_cli.context import Command, Context
@@ -64,17 +64,9 @@ def _apply_arguments(parser: ArgumentParser) -> None:
 class _ReviewedApply(ThreeWayWrite[Applied]):
     """Before it writes, it lists all of the changes with their marks, and offers to show their lines."""
 
-    def __init__(
-        self, context: Context, call: Callable[..., Applied], compare: Callable[[Applied], Diff]
-    ) -> None:
+    def __init__(self, context: Context, call: Callable[..., Applied], diff_to: Callable[..., Diff]) -> None:
         super().__init__(context, "apply", call)
-        self._compare = compare
-        self._diff: Diff | None = None
-
-    def _compared(self, planned: Applied) -> Diff:
-        if self._diff is None:
-            self._diff = self._compare(planned)
-        return self._diff
+        self._diff_to = cache(diff_to)
 
     def _marks(self, planned: Applied) -> dict[str, str]:
         marked = review.marks(planned.skipped, planned.conflicts)
@@ -84,16 +76,17 @@ class _ReviewedApply(ThreeWayWrite[Applied]):
     def lines(self, outcome: Applied, paint: Palette) -> Iterable[str]:
         if not self.args.dry_run and (self.args.yes or not self.needs_answer(outcome)):
             return super().lines(outcome, paint)
-        self._changes: list[Change] = diff_view.to_list(self._compared(outcome), self.console)
+        self._changes = diff_view.to_list(self._diff_to(outcome.result), self.console)
         return diff_view.short_list(self._changes, paint, self._marks(outcome))
 
     def confirm(self, planned: Applied) -> bool:
         return review.ask_to_apply(self.console, self._changes, self._marks(planned))
 
     def pinned(self, planned: Applied) -> dict[str, object]:
-        if self.args.between:
-            return {"old": self._compared(planned).old_id, "new": self._compared(planned).new_id}
-        return {"result": planned.result, "expect": None}
+        if not self.args.between:
+            return {"result": planned.result, "expect": None}
+        listed = self._diff_to(planned.result)
+        return {"old": listed.old_id, "new": listed.new_id}
 
 
 def _apply(context: Context) -> int:
@@ -120,11 +113,9 @@ def _apply(context: Context) -> int:
     if args.between:
         old, new = map(context.ref, args.between)
         gitignore = any(map(os.path.isdir, args.between))
-        return _ReviewedApply(
-            context,
-            partial(project.apply_between, old=old, new=new, **options),
-            lambda _: project.diff(old, new, paths=paths, gitignore=gitignore),
-        ).carry_out()
+        apply = partial(project.apply_between, old=old, new=new, **options)
+        compare = partial(project.diff, old, new, paths=paths, gitignore=gitignore)
+        return _ReviewedApply(context, apply, lambda _: compare()).carry_out()
     with chosen_run(context) as latest:
         is_meant = args.run or args.expect or context.enclosing_run or project.interruption()
         if (run := latest if is_meant else choose_among_attempts(context, latest)) is None:
@@ -135,9 +126,7 @@ def _apply(context: Context) -> int:
             return _apply_chosen(context, run, paths, apply)
         if args.hunk or project.interruption() is not None:
             return ThreeWayWrite(context, "apply", apply).carry_out()
-        return _ReviewedApply(
-            context, apply, lambda planned: project.diff(run.base, planned.result, paths=paths)
-        ).carry_out()
+        return _ReviewedApply(context, apply, partial(project.diff, run.base, paths=paths)).carry_out()
 
 
 def _apply_chosen(context: Context, run: Run, paths: list[str], apply: Callable[..., Applied]) -> int:
@@ -193,9 +182,8 @@ def _undo(context: Context) -> int:
         raise InputError("nothing_to_undo", message, _TAKING_BACK)
     when = f"{last.time.astimezone():%Y-%m-%d %H:%M}"
     context.console.notice(f"The most recent change is {review.described(last)}, at {when}")
-    return ThreeWayWrite(
-        context, "undo", partial(project.undo_last, expect=last.entry, **options)
-    ).carry_out()
+    undo = partial(project.undo_last, expect=last.entry, **options)
+    return ThreeWayWrite(context, "undo", undo).carry_out()
 
 
 def _recover(context: Context, command: Literal["apply", "undo"]) -> int:

@@ -17,9 +17,6 @@ Ref: TypeAlias = Annotated[
 ]
 Paths: TypeAlias = Annotated[list[str], Meta(description="Relative to the root; none means all")]
 OnConflict: TypeAlias = Literal["fail", "skip", "markers"]
-Accept: TypeAlias = Annotated[
-    list[HazardReason], Meta(description="Go ahead despite conflicts of these reasons")
-]
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=10**15)]
 Labels: TypeAlias = Annotated[
     list[Annotated[str, Meta(pattern="^[^=]+=")]], Meta(description="Only what has each KEY=VALUE")
@@ -124,16 +121,6 @@ class Forget(Request):
     dry_run: bool = False
 
 
-class Revert(Request):
-    ref: Ref
-    paths: Paths = []
-    merge: bool = True
-    on_conflict: OnConflict = "fail"
-    accept: Accept = []
-    expect: Annotated[str, Meta(description="Refuse any result but this one, from a dry run")] | None = None
-    dry_run: bool = False
-
-
 class NewRun(Request):
     name: str | None = None
     source: Ref | None = field(name="from", default=None)
@@ -143,25 +130,36 @@ class NewRun(Request):
 
 
 class Write(Request):
-    merge: bool = False
-    on_conflict: OnConflict = "fail"
-    accept: Accept = []
+    accept: Annotated[
+        list[HazardReason], Meta(description="Go ahead despite conflicts of these reasons")
+    ] = []
     dry_run: bool = False
 
 
-class Undo(Write):
+class Revert(Write, kw_only=True):
+    ref: Ref
+    paths: Paths = []
+    merge: bool = True
+    on_conflict: OnConflict = "fail"
+    expect: Annotated[str, Meta(description="Refuse any result but this one, from a dry run")] | None = None
+
+
+class Reversal(Write):
+    merge: bool = False
+    on_conflict: OnConflict = "fail"
+
+
+class Undo(Reversal):
     expect: Annotated[str, Meta(description="Refuse unless the run's base is this tree")] | None = None
 
 
-class UndoLast(Write):
+class UndoLast(Reversal):
     expect: Annotated[Count, Meta(description="Refuse unless this entry is the last write")] | None = None
 
 
-class Apply(Request):
+class Apply(Write):
     merge: bool = False
     on_conflict: Literal["fail", "skip", "markers", "ours", "theirs"] = "fail"
-    accept: Accept = []
-    dry_run: bool = False
     hunks: Annotated[list[str], Meta(description="The ids of the only hunks or changes to apply")] | None = (
         None
     )
@@ -175,11 +173,9 @@ class Release(Request):
     force: Annotated[bool, Meta(description="Drop the work in its workspace instead of staging it")] = False
 
 
-class Restore(Request):
+class Restore(Write, kw_only=True):
     ref: Ref
     paths: Paths = []
-    accept: Accept = []
-    dry_run: bool = False
 
 
 class PageMeta(Struct):
