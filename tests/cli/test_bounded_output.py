@@ -1,5 +1,7 @@
 """What is printed for people stays short, however large the job or the input."""
 
+import json
+
 import pytest
 
 from snapstore_cli import text
@@ -40,3 +42,21 @@ def test_any_number_of_hunks_can_be_chosen_but_other_options_are_limited(host):
 
 def test_width_counts_the_cells_of_a_terminal():
     assert [text.width(word) for word in ("ab", "日本", "e\u0301", "\u0e17\u0e35\u0e48")] == [2, 4, 1, 1]
+
+
+def test_a_table_of_tasks_is_cut_short_and_keeps_what_failed(host):
+    tasks = [
+        {"task_id": f"t{n}", "command": ["true"], "affects_files": [], "depends_on": ["bad"]}
+        for n in range(300)
+    ]
+    write(
+        host,
+        {
+            "plan.json": json.dumps(
+                {"tasks": [*tasks, {"task_id": "bad", "command": ["false"], "affects_files": []}]}
+            )
+        },
+    )
+    shown = snap("tasks", "run", "plan.json", cwd=host, code=4).out
+    assert "failed" in shown.splitlines()[1] and "and 101 more" in shown
+    assert snap("tasks", "status", cwd=host).out.count(" blocked ") == 300

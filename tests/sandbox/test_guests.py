@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 from contextlib import ExitStack
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -530,3 +531,12 @@ def test_a_guest_is_set_up_once_and_followed_up_like_any_sandbox(guests):
         assert [change["path"] for change in done.json["changes"]] == ["first"]
     write(guests.host, {"package.json": "{}"})
     assert "ran\nran\n" in guests.sh("cat node_modules/log", *setup).err
+
+
+@under("podman")
+def test_a_run_whose_sandbox_holds_work_that_was_not_copied_out_is_not_old(guests, project):
+    guests.sh("true", "--keep", "--name", "job")
+    assert [run.name for run in project.idle_runs(timedelta(0))] == ["job"]
+    project.run("job").execute(["sh", "-c", "echo two > file"])
+    assert project.idle_runs(timedelta(0)) == []
+    assert paths(guests.snap("out", "--json").json) == [("m", "file")]
