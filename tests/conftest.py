@@ -1,12 +1,10 @@
-import inspect
 import os
-import re
 import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from snapstore import SnapstoreError, Store, pause
+from snapstore import Store, pause
 from support import needs
 from support.daytona_stand_in import daytona
 from support.files import write
@@ -123,23 +121,6 @@ def folding_disk(tmp_path):
 @pytest.fixture(scope="session")
 def first_release(tmp_path_factory):
     return needs.release(1, tmp_path_factory.mktemp("release"))
-
-
-@pytest.fixture(autouse=True)
-def no_flag_in_a_library_hint(monkeypatch):
-    """Every error that any test provokes in the library is checked."""
-    original, with_flags = SnapstoreError.__init__, []
-
-    def checking(self, *arguments):
-        original(self, *arguments)
-        frame = inspect.currentframe().f_back
-        frame = frame.f_back if frame.f_code.co_name == "__init__" else frame
-        if frame.f_globals["__name__"].startswith("snapstore."):
-            with_flags.extend(re.findall(r"`(?:snap [^`]* )?--?[a-zA-Z][^`]*`", self.hint))
-
-    monkeypatch.setattr(SnapstoreError, "__init__", checking)
-    yield
-    assert not with_flags
 
 
 @pytest.fixture

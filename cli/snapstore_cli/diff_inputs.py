@@ -30,7 +30,7 @@ class DiffInputs(ExitStack):
                 self._context.args.store, create=False, jobs=self._context.args.jobs
             )
         except SnapstoreError as error:
-            self.lacks_store = error.kind == "not_a_store" and "no store" in error.message
+            self.lacks_store = error.reason == "no_store"
             return False
         return True
 

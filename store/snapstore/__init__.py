@@ -14,6 +14,7 @@ from snapstore.api.store import Store, diff_folders
 from snapstore.compare.hunks import Hunk, Line
 from snapstore.errors import CancelledError, DamageError, InputError, MachineError, SnapstoreError
 from snapstore.folder.kernels import KERNELS
+from snapstore.remedies import Remedy
 from snapstore.results.diff import Change, Diff
 from snapstore.results.entries import Entry, Ignored, Skipped
 from snapstore.results.snapshots import (
@@ -110,6 +111,7 @@ __all__ = [
     "ProviderFailure",
     "QueueInfo",
     "RefusedConnection",
+    "Remedy",
     "Restored",
     "Reverted",
     "Run",

@@ -4,28 +4,32 @@ import errno
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import NamedTuple
 
-
-class Hint(NamedTuple):
-    """What to do next, in two wordings: `plain` for a library caller, `with_flags` for the command line."""
-
-    plain: str
-    with_flags: str
+from snapstore.remedies import Remedy, in_commands, in_python, use
 
 
 class SnapstoreError(Exception):
     """The base class of all errors.
 
-    `kind` is a stable code to match on, and `message` says what went wrong. `hint` tells a library caller
-    what to do next. `command_hint` is the same advice in terms of `snap` commands and flags.
+    `kind` is a stable code to match on, and `message` says what went wrong. `remedies` say what to do
+    next, each as a `Remedy` or a plain sentence. `hint` words them for Python, and `command_hint` for `snap`.
+    `reason` is a code that tells some cases of one kind apart, such as `no_store` within `not_a_store`.
     """
 
-    def __init__(self, kind: str, message: str, hint: str | Hint) -> None:
-        self.hint, self.command_hint = (hint, hint) if isinstance(hint, str) else hint
-        super().__init__(kind, message, self.hint)
+    def __init__(self, kind: str, message: str, *remedies: Remedy | str, reason: str = "") -> None:
+        super().__init__(kind, message, *remedies)
         self.kind = kind
         self.message = message
+        self.remedies = remedies
+        self.reason = reason
+
+    @property
+    def hint(self) -> str:
+        return in_python(self.remedies)
+
+    @property
+    def command_hint(self) -> str:
+        return in_commands(self.remedies)
 
     def __str__(self) -> str:
         return self.message
@@ -38,6 +42,9 @@ class InputError(SnapstoreError):
 class DamageError(SnapstoreError):
     """Stored or received data is corrupt or missing."""
 
+    cause = ""
+    """What is wrong with the store, for a list of its problems."""
+
 
 class MachineError(SnapstoreError):
     """The system could not carry out the request: a full disk, no permission, an I/O error."""
@@ -48,44 +55,24 @@ class CancelledError(SnapstoreError):
 
 
 def damaged(cause: str) -> DamageError:
-    return DamageError(
-        "damaged",
-        f"the store is damaged: {cause}",
-        Hint(
-            "`verify` with `repair` repairs what it can, and lists any content that is lost",
-            "`snap verify --repair` repairs what it can, and lists any content that is lost",
-        ),
-    )
-
-
-def hint_of(error: SnapstoreError) -> Hint:
-    return Hint(error.hint, error.command_hint)
+    remedy = use("verify", "repairs what it can, and lists any content that is lost", repair=True)
+    error = DamageError("damaged", f"the store is damaged: {cause}", remedy)
+    error.cause = cause
+    return error
 
 
 def with_prefix(prefix: str, error: SnapstoreError) -> SnapstoreError:
     """The same error, with a message that says where it arose."""
-    return type(error)(error.kind, f"{prefix}: {error.message}", hint_of(error))
+    return type(error)(error.kind, f"{prefix}: {error.message}", *error.remedies)
 
 
-def option_hint(argument: str, effect: str, value: str = "") -> Hint:
-    """A hint about a keyword argument whose flag has the same name, as `allow_empty` has `--allow-empty`."""
-    flag = f"--{argument.replace('_', '-')} {value}".rstrip()
-    return Hint(
-        f'`{argument}="{value}"` {effect}' if value else f"`{argument}` {effect}", f"`{flag}` {effect}"
-    )
+def limit_passed(cause: str, *remedies: Remedy | str) -> InputError:
+    return InputError("limit", cause, *remedies)
 
 
-def joined_hints(separator: str, hints: list[Hint]) -> Hint:
-    return Hint(*(separator.join(texts) for texts in zip(*hints, strict=True)))
-
-
-def limit_passed(cause: str, hint: str | Hint) -> InputError:
-    return InputError("limit", cause, hint)
-
-
-_NO_SPACE = ("disk_full", "free some space, for instance with `snap gc`, and try again")
+_NO_SPACE = ("disk_full", "free some space, and try again", use("gc", "may free some"))
 _NO_PERMISSION = ("permission", "check the owner and the permissions of that path, and try again")
-_KIND_AND_HINT = {
+_KIND_AND_HINT: dict[int, tuple[str, *tuple[Remedy | str, ...]]] = {
     errno.ENOSPC: _NO_SPACE,
     errno.EDQUOT: _NO_SPACE,
     errno.EACCES: _NO_PERMISSION,
@@ -95,11 +82,11 @@ _KIND_AND_HINT = {
 
 
 def from_os_error(error: OSError, action: str = "", path: str | bytes | None = None) -> MachineError:
-    kind, hint = _KIND_AND_HINT.get(error.errno or 0, ("io", "fix the cause and run the command again"))
+    kind, *remedies = _KIND_AND_HINT.get(error.errno or 0, ("io", "fix the cause and run the command again"))
     place = path if path is not None else error.filename
     subject = f"{action} {os.fsdecode(place)}".strip() if isinstance(place, str | bytes) else action
     cause = error.strerror or str(error)
-    return MachineError(kind, f"{subject}: {cause}" if subject else cause, hint)
+    return MachineError(kind, f"{subject}: {cause}" if subject else cause, *remedies)
 
 
 @contextmanager

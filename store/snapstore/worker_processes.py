@@ -16,8 +16,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from snapstore.errors import Hint, MachineError
+from snapstore.errors import MachineError
 from snapstore.helper_process import start_module
+from snapstore.remedies import use
 from snapstore.work import Work
 
 # Beyond this many, they only wait for the calling process.
@@ -147,11 +148,8 @@ class WorkerProcesses:
         process.kill()
         code = process.wait()
         ending = f"by {signal.strsignal(-code)}" if code < 0 else f"with exit code {code}"
-        hint = Hint(
-            "try again; if memory is short, open the store with `jobs=1`, which starts no workers",
-            "try again; if memory is short, use `--jobs 1`, which starts no workers",
-        )
-        return MachineError("io", f"a worker process was ended {ending}", hint)
+        ways = ("try again", use("Store.open", "starts no workers, in case memory is short", jobs=1))
+        return MachineError("io", f"a worker process was ended {ending}", *ways)
 
 
 def _blocking(fd: int) -> socket.socket:

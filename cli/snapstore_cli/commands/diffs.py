@@ -80,7 +80,7 @@ def _explaining_plain_files() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if error.kind != "bad_tar" or "not a tar archive" not in error.message:
+        if error.reason != "not_a_tar":
             raise
         hint = (
             "to see one path's changes, put it after `--`; "

@@ -15,7 +15,7 @@ from snapstore_cli import arguments, exits, text
 from snapstore_cli.context import Command, Context
 from snapstore_cli.hooks import failures, places, runner
 from snapstore_cli.hooks.agents import AGENTS, CLAUDE, Agent
-from snapstore_cli.hooks.settings_file import SettingsFile, entry_for
+from snapstore_cli.hooks.settings_file import SettingsFile, cause_of, entry_for
 
 
 class _Installed(NamedTuple):
@@ -159,7 +159,7 @@ def _installed(context: Context, agent: Agent, scope: str) -> _Installed | None:
     try:
         commands = SettingsFile(agent, path).commands()
     except InputError as error:
-        commands, problem = {}, error.message.removeprefix(f"{path} was left alone: ")
+        commands, problem = {}, cause_of(error.__cause__ or error)
         if b"hook run" not in path.read_bytes():
             return None
         return _Installed(agent.name, scope, str(path), False, f"not checked: {problem}")

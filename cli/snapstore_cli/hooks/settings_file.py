@@ -30,7 +30,7 @@ class SettingsFile:
             _check_shape(self._settings, agent)
         except (ValueError, RecursionError) as error:
             hint = "correct the file, or edit it yourself: `snap hook install AGENT --print` shows how"
-            raise InputError("bad_file", f"{path} was left alone: {_cause(error)}", hint) from None
+            raise InputError("bad_file", f"{path} was left alone: {cause_of(error)}", hint) from error
 
     def commands(self) -> dict[str, str]:
         """Ours, by event."""
@@ -95,7 +95,7 @@ class SettingsFile:
         return [(hooks, hook) for hooks in lists for hook in hooks if _is_ours(hook.get("command"))]
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: BaseException) -> str:
     import unicodedata
 
     if not isinstance(error, json.JSONDecodeError):

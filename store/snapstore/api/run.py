@@ -10,7 +10,7 @@ from threading import Event, current_thread, main_thread
 from typing import IO
 
 from snapstore.api.project import Project
-from snapstore.errors import Hint, InputError, os_errors
+from snapstore.errors import InputError, os_errors
 from snapstore.history import journals, refs, runs
 from snapstore.history.runs import RunRef, RunState
 from snapstore.operations import (
@@ -27,6 +27,7 @@ from snapstore.operations import (
 )
 from snapstore.operations.release import stop_run
 from snapstore.operations.write_plans import OnConflict, WriteOptions
+from snapstore.remedies import use
 from snapstore.results.diff import Diff, path_filter
 from snapstore.results.policy import PolicyReport
 from snapstore.results.runs import CopyIn, CopyOut, Execution, Finished, RunInfo
@@ -82,7 +83,7 @@ class Run:
         workspace = self.info().workspace
         if workspace is None:
             message = f"run {self.name} has no workspace that is a folder on this machine"
-            raise InputError("released", message, "`snap in` starts a new run")
+            raise InputError("released", message, use("copy_in", "starts a new run"))
         return workspace
 
     def execute(
@@ -193,9 +194,7 @@ class Run:
             message = (
                 "a source and a tar exclude each other, `partial` needs a tar, and `deleted` needs `partial`"
             )
-            raise InputError(
-                "usage", message, Hint("give a source, or else a tar", "`snap out --help` shows the usage")
-            )
+            raise InputError("usage", message, "give a source, or else a tar")
         session, ref = self._session, self._ref
         options = copy_out.Options(
             rule_options(exclude, include, no_ignore, tracked), allow_empty, force=force

@@ -7,13 +7,14 @@ from threading import Event
 from typing import TYPE_CHECKING, Literal
 
 from snapstore.compare.skipped import SkippedPath, SkipReason, worth_telling
-from snapstore.errors import Hint, InputError
+from snapstore.errors import InputError
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.history import refs
 from snapstore.objects import trees
 from snapstore.objects.trees import BLOB_KINDS, Kind
 from snapstore.operations import diff_sides, sources
+from snapstore.remedies import use
 from snapstore.results.diff import Diff, path_filter
 from snapstore.results.entries import Entry, public_entry, public_skipped
 from snapstore.results.snapshots import Checkout
@@ -134,7 +135,8 @@ class TreeAccess:
             raise InputError(
                 "not_a_file",
                 f"{ref} {what}",
-                Hint("name a file as REF:PATH", "name a file as REF:PATH; `snap ls REF -r` lists them"),
+                "name a file as REF:PATH",
+                use("ls", "lists them", "REF", recursive=True),
             )
         return view.open(b"", entry)
 

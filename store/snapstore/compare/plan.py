@@ -1,7 +1,5 @@
 """The three-way planner: given edits and what the target has now, what to write. It writes nothing."""
 
-import unicodedata
-from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
@@ -265,27 +263,3 @@ def _with_permissions(edit: Edit, present: State | None, new: State | None) -> S
     if new.kind is not present.kind:
         bits = bits | 0o100 | (bits & 0o044) >> 2 if new.kind is Kind.EXECUTABLE else bits & ~0o111
     return replace(new, permissions=bits)
-
-
-def _folded_names(steps: list[Edit], target: Target) -> set[bytes]:
-    """New paths that would collide with a sibling, where the file system ignores case or Unicode form."""
-    removed = {step.path for step in steps if step.new is None}
-    created: dict[bytes, list[bytes]] = defaultdict(list)
-    for step in steps:
-        if step.old is None:
-            folder, name = paths.split(step.path)
-            created[folder].append(name)
-    clashes = set()
-    for folder, new_names in created.items():
-        staying = [name for name in target.names_in(folder) if paths.join(folder, name) not in removed]
-        alike = defaultdict(list)
-        for name in staying + new_names:
-            alike[_folded(name)].append(name)
-        for name in new_names:
-            if any(other != name and target.folds(folder, name, other) for other in alike[_folded(name)]):
-                clashes.add(paths.join(folder, name))
-    return clashes
-
-
-def _folded(name: bytes) -> str:
-    return unicodedata.normalize("NFD", name.decode(errors="surrogateescape").casefold())

@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from snapstore.errors import Hint, InputError, from_os_error
+from snapstore.errors import InputError, from_os_error
+from snapstore.remedies import use
 
 
 @contextmanager
@@ -13,8 +14,11 @@ def open_root(path: bytes) -> Iterator[int]:
     try:
         fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     except FileNotFoundError:
-        hint = Hint("check the path", "check the path; `-C DIR` changes the folder that it is relative to")
-        raise InputError("missing_folder", f"the folder {shown} does not exist", hint) from None
+        ways = (
+            "check the path",
+            use("Store.project", "changes the folder that it is relative to", folder=...),
+        )
+        raise InputError("missing_folder", f"the folder {shown} does not exist", *ways) from None
     except NotADirectoryError:
         raise InputError("not_a_folder", f"{shown} is not a folder", "give the path of a folder") from None
     except OSError as error:

@@ -1,7 +1,5 @@
 """The journal: a write to the user's folder that has begun and not ended. It is stored before any step."""
 
-import os
-
 from msgspec import Struct
 
 from snapstore.errors import InputError
@@ -9,7 +7,9 @@ from snapstore.history.projects import ProjectRef
 from snapstore.history.writes import Write
 from snapstore.objects import keys
 from snapstore.objects.ids import short_digest
+from snapstore.objects.paths import printable
 from snapstore.objects.transaction import Transaction
+from snapstore.remedies import use
 
 
 class Journal(Struct, frozen=True):
@@ -26,10 +26,9 @@ class Journal(Struct, frozen=True):
     def error(self) -> InputError:
         write = self.write
         what = f"{write.kind} of run {write.run}" if write.run else write.kind
-        hint = "`snap apply` finishes it, and `snap undo` reverses it"
-        if write.kind == "undo":
-            hint = "`snap undo` finishes it, and `snap apply` reverses it"
-        return InputError("interrupted", f"the {what} in {os.fsdecode(write.folder)} was cut short", hint)
+        onward, back = ("undo", "apply") if write.kind == "undo" else ("apply", "undo")
+        ways = use("recover", "finishes it", onward), use("recover", "reverses it", back)
+        return InputError("interrupted", f"the {what} in {printable(write.folder)} was cut short", *ways)
 
 
 def _key(folder: bytes) -> bytes:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from snapstore import platforms
-from snapstore.errors import DamageError, Hint, damaged
+from snapstore.errors import DamageError, damaged
 from snapstore.objects import keys
 from snapstore.objects.ids import DIGEST_SIZE, short_digest
 from snapstore.objects.transaction import Transaction
+from snapstore.remedies import use
 
 
 class ProjectRecord(Struct, omit_defaults=True):
@@ -70,9 +71,8 @@ def check_listed(transaction: Transaction) -> list[ProjectRef]:
     owners = {key[1 : 1 + DIGEST_SIZE] for kind in kinds for key in transaction.keys(kind)}
     if not known.issuperset(owners):
         error = damaged("the database holds history of a project that it does not list")
-        hint = Hint(
-            "if a repair does not list it again, a snapshot in that project's folder does",
-            "if `snap verify --repair` does not list it again, a snapshot in that project's folder does",
+        hint = use(
+            "verify", "may list it again; if not, a snapshot in that project's folder does", repair=True
         )
         raise DamageError(error.kind, error.message, hint)
     return listed

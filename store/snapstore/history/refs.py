@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from types import MappingProxyType
 from typing import NamedTuple
 
-from snapstore.errors import Hint, InputError
+from snapstore.errors import InputError
 from snapstore.folder.permissions import Notes
 from snapstore.history import bases, lineage, log, runs, tags
 from snapstore.history.family import Result
@@ -18,10 +18,12 @@ from snapstore.history.run_history import RunHistory
 from snapstore.objects import trees
 from snapstore.objects.ids import ID_SIZE
 from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.paths import printable
 from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import TreeEntry
+from snapstore.remedies import Remedy, use, use_option
 
-_LIST_HINT = "`snap log` lists the snapshots and `snap tag` the tags; write a folder as `./NAME`"
+_LIST_HINT = (use("log", "lists the snapshots"), use("tags", "lists the tags"), "write a folder as `./NAME`")
 
 
 class Named(NamedTuple):
@@ -46,7 +48,7 @@ def normalize_path(path: str | bytes | os.PathLike[str]) -> bytes:
     """The path in the form that trees use. The root is the empty path."""
     normal = posixpath.normpath(os.fsencode(path))
     if normal.startswith((b"/", b"../")) or normal == b".." or b"\0" in normal:
-        message = f"the path {os.fsdecode(path)} is not inside the tree"
+        message = f"the path {printable(path)} is not inside the tree"
         raise InputError("unknown_path", message, "give a path below the project's folder")
     return b"" if normal == b"." else normal
 
@@ -68,9 +70,7 @@ def resolve(objects: ObjectStore, project: ProjectRef | None, ref: str) -> Resol
             return Resolved(ignored, named.rules, sub_path, entry, named.result.private)
     if entry is None:
         message = f"there is no {sub_text} in {word}"
-        raise InputError(
-            "unknown_path", message, Hint("`ls` lists its paths", f"`snap ls {word} -r` lists its paths")
-        )
+        raise InputError("unknown_path", message, use("ls", "lists its paths", word, recursive=True))
     return Resolved(whole, named.rules, sub_path, entry)
 
 
@@ -111,11 +111,11 @@ def resolve_word(
         is_run = bare_names and runs.find_run(transaction, project, word) is not None
     if is_run or "@" in word[1:]:
         return _tree_of_run(objects, project, f"{word}@result" if is_run else word)
-    hint = _LIST_HINT
+    ways: tuple[Remedy | str, ...] = _LIST_HINT
     if re.fullmatch("[0-9a-fA-F]+", word):
-        hint = f"an id needs at least {SHORTEST_ID_PREFIX} digits; {hint}"
+        ways = (f"an id needs at least {SHORTEST_ID_PREFIX} digits", *ways)
     message = f"there is no snapshot, tag, run or file named '{word}' in {project.name}"
-    raise InputError("unknown_ref", message, hint)
+    raise InputError("unknown_ref", message, *ways)
 
 
 def numbered_entry(transaction: Transaction, project: ProjectRef, word: str) -> LogRecord | None:
@@ -134,7 +134,7 @@ def numbered_entry(transaction: Transaction, project: ProjectRef, word: str) -> 
 
 def unknown_entry(project: ProjectRef, number: int) -> InputError:
     message = f"the log of {project.name} has no entry {number}"
-    return InputError("unknown_ref", message, Hint("`log` lists the entries", "`snap log` lists the entries"))
+    return InputError("unknown_ref", message, use("log", "lists the entries"))
 
 
 def entry_of(objects: ObjectStore, project: ProjectRef, word: str | None) -> LogRecord:
@@ -144,8 +144,8 @@ def entry_of(objects: ObjectStore, project: ProjectRef, word: str | None) -> Log
     """
     word = word and word.removesuffix(":")
     if word is not None and ":" in word:
-        hint = Hint("name the entry alone, and pass the paths separately", "paths go after `--`")
-        raise InputError("usage", f"{word} names a path in a tree, not a log entry", hint)
+        ways = ("name the entry alone", use_option("chooses paths", paths=...))
+        raise InputError("usage", f"{word} names a path in a tree, not a log entry", *ways)
     with objects.database.reading() as transaction:
         if word is None and (latest := next(log.newest_first(transaction, project), None)):
             return latest
@@ -161,7 +161,7 @@ def entry_of(objects: ObjectStore, project: ProjectRef, word: str | None) -> Log
     raise InputError(
         "unknown_ref",
         message,
-        Hint("`diff` compares any two trees", "`snap diff A B` compares any two trees"),
+        use("diff", "compares any two trees", "A", "B"),
     )
 
 
@@ -179,15 +179,13 @@ def rules_of(objects: ObjectStore, project: ProjectRef | None, resolved: Resolve
 def _tree_by_digits(objects: ObjectStore, digits: str) -> bytes:
     found = objects.trees_beginning(digits) if len(digits) <= 2 * ID_SIZE else []
     if not found:
-        raise InputError("unknown_ref", f"no stored tree has the id {digits[:80]}", _LIST_HINT)
+        raise InputError("unknown_ref", f"no stored tree has the id {digits[:80]}", *_LIST_HINT)
     if len(found) > 1:
         message = f"more than one tree has an id that begins with {digits}"
         raise InputError(
             "ambiguous_ref",
             message,
-            Hint(
-                "give more digits; the log has whole ids", "give more digits; `snap log --json` has whole ids"
-            ),
+            "give more digits; the log has whole ids, as does its JSON",
         )
     return found[0]
 
@@ -201,9 +199,9 @@ def _earlier_snapshot(transaction: Transaction, project: ProjectRef, steps: int)
             count += 1
     if count == 0:
         message = f"the project {project.name} has no snapshot yet"
-        raise InputError("unknown_ref", message, "`snap snapshot` records one")
+        raise InputError("unknown_ref", message, use("snapshot", "records one"))
     message = f"@~{steps} does not exist: the oldest snapshot of {project.name} is @~{count - 1}"
-    raise InputError("unknown_ref", message, "`snap log` lists the snapshots")
+    raise InputError("unknown_ref", message, use("log", "lists the snapshots"))
 
 
 def _tree_of_run(objects: ObjectStore, project: ProjectRef, word: str) -> Named:
@@ -219,10 +217,8 @@ def _tree_of_run(objects: ObjectStore, project: ProjectRef, word: str) -> Named:
         raise InputError(
             "unknown_ref",
             message,
-            Hint(
-                "a run has @start, @base, @result and @1, @2, ...",
-                "a run has @start, @base, @result and @1, @2, ...; `snap ps --all` lists runs",
-            ),
+            "a run has @start, @base, @result and @1, @2, ...",
+            use("runs", "lists runs", all=True),
         )
     if which == "base":
         return Named(bases.base_of(objects, run.family, run.latest), run.latest.rules)
@@ -230,6 +226,6 @@ def _tree_of_run(objects: ObjectStore, project: ProjectRef, word: str) -> Named:
         raise InputError(
             "unknown_ref",
             f"run {name} has no result yet",
-            Hint("a copy-out records one", f"`snap out --run {name}` records one"),
+            use("copy_out", "records one", run=name),
         )
     return Named(chosen.tree, chosen.rules, chosen)

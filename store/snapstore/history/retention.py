@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from snapstore.errors import Hint, InputError
+from snapstore.errors import InputError
 from snapstore.history.log import LogRecord
 from snapstore.history.naming import has_labels
 from snapstore.history.runs import RunRecord
 from snapstore.history.writes import Write
+from snapstore.remedies import use
 
 
 class Criteria(NamedTuple):
@@ -94,5 +95,5 @@ def pinned_error(name: str) -> InputError:
     return InputError(
         "run_not_finished",
         message,
-        Hint("discard the run first", f"discard it first: `snap discard --run {name}`"),
+        use("discard", "must come first", run=name),
     )

@@ -1,6 +1,5 @@
 """Everything in history that keeps objects alive."""
 
-import os
 from collections.abc import Iterator
 
 from snapstore.history import journals, log, projects, runs, tags, writes
@@ -9,6 +8,7 @@ from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
 from snapstore.history.runs import RunRecord
 from snapstore.history.writes import Write
+from snapstore.objects.paths import printable
 from snapstore.objects.reachable import Root
 from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import BLOB_KINDS
@@ -54,7 +54,7 @@ def fixed_roots(transaction: Transaction, project: ProjectRef) -> Iterator[Root]
     for tag in tags.all_tags(transaction, project):
         yield Root(f"tag {tag.name}", (tag.tree,), _present(tag.rules))
     for write in (journal.write for journal in journals.of_project(transaction, project)):
-        label = f"the unfinished {write.kind} in {os.fsdecode(write.folder)}"
+        label = f"the unfinished {write.kind} in {printable(write.folder)}"
         yield Root(label, _present(write.before, write.after), _blobs_of(write))
 
 

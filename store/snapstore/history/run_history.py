@@ -4,7 +4,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Self
 
-from snapstore.errors import DamageError, Hint, InputError, damaged
+from snapstore.errors import DamageError, InputError, damaged
 from snapstore.history import bases, log, runs
 from snapstore.history.family import Family, Result
 from snapstore.history.projects import ProjectRef
@@ -12,6 +12,7 @@ from snapstore.history.runs import RunRecord, RunRef, RunState
 from snapstore.history.writes import Write
 from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import ReadTree
+from snapstore.remedies import use
 
 
 class RunHistory:
@@ -71,7 +72,7 @@ class RunHistory:
     def require_result(self) -> Result:
         runs.require_not_discarded(self.record)
         if self.result is None:
-            hint = Hint("a copy-out stages its changes", f"`snap out --run {self.name}` stages its changes")
+            hint = use("copy_out", "stages its changes", run=self.name)
             raise InputError("nothing_staged", f"run {self.name} has not been copied out yet", hint)
         return self.result
 
@@ -82,11 +83,11 @@ class RunHistory:
             return result
         if 0 < index <= self.last_index:
             message = f"result {index} of run {self.name} has been forgotten"
-            raise InputError("unknown_ref", message, "`snap log` lists what is left")
+            raise InputError("unknown_ref", message, use("log", "lists what is left"))
         hint = (
             f"its latest result is {self.name}@{self.last_index}"
             if self.last_index
-            else Hint("a copy-out records the first", f"`snap out --run {self.name}` records the first")
+            else use("copy_out", "records the first", run=self.name)
         )
         raise InputError("unknown_ref", f"run {self.name} has no result {index}", hint)
 

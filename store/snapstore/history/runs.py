@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from msgspec import Struct, field
 
 from snapstore.compare.edits import Edit
-from snapstore.errors import Hint, InputError
+from snapstore.errors import InputError
 from snapstore.history.log import LogRecord
 from snapstore.history.naming import name_problem
 from snapstore.history.projects import ProjectRef, load_project, save_project
@@ -16,6 +16,7 @@ from snapstore.objects.ids import short_digest
 from snapstore.objects.layout import Layout
 from snapstore.objects.locks import is_locked
 from snapstore.objects.transaction import Transaction
+from snapstore.remedies import use
 
 RunState: TypeAlias = Literal["open", "running", "staged", "applied", "discarded"]
 RunKind: TypeAlias = Literal["command", "worktree", "task", "integration"]
@@ -172,7 +173,7 @@ def load_named(transaction: Transaction, project: ProjectRef, name: str) -> RunR
         raise InputError(
             "unknown_run",
             message,
-            Hint("`runs` lists its runs", "`snap ps --all` lists its runs"),
+            use("runs", "lists its runs", all=True),
         )
     return run
 
@@ -192,17 +193,16 @@ def load_run(transaction: Transaction, ref: RunRef) -> RunRecord:
 
 def require_sandbox(run: RunRecord) -> SandboxRecord:
     if run.sandbox is None:
-        hint = Hint(
-            "its diff shows what it staged; a copy-in starts a new run",
-            f"`snap diff --run {run.name}` shows what it staged; `snap in` starts a new run",
-        )
-        raise InputError("released", f"run {run.name} no longer has a sandbox", hint)
+        ways = (use("diff", "shows what it staged", run=run.name), use("copy_in", "starts a new run"))
+        raise InputError("released", f"run {run.name} no longer has a sandbox", *ways)
     return run.sandbox
 
 
 def require_not_discarded(run: RunRecord) -> None:
     if run.discarded:
-        hint = f"until it is forgotten, `snap diff {run.name}@base {run.name}@result` shows its changes"
+        hint = use(
+            "diff", "shows its changes, until it is forgotten", f"{run.name}@base", f"{run.name}@result"
+        )
         raise InputError("nothing_staged", f"run {run.name} has been discarded", hint)
 
 
@@ -239,11 +239,8 @@ def all_runs(transaction: Transaction, project: ProjectRef) -> list[RunRecord]:
 def check_name_is_free(transaction: Transaction, project: ProjectRef, name: str) -> None:
     existing = find_run(transaction, project, name)
     if existing is not None and not existing.discarded:
-        hint = Hint(
-            "choose another name, or discard that run first",
-            f"choose another name, or `snap discard --run {name}` first",
-        )
-        raise InputError("run_exists", f"the project already has a run {name}", hint)
+        ways = ("choose another name", use("discard", "frees this one", run=name))
+        raise InputError("run_exists", f"the project already has a run {name}", *ways)
 
 
 def reserve_name(

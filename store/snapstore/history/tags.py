@@ -2,11 +2,12 @@
 
 from msgspec import Struct
 
-from snapstore.errors import Hint, InputError
+from snapstore.errors import InputError
 from snapstore.history.naming import name_problem
 from snapstore.history.projects import ProjectRef, load_project, save_project
 from snapstore.objects import keys
 from snapstore.objects.transaction import Transaction
+from snapstore.remedies import use
 
 
 class TagRecord(Struct, frozen=True, omit_defaults=True):
@@ -31,9 +32,7 @@ def set_tag(transaction: Transaction, project: ProjectRef, tag: TagRecord, *, fo
     existing = find_tag(transaction, project, tag.name)
     if existing is not None and existing.tree != tag.tree and not force:
         message = f"the tag {tag.name} already names {existing.tree.hex()[:12]}"
-        raise InputError(
-            "tag_exists", message, Hint("`force` moves it", f"`snap tag {tag.name} REF --force` moves it")
-        )
+        raise InputError("tag_exists", message, use("tag", "moves it", tag.name, "REF", force=True))
     save_project(transaction, project, load_project(transaction, project))
     transaction.save(_key(project, tag.name), tag)
 
@@ -42,6 +41,6 @@ def delete_tag(transaction: Transaction, project: ProjectRef, name: str) -> TagR
     existing = find_tag(transaction, project, name)
     if existing is None:
         message = f"the project {project.name} has no tag {name}"
-        raise InputError("unknown_ref", message, "`snap tag` lists the tags")
+        raise InputError("unknown_ref", message, use("tags", "lists the tags"))
     transaction.delete(_key(project, name))
     return existing

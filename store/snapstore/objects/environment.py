@@ -14,6 +14,7 @@ from snapstore.objects import disk, keys, semaphores
 from snapstore.objects.layout import Layout
 from snapstore.objects.locks import holding
 from snapstore.objects.transaction import IDENTITIES, Transaction
+from snapstore.remedies import use
 
 _LARGEST_MAP = 1 << 40
 _SMALLEST_MAP = 16 << 20
@@ -169,5 +170,5 @@ def explain(layout: Layout, error: lmdb.Error) -> SnapstoreError:
     # A short write on a full disk arrives as a plain I/O error.
     if isinstance(error, lmdb.DiskError) or disk.free_bytes(layout.root) < _NEARLY_FULL_BYTES:
         message = f"cannot write {layout.data_file}: No space left on device"
-        return MachineError("disk_full", message, "free some space, for instance with `snap gc`")
+        return MachineError("disk_full", message, "free some space", use("gc", "may free some"))
     return MachineError("io", f"cannot use {layout.data_file}: {error}", "fix the cause and try again")

@@ -1,7 +1,6 @@
 """Adding objects, in the order that keeps the store whole: packs, then blobs and trees, then refs."""
 
 import io
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -17,6 +16,7 @@ from snapstore.objects.index import BLOBS, TREES, Chunk
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.packer import Packer
 from snapstore.objects.packs import ObjectType, PackedObject
+from snapstore.objects.paths import printable
 from snapstore.objects.previous import PreviousChunks, PreviousTree
 from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import Kind, TreeEntry, decode_tree
@@ -165,7 +165,7 @@ class Ingest:
             pending = (self._trees,) if entry.kind is Kind.DIRECTORY else (self._blobs, self._chunk_lists)
             if not (any(entry.id in each for each in pending) or mended.is_whole(self._objects, entry)):
                 raise damaged(
-                    f"the content of {os.fsdecode(entry.name)} was lost, and has not been stored again"
+                    f"the content of {printable(entry.name)} was lost, and has not been stored again"
                 )
 
     def read_tree(self, id: bytes) -> list[TreeEntry]:

@@ -9,9 +9,11 @@ from typing import Annotated
 import msgspec
 
 from snapstore import pause, platforms
-from snapstore.errors import DamageError, Hint, InputError, MachineError, damaged, os_errors
+from snapstore.errors import DamageError, InputError, MachineError, damaged, os_errors
 from snapstore.objects import disk
 from snapstore.objects.locks import holding
+from snapstore.objects.paths import printable
+from snapstore.remedies import use
 
 FORMAT_VERSION = 3
 RECORD_MAGIC = b"\0SNAPREC"
@@ -19,10 +21,7 @@ KNOWN_FEATURES: frozenset[str] = frozenset()
 
 _MARKER = "snapstore.json"
 _UNFINISHED_MARKER = "snapstore.json.new"
-_CHOOSE_ANOTHER = Hint(
-    "choose a new or empty folder for the store",
-    "choose a new or empty folder with `--store DIR` or SNAPSTORE_DIR",
-)
+_CHOOSE_ANOTHER = use("Store.open", "or SNAPSTORE_DIR chooses a new or empty folder for the store", path=...)
 
 
 class _Marker(msgspec.Struct):
@@ -94,7 +93,7 @@ class Layout:
         """Raises if the canonical `path` lies in the store, unless it is in a workspace."""
         with_slash = os.fsdecode(path) + "/"
         if with_slash.startswith(self.root + "/") and not with_slash[:-1].startswith(self.workspaces + "/"):
-            message = f"{os.fsdecode(path)} is part of the store {self.root}"
+            message = f"{printable(path)} is part of the store {self.root}"
             raise InputError("inside_store", message, "choose a folder outside the store")
 
     def create(self, create_database: Callable[[], None]) -> None:
@@ -165,22 +164,22 @@ class Layout:
         if marker.format > FORMAT_VERSION or unknown:
             needs = f"the features {', '.join(unknown)}" if unknown else f"format {marker.format}"
             message = f"the store {self.root} needs {needs}, which this version does not know"
-            hint = Hint(
-                f"upgrade snapstore, or choose another store; see the store's {_MARKER}",
-                f"upgrade snapstore, or choose another `--store DIR`; see the store's {_MARKER}",
+            ways = (
+                f"upgrade snapstore; see the store's {_MARKER}",
+                use("Store.open", "chooses another store", path=...),
             )
-            raise InputError("newer_format", message, hint)
+            raise InputError("newer_format", message, *ways)
         return marker.format
 
     def _check_file_system(self) -> None:
         # LMDB takes no locks on a read-only mount, and cannot rely on them over a network.
-        hint = Hint(
+        ways = (
             "keep the store on a local, writable disk",
-            "keep the store on a local, writable disk: `--store DIR` or SNAPSTORE_DIR",
+            use("Store.open", "or SNAPSTORE_DIR chooses it", path=...),
         )
         if os.statvfs(self.root).f_flag & os.ST_RDONLY:
-            raise MachineError("read_only", f"the store {self.root} is on a read-only file system", hint)
+            raise MachineError("read_only", f"the store {self.root} is on a read-only file system", *ways)
         file_system = platforms.file_system(self.root)
         if file_system.is_network:
             message = f"the store {self.root} is on a network file system ({file_system.type})"
-            raise MachineError("network_file_system", message, hint)
+            raise MachineError("network_file_system", message, *ways)

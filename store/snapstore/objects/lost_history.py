@@ -7,9 +7,10 @@ has to be on the disk before the repair rewrites the database and `records`.
 import os
 from contextlib import suppress
 
-from snapstore.errors import DamageError, Hint, os_errors
+from snapstore.errors import DamageError, os_errors
 from snapstore.objects import disk
 from snapstore.objects.layout import Layout
+from snapstore.remedies import use
 
 REASON = "lost_history"
 
@@ -37,8 +38,6 @@ def refuse_if_marked(layout: Layout) -> None:
         raise DamageError(
             REASON,
             "a repair may have lost history, whose content would now pass for garbage; nothing was deleted",
-            Hint(
-                f'check the logs and runs; `accept=["{REASON}"]` lets `gc` go ahead',
-                f"check `snap log` and `snap ps`; `snap gc --accept {REASON}` then goes ahead",
-            ),
+            "check the logs and runs",
+            use("gc", "then goes ahead", accept=[REASON]),
         )

@@ -15,6 +15,7 @@ from snapstore.objects.layout import FORMAT_VERSION, Layout
 from snapstore.objects.locks import StoreLock
 from snapstore.objects.object_reader import ObjectReader
 from snapstore.objects.trees import TreeEntry, decode_tree, root_entry
+from snapstore.remedies import use
 
 
 def _fill(layout: Layout) -> None:
@@ -29,7 +30,7 @@ class ObjectStore:
         if not layout.exists():
             if not create:
                 message = f"there is no store at {layout.root}"
-                raise InputError("not_a_store", message, "`snap snapshot` creates one")
+                raise InputError("not_a_store", message, use("snapshot", "creates one"), reason="no_store")
             layout.create(partial(_fill, layout))
             reserve.create(layout)
         layout.check()

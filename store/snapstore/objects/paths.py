@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from snapstore.errors import Hint, limit_passed
+from snapstore.errors import limit_passed
+from snapstore.remedies import use_option
 
 MAX_PATH_BYTES = 4096
 MAX_DEPTH = 512
@@ -45,7 +46,8 @@ def check_path_limits(path: bytes) -> None:
         return
     raise limit_passed(
         f"the path {printable(path)} {problem}",
-        Hint("shorten it, or exclude it", "shorten it, or leave it out with `--exclude`"),
+        "shorten it",
+        use_option("leaves it out", exclude=...),
     )
 
 

@@ -4,11 +4,12 @@ import os
 from contextlib import suppress
 
 from snapstore import pause
-from snapstore.errors import DamageError, Hint, InputError, damaged
+from snapstore.errors import DamageError, InputError, damaged
 from snapstore.objects import lost_history, record_file
 from snapstore.objects.environment import noted_size, record_size
 from snapstore.objects.layout import FORMAT_VERSION, Layout
 from snapstore.objects.object_store import ObjectStore
+from snapstore.remedies import use
 
 
 def make_usable(objects: ObjectStore) -> list[DamageError]:
@@ -53,9 +54,8 @@ def _replace_database(objects: ObjectStore, cause: DamageError, marked: int) -> 
     contents = record_file.read(layout)
     if marked == 1 or not contents.entries:
         why = "a store of format 1 has no other copy" if marked == 1 else f"{layout.records} is lost too"
-        hint = Hint(
-            "a repair cannot mend that: put the store back from a backup, or move it aside",
-            "`snap verify --repair` cannot mend that: put the store back from a backup, or move it aside",
+        hint = use(
+            "verify", "cannot mend that: put the store back from a backup, or move it aside", repair=True
         )
         raise DamageError(cause.kind, f"{cause.message}, and {why}", hint)
     objects.database.file.unmap_if_idle()
@@ -70,10 +70,8 @@ def _replace_database(objects: ObjectStore, cause: DamageError, marked: int) -> 
         raise InputError(
             "store_in_use",
             f"{cause.message}, and it cannot be replaced while other commands have the store open",
-            Hint(
-                "wait for those commands or stop them, and repair again",
-                "wait for those commands or stop them, and run `snap verify --repair` again",
-            ),
+            "wait for those commands or stop them",
+            use("verify", "then works", repair=True),
         )
     pause.point("repair.emptied")
 

@@ -6,9 +6,10 @@ from typing import TypeAlias
 
 from msgspec import Struct, msgpack
 
-from snapstore.errors import Hint, limit_passed
+from snapstore.errors import limit_passed
 from snapstore.objects import paths
 from snapstore.objects.ids import NO_ID, tree_id
+from snapstore.remedies import use_option
 
 MAX_ENTRIES = 50_000_000
 
@@ -69,10 +70,8 @@ def summarize(name: bytes, id: bytes, entries: list[TreeEntry]) -> TreeEntry:
     if below > MAX_ENTRIES:
         raise limit_passed(
             f"the tree has {below:,} entries, more than the limit of {MAX_ENTRIES:,}",
-            Hint(
-                "work on a part of it, or exclude some folders",
-                "work on a part of it, or leave folders out with `--exclude`",
-            ),
+            "work on a part of it",
+            use_option("leaves folders out", exclude=...),
         )
     return TreeEntry(name, Kind.DIRECTORY, id, size, below, files)
 

@@ -188,4 +188,4 @@ class Inspection:
 
 
 def cause_of(error: DamageError) -> str:
-    return error.message.removeprefix("the store is damaged: ")
+    return error.cause or error.message

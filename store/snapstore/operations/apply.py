@@ -7,7 +7,7 @@ from snapstore.compare.edits import Edit, all_edits, screened, with_new_folders
 from snapstore.compare.plan import Plan
 from snapstore.compare.skipped import SkippedPath
 from snapstore.compare.tree_target import TreeTarget
-from snapstore.errors import Hint, InputError
+from snapstore.errors import InputError
 from snapstore.folder import dependencies
 from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import bases, naming, refs
@@ -24,6 +24,7 @@ from snapstore.operations.hazards import Hazard
 from snapstore.operations.restore_points import sparing_ignored
 from snapstore.operations.safe_links import SafeLinks
 from snapstore.operations.write_plans import WriteOptions, outcome_of, refuse_conflicts, refuse_late_conflict
+from snapstore.remedies import use
 from snapstore.results.diff import path_filter
 from snapstore.results.entries import skipped_by_write
 from snapstore.results.writes import Applied, ConflictError
@@ -74,7 +75,7 @@ def apply_between(
         )
         skipped = skipped_by_write(change.skipped, ())
         outcome = outcome_of(plan, None, after, skipped, _dependency_warning(plan), write.hazards)
-        refuse_conflicts(write, outcome, "since that change", "snap apply --between A B")
+        refuse_conflicts(write, outcome, "since that change")
         if plan.steps and not options.dry_run:
             record = Write("apply", write.folder, plan.steps, before=before, after=after)
             refuse_late_conflict(outcome, write.carry_out(record), "apply")
@@ -96,7 +97,7 @@ def apply_run(
         is_repeated = base == result.tree and run.applies and run.applies[0].result == result.number
         is_repeated = is_repeated and not bases.uncertain(session.objects.read_tree, run.family, result)
         if is_repeated and options.hunks is None and not options.dry_run:
-            hint = Hint("undoing the run reverses that", f"`snap undo --run {run.name}` reverses that")
+            hint = use("undo", "reverses that", run=run.name)
             raise InputError("nothing_staged", f"run {run.name} has already been applied", hint)
         return _apply_result(write, run, result, base)
 
@@ -157,8 +158,7 @@ def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, bas
         write.warnings() + _dependency_warning(plan),
         write.hazards,
     )
-    retry = "" if options.hunks is None else "snap apply --hunk ID..."
-    refuse_conflicts(write, outcome, f"since run {run.name} started", retry)
+    refuse_conflicts(write, outcome, f"since run {run.name} started")
 
     left = {edit.path for edit in edits} - plan.received
     left |= {item.path for item in also_skipped} | {item.path for item in write.hazards}
@@ -203,9 +203,7 @@ def check_expected(name: str, result: bytes, expect: str) -> None:
 
 
 def _unexpected(name: str, cause: str) -> ConflictError:
-    hint = Hint(
-        "the run's diff shows what is staged now", f"`snap diff --run {name}` shows what is staged now"
-    )
+    hint = use("diff", "shows what is staged now", run=name)
     return ConflictError("unexpected_result", f"{cause}; nothing was applied", hint)
 
 

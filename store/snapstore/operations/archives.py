@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import IO, NamedTuple
 
 from snapstore.compare.skipped import SkippedPath, worth_telling
-from snapstore.errors import Hint, InputError, os_errors
+from snapstore.errors import InputError, os_errors
 from snapstore.folder.ignore.rules import RuleOptions, Rules
 from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.history import refs
@@ -19,6 +19,7 @@ from snapstore.objects.ingest import Ingest
 from snapstore.objects.layout import Layout
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import MemoryTrees, TreeEntry
+from snapstore.remedies import use
 from snapstore.results.diff import TreeView
 from snapstore.session import StrPath
 from snapstore.transfer.ignore_filter import IgnoredInTree, filter_ignored
@@ -161,7 +162,7 @@ def part_of(tar: TarFile, found: Scan) -> TreeEntry:
         raise InputError(
             "unknown_path",
             message,
-            Hint("`ls` lists its paths", f"`snap ls {os.fspath(tar)} -r` lists its paths"),
+            use("ls", "lists its paths", os.fspath(tar), recursive=True),
         )
     return entry
 

@@ -18,6 +18,7 @@ from snapstore.history.log import LogRecord
 from snapstore.history.open_turns import OVER, OpenTurn, TurnFile
 from snapstore.history.projects import ProjectRef
 from snapstore.objects.locks import open_lock, try_lock
+from snapstore.objects.paths import printable
 from snapstore.objects.transaction import Transaction
 from snapstore.operations import checkpoint_budget
 from snapstore.results.entries import public_skipped
@@ -66,7 +67,7 @@ def take(
             "usage", f"'{step.event}' is not a checkpoint event", "give turn_start, tool or turn_end"
         )
     if projects.is_too_wide(project.folder):
-        message = f"{os.fsdecode(project.folder)} is or contains your home folder, so it gets no checkpoints"
+        message = f"{printable(project.folder)} is or contains your home folder, so it gets no checkpoints"
         raise InputError("usage", message, "start the agent in a project's folder")
     step = step.shortened()
     turn_file = TurnFile(session.objects.layout, project, step.conversation)

@@ -12,6 +12,7 @@ from snapstore.history.run_history import RunHistory
 from snapstore.history.runs import RunRef
 from snapstore.operations import copy_out, loans, new_sandbox, policies, run_base, sensitive_paths
 from snapstore.operations.run_options import RunOptions
+from snapstore.remedies import use
 from snapstore.results.runs import CopyIn
 from snapstore.session import Session
 from snapstore.work import ProgressCallback, Work
@@ -104,7 +105,9 @@ def _parent(
         result = run.require_result() if number is None else run.at_index(transaction, number)
     if result.moved_away and result is run.latest and run.record.sandbox is not None:
         message = f"run {name} may have moved a file into an ignored path, which its result lacks"
-        raise InputError("usage", message, f"run `snap out {name}` first; it says how to get that file back")
+        raise InputError(
+            "usage", message, use("copy_out", "says how to get that file back; do that first", run=name)
+        )
     return run, result
 
 

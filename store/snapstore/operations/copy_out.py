@@ -1,6 +1,5 @@
 """Copy-out: records a workspace, or a folder, ref or tar from elsewhere, as a run's result."""
 
-import os
 import stat
 import time
 from collections.abc import Iterable
@@ -17,7 +16,7 @@ from snapstore.compare.edits import State, all_edits, edited_tree, edits_to_appl
 from snapstore.compare.skipped import RULE_REASONS, SkippedOnDisk, SkippedPath, SkipReason
 from snapstore.compare.tree_diff import differences
 from snapstore.compare.tree_target import TreeTarget
-from snapstore.errors import Hint, InputError, MachineError, SnapstoreError
+from snapstore.errors import InputError, MachineError, SnapstoreError
 from snapstore.folder import permissions
 from snapstore.folder.ignore.rules import RuleOptions, Rules
 from snapstore.folder.scan.request import Scan, ScanRequest
@@ -33,6 +32,7 @@ from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import BLOB_KINDS, REGULAR_KINDS, Kind, ReadTree
 from snapstore.operations import ignored_work, privacy, sources
 from snapstore.operations.ignored_work import IgnoredWork
+from snapstore.remedies import Remedy, use
 from snapstore.results.diff import Diff
 from snapstore.results.entries import skipped_by_write
 from snapstore.results.runs import CopyOut
@@ -381,10 +381,7 @@ def _check_not_empty(session: Session, name: str, base: bytes, found: Scan, opti
         raise InputError(
             "empty_result",
             message,
-            Hint(
-                "if you intend that, copy out with `allow_empty`",
-                f"if you intend that, run `snap out --run {name} --allow-empty`",
-            ),
+            use("copy_out", "stages it, if you intend that", run=name, allow_empty=True),
         )
 
 
@@ -412,36 +409,27 @@ def _two_results(name: str, options: Options) -> ConflictError:
     message = (
         f"run {name} has unapplied work in a result from a folder, ref or tar, which its workspace lacks"
     )
-    command, effect = (
-        ("stop", "drops the workspace's own work") if options.is_last else ("out", "replaces it")
-    )
-    hint = Hint(
-        f"apply that result first; `force` {effect}",
-        f"`snap apply {name}` delivers that result first; `snap {command} {name} --force` {effect}",
-    )
-    return ConflictError("two_results", message, hint)
+    first = use("apply", "delivers that result first", run=name)
+    stop = use("stop", "drops the workspace's own work", run=name, force=True)
+    replace_it = use("copy_out", "replaces it", run=name, force=True)
+    return ConflictError("two_results", message, first, stop if options.is_last else replace_it)
 
 
 def _with_way_out(error: SnapstoreError, ref: RunRef, workspace: Workspace) -> MachineError:
     """Gives a full-disk error a better hint: `gc` frees nothing if the run itself has filled the disk."""
-    hint = Hint(
-        "the work is still in the sandbox; a copy-out can exclude large files",
-        f"the work is still in the sandbox; `snap out {ref.name} --exclude PATTERN` skips large files",
-    )
+    ways: list[Remedy | str] = ["the work is still in the sandbox"]
+    ways.append(use("copy_out", "skips large files", run=ref.name, exclude=...))
     if workspace.folder is not None:
         largest = disk.largest_files(workspace.folder, 3)
         in_home, size = max(workspace.home_usage().items(), key=lambda item: item[1], default=(b"", 0))
         if size > sum(size for _, size in largest):
-            advice = (
-                f"the work is still in the sandbox, whose ~/{os.fsdecode(os.path.basename(in_home))} takes"
-                f" {_mebibytes(size)} and is no part of it; clear {os.fsdecode(in_home)}, then "
-            )
-            hint = Hint(advice + "copy out again", advice + f"run `snap out {ref.name}`")
+            name = paths.printable(os.path.basename(in_home))
+            cause = f"its ~/{name} takes {_mebibytes(size)} and is no part of the work"
+            ways[1:] = cause, f"clear {paths.printable(in_home)}", use("copy_out", "then works", run=ref.name)
         else:
-            named = ", ".join(f"{os.fsdecode(path)} ({_mebibytes(size)})" for path, size in largest)
-            other_way = f", or delete them from {os.fsdecode(workspace.folder)} first. The largest: {named}"
-            hint = Hint(*(way + other_way for way in hint))
-    return MachineError(error.kind, error.message, hint)
+            named = ", ".join(f"{paths.printable(path)} ({_mebibytes(size)})" for path, size in largest)
+            ways.append(f"or delete them from {paths.printable(workspace.folder)}. The largest: {named}")
+    return MachineError(error.kind, error.message, *ways)
 
 
 def _mebibytes(size: int) -> str:

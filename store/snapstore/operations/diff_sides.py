@@ -17,6 +17,7 @@ from snapstore.history.refs import Resolved
 from snapstore.objects import trees
 from snapstore.objects.trees import Kind, MemoryTrees, TreeEntry
 from snapstore.operations.sources import live_view, locate, open_live, stored_view, tar_view
+from snapstore.remedies import use_option
 from snapstore.results.diff import TreeView
 from snapstore.session import Session, StrPath, canonical
 from snapstore.transfer.tar.tar_file import TarFile
@@ -68,7 +69,7 @@ def _tar_and_project(
     assert session.project is not None
     old = tar_view(session, tar, options, work)
     if old.root.kind is not Kind.DIRECTORY:
-        raise InputError("not_a_folder", f"{tar} is not a folder", "select a file with `-- PATH`")
+        raise InputError("not_a_folder", f"{tar} is not a folder", use_option("selects a file", paths=...))
     request = ScanRequest(session.project.folder, options, tracked=old.root, read_tree=old.read_tree)
     return old, live_view(request.root, session.look(request, work))
 

@@ -7,13 +7,15 @@ import subprocess
 from msgspec.structs import replace
 
 from snapstore import pause
-from snapstore.errors import Hint, InputError, os_errors, unless_disk_is_full
+from snapstore.errors import InputError, os_errors, unless_disk_is_full
 from snapstore.history import runs, transitions
 from snapstore.history.runs import Process, RunRecord, RunRef, SandboxRecord
 from snapstore.objects import paths as tree_paths
 from snapstore.objects import reserve
+from snapstore.objects.paths import printable
 from snapstore.operations import copy_out, policies, run_control
 from snapstore.operations.ways_back import WaysBack
+from snapstore.remedies import Remedy, use, use_option
 from snapstore.results.runs import Execution, RefusedConnection
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import SandboxOptions
@@ -38,7 +40,7 @@ def execute(session: Session, ref: RunRef, launch: Launch, more: SandboxOptions)
             raise InputError(
                 "damaged_workspace",
                 message,
-                Hint("continue the run to finish it", f"`snap run --continue {ref.name}` finishes it"),
+                use("copy_in", "finishes it", continue_run=ref.name),
             )
         if workspace.has_files and (power_cut.has_restarted(run) or power_cut.damaged_paths(run)):
             _refuse_if_damaged(session, ref, launch)
@@ -76,7 +78,7 @@ def warnings_for(session: Session, ref: RunRef, program: str | None, more: Sandb
         and stands_in_for_project(resolved, places)
     ):
         return tuple(
-            f"{os.fsdecode(path)} is no longer lent, since it or a folder above it was moved or deleted"
+            f"{printable(path)} is no longer lent, since it or a folder above it was moved or deleted"
             for path, how in sandbox.lent.items()
             if how == "overlay"
             and not all(os.path.isdir(os.path.join(top, path)) for top in (folder, ref.project.folder))
@@ -135,23 +137,15 @@ def _set_up(session: Session, ref: RunRef, resolved: Resolution, job: Job, setup
     ):
         return ended._replace(exit_code=ended.exit_code or shell_code(-signal.SIGTERM))
     if ended.exit_code != 0:
-        hosts = " ".join(
-            dict.fromkeys(f"--allow-host {item.allow_host}" for item in ended.refused if item.allow_host)
-        )
-        hint = (
-            Hint(
-                "the sandbox refused connections; `allow_hosts` permits hosts",
-                f"the sandbox refused connections; `{hosts}` would permit them",
-            )
-            if hosts
-            else "see the setup command's output for the cause"
-        )
+        remedy: Remedy | str = "see the setup command's output for the cause"
+        if hosts := list(dict.fromkeys(item.allow_host for item in ended.refused if item.allow_host)):
+            remedy = use_option("would permit the connections that the sandbox refused", allow_hosts=hosts)
         is_late = ended.exit_code == TIMED_OUT and launch.timeout is not None
         ending = "ran out of time" if is_late else f"exited with {ended.exit_code}"
         raise InputError(
             "setup_failed",
             f"the setup command `{setup}` {ending}",
-            Hint("raise `timeout`", "raise `--timeout`") if is_late else hint,
+            use_option("gives it more time", timeout=...) if is_late else remedy,
         )
     with session.objects.database.writing() as transaction:
         transitions.update_sandbox(transaction, ref, is_set_up=True)
@@ -164,12 +158,12 @@ def _refuse_if_damaged(session: Session, ref: RunRef, launch: Launch) -> None:
     if damaged := power_cut.damaged_paths(session.load_run(ref)):
         named = tree_paths.listed(sorted(damaged), 1)
         message = f"a power cut seems to have damaged the workspace of run {ref.name}: {named}"
-        hint = Hint(
-            "its undamaged work is staged; a copy-out lists the damage, and a forced stop releases it",
-            f"its undamaged work is staged; `snap out {ref.name}` lists the damage,"
-            f" and `snap stop {ref.name} --force` releases the sandbox",
+        ways = (
+            "its undamaged work is staged",
+            use("copy_out", "lists the damage", run=ref.name),
+            use("stop", "releases the sandbox", run=ref.name, force=True),
         )
-        raise InputError("damaged_workspace", message, hint)
+        raise InputError("damaged_workspace", message, *ways)
 
 
 def _copy_to_home(
@@ -189,10 +183,7 @@ def _copy_to_home(
             raise InputError(
                 "usage",
                 message,
-                Hint(
-                    "`read_only` makes a path readable in the sandbox without copying it",
-                    "`--ro` makes a path readable in the sandbox without copying it",
-                ),
+                use_option("makes a path readable in the sandbox without copying it", read_only=...),
             )
     if not wanted or not workspace.keeps_home:
         workspace.copy_to_home(paths, wanted)

@@ -13,7 +13,7 @@ from snapstore.compare import text_merge
 from snapstore.compare.edits import Edit, State, is_folder, without
 from snapstore.compare.plan import PathConflict, Plan, Settling, make_plan
 from snapstore.compare.waypoints import Waypoints
-from snapstore.errors import MachineError, SnapstoreError, hint_of
+from snapstore.errors import MachineError, SnapstoreError
 from snapstore.folder import kernels
 from snapstore.folder.ignore import git_head
 from snapstore.folder.ignore.git_head import GitHead
@@ -148,7 +148,7 @@ class FolderTransaction:
 
     def warnings(self) -> tuple[str, ...]:
         is_elsewhere = os.path.commonpath([self.folder, self.project.folder]) != self.folder
-        return (f"these changes are to the folder {os.fsdecode(self.folder)}",) if is_elsewhere else ()
+        return (f"these changes are to the folder {paths.printable(self.folder)}",) if is_elsewhere else ()
 
     def _scan(self) -> Scan:
         return self.session.look(ScanRequest(self.folder, list_ignored=True), self.work)
@@ -255,7 +255,7 @@ class FolderTransaction:
         stuck = journal.error()
         reason = "the folder kept changing" if isinstance(cause, ChangedMeanwhile) else str(cause)
         raise MachineError(
-            stuck.kind, f"{stuck.message}, and could not be rolled back: {reason}", hint_of(stuck)
+            stuck.kind, f"{stuck.message}, and could not be rolled back: {reason}", *stuck.remedies
         )
 
     def _writer(self, journal: Journal) -> AtomicWriter:

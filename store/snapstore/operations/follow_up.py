@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from snapstore import pause, platforms
 from snapstore.compare.edits import all_edits, has_kind
 from snapstore.compare.tree_target import TreeTarget
-from snapstore.errors import Hint, InputError, joined_hints, option_hint, os_errors
+from snapstore.errors import InputError, os_errors
 from snapstore.folder import dependencies
 from snapstore.folder.ignore.patterns import literal_pattern
 from snapstore.folder.ignore.rules import RuleBook, RuleOptions
@@ -40,6 +40,7 @@ from snapstore.operations.run_base import Start
 from snapstore.operations.run_options import RunOptions
 from snapstore.operations.sensitive_paths import SensitivePaths
 from snapstore.operations.write_plans import conflicts_of, counted
+from snapstore.remedies import use, use_option
 from snapstore.results.runs import CopyIn
 from snapstore.results.writes import ConflictError
 from snapstore.sandbox import resolution
@@ -85,13 +86,10 @@ def _check(session: Session, ref: RunRef, run: RunRecord) -> None:
         raise InputError(
             "usage",
             message,
-            Hint(
-                "a fork starts a new run from its result",
-                f"`--fork {run.name}` starts a new run from its result",
-            ),
+            use_option("starts a new run from its result", fork=run.name),
         )
     if (folder := moves.folder_of_run(session, ref.project, session.load_history(ref))) != ref.project.folder:
-        message = f"run {run.name} belongs to the folder {os.fsdecode(folder)}"
+        message = f"run {run.name} belongs to the folder {paths.printable(folder)}"
         raise InputError("usage", message, "continue it from there")
 
 
@@ -108,7 +106,8 @@ def _collect_work(
     if not copied.complete or (copied.needs_sandbox and not keeps_sandbox):
         path = next(item.path for item in copied.skipped if item.incomplete or item.reason == "not_stored")
         message = f"the sandbox of run {ref.name} holds work that could not be copied out, at {path}"
-        raise InputError("damaged_workspace", message, f"`snap out {ref.name}` lists it, and says what to do")
+        remedy = use("copy_out", "lists it, and says what to do", run=ref.name)
+        raise InputError("damaged_workspace", message, remedy)
     return keeps_sandbox
 
 
@@ -131,7 +130,7 @@ def _check_same_sandbox(session: Session, ref: RunRef, plan: WorkspacePlan) -> N
         if is_changed:
             message = f"run {ref.name} has kept its sandbox, so its {flag} cannot change"
             raise InputError(
-                "usage", message, f"`snap stop {ref.name}` releases it, and the work stays staged"
+                "usage", message, use("stop", "releases it, and the work stays staged", run=ref.name)
             )
 
 
@@ -207,13 +206,13 @@ def _merged(
     tree, plan = rebase.onto(session, run, present.view.root, work, merge=True, markers=markers)
     if conflicts := conflicts_of(item for item in plan.conflicts if item.reason != "marked"):
         message = f"{counted(conflicts)} changed both here and in run {run.name}; nothing was changed"
-        ways = [Hint("a fork goes on without your edits", f"`--fork {run.name}` goes on without your edits")]
+        ways = [use_option("goes on without your edits", fork=run.name)]
         if not markers and (
             plan.moved_to or any(c.reason in ("edited_both", "added_both") for c in conflicts)
         ):
             effect = "writes conflict markers for the command to resolve"
-            ways.insert(0, option_hint("on_conflict", effect, "markers"))
-        raise rebase.refusal(run, plan, message, joined_hints("; ", ways))
+            ways.insert(0, use_option(effect, on_conflict="markers"))
+        raise rebase.refusal(run, plan, message, *ways)
     return session.objects.root(tree), [item.path for item in plan.conflicts]
 
 
@@ -274,7 +273,7 @@ def _update_sandbox(
             f"the kept sandbox lacks {', '.join(lacking[:3])}; only a new sandbox can be lent more paths",
         )
     if manifest := next(filter(dependencies.is_manifest, (edit.path for edit in outdated)), None):
-        warnings += (f"you have changed {os.fsdecode(manifest)}, so the sandbox may lack dependencies",)
+        warnings += (f"you have changed {paths.printable(manifest)}, so the sandbox may lack dependencies",)
     filled = filled._replace(leftovers=[], lent=record.lent)
     report = new_sandbox.report(
         project, start, found, Decision(warnings=warnings), filled, workspace.transferred_bytes()

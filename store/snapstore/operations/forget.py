@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 from snapstore import pause
-from snapstore.errors import Hint, InputError
+from snapstore.errors import InputError
 from snapstore.history import family, housekeeping, journals, log, refs, retention, roots, runs, writes
 from snapstore.history.log import LogRecord
 from snapstore.history.naming import looks_like_id
@@ -16,6 +16,7 @@ from snapstore.objects.gc import delete_keys
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.reachable import Reachable, Root
 from snapstore.objects.transaction import Transaction
+from snapstore.remedies import use, use_option
 from snapstore.results.upkeep import Forgotten
 from snapstore.work import Work
 
@@ -40,10 +41,9 @@ def forget(
         raise InputError(
             "usage",
             "say what to forget",
-            Hint(
-                "name entries or runs, or give a rule such as `keep_last` or `older_than`",
-                "name an entry such as `@~3`, or give a rule such as `--keep-last 100` or `--older-than 30d`",
-            ),
+            "name an entry such as `@~3`, or a run",
+            use_option("is a rule", keep_last=100),
+            use_option("is another", older_than=...),
         )
     fixed += [root for name, root in run_roots.items() if history.is_pinned(name)]
 
@@ -121,7 +121,7 @@ def _named_entries(
             raise InputError(
                 "ambiguous_ref",
                 f"'{word}' could mean a ref or a path",
-                Hint("name the entry by its number, in `entries`", "name the entry with `--entry N`"),
+                use_option("names the entry by its number", entries=...),
             )
         with objects.database.reading() as transaction:
             if numbered := refs.numbered_entry(transaction, project, word):
@@ -139,7 +139,7 @@ def _named_entries(
                 ("ambiguous_ref", "more than one tree") if matches else ("unknown_ref", "no entry")
             )
             raise InputError(
-                kind, f"{word} matches {how_many} in the log of {project.name}", "`snap log` lists them"
+                kind, f"{word} matches {how_many} in the log of {project.name}", use("log", "lists them")
             )
         numbers |= {entry.number for entry in matches}
     return numbers

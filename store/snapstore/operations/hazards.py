@@ -68,7 +68,7 @@ def database_logs(plan: Plan, folder: bytes, target: Target, blobs: BlobReader) 
                 and (suffix == b"-wal" or _is_hot_journal(os.path.join(folder, log)))
                 and next(blobs.stream(step.new.id), b"").startswith(_SQLITE_HEADER)
             ):
-                yield Hazard("database_log", step.path, f"SQLite would replay {os.fsdecode(log)} into it")
+                yield Hazard("database_log", step.path, f"SQLite would replay {paths.printable(log)} into it")
 
 
 def _is_hot_journal(path: bytes) -> bool:
@@ -111,7 +111,10 @@ def exposed_files(plan: Plan, scan: Callable[[], Scan], read: Callable[[bytes], 
         if rule and (rule.source in moved or secrets.reason_by_name(item.path)):
             cause = rule.source if rule.source in written else WHOLE_WRITE
             yield Hazard(
-                "exposes_ignored", item.path, f"{os.fsdecode(rule.source)} would no longer ignore it", cause
+                "exposes_ignored",
+                item.path,
+                f"{paths.printable(rule.source)} would no longer ignore it",
+                cause,
             )
 
 
@@ -136,7 +139,7 @@ def needing_skipped(
         arrival = moved_to(step.path) or by_name.get(paths.split(step.path)[1])
         linked = (path for path in (step.path, *paths.parents(step.path)) if path in targets and path in gone)
         if arrival is not None and arrival in arrivals:
-            yield Hazard("needs_skipped", step.path, f"its new place {os.fsdecode(arrival)} is skipped")
+            yield Hazard("needs_skipped", step.path, f"its new place {paths.printable(arrival)} is skipped")
         elif target := next(linked, None):
             link = os.fsdecode(targets[target])
             yield Hazard("needs_skipped", step.path, f"the link {link} leads here, and its change is skipped")

@@ -1,6 +1,5 @@
 """Narrows an apply to the hunks that the user has chosen."""
 
-import os
 from collections.abc import Iterable
 
 from snapstore.compare import selection
@@ -9,8 +8,9 @@ from snapstore.compare.file_pair import FilePair
 from snapstore.compare.plan import Plan
 from snapstore.compare.renames import with_renames
 from snapstore.compare.skipped import SkippedPath
-from snapstore.errors import Hint, InputError
+from snapstore.errors import InputError
 from snapstore.objects.ingest import Ingest
+from snapstore.objects.paths import printable
 from snapstore.results.writes import ConflictError
 from snapstore.session import Session
 from snapstore.work import Work
@@ -35,10 +35,8 @@ def narrowed(
         if unknown:
             message = f"the hunk {min(unknown)[:60]} is not among the staged changes; nothing was applied"
             cause = "it belongs to another result, or an apply has changed that part of the file"
-            hint = Hint(
-                f"{cause}; list the hunks again", f"{cause}; `snap diff --json --hunks` lists the hunks"
-            )
-            raise ConflictError("unexpected_result", message, hint)
+            ways = (cause, "list the hunks again")
+            raise ConflictError("unexpected_result", message, *ways)
         ingest.commit()
     edits, skipped = offered
     return selection.chosen_edits(edits, states), [item for item in skipped if item.path in states]
@@ -49,5 +47,5 @@ def refuse_partial_overwrite(plan: Plan, chosen: list[Edit], whole: list[Edit]) 
     partial = {edit.path for edit in set(chosen) - set(whole) if edit.new}
     for path, _ in plan.resolved:
         if plan.moved_to.get(path, path) in partial:
-            message = f"`theirs` takes a whole file, and only some hunks of {os.fsdecode(path)} are chosen"
+            message = f"`theirs` takes a whole file, and only some hunks of {printable(path)} are chosen"
             raise InputError("usage", message, "choose all of them, or merge")

@@ -11,6 +11,8 @@ from snapstore.errors import InputError
 from snapstore.folder.ignore.rules import RuleBook, RuleOptions
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.history.refs import normalize_paths
+from snapstore.objects.paths import printable
+from snapstore.remedies import use
 from snapstore.results.entries import Ignored
 from snapstore.session import Session, StrPath
 from snapstore.work import Work
@@ -38,5 +40,5 @@ def _is_folder(folder: bytes, path: bytes) -> bool:
     try:
         return stat.S_ISDIR(os.lstat(os.path.join(folder, path)).st_mode)
     except (FileNotFoundError, NotADirectoryError):
-        message = f"the path {os.fsdecode(path)} matches nothing"
-        raise InputError("unknown_path", message, "`snap ignored` lists all that is left out") from None
+        message = f"the path {printable(path)} matches nothing"
+        raise InputError("unknown_path", message, use("ignored", "lists all that is left out")) from None

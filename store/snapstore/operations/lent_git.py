@@ -4,12 +4,13 @@ import os
 from collections.abc import Iterator
 
 from snapstore.compare.skipped import SkippedOnDisk
-from snapstore.errors import Hint, InputError, MachineError
+from snapstore.errors import InputError, MachineError
 from snapstore.folder.ignore import git_index, repositories
 from snapstore.folder.ignore.patterns import lines_of
 from snapstore.folder.ignore.rules import RuleBook, Rules
 from snapstore.objects import paths, trees
 from snapstore.objects.trees import Kind
+from snapstore.remedies import use_option
 from snapstore.results.diff import TreeView
 from snapstore.sandbox import secrets
 from snapstore.workspace.git_source import Repository, paths_in_history, read_repository
@@ -38,7 +39,7 @@ def choose(
             try:
                 chosen.append(read_repository(project, folder, top))
             except MachineError as error:
-                warnings.append(f"{os.fsdecode(folder)} gets no Git repository: {error.message}")
+                warnings.append(f"{paths.printable(folder)} gets no Git repository: {error.message}")
     if (
         chosen
         and (subfolder := chosen[0].subfolder)
@@ -48,10 +49,7 @@ def choose(
         raise InputError(
             "usage",
             message,
-            Hint(
-                "leave `to` out, or start the run at the top of the repository",
-                "leave `--to` out, or start the run at the top of the repository",
-            ),
+            use_option("needs a run that starts at the top of the repository", to=...),
         )
     folders = {repository.folder for repository in chosen}
     absent: dict[bytes, list[bytes]] = {folder: [] for folder in (b"", *folders)}

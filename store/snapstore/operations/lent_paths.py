@@ -8,7 +8,7 @@ from functools import cached_property
 
 from snapstore.compare.skipped import SkippedOnDisk, SkipReason
 from snapstore.compare.tree_target import TreeTarget
-from snapstore.errors import Hint, InputError
+from snapstore.errors import InputError
 from snapstore.folder import dependencies
 from snapstore.folder.ignore import mistakes
 from snapstore.folder.ignore.patterns import lines_of
@@ -17,6 +17,7 @@ from snapstore.folder.ignore.rules import GITIGNORE, RuleBook, RuleOptions, Rule
 from snapstore.history import refs
 from snapstore.objects import paths
 from snapstore.objects.trees import Kind
+from snapstore.remedies import use, use_option
 from snapstore.results.diff import TreeView
 
 _INCLUDE_FILE = b".worktreeinclude"
@@ -96,21 +97,16 @@ class IgnoredPaths:
                 return []
             shown = os.fsdecode(path)
             message = f"--with takes a path that the run's rules ignore, which {shown} is not"
-            hint = Hint(
-                f"exclude /{shown} to keep it from coming back",
-                f"add `--exclude /{shown}` to keep it from coming back",
-            )
+            hint = use_option("keeps it from coming back", exclude=[f"/{shown}"])
             raise InputError(
                 "usage",
                 message,
-                Hint("`git` gives the run a repository", "`--git` gives the run a repository")
-                if shown == ".git"
-                else hint,
+                use_option("gives the run a repository", git=True) if shown == ".git" else hint,
             )
         found = [] if path == b"" else self._matching([os.fsencode(word).removeprefix(b"./")])
         if must_match and not found:
             raise InputError(
-                "unknown_path", f"--with {word} matches nothing", "`snap ignored` lists what it takes"
+                "unknown_path", f"--with {word} matches nothing", use("ignored", "lists what it takes")
             )
         return found
 

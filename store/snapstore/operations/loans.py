@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from snapstore.compare.skipped import SkippedOnDisk
-from snapstore.errors import Hint, InputError, MachineError
+from snapstore.errors import InputError, MachineError
 from snapstore.folder import dependencies
 from snapstore.folder.ignore import git_index, mistakes
 from snapstore.folder.ignore.rules import RuleBook, Rules
@@ -17,6 +17,7 @@ from snapstore.objects.trees import Kind
 from snapstore.operations import cursor_ignore, policies
 from snapstore.operations.lent_paths import IgnoredPaths, outermost
 from snapstore.operations.run_base import Start
+from snapstore.remedies import in_commands, use_option
 from snapstore.sandbox.policy.model import BUILT_IN, Sourced
 from snapstore.session import Session
 from snapstore.work import Work
@@ -79,7 +80,7 @@ def decide(session: Session, project: ProjectRef, base: Start, plan: WorkspacePl
 def _unignored_environments(folder: bytes, base: Start) -> list[str]:
     """Where the workspace is not at the project's path, `WaysBack` warns of these instead."""
     return [
-        f"the virtualenv {os.fsdecode(entry.name)} is not ignored, so packages that the run installs will be "
+        f"the virtualenv {paths.printable(entry.name)} is not ignored, so packages that the run installs will be "
         "among its changes; add it to .gitignore, and it will be lent instead"
         for entry in trees.children(base.view.read_tree, base.view.root)
         if entry.kind is Kind.DIRECTORY and dependencies.is_environment(os.path.join(folder, entry.name))
@@ -99,14 +100,14 @@ def _is_on(switch: Sourced[bool], plan: WorkspacePlan, warnings: list[str]) -> b
             raise InputError(
                 "usage",
                 f"{switch.origin} needs a workspace",
-                Hint("give the run a workspace", "leave `--no-workspace` out"),
+                use_option("rules that out", workspace=False),
             )
         return False
     message = "a container or a cloud sandbox gets neither this machine's dependencies nor its Git repository"
-    hint = Hint("a `setup` command installs dependencies there", "`--setup CMD` installs dependencies there")
+    hint = use_option("installs dependencies there", setup=...)
     if _is_demanded(switch):
         raise InputError("unenforceable", f"{switch.origin} cannot work: {message}", hint)
-    warnings.append(f"{message}; {hint.with_flags}")
+    warnings.append(f"{message}; {in_commands([hint])}")
     return False
 
 
@@ -135,11 +136,11 @@ def _with_repositories(
         warnings.append(f"the workspace has no Git repository: {error.message}")
         return loan
     if not chosen and _is_demanded(plan.policy.git):
-        message = f"--git needs a Git repository, and {os.fsdecode(folder)} is not in one"
+        message = f"--git needs a Git repository, and {paths.printable(folder)} is not in one"
         raise InputError(
             "usage",
             message,
-            Hint("`dev` lends whatever the project has", "`--dev` lends whatever the project has"),
+            use_option("lends whatever the project has", dev=True),
         )
     return loan._replace(repositories=tuple(chosen))
 

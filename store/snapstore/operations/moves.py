@@ -4,11 +4,12 @@ import os
 
 from msgspec.structs import replace
 
-from snapstore.errors import Hint, InputError
+from snapstore.errors import InputError
 from snapstore.history import journals, log, projects
 from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
 from snapstore.objects import paths
+from snapstore.remedies import use
 from snapstore.session import Session
 
 
@@ -23,17 +24,16 @@ def folder_of_run(session: Session, project: ProjectRef, run: RunHistory) -> byt
     old, new = os.fsdecode(there), os.fsdecode(here)
     if is_there:
         message = f"run {run.name} was made in {old}, but this is {new}; nothing was changed"
-        between = f"snap apply --between {run.name}@base {run.name}@result"
-        hint = Hint(
-            f"use the project at {old}, or apply the change from the run's base to its result here",
-            f"`-C {old}` works in the original folder, and `{between}` applies the run here",
+        ways = (
+            use("Store.project", "works in the original folder", folder=old),
+            use("apply_between", "applies the run here", f"{run.name}@base", f"{run.name}@result"),
         )
-        raise InputError("two_folders", message, hint)
+        raise InputError("two_folders", message, *ways)
     message = f"{old}, where run {run.name} was made, is gone, and {new} does not look like that project"
     raise InputError(
         "missing_folder",
         message,
-        Hint("use the project at its new folder", "`-C DIR` names the project's new folder"),
+        use("Store.project", "names the project's new folder", folder=...),
     )
 
 

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 from msgspec import convert, to_builtins
 from msgspec.structs import replace
 
-from snapstore.errors import Hint, InputError, SnapstoreError
+from snapstore.errors import InputError, SnapstoreError
 from snapstore.history import projects, queues, trust
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord
+from snapstore.objects.paths import printable
+from snapstore.remedies import use
 from snapstore.results.policy import Opening, PolicyReport, PolicyValue
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy import loading
@@ -35,7 +37,7 @@ def places_of(session: Session, project: ProjectRef) -> Places:
 def sandbox_paths(session: Session, project: ProjectRef) -> SandboxPaths:
     """All but the workspace and the home, which the `Workspace` fills in."""
     with session.objects.database.reading() as transaction:
-        others = {os.fsdecode(other.folder) for other in projects.all_projects(transaction)}
+        others = {printable(other.folder) for other in projects.all_projects(transaction)}
         others.update(map(os.fsdecode, queues.sandbox_roots(transaction)))
     cache = os.path.join(loading.xdg_folder("XDG_CACHE_HOME", ".cache"), "build", project.key.hex())
     return SandboxPaths("", "", os.path.realpath(cache), places_of(session, project), tuple(sorted(others)))
@@ -105,14 +107,12 @@ def without_command(session: Session, project: ProjectRef, options: SandboxOptio
 
 def _require_trust(session: Session, project: ProjectRef, resolved: Resolution) -> None:
     for what, origin in _untrusted(session, project, resolved):
-        message = f"{origin} would let the command {what}, and you have not allowed that"
+        message = f"{origin} would let the command {printable(what)}, and you have not allowed that"
         raise InputError(
             "untrusted",
             message,
-            Hint(
-                "the project's policy lists it all, and `trust` allows it",
-                "`snap policy show` lists it all, and `--trust` allows it",
-            ),
+            use("policy", "lists it all"),
+            use("trust", "allows it"),
         )
 
 

@@ -5,13 +5,13 @@ from snapstore.compare.edits import all_edits
 from snapstore.compare.plan import Plan, Settling
 from snapstore.compare.tree_diff import EVERYTHING
 from snapstore.compare.tree_target import TreeTarget
-from snapstore.errors import Hint
 from snapstore.history import bases
 from snapstore.history.run_history import RunHistory
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import TreeEntry
 from snapstore.operations import changed_files
 from snapstore.operations.write_plans import outcome_of
+from snapstore.remedies import Remedy
 from snapstore.results.writes import ConflictError
 from snapstore.session import Session
 from snapstore.work import Work
@@ -35,7 +35,7 @@ def onto(
     return merged
 
 
-def refusal(run: RunHistory, plan: Plan, message: str, hint: Hint) -> ConflictError:
+def refusal(run: RunHistory, plan: Plan, message: str, *remedies: Remedy | str) -> ConflictError:
     unmarked = [conflict for conflict in plan.conflicts if conflict.reason != "marked"]
     outcome = outcome_of(Plan(conflicts=unmarked, moved_to=plan.moved_to), run.name, run.latest.tree)
-    return ConflictError("conflict", message, hint, outcome)
+    return ConflictError("conflict", message, *remedies, outcome=outcome)

@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from snapstore.errors import Hint
 from snapstore.history import journals
 from snapstore.history.journals import Journal
 from snapstore.history.projects import ProjectRef
@@ -10,6 +9,7 @@ from snapstore.operations import moves
 from snapstore.operations.folder_transaction import writing
 from snapstore.operations.interrupted import journals_of
 from snapstore.operations.write_plans import WriteOptions, counted, outcome_of, refuse_late_conflict
+from snapstore.remedies import use
 from snapstore.results.writes import Applied, ConflictError
 from snapstore.session import Session
 from snapstore.work import Work
@@ -42,11 +42,10 @@ def _recover(session: Session, seen: Journal, options: WriteOptions, work: Work)
             message = (
                 f"{counted(outcome.conflicts)} changed here since the {journal.write.kind} was cut short"
             )
-            hint = Hint(
-                'on_conflict="skip" keeps those as they are and does the rest',
-                f"`snap {options.kind} --on-conflict skip` keeps those as they are and does the rest",
+            hint = use(
+                "recover", "keeps those as they are and does the rest", options.kind, skip_conflicts=True
             )
-            raise ConflictError("conflict", message, hint, replace(outcome, applied=()))
+            raise ConflictError("conflict", message, hint, outcome=replace(outcome, applied=()))
         if not options.dry_run:
             refuse_late_conflict(outcome, write.recover(journal, plan, forward=forward), options.kind)
         return outcome

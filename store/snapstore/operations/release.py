@@ -3,12 +3,13 @@
 from contextlib import suppress
 from threading import Event
 
-from snapstore.errors import DamageError, Hint, InputError, os_errors, unless_disk_is_full
+from snapstore.errors import DamageError, InputError, os_errors, unless_disk_is_full
 from snapstore.history import transitions
 from snapstore.history.refs import Named
 from snapstore.history.runs import RunRef
 from snapstore.objects import reserve
 from snapstore.operations import copy_out, run_control
+from snapstore.remedies import use
 from snapstore.results.runs import CopyOut
 from snapstore.session import Session
 from snapstore.work import ProgressCallback, Work
@@ -30,11 +31,11 @@ def release(session: Session, ref: RunRef, *, delete: bool, force: bool) -> None
                     item.path for item in copied.skipped if item.incomplete or item.reason == "not_stored"
                 )
                 message = f"the sandbox of run {ref.name} holds work that could not be copied out, at {path}"
-                hint = Hint(
-                    "a copy-out says why, and can `include` or `exclude` an ignored path; `force` drops it",
-                    f"`snap out {ref.name}` says what to do, and `snap stop {ref.name} --force` drops it",
+                ways = (
+                    use("copy_out", "says why, and can include or exclude an ignored path", run=ref.name),
+                    use("stop", "drops it", run=ref.name, force=True),
                 )
-                raise InputError("needs_sandbox", message, hint)
+                raise InputError("needs_sandbox", message, *ways)
         release_locked(session, ref, delete=delete)
 
 

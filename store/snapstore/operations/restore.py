@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from snapstore.compare.edits import Edit, edited_tree, edits_from, screened
 from snapstore.compare.skipped import SkippedPath, SkipReason, worth_telling
 from snapstore.compare.tree_diff import PathFilter, differences
-from snapstore.errors import Hint, InputError
+from snapstore.errors import InputError
 from snapstore.folder.ignore import repositories
 from snapstore.folder.ignore.rules import RuleOptions, Rules
 from snapstore.folder.scan.request import Scan, ScanRequest
@@ -20,6 +20,7 @@ from snapstore.objects.trees import MemoryTrees
 from snapstore.operations import privacy, restore_points, sources
 from snapstore.operations.folder_transaction import writing
 from snapstore.operations.write_plans import WriteOptions, conflicts_of, refuse_hazards
+from snapstore.remedies import use_option
 from snapstore.results.diff import Diff, TreeView, path_filter
 from snapstore.results.entries import skipped_by_write
 from snapstore.results.writes import ConflictError, Restored
@@ -39,11 +40,11 @@ def restore(
 ) -> Restored:
     tree = sources.complete(session, ref, work)
     if tree.sub_path and to is None:
-        hint = Hint(
-            "give another folder in `to`, or restore the whole tree with that part in `paths`",
-            f"give `--to DIR`, or restore that part in place with `-- {os.fsdecode(tree.sub_path)}`",
+        ways = (
+            use_option("restores it elsewhere", to=...),
+            use_option("restores that part of the whole tree in place", paths=[os.fsdecode(tree.sub_path)]),
         )
-        raise InputError("usage", f"{ref} is only a part of a tree", hint)
+        raise InputError("usage", f"{ref} is only a part of a tree", *ways)
     folder = to or project.folder
     notes = session.load_notes(refs.rules_of(session.objects, project, tree))
     if notes is not None and not tree.sub_path:
@@ -93,15 +94,13 @@ def restore(
             if late := restore_points.carry_out(write, plan, Named(found.root.id, rules), message):
                 unwritten = replace(unwritten, conflicts=conflicts_of([late]))
     if unwritten.conflicts:
-        message = f"something is in the way in {os.fsdecode(folder)}; nothing was restored"
+        message = f"something is in the way in {paths.printable(folder)}; nothing was restored"
         raise ConflictError(
             "conflict",
             message,
-            Hint(
-                "move it aside, or restore other paths",
-                "move it aside, or restore other paths with `-- PATH`",
-            ),
-            unwritten,
+            "move it aside",
+            use_option("restores other paths", paths=...),
+            outcome=unwritten,
         )
     return replace(unwritten, changes=Diff(present, _after(present, plan.steps, target)))
 
@@ -140,10 +139,10 @@ def _sparing(edits: list[Edit], roots: set[bytes]) -> tuple[list[Edit], list[Ski
 
 def _check_expected(folder: bytes, present: TreeView, expect: str | None) -> None:
     if expect is not None and present.root.id.hex() != expect:
-        message = f"{os.fsdecode(folder)} has changed since the restore was previewed; nothing was restored"
-        raise ConflictError(
-            "unexpected_result", message, "run `snap restore` again to see what it would change now"
+        message = (
+            f"{paths.printable(folder)} has changed since the restore was previewed; nothing was restored"
         )
+        raise ConflictError("unexpected_result", message, "try again, to see what it would change now")
 
 
 def _after(present: TreeView, steps: list[Edit], target: TreeView) -> TreeView:

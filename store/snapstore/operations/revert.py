@@ -11,7 +11,7 @@ from snapstore.compare.edits import Edit, all_edits, edited_tree, screened
 from snapstore.compare.plan import PathConflict
 from snapstore.compare.skipped import SkippedPath, worth_telling
 from snapstore.compare.tree_diff import PathFilter
-from snapstore.errors import Hint, InputError
+from snapstore.errors import InputError
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import lineage, log, refs
@@ -20,6 +20,7 @@ from snapstore.history.projects import ProjectRef
 from snapstore.history.refs import Named
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects.ingest import Ingest
+from snapstore.objects.paths import printable
 from snapstore.objects.trees import MemoryTrees
 from snapstore.operations import restore_points, sources
 from snapstore.operations.folder_transaction import writing
@@ -30,6 +31,7 @@ from snapstore.operations.write_plans import (
     refuse_conflicts,
     refuse_late_conflict,
 )
+from snapstore.remedies import use
 from snapstore.results.diff import path_filter
 from snapstore.results.entries import skipped_by_write
 from snapstore.results.snapshots import public_log_entry
@@ -65,14 +67,9 @@ def entry_to_revert(session: Session, project: ProjectRef, ref: str) -> Steps:
     if entry.kind != "snapshot":
         what = f"{name} is an entry of the kind {entry.kind}, and only a snapshot can be reverted"
         if entry.kind == "apply":
-            undo = (
-                f"`snap undo {entry.run}` reverses that run's last apply"
-                if entry.run
-                else "`snap undo` reverses it"
-            )
-            raise InputError("usage", what, Hint("undo it instead", undo))
-        restore = f"`snap restore {name}` makes the folder match it"
-        raise InputError("usage", what, Hint("a restore makes the folder match it", restore))
+            undo = use("undo", "reverses that run's last apply", run=entry.run)
+            raise InputError("usage", what, undo if entry.run else use("undo_last", "reverses it"))
+        raise InputError("usage", what, use("restore", "makes the folder match it", name))
     with session.objects.database.reading() as transaction:
         before = lineage.predecessor(transaction, project, entry)
         numbers_between = range(before.number + 1 if before else 0, entry.number)
@@ -181,7 +178,7 @@ def take_back(
             ignored=restore_points.ignored_left_behind(folder, found, reversal.spared, only),
         )
         if expect not in (None, result.hex()):
-            message = f"{os.fsdecode(folder)} has changed since the preview; nothing was taken back"
+            message = f"{printable(folder)} has changed since the preview; nothing was taken back"
             raise ConflictError("unexpected_result", message, "try again to see what it would change now")
         refuse_conflicts(write, outcome, f"since @{choice.entries[-1].number}")
         if options.dry_run or not plan.steps:

@@ -3,7 +3,7 @@
 import math
 from itertools import takewhile
 
-from snapstore.errors import Hint, InputError
+from snapstore.errors import InputError
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.history import checkpoints, log, writes
@@ -11,6 +11,7 @@ from snapstore.history.log import LogRecord
 from snapstore.history.open_turns import TurnFile
 from snapstore.history.projects import ProjectRef
 from snapstore.operations.revert import Span, Steps
+from snapstore.remedies import use
 from snapstore.session import Session
 from snapstore.work import Work
 
@@ -89,10 +90,7 @@ def _conversation(project: ProjectRef, steps: list[LogRecord], prefix: str | Non
         raise InputError(
             "nothing_to_undo",
             f"no checkpoint of {project.name} holds an agent's changes",
-            Hint(
-                "take a checkpoint when a turn starts, and after each tool",
-                "`snap hook install AGENT` records its steps, and `snap hook status` shows if that works",
-            ),
+            use("checkpoint", "records an agent's steps, when a turn starts and after each tool"),
         )
     known = list(dict.fromkeys(step.labels["conversation"] for step in steps))
     if prefix is None or prefix in known:

@@ -7,10 +7,11 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
-from snapstore.errors import Hint, InputError
+from snapstore.errors import InputError
 from snapstore.history import runs, transitions
 from snapstore.history.runs import Process, RunRecord, RunRef
 from snapstore.objects.locks import holding, open_lock, try_lock
+from snapstore.remedies import use
 from snapstore.sandbox.process.processes import Group, Namespace
 from snapstore.sandbox.process.supervision import GRACE_SECONDS, POLL_SECONDS
 from snapstore.session import Session
@@ -45,10 +46,10 @@ def _claim(session: Session, ref: RunRef, path: str) -> AbstractContextManager[i
                 raise InputError(
                     "running",
                     f"run {ref.name} is still running",
-                    Hint("stop the run to end it", f"`snap stop --run {ref.name}` ends it"),
+                    use("stop", "ends it", run=ref.name),
                 )
             message = f"another snap command is stopping or releasing run {ref.name}"
-            raise InputError("running", message, "`snap ps` shows the run's state once that is done")
+            raise InputError("running", message, use("runs", "shows the run's state once that is done"))
         time.sleep(POLL_SECONDS)
     return holding(fd, fcntl.LOCK_EX)
 

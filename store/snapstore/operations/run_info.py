@@ -7,12 +7,13 @@ from contextlib import suppress
 from itertools import chain, pairwise, product
 from pathlib import Path
 
-from snapstore.errors import DamageError, Hint, InputError, SnapstoreError, os_errors, unless_disk_is_full
+from snapstore.errors import DamageError, InputError, SnapstoreError, os_errors, unless_disk_is_full
 from snapstore.folder.ignore.rules import Rules
 from snapstore.history import bases, projects, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
 from snapstore.history.runs import RunRef
+from snapstore.remedies import use
 from snapstore.results.runs import RunInfo
 from snapstore.results.snapshots import public_time
 from snapstore.session import Session
@@ -27,17 +28,12 @@ def find(session: Session, project: ProjectRef, name: str | None) -> RunRef:
     with session.objects.database.reading() as transaction:
         record = projects.load_project(transaction, project)
         if not record.run_count and folder.is_relative_to(session.objects.layout.workspaces):
-            hint = Hint(
-                "use the project's own folder",
-                "run `snap` in the project's folder, or name that with `-C DIR`",
-            )
+            hint = use("Store.project", "names the project's own folder", folder=...)
             raise InputError("unknown_run", "this is a workspace, which no run holds any longer", hint)
         name = record.last_run if name is None else name
         if name is None:
-            hint = Hint(
-                "a copy-in starts one", "`snap run` and `snap in` start one; `-C DIR` chooses another project"
-            )
-            raise InputError("unknown_run", f"the project {project.name} has no runs", hint)
+            ways = (use("copy_in", "starts one"), use("Store.project", "chooses another project", folder=...))
+            raise InputError("unknown_run", f"the project {project.name} has no runs", *ways)
         return runs.load_named(transaction, project, name).ref(project)
 
 

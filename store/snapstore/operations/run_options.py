@@ -4,11 +4,12 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from snapstore.errors import Hint, InputError
+from snapstore.errors import InputError
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.history import naming
 from snapstore.history.family import Result
 from snapstore.history.runs import RunKind
+from snapstore.remedies import use_option
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.session import StrPath
 
@@ -57,8 +58,5 @@ class RunOptions(Struct, frozen=True, kw_only=True):
                 raise InputError("usage", message, "leave one of them out")
         if "@" in (self.continue_run or ""):
             message = f"--continue takes a run's name, not a tree such as {self.continue_run}"
-            hint = Hint(
-                "a fork of NAME@N goes on from an earlier result",
-                "`--fork NAME@N` goes on from an earlier result",
-            )
+            hint = use_option("goes on from an earlier result", fork="NAME@N")
             raise InputError("usage", message, hint)

@@ -9,7 +9,7 @@ from blake3 import blake3
 from msgspec.structs import replace
 
 from snapstore.compare.skipped import SkippedPath, worth_telling
-from snapstore.errors import DamageError, Hint, InputError, MachineError
+from snapstore.errors import DamageError, InputError, MachineError
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.file_reader import stream_file
@@ -19,6 +19,7 @@ from snapstore.history.refs import Resolved
 from snapstore.objects import mended, paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.trees import Kind, TreeEntry
+from snapstore.remedies import use
 from snapstore.results.diff import TreeView
 from snapstore.results.entries import public_skipped
 from snapstore.session import Session, StrPath, canonical
@@ -99,7 +100,7 @@ def stored(
 
         source, skipped = archives.stored(source, options, work, session.objects)
     if source.entry.kind is not Kind.DIRECTORY:
-        raise InputError("not_a_folder", f"{ref} is not a folder", "`snap cat` prints a file")
+        raise InputError("not_a_folder", f"{ref} is not a folder", use("cat", "prints a file"))
     return source, skipped
 
 
@@ -114,7 +115,7 @@ def refuse_incomplete(folder: StrPath, skipped: tuple[SkippedPath, ...]) -> None
     for item in public_skipped(skipped):
         if item.incomplete:
             message = f"cannot read {os.path.join(folder, item.path)}: {item.detail}"
-            raise MachineError(item.reason, message, "`snap snapshot` records all that can be read")
+            raise MachineError(item.reason, message, use("snapshot", "records all that can be read"))
 
 
 def whole(session: Session, ref: StrPath, work: Work) -> Resolved:
@@ -133,10 +134,7 @@ def require_stored(session: Session, tree: Resolved) -> None:
         raise DamageError(
             "damaged",
             message,
-            Hint(
-                "unless it was forgotten, a repair names what it lacks",
-                "unless it was forgotten, `snap verify --repair` names what it lacks",
-            ),
+            use("verify", "names what it lacks, unless it was forgotten", repair=True),
         )
 
 
@@ -176,5 +174,5 @@ def open_live(folder: bytes, base: bytes, path: bytes, entry: TreeEntry) -> Iter
             if not remaining:
                 break
     if hasher.digest() != entry.id:
-        message = f"{os.fsdecode(os.path.join(folder, path))} changed while it was being compared"
+        message = f"{paths.printable(os.path.join(folder, path))} changed while it was being compared"
         raise MachineError("unstable", message, "try again, or take a snapshot and compare that")

@@ -9,7 +9,7 @@ from threading import Event
 
 from snapstore import pause
 from snapstore.compare.tree_diff import differences
-from snapstore.errors import DamageError, Hint, InputError, MachineError, damaged, os_errors
+from snapstore.errors import DamageError, InputError, MachineError, damaged, os_errors
 from snapstore.folder.scan import stat_cache
 from snapstore.history import housekeeping, log, projects, roots, runs
 from snapstore.history.projects import ProjectRef
@@ -19,6 +19,7 @@ from snapstore.objects.gc import Garbage, delete_keys
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.reachable import Reachable, Root
 from snapstore.objects.trees import BLOB_KINDS
+from snapstore.remedies import use
 from snapstore.results.upkeep import Collected, ProjectUsage, RunUsage, Usage
 from snapstore.session import Session
 from snapstore.work import ProgressCallback, Work
@@ -68,10 +69,7 @@ def _add(reachable: Reachable, project: ProjectRef, root: Root) -> None:
         message = (
             f"{error.message}, so {root.label} of {project.name} cannot be read in full; nothing was deleted"
         )
-        hint = Hint(
-            "repair the store, then snapshot again or forget what the repair names",
-            "run `snap verify --repair`, then snapshot again or `snap forget` what it names",
-        )
+        hint = use("verify", "names what is lost; snapshot that again, or forget it", repair=True)
         raise DamageError(error.kind, message, hint) from None
 
 

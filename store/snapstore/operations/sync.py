@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from snapstore import pause
 from snapstore.compare.skipped import unreadable_in
-from snapstore.errors import DamageError, Hint, InputError, MachineError, SnapstoreError
+from snapstore.errors import DamageError, InputError, MachineError, SnapstoreError
 from snapstore.history import naming, refs, tags
 from snapstore.history.projects import ProjectRef
 from snapstore.objects import keys
@@ -15,6 +15,7 @@ from snapstore.objects.ids import ID_SIZE, short_digest
 from snapstore.objects.trees import TreeEntry
 from snapstore.operations import import_tree, sources
 from snapstore.operations.annotation import Annotation
+from snapstore.remedies import use, use_option
 from snapstore.results.entries import public_skipped
 from snapstore.results.snapshots import Transferred
 from snapstore.results.writes import ConflictError
@@ -123,7 +124,7 @@ def _check_tag_is_free(session: Session, project: ProjectRef, annotation: Annota
         existing = tags.find_tag(transaction, project, annotation.tag or "")
     if existing is not None and existing.tree != id and not annotation.force:
         message = f"the tag {existing.name} names {existing.tree.hex()[:12]} here, and not {id.hex()[:12]}"
-        raise InputError("tag_exists", message, Hint("`force` moves it", "`--force` moves it"))
+        raise InputError("tag_exists", message, use_option("moves it", force=True))
 
 
 def pull(
@@ -133,11 +134,8 @@ def pull(
         remote.check_format(create=False)
         id = _find(remote, ref)
         if id is None or (packs := remote.packs_of(id)) is None:
-            hint = Hint(
-                "a remote knows the ids that were pushed, and the tags that were pushed with them",
-                "a remote knows the ids that were pushed, and the tags given with `push --tag`",
-            )
-            raise InputError("unknown_ref", f"{address.url} has no tree or tag {ref}", hint)
+            ways = ("a remote knows the ids that were pushed", use("push", "gives it a tag", tag=...))
+            raise InputError("unknown_ref", f"{address.url} has no tree or tag {ref}", *ways)
         _check_tag_is_free(session, project, annotation, id)
         try:
             root = download.pull(remote, id, packs, session.objects, ingest, work)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from snapstore.compare.plan import Plan
-from snapstore.errors import Hint, InputError
+from snapstore.errors import InputError
 from snapstore.history import bases, log, runs, writes
 from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
@@ -14,6 +14,7 @@ from snapstore.operations import moves
 from snapstore.operations.folder_transaction import FolderTransaction, writing
 from snapstore.operations.hazards import Hazard
 from snapstore.operations.write_plans import WriteOptions, outcome_of, refuse_conflicts, refuse_late_conflict
+from snapstore.remedies import use
 from snapstore.results.writes import Applied, ConflictError
 from snapstore.session import Session
 from snapstore.work import Work
@@ -33,7 +34,7 @@ def undo_last(
 ) -> Applied:
     if (last := last_write(session, project)) is None:
         message = f"{project.name} has no apply, restore, revert or rewind to undo"
-        raise InputError("nothing_to_undo", message, "`snap log` shows its history")
+        raise InputError("nothing_to_undo", message, use("log", "shows its history"))
     written, entry = last
     with session.objects.database.reading() as transaction:
         record = runs.find_run(transaction, project, written.run or "")
@@ -52,10 +53,7 @@ def undo_run(session: Session, ref: RunRef, expect: str | None, options: WriteOp
     with writing(session, ref.project, folder, options, work) as write:
         run = session.load_history(ref)
         if not run.applies:
-            hint = Hint(
-                "`undo_last` reverses the project's latest write",
-                "`snap undo` reverses the project's latest write",
-            )
+            hint = use("undo_last", "reverses the project's latest write")
             raise InputError("nothing_to_undo", f"run {run.name} has no apply to undo", hint)
         if expect is not None and expect != session.base_of(run).hex():
             raise _outdated(f"run {run.name} has been applied or undone")
@@ -66,7 +64,9 @@ def _undo(write: FolderTransaction, written: Write, run: RunHistory | None) -> A
     what = f"run {written.run}" if written.run else f"the {written.kind}"
     if not (written.steps or written.received):
         message = f"an earlier version of snapstore did not keep what {what} wrote"
-        raise InputError("nothing_to_undo", message, "`snap undo NAME` reverses the apply of another run")
+        raise InputError(
+            "nothing_to_undo", message, use("undo", "reverses the apply of another run", run="NAME")
+        )
     built_on = list(_built_on(write, written, run)) if run else []
 
     def later_applies(plan: Plan) -> Iterator[Hazard]:
@@ -109,6 +109,4 @@ def _built_on(write: FolderTransaction, written: Write, run: RunHistory) -> Iter
 
 def _outdated(cause: str) -> ConflictError:
     message = f"{cause} since the undo was previewed; nothing was undone"
-    return ConflictError(
-        "unexpected_result", message, "run `snap undo` again to see what it would change now"
-    )
+    return ConflictError("unexpected_result", message, "try again, to see what it would change now")

@@ -24,6 +24,7 @@ from snapstore.history.writes import Write
 from snapstore.objects import keys, lost_history, rebuild, record_upkeep, reserve
 from snapstore.objects.gc import delete_keys
 from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.paths import printable
 from snapstore.objects.reachable import Root
 from snapstore.objects.record_upkeep import Comparison
 from snapstore.objects.transaction import Transaction, decode_record
@@ -136,7 +137,7 @@ def _drop_broken_runs(objects: ObjectStore) -> list[str]:
 
 
 def _layer_problem(objects: ObjectStore, layer: Layer) -> str:
-    return f"the layer {os.fsdecode(layers.path_of(objects.layout, layer))} has been changed"
+    return f"the layer {printable(layers.path_of(objects.layout, layer))} has been changed"
 
 
 def _listed_roots(transaction: Transaction) -> dict[ProjectRef, list[Root]]:

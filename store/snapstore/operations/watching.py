@@ -5,14 +5,13 @@ import os
 import sys
 from typing import Literal
 
-from msgspec import DecodeError, msgpack
-
 from snapstore import platforms
 from snapstore.errors import InputError, MachineError, os_errors
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.folder.watch.client import WatcherClient
 from snapstore.objects.locks import holding, open_lock
+from snapstore.objects.paths import printable
 from snapstore.results.snapshots import WatcherInfo
 from snapstore.session import Session
 from snapstore.work import Work
@@ -87,11 +86,12 @@ def _check(session: Session, folder: bytes, backend: str | None, idle_seconds: f
     with open_root(folder):
         kind, is_network = platforms.file_system(folder)
     if is_network or kind.startswith(("fuse", "virtiofs", "vboxsf")):
-        message = f"cannot watch {os.fsdecode(folder)}: its file system ({kind}) does not report every change"
+        message = f"cannot watch {printable(folder)}: its file system ({kind}) does not report every change"
         raise MachineError("cannot_watch", message, "all commands work without a watcher")
 
 
 def _launch(socket_path: str, folder: bytes, backend: str, idle_seconds: float) -> None:
+    import pickle
     from subprocess import DEVNULL, PIPE
 
     from snapstore.helper_process import start_module
@@ -103,8 +103,8 @@ def _launch(socket_path: str, folder: bytes, backend: str, idle_seconds: float) 
     refusal, crash = process.communicate()
     try:
         if refusal:
-            raise MachineError(*map(os.fsdecode, msgpack.decode(refusal, type=tuple[bytes, bytes, bytes])))
-    except DecodeError:
+            raise pickle.loads(refusal)
+    except pickle.UnpicklingError:
         crash += refusal
     if not os.path.exists(socket_path):
         message = f"the watcher did not start: {os.fsdecode(crash).strip()[-300:]}"

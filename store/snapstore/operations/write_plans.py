@@ -9,9 +9,11 @@ from msgspec.structs import replace
 
 from snapstore.compare.edits import visible
 from snapstore.compare.plan import PathConflict, Plan
-from snapstore.errors import Hint, InputError, joined_hints, option_hint
+from snapstore.errors import InputError
 from snapstore.history.writes import WriteKind
+from snapstore.objects.paths import printable
 from snapstore.operations.hazards import Hazard, HazardReason
+from snapstore.remedies import use_option
 from snapstore.results.entries import Skipped
 from snapstore.results.writes import Applied, Conflict, ConflictError, Restored, Written
 from snapstore.session import StrPath
@@ -28,10 +30,10 @@ _DONE = {
     "revert": "reverted",
     "rewind": "rewound",
 }
-_SKIP = option_hint("on_conflict", "writes all but the conflicting files", "skip")
-_OURS = option_hint("on_conflict", "keeps your version, and `theirs` replaces it", "ours")
-_MERGE = option_hint("merge", "merges edits that do not overlap")
-_MARKERS = option_hint("on_conflict", "writes both versions into the file", "markers")
+_SKIP = use_option("writes all but the conflicting files", on_conflict="skip")
+_OURS = use_option("keeps your version, and `theirs` replaces it", on_conflict="ours")
+_MERGE = use_option("merges edits that do not overlap", merge=True)
+_MARKERS = use_option("writes both versions into the file", on_conflict="markers")
 
 
 class WriteOptions(Struct, kw_only=True):
@@ -111,14 +113,14 @@ def refuse_hazards(write: "FolderTransaction", unwritten: Applied | Restored) ->
     if not write.is_refused:
         return
     first, reasons = write.hazards[0], list(dict.fromkeys(item.reason for item in write.hazards))
-    place = "" if first.path == b"." else f"{os.fsdecode(first.path)}: "
+    place = "" if first.path == b"." else f"{printable(first.path)}: "
     message = f"{place}{first.detail}; nothing was {_DONE[write.options.kind]}"
-    flags = " ".join(f"--accept {reason}" for reason in reasons)
-    hint = Hint(f"`accept={reasons}` goes ahead anyway", f"`{flags}` goes ahead anyway")
-    raise ConflictError("conflict", message, hint, unwritten)
+    raise ConflictError(
+        "conflict", message, use_option("goes ahead anyway", accept=reasons), outcome=unwritten
+    )
 
 
-def refuse_conflicts(write: "FolderTransaction", outcome: Applied, since: str, retry: str = "") -> None:
+def refuse_conflicts(write: "FolderTransaction", outcome: Applied, since: str) -> None:
     options, unwritten = write.options, replace(outcome, applied=(), merged=(), resolved=())
     of_content = [conflict for conflict in outcome.conflicts if not conflict.can_accept]
     if not of_content or options.on_conflict != "fail":
@@ -132,16 +134,13 @@ def refuse_conflicts(write: "FolderTransaction", outcome: Applied, since: str, r
         ways.insert(0, _MARKERS if options.merge else _MERGE)
     changed = [conflict for conflict in of_content if conflict.reason != "move_blocked"]
     message = f"{counted(changed)} changed here {since}; nothing was {_DONE[options.kind]}"
-    run = f" --run {outcome.run}" if outcome.run else ""
-    plain, with_flags = joined_hints("; ", ways)
-    hint = Hint(plain, f"with `{retry or f'snap {options.kind}{run}'}`, {with_flags}")
-    raise ConflictError("conflict", message, hint, unwritten)
+    raise ConflictError("conflict", message, *ways, outcome=unwritten)
 
 
 def refuse_late_conflict(outcome: Applied, conflict: PathConflict | None, command: str) -> None:
     if conflict is not None:
-        message = f"{os.fsdecode(conflict.path)} changed during the {command}, and that change was kept"
+        message = f"{printable(conflict.path)} changed during the {command}, and that change was kept"
         unwritten = replace(
             outcome, applied=(), merged=(), conflicts=conflicts_of([conflict]), complete=False
         )
-        raise ConflictError("conflict", message, Hint("try again", f"run `snap {command}` again"), unwritten)
+        raise ConflictError("conflict", message, "try again", outcome=unwritten)

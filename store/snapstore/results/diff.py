@@ -12,13 +12,14 @@ from snapstore.compare.file_pair import FilePair, Side
 from snapstore.compare.hunks import Hunk
 from snapstore.compare.skipped import SkippedPath, SkipReason
 from snapstore.compare.tree_diff import EVERYTHING, Difference, PathFilter, differences
-from snapstore.errors import Hint, InputError
+from snapstore.errors import InputError
 from snapstore.folder.ignore import repositories
 from snapstore.folder.ignore.rules import RuleBook, Rules
 from snapstore.history.refs import normalize_path, normalize_paths
 from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.trees import ReadTree, TreeEntry
+from snapstore.remedies import use
 from snapstore.results.entries import Entry, Skipped, public_entry, public_skipped
 from snapstore.session import rule_options
 from snapstore.work import Work
@@ -261,12 +262,13 @@ def path_filter(paths: Iterable[str | os.PathLike[str]], *views: TreeView) -> Pa
     listings = [_Listings(view) for view in views] if only.paths else []
     for path in sorted(only.paths):
         if not any(listing.has(path) for listing in listings):
-            message = f"the path {os.fsdecode(path)} matches nothing"
-            hint = Hint(
-                "paths are literal, and relative to the tree's root",
-                "paths are literal; `snap ls REF -r` lists them, and `snap ignored` what is left out",
+            message = f"the path {paths.printable(path)} matches nothing"
+            ways = (
+                "paths are literal",
+                use("ls", "lists them", "REF", recursive=True),
+                use("ignored", "lists what is left out"),
             )
-            raise InputError("unknown_path", message, hint)
+            raise InputError("unknown_path", message, *ways)
     return only
 
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from snapstore.errors import InputError, MachineError
+from snapstore.remedies import use
 
 
 class SandboxInfo(Struct, frozen=True):
@@ -45,7 +46,9 @@ class Inventory(Struct, frozen=True):
         matches = matches or [item for item in self.sandboxes if id and item.id.startswith(id)]
         if len(matches) > 1:
             message = f"{len(matches)} sandboxes match {id}"
-            raise InputError("ambiguous_sandbox", message, "give the whole id; `snap sandboxes` lists them")
+            raise InputError(
+                "ambiguous_sandbox", message, "give the whole id", use("sandboxes", "lists them")
+            )
         if not matches and self.failures:
             failed = "; ".join(f"{item.provider}: {item.message}" for item in self.failures)
             message = f"no sandbox matches {id}, but not every provider answered ({failed})"
@@ -53,5 +56,5 @@ class Inventory(Struct, frozen=True):
                 "provider_down", message, "try again, or disable that provider in settings.toml"
             )
         if not matches:
-            raise InputError("unknown_sandbox", f"no sandbox matches {id}", "`snap sandboxes` lists them")
+            raise InputError("unknown_sandbox", f"no sandbox matches {id}", use("sandboxes", "lists them"))
         return matches[0]

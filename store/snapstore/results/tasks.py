@@ -6,7 +6,8 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
-from snapstore.errors import Hint, InputError
+from snapstore.errors import InputError
+from snapstore.remedies import use, use_option
 
 TaskStatus: TypeAlias = Literal["pending", "in_progress", "completed", "failed", "blocked"]
 
@@ -70,12 +71,14 @@ class TaskReport(Struct, frozen=True):
             t for t in self.tasks if t.task_id == task_id and project_id in (None, t.project_id, t.project)
         ]
         if not found:
-            raise InputError("unknown_task", f"there is no task {task_id}", "`snap tasks status` lists them")
+            raise InputError(
+                "unknown_task", f"there is no task {task_id}", use("TaskBoard.status", "lists them")
+            )
         if len(found) > 1:
             message = f"{len(found)} projects have a task {task_id}"
             raise InputError(
                 "ambiguous_task",
                 message,
-                Hint("choose the project with `project_id`", "choose the project with `--project-id`"),
+                use_option("chooses the project", project_id=...),
             )
         return found[0]

@@ -4,7 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from snapstore.errors import Hint, SnapstoreError
+from snapstore.errors import SnapstoreError
+from snapstore.remedies import Remedy
 from snapstore.results.diff import Diff
 from snapstore.results.entries import Skipped
 from snapstore.results.snapshots import LogEntry
@@ -78,9 +79,9 @@ class ConflictError(SnapstoreError):
     """
 
     def __init__(
-        self, kind: str, message: str, hint: str | Hint, outcome: Applied | Restored | None = None
+        self, kind: str, message: str, *remedies: Remedy | str, outcome: Applied | Restored | None = None
     ) -> None:
-        super().__init__(kind, message, hint)
+        super().__init__(kind, message, *remedies)
         self.outcome = outcome
 
     @property

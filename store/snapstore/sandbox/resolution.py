@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 
-from snapstore.errors import Hint, InputError, MachineError, hint_of
+from snapstore.errors import InputError, MachineError
 from snapstore.objects.paths import printable
+from snapstore.remedies import use_option
 from snapstore.sandbox import typed_files
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.loading import Places
@@ -159,7 +160,7 @@ def check_usable(resolution: Resolution, *, dry_run: bool = False) -> None:
         hint = (
             "a dry run counts as the provider local; enable that provider to allow it"
             if switched != name
-            else Hint("choose another provider", "choose another with `--provider`")
+            else use_option("chooses another", provider=...)
         )
         raise InputError("provider_disabled", f"the provider {switched} is disabled by {origin}", hint)
     for what, origin in resolution.provider.unenforceable(policy):
@@ -167,10 +168,8 @@ def check_usable(resolution: Resolution, *, dry_run: bool = False) -> None:
         raise InputError(
             "unenforceable",
             message,
-            Hint(
-                "choose another provider, or change that setting",
-                "choose another provider with `--provider`, or change that setting",
-            ),
+            "change that setting",
+            use_option("chooses another provider", provider=...),
         )
 
 
@@ -202,10 +201,7 @@ def _refuse_cloud_from_project(policy: Policy, without: Policy) -> None:
         raise InputError(
             "untrusted",
             message,
-            Hint(
-                "to send the project there, name that provider in the options",
-                f"to send the project there, pass `--provider {provider.value}`",
-            ),
+            use_option("sends the project there", provider=provider.value),
         )
 
 
@@ -218,10 +214,8 @@ def _existing_copies(policy: Policy, places: Places, warnings: list[str]) -> tup
             raise InputError(
                 "usage",
                 message,
-                Hint(
-                    "name a path below `~`, or use `read_only` to let the sandbox read a path elsewhere",
-                    "name a path below `~`, or use `--ro` to let the sandbox read a path elsewhere",
-                ),
+                "name a path below `~`",
+                use_option("lets the sandbox read a path elsewhere", read_only=...),
             )
         if os.path.isfile(source) or os.path.isdir(source):
             copies[os.path.relpath(source, home)] = origin
@@ -248,7 +242,7 @@ def _default_provider(policy: Policy, warnings: list[str]) -> Sourced[ProviderNa
     except MachineError as error:
         if needs:
             raise MachineError(
-                error.kind, f"{error.message}, and {needs[0]} needs it", hint_of(error)
+                error.kind, f"{error.message}, and {needs[0]} needs it", *error.remedies
             ) from None
         warnings.append(f"nothing is isolated, since {error.message}; {error.command_hint}")
         return Sourced("local")

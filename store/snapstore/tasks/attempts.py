@@ -16,9 +16,11 @@ from snapstore.history import queues, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
 from snapstore.history.runs import RunRef
+from snapstore.objects.paths import printable
 from snapstore.operations import copy_in, execute, policies, workflow
 from snapstore.operations.run_options import RunOptions
 from snapstore.operations.workflow import Finishing
+from snapstore.remedies import use
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.sandbox.process.supervision import TIMED_OUT, Launch
@@ -91,7 +93,7 @@ class Attempt:
         except CancelledError:
             return abandon(self._session, self._project, self._task)
         except SnapstoreError as error:
-            return replace(self._task, status="failed", reason=error.kind, detail=_valid(error.message))
+            return replace(self._task, status="failed", reason=error.kind, detail=printable(error.message))
 
     def _execute(self, options: SandboxOptions, timeout: float | None) -> None:
         session, project, task = self._session, self._project, self._task
@@ -145,7 +147,7 @@ class Attempt:
         session, task = self._session, self._task
         if (ref := run_of(session, self._project, task)) is None:
             raise InputError(
-                "unknown_run", f"its run {task.run} is gone", "`snap tasks retry` queues it again"
+                "unknown_run", f"its run {task.run} is gone", use("TaskBoard.retry", "queues it again")
             )
         if task.reason == "stopped":
             # `snap stop` releases the sandbox, and may have done so already.
@@ -158,7 +160,3 @@ class Attempt:
                 task = replace(task, reason="incomplete", detail=detail)
         pause.point("task.copied_out")
         return replace(task, status="failed") if task.reason else task
-
-
-def _valid(text: str) -> str:
-    return os.fsencode(text).decode(errors="replace")

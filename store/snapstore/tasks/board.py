@@ -17,6 +17,7 @@ from snapstore.history.queues import QueueRecord, TaskRecord
 from snapstore.objects.locks import open_lock, try_lock
 from snapstore.objects.transaction import Transaction
 from snapstore.operations import policies
+from snapstore.remedies import use
 from snapstore.results.policy import PolicyReport
 from snapstore.results.tasks import TaskInfo, TaskReport
 from snapstore.sandbox import resolution
@@ -107,7 +108,7 @@ class TaskBoard:
             if old is not None and not (update and old.status in ("pending", "failed")):
                 message = f"{project.name} already has a task {task.task_id}, which is {old.status}"
                 raise InputError(
-                    "bad_task", message, "choose another id, or empty the queue: `snap tasks clear`"
+                    "bad_task", message, "choose another id", use("TaskBoard.clear", "empties the queue")
                 )
             queue.task_count += 1
             task.number = old.number if old else queue.task_count
@@ -115,7 +116,7 @@ class TaskBoard:
             queues.save_task(transaction, project, task)
         if len(every) > task_files.MAX_TASKS:
             message = f"{project.name} would have more than {task_files.MAX_TASKS:,} tasks"
-            raise limit_passed(message, "`snap tasks clear` empties its queue")
+            raise limit_passed(message, use("TaskBoard.clear", "empties its queue"))
         ordering.check_dependencies(every)
         queue.sandbox_root, queue.added_from = self._root, self._current.folder
         queue.version += 1

@@ -3,7 +3,6 @@
 import os
 import re
 import time
-from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -12,7 +11,7 @@ from snapstore.compare import tree_merge
 from snapstore.compare.edits import Edit, all_edits, is_folder, visible
 from snapstore.compare.plan import Plan
 from snapstore.compare.skipped import worth_telling
-from snapstore.errors import Hint, InputError
+from snapstore.errors import InputError
 from snapstore.folder.ignore.patterns import literal_pattern
 from snapstore.folder.ignore.rules import RuleBook, RuleOptions, Rules
 from snapstore.folder.scan.request import ScanRequest
@@ -22,7 +21,7 @@ from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
 from snapstore.history.run_history import RunHistory
 from snapstore.history.tree_notes import TreeNotes
-from snapstore.objects import trees
+from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.transaction import Transaction
@@ -31,6 +30,7 @@ from snapstore.operations import hazards
 from snapstore.operations import rebase as rebasing
 from snapstore.operations.interrupted import refuse_if_interrupted
 from snapstore.operations.sources import refuse_incomplete
+from snapstore.remedies import use, use_option
 from snapstore.session import Session
 from snapstore.tasks.claims import Claims
 from snapstore.work import Work
@@ -111,12 +111,11 @@ def _rebased(
         message = (
             f"edits in {run.ref.project.name} conflict with its tasks' unapplied work; no task was started"
         )
-        markers = f"snap apply --run {run.name} --on-conflict markers"
-        hint = Hint(
-            "`merge` merges edits that do not overlap; or apply the run with conflict markers",
-            f"`--merge` merges edits that do not overlap; or run `{markers}` in that project's folder",
+        ways = (
+            use_option("merges edits that do not overlap", merge=True),
+            use("apply", "in that project's folder marks them", run=run.name, on_conflict="markers"),
         )
-        raise rebasing.refusal(run, plan, message, hint)
+        raise rebasing.refusal(run, plan, message, *ways)
     return tree, plan
 
 
@@ -138,15 +137,9 @@ def require_run(transaction: Transaction, project: ProjectRef) -> RunHistory:
         raise InputError(
             "nothing_staged",
             "the run that gathers the tasks' work has been discarded",
-            "`snap tasks retry` queues a task again",
+            use("TaskBoard.retry", "queues a task again"),
         )
     return run
-
-
-def _listed(paths: Iterable[bytes]) -> str:
-    shown = [path.decode(errors="replace") for path in paths]
-    more = f" and {len(shown) - _MOST_NAMED} more" if len(shown) > _MOST_NAMED else ""
-    return ", ".join(shown[:_MOST_NAMED]) + more
 
 
 def _is_declared(edit: Edit, claims: Claims) -> bool:
@@ -174,17 +167,17 @@ def complete(session: Session, project: ProjectRef, task: TaskRecord, work: Work
     edits = all_edits(objects.read_tree, own.start.tree, result.tree)
     claims = Claims(task.claims)
     if outside := [edit.path for edit in visible(edits) if not _is_declared(edit, claims)]:
-        detail = f"it changed paths outside its affects_files: {_listed(outside)}"
+        detail = f"it changed paths outside its affects_files: {paths.listed(outside, _MOST_NAMED)}"
         return replace(task, status="failed", reason="undeclared_edit", detail=detail)
     with session.ingest(work) as ingest:
         tree, plan = tree_merge.merged(ingest, objects.root(gathered.tree), edits)
         if plan.conflicts:
-            detail = f"its changes conflict with others at {_listed(item.path for item in plan.conflicts)}"
+            detail = f"its changes conflict with others at {paths.listed([item.path for item in plan.conflicts], _MOST_NAMED)}"
             return replace(task, status="failed", reason="conflict", detail=detail)
         rules = _rules_after(session, ingest, gathered.rules, plan.steps)
         task = replace(task, status="completed", merged_into=whole.ref.number, ended_ns=time.time_ns())
         if ignored := _ignored_claims(session, result, task):
-            task.detail = f"these paths are ignored, so they are not in its result: {_listed(ignored)}"
+            task.detail = f"these paths are ignored, so they are not in its result: {paths.listed(ignored, _MOST_NAMED)}"
         pause.point("task.before_merge")
         with ingest.committing() as transaction:
             require_run(transaction, project)

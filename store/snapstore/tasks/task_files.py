@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, structs
 
-from snapstore.errors import Hint, InputError, limit_passed
+from snapstore.errors import InputError, limit_passed
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
 from snapstore.objects.paths import printable
 from snapstore.operations import policies
 from snapstore.quantities import parse_duration
+from snapstore.remedies import Remedy, use_option
 from snapstore.sandbox import typed_files
 from snapstore.sandbox.policy.model import is_within
 from snapstore.sandbox.policy.schema import SandboxOptions
@@ -143,7 +144,7 @@ class TaskReader:
             raise InputError("bad_task", message, "choose one such as `api`")
         return fields
 
-    def _refusal(self, fields: _Fields, problem: str, hint: str | Hint) -> InputError:
+    def _refusal(self, fields: _Fields, problem: str, hint: Remedy | str) -> InputError:
         return InputError("bad_task", f"{self._source}: task {fields.task_id} {problem}", hint)
 
     def _project(self, fields: _Fields) -> ProjectRef:
@@ -158,10 +159,7 @@ class TaskReader:
                 raise self._refusal(
                     fields,
                     problem,
-                    Hint(
-                        "name a folder below that root, or another root",
-                        "name a folder below that root, or another `--sandbox-root`",
-                    ),
+                    use_option("names another root; or name a folder below this one", sandbox_root=...),
                 )
             if os.path.exists(folder) and not os.path.isdir(folder):
                 raise self._refusal(

@@ -7,11 +7,12 @@ from typing import IO
 
 from blake3 import blake3
 
-from snapstore.errors import DamageError, Hint, InputError
+from snapstore.errors import DamageError, InputError
 from snapstore.objects.ids import DIGEST_SIZE, ID_SIZE, NO_ID, short_digest
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import TreeEntry
+from snapstore.remedies import use_option
 from snapstore.transfer import incoming_packs, outgoing_packs
 from snapstore.transfer.incoming_packs import InvalidDataError
 from snapstore.transfer.validate import Validator
@@ -101,9 +102,7 @@ def _read_head(reader: _Reader, name: str, objects: ObjectStore) -> bytes:
         raise InputError(
             "unknown_ref",
             message,
-            Hint(
-                "import that tree first, or export without `since`",
-                "import that tree first, or export without `--since`",
-            ),
+            "import that tree first",
+            use_option("is what made the export depend on it", since=...),
         )
     return bytes(root)

@@ -3,18 +3,19 @@
 from collections.abc import Callable
 from typing import NoReturn
 
-from snapstore.errors import Hint, InputError
+from snapstore.errors import InputError
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.history.runs import SandboxRecord
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import TreeEntry
+from snapstore.remedies import Remedy, use_option
 from snapstore.sandbox.process.supervision import Launch
 from snapstore.sandbox.providers.interface import SandboxPaths
 from snapstore.sandbox.resolution import Resolution
 from snapstore.work import Work
 from snapstore.workspace.protocol import Contents, Filled, Workspace
 
-_START_WITH_WORKSPACE = Hint("start it with a workspace", "start it without `--no-workspace`")
+_START_WITH_WORKSPACE = use_option("started it without one", workspace=False)
 
 
 class NoWorkspace(Workspace):
@@ -40,9 +41,7 @@ class NoWorkspace(Workspace):
         self._refuse(_START_WITH_WORKSPACE)
 
     def scan(self, request: ScanRequest, ingest: Ingest, work: Work) -> NoReturn:
-        self._refuse(
-            Hint("pass its result as a source or as a tar", "pass its result with `--from` or `--tar`")
-        )
+        self._refuse(use_option("or a tar gives its result", source=...))
 
     def prepared(self, paths: SandboxPaths, resolved: Resolution, launch: Launch) -> NoReturn:
         self._refuse(_START_WITH_WORKSPACE)
@@ -50,5 +49,5 @@ class NoWorkspace(Workspace):
     def copy_to_home(self, paths: SandboxPaths, wanted: list[str]) -> NoReturn:
         self._refuse(_START_WITH_WORKSPACE)
 
-    def _refuse(self, hint: Hint) -> NoReturn:
+    def _refuse(self, hint: Remedy | str) -> NoReturn:
         raise InputError("usage", f"run {self._run_name} has no workspace", hint)

@@ -5,9 +5,10 @@ import subprocess
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from snapstore.errors import Hint, MachineError
+from snapstore.errors import MachineError
 from snapstore.folder.ignore import git_config, repositories
 from snapstore.objects.paths import printable
+from snapstore.remedies import use_option
 
 # The user's name, and the settings without which Git would see other changes than in the project.
 _KEPT_SETTINGS = (
@@ -87,7 +88,8 @@ def git(
         raise MachineError(
             "git_failed",
             "Git is not installed",
-            Hint("install it, or turn `git` off", "install it, or pass `--no-git`"),
+            "install it",
+            use_option("runs without it", git=False),
         ) from None
     if done.returncode > may_find_nothing or done.returncode < 0:
         cause = os.fsdecode(done.stderr).strip().partition("\n")[0]
@@ -95,8 +97,7 @@ def git(
         raise MachineError(
             "git_failed",
             message,
-            Hint(
-                "check `git status` there, or turn `git` off", "check `git status` there, or pass `--no-git`"
-            ),
+            "check `git status` there",
+            use_option("runs without it", git=False),
         )
     return done.stdout

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from snapstore.errors import DamageError, Hint, InputError, MachineError
+from snapstore.errors import DamageError, InputError, MachineError
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import CopyKind, Layer, RunRecord, SandboxRecord
 from snapstore.objects import reflinks
 from snapstore.objects.layout import Layout
 from snapstore.objects.paths import printable
+from snapstore.remedies import use, use_option
 from snapstore.sandbox import home, resolution
 from snapstore.sandbox.policy.loading import Places
 from snapstore.sandbox.policy.model import WorkspacePolicy
@@ -39,7 +40,7 @@ from snapstore.workspace.protocol import (
 
 # `guest` is imported only where it is needed, since it loads tar support and the providers' clients.
 
-_USE_AUTO = Hint('copy="auto" works everywhere', "`--copy auto` works everywhere")
+_USE_AUTO = use_option("works everywhere", copy="auto")
 
 
 class WorkspacePlan(NamedTuple):
@@ -97,8 +98,10 @@ class WorkspacePlan(NamedTuple):
             place = (
                 f"from the store {layout.root} to {printable(self.to)}" if self.to else f"in {layout.root}"
             )
-            hint = _or_use_auto("reflinks need the store and the workspace on one XFS or btrfs file system")
-            raise MachineError("unsupported_file_system", f"{asked} cannot work {place}: {cause}", hint)
+            hint = "reflinks need the store and the workspace on one XFS or btrfs file system"
+            raise MachineError(
+                "unsupported_file_system", f"{asked} cannot work {place}: {cause}", hint, _USE_AUTO
+            )
 
     def reflink_problem(self, layout: Layout) -> str | None:
         folder = self.to or os.fsencode(layout.root)
@@ -112,7 +115,9 @@ class WorkspacePlan(NamedTuple):
             return
         if self.to is not None or not self.is_wanted:
             message = f"the provider {resolved.provider_name} has its own workspace, so it takes no `--to`"
-            raise InputError("usage", message, "`snap checkout RUN@result DIR` makes a folder of its result")
+            raise InputError(
+                "usage", message, use("checkout", "makes a folder of its result", "RUN@result", "DIR")
+            )
         resolution.engine_named(resolved.provider_name).blueprint(resolved.policy)
 
 
@@ -182,10 +187,6 @@ def _copy_for(session: Session, plan: WorkspacePlan) -> CopyKind:
     if copy == "plain" or (copy == "auto" and plan.reflink_problem(layout)):
         return "plain"
     return "reflink" if copy == "auto" else copy
-
-
-def _or_use_auto(advice: str) -> Hint:
-    return Hint(*(f"{advice}; {way}" for way in _USE_AUTO))
 
 
 def _layer_for(

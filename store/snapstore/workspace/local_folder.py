@@ -9,7 +9,7 @@ from snapstore import platforms
 from snapstore.compare.edits import Edit, all_edits, has_kind, is_folder
 from snapstore.compare.plan import make_plan
 from snapstore.compare.tree_target import TreeTarget
-from snapstore.errors import Hint, InputError
+from snapstore.errors import InputError
 from snapstore.folder.overlay import LayerTree
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.file_reader import FileReader
@@ -22,6 +22,7 @@ from snapstore.history.runs import CopyKind, Layer, SandboxRecord
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.paths import printable
 from snapstore.objects.trees import Kind, TreeEntry
+from snapstore.remedies import use_option
 from snapstore.results.writes import ConflictError
 from snapstore.sandbox import home
 from snapstore.sandbox.policy.model import is_within
@@ -144,11 +145,8 @@ class FolderWorkspace(Workspace):
         has_mounts = stands_in_for_project(resolved, paths.places)
         if self._sandbox.lending and self._sandbox.lending.needs_project_path and not has_mounts:
             message = "the run's dependencies were lent for bwrap; without it, they point into your project"
-            hint = Hint(
-                f"stop the run, then continue it with the provider {resolved.provider_name}",
-                f"`snap stop` it, then `snap run --continue NAME --provider {resolved.provider_name}`",
-            )
-            raise InputError("usage", message, hint)
+            ways = ("stop the run", use_option("then works in a follow-up", provider=resolved.provider_name))
+            raise InputError("usage", message, *ways)
         with self._home() as own_home:
             if launch.task is not None:
                 home.put_file(own_home, TASK_FILE, launch.task)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
-from snapstore.errors import Hint, InputError, MachineError
+from snapstore.errors import InputError, MachineError
 from snapstore.folder import overlay
 from snapstore.folder.overlay import LayerTree
 from snapstore.folder.roots import open_root
@@ -15,6 +15,7 @@ from snapstore.folder.write.reset import copy_up, usual_mode, write_differences
 from snapstore.folder.write.upper_folder import UpperFolder
 from snapstore.objects import paths as tree_paths
 from snapstore.objects.blobs import BlobReader
+from snapstore.remedies import use, use_option
 from snapstore.sandbox.process.supervision import Launch
 from snapstore.sandbox.providers import overlays
 from snapstore.sandbox.providers.interface import Overlay, SandboxPaths
@@ -42,11 +43,11 @@ class OverlayWorkspace(PooledWorkspace):
                 problem = f"its file system has no extended attributes: {error.strerror}"
         if problem is not None:
             message = f"--copy overlay cannot work in the store {self._layout.root}: {problem}"
-            hint = Hint(
-                'it needs Linux 5.11, and a store on ext4, XFS or btrfs; copy="auto" works everywhere',
-                "it needs Linux 5.11, and a store on ext4, XFS or btrfs; `--copy auto` works everywhere",
+            ways = (
+                "it needs Linux 5.11, and a store on ext4, XFS or btrfs",
+                use_option("works everywhere", copy="auto"),
             )
-            raise MachineError("unsupported_file_system", message, hint)
+            raise MachineError("unsupported_file_system", message, *ways)
 
     def folder_mode(self) -> int:
         return usual_mode(self._root)
@@ -123,8 +124,8 @@ class OverlayWorkspace(PooledWorkspace):
                 "so files that the run deleted could return"
             )
             advice = "copy the store again with `cp -a` or `rsync -aX`, or keep only what is staged"
-            hint = Hint(f"{advice}: stop the run with `force`", f"{advice}: `snap stop --force`")
-            raise InputError("sandbox_gone", message, hint)
+            ways = (advice, use("stop", "does that", force=True))
+            raise InputError("sandbox_gone", message, *ways)
 
     def _keep_private(self, contents: Contents, work: Work) -> None:
         if private := list(self._private_paths(contents)):

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import Self
 
 from snapstore import platforms
-from snapstore.errors import Hint, InputError
+from snapstore.errors import InputError
 from snapstore.folder import dependencies
 from snapstore.folder.ignore.rules import RuleOptions, Rules
 from snapstore.folder.scan.request import ScanRequest
@@ -16,6 +16,7 @@ from snapstore.history.runs import SandboxRecord
 from snapstore.objects import disk, trees
 from snapstore.objects.paths import printable
 from snapstore.objects.trees import REGULAR_KINDS, TreeEntry
+from snapstore.remedies import use
 from snapstore.sandbox import home
 from snapstore.session import Session
 from snapstore.work import Work
@@ -109,11 +110,11 @@ class PooledWorkspace(FolderWorkspace):
     def _completed(self, request: ScanRequest) -> ScanRequest:
         if os.path.realpath(self._root) != self._root or self.is_gone():
             message = f"the workspace {printable(self._root)} has been deleted or replaced"
-            hint = Hint(
-                "copy out from another folder, or abandon this one: stop the run with `force`",
-                "`snap out --from DIR` stages another folder; `snap stop --force` abandons this one",
+            ways = (
+                use("copy_out", "stages another folder", source=...),
+                use("stop", "abandons this one", force=True),
             )
-            raise InputError("missing_folder", message, hint)
+            raise InputError("missing_folder", message, *ways)
         return request._replace(root=self._root, usual_mode=usual_mode(self._root))
 
     @contextmanager

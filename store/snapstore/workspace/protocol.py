@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from snapstore.errors import Hint, InputError, SnapstoreError, damaged
+from snapstore.errors import InputError, SnapstoreError, damaged
 from snapstore.folder.ignore.patterns import literal_pattern
 from snapstore.folder.ignore.rules import RuleOptions, Rules
 from snapstore.folder.scan.request import Scan, ScanRequest
@@ -15,6 +15,7 @@ from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects import paths as tree_paths
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import TreeEntry
+from snapstore.remedies import use_option
 from snapstore.sandbox.policy.loading import Places
 from snapstore.sandbox.process.supervision import Launch
 from snapstore.sandbox.providers.interface import SandboxPaths
@@ -209,10 +210,7 @@ def stands_in_for_project(resolved: Resolution, places: Places) -> bool:
 
 def wrong_provider(place: str, resolved: Resolution) -> InputError:
     provider = resolved.provider_name
-    hint = Hint(
-        f"choose another provider, or start a new run with {provider}",
-        f"choose another with `--provider`, or start a new run: `snap run --provider {provider} --keep`",
-    )
+    hint = use_option("works in a new run; this one needs another provider", provider=provider)
     return InputError("usage", f"the run's workspace is {place}, not under {provider}", hint)
 
 
@@ -221,7 +219,7 @@ def missing_workdir(folder: str) -> InputError:
     return InputError(
         "missing_folder",
         message,
-        Hint("`workdir` is relative to the project's root", "`--workdir` is relative to the project's root"),
+        use_option("is relative to the project's root", workdir=...),
     )
 
 

@@ -5,9 +5,11 @@ import stat
 import struct
 from collections.abc import Iterator
 
-from snapstore.errors import Hint, InputError, limit_passed
+from snapstore.errors import InputError, limit_passed
 from snapstore.folder import kernels
 from snapstore.folder.ignore import git_config, repositories
+from snapstore.objects.paths import printable
+from snapstore.remedies import use_option
 
 _MAX_INDEX_BYTES = 2 << 30
 _HEADER = struct.Struct(">4sII")
@@ -27,14 +29,12 @@ def tracked_paths(git_dir: bytes) -> list[bytes]:
             kept = (name for number, name in enumerate(shared) if number not in deleted)
             names = sorted(filter(None, [*kept, *names]))
     except (ValueError, IndexError, struct.error):
-        message = f"{os.fsdecode(path)} is not a Git index that this version can read"
+        message = f"{printable(path)} is not a Git index that this version can read"
         raise InputError(
             "bad_file",
             message,
-            Hint(
-                "check it with `git status`, or turn `tracked` off to skip the index",
-                "check it with `git status`, or pass `--no-tracked` to skip the index",
-            ),
+            "check it with `git status`",
+            use_option("skips the index", tracked=False),
         ) from None
     return names
 
@@ -54,10 +54,8 @@ def _read(path: bytes) -> bytes:
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
         found = os.fstat(file.fileno())
         if found.st_size > _MAX_INDEX_BYTES:
-            message = f"{os.fsdecode(path)} is larger than the limit of {_MAX_INDEX_BYTES >> 30} GiB"
-            raise limit_passed(
-                message, Hint("turn `tracked` off to skip the index", "pass `--no-tracked` to skip the index")
-            )
+            message = f"{printable(path)} is larger than the limit of {_MAX_INDEX_BYTES >> 30} GiB"
+            raise limit_passed(message, use_option("skips the index", tracked=False))
         return file.read() if stat.S_ISREG(found.st_mode) else b""
 
 

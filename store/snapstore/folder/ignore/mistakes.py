@@ -5,14 +5,14 @@ reads them, and may belong to someone else's repository.
 """
 
 import codecs
-import os
 import re
 from collections.abc import Iterator
 
-from snapstore.errors import Hint, InputError
+from snapstore.errors import InputError
 from snapstore.folder.ignore.patterns import lines_of
 from snapstore.folder.ignore.rules import GITIGNORE, SNAPIGNORE, Rules
 from snapstore.objects import paths
+from snapstore.remedies import use_option
 
 _SAVE_AGAIN = "save it as UTF-8 with LF or CRLF line ends"
 _MOST_WARNINGS = 5
@@ -39,8 +39,9 @@ def check_snapignore(folder: bytes, text: bytes | None, *, is_link: bool) -> Non
         return
     raise InputError(
         "bad_file",
-        f"cannot read the rules in {os.fsdecode(paths.join(folder, SNAPIGNORE))}: {cause}",
-        Hint(f"{fix}; `no_ignore` skips all ignore files", f"{fix}; `--no-ignore` skips all ignore files"),
+        f"cannot read the rules in {paths.printable(paths.join(folder, SNAPIGNORE))}: {cause}",
+        fix,
+        use_option("skips all ignore files", no_ignore=True),
     )
 
 
@@ -59,7 +60,9 @@ def rule_warnings(rules: Rules) -> tuple[str, ...]:
 
 def encoding_warnings(path: bytes, text: bytes) -> list[str]:
     cause = _why_unreadable(text)
-    return [f"the rules in {os.fsdecode(path)} do not work, since {cause}; {_SAVE_AGAIN}"] if cause else []
+    return (
+        [f"the rules in {paths.printable(path)} do not work, since {cause}; {_SAVE_AGAIN}"] if cause else []
+    )
 
 
 def file_warnings(path: bytes, text: bytes) -> list[str]:
@@ -84,4 +87,4 @@ def _line_warnings(path: bytes, text: bytes) -> Iterator[str]:
             continue
         if mistake := next((said for sign, said in _LINE_MISTAKES if re.search(sign, line[:4096])), None):
             shown = line[:_LONGEST_LINE_SHOWN]
-            yield f"line {number} of {os.fsdecode(path)} may match nothing, since it {mistake}: {shown}"
+            yield f"line {number} of {paths.printable(path)} may match nothing, since it {mistake}: {shown}"

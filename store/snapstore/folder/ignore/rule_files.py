@@ -3,7 +3,9 @@
 import os
 import stat
 
-from snapstore.errors import Hint, limit_passed
+from snapstore.errors import limit_passed
+from snapstore.objects.paths import printable
+from snapstore.remedies import use_option
 
 MAX_RULE_FILE_BYTES = 16 << 20
 
@@ -32,6 +34,7 @@ def read_rule_file(
 def check_size(shown_path: bytes, size: int) -> None:
     if size > MAX_RULE_FILE_BYTES:
         raise limit_passed(
-            f"{os.fsdecode(shown_path)} is larger than the limit of {MAX_RULE_FILE_BYTES >> 20} MiB",
-            Hint("shorten that file, or set `no_ignore`", "shorten that file, or pass `--no-ignore`"),
+            f"{printable(shown_path)} is larger than the limit of {MAX_RULE_FILE_BYTES >> 20} MiB",
+            "shorten that file",
+            use_option("skips all ignore files", no_ignore=True),
         )

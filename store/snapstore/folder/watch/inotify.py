@@ -116,5 +116,5 @@ def _limit_reached(what: str, detail: str) -> MachineError:
     return MachineError(
         "too_few_watches",
         f"this user has too few inotify {what} left ({detail}), so every scan checks every file",
-        f"raise `sysctl fs.inotify.max_user_{what}`, and run `snap watch start` again",
+        f"raise `sysctl fs.inotify.max_user_{what}`, and start the watcher again",
     )

@@ -5,6 +5,7 @@ is ready. It ends when its socket or its root is gone, or when nobody has asked 
 """
 
 import os
+import pickle
 import select
 import socket
 import sys
@@ -89,7 +90,7 @@ class _Watcher:
 
     def _give_up(self, error: SnapstoreError) -> None:
         """Frees the watches for other programs. The process stays alive only to report the error."""
-        log, self._log, self._problem = self._log, None, (error.message, error.hint)
+        log, self._log, self._problem = self._log, None, (error.message, error.command_hint)
         with suppress(OSError):
             if log is not None:
                 log.backend.close()
@@ -112,7 +113,7 @@ def main(socket_path: str, root: str, backend: str, idle_seconds: str) -> None:
         with os_errors("cannot watch", root):
             watcher = _Watcher(socket_path, os.fsencode(root), backend, float(idle_seconds))
     except SnapstoreError as error:
-        sys.stdout.buffer.write(msgpack.encode([os.fsencode(text) for text in error.args]))
+        sys.stdout.buffer.write(pickle.dumps(error))
         return
     nowhere = os.open(os.devnull, os.O_WRONLY)
     for stream in (sys.stdout, sys.stderr):

@@ -88,5 +88,5 @@ def _started_server() -> str:
 
 
 def _failed(cause: str) -> MachineError:
-    hint = "install or fix Watchman, and run `snap watch start` again; all commands work without it"
+    hint = "install or fix Watchman, and start the watcher again; all commands work without it"
     return MachineError("cannot_watch", f"cannot watch with Watchman: {cause}", hint)

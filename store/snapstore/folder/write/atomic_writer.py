@@ -262,7 +262,9 @@ class AtomicWriter:
             return failure
         import shlex
 
-        message = f"cannot write {os.fsdecode(path)}: the folder {folder} is not writable ({error.strerror})"
+        message = (
+            f"cannot write {paths.printable(path)}: the folder {folder} is not writable ({error.strerror})"
+        )
         return MachineError(
             failure.kind, message, f"`chmod u+w {shlex.quote(folder)}` allows it, if it is yours"
         )

@@ -36,13 +36,13 @@ _NO_LINKS = frozenset({errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP})
 
 def check_writable_name(path: bytes, name: bytes) -> None:
     if not paths.is_valid_name(name):
-        raise damaged(f"a tree holds the forbidden name {os.fsdecode(path)!r}")
+        raise damaged(f"a tree holds the forbidden name '{paths.printable(path)}'")
     if paths.is_near_limits(path):
         paths.check_path_limits(path)
 
 
 def cannot_hold(root: bytes, path: bytes, cause: str) -> MachineError:
-    message = f"the file system of {os.fsdecode(root)} cannot hold {os.fsdecode(path)}: {cause}"
+    message = f"the file system of {paths.printable(root)} cannot hold {paths.printable(path)}: {cause}"
     hint = "leave that path out or rename it, or use a folder on another file system"
     return MachineError("unsupported_file_system", message, hint)
 

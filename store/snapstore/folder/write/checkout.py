@@ -19,9 +19,10 @@ from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.paths import is_valid_name
 from snapstore.objects.trees import TreeEntry, children
 from snapstore.platforms import flush_file_system
+from snapstore.remedies import use
 from snapstore.work import Work
 
-_HINT = "choose a new or empty folder; `snap restore` updates an existing one"
+_HINT = ("choose a new or empty folder", use("restore", "updates an existing one"))
 
 
 def check_target(target: bytes) -> None:
@@ -31,13 +32,13 @@ def check_target(target: bytes) -> None:
         except FileNotFoundError:
             return
         except NotADirectoryError:
-            raise InputError("not_a_folder", f"{os.fsdecode(target)} is not a folder", _HINT) from None
+            raise InputError("not_a_folder", f"{paths.printable(target)} is not a folder", *_HINT) from None
     if occupied:
         raise _not_empty(target)
 
 
 def _not_empty(target: bytes) -> InputError:
-    return InputError("not_empty", f"the folder {os.fsdecode(target)} is not empty", _HINT)
+    return InputError("not_empty", f"the folder {paths.printable(target)} is not empty", *_HINT)
 
 
 def check_out(

@@ -1,13 +1,13 @@
 """The lock that keeps two writes to one folder apart, and keeps a scan from seeing half of one."""
 
 import fcntl
-import os
 from contextlib import AbstractContextManager
 
 from snapstore.objects.ids import short_digest
 from snapstore.objects.layout import Layout
 from snapstore.objects.locks import holding, is_locked, open_lock
 from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.paths import printable
 from snapstore.work import Work
 
 
@@ -20,7 +20,7 @@ def folder_lock(
 ) -> AbstractContextManager[int]:
     """Exclusive for a write; shared by scans that must not see half of one. Take the store's lock first."""
     mode = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
-    announce = objects.lock.announcing(f"another snap command that uses {os.fsdecode(folder)}")
+    announce = objects.lock.announcing(f"another snap command that uses {printable(folder)}")
     return holding(open_lock(_lock_path(objects.layout, folder)), mode, work, announce)
 
 

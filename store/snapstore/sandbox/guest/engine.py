@@ -7,7 +7,8 @@ from typing import IO, NamedTuple, Protocol
 
 from msgspec import Struct
 
-from snapstore.errors import Hint, InputError, MachineError
+from snapstore.errors import InputError, MachineError
+from snapstore.remedies import use
 from snapstore.sandbox.policy.model import Policy, Sourced
 from snapstore.sandbox.providers.interface import Provider
 
@@ -70,10 +71,7 @@ def gone(sandbox: str) -> InputError:
     return InputError(
         "sandbox_gone",
         f"the sandbox {sandbox} no longer exists",
-        Hint(
-            "stop the run with `force` to give up on the sandbox",
-            "`snap stop --force` gives up on the sandbox",
-        ),
+        use("stop", "gives up on the sandbox", force=True),
     )
 
 

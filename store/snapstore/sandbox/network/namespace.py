@@ -6,7 +6,8 @@ import subprocess
 import sys
 import threading
 
-from snapstore.errors import Hint, MachineError
+from snapstore.errors import MachineError
+from snapstore.remedies import use_option
 
 _HELPER = os.path.join(os.path.dirname(__file__), "namespace_sockets.py")
 
@@ -33,7 +34,7 @@ class SandboxNetwork:
             raise MachineError(
                 "provider_down",
                 message,
-                Hint("a blocked network needs no proxy", "`--network block` needs no proxy"),
+                use_option("needs no proxy", network="block"),
             ) from None
 
     def new_socket(self, family: socket.AddressFamily) -> socket.socket:

@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any, NamedTuple, Self, TypeAlias
 
-from snapstore.errors import Hint, InputError
+from snapstore.errors import InputError
+from snapstore.remedies import Remedy
 
 Stream: TypeAlias = int | IO[bytes] | IO[str] | None
 
@@ -40,9 +41,9 @@ class Launch(NamedTuple):
         ]
 
 
-def cannot_start(program: str, cause: str, hint: str | Hint = "") -> InputError:
-    hint = hint or "check the name, or give its path; for pipes and `&&`, run a shell: `-- sh -c '...'`"
-    return InputError("cannot_start", f"cannot start {program}: {cause}", hint)
+def cannot_start(program: str, cause: str, *remedies: Remedy | str) -> InputError:
+    usual = "check the name, or give its path; for pipes and `&&`, run a shell: `-- sh -c '...'`"
+    return InputError("cannot_start", f"cannot start {program}: {cause}", *(remedies or [usual]))
 
 
 def shell_code(code: int) -> int:

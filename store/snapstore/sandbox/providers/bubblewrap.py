@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from snapstore.errors import Hint, MachineError
+from snapstore.errors import MachineError
+from snapstore.remedies import use_option
 from snapstore.sandbox import home
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.model import Policy, Sourced, is_within
@@ -33,6 +34,7 @@ _ALWAYS = (
 _OF_THIS_MACHINE = ("PATH", "USER", "LOGNAME", "SHELL", "PYENV_VERSION", "VIRTUAL_ENV")
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy")
 _TRIAL_SECONDS = 10
+_USE_DOCKER = use_option("isolates the command in a container", provider="docker", image=...)
 _APPARMOR_SWITCH = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
 
 _known_to_work: set[str] = set()
@@ -49,9 +51,9 @@ class Bubblewrap:
     def check_working(self) -> None:
         if self._program is None:
             if sys.platform != "linux":
-                raise MachineError("provider_down", "bwrap runs only on Linux", _offering_docker())
-            hint = _offering_docker("install the package bubblewrap, as with `apt install bubblewrap`")
-            raise MachineError("provider_down", "bwrap is not installed", hint)
+                raise MachineError("provider_down", "bwrap runs only on Linux", _USE_DOCKER)
+            hint = "install the package bubblewrap, as with `apt install bubblewrap`"
+            raise MachineError("provider_down", "bwrap is not installed", hint, _USE_DOCKER)
         if self._program in _known_to_work:
             return
         view = ["--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
@@ -64,8 +66,8 @@ class Bubblewrap:
         except (OSError, subprocess.TimeoutExpired) as error:
             problem = str(error)
         if problem:
-            hint = _offering_docker(_how_to_allow_namespaces())
-            raise MachineError("provider_down", f"bwrap does not work here ({problem})", hint)
+            hint = _how_to_allow_namespaces()
+            raise MachineError("provider_down", f"bwrap does not work here ({problem})", hint, _USE_DOCKER)
         _known_to_work.add(self._program)
 
     def summary(self, policy: Policy) -> str:
@@ -102,13 +104,6 @@ class Bubblewrap:
             options += ["--setenv", name, value]
         with mount_points.prepared(planned, job.paths.overlays):
             return bubblewrap_process.run(self._program, options, job)
-
-
-def _offering_docker(repair: str = "") -> Hint:
-    start = f"{repair}; or use a container" if repair else "to isolate the command, use a container"
-    return Hint(
-        f"{start}: choose the provider docker and an image", f"{start}: `--provider docker --image NAME`"
-    )
 
 
 def _how_to_allow_namespaces() -> str:

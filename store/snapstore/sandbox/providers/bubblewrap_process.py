@@ -10,7 +10,8 @@ import tempfile
 from contextlib import ExitStack, closing
 from typing import IO
 
-from snapstore.errors import Hint, MachineError
+from snapstore.errors import MachineError
+from snapstore.remedies import use, use_option
 from snapstore.sandbox.process.processes import Namespace, birth_of
 from snapstore.sandbox.process.pty_relay import PtyRelay, owns_terminal
 from snapstore.sandbox.process.supervision import POLL_SECONDS, Supervision, cannot_start
@@ -59,11 +60,11 @@ def run(program: str, options: list[str], job: Job) -> Ended:
 
         code = supervision.wait(sandbox.poll, send)
         if sandbox.failed_to_start:
-            hint = Hint(
-                "`read_only` lets the sandbox see a program, and the policy lists what it sees",
-                "`--ro PATH` lets the sandbox see a program, and `snap policy show` lists what it sees",
+            ways = (
+                use_option("lets the sandbox see a program", read_only=...),
+                use("policy", "lists what it sees"),
             )
-            raise cannot_start(launch.command[0], "the sandbox could not run it", hint)
+            raise cannot_start(launch.command[0], "the sandbox could not run it", *ways)
         return Ended(code, proxy.refused if proxy else ())
 
 

@@ -14,6 +14,7 @@ from typing import IO, Any
 
 from snapstore.errors import MachineError
 from snapstore.objects import disk
+from snapstore.remedies import use
 from snapstore.sandbox.guest import engine
 from snapstore.sandbox.guest.engine import Blueprint, Listed
 from snapstore.sandbox.policy import hosts
@@ -246,8 +247,8 @@ class Daytona:
                 with _service():
                     return Ended(supervision.wait(_Streams(handle, launch.descriptors()).poll, send))
             except MachineError as error:
-                hint = "the sandbox is kept; `snap stop` fetches the changes that the command made"
-                raise MachineError("sandbox_lost", error.message, hint) from None
+                ways = ("the sandbox is kept", use("stop", "fetches the changes that the command made"))
+                raise MachineError("sandbox_lost", error.message, *ways) from None
             finally:
                 with suppress(MachineError):
                     self.signal(paths.address, signal.SIGKILL)

@@ -15,7 +15,8 @@ from datetime import UTC, datetime
 from itertools import chain
 from typing import IO, Any
 
-from snapstore.errors import Hint, InputError, MachineError
+from snapstore.errors import InputError, MachineError
+from snapstore.remedies import use_option
 from snapstore.sandbox.guest import engine
 from snapstore.sandbox.guest.engine import Blueprint, Listed
 from snapstore.sandbox.policy.model import BUILT_IN, Policy, Sourced
@@ -134,10 +135,7 @@ class Docker:
     def blueprint(self, policy: Policy) -> Blueprint:
         if policy.image is None:
             origin = policy.provider.origin if policy.provider else BUILT_IN
-            hint = Hint(
-                "set `image`, in the options or in settings.toml",
-                "pass `--image NAME`, or set `image` in settings.toml",
-            )
+            hint = use_option("names one, as does `image` in settings.toml", image=...)
             raise InputError("usage", f"the provider docker needs an image (it was chosen by {origin})", hint)
         return Blueprint(policy.image.value, policy.network.mode.value)
 

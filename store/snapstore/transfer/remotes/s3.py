@@ -11,7 +11,8 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
-from snapstore.errors import Hint, InputError, MachineError
+from snapstore.errors import InputError, MachineError
+from snapstore.remedies import use_option
 from snapstore.transfer.remotes import aws_profile
 from snapstore.transfer.remotes.storage import Fetched
 
@@ -144,11 +145,9 @@ class S3Storage:
                     factor = 2 * self._timeout_factor if is_alone else max(2, self._timeout_factor)
                     self._timeout_factor = min(factor, _MOST_TIMEOUT_FACTOR)
             again = "run the same command again: it goes on where this one stopped"
-            slow = Hint(
-                f"{again}; on a slow link, raise `timeout`", f"{again}; on a slow link, raise `--timeout`"
-            )
+            slow = (again, use_option("gives a slow link more time", timeout=...))
             message = f"{self._server} failed {ATTEMPTS} times ({cause})"
-            self._gave_up = MachineError("remote_down", message, slow if cause == _TIMED_OUT else again)
+            self._gave_up = MachineError("remote_down", message, *slow if cause == _TIMED_OUT else again)
             raise self._gave_up
 
     def _call_slowly(self, call: Callable[["S3Store"], T]) -> T:

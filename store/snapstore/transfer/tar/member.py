@@ -27,14 +27,23 @@ class Member(NamedTuple):
     mode: int = 0o777
 
 
-def bad_tar(name: str, problem: str) -> InputError:
+def bad_tar(name: str, problem: str, reason: str = "") -> InputError:
     return InputError(
-        "bad_tar", f"{name} {problem}; nothing was taken from it", "make or send the archive again"
+        "bad_tar",
+        f"{name} {problem}; nothing was taken from it",
+        "make or send the archive again",
+        reason=reason,
     )
 
 
 class FlawError(Exception):
     """A defect in an archive. Its text completes a sentence that begins with the archive's name."""
+
+    reason = ""
+
+
+class NotATarError(FlawError):
+    reason = "not_a_tar"
 
 
 @contextmanager
@@ -43,7 +52,7 @@ def explained(name: str) -> Iterator[None]:
     try:
         yield
     except FlawError as flaw:
-        raise bad_tar(name, str(flaw)) from None
+        raise bad_tar(name, str(flaw), flaw.reason) from None
     except EOFError:
         raise bad_tar(name, "is cut short") from None
     except (

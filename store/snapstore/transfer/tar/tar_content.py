@@ -10,6 +10,7 @@ from blake3 import blake3
 
 from snapstore.errors import MachineError, os_errors
 from snapstore.objects.trees import TreeEntry
+from snapstore.remedies import use
 from snapstore.transfer.tar import archive_reader
 
 _KEPT_IN_MEMORY = 32 << 20
@@ -32,7 +33,7 @@ class TarContent:
                 self._fetch([entry, *self.expected()])
         if entry.id not in self._starts:
             message = f"{self._path} changed while it was being read"
-            raise MachineError("unstable", message, "try again, or `snap import` it first")
+            raise MachineError("unstable", message, "try again", use("import_tree", "stores it first"))
         for offset in range(0, entry.size, _PIECE):
             with self._lock:
                 self._spool.seek(self._starts[entry.id] + offset)

@@ -8,7 +8,15 @@ from typing import IO, Any, Self, cast
 from snapstore.objects import paths
 from snapstore.objects.trees import Kind
 from snapstore.transfer.raw_reader import RawReader, Read
-from snapstore.transfer.tar.member import FlawError, Member, check_size, explained, link_member, member_path
+from snapstore.transfer.tar.member import (
+    FlawError,
+    Member,
+    NotATarError,
+    check_size,
+    explained,
+    link_member,
+    member_path,
+)
 
 _LARGEST_EXTENDED_HEADER = 1 << 20
 _EXTENDED_HEADERS = (b"x", b"X", b"g", b"L", b"K")
@@ -71,10 +79,9 @@ class _Forward:
         piece = self.read_up_to(size)
         self._position += len(piece)
         if len(piece) < size:
-            is_tar = self._position >= tarfile.BLOCKSIZE
-            raise FlawError(
-                "is cut short: it has no end marker" if is_tar else "is empty, or not a tar archive"
-            )
+            if self._position < tarfile.BLOCKSIZE:
+                raise NotATarError("is empty, or not a tar archive")
+            raise FlawError("is cut short: it has no end marker")
         return piece
 
     def tell(self) -> int:
@@ -100,9 +107,8 @@ class _StrictHeader(tarfile.TarInfo):
             raise
         except tarfile.HeaderError:
             # After the first member, tarfile would take any broken header for the end.
-            raise FlawError(
-                f"has a broken header at byte {start:,}" if start else "is not a tar archive"
-            ) from None
+            flaw = FlawError(f"has a broken header at byte {start:,}")
+            raise (flaw if start else NotATarError("is not a tar archive")) from None
         if header.size < 0:
             raise FlawError("has a member with a negative size")
         return header

@@ -1,0 +1,120 @@
+"""What to do about an error, as facts, and its two wordings: a Python call and a `snap` command."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+# For each method, the words that do the same on the command line.
+COMMANDS = {
+    "Store.open": "",
+    "Store.project": "",
+    "TaskBoard.clear": "snap tasks clear",
+    "TaskBoard.retry": "snap tasks retry",
+    "TaskBoard.status": "snap tasks status",
+    "apply": "snap apply",
+    "apply_between": "snap apply --between",
+    "cat": "snap cat",
+    "checkout": "snap checkout",
+    "checkpoint": "snap hook install AGENT",
+    "copy_in": "snap run",
+    "copy_out": "snap out",
+    "diff": "snap diff",
+    "discard": "snap discard",
+    "forget": "snap forget",
+    "gc": "snap gc",
+    "ignored": "snap ignored",
+    "import_tree": "snap import",
+    "log": "snap log",
+    "ls": "snap ls",
+    "policy": "snap policy show",
+    "push": "snap push",
+    "recover": "snap",
+    "restore": "snap restore",
+    "runs": "snap ps",
+    "sandboxes": "snap sandboxes",
+    "snapshot": "snap snapshot",
+    "stop": "snap stop",
+    "tag": "snap tag",
+    "tags": "snap tag",
+    "trust": "--trust",
+    "undo": "snap undo",
+    "undo_last": "snap undo",
+    "verify": "snap verify",
+}
+# The flag of a keyword argument, and what stands for its value. Any other flag has the argument's name.
+FLAGS = {
+    "allow_hosts": "--allow-host HOST",
+    "continue_run": "--continue NAME",
+    "entries": "--entry N",
+    "exclude": "--exclude PATTERN",
+    "folder": "-C DIR",
+    "image": "--image NAME",
+    "path": "--store DIR",
+    "paths": "-- PATH",
+    "read_only": "--ro PATH",
+    "recursive": "-r",
+    "setup": "--setup CMD",
+    "skip_conflicts": "--on-conflict skip",
+    "source": "--from DIR",
+    "to": "--to DIR",
+}
+
+
+class Remedy(Struct, frozen=True):
+    """A call that gets past an error, or that tells more about it."""
+
+    method: str | None
+    """None means the call that failed, made again with `options`."""
+    effect: str
+    """The rest of a sentence whose subject is the call, such as "stages it"."""
+    arguments: tuple[str, ...]
+    options: dict[str, object]
+    """Keyword arguments. `...` stands for a value that the caller chooses."""
+    run: str | None = None
+    """The name of the run, if `method` is one of `Run`."""
+
+
+def use(method: str, effect: str, /, *arguments: str, run: str | None = None, **options: object) -> Remedy:
+    return Remedy(method, effect, arguments, options, run)
+
+
+def use_option(effect: str, /, **options: object) -> Remedy:
+    return Remedy(None, effect, (), options)
+
+
+def in_python(remedies: Iterable[Remedy | str]) -> str:
+    return "; ".join(way if isinstance(way, str) else f"`{call(way)}` {way.effect}" for way in remedies)
+
+
+def in_commands(remedies: Iterable[Remedy | str]) -> str:
+    return "; ".join(way if isinstance(way, str) else f"`{command(way)}` {way.effect}" for way in remedies)
+
+
+def call(remedy: Remedy) -> str:
+    options = (f"{name}={'...' if value is ... else repr(value)}" for name, value in remedy.options.items())
+    listed = ", ".join([*map(repr, remedy.arguments), *options])
+    return f"{remedy.method}({listed})" if remedy.method else listed
+
+
+def command(remedy: Remedy) -> str:
+    words = COMMANDS[remedy.method].split() if remedy.method else []
+    if remedy.run:
+        # A bare word after `diff` is a tree.
+        words += ["--run", remedy.run] if remedy.method == "diff" else [remedy.run]
+    words += remedy.arguments
+    for name, value in remedy.options.items():
+        words += _flags(name, value)
+
+    return shlex.join(words)
+
+
+def _flags(name: str, value: object) -> Iterator[str]:
+    flag, *placeholder = FLAGS.get(name, f"--{name.replace('_', '-')}").split()
+    if value is False:
+        yield f"--no-{flag[2:]}"
+    elif value is True or value is ...:
+        yield from (flag, *placeholder)
+    else:
+        for item in value if isinstance(value, list) else [value]:
+            yield from (flag, str(item))
