@@ -537,9 +537,8 @@ class Project(TreeAccess):
         from snapstore.operations import forget
 
         if min(keep_last or 0, max_size or 0, older_than.total_seconds() if older_than else 0) < 0:
-            raise InputError(
-                "usage", "keep_last, older_than and max_size cannot be negative", "give 0 or more"
-            )
+            message = "keep_last, older_than and max_size cannot be negative"
+            raise InputError("usage", message, "give 0 or more")
         before = None if older_than is None else time.time_ns() - int(older_than.total_seconds() * 1e9)
         criteria = Criteria(keep_last, before, max_size, dict(labels or {}))
         words = [refs] if isinstance(refs, str) else list(refs)

@@ -172,11 +172,8 @@ class Store(TreeAccess):
 def _checked_id(id: str | None) -> str | None:
     if id is not None:
         if not id:
-            raise InputError(
-                "bad_name",
-                "a project's id cannot be empty",
-                "leave it out to identify the project by its folder",
-            )
+            message = "a project's id cannot be empty"
+            raise InputError("bad_name", message, "leave it out to identify the project by its folder")
         naming.check_text(id, "project's id")
     return id
 

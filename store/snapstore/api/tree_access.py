@@ -120,11 +120,8 @@ class TreeAccess:
         with session.working() as work:
             source = sources.locate(session, sources.or_revision(session, ref))
             if isinstance(source, bytes):
-                raise InputError(
-                    "unknown_ref",
-                    f"'{ref}' names a path on disk, not a file in a stored tree or a tar",
-                    "try `@:PATH`",
-                )
+                message = f"'{ref}' names a path on disk, not a file in a stored tree or a tar"
+                raise InputError("unknown_ref", message, "try `@:PATH`")
             if isinstance(source, TarFile):
                 view = sources.tar_view(session, source, RuleOptions(), work)
             else:
@@ -132,12 +129,8 @@ class TreeAccess:
         entry = view.root
         if entry.kind not in BLOB_KINDS:
             what = "is a folder" if entry.kind is Kind.DIRECTORY else "could not be read when it was recorded"
-            raise InputError(
-                "not_a_file",
-                f"{ref} {what}",
-                "name a file as REF:PATH",
-                use("ls", "lists them", "REF", recursive=True),
-            )
+            remedy = use("ls", "lists them", "REF", recursive=True)
+            raise InputError("not_a_file", f"{ref} {what}", "name a file as REF:PATH", remedy)
         return view.open(b"", entry)
 
     def export(

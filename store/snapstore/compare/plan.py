@@ -1,11 +1,13 @@
 """The three-way planner: given edits and what the target has now, what to write. It writes nothing."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from snapstore import platforms
 from snapstore.compare.edits import FOLDER, Edit, State, has_kind, is_folder, without
 from snapstore.objects import paths
 from snapstore.objects.trees import BLOB_KINDS, REGULAR_KINDS, Kind
@@ -263,3 +265,24 @@ def _with_permissions(edit: Edit, present: State | None, new: State | None) -> S
     if new.kind is not present.kind:
         bits = bits | 0o100 | (bits & 0o044) >> 2 if new.kind is Kind.EXECUTABLE else bits & ~0o111
     return replace(new, permissions=bits)
+
+
+def _folded_names(steps: list[Edit], target: Target) -> set[bytes]:
+    """New paths that would collide with a sibling, where the file system ignores case or Unicode form."""
+    removed = {step.path for step in steps if step.new is None}
+    created: dict[bytes, list[bytes]] = defaultdict(list)
+    for step in steps:
+        if step.old is None:
+            folder, name = paths.split(step.path)
+            created[folder].append(name)
+    clashes = set()
+    for folder, new_names in created.items():
+        staying = [name for name in target.names_in(folder) if paths.join(folder, name) not in removed]
+        alike = defaultdict(list)
+        for name in staying + new_names:
+            alike[platforms.folded(name)].append(name)
+        for name in new_names:
+            others = alike[platforms.folded(name)]
+            if any(other != name and target.folds(folder, name, other) for other in others):
+                clashes.add(paths.join(folder, name))
+    return clashes

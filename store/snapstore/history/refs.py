@@ -48,7 +48,7 @@ def normalize_path(path: str | bytes | os.PathLike[str]) -> bytes:
     """The path in the form that trees use. The root is the empty path."""
     normal = posixpath.normpath(os.fsencode(path))
     if normal.startswith((b"/", b"../")) or normal == b".." or b"\0" in normal:
-        message = f"the path {printable(path)} is not inside the tree"
+        message = f"the path {printable(os.fspath(path))} is not inside the tree"
         raise InputError("unknown_path", message, "give a path below the project's folder")
     return b"" if normal == b"." else normal
 

@@ -92,8 +92,4 @@ def runs_to_drop(history: History, dropped: set[int], named_runs: set[str]) -> l
 
 def pinned_error(name: str) -> InputError:
     message = f"run {name} has a sandbox or unapplied work, so it cannot be forgotten"
-    return InputError(
-        "run_not_finished",
-        message,
-        use("discard", "must come first", run=name),
-    )
+    return InputError("run_not_finished", message, use("discard", "must come first", run=name))

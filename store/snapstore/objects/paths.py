@@ -44,11 +44,8 @@ def check_path_limits(path: bytes) -> None:
         problem = f"is deeper than the limit of {MAX_DEPTH} levels"
     else:
         return
-    raise limit_passed(
-        f"the path {printable(path)} {problem}",
-        "shorten it",
-        use_option("leaves it out", exclude=...),
-    )
+    message = f"the path {printable(path)} {problem}"
+    raise limit_passed(message, "shorten it", use_option("leaves it out", exclude=...))
 
 
 def join(folder: bytes, name: bytes) -> bytes:

@@ -54,9 +54,7 @@ def _replace_database(objects: ObjectStore, cause: DamageError, marked: int) -> 
     contents = record_file.read(layout)
     if marked == 1 or not contents.entries:
         why = "a store of format 1 has no other copy" if marked == 1 else f"{layout.records} is lost too"
-        hint = use(
-            "verify", "cannot mend that: put the store back from a backup, or move it aside", repair=True
-        )
+        hint = "a repair cannot mend that: put the store back from a backup, or move it aside"
         raise DamageError(cause.kind, f"{cause.message}, and {why}", hint)
     objects.database.file.unmap_if_idle()
     with objects.database.file.alone() as is_alone:
@@ -67,12 +65,9 @@ def _replace_database(objects: ObjectStore, cause: DamageError, marked: int) -> 
                 lost_history.mark(layout)
                 _set_aside(layout)
     if not (is_alone and objects.database.file.swap_in_new()):
-        raise InputError(
-            "store_in_use",
-            f"{cause.message}, and it cannot be replaced while other commands have the store open",
-            "wait for those commands or stop them",
-            use("verify", "then works", repair=True),
-        )
+        message = f"{cause.message}, and it cannot be replaced while other commands have the store open"
+        hint = "wait for those commands or stop them"
+        raise InputError("store_in_use", message, hint, use("verify", "then works", repair=True))
     pause.point("repair.emptied")
 
 

@@ -68,11 +68,8 @@ def summarize(name: bytes, id: bytes, entries: list[TreeEntry]) -> TreeEntry:
             below += entry.entries_below
             files += entry.files_below
     if below > MAX_ENTRIES:
-        raise limit_passed(
-            f"the tree has {below:,} entries, more than the limit of {MAX_ENTRIES:,}",
-            "work on a part of it",
-            use_option("leaves folders out", exclude=...),
-        )
+        message = f"the tree has {below:,} entries, more than the limit of {MAX_ENTRIES:,}"
+        raise limit_passed(message, "work on a part of it", use_option("leaves folders out", exclude=...))
     return TreeEntry(name, Kind.DIRECTORY, id, size, below, files)
 
 

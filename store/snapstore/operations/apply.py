@@ -195,9 +195,8 @@ def _chosen_result(run: RunHistory, tree: bytes | None) -> Result:
 
 def check_expected(name: str, result: bytes, expect: str) -> None:
     if not naming.looks_like_id(expect):
-        raise InputError(
-            "usage", f"--expect takes a tree id, not '{expect}'", "give at least 8 digits of the result's id"
-        )
+        message = f"--expect takes a tree id, not '{expect}'"
+        raise InputError("usage", message, "give at least 8 digits of the result's id")
     if not result.hex().startswith(expect.lower()):
         raise _unexpected(name, f"the result of run {name} is {result.hex()[:12]}, not {expect[:12]}")
 

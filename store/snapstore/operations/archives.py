@@ -79,9 +79,8 @@ def spooled(incoming: Incoming, layout: Layout, work: Work) -> Iterator[Incoming
 
 def _check_strip(incoming: Incoming) -> None:
     if incoming.strip_components < 0:
-        raise InputError(
-            "usage", "the number of path components to strip cannot be negative", "give 0 or more"
-        )
+        message = "the number of path components to strip cannot be negative"
+        raise InputError("usage", message, "give 0 or more")
 
 
 def _is_seekable(stream: IO[bytes]) -> bool:
@@ -158,12 +157,8 @@ def scan_stored(tree: TreeEntry, request: ScanRequest, objects: ObjectStore, ing
 def part_of(tar: TarFile, found: Scan) -> TreeEntry:
     entry = trees.find(found.read_tree, found.root, refs.normalize_path(tar.sub_path))
     if entry is None:
-        message = f"there is no {tar.sub_path} in {os.fspath(tar)}"
-        raise InputError(
-            "unknown_path",
-            message,
-            use("ls", "lists its paths", os.fspath(tar), recursive=True),
-        )
+        remedy = use("ls", "lists its paths", os.fspath(tar), recursive=True)
+        raise InputError("unknown_path", f"there is no {tar.sub_path} in {os.fspath(tar)}", remedy)
     return entry
 
 

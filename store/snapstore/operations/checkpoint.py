@@ -63,9 +63,8 @@ def take(
 ) -> Checkpoint | None:
     """Returns None if another call, which is already waiting, will record the changes."""
     if step.event not in ("turn_start", "tool", "turn_end"):
-        raise InputError(
-            "usage", f"'{step.event}' is not a checkpoint event", "give turn_start, tool or turn_end"
-        )
+        message = f"'{step.event}' is not a checkpoint event"
+        raise InputError("usage", message, "give turn_start, tool or turn_end")
     if projects.is_too_wide(project.folder):
         message = f"{printable(project.folder)} is or contains your home folder, so it gets no checkpoints"
         raise InputError("usage", message, "start the agent in a project's folder")

@@ -37,11 +37,8 @@ def execute(session: Session, ref: RunRef, launch: Launch, more: SandboxOptions)
         workspace = kinds.of_run(session, run)
         if sandbox.outdated:
             message = f"a follow-up to run {ref.name} was cut short before its workspace was ready"
-            raise InputError(
-                "damaged_workspace",
-                message,
-                use("copy_in", "finishes it", continue_run=ref.name),
-            )
+            remedy = use("copy_in", "finishes it", continue_run=ref.name)
+            raise InputError("damaged_workspace", message, remedy)
         if workspace.has_files and (power_cut.has_restarted(run) or power_cut.damaged_paths(run)):
             _refuse_if_damaged(session, ref, launch)
         with workspace.prepared(policies.sandbox_paths(session, ref.project), resolved, launch) as paths:
@@ -142,10 +139,9 @@ def _set_up(session: Session, ref: RunRef, resolved: Resolution, job: Job, setup
             remedy = use_option("would permit the connections that the sandbox refused", allow_hosts=hosts)
         is_late = ended.exit_code == TIMED_OUT and launch.timeout is not None
         ending = "ran out of time" if is_late else f"exited with {ended.exit_code}"
+        message = f"the setup command `{setup}` {ending}"
         raise InputError(
-            "setup_failed",
-            f"the setup command `{setup}` {ending}",
-            use_option("gives it more time", timeout=...) if is_late else remedy,
+            "setup_failed", message, use_option("gives it more time", timeout=...) if is_late else remedy
         )
     with session.objects.database.writing() as transaction:
         transitions.update_sandbox(transaction, ref, is_set_up=True)

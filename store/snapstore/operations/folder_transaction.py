@@ -254,9 +254,8 @@ class FolderTransaction:
             pass
         stuck = journal.error()
         reason = "the folder kept changing" if isinstance(cause, ChangedMeanwhile) else str(cause)
-        raise MachineError(
-            stuck.kind, f"{stuck.message}, and could not be rolled back: {reason}", *stuck.remedies
-        )
+        message = f"{stuck.message}, and could not be rolled back: {reason}"
+        raise MachineError(stuck.kind, message, *stuck.remedies)
 
     def _writer(self, journal: Journal) -> AtomicWriter:
         return AtomicWriter(self.folder, self._root_fd, journal.token, self.blobs, self.work)

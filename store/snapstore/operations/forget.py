@@ -38,13 +38,10 @@ def forget(
     named = _named_entries(objects, project, history, words, set(numbers))
     named_runs = {word for word in words if word in history.runs}
     if not (named or named_runs or criteria.is_given):
-        raise InputError(
-            "usage",
-            "say what to forget",
-            "name an entry such as `@~3`, or a run",
-            use_option("is a rule", keep_last=100),
-            use_option("is another", older_than=...),
-        )
+        message = "say what to forget"
+        hint = "name an entry such as `@~3`, or a run"
+        remedy = use_option("is a rule", keep_last=100)
+        raise InputError("usage", message, hint, remedy, use_option("is another", older_than=...))
     fixed += [root for name, root in run_roots.items() if history.is_pinned(name)]
 
     def roots_of(entries: list[LogRecord]) -> list[Root]:
@@ -118,11 +115,8 @@ def _named_entries(
             numbers |= {entry.number for entry in history.entries if entry.run == word}
             continue
         if os.path.lexists(word) and not refs.is_full_id(word):
-            raise InputError(
-                "ambiguous_ref",
-                f"'{word}' could mean a ref or a path",
-                use_option("names the entry by its number", entries=...),
-            )
+            remedy = use_option("names the entry by its number", entries=...)
+            raise InputError("ambiguous_ref", f"'{word}' could mean a ref or a path", remedy)
         with objects.database.reading() as transaction:
             if numbered := refs.numbered_entry(transaction, project, word):
                 numbers.add(numbered.number)
@@ -138,9 +132,8 @@ def _named_entries(
             kind, how_many = (
                 ("ambiguous_ref", "more than one tree") if matches else ("unknown_ref", "no entry")
             )
-            raise InputError(
-                kind, f"{word} matches {how_many} in the log of {project.name}", use("log", "lists them")
-            )
+            message = f"{word} matches {how_many} in the log of {project.name}"
+            raise InputError(kind, message, use("log", "lists them"))
         numbers |= {entry.number for entry in matches}
     return numbers
 

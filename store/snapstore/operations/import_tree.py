@@ -32,11 +32,8 @@ def import_stream(
         file.seek(-len(head), io.SEEK_CUR)
         if head == bundles.MAGIC:
             if incoming.strip_components:
-                raise InputError(
-                    "usage",
-                    "--strip-components is for a tar, and this is a bundle",
-                    "import it whole; `ID:sub/path` then names a part of it",
-                )
+                message = "--strip-components is for a tar, and this is a bundle"
+                raise InputError("usage", message, "import it whole; `ID:sub/path` then names a part of it")
             root = bundles.read(io.BufferedReader(RawReader(file.read)), name, objects, ingest, work)
             return commit(project, ingest, root, annotation, unreadable_in(ingest.read_tree, root))
         incoming = incoming._replace(file=file, name=name)

@@ -46,11 +46,8 @@ def choose(
         and not (is_pooled and subfolder.decode(errors="ignore").encode() == subfolder)
     ):
         message = "the project is a subfolder of its repository, and this workspace cannot lie at that path"
-        raise InputError(
-            "usage",
-            message,
-            use_option("needs a run that starts at the top of the repository", to=...),
-        )
+        remedy = use_option("needs a run that starts at the top of the repository", to=...)
+        raise InputError("usage", message, remedy)
     folders = {repository.folder for repository in chosen}
     absent: dict[bytes, list[bytes]] = {folder: [] for folder in (b"", *folders)}
     for path in left_out:

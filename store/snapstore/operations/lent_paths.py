@@ -105,9 +105,8 @@ class IgnoredPaths:
             )
         found = [] if path == b"" else self._matching([os.fsencode(word).removeprefix(b"./")])
         if must_match and not found:
-            raise InputError(
-                "unknown_path", f"--with {word} matches nothing", use("ignored", "lists what it takes")
-            )
+            message = f"--with {word} matches nothing"
+            raise InputError("unknown_path", message, use("ignored", "lists what it takes"))
         return found
 
     def _matching(self, patterns: list[bytes]) -> list[bytes]:

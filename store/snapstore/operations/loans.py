@@ -80,8 +80,8 @@ def decide(session: Session, project: ProjectRef, base: Start, plan: WorkspacePl
 def _unignored_environments(folder: bytes, base: Start) -> list[str]:
     """Where the workspace is not at the project's path, `WaysBack` warns of these instead."""
     return [
-        f"the virtualenv {paths.printable(entry.name)} is not ignored, so packages that the run installs will be "
-        "among its changes; add it to .gitignore, and it will be lent instead"
+        f"the virtualenv {paths.printable(entry.name)} is not ignored, so packages that the run installs "
+        "will be among its changes; add it to .gitignore, and it will be lent instead"
         for entry in trees.children(base.view.read_tree, base.view.root)
         if entry.kind is Kind.DIRECTORY and dependencies.is_environment(os.path.join(folder, entry.name))
     ]
@@ -97,11 +97,8 @@ def _is_on(switch: Sourced[bool], plan: WorkspacePlan, warnings: list[str]) -> b
         return switch.value
     if not plan.is_wanted:
         if _is_demanded(switch):
-            raise InputError(
-                "usage",
-                f"{switch.origin} needs a workspace",
-                use_option("rules that out", workspace=False),
-            )
+            message = f"{switch.origin} needs a workspace"
+            raise InputError("usage", message, use_option("rules that out", workspace=False))
         return False
     message = "a container or a cloud sandbox gets neither this machine's dependencies nor its Git repository"
     hint = use_option("installs dependencies there", setup=...)
@@ -137,11 +134,7 @@ def _with_repositories(
         return loan
     if not chosen and _is_demanded(plan.policy.git):
         message = f"--git needs a Git repository, and {paths.printable(folder)} is not in one"
-        raise InputError(
-            "usage",
-            message,
-            use_option("lends whatever the project has", dev=True),
-        )
+        raise InputError("usage", message, use_option("lends whatever the project has", dev=True))
     return loan._replace(repositories=tuple(chosen))
 
 

@@ -30,11 +30,8 @@ def folder_of_run(session: Session, project: ProjectRef, run: RunHistory) -> byt
         )
         raise InputError("two_folders", message, *ways)
     message = f"{old}, where run {run.name} was made, is gone, and {new} does not look like that project"
-    raise InputError(
-        "missing_folder",
-        message,
-        use("Store.project", "names the project's new folder", folder=...),
-    )
+    remedy = use("Store.project", "names the project's new folder", folder=...)
+    raise InputError("missing_folder", message, remedy)
 
 
 def follow_interrupted_write(session: Session, project: ProjectRef) -> None:

@@ -108,12 +108,7 @@ def without_command(session: Session, project: ProjectRef, options: SandboxOptio
 def _require_trust(session: Session, project: ProjectRef, resolved: Resolution) -> None:
     for what, origin in _untrusted(session, project, resolved):
         message = f"{origin} would let the command {printable(what)}, and you have not allowed that"
-        raise InputError(
-            "untrusted",
-            message,
-            use("policy", "lists it all"),
-            use("trust", "allows it"),
-        )
+        raise InputError("untrusted", message, use("policy", "lists it all"), use("trust", "allows it"))
 
 
 def add_trust(session: Session, project: ProjectRef, report: PolicyReport) -> None:

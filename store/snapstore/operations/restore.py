@@ -95,13 +95,8 @@ def restore(
                 unwritten = replace(unwritten, conflicts=conflicts_of([late]))
     if unwritten.conflicts:
         message = f"something is in the way in {paths.printable(folder)}; nothing was restored"
-        raise ConflictError(
-            "conflict",
-            message,
-            "move it aside",
-            use_option("restores other paths", paths=...),
-            outcome=unwritten,
-        )
+        remedy = use_option("restores other paths", paths=...)
+        raise ConflictError("conflict", message, "move it aside", remedy, outcome=unwritten)
     return replace(unwritten, changes=Diff(present, _after(present, plan.steps, target)))
 
 

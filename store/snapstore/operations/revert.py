@@ -80,9 +80,8 @@ def entry_to_revert(session: Session, project: ProjectRef, ref: str) -> Steps:
             if entry.follows
             else f"{name} is the oldest snapshot"
         )
-        raise InputError(
-            "nothing_to_undo", f"{cause}, so what it changed is not known", "choose a later entry"
-        )
+        message = f"{cause}, so what it changed is not known"
+        raise InputError("nothing_to_undo", message, "choose a later entry")
     detail = (
         f"entries before {name} have been forgotten, so this would undo all changes since @{before.number}"
     )

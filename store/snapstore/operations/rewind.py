@@ -87,11 +87,9 @@ def _of_conversation(
 
 def _conversation(project: ProjectRef, steps: list[LogRecord], prefix: str | None) -> str:
     if not steps:
-        raise InputError(
-            "nothing_to_undo",
-            f"no checkpoint of {project.name} holds an agent's changes",
-            use("checkpoint", "records an agent's steps, when a turn starts and after each tool"),
-        )
+        message = f"no checkpoint of {project.name} holds an agent's changes"
+        remedy = use("checkpoint", "records an agent's steps, when a turn starts and after each tool")
+        raise InputError("nothing_to_undo", message, remedy)
     known = list(dict.fromkeys(step.labels["conversation"] for step in steps))
     if prefix is None or prefix in known:
         return known[0] if prefix is None else prefix

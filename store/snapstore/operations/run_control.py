@@ -43,11 +43,8 @@ def _claim(session: Session, ref: RunRef, path: str) -> AbstractContextManager[i
         if time.monotonic() >= deadline:
             os.close(fd)
             if runs.is_running(session.objects.layout, ref.project, ref.name):
-                raise InputError(
-                    "running",
-                    f"run {ref.name} is still running",
-                    use("stop", "ends it", run=ref.name),
-                )
+                message = f"run {ref.name} is still running"
+                raise InputError("running", message, use("stop", "ends it", run=ref.name))
             message = f"another snap command is stopping or releasing run {ref.name}"
             raise InputError("running", message, use("runs", "shows the run's state once that is done"))
         time.sleep(POLL_SECONDS)

@@ -58,5 +58,4 @@ class RunOptions(Struct, frozen=True, kw_only=True):
                 raise InputError("usage", message, "leave one of them out")
         if "@" in (self.continue_run or ""):
             message = f"--continue takes a run's name, not a tree such as {self.continue_run}"
-            hint = use_option("goes on from an earlier result", fork="NAME@N")
-            raise InputError("usage", message, hint)
+            raise InputError("usage", message, use_option("goes on from an earlier result", fork="NAME@N"))

@@ -131,11 +131,8 @@ def require_stored(session: Session, tree: Resolved) -> None:
     """Checks a tree before history refers to it: damage or an interrupted `gc` may have removed a part."""
     if not mended.is_whole(session.objects, tree.entry):
         message = f"only a part of the tree {tree.entry.id.hex()[:12]} is still stored"
-        raise DamageError(
-            "damaged",
-            message,
-            use("verify", "names what it lacks, unless it was forgotten", repair=True),
-        )
+        remedy = use("verify", "names what it lacks, unless it was forgotten", repair=True)
+        raise DamageError("damaged", message, remedy)
 
 
 def stored_view(session: Session, root: TreeEntry) -> TreeView:

@@ -38,11 +38,8 @@ class Address(NamedTuple):
 @contextmanager
 def _connected(address: Address) -> Iterator[Remote]:
     if address.timeout <= 0:
-        raise InputError(
-            "usage",
-            "the time limit must be more than 0",
-            "give the number of seconds that one request may take",
-        )
+        message = "the time limit must be more than 0"
+        raise InputError("usage", message, "give the number of seconds that one request may take")
     remote = Remote(address.url, open_storage(*address))
     try:
         yield remote

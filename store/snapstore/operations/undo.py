@@ -64,9 +64,8 @@ def _undo(write: FolderTransaction, written: Write, run: RunHistory | None) -> A
     what = f"run {written.run}" if written.run else f"the {written.kind}"
     if not (written.steps or written.received):
         message = f"an earlier version of snapstore did not keep what {what} wrote"
-        raise InputError(
-            "nothing_to_undo", message, use("undo", "reverses the apply of another run", run="NAME")
-        )
+        remedy = use("undo", "reverses the apply of another run", run="NAME")
+        raise InputError("nothing_to_undo", message, remedy)
     built_on = list(_built_on(write, written, run)) if run else []
 
     def later_applies(plan: Plan) -> Iterator[Hazard]:

@@ -77,9 +77,8 @@ def start(
 
 def _check(session: Session, folder: bytes, backend: str | None, idle_seconds: float) -> None:
     if backend not in (None, "watchman", "inotify" if sys.platform == "linux" else None):
-        raise InputError(
-            "usage", f"there is no backend '{backend}' here", "choose watchman, or on Linux inotify"
-        )
+        message = f"there is no backend '{backend}' here"
+        raise InputError("usage", message, "choose watchman, or on Linux inotify")
     if idle_seconds <= 0:
         raise InputError("usage", "the idle time must be more than 0", "give one such as 8h")
     session.objects.layout.check_outside(folder)

@@ -115,9 +115,8 @@ def refuse_hazards(write: "FolderTransaction", unwritten: Applied | Restored) ->
     first, reasons = write.hazards[0], list(dict.fromkeys(item.reason for item in write.hazards))
     place = "" if first.path == b"." else f"{printable(first.path)}: "
     message = f"{place}{first.detail}; nothing was {_DONE[write.options.kind]}"
-    raise ConflictError(
-        "conflict", message, use_option("goes ahead anyway", accept=reasons), outcome=unwritten
-    )
+    remedy = use_option("goes ahead anyway", accept=reasons)
+    raise ConflictError("conflict", message, remedy, outcome=unwritten)
 
 
 def refuse_conflicts(write: "FolderTransaction", outcome: Applied, since: str) -> None:

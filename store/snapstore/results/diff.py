@@ -18,6 +18,7 @@ from snapstore.folder.ignore.rules import RuleBook, Rules
 from snapstore.history.refs import normalize_path, normalize_paths
 from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
+from snapstore.objects.paths import printable
 from snapstore.objects.trees import ReadTree, TreeEntry
 from snapstore.remedies import use
 from snapstore.results.entries import Entry, Skipped, public_entry, public_skipped
@@ -262,7 +263,7 @@ def path_filter(paths: Iterable[str | os.PathLike[str]], *views: TreeView) -> Pa
     listings = [_Listings(view) for view in views] if only.paths else []
     for path in sorted(only.paths):
         if not any(listing.has(path) for listing in listings):
-            message = f"the path {paths.printable(path)} matches nothing"
+            message = f"the path {printable(path)} matches nothing"
             ways = (
                 "paths are literal",
                 use("ls", "lists them", "REF", recursive=True),

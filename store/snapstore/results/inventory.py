@@ -46,15 +46,13 @@ class Inventory(Struct, frozen=True):
         matches = matches or [item for item in self.sandboxes if id and item.id.startswith(id)]
         if len(matches) > 1:
             message = f"{len(matches)} sandboxes match {id}"
-            raise InputError(
-                "ambiguous_sandbox", message, "give the whole id", use("sandboxes", "lists them")
-            )
+            hint = "give the whole id"
+            raise InputError("ambiguous_sandbox", message, hint, use("sandboxes", "lists them"))
         if not matches and self.failures:
             failed = "; ".join(f"{item.provider}: {item.message}" for item in self.failures)
             message = f"no sandbox matches {id}, but not every provider answered ({failed})"
-            raise MachineError(
-                "provider_down", message, "try again, or disable that provider in settings.toml"
-            )
+            hint = "try again, or disable that provider in settings.toml"
+            raise MachineError("provider_down", message, hint)
         if not matches:
             raise InputError("unknown_sandbox", f"no sandbox matches {id}", use("sandboxes", "lists them"))
         return matches[0]

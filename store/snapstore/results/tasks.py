@@ -71,14 +71,9 @@ class TaskReport(Struct, frozen=True):
             t for t in self.tasks if t.task_id == task_id and project_id in (None, t.project_id, t.project)
         ]
         if not found:
-            raise InputError(
-                "unknown_task", f"there is no task {task_id}", use("TaskBoard.status", "lists them")
-            )
+            message = f"there is no task {task_id}"
+            raise InputError("unknown_task", message, use("TaskBoard.status", "lists them"))
         if len(found) > 1:
             message = f"{len(found)} projects have a task {task_id}"
-            raise InputError(
-                "ambiguous_task",
-                message,
-                use_option("chooses the project", project_id=...),
-            )
+            raise InputError("ambiguous_task", message, use_option("chooses the project", project_id=...))
         return found[0]

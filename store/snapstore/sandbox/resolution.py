@@ -165,12 +165,8 @@ def check_usable(resolution: Resolution, *, dry_run: bool = False) -> None:
         raise InputError("provider_disabled", f"the provider {switched} is disabled by {origin}", hint)
     for what, origin in resolution.provider.unenforceable(policy):
         message = f"the provider {name} cannot enforce {what}, which {origin} asks for"
-        raise InputError(
-            "unenforceable",
-            message,
-            "change that setting",
-            use_option("chooses another provider", provider=...),
-        )
+        hint = "change that setting"
+        raise InputError("unenforceable", message, hint, use_option("chooses another provider", provider=...))
 
 
 def _without_project(layers: Layers) -> Layers:
@@ -198,11 +194,7 @@ def _refuse_cloud_from_project(policy: Policy, without: Policy) -> None:
         return
     if without.provider is None or without.provider.value != provider.value:
         message = f"a project's own files cannot choose a cloud provider, as {provider.origin} does"
-        raise InputError(
-            "untrusted",
-            message,
-            use_option("sends the project there", provider=provider.value),
-        )
+        raise InputError("untrusted", message, use_option("sends the project there", provider=provider.value))
 
 
 def _existing_copies(policy: Policy, places: Places, warnings: list[str]) -> tuple[Sourced[str], ...]:
@@ -211,12 +203,8 @@ def _existing_copies(policy: Policy, places: Places, warnings: list[str]) -> tup
         source = os.path.normpath(os.path.join(home, os.path.expanduser(path)))
         if source == home or not is_within(source, home) or is_within(os.path.realpath(source), places.store):
             message = f"{origin}: {printable(path)} is not a part of your home that can be copied"
-            raise InputError(
-                "usage",
-                message,
-                "name a path below `~`",
-                use_option("lets the sandbox read a path elsewhere", read_only=...),
-            )
+            remedy = use_option("lets the sandbox read a path elsewhere", read_only=...)
+            raise InputError("usage", message, "name a path below `~`", remedy)
         if os.path.isfile(source) or os.path.isdir(source):
             copies[os.path.relpath(source, home)] = origin
         else:
@@ -241,9 +229,8 @@ def _default_provider(policy: Policy, warnings: list[str]) -> Sourced[ProviderNa
         provider_named("bwrap").check_working()
     except MachineError as error:
         if needs:
-            raise MachineError(
-                error.kind, f"{error.message}, and {needs[0]} needs it", *error.remedies
-            ) from None
+            message = f"{error.message}, and {needs[0]} needs it"
+            raise MachineError(error.kind, message, *error.remedies) from None
         warnings.append(f"nothing is isolated, since {error.message}; {error.command_hint}")
         return Sourced("local")
     return Sourced("bwrap")

@@ -51,9 +51,8 @@ def read_bytes(path: str) -> bytes | None:
             fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         except (FileNotFoundError, NotADirectoryError):
             if os.path.islink(path):
-                raise InputError(
-                    "bad_file", f"{path} is a link that leads nowhere", "correct the link, or remove it"
-                ) from None
+                message = f"{path} is a link that leads nowhere"
+                raise InputError("bad_file", message, "correct the link, or remove it") from None
             return None
         try:
             found = os.fstat(fd)
@@ -102,9 +101,8 @@ def _parse_toml(text: str, path: str) -> object:
 
     # The parser's time and memory grow with the square of a key's parts.
     if re.search(_DEEP_KEY, text):
-        raise limit_passed(
-            f"{path} has a key with more than the limit of {MAX_KEY_PARTS} parts", "shorten it"
-        )
+        message = f"{path} has a key with more than the limit of {MAX_KEY_PARTS} parts"
+        raise limit_passed(message, "shorten it")
     return tomli.loads(text)
 
 

@@ -146,9 +146,8 @@ class Attempt:
     def _collect(self) -> TaskRecord:
         session, task = self._session, self._task
         if (ref := run_of(session, self._project, task)) is None:
-            raise InputError(
-                "unknown_run", f"its run {task.run} is gone", use("TaskBoard.retry", "queues it again")
-            )
+            message = f"its run {task.run} is gone"
+            raise InputError("unknown_run", message, use("TaskBoard.retry", "queues it again"))
         if task.reason == "stopped":
             # `snap stop` releases the sandbox, and may have done so already.
             with suppress(InputError):

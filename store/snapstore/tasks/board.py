@@ -99,17 +99,15 @@ class TaskBoard:
         for task in new:
             old = every.get(task.task_id)
             if task.task_id in seen:
-                raise InputError(
-                    "bad_task", f"task {task.task_id} is given twice", "give each task an id of its own"
-                )
+                message = f"task {task.task_id} is given twice"
+                raise InputError("bad_task", message, "give each task an id of its own")
             seen.add(task.task_id)
             if old is not None and update and old.document == task.document:
                 continue
             if old is not None and not (update and old.status in ("pending", "failed")):
                 message = f"{project.name} already has a task {task.task_id}, which is {old.status}"
-                raise InputError(
-                    "bad_task", message, "choose another id", use("TaskBoard.clear", "empties the queue")
-                )
+                hint = "choose another id"
+                raise InputError("bad_task", message, hint, use("TaskBoard.clear", "empties the queue"))
             queue.task_count += 1
             task.number = old.number if old else queue.task_count
             every[task.task_id] = task
@@ -199,11 +197,8 @@ class TaskBoard:
             for project in self._projects(transaction):
                 locks.callback(os.close, lock := open_lock(queues.lock_path(layout, project)))
                 if not try_lock(lock, fcntl.LOCK_EX):
-                    raise InputError(
-                        "running",
-                        f"the tasks of {project.name} are running",
-                        "wait until they end, or stop them first",
-                    )
+                    message = f"the tasks of {project.name} are running"
+                    raise InputError("running", message, "wait until they end, or stop them first")
                 for task in queues.all_tasks(transaction, project):
                     queues.delete_task(transaction, project, task.task_id)
                     logs.append(queues.log_path(layout, project, task.task_id))

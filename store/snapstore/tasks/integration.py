@@ -134,11 +134,8 @@ def _new_run(transaction: Transaction, project: ProjectRef, base: bytes, rules: 
 
 def require_run(transaction: Transaction, project: ProjectRef) -> RunHistory:
     if (run := find_run(transaction, project)) is None:
-        raise InputError(
-            "nothing_staged",
-            "the run that gathers the tasks' work has been discarded",
-            use("TaskBoard.retry", "queues a task again"),
-        )
+        message = "the run that gathers the tasks' work has been discarded"
+        raise InputError("nothing_staged", message, use("TaskBoard.retry", "queues a task again"))
     return run
 
 
@@ -172,12 +169,14 @@ def complete(session: Session, project: ProjectRef, task: TaskRecord, work: Work
     with session.ingest(work) as ingest:
         tree, plan = tree_merge.merged(ingest, objects.root(gathered.tree), edits)
         if plan.conflicts:
-            detail = f"its changes conflict with others at {paths.listed([item.path for item in plan.conflicts], _MOST_NAMED)}"
+            named = paths.listed([item.path for item in plan.conflicts], _MOST_NAMED)
+            detail = f"its changes conflict with others at {named}"
             return replace(task, status="failed", reason="conflict", detail=detail)
         rules = _rules_after(session, ingest, gathered.rules, plan.steps)
         task = replace(task, status="completed", merged_into=whole.ref.number, ended_ns=time.time_ns())
         if ignored := _ignored_claims(session, result, task):
-            task.detail = f"these paths are ignored, so they are not in its result: {paths.listed(ignored, _MOST_NAMED)}"
+            named = paths.listed(ignored, _MOST_NAMED)
+            task.detail = f"these paths are ignored, so they are not in its result: {named}"
         pause.point("task.before_merge")
         with ingest.committing() as transaction:
             require_run(transaction, project)

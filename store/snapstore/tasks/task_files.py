@@ -61,9 +61,8 @@ class TaskReader:
         if isinstance(document, dict):
             lists = [value for key, value in document.items() if key.lower() == "tasks"]
             if len(lists) > 1:
-                raise InputError(
-                    "bad_file", f"{path}: tasks is given twice", "spell it the same way throughout"
-                )
+                message = f"{path}: tasks is given twice"
+                raise InputError("bad_file", message, "spell it the same way throughout")
             for key in document:
                 if place := _place_in_a_task(key):
                     self.warnings.append(
@@ -71,9 +70,8 @@ class TaskReader:
                     )
             document = lists[0] if lists else None
         if not isinstance(document, list):
-            raise InputError(
-                "bad_file", f"{path} has no list `tasks`", 'a task file begins `{"tasks": [`, or `[[tasks]]`'
-            )
+            message = f"{path} has no list `tasks`"
+            raise InputError("bad_file", message, 'a task file begins `{"tasks": [`, or `[[tasks]]`')
         return self.read(document)
 
     def read(self, documents: Iterable[Mapping[str, Any]]) -> list[Placed]:

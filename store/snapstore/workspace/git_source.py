@@ -85,19 +85,11 @@ def git(
             timeout=seconds,
         )
     except FileNotFoundError:
-        raise MachineError(
-            "git_failed",
-            "Git is not installed",
-            "install it",
-            use_option("runs without it", git=False),
-        ) from None
+        remedy = use_option("runs without it", git=False)
+        raise MachineError("git_failed", "Git is not installed", "install it", remedy) from None
     if done.returncode > may_find_nothing or done.returncode < 0:
         cause = os.fsdecode(done.stderr).strip().partition("\n")[0]
         message = f"Git failed in {printable(folder)}: {cause}"
-        raise MachineError(
-            "git_failed",
-            message,
-            "check `git status` there",
-            use_option("runs without it", git=False),
-        )
+        hint = "check `git status` there"
+        raise MachineError("git_failed", message, hint, use_option("runs without it", git=False))
     return done.stdout

@@ -98,10 +98,9 @@ class WorkspacePlan(NamedTuple):
             place = (
                 f"from the store {layout.root} to {printable(self.to)}" if self.to else f"in {layout.root}"
             )
+            message = f"{asked} cannot work {place}: {cause}"
             hint = "reflinks need the store and the workspace on one XFS or btrfs file system"
-            raise MachineError(
-                "unsupported_file_system", f"{asked} cannot work {place}: {cause}", hint, _USE_AUTO
-            )
+            raise MachineError("unsupported_file_system", message, hint, _USE_AUTO)
 
     def reflink_problem(self, layout: Layout) -> str | None:
         folder = self.to or os.fsencode(layout.root)
@@ -115,9 +114,8 @@ class WorkspacePlan(NamedTuple):
             return
         if self.to is not None or not self.is_wanted:
             message = f"the provider {resolved.provider_name} has its own workspace, so it takes no `--to`"
-            raise InputError(
-                "usage", message, use("checkout", "makes a folder of its result", "RUN@result", "DIR")
-            )
+            remedy = use("checkout", "makes a folder of its result", "RUN@result", "DIR")
+            raise InputError("usage", message, remedy)
         resolution.engine_named(resolved.provider_name).blueprint(resolved.policy)
 
 

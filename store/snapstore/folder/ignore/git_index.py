@@ -30,12 +30,8 @@ def tracked_paths(git_dir: bytes) -> list[bytes]:
             names = sorted(filter(None, [*kept, *names]))
     except (ValueError, IndexError, struct.error):
         message = f"{printable(path)} is not a Git index that this version can read"
-        raise InputError(
-            "bad_file",
-            message,
-            "check it with `git status`",
-            use_option("skips the index", tracked=False),
-        ) from None
+        hint = "check it with `git status`"
+        raise InputError("bad_file", message, hint, use_option("skips the index", tracked=False)) from None
     return names
 
 

@@ -37,12 +37,8 @@ def check_snapignore(folder: bytes, text: bytes | None, *, is_link: bool) -> Non
         cause, fix = found, _SAVE_AGAIN
     else:
         return
-    raise InputError(
-        "bad_file",
-        f"cannot read the rules in {paths.printable(paths.join(folder, SNAPIGNORE))}: {cause}",
-        fix,
-        use_option("skips all ignore files", no_ignore=True),
-    )
+    message = f"cannot read the rules in {paths.printable(paths.join(folder, SNAPIGNORE))}: {cause}"
+    raise InputError("bad_file", message, fix, use_option("skips all ignore files", no_ignore=True))
 
 
 def rule_warnings(rules: Rules) -> tuple[str, ...]:

@@ -33,8 +33,5 @@ def read_rule_file(
 
 def check_size(shown_path: bytes, size: int) -> None:
     if size > MAX_RULE_FILE_BYTES:
-        raise limit_passed(
-            f"{printable(shown_path)} is larger than the limit of {MAX_RULE_FILE_BYTES >> 20} MiB",
-            "shorten that file",
-            use_option("skips all ignore files", no_ignore=True),
-        )
+        message = f"{printable(shown_path)} is larger than the limit of {MAX_RULE_FILE_BYTES >> 20} MiB"
+        raise limit_passed(message, "shorten that file", use_option("skips all ignore files", no_ignore=True))

@@ -113,8 +113,6 @@ class Inotify(Backend):
 
 
 def _limit_reached(what: str, detail: str) -> MachineError:
-    return MachineError(
-        "too_few_watches",
-        f"this user has too few inotify {what} left ({detail}), so every scan checks every file",
-        f"raise `sysctl fs.inotify.max_user_{what}`, and start the watcher again",
-    )
+    message = f"this user has too few inotify {what} left ({detail}), so every scan checks every file"
+    hint = f"raise `sysctl fs.inotify.max_user_{what}`, and start the watcher again"
+    return MachineError("too_few_watches", message, hint)

@@ -68,19 +68,15 @@ class Engine(Provider, Protocol):
 
 
 def gone(sandbox: str) -> InputError:
-    return InputError(
-        "sandbox_gone",
-        f"the sandbox {sandbox} no longer exists",
-        use("stop", "gives up on the sandbox", force=True),
-    )
+    message = f"the sandbox {sandbox} no longer exists"
+    return InputError("sandbox_gone", message, use("stop", "gives up on the sandbox", force=True))
 
 
 def script_failed(errors: bytes) -> MachineError:
     said = "; ".join(errors.decode(errors="replace").strip().splitlines()[:3])[:400]
+    message = f"a transfer failed in the sandbox: {said or 'it said nothing'}"
     hint = "the image needs `sh`, `tar` and `find`, and its user must be able to read the workspace"
-    return MachineError(
-        "transfer_failed", f"a transfer failed in the sandbox: {said or 'it said nothing'}", hint
-    )
+    return MachineError("transfer_failed", message, hint)
 
 
 def needs_of_this_machine(policy: Policy) -> Iterator[Sourced[str]]:

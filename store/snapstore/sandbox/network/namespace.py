@@ -31,11 +31,8 @@ class SandboxNetwork:
             self._channel.close()
             cause = os.fsdecode(self._helper.communicate()[1]).strip().rpartition("\n")[2]
             message = f"cannot start the sandbox's proxy: {cause}"
-            raise MachineError(
-                "provider_down",
-                message,
-                use_option("needs no proxy", network="block"),
-            ) from None
+            remedy = use_option("needs no proxy", network="block")
+            raise MachineError("provider_down", message, remedy) from None
 
     def new_socket(self, family: socket.AddressFamily) -> socket.socket:
         with self._lock:

@@ -94,9 +94,8 @@ class _Sandbox:
                     start_new_session=True,
                 )
             except (OSError, ValueError) as error:
-                raise MachineError(
-                    "provider_down", f"cannot start {program}: {error}", "try again"
-                ) from error
+                message = f"cannot start {program}: {error}"
+                raise MachineError("provider_down", message, "try again") from error
             self._status = status_reader
             self._files = ours.pop_all()
 

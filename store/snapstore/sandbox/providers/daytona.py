@@ -45,9 +45,8 @@ _CREDENTIALS = ("DAYTONA_API_KEY", "DAYTONA_JWT_TOKEN")
 
 def _sdk() -> Any:
     if not any(map(os.environ.get, _CREDENTIALS)):
-        raise MachineError(
-            "provider_down", "DAYTONA_API_KEY is not set", "set it to a key of your Daytona account"
-        )
+        message = "DAYTONA_API_KEY is not set"
+        raise MachineError("provider_down", message, "set it to a key of your Daytona account")
     try:
         import daytona.v2
     except ImportError:

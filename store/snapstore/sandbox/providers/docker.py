@@ -112,11 +112,8 @@ def _refuse_shared_processes(client: str, container: str) -> None:
     """
     mode = _call(client, "container", "inspect", "--format", "{{.HostConfig.PidMode}}", container).strip()
     if mode not in ("", "private"):
-        raise InputError(
-            "unenforceable",
-            f"{client} lets its containers see and signal other processes (its PID mode is {mode})",
-            "remove `pidns` from containers.conf",
-        )
+        message = f"{client} lets its containers see and signal other processes (its PID mode is {mode})"
+        raise InputError("unenforceable", message, "remove `pidns` from containers.conf")
 
 
 class Docker:

@@ -106,11 +106,8 @@ class _Planner:
             place = os.path.normpath(os.path.join(self._workspace, grant.place))
         if is_within(self._workspace, place):
             message = f"{grant.origin}: {grant.place} would cover the workspace or the sandbox's home"
-            raise InputError(
-                "unenforceable",
-                message,
-                "grant only the paths inside it that are needed, or use an absolute path",
-            )
+            hint = "grant only the paths inside it that are needed, or use an absolute path"
+            raise InputError("unenforceable", message, hint)
         self._bind(grant.real, place, writable)
         if self._paths.at_project_path and not os.path.isabs(grant.place):
             self._bind(
@@ -135,9 +132,8 @@ class _Planner:
                     continue
                 if os.path.islink(step):
                     message = f"{grant.origin} would let the command replace {step}, a link to the settings"
-                    raise InputError(
-                        "unenforceable", message, "grant narrower paths that do not include that link"
-                    )
+                    hint = "grant narrower paths that do not include that link"
+                    raise InputError("unenforceable", message, hint)
                 with suppress(PermissionError):
                     os.makedirs(step, exist_ok=True)
 

@@ -80,10 +80,9 @@ class S3Storage:
         try:
             import obstore.exceptions
         except ImportError:
+            message = "obstore, which s3:// needs, is not installed"
             hint = "install snapstore with its extra: `pip install '.[s3]'`"
-            raise MachineError(
-                "missing_extra", "obstore, which s3:// needs, is not installed", hint
-            ) from None
+            raise MachineError("missing_extra", message, hint) from None
         self._errors = obstore.exceptions
         self._profile = _profile()
         self._endpoint = _endpoint(endpoint, self._profile)
@@ -97,9 +96,8 @@ class S3Storage:
                 raise ValueError(bucket)
             self._client = self._new_client(timeout)
         except (ValueError, self._errors.BaseError):
-            raise InputError(
-                "usage", f"s3://{bucket}/{prefix} is not a usable remote", "check its name"
-            ) from None
+            message = f"s3://{bucket}/{prefix} is not a usable remote"
+            raise InputError("usage", message, "check its name") from None
 
     def _new_client(self, timeout: float) -> "S3Store":
         from obstore.store import S3Store

@@ -28,12 +28,8 @@ class Member(NamedTuple):
 
 
 def bad_tar(name: str, problem: str, reason: str = "") -> InputError:
-    return InputError(
-        "bad_tar",
-        f"{name} {problem}; nothing was taken from it",
-        "make or send the archive again",
-        reason=reason,
-    )
+    message = f"{name} {problem}; nothing was taken from it"
+    return InputError("bad_tar", message, "make or send the archive again", reason=reason)
 
 
 class FlawError(Exception):
@@ -91,6 +87,5 @@ def link_member(path: bytes, target: bytes) -> Member:
 
 def check_size(path: bytes, size: int, name: str) -> None:
     if size > MAX_FILE_BYTES:
-        raise limit_passed(
-            f"{paths.printable(path)} in {name} is larger than the limit of 1 TiB", "leave it out"
-        )
+        message = f"{paths.printable(path)} in {name} is larger than the limit of 1 TiB"
+        raise limit_passed(message, "leave it out")
