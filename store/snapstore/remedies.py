@@ -21,7 +21,6 @@ COMMANDS = {
     "copy_out": "snap out",
     "diff": "snap diff",
     "discard": "snap discard",
-    "forget": "snap forget",
     "gc": "snap gc",
     "ignored": "snap ignored",
     "import_tree": "snap import",

@@ -100,7 +100,7 @@ def test_a_conflict_is_marked_in_the_diff_and_refused_with_exit_3(host):
     assert refused.err == (
         "error: 1 file changed here since run job started; nothing was applied\n"
         "  f   edited on both sides\n"
-        "hint: with `snap apply --run job`, `--merge` merges edits that do not overlap; "
+        "hint: `snap apply job --merge` merges edits that do not overlap; "
         "`--on-conflict skip` writes all but the conflicting files; "
         "`--on-conflict ours` keeps your version, and `theirs` replaces it\n"
     )

@@ -291,7 +291,10 @@ def test_tags_labels_show_revert_forget_and_gc(client, host):
     write(host, {"new": "1\n"})
     client.post(f"{top}/snapshots", 201, labels={"by": "a=b"})
     assert client.get(f"{top}/tags/v1", "-X", "PUT", "--json", '{"ref": "@1"}') == {"name": "v1", "id": first}
-    assert client.get(f"{top}/tags/v1", "-X", "PUT", status=409)["error"]["hint"] == "`force` moves it"
+    assert (
+        client.get(f"{top}/tags/v1", "-X", "PUT", status=409)["error"]["hint"]
+        == "`tag('v1', 'REF', force=True)` moves it"
+    )
     assert client.get(f"{top}/tags")["data"] == [client.get(f"{top}/tags/v1", "-X", "DELETE")]
     for query in ("label=by=a=b", "path=new"):
         assert [entry["entry"] for entry in client.get(f"{top}/log?{query}")["data"]] == [2]

@@ -133,6 +133,9 @@ def refuse_conflicts(write: "FolderTransaction", outcome: Applied, since: str) -
         ways.insert(0, _MARKERS if options.merge else _MERGE)
     changed = [conflict for conflict in of_content if conflict.reason != "move_blocked"]
     message = f"{counted(changed)} changed here {since}; nothing was {_DONE[options.kind]}"
+    if outcome.run and options.hunks is None:
+        # The call that failed may have been a whole run, which must not be repeated.
+        ways[0] = replace(ways[0], method=options.kind, run=outcome.run)
     raise ConflictError("conflict", message, *ways, outcome=unwritten)
 
 
