@@ -1,6 +1,5 @@
 """Lists the changes, asks and reports, after the command of `run` or `exec` has ended."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec import Struct
@@ -37,7 +36,7 @@ _WITHHELD = {"command_failed": "the command failed", "incomplete": "the copy-out
 class AfterCommand:
     """Shows and asks around `Run.finish`. No failure here hides the command's exit code."""
 
-    def __init__(self, context: Context, run: Run, execution: Execution, warnings: Sequence[str]) -> None:
+    def __init__(self, context: Context, run: Run, execution: Execution) -> None:
         self._context = context
         self._args = context.args
         self._console = context.console
@@ -52,14 +51,15 @@ class AfterCommand:
         self._steps: list[Struct | documents.Document] = [
             {"run": run.name, "provider": run.info().provider},
             replace(run.copied_in, skipped=tuple(self._never_copied_in)) if run.copied_in else {},
-            {"warnings": warnings} if warnings else {},
             execution,
         ]
         """What the JSON document is made of."""
 
     def conclude(self, *, may_release: bool) -> int:
         if self._args.timeout is not None and self._execution.exit_code == _TIMED_OUT:
-            self._console.warn(f"the command was ended after {self._args.timeout.total_seconds():g} s")
+            self._console.warn(
+                f"the command was ended after {self._args.timeout.total_seconds():g} s", kind="timed_out"
+            )
         sandbox_options.tell_refused(self._console, self._execution.refused)
         if self._execution.exit_code and self._run.copied_in and self._run.copied_in.lent:
             workspace_options.tell_hidden_folder(self._console, self._run.info())
@@ -142,7 +142,9 @@ class AfterCommand:
                 raise
             return writes.accepting(self._context, run.apply, result=self._copied.result, **options)
         if finished.withheld is not None:
-            self._console.warn(f"nothing was applied, since {_WITHHELD[finished.withheld]}")
+            self._console.warn(
+                f"nothing was applied, since {_WITHHELD[finished.withheld]}", kind="not_applied"
+            )
         return finished.applied
 
     def _review(self, copied: CopyOut) -> bool:

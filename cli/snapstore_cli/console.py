@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from snapstore import Progress
+from snapstore import Notice, NoticeKind, Progress
 from snapstore_cli import documents, streams
 from snapstore_cli.text import clipped, encoded_lines
 
@@ -48,6 +48,8 @@ class Console:
         self._run_pager = run_pager
         self.report: str | None = None
         """The file that gets the command's JSON document."""
+        self.notices: list[Notice] = []
+        """The warnings given so far, which go into that document too."""
         self._display: ProgressDisplay | None = None
         self.quiet = quiet
         self.is_terminal = sys.stdout.isatty()
@@ -70,7 +72,7 @@ class Console:
         self.write(encoded_lines(lines), page=page)
 
     def print_json(self, document: object) -> None:
-        encoded = documents.encode(document)
+        encoded = documents.encode(documents.with_notices(document, self.notices))
         if self.is_terminal:
             encoded = _harmless_json(msgspec.json.format(encoded, indent=2))
         self.write([encoded, b"\n"], page=False)
@@ -78,14 +80,19 @@ class Console:
     def save_report(self, document: object) -> None:
         if self.report is not None:
             with streams.writing(self.report) as file:
-                file.write(documents.encode(document) + b"\n")
+                file.write(documents.encode(documents.with_notices(document, self.notices)) + b"\n")
 
     def notice(self, *lines: str) -> None:
         """Something that `--quiet` may hide."""
         if not self.quiet:
             self.tell(*lines)
 
-    def warn(self, message: str, *more: str) -> None:
+    def warn(
+        self, message: str, *more: str, kind: NoticeKind | None = None, paths: Iterable[str] = ()
+    ) -> None:
+        """Give a `kind`, unless the warning only words an error, or another field of the JSON document."""
+        if kind:
+            self.notices.append(Notice(kind, tuple(paths), message))
         self.tell(f"{self.paint_notice('yellow', 'warning:')} {clipped(message)}", *more)
 
     def hint(self, message: str) -> str:

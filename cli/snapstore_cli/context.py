@@ -70,7 +70,11 @@ class Context:
         home = Path(os.path.realpath(os.path.expanduser("~")))
         if home.is_relative_to(project.folder):
             hint = self.console.hint("to record one project, go to its folder or name it")
-            self.console.warn(f"this records all of {folder}, which holds your home folder's files", hint)
+            self.console.warn(
+                f"this records all of {folder}, which holds your home folder's files",
+                hint,
+                kind="home_folder",
+            )
         elif not self.console.quiet and self.args.project is None:
             above = self.store.find_project(project.folder.parent)
             if not home.is_relative_to(above.folder) and above.log(limit=1) and not project.log(limit=1):
@@ -84,7 +88,11 @@ class Context:
 
     def _checked(self, project: Project) -> Project:
         if self.mention_interruption and (interruption := project.interruption()):
-            self.console.warn(text.safe(interruption.message), self.console.hint(interruption.command_hint))
+            self.console.warn(
+                text.safe(interruption.message),
+                self.console.hint(interruption.command_hint),
+                kind="interrupted",
+            )
         return project
 
     def ref(self, word: str) -> str | TarFile:

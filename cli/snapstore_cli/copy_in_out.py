@@ -112,6 +112,8 @@ def tell_copy_in(console: Console, report: CopyIn, verb: str = "gets") -> None:
             f"the copy holds {text.count(len(rows), 'file that looks', 'files that look')} like a secret",
             *notices.path_table(rows),
             console.hint(f"to leave such files out, list them in .snapignore or pass `{flags}`"),
+            kind="secrets",
+            paths=[path for path, _ in rows],
         )
 
 
@@ -194,4 +196,8 @@ def tell_commits(console: Console, commits: Sequence[Commit]) -> None:
 
 def tell_sandbox_needed(console: Console, run: Run) -> None:
     hint = console.hint(f"`snap stop --run {shlex.quote(run.name)} --force` releases it regardless")
-    console.warn(f"the sandbox of run {run.name} is kept, since it holds work that could not be staged", hint)
+    console.warn(
+        f"the sandbox of run {run.name} is kept, since it holds work that could not be staged",
+        hint,
+        kind="sandbox_kept",
+    )

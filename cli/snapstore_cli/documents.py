@@ -5,6 +5,7 @@ the OpenAPI file. The tables below hold the exceptions.
 """
 
 import os
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
@@ -12,7 +13,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 from msgspec import NODEFAULT, Meta, Struct, field, json
 
 import snapstore
-from snapstore import ConflictError, Diff, Hunk, Skipped, SnapstoreError
+from snapstore import ConflictError, Diff, Hunk, Notice, Skipped, SnapstoreError
 
 Document: TypeAlias = dict[str, Any]
 
@@ -96,6 +97,8 @@ def fields(kind: type[Struct]) -> list[Field]:
     keys = dict(zip(names, kind.__struct_encode_fields__, strict=True))
     keys |= {name: name for name in dir(kind) if name[0] != "_" and isinstance(getattr(kind, name), property)}
     defaults = dict(zip(reversed(names), reversed(kind.__struct_defaults__), strict=False))
+    if "warnings" in keys and kind.__name__ != "PolicyReport":
+        defaults["warnings"] = ()
     found = []
     for name, usual in keys.items():
         if dotted := _KEYS.get(f"{kind.__name__}.{name}", usual):
@@ -157,6 +160,11 @@ def merged(*steps: Struct | Document) -> Document:
                 value = list({json.encode(item): item for item in whole[key] + value}.values())
             whole[key] = value
     return whole
+
+
+def with_notices(whole: Any, notices: Sequence[Notice]) -> object:
+    """Adds the warnings that the command has given."""
+    return merged(whole, {"notices": notices, "warnings": [i.message for i in notices]}) if notices else whole
 
 
 def valid_text(text: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
-from snapstore import Conflict, ConflictError, Skipped, SnapstoreError
+from snapstore import Conflict, ConflictError, Notice, Skipped, SnapstoreError
 from snapstore_cli import documents, exits, text
 from snapstore_cli.console import Console
 
@@ -84,6 +84,12 @@ def tell_warnings(console: Console, warnings: Iterable[str]) -> None:
         console.warn(text.safe(warning))
     if len(every) > _MOST_LISTED:
         console.tell(f"and {text.count(len(every) - _MOST_LISTED, 'more warning')}")
+
+
+def tell_notices(console: Console, notices: Sequence[Notice]) -> None:
+    """For those that are not part of the command's result, and so must be added to its JSON document."""
+    console.notices += notices
+    tell_warnings(console, (item.message for item in notices))
 
 
 def links_hint(console: Console, run: str | None) -> str:

@@ -102,7 +102,7 @@ def tell_policy_problems(console: Console, report: PolicyReport) -> None:
 def obtain_trust(context: Context, project: Project, report: PolicyReport) -> None:
     """With no terminal to ask on, it leaves the refusal to the call that would start the command."""
     console = context.console
-    notices.tell_warnings(console, report.warnings)
+    notices.tell_notices(console, report.notices)
     if not report.untrusted or report.refusal or not (context.args.trust or prompts.can_ask()):
         return
     lines = ["The project's own settings would let the command:", *_untrusted_lines(report)]
@@ -126,7 +126,11 @@ def tell_refused(console: Console, refused: Sequence[RefusedConnection]) -> None
         (f"[{i.host}]:{i.port}" if ":" in i.host else f"{i.host}:{i.port}", _REFUSALS[i.reason])
         for i in refused
     ]
-    console.warn(f"the sandbox refused {text.count(len(rows), 'connection')}", *notices.path_table(rows))
+    console.warn(
+        f"the sandbox refused {text.count(len(rows), 'connection')}",
+        *notices.path_table(rows),
+        kind="connections_refused",
+    )
     if remedies := dict.fromkeys(item.allow_host for item in refused if item.allow_host):
         flags = " ".join(f"--allow-host {shlex.quote(host)}" for host in remedies)
         console.tell(console.hint(f"`{flags}` would permit that"))

@@ -14,6 +14,7 @@ from snapstore.api.store import Store, diff_folders
 from snapstore.compare.hunks import Hunk, Line
 from snapstore.errors import CancelledError, DamageError, InputError, MachineError, SnapstoreError
 from snapstore.folder.kernels import KERNELS
+from snapstore.notices import Notice, NoticeKind
 from snapstore.remedies import Remedy
 from snapstore.results.diff import Change, Diff
 from snapstore.results.entries import Entry, Ignored, Skipped
@@ -101,6 +102,8 @@ __all__ = [
     "Line",
     "LogEntry",
     "MachineError",
+    "Notice",
+    "NoticeKind",
     "Opening",
     "PolicyCheck",
     "PolicyReport",

@@ -160,10 +160,9 @@ def _dry_run(context: Context) -> int:
 def _execute(context: Context, run: Run, policy: PolicyReport, more: SandboxOptions | None) -> int:
     """Runs the command, and all that follows it."""
     args, command = context.args, context.tail or policy.command
-    warnings: tuple[str, ...] = ()
     if not policy.refusal:
         context.console.notice(sandbox_options.enforced(policy))
-        notices.tell_warnings(context.console, warnings := run.warnings_for(command, sandbox=more))
+        notices.tell_notices(context.console, run.notices_for(command, sandbox=more))
     # A hang-up ends the command, but must not end the copy-out that follows.
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
         signal.signal(signal.SIGHUP, lambda *_: None)
@@ -179,7 +178,7 @@ def _execute(context: Context, run: Run, policy: PolicyReport, more: SandboxOpti
         )
     except MachineError as error:
         return _report_if_started(context, error)
-    after = AfterCommand(context, run, execution, warnings)
+    after = AfterCommand(context, run, execution)
     return after.conclude(may_release=run.copied_in is not None and not args.keep)
 
 

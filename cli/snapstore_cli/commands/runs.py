@@ -50,13 +50,10 @@ def _copy_in_once_trusted(context: Context) -> tuple[Run, CopyIn]:
 
 def _in(context: Context) -> int:
     run, report = _copy_in_once_trusted(context)
-    notices.tell_warnings(context.console, ways_back := run.warnings_for())
+    notices.tell_notices(context.console, run.notices_for())
     workspace = run.info().workspace
     if context.args.json:
-        warned = {"warnings": ways_back} if ways_back else {}
-        context.console.print_json(
-            documents.merged({"run": run.name, "workspace": workspace}, report, warned)
-        )
+        context.console.print_json(documents.merged({"run": run.name, "workspace": workspace}, report))
     elif workspace is not None:
         shown = text.safe(str(workspace)) if context.console.is_terminal else str(workspace)
         context.console.print([shown], page=False)
@@ -222,6 +219,12 @@ def _ps(context: Context) -> int:
     context.look_for_workspace()
     projects = context.store.projects() if args.everywhere else [context.project]
     found = {each.name: runs for each in projects if (runs := each.runs(all=args.all))}
+    every = [info for runs in found.values() for info in runs]
+    for info in every:
+        if info.interrupted:
+            hint = f"`snap out --run {info.name}` stages its work, and `snap stop` also ends it"
+            message = f"the snap process of run {info.name} was killed"
+            console.warn(message, console.hint(hint), kind="run_killed")
     if args.json:
         listed = (documents.merged(run, {"project": name}) for name, runs in found.items() for run in runs)
         console.print_json({"runs": list(listed)})
@@ -234,13 +237,8 @@ def _ps(context: Context) -> int:
     else:
         place = "any project" if args.everywhere else text.safe(context.project.name)
         console.notice(f"No {'' if args.all else 'open or staged '}runs in {place}")
-    every = [info for runs in found.values() for info in runs]
     if (held := [info.name for info in every if info.held_back]) and not args.json:
         console.notice(console.hint(notices.how_to_apply_held_back(held[0] if len(held) == 1 else "NAME")))
-    for info in every:
-        if info.interrupted:
-            hint = f"`snap out --run {info.name}` stages its work, and `snap stop` also ends it"
-            console.warn(f"the snap process of run {info.name} was killed", console.hint(hint))
     return exits.DONE
 
 

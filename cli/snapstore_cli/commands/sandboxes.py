@@ -27,6 +27,10 @@ def _sandboxes(context: Context) -> int:
     args, console = context.args, context.console
     inventory = context.store.sandboxes(timeout=args.timeout.total_seconds(), settings_of=context.project)
     chosen = None if args.id is None else inventory.find(args.id)
+    for failure in inventory.failures:
+        console.warn(
+            f"{failure.provider} is left out: {text.safe(failure.message)}", kind="provider_left_out"
+        )
     if args.json:
         console.print_json(
             {"data": chosen or inventory.sandboxes, "meta": {"provider_errors": inventory.failures}}
@@ -36,8 +40,6 @@ def _sandboxes(context: Context) -> int:
         console.print(_table([chosen] if chosen else inventory.sandboxes, console.paint))
     else:
         console.notice("No sandboxes")
-    for failure in inventory.failures:
-        console.warn(f"{failure.provider} is left out: {text.safe(failure.message)}")
     return exits.DONE
 
 

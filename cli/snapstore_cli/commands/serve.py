@@ -71,13 +71,15 @@ def _serve(context: Context) -> int:
         else listeners.on_tcp(args.host, port) as listener
     ):
         url = listeners.url(listener)
+        if args.host and args.host.lower().strip("[]") not in listeners.LOOPBACK_NAMES:
+            console.warn(
+                "the token and the files travel unencrypted; put a TLS proxy in front", kind="unencrypted"
+            )
         if args.json:
             console.print_json({"url": url, "token": None if given else token, "projects": projects})
         else:
             console.notice(f"Serving {text.safe(', '.join(projects)) or 'no project yet'}; Ctrl-C stops it")
             console.print([text.safe(url), *([] if given else [f"token: {token}"])], page=False)
-        if args.host and args.host.lower().strip("[]") not in listeners.LOOPBACK_NAMES:
-            console.warn("the token and the files travel unencrypted; put a TLS proxy in front")
         app.serve(settings, listener)
     return exits.DONE
 

@@ -33,6 +33,11 @@ def _snapshot(context: Context) -> int:
             progress=progress,
             **rules,
         )
+    if not snapshot.watched and not console.quiet and (watcher := project.watcher()).problem:
+        console.warn(text.safe(watcher.problem), console.hint(watcher.hint or ""), kind="watcher_failed")
+    if snapshot.files == 0 and project.ignored(**rules):
+        hint = console.hint("`snap ignored` shows which rules; `--no-ignore` or `--include` overrides them")
+        console.warn("the ignore rules leave out everything in this folder", hint, kind="all_ignored")
     if args.json:
         console.print_json(snapshot)
     else:
@@ -45,11 +50,6 @@ def _snapshot(context: Context) -> int:
         console.print([snapshot.id], page=False)
     tell_skipped(console, snapshot.skipped)
     tell_warnings(console, snapshot.warnings)
-    if not snapshot.watched and not console.quiet and (watcher := project.watcher()).problem:
-        console.warn(text.safe(watcher.problem), console.hint(watcher.hint or ""))
-    if snapshot.files == 0 and project.ignored(**rules):
-        hint = console.hint("`snap ignored` shows which rules; `--no-ignore` or `--include` overrides them")
-        console.warn("the ignore rules leave out everything in this folder", hint)
     context.advise_on_space()
     return exits.for_skipped(snapshot.skipped)
 

@@ -63,7 +63,7 @@ def _tasks(context: Context) -> int:
 
 
 def _add_file(context: Context, board: TaskBoard, *, update: bool) -> None:
-    notices.tell_warnings(context.console, board.add(context.args.subject, update=update))
+    notices.tell_notices(context.console, board.enqueue(context.args.subject, update=update))
 
 
 def _tell(context: Context, board: TaskBoard, news: str) -> int:
@@ -181,7 +181,8 @@ def _tell_of_waiting(context: Context, told: set[str], progress: Progress) -> No
 def _apply(context: Context, staged: QueueInfo, applies: list[documents.Document]) -> int:
     console, label = context.console, task_view.project_label(staged.project_id, staged.project)
     if not staged.complete:
-        console.warn(f"nothing was applied to {label}, since not all of its tasks completed")
+        message = f"nothing was applied to {label}, since not all of its tasks completed"
+        console.warn(message, kind="not_applied")
     if not (staged.complete and (staged.pending or staged.held_back)):
         return exits.DONE
     is_current = staged.project == context.project.name

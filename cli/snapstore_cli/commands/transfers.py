@@ -52,12 +52,17 @@ def _export(context: Context) -> int:
         size = _write(
             args.output, streams.compressed(export, args.output) if args.format == "tar" else export
         )
+    if args.deleted is None and export.deleted:
+        gone = text.count(len(export.deleted), "deleted path")
+        console.warn(
+            f"a tar cannot carry the {gone}",
+            console.hint("`--deleted FILE` lists them"),
+            kind="deletions_left_out",
+            paths=export.deleted,
+        )
     if args.json:
         deleted = documents.plain(export.deleted, are_paths=True)
         console.print_json({"id": export.id, "bytes": size, "deleted": deleted, "skipped": export.skipped})
-    if args.deleted is None and export.deleted and not args.json:
-        gone = text.count(len(export.deleted), "deleted path")
-        console.warn(f"a tar cannot carry the {gone}", console.hint("`--deleted FILE` lists them"))
     tell_skipped(console, export.skipped)
     return exits.for_skipped(export.skipped)
 

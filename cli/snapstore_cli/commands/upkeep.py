@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from collections.abc import Iterator
 
-from snapstore import Affected, ProjectUsage, Usage, Verified
+from snapstore import Affected, Notice, ProjectUsage, Usage, Verified
 from snapstore_cli import arguments, exits, notices, text
 from snapstore_cli.console import Palette
 from snapstore_cli.context import Command, Context
@@ -134,6 +134,7 @@ def _gc(context: Context) -> int:
     args, console = context.args, context.console
     with console.progress() as progress:
         collected = context.store.gc(dry_run=args.dry_run, accept=args.accept, progress=progress)
+    notices.tell_notices(console, [Notice("cleanup_failed", (), failure) for failure in collected.failures])
     if args.json:
         console.print_json(collected)
     else:
@@ -146,7 +147,6 @@ def _gc(context: Context) -> int:
         console.print(
             [f"{'Would free about' if args.dry_run else 'Freed'} {text.size(collected.freed_bytes)}: {what}"]
         )
-    notices.tell_warnings(console, collected.failures)
     return exits.INCOMPLETE if collected.failures else exits.DONE
 
 

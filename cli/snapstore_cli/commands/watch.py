@@ -40,11 +40,12 @@ def _watch(context: Context) -> int:
     else:
         watcher = project.watcher()
     folder = text.safe(str(project.folder))
+    if watcher.problem:
+        console.warn(text.safe(watcher.problem), console.hint(watcher.hint or ""), kind="watcher_failed")
     if args.json:
         console.print_json(watcher)
     elif watcher.problem:
         console.print([f"The watcher of {folder} is not working"])
-        console.warn(text.safe(watcher.problem), console.hint(watcher.hint or ""))
     else:
         watching = f"Watching {text.count(watcher.folders, 'folder')} of {folder}"
         line = (

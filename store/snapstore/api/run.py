@@ -13,6 +13,7 @@ from snapstore.api.project import Project
 from snapstore.errors import InputError, os_errors
 from snapstore.history import journals, refs, runs
 from snapstore.history.runs import RunRef, RunState
+from snapstore.notices import Notice
 from snapstore.operations import (
     apply,
     copy_out,
@@ -145,9 +146,9 @@ class Run:
         with os_errors():
             return policies.describe(self._session, self._ref.project, options)
 
-    def warnings_for(
+    def notices_for(
         self, command: Sequence[StrPath] = (), *, sandbox: SandboxOptions | None = None
-    ) -> tuple[str, ...]:
+    ) -> tuple[Notice, ...]:
         """Warns of ways in which `command` would reach the original project instead of the run's copy.
 
         An example is an editable Python install that points at the project. Without a command, the warnings
@@ -155,7 +156,13 @@ class Run:
         """
         program = os.fspath(command[0]) if command else None
         with os_errors():
-            return execute.warnings_for(self._session, self._ref, program, sandbox or SandboxOptions())
+            return execute.notices_for(self._session, self._ref, program, sandbox or SandboxOptions())
+
+    def warnings_for(
+        self, command: Sequence[StrPath] = (), *, sandbox: SandboxOptions | None = None
+    ) -> tuple[str, ...]:
+        """Returns the messages of `notices_for`."""
+        return tuple(item.message for item in self.notices_for(command, sandbox=sandbox))
 
     def terminate(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> None:
         """Ends the run's command if one is running, even if another process started it."""

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from snapstore.history.projects import ProjectRef, load_project, save_project
+from snapstore.notices import Notice
 from snapstore.objects import keys
 from snapstore.objects.ids import short_digest
 from snapstore.objects.layout import Layout
@@ -49,6 +50,7 @@ class TaskRecord(Struct, omit_defaults=True):
     detail: str = ""
     started_ns: int | None = None
     ended_ns: int | None = None
+    notices: tuple[Notice, ...] = ()
 
     @property
     def is_unfinished(self) -> bool:

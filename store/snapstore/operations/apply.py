@@ -17,6 +17,7 @@ from snapstore.history.run_history import RunHistory
 from snapstore.history.runs import RunRef
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.history.writes import Write
+from snapstore.notices import Notice, notice
 from snapstore.objects import paths
 from snapstore.operations import changed_files, hazards, hunk_selection, ignored_work, moves, privacy, sources
 from snapstore.operations.folder_transaction import FolderTransaction, writing
@@ -74,7 +75,7 @@ def apply_between(
             change.edits, "the change", private=private, moved_to=change.moved_to, more_hazards=change.hazards
         )
         skipped = skipped_by_write(change.skipped, ())
-        outcome = outcome_of(plan, None, after, skipped, _dependency_warning(plan), write.hazards)
+        outcome = outcome_of(plan, None, after, skipped, _dependency_notices(plan), write.hazards)
         refuse_conflicts(write, outcome, "since that change")
         if plan.steps and not options.dry_run:
             record = Write("apply", write.folder, plan.steps, before=before, after=after)
@@ -155,7 +156,7 @@ def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, bas
         run.name,
         result.tree,
         skipped_by_write(skipped + also_skipped, result.skipped, change.only),
-        write.warnings() + _dependency_warning(plan),
+        write.notices() + _dependency_notices(plan),
         write.hazards,
     )
     refuse_conflicts(write, outcome, f"since run {run.name} started")
@@ -206,9 +207,15 @@ def _unexpected(name: str, cause: str) -> ConflictError:
     return ConflictError("unexpected_result", f"{cause}; nothing was applied", hint)
 
 
-def _dependency_warning(plan: Plan) -> tuple[str, ...]:
+def _dependency_notices(plan: Plan) -> tuple[Notice, ...]:
     changed = [step.path for step in plan.steps if step.new and dependencies.is_manifest(step.path)]
     if not changed:
         return ()
     named = paths.listed(sorted(changed, key=len), 1)
-    return (f"this changes {named}, so dependencies may need installing in the project",)
+    return (
+        notice(
+            "dependencies_changed",
+            f"this changes {named}, so dependencies may need installing in the project",
+            *changed,
+        ),
+    )

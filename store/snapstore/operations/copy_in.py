@@ -10,6 +10,7 @@ from snapstore.history.family import Result
 from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
 from snapstore.history.runs import RunRef
+from snapstore.notices import Notice, notice
 from snapstore.operations import copy_out, loans, new_sandbox, policies, run_base, sensitive_paths
 from snapstore.operations.run_options import RunOptions
 from snapstore.remedies import use
@@ -29,7 +30,7 @@ def copy_in(
     cancel: Event | None,
 ) -> tuple[RunRef, CopyIn]:
     with os_errors():
-        options, plan, parent, warnings = _prepare(session, project, options, dry_run=False)
+        options, plan, parent, notices = _prepare(session, project, options, dry_run=False)
     with session.working(progress, cancel, transfer=plan.may_stall) as work:
         start = run_base.record(session, project, options, plan.rules(options.rules), work)
         first = Result("copy_in", start.view.root.id, base=start.view.root.id, rules=start.notes_id)
@@ -55,34 +56,34 @@ def copy_in(
                 started_empty=not options.upload,
             )
             sensitive_paths.remember(transaction, project, found)
-    return ref, replace(report, warnings=warnings + report.warnings)
+    return ref, replace(report, notices=notices + report.notices)
 
 
 def preview(session: Session, project: ProjectRef, options: RunOptions, work: Work) -> CopyIn:
-    options, plan, _, warnings = _prepare(session, project, options, dry_run=True)
+    options, plan, _, notices = _prepare(session, project, options, dry_run=True)
     start = run_base.find(session, project, options, plan.rules(options.rules), work, None)
     decision = loans.decide(session, project, start, plan, work)
     found = sensitive_paths.search(session, project, start.view, work, stored=False)
     filled = Filled(lent=dict.fromkeys(decision.loan.all_paths, "planned"))
     report = new_sandbox.report(project, start, found, decision, filled, 0)
-    return replace(report, warnings=warnings + report.warnings)
+    return replace(report, notices=notices + report.notices)
 
 
 def _prepare(
     session: Session, project: ProjectRef, options: RunOptions, *, dry_run: bool
-) -> tuple[RunOptions, WorkspacePlan, RunHistory | None, tuple[str, ...]]:
+) -> tuple[RunOptions, WorkspacePlan, RunHistory | None, tuple[Notice, ...]]:
     """For a fork, the options that it returns have the parent's result as their source."""
     if options.name is not None:
         with session.objects.database.reading() as transaction:
             runs.check_name_is_free(transaction, project, options.name)
-    parent, warnings = None, _warn_of_unapplied_work(session, project, options.source)
+    parent, notices = None, _warn_of_unapplied_work(session, project, options.source)
     if options.fork is not None:
         parent, forked = _parent(session, project, options.fork, may_copy_out=not dry_run)
         options = replace(options, fork=None, source=forked)
     plan, lost = new_sandbox.plan(
         session, project, options, parent.record if parent else None, dry_run=dry_run
     )
-    return options, plan, parent, warnings + lost
+    return options, plan, parent, notices + lost
 
 
 def _parent(
@@ -111,7 +112,7 @@ def _parent(
     return run, result
 
 
-def _warn_of_unapplied_work(session: Session, project: ProjectRef, tree: object) -> tuple[str, ...]:
+def _warn_of_unapplied_work(session: Session, project: ProjectRef, tree: object) -> tuple[Notice, ...]:
     if not isinstance(tree, str):
         return ()
     name, _, which = tree.removesuffix(":").partition("@")
@@ -121,6 +122,5 @@ def _warn_of_unapplied_work(session: Session, project: ProjectRef, tree: object)
     if run is None or not any(run.staged(session.objects.read_tree)) or which in ("base", "start"):
         return ()
     word = f"{name}@{which}" if which.isdigit() else name
-    return (
-        f"with --from, applying this run leaves out the work of run {name}; `--fork {word}` delivers both",
-    )
+    message = f"with --from, applying this run leaves out the work of run {name}"
+    return (notice("parent_left_out", f"{message}; `--fork {word}` delivers both"),)

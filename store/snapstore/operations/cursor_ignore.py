@@ -7,6 +7,7 @@ from itertools import chain, islice
 from snapstore.folder.ignore import mistakes
 from snapstore.folder.ignore.patterns import PatternList, lines_of
 from snapstore.folder.ignore.rule_files import read_outside_file
+from snapstore.notices import Notice, notice
 from snapstore.objects import paths, trees
 from snapstore.objects.trees import Kind
 from snapstore.results.diff import TreeView
@@ -15,12 +16,12 @@ _CURSORIGNORE = b".cursorignore"
 _MOST_NAMED = 3
 
 
-def warnings(folder: bytes, base: TreeView, lent: Iterable[bytes]) -> list[str]:
+def notices(folder: bytes, base: TreeView, lent: Iterable[bytes]) -> list[Notice]:
     """`base` and `lent` are what a run gets of the project in `folder`."""
     text = read_outside_file(os.path.join(folder, _CURSORIGNORE))
     if not text:
         return []
-    if unreadable := mistakes.encoding_warnings(_CURSORIGNORE, text):
+    if unreadable := mistakes.encoding_notices(_CURSORIGNORE, text):
         return unreadable
     patterns = PatternList(_CURSORIGNORE, lines_of(text))
     listed_lent = (
@@ -34,8 +35,12 @@ def warnings(folder: bytes, base: TreeView, lent: Iterable[bytes]) -> list[str]:
         return []
     names = ", ".join(map(os.fsdecode, listed[:_MOST_NAMED])) + " and more" * (len(listed) > _MOST_NAMED)
     return [
-        f".cursorignore is not applied, so the run can read {names}; "
-        "list in .snapignore what must stay out of runs and snapshots"
+        notice(
+            "cursorignore",
+            f".cursorignore is not applied, so the run can read {names}; "
+            "list in .snapignore what must stay out of runs and snapshots",
+            *listed[:_MOST_NAMED],
+        )
     ]
 
 

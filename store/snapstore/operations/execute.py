@@ -10,6 +10,7 @@ from snapstore import pause
 from snapstore.errors import InputError, os_errors, unless_disk_is_full
 from snapstore.history import runs, transitions
 from snapstore.history.runs import Process, RunRecord, RunRef, SandboxRecord
+from snapstore.notices import Notice, notice
 from snapstore.objects import paths as tree_paths
 from snapstore.objects import reserve
 from snapstore.objects.paths import printable
@@ -61,7 +62,9 @@ def execute(session: Session, ref: RunRef, launch: Launch, more: SandboxOptions)
             return execution
 
 
-def warnings_for(session: Session, ref: RunRef, program: str | None, more: SandboxOptions) -> tuple[str, ...]:
+def notices_for(
+    session: Session, ref: RunRef, program: str | None, more: SandboxOptions
+) -> tuple[Notice, ...]:
     """Without a `program`, they are for a person who works in the workspace with no sandbox around it."""
     run, places = session.load_run(ref), policies.places_of(session, ref.project)
     sandbox, folder = runs.require_sandbox(run), kinds.of_run(session, run).folder
@@ -75,14 +78,18 @@ def warnings_for(session: Session, ref: RunRef, program: str | None, more: Sandb
         and stands_in_for_project(resolved, places)
     ):
         return tuple(
-            f"{printable(path)} is no longer lent, since it or a folder above it was moved or deleted"
+            notice(
+                "not_lent",
+                f"{printable(path)} is no longer lent, since it or a folder above it was moved or deleted",
+                path,
+            )
             for path, how in sandbox.lent.items()
             if how == "overlay"
             and not all(os.path.isdir(os.path.join(top, path)) for top in (folder, ref.project.folder))
         )
     is_confined = resolved is not None and resolved.provider_name != "local"
     return tuple(
-        WaysBack(places.project, os.fsdecode(folder), sandbox).warnings(program, is_confined=is_confined)
+        WaysBack(places.project, os.fsdecode(folder), sandbox).notices(program, is_confined=is_confined)
     )
 
 

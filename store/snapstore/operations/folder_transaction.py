@@ -30,6 +30,7 @@ from snapstore.history.journals import Journal
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRef
 from snapstore.history.writes import Write
+from snapstore.notices import Notice, notice
 from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ids import blob_id
@@ -146,9 +147,19 @@ class FolderTransaction:
         can_skip = self.options.on_conflict == "skip"
         return any(not can_skip or WHOLE_WRITE in (item.path, item.cause) for item in self.hazards)
 
-    def warnings(self) -> tuple[str, ...]:
+    def notices(self) -> tuple[Notice, ...]:
         is_elsewhere = os.path.commonpath([self.folder, self.project.folder]) != self.folder
-        return (f"these changes are to the folder {paths.printable(self.folder)}",) if is_elsewhere else ()
+        return (
+            (
+                notice(
+                    "other_folder",
+                    f"these changes are to the folder {paths.printable(self.folder)}",
+                    self.folder,
+                ),
+            )
+            if is_elsewhere
+            else ()
+        )
 
     def _scan(self) -> Scan:
         return self.session.look(ScanRequest(self.folder, list_ignored=True), self.work)

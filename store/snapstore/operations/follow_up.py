@@ -21,6 +21,7 @@ from snapstore.history.run_history import RunHistory
 from snapstore.history.runs import RunRecord, RunRef, SandboxRecord, WorkspaceState
 from snapstore.history.transitions import OvertakenError
 from snapstore.history.tree_notes import TreeNotes
+from snapstore.notices import notice
 from snapstore.objects import paths
 from snapstore.objects.trees import Kind, TreeEntry
 from snapstore.operations import (
@@ -61,13 +62,16 @@ def continue_run(
     with os_errors(), run_control.locking(session, ref):
         run = session.load_run(ref)
         _check(session, ref, run)
-        plan, warnings = new_sandbox.plan(session, ref.project, options, run)
+        plan, notices = new_sandbox.plan(session, ref.project, options, run)
         keeps_sandbox = _collect_work(session, ref, progress, cancel)
         if keeps_sandbox:
             _check_same_sandbox(session, ref, plan)
         elif kinds.of_run(session, run).has_files:
-            warnings += (
-                f"the kept sandbox of run {ref.name} no longer matches its result, so it gets a new one",
+            notices += (
+                notice(
+                    "new_sandbox",
+                    f"the kept sandbox of run {ref.name} no longer matches its result, so it gets a new one",
+                ),
             )
         may_stall = plan.may_stall or kinds.of_run(session, run).may_stall
         try:
@@ -76,7 +80,7 @@ def continue_run(
         except OvertakenError:
             message = f"run {ref.name} was copied out or applied meanwhile; nothing was changed"
             raise ConflictError("unexpected_result", message, "run the command again") from None
-    return replace(report, warnings=warnings + report.warnings)
+    return replace(report, notices=notices + report.notices)
 
 
 def _check(session: Session, ref: RunRef, run: RunRecord) -> None:
@@ -265,17 +269,27 @@ def _update_sandbox(
     with objects.database.writing() as transaction:
         seen = WorkspaceState(root.id, time.time_ns(), platforms.boot_id())
         transitions.update_sandbox(transaction, run.ref, outdated=[], last_seen=seen)
-    warnings = decision.warnings + filled.warnings
+    notices = decision.notices + filled.notices
     if lacking := [
         os.fsdecode(path) for path in decision.loan.paths if not paths.is_within(path, set(record.extras))
     ]:
-        warnings += (
-            f"the kept sandbox lacks {', '.join(lacking[:3])}; only a new sandbox can be lent more paths",
+        notices += (
+            notice(
+                "not_lent",
+                f"the kept sandbox lacks {', '.join(lacking[:3])}; only a new sandbox can be lent more paths",
+                *lacking,
+            ),
         )
     if manifest := next(filter(dependencies.is_manifest, (edit.path for edit in outdated)), None):
-        warnings += (f"you have changed {paths.printable(manifest)}, so the sandbox may lack dependencies",)
+        notices += (
+            notice(
+                "dependencies_changed",
+                f"you have changed {paths.printable(manifest)}, so the sandbox may lack dependencies",
+                manifest,
+            ),
+        )
     filled = filled._replace(leftovers=[], lent=record.lent)
     report = new_sandbox.report(
-        project, start, found, Decision(warnings=warnings), filled, workspace.transferred_bytes()
+        project, start, found, Decision(notices=notices), filled, workspace.transferred_bytes()
     )
     return replace(report, copy=record.copy)

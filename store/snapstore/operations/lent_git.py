@@ -8,6 +8,7 @@ from snapstore.errors import InputError, MachineError
 from snapstore.folder.ignore import git_index, repositories
 from snapstore.folder.ignore.patterns import lines_of
 from snapstore.folder.ignore.rules import RuleBook, Rules
+from snapstore.notices import Notice, notice
 from snapstore.objects import paths, trees
 from snapstore.objects.trees import Kind
 from snapstore.remedies import use_option
@@ -25,7 +26,7 @@ def choose(
     base: TreeView,
     rules: Rules,
     left_out: list[bytes],
-    warnings: list[str],
+    notices: list[Notice],
     *,
     is_pooled: bool,
 ) -> list[Repository]:
@@ -39,7 +40,13 @@ def choose(
             try:
                 chosen.append(read_repository(project, folder, top))
             except MachineError as error:
-                warnings.append(f"{paths.printable(folder)} gets no Git repository: {error.message}")
+                notices.append(
+                    notice(
+                        "no_repository",
+                        f"{paths.printable(folder)} gets no Git repository: {error.message}",
+                        folder,
+                    )
+                )
     if (
         chosen
         and (subfolder := chosen[0].subfolder)
@@ -65,17 +72,20 @@ def _from_top(repository: Repository, absent: list[bytes]) -> tuple[bytes, ...]:
     return (*(path for path in outside if not path.endswith(b"/")), *(prefix + path for path in absent))
 
 
-def history_warnings(
+def history_notices(
     project: bytes,
     chosen: list[Repository],
     rules: Rules,
     skipped: list[SkippedOnDisk],
     left_out: list[bytes],
-) -> Iterator[str]:
+) -> Iterator[Notice]:
     """`skipped` is what the run does not get."""
     if chosen and chosen[0].subfolder:
         subfolder = os.fsdecode(chosen[0].subfolder)
-        yield f"the run can read the history of the whole repository, not only of {subfolder}"
+        yield notice(
+            "history_visible",
+            f"the run can read the history of the whole repository, not only of {subfolder}",
+        )
     own_rules = rules.without_git()
     secret = {item.path for item in skipped if secrets.reason_by_name(item.path)}
     book, is_whole = RuleBook(own_rules), True
@@ -95,9 +105,16 @@ def history_warnings(
             is_whole &= has_ended and len(globs) <= _MOST_PATHSPECS
     if shown:
         named = paths.listed(sorted(shown), _MOST_NAMED)
-        yield f"Git's history holds {named}, which the run excludes but can read there; see `--no-git`"
+        yield notice(
+            "history_visible",
+            f"Git's history holds {named}, which the run excludes but can read there; see `--no-git`",
+            *sorted(shown),
+        )
     elif not is_whole:
-        yield "Git's history is too long to search for the paths that the run excludes, so it may show them"
+        yield notice(
+            "history_visible",
+            "Git's history is too long to search for the paths that the run excludes, so it may show them",
+        )
 
 
 def _below(path: bytes, folder: bytes) -> bytes:

@@ -15,6 +15,7 @@ from snapstore.folder.ignore.patterns import lines_of
 from snapstore.folder.ignore.rule_files import read_outside_file
 from snapstore.folder.ignore.rules import GITIGNORE, RuleBook, RuleOptions, Rules, Scope
 from snapstore.history import refs
+from snapstore.notices import Notice
 from snapstore.objects import paths
 from snapstore.objects.trees import Kind
 from snapstore.remedies import use, use_option
@@ -65,9 +66,9 @@ class IgnoredPaths:
         )
         return [path for path in found if self._fits(path) and not excluded.ignoring_pattern(path, True)]
 
-    def listed_by_project(self, warnings: list[str]) -> list[bytes]:
+    def listed_by_project(self, notices: list[Notice]) -> list[bytes]:
         text = read_outside_file(os.path.join(self._folder, _INCLUDE_FILE)) or b""
-        warnings += mistakes.file_warnings(_INCLUDE_FILE, text)
+        notices += mistakes.file_notices(_INCLUDE_FILE, text)
         lines = [line for line in lines_of(text) if line.strip() and not line.startswith(b"#")]
         private = RuleBook(self._rules.without_git())
         return [

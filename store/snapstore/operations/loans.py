@@ -12,6 +12,7 @@ from snapstore.folder.ignore.rules import RuleBook, Rules
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.folder.scan.tracked_files import tracked_among
 from snapstore.history.projects import ProjectRef
+from snapstore.notices import Notice, notice
 from snapstore.objects import paths, trees
 from snapstore.objects.trees import Kind
 from snapstore.operations import cursor_ignore, policies
@@ -34,7 +35,7 @@ class Decision(NamedTuple):
     lendable: tuple[bytes, ...] = ()
     """What `--dev` would add, as far as no flag or setting has decided."""
     tracked_but_ignored: tuple[bytes, ...] = ()
-    warnings: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
 
 
 def decide(session: Session, project: ProjectRef, base: Start, plan: WorkspacePlan, work: Work) -> Decision:
@@ -42,22 +43,22 @@ def decide(session: Session, project: ProjectRef, base: Start, plan: WorkspacePl
         request = ScanRequest(project.folder, base.notes.options, list_ignored=True)
         return (base.scan or session.look(request, work)).skipped
 
-    policy, warnings = plan.policy, list(mistakes.rule_warnings(base.notes))
+    policy, notices = plan.policy, list(mistakes.rule_notices(base.notes))
     store = os.fsencode(session.objects.layout.root)
     ignored = IgnoredPaths(project.folder, store, base.view, base.notes, scan)
-    deps, git = (_is_on(switch, plan, warnings) for switch in (policy.deps, policy.git))
-    listed = ignored.listed_by_project(warnings) if deps else []
+    deps, git = (_is_on(switch, plan, notices) for switch in (policy.deps, policy.git))
+    listed = ignored.listed_by_project(notices) if deps else []
     lent = [*ignored.dependencies(), *listed] if deps else []
     if plan.is_wanted:
         lent += ignored.named([word for word, _ in policy.with_paths], plan.typed_paths)
     places = policies.places_of(session, project)
     loan = Loan(outermost(lent), (), deps, deps and plan.stands_in_for_project(places))
     if git:
-        loan = _with_repositories(project, base, ignored, loan, plan, warnings)
+        loan = _with_repositories(project, base, ignored, loan, plan, notices)
     if loan.at_project_path:
-        warnings += _unignored_environments(project.folder, base)
-    warnings += cursor_ignore.warnings(project.folder, base.view, loan.paths)
-    decision = Decision(loan, tuple(listed), warnings=tuple(dict.fromkeys(warnings)))
+        notices += _unignored_environments(project.folder, base)
+    notices += cursor_ignore.notices(project.folder, base.view, loan.paths)
+    decision = Decision(loan, tuple(listed), notices=tuple(dict.fromkeys(notices)))
     if base.scan is None:
         return decision
     is_lent = frozenset(loan.paths)
@@ -77,11 +78,15 @@ def decide(session: Session, project: ProjectRef, base: Start, plan: WorkspacePl
     )
 
 
-def _unignored_environments(folder: bytes, base: Start) -> list[str]:
+def _unignored_environments(folder: bytes, base: Start) -> list[Notice]:
     """Where the workspace is not at the project's path, `WaysBack` warns of these instead."""
     return [
-        f"the virtualenv {paths.printable(entry.name)} is not ignored, so packages that the run installs "
-        "will be among its changes; add it to .gitignore, and it will be lent instead"
+        notice(
+            "virtualenv_copied",
+            f"the virtualenv {paths.printable(entry.name)} is not ignored, so packages that the run installs "
+            "will be among its changes; add it to .gitignore, and it will be lent instead",
+            entry.name,
+        )
         for entry in trees.children(base.view.read_tree, base.view.root)
         if entry.kind is Kind.DIRECTORY and dependencies.is_environment(os.path.join(folder, entry.name))
     ]
@@ -92,7 +97,7 @@ def _is_demanded(switch: Sourced[bool]) -> bool:
     return switch.origin.key in ("--deps", "--git")
 
 
-def _is_on(switch: Sourced[bool], plan: WorkspacePlan, warnings: list[str]) -> bool:
+def _is_on(switch: Sourced[bool], plan: WorkspacePlan, notices: list[Notice]) -> bool:
     if not switch.value or (plan.is_wanted and plan.is_on_this_machine):
         return switch.value
     if not plan.is_wanted:
@@ -104,7 +109,7 @@ def _is_on(switch: Sourced[bool], plan: WorkspacePlan, warnings: list[str]) -> b
     hint = use_option("installs dependencies there", setup=...)
     if _is_demanded(switch):
         raise InputError("unenforceable", f"{switch.origin} cannot work: {message}", hint)
-    warnings.append(f"{message}; {in_commands([hint])}")
+    notices.append(notice("not_lent", f"{message}; {in_commands([hint])}"))
     return False
 
 
@@ -114,7 +119,7 @@ def _with_repositories(
     ignored: IgnoredPaths,
     loan: Loan,
     plan: WorkspacePlan,
-    warnings: list[str],
+    notices: list[Notice],
 ) -> Loan:
     from snapstore.operations import lent_git
 
@@ -125,12 +130,12 @@ def _with_repositories(
         left_out = [
             path for path in tracked_among(folder, base.notes, skipped) if not ignored.is_in_base(path)
         ]
-        chosen = lent_git.choose(folder, base.view, base.notes, left_out, warnings, is_pooled=plan.is_pooled)
-        warnings += lent_git.history_warnings(folder, chosen, base.notes, skipped, left_out)
+        chosen = lent_git.choose(folder, base.view, base.notes, left_out, notices, is_pooled=plan.is_pooled)
+        notices += lent_git.history_notices(folder, chosen, base.notes, skipped, left_out)
     except (InputError, MachineError) as error:
         if _is_demanded(plan.policy.git):
             raise
-        warnings.append(f"the workspace has no Git repository: {error.message}")
+        notices.append(notice("no_repository", f"the workspace has no Git repository: {error.message}"))
         return loan
     if not chosen and _is_demanded(plan.policy.git):
         message = f"--git needs a Git repository, and {paths.printable(folder)} is not in one"

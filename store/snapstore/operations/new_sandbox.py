@@ -13,6 +13,7 @@ from snapstore.folder.write.checkout import check_target
 from snapstore.history import projects
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, SandboxRecord, WorkspaceState
+from snapstore.notices import Notice
 from snapstore.operations import ignored_work, loans, policies, sensitive_paths
 from snapstore.operations.loans import Decision
 from snapstore.operations.run_base import Start
@@ -42,9 +43,9 @@ def plan(
     earlier: RunRecord | None = None,
     *,
     dry_run: bool = False,
-) -> tuple[WorkspacePlan, tuple[str, ...]]:
+) -> tuple[WorkspacePlan, tuple[Notice, ...]]:
     """`earlier` is the run that this one continues or forks. Also warns of its options that are lost."""
-    kept, warnings = policies.earlier_options(earlier, asked.sandbox) if earlier else (SandboxOptions(), ())
+    kept, notices = policies.earlier_options(earlier, asked.sandbox) if earlier else (SandboxOptions(), ())
     options = resolution.overlaid(kept, asked.sandbox)
     if asked.has_command and asked.upload and asked.source is None and earlier is None:
         options = _with_dev_answer(session, project, options)
@@ -73,7 +74,7 @@ def plan(
     planned.check_copy(session.objects.layout)
     if not dry_run:
         planned.check()
-    return planned, warnings
+    return planned, notices
 
 
 def _with_dev_answer(session: Session, project: ProjectRef, options: SandboxOptions) -> SandboxOptions:
@@ -177,5 +178,5 @@ def report(
         lent=tuple(Lent(os.fsdecode(path), how) for path, how in sorted(filled.lent.items())),
         lendable=tuple(map(os.fsdecode, decision.lendable)),
         tracked_but_ignored=tuple(map(os.fsdecode, decision.tracked_but_ignored)),
-        warnings=decision.warnings,
+        notices=decision.notices,
     )

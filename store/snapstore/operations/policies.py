@@ -12,6 +12,7 @@ from snapstore.errors import InputError, SnapstoreError
 from snapstore.history import projects, queues, trust
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord
+from snapstore.notices import Notice, notice
 from snapstore.objects.paths import printable
 from snapstore.remedies import use
 from snapstore.results.policy import Opening, PolicyReport, PolicyValue
@@ -63,24 +64,30 @@ def encode_for_follow_up(options: SandboxOptions) -> str:
     )
 
 
-def earlier_options(run: RunRecord, later: SandboxOptions) -> tuple[SandboxOptions, tuple[str, ...]]:
-    """The options that the run started with, and warnings of those that are lost and not among `later`."""
-    warnings: list[str] = []
+def earlier_options(run: RunRecord, later: SandboxOptions) -> tuple[SandboxOptions, tuple[Notice, ...]]:
+    """The options that the run started with, and notices of those that are lost and not among `later`."""
+    notices: list[Notice] = []
     if run.sandbox is not None:
         options = decode_options(run.sandbox.options)
     else:
         options, given = decode_options(run.options), {entry.partition("=")[0] for entry in later.env}
         lost = [entry[:-1] for entry in options.env if entry.endswith("=") and entry[:-1] not in given]
         options = replace(options, env=[entry for entry in options.env if not entry.endswith("=")])
-        warnings += [
-            f"the value of {name} went with the sandbox of run {run.name}; pass `--env` again"
+        notices += [
+            notice(
+                "options_lost",
+                f"the value of {name} went with the sandbox of run {run.name}; pass `--env` again",
+            )
             for name in lost
         ]
         if run.options is None and run.command:
-            warnings.append(
-                f"run {run.name} was started by 0.1, which did not keep its flags; pass them again"
+            notices.append(
+                notice(
+                    "options_lost",
+                    f"run {run.name} was started by 0.1, which did not keep its flags; pass them again",
+                )
             )
-    return resolution.without_missing_paths(options, os.fsdecode(run.folder)), tuple(warnings)
+    return resolution.without_missing_paths(options, os.fsdecode(run.folder)), tuple(notices)
 
 
 def _untrusted(session: Session, project: ProjectRef, resolved: Resolution) -> list[Sourced[str]]:
@@ -142,7 +149,7 @@ def describe(session: Session, project: ProjectRef, options: SandboxOptions) -> 
         summary=resolved.provider.summary(policy),
         command=tuple(policy.command.value if policy.command else ()),
         values=tuple(_values(policy)),
-        warnings=tuple(dict.fromkeys(policy.warnings)),
+        notices=tuple(dict.fromkeys(policy.notices)),
         untrusted=tuple(
             Opening(what, str(origin)) for what, origin in _untrusted(session, project, resolved)
         ),

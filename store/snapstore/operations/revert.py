@@ -19,6 +19,7 @@ from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
 from snapstore.history.refs import Named
 from snapstore.history.tree_notes import TreeNotes
+from snapstore.notices import Notice
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.paths import printable
 from snapstore.objects.trees import MemoryTrees
@@ -55,9 +56,9 @@ class Steps(NamedTuple):
     entries: list[LogRecord]
     spans: list[Span]
     """They cover `entries`. Both lists have the newest first."""
-    gaps: tuple[str, ...] = ()
+    gaps: tuple[Notice, ...] = ()
     """What was asked for too, but cannot be taken back."""
-    warnings: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
     hazards: tuple[Hazard, ...] = ()
 
 
@@ -145,7 +146,9 @@ def take_back(
         choice = choose()
         entries = tuple(map(public_log_entry, choice.entries))
         if not choice.spans:
-            return Reverted(None, None, (), (), (), (), choice.gaps, complete=not choice.gaps)
+            return Reverted(
+                None, None, (), (), (), (), choice.gaps + choice.notices, complete=not choice.gaps
+            )
         newest = choice.spans[0].after
         ends = (objects.root(entry.tree) for span in choice.spans for entry in span)
         only = path_filter(options.paths, *(sources.stored_view(session, root) for root in ends))
@@ -170,7 +173,7 @@ def take_back(
         plan.merged = (reversal.merged & states.keys()) - conflicts.keys()
         result = edited_tree(objects.read_tree, found.root, states, MemoryTrees().add_tree).id
         skipped = skipped_by_write(reversal.skipped, worth_telling(found.skipped), only)
-        written = outcome_of(plan, None, result, skipped, choice.gaps + choice.warnings, write.hazards)
+        written = outcome_of(plan, None, result, skipped, choice.gaps + choice.notices, write.hazards)
         outcome = Reverted(
             **asdict(replace(written, complete=written.complete and not choice.gaps)),
             entries=entries,

@@ -10,6 +10,7 @@ from snapstore.history import checkpoints, log, writes
 from snapstore.history.log import LogRecord
 from snapstore.history.open_turns import TurnFile
 from snapstore.history.projects import ProjectRef
+from snapstore.notices import notice
 from snapstore.operations.revert import Span, Steps
 from snapstore.remedies import use
 from snapstore.session import Session
@@ -35,10 +36,10 @@ def steps_to_rewind(
         taken_back = {number for write in since_restore for number in write.taken_back}
     recorded = list(checkpoints.among(by_number.values()))
     steps = _of_conversation(project, recorded, conversation)
-    agent, gaps, warnings = steps[0].labels["agent"], [], []
+    agent, gaps, notices = steps[0].labels["agent"], [], []
     unrecorded = _turn_with_unrecorded_changes(session, project, steps[0], recorded[0], work)
     if unrecorded == steps[0].labels["turn"]:
-        warnings.append(f"{_UNRECORDED}; those changes count as yours, and stay")
+        notices.append(notice("unrecorded_changes", f"{_UNRECORDED}; those changes count as yours, and stay"))
     elif unrecorded is not None:
         # The user means that turn, so an earlier one must not be taken back in its place.
         gaps.append(f"{_UNRECORDED}; those changes cannot be told from yours, so they stay")
@@ -59,7 +60,8 @@ def steps_to_rewind(
         spans.append(Span(before, after))
         entries.append(step)
     description = f"rewinding {len(last_turns)} turn{'s' * (len(last_turns) > 1)} of {agent}"
-    return Steps(description, entries, spans, tuple(gaps), tuple(warnings))
+    incomplete = tuple(notice("turn_incomplete", gap) for gap in gaps)
+    return Steps(description, entries, spans, incomplete, tuple(notices))
 
 
 def _turn_with_unrecorded_changes(

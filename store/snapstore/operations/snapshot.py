@@ -46,5 +46,5 @@ def take_snapshot(
         stored_bytes=recording.ingest.stored_bytes,
         skipped=public_skipped(worth_telling(found.skipped)),
         watched=found.cache is not None and found.cache.was_narrowed,
-        warnings=mistakes.rule_warnings(found.rules),
+        notices=mistakes.rule_notices(found.rules),
     )

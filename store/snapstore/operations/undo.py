@@ -74,7 +74,7 @@ def _undo(write: FolderTransaction, written: Write, run: RunHistory | None) -> A
     edits = [step.reversed() for step in written.steps]
     plan = write.plan(edits, f"before {what}", head=written.git_head, more_hazards=later_applies)
     result = run.latest.tree if run else None
-    outcome = outcome_of(plan, written.run, result, (), write.warnings(), write.hazards)
+    outcome = outcome_of(plan, written.run, result, (), write.notices(), write.hazards)
     refuse_conflicts(write, outcome, f"since {what} was applied" if written.run else f"since {what}")
     if not write.options.dry_run:
         left = ({edit.path for edit in edits} - plan.received) | {item.path for item in write.hazards} & {

@@ -10,6 +10,7 @@ from snapstore.folder import dependencies
 from snapstore.folder.ignore.rule_files import read_outside_file
 from snapstore.folder.redirect import Redirect, other_spellings
 from snapstore.history.runs import SandboxRecord
+from snapstore.notices import Notice, notice
 from snapstore.objects import paths as tree_paths
 from snapstore.sandbox.policy.model import is_within
 from snapstore.sandbox.providers import installations
@@ -47,7 +48,7 @@ class WaysBack:
         is_meant = lending.has_dependencies or is_lent
         return self._workspace + below if is_meant and os.path.lexists(self._workspace + below) else path
 
-    def warnings(self, program: str | None, *, is_confined: bool) -> Iterator[str]:
+    def notices(self, program: str | None, *, is_confined: bool) -> Iterator[Notice]:
         """`is_confined` means that the command cannot see the project, so a path into it fails."""
         variables = self.variables()
         found = program and installations.find(
@@ -56,28 +57,48 @@ class WaysBack:
         copied = self._copied_environments()
         for name in copied:
             yield (
-                f"the virtualenv {name} is not ignored, so it was copied as it is, and {name}/bin still"
-                " leads to the project; add it to .gitignore, and `--dev` will lend it"
+                notice(
+                    "virtualenv_copied",
+                    f"the virtualenv {name} is not ignored, so it was copied as it is, and {name}/bin still"
+                    " leads to the project; add it to .gitignore, and `--dev` will lend it",
+                    name,
+                )
             )
         for environment in _environments(variables, found):
             if environment not in (
                 os.path.join(top, n) for top in (self._project, self._workspace) for n in copied
             ):
-                yield from self._python_warnings(environment, is_confined)
+                yield from self._python_notices(environment, is_confined)
         if is_confined:
             return
         if found and self._is_in_project(os.path.realpath(found)):
-            yield f"the command {found} is the project's own file, not the run's copy"
+            yield notice(
+                "leads_to_project",
+                f"the command {found} is the project's own file, not the run's copy",
+                found,
+            )
         for name in _SEARCH_PATHS:
             for path in filter(self._is_in_project, variables.get(name, "").split(":")):
-                yield f"{name} leads to {path} in the project itself, not in the run's copy"
+                yield notice(
+                    "leads_to_project",
+                    f"{name} leads to {path} in the project itself, not in the run's copy",
+                    path,
+                )
         links = self._sandbox.links_to_project
         for link in map(os.fsdecode, links[:_MOST_LINKS_NAMED]):
-            yield f"the link {link} leads to the project itself, so a write through it changes the original"
+            yield notice(
+                "leads_to_project",
+                f"the link {link} leads to the project itself, so a write through it changes the original",
+                link,
+            )
         if len(links) > _MOST_LINKS_NAMED:
-            yield f"{len(links) - _MOST_LINKS_NAMED:,} more links lead to the project itself"
+            yield notice(
+                "leads_to_project",
+                f"{len(links) - _MOST_LINKS_NAMED:,} more links lead to the project itself",
+                *links[_MOST_LINKS_NAMED:],
+            )
         for path in map(os.fsdecode, self._sandbox.extras):
-            yield from self._lent_warnings(path)
+            yield from self._lent_notices(path)
 
     def _copied_environments(self) -> list[str]:
         """Those at the top of the workspace whose scripts name the project."""
@@ -95,20 +116,32 @@ class WaysBack:
         # It is too large to be a script or a settings file.
         return False
 
-    def _lent_warnings(self, path: str) -> Iterator[str]:
+    def _lent_notices(self, path: str) -> Iterator[Notice]:
         lent = os.path.join(self._workspace, path)
         if (
             os.path.islink(lent)
             and os.path.isdir(lent)
             and not is_within(os.path.realpath(lent), self._workspace)
         ):
-            yield f"{path} is a link to {os.path.realpath(lent)}, which the run shares with the project"
+            yield notice(
+                "leads_to_project",
+                f"{path} is a link to {os.path.realpath(lent)}, which the run shares with the project",
+                path,
+            )
         elif self._names_project(lent):
-            yield f"{path} names the project itself, not the run's copy; `--deps` redirects such paths"
+            yield notice(
+                "leads_to_project",
+                f"{path} names the project itself, not the run's copy; `--deps` redirects such paths",
+                path,
+            )
         elif os.path.exists(os.path.join(lent, "meson-private")):
-            yield f"{path}/meson-private/coredata.dat still names the project; set that build folder up anew"
+            yield notice(
+                "leads_to_project",
+                f"{path}/meson-private/coredata.dat still names the project; set that build folder up anew",
+                path,
+            )
 
-    def _python_warnings(self, environment: str, is_confined: bool) -> Iterator[str]:
+    def _python_notices(self, environment: str, is_confined: bool) -> Iterator[Notice]:
         is_inside = self._is_in_project(environment)
         remedy = (
             "`--dev` lends that virtualenv"
@@ -129,9 +162,15 @@ class WaysBack:
             if redirect.is_needed(read_outside_file(os.fsencode(file)) or b"")
         )
         if file := next(installs, None):
-            yield f"{file} leads Python to the project itself, {effect}; {remedy}"
+            yield notice(
+                "leads_to_project", f"{file} leads Python to the project itself, {effect}; {remedy}", file
+            )
         elif is_inside and not is_confined and dependencies.is_environment(os.fsencode(environment)):
-            yield f"installing a package would change the project's own {environment}; {remedy}"
+            yield notice(
+                "leads_to_project",
+                f"installing a package would change the project's own {environment}; {remedy}",
+                environment,
+            )
 
     def _is_in_project(self, path: str) -> bool:
         return any(is_within(path, top) for top in self._spellings) and not is_within(path, self._workspace)

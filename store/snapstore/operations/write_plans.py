@@ -11,6 +11,7 @@ from snapstore.compare.edits import visible
 from snapstore.compare.plan import PathConflict, Plan
 from snapstore.errors import InputError
 from snapstore.history.writes import WriteKind
+from snapstore.notices import Notice
 from snapstore.objects.paths import printable
 from snapstore.operations.hazards import Hazard, HazardReason
 from snapstore.remedies import use_option
@@ -79,7 +80,7 @@ def outcome_of(
     run: str | None,
     result: bytes | None,
     skipped: tuple[Skipped, ...] = (),
-    warnings: tuple[str, ...] = (),
+    notices: tuple[Notice, ...] = (),
     hazards: Iterable[Hazard] = (),
 ) -> Applied:
     combined = plan.merged | {conflict.path for conflict in plan.conflicts}
@@ -99,7 +100,7 @@ def outcome_of(
         tuple(Written(os.fsdecode(path), "modified") for path in sorted(plan.merged)),
         conflicts,
         skipped,
-        warnings,
+        notices,
         conflicts_of(sorted(plan.resolved), plan.moved_to),
         not (conflicts or any(item.incomplete or item.reason in ("link", "protected") for item in skipped)),
     )

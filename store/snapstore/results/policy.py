@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from snapstore.notices import Notice, WithNotices
 from snapstore.sandbox.policy.model import LayerName
 
 
@@ -21,7 +22,7 @@ class Opening(Struct, frozen=True):
     source: str
 
 
-class PolicyReport(Struct, frozen=True):
+class PolicyReport(WithNotices, frozen=True):
     """The policy that a command would run under, after all settings and flags are merged."""
 
     provider: str
@@ -29,7 +30,7 @@ class PolicyReport(Struct, frozen=True):
     command: tuple[str, ...]
     """The command of the chosen agent, if any."""
     values: tuple[PolicyValue, ...]
-    warnings: tuple[str, ...]
+    notices: tuple[Notice, ...]
     untrusted: tuple[Opening, ...]
     """Access that the user has yet to allow. No command starts until `Project.trust` gets this report."""
     refusal: str | None

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from snapstore.history.runs import CopyKind, RunKind, RunState
+from snapstore.notices import Notice, WithNotices
 from snapstore.results.diff import Diff
 from snapstore.results.entries import Skipped
 from snapstore.results.writes import Applied
@@ -42,7 +43,7 @@ class Commit(Struct, frozen=True):
     message: str
 
 
-class CopyIn(Struct, frozen=True):
+class CopyIn(WithNotices, frozen=True):
     """What was copied into a run or, in a preview, would be."""
 
     base: str
@@ -65,12 +66,12 @@ class CopyIn(Struct, frozen=True):
     """The paths that `dev=True` would lend. Empty if the caller or the settings set `dev` either way."""
     tracked_but_ignored: tuple[str, ...] = ()
     """Files that Git tracks but that ignore rules left out. `tracked=True` includes them."""
-    warnings: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
     copy: CopyKind | None = None
     """How the workspace was made: `plain`, `reflink` or `overlay`. None without one, and in a preview."""
 
 
-class CopyOut(Struct, frozen=True):
+class CopyOut(WithNotices, frozen=True):
     """The result that a copy-out staged: its tree id, and its changes from the run's base."""
 
     result: str
@@ -79,7 +80,7 @@ class CopyOut(Struct, frozen=True):
     skipped: tuple[Skipped, ...]
     """The paths that the scan left out, and those that `apply` will skip."""
     transferred_bytes: int = 0
-    warnings: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
     stored_ignored: tuple[str, ...] = ()
     """The skipped paths whose files are stored beside the result. `RUN:PATH` and `include` reach them."""
 

@@ -8,11 +8,12 @@ from msgspec import Struct
 
 from snapstore.history.log import LogKind, LogRecord
 from snapstore.history.writes import WriteKind
+from snapstore.notices import Notice, WithNotices
 from snapstore.results.diff import Diff
 from snapstore.results.entries import Skipped
 
 
-class Snapshot(Struct, frozen=True):
+class Snapshot(WithNotices, frozen=True):
     """A snapshot that was just recorded. `id` is its tree's id; `files` and `bytes` are its totals."""
 
     id: str
@@ -28,7 +29,7 @@ class Snapshot(Struct, frozen=True):
     skipped: tuple[Skipped, ...]
     watched: bool = False
     """Whether a watcher reported what had changed, so that the scan did not check every file."""
-    warnings: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
     """Mistakes in ignore files, which may have let private files be recorded."""
 
 

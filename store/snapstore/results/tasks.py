@@ -7,12 +7,13 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 
 from snapstore.errors import InputError
+from snapstore.notices import Notice, WithNotices
 from snapstore.remedies import use, use_option
 
 TaskStatus: TypeAlias = Literal["pending", "in_progress", "completed", "failed", "blocked"]
 
 
-class TaskInfo(Struct, frozen=True):
+class TaskInfo(WithNotices, frozen=True):
     """The state of one task. `project` is the name of its project."""
 
     task_id: str
@@ -30,6 +31,8 @@ class TaskInfo(Struct, frozen=True):
     ended: datetime | None
     task: dict[str, Any]
     """The task as it was added, with all of its fields."""
+    notices: tuple[Notice, ...] = ()
+    """About the workspace of its last attempt."""
 
 
 class GoalInfo(Struct, frozen=True):

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from snapstore.errors import SnapstoreError
+from snapstore.notices import Notice, WithNotices
 from snapstore.remedies import Remedy
 from snapstore.results.diff import Diff
 from snapstore.results.entries import Skipped
@@ -31,7 +32,7 @@ class Conflict(Struct, frozen=True, omit_defaults=True):
     """Whether `reason` can be passed in `accept`. Its `path` is `.` if it concerns the whole write."""
 
 
-class Applied(Struct, frozen=True):
+class Applied(WithNotices, frozen=True):
     """What an apply or an undo wrote or, in a dry run, would write."""
 
     run: str | None
@@ -40,7 +41,7 @@ class Applied(Struct, frozen=True):
     merged: tuple[Written, ...]
     conflicts: tuple[Conflict, ...]
     skipped: tuple[Skipped, ...]
-    warnings: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
     resolved: tuple[Conflict, ...] = ()
     """The conflicts that were resolved in favour of one side, by `ours` or `theirs`."""
     complete: bool = True
@@ -58,7 +59,7 @@ class Reverted(Applied, frozen=True):
     """The log entry that holds the folder as it was. None if nothing was written."""
 
 
-class Restored(Struct, frozen=True):
+class Restored(WithNotices, frozen=True):
     """What a restore wrote. `id` is the tree that was restored."""
 
     id: str
@@ -67,7 +68,7 @@ class Restored(Struct, frozen=True):
     changes: Diff
     conflicts: tuple[Conflict, ...]
     skipped: tuple[Skipped, ...]
-    warnings: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
     ignored: tuple[str, ...] = ()
     """Ignored paths, which the restore left as they were. A folder ends in `/`."""
 

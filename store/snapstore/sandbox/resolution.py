@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import structs
 
 from snapstore.errors import InputError, MachineError
+from snapstore.notices import Notice, notice
 from snapstore.objects.paths import printable
 from snapstore.remedies import use_option
 from snapstore.sandbox import typed_files
@@ -137,18 +138,21 @@ def command_of(places: Places, options: SandboxOptions) -> list[str]:
 
 
 def resolve(places: Places, options: SandboxOptions) -> Resolution:
-    layers, digest, warnings = loading.load(places)
+    layers, digest, notices = loading.load(places)
     _check_names(layers, options)
-    flag_paths = tuple(loading.grants(options.read_only, Origin("flags", key="--ro"), places, warnings))
+    flag_paths = tuple(loading.grants(options.read_only, Origin("flags", key="--ro"), places, notices))
     policy, without = (merge(item, options, flag_paths) for item in (layers, _without_project(layers)))
     _refuse_cloud_from_project(policy, without)
     opened = openings(policy, without)
-    home_copy = _existing_copies(policy, places, warnings)
-    provider = policy.provider or _default_provider(policy, warnings)
-    warnings += loading.cursor_user_warnings(policy)
+    home_copy = _existing_copies(policy, places, notices)
+    provider = policy.provider or _default_provider(policy, notices)
+    notices += loading.cursor_user_notices(policy)
     if options.image and provider.value not in GUEST_PROVIDERS:
-        warnings.append(f"--image is ignored under the provider {provider.value}")
-    policy = policy._replace(provider=provider, home_copy=home_copy, warnings=(*warnings, *policy.warnings))
+        if options.provider is None:
+            message = f"the provider {provider.value} cannot use the image {printable(options.image)}"
+            raise InputError("usage", message, use_option("runs the command in it", provider="docker"))
+        notices.append(notice("setting_ignored", f"--image is ignored under the provider {provider.value}"))
+    policy = policy._replace(provider=provider, home_copy=home_copy, notices=(*notices, *policy.notices))
     return Resolution(policy, opened, digest)
 
 
@@ -197,7 +201,7 @@ def _refuse_cloud_from_project(policy: Policy, without: Policy) -> None:
         raise InputError("untrusted", message, use_option("sends the project there", provider=provider.value))
 
 
-def _existing_copies(policy: Policy, places: Places, warnings: list[str]) -> tuple[Sourced[str], ...]:
+def _existing_copies(policy: Policy, places: Places, notices: list[Notice]) -> tuple[Sourced[str], ...]:
     home, copies = loading.home(), {}
     for path, origin in policy.home_copy:
         source = os.path.normpath(os.path.join(home, os.path.expanduser(path)))
@@ -208,11 +212,11 @@ def _existing_copies(policy: Policy, places: Places, warnings: list[str]) -> tup
         if os.path.isfile(source) or os.path.isdir(source):
             copies[os.path.relpath(source, home)] = origin
         else:
-            loading.note_missing(path, origin, warnings)
+            loading.note_missing(path, origin, notices)
     return tuple(Sourced(*item) for item in copies.items())
 
 
-def _default_provider(policy: Policy, warnings: list[str]) -> Sourced[ProviderName]:
+def _default_provider(policy: Policy, notices: list[Notice]) -> Sourced[ProviderName]:
     needs = [need.origin for need in provider_named("local").unenforceable(policy)]
     needs += [origin for name, origin in policy.disabled.items() if name == "local"]
     if policy.type.value == "insecure_none" and not needs:
@@ -223,7 +227,7 @@ def _default_provider(policy: Policy, warnings: list[str]) -> Sourced[ProviderNa
         # A project must not be able to switch its own isolation off.
         if needs or origin.layer == "project":
             return Sourced("bwrap")
-        warnings.append(f"nothing is isolated, since bwrap is disabled by {origin}")
+        notices.append(notice("not_isolated", f"nothing is isolated, since bwrap is disabled by {origin}"))
         return Sourced("local")
     try:
         provider_named("bwrap").check_working()
@@ -231,6 +235,8 @@ def _default_provider(policy: Policy, warnings: list[str]) -> Sourced[ProviderNa
         if needs:
             message = f"{error.message}, and {needs[0]} needs it"
             raise MachineError(error.kind, message, *error.remedies) from None
-        warnings.append(f"nothing is isolated, since {error.message}; {error.command_hint}")
+        notices.append(
+            notice("not_isolated", f"nothing is isolated, since {error.message}; {error.command_hint}")
+        )
         return Sourced("local")
     return Sourced("bwrap")

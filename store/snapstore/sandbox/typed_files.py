@@ -13,6 +13,7 @@ import msgspec
 from msgspec import inspect
 
 from snapstore.errors import InputError, limit_passed, os_errors
+from snapstore.notices import Notice, notice
 from snapstore.objects.paths import printable
 
 T = TypeVar("T")
@@ -142,14 +143,14 @@ class Decoder:
         self,
         source: str,
         *,
-        warnings: list[str] | None = None,
+        notices: list[Notice] | None = None,
         kind: str = "bad_file",
         flags: Mapping[str, str] = {},
     ) -> None:
-        """With `warnings`, an unknown key is noted there instead of refused. `flags` is by key."""
+        """With `notices`, an unknown key is noted there instead of refused. `flags` is by key."""
         self._flags = flags
         self._source = source
-        self._warnings = warnings
+        self._notices = notices
         self._kind = kind
 
     def decode(self, document: object, struct: type[T]) -> T:
@@ -227,6 +228,11 @@ class Decoder:
         return wanted.cls(**values)
 
     def _note_unknown(self, key: str, hint: str) -> None:
-        if self._warnings is None:
+        if self._notices is None:
             raise self._error(key, f"is not a known key; {hint}", "correct that key, or remove it")
-        self._warnings.append(f"{self._source}: {printable(key)} is not a known key, and is ignored; {hint}")
+        self._notices.append(
+            notice(
+                "setting_ignored",
+                f"{self._source}: {printable(key)} is not a known key, and is ignored; {hint}",
+            )
+        )

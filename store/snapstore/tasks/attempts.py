@@ -16,6 +16,7 @@ from snapstore.history import queues, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
 from snapstore.history.runs import RunRef
+from snapstore.notices import Notice
 from snapstore.objects.paths import printable
 from snapstore.operations import copy_in, execute, policies, workflow
 from snapstore.operations.run_options import RunOptions
@@ -122,8 +123,9 @@ class Attempt:
                 cancel=self._stop,
                 task=json.dumps(document).encode(),
             )
-            warnings = copied_in.warnings + Run(session, ref).warnings_for(launch.command)
-            log.writelines(os.fsencode(f"snap: warning: {line}\n") for line in warnings)
+            notices = copied_in.notices + Run(session, ref).notices_for(launch.command)
+            log.writelines(os.fsencode(f"snap: warning: {item.message}\n") for item in notices)
+            task = replace(task, notices=tuple(map(_storable, notices)))
             started = time.monotonic()
             with workflow.discarding_if_not_started(session, ref):
                 ended = execute.execute(session, ref, launch, SandboxOptions())
@@ -159,3 +161,10 @@ class Attempt:
                 task = replace(task, reason="incomplete", detail=detail)
         pause.point("task.copied_out")
         return replace(task, status="failed") if task.reason else task
+
+
+def _storable(item: Notice) -> Notice:
+    """The database takes only valid Unicode."""
+    return Notice(
+        item.kind, tuple(map(printable, item.paths)), item.message.encode(errors="replace").decode()
+    )

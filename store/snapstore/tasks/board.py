@@ -14,6 +14,7 @@ from snapstore.errors import InputError, SnapstoreError, limit_passed, os_errors
 from snapstore.history import projects, queues
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import QueueRecord, TaskRecord
+from snapstore.notices import Notice
 from snapstore.objects.locks import open_lock, try_lock
 from snapstore.objects.transaction import Transaction
 from snapstore.operations import policies
@@ -56,7 +57,11 @@ class TaskBoard:
         return [self._current if project.key == self._current.key else project for project in ours]
 
     def add(self, tasks: StrPath | Iterable[Mapping[str, Any]], *, update: bool = False) -> list[str]:
-        """Queues the tasks of a file, or the given ones, and returns any warnings. An error queues none.
+        """As `enqueue`, but returns the messages of its notices."""
+        return [item.message for item in self.enqueue(tasks, update=update)]
+
+    def enqueue(self, tasks: StrPath | Iterable[Mapping[str, Any]], *, update: bool = False) -> list[Notice]:
+        """Queues the tasks of a file, or the given ones, and returns any notices. An error queues none.
 
         An id that is already queued is refused. With `update`, an unchanged task is left as it is, and a
         changed one replaces a pending or failed task with the same id.
@@ -76,7 +81,7 @@ class TaskBoard:
                 for project in by_project:
                     with os_errors("cannot create", project.folder):
                         os.makedirs(project.folder, exist_ok=True)
-        return reader.warnings
+        return reader.notices
 
     def _check_runnable(self, project: ProjectRef, tasks: list[TaskRecord]) -> None:
         self._session.objects.layout.check_outside(project.folder)

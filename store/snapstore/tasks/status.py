@@ -31,6 +31,7 @@ def describe(layout: Layout, project: ProjectRef, task: TaskRecord, blocker: str
         started=public_time(task.started_ns) if task.started_ns else None,
         ended=public_time(task.ended_ns) if task.ended_ns else None,
         task=json.loads(task.document),
+        notices=task.notices,
     )
 
 

@@ -12,6 +12,7 @@ from msgspec import Struct, structs
 from snapstore.errors import InputError, limit_passed
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
+from snapstore.notices import Notice, notice
 from snapstore.objects.paths import printable
 from snapstore.operations import policies
 from snapstore.quantities import parse_duration
@@ -50,7 +51,7 @@ class TaskReader:
         self._source = source
         self._root = sandbox_root
         self._current = current
-        self.warnings: list[str] = []
+        self.notices: list[Notice] = []
 
     def read_file(self) -> list[Placed]:
         path = self._source
@@ -65,8 +66,11 @@ class TaskReader:
                 raise InputError("bad_file", message, "spell it the same way throughout")
             for key in document:
                 if place := _place_in_a_task(key):
-                    self.warnings.append(
-                        f"{path}: {key} has no effect outside a task; set {place} in each task"
+                    self.notices.append(
+                        notice(
+                            "task_field",
+                            f"{path}: {key} has no effect outside a task; set {place} in each task",
+                        )
                     )
             document = lists[0] if lists else None
         if not isinstance(document, list):
@@ -125,14 +129,20 @@ class TaskReader:
         for key in (str(key) for key in document if key not in known):
             place = _place_in_a_task(key)
             if place is not None and place.startswith("sandbox."):
-                self.warnings.append(
-                    f"task {name}: {key} has no effect at the top level of a task; "
-                    f'it belongs in "sandbox": {{"{place.removeprefix("sandbox.")}": ...}}'
+                self.notices.append(
+                    notice(
+                        "task_field",
+                        f"task {name}: {key} has no effect at the top level of a task; "
+                        f'it belongs in "sandbox": {{"{place.removeprefix("sandbox.")}": ...}}',
+                    )
                 )
             elif place is not None:
-                self.warnings.append(
-                    f"task {name}: {key} is not a known field, so only the command sees it; "
-                    f"did you mean {place}?"
+                self.notices.append(
+                    notice(
+                        "task_field",
+                        f"task {name}: {key} is not a known field, so only the command sees it; "
+                        f"did you mean {place}?",
+                    )
                 )
         fields = typed_files.Decoder(f"{self._source}, task {name}", kind="bad_task").decode(known, _Fields)
         if not (0 < len(fields.task_id) <= _LONGEST_ID and fields.task_id.isprintable()):

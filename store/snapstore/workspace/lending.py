@@ -20,6 +20,7 @@ from snapstore.folder.roots import open_root
 from snapstore.folder.write.mirror import Mirror, Stamps
 from snapstore.folder.write.removal import remove_path
 from snapstore.history.runs import Lending, SandboxRecord
+from snapstore.notices import Notice, notice
 from snapstore.objects import paths
 from snapstore.objects.layout import Layout
 from snapstore.sandbox.providers import overlays
@@ -79,8 +80,8 @@ def lend(
 
 def renew_repositories(
     layout: Layout, id: str, workspace: bytes, contents: Contents, lent: Lending
-) -> Iterator[str]:
-    """Replaces each private repository that has no work of its own. Yields a warning for any other."""
+) -> Iterator[Notice]:
+    """Replaces each private repository that has no work of its own. Yields a notice for any other."""
     state = locations.lent_path(layout, id)
     for source in contents.loan.repositories:
         folder = os.path.normpath(os.path.join(workspace, source.folder))
@@ -92,8 +93,12 @@ def renew_repositories(
         if private_git.has_own_work(source, folder):
             if not private_git.has_same_head(source, state, number):
                 yield (
-                    "the run's own Git repository lacks your new commits, so they look like uncommitted"
-                    " changes in the sandbox; if the command discards them, the result will revert them"
+                    notice(
+                        "stale_repository",
+                        "the run's own Git repository lacks your new commits, so they look like uncommitted"
+                        " changes in the sandbox; if the command discards them, the result will revert them",
+                        os.path.join(source.folder, b".git"),
+                    )
                 )
             continue
         with open_root(workspace) as workspace_fd:

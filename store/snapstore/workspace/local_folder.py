@@ -132,7 +132,7 @@ class FolderWorkspace(Workspace):
         from snapstore.workspace import lending
 
         stale = lending.renew_repositories(self._layout, self.id, self._root, contents, self._sandbox.lending)
-        return Filled(written_files, warnings=tuple(stale))
+        return Filled(written_files, notices=tuple(stale))
 
     def scan(self, request: ScanRequest, ingest: Ingest, work: Work) -> Scan:
         return self._session.scan_into(ingest, self._completed(request), work)

@@ -12,6 +12,7 @@ from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history.runs import Lending, SandboxRecord
 from snapstore.history.tree_notes import TreeNotes
+from snapstore.notices import Notice
 from snapstore.objects import paths as tree_paths
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import TreeEntry
@@ -70,7 +71,7 @@ class Filled(NamedTuple):
     """How each path was lent."""
     is_set_up: bool = False
     """A reused workspace still holds the work of the same setup command."""
-    warnings: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
 
 
 class Workspace(Protocol):

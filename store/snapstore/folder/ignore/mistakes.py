@@ -11,11 +11,12 @@ from collections.abc import Iterator
 from snapstore.errors import InputError
 from snapstore.folder.ignore.patterns import lines_of
 from snapstore.folder.ignore.rules import GITIGNORE, SNAPIGNORE, Rules
+from snapstore.notices import Notice, notice
 from snapstore.objects import paths
 from snapstore.remedies import use_option
 
 _SAVE_AGAIN = "save it as UTF-8 with LF or CRLF line ends"
-_MOST_WARNINGS = 5
+_MOST_NOTICES = 5
 _LONGEST_LINE_SHOWN = 80
 # Such lines are valid, but match only names that hardly anyone has.
 _LINE_MISTAKES = (
@@ -41,29 +42,37 @@ def check_snapignore(folder: bytes, text: bytes | None, *, is_link: bool) -> Non
     raise InputError("bad_file", message, fix, use_option("skips all ignore files", no_ignore=True))
 
 
-def rule_warnings(rules: Rules) -> tuple[str, ...]:
+def rule_notices(rules: Rules) -> tuple[Notice, ...]:
     """Made from the rules that a scan returns, so they are the same whether or not it used its cache."""
-    found: list[str] = []
+    found: list[Notice] = []
     for folder, own in sorted(rules.folders.items()):
         for file in own.repository or ():
-            found += encoding_warnings(file.source, file.text)
+            found += encoding_notices(file.source, file.text)
         if own.gitignore:
-            found += encoding_warnings(paths.join(folder, GITIGNORE), own.gitignore)
+            found += encoding_notices(paths.join(folder, GITIGNORE), own.gitignore)
         if own.snapignore:
-            found += file_warnings(paths.join(folder, SNAPIGNORE), own.snapignore)
-    return tuple(dict.fromkeys(found))[:_MOST_WARNINGS]
+            found += file_notices(paths.join(folder, SNAPIGNORE), own.snapignore)
+    return tuple(dict.fromkeys(found))[:_MOST_NOTICES]
 
 
-def encoding_warnings(path: bytes, text: bytes) -> list[str]:
+def encoding_notices(path: bytes, text: bytes) -> list[Notice]:
     cause = _why_unreadable(text)
     return (
-        [f"the rules in {paths.printable(path)} do not work, since {cause}; {_SAVE_AGAIN}"] if cause else []
+        [
+            notice(
+                "unreadable_rules",
+                f"the rules in {paths.printable(path)} do not work, since {cause}; {_SAVE_AGAIN}",
+                path,
+            )
+        ]
+        if cause
+        else []
     )
 
 
-def file_warnings(path: bytes, text: bytes) -> list[str]:
+def file_notices(path: bytes, text: bytes) -> list[Notice]:
     """Also looks at each line. That suits the user's own short files, but would be noise for Git's."""
-    return encoding_warnings(path, text) or list(_line_warnings(path, text))[:_MOST_WARNINGS]
+    return encoding_notices(path, text) or list(_line_notices(path, text))[:_MOST_NOTICES]
 
 
 def _why_unreadable(text: bytes) -> str | None:
@@ -76,11 +85,15 @@ def _why_unreadable(text: bytes) -> str | None:
     return None
 
 
-def _line_warnings(path: bytes, text: bytes) -> Iterator[str]:
+def _line_notices(path: bytes, text: bytes) -> Iterator[Notice]:
     for number, encoded in enumerate(lines_of(text), 1):
         line = encoded.decode(errors="surrogateescape")
         if not line.strip() or line.lstrip().startswith("#"):
             continue
         if mistake := next((said for sign, said in _LINE_MISTAKES if re.search(sign, line[:4096])), None):
             shown = line[:_LONGEST_LINE_SHOWN]
-            yield f"line {number} of {paths.printable(path)} may match nothing, since it {mistake}: {shown}"
+            yield notice(
+                "doubtful_rule",
+                f"line {number} of {paths.printable(path)} may match nothing, since it {mistake}: {shown}",
+                path,
+            )

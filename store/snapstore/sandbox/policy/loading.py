@@ -7,6 +7,7 @@ from typing import NamedTuple
 from blake3 import blake3
 
 from snapstore.errors import InputError, SnapstoreError
+from snapstore.notices import Notice, notice
 from snapstore.sandbox import typed_files
 from snapstore.sandbox.policy.model import Grant, LayerName, Layers, Origin, Policy, SettingsLayer, is_within
 from snapstore.sandbox.policy.schema import CheckpointSettings, SandboxFile, Settings
@@ -24,7 +25,7 @@ class Places(NamedTuple):
 class Loaded(NamedTuple):
     layers: Layers
     project_digest: bytes
-    warnings: list[str]
+    notices: list[Notice]
 
 
 def home() -> str:
@@ -48,13 +49,13 @@ def settings_paths() -> list[str]:
 
 
 def load(places: Places) -> Loaded:
-    warnings: list[str] = []
+    notices: list[Notice] = []
     cursor_file = os.path.join(places.project, ".cursor", "sandbox.json")
-    user, _ = _layer("user", user_folder(), None, places, warnings)
+    user, _ = _layer("user", user_folder(), None, places, notices)
     project_folder = os.path.join(places.project, ".snapstore")
-    project, digest = _layer("project", project_folder, cursor_file, places, warnings)
-    administrator, _ = _layer("administrator", ADMINISTRATOR_FOLDER, None, places, warnings)
-    return Loaded(Layers(user, project, administrator), digest, warnings)
+    project, digest = _layer("project", project_folder, cursor_file, places, notices)
+    administrator, _ = _layer("administrator", ADMINISTRATOR_FOLDER, None, places, notices)
+    return Loaded(Layers(user, project, administrator), digest, notices)
 
 
 def checkpoint_settings() -> CheckpointSettings:
@@ -68,15 +69,21 @@ def _settings(text: bytes | None, path: str) -> Settings:
     return typed_files.Decoder(path).decode(typed_files.parse(text, path, toml=True), Settings)
 
 
-def _sandbox(text: bytes, path: str, warnings: list[str], *, is_cursors: bool) -> SandboxFile:
+def _sandbox(text: bytes, path: str, notices: list[Notice], *, is_cursors: bool) -> SandboxFile:
     document = typed_files.parse(text, path, toml=False)
     if document is None:
-        warnings.append(f"{path} is empty, so it sets nothing; write {{}} in it if that is what you mean")
+        notices.append(
+            notice(
+                "setting_ignored",
+                f"{path} is empty, so it sets nothing; write {{}} in it if that is what you mean",
+                path,
+            )
+        )
         return SandboxFile()
-    return typed_files.Decoder(path, warnings=warnings if is_cursors else None).decode(document, SandboxFile)
+    return typed_files.Decoder(path, notices=notices if is_cursors else None).decode(document, SandboxFile)
 
 
-def cursor_user_warnings(policy: Policy) -> list[str]:
+def cursor_user_notices(policy: Policy) -> list[Notice]:
     """Names the limits in `~/.cursor/sandbox.json` that `policy` lacks, unless the user has a file of ours.
 
     That file is not applied, because it could also open up paths that the user has granted only to Cursor.
@@ -88,7 +95,13 @@ def cursor_user_warnings(policy: Policy) -> list[str]:
     try:
         cursors = _sandbox(typed_files.read_bytes(path) or b"", path, [], is_cursors=True)
     except SnapstoreError as error:
-        return [f"Cursor's settings are not applied, and cannot be read: {error.message}; {advice}"]
+        return [
+            notice(
+                "cursor_settings",
+                f"Cursor's settings are not applied, and cannot be read: {error.message}; {advice}",
+                path,
+            )
+        ]
     network = cursors.network_policy
     lacking = {
         "type": cursors.type == "workspace_readonly" and policy.type.value != cursors.type,
@@ -98,11 +111,21 @@ def cursor_user_warnings(policy: Policy) -> list[str]:
         and not policy.network.is_blocked,
     }
     keys = ", ".join(key for key, is_lacking in lacking.items() if is_lacking)
-    return [f"{path} is not applied, so commands are not limited by its {keys}; {advice}"] if keys else []
+    return (
+        [
+            notice(
+                "cursor_settings",
+                f"{path} is not applied, so commands are not limited by its {keys}; {advice}",
+                path,
+            )
+        ]
+        if keys
+        else []
+    )
 
 
 def _layer(
-    name: LayerName, folder: str, cursor_file: str | None, places: Places, warnings: list[str]
+    name: LayerName, folder: str, cursor_file: str | None, places: Places, notices: list[Notice]
 ) -> tuple[SettingsLayer, bytes]:
     """Also returns a digest of the layer's files."""
     settings_file, sandbox_file = os.path.join(folder, "settings.toml"), os.path.join(folder, "sandbox.json")
@@ -111,24 +134,38 @@ def _layer(
         sandbox_file, sandbox_text = cursor_file, typed_files.read_bytes(cursor_file)
     settings, sandbox = _settings(settings_text, settings_file), SandboxFile()
     if name != "user" and settings.checkpoints != CheckpointSettings():
-        warnings.append(
-            f"{settings_file}: [checkpoints] is left out, since only the user's settings can set it"
+        notices.append(
+            notice(
+                "setting_ignored",
+                f"{settings_file}: [checkpoints] is left out, since only the user's settings can set it",
+                settings_file,
+            )
         )
     if sandbox_text is not None:
-        sandbox = _sandbox(sandbox_text, sandbox_file, warnings, is_cursors=sandbox_file == cursor_file)
+        sandbox = _sandbox(sandbox_text, sandbox_file, notices, is_cursors=sandbox_file == cursor_file)
 
     def resolved(paths: list[str] | None, key: str) -> list[Grant]:
-        return list(grants(paths or (), Origin(name, sandbox_file, key), places, warnings))
+        return list(grants(paths or (), Origin(name, sandbox_file, key), places, notices))
 
     read_only = resolved(sandbox.additional_readonly_paths, "additionalReadonlyPaths")
     writable = []
     for grant in resolved(sandbox.additional_readwrite_paths, "additionalReadwritePaths"):
         if is_within(grant.real, places.project) and not os.path.isabs(grant.place):
-            warnings.append(
-                f"{grant.origin}: {grant.place} is left out, since the workspace replaces the project"
+            notices.append(
+                notice(
+                    "setting_ignored",
+                    f"{grant.origin}: {grant.place} is left out, since the workspace replaces the project",
+                    grant.place,
+                )
             )
         elif is_within(grant.real, places.project):
-            warnings.append(f"{grant.origin}: {grant.real} is only readable, since it is part of the project")
+            notices.append(
+                notice(
+                    "setting_overruled",
+                    f"{grant.origin}: {grant.real} is only readable, since it is part of the project",
+                    grant.real,
+                )
+            )
             read_only.append(grant)
         else:
             writable.append(grant)
@@ -138,20 +175,28 @@ def _layer(
     return layer, blake3(blake3(settings_text or b"").digest() + (sandbox_text or b"")).digest()
 
 
-def grants(paths: Iterable[str], origin: Origin, places: Places, warnings: list[str]) -> Iterator[Grant]:
+def grants(paths: Iterable[str], origin: Origin, places: Places, notices: list[Notice]) -> Iterator[Grant]:
     for path in paths:
         place = os.path.normpath(os.path.expanduser(path))
         # normpath keeps two slashes at the start.
         place = "/" + place.lstrip("/") if os.path.isabs(place) else place
         real = os.path.realpath(os.path.join(places.project, place))
         if is_within(real, places.store) or is_within(real, "/proc"):
-            warnings.append(f"{origin}: {path} is left out, since no sandbox may see it")
+            notices.append(
+                notice("setting_ignored", f"{origin}: {path} is left out, since no sandbox may see it", path)
+            )
         elif place == ".":
-            warnings.append(f"{origin}: {path} is left out, since the workspace replaces the project")
+            notices.append(
+                notice(
+                    "setting_ignored",
+                    f"{origin}: {path} is left out, since the workspace replaces the project",
+                    path,
+                )
+            )
         elif os.path.exists(real):
             yield Grant(real, _past_links(place, places.project), origin)
         else:
-            note_missing(path, origin, warnings)
+            note_missing(path, origin, notices)
 
 
 def _past_links(place: str, project: str) -> str:
@@ -164,8 +209,8 @@ def _past_links(place: str, project: str) -> str:
     return place
 
 
-def note_missing(path: str, origin: Origin, warnings: list[str]) -> None:
+def note_missing(path: str, origin: Origin, notices: list[Notice]) -> None:
     """A missing path is an error in a flag, but not in a file, which may serve several machines."""
     if origin.layer == "flags":
         raise InputError("unknown_path", f"{origin}: {path} does not exist", "check the path")
-    warnings.append(f"{origin}: {path} is left out, since it does not exist")
+    notices.append(notice("setting_ignored", f"{origin}: {path} is left out, since it does not exist", path))

@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeVar, get_args
 
 from msgspec import structs
 
+from snapstore.notices import Notice, notice
 from snapstore.sandbox.policy.hosts import Gate
 from snapstore.sandbox.policy.model import (
     Grant,
@@ -104,7 +105,7 @@ class _Merge:
         self._administrator = layers.administrator
         self._options = options
         self._levels = _levels(layers, options)
-        self._warnings: list[str] = []
+        self._notices: list[Notice] = []
         self._entries: list[tuple[str, Sourced[str]]] = []
 
     def policy(self, flag_paths: tuple[Grant, ...]) -> Policy:
@@ -134,7 +135,7 @@ class _Merge:
             env=self._united("env", lambda level: level.env),
             home_copy=self._united("home_copy", lambda level: level.home_copy),
             workspace=self._workspace(),
-            warnings=tuple(self._warnings),
+            notices=tuple(self._notices),
         )
 
     def _chosen(
@@ -153,7 +154,9 @@ class _Merge:
 
     def _overruled(self, chosen: Sourced[T], ceiling: Sourced[T]) -> Sourced[T]:
         if chosen.value != ceiling.value and chosen.origin.layer != "built-in":
-            self._warnings.append(f"{chosen.origin} is overruled by {ceiling.origin}")
+            self._notices.append(
+                notice("setting_overruled", f"{chosen.origin} is overruled by {ceiling.origin}")
+            )
         return ceiling
 
     def _united(self, key: str, field: Callable[[Agent], list[str]]) -> tuple[Sourced[str], ...]:
@@ -226,12 +229,15 @@ class _Merge:
         has_ceiling = administrator.sandbox.additional_readwrite_paths is not None
         for grant in (grant for layer in self._layers for grant in layer.writable):
             if sandbox_type.value == "workspace_readonly":
-                self._warnings.append(
-                    f"{grant.origin} is ignored, since {sandbox_type.origin} makes the sandbox read-only"
+                self._notices.append(
+                    notice(
+                        "setting_ignored",
+                        f"{grant.origin} is ignored, since {sandbox_type.origin} makes the sandbox read-only",
+                    )
                 )
             elif has_ceiling and not any(is_within(grant.real, top.real) for top in administrator.writable):
                 ceiling = administrator.in_sandbox_file("additionalReadwritePaths")
-                self._warnings.append(f"{grant.origin} is overruled by {ceiling}")
+                self._notices.append(notice("setting_overruled", f"{grant.origin} is overruled by {ceiling}"))
             else:
                 yield grant
 
@@ -253,7 +259,11 @@ class _Merge:
         ) or Sourced("allow_all")
         if mode.value == "block":
             if self._options.allow_hosts:
-                self._warnings.append(f"{_ALLOW_HOST} is ignored, since {mode.origin} blocks the network")
+                self._notices.append(
+                    notice(
+                        "setting_ignored", f"{_ALLOW_HOST} is ignored, since {mode.origin} blocks the network"
+                    )
+                )
             return Network(mode)
         ranges = tuple(self._range_gates(mode))
         if ranges and mode.value == "allow_all":
@@ -272,7 +282,9 @@ class _Merge:
             chosen is None or chosen.origin == self._administrator.in_settings("network.allow")
         )
         if chosen is not None and mode.origin.layer == "built-in":
-            self._warnings.append(f'{chosen.origin} is ignored without mode = "cidr_allow_list"')
+            self._notices.append(
+                notice("setting_ignored", f'{chosen.origin} is ignored without mode = "cidr_allow_list"')
+            )
         if mode.value == "cidr_allow_list" and not is_the_ceiling:
             allow = self._listed("network.allow", chosen.value, chosen.origin) if chosen else ()
             allow += self._listed("network.allow", self._options.allow_hosts, _ALLOW_HOST)
@@ -305,7 +317,7 @@ class _Merge:
     ) -> tuple[str, ...]:
         if entries and only_administrator and origin.layer != "administrator":
             ceiling = self._administrator.in_sandbox_file("networkPolicy")
-            self._warnings.append(f"{origin} is overruled by {ceiling}")
+            self._notices.append(notice("setting_overruled", f"{origin} is overruled by {ceiling}"))
             return ()
         return self._listed("networkPolicy.allow", entries, origin)
 

@@ -3,6 +3,7 @@
 import os
 from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
+from snapstore.notices import Notice
 from snapstore.sandbox.policy.hosts import Gate
 from snapstore.sandbox.policy.schema import (
     CopyChoice,
@@ -120,7 +121,7 @@ class Policy(NamedTuple):
     env: tuple[Sourced[str], ...]
     home_copy: tuple[Sourced[str], ...]
     workspace: WorkspacePolicy
-    warnings: tuple[str, ...]
+    notices: tuple[Notice, ...]
 
 
 def is_within(path: str, folder: str) -> bool:

@@ -1,0 +1,77 @@
+"""What a call that succeeded still has to tell its user."""
+
+import os
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from msgspec import Struct
+
+NoticeKind: TypeAlias = Literal[
+    # Ignore files
+    "unreadable_rules",
+    "doubtful_rule",
+    "cursorignore",
+    "all_ignored",
+    # Settings
+    "not_isolated",
+    "setting_ignored",
+    "setting_overruled",
+    "cursor_settings",
+    "options_lost",
+    "task_field",
+    # What a run gets
+    "secrets",
+    "not_lent",
+    "no_repository",
+    "history_visible",
+    "stale_repository",
+    "virtualenv_copied",
+    "leads_to_project",
+    "new_sandbox",
+    "parent_left_out",
+    "dependencies_changed",
+    # How a run ends
+    "timed_out",
+    "connections_refused",
+    "sandbox_kept",
+    "not_applied",
+    "run_killed",
+    # Writes
+    "other_folder",
+    "unrecorded_changes",
+    "turn_incomplete",
+    "interrupted",
+    # Other commands
+    "home_folder",
+    "watcher_failed",
+    "deletions_left_out",
+    "provider_left_out",
+    "cleanup_failed",
+    "unencrypted",
+]
+
+
+class Notice(Struct, frozen=True):
+    """A warning. `kind` is a stable code to match on, and `message` is for people."""
+
+    kind: NoticeKind
+    paths: tuple[str, ...]
+    """What it is about, if it is about files. A relative path starts at the project's root."""
+    message: str
+
+
+class WithNotices(Struct, frozen=True):
+    """A result that has the field `notices`."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def notices(self) -> tuple[Notice, ...]: ...
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The messages of `notices`."""
+        return tuple(item.message for item in self.notices)
+
+
+def notice(kind: NoticeKind, message: str, *paths: str | bytes) -> Notice:
+    return Notice(kind, tuple(map(os.fsdecode, paths)), message)
