@@ -84,4 +84,4 @@ def test_the_way_past_two_results_works(host, project, tmp_path):
     run.copy_out(tmp_path / "elsewhere")
     assert "`snap out job --force`" in snap("out", cwd=host, code=3).err
     snap("out", "job", "--force", cwd=host)
-    assert project.cat("job@result:a").read() == b"3\n"
+    assert b"".join(project.cat("job@result:a")) == b"3\n"
