@@ -57,9 +57,8 @@ class AfterCommand:
 
     def conclude(self, *, may_release: bool) -> int:
         if self._args.timeout is not None and self._execution.exit_code == _TIMED_OUT:
-            self._console.warn(
-                f"the command was ended after {self._args.timeout.total_seconds():g} s", kind="timed_out"
-            )
+            message = f"the command was ended after {self._args.timeout.total_seconds():g} s"
+            self._console.warn(message, kind="timed_out")
         sandbox_options.tell_refused(self._console, self._execution.refused)
         if self._execution.exit_code and self._run.copied_in and self._run.copied_in.lent:
             workspace_options.tell_hidden_folder(self._console, self._run.info())
@@ -142,9 +141,8 @@ class AfterCommand:
                 raise
             return writes.accepting(self._context, run.apply, result=self._copied.result, **options)
         if finished.withheld is not None:
-            self._console.warn(
-                f"nothing was applied, since {_WITHHELD[finished.withheld]}", kind="not_applied"
-            )
+            message = f"nothing was applied, since {_WITHHELD[finished.withheld]}"
+            self._console.warn(message, kind="not_applied")
         return finished.applied
 
     def _review(self, copied: CopyOut) -> bool:

@@ -70,11 +70,8 @@ class Context:
         home = Path(os.path.realpath(os.path.expanduser("~")))
         if home.is_relative_to(project.folder):
             hint = self.console.hint("to record one project, go to its folder or name it")
-            self.console.warn(
-                f"this records all of {folder}, which holds your home folder's files",
-                hint,
-                kind="home_folder",
-            )
+            message = f"this records all of {folder}, which holds your home folder's files"
+            self.console.warn(message, hint, kind="home_folder")
         elif not self.console.quiet and self.args.project is None:
             above = self.store.find_project(project.folder.parent)
             if not home.is_relative_to(above.folder) and above.log(limit=1) and not project.log(limit=1):

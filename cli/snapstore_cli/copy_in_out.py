@@ -196,8 +196,5 @@ def tell_commits(console: Console, commits: Sequence[Commit]) -> None:
 
 def tell_sandbox_needed(console: Console, run: Run) -> None:
     hint = console.hint(f"`snap stop --run {shlex.quote(run.name)} --force` releases it regardless")
-    console.warn(
-        f"the sandbox of run {run.name} is kept, since it holds work that could not be staged",
-        hint,
-        kind="sandbox_kept",
-    )
+    message = f"the sandbox of run {run.name} is kept, since it holds work that could not be staged"
+    console.warn(message, hint, kind="sandbox_kept")

@@ -126,11 +126,8 @@ def tell_refused(console: Console, refused: Sequence[RefusedConnection]) -> None
         (f"[{i.host}]:{i.port}" if ":" in i.host else f"{i.host}:{i.port}", _REFUSALS[i.reason])
         for i in refused
     ]
-    console.warn(
-        f"the sandbox refused {text.count(len(rows), 'connection')}",
-        *notices.path_table(rows),
-        kind="connections_refused",
-    )
+    message = f"the sandbox refused {text.count(len(rows), 'connection')}"
+    console.warn(message, *notices.path_table(rows), kind="connections_refused")
     if remedies := dict.fromkeys(item.allow_host for item in refused if item.allow_host):
         flags = " ".join(f"--allow-host {shlex.quote(host)}" for host in remedies)
         console.tell(console.hint(f"`{flags}` would permit that"))

@@ -77,8 +77,8 @@ def test_a_run_that_fills_its_cache_is_not_told_to_delete_its_work(host, tmp_pat
         monkeypatch.setenv("SNAPSTORE_DIR", str(disk / "store"))
         script = "head -c 4M /dev/urandom >work; mkdir -p ~/.cache; cat /dev/urandom >~/.cache/blob; true"
         done = snap("run", "--name", "job", "--provider", "bwrap", "--", "sh", "-c", script, cwd=host, code=6)
-        assert "whose ~/.cache takes" in done.err and "The largest" not in done.err
+        assert "its ~/.cache takes" in done.err and "The largest" not in done.err
         (blob,) = disk.rglob(".cache/blob")
-        assert f"clear {blob.parent}, then run `snap out job`" in done.err
+        assert f"clear {blob.parent}; `snap out job` then works" in done.err
         blob.unlink()
         assert "work" in snap("out", "job", cwd=host).out

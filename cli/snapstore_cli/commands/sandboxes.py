@@ -28,9 +28,8 @@ def _sandboxes(context: Context) -> int:
     inventory = context.store.sandboxes(timeout=args.timeout.total_seconds(), settings_of=context.project)
     chosen = None if args.id is None else inventory.find(args.id)
     for failure in inventory.failures:
-        console.warn(
-            f"{failure.provider} is left out: {text.safe(failure.message)}", kind="provider_left_out"
-        )
+        message = f"{failure.provider} is left out: {text.safe(failure.message)}"
+        console.warn(message, kind="provider_left_out")
     if args.json:
         console.print_json(
             {"data": chosen or inventory.sandboxes, "meta": {"provider_errors": inventory.failures}}

@@ -72,9 +72,8 @@ def _serve(context: Context) -> int:
     ):
         url = listeners.url(listener)
         if args.host and args.host.lower().strip("[]") not in listeners.LOOPBACK_NAMES:
-            console.warn(
-                "the token and the files travel unencrypted; put a TLS proxy in front", kind="unencrypted"
-            )
+            message = "the token and the files travel unencrypted; put a TLS proxy in front"
+            console.warn(message, kind="unencrypted")
         if args.json:
             console.print_json({"url": url, "token": None if given else token, "projects": projects})
         else:

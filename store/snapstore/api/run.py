@@ -350,27 +350,17 @@ def _checked_command(
     command: Sequence[StrPath], env: Mapping[str, str], streams: Iterable[object], foreground: bool
 ) -> list[str]:
     if isinstance(command, str) or not command:
-        raise InputError(
-            "usage",
-            "the command must be a non-empty list of arguments",
-            'pass a list such as ["sh", "-c", "make"]',
-        )
+        message = "the command must be a non-empty list of arguments"
+        raise InputError("usage", message, 'pass a list such as ["sh", "-c", "make"]')
     for stream in streams:
         if isinstance(stream, io.BytesIO | io.StringIO) or stream == subprocess.PIPE:
-            raise InputError(
-                "usage",
-                "stdin, stdout and stderr must be real files or descriptors",
-                "try tempfile.TemporaryFile()",
-            )
+            message = "stdin, stdout and stderr must be real files or descriptors"
+            raise InputError("usage", message, "try tempfile.TemporaryFile()")
     if foreground and current_thread() is not main_thread():
-        raise InputError(
-            "usage",
-            "`foreground` forwards signals, which only the main thread can do",
-            "leave `foreground` out",
-        )
+        message = "`foreground` forwards signals, which only the main thread can do"
+        raise InputError("usage", message, "leave `foreground` out")
     arguments = [os.fspath(word) for word in command]
     if any("\0" in text for pair in (arguments, *env.items()) for text in pair):
-        raise InputError(
-            "usage", "the command or an environment variable contains a NUL character", "remove it"
-        )
+        message = "the command or an environment variable contains a NUL character"
+        raise InputError("usage", message, "remove it")
     return arguments

@@ -158,11 +158,7 @@ def entry_of(objects: ObjectStore, project: ProjectRef, word: str | None) -> Log
         if matches:
             return next(changing, matches[0])
     message = f"no entry in the log of {project.name} has the tree {word}"
-    raise InputError(
-        "unknown_ref",
-        message,
-        use("diff", "compares any two trees", "A", "B"),
-    )
+    raise InputError("unknown_ref", message, use("diff", "compares any two trees", "A", "B"))
 
 
 def rules_of(objects: ObjectStore, project: ProjectRef | None, resolved: Resolved) -> bytes | None:
@@ -181,12 +177,8 @@ def _tree_by_digits(objects: ObjectStore, digits: str) -> bytes:
     if not found:
         raise InputError("unknown_ref", f"no stored tree has the id {digits[:80]}", *_LIST_HINT)
     if len(found) > 1:
-        message = f"more than one tree has an id that begins with {digits}"
-        raise InputError(
-            "ambiguous_ref",
-            message,
-            "give more digits; the log has whole ids, as does its JSON",
-        )
+        hint = "give more digits; the log has whole ids, as does its JSON"
+        raise InputError("ambiguous_ref", f"more than one tree has an id that begins with {digits}", hint)
     return found[0]
 
 
@@ -214,18 +206,11 @@ def _tree_of_run(objects: ObjectStore, project: ProjectRef, word: str) -> Named:
             return Named(result.tree, result.rules, result)
     if run is None or which not in ("start", "base", "result"):
         message = f"'{word}' does not name a tree of any run in {project.name}"
-        raise InputError(
-            "unknown_ref",
-            message,
-            "a run has @start, @base, @result and @1, @2, ...",
-            use("runs", "lists runs", all=True),
-        )
+        hint = "a run has @start, @base, @result and @1, @2, ..."
+        raise InputError("unknown_ref", message, hint, use("runs", "lists runs", all=True))
     if which == "base":
         return Named(bases.base_of(objects, run.family, run.latest), run.latest.rules)
     if (chosen := run.start if which == "start" else run.result) is None:
-        raise InputError(
-            "unknown_ref",
-            f"run {name} has no result yet",
-            use("copy_out", "records one", run=name),
-        )
+        message = f"run {name} has no result yet"
+        raise InputError("unknown_ref", message, use("copy_out", "records one", run=name))
     return Named(chosen.tree, chosen.rules, chosen)

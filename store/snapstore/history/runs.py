@@ -170,11 +170,7 @@ def load_named(transaction: Transaction, project: ProjectRef, name: str) -> RunR
     run = find_run(transaction, project, name)
     if run is None:
         message = f"the project {project.name} has no run {name}"
-        raise InputError(
-            "unknown_run",
-            message,
-            use("runs", "lists its runs", all=True),
-        )
+        raise InputError("unknown_run", message, use("runs", "lists its runs", all=True))
     return run
 
 

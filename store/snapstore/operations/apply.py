@@ -212,10 +212,5 @@ def _dependency_notices(plan: Plan) -> tuple[Notice, ...]:
     if not changed:
         return ()
     named = paths.listed(sorted(changed, key=len), 1)
-    return (
-        notice(
-            "dependencies_changed",
-            f"this changes {named}, so dependencies may need installing in the project",
-            *changed,
-        ),
-    )
+    message = f"this changes {named}, so dependencies may need installing in the project"
+    return (notice("dependencies_changed", message, *changed),)

@@ -91,9 +91,8 @@ def _parent(
 ) -> tuple[RunHistory, Result]:
     name, number = runs.split_result_ref(word.removesuffix("@result"))
     if "@" in name:
-        raise InputError(
-            "usage", f"--fork takes a run or one of its results, not {word}", "give NAME or NAME@N"
-        )
+        message = f"--fork takes a run or one of its results, not {word}"
+        raise InputError("usage", message, "give NAME or NAME@N")
     with session.objects.database.reading() as transaction:
         run = RunHistory(transaction, project, runs.load_named(transaction, project, name))
     is_idle = run.latest is run.in_workspace and not runs.is_running(session.objects.layout, project, name)
@@ -106,9 +105,8 @@ def _parent(
         result = run.require_result() if number is None else run.at_index(transaction, number)
     if result.moved_away and result is run.latest and run.record.sandbox is not None:
         message = f"run {name} may have moved a file into an ignored path, which its result lacks"
-        raise InputError(
-            "usage", message, use("copy_out", "says how to get that file back; do that first", run=name)
-        )
+        remedy = use("copy_out", "says how to get that file back; do that first", run=name)
+        raise InputError("usage", message, remedy)
     return run, result
 
 

@@ -1,5 +1,6 @@
 """Copy-out: records a workspace, or a folder, ref or tar from elsewhere, as a run's result."""
 
+import os
 import stat
 import time
 from collections.abc import Iterable
@@ -378,11 +379,8 @@ def _check_not_empty(session: Session, name: str, base: bytes, found: Scan, opti
     )
     if before and before.isdisjoint(after) and not options.allow_empty:
         message = f"the result of run {name} deletes every file of its base; nothing was staged"
-        raise InputError(
-            "empty_result",
-            message,
-            use("copy_out", "stages it, if you intend that", run=name, allow_empty=True),
-        )
+        remedy = use("copy_out", "stages it, if you intend that", run=name, allow_empty=True)
+        raise InputError("empty_result", message, remedy)
 
 
 def _staged(

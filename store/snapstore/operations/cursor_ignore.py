@@ -34,14 +34,11 @@ def notices(folder: bytes, base: TreeView, lent: Iterable[bytes]) -> list[Notice
     if not listed:
         return []
     names = ", ".join(map(os.fsdecode, listed[:_MOST_NAMED])) + " and more" * (len(listed) > _MOST_NAMED)
-    return [
-        notice(
-            "cursorignore",
-            f".cursorignore is not applied, so the run can read {names}; "
-            "list in .snapignore what must stay out of runs and snapshots",
-            *listed[:_MOST_NAMED],
-        )
-    ]
+    message = (
+        f".cursorignore is not applied, so the run can read {names}; "
+        "list in .snapignore what must stay out of runs and snapshots"
+    )
+    return [notice("cursorignore", message, *listed[:_MOST_NAMED])]
 
 
 def _is_listed(patterns: PatternList, path: bytes, is_folder: bool) -> bool:

@@ -149,17 +149,8 @@ class FolderTransaction:
 
     def notices(self) -> tuple[Notice, ...]:
         is_elsewhere = os.path.commonpath([self.folder, self.project.folder]) != self.folder
-        return (
-            (
-                notice(
-                    "other_folder",
-                    f"these changes are to the folder {paths.printable(self.folder)}",
-                    self.folder,
-                ),
-            )
-            if is_elsewhere
-            else ()
-        )
+        message = f"these changes are to the folder {paths.printable(self.folder)}"
+        return (notice("other_folder", message, self.folder),) if is_elsewhere else ()
 
     def _scan(self) -> Scan:
         return self.session.look(ScanRequest(self.folder, list_ignored=True), self.work)

@@ -67,12 +67,8 @@ def continue_run(
         if keeps_sandbox:
             _check_same_sandbox(session, ref, plan)
         elif kinds.of_run(session, run).has_files:
-            notices += (
-                notice(
-                    "new_sandbox",
-                    f"the kept sandbox of run {ref.name} no longer matches its result, so it gets a new one",
-                ),
-            )
+            message = f"the kept sandbox of run {ref.name} no longer matches its result, so it gets a new one"
+            notices += (notice("new_sandbox", message),)
         may_stall = plan.may_stall or kinds.of_run(session, run).may_stall
         try:
             with session.working(progress, cancel, transfer=may_stall) as work:
@@ -87,11 +83,7 @@ def _check(session: Session, ref: RunRef, run: RunRecord) -> None:
     runs.require_not_discarded(run)
     if run.kind in ("task", "integration"):
         message = f"run {run.name} was made by `snap tasks`, and cannot be continued"
-        raise InputError(
-            "usage",
-            message,
-            use_option("starts a new run from its result", fork=run.name),
-        )
+        raise InputError("usage", message, use_option("starts a new run from its result", fork=run.name))
     if (folder := moves.folder_of_run(session, ref.project, session.load_history(ref))) != ref.project.folder:
         message = f"run {run.name} belongs to the folder {paths.printable(folder)}"
         raise InputError("usage", message, "continue it from there")
@@ -133,9 +125,8 @@ def _check_same_sandbox(session: Session, ref: RunRef, plan: WorkspacePlan) -> N
     ):
         if is_changed:
             message = f"run {ref.name} has kept its sandbox, so its {flag} cannot change"
-            raise InputError(
-                "usage", message, use("stop", "releases it, and the work stays staged", run=ref.name)
-            )
+            remedy = use("stop", "releases it, and the work stays staged", run=ref.name)
+            raise InputError("usage", message, remedy)
 
 
 def _continue(
@@ -281,13 +272,8 @@ def _update_sandbox(
             ),
         )
     if manifest := next(filter(dependencies.is_manifest, (edit.path for edit in outdated)), None):
-        notices += (
-            notice(
-                "dependencies_changed",
-                f"you have changed {paths.printable(manifest)}, so the sandbox may lack dependencies",
-                manifest,
-            ),
-        )
+        message = f"you have changed {paths.printable(manifest)}, so the sandbox may lack dependencies"
+        notices += (notice("dependencies_changed", message, manifest),)
     filled = filled._replace(leftovers=[], lent=record.lent)
     report = new_sandbox.report(
         project, start, found, Decision(notices=notices), filled, workspace.transferred_bytes()

@@ -84,14 +84,15 @@ class Search:
         details: dict[bytes, str] = {}
         for origin, path in moved_away.items():
             details.setdefault(
-                self._top(path), f"{_shown(path)} may be {_shown(origin)}, which the run deleted"
+                self._top(path),
+                f"{paths.printable(path)} may be {paths.printable(origin)}, which the run deleted",
             )
         wanted, problems = self._within_limits(self._own_files())
         readable = [file for file in wanted if file.kind is not Kind.UNREADABLE]
         read = self._found.ignored_files.store(readable, ingest, work) if readable else {}
         for file in wanted:
             if file.kind is Kind.UNREADABLE or (file.path in read and read[file.path] is None):
-                problems.setdefault(self._top(file.path), f"{_shown(file.path)} could not be read")
+                problems.setdefault(self._top(file.path), f"{paths.printable(file.path)} could not be read")
         stored = {path: entry for path, entry in read.items() if entry is not None}
         named = {*details, *map(self._top, stored)}
         listed = [
@@ -279,7 +280,7 @@ def without_doubtful_deletions(
         SkippedPath(
             path,
             SkipReason.IGNORED,
-            f"it may be {_shown(result.moved_away[path])} now; name it after `--` to delete it",
+            f"it may be {paths.printable(result.moved_away[path])} now; name it after `--` to delete it",
         )
         for path in doubtful
     ]
@@ -290,7 +291,3 @@ def _matcher(patterns: tuple[bytes, ...]) -> Callable[[bytes, bool], bool]:
     """It takes a path, and whether that is a folder."""
     book = RuleBook(Rules(RuleOptions(exclude=patterns)))
     return lambda path, is_folder: bool(patterns and book.ignoring_pattern(path, is_folder))
-
-
-def _shown(path: bytes) -> str:
-    return path.decode(errors="replace")

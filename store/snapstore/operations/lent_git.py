@@ -40,13 +40,8 @@ def choose(
             try:
                 chosen.append(read_repository(project, folder, top))
             except MachineError as error:
-                notices.append(
-                    notice(
-                        "no_repository",
-                        f"{paths.printable(folder)} gets no Git repository: {error.message}",
-                        folder,
-                    )
-                )
+                message = f"{paths.printable(folder)} gets no Git repository: {error.message}"
+                notices.append(notice("no_repository", message, folder))
     if (
         chosen
         and (subfolder := chosen[0].subfolder)
@@ -82,10 +77,8 @@ def history_notices(
     """`skipped` is what the run does not get."""
     if chosen and chosen[0].subfolder:
         subfolder = os.fsdecode(chosen[0].subfolder)
-        yield notice(
-            "history_visible",
-            f"the run can read the history of the whole repository, not only of {subfolder}",
-        )
+        message = f"the run can read the history of the whole repository, not only of {subfolder}"
+        yield notice("history_visible", message)
     own_rules = rules.without_git()
     secret = {item.path for item in skipped if secrets.reason_by_name(item.path)}
     book, is_whole = RuleBook(own_rules), True
@@ -105,9 +98,10 @@ def history_notices(
             is_whole &= has_ended and len(globs) <= _MOST_PATHSPECS
     if shown:
         named = paths.listed(sorted(shown), _MOST_NAMED)
+        message = f"Git's history holds {named}, which the run excludes but can read there; see `--no-git`"
         yield notice(
             "history_visible",
-            f"Git's history holds {named}, which the run excludes but can read there; see `--no-git`",
+            message,
             *sorted(shown),
         )
     elif not is_whole:

@@ -81,12 +81,8 @@ def earlier_options(run: RunRecord, later: SandboxOptions) -> tuple[SandboxOptio
             for name in lost
         ]
         if run.options is None and run.command:
-            notices.append(
-                notice(
-                    "options_lost",
-                    f"run {run.name} was started by 0.1, which did not keep its flags; pass them again",
-                )
-            )
+            message = f"run {run.name} was started by 0.1, which did not keep its flags; pass them again"
+            notices.append(notice("options_lost", message))
     return resolution.without_missing_paths(options, os.fsdecode(run.folder)), tuple(notices)
 
 

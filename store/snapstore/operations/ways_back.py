@@ -56,14 +56,11 @@ class WaysBack:
         )
         copied = self._copied_environments()
         for name in copied:
-            yield (
-                notice(
-                    "virtualenv_copied",
-                    f"the virtualenv {name} is not ignored, so it was copied as it is, and {name}/bin still"
-                    " leads to the project; add it to .gitignore, and `--dev` will lend it",
-                    name,
-                )
+            message = (
+                f"the virtualenv {name} is not ignored, so it was copied as it is, and {name}/bin still"
+                " leads to the project; add it to .gitignore, and `--dev` will lend it"
             )
+            yield (notice("virtualenv_copied", message, name))
         for environment in _environments(variables, found):
             if environment not in (
                 os.path.join(top, n) for top in (self._project, self._workspace) for n in copied
@@ -72,18 +69,12 @@ class WaysBack:
         if is_confined:
             return
         if found and self._is_in_project(os.path.realpath(found)):
-            yield notice(
-                "leads_to_project",
-                f"the command {found} is the project's own file, not the run's copy",
-                found,
-            )
+            message = f"the command {found} is the project's own file, not the run's copy"
+            yield notice("leads_to_project", message, found)
         for name in _SEARCH_PATHS:
             for path in filter(self._is_in_project, variables.get(name, "").split(":")):
-                yield notice(
-                    "leads_to_project",
-                    f"{name} leads to {path} in the project itself, not in the run's copy",
-                    path,
-                )
+                message = f"{name} leads to {path} in the project itself, not in the run's copy"
+                yield notice("leads_to_project", message, path)
         links = self._sandbox.links_to_project
         for link in map(os.fsdecode, links[:_MOST_LINKS_NAMED]):
             yield notice(
@@ -92,11 +83,8 @@ class WaysBack:
                 link,
             )
         if len(links) > _MOST_LINKS_NAMED:
-            yield notice(
-                "leads_to_project",
-                f"{len(links) - _MOST_LINKS_NAMED:,} more links lead to the project itself",
-                *links[_MOST_LINKS_NAMED:],
-            )
+            message = f"{len(links) - _MOST_LINKS_NAMED:,} more links lead to the project itself"
+            yield notice("leads_to_project", message, *links[_MOST_LINKS_NAMED:])
         for path in map(os.fsdecode, self._sandbox.extras):
             yield from self._lent_notices(path)
 
@@ -123,17 +111,11 @@ class WaysBack:
             and os.path.isdir(lent)
             and not is_within(os.path.realpath(lent), self._workspace)
         ):
-            yield notice(
-                "leads_to_project",
-                f"{path} is a link to {os.path.realpath(lent)}, which the run shares with the project",
-                path,
-            )
+            message = f"{path} is a link to {os.path.realpath(lent)}, which the run shares with the project"
+            yield notice("leads_to_project", message, path)
         elif self._names_project(lent):
-            yield notice(
-                "leads_to_project",
-                f"{path} names the project itself, not the run's copy; `--deps` redirects such paths",
-                path,
-            )
+            message = f"{path} names the project itself, not the run's copy; `--deps` redirects such paths"
+            yield notice("leads_to_project", message, path)
         elif os.path.exists(os.path.join(lent, "meson-private")):
             yield notice(
                 "leads_to_project",
@@ -162,15 +144,11 @@ class WaysBack:
             if redirect.is_needed(read_outside_file(os.fsencode(file)) or b"")
         )
         if file := next(installs, None):
-            yield notice(
-                "leads_to_project", f"{file} leads Python to the project itself, {effect}; {remedy}", file
-            )
+            message = f"{file} leads Python to the project itself, {effect}; {remedy}"
+            yield notice("leads_to_project", message, file)
         elif is_inside and not is_confined and dependencies.is_environment(os.fsencode(environment)):
-            yield notice(
-                "leads_to_project",
-                f"installing a package would change the project's own {environment}; {remedy}",
-                environment,
-            )
+            message = f"installing a package would change the project's own {environment}; {remedy}"
+            yield notice("leads_to_project", message, environment)
 
     def _is_in_project(self, path: str) -> bool:
         return any(is_within(path, top) for top in self._spellings) and not is_within(path, self._workspace)

@@ -235,8 +235,7 @@ def _default_provider(policy: Policy, notices: list[Notice]) -> Sourced[Provider
         if needs:
             message = f"{error.message}, and {needs[0]} needs it"
             raise MachineError(error.kind, message, *error.remedies) from None
-        notices.append(
-            notice("not_isolated", f"nothing is isolated, since {error.message}; {error.command_hint}")
-        )
+        message = f"nothing is isolated, since {error.message}; {error.command_hint}"
+        notices.append(notice("not_isolated", message))
         return Sourced("local")
     return Sourced("bwrap")

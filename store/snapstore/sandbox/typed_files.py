@@ -230,9 +230,5 @@ class Decoder:
     def _note_unknown(self, key: str, hint: str) -> None:
         if self._notices is None:
             raise self._error(key, f"is not a known key; {hint}", "correct that key, or remove it")
-        self._notices.append(
-            notice(
-                "setting_ignored",
-                f"{self._source}: {printable(key)} is not a known key, and is ignored; {hint}",
-            )
-        )
+        message = f"{self._source}: {printable(key)} is not a known key, and is ignored; {hint}"
+        self._notices.append(notice("setting_ignored", message))

@@ -66,12 +66,8 @@ class TaskReader:
                 raise InputError("bad_file", message, "spell it the same way throughout")
             for key in document:
                 if place := _place_in_a_task(key):
-                    self.notices.append(
-                        notice(
-                            "task_field",
-                            f"{path}: {key} has no effect outside a task; set {place} in each task",
-                        )
-                    )
+                    message = f"{path}: {key} has no effect outside a task; set {place} in each task"
+                    self.notices.append(notice("task_field", message))
             document = lists[0] if lists else None
         if not isinstance(document, list):
             message = f"{path} has no list `tasks`"
@@ -129,21 +125,17 @@ class TaskReader:
         for key in (str(key) for key in document if key not in known):
             place = _place_in_a_task(key)
             if place is not None and place.startswith("sandbox."):
-                self.notices.append(
-                    notice(
-                        "task_field",
-                        f"task {name}: {key} has no effect at the top level of a task; "
-                        f'it belongs in "sandbox": {{"{place.removeprefix("sandbox.")}": ...}}',
-                    )
+                message = (
+                    f"task {name}: {key} has no effect at the top level of a task; "
+                    f'it belongs in "sandbox": {{"{place.removeprefix("sandbox.")}": ...}}'
                 )
+                self.notices.append(notice("task_field", message))
             elif place is not None:
-                self.notices.append(
-                    notice(
-                        "task_field",
-                        f"task {name}: {key} is not a known field, so only the command sees it; "
-                        f"did you mean {place}?",
-                    )
+                message = (
+                    f"task {name}: {key} is not a known field, so only the command sees it; "
+                    f"did you mean {place}?"
                 )
+                self.notices.append(notice("task_field", message))
         fields = typed_files.Decoder(f"{self._source}, task {name}", kind="bad_task").decode(known, _Fields)
         if not (0 < len(fields.task_id) <= _LONGEST_ID and fields.task_id.isprintable()):
             message = (

@@ -92,11 +92,14 @@ def renew_repositories(
             continue
         if private_git.has_own_work(source, folder):
             if not private_git.has_same_head(source, state, number):
+                message = (
+                    "the run's own Git repository lacks your new commits, so they look like uncommitted"
+                    " changes in the sandbox; if the command discards them, the result will revert them"
+                )
                 yield (
                     notice(
                         "stale_repository",
-                        "the run's own Git repository lacks your new commits, so they look like uncommitted"
-                        " changes in the sandbox; if the command discards them, the result will revert them",
+                        message,
                         os.path.join(source.folder, b".git"),
                     )
                 )

@@ -217,11 +217,7 @@ def wrong_provider(place: str, resolved: Resolution) -> InputError:
 
 def missing_workdir(folder: str) -> InputError:
     message = f"the workspace has no folder {folder}"
-    return InputError(
-        "missing_folder",
-        message,
-        use_option("is relative to the project's root", workdir=...),
-    )
+    return InputError("missing_folder", message, use_option("is relative to the project's root", workdir=...))
 
 
 @contextmanager

@@ -57,17 +57,8 @@ def rule_notices(rules: Rules) -> tuple[Notice, ...]:
 
 def encoding_notices(path: bytes, text: bytes) -> list[Notice]:
     cause = _why_unreadable(text)
-    return (
-        [
-            notice(
-                "unreadable_rules",
-                f"the rules in {paths.printable(path)} do not work, since {cause}; {_SAVE_AGAIN}",
-                path,
-            )
-        ]
-        if cause
-        else []
-    )
+    message = f"the rules in {paths.printable(path)} do not work, since {cause}; {_SAVE_AGAIN}"
+    return [notice("unreadable_rules", message, path)] if cause else []
 
 
 def file_notices(path: bytes, text: bytes) -> list[Notice]:

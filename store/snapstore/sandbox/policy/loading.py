@@ -72,13 +72,8 @@ def _settings(text: bytes | None, path: str) -> Settings:
 def _sandbox(text: bytes, path: str, notices: list[Notice], *, is_cursors: bool) -> SandboxFile:
     document = typed_files.parse(text, path, toml=False)
     if document is None:
-        notices.append(
-            notice(
-                "setting_ignored",
-                f"{path} is empty, so it sets nothing; write {{}} in it if that is what you mean",
-                path,
-            )
-        )
+        message = f"{path} is empty, so it sets nothing; write {{}} in it if that is what you mean"
+        notices.append(notice("setting_ignored", message, path))
         return SandboxFile()
     return typed_files.Decoder(path, notices=notices if is_cursors else None).decode(document, SandboxFile)
 
@@ -95,13 +90,8 @@ def cursor_user_notices(policy: Policy) -> list[Notice]:
     try:
         cursors = _sandbox(typed_files.read_bytes(path) or b"", path, [], is_cursors=True)
     except SnapstoreError as error:
-        return [
-            notice(
-                "cursor_settings",
-                f"Cursor's settings are not applied, and cannot be read: {error.message}; {advice}",
-                path,
-            )
-        ]
+        message = f"Cursor's settings are not applied, and cannot be read: {error.message}; {advice}"
+        return [notice("cursor_settings", message, path)]
     network = cursors.network_policy
     lacking = {
         "type": cursors.type == "workspace_readonly" and policy.type.value != cursors.type,
@@ -111,17 +101,8 @@ def cursor_user_notices(policy: Policy) -> list[Notice]:
         and not policy.network.is_blocked,
     }
     keys = ", ".join(key for key, is_lacking in lacking.items() if is_lacking)
-    return (
-        [
-            notice(
-                "cursor_settings",
-                f"{path} is not applied, so commands are not limited by its {keys}; {advice}",
-                path,
-            )
-        ]
-        if keys
-        else []
-    )
+    message = f"{path} is not applied, so commands are not limited by its {keys}; {advice}"
+    return [notice("cursor_settings", message, path)] if keys else []
 
 
 def _layer(
@@ -134,13 +115,8 @@ def _layer(
         sandbox_file, sandbox_text = cursor_file, typed_files.read_bytes(cursor_file)
     settings, sandbox = _settings(settings_text, settings_file), SandboxFile()
     if name != "user" and settings.checkpoints != CheckpointSettings():
-        notices.append(
-            notice(
-                "setting_ignored",
-                f"{settings_file}: [checkpoints] is left out, since only the user's settings can set it",
-                settings_file,
-            )
-        )
+        message = f"{settings_file}: [checkpoints] is left out, since only the user's settings can set it"
+        notices.append(notice("setting_ignored", message, settings_file))
     if sandbox_text is not None:
         sandbox = _sandbox(sandbox_text, sandbox_file, notices, is_cursors=sandbox_file == cursor_file)
 
@@ -151,21 +127,11 @@ def _layer(
     writable = []
     for grant in resolved(sandbox.additional_readwrite_paths, "additionalReadwritePaths"):
         if is_within(grant.real, places.project) and not os.path.isabs(grant.place):
-            notices.append(
-                notice(
-                    "setting_ignored",
-                    f"{grant.origin}: {grant.place} is left out, since the workspace replaces the project",
-                    grant.place,
-                )
-            )
+            message = f"{grant.origin}: {grant.place} is left out, since the workspace replaces the project"
+            notices.append(notice("setting_ignored", message, grant.place))
         elif is_within(grant.real, places.project):
-            notices.append(
-                notice(
-                    "setting_overruled",
-                    f"{grant.origin}: {grant.real} is only readable, since it is part of the project",
-                    grant.real,
-                )
-            )
+            message = f"{grant.origin}: {grant.real} is only readable, since it is part of the project"
+            notices.append(notice("setting_overruled", message, grant.real))
             read_only.append(grant)
         else:
             writable.append(grant)
@@ -182,17 +148,11 @@ def grants(paths: Iterable[str], origin: Origin, places: Places, notices: list[N
         place = "/" + place.lstrip("/") if os.path.isabs(place) else place
         real = os.path.realpath(os.path.join(places.project, place))
         if is_within(real, places.store) or is_within(real, "/proc"):
-            notices.append(
-                notice("setting_ignored", f"{origin}: {path} is left out, since no sandbox may see it", path)
-            )
+            message = f"{origin}: {path} is left out, since no sandbox may see it"
+            notices.append(notice("setting_ignored", message, path))
         elif place == ".":
-            notices.append(
-                notice(
-                    "setting_ignored",
-                    f"{origin}: {path} is left out, since the workspace replaces the project",
-                    path,
-                )
-            )
+            message = f"{origin}: {path} is left out, since the workspace replaces the project"
+            notices.append(notice("setting_ignored", message, path))
         elif os.path.exists(real):
             yield Grant(real, _past_links(place, places.project), origin)
         else:

@@ -154,9 +154,8 @@ class _Merge:
 
     def _overruled(self, chosen: Sourced[T], ceiling: Sourced[T]) -> Sourced[T]:
         if chosen.value != ceiling.value and chosen.origin.layer != "built-in":
-            self._notices.append(
-                notice("setting_overruled", f"{chosen.origin} is overruled by {ceiling.origin}")
-            )
+            message = f"{chosen.origin} is overruled by {ceiling.origin}"
+            self._notices.append(notice("setting_overruled", message))
         return ceiling
 
     def _united(self, key: str, field: Callable[[Agent], list[str]]) -> tuple[Sourced[str], ...]:
@@ -259,11 +258,8 @@ class _Merge:
         ) or Sourced("allow_all")
         if mode.value == "block":
             if self._options.allow_hosts:
-                self._notices.append(
-                    notice(
-                        "setting_ignored", f"{_ALLOW_HOST} is ignored, since {mode.origin} blocks the network"
-                    )
-                )
+                message = f"{_ALLOW_HOST} is ignored, since {mode.origin} blocks the network"
+                self._notices.append(notice("setting_ignored", message))
             return Network(mode)
         ranges = tuple(self._range_gates(mode))
         if ranges and mode.value == "allow_all":
@@ -282,9 +278,8 @@ class _Merge:
             chosen is None or chosen.origin == self._administrator.in_settings("network.allow")
         )
         if chosen is not None and mode.origin.layer == "built-in":
-            self._notices.append(
-                notice("setting_ignored", f'{chosen.origin} is ignored without mode = "cidr_allow_list"')
-            )
+            message = f'{chosen.origin} is ignored without mode = "cidr_allow_list"'
+            self._notices.append(notice("setting_ignored", message))
         if mode.value == "cidr_allow_list" and not is_the_ceiling:
             allow = self._listed("network.allow", chosen.value, chosen.origin) if chosen else ()
             allow += self._listed("network.allow", self._options.allow_hosts, _ALLOW_HOST)
