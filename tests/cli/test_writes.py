@@ -135,6 +135,26 @@ def test_a_moved_rule_file_is_refused_or_skipped(host):
     assert (host / "api/.gitignore").exists()
 
 
+def test_a_rewind_does_not_expose_an_ignored_file(project, host):
+    write(host, {"api/.gitignore": ".env\n", "api/.env": "KEY=1\n"})
+    project.checkpoint("turn_start", agent="claude", conversation="c", turn="1")
+    (host / "api").rename(host / "server")
+    project.checkpoint("turn_end", agent="claude", conversation="c", turn="1")
+    assert refused("rewind", cwd=host) == {"exposes_ignored"}
+    snap("rewind", "--yes", "--accept", "exposes_ignored", cwd=host)
+    assert sorted(read(host)) == ["api/.gitignore", "server/.env"]
+
+
+def test_a_line_that_a_fork_removed_stays_out(project, host):
+    text = "1\n2\n3\n4\n5\n"
+    write(host, {"f": text})
+    staged(project, {"f": "added\n" + text})
+    staged(project, {"f": text}, "fork", fork="job")
+    snap("run", "--continue", "job", "--yes", "--", "sh", "-c", "echo more >> f", cwd=host)
+    snap("apply", "fork", "--yes", "--merge", cwd=host)
+    assert (host / "f").read_text() == text + "more\n"
+
+
 def test_markers_of_a_follow_up_are_refused(project, host):
     write(host, {"f": "1\n"})
     staged(project, {"f": "run\n"})

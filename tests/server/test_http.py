@@ -130,6 +130,24 @@ def test_every_write_takes_the_reasons_to_accept(client, project, host, tmp_path
     assert not (host / "b.txt").exists()
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "mine", "reason"),
+    [
+        ("launch.json", ".vscode/launch.json", {}, "needs_skipped"),
+        ("api/.gitignore", "server/.gitignore", {"api/.env": ""}, "exposes_ignored"),
+        ("util.py", "helpers.py", {"helpers.py": "mine\n"}, "move_blocked"),
+    ],
+)
+def test_half_of_a_move_is_not_applied(client, project, host, old, new, mine, reason):
+    write(host, {old: ".env\n"})
+    run = project.copy_in(name="r")
+    (write(run.workspace, {new: ".env\n"}) / old).unlink()
+    run.copy_out()
+    before = read(write(host, mine))
+    conflicts = client.post("/projects/host/runs/r/apply", 409)["conflicts"]
+    assert reason in [item["reason"] for item in conflicts] and read(host) == before
+
+
 def test_what_an_apply_skips_stays_staged(client, tmp_path):
     run, _ = round_trip(client, tmp_path / "box", {".mcp.json": "{}"})
     assert client.post(f"{run}/apply")["complete"] is False
