@@ -79,6 +79,7 @@ def test_the_steps_in_separate_processes_and_their_documents(host):
         "merged": [],
         "conflicts": [],
         "skipped": [],
+        "notices": [],
         "complete": True,
     }
     assert read(host)["X"] == b"excluded"

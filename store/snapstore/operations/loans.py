@@ -103,7 +103,7 @@ def _is_on(switch: Sourced[bool], plan: WorkspacePlan, notices: list[Notice]) ->
     if not plan.is_wanted:
         if _is_demanded(switch):
             message = f"{switch.origin} needs a workspace"
-            raise InputError("usage", message, use_option("rules that out", workspace=False))
+            raise InputError("usage", message, use_option("must be left out", workspace=False))
         return False
     message = "a container or a cloud sandbox gets neither this machine's dependencies nor its Git repository"
     hint = use_option("installs dependencies there", setup=...)

@@ -100,11 +100,8 @@ def _launch(socket_path: str, folder: bytes, backend: str, idle_seconds: float) 
         "snapstore.folder.watch.watcher", *arguments, stdin=DEVNULL, stdout=PIPE, stderr=PIPE
     )
     refusal, crash = process.communicate()
-    try:
-        if refusal:
-            raise pickle.loads(refusal)
-    except pickle.UnpicklingError:
-        crash += refusal
+    if refusal.startswith(pickle.PROTO):
+        raise pickle.loads(refusal)
     if not os.path.exists(socket_path):
-        message = f"the watcher did not start: {os.fsdecode(crash).strip()[-300:]}"
+        message = f"the watcher did not start: {os.fsdecode(crash + refusal).strip()[-300:]}"
         raise MachineError("cannot_watch", message, "all commands work without a watcher")

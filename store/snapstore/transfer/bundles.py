@@ -103,6 +103,6 @@ def _read_head(reader: _Reader, name: str, objects: ObjectStore) -> bytes:
             "unknown_ref",
             message,
             "import that tree first",
-            use_option("is what made the export depend on it", since=...),
+            use_option("must be left out for an export that stands alone", since=...),
         )
     return bytes(root)

@@ -15,7 +15,7 @@ from snapstore.sandbox.resolution import Resolution
 from snapstore.work import Work
 from snapstore.workspace.protocol import Contents, Filled, Workspace
 
-_START_WITH_WORKSPACE = use_option("started it without one", workspace=False)
+_START_WITH_WORKSPACE = use_option("must be left out for a run that has one", workspace=False)
 
 
 class NoWorkspace(Workspace):
@@ -41,7 +41,7 @@ class NoWorkspace(Workspace):
         self._refuse(_START_WITH_WORKSPACE)
 
     def scan(self, request: ScanRequest, ingest: Ingest, work: Work) -> NoReturn:
-        self._refuse(use_option("or a tar gives its result", source=...))
+        self._refuse(use_option("passes its result, as does a tar", source=...))
 
     def prepared(self, paths: SandboxPaths, resolved: Resolution, launch: Launch) -> NoReturn:
         self._refuse(_START_WITH_WORKSPACE)

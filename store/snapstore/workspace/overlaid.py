@@ -123,8 +123,8 @@ class OverlayWorkspace(PooledWorkspace):
                 f"the run's overlay has lost the extended attributes of {tree_paths.printable(path)}, "
                 "so files that the run deleted could return"
             )
-            advice = "copy the store again with `cp -a` or `rsync -aX`, or keep only what is staged"
-            ways = (advice, use("stop", "does that", force=True))
+            advice = "copy the store again with `cp -a` or `rsync -aX`"
+            ways = (advice, use("stop", "keeps only what is staged", force=True))
             raise InputError("sandbox_gone", message, *ways)
 
     def _keep_private(self, contents: Contents, work: Work) -> None:
