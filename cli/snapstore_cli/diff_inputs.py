@@ -54,9 +54,8 @@ class DiffInputs(ExitStack):
         if is_path(word) or self._is_ref(word):
             return word
         if ".." in word and "/" not in word:
-            raise InputError(
-                "unknown_ref", f"there is nothing named '{word}'", "a range is `A..B`, with both ends"
-            )
+            message = f"there is nothing named '{word}'"
+            raise InputError("unknown_ref", message, "a range is `A..B`, with both ends")
         if any((folder / ".git").exists() for folder in (self.folder, *self.folder.parents)):
             # It may be a Git revision.
             return word
@@ -68,9 +67,8 @@ class DiffInputs(ExitStack):
     def require_store(self, kind: str, message: str) -> None:
         """A command that is sure to fail should not create one first."""
         if not self.has_store and self.lacks_store:
-            raise InputError(
-                kind, message, "name two folders or files, or record this one with `snap snapshot`"
-            )
+            hint = "name two folders or files, or record this one with `snap snapshot`"
+            raise InputError(kind, message, hint)
 
     def _is_ref(self, word: str) -> bool:
         if word.startswith("@") and self.has_store:

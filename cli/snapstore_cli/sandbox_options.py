@@ -112,10 +112,8 @@ def obtain_trust(context: Context, project: Project, report: PolicyReport) -> No
         # The question shows everything, since what it hid would be allowed too.
         console.tell(*lines)
         if not prompts.confirm(console, "Allow that, until those files change?"):
-            hint = "take that out of the project's settings, or answer yes"
-            raise InputError(
-                "untrusted", "the project's settings were not trusted; nothing was started", hint
-            )
+            message = "the project's settings were not trusted; nothing was started"
+            raise InputError("untrusted", message, "take that out of the project's settings, or answer yes")
     project.trust(report)
 
 

@@ -26,11 +26,8 @@ def listed_paths(path: str) -> list[str]:
         raise InputError("unknown_path", f"{path}: {error.strerror}", "check the path") from None
     # Taken for one name, a list of lines would delete nothing and say nothing.
     if b"\n" in content and b"\0" not in content:
-        raise InputError(
-            "usage",
-            f"{path} separates its paths with newlines, but NUL is needed",
-            "separate the paths as `find -print0` does",
-        )
+        message = f"{path} separates its paths with newlines, but NUL is needed"
+        raise InputError("usage", message, "separate the paths as `find -print0` does")
     return [os.fsdecode(item) for item in content.split(b"\0") if item]
 
 

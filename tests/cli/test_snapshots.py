@@ -23,6 +23,7 @@ def test_snapshot_prints_the_id_alone_and_log_shows_it(host, tmp_path):
         "stored_bytes": 0,
         "skipped": [],
         "watched": False,
+        "notices": [],
     }
     (entry,) = snap("log", "--json", "--label", "by=me", cwd=host).json["entries"]
     assert re.fullmatch(r"[\d-]{10}T[\d:.]+Z", entry.pop("time"))

@@ -133,11 +133,8 @@ def _apply_chosen(context: Context, run: Run, paths: list[str], apply: Callable[
     from snapstore_cli.hunk_prompt import choose_hunks
 
     if not prompts.can_ask():
-        raise InputError(
-            "needs_answer",
-            "--patch asks about each hunk, but there is no terminal",
-            "`--hunk ID --yes` chooses hunks without asking",
-        )
+        message = "--patch asks about each hunk, but there is no terminal"
+        raise InputError("needs_answer", message, "`--hunk ID --yes` chooses hunks without asking")
     staged = run.diff(paths=paths, renames=True)
     planned = review.preview(partial(apply, result=staged.new_id))
     skipped = {item.path for item in planned.skipped}

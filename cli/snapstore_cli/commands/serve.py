@@ -102,13 +102,11 @@ def _given_token(path: str | None) -> str | None:
             with open(path, encoding="utf-8-sig", errors="replace") as file:
                 token, source = file.read(4096), path
         except FileNotFoundError:
-            raise InputError(
-                "unknown_path", f"{path} does not exist", "put a long random token in it"
-            ) from None
+            message = f"{path} does not exist"
+            raise InputError("unknown_path", message, "put a long random token in it") from None
     if token is not None and not re.fullmatch(r"[!-~]+", token.strip()):
-        raise InputError(
-            "usage", f"{source} does not hold a token", "a token is printable ASCII without spaces"
-        )
+        message = f"{source} does not hold a token"
+        raise InputError("usage", message, "a token is printable ASCII without spaces")
     return token and token.strip()
 
 

@@ -96,9 +96,8 @@ def _clear(context: Context, board: TaskBoard) -> int:
 def _log(context: Context, board: TaskBoard) -> int:
     task = board.status().find(context.args.subject, project_id=context.args.project_id)
     if task.log is None or not task.log.exists():
-        raise InputError(
-            "unknown_path", f"task {task.task_id} has no log yet", "`snap tasks status` says why"
-        )
+        message = f"task {task.task_id} has no log yet"
+        raise InputError("unknown_path", message, "`snap tasks status` says why")
     if context.args.json:
         raise arguments.usage_error("tasks", "a log is raw bytes; `tasks status --json` gives its path")
     with task.log.open("rb") as log:

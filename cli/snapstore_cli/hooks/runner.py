@@ -42,9 +42,8 @@ def _in_background(job: Callable[[Callable[[], None]], None], deadline: float) -
         _detached(job, writer)
     os.close(writer)
     if select.select([reader], [], [], max(0, deadline - time.time()))[0] and not os.read(reader, 1):
-        raise MachineError(
-            "io", "the process that was taking a checkpoint was killed", "check the free memory"
-        )
+        message = "the process that was taking a checkpoint was killed"
+        raise MachineError("io", message, "check the free memory")
 
 
 def _detached(job: Callable[[Callable[[], None]], None], writer: int) -> NoReturn:

@@ -23,9 +23,8 @@ class ServedProjects:
 
     def get(self, name: str) -> Project:
         if (project := self._by_name.get(name)) is None:
-            raise InputError(
-                "unknown_project", f"no project {name} is served", "GET /api/v1/projects lists them"
-            )
+            message = f"no project {name} is served"
+            raise InputError("unknown_project", message, "GET /api/v1/projects lists them")
         if os.path.realpath(project.folder) != str(project.folder):
             message = f"the way to the folder of {name} now leads through a link"
             raise InputError("folder_not_allowed", message, "put the folder back, or add it by its real path")
