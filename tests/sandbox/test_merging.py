@@ -229,4 +229,5 @@ def test_lists_unite_until_the_administrator_gives_one():
     assert united.network.gates == [hosts.Gate(("a", "b", "c"), ("x", "y"))]
     replaced = merge(Layers(user, project, with_rules("administrator", allow=["d"])), options)
     assert replaced.network.gates == [hosts.Gate(("d",), ("x",), is_final=True)]
-    assert "--allow-host is overruled by networkPolicy in administrator.json" in replaced.warnings
+    said = "--allow-host is overruled by networkPolicy in administrator.json"
+    assert ("setting_overruled", said) in [(item.kind, item.message) for item in replaced.notices]

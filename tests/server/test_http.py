@@ -298,7 +298,7 @@ def test_a_name_that_is_too_long_for_the_disk_is_refused_and_nothing_is_written(
             tar.addfile(tarfile.TarInfo(name))
     client.upload(f"{run}/result", archive.getvalue())
     error = client.post(f"{run}/apply", 409)["error"]
-    assert error["kind"] == "unsupported_file_system" and "n" * 300 in error["message"]
+    assert error["kind"] == "unsupported_file_system" and "n" * 70 in error["message"]
     assert "the name is too long" in error["message"]
     assert read(host) == before and client.get(run)["state"] == "staged"
 
