@@ -13,7 +13,7 @@ from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.scan.scanner import scan
 from snapstore.folder.write.lock import folder_lock
-from snapstore.history import bases, log, runs
+from snapstore.history import log, runs
 from snapstore.history.family import Result
 from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
@@ -99,7 +99,7 @@ class Session(NamedTuple):
 
     def base_of(self, run: RunHistory, result: Result | None = None) -> bytes:
         """The tree that a result, by default the latest, is compared with."""
-        return bases.base_of(self.objects, run.family, result or run.latest)
+        return run.base(self.objects.read_tree, result).stored(self.objects)
 
     def has_run(self, ref: RunRef) -> bool:
         with self.objects.database.reading() as transaction:

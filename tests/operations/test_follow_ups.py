@@ -362,6 +362,48 @@ def test_a_run_stays_staged_while_a_fork_may_have_delivered_what_it_removed(proj
     assert run.state == "staged" and run.apply(accept=["related_run"]).complete and run.state == "applied"
 
 
+def test_a_follow_up_does_not_deliver_the_work_of_a_sibling_that_was_undone(project, host):
+    worked(project.copy_in(name="job"), {"shared": ""})
+    sibling = worked(project.copy_in(fork="job"), {"siblings": "", "other": "sibling\n"})
+    worked(project.copy_in(name="mine", fork="job"), {"own": ""})
+    sibling.apply()
+    run = worked(project.copy_in(continue_run="mine"), {})
+    sibling.undo()
+    assert [item.path for item in run.apply().applied] == ["own", "shared"]
+
+
+def test_a_fork_keeps_its_parents_file_private_after_the_parent_is_undone(project, host):
+    sh(host, "echo 1 > token; chmod 600 token", "--name", "job", "--yes")
+    fork = worked(project.copy_in(fork="job"), {})
+    project.undo_last()
+    fork.apply()
+    assert (host / "token").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_collection_keeps_what_the_undo_of_a_forgotten_forks_ancestor_needs(store, project, host):
+    first = worked(project.copy_in(name="a"), {"a": ""})
+    middle = worked(project.copy_in(name="b", fork="a"), {"b": ""})
+    worked(project.copy_in(name="unused", fork="b"), {}).discard()
+    last = worked(project.copy_in(name="c", fork="b"), {"c": ""})
+    first.apply()
+    last.apply()
+    middle.discard()
+    project.forget(["b", "c", "unused"])
+    store.gc()
+    assert project.last_write() is None
+    assert [item.path for item in first.undo().applied] == ["a"]
+
+
+@pytest.mark.parametrize("way", ["fork", "continue_run"])
+def test_a_file_that_moved_into_an_ignored_path_is_not_deleted_by_a_later_run(project, host, way):
+    run = project.copy_in(name="job")
+    (run.workspace / "text").rename(run.workspace / "text.log")
+    run.stop(force=True)
+    later = project.copy_in(**{way: "job"})
+    later.stop(force=True)
+    assert not later.apply().complete and "text" in read(host)
+
+
 @pytest.mark.parametrize("label", ["task", "worktree"])
 def test_a_label_does_not_change_the_kind_of_a_run(project, label):
     worked(project.copy_in(name="job", labels={label: "x"}), {"first": ""})

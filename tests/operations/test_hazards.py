@@ -11,7 +11,7 @@ import pytest
 from snapstore import ConflictError, InputError
 from support import needs
 from support.files import Link, read, write
-from support.processes import commit_all, git
+from support.processes import commit_all, git, snap
 
 TEXT = "".join(f"line {number}\n" for number in range(9))
 
@@ -76,6 +76,38 @@ def test_both_halves_of_a_move_are_settled_together(project, host, on_conflict):
     assert run.state == ("staged" if on_conflict == "skip" else "applied")
 
 
+@pytest.mark.parametrize("command", ["undo", "revert", "recover"])
+def test_no_other_write_splits_a_move(project, host, command):
+    write(host, {"util.py": TEXT, "other": ""})
+    project.snapshot()
+    run = staged(project, lambda folder: (folder / "util.py").rename(folder / "helpers.py"))
+    if command == "recover":
+        snap("apply", "--yes", cwd=host, at="kill:write.journalled:1", code=-9)
+        write(host, {"helpers.py": "mine"})
+        outcome = project.recover("apply", skip_conflicts=True)
+    else:
+        run.apply()
+        project.snapshot()
+        write(host, {"util.py": "mine"})
+        outcome = (
+            run.undo(on_conflict="skip") if command == "undo" else project.revert("@", on_conflict="skip")
+        )
+    assert not outcome.complete and sorted(read(host).values()) == [b"", TEXT.encode(), b"mine"]
+
+
+@pytest.mark.parametrize(
+    ("rules", "remove"),
+    [
+        ({".gitignore": "api/data/\n"}, lambda api: api.rename(api.with_name("server"))),
+        ({"api/.gitignore": "data/\n"}, shutil.rmtree),
+    ],
+)
+def test_an_ignored_folder_is_not_exposed_by_the_removal_of_its_parent(project, host, rules, remove):
+    write(host, {**rules, "api/main.py": TEXT, "api/data/rows": "", "other": ""})
+    run = staged(project, lambda folder: (remove(folder / "api"), write(folder, {".gitignore": ""})))
+    assert refused(host, run.apply) == [("api/data", "exposes_ignored")]
+
+
 def test_an_ignored_file_is_not_left_behind_by_its_rule_file(project, host):
     write(host, {"api/.gitignore": "notes.txt\n", "api/main.py": TEXT, "api/notes.txt": "mine", "other": ""})
     run = staged(project, lambda folder: (folder / "api").rename(folder / "server"))
@@ -97,10 +129,10 @@ def test_a_rewind_does_not_expose_an_ignored_file(project, host):
 
 
 def test_an_edited_rule_may_uncover_anything_but_a_secret(project, host):
-    write(host, {".gitignore": ".env\nnotes\n", ".env": "KEY=1", "notes": ""})
-    assert staged(project, lambda folder: write(folder, {".gitignore": ".env\n"})).apply().complete
+    write(host, {".gitignore": "local\nnotes\n", "local/.env": "KEY=1", "notes": ""})
+    assert staged(project, lambda folder: write(folder, {".gitignore": "local\n"})).apply().complete
     run = staged(project, lambda folder: write(folder, {".gitignore": "other\n"}))
-    assert refused(host, run.apply) == [(".env", "exposes_ignored")]
+    assert refused(host, run.apply) == [("local", "exposes_ignored")]
 
 
 @pytest.mark.parametrize("refs", ["loose", "packed", "reftable"])
@@ -121,6 +153,25 @@ def test_a_write_does_not_land_on_another_branch_at_another_commit(project, host
     assert refused(host, project.restore, ref="@") == [(".", "other_branch")]
     git("checkout", "main", cwd=host)
     assert refused(host, project.undo_last) == [(".", "other_branch")]
+
+
+def test_an_interrupted_apply_is_not_finished_on_another_branch_or_called_complete(project, host):
+    commit_all(write(host, {"f": "1"}))
+    staged(project, lambda folder: write(folder, {"f": "2", ".mcp.json": "{}"}))
+    snap("apply", "--yes", cwd=host, at="kill:write.journalled:1", code=-9)
+    git("checkout", "-b", "topic", cwd=host)
+    commit_all(host, "on topic")
+    assert refused(host, project.recover, direction="apply") == [(".", "other_branch")]
+    snap("apply", "--yes", "--accept", "other_branch", cwd=host, code=4)
+
+
+def test_the_rest_of_a_run_can_follow_its_first_part_onto_a_new_branch(project, host):
+    commit_all(write(host, {"f": "1"}))
+    run = staged(project, lambda folder: write(folder, {"a": "", "b": ""}))
+    git("checkout", "-b", "topic", cwd=host)
+    run.apply(["a"])
+    commit_all(host, "the first part")
+    assert run.apply().complete
 
 
 def test_a_database_is_not_restored_beside_the_log_of_another(project, host):

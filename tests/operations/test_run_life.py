@@ -140,6 +140,32 @@ def test_a_copy_out_replaces_an_unapplied_result_from_elsewhere_only_by_force(pr
     assert not run.copy_out(force=True).changes and project.resolve(f"{run.name}@1") == staged
 
 
+def test_the_workspace_is_copied_out_after_a_partial_tar_was_applied(project, run, tmp_path):
+    folder = write(tmp_path / "sent", {"f": "foreign\n"})
+    run.copy_out(tar=shutil.make_archive(folder, "tar", folder), partial=True)
+    run.apply()
+    write(run.workspace, {"g": "own\n"})
+    assert changes(run.copy_out().changes) == [("modified", "g")]
+
+
+def test_an_undo_from_a_subfolder_reaches_the_folder_of_a_project_with_an_id(store, host):
+    project = store.project(write(host, {"sub/f": "1"}), id="app")
+    project.snapshot()
+    write(host, {"sub/f": "2"})
+    project.restore("@")
+    store.project(host / "sub", id="app").undo_last()
+    assert read(host) == {"sub/f": b"2"}
+
+
+def test_an_undo_stages_a_discarded_run_again(project, host, run):
+    write(run.workspace, {"g": "own\n"})
+    run.copy_out()
+    run.apply()
+    run.discard()
+    project.undo_last()
+    assert run.state == "staged" and run.apply().applied[0].path == "g"
+
+
 def test_a_release_stages_the_work_that_was_not_copied_out(project, run):
     write(run.workspace, {"g": "own\n"})
     run.release()

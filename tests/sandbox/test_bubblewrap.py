@@ -174,7 +174,7 @@ def test_a_folder_with_a_protected_path_can_be_renamed_and_that_path_stays_read_
     write(box.host, {"web/.vscode/tasks.json": "", "web/app.js": "app"})
     scripts = ["mv web frontend", "echo x >> frontend/.vscode/tasks.json"]
     assert box.works(*scripts) == [True, False]
-    box.snap("apply", "--yes")
+    box.snap("apply", "--yes", code=4)
     assert read(box.host).keys() == {"file", "web/.vscode/tasks.json", "frontend/app.js"}
 
 

@@ -186,7 +186,7 @@ def _undo(context: Context) -> int:
 def _recover(context: Context, command: Literal["apply", "undo"]) -> int:
     context.console.notice(f"Recovering: {text.safe(str(context.project.interruption()))}")
 
-    def recover(*, accept: object, **options: Any) -> Applied:
+    def recover(**options: Any) -> Applied:
         outcome = context.project.recover(
             command, skip_conflicts=context.args.on_conflict != "fail", **options
         )

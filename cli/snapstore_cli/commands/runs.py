@@ -148,6 +148,7 @@ def _stop(context: Context) -> int:
             console.notice(f"Released the sandbox of run {run.name}")
         elif copied.needs_sandbox:
             copy_in_out.tell_sandbox_needed(console, run)
+            return exits.INCOMPLETE
     return exits.for_skipped(copied.skipped)
 
 

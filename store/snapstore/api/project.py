@@ -327,6 +327,7 @@ class Project(TreeAccess):
         direction: Literal["apply", "undo"],
         *,
         skip_conflicts: bool = False,
+        accept: Collection[str] = (),
         dry_run: bool = False,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
@@ -342,7 +343,7 @@ class Project(TreeAccess):
             message = f"'{direction}' is not a direction for recovering an interrupted write"
             raise InputError("usage", message, "use apply or undo")
         options = write_plans.WriteOptions(
-            kind=direction, dry_run=dry_run, on_conflict="skip" if skip_conflicts else "fail"
+            kind=direction, accept=accept, dry_run=dry_run, on_conflict="skip" if skip_conflicts else "fail"
         )
         with self._session.working(progress, cancel) as work:
             return recover.recover(self._session, self._project, None, options, work)

@@ -5,6 +5,7 @@ sibling, and an undo takes it away again. So the base is found by replaying the 
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 from snapstore.compare.edits import FOLDER, Edit, State, edited_tree, edits_to_apply, is_folder, visible
@@ -17,7 +18,7 @@ from snapstore.history.writes import Write
 from snapstore.objects import paths, trees
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.object_store import ObjectStore
-from snapstore.objects.trees import MemoryTrees, ReadTree, TreeEntry
+from snapstore.objects.trees import MemoryTrees, ReadTree
 from snapstore.work import Work
 
 
@@ -30,26 +31,97 @@ class _Move(NamedTuple):
 
 
 class Base:
-    """The base of one result, as far as the replay has come."""
+    """The base of one result. Get it from `base_of`, which replays the writes only once."""
 
     def __init__(self, read: ReadTree, family: Family, result: Result) -> None:
-        self.result = result
-        self._read = read
-        self._lineage = {each.number for each in family.lineage(result)}
-        self._last_rebase = family.last_rebase(result)
-        anchor = family.anchor(result)
-        assert anchor.base is not None
-        self.since = anchor.number
-        """Earlier writes are part of the tree that it began with."""
-        self._root = trees.root_entry(read, anchor.base)
-        self._began_with = TreeTarget(read, self._root)
-        self._moves: dict[bytes, list[_Move]] = {}
+        self._read, self._family, self._result = read, family, result
+        self._anchor = family.anchor(result)
+        """The writes before it are part of its base."""
+        self._memory = MemoryTrees(read)
+        self.read_tree = self._memory.read
+        self._delivered: dict[int, list[Edit]] = {}
+        """For each apply, the part of this result's work that it delivered."""
 
-    def state(self, path: bytes) -> State | None:
-        moves = self._moves.get(path)
-        return moves[-1].state if moves else self._began_with.state(path)
+    @cached_property
+    def id(self) -> bytes:
+        return self._without_replay() or self._build(self._memory.add_tree)
 
-    def root(self, add_tree: Callable[[bytes, bytes], None]) -> TreeEntry:
+    def stored(self, objects: ObjectStore) -> bytes:
+        """Its id. The tree is stored now if need be."""
+        if not self._without_replay():
+            with objects.lock.held():
+                if not objects.has_tree(self.id):
+                    with Work() as work, Ingest(objects, work, self._result.tree) as ingest:
+                        self._build(ingest.add_tree)
+                        ingest.commit()
+        return self.id
+
+    @property
+    def uncertain(self) -> set[bytes]:
+        """The paths of which a relative has delivered a part that cannot be told from the rest."""
+        moves = {} if self._without_replay() else self._moves
+        return {path for path, own in moves.items() if own and not own[-1].is_certain}
+
+    def count_staged(self) -> tuple[int, int]:
+        """How many changes a plain apply would write, and how many links and protected paths it skips."""
+        tree = self._result.tree
+        edits, skipped = ([], []) if self.id == tree else edits_to_apply(self.read_tree, self.id, tree)
+        pending = {edit.path for edit in visible(edits)} | self.uncertain
+        return len(pending), sum(item.reason is not SkipReason.UNREADABLE for item in skipped)
+
+    def builds_on(self, write: Write, path: bytes) -> bool:
+        is_unseen = write.number < self._last_rebase or path in write.partial
+        return is_unseen or any(move.write == write.number for move in self._moves.get(path, ()))
+
+    def inherited(self, only: PathFilter) -> tuple[list[Edit], Waypoints]:
+        """The ancestors' work that the project lacks, where this result has changed it again.
+
+        Where it has gone back to the base, there is an edit with two equal sides. The trees must be stored.
+        """
+        family, result = self._family, self._result
+        in_base, in_result = self._target(self.id), self._target(result.tree)
+        taken_back: dict[bytes, Edit] = {}
+        waypoints: dict[bytes, list[State | None]] = {}
+        for ancestor in (each for each in self._lineage.values() if each.number in family.fork_points):
+            theirs = base_of(self._read, family, ancestor)
+            if ancestor is result:
+                continue
+            if theirs.id == ancestor.tree:
+                break
+            old, new = (trees.root_entry(theirs.read_tree, tree) for tree in (theirs.id, ancestor.tree))
+            in_ancestor = self._target(ancestor.tree)
+            # A rebase has passed the earlier waypoints already, and its trees hold the user's edits.
+            is_on_the_way = ancestor.run != result.run and ancestor.number >= self._last_rebase
+            for path in {item.path for item in differences(theirs.read_tree, old, self._read, new, only)}:
+                edit, state = Edit(path, in_base.state(path), in_result.state(path)), in_ancestor.state(path)
+                if edit.old == edit.new:
+                    taken_back[path] = edit
+                if is_on_the_way and state not in (edit.old, edit.new):
+                    waypoints.setdefault(path, []).insert(0, state)
+        return list(taken_back.values()), waypoints
+
+    def _without_replay(self) -> bytes | None:
+        last = self._family.writes[-1] if self._family.writes else None
+        if last is None or last.number < self._anchor.number:
+            return self._anchor.base
+        return self._result.tree if last.completes and last.result == self._result.number else None
+
+    def _target(self, tree: bytes) -> TreeTarget:
+        return TreeTarget(self.read_tree, trees.root_entry(self.read_tree, tree))
+
+    @cached_property
+    def _began_with(self) -> TreeTarget:
+        return self._target(self._anchor.base or b"")
+
+    @cached_property
+    def _lineage(self) -> dict[int, Result]:
+        return {each.number: each for each in self._family.lineage(self._result)}
+
+    @cached_property
+    def _last_rebase(self) -> int:
+        return self._family.last_rebase(self._result)
+
+    def _build(self, add_tree: Callable[[bytes, bytes], None]) -> bytes:
         states = {path: moves[-1].state for path, moves in self._moves.items() if moves}
         # The undo of the write that made a folder leaves it if it holds the user's or a relative's files.
         in_use = {folder for path, state in states.items() if state for folder in paths.parents(path)}
@@ -57,42 +129,84 @@ class Base:
             inside = (paths.join(path, name) for name in self._began_with.names_in(path))
             if path in in_use or any(states.get(each, FOLDER) for each in inside):
                 states[path] = FOLDER
-        return edited_tree(self._read, self._root, states, add_tree) if states else self._root
+        root = trees.root_entry(self._read, self._anchor.base or b"")
+        return edited_tree(self._read, root, states, add_tree).id if states else root.id
 
-    def uncertain(self) -> set[bytes]:
-        return {path for path, moves in self._moves.items() if moves and not moves[-1].is_certain}
+    @cached_property
+    def _moves(self) -> dict[bytes, list[_Move]]:
+        """The replay."""
+        moves: dict[bytes, list[_Move]] = {}
 
-    def builds_on(self, write: Write, path: bytes) -> bool:
-        is_unseen = write.number < self._last_rebase or path in write.partial
-        return is_unseen or any(move.write == write.number for move in self._moves.get(path, ()))
+        def state(path: bytes) -> State | None:
+            return moves[path][-1].state if moves.get(path) else self._began_with.state(path)
 
-    def nearest_shared(self, family: Family, other: Result) -> Result | None:
-        return next((each for each in family.lineage(other) if each.number in self._lineage), None)
+        for write in self._family.writes:
+            if write.number < self._anchor.number:
+                continue
+            if write.kind == "apply":
+                is_own = write.result == self._result.number
+                self._delivered[write.number] = self._shared_edits(write, state)
+                for edit in self._delivered[write.number]:
+                    if (present := state(edit.path)) != edit.new or is_own:
+                        is_certain = is_own or present == edit.old
+                        move = _Move(write.number, edit.new if is_certain else present, is_certain)
+                        moves.setdefault(edit.path, []).append(move)
+            elif write.undoes > self._anchor.number:
+                for own in (moves.get(edit.path, []) for edit in write.received):
+                    del own[next((at for at, m in enumerate(own) if m.write == write.undoes), len(own)) :]
+            else:
+                for path, move in self._out_of_anchor(write, state):
+                    moves.setdefault(path, []).append(move)
+        return moves
 
-    def receive(self, write: Write, edits: list[Edit]) -> None:
-        for edit in edits:
-            present = self.state(edit.path)
-            if present != edit.new or write.result == self.result.number:
-                is_certain = present == edit.old or write.result == self.result.number
-                move = _Move(write.number, edit.new if is_certain else present, is_certain)
-                self._moves.setdefault(edit.path, []).append(move)
+    def _nearest_shared(self, write: Write) -> Result | None:
+        theirs = self._family.lineage(self._family.results[write.result])
+        return next((each for each in theirs if each.number in self._lineage), None)
 
-    def take_back(self, undo: Write) -> None:
-        if undo.undoes > self.since:
-            for edit in undo.received:
-                moves = self._moves.get(edit.path, [])
-                undone = (at for at, move in enumerate(moves) if move.write == undo.undoes)
-                del moves[next(undone, len(moves)) :]
-            return
+    def _shared_edits(self, write: Write, state: Callable[[bytes], State | None]) -> list[Edit]:
+        """What `write` delivered of the work that its result shares with this one."""
+        if (shared := self._nearest_shared(write)) is None:
+            return []
+        if shared.number == write.result:
+            return write.received
+        if shared.number != self._result.number:
+            return base_of(self._read, self._family, shared)._delivered_by(write)
+        # Some hunks of a later result may hold any part of the shared work, so they count as none of it.
+        whole = {edit.path for edit in write.received}.difference(write.partial)
+        edits = (Edit(path, state(path), self._in_result.state(path)) for path in whole)
+        return [edit for edit in edits if edit.old != edit.new]
+
+    @cached_property
+    def _in_result(self) -> TreeTarget:
+        return self._target(self._result.tree)
+
+    def _delivered_by(self, write: Write) -> list[Edit]:
+        # The replay fills `_delivered`.
+        return self._delivered.get(write.number, []) if self._moves else []
+
+    def _out_of_anchor(
+        self, undo: Write, state: Callable[[bytes], State | None]
+    ) -> list[tuple[bytes, _Move]]:
+        """For the undo of an apply that is part of the tree that this base began with."""
+        undone = next(write for write in self._family.writes if write.number == undo.undoes)
+        shared, in_shared = self._nearest_shared(undone), None
+        if self._family.results[undone.result].run != self._result.run and undone.result not in self._lineage:
+            if shared is None:
+                return []
+            in_shared = self._target(shared.tree)
         on_disk = {step.path: step for step in undo.steps} if undo.undoes < self._last_rebase else {}
+        moves = []
         for edit in undo.received:
-            present, step = self.state(edit.path), on_disk.get(edit.path)
-            if present == edit.old or step is not None:
-                # A rebase may have mixed the apply with the user's edits, which stay in the base. But if
-                # the user has edited the file again since, the result lacks that and must not replace it.
+            present, step = state(edit.path), on_disk.get(edit.path)
+            inherited = in_shared.state(edit.path) if in_shared else edit.old
+            # A relative's own work stays in the base, as the user's edits do.
+            if inherited != edit.new and (present == edit.old or step is not None):
+                # A rebase may have mixed the apply with the user's edits. But if the user has edited the
+                # file again since, the result lacks that edit and must not replace it.
                 is_mixed = step is not None and present != edit.old and present == _plain(step.old)
-                state = _plain(step.new) if step is not None and is_mixed else edit.new
-                self._moves.setdefault(edit.path, []).append(_Move(undo.number, state))
+                new = _plain(step.new) if step is not None and is_mixed else edit.new
+                moves.append((edit.path, _Move(undo.number, new, is_certain=inherited == edit.old)))
+        return moves
 
 
 def _plain(state: State | None) -> State | None:
@@ -100,103 +214,7 @@ def _plain(state: State | None) -> State | None:
     return state and (FOLDER if is_folder(state) else State(state.kind, state.id, state.size))
 
 
-def replay(read: ReadTree, family: Family, result: Result) -> Base:
-    # What a relative delivers of a shared ancestor depends on what the project had of that ancestor.
-    shared = (each for each in family.lineage(result) if each is result or each.number in family.fork_points)
-    bases = {each.number: Base(read, family, each) for each in shared}
-    for write in family.writes:
-        affected = [base for base in bases.values() if write.number > base.since]
-        if write.kind == "undo":
-            for base in affected:
-                base.take_back(write)
-            continue
-        for base, edits in [(base, _shared_edits(read, family, write, base, bases)) for base in affected]:
-            base.receive(write, edits)
-    return bases[result.number]
-
-
-def _shared_edits(
-    read: ReadTree, family: Family, write: Write, base: Base, bases: dict[int, Base]
-) -> list[Edit]:
-    """What `write` delivered of the work that its result shares with that of `base`."""
-    shared = base.nearest_shared(family, family.results[write.result])
-    if shared is None:
-        return []
-    if shared.number == write.result:
-        return write.received
-    in_shared, partial = TreeTarget(read, trees.root_entry(read, shared.tree)), set(write.partial)
-    # Some hunks of a later result may hold any part of the shared work, so they count as none of it.
-    whole = (edit.path for edit in write.received if edit.path not in partial)
-    edits = (Edit(path, bases[shared.number].state(path), in_shared.state(path)) for path in whole)
-    return [edit for edit in edits if edit.old != edit.new]
-
-
-def base_of(objects: ObjectStore, family: Family, result: Result) -> bytes:
-    """The id of a stored tree. It is stored now if need be, and takes the store's lock for that."""
-    if known := _without_replay(family, result):
-        return known
-    with objects.lock.held():
-        base = replay(objects.read_tree, family, result)
-        if not objects.has_tree(id := base.root(MemoryTrees().add_tree).id):
-            with Work() as work, Ingest(objects, work, result.tree) as ingest:
-                base.root(ingest.add_tree)
-                ingest.commit()
-    return id
-
-
-def in_memory(read: ReadTree, family: Family, result: Result) -> tuple[bytes, ReadTree]:
-    """As `base_of`, for a caller that must not write. Also returns a reader that knows the tree."""
-    if known := _without_replay(family, result):
-        return known, read
-    memory = MemoryTrees(read)
-    return replay(read, family, result).root(memory.add_tree).id, memory.read
-
-
-def count_staged(read: ReadTree, family: Family, result: Result) -> tuple[int, int]:
-    """How many changes a plain apply would write, and how many links and protected paths it would skip."""
-    base, read = in_memory(read, family, result)
-    edits, skipped = ([], []) if base == result.tree else edits_to_apply(read, base, result.tree)
-    pending = {edit.path for edit in visible(edits)} | uncertain(read, family, result)
-    return len(pending), sum(item.reason is not SkipReason.UNREADABLE for item in skipped)
-
-
-def uncertain(read: ReadTree, family: Family, result: Result) -> set[bytes]:
-    """The paths of which a relative has delivered a part that cannot be told from the rest."""
-    return set() if _without_replay(family, result) else replay(read, family, result).uncertain()
-
-
-def _without_replay(family: Family, result: Result) -> bytes | None:
-    anchor, last = family.anchor(result), family.writes[-1] if family.writes else None
-    if last is None or last.number < anchor.number:
-        return anchor.base
-    return result.tree if last.completes and last.result == result.number else None
-
-
-class Inherited(NamedTuple):
-    """The work of a result's ancestors that the project has not received."""
-
-    taken_back: list[Edit]
-    """Where the result has changed it back to its base. Each of these edits has two equal sides."""
-    waypoints: Waypoints
-    """Where it has changed that work in any way."""
-
-
-def inherited(read: ReadTree, family: Family, result: Result, base: bytes, only: PathFilter) -> Inherited:
-    in_base, in_result = (TreeTarget(read, trees.root_entry(read, tree)) for tree in (base, result.tree))
-    taken_back: dict[bytes, Edit] = {}
-    waypoints: dict[bytes, list[State | None]] = {}
-    for ancestor in reversed(list(family.lineage(result))[1:]):
-        if ancestor.number not in family.fork_points:
-            continue
-        its_base, read_base = in_memory(read, family, ancestor)
-        old, new = (trees.root_entry(read_base, tree) for tree in (its_base, ancestor.tree))
-        in_ancestor = TreeTarget(read, new)
-        # A rebase has taken the earlier waypoints already, and the trees since then hold the user's edits.
-        is_on_the_way = ancestor.run != result.run and ancestor.number >= family.last_rebase(result)
-        for path in {item.path for item in differences(read_base, old, read, new, only)}:
-            edit, state = Edit(path, in_base.state(path), in_result.state(path)), in_ancestor.state(path)
-            if edit.old == edit.new:
-                taken_back[path] = edit
-            if is_on_the_way and state not in (edit.old, edit.new):
-                waypoints.setdefault(path, []).append(state)
-    return Inherited(list(taken_back.values()), waypoints)
+def base_of(read: ReadTree, family: Family, result: Result) -> Base:
+    if result.number not in family.bases:
+        family.bases[result.number] = Base(read, family, result)
+    return family.bases[result.number]

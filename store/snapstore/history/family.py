@@ -6,17 +6,22 @@ Results and writes never change. All that can be asked about a run's work is der
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from snapstore.compare.skipped import SkippedPath
+from snapstore.compare.skipped import IGNORED_REASONS, SkippedPath
+from snapstore.errors import damaged
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.history import writes
 from snapstore.history.projects import ProjectRef
 from snapstore.history.writes import Write
 from snapstore.objects import keys
 from snapstore.objects.transaction import Transaction
+
+if TYPE_CHECKING:
+    from snapstore.history.bases import Base
 
 Origin: TypeAlias = Literal["copy_in", "workspace", "elsewhere", "rebase", "task"]
 
@@ -52,7 +57,13 @@ class Result(Struct, frozen=True, omit_defaults=True):
     marked: list[bytes] = []
     """For a rebase: the files into which it wrote conflict markers."""
     staged: tuple[int, int] | None = None
-    """What `count_staged` gave when it was new. Until the next write, that spares `ps` a comparison."""
+    """What `Base.count_staged` gave when it was new. Until the next write, that spares `ps` a comparison."""
+
+    def followed_by(self, origin: Origin, tree: bytes, **changes: Any) -> "Result":
+        """For a new result that no scan has made: all that is known about this one's files still holds."""
+        fresh: dict[str, Any] = {"base": None, "index": 0, "entry": 0, "marked": [], "staged": None}
+        skipped = [item for item in self.skipped if item.detail and item.reason in IGNORED_REASONS]
+        return replace(self, origin=origin, tree=tree, parent=self.number, skipped=skipped, **fresh | changes)
 
 
 def result_key(project: ProjectRef, family: int, number: int) -> bytes:
@@ -73,6 +84,11 @@ class Family:
         """Both come oldest first."""
         self.results = {result.number: result for result in results}
         self.writes = own_writes
+        self.bases: dict[int, Base] = {}
+        """By the result's number, as far as they have been derived."""
+        named = {result.parent for result in results} | {write.result for write in own_writes}
+        if named - {0, *self.results}:
+            raise damaged("the record of a run's result is missing")
 
     @classmethod
     def load(cls, transaction: Transaction, project: ProjectRef, family: int) -> Self:

@@ -22,6 +22,8 @@ class ProjectRecord(Struct, omit_defaults=True):
     run_count: int = 0
     last_number: int = 0
     """Of its results and writes."""
+    undo_floor: int = 0
+    """The newest write that was forgotten without being undone. An undo does not pass over it."""
     wants_dev: bool | None = None
     """The user's answer to whether runs should get dependencies and Git."""
 

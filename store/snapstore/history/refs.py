@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from snapstore.errors import InputError
 from snapstore.folder.permissions import Notes
-from snapstore.history import bases, lineage, log, runs, tags
+from snapstore.history import lineage, log, runs, tags
 from snapstore.history.family import Result
 from snapstore.history.log import LogRecord
 from snapstore.history.naming import SHORTEST_ID_PREFIX, looks_like_id
@@ -209,7 +209,7 @@ def _tree_of_run(objects: ObjectStore, project: ProjectRef, word: str) -> Named:
         hint = "a run has @start, @base, @result and @1, @2, ..."
         raise InputError("unknown_ref", message, hint, use("runs", "lists runs", all=True))
     if which == "base":
-        return Named(bases.base_of(objects, run.family, run.latest), run.latest.rules)
+        return Named(run.base(objects.read_tree).stored(objects), run.latest.rules)
     if (chosen := run.start if which == "start" else run.result) is None:
         message = f"run {name} has no result yet"
         raise InputError("unknown_ref", message, use("copy_out", "records one", run=name))

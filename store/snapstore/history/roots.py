@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from snapstore.history import journals, log, projects, runs, tags, writes
+from snapstore.history import journals, log, projects, tags, writes
 from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
-from snapstore.history.runs import RunRecord
 from snapstore.history.writes import Write
 from snapstore.objects.paths import printable
 from snapstore.objects.reachable import Root
@@ -32,12 +31,10 @@ def write_root(write: Write) -> Root:
     return Root(f"entry {write.entry}" if write.entry else "an undo", (), _blobs_of(write))
 
 
-def run_root(transaction: Transaction, project: ProjectRef, record: RunRecord) -> Root:
+def run_root(run: RunHistory) -> Root:
     """All that is needed to derive its base and to go on. Its other results live by their log entries."""
-    run, sandbox = RunHistory(transaction, project, record), record.sandbox
-    lineage = [each for last in (run.latest, run.in_workspace) for each in run.family.lineage(last)]
-    needed = [run.start, run.latest, run.in_workspace]
-    needed += [each for each in lineage if each.number in run.family.fork_points]
+    sandbox, needed = run.record.sandbox, [run.start, run.latest, run.in_workspace]
+    needed += [each for each in run.family.results.values() if each.number in run.family.fork_points]
     trees = _present(
         *(each.tree for each in needed),
         *(each.ignored for each in run.results),
@@ -61,7 +58,7 @@ def fixed_roots(transaction: Transaction, project: ProjectRef) -> Iterator[Root]
 def project_roots(transaction: Transaction, project: ProjectRef) -> list[Root]:
     return [
         *map(entry_root, log.newest_first(transaction, project)),
-        *(run_root(transaction, project, run) for run in runs.all_runs(transaction, project)),
+        *map(run_root, RunHistory.every(transaction, project)),
         *map(write_root, writes.newest_first(transaction, project)),
         *fixed_roots(transaction, project),
     ]

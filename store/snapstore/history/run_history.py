@@ -2,10 +2,10 @@
 
 from functools import cached_property
 from itertools import pairwise
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from snapstore.errors import DamageError, InputError, damaged
-from snapstore.history import bases, log, runs
+from snapstore.history import log, runs
 from snapstore.history.family import Family, Result
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, RunRef, RunState
@@ -14,21 +14,30 @@ from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import ReadTree
 from snapstore.remedies import use
 
+if TYPE_CHECKING:
+    from snapstore.history.bases import Base
+
 
 class RunHistory:
     """It is a reading of one moment, and never changes."""
 
-    def __init__(self, transaction: Transaction, project: ProjectRef, record: RunRecord) -> None:
+    def __init__(
+        self, transaction: Transaction, project: ProjectRef, record: RunRecord, family: Family | None = None
+    ) -> None:
         self.record = record
         self.ref = record.ref(project)
         self.name = record.name
-        self.family = Family.load(transaction, project, record.family)
+        self.family = family or Family.load(transaction, project, record.family)
         self.results = [result for result in self.family.results.values() if result.run == record.number]
-        named = {each.parent for each in self.family.results.values()} | {
-            w.result for w in self.family.writes
-        }
-        if not self.results or named - {0, *self.family.results}:
-            raise damaged(f"the record of a result of run {record.name} is missing")
+        if not self.results:
+            raise damaged(f"the results of run {record.name} are missing")
+
+    @classmethod
+    def every(cls, transaction: Transaction, project: ProjectRef) -> list[Self]:
+        """Newest first. Relatives share their family, and so the bases that have been derived."""
+        records = runs.all_runs(transaction, project)
+        families = {id: Family.load(transaction, project, id) for id in {run.family for run in records}}
+        return [cls(transaction, project, run, families[run.family]) for run in records]
 
     @classmethod
     def load(cls, transaction: Transaction, ref: RunRef) -> Self:
@@ -91,15 +100,21 @@ class RunHistory:
         )
         raise InputError("unknown_ref", f"run {self.name} has no result {index}", hint)
 
+    def base(self, read: ReadTree, result: Result | None = None) -> "Base":
+        """Of a result, by default the latest."""
+        from snapstore.history.bases import base_of
+
+        return base_of(read, self.family, result or self.latest)
+
     def staged(self, read: ReadTree) -> tuple[int, int]:
-        """As `bases.count_staged`."""
+        """As `Base.count_staged`."""
         if self.result is None or self.record.closed:
             return 0, 0
         last_write = self.family.writes[-1].number if self.family.writes else 0
         if self.result.staged is not None and last_write < self.result.number:
             return self.result.staged
         try:
-            return bases.count_staged(read, self.family, self.result)
+            return self.base(read).count_staged()
         except DamageError:
             # A damaged run must still be listed, so that it can be discarded.
             return 1, 0

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from snapstore.history import bases, family, journals, log, projects, queues, runs, writes
+from snapstore.history import family, journals, log, projects, queues, runs, writes
 from snapstore.history.family import Result
 from snapstore.history.journals import Journal
 from snapstore.history.projects import ProjectRef
@@ -113,7 +113,7 @@ def record_result(transaction: Transaction, read: ReadTree, seen: RunHistory, re
         permissions=result.private,
     )
     index = latest.index if is_repeat else now.last_index + 1
-    staged = bases.count_staged(read, now.family, replace(result, number=sys.maxsize))
+    staged = now.base(read, replace(result, number=sys.maxsize)).count_staged()
     _append(transaction, project, run, replace(result, index=index, entry=entry.number, staged=staged))
     return RunHistory.load(transaction, seen.ref)
 
@@ -156,11 +156,14 @@ def end_write(transaction: Transaction, journal: Journal) -> None:
     if not (write.steps or write.received or write.undoes):
         return
     run = runs.find_run(transaction, project, write.run or "")
-    if run is not None and run.family == write.family:
-        _save(transaction, project, replace(run, folder=write.folder))
+    result = transaction.load(family.result_key(project, write.family, write.result), Result)
+    # A later run may have taken the name.
+    if run is not None and result is not None and result.run == run.number:
+        # An undo stages the work again, so it also takes back a discard that came after the apply.
+        closed = None if write.kind == "undo" and run.discarded else run.closed
+        _save(transaction, project, replace(run, folder=write.folder, closed=closed))
     if write.kind == "apply":
         assert write.after is not None
-        result = transaction.load(family.result_key(project, write.family, write.result), Result)
         entry = log.append(
             transaction,
             project,

@@ -38,6 +38,8 @@ class Write(Struct, frozen=True, omit_defaults=True):
     """The received files of which only some hunks were chosen."""
     completes: bool = False
     """The project has now received all of that result."""
+    is_complete: bool = True
+    """All that was asked for was planned. A recovery reports it."""
     taken_back: list[int] = []
     """For a revert or a rewind: the log entries that it reversed in full."""
     undoes: int = 0

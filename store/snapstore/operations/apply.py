@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from snapstore.compare import waypoints
 from snapstore.compare.edits import Edit, all_edits, screened, with_new_folders
+from snapstore.compare.moves import move_finder
 from snapstore.compare.plan import Plan
 from snapstore.compare.skipped import SkippedPath
 from snapstore.compare.tree_target import TreeTarget
 from snapstore.errors import InputError
 from snapstore.folder import dependencies
 from snapstore.folder.write.private_paths import PrivatePaths
-from snapstore.history import bases, naming, refs
+from snapstore.history import naming, refs
 from snapstore.history.family import Result
 from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
@@ -19,7 +20,7 @@ from snapstore.history.tree_notes import TreeNotes
 from snapstore.history.writes import Write
 from snapstore.notices import Notice, notice
 from snapstore.objects import paths
-from snapstore.operations import changed_files, hazards, hunk_selection, ignored_work, moves, privacy, sources
+from snapstore.operations import hazards, hunk_selection, ignored_work, moves, privacy, sources
 from snapstore.operations.folder_transaction import FolderTransaction, writing
 from snapstore.operations.hazards import Hazard
 from snapstore.operations.restore_points import sparing_ignored
@@ -41,12 +42,12 @@ class _Change:
         session, objects = write.session, write.session.objects
         views = (sources.stored_view(session, objects.root(tree)) for tree in (old, new))
         self.only = path_filter(write.options.paths, *views)
-        self.moved_to = changed_files.move_finder(session, old, new)
         self.all = all_edits(objects.read_tree, old, new, self.only)
         self._links = SafeLinks(objects, write.folder, new, allow_protected=write.options.allow_protected)
         self.edits, self.skipped = self.screen(self.all)
         # Its other half is skipped even if the user has selected only the deletion.
         every = all_edits(objects.read_tree, old, new) if self.only.paths else self.all
+        self.moved_to = move_finder(every, write.blobs)
         left_out = {item.path for item in (self.screen(every)[1] if self.only.paths else self.skipped)}
         self._left_out = [edit for edit in every if edit.path in left_out]
 
@@ -96,7 +97,7 @@ def apply_run(
             check_expected(run.name, result.tree, expect)
         base = session.base_of(run, result)
         is_repeated = base == result.tree and run.applies and run.applies[0].result == result.number
-        is_repeated = is_repeated and not bases.uncertain(session.objects.read_tree, run.family, result)
+        is_repeated = is_repeated and not run.base(session.objects.read_tree, result).uncertain
         if is_repeated and options.hunks is None and not options.dry_run:
             hint = use("undo", "reverses that", run=run.name)
             raise InputError("nothing_staged", f"run {run.name} has already been applied", hint)
@@ -109,15 +110,14 @@ def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, bas
     offered, doubtful = ignored_work.without_doubtful_deletions(change.edits, result, change.only)
     chosen, skipped = offered, change.skipped + doubtful
     if options.hunks is not None:
-        pairs = list(changed_files.pairs(session, base, result.tree, change.only))
         chosen, skipped = hunk_selection.narrowed(
-            session, pairs, result.tree, options.hunks, (offered, skipped), write.work
+            session, base, result.tree, change.only, options.hunks, (offered, skipped), write.work
         )
     partial = {edit.path for edit in set(chosen) - set(offered)}
 
-    inherited = bases.inherited(read, run.family, result, base, change.only)
-    via = {path: states for path, states in inherited.waypoints.items() if path not in partial}
-    taken_back = inherited.taken_back if chosen == offered else []
+    taken_back, via = run.base(read, result).inherited(change.only)
+    via = {path: states for path, states in via.items() if path not in partial}
+    taken_back = taken_back if chosen == offered else []
     to_take_back, also_skipped = change.screen(
         waypoints.from_nearest((edit for edit in taken_back if edit.path in via), via, write.target)
     )
@@ -125,8 +125,10 @@ def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, bas
         waypoints.from_nearest(chosen, via, write.target) + to_take_back, key=lambda edit: edit.path
     )
 
-    marked = {path for each in run.family.lineage(result) for path in each.marked}
-    uncertain = set(filter(change.only.selects, bases.uncertain(read, run.family, result)))
+    lineage = list(run.family.lineage(result))
+    marked = {path for each in lineage + run.results for path in each.marked}
+    private = {path: bits for each in reversed(lineage) for path, bits in each.private.items()}
+    uncertain = set(filter(change.only.selects, run.base(read, result).uncertain))
     # Even where the run has no change, the relative may have delivered something that the run has removed.
     unchanged = uncertain.difference(edit.path for edit in change.all) if chosen == offered else set()
     taken_back = list(
@@ -139,14 +141,14 @@ def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, bas
         for path in sorted(uncertain.intersection(step.path for step in plan.steps) | unchanged):
             yield Hazard("related_run", path, "a fork or a parent has applied its own version of this work")
 
-    notes = session.load_notes(result.rules) or TreeNotes()
+    notes, rebased = session.load_notes(result.rules) or TreeNotes(), run.family.last_rebase(result)
     plan = write.plan(
         edits,
         f"run {run.name}",
-        private=PrivatePaths(result.private, notes.private),
+        private=PrivatePaths(private, notes.private),
         moved_to=change.moved_to,
         waypoints=via,
-        head=notes.git_head,
+        head=run.applies[0].git_head if run.applies and run.applies[0].number > rebased else notes.git_head,
         more_hazards=more_hazards,
     )
     if options.winner == "theirs":
@@ -176,6 +178,7 @@ def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, bas
         result=result.number,
         received=with_new_folders(received, in_base.state),
         partial=sorted(partial),
+        is_complete=outcome.complete,
         completes=chosen == change.all and not (left or change.only.paths),
     )
     refuse_late_conflict(outcome, write.carry_out(record, run.ref), "apply")

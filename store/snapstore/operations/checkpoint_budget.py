@@ -17,12 +17,12 @@ from snapstore.history import (
     open_turns,
     projects,
     roots,
-    runs,
     tags,
     writes,
 )
 from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
+from snapstore.history.run_history import RunHistory
 from snapstore.objects.locks import open_lock, try_lock
 from snapstore.objects.reachable import Reachable, Root
 from snapstore.objects.transaction import Transaction
@@ -154,7 +154,7 @@ def _survey(transaction: Transaction, project: ProjectRef, abandoned_before_ns: 
     numbers = {entry.number for entry in droppable}
     kept = [
         *(roots.entry_root(entry) for entry in entries if entry.number not in numbers),
-        *(roots.run_root(transaction, project, run) for run in runs.all_runs(transaction, project)),
+        *map(roots.run_root, RunHistory.every(transaction, project)),
         *map(roots.write_root, writes.newest_first(transaction, project)),
         *roots.fixed_roots(transaction, project),
     ]

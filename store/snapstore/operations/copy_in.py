@@ -36,8 +36,7 @@ def copy_in(
         first = Result("copy_in", start.view.root.id, base=start.view.root.id, rules=start.notes_id)
         if parent is not None and isinstance(forked := options.source, Result):
             kept = run_base.keeping_staged_files(session, parent, forked, start.notes)
-            first = replace(first, parent=forked.number, base=None, options=kept, private=forked.private)
-            first = replace(first, ignored=forked.ignored)
+            first = forked.followed_by("copy_in", forked.tree, rules=start.notes_id, options=kept)
         with (
             new_sandbox.provided(session, project, plan, start, work) as (sandbox, found, report),
             session.objects.database.writing() as transaction,

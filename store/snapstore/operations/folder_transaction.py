@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from snapstore import pause
 from snapstore.compare import text_merge
 from snapstore.compare.edits import Edit, State, is_folder, without
+from snapstore.compare.moves import move_finder
 from snapstore.compare.plan import PathConflict, Plan, Settling, make_plan
 from snapstore.compare.waypoints import Waypoints
 from snapstore.errors import MachineError, SnapstoreError
@@ -106,7 +107,7 @@ class FolderTransaction:
         *,
         private: PrivatePaths | None = None,
         tighten: bool = False,
-        moved_to: Callable[[bytes], bytes | None] = lambda _: None,
+        moved_to: Callable[[bytes], bytes | None] | None = None,
         waypoints: Waypoints | None = None,
         head: GitHead | None = None,
         more_hazards: Callable[[Plan], Iterable[Hazard]] = lambda _: (),
@@ -123,19 +124,24 @@ class FolderTransaction:
             self.blobs, self._read_present, self._add_merged, label, markers=markers, waypoints=waypoints
         )
         merge = merger if label and (options.merge or markers) else None
+        # A restore refuses at any conflict, and the files that it would replace may not be stored.
+        moved_to = moved_to or move_finder([] if options.kind == "restore" else edits, self.blobs)
         while True:
             plan = make_plan(edits, self.target, merge, Settling(options.winner, moved_to))
             found = chain(
                 hazards.other_branch(plan, self.folder, head),
                 hazards.database_logs(plan, self.folder, self.target, self.blobs),
-                hazards.exposed_files(plan, self._scan, self._read_new),
+                hazards.exposed_files(plan, self.folder, self._scan, self._read_new, moved_to),
                 more_hazards(plan),
             )
             new = [item for item in found if item.reason not in options.accept and item not in self.hazards]
             self.hazards += new
             if not new or self.is_refused:
                 break
-            edits = without(edits, {item.cause or item.path for item in new})
+            held = {item.cause or item.path for item in new}
+            edits = without(
+                edits, held | {e.path for e in edits if e.new is None and moved_to(e.path) in held}
+            )
         steps = keeping_private(plan.steps, private or PrivatePaths(), tighten=tighten)
         if steps != plan.steps and self.target.keeps_modes:
             plan.steps = steps
@@ -205,7 +211,8 @@ class FolderTransaction:
             if is_folder(edit.old) != is_folder(edit.new) and self.target.state(edit.path) is None:
                 edit = Edit(edit.path, None, edit.new)
             edits.append(edit)
-        return make_plan(edits, self.target)
+        moved_to = move_finder(edits if forward else [], self.blobs)
+        return make_plan(edits, self.target, settling=Settling(None, moved_to))
 
     def recover(self, journal: Journal, plan: Plan, *, forward: bool) -> PathConflict | None:
         """Carries out what `plan_recovery` gave, leaving its conflicts as they are."""

@@ -16,7 +16,6 @@ from snapstore.folder.ignore.patterns import literal_pattern
 from snapstore.folder.ignore.rules import RuleBook, RuleOptions
 from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import runs, transitions
-from snapstore.history.family import Result
 from snapstore.history.run_history import RunHistory
 from snapstore.history.runs import RunRecord, RunRef, SandboxRecord, WorkspaceState
 from snapstore.history.transitions import OvertakenError
@@ -142,16 +141,9 @@ def _continue(
         private=PrivatePaths(latest.private, present.notes.private),
         ignored=latest.ignored,
     )
-    result = Result(
-        "rebase",
-        merged.id,
-        parent=latest.number,
-        base=present.view.root.id,
-        rules=present.notes_id,
-        options=run_base.keeping_staged_files(session, run, latest, present.notes),
-        private=latest.private,
-        ignored=latest.ignored,
-        marked=marked,
+    kept = run_base.keeping_staged_files(session, run, latest, present.notes)
+    result = latest.followed_by(
+        "rebase", merged.id, base=present.view.root.id, rules=present.notes_id, options=kept, marked=marked
     )
     options, labels = policies.encode_for_follow_up(plan.options), {**run.record.labels, **asked.labels}
     pause.point("continue.merged")

@@ -5,7 +5,18 @@ from collections.abc import Iterable
 
 from snapstore import pause
 from snapstore.errors import InputError
-from snapstore.history import family, housekeeping, journals, log, refs, retention, roots, runs, writes
+from snapstore.history import (
+    family,
+    housekeeping,
+    journals,
+    log,
+    projects,
+    refs,
+    retention,
+    roots,
+    runs,
+    writes,
+)
 from snapstore.history.log import LogRecord
 from snapstore.history.naming import looks_like_id
 from snapstore.history.projects import ProjectRef
@@ -32,7 +43,7 @@ def forget(
 ) -> Forgotten:
     with objects.database.reading() as transaction:
         history = _load_history(objects, transaction, project)
-        run_roots = {name: roots.run_root(transaction, project, run) for name, run in history.runs.items()}
+        run_roots = {run.name: roots.run_root(run) for run in RunHistory.every(transaction, project)}
         write_roots = {write.entry: roots.write_root(write) for write in history.undoable}
         fixed = list(roots.fixed_roots(transaction, project))
     named = _named_entries(objects, project, history, words, set(numbers))
@@ -82,9 +93,9 @@ def drop_entries(objects: ObjectStore, project: ProjectRef, numbers: set[int], w
 
 
 def _load_history(objects: ObjectStore, transaction: Transaction, project: ProjectRef) -> History:
-    by_name = {run.name: run for run in runs.all_runs(transaction, project)}
+    histories = RunHistory.every(transaction, project)
+    by_name = {run.name: run.record for run in histories}
     pinned = {journal.write.run or "" for journal in journals.of_project(transaction, project)} - {""}
-    histories = (RunHistory(transaction, project, run) for run in by_name.values())
     pinned |= {run.name for run in histories if run.is_active(objects.read_tree)}
     undoable = list(writes.standing(writes.newest_first(transaction, project)))
     return History(list(log.newest_first(transaction, project)), by_name, pinned, undoable)
@@ -94,8 +105,14 @@ def _drop_unneeded_records(transaction: Transaction, project: ProjectRef, entrie
     """A family's results and writes stay while it has a run. Any other write stays while its entry does."""
     families = {run.family for run in runs.all_runs(transaction, project)}
     family.delete_results(transaction, project, except_of=families)
-    kept: set[int] = set()
-    for write in reversed(list(writes.newest_first(transaction, project))):
+    kept, every = set[int](), list(writes.newest_first(transaction, project))
+    if forgotten := next(
+        (write for write in writes.standing(iter(every)) if write.entry not in entries), None
+    ):
+        record = projects.load_project(transaction, project)
+        record.undo_floor = max(record.undo_floor, forgotten.number)
+        projects.save_project(transaction, project, record)
+    for write in reversed(every):
         if write.family in families or write.entry in entries or write.undoes in kept:
             kept.add(write.number)
         else:

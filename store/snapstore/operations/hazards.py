@@ -4,6 +4,8 @@ import os
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
+from itertools import chain, islice
 from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec.structs import replace
@@ -33,6 +35,7 @@ HazardReason: TypeAlias = Literal[
 WHOLE_WRITE = b"."
 
 _RULE_FIELDS = {GITIGNORE: "gitignore", SNAPIGNORE: "snapignore"}
+_MOST_FILES_SEARCHED = 10_000
 _SQLITE_HEADER = b"SQLite format 3\0"
 
 
@@ -53,29 +56,38 @@ def other_branch(plan: Plan, folder: bytes, then: GitHead | None) -> Iterator[Ha
 
 
 def database_logs(plan: Plan, folder: bytes, target: Target, blobs: BlobReader) -> Iterator[Hazard]:
-    """SQLite would replay the log of the old database into the new one."""
+    """A log belongs to the database beside it, and may hold its latest rows."""
     written = {step.path for step in plan.steps}
     combined = plan.merged | {conflict.path for conflict in plan.conflicts}
     for step in plan.steps:
-        if step.new is None or step.new.kind not in REGULAR_KINDS or step.path in combined:
-            continue
         above, name = paths.split(step.path)
         for suffix in (b"-wal", b"-journal"):
             log = step.path + suffix
-            if (
-                name + suffix in target.names_in(above)
-                and log not in written
-                and (suffix == b"-wal" or _is_hot_journal(os.path.join(folder, log)))
-                and next(blobs.stream(step.new.id), b"").startswith(_SQLITE_HEADER)
-            ):
-                yield Hazard("database_log", step.path, f"SQLite would replay {paths.printable(log)} into it")
+            if name + suffix not in target.names_in(above) or log in written:
+                continue
+            # SQLite can keep a finished journal, either emptied or with its header zeroed.
+            is_hot = suffix == b"-wal" or _beginning(folder, log)[:1] not in (b"", b"\0")
+            new = step.new if step.old is None and step.new and step.new.kind in REGULAR_KINDS else None
+            header = (
+                next(blobs.stream(new.id), b"")
+                if new and step.path not in combined
+                else _beginning(folder, step.path)
+            )
+            if is_hot and header.startswith(_SQLITE_HEADER):
+                yield Hazard(
+                    "database_log",
+                    step.path,
+                    f"{paths.printable(log)} belongs to the database that is here now",
+                )
 
 
-def _is_hot_journal(path: bytes) -> bool:
-    """SQLite can keep a finished journal, either emptied or with its header zeroed."""
-    with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as journal:
-        return journal.read(1) not in (b"", b"\0")
-    return True
+def _beginning(folder: bytes, path: bytes) -> bytes:
+    with (
+        suppress(OSError),
+        open(os.open(os.path.join(folder, path), os.O_RDONLY | os.O_NONBLOCK), "rb") as file,
+    ):
+        return file.read(len(_SQLITE_HEADER)) or b""
+    return b""
 
 
 def is_rule_file(path: bytes) -> bool:
@@ -92,15 +104,28 @@ def rules_after(rules: Rules, steps: Iterable[Edit], read: Callable[[bytes], byt
     return replace(rules, folders=folders)
 
 
-def exposed_files(plan: Plan, scan: Callable[[], Scan], read: Callable[[bytes], bytes]) -> Iterator[Hazard]:
-    """Any ignored path whose rule file moves away. Where rules are only edited or deleted, just secrets."""
+def exposed_files(
+    plan: Plan,
+    folder: bytes,
+    scan: Callable[[], Scan],
+    read: Callable[[bytes], bytes],
+    moved_to: Callable[[bytes], bytes | None],
+) -> Iterator[Hazard]:
+    """Any ignored path whose rule file or folder moves away. Where rules are only edited, just secrets."""
     rule_steps = [step for step in plan.steps if is_rule_file(step.path)]
     if not rule_steps:
         return
     found, written = scan(), {step.path for step in plan.steps}
     before, after = RuleBook(found.rules), RuleBook(rules_after(found.rules, rule_steps, read))
     arrivals = {paths.split(step.path)[1] for step in rule_steps if step.old is None}
+    removed = {step.path for step in plan.steps if step.new is None}
     moved = {s.path for s in rule_steps if s.new is None and paths.split(s.path)[1] in arrivals}
+
+    @cache
+    def is_left_behind(parent: bytes, rule_file: bytes) -> bool:
+        # A folder is received only if the write removes it.
+        inside = (path for path in removed if path.startswith(parent + b"/"))
+        return parent in plan.received and any(path == rule_file or moved_to(path) for path in inside)
 
     def is_exposed(item: SkippedOnDisk) -> bool:
         is_ignored = item.reason is SkipReason.IGNORED and item.path not in written
@@ -108,7 +133,11 @@ def exposed_files(plan: Plan, scan: Callable[[], Scan], read: Callable[[bytes], 
 
     for item in filter(is_exposed, found.skipped):
         rule = before.ignoring_pattern(item.path, item.is_folder)
-        if rule and (rule.source in moved or secrets.reason_by_name(item.path)):
+        if rule and (
+            rule.source in moved
+            or any(is_left_behind(parent, rule.source) for parent in paths.parents(item.path))
+            or _holds_secret(folder, item.path)
+        ):
             cause = rule.source if rule.source in written else WHOLE_WRITE
             yield Hazard(
                 "exposes_ignored",
@@ -116,6 +145,12 @@ def exposed_files(plan: Plan, scan: Callable[[], Scan], read: Callable[[bytes], 
                 f"{paths.printable(rule.source)} would no longer ignore it",
                 cause,
             )
+
+
+def _holds_secret(folder: bytes, path: bytes) -> bool:
+    walk = os.walk(os.path.join(folder, path))
+    inside = (os.path.join(top, name) for top, _, names in walk for name in names)
+    return any(map(secrets.reason_by_name, chain([path], islice(inside, _MOST_FILES_SEARCHED))))
 
 
 def needing_skipped(

@@ -4,13 +4,15 @@ from collections.abc import Iterable
 
 from snapstore.compare import selection
 from snapstore.compare.edits import Edit
-from snapstore.compare.file_pair import FilePair
 from snapstore.compare.plan import Plan
 from snapstore.compare.renames import with_renames
 from snapstore.compare.skipped import SkippedPath
+from snapstore.compare.tree_diff import PathFilter
 from snapstore.errors import InputError
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.paths import printable
+from snapstore.operations import sources
+from snapstore.results.diff import Diff
 from snapstore.results.writes import ConflictError
 from snapstore.session import Session
 from snapstore.work import Work
@@ -18,14 +20,17 @@ from snapstore.work import Work
 
 def narrowed(
     session: Session,
-    pairs: list[FilePair],
+    base: bytes,
     result: bytes,
+    only: PathFilter,
     ids: Iterable[str],
     offered: tuple[list[Edit], list[SkippedPath]],
     work: Work,
 ) -> tuple[list[Edit], list[SkippedPath]]:
     """`offered` is what a whole apply would take, and what it would skip."""
     wanted = {id.strip().lower() for id in ([ids] if isinstance(ids, str) else ids)}
+    views = (sources.stored_view(session, session.objects.root(tree)) for tree in (base, result))
+    pairs = [change._pair for change in Diff(next(views), next(views), only)]
     # The planner and the writer read a partly changed file from the store, as they do any other.
     with Ingest(session.objects, work) as ingest:
         states, unknown = selection.select(result, pairs, wanted, ingest.add_blob)

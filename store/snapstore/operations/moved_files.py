@@ -60,7 +60,12 @@ class MoveFinder:
         if not (self._deleted or known):
             return
         below = self._files.below(changed_since, lambda folder, _: not dependencies.is_tools_own(folder))
-        touched = (file for file in below if file.kind in REGULAR_KINDS and _is_touched(file, changed_since))
+        known_paths = set(known.values())
+        touched = (
+            file
+            for file in below
+            if file.kind in REGULAR_KINDS and (file.path in known_paths or _is_touched(file, changed_since))
+        )
         sizes = {file.path: file.size for file in islice(touched, _MOST_FILES_SEARCHED)}
         # Once a deletion is staged, the last result no longer shows that the file was ever there.
         yield from (

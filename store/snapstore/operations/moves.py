@@ -9,27 +9,32 @@ from snapstore.history import journals, log, projects
 from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
 from snapstore.objects import paths
-from snapstore.remedies import use
+from snapstore.remedies import Remedy, use
 from snapstore.session import Session
 
 
 def folder_of_run(session: Session, project: ProjectRef, run: RunHistory) -> bytes:
     """Where an apply or an undo of that run writes."""
-    here, there = project.folder, run.record.folder
+    between = use("apply_between", "applies the run here", f"{run.name}@base", f"{run.name}@result")
+    return present_folder(session, project, run.record.folder, run.start.tree, f"run {run.name}", between)
+
+
+def present_folder(
+    session: Session, project: ProjectRef, there: bytes, tree: bytes, what: str, *remedies: Remedy
+) -> bytes:
+    """The project's folder, which was at `there` and held `tree` when `what` was made."""
+    here = project.folder
     if project.id is None or os.path.commonpath([here, there]) == there:
         return there
-    is_here, is_there = _looks_like(session, project, run.start.tree), os.path.isdir(there)
+    is_here, is_there = _looks_like(session, project, tree), os.path.isdir(there)
     if is_here != is_there:
         return here if is_here else there
     old, new = os.fsdecode(there), os.fsdecode(here)
     if is_there:
-        message = f"run {run.name} was made in {old}, but this is {new}; nothing was changed"
-        ways = (
-            use("Store.project", "works in the original folder", folder=old),
-            use("apply_between", "applies the run here", f"{run.name}@base", f"{run.name}@result"),
-        )
-        raise InputError("two_folders", message, *ways)
-    message = f"{old}, where run {run.name} was made, is gone, and {new} does not look like that project"
+        message = f"{what} was made in {old}, but this is {new}; nothing was changed"
+        original = use("Store.project", "works in the original folder", folder=old)
+        raise InputError("two_folders", message, original, *remedies)
+    message = f"{old}, where {what} was made, is gone, and {new} does not look like that project"
     remedy = use("Store.project", "names the project's new folder", folder=...)
     raise InputError("missing_folder", message, remedy)
 

@@ -2,14 +2,14 @@
 
 from snapstore.compare import tree_merge, waypoints
 from snapstore.compare.edits import all_edits
+from snapstore.compare.moves import move_finder
 from snapstore.compare.plan import Plan, Settling
 from snapstore.compare.tree_diff import EVERYTHING
 from snapstore.compare.tree_target import TreeTarget
-from snapstore.history import bases
 from snapstore.history.run_history import RunHistory
+from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import TreeEntry
-from snapstore.operations import changed_files
 from snapstore.operations.write_plans import outcome_of
 from snapstore.remedies import Remedy
 from snapstore.results.writes import ConflictError
@@ -22,14 +22,13 @@ def onto(
 ) -> tuple[bytes, Plan]:
     """Stores the merged tree, which lacks the run's changes where the plan has a conflict."""
     objects, latest, base = session.objects, run.latest, session.base_of(run)
-    inherited = bases.inherited(objects.read_tree, run.family, latest, base, EVERYTHING)
-    via = inherited.waypoints
+    taken_back, via = run.base(objects.read_tree).inherited(EVERYTHING)
     edits = all_edits(objects.read_tree, base, latest.tree)
-    edits += [edit for edit in inherited.taken_back if edit.path in via]
+    edits += [edit for edit in taken_back if edit.path in via]
     edits = waypoints.from_nearest(edits, via, TreeTarget(objects.read_tree, present))
     with Ingest(objects, work, latest.tree) as ingest:
         merger = tree_merge.line_merger(objects, ingest, f"run {run.name}", markers=markers, waypoints=via)
-        settling = Settling(None, changed_files.move_finder(session, base, latest.tree))
+        settling = Settling(None, move_finder(edits, BlobReader(objects)))
         merged = tree_merge.merged(ingest, present, edits, merger if merge else None, settling)
         ingest.commit()
     return merged

@@ -5,10 +5,16 @@ from msgspec.structs import replace
 from snapstore.history import journals
 from snapstore.history.journals import Journal
 from snapstore.history.projects import ProjectRef
-from snapstore.operations import moves
+from snapstore.operations import hazards, moves
 from snapstore.operations.folder_transaction import writing
 from snapstore.operations.interrupted import journals_of
-from snapstore.operations.write_plans import WriteOptions, counted, outcome_of, refuse_late_conflict
+from snapstore.operations.write_plans import (
+    WriteOptions,
+    counted,
+    outcome_of,
+    refuse_hazards,
+    refuse_late_conflict,
+)
 from snapstore.remedies import use
 from snapstore.results.writes import Applied, ConflictError
 from snapstore.session import Session
@@ -37,7 +43,12 @@ def _recover(session: Session, seen: Journal, options: WriteOptions, work: Work)
             return None
         forward = (journal.write.kind == "undo") == (options.kind == "undo")
         plan = write.plan_recovery(journal, forward=forward)
-        outcome = outcome_of(plan, journal.write.run, journal.write.after)
+        if forward and "other_branch" not in options.accept:
+            write.hazards += hazards.other_branch(plan, write.folder, journal.write.git_head)
+        outcome = outcome_of(plan, journal.write.run, journal.write.after, hazards=write.hazards)
+        is_whole = not forward or (journal.write.is_complete and not journal.write.left)
+        outcome = replace(outcome, complete=outcome.complete and is_whole)
+        refuse_hazards(write, replace(outcome, applied=()))
         if plan.conflicts and options.on_conflict == "fail":
             message = (
                 f"{counted(outcome.conflicts)} changed here since the {journal.write.kind} was cut short"

@@ -8,7 +8,8 @@ from msgspec.structs import asdict, replace
 
 from snapstore.compare import tree_merge
 from snapstore.compare.edits import Edit, all_edits, edited_tree, screened
-from snapstore.compare.plan import PathConflict
+from snapstore.compare.moves import move_finder
+from snapstore.compare.plan import PathConflict, Settling
 from snapstore.compare.skipped import SkippedPath, worth_telling
 from snapstore.compare.tree_diff import PathFilter
 from snapstore.errors import InputError
@@ -20,6 +21,7 @@ from snapstore.history.projects import ProjectRef
 from snapstore.history.refs import Named
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.notices import Notice
+from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.paths import printable
 from snapstore.objects.trees import MemoryTrees
@@ -109,8 +111,12 @@ class _Reversal:
         edits, spared = restore_points.sparing_ignored(edits, notes)
         edits, skipped = screened(edits, links=lambda _: True, protected=True)
         merger = tree_merge.line_merger(objects, self._ingest, f"@{span.before.number}", markers=markers)
+        merge, moved_to = (
+            merger if self._options.merge or markers else None,
+            move_finder(edits, BlobReader(objects)),
+        )
         self.tree, plan = tree_merge.merged(
-            self._ingest, objects.root(self.tree), edits, merger if self._options.merge or markers else None
+            self._ingest, objects.root(self.tree), edits, merge, Settling(None, moved_to)
         )
         # The next span may merge into what this one has merged.
         self._ingest.commit()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from snapstore.errors import DamageError, InputError, SnapstoreError, os_errors, unless_disk_is_full
 from snapstore.folder.ignore.rules import Rules
-from snapstore.history import bases, projects, runs
+from snapstore.history import projects, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
 from snapstore.history.runs import RunRef
@@ -73,14 +73,14 @@ def _base(session: Session, run: RunHistory) -> bytes:
     with suppress(DamageError):
         with unless_disk_is_full(), os_errors():
             return session.base_of(run)
-        return bases.in_memory(session.objects.read_tree, run.family, run.latest)[0]
+        return run.base(session.objects.read_tree).id
     return run.start.tree
 
 
 def _histories(session: Session, project: ProjectRef) -> list[RunHistory]:
     session.upgrade_if_old()
     with session.objects.database.reading() as transaction:
-        return [RunHistory(transaction, project, run) for run in runs.all_runs(transaction, project)]
+        return RunHistory.every(transaction, project)
 
 
 def list_runs(session: Session, project: ProjectRef, *, with_finished: bool) -> list[RunInfo]:

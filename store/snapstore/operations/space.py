@@ -271,7 +271,7 @@ def _project_usage(
     objects = session.objects
     size = Reachable(objects, work).size_with(project_roots)
     with objects.database.reading() as transaction:
-        records = [RunHistory(transaction, project, run) for run in runs.all_runs(transaction, project)]
+        records = RunHistory.every(transaction, project)
         entries = sum(1 for _ in log.newest_first(transaction, project))
         idle = pool.idle_workspaces(transaction, project)
     idle_bytes = sum(workspace.disk_usage(objects.layout) for workspace in idle)

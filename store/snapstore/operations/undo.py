@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from snapstore.compare.plan import Plan
 from snapstore.errors import InputError
-from snapstore.history import bases, log, runs, writes
+from snapstore.history import log, projects, runs, writes
 from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
@@ -21,12 +20,12 @@ from snapstore.work import Work
 
 
 def last_write(session: Session, project: ProjectRef) -> tuple[Write, LogRecord] | None:
-    """The newest write that has been neither undone nor forgotten, and its log entry."""
+    """The newest write that has not been undone, and its log entry. None if that one was forgotten."""
     with session.objects.database.reading() as transaction:
-        for write in writes.standing(writes.newest_first(transaction, project)):
-            if entry := log.find(transaction, project, write.entry):
-                return write, entry
-    return None
+        write = next(writes.standing(writes.newest_first(transaction, project)), None)
+        if write is None or write.number <= projects.load_project(transaction, project).undo_floor:
+            return None
+        return (write, entry) if (entry := log.find(transaction, project, write.entry)) else None
 
 
 def undo_last(
@@ -39,9 +38,10 @@ def undo_last(
     with session.objects.database.reading() as transaction:
         record = runs.find_run(transaction, project, written.run or "")
         run = RunHistory(transaction, project, record) if record and record.owns(entry) else None
-    folder = entry.restored_folder or project.folder
-    if written.run is not None:
-        folder = moves.folder_of_run(session, project, run) if run else written.folder
+    there = run.record.folder if run else written.folder
+    folder = entry.restored_folder or moves.present_folder(
+        session, project, there, entry.tree, f"the {written.kind}"
+    )
     with writing(session, project, folder, options, work) as write:
         if expect not in (None, entry.number) or last_write(session, project) != last:
             raise _outdated("another apply, restore or undo has happened")
@@ -67,25 +67,21 @@ def _undo(write: FolderTransaction, written: Write, run: RunHistory | None) -> A
         remedy = use("undo", "reverses the apply of another run", run="NAME")
         raise InputError("nothing_to_undo", message, remedy)
     built_on = list(_built_on(write, written, run)) if run else []
-
-    def later_applies(plan: Plan) -> Iterator[Hazard]:
-        return iter(built_on)
-
     edits = [step.reversed() for step in written.steps]
-    plan = write.plan(edits, f"before {what}", head=written.git_head, more_hazards=later_applies)
+    plan = write.plan(edits, f"before {what}", head=written.git_head, more_hazards=lambda _: built_on)
     result = run.latest.tree if run else None
     outcome = outcome_of(plan, written.run, result, (), write.notices(), write.hazards)
     refuse_conflicts(write, outcome, f"since {what} was applied" if written.run else f"since {what}")
     if not write.options.dry_run:
-        left = ({edit.path for edit in edits} - plan.received) | {item.path for item in write.hazards} & {
-            edit.path for edit in written.received
-        }
+        held = {item.path for item in write.hazards} & {edit.path for edit in written.received}
+        left = ({edit.path for edit in edits} - plan.received) | held
         record = Write(
             "undo",
             write.folder,
             plan.steps,
             run=written.run,
             family=written.family,
+            result=written.result,
             received=[edit.reversed() for edit in written.received if edit.path not in left],
             undoes=written.number,
             left=sorted(left),
@@ -98,7 +94,7 @@ def _built_on(write: FolderTransaction, written: Write, run: RunHistory) -> Iter
     """A relative that has changed this work again cannot stay applied without it."""
     family, received = run.family, {edit.path for edit in written.received}
     for later in (each for each in family.standing if each.number > written.number):
-        base = bases.replay(write.session.objects.read_tree, family, family.results[later.result])
+        base = run.base(write.session.objects.read_tree, family.results[later.result])
         for edit in later.received:
             if edit.old != edit.new and edit.path in received and base.builds_on(written, edit.path):
                 yield Hazard(

@@ -98,9 +98,8 @@ def rebase(session: Session, project: ProjectRef, work: Work, *, merge: bool, tr
             with recording.ingest.committing() as transaction:
                 if run is None or find_run(transaction, project) is None:
                     run, tree = _new_run(transaction, project, base.id, rules), base.id
-                latest = run.latest
-                result = Result("rebase", tree, parent=latest.number, base=base.id, rules=rules_now)
-                transitions.rebase(transaction, run, replace(result, private=latest.private))
+                result = run.latest.followed_by("rebase", tree, base=base.id, rules=rules_now)
+                transitions.rebase(transaction, run, result)
 
 
 def _rebased(
@@ -181,7 +180,7 @@ def complete(session: Session, project: ProjectRef, task: TaskRecord, work: Work
         with ingest.committing() as transaction:
             require_run(transaction, project)
             private = gathered.private | result.private
-            merged = Result("task", tree, parent=gathered.number, rules=rules, private=private)
+            merged = gathered.followed_by("task", tree, rules=rules, private=private)
             transitions.merge_task(transaction, whole, own.ref, merged)
             queues.save_task(transaction, project, task)
     pause.point("task.merged")
