@@ -142,7 +142,7 @@ def _kill_at_random(top: Path, kills: int, rng: random.Random) -> list[str]:
     seeds = itertools.count(rng.getrandbits(32), THREADS_EACH)
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["snapstore.api.run", "snapstore.operations.copy_in", "snapstore.operations.space"]
+        ["snapstore.api.run", "snapstore.operations.runs.copy_in", "snapstore.operations.upkeep.space"]
     )
 
     def start(number: int) -> BaseProcess:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from snapstore import InputError, Project, SnapstoreError, Store, TarFile
-from snapstore_cli import text
-from snapstore_cli.console import Console
+from snapstore_cli.output import text
+from snapstore_cli.output.console import Console
 from snapstore_cli.spellings import is_same_folder
 
 if TYPE_CHECKING:

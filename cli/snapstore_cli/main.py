@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, NoReturn
 
 import snapstore
 from snapstore import InputError, MachineError, SnapstoreError
-from snapstore_cli import command_word, documents, exits, registry, streams
+from snapstore_cli import command_word, exits, registry
 from snapstore_cli.arguments import Parser, add_global_options, condensed
-from snapstore_cli.console import Console
 from snapstore_cli.context import Command, Context, require_folder
-from snapstore_cli.notices import report_error
+from snapstore_cli.output import documents, streams
+from snapstore_cli.output.console import Console
+from snapstore_cli.output.notices import report_error
 
 if TYPE_CHECKING:
-    from snapstore_cli.pager import RunPager
+    from snapstore_cli.output.pager import RunPager
 
 # A fixed width saves argparse from importing shutil for every command.
 _HELP_COLUMNS = 100

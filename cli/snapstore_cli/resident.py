@@ -208,8 +208,8 @@ def _page_there(connection: socket.socket, pieces: Iterable[bytes]) -> bool:
 
 def _rehearse() -> None:
     """Runs the commands on a scratch project, which imports and compiles all that they need."""
-    import snapstore_cli.pager
-    import snapstore_cli.progress  # noqa: F401
+    import snapstore_cli.output.pager
+    import snapstore_cli.output.progress  # noqa: F401
     from snapstore import SnapstoreError, Store
     from snapstore_cli.main import main, prepare
 

@@ -98,7 +98,7 @@ def _hand_over(resident: str, argv: list[str]) -> int | None:
 
 def _page(fd: int) -> None:
     """A pager must belong to the terminal's session, so it is started here."""
-    from snapstore_cli.pager import run_pager
+    from snapstore_cli.output.pager import run_pager
 
     with open(fd, "rb") as lines:
         if not run_pager(lines):

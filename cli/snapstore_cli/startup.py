@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from snapstore_cli.pager import RunPager
+    from snapstore_cli.output.pager import RunPager
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 _SECONDS_BETWEEN_THREAD_SWITCHES = 0.0002

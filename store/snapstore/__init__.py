@@ -34,8 +34,8 @@ from snapstore.work import Progress
 
 if TYPE_CHECKING:
     from snapstore.api.run import Run
-    from snapstore.operations.export import Export
-    from snapstore.operations.hazards import HazardReason
+    from snapstore.operations.exchange.export import Export
+    from snapstore.operations.writes.hazards import HazardReason
     from snapstore.quantities import parse_duration, parse_size
     from snapstore.results.inventory import Inventory, ProviderFailure, SandboxInfo
     from snapstore.results.policy import Opening, PolicyReport, PolicyValue
@@ -152,11 +152,11 @@ _LOADED_ON_USE = {
     "CopyIn": "results.runs",
     "CopyOut": "results.runs",
     "Execution": "results.runs",
-    "Export": "operations.export",
+    "Export": "operations.exchange.export",
     "Finished": "results.runs",
     "Forgotten": "results.upkeep",
     "GoalInfo": "results.tasks",
-    "HazardReason": "operations.hazards",
+    "HazardReason": "operations.writes.hazards",
     "Inventory": "results.inventory",
     "LargeIgnored": "results.runs",
     "Lent": "results.runs",

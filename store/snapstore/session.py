@@ -105,7 +105,7 @@ class Session(NamedTuple):
         with self.objects.database.reading() as transaction:
             return runs.exists(transaction, ref)
 
-    def steady(self, folder: bytes, work: Work) -> AbstractContextManager[int]:
+    def read_lock(self, folder: bytes, work: Work) -> AbstractContextManager[int]:
         """Waits for a write to `folder` to end, and keeps the next from starting."""
         return folder_lock(self.objects, folder, work, exclusive=False)
 
@@ -120,7 +120,7 @@ class Session(NamedTuple):
     def scan_into(self, ingest: Ingest, request: ScanRequest, work: Work) -> Scan:
         return scan(request, work, self.objects, ingest)
 
-    def look(self, request: ScanRequest, work: Work) -> Scan:
+    def scan_without_storing(self, request: ScanRequest, work: Work) -> Scan:
         """Scans without storing content."""
         found = scan(request, work, self.objects)
         if found.cache is not None and found.cache.has_news():

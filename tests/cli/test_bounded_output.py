@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from snapstore_cli import text
+from snapstore_cli.output import text
 from support.files import read, write
 from support.processes import snap
 

@@ -6,7 +6,7 @@ import os
 from msgspec import Struct
 
 from snapstore import Applied, Conflict, Skipped
-from snapstore_cli import documents
+from snapstore_cli.output import documents
 from snapstore_cli.server import openapi
 
 

@@ -7,12 +7,15 @@ from functools import cache, partial
 from typing import Any, Literal
 
 from snapstore import Applied, ConflictError, Diff, InputError, Run
-from snapstore_cli import arguments, diff_view, exits, prompts, review, text
-from snapstore_cli.console import Palette
+from snapstore_cli import arguments, exits
 from snapstore_cli.context import Command, Context
-from snapstore_cli.notices import conflict_table, tell_skipped
-from snapstore_cli.run_choice import choose_among_attempts, chosen_run
-from snapstore_cli.writes import ThreeWayWrite
+from snapstore_cli.diffs import diff_view
+from snapstore_cli.output import prompts, text
+from snapstore_cli.output.console import Palette
+from snapstore_cli.output.notices import conflict_table, tell_skipped
+from snapstore_cli.runs.run_choice import choose_among_attempts, chosen_run
+from snapstore_cli.writing import review
+from snapstore_cli.writing.writes import ThreeWayWrite
 
 _TAKING_BACK = (
     "`snap rewind` takes back an agent's last turn, `snap revert REF` one snapshot, "
@@ -130,7 +133,7 @@ def _apply(context: Context) -> int:
 
 
 def _apply_chosen(context: Context, run: Run, paths: list[str], apply: Callable[..., Applied]) -> int:
-    from snapstore_cli.hunk_prompt import choose_hunks
+    from snapstore_cli.writing.hunk_prompt import choose_hunks
 
     if not prompts.can_ask():
         message = "--patch asks about each hunk, but there is no terminal"

@@ -8,8 +8,9 @@ from snapstore import Progress
 from snapstore_bench import report
 from snapstore_bench.benchmark import benchmark
 from snapstore_bench.peers import PEERS
-from snapstore_cli import arguments, exits, text
+from snapstore_cli import arguments, exits
 from snapstore_cli.context import Command, Context, require_folder
+from snapstore_cli.output import text
 
 _DEFAULT_FILES = 20_000
 _MOST_FILES = 50_000_000

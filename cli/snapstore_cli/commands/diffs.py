@@ -10,9 +10,12 @@ from pathlib import Path
 
 import snapstore
 from snapstore import Applied, Diff, InputError, Progress
-from snapstore_cli import arguments, diff_hints, diff_output, review, text
+from snapstore_cli import arguments
 from snapstore_cli.context import Command, Context, relative_to_any
-from snapstore_cli.diff_inputs import DiffInputs, is_path
+from snapstore_cli.diffs import diff_hints, diff_output
+from snapstore_cli.diffs.diff_inputs import DiffInputs, is_path
+from snapstore_cli.output import text
+from snapstore_cli.writing import review
 
 
 def _view_arguments(parser: ArgumentParser) -> None:
@@ -90,7 +93,7 @@ def _explaining_plain_files() -> Iterator[None]:
 
 
 def _show_run(context: Context) -> int:
-    from snapstore_cli.run_choice import chosen_run
+    from snapstore_cli.runs.run_choice import chosen_run
 
     context.look_for_workspace()
     paths = context.selected_paths()

@@ -12,19 +12,12 @@ from snapstore import (
     Run,
     SandboxOptions,
 )
-from snapstore_cli import (
-    arguments,
-    copy_in_out,
-    documents,
-    exits,
-    notices,
-    sandbox_options,
-    text,
-    workspace_options,
-)
-from snapstore_cli.after_command import AfterCommand
+from snapstore_cli import arguments, exits
 from snapstore_cli.context import Command, Context
-from snapstore_cli.run_choice import chosen_run
+from snapstore_cli.output import documents, notices, text
+from snapstore_cli.runs import copy_in_out, sandbox_options, workspace_options
+from snapstore_cli.runs.after_command import AfterCommand
+from snapstore_cli.runs.run_choice import chosen_run
 
 
 def _add_command_arguments(parser: ArgumentParser) -> None:

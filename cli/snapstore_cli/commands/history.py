@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from snapstore import LogEntry, Shown
-from snapstore_cli import arguments, diff_output, diff_view, documents, exits, text
-from snapstore_cli.console import Palette
+from snapstore_cli import arguments, exits
 from snapstore_cli.context import Command, Context
+from snapstore_cli.diffs import diff_output, diff_view
+from snapstore_cli.output import documents, text
+from snapstore_cli.output.console import Palette
 
 # The first snapshot of a huge project would otherwise take minutes to list.
 _MOST_CHANGES_LISTED = 1000

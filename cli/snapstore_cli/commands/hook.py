@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from snapstore import InputError, LogEntry, SnapstoreError
-from snapstore_cli import arguments, exits, text
+from snapstore_cli import arguments, exits
 from snapstore_cli.context import Command, Context
 from snapstore_cli.hooks import failures, places, runner
 from snapstore_cli.hooks.agents import AGENTS, CLAUDE, Agent
 from snapstore_cli.hooks.settings_file import SettingsFile, cause_of, entry_for
+from snapstore_cli.output import text
 
 
 class _Installed(NamedTuple):

@@ -4,8 +4,10 @@ import shlex
 from argparse import ArgumentParser
 
 from snapstore import PolicyReport, PolicyValue, SandboxOptions
-from snapstore_cli import exits, sandbox_options, text, workspace_options
+from snapstore_cli import exits
 from snapstore_cli.context import Command, Context
+from snapstore_cli.output import text
+from snapstore_cli.runs import sandbox_options, workspace_options
 
 
 def _policy_arguments(parser: ArgumentParser) -> None:

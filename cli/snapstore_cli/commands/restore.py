@@ -7,11 +7,13 @@ from functools import partial
 from pathlib import Path
 
 from snapstore import Restored
-from snapstore_cli import arguments, diff_view, exits, prompts, text
-from snapstore_cli.console import Palette
+from snapstore_cli import arguments, exits
 from snapstore_cli.context import Command, Context, relative_to, relative_to_any, require_folder
-from snapstore_cli.notices import tell_left_behind, tell_skipped, tell_warnings
-from snapstore_cli.writes import Write
+from snapstore_cli.diffs import diff_view
+from snapstore_cli.output import prompts, text
+from snapstore_cli.output.console import Palette
+from snapstore_cli.output.notices import tell_left_behind, tell_skipped, tell_warnings
+from snapstore_cli.writing.writes import Write
 
 
 def _restore_arguments(parser: ArgumentParser) -> None:

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from functools import partial
 
 from snapstore import InputError, LogEntry, Reverted
-from snapstore_cli import arguments, notices, text
+from snapstore_cli import arguments
 from snapstore_cli.context import Command, Context, relative_to
 from snapstore_cli.hooks import failures
-from snapstore_cli.writes import ThreeWayWrite
+from snapstore_cli.output import notices, text
+from snapstore_cli.writing.writes import ThreeWayWrite
 
 _MOST_TURNS_LISTED = 10
 

@@ -9,8 +9,9 @@ from contextlib import suppress
 from urllib.parse import urlencode
 
 from snapstore import MachineError
-from snapstore_cli import arguments, exits, text
+from snapstore_cli import arguments, exits
 from snapstore_cli.context import Command, Context
+from snapstore_cli.output import text
 from snapstore_cli.server import listeners
 from snapstore_cli.server.served_projects import ServedProjects
 

@@ -5,20 +5,11 @@ from contextlib import nullcontext
 from functools import partial
 
 from snapstore import CopyIn, InputError, Run, SandboxOptions
-from snapstore_cli import (
-    arguments,
-    copy_in_out,
-    documents,
-    exits,
-    notices,
-    prompts,
-    sandbox_options,
-    streams,
-    text,
-    workspace_options,
-)
+from snapstore_cli import arguments, exits
 from snapstore_cli.context import Command, Context
-from snapstore_cli.run_choice import chosen_run, run_table
+from snapstore_cli.output import documents, notices, prompts, streams, text
+from snapstore_cli.runs import copy_in_out, sandbox_options, workspace_options
+from snapstore_cli.runs.run_choice import chosen_run, run_table
 
 
 def _in_arguments(parser: ArgumentParser) -> None:

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
 from snapstore import SandboxInfo
-from snapstore_cli import arguments, exits, text
-from snapstore_cli.console import Palette
+from snapstore_cli import arguments, exits
 from snapstore_cli.context import Command, Context
+from snapstore_cli.output import text
+from snapstore_cli.output.console import Palette
 
 
 def _sandboxes_arguments(parser: ArgumentParser) -> None:

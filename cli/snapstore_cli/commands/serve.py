@@ -6,8 +6,9 @@ import secrets
 from argparse import ArgumentParser
 
 from snapstore import InputError, Project
-from snapstore_cli import arguments, exits, text
+from snapstore_cli import arguments, exits
 from snapstore_cli.context import Command, Context, require_folder
+from snapstore_cli.output import text
 from snapstore_cli.server import listeners
 from snapstore_cli.server.served_projects import ServedProjects
 

@@ -3,9 +3,10 @@
 from argparse import ArgumentParser
 
 from snapstore import Ignored
-from snapstore_cli import arguments, exits, text
+from snapstore_cli import arguments, exits
 from snapstore_cli.context import Command, Context, relative_to
-from snapstore_cli.notices import tell_skipped, tell_warnings
+from snapstore_cli.output import text
+from snapstore_cli.output.notices import tell_skipped, tell_warnings
 
 
 def _snapshot_arguments(parser: ArgumentParser) -> None:

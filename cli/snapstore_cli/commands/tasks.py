@@ -6,18 +6,11 @@ from argparse import ArgumentParser
 from functools import partial
 
 from snapstore import Applied, ConflictError, InputError, Progress, QueueInfo, TaskBoard, TaskReport
-from snapstore_cli import (
-    arguments,
-    documents,
-    exits,
-    notices,
-    review,
-    sandbox_options,
-    task_view,
-    text,
-    workspace_options,
-)
+from snapstore_cli import arguments, exits
 from snapstore_cli.context import Command, Context
+from snapstore_cli.output import documents, notices, text
+from snapstore_cli.runs import sandbox_options, task_view, workspace_options
+from snapstore_cli.writing import review
 
 _SUBJECTS = {"add": "FILE", "retry": "ID", "log": "ID"}
 

@@ -5,9 +5,10 @@ from argparse import ArgumentParser
 from collections.abc import Iterable
 
 from snapstore import InputError, Transferred
-from snapstore_cli import arguments, documents, exits, streams, text
+from snapstore_cli import arguments, exits
 from snapstore_cli.context import Command, Context
-from snapstore_cli.notices import tell_skipped
+from snapstore_cli.output import documents, streams, text
+from snapstore_cli.output.notices import tell_skipped
 
 
 def _export_arguments(parser: ArgumentParser) -> None:

@@ -3,10 +3,11 @@
 from argparse import ArgumentParser
 
 from snapstore import Entry
-from snapstore_cli import arguments, exits, text
-from snapstore_cli.console import Palette
+from snapstore_cli import arguments, exits
 from snapstore_cli.context import Command, Context
-from snapstore_cli.notices import tell_skipped
+from snapstore_cli.output import text
+from snapstore_cli.output.console import Palette
+from snapstore_cli.output.notices import tell_skipped
 
 
 def _ls_arguments(parser: ArgumentParser) -> None:

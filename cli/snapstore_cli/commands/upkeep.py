@@ -4,9 +4,10 @@ from argparse import ArgumentParser
 from collections.abc import Iterator
 
 from snapstore import Affected, Notice, ProjectUsage, Usage, Verified
-from snapstore_cli import arguments, exits, notices, text
-from snapstore_cli.console import Palette
+from snapstore_cli import arguments, exits
 from snapstore_cli.context import Command, Context
+from snapstore_cli.output import notices, text
+from snapstore_cli.output.console import Palette
 
 _MOST_RUNS_SHOWN = 10
 _MOST_AFFECTED_SHOWN = 20

@@ -3,8 +3,9 @@
 from argparse import ArgumentParser
 
 from snapstore import WatcherInfo
-from snapstore_cli import arguments, exits, resident, text
+from snapstore_cli import arguments, exits, resident
 from snapstore_cli.context import Command, Context
+from snapstore_cli.output import text
 
 
 def _arguments(parser: ArgumentParser) -> None:

@@ -13,8 +13,8 @@ from datetime import UTC, datetime
 import msgspec
 
 from snapstore import SnapstoreError
-from snapstore_cli import text
-from snapstore_cli.console import Console
+from snapstore_cli.output import text
+from snapstore_cli.output.console import Console
 
 _FILE_SIZE = 32 << 10
 _MOST_KEPT = 10

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from snapstore import InputError
-from snapstore_cli import command_word, streams
+from snapstore_cli import command_word
 from snapstore_cli.hooks.agents import Agent
+from snapstore_cli.output import streams
 
 _SECONDS_FOR_A_CHECKPOINT = 20
 _SECONDS_FOR_A_WORKTREE = 1800

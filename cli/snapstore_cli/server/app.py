@@ -23,7 +23,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from snapstore import ConflictError, InputError, SnapstoreError, Store
-from snapstore_cli import documents
+from snapstore_cli.output import documents
 from snapstore_cli.server import openapi, schemas
 from snapstore_cli.server.review import routes as review_routes
 from snapstore_cli.server.review.page import Page

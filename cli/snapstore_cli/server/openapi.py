@@ -9,7 +9,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 import msgspec
 
 from snapstore import Diff
-from snapstore_cli import documents
+from snapstore_cli.output import documents
 from snapstore_cli.server import schemas
 from snapstore_cli.server.routes import ROUTES, Route
 

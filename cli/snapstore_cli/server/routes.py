@@ -26,8 +26,8 @@ from snapstore import (
     Store,
     parse_duration,
 )
-from snapstore_cli import documents
-from snapstore_cli.documents import Document
+from snapstore_cli.output import documents
+from snapstore_cli.output.documents import Document
 from snapstore_cli.server import schemas
 from snapstore_cli.server.schemas import Page, PageMeta
 from snapstore_cli.server.served_projects import ServedProjects

@@ -5,7 +5,7 @@ from typing import Annotated, Generic, Literal, TypeAlias, TypeVar
 from msgspec import Meta, Struct, field
 
 from snapstore import Conflict, CopyIn, CopyOut, HazardReason, LogEntry, ProviderFailure, SandboxInfo
-from snapstore_cli.documents import Change, Compared, Error
+from snapstore_cli.output.documents import Change, Compared, Error
 
 T = TypeVar("T")
 

@@ -17,10 +17,10 @@ from snapstore.errors import InputError, os_errors
 from snapstore.history import naming, projects, refs, tags
 from snapstore.history.projects import ProjectRef
 from snapstore.history.tags import TagRecord
-from snapstore.operations import log_changes, sources
-from snapstore.operations.annotation import Annotation
-from snapstore.operations.interrupted import find_interrupted
-from snapstore.operations.snapshot import take_snapshot
+from snapstore.operations.snapshots import log_changes, sources
+from snapstore.operations.snapshots.annotation import Annotation
+from snapstore.operations.snapshots.snapshot import take_snapshot
+from snapstore.operations.writes.interrupted import find_interrupted
 from snapstore.results.diff import Diff
 from snapstore.results.entries import Ignored
 from snapstore.results.snapshots import (
@@ -40,9 +40,9 @@ from snapstore.work import ProgressCallback, Work
 # Most operations are imported where they are used, so that a snapshot does not wait for them to load.
 if TYPE_CHECKING:
     from snapstore.api.run import Run
-    from snapstore.operations.checkpoint import TurnEvent
-    from snapstore.operations.run_options import RunOptions
-    from snapstore.operations.write_plans import OnConflict
+    from snapstore.operations.checkpoints.checkpoint import TurnEvent
+    from snapstore.operations.runs.run_options import RunOptions
+    from snapstore.operations.writes.write_plans import OnConflict
     from snapstore.results.policy import PolicyReport
     from snapstore.results.runs import CopyIn, RunInfo
     from snapstore.results.upkeep import Forgotten
@@ -111,20 +111,20 @@ class Project(TreeAccess):
         The watcher outlives this program, and exits when no scan has used it for `idle`. A watcher that is
         already running is kept, unless its `backend` or `idle` differs.
         """
-        from snapstore.operations import watching
+        from snapstore.operations.snapshots import watching
 
         with self._session.working(progress, cancel) as work:
             return watching.start(self._session, self._project.folder, backend, idle.total_seconds(), work)
 
     def stop_watcher(self) -> None:
         """Stops the project's watcher, if one is running."""
-        from snapstore.operations import watching
+        from snapstore.operations.snapshots import watching
 
         watching.stop(self._session, self._project.folder)
 
     def watcher(self) -> WatcherInfo:
         """Reports the state of the project's watcher."""
-        from snapstore.operations import watching
+        from snapstore.operations.snapshots import watching
 
         return watching.describe(self._session, self._project.folder)
 
@@ -140,7 +140,7 @@ class Project(TreeAccess):
         cancel: Event | None = None,
     ) -> Imported:
         """Stores a bundle or an archive, and adds it to the log. Ignore files in it are not applied."""
-        from snapstore.operations import archives, import_tree
+        from snapstore.operations.exchange import archives, import_tree
 
         annotation = Annotation(message, tag, labels)
         annotation.check()
@@ -167,7 +167,7 @@ class Project(TreeAccess):
         It then points the remote's `tag` at the tree. If `ref` is a tag, `tag` defaults to it. `timeout`
         limits each request, in seconds.
         """
-        from snapstore.operations import sync
+        from snapstore.operations.exchange import sync
 
         address = sync.Address(url, endpoint, timeout)
         with self._session.working(progress, cancel, transfer=True) as work:
@@ -191,7 +191,7 @@ class Project(TreeAccess):
 
         `tag` gives the tree a tag in this project. Moving an existing tag needs `force`.
         """
-        from snapstore.operations import sync
+        from snapstore.operations.exchange import sync
 
         address = sync.Address(url, endpoint, timeout)
         annotation = Annotation(message, tag, labels, force)
@@ -215,7 +215,7 @@ class Project(TreeAccess):
         cancel: Event | None = None,
     ) -> list[Ignored]:
         """Lists the ignored paths at or below `paths`. An ignored folder is listed without its contents."""
-        from snapstore.operations.ignored import list_ignored
+        from snapstore.operations.snapshots.ignored import list_ignored
 
         with self._session.working(progress, cancel) as work:
             options = rule_options(exclude, include, no_ignore, tracked)
@@ -240,7 +240,7 @@ class Project(TreeAccess):
 
         `undo_last` reverses it. The options are those of `Run.apply`.
         """
-        from snapstore.operations import apply, write_plans
+        from snapstore.operations.writes import apply, write_plans
 
         options = write_plans.WriteOptions(
             kind="apply",
@@ -276,7 +276,7 @@ class Project(TreeAccess):
         The folder's state is logged first, so `undo_last` can bring it back. To write exactly what a dry run
         showed, pass its `previous` as `expect`; a folder that has changed since then raises ConflictError.
         """
-        from snapstore.operations import restore, write_plans
+        from snapstore.operations.writes import restore, write_plans
 
         folder = None if to is None else canonical(to)
         options = rule_options(exclude, include, no_ignore, tracked)
@@ -286,7 +286,7 @@ class Project(TreeAccess):
 
     def last_write(self) -> LogEntry | None:
         """Returns the log entry of the newest apply, restore, revert or rewind that has not been undone."""
-        from snapstore.operations import undo
+        from snapstore.operations.writes import undo
 
         last = undo.last_write(self._session, self._project)
         return None if last is None else public_log_entry(last[1])
@@ -306,7 +306,7 @@ class Project(TreeAccess):
 
         `expect` is the number of that log entry. If the last write is now another, it raises ConflictError.
         """
-        from snapstore.operations import undo, write_plans
+        from snapstore.operations.writes import undo, write_plans
 
         options = write_plans.WriteOptions(
             kind="undo", dry_run=dry_run, merge=merge, on_conflict=on_conflict, accept=accept
@@ -337,7 +337,7 @@ class Project(TreeAccess):
         The direction `apply` leaves the folder with the change made, and `undo` leaves it without. Files that
         were edited since the interruption raise ConflictError, or stay as they are with `skip_conflicts`.
         """
-        from snapstore.operations import recover, write_plans
+        from snapstore.operations.writes import recover, write_plans
 
         if direction not in ("apply", "undo"):
             message = f"'{direction}' is not a direction for recovering an interrupted write"
@@ -438,7 +438,7 @@ class Project(TreeAccess):
         `on_late`, and then waits for its turn. If another call is already waiting, it returns None instead,
         because that call will record the same changes.
         """
-        from snapstore.operations import checkpoint
+        from snapstore.operations.checkpoints import checkpoint
 
         step = checkpoint.Step(event, agent, conversation, turn, tool, message)
         return checkpoint.take(
@@ -452,7 +452,7 @@ class Project(TreeAccess):
 
         Returns how many it deleted. It costs almost nothing while the checkpoints are within the limits.
         """
-        from snapstore.operations import checkpoint_budget
+        from snapstore.operations.checkpoints import checkpoint_budget
 
         with os_errors(), Work(self._session.jobs, progress, cancel) as work:
             budget = checkpoint_budget.from_settings()
@@ -476,7 +476,7 @@ class Project(TreeAccess):
         To write exactly what a dry run showed, pass its `result` as `expect`; any other outcome then raises
         ConflictError. `undo_last` reverses a revert.
         """
-        from snapstore.operations import revert, write_plans
+        from snapstore.operations.writes import revert, write_plans
 
         options = write_plans.WriteOptions(
             kind="revert", dry_run=dry_run, merge=merge, on_conflict=on_conflict, accept=accept, paths=paths
@@ -504,7 +504,8 @@ class Project(TreeAccess):
         Turns that changed nothing are not counted. `conversation` is an id or a prefix of one, and defaults
         to the conversation that changed something last. The other arguments are those of `revert`.
         """
-        from snapstore.operations import revert, rewind, write_plans
+        from snapstore.operations.checkpoints import rewind
+        from snapstore.operations.writes import revert, write_plans
 
         options = write_plans.WriteOptions(
             kind="rewind", dry_run=dry_run, merge=merge, on_conflict=on_conflict, accept=accept, paths=paths
@@ -535,7 +536,7 @@ class Project(TreeAccess):
         latest undo and restore points are removed only if they are named.
         """
         from snapstore.history.retention import Criteria
-        from snapstore.operations import forget
+        from snapstore.operations.upkeep import forget
 
         if min(keep_last or 0, max_size or 0, older_than.total_seconds() if older_than else 0) < 0:
             message = "keep_last, older_than and max_size cannot be negative"
@@ -597,7 +598,7 @@ class Project(TreeAccess):
         mounted instead of copied, and what no option or setting decides follows `dev_answer`.
         """
         from snapstore.api.run import Run
-        from snapstore.operations import copy_in, run_info
+        from snapstore.operations.runs import copy_in, run_info
 
         lent = {"dev": dev, "deps": deps, "git": git, "tracked": tracked}
         shape = {**lent, "setup": setup, "copy": copy, "isolation": isolation}
@@ -621,7 +622,7 @@ class Project(TreeAccess):
             return Run(
                 self._session, *copy_in.copy_in(self._session, self._project, options, progress, cancel)
             )
-        from snapstore.operations import follow_up
+        from snapstore.operations.runs import follow_up
 
         ref = run_info.find(self._session, self._project, continue_run)
         return Run(self._session, ref, follow_up.continue_run(self._session, ref, options, progress, cancel))
@@ -647,7 +648,7 @@ class Project(TreeAccess):
         cancel: Event | None = None,
     ) -> "CopyIn":
         """Reports what `copy_in` would copy, without starting a run or storing the project's files."""
-        from snapstore.operations import copy_in
+        from snapstore.operations.runs import copy_in
 
         shape, rules = (
             {"dev": dev, "deps": deps, "git": git, "tracked": tracked},
@@ -673,14 +674,14 @@ class Project(TreeAccess):
 
     def policy(self, sandbox: "SandboxOptions | None" = None) -> "PolicyReport":
         """Reports the policy of a run with the options `sandbox`, and which settings gave each value."""
-        from snapstore.operations import policies
+        from snapstore.operations.runs import policies
 
         with os_errors():
             return policies.describe(self._session, self._project, policies.checked(sandbox))
 
     def trust(self, report: "PolicyReport") -> None:
         """Trusts the project settings that `report` lists as untrusted, until those settings change."""
-        from snapstore.operations import policies
+        from snapstore.operations.runs import policies
 
         with self._session.working():
             policies.add_trust(self._session, self._project, report)
@@ -696,7 +697,7 @@ class Project(TreeAccess):
 
         The policy is enforced if every returned check is `ok`.
         """
-        from snapstore.operations import policies
+        from snapstore.operations.runs import policies
 
         with os_errors():
             return policies.check(
@@ -706,13 +707,13 @@ class Project(TreeAccess):
     def run(self, name: str | None = None) -> "Run":
         """Returns the run called `name`, by default the latest."""
         from snapstore.api.run import Run
-        from snapstore.operations.run_info import find
+        from snapstore.operations.runs.run_info import find
 
         return Run(self._session, find(self._session, self._project, name))
 
     def runs(self, *, all: bool = False) -> "list[RunInfo]":
         """The runs that have a sandbox or staged changes, newest first. `all` adds the finished ones."""
-        from snapstore.operations.run_info import list_runs
+        from snapstore.operations.runs.run_info import list_runs
 
         return list_runs(self._session, self._project, with_finished=all)
 
@@ -721,7 +722,7 @@ class Project(TreeAccess):
 
         Attempts are runs that were at work at the same time, or that are forks of one result.
         """
-        from snapstore.operations.run_info import attempts
+        from snapstore.operations.runs.run_info import attempts
 
         return attempts(self._session, self._project)
 
@@ -731,7 +732,7 @@ class Project(TreeAccess):
         Activity is what `RunInfo.last_active` counts, and any edit in a kept workspace.
         """
         from snapstore.api.run import Run
-        from snapstore.operations.run_info import idle_since
+        from snapstore.operations.runs.run_info import idle_since
 
         since_ns = time.time_ns() - int(older_than.total_seconds() * 1e9)
         return [Run(self._session, ref) for ref in idle_since(self._session, self._project, since_ns)]
@@ -749,7 +750,7 @@ def _run_options(
     shape: Mapping[str, Any],
     **fields: Any,
 ) -> "RunOptions":
-    from snapstore.operations.run_options import RunOptions
+    from snapstore.operations.runs.run_options import RunOptions
     from snapstore.sandbox import resolution
     from snapstore.sandbox.policy.schema import SandboxOptions
 

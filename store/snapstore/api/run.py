@@ -14,20 +14,11 @@ from snapstore.errors import InputError, os_errors
 from snapstore.history import journals, refs, runs
 from snapstore.history.runs import RunRef, RunState
 from snapstore.notices import Notice
-from snapstore.operations import (
-    apply,
-    copy_out,
-    execute,
-    policies,
-    recover,
-    release,
-    run_control,
-    run_info,
-    sources,
-    workflow,
-)
-from snapstore.operations.release import stop_run
-from snapstore.operations.write_plans import OnConflict, WriteOptions
+from snapstore.operations.runs import copy_out, execute, policies, release, run_control, run_info, workflow
+from snapstore.operations.runs.release import stop_run
+from snapstore.operations.snapshots import sources
+from snapstore.operations.writes import apply, recover
+from snapstore.operations.writes.write_plans import OnConflict, WriteOptions
 from snapstore.remedies import use
 from snapstore.results.diff import Diff, path_filter
 from snapstore.results.policy import PolicyReport
@@ -211,7 +202,7 @@ class Run:
         if tar is None:
             with session.working(progress, cancel) as work:
                 return copy_out.from_elsewhere(session, ref, copy_out.Source(source), options, work)
-        from snapstore.operations import archives
+        from snapstore.operations.exchange import archives
 
         runs.require_sandbox(session.load_run(ref))
         incoming = archives.Incoming(tar, strip_components, deleted=removed)
@@ -305,7 +296,7 @@ class Run:
 
         With `expect`, it raises ConflictError unless the run's `base` still has that id.
         """
-        from snapstore.operations import undo
+        from snapstore.operations.writes import undo
 
         options = WriteOptions(
             kind="undo", dry_run=dry_run, merge=merge, on_conflict=on_conflict, accept=accept

@@ -15,7 +15,8 @@ from snapstore.history import naming, projects
 from snapstore.history.projects import ProjectRef
 from snapstore.objects import layout
 from snapstore.objects.object_store import ObjectStore
-from snapstore.operations import advice, diff_sides, sources
+from snapstore.operations.snapshots import diff_sides, sources
+from snapstore.operations.upkeep import gc_advice
 from snapstore.results.diff import Diff, path_filter
 from snapstore.session import Session, StrPath, canonical, checked_jobs, rule_options
 from snapstore.work import ProgressCallback, Work
@@ -110,7 +111,7 @@ class Store(TreeAccess):
 
     def du(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> "Usage":
         """Reports the disk space used by each project, run and workspace, and how much `gc` would free."""
-        from snapstore.operations import space
+        from snapstore.operations.upkeep import space
 
         with self._session.working(progress, cancel) as work:
             return space.usage(self._session, work)
@@ -128,7 +129,7 @@ class Store(TreeAccess):
         It deletes no history; `Project.forget` does that. Other calls on the store wait until it ends.
         After a repair that may have lost history, it refuses until it is given `accept=["lost_history"]`.
         """
-        from snapstore.operations import space
+        from snapstore.operations.upkeep import space
 
         return space.collect(self._session, progress, cancel, dry_run=dry_run, accept=accept)
 
@@ -139,7 +140,7 @@ class Store(TreeAccess):
 
         `repair` rebuilds the database if necessary, and lets the next snapshot store lost content again.
         """
-        from snapstore.operations import verify
+        from snapstore.operations.upkeep import verify
 
         return (verify.repair if repair else verify.verify)(self._session, progress, cancel)
 
@@ -149,7 +150,7 @@ class Store(TreeAccess):
         It advises at most once a day. It is cheap, because it estimates instead of walking the store.
         """
         with self._session.working():
-            return advice.daily_advice(self._session.objects)
+            return gc_advice.daily_advice(self._session.objects)
 
     def sandboxes(self, *, timeout: float = 10, settings_of: Project | None = None) -> "Inventory":
         """Lists the sandboxes of every enabled provider.
@@ -157,7 +158,7 @@ class Store(TreeAccess):
         A provider that fails, or does not answer within `timeout` seconds, is listed in the result's
         `failures`. With `settings_of`, the providers that this project's settings disable are left out too.
         """
-        from snapstore.operations import inventory
+        from snapstore.operations.runs import inventory
 
         folder = None if settings_of is None else os.fspath(settings_of.folder)
         with os_errors():

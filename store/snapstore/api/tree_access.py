@@ -13,7 +13,7 @@ from snapstore.folder.scan.request import ScanRequest
 from snapstore.history import refs
 from snapstore.objects import trees
 from snapstore.objects.trees import BLOB_KINDS, Kind
-from snapstore.operations import diff_sides, sources
+from snapstore.operations.snapshots import diff_sides, sources
 from snapstore.remedies import use
 from snapstore.results.diff import Diff, path_filter
 from snapstore.results.entries import Entry, public_entry, public_skipped
@@ -23,7 +23,7 @@ from snapstore.transfer.tar.tar_file import TarFile
 from snapstore.work import ProgressCallback
 
 if TYPE_CHECKING:
-    from snapstore.operations.export import Export
+    from snapstore.operations.exchange.export import Export
 
 
 class TreeAccess:
@@ -94,7 +94,7 @@ class TreeAccess:
         with session.working(progress, cancel) as work:
             source = sources.locate(session, sources.or_revision(session, ref))
             if isinstance(source, bytes):
-                found = session.look(
+                found = session.scan_without_storing(
                     ScanRequest(source, rule_options(exclude, include, no_ignore, tracked)), work
                 )
                 sources.refuse_incomplete(ref, worth_telling(found.skipped))
@@ -147,8 +147,8 @@ class TreeAccess:
         cancel: Event | None = None,
     ) -> "Export":
         """Streams a tree as a tar file or a bundle. With `since`, only what differs from that tree."""
-        from snapstore.operations import privacy
-        from snapstore.operations.export import Export
+        from snapstore.operations.exchange.export import Export
+        from snapstore.operations.snapshots import private_bits
 
         if format not in ("tar", "bundle"):
             raise InputError("usage", f"there is no format '{format}'", "choose tar or bundle")
@@ -158,7 +158,7 @@ class TreeAccess:
                 session, ref, rule_options(exclude, include, no_ignore, tracked), work
             )
             earlier = None if since is None else sources.complete(session, since, work).entry
-            private = privacy.private_paths(session, tree)
+            private = private_bits.private_paths(session, tree)
         return Export(session, tree.entry, private, earlier, skipped, format == "bundle", progress, cancel)
 
     def checkout(
@@ -179,7 +179,7 @@ class TreeAccess:
         `exclude`, `include`, `no_ignore` and `tracked` have no effect on a tree that is already stored.
         """
         from snapstore.folder.write.checkout import check_out, check_target
-        from snapstore.operations import privacy
+        from snapstore.operations.snapshots import private_bits
 
         target = canonical(folder)
         self._session.objects.layout.check_outside(target)
@@ -189,7 +189,9 @@ class TreeAccess:
                 self._session, ref, rule_options(exclude, include, no_ignore, tracked), work
             )
             root = tree.entry
-            private = privacy.private_paths(self._session, tree).within(self._session.objects.read_tree, root)
+            private = private_bits.private_paths(self._session, tree).within(
+                self._session.objects.read_tree, root
+            )
             writer = check_out(self._session.objects, root, target, work, sync=sync, private=private)
         skipped = skipped or tuple(
             SkippedPath(path, SkipReason.UNREADABLE) for path in sorted(writer.unreadable)

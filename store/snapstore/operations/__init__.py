@@ -1,1 +1,1 @@
-"""The use cases behind the public classes, one module for each."""
+"""The use cases behind the public classes, one module for each, grouped by what they work on."""

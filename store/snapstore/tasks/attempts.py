@@ -18,9 +18,9 @@ from snapstore.history.queues import TaskRecord
 from snapstore.history.runs import RunRef
 from snapstore.notices import Notice
 from snapstore.objects.paths import printable
-from snapstore.operations import copy_in, execute, policies, workflow
-from snapstore.operations.run_options import RunOptions
-from snapstore.operations.workflow import Finishing
+from snapstore.operations.runs import copy_in, execute, policies, workflow
+from snapstore.operations.runs.run_options import RunOptions
+from snapstore.operations.runs.workflow import Finishing
 from snapstore.remedies import use
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import SandboxOptions

@@ -17,7 +17,7 @@ from snapstore.history.queues import QueueRecord, TaskRecord
 from snapstore.notices import Notice
 from snapstore.objects.locks import open_lock, try_lock
 from snapstore.objects.transaction import Transaction
-from snapstore.operations import policies
+from snapstore.operations.runs import policies
 from snapstore.remedies import use
 from snapstore.results.policy import PolicyReport
 from snapstore.results.tasks import TaskInfo, TaskReport

@@ -26,10 +26,10 @@ from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import TreeEntry
-from snapstore.operations import hazards
-from snapstore.operations import rebase as rebasing
-from snapstore.operations.interrupted import refuse_if_interrupted
-from snapstore.operations.sources import refuse_incomplete
+from snapstore.operations.runs import rebase as rebasing
+from snapstore.operations.snapshots.sources import refuse_incomplete
+from snapstore.operations.writes import hazards
+from snapstore.operations.writes.interrupted import refuse_if_interrupted
 from snapstore.remedies import use, use_option
 from snapstore.session import Session
 from snapstore.tasks.claims import Claims
@@ -80,7 +80,7 @@ def _scan_request(transaction: Transaction, project: ProjectRef, tracked: bool) 
 def rebase(session: Session, project: ProjectRef, work: Work, *, merge: bool, tracked: bool) -> None:
     """Moves the unapplied work onto a fresh scan of the project. On ConflictError, that work is unchanged."""
     objects = session.objects
-    with session.steady(project.folder, work):
+    with session.read_lock(project.folder, work):
         refuse_if_interrupted(session, project, project.folder)
         with objects.database.reading() as transaction:
             run, request = find_run(transaction, project), _scan_request(transaction, project, tracked)

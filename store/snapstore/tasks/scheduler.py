@@ -16,7 +16,7 @@ from snapstore.history import queues
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
 from snapstore.objects.locks import holding, open_lock
-from snapstore.operations import policies
+from snapstore.operations.runs import policies
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.session import Session

@@ -14,7 +14,7 @@ from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
 from snapstore.notices import Notice, notice
 from snapstore.objects.paths import printable
-from snapstore.operations import policies
+from snapstore.operations.runs import policies
 from snapstore.quantities import parse_duration
 from snapstore.remedies import Remedy, use_option
 from snapstore.sandbox import typed_files

@@ -129,9 +129,9 @@ class FolderWorkspace(Workspace):
         self._keep_private(contents, work)
         if self._sandbox.lending is None:
             return Filled(written_files)
-        from snapstore.workspace import lending
+        from snapstore.lending import lender
 
-        stale = lending.renew_repositories(self._layout, self.id, self._root, contents, self._sandbox.lending)
+        stale = lender.renew_repositories(self._layout, self.id, self._root, contents, self._sandbox.lending)
         return Filled(written_files, notices=tuple(stale))
 
     def scan(self, request: ScanRequest, ingest: Ingest, work: Work) -> Scan:
@@ -152,16 +152,16 @@ class FolderWorkspace(Workspace):
                 home.put_file(own_home, TASK_FILE, launch.task)
             paths = paths._replace(workspace=workspace, home=own_home)
             if self._sandbox.lending is not None:
-                from snapstore.workspace import lending
+                from snapstore.lending import lender
 
-                paths = lending.completed(self._layout, self.id, paths, self._sandbox, has_mounts=has_mounts)
+                paths = lender.completed(self._layout, self.id, paths, self._sandbox, has_mounts=has_mounts)
             _check_workdir(paths, launch.folder)
             yield paths
 
     def repositories(self) -> list[tuple[str, str]]:
         if self._sandbox.lending is None:
             return []
-        from snapstore.workspace import private_git
+        from snapstore.lending import private_git
 
         state = locations.lent_path(self._layout, self.id)
         return [
@@ -171,7 +171,7 @@ class FolderWorkspace(Workspace):
 
     def delete(self) -> None:
         if self._sandbox.lending is not None:
-            from snapstore.workspace import private_git
+            from snapstore.lending import private_git
 
             for number, folder in enumerate(self._sandbox.lending.repositories):
                 private_git.detach(self._root, folder, locations.lent_path(self._layout, self.id), number)
@@ -223,9 +223,9 @@ class FolderWorkspace(Workspace):
         if contents.loan == Loan():
             locations.remove_lent(self._layout, self.id)
             return filled
-        from snapstore.workspace import lending
+        from snapstore.lending import lender
 
-        record, how = lending.lend(
+        record, how = lender.lend(
             self._layout, self.id, self._root, contents, work, may_overlay=self._may_overlay
         )
         return filled._replace(lending=record, lent=how)

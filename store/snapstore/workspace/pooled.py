@@ -55,7 +55,7 @@ class PooledWorkspace(FolderWorkspace):
         request = request._replace(
             rehash=idle.boot != platforms.boot_id(), reread_since_ns=idle.reread_since_ns
         )
-        found = session.look(self._completed(request), work)
+        found = session.scan_without_storing(self._completed(request), work)
         loan = contents.loan
         rules: Rules | None = None if contents.notes_id == idle.rules else contents.notes
         # A run with --deps must see only the project's ignored files, and its own may name the project.

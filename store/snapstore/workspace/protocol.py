@@ -25,7 +25,7 @@ from snapstore.work import Work
 from snapstore.workspace.pool import IdleWorkspace
 
 if TYPE_CHECKING:
-    from snapstore.workspace.git_source import Repository
+    from snapstore.lending.git_source import Repository
 
 
 class Loan(NamedTuple):

@@ -10,8 +10,8 @@ from pygments.lexers import get_lexer_for_filename
 from pygments.token import Comment, Keyword, Name, Number, String
 from pygments.util import ClassNotFound
 
-from snapstore_cli import text
-from snapstore_cli.word_diff import Piece
+from snapstore_cli.diffs.word_diff import Piece
+from snapstore_cli.output import text
 
 Span: TypeAlias = tuple[str, str]
 

@@ -9,11 +9,13 @@ from itertools import islice
 from msgspec import structs
 
 from snapstore import Change, ConflictError, Diff, Hunk, LogEntry, RunInfo
-from snapstore_cli import diff_view, documents, notices, review, text, word_diff
-from snapstore_cli.documents import Document
+from snapstore_cli.diffs import diff_view, word_diff
+from snapstore_cli.output import documents, notices, text
+from snapstore_cli.output.documents import Document
 from snapstore_cli.server import schemas
 from snapstore_cli.server.review import highlight
 from snapstore_cli.server.routes import BYTES, Call, Route
+from snapstore_cli.writing import review
 
 _FIRST_CHANGES = 300
 _MOST_RUNS = _MOST_ENTRIES = 200

@@ -1,0 +1,1 @@
+"""What `snap diff` compares, and how a diff is shown."""

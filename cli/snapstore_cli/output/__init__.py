@@ -1,0 +1,1 @@
+"""The terminal, and the forms of a result: text and JSON."""

@@ -1,0 +1,141 @@
+"""The terminal: results go to stdout; progress, notices and prompts to stderr."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from snapstore import Notice, NoticeKind, Progress
+from snapstore_cli.output import documents, streams
+from snapstore_cli.output.text import clipped, encoded_lines
+
+if TYPE_CHECKING:
+    from snapstore_cli.output.pager import RunPager
+    from snapstore_cli.output.progress import ProgressDisplay
+
+_STYLES = {
+    "bold": "1",
+    "dim": "2",
+    "red": "31",
+    "green": "32",
+    "yellow": "33",
+    "cyan": "36",
+    "on red": "7;31",
+    "on green": "7;32",
+}
+
+
+class Palette:
+    def __init__(self, enabled: bool) -> None:
+        self.enabled = enabled
+
+    def __call__(self, style: str, text: str) -> str:
+        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self.enabled and text else text
+
+
+class Console:
+    def __init__(
+        self,
+        *,
+        color: str = "auto",
+        quiet: bool = False,
+        pager: bool = True,
+        run_pager: "RunPager | None" = None,
+    ) -> None:
+        self._run_pager = run_pager
+        self.report: str | None = None
+        """The file that gets the command's JSON document."""
+        self.notices: list[Notice] = []
+        """The warnings given so far, which go into that document too."""
+        self._display: ProgressDisplay | None = None
+        self.quiet = quiet
+        self.is_terminal = sys.stdout.isatty()
+        self._pager = pager and self.is_terminal
+        automatic = color == "auto" and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        self.paint = Palette(color == "always" or (automatic and self.is_terminal))
+        self.paint_notice = Palette(color == "always" or (automatic and sys.stderr.isatty()))
+
+    def write(self, pieces: Iterable[bytes], *, page: bool = True) -> None:
+        with streams.reader_may_leave():
+            if page and self._pager:
+                from snapstore_cli.output import pager
+
+                pager.page(pieces, self._run_pager)
+            else:
+                sys.stdout.buffer.writelines(pieces)
+            sys.stdout.buffer.flush()
+
+    def print(self, lines: Iterable[str], *, page: bool = True) -> None:
+        self.write(encoded_lines(lines), page=page)
+
+    def print_json(self, document: object) -> None:
+        encoded = documents.encode(documents.with_notices(document, self.notices))
+        if self.is_terminal:
+            encoded = _harmless_json(msgspec.json.format(encoded, indent=2))
+        self.write([encoded, b"\n"], page=False)
+
+    def save_report(self, document: object) -> None:
+        if self.report is not None:
+            with streams.writing(self.report) as file:
+                file.write(documents.encode(documents.with_notices(document, self.notices)) + b"\n")
+
+    def notice(self, *lines: str) -> None:
+        """Something that `--quiet` may hide."""
+        if not self.quiet:
+            self.tell(*lines)
+
+    def warn(
+        self, message: str, *more: str, kind: NoticeKind | None = None, paths: Iterable[str] = ()
+    ) -> None:
+        """Give a `kind`, unless the warning only words an error, or another field of the JSON document."""
+        if kind:
+            self.notices.append(Notice(kind, tuple(paths), message))
+        self.tell(f"{self.paint_notice('yellow', 'warning:')} {clipped(message)}", *more)
+
+    def hint(self, message: str) -> str:
+        return f"{self.paint_notice('cyan', 'hint:')} {clipped(message)}"
+
+    def show(self, render: Callable[[Palette], Iterable[str]]) -> None:
+        """Something that the user asked to see at a prompt. It must not end up in piped output."""
+        if self.is_terminal:
+            self.print(render(self.paint))
+        else:
+            self.tell(*render(self.paint_notice))
+
+    def tell(self, *lines: str) -> None:
+        self.prompt("".join(line + "\n" for line in lines))
+
+    def prompt(self, text: str) -> None:
+        if self._display is not None:
+            self._display.close()
+        try:
+            sys.stderr.write(text)
+            sys.stderr.flush()
+        except OSError:
+            # The terminal may have hung up, and the work must still be finished.
+            pass
+
+    @contextmanager
+    def progress(self) -> Iterator[Callable[[Progress], None] | None]:
+        if self.quiet or not sys.stderr.isatty():
+            yield None
+            return
+        from snapstore_cli.output.progress import ProgressDisplay
+
+        self._display = display = ProgressDisplay(color=self.paint_notice.enabled)
+        try:
+            yield display
+        finally:
+            display.close()
+            self._display = None
+
+
+def _harmless_json(encoded: bytes) -> bytes:
+    """JSON escapes the low controls itself; the other characters that mislead a terminal follow suit."""
+    chars = encoded.decode()
+    return "".join(
+        c if c.isprintable() or c == "\n" or c > "\uffff" else f"\\u{ord(c):04x}" for c in chars
+    ).encode()

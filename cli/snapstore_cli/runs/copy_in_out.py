@@ -1,0 +1,204 @@
+"""Copy-in and copy-out as several commands need them: the options, the call and the notices."""
+
+import re
+import shlex
+from argparse import ArgumentParser
+from collections.abc import Sequence
+
+from snapstore import Commit, CopyIn, CopyOut, Project, Run, SandboxOptions
+from snapstore_cli import arguments
+from snapstore_cli.context import Context
+from snapstore_cli.diffs import diff_view
+from snapstore_cli.output import documents, notices, text
+from snapstore_cli.output.console import Console
+from snapstore_cli.runs import workspace_options
+from snapstore_cli.writing import review
+
+_SECRET_KINDS = {"env_file": "environment file", "private_key": "private key", "credentials": "credentials"}
+_MOST_FLAGS_SUGGESTED = 4
+_MOST_COMMITS = 20
+_WIDEST_SUBJECT = 200
+_IGNORED = ("ignored", "newly_ignored")
+
+
+def add_copy_in_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", nargs="?", default=".", help="the project (default: `.`)")
+    parser.add_argument("--name", metavar="NAME", help="the run's name (default: a generated one)")
+    parser.add_argument(
+        "--to", metavar="DIR", help="make the workspace in DIR, which must be empty or not exist yet"
+    )
+    parser.add_argument(
+        "--from", dest="source", metavar="REF", help="start from this tree instead of the project's folder"
+    )
+    parser.add_argument("--no-upload", action="store_true", help="start with an empty workspace")
+    parser.add_argument(
+        "--continue",
+        dest="continue_run",
+        metavar="NAME",
+        help="continue that run, after merging in your own edits since it started",
+    )
+    parser.add_argument(
+        "--fork", metavar="NAME[@N]", help="start a new run from that run's latest result, or from its Nth"
+    )
+    workspace_options.add_isolation_option(parser)
+    arguments.add_label_option(parser, "attach a label")
+    arguments.add_tar_option(parser)
+    workspace_options.add_workspace_arguments(parser, with_tracked=False)
+    arguments.add_rule_options(parser)
+
+
+def project_to_copy(context: Context) -> Project:
+    context.mention_interruption = False
+    if (context.args.continue_run or context.args.fork) and context.args.folder == ".":
+        context.look_for_workspace()
+        context.name_project_elsewhere()
+        return context.project
+    context.project = context.project_at(context.args.folder)
+    context.tell_about_folder(context.project)
+    return context.project
+
+
+def copy_in(context: Context, project: Project, sandbox: SandboxOptions | None = None) -> tuple[Run, CopyIn]:
+    args = context.args
+    with context.console.progress() as progress:
+        run = project.copy_in(
+            name=args.name,
+            to=args.to,
+            source=args.source and context.ref(args.source),
+            upload=not args.no_upload,
+            workspace=not getattr(args, "no_workspace", False),
+            fork=args.fork,
+            continue_run=args.continue_run,
+            on_conflict=args.on_conflict,
+            isolation=args.isolation,
+            sandbox=sandbox,
+            labels=dict(args.label),
+            progress=progress,
+            exclude=args.exclude,
+            include=args.include,
+            no_ignore=args.no_ignore,
+            **workspace_options.workspace_arguments(args, project),
+        )
+    report = run.copied_in
+    assert report is not None
+    written = text.count(report.written_files, "file")
+    reuse = f"; reused a workspace and wrote {written}" if report.reused else ""
+    if args.continue_run:
+        context.console.notice(
+            f"Continuing run {run.name}; wrote {written} to bring its workspace up to date"
+        )
+    else:
+        origin = f" from {text.safe(args.fork)}" if args.fork else ""
+        context.console.notice(f"Run {run.name}: copied in {sent(report)}{origin}{reuse}")
+    tell_copy_in(context.console, report)
+    context.advise_on_space()
+    return run, report
+
+
+def sent(report: CopyIn) -> str:
+    return f"{text.count(report.files, 'file')} ({text.size(report.bytes)})"
+
+
+def tell_copy_in(console: Console, report: CopyIn, verb: str = "gets") -> None:
+    workspace_options.tell_lent(console, report, verb)
+    if report.largest_ignored:
+        sized = (
+            f"{text.safe(i.path)} ({text.size(i.size) if i.exact else 'too many files to measure'})"
+            for i in report.largest_ignored
+        )
+        console.notice(f"Largest ignored, and left out: {', '.join(sized)}")
+    notices.tell_skipped(console, report.skipped)
+    notices.tell_warnings(console, report.warnings)
+    if report.secrets:
+        rows = [(item.path, _SECRET_KINDS[item.reason]) for item in report.secrets]
+        flags = _flags("--exclude", [item.path for item in report.secrets])
+        console.warn(
+            f"the copy holds {text.count(len(rows), 'file that looks', 'files that look')} like a secret",
+            *notices.path_table(rows),
+            console.hint(f"to leave such files out, list them in .snapignore or pass `{flags}`"),
+            kind="secrets",
+            paths=[path for path, _ in rows],
+        )
+
+
+def _flags(flag: str, paths: list[str]) -> str:
+    """The flag for each path, ready to paste, with patterns that match only those paths."""
+    patterns = ["/" + re.sub(r"([\\*?\[]| $)", r"\\\1", path) for path in paths[:_MOST_FLAGS_SUGGESTED]]
+    more = " ..." if len(paths) > len(patterns) else ""
+    return text.safe(" ".join(f"{flag} {shlex.quote(pattern)}" for pattern in patterns)) + more
+
+
+def print_copy_out(context: Context, run: Run, copied: CopyOut) -> None:
+    console = context.console
+    if context.args.json:
+        console.print_json(documents.merged({"run": run.name}, copied))
+    else:
+        changes = diff_view.to_list(copied.changes, console)
+        console.print(diff_view.short_list(changes, console.paint, review.marks(copied.skipped)), page=False)
+    tell_left_behind(console, run, copied)
+
+
+def tell_left_behind(console: Console, run: Run, copied: CopyOut) -> None:
+    """What is in the sandbox but not in the result. The list of changes marks the other skipped paths."""
+    told_below = set(copied.stored_ignored)
+    left = (
+        item
+        for item in copied.skipped
+        if item.incomplete or item.reason != "ignored" or item.path not in told_below
+    )
+    notices.tell_skipped(console, [item for item in left if item.reason not in ("link", "protected")])
+    notices.tell_warnings(console, copied.warnings)
+    out = f"snap out --run {shlex.quote(run.name)}"
+    if stored := list(copied.stored_ignored):
+        console.notice(
+            f"Ignored, but stored with the run: {notices.in_a_line(stored)}",
+            console.hint(f"`{out} {_flags('--include', stored)}` stages that"),
+        )
+    if unstored := [item.path for item in copied.skipped if item.reason == "not_stored"]:
+        stage = f"`{out} {_flags('--include', unstored)}` stages that"
+        console.tell(console.hint(f"{stage}; `--exclude` instead gives it up"))
+    if moved := [item.path for item in copied.skipped if item.incomplete and item.reason in _IGNORED]:
+        bring_back = f"`{out} {_flags('--include', moved)}` brings that back"
+        console.tell(
+            console.hint(
+                f"{bring_back} (name a file for only that file); `--exclude` instead marks it as build output"
+            )
+        )
+
+
+def tell_late_changes(console: Console, run: Run, listed: CopyOut, last: CopyOut) -> None:
+    """The workspace may have been edited while a question waited."""
+    if last.result != listed.result:
+        console.notice(f"The workspace has changed since; that is staged as run {run.name} too")
+    if last.skipped != listed.skipped:
+        tell_left_behind(console, run, last)
+
+
+def tell_staged(console: Console, run: Run) -> None:
+    info, flag = run.info(), f"--run {shlex.quote(run.name)}"
+    if info.pending:
+        console.notice(f"Staged: `snap diff {flag}` shows the lines, and `snap apply {flag}` applies them")
+    if info.held_back:
+        console.notice(f"Staged, but skipped by default: {notices.how_to_apply_held_back(run.name)}")
+
+
+def tell_follow_up(console: Console, run: Run) -> None:
+    console.notice(f"To follow up: `snap run --continue {shlex.quote(run.name)} -- COMMAND`")
+
+
+def tell_commits(console: Console, commits: Sequence[Commit]) -> None:
+    if commits:
+        shown = [f"  {text.safe(commit.subject[:_WIDEST_SUBJECT])}" for commit in commits[-_MOST_COMMITS:]]
+        more = [f"  ({len(commits) - len(shown):,} earlier)"] if len(commits) > len(shown) else []
+        made = text.count(len(commits), "commit")
+        console.notice(
+            f"{made}, kept only as long as the sandbox (an apply delivers the files):",
+            *more,
+            *shown,
+        )
+
+
+def tell_sandbox_needed(console: Console, run: Run) -> None:
+    hint = console.hint(f"`snap stop --run {shlex.quote(run.name)} --force` releases it regardless")
+    message = f"the sandbox of run {run.name} is kept, since it holds work that could not be staged"
+    console.warn(message, hint, kind="sandbox_kept")

@@ -1,0 +1,1 @@
+"""What the commands that write into the user's folder share."""

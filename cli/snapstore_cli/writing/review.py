@@ -1,0 +1,83 @@
+"""Shows what a run has staged, asks about it, and reports what an apply did."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+
+from msgspec.structs import replace
+
+from snapstore import Applied, Change, Conflict, ConflictError, LogEntry, Skipped
+from snapstore_cli import exits
+from snapstore_cli.diffs import diff_view
+from snapstore_cli.output import notices, prompts, text
+from snapstore_cli.output.console import Console, Palette
+
+
+def marks(skipped: Iterable[Skipped], conflicts: Iterable[Conflict] = ()) -> dict[str, str]:
+    marked = {item.path: f"will not be applied: {notices.explanation(item)}" for item in skipped}
+    return marked | {item.path: f"conflict: {notices.conflict_explanation(item)}" for item in conflicts}
+
+
+def list_changes(console: Console, changes: list[Change], marked: dict[str, str]) -> None:
+    """Beside a question or another command's output, the list is a notice rather than a result."""
+    console.tell(*diff_view.short_list(changes, console.paint_notice, marked))
+
+
+def ask_to_apply(console: Console, changes: list[Change], marked: dict[str, str]) -> bool:
+    answers = {"apply": "apply", "yes": "apply", "show": "show", "keep": "keep", "no": "keep"}
+    console.tell(
+        "", "Applying writes these changes into the project. Otherwise they stay staged, and nothing is lost."
+    )
+    while True:
+        answer = prompts.choose(console, "[a]pply, [s]how, or [k]eep for later?", answers, "keep")
+        if answer != "show":
+            return answer == "apply"
+        console.show(lambda paint: diff_view.reading_view(changes, paint, 3, marked))
+        console.tell("")
+
+
+def report(
+    console: Console, outcome: Applied, verb: str, *, as_json: bool, warned: Collection[str] = ()
+) -> int:
+    """`verb` is such as "Applied" or "Would undo". `warned` are the warnings that came with the question."""
+    if as_json:
+        console.print_json(outcome)
+    else:
+        merged = f" ({len(outcome.merged):,} merged with your edits)" if outcome.merged else ""
+        changes = text.count(len(outcome.applied) + len(outcome.merged), "change")
+        run = f" of run {outcome.run}" if outcome.run else ""
+        console.notice(f"{verb} {changes}{run}{merged}")
+    if outcome.resolved and not as_json:
+        settled = text.count(len(outcome.resolved), "conflict")
+        console.notice(f"Settled {settled}:", *notices.conflict_table(outcome.resolved))
+    notices.tell_warnings(console, (line for line in outcome.warnings if line not in warned))
+    notices.tell_skipped(console, [i for i in outcome.skipped if i.reason != "ignored" or i.incomplete])
+    if outcome.conflicts:
+        unresolved = text.count(len(outcome.conflicts), "conflict")
+        console.warn(f"{unresolved} left for you", *notices.conflict_table(outcome.conflicts))
+    if reasons := sorted({f"--accept {item.reason}" for item in outcome.conflicts if item.can_accept}):
+        console.notice(console.hint(f"`{' '.join(reasons)}` goes ahead anyway"))
+    return exits.DONE if outcome.complete else exits.INCOMPLETE
+
+
+def preview(apply: Callable[..., Applied]) -> Applied:
+    """A dry run that lists every conflict, also one that refuses the whole apply."""
+    try:
+        return apply(on_conflict="skip", dry_run=True)
+    except ConflictError as error:
+        if not (risks := [item for item in error.conflicts if item.can_accept]):
+            raise
+    planned = apply(on_conflict="skip", dry_run=True, accept={item.reason for item in risks})
+    return replace(planned, conflicts=(*risks, *planned.conflicts), complete=False)
+
+
+def written_lines(outcome: Applied, paint: Palette) -> Iterator[str]:
+    rows = [(diff_view.status_word(item.status, paint), item.path) for item in outcome.applied]
+    rows += [(paint("cyan", "merged "), item.path) for item in outcome.merged]
+    return text.cut_short((f"  {word} {text.safe(path)}" for word, path in rows), len(rows))
+
+
+def described(write: LogEntry) -> str:
+    """For what `Project.last_write` returns."""
+    if write.kind == "apply":
+        return f"the apply of run {write.run}" if write.run else "an apply"
+    elsewhere = f" of {text.safe(write.restored_folder)}" if write.restored_folder else ""
+    return f"a {write.write or write.kind}{elsewhere}"

@@ -1,0 +1,114 @@
+"""The steps of every command that writes into the user's folder: preview, ask, write and report."""
+
+from collections.abc import Callable, Iterable
+from typing import Generic, TypeVar
+
+from snapstore import Applied, ConflictError, Restored
+from snapstore_cli import exits
+from snapstore_cli.context import Context
+from snapstore_cli.output import documents, notices, prompts
+from snapstore_cli.output.console import Palette
+from snapstore_cli.writing import review
+
+T = TypeVar("T")
+Outcome = TypeVar("Outcome", bound=Applied | Restored)
+Changed = TypeVar("Changed", bound=Applied)
+
+_VERBS = {"apply": ("Applied", "Would apply"), "undo": ("Undid", "Would undo")}
+_DECLINED = {"applied": [], "merged": [], "conflicts": [], "resolved": [], "changes": [], "complete": True}
+
+
+def ask_to_accept(context: Context, error: ConflictError) -> bool:
+    """Asks only if accepting would let the write go ahead. The answer holds for the rest of the command."""
+    args, risks = context.args, [item for item in error.conflicts if item.can_accept]
+    has_others = len(risks) < len(error.conflicts) and vars(args).get("on_conflict", "fail") == "fail"
+    if not risks or has_others or args.yes or vars(args).get("dry_run") or not prompts.can_ask():
+        return False
+    context.console.warn("this may not be what you want", *notices.conflict_table(risks))
+    if is_accepted := prompts.confirm(context.console, "Go ahead anyway?"):
+        args.accept = [*args.accept, *{item.reason for item in risks}]
+    return is_accepted
+
+
+def accepting(context: Context, call: Callable[..., T], **options: object) -> T:
+    """Calls a write of the library with what the user accepts, by a flag or when asked."""
+    while True:
+        try:
+            with context.console.progress() as progress:
+                return call(accept=context.args.accept, progress=progress, **options)
+        except ConflictError as error:
+            if not ask_to_accept(context, error):
+                raise
+
+
+class Write(Generic[Outcome]):
+    """`call` is the library's method, with the arguments that are the command's own."""
+
+    def __init__(self, context: Context, command: str, call: Callable[..., Outcome]) -> None:
+        self.context, self.console, self.args = context, context.console, context.args
+        self.command, self.call = command, call
+
+    def carry_out(self, *, is_confirmed: bool = False) -> int:
+        console, dry_run = self.console, self.args.dry_run
+        must_ask = not (is_confirmed or self.args.yes or dry_run)
+        outcome = planned = accepting(self.context, self.call, dry_run=dry_run or must_ask)
+        if must_ask and self.needs_answer(planned):
+            prompts.require_terminal(self.command)
+            console.tell(*self.heading(planned), *self.lines(planned, console.paint_notice))
+            notices.tell_warnings(console, planned.warnings)
+            if not self.confirm(planned):
+                return self.decline(planned)
+            outcome = accepting(self.context, self.call, **self.pinned(planned))
+            return self.report(outcome, planned.warnings)
+        # An apply that writes no file still records that the project has those changes.
+        if must_ask and self.command == "apply":
+            outcome = accepting(self.context, self.call, **self.pinned(planned))
+        if not self.args.json and (dry_run or not console.quiet):
+            console.notice(*self.heading(outcome))
+            console.print(self.lines(outcome, console.paint), page=dry_run)
+        return self.report(outcome, ())
+
+    def decline(self, planned: Outcome) -> int:
+        if self.args.json:
+            document = documents.document(planned)
+            self.console.print_json({key: _DECLINED.get(key, value) for key, value in document.items()})
+        self.console.notice("Kept for later" if self.command == "apply" else "Nothing was changed")
+        return exits.DONE
+
+    def confirm(self, planned: Outcome) -> bool:
+        return prompts.confirm(self.console, "Make these changes to the project?")
+
+    def pinned(self, planned: Outcome) -> dict[str, object]:
+        """The arguments that keep the write to what was shown, whatever happens while the question waits."""
+        return {}
+
+    def heading(self, outcome: Outcome) -> list[str]:
+        return []
+
+    def needs_answer(self, planned: Outcome) -> bool:
+        raise NotImplementedError
+
+    def lines(self, outcome: Outcome, paint: Palette) -> Iterable[str]:
+        raise NotImplementedError
+
+    def report(self, outcome: Outcome, warned: tuple[str, ...]) -> int:
+        raise NotImplementedError
+
+
+class ThreeWayWrite(Write[Changed]):
+    """Any write but a restore."""
+
+    def needs_answer(self, planned: Changed) -> bool:
+        changes = planned.applied or planned.merged or planned.conflicts or planned.resolved
+        return bool(changes) or self.command == "undo"
+
+    def lines(self, outcome: Changed, paint: Palette) -> Iterable[str]:
+        return review.written_lines(outcome, paint)
+
+    def report(self, outcome: Changed, warned: tuple[str, ...]) -> int:
+        verb = _VERBS.get(self.command, ("Took back", "Would take back"))[self.args.dry_run]
+        code = review.report(self.console, outcome, verb, as_json=self.args.json, warned=warned)
+        has_links = any(item.reason == "link" for item in outcome.skipped)
+        if has_links and self.command == "apply" and not self.args.allow_links:
+            self.console.notice(notices.links_hint(self.console, outcome.run))
+        return code

@@ -1,0 +1,130 @@
+"""Chooses the repositories that `--git` gives a workspace, and warns of what their history would show."""
+
+import os
+from collections.abc import Iterator
+
+from snapstore.compare.skipped import SkippedOnDisk
+from snapstore.errors import InputError, MachineError
+from snapstore.folder.ignore import git_index, repositories
+from snapstore.folder.ignore.patterns import lines_of
+from snapstore.folder.ignore.rules import RuleBook, Rules
+from snapstore.lending.git_source import Repository, paths_in_history, read_repository
+from snapstore.notices import Notice, notice
+from snapstore.objects import paths, trees
+from snapstore.objects.trees import Kind
+from snapstore.remedies import use_option
+from snapstore.results.diff import TreeView
+from snapstore.sandbox import secrets
+
+_SEARCH_SECONDS = 1.0
+_MOST_NAMED = 5
+_MOST_PATHSPECS = 1000
+
+
+def choose(
+    project: bytes,
+    base: TreeView,
+    rules: Rules,
+    left_out: list[bytes],
+    notices: list[Notice],
+    *,
+    is_pooled: bool,
+) -> list[Repository]:
+    """Outermost first. `left_out` are the files that Git tracks and the run's rules keep out."""
+    chosen = []
+    if (top := git_index.own_work_tree(project)) is not None:
+        chosen.append(read_repository(project, b"", top))
+    for folder in rules.nested_work_trees():
+        entry, top = trees.find(base.read_tree, base.root, folder), os.path.join(project, folder)
+        if entry is not None and entry.kind is Kind.DIRECTORY and repositories.is_work_tree(top):
+            try:
+                chosen.append(read_repository(project, folder, top))
+            except MachineError as error:
+                message = f"{paths.printable(folder)} gets no Git repository: {error.message}"
+                notices.append(notice("no_repository", message, folder))
+    if (
+        chosen
+        and (subfolder := chosen[0].subfolder)
+        and not (is_pooled and subfolder.decode(errors="ignore").encode() == subfolder)
+    ):
+        message = "the project is a subfolder of its repository, and this workspace cannot lie at that path"
+        remedy = use_option("needs a run that starts at the top of the repository", to=...)
+        raise InputError("usage", message, remedy)
+    folders = {repository.folder for repository in chosen}
+    absent: dict[bytes, list[bytes]] = {folder: [] for folder in (b"", *folders)}
+    for path in left_out:
+        folder = next((above for above in paths.parents(path) if above in folders), b"")
+        absent[folder].append(_below(path, folder))
+    return [item._replace(absent=_from_top(item, absent[item.folder])) for item in chosen]
+
+
+def _from_top(repository: Repository, absent: list[bytes]) -> tuple[bytes, ...]:
+    if not repository.subfolder:
+        return tuple(absent)
+    prefix = repository.subfolder + b"/"
+    outside = (path for path in git_index.tracked_paths(repository.git_dir) if not path.startswith(prefix))
+    # A name that ends in a slash is a folder of a sparse index, which is marked already.
+    return (*(path for path in outside if not path.endswith(b"/")), *(prefix + path for path in absent))
+
+
+def history_notices(
+    project: bytes,
+    chosen: list[Repository],
+    rules: Rules,
+    skipped: list[SkippedOnDisk],
+    left_out: list[bytes],
+) -> Iterator[Notice]:
+    """`skipped` is what the run does not get."""
+    if chosen and chosen[0].subfolder:
+        subfolder = os.fsdecode(chosen[0].subfolder)
+        message = f"the run can read the history of the whole repository, not only of {subfolder}"
+        yield notice("history_visible", message)
+    own_rules = rules.without_git()
+    secret = {item.path for item in skipped if secrets.reason_by_name(item.path)}
+    book, is_whole = RuleBook(own_rules), True
+    shown = {path for path in left_out if book.ignoring_pattern(path, False)}
+    for repository in chosen:
+        folder = repository.folder
+        globs = [
+            *_globs(own_rules, folder),
+            *(b":(literal)" + _below(path, folder) for path in secret if paths.is_within(path, {folder})),
+        ]
+        if globs:
+            found, has_ended = paths_in_history(
+                os.path.join(project, folder), globs[:_MOST_PATHSPECS], _SEARCH_SECONDS
+            )
+            candidates = (paths.join(folder, path) for path in found)
+            shown |= {path for path in candidates if path in secret or book.ignoring_pattern(path, False)}
+            is_whole &= has_ended and len(globs) <= _MOST_PATHSPECS
+    if shown:
+        named = paths.listed(sorted(shown), _MOST_NAMED)
+        message = f"Git's history holds {named}, which the run excludes but can read there; see `--no-git`"
+        yield notice(
+            "history_visible",
+            message,
+            *sorted(shown),
+        )
+    elif not is_whole:
+        yield notice(
+            "history_visible",
+            "Git's history is too long to search for the paths that the run excludes, so it may show them",
+        )
+
+
+def _below(path: bytes, folder: bytes) -> bytes:
+    return path[len(folder) :].lstrip(b"/")
+
+
+def _globs(rules: Rules, work_tree: bytes) -> Iterator[bytes]:
+    """Pathspecs for at least what the rules ignore in that work tree."""
+    files = [(b"", list(rules.options.exclude))]
+    files += [(folder, lines_of(own.snapignore or b"")) for folder, own in rules.folders.items()]
+    for folder, lines in files:
+        for line in lines:
+            if (pattern := line.strip().rstrip(b"/")) and not pattern.startswith((b"#", b"!")):
+                # The last name alone also serves for a rule from above the work tree.
+                is_exact = b"/" in pattern and not work_tree and b".." not in pattern
+                glob = (
+                    paths.join(folder, pattern.lstrip(b"/")) if is_exact else b"**/" + paths.split(pattern)[1]
+                )
+                yield from (b":(glob)" + glob, b":(glob)" + glob + b"/**")

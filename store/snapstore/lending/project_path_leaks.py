@@ -1,0 +1,167 @@
+"""Finds paths through which a command would reach the project instead of its copy, and redirects them."""
+
+import glob
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from snapstore.errors import InputError
+from snapstore.folder import dependencies
+from snapstore.folder.ignore.rule_files import read_outside_file
+from snapstore.history.runs import SandboxRecord
+from snapstore.lending.redirect import Redirect, other_spellings
+from snapstore.notices import Notice, notice
+from snapstore.objects import paths as tree_paths
+from snapstore.sandbox.policy.model import is_within
+from snapstore.sandbox.providers import installations
+
+_SITE_PACKAGES = "lib/python*/site-packages"
+_EDITABLE_INSTALLS = ("*.pth", "*.egg-link", "__editable__*.py", "_*_editable.py")
+_SEARCH_PATHS = ("PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH", "CARGO_TARGET_DIR")
+_MOST_LINKS_NAMED = 5
+
+
+class ProjectPathLeaks:
+    """For a workspace on this machine that is not mounted at the project's own path."""
+
+    def __init__(self, project: str, workspace: str, sandbox: SandboxRecord) -> None:
+        self._project = project
+        self._workspace = workspace
+        self._sandbox = sandbox
+        folder = os.fsencode(project)
+        others = other_spellings(folder, ()) + (sandbox.lending.other_spellings if sandbox.lending else [])
+        self._spellings = [project, *map(os.fsdecode, others)]
+        self._redirect = Redirect([folder, *others], os.fsencode(workspace))
+
+    def variables(self) -> Mapping[str, str]:
+        """This process's environment, with lent paths (with --deps, all project paths) redirected."""
+        if self._sandbox.lending is None:
+            return os.environ
+        return {name: ":".join(map(self.redirected, value.split(":"))) for name, value in os.environ.items()}
+
+    def redirected(self, path: str) -> str:
+        lending = self._sandbox.lending
+        if lending is None or not self._is_in_project(path):
+            return path
+        below = next(path.removeprefix(top) for top in self._spellings if is_within(path, top))
+        is_lent = tree_paths.is_within(os.fsencode(below.strip("/")), set(self._sandbox.extras))
+        is_meant = lending.has_dependencies or is_lent
+        return self._workspace + below if is_meant and os.path.lexists(self._workspace + below) else path
+
+    def notices(self, program: str | None, *, is_confined: bool) -> Iterator[Notice]:
+        """`is_confined` means that the command cannot see the project, so a path into it fails."""
+        variables = self.variables()
+        found = program and installations.find(
+            self.redirected(program), variables.get("PATH", ""), self._workspace
+        )
+        copied = self._copied_environments()
+        for name in copied:
+            message = (
+                f"the virtualenv {name} is not ignored, so it was copied as it is, and {name}/bin still"
+                " leads to the project; add it to .gitignore, and `--dev` will lend it"
+            )
+            yield (notice("virtualenv_copied", message, name))
+        for environment in _environments(variables, found):
+            if environment not in (
+                os.path.join(top, n) for top in (self._project, self._workspace) for n in copied
+            ):
+                yield from self._python_notices(environment, is_confined)
+        if is_confined:
+            return
+        if found and self._is_in_project(os.path.realpath(found)):
+            message = f"the command {found} is the project's own file, not the run's copy"
+            yield notice("leads_to_project", message, found)
+        for name in _SEARCH_PATHS:
+            for path in filter(self._is_in_project, variables.get(name, "").split(":")):
+                message = f"{name} leads to {path} in the project itself, not in the run's copy"
+                yield notice("leads_to_project", message, path)
+        links = self._sandbox.links_to_project
+        for link in map(os.fsdecode, links[:_MOST_LINKS_NAMED]):
+            yield notice(
+                "leads_to_project",
+                f"the link {link} leads to the project itself, so a write through it changes the original",
+                link,
+            )
+        if len(links) > _MOST_LINKS_NAMED:
+            message = f"{len(links) - _MOST_LINKS_NAMED:,} more links lead to the project itself"
+            yield notice("leads_to_project", message, *links[_MOST_LINKS_NAMED:])
+        for path in map(os.fsdecode, self._sandbox.extras):
+            yield from self._lent_notices(path)
+
+    def _copied_environments(self) -> list[str]:
+        """Those at the top of the workspace whose scripts name the project."""
+        with suppress(OSError):
+            scripts = {
+                name: os.path.join(self._workspace, name, "bin/activate")
+                for name in os.listdir(self._workspace)
+            }
+            return sorted(name for name, script in scripts.items() if self._names_project(script))
+        return []
+
+    def _names_project(self, file: str) -> bool:
+        with suppress(InputError):
+            return self._redirect.is_needed(read_outside_file(os.fsencode(file)) or b"")
+        # It is too large to be a script or a settings file.
+        return False
+
+    def _lent_notices(self, path: str) -> Iterator[Notice]:
+        lent = os.path.join(self._workspace, path)
+        if (
+            os.path.islink(lent)
+            and os.path.isdir(lent)
+            and not is_within(os.path.realpath(lent), self._workspace)
+        ):
+            message = f"{path} is a link to {os.path.realpath(lent)}, which the run shares with the project"
+            yield notice("leads_to_project", message, path)
+        elif self._names_project(lent):
+            message = f"{path} names the project itself, not the run's copy; `--deps` redirects such paths"
+            yield notice("leads_to_project", message, path)
+        elif os.path.exists(os.path.join(lent, "meson-private")):
+            yield notice(
+                "leads_to_project",
+                f"{path}/meson-private/coredata.dat still names the project; set that build folder up anew",
+                path,
+            )
+
+    def _python_notices(self, environment: str, is_confined: bool) -> Iterator[Notice]:
+        is_inside = self._is_in_project(environment)
+        remedy = (
+            "`--dev` lends that virtualenv"
+            if is_inside
+            else "use `--dev` under bwrap, or a virtualenv inside the project"
+        )
+        effect = (
+            "which the sandbox cannot see" if is_confined else "so tests would run against the original code"
+        )
+        folder = os.fsencode(self._project)
+        redirect = Redirect(
+            [folder, *other_spellings(folder, [os.fsencode(environment)])], os.fsencode(self._workspace)
+        )
+        installs = (
+            file
+            for pattern in _EDITABLE_INSTALLS
+            for file in sorted(glob.glob(os.path.join(glob.escape(environment), _SITE_PACKAGES, pattern)))
+            if redirect.is_needed(read_outside_file(os.fsencode(file)) or b"")
+        )
+        if file := next(installs, None):
+            message = f"{file} leads Python to the project itself, {effect}; {remedy}"
+            yield notice("leads_to_project", message, file)
+        elif is_inside and not is_confined and dependencies.is_environment(os.fsencode(environment)):
+            message = f"installing a package would change the project's own {environment}; {remedy}"
+            yield notice("leads_to_project", message, environment)
+
+    def _is_in_project(self, path: str) -> bool:
+        return any(is_within(path, top) for top in self._spellings) and not is_within(path, self._workspace)
+
+
+def _environments(variables: Mapping[str, str], program: str | None) -> list[str]:
+    """The Python installations that a command is likely to use."""
+    search_path = variables.get("PATH", "")
+    programs = [program, *(installations.find(name, search_path, "/") for name in ("python", "python3"))]
+    prefixes = [variables.get("VIRTUAL_ENV"), os.path.expanduser("~/.local")]
+    for folder in (os.path.dirname(path) for path in programs if path):
+        parent, name = os.path.split(folder)
+        prefixes += (
+            glob.glob(os.path.join(glob.escape(parent), "versions/*")) if name == "shims" else [parent]
+        )
+    return list(dict.fromkeys(os.path.realpath(prefix) for prefix in prefixes if prefix))

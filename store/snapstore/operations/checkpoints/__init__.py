@@ -1,0 +1,1 @@
+"""Checkpoints of an agent that works in the project itself."""

@@ -1,0 +1,1 @@
+"""Trees that come from outside the store, or leave it."""

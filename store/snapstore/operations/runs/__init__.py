@@ -1,0 +1,1 @@
+"""A run, from its copy-in to the release of its sandbox."""

@@ -1,0 +1,202 @@
+"""Runs a command in a run's workspace."""
+
+import os
+import signal
+import subprocess
+
+from msgspec.structs import replace
+
+from snapstore import pause
+from snapstore.errors import InputError, os_errors, unless_disk_is_full
+from snapstore.history import runs, transitions
+from snapstore.history.runs import Process, RunRecord, RunRef, SandboxRecord
+from snapstore.lending.project_path_leaks import ProjectPathLeaks
+from snapstore.notices import Notice, notice
+from snapstore.objects import paths as tree_paths
+from snapstore.objects import reserve
+from snapstore.objects.paths import printable
+from snapstore.operations.runs import copy_out, policies, run_control
+from snapstore.remedies import Remedy, use, use_option
+from snapstore.results.runs import Execution, RefusedConnection
+from snapstore.sandbox import resolution
+from snapstore.sandbox.policy.schema import SandboxOptions
+from snapstore.sandbox.process import processes
+from snapstore.sandbox.process.supervision import TIMED_OUT, Launch, shell_code
+from snapstore.sandbox.providers.interface import Ended, Job, SandboxPaths
+from snapstore.sandbox.resolution import Resolution
+from snapstore.session import Session
+from snapstore.workspace import kinds, power_cut
+from snapstore.workspace.protocol import Workspace, stands_in_for_project
+
+
+def execute(session: Session, ref: RunRef, launch: Launch, more: SandboxOptions) -> Execution:
+    """`more` adds to the options that the run started with."""
+    with os_errors(), run_control.locking(session, ref, for_command=True):
+        run = session.load_run(ref)
+        sandbox = runs.require_sandbox(run)
+        resolved = policies.enforceable(session, ref.project, options_of(run, more))
+        workspace = kinds.of_run(session, run)
+        if sandbox.outdated:
+            message = f"a follow-up to run {ref.name} was cut short before its workspace was ready"
+            remedy = use("copy_in", "finishes it", continue_run=ref.name)
+            raise InputError("damaged_workspace", message, remedy)
+        if workspace.has_files and (power_cut.has_restarted(run) or power_cut.damaged_paths(run)):
+            _refuse_if_damaged(session, ref, launch)
+        with workspace.prepared(policies.sandbox_paths(session, ref.project), resolved, launch) as paths:
+            _copy_to_home(session, ref, workspace, resolved, paths)
+            job = Job(
+                ref.name,
+                launch,
+                resolved.policy,
+                paths._replace(protected=tuple(map(os.fsdecode, sandbox.protected))),
+            )
+            if sandbox.lending is not None and not paths.at_project_path:
+                job = _redirected(job, sandbox)
+            execution = _run_command(session, ref, resolved, job, "" if sandbox.is_set_up else sandbox.setup)
+            if repositories := workspace.repositories():
+                from snapstore.operations.runs import commits
+
+                execution = replace(execution, commits=commits.made_in(resolved.provider, job, repositories))
+                with unless_disk_is_full(), session.objects.database.writing() as transaction:
+                    transitions.record_commits(transaction, ref, [made.subject for made in execution.commits])
+            return execution
+
+
+def notices_for(
+    session: Session, ref: RunRef, program: str | None, more: SandboxOptions
+) -> tuple[Notice, ...]:
+    """Without a `program`, they are for a person who works in the workspace with no sandbox around it."""
+    run, places = session.load_run(ref), policies.places_of(session, ref.project)
+    sandbox, folder = runs.require_sandbox(run), kinds.of_run(session, run).folder
+    if folder is None:
+        return ()
+    resolved = None if program is None else resolution.resolve(places, options_of(run, more))
+    if (
+        resolved
+        and sandbox.lending
+        and sandbox.lending.has_dependencies
+        and stands_in_for_project(resolved, places)
+    ):
+        return tuple(
+            notice(
+                "not_lent",
+                f"{printable(path)} is no longer lent, since it or a folder above it was moved or deleted",
+                path,
+            )
+            for path, how in sandbox.lent.items()
+            if how == "overlay"
+            and not all(os.path.isdir(os.path.join(top, path)) for top in (folder, ref.project.folder))
+        )
+    is_confined = resolved is not None and resolved.provider_name != "local"
+    return tuple(
+        ProjectPathLeaks(places.project, os.fsdecode(folder), sandbox).notices(
+            program, is_confined=is_confined
+        )
+    )
+
+
+def options_of(run: RunRecord, more: SandboxOptions) -> SandboxOptions:
+    return resolution.overlaid(policies.earlier_options(run, more)[0], more)
+
+
+def _redirected(job: Job, sandbox: SandboxRecord) -> Job:
+    ways = ProjectPathLeaks(job.paths.places.project, job.paths.workspace, sandbox)
+    program, *arguments = job.launch.command
+    launch = job.launch._replace(command=[ways.redirected(program), *arguments])
+    return job._replace(launch=launch, caller_variables=ways.variables())
+
+
+def _run_command(session: Session, ref: RunRef, resolved: Resolution, job: Job, setup: str) -> Execution:
+    database, provider = session.objects.database, resolved.provider_name
+
+    def started(pid: int | None) -> None:
+        process = Process(pid, processes.birth_of(pid) if pid else "", is_namespace=provider == "bwrap")
+        with database.writing() as transaction:
+            transitions.record_process(transaction, ref, process)
+        pause.point("run.started")
+
+    with database.writing() as transaction:
+        transitions.begin_command(transaction, ref, list(map(os.fsencode, job.launch.command)), provider)
+    job, ended = job._replace(started=started), None
+    try:
+        ended = _set_up(session, ref, resolved, job, setup) if setup else None
+        ended = ended or resolved.provider.execute(job)
+    finally:
+        # The command may have filled the disk.
+        with reserve.available(session.objects.layout), database.writing() as transaction:
+            stopped = transitions.end_command(transaction, ref, ended.exit_code if ended else None)
+    return Execution(ended.exit_code, stopped, tuple(RefusedConnection(*item) for item in ended.refused))
+
+
+def _set_up(session: Session, ref: RunRef, resolved: Resolution, job: Job, setup: str) -> Ended | None:
+    """Returns None if the command may start, and how the setup ended if the run was stopped meanwhile."""
+    # The standard input and output are the command's alone.
+    errors = job.launch.descriptors()[2]
+    output = job.launch.descriptors()[1] if errors == subprocess.STDOUT else errors
+    launch = job.launch._replace(
+        command=["sh", "-c", setup], folder="", streams=(subprocess.DEVNULL, output, errors)
+    )
+    ended = resolved.provider.execute(job._replace(launch=launch))
+    process = session.load_run(ref).process
+    if (process is not None and process.stop_requested) or (
+        launch.cancel is not None and launch.cancel.is_set()
+    ):
+        return ended._replace(exit_code=ended.exit_code or shell_code(-signal.SIGTERM))
+    if ended.exit_code != 0:
+        remedy: Remedy | str = "see the setup command's output for the cause"
+        if hosts := list(dict.fromkeys(item.allow_host for item in ended.refused if item.allow_host)):
+            remedy = use_option("would permit the connections that the sandbox refused", allow_hosts=hosts)
+        is_late = ended.exit_code == TIMED_OUT and launch.timeout is not None
+        ending = "ran out of time" if is_late else f"exited with {ended.exit_code}"
+        message = f"the setup command `{setup}` {ending}"
+        raise InputError(
+            "setup_failed", message, use_option("gives it more time", timeout=...) if is_late else remedy
+        )
+    with session.objects.database.writing() as transaction:
+        transitions.update_sandbox(transaction, ref, is_set_up=True)
+    return None
+
+
+def _refuse_if_damaged(session: Session, ref: RunRef, launch: Launch) -> None:
+    """Once a command has worked on damaged files, the damage can no longer be told from its work."""
+    copy_out.from_workspace(session, ref, copy_out.Options(allow_empty=True), None, launch.cancel)
+    if damaged := power_cut.damaged_paths(session.load_run(ref)):
+        named = tree_paths.listed(sorted(damaged), 1)
+        message = f"a power cut seems to have damaged the workspace of run {ref.name}: {named}"
+        ways = (
+            "its undamaged work is staged",
+            use("copy_out", "lists the damage", run=ref.name),
+            use("stop", "releases the sandbox", run=ref.name, force=True),
+        )
+        raise InputError("damaged_workspace", message, *ways)
+
+
+def _copy_to_home(
+    session: Session, ref: RunRef, workspace: Workspace, resolved: Resolution, paths: SandboxPaths
+) -> None:
+    """Each path is copied once for a run, so that a login which the command has renewed stays valid."""
+    sandbox = runs.require_sandbox(session.load_run(ref))
+    wanted = [path for path, _ in resolved.policy.home_copy if os.fsencode(path) not in sandbox.home_copies]
+    for path in wanted:
+        if (
+            path.partition("/")[0]
+            == (paths.below_home or os.path.basename(paths.workspace)).partition("/")[0]
+        ):
+            message = (
+                f"the copy of ~/{path} would end up inside the workspace, whose folder has the same name"
+            )
+            raise InputError(
+                "usage",
+                message,
+                use_option("makes a path readable in the sandbox without copying it", read_only=...),
+            )
+    if not wanted or not workspace.keeps_home:
+        workspace.copy_to_home(paths, wanted)
+        return
+    # If the copying is cut short, this home must not go to another run with half of a login in it.
+    with session.objects.database.writing() as transaction:
+        transitions.update_sandbox(transaction, ref, reusable=False)
+    workspace.copy_to_home(paths, wanted)
+    with session.objects.database.writing() as transaction:
+        copies = [*sandbox.home_copies, *map(os.fsencode, wanted)]
+        transitions.update_sandbox(transaction, ref, home_copies=copies, reusable=sandbox.reusable)

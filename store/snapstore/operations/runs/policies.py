@@ -1,0 +1,187 @@
+"""A project's policy: resolved, held against what the user has trusted, and described."""
+
+import json
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from msgspec import convert, to_builtins
+from msgspec.structs import replace
+
+from snapstore.errors import InputError, SnapstoreError
+from snapstore.history import projects, queues, trust
+from snapstore.history.projects import ProjectRef
+from snapstore.history.runs import RunRecord
+from snapstore.notices import Notice, notice
+from snapstore.objects.paths import printable
+from snapstore.remedies import use
+from snapstore.results.policy import Opening, PolicyReport, PolicyValue
+from snapstore.sandbox import resolution
+from snapstore.sandbox.policy import loading
+from snapstore.sandbox.policy.loading import Places
+from snapstore.sandbox.policy.model import BUILT_IN, Origin, Policy, Sourced
+from snapstore.sandbox.policy.schema import SandboxOptions
+from snapstore.sandbox.providers.interface import SandboxPaths
+from snapstore.sandbox.resolution import Resolution
+from snapstore.session import Session
+from snapstore.work import Work
+from snapstore.workspace import kinds
+
+if TYPE_CHECKING:
+    from snapstore.sandbox.policy_check import PolicyCheck
+
+
+def places_of(session: Session, project: ProjectRef) -> Places:
+    return Places(os.fsdecode(project.folder), session.objects.layout.root)
+
+
+def sandbox_paths(session: Session, project: ProjectRef) -> SandboxPaths:
+    """All but the workspace and the home, which the `Workspace` fills in."""
+    with session.objects.database.reading() as transaction:
+        others = {printable(other.folder) for other in projects.all_projects(transaction)}
+        others.update(map(os.fsdecode, queues.sandbox_roots(transaction)))
+    cache = os.path.join(loading.xdg_folder("XDG_CACHE_HOME", ".cache"), "build", project.key.hex())
+    return SandboxPaths("", "", os.path.realpath(cache), places_of(session, project), tuple(sorted(others)))
+
+
+def checked(options: SandboxOptions | None) -> SandboxOptions:
+    return resolution.checked(options or SandboxOptions())
+
+
+def encode_options(options: SandboxOptions) -> str:
+    # Unlike msgspec, json can write the text of a path that is not UTF-8.
+    return json.dumps(to_builtins(options))
+
+
+def decode_options(text: str | None) -> SandboxOptions:
+    return convert(json.loads(text or "{}"), SandboxOptions)
+
+
+def encode_for_follow_up(options: SandboxOptions) -> str:
+    """A variable's value may be a secret, so only its name outlives the sandbox."""
+    return encode_options(
+        replace(options, env=[entry.partition("=")[0] + "=" * ("=" in entry) for entry in options.env])
+    )
+
+
+def earlier_options(run: RunRecord, later: SandboxOptions) -> tuple[SandboxOptions, tuple[Notice, ...]]:
+    """The options that the run started with, and notices of those that are lost and not among `later`."""
+    notices: list[Notice] = []
+    if run.sandbox is not None:
+        options = decode_options(run.sandbox.options)
+    else:
+        options, given = decode_options(run.options), {entry.partition("=")[0] for entry in later.env}
+        lost = [entry[:-1] for entry in options.env if entry.endswith("=") and entry[:-1] not in given]
+        options = replace(options, env=[entry for entry in options.env if not entry.endswith("=")])
+        notices += [
+            notice(
+                "options_lost",
+                f"the value of {name} went with the sandbox of run {run.name}; pass `--env` again",
+            )
+            for name in lost
+        ]
+        if run.options is None and run.command:
+            message = f"run {run.name} was started by 0.1, which did not keep its flags; pass them again"
+            notices.append(notice("options_lost", message))
+    return resolution.without_missing_paths(options, os.fsdecode(run.folder)), tuple(notices)
+
+
+def _untrusted(session: Session, project: ProjectRef, resolved: Resolution) -> list[Sourced[str]]:
+    with session.objects.database.reading() as transaction:
+        digest = resolved.project_digest
+        return [o for o in resolved.openings if not trust.is_trusted(transaction, project, digest, o.value)]
+
+
+def enforceable(session: Session, project: ProjectRef, options: SandboxOptions) -> Resolution:
+    """Raises unless a command may start under this policy."""
+    resolved = resolution.resolve(places_of(session, project), options)
+    resolution.check_usable(resolved)
+    _require_trust(session, project, resolved)
+    resolved.provider.check_working()
+    return resolved
+
+
+def without_command(session: Session, project: ProjectRef, options: SandboxOptions) -> Policy:
+    """Only its `isolation` and its `workspace` have been checked."""
+    resolved = resolution.resolve_workspace(places_of(session, project), options)
+    _require_trust(session, project, resolved)
+    return resolved.policy
+
+
+def _require_trust(session: Session, project: ProjectRef, resolved: Resolution) -> None:
+    for what, origin in _untrusted(session, project, resolved):
+        message = f"{origin} would let the command {printable(what)}, and you have not allowed that"
+        raise InputError("untrusted", message, use("policy", "lists it all"), use("trust", "allows it"))
+
+
+def add_trust(session: Session, project: ProjectRef, report: PolicyReport) -> None:
+    with session.objects.database.writing() as transaction:
+        trust.add_trust(
+            transaction, project, bytes.fromhex(report.digest), (o.what for o in report.untrusted)
+        )
+
+
+def check(session: Session, project: ProjectRef, options: SandboxOptions, work: Work) -> list["PolicyCheck"]:
+    from snapstore.operations.runs import lending_check
+    from snapstore.sandbox.policy_check import prove
+
+    resolved = enforceable(session, project, options)
+    paths = sandbox_paths(session, project)
+    with kinds.scratch(session, project, resolved, paths, work) as completed:
+        checks = prove(resolved.provider, resolved.policy, completed, work)
+    # Nothing of this machine is lent to a guest.
+    return checks if completed.address else checks + lending_check.check(session, resolved, paths, work)
+
+
+def describe(session: Session, project: ProjectRef, options: SandboxOptions) -> PolicyReport:
+    resolved = resolution.resolve(places_of(session, project), options)
+    policy, refusal = resolved.policy, None
+    try:
+        resolution.check_usable(resolved)
+    except SnapstoreError as error:
+        refusal = error.message
+    return PolicyReport(
+        provider=resolved.provider_name,
+        summary=resolved.provider.summary(policy),
+        command=tuple(policy.command.value if policy.command else ()),
+        values=tuple(_values(policy)),
+        notices=tuple(dict.fromkeys(policy.notices)),
+        untrusted=tuple(
+            Opening(what, str(origin)) for what, origin in _untrusted(session, project, resolved)
+        ),
+        refusal=refusal,
+        digest=resolved.project_digest.hex(),
+    )
+
+
+def _value(key: str, value: str | bool | tuple[str, ...], origin: Origin) -> PolicyValue:
+    return PolicyValue(key, value, origin.layer, origin.file or origin.key or None)
+
+
+def _values(policy: Policy) -> Iterator[PolicyValue]:
+    for key, chosen in (
+        ("provider", policy.provider),
+        ("isolation", policy.isolation),
+        ("image", policy.image),
+    ):
+        if chosen is not None:
+            yield _value(key, *chosen)
+    if policy.command is not None:
+        yield _value("command", tuple(policy.command.value), policy.command.origin)
+    for name, origin in policy.disabled.items():
+        yield _value(f"providers.{name}.enabled", False, origin)
+    yield _value("type", *policy.type)
+    yield from (_value("additionalReadonlyPaths", grant.real, grant.origin) for grant in policy.read_only)
+    yield from (_value("additionalReadwritePaths", grant.real, grant.origin) for grant in policy.writable)
+    yield _value("disableTmpWrite", *policy.no_temporary_writes)
+    yield _value("enableSharedBuildCache", *policy.build_cache)
+    yield _value("network.mode", *policy.network.mode)
+    yield from (_value(key, *entry) for key, entry in policy.network.entries)
+    # A variable's value may be a secret.
+    yield from (_value("env", entry.partition("=")[0], origin) for entry, origin in policy.env)
+    yield from (_value("home_copy", f"~/{path}", origin) for path, origin in policy.home_copy)
+    workspace = policy.workspace
+    for key in ("deps", "git", "tracked", "setup", "copy"):
+        if (given := getattr(workspace, key)).origin != BUILT_IN:
+            yield _value(f"workspace.{key}", *given)
+    yield from (_value("workspace.with", *path) for path in workspace.with_paths)

@@ -1,0 +1,132 @@
+"""Finds the tree that a run starts from: a scan of the project, a stored tree, a run's result, or nothing."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from snapstore import pause
+from snapstore.compare.edits import all_edits
+from snapstore.compare.skipped import SkippedPath, unreadable_in, worth_telling
+from snapstore.folder.ignore import repositories
+from snapstore.folder.ignore.patterns import literal_pattern
+from snapstore.folder.ignore.rules import GITIGNORE, SNAPIGNORE, FolderRules, RuleBook, RuleOptions, Rules
+from snapstore.folder.roots import open_root
+from snapstore.folder.scan.request import Scan, ScanRequest
+from snapstore.folder.write.private_paths import PrivatePaths
+from snapstore.history import refs
+from snapstore.history.family import Result
+from snapstore.history.projects import ProjectRef
+from snapstore.history.run_history import RunHistory
+from snapstore.history.tree_notes import TreeNotes
+from snapstore.objects import paths, trees
+from snapstore.objects.blobs import BlobReader
+from snapstore.objects.ingest import Ingest
+from snapstore.objects.trees import REGULAR_KINDS, Kind, TreeEntry
+from snapstore.operations.runs import plain_tree
+from snapstore.operations.runs.run_options import RunOptions
+from snapstore.operations.snapshots import private_bits, sources
+from snapstore.operations.writes.interrupted import refuse_if_interrupted
+from snapstore.results.diff import TreeView
+from snapstore.session import Recording, Session, notes_of
+from snapstore.work import Work
+
+
+class Start(NamedTuple):
+    view: TreeView
+    notes: TreeNotes
+    private: PrivatePaths
+    skipped: Iterable[SkippedPath] = ()
+    scan: Scan | None = None
+    ignored: bytes | None = None
+    """As `Result.ignored`, for a fork or a follow-up."""
+    notes_id: bytes = b""
+    """Empty unless it is stored."""
+
+
+def record(
+    session: Session, project: ProjectRef, options: RunOptions, rules: RuleOptions, work: Work
+) -> Start:
+    """Stores the tree and its notes."""
+    with session.ingest(work) as ingest:
+        start = find(session, project, options, rules, work, ingest)
+        notes_id = ingest.add_blob(start.notes.to_blob())
+        with ingest.committing() if start.scan is None else Recording(start.scan, ingest).committing():
+            pass
+    pause.point("in.recorded")
+    return start._replace(notes_id=notes_id)
+
+
+def find(
+    session: Session,
+    project: ProjectRef,
+    options: RunOptions,
+    rules: RuleOptions,
+    work: Work,
+    ingest: Ingest | None,
+) -> Start:
+    """The project's folder under `rules`, unless `options` name another source. `ingest` stores it."""
+    source = options.source
+    with session.read_lock(project.folder, work), open_root(project.folder):
+        refuse_if_interrupted(session, project, project.folder)
+        if options.upload and source is None:
+            return _scanned(session, project.folder, rules, work, ingest)
+    if isinstance(source, Result):
+        notes = session.load_notes(source.rules) or TreeNotes()
+        view = sources.stored_view(session, session.objects.root(source.tree))
+        return Start(view, notes, PrivatePaths(source.private, notes.private), ignored=source.ignored)
+    if source is None:
+        if ingest is not None:
+            ingest.add_tree(trees.EMPTY_ROOT.id, trees.EMPTY_ENCODED)
+        notes = _notes_from_tree(session, project, trees.EMPTY_ROOT, rules)
+        return Start(sources.stored_view(session, trees.EMPTY_ROOT), notes, PrivatePaths())
+    tree = sources.whole(session, source, work)
+    known = session.load_notes(refs.rules_of(session.objects, project, tree))
+    root = tree.entry
+    if known is not None and known.options.tracked and not rules.tracked:
+        root, known = plain_tree.without_tracked(session, root, known, work)
+    return Start(
+        sources.stored_view(session, root),
+        known or _notes_from_tree(session, project, root, rules),
+        private_bits.private_paths(session, tree),
+        unreadable_in(session.objects.read_tree, root),
+    )
+
+
+def keeping_staged_files(session: Session, run: RunHistory, result: Result, rules: Rules) -> RuleOptions:
+    """The options for later copy-outs, so that `rules` drop no new file that the run has already staged."""
+    book = RuleBook(rules)
+    edits = all_edits(session.objects.read_tree, session.base_of(run, result), result.tree)
+    added = (edit.path for edit in edits if edit.new is not None and edit.new.kind is not Kind.DIRECTORY)
+    kept = tuple(literal_pattern(path) for path in added if book.ignoring_pattern(path, False))
+    return result.options.with_later(RuleOptions(include=kept))
+
+
+def _scanned(
+    session: Session, folder: bytes, options: RuleOptions, work: Work, ingest: Ingest | None
+) -> Start:
+    request = ScanRequest(folder, options, list_ignored=True, trusts_watcher=True)
+    if ingest is None:
+        found = session.scan_without_storing(request, work)
+        view = sources.live_view(folder, found)
+    else:
+        found = session.scan_into(ingest, request, work)
+        view = sources.stored_view(session, found.root)._replace(read_tree=found.read_tree)
+    return Start(
+        view, notes_of(found, folder), PrivatePaths(found.private), worth_telling(found.skipped), found
+    )
+
+
+def _notes_from_tree(
+    session: Session, project: ProjectRef, root: TreeEntry, options: RuleOptions
+) -> TreeNotes:
+    """For a tree that came without rules: its own ignore files, and what reaches the project from outside."""
+    blobs = BlobReader(session.objects)
+    texts: dict[bytes, dict[bytes, bytes]] = {b"": {}}
+    for path, entry in trees.walk(session.objects.read_tree, root):
+        if entry.name in (GITIGNORE, SNAPIGNORE) and entry.kind in REGULAR_KINDS:
+            texts.setdefault(paths.split(path)[0], {})[entry.name] = blobs.read(entry.id)
+    outer = repositories.rules_above(project.folder)
+    folders = {
+        folder: (FolderRules() if folder else outer).with_files(files.get(GITIGNORE), files.get(SNAPIGNORE))
+        for folder, files in texts.items()
+    }
+    return TreeNotes(options, folders)

@@ -1,0 +1,79 @@
+"""What follows a copy-in, for `snap run`, `snap exec` and tasks alike: execute, copy out, apply, release."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from threading import Event
+from typing import Literal, NamedTuple
+
+from snapstore.errors import InputError, SnapstoreError, os_errors
+from snapstore.history.runs import RunRecord, RunRef
+from snapstore.operations.runs import copy_out, release, run_control
+from snapstore.operations.writes import apply
+from snapstore.operations.writes.write_plans import WriteOptions
+from snapstore.results.runs import CopyOut, Finished
+from snapstore.results.writes import ConflictError
+from snapstore.session import Session
+from snapstore.work import ProgressCallback
+
+_NEVER_STARTED = ("provider_down", "transfer_failed")
+
+
+class Finishing(NamedTuple):
+    apply: bool = False
+    """Applies the result if the command succeeded and the copy-out is complete."""
+    review: Callable[[CopyOut], bool] | None = None
+    """Sees the result first, and has it applied by returning True."""
+    keep: bool = False
+    allow_empty: bool = False
+    write: WriteOptions = WriteOptions(kind="apply")
+
+
+@contextmanager
+def discarding_if_not_started(session: Session, ref: RunRef) -> Iterator[None]:
+    """Around the first command of a run that was made for it."""
+    try:
+        yield
+    except SnapstoreError as error:
+        if isinstance(error, InputError) or error.kind in _NEVER_STARTED:
+            with suppress(SnapstoreError):
+                run = session.load_history(ref)
+                if run.result is None and run.record.exit_code is None:
+                    release.discard(session, ref)
+        raise
+
+
+def finish(
+    session: Session, ref: RunRef, how: Finishing, progress: ProgressCallback | None, cancel: Event | None
+) -> Finished:
+    """After a conflict the changes are staged, so the sandbox is still released. Other errors keep it."""
+    with os_errors(), nullcontext() if how.keep else run_control.locking(session, ref):
+        options = copy_out.Options(allow_empty=how.allow_empty, is_last=not how.keep)
+        copied = copy_out.from_workspace(session, ref, options, progress, cancel)
+        is_approved = how.review is not None and how.review(copied)
+        run = session.load_history(ref)
+        has_staged = any(run.staged(session.objects.read_tree))
+        withheld = (
+            _reason_to_withhold(run.record, copied) if how.apply and has_staged and not is_approved else None
+        )
+        applied, conflict = None, None
+        if has_staged and (is_approved or (how.apply and withheld is None)):
+            try:
+                with session.working(progress, cancel) as work:
+                    applied = apply.apply_run(
+                        session, ref, bytes.fromhex(copied.result), None, how.write, work
+                    )
+            except ConflictError as error:
+                conflict = error
+        released = not (how.keep or copied.needs_sandbox)
+        if released:
+            release.release_locked(session, ref, was_just_scanned=True)
+    if conflict is not None:
+        raise conflict
+    return Finished(copied, applied, withheld, released)
+
+
+def _reason_to_withhold(run: RunRecord, copied: CopyOut) -> Literal["command_failed", "incomplete"] | None:
+    if not copied.complete:
+        return "incomplete"
+    # A command whose end nobody saw has no exit code, and has not succeeded either.
+    return "command_failed" if run.command and run.exit_code != 0 else None

@@ -1,0 +1,1 @@
+"""Records a project's folder, and reads and compares stored trees."""

@@ -1,0 +1,177 @@
+"""Builds the two sides of a diff from any pair of stored trees, archives, folders and single files."""
+
+import os
+from contextlib import ExitStack
+
+from msgspec.structs import replace
+
+from snapstore.compare.skipped import SkippedPath, SkipReason
+from snapstore.errors import InputError, os_errors
+from snapstore.folder.ignore.rules import RuleOptions
+from snapstore.folder.roots import open_root
+from snapstore.folder.scan.file_reader import hash_stream
+from snapstore.folder.scan.request import ScanRequest
+from snapstore.folder.scan.scanner import scan
+from snapstore.history import refs
+from snapstore.history.refs import Resolved
+from snapstore.objects import trees
+from snapstore.objects.trees import Kind, MemoryTrees, TreeEntry
+from snapstore.operations.snapshots.sources import live_view, locate, open_live, stored_view, tar_view
+from snapstore.remedies import use_option
+from snapstore.results.diff import TreeView
+from snapstore.session import Session, StrPath, canonical
+from snapstore.transfer.tar.tar_file import TarFile
+from snapstore.work import Work
+
+
+def views_to_compare(
+    session: Session,
+    old: StrPath,
+    new: StrPath | None,
+    options: RuleOptions,
+    gitignore: bool,
+    work: Work,
+    *,
+    is_tracked_given: bool,
+) -> tuple[TreeView, TreeView]:
+    """With no `new`, the project's folder is meant, or the part of it that a sub-path names."""
+
+    def beside(source: Resolved | TarFile | bytes, tree: Resolved) -> TreeView:
+        if isinstance(source, Resolved):
+            return stored_view(session, source.entry)
+        if tree.entry.kind is not Kind.DIRECTORY and isinstance(source, TarFile) and not source.sub_path:
+            return _file_view(source)
+        if isinstance(source, TarFile):
+            return tar_view(session, source, options, work)
+        return _scan_against(session, source, tree, options, is_tracked_given, work)
+
+    first = locate(session, old)
+    if new is not None:
+        second = locate(session, new)
+    else:
+        assert session.project is not None
+        second = _place_of(session.project.folder, first.sub_path if isinstance(first, Resolved) else b"")
+    if isinstance(first, Resolved):
+        views = stored_view(session, first.entry), beside(second, first)
+    elif isinstance(second, Resolved):
+        views = beside(first, second), stored_view(session, second.entry)
+    elif isinstance(first, TarFile) and new is None:
+        return _tar_and_project(session, first, options, work)
+    else:
+        return two_paths(first, second, options, gitignore, work)
+    return _with_files_wrapped(*views)
+
+
+def _tar_and_project(
+    session: Session, tar: TarFile, options: RuleOptions, work: Work
+) -> tuple[TreeView, TreeView]:
+    """The project is scanned under its rules, as against any other ref."""
+    assert session.project is not None
+    old = tar_view(session, tar, options, work)
+    if old.root.kind is not Kind.DIRECTORY:
+        raise InputError("not_a_folder", f"{tar} is not a folder", use_option("selects a file", paths=...))
+    request = ScanRequest(session.project.folder, options, tracked=old.root, read_tree=old.read_tree)
+    return old, live_view(request.root, session.scan_without_storing(request, work))
+
+
+def two_paths(
+    old: TarFile | bytes, new: TarFile | bytes, options: RuleOptions, gitignore: bool, work: Work
+) -> tuple[TreeView, TreeView]:
+    """Uses no store at all."""
+    options = options.with_later(RuleOptions(no_ignore=not gitignore))
+    plain = [source for source in (old, new) if isinstance(source, TarFile) and _is_plain(source)]
+    # A file inside an archive can be the other side too.
+    are_files = all(
+        source in plain or (isinstance(source, TarFile) and source.sub_path) for source in (old, new)
+    )
+
+    def view(source: TarFile | bytes) -> TreeView:
+        if not isinstance(source, TarFile):
+            return live_view(source, scan(ScanRequest(source, options), work, None))
+        if are_files and source in plain:
+            return _file_view(source)
+        return tar_view(None, source, options, work, whole=False)
+
+    with ExitStack() as stack:
+        # A mistake in the second path should not wait for the scan of the first.
+        for folder in (source for source in (old, new) if isinstance(source, bytes)):
+            stack.enter_context(open_root(folder))
+        views = _with_files_wrapped(view(old), view(new))
+    may_strip = all(isinstance(source, TarFile) and source.may_strip_top for source in (old, new))
+    return _without_top_folders(*views) if may_strip else views
+
+
+def _is_plain(file: TarFile) -> bool:
+    from snapstore.transfer.tar.archive_reader import is_archive
+
+    return not (file.sub_path or file.strip_components or is_archive(os.fspath(file)))
+
+
+def _file_view(file: TarFile) -> TreeView:
+    folder, name = os.path.split(canonical(file))
+    with os_errors("cannot read", os.fspath(file)), open(file, "rb") as content:
+        kind = Kind.EXECUTABLE if os.fstat(content.fileno()).st_mode & 0o100 else Kind.FILE
+        entry = TreeEntry(
+            os.path.basename(os.fsencode(file)), kind, hash_stream(content.read), content.tell()
+        )
+    return TreeView(
+        entry, MemoryTrees().read, lambda _, wanted: open_live(folder, b"", name, wanted), folder=folder
+    )
+
+
+def _without_top_folders(old: TreeView, new: TreeView) -> tuple[TreeView, TreeView]:
+    listings = [trees.children(view.read_tree, view.root) for view in (old, new)]
+    tops = [listing[0] for listing in listings if len(listing) == 1 and listing[0].kind is Kind.DIRECTORY]
+    if len({top.name for top in tops}) < 2:
+        return old, new
+
+    def inside(view: TreeView, top: TreeEntry) -> TreeView:
+        skipped = (replace(item, path=item.path.removeprefix(top.name + b"/")) for item in view.skipped)
+        return view._replace(root=top, skipped=tuple(skipped), stripped=top.name)
+
+    return inside(old, tops[0]), inside(new, tops[1])
+
+
+def _place_of(folder: bytes, sub_path: bytes) -> bytes:
+    return os.path.join(folder, sub_path) if sub_path else folder
+
+
+def _scan_against(
+    session: Session, folder: bytes, tree: Resolved, options: RuleOptions, is_tracked_given: bool, work: Work
+) -> TreeView:
+    project = session.project
+    if tree.sub_path:
+        if project is None or folder != _place_of(project.folder, tree.sub_path):
+            return live_view(
+                folder, session.scan_without_storing(ScanRequest(folder, options, tracked=tree.entry), work)
+            )
+        # That part of the project is subject to the rules of the whole.
+        folder = project.folder
+    rules = session.load_notes(refs.rules_of(session.objects, project, tree))
+    if rules is not None:
+        # What a tree lacks only because it was recorded without `tracked` has not been added since.
+        tracked = options.tracked if is_tracked_given else rules.options.tracked
+        options = replace(rules.options.with_later(options), tracked=tracked)
+    request = ScanRequest(folder, options, tracked=tree.whole, trusts_watcher=True)
+    return live_view(folder, session.scan_without_storing(request, work), tree.sub_path)
+
+
+def _with_files_wrapped(old: TreeView, new: TreeView) -> tuple[TreeView, TreeView]:
+    """A sub-path may name a file. It is compared as a folder that holds it, under the newer name."""
+    files = [view.root for view in (old, new) if view.root.kind is not Kind.DIRECTORY]
+    if unknown := [entry for entry in files if entry.kind is Kind.UNREADABLE]:
+        nothing = old._replace(
+            root=trees.EMPTY_ROOT, skipped=(SkippedPath(unknown[0].name, SkipReason.UNREADABLE),)
+        )
+        return nothing, nothing
+
+    def wrapped(view: TreeView) -> TreeView:
+        entry = view.root
+        if entry.kind is Kind.DIRECTORY:
+            return view
+        root, encoded = trees.build_tree(b"", [TreeEntry(files[-1].name, entry.kind, entry.id, entry.size)])
+        memory = MemoryTrees()
+        memory.add_tree(root.id, encoded)
+        return TreeView(root, memory.read, view.open, tar=view.tar, folder=view.folder)
+
+    return wrapped(old), wrapped(new)

@@ -1,0 +1,79 @@
+"""What each log entry changed."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+
+from snapstore.compare.tree_diff import PathFilter
+from snapstore.history import lineage, log, naming, refs, tags
+from snapstore.history.log import LogRecord
+from snapstore.history.projects import ProjectRef
+from snapstore.objects import trees
+from snapstore.objects.transaction import Transaction
+from snapstore.operations.snapshots import sources
+from snapstore.results.diff import Diff, TreeView, path_filter
+from snapstore.results.snapshots import LogEntry, Shown, public_log_entry
+from snapstore.session import Session, StrPath
+
+_ENTRIES_AT_ONCE = 100
+
+
+def entries(
+    session: Session, project: ProjectRef, labels: Mapping[str, str] | None, before: int | None
+) -> Iterator[tuple[LogRecord, LogEntry]]:
+    """Newest first. It reads in short transactions, since the caller may be waiting for a pager."""
+    with session.objects.database.reading() as transaction:
+        names = _tags_by_tree(transaction, project)
+    while True:
+        with session.objects.database.reading() as transaction:
+            batch = list(islice(log.newest_first(transaction, project, before), _ENTRIES_AT_ONCE))
+        if not batch:
+            return
+        for record in batch:
+            if naming.has_labels(record.labels, labels):
+                yield record, public_log_entry(record, names.get(record.tree, ()))
+        before = batch[-1].number
+
+
+def changes(
+    session: Session,
+    project: ProjectRef,
+    listed: Iterable[tuple[LogRecord, LogEntry]],
+    only: PathFilter,
+    *,
+    renames: bool,
+) -> Iterator[Shown]:
+    """With a filter, only the entries that changed those paths."""
+    for record, entry in listed:
+        with session.working():
+            old, new, since = _sides(session, project, record)
+            diff = Diff(old, new, only, renames=renames)
+            is_wanted = not only.paths or bool(diff)
+        if is_wanted:
+            yield Shown(entry, diff, since)
+
+
+def show(
+    session: Session, project: ProjectRef, ref: str | None, paths: Iterable[StrPath], *, renames: bool
+) -> Shown:
+    record = refs.entry_of(session.objects, project, ref)
+    with session.objects.database.reading() as transaction:
+        entry = public_log_entry(record, _tags_by_tree(transaction, project).get(record.tree, ()))
+    old, new, since = _sides(session, project, record)
+    return Shown(entry, Diff(old, new, path_filter(paths, old, new), renames=renames), since)
+
+
+def _sides(session: Session, project: ProjectRef, record: LogRecord) -> tuple[TreeView, TreeView, int | None]:
+    """The tree before the entry, the entry's own tree, and the number of the entry that holds the first."""
+    objects = session.objects
+    with objects.database.reading() as transaction:
+        earlier = lineage.predecessor(transaction, project, record)
+        before = earlier.tree if earlier else lineage.tree_before(transaction, project, record)
+    old = sources.stored_view(session, trees.EMPTY_ROOT if before is None else objects.root(before))
+    return old, sources.stored_view(session, objects.root(record.tree)), earlier.number if earlier else None
+
+
+def _tags_by_tree(transaction: Transaction, project: ProjectRef) -> dict[bytes, list[str]]:
+    names: dict[bytes, list[str]] = {}
+    for tag in tags.all_tags(transaction, project):
+        names.setdefault(tag.tree, []).append(tag.name)
+    return names

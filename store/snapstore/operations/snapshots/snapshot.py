@@ -1,0 +1,50 @@
+"""Snapshot: stores the project's folder and adds it to the log."""
+
+from snapstore import pause
+from snapstore.compare.skipped import worth_telling
+from snapstore.folder.ignore import mistakes
+from snapstore.folder.ignore.rules import RuleOptions
+from snapstore.folder.scan.request import ScanRequest
+from snapstore.history import log, tags
+from snapstore.history.projects import ProjectRef
+from snapstore.history.tags import TagRecord
+from snapstore.operations.snapshots.annotation import Annotation
+from snapstore.results.entries import public_skipped
+from snapstore.results.snapshots import Snapshot
+from snapstore.session import Session
+from snapstore.work import Work
+
+
+def take_snapshot(
+    session: Session,
+    project: ProjectRef,
+    options: RuleOptions,
+    annotation: Annotation,
+    work: Work,
+    *,
+    rehash: bool,
+) -> Snapshot:
+    message, tag, labels, force = annotation
+    request = ScanRequest(project.folder, options, rehash=rehash, trusts_watcher=True)
+    with session.read_lock(project.folder, work), session.recording(request, work) as recording:
+        found, rules = recording.scan, recording.store_notes()
+        root = found.root
+        pause.point("snapshot.scanned")
+        with recording.committing() as transaction:
+            if tag is not None:
+                tags.set_tag(transaction, project, TagRecord(tag, root.id, rules), force=force)
+            entry = log.append(
+                transaction, project, "snapshot", root.id, rules=rules, message=message, labels=labels
+            )
+    return Snapshot(
+        id=root.id.hex(),
+        entry=entry.number,
+        project=project.name,
+        files=root.files_below,
+        bytes=root.size,
+        read_files=found.read_files,
+        stored_bytes=recording.ingest.stored_bytes,
+        skipped=public_skipped(worth_telling(found.skipped)),
+        watched=found.cache is not None and found.cache.was_narrowed,
+        notices=mistakes.rule_notices(found.rules),
+    )

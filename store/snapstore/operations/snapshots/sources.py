@@ -1,0 +1,175 @@
+"""Turns a ref, a tar file or a live folder into something to compare, list or write."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+from blake3 import blake3
+from msgspec.structs import replace
+
+from snapstore.compare.skipped import SkippedPath, worth_telling
+from snapstore.errors import DamageError, InputError, MachineError
+from snapstore.folder.ignore.rules import RuleOptions
+from snapstore.folder.roots import open_root
+from snapstore.folder.scan.file_reader import stream_file
+from snapstore.folder.scan.request import Scan, ScanRequest
+from snapstore.history import refs
+from snapstore.history.refs import Resolved
+from snapstore.objects import mended, paths, trees
+from snapstore.objects.blobs import BlobReader
+from snapstore.objects.trees import Kind, TreeEntry
+from snapstore.remedies import use
+from snapstore.results.diff import TreeView
+from snapstore.results.entries import public_skipped
+from snapstore.session import Session, StrPath, canonical
+from snapstore.transfer.tar.tar_file import TarFile
+from snapstore.work import Work
+
+
+def locate(session: Session, ref: StrPath) -> Resolved | TarFile | bytes:
+    """A stored tree, a tar file, or the canonical path of a live folder."""
+    if not isinstance(ref, str):
+        return path_source(ref)
+    word = ref.partition(":")[0]
+    if "/" in word or ref in (".", ".."):
+        return path_source(ref)
+    is_path = os.path.lexists(ref) and not refs.is_full_id(ref)
+    if is_path or os.path.isfile(word):
+        if not refs.is_ref(session.objects, session.project, ref):
+            return path_source(ref)
+        if is_path:
+            hint = f"`./{ref}` means the path" + ("" if ":" in ref else f", and `{ref}:` the ref")
+            raise InputError("ambiguous_ref", f"'{ref}' is both a ref and a path", hint)
+    return refs.resolve(session.objects, session.project, ref)
+
+
+def or_revision(session: Session | None, ref: StrPath) -> StrPath:
+    """The Git revision of that name, if `ref` is no path and no stored tree. Otherwise `ref` itself.
+
+    Only for calls that read. A revision lacks submodules, and holds filtered files in their stored form.
+    """
+    if not isinstance(ref, str) or ref.startswith("@") or os.path.lexists(ref):
+        return ref
+    word, project = ref.partition(":")[0], session and session.project
+    if os.path.isfile(word) or (session and not project):
+        return ref
+    try:
+        if session and refs.resolve_word(session.objects, project, word):
+            return ref
+    except InputError as error:
+        if error.kind != "unknown_ref":
+            raise
+    from snapstore.operations.exchange import git_revisions
+
+    return git_revisions.find(project.folder if project else os.getcwdb(), ref) or ref
+
+
+def path_source(path: StrPath) -> TarFile | bytes:
+    if isinstance(path, TarFile):
+        return path
+    canonical_path, text = canonical(path), os.fspath(path)
+    file, _, sub_path = (text, "", "") if os.path.lexists(text) else text.partition(":")
+    return TarFile(file, sub_path=sub_path) if os.path.isfile(file) else canonical_path
+
+
+def tar_view(
+    session: Session | None, tar: TarFile, options: RuleOptions, work: Work, *, whole: bool = True
+) -> TreeView:
+    from snapstore.operations.exchange import archives, git_revisions
+
+    request = archives.whole(options) if whole else ScanRequest(b"", options)
+    if isinstance(tar, git_revisions.Revision):
+        return tar.view(request, work)
+    return archives.view(tar, request, work, session.objects if session else None)
+
+
+def stored(
+    session: Session, ref: StrPath, options: RuleOptions, work: Work
+) -> tuple[Resolved, tuple[SkippedPath, ...]]:
+    """Resolves `ref` to a stored folder, storing a live folder or a tar first. The caller holds the lock."""
+    source = locate(session, ref)
+    skipped: tuple[SkippedPath, ...] = ()
+    if isinstance(source, bytes):
+        with session.recording(ScanRequest(source, options), work) as recording:
+            found, rules = recording.scan, recording.store_notes()
+            with recording.committing():
+                return Resolved(found.root, rules, b"", found.root), worth_telling(found.skipped)
+    if isinstance(source, TarFile):
+        from snapstore.operations.exchange import archives
+
+        source, skipped = archives.stored(source, options, work, session.objects)
+    if source.entry.kind is not Kind.DIRECTORY:
+        raise InputError("not_a_folder", f"{ref} is not a folder", use("cat", "prints a file"))
+    return source, skipped
+
+
+def complete(session: Session, ref: StrPath, work: Work) -> Resolved:
+    """As `stored`, for callers that have no way to report that a live folder was not read in full."""
+    tree, skipped = stored(session, ref, RuleOptions(tracked=True), work)
+    refuse_incomplete(ref, skipped)
+    return tree
+
+
+def refuse_incomplete(folder: StrPath, skipped: tuple[SkippedPath, ...]) -> None:
+    for item in public_skipped(skipped):
+        if item.incomplete:
+            message = f"cannot read {os.path.join(folder, item.path)}: {item.detail}"
+            raise MachineError(item.reason, message, use("snapshot", "records all that can be read"))
+
+
+def whole(session: Session, ref: StrPath, work: Work) -> Resolved:
+    tree = complete(session, ref, work)
+    if tree.sub_path:
+        message = f"this needs a tree of the whole project, and {ref} is only a part of one"
+        raise InputError("usage", message, "leave the `:sub/path` out")
+    require_stored(session, tree)
+    return tree
+
+
+def require_stored(session: Session, tree: Resolved) -> None:
+    """Checks a tree before history refers to it: damage or an interrupted `gc` may have removed a part."""
+    if not mended.is_whole(session.objects, tree.entry):
+        message = f"only a part of the tree {tree.entry.id.hex()[:12]} is still stored"
+        remedy = use("verify", "names what it lacks, unless it was forgotten", repair=True)
+        raise DamageError("damaged", message, remedy)
+
+
+def stored_view(session: Session, root: TreeEntry) -> TreeView:
+    blobs = BlobReader(session.objects)
+    folder = session.project.folder if session.project else None
+    return TreeView(
+        root, session.objects.read_tree, lambda _, entry: blobs.stream(entry.id), blobs=blobs, folder=folder
+    )
+
+
+def live_view(folder: bytes, found: Scan, sub_path: bytes = b"") -> TreeView:
+    """`sub_path` is the part of the scanned folder to show; it is empty where the folder lacks it."""
+    entry = trees.find(found.read_tree, found.root, sub_path) or trees.EMPTY_ROOT
+    above = (trees.find(found.read_tree, found.root, folder) for folder in paths.parents(sub_path))
+    if any(folder is not None and folder.kind is Kind.UNREADABLE for folder in above):
+        entry = trees.unreadable_entry(paths.split(sub_path)[1])
+    base = sub_path if entry.kind is Kind.DIRECTORY else paths.split(sub_path)[0]
+    prefix = base + b"/" if base else b""
+    inside = (item for item in found.skipped if item.path.startswith(prefix))
+    skipped = worth_telling(replace(item, path=item.path.removeprefix(prefix)) for item in inside)
+    return TreeView(entry, found.read_tree, partial(open_live, folder, base), skipped, folder=folder)
+
+
+def open_live(folder: bytes, base: bytes, path: bytes, entry: TreeEntry) -> Iterator[bytes]:
+    """Reads no further than the scan did, so a file that is only being appended to still compares."""
+    path = paths.join(base, path)
+    hasher = blake3()
+    remaining = entry.size
+    # A file that can no longer be read has changed too, as the hash will show.
+    with open_root(folder) as root_fd, suppress(OSError):
+        for piece in stream_file(root_fd, path):
+            piece = piece[:remaining]
+            hasher.update(piece)
+            remaining -= len(piece)
+            yield piece
+            if not remaining:
+                break
+    if hasher.digest() != entry.id:
+        message = f"{paths.printable(os.path.join(folder, path))} changed while it was being compared"
+        raise MachineError("unstable", message, "try again, or take a snapshot and compare that")

@@ -1,0 +1,1 @@
+"""Checks the store, and gives space back."""

@@ -1,0 +1,1 @@
+"""Every change to the user's folder."""

@@ -1,0 +1,226 @@
+"""Apply: writes a run's staged changes, or the change between two trees, into the project's folder."""
+
+from collections.abc import Iterator
+
+from snapstore.compare import waypoints
+from snapstore.compare.edits import Edit, all_edits, screened, with_new_folders
+from snapstore.compare.moves import move_finder
+from snapstore.compare.plan import Plan
+from snapstore.compare.skipped import SkippedPath
+from snapstore.compare.tree_target import TreeTarget
+from snapstore.errors import InputError
+from snapstore.folder import dependencies
+from snapstore.folder.write.private_paths import PrivatePaths
+from snapstore.history import naming, refs
+from snapstore.history.family import Result
+from snapstore.history.projects import ProjectRef
+from snapstore.history.run_history import RunHistory
+from snapstore.history.runs import RunRef
+from snapstore.history.tree_notes import TreeNotes
+from snapstore.history.writes import Write
+from snapstore.notices import Notice, notice
+from snapstore.objects import paths
+from snapstore.operations.runs import ignored_work
+from snapstore.operations.snapshots import moved_projects, private_bits, sources
+from snapstore.operations.writes import hazards, hunk_selection
+from snapstore.operations.writes.folder_transaction import FolderTransaction, writing
+from snapstore.operations.writes.hazards import Hazard
+from snapstore.operations.writes.restore_points import sparing_ignored
+from snapstore.operations.writes.safe_links import SafeLinks
+from snapstore.operations.writes.write_plans import (
+    WriteOptions,
+    outcome_of,
+    refuse_conflicts,
+    refuse_late_conflict,
+)
+from snapstore.remedies import use
+from snapstore.results.diff import path_filter
+from snapstore.results.entries import skipped_by_write
+from snapstore.results.writes import Applied, ConflictError
+from snapstore.session import Session, StrPath
+from snapstore.work import Work
+
+
+class _Change:
+    """The edits from one tree to another, sorted into those that the options let through and the rest."""
+
+    def __init__(self, write: FolderTransaction, old: bytes, new: bytes) -> None:
+        self._write = write
+        session, objects = write.session, write.session.objects
+        views = (sources.stored_view(session, objects.root(tree)) for tree in (old, new))
+        self.only = path_filter(write.options.paths, *views)
+        self.all = all_edits(objects.read_tree, old, new, self.only)
+        self._links = SafeLinks(objects, write.folder, new, allow_protected=write.options.allow_protected)
+        self.edits, self.skipped = self.screen(self.all)
+        # Its other half is skipped even if the user has selected only the deletion.
+        every = all_edits(objects.read_tree, old, new) if self.only.paths else self.all
+        self.moved_to = move_finder(every, write.blobs)
+        left_out = {item.path for item in (self.screen(every)[1] if self.only.paths else self.skipped)}
+        self._left_out = [edit for edit in every if edit.path in left_out]
+
+    def screen(self, edits: list[Edit]) -> tuple[list[Edit], list[SkippedPath]]:
+        options = self._write.options
+        return screened(
+            edits,
+            links=lambda edit: options.allow_links and self._links.allows(edit),
+            protected=options.allow_protected,
+        )
+
+    def hazards(self, plan: Plan) -> Iterator[Hazard]:
+        return hazards.needing_skipped(plan, self._left_out, self.moved_to, self._write.blobs)
+
+
+def apply_between(
+    session: Session, project: ProjectRef, old: StrPath, new: StrPath, options: WriteOptions, work: Work
+) -> Applied:
+    first, second = (sources.whole(session, ref, work) for ref in (old, new))
+    before, after = first.entry.id, second.entry.id
+    with writing(session, project, project.folder, options, work) as write:
+        change, private = _Change(write, before, after), private_bits.private_paths(session, second)
+        notes = session.load_notes(refs.rules_of(session.objects, project, second))
+        change.edits, _ = sparing_ignored(change.edits, notes or TreeNotes())
+        plan = write.plan(
+            change.edits, "the change", private=private, moved_to=change.moved_to, more_hazards=change.hazards
+        )
+        skipped = skipped_by_write(change.skipped, ())
+        outcome = outcome_of(plan, None, after, skipped, _dependency_notices(plan), write.hazards)
+        refuse_conflicts(write, outcome, "since that change")
+        if plan.steps and not options.dry_run:
+            record = Write("apply", write.folder, plan.steps, before=before, after=after)
+            refuse_late_conflict(outcome, write.carry_out(record), "apply")
+        return outcome
+
+
+def apply_run(
+    session: Session, ref: RunRef, tree: bytes | None, expect: str | None, options: WriteOptions, work: Work
+) -> Applied:
+    """`tree` chooses another of the run's results than its latest."""
+    folder = moved_projects.folder_of_run(session, ref.project, session.load_history(ref))
+    with writing(session, ref.project, folder, options, work) as write:
+        # Another apply may have moved the base while this one waited for the folder.
+        run = session.load_history(ref)
+        result = _chosen_result(run, tree)
+        if expect is not None:
+            check_expected(run.name, result.tree, expect)
+        base = session.base_of(run, result)
+        is_repeated = base == result.tree and run.applies and run.applies[0].result == result.number
+        is_repeated = is_repeated and not run.base(session.objects.read_tree, result).uncertain
+        if is_repeated and options.hunks is None and not options.dry_run:
+            hint = use("undo", "reverses that", run=run.name)
+            raise InputError("nothing_staged", f"run {run.name} has already been applied", hint)
+        return _apply_result(write, run, result, base)
+
+
+def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, base: bytes) -> Applied:
+    session, options, read = write.session, write.options, write.session.objects.read_tree
+    change, in_base = _Change(write, base, result.tree), TreeTarget(read, session.objects.root(base))
+    offered, doubtful = ignored_work.without_doubtful_deletions(change.edits, result, change.only)
+    chosen, skipped = offered, change.skipped + doubtful
+    if options.hunks is not None:
+        chosen, skipped = hunk_selection.narrowed(
+            session, base, result.tree, change.only, options.hunks, (offered, skipped), write.work
+        )
+    partial = {edit.path for edit in set(chosen) - set(offered)}
+
+    taken_back, via = run.base(read, result).inherited(change.only)
+    via = {path: states for path, states in via.items() if path not in partial}
+    taken_back = taken_back if chosen == offered else []
+    to_take_back, also_skipped = change.screen(
+        waypoints.from_nearest((edit for edit in taken_back if edit.path in via), via, write.target)
+    )
+    edits = sorted(
+        waypoints.from_nearest(chosen, via, write.target) + to_take_back, key=lambda edit: edit.path
+    )
+
+    lineage = list(run.family.lineage(result))
+    marked = {path for each in lineage + run.results for path in each.marked}
+    private = {path: bits for each in reversed(lineage) for path, bits in each.private.items()}
+    uncertain = set(filter(change.only.selects, run.base(read, result).uncertain))
+    # Even where the run has no change, the relative may have delivered something that the run has removed.
+    unchanged = uncertain.difference(edit.path for edit in change.all) if chosen == offered else set()
+    taken_back = list(
+        {*taken_back, *(Edit(path, in_base.state(path), in_base.state(path)) for path in unchanged)}
+    )
+
+    def more_hazards(plan: Plan) -> Iterator[Hazard]:
+        yield from change.hazards(plan)
+        yield from hazards.conflict_markers(plan, chosen, marked, write.blobs)
+        for path in sorted(uncertain.intersection(step.path for step in plan.steps) | unchanged):
+            yield Hazard("related_run", path, "a fork or a parent has applied its own version of this work")
+
+    notes, rebased = session.load_notes(result.rules) or TreeNotes(), run.family.last_rebase(result)
+    plan = write.plan(
+        edits,
+        f"run {run.name}",
+        private=PrivatePaths(private, notes.private),
+        moved_to=change.moved_to,
+        waypoints=via,
+        head=run.applies[0].git_head if run.applies and run.applies[0].number > rebased else notes.git_head,
+        more_hazards=more_hazards,
+    )
+    if options.winner == "theirs":
+        hunk_selection.refuse_partial_overwrite(plan, chosen, offered)
+    outcome = outcome_of(
+        plan,
+        run.name,
+        result.tree,
+        skipped_by_write(skipped + also_skipped, result.skipped, change.only),
+        write.notices() + _dependency_notices(plan),
+        write.hazards,
+    )
+    refuse_conflicts(write, outcome, f"since run {run.name} started")
+
+    left = {edit.path for edit in edits} - plan.received
+    left |= {item.path for item in also_skipped} | {item.path for item in write.hazards}
+    received = [edit for edit in chosen + taken_back if edit.path not in left]
+    if options.dry_run or not received:
+        return outcome
+    record = Write(
+        "apply",
+        write.folder,
+        plan.steps,
+        after=result.tree,
+        run=run.name,
+        family=run.record.family,
+        result=result.number,
+        received=with_new_folders(received, in_base.state),
+        partial=sorted(partial),
+        is_complete=outcome.complete,
+        completes=chosen == change.all and not (left or change.only.paths),
+    )
+    refuse_late_conflict(outcome, write.carry_out(record, run.ref), "apply")
+    return outcome
+
+
+def _chosen_result(run: RunHistory, tree: bytes | None) -> Result:
+    latest = run.require_result()
+    result = next((each for each in reversed(run.results) if tree in (None, each.tree)), None)
+    if result is None:
+        raise _unexpected(run.name, f"{(tree or b'').hex()[:12]} is not a result of run {run.name}")
+    # The project has moved on from an outdated result, which would now write less than was reviewed.
+    newest = max([run.family.last_rebase(latest), *(write.result for write in run.applies)])
+    if result is not latest and result.number < newest:
+        raise _unexpected(run.name, f"run {run.name} has newer work than the result {result.tree.hex()[:12]}")
+    return result
+
+
+def check_expected(name: str, result: bytes, expect: str) -> None:
+    if not naming.looks_like_id(expect):
+        message = f"--expect takes a tree id, not '{expect}'"
+        raise InputError("usage", message, "give at least 8 digits of the result's id")
+    if not result.hex().startswith(expect.lower()):
+        raise _unexpected(name, f"the result of run {name} is {result.hex()[:12]}, not {expect[:12]}")
+
+
+def _unexpected(name: str, cause: str) -> ConflictError:
+    hint = use("diff", "shows what is staged now", run=name)
+    return ConflictError("unexpected_result", f"{cause}; nothing was applied", hint)
+
+
+def _dependency_notices(plan: Plan) -> tuple[Notice, ...]:
+    changed = [step.path for step in plan.steps if step.new and dependencies.is_manifest(step.path)]
+    if not changed:
+        return ()
+    named = paths.listed(sorted(changed, key=len), 1)
+    message = f"this changes {named}, so dependencies may need installing in the project"
+    return (notice("dependencies_changed", message, *changed),)

@@ -1,0 +1,270 @@
+"""The one mechanism behind every write to a user's folder: plan, journal, stage, move, and roll back."""
+
+import errno
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+
+from msgspec.structs import replace
+
+from snapstore import pause
+from snapstore.compare import text_merge
+from snapstore.compare.edits import Edit, State, is_folder, without
+from snapstore.compare.moves import move_finder
+from snapstore.compare.plan import PathConflict, Plan, Settling, make_plan
+from snapstore.compare.waypoints import Waypoints
+from snapstore.errors import MachineError, SnapstoreError
+from snapstore.folder import kernels
+from snapstore.folder.ignore import git_head
+from snapstore.folder.ignore.git_head import GitHead
+from snapstore.folder.roots import open_root
+from snapstore.folder.scan.file_reader import FileReader, stream_file
+from snapstore.folder.scan.request import Scan, ScanRequest
+from snapstore.folder.write.atomic_writer import AtomicWriter, ChangedMeanwhile
+from snapstore.folder.write.bulk_writer import cannot_hold
+from snapstore.folder.write.folder_target import FolderTarget
+from snapstore.folder.write.lock import folder_lock
+from snapstore.folder.write.private_paths import PrivatePaths, keeping_private
+from snapstore.history import journals, transitions, writes
+from snapstore.history.journals import Journal
+from snapstore.history.projects import ProjectRef
+from snapstore.history.runs import RunRef
+from snapstore.history.writes import Write
+from snapstore.notices import Notice, notice
+from snapstore.objects import paths, trees
+from snapstore.objects.blobs import BlobReader
+from snapstore.objects.ids import blob_id
+from snapstore.objects.ingest import Ingest
+from snapstore.operations.writes import hazards
+from snapstore.operations.writes.hazards import WHOLE_WRITE, Hazard
+from snapstore.operations.writes.interrupted import refuse_if_interrupted
+from snapstore.operations.writes.write_plans import WriteOptions
+from snapstore.session import Session
+from snapstore.work import Work
+
+# Only the file system knows whether it takes a longer name: some count characters, not bytes.
+_LONGEST_PORTABLE_NAME = 255
+
+
+@contextmanager
+def writing(
+    session: Session,
+    project: ProjectRef,
+    folder: bytes,
+    options: WriteOptions,
+    work: Work,
+    *,
+    is_recovery: bool = False,
+) -> Iterator["FolderTransaction"]:
+    """The caller holds the store's lock."""
+    objects = session.objects
+    with (
+        folder_lock(objects, folder, work, exclusive=not options.dry_run),
+        open_root(folder) as root_fd,
+        Ingest(objects, work) as ingest,
+    ):
+        if not is_recovery:
+            refuse_if_interrupted(session, project, folder)
+        yield FolderTransaction(session, project, folder, root_fd, ingest, options, work)
+
+
+class FolderTransaction:
+    """Plans and writes changes to one folder. A dry run can only plan, and stores nothing."""
+
+    def __init__(
+        self,
+        session: Session,
+        project: ProjectRef,
+        folder: bytes,
+        root_fd: int,
+        ingest: Ingest,
+        options: WriteOptions,
+        work: Work,
+    ) -> None:
+        self.session = session
+        self.project = project
+        self.folder = folder
+        self.options = options
+        self.work = work
+        self.blobs = BlobReader(session.objects)
+        self._root_fd = root_fd
+        self._ingest = ingest
+        self._merged_rules: dict[bytes, bytes] = {}
+        self.target = FolderTarget(
+            folder, root_fd, FileReader(root_fd, None if options.dry_run else ingest, work)
+        )
+        """It looks at each path once, so a plan is made against one state of the folder."""
+        self.hazards: list[Hazard] = []
+        """Those of the plan that the user has not accepted."""
+        self.entry: int | None = None
+        """The restore point, once one is logged."""
+
+    def plan(
+        self,
+        edits: list[Edit],
+        label: str = "",
+        *,
+        private: PrivatePaths | None = None,
+        tighten: bool = False,
+        moved_to: Callable[[bytes], bytes | None] | None = None,
+        waypoints: Waypoints | None = None,
+        head: GitHead | None = None,
+        more_hazards: Callable[[Plan], Iterable[Hazard]] = lambda _: (),
+    ) -> Plan:
+        """Finds what to write, and every reason not to.
+
+        `label` names the incoming side in conflict markers; without one, nothing is merged. New paths get the
+        bits that `private` has for them, and with `tighten` so do edited files. `head` is where Git was when
+        the edits' trees were recorded.
+        """
+        self.work.begin("comparing")
+        options, markers = self.options, self.options.on_conflict == "markers"
+        merger = text_merge.merger(
+            self.blobs, self._read_present, self._add_merged, label, markers=markers, waypoints=waypoints
+        )
+        merge = merger if label and (options.merge or markers) else None
+        # A restore refuses at any conflict, and the files that it would replace may not be stored.
+        moved_to = moved_to or move_finder([] if options.kind == "restore" else edits, self.blobs)
+        while True:
+            plan = make_plan(edits, self.target, merge, Settling(options.winner, moved_to))
+            found = chain(
+                hazards.other_branch(plan, self.folder, head),
+                hazards.database_logs(plan, self.folder, self.target, self.blobs),
+                hazards.exposed_files(plan, self.folder, self._scan, self._read_new, moved_to),
+                more_hazards(plan),
+            )
+            new = [item for item in found if item.reason not in options.accept and item not in self.hazards]
+            self.hazards += new
+            if not new or self.is_refused:
+                break
+            held = {item.cause or item.path for item in new}
+            edits = without(
+                edits, held | {e.path for e in edits if e.new is None and moved_to(e.path) in held}
+            )
+        steps = keeping_private(plan.steps, private or PrivatePaths(), tighten=tighten)
+        if steps != plan.steps and self.target.keeps_modes:
+            plan.steps = steps
+        return plan
+
+    @property
+    def is_refused(self) -> bool:
+        """Only `skip` can go on around a hazard, and only if that concerns single paths."""
+        can_skip = self.options.on_conflict == "skip"
+        return any(not can_skip or WHOLE_WRITE in (item.path, item.cause) for item in self.hazards)
+
+    def notices(self) -> tuple[Notice, ...]:
+        is_elsewhere = os.path.commonpath([self.folder, self.project.folder]) != self.folder
+        message = f"these changes are to the folder {paths.printable(self.folder)}"
+        return (notice("other_folder", message, self.folder),) if is_elsewhere else ()
+
+    def _scan(self) -> Scan:
+        return self.session.scan_without_storing(ScanRequest(self.folder, list_ignored=True), self.work)
+
+    def _read_present(self, path: bytes, _: State) -> bytes:
+        return b"".join(stream_file(self._root_fd, path))
+
+    def _add_merged(self, content: bytes, path: bytes) -> bytes:
+        id = blob_id(content) if self.options.dry_run else self._ingest.add_blob(content)
+        if hazards.is_rule_file(path):
+            self._merged_rules[id] = content
+        return id
+
+    def _read_new(self, id: bytes) -> bytes:
+        return self._merged_rules[id] if id in self._merged_rules else self.blobs.read(id)
+
+    def carry_out(self, write: Write, run: RunRef | None = None) -> PathConflict | None:
+        """Writes the steps of the plan. If the folder gets in the way, rolls back and returns why."""
+        self._check_name_lengths(write.steps)
+        pause.point("write.planned")
+        write = replace(write, git_head=git_head.head_of(self.folder))
+        # The project of a run is where the run was made, even if an id has led here from a subfolder.
+        home = self.folder if run else self.project.folder
+        journal = Journal(home, self.project.id, os.urandom(4).hex(), write)
+        with self._ingest.committing() as transaction:
+            transitions.begin_write(transaction, journal, run)
+        writer = self._writer(journal)
+        try:
+            self._check_displaced_is_stored(write.steps)
+            pause.point("write.journalled")
+            writer.carry_out(write.steps, self.target)
+        except BaseException as error:
+            self._roll_back(journal, writer.changed_paths, error)
+            if isinstance(error, ChangedMeanwhile):
+                return PathConflict(error.path, "changed_meanwhile")
+            raise
+        with self._ingest.committing() as transaction:
+            transitions.end_write(transaction, journal)
+        return None
+
+    def plan_recovery(self, journal: Journal, *, forward: bool, only: set[bytes] | None = None) -> Plan:
+        """Plans to finish or reverse an interrupted write. A path that is neither old nor new conflicts."""
+        if not self.options.dry_run:
+            self._writer(journal).clear_temporaries(journal.write.steps)
+        self.target = FolderTarget(self.folder, self._root_fd, FileReader(self._root_fd, None, self.work))
+        edits = []
+        for step in journal.write.steps:
+            if only is not None and step.path not in only:
+                continue
+            edit = step if forward else step.reversed()
+            # Between a file and a folder there is a moment with neither.
+            if is_folder(edit.old) != is_folder(edit.new) and self.target.state(edit.path) is None:
+                edit = Edit(edit.path, None, edit.new)
+            edits.append(edit)
+        moved_to = move_finder(edits if forward else [], self.blobs)
+        return make_plan(edits, self.target, settling=Settling(None, moved_to))
+
+    def recover(self, journal: Journal, plan: Plan, *, forward: bool) -> PathConflict | None:
+        """Carries out what `plan_recovery` gave, leaving its conflicts as they are."""
+        writer, write = self._writer(journal), journal.write
+        try:
+            writer.carry_out(plan.steps, self.target)
+        except ChangedMeanwhile as error:
+            writer.clear_temporaries(write.steps)
+            return PathConflict(error.path, "changed_meanwhile")
+        if left := {conflict.path for conflict in plan.conflicts}:
+            write = writes.at_paths(write, {edit.path for edit in write.steps + write.received} - left)
+            write = replace(write, taken_back=[], left=sorted({*write.left, *left}) if write.undoes else [])
+        with self._ingest.committing() as transaction:
+            (transitions.end_write if forward else journals.delete)(
+                transaction, replace(journal, write=write)
+            )
+        return None
+
+    def _check_name_lengths(self, steps: list[Edit]) -> None:
+        """Runs before the journal is stored, because a rollback would fail on a folder with such a name."""
+        for step in steps:
+            name = paths.split(step.path)[1]
+            if step.old is None and len(name) > _LONGEST_PORTABLE_NAME:
+                try:
+                    with kernels.folder_below(self._root_fd, self.target.nearest_folder(step.path)) as fd:
+                        os.lstat(name, dir_fd=fd)
+                except OSError as error:
+                    if error.errno == errno.ENAMETOOLONG:
+                        cause = f"the name is too long, at {len(name):,} bytes"
+                        raise cannot_hold(self.folder, step.path, cause) from error
+
+    def _check_displaced_is_stored(self, steps: list[Edit]) -> None:
+        """Content that was stored long ago may have rotted, and the user's file would be its last copy."""
+        for step in steps:
+            if step.old is not None and step.old.kind in trees.BLOB_KINDS:
+                for _ in self.blobs.stream(step.old.id):
+                    self.work.check_cancelled()
+
+    def _roll_back(self, journal: Journal, changed: set[bytes], cause: BaseException) -> None:
+        """Reverses only the `changed` paths. If any other path has its new content, the user wrote that."""
+        # A cancelled call must still be able to clean up.
+        self.work = Work()
+        try:
+            plan = self.plan_recovery(journal, forward=False, only=changed)
+            if self.recover(journal, plan, forward=False) is None:
+                return
+        except (OSError, SnapstoreError):
+            pass
+        stuck = journal.error()
+        reason = "the folder kept changing" if isinstance(cause, ChangedMeanwhile) else str(cause)
+        message = f"{stuck.message}, and could not be rolled back: {reason}"
+        raise MachineError(stuck.kind, message, *stuck.remedies)
+
+    def _writer(self, journal: Journal) -> AtomicWriter:
+        return AtomicWriter(self.folder, self._root_fd, journal.token, self.blobs, self.work)

@@ -1,0 +1,63 @@
+"""Ends a write that was cut short, with its change made or taken back."""
+
+from msgspec.structs import replace
+
+from snapstore.history import journals
+from snapstore.history.journals import Journal
+from snapstore.history.projects import ProjectRef
+from snapstore.operations.snapshots import moved_projects
+from snapstore.operations.writes import hazards
+from snapstore.operations.writes.folder_transaction import writing
+from snapstore.operations.writes.interrupted import journals_of
+from snapstore.operations.writes.write_plans import (
+    WriteOptions,
+    counted,
+    outcome_of,
+    refuse_hazards,
+    refuse_late_conflict,
+)
+from snapstore.remedies import use
+from snapstore.results.writes import Applied, ConflictError
+from snapstore.session import Session
+from snapstore.work import Work
+
+
+def recover(
+    session: Session, project: ProjectRef, run: str | None, options: WriteOptions, work: Work
+) -> Applied | None:
+    """An `apply` ends with the change made and an `undo` with it taken back. None if nothing was cut short.
+
+    With `run`, only a write of that run counts.
+    """
+    moved_projects.follow_interrupted_write(session, project)
+    for journal in journals_of(session, project):
+        if run in (None, journal.write.run) and (outcome := _recover(session, journal, options, work)):
+            return outcome
+    return None
+
+
+def _recover(session: Session, seen: Journal, options: WriteOptions, work: Work) -> Applied | None:
+    with writing(session, seen.project, seen.write.folder, options, work, is_recovery=True) as write:
+        with session.objects.database.reading() as transaction:
+            journal = journals.in_folder(transaction, write.folder)
+        if journal is None:
+            return None
+        forward = (journal.write.kind == "undo") == (options.kind == "undo")
+        plan = write.plan_recovery(journal, forward=forward)
+        if forward and "other_branch" not in options.accept:
+            write.hazards += hazards.other_branch(plan, write.folder, journal.write.git_head)
+        outcome = outcome_of(plan, journal.write.run, journal.write.after, hazards=write.hazards)
+        is_whole = not forward or (journal.write.is_complete and not journal.write.left)
+        outcome = replace(outcome, complete=outcome.complete and is_whole)
+        refuse_hazards(write, replace(outcome, applied=()))
+        if plan.conflicts and options.on_conflict == "fail":
+            message = (
+                f"{counted(outcome.conflicts)} changed here since the {journal.write.kind} was cut short"
+            )
+            hint = use(
+                "recover", "keeps those as they are and does the rest", options.kind, skip_conflicts=True
+            )
+            raise ConflictError("conflict", message, hint, outcome=replace(outcome, applied=()))
+        if not options.dry_run:
+            refuse_late_conflict(outcome, write.recover(journal, plan, forward=forward), options.kind)
+        return outcome
