@@ -404,6 +404,14 @@ def test_a_file_that_moved_into_an_ignored_path_is_not_deleted_by_a_later_run(pr
     assert not later.apply().complete and "text" in read(host)
 
 
+def test_a_fork_is_refused_while_only_the_sandbox_has_a_file_that_moved(project, host):
+    write(host, {".gitignore": "*.o\n"})
+    run = project.copy_in(name="job")
+    (run.workspace / "text").rename(run.workspace / "text.o")
+    with pytest.raises(InputError, match="may have moved a file into an ignored path"):
+        project.copy_in(fork="job")
+
+
 @pytest.mark.parametrize("label", ["task", "worktree"])
 def test_a_label_does_not_change_the_kind_of_a_run(project, label):
     worked(project.copy_in(name="job", labels={label: "x"}), {"first": ""})
