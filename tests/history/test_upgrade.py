@@ -60,6 +60,25 @@ def test_the_work_is_finished_after_the_upgrade(work, release):
     work.finish()
 
 
+@pytest.mark.parametrize("way", ["--continue", "--fork"])
+def test_a_follow_up_never_drops_the_flags_of_an_old_run(release, old_format, host, way):
+    def run(name, *flags, **options):
+        return snap("run", *flags, "--", "sh", "-c", f"echo $COLOR > {name}", cwd=host, **options)
+
+    write(host, {"base": ""})
+    run("first", "--name", "job", "--env", "COLOR", env={**release, "COLOR": "red"})
+    again = ["--env", "COLOR"] if old_format == 1 else []
+    if again:
+        assert (
+            "give the flags again (any one is enough); `--network block`"
+            in run("x", way, "job", code=125).err
+        )
+        assert "did not keep its sandbox flags" in snap("in", way, "job", cwd=host, code=2).err
+        snap("exec", "job", "--", "touch", "x", cwd=host, code=125)
+    run("second", way, "job", "--yes", *again, env={"COLOR": "blue"})
+    assert read(host) == {"base": b"", "first": b"red\n", "second": b"blue\n"}
+
+
 @pytest.mark.parametrize("is_upgraded", [False, True])
 def test_the_work_is_finished_after_the_database_is_lost(work, old_format, is_upgraded):
     if is_upgraded:

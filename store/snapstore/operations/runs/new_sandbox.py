@@ -45,6 +45,8 @@ def plan(
     dry_run: bool = False,
 ) -> tuple[WorkspacePlan, tuple[Notice, ...]]:
     """`earlier` is the run that this one continues or forks. Also warns of its options that are lost."""
+    if earlier is not None:
+        policies.require_options(earlier, asked.sandbox)
     kept, notices = policies.earlier_options(earlier, asked.sandbox) if earlier else (SandboxOptions(), ())
     options = resolution.overlaid(kept, asked.sandbox)
     if asked.has_command and asked.upload and asked.source is None and earlier is None:

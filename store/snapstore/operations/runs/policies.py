@@ -14,7 +14,7 @@ from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord
 from snapstore.notices import Notice, notice
 from snapstore.objects.paths import printable
-from snapstore.remedies import use
+from snapstore.remedies import use, use_option
 from snapstore.results.policy import Opening, PolicyReport, PolicyValue
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy import loading
@@ -66,24 +66,30 @@ def encode_for_follow_up(options: SandboxOptions) -> str:
 
 def earlier_options(run: RunRecord, later: SandboxOptions) -> tuple[SandboxOptions, tuple[Notice, ...]]:
     """The options that the run started with, and notices of those that are lost and not among `later`."""
-    notices: list[Notice] = []
-    if run.sandbox is not None:
-        options = decode_options(run.sandbox.options)
-    else:
-        options, given = decode_options(run.options), {entry.partition("=")[0] for entry in later.env}
-        lost = [entry[:-1] for entry in options.env if entry.endswith("=") and entry[:-1] not in given]
+    lost = []
+    options = decode_options(run.options if run.sandbox is None else run.sandbox.options)
+    if run.sandbox is None:
+        given = {entry.partition("=")[0] for entry in later.env}
+        names = [entry[:-1] for entry in options.env if entry.endswith("=") and entry[:-1] not in given]
         options = replace(options, env=[entry for entry in options.env if not entry.endswith("=")])
-        notices += [
-            notice(
-                "options_lost",
-                f"the value of {name} went with the sandbox of run {run.name}; pass `--env` again",
-            )
-            for name in lost
-        ]
-        if run.options is None and run.command:
-            message = f"run {run.name} was started by 0.1, which did not keep its flags; pass them again"
-            notices.append(notice("options_lost", message))
-    return resolution.without_missing_paths(options, os.fsdecode(run.folder)), tuple(notices)
+        for name in names:
+            lost.append(f"the value of {name} went with the sandbox of run {run.name}; pass `--env` again")
+    if _has_unknown_options(run):
+        lost.append(f"run {run.name} was started by 0.1, which did not keep its flags; only yours apply now")
+    notices = tuple(notice("options_lost", message) for message in lost)
+    return resolution.without_missing_paths(options, os.fsdecode(run.folder)), notices
+
+
+def _has_unknown_options(run: RunRecord) -> bool:
+    return run.sandbox is None and run.options is None and bool(run.command)
+
+
+def require_options(run: RunRecord, later: SandboxOptions) -> None:
+    """Going on under the defaults could drop a limit that the run had, such as a blocked network."""
+    if _has_unknown_options(run) and later == SandboxOptions():
+        message = f"run {run.name} was started by 0.1, which did not keep its sandbox flags; nothing was run"
+        example = use_option("keeps it off the network", network="block")
+        raise InputError("usage", message, "give the flags again (any one is enough)", example)
 
 
 def _untrusted(session: Session, project: ProjectRef, resolved: Resolution) -> list[Sourced[str]]:
