@@ -210,7 +210,7 @@ def _rehearse() -> None:
     """Runs the commands on a scratch project, which imports and compiles all that they need."""
     import snapstore_cli.output.pager
     import snapstore_cli.output.progress  # noqa: F401
-    from snapstore import SnapstoreError, Store
+    from snapstore import Run, SnapstoreError, Store  # noqa: F401
     from snapstore_cli.main import main, prepare
 
     with tempfile.TemporaryDirectory(prefix="snap-") as scratch:

@@ -145,42 +145,20 @@ __all__ = [
 
 # Start-up is most of a warm snapshot, which needs none of these.
 _LOADED_ON_USE = {
-    "Advice": "results.upkeep",
-    "Affected": "results.upkeep",
-    "Collected": "results.upkeep",
-    "Commit": "results.runs",
-    "CopyIn": "results.runs",
-    "CopyOut": "results.runs",
-    "Execution": "results.runs",
-    "Export": "operations.exchange.export",
-    "Finished": "results.runs",
-    "Forgotten": "results.upkeep",
-    "GoalInfo": "results.tasks",
-    "HazardReason": "operations.writes.hazards",
-    "Inventory": "results.inventory",
-    "LargeIgnored": "results.runs",
-    "Lent": "results.runs",
-    "Opening": "results.policy",
-    "PolicyCheck": "sandbox.policy_check",
-    "PolicyReport": "results.policy",
-    "PolicyValue": "results.policy",
-    "ProjectUsage": "results.upkeep",
-    "ProviderFailure": "results.inventory",
-    "QueueInfo": "results.tasks",
-    "RefusedConnection": "results.runs",
-    "Run": "api.run",
-    "RunInfo": "results.runs",
-    "RunUsage": "results.upkeep",
-    "SandboxInfo": "results.inventory",
-    "SandboxOptions": "sandbox.policy.schema",
-    "Secret": "results.runs",
-    "TaskBoard": "tasks.board",
-    "TaskInfo": "results.tasks",
-    "TaskReport": "results.tasks",
-    "Usage": "results.upkeep",
-    "Verified": "results.upkeep",
-    "parse_duration": "quantities",
-    "parse_size": "quantities",
+    "api.run": "Run",
+    "operations.exchange.export": "Export",
+    "operations.writes.hazards": "HazardReason",
+    "quantities": "parse_duration parse_size",
+    "results.inventory": "Inventory ProviderFailure SandboxInfo",
+    "results.policy": "Opening PolicyReport PolicyValue",
+    "results.runs": (
+        "Commit CopyIn CopyOut Execution Finished LargeIgnored Lent RefusedConnection RunInfo Secret"
+    ),
+    "results.tasks": "GoalInfo QueueInfo TaskInfo TaskReport",
+    "results.upkeep": "Advice Affected Collected Forgotten ProjectUsage RunUsage Usage Verified",
+    "sandbox.policy.schema": "SandboxOptions",
+    "sandbox.policy_check": "PolicyCheck",
+    "tasks.board": "TaskBoard",
 }
 
 if not TYPE_CHECKING:
@@ -188,6 +166,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         from importlib import import_module
 
-        if name not in _LOADED_ON_USE:
-            raise AttributeError(f"module 'snapstore' has no attribute {name!r}")
-        return getattr(import_module(f"snapstore.{_LOADED_ON_USE[name]}"), name)
+        for module, names in _LOADED_ON_USE.items():
+            if name in names.split():
+                return getattr(import_module(f"snapstore.{module}"), name)
+        raise AttributeError(f"module 'snapstore' has no attribute {name!r}")

@@ -1,6 +1,5 @@
 """What to do about an error, as facts, and its two wordings: a Python call and a `snap` command."""
 
-import shlex
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
@@ -97,6 +96,8 @@ def call(remedy: Remedy) -> str:
 
 
 def command(remedy: Remedy) -> str:
+    import shlex
+
     words = COMMANDS[remedy.method].split() if remedy.method else []
     if remedy.run:
         # A bare word after `diff` is a tree.
@@ -104,7 +105,6 @@ def command(remedy: Remedy) -> str:
     words += remedy.arguments
     for name, value in remedy.options.items():
         words += _flags(name, value)
-
     return shlex.join(words)
 
 

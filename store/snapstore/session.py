@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from threading import Event
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from snapstore import platforms
 from snapstore.errors import InputError, os_errors
@@ -14,9 +14,7 @@ from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.scan.scanner import scan
 from snapstore.folder.write.lock import folder_lock
 from snapstore.history import log, runs
-from snapstore.history.family import Result
 from snapstore.history.projects import ProjectRef
-from snapstore.history.run_history import RunHistory
 from snapstore.history.runs import RunRecord, RunRef
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects.blobs import BlobReader
@@ -25,6 +23,10 @@ from snapstore.objects.layout import FORMAT_VERSION
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.transaction import Transaction, decode_record
 from snapstore.work import ProgressCallback, Work, default_jobs
+
+if TYPE_CHECKING:
+    from snapstore.history.family import Result
+    from snapstore.history.run_history import RunHistory
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -93,11 +95,13 @@ class Session(NamedTuple):
         with self.objects.database.reading() as transaction:
             return runs.load_run(transaction, ref)
 
-    def load_history(self, ref: RunRef) -> RunHistory:
+    def load_history(self, ref: RunRef) -> "RunHistory":
+        from snapstore.history.run_history import RunHistory
+
         with self.objects.database.reading() as transaction:
             return RunHistory.load(transaction, ref)
 
-    def base_of(self, run: RunHistory, result: Result | None = None) -> bytes:
+    def base_of(self, run: "RunHistory", result: "Result | None" = None) -> bytes:
         """The tree that a result, by default the latest, is compared with."""
         return run.base(self.objects.read_tree, result).stored(self.objects)
 

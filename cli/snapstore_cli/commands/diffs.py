@@ -15,7 +15,6 @@ from snapstore_cli.context import Command, Context, relative_to_any
 from snapstore_cli.diffs import diff_hints, diff_output
 from snapstore_cli.diffs.diff_inputs import DiffInputs, is_path
 from snapstore_cli.output import text
-from snapstore_cli.writing import review
 
 
 def _view_arguments(parser: ArgumentParser) -> None:
@@ -97,6 +96,8 @@ def _show_run(context: Context) -> int:
 
     context.look_for_workspace()
     paths = context.selected_paths()
+    from snapstore_cli.writing import review
+
     without_runs = (
         "`snap diff @` shows the changes since the last snapshot, and `snap show` what that one changed"
     )
@@ -137,6 +138,8 @@ def _mention_restore(context: Context) -> None:
     restores = [entry for entry in since_snapshot if entry.kind == "restore"]
     last = context.project.last_write() if restores else None
     if last and last.entry in {entry.entry for entry in restores} and last.restored_folder is None:
+        from snapstore_cli.writing import review
+
         context.console.notice(
             f"Differences come from {review.described(last)} at {last.time.astimezone():%Y-%m-%d %H:%M}, "
             "and from any later edits; `snap snapshot` records the folder as it is now"

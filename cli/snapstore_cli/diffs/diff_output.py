@@ -12,7 +12,6 @@ from snapstore_cli.diffs import diff_view
 from snapstore_cli.output import documents
 from snapstore_cli.output.console import Console
 from snapstore_cli.output.notices import tell_skipped
-from snapstore_cli.writing import review
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -80,7 +79,11 @@ def show(
         """Asked for after the changes, it needs no walk of its own."""
         return [*(planned.skipped if planned else result.skipped), *unstable]
 
-    marks = review.marks(planned.skipped, planned.conflicts) if planned else {}
+    marks = {}
+    if planned:
+        from snapstore_cli.writing import review
+
+        marks = review.marks(planned.skipped, planned.conflicts)
     # A reader that leaves early does not change whether there were differences.
     with suppress(BrokenPipeError):
         if args.json:

@@ -1,12 +1,17 @@
 """Gives an agent that asks for a worktree a run's workspace, and stages its work."""
 
-from snapstore import InputError, Project, Run, Store
+from typing import TYPE_CHECKING
+
+from snapstore import InputError, Project, Store
 from snapstore_cli.hooks.events import Event
+
+if TYPE_CHECKING:
+    from snapstore import Run
 
 _LABEL = "worktree"
 
 
-def create(project: Project, event: Event) -> Run:
+def create(project: Project, event: Event) -> "Run":
     """An agent that is resumed asks for the same name again, and gets its earlier work."""
     for info in project.runs():
         is_open = info.kind == "worktree" and info.workspace is not None
@@ -24,7 +29,7 @@ def create(project: Project, event: Event) -> Run:
     return project.copy_in(worktree=True, dev=True, copy="auto", labels=labels)
 
 
-def is_worktree(run: Run) -> bool:
+def is_worktree(run: "Run") -> bool:
     return run.info().kind == "worktree"
 
 

@@ -11,15 +11,15 @@ from pathlib import Path
 from threading import Event
 from typing import IO, TYPE_CHECKING, Any, Literal
 
+from snapstore import operations
 from snapstore.api.tree_access import TreeAccess
 from snapstore.compare.tree_diff import PathFilter
 from snapstore.errors import InputError, os_errors
 from snapstore.history import naming, projects, refs, tags
 from snapstore.history.projects import ProjectRef
 from snapstore.history.tags import TagRecord
-from snapstore.operations.snapshots import log_changes, sources
+from snapstore.operations.snapshots import sources
 from snapstore.operations.snapshots.annotation import Annotation
-from snapstore.operations.snapshots.snapshot import take_snapshot
 from snapstore.operations.writes.interrupted import find_interrupted
 from snapstore.results.diff import Diff
 from snapstore.results.entries import Ignored
@@ -37,7 +37,6 @@ from snapstore.results.writes import Applied, Restored, Reverted
 from snapstore.session import Session, StrPath, canonical, rule_options
 from snapstore.work import ProgressCallback, Work
 
-# Most operations are imported where they are used, so that a snapshot does not wait for them to load.
 if TYPE_CHECKING:
     from snapstore.api.run import Run
     from snapstore.operations.checkpoints.checkpoint import TurnEvent
@@ -93,10 +92,9 @@ class Project(TreeAccess):
         `rehash` reads every file, instead of trusting the stat cache for those that look unchanged.
         """
         annotation = Annotation(message, tag, labels)
-        annotation.check()
         options = rule_options(exclude, include, no_ignore, tracked)
         with self._session.working(progress, cancel) as work:
-            return take_snapshot(self._session, self._project, options, annotation, work, rehash=rehash)
+            return operations.snapshot.take(self._session, self._project, options, annotation, work, rehash)
 
     def start_watcher(
         self,
@@ -111,22 +109,18 @@ class Project(TreeAccess):
         The watcher outlives this program, and exits when no scan has used it for `idle`. A watcher that is
         already running is kept, unless its `backend` or `idle` differs.
         """
-        from snapstore.operations.snapshots import watching
-
         with self._session.working(progress, cancel) as work:
-            return watching.start(self._session, self._project.folder, backend, idle.total_seconds(), work)
+            return operations.watching.start(
+                self._session, self._project.folder, backend, idle.total_seconds(), work
+            )
 
     def stop_watcher(self) -> None:
         """Stops the project's watcher, if one is running."""
-        from snapstore.operations.snapshots import watching
-
-        watching.stop(self._session, self._project.folder)
+        operations.watching.stop(self._session, self._project.folder)
 
     def watcher(self) -> WatcherInfo:
         """Reports the state of the project's watcher."""
-        from snapstore.operations.snapshots import watching
-
-        return watching.describe(self._session, self._project.folder)
+        return operations.watching.describe(self._session, self._project.folder)
 
     def import_tree(
         self,
@@ -140,16 +134,15 @@ class Project(TreeAccess):
         cancel: Event | None = None,
     ) -> Imported:
         """Stores a bundle or an archive, and adds it to the log. Ignore files in it are not applied."""
-        from snapstore.operations.exchange import archives, import_tree
-
         annotation = Annotation(message, tag, labels)
-        annotation.check()
-        session, incoming = self._session, archives.Incoming(file, strip_components)
+        session, incoming = self._session, operations.archives.Incoming(file, strip_components)
         with (
-            archives.spooled(incoming, session.objects.layout, Work(1, progress, cancel)) as spooled,
+            operations.archives.spooled(
+                incoming, session.objects.layout, Work(1, progress, cancel)
+            ) as spooled,
             session.working(progress, cancel) as work,
         ):
-            return import_tree.import_stream(session, self._project, spooled, annotation, work)
+            return operations.import_tree.import_stream(session, self._project, spooled, annotation, work)
 
     def push(
         self,
@@ -167,11 +160,9 @@ class Project(TreeAccess):
         It then points the remote's `tag` at the tree. If `ref` is a tag, `tag` defaults to it. `timeout`
         limits each request, in seconds.
         """
-        from snapstore.operations.exchange import sync
-
-        address = sync.Address(url, endpoint, timeout)
+        address = operations.sync.Address(url, endpoint, timeout)
         with self._session.working(progress, cancel, transfer=True) as work:
-            return sync.push(self._session, self._project, ref, address, tag, work)
+            return operations.sync.push(self._session, self._project, ref, address, tag, work)
 
     def pull(
         self,
@@ -191,13 +182,10 @@ class Project(TreeAccess):
 
         `tag` gives the tree a tag in this project. Moving an existing tag needs `force`.
         """
-        from snapstore.operations.exchange import sync
-
-        address = sync.Address(url, endpoint, timeout)
+        address = operations.sync.Address(url, endpoint, timeout)
         annotation = Annotation(message, tag, labels, force)
-        annotation.check()
         with self._session.working(progress, cancel, transfer=True) as work:
-            return sync.pull(self._session, self._project, ref, address, annotation, work)
+            return operations.sync.pull(self._session, self._project, ref, address, annotation, work)
 
     def status(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> Diff:
         """Compares the latest snapshot with the folder as it is now."""
@@ -215,11 +203,9 @@ class Project(TreeAccess):
         cancel: Event | None = None,
     ) -> list[Ignored]:
         """Lists the ignored paths at or below `paths`. An ignored folder is listed without its contents."""
-        from snapstore.operations.snapshots.ignored import list_ignored
-
         with self._session.working(progress, cancel) as work:
             options = rule_options(exclude, include, no_ignore, tracked)
-            return list_ignored(self._session, self._project.folder, paths, options, work)
+            return operations.ignored.list_ignored(self._session, self._project.folder, paths, options, work)
 
     def apply_between(
         self,
@@ -240,9 +226,7 @@ class Project(TreeAccess):
 
         `undo_last` reverses it. The options are those of `Run.apply`.
         """
-        from snapstore.operations.writes import apply, write_plans
-
-        options = write_plans.WriteOptions(
+        options = operations.write_plans.WriteOptions(
             kind="apply",
             dry_run=dry_run,
             merge=merge,
@@ -253,7 +237,7 @@ class Project(TreeAccess):
             allow_links=allow_links,
         )
         with self._session.working(progress, cancel) as work:
-            return apply.apply_between(self._session, self._project, old, new, options, work)
+            return operations.apply.apply_between(self._session, self._project, old, new, options, work)
 
     def restore(
         self,
@@ -276,19 +260,19 @@ class Project(TreeAccess):
         The folder's state is logged first, so `undo_last` can bring it back. To write exactly what a dry run
         showed, pass its `previous` as `expect`; a folder that has changed since then raises ConflictError.
         """
-        from snapstore.operations.writes import restore, write_plans
-
         folder = None if to is None else canonical(to)
         options = rule_options(exclude, include, no_ignore, tracked)
         with self._session.working(progress, cancel) as work:
-            how = write_plans.WriteOptions(kind="restore", dry_run=dry_run, paths=paths, accept=accept)
-            return restore.restore(self._session, self._project, ref, folder, options, expect, how, work)
+            how = operations.write_plans.WriteOptions(
+                kind="restore", dry_run=dry_run, paths=paths, accept=accept
+            )
+            return operations.restore.restore(
+                self._session, self._project, ref, folder, options, expect, how, work
+            )
 
     def last_write(self) -> LogEntry | None:
         """Returns the log entry of the newest apply, restore, revert or rewind that has not been undone."""
-        from snapstore.operations.writes import undo
-
-        last = undo.last_write(self._session, self._project)
+        last = operations.undo.last_write(self._session, self._project)
         return None if last is None else public_log_entry(last[1])
 
     def undo_last(
@@ -306,13 +290,11 @@ class Project(TreeAccess):
 
         `expect` is the number of that log entry. If the last write is now another, it raises ConflictError.
         """
-        from snapstore.operations.writes import undo, write_plans
-
-        options = write_plans.WriteOptions(
+        options = operations.write_plans.WriteOptions(
             kind="undo", dry_run=dry_run, merge=merge, on_conflict=on_conflict, accept=accept
         )
         with self._session.working(progress, cancel) as work:
-            return undo.undo_last(self._session, self._project, expect, options, work)
+            return operations.undo.undo_last(self._session, self._project, expect, options, work)
 
     def interruption(self) -> InputError | None:
         """Returns None, unless an apply, undo or restore was interrupted, for example by a crash.
@@ -337,16 +319,14 @@ class Project(TreeAccess):
         The direction `apply` leaves the folder with the change made, and `undo` leaves it without. Files that
         were edited since the interruption raise ConflictError, or stay as they are with `skip_conflicts`.
         """
-        from snapstore.operations.writes import recover, write_plans
-
         if direction not in ("apply", "undo"):
             message = f"'{direction}' is not a direction for recovering an interrupted write"
             raise InputError("usage", message, "use apply or undo")
-        options = write_plans.WriteOptions(
+        options = operations.write_plans.WriteOptions(
             kind=direction, accept=accept, dry_run=dry_run, on_conflict="skip" if skip_conflicts else "fail"
         )
         with self._session.working(progress, cancel) as work:
-            return recover.recover(self._session, self._project, None, options, work)
+            return operations.recover.recover(self._session, self._project, None, options, work)
 
     def log(
         self,
@@ -366,7 +346,7 @@ class Project(TreeAccess):
             return [
                 each.entry for each in self.changes(labels=labels, limit=limit, before=before, paths=paths)
             ]
-        listed = log_changes.entries(self._session, self._project, labels, before)
+        listed = operations.log_changes.entries(self._session, self._project, labels, before)
         return [entry for _, entry in islice(listed, limit)]
 
     def changes(
@@ -381,13 +361,15 @@ class Project(TreeAccess):
         """As `log`, but lazily yields each entry together with its diff."""
         _check_page(limit, before)
         session, only = self._session, PathFilter(refs.normalize_paths(paths))
-        listed = log_changes.entries(session, self._project, labels, before)
-        return islice(log_changes.changes(session, self._project, listed, only, renames=renames), limit)
+        listed = operations.log_changes.entries(session, self._project, labels, before)
+        return islice(
+            operations.log_changes.changes(session, self._project, listed, only, renames=renames), limit
+        )
 
     def show(self, ref: str | None = None, *, paths: Iterable[StrPath] = (), renames: bool = False) -> Shown:
         """Returns a log entry, by default the latest, together with its diff."""
         with self._session.working():
-            return log_changes.show(self._session, self._project, ref, paths, renames=renames)
+            return operations.log_changes.show(self._session, self._project, ref, paths, renames=renames)
 
     def tags(self) -> dict[str, str]:
         """Maps the name of each tag to its tree id."""
@@ -438,10 +420,8 @@ class Project(TreeAccess):
         `on_late`, and then waits for its turn. If another call is already waiting, it returns None instead,
         because that call will record the same changes.
         """
-        from snapstore.operations.checkpoints import checkpoint
-
-        step = checkpoint.Step(event, agent, conversation, turn, tool, message)
-        return checkpoint.take(
+        step = operations.checkpoint.Step(event, agent, conversation, turn, tool, message)
+        return operations.checkpoint.take(
             self._session, self._project, step, deadline, on_late or (lambda: None), Work(1, progress, cancel)
         )
 
@@ -452,11 +432,9 @@ class Project(TreeAccess):
 
         Returns how many it deleted. It costs almost nothing while the checkpoints are within the limits.
         """
-        from snapstore.operations.checkpoints import checkpoint_budget
-
         with os_errors(), Work(self._session.jobs, progress, cancel) as work:
-            budget = checkpoint_budget.from_settings()
-            return checkpoint_budget.trim_if_due(self._session, self._project, budget, work)
+            budget = operations.checkpoint_budget.from_settings()
+            return operations.checkpoint_budget.trim_if_due(self._session, self._project, budget, work)
 
     def revert(
         self,
@@ -476,14 +454,12 @@ class Project(TreeAccess):
         To write exactly what a dry run showed, pass its `result` as `expect`; any other outcome then raises
         ConflictError. `undo_last` reverses a revert.
         """
-        from snapstore.operations.writes import revert, write_plans
-
-        options = write_plans.WriteOptions(
+        options = operations.write_plans.WriteOptions(
             kind="revert", dry_run=dry_run, merge=merge, on_conflict=on_conflict, accept=accept, paths=paths
         )
-        choose = partial(revert.entry_to_revert, self._session, self._project, ref)
+        choose = partial(operations.revert.entry_to_revert, self._session, self._project, ref)
         with self._session.working(progress, cancel) as work:
-            return revert.take_back(self._session, self._project, choose, expect, options, work)
+            return operations.revert.take_back(self._session, self._project, choose, expect, options, work)
 
     def rewind(
         self,
@@ -504,15 +480,14 @@ class Project(TreeAccess):
         Turns that changed nothing are not counted. `conversation` is an id or a prefix of one, and defaults
         to the conversation that changed something last. The other arguments are those of `revert`.
         """
-        from snapstore.operations.checkpoints import rewind
-        from snapstore.operations.writes import revert, write_plans
-
-        options = write_plans.WriteOptions(
+        options = operations.write_plans.WriteOptions(
             kind="rewind", dry_run=dry_run, merge=merge, on_conflict=on_conflict, accept=accept, paths=paths
         )
         with self._session.working(progress, cancel) as work:
-            choose = partial(rewind.steps_to_rewind, self._session, self._project, turns, conversation, work)
-            return revert.take_back(self._session, self._project, choose, expect, options, work)
+            choose = partial(
+                operations.rewind.steps_to_rewind, self._session, self._project, turns, conversation, work
+            )
+            return operations.revert.take_back(self._session, self._project, choose, expect, options, work)
 
     def forget(
         self,
@@ -536,7 +511,6 @@ class Project(TreeAccess):
         latest undo and restore points are removed only if they are named.
         """
         from snapstore.history.retention import Criteria
-        from snapstore.operations.upkeep import forget
 
         if min(keep_last or 0, max_size or 0, older_than.total_seconds() if older_than else 0) < 0:
             message = "keep_last, older_than and max_size cannot be negative"
@@ -545,7 +519,7 @@ class Project(TreeAccess):
         criteria = Criteria(keep_last, before, max_size, dict(labels or {}))
         words = [refs] if isinstance(refs, str) else list(refs)
         with self._session.working(progress, cancel) as work:
-            return forget.forget(
+            return operations.forget.forget(
                 self._session.objects, self._project, words, entries, criteria, dry_run, work
             )
 
@@ -598,7 +572,6 @@ class Project(TreeAccess):
         mounted instead of copied, and what no option or setting decides follows `dev_answer`.
         """
         from snapstore.api.run import Run
-        from snapstore.operations.runs import copy_in, run_info
 
         lent = {"dev": dev, "deps": deps, "git": git, "tracked": tracked}
         shape = {**lent, "setup": setup, "copy": copy, "isolation": isolation}
@@ -620,12 +593,15 @@ class Project(TreeAccess):
         )
         if continue_run is None:
             return Run(
-                self._session, *copy_in.copy_in(self._session, self._project, options, progress, cancel)
+                self._session,
+                *operations.copy_in.copy_in(self._session, self._project, options, progress, cancel),
             )
-        from snapstore.operations.runs import follow_up
-
-        ref = run_info.find(self._session, self._project, continue_run)
-        return Run(self._session, ref, follow_up.continue_run(self._session, ref, options, progress, cancel))
+        ref = operations.run_info.find(self._session, self._project, continue_run)
+        return Run(
+            self._session,
+            ref,
+            operations.follow_up.continue_run(self._session, ref, options, progress, cancel),
+        )
 
     def preview_copy_in(
         self,
@@ -648,8 +624,6 @@ class Project(TreeAccess):
         cancel: Event | None = None,
     ) -> "CopyIn":
         """Reports what `copy_in` would copy, without starting a run or storing the project's files."""
-        from snapstore.operations.runs import copy_in
-
         shape, rules = (
             {"dev": dev, "deps": deps, "git": git, "tracked": tracked},
             rule_options(exclude, include, no_ignore),
@@ -658,7 +632,7 @@ class Project(TreeAccess):
             sandbox, with_paths, to, shape, name=name, source=source, upload=upload, fork=fork, rules=rules
         )
         with self._session.working(progress, cancel) as work:
-            return copy_in.preview(self._session, self._project, options, work)
+            return operations.copy_in.preview(self._session, self._project, options, work)
 
     def dev_answer(self) -> bool | None:
         """Returns what `remember_dev_answer` saved, or None."""
@@ -674,17 +648,15 @@ class Project(TreeAccess):
 
     def policy(self, sandbox: "SandboxOptions | None" = None) -> "PolicyReport":
         """Reports the policy of a run with the options `sandbox`, and which settings gave each value."""
-        from snapstore.operations.runs import policies
-
         with os_errors():
-            return policies.describe(self._session, self._project, policies.checked(sandbox))
+            return operations.policies.describe(
+                self._session, self._project, operations.policies.checked(sandbox)
+            )
 
     def trust(self, report: "PolicyReport") -> None:
         """Trusts the project settings that `report` lists as untrusted, until those settings change."""
-        from snapstore.operations.runs import policies
-
         with self._session.working():
-            policies.add_trust(self._session, self._project, report)
+            operations.policies.add_trust(self._session, self._project, report)
 
     def check_policy(
         self,
@@ -697,34 +669,27 @@ class Project(TreeAccess):
 
         The policy is enforced if every returned check is `ok`.
         """
-        from snapstore.operations.runs import policies
-
         with os_errors():
-            return policies.check(
-                self._session, self._project, policies.checked(sandbox), Work(1, progress, cancel)
+            return operations.policies.check(
+                self._session, self._project, operations.policies.checked(sandbox), Work(1, progress, cancel)
             )
 
     def run(self, name: str | None = None) -> "Run":
         """Returns the run called `name`, by default the latest."""
         from snapstore.api.run import Run
-        from snapstore.operations.runs.run_info import find
 
-        return Run(self._session, find(self._session, self._project, name))
+        return Run(self._session, operations.run_info.find(self._session, self._project, name))
 
     def runs(self, *, all: bool = False) -> "list[RunInfo]":
         """The runs that have a sandbox or staged changes, newest first. `all` adds the finished ones."""
-        from snapstore.operations.runs.run_info import list_runs
-
-        return list_runs(self._session, self._project, with_finished=all)
+        return operations.run_info.list_runs(self._session, self._project, with_finished=all)
 
     def attempts(self) -> "list[RunInfo]":
         """The staged runs to choose from if the latest run is only one of several attempts, or else none.
 
         Attempts are runs that were at work at the same time, or that are forks of one result.
         """
-        from snapstore.operations.runs.run_info import attempts
-
-        return attempts(self._session, self._project)
+        return operations.run_info.attempts(self._session, self._project)
 
     def idle_runs(self, older_than: timedelta) -> "list[Run]":
         """The runs that have had no activity for that long, unless they are running or discarded.
@@ -732,10 +697,10 @@ class Project(TreeAccess):
         Activity is what `RunInfo.last_active` counts, and any edit in a kept workspace.
         """
         from snapstore.api.run import Run
-        from snapstore.operations.runs.run_info import idle_since
 
         since_ns = time.time_ns() - int(older_than.total_seconds() * 1e9)
-        return [Run(self._session, ref) for ref in idle_since(self._session, self._project, since_ns)]
+        idle = operations.run_info.idle_since(self._session, self._project, since_ns)
+        return [Run(self._session, ref) for ref in idle]
 
 
 def _check_page(limit: int | None, before: int | None) -> None:

@@ -9,15 +9,15 @@ from pathlib import Path
 from threading import Event, current_thread, main_thread
 from typing import IO
 
+from snapstore import operations
 from snapstore.api.project import Project
 from snapstore.errors import InputError, os_errors
 from snapstore.history import journals, refs, runs
 from snapstore.history.runs import RunRef, RunState
 from snapstore.notices import Notice
-from snapstore.operations.runs import copy_out, execute, policies, release, run_control, run_info, workflow
+from snapstore.operations.runs import copy_out, execute, policies, release, run_control, run_info
 from snapstore.operations.runs.release import stop_run
 from snapstore.operations.snapshots import sources
-from snapstore.operations.writes import apply, recover
 from snapstore.operations.writes.write_plans import OnConflict, WriteOptions
 from snapstore.remedies import use
 from snapstore.results.diff import Diff, path_filter
@@ -101,7 +101,11 @@ class Run:
         process's signals. `discard_if_not_started` discards a new run if its command cannot be started.
         """
         session, ref, streams = self._session, self._ref, (stdin, stdout, stderr)
-        with workflow.discarding_if_not_started(session, ref) if discard_if_not_started else nullcontext():
+        with (
+            operations.workflow.discarding_if_not_started(session, ref)
+            if discard_if_not_started
+            else nullcontext()
+        ):
             arguments = _checked_command(command, env or {}, streams, foreground)
             folder = os.fsdecode(refs.normalize_path(workdir))
             launch = Launch(arguments, folder, env or {}, streams, foreground, timeout, cancel)
@@ -128,8 +132,8 @@ class Run:
         and the changes stay staged.
         """
         write = WriteOptions(kind="apply", merge=merge, on_conflict=on_conflict, accept=accept)
-        how = workflow.Finishing(apply, review, keep, allow_empty, write)
-        return workflow.finish(self._session, self._ref, how, progress, cancel)
+        how = operations.workflow.Finishing(apply, review, keep, allow_empty, write)
+        return operations.workflow.finish(self._session, self._ref, how, progress, cancel)
 
     def policy(self, sandbox: SandboxOptions | None = None) -> PolicyReport:
         """Reports the policy that `execute` would enforce now, given the further options `sandbox`."""
@@ -202,12 +206,12 @@ class Run:
         if tar is None:
             with session.working(progress, cancel) as work:
                 return copy_out.from_elsewhere(session, ref, copy_out.Source(source), options, work)
-        from snapstore.operations.exchange import archives
-
         runs.require_sandbox(session.load_run(ref))
-        incoming = archives.Incoming(tar, strip_components, deleted=removed)
+        incoming = operations.archives.Incoming(tar, strip_components, deleted=removed)
         with (
-            archives.spooled(incoming, session.objects.layout, Work(1, progress, cancel)) as spooled,
+            operations.archives.spooled(
+                incoming, session.objects.layout, Work(1, progress, cancel)
+            ) as spooled,
             session.working(progress, cancel) as work,
         ):
             return copy_out.from_elsewhere(
@@ -273,13 +277,13 @@ class Run:
                 if refs.normalize_paths(paths) or hunks is not None:
                     raise journal.error()
                 if expect is not None:
-                    apply.check_expected(
+                    operations.apply.check_expected(
                         ref.name, journal.write.after or session.load_history(ref).latest.tree, expect
                     )
-                if outcome := recover.recover(session, ref.project, ref.name, options, work):
+                if outcome := operations.recover.recover(session, ref.project, ref.name, options, work):
                     return outcome
             tree = None if result is None else refs.resolve_word(session.objects, ref.project, result).tree
-            return apply.apply_run(session, ref, tree, expect, options, work)
+            return operations.apply.apply_run(session, ref, tree, expect, options, work)
 
     def undo(
         self,
@@ -296,16 +300,14 @@ class Run:
 
         With `expect`, it raises ConflictError unless the run's `base` still has that id.
         """
-        from snapstore.operations.writes import undo
-
         options = WriteOptions(
             kind="undo", dry_run=dry_run, merge=merge, on_conflict=on_conflict, accept=accept
         )
         session, ref = self._session, self._ref
         with session.working(progress, cancel) as work:
             session.load_run(ref)
-            recovered = recover.recover(session, ref.project, ref.name, options, work)
-            return recovered or undo.undo_run(session, ref, expect, options, work)
+            recovered = operations.recover.recover(session, ref.project, ref.name, options, work)
+            return recovered or operations.undo.undo_run(session, ref, expect, options, work)
 
     def release(self, *, delete: bool = False, force: bool = False) -> None:
         """Gives up the sandbox. Work that was not copied out is staged first, unless `force` drops it.

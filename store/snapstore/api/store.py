@@ -7,7 +7,7 @@ from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Self
 
-from snapstore import platforms
+from snapstore import operations, platforms
 from snapstore.api.project import Project
 from snapstore.api.tree_access import TreeAccess
 from snapstore.errors import DamageError, InputError, os_errors
@@ -15,8 +15,7 @@ from snapstore.history import naming, projects
 from snapstore.history.projects import ProjectRef
 from snapstore.objects import layout
 from snapstore.objects.object_store import ObjectStore
-from snapstore.operations.snapshots import diff_sides, sources
-from snapstore.operations.upkeep import gc_advice
+from snapstore.operations.snapshots import sources
 from snapstore.results.diff import Diff, path_filter
 from snapstore.session import Session, StrPath, canonical, checked_jobs, rule_options
 from snapstore.work import ProgressCallback, Work
@@ -111,10 +110,8 @@ class Store(TreeAccess):
 
     def du(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> "Usage":
         """Reports the disk space used by each project, run and workspace, and how much `gc` would free."""
-        from snapstore.operations.upkeep import space
-
         with self._session.working(progress, cancel) as work:
-            return space.usage(self._session, work)
+            return operations.space.usage(self._session, work)
 
     def gc(
         self,
@@ -129,9 +126,7 @@ class Store(TreeAccess):
         It deletes no history; `Project.forget` does that. Other calls on the store wait until it ends.
         After a repair that may have lost history, it refuses until it is given `accept=["lost_history"]`.
         """
-        from snapstore.operations.upkeep import space
-
-        return space.collect(self._session, progress, cancel, dry_run=dry_run, accept=accept)
+        return operations.space.collect(self._session, progress, cancel, dry_run=dry_run, accept=accept)
 
     def verify(
         self, *, repair: bool = False, progress: ProgressCallback | None = None, cancel: Event | None = None
@@ -140,9 +135,9 @@ class Store(TreeAccess):
 
         `repair` rebuilds the database if necessary, and lets the next snapshot store lost content again.
         """
-        from snapstore.operations.upkeep import verify
-
-        return (verify.repair if repair else verify.verify)(self._session, progress, cancel)
+        return (operations.verify.repair if repair else operations.verify.verify)(
+            self._session, progress, cancel
+        )
 
     def daily_advice(self) -> "Advice | None":
         """Returns advice if the store has grown large or `gc` would free much space, and otherwise None.
@@ -150,7 +145,7 @@ class Store(TreeAccess):
         It advises at most once a day. It is cheap, because it estimates instead of walking the store.
         """
         with self._session.working():
-            return gc_advice.daily_advice(self._session.objects)
+            return operations.gc_advice.daily_advice(self._session.objects)
 
     def sandboxes(self, *, timeout: float = 10, settings_of: Project | None = None) -> "Inventory":
         """Lists the sandboxes of every enabled provider.
@@ -158,11 +153,9 @@ class Store(TreeAccess):
         A provider that fails, or does not answer within `timeout` seconds, is listed in the result's
         `failures`. With `settings_of`, the providers that this project's settings disable are left out too.
         """
-        from snapstore.operations.runs import inventory
-
         folder = None if settings_of is None else os.fspath(settings_of.folder)
         with os_errors():
-            return inventory.take(self._session, folder, timeout)
+            return operations.inventory.take(self._session, folder, timeout)
 
     def projects(self) -> list[Project]:
         """Returns every project that the store knows."""
@@ -202,7 +195,7 @@ def diff_folders(
     with os_errors(), Work(checked_jobs(jobs), progress, cancel) as work:
         first, second = sources.or_revision(None, old), sources.or_revision(None, new)
         gitignore |= (first, second) != (old, new)
-        views = diff_sides.two_paths(
+        views = operations.diff_sides.two_paths(
             sources.path_source(first), sources.path_source(second), options, gitignore, work
         )
     return Diff(*views, path_filter(paths, *views), renames=renames)

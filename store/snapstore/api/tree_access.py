@@ -6,6 +6,7 @@ from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Literal
 
+from snapstore import operations
 from snapstore.compare.skipped import SkippedPath, SkipReason, worth_telling
 from snapstore.errors import InputError
 from snapstore.folder.ignore.rules import RuleOptions
@@ -13,7 +14,7 @@ from snapstore.folder.scan.request import ScanRequest
 from snapstore.history import refs
 from snapstore.objects import trees
 from snapstore.objects.trees import BLOB_KINDS, Kind
-from snapstore.operations.snapshots import diff_sides, sources
+from snapstore.operations.snapshots import sources
 from snapstore.remedies import use
 from snapstore.results.diff import Diff, path_filter
 from snapstore.results.entries import Entry, public_entry, public_skipped
@@ -72,7 +73,7 @@ class TreeAccess:
             gitignore |= (first, second) != (old, new)
             if new is None and first != old and session.project and (part := str(old).partition(":")[2]):
                 second = Path(os.fsdecode(session.project.folder), part)
-            views = diff_sides.views_to_compare(
+            views = operations.diff_sides.views_to_compare(
                 session, first, second, options, gitignore, work, is_tracked_given=tracked is not None
             )
             return Diff(*views, path_filter(paths, *views), renames=renames)
@@ -148,7 +149,6 @@ class TreeAccess:
     ) -> "Export":
         """Streams a tree as a tar file or a bundle. With `since`, only what differs from that tree."""
         from snapstore.operations.exchange.export import Export
-        from snapstore.operations.snapshots import private_bits
 
         if format not in ("tar", "bundle"):
             raise InputError("usage", f"there is no format '{format}'", "choose tar or bundle")
@@ -158,7 +158,7 @@ class TreeAccess:
                 session, ref, rule_options(exclude, include, no_ignore, tracked), work
             )
             earlier = None if since is None else sources.complete(session, since, work).entry
-            private = private_bits.private_paths(session, tree)
+            private = operations.private_bits.private_paths(session, tree)
         return Export(session, tree.entry, private, earlier, skipped, format == "bundle", progress, cancel)
 
     def checkout(
@@ -179,7 +179,6 @@ class TreeAccess:
         `exclude`, `include`, `no_ignore` and `tracked` have no effect on a tree that is already stored.
         """
         from snapstore.folder.write.checkout import check_out, check_target
-        from snapstore.operations.snapshots import private_bits
 
         target = canonical(folder)
         self._session.objects.layout.check_outside(target)
@@ -189,7 +188,7 @@ class TreeAccess:
                 self._session, ref, rule_options(exclude, include, no_ignore, tracked), work
             )
             root = tree.entry
-            private = private_bits.private_paths(self._session, tree).within(
+            private = operations.private_bits.private_paths(self._session, tree).within(
                 self._session.objects.read_tree, root
             )
             writer = check_out(self._session.objects, root, target, work, sync=sync, private=private)

@@ -5,16 +5,14 @@ import posixpath
 import re
 from collections.abc import Iterable
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from snapstore.errors import InputError
 from snapstore.folder.permissions import Notes
 from snapstore.history import lineage, log, runs, tags
-from snapstore.history.family import Result
 from snapstore.history.log import LogRecord
 from snapstore.history.naming import SHORTEST_ID_PREFIX, looks_like_id
 from snapstore.history.projects import ProjectRef
-from snapstore.history.run_history import RunHistory
 from snapstore.objects import trees
 from snapstore.objects.ids import ID_SIZE
 from snapstore.objects.object_store import ObjectStore
@@ -22,6 +20,9 @@ from snapstore.objects.paths import printable
 from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import TreeEntry
 from snapstore.remedies import Remedy, use, use_option
+
+if TYPE_CHECKING:
+    from snapstore.history.family import Result
 
 _LIST_HINT = (use("log", "lists the snapshots"), use("tags", "lists the tags"), "write a folder as `./NAME`")
 
@@ -31,7 +32,7 @@ class Named(NamedTuple):
 
     tree: bytes
     rules: bytes | None
-    result: Result | None = None
+    result: "Result | None" = None
     """If it is a run's, whose stored ignored files are named through it too."""
 
 
@@ -197,6 +198,8 @@ def _earlier_snapshot(transaction: Transaction, project: ProjectRef, steps: int)
 
 
 def _tree_of_run(objects: ObjectStore, project: ProjectRef, word: str) -> Named:
+    from snapstore.history.run_history import RunHistory
+
     name, _, which = word.partition("@")
     with objects.database.reading() as transaction:
         record = runs.find_run(transaction, project, name)

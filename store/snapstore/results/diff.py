@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from snapstore.compare import hunks, selection
+from snapstore.compare import hunks
 from snapstore.compare.file_pair import FilePair, Side
 from snapstore.compare.hunks import Hunk
 from snapstore.compare.skipped import SkippedPath, SkipReason
@@ -66,6 +66,8 @@ class Change:
     @property
     def id(self) -> str:
         """What `Run.apply` takes in `hunks` for the whole change, even if that has no hunks."""
+        from snapstore.compare import selection
+
         return selection.change_id(self._tree, self._pair)
 
     @property
@@ -109,6 +111,8 @@ class Change:
         return self._hunks(_checked_context(context))
 
     def _hunks(self, context: int) -> Iterator[Hunk]:
+        from snapstore.compare import selection
+
         pair = self._pair
         if (texts := pair.read_texts()) is not None:
             for group in hunks.groups(pair.blocks or [], context):

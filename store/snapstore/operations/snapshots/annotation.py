@@ -1,19 +1,20 @@
 """The message, tag and labels that a caller gives a new log entry."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from snapstore.history import naming
 
 
-class Annotation(NamedTuple):
+class Annotation(Struct, frozen=True):
     message: str
     tag: str | None
     labels: Mapping[str, str] | None
     force: bool = False
     """Moves the tag if it already exists."""
 
-    def check(self) -> None:
+    def __post_init__(self) -> None:
         naming.check_text(self.message, "message")
         naming.check_labels(self.labels)
         if self.tag is not None:

@@ -15,16 +15,15 @@ from snapstore.session import Session
 from snapstore.work import Work
 
 
-def take_snapshot(
+def take(
     session: Session,
     project: ProjectRef,
     options: RuleOptions,
     annotation: Annotation,
     work: Work,
-    *,
     rehash: bool,
 ) -> Snapshot:
-    message, tag, labels, force = annotation
+    message, tag, labels = annotation.message, annotation.tag, annotation.labels
     request = ScanRequest(project.folder, options, rehash=rehash, trusts_watcher=True)
     with session.read_lock(project.folder, work), session.recording(request, work) as recording:
         found, rules = recording.scan, recording.store_notes()
@@ -32,7 +31,7 @@ def take_snapshot(
         pause.point("snapshot.scanned")
         with recording.committing() as transaction:
             if tag is not None:
-                tags.set_tag(transaction, project, TagRecord(tag, root.id, rules), force=force)
+                tags.set_tag(transaction, project, TagRecord(tag, root.id, rules), force=annotation.force)
             entry = log.append(
                 transaction, project, "snapshot", root.id, rules=rules, message=message, labels=labels
             )

@@ -3,28 +3,36 @@
 import fcntl
 import os
 import sys
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from snapstore import platforms
 from snapstore.errors import InputError, MachineError, os_errors
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.request import ScanRequest
-from snapstore.folder.watch.client import WatcherClient
 from snapstore.objects.locks import holding, open_lock
 from snapstore.objects.paths import printable
 from snapstore.results.snapshots import WatcherInfo
 from snapstore.session import Session
 from snapstore.work import Work
 
+if TYPE_CHECKING:
+    from snapstore.folder.watch.client import WatcherClient
+
 _SECONDS_FOR_A_BUSY_WATCHER = 3
 
 
-def _client(session: Session, folder: bytes) -> WatcherClient:
+def _client(session: Session, folder: bytes) -> "WatcherClient":
+    from snapstore.folder.watch.client import WatcherClient
+
     with open_root(folder):
         return WatcherClient(session.objects.layout.watcher_socket(folder), folder)
 
 
 def describe(session: Session, folder: bytes) -> WatcherInfo:
+    # Every snapshot asks, and importing `socket` would slow it by 5%.
+    with open_root(folder):
+        if not os.path.exists(session.objects.layout.watcher_socket(folder)):
+            return WatcherInfo(running=False)
     client = _client(session, folder)
     found = client.describe(_SECONDS_FOR_A_BUSY_WATCHER)
     if found is None and client.is_listening():
