@@ -97,7 +97,8 @@ def test_a_missing_or_truncated_pack_is_exit_5_until_it_is_repaired(store, proje
 
 def rot_the_first_files(store):
     id = blob_id(FILES["a/g"])
-    frame = index.locate(id, store._session.objects.database.get(keys.BLOB + id)).frame
+    with store._session.objects.database.reading() as transaction:
+        frame = index.locate(id, transaction.get(keys.BLOB + id)).frame
     flip(only_pack(store), frame.offset)
 
 

@@ -101,17 +101,9 @@ def all_edits(read: ReadTree, old: bytes, new: bytes, only: PathFilter = EVERYTH
     return edits_from(differences(read, root_entry(read, old), read, root_entry(read, new), only))
 
 
-def edits_to_apply(
-    read: ReadTree,
-    old: bytes,
-    new: bytes,
-    only: PathFilter = EVERYTHING,
-    *,
-    allow_protected: bool = False,
-    links: Callable[[Edit], bool] = lambda _: False,
-) -> tuple[list[Edit], list[SkippedPath]]:
-    """The edits that an apply takes, and those that it skips."""
-    return screened(all_edits(read, old, new, only), links=links, protected=allow_protected)
+def edits_to_apply(read: ReadTree, old: bytes, new: bytes) -> tuple[list[Edit], list[SkippedPath]]:
+    """The edits that a plain apply takes, and those that it skips."""
+    return screened(all_edits(read, old, new), links=lambda _: False, protected=False)
 
 
 def without(edits: list[Edit], held: set[bytes]) -> list[Edit]:

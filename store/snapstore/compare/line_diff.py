@@ -33,17 +33,17 @@ def is_binary(content: bytes) -> bool:
     return content.find(b"\0", 0, _BINARY_PROBE_BYTES) >= 0
 
 
-class Budget:
+class PairBudget:
     """How many pairs of lines one file may still spend on minimal diffs."""
 
     pairs = _PAIRS_BUDGET
 
 
-def changed_blocks(old: list[bytes], new: list[bytes], budget: Budget | None = None) -> list[Block]:
+def changed_blocks(old: list[bytes], new: list[bytes], budget: PairBudget | None = None) -> list[Block]:
     """Always a correct diff. It is a minimal one unless tens of thousands of lines lie between changes."""
     blocks = []
     old_at = new_at = 0
-    matches = _Matcher(old, new, budget or Budget()).matches(Block(0, len(old), 0, len(new)), depth=0)
+    matches = _Matcher(old, new, budget or PairBudget()).matches(Block(0, len(old), 0, len(new)), depth=0)
     for old_start, new_start, length in [*matches, (len(old), len(new), 0)]:
         if old_start > old_at or new_start > new_at:
             blocks.append(Block(old_at, old_start, new_at, new_start))
@@ -71,7 +71,7 @@ def _slid_down(blocks: list[Block], old: list[bytes], new: list[bytes]) -> list[
 
 
 class _Matcher:
-    def __init__(self, old: list[bytes], new: list[bytes], budget: Budget) -> None:
+    def __init__(self, old: list[bytes], new: list[bytes], budget: PairBudget) -> None:
         self._old = old
         self._new = new
         self._budget = budget

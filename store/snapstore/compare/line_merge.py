@@ -1,7 +1,8 @@
 """Merges two edits of one text. Edits that overlap or touch conflict, unless they are the same."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from snapstore.compare.line_diff import Block
 from snapstore.compare.lines import Lines
@@ -14,7 +15,7 @@ class Merged(NamedTuple):
     """If not, the content has conflict markers."""
 
 
-class _Region(NamedTuple):
+class _Region(Struct):
     """Lines of the base that one side or both have changed, with each side's blocks there."""
 
     start: int
@@ -41,18 +42,14 @@ def merge_lines(base: bytes, ours: bytes, theirs: bytes, their_label: bytes) -> 
     return Merged(b"".join([*merged, base_lines.text(position, len(base_lines))]), clean)
 
 
-def _regions(ours: list[Block], theirs: list[Block]) -> Iterator[_Region]:
-    region = None
+def _regions(ours: list[Block], theirs: list[Block]) -> list[_Region]:
+    regions: list[_Region] = []
     for block, side in sorted([(block, 0) for block in ours] + [(block, 1) for block in theirs]):
-        if region is not None and block.old_start > region.end:
-            yield region
-            region = None
-        if region is None:
-            region = _Region(block.old_start, block.old_end, ([], []))
-        region = region._replace(end=max(region.end, block.old_end))
-        region.blocks[side].append(block)
-    if region is not None:
-        yield region
+        if not regions or block.old_start > regions[-1].end:
+            regions.append(_Region(block.old_start, block.old_end, ([], [])))
+        regions[-1].end = max(regions[-1].end, block.old_end)
+        regions[-1].blocks[side].append(block)
+    return regions
 
 
 def _version(region: _Region, blocks: list[Block], lines: Lines) -> bytes | None:

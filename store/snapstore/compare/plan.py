@@ -40,7 +40,7 @@ class Settling(NamedTuple):
     """Gives the new path of a file that the edits delete. Called only after a conflict."""
 
 
-_JUST_REPORT = Settling()
+JUST_REPORT = Settling()
 
 
 class PathConflict(NamedTuple):
@@ -63,7 +63,7 @@ class Plan(Struct):
 
 
 def make_plan(
-    edits: list[Edit], target: Target, merge: Merge | None = None, settling: Settling = _JUST_REPORT
+    edits: list[Edit], target: Target, merge: Merge | None = None, settling: Settling = JUST_REPORT
 ) -> Plan:
     """`edits` come parents first."""
     plan = _plan_once(edits, target, merge, settling.winner)

@@ -22,7 +22,7 @@ from snapstore.objects.trees import REGULAR_KINDS
 _DIGITS = 8
 
 
-class Selection(NamedTuple):
+class Chosen(NamedTuple):
     states: dict[bytes, State | None]
     """What each chosen path should become."""
     unknown: set[str]
@@ -52,7 +52,7 @@ def _id(tree: bytes, pair: FilePair, replaced: bytes) -> str:
 
 def select(
     tree: bytes, pairs: Iterable[FilePair], ids: set[str], add_blob: Callable[[bytes], bytes]
-) -> Selection:
+) -> Chosen:
     """Finds the changes and hunks that `ids` name among `pairs`, the changes that lead to `tree`.
 
     It reads only the files from which single hunks are chosen.
@@ -60,7 +60,7 @@ def select(
     by_file = defaultdict(list)
     for id in ids:
         by_file[id.partition("-")[0]].append(id)
-    selection = Selection({}, set(ids))
+    selection = Chosen({}, set(ids))
     for pair in pairs:
         if not (named := by_file.get(_file_part(tree, pair))):
             continue

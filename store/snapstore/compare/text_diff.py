@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from snapstore.compare.line_diff import Block, Budget, changed_blocks
+from snapstore.compare.line_diff import Block, PairBudget, changed_blocks
 from snapstore.compare.lines import Lines
 
 _MOST_LINES_AT_ONCE = 400_000
@@ -18,7 +18,7 @@ _MARGIN_BYTES = 400
 def blocks_between(old: Lines, new: Lines) -> list[Block]:
     """Always a correct diff. Past half a million changes, the rest of the text counts as replaced."""
     blocks: list[Block] = []
-    budget = Budget()
+    budget = PairBudget()
     for stretch in _stretches(old, new, Block(0, len(old), 0, len(new))):
         if len(blocks) > _MOST_BLOCKS:
             return [*blocks[:-1], blocks[-1]._replace(old_end=len(old), new_end=len(new))]
@@ -30,7 +30,7 @@ def blocks_between(old: Lines, new: Lines) -> list[Block]:
     return blocks
 
 
-def _blocks_within(old: Lines, new: Lines, stretch: Block, budget: Budget) -> list[Block]:
+def _blocks_within(old: Lines, new: Lines, stretch: Block, budget: PairBudget) -> list[Block]:
     old_start, old_end, new_start, new_end = stretch
     if old_start == old_end or new_start == new_end:
         return [stretch] if old_start < old_end or new_start < new_end else []

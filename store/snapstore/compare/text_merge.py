@@ -41,10 +41,8 @@ def merger(
         for base, theirs in pairwise(texts):
             content, is_step_clean = merge_lines(base, content, theirs, label.encode())
             is_clean &= is_step_clean
-        return (
-            (State(present.kind, add_blob(content, edit.path), len(content)), is_clean)
-            if is_clean or markers
-            else None
-        )
+        if not (is_clean or markers):
+            return None
+        return State(present.kind, add_blob(content, edit.path), len(content)), is_clean
 
     return merge

@@ -1,8 +1,10 @@
 """Reading blobs. Nothing is handed out before it has been checked against its id."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import chain, pairwise
+from typing import TypeVar
 
 from blake3 import blake3
 
@@ -13,6 +15,11 @@ from snapstore.objects.index import BLOBS, Chunk
 from snapstore.objects.object_reader import ObjectReader
 from snapstore.objects.object_store import ObjectStore
 from snapstore.work import Work
+
+T = TypeVar("T")
+
+_BATCH_BYTES = 4 << 20
+_BATCH_ITEMS = 512
 
 
 def prefetch(objects: ObjectStore, reader: ObjectReader, ids: list[bytes], work: Work) -> None:
@@ -72,9 +79,33 @@ class BlobReader:
                 raise self._reader.mismatch(id, value)
         return contents
 
+    def in_batches(
+        self, items: Iterable[T], small_blob: Callable[[T], Chunk | None], work: Work
+    ) -> Iterator[tuple[list[T], list[bytes]]]:
+        """Each batch comes with its small blobs, while workers decompress those of the next."""
+        empty: list[tuple[list[T], list[bytes]]] = [([], [])]
+        for (batch, ids), (_, coming) in pairwise(chain(empty, _batches(items, small_blob), empty)):
+            self.prefetch(coming, work)
+            with self._objects.lock.held():
+                contents = self.read_batch(ids)
+            yield batch, contents
+
     def _content_or_chunks(self, id: bytes) -> bytes | list[Chunk]:
         value, content = self._objects.read_with(self._reader, id)
         return index.decode_chunks(id, content) if index.is_chunk_list(value) else content
+
+
+def _batches(items: Iterable[T], small: Callable[[T], Chunk | None]) -> Iterator[tuple[list[T], list[bytes]]]:
+    batch, ids, size = [], [], 0
+    for item in items:
+        batch.append(item)
+        if blob := small(item):
+            ids.append(blob.id)
+            size += blob.size
+        if size >= _BATCH_BYTES or len(batch) >= _BATCH_ITEMS:
+            yield batch, ids
+            batch, ids, size = [], [], 0
+    yield batch, ids
 
 
 def joined_chunks(

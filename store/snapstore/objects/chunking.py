@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from types import SimpleNamespace
 
 from blake3 import blake3
 
@@ -14,14 +15,6 @@ _CHUNK_AVERAGE = 512 << 10
 _CHUNK_MAX = 2 << 20
 
 
-class _Stream:
-    def __init__(self, read: Callable[[int], bytes]) -> None:
-        self._read = read
-
-    def read(self, n: int) -> bytes:
-        return self._read(n)
-
-
 def cut(read: Callable[[int], bytes], store: Callable[[Chunk, bytes], None]) -> tuple[bytes, list[Chunk]]:
     """Hands each chunk to `store`. Returns the id of the whole and its chunks; an empty blob has one."""
     from pyfastcdc import FastCDC
@@ -32,7 +25,7 @@ def cut(read: Callable[[int], bytes], store: Callable[[Chunk, bytes], None]) -> 
     # Every byte is hashed twice. A single thread beside this one keeps the whole's pieces in order.
     with Work() as beside:
         hashing: Pipeline[object] = Pipeline(beside)
-        for found in chunker.cut_stream(_Stream(read)):
+        for found in chunker.cut_stream(SimpleNamespace(read=read)):
             # The chunker reuses its buffer, so the piece must be a copy.
             piece = bytes(found.data)
             hashing.put(partial(whole.update, piece))

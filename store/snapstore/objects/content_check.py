@@ -15,10 +15,6 @@ from snapstore.objects.packs import Frame
 from snapstore.work import Pipeline, Work
 
 
-def _open_index(values: dict[bytes, bytes]) -> nullcontext[index.Find]:
-    return nullcontext(values.get)
-
-
 class ContentCheck:
     """It needs no database. A delta is tried only on a good base, so the good ones never form a circle."""
 
@@ -30,10 +26,7 @@ class ContentCheck:
         self.bad: set[Copy] = set()
         self._deltas_by_base: dict[bytes, list[Copy]] = defaultdict(list)
         self._chunk_lists: list[Copy] = []
-        self._readers = {
-            family: ObjectReader(layout, family, partial(_open_index, good))
-            for family, good in self.good.items()
-        }
+        self._readers = {family: self._reader(family) for family in self.good}
 
     def check(self, copies: list[Copy]) -> None:
         """Copies that were left waiting by an earlier call are tried again."""
@@ -64,6 +57,9 @@ class ContentCheck:
 
     def read(self, family: Family, id: bytes) -> bytes:
         return self._readers[family].content(id, self.good[family][id])
+
+    def _reader(self, family: Family) -> ObjectReader:
+        return ObjectReader(self._layout, family, lambda: nullcontext(self.good[family].get))
 
     def _is_on_disk(self, copy: Copy) -> bool:
         with suppress(DamageError):

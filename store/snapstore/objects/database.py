@@ -72,10 +72,6 @@ class Database:
                 "start processes with multiprocessing's `spawn` method, or close the store before forking",
             )
 
-    def get(self, key: bytes) -> bytes | None:
-        with self.reading() as transaction:
-            return transaction.get(key)
-
     def store_format(self) -> int:
         with self.reading() as transaction:
             return transaction.store_format
@@ -136,7 +132,7 @@ class Database:
             raise lost_database(self._layout, "lacks the latest changes")
         if transaction.store_format == 1:
             # An upgrade that was cut short may have left the file, and this write would outdate it.
-            record_file.remove(self._layout)
+            disk.remove(self._layout.records)
         return committed if recorded == committed else None
 
     def catch_up(self) -> None:
@@ -160,9 +156,8 @@ class Database:
         """What compacting would give back."""
         with self._mapped() as environment:
             counts = environment.raw.stat()
-        used = (2 + counts["branch_pages"] + counts["leaf_pages"] + counts["overflow_pages"]) * counts[
-            "psize"
-        ]
+        pages = 2 + counts["branch_pages"] + counts["leaf_pages"] + counts["overflow_pages"]
+        used = pages * counts["psize"]
         spare = os.stat(self._layout.data_file).st_size - used
         return spare if spare > max(_LEAST_SPARE_BYTES, used // 20) else 0
 

@@ -4,19 +4,17 @@ import fcntl
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-
-import lmdb
+from contextlib import ExitStack, closing, contextmanager
 
 from snapstore import pause
 from snapstore.errors import os_errors
 from snapstore.objects import disk, keys
 from snapstore.objects.environment import (
     Environment,
-    check_not_truncated,
     create_database,
-    explain,
+    explained,
     lost_database,
+    noted_size,
     record_size,
 )
 from snapstore.objects.layout import Layout
@@ -27,6 +25,18 @@ from snapstore.objects.transaction import IDENTITIES, Transaction
 def inode_of(path: str) -> tuple[int, int]:
     found = os.stat(path)
     return found.st_dev, found.st_ino
+
+
+def _check_not_truncated(layout: Layout) -> None:
+    """LMDB takes an empty file for a new database, and dies of SIGBUS in a truncated one."""
+    expected = noted_size(layout)
+    if not os.path.exists(layout.data_file):
+        raise lost_database(layout, "is missing")
+    size = os.stat(layout.data_file).st_size
+    if size == 0:
+        raise lost_database(layout, "has been emptied")
+    if size < expected:
+        raise lost_database(layout, f"has been cut from {expected:,} bytes to {size:,}")
 
 
 class DatabaseFile:
@@ -85,9 +95,9 @@ class DatabaseFile:
             fcntl.flock(lock, fcntl.LOCK_SH)
 
     def swap_in_compacted(self) -> bool:
-        self.acquire()
+        environment = self.acquire()
         self.release()
-        return self._swap_in(self._copy_to)
+        return self._swap_in(environment.copy_compacted)
 
     def swap_in_new(self, fill: Callable[[Transaction], None] | None = None) -> bool:
         """`records` may hold the history of format 2, so the new database counts as that until an upgrade."""
@@ -105,7 +115,8 @@ class DatabaseFile:
             try:
                 os.makedirs(layout.database, 0o700, exist_ok=True)
                 os.mkdir(staging, 0o700)
-                fill(staging)
+                with explained(layout):
+                    fill(staging)
                 staged_file = os.path.join(staging, "data.mdb")
                 os.chmod(staged_file, 0o600)
                 record_size(layout, os.stat(staged_file).st_size)
@@ -121,13 +132,6 @@ class DatabaseFile:
                 shutil.rmtree(staging, ignore_errors=True)
         return True
 
-    def _copy_to(self, folder: str) -> None:
-        assert self._environment is not None
-        try:
-            self._environment.copy_compacted(folder)
-        except lmdb.Error as error:
-            raise explain(self._layout, error) from error
-
     def _shared_open_lock(self) -> int:
         # Held from the first use on, so that nobody swaps in another file or upgrades this one.
         if self._open_lock is None:
@@ -139,14 +143,11 @@ class DatabaseFile:
         layout = self._layout
         self._shared_open_lock()
         layout.marker_format()
-        check_not_truncated(layout)
+        _check_not_truncated(layout)
         with ExitStack() as on_failure:
-            environment = on_failure.enter_context(Environment(layout, layout.database))
-            try:
-                with environment.begin_read() as raw:
-                    identity = raw.get(keys.IDENTITY)
-            except lmdb.Error as error:
-                raise explain(layout, error) from error
+            environment = on_failure.enter_context(closing(Environment(layout, layout.database)))
+            with explained(layout), environment.begin_read() as raw:
+                identity = raw.get(keys.IDENTITY)
             if identity not in IDENTITIES.values():
                 raise lost_database(layout, "has been emptied or replaced")
             self._data_inode, self.reader_table_inode = map(inode_of, (layout.data_file, layout.reader_table))

@@ -4,6 +4,7 @@ import fcntl
 import signal
 import subprocess
 import sys
+from contextlib import closing
 
 import lmdb
 
@@ -28,7 +29,7 @@ def check(layout: Layout) -> None:
 def _is_usable(layout: Layout) -> bool:
     # This process takes the lock itself, since it may outlive the one that started it.
     only_writer = holding(open_lock(layout.lock("write")), fcntl.LOCK_EX)
-    with only_writer, Environment(layout, layout.database) as environment:
+    with only_writer, closing(Environment(layout, layout.database)) as environment:
         with environment.begin_read() as reading:
             if any(reading.get(key) != value for key, value in reading.cursor()):
                 return False

@@ -5,19 +5,27 @@ import os
 import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
+from snapstore.errors import os_errors
 from snapstore.platforms import flush
 
 _ZERO_BLOCK = bytes(4096)
 
 
-def flush_path(path: str) -> None:
-    fd = os.open(path, os.O_RDONLY)
+@contextmanager
+def opened(path: str | bytes, flags: int) -> Iterator[int]:
+    """A file that this creates is private."""
+    fd = os.open(path, flags, 0o600)
     try:
-        flush(fd)
+        yield fd
     finally:
         os.close(fd)
+
+
+def flush_path(path: str) -> None:
+    with opened(path, os.O_RDONLY) as fd:
+        flush(fd)
 
 
 def write_all(fd: int, data: bytes | memoryview) -> None:
@@ -42,17 +50,21 @@ def append_flushed(fd: int, end: int, data: bytes) -> int:
 def replace_file(path: str, content: bytes) -> None:
     """After a crash the file is the old one or the new one. Only one process at a time may do this."""
     unfinished = path + ".tmp"
-    fd = os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
-    try:
-        write_all(fd, content)
-        flush(fd)
-    except OSError:
-        os.unlink(unfinished)
-        raise
-    finally:
-        os.close(fd)
-    os.rename(unfinished, path)
-    flush_path(os.path.dirname(path))
+    with os_errors("cannot write", path):
+        with opened(unfinished, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as fd:
+            try:
+                write_all(fd, content)
+                flush(fd)
+            except OSError:
+                os.unlink(unfinished)
+                raise
+        os.rename(unfinished, path)
+        flush_path(os.path.dirname(path))
+
+
+def remove(path: str) -> None:
+    with os_errors("cannot delete", path), suppress(FileNotFoundError):
+        os.unlink(path)
 
 
 def write_sparse(fd: int, data: bytes) -> None:

@@ -3,9 +3,8 @@
 import fcntl
 import os
 import resource
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from typing import Self
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 
 import lmdb
 
@@ -45,12 +44,6 @@ class Environment:
                 on_failure.pop_all()
             self._resources = resources.pop_all()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def close(self) -> None:
         # The last process to close deletes the semaphores, and one that was opening would not find them.
         with self._resources, self._using_reader_table():
@@ -85,15 +78,11 @@ class Environment:
 def create_database(
     layout: Layout, folder: str, version: int, fill: Callable[[Transaction], None] | None = None
 ) -> None:
-    with Environment(layout, folder) as environment:
-        try:
-            with environment.begin_write() as raw:
-                raw.put(keys.IDENTITY, IDENTITIES[version])
-                Transaction(raw).set_commit_number(0)
-                if fill is not None:
-                    fill(Transaction(raw))
-        except lmdb.Error as error:
-            raise explain(layout, error) from error
+    with closing(Environment(layout, folder)) as database, explained(layout), database.begin_write() as raw:
+        raw.put(keys.IDENTITY, IDENTITIES[version])
+        Transaction(raw).set_commit_number(0)
+        if fill is not None:
+            fill(Transaction(raw))
 
 
 def _open_with_largest_map(layout: Layout, folder: str) -> lmdb.Environment:
@@ -119,44 +108,32 @@ def _preallocate_reader_table(path: str) -> None:
     """LMDB would leave the file sparse and map it, which is a SIGBUS on a full disk."""
     if os.path.exists(path) and os.stat(path).st_size > 0:
         return
-    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-    try:
+    with disk.opened(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND) as fd:
         disk.write_all(fd, bytes(_READER_TABLE_BYTES))
-    finally:
-        os.close(fd)
 
 
 def record_size(layout: Layout, size: int) -> None:
     """Notes the database file's size, to detect truncation. A lost note only weakens that check."""
-    fd = os.open(layout.size_note, os.O_WRONLY | os.O_CREAT, 0o600)
-    try:
+    with disk.opened(layout.size_note, os.O_WRONLY | os.O_CREAT) as fd:
         os.pwrite(fd, size.to_bytes(8, "big"), 0)
-    finally:
-        os.close(fd)
 
 
 def noted_size(layout: Layout) -> int:
-    try:
-        with open(layout.size_note, "rb") as note:
-            return int.from_bytes(note.read(8), "big")
-    except FileNotFoundError:
-        return 0
-
-
-def check_not_truncated(layout: Layout) -> None:
-    """LMDB takes an empty file for a new database, and dies of SIGBUS in a truncated one."""
-    expected = noted_size(layout)
-    if not os.path.exists(layout.data_file):
-        raise lost_database(layout, "is missing")
-    size = os.stat(layout.data_file).st_size
-    if size == 0:
-        raise lost_database(layout, "has been emptied")
-    if size < expected:
-        raise lost_database(layout, f"has been cut from {expected:,} bytes to {size:,}")
+    with suppress(FileNotFoundError), open(layout.size_note, "rb") as note:
+        return int.from_bytes(note.read(8), "big")
+    return 0
 
 
 def lost_database(layout: Layout, what_happened: str) -> DamageError:
     return damaged(f"its database {layout.data_file} {what_happened}")
+
+
+@contextmanager
+def explained(layout: Layout) -> Iterator[None]:
+    try:
+        yield
+    except lmdb.Error as error:
+        raise explain(layout, error) from error
 
 
 def explain(layout: Layout, error: lmdb.Error) -> SnapstoreError:

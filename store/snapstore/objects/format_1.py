@@ -7,7 +7,7 @@ from functools import partial
 
 from snapstore import pause
 from snapstore.errors import MachineError
-from snapstore.objects import index, keys, record_file
+from snapstore.objects import disk, index, keys, record_file
 from snapstore.objects.index import BLOBS, FAMILY_BY_PREFIX
 from snapstore.objects.layout import FORMAT_VERSION, Layout
 from snapstore.objects.object_store import ObjectStore
@@ -36,10 +36,10 @@ def upgrading(objects: ObjectStore, work: Work) -> Iterator[Transaction]:
         if objects.database.store_format() == 1:
             for path in objects.stray_packs().keys() - strays.keys():
                 os.unlink(path)
-            record_file.remove(layout)
+            disk.remove(layout.records)
         raise
     finally:
-        packer.abandon()
+        packer.close()
 
 
 def _pack_inline_objects(objects: ObjectStore, packer: Packer, work: Work) -> dict[bytes, list[bytes]]:

@@ -14,7 +14,6 @@ from snapstore.objects import index, keys, pack_tables, packs, repack, reserve
 from snapstore.objects.index import BLOBS, FAMILY_BY_PREFIX, TREES
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.reachable import Reachable, stored_items
-from snapstore.objects.rebase import rebase
 from snapstore.objects.repack import Kept, PackUse
 from snapstore.work import Work
 
@@ -182,7 +181,7 @@ class Garbage:
 
     def _free_bases(self) -> bool:
         with unless_disk_is_full():
-            rebase(self._objects, self._sweep.on_dead_bases, self._dead_bases, self._work)
+            repack.rebase(self._objects, self._sweep.on_dead_bases, self._dead_bases, self._work)
             self._sweep = _Sweep(self._objects, self._reachable, set(), self._work)
             return True
         return False

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from typing import Protocol, Self
 
 from snapstore.errors import DamageError, damaged
-from snapstore.objects import chunking, index, keys, mended
+from snapstore.objects import chunking, index, keys, reachable
 from snapstore.objects.blobs import BlobReader, prefetch
 from snapstore.objects.deltas import DeltaWriter
 from snapstore.objects.ids import blob_id
@@ -63,7 +63,7 @@ class Ingest:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._packer.abandon()
+        self._packer.close()
 
     @property
     def stored_bytes(self) -> int:
@@ -163,10 +163,9 @@ class Ingest:
         """Refuses a tree that refers to content which a repair has dropped."""
         for entry in decode_tree(encoded):
             pending = (self._trees,) if entry.kind is Kind.DIRECTORY else (self._blobs, self._chunk_lists)
-            if not (any(entry.id in each for each in pending) or mended.is_whole(self._objects, entry)):
-                raise damaged(
-                    f"the content of {printable(entry.name)} was lost, and has not been stored again"
-                )
+            if not (any(entry.id in each for each in pending) or reachable.is_whole(self._objects, entry)):
+                name = printable(entry.name)
+                raise damaged(f"the content of {name} was lost, and has not been stored again")
 
     def read_tree(self, id: bytes) -> list[TreeEntry]:
         encoded = self._trees.get(id)
@@ -175,7 +174,11 @@ class Ingest:
     @contextmanager
     def committing(self) -> Iterator[Transaction]:
         """Commits all that was added, together with whatever the block writes."""
-        self._pack_records()
+        for id, encoded in self._chunk_lists.items():
+            self._packer.add(ObjectType.CHUNK_LIST, id, encoded)
+        earlier = self._previous.counterparts(self._trees) if self._previous else {}
+        for id, encoded in self._trees.items():
+            self._tree_writer.add(id, encoded, earlier.get(id))
         self._packer.flush()
         with self._objects.database.writing() as transaction:
             values = self._packer.name_packs(transaction)
@@ -187,13 +190,6 @@ class Ingest:
             yield transaction
             self._packer.hand_over()
         self._blobs, self._chunk_lists, self._trees, self._pending_record_bytes = set(), {}, {}, 0
-
-    def _pack_records(self) -> None:
-        for id, encoded in self._chunk_lists.items():
-            self._packer.add(ObjectType.CHUNK_LIST, id, encoded)
-        earlier = self._previous.counterparts(self._trees) if self._previous else {}
-        for id, encoded in self._trees.items():
-            self._tree_writer.add(id, encoded, earlier.get(id))
 
     def commit(self) -> None:
         with self.committing():

@@ -26,16 +26,7 @@ INCOMPLETE_BLOB = b"e"
 COMMIT_NUMBER = b"W"
 OPEN_PACK = b"A"
 
-DERIVED = frozenset(
-    IDENTITY
-    + COMMIT_NUMBER
-    + OPEN_PACK
-    + BLOB
-    + INCOMPLETE_BLOB
-    + TREE
-    + INCOMPLETE_TREE
-    + CACHED_ROOT
-    + CACHED_FOLDER
-    + WATCH_SUMMARY
-)
+STAT_CACHE = (CACHED_ROOT, CACHED_FOLDER, WATCH_SUMMARY)
+_INDEX = (BLOB, INCOMPLETE_BLOB, TREE, INCOMPLETE_TREE)
+DERIVED = frozenset(key[0] for key in (IDENTITY, COMMIT_NUMBER, OPEN_PACK, *_INDEX, *STAT_CACHE))
 """A repair works these out. Every other key is durable: it has a checksum, and a copy in `records`."""

@@ -17,7 +17,6 @@ from snapstore.remedies import use
 
 FORMAT_VERSION = 3
 RECORD_MAGIC = b"\0SNAPREC"
-KNOWN_FEATURES: frozenset[str] = frozenset()
 
 _MARKER = "snapstore.json"
 _UNFINISHED_MARKER = "snapstore.json.new"
@@ -60,6 +59,7 @@ class Layout:
         self.watchers = os.path.join(self.root, "watchers")
         self.turns = os.path.join(self.root, "turns")
         self.logs = os.path.join(self.root, "logs")
+        self.lost_history = os.path.join(self.root, "lost-history")
         self.reserve = os.path.join(self.root, "reserve")
         self.locks = os.path.join(self.root, "locks")
 
@@ -86,8 +86,7 @@ class Layout:
         return False
 
     def write_marker(self, version: int) -> None:
-        with os_errors("cannot write", self.marker):
-            disk.replace_file(self.marker, _encoded_marker(version))
+        disk.replace_file(self.marker, _encoded_marker(version))
 
     def check_outside(self, path: bytes) -> None:
         """Raises if the canonical `path` lies in the store, unless it is in a workspace."""
@@ -124,8 +123,7 @@ class Layout:
         for folder in (self.database, self.packs, self.locks):
             os.makedirs(folder, 0o700, exist_ok=True)
         for leftover in (self.data_file, self.reader_table):
-            with suppress(FileNotFoundError):
-                os.unlink(leftover)
+            disk.remove(leftover)
         create_database()
         for path in (unfinished, self.database, self.root):
             disk.flush_path(path)
@@ -160,23 +158,18 @@ class Layout:
             raise damaged(f"its marker {self.marker} is missing") from None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise damaged(f"its marker {self.marker} cannot be read ({error})") from None
-        unknown = sorted(set(marker.features) - KNOWN_FEATURES)
+        unknown = sorted(set(marker.features))
         if marker.format > FORMAT_VERSION or unknown:
             needs = f"the features {', '.join(unknown)}" if unknown else f"format {marker.format}"
             message = f"the store {self.root} needs {needs}, which this version does not know"
-            ways = (
-                f"upgrade snapstore; see the store's {_MARKER}",
-                use("Store.open", "chooses another store", path=...),
-            )
-            raise InputError("newer_format", message, *ways)
+            other = use("Store.open", "chooses another store", path=...)
+            raise InputError("newer_format", message, f"upgrade snapstore; see the store's {_MARKER}", other)
         return marker.format
 
     def _check_file_system(self) -> None:
         # LMDB takes no locks on a read-only mount, and cannot rely on them over a network.
-        ways = (
-            "keep the store on a local, writable disk",
-            use("Store.open", "or SNAPSTORE_DIR chooses it", path=...),
-        )
+        choose = use("Store.open", "or SNAPSTORE_DIR chooses it", path=...)
+        ways = ("keep the store on a local, writable disk", choose)
         if os.statvfs(self.root).f_flag & os.ST_RDONLY:
             raise MachineError("read_only", f"the store {self.root} is on a read-only file system", *ways)
         file_system = platforms.file_system(self.root)

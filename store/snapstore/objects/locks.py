@@ -5,15 +5,17 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 
 from snapstore.errors import os_errors
+from snapstore.objects import disk
 from snapstore.work import Work
 
 _POLL_SECONDS = 0.01
 _LONG_WAIT_SECONDS = 2
 _COLLECTOR = "`snap gc` or `snap verify --repair`"
+_TRANSFER = "a transfer to or from a remote, a container or a cloud sandbox"
 
 
 def open_lock(path: str) -> int:
@@ -31,14 +33,9 @@ def try_lock(fd: int, mode: int) -> bool:
 
 def is_locked(path: str) -> bool:
     """Whether someone holds that lock exclusively."""
-    try:
-        fd = os.open(path, os.O_RDONLY)
-    except FileNotFoundError:
-        return False
-    try:
+    with suppress(FileNotFoundError), disk.opened(path, os.O_RDONLY) as fd:
         return not try_lock(fd, fcntl.LOCK_SH)
-    finally:
-        os.close(fd)
+    return False
 
 
 @contextmanager
@@ -130,8 +127,6 @@ class StoreLock:
         A collector takes it exclusively before it closes the gate. So a stalled transfer delays only
         the collector, and not every command that would queue up behind it.
         """
-        awaited = (
-            "a transfer to or from a remote, a container or a cloud sandbox" if exclusive else _COLLECTOR
-        )
+        awaited = _TRANSFER if exclusive else _COLLECTOR
         mode = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
         return holding(open_lock(self._transfers), mode, work, self.announcing(awaited))

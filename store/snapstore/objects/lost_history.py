@@ -5,9 +5,8 @@ has to be on the disk before the repair rewrites the database and `records`.
 """
 
 import os
-from contextlib import suppress
 
-from snapstore.errors import DamageError, os_errors
+from snapstore.errors import DamageError
 from snapstore.objects import disk
 from snapstore.objects.layout import Layout
 from snapstore.remedies import use
@@ -15,22 +14,16 @@ from snapstore.remedies import use
 REASON = "lost_history"
 
 
-def _path(layout: Layout) -> str:
-    return os.path.join(layout.root, "lost-history")
-
-
 def mark(layout: Layout) -> None:
-    with os_errors("cannot write", _path(layout)):
-        disk.replace_file(_path(layout), b"")
+    disk.replace_file(layout.lost_history, b"")
 
 
 def is_marked(layout: Layout) -> bool:
-    return os.path.lexists(_path(layout))
+    return os.path.lexists(layout.lost_history)
 
 
 def clear(layout: Layout) -> None:
-    with os_errors("cannot delete", _path(layout)), suppress(FileNotFoundError):
-        os.unlink(_path(layout))
+    disk.remove(layout.lost_history)
 
 
 def refuse_if_marked(layout: Layout) -> None:

@@ -106,10 +106,6 @@ class ObjectStore:
 
     def stray_packs(self) -> dict[str, int]:
         """The path and size of each pack that the database does not name."""
-        known = {f"{id.hex()}.pack" for id in self.pack_sizes()}
-        unknown = [
-            name for name in os.listdir(self.layout.packs) if name.endswith(".pack") and name not in known
-        ]
-        return {
-            path: disk.usage(path) for path in (os.path.join(self.layout.packs, name) for name in unknown)
-        }
+        folder, known = self.layout.packs, {f"{id.hex()}.pack" for id in self.pack_sizes()}
+        unknown = (name for name in os.listdir(folder) if name.endswith(".pack") and name not in known)
+        return {path: disk.usage(path) for path in (os.path.join(folder, name) for name in unknown)}

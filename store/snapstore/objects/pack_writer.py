@@ -1,5 +1,6 @@
 """The two ways in which frames reach the disk: in a new pack, or appended to the open one."""
 
+import io
 import os
 from contextlib import suppress
 
@@ -16,10 +17,10 @@ PACK_TARGET = 32 << 20
 class Segment:
     """Works out the bytes of one segment, and where its objects will lie."""
 
-    def __init__(self, pack_id: bytes, start: int, header: bytes) -> None:
+    def __init__(self, pack_id: bytes, start: int) -> None:
         self.pack_id = pack_id
-        self.end = start + len(header)
-        self._unwritten = [header]
+        self.end = start + len(HEADER_2)
+        self._unwritten = [HEADER_2]
         self._table: list[FrameListing] = []
 
     def add(self, listing: FrameListing, stored: bytes) -> dict[bytes, bytes]:
@@ -46,32 +47,25 @@ class Segment:
 class NewPack:
     """Until the database names it, it is only garbage."""
 
-    def __init__(self, layout: Layout, header: bytes, mode: int = 0o400) -> None:
-        self.segment = Segment(os.urandom(PACK_ID_SIZE), 0, header)
+    def __init__(self, layout: Layout, mode: int = 0o400) -> None:
+        self.segment = Segment(os.urandom(PACK_ID_SIZE), 0)
         self._path = layout.pack(self.segment.pack_id)
         with os_errors("cannot create", self._path):
-            self._fd: int | None = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+            self._file = io.FileIO(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w")
 
     def write(self, pieces: list[bytes]) -> None:
-        assert self._fd is not None
         with os_errors("cannot write", self._path):
-            disk.write_all(self._fd, b"".join(pieces))
+            disk.write_all(self._file.fileno(), b"".join(pieces))
 
     def flush_and_close(self) -> None:
-        assert self._fd is not None
         with os_errors("cannot flush", self._path):
-            platforms.flush(self._fd)
-        self._close()
+            platforms.flush(self._file.fileno())
+        self._file.close()
 
     def discard(self) -> None:
-        self._close()
+        self._file.close()
         with suppress(OSError):
             os.unlink(self._path)
-
-    def _close(self) -> None:
-        if self._fd is not None:
-            fd, self._fd = self._fd, None
-            os.close(fd)
 
 
 def open_pack_segment(transaction: Transaction) -> Segment | None:
@@ -80,7 +74,7 @@ def open_pack_segment(transaction: Transaction) -> Segment | None:
     size = None if pack_id is None else transaction.get(keys.PACK + pack_id)
     if pack_id is None or size is None or int.from_bytes(size, "big") >= PACK_TARGET:
         return None
-    return Segment(pack_id, int.from_bytes(size, "big"), HEADER_2)
+    return Segment(pack_id, int.from_bytes(size, "big"))
 
 
 def append_segment(layout: Layout, segment: Segment) -> int:

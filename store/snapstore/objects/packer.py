@@ -9,7 +9,7 @@ from snapstore.objects import disk, keys, pack_writer
 from snapstore.objects.compression import compress_frame
 from snapstore.objects.layout import Layout
 from snapstore.objects.pack_writer import PACK_TARGET, NewPack
-from snapstore.objects.packs import HEADER_2, FrameListing, ObjectType, PackedObject, listing_for
+from snapstore.objects.packs import DeltaListing, FrameListing, ObjectType, PackedObject
 from snapstore.objects.transaction import Transaction
 from snapstore.work import Pipeline, Work
 
@@ -21,7 +21,7 @@ _QUEUED_WRITES = 16
 
 
 class FrameBuilder:
-    """Gathers blobs, and hands each full frame's objects and content to `emit`."""
+    """Gathers objects, and hands each full frame's objects and content to `emit`."""
 
     def __init__(self, emit: Callable[[list[PackedObject], bytes], None]) -> None:
         self._emit = emit
@@ -29,12 +29,12 @@ class FrameBuilder:
         self._contents: list[bytes] = []
         self._size = 0
 
-    def add(self, id: bytes, content: bytes) -> None:
+    def add(self, id: bytes, content: bytes, kind: ObjectType = ObjectType.BLOB) -> None:
         size = len(content)
         # A large blob gets a frame of its own, so that reading a small neighbour stays cheap.
         if size >= FRAME_TARGET:
             self.close()
-        self._objects.append(PackedObject(ObjectType.BLOB, id, size))
+        self._objects.append(PackedObject(kind, id, size))
         self._contents.append(content)
         self._size += size
         if self._size >= FRAME_TARGET:
@@ -50,12 +50,7 @@ class FrameBuilder:
 
 class Packer:
     def __init__(
-        self,
-        layout: Layout,
-        work: Work,
-        *,
-        may_append: bool = False,
-        pack_target: int = PACK_TARGET,
+        self, layout: Layout, work: Work, *, may_append: bool = False, pack_target: int = PACK_TARGET
     ) -> None:
         """With `may_append`, a commit that has little to write adds it to the open pack."""
         self._pack_target = pack_target
@@ -85,8 +80,10 @@ class Packer:
             self.add_frame([PackedObject(kind, id, len(content))], compress_frame(content))
 
     def add_frame(self, objects: list[PackedObject], stored: bytes, base: bytes | None = None) -> None:
-        self._held.append((listing_for(stored, objects, base), stored))
-        self._held_bytes += len(stored)
+        size = len(stored)
+        listing = FrameListing(size, objects) if base is None else DeltaListing(size, objects, base)
+        self._held.append((listing, stored))
+        self._held_bytes += size
         if self._held_bytes >= (_LARGEST_APPEND if self._will_append else _LEAST_WRITE):
             self._write_held()
 
@@ -117,7 +114,8 @@ class Packer:
         """Call just before the commit. The packs then stay, since a commit that fails may still stand."""
         self._packs = []
 
-    def abandon(self) -> None:
+    def close(self) -> None:
+        """Deletes the packs that have not been handed over."""
         self._compressing.abandon()
         self._writing.abandon()
         self._flushing.abandon()
@@ -142,7 +140,7 @@ class Packer:
         if not self._held:
             return
         if self._unfinished_pack is None:
-            self._unfinished_pack = NewPack(self._layout, HEADER_2)
+            self._unfinished_pack = NewPack(self._layout)
             self._packs.append(self._unfinished_pack)
         pack = self._unfinished_pack
         self._place_held(pack.segment)
@@ -162,7 +160,7 @@ class Packer:
     def _append_held(self, transaction: Transaction) -> None:
         segment = pack_writer.open_pack_segment(transaction)
         if segment is None:
-            pack = NewPack(self._layout, HEADER_2, mode=0o600)
+            pack = NewPack(self._layout, mode=0o600)
             self._packs.append(pack)
             pack.flush_and_close()
             self._flush_folder()

@@ -53,10 +53,6 @@ class Frame(NamedTuple):
     size: int
 
 
-def listing_for(stored: bytes, objects: list[PackedObject], base: bytes | None = None) -> FrameListing:
-    return FrameListing(len(stored), objects) if base is None else DeltaListing(len(stored), objects, base)
-
-
 def frame_at(pack_id: bytes, offset: int, listing: FrameListing) -> Frame:
     return Frame(pack_id, offset, listing.stored_size, sum(item.size for item in listing.objects))
 

@@ -1,15 +1,15 @@
-"""Finds all that some roots refer to."""
+"""Finds all that some roots refer to, and whether it can be read."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from snapstore.errors import DamageError
-from snapstore.objects import index
+from snapstore.objects import index, keys
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.index import BLOBS, TREES, Family
 from snapstore.objects.object_store import ObjectStore
-from snapstore.objects.trees import BLOB_KINDS, Kind
+from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry
 from snapstore.work import Work
 
 _LOOKUPS_AT_ONCE = 10_000
@@ -103,3 +103,22 @@ def stored_items(objects: ObjectStore, prefix: bytes) -> Iterator[tuple[bytes, b
             return
         yield from zip((key[len(prefix) :] for key in batch_keys), values, strict=True)
         start = batch_keys[-1][len(prefix) :] + b"\0"
+
+
+def is_whole(objects: ObjectStore, top: TreeEntry) -> bool:
+    """Whether all at and below `top` can be read by now. Only objects that are marked incomplete are read."""
+    pending, seen = [top], set()
+    try:
+        while pending:
+            entry = pending.pop()
+            if entry.id in seen:
+                continue
+            seen.add(entry.id)
+            if entry.kind is Kind.DIRECTORY and not objects.has_tree(entry.id):
+                pending += objects.read_tree(entry.id)
+            elif entry.kind in BLOB_KINDS and objects.missing(keys.BLOB, [entry.id]):
+                for _ in BlobReader(objects).stream(entry.id):
+                    pass
+    except DamageError:
+        return False
+    return True

@@ -7,7 +7,7 @@ from snapstore import pause
 from snapstore.errors import DamageError, InputError, damaged
 from snapstore.objects import lost_history, record_file
 from snapstore.objects.environment import noted_size, record_size
-from snapstore.objects.layout import FORMAT_VERSION, Layout
+from snapstore.objects.layout import FORMAT_VERSION
 from snapstore.objects.object_store import ObjectStore
 from snapstore.remedies import use
 
@@ -63,15 +63,11 @@ def _replace_database(objects: ObjectStore, cause: DamageError, marked: int) -> 
             record_file.seal(layout, contents.entries[-1].end, flush=True)
             if contents.has_gaps or contents.has_torn_end:
                 lost_history.mark(layout)
-                _set_aside(layout)
+                # With `records` damaged too, the old database may hold the only copy of something.
+                with suppress(FileNotFoundError):
+                    os.rename(layout.data_file, layout.damaged_data_file)
     if not (is_alone and objects.database.file.swap_in_new()):
         message = f"{cause.message}, and it cannot be replaced while other commands have the store open"
         hint = "wait for those commands or stop them"
         raise InputError("store_in_use", message, hint, use("verify", "then works", repair=True))
     pause.point("repair.emptied")
-
-
-def _set_aside(layout: Layout) -> None:
-    """With `records` damaged too, the old database may hold the only copy of something."""
-    with suppress(FileNotFoundError):
-        os.rename(layout.data_file, layout.damaged_data_file)

@@ -5,8 +5,8 @@ Whoever changes the file holds the database's write lock.
 
 import os
 import struct
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
 from msgspec import msgpack
@@ -25,7 +25,7 @@ _TRAILER = struct.Struct(">IQ16sB")
 _SEAL = 255
 
 
-class Entry(NamedTuple):
+class Commit(NamedTuple):
     start: int
     end: int
     number: int
@@ -37,8 +37,8 @@ class Entry(NamedTuple):
         return self.number > number + (0 if self.is_sealed else 1)
 
 
-class Contents(NamedTuple):
-    entries: list[Entry]
+class Commits(NamedTuple):
+    entries: list[Commit]
     """The valid ones."""
     has_gaps: bool
     has_torn_end: bool
@@ -48,7 +48,7 @@ class Contents(NamedTuple):
         """The number of the last commit, or -1 if no entry is valid."""
         return self.entries[-1].number if self.entries else -1
 
-    def without_uncommitted(self, committed: int) -> "Contents":
+    def without_uncommitted(self, committed: int) -> "Commits":
         """Leaves out the entry of a writer that died before its commit."""
         if self.number > committed and not self.entries[-1].is_committed_after(committed):
             return self._replace(entries=self.entries[:-1])
@@ -71,7 +71,7 @@ def _encode(changes: Iterable[tuple[bytes, bytes | None]], number: int, seal: in
     return _HEADER.pack(RECORD_MAGIC, len(encoded)) + encoded + trailer
 
 
-def _entry_at(data: bytes, start: int) -> Entry | None:
+def _entry_at(data: bytes, start: int) -> Commit | None:
     try:
         magic, length = _HEADER.unpack_from(data, start)
         changes_end = start + _HEADER.size + length
@@ -81,46 +81,42 @@ def _entry_at(data: bytes, start: int) -> Entry | None:
     changes = data[start + _HEADER.size : changes_end]
     if (magic, repeated_length, checksum) != (RECORD_MAGIC, length, _checksum(changes, number)):
         return None
-    return Entry(start, changes_end + _TRAILER.size, number, seal != 0, changes)
+    return Commit(start, changes_end + _TRAILER.size, number, seal != 0, changes)
 
 
-def read(layout: Layout) -> Contents:
-    data = b""
-    with (
-        os_errors("cannot read", layout.records),
-        suppress(FileNotFoundError),
-        open(layout.records, "rb") as file,
-    ):
+def read(layout: Layout) -> Commits:
+    path, data = layout.records, b""
+    with os_errors("cannot read", path), suppress(FileNotFoundError), open(path, "rb") as file:
         data = file.read()
-    entries: list[Entry] = []
+    entries: list[Commit] = []
     position, has_gaps = 0, False
     while 0 <= position < len(data):
         entry = _entry_at(data, position)
         if entry is None:
             position = data.find(RECORD_MAGIC, position + 1)
             continue
-        previous = entries[-1] if entries else Entry(0, 0, 0, True)
+        previous = entries[-1] if entries else Commit(0, 0, 0, True)
         has_gaps |= entry.start != previous.end or previous.number not in (0, entry.number - 1)
         entries.append(entry)
         position = entry.end
     # A compacted file goes on to an empty entry with the last commit's number.
     has_gaps |= bool(entries) and entries[-1].number == 0 and entries[-1].changes != msgpack.encode([])
-    return Contents(entries, has_gaps, has_torn_end=position < 0)
+    return Commits(entries, has_gaps, has_torn_end=position < 0)
 
 
-def peek_last(layout: Layout) -> Entry | None:
+def peek_last(layout: Layout) -> Commit | None:
     """The entry at the very end, without its changes and unchecked, at a cost that does not grow."""
     with (
         os_errors("cannot read", layout.records),
         suppress(FileNotFoundError, struct.error),
-        _opened(layout, os.O_RDONLY) as fd,
+        disk.opened(layout.records, os.O_RDONLY) as fd,
     ):
         end = os.fstat(fd).st_size
         trailer = os.pread(fd, _TRAILER.size, max(0, end - _TRAILER.size))
         length, number, _, seal = _TRAILER.unpack(trailer)
         start = end - _TRAILER.size - length - _HEADER.size
         if start >= 0 and os.pread(fd, _HEADER.size, start) == _HEADER.pack(RECORD_MAGIC, length):
-            return Entry(start, end, number, seal != 0)
+            return Commit(start, end, number, seal != 0)
     return None
 
 
@@ -131,7 +127,7 @@ def settle(layout: Layout, committed: int) -> int:
         return committed
     contents = read(layout).without_uncommitted(committed)
     if contents.number == committed:
-        with os_errors("cannot write", layout.records), _opened(layout, os.O_WRONLY) as fd:
+        with os_errors("cannot write", layout.records), disk.opened(layout.records, os.O_WRONLY) as fd:
             os.ftruncate(fd, contents.entries[-1].end)
         seal(layout, contents.entries[-1].end, flush=True)
     return contents.number
@@ -140,12 +136,12 @@ def settle(layout: Layout, committed: int) -> int:
 def append(layout: Layout, changes: Changes, number: int) -> int:
     """Returns where the entry ends, for `seal`."""
     entry = _encode(changes.items(), number, seal=0)
-    with os_errors("cannot write", layout.records), _opened(layout, os.O_WRONLY) as fd:
+    with os_errors("cannot write", layout.records), disk.opened(layout.records, os.O_WRONLY) as fd:
         return disk.append_flushed(fd, os.fstat(fd).st_size, entry)
 
 
 def seal(layout: Layout, end: int, *, flush: bool = False) -> None:
-    with os_errors("cannot write", layout.records), _opened(layout, os.O_WRONLY) as fd:
+    with os_errors("cannot write", layout.records), disk.opened(layout.records, os.O_WRONLY) as fd:
         os.pwrite(fd, bytes([_SEAL]), end - 1)
         if flush:
             platforms.flush(fd)
@@ -154,20 +150,5 @@ def seal(layout: Layout, end: int, *, flush: bool = False) -> None:
 def replace(layout: Layout, values: dict[bytes, bytes], number: int) -> None:
     """Each key gets an entry of its own, so that damage to one loses no other."""
     entries = [_encode([item], 0, _SEAL) for item in sorted(values.items())]
-    with os_errors("cannot write", layout.records):
-        disk.replace_file(layout.records, b"".join([*entries, _encode([], number, _SEAL)]))
+    disk.replace_file(layout.records, b"".join([*entries, _encode([], number, _SEAL)]))
     pause.point("records.replaced")
-
-
-def remove(layout: Layout) -> None:
-    with os_errors("cannot delete", layout.records), suppress(FileNotFoundError):
-        os.unlink(layout.records)
-
-
-@contextmanager
-def _opened(layout: Layout, flags: int) -> Iterator[int]:
-    fd = os.open(layout.records, flags)
-    try:
-        yield fd
-    finally:
-        os.close(fd)

@@ -6,6 +6,8 @@ import struct
 import sys
 from contextlib import suppress
 
+from snapstore.objects import disk
+
 _FICLONE = 0x40049409
 _FIEMAP = 0xC020660B
 _FIRST_EXTENT = struct.Struct("=QQIIII40xI12x")
@@ -32,11 +34,7 @@ def problem(source: str, folder: bytes) -> str | None:
 
 def is_shared(path: bytes) -> bool:
     """Whether a regular file begins with blocks that another file has too."""
-    with suppress(OSError):
-        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        try:
-            answer = fcntl.ioctl(fd, _FIEMAP, _FIRST_EXTENT.pack(0, 2**63 - 1, 0, 0, 1, 0, 0))
-        finally:
-            os.close(fd)
+    with suppress(OSError), disk.opened(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK) as fd:
+        answer = fcntl.ioctl(fd, _FIEMAP, _FIRST_EXTENT.pack(0, 2**63 - 1, 0, 0, 1, 0, 0))
         return bool(_FIRST_EXTENT.unpack(answer)[-1] & _EXTENT_IS_SHARED)
     return False

@@ -1,7 +1,8 @@
-"""Decides which packs to rewrite, and moves objects out of them."""
+"""Decides which packs to rewrite, and moves objects out of them and off dead bases."""
 
 import os
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -9,7 +10,8 @@ from msgspec import Struct
 
 from snapstore import pause
 from snapstore.objects import disk, index, keys, pack_tables, packs
-from snapstore.objects.index import BLOBS, FAMILY_BY_PREFIX, Location
+from snapstore.objects.deltas import DeltaWriter
+from snapstore.objects.index import BLOBS, FAMILY_BY_PREFIX, TREES, Family, Location
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.pack_writer import PACK_TARGET
 from snapstore.objects.packer import FRAME_TARGET, Packer
@@ -28,10 +30,12 @@ class Kept(NamedTuple):
     value: bytes
 
     @property
+    def family(self) -> Family:
+        return FAMILY_BY_PREFIX[self.prefix]
+
+    @property
     def type(self) -> ObjectType:
-        return (
-            ObjectType.CHUNK_LIST if index.is_chunk_list(self.value) else FAMILY_BY_PREFIX[self.prefix].type
-        )
+        return ObjectType.CHUNK_LIST if index.is_chunk_list(self.value) else self.family.type
 
 
 class PackUse(Struct):
@@ -71,12 +75,12 @@ def groups_to_rewrite(packs: list[PackUse]) -> list[list[PackUse]]:
 
 def rewrite(objects: ObjectStore, old_packs: list[PackUse], work: Work) -> None:
     """Moves what is live to a new pack and deletes the old ones. The caller holds the lock exclusively."""
-    packer = Packer(objects.layout, work, pack_target=2 * PACK_TARGET)
     blobs = objects.new_reader(BLOBS)
-    try:
+    with closing(Packer(objects.layout, work, pack_target=2 * PACK_TARGET)) as packer:
         for pack in old_packs:
             # Pack order keeps neighbouring files together.
-            for frame, group in groupby(sorted(pack.live, key=_position), lambda item: item.place.frame):
+            in_order = sorted(pack.live, key=lambda item: item.place[:3])
+            for frame, group in groupby(in_order, lambda item: item.place.frame):
                 items = list(group)
                 if _is_worth_copying(items):
                     listed = [PackedObject(item.type, item.id, item.place.size) for item in items]
@@ -85,10 +89,7 @@ def rewrite(objects: ObjectStore, old_packs: list[PackUse], work: Work) -> None:
                     for item in items:
                         packer.add(ObjectType.BLOB, item.id, blobs.content(item.id, item.value))
                 work.advance(files=len(items))
-        moved = [(item.prefix, item.id) for pack in old_packs for item in pack.live]
-        commit_moves(objects, packer, moved, [pack.id for pack in old_packs])
-    finally:
-        packer.abandon()
+        _commit_moves(objects, packer, [item for pack in old_packs for item in pack.live], old_packs)
     pause.point("gc.rewritten")
     for pack in old_packs:
         with suppress(FileNotFoundError):
@@ -107,20 +108,14 @@ def release_dead_frames(objects: ObjectStore, pack: PackUse) -> None:
     pause.point("gc.frames_released")
 
 
-def commit_moves(
-    objects: ObjectStore, packer: Packer, moved: list[tuple[bytes, bytes]], emptied_packs: list[bytes]
-) -> None:
-    """Points the keys in `moved`, each a prefix and an id, to the copies that `packer` was given."""
+def _commit_moves(objects: ObjectStore, packer: Packer, moved: list[Kept], emptied: list[PackUse]) -> None:
+    """Points the entries in `moved` to the copies that `packer` was given."""
     packer.flush()
     with objects.database.writing() as transaction:
         values = packer.name_packs(transaction)
-        transaction.put_all(b"", {prefix + id: values[id] for prefix, id in moved}, overwrite=True)
-        transaction.delete_all(keys.PACK + id for id in emptied_packs)
+        transaction.put_all(b"", {item.prefix + item.id: values[item.id] for item in moved}, overwrite=True)
+        transaction.delete_all(keys.PACK + pack.id for pack in emptied)
         packer.hand_over()
-
-
-def _position(item: Kept) -> tuple[int, int, int]:
-    return item.place.frame.offset, item.place.start, item.place.size
 
 
 def _is_worth_copying(items: list[Kept]) -> bool:
@@ -128,6 +123,31 @@ def _is_worth_copying(items: list[Kept]) -> bool:
     place = items[0].place
     if items[0].type is not ObjectType.BLOB or place.base is not None:
         return True
-    return (
-        place.frame.size >= FRAME_TARGET // 2 and sum(item.place.size for item in items) == place.frame.size
-    )
+    return sum(item.place.size for item in items) == place.frame.size >= FRAME_TARGET // 2
+
+
+def rebase(objects: ObjectStore, deltas: list[Kept], dead_bases: set[bytes], work: Work) -> None:
+    """Frees the bases that nothing but deltas needs, by storing those deltas again.
+
+    No chain grows, since each new base was nearer to the chain's start, or is stored whole.
+    """
+    chains = []
+    with objects.database.reading() as transaction:
+        for delta in deltas:
+            _, *links = index.chain(delta.id, delta.value, partial(delta.family.find, transaction))
+            chains.append((links[-1][1], len(links), [id for id, _ in links], delta))
+    work.begin("repacking", len(deltas))
+    # For the dead start of a chain, the object that is stored whole in its place.
+    heirs: dict[bytes, bytes] = {}
+    with closing(Packer(objects.layout, work)) as packer:
+        writers = {family: DeltaWriter(objects, family, packer) for family in (BLOBS, TREES)}
+        # In the order of the packs, which keeps neighbouring files together, and then shortest first.
+        for *_, bases, delta in sorted(chains):
+            base = next((id for id in bases if id not in dead_bases), heirs.get(bases[-1]))
+            if base is None:
+                heirs[bases[-1]] = delta.id
+            writer = writers[delta.family]
+            writer.add_on(delta.id, writer.reader.content(delta.id, delta.value), base)
+            work.advance(files=1)
+        _commit_moves(objects, packer, deltas, [])
+    pause.point("gc.rebased")

@@ -32,8 +32,7 @@ def _refill(layout: Layout) -> None:
 @contextmanager
 def available(layout: Layout) -> Iterator[None]:
     if is_tight(layout):
-        with suppress(FileNotFoundError):
-            os.unlink(layout.reserve)
+        disk.remove(layout.reserve)
     try:
         yield
     finally:

@@ -2,6 +2,7 @@
 
 from binascii import crc32
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import TypeVar
 
 import lmdb
@@ -135,10 +136,7 @@ class Transaction:
     def keys(self, prefix: bytes) -> Iterator[bytes]:
         cursor = self._raw.cursor()
         if cursor.set_range(prefix):
-            for key in cursor.iternext(keys=True, values=False):
-                if not key.startswith(prefix):
-                    return
-                yield key
+            yield from takewhile(lambda key: key.startswith(prefix), cursor.iternext(keys=True, values=False))
 
     def load(self, key: bytes, record_type: type[T]) -> T | None:
         value = self.get(key)

@@ -89,7 +89,7 @@ class Inspection:
                     transaction.put(keys.PACK + id, size.to_bytes(8, "big"))
             transaction.delete_all(self._index.keys() - mended.keys())
             transaction.put_all(b"", dict(mended.items() - self._index.items()), overwrite=True)
-            for prefix in (keys.CACHED_ROOT, keys.CACHED_FOLDER, keys.WATCH_SUMMARY):
+            for prefix in keys.STAT_CACHE:
                 transaction.delete_all(transaction.keys(prefix))
         pause.point("repair.marked")
         self._work.begin("repacking")

@@ -11,6 +11,7 @@ from snapstore.errors import DamageError, InputError
 from snapstore.objects.ids import DIGEST_SIZE, ID_SIZE, NO_ID, short_digest
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.packs import HEADER
 from snapstore.objects.trees import TreeEntry
 from snapstore.remedies import use_option
 from snapstore.transfer import incoming_packs, outgoing_packs
@@ -64,17 +65,17 @@ class _Reader:
 def read(stream: IO[bytes], name: str, objects: ObjectStore, ingest: Ingest, work: Work) -> TreeEntry:
     """Checks a bundle and adds its objects to `ingest`, which the caller commits."""
     reader, validator = _Reader(stream), Validator(objects, ingest, work)
-    unpacking: Pipeline[bytes] = Pipeline(work)
     try:
         root = _read_head(reader, name, objects)
         work.begin("reading")
-        while length := _LENGTH.unpack(reader.read(_LENGTH.size))[0]:
-            if length > _LARGEST_PACK:
-                raise InvalidDataError("it gives an impossible size for a pack")
-            for frame, stored in incoming_packs.frames_of_pack(reader.read(length)):
-                decompress = partial(incoming_packs.content_of, frame, stored)
-                unpacking.put(decompress, partial(validator.take, frame))
-        unpacking.drain()
+        with Pipeline[bytes](work) as unpacking:
+            while length := _LENGTH.unpack(reader.read(_LENGTH.size))[0]:
+                if length > _LARGEST_PACK:
+                    raise InvalidDataError("it gives an impossible size for a pack")
+                if not (pack := reader.read(length)).startswith(HEADER):
+                    raise InvalidDataError("a pack has the wrong header")
+                for frame in incoming_packs.frames_listed(pack):
+                    unpacking.put(partial(frame.content, pack), partial(validator.take, frame))
         if reader.hasher.digest() != reader.read(ID_SIZE):
             raise InvalidDataError("it does not match its checksum")
         if stream.read(1):
@@ -83,8 +84,6 @@ def read(stream: IO[bytes], name: str, objects: ObjectStore, ingest: Ingest, wor
     except InvalidDataError as error:
         message = f"the bundle in {name} is damaged: {error}; nothing was imported"
         raise DamageError("bad_bundle", message, "export or send it again") from None
-    finally:
-        unpacking.abandon()
 
 
 def _read_head(reader: _Reader, name: str, objects: ObjectStore) -> bytes:
@@ -96,13 +95,8 @@ def _read_head(reader: _Reader, name: str, objects: ObjectStore) -> bytes:
         message = f"the bundle in {name} has format {version}, which this version does not know"
         raise InputError("newer_format", message, "upgrade snapstore")
     if since != NO_ID and not objects.has_tree(since):
-        message = (
-            f"the bundle in {name} holds only the changes since {since.hex()[:12]}, which this store lacks"
-        )
-        raise InputError(
-            "unknown_ref",
-            message,
-            "import that tree first",
-            use_option("must be left out for an export that stands alone", since=...),
-        )
+        lacking = f"the changes since {since.hex()[:12]}, which this store lacks"
+        alone = use_option("must be left out for an export that stands alone", since=...)
+        message = f"the bundle in {name} holds only {lacking}"
+        raise InputError("unknown_ref", message, "import that tree first", alone)
     return bytes(root)

@@ -29,28 +29,30 @@ class _Visit(NamedTuple):
     parent: Folder | None = None
 
 
-class Filtered(NamedTuple):
-    skipped: list[SkippedOnDisk]
-    """By path."""
-    removed: dict[bytes, Node]
-    """What the builder held at each of those paths."""
+class IgnoreFilter:
+    """Takes out of the builder what `request` skips, and then serves as the `IgnoredFiles` of that."""
 
-
-def filter_ignored(
-    builder: TreeBuilder, request: ScanRequest, read_blob: Callable[[bytes], bytes]
-) -> Filtered:
-    """Takes out of the builder what `request` skips."""
-    return _IgnoreFilter(builder, request, read_blob).run()
-
-
-class IgnoredInTree:
-    """The `IgnoredFiles` of a filtered builder."""
-
-    def __init__(self, filtered: Filtered, builder: TreeBuilder, read_blob: Callable[[bytes], bytes]) -> None:
-        self._removed = filtered.removed
+    def __init__(
+        self, builder: TreeBuilder, request: ScanRequest, read_blob: Callable[[bytes], bytes]
+    ) -> None:
         self._builder = builder
+        self._request = request
         self._read_blob = read_blob
+        self.skipped: list[SkippedOnDisk] = []
+        self._removed: dict[bytes, Node] = {}
         self._entries: dict[bytes, TreeEntry] = {}
+        above = Selection.above_root(request.options, request.earlier_rules, request.is_copy)
+        visits = [_Visit(b"", self._builder.root, above, request.tracked)]
+        needs_contents = []
+        for visit in visits:
+            if visit.tracked is None and (visit.folder or visit.is_ignored):
+                needs_contents.append(visit)
+            visits += self._enter(visit)
+        # A folder that held only what is left out is not recorded.
+        for visit in reversed(needs_contents):
+            if visit.parent is not None and not visit.folder:
+                del visit.parent[paths.split(visit.path)[1]]
+        self.skipped.sort()
 
     def below(self, tops: Iterable[bytes], may_enter: MayEnter) -> Iterator[IgnoredFile]:
         pending = [(path, self._removed[path]) for path in tops if path in self._removed]
@@ -69,32 +71,6 @@ class IgnoredInTree:
     def store(self, wanted: list[IgnoredFile], ingest: Ingest, work: Work) -> dict[bytes, TreeEntry | None]:
         """Their content was stored before the rules were applied."""
         return {file.path: self._entries[file.path] for file in wanted}
-
-
-class _IgnoreFilter:
-    def __init__(
-        self, builder: TreeBuilder, request: ScanRequest, read_blob: Callable[[bytes], bytes]
-    ) -> None:
-        self._builder = builder
-        self._request = request
-        self._read_blob = read_blob
-        self._skipped: list[SkippedOnDisk] = []
-        self._removed: dict[bytes, Node] = {}
-
-    def run(self) -> Filtered:
-        request = self._request
-        above = Selection.above_root(request.options, request.earlier_rules, request.is_copy)
-        visits = [_Visit(b"", self._builder.root, above, request.tracked)]
-        needs_contents = []
-        for visit in visits:
-            if visit.tracked is None and (visit.folder or visit.is_ignored):
-                needs_contents.append(visit)
-            visits += self._enter(visit)
-        # A folder that held only what is left out is not recorded.
-        for visit in reversed(needs_contents):
-            if visit.parent is not None and not visit.folder:
-                del visit.parent[paths.split(visit.path)[1]]
-        return Filtered(sorted(self._skipped), self._removed)
 
     def _enter(self, visit: _Visit) -> list[_Visit]:
         folder = visit.folder
@@ -130,7 +106,7 @@ class _IgnoreFilter:
     ) -> None:
         name = paths.split(path)[1]
         self._removed[path] = node = folder.pop(name)
-        self._skipped.append(SkippedOnDisk(path, reason, is_folder=is_folder(node)))
+        self.skipped.append(SkippedOnDisk(path, reason, is_folder=is_folder(node)))
         if carried is not None and self._request.is_copy:
             folder[name] = carried
 

@@ -1,6 +1,5 @@
 """Reads packs that come from outside the store, and checks everything in them."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -22,6 +21,18 @@ class ForeignFrame(NamedTuple):
     offset: int
     stored_size: int
     objects: list[PackedObject]
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.stored_size
+
+    def content(self, part: bytes, start: int = 0) -> bytes:
+        """`part` is the pack from `start` on."""
+        stored = part[self.offset - start : self.end - start]
+        try:
+            return decompress_frame(stored, sum(item.size for item in self.objects))
+        except ValueError as error:
+            raise InvalidDataError(f"a frame {error}") from None
 
 
 def frames_listed(ending: bytes) -> list[ForeignFrame]:
@@ -54,13 +65,6 @@ def _check_listing(listing: FrameListing) -> None:
         raise InvalidDataError("a pack's table gives an impossible size for a frame")
 
 
-def content_of(frame: ForeignFrame, stored: bytes) -> bytes:
-    try:
-        return decompress_frame(stored, sum(item.size for item in frame.objects))
-    except ValueError as error:
-        raise InvalidDataError(f"a frame {error}") from None
-
-
 def objects_in(frame: ForeignFrame, content: bytes) -> list[tuple[PackedObject, bytes]]:
     """Splits a frame, and checks blobs and trees against their ids. `Validator` checks chunk lists later."""
     found, start = [], 0
@@ -72,10 +76,3 @@ def objects_in(frame: ForeignFrame, content: bytes) -> list[tuple[PackedObject, 
             raise InvalidDataError(f"the object {item.id.hex()} does not match its id")
         found.append((item, piece))
     return found
-
-
-def frames_of_pack(pack: bytes) -> Iterator[tuple[ForeignFrame, bytes]]:
-    if not pack.startswith(HEADER):
-        raise InvalidDataError("a pack has the wrong header")
-    for frame in frames_listed(pack):
-        yield frame, pack[frame.offset : frame.offset + frame.stored_size]

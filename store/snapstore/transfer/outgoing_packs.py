@@ -1,6 +1,6 @@
 """Works out which objects another store lacks, and puts them into packs in memory."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -11,16 +11,13 @@ from snapstore.objects.compression import compress_frame
 from snapstore.objects.index import Chunk
 from snapstore.objects.ingest import LARGEST_UNCHUNKED
 from snapstore.objects.object_store import ObjectStore
-from snapstore.objects.packer import FRAME_TARGET
+from snapstore.objects.packer import FrameBuilder
 from snapstore.objects.packs import FrameListing, ObjectType, PackedObject
 from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry, children
 from snapstore.transfer.incoming_packs import LARGEST_RECORD
 from snapstore.work import Pipeline, Work
 
 PACK_TARGET = 16 << 20
-
-_BATCH_BYTES = 4 << 20
-_BATCH_BLOBS = 512
 
 
 class MissingObjects(NamedTuple):
@@ -71,19 +68,16 @@ def missing_objects(
             if entry.kind is Kind.DIRECTORY:
                 subfolders.append((entry, old))
             elif entry.kind in BLOB_KINDS:
-                _add_file(missing, entry, _chunks(objects, entry))
+                chunks = _chunks(objects, entry)
+                missing.blobs.update(chunks or [Chunk(entry.id, entry.size)])
+                if chunks:
+                    missing.chunk_lists[entry.id] = index.encode_chunks(chunks)
             if old is not None and (old.kind, entry.kind) != (Kind.DIRECTORY, Kind.DIRECTORY):
                 replaced.append(old)
         replaced += before.values()
         pending += reversed(subfolders)
         work.advance()
     return missing.without(set(_blobs_of(objects, replaced)))
-
-
-def _add_file(missing: MissingObjects, entry: TreeEntry, chunks: list[Chunk]) -> None:
-    missing.blobs.update(chunks or [Chunk(entry.id, entry.size)])
-    if chunks:
-        missing.chunk_lists[entry.id] = index.encode_chunks(chunks)
 
 
 def _blobs_of(objects: ObjectStore, entries: list[TreeEntry]) -> Iterator[bytes]:
@@ -95,44 +89,10 @@ def _blobs_of(objects: ObjectStore, entries: list[TreeEntry]) -> Iterator[bytes]
                 yield from (chunk.id for chunk in _chunks(objects, entry))
 
 
-def _contents(
-    objects: ObjectStore, missing: MissingObjects, work: Work
-) -> Iterator[tuple[ObjectType, bytes, bytes]]:
-    blobs = BlobReader(objects)
-    batches: list[list[bytes]] = [[]]
-    size = 0
-    for id, blob_size in missing.blobs.items():
-        if size >= _BATCH_BYTES or len(batches[-1]) >= _BATCH_BLOBS:
-            batches.append([])
-            size = 0
-        batches[-1].append(id)
-        size += blob_size
-    for batch, coming in zip(batches, [*batches[1:], []], strict=True):
-        blobs.prefetch(coming, work)
-        with objects.lock.held():
-            contents = blobs.read_batch(batch)
-        work.advance(len(batch), sum(map(len, contents)))
-        yield from ((ObjectType.BLOB, id, content) for id, content in zip(batch, contents, strict=True))
-    yield from ((ObjectType.CHUNK_LIST, id, encoded) for id, encoded in missing.chunk_lists.items())
-    yield from ((ObjectType.TREE, id, objects.encoded_tree(id)) for id in missing.trees)
-
-
-def _frames(
-    contents: Iterable[tuple[ObjectType, bytes, bytes]],
-) -> Iterator[tuple[list[PackedObject], bytes]]:
-    """A frame holds one type, so that whoever wants the trees need not fetch blobs."""
-    listed: list[PackedObject] = []
-    content = bytearray()
-    for kind, id, piece in contents:
-        if len(piece) > LARGEST_RECORD:
-            raise limit_passed("a folder's listing is larger than the limit of 256 MiB", "export it as a tar")
-        if listed and (listed[0].type is not kind or max(len(content), len(piece)) >= FRAME_TARGET):
-            yield listed, bytes(content)
-            listed, content = [], bytearray()
-        listed.append(PackedObject(kind, id, len(piece)))
-        content += piece
-    if listed:
-        yield listed, bytes(content)
+def _blobs(objects: ObjectStore, sizes: dict[bytes, int], work: Work) -> Iterator[tuple[bytes, bytes]]:
+    for ids, contents in BlobReader(objects).in_batches(sizes, lambda id: Chunk(id, sizes[id]), work):
+        work.advance(len(ids), sum(map(len, contents)))
+        yield from zip(ids, contents, strict=True)
 
 
 def packed(objects: ObjectStore, missing: MissingObjects, work: Work) -> Iterator[tuple[bytes, bytes]]:
@@ -144,15 +104,25 @@ def packed(objects: ObjectStore, missing: MissingObjects, work: Work) -> Iterato
         table.append(FrameListing(len(stored), listed))
         frames.extend(stored)
 
-    compressing: Pipeline[bytes] = Pipeline(work, depth=4)
-    try:
-        for listed, content in _frames(_contents(objects, missing, work)):
-            compressing.put(partial(compress_frame, content), partial(add, listed))
-            if len(frames) >= PACK_TARGET:
-                yield bytes(frames), packs.ending_for(table)
-                del table[:], frames[len(packs.HEADER) :]
-        compressing.drain()
-    finally:
-        compressing.abandon()
+    def compress(listed: list[PackedObject], content: bytes) -> None:
+        compressing.put(partial(compress_frame, content), partial(add, listed))
+
+    builder = FrameBuilder(compress)
+    with Pipeline[bytes](work, depth=4) as compressing:
+        for kind, contents in (
+            (ObjectType.BLOB, _blobs(objects, missing.blobs, work)),
+            (ObjectType.CHUNK_LIST, missing.chunk_lists.items()),
+            (ObjectType.TREE, ((id, objects.encoded_tree(id)) for id in missing.trees)),
+        ):
+            for id, content in contents:
+                if len(content) > LARGEST_RECORD:
+                    message = "a folder's listing is larger than the limit of 256 MiB"
+                    raise limit_passed(message, "export it as a tar")
+                builder.add(id, content, kind)
+                if len(frames) >= PACK_TARGET:
+                    yield bytes(frames), packs.ending_for(table)
+                    del table[:], frames[len(packs.HEADER) :]
+            # A frame holds one type, so that whoever wants the trees need not fetch blobs.
+            builder.close()
     if table:
         yield bytes(frames), packs.ending_for(table)

@@ -88,9 +88,8 @@ class TreeBuilder:
             opened += [(folder, name, node) for name, node in folder.items() if isinstance(node, Folder)]
         while True:
             parent, name, folder = opened.pop()
-            entry, encoded = build_tree(
-                name, (node for node in folder.values() if isinstance(node, TreeEntry))
-            )
+            entries = (node for node in folder.values() if isinstance(node, TreeEntry))
+            entry, encoded = build_tree(name, entries)
             add_tree(entry.id, encoded)
             if parent is None:
                 return entry

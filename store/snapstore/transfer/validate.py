@@ -29,6 +29,10 @@ class _Checked(NamedTuple):
     """Two paths below it, the one with the most bytes and the one with the most levels."""
 
 
+def _invalid(problem: str, entry: TreeEntry) -> InvalidDataError:
+    return InvalidDataError(problem.format(f"'{paths.printable(entry.name)}'"))
+
+
 def checked_entries(encoded: bytes) -> list[TreeEntry]:
     """Decodes a tree, with every check that does not need its children."""
     try:
@@ -43,11 +47,11 @@ def checked_entries(encoded: bytes) -> list[TreeEntry]:
         raise InvalidDataError("a tree's names are repeated or out of order")
     for entry in entries:
         if not paths.is_valid_name(entry.name):
-            raise InvalidDataError(f"a tree holds the forbidden name '{paths.printable(entry.name)}'")
+            raise _invalid("a tree holds the forbidden name {}", entry)
         has_totals = entry.kind is not Kind.DIRECTORY and (entry.entries_below or entry.files_below)
         is_unreadable = entry.kind is Kind.UNREADABLE
         if len(entry.id) != ID_SIZE or has_totals or (is_unreadable and (entry.id, entry.size) != (NO_ID, 0)):
-            raise InvalidDataError(f"the entry '{paths.printable(entry.name)}' of a tree is malformed")
+            raise _invalid("the entry {} of a tree is malformed", entry)
     return entries
 
 
@@ -119,9 +123,7 @@ class Validator:
             if entry.kind is Kind.DIRECTORY:
                 below = self._checked[entry.id]
                 if msgspec.structs.replace(below.entry, name=entry.name) != entry:
-                    raise InvalidDataError(
-                        f"the totals of the folder '{paths.printable(entry.name)}' are wrong"
-                    )
+                    raise _invalid("the totals of the folder {} are wrong", entry)
                 inside += [paths.join(entry.name, path) for path in (below.longest, below.deepest) if path]
             elif entry.kind is not Kind.UNREADABLE:
                 self._check_blob(entry, values[entry.id])
@@ -133,18 +135,16 @@ class Validator:
     def _check_blob(self, entry: TreeEntry, value: bytes | None) -> None:
         found = self.chunk_lists.get(entry.id) if value is None else self._stored(entry.id, value)
         if found is None:
-            raise InvalidDataError(f"the content of '{paths.printable(entry.name)}' is missing")
+            raise _invalid("the content of {} is missing", entry)
         size = sum(chunk.size for chunk in found) if isinstance(found, list) else found.size
         if size != entry.size or size > MAX_FILE_BYTES:
-            raise InvalidDataError(f"the size of '{paths.printable(entry.name)}' is wrong")
+            raise _invalid("the size of {} is wrong", entry)
         if value is None and isinstance(found, list):
             self._join(entry, found)
         if entry.kind is Kind.SYMLINK and (
             not 0 < size < paths.MAX_PATH_BYTES or b"\0" in BlobReader(self._objects).read(entry.id)
         ):
-            raise InvalidDataError(
-                f"the link '{paths.printable(entry.name)}' has a target that no file system could hold"
-            )
+            raise _invalid("the link {} has a target that no file system could hold", entry)
 
     def _stored(self, id: bytes, value: bytes) -> Location | list[Chunk] | None:
         return BlobReader(self._objects).chunks(id) if index.is_chunk_list(value) else index.locate(id, value)
@@ -152,19 +152,19 @@ class Validator:
     def _join(self, entry: TreeEntry, chunks: list[Chunk]) -> None:
         """Stores the file as any other is stored, which also proves its id."""
         if self._objects.missing(keys.BLOB, (chunk.id for chunk in chunks)):
-            raise InvalidDataError(f"a part of '{paths.printable(entry.name)}' is missing")
+            raise _invalid("a part of {} is missing", entry)
         blobs, remaining = BlobReader(self._objects), iter(chunks)
 
         def next_chunk(_: int) -> bytes:
             chunk = next(remaining, None)
             content = b"" if chunk is None else next(blobs.stream(chunk.id))
             if chunk is not None and len(content) != chunk.size:
-                raise InvalidDataError(f"a part of '{paths.printable(entry.name)}' has the wrong size")
+                raise _invalid("a part of {} has the wrong size", entry)
             self._work.advance(size=len(content))
             return content
 
         if self._ingest.add_stream(io.BufferedReader(RawReader(next_chunk)).read) != entry.id:
-            raise InvalidDataError(f"the parts of '{paths.printable(entry.name)}' do not match its id")
+            raise _invalid("the parts of {} do not match its id", entry)
         self._ingest.commit()
 
 

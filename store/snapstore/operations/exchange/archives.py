@@ -22,7 +22,7 @@ from snapstore.objects.trees import MemoryTrees, TreeEntry
 from snapstore.remedies import use
 from snapstore.results.diff import TreeView
 from snapstore.session import StrPath
-from snapstore.transfer.ignore_filter import IgnoredInTree, filter_ignored
+from snapstore.transfer.ignore_filter import IgnoreFilter
 from snapstore.transfer.raw_reader import RawReader
 from snapstore.transfer.tar import archive_reader, tar_reader
 from snapstore.transfer.tar.tar_content import TarContent
@@ -134,14 +134,11 @@ def scan_tar(
             ingest.commit()
         return BlobReader(objects).read(id)
 
-    filtered = filter_ignored(builder, request, read_blob)
+    ignored = IgnoreFilter(builder, request, read_blob)
     root = builder.build((ingest or memory).add_tree)
-    read_tree, ignored = (
-        ingest.read_tree if ingest else memory.read,
-        IgnoredInTree(filtered, builder, read_blob),
-    )
+    read_tree = ingest.read_tree if ingest else memory.read
     return Scan(
-        root, read_tree, Rules(), filtered.skipped, unpacker.read_files, None, unpacker.private, ignored
+        root, read_tree, Rules(), ignored.skipped, unpacker.read_files, None, unpacker.private, ignored
     )
 
 
@@ -149,9 +146,9 @@ def scan_stored(tree: TreeEntry, request: ScanRequest, objects: ObjectStore, ing
     """As the scanner, for a folder that held that tree."""
     builder = TreeBuilder(objects.read_tree, tree)
     read_blob = BlobReader(objects).read
-    filtered = filter_ignored(builder, request, read_blob)
-    root, ignored = builder.build(ingest.add_tree), IgnoredInTree(filtered, builder, read_blob)
-    return Scan(root, ingest.read_tree, Rules(), filtered.skipped, 0, None, {}, ignored)
+    ignored = IgnoreFilter(builder, request, read_blob)
+    root = builder.build(ingest.add_tree)
+    return Scan(root, ingest.read_tree, Rules(), ignored.skipped, 0, None, {}, ignored)
 
 
 def part_of(tar: TarFile, found: Scan) -> TreeEntry:

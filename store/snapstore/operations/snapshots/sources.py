@@ -16,7 +16,7 @@ from snapstore.folder.scan.file_reader import stream_file
 from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.history import refs
 from snapstore.history.refs import Resolved
-from snapstore.objects import mended, paths, trees
+from snapstore.objects import paths, reachable, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.trees import Kind, TreeEntry
 from snapstore.remedies import use
@@ -129,7 +129,7 @@ def whole(session: Session, ref: StrPath, work: Work) -> Resolved:
 
 def require_stored(session: Session, tree: Resolved) -> None:
     """Checks a tree before history refers to it: damage or an interrupted `gc` may have removed a part."""
-    if not mended.is_whole(session.objects, tree.entry):
+    if not reachable.is_whole(session.objects, tree.entry):
         message = f"only a part of the tree {tree.entry.id.hex()[:12]} is still stored"
         remedy = use("verify", "names what it lacks, unless it was forgotten", repair=True)
         raise DamageError("damaged", message, remedy)

@@ -19,7 +19,7 @@ from snapstore.objects.paths import printable
 from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry
 from snapstore.sandbox.guest.connection import Guest, KnownFile, Manifest, Seen, change_time_ns
 from snapstore.sandbox.guest.engine import script_failed
-from snapstore.transfer.ignore_filter import IGNORE_FILES, filter_ignored
+from snapstore.transfer.ignore_filter import IGNORE_FILES, IgnoreFilter
 from snapstore.transfer.tar.member import Member
 from snapstore.transfer.tar.unpacker import Unpacker, git_part
 from snapstore.transfer.tree_builder import Folder, InTheWayError, TreeBuilder
@@ -111,7 +111,7 @@ class _Fetcher:
         self._work.begin("fetching")
         rule_files = (path for path in self._unknown() if paths.split(path)[1] in IGNORE_FILES)
         self._fetch(path for path in rule_files if not self._is_surely_left_out(paths.split(path)[0]))
-        skipped = filter_ignored(self._builder, self._request, self._read_text).skipped
+        skipped = IgnoreFilter(self._builder, self._request, self._read_text).skipped
         self._fetch(self._unknown())
         # What stands in the builder for these is the base's entry, and not their content.
         for item in skipped:

@@ -8,6 +8,7 @@ from typing import Any
 
 from snapstore.errors import MachineError, SnapstoreError
 
+NO_EXTRA_HINT = "install snapstore with its extra: `pip install '.[s3]'`"
 NO_CREDENTIALS_HINT = (
     "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; "
     "for an instance's role, set AWS_EC2_METADATA_DISABLED=false"
@@ -16,10 +17,6 @@ NO_CREDENTIALS_HINT = (
 _FILES = {"AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials", "AWS_CONFIG_FILE": "~/.aws/config"}
 # botocore would go on to these if the profile has no key, and the last two ask a metadata service.
 _NOT_PROFILES = ("env", "ec2-credentials-file", "boto-config", "container-role", "iam-role")
-
-
-def chosen_name() -> str | None:
-    return os.environ.get("AWS_PROFILE") or None
 
 
 def has_files() -> bool:
@@ -32,8 +29,7 @@ class Profile:
             import botocore.session  # type: ignore[import-untyped, import-not-found, unused-ignore]
         except ImportError:
             message = "botocore, which reads the profiles in ~/.aws, is not installed"
-            hint = "install snapstore with its extra: `pip install '.[s3]'`"
-            raise MachineError("missing_extra", message, hint) from None
+            raise MachineError("missing_extra", message, NO_EXTRA_HINT) from None
         self.name = name
         with self._explaining_errors():
             session = botocore.session.Session(profile=name)
@@ -42,9 +38,8 @@ class Profile:
                 raise MachineError("remote_denied", message, NO_CREDENTIALS_HINT)
             settings = session.get_scoped_config()
             services = session.full_config.get("services", {}).get(settings.get("services"), {})
-            self.endpoint: str | None = services.get("s3", {}).get("endpoint_url") or settings.get(
-                "endpoint_url"
-            )
+            for_s3 = services.get("s3", {})
+            self.endpoint: str | None = for_s3.get("endpoint_url") or settings.get("endpoint_url")
             self.region: str | None = settings.get("region")
             sources = session.get_component("credential_provider")
             for source in _NOT_PROFILES:

@@ -9,7 +9,6 @@ from snapstore.objects import keys, trees
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry
-from snapstore.transfer import incoming_packs
 from snapstore.transfer.incoming_packs import ForeignFrame, InvalidDataError
 from snapstore.transfer.remotes.remote import Remote
 from snapstore.transfer.remotes.upload import REQUESTS_AT_ONCE
@@ -67,8 +66,7 @@ class _Puller:
         with Pipeline[bytes](self._network, depth=1) as fetching:
             for pack, frames in sorted(by_pack.items()):
                 for group in _neighbours([frames[offset] for offset in sorted(frames)]):
-                    start, end = group[0].offset, group[-1].offset + group[-1].stored_size
-                    read = partial(self._remote.read_pack, pack, start, end - start)
+                    read = partial(self._remote.read_pack, pack, group[0].offset, group[-1].end)
                     fetching.put(read, partial(self._take, group, ids))
 
     def _locate(self, ids: set[bytes]) -> None:
@@ -90,9 +88,7 @@ class _Puller:
 
     def _take(self, group: list[ForeignFrame], wanted: set[bytes], fetched: bytes) -> None:
         for frame in group:
-            start = frame.offset - group[0].offset
-            content = incoming_packs.content_of(frame, fetched[start : start + frame.stored_size])
-            self._validator.take(frame, content, wanted)
+            self._validator.take(frame, frame.content(fetched, group[0].offset), wanted)
         self._uncommitted_bytes += len(fetched)
         if self._uncommitted_bytes >= _BYTES_BETWEEN_COMMITS:
             self._ingest.commit()
@@ -104,8 +100,7 @@ def _neighbours(frames: list[ForeignFrame]) -> Iterator[list[ForeignFrame]]:
     """Frames that are best fetched in one request."""
     group = frames[:1]
     for frame in frames[1:]:
-        gap = frame.offset - group[-1].offset - group[-1].stored_size
-        if gap > _WIDEST_GAP or frame.offset + frame.stored_size - group[0].offset > _LARGEST_REQUEST:
+        if frame.offset - group[-1].end > _WIDEST_GAP or frame.end - group[0].offset > _LARGEST_REQUEST:
             yield group
             group = []
         group.append(frame)

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from msgspec import Struct
 
+from snapstore import pause
 from snapstore.errors import InputError
 from snapstore.objects.ids import DIGEST_SIZE, short_digest
 from snapstore.transfer import incoming_packs
@@ -102,6 +103,7 @@ class Remote:
         name = short_digest(pack).hex()
         self._put(f"packs/{name}", pack)
         self._put(f"indexes/{name}", ending)
+        pause.point("push.pack_sent")
         return name
 
     def index_sizes(self) -> dict[str, int]:
@@ -112,10 +114,10 @@ class Remote:
             raise InvalidDataError(f"the index of the pack {pack} is missing")
         return incoming_packs.frames_listed(fetched.content)
 
-    def read_pack(self, pack: str, start: int, size: int) -> bytes:
-        content = self._storage.get_range(f"packs/{pack}", start, size) or b""
+    def read_pack(self, pack: str, start: int, end: int) -> bytes:
+        content = self._storage.get_range(f"packs/{pack}", start, end - start) or b""
         self._count(len(content))
-        if len(content) != size:
+        if len(content) != end - start:
             raise InvalidDataError(f"the pack {pack} is missing or cut short")
         return content
 

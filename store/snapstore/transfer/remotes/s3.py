@@ -45,7 +45,7 @@ def _profile() -> aws_profile.Profile | None:
     has_key = variables.get("AWS_ACCESS_KEY_ID") and variables.get("AWS_SECRET_ACCESS_KEY")
     if has_key or variables.get("AWS_SKIP_SIGNATURE", "").lower() == "true":
         return None
-    if name := aws_profile.chosen_name():
+    if name := variables.get("AWS_PROFILE"):
         return aws_profile.Profile(name)
     wants_instance_role = variables.get("AWS_EC2_METADATA_DISABLED", "").lower() == "false"
     if wants_instance_role or any(map(variables.get, _ROLE_VARIABLES)):
@@ -81,8 +81,7 @@ class S3Storage:
             import obstore.exceptions
         except ImportError:
             message = "obstore, which s3:// needs, is not installed"
-            hint = "install snapstore with its extra: `pip install '.[s3]'`"
-            raise MachineError("missing_extra", message, hint) from None
+            raise MachineError("missing_extra", message, aws_profile.NO_EXTRA_HINT) from None
         self._errors = obstore.exceptions
         self._profile = _profile()
         self._endpoint = _endpoint(endpoint, self._profile)
@@ -168,11 +167,8 @@ class S3Storage:
             return None
         if code == "RequestTimeout" or status == 408:
             return _TIMED_OUT
-        if (
-            "redirect" in text.lower()
-            or (0 < status < 500 and status not in _RETRIED_STATUSES)
-            or status == 501
-        ):
+        is_final = (0 < status < 500 and status not in _RETRIED_STATUSES) or status == 501
+        if is_final or "redirect" in text.lower():
             message = f"{self._server} refused a request ({code or status or 'a redirect'})"
             raise MachineError("remote_down", message, "check AWS_REGION and the endpoint") from None
         if status:

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
 
 from snapstore import pause
 from snapstore.objects.object_store import ObjectStore
@@ -22,11 +21,6 @@ _WORTH_READING_INDEXES = 8 << 20
 _MOST_INDEXES_READ = 100
 
 
-class _Base(NamedTuple):
-    missing: MissingObjects
-    packs: list[str]
-
-
 def push(
     remote: Remote, objects: ObjectStore, root: TreeEntry, likely_bases: list[bytes], work: Work
 ) -> None:
@@ -37,7 +31,7 @@ def push(
     base = _best_base(remote, objects, root, likely_bases, work) or _best_base(
         remote, objects, root, _nearest_in_size(objects, root, remote.trees()), work
     )
-    missing, inherited = base or _Base(outgoing_packs.missing_objects(objects, root, None, work), [])
+    missing, inherited = base or (outgoing_packs.missing_objects(objects, root, None, work), [])
     found: list[str] = []
     with Work(REQUESTS_AT_ONCE) as network:
         if base is None or missing.size > _WORTH_READING_INDEXES:
@@ -46,15 +40,9 @@ def push(
         sent: list[str] = []
         with Pipeline[str](network, depth=1) as sending:
             for frames, ending in outgoing_packs.packed(objects, missing, work):
-                sending.put(partial(_send, remote, frames, ending), sent.append)
+                sending.put(partial(remote.put_pack, frames, ending), sent.append)
     pause.point("push.packs_sent")
     remote.put_tree(root.id, list(dict.fromkeys([*reversed(sent), *found, *inherited])))
-
-
-def _send(remote: Remote, frames: bytes, ending: bytes) -> str:
-    name = remote.put_pack(frames, ending)
-    pause.point("push.pack_sent")
-    return name
 
 
 def _nearest_in_size(objects: ObjectStore, root: TreeEntry, ids: list[bytes]) -> list[bytes]:
@@ -64,7 +52,8 @@ def _nearest_in_size(objects: ObjectStore, root: TreeEntry, ids: list[bytes]) ->
 
 def _best_base(
     remote: Remote, objects: ObjectStore, root: TreeEntry, ids: list[bytes], work: Work
-) -> _Base | None:
+) -> tuple[MissingObjects, list[str]] | None:
+    """What the best of these trees lacks of `root`, and its own packs."""
     stored = list(filter(objects.has_tree, dict.fromkeys(ids)))[:_MOST_BASES_COMPARED]
     missing_from = {
         id: outgoing_packs.missing_objects(objects, root, objects.root(id), work) for id in stored
@@ -72,7 +61,7 @@ def _best_base(
     for id in sorted(missing_from, key=lambda id: (missing_from[id].size, len(missing_from[id].trees))):
         packs = remote.packs_of(id)
         if packs is not None and len(packs) <= _MOST_PACKS_INHERITED:
-            return _Base(missing_from[id], packs)
+            return missing_from[id], packs
     return None
 
 

@@ -14,13 +14,17 @@ from snapstore.transfer.raw_reader import Read
 
 MAX_FILE_BYTES = 1 << 40
 
+_DAMAGE = (tarfile.TarError, zlib.error, ValueError, IndexError, OverflowError, RecursionError, OSError)
+# Their modules are imported only for an archive that needs them.
+_DAMAGE_BY_NAME = ("LZMAError", "ZstdError", "BadZipFile", "NotImplementedError")
+
 
 class Member(NamedTuple):
     path: bytes
     kind: Kind | None
     """None for a special file."""
-    size: int
-    read: Read
+    size: int = 0
+    read: Read = lambda _: b""
     """Gives the content, or a link's target, until the next member is asked for."""
     same_as: bytes | None = None
     """For a hard link, the earlier member."""
@@ -33,13 +37,7 @@ def bad_tar(name: str, problem: str, reason: str = "") -> InputError:
 
 
 class FlawError(Exception):
-    """A defect in an archive. Its text completes a sentence that begins with the archive's name."""
-
-    reason = ""
-
-
-class NotATarError(FlawError):
-    reason = "not_a_tar"
+    """A defect in an archive: a text that follows the archive's name, and perhaps the error's `reason`."""
 
 
 @contextmanager
@@ -48,24 +46,13 @@ def explained(name: str) -> Iterator[None]:
     try:
         yield
     except FlawError as flaw:
-        raise bad_tar(name, str(flaw), flaw.reason) from None
+        raise bad_tar(name, *flaw.args) from None
     except EOFError:
         raise bad_tar(name, "is cut short") from None
-    except (
-        tarfile.TarError,
-        zlib.error,
-        ValueError,
-        IndexError,
-        OverflowError,
-        RecursionError,
-        OSError,
-    ) as error:
+    except Exception as error:
         if isinstance(error, OSError) and error.errno is not None:
             raise from_os_error(error, "cannot read", name) from error
-        raise bad_tar(name, f"is damaged ({error})") from None
-    except Exception as error:
-        # Their modules are imported only for an archive that needs them.
-        if type(error).__name__ in ("LZMAError", "ZstdError", "BadZipFile", "NotImplementedError"):
+        if isinstance(error, _DAMAGE) or type(error).__name__ in _DAMAGE_BY_NAME:
             raise bad_tar(name, f"is damaged ({error})") from None
         raise
 

@@ -8,15 +8,7 @@ from typing import IO, Any, Self, cast
 from snapstore.objects import paths
 from snapstore.objects.trees import Kind
 from snapstore.transfer.raw_reader import RawReader, Read
-from snapstore.transfer.tar.member import (
-    FlawError,
-    Member,
-    NotATarError,
-    check_size,
-    explained,
-    link_member,
-    member_path,
-)
+from snapstore.transfer.tar.member import FlawError, Member, check_size, explained, link_member, member_path
 
 _LARGEST_EXTENDED_HEADER = 1 << 20
 _EXTENDED_HEADERS = (b"x", b"X", b"g", b"L", b"K")
@@ -80,7 +72,7 @@ class _Forward:
         self._position += len(piece)
         if len(piece) < size:
             if self._position < tarfile.BLOCKSIZE:
-                raise NotATarError("is empty, or not a tar archive")
+                raise FlawError("is empty, or not a tar archive", "not_a_tar")
             raise FlawError("is cut short: it has no end marker")
         return piece
 
@@ -108,7 +100,7 @@ class _StrictHeader(tarfile.TarInfo):
         except tarfile.HeaderError:
             # After the first member, tarfile would take any broken header for the end.
             flaw = FlawError(f"has a broken header at byte {start:,}")
-            raise (flaw if start else NotATarError("is not a tar archive")) from None
+            raise (flaw if start else FlawError("is not a tar archive", "not_a_tar")) from None
         if header.size < 0:
             raise FlawError("has a member with a negative size")
         return header
@@ -155,13 +147,12 @@ def _raw(text: str) -> bytes:
 def _member(
     path: bytes, header: tarfile.TarInfo, archive: tarfile.TarFile, source: _Forward, name: str, strip: int
 ) -> Member:
-    nothing = io.BytesIO().read
     if header.isdir():
-        return Member(path, Kind.DIRECTORY, 0, nothing, mode=header.mode)
+        return Member(path, Kind.DIRECTORY, mode=header.mode)
     if header.islnk():
-        return Member(path, Kind.FILE, 0, nothing, member_path(_raw(header.linkname), strip), header.mode)
+        return Member(path, Kind.FILE, same_as=member_path(_raw(header.linkname), strip), mode=header.mode)
     if header.isdev():
-        return Member(path, None, 0, nothing)
+        return Member(path, None)
     if header.issym():
         return link_member(path, _raw(header.linkname))
     if not header.isreg():

@@ -6,15 +6,14 @@ from collections.abc import Iterable, Iterator
 
 from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.objects.blobs import BlobReader
+from snapstore.objects.index import Chunk
 from snapstore.objects.ingest import LARGEST_UNCHUNKED
 from snapstore.objects.object_store import ObjectStore
-from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry
+from snapstore.objects.trees import BLOB_KINDS, REGULAR_KINDS, Kind, TreeEntry
 from snapstore.work import Work
 
 END = bytes(2 * tarfile.BLOCKSIZE)
 
-_BATCH_BYTES = 4 << 20
-_BATCH_FILES = 512
 _TYPES = {Kind.DIRECTORY: tarfile.DIRTYPE, Kind.SYMLINK: tarfile.SYMTYPE}
 
 
@@ -41,56 +40,28 @@ def stored_members(
 ) -> Iterator[bytes]:
     """Yields the tar without its end marker, in pieces of a few MiB. No lock is held between pieces."""
     blobs = BlobReader(objects)
-    ready: list[tuple[bytes, TreeEntry]] = []
-    for batch in _batches(entries):
-        blobs.prefetch([entry.id for _, entry in batch if _is_small(entry)], work)
-        yield from _written(objects, blobs, ready, private, work)
-        ready = batch
-    yield from _written(objects, blobs, ready, private, work)
+    readable = (item for item in entries if item[1].kind is not Kind.UNREADABLE)
+    for batch, small in blobs.in_batches(readable, lambda item: _small_blob(item[1]), work):
+        contents, parts = iter(small), []
+        for path, entry in batch:
+            bits = private.bits(path, entry.kind) if private else None
+            if entry.kind is Kind.SYMLINK:
+                parts.append(header(path, entry.kind, target=next(contents)))
+            else:
+                parts.append(header(path, entry.kind, entry.size, permissions=bits))
+            if entry.kind in REGULAR_KINDS:
+                if entry.size <= LARGEST_UNCHUNKED:
+                    parts.append(next(contents))
+                else:
+                    yield b"".join(parts)
+                    yield from blobs.stream(entry.id)
+                    parts = []
+                parts.append(padding(entry.size))
+            if entry.kind in BLOB_KINDS:
+                work.advance(1, entry.size)
+        yield b"".join(parts)
 
 
-def _is_small(entry: TreeEntry) -> bool:
-    return entry.kind in BLOB_KINDS and entry.size <= LARGEST_UNCHUNKED
-
-
-def _batches(entries: Iterable[tuple[bytes, TreeEntry]]) -> Iterator[list[tuple[bytes, TreeEntry]]]:
-    batch, size = [], 0
-    for path, entry in entries:
-        if entry.kind is not Kind.UNREADABLE:
-            batch.append((path, entry))
-            size += entry.size if _is_small(entry) else 0
-        if size >= _BATCH_BYTES or len(batch) >= _BATCH_FILES:
-            yield batch
-            batch, size = [], 0
-    yield batch
-
-
-def _written(
-    objects: ObjectStore,
-    blobs: BlobReader,
-    batch: list[tuple[bytes, TreeEntry]],
-    private: PrivatePaths | None,
-    work: Work,
-) -> Iterator[bytes]:
-    with objects.lock.held():
-        contents = iter(blobs.read_batch([entry.id for _, entry in batch if _is_small(entry)]))
-    parts = []
-    for path, entry in batch:
-        bits = private.bits(path, entry.kind) if private else None
-        if entry.kind is Kind.DIRECTORY:
-            parts.append(header(path, entry.kind, permissions=bits))
-        elif entry.kind is Kind.SYMLINK:
-            parts.append(header(path, entry.kind, target=next(contents)))
-        elif _is_small(entry):
-            parts += [
-                header(path, entry.kind, entry.size, permissions=bits),
-                next(contents),
-                padding(entry.size),
-            ]
-        else:
-            yield b"".join([*parts, header(path, entry.kind, entry.size, permissions=bits)])
-            yield from blobs.stream(entry.id)
-            parts = [padding(entry.size)]
-        if entry.kind in BLOB_KINDS:
-            work.advance(1, entry.size)
-    yield b"".join(parts)
+def _small_blob(entry: TreeEntry) -> Chunk | None:
+    is_small = entry.kind in BLOB_KINDS and entry.size <= LARGEST_UNCHUNKED
+    return Chunk(entry.id, entry.size) if is_small else None

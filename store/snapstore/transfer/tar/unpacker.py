@@ -62,32 +62,27 @@ class Unpacker:
                 problem = f"names a path below {paths.printable(error.path)}, which is a link or a file"
                 raise bad_tar(name, problem) from None
             if self._builder.implied_folders > MAX_IMPLIED_FOLDERS + IMPLIED_FOLDERS_PER_MEMBER * count:
-                limit = (
-                    f"the limit of {MAX_IMPLIED_FOLDERS:,} plus {IMPLIED_FOLDERS_PER_MEMBER} for each member"
-                )
-                message = f"the paths in {name} pass through more unlisted folders than {limit}"
+                limit = f"{MAX_IMPLIED_FOLDERS:,} plus {IMPLIED_FOLDERS_PER_MEMBER} for each member"
+                message = f"the paths in {name} pass through more unlisted folders than the limit of {limit}"
                 raise limit_passed(message, "make the archive with an entry for each folder, as `tar` does")
             self._work.advance(files=1)
 
-    def _node(self, member: Member, archive_name: str) -> Node:
+    def _node(self, member: Member, archive: str) -> Node:
         name = paths.split(member.path)[1]
         if member.kind is None or member.kind is Kind.DIRECTORY:
             return Folder() if member.kind else SkipReason.SPECIAL
         if member.same_as is None:
             self.read_files += 1
-            return TreeEntry(name, member.kind, self._content(member, name, archive_name), member.size)
+            return TreeEntry(name, member.kind, self._content(member, name, archive), member.size)
         earlier = self._builder.get(member.same_as)
         if earlier is SkipReason.SPECIAL:
             return earlier
         if not isinstance(earlier, TreeEntry) or earlier.kind not in BLOB_KINDS:
-            raise bad_tar(
-                archive_name,
-                f"has the hard link {paths.printable(member.path)} to a file that it lacks, "
-                "or has only in .git",
-            )
+            link = paths.printable(member.path)
+            raise bad_tar(archive, f"has the hard link {link} to a file that it lacks, or has only in .git")
         return replace(earlier, name=name)
 
-    def _content(self, member: Member, name: bytes, archive_name: str) -> bytes:
+    def _content(self, member: Member, name: bytes, archive: str) -> bytes:
         def read(most: int) -> bytes:
             piece = member.read(most)
             self._work.advance(size=len(piece))
@@ -96,9 +91,7 @@ class Unpacker:
         is_ignore_file = self._needs_rules and name in IGNORE_FILES and member.size <= MAX_RULE_FILE_BYTES
         self._ignore_bytes += member.size if is_ignore_file else 0
         if self._ignore_bytes > MAX_IGNORE_BYTES:
-            message = (
-                f"the ignore files in {archive_name} pass the limit of {MAX_IGNORE_BYTES >> 20} MiB in all"
-            )
+            message = f"the ignore files in {archive} pass the limit of {MAX_IGNORE_BYTES >> 20} MiB in all"
             raise limit_passed(message, "shorten them, or leave them out")
         if member.size <= LARGEST_UNCHUNKED or is_ignore_file:
             content = read(member.size)

@@ -25,11 +25,9 @@ def members(stream: IO[bytes], name: str, strip_components: int) -> Iterator[Mem
         if listed and listed[0].header_offset < 0:
             raise FlawError("has a member before its start")
         # Overlapping members are how a zip bomb expands a small file to terabytes.
-        if any(
-            a.header_offset + _LOCAL_HEADER_BYTES + a.compress_size > b.header_offset
-            for a, b in pairwise(listed)
-        ):
-            raise FlawError("has members that overlap")
+        for first, second in pairwise(listed):
+            if first.header_offset + _LOCAL_HEADER_BYTES + first.compress_size > second.header_offset:
+                raise FlawError("has members that overlap")
         named = [(member_path(_raw_name(info), strip_components), info) for info in listed]
         if not any(path for path, _ in named) and not all(_is_folder(info) for info in listed):
             raise FlawError(f"has nothing left after {strip_components} leading components are stripped")
@@ -59,7 +57,7 @@ def _is_folder(info: zipfile.ZipInfo) -> bool:
 def _member(archive: zipfile.ZipFile, info: zipfile.ZipInfo, path: bytes, name: str) -> Member:
     mode = info.external_attr >> 16 if info.create_system == _MADE_ON_UNIX else 0
     if _is_folder(info):
-        return Member(path, Kind.DIRECTORY, 0, io.BytesIO().read, mode=mode & 0o777)
+        return Member(path, Kind.DIRECTORY, mode=mode & 0o777)
     if info.flag_bits & _ENCRYPTED:
         raise FlawError("is encrypted")
     # `zipfile` unpacks the other methods with no bound on memory.
@@ -81,7 +79,6 @@ def _member(archive: zipfile.ZipFile, info: zipfile.ZipInfo, path: bytes, name: 
     if stat.S_ISLNK(mode):
         return link_member(path, read(paths.MAX_PATH_BYTES))
     if stat.S_IFMT(mode) in (stat.S_IFCHR, stat.S_IFBLK, stat.S_IFSOCK):
-        return Member(path, None, 0, io.BytesIO().read)
-    return Member(
-        path, Kind.EXECUTABLE if mode & 0o100 else Kind.FILE, info.file_size, read, mode=mode & 0o777
-    )
+        return Member(path, None)
+    kind = Kind.EXECUTABLE if mode & 0o100 else Kind.FILE
+    return Member(path, kind, info.file_size, read, mode=mode & 0o777)
