@@ -28,6 +28,13 @@ def move_finder(edits: list[Edit], blobs: BlobReader) -> Callable[[bytes], bytes
         deleted = [pair for pair in changed if pair.new is None and pair.path not in found]
         # A file can also be moved over another.
         replaced = [FilePair(None, pair.new) for pair in changed if deleted and pair.old and pair.new]
+        # An empty file has no content to be known by, so it goes where its neighbours go.
+        folders = {paths.split(old)[0]: paths.split(new)[0] for old, new in found.items()}
+        added = {pair.path for pair in changed if pair.old is None}
+        for pair in deleted:
+            folder, name = paths.split(pair.path)
+            if folder in folders and (path := paths.join(folders[folder], name)) in added:
+                found[pair.path] = path
         return found | _renames(deleted + replaced)
 
     return lambda path: moves().get(path)

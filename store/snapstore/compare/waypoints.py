@@ -15,14 +15,14 @@ def from_nearest(edits: Iterable[Edit], waypoints: Waypoints, target: Target) ->
     planned = []
     for edit in edits:
         if edit.path in waypoints:
-            present = _content(target.state(edit.path))
-            reached = (state for state in (edit.old, *waypoints[edit.path]) if _content(state) == present)
+            present = content_of(target.state(edit.path))
+            reached = (state for state in (edit.old, *waypoints[edit.path]) if content_of(state) == present)
             edit = Edit(edit.path, next(reached, edit.old), edit.new)
-            if edit.old == edit.new and present in (None, _content(edit.new)):
+            if edit.old == edit.new and present in (None, content_of(edit.new)):
                 continue
         planned.append(edit)
     return sorted(planned, key=lambda edit: edit.path)
 
 
-def _content(state: State | None) -> tuple[object, bytes] | None:
+def content_of(state: State | None) -> tuple[object, bytes] | None:
     return (state.kind, state.id) if state else None

@@ -73,6 +73,17 @@ class Base:
         is_unseen = write.number < self._last_rebase or path in write.partial
         return is_unseen or any(move.write == write.number for move in self._moves.get(path, ()))
 
+    def delivered_by_relatives(self) -> dict[bytes, Edit]:
+        """The work that this result has from another run, and that counts as delivered."""
+        applies = (write for write in self._family.writes if write.kind == "apply")
+        return {
+            edit.path: edit
+            for write in applies
+            if self._family.results[write.result].run != self._result.run
+            for edit in self._delivered_by(write)
+            if [move.write for move in self._moves.get(edit.path, [])[-1:]] == [write.number]
+        }
+
     def inherited(self, only: PathFilter) -> tuple[list[Edit], Waypoints]:
         """The ancestors' work that the project lacks, where this result has changed it again.
 

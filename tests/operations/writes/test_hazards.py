@@ -207,3 +207,55 @@ def test_a_replaced_file_keeps_its_extended_attributes_and_its_acl(project, host
         step()
         assert read(host)["f"] == content and (host / "f").stat().st_mode & 0o777 == 0o640
         assert {name: os.getxattr(host / "f", name) for name in attributes} == attributes
+
+
+def test_a_fork_is_not_applied_without_the_work_that_the_project_has_lost_again(project, host):
+    write(host, {"other": ""})
+    parent = staged(project, lambda folder: write(folder, {"lib.py": TEXT}))
+    parent.apply()
+    fork = project.copy_in(fork=parent.name)
+    write(fork.workspace, {"main.py": "import lib"})
+    fork.stop()
+    (host / "lib.py").unlink()
+    assert refused(host, fork.apply) == [("lib.py", "related_run")]
+    write(host, {"lib.py": TEXT + "mine"})
+    assert fork.apply(dry_run=True).complete
+    (host / "lib.py").unlink()
+    assert fork.apply(accept=["related_run"]).complete and read(host).keys() == {"other", "main.py"}
+
+
+@pytest.mark.parametrize("has_work", [True, False])
+def test_a_follow_up_does_not_carry_work_onto_another_branch(host, has_work):
+    commit_all(write(host, {"f": "1"}))
+    snap("run", "--name", "a", "--", "touch", "earlier" if has_work else "f", cwd=host)
+    git("checkout", "-b", "topic", cwd=host)
+    commit_all(host, "on topic")
+    snap("run", "--continue", "a", "--yes", "--", "touch", "later", cwd=host, code=3 if has_work else 0)
+    assert (host / "later").exists() != has_work
+
+
+def test_conflict_markers_are_found_in_another_file_that_was_there(host):
+    write(host, {"f": "1\n", "g": "g\n"})
+    snap("run", "--name", "a", "--", "sh", "-c", "echo 2 > f", cwd=host)
+    write(host, {"f": "3\n"})
+    follow_up = ["run", "--continue", "a", "--on-conflict", "markers", "--yes", "--", "mv", "f", "g"]
+    assert "markers" in snap(*follow_up, cwd=host, code=3).err
+    assert read(host) == {"f": b"3\n", "g": b"g\n"}
+
+
+def test_an_empty_file_stays_with_the_folder_that_cannot_move(project, host):
+    write(host, {"old/__init__.py": "", "old/main.py": TEXT, "other": ""})
+    run = staged(project, lambda folder: (folder / "old").rename(folder / "new"))
+    before = read(write(host, {"new": "mine"}))
+    run.apply(on_conflict="ours")
+    assert read(host) == before
+
+
+def test_a_release_does_not_choose_between_two_results(project, host, tmp_path):
+    run = project.copy_in()
+    write(run.workspace, {"work": ""})
+    run.copy_out()
+    run.copy_out(write(tmp_path / "elsewhere", {"other": ""}))
+    with pytest.raises(ConflictError) as refusal:
+        run.release()
+    assert refusal.value.kind == "two_results" and (run.workspace / "work").exists()

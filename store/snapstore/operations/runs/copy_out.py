@@ -155,7 +155,7 @@ def _from_workspace(
         found, damaged = power_cut.without_damage(session.objects, ingest, workspace, record, found)
         left_out = _skipped(session, ingest, run, base, workspace, found, rules, work)
         skipped, moved_away, stored, private = left_out
-        if options.only_if_changed and found.root.id == previous.tree:
+        if options.only_if_changed and found.root.id == previous.tree and run.latest is previous:
             return _with_same_tree(session, run, left_out, ingest)
         if run.latest is not previous:
             adds_work = _lacks_work(found.read_tree, run.latest.tree, base, found.root.id)

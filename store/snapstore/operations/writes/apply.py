@@ -1,15 +1,18 @@
 """Apply: writes a run's staged changes, or the change between two trees, into the project's folder."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from snapstore.compare import waypoints
-from snapstore.compare.edits import Edit, all_edits, screened, with_new_folders
+from snapstore.compare.edits import Edit, all_edits, is_folder, screened, with_new_folders
 from snapstore.compare.moves import move_finder
 from snapstore.compare.plan import Plan
 from snapstore.compare.skipped import SkippedPath
 from snapstore.compare.tree_target import TreeTarget
+from snapstore.compare.waypoints import content_of
 from snapstore.errors import InputError
 from snapstore.folder import dependencies
+from snapstore.folder.ignore.git_head import GitHead
 from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import naming, refs
 from snapstore.history.family import Result
@@ -147,15 +150,17 @@ def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, bas
         yield from hazards.conflict_markers(plan, chosen, marked, write.blobs)
         for path in sorted(uncertain.intersection(step.path for step in plan.steps) | unchanged):
             yield Hazard("related_run", path, "a fork or a parent has applied its own version of this work")
+        if plan.steps:
+            yield from _lost_inheritance(write, run, result)
+        yield from islice((h for head in heads for h in hazards.other_branch(plan, write.folder, head)), 1)
 
-    notes, rebased = session.load_notes(result.rules) or TreeNotes(), run.family.last_rebase(result)
+    notes, heads = session.load_notes(result.rules) or TreeNotes(), _git_heads(session, run, lineage)
     plan = write.plan(
         edits,
         f"run {run.name}",
         private=PrivatePaths(private, notes.private),
         moved_to=change.moved_to,
         waypoints=via,
-        head=run.applies[0].git_head if run.applies and run.applies[0].number > rebased else notes.git_head,
         more_hazards=more_hazards,
     )
     if options.winner == "theirs":
@@ -190,6 +195,30 @@ def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, bas
     )
     refuse_late_conflict(outcome, write.carry_out(record, run.ref), "apply")
     return outcome
+
+
+def _git_heads(session: Session, run: RunHistory, lineage: list[Result]) -> set[GitHead | None]:
+    """Where the staged work was recorded. A follow-up on another branch does not make it that branch's."""
+    heads: set[GitHead | None] = set()
+    for each in lineage:
+        # Only these are scans of the project, and where one carries no work, none is older.
+        if each.origin == "rebase" or each is lineage[-1]:
+            if run.applies and run.applies[0].number > each.number:
+                return heads | {run.applies[0].git_head}
+            heads.add((session.load_notes(each.rules) or TreeNotes()).git_head)
+            if each.tree == each.base:
+                break
+    return heads
+
+
+def _lost_inheritance(write: FolderTransaction, run: RunHistory, result: Result) -> Iterator[Hazard]:
+    """A fork may need its parent's work, which `git stash` or a restore can take out of the project again."""
+    objects = write.session.objects
+    in_result = TreeTarget(objects.read_tree, objects.root(result.tree))
+    for path, edit in run.base(objects.read_tree, result).delivered_by_relatives().items():
+        before, present, wanted = map(content_of, (edit.old, write.target.state(path), in_result.state(path)))
+        if present == before != wanted and not is_folder(edit.new or edit.old):
+            yield Hazard("related_run", path, "the project has lost this work of a fork or a parent again")
 
 
 def _chosen_result(run: RunHistory, tree: bytes | None) -> Result:

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
-from snapstore.compare.edits import Edit, has_kind, is_folder
+from snapstore.compare.edits import Edit, State, has_kind, is_folder
 from snapstore.compare.plan import Plan, Target
 from snapstore.compare.skipped import SkippedOnDisk, SkipReason
 from snapstore.folder.ignore import git_head
@@ -185,9 +185,13 @@ def conflict_markers(
 ) -> Iterator[Hazard]:
     """`marked` are the files into which a follow-up wrote markers. The run may have moved them since."""
     written = {step.path for step in plan.steps}
+
+    def has_markers(state: State | None) -> bool:
+        is_text = state is not None and state.kind in REGULAR_KINDS and state.size < 1 << 27
+        text = b"\n" + blobs.read(state.id) if state and is_text else b""
+        return b"\n<<<<<<< yours" in text or b"\n>>>>>>> run " in text
+
     for edit in edits if marked else ():
-        is_suspect = edit.path in written and (edit.path in marked or edit.old is None)
-        if is_suspect and edit.new and edit.new.kind in REGULAR_KINDS and edit.new.size < 1 << 27:
-            text = b"\n" + blobs.read(edit.new.id)
-            if b"\n<<<<<<< yours" in text or b"\n>>>>>>> run " in text:
-                yield Hazard("conflict_markers", edit.path, "it still has the markers that a follow-up wrote")
+        is_suspect = edit.path in written and has_markers(edit.new)
+        if is_suspect and (edit.path in marked or not has_markers(edit.old)):
+            yield Hazard("conflict_markers", edit.path, "it still has the markers that a follow-up wrote")
