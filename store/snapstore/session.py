@@ -60,7 +60,7 @@ class Session(NamedTuple):
     def upgrade_if_old(self) -> None:
         """It does not map the database of an old store before it has the lock, or it would block another."""
         objects = self.objects
-        objects.database.check_process()
+        objects.database.file.check_process()
         is_marked = objects.database.file.is_mapped or objects.layout.marker_format() == FORMAT_VERSION
         if not (is_marked and objects.database.store_format() == FORMAT_VERSION):
             from snapstore.history.upgrade import upgrade
@@ -73,7 +73,7 @@ class Session(NamedTuple):
         self, progress: ProgressCallback | None, cancel: Event | None
     ) -> Iterator[Work]:
         """The first step of a call that deletes objects. Other commands go on while it waits."""
-        self.objects.database.check_process()
+        self.objects.database.file.check_process()
         with (
             os_errors(),
             Work(self.jobs, progress, cancel) as work,

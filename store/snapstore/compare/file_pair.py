@@ -59,9 +59,8 @@ class FilePair:
             if not (line_diff.is_binary(old) or line_diff.is_binary(new)):
                 texts = Lines(old), Lines(new)
         if texts is not None and not self._compared:
-            self._blocks = blocks_between(
-                *(map(_without_whitespace, texts) if self.ignores_whitespace else texts)
-            )
+            compared = map(_without_whitespace, texts) if self.ignores_whitespace else texts
+            self._blocks = blocks_between(*compared)
         self._compared = True
         return texts
 

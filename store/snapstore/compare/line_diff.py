@@ -70,11 +70,10 @@ def _slid_down(blocks: list[Block], old: list[bytes], new: list[bytes]) -> list[
     return slid[::-1]
 
 
-class _Matcher:
-    def __init__(self, old: list[bytes], new: list[bytes], budget: PairBudget) -> None:
-        self._old = old
-        self._new = new
-        self._budget = budget
+class _Matcher(NamedTuple):
+    old: list[bytes]
+    new: list[bytes]
+    budget: PairBudget
 
     def matches(self, stretch: Block, depth: int) -> Iterator[_Match]:
         old_start, old_end, new_start, new_end = stretch
@@ -85,8 +84,8 @@ class _Matcher:
             yield old_start, new_start, head
         middle = Block(old_start + head, old_end - tail, new_start + head, new_end - tail)
         pairs = (middle.old_end - middle.old_start) * (middle.new_end - middle.new_start)
-        if 1 < pairs <= min(_MOST_PAIRS_AT_ONCE, self._budget.pairs):
-            self._budget.pairs -= pairs
+        if 1 < pairs <= min(_MOST_PAIRS_AT_ONCE, self.budget.pairs):
+            self.budget.pairs -= pairs
             yield from self._minimal(middle)
         elif pairs > 1 and depth < _DEEPEST_SPLIT:
             yield from self._split(middle, depth)
@@ -94,7 +93,7 @@ class _Matcher:
             yield middle.old_end, middle.new_end, tail
 
     def _lines(self, stretch: Block) -> tuple[list[bytes], list[bytes]]:
-        return self._old[stretch.old_start : stretch.old_end], self._new[stretch.new_start : stretch.new_end]
+        return self.old[stretch.old_start : stretch.old_end], self.new[stretch.new_start : stretch.new_end]
 
     def _minimal(self, stretch: Block) -> Iterator[_Match]:
         from rapidfuzz.distance import Indel

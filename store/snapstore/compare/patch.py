@@ -34,7 +34,10 @@ def file_patch(pair: FilePair, context: int, prefix: bytes, git_hash: str) -> It
     paths = [prefix + side.path for side in (old, new) if side]
     old_label, new_label = _quoted(b"a/" + paths[0]), _quoted(b"b/" + paths[-1])
     yield b"diff --git %s %s\n" % (old_label, new_label)
-    yield from _mode_lines(old, new)
+    if not (old and new):
+        yield b"%s file mode %s\n" % (b"new" if new else b"deleted", _MODES[kinds[0]])
+    elif kinds[0] is not kinds[1]:
+        yield b"old mode %s\nnew mode %s\n" % (_MODES[kinds[0]], _MODES[kinds[1]])
     if paths[0] != paths[-1]:
         yield b"rename from %s\nrename to %s\n" % (_quoted(paths[0]), _quoted(paths[1]))
     if pair.same_content:
@@ -51,16 +54,6 @@ def file_patch(pair: FilePair, context: int, prefix: bytes, git_hash: str) -> It
         yield _name_line(b"---", old_label if old else b"/dev/null")
         yield _name_line(b"+++", new_label if new else b"/dev/null")
         yield from (_hunk_text(*texts, group, context) for group in hunks.groups(pair.blocks, context))
-
-
-def _mode_lines(old: Side | None, new: Side | None) -> Iterator[bytes]:
-    if old and new:
-        if old.entry.kind is not new.entry.kind:
-            yield b"old mode %s\nnew mode %s\n" % (_MODES[old.entry.kind], _MODES[new.entry.kind])
-    elif new:
-        yield b"new file mode %s\n" % _MODES[new.entry.kind]
-    elif old:
-        yield b"deleted file mode %s\n" % _MODES[old.entry.kind]
 
 
 def _name_line(marker: bytes, label: bytes) -> bytes:

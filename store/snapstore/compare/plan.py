@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from snapstore import platforms
@@ -96,9 +96,9 @@ def make_plan(
 
 
 def _plan_once(edits: list[Edit], target: Target, merge: Merge | None, winner: str | None) -> Plan:
-    plan = _Planner(target, merge, winner, set()).plan(edits)
+    plan = _Planner(target, merge, winner, set()).run(edits)
     if clashes := _folded_names(plan.steps, target):
-        plan = _Planner(target, merge, winner, clashes).plan(edits)
+        plan = _Planner(target, merge, winner, clashes).run(edits)
     return plan
 
 
@@ -130,54 +130,53 @@ def _merged(edit: Edit, present: State, merge: Merge | None) -> tuple[State, boo
     return state, outcome[1]
 
 
-class _Planner:
-    def __init__(self, target: Target, merge: Merge | None, winner: str | None, clashes: set[bytes]) -> None:
-        self._target = target
-        self._merge = merge
-        self._winner = winner
-        self._clashes = clashes
-        self._steps: dict[bytes, Edit] = {}
-        self._plan = Plan()
-        self._in_conflict: set[bytes] = set()
-        self._above_conflicts: set[bytes] = set()
+class _Planner(Struct):
+    target: Target
+    merge: Merge | None
+    winner: str | None
+    clashes: set[bytes]
+    steps: dict[bytes, Edit] = {}
+    plan: Plan = field(default_factory=Plan)
+    in_conflict: set[bytes] = set()
+    above_conflicts: set[bytes] = set()
 
-    def plan(self, edits: list[Edit]) -> Plan:
+    def run(self, edits: list[Edit]) -> Plan:
         folders_to_remove = []
         for edit in edits:
-            present = self._target.state(edit.path)
+            present = self.target.state(edit.path)
             if is_folder(edit.old) and is_folder(present):
                 folders_to_remove.append((edit, present))
             else:
                 self._conclude(edit, self._overruled(edit, present, self._plan_path(edit, present)))
         # Whether a folder can go depends on all that is in it.
         for edit, present in reversed(folders_to_remove):
-            if edit.new is not None or edit.path not in self._above_conflicts:
+            if edit.new is not None or edit.path not in self.above_conflicts:
                 self._conclude(edit, self._plan_folder_removal(edit, present))
-        self._plan.steps = [self._steps[path] for path in sorted(self._steps)]
-        self._plan.conflicts.sort()
-        return self._plan
+        self.plan.steps = [self.steps[path] for path in sorted(self.steps)]
+        self.plan.conflicts.sort()
+        return self.plan
 
     def _overruled(self, edit: Edit, present: State | None, conflict: str | None) -> str | None:
         """Lets `theirs` replace a file or a link, but not a folder, whose contents would be lost unseen."""
-        if conflict is None or self._winner != "theirs" or (present and present.kind not in BLOB_KINDS):
+        if conflict is None or self.winner != "theirs" or (present and present.kind not in BLOB_KINDS):
             return conflict
         if (remaining := self._plan_path(Edit(edit.path, present, edit.new), present)) is None:
-            self._plan.resolved.append(PathConflict(edit.path, conflict))
+            self.plan.resolved.append(PathConflict(edit.path, conflict))
         return remaining
 
     def _conclude(self, edit: Edit, conflict: str | None) -> None:
-        if conflict is not None and self._winner == "ours":
-            self._plan.received.add(edit.path)
-            self._in_conflict.add(edit.path)
-            self._plan.resolved.append(PathConflict(edit.path, conflict))
+        if conflict is not None and self.winner == "ours":
+            self.plan.received.add(edit.path)
+            self.in_conflict.add(edit.path)
+            self.plan.resolved.append(PathConflict(edit.path, conflict))
             return
         if conflict in (None, "marked"):
-            self._plan.received.add(edit.path)
+            self.plan.received.add(edit.path)
         else:
-            self._in_conflict.add(edit.path)
-            self._above_conflicts.update(paths.parents(edit.path))
+            self.in_conflict.add(edit.path)
+            self.above_conflicts.update(paths.parents(edit.path))
         if conflict is not None:
-            self._plan.conflicts.append(PathConflict(edit.path, conflict))
+            self.plan.conflicts.append(PathConflict(edit.path, conflict))
 
     def _plan_path(self, edit: Edit, present: State | None) -> str | None:
         """Adds the steps for `edit`, or returns why it conflicts."""
@@ -190,23 +189,23 @@ class _Planner:
         if not self._same(present, edit.old):
             return self._plan_merge(edit, present)
         if present is None:
-            if self._clashes and paths.is_within(edit.path, self._clashes):
+            if self.clashes and paths.is_within(edit.path, self.clashes):
                 return "name_folded"
             for folder in paths.parents(edit.path):
                 if self._planned_state(folder) is not None:
                     break
-                self._steps[folder] = Edit(folder, None, FOLDER)
-        self._steps[edit.path] = Edit(edit.path, present, _with_permissions(edit, present, edit.new))
+                self.steps[folder] = Edit(folder, None, FOLDER)
+        self.steps[edit.path] = Edit(edit.path, present, _with_permissions(edit, present, edit.new))
         return None
 
     def _obstacle_above(self, edit: Edit) -> str | None:
         for folder in paths.parents(edit.path):
             state = self._planned_state(folder)
             if state is None:
-                if folder in self._in_conflict and edit.new is not None:
+                if folder in self.in_conflict and edit.new is not None:
                     return "deleted_here"
                 continue
-            if is_folder(state) or (edit.new is None and folder in self._plan.received):
+            if is_folder(state) or (edit.new is None and folder in self.plan.received):
                 return None
             if state.kind is Kind.UNREADABLE:
                 return "unreadable"
@@ -223,31 +222,31 @@ class _Planner:
             return "deleted_there"
         if not all(state.kind in REGULAR_KINDS for state in (old, new, present) if state is not None):
             return "in_the_way" if old is None else "changed_both"
-        if (outcome := _merged(edit, present, self._merge)) is None:
+        if (outcome := _merged(edit, present, self.merge)) is None:
             return "added_both" if old is None else "edited_both"
         merged, clean = outcome
         if not self._same(present, merged):
-            self._steps[edit.path] = Edit(edit.path, present, merged)
+            self.steps[edit.path] = Edit(edit.path, present, merged)
         if not clean:
             return "marked"
-        self._plan.merged.add(edit.path)
+        self.plan.merged.add(edit.path)
         return None
 
     def _plan_folder_removal(self, edit: Edit, present: State | None) -> str | None:
-        inside = (paths.join(edit.path, name) for name in self._target.names_in(edit.path))
-        if all(path in self._steps and self._steps[path].new is None for path in inside):
-            self._steps[edit.path] = Edit(edit.path, present, edit.new)
+        inside = (paths.join(edit.path, name) for name in self.target.names_in(edit.path))
+        if all(path in self.steps and self.steps[path].new is None for path in inside):
+            self.steps[edit.path] = Edit(edit.path, present, edit.new)
             return None
         # What the user has in the folder stays, and the folder with it.
         return None if edit.new is None else "in_the_way"
 
     def _planned_state(self, path: bytes) -> State | None:
-        return self._steps[path].new if path in self._steps else self._target.state(path)
+        return self.steps[path].new if path in self.steps else self.target.state(path)
 
     def _same(self, one: State | None, other: State | None) -> bool:
         if one is None or other is None:
             return one is other
-        if not self._target.keeps_modes and one.kind in REGULAR_KINDS and other.kind in REGULAR_KINDS:
+        if not self.target.keeps_modes and one.kind in REGULAR_KINDS and other.kind in REGULAR_KINDS:
             return one.id == other.id
         return (one.kind, one.id) == (other.kind, other.id)
 

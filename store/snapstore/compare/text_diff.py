@@ -63,10 +63,7 @@ def _without_equal_ends(old: Lines, new: Lines, stretch: Block) -> Block:
     new_from, new_to = new.offset(stretch.new_start), new.offset(stretch.new_end)
     most = min(old_to - old_from, new_to - new_from)
     equal = _equal_bytes(old.content, old_from, new.content, new_from, most)
-    head = (
-        max(old_from, old.content.rfind(b"\n", old_from, old_from + max(0, equal - _MARGIN_BYTES)) + 1)
-        - old_from
-    )
+    head = max(0, old.content.rfind(b"\n", old_from, old_from + max(0, equal - _MARGIN_BYTES)) + 1 - old_from)
     equal = _equal_bytes(old.content, old_to, new.content, new_to, most - equal, backwards=True)
     tail = old_to - (old.content.find(b"\n", old_to - equal + _MARGIN_BYTES, old_to) + 1 or old_to)
     old_start, old_end = old.divide_at(old_from + head), old.divide_at(old_to - tail)

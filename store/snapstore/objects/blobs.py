@@ -22,26 +22,22 @@ _BATCH_BYTES = 4 << 20
 _BATCH_ITEMS = 512
 
 
-def prefetch(objects: ObjectStore, reader: ObjectReader, ids: list[bytes], work: Work) -> None:
-    """Has workers decompress the frames of blobs that will be read soon, or those of their bases."""
-    packed: dict[bytes, None] = {}
-    with objects.database.reading() as transaction, suppress(DamageError):
-        for id in ids:
-            value = transaction.get(keys.BLOB + id) or b""
-            if index.base_of(value) is not None:
-                *_, (_, value) = index.chain(id, value, partial(BLOBS.find, transaction))
-            if index.is_whole_in_frame(value):
-                packed[index.split_location(value)[0]] = None
-    reader.prefetch(map(index.frame_of, packed), work)
-
-
 class BlobReader:
-    def __init__(self, objects: ObjectStore) -> None:
+    def __init__(self, objects: ObjectStore, reader: ObjectReader | None = None) -> None:
         self._objects = objects
-        self._reader = objects.new_reader(BLOBS)
+        self._reader = reader or objects.new_reader(BLOBS)
 
     def prefetch(self, ids: list[bytes], work: Work) -> None:
-        prefetch(self._objects, self._reader, ids, work)
+        """Has workers decompress the frames of blobs that will be read soon, or of their bases."""
+        packed: dict[bytes, None] = {}
+        with self._objects.database.reading() as transaction, suppress(DamageError):
+            for id in ids:
+                value = transaction.get(keys.BLOB + id) or b""
+                if index.base_of(value) is not None:
+                    *_, (_, value) = index.chain(id, value, partial(BLOBS.find, transaction))
+                if index.is_whole_in_frame(value):
+                    packed[index.split_location(value)[0]] = None
+        self._reader.prefetch(map(index.frame_of, packed), work)
 
     def read(self, id: bytes) -> bytes:
         return b"".join(self.stream(id))

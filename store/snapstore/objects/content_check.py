@@ -7,7 +7,7 @@ from functools import partial
 from snapstore.errors import DamageError
 from snapstore.objects import index, packs
 from snapstore.objects.blobs import joined_chunks
-from snapstore.objects.index import BLOBS, TREES, Family
+from snapstore.objects.index import BLOBS, TREES, ObjectFamily
 from snapstore.objects.layout import Layout
 from snapstore.objects.object_reader import ObjectReader
 from snapstore.objects.pack_tables import Copy
@@ -21,7 +21,7 @@ class ContentCheck:
     def __init__(self, layout: Layout, work: Work) -> None:
         self._layout = layout
         self._work = work
-        self.good: dict[Family, dict[bytes, bytes]] = {BLOBS: {}, TREES: {}}
+        self.good: dict[ObjectFamily, dict[bytes, bytes]] = {BLOBS: {}, TREES: {}}
         """The value of one good copy, by id."""
         self.bad: set[Copy] = set()
         self._deltas_by_base: dict[bytes, list[Copy]] = defaultdict(list)
@@ -55,10 +55,10 @@ class ContentCheck:
         unchecked = (copy for copy in (*deltas, *self._chunk_lists) if copy.id not in self.good[copy.family])
         return [copy for copy in unchecked if self._is_on_disk(copy)]
 
-    def read(self, family: Family, id: bytes) -> bytes:
+    def read(self, family: ObjectFamily, id: bytes) -> bytes:
         return self._readers[family].content(id, self.good[family][id])
 
-    def _reader(self, family: Family) -> ObjectReader:
+    def _reader(self, family: ObjectFamily) -> ObjectReader:
         return ObjectReader(self._layout, family, lambda: nullcontext(self.good[family].get))
 
     def _is_on_disk(self, copy: Copy) -> bool:

@@ -6,20 +6,18 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
-import lmdb
-
 from snapstore import pause
-from snapstore.errors import InputError, MachineError, damaged, os_errors
+from snapstore.errors import MachineError, damaged, os_errors
 from snapstore.objects import disk, record_file
 from snapstore.objects.database_file import DatabaseFile, inode_of
-from snapstore.objects.environment import Environment, explain, lost_database, record_size
+from snapstore.objects.environment import lost_database, record_size
 from snapstore.objects.layout import Layout
 from snapstore.objects.locks import holding, open_lock
 from snapstore.objects.transaction import Transaction
 
 _LEAST_SPARE_BYTES = 64 << 10
 
-# A second Environment on the same files would drop this process's locks when it closed.
+# A second LMDB environment on the same files would drop this process's locks when it closed.
 _open_databases: dict[tuple[int, int], "Database"] = {}
 _registry_lock = threading.Lock()
 
@@ -38,7 +36,6 @@ class Database:
     def __init__(self, layout: Layout, registry_key: tuple[int, int]) -> None:
         self._layout = layout
         self._registry_key = registry_key
-        self._process = os.getpid()
         self._users = 0
         self.file = DatabaseFile(layout)
         self._has_caught_up = False
@@ -50,27 +47,19 @@ class Database:
             if key not in _open_databases:
                 _open_databases[key] = cls(layout, key)
             database = _open_databases[key]
-            database.check_process()
+            database.file.check_process()
             database._users += 1
             return database
 
     def release(self) -> None:
         # Closing in a forked child would free the parent's reader slots.
-        if os.getpid() != self._process:
+        if os.getpid() != self.file.process:
             return
         with _registry_lock:
             self._users -= 1
             if self._users == 0:
                 del _open_databases[self._registry_key]
                 self.file.close()
-
-    def check_process(self) -> None:
-        if os.getpid() != self._process:
-            raise InputError(
-                "forked",
-                f"the store {self._layout.root} was open when this process was forked, and is unsafe here",
-                "start processes with multiprocessing's `spawn` method, or close the store before forking",
-            )
 
     def store_format(self) -> int:
         with self.reading() as transaction:
@@ -81,15 +70,8 @@ class Database:
         """Keep it short: while it lasts, writers cannot reuse the pages that they free."""
         if not (self._has_caught_up or for_repair):
             self.catch_up()
-        self.check_process()
-        environment = self.file.acquire()
-        try:
-            with environment.begin_read() as raw:
-                yield Transaction(raw)
-        except lmdb.Error as error:
-            raise explain(self._layout, error) from error
-        finally:
-            self.file.release()
+        with self.file as environment, environment.begin_read() as raw:
+            yield Transaction(raw)
 
     @contextmanager
     def writing(self, prepare: Callable[[Transaction], None] | None = None) -> Iterator[Transaction]:
@@ -99,7 +81,7 @@ class Database:
         changes are not recorded.
         """
         layout, entry_end = self._layout, None
-        with self._mapped() as environment, self._only_writer():
+        with self.file as environment, self._only_writer():
             self.file.check_still_there()
             with environment.begin_write() as raw:
                 if prepare is not None:
@@ -143,7 +125,7 @@ class Database:
         has lost commits to damage is refused here.
         """
         last = record_file.peek_last(self._layout)
-        with self._mapped() as environment:
+        with self.file as environment:
             newest = environment.last_commit()
             with environment.begin_read() as raw:
                 number, is_behind = Transaction(raw).commit_number(), raw.id() < newest
@@ -154,7 +136,7 @@ class Database:
 
     def spare_bytes(self) -> int:
         """What compacting would give back."""
-        with self._mapped() as environment:
+        with self.file as environment:
             counts = environment.raw.stat()
         pages = 2 + counts["branch_pages"] + counts["leaf_pages"] + counts["overflow_pages"]
         used = pages * counts["psize"]
@@ -166,7 +148,7 @@ class Database:
         from lmdb import verify
 
         check: Callable[[str], list[str]] = verify.verify
-        self.check_process()
+        self.file.check_process()
         if not os.path.isfile(self._layout.data_file):
             raise lost_database(self._layout, "is missing")
         with self._only_writer():
@@ -191,17 +173,6 @@ class Database:
         spare = self.spare_bytes()
         needed = os.stat(self._layout.data_file).st_size - spare + _LEAST_SPARE_BYTES
         return disk.free_bytes(self._layout.root) >= needed and self.file.swap_in_compacted() and spare > 0
-
-    @contextmanager
-    def _mapped(self) -> Iterator[Environment]:
-        self.check_process()
-        environment = self.file.acquire()
-        try:
-            yield environment
-        except lmdb.Error as error:
-            raise explain(self._layout, error) from error
-        finally:
-            self.file.release()
 
     def _only_writer(self) -> AbstractContextManager[int]:
         # LMDB's own write lock ignores Ctrl-C and can break across PID namespaces, so ours comes first.

@@ -6,12 +6,15 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 
+import lmdb
+
 from snapstore import pause
-from snapstore.errors import os_errors
+from snapstore.errors import InputError, os_errors
 from snapstore.objects import disk, keys
 from snapstore.objects.environment import (
-    Environment,
+    OpenLmdb,
     create_database,
+    explain,
     explained,
     lost_database,
     noted_size,
@@ -44,7 +47,8 @@ class DatabaseFile:
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._environment: Environment | None = None
+        self.process = os.getpid()
+        self._environment: OpenLmdb | None = None
         self._data_inode: tuple[int, int] | None = None
         self.reader_table_inode: tuple[int, int] | None = None
         self._users = 0
@@ -57,7 +61,16 @@ class DatabaseFile:
     def is_mapped(self) -> bool:
         return self._environment is not None
 
-    def acquire(self) -> Environment:
+    def check_process(self) -> None:
+        if os.getpid() != self.process:
+            raise InputError(
+                "forked",
+                f"the store {self._layout.root} was open when this process was forked, and is unsafe here",
+                "start processes with multiprocessing's `spawn` method, or close the store before forking",
+            )
+
+    def __enter__(self) -> OpenLmdb:
+        self.check_process()
         with self._swapping:
             if self._environment is None:
                 with os_errors("cannot open the store", self._layout.root):
@@ -65,9 +78,11 @@ class DatabaseFile:
             self._users += 1
             return self._environment
 
-    def release(self) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         with self._swapping:
             self._users -= 1
+        if isinstance(error, lmdb.Error):
+            raise explain(self._layout, error) from error
 
     def close(self) -> None:
         self._unmap()
@@ -95,9 +110,9 @@ class DatabaseFile:
             fcntl.flock(lock, fcntl.LOCK_SH)
 
     def swap_in_compacted(self) -> bool:
-        environment = self.acquire()
-        self.release()
-        return self._swap_in(environment.copy_compacted)
+        with self as environment:
+            copy = environment.copy_compacted
+        return self._swap_in(copy)
 
     def swap_in_new(self, fill: Callable[[Transaction], None] | None = None) -> bool:
         """`records` may hold the history of format 2, so the new database counts as that until an upgrade."""
@@ -139,13 +154,13 @@ class DatabaseFile:
             self._open_lock = self._resources.enter_context(lock)
         return self._open_lock
 
-    def _map(self) -> Environment:
+    def _map(self) -> OpenLmdb:
         layout = self._layout
         self._shared_open_lock()
         layout.marker_format()
         _check_not_truncated(layout)
         with ExitStack() as on_failure:
-            environment = on_failure.enter_context(closing(Environment(layout, layout.database)))
+            environment = on_failure.enter_context(closing(OpenLmdb(layout, layout.database)))
             with explained(layout), environment.begin_read() as raw:
                 identity = raw.get(keys.IDENTITY)
             if identity not in IDENTITIES.values():

@@ -11,7 +11,7 @@ import lmdb
 from snapstore.errors import DamageError, SnapstoreError
 from snapstore.helper_process import start_module
 from snapstore.objects import keys
-from snapstore.objects.environment import Environment, lost_database
+from snapstore.objects.environment import OpenLmdb, lost_database
 from snapstore.objects.layout import Layout
 from snapstore.objects.locks import holding, open_lock
 
@@ -29,7 +29,7 @@ def check(layout: Layout) -> None:
 def _is_usable(layout: Layout) -> bool:
     # This process takes the lock itself, since it may outlive the one that started it.
     only_writer = holding(open_lock(layout.lock("write")), fcntl.LOCK_EX)
-    with only_writer, closing(Environment(layout, layout.database)) as environment:
+    with only_writer, closing(OpenLmdb(layout, layout.database)) as environment:
         with environment.begin_read() as reading:
             if any(reading.get(key) != value for key, value in reading.cursor()):
                 return False

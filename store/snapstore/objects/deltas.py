@@ -6,7 +6,7 @@ from functools import partial
 from snapstore.errors import DamageError
 from snapstore.objects import index
 from snapstore.objects.compression import compress_delta, compress_frame
-from snapstore.objects.index import Family
+from snapstore.objects.index import ObjectFamily
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.packer import Packer
 from snapstore.objects.packs import PackedObject
@@ -24,7 +24,7 @@ _DELTA_OVERHEAD = 64
 class DeltaWriter:
     """The caller holds the store's lock, so that a base stays until the delta is committed."""
 
-    def __init__(self, objects: ObjectStore, family: Family, packer: Packer) -> None:
+    def __init__(self, objects: ObjectStore, family: ObjectFamily, packer: Packer) -> None:
         self._objects = objects
         self._family = family
         self._packer = packer

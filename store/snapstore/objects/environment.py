@@ -23,13 +23,14 @@ _READER_TABLE_BYTES = 64 * (_MAX_READERS + 8)
 _NEARLY_FULL_BYTES = 1 << 20
 
 
-class Environment:
+class OpenLmdb:
     """An open database. Begin transactions through it and not through `raw`, so that no lock is stuck."""
 
     def __init__(self, layout: Layout, folder: str) -> None:
         table_path = os.path.join(folder, "lock.mdb")
         _preallocate_reader_table(table_path)
         self._semaphores: semaphores.Semaphores | None = None
+        self._using_reader_table: Callable[[], AbstractContextManager[None]] = nullcontext
         with ExitStack() as resources:
             # Closing any descriptor of the table drops LMDB's locks on it, so this one is closed last.
             table = os.open(table_path, os.O_RDWR)
@@ -41,6 +42,7 @@ class Environment:
                 self.raw = on_failure.enter_context(_open_with_largest_map(layout, folder))
                 if semaphores.are_named_in(table):
                     self._semaphores = semaphores.Semaphores(folder_fd, table, resources)
+                    self._using_reader_table = self._semaphores.using_reader_table
                 on_failure.pop_all()
             self._resources = resources.pop_all()
 
@@ -52,7 +54,7 @@ class Environment:
     def begin_read(self) -> "lmdb.Transaction[bytes]":
         if self._semaphores is None:
             return self.raw.begin()
-        with self._semaphores.using_reader_table():
+        with self._using_reader_table():
             return self.raw.begin()
 
     def begin_write(self) -> "lmdb.Transaction[bytes]":
@@ -71,14 +73,11 @@ class Environment:
         with self._using_reader_table():
             self.raw.copy(folder, compact=True)
 
-    def _using_reader_table(self) -> AbstractContextManager[None]:
-        return nullcontext() if self._semaphores is None else self._semaphores.using_reader_table()
-
 
 def create_database(
     layout: Layout, folder: str, version: int, fill: Callable[[Transaction], None] | None = None
 ) -> None:
-    with closing(Environment(layout, folder)) as database, explained(layout), database.begin_write() as raw:
+    with closing(OpenLmdb(layout, folder)) as database, explained(layout), database.begin_write() as raw:
         raw.put(keys.IDENTITY, IDENTITIES[version])
         Transaction(raw).set_commit_number(0)
         if fill is not None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 
 from snapstore import pause
@@ -22,24 +22,22 @@ from snapstore.work import Work
 def upgrading(objects: ObjectStore, work: Work) -> Iterator[Transaction]:
     """Commits together with whatever the block writes."""
     layout, strays = objects.layout, objects.stray_packs()
-    packer = Packer(layout, work)
-    try:
-        moved = _pack_inline_objects(objects, packer, work)
-        pause.point("upgrade.packed")
-        with objects.database.writing(partial(_start_records, layout)) as transaction:
-            values = packer.name_packs(transaction)
-            for prefix, ids in moved.items():
-                transaction.put_all(prefix, {id: values[id] for id in ids}, overwrite=True)
-            yield transaction
-            packer.hand_over()
-    except MachineError:
-        if objects.database.store_format() == 1:
-            for path in objects.stray_packs().keys() - strays.keys():
-                os.unlink(path)
-            disk.remove(layout.records)
-        raise
-    finally:
-        packer.close()
+    with closing(Packer(layout, work)) as packer:
+        try:
+            moved = _pack_inline_objects(objects, packer, work)
+            pause.point("upgrade.packed")
+            with objects.database.writing(partial(_start_records, layout)) as transaction:
+                values = packer.name_packs(transaction)
+                for prefix, ids in moved.items():
+                    transaction.put_all(prefix, {id: values[id] for id in ids}, overwrite=True)
+                yield transaction
+                packer.hand_over()
+        except MachineError:
+            if objects.database.store_format() == 1:
+                for path in objects.stray_packs().keys() - strays.keys():
+                    os.unlink(path)
+                disk.remove(layout.records)
+            raise
 
 
 def _pack_inline_objects(objects: ObjectStore, packer: Packer, work: Work) -> dict[bytes, list[bytes]]:

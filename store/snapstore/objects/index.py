@@ -23,12 +23,14 @@ _FRAME = struct.Struct(">8sIII")
 _IN_FRAME_VALUE = struct.Struct(">B8sIIIII")
 _DELTA_VALUE = struct.Struct(">B8sIII32s")
 _CHUNKS_IN_FRAME_VALUE = struct.Struct(">B8sIII")
-_SPLIT_LOCATION = struct.Struct(f">x{_FRAME.size}sII")
 _CHUNK = struct.Struct(">32sI")
 _TABLE_LINE_BYTES = 39
 
+split_location: Callable[[bytes], tuple[bytes, int, int]] = struct.Struct(f">x{_FRAME.size}sII").unpack
+"""The frame, still packed for quick comparison, and the blob's start and size in it."""
 
-class Family(NamedTuple):
+
+class ObjectFamily(NamedTuple):
     """Blobs or trees: how they are named, checked and indexed."""
 
     noun: str
@@ -42,8 +44,8 @@ class Family(NamedTuple):
         return transaction.get(self.stored + id) or transaction.get(self.incomplete + id)
 
 
-BLOBS = Family("blob", blob_id, ObjectType.BLOB, keys.BLOB, keys.INCOMPLETE_BLOB)
-TREES = Family("tree", tree_id, ObjectType.TREE, keys.TREE, keys.INCOMPLETE_TREE)
+BLOBS = ObjectFamily("blob", blob_id, ObjectType.BLOB, keys.BLOB, keys.INCOMPLETE_BLOB)
+TREES = ObjectFamily("tree", tree_id, ObjectType.TREE, keys.TREE, keys.INCOMPLETE_TREE)
 FAMILY_BY_PREFIX = {prefix: each for each in (TREES, BLOBS) for prefix in (each.stored, each.incomplete)}
 
 
@@ -81,12 +83,6 @@ def values_in(frame: Frame, listing: FrameListing) -> dict[bytes, bytes]:
 
 def is_whole_in_frame(value: bytes) -> bool:
     return len(value) == _IN_FRAME_VALUE.size and value[0] == _IN_FRAME
-
-
-def split_location(value: bytes) -> tuple[bytes, int, int]:
-    """The frame, still packed for quick comparison, and the blob's start and size in it."""
-    fields: tuple[bytes, int, int] = _SPLIT_LOCATION.unpack(value)
-    return fields
 
 
 def frame_of(packed: bytes) -> Frame:

@@ -9,7 +9,7 @@ from typing import Protocol, Self
 
 from snapstore.errors import DamageError, damaged
 from snapstore.objects import chunking, index, keys, reachable
-from snapstore.objects.blobs import BlobReader, prefetch
+from snapstore.objects.blobs import BlobReader
 from snapstore.objects.deltas import DeltaWriter
 from snapstore.objects.ids import blob_id
 from snapstore.objects.index import BLOBS, TREES, Chunk
@@ -77,7 +77,7 @@ class Ingest:
     def expect_changes_to(self, ids: list[bytes]) -> None:
         """Starts to read these blobs, since their next versions will want them as bases."""
         if ids and self._previous is not None:
-            prefetch(self._objects, self._blob_writer.reader, ids, self._work)
+            BlobReader(self._objects, self._blob_writer.reader).prefetch(ids, self._work)
 
     def add_blobs(self, contents: list[bytes], paths: Sequence[bytes | None] = ()) -> list[bytes]:
         """Adds blobs of at most LARGEST_UNCHUNKED bytes each, and returns their ids."""

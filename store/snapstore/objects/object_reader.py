@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from snapstore.errors import DamageError, damaged
 from snapstore.objects import index
-from snapstore.objects.index import Family
+from snapstore.objects.index import ObjectFamily
 from snapstore.objects.layout import Layout
 from snapstore.objects.packs import Frame, read_frame
 from snapstore.work import Work
@@ -23,7 +23,7 @@ _MOST_FRAMES_AHEAD = 48
 class ObjectReader:
     """Keeps the frames that it read last, since neighbouring files and later versions share them."""
 
-    def __init__(self, layout: Layout, family: Family, open_index: OpenIndex) -> None:
+    def __init__(self, layout: Layout, family: ObjectFamily, open_index: OpenIndex) -> None:
         self._layout = layout
         self._family = family
         self._open_index = open_index

@@ -10,7 +10,7 @@ from snapstore.errors import DamageError, InputError
 from snapstore.objects import disk, keys, packs, record_file, reserve
 from snapstore.objects.database import Database
 from snapstore.objects.environment import create_database, record_size
-from snapstore.objects.index import TREES, Family, Find
+from snapstore.objects.index import TREES, Find, ObjectFamily
 from snapstore.objects.layout import FORMAT_VERSION, Layout
 from snapstore.objects.locks import StoreLock
 from snapstore.objects.object_reader import ObjectReader
@@ -53,7 +53,7 @@ class ObjectStore:
         if database is not None:
             database.release()
 
-    def new_reader(self, family: Family) -> ObjectReader:
+    def new_reader(self, family: ObjectFamily) -> ObjectReader:
         @contextmanager
         def open_index() -> Iterator[Find]:
             with self.database.reading() as transaction:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from snapstore.errors import DamageError, damaged, os_errors
 from snapstore.objects import index, packs
 from snapstore.objects.ids import blob_id
-from snapstore.objects.index import BLOBS, TREES, Family
+from snapstore.objects.index import BLOBS, TREES, ObjectFamily
 from snapstore.objects.layout import Layout
 from snapstore.objects.packs import HEADER, HEADER_2, MAGIC, TRAILER, DeltaListing, ObjectType
 from snapstore.objects.transaction import decode_record
@@ -19,7 +19,7 @@ _SEARCH_BYTES = 4096
 class Copy(NamedTuple):
     """One stored copy of an object."""
 
-    family: Family
+    family: ObjectFamily
     id: bytes
     value: bytes
 

@@ -1,18 +1,28 @@
 """Gathers objects into frames and frames into packs, compressing and flushing on worker threads."""
 
+import io
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
-from snapstore import pause
+from snapstore import pause, platforms
 from snapstore.errors import os_errors
-from snapstore.objects import disk, keys, pack_writer
+from snapstore.objects import disk, index, keys, packs
 from snapstore.objects.compression import compress_frame
 from snapstore.objects.layout import Layout
-from snapstore.objects.pack_writer import PACK_TARGET, NewPack
-from snapstore.objects.packs import DeltaListing, FrameListing, ObjectType, PackedObject
+from snapstore.objects.packs import (
+    HEADER_2,
+    PACK_ID_SIZE,
+    DeltaListing,
+    FrameListing,
+    ObjectType,
+    PackedObject,
+)
 from snapstore.objects.transaction import Transaction
 from snapstore.work import Pipeline, Work
 
+PACK_TARGET = 32 << 20
 FRAME_TARGET = 512 << 10
 
 _LARGEST_APPEND = 4 << 20
@@ -48,6 +58,60 @@ class FrameBuilder:
             self._emit(objects, content)
 
 
+class _Segment:
+    """Works out the bytes of one segment, and where its objects will lie."""
+
+    def __init__(self, pack_id: bytes, start: int) -> None:
+        self.pack_id = pack_id
+        self.end = start + len(HEADER_2)
+        self._unwritten = [HEADER_2]
+        self._table: list[FrameListing] = []
+
+    def add(self, listing: FrameListing, stored: bytes) -> dict[bytes, bytes]:
+        """Returns the index's values for the frame's objects."""
+        frame = packs.frame_at(self.pack_id, self.end, listing)
+        self.end += len(stored)
+        self._table.append(listing)
+        self._unwritten.append(stored)
+        return index.values_in(frame, listing)
+
+    def finish(self) -> None:
+        ending, self._table = packs.ending_for(self._table), []
+        self.end += len(ending)
+        self._unwritten.append(ending)
+
+    def take_unwritten(self) -> list[bytes]:
+        pieces, self._unwritten = self._unwritten, []
+        return pieces
+
+    def name_in(self, transaction: Transaction) -> None:
+        transaction.put(keys.PACK + self.pack_id, self.end.to_bytes(8, "big"))
+
+
+class _NewPack:
+    """Until the database names it, it is only garbage."""
+
+    def __init__(self, layout: Layout, mode: int = 0o400) -> None:
+        self.segment = _Segment(os.urandom(PACK_ID_SIZE), 0)
+        self._path = layout.pack(self.segment.pack_id)
+        with os_errors("cannot create", self._path):
+            self._file = io.FileIO(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w")
+
+    def write(self, pieces: list[bytes]) -> None:
+        with os_errors("cannot write", self._path):
+            disk.write_all(self._file.fileno(), b"".join(pieces))
+
+    def flush_and_close(self) -> None:
+        with os_errors("cannot flush", self._path):
+            platforms.flush(self._file.fileno())
+        self._file.close()
+
+    def discard(self) -> None:
+        self._file.close()
+        with suppress(OSError):
+            os.unlink(self._path)
+
+
 class Packer:
     def __init__(
         self, layout: Layout, work: Work, *, may_append: bool = False, pack_target: int = PACK_TARGET
@@ -67,8 +131,8 @@ class Packer:
         self._held: list[tuple[FrameListing, bytes]] = []
         """Frames that have no place in a pack yet."""
         self._held_bytes = 0
-        self._unfinished_pack: NewPack | None = None
-        self._packs: list[NewPack] = []
+        self._unfinished_pack: _NewPack | None = None
+        self._packs: list[_NewPack] = []
         self._values: dict[bytes, bytes] = {}
         self.written_bytes = 0
 
@@ -131,7 +195,7 @@ class Packer:
     def _compress(self, objects: list[PackedObject], content: bytes) -> None:
         self._compressing.put(partial(compress_frame, content), partial(self.add_frame, objects))
 
-    def _place_held(self, segment: pack_writer.Segment) -> None:
+    def _place_held(self, segment: _Segment) -> None:
         for listing, stored in self._held:
             self._values |= segment.add(listing, stored)
         self._held, self._held_bytes = [], 0
@@ -140,7 +204,7 @@ class Packer:
         if not self._held:
             return
         if self._unfinished_pack is None:
-            self._unfinished_pack = NewPack(self._layout)
+            self._unfinished_pack = _NewPack(self._layout)
             self._packs.append(self._unfinished_pack)
         pack = self._unfinished_pack
         self._place_held(pack.segment)
@@ -158,19 +222,33 @@ class Packer:
             self.written_bytes += pack.segment.end
 
     def _append_held(self, transaction: Transaction) -> None:
-        segment = pack_writer.open_pack_segment(transaction)
-        if segment is None:
-            pack = NewPack(self._layout, mode=0o600)
-            self._packs.append(pack)
-            pack.flush_and_close()
-            self._flush_folder()
-            segment = pack.segment
-            transaction.put(keys.OPEN_PACK, segment.pack_id)
+        """The caller holds the write lock until it has committed the pack's new size."""
+        segment = self._next_segment(transaction)
         self._place_held(segment)
         segment.finish()
-        self.written_bytes += pack_writer.append_segment(self._layout, segment)
+        data = b"".join(segment.take_unwritten())
+        start, path = segment.end - len(data), self._layout.pack(segment.pack_id)
+        has_leftover = packs.check_size(self._layout, segment.pack_id, start) > start
+        with os_errors("cannot write", path), open(path, "r+b", buffering=0) as file:
+            if has_leftover:
+                file.truncate(start)
+            disk.append_flushed(file.fileno(), start, data)
+        self.written_bytes += len(data)
         segment.name_in(transaction)
         pause.point("pack.appended")
+
+    def _next_segment(self, transaction: Transaction) -> _Segment:
+        """Goes on from the open pack's committed end, or opens a new pack if that has no room."""
+        pack_id = transaction.get(keys.OPEN_PACK)
+        size = None if pack_id is None else transaction.get(keys.PACK + pack_id)
+        if pack_id is not None and size is not None and int.from_bytes(size, "big") < PACK_TARGET:
+            return _Segment(pack_id, int.from_bytes(size, "big"))
+        pack = _NewPack(self._layout, mode=0o600)
+        self._packs.append(pack)
+        pack.flush_and_close()
+        self._flush_folder()
+        transaction.put(keys.OPEN_PACK, pack.segment.pack_id)
+        return pack.segment
 
     def _flush_folder(self) -> None:
         with os_errors("cannot flush", self._layout.packs):

@@ -71,7 +71,7 @@ class PreviousChunks:
     def base_for(self, chunk: Chunk) -> bytes | None:
         # A file that was rewritten altogether is not worth a failed attempt for every chunk.
         is_worth_trying = self._misses < _MISSES_BEFORE_SAMPLING or not self._misses % _MISSES_BEFORE_SAMPLING
-        return self._covering(chunk) if is_worth_trying else None
+        return self._chunks[self._place_covering(chunk)].id if self._chunks and is_worth_trying else None
 
     def note(self, became_delta: bool) -> None:
         self._misses = 0 if became_delta else self._misses + 1
@@ -79,12 +79,9 @@ class PreviousChunks:
     def pass_by(self, chunk: Chunk) -> None:
         """An unchanged chunk shows how far insertions and deletions have moved the content."""
         place = self._place_covering(chunk)
-        if self._covering(chunk) != chunk.id:
+        if place < 0 or self._chunks[place].id != chunk.id:
             place = self._places.get(chunk.id, -1)
         self._offset = self._ends[place] if place >= 0 else self._offset + chunk.size
-
-    def _covering(self, chunk: Chunk) -> bytes | None:
-        return self._chunks[self._place_covering(chunk)].id if self._chunks else None
 
     def _place_covering(self, chunk: Chunk) -> int:
         """Of the earlier chunk that holds the middle of this one, or else of the last."""

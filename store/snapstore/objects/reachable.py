@@ -7,7 +7,7 @@ from typing import NamedTuple
 from snapstore.errors import DamageError
 from snapstore.objects import index, keys
 from snapstore.objects.blobs import BlobReader
-from snapstore.objects.index import BLOBS, TREES, Family
+from snapstore.objects.index import BLOBS, TREES, ObjectFamily
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry
 from snapstore.work import Work
@@ -35,7 +35,7 @@ class Reachable:
         self.size = 0.0
         self.lacking: set[bytes] = set()
         """The objects among them, or among their bases, that are not stored."""
-        self.bases: dict[Family, set[bytes]] = {BLOBS: set(), TREES: set()}
+        self.bases: dict[ObjectFamily, set[bytes]] = {BLOBS: set(), TREES: set()}
         """What their deltas need. `size` counts these too."""
         self._measured: set[bytes] = set()
 
@@ -69,7 +69,7 @@ class Reachable:
         self.blobs |= unseen
         return list(unseen)
 
-    def _measure(self, family: Family, ids: list[bytes]) -> list[bytes]:
+    def _measure(self, family: ObjectFamily, ids: list[bytes]) -> list[bytes]:
         """Counts the sizes of the objects and their bases, and returns those that are lists of chunks."""
         chunked, pending = [], sorted(ids)
         while pending:

@@ -11,10 +11,9 @@ from msgspec import Struct
 from snapstore import pause
 from snapstore.objects import disk, index, keys, pack_tables, packs
 from snapstore.objects.deltas import DeltaWriter
-from snapstore.objects.index import BLOBS, FAMILY_BY_PREFIX, TREES, Family, Location
+from snapstore.objects.index import BLOBS, FAMILY_BY_PREFIX, TREES, Location, ObjectFamily
 from snapstore.objects.object_store import ObjectStore
-from snapstore.objects.pack_writer import PACK_TARGET
-from snapstore.objects.packer import FRAME_TARGET, Packer
+from snapstore.objects.packer import FRAME_TARGET, PACK_TARGET, Packer
 from snapstore.objects.packs import ObjectType, PackedObject
 from snapstore.work import Work
 
@@ -30,7 +29,7 @@ class Kept(NamedTuple):
     value: bytes
 
     @property
-    def family(self) -> Family:
+    def family(self) -> ObjectFamily:
         return FAMILY_BY_PREFIX[self.prefix]
 
     @property

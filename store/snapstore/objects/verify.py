@@ -46,6 +46,7 @@ class Inspection:
             content.check([copy for copy in listed if copy.id not in content.good[copy.family]])
         self._note_damaged_content()
         self.good_blobs = content.good[BLOBS].keys()
+        self.tree_count = len(content.good[TREES])
         self._whole: dict[bytes, bool] = {}
         work.begin("checking trees")
         for id in content.good[TREES]:
@@ -54,10 +55,6 @@ class Inspection:
         waiting = sum(keys.BLOB + copy.id in self._index for copy in content.waiting())
         if not self.problems and (lacking or waiting):
             self.problems.append(f"{lacking + waiting:,} trees or blobs depend on objects that are missing")
-
-    @property
-    def tree_count(self) -> int:
-        return len(self._content.good[TREES])
 
     def damaged_paths(self, root: Root) -> Iterator[bytes]:
         """The empty path stands for the root itself, or for content that has no path in it."""

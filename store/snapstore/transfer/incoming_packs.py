@@ -5,7 +5,7 @@ from typing import NamedTuple
 import msgspec
 
 from snapstore.objects.compression import decompress_frame
-from snapstore.objects.ids import ID_SIZE, blob_id, tree_id
+from snapstore.objects.ids import ID_SIZE, blob_id
 from snapstore.objects.packs import HEADER, TRAILER, FrameListing, ObjectType, PackedObject
 
 MAX_FRAME_SIZE = 16 << 20
@@ -63,16 +63,3 @@ def _check_listing(listing: FrameListing) -> None:
         raise InvalidDataError("a pack's table has an impossible id or size")
     if sum(item.size for item in objects) > largest or not 0 < listing.stored_size <= largest + (1 << 20):
         raise InvalidDataError("a pack's table gives an impossible size for a frame")
-
-
-def objects_in(frame: ForeignFrame, content: bytes) -> list[tuple[PackedObject, bytes]]:
-    """Splits a frame, and checks blobs and trees against their ids. `Validator` checks chunk lists later."""
-    found, start = [], 0
-    for item in frame.objects:
-        piece = content[start : start + item.size]
-        start += item.size
-        identify = {ObjectType.BLOB: blob_id, ObjectType.TREE: tree_id}.get(item.type)
-        if identify is not None and identify(piece) != item.id:
-            raise InvalidDataError(f"the object {item.id.hex()} does not match its id")
-        found.append((item, piece))
-    return found

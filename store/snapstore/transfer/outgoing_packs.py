@@ -39,9 +39,6 @@ class MissingObjects(NamedTuple):
             {id: None for id in self.trees if id not in ids},
         )
 
-    def ids(self) -> set[bytes]:
-        return {*self.blobs, *self.chunk_lists, *self.trees}
-
 
 def _chunks(objects: ObjectStore, entry: TreeEntry) -> list[Chunk]:
     """Empty for a blob that is stored whole."""

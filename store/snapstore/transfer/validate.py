@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Container
+from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,10 +17,12 @@ from snapstore.objects.ingest import Ingest
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.packs import ObjectType
 from snapstore.objects.trees import Kind, TreeEntry
-from snapstore.transfer.incoming_packs import ForeignFrame, InvalidDataError, objects_in
+from snapstore.transfer.incoming_packs import ForeignFrame, InvalidDataError
 from snapstore.transfer.raw_reader import RawReader
 from snapstore.transfer.tar.member import MAX_FILE_BYTES
 from snapstore.work import Work
+
+_IDENTIFY = {family.type: family.identify for family in (index.BLOBS, index.TREES)}
 
 
 class _Checked(NamedTuple):
@@ -68,9 +71,13 @@ class Validator:
         self.chunk_lists: dict[bytes, list[Chunk]] = {}
 
     def take(self, frame: ForeignFrame, frame_content: bytes, wanted: Container[bytes] | None = None) -> None:
-        """With `wanted`, other blobs are dropped."""
-        blobs = []
-        for item, content in objects_in(frame, frame_content):
+        """With `wanted`, other blobs are dropped. A list of chunks is checked against its id later."""
+        blobs, start = [], 0
+        for item in frame.objects:
+            content = frame_content[start : start + item.size]
+            start += item.size
+            if item.type in _IDENTIFY and _IDENTIFY[item.type](content) != item.id:
+                raise InvalidDataError(f"the object {item.id.hex()} does not match its id")
             if item.type is ObjectType.BLOB:
                 if wanted is None or item.id in wanted:
                     blobs.append((item.id, content))
@@ -169,10 +176,7 @@ class Validator:
 
 
 def _decoded_chunks(id: bytes, encoded: bytes) -> list[Chunk]:
-    try:
-        chunks = index.decode_chunks(id, encoded)
-    except DamageError:
-        chunks = []
-    if not chunks or not all(chunk.size for chunk in chunks):
-        raise InvalidDataError(f"the list of the parts of {id.hex()} cannot be read")
-    return chunks
+    with suppress(DamageError):
+        if (chunks := index.decode_chunks(id, encoded)) and all(chunk.size for chunk in chunks):
+            return chunks
+    raise InvalidDataError(f"the list of the parts of {id.hex()} cannot be read")

@@ -1,9 +1,9 @@
 """Merges a run's staged work into a new scan of the project, for a follow-up and for tasks alike."""
 
-from snapstore.compare import tree_merge, waypoints
+from snapstore.compare import line_merge, tree_merge, waypoints
 from snapstore.compare.edits import all_edits
-from snapstore.compare.moves import move_finder
 from snapstore.compare.plan import Plan, Settling
+from snapstore.compare.renames import move_finder
 from snapstore.compare.tree_diff import EVERYTHING
 from snapstore.compare.tree_target import TreeTarget
 from snapstore.history.run_history import RunHistory
@@ -27,8 +27,9 @@ def onto(
     edits += [edit for edit in taken_back if edit.path in via]
     edits = waypoints.from_nearest(edits, via, TreeTarget(objects.read_tree, present))
     with Ingest(objects, work, latest.tree) as ingest:
-        merger = tree_merge.line_merger(objects, ingest, f"run {run.name}", markers=markers, waypoints=via)
-        settling = Settling(None, move_finder(edits, BlobReader(objects)))
+        blobs = BlobReader(objects)
+        merger = line_merge.merger(blobs, ingest.add_blob, f"run {run.name}", via, markers=markers)
+        settling = Settling(None, move_finder(edits, blobs))
         merged = tree_merge.merged(ingest, present, edits, merger if merge else None, settling)
         ingest.commit()
     return merged

@@ -5,8 +5,8 @@ from itertools import islice
 
 from snapstore.compare import waypoints
 from snapstore.compare.edits import Edit, all_edits, is_folder, screened, with_new_folders
-from snapstore.compare.moves import move_finder
 from snapstore.compare.plan import Plan
+from snapstore.compare.renames import move_finder
 from snapstore.compare.skipped import SkippedPath
 from snapstore.compare.tree_target import TreeTarget
 from snapstore.compare.waypoints import content_of

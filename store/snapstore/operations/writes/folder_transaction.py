@@ -9,10 +9,10 @@ from itertools import chain
 from msgspec.structs import replace
 
 from snapstore import pause
-from snapstore.compare import text_merge
+from snapstore.compare import line_merge
 from snapstore.compare.edits import Edit, State, is_folder, without
-from snapstore.compare.moves import move_finder
 from snapstore.compare.plan import PathConflict, Plan, Settling, make_plan
+from snapstore.compare.renames import move_finder
 from snapstore.compare.waypoints import Waypoints
 from snapstore.errors import MachineError, SnapstoreError
 from snapstore.folder import kernels
@@ -120,8 +120,8 @@ class FolderTransaction:
         """
         self.work.begin("comparing")
         options, markers = self.options, self.options.on_conflict == "markers"
-        merger = text_merge.merger(
-            self.blobs, self._read_present, self._add_merged, label, markers=markers, waypoints=waypoints
+        merger = line_merge.merger(
+            self.blobs, self._add_merged, label, waypoints, self._read_present, markers=markers
         )
         merge = merger if label and (options.merge or markers) else None
         # A restore refuses at any conflict, and the files that it would replace may not be stored.

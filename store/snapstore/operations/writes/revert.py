@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
-from snapstore.compare import tree_merge
+from snapstore.compare import line_merge, tree_merge
 from snapstore.compare.edits import Edit, all_edits, edited_tree, screened
-from snapstore.compare.moves import move_finder
 from snapstore.compare.plan import PathConflict, Settling
+from snapstore.compare.renames import move_finder
 from snapstore.compare.skipped import SkippedPath, worth_telling
 from snapstore.compare.tree_diff import PathFilter
 from snapstore.errors import InputError
@@ -111,11 +111,9 @@ class _Reversal:
         edits = all_edits(objects.read_tree, span.after.tree, span.before.tree, only)
         edits, spared = restore_points.sparing_ignored(edits, notes)
         edits, skipped = screened(edits, links=lambda _: True, protected=True)
-        merger = tree_merge.line_merger(objects, self._ingest, f"@{span.before.number}", markers=markers)
-        merge, moved_to = (
-            merger if self._options.merge or markers else None,
-            move_finder(edits, BlobReader(objects)),
-        )
+        blobs = BlobReader(objects)
+        merger = line_merge.merger(blobs, self._ingest.add_blob, f"@{span.before.number}", markers=markers)
+        merge, moved_to = merger if self._options.merge or markers else None, move_finder(edits, blobs)
         self.tree, plan = tree_merge.merged(
             self._ingest, objects.root(self.tree), edits, merge, Settling(None, moved_to)
         )

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
+from msgspec import Struct
+
 from snapstore import pause
 from snapstore.objects import keys, trees
 from snapstore.objects.ingest import Ingest
@@ -45,54 +47,51 @@ def pull(
     return validator.accept(root)
 
 
-class _Puller:
-    def __init__(
-        self, remote: Remote, packs: list[str], validator: Validator, ingest: Ingest, network: Work
-    ) -> None:
-        self._remote = remote
-        self._unread = packs
-        self._indexes_at_once = 1
-        self._validator = validator
-        self._ingest = ingest
-        self._network = network
-        self._places: dict[bytes, tuple[str, ForeignFrame]] = {}
-        self._uncommitted_bytes = 0
+class _Puller(Struct):
+    remote: Remote
+    unread: list[str]
+    validator: Validator
+    ingest: Ingest
+    network: Work
+    indexes_at_once: int = 1
+    places: dict[bytes, tuple[str, ForeignFrame]] = {}
+    uncommitted_bytes: int = 0
 
     def fetch(self, ids: set[bytes]) -> None:
         self._locate(ids)
         by_pack: dict[str, dict[int, ForeignFrame]] = defaultdict(dict)
-        for pack, frame in map(self._places.__getitem__, ids):
+        for pack, frame in map(self.places.__getitem__, ids):
             by_pack[pack][frame.offset] = frame
-        with Pipeline[bytes](self._network, depth=1) as fetching:
+        with Pipeline[bytes](self.network, depth=1) as fetching:
             for pack, frames in sorted(by_pack.items()):
                 for group in _neighbours([frames[offset] for offset in sorted(frames)]):
-                    read = partial(self._remote.read_pack, pack, group[0].offset, group[-1].end)
+                    read = partial(self.remote.read_pack, pack, group[0].offset, group[-1].end)
                     fetching.put(read, partial(self._take, group, ids))
 
     def _locate(self, ids: set[bytes]) -> None:
         """Reads indexes, newest first and ever more at a time, only until all of `ids` are found."""
-        while lacking := ids.difference(self._places):
-            if not self._unread:
+        while lacking := ids.difference(self.places):
+            if not self.unread:
                 raise InvalidDataError(f"the object {min(lacking).hex()} is missing")
-            packs, self._unread = self._unread[: self._indexes_at_once], self._unread[self._indexes_at_once :]
-            self._indexes_at_once *= 2
-            with Pipeline[list[ForeignFrame]](self._network, depth=1) as reading:
+            packs, self.unread = self.unread[: self.indexes_at_once], self.unread[self.indexes_at_once :]
+            self.indexes_at_once *= 2
+            with Pipeline[list[ForeignFrame]](self.network, depth=1) as reading:
                 for pack in packs:
-                    reading.put(partial(self._remote.index, pack), partial(self._note_places, pack))
+                    reading.put(partial(self.remote.index, pack), partial(self._note_places, pack))
 
     def _note_places(self, pack: str, frames: list[ForeignFrame]) -> None:
         for frame in frames:
             place = (pack, frame)
             for item in frame.objects:
-                self._places.setdefault(item.id, place)
+                self.places.setdefault(item.id, place)
 
     def _take(self, group: list[ForeignFrame], wanted: set[bytes], fetched: bytes) -> None:
         for frame in group:
-            self._validator.take(frame, frame.content(fetched, group[0].offset), wanted)
-        self._uncommitted_bytes += len(fetched)
-        if self._uncommitted_bytes >= _BYTES_BETWEEN_COMMITS:
-            self._ingest.commit()
-            self._uncommitted_bytes = 0
+            self.validator.take(frame, frame.content(fetched, group[0].offset), wanted)
+        self.uncommitted_bytes += len(fetched)
+        if self.uncommitted_bytes >= _BYTES_BETWEEN_COMMITS:
+            self.ingest.commit()
+            self.uncommitted_bytes = 0
         pause.point("pull.range_taken")
 
 

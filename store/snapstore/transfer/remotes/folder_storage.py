@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from snapstore.objects import disk
 from snapstore.objects.locks import holding
-from snapstore.transfer.remotes.storage import Fetched
+from snapstore.transfer.remotes.remote import Fetched
 
 
 class FolderStorage:

@@ -1,8 +1,8 @@
-"""The layout of a remote: its marker, packs, indexes, trees and tags."""
+"""The layout of a remote (its marker, packs, indexes, trees and tags), and what it needs of a storage."""
 
 import re
 import threading
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -12,7 +12,6 @@ from snapstore.errors import InputError
 from snapstore.objects.ids import DIGEST_SIZE, short_digest
 from snapstore.transfer import incoming_packs
 from snapstore.transfer.incoming_packs import ForeignFrame, InvalidDataError
-from snapstore.transfer.remotes.storage import Fetched, Storage
 
 T = TypeVar("T")
 
@@ -23,6 +22,29 @@ _LARGEST_NOTE = 1 << 20
 _LARGEST_INDEX = 256 << 20
 _PACK_NAME = f"[0-9a-f]{{{2 * DIGEST_SIZE}}}"
 _ID = "[0-9a-f]{64}"
+
+
+class Fetched(NamedTuple):
+    content: bytes
+    version: object
+    """For `put_if`."""
+
+
+class Storage(Protocol):
+    """Each call is one request, and a put is seen whole or not at all. Any thread may call."""
+
+    def get(self, key: str, most: int) -> Fetched | None:
+        """Returns at most `most` bytes of the object, or None if it does not exist."""
+
+    def get_range(self, key: str, start: int, size: int) -> bytes | None: ...
+
+    def put(self, key: str, content: bytes) -> None: ...
+
+    def put_if(self, key: str, content: bytes, version: object | None) -> bool:
+        """Writes only if the object still has that version or, with None, does not exist."""
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """The size of each object in `folder`, by name."""
 
 
 class _Marker(Struct):

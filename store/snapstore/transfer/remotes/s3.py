@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from snapstore.errors import InputError, MachineError
 from snapstore.remedies import use_option
 from snapstore.transfer.remotes import aws_profile
-from snapstore.transfer.remotes.storage import Fetched
+from snapstore.transfer.remotes.remote import Fetched
 
 if TYPE_CHECKING:
     from obstore.store import S3Store

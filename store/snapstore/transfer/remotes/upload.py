@@ -69,7 +69,7 @@ def _without_what_is_there(
     remote: Remote, missing: MissingObjects, network: Work
 ) -> tuple[MissingObjects, list[str]]:
     """Drops the objects that the remote's indexes already list. Also returns the packs that hold them."""
-    wanted = missing.ids()
+    wanted = {*missing.blobs, *missing.chunk_lists, *missing.trees}
     present: set[bytes] = set()
     used: list[str] = []
     budget = max(1 << 20, missing.size // 4)

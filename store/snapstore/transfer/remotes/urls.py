@@ -4,7 +4,7 @@ from urllib.parse import unquote, urlsplit
 
 from snapstore.errors import InputError
 from snapstore.transfer.remotes.folder_storage import FolderStorage
-from snapstore.transfer.remotes.storage import Storage
+from snapstore.transfer.remotes.remote import Storage
 
 
 def open_storage(url: str, endpoint: str | None, timeout: float) -> Storage:

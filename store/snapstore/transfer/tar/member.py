@@ -72,7 +72,17 @@ def link_member(path: bytes, target: bytes) -> Member:
     return Member(path, Kind.SYMLINK, len(target), io.BytesIO(target).read)
 
 
-def check_size(path: bytes, size: int, name: str) -> None:
+def file_member(path: bytes, size: int, mode: int, read_exactly: Read, name: str) -> Member:
     if size > MAX_FILE_BYTES:
         message = f"{paths.printable(path)} in {name} is larger than the limit of 1 TiB"
         raise limit_passed(message, "leave it out")
+    remaining = size
+
+    def read(most: int) -> bytes:
+        nonlocal remaining
+        with explained(name):
+            piece = read_exactly(min(most, remaining))
+        remaining -= len(piece)
+        return piece
+
+    return Member(path, Kind.EXECUTABLE if mode & 0o100 else Kind.FILE, size, read, mode=mode)

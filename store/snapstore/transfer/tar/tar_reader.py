@@ -8,7 +8,7 @@ from typing import IO, Any, Self, cast
 from snapstore.objects import paths
 from snapstore.objects.trees import Kind
 from snapstore.transfer.raw_reader import RawReader, Read
-from snapstore.transfer.tar.member import FlawError, Member, check_size, explained, link_member, member_path
+from snapstore.transfer.tar.member import FlawError, Member, explained, file_member, link_member, member_path
 
 _LARGEST_EXTENDED_HEADER = 1 << 20
 _EXTENDED_HEADERS = (b"x", b"X", b"g", b"L", b"K")
@@ -157,16 +157,5 @@ def _member(
         return link_member(path, _raw(header.linkname))
     if not header.isreg():
         raise FlawError(f"has {paths.printable(path)}, a member of the unknown type {header.type!r}")
-    check_size(path, header.size, name)
     sparse = archive.extractfile(header) if header.issparse() else None
-    remaining = header.size
-
-    def read(most: int) -> bytes:
-        nonlocal remaining
-        with explained(name):
-            piece = (sparse or source).read(min(most, remaining))
-        remaining -= len(piece)
-        return piece
-
-    kind = Kind.EXECUTABLE if header.mode & 0o100 else Kind.FILE
-    return Member(path, kind, header.size, read, mode=header.mode)
+    return file_member(path, header.size, header.mode, (sparse or source).read, name)

@@ -9,7 +9,7 @@ from typing import IO
 
 from snapstore.objects import paths
 from snapstore.objects.trees import Kind
-from snapstore.transfer.tar.member import FlawError, Member, check_size, explained, link_member, member_path
+from snapstore.transfer.tar.member import FlawError, Member, explained, file_member, link_member, member_path
 
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 _MADE_ON_UNIX = 3
@@ -65,20 +65,14 @@ def _member(archive: zipfile.ZipFile, info: zipfile.ZipInfo, path: bytes, name: 
         raise FlawError(f"has {paths.printable(path)}, which is packed by another method than deflate")
     if info.CRC and not info.file_size:
         raise FlawError(f"is damaged ({paths.printable(path)} is empty, but its checksum says otherwise)")
-    check_size(path, info.file_size, name)
-    content, remaining = archive.open(info), info.file_size
+    content = archive.open(info)
 
-    def read(most: int) -> bytes:
-        nonlocal remaining
-        with explained(name):
-            if len(piece := content.read(most)) < min(most, remaining):
-                raise FlawError(f"is damaged ({paths.printable(path)} is shorter than its stated size)")
-        remaining -= len(piece)
+    def read_exactly(size: int) -> bytes:
+        if len(piece := content.read(size)) < size:
+            raise FlawError(f"is damaged ({paths.printable(path)} is shorter than its stated size)")
         return piece
 
+    file = file_member(path, info.file_size, mode & 0o777, read_exactly, name)
     if stat.S_ISLNK(mode):
-        return link_member(path, read(paths.MAX_PATH_BYTES))
-    if stat.S_IFMT(mode) in (stat.S_IFCHR, stat.S_IFBLK, stat.S_IFSOCK):
-        return Member(path, None)
-    kind = Kind.EXECUTABLE if mode & 0o100 else Kind.FILE
-    return Member(path, kind, info.file_size, read, mode=mode & 0o777)
+        return link_member(path, file.read(paths.MAX_PATH_BYTES))
+    return Member(path, None) if stat.S_IFMT(mode) in (stat.S_IFCHR, stat.S_IFBLK, stat.S_IFSOCK) else file
