@@ -1,10 +1,7 @@
 """`snap bench`: makes a scratch project, plays the rounds, and cleans up."""
 
-import os
 import shutil
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 from snapstore import InputError, MachineError, Store
@@ -13,7 +10,8 @@ from snapstore_bench.corpus import Corpus
 from snapstore_bench.measure import Meter
 from snapstore_bench.peers import PEERS, Contender, Snap
 from snapstore_bench.report import Report
-from snapstore_bench.rounds import Results, Round
+from snapstore_bench.rounds import Round
+from snapstore_bench.trial import scratch_folder, scratch_parent
 
 Announce = Callable[[str], None]
 
@@ -33,58 +31,42 @@ def benchmark(
         raise InputError("usage", f"there is no peer '{name}'", f"choose from {', '.join(PEERS)}")
     wanted = [peer for name, peer in PEERS.items() if peers is None or name in peers]
     kinds: list[type[Contender]] = [Snap, *(peer for peer in wanted if peer.is_installed())]
-    with scratch_folder(scratch, source) as top, closing(Meter(top)) as meter:
+    parent = scratch_parent(scratch)
+    if source is not None and parent.is_relative_to(source.resolve()):
+        message = f"the scratch folder {parent} is inside {source}, which the benchmark never writes to"
+        raise InputError("usage", message, "choose another with `--scratch DIR`")
+    with scratch_folder(parent) as top, Meter(top) as meter:
         # The project, a copy for each contender, a workspace, a layer, a worktree, a twin, and their stores.
-        corpus = make_corpus(top, source, files, len(kinds) + 7, announce)
-        results = Results()
+        corpus = make_corpus(top, source, len(kinds) + 7, files, announce)
+
+        def in_round(text: str) -> None:
+            announce(f"round {number + 1} of {repeat}, {text}")
+
+        meter.announce = in_round
         for number in range(repeat):
-            folder = top / f"round{number}"
+            folder, turn = top / f"round{number}", number % len(kinds)
             folder.mkdir()
-            turn = number % len(kinds)
-            contenders = [
-                kind(meter, corpus.folder, folder / kind.name) for kind in kinds[turn:] + kinds[:turn]
-            ]
-            Round(
-                corpus, contenders, folder, results, _prefixed(announce, f"round {number + 1} of {repeat}, ")
-            ).play()
+            contenders = [kind(meter, corpus.folder, folder / kind.name) for kind in kinds]
+            Round(corpus, contenders[turn:] + contenders[:turn], folder).play()
             announce("cleaning up")
             shutil.rmtree(folder)
         versions = {kind.name: kind(meter, top, top / kind.name).version() for kind in kinds}
         missing = [peer.name for peer in wanted if not peer.is_installed()]
-        return report.summarize(results, corpus, top, versions, missing, repeat)
-
-
-def _prefixed(announce: Announce, prefix: str) -> Announce:
-    return lambda text: announce(prefix + text)
-
-
-@contextmanager
-def scratch_folder(parent: Path | None, source: Path | None = None) -> Iterator[Path]:
-    # /tmp is often in memory, which would flatter everyone and fill up.
-    default = (
-        "/var/tmp" if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK) else tempfile.gettempdir()
-    )
-    parent = (parent or Path(default)).resolve()
-    if source is not None and parent.is_relative_to(source.resolve()):
-        message = f"the scratch folder {parent} is inside {source}, which the benchmark never writes to"
-        raise InputError("usage", message, "choose another with `--scratch DIR`")
-    parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="snap-bench-", dir=parent) as top:
-        yield Path(top)
+        return report.summarize(meter.results, corpus, top, versions, missing, repeat)
 
 
 def check_space(folder: Path, needed: int) -> None:
-    free = shutil.disk_usage(folder).free
-    if free < needed:
+    if (free := shutil.disk_usage(folder).free) < needed:
         message = (
             f"the benchmark needs about {needed >> 20:,} MiB in {folder.parent}, which has {free >> 20:,}"
         )
-        raise MachineError(
-            "disk_full", message, "choose another `--scratch DIR`, fewer `--peers` or `--files`"
-        )
+        hint = "choose another `--scratch DIR`, fewer `--peers` or `--files`"
+        raise MachineError("disk_full", message, hint)
 
 
-def make_corpus(top: Path, source: Path | None, files: int, copies: int, announce: Announce) -> Corpus:
+def make_corpus(
+    top: Path, source: Path | None, copies: int, files: int = 0, announce: Announce = lambda _: None
+) -> Corpus:
     project = top / "project"
     with Store.open(top / "setup") as store:
         if source is None:
@@ -94,9 +76,8 @@ def make_corpus(top: Path, source: Path | None, files: int, copies: int, announc
             )
         else:
             announce(f"measuring {source}")
-            check_space(
-                top, copies * sum(entry.size + _BLOCK_BYTES for entry in store.ls(source, recursive=True))
-            )
+            size = sum(entry.size + _BLOCK_BYTES for entry in store.ls(source, recursive=True))
+            check_space(top, copies * size)
             # Only what the ignore rules select is copied, so that every contender has the same job.
             store.checkout(source, project, progress=lambda done: announce(f"copying: {done.files:,} files"))
         announce("reading the scratch project")

@@ -37,20 +37,16 @@ def _panels(report: Report) -> Iterator[tuple[str, list[tuple[str, float, str]]]
 
 
 def chart(report: Report) -> str:
-    shapes, y = [], 24
-    shapes.append(
-        f'<text x="10" y="{y}">{report.files:,} files, {report.machine.cores} cores; less is better</text>'
-    )
+    y, heading = 24, f"{report.files:,} files, {report.machine.cores} cores; less is better"
+    shapes = [f'<text x="10" y="{y}">{heading}</text>']
     for title, bars in _panels(report):
         y += _ROW + 12
         shapes.append(f'<text x="10" y="{y}" font-weight="bold">{escape(title)}</text>')
         longest = max(value for _, value, _ in bars)
         for name, value, label in sorted(bars, key=lambda bar: bar[1]):
             y += _ROW
-            length, colour = (
-                max(1, round(_LONGEST_BAR * value / longest)),
-                "#1a7f5a" if name == "snap" else "#a9b1ba",
-            )
+            length = max(1, round(_LONGEST_BAR * value / longest))
+            colour = "#1a7f5a" if name == "snap" else "#a9b1ba"
             shapes.append(f'<text x="{_LEFT - 8}" y="{y}" text-anchor="end">{escape(name)}</text>')
             shapes.append(f'<rect x="{_LEFT}" y="{y - 12}" width="{length}" height="15" fill="{colour}"/>')
             shapes.append(f'<text x="{_LEFT + length + 6}" y="{y}">{label}</text>')

@@ -3,20 +3,20 @@
 python -m snapstore_bench.containers DIR [--scratch DIR]
 """
 
-import argparse
 import json
 import os
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
-from snapstore_bench.benchmark import make_corpus, scratch_folder
+from snapstore_bench.benchmark import make_corpus
 from snapstore_bench.change_jobs import FEW
 from snapstore_bench.measure import Meter, wrong_result
 from snapstore_bench.peers import Snap
+from snapstore_bench.trial import Figures, main
 
 _IMAGE = "localhost/snapstore-bench"
 # These need no systemd, no raised limits and no registry.
@@ -86,19 +86,13 @@ def make_busybox_image(folder: Path, variables: dict[str, str], name: str) -> No
     import_image(programs.parent, variables, name)
 
 
-def measure(source: Path, scratch: Path | None) -> dict[str, object]:
-    with (
-        scratch_folder(scratch) as top,
-        closing(Meter(top)) as meter,
-        podman_folder(top.parent) as folder,
-        private_podman(folder) as variables,
-    ):
+def trial(top: Path, source: Path) -> Figures:
+    with Meter(top) as meter, podman_folder(top.parent) as folder, private_podman(folder) as variables:
         make_busybox_image(folder, variables, _IMAGE)
-        corpus = make_corpus(top, source, 0, 3, lambda _: None)
+        corpus = make_corpus(top, source, 3)
         variables |= {"SNAPSTORE_DOCKER": "podman", "SNAPSTORE_DIR": str(top / "store")}
         flags = ["--provider", "docker", "--image", _IMAGE, "--network", "block", "--yes", "--json"]
-        figures: dict[str, object] = {}
-        moved = []
+        figures: Figures = {}
         for name in ("first", "second"):
             paths = corpus.choose(FEW)
             (command,) = Snap.edit_in_a_run(paths, *flags)
@@ -106,19 +100,11 @@ def measure(source: Path, scratch: Path | None) -> dict[str, object]:
             done = json.loads(meter.output)
             if corpus.changed(paths) != len(paths) or done["reused"] != (name == "second"):
                 raise wrong_result("snap run", "did not apply every edit, or did not reuse its container")
-            moved.append(done["transferred_bytes"])
-            figures[name] = {"seconds": round(sample.seconds, 2), "bytes": moved[-1]}
+            figures[name] = {"seconds": round(sample.seconds, 2), "bytes": done["transferred_bytes"]}
             corpus.edit(FEW)
-        return {**figures, "ratio": round(moved[1] / moved[0], 4), "target": 0.02}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--scratch", type=Path)
-    args = parser.parse_args()
-    print(json.dumps(measure(args.folder, args.scratch)))
+    ratio = figures["second"]["bytes"] / figures["first"]["bytes"]
+    return {**figures, "ratio": round(ratio, 4), "target": 0.02}
 
 
 if __name__ == "__main__":
-    main()
+    main(trial)

@@ -1,5 +1,6 @@
 """The scratch project that every contender works on, and what a right copy of it holds."""
 
+import hashlib
 import os
 import random
 from collections.abc import Iterable
@@ -12,20 +13,17 @@ from snapstore_bench.generator import IGNORED_FOLDER
 from snapstore_bench.measure import wrong_result
 
 _LARGEST_EDITED = 1 << 20
-_PIECE_BYTES = 1 << 20
 
 
 def _digest(path: str) -> bytes | None:
     if os.path.islink(path):
         return b"link " + os.fsencode(os.readlink(path))
-    hasher = blake3()
     try:
         with open(path, "rb", buffering=0) as file:
-            while piece := file.read(_PIECE_BYTES):
-                hasher.update(piece)
+            digest = hashlib.file_digest(file, blake3).digest()  # type: ignore[type-var]
     except OSError:
         return None
-    return hasher.digest() + bytes([os.stat(path).st_mode & 0o100])
+    return digest + bytes([os.stat(path).st_mode & 0o100])
 
 
 class Corpus:
@@ -36,7 +34,7 @@ class Corpus:
         entries = [entry for entry in store.ls(folder, recursive=True) if entry.kind != "directory"]
         self.files = len(entries)
         self.bytes = sum(entry.size for entry in entries)
-        self._digests = {entry.path: _digest(f"{folder}/{entry.path}") for entry in entries if read_all}
+        self._digests = self._read(entry.path for entry in entries if read_all)
         # An edit to a dot file could change what is ignored, or be to a protected path.
         self._editable = [
             entry.path
@@ -47,11 +45,12 @@ class Corpus:
             and not entry.path.endswith(".code-workspace")
         ]
 
+    def _read(self, paths: Iterable[str]) -> dict[str, bytes | None]:
+        return {path: _digest(f"{self.folder}/{path}") for path in paths}
+
     def choose(self, count: int) -> list[str]:
         paths = self._rng.sample(self._editable, min(count, len(self._editable)))
-        self._digests |= {
-            path: _digest(f"{self.folder}/{path}") for path in paths if path not in self._digests
-        }
+        self._digests |= self._read(path for path in paths if path not in self._digests)
         return paths
 
     def edit(self, count: int, twins: Iterable[Path] = ()) -> list[str]:
@@ -69,7 +68,7 @@ class Corpus:
     def changed(self, paths: list[str]) -> int:
         """Takes note of the present content of `paths`, and says how many of them differ from before."""
         before = [self._digests[path] for path in paths]
-        self._digests.update((path, _digest(f"{self.folder}/{path}")) for path in paths)
+        self._digests |= self._read(paths)
         return sum(digest != self._digests[path] for digest, path in zip(before, paths, strict=True))
 
     def check_copy(self, copy: Path, who: str) -> None:

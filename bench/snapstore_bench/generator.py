@@ -49,11 +49,8 @@ class _Writer:
 
     def text(self, size: int) -> bytes:
         start = self._pool.index(b"\n", self.rng.randrange(len(self._pool) - 100)) + 1
-        return (
-            b"# %x\n" % self.rng.getrandbits(64)
-            + self._pool[start : start + size].rpartition(b"\n")[0]
-            + b"\n"
-        )
+        lines = self._pool[start : start + size].rpartition(b"\n")[0]
+        return b"# %x\n%s\n" % (self.rng.getrandbits(64), lines)
 
     def content(self) -> bytes:
         rng = self.rng
@@ -65,7 +62,7 @@ class _Writer:
         return content
 
 
-def generate(root: Path, files: int, advance: Callable[[int], None]) -> None:
+def generate(root: Path, files: int, advance: Callable[[int], None] = lambda _: None) -> None:
     """Makes `files` files that the ignore rules select, and a tenth as many that they do not."""
     writer = _Writer(min(_TEXT_POOL_LINES, 1000 + 20 * files))
     root.mkdir()
@@ -77,22 +74,19 @@ def generate(root: Path, files: int, advance: Callable[[int], None]) -> None:
                 file.write(writer.rng.randbytes(4096) + writer.text(4096))
     remaining = files - 1 - huge
     for number, start in enumerate(range(0, remaining, _FILES_PER_PACKAGE)):
-        package = root / f"packages/team{number % 40}/{writer.word()}{number}"
-        _package(writer, package, min(_FILES_PER_PACKAGE, remaining - start))
+        _package(writer, root / f"packages/team{number % 40}/{writer.word()}{number}", remaining - start)
         advance(start)
     for number, start in enumerate(range(0, files // 10, _FILES_PER_PACKAGE)):
-        _package(
-            writer, root / IGNORED_FOLDER / f"library{number}", min(_FILES_PER_PACKAGE, files // 10 - start)
-        )
+        _package(writer, root / IGNORED_FOLDER / f"library{number}", files // 10 - start)
 
 
-def _package(writer: _Writer, package: Path, files: int) -> None:
+def _package(writer: _Writer, package: Path, remaining: int) -> None:
     rng = writer.rng
     package.mkdir(parents=True)
     (package / ".gitignore").write_text(f"/dist\n*.{writer.word()}\n!keep.log\n")
     (package / "build.log").write_bytes(writer.text(200))
     folders = [str(package)]
-    for number in range(files - 1):
+    for number in range(min(_FILES_PER_PACKAGE, remaining) - 1):
         if rng.random() < 1 / 15:
             folders.append(f"{rng.choice(folders)}/{writer.word()}{number}")
             Path(folders[-1]).mkdir()

@@ -3,20 +3,17 @@
 python -m snapstore_bench.growth DIR [--snapshots N]
 """
 
-import argparse
-import json
 import os
 import random
 import shutil
-import statistics
-import tempfile
-import time
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 from snapstore import Store
 from snapstore_bench.change_jobs import FEW
 from snapstore_bench.measure import disk_bytes, timed_call
+from snapstore_bench.trial import Figures, main
 
 _TIMED_SNAPSHOTS = 100
 _CHECKOUT_ROUNDS = 5
@@ -30,14 +27,14 @@ def _checkout_seconds(store: Store, ids: list[str], target: Path) -> list[float]
             os.sync()
             samples.append(timed_call(partial(store.checkout, id, target)).seconds)
             shutil.rmtree(target)
-    return list(map(statistics.median, seconds))
+    return list(map(median, seconds))
 
 
-def growth(source: Path, top: Path, snapshots: int) -> dict[str, float]:
+def trial(top: Path, source: Path, snapshots: int = 1000) -> Figures:
     rng = random.Random(1)
     with Store.open(top / "source-store") as store:
         store.checkout(source, top / "project")
-    sizes: dict[str, float] = {}
+    sizes: Figures = {}
     with Store.open(top / "store") as store:
         project = store.project(top / "project")
 
@@ -45,9 +42,7 @@ def growth(source: Path, top: Path, snapshots: int) -> dict[str, float]:
             sizes[f"{name}_mib"] = round(disk_bytes(store.path) / 2**20, 1)
 
         def collect(name: str) -> None:
-            started = time.perf_counter()
-            store.gc()
-            sizes[f"{name}_gc_seconds"] = round(time.perf_counter() - started, 1)
+            sizes[f"{name}_gc_seconds"] = round(timed_call(store.gc).seconds, 1)
             note(name)
 
         first = project.snapshot().id
@@ -61,8 +56,8 @@ def growth(source: Path, top: Path, snapshots: int) -> dict[str, float]:
                     file.write(f"/* edit {number} */\n")
             seconds.append(timed_call(project.snapshot).seconds)
         note("all_snapshots_before_gc")
-        sizes["early_snapshot_seconds"] = round(statistics.median(seconds[:_TIMED_SNAPSHOTS]), 3)
-        sizes["late_snapshot_seconds"] = round(statistics.median(seconds[-_TIMED_SNAPSHOTS:]), 3)
+        sizes["early_snapshot_seconds"] = round(median(seconds[:_TIMED_SNAPSHOTS]), 3)
+        sizes["late_snapshot_seconds"] = round(median(seconds[-_TIMED_SNAPSHOTS:]), 3)
         of_first, of_last = _checkout_seconds(store, [first, project.resolve("@")], top / "checkout")
         sizes["last_checkout_to_first"] = round(of_last / of_first, 2)
         collect("all_snapshots")
@@ -71,14 +66,5 @@ def growth(source: Path, top: Path, snapshots: int) -> dict[str, float]:
     return sizes
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", metavar="DIR", type=Path)
-    parser.add_argument("--snapshots", type=int, default=1000)
-    args = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="snap-growth-") as top:
-        print(json.dumps(growth(args.folder, Path(top), args.snapshots), indent=2))
-
-
 if __name__ == "__main__":
-    main()
+    main(trial, in_tmp=True)

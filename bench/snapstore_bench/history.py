@@ -3,15 +3,13 @@
 python -m snapstore_bench.history REPOSITORY [--commits N]
 """
 
-import argparse
-import json
 import os
 import subprocess
-import tempfile
 from pathlib import Path
 
 from snapstore import Store
 from snapstore_bench.measure import disk_bytes
+from snapstore_bench.trial import Figures, main
 
 _WITHOUT_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
@@ -23,14 +21,13 @@ def _git(folder: Path, *arguments: str | Path) -> str:
     return subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def history(repository: Path, top: Path, count: int) -> dict[str, float]:
+def trial(top: Path, repository: Path, commits: int = 300) -> Figures:
     """Git records the same states in a repository of its own, so merged side branches cost neither side."""
     work, peer = top / "project", top / "peer.git"
     _git(top, "clone", "--quiet", "--shared", "--no-checkout", repository.resolve(), work)
     _git(top, "init", "--quiet", "--bare", peer)
-    commits = _git(
-        work, "rev-list", "--first-parent", "--reverse", f"--max-count={count + 1}", "HEAD"
-    ).split()
+    listed = _git(work, "rev-list", "--first-parent", "--reverse", f"--max-count={commits + 1}", "HEAD")
+    first, *later = listed.split()
 
     with Store.open(top / "store") as store:
 
@@ -46,9 +43,9 @@ def history(repository: Path, top: Path, count: int) -> dict[str, float]:
             _git(peer, "repack", "--quiet", "-a", "-d", "-f", "--no-write-bitmap-index")
             return disk_bytes(store.path), disk_bytes(peer / "objects")
 
-        record(commits[0])
+        record(first)
         store_first, git_first = collected_sizes()
-        for commit in commits[1:]:
+        for commit in later:
             record(commit)
         before_gc = disk_bytes(store.path) - store_first
         store_last, git_last = collected_sizes()
@@ -56,7 +53,7 @@ def history(repository: Path, top: Path, count: int) -> dict[str, float]:
             raise SystemExit("the store is damaged")
     after_gc, git_growth = store_last - store_first, git_last - git_first
     return {
-        "commits": len(commits) - 1,
+        "commits": len(later),
         "git_repacked_kib": git_growth >> 10,
         "before_gc_kib": before_gc >> 10,
         "after_gc_kib": after_gc >> 10,
@@ -65,14 +62,5 @@ def history(repository: Path, top: Path, count: int) -> dict[str, float]:
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("repository", metavar="REPOSITORY", type=Path)
-    parser.add_argument("--commits", type=int, default=300)
-    args = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="snap-history-") as top:
-        print(json.dumps(history(args.repository, Path(top), args.commits), indent=2))
-
-
 if __name__ == "__main__":
-    main()
+    main(trial, in_tmp=True)

@@ -1,21 +1,21 @@
 """What `--dev` adds to a run, beside `git worktree add` and an install. It needs bubblewrap, Git and npm.
 
-python -m snapstore_bench.lending DIR [--packages N] [--repeat N] [--scratch DIR]
+python -m snapstore_bench.lending DIR [--packages N] [--repeat N] [--scratch DIR]     A package has 100 files.
 """
 
-import argparse
 import io
 import json
 import os
 import random
 import statistics
 import tarfile
-from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
-from snapstore_bench.benchmark import make_corpus, scratch_folder
+from snapstore_bench.benchmark import make_corpus
 from snapstore_bench.measure import SNAP, Command, Meter, disk_bytes, wrong_result
 from snapstore_bench.peers import GIT_FIRST_COMMIT
+from snapstore_bench.trial import Figures, main
 
 _FILES_PER_PACKAGE = 100
 _INSTALL = ("npm", "ci", "--offline", "--no-audit", "--no-fund", "--no-update-notifier")
@@ -38,21 +38,20 @@ def _make_packages(shelf: Path, count: int) -> dict[str, str]:
     return dependencies
 
 
-class _Trial:
-    def __init__(self, meter: Meter, top: Path, project: Path) -> None:
-        self._meter = meter
-        self._top = top
-        self._project = project
+class _Trial(NamedTuple):
+    meter: Meter
+    store: Path
+    project: Path
 
     def run(self, command: Command, folder: Path | None = None) -> float:
-        variables = {"GIT_CONFIG_NOSYSTEM": "1", "SNAPSTORE_DIR": str(self._top / "store")}
+        variables = {"GIT_CONFIG_NOSYSTEM": "1", "SNAPSTORE_DIR": str(self.store)}
         os.sync()
-        return self._meter.run(command, folder or self._project, variables).seconds
+        return self.meter.run(command, folder or self.project, variables).seconds
 
     def prepare(self, packages: int) -> None:
-        manifest = {"name": "trial", "dependencies": _make_packages(self._project.parent / "shelf", packages)}
-        (self._project / "package.json").write_text(json.dumps(manifest))
-        with (self._project / ".gitignore").open("a") as rules:
+        manifest = {"name": "trial", "dependencies": _make_packages(self.project.parent / "shelf", packages)}
+        (self.project / "package.json").write_text(json.dumps(manifest))
+        with (self.project / ".gitignore").open("a") as rules:
             rules.write("\n/node_modules\n!/package.json\n!/package-lock.json\n")
         self.run(["npm", "install", *_INSTALL[2:]])
         for command in GIT_FIRST_COMMIT:
@@ -62,7 +61,7 @@ class _Trial:
         """The whole run, with its copy-out. `how` is the way in which node_modules must be lent."""
         script = _PROBE if how else "true"
         seconds = self.run([*SNAP, "run", "--provider", provider, "--json", *flags, "--", "sh", "-c", script])
-        lent = {item["path"]: item["how"] for item in json.loads(self._meter.output)["lent"]}
+        lent = {item["path"]: item["how"] for item in json.loads(self.meter.output)["lent"]}
         if lent.get("node_modules") not in (how, "reflink" if how == "copy" else how):
             raise wrong_result("snap run", f"lent node_modules as {lent.get('node_modules')}, not {how}")
         return seconds
@@ -70,27 +69,25 @@ class _Trial:
     def added_bytes(self, provider: str, *flags: str, how: str | None = None) -> int:
         """The bytes that a kept run adds, when the pool holds a workspace without dependencies."""
         self.snap("bwrap")
-        before = disk_bytes(self._top / "store")
+        before = disk_bytes(self.store)
         self.snap(provider, *flags, "--keep", how=how)
-        added = disk_bytes(self._top / "store") - before
+        added = disk_bytes(self.store) - before
         self.run([*SNAP, "stop", "--yes"])
         return added
 
     def worktree(self, number: int) -> tuple[float, float]:
-        folder = self._project.parent / f"worktree{number}"
-        seconds = (
-            self.run(["git", "worktree", "add", "--quiet", "--detach", folder]),
-            self.run(_INSTALL, folder),
-        )
+        folder = self.project.parent / f"worktree{number}"
+        add = self.run(["git", "worktree", "add", "--quiet", "--detach", folder])
+        install = self.run(_INSTALL, folder)
         self.run(["sh", "-c", _PROBE], folder)
         self.run(["git", "worktree", "remove", "--force", folder])
-        return seconds
+        return add, install
 
 
-def measure(source: Path, packages: int, repeat: int, scratch: Path | None) -> dict[str, object]:
-    seconds: dict[str, list[float]] = {}
-    with scratch_folder(scratch) as top, closing(Meter(top)) as meter:
-        trial = _Trial(meter, top, project := make_corpus(top, source, 0, 3, lambda _: None).folder)
+def measure(top: Path, source: Path, packages: int = 500, repeat: int = 3) -> Figures:
+    rounds = []
+    with Meter(top) as meter:
+        trial = _Trial(meter, top / "store", make_corpus(top, source, 3).folder)
         trial.prepare(packages)
         first = trial.snap("bwrap", "--dev", how="overlay")
         for number in range(repeat):
@@ -105,14 +102,13 @@ def measure(source: Path, packages: int, repeat: int, scratch: Path | None) -> d
                 "worktree_add": add,
                 "npm_ci": install,
             }
-            for name, sample in samples.items():
-                seconds.setdefault(name, []).append(sample)
+            rounds.append(samples)
         added = {
             "overlay": trial.added_bytes("bwrap", "--dev", how="overlay"),
             "copy": trial.added_bytes("local", "--dev", how="copy"),
-            "git_index": (project / ".git/index").stat().st_size,
+            "git_index": (trial.project / ".git/index").stat().st_size,
         }
-    medians = {name: statistics.median(samples) for name, samples in seconds.items()}
+    medians = {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
     peer = medians["worktree_add"] + medians["npm_ci"]
     return {
         "dependency_files": packages * _FILES_PER_PACKAGE,
@@ -125,15 +121,5 @@ def measure(source: Path, packages: int, repeat: int, scratch: Path | None) -> d
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--packages", type=int, default=500, help=f"of {_FILES_PER_PACKAGE} files each")
-    parser.add_argument("--repeat", type=int, default=3)
-    parser.add_argument("--scratch", type=Path)
-    args = parser.parse_args()
-    print(json.dumps(measure(args.folder, args.packages, args.repeat, args.scratch)))
-
-
 if __name__ == "__main__":
-    main()
+    main(measure)

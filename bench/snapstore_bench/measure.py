@@ -7,7 +7,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -39,10 +40,21 @@ def wrong_result(who: str, what: str) -> MachineError:
     return MachineError("bench_failed", f"{who} {what}", "`--peers` chooses who takes part")
 
 
-class Meter:
+@dataclass
+class Results:
+    samples: dict[tuple[str, str], list[Sample]] = field(default_factory=dict)
+    """By job and contender."""
+    disk_bytes: dict[str, int] = field(default_factory=dict)
+    added_bytes: dict[tuple[str, str], int] = field(default_factory=dict)
+    watcher_bytes: int | None = None
+
+
+class Meter(AbstractContextManager["Meter"]):
     """Commands get a home in the scratch folder, so that they neither read nor write the user's settings."""
 
     def __init__(self, scratch: Path) -> None:
+        self.results = Results()
+        self.announce: Callable[[str], None] = lambda _: None
         self._output = scratch / "output"
         self._environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
         self._environment["HOME"] = str(scratch / "home")
@@ -52,28 +64,33 @@ class Meter:
             launcher, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
         )
 
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
         """Ends a command that is still running too."""
         with suppress(ProcessLookupError):
             os.killpg(self._launcher.pid, signal.SIGKILL)
         self._launcher.communicate()
 
     def run(
-        self,
-        command: Command,
-        folder: Path,
-        environment: Mapping[str, str] | None = None,
-        *,
-        worst_code: int = 0,
+        self, command: Command, folder: Path, environment: Mapping[str, str] = {}, *, worst_code: int = 0
     ) -> Sample:
         assert self._launcher.stdin is not None and self._launcher.stdout is not None
-        request = [list(map(str, command)), str(folder), {**self._environment, **(environment or {})}]
+        request = [list(map(str, command)), str(folder), {**self._environment, **environment}]
         print(json.dumps([*request, str(self._output)]), file=self._launcher.stdin, flush=True)
         code, *sample = json.loads(self._launcher.stdout.readline())
         if not 0 <= code <= worst_code:
             errors = self._output.with_suffix(".err").read_text(errors="replace").strip()
             raise wrong_result(" ".join(map(str, command[:4])), f"failed with code {code}: {errors[-300:]}")
         return Sample(*sample)
+
+    def time(self, job: str | None, who: str, run: Callable[[], Sample]) -> Sample:
+        """Notes the sample, unless `job` is None, as for a warm-up."""
+        self.announce(f"{job or 'preparing'}: {who}")
+        # What the last contender left unflushed must not be this one's burden.
+        os.sync()
+        sample = run()
+        if job is not None:
+            self.results.samples.setdefault((job, who), []).append(sample)
+        return sample
 
     @property
     def output(self) -> bytes:

@@ -1,11 +1,11 @@
 """The contenders, each set up as well as we know how, and the commands with which it does each job."""
 
 import json
-import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 from typing import ClassVar
@@ -24,6 +24,7 @@ _GIT_INIT = (["git", "init", "--quiet"], *(["git", "config", *item.split("=")] f
 GIT_FIRST_COMMIT = (*_GIT_INIT, ["git", "add", "-A"], ["git", "commit", "--quiet", "--message", "base"])
 
 
+@dataclass(eq=False)
 class Contender:
     """A tool to time. Each job's method returns its commands, or none if the tool cannot do that job."""
 
@@ -32,11 +33,10 @@ class Contender:
     version_flag: ClassVar[str] = "--version"
     is_incremental: ClassVar[bool] = True
 
-    def __init__(self, meter: Meter, project: Path, state: Path) -> None:
-        self.meter = meter
-        self.project = project
-        self.state = state
-        """Its store, repository or archive."""
+    meter: Meter
+    project: Path
+    state: Path
+    """Its store, repository or archive."""
 
     @classmethod
     def is_installed(cls) -> bool:
@@ -54,6 +54,15 @@ class Contender:
         place, environment = folder or self.project, self.environment()
         samples = (self.meter.run(command, place, environment, worst_code=worst_code) for command in commands)
         return reduce(Sample.followed_by, samples, Sample(0, 0))
+
+    def time(
+        self, job: str | None, commands: Sequence[Command], folder: Path | None = None, *, worst_code: int = 0
+    ) -> Sample:
+        return self.meter.time(job, self.name, lambda: self.run(commands, folder, worst_code=worst_code))
+
+    def take_snapshot(self, job: str | None = None) -> None:
+        self.time(job, self.snapshot())
+        self.after_snapshot()
 
     def prepare(self) -> None:
         """Whatever precedes the first snapshot, and is not timed."""
@@ -159,9 +168,6 @@ class Git(Contender):
     def status(self) -> list[Command]:
         return [["git", "status", "--porcelain"]]
 
-    def add_worktree(self, folder: Path) -> list[Command]:
-        return [["git", "worktree", "add", "--quiet", "--detach", folder, "HEAD"]]
-
     @contextmanager
     def watching(self) -> Iterator[bool]:
         """Yields whether this Git has its own file system monitor."""
@@ -182,11 +188,8 @@ class Jujutsu(Contender):
     name, programs = "jj", ("jj",)
 
     def environment(self) -> Mapping[str, str]:
-        return {
-            "JJ_CONFIG": str(self.project.with_suffix(".toml")),
-            "JJ_USER": "bench",
-            "JJ_EMAIL": "bench@example.com",
-        }
+        settings = str(self.project.with_suffix(".toml"))
+        return {"JJ_CONFIG": settings, "JJ_USER": "bench", "JJ_EMAIL": "bench@example.com"}
 
     def prepare(self) -> None:
         self.state.with_suffix(".toml").write_text(
@@ -248,10 +251,8 @@ class TarZstd(Contender):
         self.state.mkdir()
 
     def snapshot(self) -> list[Command]:
-        exclude = f"--exclude=./{IGNORED_FOLDER}"
-        return [
-            ["tar", "--use-compress-program=zstd -T0 -3", exclude, "-cf", self.state / "all.tar.zst", "."]
-        ]
+        exclude, archive = f"--exclude=./{IGNORED_FOLDER}", self.state / "all.tar.zst"
+        return [["tar", "--use-compress-program=zstd -T0 -3", exclude, "-cf", archive, "."]]
 
     def checkout(self) -> list[Command]:
         return [["tar", "--use-compress-program=zstd", "-xf", self.state / "all.tar.zst"]]
@@ -261,9 +262,7 @@ class Copy(Contender):
     name, programs = "cp", ("cp",)
 
     def checkout(self) -> list[Command]:
-        selected = [
-            self.project / name for name in sorted(os.listdir(self.project)) if name != IGNORED_FOLDER
-        ]
+        selected = sorted(path for path in self.project.iterdir() if path.name != IGNORED_FOLDER)
         return [["cp", "-a", *selected, "."]]
 
 

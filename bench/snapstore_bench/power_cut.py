@@ -35,7 +35,7 @@ def _run(*command: str | Path) -> None:
 def _work(top: Path, seed: int, actions: int | None) -> None:
     """Prints each phase as it begins."""
     with Store.open(top / "store", jobs=1) as store:
-        worker = soak.Worker(top, store, 0, random.Random(seed), lambda phase: print(phase, flush=True))
+        worker = soak.Worker(top, store, 0, seed, lambda phase: print(phase, flush=True))
         print("upgrade", flush=True)
         worker.snapshot()
         worker.work(actions)

@@ -3,8 +3,6 @@
 python -m snapstore_bench.remotes DIR [--pushes N] [--scratch DIR]
 """
 
-import argparse
-import json
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -12,15 +10,16 @@ from pathlib import Path
 
 from snapstore import Store, Transferred
 from snapstore_bench import s3_server
-from snapstore_bench.benchmark import make_corpus, scratch_folder
+from snapstore_bench.benchmark import make_corpus
 from snapstore_bench.change_jobs import FEW
 from snapstore_bench.measure import wrong_result
+from snapstore_bench.trial import Figures, main
 
 _URL = f"s3://{s3_server.BUCKET}/project"
 
 
-def measure(source: Path, pushes: int, top: Path) -> Iterator[dict[str, object]]:
-    corpus = make_corpus(top, source, 0, 4, lambda _: None)
+def trial(top: Path, source: Path, pushes: int = 200) -> Iterator[Figures]:
+    corpus, pushes = make_corpus(top, source, 4), max(2, pushes)
     with (
         s3_server.seaweed(top / "server") as port,
         s3_server.relay(port) as relay,
@@ -31,7 +30,7 @@ def measure(source: Path, pushes: int, top: Path) -> Iterator[dict[str, object]]
         os.environ.update(s3_server.variables_for(relay.server_port))
         project = sender.project(corpus.folder)
 
-        def counted(job: str, transfer: Callable[[], Transferred]) -> dict[str, object]:
+        def counted(job: str, transfer: Callable[[], Transferred]) -> Figures:
             relay.requests = relay.moved_bytes = 0
             started = time.monotonic()
             if transfer().id != project.resolve("@"):
@@ -66,16 +65,5 @@ def measure(source: Path, pushes: int, top: Path) -> Iterator[dict[str, object]]
         corpus.check_copy(top / "copy", "a pull")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--pushes", type=int, default=200)
-    parser.add_argument("--scratch", type=Path)
-    args = parser.parse_args()
-    with scratch_folder(args.scratch) as top:
-        for figures in measure(args.folder, max(2, args.pushes), top):
-            print(json.dumps(figures), flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    main(trial)

@@ -3,27 +3,19 @@
 import os
 import platform
 import re
-import statistics
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
+import psutil
 from msgspec import Struct
 
 import snapstore
-from snapstore_bench.change_jobs import (
-    FEW,
-    KEPT_RUNS,
-    OVERLAY_RUN,
-    PLAIN_DISK,
-    REFLINKED_DISK,
-    WATCHED_OVERLAY_RUN,
-    WATCHED_SNAPSHOT,
-    WATCHED_STATUS,
-    WORKTREE,
-)
+from snapstore_bench import change_jobs
+from snapstore_bench.change_jobs import FEW, PLAIN_DISK, WATCHED_SNAPSHOT, WATCHED_STATUS, WORKTREE
 from snapstore_bench.corpus import Corpus
-from snapstore_bench.measure import Sample
-from snapstore_bench.rounds import ISOLATED_RUN, LOCAL_RUN, MANY, Results
+from snapstore_bench.measure import Results, Sample
+from snapstore_bench.rounds import ISOLATED_RUN, LOCAL_RUN, MANY
 
 STORE_SIZE = "store size"
 SERIAL_TIME, CPU_TIME = "first snapshot's serial CPU", "all its CPU time"
@@ -44,10 +36,10 @@ _COMPARISONS = (
     (STORE_SIZE, "tar", STORE_SIZE, 1.3),
     (WATCHED_STATUS, "git", WATCHED_STATUS, 1.0),
     (WATCHED_SNAPSHOT, "git", WATCHED_SNAPSHOT, 0.3),
-    (OVERLAY_RUN, "git", WORKTREE, 0.03),
-    (WATCHED_OVERLAY_RUN, "git", WORKTREE, 0.03),
-    (KEPT_RUNS, "snap", PLAIN_DISK, 0.02),
-    (REFLINKED_DISK, "snap", PLAIN_DISK, 0.1),
+    (change_jobs.OVERLAY_RUN, "git", WORKTREE, 0.03),
+    (change_jobs.WATCHED_OVERLAY_RUN, "git", WORKTREE, 0.03),
+    (change_jobs.KEPT_RUNS, "snap", PLAIN_DISK, 0.02),
+    (change_jobs.REFLINKED_DISK, "snap", PLAIN_DISK, 0.1),
 )
 
 
@@ -104,11 +96,9 @@ class Report(Struct):
 
 def _timing(job: str, contender: str, samples: list[Sample]) -> Timing:
     seconds = [round(sample.seconds, 5) for sample in samples]
-    cpu = round(statistics.median(sample.cpu_seconds for sample in samples), 5)
+    cpu = round(median(sample.cpu_seconds for sample in samples), 5)
     peak = max(sample.peak_bytes for sample in samples) or None
-    return Timing(
-        job, contender, len(samples), statistics.median(seconds), min(seconds), max(seconds), cpu, peak
-    )
+    return Timing(job, contender, len(samples), median(seconds), min(seconds), max(seconds), cpu, peak)
 
 
 def summarize(
@@ -147,28 +137,23 @@ def summarize(
     )
 
 
-def _system_file(path: str) -> str:
-    return Path(path).read_text(errors="replace") if os.path.exists(path) else ""
-
-
 def describe_machine(scratch: Path) -> Machine:
-    model = re.search(r"model name\s*: (.*)", _system_file("/proc/cpuinfo"))
-    mounts = [line.split()[1:3] for line in _system_file("/proc/self/mounts").splitlines()]
-    types = {point: kind for point, kind in mounts if scratch.is_relative_to(point)}
+    processors = Path("/proc/cpuinfo")
+    model = processors.exists() and re.search(r"model name\s*: (.*)", processors.read_text(errors="replace"))
+    mounts = psutil.disk_partitions(all=True)
+    types = {each.mountpoint: each.fstype for each in mounts if scratch.is_relative_to(each.mountpoint)}
     return Machine(
         system=f"{platform.system()} {platform.release()} {platform.machine()}",
         processor=model[1] if model else platform.processor(),
         cores=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
-        memory_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        memory_bytes=psutil.virtual_memory().total,
         file_system=types[max(types, key=len)] if types else "unknown",
         python=platform.python_version(),
     )
 
 
 def _mib(size: int | None) -> str:
-    return (
-        "-" if size is None else f"{size / 2**20:,.0f} MiB" if size >= 10 << 20 else f"{size / 2**20:.1f} MiB"
-    )
+    return "-" if size is None else f"{size / 2**20:,.{0 if size >= 10 << 20 else 1}f} MiB"
 
 
 def format_seconds(seconds: float) -> str:

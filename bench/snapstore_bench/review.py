@@ -3,13 +3,10 @@
 python -m snapstore_bench.review DIR [--files N] [--megabytes N]     It needs Chromium and Playwright.
 """
 
-import argparse
 import json
 import shutil
 import statistics
 import subprocess
-import tempfile
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +16,7 @@ from snapstore import Store
 from snapstore_bench.change_jobs import FEW
 from snapstore_bench.corpus import Corpus
 from snapstore_bench.measure import SNAP, Meter, timed_call, wrong_result
+from snapstore_bench.trial import Figures, main
 
 _REPEATS = 7
 
@@ -38,7 +36,7 @@ def _first_view(browser: Browser, url: str) -> float:
         return seconds
 
 
-def first_views(source: Path, top: Path, many: int) -> dict[str, float]:
+def first_views(source: Path, top: Path, many: int) -> Figures:
     with Store.open(top / "store") as store:
         store.checkout(source, top / "project")
         corpus = Corpus(top / "project", store, read_all=False)
@@ -65,11 +63,11 @@ def first_views(source: Path, top: Path, many: int) -> dict[str, float]:
     return {"few_seconds": round(few, 3), "many_seconds": round(most, 3), "ratio": round(most / few, 2)}
 
 
-def huge_text(top: Path, middle: bytes) -> dict[str, float]:
+def huge_text(top: Path, middle: bytes) -> Figures:
     """Its first and last lines change."""
     for name in ("old", "new"):
         (top / name).write_bytes(b"%s\n%s%s\n" % (name.encode(), middle, name.encode()))
-    with closing(Meter(top)) as meter:
+    with Meter(top) as meter:
         ours = meter.run([*SNAP, "diff", "old", "new", "--patch"], top)
         if meter.output.count(b"\n+") != 3:
             raise wrong_result("snap diff", "did not find just the two changes")
@@ -82,22 +80,15 @@ def huge_text(top: Path, middle: bytes) -> dict[str, float]:
     return {name: round(value, 2) for name, value in figures.items()}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", metavar="DIR", type=Path)
-    parser.add_argument("--files", type=int, default=5000)
-    parser.add_argument("--megabytes", type=int, default=55)
-    args = parser.parse_args()
-    size = args.megabytes * 10**6
-    with tempfile.TemporaryDirectory(prefix="snap-review-") as top:
-        figures = {
-            "first_view": first_views(args.folder, Path(top), args.files),
-            "numbered_lines": huge_text(Path(top), b"".join(b"%07d\n" % n for n in range(size // 8))),
-            "short_equal_lines": huge_text(Path(top), b"a\n" * (size * 3 // 11)),
-            "one_line_of_escapes": huge_text(Path(top), b"\x1b" * (size * 4 // 11)),
-        }
-    print(json.dumps(figures, indent=2))
+def trial(top: Path, source: Path, files: int = 5000, megabytes: int = 55) -> Figures:
+    size = megabytes * 10**6
+    return {
+        "first_view": first_views(source, top, files),
+        "numbered_lines": huge_text(top, b"".join(b"%07d\n" % n for n in range(size // 8))),
+        "short_equal_lines": huge_text(top, b"a\n" * (size * 3 // 11)),
+        "one_line_of_escapes": huge_text(top, b"\x1b" * (size * 4 // 11)),
+    }
 
 
 if __name__ == "__main__":
-    main()
+    main(trial, in_tmp=True)

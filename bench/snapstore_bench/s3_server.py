@@ -22,13 +22,6 @@ _SERVICES = ("master", "volume", "filer", "s3")
 _START_SECONDS = 120
 
 
-def _free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        return [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)
-        ]
-
-
 def variables_for(port: int) -> dict[str, str]:
     return {
         "AWS_ACCESS_KEY_ID": KEY_ID,
@@ -41,14 +34,13 @@ def variables_for(port: int) -> dict[str, str]:
 def seaweed(folder: Path) -> Iterator[int]:
     """Yields the port of a server that has one bucket."""
     (folder / "data").mkdir(parents=True)
-    identity = {
-        "name": "owner",
-        "credentials": [{"accessKey": KEY_ID, "secretKey": SECRET}],
-        "actions": ["Admin"],
-    }
+    credentials = {"accessKey": KEY_ID, "secretKey": SECRET}
+    identity = {"name": "owner", "credentials": [credentials], "actions": ["Admin"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
     flags = [f"-{service}.port{kind}" for kind in ("", ".grpc") for service in _SERVICES]
-    ports = dict(zip(flags, _free_ports(len(flags)), strict=True))
+    with ExitStack() as stack:
+        listeners = {flag: stack.enter_context(socket.create_server(("127.0.0.1", 0))) for flag in flags}
+        ports = {flag: listener.getsockname()[1] for flag, listener in listeners.items()}
     command = ["weed", "server", "-s3", f"-dir={folder}/data", f"-s3.config={folder}/s3.json"]
     command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.peers=none"]
     command += ["-s3.port.iceberg=0", "-master.volumeSizeLimitMB=256", "-volume.max=64"]
@@ -66,34 +58,18 @@ def seaweed(folder: Path) -> Iterator[int]:
 
 def _make_bucket(server: "subprocess.Popen[bytes]", port: int, folder: Path) -> None:
     """Also stores 1 MiB, since the first put can stall for many seconds."""
-    curl = [
-        "curl",
-        "--silent",
-        "--noproxy",
-        "*",
-        "--max-time",
-        "20",
-        "--output",
-        os.devnull,
-        "--request",
-        "PUT",
-    ]
+    curl = ["curl", "--silent", "--noproxy", "*", "--max-time", "20", "--output", os.devnull, "-X", "PUT"]
     curl += ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{KEY_ID}:{SECRET}"]
     curl += ["--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]
     url, deadline = f"http://127.0.0.1:{port}/{BUCKET}", time.monotonic() + _START_SECONDS
     while server.poll() is None and time.monotonic() < deadline:
         subprocess.run([*curl, url])
-        if (
-            subprocess.run(
-                [*curl, "--fail", "--data-binary", "@-", f"{url}/warm"], input=bytes(1 << 20)
-            ).returncode
-            == 0
-        ):
+        put = subprocess.run([*curl, "--fail", "--data-binary", "@-", f"{url}/warm"], input=bytes(1 << 20))
+        if put.returncode == 0:
             return
         time.sleep(0.3)
-    raise MachineError(
-        "bench_failed", f"SeaweedFS did not start: {(folder / 'log').read_text()[-500:]}", "run it again"
-    )
+    message = f"SeaweedFS did not start: {(folder / 'log').read_text()[-500:]}"
+    raise MachineError("bench_failed", message, "run it again")
 
 
 class Relay(ThreadingHTTPServer):
@@ -119,14 +95,8 @@ class Relayed(BaseHTTPRequestHandler):
             content = response.read()
         framing = ("content-length", "transfer-encoding", "connection")
         lines = [f"{name}: {value}" for name, value in response.getheaders() if name.lower() not in framing]
-        head = [
-            f"HTTP/1.1 {response.status} {response.reason}",
-            *lines,
-            f"Content-Length: {len(content)}",
-            "",
-            "",
-        ]
-        answer = "\r\n".join(head).encode("latin-1") + content
+        head = [f"HTTP/1.1 {response.status} {response.reason}", *lines, f"Content-Length: {len(content)}"]
+        answer = "\r\n".join(head).encode("latin-1") + b"\r\n\r\n" + content
         with self.server.counting:
             self.server.requests += 1
             self.server.moved_bytes += len(self.headers.as_bytes()) + len(body) + len(answer)

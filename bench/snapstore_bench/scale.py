@@ -1,26 +1,28 @@
 """How snap's costs grow: with the files in a tree or in one folder, a file's size, staged runs and cores.
 
 python -m snapstore_bench.scale {tree,wide,huge,sqlite,runs} SIZE [--jobs N] [--scratch DIR]
+SIZE is in files, MiB or runs.
 """
 
-import argparse
 import json
 import os
 import random
 import sqlite3
 import statistics
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from snapstore import Store
 from snapstore_bench import generator
-from snapstore_bench.benchmark import check_space, scratch_folder
-from snapstore_bench.change_jobs import FEW, WATCHED_STATUS, ChangeJobs
+from snapstore_bench.benchmark import check_space
+from snapstore_bench.change_jobs import FEW, WATCHED_STATUS, watched
 from snapstore_bench.corpus import Corpus
-from snapstore_bench.measure import SNAP, Meter, Sample, disk_bytes, wrong_result
-from snapstore_bench.peers import Contender, Git, Snap
+from snapstore_bench.measure import SNAP, Meter, disk_bytes, wrong_result
+from snapstore_bench.peers import Git, Snap
+from snapstore_bench.trial import Figures, main
 
 _REPEATS = 5
 _ROUNDS_OF_GROWTH = 20
@@ -31,30 +33,20 @@ _ROWS_CHANGED = 100
 class _Trial:
     """Times whole commands on one project."""
 
-    def __init__(self, top: Path, meter: Meter, jobs: int | None) -> None:
-        self.top, self.project = top, top / "project"
-        self.meter = meter
-        self._options = ["--store", str(top / "store"), "--json", *(["--jobs", str(jobs)] if jobs else [])]
-        self._seconds: dict[str, list[float]] = {}
-        self.figures: dict[str, dict[str, float]] = {}
+    def __init__(self, top: Path, meter: Meter, jobs: int) -> None:
+        self.top, self.project, self.meter = top, top / "project", meter
+        self._snap = [
+            *SNAP,
+            "--store",
+            str(top / "store"),
+            "--json",
+            *(["--jobs", str(jobs)] if jobs else []),
+        ]
+        self.extras: dict[str, Figures] = {}
 
-    def time(self, job: str, *arguments: str) -> dict[str, object]:
-        self.note(job, lambda: self.meter.run([*SNAP, *self._options, *arguments], self.project))
-        document: dict[str, object] = json.loads(self.meter.output)
-        return document
-
-    def note(self, job: str | None, run: Callable[[], Sample]) -> None:
-        os.sync()
-        sample = run()
-        if job is not None:
-            self._seconds.setdefault(job, []).append(sample.seconds)
-            self.figures[job] = {
-                "seconds": round(statistics.median(self._seconds[job]), 3),
-                "cpu_seconds": round(sample.cpu_seconds, 2),
-                "serial_seconds": round(sample.serial_seconds, 2),
-                "heap_mib": sample.heap_bytes >> 20,
-                "resident_mib": sample.peak_bytes >> 20,
-            }
+    def time(self, job: str, *arguments: str) -> Any:
+        self.meter.time(job, "", lambda: self.meter.run([*self._snap, *arguments], self.project))
+        return json.loads(self.meter.output)
 
     def snapshots_and_checkout(self, files: int) -> None:
         time.sleep(0.1)
@@ -73,7 +65,7 @@ class _Trial:
             self.time("snapshot of 10 edits", "snapshot")
             self.time("diff of 10 edits", "diff", "@~1", "@")
             applied = self.time("apply of 10 edits", "apply", "--yes", "--between", "@", "@~1")["applied"]
-            if not isinstance(applied, list) or len(applied) != FEW:
+            if len(applied) != FEW:
                 raise wrong_result("snap apply", "did not write every edit")
             self.time("snapshot of 10 edits", "snapshot")
 
@@ -82,12 +74,12 @@ class _Trial:
         for _ in range(_ROUNDS_OF_GROWTH):
             edit()
             self.time(job, "snapshot")
-        self.figures[job]["kib_each"] = (disk_bytes(self.top / "store") - before) // _ROUNDS_OF_GROWTH >> 10
+        self.extras[job] = {"kib_each": (disk_bytes(self.top / "store") - before) // _ROUNDS_OF_GROWTH >> 10}
 
 
 def _tree(trial: _Trial, files: int) -> None:
     check_space(trial.top, 5 * files * generator.MEAN_BYTES_PER_FILE)
-    generator.generate(trial.project, files, lambda _: None)
+    generator.generate(trial.project, files)
     trial.snapshots_and_checkout(files)
     with Store.open(trial.top / "store") as store:
         entries = store.project(trial.project).ls("@", recursive=True)
@@ -110,14 +102,11 @@ def _watched(trial: _Trial) -> None:
         git.run(git.snapshot())
         git.after_snapshot()
 
-    def note(job: str | None, contender: Contender, run: Callable[[], Sample]) -> None:
-        trial.note(job and f"{contender.name}: {job}", run)
-
     with Store.open(snap.state) as store:
-        jobs = ChangeJobs(Corpus(trial.project, store, read_all=False), snap, git, note)
-    jobs.watched(with_overlays=snap.can_overlay())
-    if jobs.watcher_bytes is not None:
-        trial.figures[f"snap: {WATCHED_STATUS}"]["watcher_mib"] = jobs.watcher_bytes >> 20
+        corpus = Corpus(trial.project, store, read_all=False)
+    watched(corpus, snap, git, with_overlays=snap.can_overlay())
+    if (size := trial.meter.results.watcher_bytes) is not None:
+        trial.extras[f"snap: {WATCHED_STATUS}"] = {"watcher_mib": size >> 20}
 
 
 def _wide(trial: _Trial, files: int) -> None:
@@ -140,7 +129,7 @@ def _huge(trial: _Trial, mebibytes: int) -> None:
     with open(trial.project / "huge", "ab") as file:
         file.write(b"!")
     stored = trial.time("snapshot of an appended byte", "snapshot")["stored_bytes"]
-    trial.figures["snapshot of an appended byte"]["stored_mib"] = round(int(str(stored)) / 2**20, 1)
+    trial.extras["snapshot of an appended byte"] = {"stored_mib": round(stored / 2**20, 1)}
 
 
 def _sqlite(trial: _Trial, mebibytes: int) -> None:
@@ -160,7 +149,7 @@ def _sqlite(trial: _Trial, mebibytes: int) -> None:
 
 
 def _runs(trial: _Trial, count: int) -> None:
-    generator.generate(trial.project, 1000, lambda _: None)
+    generator.generate(trial.project, 1000)
     with Store.open(trial.top / "store") as store:
         for number in range(count):
             run = store.project(trial.project).copy_in(name=f"run{number}")
@@ -175,19 +164,23 @@ def _runs(trial: _Trial, count: int) -> None:
 _TRIALS = {"tree": _tree, "wide": _wide, "huge": _huge, "sqlite": _sqlite, "runs": _runs}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("trial", choices=_TRIALS)
-    parser.add_argument("size", type=int, help="files, MiB or runs")
-    parser.add_argument("--jobs", type=int)
-    parser.add_argument("--scratch", type=Path)
-    args = parser.parse_args()
-    with scratch_folder(args.scratch) as top, closing(Meter(top)) as meter:
-        trial = _Trial(top, meter, args.jobs)
-        _TRIALS[args.trial](trial, args.size)
-        for job, figures in trial.figures.items():
-            print(json.dumps({"job": job, **figures}), flush=True)
+def measure(top: Path, kind: str, size: int, jobs: int = 0) -> Iterator[Figures]:
+    if kind not in _TRIALS:
+        raise SystemExit(f"choose from {', '.join(_TRIALS)}")
+    with Meter(top) as meter:
+        _TRIALS[kind](trial := _Trial(top, meter, jobs), size)
+    for (job, who), samples in meter.results.samples.items():
+        name, last = f"{who}: {job}" if who else job, samples[-1]
+        yield {
+            "job": name,
+            "seconds": round(statistics.median(sample.seconds for sample in samples), 3),
+            "cpu_seconds": round(last.cpu_seconds, 2),
+            "serial_seconds": round(last.serial_seconds, 2),
+            "heap_mib": last.heap_bytes >> 20,
+            "resident_mib": last.peak_bytes >> 20,
+            **trial.extras.get(name, {}),
+        }
 
 
 if __name__ == "__main__":
-    main()
+    main(measure)

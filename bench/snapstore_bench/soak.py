@@ -3,7 +3,6 @@
 python -m snapstore_bench.soak [--kills N] [--seed N]
 """
 
-import argparse
 import hashlib
 import itertools
 import json
@@ -11,8 +10,6 @@ import multiprocessing
 import os
 import random
 import shutil
-import sys
-import tempfile
 import threading
 import time
 import traceback
@@ -22,6 +19,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from snapstore import Project, Store
+from snapstore_bench.trial import Figures, main
 
 PROCESSES = 8
 THREADS_EACH = 2
@@ -56,20 +54,15 @@ class Worker:
         top: Path,
         store: Store,
         number: int,
-        rng: random.Random,
+        seed: int,
         announce: Callable[[str], object] = lambda _: None,
     ) -> None:
-        self._top, self._store, self._rng, self._announce = top, store, rng, announce
+        self._top, self._store, self._rng, self._announce = top, store, random.Random(seed), announce
         self._project = store.project(top / f"project{number}")
 
     def work(self, count: int | None = None) -> None:
         settle(self._project)
-        phases = {
-            "snapshot": self.snapshot,
-            "in": self._run,
-            "forget": self._forget,
-            "gc": self._collect,
-        }
+        phases = {"snapshot": self.snapshot, "in": self._run, "forget": self._forget, "gc": self._collect}
         for _ in itertools.islice(itertools.count(), count):
             (phase,) = self._rng.choices(list(phases), weights=[10, 5, 2, 1])
             self._announce(phase)
@@ -129,7 +122,7 @@ def _process(top: Path, number: int, seed: int) -> None:
 
     def work(thread: int) -> None:
         with Store.open(top / "store", jobs=1) as store:
-            Worker(top, store, number * THREADS_EACH + thread, random.Random(seed + thread)).work()
+            Worker(top, store, number * THREADS_EACH + thread, seed + thread).work()
 
     threads = [threading.Thread(target=work, args=(thread,)) for thread in range(THREADS_EACH)]
     for thread in threads:
@@ -187,9 +180,8 @@ def losses(top: Path) -> list[str]:
                 lost += [] if path.exists() and path.read_text() == path.name else [f"lost {path}"]
             elif record.get("keep") == "yes":
                 store.checkout(record["id"], top / "copy")
-                lost += (
-                    [] if fingerprint(top / "copy") == record["fingerprint"] else [f"wrong {record['id']}"]
-                )
+                if fingerprint(top / "copy") != record["fingerprint"]:
+                    lost.append(f"wrong {record['id']}")
                 shutil.rmtree(top / "copy")
     return lost + [f"left {path}" for path in top.glob("project*/**/.snap-*")]
 
@@ -208,7 +200,7 @@ def losses_in_a_rebuild(top: Path) -> list[str]:
         return lost if history(store) == before else [*lost, "the rebuilt database has another history"]
 
 
-def soak(top: Path, kills: int, seed: int) -> dict[str, object]:
+def soak(top: Path, kills: int = 1000, seed: int = 1) -> Figures:
     for number in range(PROCESSES * THREADS_EACH):
         create_project(top, number)
     (top / "acknowledged").touch()
@@ -225,16 +217,5 @@ def soak(top: Path, kills: int, seed: int) -> dict[str, object]:
     }
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=1000)
-    parser.add_argument("--seed", type=int, default=1)
-    args = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="snap-soak-") as top:
-        report = soak(Path(top).resolve(), args.kills, args.seed)
-    print(json.dumps(report, indent=2))
-    return 1 if report["problems"] else 0
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    main(soak, in_tmp=True)

@@ -1,18 +1,17 @@
-"""One-file tasks, beside a `git worktree add`, a commit and a merge for each.
+"""One-file tasks, beside a `git worktree add`, a commit and a merge for each; Git's few are scaled up.
 
 python -m snapstore_bench.tasks DIR [--tasks N] [--worktrees N] [--scratch DIR]
 """
 
-import argparse
 import json
 import os
-from contextlib import closing
 from pathlib import Path
 
-from snapstore_bench.benchmark import make_corpus, scratch_folder
+from snapstore_bench.benchmark import make_corpus
 from snapstore_bench.corpus import Corpus
 from snapstore_bench.measure import SNAP, Command, Meter, wrong_result
 from snapstore_bench.peers import GIT_FIRST_COMMIT
+from snapstore_bench.trial import Figures, main
 
 _JOBS = 2
 
@@ -57,24 +56,14 @@ def _git_seconds(meter: Meter, corpus: Corpus, top: Path, count: int) -> float:
     return seconds
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--tasks", type=int, default=100)
-    parser.add_argument("--worktrees", type=int, default=5, help="how many of Git's to time, and scale up")
-    parser.add_argument("--scratch", type=Path)
-    args = parser.parse_args()
-    with scratch_folder(args.scratch) as top, closing(Meter(top)) as meter:
-        corpus = make_corpus(top, args.folder, 0, args.worktrees + _JOBS + 2, lambda _: None)
-        snap = _snap_seconds(meter, corpus, top, args.tasks)
-        git = _git_seconds(meter, corpus, top, args.worktrees) / args.worktrees * args.tasks
-        figures = {
-            "snap_seconds": round(snap, 1),
-            "git_seconds": round(git, 1),
-            "ratio": round(snap / git, 3),
-        }
-        print(json.dumps({"tasks": args.tasks, **figures, "target": 0.2}), flush=True)
+def trial(top: Path, source: Path, tasks: int = 100, worktrees: int = 5) -> Figures:
+    with Meter(top) as meter:
+        corpus = make_corpus(top, source, worktrees + _JOBS + 2)
+        snap = _snap_seconds(meter, corpus, top, tasks)
+        git = _git_seconds(meter, corpus, top, worktrees) / worktrees * tasks
+    seconds = {"snap_seconds": round(snap, 1), "git_seconds": round(git, 1)}
+    return {"tasks": tasks, **seconds, "ratio": round(snap / git, 3), "target": 0.2}
 
 
 if __name__ == "__main__":
-    main()
+    main(trial)

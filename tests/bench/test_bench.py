@@ -10,7 +10,7 @@ import msgspec
 import pytest
 
 from snapstore import MachineError, Store
-from snapstore_bench import chart, generator, lending, peers
+from snapstore_bench import chart, generator, peers
 from snapstore_bench.benchmark import benchmark
 from snapstore_bench.report import Report
 from support import needs
@@ -153,7 +153,8 @@ def test_the_lending_trial(host, scratch):
     needs.bubblewrap()
     for program in ("git", "npm"):
         needs.program(program)
-    figures = lending.measure(write(host, {f"{number}.c": "text\n" for number in range(5)}), 2, 1, scratch)
+    write(host, {f"{number}.c": "text\n" for number in range(5)})
+    figures = json.loads(module("lending", host, "--packages", 2, "--repeat", 1, "--scratch", scratch))
     assert figures["dependency_files"] == 200
     assert figures["added_bytes"]["copy"] > 200 * 2000 > figures["added_bytes"]["overlay"]
 
