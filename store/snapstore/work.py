@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from threading import Event, Lock, Thread
-from typing import Any, Generic, Self, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 from msgspec import Struct
 
@@ -30,6 +30,13 @@ class Progress(Struct, frozen=True):
 
 
 ProgressCallback: TypeAlias = Callable[[Progress], object]
+
+
+class Monitor(NamedTuple):
+    """How a caller follows and cancels an operation that starts a `Work` for each of its steps."""
+
+    progress: ProgressCallback | None = None
+    cancel: Event | None = None
 
 
 def default_jobs() -> int:

@@ -35,7 +35,7 @@ from snapstore.results.snapshots import (
 )
 from snapstore.results.writes import Applied, Restored, Reverted
 from snapstore.session import Session, StrPath, canonical, rule_options
-from snapstore.work import ProgressCallback, Work
+from snapstore.work import Monitor, ProgressCallback, Work
 
 if TYPE_CHECKING:
     from snapstore.api.run import Run
@@ -591,17 +591,13 @@ class Project(TreeAccess):
             rules=rule_options(exclude, include, no_ignore),
             workspace=workspace,
         )
+        monitor = Monitor(progress, cancel)
         if continue_run is None:
-            return Run(
-                self._session,
-                *operations.copy_in.copy_in(self._session, self._project, options, progress, cancel),
-            )
-        ref = operations.run_info.find(self._session, self._project, continue_run)
-        return Run(
-            self._session,
-            ref,
-            operations.follow_up.continue_run(self._session, ref, options, progress, cancel),
-        )
+            ref, report = operations.copy_in.copy_in(self._session, self._project, options, monitor)
+        else:
+            ref = operations.run_info.find(self._session, self._project, continue_run)
+            report = operations.follow_up.continue_run(self._session, ref, options, monitor)
+        return Run(self._session, ref, report)
 
     def preview_copy_in(
         self,

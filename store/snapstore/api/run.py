@@ -27,7 +27,7 @@ from snapstore.results.writes import Applied
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.sandbox.process.supervision import Launch
 from snapstore.session import Session, StrPath, rule_options
-from snapstore.work import ProgressCallback, Work
+from snapstore.work import Monitor, ProgressCallback, Work
 
 
 class Run:
@@ -133,7 +133,7 @@ class Run:
         """
         write = WriteOptions(kind="apply", merge=merge, on_conflict=on_conflict, accept=accept)
         how = operations.workflow.Finishing(apply, review, keep, allow_empty, write)
-        return operations.workflow.finish(self._session, self._ref, how, progress, cancel)
+        return operations.workflow.finish(self._session, self._ref, how, Monitor(progress, cancel))
 
     def policy(self, sandbox: SandboxOptions | None = None) -> PolicyReport:
         """Reports the policy that `execute` would enforce now, given the further options `sandbox`."""
@@ -198,14 +198,14 @@ class Run:
             )
             raise InputError("usage", message, "give a source, or else a tar")
         session, ref = self._session, self._ref
-        options = copy_out.Options(
-            rule_options(exclude, include, no_ignore, tracked), allow_empty, force=force
+        options = copy_out.CopyOutOptions(
+            rule_options(exclude, include, no_ignore, tracked), allow_empty, force=force, is_partial=partial
         )
-        if tar is None and source is None:
-            return copy_out.from_workspace(session, ref, options, progress, cancel)
         if tar is None:
+            if source is None:
+                return copy_out.from_workspace(session, ref, options, Monitor(progress, cancel))
             with session.working(progress, cancel) as work:
-                return copy_out.from_elsewhere(session, ref, copy_out.Source(source), options, work)
+                return copy_out.from_elsewhere(session, ref, source, options, work)
         runs.require_sandbox(session.load_run(ref))
         incoming = operations.archives.Incoming(tar, strip_components, deleted=removed)
         with (
@@ -214,9 +214,7 @@ class Run:
             ) as spooled,
             session.working(progress, cancel) as work,
         ):
-            return copy_out.from_elsewhere(
-                session, ref, copy_out.Source(None, spooled, partial), options, work
-            )
+            return copy_out.from_elsewhere(session, ref, spooled, options, work)
 
     def diff(self, *, paths: Iterable[StrPath] = (), renames: bool = False) -> Diff:
         """Returns the staged changes: the difference between the run's base and its result."""
@@ -331,8 +329,9 @@ class Run:
         The sandbox is kept if it holds work that could not be copied out. `force` releases it even then, and
         even if its workspace has disappeared. With `release=False` it is always kept.
         """
-        options = copy_out.Options(allow_empty=allow_empty, force=force)
-        return stop_run(self._session, self._ref, options, progress, cancel, release=release, delete=delete)
+        options = copy_out.CopyOutOptions(allow_empty=allow_empty, force=force)
+        monitor = Monitor(progress, cancel)
+        return stop_run(self._session, self._ref, options, monitor, release=release, delete=delete)
 
     def discard(self) -> None:
         """Drops the run's sandbox and staged changes. Its trees and undo points stay until `forget`."""

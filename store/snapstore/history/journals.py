@@ -53,7 +53,3 @@ def every(transaction: Transaction) -> list[Journal]:
 
 def of_project(transaction: Transaction, project: ProjectRef) -> list[Journal]:
     return [journal for journal in every(transaction) if journal.project.key == project.key]
-
-
-def of_family(transaction: Transaction, project: ProjectRef, family: int) -> Journal | None:
-    return next((item for item in of_project(transaction, project) if item.write.family == family), None)

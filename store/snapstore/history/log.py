@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,6 +13,17 @@ from snapstore.objects import keys
 from snapstore.objects.transaction import Transaction
 
 LogKind: TypeAlias = Literal["snapshot", "copy_in", "copy_out", "apply", "restore", "import"]
+
+# The log mixes states of the project's folder with the trees of runs, which are no later versions of them.
+_COMPARED_WITH: dict[LogKind, tuple[LogKind, ...]] = {
+    "snapshot": ("snapshot", "restore"),
+    "restore": ("snapshot", "restore"),
+    "import": ("snapshot", "restore", "import"),
+    "copy_in": ("snapshot", "restore", "copy_in"),
+    "copy_out": ("copy_in", "copy_out"),
+    "apply": ("copy_in", "apply"),
+}
+_OF_ONE_RUN = ("copy_out", "apply")
 
 
 class LogRecord(Struct, frozen=True, omit_defaults=True):
@@ -49,38 +60,18 @@ def append(
     kind: LogKind,
     tree: bytes,
     *,
-    rules: bytes | None = None,
-    message: str = "",
     labels: Mapping[str, str] | None = None,
-    run: str | None = None,
     permissions: Mapping[bytes, int] | None = None,
-    follows: int | None = None,
-    prompt: str = "",
-    write: WriteKind | None = None,
-    restored_folder: bytes | None = None,
-    before: bytes | None = None,
+    **fields: Any,
 ) -> LogRecord:
+    """`fields` are those of the new entry."""
     state = load_project(transaction, project)
     state.last_entry += 1
     if kind in ("snapshot", "copy_in"):
         state.folder = project.folder
     save_project(transaction, project, state)
-    record = LogRecord(
-        state.last_entry,
-        kind,
-        tree,
-        time.time_ns(),
-        rules,
-        message,
-        dict(labels or {}),
-        run,
-        dict(permissions or {}),
-        write,
-        restored_folder,
-        before,
-        follows,
-        prompt,
-    )
+    fields.update(labels=dict(labels or {}), permissions=dict(permissions or {}))
+    record = LogRecord(state.last_entry, kind, tree, time.time_ns(), **fields)
     transaction.save(entry_key(project, record.number), record)
     return record
 
@@ -99,3 +90,20 @@ def newest_first(
     transaction: Transaction, project: ProjectRef, before: int | None = None
 ) -> Iterator[LogRecord]:
     return transaction.newest_first(keys.LOG + project.key, LogRecord, before)
+
+
+def predecessor(transaction: Transaction, project: ProjectRef, entry: LogRecord) -> LogRecord | None:
+    """The earlier entry that it is compared with, to tell what it changed."""
+    if entry.follows and (followed := find(transaction, project, entry.follows)):
+        return followed
+    for earlier in () if entry.before else newest_first(transaction, project, entry.number):
+        is_related = entry.kind not in _OF_ONE_RUN or earlier.run == entry.run
+        if is_related and earlier.kind in _COMPARED_WITH[entry.kind] and earlier.restored_folder is None:
+            return earlier
+    return None
+
+
+def tree_before(transaction: Transaction, project: ProjectRef, entry: LogRecord) -> bytes | None:
+    """None if the entry is the first of its kind."""
+    earlier = predecessor(transaction, project, entry)
+    return earlier.tree if earlier else entry.before

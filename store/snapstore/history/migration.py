@@ -19,7 +19,7 @@ from snapstore.errors import DamageError
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.write.private_paths import PrivatePaths, keeping_private
 from snapstore.history import family, journals, log, projects, queues, runs, writes
-from snapstore.history.family import Result
+from snapstore.history.family import Origin, Result
 from snapstore.history.journals import Journal
 from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
@@ -165,22 +165,11 @@ class _Project:
                 if undo.base_after is None:
                     written = {step.path for step in undo.steps}
                     received = [edit for edit in received if edit.path in written]
-                received = received or undo.steps
-                found.append(
-                    Write(
-                        "apply",
-                        run.folder,
-                        undo.steps,
-                        entry=undo.entry or number,
-                        run=run.name,
-                        received=received,
-                    )
-                )
+                write = Write("apply", run.folder, undo.steps, entry=undo.entry or number, run=run.name)
+                found.append(replace(write, received=received or undo.steps))
         for entry in standing:
-            run_then = self._runs.get(entry.run or "")
-            has_undo_records = (
-                run_then and run_then.owns(entry) and (run_then.between or not run_then.was_discarded)
-            )
+            owner = self._runs.get(entry.run or "")
+            has_undo_records = owner and owner.owns(entry) and (owner.between or not owner.was_discarded)
             if entry.kind == "restore" or (entry.kind == "apply" and not has_undo_records):
                 found.append(self._logged_write(entry, self._restore_steps(entry)))
         return sorted(found, key=lambda write: write.entry)
@@ -197,10 +186,8 @@ class _Project:
             if entry.restored is not None and entry.rules is not None:
                 notes = decode_record(BlobReader(self._objects).read(entry.rules), TreeNotes)
                 back = [edit.reversed() for edit in self._edits(entry.tree, entry.restored)]
-                return [
-                    edit.reversed()
-                    for edit in keeping_private(back, PrivatePaths(notes.private), tighten=True)
-                ]
+                back = keeping_private(back, PrivatePaths(notes.private), tighten=True)
+                return [edit.reversed() for edit in back]
         return []
 
     def _edits(self, old: bytes, new: bytes) -> list[Edit]:
@@ -211,68 +198,42 @@ class _Project:
         return []
 
     def _save_run(self, run: _Run) -> None:
-        own: list[Result] = []
-
-        def add(result: Result, *, of_run: int = run.number) -> Result:
-            result = replace(result, number=next(self._numbers), run=of_run)
-            key = family.result_key(self._project, self._families[run.name], result.number)
-            self._transaction.save(key, result)
-            own.append(result)
-            return result
-
         entries = [entry for entry in self._entries.values() if run.owns(entry)]
         time_ns = max([run.created_ns, *(entry.time_ns for entry in entries)])
-        like = Result(
-            "copy_in",
-            run.start,
-            time_ns=time_ns,
-            base=run.base,
-            rules=run.rules,
-            options=run.out_options,
-            private=run.private,
-        )
         forked = None if run.rebased else self._fork_point(run)
         self._families[run.name] = self._families[run.parent or ""] if forked else next(self._numbers)
+        own = self._results[run.name] = []
+        like = Result("copy_in", run.start, time_ns=time_ns, run=run.number, base=run.base, rules=run.rules)
+        like = replace(like, options=run.out_options, private=run.private)
+
+        def add(origin: Origin, parent: Result | None, **fields: object) -> Result:
+            number, parent_number = next(self._numbers), parent.number if parent else 0
+            own.append(replace(like, origin=origin, number=number, parent=parent_number, **fields))
+            self._transaction.save(
+                family.result_key(self._project, self._families[run.name], number), own[-1]
+            )
+            return own[-1]
+
         if run.parent and not (forked or run.rebased):
-            forked = add(replace(like, origin="workspace"), of_run=0)
-        last = add(replace(like, parent=forked.number if forked else 0))
+            forked = add("workspace", None, run=0)
+        last = add("copy_in", forked)
         for entry in entries:
             if entry.result_number and entry.base and self._objects.has_tree(entry.base):
-                earlier = replace(
-                    like, tree=entry.tree, base=entry.base, rules=entry.rules, private=entry.permissions
-                )
-                last = add(
-                    replace(
-                        earlier,
-                        origin="workspace",
-                        parent=last.number,
-                        index=entry.result_number,
-                        entry=entry.number,
-                    )
-                )
+                trees = {"tree": entry.tree, "base": entry.base}
+                notes = {"rules": entry.rules, "private": entry.permissions}
+                last = add("workspace", last, index=entry.result_number, entry=entry.number, **trees, **notes)
         if run.rebased:
-            last = add(replace(like, origin="rebase", parent=last.number))
-        sandbox = run.sandbox
-        if run.result_is_foreign and sandbox is not None:
+            last = add("rebase", last)
+        if run.result_is_foreign and (sandbox := run.sandbox) is not None:
             seen = sandbox.last_seen.tree if sandbox.last_seen else run.start
-            add(
-                replace(
-                    like, origin="workspace", tree=seen, base=sandbox.base or run.start, parent=last.number
-                )
-            )
+            add("workspace", last, tree=seen, base=sandbox.base or run.start)
         if run.result is not None:
-            is_numbered = run.numbered_entry or not run.numbered_results
-            latest = replace(
-                like, tree=run.result, skipped=run.skipped, moved_away=run.moved_away, marked=run.marked
-            )
-            latest = replace(
-                latest, index=(run.numbered_results or 1) if is_numbered else 0, entry=run.numbered_entry
-            )
+            index = (run.numbered_results or 1) if run.numbered_entry or not run.numbered_results else 0
+            found = {"skipped": run.skipped, "moved_away": run.moved_away, "marked": run.marked}
             if run.result_is_foreign:
-                add(replace(latest, origin="elsewhere"))
+                add("elsewhere", None, tree=run.result, index=index, entry=run.numbered_entry, **found)
             else:
-                add(replace(latest, origin="workspace", parent=last.number))
-        self._results[run.name] = own
+                add("workspace", last, tree=run.result, index=index, entry=run.numbered_entry, **found)
         self._transaction.save(runs.run_key(self._project, run.name), self._record(run))
 
     def _fork_point(self, run: _Run) -> Result | None:
@@ -311,20 +272,14 @@ class _Project:
             write = replace(self._logged_write(entry, old.steps), folder=old.folder)
         if run is not None and purpose.base_after is not None:
             received = self._edits(run.base, purpose.base_after)
-            unfinished = {
-                edit.path for edit in self._edits(purpose.base_after, purpose.result or purpose.base_after)
-            }
-            write = replace(
-                write, after=purpose.result, run=run.name, received=received, partial=sorted(unfinished)
-            )
+            unfinished = self._edits(purpose.base_after, purpose.result or purpose.base_after)
+            partial = sorted({edit.path for edit in unfinished})
+            write = replace(write, after=purpose.result, run=run.name, received=received, partial=partial)
             write = self._of_run(write, purpose.result)
         if purpose.action == "undo":
-            undone = (
-                w
-                for w in reversed(self._writes)
-                if (w.run == run.name if run else w.entry == purpose.restore_entry)
-            )
-            number = next((each.number for each in undone), 0)
+            point = purpose.restore_entry
+            undone = [w for w in self._writes if (w.run == run.name if run else w.entry == point)]
+            number = undone[-1].number if undone else 0
             write = replace(write, undoes=number, left=[step.path for step in purpose.steps_left])
         return Journal(purpose.project_folder, purpose.project_id, old.token, write)
 

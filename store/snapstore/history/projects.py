@@ -97,12 +97,9 @@ def nearest_project(transaction: Transaction, start: bytes, id: str | None) -> P
     The home folder and `/` enclose nothing: one snapshot there must not capture every later command.
     """
     # A path as the id names that folder's project, which is the way to one whose folder is gone.
-    if (
-        id is not None
-        and id.startswith("/")
-        and transaction.has(keys.PROJECT + ProjectRef(os.fsencode(id)).key)
-    ):
-        return ProjectRef(os.fsencode(id))
+    named = ProjectRef(os.fsencode(id or ""))
+    if named.folder.startswith(b"/") and transaction.has(keys.PROJECT + named.key):
+        return named
     may_be_respelled = platforms.may_have_other_spellings(start)
     folder = start
     while True:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from snapstore.errors import InputError
 from snapstore.folder.permissions import Notes
-from snapstore.history import lineage, log, runs, tags
+from snapstore.history import log, runs, tags
 from snapstore.history.log import LogRecord
 from snapstore.history.naming import SHORTEST_ID_PREFIX, looks_like_id
 from snapstore.history.projects import ProjectRef
@@ -88,14 +88,6 @@ def is_full_id(word: str) -> bool:
     return len(word) == 2 * ID_SIZE and looks_like_id(word)
 
 
-def steps_back(word: str) -> int | None:
-    """The N of `@~N`; None for any other word."""
-    parsed = re.fullmatch(r"@(~([0-9]{0,18}))?", word)
-    if parsed is None:
-        return None
-    return int(parsed[2] or 1) if parsed[1] else 0
-
-
 def resolve_word(
     objects: ObjectStore, project: ProjectRef | None, word: str, *, bare_names: bool = True
 ) -> Named:
@@ -121,8 +113,8 @@ def resolve_word(
 
 def numbered_entry(transaction: Transaction, project: ProjectRef, word: str) -> LogRecord | None:
     """For `@`, `@~N`, `@N` and a bare number. None for any other word, and for a tag's or a run's name."""
-    if (steps := steps_back(word)) is not None:
-        return _earlier_snapshot(transaction, project, steps)
+    if back := re.fullmatch(r"@(~([0-9]{0,18}))?", word):
+        return _earlier_snapshot(transaction, project, int(back[2] or 1) if back[1] else 0)
     if not re.fullmatch("@?[0-9]{1,18}", word) or looks_like_id(word):
         return None
     if tags.find_tag(transaction, project, word) or runs.find_run(transaction, project, word):
@@ -155,7 +147,7 @@ def entry_of(objects: ObjectStore, project: ProjectRef, word: str | None) -> Log
     tree = resolve_word(objects, project, word or "").tree
     with objects.database.reading() as transaction:
         matches = [entry for entry in log.newest_first(transaction, project) if entry.tree == tree]
-        changing = (entry for entry in matches if lineage.tree_before(transaction, project, entry) != tree)
+        changing = (entry for entry in matches if log.tree_before(transaction, project, entry) != tree)
         if matches:
             return next(changing, matches[0])
     message = f"no entry in the log of {project.name} has the tree {word}"
@@ -167,10 +159,8 @@ def rules_of(objects: ObjectStore, project: ProjectRef | None, resolved: Resolve
     if resolved.rules is not None or project is None:
         return resolved.rules
     with objects.database.reading() as transaction:
-        entries = log.newest_first(transaction, project)
-        return next(
-            (entry.rules for entry in entries if entry.tree == resolved.whole.id and entry.rules), None
-        )
+        same = (entry for entry in log.newest_first(transaction, project) if entry.tree == resolved.whole.id)
+        return next((entry.rules for entry in same if entry.rules), None)
 
 
 def _tree_by_digits(objects: ObjectStore, digits: str) -> bytes:

@@ -33,9 +33,6 @@ class History(NamedTuple):
     undoable: list[Write]
     """Newest first."""
 
-    def is_pinned(self, name: str | None) -> bool:
-        return name in self.pinned
-
     def run_of(self, entry: LogRecord) -> str | None:
         """The name of the entry's run. None if it has none, the run is gone, or a later run has its name."""
         run = self.runs.get(entry.run or "")
@@ -60,7 +57,7 @@ def entries_to_drop(
     `fitting(kept, candidates)` returns how many leading candidates fit in `max_size` together with `kept`.
     """
     for entry in history.entries:
-        if entry.number in named and history.is_pinned(history.run_of(entry)):
+        if entry.number in named and history.run_of(entry) in history.pinned:
             raise pinned_error(entry.run or "")
     if not criteria.is_given:
         return named
@@ -70,7 +67,7 @@ def entries_to_drop(
         entry
         for entry in matching[criteria.keep_last or 0 :]
         if entry.number not in spared | named
-        and not history.is_pinned(history.run_of(entry))
+        and history.run_of(entry) not in history.pinned
         and (criteria.before_ns is None or entry.time_ns <= criteria.before_ns)
     ]
     if criteria.max_size is not None:
@@ -83,11 +80,8 @@ def entries_to_drop(
 def runs_to_drop(history: History, dropped: set[int], named_runs: set[str]) -> list[str]:
     """A finished run is dropped together with its last log entry."""
     remembered = {entry.run for entry in history.entries if entry.number not in dropped}
-    return [
-        name
-        for name in history.runs
-        if name in named_runs or not (name in remembered or history.is_pinned(name))
-    ]
+    kept = (remembered | history.pinned) - named_runs
+    return [name for name in history.runs if name not in kept]
 
 
 def pinned_error(name: str) -> InputError:

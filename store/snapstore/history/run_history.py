@@ -93,11 +93,8 @@ class RunHistory:
         if 0 < index <= self.last_index:
             message = f"result {index} of run {self.name} has been forgotten"
             raise InputError("unknown_ref", message, use("log", "lists what is left"))
-        hint = (
-            f"its latest result is {self.name}@{self.last_index}"
-            if self.last_index
-            else use("copy_out", "records the first", run=self.name)
-        )
+        latest = f"its latest result is {self.name}@{self.last_index}"
+        hint = latest if self.last_index else use("copy_out", "records the first", run=self.name)
         raise InputError("unknown_ref", f"run {self.name} has no result {index}", hint)
 
     def base(self, read: ReadTree, result: Result | None = None) -> "Base":

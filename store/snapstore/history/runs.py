@@ -10,7 +10,7 @@ from snapstore.compare.edits import Edit
 from snapstore.errors import InputError
 from snapstore.history.log import LogRecord
 from snapstore.history.naming import name_problem
-from snapstore.history.projects import ProjectRef, load_project, save_project
+from snapstore.history.projects import ProjectRef
 from snapstore.objects import keys
 from snapstore.objects.ids import short_digest
 from snapstore.objects.layout import Layout
@@ -239,26 +239,12 @@ def check_name_is_free(transaction: Transaction, project: ProjectRef, name: str)
         raise InputError("run_exists", f"the project already has a run {name}", *ways)
 
 
-def reserve_name(
-    transaction: Transaction, project: ProjectRef, name: str | None, *, is_latest: bool = True
-) -> tuple[str, int]:
-    """Returns a new run's name, made up if none is given, and its number."""
-    if name is None:
-        name = unused_name(transaction, project)
-    check_name_is_free(transaction, project, name)
-    record = load_project(transaction, project)
-    record.last_run, record.run_count = name if is_latest else record.last_run, record.run_count + 1
-    save_project(transaction, project, record)
-    return name, record.run_count
-
-
 def unused_name(transaction: Transaction, project: ProjectRef) -> str:
     adjectives, animals = _ADJECTIVES.split(), _ANIMALS.split()
-    attempt = 0
-    while True:
-        first, second, *_ = noise = os.urandom(4)
+    name, attempt = "", 0
+    while not name or find_run(transaction, project, name):
+        first, second, *rest = os.urandom(4)
         name = f"{adjectives[first % len(adjectives)]}-{animals[second % len(animals)]}"
-        name += f"-{int.from_bytes(noise[2:], 'big')}" if attempt >= 3 else ""
-        if find_run(transaction, project, name) is None:
-            return name
+        name += f"-{int.from_bytes(rest, 'big')}" if attempt >= 3 else ""
         attempt += 1
+    return name

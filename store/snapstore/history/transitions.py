@@ -6,16 +6,17 @@ never reaches a later run of the same name.
 
 import sys
 import time
-from collections.abc import Mapping
+from typing import Any
 
 from msgspec.structs import replace
 
 from snapstore.history import family, journals, log, projects, queues, runs, writes
 from snapstore.history.family import Result
 from snapstore.history.journals import Journal
+from snapstore.history.log import LogKind
 from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
-from snapstore.history.runs import Process, RunKind, RunRecord, RunRef, SandboxRecord
+from snapstore.history.runs import Process, RunRecord, RunRef
 from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import ReadTree
 
@@ -30,31 +31,23 @@ def start(
     name: str | None,
     first: Result,
     *,
-    kind: RunKind = "command",
-    sandbox: SandboxRecord | None = None,
-    provider: str = "local",
-    labels: Mapping[str, str] | None = None,
-    options: str | None = None,
-    fork_of: RunRef | None = None,
-    started_empty: bool = False,
+    parent: RunRef | None = None,
+    **fields: Any,
 ) -> RunRef:
-    parent = None if fork_of is None else runs.load_run(transaction, fork_of)
-    name, number = runs.reserve_name(transaction, project, name, is_latest=kind != "task")
-    run = RunRecord(
-        name,
-        number,
-        project.folder,
-        time.time_ns(),
-        parent.family if parent else projects.take_number(transaction, project),
-        kind,
-        parent.name if parent else None,
-        dict(labels or {}),
-        options,
-        started_empty or (parent is not None and parent.started_empty),
-        sandbox,
-        provider,
-    )
-    log.append(transaction, project, "copy_in", first.tree, rules=first.rules, labels=run.labels, run=name)
+    """A run with no `name` gets one. `fields` are its record's, and `parent` is the run that it forks."""
+    forked = None if parent is None else runs.load_run(transaction, parent)
+    name = runs.unused_name(transaction, project) if name is None else name
+    runs.check_name_is_free(transaction, project, name)
+    record = projects.load_project(transaction, project)
+    record.run_count += 1
+    projects.save_project(transaction, project, record)
+    family_number = forked.family if forked else projects.take_number(transaction, project)
+    run = RunRecord(name, record.run_count, project.folder, time.time_ns(), family_number, **fields)
+    if forked is not None:
+        run = replace(run, parent=forked.name, started_empty=forked.started_empty)
+    if run.kind != "task":
+        _make_latest(transaction, run.ref(project))
+    _log(transaction, project, run, "copy_in", first)
     _append(transaction, project, run, first)
     _save(transaction, project, run)
     return run.ref(project)
@@ -99,22 +92,11 @@ def record_result(transaction: Transaction, read: ReadTree, seen: RunHistory, re
     """Adds what a copy-out found. Raises OvertakenError rather than let an older scan follow a newer."""
     now, project = _unchanged_since(transaction, seen, result), seen.ref.project
     run, latest = now.record, now.latest
-    is_repeat = (
-        now.last_index and now.result and (latest.tree, latest.commands) == (result.tree, run.commands)
-    )
-    entry = log.append(
-        transaction,
-        project,
-        "copy_out",
-        result.tree,
-        rules=result.rules,
-        labels=run.labels,
-        run=run.name,
-        permissions=result.private,
-    )
-    index = latest.index if is_repeat else now.last_index + 1
+    is_repeat = now.result and (latest.tree, latest.commands) == (result.tree, run.commands)
+    entry = _log(transaction, project, run, "copy_out", result)
+    index = latest.index if is_repeat and now.last_index else now.last_index + 1
     staged = now.base(read, replace(result, number=sys.maxsize)).count_staged()
-    _append(transaction, project, run, replace(result, index=index, entry=entry.number, staged=staged))
+    _append(transaction, project, run, replace(result, index=index, entry=entry, staged=staged))
     return RunHistory.load(transaction, seen.ref)
 
 
@@ -123,9 +105,7 @@ def rebase(transaction: Transaction, seen: RunHistory, result: Result, **fields:
     project = seen.ref.project
     run = replace(_unchanged_since(transaction, seen, result).record, folder=project.folder, **fields)
     if run.kind == "command" and result.base is not None:
-        log.append(
-            transaction, project, "copy_in", result.base, rules=result.rules, labels=run.labels, run=run.name
-        )
+        _log(transaction, project, run, "copy_in", replace(result, tree=result.base))
     _append(transaction, project, run, result)
     _save(transaction, project, run)
     _make_latest(transaction, seen.ref)
@@ -208,11 +188,20 @@ def _unchanged_since(transaction: Transaction, seen: RunHistory, result: Result)
         raise OvertakenError
     # A base of its own counts as holding every earlier write, so the caller must have seen them all.
     if result.base is not None:
-        if journal := journals.of_family(transaction, seen.ref.project, now.record.family):
-            raise journal.error()
+        for journal in journals.of_project(transaction, seen.ref.project):
+            if journal.write.family == now.record.family:
+                raise journal.error()
         if len(now.family.writes) != len(seen.family.writes):
             raise OvertakenError
     return now
+
+
+def _log(transaction: Transaction, project: ProjectRef, run: RunRecord, kind: LogKind, result: Result) -> int:
+    private = result.private if kind == "copy_out" else {}
+    notes: dict[str, Any] = {"rules": result.rules, "permissions": private}
+    return log.append(
+        transaction, project, kind, result.tree, labels=run.labels, run=run.name, **notes
+    ).number
 
 
 def _append(transaction: Transaction, project: ProjectRef, run: RunRecord, result: Result) -> None:

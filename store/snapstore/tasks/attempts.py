@@ -27,6 +27,7 @@ from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.sandbox.process.supervision import TIMED_OUT, Launch
 from snapstore.session import Session
 from snapstore.tasks import integration
+from snapstore.work import Monitor
 
 
 def options_of(task: TaskRecord, defaults: SandboxOptions) -> SandboxOptions:
@@ -110,7 +111,7 @@ class Attempt:
             sandbox=options,
             has_command=True,
         )
-        ref, copied_in = copy_in.copy_in(session, project, request, None, self._stop)
+        ref, copied_in = copy_in.copy_in(session, project, request, Monitor(cancel=self._stop))
         pause.point("task.copied_in")
         document = {**json.loads(task.document), "sandbox_root": os.fsdecode(queue.sandbox_root)}
         os.makedirs(session.objects.layout.logs, exist_ok=True)
@@ -153,9 +154,9 @@ class Attempt:
         if task.reason == "stopped":
             # `snap stop` releases the sandbox, and may have done so already.
             with suppress(InputError):
-                workflow.finish(session, ref, Finishing(keep=True, allow_empty=task.allow_empty), None, None)
+                workflow.finish(session, ref, Finishing(keep=True, allow_empty=task.allow_empty), Monitor())
         elif session.load_run(ref).sandbox is not None:
-            finished = workflow.finish(session, ref, Finishing(allow_empty=task.allow_empty), None, None)
+            finished = workflow.finish(session, ref, Finishing(allow_empty=task.allow_empty), Monitor())
             if not finished.released and not task.reason:
                 detail = f"some of its files could not be copied out; see `snap out --run {task.run}`"
                 task = replace(task, reason="incomplete", detail=detail)

@@ -12,7 +12,6 @@ from snapstore import quantities
 from snapstore.history import (
     checkpoints,
     housekeeping,
-    lineage,
     log,
     open_turns,
     projects,
@@ -147,9 +146,7 @@ def _survey(transaction: Transaction, project: ProjectRef, abandoned_before_ns: 
     tagged = {tag.tree for tag in tags.all_tags(transaction, project)}
     # Without the entry before it, what a lasting entry changed could be neither shown nor reverted.
     lasting = (e for e in entries if e.kind == "snapshot" and (e.follows is None or e.tree in tagged))
-    spared |= {
-        before.number for entry in lasting if (before := lineage.predecessor(transaction, project, entry))
-    }
+    spared |= {before.number for entry in lasting if (before := log.predecessor(transaction, project, entry))}
     droppable = [entry for entry in recorded if entry.number not in spared and entry.tree not in tagged]
     numbers = {entry.number for entry in droppable}
     kept = [

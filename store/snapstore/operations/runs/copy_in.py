@@ -1,7 +1,5 @@
 """Copy-in: starts a run, from the project, from a stored tree, or as a fork of another run."""
 
-from threading import Event
-
 from msgspec.structs import replace
 
 from snapstore.errors import InputError, os_errors
@@ -12,26 +10,23 @@ from snapstore.history.run_history import RunHistory
 from snapstore.history.runs import RunRef
 from snapstore.notices import Notice, notice
 from snapstore.operations.runs import copy_out, loans, new_sandbox, policies, run_base, sensitive_paths
+from snapstore.operations.runs.copy_out import CopyOutOptions
 from snapstore.operations.runs.run_options import RunOptions
 from snapstore.remedies import use
 from snapstore.results.runs import CopyIn
 from snapstore.session import Session
-from snapstore.work import ProgressCallback, Work
+from snapstore.work import Monitor, Work
 from snapstore.workspace import kinds
 from snapstore.workspace.kinds import WorkspacePlan
 from snapstore.workspace.protocol import Filled
 
 
 def copy_in(
-    session: Session,
-    project: ProjectRef,
-    options: RunOptions,
-    progress: ProgressCallback | None,
-    cancel: Event | None,
+    session: Session, project: ProjectRef, options: RunOptions, monitor: Monitor
 ) -> tuple[RunRef, CopyIn]:
     with os_errors():
         options, plan, parent, notices = _prepare(session, project, options, dry_run=False)
-    with session.working(progress, cancel, transfer=plan.may_stall) as work:
+    with session.working(*monitor, transfer=plan.may_stall) as work:
         start = run_base.record(session, project, options, plan.rules(options.rules), work)
         first = Result("copy_in", start.view.root.id, base=start.view.root.id, rules=start.notes_id)
         if parent is not None and isinstance(forked := options.source, Result):
@@ -49,9 +44,9 @@ def copy_in(
                 kind=options.kind,
                 sandbox=sandbox,
                 provider=plan.options.provider or "local",
-                labels=options.labels,
+                labels=dict(options.labels),
                 options=policies.encode_for_follow_up(plan.options),
-                fork_of=parent.ref if parent else None,
+                parent=parent.ref if parent else None,
                 started_empty=not options.upload,
             )
             sensitive_paths.remember(transaction, project, found)
@@ -62,9 +57,9 @@ def preview(session: Session, project: ProjectRef, options: RunOptions, work: Wo
     options, plan, _, notices = _prepare(session, project, options, dry_run=True)
     start = run_base.find(session, project, options, plan.rules(options.rules), work, None)
     decision = loans.decide(session, project, start, plan, work)
-    found = sensitive_paths.search(session, project, start.view, work, stored=False)
+    found = sensitive_paths.search(session, project, start.view, work)
     filled = Filled(lent=dict.fromkeys(decision.loan.all_paths, "planned"))
-    report = new_sandbox.report(project, start, found, decision, filled, 0)
+    report = new_sandbox.report(project, start, found, decision, filled)
     return replace(report, notices=notices + report.notices)
 
 
@@ -97,7 +92,7 @@ def _parent(
     is_idle = run.latest is run.in_workspace and not runs.is_running(session.objects.layout, project, name)
     if may_copy_out and number is None and is_idle and kinds.of_run(session, run.record).has_files:
         # Its workspace may have been edited since the last copy-out.
-        copy_out.from_workspace(session, run.ref, copy_out.Options(), None, None)
+        copy_out.from_workspace(session, run.ref, CopyOutOptions(), Monitor())
     with session.objects.database.reading() as transaction:
         run = RunHistory.load(transaction, run.ref)
         runs.require_not_discarded(run.record)

@@ -5,8 +5,6 @@ import stat
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import chain
-from threading import Event
 from typing import TYPE_CHECKING, NamedTuple
 
 from blake3 import blake3
@@ -14,7 +12,7 @@ from msgspec.structs import replace
 
 from snapstore import pause, platforms
 from snapstore.compare.edits import State, all_edits, edited_tree, edits_to_apply, visible
-from snapstore.compare.skipped import RULE_REASONS, SkippedOnDisk, SkippedPath, SkipReason
+from snapstore.compare.skipped import SkippedOnDisk, SkippedPath, SkipReason
 from snapstore.compare.tree_diff import differences
 from snapstore.compare.tree_target import TreeTarget
 from snapstore.errors import InputError, MachineError, SnapstoreError
@@ -40,7 +38,7 @@ from snapstore.results.entries import skipped_by_write
 from snapstore.results.runs import CopyOut
 from snapstore.results.writes import ConflictError
 from snapstore.session import Recording, Session, StrPath
-from snapstore.work import ProgressCallback, Work
+from snapstore.work import Monitor, Work
 from snapstore.workspace import kinds, power_cut
 from snapstore.workspace.protocol import Workspace, copy_request
 
@@ -50,16 +48,7 @@ if TYPE_CHECKING:
 _ATTEMPTS = 5
 
 
-class Source(NamedTuple):
-    """Where a result comes from, if not from the run's workspace. Exactly one of the first two is given."""
-
-    ref: StrPath | None = None
-    tar: "Incoming | None" = None
-    is_partial: bool = False
-    """The tar holds only what has changed since the last result."""
-
-
-class Options(NamedTuple):
+class CopyOutOptions(NamedTuple):
     rules: RuleOptions = RuleOptions()
     allow_empty: bool = False
     is_last: bool = False
@@ -67,16 +56,16 @@ class Options(NamedTuple):
     force: bool = False
     """Continue even if that drops work: the workspace's with `is_last`, or else a result's from elsewhere."""
     only_if_changed: bool = False
+    is_partial: bool = False
+    """The tar holds only what has changed since the last result."""
 
 
-def from_workspace(
-    session: Session, ref: RunRef, options: Options, progress: ProgressCallback | None, cancel: Event | None
-) -> CopyOut:
+def from_workspace(session: Session, ref: RunRef, options: CopyOutOptions, monitor: Monitor) -> CopyOut:
     workspace = kinds.of_run(session, session.load_run(ref))
     if not workspace.has_files and (options.rules.include or options.rules.no_ignore):
-        with session.working(progress, cancel) as work:
+        with session.working(*monitor) as work:
             return _from_stored(session, ref, options.rules, work)
-    with session.working(progress, cancel, transfer=workspace.may_stall) as work:
+    with session.working(*monitor, transfer=workspace.may_stall) as work:
         try:
             # Another copy-out that commits first may have seen a later state, so this one starts again.
             for _ in range(_ATTEMPTS):
@@ -86,9 +75,8 @@ def from_workspace(
         except (InputError, MachineError) as error:
             if error.kind == "disk_full":
                 raise _with_way_out(error, ref, workspace) from error
-            if not (
-                options.force and (workspace.is_gone() or error.kind in ("sandbox_gone", "transfer_failed"))
-            ):
+            is_unreachable = error.kind in ("sandbox_gone", "transfer_failed")
+            if not (options.force and (workspace.is_gone() or is_unreachable)):
                 raise
             run = session.load_history(ref)
             runs.require_sandbox(run.record)
@@ -96,25 +84,35 @@ def from_workspace(
             return _staged(session, run, more_skipped=lost if error.kind == "transfer_failed" else [])
 
 
-def from_elsewhere(session: Session, ref: RunRef, source: Source, options: Options, work: Work) -> CopyOut:
-    """The caller holds the store's lock."""
-    run = session.load_history(ref)
+def from_elsewhere(
+    session: Session, ref: RunRef, source: "StrPath | Incoming", options: CopyOutOptions, work: Work
+) -> CopyOut:
+    """From a folder, a ref or a tar. The caller holds the store's lock."""
+    from snapstore.operations.exchange import archives
+
+    run, is_partial = session.load_history(ref), options.is_partial
     latest, base = run.latest, session.base_of(run)
     rules = latest.options.with_later(options.rules)
     with session.ingest(work) as ingest:
-        found = _scan_source(session, latest, source, _request(session, run, base, rules), ingest, work)
+        request, deleted = _request(session, run, base, rules), set()
+        if isinstance(source, archives.Incoming):
+            onto, deleted = session.objects.root(latest.tree) if is_partial else None, set(source.deleted)
+            found = archives.scan_tar(source._replace(onto=onto), request, work, session.objects, ingest)
+        else:
+            found = _scan_ref(session, source, request, ingest, work)
         stored_earlier = ignored_work.files_of(ingest.read_tree, latest.ignored)
-        if source.is_partial:
-            included = ignored_work.matching(_still_there(stored_earlier, source, found), options.rules)
+        if is_partial:
+            included = ignored_work.matching(_still_there(stored_earlier, deleted, found), options.rules)
             found = found._replace(root=ignored_work.added_to(found.root, included, ingest)[0])
         _check_not_empty(session, run.name, base, found, options)
-        skipped, moved_away, stored, private = _skipped(session, ingest, run, base, None, found, rules, work)
-        stored = _still_there(stored_earlier, source, found) | stored
-        earlier = _skipped_earlier(latest, source, found)
+        new = ignored_work.Search(session, run, None, found, rules).run(base, ingest, work)
+        stored = _still_there(stored_earlier, deleted, found) | new.stored
+        earlier = _skipped_earlier(latest, deleted, found) if is_partial else []
         still_ignored = {item.path for item in earlier}
-        moved_away |= {a: b for a, b in latest.moved_away.items() if paths.is_within(b, still_ignored)}
+        still_moved = {a: b for a, b in latest.moved_away.items() if paths.is_within(b, still_ignored)}
+        still_private = {path: bits for path, bits in latest.private.items() if is_partial or path in stored}
         # Beside a workspace, nothing says that a whole tree holds the workspace's work.
-        goes_on = source.is_partial or not kinds.of_run(session, run.record).has_files
+        goes_on = is_partial or not kinds.of_run(session, run.record).has_files
         result = Result(
             "elsewhere",
             found.root.id,
@@ -122,10 +120,10 @@ def from_elsewhere(session: Session, ref: RunRef, source: Source, options: Optio
             base=None if goes_on else base,
             rules=latest.rules,
             options=rules,
-            skipped=earlier + skipped,
-            moved_away=moved_away,
+            skipped=earlier + new.skipped,
+            moved_away=new.moved_away | still_moved,
             ignored=ignored_work.tree_of(stored, ingest),
-            private=_notes_kept(latest, source, stored) | private | _added_private(run, base, found),
+            private=still_private | new.private | _added_private(run, base, found),
         )
         try:
             run = _commit(run, found, result, ingest)
@@ -135,7 +133,7 @@ def from_elsewhere(session: Session, ref: RunRef, source: Source, options: Optio
 
 
 def _from_workspace(
-    session: Session, ref: RunRef, workspace: Workspace, options: Options, work: Work
+    session: Session, ref: RunRef, workspace: Workspace, options: CopyOutOptions, work: Work
 ) -> CopyOut:
     run = session.load_history(ref)
     record, previous = run.record, run.in_workspace
@@ -153,8 +151,7 @@ def _from_workspace(
     with session.ingest(work) as ingest:
         found = _as_if_updated(session, ingest, record, workspace, workspace.scan(request, ingest, work))
         found, damaged = power_cut.without_damage(session.objects, ingest, workspace, record, found)
-        left_out = _skipped(session, ingest, run, base, workspace, found, rules, work)
-        skipped, moved_away, stored, private = left_out
+        left_out = ignored_work.Search(session, run, workspace, found, rules).run(base, ingest, work)
         if options.only_if_changed and found.root.id == previous.tree and run.latest is previous:
             return _with_same_tree(session, run, left_out, ingest)
         if run.latest is not previous:
@@ -171,10 +168,10 @@ def _from_workspace(
             parent=previous.number,
             rules=previous.rules,
             options=rules,
-            skipped=skipped,
-            moved_away=moved_away,
-            ignored=ignored_work.tree_of(stored, ingest),
-            private=private | _added_private(run, base, found),
+            skipped=left_out.skipped,
+            moved_away=left_out.moved_away,
+            ignored=ignored_work.tree_of(left_out.stored, ingest),
+            private=left_out.private | _added_private(run, base, found),
         )
         seen = WorkspaceState(found.root.id, began_ns, platforms.boot_id(), damaged)
         run = _commit(run, found, result, ingest, last_seen=seen)
@@ -187,13 +184,8 @@ def _with_same_tree(session: Session, run: RunHistory, left_out: IgnoredWork, in
     earlier = ignored_work.files_of(ingest.read_tree, latest.ignored)
     if (files := earlier | left_out.stored) != earlier:
         skipped = {item.path: item for item in (*left_out.skipped, *latest.skipped)}
-        run = _amend(
-            run,
-            ingest,
-            ignored=ignored_work.tree_of(files, ingest),
-            private=latest.private | left_out.private,
-            skipped=list(skipped.values()),
-        )
+        private = latest.private | left_out.private
+        run = _amend(run, ingest, files, private=private, skipped=list(skipped.values()))
     return _staged(session, run, more_skipped=left_out.skipped)
 
 
@@ -217,24 +209,18 @@ def _from_stored(session: Session, ref: RunRef, more: RuleOptions, work: Work) -
         staged, left = (
             {each for path in group for each in (path, *paths.parents(path))} for group in (added, files)
         )
+        skipped = [item for item in latest.skipped if item.path in left or item.path not in staged]
+        moves = {a: b for a, b in latest.moved_away.items() if b not in staged}
         try:
-            run = _amend(
-                run,
-                ingest,
-                tree=root.id,
-                options=options,
-                ignored=ignored_work.tree_of(files, ingest),
-                skipped=[item for item in latest.skipped if item.path in left or item.path not in staged],
-                moved_away={a: b for a, b in latest.moved_away.items() if b not in staged},
-            )
+            run = _amend(run, ingest, files, tree=root.id, options=options, skipped=skipped, moved_away=moves)
         except OvertakenError:
             raise _overtaken(ref) from None
     return _staged(session, run)
 
 
-def _amend(run: RunHistory, ingest: Ingest, **fields: object) -> RunHistory:
-    """Adds a result that is the latest one but for `fields`."""
-    latest = run.latest
+def _amend(run: RunHistory, ingest: Ingest, ignored: ignored_work.Files, **fields: object) -> RunHistory:
+    """Adds a result that is the latest one but for its `ignored` files and `fields`."""
+    latest = replace(run.latest, ignored=ignored_work.tree_of(ignored, ingest))
     origin = "elsewhere" if latest.origin == "elsewhere" else "workspace"
     result = replace(latest, origin=origin, parent=latest.number, base=None, marked=[], **fields)
     with ingest.committing() as transaction:
@@ -282,19 +268,12 @@ def _is_start_of(session: Session, part: State | None, whole: State | None) -> b
     return hasher.digest() == part.id
 
 
-def _scan_source(
-    session: Session, latest: Result, source: Source, request: ScanRequest, ingest: Ingest, work: Work
-) -> Scan:
+def _scan_ref(session: Session, ref: StrPath, request: ScanRequest, ingest: Ingest, work: Work) -> Scan:
     from snapstore.operations.exchange import archives
 
-    objects = session.objects
-    if source.tar is not None:
-        onto = objects.root(latest.tree) if source.is_partial else None
-        return archives.scan_tar(source.tar._replace(onto=onto), request, work, objects, ingest)
-    assert source.ref is not None
-    if isinstance(folder := sources.locate(session, source.ref), bytes):
+    if isinstance(folder := sources.locate(session, ref), bytes):
         return session.scan_into(ingest, request._replace(root=folder), work)
-    tree = sources.complete(session, source.ref, work)
+    objects, tree = session.objects, sources.complete(session, ref, work)
     private: dict[bytes, int] = {}
     for path, bits in private_bits.private_paths(session, tree).within(objects.read_tree, tree.entry):
         private |= permissions.notes_for_path(path, bits, is_folder=bool(bits & stat.S_IXUSR))
@@ -309,48 +288,17 @@ def _commit(seen: RunHistory, found: Scan, result: Result, ingest: Ingest, **san
         return transitions.record_result(transaction, found.read_tree, seen, result)
 
 
-def _skipped(
-    session: Session,
-    ingest: Ingest,
-    run: RunHistory,
-    base: bytes,
-    workspace: Workspace | None,
-    found: Scan,
-    rules: RuleOptions,
-    work: Work,
-) -> IgnoredWork:
-    ignored = ignored_work.Search(session, run, workspace, found, rules).run(base, ingest, work)
-    lent = runs.require_sandbox(run.record).lent
-    others = [
-        SkippedPath(item.path, item.reason, item.detail)
-        for item in found.skipped
-        if item.reason not in (*RULE_REASONS, SkipReason.UNUSUAL_MODE)
-        and not (item.reason is SkipReason.GIT and item.path in lent)
-    ]
-    return ignored._replace(skipped=ignored.skipped + others)
-
-
-def _skipped_earlier(latest: Result, source: Source, found: Scan) -> list[SkippedPath]:
+def _skipped_earlier(latest: Result, deleted: set[bytes], found: Scan) -> list[SkippedPath]:
     """A partial tar says nothing about the paths that were skipped in an earlier one."""
-    if source.tar is None or not source.is_partial:
-        return []
-    mentioned = {*source.tar.deleted, *(item.path for item in found.skipped)}
+    mentioned = deleted | {item.path for item in found.skipped}
     earlier = (item for item in latest.skipped if not paths.is_within(item.path, mentioned))
     return [item for item in earlier if trees.find(found.read_tree, found.root, item.path) is None]
 
 
-def _still_there(files: ignored_work.Files, source: Source, found: Scan) -> ignored_work.Files:
+def _still_there(files: ignored_work.Files, deleted: set[bytes], found: Scan) -> ignored_work.Files:
     """Whoever made a tar or a folder may never have had the ignored files, so lacking one deletes nothing."""
-    deleted, result = set(source.tar.deleted if source.tar else ()), TreeTarget(found.read_tree, found.root)
-    return {
-        path: entry
-        for path, entry in files.items()
-        if not (paths.is_within(path, deleted) or result.state(path))
-    }
-
-
-def _notes_kept(latest: Result, source: Source, stored: ignored_work.Files) -> dict[bytes, int]:
-    return {path: bits for path, bits in latest.private.items() if source.is_partial or path in stored}
+    result = TreeTarget(found.read_tree, found.root)
+    return {path: files[path] for path in files if not (paths.is_within(path, deleted) or result.state(path))}
 
 
 def _added_private(run: RunHistory, base: bytes, found: Scan) -> dict[bytes, int]:
@@ -359,9 +307,7 @@ def _added_private(run: RunHistory, base: bytes, found: Scan) -> dict[bytes, int
         read = found.read_tree
         # A fork and a follow-up start with work that their base lacks.
         since = (trees.root_entry(read, tree) for tree in {run.start.tree, base})
-        for path, old, new in chain.from_iterable(
-            differences(read, tree, read, found.root) for tree in since
-        ):
+        for path, old, new in (item for tree in since for item in differences(read, tree, read, found.root)):
             if old is None and new is not None and (bits := private.bits(path, new.kind)):
                 notes |= permissions.notes_for_path(path, bits, is_folder=new.kind is Kind.DIRECTORY)
     return notes
@@ -373,7 +319,7 @@ def _lacks_work(read: ReadTree, tree: bytes, base: bytes, result: bytes) -> bool
     return any(present.state(edit.path) != edit.new for edit in visible(all_edits(read, base, result)))
 
 
-def _check_not_empty(session: Session, name: str, base: bytes, found: Scan, options: Options) -> None:
+def _check_not_empty(session: Session, name: str, base: bytes, found: Scan, options: CopyOutOptions) -> None:
     before, after = (
         {entry.name for entry in trees.children(found.read_tree, root) if entry.kind is not Kind.UNREADABLE}
         for root in (session.objects.root(base), found.root)
@@ -392,11 +338,15 @@ def _staged(
     _, by_apply = edits_to_apply(objects.read_tree, base, result)
     old, new = (sources.stored_view(session, objects.root(tree)) for tree in (base, result))
     skipped = skipped_by_write(by_apply, [*run.latest.skipped, *more_skipped])
-    beside = TreeTarget(
-        objects.read_tree, objects.root(run.latest.ignored) if run.latest.ignored else trees.EMPTY_ROOT
-    )
+    ignored = objects.root(run.latest.ignored) if run.latest.ignored else trees.EMPTY_ROOT
+    beside = TreeTarget(objects.read_tree, ignored)
     stored = tuple(item.path for item in skipped if beside.state(os.fsencode(item.path)))
     return CopyOut(result.hex(), Diff(old, new), read_files, skipped, stored_ignored=stored)
+
+
+def left_behind(ref: RunRef, copied: CopyOut) -> str:
+    path = next(item.path for item in copied.skipped if item.incomplete or item.reason == "not_stored")
+    return f"the sandbox of run {ref.name} holds work that could not be copied out, at {path}"
 
 
 def _overtaken(ref: RunRef) -> ConflictError:
@@ -404,7 +354,7 @@ def _overtaken(ref: RunRef) -> ConflictError:
     return ConflictError("unexpected_result", message, "copy out again if this result is the newer one")
 
 
-def _two_results(name: str, options: Options) -> ConflictError:
+def _two_results(name: str, options: CopyOutOptions) -> ConflictError:
     message = (
         f"run {name} has unapplied work in a result from a folder, ref or tar, which its workspace lacks"
     )

@@ -12,10 +12,10 @@ from snapstore.history import runs, transitions
 from snapstore.history.runs import Process, RunRecord, RunRef, SandboxRecord
 from snapstore.lending.project_path_leaks import ProjectPathLeaks
 from snapstore.notices import Notice, notice
-from snapstore.objects import paths as tree_paths
 from snapstore.objects import reserve
-from snapstore.objects.paths import printable
+from snapstore.objects.paths import listed, printable
 from snapstore.operations.runs import copy_out, policies, run_control
+from snapstore.operations.runs.copy_out import CopyOutOptions
 from snapstore.remedies import Remedy, use, use_option
 from snapstore.results.runs import Execution, RefusedConnection
 from snapstore.sandbox import resolution
@@ -25,6 +25,7 @@ from snapstore.sandbox.process.supervision import TIMED_OUT, Launch, shell_code
 from snapstore.sandbox.providers.interface import Ended, Job, SandboxPaths
 from snapstore.sandbox.resolution import Resolution
 from snapstore.session import Session
+from snapstore.work import Monitor
 from snapstore.workspace import kinds, power_cut
 from snapstore.workspace.protocol import Workspace, stands_in_for_project
 
@@ -44,12 +45,8 @@ def execute(session: Session, ref: RunRef, launch: Launch, more: SandboxOptions)
             _refuse_if_damaged(session, ref, launch)
         with workspace.prepared(policies.sandbox_paths(session, ref.project), resolved, launch) as paths:
             _copy_to_home(session, ref, workspace, resolved, paths)
-            job = Job(
-                ref.name,
-                launch,
-                resolved.policy,
-                paths._replace(protected=tuple(map(os.fsdecode, sandbox.protected))),
-            )
+            protected = tuple(map(os.fsdecode, sandbox.protected))
+            job = Job(ref.name, launch, resolved.policy, paths._replace(protected=protected))
             if sandbox.lending is not None and not paths.at_project_path:
                 job = _redirected(job, sandbox)
             execution = _run_command(session, ref, resolved, job, "" if sandbox.is_set_up else sandbox.setup)
@@ -71,28 +68,16 @@ def notices_for(
     if folder is None:
         return ()
     resolved = None if program is None else resolution.resolve(places, options_of(run, more))
-    if (
-        resolved
-        and sandbox.lending
-        and sandbox.lending.has_dependencies
-        and stands_in_for_project(resolved, places)
-    ):
-        return tuple(
-            notice(
-                "not_lent",
-                f"{printable(path)} is no longer lent, since it or a folder above it was moved or deleted",
-                path,
-            )
-            for path, how in sandbox.lent.items()
-            if how == "overlay"
-            and not all(os.path.isdir(os.path.join(top, path)) for top in (folder, ref.project.folder))
-        )
+    has_dependencies = sandbox.lending and sandbox.lending.has_dependencies
+    if resolved and has_dependencies and stands_in_for_project(resolved, places):
+        overlaid = (path for path, how in sandbox.lent.items() if how == "overlay")
+        tops = folder, ref.project.folder
+        gone = (path for path in overlaid if not all(os.path.isdir(os.path.join(top, path)) for top in tops))
+        why = "is no longer lent, since it or a folder above it was moved or deleted"
+        return tuple(notice("not_lent", f"{printable(path)} {why}", path) for path in gone)
+    leaks = ProjectPathLeaks(places.project, os.fsdecode(folder), sandbox)
     is_confined = resolved is not None and resolved.provider_name != "local"
-    return tuple(
-        ProjectPathLeaks(places.project, os.fsdecode(folder), sandbox).notices(
-            program, is_confined=is_confined
-        )
-    )
+    return tuple(leaks.notices(program, is_confined=is_confined))
 
 
 def options_of(run: RunRecord, more: SandboxOptions) -> SandboxOptions:
@@ -131,27 +116,21 @@ def _run_command(session: Session, ref: RunRef, resolved: Resolution, job: Job, 
 def _set_up(session: Session, ref: RunRef, resolved: Resolution, job: Job, setup: str) -> Ended | None:
     """Returns None if the command may start, and how the setup ended if the run was stopped meanwhile."""
     # The standard input and output are the command's alone.
-    errors = job.launch.descriptors()[2]
-    output = job.launch.descriptors()[1] if errors == subprocess.STDOUT else errors
-    launch = job.launch._replace(
-        command=["sh", "-c", setup], folder="", streams=(subprocess.DEVNULL, output, errors)
-    )
+    _, output, errors = job.launch.descriptors()
+    streams = subprocess.DEVNULL, output if errors == subprocess.STDOUT else errors, errors
+    launch = job.launch._replace(command=["sh", "-c", setup], folder="", streams=streams)
     ended = resolved.provider.execute(job._replace(launch=launch))
     process = session.load_run(ref).process
-    if (process is not None and process.stop_requested) or (
-        launch.cancel is not None and launch.cancel.is_set()
-    ):
+    if (process and process.stop_requested) or (launch.cancel and launch.cancel.is_set()):
         return ended._replace(exit_code=ended.exit_code or shell_code(-signal.SIGTERM))
     if ended.exit_code != 0:
+        ending = f"exited with {ended.exit_code}"
         remedy: Remedy | str = "see the setup command's output for the cause"
-        if hosts := list(dict.fromkeys(item.allow_host for item in ended.refused if item.allow_host)):
+        if ended.exit_code == TIMED_OUT and launch.timeout is not None:
+            ending, remedy = "ran out of time", use_option("gives it more time", timeout=...)
+        elif hosts := list(dict.fromkeys(item.allow_host for item in ended.refused if item.allow_host)):
             remedy = use_option("would permit the connections that the sandbox refused", allow_hosts=hosts)
-        is_late = ended.exit_code == TIMED_OUT and launch.timeout is not None
-        ending = "ran out of time" if is_late else f"exited with {ended.exit_code}"
-        message = f"the setup command `{setup}` {ending}"
-        raise InputError(
-            "setup_failed", message, use_option("gives it more time", timeout=...) if is_late else remedy
-        )
+        raise InputError("setup_failed", f"the setup command `{setup}` {ending}", remedy)
     with session.objects.database.writing() as transaction:
         transitions.update_sandbox(transaction, ref, is_set_up=True)
     return None
@@ -159,16 +138,13 @@ def _set_up(session: Session, ref: RunRef, resolved: Resolution, job: Job, setup
 
 def _refuse_if_damaged(session: Session, ref: RunRef, launch: Launch) -> None:
     """Once a command has worked on damaged files, the damage can no longer be told from its work."""
-    copy_out.from_workspace(session, ref, copy_out.Options(allow_empty=True), None, launch.cancel)
+    copy_out.from_workspace(session, ref, CopyOutOptions(allow_empty=True), Monitor(cancel=launch.cancel))
     if damaged := power_cut.damaged_paths(session.load_run(ref)):
-        named = tree_paths.listed(sorted(damaged), 1)
+        named = listed(sorted(damaged), 1)
         message = f"a power cut seems to have damaged the workspace of run {ref.name}: {named}"
-        ways = (
-            "its undamaged work is staged",
-            use("copy_out", "lists the damage", run=ref.name),
-            use("stop", "releases the sandbox", run=ref.name, force=True),
-        )
-        raise InputError("damaged_workspace", message, *ways)
+        look = use("copy_out", "lists the damage", run=ref.name)
+        stop = use("stop", "releases the sandbox", run=ref.name, force=True)
+        raise InputError("damaged_workspace", message, "its undamaged work is staged", look, stop)
 
 
 def _copy_to_home(
@@ -177,19 +153,14 @@ def _copy_to_home(
     """Each path is copied once for a run, so that a login which the command has renewed stays valid."""
     sandbox = runs.require_sandbox(session.load_run(ref))
     wanted = [path for path, _ in resolved.policy.home_copy if os.fsencode(path) not in sandbox.home_copies]
+    around_workspace = (paths.below_home or os.path.basename(paths.workspace)).partition("/")[0]
     for path in wanted:
-        if (
-            path.partition("/")[0]
-            == (paths.below_home or os.path.basename(paths.workspace)).partition("/")[0]
-        ):
+        if path.partition("/")[0] == around_workspace:
             message = (
                 f"the copy of ~/{path} would end up inside the workspace, whose folder has the same name"
             )
-            raise InputError(
-                "usage",
-                message,
-                use_option("makes a path readable in the sandbox without copying it", read_only=...),
-            )
+            remedy = use_option("makes a path readable in the sandbox without copying it", read_only=...)
+            raise InputError("usage", message, remedy)
     if not wanted or not workspace.keeps_home:
         workspace.copy_to_home(paths, wanted)
         return

@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Callable
-from threading import Event
 
 from msgspec.structs import replace
 
@@ -33,6 +32,7 @@ from snapstore.operations.runs import (
     run_control,
     sensitive_paths,
 )
+from snapstore.operations.runs.copy_out import CopyOutOptions
 from snapstore.operations.runs.loans import Decision
 from snapstore.operations.runs.run_base import Start
 from snapstore.operations.runs.run_options import RunOptions
@@ -44,24 +44,18 @@ from snapstore.results.runs import CopyIn
 from snapstore.results.writes import ConflictError
 from snapstore.sandbox import resolution
 from snapstore.session import Session
-from snapstore.work import ProgressCallback, Work
+from snapstore.work import Monitor, Work
 from snapstore.workspace import kinds
 from snapstore.workspace.kinds import WorkspacePlan
 from snapstore.workspace.protocol import Contents, delete_quietly
 
 
-def continue_run(
-    session: Session,
-    ref: RunRef,
-    options: RunOptions,
-    progress: ProgressCallback | None,
-    cancel: Event | None,
-) -> CopyIn:
+def continue_run(session: Session, ref: RunRef, options: RunOptions, monitor: Monitor) -> CopyIn:
     with os_errors(), run_control.locking(session, ref):
         run = session.load_run(ref)
         _check(session, ref, run)
         plan, notices = new_sandbox.plan(session, ref.project, options, run)
-        keeps_sandbox = _collect_work(session, ref, progress, cancel)
+        keeps_sandbox = _collect_work(session, ref, monitor)
         if keeps_sandbox:
             _check_same_sandbox(session, ref, plan)
         elif kinds.of_run(session, run).has_files:
@@ -69,7 +63,7 @@ def continue_run(
             notices += (notice("new_sandbox", message),)
         may_stall = plan.may_stall or kinds.of_run(session, run).may_stall
         try:
-            with session.working(progress, cancel, transfer=may_stall) as work:
+            with session.working(*monitor, transfer=may_stall) as work:
                 report = _continue(session, ref, options, plan, keeps_sandbox, work)
         except OvertakenError:
             message = f"run {ref.name} was copied out or applied meanwhile; nothing was changed"
@@ -82,28 +76,23 @@ def _check(session: Session, ref: RunRef, run: RunRecord) -> None:
     if run.kind in ("task", "integration"):
         message = f"run {run.name} was made by `snap tasks`, and cannot be continued"
         raise InputError("usage", message, use_option("starts a new run from its result", fork=run.name))
-    if (
-        folder := moved_projects.folder_of_run(session, ref.project, session.load_history(ref))
-    ) != ref.project.folder:
+    folder = moved_projects.folder_of_run(session, ref.project, session.load_history(ref))
+    if folder != ref.project.folder:
         message = f"run {run.name} belongs to the folder {paths.printable(folder)}"
         raise InputError("usage", message, "continue it from there")
 
 
-def _collect_work(
-    session: Session, ref: RunRef, progress: ProgressCallback | None, cancel: Event | None
-) -> bool:
+def _collect_work(session: Session, ref: RunRef, monitor: Monitor) -> bool:
     """Stages what the sandbox holds. Returns whether the run can go on in that sandbox."""
     run = session.load_run(ref)
     if run.sandbox is None:
         return False
-    copied = copy_out.from_workspace(session, ref, copy_out.Options(is_last=True), progress, cancel)
+    copied = copy_out.from_workspace(session, ref, CopyOutOptions(is_last=True), monitor)
     history = session.load_history(ref)
     keeps_sandbox = history.latest is history.in_workspace and kinds.of_run(session, run).has_files
     if not copied.complete or (copied.needs_sandbox and not keeps_sandbox):
-        path = next(item.path for item in copied.skipped if item.incomplete or item.reason == "not_stored")
-        message = f"the sandbox of run {ref.name} holds work that could not be copied out, at {path}"
         remedy = use("copy_out", "lists it, and says what to do", run=ref.name)
-        raise InputError("damaged_workspace", message, remedy)
+        raise InputError("damaged_workspace", copy_out.left_behind(ref, copied), remedy)
     return keeps_sandbox
 
 
@@ -165,9 +154,8 @@ def _continue(
 def _present_state(session: Session, run: RunHistory, rules: RuleOptions, work: Work) -> Start:
     ref, base = run.ref, session.base_of(run)
     if run.record.started_empty:
-        return run_base.record(
-            session, ref.project, RunOptions(source=replace(run.latest, tree=base)), rules, work
-        )
+        source = RunOptions(source=replace(run.latest, tree=base))
+        return run_base.record(session, ref.project, source, rules, work)
     present = run_base.record(session, ref.project, RunOptions(), rules, work)
     # A file of the base that only Git's rules ignore has not been deleted, so it stays part of the run.
     ignored, excluded = RuleBook(present.notes), RuleBook(present.notes.without_git())
@@ -180,11 +168,8 @@ def _present_state(session: Session, run: RunHistory, rules: RuleOptions, work: 
         and ignored.ignoring_pattern(edit.path, False)
         and not excluded.ignoring_pattern(edit.path, False)
     )
-    if not hidden:
-        return present
-    return run_base.record(
-        session, ref.project, RunOptions(), rules.with_later(RuleOptions(include=hidden)), work
-    )
+    rules = rules.with_later(RuleOptions(include=hidden))
+    return run_base.record(session, ref.project, RunOptions(), rules, work) if hidden else present
 
 
 def _merged(
@@ -195,9 +180,8 @@ def _merged(
     if conflicts := conflicts_of(item for item in plan.conflicts if item.reason != "marked"):
         message = f"{counted(conflicts)} changed both here and in run {run.name}; nothing was changed"
         ways = [use_option("goes on without your edits", fork=run.name)]
-        if not markers and (
-            plan.moved_to or any(c.reason in ("edited_both", "added_both") for c in conflicts)
-        ):
+        can_mark = plan.moved_to or any(item.reason in ("edited_both", "added_both") for item in conflicts)
+        if can_mark and not markers:
             effect = "writes conflict markers for the command to resolve"
             ways.insert(0, use_option(effect, on_conflict="markers"))
         raise rebase.refusal(run, plan, message, *ways)
@@ -214,13 +198,9 @@ def _update_sandbox(
 ) -> CopyIn:
     """Updates a kept workspace. The paths to write are recorded first, so a kill midway does no harm."""
     objects, project, root = session.objects, run.ref.project, start.view.root
-    sandbox, workspace, present = (
-        runs.require_sandbox(run.record),
-        kinds.of_run(session, run.record),
-        run.latest.tree,
-    )
-    found = sensitive_paths.search(session, project, start.view, work, stored=True)
-    outdated = [*sandbox.outdated, *all_edits(objects.read_tree, present, root.id)]
+    sandbox, workspace = runs.require_sandbox(run.record), kinds.of_run(session, run.record)
+    found = sensitive_paths.search(session, project, start.view, work)
+    outdated = [*sandbox.outdated, *all_edits(objects.read_tree, run.latest.tree, root.id)]
     wanted = TreeTarget(objects.read_tree, root)
     # A lent folder that the user no longer ignores has become part of the project.
     rules = RuleBook(start.notes)
@@ -241,34 +221,24 @@ def _update_sandbox(
         commit(record, found)
         pause.point("continue.recorded")
 
-    decision = (
-        loans.decide(session, project, start, plan._replace(typed_paths=[]), work)
-        if sandbox.lending
-        else Decision()
-    )
+    decision = Decision()
+    if sandbox.lending:
+        decision = loans.decide(session, project, start, plan._replace(typed_paths=[]), work)
     contents = Contents(root, start.notes, start.notes_id, start.private, project.folder, decision.loan)
-    filled = workspace.update(
-        objects.root(present), [edit.path for edit in sandbox.outdated], contents, before_writing, work
-    )
+    unwritten = [edit.path for edit in sandbox.outdated]
+    filled = workspace.update(objects.root(run.latest.tree), unwritten, contents, before_writing, work)
     with objects.database.writing() as transaction:
         seen = WorkspaceState(root.id, time.time_ns(), platforms.boot_id())
         transitions.update_sandbox(transaction, run.ref, outdated=[], last_seen=seen)
-    notices = decision.notices + filled.notices
-    if lacking := [
-        os.fsdecode(path) for path in decision.loan.paths if not paths.is_within(path, set(record.extras))
-    ]:
-        notices += (
-            notice(
-                "not_lent",
-                f"the kept sandbox lacks {', '.join(lacking[:3])}; only a new sandbox can be lent more paths",
-                *lacking,
-            ),
+    notices, extras = decision.notices + filled.notices, set(record.extras)
+    if lacking := [os.fsdecode(path) for path in decision.loan.paths if not paths.is_within(path, extras)]:
+        message = (
+            f"the kept sandbox lacks {', '.join(lacking[:3])}; only a new sandbox can be lent more paths"
         )
+        notices += (notice("not_lent", message, *lacking),)
     if manifest := next(filter(dependencies.is_manifest, (edit.path for edit in outdated)), None):
         message = f"you have changed {paths.printable(manifest)}, so the sandbox may lack dependencies"
         notices += (notice("dependencies_changed", message, manifest),)
     filled = filled._replace(leftovers=[], lent=record.lent)
-    report = new_sandbox.report(
-        project, start, found, Decision(notices=notices), filled, workspace.transferred_bytes()
-    )
-    return replace(report, copy=record.copy)
+    report = new_sandbox.report(project, start, found, Decision(notices=notices), filled)
+    return replace(report, copy=record.copy, transferred_bytes=workspace.transferred_bytes())

@@ -41,6 +41,7 @@ Files = dict[bytes, TreeEntry]
 
 class IgnoredWork(NamedTuple):
     skipped: list[SkippedPath]
+    """Also those that the scan left out for another reason than a rule."""
     moved_away: dict[bytes, bytes]
     """For each deleted file that may have been moved into an ignored path, the ignored file."""
     stored: Files
@@ -83,10 +84,8 @@ class Search:
         moved_away = self._moves(base, ingest)
         details: dict[bytes, str] = {}
         for origin, path in moved_away.items():
-            details.setdefault(
-                self._top(path),
-                f"{paths.printable(path)} may be {paths.printable(origin)}, which the run deleted",
-            )
+            detail = f"{paths.printable(path)} may be {paths.printable(origin)}, which the run deleted"
+            details.setdefault(self._top(path), detail)
         wanted, problems = self._within_limits(self._own_files())
         readable = [file for file in wanted if file.kind is not Kind.UNREADABLE]
         read = self._found.ignored_files.store(readable, ingest, work) if readable else {}
@@ -106,16 +105,21 @@ class Search:
         plain.sort(key=lambda item: (item.path not in named, item.path.count(b"/")))
         unlisted = set(plain[_MOST_LISTED:])
         private = self._private(file for file in readable if file.path in stored)
-        return IgnoredWork([item for item in listed if item not in unlisted], moved_away, stored, private)
+        skipped = [item for item in listed if item not in unlisted] + [
+            SkippedPath(item.path, item.reason, item.detail)
+            for item in self._found.skipped
+            if item.reason not in (*RULE_REASONS, SkipReason.UNUSUAL_MODE)
+            and not (item.reason is SkipReason.GIT and item.path in self._sandbox.lent)
+        ]
+        return IgnoredWork(skipped, moved_away, stored, private)
 
     def _is_lifted(self, path: bytes) -> bool:
         return path in self._ignored and self._ignored[path].reason is SkipReason.RULE_LIFTED
 
     def _may_be_older(self, item: SkippedOnDisk) -> bool:
         # A guest does not list the single files that an earlier run left.
-        return paths.is_within(item.path, self._inherited) or bool(
-            self._sandbox.filled_ns and not item.is_folder
-        )
+        may_be_unlisted = bool(self._sandbox.filled_ns) and not item.is_folder
+        return may_be_unlisted or paths.is_within(item.path, self._inherited)
 
     def _is_new(self, item: SkippedOnDisk) -> bool:
         if item.reason is SkipReason.NEWLY_IGNORED:
@@ -271,20 +275,12 @@ def without_doubtful_deletions(
     edits: list[Edit], result: Result, only: PathFilter
 ) -> tuple[list[Edit], list[SkippedPath]]:
     """Sets aside the deletion of a file that may only have been moved, unless the user names that file."""
-    doubtful = {
-        e.path for e in edits if e.new is None and e.path in result.moved_away and e.path not in only.paths
-    }
-    if not doubtful:
-        return edits, []
-    skipped = [
-        SkippedPath(
-            path,
-            SkipReason.IGNORED,
-            f"it may be {paths.printable(result.moved_away[path])} now; name it after `--` to delete it",
-        )
-        for path in doubtful
-    ]
-    return without(edits, doubtful), skipped
+    moved = (edit.path for edit in edits if edit.new is None and edit.path in result.moved_away)
+    doubtful, skipped = {path for path in moved if path not in only.paths}, []
+    for path in doubtful:
+        detail = f"it may be {paths.printable(result.moved_away[path])} now; name it after `--` to delete it"
+        skipped.append(SkippedPath(path, SkipReason.IGNORED, detail))
+    return without(edits, doubtful) if doubtful else edits, skipped
 
 
 def _matcher(patterns: tuple[bytes, ...]) -> Callable[[bytes, bool], bool]:

@@ -31,12 +31,8 @@ def check(session: Session, resolved: Resolution, paths: SandboxPaths, work: Wor
         paths = paths._replace(
             places=paths.places._replace(project=project), hidden=(*paths.hidden, paths.places.project)
         )
-        loan = Loan(
-            (_LENT.encode(),),
-            _repositories(project, secret),
-            True,
-            stands_in_for_project(resolved, paths.places),
-        )
+        at_project_path = stands_in_for_project(resolved, paths.places)
+        loan = Loan((_LENT.encode(),), _repositories(project, secret), True, at_project_path)
         contents = Contents(EMPTY_ROOT, TreeNotes(), b"", PrivatePaths(), os.fsencode(project), loan)
         with kinds.scratch_with_loan(session, resolved, paths, contents, work) as completed:
             return prove_lending(resolved.provider, resolved.policy, completed, secret, work)

@@ -54,7 +54,7 @@ def decide(session: Session, project: ProjectRef, base: Start, plan: WorkspacePl
     places = policies.places_of(session, project)
     loan = Loan(outermost(lent), (), deps, deps and plan.stands_in_for_project(places))
     if git:
-        loan = _with_repositories(project, base, ignored, loan, plan, notices)
+        loan = _with_repositories(project.folder, base, ignored, loan, plan, notices)
     if loan.at_project_path:
         notices += _unignored_environments(project.folder, base)
     notices += cursor_ignore.notices(project.folder, base.view, loan.paths)
@@ -114,22 +114,16 @@ def _is_on(switch: Sourced[bool], plan: WorkspacePlan, notices: list[Notice]) ->
 
 
 def _with_repositories(
-    project: ProjectRef,
-    base: Start,
-    ignored: IgnoredPaths,
-    loan: Loan,
-    plan: WorkspacePlan,
-    notices: list[Notice],
+    folder: bytes, base: Start, ignored: IgnoredPaths, loan: Loan, plan: WorkspacePlan, notices: list[Notice]
 ) -> Loan:
     from snapstore.lending import lent_git
 
-    folder, is_lent = project.folder, frozenset(loan.paths)
+    is_lent = frozenset(loan.paths)
     skipped = [item for item in ignored.skipped if not paths.is_within(item.path, is_lent)]
     try:
         # A stored base lacks the ignored files that Git tracks, even where a scan would now take them.
-        left_out = [
-            path for path in tracked_among(folder, base.notes, skipped) if not ignored.is_in_base(path)
-        ]
+        tracked = tracked_among(folder, base.notes, skipped)
+        left_out = [path for path in tracked if not ignored.is_in_base(path)]
         chosen = lent_git.choose(folder, base.view, base.notes, left_out, notices, is_pooled=plan.is_pooled)
         notices += lent_git.history_notices(folder, chosen, base.notes, skipped, left_out)
     except (InputError, MachineError) as error:

@@ -68,21 +68,16 @@ class MoveFinder:
         )
         sizes = {file.path: file.size for file in islice(touched, _MOST_FILES_SEARCHED)}
         # Once a deletion is staged, the last result no longer shows that the file was ever there.
-        yield from (
-            (origin, path)
-            for origin, path in known.items()
-            if path in sizes and not self._result.state(origin)
-        )
+        for origin, path in known.items():
+            if path in sizes and not self._result.state(origin):
+                yield origin, path
         contents = self._contents(sizes)
         written_ids = {entry.id for entry in self._written.values() if entry.size}
         # The copy of a file that the result holds is no loss.
         copies = {path for path, content in contents.items() if blob_id(content) in written_ids}
-        alike = self._pairs(
-            self._deleted, [_side_of(path, contents[path]) for path in contents if path not in copies]
-        )
-        guesses = (
-            self._by_name_or_size({path: size for path, size in sizes.items() if path not in copies}) | alike
-        )
+        sides = [_side_of(path, contents[path]) for path in contents if path not in copies]
+        guesses = self._by_name_or_size({path: size for path, size in sizes.items() if path not in copies})
+        guesses |= self._pairs(self._deleted, sides)
         if not guesses:
             return
         self._ingest.commit()

@@ -119,7 +119,7 @@ def provided(
         if base.ignored and workspace.has_files:
             ignored_work.put_back(session, workspace, contents, base.ignored, work)
         pause.point("in.filled")
-        found = sensitive_paths.search(session, project, base.view, work, stored=True)
+        found = sensitive_paths.search(session, project, base.view, work)
         leftovers = sorted(filled.leftovers or (), key=len)[:_MOST_LEFTOVERS]
         record = replace(
             with_sensitive_paths(workspace.record(), found, project),
@@ -134,38 +134,24 @@ def provided(
             setup=setup,
             is_set_up=filled.is_set_up,
         )
-        copied = report(project, base, found, decision, filled, workspace.transferred_bytes())
-        yield record, found, replace(copied, copy=record.copy if workspace.has_files else None)
+        copied = report(project, base, found, decision, filled)
+        copy = record.copy if workspace.has_files else None
+        yield record, found, replace(copied, copy=copy, transferred_bytes=workspace.transferred_bytes())
 
 
 def with_sensitive_paths(record: SandboxRecord, found: SensitivePaths, project: ProjectRef) -> SandboxRecord:
-    links = found.absolute_links.items()
-    return replace(
-        record,
-        protected=sorted(found.protected or (), key=len)[:_MOST_PROTECTED],
-        links_to_project=sorted(
-            path
-            for path, target in links
-            if os.path.commonpath([os.path.realpath(target), project.folder]) == project.folder
-        ),
-    )
+    targets = {path: os.path.realpath(target) for path, target in found.absolute_links.items()}
+    links = [p for p in sorted(targets) if os.path.commonpath([targets[p], project.folder]) == project.folder]
+    protected = sorted(found.protected or (), key=len)[:_MOST_PROTECTED]
+    return replace(record, protected=protected, links_to_project=links)
 
 
 def report(
-    project: ProjectRef,
-    base: Start,
-    found: SensitivePaths,
-    decision: Decision,
-    filled: Filled,
-    transferred_bytes: int,
+    project: ProjectRef, base: Start, found: SensitivePaths, decision: Decision, filled: Filled
 ) -> CopyIn:
     root = base.view.root
     largest = ignored_sizes.largest(project.folder, list(decision.left_out), _LARGEST_SHOWN)
-    lent_secrets = [
-        Secret(os.fsdecode(path), reason)
-        for path in decision.listed
-        if (reason := secrets.reason_by_name(path))
-    ]
+    suspects = [*sorted(found.secrets.items()), *((p, secrets.reason_by_name(p)) for p in decision.listed)]
     return CopyIn(
         base=root.id.hex(),
         files=root.files_below,
@@ -173,10 +159,9 @@ def report(
         read_files=base.scan.read_files if base.scan else 0,
         written_files=filled.written_files,
         reused=filled.leftovers is not None,
-        secrets=(*found.public_secrets(), *lent_secrets),
+        secrets=tuple(Secret(os.fsdecode(path), reason) for path, reason in suspects if reason),
         largest_ignored=tuple(LargeIgnored(os.fsdecode(path), size, exact) for path, size, exact in largest),
         skipped=public_skipped(base.skipped),
-        transferred_bytes=transferred_bytes,
         lent=tuple(Lent(os.fsdecode(path), how) for path, how in sorted(filled.lent.items())),
         lendable=tuple(map(os.fsdecode, decision.lendable)),
         tracked_but_ignored=tuple(map(os.fsdecode, decision.tracked_but_ignored)),

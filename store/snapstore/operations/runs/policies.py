@@ -59,9 +59,8 @@ def decode_options(text: str | None) -> SandboxOptions:
 
 def encode_for_follow_up(options: SandboxOptions) -> str:
     """A variable's value may be a secret, so only its name outlives the sandbox."""
-    return encode_options(
-        replace(options, env=[entry.partition("=")[0] + "=" * ("=" in entry) for entry in options.env])
-    )
+    names = [entry.partition("=")[0] + "=" * ("=" in entry) for entry in options.env]
+    return encode_options(replace(options, env=names))
 
 
 def earlier_options(run: RunRecord, later: SandboxOptions) -> tuple[SandboxOptions, tuple[Notice, ...]]:
@@ -121,10 +120,9 @@ def _require_trust(session: Session, project: ProjectRef, resolved: Resolution) 
 
 
 def add_trust(session: Session, project: ProjectRef, report: PolicyReport) -> None:
+    openings = (opening.what for opening in report.untrusted)
     with session.objects.database.writing() as transaction:
-        trust.add_trust(
-            transaction, project, bytes.fromhex(report.digest), (o.what for o in report.untrusted)
-        )
+        trust.add_trust(transaction, project, bytes.fromhex(report.digest), openings)
 
 
 def check(session: Session, project: ProjectRef, options: SandboxOptions, work: Work) -> list["PolicyCheck"]:
@@ -146,15 +144,14 @@ def describe(session: Session, project: ProjectRef, options: SandboxOptions) -> 
         resolution.check_usable(resolved)
     except SnapstoreError as error:
         refusal = error.message
+    untrusted = _untrusted(session, project, resolved)
     return PolicyReport(
         provider=resolved.provider_name,
         summary=resolved.provider.summary(policy),
         command=tuple(policy.command.value if policy.command else ()),
         values=tuple(_values(policy)),
         notices=tuple(dict.fromkeys(policy.notices)),
-        untrusted=tuple(
-            Opening(what, str(origin)) for what, origin in _untrusted(session, project, resolved)
-        ),
+        untrusted=tuple(Opening(what, str(origin)) for what, origin in untrusted),
         refusal=refusal,
         digest=resolved.project_digest.hex(),
     )
@@ -165,12 +162,8 @@ def _value(key: str, value: str | bool | tuple[str, ...], origin: Origin) -> Pol
 
 
 def _values(policy: Policy) -> Iterator[PolicyValue]:
-    for key, chosen in (
-        ("provider", policy.provider),
-        ("isolation", policy.isolation),
-        ("image", policy.image),
-    ):
-        if chosen is not None:
+    for key in ("provider", "isolation", "image"):
+        if (chosen := getattr(policy, key)) is not None:
             yield _value(key, *chosen)
     if policy.command is not None:
         yield _value("command", tuple(policy.command.value), policy.command.origin)

@@ -1,7 +1,6 @@
 """The ways in which a run gives up its sandbox: release, stop and discard."""
 
 from contextlib import suppress
-from threading import Event
 
 from snapstore.errors import DamageError, InputError, os_errors, unless_disk_is_full
 from snapstore.history import transitions
@@ -9,10 +8,11 @@ from snapstore.history.refs import Named
 from snapstore.history.runs import RunRef
 from snapstore.objects import reserve
 from snapstore.operations.runs import copy_out, run_control
+from snapstore.operations.runs.copy_out import CopyOutOptions
 from snapstore.remedies import use
 from snapstore.results.runs import CopyOut
 from snapstore.session import Session
-from snapstore.work import ProgressCallback, Work
+from snapstore.work import Monitor, Work
 from snapstore.workspace import kinds, pool, power_cut
 
 
@@ -24,18 +24,12 @@ def release(session: Session, ref: RunRef, *, delete: bool, force: bool) -> None
         run = session.load_run(ref)
         workspace = kinds.of_run(session, run)
         if not force and workspace.has_files and not workspace.is_gone():
-            options = copy_out.Options(is_last=True, only_if_changed=True)
-            copied = copy_out.from_workspace(session, ref, options, None, None)
+            options = CopyOutOptions(is_last=True, only_if_changed=True)
+            copied = copy_out.from_workspace(session, ref, options, Monitor())
             if copied.needs_sandbox:
-                path = next(
-                    item.path for item in copied.skipped if item.incomplete or item.reason == "not_stored"
-                )
-                message = f"the sandbox of run {ref.name} holds work that could not be copied out, at {path}"
-                ways = (
-                    use("copy_out", "says why, and can include or exclude an ignored path", run=ref.name),
-                    use("stop", "drops it", run=ref.name, force=True),
-                )
-                raise InputError("needs_sandbox", message, *ways)
+                look = use("copy_out", "says why, and can include or exclude an ignored path", run=ref.name)
+                drop = use("stop", "drops it", run=ref.name, force=True)
+                raise InputError("needs_sandbox", copy_out.left_behind(ref, copied), look, drop)
         release_locked(session, ref, delete=delete)
 
 
@@ -46,34 +40,22 @@ def discard(session: Session, ref: RunRef) -> None:
 
 
 def stop_run(
-    session: Session,
-    ref: RunRef,
-    options: copy_out.Options,
-    progress: ProgressCallback | None,
-    cancel: Event | None,
-    *,
-    release: bool,
-    delete: bool,
+    session: Session, ref: RunRef, options: CopyOutOptions, monitor: Monitor, *, release: bool, delete: bool
 ) -> CopyOut:
     with os_errors():
-        run_control.terminate(session, ref, Work(1, progress, cancel))
+        run_control.terminate(session, ref, Work(1, *monitor))
         # No command may start between the copy-out and the release, or its work would be deleted.
         with run_control.locking(session, ref):
-            copied = copy_out.from_workspace(session, ref, options._replace(is_last=True), progress, cancel)
+            copied = copy_out.from_workspace(session, ref, options._replace(is_last=True), monitor)
             if release and (options.force or not copied.needs_sandbox):
-                release_locked(session, ref, delete=delete, was_just_scanned=copied.complete)
+                release_locked(session, ref, delete=delete, is_scanned=copied.complete)
     return copied
 
 
 def release_locked(
-    session: Session,
-    ref: RunRef,
-    *,
-    delete: bool = False,
-    discard: bool = False,
-    was_just_scanned: bool = False,
+    session: Session, ref: RunRef, *, delete: bool = False, discard: bool = False, is_scanned: bool = False
 ) -> None:
-    """The caller holds `run_control.locking`."""
+    """The caller holds `run_control.locking`. `is_scanned` says that it has just copied out in full."""
     objects, history = session.objects, session.load_history(ref)
     run, sandbox = history.record, history.record.sandbox
     workspace = kinds.of_run(session, run)
@@ -91,10 +73,8 @@ def release_locked(
                 base = Named(session.base_of(history, history.in_workspace), history.in_workspace.rules)
             base = base if base and workspace.park(sandbox.home_copies) else None
         with objects.database.writing() as transaction:
-            was_just_scanned = was_just_scanned and history.latest is history.in_workspace
-            is_pooled = base and pool.put(
-                transaction, ref.project, run, base, was_just_scanned=was_just_scanned
-            )
+            is_scanned = is_scanned and history.latest is history.in_workspace
+            is_pooled = base and pool.put(transaction, ref.project, run, base, was_just_scanned=is_scanned)
             if discard:
                 transitions.discard(transaction, ref, had_staged=had_staged)
             else:

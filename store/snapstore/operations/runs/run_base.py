@@ -3,12 +3,22 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from snapstore import pause
-from snapstore.compare.edits import all_edits
+from snapstore.compare.edits import all_edits, edited_tree
 from snapstore.compare.skipped import SkippedPath, unreadable_in, worth_telling
 from snapstore.folder.ignore import repositories
 from snapstore.folder.ignore.patterns import literal_pattern
-from snapstore.folder.ignore.rules import GITIGNORE, SNAPIGNORE, FolderRules, RuleBook, RuleOptions, Rules
+from snapstore.folder.ignore.rules import (
+    GITIGNORE,
+    SNAPIGNORE,
+    FolderRules,
+    RuleBook,
+    RuleOptions,
+    Rules,
+    Scope,
+)
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.write.private_paths import PrivatePaths
@@ -20,8 +30,7 @@ from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
-from snapstore.objects.trees import REGULAR_KINDS, Kind, TreeEntry
-from snapstore.operations.runs import plain_tree
+from snapstore.objects.trees import REGULAR_KINDS, Kind, ReadTree, TreeEntry
 from snapstore.operations.runs.run_options import RunOptions
 from snapstore.operations.snapshots import private_bits, sources
 from snapstore.operations.writes.interrupted import refuse_if_interrupted
@@ -82,13 +91,9 @@ def find(
     known = session.load_notes(refs.rules_of(session.objects, project, tree))
     root = tree.entry
     if known is not None and known.options.tracked and not rules.tracked:
-        root, known = plain_tree.without_tracked(session, root, known, work)
-    return Start(
-        sources.stored_view(session, root),
-        known or _notes_from_tree(session, project, root, rules),
-        private_bits.private_paths(session, tree),
-        unreadable_in(session.objects.read_tree, root),
-    )
+        root, known = _without_tracked(session, root, known, work)
+    view, notes = sources.stored_view(session, root), known or _notes_from_tree(session, project, root, rules)
+    return Start(view, notes, private_bits.private_paths(session, tree), unreadable_in(view.read_tree, root))
 
 
 def keeping_staged_files(session: Session, run: RunHistory, result: Result, rules: Rules) -> RuleOptions:
@@ -130,3 +135,38 @@ def _notes_from_tree(
         for folder, files in texts.items()
     }
     return TreeNotes(options, folders)
+
+
+def _without_tracked(
+    session: Session, root: TreeEntry, notes: TreeNotes, work: Work
+) -> tuple[TreeEntry, TreeNotes]:
+    """Stores the tree that a scan would have given without the ignored files that Git tracks."""
+    if ignored := _ignored_paths(session.objects.read_tree, root, notes):
+        with session.ingest(work) as ingest:
+            root = edited_tree(ingest.read_tree, root, dict.fromkeys(ignored), ingest.add_tree)
+            ingest.commit()
+    return root, replace(notes, options=replace(notes.options, tracked=False))
+
+
+def _ignored_paths(read: ReadTree, root: TreeEntry, rules: Rules) -> set[bytes]:
+    ignored, listings = set(), {}
+    pending = [(b"", root, Scope.above_root(rules.options), False)]
+    for folder, tree, above, is_ignored in pending:
+        scope = above.enter(folder, rules.at(folder), may_be_ignored=is_ignored)
+        entries = {entry.name: entry for entry in trees.children(read, tree)}
+        listings[folder] = entries.keys()
+        suspects = scope.candidates(paths.join(folder, b""), entries)
+        for name, entry in entries.items():
+            is_folder = entry.kind is Kind.DIRECTORY
+            if is_folder or name in suspects:
+                path = paths.join(folder, name)
+                is_hidden = name in suspects and scope.ignores(path, name, is_folder)
+                if is_hidden and not (is_folder and scope.leads_to_included(path, name)):
+                    ignored.add(path)
+                elif is_folder:
+                    pending.append((path, entry, scope, is_hidden))
+    # A folder that holds only ignored entries is not recorded.
+    for folder, names in reversed(listings.items()):
+        if folder and names and all(paths.join(folder, name) in ignored for name in names):
+            ignored.add(folder)
+    return ignored

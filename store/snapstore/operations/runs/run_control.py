@@ -59,9 +59,8 @@ def terminate(session: Session, ref: RunRef, work: Work) -> None:
         if kill_at is None or time.monotonic() >= kill_at:
             with session.objects.database.writing() as transaction:
                 transitions.request_stop(transaction, ref)
-            if _signal_command(
-                session, session.load_run(ref), signal.SIGTERM if kill_at is None else signal.SIGKILL
-            ):
+            number = signal.SIGTERM if kill_at is None else signal.SIGKILL
+            if _signal_command(session, session.load_run(ref), number):
                 kill_at = time.monotonic() + GRACE_SECONDS
         work.advance()
         time.sleep(POLL_SECONDS)

@@ -41,6 +41,7 @@ def describe(session: Session, history: RunHistory) -> RunInfo:
     run, objects = history.record, session.objects
     is_running = run.process is not None and runs.is_running(objects.layout, history.ref.project, run.name)
     workspace, (pending, held_back) = kinds.of_run(session, run), history.staged(objects.read_tree)
+    folder = workspace.folder
     return RunInfo(
         name=run.name,
         state=history.state(is_running=is_running, has_staged=bool(pending or held_back)),
@@ -48,9 +49,7 @@ def describe(session: Session, history: RunHistory) -> RunInfo:
         base=_base(session, history).hex(),
         result=history.result.tree.hex() if history.result else None,
         has_sandbox=run.sandbox is not None,
-        workspace=Path(os.fsdecode(workspace.folder))
-        if workspace.folder and workspace.is_open_to_others
-        else None,
+        workspace=Path(os.fsdecode(folder)) if folder and workspace.is_open_to_others else None,
         provider=run.provider,
         command=tuple(map(os.fsdecode, run.command)),
         labels=run.labels,
@@ -84,10 +83,8 @@ def _histories(session: Session, project: ProjectRef) -> list[RunHistory]:
 
 
 def list_runs(session: Session, project: ProjectRef, *, with_finished: bool) -> list[RunInfo]:
-    found = _histories(session, project)
-    return [
-        describe(session, run) for run in found if with_finished or run.is_active(session.objects.read_tree)
-    ]
+    found, read = _histories(session, project), session.objects.read_tree
+    return [describe(session, run) for run in found if with_finished or run.is_active(read)]
 
 
 def attempts(session: Session, project: ProjectRef) -> list[RunInfo]:

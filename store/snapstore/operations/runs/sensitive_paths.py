@@ -1,6 +1,5 @@
 """Finds a tree's secrets, protected paths and absolute links, searching only what changed since last time."""
 
-import os
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -9,11 +8,9 @@ from snapstore.compare.protected import is_protected
 from snapstore.compare.tree_diff import Difference, differences
 from snapstore.history.projects import ProjectRef
 from snapstore.objects import keys, paths, trees
-from snapstore.objects.blobs import BlobReader
 from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import Kind, TreeEntry
 from snapstore.results.diff import TreeView
-from snapstore.results.runs import Secret
 from snapstore.sandbox import secrets
 from snapstore.session import Session
 from snapstore.work import Work
@@ -28,20 +25,14 @@ class SensitivePaths(Struct, frozen=True):
     absolute_links: dict[bytes, bytes] = {}
     """Each with its target."""
 
-    def public_secrets(self) -> tuple[Secret, ...]:
-        return tuple(Secret(os.fsdecode(path), reason) for path, reason in sorted(self.secrets.items()))
 
-
-def search(
-    session: Session, project: ProjectRef, view: TreeView, work: Work, *, stored: bool
-) -> SensitivePaths:
+def search(session: Session, project: ProjectRef, view: TreeView, work: Work) -> SensitivePaths:
     objects = session.objects
-    blobs = BlobReader(objects)
 
     def read(files: list[tuple[bytes, TreeEntry]]) -> list[bytes]:
         work.advance(files=len(files))
-        if stored:
-            return blobs.read_batch([entry.id for _, entry in files])
+        if view.blobs is not None:
+            return view.blobs.read_batch([entry.id for _, entry in files])
         return [b"".join(view.open(path, entry)) for path, entry in files]
 
     with objects.database.reading() as transaction:
@@ -55,12 +46,10 @@ def search(
     ):
         earlier = objects.root(last.tree)
         # A comparison does not look into a folder that could not be read on one side.
-        if not any(
-            item.is_unreadable for item in differences(objects.read_tree, earlier, view.read_tree, view.root)
-        ):
+        compared = differences(objects.read_tree, earlier, view.read_tree, view.root)
+        if not any(item.is_unreadable for item in compared):
             known, since = last, earlier
     work.begin("looking for secrets")
-    changed = differences(objects.read_tree, since, view.read_tree, view.root)
     gone: set[bytes] = set()
     present: set[bytes] = set()
 
@@ -68,7 +57,7 @@ def search(
     new_links: list[tuple[bytes, TreeEntry]] = []
 
     def noting_paths() -> Iterator[Difference]:
-        for item in changed:
+        for item in differences(objects.read_tree, since, view.read_tree, view.root):
             absolute_links.pop(item.path, None)
             if item.new is not None and item.new.kind is Kind.SYMLINK:
                 new_links.append((item.path, item.new))

@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from threading import Event
 from typing import Literal, NamedTuple
 
 from snapstore.errors import InputError, SnapstoreError, os_errors
 from snapstore.history.runs import RunRecord, RunRef
 from snapstore.operations.runs import copy_out, release, run_control
+from snapstore.operations.runs.copy_out import CopyOutOptions
 from snapstore.operations.writes import apply
 from snapstore.operations.writes.write_plans import WriteOptions
 from snapstore.results.runs import CopyOut, Finished
 from snapstore.results.writes import ConflictError
 from snapstore.session import Session
-from snapstore.work import ProgressCallback
+from snapstore.work import Monitor
 
 _NEVER_STARTED = ("provider_down", "transfer_failed")
 
@@ -42,31 +42,27 @@ def discarding_if_not_started(session: Session, ref: RunRef) -> Iterator[None]:
         raise
 
 
-def finish(
-    session: Session, ref: RunRef, how: Finishing, progress: ProgressCallback | None, cancel: Event | None
-) -> Finished:
+def finish(session: Session, ref: RunRef, how: Finishing, monitor: Monitor) -> Finished:
     """After a conflict the changes are staged, so the sandbox is still released. Other errors keep it."""
     with os_errors(), nullcontext() if how.keep else run_control.locking(session, ref):
-        options = copy_out.Options(allow_empty=how.allow_empty, is_last=not how.keep)
-        copied = copy_out.from_workspace(session, ref, options, progress, cancel)
+        options = CopyOutOptions(allow_empty=how.allow_empty, is_last=not how.keep)
+        copied = copy_out.from_workspace(session, ref, options, monitor)
         is_approved = how.review is not None and how.review(copied)
         run = session.load_history(ref)
         has_staged = any(run.staged(session.objects.read_tree))
-        withheld = (
-            _reason_to_withhold(run.record, copied) if how.apply and has_staged and not is_approved else None
-        )
-        applied, conflict = None, None
+        applied, conflict, withheld = None, None, None
+        if how.apply and has_staged and not is_approved:
+            withheld = _reason_to_withhold(run.record, copied)
         if has_staged and (is_approved or (how.apply and withheld is None)):
             try:
-                with session.working(progress, cancel) as work:
-                    applied = apply.apply_run(
-                        session, ref, bytes.fromhex(copied.result), None, how.write, work
-                    )
+                with session.working(*monitor) as work:
+                    tree = bytes.fromhex(copied.result)
+                    applied = apply.apply_run(session, ref, tree, None, how.write, work)
             except ConflictError as error:
                 conflict = error
         released = not (how.keep or copied.needs_sandbox)
         if released:
-            release.release_locked(session, ref, was_just_scanned=True)
+            release.release_locked(session, ref, is_scanned=True)
     if conflict is not None:
         raise conflict
     return Finished(copied, applied, withheld, released)

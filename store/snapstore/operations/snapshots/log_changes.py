@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 
 from snapstore.compare.tree_diff import PathFilter
-from snapstore.history import lineage, log, naming, refs, tags
+from snapstore.history import log, naming, refs, tags
 from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
 from snapstore.objects import trees
@@ -66,8 +66,8 @@ def _sides(session: Session, project: ProjectRef, record: LogRecord) -> tuple[Tr
     """The tree before the entry, the entry's own tree, and the number of the entry that holds the first."""
     objects = session.objects
     with objects.database.reading() as transaction:
-        earlier = lineage.predecessor(transaction, project, record)
-        before = earlier.tree if earlier else lineage.tree_before(transaction, project, record)
+        earlier = log.predecessor(transaction, project, record)
+        before = earlier.tree if earlier else log.tree_before(transaction, project, record)
     old = sources.stored_view(session, trees.EMPTY_ROOT if before is None else objects.root(before))
     return old, sources.stored_view(session, objects.root(record.tree)), earlier.number if earlier else None
 

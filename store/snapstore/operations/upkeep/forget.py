@@ -53,7 +53,7 @@ def forget(
         hint = "name an entry such as `@~3`, or a run"
         remedy = use_option("is a rule", keep_last=100)
         raise InputError("usage", message, hint, remedy, use_option("is another", older_than=...))
-    fixed += [root for name, root in run_roots.items() if history.is_pinned(name)]
+    fixed += [root for name, root in run_roots.items() if name in history.pinned]
 
     def roots_of(entries: list[LogRecord]) -> list[Root]:
         of_writes = (write_roots[entry.number] for entry in entries if entry.number in write_roots)
@@ -127,7 +127,7 @@ def _named_entries(
         raise refs.unknown_entry(project, number)
     for word in words:
         if word in history.runs:
-            if history.is_pinned(word):
+            if word in history.pinned:
                 raise retention.pinned_error(word)
             numbers |= {entry.number for entry in history.entries if entry.run == word}
             continue
@@ -168,7 +168,7 @@ def _drop(
     with objects.database.writing() as transaction:
         now = _load_history(objects, transaction, project)
         in_use = {
-            name for name, run in now.runs.items() if run != history.runs.get(name) or now.is_pinned(name)
+            name for name, run in now.runs.items() if run != history.runs.get(name) or name in now.pinned
         }
         names = [name for name in names if name in now.runs and name not in in_use]
         numbers = {

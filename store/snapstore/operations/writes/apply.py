@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from snapstore.compare import waypoints
+from snapstore.compare import selection, waypoints
 from snapstore.compare.edits import Edit, all_edits, is_folder, screened, with_new_folders
 from snapstore.compare.plan import Plan
 from snapstore.compare.renames import move_finder
@@ -30,14 +30,9 @@ from snapstore.operations.writes.folder_transaction import FolderTransaction, wr
 from snapstore.operations.writes.hazards import Hazard
 from snapstore.operations.writes.restore_points import sparing_ignored
 from snapstore.operations.writes.safe_links import SafeLinks
-from snapstore.operations.writes.write_plans import (
-    WriteOptions,
-    outcome_of,
-    refuse_conflicts,
-    refuse_late_conflict,
-)
+from snapstore.operations.writes.write_plans import WriteOptions, outcome_of
 from snapstore.remedies import use
-from snapstore.results.diff import path_filter
+from snapstore.results.diff import Diff, path_filter
 from snapstore.results.entries import skipped_by_write
 from snapstore.results.writes import Applied, ConflictError
 from snapstore.session import Session, StrPath
@@ -50,8 +45,9 @@ class _Change:
     def __init__(self, write: FolderTransaction, old: bytes, new: bytes) -> None:
         self._write = write
         session, objects = write.session, write.session.objects
-        views = (sources.stored_view(session, objects.root(tree)) for tree in (old, new))
-        self.only = path_filter(write.options.paths, *views)
+        before, after = (sources.stored_view(session, objects.root(tree)) for tree in (old, new))
+        self.views = before, after
+        self.only = path_filter(write.options.paths, before, after)
         self.all = all_edits(objects.read_tree, old, new, self.only)
         self._links = SafeLinks(objects, write.folder, new, allow_protected=write.options.allow_protected)
         self.edits, self.skipped = self.screen(self.all)
@@ -87,10 +83,10 @@ def apply_between(
         )
         skipped = skipped_by_write(change.skipped, ())
         outcome = outcome_of(plan, None, after, skipped, _dependency_notices(plan), write.hazards)
-        refuse_conflicts(write, outcome, "since that change")
+        write.refuse_conflicts(outcome, "since that change")
         if plan.steps and not options.dry_run:
             record = Write("apply", write.folder, plan.steps, before=before, after=after)
-            refuse_late_conflict(outcome, write.carry_out(record), "apply")
+            write.refuse_late_conflict(outcome, write.carry_out(record))
         return outcome
 
 
@@ -120,20 +116,18 @@ def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, bas
     offered, doubtful = ignored_work.without_doubtful_deletions(change.edits, result, change.only)
     chosen, skipped = offered, change.skipped + doubtful
     if options.hunks is not None:
-        chosen, skipped = hunk_selection.narrowed(
-            session, base, result.tree, change.only, options.hunks, (offered, skipped), write.work
-        )
+        diff = Diff(*change.views, change.only)
+        states = hunk_selection.chosen_states(session, diff, result.tree, options.hunks, write.work)
+        chosen = selection.chosen_edits(offered, states)
+        skipped = [item for item in skipped if item.path in states]
     partial = {edit.path for edit in set(chosen) - set(offered)}
 
     taken_back, via = run.base(read, result).inherited(change.only)
     via = {path: states for path, states in via.items() if path not in partial}
     taken_back = taken_back if chosen == offered else []
-    to_take_back, also_skipped = change.screen(
-        waypoints.from_nearest((edit for edit in taken_back if edit.path in via), via, write.target)
-    )
-    edits = sorted(
-        waypoints.from_nearest(chosen, via, write.target) + to_take_back, key=lambda edit: edit.path
-    )
+    on_the_way = (edit for edit in taken_back if edit.path in via)
+    edits, also_skipped = change.screen(waypoints.from_nearest(on_the_way, via, write.target))
+    edits = sorted(waypoints.from_nearest(chosen, via, write.target) + edits, key=lambda edit: edit.path)
 
     lineage = list(run.family.lineage(result))
     marked = {path for each in lineage + run.results for path in each.marked}
@@ -141,9 +135,8 @@ def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, bas
     uncertain = set(filter(change.only.selects, run.base(read, result).uncertain))
     # Even where the run has no change, the relative may have delivered something that the run has removed.
     unchanged = uncertain.difference(edit.path for edit in change.all) if chosen == offered else set()
-    taken_back = list(
-        {*taken_back, *(Edit(path, in_base.state(path), in_base.state(path)) for path in unchanged)}
-    )
+    confirmed = (Edit(path, in_base.state(path), in_base.state(path)) for path in unchanged)
+    taken_back = list({*taken_back, *confirmed})
 
     def more_hazards(plan: Plan) -> Iterator[Hazard]:
         yield from change.hazards(plan)
@@ -165,15 +158,10 @@ def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, bas
     )
     if options.winner == "theirs":
         hunk_selection.refuse_partial_overwrite(plan, chosen, offered)
-    outcome = outcome_of(
-        plan,
-        run.name,
-        result.tree,
-        skipped_by_write(skipped + also_skipped, result.skipped, change.only),
-        write.notices() + _dependency_notices(plan),
-        write.hazards,
-    )
-    refuse_conflicts(write, outcome, f"since run {run.name} started")
+    reported = skipped_by_write(skipped + also_skipped, result.skipped, change.only)
+    notices = write.notices() + _dependency_notices(plan)
+    outcome = outcome_of(plan, run.name, result.tree, reported, notices, write.hazards)
+    write.refuse_conflicts(outcome, f"since run {run.name} started")
 
     left = {edit.path for edit in edits} - plan.received
     left |= {item.path for item in also_skipped} | {item.path for item in write.hazards}
@@ -193,7 +181,7 @@ def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, bas
         is_complete=outcome.complete,
         completes=chosen == change.all and not (left or change.only.paths),
     )
-    refuse_late_conflict(outcome, write.carry_out(record, run.ref), "apply")
+    write.refuse_late_conflict(outcome, write.carry_out(record, run.ref))
     return outcome
 
 

@@ -3,9 +3,10 @@
 import errno
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from snapstore import pause
@@ -39,12 +40,25 @@ from snapstore.objects.ingest import Ingest
 from snapstore.operations.writes import hazards
 from snapstore.operations.writes.hazards import WHOLE_WRITE, Hazard
 from snapstore.operations.writes.interrupted import refuse_if_interrupted
-from snapstore.operations.writes.write_plans import WriteOptions
+from snapstore.operations.writes.write_plans import WriteOptions, conflicts_of, counted
+from snapstore.remedies import use_option
+from snapstore.results.writes import Applied, ConflictError, Restored
 from snapstore.session import Session
 from snapstore.work import Work
 
 # Only the file system knows whether it takes a longer name: some count characters, not bytes.
 _LONGEST_PORTABLE_NAME = 255
+_DONE = {
+    "apply": "applied",
+    "undo": "undone",
+    "restore": "restored",
+    "revert": "reverted",
+    "rewind": "rewound",
+}
+_SKIP = use_option("writes all but the conflicting files", on_conflict="skip")
+_OURS = use_option("keeps your version, and `theirs` replaces it", on_conflict="ours")
+_MERGE = use_option("merges edits that do not overlap", merge=True)
+_MARKERS = use_option("writes both versions into the file", on_conflict="markers")
 
 
 @contextmanager
@@ -69,36 +83,27 @@ def writing(
         yield FolderTransaction(session, project, folder, root_fd, ingest, options, work)
 
 
-class FolderTransaction:
+class FolderTransaction(Struct, dict=True):
     """Plans and writes changes to one folder. A dry run can only plan, and stores nothing."""
 
-    def __init__(
-        self,
-        session: Session,
-        project: ProjectRef,
-        folder: bytes,
-        root_fd: int,
-        ingest: Ingest,
-        options: WriteOptions,
-        work: Work,
-    ) -> None:
-        self.session = session
-        self.project = project
-        self.folder = folder
-        self.options = options
-        self.work = work
-        self.blobs = BlobReader(session.objects)
-        self._root_fd = root_fd
-        self._ingest = ingest
-        self._merged_rules: dict[bytes, bytes] = {}
-        self.target = FolderTarget(
-            folder, root_fd, FileReader(root_fd, None if options.dry_run else ingest, work)
-        )
-        """It looks at each path once, so a plan is made against one state of the folder."""
-        self.hazards: list[Hazard] = []
-        """Those of the plan that the user has not accepted."""
-        self.entry: int | None = None
-        """The restore point, once one is logged."""
+    session: Session
+    project: ProjectRef
+    folder: bytes
+    _root_fd: int
+    _ingest: Ingest
+    options: WriteOptions
+    work: Work
+    hazards: list[Hazard] = []
+    """Those of the plan that the user has not accepted."""
+    _merged_rules: dict[bytes, bytes] = {}
+
+    def __post_init__(self) -> None:
+        self.blobs = BlobReader(self.session.objects)
+        self._look_afresh(None if self.options.dry_run else self._ingest)
+
+    def _look_afresh(self, ingest: Ingest | None) -> None:
+        # It looks at each path once, so a plan is made against one state of the folder.
+        self.target = FolderTarget(self.folder, self._root_fd, FileReader(self._root_fd, ingest, self.work))
 
     def plan(
         self,
@@ -136,22 +141,54 @@ class FolderTransaction:
             )
             new = [item for item in found if item.reason not in options.accept and item not in self.hazards]
             self.hazards += new
-            if not new or self.is_refused:
+            if not new or self._is_refused:
                 break
             held = {item.cause or item.path for item in new}
-            edits = without(
-                edits, held | {e.path for e in edits if e.new is None and moved_to(e.path) in held}
-            )
+            held |= {edit.path for edit in edits if edit.new is None and moved_to(edit.path) in held}
+            edits = without(edits, held)
         steps = keeping_private(plan.steps, private or PrivatePaths(), tighten=tighten)
         if steps != plan.steps and self.target.keeps_modes:
             plan.steps = steps
         return plan
 
     @property
-    def is_refused(self) -> bool:
+    def _is_refused(self) -> bool:
         """Only `skip` can go on around a hazard, and only if that concerns single paths."""
         can_skip = self.options.on_conflict == "skip"
         return any(not can_skip or WHOLE_WRITE in (item.path, item.cause) for item in self.hazards)
+
+    def refuse_hazards(self, unwritten: Applied | Restored) -> None:
+        if self._is_refused:
+            first, reasons = self.hazards[0], list(dict.fromkeys(item.reason for item in self.hazards))
+            place = "" if first.path == WHOLE_WRITE else f"{paths.printable(first.path)}: "
+            message = f"{place}{first.detail}; nothing was {_DONE[self.options.kind]}"
+            remedy = use_option("goes ahead anyway", accept=reasons)
+            raise ConflictError("conflict", message, remedy, outcome=unwritten)
+
+    def refuse_conflicts(self, outcome: Applied, since: str) -> None:
+        options, unwritten = self.options, replace(outcome, applied=(), merged=(), resolved=())
+        of_content = [conflict for conflict in outcome.conflicts if not conflict.can_accept]
+        if not of_content or options.on_conflict != "fail":
+            self.refuse_hazards(unwritten)
+            return
+        ways = [_SKIP, _OURS] if options.kind == "apply" else [_SKIP]
+        if any(c.reason == "edited_both" or (c.reason == "deleted_there" and c.moved_to) for c in of_content):
+            ways.insert(0, _MARKERS if options.merge else _MERGE)
+        changed = [conflict for conflict in of_content if conflict.reason != "move_blocked"]
+        message = f"{counted(changed)} changed here {since}; nothing was {_DONE[options.kind]}"
+        if outcome.run and options.hunks is None:
+            # The call that failed may have been a whole run, which must not be repeated.
+            ways[0] = replace(ways[0], method=options.kind, run=outcome.run)
+        raise ConflictError("conflict", message, *ways, outcome=unwritten)
+
+    def refuse_late_conflict(self, outcome: Applied, late: PathConflict | None) -> None:
+        if late is not None:
+            path = paths.printable(late.path)
+            message = f"{path} changed during the {self.options.kind}, and that change was kept"
+            unwritten = replace(
+                outcome, applied=(), merged=(), conflicts=conflicts_of([late]), complete=False
+            )
+            raise ConflictError("conflict", message, "try again", outcome=unwritten)
 
     def notices(self) -> tuple[Notice, ...]:
         is_elsewhere = os.path.commonpath([self.folder, self.project.folder]) != self.folder
@@ -201,7 +238,7 @@ class FolderTransaction:
         """Plans to finish or reverse an interrupted write. A path that is neither old nor new conflicts."""
         if not self.options.dry_run:
             self._writer(journal).clear_temporaries(journal.write.steps)
-        self.target = FolderTarget(self.folder, self._root_fd, FileReader(self._root_fd, None, self.work))
+        self._look_afresh(None)
         edits = []
         for step in journal.write.steps:
             if only is not None and step.path not in only:
@@ -225,10 +262,9 @@ class FolderTransaction:
         if left := {conflict.path for conflict in plan.conflicts}:
             write = writes.at_paths(write, {edit.path for edit in write.steps + write.received} - left)
             write = replace(write, taken_back=[], left=sorted({*write.left, *left}) if write.undoes else [])
+        end = transitions.end_write if forward else journals.delete
         with self._ingest.committing() as transaction:
-            (transitions.end_write if forward else journals.delete)(
-                transaction, replace(journal, write=write)
-            )
+            end(transaction, replace(journal, write=write))
         return None
 
     def _check_name_lengths(self, steps: list[Edit]) -> None:
@@ -255,12 +291,10 @@ class FolderTransaction:
         """Reverses only the `changed` paths. If any other path has its new content, the user wrote that."""
         # A cancelled call must still be able to clean up.
         self.work = Work()
-        try:
+        with suppress(OSError, SnapstoreError):
             plan = self.plan_recovery(journal, forward=False, only=changed)
             if self.recover(journal, plan, forward=False) is None:
                 return
-        except (OSError, SnapstoreError):
-            pass
         stuck = journal.error()
         reason = "the folder kept changing" if isinstance(cause, ChangedMeanwhile) else str(cause)
         message = f"{stuck.message}, and could not be rolled back: {reason}"

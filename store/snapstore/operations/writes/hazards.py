@@ -68,24 +68,16 @@ def database_logs(plan: Plan, folder: bytes, target: Target, blobs: BlobReader) 
             # SQLite can keep a finished journal, either emptied or with its header zeroed.
             is_hot = suffix == b"-wal" or _beginning(folder, log)[:1] not in (b"", b"\0")
             new = step.new if step.old is None and step.new and step.new.kind in REGULAR_KINDS else None
-            header = (
-                next(blobs.stream(new.id), b"")
-                if new and step.path not in combined
-                else _beginning(folder, step.path)
-            )
+            new = None if step.path in combined else new
+            header = next(blobs.stream(new.id), b"") if new else _beginning(folder, step.path)
             if is_hot and header.startswith(_SQLITE_HEADER):
-                yield Hazard(
-                    "database_log",
-                    step.path,
-                    f"{paths.printable(log)} belongs to the database that is here now",
-                )
+                detail = f"{paths.printable(log)} belongs to the database that is here now"
+                yield Hazard("database_log", step.path, detail)
 
 
 def _beginning(folder: bytes, path: bytes) -> bytes:
-    with (
-        suppress(OSError),
-        open(os.open(os.path.join(folder, path), os.O_RDONLY | os.O_NONBLOCK), "rb") as file,
-    ):
+    whole_path = os.path.join(folder, path)
+    with suppress(OSError), open(os.open(whole_path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
         return file.read(len(_SQLITE_HEADER)) or b""
     return b""
 
@@ -139,12 +131,8 @@ def exposed_files(
             or _holds_secret(folder, item.path)
         ):
             cause = rule.source if rule.source in written else WHOLE_WRITE
-            yield Hazard(
-                "exposes_ignored",
-                item.path,
-                f"{paths.printable(rule.source)} would no longer ignore it",
-                cause,
-            )
+            detail = f"{paths.printable(rule.source)} would no longer ignore it"
+            yield Hazard("exposes_ignored", item.path, detail, cause)
 
 
 def _holds_secret(folder: bytes, path: bytes) -> bool:

@@ -3,34 +3,24 @@
 from collections.abc import Iterable
 
 from snapstore.compare import selection
-from snapstore.compare.edits import Edit
+from snapstore.compare.edits import Edit, State
 from snapstore.compare.plan import Plan
 from snapstore.compare.renames import with_renames
-from snapstore.compare.skipped import SkippedPath
-from snapstore.compare.tree_diff import PathFilter
 from snapstore.errors import InputError
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.paths import printable
-from snapstore.operations.snapshots import sources
 from snapstore.results.diff import Diff
 from snapstore.results.writes import ConflictError
 from snapstore.session import Session
 from snapstore.work import Work
 
 
-def narrowed(
-    session: Session,
-    base: bytes,
-    result: bytes,
-    only: PathFilter,
-    ids: Iterable[str],
-    offered: tuple[list[Edit], list[SkippedPath]],
-    work: Work,
-) -> tuple[list[Edit], list[SkippedPath]]:
-    """`offered` is what a whole apply would take, and what it would skip."""
+def chosen_states(
+    session: Session, diff: Diff, result: bytes, ids: Iterable[str], work: Work
+) -> dict[bytes, State | None]:
+    """The state that each path gets from the hunks of `diff` that `ids` name."""
     wanted = {id.strip().lower() for id in ([ids] if isinstance(ids, str) else ids)}
-    views = (sources.stored_view(session, session.objects.root(tree)) for tree in (base, result))
-    pairs = [change._pair for change in Diff(next(views), next(views), only)]
+    pairs = [change._pair for change in diff]
     # The planner and the writer read a partly changed file from the store, as they do any other.
     with Ingest(session.objects, work) as ingest:
         states, unknown = selection.select(result, pairs, wanted, ingest.add_blob)
@@ -40,11 +30,9 @@ def narrowed(
         if unknown:
             message = f"the hunk {min(unknown)[:60]} is not among the staged changes; nothing was applied"
             cause = "it belongs to another result, or an apply has changed that part of the file"
-            ways = (cause, "list the hunks again")
-            raise ConflictError("unexpected_result", message, *ways)
+            raise ConflictError("unexpected_result", message, cause, "list the hunks again")
         ingest.commit()
-    edits, skipped = offered
-    return selection.chosen_edits(edits, states), [item for item in skipped if item.path in states]
+    return states
 
 
 def refuse_partial_overwrite(plan: Plan, chosen: list[Edit], whole: list[Edit]) -> None:

@@ -9,13 +9,7 @@ from snapstore.operations.snapshots import moved_projects
 from snapstore.operations.writes import hazards
 from snapstore.operations.writes.folder_transaction import writing
 from snapstore.operations.writes.interrupted import journals_of
-from snapstore.operations.writes.write_plans import (
-    WriteOptions,
-    counted,
-    outcome_of,
-    refuse_hazards,
-    refuse_late_conflict,
-)
+from snapstore.operations.writes.write_plans import WriteOptions, counted, outcome_of
 from snapstore.remedies import use
 from snapstore.results.writes import Applied, ConflictError
 from snapstore.session import Session
@@ -42,22 +36,21 @@ def _recover(session: Session, seen: Journal, options: WriteOptions, work: Work)
             journal = journals.in_folder(transaction, write.folder)
         if journal is None:
             return None
-        forward = (journal.write.kind == "undo") == (options.kind == "undo")
+        cut = journal.write
+        forward = (cut.kind == "undo") == (options.kind == "undo")
         plan = write.plan_recovery(journal, forward=forward)
         if forward and "other_branch" not in options.accept:
-            write.hazards += hazards.other_branch(plan, write.folder, journal.write.git_head)
-        outcome = outcome_of(plan, journal.write.run, journal.write.after, hazards=write.hazards)
-        is_whole = not forward or (journal.write.is_complete and not journal.write.left)
+            write.hazards += hazards.other_branch(plan, write.folder, cut.git_head)
+        outcome = outcome_of(plan, cut.run, cut.after, hazards=write.hazards)
+        is_whole = not forward or (cut.is_complete and not cut.left)
         outcome = replace(outcome, complete=outcome.complete and is_whole)
-        refuse_hazards(write, replace(outcome, applied=()))
+        unwritten = replace(outcome, applied=())
+        write.refuse_hazards(unwritten)
         if plan.conflicts and options.on_conflict == "fail":
-            message = (
-                f"{counted(outcome.conflicts)} changed here since the {journal.write.kind} was cut short"
-            )
-            hint = use(
-                "recover", "keeps those as they are and does the rest", options.kind, skip_conflicts=True
-            )
-            raise ConflictError("conflict", message, hint, outcome=replace(outcome, applied=()))
+            message = f"{counted(outcome.conflicts)} changed here since the {cut.kind} was cut short"
+            effect = "keeps those as they are and does the rest"
+            hint = use("recover", effect, options.kind, skip_conflicts=True)
+            raise ConflictError("conflict", message, hint, outcome=unwritten)
         if not options.dry_run:
-            refuse_late_conflict(outcome, write.recover(journal, plan, forward=forward), options.kind)
+            write.refuse_late_conflict(outcome, write.recover(journal, plan, forward=forward))
         return outcome

@@ -20,7 +20,7 @@ from snapstore.objects.trees import MemoryTrees
 from snapstore.operations.snapshots import private_bits, sources
 from snapstore.operations.writes import restore_points
 from snapstore.operations.writes.folder_transaction import writing
-from snapstore.operations.writes.write_plans import WriteOptions, conflicts_of, refuse_hazards
+from snapstore.operations.writes.write_plans import WriteOptions, conflicts_of
 from snapstore.remedies import use_option
 from snapstore.results.diff import Diff, TreeView, path_filter
 from snapstore.results.entries import skipped_by_write
@@ -41,11 +41,9 @@ def restore(
 ) -> Restored:
     tree = sources.complete(session, ref, work)
     if tree.sub_path and to is None:
-        ways = (
-            use_option("restores it elsewhere", to=...),
-            use_option("restores that part of the whole tree in place", paths=[os.fsdecode(tree.sub_path)]),
-        )
-        raise InputError("usage", f"{ref} is only a part of a tree", *ways)
+        elsewhere = use_option("restores it elsewhere", to=...)
+        part = use_option("restores that part of the whole tree in place", paths=[os.fsdecode(tree.sub_path)])
+        raise InputError("usage", f"{ref} is only a part of a tree", elsewhere, part)
     folder = to or project.folder
     notes = session.load_notes(refs.rules_of(session.objects, project, tree))
     if notes is not None and not tree.sub_path:
@@ -67,7 +65,10 @@ def restore(
                     read_tree=found.read_tree, skipped=worth_telling(found.skipped)
                 )
                 only = path_filter(how.paths, present, target)
-                _check_expected(folder, present, expect)
+                if expect not in (None, present.root.id.hex()):
+                    cause = f"{paths.printable(folder)} has changed since the restore was previewed"
+                    hint = "try again, to see what it would change now"
+                    raise ConflictError("unexpected_result", f"{cause}; nothing was restored", hint)
                 rules = recording.store_notes()
                 with recording.committing():
                     pass
@@ -87,12 +88,12 @@ def restore(
             skipped=skipped_by_write(skipped + in_repositories, present.skipped, only),
             ignored=restore_points.ignored_left_behind(folder, found, once_ignored, only),
         )
-        refuse_hazards(write, unwritten)
+        write.refuse_hazards(unwritten)
         if plan.steps and not (plan.conflicts or how.dry_run):
-            message = f"before restoring {tree.entry.id.hex()[:12]}" + " in another folder" * (
-                folder != project.folder
-            )
-            if late := restore_points.carry_out(write, plan, Named(found.root.id, rules), message):
+            where = "" if folder == project.folder else " in another folder"
+            message = f"before restoring {tree.entry.id.hex()[:12]}{where}"
+            _, late = restore_points.carry_out(write, plan, Named(found.root.id, rules), message)
+            if late:
                 unwritten = replace(unwritten, conflicts=conflicts_of([late]))
     if unwritten.conflicts:
         message = f"something is in the way in {paths.printable(folder)}; nothing was restored"
@@ -111,11 +112,8 @@ def _new_repositories(
         if name != b".git" or not root or not repositories.is_work_tree(os.path.join(folder, root)):
             continue
         then = trees.find(target.read_tree, target.root, root)
-        was_plain_folder = (
-            notes is not None
-            and not notes.options.no_ignore
-            and notes.at(paths.join(sub_path, root)).repository is None
-        )
+        rules = notes.at(paths.join(sub_path, root)) if notes and not notes.options.no_ignore else None
+        was_plain_folder = rules is not None and rules.repository is None
         is_named = any(paths.is_within(path, {root}) for path in only.paths)
         if (then is None or not then.entries_below or was_plain_folder) and not is_named:
             new.add(root)
@@ -131,14 +129,6 @@ def _sparing(edits: list[Edit], roots: set[bytes]) -> tuple[list[Edit], list[Ski
         else:
             kept.append(edit)
     return kept, [SkippedPath(root, SkipReason.REPOSITORY) for root in spared]
-
-
-def _check_expected(folder: bytes, present: TreeView, expect: str | None) -> None:
-    if expect is not None and present.root.id.hex() != expect:
-        message = (
-            f"{paths.printable(folder)} has changed since the restore was previewed; nothing was restored"
-        )
-        raise ConflictError("unexpected_result", message, "try again, to see what it would change now")
 
 
 def _after(present: TreeView, steps: list[Edit], target: TreeView) -> TreeView:

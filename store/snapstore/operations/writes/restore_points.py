@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
 from snapstore.compare.edits import Edit, is_folder
 from snapstore.compare.plan import PathConflict, Plan
@@ -19,25 +20,15 @@ from snapstore.operations.writes.folder_transaction import FolderTransaction
 
 def carry_out(
     write: FolderTransaction, plan: Plan, present: Named, message: str, taken_back: Iterable[int] = ()
-) -> PathConflict | None:
-    """Logs the folder as it is, and then writes the plan."""
+) -> tuple[int, PathConflict | None]:
+    """Logs the folder as it is, and then writes the plan. Also returns the number of that entry."""
     project, kind = write.project, write.options.kind
     elsewhere = None if write.folder == project.folder else write.folder
+    fields: dict[str, Any] = {"rules": present.rules, "message": message, "restored_folder": elsewhere}
     with write.session.objects.database.writing() as transaction:
-        entry = log.append(
-            transaction,
-            project,
-            "restore",
-            present.tree,
-            rules=present.rules,
-            message=message,
-            write=kind,
-            restored_folder=elsewhere,
-        )
-    write.entry = entry.number
-    return write.carry_out(
-        Write(kind, write.folder, plan.steps, entry=entry.number, taken_back=list(taken_back))
-    )
+        entry = log.append(transaction, project, "restore", present.tree, write=kind, **fields).number
+    record = Write(kind, write.folder, plan.steps, entry=entry, taken_back=list(taken_back))
+    return entry, write.carry_out(record)
 
 
 def sparing_ignored(edits: list[Edit], rules: Rules, sub_path: bytes = b"") -> tuple[list[Edit], list[Edit]]:
@@ -46,9 +37,8 @@ def sparing_ignored(edits: list[Edit], rules: Rules, sub_path: bytes = b"") -> t
     kept: list[Edit] = []
     spared: list[Edit] = []
     for edit in edits:
-        is_spared = edit.new is None and book.ignoring_pattern(
-            paths.join(sub_path, edit.path), is_folder(edit.old)
-        )
+        path = paths.join(sub_path, edit.path)
+        is_spared = edit.new is None and book.ignoring_pattern(path, is_folder(edit.old))
         (spared if is_spared else kept).append(edit)
     return kept, spared
 

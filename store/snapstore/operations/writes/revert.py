@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from snapstore.compare import line_merge, tree_merge
@@ -15,26 +16,20 @@ from snapstore.compare.tree_diff import PathFilter
 from snapstore.errors import InputError
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.folder.write.private_paths import PrivatePaths
-from snapstore.history import lineage, log, refs
+from snapstore.history import log, refs
 from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
 from snapstore.history.refs import Named
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.notices import Notice
-from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.paths import printable
 from snapstore.objects.trees import MemoryTrees
 from snapstore.operations.snapshots import sources
 from snapstore.operations.writes import restore_points
-from snapstore.operations.writes.folder_transaction import writing
+from snapstore.operations.writes.folder_transaction import FolderTransaction, writing
 from snapstore.operations.writes.hazards import WHOLE_WRITE, Hazard
-from snapstore.operations.writes.write_plans import (
-    WriteOptions,
-    outcome_of,
-    refuse_conflicts,
-    refuse_late_conflict,
-)
+from snapstore.operations.writes.write_plans import WriteOptions, outcome_of
 from snapstore.remedies import use
 from snapstore.results.diff import path_filter
 from snapstore.results.entries import skipped_by_write
@@ -75,15 +70,12 @@ def entry_to_revert(session: Session, project: ProjectRef, ref: str) -> Steps:
             raise InputError("usage", what, undo if entry.run else use("undo_last", "reverses it"))
         raise InputError("usage", what, use("restore", "makes the folder match it", name))
     with session.objects.database.reading() as transaction:
-        before = lineage.predecessor(transaction, project, entry)
+        before = log.predecessor(transaction, project, entry)
         numbers_between = range(before.number + 1 if before else 0, entry.number)
         has_gap = before is not None and not all(log.find(transaction, project, n) for n in numbers_between)
     if before is None or entry.follows not in (None, before.number):
-        cause = (
-            f"the checkpoint before {name} has been dropped"
-            if entry.follows
-            else f"{name} is the oldest snapshot"
-        )
+        dropped = f"the checkpoint before {name} has been dropped"
+        cause = dropped if entry.follows else f"{name} is the oldest snapshot"
         message = f"{cause}, so what it changed is not known"
         raise InputError("nothing_to_undo", message, "choose a later entry")
     detail = (
@@ -93,32 +85,28 @@ def entry_to_revert(session: Session, project: ProjectRef, ref: str) -> Steps:
     return Steps(f"reverting {name}", [entry], [Span(before, entry)], hazards=hazards)
 
 
-class _Reversal:
+class _Reversal(Struct):
     """The folder's tree, with one span after another taken out of it."""
 
-    def __init__(self, session: Session, ingest: Ingest, tree: bytes, options: WriteOptions) -> None:
-        self._session = session
-        self._ingest = ingest
-        self._options = options
-        self.tree = tree
-        self.merged: set[bytes] = set()
-        self.conflicts: dict[bytes, str] = {}
-        self.skipped: list[SkippedPath] = []
-        self.spared: list[Edit] = []
+    tree: bytes
+    merged: set[bytes] = set()
+    conflicts: dict[bytes, str] = {}
+    skipped: list[SkippedPath] = []
+    spared: list[Edit] = []
 
-    def take_out(self, span: Span, notes: TreeNotes, only: PathFilter) -> None:
-        objects, markers = self._session.objects, self._options.on_conflict == "markers"
+    def take_out(
+        self, write: FolderTransaction, ingest: Ingest, span: Span, notes: TreeNotes, only: PathFilter
+    ) -> None:
+        objects, markers = write.session.objects, write.options.on_conflict == "markers"
         edits = all_edits(objects.read_tree, span.after.tree, span.before.tree, only)
         edits, spared = restore_points.sparing_ignored(edits, notes)
         edits, skipped = screened(edits, links=lambda _: True, protected=True)
-        blobs = BlobReader(objects)
-        merger = line_merge.merger(blobs, self._ingest.add_blob, f"@{span.before.number}", markers=markers)
-        merge, moved_to = merger if self._options.merge or markers else None, move_finder(edits, blobs)
-        self.tree, plan = tree_merge.merged(
-            self._ingest, objects.root(self.tree), edits, merge, Settling(None, moved_to)
-        )
+        merger = line_merge.merger(write.blobs, ingest.add_blob, f"@{span.before.number}", markers=markers)
+        merge = merger if write.options.merge or markers else None
+        settling = Settling(None, move_finder(edits, write.blobs))
+        self.tree, plan = tree_merge.merged(ingest, objects.root(self.tree), edits, merge, settling)
         # The next span may merge into what this one has merged.
-        self._ingest.commit()
+        ingest.commit()
         self.merged |= plan.merged
         self.conflicts |= {path: reason for path, reason in plan.conflicts if not self.leaves(path)}
         self.skipped += skipped
@@ -126,15 +114,6 @@ class _Reversal:
 
     def leaves(self, path: bytes) -> bool:
         return self.conflicts.get(path, "marked") != "marked"
-
-    def edits_from(self, present: bytes, folder: bytes) -> list[Edit]:
-        edits = []
-        for edit in all_edits(self._session.objects.read_tree, present, self.tree):
-            # A file that exists although the scan lacks it has become ignored, and was never deleted.
-            path = os.path.join(folder, edit.path)
-            if not self.leaves(edit.path) and not (edit.old is None and os.path.isfile(path)):
-                edits.append(edit)
-        return edits
 
 
 def take_back(
@@ -149,11 +128,9 @@ def take_back(
     objects, folder = session.objects, project.folder
     with writing(session, project, folder, options, work) as write:
         choice = choose()
-        entries = tuple(map(public_log_entry, choice.entries))
+        notices = choice.gaps + choice.notices
         if not choice.spans:
-            return Reverted(
-                None, None, (), (), (), (), choice.gaps + choice.notices, complete=not choice.gaps
-            )
+            return Reverted(None, None, (), (), (), (), notices, complete=not choice.gaps)
         newest = choice.spans[0].after
         ends = (objects.root(entry.tree) for span in choice.spans for entry in span)
         only = path_filter(options.paths, *(sources.stored_view(session, root) for root in ends))
@@ -165,12 +142,18 @@ def take_back(
             found, present_notes = recording.scan, recording.store_notes()
             with recording.committing():
                 pass
-            reversal = _Reversal(session, recording.ingest, found.root.id, options)
+            reversal = _Reversal(found.root.id)
             for span, notes_before in zip(choice.spans, earlier_notes, strict=True):
-                reversal.take_out(span, notes_before, only)
+                reversal.take_out(write, recording.ingest, span, notes_before, only)
 
         private = PrivatePaths(*(each.private for each in earlier_notes))
-        edits = reversal.edits_from(found.root.id, folder)
+        edits = [
+            edit
+            for edit in all_edits(objects.read_tree, found.root.id, reversal.tree)
+            if not reversal.leaves(edit.path)
+            # A file that exists although the scan lacks it has become ignored, and was never deleted.
+            and not (edit.old is None and os.path.isfile(os.path.join(folder, edit.path)))
+        ]
         plan = write.plan(edits, private=private, head=notes.git_head, more_hazards=lambda _: choice.hazards)
         conflicts = reversal.conflicts | dict(plan.conflicts)
         states = {step.path: step.new for step in plan.steps}
@@ -178,22 +161,24 @@ def take_back(
         plan.merged = (reversal.merged & states.keys()) - conflicts.keys()
         result = edited_tree(objects.read_tree, found.root, states, MemoryTrees().add_tree).id
         skipped = skipped_by_write(reversal.skipped, worth_telling(found.skipped), only)
-        written = outcome_of(plan, None, result, skipped, choice.gaps + choice.notices, write.hazards)
+        written = outcome_of(plan, None, result, skipped, notices, write.hazards)
         outcome = Reverted(
             **asdict(replace(written, complete=written.complete and not choice.gaps)),
-            entries=entries,
+            entries=tuple(map(public_log_entry, choice.entries)),
             ignored=restore_points.ignored_left_behind(folder, found, reversal.spared, only),
         )
         if expect not in (None, result.hex()):
             message = f"{printable(folder)} has changed since the preview; nothing was taken back"
             raise ConflictError("unexpected_result", message, "try again to see what it would change now")
-        refuse_conflicts(write, outcome, f"since @{choice.entries[-1].number}")
+        write.refuse_conflicts(outcome, f"since @{choice.entries[-1].number}")
         if options.dry_run or not plan.steps:
             return outcome
 
         is_whole = not (only.paths or write.hazards or any(map(reversal.leaves, conflicts)))
         taken_back = [entry.number for entry in choice.entries if is_whole]
         present = Named(found.root.id, present_notes)
-        late = restore_points.carry_out(write, plan, present, f"before {choice.description}", taken_back)
-        refuse_late_conflict(outcome, late, options.kind)
-        return replace(outcome, restore_point=write.entry)
+        point, late = restore_points.carry_out(
+            write, plan, present, f"before {choice.description}", taken_back
+        )
+        write.refuse_late_conflict(outcome, late)
+        return replace(outcome, restore_point=point)

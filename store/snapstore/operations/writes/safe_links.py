@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from snapstore.compare.edits import Edit, has_kind
+from snapstore.compare.edits import Edit
 from snapstore.compare.protected import is_protected
 from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
@@ -30,19 +30,12 @@ class SafeLinks:
 
     def allows(self, edit: Edit) -> bool:
         # Through a link named `.claude`, any file could become that agent's settings.
-        if (
-            not self._allow_protected
-            and is_protected(edit.path + b"/settings.json")
-            and not is_protected(edit.path)
-        ):
+        leads_to_settings = is_protected(edit.path + b"/settings.json") and not is_protected(edit.path)
+        if leads_to_settings and not self._allow_protected:
             return False
         self._hops = 0
-        targets = (
-            self._blobs.read(side.id)
-            for side in (edit.old, edit.new)
-            if side and has_kind(side, Kind.SYMLINK)
-        )
-        return all(self._stays_inside(edit.path, target) for target in targets)
+        links = (side for side in (edit.old, edit.new) if side and side.kind is Kind.SYMLINK)
+        return all(self._stays_inside(edit.path, self._blobs.read(link.id)) for link in links)
 
     def _stays_inside(self, link: bytes, target: bytes) -> bool:
         self._hops += 1
@@ -52,21 +45,16 @@ class SafeLinks:
             climbs += 1
         # A `..` after a name is refused, since that name may be a link, now or later.
         names = names[climbs:]
-        if (
-            target.startswith(b"/")
-            or climbs > len(place)
-            or self._hops > _MOST_HOPS
-            or not all(map(paths.is_valid_name, names))
-        ):
+        leaves = target.startswith(b"/") or climbs > len(place)
+        if leaves or self._hops > _MOST_HOPS or not all(map(paths.is_valid_name, names)):
             return False
         place = place[: len(place) - climbs]
         for depth, name in enumerate(names, 1):
             place.append(name)
             path = b"/".join(place)
-            if not all(
-                self._stays_inside(path, b"/".join([text, *names[depth:]])) for text in self._targets_at(path)
-            ):
-                return False
+            for text in self._targets_at(path):
+                if not self._stays_inside(path, b"/".join([text, *names[depth:]])):
+                    return False
         return True
 
     def _targets_at(self, path: bytes) -> set[bytes]:

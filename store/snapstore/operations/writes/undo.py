@@ -12,12 +12,7 @@ from snapstore.history.writes import Write
 from snapstore.operations.snapshots import moved_projects
 from snapstore.operations.writes.folder_transaction import FolderTransaction, writing
 from snapstore.operations.writes.hazards import Hazard
-from snapstore.operations.writes.write_plans import (
-    WriteOptions,
-    outcome_of,
-    refuse_conflicts,
-    refuse_late_conflict,
-)
+from snapstore.operations.writes.write_plans import WriteOptions, outcome_of
 from snapstore.remedies import use
 from snapstore.results.writes import Applied, ConflictError
 from snapstore.session import Session
@@ -76,7 +71,7 @@ def _undo(write: FolderTransaction, written: Write, run: RunHistory | None) -> A
     plan = write.plan(edits, f"before {what}", head=written.git_head, more_hazards=lambda _: built_on)
     result = run.latest.tree if run else None
     outcome = outcome_of(plan, written.run, result, (), write.notices(), write.hazards)
-    refuse_conflicts(write, outcome, f"since {what} was applied" if written.run else f"since {what}")
+    write.refuse_conflicts(outcome, f"since {what} was applied" if written.run else f"since {what}")
     if not write.options.dry_run:
         held = {item.path for item in write.hazards} & {edit.path for edit in written.received}
         left = ({edit.path for edit in edits} - plan.received) | held
@@ -91,7 +86,7 @@ def _undo(write: FolderTransaction, written: Write, run: RunHistory | None) -> A
             undoes=written.number,
             left=sorted(left),
         )
-        refuse_late_conflict(outcome, write.carry_out(record, run.ref if run else None), "undo")
+        write.refuse_late_conflict(outcome, write.carry_out(record, run.ref if run else None))
     return outcome
 
 
@@ -102,9 +97,8 @@ def _built_on(write: FolderTransaction, written: Write, run: RunHistory) -> Iter
         base = run.base(write.session.objects.read_tree, family.results[later.result])
         for edit in later.received:
             if edit.old != edit.new and edit.path in received and base.builds_on(written, edit.path):
-                yield Hazard(
-                    "related_run", edit.path, f"run {later.run} was applied on top of this; undo it first"
-                )
+                detail = f"run {later.run} was applied on top of this; undo it first"
+                yield Hazard("related_run", edit.path, detail)
 
 
 def _outdated(cause: str) -> ConflictError:
