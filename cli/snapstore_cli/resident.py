@@ -218,12 +218,18 @@ def _rehearse() -> None:
         for text in ("one\ntwo\n", "two\none\n"):
             with open(os.path.join(project, "file"), "w") as file:
                 file.write(text * 100)
-            for words in (["status"], ["snapshot"], ["snapshot", "--tracked", "--json"]):
+            for words in (
+                ["status"],
+                ["status", "--json"],
+                ["snapshot"],
+                ["snapshot", "--tracked", "--json"],
+            ):
                 main([*words, "--store", os.path.join(scratch, "store"), "-C", project])
             with suppress(SnapstoreError), Store.open(os.path.join(scratch, "store")) as store:
                 store.find_run(project)
                 store.project(project).checkpoint("tool", agent="", conversation="")
                 store.project(project).trim_checkpoints()
+                store.project(project).stop_watcher()
         prepare("hook")
         os.chdir("/")
 

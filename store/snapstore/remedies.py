@@ -4,41 +4,24 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-# For each method, the words that do the same on the command line.
+# The words that do the same as a method on the command line. Any other command has the method's name.
 COMMANDS = {
     "Store.open": "",
     "Store.project": "",
     "TaskBoard.clear": "snap tasks clear",
     "TaskBoard.retry": "snap tasks retry",
     "TaskBoard.status": "snap tasks status",
-    "apply": "snap apply",
     "apply_between": "snap apply --between",
-    "cat": "snap cat",
-    "checkout": "snap checkout",
     "checkpoint": "snap hook install AGENT",
     "copy_in": "snap run",
     "copy_out": "snap out",
-    "diff": "snap diff",
-    "discard": "snap discard",
-    "gc": "snap gc",
-    "ignored": "snap ignored",
     "import_tree": "snap import",
-    "log": "snap log",
-    "ls": "snap ls",
     "policy": "snap policy show",
-    "push": "snap push",
     "recover": "snap",
-    "restore": "snap restore",
     "runs": "snap ps",
-    "sandboxes": "snap sandboxes",
-    "snapshot": "snap snapshot",
-    "stop": "snap stop",
-    "tag": "snap tag",
     "tags": "snap tag",
     "trust": "--trust",
-    "undo": "snap undo",
     "undo_last": "snap undo",
-    "verify": "snap verify",
 }
 # The flag of a keyword argument, and what stands for its value. Any other flag has the argument's name.
 FLAGS = {
@@ -98,7 +81,7 @@ def call(remedy: Remedy) -> str:
 def command(remedy: Remedy) -> str:
     import shlex
 
-    words = COMMANDS[remedy.method].split() if remedy.method else []
+    words = COMMANDS.get(remedy.method, f"snap {remedy.method}").split() if remedy.method else []
     if remedy.run:
         # A bare word after `diff` is a tree.
         words += ["--run", remedy.run] if remedy.method == "diff" else [remedy.run]

@@ -36,6 +36,11 @@ class Session(NamedTuple):
     jobs: int
     project: ProjectRef | None = None
 
+    def require_project(self) -> ProjectRef:
+        """For an operation that only a `Project` or a `Run` offers."""
+        assert self.project is not None
+        return self.project
+
     @contextmanager
     def working(
         self,
@@ -125,7 +130,6 @@ class Session(NamedTuple):
         return scan(request, work, self.objects, ingest)
 
     def scan_without_storing(self, request: ScanRequest, work: Work) -> Scan:
-        """Scans without storing content."""
         found = scan(request, work, self.objects)
         if found.cache is not None and found.cache.has_news():
             with self.objects.database.writing() as transaction:
@@ -158,13 +162,8 @@ class Recording:
 
 def notes_of(found: Scan, folder: bytes) -> TreeNotes:
     head = git_head.head_of(folder)
-    return TreeNotes(
-        found.rules.options,
-        found.rules.folders,
-        dict(found.private),
-        head.branch if head else None,
-        head.commit if head else None,
-    )
+    branch, commit = (head.branch, head.commit) if head else (None, None)
+    return TreeNotes(found.rules.options, found.rules.folders, dict(found.private), branch, commit)
 
 
 def checked_jobs(jobs: int | None) -> int:

@@ -112,10 +112,6 @@ class Work:
         while self._workers:
             self._workers.pop().join()
 
-    @property
-    def is_watched(self) -> bool:
-        return self.progress is not None
-
     def submit(self, call: Callable[[], T]) -> Future[T]:
         if len(self._workers) < max(1, self.jobs - 1):
             worker = Thread(target=self._serve, name="snapstore", daemon=True)

@@ -34,8 +34,10 @@ _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(8 << 20), "MALLOC_TRIM_THRESHOLD_"
 class Connection:
     """Like multiprocessing's `Connection`, but without its three extra copies of a large payload."""
 
-    def __init__(self, stream: socket.socket) -> None:
-        self._stream = stream
+    def __init__(self, fd: int) -> None:
+        self._stream = socket.socket(fileno=fd)
+        # The program may have called `socket.setdefaulttimeout`.
+        self._stream.setblocking(True)
         self.payload = b""
         """What came beside the last message."""
 
@@ -132,14 +134,9 @@ class WorkerProcesses:
             with suppress(OSError):
                 theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
             silent = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-            process = start_module(
-                module,
-                str(theirs.fileno()),
-                variables=_KEEP_MEMORY,
-                pass_fds=[theirs.fileno(), *descriptors],
-                **silent,
-            )
-            connection = Connection(_blocking(ours.detach()))
+            fds = [theirs.fileno(), *descriptors]
+            process = start_module(module, str(fds[0]), variables=_KEEP_MEMORY, pass_fds=fds, **silent)
+            connection = Connection(ours.detach())
         self._processes[connection] = process
         return connection
 
@@ -152,16 +149,9 @@ class WorkerProcesses:
         return MachineError("io", f"a worker process was ended {ending}", *ways)
 
 
-def _blocking(fd: int) -> socket.socket:
-    """A blocking socket, even if the program has called `socket.setdefaulttimeout`."""
-    stream = socket.socket(fileno=fd)
-    stream.setblocking(True)
-    return stream
-
-
 def serve(prepare: Callable[[Connection, Any], Callable[[Any], object]]) -> None:
     """A worker's main loop. `prepare` gets the setup, and returns what answers each task."""
-    connection = Connection(_blocking(int(sys.argv[1])))
+    connection = Connection(int(sys.argv[1]))
     # A task makes many objects and hardly any cycles.
     gc.set_threshold(100_000)
     with suppress(EOFError, ConnectionError):

@@ -17,6 +17,7 @@ from snapstore.compare.tree_diff import PathFilter
 from snapstore.errors import InputError, os_errors
 from snapstore.history import naming, projects, refs, tags
 from snapstore.history.projects import ProjectRef
+from snapstore.history.runs import RunRef
 from snapstore.history.tags import TagRecord
 from snapstore.operations.snapshots import sources
 from snapstore.operations.snapshots.annotation import Annotation
@@ -94,7 +95,7 @@ class Project(TreeAccess):
         annotation = Annotation(message, tag, labels)
         options = rule_options(exclude, include, no_ignore, tracked)
         with self._session.working(progress, cancel) as work:
-            return operations.snapshot.take(self._session, self._project, options, annotation, work, rehash)
+            return operations.snapshot.take(self._session, options, annotation, rehash, work)
 
     def start_watcher(
         self,
@@ -110,9 +111,7 @@ class Project(TreeAccess):
         already running is kept, unless its `backend` or `idle` differs.
         """
         with self._session.working(progress, cancel) as work:
-            return operations.watching.start(
-                self._session, self._project.folder, backend, idle.total_seconds(), work
-            )
+            return operations.watching.start(self._session, backend, idle.total_seconds(), work)
 
     def stop_watcher(self) -> None:
         """Stops the project's watcher, if one is running."""
@@ -135,14 +134,12 @@ class Project(TreeAccess):
     ) -> Imported:
         """Stores a bundle or an archive, and adds it to the log. Ignore files in it are not applied."""
         annotation = Annotation(message, tag, labels)
-        session, incoming = self._session, operations.archives.Incoming(file, strip_components)
+        incoming = operations.archives.Incoming(file, strip_components)
         with (
-            operations.archives.spooled(
-                incoming, session.objects.layout, Work(1, progress, cancel)
-            ) as spooled,
-            session.working(progress, cancel) as work,
+            operations.archives.spooled(incoming, self._session, Work(1, progress, cancel)) as spooled,
+            self._session.working(progress, cancel) as work,
         ):
-            return operations.import_tree.import_stream(session, self._project, spooled, annotation, work)
+            return operations.import_tree.import_stream(self._session, spooled, annotation, work)
 
     def push(
         self,
@@ -160,9 +157,9 @@ class Project(TreeAccess):
         It then points the remote's `tag` at the tree. If `ref` is a tag, `tag` defaults to it. `timeout`
         limits each request, in seconds.
         """
-        address = operations.sync.Address(url, endpoint, timeout)
-        with self._session.working(progress, cancel, transfer=True) as work:
-            return operations.sync.push(self._session, self._project, ref, address, tag, work)
+        session, connection = self._session, operations.sync.connected(url, endpoint, timeout)
+        with session.working(progress, cancel, transfer=True) as work, connection as remote:
+            return operations.sync.push(session, remote, ref, tag, work)
 
     def pull(
         self,
@@ -182,10 +179,10 @@ class Project(TreeAccess):
 
         `tag` gives the tree a tag in this project. Moving an existing tag needs `force`.
         """
-        address = operations.sync.Address(url, endpoint, timeout)
         annotation = Annotation(message, tag, labels, force)
-        with self._session.working(progress, cancel, transfer=True) as work:
-            return operations.sync.pull(self._session, self._project, ref, address, annotation, work)
+        session, connection = self._session, operations.sync.connected(url, endpoint, timeout)
+        with session.working(progress, cancel, transfer=True) as work, connection as remote:
+            return operations.sync.pull(session, remote, ref, annotation, work)
 
     def status(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> Diff:
         """Compares the latest snapshot with the folder as it is now."""
@@ -260,15 +257,11 @@ class Project(TreeAccess):
         The folder's state is logged first, so `undo_last` can bring it back. To write exactly what a dry run
         showed, pass its `previous` as `expect`; a folder that has changed since then raises ConflictError.
         """
-        folder = None if to is None else canonical(to)
+        session, folder = self._session, None if to is None else canonical(to)
         options = rule_options(exclude, include, no_ignore, tracked)
-        with self._session.working(progress, cancel) as work:
-            how = operations.write_plans.WriteOptions(
-                kind="restore", dry_run=dry_run, paths=paths, accept=accept
-            )
-            return operations.restore.restore(
-                self._session, self._project, ref, folder, options, expect, how, work
-            )
+        how = operations.write_plans.WriteOptions(kind="restore", dry_run=dry_run, paths=paths, accept=accept)
+        with session.working(progress, cancel) as work:
+            return operations.restore.restore(session, self._project, ref, folder, options, expect, how, work)
 
     def last_write(self) -> LogEntry | None:
         """Returns the log entry of the newest apply, restore, revert or rewind that has not been undone."""
@@ -341,12 +334,11 @@ class Project(TreeAccess):
         `labels` keeps the entries that have all of those labels, `before` the entries with a lower number,
         and `paths` the entries that changed something at or below one of those paths.
         """
-        _check_page(limit, before)
         if paths:
-            return [
-                each.entry for each in self.changes(labels=labels, limit=limit, before=before, paths=paths)
-            ]
-        listed = operations.log_changes.entries(self._session, self._project, labels, before)
+            changed = self.changes(labels=labels, limit=limit, before=before, paths=paths)
+            return [each.entry for each in changed]
+        _check_page(limit, before)
+        listed = operations.log_changes.entries(self._session, labels, before)
         return [entry for _, entry in islice(listed, limit)]
 
     def changes(
@@ -360,16 +352,14 @@ class Project(TreeAccess):
     ) -> Iterator[Shown]:
         """As `log`, but lazily yields each entry together with its diff."""
         _check_page(limit, before)
-        session, only = self._session, PathFilter(refs.normalize_paths(paths))
-        listed = operations.log_changes.entries(session, self._project, labels, before)
-        return islice(
-            operations.log_changes.changes(session, self._project, listed, only, renames=renames), limit
-        )
+        only = PathFilter(refs.normalize_paths(paths))
+        listed = operations.log_changes.entries(self._session, labels, before)
+        return islice(operations.log_changes.changes(self._session, listed, only, renames), limit)
 
     def show(self, ref: str | None = None, *, paths: Iterable[StrPath] = (), renames: bool = False) -> Shown:
         """Returns a log entry, by default the latest, together with its diff."""
         with self._session.working():
-            return operations.log_changes.show(self._session, self._project, ref, paths, renames=renames)
+            return operations.log_changes.show(self._session, ref, paths, renames)
 
     def tags(self) -> dict[str, str]:
         """Maps the name of each tag to its tree id."""
@@ -421,9 +411,7 @@ class Project(TreeAccess):
         because that call will record the same changes.
         """
         step = operations.checkpoint.Step(event, agent, conversation, turn, tool, message)
-        return operations.checkpoint.take(
-            self._session, self._project, step, deadline, on_late or (lambda: None), Work(1, progress, cancel)
-        )
+        return operations.checkpoint.take(self._session, step, deadline, on_late, Work(1, progress, cancel))
 
     def trim_checkpoints(
         self, *, progress: ProgressCallback | None = None, cancel: Event | None = None
@@ -433,8 +421,7 @@ class Project(TreeAccess):
         Returns how many it deleted. It costs almost nothing while the checkpoints are within the limits.
         """
         with os_errors(), Work(self._session.jobs, progress, cancel) as work:
-            budget = operations.checkpoint_budget.from_settings()
-            return operations.checkpoint_budget.trim_if_due(self._session, self._project, budget, work)
+            return operations.checkpoint_budget.trim_if_due(self._session, work)
 
     def revert(
         self,
@@ -484,9 +471,7 @@ class Project(TreeAccess):
             kind="rewind", dry_run=dry_run, merge=merge, on_conflict=on_conflict, accept=accept, paths=paths
         )
         with self._session.working(progress, cancel) as work:
-            choose = partial(
-                operations.rewind.steps_to_rewind, self._session, self._project, turns, conversation, work
-            )
+            choose = partial(operations.rewind.steps_to_rewind, self._session, turns, conversation, work)
             return operations.revert.take_back(self._session, self._project, choose, expect, options, work)
 
     def forget(
@@ -519,9 +504,7 @@ class Project(TreeAccess):
         criteria = Criteria(keep_last, before, max_size, dict(labels or {}))
         words = [refs] if isinstance(refs, str) else list(refs)
         with self._session.working(progress, cancel) as work:
-            return operations.forget.forget(
-                self._session.objects, self._project, words, entries, criteria, dry_run, work
-            )
+            return operations.forget.forget(self._session, words, entries, criteria, dry_run, work)
 
     def copy_in(
         self,
@@ -571,8 +554,6 @@ class Project(TreeAccess):
         cannot be enforced fail here instead of in `execute`. Under bubblewrap it also lets lent paths be
         mounted instead of copied, and what no option or setting decides follows `dev_answer`.
         """
-        from snapstore.api.run import Run
-
         lent = {"dev": dev, "deps": deps, "git": git, "tracked": tracked}
         shape = {**lent, "setup": setup, "copy": copy, "isolation": isolation}
         options = _run_options(
@@ -591,13 +572,11 @@ class Project(TreeAccess):
             rules=rule_options(exclude, include, no_ignore),
             workspace=workspace,
         )
-        monitor = Monitor(progress, cancel)
+        session, monitor = self._session, Monitor(progress, cancel)
         if continue_run is None:
-            ref, report = operations.copy_in.copy_in(self._session, self._project, options, monitor)
-        else:
-            ref = operations.run_info.find(self._session, self._project, continue_run)
-            report = operations.follow_up.continue_run(self._session, ref, options, monitor)
-        return Run(self._session, ref, report)
+            return self._run(*operations.copy_in.copy_in(session, self._project, options, monitor))
+        ref = operations.run_info.find(session, self._project, continue_run)
+        return self._run(ref, operations.follow_up.continue_run(session, ref, options, monitor))
 
     def preview_copy_in(
         self,
@@ -620,10 +599,8 @@ class Project(TreeAccess):
         cancel: Event | None = None,
     ) -> "CopyIn":
         """Reports what `copy_in` would copy, without starting a run or storing the project's files."""
-        shape, rules = (
-            {"dev": dev, "deps": deps, "git": git, "tracked": tracked},
-            rule_options(exclude, include, no_ignore),
-        )
+        shape = {"dev": dev, "deps": deps, "git": git, "tracked": tracked}
+        rules = rule_options(exclude, include, no_ignore)
         options = _run_options(
             sandbox, with_paths, to, shape, name=name, source=source, upload=upload, fork=fork, rules=rules
         )
@@ -645,9 +622,8 @@ class Project(TreeAccess):
     def policy(self, sandbox: "SandboxOptions | None" = None) -> "PolicyReport":
         """Reports the policy of a run with the options `sandbox`, and which settings gave each value."""
         with os_errors():
-            return operations.policies.describe(
-                self._session, self._project, operations.policies.checked(sandbox)
-            )
+            options = operations.policies.checked(sandbox)
+            return operations.policies.describe(self._session, self._project, options)
 
     def trust(self, report: "PolicyReport") -> None:
         """Trusts the project settings that `report` lists as untrusted, until those settings change."""
@@ -666,15 +642,12 @@ class Project(TreeAccess):
         The policy is enforced if every returned check is `ok`.
         """
         with os_errors():
-            return operations.policies.check(
-                self._session, self._project, operations.policies.checked(sandbox), Work(1, progress, cancel)
-            )
+            options = operations.policies.checked(sandbox)
+            return operations.policies.check(self._session, self._project, options, Work(1, progress, cancel))
 
     def run(self, name: str | None = None) -> "Run":
         """Returns the run called `name`, by default the latest."""
-        from snapstore.api.run import Run
-
-        return Run(self._session, operations.run_info.find(self._session, self._project, name))
+        return self._run(operations.run_info.find(self._session, self._project, name))
 
     def runs(self, *, all: bool = False) -> "list[RunInfo]":
         """The runs that have a sandbox or staged changes, newest first. `all` adds the finished ones."""
@@ -692,11 +665,13 @@ class Project(TreeAccess):
 
         Activity is what `RunInfo.last_active` counts, and any edit in a kept workspace.
         """
+        since_ns = time.time_ns() - int(older_than.total_seconds() * 1e9)
+        return list(map(self._run, operations.run_info.idle_since(self._session, self._project, since_ns)))
+
+    def _run(self, ref: RunRef, copied_in: "CopyIn | None" = None) -> "Run":
         from snapstore.api.run import Run
 
-        since_ns = time.time_ns() - int(older_than.total_seconds() * 1e9)
-        idle = operations.run_info.idle_since(self._session, self._project, since_ns)
-        return [Run(self._session, ref) for ref in idle]
+        return Run(self._session, ref, copied_in)
 
 
 def _check_page(limit: int | None, before: int | None) -> None:

@@ -101,11 +101,8 @@ class Run:
         process's signals. `discard_if_not_started` discards a new run if its command cannot be started.
         """
         session, ref, streams = self._session, self._ref, (stdin, stdout, stderr)
-        with (
-            operations.workflow.discarding_if_not_started(session, ref)
-            if discard_if_not_started
-            else nullcontext()
-        ):
+        discarding = operations.workflow.discarding_if_not_started
+        with discarding(session, ref) if discard_if_not_started else nullcontext():
             arguments = _checked_command(command, env or {}, streams, foreground)
             folder = os.fsdecode(refs.normalize_path(workdir))
             launch = Launch(arguments, folder, env or {}, streams, foreground, timeout, cancel)
@@ -198,9 +195,8 @@ class Run:
             )
             raise InputError("usage", message, "give a source, or else a tar")
         session, ref = self._session, self._ref
-        options = copy_out.CopyOutOptions(
-            rule_options(exclude, include, no_ignore, tracked), allow_empty, force=force, is_partial=partial
-        )
+        rules = rule_options(exclude, include, no_ignore, tracked)
+        options = copy_out.CopyOutOptions(rules, allow_empty, force=force, is_partial=partial)
         if tar is None:
             if source is None:
                 return copy_out.from_workspace(session, ref, options, Monitor(progress, cancel))
@@ -209,9 +205,7 @@ class Run:
         runs.require_sandbox(session.load_run(ref))
         incoming = operations.archives.Incoming(tar, strip_components, deleted=removed)
         with (
-            operations.archives.spooled(
-                incoming, session.objects.layout, Work(1, progress, cancel)
-            ) as spooled,
+            operations.archives.spooled(incoming, session, Work(1, progress, cancel)) as spooled,
             session.working(progress, cancel) as work,
         ):
             return copy_out.from_elsewhere(session, ref, spooled, options, work)
@@ -275,9 +269,8 @@ class Run:
                 if refs.normalize_paths(paths) or hunks is not None:
                     raise journal.error()
                 if expect is not None:
-                    operations.apply.check_expected(
-                        ref.name, journal.write.after or session.load_history(ref).latest.tree, expect
-                    )
+                    written = journal.write.after or session.load_history(ref).latest.tree
+                    operations.apply.check_expected(ref.name, written, expect)
                 if outcome := operations.recover.recover(session, ref.project, ref.name, options, work):
                     return outcome
             tree = None if result is None else refs.resolve_word(session.objects, ref.project, result).tree

@@ -126,7 +126,7 @@ class Store(TreeAccess):
         It deletes no history; `Project.forget` does that. Other calls on the store wait until it ends.
         After a repair that may have lost history, it refuses until it is given `accept=["lost_history"]`.
         """
-        return operations.space.collect(self._session, progress, cancel, dry_run=dry_run, accept=accept)
+        return operations.space.collect(self._session, dry_run, accept, Work(1, progress, cancel))
 
     def verify(
         self, *, repair: bool = False, progress: ProgressCallback | None = None, cancel: Event | None = None
@@ -135,9 +135,8 @@ class Store(TreeAccess):
 
         `repair` rebuilds the database if necessary, and lets the next snapshot store lost content again.
         """
-        return (operations.verify.repair if repair else operations.verify.verify)(
-            self._session, progress, cancel
-        )
+        check = operations.verify.repair if repair else operations.verify.verify
+        return check(self._session, progress, cancel)
 
     def daily_advice(self) -> "Advice | None":
         """Returns advice if the store has grown large or `gc` would free much space, and otherwise None.

@@ -6,6 +6,8 @@ from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Literal
 
+from msgspec.structs import replace
+
 from snapstore import operations
 from snapstore.compare.skipped import SkippedPath, SkipReason, worth_telling
 from snapstore.errors import InputError
@@ -91,19 +93,15 @@ class TreeAccess:
         cancel: Event | None = None,
     ) -> Iterator[Entry]:
         """Lists the top level of a tree or, with `recursive`, all its files, links and empty folders."""
-        session = self._session
+        session, options = self._session, rule_options(exclude, include, no_ignore, tracked)
         with session.working(progress, cancel) as work:
             source = sources.locate(session, sources.or_revision(session, ref))
             if isinstance(source, bytes):
-                found = session.scan_without_storing(
-                    ScanRequest(source, rule_options(exclude, include, no_ignore, tracked)), work
-                )
+                found = session.scan_without_storing(ScanRequest(source, options), work)
                 sources.refuse_incomplete(ref, worth_telling(found.skipped))
                 root, read_tree = found.root, found.read_tree
             elif isinstance(source, TarFile):
-                root, read_tree, *_ = sources.tar_view(
-                    session, source, rule_options(exclude, include, True), work
-                )
+                root, read_tree, *_ = sources.tar_view(session, source, replace(options, tracked=False), work)
             else:
                 root, read_tree = source.entry, session.objects.read_tree
         if root.kind is not Kind.DIRECTORY:
@@ -148,18 +146,11 @@ class TreeAccess:
         cancel: Event | None = None,
     ) -> "Export":
         """Streams a tree as a tar file or a bundle. With `since`, only what differs from that tree."""
-        from snapstore.operations.exchange.export import Export
-
         if format not in ("tar", "bundle"):
             raise InputError("usage", f"there is no format '{format}'", "choose tar or bundle")
-        session = self._session
-        with session.working(progress, cancel) as work:
-            tree, skipped = sources.stored(
-                session, ref, rule_options(exclude, include, no_ignore, tracked), work
-            )
-            earlier = None if since is None else sources.complete(session, since, work).entry
-            private = operations.private_bits.private_paths(session, tree)
-        return Export(session, tree.entry, private, earlier, skipped, format == "bundle", progress, cancel)
+        options = rule_options(exclude, include, no_ignore, tracked)
+        with self._session.working(progress, cancel) as work:
+            return operations.export.Export(self._session, ref, since, options, format, work)
 
     def checkout(
         self,
@@ -180,19 +171,14 @@ class TreeAccess:
         """
         from snapstore.folder.write.checkout import check_out, check_target
 
-        target = canonical(folder)
-        self._session.objects.layout.check_outside(target)
+        session, objects, target = self._session, self._session.objects, canonical(folder)
+        objects.layout.check_outside(target)
         check_target(target)
-        with self._session.working(progress, cancel) as work:
-            tree, skipped = sources.stored(
-                self._session, ref, rule_options(exclude, include, no_ignore, tracked), work
-            )
+        options = rule_options(exclude, include, no_ignore, tracked)
+        with session.working(progress, cancel) as work:
+            tree, skipped = sources.stored(session, ref, options, work)
             root = tree.entry
-            private = operations.private_bits.private_paths(self._session, tree).within(
-                self._session.objects.read_tree, root
-            )
-            writer = check_out(self._session.objects, root, target, work, sync=sync, private=private)
-        skipped = skipped or tuple(
-            SkippedPath(path, SkipReason.UNREADABLE) for path in sorted(writer.unreadable)
-        )
-        return Checkout(root.id.hex(), root.files_below, root.size, public_skipped(skipped))
+            private = operations.private_bits.private_paths(session, tree).within(objects.read_tree, root)
+            writer = check_out(objects, root, target, work, sync=sync, private=private)
+        unreadable = (SkippedPath(path, SkipReason.UNREADABLE) for path in writer.unreadable)
+        return Checkout(root.id.hex(), root.files_below, root.size, public_skipped(skipped or unreadable))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from snapstore.operations.checkpoints import checkpoint, checkpoint_budget, rewind
-    from snapstore.operations.exchange import archives, import_tree, sync
+    from snapstore.operations.exchange import archives, export, git_revisions, import_tree, sync
     from snapstore.operations.runs import copy_in, follow_up, inventory, policies, run_info, workflow
     from snapstore.operations.snapshots import (
         diff_sides,

@@ -123,10 +123,8 @@ class Change:
         """The change in Git's patch format, with the folder `prefix` before its path."""
         from snapstore.compare.patch import file_patch
 
-        folder = normalize_path(prefix)
-        return file_patch(
-            self._pair, _checked_context(context), folder + b"/" if folder else b"", self._git_hash
-        )
+        start = folder + b"/" if (folder := normalize_path(prefix)) else b""
+        return file_patch(self._pair, _checked_context(context), start, self._git_hash)
 
 
 def _checked_context(context: int) -> int:
@@ -201,14 +199,8 @@ class Diff:
         ready: list[Change] = []
         with Work() as work:
             while coming := list(islice(remaining, _READ_AHEAD_CHANGES)):
-                for view, sides in (
-                    (self._old, (c.old for c in coming)),
-                    (self._new, (c.new for c in coming)),
-                ):
-                    if view.blobs is not None:
-                        view.blobs.prefetch(
-                            [bytes.fromhex(side.id) for side in sides if side and side.id], work
-                        )
+                _prefetch(self._old, (change.old for change in coming), work)
+                _prefetch(self._new, (change.new for change in coming), work)
                 yield from ready
                 ready = coming
             yield from ready
@@ -250,6 +242,11 @@ class Diff:
         )
 
 
+def _prefetch(view: TreeView, sides: Iterable[Entry | None], work: Work) -> None:
+    if view.blobs is not None:
+        view.blobs.prefetch([bytes.fromhex(side.id) for side in sides if side and side.id], work)
+
+
 def _matches(globs: RuleBook, item: Difference) -> bool:
     if globs.ignoring_pattern(item.path, item.entry.kind is trees.Kind.DIRECTORY):
         return True
@@ -268,12 +265,8 @@ def path_filter(paths: Iterable[str | os.PathLike[str]], *views: TreeView) -> Pa
     for path in sorted(only.paths):
         if not any(listing.has(path) for listing in listings):
             message = f"the path {printable(path)} matches nothing"
-            ways = (
-                "paths are literal",
-                use("ls", "lists them", "REF", recursive=True),
-                use("ignored", "lists what is left out"),
-            )
-            raise InputError("unknown_path", message, *ways)
+            listed = use("ls", "lists them", "REF", recursive=True), use("ignored", "lists what is left out")
+            raise InputError("unknown_path", message, "paths are literal", *listed)
     return only
 
 

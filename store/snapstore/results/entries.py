@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, cast
 
 from msgspec import Struct
 
@@ -12,16 +12,7 @@ from snapstore.objects.trees import Kind, TreeEntry
 
 KindName: TypeAlias = Literal["file", "executable", "symlink", "directory", "unreadable"]
 
-
-_KIND_NAMES: dict[Kind, KindName] = {
-    Kind.FILE: "file",
-    Kind.EXECUTABLE: "executable",
-    Kind.SYMLINK: "symlink",
-    Kind.DIRECTORY: "directory",
-    Kind.UNREADABLE: "unreadable",
-}
-
-
+_KIND_NAMES = {kind: cast(KindName, kind.name.lower()) for kind in Kind}
 _NOT_BY_DESIGN = frozenset({"unreadable", "unstable"})
 
 

@@ -46,8 +46,9 @@ class Inventory(Struct, frozen=True):
         matches = matches or [item for item in self.sandboxes if id and item.id.startswith(id)]
         if len(matches) > 1:
             message = f"{len(matches)} sandboxes match {id}"
-            hint = "give the whole id"
-            raise InputError("ambiguous_sandbox", message, hint, use("sandboxes", "lists them"))
+            raise InputError(
+                "ambiguous_sandbox", message, "give the whole id", use("sandboxes", "lists them")
+            )
         if not matches and self.failures:
             failed = "; ".join(f"{item.provider}: {item.message}" for item in self.failures)
             message = f"no sandbox matches {id}, but not every provider answered ({failed})"

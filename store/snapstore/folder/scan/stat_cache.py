@@ -134,7 +134,7 @@ class StatCache:
             for batch_keys, probes in self._to_check(transaction):
                 check = partial(kernels.check_batch, root_fd, probes)
                 pipeline.put(check, partial(self._absorb, batch_keys, probes, wanted))
-                work.advance(files=sum(map(name_count, probes)) if work.is_watched else 0)
+                work.advance(files=sum(map(name_count, probes)) if work.progress else 0)
                 if self._watching is not None:
                     self._watching.looked_at += map(path_of, probes)
 

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from snapstore import pause
 from snapstore.compare.skipped import worth_telling
@@ -46,6 +46,11 @@ class Step(NamedTuple):
         agent, conversation, turn, tool = (_one_line(text, _LONGEST_LABEL) for text in self[1:5])
         return Step(self.event, agent, conversation, turn, tool, _one_line(self.message, _LONGEST_MESSAGE))
 
+    def labels(self, turn: str) -> dict[str, str]:
+        tool = {"tool": self.tool} if self.tool else {}
+        by = "user" if self.event == "turn_start" else "agent"
+        return {"agent": self.agent, "conversation": self.conversation, "turn": turn, **tool, "by": by}
+
 
 def _one_line(text: str, most: int) -> str:
     """Also replaces lone surrogates, which appear when an agent truncates a string inside a character."""
@@ -54,15 +59,11 @@ def _one_line(text: str, most: int) -> str:
 
 
 def take(
-    session: Session,
-    project: ProjectRef,
-    step: Step,
-    deadline: float,
-    on_late: Callable[[], object],
-    waiting: Work,
+    session: Session, step: Step, deadline: float, on_late: Callable[[], object] | None, waiting: Work
 ) -> Checkpoint | None:
     """Returns None if another call, which is already waiting, will record the changes."""
-    if step.event not in ("turn_start", "tool", "turn_end"):
+    project = session.require_project()
+    if step.event not in get_args(TurnEvent):
         message = f"'{step.event}' is not a checkpoint event"
         raise InputError("usage", message, "give turn_start, tool or turn_end")
     if projects.is_too_wide(project.folder):
@@ -70,13 +71,15 @@ def take(
         raise InputError("usage", message, "start the agent in a project's folder")
     step = step.shortened()
     turn_file = TurnFile(session.objects.layout, project, step.conversation)
+    lock_path = session.objects.layout.lock(f"checkpoint-{project.key.hex()}")
 
     def let_agent_go() -> None:
         nonlocal deadline
         deadline = min(deadline, time.time())
         if step.event == "turn_end":
             turn_file.end_at(deadline)
-        on_late()
+        if on_late is not None:
+            on_late()
 
     with os_errors():
         # The turn is closed first, so that after a failure or a kill the user's edits are not taken for
@@ -85,7 +88,7 @@ def take(
             turn_file.remove()
         elif step.event == "turn_end":
             turn_file.end_at(deadline)
-        with _one_at_a_time(session, project, deadline, let_agent_go, waiting) as is_ours:
+        with _one_at_a_time(lock_path, deadline, let_agent_go, waiting) as is_ours:
             if not is_ours:
                 return None
             request = ScanRequest(project.folder, RuleOptions(tracked=True), trusts_watcher=True)
@@ -95,19 +98,18 @@ def take(
                 session.recording(request, work) as recording,
             ):
                 pause.point("checkpoint.scanned")
-                return _conclude(session, project, step, recording, turn_file, deadline)
+                return _conclude(session, step, recording, turn_file, deadline)
 
 
 @contextmanager
 def _one_at_a_time(
-    session: Session, project: ProjectRef, deadline: float, let_agent_go: Callable[[], None], work: Work
+    path: str, deadline: float, let_agent_go: Callable[[], None], work: Work
 ) -> Iterator[bool]:
     """Keeps a project's checkpoints in the order of their scans.
 
     The lock file's mtime is its holder's deadline. Once that has passed, waiting calls let their agents
     continue. Only one of them keeps waiting. The others yield False, since its scan will cover their changes.
     """
-    path = session.objects.layout.lock(f"checkpoint-{project.key.hex()}")
     with ExitStack() as held:
         held.callback(os.close, lock := open_lock(path))
         with ExitStack() as queued:
@@ -129,14 +131,9 @@ def _one_at_a_time(
 
 
 def _conclude(
-    session: Session,
-    project: ProjectRef,
-    step: Step,
-    recording: Recording,
-    turn_file: TurnFile,
-    deadline: float,
+    session: Session, step: Step, recording: Recording, turn_file: TurnFile, deadline: float
 ) -> Checkpoint:
-    scanned, found = time.time(), recording.scan
+    scanned, found, project = time.time(), recording.scan, session.require_project()
     turn = None if step.event == "turn_start" else turn_file.read()
     if turn is not None and step.turn not in ("", turn.id):
         turn = None
@@ -150,7 +147,20 @@ def _conclude(
     added = None
     if previous is None or previous.tree != found.root.id:
         is_sure = is_on_time if step.event == "turn_start" else is_within_turn
-        added = _append(project, step, turn, recording, previous, is_sure=is_sure)
+        rules = recording.store_notes()
+        with recording.committing() as transaction:
+            added = log.append(
+                transaction,
+                project,
+                "snapshot",
+                found.root.id,
+                rules=rules,
+                message=step.message or turn.prompt,
+                labels=step.labels(turn.id) | ({} if is_sure else checkpoints.PARTLY_RECORDED),
+                follows=previous.number if previous else 0,
+                prompt=turn.prompt,
+            )
+            checkpoint_budget.charge(transaction, added, recording.ingest.stored_bytes if previous else 0)
     elif found.cache is not None and found.cache.has_news():
         with recording.committing():
             pass
@@ -181,37 +191,3 @@ def _previous(
         if entry.kind == "snapshot" and (entry.number == turn.base if turn else entry.tree == tree):
             return entry
     return None
-
-
-def _append(
-    project: ProjectRef,
-    step: Step,
-    turn: OpenTurn,
-    recording: Recording,
-    previous: LogRecord | None,
-    *,
-    is_sure: bool,
-) -> LogRecord:
-    labels = {
-        "agent": step.agent,
-        "conversation": step.conversation,
-        "turn": turn.id,
-        **({"tool": step.tool} if step.tool else {}),
-        "by": "user" if step.event == "turn_start" else "agent",
-        **({} if is_sure else checkpoints.PARTLY_RECORDED),
-    }
-    rules = recording.store_notes()
-    with recording.committing() as transaction:
-        entry = log.append(
-            transaction,
-            project,
-            "snapshot",
-            recording.scan.root.id,
-            rules=rules,
-            message=step.message or turn.prompt,
-            labels=labels,
-            follows=0 if previous is None else previous.number,
-            prompt=turn.prompt,
-        )
-        checkpoint_budget.charge(transaction, entry, 0 if previous is None else recording.ingest.stored_bytes)
-    return entry

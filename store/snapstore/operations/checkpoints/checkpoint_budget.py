@@ -1,14 +1,11 @@
 """Keeps the checkpoints of all projects within the user's limits on their size and age."""
 
 import fcntl
-import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
-from snapstore import quantities
+from snapstore import operations, quantities
 from snapstore.history import (
     checkpoints,
     housekeeping,
@@ -36,11 +33,6 @@ _MOST_OVERDUE_NS = 86_400 * 10**9
 _BYTES_BESIDE_CONTENT = 4096
 
 
-class Budget(NamedTuple):
-    max_size: int
-    max_age_ns: int
-
-
 class _Checkpoints(NamedTuple):
     """The checkpoints of one project, sorted by whether a trim may drop them."""
 
@@ -59,32 +51,26 @@ def charge(transaction: Transaction, entry: LogRecord, stored_bytes: int) -> Non
     housekeeping.save(transaction, notes)
 
 
-def from_settings() -> Budget:
+def trim_if_due(session: Session, waiting: Work) -> int:
+    """Returns how many checkpoints it has dropped."""
     from snapstore.sandbox.policy.loading import checkpoint_settings
 
-    chosen = checkpoint_settings()
-    max_age = quantities.parse_duration(chosen.max_age)
-    return Budget(quantities.parse_size(chosen.max_size), int(max_age.total_seconds() * 1e9))
-
-
-def trim_if_due(session: Session, in_use: ProjectRef, budget: Budget, waiting: Work) -> int:
-    """Returns how many checkpoints it has dropped."""
-    objects, now = session.objects, time.time_ns()
+    objects, limits, now = session.objects, checkpoint_settings(), time.time_ns()
+    max_age_ns = int(quantities.parse_duration(limits.max_age).total_seconds() * 1e9)
+    max_size = quantities.parse_size(limits.max_size)
     with objects.database.reading() as transaction:
         before = housekeeping.load(transaction)
-    overdue = now - budget.max_age_ns - min(budget.max_age_ns // 10, _MOST_OVERDUE_NS)
-    if before.checkpoint_bytes <= budget.max_size and not 0 < before.oldest_checkpoint_ns < overdue:
+    overdue = now - max_age_ns - min(max_age_ns // 10, _MOST_OVERDUE_NS)
+    if before.checkpoint_bytes <= max_size and not 0 < before.oldest_checkpoint_ns < overdue:
         return 0
-    from snapstore.operations.upkeep import space
-
-    with _alone(objects.layout.lock("checkpoint-budget")) as is_alone:
-        if not is_alone:
+    with open(open_lock(objects.layout.lock("checkpoint-budget")), "rb") as lock:
+        if not try_lock(lock.fileno(), fcntl.LOCK_EX):
             return 0
         with session.working(waiting.progress, waiting.cancel) as work:
-            dropped, size, oldest_ns = _trim(session, in_use, budget, now, work)
-        open_turns.remove_older(objects.layout, now - max(budget.max_age_ns, _MOST_OVERDUE_NS))
+            dropped, size, oldest_ns = _trim(session, max_size, now - max_age_ns, now, work)
+        open_turns.remove_older(objects.layout, now - max(max_age_ns, _MOST_OVERDUE_NS))
         # If others keep the store busy, the totals stay as they are, and a later call tries again.
-        if space.collect_content_when_idle(session, waiting):
+        if operations.space.collect_content_when_idle(session, waiting):
             with session.working(), objects.database.writing() as transaction:
                 notes = housekeeping.load(transaction)
                 notes.checkpoint_bytes += size - before.checkpoint_bytes
@@ -93,20 +79,9 @@ def trim_if_due(session: Session, in_use: ProjectRef, budget: Budget, waiting: W
     return dropped
 
 
-@contextmanager
-def _alone(path: str) -> Iterator[bool]:
-    lock = open_lock(path)
-    try:
-        yield try_lock(lock, fcntl.LOCK_EX)
-    finally:
-        os.close(lock)
-
-
-def _trim(session: Session, in_use: ProjectRef, budget: Budget, now: int, work: Work) -> tuple[int, int, int]:
+def _trim(session: Session, max_size: int, too_old: int, now: int, work: Work) -> tuple[int, int, int]:
     """Returns how many it has dropped, the size of the rest, and the time of the oldest that may go next."""
-    from snapstore.operations.upkeep import forget
-
-    objects, too_old = session.objects, now - budget.max_age_ns
+    objects, in_use = session.objects, session.require_project()
     with objects.database.reading() as transaction:
         found = {
             project: _survey(transaction, project, 0 if project.key == in_use.key else too_old)
@@ -121,14 +96,14 @@ def _trim(session: Session, in_use: ProjectRef, budget: Budget, now: int, work: 
     for entry, _ in takewhile(lambda item: item[0].time_ns >= too_old, candidates):
         content = reachable.size_with([roots.entry_root(entry)]) - fixed_size
         size_with_it = content + (fitting + 1) * _BYTES_BESIDE_CONTENT
-        if size_with_it > budget.max_size * _SHARE_LEFT_AFTER_TRIM:
+        if size_with_it > max_size * _SHARE_LEFT_AFTER_TRIM:
             break
         fitting, size, oldest_ns = fitting + 1, size_with_it, entry.time_ns
     for project, each in found.items():
         if numbers := {entry.number for entry, owner in candidates[fitting:] if owner == project}:
             with objects.database.writing() as transaction:
                 _bridge(transaction, project, each.latest_steps, numbers)
-            forget.drop_entries(objects, project, numbers, work)
+            operations.forget.drop_entries(objects, project, numbers, work)
     return len(candidates) - fitting, size, oldest_ns
 
 

@@ -21,9 +21,8 @@ _UNRECORDED = (
 )
 
 
-def steps_to_rewind(
-    session: Session, project: ProjectRef, turns: int, conversation: str | None, work: Work
-) -> Steps:
+def steps_to_rewind(session: Session, turns: int, conversation: str | None, work: Work) -> Steps:
+    project = session.require_project()
     if turns < 1:
         raise InputError("usage", f"cannot rewind {turns} turns", "give 1 or more")
     with session.objects.database.reading() as transaction:
@@ -35,7 +34,10 @@ def steps_to_rewind(
         )
         taken_back = {number for write in since_restore for number in write.taken_back}
     recorded = list(checkpoints.among(by_number.values()))
-    steps = _of_conversation(project, recorded, conversation)
+    # These hold, or may hold, an agent's changes. A turn without any does not count.
+    steps = [e for e in recorded if e.labels["by"] == "agent" or checkpoints.is_partly_recorded(e)]
+    chosen = _conversation(project, steps, conversation)
+    steps = [step for step in steps if step.labels["conversation"] == chosen]
     agent, gaps, notices = steps[0].labels["agent"], [], []
     unrecorded = _turn_with_unrecorded_changes(session, project, steps[0], recorded[0], work)
     if unrecorded == steps[0].labels["turn"]:
@@ -74,19 +76,8 @@ def _turn_with_unrecorded_changes(
     with session.objects.database.reading() as transaction:
         start = log.find(transaction, project, turn.base)
     known = start if start and start.number > latest.number else latest
-    present = session.scan_without_storing(
-        ScanRequest(project.folder, RuleOptions(tracked=True), trusts_watcher=True), work
-    )
-    return None if present.root.id == known.tree else turn.id
-
-
-def _of_conversation(
-    project: ProjectRef, recorded: list[LogRecord], conversation: str | None
-) -> list[LogRecord]:
-    """The checkpoints that hold, or may hold, the agent's changes. A turn without any does not count."""
-    steps = [e for e in recorded if e.labels["by"] == "agent" or checkpoints.is_partly_recorded(e)]
-    chosen = _conversation(project, steps, conversation)
-    return [step for step in steps if step.labels["conversation"] == chosen]
+    request = ScanRequest(project.folder, RuleOptions(tracked=True), trusts_watcher=True)
+    return None if session.scan_without_storing(request, work).root.id == known.tree else turn.id
 
 
 def _conversation(project: ProjectRef, steps: list[LogRecord], prefix: str | None) -> str:

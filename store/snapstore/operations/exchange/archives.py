@@ -16,12 +16,11 @@ from snapstore.history.refs import Resolved
 from snapstore.objects import keys, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
-from snapstore.objects.layout import Layout
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import MemoryTrees, TreeEntry
 from snapstore.remedies import use
 from snapstore.results.diff import TreeView
-from snapstore.session import StrPath
+from snapstore.session import Session, StrPath
 from snapstore.transfer.ignore_filter import IgnoreFilter
 from snapstore.transfer.raw_reader import RawReader
 from snapstore.transfer.tar import archive_reader, tar_reader
@@ -44,10 +43,9 @@ class Incoming(NamedTuple):
 
 
 @contextmanager
-def spooled(incoming: Incoming, layout: Layout, work: Work) -> Iterator[Incoming]:
+def spooled(incoming: Incoming, session: Session, work: Work) -> Iterator[Incoming]:
     """Copies a pipe or an upload to a temporary file, so that no lock is held while its sender stalls."""
-    _check_strip(incoming)
-    with os_errors(), opened(incoming.file, incoming.name) as (stream, name):
+    with os_errors(), opened(incoming) as (stream, name):
         if _is_seekable(stream):
             yield incoming._replace(file=stream, name=name)
             return
@@ -55,11 +53,11 @@ def spooled(incoming: Incoming, layout: Layout, work: Work) -> Iterator[Incoming
 
         from snapstore.transfer.bundles import MAGIC
 
-        with tempfile.TemporaryFile(dir=layout.root) as copy:
+        with tempfile.TemporaryFile(dir=session.objects.layout.root) as copy:
 
             def read_and_copy(most: int) -> bytes:
                 piece = stream.read(most)
-                with os_errors("cannot write to", layout.root):
+                with os_errors("cannot write to", session.objects.layout.root):
                     copy.write(piece)
                 work.advance(size=len(piece))
                 return piece
@@ -77,12 +75,6 @@ def spooled(incoming: Incoming, layout: Layout, work: Work) -> Iterator[Incoming
             yield incoming._replace(file=copy, name=name)
 
 
-def _check_strip(incoming: Incoming) -> None:
-    if incoming.strip_components < 0:
-        message = "the number of path components to strip cannot be negative"
-        raise InputError("usage", message, "give 0 or more")
-
-
 def _is_seekable(stream: IO[bytes]) -> bool:
     try:
         return stream.seekable()
@@ -91,17 +83,20 @@ def _is_seekable(stream: IO[bytes]) -> bool:
 
 
 @contextmanager
-def opened(file: StrPath | IO[bytes], name: str = "the stream") -> Iterator[tuple[IO[bytes], str]]:
+def opened(incoming: Incoming) -> Iterator[tuple[IO[bytes], str]]:
     """The stream, and what to call it."""
-    if not isinstance(file, str | os.PathLike):
-        yield file, name
+    if incoming.strip_components < 0:
+        message = "the number of path components to strip cannot be negative"
+        raise InputError("usage", message, "give 0 or more")
+    if not isinstance(incoming.file, str | os.PathLike):
+        yield incoming.file, incoming.name
         return
-    name = os.fspath(file)
-    if os.path.isdir(name) or not os.path.exists(name):
-        kind, problem = (
-            ("not_a_file", "is a folder") if os.path.isdir(name) else ("unknown_path", "does not exist")
-        )
-        raise InputError(kind, f"{name} {problem}", "name an archive, or `-` for the standard input")
+    name = os.fspath(incoming.file)
+    hint = "name an archive, or `-` for the standard input"
+    if os.path.isdir(name):
+        raise InputError("not_a_file", f"{name} is a folder", hint)
+    if not os.path.exists(name):
+        raise InputError("unknown_path", f"{name} does not exist", hint)
     with os_errors("cannot read", name):
         stream = open(name, "rb", buffering=0)  # noqa: SIM115
     with stream:
@@ -117,14 +112,13 @@ def scan_tar(
     incoming: Incoming, request: ScanRequest, work: Work, objects: ObjectStore | None, ingest: Ingest | None
 ) -> Scan:
     """As the scanner, for a folder that has come as an archive."""
-    _check_strip(incoming)
     memory = MemoryTrees(objects.read_tree if objects else None)
     builder = TreeBuilder(memory.read, incoming.onto)
     for path in incoming.deleted:
         builder.remove(path)
     unpacker = Unpacker(builder, ingest, work, needs_rules=not request.options.no_ignore)
     work.begin("reading")
-    with opened(incoming.file, incoming.name) as (stream, name):
+    with opened(incoming) as (stream, name):
         unpacker.unpack(archive_reader.members(stream, name, incoming.strip_components), name)
 
     def read_blob(id: bytes) -> bytes:

@@ -2,44 +2,36 @@
 
 import os
 from collections.abc import Iterator
-from functools import cached_property
-from threading import Event
+from functools import cached_property, partial
 
 from snapstore.compare.skipped import SkippedPath, SkipReason
 from snapstore.compare.tree_diff import Difference, differences
 from snapstore.errors import os_errors
-from snapstore.folder.write.private_paths import PrivatePaths
+from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.objects import trees
-from snapstore.objects.trees import Kind, TreeEntry
+from snapstore.objects.trees import Kind
+from snapstore.operations.snapshots import private_bits, sources
 from snapstore.results.entries import Skipped, public_skipped
-from snapstore.session import Session
+from snapstore.session import Session, StrPath
 from snapstore.transfer import bundles
 from snapstore.transfer.tar import tar_writer
-from snapstore.work import ProgressCallback, Work
+from snapstore.work import Work
 
 
 class Export:
     """A tar file or a bundle. Iterate over it for the bytes; no lock is held between two pieces."""
 
     def __init__(
-        self,
-        session: Session,
-        root: TreeEntry,
-        private: PrivatePaths,
-        since: TreeEntry | None,
-        skipped: tuple[SkippedPath, ...],
-        is_bundle: bool,
-        progress: ProgressCallback | None,
-        cancel: Event | None,
+        self, session: Session, ref: StrPath, since: StrPath | None, rules: RuleOptions, kind: str, work: Work
     ) -> None:
+        """The caller holds the store's lock."""
+        tree, self._skipped = sources.stored(session, ref, rules, work)
         self._session = session
-        self._root = root
-        self._private = private
-        self._since = since
-        self._skipped = skipped
-        self._is_bundle = is_bundle
-        self._progress = progress
-        self._cancel = cancel
+        self._root = tree.entry
+        self._since = None if since is None else sources.complete(session, since, work).entry
+        self._private = private_bits.private_paths(session, tree)
+        self._is_bundle = kind == "bundle"
+        self._new_work = partial(Work, session.jobs, work.progress, work.cancel)
 
     @property
     def id(self) -> str:
@@ -47,7 +39,7 @@ class Export:
 
     def __iter__(self) -> Iterator[bytes]:
         entries = ((item.path, item.new) for item in self._differences() if item.new is not None)
-        with os_errors(), Work(self._session.jobs, self._progress, self._cancel) as work:
+        with os_errors(), self._new_work() as work:
             work.begin("exporting", None if self._since else self._root.files_below)
             if self._is_bundle:
                 yield from bundles.write(self._session.objects, self._root, self._since, work)
@@ -59,20 +51,16 @@ class Export:
     @cached_property
     def deleted(self) -> tuple[str, ...]:
         """With `since`: what must be removed before the tar is unpacked, each folder after its contents."""
+        if self._since is None or self._is_bundle:
+            return ()
         gone = (item.path for item in self._differences() if item.new is None and not item.is_unreadable)
-        return (
-            tuple(map(os.fsdecode, sorted(gone, reverse=True))) if self._since and not self._is_bundle else ()
-        )
+        return tuple(map(os.fsdecode, sorted(gone, reverse=True)))
 
     @cached_property
     def skipped(self) -> tuple[Skipped, ...]:
         """What could not be read when the tree was recorded, and so is missing."""
-        unreadable = (
-            item.path for item in self._differences() if item.new and item.new.kind is Kind.UNREADABLE
-        )
-        return public_skipped(
-            self._skipped or (SkippedPath(path, SkipReason.UNREADABLE) for path in unreadable)
-        )
+        missing = (item.path for item in self._differences() if item.new and item.new.kind is Kind.UNREADABLE)
+        return public_skipped(self._skipped or (SkippedPath(path, SkipReason.UNREADABLE) for path in missing))
 
     def _differences(self) -> Iterator[Difference]:
         read = self._session.objects.read_tree

@@ -3,13 +3,11 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
 
 from snapstore import pause
 from snapstore.compare.skipped import unreadable_in
 from snapstore.errors import DamageError, InputError, MachineError, SnapstoreError
 from snapstore.history import naming, refs, tags
-from snapstore.history.projects import ProjectRef
 from snapstore.objects import keys
 from snapstore.objects.ids import ID_SIZE, short_digest
 from snapstore.objects.trees import TreeEntry
@@ -30,40 +28,34 @@ from snapstore.work import Work
 _TREES_REMEMBERED = 4
 
 
-class Address(NamedTuple):
-    url: str
-    endpoint: str | None
-    timeout: float
-
-
 @contextmanager
-def _connected(address: Address) -> Iterator[Remote]:
-    if address.timeout <= 0:
+def connected(url: str, endpoint: str | None, timeout: float) -> Iterator[Remote]:
+    if timeout <= 0:
         message = "the time limit must be more than 0"
         raise InputError("usage", message, "give the number of seconds that one request may take")
-    remote = Remote(address.url, open_storage(*address))
+    remote = Remote(url, open_storage(url, endpoint, timeout))
     try:
         yield remote
     except InvalidDataError as error:
         hint = "push the tree to another prefix, from a store that has it"
-        raise DamageError("bad_remote", f"the remote {address.url} is damaged: {error}", hint) from None
+        raise DamageError("bad_remote", f"the remote {url} is damaged: {error}", hint) from None
 
 
-def _memory_key(project: ProjectRef, address: Address) -> bytes:
-    return keys.EXCHANGED + project.key + short_digest(os.fsencode(address.url.rstrip("/")))
+def _memory_key(session: Session, remote: Remote) -> bytes:
+    return keys.EXCHANGED + session.require_project().key + short_digest(os.fsencode(remote.url.rstrip("/")))
 
 
-def _remembered(session: Session, project: ProjectRef, address: Address) -> list[bytes]:
+def _remembered(session: Session, remote: Remote) -> list[bytes]:
     """The trees last pushed or pulled. It is only a hint: the remote is asked whether it has them."""
     with session.objects.database.reading() as transaction:
-        joined = transaction.get(_memory_key(project, address)) or b""
+        joined = transaction.get(_memory_key(session, remote)) or b""
     return [joined[start : start + ID_SIZE] for start in range(0, len(joined), ID_SIZE)]
 
 
-def _remember(session: Session, project: ProjectRef, address: Address, tree: bytes) -> None:
-    latest = list(dict.fromkeys([tree, *_remembered(session, project, address)]))[:_TREES_REMEMBERED]
+def _remember(session: Session, remote: Remote, tree: bytes) -> None:
+    latest = list(dict.fromkeys([tree, *_remembered(session, remote)]))[:_TREES_REMEMBERED]
     with session.objects.database.writing() as transaction:
-        transaction.put(_memory_key(project, address), b"".join(latest))
+        transaction.put(_memory_key(session, remote), b"".join(latest))
 
 
 def _outcome(session: Session, remote: Remote, root: TreeEntry, tag: str | None) -> Transferred:
@@ -73,37 +65,28 @@ def _outcome(session: Session, remote: Remote, root: TreeEntry, tag: str | None)
     )
 
 
-def push(
-    session: Session, project: ProjectRef, ref: StrPath, address: Address, tag: str | None, work: Work
-) -> Transferred:
-    with _connected(address) as remote:
-        root = sources.complete(session, ref, work).entry
-        with session.objects.database.reading() as transaction:
-            if tag is None and isinstance(ref, str) and tags.find_tag(transaction, project, ref):
-                tag = ref
-        if tag is not None:
-            naming.check_name(tag, "tag")
-        remote.check_format(create=True)
-        earlier = None if tag is None else remote.tag(tag)
-        bases = _remembered(session, project, address) + ([earlier.tree] if earlier and earlier.tree else [])
-        upload.push(remote, session.objects, root, bases, work)
-        _remember(session, project, address, root.id)
-        pause.point("push.before_tag")
-        if tag is not None and earlier is not None and earlier.tree != root.id:
-            _check_won(remote.move_tag(tag, earlier, root.id), earlier.tree, root.id, tag, address)
-        return _outcome(session, remote, root, tag)
-
-
-def _check_won(now: bytes | None, earlier: bytes | None, ours: bytes, tag: str, address: Address) -> None:
-    if now is None or now == earlier:
-        message = f"{address.url} has the tree, but refused to move the tag {tag}"
-        raise MachineError("remote_down", message, "push again; the server must support conditional puts")
-    if now != ours:
-        message = (
-            f"another push moved the tag {tag} to {now.hex()[:12]} meanwhile, so this push did not move it"
-        )
-        hint = f"this tree is on the remote as {ours.hex()[:12]}; pushing again moves the tag to it"
-        raise ConflictError("tag_moved", message, hint)
+def push(session: Session, remote: Remote, ref: StrPath, tag: str | None, work: Work) -> Transferred:
+    root = sources.complete(session, ref, work).entry
+    if tag is None and isinstance(ref, str) and _find_tag(session, ref):
+        tag = ref
+    if tag is not None:
+        naming.check_name(tag, "tag")
+    remote.check_format(create=True)
+    earlier = None if tag is None else remote.tag(tag)
+    bases = _remembered(session, remote) + ([earlier.tree] if earlier and earlier.tree else [])
+    upload.push(remote, session.objects, root, bases, work)
+    _remember(session, remote, root.id)
+    pause.point("push.before_tag")
+    if tag is not None and earlier is not None and earlier.tree != root.id:
+        now = remote.move_tag(tag, earlier, root.id)
+        if now is None or now == earlier.tree:
+            message = f"{remote.url} has the tree, but refused to move the tag {tag}"
+            raise MachineError("remote_down", message, "push again; the server must support conditional puts")
+        if now != root.id:
+            moved = f"another push moved the tag {tag} to {now.hex()[:12]} meanwhile"
+            hint = f"this tree is on the remote as {root.id.hex()[:12]}; pushing again moves the tag to it"
+            raise ConflictError("tag_moved", f"{moved}, so this push did not move it", hint)
+    return _outcome(session, remote, root, tag)
 
 
 def _find(remote: Remote, ref: str) -> bytes | None:
@@ -117,24 +100,21 @@ def _find(remote: Remote, ref: str) -> bytes | None:
     return matches[0] if matches else None
 
 
-def _check_tag_is_free(session: Session, project: ProjectRef, annotation: Annotation, id: bytes) -> None:
+def _find_tag(session: Session, name: str) -> tags.TagRecord | None:
     with session.objects.database.reading() as transaction:
-        existing = tags.find_tag(transaction, project, annotation.tag or "")
-    if existing is not None and existing.tree != id and not annotation.force:
-        message = f"the tag {existing.name} names {existing.tree.hex()[:12]} here, and not {id.hex()[:12]}"
-        raise InputError("tag_exists", message, use_option("moves it", force=True))
+        return tags.find_tag(transaction, session.require_project(), name)
 
 
-def pull(
-    session: Session, project: ProjectRef, ref: str, address: Address, annotation: Annotation, work: Work
-) -> Transferred:
-    with _connected(address) as remote, session.ingest(work) as ingest:
+def pull(session: Session, remote: Remote, ref: str, annotation: Annotation, work: Work) -> Transferred:
+    with session.ingest(work) as ingest:
         remote.check_format(create=False)
         id = _find(remote, ref)
         if id is None or (packs := remote.packs_of(id)) is None:
             ways = ("a remote knows the ids that were pushed", use("push", "gives it a tag", tag=...))
-            raise InputError("unknown_ref", f"{address.url} has no tree or tag {ref}", *ways)
-        _check_tag_is_free(session, project, annotation, id)
+            raise InputError("unknown_ref", f"{remote.url} has no tree or tag {ref}", *ways)
+        if (taken := _find_tag(session, annotation.tag or "")) and taken.tree != id and not annotation.force:
+            message = f"the tag {taken.name} names {taken.tree.hex()[:12]} here, and not {id.hex()[:12]}"
+            raise InputError("tag_exists", message, use_option("moves it", force=True))
         try:
             root = download.pull(remote, id, packs, session.objects, ingest, work)
         except MachineError as error:
@@ -142,6 +122,6 @@ def pull(
                 with suppress(SnapstoreError):
                     ingest.commit()
             raise
-        import_tree.commit(project, ingest, root, annotation)
-        _remember(session, project, address, root.id)
+        import_tree.commit(session.require_project(), ingest, root.id, annotation, {})
+        _remember(session, remote, root.id)
         return _outcome(session, remote, root, annotation.tag)

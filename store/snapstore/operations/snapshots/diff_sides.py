@@ -46,11 +46,8 @@ def views_to_compare(
         return _scan_against(session, source, tree, options, is_tracked_given, work)
 
     first = locate(session, old)
-    if new is not None:
-        second = locate(session, new)
-    else:
-        assert session.project is not None
-        second = _place_of(session.project.folder, first.sub_path if isinstance(first, Resolved) else b"")
+    sub_path = first.sub_path if isinstance(first, Resolved) else b""
+    second = _place_of(session.require_project().folder, sub_path) if new is None else locate(session, new)
     if isinstance(first, Resolved):
         views = stored_view(session, first.entry), beside(second, first)
     elif isinstance(second, Resolved):
@@ -66,12 +63,12 @@ def _tar_and_project(
     session: Session, tar: TarFile, options: RuleOptions, work: Work
 ) -> tuple[TreeView, TreeView]:
     """The project is scanned under its rules, as against any other ref."""
-    assert session.project is not None
     old = tar_view(session, tar, options, work)
     if old.root.kind is not Kind.DIRECTORY:
         raise InputError("not_a_folder", f"{tar} is not a folder", use_option("selects a file", paths=...))
-    request = ScanRequest(session.project.folder, options, tracked=old.root, read_tree=old.read_tree)
-    return old, live_view(request.root, session.scan_without_storing(request, work))
+    folder = session.require_project().folder
+    request = ScanRequest(folder, options, tracked=old.root, read_tree=old.read_tree)
+    return old, live_view(folder, session.scan_without_storing(request, work))
 
 
 def two_paths(
@@ -142,9 +139,8 @@ def _scan_against(
     project = session.project
     if tree.sub_path:
         if project is None or folder != _place_of(project.folder, tree.sub_path):
-            return live_view(
-                folder, session.scan_without_storing(ScanRequest(folder, options, tracked=tree.entry), work)
-            )
+            request = ScanRequest(folder, options, tracked=tree.entry)
+            return live_view(folder, session.scan_without_storing(request, work))
         # That part of the project is subject to the rules of the whole.
         folder = project.folder
     rules = session.load_notes(refs.rules_of(session.objects, project, tree))
@@ -160,9 +156,8 @@ def _with_files_wrapped(old: TreeView, new: TreeView) -> tuple[TreeView, TreeVie
     """A sub-path may name a file. It is compared as a folder that holds it, under the newer name."""
     files = [view.root for view in (old, new) if view.root.kind is not Kind.DIRECTORY]
     if unknown := [entry for entry in files if entry.kind is Kind.UNREADABLE]:
-        nothing = old._replace(
-            root=trees.EMPTY_ROOT, skipped=(SkippedPath(unknown[0].name, SkipReason.UNREADABLE),)
-        )
+        unreadable = SkippedPath(unknown[0].name, SkipReason.UNREADABLE)
+        nothing = old._replace(root=trees.EMPTY_ROOT, skipped=(unreadable,))
         return nothing, nothing
 
     def wrapped(view: TreeView) -> TreeView:

@@ -18,9 +18,10 @@ _ENTRIES_AT_ONCE = 100
 
 
 def entries(
-    session: Session, project: ProjectRef, labels: Mapping[str, str] | None, before: int | None
+    session: Session, labels: Mapping[str, str] | None, before: int | None
 ) -> Iterator[tuple[LogRecord, LogEntry]]:
     """Newest first. It reads in short transactions, since the caller may be waiting for a pager."""
+    project = session.require_project()
     with session.objects.database.reading() as transaction:
         names = _tags_by_tree(transaction, project)
     while True:
@@ -35,36 +36,30 @@ def entries(
 
 
 def changes(
-    session: Session,
-    project: ProjectRef,
-    listed: Iterable[tuple[LogRecord, LogEntry]],
-    only: PathFilter,
-    *,
-    renames: bool,
+    session: Session, listed: Iterable[tuple[LogRecord, LogEntry]], only: PathFilter, renames: bool
 ) -> Iterator[Shown]:
     """With a filter, only the entries that changed those paths."""
     for record, entry in listed:
         with session.working():
-            old, new, since = _sides(session, project, record)
+            old, new, since = _sides(session, record)
             diff = Diff(old, new, only, renames=renames)
             is_wanted = not only.paths or bool(diff)
         if is_wanted:
             yield Shown(entry, diff, since)
 
 
-def show(
-    session: Session, project: ProjectRef, ref: str | None, paths: Iterable[StrPath], *, renames: bool
-) -> Shown:
+def show(session: Session, ref: str | None, paths: Iterable[StrPath], renames: bool) -> Shown:
+    project = session.require_project()
     record = refs.entry_of(session.objects, project, ref)
     with session.objects.database.reading() as transaction:
         entry = public_log_entry(record, _tags_by_tree(transaction, project).get(record.tree, ()))
-    old, new, since = _sides(session, project, record)
+    old, new, since = _sides(session, record)
     return Shown(entry, Diff(old, new, path_filter(paths, old, new), renames=renames), since)
 
 
-def _sides(session: Session, project: ProjectRef, record: LogRecord) -> tuple[TreeView, TreeView, int | None]:
+def _sides(session: Session, record: LogRecord) -> tuple[TreeView, TreeView, int | None]:
     """The tree before the entry, the entry's own tree, and the number of the entry that holds the first."""
-    objects = session.objects
+    objects, project = session.objects, session.require_project()
     with objects.database.reading() as transaction:
         earlier = log.predecessor(transaction, project, record)
         before = earlier.tree if earlier else log.tree_before(transaction, project, record)

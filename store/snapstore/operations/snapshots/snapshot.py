@@ -6,7 +6,6 @@ from snapstore.folder.ignore import mistakes
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.history import log, tags
-from snapstore.history.projects import ProjectRef
 from snapstore.history.tags import TagRecord
 from snapstore.operations.snapshots.annotation import Annotation
 from snapstore.results.entries import public_skipped
@@ -16,22 +15,17 @@ from snapstore.work import Work
 
 
 def take(
-    session: Session,
-    project: ProjectRef,
-    options: RuleOptions,
-    annotation: Annotation,
-    work: Work,
-    rehash: bool,
+    session: Session, options: RuleOptions, annotation: Annotation, rehash: bool, work: Work
 ) -> Snapshot:
-    message, tag, labels = annotation.message, annotation.tag, annotation.labels
+    project, message, labels = session.require_project(), annotation.message, annotation.labels
     request = ScanRequest(project.folder, options, rehash=rehash, trusts_watcher=True)
     with session.read_lock(project.folder, work), session.recording(request, work) as recording:
         found, rules = recording.scan, recording.store_notes()
         root = found.root
         pause.point("snapshot.scanned")
         with recording.committing() as transaction:
-            if tag is not None:
-                tags.set_tag(transaction, project, TagRecord(tag, root.id, rules), force=annotation.force)
+            if annotation.tag is not None:
+                tags.set_tag(transaction, project, TagRecord(annotation.tag, root.id, rules), force=False)
             entry = log.append(
                 transaction, project, "snapshot", root.id, rules=rules, message=message, labels=labels
             )

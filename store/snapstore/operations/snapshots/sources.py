@@ -8,6 +8,7 @@ from functools import partial
 from blake3 import blake3
 from msgspec.structs import replace
 
+from snapstore import operations
 from snapstore.compare.skipped import SkippedPath, worth_telling
 from snapstore.errors import DamageError, InputError, MachineError
 from snapstore.folder.ignore.rules import RuleOptions
@@ -29,10 +30,7 @@ from snapstore.work import Work
 
 def locate(session: Session, ref: StrPath) -> Resolved | TarFile | bytes:
     """A stored tree, a tar file, or the canonical path of a live folder."""
-    if not isinstance(ref, str):
-        return path_source(ref)
-    word = ref.partition(":")[0]
-    if "/" in word or ref in (".", ".."):
+    if not isinstance(ref, str) or ref in (".", "..") or "/" in (word := ref.partition(":")[0]):
         return path_source(ref)
     is_path = os.path.lexists(ref) and not refs.is_full_id(ref)
     if is_path or os.path.isfile(word):
@@ -60,9 +58,7 @@ def or_revision(session: Session | None, ref: StrPath) -> StrPath:
     except InputError as error:
         if error.kind != "unknown_ref":
             raise
-    from snapstore.operations.exchange import git_revisions
-
-    return git_revisions.find(project.folder if project else os.getcwdb(), ref) or ref
+    return operations.git_revisions.find(project.folder if project else os.getcwdb(), ref) or ref
 
 
 def path_source(path: StrPath) -> TarFile | bytes:
@@ -76,12 +72,10 @@ def path_source(path: StrPath) -> TarFile | bytes:
 def tar_view(
     session: Session | None, tar: TarFile, options: RuleOptions, work: Work, *, whole: bool = True
 ) -> TreeView:
-    from snapstore.operations.exchange import archives, git_revisions
-
-    request = archives.whole(options) if whole else ScanRequest(b"", options)
-    if isinstance(tar, git_revisions.Revision):
+    request = operations.archives.whole(options) if whole else ScanRequest(b"", options)
+    if isinstance(tar, operations.git_revisions.Revision):
         return tar.view(request, work)
-    return archives.view(tar, request, work, session.objects if session else None)
+    return operations.archives.view(tar, request, work, session.objects if session else None)
 
 
 def stored(
@@ -96,9 +90,7 @@ def stored(
             with recording.committing():
                 return Resolved(found.root, rules, b"", found.root), worth_telling(found.skipped)
     if isinstance(source, TarFile):
-        from snapstore.operations.exchange import archives
-
-        source, skipped = archives.stored(source, options, work, session.objects)
+        source, skipped = operations.archives.stored(source, options, work, session.objects)
     if source.entry.kind is not Kind.DIRECTORY:
         raise InputError("not_a_folder", f"{ref} is not a folder", use("cat", "prints a file"))
     return source, skipped

@@ -3,7 +3,7 @@
 import fcntl
 import os
 import sys
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from snapstore import platforms
 from snapstore.errors import InputError, MachineError, os_errors
@@ -48,23 +48,13 @@ def stop(session: Session, folder: bytes) -> None:
         _client(session, folder).stop()
 
 
-def start(
-    session: Session,
-    folder: bytes,
-    backend: Literal["inotify", "watchman"] | None,
-    idle_seconds: float,
-    work: Work,
-) -> WatcherInfo:
-    layout = session.objects.layout
+def start(session: Session, backend: str | None, idle_seconds: float, work: Work) -> WatcherInfo:
+    layout, folder = session.objects.layout, session.require_project().folder
     _check(session, folder, backend, idle_seconds)
     with holding(open_lock(layout.lock("watchers")), fcntl.LOCK_EX, work):
         old = _client(session, folder).describe(_SECONDS_FOR_A_BUSY_WATCHER)
-        if (
-            old is None
-            or old.problem
-            or backend not in (None, old.backend)
-            or idle_seconds != old.idle_seconds
-        ):
+        is_as_asked = old and backend in (None, old.backend) and idle_seconds == old.idle_seconds
+        if not (old and is_as_asked) or old.problem:
             stop(session, folder)
             os.makedirs(layout.watchers, 0o700, exist_ok=True)
             chosen = backend or (old.backend if old else "inotify" if sys.platform == "linux" else "watchman")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from itertools import takewhile
 
 from snapstore import pause
 from snapstore.errors import InputError
@@ -29,18 +30,14 @@ from snapstore.objects.reachable import Reachable, Root
 from snapstore.objects.transaction import Transaction
 from snapstore.remedies import use, use_option
 from snapstore.results.upkeep import Forgotten
+from snapstore.session import Session
 from snapstore.work import Work
 
 
 def forget(
-    objects: ObjectStore,
-    project: ProjectRef,
-    words: list[str],
-    numbers: Iterable[int],
-    criteria: Criteria,
-    dry_run: bool,
-    work: Work,
+    session: Session, words: list[str], numbers: Iterable[int], criteria: Criteria, dry_run: bool, work: Work
 ) -> Forgotten:
+    objects, project = session.objects, session.require_project()
     with objects.database.reading() as transaction:
         history = _load_history(objects, transaction, project)
         run_roots = {run.name: roots.run_root(run) for run in RunHistory.every(transaction, project)}
@@ -49,10 +46,8 @@ def forget(
     named = _named_entries(objects, project, history, words, set(numbers))
     named_runs = {word for word in words if word in history.runs}
     if not (named or named_runs or criteria.is_given):
-        message = "say what to forget"
-        hint = "name an entry such as `@~3`, or a run"
-        remedy = use_option("is a rule", keep_last=100)
-        raise InputError("usage", message, hint, remedy, use_option("is another", older_than=...))
+        rules = use_option("is a rule", keep_last=100), use_option("is another", older_than=...)
+        raise InputError("usage", "say what to forget", "name an entry such as `@~3`, or a run", *rules)
     fixed += [root for name, root in run_roots.items() if name in history.pinned]
 
     def roots_of(entries: list[LogRecord]) -> list[Root]:
@@ -64,24 +59,22 @@ def forget(
         reachable = Reachable(objects, work)
         reachable.size_with(fixed + roots_of(kept))
         sizes = (reachable.size_with(roots_of([entry])) for entry in candidates)
-        return next(
-            (count for count, size in enumerate(sizes) if size > (criteria.max_size or 0)), len(candidates)
-        )
+        return sum(1 for _ in takewhile(lambda size: size <= (criteria.max_size or 0), sizes))
 
     work.begin("walking")
     dropped = retention.entries_to_drop(history, named, criteria, fitting)
     dropped_runs = retention.runs_to_drop(history, dropped, named_runs)
     released = 0
     if dropped or dropped_runs:
-        reachable = Reachable(objects, work)
-        kept_size = reachable.size_with(
-            fixed + roots_of([e for e in history.entries if e.number not in dropped])
-        )
+        reachable, kept = Reachable(objects, work), [e for e in history.entries if e.number not in dropped]
+        kept_size = reachable.size_with(fixed + roots_of(kept))
         released = reachable.size_with(roots_of(history.entries)) - kept_size
     pause.point("forget.planned")
     if not dry_run and (dropped or dropped_runs):
         with reserve.available(objects.layout):
-            dropped, dropped_runs = _drop(objects, project, history, dropped, dropped_runs, released, work)
+            dropped, dropped_runs = _drop_runs(session, history, dropped, dropped_runs, released)
+            pause.point("forget.runs_dropped")
+            delete_keys(objects, (log.entry_key(project, number) for number in sorted(dropped)), work)
             record_upkeep.compact(objects)
     return Forgotten(tuple(sorted(dropped)), tuple(dropped_runs), released)
 
@@ -106,9 +99,8 @@ def _drop_unneeded_records(transaction: Transaction, project: ProjectRef, entrie
     families = {run.family for run in runs.all_runs(transaction, project)}
     family.delete_results(transaction, project, except_of=families)
     kept, every = set[int](), list(writes.newest_first(transaction, project))
-    if forgotten := next(
-        (write for write in writes.standing(iter(every)) if write.entry not in entries), None
-    ):
+    without_entry = (write for write in writes.standing(iter(every)) if write.entry not in entries)
+    if forgotten := next(without_entry, None):
         record = projects.load_project(transaction, project)
         record.undo_floor = max(record.undo_floor, forgotten.number)
         projects.save_project(transaction, project, record)
@@ -146,42 +138,29 @@ def _named_entries(
             spared = history.spared_unless_named()
             matches = [entry for entry in matches if entry.number not in spared] or matches
         if len({entry.tree for entry in matches}) != 1:
-            kind, how_many = (
-                ("ambiguous_ref", "more than one tree") if matches else ("unknown_ref", "no entry")
-            )
+            how_many = "more than one tree" if matches else "no entry"
             message = f"{word} matches {how_many} in the log of {project.name}"
-            raise InputError(kind, message, use("log", "lists them"))
+            raise InputError("ambiguous_ref" if matches else "unknown_ref", message, use("log", "lists them"))
         numbers |= {entry.number for entry in matches}
     return numbers
 
 
-def _drop(
-    objects: ObjectStore,
-    project: ProjectRef,
-    history: History,
-    numbers: set[int],
-    names: list[str],
-    released: int,
-    work: Work,
+def _drop_runs(
+    session: Session, history: History, numbers: set[int], names: list[str], released: int
 ) -> tuple[set[int], list[str]]:
-    """Returns what it did drop: a run that someone has used since the plan was made stays."""
+    """Returns the entries that may go and the runs that went. A run that was used since the plan stays."""
+    objects, project = session.objects, session.require_project()
     with objects.database.writing() as transaction:
         now = _load_history(objects, transaction, project)
         in_use = {
             name for name, run in now.runs.items() if run != history.runs.get(name) or name in now.pinned
         }
         names = [name for name in names if name in now.runs and name not in in_use]
-        numbers = {
-            entry.number
-            for entry in now.entries
-            if entry.number in numbers and now.run_of(entry) not in in_use
-        }
+        numbers = numbers & {entry.number for entry in now.entries if now.run_of(entry) not in in_use}
         for name in names:
             runs.delete_run(transaction, project, name)
         _drop_unneeded_records(transaction, project, {entry.number for entry in now.entries} - numbers)
         notes = housekeeping.load(transaction)
         notes.forgotten_bytes += released
         housekeeping.save(transaction, notes)
-    pause.point("forget.runs_dropped")
-    delete_keys(objects, (log.entry_key(project, number) for number in sorted(numbers)), work)
     return numbers, names

@@ -5,7 +5,6 @@ import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from itertools import chain
-from threading import Event
 
 from snapstore import pause
 from snapstore.compare.tree_diff import differences
@@ -22,7 +21,7 @@ from snapstore.objects.trees import BLOB_KINDS
 from snapstore.remedies import use
 from snapstore.results.upkeep import Collected, ProjectUsage, RunUsage, Usage
 from snapstore.session import Session
-from snapstore.work import ProgressCallback, Work
+from snapstore.work import Work
 from snapstore.workspace import kinds, layers, locations, pool
 
 _SECONDS_TO_WAIT_FOR_AN_IDLE_STORE = 60
@@ -38,7 +37,7 @@ class _Survey:
             self.roots = roots.all_roots(transaction)
             self.runs = {project: runs.all_runs(transaction, project) for project in self.roots}
             self.idle_keys = list(pool.all_idle(transaction))
-            cached_roots = stat_cache.cached_roots(transaction)
+            cached = stat_cache.cached_roots(transaction)
         work.begin("walking")
         self.reachable = Reachable(objects, work)
         for project, project_roots in self.roots.items():
@@ -51,7 +50,7 @@ class _Survey:
         self.spare_ids = pool.spare_ids(objects.layout, chain.from_iterable(self.runs.values()))
         self.spare_layers = layers.spare_names(objects.layout, chain.from_iterable(self.runs.values()))
         spare = tuple(locations.home_path(objects.layout, id) + b"/" for id in self.spare_ids)
-        self.stale_caches = [root for root in cached_roots if root.startswith(spare) or _is_gone(root)]
+        self.stale_caches = [root for root in cached if root.startswith(spare) or not os.path.isdir(root)]
 
     def reclaimable_bytes(self, objects: ObjectStore) -> int:
         spare = sum(locations.disk_usage(objects.layout, id) for id in self.spare_ids)
@@ -66,36 +65,23 @@ def _add(reachable: Reachable, project: ProjectRef, root: Root) -> None:
         if reachable.lacking:
             raise damaged(f"the object {min(reachable.lacking).hex()} is missing")
     except DamageError as error:
-        message = (
-            f"{error.message}, so {root.label} of {project.name} cannot be read in full; nothing was deleted"
-        )
+        message = f"{error}, so {root.label} of {project.name} cannot be read in full; nothing was deleted"
         hint = use("verify", "names what is lost; snapshot that again, or forget it", repair=True)
         raise DamageError(error.kind, message, hint) from None
 
 
-def _is_gone(folder: bytes) -> bool:
-    return not os.path.isdir(folder)
-
-
-def collect(
-    session: Session,
-    progress: ProgressCallback | None,
-    cancel: Event | None,
-    *,
-    dry_run: bool,
-    accept: Collection[str],
-) -> Collected:
+def collect(session: Session, dry_run: bool, accept: Collection[str], waiting: Work) -> Collected:
     layout = session.objects.layout
     if set(accept) - {lost_history.REASON}:
         message = f"gc cannot accept {accept!r}"
         raise InputError("usage", message, f"give a list of reasons; the only one is {lost_history.REASON}")
     if dry_run:
-        with session.working(progress, cancel) as work:
+        with session.working(waiting.progress, waiting.cancel) as work:
             session.objects.database.check_structure()
             if not accept:
                 lost_history.refuse_if_marked(layout)
             return _collect(session.objects, work, {}, dry_run=True)
-    with session.locking_out_transfers(progress, cancel) as work:
+    with session.locking_out_transfers(waiting.progress, waiting.cancel) as work:
         session.objects.database.check_structure()
         session.upgrade_if_old()
         if not accept:
@@ -255,21 +241,18 @@ def usage(session: Session, work: Work) -> Usage:
     with suppress(DamageError):
         lost_history.refuse_if_marked(layout)
         reclaimable = _Survey(objects, work).reclaimable_bytes(objects)
-    by_project = tuple(_project_usage(session, project, all_roots[project], work) for project in all_roots)
+    sizes = {project: Reachable(objects, work).size_with(all_roots[project]) for project in all_roots}
+    by_project = tuple(_project_usage(session, project, size) for project, size in sizes.items())
     packs, database, layer_bytes = map(disk.usage, (layout.packs, layout.database, layout.layers))
     database += disk.usage(layout.records)
-    workspaces = (
-        locations.usage_beside_layers(layout, layout.workspaces) + disk.usage(layout.lent) + layer_bytes
-    )
+    workspaces = locations.usage_beside_layers(layout, layout.workspaces)
+    workspaces += disk.usage(layout.lent) + layer_bytes
     total = packs + database + workspaces + disk.usage(layout.reserve)
     return Usage(total, packs, database, workspaces, reclaimable, by_project, layer_bytes)
 
 
-def _project_usage(
-    session: Session, project: ProjectRef, project_roots: list[Root], work: Work
-) -> ProjectUsage:
+def _project_usage(session: Session, project: ProjectRef, size: int) -> ProjectUsage:
     objects = session.objects
-    size = Reachable(objects, work).size_with(project_roots)
     with objects.database.reading() as transaction:
         records = RunHistory.every(transaction, project)
         entries = sum(1 for _ in log.newest_first(transaction, project))

@@ -4,6 +4,7 @@ import os
 from contextlib import nullcontext, suppress
 from itertools import islice
 from threading import Event
+from typing import TypeAlias
 
 from snapstore.errors import DamageError, os_errors
 from snapstore.folder.scan import cache_records
@@ -34,6 +35,8 @@ from snapstore.session import Session
 from snapstore.work import ProgressCallback
 from snapstore.workspace import layers
 from snapstore.workspace.pool import IdleWorkspace
+
+_Roots: TypeAlias = dict[ProjectRef, list[Root]]
 
 _MOST_PATHS_NAMED = 1000
 _MOST_RECORDS_NAMED = 20
@@ -78,10 +81,8 @@ def verify(session: Session, progress: ProgressCallback | None, cancel: Event | 
                 problems += _unlisted_history(transaction)
                 all_roots = _listed_roots(transaction)
         problems += (_layer_problem(objects, layer) for layer in layers.changed(objects, work))
-        inspection, is_lacking = (
-            Inspection(objects, work, for_repair=False),
-            lost_history.is_marked(objects.layout),
-        )
+        inspection = Inspection(objects, work, for_repair=False)
+        is_lacking = lost_history.is_marked(objects.layout)
         return _result(inspection, all_roots, problems, repaired=False, may_lack_history=is_lacking)
 
 
@@ -113,11 +114,8 @@ def repair(session: Session, progress: ProgressCallback | None, cancel: Event | 
             problems.append(_layer_problem(objects, layer))
             layers.remove(layout, layer.name)
         with objects.database.reading() as transaction:
-            unlisted = _unlisted_history(transaction)
-            all_roots, is_lacking = (
-                _listed_roots(transaction),
-                bool(unlisted) or lost_history.is_marked(layout),
-            )
+            unlisted, all_roots = _unlisted_history(transaction), _listed_roots(transaction)
+        is_lacking = bool(unlisted) or lost_history.is_marked(layout)
         return _result(inspection, all_roots, problems + unlisted, repaired=True, may_lack_history=is_lacking)
 
 
@@ -140,7 +138,7 @@ def _layer_problem(objects: ObjectStore, layer: Layer) -> str:
     return f"the layer {printable(layers.path_of(objects.layout, layer))} has been changed"
 
 
-def _listed_roots(transaction: Transaction) -> dict[ProjectRef, list[Root]]:
+def _listed_roots(transaction: Transaction) -> _Roots:
     return {each: roots.project_roots(transaction, each) for each in projects.all_projects(transaction)}
 
 
@@ -153,12 +151,7 @@ def _unlisted_history(transaction: Transaction) -> list[str]:
 
 
 def _result(
-    inspection: Inspection,
-    all_roots: dict[ProjectRef, list[Root]],
-    problems: list[str],
-    *,
-    repaired: bool,
-    may_lack_history: bool,
+    inspection: Inspection, all_roots: _Roots, problems: list[str], *, repaired: bool, may_lack_history: bool
 ) -> Verified:
     affected = []
     for project, project_roots in all_roots.items():
