@@ -65,20 +65,14 @@ def marks_in(folder: bytes) -> list[bytes]:
 
 def is_output(path: bytes, size_if_executable: int = 0) -> bool:
     """Whether the file comes from a compiler or a package manager."""
-    if (b"/" + path).endswith(_OUTPUT_ENDINGS):
-        return True
     name = paths.split(path)[1]
     is_program = size_if_executable > _LARGEST_SCRIPT and (b"." not in name or name == b"a.out")
-    return is_program or b".so." in name or (b"/" + path).endswith(_PACKAGE_ENDINGS)
+    return is_program or b".so." in name or (b"/" + path).endswith(_OUTPUT_ENDINGS + _PACKAGE_ENDINGS)
 
 
 def is_environment(folder: bytes) -> bool:
     """A virtualenv or a conda environment, whatever its name."""
     return _has_any(folder, _ENVIRONMENT_MARKS)
-
-
-def is_build_folder(root: bytes, path: bytes) -> bool:
-    return paths.split(path)[1] in _BUILD_FOLDERS or _has_any(os.path.join(root, path), _BUILD_MARKS)
 
 
 def may_be_build_output(root: bytes, path: bytes) -> bool:
@@ -101,7 +95,7 @@ def found_at(root: bytes, path: bytes, *, is_folder: bool) -> list[bytes]:
     if not is_folder or name == b"__pycache__":
         return []
     folder = os.path.join(root, path)
-    if is_environment(folder) or is_build_folder(root, path):
+    if name in _BUILD_FOLDERS or _has_any(folder, _ENVIRONMENT_MARKS + _BUILD_MARKS):
         return [path]
     with suppress(OSError), os.scandir(folder) as entries:
         inside = (e for e in islice(entries, _MOST_SUBFOLDERS_TRIED) if e.is_dir(follow_symlinks=False))

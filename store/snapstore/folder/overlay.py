@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
-from snapstore.objects.trees import Kind, ReadTree, TreeEntry, children
+from snapstore.objects.trees import ReadTree, TreeEntry
 
 _OPAQUE = "user.overlay.opaque"
 _ORIGIN = "user.overlay.origin"
@@ -23,10 +23,6 @@ class LayerTree(NamedTuple):
     root: TreeEntry
     read_tree: ReadTree
     read_blob: Callable[[bytes], bytes]
-
-    def entries_in(self, folder: TreeEntry | None) -> dict[bytes, TreeEntry]:
-        listed = children(self.read_tree, folder)
-        return {entry.name: entry for entry in listed if entry.kind is not Kind.UNREADABLE}
 
 
 def is_whiteout(mode: int) -> bool:

@@ -58,10 +58,6 @@ def _common(bits: int, other: int) -> int:
     return (bits if is_private(bits) else PUBLIC) & (other if is_private(other) else PUBLIC)
 
 
-def _inherited(folder_bits: int, *, is_executable: bool) -> int:
-    return folder_bits if is_executable else folder_bits & 0o666
-
-
 def notes_for_folder(folder: bytes, folder_mode: int, modes: dict[bytes, int]) -> dict[bytes, int]:
     """The fewest notes that describe a folder's entries, given the mode of each by name."""
     bits = {paths.join(folder, name): mode & 0o777 for name, mode in modes.items()}
@@ -69,10 +65,9 @@ def notes_for_folder(folder: bytes, folder_mode: int, modes: dict[bytes, int]) -
     if not is_private(folder_mode):
         return private
     folder_bits = folder_mode & 0o777
+    plain_bits = folder_bits & 0o666
     exceptions = {
-        path: own
-        for path, own in bits.items()
-        if own != _inherited(folder_bits, is_executable=bool(own & stat.S_IXUSR))
+        path: own for path, own in bits.items() if own != (folder_bits if own & stat.S_IXUSR else plain_bits)
     }
     if len(exceptions) < len(private):
         return exceptions if folder else exceptions | {b"/": folder_bits}

@@ -16,6 +16,7 @@ _KEPT_SETTINGS = (
     r"|core\.(autocrlf|eol|filemode|ignorecase|precomposeunicode|symlinks|sparsecheckout(cone)?))$"
 )
 _OWN_REFS = (b"refs/stash", b"refs/bisect/", b"refs/worktree/", b"refs/rewritten/")
+_WITHOUT_GIT = use_option("runs without it", git=False)
 _CONFIG_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
 
 
@@ -85,11 +86,9 @@ def git(
             timeout=seconds,
         )
     except FileNotFoundError:
-        remedy = use_option("runs without it", git=False)
-        raise MachineError("git_failed", "Git is not installed", "install it", remedy) from None
+        raise MachineError("git_failed", "Git is not installed", "install it", _WITHOUT_GIT) from None
     if done.returncode > may_find_nothing or done.returncode < 0:
         cause = os.fsdecode(done.stderr).strip().partition("\n")[0]
         message = f"Git failed in {printable(folder)}: {cause}"
-        hint = "check `git status` there"
-        raise MachineError("git_failed", message, hint, use_option("runs without it", git=False))
+        raise MachineError("git_failed", message, "check `git status` there", _WITHOUT_GIT)
     return done.stdout

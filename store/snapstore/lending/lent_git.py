@@ -42,18 +42,14 @@ def choose(
             except MachineError as error:
                 message = f"{paths.printable(folder)} gets no Git repository: {error.message}"
                 notices.append(notice("no_repository", message, folder))
-    if (
-        chosen
-        and (subfolder := chosen[0].subfolder)
-        and not (is_pooled and subfolder.decode(errors="ignore").encode() == subfolder)
-    ):
+    subfolder = chosen[0].subfolder if chosen else b""
+    if subfolder and not (is_pooled and subfolder.decode(errors="ignore").encode() == subfolder):
         message = "the project is a subfolder of its repository, and this workspace cannot lie at that path"
         remedy = use_option("needs a run that starts at the top of the repository", to=...)
         raise InputError("usage", message, remedy)
-    folders = {repository.folder for repository in chosen}
-    absent: dict[bytes, list[bytes]] = {folder: [] for folder in (b"", *folders)}
+    absent: dict[bytes, list[bytes]] = {b"": []} | {repository.folder: [] for repository in chosen}
     for path in left_out:
-        folder = next((above for above in paths.parents(path) if above in folders), b"")
+        folder = next((above for above in paths.parents(path) if above in absent), b"")
         absent[folder].append(_below(path, folder))
     return [item._replace(absent=_from_top(item, absent[item.folder])) for item in chosen]
 
@@ -99,16 +95,10 @@ def history_notices(
     if shown:
         named = paths.listed(sorted(shown), _MOST_NAMED)
         message = f"Git's history holds {named}, which the run excludes but can read there; see `--no-git`"
-        yield notice(
-            "history_visible",
-            message,
-            *sorted(shown),
-        )
+        yield notice("history_visible", message, *sorted(shown))
     elif not is_whole:
-        yield notice(
-            "history_visible",
-            "Git's history is too long to search for the paths that the run excludes, so it may show them",
-        )
+        message = "Git's history is too long to search for the paths that the run excludes"
+        yield notice("history_visible", f"{message}, so it may show them")
 
 
 def _below(path: bytes, folder: bytes) -> bytes:

@@ -67,15 +67,11 @@ class IgnoredPaths:
         return [path for path in found if self._fits(path) and not excluded.ignoring_pattern(path, True)]
 
     def listed_by_project(self, notices: list[Notice]) -> list[bytes]:
-        text = read_outside_file(os.path.join(self._folder, _INCLUDE_FILE)) or b""
+        text = read_outside_file(self._folder, _INCLUDE_FILE)
         notices += mistakes.file_notices(_INCLUDE_FILE, text)
         lines = [line for line in lines_of(text) if line.strip() and not line.startswith(b"#")]
         private = RuleBook(self._rules.without_git())
-        return [
-            path
-            for path in self._matching(lines)
-            if not private.ignoring_pattern(path, self._is_folder(path))
-        ]
+        return self._without(private, self._matching(lines))
 
     def named(self, words: list[str], typed: Collection[str]) -> list[bytes]:
         """Each of the `typed` words must match something. One that begins with `!` takes paths out."""
@@ -83,7 +79,7 @@ class IgnoredPaths:
         for word in words:
             if word.startswith("!") and not os.path.lexists(os.path.join(self._folder, os.fsencode(word))):
                 unwanted = RuleBook(Rules(RuleOptions(exclude=(os.fsencode(word[1:]),))))
-                found = [path for path in found if not unwanted.ignoring_pattern(path, self._is_folder(path))]
+                found = self._without(unwanted, found)
             else:
                 found += self._named(word, must_match=word in typed)
         return found
@@ -92,18 +88,17 @@ class IgnoredPaths:
         """A path that exists is taken literally, and any other word as a pattern."""
         path = None if word.startswith("/") else refs.normalize_path(word)
         if path and os.path.lexists(os.path.join(self._folder, path)):
-            if self._is_ignored(path) and self._fits(path):
+            is_ignored = not self._without(RuleBook(self._rules), [path]) or path in self.tops
+            if is_ignored and self._fits(path):
                 return [path]
             if not must_match:
                 return []
             shown = os.fsdecode(path)
             message = f"--with takes a path that the run's rules ignore, which {shown} is not"
             hint = use_option("keeps it from coming back", exclude=[f"/{shown}"])
-            raise InputError(
-                "usage",
-                message,
-                use_option("gives the run a repository", git=True) if shown == ".git" else hint,
-            )
+            if shown == ".git":
+                hint = use_option("gives the run a repository", git=True)
+            raise InputError("usage", message, hint)
         found = [] if path == b"" else self._matching([os.fsencode(word).removeprefix(b"./")])
         if must_match and not found:
             message = f"--with {word} matches nothing"
@@ -134,11 +129,8 @@ class IgnoredPaths:
             return stat.S_ISDIR(os.lstat(os.path.join(self._folder, path)).st_mode)
         return False
 
-    def _is_ignored(self, path: bytes) -> bool:
-        return (
-            RuleBook(self._rules).ignoring_pattern(path, self._is_folder(path)) is not None
-            or path in self.tops
-        )
+    def _without(self, book: RuleBook, found: list[bytes]) -> list[bytes]:
+        return [path for path in found if not book.ignoring_pattern(path, self._is_folder(path))]
 
     def is_in_base(self, path: bytes) -> bool:
         return not path or self._listings.state(path) is not None

@@ -9,8 +9,11 @@ import time
 from contextlib import suppress
 from typing import TypeAlias
 
+from msgspec import Struct, field
+
 from snapstore.folder import dependencies, kernels
 from snapstore.folder.kernels import stats
+from snapstore.folder.roots import closing_fd
 from snapstore.folder.write.removal import remove_path
 from snapstore.lending.redirect import Redirect
 from snapstore.objects import paths, reflinks
@@ -21,105 +24,6 @@ Stamps: TypeAlias = dict[bytes, bytes]
 
 _LARGEST_REDIRECTED = 16 << 20
 _HEAD_BYTES = 4096
-
-
-class Mirror:
-    """Copies keep their times, since build tools go by them. Links stay links."""
-
-    def __init__(
-        self,
-        project: bytes,
-        workspace: bytes,
-        workspace_fd: int,
-        known: Stamps,
-        work: Work,
-    ) -> None:
-        """`known` is what an earlier mirror left in `stamps`. Files that still match it are not copied."""
-        self._project = project
-        self._workspace = workspace
-        self._workspace_fd = workspace_fd
-        self._known = known
-        self._redirect: Redirect | None = None
-        self._work = work
-        self.copier = FileCopier()
-        self.stamps: Stamps = {}
-
-    def update(self, path: bytes, redirect: Redirect | None) -> None:
-        """Makes `path` in the workspace equal to the project's. What lies above it must be no link."""
-        self._redirect = redirect
-        folder, name = paths.split(path)
-        os.makedirs(os.path.join(self._workspace, folder), exist_ok=True)
-        pending = self._update_entries(folder, [name])
-        while pending:
-            pending += self._update_entries(pending.pop(), None)
-
-    def _update_entries(self, folder: bytes, only: list[bytes] | None) -> list[bytes]:
-        """Returns the subfolders."""
-        moment = time.time_ns()
-        originals, copies = (
-            _stats_in(os.path.join(top, folder), only) for top in (self._project, self._workspace)
-        )
-        originals = {name: packed for name, packed in originals.items() if not paths.is_git_name(name)}
-        for name in copies.keys() - originals.keys():
-            remove_path(self._workspace_fd, paths.join(folder, name))
-        subfolders = []
-        for name, original in originals.items():
-            path, copy = paths.join(folder, name), copies.get(name)
-            mode = stats.STAT.unpack(original)[0]
-            if stat.S_ISDIR(mode):
-                self._make_folder(path, mode, copy)
-                subfolders.append(path)
-            elif copy is not None and self._known.get(path) == original + copy:
-                self.stamps[path] = original + copy
-            else:
-                if copy is not None:
-                    remove_path(self._workspace_fd, path)
-                # A package manager may be at work in the project.
-                with suppress(FileNotFoundError):
-                    if stats.kind_of(mode) is not None:
-                        self.stamps[path] = stats.if_trusted(original, moment) + self._copy(path, original)
-        self._work.advance(files=len(originals))
-        return subfolders
-
-    def _make_folder(self, path: bytes, mode: int, present: bytes | None) -> None:
-        target, wanted = os.path.join(self._workspace, path), mode | stat.S_IRWXU
-        present_mode = stats.STAT.unpack(present)[0] if present else 0
-        if not stat.S_ISDIR(present_mode):
-            if present:
-                remove_path(self._workspace_fd, path)
-            os.mkdir(target)
-        if present_mode != wanted:
-            os.chmod(target, stat.S_IMODE(wanted))
-
-    def _copy(self, path: bytes, original: bytes) -> bytes:
-        """Returns the stat of the copy."""
-        source, target = os.path.join(self._project, path), os.path.join(self._workspace, path)
-        mode, size, _, mtime, _ = stats.STAT.unpack(original)
-        if stat.S_ISLNK(mode):
-            text = os.readlink(source)
-            os.symlink(self._redirect.applied(text) if self._redirect else text, target)
-            return stats.pack(os.lstat(target))
-        if (redirected := self._redirected(path, size)) is not None:
-            # With a new mtime, so that nothing compiled from the old text passes for current.
-            with open(target, "xb") as file:
-                file.write(redirected)
-        else:
-            self.copier.copy(source, target)
-            with suppress(OverflowError):
-                os.utime(target, ns=(mtime, mtime))
-        os.chmod(target, stat.S_IMODE(mode))
-        return stats.pack(os.lstat(target))
-
-    def _redirected(self, path: bytes, size: int) -> bytes | None:
-        """The new content of a text file that names the project."""
-        if self._redirect is None or size > _LARGEST_REDIRECTED or not dependencies.may_hold_own_path(path):
-            return None
-        with open(os.path.join(self._project, path), "rb") as file:
-            if b"\0" in (content := file.read(_HEAD_BYTES)):
-                return None
-            content += file.read()
-        redirected = self._redirect.applied(content)
-        return None if redirected == content or b"\0" in content else redirected
 
 
 class FileCopier:
@@ -142,16 +46,105 @@ class FileCopier:
         shutil.copyfile(source, target)
 
 
+class Mirror(Struct):
+    """Copies keep their times, since build tools go by them. Links stay links."""
+
+    project: bytes
+    workspace: bytes
+    workspace_fd: int
+    known: Stamps
+    """What an earlier mirror left in `stamps`. Files that still match it are not copied."""
+    work: Work
+    redirect: Redirect | None = None
+    copier: FileCopier = field(default_factory=FileCopier)
+    stamps: Stamps = {}
+
+    def update(self, path: bytes, redirect: Redirect | None) -> None:
+        """Makes `path` in the workspace equal to the project's. What lies above it must be no link."""
+        self.redirect = redirect
+        folder, name = paths.split(path)
+        os.makedirs(os.path.join(self.workspace, folder), exist_ok=True)
+        pending = self._update_entries(folder, [name])
+        while pending:
+            pending += self._update_entries(pending.pop(), None)
+
+    def _update_entries(self, folder: bytes, only: list[bytes] | None) -> list[bytes]:
+        """Returns the subfolders."""
+        moment = time.time_ns()
+        originals, copies = (
+            _stats_in(os.path.join(top, folder), only) for top in (self.project, self.workspace)
+        )
+        originals = {name: packed for name, packed in originals.items() if not paths.is_git_name(name)}
+        for name in copies.keys() - originals.keys():
+            remove_path(self.workspace_fd, paths.join(folder, name))
+        subfolders = []
+        for name, original in originals.items():
+            path, copy = paths.join(folder, name), copies.get(name)
+            mode = stats.STAT.unpack(original)[0]
+            if stat.S_ISDIR(mode):
+                self._make_folder(path, mode, copy)
+                subfolders.append(path)
+            elif copy is not None and self.known.get(path) == original + copy:
+                self.stamps[path] = original + copy
+            else:
+                if copy is not None:
+                    remove_path(self.workspace_fd, path)
+                # A package manager may be at work in the project.
+                with suppress(FileNotFoundError):
+                    if stats.kind_of(mode) is not None:
+                        self.stamps[path] = stats.if_trusted(original, moment) + self._copy(path, original)
+        self.work.advance(files=len(originals))
+        return subfolders
+
+    def _make_folder(self, path: bytes, mode: int, present: bytes | None) -> None:
+        target, wanted = os.path.join(self.workspace, path), mode | stat.S_IRWXU
+        present_mode = stats.STAT.unpack(present)[0] if present else 0
+        if not stat.S_ISDIR(present_mode):
+            if present:
+                remove_path(self.workspace_fd, path)
+            os.mkdir(target)
+        if present_mode != wanted:
+            os.chmod(target, stat.S_IMODE(wanted))
+
+    def _copy(self, path: bytes, original: bytes) -> bytes:
+        """Returns the stat of the copy."""
+        source, target = os.path.join(self.project, path), os.path.join(self.workspace, path)
+        mode, size, _, mtime, _ = stats.STAT.unpack(original)
+        if stat.S_ISLNK(mode):
+            text = os.readlink(source)
+            os.symlink(self.redirect.applied(text) if self.redirect else text, target)
+            return stats.pack(os.lstat(target))
+        if (redirected := self._redirected(path, size)) is not None:
+            # With a new mtime, so that nothing compiled from the old text passes for current.
+            with open(target, "xb") as file:
+                file.write(redirected)
+        else:
+            self.copier.copy(source, target)
+            with suppress(OverflowError):
+                os.utime(target, ns=(mtime, mtime))
+        os.chmod(target, stat.S_IMODE(mode))
+        return stats.pack(os.lstat(target))
+
+    def _redirected(self, path: bytes, size: int) -> bytes | None:
+        """The new content of a text file that names the project."""
+        if self.redirect is None or size > _LARGEST_REDIRECTED or not dependencies.may_hold_own_path(path):
+            return None
+        with open(os.path.join(self.project, path), "rb") as file:
+            if b"\0" in (content := file.read(_HEAD_BYTES)):
+                return None
+            content += file.read()
+        redirected = self.redirect.applied(content)
+        return None if redirected == content or b"\0" in content else redirected
+
+
 def _stats_in(folder: bytes, only: list[bytes] | None) -> dict[bytes, bytes]:
     try:
         fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     except FileNotFoundError:
         return {}
-    try:
+    with closing_fd(fd):
         names = only or os.listdir(folder)
         packed = stats.split(kernels.stat_batch(fd, tuple(names)))
-    finally:
-        os.close(fd)
     found = {}
     for name, each in zip(names, packed, strict=True):
         mode, error_number = stats.STAT.unpack(each)[:2]

@@ -13,92 +13,103 @@ from snapstore.errors import SnapstoreError
 from snapstore.folder.ignore import repositories
 from snapstore.folder.ignore.patterns import literal_pattern
 from snapstore.folder.ignore.rule_files import read_outside_file
+from snapstore.folder.roots import open_root
+from snapstore.folder.write.removal import remove_path
 from snapstore.lending.git_source import Repository, git
 from snapstore.lending.mirror import FileCopier
 from snapstore.objects import paths
 from snapstore.sandbox import home
 
 _ALTERNATES = b".git/objects/info/alternates"
+_SPARSE = b"info/sparse-checkout"
 _MERGE_STATE = (b"MERGE_HEAD", b"MERGE_MSG", b"MERGE_MODE", b"CHERRY_PICK_HEAD", b"REVERT_HEAD")
 _DEEPEST_ALTERNATES = 5
 
 
-def create(source: Repository, project: bytes, workspace: bytes, state: bytes, number: int) -> None:
-    folder = os.path.join(workspace, source.folder)
-    common_dir = repositories.common_dir_of(source.git_dir)
-    link = objects_link(state, number)
-    for earlier in filter(os.path.lexists, (link, tips_path(state, number))):
-        os.unlink(earlier)
-    os.symlink(os.path.join(common_dir, b"objects"), link)
-    _write(tips_path(state, number), _tips(source))
-    files = {
-        b"HEAD": source.head + b"\n",
-        b"config": _config(source),
-        b"packed-refs": b"".join(
-            b"%s %s\n" % (id, name) for name, id in source.refs.items() if b" " not in id
-        ),
-        b"objects/info/alternates": link + b"\n",
-        b"info/exclude": _excludes(source, project),
-        b"info/sparse-checkout": _sparse_patterns(source),
-        b"info/attributes": read_outside_file(os.path.join(common_dir, b"info/attributes")),
-        b"shallow": read_outside_file(os.path.join(common_dir, b"shallow")),
-        **{name: read_outside_file(os.path.join(source.git_dir, name)) for name in _MERGE_STATE},
-        **{name: target + b"\n" for name, target in source.refs.items() if b" " in target},
-    }
-    git_dir = os.path.join(folder, b".git")
-    os.makedirs(os.path.join(git_dir, b"refs/heads"))
-    for name, content in files.items():
-        if content:
-            _write(os.path.join(git_dir, name), content)
-    copier = FileCopier()
-    for name in os.listdir(source.git_dir):
-        if name == b"index" or name.startswith(b"sharedindex."):
-            copier.copy(os.path.join(source.git_dir, name), os.path.join(git_dir, name))
-    if source.absent:
-        # Otherwise Git would report them as deleted, and `commit -a` would delete them.
-        top = os.path.normpath(os.path.join(folder, _way_to_top(source)))
-        marking = ("--git-dir", git_dir, "update-index", "--skip-worktree", "-z", "--stdin")
-        git(
-            top,
-            "-c",
-            "core.hooksPath=/dev/null",
-            "-c",
-            "core.fsmonitor=",
-            *marking,
-            input=b"\0".join(source.absent),
-        )
+class PrivateRepository:
+    def __init__(self, workspace: bytes, folder: bytes, state: bytes, number: int) -> None:
+        self._workspace = workspace
+        self.folder = folder
+        self.path = os.path.normpath(os.path.join(workspace, folder))
+        self._git_dir = os.path.join(self.path, b".git")
+        self._link = state + b"/objects-%d" % number
+        self.tips = state + b"/tips-%d" % number
+        """The file of commits that the repository started with, as `^ID` lines for `git log --stdin`."""
 
+    def create(self, source: Repository, project: bytes) -> None:
+        git_dir, common_dir = self._git_dir, repositories.common_dir_of(source.git_dir)
+        for earlier in filter(os.path.lexists, (self._link, self.tips)):
+            os.unlink(earlier)
+        os.symlink(os.path.join(common_dir, b"objects"), self._link)
+        _write(self.tips, _tips(source))
+        packed_refs = (b"%s %s\n" % (id, name) for name, id in source.refs.items() if b" " not in id)
+        files = {
+            b"HEAD": source.head + b"\n",
+            b"config": _config(source),
+            b"packed-refs": b"".join(packed_refs),
+            b"objects/info/alternates": self._link + b"\n",
+            b"info/exclude": _excludes(source, project),
+            **{name: read_outside_file(common_dir, name) for name in (b"info/attributes", b"shallow")},
+            **{name: read_outside_file(source.git_dir, name) for name in (_SPARSE, *_MERGE_STATE)},
+            **{name: target + b"\n" for name, target in source.refs.items() if b" " in target},
+        }
+        if source.subfolder:
+            files[_SPARSE] = literal_pattern(source.subfolder) + b"/\n"
+        os.makedirs(os.path.join(git_dir, b"refs/heads"))
+        for name, content in files.items():
+            if content:
+                _write(os.path.join(git_dir, name), content)
+        copier = FileCopier()
+        for name in os.listdir(source.git_dir):
+            if name == b"index" or name.startswith(b"sharedindex."):
+                copier.copy(os.path.join(source.git_dir, name), os.path.join(git_dir, name))
+        if source.absent:
+            # Otherwise Git would report them as deleted, and `commit -a` would delete them.
+            top = os.path.normpath(os.path.join(self.path, _way_to_top(source)))
+            no_programs = ("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=")
+            marking = ("--git-dir", git_dir, "update-index", "--skip-worktree", "-z", "--stdin")
+            git(top, *no_programs, *marking, input=b"\0".join(source.absent))
 
-def objects_link(state: bytes, number: int) -> bytes:
-    return os.path.join(state, b"objects-%d" % number)
+    def renew(self, source: Repository, project: bytes) -> bool:
+        """Makes it anew if the project has moved on. False if it has work of its own, on an older HEAD."""
+        tips, wanted = read_outside_file(self.tips), _tips(source)
+        if read_outside_file(self._git_dir, b"HEAD") == source.head + b"\n" and tips == wanted:
+            return True
+        if self._has_own_work(source):
+            return tips.split()[:1] == wanted.split()[:1]
+        with open_root(self._workspace) as workspace_fd:
+            remove_path(workspace_fd, paths.join(self.folder, b".git"))
+        self.create(source, project)
+        return True
 
+    def borrowed_folders(self) -> list[bytes]:
+        """The link, and the folders from which the project's repository borrows in its turn."""
+        folders = [self._link]
+        for folder in folders:
+            listed = read_outside_file(folder, b"info/alternates")
+            further = (line for line in listed.splitlines() if line.startswith(b"/"))
+            folders += [os.path.normpath(line) for line in further if len(folders) <= _DEEPEST_ALTERNATES]
+        return folders
 
-def tips_path(state: bytes, number: int) -> bytes:
-    """The file of commits that the repository started with, as `^ID` lines for `git log --stdin`."""
-    return os.path.join(state, b"tips-%d" % number)
+    def detach(self) -> None:
+        """For a workspace that outlives its run: borrows from the project directly, as the link will go."""
+        path = paths.join(self.folder, _ALTERNATES)
+        with suppress(OSError, SnapstoreError):
+            if read_outside_file(self._workspace, path) == self._link + b"\n":
+                home.put_file(
+                    os.fsdecode(self._workspace), os.fsdecode(path), os.readlink(self._link) + b"\n"
+                )
 
-
-def is_current(source: Repository, folder: bytes, state: bytes, number: int) -> bool:
-    """Whether the project still has the branch and the commits that the private repository started with."""
-    head = read_outside_file(os.path.join(folder, b".git/HEAD"))
-    return head == source.head + b"\n" and read_outside_file(tips_path(state, number)) == _tips(source)
-
-
-def has_same_head(source: Repository, state: bytes, number: int) -> bool:
-    return (read_outside_file(tips_path(state, number)) or b"").split()[:1] == _tips(source).split()[:1]
-
-
-def has_own_work(source: Repository, folder: bytes) -> bool:
-    """Whether a command has made an object, a ref or a setting there."""
-    git_dir = os.path.join(folder, b".git")
-    with suppress(OSError):
-        return (
-            has_own_history(folder)
-            or os.path.exists(os.path.join(git_dir, b"refs/tags"))
-            or os.listdir(os.path.join(git_dir, b"objects")) != [b"info"]
-            or read_outside_file(os.path.join(git_dir, b"config")) != _config(source)
-        )
-    return True
+    def _has_own_work(self, source: Repository) -> bool:
+        """Whether a command has made an object, a ref or a setting there."""
+        with suppress(OSError):
+            return (
+                has_own_history(self.path)
+                or os.path.exists(os.path.join(self._git_dir, b"refs/tags"))
+                or os.listdir(os.path.join(self._git_dir, b"objects")) != [b"info"]
+                or read_outside_file(self._git_dir, b"config") != _config(source)
+            )
+        return True
 
 
 def has_own_history(folder: bytes) -> bool:
@@ -106,26 +117,8 @@ def has_own_history(folder: bytes) -> bool:
     return os.path.isdir(os.path.join(folder, b".git/logs"))
 
 
-def borrowed_folders(state: bytes, number: int) -> list[bytes]:
-    """The link, and the folders from which the project's repository borrows in its turn."""
-    folders = [objects_link(state, number)]
-    for folder in folders:
-        listed = read_outside_file(os.path.join(folder, b"info/alternates")) or b""
-        further = (line for line in listed.splitlines() if line.startswith(b"/"))
-        folders += [os.path.normpath(line) for line in further if len(folders) <= _DEEPEST_ALTERNATES]
-    return folders
-
-
-def detach(workspace: bytes, folder: bytes, state: bytes, number: int) -> None:
-    """For a workspace that outlives its run: borrows from the project directly, since the link will go."""
-    link, path = objects_link(state, number), paths.join(folder, _ALTERNATES)
-    with suppress(OSError, SnapstoreError):
-        if read_outside_file(os.path.join(workspace, path)) == link + b"\n":
-            home.put_file(os.fsdecode(workspace), os.fsdecode(path), os.readlink(link) + b"\n")
-
-
 def _tips(source: Repository) -> bytes:
-    """The content of the file at `tips_path`. HEAD's commit comes first."""
+    """The content of the file `tips`. HEAD's commit comes first."""
     head = source.refs.get(source.head.removeprefix(b"ref: "), source.head)
     return b"".join(b"^%s\n" % id for id in dict.fromkeys([head, *source.refs.values()]) if b" " not in id)
 
@@ -166,12 +159,6 @@ def _excludes(source: Repository, project: bytes) -> bytes:
             b"!" + literal_pattern(folder),
         ]
     return b"\n".join(lines) + b"\n"
-
-
-def _sparse_patterns(source: Repository) -> bytes | None:
-    if source.subfolder:
-        return literal_pattern(source.subfolder) + b"/\n"
-    return read_outside_file(os.path.join(source.git_dir, b"info/sparse-checkout"))
 
 
 def _write(path: bytes, content: bytes) -> None:

@@ -4,10 +4,10 @@ import glob
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 
 from snapstore.errors import InputError
 from snapstore.folder import dependencies
-from snapstore.folder.ignore.rule_files import read_outside_file
 from snapstore.history.runs import SandboxRecord
 from snapstore.lending.redirect import Redirect, other_spellings
 from snapstore.notices import Notice, notice
@@ -19,6 +19,7 @@ _SITE_PACKAGES = "lib/python*/site-packages"
 _EDITABLE_INSTALLS = ("*.pth", "*.egg-link", "__editable__*.py", "_*_editable.py")
 _SEARCH_PATHS = ("PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH", "CARGO_TARGET_DIR")
 _MOST_LINKS_NAMED = 5
+_leak = partial(notice, "leads_to_project")
 
 
 class ProjectPathLeaks:
@@ -60,68 +61,52 @@ class ProjectPathLeaks:
                 f"the virtualenv {name} is not ignored, so it was copied as it is, and {name}/bin still"
                 " leads to the project; add it to .gitignore, and `--dev` will lend it"
             )
-            yield (notice("virtualenv_copied", message, name))
+            yield notice("virtualenv_copied", message, name)
+        reported = {os.path.join(top, name) for top in (self._project, self._workspace) for name in copied}
         for environment in _environments(variables, found):
-            if environment not in (
-                os.path.join(top, n) for top in (self._project, self._workspace) for n in copied
-            ):
+            if environment not in reported:
                 yield from self._python_notices(environment, is_confined)
         if is_confined:
             return
         if found and self._is_in_project(os.path.realpath(found)):
-            message = f"the command {found} is the project's own file, not the run's copy"
-            yield notice("leads_to_project", message, found)
+            yield _leak(f"the command {found} is the project's own file, not the run's copy", found)
         for name in _SEARCH_PATHS:
             for path in filter(self._is_in_project, variables.get(name, "").split(":")):
-                message = f"{name} leads to {path} in the project itself, not in the run's copy"
-                yield notice("leads_to_project", message, path)
+                yield _leak(f"{name} leads to {path} in the project itself, not in the run's copy", path)
         links = self._sandbox.links_to_project
         for link in map(os.fsdecode, links[:_MOST_LINKS_NAMED]):
-            yield notice(
-                "leads_to_project",
-                f"the link {link} leads to the project itself, so a write through it changes the original",
-                link,
-            )
-        if len(links) > _MOST_LINKS_NAMED:
-            message = f"{len(links) - _MOST_LINKS_NAMED:,} more links lead to the project itself"
-            yield notice("leads_to_project", message, *links[_MOST_LINKS_NAMED:])
+            effect = "so a write through it changes the original"
+            yield _leak(f"the link {link} leads to the project itself, {effect}", link)
+        if more := links[_MOST_LINKS_NAMED:]:
+            yield _leak(f"{len(more):,} more links lead to the project itself", *more)
         for path in map(os.fsdecode, self._sandbox.extras):
             yield from self._lent_notices(path)
 
     def _copied_environments(self) -> list[str]:
         """Those at the top of the workspace whose scripts name the project."""
         with suppress(OSError):
-            scripts = {
-                name: os.path.join(self._workspace, name, "bin/activate")
-                for name in os.listdir(self._workspace)
-            }
-            return sorted(name for name, script in scripts.items() if self._names_project(script))
+            return sorted(
+                name for name in os.listdir(self._workspace) if self._names_project(f"{name}/bin/activate")
+            )
         return []
 
-    def _names_project(self, file: str) -> bool:
+    def _names_project(self, path: str) -> bool:
         with suppress(InputError):
-            return self._redirect.is_needed(read_outside_file(os.fsencode(file)) or b"")
+            return self._redirect.is_needed_in(os.path.join(self._workspace, path))
         # It is too large to be a script or a settings file.
         return False
 
     def _lent_notices(self, path: str) -> Iterator[Notice]:
         lent = os.path.join(self._workspace, path)
-        if (
-            os.path.islink(lent)
-            and os.path.isdir(lent)
-            and not is_within(os.path.realpath(lent), self._workspace)
-        ):
-            message = f"{path} is a link to {os.path.realpath(lent)}, which the run shares with the project"
-            yield notice("leads_to_project", message, path)
-        elif self._names_project(lent):
+        target = os.path.realpath(lent)
+        if os.path.islink(lent) and os.path.isdir(lent) and not is_within(target, self._workspace):
+            yield _leak(f"{path} is a link to {target}, which the run shares with the project", path)
+        elif self._names_project(path):
             message = f"{path} names the project itself, not the run's copy; `--deps` redirects such paths"
-            yield notice("leads_to_project", message, path)
+            yield _leak(message, path)
         elif os.path.exists(os.path.join(lent, "meson-private")):
-            yield notice(
-                "leads_to_project",
-                f"{path}/meson-private/coredata.dat still names the project; set that build folder up anew",
-                path,
-            )
+            message = f"{path}/meson-private/coredata.dat still names the project"
+            yield _leak(f"{message}; set that build folder up anew", path)
 
     def _python_notices(self, environment: str, is_confined: bool) -> Iterator[Notice]:
         is_inside = self._is_in_project(environment)
@@ -141,14 +126,13 @@ class ProjectPathLeaks:
             file
             for pattern in _EDITABLE_INSTALLS
             for file in sorted(glob.glob(os.path.join(glob.escape(environment), _SITE_PACKAGES, pattern)))
-            if redirect.is_needed(read_outside_file(os.fsencode(file)) or b"")
+            if redirect.is_needed_in(file)
         )
         if file := next(installs, None):
-            message = f"{file} leads Python to the project itself, {effect}; {remedy}"
-            yield notice("leads_to_project", message, file)
+            yield _leak(f"{file} leads Python to the project itself, {effect}; {remedy}", file)
         elif is_inside and not is_confined and dependencies.is_environment(os.fsencode(environment)):
             message = f"installing a package would change the project's own {environment}; {remedy}"
-            yield notice("leads_to_project", message, environment)
+            yield _leak(message, environment)
 
     def _is_in_project(self, path: str) -> bool:
         return any(is_within(path, top) for top in self._spellings) and not is_within(path, self._workspace)

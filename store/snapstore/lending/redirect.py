@@ -28,7 +28,8 @@ class Redirect:
         either = b"|".join(map(re.escape, [self._workspace, *self._spellings]))
         return re.compile(start + b"(?:" + either + rb")(?![\w.\-+@~\x80-\xff]|/\.\.(?![^/\s]))")
 
-    def is_needed(self, text: bytes) -> bool:
+    def is_needed_in(self, file: str) -> bool:
+        text = read_outside_file(os.fsencode(file))
         return self.applied(text) != text
 
     def applied(self, text: bytes) -> bytes:
@@ -43,7 +44,7 @@ def other_spellings(project: bytes, folders: Iterable[bytes]) -> list[bytes]:
     for folder in filter(os.path.isdir, folders):
         for pattern in _OWN_PATH_FILES:
             for file in glob.glob(os.path.join(glob.escape(folder), pattern)):
-                found = re.findall(rb"""(?m)(?:^|[="'])(/[^\0\r\n"';]+)""", read_outside_file(file) or b"")
+                found = re.findall(rb"""(?m)(?:^|[="'])(/[^\0\r\n"';]+)""", read_outside_file(file))
                 seen.update(list(dict.fromkeys(found))[-_MOST_PATHS_TRIED:])
     candidates = set()
     for path in map(os.path.normpath, filter(os.path.isabs, seen)):

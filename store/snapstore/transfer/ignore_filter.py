@@ -8,7 +8,7 @@ from snapstore.folder import temporary_names
 from snapstore.folder.ignore import mistakes
 from snapstore.folder.ignore.rule_files import check_size
 from snapstore.folder.ignore.rules import GITIGNORE, NO_FOLDER_RULES, SNAPIGNORE, FolderRules
-from snapstore.folder.ignore.selection import Selection
+from snapstore.folder.ignore.selection import Scopes
 from snapstore.folder.scan.ignored_files import IgnoredFile, MayEnter
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.objects import paths
@@ -23,7 +23,7 @@ IGNORE_FILES = (GITIGNORE, SNAPIGNORE)
 class _Visit(NamedTuple):
     path: bytes
     folder: Folder
-    selection: Selection
+    selection: Scopes
     tracked: TreeEntry | None
     is_ignored: bool = False
     parent: Folder | None = None
@@ -41,7 +41,7 @@ class IgnoreFilter:
         self.skipped: list[SkippedOnDisk] = []
         self._removed: dict[bytes, Node] = {}
         self._entries: dict[bytes, TreeEntry] = {}
-        above = Selection.above_root(request.options, request.earlier_rules, request.is_copy)
+        above = Scopes.above_root(request.options, request.earlier_rules, request.is_copy)
         visits = [_Visit(b"", self._builder.root, above, request.tracked)]
         needs_contents = []
         for visit in visits:

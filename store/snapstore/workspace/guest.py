@@ -27,19 +27,13 @@ from snapstore.sandbox.providers.interface import TASK_FILE, SandboxPaths
 from snapstore.sandbox.resolution import Resolution
 from snapstore.session import Session
 from snapstore.work import Work
-from snapstore.workspace import locations
+from snapstore.workspace import locations, protocol
 from snapstore.workspace.pool import IdleWorkspace
-from snapstore.workspace.protocol import (
-    Contents,
-    Filled,
-    Workspace,
-    deleted_on_failure,
-    missing_workdir,
-    wrong_provider,
-)
+from snapstore.workspace.protocol import Contents, Filled, Workspace
 
 
 class GuestWorkspace(Workspace):
+    id: str
     keeps_home = True
     may_stall = True
     updates_in_place = True
@@ -70,7 +64,7 @@ class GuestWorkspace(Workspace):
         }
         work.begin("starting a sandbox")
         work.advance()
-        with deleted_on_failure(made):
+        with protocol.deleted_on_failure(made):
             guest = Guest(chosen, made._record_folder, GuestRecord(chosen.address_for(id), blueprint))
             guest.save()
             guest.record.address, guest.record.id = chosen.create(id, blueprint, labels)
@@ -100,24 +94,28 @@ class GuestWorkspace(Workspace):
         work: Work,
     ) -> Filled:
         everything = RuleBook(Rules(RuleOptions(exclude=(b"*",))))
-        last, guest = (
-            send.LastRun(present, (everything, everything), unwritten, resend_fetched=False),
-            self._awake(),
-        )
+        last = send.LastRun(present, (everything, everything), unwritten, resend_fetched=False)
+        guest = self._awake()
         before_writing()
         return Filled(send.send_base(guest, self._session.objects, contents.root, last, work))
 
     def reset(self, idle: IdleWorkspace, contents: Contents, work: Work) -> Filled:
-        books = RuleBook(self._session.load_notes(idle.rules) or Rules()), RuleBook(contents.notes)
-        last = send.LastRun(
-            self._session.objects.root(idle.base),
-            books,
-            [*idle.extras, *contents.loan.paths],
-            resend_fetched=idle.reread_since_ns is not None,
-        )
+        objects, notes = self._session.objects, self._session.load_notes(idle.rules)
+        books, base = (RuleBook(notes or Rules()), RuleBook(contents.notes)), objects.root(idle.base)
+        lent = [*idle.extras, *contents.loan.paths]
+        last = send.LastRun(base, books, lent, resend_fetched=idle.reread_since_ns is not None)
         filled = self._send(contents, last, work)
         leftovers = self._awake().load_manifest().ignored_folders
-        return filled._replace(leftovers=leftovers, is_set_up=self._holds_setup(idle, contents))
+        changes = differences(objects.read_tree, base, objects.read_tree, contents.root)
+        # The last run's setup must be the same, have survived the reset, and still be up to date.
+        is_set_up = (
+            idle.setup == contents.setup != ""
+            and not contents.loan.paths
+            and notes is not None
+            and notes.encode() == contents.notes.encode()
+            and not any(dependencies.is_manifest(item.path) for item in changes)
+        )
+        return filled._replace(leftovers=leftovers, is_set_up=is_set_up)
 
     def scan(self, request: ScanRequest, ingest: Ingest, work: Work) -> Scan:
         self._manifest = None
@@ -126,7 +124,7 @@ class GuestWorkspace(Workspace):
     @contextmanager
     def prepared(self, paths: SandboxPaths, resolved: Resolution, launch: Launch) -> Iterator[SandboxPaths]:
         if resolved.provider_name != self._provider:
-            raise wrong_provider(f"in a {self._provider} sandbox", resolved)
+            raise protocol.wrong_provider(f"in a {self._provider} sandbox", resolved)
         guest = self._awake()
         if not self.enforces(resolved):
             message = "the run's sandbox was made with another image or network, which it cannot change"
@@ -200,19 +198,10 @@ class GuestWorkspace(Workspace):
     def _awake(self) -> Guest:
         if self._connected is None:
             if (guest := self._find()) is None:
-                raise engine.gone(locations.id_of(self._location))
+                raise engine.gone(self.id)
             guest.engine.wake(guest.record.address)
             self._connected = guest
         return self._connected
-
-    def _holds_setup(self, idle: IdleWorkspace, contents: Contents) -> bool:
-        """Whether the last run's setup was the same, has survived the reset, and is still up to date."""
-        objects, notes = self._session.objects, self._session.load_notes(idle.rules)
-        if not contents.setup or idle.setup != contents.setup or notes is None or contents.loan.paths:
-            return False
-        changes = differences(objects.read_tree, objects.root(idle.base), objects.read_tree, contents.root)
-        has_same_rules = notes.encode() == contents.notes.encode()
-        return has_same_rules and not any(dependencies.is_manifest(item.path) for item in changes)
 
     def _send(self, contents: Contents, last: send.LastRun | None, work: Work) -> Filled:
         guest = self._awake()
@@ -231,6 +220,6 @@ def _check_command(guest: Guest, launch: Launch) -> None:
     folder = os.path.join(guest.workspace, launch.folder)
     missing = guest.run(scripts.CHECK_COMMAND, folder, launch.command[0], launch.variables.get("PATH", ""))
     if missing.strip() == b"folder":
-        raise missing_workdir(launch.folder or guest.workspace)
+        raise protocol.missing_workdir(launch.folder or guest.workspace)
     if missing:
         raise cannot_start(launch.command[0], "the sandbox has no such program")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from snapstore.errors import DamageError, InputError, MachineError
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.history.projects import ProjectRef
-from snapstore.history.runs import CopyKind, Layer, RunRecord, SandboxRecord
+from snapstore.history.runs import RunRecord, SandboxRecord
 from snapstore.objects import reflinks
 from snapstore.objects.layout import Layout
 from snapstore.objects.paths import printable
-from snapstore.remedies import use, use_option
+from snapstore.remedies import use
 from snapstore.sandbox import home, resolution
 from snapstore.sandbox.policy.loading import Places
 from snapstore.sandbox.policy.model import WorkspacePolicy
@@ -24,23 +24,14 @@ from snapstore.sandbox.providers.interface import SandboxPaths
 from snapstore.sandbox.resolution import Resolution
 from snapstore.session import Session
 from snapstore.work import Work
-from snapstore.workspace import locations, pool
+from snapstore.workspace import locations, pool, protocol
 from snapstore.workspace.absent import NoWorkspace
 from snapstore.workspace.local_folder import FolderWorkspace
 from snapstore.workspace.pool import IdleWorkspace
 from snapstore.workspace.pooled import PooledWorkspace
-from snapstore.workspace.protocol import (
-    Contents,
-    Filled,
-    Workspace,
-    delete_quietly,
-    deleted_on_failure,
-    stands_in_for_project,
-)
+from snapstore.workspace.protocol import USE_AUTO, Contents, Filled, Workspace, deleted_on_failure
 
 # `guest` is imported only where it is needed, since it loads tar support and the providers' clients.
-
-_USE_AUTO = use_option("works everywhere", copy="auto")
 
 
 class WorkspacePlan(NamedTuple):
@@ -77,7 +68,8 @@ class WorkspacePlan(NamedTuple):
 
         Never for a folder of the caller's, whose dependencies must also work outside the sandbox.
         """
-        return self.resolved is not None and self.is_pooled and stands_in_for_project(self.resolved, places)
+        resolved = self.resolved
+        return resolved is not None and self.is_pooled and protocol.stands_in_for_project(resolved, places)
 
     def check_copy(self, layout: Layout) -> None:
         """Refuses a way of copying that was asked for by name and cannot work."""
@@ -93,14 +85,13 @@ class WorkspacePlan(NamedTuple):
             (copy == "overlay" and self.to is not None, "makes no ordinary folder, so it takes no `--to`"),
         ):
             if is_wrong:
-                raise InputError("usage", f"{asked} {problem}", _USE_AUTO)
+                raise InputError("usage", f"{asked} {problem}", USE_AUTO)
         if copy == "reflink" and (cause := self.reflink_problem(layout)):
-            place = (
-                f"from the store {layout.root} to {printable(self.to)}" if self.to else f"in {layout.root}"
-            )
+            store = layout.root
+            place = f"from the store {store} to {printable(self.to)}" if self.to else f"in {store}"
             message = f"{asked} cannot work {place}: {cause}"
             hint = "reflinks need the store and the workspace on one XFS or btrfs file system"
-            raise MachineError("unsupported_file_system", message, hint, _USE_AUTO)
+            raise MachineError("unsupported_file_system", message, hint, USE_AUTO)
 
     def reflink_problem(self, layout: Layout) -> str | None:
         folder = self.to or os.fsencode(layout.root)
@@ -123,15 +114,14 @@ def of_run(session: Session, run: RunRecord) -> Workspace:
     sandbox = run.sandbox or SandboxRecord()
     if sandbox.location is not None:
         return at_location(session, sandbox.location, sandbox)
-    return (
-        NoWorkspace(run.name)
-        if sandbox.own_folder is None
-        else FolderWorkspace(session, sandbox.own_folder, sandbox)
-    )
+    if sandbox.own_folder is not None:
+        return FolderWorkspace(session, sandbox.own_folder, sandbox)
+    return NoWorkspace(run.name)
 
 
 def at_location(session: Session, location: str, sandbox: SandboxRecord | None = None) -> Workspace:
-    if sandbox is not None and sandbox.copy == "overlay":
+    sandbox = sandbox or SandboxRecord()
+    if sandbox.copy == "overlay":
         from snapstore.workspace.overlaid import OverlayWorkspace
 
         return OverlayWorkspace(session, location, sandbox)
@@ -155,9 +145,8 @@ def filled(
             return
         workspace = _new(session, project, plan, contents, work)
         with deleted_on_failure(workspace):
-            if isinstance(workspace, FolderWorkspace) and (copy := _copy_for(session, plan)) != "plain":
-                layer = layer_locks.enter_context(_layer_for(session, project, workspace, contents, work))
-                workspace.build_on(layer, copy)
+            if isinstance(workspace, FolderWorkspace) and workspace.record().copy != "plain":
+                workspace.build_on_layer(layer_locks, project, contents, work)
             yield workspace, workspace.fill(contents, work)
 
 
@@ -166,37 +155,17 @@ def _new(
 ) -> Workspace:
     if not plan.is_wanted:
         return NoWorkspace("")
-    if plan.to is not None:
-        return FolderWorkspace(session, plan.to)
-    name = locations.name_for(project, contents.loan.subfolder)
-    if plan.policy.copy.value == "overlay":
-        from snapstore.workspace.overlaid import OverlayWorkspace
+    if plan.resolved is not None and plan.resolved.is_guest:
+        from snapstore.workspace.guest import GuestWorkspace
 
-        return OverlayWorkspace.create(session, name)
-    if plan.resolved is None or not plan.resolved.is_guest:
-        return PooledWorkspace.create(session, name)
-    from snapstore.workspace.guest import GuestWorkspace
-
-    return GuestWorkspace.create(session, project, plan.resolved, work)
-
-
-def _copy_for(session: Session, plan: WorkspacePlan) -> CopyKind:
+        return GuestWorkspace.create(session, project, plan.resolved, work)
     copy, layout = plan.policy.copy.value, session.objects.layout
-    if copy == "plain" or (copy == "auto" and plan.reflink_problem(layout)):
-        return "plain"
-    return "reflink" if copy == "auto" else copy
-
-
-def _layer_for(
-    session: Session, project: ProjectRef, workspace: FolderWorkspace, contents: Contents, work: Work
-) -> AbstractContextManager[Layer]:
-    from snapstore.workspace import layers
-    from snapstore.workspace.overlaid import OverlayWorkspace
-
-    if not isinstance(workspace, OverlayWorkspace):
-        return layers.providing(session.objects, project, contents, work)
-    mode = workspace.folder_mode()
-    return layers.providing(session.objects, project, contents, work, mode, workspace.check_mountable)
+    if copy == "auto":
+        copy = "plain" if plan.reflink_problem(layout) else "reflink"
+    if plan.to is not None:
+        return FolderWorkspace(session, plan.to, SandboxRecord(copy=copy))
+    location = locations.create(layout, locations.name_for(project, contents.loan.subfolder))
+    return at_location(session, location, SandboxRecord(copy=copy))
 
 
 def _reused(
@@ -255,7 +224,7 @@ def scratch(
         try:
             yield workspace.completed(paths)
         finally:
-            delete_quietly(workspace)
+            protocol.delete_quietly(workspace)
 
 
 @contextmanager
@@ -265,17 +234,15 @@ def scratch_with_loan(
     """As `scratch`, but made and lent to as a run's workspace would be."""
     # No run names it, so only this lock keeps it from `gc`.
     with session.objects.lock.transfer(work):
-        workspace = PooledWorkspace.create(session, "project")
+        location = locations.create(session.objects.layout, "project")
+        workspace = PooledWorkspace(session, location, SandboxRecord())
         try:
             done = workspace.lend(Filled(), contents, work)
-            record = replace(
-                workspace.record(),
-                extras=list(contents.loan.paths),
-                lent=dict(done.lent),
-                lending=done.lending,
+            record = SandboxRecord(
+                extras=list(contents.loan.paths), lent=dict(done.lent), lending=done.lending
             )
-            held = at_location(session, record.location or "", record)
+            held = PooledWorkspace(session, location, record)
             with held.prepared(paths, resolved, Launch(())) as completed:
                 yield completed
         finally:
-            delete_quietly(workspace)
+            protocol.delete_quietly(workspace)

@@ -10,7 +10,7 @@ import re
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
 from snapstore import pause
 from snapstore.compare.tree_diff import differences
@@ -22,7 +22,7 @@ from snapstore.folder.roots import open_root
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.folder.scan.scanner import scan
 from snapstore.folder.write.bulk_writer import BulkWriter, CloneSource
-from snapstore.folder.write.removal import remove_path
+from snapstore.folder.write.removal import remove_absolute
 from snapstore.history import runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import Layer, RunRecord
@@ -69,7 +69,8 @@ def providing(
     layout, key = objects.layout, project.key.hex()
     with ExitStack() as held:
         with _changing(objects, key, work):
-            existing = [layer for layer in _of_project(layout, key) if objects.has_tree(layer.tree)]
+            own = (layer for layer in _finished(layout) if layer.name.startswith(f"{key}-"))
+            existing = [layer for layer in own if objects.has_tree(layer.tree)]
             layer = next((each for each in existing if suits(objects, each, contents, overlay_mode)), None)
             if layer is None:
                 before_building()
@@ -121,7 +122,7 @@ def spare_names(layout: Layout, all_runs: Iterable[RunRecord]) -> list[str]:
 
 
 def tree_ids(layout: Layout) -> list[bytes]:
-    return [layer.tree for layer in map(_parsed, _names(layout)) if layer]
+    return [layer.tree for layer in _finished(layout)]
 
 
 def disk_usage(layout: Layout, name: str) -> int:
@@ -129,53 +130,44 @@ def disk_usage(layout: Layout, name: str) -> int:
 
 
 def remove(layout: Layout, name: str) -> None:
-    unfinished = name.removesuffix(_UNFINISHED) + _UNFINISHED
-    with open_root(os.fsencode(layout.layers)) as folder:
-        if name != unfinished:
-            remove_path(folder, os.fsencode(unfinished))
-            os.rename(name, unfinished, src_dir_fd=folder, dst_dir_fd=folder)
-        remove_path(folder, os.fsencode(unfinished))
+    path = os.path.join(layout.layers, name)
+    unfinished = path.removesuffix(_UNFINISHED) + _UNFINISHED
+    if path != unfinished:
+        remove_absolute(unfinished)
+        os.rename(path, unfinished)
+    remove_absolute(unfinished)
 
 
 def changed(objects: ObjectStore, work: Work) -> list[Layer]:
     """The layers whose files no longer match their tree. It reads every file."""
     found = []
-    for layer in filter(None, map(_parsed, _names(objects.layout))):
+    for layer in _finished(objects.layout):
         # A layer whose tree is gone is never used again, and the check of the objects reports damaged trees.
         with suppress(FileNotFoundError, DamageError), in_use(objects.layout, layer):
+            path, tree = path_of(objects.layout, layer), objects.root(layer.tree)
             request = ScanRequest(
-                path_of(objects.layout, layer),
-                RuleOptions(no_ignore=True),
-                objects.root(layer.tree),
-                is_copy=True,
-                read_tree=objects.read_tree,
+                path, RuleOptions(no_ignore=True), tree, is_copy=True, read_tree=objects.read_tree
             )
             seen = scan(request, work, None)
             found += [layer] if seen.root.id != layer.tree or seen.skipped else []
     return found
 
 
-@contextmanager
-def _changing(objects: ObjectStore, key: str, work: Work) -> Iterator[None]:
+def _changing(objects: ObjectStore, key: str, work: Work) -> AbstractContextManager[int]:
     """Copy-ins that start together wait for one layer, and do not each build their own."""
     announce = objects.lock.announcing("another copy-in, which builds a layer")
-    with holding(open_lock(objects.layout.lock(f"layers-{key}")), fcntl.LOCK_EX, work, announce):
-        yield
+    return holding(open_lock(objects.layout.lock(f"layers-{key}")), fcntl.LOCK_EX, work, announce)
 
 
 def _names(layout: Layout) -> list[str]:
     return os.listdir(layout.layers) if os.path.isdir(layout.layers) else []
 
 
-def _parsed(name: str) -> Layer | None:
-    found = _NAME.fullmatch(name)
-    return Layer(name, bytes.fromhex(found[2])) if found else None
-
-
-def _of_project(layout: Layout, key: str) -> list[Layer]:
+def _finished(layout: Layout) -> list[Layer]:
     """Newest first."""
-    layers = filter(None, (_parsed(name) for name in _names(layout) if name.startswith(f"{key}-")))
-    return sorted(layers, key=lambda layer: int(layer.name.rpartition("-")[2]), reverse=True)
+    matches = filter(None, map(_NAME.fullmatch, _names(layout)))
+    newest_first = sorted(matches, key=lambda found: int(found[3]), reverse=True)
+    return [Layer(found[0], bytes.fromhex(found[2])) for found in newest_first]
 
 
 def _is_near(objects: ObjectStore, layer: TreeEntry, base: TreeEntry) -> bool:
@@ -203,29 +195,27 @@ def _has_newer_file(pending: list[bytes], moment_ns: int) -> bool:
 def _build(objects: ObjectStore, layer: Layer, earlier: Layer | None, work: Work) -> None:
     """Where reflinks work, it shares what it can with the `earlier` layer."""
     layout, root = objects.layout, objects.root(layer.tree)
-    path, unfinished = path_of(layout, layer), os.fsencode(layer.name + _UNFINISHED)
+    path = path_of(layout, layer)
+    unfinished = path + os.fsencode(_UNFINISHED)
     os.makedirs(layout.layers, exist_ok=True)
     source = None
     if earlier is not None and reflinks.problem(layout.marker, os.fsencode(layout.layers)) is None:
         source = clone_source(objects, earlier)
     work.begin("writing", root.files_below)
-    with open_root(os.fsencode(layout.layers)) as parent, os_errors("cannot write", path):
-        remove_path(parent, unfinished)
-        os.mkdir(unfinished, dir_fd=parent)
+    with os_errors("cannot write", path):
+        remove_absolute(unfinished)
+        os.mkdir(unfinished)
         try:
-            with (
-                open_root(path + os.fsencode(_UNFINISHED)) as root_fd,
-                closing(BulkWriter(objects, path, root_fd, work, None, source)) as writer,
-            ):
-                writer.add(b"", root)
-                writer.finish()
+            with open_root(unfinished) as root_fd:
+                with BulkWriter(objects, path, root_fd, work, None, source) as writer:
+                    writer.add(b"", root)
                 # A file that is newer than the layer's folder has been tampered with.
                 os.utime(root_fd)
                 flush_file_system(root_fd)
             pause.point("layer.written")
-            os.rename(unfinished, path, src_dir_fd=parent)
+            os.rename(unfinished, path)
         finally:
-            remove_path(parent, unfinished)
+            remove_absolute(unfinished)
 
 
 def _delete_others(objects: ObjectStore, project: ProjectRef, newest: Layer) -> None:

@@ -8,7 +8,6 @@ A location that neither a run nor the pool names is garbage, so a crash leaks no
 import os
 
 from snapstore.folder.ignore.repositories import enclosing_work_tree
-from snapstore.folder.roots import open_root
 from snapstore.history.projects import ProjectRef
 from snapstore.objects import disk, reflinks
 from snapstore.objects.ids import short_digest
@@ -57,10 +56,9 @@ def create(layout: Layout, name: str, guest_provider: str | None = None) -> str:
 
 
 def remove(layout: Layout, location: str) -> None:
-    from snapstore.folder.write.removal import remove_path
+    from snapstore.folder.write.removal import remove_absolute
 
-    with open_root(os.fsencode(layout.workspaces)) as workspaces:
-        remove_path(workspaces, os.fsencode(id_of(location)))
+    remove_absolute(home_path(layout, location))
     remove_lent(layout, id_of(location))
 
 
@@ -70,17 +68,15 @@ def lent_path(layout: Layout, id: str) -> bytes:
 
 
 def remove_lent(layout: Layout, id: str) -> None:
-    from snapstore.folder.write.removal import remove_path
+    from snapstore.folder.write.removal import remove_absolute
 
     if os.path.isdir(layout.lent):
-        with open_root(os.fsencode(layout.lent)) as lent:
-            remove_path(lent, os.fsencode(id))
+        remove_absolute(lent_path(layout, id))
 
 
 def disk_usage(layout: Layout, location: str) -> int:
-    return usage_beside_layers(layout, home_path(layout, location)) + disk.usage(
-        lent_path(layout, id_of(location))
-    )
+    lent_bytes = disk.usage(lent_path(layout, id_of(location)))
+    return usage_beside_layers(layout, home_path(layout, location)) + lent_bytes
 
 
 def usage_beside_layers(layout: Layout, folder: str | bytes) -> int:

@@ -29,8 +29,5 @@ def run_around(objects: ObjectStore, start: bytes) -> RunRef | None:
 def _folder_of(layout: Layout, sandbox: SandboxRecord) -> bytes | None:
     if sandbox.location is None:
         return sandbox.own_folder
-    return (
-        None
-        if locations.provider_of(sandbox.location) or sandbox.copy == "overlay"
-        else locations.workspace_path(layout, sandbox.location)
-    )
+    is_plain = not locations.provider_of(sandbox.location) and sandbox.copy != "overlay"
+    return locations.workspace_path(layout, sandbox.location) if is_plain else None

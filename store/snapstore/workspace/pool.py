@@ -58,11 +58,9 @@ def take(
     objects: ObjectStore, project: ProjectRef, fits: Callable[[IdleWorkspace], bool]
 ) -> IdleWorkspace | None:
     with objects.database.writing() as transaction:
-        idle = [item for item in idle_workspaces(transaction, project) if fits(item)]
-        if not idle:
-            return None
-        transaction.delete(_key(project, idle[0].location))
-        return idle[0]
+        if idle := next(filter(fits, idle_workspaces(transaction, project)), None):
+            transaction.delete(_key(project, idle.location))
+        return idle
 
 
 def put(

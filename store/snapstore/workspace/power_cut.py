@@ -14,7 +14,7 @@ from snapstore.compare.skipped import SkippedOnDisk, SkipReason
 from snapstore.folder.kernels import stats
 from snapstore.folder.scan.request import Scan
 from snapstore.history import runs
-from snapstore.history.runs import RunRecord, WorkspaceState
+from snapstore.history.runs import RunRecord
 from snapstore.objects import paths
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
@@ -44,11 +44,8 @@ def without_damage(
     objects: ObjectStore, ingest: Ingest, workspace: Workspace, run: RunRecord, found: Scan
 ) -> tuple[Scan, list[bytes]]:
     """Each damaged path keeps the entry that it was last seen with. Also returns those paths."""
-    last_seen = runs.require_sandbox(run).last_seen
-    assert last_seen is not None
-    edits = all_edits(found.read_tree, last_seen.tree, found.root.id)
-    inspector = _Inspector(objects, ingest, workspace, run, last_seen, edits)
-    damaged = {edit.path: edit for edit in edits if inspector.is_damage(edit)}
+    inspector = _Inspector(objects, ingest, workspace, run, found)
+    damaged = {edit.path: edit for edit in inspector.edits if inspector.is_damage(edit)}
     if not damaged:
         return found, []
     states = {path: edit.old for path, edit in damaged.items()}
@@ -63,14 +60,11 @@ def without_damage(
 
 class _Inspector:
     def __init__(
-        self,
-        objects: ObjectStore,
-        ingest: Ingest,
-        workspace: Workspace,
-        run: RunRecord,
-        last_seen: WorkspaceState,
-        edits: list[Edit],
+        self, objects: ObjectStore, ingest: Ingest, workspace: Workspace, run: RunRecord, found: Scan
     ) -> None:
+        last_seen = runs.require_sandbox(run).last_seen
+        assert last_seen is not None
+        self.edits = all_edits(found.read_tree, last_seen.tree, found.root.id)
         self._objects = objects
         self._change_time = cache(workspace.change_time)
         self._shares_our_clock = cache(workspace.shares_our_clock)
@@ -79,7 +73,7 @@ class _Inspector:
         self._seen_ns = last_seen.time_ns
         self._has_restarted = has_restarted(run)
         self._known = damaged_paths(run)
-        self._deleted = {(paths.split(e.path)[1], e.old.id) for e in edits if e.old and not e.new}
+        self._deleted = {(paths.split(e.path)[1], e.old.id) for e in self.edits if e.old and not e.new}
 
     def is_damage(self, edit: Edit) -> bool:
         old, new = edit.old, edit.new

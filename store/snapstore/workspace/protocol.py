@@ -27,6 +27,8 @@ from snapstore.workspace.pool import IdleWorkspace
 if TYPE_CHECKING:
     from snapstore.lending.git_source import Repository
 
+USE_AUTO = use_option("works everywhere", copy="auto")
+
 
 class Loan(NamedTuple):
     """What a workspace gets of the project besides the base."""
@@ -44,10 +46,7 @@ class Loan(NamedTuple):
 
     @property
     def all_paths(self) -> list[bytes]:
-        return [
-            *self.paths,
-            *(tree_paths.join(repository.folder, b".git") for repository in self.repositories),
-        ]
+        return [*self.paths, *(tree_paths.join(each.folder, b".git") for each in self.repositories)]
 
 
 class Contents(NamedTuple):

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from snapstore.folder.ignore import globs
 from snapstore.folder.ignore.patterns import lines_of, literal_pattern
@@ -18,12 +17,8 @@ _FALSE = (b"", b"0", b"false", b"no", b"off")
 _CORE_KEYS = (b"excludesfile", b"ignorecase")
 
 
-class IgnoreSettings(NamedTuple):
-    excludes_file: bytes
-    ignore_case: bool
-
-
-def ignore_settings(git_dir: bytes, common_dir: bytes) -> IgnoreSettings:
+def ignore_settings(git_dir: bytes, common_dir: bytes) -> tuple[bytes, bool]:
+    """`core.excludesFile` and `core.ignoreCase`."""
     environment = os.environb
     config_home = environment.get(b"XDG_CONFIG_HOME") or os.path.expanduser(b"~/.config")
     files = []
@@ -36,19 +31,17 @@ def ignore_settings(git_dir: bytes, common_dir: bytes) -> IgnoreSettings:
     files.append(os.path.join(common_dir, b"config"))
 
     core = {key: value for file in files for key, value in _core_settings(file, git_dir, depth=0)}
-    return IgnoreSettings(
-        os.path.expanduser(core.get(b"excludesfile", os.path.join(config_home, b"git/ignore"))),
-        core.get(b"ignorecase", b"").lower() not in _FALSE,
-    )
+    excludes_file = core.get(b"excludesfile", os.path.join(config_home, b"git/ignore"))
+    return os.path.expanduser(excludes_file), core.get(b"ignorecase", b"").lower() not in _FALSE
 
 
 def uses_sha256(common_dir: bytes) -> bool:
-    text = read_outside_file(os.path.join(common_dir, b"config")) or b""
+    text = read_outside_file(common_dir, b"config")
     return b"sha256" in text and (b"extensions", b"", b"objectformat", b"sha256") in _settings(text)
 
 
 def _core_settings(file: bytes, git_dir: bytes, depth: int) -> Iterator[tuple[bytes, bytes]]:
-    text = read_outside_file(file) or b""
+    text = read_outside_file(file)
     # Most files set none of these keys, and compiling the parser would slow every command down.
     if depth > _DEEPEST_INCLUDE or not any(word in text.lower() for word in (*_CORE_KEYS, b"include")):
         return

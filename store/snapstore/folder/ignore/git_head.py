@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from snapstore.folder.ignore.repositories import common_dir_of, enclosing_work_tree, git_dir_of
+from snapstore.folder.ignore.repositories import common_dir_of, enclosing_git_dir
 from snapstore.folder.ignore.rule_files import read_outside_file
 
 DETACHED = "HEAD"
@@ -23,8 +23,8 @@ class GitHead(Struct, frozen=True):
 
 def head_of(folder: bytes) -> GitHead | None:
     """At or above the canonical path `folder`. None outside a work tree."""
-    git_dir = _git_dir(folder)
-    head = git_dir and (read_outside_file(os.path.join(git_dir, b"HEAD")) or b"").strip()
+    git_dir = enclosing_git_dir(folder)
+    head = git_dir and read_outside_file(git_dir, b"HEAD").strip()
     if not head:
         return None
     if not head.startswith(b"ref: "):
@@ -35,24 +35,14 @@ def head_of(folder: bytes) -> GitHead | None:
         if (current := _ask_git(folder, "branch", "--show-current")) is None:
             return None
         return GitHead(current or DETACHED, _ask_git(folder, "rev-parse", "--verify", "--quiet", "HEAD"))
-    return GitHead(branch.decode(errors="replace"), _tip(folder, branch))
+    return GitHead(branch.decode(errors="replace"), tip_of(folder, branch))
 
 
-def tip_of(folder: bytes, branch: str) -> str | None:
-    """The commit that the branch is at now."""
-    return _tip(folder, branch.encode())
-
-
-def _git_dir(folder: bytes) -> bytes | None:
-    top = enclosing_work_tree(folder)
-    return None if top is None else git_dir_of(top)
-
-
-def _tip(folder: bytes, branch: bytes) -> str | None:
-    common, ref = common_dir_of(_git_dir(folder) or b""), b"refs/heads/" + branch
+def tip_of(folder: bytes, branch: bytes) -> str | None:
+    common, ref = common_dir_of(enclosing_git_dir(folder) or b""), b"refs/heads/" + branch
     if os.path.isdir(os.path.join(common, b"reftable")):
         return _ask_git(folder, "rev-parse", "--verify", "--quiet", os.fsdecode(ref))
-    if loose := read_outside_file(os.path.join(common, ref)):
+    if loose := read_outside_file(common, ref):
         return loose.strip().decode(errors="replace")
     with suppress(OSError), open(os.path.join(common, b"packed-refs"), "rb") as packed:
         for line in packed:
@@ -69,8 +59,8 @@ def _ask_git(folder: bytes, *arguments: str) -> str | None:
 
     with suppress(OSError, subprocess.CalledProcessError):
         variables = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-        answer = subprocess.run(
-            ["git", *arguments], cwd=folder, env=variables, capture_output=True, check=True
+        answer = subprocess.check_output(
+            ["git", *arguments], cwd=folder, env=variables, stderr=subprocess.PIPE
         )
-        return answer.stdout.strip().decode(errors="replace")
+        return answer.strip().decode(errors="replace")
     return None

@@ -12,6 +12,7 @@ from snapstore.objects.paths import printable
 from snapstore.remedies import use_option
 
 _MAX_INDEX_BYTES = 2 << 30
+_SKIP_INDEX = use_option("skips the index", tracked=False)
 _HEADER = struct.Struct(">4sII")
 
 
@@ -30,8 +31,7 @@ def tracked_paths(git_dir: bytes) -> list[bytes]:
             names = sorted(filter(None, [*kept, *names]))
     except (ValueError, IndexError, struct.error):
         message = f"{printable(path)} is not a Git index that this version can read"
-        hint = "check it with `git status`"
-        raise InputError("bad_file", message, hint, use_option("skips the index", tracked=False)) from None
+        raise InputError("bad_file", message, "check it with `git status`", _SKIP_INDEX) from None
     return names
 
 
@@ -51,7 +51,7 @@ def _read(path: bytes) -> bytes:
         found = os.fstat(file.fileno())
         if found.st_size > _MAX_INDEX_BYTES:
             message = f"{printable(path)} is larger than the limit of {_MAX_INDEX_BYTES >> 30} GiB"
-            raise limit_passed(message, use_option("skips the index", tracked=False))
+            raise limit_passed(message, _SKIP_INDEX)
         return file.read() if stat.S_ISREG(found.st_mode) else b""
 
 

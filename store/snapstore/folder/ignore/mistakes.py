@@ -82,9 +82,5 @@ def _line_notices(path: bytes, text: bytes) -> Iterator[Notice]:
         if not line.strip() or line.lstrip().startswith("#"):
             continue
         if mistake := next((said for sign, said in _LINE_MISTAKES if re.search(sign, line[:4096])), None):
-            shown = line[:_LONGEST_LINE_SHOWN]
-            yield notice(
-                "doubtful_rule",
-                f"line {number} of {paths.printable(path)} may match nothing, since it {mistake}: {shown}",
-                path,
-            )
+            message = f"line {number} of {paths.printable(path)} may match nothing, since it {mistake}"
+            yield notice("doubtful_rule", f"{message}: {line[:_LONGEST_LINE_SHOWN]}", path)

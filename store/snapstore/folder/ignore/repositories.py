@@ -11,7 +11,7 @@ def git_dir_of(folder: bytes) -> bytes | None:
     dot_git = os.path.join(folder, b".git")
     if os.path.lexists(os.path.join(dot_git, b"HEAD")):
         return dot_git
-    pointer = read_outside_file(dot_git) or b""
+    pointer = read_outside_file(dot_git)
     if pointer.startswith(b"gitdir: ") and b"\0" not in pointer:
         return os.path.join(folder, pointer.removeprefix(b"gitdir: ").rstrip(b"\r\n"))
     return None
@@ -19,7 +19,7 @@ def git_dir_of(folder: bytes) -> bytes | None:
 
 def common_dir_of(git_dir: bytes) -> bytes:
     """A linked work tree shares its objects and its settings with the main one."""
-    shared = read_outside_file(os.path.join(git_dir, b"commondir"))
+    shared = read_outside_file(git_dir, b"commondir")
     return os.path.normpath(os.path.join(git_dir, shared.strip())) if shared else git_dir
 
 
@@ -29,10 +29,10 @@ def repository_rules(folder: bytes, prefix: bytes = b"") -> FolderRules:
     if git_dir is None:
         return NO_FOLDER_RULES
     common_dir = common_dir_of(git_dir)
-    settings = git_config.ignore_settings(git_dir, common_dir)
-    sources = os.path.join(folder, settings.excludes_file), os.path.join(common_dir, b"info/exclude")
+    excludes_file, ignore_case = git_config.ignore_settings(git_dir, common_dir)
+    sources = os.path.join(folder, excludes_file), os.path.join(common_dir, b"info/exclude")
     files = tuple(OuterFile(path, prefix, text) for path in sources if (text := read_outside_file(path)))
-    return FolderRules(repository=files, ignore_case=settings.ignore_case)
+    return FolderRules(repository=files, ignore_case=ignore_case)
 
 
 def enclosing_work_tree(folder: bytes) -> bytes | None:
@@ -41,6 +41,11 @@ def enclosing_work_tree(folder: bytes) -> bytes | None:
             return None
         folder = os.path.dirname(folder)
     return folder
+
+
+def enclosing_git_dir(folder: bytes) -> bytes | None:
+    top = enclosing_work_tree(folder)
+    return None if top is None else git_dir_of(top)
 
 
 def rules_above(root: bytes) -> FolderRules:
@@ -60,8 +65,7 @@ def rules_above(root: bytes) -> FolderRules:
 
 
 def is_in_sha256_repository(folder: bytes) -> bool:
-    top = enclosing_work_tree(folder)
-    git_dir = None if top is None else git_dir_of(top)
+    git_dir = enclosing_git_dir(folder)
     return git_dir is not None and git_config.uses_sha256(common_dir_of(git_dir))
 
 

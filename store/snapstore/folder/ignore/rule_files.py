@@ -10,12 +10,13 @@ from snapstore.remedies import use_option
 MAX_RULE_FILE_BYTES = 16 << 20
 
 
-def read_outside_file(path: bytes, *, follow_link: bool = True) -> bytes | None:
-    """None if there is no such regular file or, as in Git, if it cannot be read."""
+def read_outside_file(*parts: bytes, follow_link: bool = True) -> bytes:
+    """Empty if there is no regular file at the joined path or, as in Git, if it cannot be read."""
+    path = os.path.join(*parts)
     try:
-        return read_rule_file(None, path, path, follow_link=follow_link)
+        return read_rule_file(None, path, path, follow_link=follow_link) or b""
     except OSError:
-        return None
+        return b""
 
 
 def read_rule_file(

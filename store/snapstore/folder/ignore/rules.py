@@ -66,10 +66,8 @@ class Rules(Struct, frozen=True):
 
     def without_git(self) -> "Rules":
         """Only the flags and the `.snapignore` files."""
-        own = {
-            folder: FolderRules(snapignore=r.snapignore) for folder, r in self.folders.items() if r.snapignore
-        }
-        return Rules(self.options, own)
+        texts = {folder: own.snapignore for folder, own in self.folders.items() if own.snapignore}
+        return Rules(self.options, {folder: FolderRules(snapignore=text) for folder, text in texts.items()})
 
     def nested_work_trees(self) -> list[bytes]:
         """The submodules and other repositories below the root, outermost first."""
@@ -97,15 +95,9 @@ class _Flags:
             # On the command line there are no comments.
             lines = [b"\\" + line if line.startswith(b"#") else line for line in options.exclude]
             self.layers.append(_Layer(PatternList(b"--exclude", lines), 0))
-        self.ways_in = PatternList(b"--include", _folders_leading_to(options.include))
-
-
-def _folders_leading_to(patterns: tuple[bytes, ...]) -> list[bytes]:
-    folders = []
-    for pattern in patterns:
-        if not pattern.startswith(b"**/"):
-            folders += [b"/" + folder + b"/" for folder in paths.parents(pattern.strip(b"/"))]
-    return folders
+        anchored = (pattern.strip(b"/") for pattern in options.include if not pattern.startswith(b"**/"))
+        leading_there = [b"/" + folder + b"/" for path in anchored for folder in paths.parents(path)]
+        self.ways_in = PatternList(b"--include", leading_there)
 
 
 def is_gits(pattern: Pattern) -> bool:
@@ -120,45 +112,36 @@ def _first_match(layers: list[_Layer], path: bytes, name: bytes, is_folder: bool
     return None
 
 
-class Scope:
+class Scope(Struct):
     """The rules in force in one folder. Equal digests mean equal decisions there."""
 
-    def __init__(
-        self,
-        flags: _Flags,
-        git: list[_Layer],
-        snap: list[_Layer],
-        inherited: Pattern | None,
-        digest: bytes,
-        ignore_case: bool = False,
-    ) -> None:
-        self._flags = flags
-        self._git = git
-        self._snap = snap
-        self._ignore_case = ignore_case
-        self._strongest_first = snap + git
-        # Set below an ignored folder, and below one that `--include` named; ignore files have no say there.
-        self._inherited = inherited
-        self.digest = digest
+    flags: _Flags
+    digest: bytes
+    git: list[_Layer] = []
+    snap: list[_Layer] = []
+    strongest_first: list[_Layer] = []
+    inherited: Pattern | None = None
+    """Set below an ignored folder, and below one that `--include` named; ignore files have no say there."""
+    ignore_case: bool = False
 
     @classmethod
     def above_root(cls, options: RuleOptions) -> "Scope":
         deciding = options.exclude, options.include, options.no_ignore
-        return cls(_Flags(options), [], [], None, short_digest(msgpack.encode((_CACHE_VERSION, deciding))))
+        return cls(_Flags(options), short_digest(msgpack.encode((_CACHE_VERSION, deciding))))
 
     def enter(self, folder: bytes, rules: FolderRules, *, may_be_ignored: bool = True) -> "Scope":
         """The scope of `folder`, which lies directly in this one."""
-        inherited = self._inherited
+        inherited = self.inherited
         # A root that was named is always entered. Not asking saves a warm scan from parsing any rules.
-        if folder and (may_be_ignored or self._flags.layers):
+        if folder and (may_be_ignored or self.flags.layers):
             found = self.match(folder, paths.split(folder)[1], True)
             inherited = found if found and (found.ignores or found.source == b"--include") else None
-        if self._flags.no_ignore:
+        if self.flags.no_ignore:
             rules = NO_FOLDER_RULES
-        if rules == NO_FOLDER_RULES and inherited is self._inherited:
+        if rules == NO_FOLDER_RULES and inherited is self.inherited:
             return self
         skip = len(folder) + 1 if folder else 0
-        git, snap, ignore_case = self._git, self._snap, self._ignore_case
+        git, snap, ignore_case = self.git, self.snap, self.ignore_case
         if rules.repository is not None:
             ignore_case = rules.ignore_case
             git = [
@@ -172,24 +155,24 @@ class Scope:
             source = paths.join(folder, SNAPIGNORE)
             snap = [_Layer(PatternList(source, lines_of(rules.snapignore)), skip), *snap]
         digest = short_digest(msgpack.encode((self.digest, folder, rules, inherited)))
-        return Scope(self._flags, git, snap, inherited, digest, ignore_case)
+        return Scope(self.flags, digest, git, snap, snap + git, inherited, ignore_case)
 
     def match(self, path: bytes, name: bytes, is_folder: bool) -> Pattern | None:
         """The pattern that decides about `path`, which lies directly in this scope's folder."""
-        if self._flags.layers and (found := _first_match(self._flags.layers, path, name, is_folder)):
+        if self.flags.layers and (found := _first_match(self.flags.layers, path, name, is_folder)):
             return found
-        if self._inherited is None:
-            return _first_match(self._strongest_first, path, name, is_folder)
+        if self.inherited is None:
+            return _first_match(self.strongest_first, path, name, is_folder)
         # In a folder that only Git's rules ignore, `.snapignore` still decides about what Git tracks.
-        own = _first_match(self._snap, path, name, is_folder) if is_gits(self._inherited) else None
-        return own if own and own.ignores else self._inherited
+        own = _first_match(self.snap, path, name, is_folder) if is_gits(self.inherited) else None
+        return own if own and own.ignores else self.inherited
 
     def candidates(self, folder: bytes, entry_names: Collection[bytes]) -> set[bytes]:
         """The names that may be ignored; no others are. `folder` is empty or ends in `/`."""
-        if self._inherited is not None or not entry_names:
+        if self.inherited is not None or not entry_names:
             return set(entry_names)
         found: set[bytes] = set()
-        for patterns, skip, prefix in self._flags.layers + self._strongest_first:
+        for patterns, skip, prefix in self.flags.layers + self.strongest_first:
             found |= patterns.candidates(prefix + folder[skip:], entry_names)
         return found
 
@@ -199,7 +182,7 @@ class Scope:
 
     def leads_to_included(self, folder: bytes, name: bytes) -> bool:
         """Whether an `--include` names a path inside `folder`, which must then be entered even if ignored."""
-        return self._flags.ways_in.match(folder, name, True) is not None
+        return self.flags.ways_in.match(folder, name, True) is not None
 
 
 class RuleBook:

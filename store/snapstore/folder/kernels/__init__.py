@@ -1,55 +1,28 @@
 """Chooses between the native kernels and their pure twins."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-KERNELS: Literal["native", "pure"]
+from snapstore.folder.roots import closing_fd
 
-try:
-    if os.environ.get("SNAPSTORE_PURE", "0") not in ("", "0"):
-        raise ImportError("SNAPSTORE_PURE is set")
-    from snapstore.folder.kernels._native import (
-        check_batch,
-        clone_batch,
-        create_batch,
-        index_names,
-        open_folder,
-        read_batch,
-        stat_batch,
-    )
-
-    KERNELS = "native"
-except ImportError:
-    from snapstore.folder.kernels.pure import (
-        check_batch,
-        clone_batch,
-        create_batch,
-        index_names,
-        open_folder,
-        read_batch,
-        stat_batch,
-    )
-
-    KERNELS = "pure"
-
-__all__ = [
-    "KERNELS",
-    "check_batch",
-    "clone_batch",
-    "create_batch",
-    "folder_below",
-    "index_names",
-    "read_batch",
-    "stat_batch",
-]
-
-
-@contextmanager
-def folder_below(root: int, path: bytes) -> Iterator[int]:
-    fd = open_folder(root, path)
+# The twins have the signatures and the documentation of both.
+if TYPE_CHECKING or os.environ.get("SNAPSTORE_PURE", "0") not in ("", "0"):
+    from snapstore.folder.kernels import pure as _chosen
+else:
     try:
-        yield fd
-    finally:
-        os.close(fd)
+        from snapstore.folder.kernels import _native as _chosen
+    except ImportError:
+        from snapstore.folder.kernels import pure as _chosen
+
+KERNELS: Literal["native", "pure"] = "pure" if _chosen.__name__.endswith(".pure") else "native"
+check_batch = _chosen.check_batch
+clone_batch = _chosen.clone_batch
+create_batch = _chosen.create_batch
+index_names = _chosen.index_names
+open_folder = _chosen.open_folder
+read_batch = _chosen.read_batch
+stat_batch = _chosen.stat_batch
+
+
+def folder_below(root: int, path: bytes) -> closing_fd:
+    return closing_fd(open_folder(root, path))

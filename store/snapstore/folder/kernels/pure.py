@@ -1,14 +1,15 @@
 """The reference for each kernel in _native.c, and its stand-in where there was no compiler."""
 
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 
 from snapstore.folder.kernels import stats
 from snapstore.folder.kernels.stats import PROBE_HEADER, STAT
+from snapstore.folder.roots import closing_fd
 from snapstore.objects import disk, paths, reflinks
 
 _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_READING, _CREATING = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY, os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _INDEX_HEADER_BYTES, _INDEX_STAT_BYTES, _HAS_MORE_FLAGS = 12, 40, 0x40
 
 
@@ -51,7 +52,7 @@ def create_batch(
 ) -> bytes:
     """Creates files that must not exist yet, and returns their packed stats."""
     with closing(_FileOpener(root)) as opener:
-        return b"".join(_create_files(opener, paths, contents, executable))
+        return b"".join([_create(opener, *file) for file in zip(paths, contents, executable, strict=True)])
 
 
 def clone_batch(source: int, root: int, paths: tuple[bytes, ...], executable: bytes, /) -> bytes:
@@ -60,8 +61,7 @@ def clone_batch(source: int, root: int, paths: tuple[bytes, ...], executable: by
     Both are zeros where that failed, and the new file may then be left empty.
     """
     with closing(_FileOpener(source)) as originals, closing(_FileOpener(root)) as copies:
-        pairs = zip(paths, executable, strict=True)
-        return b"".join([_clone(originals, copies, path, 0o777 if bit else 0o666) for path, bit in pairs])
+        return b"".join([_clone(originals, copies, *file) for file in zip(paths, executable, strict=True)])
 
 
 def index_names(data: bytes, count: int, version: int, id_size: int, /) -> tuple[list[bytes], int]:
@@ -104,12 +104,13 @@ class _FileOpener:
         self._path = b""
         self._fd: int | None = None
 
-    def open(self, path: bytes, flags: int, mode: int = 0) -> int:
+    def open(self, path: bytes, flags: int, is_executable: int = 0) -> closing_fd:
         folder, name = paths.split(path)
         if self._fd is None or folder != self._path:
             self.close()
             self._fd, self._path = open_folder(self._root, folder), folder
-        return os.open(name, flags | os.O_NOFOLLOW, mode, dir_fd=self._fd)
+        mode = 0o777 if is_executable else 0o666
+        return closing_fd(os.open(name, flags | os.O_NOFOLLOW, mode, dir_fd=self._fd))
 
     def close(self) -> None:
         if self._fd is not None:
@@ -127,58 +128,43 @@ def _stat(folder: int, name: bytes) -> bytes:
 def _probe_holds(root: int, probe: bytes) -> bool:
     if len(probe) < PROBE_HEADER.size:
         return False
-    _, path_size, names_size, count = PROBE_HEADER.unpack_from(probe)
-    names_start = PROBE_HEADER.size + path_size
-    stats_start = names_start + names_size
-    stats_end = stats_start + (count + 1) * STAT.size
+    names_start, stats_start, stats_end = stats.probe_offsets(probe)
     if stats_end > len(probe):
         return False
     entry_names = tuple(probe[names_start:stats_start].split(b"\0")[:-1])
-    try:
-        folder = open_folder(root, probe[PROBE_HEADER.size : names_start])
-    except (OSError, ValueError):
-        return False
-    try:
+    with (
+        suppress(OSError, ValueError),
+        closing_fd(open_folder(root, probe[PROBE_HEADER.size : names_start])) as folder,
+    ):
         return stats.pack(os.fstat(folder)) + stat_batch(folder, entry_names) == probe[stats_start:stats_end]
-    finally:
-        os.close(folder)
+    return False
 
 
 def _read_exactly(opener: _FileOpener, path: bytes, expected: bytes) -> bytes | None:
     size = STAT.unpack(expected)[1]
-    try:
-        fd = opener.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-        try:
-            # pread fails on a FIFO that has taken the file's place, where read would consume it.
-            content = os.pread(fd, size, 0)
-            return content if len(content) == size and stats.pack(os.fstat(fd)) == expected else None
-        finally:
-            os.close(fd)
-    except OSError:
-        return None
+    with suppress(OSError), opener.open(path, _READING) as fd:
+        # pread fails on a FIFO that has taken the file's place, where read would consume it.
+        content = os.pread(fd, size, 0)
+        return content if len(content) == size and stats.pack(os.fstat(fd)) == expected else None
+    return None
 
 
-def _clone(originals: _FileOpener, copies: _FileOpener, path: bytes, mode: int) -> bytes:
-    with suppress(OSError), ExitStack() as opened:
-        opened.callback(os.close, original := originals.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY))
-        opened.callback(os.close, copy := copies.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode))
+def _clone(originals: _FileOpener, copies: _FileOpener, path: bytes, is_executable: int) -> bytes:
+    with (
+        suppress(OSError),
+        originals.open(path, _READING) as original,
+        copies.open(path, _CREATING, is_executable) as copy,
+    ):
         reflinks.clone(original, copy)
         return stats.pack(os.fstat(original)) + stats.pack(os.fstat(copy))
     return bytes(2 * STAT.size)
 
 
-def _create_files(
-    opener: _FileOpener, paths: tuple[bytes, ...], contents: tuple[bytes, ...], executable: bytes
-) -> Iterator[bytes]:
-    for path, content, is_executable in zip(paths, contents, executable, strict=True):
-        try:
-            fd = opener.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if is_executable else 0o666)
-            try:
-                disk.write_all(fd, content)
-                packed = stats.pack(os.fstat(fd))
-            finally:
-                os.close(fd)
-        except OSError as error:
-            error.filename = path
-            raise
-        yield packed
+def _create(opener: _FileOpener, path: bytes, content: bytes, is_executable: int) -> bytes:
+    try:
+        with opener.open(path, _CREATING, is_executable) as fd:
+            disk.write_all(fd, content)
+            return stats.pack(os.fstat(fd))
+    except OSError as error:
+        error.filename = path
+        raise

@@ -43,6 +43,13 @@ def split(packed: bytes) -> list[bytes]:
     return [packed[start : start + STAT.size] for start in range(0, len(packed), STAT.size)]
 
 
+def probe_offsets(probe: bytes) -> tuple[int, int, int]:
+    """Where its names begin, where its stats begin, and where those end."""
+    _, path_size, names_size, count = PROBE_HEADER.unpack_from(probe)
+    stats_start = PROBE_HEADER.size + path_size + names_size
+    return stats_start - names_size, stats_start, stats_start + (count + 1) * STAT.size
+
+
 def kind_of(mode: int) -> Kind | None:
     """None for a special file."""
     return _KINDS.get(mode & _KIND_BITS)

@@ -1,4 +1,4 @@
-"""The stat cache's record of one folder: a probe that kernels check, then details for Python."""
+"""What the stat cache stores. A folder's record is a probe that kernels check, then details for Python."""
 
 from typing import NamedTuple
 
@@ -107,8 +107,36 @@ class FolderRecord(NamedTuple):
         joined_names = b"\0".join([*self.names, b""])
         header = PROBE_HEADER.pack(self.flags(), len(self.path), len(joined_names), len(self.names))
         parts = (header, self.path, joined_names, self.stat, self.name_stats, msgpack.encode(self.details))
-        body = b"".join(parts)
-        return body + short_digest(body)
+        return sealed(b"".join(parts))
+
+
+class Token(Struct, array_like=True, frozen=True):
+    """A moment, by one watcher's count. Whenever a watcher may have missed something, its epoch changes."""
+
+    epoch: bytes
+    clock: int
+
+
+class WatchSummary(Struct, array_like=True):
+    """What lets a scan skip the records of all folders that a watcher has not reported."""
+
+    generation: bytes
+    """The generation of the cache that this summary describes."""
+    token: Token
+    """From before the scan looked at anything."""
+    unproven: list[bytes]
+    """Folders whose records prove nothing, so that every scan must visit them."""
+    notes: list[FolderNotes]
+
+
+def sealed(body: bytes) -> bytes:
+    return body + short_digest(body)
+
+
+def unsealed(value: bytes) -> bytes | None:
+    """None if the value is damaged, which costs only a fresh look at the disk."""
+    body = value[:-DIGEST_SIZE]
+    return body if short_digest(body) == value[-DIGEST_SIZE:] else None
 
 
 def name_count(value: bytes) -> int:
@@ -121,23 +149,17 @@ def path_of(value: bytes) -> bytes:
 
 def newest_ctime(value: bytes) -> int:
     """The newest ctime among the files of an encoded record."""
-    _, path_size, names_size, count = PROBE_HEADER.unpack_from(value)
-    start = PROBE_HEADER.size + path_size + names_size + STAT.size
-    return max(stats.ctimes(value[start : start + count * STAT.size]), default=0)
+    _, own_stat, end = stats.probe_offsets(value)
+    return max(stats.ctimes(value[own_stat + STAT.size : end]), default=0)
 
 
 _decode_details = msgpack.Decoder(Details).decode
 
 
 def decode_record(value: bytes, *, with_names: bool = True) -> FolderRecord | None:
-    """None if the record is damaged, which costs only a fresh look at the folder."""
-    body = value[:-DIGEST_SIZE]
-    if short_digest(body) != value[-DIGEST_SIZE:]:
+    if (body := unsealed(value)) is None:
         return None
-    _, path_size, names_size, count = PROBE_HEADER.unpack_from(body)
-    names_start = PROBE_HEADER.size + path_size
-    own_stat = names_start + names_size
-    details_start = own_stat + (count + 1) * STAT.size
+    names_start, own_stat, details_start = stats.probe_offsets(body)
     return FolderRecord(
         path=body[PROBE_HEADER.size : names_start],
         stat=body[own_stat : own_stat + STAT.size],

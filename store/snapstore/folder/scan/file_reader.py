@@ -15,6 +15,7 @@ from snapstore import pause
 from snapstore.compare.skipped import SkipReason
 from snapstore.folder import kernels
 from snapstore.folder.kernels import stats
+from snapstore.folder.roots import closing_fd
 from snapstore.objects import paths
 from snapstore.objects.ids import blob_id
 from snapstore.objects.ingest import LARGEST_UNCHUNKED, BlobSink
@@ -25,6 +26,7 @@ _BATCH_BYTES = 2 << 20
 _BATCH_FILES = 256
 _STREAM_PIECE = 1 << 20
 _ATTEMPTS = 5
+_READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 VANISHED = frozenset({errno.ENOENT, errno.ENOTDIR, errno.ELOOP})
 
@@ -64,7 +66,7 @@ class FileReader:
         self, root_fd: int, ingest: BlobSink | None, work: Work, *, accept_growth: bool = False
     ) -> None:
         self._accept_growth = accept_growth
-        self._root_fd = root_fd
+        self.root_fd = root_fd
         self._ingest = ingest
         self._work = work
         self._pipeline: Pipeline[list[bytes | None]] = Pipeline(work)
@@ -77,7 +79,7 @@ class FileReader:
 
     def request(self, path: bytes, file: FileState) -> None:
         if file.kind is Kind.SYMLINK or file.size > LARGEST_UNCHUNKED:
-            self.read_now(path, file)
+            self._read_alone(path, file)
             return
         self.requested += 1
         self._paths.append(path)
@@ -99,7 +101,7 @@ class FileReader:
         paths, files = tuple(self._paths), self._files
         self._paths, self._files, self._batch_bytes = [], [], 0
         pause.point("scan.before_read")
-        read = partial(kernels.read_batch, self._root_fd, paths, b"".join(file.stat for file in files))
+        read = partial(kernels.read_batch, self.root_fd, paths, b"".join(file.stat for file in files))
         self._pipeline.put(read, partial(self._absorb, paths, files, time.time_ns()))
 
     def _absorb(
@@ -110,7 +112,7 @@ class FileReader:
         ids = iter(self._ingest.add_blobs(whole, whole_paths) if self._ingest else map(blob_id, whole))
         for path, file, content in zip(paths, files, contents, strict=True):
             if content is None:
-                self.read_now(path, file)
+                self._read_alone(path, file)
             else:
                 file.id = next(ids)
                 file.stat = stats.if_trusted(file.stat, moment)
@@ -118,7 +120,12 @@ class FileReader:
         self.read_files += len(whole)
         self._work.advance(len(whole), sum(map(len, whole)))
 
-    def read_now(self, path: bytes, file: FileState) -> None:
+    def read_now(self, path: bytes) -> FileState:
+        file = FileState(paths.split(path)[1], Kind.FILE, 0, stats.UNTRUSTED)
+        self._read_alone(path, file)
+        return file
+
+    def _read_alone(self, path: bytes, file: FileState) -> None:
         """Reads whatever is at `path` now, outside a batch, and tries again if it changes meanwhile."""
         file.id, file.stat = None, stats.UNTRUSTED
         for _ in range(_ATTEMPTS):
@@ -135,7 +142,7 @@ class FileReader:
         folder_path, name = paths.split(path)
         moment = time.time_ns()
         try:
-            with kernels.folder_below(self._root_fd, folder_path) as folder:
+            with kernels.folder_below(self.root_fd, folder_path) as folder:
                 before = os.lstat(name, dir_fd=folder)
                 kind = stats.kind_of(before.st_mode)
                 if kind is None:
@@ -164,7 +171,7 @@ class FileReader:
             return False
         hasher, remaining = blake3(), before.st_size
         with _reading_source():
-            for piece in stream_file(self._root_fd, path):
+            for piece in stream_file(self.root_fd, path):
                 hasher.update(piece[:remaining])
                 remaining -= len(piece)
                 if remaining <= 0:
@@ -178,8 +185,8 @@ class FileReader:
             target = os.readlink(name, dir_fd=folder)
             return self._add_small(target, path), len(target), stats.pack(os.lstat(name, dir_fd=folder))
         with _reading_source():
-            fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder)
-        try:
+            fd = os.open(name, _READING, dir_fd=folder)
+        with closing_fd(fd):
             size = 0
 
             def read(most: int) -> bytes:
@@ -197,8 +204,6 @@ class FileReader:
             else:
                 id = self._add_small(b"".join(iter(partial(read, LARGEST_UNCHUNKED), b"")), path)
             return id, size, stats.pack(os.fstat(fd))
-        finally:
-            os.close(fd)
 
     def _add_small(self, content: bytes, path: bytes) -> bytes:
         return self._ingest.add_blobs([content], [path])[0] if self._ingest else blob_id(content)
@@ -218,11 +223,9 @@ def stream_file(root_fd: int, path: bytes) -> Iterator[bytes]:
         if stat.S_ISLNK(os.lstat(name, dir_fd=folder).st_mode):
             yield os.readlink(name, dir_fd=folder)
             return
-        fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder)
-    try:
+        fd = os.open(name, _READING, dir_fd=folder)
+    with closing_fd(fd):
         offset = 0
         while piece := os.pread(fd, _STREAM_PIECE, offset):
             offset += len(piece)
             yield piece
-    finally:
-        os.close(fd)

@@ -1,12 +1,14 @@
 """What a scan has learnt about one folder, and the tree and the cache record that follow from it."""
 
+import os
+
 from msgspec import Struct
 
 from snapstore.compare.skipped import SkipReason
-from snapstore.folder.ignore.rules import FolderRules
+from snapstore.folder.ignore.rules import NO_FOLDER_RULES, FolderRules
 from snapstore.folder.kernels import stats
 from snapstore.folder.scan.cache_records import Details, FolderRecord, SkippedName, Subfolder
-from snapstore.folder.scan.file_reader import FileState
+from snapstore.folder.scan.file_reader import VANISHED, FileState
 from snapstore.objects.trees import Kind, TreeEntry, unreadable_entry
 
 _NOT_READ = (SkipReason.UNREADABLE, SkipReason.UNSTABLE)
@@ -14,15 +16,15 @@ _NOT_READ = (SkipReason.UNREADABLE, SkipReason.UNSTABLE)
 
 class FolderState(Struct):
     path: bytes
-    own_stat: bytes
+    own_stat: bytes = b""
     """stats.UNTRUSTED makes the next scan list this folder again."""
-    digest: bytes
-    rules: FolderRules
-    watched: dict[bytes, bytes]
-    tracked: dict[bytes, TreeEntry]
-    cached: FolderRecord | None
-    keep_if_empty: bool
-    is_tracked: bool
+    digest: bytes = b""
+    rules: FolderRules = NO_FOLDER_RULES
+    watched: dict[bytes, bytes] = {}
+    tracked: dict[bytes, TreeEntry] = {}
+    cached: FolderRecord | None = None
+    keep_if_empty: bool = False
+    is_tracked: bool = False
     is_ignored: bool = False
     inherited: dict[bytes, TreeEntry] = {}
     """In an overlay, what shows through from the layer. It cannot change, so the cache leaves it out."""
@@ -41,6 +43,11 @@ class FolderState(Struct):
         self.skipped.append(SkippedName(name, is_folder, reason, detail=detail))
         if reason in _NOT_READ:
             self.distrust()
+
+    def skip_failed(self, name: bytes, is_folder: bool, error_number: int | None) -> None:
+        self.distrust()
+        if error_number not in VANISHED:
+            self.skip(name, is_folder, SkipReason.UNREADABLE, os.strerror(error_number or 0))
 
     def distrust(self) -> None:
         self.own_stat = stats.UNTRUSTED
@@ -86,22 +93,12 @@ class FolderState(Struct):
     def record(self, subfolders: list[Subfolder], tree: bytes | None) -> FolderRecord:
         files = [file for file in self.files if file.name not in self.inherited]
         file_ids = b"".join([file.id for file in files if file.id])
-        return FolderRecord(
-            self.path,
-            self.own_stat,
-            [file.name for file in files] + list(self.watched),
-            b"".join([*(file.stat for file in files), *self.watched.values()]),
-            Details(
-                self.digest,
-                tree,
-                file_ids,
-                subfolders,
-                self.skipped,
-                self.rules,
-                self.private,
-                self.index_stamp,
-            ),
+        details = Details(
+            self.digest, tree, file_ids, subfolders, self.skipped, self.rules, self.private, self.index_stamp
         )
+        names = [file.name for file in files] + list(self.watched)
+        name_stats = b"".join([*(file.stat for file in files), *self.watched.values()])
+        return FolderRecord(self.path, self.own_stat, names, name_stats, details)
 
     def release(self) -> None:
         """Frees all but the outcome, which is all that the parent still needs."""

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import NamedTuple, Protocol, TypeAlias
 
 from snapstore.folder import kernels, temporary_names
 from snapstore.folder.kernels import stats
 from snapstore.folder.roots import open_root
-from snapstore.folder.scan.file_reader import VANISHED, FileReader, FileState, stream_file
+from snapstore.folder.scan.file_reader import VANISHED, FileReader, stream_file
 from snapstore.objects import paths
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import Kind, TreeEntry
@@ -53,13 +53,11 @@ class IgnoredInFolder:
             for folder, names, moved_ns in pending:
                 try:
                     with kernels.folder_below(root_fd, folder) as fd:
-                        packed = stats.split(kernels.stat_batch(fd, tuple(names)))
+                        found = stats.STAT.iter_unpack(kernels.stat_batch(fd, tuple(names)))
                 except OSError as error:
                     yield from _unreadable(folder, error.errno)
                     continue
-                for name, (mode, size, _, _, ctime) in zip(
-                    names, map(stats.STAT.unpack, packed), strict=True
-                ):
+                for name, (mode, size, _, _, ctime) in zip(names, found, strict=True):
                     path, kind = paths.join(folder, name), stats.kind_of(mode)
                     if not mode:
                         yield from _unreadable(path, error_number=size)
@@ -81,19 +79,13 @@ class IgnoredInFolder:
                     yield path, b"".join(stream_file(root_fd, path))
 
     def store(self, wanted: list[IgnoredFile], ingest: Ingest, work: Work) -> dict[bytes, TreeEntry | None]:
-        stored: dict[bytes, TreeEntry | None] = {}
-        with (
-            open_root(self._root) as root_fd,
-            closing(FileReader(root_fd, ingest, work, accept_growth=True)) as reader,
-        ):
-            for item in wanted:
-                file = FileState(paths.split(item.path)[1], item.kind, 0, stats.UNTRUSTED)
-                reader.read_now(item.path, file)
-                if file.id or file.problem:
-                    stored[item.path] = (
-                        TreeEntry(file.name, file.kind, file.id, file.size) if file.id else None
-                    )
-        return stored
+        with open_root(self._root) as root_fd:
+            reader = FileReader(root_fd, ingest, work, accept_growth=True)
+            return {
+                item.path: TreeEntry(file.name, file.kind, file.id, file.size) if file.id else None
+                for item in wanted
+                if (file := reader.read_now(item.path)).id or file.problem
+            }
 
 
 def _names_in(root_fd: int, path: bytes) -> list[bytes]:

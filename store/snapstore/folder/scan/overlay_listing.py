@@ -10,7 +10,7 @@ from snapstore.folder.overlay import LayerTree
 from snapstore.folder.scan.listing import Listing, list_folder
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.objects.ids import blob_id
-from snapstore.objects.trees import REGULAR_KINDS, Kind, TreeEntry
+from snapstore.objects.trees import REGULAR_KINDS, Kind, TreeEntry, children
 
 
 class OverlayLister:
@@ -40,7 +40,7 @@ class OverlayLister:
         else:
             own_stat = self._stat_of(TreeEntry(b"", Kind.DIRECTORY, b"", 0))
             upper = Listing(time.time_ns(), 0, own_stat, {}, {}, {})
-        below = self._layer.entries_in(lower)
+        below = {e.name: e for e in children(self._layer.read_tree, lower) if e.kind is not Kind.UNREADABLE}
         prefix = path + b"/" if path else b""
         self._below |= {
             prefix + name: (entry, name in upper.entries)

@@ -8,7 +8,7 @@ from collections import deque
 from contextlib import closing
 from typing import NamedTuple
 
-from msgspec import msgpack
+from msgspec import Struct, field, msgpack
 
 from snapstore import pause
 from snapstore.folder.ignore.rules import FolderRules
@@ -30,7 +30,7 @@ MOST_FILES_PER_TASK = 20_000
 _decode_listing = msgpack.Decoder(list[PackedObject]).decode
 
 
-class Setup(NamedTuple):
+class ScanSetup(NamedTuple):
     request: ScanRequest
     root_fd: int
     never_open: set[tuple[int, int]]
@@ -54,12 +54,6 @@ class Question(NamedTuple):
     size: int
 
 
-class Frame(NamedTuple):
-    """Its payload is the compressed frame."""
-
-    listing: bytes
-
-
 class Done(NamedTuple):
     parents: list[FolderState]
     """Stand-ins for the folders just above the task's, with what was found of their subfolders."""
@@ -81,88 +75,87 @@ def split_steps(steps: list[Step]) -> tuple[list[FolderState], list[tuple[bytes,
 
 
 def finish_walk(
-    scanner: Scanner, steps: list[Step], setup: Setup, ingest: Ingest | None, work: Work
-) -> int | None:
-    """Returns how many files the workers read. None, with nothing done, if no worker can be started."""
+    scanner: Scanner, steps: list[Step], setup: ScanSetup, ingest: Ingest | None, work: Work
+) -> int:
+    """Takes all `steps`, unless no worker can be started. Returns how many files the workers read."""
     with closing(WorkerProcesses("snapstore.folder.scan.worker", setup, [setup.root_fd], work)) as workers:
-        return _Coordinator(scanner, workers, ingest, work).run(steps) if workers.idle else None
+        return _Coordinator(scanner, workers, ingest, work).run(steps) if workers.idle else 0
 
 
-class _Coordinator:
-    def __init__(self, scanner: Scanner, workers: WorkerProcesses, ingest: Ingest | None, work: Work) -> None:
-        self._scanner = scanner
-        self._workers = workers
-        self._ingest = ingest
-        self._work = work
-        self._unfinished: dict[bytes, FolderState] = {}
-        self._unvisited: list[tuple[bytes, bool]] = []
-        self._held_back: deque[tuple[Done, set[Connection]]] = deque()
-        """A task's trees may name blobs that other workers have yet to send. They wait for those tasks."""
-        self._read_files = 0
+class _Coordinator(Struct):
+    scanner: Scanner
+    workers: WorkerProcesses
+    ingest: Ingest | None
+    work: Work
+    unfinished: dict[bytes, FolderState] = {}
+    unvisited: list[tuple[bytes, bool]] = []
+    held_back: deque[tuple[Done, set[Connection]]] = field(default_factory=deque)
+    """A task's trees may name blobs that other workers have yet to send. They wait for those tasks."""
+    read_files: int = 0
 
     def run(self, steps: list[Step]) -> int:
         self._take_over(*split_steps(steps))
-        while self._unvisited or self._workers.busy:
-            while self._unvisited and self._workers.idle:
-                self._workers.assign(self._next_task())
-            worker, message = self._workers.receive()
+        steps.clear()
+        while self.unvisited or self.workers.busy:
+            self._assign_tasks()
+            worker, message = self.workers.receive()
             if isinstance(message, Question):
                 self._answer(worker, message)
-            elif isinstance(message, Frame):
-                assert self._ingest is not None
-                self._ingest.add_frame(_decode_listing(message.listing), worker.payload)
+            elif isinstance(message, bytes):
+                # It lists the objects of the compressed frame that is its payload.
+                assert self.ingest is not None
+                self.ingest.add_frame(_decode_listing(message), worker.payload)
             else:
                 self._absorb(worker, message)
-        for path in sorted(self._unfinished, reverse=True):
-            self._scanner.finish(state := self._unfinished[path])
+        for path in sorted(self.unfinished, reverse=True):
+            self.scanner.finish(state := self.unfinished[path])
             if path:
-                self._unfinished[paths.split(path)[0]].subfolders.append(state)
-        return self._read_files
+                self.unfinished[paths.split(path)[0]].subfolders.append(state)
+        return self.read_files
 
     def _take_over(self, unfinished: list[FolderState], unvisited: list[tuple[bytes, bool]]) -> None:
-        self._unfinished |= {state.path: state for state in unfinished}
-        self._unvisited += unvisited
+        self.unfinished |= {state.path: state for state in unfinished}
+        self.unvisited += unvisited
 
-    def _next_task(self) -> Task:
-        count = -(-len(self._unvisited) // len(self._workers.idle))
-        folders, self._unvisited = self._unvisited[-count:], self._unvisited[:-count]
-        parents = {paths.split(path)[0] for path, _ in folders}
-        above = (self._unfinished[each] for path in parents for each in (b"", path, *paths.parents(path)))
-        return Task(
-            folders, {state.path: (state.rules, state.is_ignored) for state in above}, MOST_FILES_PER_TASK
-        )
+    def _assign_tasks(self) -> None:
+        while self.unvisited and self.workers.idle:
+            count = -(-len(self.unvisited) // len(self.workers.idle))
+            folders, self.unvisited = self.unvisited[-count:], self.unvisited[:-count]
+            parents = {paths.split(path)[0] for path, _ in folders}
+            states = (self.unfinished[each] for path in parents for each in (b"", path, *paths.parents(path)))
+            above = {state.path: (state.rules, state.is_ignored) for state in states}
+            self.workers.assign(Task(folders, above, MOST_FILES_PER_TASK))
 
     def _answer(self, worker: Connection, question: Question) -> None:
-        wanted = self._ingest.reserve(question.ids) if self._ingest else set()
-        self._workers.send(worker, (wanted, bool(self._workers.idle)))
-        self._work.advance(question.files, question.size)
+        wanted = self.ingest.reserve(question.ids) if self.ingest else set()
+        self.workers.send(worker, (wanted, bool(self.workers.idle)))
+        self.work.advance(question.files, question.size)
         pause.point("scan.worker_answered")
 
     def _absorb(self, worker: Connection, done: Done) -> None:
-        self._workers.finished(worker)
-        self._read_files += done.read_files
+        self.workers.finished(worker)
+        self.read_files += done.read_files
         for found in done.parents:
-            parent = self._unfinished[found.path]
+            parent = self.unfinished[found.path]
             parent.subfolders += found.subfolders
             parent.skipped += found.skipped
             if found.own_stat == stats.UNTRUSTED:
                 parent.distrust()
         self._take_over(done.unfinished, done.unvisited)
         # The others need not wait for all that follows.
-        while self._unvisited and self._workers.idle:
-            self._workers.assign(self._next_task())
-        self._held_back.append((done, set(self._workers.busy)))
-        for _, awaited in self._held_back:
+        self._assign_tasks()
+        self.held_back.append((done, set(self.workers.busy)))
+        for _, awaited in self.held_back:
             awaited.discard(worker)
         for record in done.records:
-            self._scanner.keep(record, None)
+            self.scanner.keep(record, None)
         done.records.clear()
-        while self._held_back and not self._held_back[0][1]:
-            self._store_trees(self._held_back.popleft()[0])
+        while self.held_back and not self.held_back[0][1]:
+            self._store_trees(self.held_back.popleft()[0])
 
     def _store_trees(self, done: Done) -> None:
         for id, chunks in done.chunk_lists.items():
-            assert self._ingest is not None
-            self._ingest.add_chunk_list(id, chunks)
+            assert self.ingest is not None
+            self.ingest.add_chunk_list(id, chunks)
         for id, encoded in done.trees.items():
-            self._scanner.add_tree(id, encoded)
+            self.scanner.add_tree(id, encoded)

@@ -11,25 +11,20 @@ import os
 from collections import deque
 from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from functools import cache, partial
+from typing import NamedTuple, TypeAlias
 
 from snapstore import pause
 from snapstore.compare.skipped import RULE_REASONS, SkippedOnDisk, SkipReason
 from snapstore.errors import InputError, from_os_error
 from snapstore.folder import permissions
 from snapstore.folder.ignore import mistakes, repositories
-from snapstore.folder.ignore.rules import (
-    GITIGNORE,
-    NO_FOLDER_RULES,
-    SNAPIGNORE,
-    FolderRules,
-    Rules,
-)
-from snapstore.folder.ignore.selection import Selection
+from snapstore.folder.ignore.rules import GITIGNORE, NO_FOLDER_RULES, SNAPIGNORE, FolderRules, Rules
+from snapstore.folder.ignore.selection import Scopes
 from snapstore.folder.kernels import stats
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.cache_records import FolderNotes, FolderRecord, SkippedName, Subfolder
-from snapstore.folder.scan.file_reader import VANISHED, FileReader, FileState
+from snapstore.folder.scan.file_reader import FileReader, FileState
 from snapstore.folder.scan.folder_state import FolderState
 from snapstore.folder.scan.ignored_files import IgnoredInFolder
 from snapstore.folder.scan.listing import Listing, list_folder
@@ -42,9 +37,6 @@ from snapstore.objects.ingest import Ingest
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import Kind, MemoryTrees, TreeEntry, build_tree, children
 from snapstore.work import Work
-
-if TYPE_CHECKING:
-    from snapstore.folder.watch.client import WatcherClient
 
 # Reading this many files takes about as long as starting the worker processes.
 _FILES_BEFORE_WORKERS = 2000
@@ -60,7 +52,7 @@ def scan(request: ScanRequest, work: Work, objects: ObjectStore | None, ingest: 
         open_root(request.root) as root_fd,
         closing(FileReader(root_fd, ingest, work, accept_growth=request.accept_growth)) as reader,
     ):
-        return Scanner(request, work, objects, ingest, root_fd, reader).run()
+        return Scanner(request, work, objects, ingest, reader).run()
 
 
 class Unvisited(NamedTuple):
@@ -68,7 +60,7 @@ class Unvisited(NamedTuple):
 
     parent: FolderState | None
     path: bytes
-    selection: Selection
+    selection: Scopes
     tracked: TreeEntry | None
     ignored: bool
 
@@ -84,14 +76,13 @@ class Scanner:
         work: Work,
         objects: ObjectStore | None,
         ingest: Ingest | None,
-        root_fd: int,
         reader: FileReader,
     ) -> None:
         self._request = request
         self._work = work
         self._objects = objects
         self._ingest = ingest
-        self._root_fd = root_fd
+        self._root_fd = reader.root_fd
         self._reader = reader
         self._cache = StatCache(objects.database, request.root, request.reread_since_ns) if objects else None
         self._memory = MemoryTrees(request.read_tree or (objects.read_tree if objects else None))
@@ -102,7 +93,7 @@ class Scanner:
         self._skipped: list[SkippedOnDisk] = []
         self._private: dict[bytes, int] = {}
         self._takes_tracked = request.options.tracked and not request.options.no_ignore
-        self._indexes: dict[bytes, TrackedPaths] = {}
+        self._index_of = cache(partial(TrackedPaths, request.root, look_above=not request.is_copy))
         self._same_indexes: set[bytes] = set()
         """The work trees for which the cache's answers hold."""
         self._unread_indexes: set[bytes] = set()
@@ -112,20 +103,19 @@ class Scanner:
         if request.layer is not None:
             from snapstore.folder.scan.overlay_listing import OverlayLister
 
-            self._overlay = OverlayLister(root_fd, request.layer, request)
+            self._overlay = OverlayLister(reader.root_fd, request.layer, request)
 
     def run(self) -> Scan:
         request, is_keeping_cache = self._request, self._must_keep_cache_for_tracked()
         self._takes_tracked |= is_keeping_cache
         if self._cache is not None and not request.rehash:
             self._work.begin("checking")
-            if self._objects is not None and (watcher := _watcher_of(self._objects, request.root)):
-                self._cache.ask(watcher, is_trusted=request.trusts_watcher)
+            self._ask_watcher(self._cache)
             self._cache.sweep(
                 self._root_fd, self._work, with_ignored=request.list_ignored or is_keeping_cache
             )
         self._work.begin("reading")
-        selection = Selection.above_root(request.options, request.earlier_rules, request.is_copy)
+        selection = Scopes.above_root(request.options, request.earlier_rules, request.is_copy)
         root = (None if is_keeping_cache else self._unchanged_root(selection)) or self._walk_all(selection)
         pause.point("scan.walked")
         if self._cache is not None:
@@ -134,16 +124,18 @@ class Scanner:
         self._forget_what_is_in(self._unwanted)
         read_tree = self._ingest.read_tree if self._ingest else self._memory.read
         rules = Rules(request.options, self._folder_rules)
-        return Scan(
-            root,
-            read_tree,
-            rules,
-            sorted(self._skipped),
-            self._reader.read_files,
-            self._cache,
-            self._private,
-            IgnoredInFolder(request.root),
-        )
+        skipped, read_files = sorted(self._skipped), self._reader.read_files
+        ignored = IgnoredInFolder(request.root)
+        return Scan(root, read_tree, rules, skipped, read_files, self._cache, self._private, ignored)
+
+    def _ask_watcher(self, stat_cache: StatCache) -> None:
+        root, socket_path = self._request.root, ""
+        with suppress(OSError):
+            socket_path = self._objects.layout.watcher_socket(root) if self._objects else ""
+        if os.path.exists(socket_path):
+            from snapstore.folder.watch.client import WatcherClient
+
+            stat_cache.ask(WatcherClient(socket_path, root), is_trusted=self._request.trusts_watcher)
 
     def _must_keep_cache_for_tracked(self) -> bool:
         """Whether to scan the ignored files that Git tracks although they are not wanted in the tree.
@@ -155,12 +147,6 @@ class Scanner:
             return False
         cached, _ = self._cache.visit(b"")
         return cached is not None and cached.details.index_stamp not in (None, NOT_CONSULTED)
-
-    def _index_of(self, work_tree: bytes) -> TrackedPaths:
-        if work_tree not in self._indexes:
-            root, is_copy = self._request.root, self._request.is_copy
-            self._indexes[work_tree] = TrackedPaths(root, work_tree, look_above=not is_copy)
-        return self._indexes[work_tree]
 
     def _index_stamp(self, work_tree: bytes) -> bytes:
         return self._index_of(work_tree).stamp() if self._takes_tracked else NOT_CONSULTED
@@ -192,10 +178,10 @@ class Scanner:
         elif self._cache is not None:
             self._cache.recheck_ignored(state.path, is_outdated)
 
-    def _unchanged_root(self, above: Selection) -> TreeEntry | None:
+    def _unchanged_root(self, above: Scopes) -> TreeEntry | None:
         """The last scan's tree, if neither the disk nor the rules from outside the root have changed."""
         request = self._request
-        if self._cache is None or self._objects is None or not self._cache.is_all_unchanged():
+        if self._cache is None or self._objects is None or not self._cache.is_unchanged(b""):
             return None
         cached, vouched = self._cache.visit(b"")
         if cached is None or not vouched or not _has_stamp(cached, self._index_stamp(b"")):
@@ -216,13 +202,13 @@ class Scanner:
         self._reused.add(b"")
         return self._objects.root(details.tree)
 
-    def _walk_all(self, above: Selection) -> TreeEntry:
+    def _walk_all(self, above: Scopes) -> TreeEntry:
         steps = self._enter(Unvisited(None, b"", above, self._request.tracked, False))
         root = steps[0]
         if self._may_share():
             self.walk(steps, lambda: self._reader.requested >= _FILES_BEFORE_WORKERS)
-            if steps and self._share(steps):
-                steps = []
+            if steps:
+                self._share(steps)
         self.walk(steps, lambda: False)
         assert isinstance(root, FolderState) and root.outcome is not None
         entry = root.outcome.chosen(tracked=self._request.options.tracked)
@@ -253,14 +239,14 @@ class Scanner:
             and (self._ingest is None or self._ingest.takes_frames)
         )
 
-    def _share(self, steps: list[Step]) -> bool:
+    def _share(self, steps: list[Step]) -> None:
         from snapstore.folder.scan import parallel
 
         request, ingest = self._request._replace(read_tree=None), self._ingest
-        setup = parallel.Setup(request, self._root_fd, self._never_open, ingest is not None, self._work.jobs)
-        read_files = parallel.finish_walk(self, steps, setup, ingest, self._work)
-        self._reader.read_files += read_files or 0
-        return read_files is not None
+        setup = parallel.ScanSetup(
+            request, self._root_fd, self._never_open, ingest is not None, self._work.jobs
+        )
+        self._reader.read_files += parallel.finish_walk(self, steps, setup, ingest, self._work)
 
     def _enter(self, folder: Unvisited) -> list[Step]:
         """Returns what is left to do for the folder, last step first."""
@@ -314,10 +300,7 @@ class Scanner:
         except OSError as error:
             if folder.parent is None:
                 raise from_os_error(error, "cannot read the folder", self._request.root) from error
-            folder.parent.distrust()
-            if error.errno not in VANISHED:
-                name = paths.split(folder.path)[1]
-                folder.parent.skip(name, True, SkipReason.UNREADABLE, error.strerror or "")
+            folder.parent.skip_failed(paths.split(folder.path)[1], True, error.errno)
             return None
 
     def _read_rules(self, folder: Unvisited, listing: Listing) -> FolderRules:
@@ -342,7 +325,7 @@ class Scanner:
         self,
         state: FolderState,
         listing: Listing,
-        selection: Selection,
+        selection: Scopes,
         same_rules: FolderRecord | None,
         answers: dict[tuple[bytes, bool], bool | None],
     ) -> list[Unvisited]:
@@ -387,7 +370,7 @@ class Scanner:
             if self._request.usual_mode is not None and _is_unusual(kind, mode, self._request.usual_mode):
                 state.skip(name, is_folder, SkipReason.UNUSUAL_MODE)
             if mode == 0:
-                _note_failed_stat(state, name, error_number=size)
+                state.skip_failed(name, False, error_number=size)
             elif (listing.device, inode) in self._never_open:
                 state.skip(name, is_folder, SkipReason.STORE)
             elif kind is None:
@@ -408,11 +391,9 @@ class Scanner:
         """Takes each file's id from the layer or the cache, or has the file read."""
         known = state.cached.files() if state.cached else {}
         if (since := self._request.reread_since_ns) is not None:
-            known = {
-                name: item
-                for name, item in known.items()
-                if not stats.may_be_after(stats.ctimes(item[0])[0], since)
-            }
+            for name, (packed, _) in list(known.items()):
+                if stats.may_be_after(stats.ctimes(packed)[0], since):
+                    del known[name]
         hits, outdated, inherited = [], [], state.inherited
         for file in state.files:
             cached_stat, id = known.get(file.name, (None, None))
@@ -448,13 +429,12 @@ class Scanner:
         to_enter = []
         for folder in subfolders:
             item = known.get(paths.split(folder.path)[1])
-            if item is None or ids.get(item.name) in missing or not self._cache.is_unchanged(folder.path):
-                reusable = False
-            elif folder.tracked is not None:
-                reusable = item.entry == folder.tracked
-            else:
-                reusable = not item.forced
-            if item is not None and reusable:
+            if (
+                item is not None
+                and ids.get(item.name) not in missing
+                and self._cache.is_unchanged(folder.path)
+                and (not item.forced if folder.tracked is None else item.entry == folder.tracked)
+            ):
                 state.subfolders.append(item)
                 self._reused.add(folder.path)
             else:
@@ -516,25 +496,13 @@ class Scanner:
         if not folders:
             return
         self._skipped = [item for item in self._skipped if folders.isdisjoint(paths.parents(item.path))]
-        self._folder_rules = {
-            path: rules for path, rules in self._folder_rules.items() if not paths.is_within(path, folders)
-        }
-        self._private = {
-            path: bits for path, bits in self._private.items() if not paths.is_within(path, folders)
-        }
+        for by_path in (self._folder_rules, self._private):
+            for path in [path for path in by_path if paths.is_within(path, folders)]:
+                del by_path[path]
 
 
 def _has_stamp(record: FolderRecord | None, index_stamp: bytes) -> bool:
     return record is not None and record.details.index_stamp == index_stamp != stats.UNTRUSTED
-
-
-def _watcher_of(objects: ObjectStore, root: bytes) -> "WatcherClient | None":
-    with suppress(OSError):
-        if os.path.exists(path := objects.layout.watcher_socket(root)):
-            from snapstore.folder.watch.client import WatcherClient
-
-            return WatcherClient(path, root)
-    return None
 
 
 def _without_untouched(state: FolderState, subfolders: list[Unvisited]) -> list[Unvisited]:
@@ -552,14 +520,12 @@ def _earlier_decisions(record: FolderRecord | None) -> dict[tuple[bytes, bool], 
     """What the same rules said last time of each name, as a file or as a folder."""
     if record is None:
         return {}
-    decided: dict[tuple[bytes, bool], SkipReason | None] = {
-        (name, False): None for name in record.file_names()
+    skipped = (item for item in record.details.skipped if item.reason in RULE_REASONS)
+    return {
+        **{(name, False): None for name in record.file_names()},
+        **{(item.name, True): None for item in record.details.subfolders},
+        **{(item.name, item.is_folder): item.reason for item in skipped},
     }
-    decided.update({(item.name, True): None for item in record.details.subfolders})
-    for item in record.details.skipped:
-        if item.reason in RULE_REASONS:
-            decided[item.name, item.is_folder] = item.reason
-    return decided
 
 
 def _is_forced(subfolders: list[Subfolder], skipped: list[SkippedName]) -> bool:
@@ -570,9 +536,3 @@ def _is_unusual(kind: Kind | None, mode: int, folder_mode: int) -> bool:
     if kind is None or kind is Kind.SYMLINK:
         return False
     return mode & 0o777 != (folder_mode & 0o666 if kind is Kind.FILE else folder_mode)
-
-
-def _note_failed_stat(state: FolderState, name: bytes, error_number: int) -> None:
-    state.distrust()
-    if error_number not in VANISHED:
-        state.skip(name, False, SkipReason.UNREADABLE, os.strerror(error_number))

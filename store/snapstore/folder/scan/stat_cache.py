@@ -13,23 +13,18 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from snapstore.folder import kernels
 from snapstore.folder.kernels import stats
-from snapstore.folder.kernels.stats import UNTRUSTED
+from snapstore.folder.scan import cache_records as records
 from snapstore.folder.scan.cache_records import (
-    HAS_IGNORED,
-    HAS_NOTES,
     Details,
     FolderNotes,
     FolderRecord,
+    WatchSummary,
     decode_record,
-    name_count,
-    newest_ctime,
-    path_of,
 )
-from snapstore.folder.scan.watch_summary import Token, WatchSummary, decode_summary
 from snapstore.objects import keys, paths
 from snapstore.objects.database import Database
 from snapstore.objects.ids import short_digest
@@ -54,7 +49,7 @@ class _Watching(Struct):
     """One scan's dealings with a watcher."""
 
     watcher: "WatcherClient"
-    token: Token
+    token: records.Token
     summary: WatchSummary | None
     reported: list[bytes] | None
     looked_at: list[bytes] = []
@@ -70,8 +65,10 @@ class _Watching(Struct):
             self.notes.append(notes)
 
 
-def _folder_prefix(root: bytes) -> bytes:
-    return keys.CACHED_FOLDER + short_digest(root)
+def _keys_of(root: bytes) -> tuple[bytes, bytes, bytes]:
+    """The prefix of its records, the key of its summary, and that of its header."""
+    digest = short_digest(root)
+    return keys.CACHED_FOLDER + digest, keys.WATCH_SUMMARY + digest, keys.CACHED_ROOT + digest
 
 
 def cached_roots(transaction: Transaction) -> list[bytes]:
@@ -83,9 +80,9 @@ def mark_incomplete(transaction: Transaction, root: bytes) -> list[bytes]:
 
     Returns its keys, header last, which may then be deleted in several transactions.
     """
-    header_key = keys.CACHED_ROOT + short_digest(root)
+    prefix, summary_key, header_key = _keys_of(root)
     transaction.save(header_key, CacheHeader(root, os.urandom(8), complete=False))
-    return [*transaction.keys(_folder_prefix(root)), keys.WATCH_SUMMARY + short_digest(root), header_key]
+    return [*transaction.keys(prefix), summary_key, header_key]
 
 
 def drop_cache(transaction: Transaction, root: bytes) -> None:
@@ -98,13 +95,12 @@ class StatCache:
         self._reread_since_ns = reread_since_ns
         self._database = database
         self._root = root
-        self._header_key = keys.CACHED_ROOT + short_digest(root)
-        self._summary_key = keys.WATCH_SUMMARY + short_digest(root)
-        self._prefix = _folder_prefix(root)
+        self._prefix, self._summary_key, self._header_key = _keys_of(root)
         with database.reading() as transaction:
             self._header = transaction.load(self._header_key, CacheHeader)
         self._was_empty = self._header is None
-        self._vouched = False
+        self.is_vouched = False
+        """Whether a sweep has checked a complete cache, so that the scan may skip folders."""
         self._changed: set[bytes] = set()
         """The keys of records that the disk contradicts, and of those above them."""
         self._noted: dict[bytes, FolderNotes] = {}
@@ -119,30 +115,30 @@ class StatCache:
     def ask(self, watcher: "WatcherClient", *, is_trusted: bool) -> None:
         """Asks the watcher, before the sweep. Even without `is_trusted`, the scan leaves a summary."""
         with self._database.reading() as transaction:
-            summary = decode_summary(transaction.get(self._summary_key)) if is_trusted else None
+            body = records.unsealed(transaction.get(self._summary_key) or b"") if is_trusted else None
+        summary = msgpack.decode(body, type=WatchSummary) if body else None
         if (changes := watcher.changes_since(summary.token if summary else None)) is not None:
             self._watching = _Watching(watcher, changes.token, summary, changes.folders)
 
     def sweep(self, root_fd: int, work: Work, *, with_ignored: bool) -> None:
         """Checks the records against the disk, without turning the unchanged ones into objects."""
-        wanted = HAS_NOTES | (HAS_IGNORED if with_ignored or self._watching else 0)
+        wanted = records.HAS_NOTES | (records.HAS_IGNORED if with_ignored or self._watching else 0)
         with Pipeline[bytes](work) as pipeline, self._database.reading() as transaction:
             self._header = transaction.load(self._header_key, CacheHeader)
-            self._vouched = self._header is not None and self._header.complete
-            if not self._vouched:
+            self.is_vouched = self._header is not None and self._header.complete
+            if not self.is_vouched:
                 return
             for batch_keys, probes in self._to_check(transaction):
                 check = partial(kernels.check_batch, root_fd, probes)
                 pipeline.put(check, partial(self._absorb, batch_keys, probes, wanted))
-                work.advance(files=sum(map(name_count, probes)) if work.progress else 0)
+                work.advance(files=sum(map(records.name_count, probes)) if work.progress else 0)
                 if self._watching is not None:
-                    self._watching.looked_at += map(path_of, probes)
+                    self._watching.looked_at += map(records.path_of, probes)
 
     def _to_check(self, transaction: Transaction) -> Iterator[tuple[list[bytes], tuple[bytes, ...]]]:
         assert self._header is not None
-        summary, reported = (
-            (self._watching.summary, self._watching.reported) if self._watching else (None, None)
-        )
+        watching = self._watching
+        summary, reported = (watching.summary, watching.reported) if watching else (None, None)
         if summary is None or reported is None or summary.generation != self._header.generation:
             yield from transaction.batches(self._prefix, _SWEEP_BATCH_BYTES)
             return
@@ -157,13 +153,13 @@ class StatCache:
     def _absorb(self, batch_keys: list[bytes], probes: tuple[bytes, ...], wanted: int, holds: bytes) -> None:
         since = self._reread_since_ns
         for key, probe, unchanged in zip(batch_keys, probes, holds, strict=True):
-            if unchanged and since is not None and stats.may_be_after(newest_ctime(probe), since):
+            if unchanged and since is not None and stats.may_be_after(records.newest_ctime(probe), since):
                 unchanged = False
             if unchanged and not probe[0] & wanted:
                 continue
             record = decode_record(probe, with_names=False)
             if record is None:
-                self._vouched = False
+                self.is_vouched = False
             elif unchanged:
                 self._noted[record.path] = record.notes()
             else:
@@ -171,16 +167,16 @@ class StatCache:
                 self._mark_changed(record.path)
 
     def _mark_changed(self, path: bytes) -> None:
-        self._changed.update(map(self._key, (path, *paths.parents(path))))
+        self._changed.update(map(self._key, (path, *paths.parents(path), b"")))
 
     def recheck_ignored(self, top: bytes, is_outdated: Callable[[FolderNotes], bool]) -> None:
         """Call it after the sweep, to test the records at or below `top` that have ignored names."""
         with self._database.reading() as transaction:
-            self._vouched &= transaction.load(self._header_key, CacheHeader) == self._header
-            values = transaction.items(self._prefix) if self._vouched else ()
-            suspects = [value for _, value in values if value[0] & HAS_IGNORED]
+            self.is_vouched &= transaction.load(self._header_key, CacheHeader) == self._header
+            values = transaction.items(self._prefix) if self.is_vouched else ()
+            suspects = [value for _, value in values if value[0] & records.HAS_IGNORED]
         for value in suspects:
-            if paths.is_within(path := path_of(value), {top}):
+            if paths.is_within(path := records.path_of(value), {top}):
                 record = decode_record(value, with_names=False)
                 if record is None or is_outdated(record.notes()):
                     self._mark_changed(path)
@@ -193,29 +189,20 @@ class StatCache:
             return None, False
         with self._database.reading() as transaction:
             value = transaction.get(key)
-            ours = self._vouched and transaction.load(self._header_key, CacheHeader) == self._header
+            ours = self.is_vouched and transaction.load(self._header_key, CacheHeader) == self._header
         return (None if value is None else decode_record(value)), ours
-
-    @property
-    def is_vouched(self) -> bool:
-        """Whether a sweep has checked a complete cache, so that the scan may skip folders."""
-        return self._vouched
 
     def is_unchanged(self, path: bytes) -> bool:
         """Whether the sweep found this folder, and all below it, as recorded."""
-        return self._vouched and (not self._changed or self._key(path) not in self._changed)
-
-    def is_all_unchanged(self) -> bool:
-        return self._vouched and not self._changed
+        return self.is_vouched and (not self._changed or self._key(path) not in self._changed)
 
     def finish(self, reused: set[bytes]) -> list[FolderNotes]:
         """Ends the walk. Returns the notes of all that is at or below the `reused` folders."""
         kept = [notes for path, notes in self._noted.items() if paths.is_within(path, reused)]
-        watching = self._watching
-        has_moved_on = watching is not None and (
-            watching.reported or not self.was_narrowed or self.has_news()
-        )
-        if watching is not None and has_moved_on and watching.watcher.cover(watching.looked_at):
+        if (watching := self._watching) is None:
+            return kept
+        has_moved_on = watching.reported or not self.was_narrowed or self.has_news()
+        if has_moved_on and watching.watcher.cover(watching.looked_at):
             self._new_summary = WatchSummary(b"", watching.token, watching.unproven, kept + watching.notes)
         return kept
 
@@ -248,7 +235,8 @@ class StatCache:
         # The subfolders stay listed, so that their records are dropped once they are no longer entered.
         subfolders = earlier.details.subfolders if earlier else []
         details = Details(file_ids=b"".join(id for _, id in files.values()), subfolders=subfolders)
-        self.put(FolderRecord(path, UNTRUSTED, list(files), b"".join(s for s, _ in files.values()), details))
+        file_stats = b"".join(packed for packed, _ in files.values())
+        self.put(FolderRecord(path, stats.UNTRUSTED, list(files), file_stats, details))
 
     def _drop_below(self, path: bytes) -> None:
         """Forgets a folder that scans no longer enter, and all below it."""
@@ -271,7 +259,7 @@ class StatCache:
         return self._has_new_records() or self._new_summary is not None
 
     def _has_new_records(self) -> bool:
-        complete = self._vouched and self._header is not None and self._header.complete
+        complete = self.is_vouched and self._header is not None and self._header.complete
         return bool(self._unsaved or self._obsolete) or not complete
 
     def save(self, transaction: Transaction) -> None:
@@ -279,11 +267,11 @@ class StatCache:
         if self._has_new_records():
             if not self._write(transaction, complete=True):
                 return
-            suspect = self._changed if self._vouched else set(transaction.keys(self._prefix))
+            suspect = self._changed if self.is_vouched else set(transaction.keys(self._prefix))
             transaction.delete_all(self._obsolete | (suspect - self._visited))
         if self._new_summary is not None and self._header is not None:
             self._new_summary.generation = self._header.generation
-            transaction.put(self._summary_key, self._new_summary.encode())
+            transaction.put(self._summary_key, records.sealed(msgpack.encode(self._new_summary)))
 
     def _write(self, transaction: Transaction, *, complete: bool) -> bool:
         unsaved, self._unsaved, self._unsaved_bytes = self._unsaved, {}, 0

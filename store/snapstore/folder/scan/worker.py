@@ -5,12 +5,11 @@ from functools import partial
 
 from msgspec import msgpack
 
-from snapstore.folder.ignore.rules import NO_FOLDER_RULES
-from snapstore.folder.ignore.selection import Selection
+from snapstore.folder.ignore.selection import Scopes
 from snapstore.folder.scan.cache_records import FolderRecord
 from snapstore.folder.scan.file_reader import FileReader, hash_stream
 from snapstore.folder.scan.folder_state import FolderState
-from snapstore.folder.scan.parallel import Done, Frame, Question, Setup, Task, split_steps
+from snapstore.folder.scan.parallel import Done, Question, ScanSetup, Task, split_steps
 from snapstore.folder.scan.scanner import Scanner, Step, Unvisited
 from snapstore.objects import chunking, paths
 from snapstore.objects.compression import compress_frame
@@ -25,16 +24,16 @@ from snapstore.worker_processes import Connection, serve
 class _Sender:
     """Takes the store's place: it compresses the blobs that the calling process wants, and sends them."""
 
-    def __init__(self, connection: Connection, setup: Setup) -> None:
+    def __init__(self, connection: Connection, setup: ScanSetup) -> None:
         self._connection = connection
         self._setup = setup
-        self._frames = FrameBuilder(lambda objects, content: self._send(objects, compress_frame(content)))
+        self.frames = FrameBuilder(lambda objects, content: self._send(objects, compress_frame(content)))
         self.chunk_lists: dict[bytes, list[Chunk]] = {}
         self.is_asked_to_share = False
 
     def add_blobs(self, contents: list[bytes], paths: Sequence[bytes | None] = ()) -> list[bytes]:
         ids = list(map(blob_id, contents))
-        self._add(self._frames, ids, contents, len(ids))
+        self._add(self.frames, ids, contents, len(ids))
         return ids
 
     def add_stream(self, read: Callable[[int], bytes], path: bytes | None = None) -> bytes:
@@ -49,18 +48,13 @@ class _Sender:
                 )
             )
             try:
-                id, chunks = chunking.cut(
-                    read, lambda chunk, piece: self._add(frames, [chunk.id], [piece], 0)
-                )
+                id, chunks = chunking.cut(read, lambda chunk, data: self._add(frames, [chunk.id], [data], 0))
             finally:
                 # Even if the file cannot be read to its end, others count on the chunks that were promised.
                 frames.close()
                 compressing.drain()
         self.chunk_lists[id] = chunks
         return id
-
-    def flush(self) -> None:
-        self._frames.close()
 
     def _add(self, frames: FrameBuilder, ids: list[bytes], contents: list[bytes], files: int) -> None:
         asked = ids if self._setup.stores_content else []
@@ -72,12 +66,12 @@ class _Sender:
                 frames.add(id, content)
 
     def _send(self, objects: list[PackedObject], stored: bytes) -> None:
-        self._connection.send(Frame(msgpack.encode(objects)), stored)
+        self._connection.send(msgpack.encode(objects), stored)
 
 
 class _TaskScanner(Scanner):
-    def __init__(self, setup: Setup, reader: FileReader) -> None:
-        super().__init__(setup.request, InlineWork(), None, None, setup.root_fd, reader)
+    def __init__(self, setup: ScanSetup, reader: FileReader) -> None:
+        super().__init__(setup.request, InlineWork(), None, None, reader)
         self._never_open = setup.never_open
         self.records: list[FolderRecord] = []
         self.trees: dict[bytes, bytes] = {}
@@ -89,36 +83,29 @@ class _TaskScanner(Scanner):
         self.trees[id] = encoded
 
 
-def _scan(connection: Connection, setup: Setup, task: Task) -> Done:
+def _scan(connection: Connection, setup: ScanSetup, task: Task) -> Done:
     sender = _Sender(connection, setup)
     reader = FileReader(setup.root_fd, sender, InlineWork(), accept_growth=setup.request.accept_growth)
     scanner = _TaskScanner(setup, reader)
-    selections: dict[bytes, Selection] = {}
-    above_root = Selection.above_root(setup.request.options, None, False)
+    selections: dict[bytes, Scopes] = {}
+    above_root = Scopes.above_root(setup.request.options, None, False)
     for path, (rules, is_ignored) in sorted(task.above.items()):
         outer = selections[paths.split(path)[0]] if path else above_root
         selections[path] = outer.enter(path, rules, is_ignored=is_ignored)
-    parents = {path: _stand_in(path) for path in {paths.split(each)[0] for each, _ in task.folders}}
+    parents = {path: FolderState(path) for path in {paths.split(each)[0] for each, _ in task.folders}}
     steps: list[Step] = [
         Unvisited(parents[paths.split(path)[0]], path, selections[paths.split(path)[0]], None, is_ignored)
         for path, is_ignored in task.folders
     ]
     scanner.walk(steps, lambda: sender.is_asked_to_share or reader.requested >= task.most_files)
-    sender.flush()
+    sender.frames.close()
     for parent in parents.values():
         parent.subfolders = [*parent.finished_subfolders()]
+    unfinished, unvisited = split_steps(steps)
+    records, trees = scanner.records, scanner.trees
     return Done(
-        list(parents.values()),
-        *split_steps(steps),
-        scanner.records,
-        sender.chunk_lists,
-        scanner.trees,
-        reader.read_files,
+        [*parents.values()], unfinished, unvisited, records, sender.chunk_lists, trees, reader.read_files
     )
-
-
-def _stand_in(path: bytes) -> FolderState:
-    return FolderState(path, b"", b"", NO_FOLDER_RULES, {}, {}, None, keep_if_empty=False, is_tracked=False)
 
 
 if __name__ == "__main__":

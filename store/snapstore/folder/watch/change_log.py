@@ -6,13 +6,37 @@ It knows no ignore rules. Scans tell it which folders they enter, so it never wa
 import os
 from collections.abc import Callable, Iterable
 from itertools import takewhile
+from typing import NamedTuple, Protocol
 
-from snapstore.folder.scan.watch_summary import Token
-from snapstore.folder.watch.backend import Backend
+from snapstore.folder.scan.cache_records import Token
 from snapstore.folder.watch.messages import Changes
 from snapstore.objects import paths
 
 _MOST_UNWATCHED_CHANGES = 50_000
+
+
+class Events(NamedTuple):
+    changed: set[bytes]
+    """Folders in which something has happened."""
+    replaced: set[bytes]
+    """Paths that may no longer lead to the folder that they led to."""
+
+
+class Backend(Protocol):
+    """A source of file system events. Its methods raise a MachineError if it cannot go on."""
+
+    descriptors: tuple[int, ...] = ()
+    """Those that become readable when there are events to drain."""
+
+    def watch(self, folder: bytes) -> bool:
+        """Watches a folder whose parent is already watched. False if its changes would go unseen."""
+
+    def unwatch(self, folder: bytes) -> None: ...
+
+    def drain(self) -> Events | None:
+        """All that happened before this call and after the last. None if some of it is unknown."""
+
+    def close(self) -> None: ...
 
 
 class ChangeLog:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from snapstore.errors import MachineError
-from snapstore.folder.watch.backend import Backend, Events
+from snapstore.folder.watch.change_log import Backend, Events
 from snapstore.objects import paths
 from snapstore.platforms import call_libc
 
@@ -39,9 +39,7 @@ class Inotify(Backend):
         self._watches: dict[bytes, int] = {}
         self._mount_table = os.open("/proc/self/mountinfo", os.O_RDONLY)
         self._mounts = self._mounts_within()
-
-    def descriptors(self) -> list[int]:
-        return [self._fd]
+        self.descriptors = (self._fd,)
 
     def watch(self, folder: bytes) -> bool:
         path = paths.join(self._root, folder) if folder else self._root

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from snapstore import platforms
 from snapstore.folder.roots import open_root
-from snapstore.folder.scan.watch_summary import Token
+from snapstore.folder.scan.cache_records import Token
 
 
 class Since(Struct, tag=True):

@@ -43,13 +43,11 @@ class _Watcher:
             self._listener.bind(address)
         self._listener.listen()
         self._identities = self._present_identities()
-        self._last_scan = time.monotonic()
+        self._deadline = time.monotonic() + self._idle_seconds
 
     def serve(self) -> None:
-        while (
-            self._is_wanted() and (remaining := self._last_scan + self._idle_seconds - time.monotonic()) > 0
-        ):
-            sources = [self._listener.fileno(), *(self._log.backend.descriptors() if self._log else ())]
+        while self._is_wanted() and (remaining := self._deadline - time.monotonic()) > 0:
+            sources = [self._listener.fileno(), *(self._log.backend.descriptors if self._log else ())]
             if not select.select(sources, [], [], min(remaining, _SECONDS_BETWEEN_CHECKS))[0]:
                 continue
             try:
@@ -78,7 +76,7 @@ class _Watcher:
         if isinstance(question, Describe):
             folders = len(log.watched) if log else 0
             return Description(os.getpid(), self._backend, self._idle_seconds, folders, self._problem)
-        self._last_scan = time.monotonic()
+        self._deadline = time.monotonic() + self._idle_seconds
         if log is None:
             return None
         if isinstance(question, Cover):

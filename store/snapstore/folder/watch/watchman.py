@@ -8,7 +8,7 @@ import subprocess
 from typing import Any
 
 from snapstore.errors import MachineError
-from snapstore.folder.watch.backend import Backend, Events
+from snapstore.folder.watch.change_log import Backend, Events
 from snapstore.objects import paths
 
 _PATIENCE_SECONDS = 60
@@ -31,9 +31,6 @@ class Watchman(Backend):
         unwatched = (*config.get("ignore_dirs", ()), *config.get("ignore_vcs", _IGNORED_BY_DEFAULT))
         self._unwatched = {os.fsencode(os.path.normpath(path)) for path in unwatched}
         self._clock = self._ask("clock")["clock"]
-
-    def descriptors(self) -> list[int]:
-        return []
 
     def watch(self, folder: bytes) -> bool:
         try:

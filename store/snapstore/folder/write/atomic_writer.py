@@ -14,15 +14,9 @@ from snapstore import pause, platforms
 from snapstore.compare.edits import Edit, State, is_folder
 from snapstore.errors import MachineError, from_os_error
 from snapstore.folder import kernels, temporary_names
+from snapstore.folder.roots import closing_fd
 from snapstore.folder.scan.file_reader import VANISHED, FileReader
-from snapstore.folder.write import extended_attributes
-from snapstore.folder.write.bulk_writer import (
-    REFUSED_NAME,
-    cannot_hold,
-    check_writable_name,
-    is_refused_name,
-    write_blob,
-)
+from snapstore.folder.write import bulk_writer, extended_attributes
 from snapstore.folder.write.folder_target import FolderTarget, observe
 from snapstore.objects import paths
 from snapstore.objects.blobs import BlobReader
@@ -61,7 +55,7 @@ class AtomicWriter:
         flush_each = len(steps) <= _MOST_SINGLE_FLUSHES
         self._work.begin("writing", len(prepared_in))
         for step in steps:
-            check_writable_name(step.path, paths.split(step.path)[1])
+            bulk_writer.check_writable_name(step.path, paths.split(step.path)[1])
             if step.path in prepared_in:
                 with self._in_folder(prepared_in[step.path], step.path) as folder:
                     self._write_temporary(folder, step, flush=flush_each)
@@ -113,9 +107,8 @@ class AtomicWriter:
             return
         default = 0o777 if new.kind is Kind.EXECUTABLE else 0o666
         mode = default if new.permissions is None else 0o600
-        fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
-        try:
-            write_blob(self._blobs, new.id, fd, self._work)
+        with closing_fd(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)) as fd:
+            bulk_writer.write_blob(self._blobs, new.id, fd, self._work)
             if _has_content(step.old):
                 # Only root may give a file away; for anyone else it is theirs already, or becomes so.
                 with suppress(OSError):
@@ -128,8 +121,6 @@ class AtomicWriter:
                 os.fchmod(fd, new.permissions)
             if flush:
                 platforms.flush(fd)
-        finally:
-            os.close(fd)
 
     def _remove(self, folder: int, step: Edit) -> None:
         name = paths.split(step.path)[1]
@@ -175,7 +166,7 @@ class AtomicWriter:
                 os.fchmod(folder, state.permissions)
 
     def _check_unchanged(self, step: Edit) -> None:
-        if observe(self._root_fd, self._reader, step.path) != step.old:
+        if observe(self._reader, step.path) != step.old:
             raise ChangedMeanwhile(step.path)
         pause.point("write.checked")
 
@@ -183,16 +174,14 @@ class AtomicWriter:
         # The race that remains: a process that holds the old file open and writes to it after this check.
         pause.point("write.displaced")
         folder_path = paths.split(step.path)[0]
-        displaced = observe(
-            self._root_fd, self._reader, paths.join(folder_path, self._temporary(step, b".old"))
-        )
+        displaced = observe(self._reader, paths.join(folder_path, self._temporary(step, b".old")))
         self._dispose(folder, folder_path, step, keep=displaced != step.old)
         if displaced != step.old:
             raise ChangedMeanwhile(step.path)
 
     def _is_ours(self, folder_path: bytes, name: bytes, step: Edit) -> bool:
         """Whether that file has content that the store holds for this step."""
-        found = observe(self._root_fd, self._reader, paths.join(folder_path, name))
+        found = observe(self._reader, paths.join(folder_path, name))
         known = [state.id for state in (step.old, step.new) if state and _has_content(state)]
         return found is not None and found.id in known
 
@@ -251,8 +240,8 @@ class AtomicWriter:
         try:
             yield
         except OSError as error:
-            if is_refused_name(error, folder, paths.split(path)[1]):
-                raise cannot_hold(self._root, path, REFUSED_NAME) from error
+            if bulk_writer.is_refused_name(error, folder, paths.split(path)[1]):
+                raise bulk_writer.cannot_hold(self._root, path, bulk_writer.REFUSED_NAME) from error
             raise
 
     def _cannot_write(self, error: OSError, folder_path: bytes, path: bytes) -> MachineError:
@@ -262,12 +251,9 @@ class AtomicWriter:
             return failure
         import shlex
 
-        message = (
-            f"cannot write {paths.printable(path)}: the folder {folder} is not writable ({error.strerror})"
-        )
-        return MachineError(
-            failure.kind, message, f"`chmod u+w {shlex.quote(folder)}` allows it, if it is yours"
-        )
+        cause = f"the folder {folder} is not writable ({error.strerror})"
+        hint = f"`chmod u+w {shlex.quote(folder)}` allows it, if it is yours"
+        return MachineError(failure.kind, f"cannot write {paths.printable(path)}: {cause}", hint)
 
 
 def _has_content(state: State | None) -> bool:

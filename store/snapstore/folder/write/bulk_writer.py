@@ -3,15 +3,16 @@
 import errno
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 from snapstore import pause
 from snapstore.errors import MachineError, damaged, from_os_error
 from snapstore.folder import kernels
 from snapstore.folder.kernels import stats
+from snapstore.folder.roots import closing_fd
 from snapstore.folder.write.removal import remove_path
 from snapstore.objects import disk, paths
 from snapstore.objects.blobs import BlobReader
@@ -19,9 +20,6 @@ from snapstore.objects.ingest import LARGEST_UNCHUNKED
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import REGULAR_KINDS, Kind, TreeEntry, children
 from snapstore.work import Pipeline, Work
-
-if TYPE_CHECKING:
-    from snapstore.folder.write.parallel import Written
 
 _BATCH_BYTES = 4 << 20
 _BATCH_FILES = 256
@@ -66,10 +64,6 @@ SeedFiles: TypeAlias = dict[bytes, tuple[bytes, bytes]]
 """The stat and the id of files in one folder, by name."""
 
 
-class SeedSink(Protocol):
-    def seed(self, path: bytes, files: SeedFiles) -> None: ...
-
-
 class CloneSource(NamedTuple):
     """A folder on the same file system that held `tree` when its own mtime was set."""
 
@@ -78,7 +72,7 @@ class CloneSource(NamedTuple):
 
 
 class BulkWriter:
-    """The caller holds the store's lock. Seeds `cache`, if given, with the files that it writes."""
+    """All that was added is written when its block ends. The caller holds the store's lock."""
 
     def __init__(
         self,
@@ -86,7 +80,7 @@ class BulkWriter:
         root: bytes,
         root_fd: int,
         work: Work,
-        cache: SeedSink | None,
+        seed: Callable[[bytes, SeedFiles], None] | None = None,
         source: CloneSource | None = None,
     ) -> None:
         """When the whole root is added, a file that `source` has at the same path is reflinked from there."""
@@ -95,7 +89,7 @@ class BulkWriter:
         self._root = root
         self._root_fd = root_fd
         self._work = work
-        self._cache = cache
+        self._seed = seed
         self._pipeline: Pipeline[bytes] = Pipeline(work)
         self._batch: list[tuple[bytes, TreeEntry]] = []
         self._prefetched: list[tuple[bytes, TreeEntry]] = []
@@ -104,10 +98,26 @@ class BulkWriter:
         self._source_fd = -1 if source is None else os.open(source.folder, os.O_RDONLY | os.O_DIRECTORY)
         self._clones: list[tuple[bytes, TreeEntry]] = []
         self._folder = b""
-        self._folder_files: dict[bytes, tuple[bytes, bytes]] = {}
+        self._folder_files: SeedFiles = {}
         self._last_write = 0
         self.written_files = 0
         self.unreadable: list[bytes] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        try:
+            if error_type is None:
+                self._drain()
+        finally:
+            self._pipeline.abandon()
+            if self._source is not None:
+                os.close(self._source_fd)
+
+    def wait_for_clock(self) -> None:
+        """The seeded stats prove their ids only once the file system's clock has moved past them."""
+        time.sleep(max(0, self._last_write + stats.FINE_MARGIN_NS - time.time_ns()) / 1e9)
 
     def add(self, path: bytes, entry: TreeEntry) -> None:
         """Creates `entry`, with all below it, at `path`. The root itself exists already."""
@@ -131,29 +141,17 @@ class BulkWriter:
                 self._create(path, directory)
                 pending += self._add_files_in(path, directory, twin)
 
-    def drain(self) -> None:
+    def _drain(self) -> None:
         with self._explained():
             while self._batch or self._prefetched:
                 self._submit()
             self._submit_clones()
             self._pipeline.drain()
-        self._seed_folder()
-
-    def finish(self) -> None:
-        self.drain()
-        if self._cache is not None:
-            # The seeded stats prove their ids only once the file system's clock has moved past them.
-            time.sleep(max(0, self._last_write + stats.FINE_MARGIN_NS - time.time_ns()) / 1e9)
-
-    def close(self) -> None:
-        self._pipeline.abandon()
-        if self._source is not None:
-            os.close(self._source_fd)
+        self._seed_folder(self._folder, self._folder_files)
 
     def _share(self, path: bytes, directory: TreeEntry) -> bool:
         from snapstore.folder.write import parallel
 
-        setup = parallel.Setup(self._objects.layout.root, self._root, self._root_fd, self._cache is not None)
         # Several tasks write into a folder that was split, and seeding it each time would cost its square.
         split: dict[bytes, SeedFiles] = {path: {}}
 
@@ -161,25 +159,25 @@ class BulkWriter:
             self._create(path, entry)
             split[path] = {}
 
-        absorb = partial(self._absorb_task, split)
-        was_shared = parallel.write_below(
-            self._objects, setup, (path, directory), make_folder, absorb, self._work
-        )
-        for folder, files in split.items():
-            if files and self._cache is not None:
-                self._cache.seed(folder, files)
-        return was_shared
+        def absorb(done: parallel.TaskDone) -> None:
+            self._last_write = time.time_ns()
+            self.written_files += done.files
+            self.unreadable += done.unreadable
+            for folder, files in done.seeds:
+                if folder in split:
+                    split[folder] |= files
+                else:
+                    self._seed_folder(folder, files)
+            self._work.advance(done.files, done.size)
 
-    def _absorb_task(self, split: dict[bytes, SeedFiles], written: "Written") -> None:
-        self._last_write = time.time_ns()
-        self.written_files += written.files
-        self.unreadable += written.unreadable
-        for folder, files in written.seeds:
-            if folder in split:
-                split[folder] |= files
-            elif self._cache is not None:
-                self._cache.seed(folder, files)
-        self._work.advance(written.files, written.size)
+        setup = parallel.WriteSetup(
+            self._objects.layout.root, self._root, self._root_fd, self._seed is not None
+        )
+        tasks = parallel.tasks(self._objects.read_tree, path, directory, make_folder)
+        was_shared = parallel.carry_out(tasks, setup, absorb, self._work)
+        for folder, files in split.items():
+            self._seed_folder(folder, files)
+        return was_shared
 
     def _add_files_in(
         self, folder: bytes, directory: TreeEntry, twin: TreeEntry | None
@@ -208,13 +206,7 @@ class BulkWriter:
     def _submit_clones(self) -> None:
         batch, self._clones = self._clones, []
         if batch:
-            clone = partial(
-                kernels.clone_batch,
-                self._source_fd,
-                self._root_fd,
-                tuple(path for path, _ in batch),
-                bytes(entry.kind is Kind.EXECUTABLE for _, entry in batch),
-            )
+            clone = partial(kernels.clone_batch, self._source_fd, self._root_fd, *_paths_and_flags(batch))
             self._pipeline.put(clone, partial(self._absorb_clones, batch))
             pause.point("fill.batch")
 
@@ -253,13 +245,9 @@ class BulkWriter:
         # Links and large files are written here and now; the rest goes to a worker.
         alone = {path: self._write_alone(path, entry) for path, entry in batch if not _fits_batch(entry)}
         small = [item for item in batch if item[0] not in alone]
-        create = partial(
-            kernels.create_batch,
-            self._root_fd,
-            tuple(path for path, _ in small),
-            tuple(self._blobs.read_batch([entry.id for _, entry in small])),
-            bytes(entry.kind is Kind.EXECUTABLE for _, entry in small),
-        )
+        small_paths, executable = _paths_and_flags(small)
+        contents = tuple(self._blobs.read_batch([entry.id for _, entry in small]))
+        create = partial(kernels.create_batch, self._root_fd, small_paths, contents, executable)
         self._pipeline.put(create, partial(self._absorb, batch, alone))
         self._work.advance(size=sum(entry.size for _, entry in small))
         pause.point("fill.batch")
@@ -276,11 +264,9 @@ class BulkWriter:
                 return stats.pack(os.lstat(entry.name, dir_fd=folder))
             mode = 0o777 if entry.kind is Kind.EXECUTABLE else 0o666
             fd = os.open(entry.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
-            try:
+            with closing_fd(fd):
                 write_blob(self._blobs, entry.id, fd, self._work)
                 return stats.pack(os.fstat(fd))
-            finally:
-                os.close(fd)
 
     def _absorb(self, batch: list[tuple[bytes, TreeEntry]], alone: dict[bytes, bytes], packed: bytes) -> None:
         self._last_write = time.time_ns()
@@ -292,19 +278,18 @@ class BulkWriter:
             # On a coarse clock an edit in the same second would go unseen, so those files get read again.
             # The race that remains: another process rewrites a file, at the same size, within the clock
             # tick in which it was created here. Scans then miss that edit until the file is touched.
-            if self._cache is not None and not stats.is_coarse(stat):
+            if self._seed is not None and not stats.is_coarse(stat):
                 folder = paths.split(path)[0]
                 if folder != self._folder:
-                    self._seed_folder()
-                    self._folder = folder
+                    self._seed_folder(self._folder, self._folder_files)
+                    self._folder, self._folder_files = folder, {}
                 self._folder_files[entry.name] = (stat, entry.id)
         self.written_files += len(batch)
         self._work.advance(files=len(batch))
 
-    def _seed_folder(self) -> None:
-        files, self._folder_files = self._folder_files, {}
-        if files and self._cache is not None:
-            self._cache.seed(self._folder, files)
+    def _seed_folder(self, folder: bytes, files: SeedFiles) -> None:
+        if files and self._seed is not None:
+            self._seed(folder, files)
 
     @contextmanager
     def _parent_of(self, path: bytes) -> Iterator[int]:
@@ -322,12 +307,15 @@ class BulkWriter:
         except OSError as error:
             path = os.fsencode(error.filename or b"")
             if error.errno == errno.EEXIST:
-                raise cannot_hold(
-                    self._root, path, "the name is taken, perhaps in another letter case"
-                ) from error
+                cause = "the name is taken, perhaps in another letter case"
+                raise cannot_hold(self._root, path, cause) from error
             if is_refused_name(error, self._root_fd, paths.split(path)[1]):
                 raise cannot_hold(self._root, path, f"{REFUSED_NAME} ({error.strerror})") from error
             raise from_os_error(error, "cannot write", os.path.join(self._root, path)) from error
+
+
+def _paths_and_flags(batch: list[tuple[bytes, TreeEntry]]) -> tuple[tuple[bytes, ...], bytes]:
+    return tuple(path for path, _ in batch), bytes(entry.kind is Kind.EXECUTABLE for _, entry in batch)
 
 
 def _fits_batch(entry: TreeEntry) -> bool:

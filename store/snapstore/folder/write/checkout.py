@@ -4,7 +4,7 @@ import fcntl
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 from snapstore.errors import InputError, os_errors
 from snapstore.folder import kernels
@@ -16,7 +16,6 @@ from snapstore.folder.write.removal import remove_path
 from snapstore.objects import paths
 from snapstore.objects.locks import try_lock
 from snapstore.objects.object_store import ObjectStore
-from snapstore.objects.paths import is_valid_name
 from snapstore.objects.trees import TreeEntry, children
 from snapstore.platforms import flush_file_system
 from snapstore.remedies import use
@@ -56,7 +55,7 @@ def check_out(
     made_folders = _make_folders(target)
     work.begin("writing", root.files_below)
     cache = StatCache(objects.database, target)
-    top_names = [entry.name for entry in children(objects.read_tree, root) if is_valid_name(entry.name)]
+    top_names = [entry.name for entry in children(objects.read_tree, root)]
     with open_root(target) as root_fd:
         # Two checkouts into one folder would each clear away the other's files.
         if not try_lock(root_fd, fcntl.LOCK_EX):
@@ -65,17 +64,17 @@ def check_out(
         try:
             with (
                 _keeping_private(target, root_fd, list(private)),
-                closing(BulkWriter(objects, target, root_fd, work, cache, source)) as writer,
+                BulkWriter(objects, target, root_fd, work, cache.seed, source) as writer,
             ):
                 writer.add(b"", root)
-                writer.finish()
+            writer.wait_for_clock()
             if sync:
                 with os_errors("cannot flush", target):
                     flush_file_system(root_fd)
             cache.save_seeds()
         except BaseException:
             with suppress(Exception):
-                for name in top_names:
+                for name in filter(paths.is_valid_name, top_names):
                     remove_path(root_fd, name)
                 for folder in made_folders:
                     os.rmdir(folder)

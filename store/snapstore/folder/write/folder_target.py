@@ -10,7 +10,7 @@ from snapstore import platforms
 from snapstore.compare.edits import State, is_folder
 from snapstore.folder import kernels, temporary_names
 from snapstore.folder.kernels import stats
-from snapstore.folder.scan.file_reader import VANISHED, FileReader, FileState
+from snapstore.folder.scan.file_reader import VANISHED, FileReader
 from snapstore.objects import paths
 from snapstore.objects.trees import Kind
 
@@ -22,18 +22,17 @@ def keeps_modes(folder: bytes) -> bool:
     return platforms.file_system(folder).type not in _WITHOUT_MODES
 
 
-def observe(root_fd: int, reader: FileReader, path: bytes) -> State | None:
+def observe(reader: FileReader, path: bytes) -> State | None:
     folder_path, name = paths.split(path)
     try:
-        with kernels.folder_below(root_fd, folder_path) as folder:
+        with kernels.folder_below(reader.root_fd, folder_path) as folder:
             mode = os.lstat(name, dir_fd=folder).st_mode
     except OSError as error:
         return None if error.errno in VANISHED else _UNREADABLE
     kind = stats.kind_of(mode)
     if kind is None or kind is Kind.DIRECTORY:
         return State(kind, permissions=stat.S_IMODE(mode))
-    file = FileState(name, kind, 0, stats.UNTRUSTED)
-    reader.read_now(path, file)
+    file = reader.read_now(path)
     if file.id is None:
         return _UNREADABLE if file.problem else None
     return State(file.kind, file.id, file.size, None if file.kind is Kind.SYMLINK else stat.S_IMODE(mode))
@@ -42,9 +41,8 @@ def observe(root_fd: int, reader: FileReader, path: bytes) -> State | None:
 class FolderTarget:
     """Looks at each path once. If `reader` stores what it reads, all that a plan displaces is stored."""
 
-    def __init__(self, root: bytes, root_fd: int, reader: FileReader) -> None:
+    def __init__(self, root: bytes, reader: FileReader) -> None:
         self._root = root
-        self._root_fd = root_fd
         self._reader = reader
         self._states: dict[bytes, State | None] = {b"": State(Kind.DIRECTORY)}
         self._listings: dict[bytes, frozenset[bytes]] = {b"": self._list(b"")}
@@ -68,7 +66,7 @@ class FolderTarget:
         listing = self.names_in(folder)
         if name in listing and other in listing:
             return False
-        with kernels.folder_below(self._root_fd, self.nearest_folder(paths.join(folder, name))) as fd:
+        with kernels.folder_below(self._reader.root_fd, self.nearest_folder(paths.join(folder, name))) as fd:
             if other in listing:
                 return _exists(fd, name)
             # Neither exists, so only a trial can tell.
@@ -98,10 +96,10 @@ class FolderTarget:
         return state
 
     def _observe(self, path: bytes) -> State | None:
-        return observe(self._root_fd, self._reader, path)
+        return observe(self._reader, path)
 
     def _list(self, path: bytes) -> frozenset[bytes]:
-        with kernels.folder_below(self._root_fd, path) as folder:
+        with kernels.folder_below(self._reader.root_fd, path) as folder:
             return frozenset(map(os.fsencode, os.listdir(folder)))
 
 

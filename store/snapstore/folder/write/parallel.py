@@ -9,7 +9,6 @@ from msgspec import msgpack
 from snapstore import pause
 from snapstore.folder.write.bulk_writer import SeedFiles
 from snapstore.objects import paths
-from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import Kind, ReadTree, TreeEntry, children
 from snapstore.work import Work
 from snapstore.worker_processes import WorkerProcesses
@@ -21,41 +20,36 @@ Task: TypeAlias = list[tuple[bytes, TreeEntry]]
 """Each entry is written with all below it, at its path."""
 
 
-class Written(NamedTuple):
+class TaskDone(NamedTuple):
     files: int
     size: int
     unreadable: list[bytes]
     seeds: list[tuple[bytes, SeedFiles]]
 
 
-class Setup(NamedTuple):
+class WriteSetup(NamedTuple):
     store: str
     root: bytes
     root_fd: int
     wants_seeds: bool
 
 
-def write_below(
-    objects: ObjectStore,
-    setup: Setup,
-    top: tuple[bytes, TreeEntry],
-    make_folder: Callable[[bytes, TreeEntry], None],
-    absorb: Callable[[Written], None],
-    work: Work,
+def carry_out(
+    tasks: Iterator[Task], setup: WriteSetup, absorb: Callable[[TaskDone], None], work: Work
 ) -> bool:
-    """Fills the folder `top`. False, with nothing done, if no worker can be started."""
+    """False, with nothing done, if no worker can be started."""
     with closing(WorkerProcesses("snapstore.folder.write.worker", setup, [setup.root_fd], work)) as workers:
         if not workers.idle:
             return False
 
-        def wait_for_one() -> Written:
+        def wait_for_one() -> TaskDone:
             worker, written = workers.receive()
-            assert isinstance(written, Written)
+            assert isinstance(written, TaskDone)
             workers.finished(worker)
             pause.point("fill.batch")
             return written
 
-        for task in _tasks(objects.read_tree, *top, make_folder):
+        for task in tasks:
             written = None if workers.idle else wait_for_one()
             workers.assign(msgpack.encode(task))
             if written is not None:
@@ -65,7 +59,7 @@ def write_below(
     return True
 
 
-def _tasks(
+def tasks(
     read: ReadTree, path: bytes, top: TreeEntry, make_folder: Callable[[bytes, TreeEntry], None]
 ) -> Iterator[Task]:
     """Goes in the scanner's order. A folder that is too large for one task is made here, and split."""

@@ -23,7 +23,7 @@ def remove_path(root_fd: int, path: bytes) -> None:
             os.unlink(name, dir_fd=folder)
 
 
-def remove_absolute(path: str) -> None:
+def remove_absolute(path: str | bytes) -> None:
     """As `remove_path`, for an absolute path whose parent exists."""
     parent, name = os.path.split(os.fsencode(path))
     with open_root(parent) as parent_fd:

@@ -1,11 +1,8 @@
-"""Brings a used workspace to a new base by writing only the differences.
-
-With a `layer`, the workspace is the upper folder of an overlay on it.
-"""
+"""Brings a used workspace to a new base by writing only the differences."""
 
 import os
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import NamedTuple
 
 from snapstore import pause
@@ -14,11 +11,10 @@ from snapstore.compare.skipped import SkippedOnDisk, SkipReason
 from snapstore.compare.tree_diff import differences
 from snapstore.folder import kernels, temporary_names
 from snapstore.folder.ignore.rules import RuleBook, Rules
-from snapstore.folder.overlay import LayerTree
-from snapstore.folder.roots import open_root
 from snapstore.folder.scan.request import Scan
 from snapstore.folder.scan.stat_cache import StatCache
 from snapstore.folder.write.bulk_writer import BulkWriter, check_writable_name
+from snapstore.folder.write.checkout import set_permissions
 from snapstore.folder.write.removal import remove_path
 from snapstore.folder.write.upper_folder import UpperFolder
 from snapstore.objects import paths, trees
@@ -33,170 +29,138 @@ _READ_COST, _LEAST_SEEDED = 32 << 10, 8 << 20
 """In bytes."""
 
 
-class Leftovers(NamedTuple):
-    """What becomes of the paths that the last run's rules ignored."""
+class WorkspaceWriter(NamedTuple):
+    """Its methods return how many files they wrote."""
 
-    rules: Rules | None
-    """A leftover stays if these rules ignore it too. None means that the rules are unchanged."""
-    unwanted: list[bytes]
-    """These go in any case."""
-    lent_again: set[bytes]
-    """These are left as they are, for the caller to bring up to date."""
+    objects: ObjectStore
+    root: bytes
+    root_fd: int
+    upper: UpperFolder | None
+    """Given if the workspace is an overlay."""
+    work: Work
 
+    def reset(
+        self, found: Scan, base: TreeEntry, rules: Rules | None, unwanted: list[bytes], lent_again: set[bytes]
+    ) -> tuple[int, list[bytes]]:
+        """`found` is a scan under the last run's rules. Also returns the ignored paths that it kept.
 
-def reset_folder(
-    objects: ObjectStore,
-    workspace: bytes,
-    layer: LayerTree | None,
-    found: Scan,
-    base: TreeEntry,
-    leftovers: Leftovers,
-    work: Work,
-) -> tuple[int, list[bytes]]:
-    """Returns how many files it wrote, and the ignored paths that it kept.
+        Such a path stays if `rules` ignore it too, or are None since they are unchanged. The `unwanted` go in
+        any case, and those that are `lent_again` are left for the caller to bring up to date.
+        """
+        book = None if rules is None else RuleBook(rules)
+        skipped = [item for item in found.skipped if not paths.is_within(item.path, lent_again)]
+        doomed = dict.fromkeys([item.path for item in skipped if not _stays(item, book)] + unwanted)
+        memory = MemoryTrees(found.read_tree)
+        present = edited_tree(memory.read, found.root, doomed, memory.add_tree)
+        _reset_permissions(self.root_fd, skipped, usual_mode(self.root))
+        remove_path(self.root_fd, _STAGING)
+        self._remove(doomed)
+        self._prune_emptied(doomed, memory.read, present)
+        ignored = (item.path for item in skipped if item.reason in _IGNORED_AT_THE_START)
+        return self.write_differences(memory.read, present, base), [p for p in ignored if p not in doomed]
 
-    `found` is a scan of the workspace under its last run's rules.
-    """
-    book = None if leftovers.rules is None else RuleBook(leftovers.rules)
-    skipped = [item for item in found.skipped if not paths.is_within(item.path, leftovers.lent_again)]
-    doomed = [item.path for item in skipped if not _stays(item, book)] + leftovers.unwanted
-    memory = MemoryTrees(found.read_tree)
-    present = edited_tree(memory.read, found.root, dict.fromkeys(doomed), memory.add_tree)
-    with open_root(workspace) as root_fd:
-        _reset_permissions(root_fd, skipped, usual_mode(workspace))
-        upper = None if layer is None else UpperFolder(root_fd, layer)
-        remove_path(root_fd, _STAGING)
-        for path in doomed:
-            _remove(root_fd, upper, path)
-        _prune_emptied(root_fd, upper, doomed, memory, present)
-    written_files = write_differences(objects, workspace, layer, memory.read, present, base, work)
-    removed = set(doomed)
-    ignored = (item.path for item in skipped if item.reason in _IGNORED_AT_THE_START)
-    return written_files, [p for p in ignored if p not in removed]
+    def write_steps(self, steps: list[Edit]) -> int:
+        """Carries out a plan that was just made against the workspace.
 
-
-def write_steps(
-    objects: ObjectStore, workspace: bytes, layer: LayerTree | None, steps: list[Edit], work: Work
-) -> int:
-    """Carries out a plan that was just made against the workspace. Returns how many files it wrote.
-
-    Each file arrives whole, by a rename. So after a crash, any other content there is a person's edit.
-    """
-    files = {step.path: step.new for step in steps if step.new is not None and step.new.kind in BLOB_KINDS}
-    staged = {path: b"%d" % number for number, path in enumerate(files)}
-    work.begin("writing")
-    with open_root(workspace) as root_fd:
-        upper = None if layer is None else UpperFolder(root_fd, layer)
-        remove_path(root_fd, _STAGING)
-        os.mkdir(_STAGING, dir_fd=root_fd)
+        Each file arrives whole, by a rename. So after a crash, any other content there is a person's edit.
+        """
+        files = {step.path: step.new for step in steps if step.new and step.new.kind in BLOB_KINDS}
+        staged = {path: b"%d" % number for number, path in enumerate(files)}
+        self.work.begin("writing")
+        remove_path(self.root_fd, _STAGING)
+        os.mkdir(_STAGING, dir_fd=self.root_fd)
         try:
-            with closing(BulkWriter(objects, workspace, root_fd, work, None)) as writer:
+            with BulkWriter(self.objects, self.root, self.root_fd, self.work) as writer:
                 for path, new in files.items():
                     assert new.kind is not None
                     check_writable_name(path, paths.split(path)[1])
-                    writer.add(
-                        paths.join(_STAGING, staged[path]),
-                        TreeEntry(staged[path], new.kind, new.id, new.size),
-                    )
-                writer.finish()
-            for step in reversed(steps):
-                if step.old:
-                    _remove(root_fd, upper, step.path)
+                    entry = TreeEntry(staged[path], new.kind, new.id, new.size)
+                    writer.add(paths.join(_STAGING, entry.name), entry)
+            self._remove(step.path for step in reversed(steps) if step.old)
             for step in steps:
                 if step.path in staged or is_folder(step.new):
-                    _place(root_fd, upper, step.path, staged.get(step.path))
+                    self._place(step.path, staged.get(step.path))
                     pause.point("update.placed")
         finally:
-            remove_path(root_fd, _STAGING)
-    return len(files)
+            remove_path(self.root_fd, _STAGING)
+        return len(files)
 
+    def write_differences(self, read_present: ReadTree, present: TreeEntry, wanted: TreeEntry) -> int:
+        replaced: set[bytes] = set()
+        additions = []
+        for path, _, new in differences(read_present, present, self.objects.read_tree, wanted):
+            if replaced.isdisjoint(paths.parents(path)):
+                replaced.add(path)
+                additions += [] if new is None else [(path, new)]
+        return self._write(replaced, additions)
 
-def _place(root_fd: int, upper: UpperFolder | None, path: bytes, staged: bytes | None) -> None:
-    """Moves a staged file to `path`, or makes a folder there."""
-    if upper is not None and staged is None:
-        upper.make_folders(path)
-        return
-    if upper is not None:
-        upper.make_room(path)
-    parent, name = paths.split(path)
-    with kernels.folder_below(root_fd, parent) as folder:
-        if staged is None:
-            os.mkdir(name, dir_fd=folder)
-        else:
-            os.rename(paths.join(_STAGING, staged), name, src_dir_fd=root_fd, dst_dir_fd=folder)
+    def keep_private(self, private: list[tuple[bytes, int]]) -> None:
+        """An overlay first gets its own copy of those of the paths that only the layer has."""
+        if private and (upper := self.upper):
+            additions = []
+            for path, _ in private:
+                state = upper.state_below(path) if upper.mode_of(path) is None else None
+                if is_folder(state):
+                    upper.make_folders(path)
+                elif state is not None and state.kind is not None:
+                    additions.append(
+                        (path, TreeEntry(paths.split(path)[1], state.kind, state.id, state.size))
+                    )
+            self._write((), additions)
+        set_permissions(self.root_fd, private)
 
+    def _write(self, removals: Iterable[bytes], additions: list[tuple[bytes, TreeEntry]]) -> int:
+        cache, upper = StatCache(self.objects.database, self.root), self.upper
+        # Seeding waits for the clock to move on, which takes longer than reading a few files again.
+        is_seeded = upper is None or sum(_READ_COST + entry.size for _, entry in additions) > _LEAST_SEEDED
+        self.work.begin("writing")
+        self._remove(removals)
+        seed = cache.seed if is_seeded else None
+        with BulkWriter(self.objects, self.root, self.root_fd, self.work, seed) as writer:
+            for path, entry in additions:
+                if upper is not None and entry.kind is Kind.DIRECTORY:
+                    upper.make_folders(path)
+                    writer.add_below(path, entry)
+                    continue
+                if upper is not None and entry.kind is not Kind.UNREADABLE:
+                    upper.make_room(path)
+                writer.add(path, entry)
+        if is_seeded:
+            writer.wait_for_clock()
+            cache.save_seeds()
+        return writer.written_files
 
-def write_differences(
-    objects: ObjectStore,
-    workspace: bytes,
-    layer: LayerTree | None,
-    read_present: ReadTree,
-    present: TreeEntry,
-    wanted: TreeEntry,
-    work: Work,
-) -> int:
-    replaced: set[bytes] = set()
-    additions = []
-    for path, _, new in differences(read_present, present, objects.read_tree, wanted):
-        if replaced.isdisjoint(paths.parents(path)):
-            replaced.add(path)
-            additions += [] if new is None else [(path, new)]
-    return _write(objects, workspace, layer, replaced, additions, work)
+    def _place(self, path: bytes, staged: bytes | None) -> None:
+        """Moves a staged file to `path`, or makes a folder there."""
+        if self.upper is not None and staged is None:
+            self.upper.make_folders(path)
+            return
+        if self.upper is not None:
+            self.upper.make_room(path)
+        parent, name = paths.split(path)
+        with kernels.folder_below(self.root_fd, parent) as folder:
+            if staged is None:
+                os.mkdir(name, dir_fd=folder)
+            else:
+                os.rename(paths.join(_STAGING, staged), name, src_dir_fd=self.root_fd, dst_dir_fd=folder)
 
+    def _remove(self, these: Iterable[bytes]) -> None:
+        for path in these:
+            if self.upper is None:
+                remove_path(self.root_fd, path)
+            else:
+                self.upper.remove(path)
 
-def copy_up(
-    objects: ObjectStore, workspace: bytes, layer: LayerTree, wanted: list[bytes], work: Work
-) -> None:
-    """Gives the upper folder its own copy of those of the paths that only the layer has."""
-    additions = []
-    with open_root(workspace) as root_fd:
-        upper = UpperFolder(root_fd, layer)
-        for path in wanted:
-            state = upper.state_below(path) if upper.mode_of(path) is None else None
-            if is_folder(state):
-                upper.make_folders(path)
-            elif state is not None and state.kind is not None:
-                additions.append((path, TreeEntry(paths.split(path)[1], state.kind, state.id, state.size)))
-    _write(objects, workspace, layer, (), additions, work)
-
-
-def _write(
-    objects: ObjectStore,
-    workspace: bytes,
-    layer: LayerTree | None,
-    removals: Iterable[bytes],
-    additions: list[tuple[bytes, TreeEntry]],
-    work: Work,
-) -> int:
-    cache = StatCache(objects.database, workspace)
-    # Seeding the cache waits for the clock to move on, which takes longer than reading a few files again.
-    is_worth_seeding = layer is None or sum(_READ_COST + entry.size for _, entry in additions) > _LEAST_SEEDED
-    work.begin("writing")
-    with (
-        open_root(workspace) as root_fd,
-        closing(BulkWriter(objects, workspace, root_fd, work, cache if is_worth_seeding else None)) as writer,
-    ):
-        upper = None if layer is None else UpperFolder(root_fd, layer)
-        for path in removals:
-            _remove(root_fd, upper, path)
-        for path, entry in additions:
-            if upper is not None and entry.kind is Kind.DIRECTORY:
-                upper.make_folders(path)
-                writer.add_below(path, entry)
-                continue
-            if upper is not None and entry.kind is not Kind.UNREADABLE:
-                upper.make_room(path)
-            writer.add(path, entry)
-        writer.finish()
-    cache.save_seeds()
-    return writer.written_files
-
-
-def _remove(root_fd: int, upper: UpperFolder | None, path: bytes) -> None:
-    if upper is None:
-        remove_path(root_fd, path)
-    else:
-        upper.remove(path)
+    def _prune_emptied(self, removed: Iterable[bytes], read: ReadTree, present: TreeEntry) -> None:
+        """Removes folders that held only leftovers. Left empty, they would look like the new run's work."""
+        for path in sorted({folder for gone in removed for folder in paths.parents(gone)}, reverse=True):
+            entry, (parent, name) = trees.find(read, present, path), paths.split(path)
+            with suppress(OSError):
+                if self.upper is None and (entry is None or entry.kind is not Kind.DIRECTORY):
+                    with kernels.folder_below(self.root_fd, parent) as folder:
+                        os.rmdir(name, dir_fd=folder)
+                elif self.upper is not None and entry is None and not self.upper.names_in(path):
+                    self.upper.remove(path)
 
 
 def usual_mode(workspace: bytes) -> int:
@@ -220,19 +184,3 @@ def _reset_permissions(root_fd: int, skipped: list[SkippedOnDisk], folder_mode: 
             with kernels.folder_below(root_fd, folder_path) as folder:
                 executable = item.is_folder or os.lstat(name, dir_fd=folder).st_mode & 0o100
                 os.chmod(name, folder_mode if executable else folder_mode & 0o666, dir_fd=folder)
-
-
-def _prune_emptied(
-    root_fd: int, upper: UpperFolder | None, removed: list[bytes], memory: MemoryTrees, present: TreeEntry
-) -> None:
-    """Removes folders that held only leftovers. Left empty, they would look like the new run's work."""
-    for path in sorted({folder for gone in removed for folder in paths.parents(gone)}, reverse=True):
-        entry = trees.find(memory.read, present, path)
-        if entry is None or entry.kind is not Kind.DIRECTORY:
-            parent, name = paths.split(path)
-            with suppress(OSError):
-                if upper is None:
-                    with kernels.folder_below(root_fd, parent) as folder:
-                        os.rmdir(name, dir_fd=folder)
-                elif entry is None and not upper.names_in(path):
-                    upper.remove(path)

@@ -45,10 +45,8 @@ class UpperFolder:
         """As the overlay lists that folder."""
         names = set()
         if self._is_merged(path):
-            listed = self._layer.names_in(path)
-            names = {
-                n for n in listed if not has_kind(self._layer.state(paths.join(path, n)), Kind.UNREADABLE)
-            }
+            states = {name: self._layer.state(paths.join(path, name)) for name in self._layer.names_in(path)}
+            names = {name for name, state in states.items() if not has_kind(state, Kind.UNREADABLE)}
         with suppress(FileNotFoundError), kernels.folder_below(self._root_fd, path) as folder:
             for name in map(os.fsencode, os.listdir(folder)):
                 is_deleted = overlay.is_whiteout(os.lstat(name, dir_fd=folder).st_mode)
@@ -87,10 +85,8 @@ class UpperFolder:
                 if not overlay.is_opaque(folder):
                     with os.scandir(folder) as entries:
                         names = [os.fsencode(e.name) for e in entries if e.is_dir(follow_symlinks=False)]
-                    below = (paths.join(path, name) for name in names)
-                    merged += [
-                        each for each in below if each not in lent and is_folder(self._layer.state(each))
-                    ]
+                    below = (each for name in names if (each := paths.join(path, name)) not in lent)
+                    merged += [each for each in below if is_folder(self._layer.state(each))]
         return None
 
     def _is_merged(self, path: bytes) -> bool:
@@ -131,9 +127,9 @@ def _make_folder(mark: Callable[[int], None], folder: int, name: bytes) -> None:
 class OverlayTarget(FolderTarget):
     """What the overlay would show at the paths that a plan asks about."""
 
-    def __init__(self, root: bytes, root_fd: int, reader: FileReader, layer: LayerTree) -> None:
-        self._upper = UpperFolder(root_fd, layer)
-        super().__init__(root, root_fd, reader)
+    def __init__(self, root: bytes, reader: FileReader, upper: UpperFolder) -> None:
+        self._upper = upper
+        super().__init__(root, reader)
 
     def folds(self, folder: bytes, name: bytes, other: bytes) -> bool:
         return False

@@ -18,7 +18,7 @@ _MOST_NAMED = 3
 
 def notices(folder: bytes, base: TreeView, lent: Iterable[bytes]) -> list[Notice]:
     """`base` and `lent` are what a run gets of the project in `folder`."""
-    text = read_outside_file(os.path.join(folder, _CURSORIGNORE))
+    text = read_outside_file(folder, _CURSORIGNORE)
     if not text:
         return []
     if unreadable := mistakes.encoding_notices(_CURSORIGNORE, text):

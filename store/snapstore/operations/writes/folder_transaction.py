@@ -103,7 +103,7 @@ class FolderTransaction(Struct, dict=True):
 
     def _look_afresh(self, ingest: Ingest | None) -> None:
         # It looks at each path once, so a plan is made against one state of the folder.
-        self.target = FolderTarget(self.folder, self._root_fd, FileReader(self._root_fd, ingest, self.work))
+        self.target = FolderTarget(self.folder, FileReader(self._root_fd, ingest, self.work))
 
     def plan(
         self,

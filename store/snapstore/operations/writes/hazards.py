@@ -50,7 +50,7 @@ class Hazard(NamedTuple):
 def other_branch(plan: Plan, folder: bytes, then: GitHead | None) -> Iterator[Hazard]:
     now = git_head.head_of(folder) if plan.steps and then else None
     if then and now and now.branch != then.branch:
-        commits = {then.commit, git_head.tip_of(folder, then.branch)}
+        commits = {then.commit, git_head.tip_of(folder, then.branch.encode())}
         if now.commit not in (commits - {None} or {None}):
             yield Hazard("other_branch", WHOLE_WRITE, f"the project was on {then}, and is on {now} now")
 

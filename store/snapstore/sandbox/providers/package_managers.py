@@ -32,7 +32,7 @@ def needs_of(job: Job) -> Needs:
     for path in paths.lent:
         if os.path.basename(path) == "node_modules":
             state = read_outside_file(os.fsencode(os.path.join(paths.places.project, path, ".modules.yaml")))
-            if found := re.search(_PNPM_STORE, state or b""):
+            if found := re.search(_PNPM_STORE, state):
                 store = os.path.normpath(os.fsdecode(found[1]))
                 needs.variables.update(npm_config_store_dir=store, pnpm_config_store_dir=store)
                 needs.scratch.append(store)
