@@ -1,0 +1,3 @@
+from support.runner import runner
+
+__all__ = ["runner"]
