@@ -259,3 +259,18 @@ def test_a_release_does_not_choose_between_two_results(project, host, tmp_path):
     with pytest.raises(ConflictError) as refusal:
         run.release()
     assert refusal.value.kind == "two_results" and (run.workspace / "work").exists()
+
+
+@pytest.mark.parametrize("way", ["fork", "continue_run"])
+def test_a_doubtful_deletion_stays_in_doubt_after_the_moved_file_was_dropped(project, host, way):
+    write(host, {".gitignore": "build\n", "notes.md": TEXT})
+    run = project.copy_in()
+    write(run.workspace, {"build/notes.md": TEXT})
+    (run.workspace / "notes.md").unlink()
+    run.stop(force=True, delete=True)
+    later = project.copy_in(**{way: run.name})
+    write(later.workspace, {"new": ""})
+    later.stop()
+    assert not later.apply().complete and {"notes.md", "new"} <= read(host).keys()
+    later.apply(paths=["notes.md"])
+    assert "notes.md" not in read(host)

@@ -272,13 +272,18 @@ def put_back(session: Session, workspace: Workspace, contents: Contents, ignored
 
 
 def without_doubtful_deletions(
-    edits: list[Edit], result: Result, only: PathFilter
+    edits: list[Edit], lineage: list[Result], only: PathFilter
 ) -> tuple[list[Edit], list[SkippedPath]]:
     """Sets aside the deletion of a file that may only have been moved, unless the user names that file."""
-    moved = (edit.path for edit in edits if edit.new is None and edit.path in result.moved_away)
+    # A follow-up or a fork in a new workspace cannot see the moved file, so it cannot settle the doubt.
+    inherited = (each.moved_away for each in lineage if each.origin in ("rebase", "copy_in"))
+    arrived = {edit.path for edit in edits if edit.new}
+    moves = {old: new for each in inherited for old, new in each.items() if new not in arrived}
+    moves |= lineage[0].moved_away
+    moved = (edit.path for edit in edits if edit.new is None and edit.path in moves)
     doubtful, skipped = {path for path in moved if path not in only.paths}, []
     for path in doubtful:
-        detail = f"it may be {paths.printable(result.moved_away[path])} now; name it after `--` to delete it"
+        detail = f"it may be {paths.printable(moves[path])} now; name it after `--` to delete it"
         skipped.append(SkippedPath(path, SkipReason.IGNORED, detail))
     return without(edits, doubtful) if doubtful else edits, skipped
 

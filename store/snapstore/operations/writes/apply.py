@@ -113,7 +113,8 @@ def apply_run(
 def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, base: bytes) -> Applied:
     session, options, read = write.session, write.options, write.session.objects.read_tree
     change, in_base = _Change(write, base, result.tree), TreeTarget(read, session.objects.root(base))
-    offered, doubtful = ignored_work.without_doubtful_deletions(change.edits, result, change.only)
+    lineage = list(run.family.lineage(result))
+    offered, doubtful = ignored_work.without_doubtful_deletions(change.edits, lineage, change.only)
     chosen, skipped = offered, change.skipped + doubtful
     if options.hunks is not None:
         diff = Diff(*change.views, change.only)
@@ -129,7 +130,6 @@ def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, bas
     edits, also_skipped = change.screen(waypoints.from_nearest(on_the_way, via, write.target))
     edits = sorted(waypoints.from_nearest(chosen, via, write.target) + edits, key=lambda edit: edit.path)
 
-    lineage = list(run.family.lineage(result))
     marked = {path for each in lineage + run.results for path in each.marked}
     private = {path: bits for each in reversed(lineage) for path, bits in each.private.items()}
     uncertain = set(filter(change.only.selects, run.base(read, result).uncertain))
