@@ -1,11 +1,19 @@
-"""Options and kinds of value that several commands share."""
+"""The parser, and the options that several commands share."""
 
 import argparse
-from datetime import timedelta
-from typing import NoReturn, NotRequired, TypedDict, get_args
+from typing import NoReturn
 
-import snapstore
 from snapstore import InputError
+from snapstore_cli.declarations import (
+    Argument,
+    choice,
+    group,
+    option,
+    positional,
+    repeated,
+    switch,
+    together,
+)
 
 _MOST_OPTIONS = 2000
 
@@ -35,145 +43,39 @@ def condensed(words: list[str]) -> list[str]:
     return kept
 
 
-def usage_error(command: str, message: str) -> InputError:
-    return InputError("usage", message, f"`snap {command} --help` shows the usage")
-
-
-def add_global_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("options of every command")
-    group.add_argument(
-        "--store",
-        metavar="DIR",
-        help="where history is kept (default: $SNAPSTORE_DIR, or ~/.local/share/snapstore)",
-    )
-    group.add_argument(
-        "-C", metavar="DIR", dest="directories", action="append", help="act as if started in DIR"
-    )
-    group.add_argument("--project", metavar="ID", help="keep history under ID instead of the folder's path")
-    group.add_argument("--json", action="store_true", help="print one JSON document")
-    group.add_argument("-q", "--quiet", action="store_true", help="show no progress and no notices")
-    group.add_argument(
-        "-j", "--jobs", metavar="N", type=natural, help="how many workers to use (default: one per core)"
-    )
-    group.add_argument(
-        "--color", choices=("auto", "always", "never"), default="auto", help="when to use colour"
-    )
-    group.add_argument("--no-pager", action="store_true", help="never use $PAGER")
-
-
-class RuleArguments(TypedDict):
-    exclude: list[str]
-    include: list[str]
-    no_ignore: bool
-    tracked: NotRequired[bool]
-
-
-def add_rule_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("what to leave out")
-    group.add_argument(
-        "--exclude",
-        metavar="PATTERN",
-        action="append",
-        default=[],
-        help="also leave out paths that match, as in .gitignore",
-    )
-    group.add_argument(
-        "--include",
-        metavar="PATTERN",
-        action="append",
-        default=[],
-        help="include paths that match, even if they are ignored",
-    )
-    group.add_argument("--no-ignore", action="store_true", help="do not follow .gitignore or .snapignore")
-    add_tracked_option(group)
-
-
-def add_tracked_option(group: "argparse._ActionsContainer") -> None:
-    group.add_argument(
-        "--tracked",
-        action=argparse.BooleanOptionalAction,
-        help="include files that Git tracks, even if they are ignored (the default, except in runs)",
-    )
-
-
-def rule_arguments(args: argparse.Namespace) -> RuleArguments:
-    rules = RuleArguments(exclude=args.exclude, include=args.include, no_ignore=args.no_ignore)
-    if args.tracked is not None:
-        rules["tracked"] = args.tracked
-    return rules
-
-
-def add_label_option(parser: "argparse._ActionsContainer", help: str) -> None:
-    parser.add_argument("--label", metavar="K=V", action="append", default=[], type=_label, help=help)
-
-
-def add_annotation_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-m", "--message", metavar="TEXT", default="", help="a note for the log")
-    parser.add_argument("--tag", metavar="NAME", help="also give the tree this name")
-    add_label_option(parser, "attach a label")
-
-
-def add_tar_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--strip-components",
-        metavar="N",
-        type=natural,
-        default=0,
-        help="when reading an archive, drop N leading folders from its paths",
-    )
-
-
-def _label(value: str) -> tuple[str, str]:
-    key, equals, text = value.partition("=")
-    if not key or not equals:
-        raise argparse.ArgumentTypeError(f"'{value}' is not of the form KEY=VALUE")
-    return key, text
-
-
-def natural(value: str) -> int:
-    if not (value.isascii() and value.isdigit() and len(value) <= 18):
-        raise argparse.ArgumentTypeError(f"'{value}' is not a whole number of 0 or more")
-    return int(value)
-
-
-def duration(value: str) -> timedelta:
-    try:
-        return snapstore.parse_duration(value)
-    except InputError as error:
-        raise argparse.ArgumentTypeError(error.message) from None
-
-
-def size(value: str) -> int:
-    try:
-        return snapstore.parse_size(value)
-    except InputError as error:
-        raise argparse.ArgumentTypeError(error.message) from None
-
-
-def add_merge_options(
-    parser: argparse.ArgumentParser, *, by_default: bool = False, with_winners: bool = False
-) -> None:
-    action = argparse.BooleanOptionalAction if by_default else "store_true"
-    parser.add_argument(
-        "--merge",
-        action=action,
-        default=by_default,
-        help="if both sides edited a text file, merge the edits that do not overlap",
-    )
-    parser.add_argument(
-        "--on-conflict",
-        choices=("fail", "skip", "markers", *(("ours", "theirs") if with_winners else ())),
-        default="fail",
-        help="`fail` writes nothing (the default), `skip` leaves those files alone, "
-        "`markers` writes both versions into the file"
-        + (", `ours` keeps the project's version, `theirs` takes the run's" if with_winners else ""),
-    )
-
-
-def add_allow_empty_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--allow-empty", action="store_true", help="accept a result in which every original file is gone"
-    )
+add_global_options = group(
+    "options of every command",
+    option("--store DIR", "where history is kept (default: $SNAPSTORE_DIR, or ~/.local/share/snapstore)"),
+    option("-C DIR", "act as if started in DIR", dest="directories", action="append"),
+    option("--project ID", "keep history under ID instead of the folder's path"),
+    switch("--json", "print one JSON document"),
+    switch("-q --quiet", "show no progress and no notices"),
+    option("-j --jobs N", "how many workers to use (default: one per core)"),
+    choice("--color", ("auto", "always", "never"), "when to use colour", default="auto"),
+    switch("--no-pager", "never use $PAGER"),
+)
+TRACKED = switch(
+    "--tracked",
+    "include files that Git tracks, even if they are ignored (the default, except in runs)",
+    negatable=True,
+)
+RULES = group(
+    "what to leave out",
+    repeated("--exclude PATTERN", "also leave out paths that match, as in .gitignore"),
+    repeated("--include PATTERN", "include paths that match, even if they are ignored"),
+    switch("--no-ignore", "do not follow .gitignore or .snapignore"),
+    TRACKED,
+)
+ANNOTATIONS = together(
+    option("-m --message TEXT", "a note for the log", default=""),
+    option("--tag NAME", "also give the tree this name"),
+    repeated("--label K=V", "attach a label"),
+)
+STRIP_COMPONENTS = option(
+    "--strip-components N", "when reading an archive, drop N leading folders from its paths", default=0
+)
+DRY_RUN = switch("--dry-run", "show what would happen, and change nothing")
+ALLOW_EMPTY = switch("--allow-empty", "accept a result in which every original file is gone")
 
 
 class _RunName(argparse.Action):
@@ -186,35 +88,11 @@ class _RunName(argparse.Action):
             args.run = name
 
 
-def add_run_option(parser: argparse.ArgumentParser, *more_flags: str, positional: bool = True) -> None:
-    which = "the run (default: the project's latest run)"
-    if positional:
-        parser.add_argument("run_name", metavar="NAME", nargs="?", action=_RunName, help=which)
-    parser.add_argument(
-        "--run",
-        *more_flags,
-        metavar="NAME",
-        action=_RunName,
-        help="the same as NAME" if positional else which,
+def run_name(*more_flags: str, is_positional: bool = True) -> Argument:
+    which, flags = "the run (default: the project's latest run)", " ".join(["--run", *more_flags, "NAME"])
+    if not is_positional:
+        return option(flags, which, action=_RunName)
+    return together(
+        positional("run_name", "[NAME]", which, action=_RunName),
+        option(flags, "the same as NAME", action=_RunName),
     )
-
-
-def add_answer_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-y", "--yes", action="store_true", help="go ahead without asking")
-    add_dry_run_option(parser)
-    add_accept_option(parser)
-
-
-def add_accept_option(parser: "argparse._ActionsContainer") -> None:
-    parser.add_argument(
-        "--accept",
-        metavar="REASON",
-        choices=get_args(snapstore.HazardReason),
-        action="append",
-        default=[],
-        help="go ahead despite conflicts of this reason: %(choices)s",
-    )
-
-
-def add_dry_run_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--dry-run", action="store_true", help="show what would happen, and change nothing")

@@ -2,11 +2,11 @@
 
 import argparse
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NotRequired, TypedDict
 
 from snapstore import InputError, Project, SnapstoreError, Store, TarFile
 from snapstore_cli.output import text
@@ -17,8 +17,16 @@ if TYPE_CHECKING:
     from snapstore import Run
 
 
+class RuleArguments(TypedDict):
+    exclude: list[str]
+    include: list[str]
+    no_ignore: bool
+    tracked: NotRequired[bool]
+
+
 class Context:
-    def __init__(self, args: argparse.Namespace, tail: list[str], console: Console) -> None:
+    def __init__(self, command: str, args: argparse.Namespace, tail: list[str], console: Console) -> None:
+        self.command = command
         self.args = args
         self.tail = tail
         """What followed `--`."""
@@ -39,6 +47,17 @@ class Context:
     def project(self) -> Project:
         """The nearest enclosing project, or else the current folder."""
         return self._checked(self.store.find_project(id=self.args.project))
+
+    @property
+    def rules(self) -> RuleArguments:
+        args = self.args
+        rules = RuleArguments(exclude=args.exclude, include=args.include, no_ignore=args.no_ignore)
+        if args.tracked is not None:
+            rules["tracked"] = args.tracked
+        return rules
+
+    def usage_error(self, message: str) -> InputError:
+        return InputError("usage", message, f"`snap {self.command} --help` shows the usage")
 
     def project_at(self, folder: str) -> Project:
         # Checked before the store is opened, so that a mistyped folder does not even create a store.
@@ -111,16 +130,6 @@ class Context:
     def close(self) -> None:
         if "store" in self.__dict__:
             self.store.close()
-
-
-class Command(NamedTuple):
-    run: Callable[[Context], int]
-    add_arguments: Callable[[argparse.ArgumentParser], None]
-    example: str
-    tail: str = ""
-    """How the usage line shows what may follow `--`. Without it, `--` only ends the options."""
-    failure_code: int | None = None
-    """The exit code for any error that it raises, in place of the error's own."""
 
 
 def require_folder(path: str) -> None:

@@ -11,7 +11,8 @@ import snapstore
 from snapstore import InputError, MachineError, SnapstoreError
 from snapstore_cli import command_word, exits, registry
 from snapstore_cli.arguments import Parser, add_global_options, condensed
-from snapstore_cli.context import Command, Context, require_folder
+from snapstore_cli.context import Context, require_folder
+from snapstore_cli.declarations import Command
 from snapstore_cli.output import documents, streams
 from snapstore_cli.output.console import Console
 from snapstore_cli.output.notices import report_error
@@ -43,8 +44,8 @@ def main(argv: list[str], run_pager: "RunPager | None" = None) -> int:
             from snapstore_cli.hooks import failures
 
             failures.tell_new(console)
-        with closing(Context(args, tail, console)) as context:
-            return command.run(context)
+        with closing(Context(name, args, tail, console)) as context:
+            return command.run(context) or exits.DONE
     except SnapstoreError as error:
         failure = error
     except KeyboardInterrupt:

@@ -1,9 +1,9 @@
-"""Every command, by the module that holds it. A module is imported only when one of its commands runs."""
+"""Every command, by the module that holds it as `snap_NAME`. A module is imported only when it is needed."""
 
 from importlib import import_module
 
 from snapstore import InputError
-from snapstore_cli.context import Command
+from snapstore_cli.declarations import Command
 
 COMMANDS = {
     "Snapshots": {
@@ -74,7 +74,7 @@ def load(name: str) -> tuple[Command, str]:
             hint = "`snap snapshot` records the current folder, and needs no step before it"
         raise InputError("usage", f"there is no command '{name}'", hint)
     module, summary = _BY_NAME[name]
-    command: Command = import_module(f"snapstore_cli.commands.{module}").COMMANDS[name]
+    command: Command = getattr(import_module(f"snapstore_cli.commands.{module}"), f"snap_{name}")
     return command, summary
 
 

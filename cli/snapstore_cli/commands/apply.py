@@ -1,67 +1,32 @@
 """`apply` and `undo`."""
 
 import os
-from argparse import ArgumentParser
 from collections.abc import Callable, Iterable
 from functools import cache, partial
+from operator import methodcaller
 from typing import Any, Literal
 
 from snapstore import Applied, ConflictError, Diff, InputError, Run
 from snapstore_cli import arguments, exits
-from snapstore_cli.context import Command, Context
+from snapstore_cli.context import Context
+from snapstore_cli.declarations import (
+    PATHS,
+    command,
+    option,
+    switch,
+)
 from snapstore_cli.diffs import diff_view
 from snapstore_cli.output import prompts, text
 from snapstore_cli.output.console import Palette
 from snapstore_cli.output.notices import conflict_table, tell_skipped
 from snapstore_cli.runs.run_choice import choose_among_attempts, chosen_run
-from snapstore_cli.writing import review
+from snapstore_cli.writing import review, writes
 from snapstore_cli.writing.writes import ThreeWayWrite
 
 _TAKING_BACK = (
     "`snap rewind` takes back an agent's last turn, `snap revert REF` one snapshot, "
     "and `snap restore @` everything since the latest snapshot"
 )
-
-
-def _undo_arguments(parser: ArgumentParser) -> None:
-    arguments.add_run_option(parser)
-    arguments.add_answer_options(parser)
-    arguments.add_merge_options(parser)
-    parser.add_argument("--last", action="store_true", help="the same as giving no NAME")
-
-
-def _apply_arguments(parser: ArgumentParser) -> None:
-    arguments.add_run_option(parser, "--sandbox")
-    arguments.add_answer_options(parser)
-    arguments.add_merge_options(parser, with_winners=True)
-    parser.add_argument(
-        "-p", "--patch", action="store_true", help="ask about each hunk, as `git add -p` does"
-    )
-    parser.add_argument(
-        "--hunk",
-        metavar="ID",
-        action="extend",
-        type=lambda ids: ids.split("\0"),
-        help="apply only this hunk; `snap diff --json --hunks` lists the ids",
-    )
-    parser.add_argument("--expect", metavar="ID", help="apply only if the run's result still has this id")
-    parser.add_argument(
-        "--allow-protected",
-        action="store_true",
-        help="also apply changes to the settings of editors and agents",
-    )
-    parser.add_argument(
-        "--allow-links",
-        action="store_true",
-        help="also apply symbolic links, if they are relative and stay inside the project",
-    )
-    parser.add_argument(
-        "--between",
-        metavar=("A", "B"),
-        nargs=2,
-        help="apply the changes from tree A to tree B, instead of a run's",
-    )
-    arguments.add_tar_option(parser)
 
 
 class _ReviewedApply(ThreeWayWrite[Applied]):
@@ -92,19 +57,42 @@ class _ReviewedApply(ThreeWayWrite[Applied]):
         return {"old": listed.old_id, "new": listed.new_id}
 
 
-def _apply(context: Context) -> int:
+@command(
+    "snap apply --merge -- src",
+    arguments.run_name("--sandbox"),
+    writes.ANSWERS,
+    writes.merge_options(with_winners=True),
+    switch("-p --patch", "ask about each hunk, as `git add -p` does"),
+    option(
+        "--hunk ID",
+        "apply only this hunk; `snap diff --json --hunks` lists the ids",
+        action="extend",
+        type=lambda ids: ids.split("\0"),
+    ),
+    option("--expect ID", "apply only if the run's result still has this id"),
+    switch("--allow-protected", "also apply changes to the settings of editors and agents"),
+    switch("--allow-links", "also apply symbolic links, if they are relative and stay inside the project"),
+    methodcaller(
+        "add_argument",
+        "--between",
+        metavar=("A", "B"),
+        nargs=2,
+        help="apply the changes from tree A to tree B, instead of a run's",
+    ),
+    arguments.STRIP_COMPONENTS,
+    tail=PATHS,
+)
+def snap_apply(context: Context) -> int:
     args = context.args
     context.mention_interruption = False
     context.look_for_workspace()
     context.name_project_elsewhere()
     project = context.project
     if args.between and (args.run or args.expect or args.patch or args.hunk):
-        raise arguments.usage_error(
-            "apply", "--between cannot be combined with --run, --expect, --patch or --hunk"
-        )
+        raise context.usage_error("--between cannot be combined with --run, --expect, --patch or --hunk")
     if args.patch and (args.hunk or args.yes or args.dry_run):
-        raise arguments.usage_error(
-            "apply", "--patch asks questions, so it cannot be combined with --hunk, --yes or --dry-run"
+        raise context.usage_error(
+            "--patch asks questions, so it cannot be combined with --hunk, --yes or --dry-run"
         )
     if (args.patch or args.hunk) and (interruption := project.interruption()):
         raise interruption
@@ -161,10 +149,17 @@ def _apply_chosen(context: Context, run: Run, paths: list[str], apply: Callable[
     return write.carry_out(is_confirmed=True)
 
 
-def _undo(context: Context) -> int:
+@command(
+    "snap undo brisk-otter",
+    arguments.run_name(),
+    writes.ANSWERS,
+    writes.merge_options(),
+    switch("--last", "the same as giving no NAME"),
+)
+def snap_undo(context: Context) -> int:
     args = context.args
     if args.last and args.run:
-        raise arguments.usage_error("undo", "--last cannot be combined with a run's name")
+        raise context.usage_error("--last cannot be combined with a run's name")
     context.mention_interruption = False
     # A workspace may have been snapshotted and restored, as a project of its own.
     if args.run or context.store.find_project(id=args.project).last_write() is None:
@@ -197,9 +192,3 @@ def _recover(context: Context, command: Literal["apply", "undo"]) -> int:
         return outcome or Applied(None, None, (), (), (), ())
 
     return ThreeWayWrite(context, command, recover).carry_out()
-
-
-COMMANDS = {
-    "apply": Command(_apply, _apply_arguments, "snap apply --merge -- src", tail="[-- PATH...]"),
-    "undo": Command(_undo, _undo_arguments, "snap undo brisk-otter"),
-}

@@ -5,17 +5,14 @@ from argparse import ArgumentParser
 import shtab
 
 from snapstore_cli import arguments, exits, registry
-from snapstore_cli.context import Command, Context
+from snapstore_cli.context import Context
+from snapstore_cli.declarations import (
+    choice,
+    command,
+)
 
 _FOLDER_WORDS = ("DIR",)
 _FILE_WORDS = ("FILE", "FILE|ID", "PATH", "REF", "A", "B")
-
-
-def _completion_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("shell", choices=("bash", "zsh", "fish"))
-    parser.add_argument(
-        "--command", choices=("snap", "snapstore"), default="snap", help="the name to complete"
-    )
 
 
 def whole_parser(program: str) -> ArgumentParser:
@@ -34,10 +31,12 @@ def whole_parser(program: str) -> ArgumentParser:
     return parser
 
 
-def _completion(context: Context) -> int:
+@command(
+    'eval "$(snap completion bash)"',
+    choice("shell", ("bash", "zsh", "fish")),
+    choice("--command", ("snap", "snapstore"), "the name to complete", default="snap"),
+)
+def snap_completion(context: Context) -> int:
     script = shtab.complete(whole_parser(context.args.command), context.args.shell)
     context.console.print([script], page=False)
     return exits.DONE
-
-
-COMMANDS = {"completion": Command(_completion, _completion_arguments, 'eval "$(snap completion bash)"')}

@@ -1,7 +1,6 @@
 """`diff` and `status`."""
 
 import os
-from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -11,51 +10,41 @@ from pathlib import Path
 import snapstore
 from snapstore import Applied, Diff, InputError, Progress
 from snapstore_cli import arguments
-from snapstore_cli.context import Command, Context, relative_to_any
+from snapstore_cli.context import Context, relative_to_any
+from snapstore_cli.declarations import (
+    PATHS,
+    command,
+    positional,
+    switch,
+)
 from snapstore_cli.diffs import diff_hints, diff_output
 from snapstore_cli.diffs.diff_inputs import DiffInputs, is_path
 from snapstore_cli.output import text
 
 
-def _view_arguments(parser: ArgumentParser) -> None:
-    diff_output.add_options(parser)
-    arguments.add_rule_options(parser)
-
-
-def _diff_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "old",
-        metavar="A",
-        nargs="?",
-        help="the old side: a REF, a Git revision, a file, or `-` for the standard input",
-    )
-    parser.add_argument("new", metavar="B", nargs="?", help="the new side (default: the project's folder)")
-    arguments.add_run_option(parser, "--sandbox", positional=False)
-    parser.add_argument(
-        "--gitignore", action="store_true", help="follow ignore files even when A and B are both folders"
-    )
-    parser.add_argument(
-        "-u",
-        "-r",
-        dest="as_in_diff",
-        action="store_true",
-        help="has no effect; accepted for those used to `diff -ru`",
-    )
-    arguments.add_tar_option(parser)
-    parser.set_defaults(strip_components=None)
-    _view_arguments(parser)
-
-
-def _diff(context: Context) -> int:
+@command(
+    "snap diff @~1 @ -- src",
+    positional("old", "[A]", "the old side: a REF, a Git revision, a file, or `-` for the standard input"),
+    positional("new", "[B]", "the new side (default: the project's folder)"),
+    arguments.run_name("--sandbox", is_positional=False),
+    switch("--gitignore", "follow ignore files even when A and B are both folders"),
+    switch("-u -r", "has no effect; accepted for those used to `diff -ru`", dest="as_in_diff"),
+    arguments.STRIP_COMPONENTS,
+    lambda parser: parser.set_defaults(strip_components=None),
+    diff_output.OPTIONS,
+    arguments.RULES,
+    tail=PATHS,
+)
+def snap_diff(context: Context) -> int:
     args = context.args
-    diff_output.check_options(context, "diff")
+    diff_output.check_options(context)
     with DiffInputs(context) as inputs:
         if args.old is None:
             inputs.require_store("unknown_run", "there is no run to show, and nothing to compare")
             return _show_run(context)
         if args.run is not None:
-            raise arguments.usage_error(
-                "diff", "--run cannot be combined with A or B; a run's trees are RUN@base and RUN@result"
+            raise context.usage_error(
+                "--run cannot be combined with A or B; a run's trees are RUN@base and RUN@result"
             )
         if (
             any("@" in ref[1:] and not is_path(ref) for ref in (args.old, args.new or ""))
@@ -119,9 +108,10 @@ def _show_run(context: Context) -> int:
     return code
 
 
-def _status(context: Context) -> int:
+@command("snap status --exit-code", diff_output.OPTIONS, arguments.RULES, tail=PATHS)
+def snap_status(context: Context) -> int:
     args = context.args
-    diff_output.check_options(context, "status")
+    diff_output.check_options(context)
     args.strip_components = 0
     args.stat = not (args.name_status or args.name_only or args.word_diff or args.patch)
     with context.console.progress() as progress:
@@ -169,7 +159,7 @@ def _compare(
             jobs=args.jobs,
             progress=progress,
         )
-    rules = arguments.rule_arguments(args)
+    rules = context.rules
     return context.project.diff(
         inputs.ref(old),
         new and inputs.ref(new),
@@ -193,9 +183,3 @@ def _selected_paths(context: Context, inputs: DiffInputs, refs: list[str]) -> li
         folder = context.project.folder if has_project else inputs.folder
         roots += [folder / sub_path for sub_path in sorted(sub_paths)]
     return [relative_to_any(roots, path) for path in context.tail]
-
-
-COMMANDS = {
-    "diff": Command(_diff, _diff_arguments, "snap diff @~1 @ -- src", tail="[-- PATH...]"),
-    "status": Command(_status, _view_arguments, "snap status --exit-code", tail="[-- PATH...]"),
-}

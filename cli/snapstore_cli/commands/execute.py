@@ -3,7 +3,6 @@
 import shlex
 import signal
 import sys
-from argparse import ArgumentParser
 
 from snapstore import (
     MachineError,
@@ -13,54 +12,41 @@ from snapstore import (
     SandboxOptions,
 )
 from snapstore_cli import arguments, exits
-from snapstore_cli.context import Command, Context
+from snapstore_cli.context import Context
+from snapstore_cli.declarations import (
+    command,
+    option,
+    switch,
+    together,
+)
 from snapstore_cli.output import documents, notices, text
 from snapstore_cli.runs import copy_in_out, sandbox_options, workspace_options
 from snapstore_cli.runs.after_command import AfterCommand
 from snapstore_cli.runs.run_choice import chosen_run
+from snapstore_cli.writing import writes
+
+_COMMAND_OPTIONS = together(
+    option("--workdir SUB", "start the command in this subfolder", default="."),
+    option("--timeout T", "end the command after this long, such as 90s or 5m"),
+    switch("-y --yes", "apply without asking, if the command succeeds"),
+    option("--report FILE", "write the JSON report to FILE, so that the command keeps the standard output"),
+    writes.merge_options(),
+    writes.ACCEPT,
+    arguments.ALLOW_EMPTY,
+    sandbox_options.SANDBOX,
+)
 
 
-def _add_command_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--workdir", metavar="SUB", default=".", help="start the command in this subfolder")
-    parser.add_argument(
-        "--timeout",
-        metavar="T",
-        type=arguments.duration,
-        help="end the command after this long, such as 90s or 5m",
-    )
-    parser.add_argument(
-        "-y", "--yes", action="store_true", help="apply without asking, if the command succeeds"
-    )
-    parser.add_argument(
-        "--report",
-        metavar="FILE",
-        help="write the JSON report to FILE, so that the command keeps the standard output",
-    )
-    arguments.add_merge_options(parser)
-    arguments.add_accept_option(parser)
-    arguments.add_allow_empty_option(parser)
-    sandbox_options.add_sandbox_arguments(parser)
-
-
-def _run_arguments(parser: ArgumentParser) -> None:
-    copy_in_out.add_copy_in_arguments(parser)
-    _add_command_arguments(parser)
-    parser.add_argument(
-        "--keep",
-        action="store_true",
-        help="keep the sandbox afterwards, with its commits and installed packages",
-    )
-    parser.add_argument(
-        "--dry-run", action="store_true", help="show what would be copied and what the sandbox would allow"
-    )
-
-
-def _exec_arguments(parser: ArgumentParser) -> None:
-    arguments.add_run_option(parser)
-    _add_command_arguments(parser)
-
-
-def _run(context: Context) -> int:
+@command(
+    "snap run --dev -- npm test",
+    copy_in_out.COPY_IN_OPTIONS,
+    _COMMAND_OPTIONS,
+    switch("--keep", "keep the sandbox afterwards, with its commits and installed packages"),
+    switch("--dry-run", "show what would be copied and what the sandbox would allow"),
+    tail="-- COMMAND...",
+    failure_code=exits.NEVER_STARTED,
+)
+def snap_run(context: Context) -> int:
     args = context.args
     if args.dry_run:
         return _dry_run(context)
@@ -82,7 +68,14 @@ def _policy(context: Context, project: Project, options: SandboxOptions) -> Poli
     return (project.run(earlier) if earlier else project).policy(options)
 
 
-def _exec(context: Context) -> int:
+@command(
+    "snap exec fix-login -- pytest",
+    arguments.run_name(),
+    _COMMAND_OPTIONS,
+    tail="-- COMMAND...",
+    failure_code=exits.NEVER_STARTED,
+)
+def snap_exec(context: Context) -> int:
     _require_command(context, "exec", context.args.agent)
     with chosen_run(context) as run:
         if context.args.yes:
@@ -104,17 +97,15 @@ def _report_if_started(context: Context, error: MachineError) -> int:
 
 def _require_command(context: Context, name: str, alternative: object) -> None:
     if not context.tail and not alternative:
-        raise arguments.usage_error(
-            name, "the command goes after `--`, unless `--agent` names an agent whose settings have a command"
+        raise context.usage_error(
+            "the command goes after `--`, unless `--agent` names an agent whose settings have a command"
         )
 
 
 def _dry_run(context: Context) -> int:
     args, console = context.args, context.console
     if args.continue_run:
-        raise arguments.usage_error(
-            "run", "--continue has no dry run; `snap apply --dry-run --merge` shows conflicts"
-        )
+        raise context.usage_error("--continue has no dry run; `snap apply --dry-run --merge` shows conflicts")
     project = context.project_at(args.folder)
     options = sandbox_options.options(context, project)
     policy = _policy(context, project, options)
@@ -173,11 +164,3 @@ def _execute(context: Context, run: Run, policy: PolicyReport, more: SandboxOpti
         return _report_if_started(context, error)
     after = AfterCommand(context, run, execution)
     return after.conclude(may_release=run.copied_in is not None and not args.keep)
-
-
-COMMANDS = {
-    "run": Command(_run, _run_arguments, "snap run --dev -- npm test", "-- COMMAND...", exits.NEVER_STARTED),
-    "exec": Command(
-        _exec, _exec_arguments, "snap exec fix-login -- pytest", "-- COMMAND...", exits.NEVER_STARTED
-    ),
-}

@@ -1,12 +1,20 @@
 """`log` and `show`."""
 
-from argparse import ArgumentParser
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from snapstore import LogEntry, Shown
-from snapstore_cli import arguments, exits
-from snapstore_cli.context import Command, Context
+from snapstore_cli import exits
+from snapstore_cli.context import Context
+from snapstore_cli.declarations import (
+    PATHS,
+    command,
+    one_of,
+    option,
+    positional,
+    repeated,
+    switch,
+)
 from snapstore_cli.diffs import diff_output, diff_view
 from snapstore_cli.output import documents, text
 from snapstore_cli.output.console import Palette
@@ -18,17 +26,17 @@ _SHORT_CONVERSATION = 8
 _BEFORE_A_WRITE = "this is the folder before that write; `snap diff @{}` shows what has changed since"
 
 
-def _log_arguments(parser: ArgumentParser) -> None:
-    arguments.add_label_option(parser, "list only the entries with this label")
-    parser.add_argument(
-        "-n", "--limit", metavar="N", type=arguments.natural, help="list only the newest N entries"
-    )
-    views = parser.add_mutually_exclusive_group()
-    views.add_argument("--stat", action="store_true", help="list the files that each entry changed")
-    views.add_argument("-p", "--patch", action="store_true", help="add each entry's changes as a patch")
-
-
-def _log(context: Context) -> int:
+@command(
+    "snap log --stat -n 5 -- src",
+    repeated("--label K=V", "list only the entries with this label"),
+    option("-n --limit N", "list only the newest N entries"),
+    one_of(
+        switch("--stat", "list the files that each entry changed"),
+        switch("-p --patch", "add each entry's changes as a patch"),
+    ),
+    tail=PATHS,
+)
+def snap_log(context: Context) -> int:
     args, console = context.args, context.console
     context.look_for_workspace()
     project, labels, paths = context.project, dict(args.label), context.selected_paths()
@@ -122,16 +130,15 @@ def _labels(entry: LogEntry) -> str:
     return " ".join(f"{key}={value}" for key, value in entry.labels.items())
 
 
-def _show_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "ref", metavar="REF", nargs="?", help="the entry, such as @12 (default: the latest entry)"
-    )
-    diff_output.add_options(parser)
-
-
-def _show(context: Context) -> int:
+@command(
+    "snap show @12",
+    positional("ref", "[REF]", "the entry, such as @12 (default: the latest entry)"),
+    diff_output.OPTIONS,
+    tail=PATHS,
+)
+def snap_show(context: Context) -> int:
     args = context.args
-    diff_output.check_options(context, "show")
+    diff_output.check_options(context)
     context.look_for_workspace()
     shown = context.project.show(args.ref, paths=context.selected_paths(), renames=args.renames)
     entry, paint = shown.entry, context.console.paint
@@ -153,9 +160,3 @@ def _show(context: Context) -> int:
         "",
     ]
     return diff_output.show(context, shown.changes, heading=heading, fields=documents.document(entry))
-
-
-COMMANDS = {
-    "log": Command(_log, _log_arguments, "snap log --stat -n 5 -- src", tail="[-- PATH...]"),
-    "show": Command(_show, _show_arguments, "snap show @12", tail="[-- PATH...]"),
-}

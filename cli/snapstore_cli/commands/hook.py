@@ -5,14 +5,19 @@ import os
 import shlex
 import shutil
 import sys
-from argparse import ArgumentParser
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from snapstore import InputError, LogEntry, SnapstoreError
-from snapstore_cli import arguments, exits
-from snapstore_cli.context import Command, Context
+from snapstore_cli import exits
+from snapstore_cli.context import Context
+from snapstore_cli.declarations import (
+    choice,
+    command,
+    positional,
+    switch,
+)
 from snapstore_cli.hooks import failures, places, runner
 from snapstore_cli.hooks.agents import AGENTS, CLAUDE, Agent
 from snapstore_cli.hooks.settings_file import SettingsFile, cause_of, entry_for
@@ -27,34 +32,28 @@ class _Installed(NamedTuple):
     problem: str | None
 
 
-def _arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("action", choices=("install", "remove", "status", "run"))
-    parser.add_argument(
-        "agent", metavar="AGENT", nargs="?", type=str.lower, help=f"one of {', '.join(AGENTS)}"
-    )
-    parser.add_argument(
-        "--user", action="store_true", help="change your own settings, which count for all of your projects"
-    )
-    parser.add_argument(
-        "--worktrees", action="store_true", help="give Claude Code a workspace when it asks for a worktree"
-    )
-    parser.add_argument("--print", action="store_true", help="with install: only show the settings to add")
-
-
-def _hook(context: Context) -> int:
+@command(
+    "snap hook install claude",
+    choice("action", ("install", "remove", "status", "run")),
+    positional("agent", "[AGENT]", f"one of {', '.join(AGENTS)}", type=str.lower),
+    switch("--user", "change your own settings, which count for all of your projects"),
+    switch("--worktrees", "give Claude Code a workspace when it asks for a worktree"),
+    switch("--print", "with install: only show the settings to add"),
+)
+def snap_hook(context: Context) -> int:
     args = context.args
     if args.action == "run":
         if sys.stdin.isatty():
-            raise arguments.usage_error(
-                "hook", "`hook run` is for an agent's hooks to call; you probably want `hook install`"
+            raise context.usage_error(
+                "`hook run` is for an agent's hooks to call; you probably want `hook install`"
             )
         runner.run(context)
     elif args.action == "status":
         _status(context)
     elif args.agent not in AGENTS:
-        raise arguments.usage_error("hook", f"name one of the agents {', '.join(AGENTS)}")
+        raise context.usage_error(f"name one of the agents {', '.join(AGENTS)}")
     elif args.worktrees and args.agent != CLAUDE.name:
-        raise arguments.usage_error("hook", "only Claude Code lets a hook make its worktrees")
+        raise context.usage_error("only Claude Code lets a hook make its worktrees")
     elif args.action == "install":
         _install(context, AGENTS[args.agent])
     else:
@@ -82,9 +81,7 @@ def _command(context: Context) -> str:
 def _install(context: Context, agent: Agent) -> None:
     args, console = context.args, context.console
     if args.user and args.project:
-        raise arguments.usage_error(
-            "hook", "--project names one project, so it cannot be combined with --user"
-        )
+        raise context.usage_error("--project names one project, so it cannot be combined with --user")
     events, command = agent.event_names(of_worktrees=False), _command(context)
     events += agent.event_names(of_worktrees=True) if args.worktrees else []
     if args.print:
@@ -182,6 +179,3 @@ def _last_checkpoint(context: Context) -> LogEntry | None:
     with suppress(SnapstoreError):
         return next((entry for entry in context.project.log() if entry.prompt is not None), None)
     return None
-
-
-COMMANDS = {"hook": Command(_hook, _arguments, "snap hook install claude")}

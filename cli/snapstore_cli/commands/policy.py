@@ -1,27 +1,28 @@
 """`policy show` and `policy check`."""
 
 import shlex
-from argparse import ArgumentParser
 
 from snapstore import PolicyReport, PolicyValue, SandboxOptions
 from snapstore_cli import exits
-from snapstore_cli.context import Command, Context
+from snapstore_cli.context import Context
+from snapstore_cli.declarations import (
+    choice,
+    command,
+)
 from snapstore_cli.output import text
 from snapstore_cli.runs import sandbox_options, workspace_options
 
 
-def _policy_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "action",
-        choices=("show", "check"),
-        help="`show` lists the policy's values; `check` tests them in real sandboxes",
-    )
-    workspace_options.add_isolation_option(parser)
-    workspace_options.add_workspace_arguments(parser, with_tracked=True)
-    sandbox_options.add_sandbox_arguments(parser)
-
-
-def _policy(context: Context) -> int:
+@command(
+    "snap policy check --network block",
+    choice(
+        "action", ("show", "check"), "`show` lists the policy's values; `check` tests them in real sandboxes"
+    ),
+    workspace_options.ISOLATION,
+    workspace_options.workspace(with_tracked=True),
+    sandbox_options.SANDBOX,
+)
+def snap_policy(context: Context) -> int:
     project = context.project
     options = sandbox_options.options(context, project)
     report = project.policy(options)
@@ -67,6 +68,3 @@ def _check(context: Context, report: PolicyReport, options: SandboxOptions) -> i
         return exits.MACHINE
     console.notice(f"All {len(checks)} checks passed")
     return exits.DONE
-
-
-COMMANDS = {"policy": Command(_policy, _policy_arguments, "snap policy check --network block")}

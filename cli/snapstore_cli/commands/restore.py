@@ -1,30 +1,37 @@
 """`restore`."""
 
 import os
-from argparse import ArgumentParser
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
 from snapstore import Restored
 from snapstore_cli import arguments, exits
-from snapstore_cli.context import Command, Context, relative_to, relative_to_any, require_folder
+from snapstore_cli.context import Context, relative_to, relative_to_any, require_folder
+from snapstore_cli.declarations import (
+    PATHS,
+    command,
+    option,
+    positional,
+)
 from snapstore_cli.diffs import diff_view
 from snapstore_cli.output import prompts, text
 from snapstore_cli.output.console import Palette
 from snapstore_cli.output.notices import tell_left_behind, tell_skipped, tell_warnings
+from snapstore_cli.writing import writes
 from snapstore_cli.writing.writes import Write
 
 
-def _restore_arguments(parser: ArgumentParser) -> None:
-    arguments.add_tar_option(parser)
-    parser.add_argument("ref", metavar="REF", help="the tree to go back to")
-    parser.add_argument("--to", metavar="DIR", help="the existing folder to change (default: the project's)")
-    arguments.add_answer_options(parser)
-    arguments.add_rule_options(parser)
-
-
-def _restore(context: Context) -> int:
+@command(
+    "snap restore @~1 -- src/main.py",
+    arguments.STRIP_COMPONENTS,
+    positional("ref", "REF", "the tree to go back to"),
+    option("--to DIR", "the existing folder to change (default: the project's)"),
+    writes.ANSWERS,
+    arguments.RULES,
+    tail=PATHS,
+)
+def snap_restore(context: Context) -> int:
     args = context.args
     context.mention_interruption = False
     project = context.project
@@ -36,9 +43,7 @@ def _restore(context: Context) -> int:
         paths = [relative_to_any([Path(args.to).resolve()], path) for path in context.tail]
     else:
         paths = relative_to(project.folder, context.tail)
-    restore = partial(
-        project.restore, ref=context.ref(args.ref), to=args.to, paths=paths, **arguments.rule_arguments(args)
-    )
+    restore = partial(project.restore, ref=context.ref(args.ref), to=args.to, paths=paths, **context.rules)
     return _Restore(context, "restore", restore).carry_out()
 
 
@@ -71,8 +76,3 @@ class _Restore(Write[Restored]):
             back = f"snap restore {text.short_id(outcome.previous)}" + (f" --to {args.to}" if args.to else "")
             console.notice(f"Restored {text.short_id(outcome.id)}; `{text.safe(back)}` takes that back")
         return exits.for_skipped(outcome.skipped)
-
-
-COMMANDS = {
-    "restore": Command(_restore, _restore_arguments, "snap restore @~1 -- src/main.py", tail="[-- PATH...]"),
-}

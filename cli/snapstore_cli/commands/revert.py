@@ -1,51 +1,48 @@
 """`revert` and `rewind`."""
 
-from argparse import ArgumentParser
 from collections.abc import Callable
 from functools import partial
 
 from snapstore import InputError, LogEntry, Reverted
-from snapstore_cli import arguments
-from snapstore_cli.context import Command, Context, relative_to
+from snapstore_cli.context import Context, relative_to
+from snapstore_cli.declarations import (
+    PATHS,
+    command,
+    option,
+    positional,
+)
 from snapstore_cli.hooks import failures
 from snapstore_cli.output import notices, text
+from snapstore_cli.writing import writes
 from snapstore_cli.writing.writes import ThreeWayWrite
 
 _MOST_TURNS_LISTED = 10
 
 
-def _shared_arguments(parser: ArgumentParser) -> None:
-    arguments.add_answer_options(parser)
-    arguments.add_merge_options(parser, by_default=True)
-
-
-def _revert_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("ref", metavar="REF", help="a snapshot or a checkpoint, such as @12")
-    _shared_arguments(parser)
-
-
-def _rewind_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--turns",
-        metavar="N",
-        type=arguments.natural,
-        default=1,
-        help="how many turns to take back (default: 1)",
-    )
-    parser.add_argument(
-        "--conversation",
-        metavar="ID",
-        help="the conversation's id, or the start of it (default: the last one that changed a file)",
-    )
-    _shared_arguments(parser)
-
-
-def _revert(context: Context) -> int:
+@command(
+    "snap revert @12",
+    positional("ref", "REF", "a snapshot or a checkpoint, such as @12"),
+    writes.ANSWERS,
+    writes.merge_options(by_default=True),
+    tail=PATHS,
+)
+def snap_revert(context: Context) -> int:
     context.mention_interruption = False
     return _take_back(context, partial(context.project.revert, context.args.ref), "revert")
 
 
-def _rewind(context: Context) -> int:
+@command(
+    "snap rewind --turns 2",
+    option("--turns N", "how many turns to take back (default: 1)", default=1),
+    option(
+        "--conversation ID",
+        "the conversation's id, or the start of it (default: the last one that changed a file)",
+    ),
+    writes.ANSWERS,
+    writes.merge_options(by_default=True),
+    tail=PATHS,
+)
+def snap_rewind(context: Context) -> int:
     args, context.mention_interruption = context.args, False
     failures.tell_new(context.console)
     if context.store.find_run() is not None:
@@ -94,9 +91,3 @@ def _heading(entries: list[LogEntry], command: str) -> str:
     return f"Taking back {numbers}, of {first.time.astimezone():%Y-%m-%d %H:%M}" + (
         f": {about}" if about else ""
     )
-
-
-COMMANDS = {
-    "revert": Command(_revert, _revert_arguments, "snap revert @12", tail="[-- PATH...]"),
-    "rewind": Command(_rewind, _rewind_arguments, "snap rewind --turns 2", tail="[-- PATH...]"),
-}

@@ -4,13 +4,18 @@ import secrets
 import socket
 import threading
 import webbrowser
-from argparse import ArgumentParser
 from contextlib import suppress
 from urllib.parse import urlencode
 
 from snapstore import MachineError
-from snapstore_cli import arguments, exits
-from snapstore_cli.context import Command, Context
+from snapstore_cli import exits
+from snapstore_cli.context import Context
+from snapstore_cli.declarations import (
+    command,
+    option,
+    positional,
+    switch,
+)
 from snapstore_cli.output import text
 from snapstore_cli.server import listeners
 from snapstore_cli.server.served_projects import ServedProjects
@@ -20,17 +25,13 @@ _USUAL_PORT = 7628
 _LARGEST_UPLOAD = 0
 
 
-def _arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("runs", metavar="NAME", nargs="*", help="a run to open, or several to compare")
-    parser.add_argument("--no-open", action="store_true", help="print the address, and do not open a browser")
-    parser.add_argument(
-        "--port",
-        type=arguments.natural,
-        help=f"the port to use (default: {_USUAL_PORT}, or a free one if that is taken)",
-    )
-
-
-def _review(context: Context) -> int:
+@command(
+    "snap review small fast",
+    positional("runs", "[NAME...]", "a run to open, or several to compare"),
+    switch("--no-open", "print the address, and do not open a browser"),
+    option("--port PORT", f"the port to use (default: {_USUAL_PORT}, or a free one if that is taken)"),
+)
+def snap_review(context: Context) -> int:
     args, console = context.args, context.console
     listeners.require_libraries()
     from snapstore_cli.server import app
@@ -65,6 +66,3 @@ def _listener(port: int | None) -> socket.socket:
         with suppress(MachineError):
             return listeners.on_tcp(None, _USUAL_PORT)
     return listeners.on_tcp(None, port or 0)
-
-
-COMMANDS = {"review": Command(_review, _arguments, "snap review small fast")}

@@ -1,29 +1,21 @@
 """`in`, `out`, `stop`, `discard` and `ps`: the life of a run, step by step."""
 
-from argparse import ArgumentParser
 from contextlib import nullcontext
 from functools import partial
 
 from snapstore import CopyIn, InputError, Run, SandboxOptions
 from snapstore_cli import arguments, exits
-from snapstore_cli.context import Command, Context
+from snapstore_cli.context import Context
+from snapstore_cli.declarations import (
+    choice,
+    command,
+    option,
+    positional,
+    switch,
+)
 from snapstore_cli.output import documents, notices, prompts, streams, text
 from snapstore_cli.runs import copy_in_out, sandbox_options, workspace_options
 from snapstore_cli.runs.run_choice import chosen_run, run_table
-
-
-def _in_arguments(parser: ArgumentParser) -> None:
-    copy_in_out.add_copy_in_arguments(parser)
-    parser.add_argument(
-        "--no-workspace", action="store_true", help="record the project, but make no workspace"
-    )
-    parser.add_argument(
-        "--on-conflict",
-        choices=("fail", "markers"),
-        default="fail",
-        help="with --continue, `markers` puts both versions of a conflict in the file",
-    )
-    sandbox_options.add_trust_option(parser)
 
 
 def _copy_in_once_trusted(context: Context) -> tuple[Run, CopyIn]:
@@ -39,7 +31,19 @@ def _copy_in_once_trusted(context: Context) -> tuple[Run, CopyIn]:
     return copy_in_out.copy_in(context, project)
 
 
-def _in(context: Context) -> int:
+@command(
+    "snap in --name fix-login --dev",
+    copy_in_out.COPY_IN_OPTIONS,
+    switch("--no-workspace", "record the project, but make no workspace"),
+    choice(
+        "--on-conflict",
+        ("fail", "markers"),
+        "with --continue, `markers` puts both versions of a conflict in the file",
+        default="fail",
+    ),
+    sandbox_options.TRUST,
+)
+def snap_in(context: Context) -> int:
     run, report = _copy_in_once_trusted(context)
     notices.tell_notices(context.console, run.notices_for())
     workspace = run.info().workspace
@@ -58,35 +62,22 @@ def _in(context: Context) -> int:
     return exits.for_skipped(report.skipped)
 
 
-def _out_arguments(parser: ArgumentParser) -> None:
-    arguments.add_run_option(parser)
-    parser.add_argument(
-        "--from",
-        dest="source",
-        metavar="DIR",
-        help="take the result from this folder or ref, instead of the workspace",
-    )
-    parser.add_argument(
-        "--tar", metavar="FILE", help="take the result from a tar file; `-` is the standard input"
-    )
-    parser.add_argument("--partial", action="store_true", help="the tar holds only what has changed")
-    parser.add_argument(
-        "--deleted",
-        metavar="FILE",
-        help="with --partial: a file that lists the deleted paths, separated by NUL",
-    )
-    parser.add_argument(
-        "--force", action="store_true", help="replace an unapplied result from a folder, ref or tar"
-    )
-    arguments.add_tar_option(parser)
-    arguments.add_allow_empty_option(parser)
-    arguments.add_rule_options(parser)
-
-
-def _out(context: Context) -> int:
+@command(
+    "snap out fix-login",
+    arguments.run_name(),
+    option("--from DIR", "take the result from this folder or ref, instead of the workspace", dest="source"),
+    option("--tar FILE", "take the result from a tar file; `-` is the standard input"),
+    switch("--partial", "the tar holds only what has changed"),
+    option("--deleted FILE", "with --partial: a file that lists the deleted paths, separated by NUL"),
+    switch("--force", "replace an unapplied result from a folder, ref or tar"),
+    arguments.STRIP_COMPONENTS,
+    arguments.ALLOW_EMPTY,
+    arguments.RULES,
+)
+def snap_out(context: Context) -> int:
     args, console = context.args, context.console
     if args.deleted is not None and (not args.partial or args.deleted == args.tar):
-        raise arguments.usage_error("out", "--deleted needs --partial, and must name another file than --tar")
+        raise context.usage_error("--deleted needs --partial, and must name another file than --tar")
     with chosen_run(context) as run, console.progress() as progress:
         copied = run.copy_out(
             args.source and context.ref(args.source),
@@ -97,7 +88,7 @@ def _out(context: Context) -> int:
             allow_empty=args.allow_empty,
             force=args.force,
             progress=progress,
-            **arguments.rule_arguments(args),
+            **context.rules,
         )
     copy_in_out.print_copy_out(context, run, copied)
     if not args.json:
@@ -105,21 +96,15 @@ def _out(context: Context) -> int:
     return exits.for_skipped(copied.skipped)
 
 
-def _stop_arguments(parser: ArgumentParser) -> None:
-    arguments.add_run_option(parser)
-    parser.add_argument("-y", "--yes", action="store_true", help="release the sandbox without asking")
-    parser.add_argument(
-        "--delete", action="store_true", help="delete the workspace instead of keeping it for a later run"
-    )
-    parser.add_argument(
-        "--force",
-        action="store_true",
-        help="release the sandbox even if some of its work could not be staged",
-    )
-    arguments.add_allow_empty_option(parser)
-
-
-def _stop(context: Context) -> int:
+@command(
+    "snap stop fix-login --yes",
+    arguments.run_name(),
+    switch("-y --yes", "release the sandbox without asking"),
+    switch("--delete", "delete the workspace instead of keeping it for a later run"),
+    switch("--force", "release the sandbox even if some of its work could not be staged"),
+    arguments.ALLOW_EMPTY,
+)
+def snap_stop(context: Context) -> int:
     args, console = context.args, context.console
     with chosen_run(context) as run:
         if not args.yes and run.info().has_sandbox:
@@ -143,23 +128,10 @@ def _stop(context: Context) -> int:
     return exits.for_skipped(copied.skipped)
 
 
-def _discard_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("names", metavar="NAME", nargs="*", help="the runs to drop")
-    arguments.add_run_option(parser, positional=False)
-    parser.add_argument("-y", "--yes", action="store_true", help="go ahead without asking")
-    arguments.add_dry_run_option(parser)
-    parser.add_argument(
-        "--older-than",
-        metavar="AGE",
-        type=arguments.duration,
-        help="discard every run that has had no activity for that long, such as 30d",
-    )
-
-
 def _runs_to_discard(context: Context) -> list[Run]:
     args, project = context.args, context.project
     if args.run and set(args.names) - {args.run}:
-        raise arguments.usage_error("discard", "two runs are named in different ways; leave out --run")
+        raise context.usage_error("two runs are named in different ways; leave out --run")
     named = [project.run(name) for name in dict.fromkeys(args.names or filter(None, [args.run]))]
     if args.older_than is not None:
         names = {run.name for run in named}
@@ -174,7 +146,15 @@ def _runs_to_discard(context: Context) -> list[Run]:
     return named or [first]
 
 
-def _discard(context: Context) -> int:
+@command(
+    "snap discard --older-than 30d",
+    positional("names", "[NAME...]", "the runs to drop"),
+    arguments.run_name(is_positional=False),
+    switch("-y --yes", "go ahead without asking"),
+    arguments.DRY_RUN,
+    option("--older-than AGE", "discard every run that has had no activity for that long, such as 30d"),
+)
+def snap_discard(context: Context) -> int:
     context.look_for_workspace()
     args, console = context.args, context.console
     # These handles mean the runs that are listed, even if new ones take their names while the question waits.
@@ -201,12 +181,12 @@ def _discard(context: Context) -> int:
     return exits.DONE
 
 
-def _ps_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("-a", "--all", action="store_true", help="also list finished runs")
-    parser.add_argument("--everywhere", action="store_true", help="list the runs of all projects")
-
-
-def _ps(context: Context) -> int:
+@command(
+    "snap ps --all",
+    switch("-a --all", "also list finished runs"),
+    switch("--everywhere", "list the runs of all projects"),
+)
+def snap_ps(context: Context) -> int:
     args, console = context.args, context.console
     context.look_for_workspace()
     projects = context.store.projects() if args.everywhere else [context.project]
@@ -232,12 +212,3 @@ def _ps(context: Context) -> int:
     if (held := [info.name for info in every if info.held_back]) and not args.json:
         console.notice(console.hint(notices.how_to_apply_held_back(held[0] if len(held) == 1 else "NAME")))
     return exits.DONE
-
-
-COMMANDS = {
-    "in": Command(_in, _in_arguments, "snap in --name fix-login --dev"),
-    "out": Command(_out, _out_arguments, "snap out fix-login"),
-    "stop": Command(_stop, _stop_arguments, "snap stop fix-login --yes"),
-    "discard": Command(_discard, _discard_arguments, "snap discard --older-than 30d"),
-    "ps": Command(_ps, _ps_arguments, "snap ps --all"),
-}

@@ -1,30 +1,26 @@
 """`sandboxes`."""
 
-from argparse import ArgumentParser
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
 from snapstore import SandboxInfo
-from snapstore_cli import arguments, exits
-from snapstore_cli.context import Command, Context
+from snapstore_cli import exits
+from snapstore_cli.context import Context
+from snapstore_cli.declarations import (
+    command,
+    option,
+    positional,
+)
 from snapstore_cli.output import text
 from snapstore_cli.output.console import Palette
 
 
-def _sandboxes_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "id", metavar="ID", nargs="?", help="show one sandbox: its id, the start of its id, or its run's name"
-    )
-    parser.add_argument(
-        "--timeout",
-        metavar="T",
-        type=arguments.duration,
-        default=timedelta(seconds=10),
-        help="how long to wait for each provider (default: 10s)",
-    )
-
-
-def _sandboxes(context: Context) -> int:
+@command(
+    "snap sandboxes --json",
+    positional("id", "[ID]", "show one sandbox: its id, the start of its id, or its run's name"),
+    option("--timeout T", "how long to wait for each provider (default: 10s)", default=timedelta(seconds=10)),
+)
+def snap_sandboxes(context: Context) -> int:
     args, console = context.args, context.console
     inventory = context.store.sandboxes(timeout=args.timeout.total_seconds(), settings_of=context.project)
     chosen = None if args.id is None else inventory.find(args.id)
@@ -53,6 +49,3 @@ def _table(sandboxes: Iterable[SandboxInfo], paint: Palette) -> Iterator[str]:
     heading, *lines = text.columns(rows)
     yield paint("bold", heading)
     yield from lines
-
-
-COMMANDS = {"sandboxes": Command(_sandboxes, _sandboxes_arguments, "snap sandboxes --json")}

@@ -3,11 +3,16 @@
 import os
 import re
 import secrets
-from argparse import ArgumentParser
 
 from snapstore import InputError, Project
-from snapstore_cli import arguments, exits
-from snapstore_cli.context import Command, Context, require_folder
+from snapstore_cli import exits
+from snapstore_cli.context import Context, require_folder
+from snapstore_cli.declarations import (
+    command,
+    option,
+    positional,
+    repeated,
+)
 from snapstore_cli.output import text
 from snapstore_cli.server import listeners
 from snapstore_cli.server.served_projects import ServedProjects
@@ -15,41 +20,21 @@ from snapstore_cli.server.served_projects import ServedProjects
 _DEFAULT_PORT = 7627
 
 
-def _serve_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("folders", metavar="DIR", nargs="*", help="the projects (default: the enclosing one)")
-    parser.add_argument(
-        "--allow-root", metavar="DIR", action="append", default=[], help="let clients add projects below DIR"
-    )
-    parser.add_argument("--host", metavar="ADDRESS", help="the address to listen on (default: 127.0.0.1)")
-    parser.add_argument(
-        "--port", type=arguments.natural, help=f"the port, or 0 for any free one (default: {_DEFAULT_PORT})"
-    )
-    parser.add_argument("--socket", metavar="PATH", help="listen on a unix socket instead")
-    parser.add_argument(
-        "--token-file",
-        metavar="FILE",
-        help="read the token from FILE (default: $SNAPSTORE_TOKEN, or make a new token)",
-    )
-    parser.add_argument(
-        "--allow-host",
-        metavar="NAME",
-        action="append",
-        default=[],
-        help="also accept requests whose Host header is NAME",
-    )
-    parser.add_argument(
-        "--max-upload",
-        metavar="SIZE",
-        type=arguments.size,
-        default=4 << 30,
-        help="the largest tar to accept (default: 4G)",
-    )
-
-
-def _serve(context: Context) -> int:
+@command(
+    "snap serve web api --token-file token.txt",
+    positional("folders", "[DIR...]", "the projects (default: the enclosing one)"),
+    repeated("--allow-root DIR", "let clients add projects below DIR"),
+    option("--host ADDRESS", "the address to listen on (default: 127.0.0.1)"),
+    option("--port PORT", f"the port, or 0 for any free one (default: {_DEFAULT_PORT})"),
+    option("--socket PATH", "listen on a unix socket instead"),
+    option("--token-file FILE", "read the token from FILE (default: $SNAPSTORE_TOKEN, or make a new token)"),
+    repeated("--allow-host NAME", "also accept requests whose Host header is NAME"),
+    option("--max-upload SIZE", "the largest tar to accept (default: 4G)", default=4 << 30),
+)
+def snap_serve(context: Context) -> int:
     args, console = context.args, context.console
     if args.socket and (args.host or args.port is not None):
-        raise arguments.usage_error("serve", "--socket cannot be combined with --host or --port")
+        raise context.usage_error("--socket cannot be combined with --host or --port")
     listeners.require_libraries()
     from snapstore_cli.server import app
 
@@ -87,8 +72,7 @@ def _serve(context: Context) -> int:
 def _projects(context: Context) -> list[Project]:
     args = context.args
     if args.project and (len(args.folders) > 1 or args.allow_root):
-        raise arguments.usage_error(
-            "serve",
+        raise context.usage_error(
             "--project names one project, so it cannot be combined with several folders or --allow-root",
         )
     return (
@@ -109,6 +93,3 @@ def _given_token(path: str | None) -> str | None:
         message = f"{source} does not hold a token"
         raise InputError("usage", message, "a token is printable ASCII without spaces")
     return token and token.strip()
-
-
-COMMANDS = {"serve": Command(_serve, _serve_arguments, "snap serve web api --token-file token.txt")}

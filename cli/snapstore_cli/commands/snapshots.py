@@ -1,30 +1,29 @@
 """`snapshot`, `tag` and `ignored`."""
 
-from argparse import ArgumentParser
-
 from snapstore import Ignored
 from snapstore_cli import arguments, exits
-from snapstore_cli.context import Command, Context, relative_to
+from snapstore_cli.context import Context, relative_to
+from snapstore_cli.declarations import (
+    command,
+    positional,
+    switch,
+)
 from snapstore_cli.output import text
 from snapstore_cli.output.notices import tell_skipped, tell_warnings
 
 
-def _snapshot_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "folder", metavar="DIR", nargs="?", help="the folder (default: the enclosing project, or `.`)"
-    )
-    arguments.add_annotation_options(parser)
-    parser.add_argument(
-        "--rehash", action="store_true", help="read every file again, even those that seem unchanged"
-    )
-    arguments.add_rule_options(parser)
-
-
-def _snapshot(context: Context) -> int:
+@command(
+    "snap snapshot -m 'before the upgrade' --tag before",
+    positional("folder", "[DIR]", "the folder (default: the enclosing project, or `.`)"),
+    arguments.ANNOTATIONS,
+    switch("--rehash", "read every file again, even those that seem unchanged"),
+    arguments.RULES,
+)
+def snap_snapshot(context: Context) -> int:
     args, console = context.args, context.console
     project = context.project if args.folder is None else context.project_at(args.folder)
     context.tell_about_folder(project)
-    rules = arguments.rule_arguments(args)
+    rules = context.rules
     with console.progress() as progress:
         snapshot = project.snapshot(
             message=args.message,
@@ -55,18 +54,18 @@ def _snapshot(context: Context) -> int:
     return exits.for_skipped(snapshot.skipped)
 
 
-def _tag_arguments(parser: ArgumentParser) -> None:
-    arguments.add_tar_option(parser)
-    parser.add_argument("name", metavar="NAME", nargs="?", help="the tag; without it, all tags are listed")
-    parser.add_argument("ref", metavar="REF", nargs="?", help="the tree to name (default: @)")
-    parser.add_argument("-f", "--force", action="store_true", help="move the tag if it exists")
-    parser.add_argument("-d", "--delete", action="store_true", help="delete the tag")
-
-
-def _tag(context: Context) -> int:
+@command(
+    "snap tag working @~1",
+    arguments.STRIP_COMPONENTS,
+    positional("name", "[NAME]", "the tag; without it, all tags are listed"),
+    positional("ref", "[REF]", "the tree to name (default: @)"),
+    switch("-f --force", "move the tag if it exists"),
+    switch("-d --delete", "delete the tag"),
+)
+def snap_tag(context: Context) -> int:
     args, console = context.args, context.console
     if args.delete and (args.name is None or args.ref is not None):
-        raise arguments.usage_error("tag", "`-d` takes exactly one name")
+        raise context.usage_error("`-d` takes exactly one name")
     if args.name is None:
         tags = context.project.tags()
         if args.json:
@@ -89,16 +88,16 @@ def _tag(context: Context) -> int:
     return exits.DONE
 
 
-def _ignored_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("paths", metavar="PATH", nargs="*", help="look only at these paths, and below them")
-    arguments.add_rule_options(parser)
-
-
-def _ignored(context: Context) -> int:
+@command(
+    "snap ignored build/app.js",
+    positional("paths", "[PATH...]", "look only at these paths, and below them"),
+    arguments.RULES,
+)
+def snap_ignored(context: Context) -> int:
     args, console, project = context.args, context.console, context.project
     paths = relative_to(project.folder, args.paths)
     with console.progress() as progress:
-        ignored = project.ignored(paths, progress=progress, **arguments.rule_arguments(args))
+        ignored = project.ignored(paths, progress=progress, **context.rules)
     if args.json:
         console.print_json({"ignored": ignored})
     elif ignored:
@@ -115,10 +114,3 @@ def _ignored(context: Context) -> int:
 
 def _place(item: Ignored) -> str:
     return item.source if item.source == "--exclude" else f"{text.safe(item.source)}:{item.line}:"
-
-
-COMMANDS = {
-    "snapshot": Command(_snapshot, _snapshot_arguments, "snap snapshot -m 'before the upgrade' --tag before"),
-    "tag": Command(_tag, _tag_arguments, "snap tag working @~1"),
-    "ignored": Command(_ignored, _ignored_arguments, "snap ignored build/app.js"),
-}

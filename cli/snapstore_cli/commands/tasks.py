@@ -2,57 +2,24 @@
 
 import shlex
 import signal
-from argparse import ArgumentParser
 from functools import partial
 
 from snapstore import Applied, ConflictError, InputError, Progress, QueueInfo, TaskBoard, TaskReport
-from snapstore_cli import arguments, exits
-from snapstore_cli.context import Command, Context
+from snapstore_cli import exits
+from snapstore_cli.context import Context
+from snapstore_cli.declarations import (
+    choice,
+    command,
+    group,
+    option,
+    positional,
+    switch,
+)
 from snapstore_cli.output import documents, notices, text
 from snapstore_cli.runs import sandbox_options, task_view, workspace_options
-from snapstore_cli.writing import review
+from snapstore_cli.writing import review, writes
 
 _SUBJECTS = {"add": "FILE", "retry": "ID", "log": "ID"}
-
-
-def _tasks_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "action", choices=_ACTIONS, help="add FILE, run [FILE], status, retry ID, log ID or clear"
-    )
-    parser.add_argument(
-        "subject", metavar="FILE|ID", nargs="?", help="a task file in JSON or TOML, or a task's id"
-    )
-    parser.add_argument(
-        "--sandbox-root",
-        metavar="DIR",
-        help="the folder that holds the projects that tasks name (default: ./sandbox)",
-    )
-    parser.add_argument(
-        "--project-id", metavar="ID", help="the task's project, if several have a task with that id"
-    )
-    group = parser.add_argument_group("options of `tasks run`, where --jobs is how many tasks run at once")
-    group.add_argument(
-        "-y", "--yes", action="store_true", help="apply each project whose tasks all completed"
-    )
-    group.add_argument(
-        "--merge", action="store_true", help="merge with your own edits where they do not overlap"
-    )
-    arguments.add_accept_option(group)
-    group.add_argument(
-        "--timeout", metavar="T", type=arguments.duration, help="the time limit for tasks that set none"
-    )
-    workspace_options.add_isolation_option(group)
-    workspace_options.add_workspace_arguments(parser, with_tracked=True)
-    sandbox_options.add_sandbox_arguments(parser)
-
-
-def _tasks(context: Context) -> int:
-    args = context.args
-    if args.subject is None and args.action in _SUBJECTS:
-        raise arguments.usage_error("tasks", f"`tasks {args.action}` needs its {_SUBJECTS[args.action]}")
-    if args.subject is not None and args.action not in (*_SUBJECTS, "run"):
-        raise arguments.usage_error("tasks", f"`tasks {args.action}` takes no further argument")
-    return _ACTIONS[args.action](context, TaskBoard(context.project, args.sandbox_root))
 
 
 def _add_file(context: Context, board: TaskBoard, *, update: bool) -> None:
@@ -92,7 +59,7 @@ def _log(context: Context, board: TaskBoard) -> int:
         message = f"task {task.task_id} has no log yet"
         raise InputError("unknown_path", message, "`snap tasks status` says why")
     if context.args.json:
-        raise arguments.usage_error("tasks", "a log is raw bytes; `tasks status --json` gives its path")
+        raise context.usage_error("a log is raw bytes; `tasks status --json` gives its path")
     with task.log.open("rb") as log:
         if context.console.is_terminal:
             context.console.print(text.safe_line(line.rstrip(b"\r\n")) for line in log)
@@ -191,4 +158,28 @@ def _apply(context: Context, staged: QueueInfo, applies: list[documents.Document
 
 _ACTIONS = {"add": _add, "run": _run, "status": _status, "retry": _retry, "log": _log, "clear": _clear}
 
-COMMANDS = {"tasks": Command(_tasks, _tasks_arguments, "snap tasks run plan.json --jobs 4")}
+
+@command(
+    "snap tasks run plan.json --jobs 4",
+    choice("action", _ACTIONS, "add FILE, run [FILE], status, retry ID, log ID or clear"),
+    positional("subject", "[FILE|ID]", "a task file in JSON or TOML, or a task's id"),
+    option("--sandbox-root DIR", "the folder that holds the projects that tasks name (default: ./sandbox)"),
+    option("--project-id ID", "the task's project, if several have a task with that id"),
+    group(
+        "options of `tasks run`, where --jobs is how many tasks run at once",
+        switch("-y --yes", "apply each project whose tasks all completed"),
+        switch("--merge", "merge with your own edits where they do not overlap"),
+        writes.ACCEPT,
+        option("--timeout T", "the time limit for tasks that set none"),
+        workspace_options.ISOLATION,
+    ),
+    workspace_options.workspace(with_tracked=True),
+    sandbox_options.SANDBOX,
+)
+def snap_tasks(context: Context) -> int:
+    args = context.args
+    if args.subject is None and args.action in _SUBJECTS:
+        raise context.usage_error(f"`tasks {args.action}` needs its {_SUBJECTS[args.action]}")
+    if args.subject is not None and args.action not in (*_SUBJECTS, "run"):
+        raise context.usage_error(f"`tasks {args.action}` takes no further argument")
+    return _ACTIONS[args.action](context, TaskBoard(context.project, args.sandbox_root))

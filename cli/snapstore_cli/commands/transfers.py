@@ -1,50 +1,50 @@
 """`export`, `import`, `push` and `pull`."""
 
 import os
-from argparse import ArgumentParser
 from collections.abc import Iterable
 
 from snapstore import InputError, Transferred
 from snapstore_cli import arguments, exits
-from snapstore_cli.context import Command, Context
+from snapstore_cli.context import Context
+from snapstore_cli.declarations import (
+    Argument,
+    choice,
+    command,
+    option,
+    positional,
+    switch,
+    together,
+)
 from snapstore_cli.output import documents, streams, text
 from snapstore_cli.output.notices import tell_skipped
 
 
-def _export_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("ref", metavar="REF", help="the tree to write")
-    parser.add_argument(
-        "--format",
-        type=str.lower,
-        choices=("tar", "bundle"),
-        default="tar",
-        help="the kind of archive (default: tar)",
-    )
-    parser.add_argument("--since", metavar="REF", help="write only what differs from this tree")
-    parser.add_argument(
-        "--deleted", metavar="FILE", help="with --since: write the deleted paths to FILE, separated by NUL"
-    )
-    parser.add_argument(
-        "-o", "--output", metavar="FILE", default="-", help="the file to write (default: the standard output)"
-    )
-    arguments.add_tar_option(parser)
-    arguments.add_rule_options(parser)
-
-
-def _export(context: Context) -> int:
+@command(
+    "snap export @ -o before.tar.zst",
+    positional("ref", "REF", "the tree to write"),
+    choice(
+        "--format", ("tar", "bundle"), "the kind of archive (default: tar)", type=str.lower, default="tar"
+    ),
+    option("--since REF", "write only what differs from this tree"),
+    option("--deleted FILE", "with --since: write the deleted paths to FILE, separated by NUL"),
+    option("-o --output FILE", "the file to write (default: the standard output)", default="-"),
+    arguments.STRIP_COMPONENTS,
+    arguments.RULES,
+)
+def snap_export(context: Context) -> int:
     args, console = context.args, context.console
     to_stdout = args.output == "-"
     if args.deleted is not None and (args.since is None or args.format == "bundle"):
-        raise arguments.usage_error("export", "--deleted needs --since, and works only for a tar")
+        raise context.usage_error("--deleted needs --since, and works only for a tar")
     if (to_stdout and args.json) or (args.deleted == "-" and (to_stdout or args.json)):
-        raise arguments.usage_error("export", "only one thing can go to the standard output; add `-o FILE`")
+        raise context.usage_error("only one thing can go to the standard output; add `-o FILE`")
     if args.deleted is not None and os.path.abspath(args.deleted) == os.path.abspath(args.output):
-        raise arguments.usage_error("export", "--deleted and -o name the same file")
+        raise context.usage_error("--deleted and -o name the same file")
     if to_stdout and console.is_terminal:
         raise InputError("usage", "an archive is not written to a terminal", "add `-o FILE`, or a pipe")
     with console.progress() as progress:
         since = None if args.since is None else context.ref(args.since)
-        rules = arguments.rule_arguments(args)
+        rules = context.rules
         export = context.project.export(
             context.ref(args.ref), format=args.format, since=since, progress=progress, **rules
         )
@@ -76,13 +76,13 @@ def _write(path: str, pieces: Iterable[bytes]) -> int:
     return size
 
 
-def _import_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a bundle or a tar; `-` is the standard input")
-    arguments.add_annotation_options(parser)
-    arguments.add_tar_option(parser)
-
-
-def _import(context: Context) -> int:
+@command(
+    "snap import v1.tgz --strip-components 1 --tag v1",
+    positional("file", "FILE", "a bundle or a tar; `-` is the standard input"),
+    arguments.ANNOTATIONS,
+    arguments.STRIP_COMPONENTS,
+)
+def snap_import(context: Context) -> int:
     args, console = context.args, context.console
     with console.progress() as progress:
         imported = context.project.import_tree(
@@ -101,32 +101,22 @@ def _import(context: Context) -> int:
     return exits.for_skipped(imported.skipped)
 
 
-def _remote_arguments(parser: ArgumentParser, ref_help: str) -> None:
-    parser.add_argument("ref", metavar="REF", help=ref_help)
-    parser.add_argument("url", metavar="URL", help="s3://BUCKET/PREFIX or file:///PATH")
-    parser.add_argument(
-        "--endpoint", metavar="URL", help="the address of the S3 server (default: $AWS_ENDPOINT_URL)"
-    )
-    parser.add_argument(
-        "--timeout",
-        metavar="T",
-        type=arguments.duration,
-        default="120s",
-        help="the time limit for each request (default: 120s)",
+def _remote(ref_help: str) -> Argument:
+    return together(
+        positional("ref", "REF", ref_help),
+        positional("url", "URL", "s3://BUCKET/PREFIX or file:///PATH"),
+        option("--endpoint URL", "the address of the S3 server (default: $AWS_ENDPOINT_URL)"),
+        option("--timeout T", "the time limit for each request (default: 120s)", default="120s"),
     )
 
 
-def _push_arguments(parser: ArgumentParser) -> None:
-    _remote_arguments(parser, "the tree to send")
-    parser.add_argument(
-        "--tag",
-        metavar="NAME",
-        help="point this tag of the remote at the tree (default: REF, if that is a tag)",
-    )
-    arguments.add_tar_option(parser)
-
-
-def _push(context: Context) -> int:
+@command(
+    "snap push @ s3://team/web --tag main",
+    _remote("the tree to send"),
+    option("--tag NAME", "point this tag of the remote at the tree (default: REF, if that is a tag)"),
+    arguments.STRIP_COMPONENTS,
+)
+def snap_push(context: Context) -> int:
     args = context.args
     with context.console.progress() as progress:
         pushed = context.project.push(
@@ -140,13 +130,13 @@ def _push(context: Context) -> int:
     return _report(context, "Pushed", pushed)
 
 
-def _pull_arguments(parser: ArgumentParser) -> None:
-    _remote_arguments(parser, "a tag of the remote, or a tree's id")
-    arguments.add_annotation_options(parser)
-    parser.add_argument("--force", action="store_true", help="move the local tag if it exists")
-
-
-def _pull(context: Context) -> int:
+@command(
+    "snap pull main s3://team/web",
+    _remote("a tag of the remote, or a tree's id"),
+    arguments.ANNOTATIONS,
+    switch("--force", "move the local tag if it exists"),
+)
+def snap_pull(context: Context) -> int:
     args = context.args
     with context.console.progress() as progress:
         pulled = context.project.pull(
@@ -174,11 +164,3 @@ def _report(context: Context, verb: str, done: Transferred) -> int:
         console.print([done.id], page=False)
     tell_skipped(console, done.skipped)
     return exits.for_skipped(done.skipped)
-
-
-COMMANDS = {
-    "push": Command(_push, _push_arguments, "snap push @ s3://team/web --tag main"),
-    "pull": Command(_pull, _pull_arguments, "snap pull main s3://team/web"),
-    "export": Command(_export, _export_arguments, "snap export @ -o before.tar.zst"),
-    "import": Command(_import, _import_arguments, "snap import v1.tgz --strip-components 1 --tag v1"),
-}

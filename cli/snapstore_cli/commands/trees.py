@@ -1,28 +1,29 @@
 """`ls`, `cat` and `checkout`."""
 
-from argparse import ArgumentParser
-
 from snapstore import Entry
 from snapstore_cli import arguments, exits
-from snapstore_cli.context import Command, Context
+from snapstore_cli.context import Context
+from snapstore_cli.declarations import (
+    command,
+    positional,
+    switch,
+)
 from snapstore_cli.output import text
 from snapstore_cli.output.console import Palette
 from snapstore_cli.output.notices import tell_skipped
 
 
-def _ls_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("ref", metavar="REF", nargs="?", default="@:", help="the tree to list (default: @)")
-    parser.add_argument(
-        "-r", "--recursive", action="store_true", help="list every file, link and empty folder"
-    )
-    arguments.add_tar_option(parser)
-    arguments.add_rule_options(parser)
-
-
-def _ls(context: Context) -> int:
+@command(
+    "snap ls @:src -r",
+    positional("ref", "[REF]", "the tree to list (default: @)", default="@:"),
+    switch("-r --recursive", "list every file, link and empty folder"),
+    arguments.STRIP_COMPONENTS,
+    arguments.RULES,
+)
+def snap_ls(context: Context) -> int:
     args, console = context.args, context.console
     with console.progress() as progress:
-        rules = arguments.rule_arguments(args)
+        rules = context.rules
         entries = context.project.ls(
             context.ref(args.ref), recursive=args.recursive, progress=progress, **rules
         )
@@ -41,31 +42,31 @@ def _ls_line(entry: Entry, paint: Palette, *, whole_id: bool) -> str:
     )
 
 
-def _cat_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("ref", metavar="REF:PATH", help="PATH is relative to the root of the tree")
-    arguments.add_tar_option(parser)
-
-
-def _cat(context: Context) -> int:
+@command(
+    "snap cat @~1:src/main.py",
+    positional("ref", "REF:PATH", "PATH is relative to the root of the tree"),
+    arguments.STRIP_COMPONENTS,
+)
+def snap_cat(context: Context) -> int:
     content = context.project.cat(context.ref(context.args.ref))
     if context.args.json:
-        raise arguments.usage_error("cat", "cat prints raw bytes, and has no --json")
+        raise context.usage_error("cat prints raw bytes, and has no --json")
     context.console.write(content, page=False)
     return exits.DONE
 
 
-def _checkout_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("ref", metavar="REF", help="the tree to write")
-    parser.add_argument("folder", metavar="DIR", help="a folder that is empty or does not exist yet")
-    parser.add_argument("--sync", action="store_true", help="wait until the files are safely on the disk")
-    arguments.add_tar_option(parser)
-    arguments.add_rule_options(parser)
-
-
-def _checkout(context: Context) -> int:
+@command(
+    "snap checkout @~1 ../before",
+    positional("ref", "REF", "the tree to write"),
+    positional("folder", "DIR", "a folder that is empty or does not exist yet"),
+    switch("--sync", "wait until the files are safely on the disk"),
+    arguments.STRIP_COMPONENTS,
+    arguments.RULES,
+)
+def snap_checkout(context: Context) -> int:
     args, console = context.args, context.console
     with console.progress() as progress:
-        rules = arguments.rule_arguments(args)
+        rules = context.rules
         result = context.project.checkout(
             context.ref(args.ref), args.folder, sync=args.sync, progress=progress, **rules
         )
@@ -76,10 +77,3 @@ def _checkout(context: Context) -> int:
         console.notice(f"Wrote {written} to {text.safe(args.folder)}")
     tell_skipped(console, result.skipped)
     return exits.for_skipped(result.skipped)
-
-
-COMMANDS = {
-    "ls": Command(_ls, _ls_arguments, "snap ls @:src -r"),
-    "cat": Command(_cat, _cat_arguments, "snap cat @~1:src/main.py"),
-    "checkout": Command(_checkout, _checkout_arguments, "snap checkout @~1 ../before"),
-}

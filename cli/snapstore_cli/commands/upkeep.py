@@ -1,11 +1,18 @@
 """`du`, `forget`, `gc` and `verify`: looking after the store."""
 
-from argparse import ArgumentParser
 from collections.abc import Iterator
 
 from snapstore import Affected, Notice, ProjectUsage, Usage, Verified
 from snapstore_cli import arguments, exits
-from snapstore_cli.context import Command, Context
+from snapstore_cli.context import Context
+from snapstore_cli.declarations import (
+    command,
+    group,
+    option,
+    positional,
+    repeated,
+    switch,
+)
 from snapstore_cli.output import notices, text
 from snapstore_cli.output.console import Palette
 
@@ -13,7 +20,8 @@ _MOST_RUNS_SHOWN = 10
 _MOST_AFFECTED_SHOWN = 20
 
 
-def _du(context: Context) -> int:
+@command("snap du")
+def snap_du(context: Context) -> int:
     console = context.console
     with console.progress() as progress:
         usage = context.store.du(progress=progress)
@@ -58,40 +66,20 @@ def _sized(size: int, what: str) -> str:
     return f"{text.size(size):>10}  {what}"
 
 
-def _forget_arguments(parser: ArgumentParser) -> None:
-    natural = arguments.natural
-    parser.add_argument(
-        "refs", metavar="REF", nargs="*", help="what to drop: a snapshot, a tree's id or a run's name"
-    )
-    parser.add_argument(
-        "--entry",
-        metavar="N",
-        type=natural,
-        action="append",
-        default=[],
-        help="drop the log entry with this number",
-    )
-    group = parser.add_argument_group(
-        "dropping by rule; an entry is dropped only if it meets every rule given"
-    )
-    group.add_argument("--keep-last", metavar="N", type=natural, help="drop all but the newest N entries")
-    group.add_argument(
-        "--older-than",
-        metavar="AGE",
-        type=arguments.duration,
-        help="drop entries at least this old, such as 30d",
-    )
-    group.add_argument(
-        "--max-size",
-        metavar="SIZE",
-        type=arguments.size,
-        help="drop the oldest entries until the project's history fits, such as 5G",
-    )
-    arguments.add_label_option(group, "drop only entries with this label")
-    arguments.add_dry_run_option(parser)
-
-
-def _forget(context: Context) -> int:
+@command(
+    "snap forget --keep-last 100 --older-than 30d",
+    positional("refs", "[REF...]", "what to drop: a snapshot, a tree's id or a run's name"),
+    repeated("--entry N", "drop the log entry with this number"),
+    group(
+        "dropping by rule; an entry is dropped only if it meets every rule given",
+        option("--keep-last N", "drop all but the newest N entries"),
+        option("--older-than AGE", "drop entries at least this old, such as 30d"),
+        option("--max-size SIZE", "drop the oldest entries until the project's history fits, such as 5G"),
+        repeated("--label K=V", "drop only entries with this label"),
+    ),
+    arguments.DRY_RUN,
+)
+def snap_forget(context: Context) -> int:
     args, console = context.args, context.console
     with console.progress() as progress:
         forgotten = context.project.forget(
@@ -119,19 +107,16 @@ def _forget(context: Context) -> int:
     return exits.DONE
 
 
-def _gc_arguments(parser: ArgumentParser) -> None:
-    arguments.add_dry_run_option(parser)
-    parser.add_argument(
-        "--accept",
-        metavar="REASON",
+@command(
+    "snap gc --dry-run",
+    arguments.DRY_RUN,
+    repeated(
+        "--accept REASON",
+        "lost_history: go ahead after a repair that may have lost history, and delete its content",
         choices=["lost_history"],
-        action="append",
-        default=[],
-        help="lost_history: go ahead after a repair that may have lost history, and delete its content",
-    )
-
-
-def _gc(context: Context) -> int:
+    ),
+)
+def snap_gc(context: Context) -> int:
     args, console = context.args, context.console
     with console.progress() as progress:
         collected = context.store.gc(dry_run=args.dry_run, accept=args.accept, progress=progress)
@@ -151,13 +136,8 @@ def _gc(context: Context) -> int:
     return exits.INCOMPLETE if collected.failures else exits.DONE
 
 
-def _verify_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--repair", action="store_true", help="rebuild the database, and drop content that is damaged"
-    )
-
-
-def _verify(context: Context) -> int:
+@command("snap verify --repair", switch("--repair", "rebuild the database, and drop content that is damaged"))
+def snap_verify(context: Context) -> int:
     args, console = context.args, context.console
     with console.progress() as progress:
         verified = context.store.verify(repair=args.repair, progress=progress)
@@ -199,11 +179,3 @@ def _verified_lines(verified: Verified) -> Iterator[str]:
 def _loss(item: Affected) -> str:
     id = f" ({text.short_id(item.id)})" if item.id else ""
     return text.safe(f"  {item.what}{id} of {item.project} has lost: ") + notices.in_a_line(item.paths)
-
-
-COMMANDS = {
-    "du": Command(_du, lambda _: None, "snap du"),
-    "forget": Command(_forget, _forget_arguments, "snap forget --keep-last 100 --older-than 30d"),
-    "gc": Command(_gc, _gc_arguments, "snap gc --dry-run"),
-    "verify": Command(_verify, _verify_arguments, "snap verify --repair"),
-}

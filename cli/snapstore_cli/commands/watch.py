@@ -1,33 +1,29 @@
 """`watch`."""
 
-from argparse import ArgumentParser
-
 from snapstore import WatcherInfo
-from snapstore_cli import arguments, exits, resident
-from snapstore_cli.context import Command, Context
+from snapstore_cli import exits, resident
+from snapstore_cli.context import Context
+from snapstore_cli.declarations import (
+    choice,
+    command,
+    option,
+    positional,
+)
 from snapstore_cli.output import text
 
 
-def _arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("action", choices=("start", "stop", "status"))
-    parser.add_argument(
-        "folder", metavar="DIR", nargs="?", help="the folder (default: the enclosing project, or `.`)"
-    )
-    parser.add_argument(
+@command(
+    "snap watch start",
+    choice("action", ("start", "stop", "status")),
+    positional("folder", "[DIR]", "the folder (default: the enclosing project, or `.`)"),
+    choice(
         "--backend",
-        choices=("inotify", "watchman"),
-        help="with start: how to watch (default: inotify on Linux, Watchman elsewhere)",
-    )
-    parser.add_argument(
-        "--idle",
-        metavar="TIME",
-        type=arguments.duration,
-        default="8h",
-        help="with start: stop after this long without use (default: 8h)",
-    )
-
-
-def _watch(context: Context) -> int:
+        ("inotify", "watchman"),
+        "with start: how to watch (default: inotify on Linux, Watchman elsewhere)",
+    ),
+    option("--idle TIME", "with start: stop after this long without use (default: 8h)", default="8h"),
+)
+def snap_watch(context: Context) -> int:
     args, console = context.args, context.console
     project = context.project if args.folder is None else context.project_at(args.folder)
     if args.action == "start":
@@ -59,6 +55,3 @@ def _watch(context: Context) -> int:
         else:
             console.notice(line)
     return exits.DONE
-
-
-COMMANDS = {"watch": Command(_watch, _arguments, "snap watch start")}

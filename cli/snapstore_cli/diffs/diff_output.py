@@ -1,56 +1,44 @@
 """The options that choose how a diff is printed, and the printing."""
 
-from argparse import ArgumentParser
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 
 from snapstore import Applied, Diff, Skipped
-from snapstore_cli import arguments, exits
+from snapstore_cli import exits
 from snapstore_cli.context import Context
+from snapstore_cli.declarations import (
+    one_of,
+    option,
+    repeated,
+    switch,
+    together,
+)
 from snapstore_cli.diffs import diff_view
 from snapstore_cli.output import documents
 from snapstore_cli.output.console import Console
 from snapstore_cli.output.notices import tell_skipped
 
-
-def add_options(parser: ArgumentParser) -> None:
-    views = parser.add_mutually_exclusive_group()
-    views.add_argument("--stat", action="store_true", help="show only the changed files, with line counts")
-    views.add_argument(
-        "--name-status", action="store_true", help="print A, M or D and the path of each change"
-    )
-    views.add_argument("--name-only", action="store_true", help="print only the changed paths")
-    views.add_argument(
-        "--word-diff", action="store_true", help="show [-removed-] and {+added+} words in one line"
-    )
-    views.add_argument("-p", "--patch", action="store_true", help="print a patch that `git apply` accepts")
-    parser.add_argument(
-        "-z", dest="nul", action="store_true", help="with --name-status or --name-only: end fields with NUL"
-    )
-    parser.add_argument("--prefix", metavar="DIR", default="", help="with --patch: put DIR before each path")
-    parser.add_argument("--hunks", action="store_true", help="with --json: add the changed lines")
-    parser.add_argument(
-        "-U",
-        "--unified",
-        metavar="N",
-        type=arguments.natural,
-        default=3,
-        help="show N unchanged lines around each change",
-    )
-    parser.add_argument("-w", "--ignore-all-space", action="store_true", help="ignore changes in whitespace")
-    parser.add_argument(
-        "--glob",
-        metavar="PATTERN",
-        action="append",
-        default=[],
-        help="show only the paths that match this .gitignore-style pattern",
-    )
-    parser.add_argument("-M", "--renames", action="store_true", help="detect renamed and moved files")
-    parser.add_argument("--exit-code", action="store_true", help="exit with 1 if there are differences")
+OPTIONS = together(
+    one_of(
+        switch("--stat", "show only the changed files, with line counts"),
+        switch("--name-status", "print A, M or D and the path of each change"),
+        switch("--name-only", "print only the changed paths"),
+        switch("--word-diff", "show [-removed-] and {+added+} words in one line"),
+        switch("-p --patch", "print a patch that `git apply` accepts"),
+    ),
+    switch("-z", "with --name-status or --name-only: end fields with NUL", dest="nul"),
+    option("--prefix DIR", "with --patch: put DIR before each path", default=""),
+    switch("--hunks", "with --json: add the changed lines"),
+    option("-U --unified N", "show N unchanged lines around each change", default=3),
+    switch("-w --ignore-all-space", "ignore changes in whitespace"),
+    repeated("--glob PATTERN", "show only the paths that match this .gitignore-style pattern"),
+    switch("-M --renames", "detect renamed and moved files"),
+    switch("--exit-code", "exit with 1 if there are differences"),
+)
 
 
-def check_options(context: Context, command: str) -> None:
+def check_options(context: Context) -> None:
     args = context.args
     for given, needed, message in (
         (args.nul, args.name_status or args.name_only, "-z goes with --name-status or --name-only"),
@@ -59,7 +47,7 @@ def check_options(context: Context, command: str) -> None:
         (args.json, not args.patch, "--json and --patch exclude each other; try --json --hunks"),
     ):
         if given and not needed:
-            raise arguments.usage_error(command, message)
+            raise context.usage_error(message)
 
 
 def show(

@@ -2,12 +2,18 @@
 
 import re
 import shlex
-from argparse import ArgumentParser
 from collections.abc import Sequence
 
 from snapstore import Commit, CopyIn, CopyOut, Project, Run, SandboxOptions
 from snapstore_cli import arguments
 from snapstore_cli.context import Context
+from snapstore_cli.declarations import (
+    option,
+    positional,
+    repeated,
+    switch,
+    together,
+)
 from snapstore_cli.diffs import diff_view
 from snapstore_cli.output import documents, notices, text
 from snapstore_cli.output.console import Console
@@ -21,30 +27,24 @@ _WIDEST_SUBJECT = 200
 _IGNORED = ("ignored", "newly_ignored")
 
 
-def add_copy_in_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="DIR", nargs="?", default=".", help="the project (default: `.`)")
-    parser.add_argument("--name", metavar="NAME", help="the run's name (default: a generated one)")
-    parser.add_argument(
-        "--to", metavar="DIR", help="make the workspace in DIR, which must be empty or not exist yet"
-    )
-    parser.add_argument(
-        "--from", dest="source", metavar="REF", help="start from this tree instead of the project's folder"
-    )
-    parser.add_argument("--no-upload", action="store_true", help="start with an empty workspace")
-    parser.add_argument(
-        "--continue",
+COPY_IN_OPTIONS = together(
+    positional("folder", "[DIR]", "the project (default: `.`)", default="."),
+    option("--name NAME", "the run's name (default: a generated one)"),
+    option("--to DIR", "make the workspace in DIR, which must be empty or not exist yet"),
+    option("--from REF", "start from this tree instead of the project's folder", dest="source"),
+    switch("--no-upload", "start with an empty workspace"),
+    option(
+        "--continue NAME",
+        "continue that run, after merging in your own edits since it started",
         dest="continue_run",
-        metavar="NAME",
-        help="continue that run, after merging in your own edits since it started",
-    )
-    parser.add_argument(
-        "--fork", metavar="NAME[@N]", help="start a new run from that run's latest result, or from its Nth"
-    )
-    workspace_options.add_isolation_option(parser)
-    arguments.add_label_option(parser, "attach a label")
-    arguments.add_tar_option(parser)
-    workspace_options.add_workspace_arguments(parser, with_tracked=False)
-    arguments.add_rule_options(parser)
+    ),
+    option("--fork NAME[@N]", "start a new run from that run's latest result, or from its Nth"),
+    workspace_options.ISOLATION,
+    repeated("--label K=V", "attach a label"),
+    arguments.STRIP_COMPONENTS,
+    workspace_options.workspace(with_tracked=False),
+    arguments.RULES,
+)
 
 
 def project_to_copy(context: Context) -> Project:

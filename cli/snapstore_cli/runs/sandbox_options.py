@@ -1,15 +1,20 @@
 """The sandbox flags, the trust question, and what is told about a policy."""
 
-import argparse
 import os
 import shlex
-from argparse import ArgumentParser
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from snapstore import InputError, PolicyReport, Project, RefusedConnection, SandboxOptions
 from snapstore_cli.context import Context
+from snapstore_cli.declarations import (
+    choice,
+    group,
+    option,
+    repeated,
+    switch,
+)
 from snapstore_cli.output import notices, prompts, text
 from snapstore_cli.output.console import Console
 from snapstore_cli.runs import workspace_options
@@ -22,39 +27,28 @@ _REFUSALS = {
 }
 
 
-def add_sandbox_arguments(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("the sandbox")
-    providers = ("local", "bwrap", "docker", "daytona")
-    modes = ("allow_all", "block", "cidr_allow_list")
-    group.add_argument("--provider", type=str.lower, choices=providers, help="what the command runs in")
-    group.add_argument(
-        "--environment",
-        metavar="NAME",
-        help="use the provider, image and network that the settings give this name",
-    )
-    group.add_argument(
-        "--agent", metavar="NAME", help="use the command, login and hosts that the settings give this name"
-    )
-    group.add_argument("--image", help="the container image, for docker and daytona")
-    group.add_argument("--network", type=str.lower, choices=modes, help="what the command may connect to")
-    for flag, metavar, help in (
-        ("--allow-host", "HOST", "allow this host, *.domain or address range, and refuse all others"),
-        ("--ro", "PATH", "also let the command read this path"),
-        ("--env", "NAME[=VALUE]", "pass this environment variable to the command"),
-        (
-            "--home-copy",
-            "PATH",
-            "copy this path from your home folder into the sandbox's; changes to it are not copied back",
-        ),
-    ):
-        group.add_argument(flag, metavar=metavar, action="append", default=[], help=help)
-    add_trust_option(group)
-
-
-def add_trust_option(group: "argparse._ActionsContainer") -> None:
-    group.add_argument(
-        "--trust", action="store_true", help="accept the extra access that the project's own settings ask for"
-    )
+TRUST = switch("--trust", "accept the extra access that the project's own settings ask for")
+SANDBOX = group(
+    "the sandbox",
+    choice("--provider", ("local", "bwrap", "docker", "daytona"), "what the command runs in", type=str.lower),
+    option("--environment NAME", "use the provider, image and network that the settings give this name"),
+    option("--agent NAME", "use the command, login and hosts that the settings give this name"),
+    option("--image IMAGE", "the container image, for docker and daytona"),
+    choice(
+        "--network",
+        ("allow_all", "block", "cidr_allow_list"),
+        "what the command may connect to",
+        type=str.lower,
+    ),
+    repeated("--allow-host HOST", "allow this host, *.domain or address range, and refuse all others"),
+    repeated("--ro PATH", "also let the command read this path"),
+    repeated("--env NAME[=VALUE]", "pass this environment variable to the command"),
+    repeated(
+        "--home-copy PATH",
+        "copy this path from your home folder into the sandbox's; changes to it are not copied back",
+    ),
+    TRUST,
+)
 
 
 def options(context: Context, project: Project) -> SandboxOptions:

@@ -1,13 +1,20 @@
 """The flags that make a workspace work like the project, and the hint or the question without them."""
 
-import argparse
-from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from argparse import Namespace
 from collections.abc import Sequence
 from typing import Literal, TypedDict
 
 from snapstore import CopyIn, PolicyReport, Project, RunInfo, SandboxOptions
 from snapstore_cli import arguments
 from snapstore_cli.context import Context, relative_to_any
+from snapstore_cli.declarations import (
+    Argument,
+    choice,
+    group,
+    option,
+    repeated,
+    switch,
+)
 from snapstore_cli.output import prompts, text
 from snapstore_cli.output.console import Console
 
@@ -24,42 +31,37 @@ class WorkspaceArguments(TypedDict):
     with_paths: list[str]
 
 
-def add_workspace_arguments(parser: ArgumentParser, *, with_tracked: bool) -> None:
+def workspace(*, with_tracked: bool) -> Argument:
     """Commands that scan have `--tracked` among the rule options."""
-    group = parser.add_argument_group("what the workspace gets")
-    switches = {
-        "--dev": "make the workspace work like the project: both --deps and --git",
-        "--deps": "lend node_modules, virtualenvs and build folders: the run gets private copies",
-        "--git": "give the workspace a private Git repository with the project's history",
-    }
-    for flag, help in switches.items():
-        group.add_argument(flag, action=BooleanOptionalAction, help=help)
-    if with_tracked:
-        arguments.add_tracked_option(group)
-    group.add_argument(
-        "--with",
-        dest="extras",
-        metavar="PATH",
-        action="append",
-        default=[],
-        help="also lend this ignored path or pattern",
-    )
-    group.add_argument("--setup", metavar="CMD", help="a shell command to run before the first command")
-    group.add_argument(
-        "--copy",
-        type=str.lower,
-        choices=("auto", "plain", "reflink", "overlay"),
-        help="how the workspace is made (default: by reflink where that works); an overlay needs bwrap",
+    return group(
+        "what the workspace gets",
+        switch("--dev", "make the workspace work like the project: both --deps and --git", negatable=True),
+        switch(
+            "--deps",
+            "lend node_modules, virtualenvs and build folders: the run gets private copies",
+            negatable=True,
+        ),
+        switch(
+            "--git", "give the workspace a private Git repository with the project's history", negatable=True
+        ),
+        *([arguments.TRACKED] if with_tracked else []),
+        repeated("--with PATH", "also lend this ignored path or pattern", dest="extras"),
+        option("--setup CMD", "a shell command to run before the first command"),
+        choice(
+            "--copy",
+            ("auto", "plain", "reflink", "overlay"),
+            "how the workspace is made (default: by reflink where that works); an overlay needs bwrap",
+            type=str.lower,
+        ),
     )
 
 
-def add_isolation_option(parser: "argparse._ActionsContainer") -> None:
-    parser.add_argument(
-        "--isolation",
-        type=str.lower,
-        choices=("reuse", "fresh"),
-        help="`reuse` may take an earlier run's workspace, with its ignored files; `fresh` makes a new one",
-    )
+ISOLATION = choice(
+    "--isolation",
+    ("reuse", "fresh"),
+    "`reuse` may take an earlier run's workspace, with its ignored files; `fresh` makes a new one",
+    type=str.lower,
+)
 
 
 def workspace_arguments(args: Namespace, project: Project) -> WorkspaceArguments:

@@ -1,11 +1,18 @@
 """The steps of every command that writes into the user's folder: preview, ask, write and report."""
 
 from collections.abc import Callable, Iterable
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, get_args
 
-from snapstore import Applied, ConflictError, Restored
-from snapstore_cli import exits
+from snapstore import Applied, ConflictError, HazardReason, Restored
+from snapstore_cli import arguments, exits
 from snapstore_cli.context import Context
+from snapstore_cli.declarations import (
+    Argument,
+    choice,
+    repeated,
+    switch,
+    together,
+)
 from snapstore_cli.output import documents, notices, prompts
 from snapstore_cli.output.console import Palette
 from snapstore_cli.writing import review
@@ -16,6 +23,30 @@ Changed = TypeVar("Changed", bound=Applied)
 
 _VERBS = {"apply": ("Applied", "Would apply"), "undo": ("Undid", "Would undo")}
 _DECLINED = {"applied": [], "merged": [], "conflicts": [], "resolved": [], "changes": [], "complete": True}
+
+
+ACCEPT = repeated(
+    "--accept REASON",
+    "go ahead despite conflicts of this reason: %(choices)s",
+    choices=get_args(HazardReason),
+)
+ANSWERS = together(switch("-y --yes", "go ahead without asking"), arguments.DRY_RUN, ACCEPT)
+
+
+def merge_options(*, by_default: bool = False, with_winners: bool = False) -> Argument:
+    merge = "if both sides edited a text file, merge the edits that do not overlap"
+    ways = ["fail", "skip", "markers"]
+    help = (
+        "`fail` writes nothing (the default), `skip` leaves those files alone, "
+        "`markers` writes both versions into the file"
+    )
+    if with_winners:
+        ways += ["ours", "theirs"]
+        help += ", `ours` keeps the project's version, `theirs` takes the run's"
+    return together(
+        switch("--merge", merge, negatable=by_default, default=by_default),
+        choice("--on-conflict", ways, help, default="fail"),
+    )
 
 
 def ask_to_accept(context: Context, error: ConflictError) -> bool:
