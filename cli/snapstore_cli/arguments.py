@@ -4,16 +4,7 @@ import argparse
 from typing import NoReturn
 
 from snapstore import InputError
-from snapstore_cli.declarations import (
-    Argument,
-    choice,
-    group,
-    option,
-    positional,
-    repeated,
-    switch,
-    together,
-)
+from snapstore_cli.declarations import Argument, choice, group, option, positional, repeated, switch, together
 
 _MOST_OPTIONS = 2000
 

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, NotRequired, TypedDict
 from snapstore import InputError, Project, SnapstoreError, Store, TarFile
 from snapstore_cli.output import text
 from snapstore_cli.output.console import Console
-from snapstore_cli.spellings import is_same_folder
 
 if TYPE_CHECKING:
     from snapstore import Run
@@ -41,7 +40,7 @@ class Context:
         return Store.open(self.args.store, jobs=self.args.jobs, on_wait=self._tell_wait)
 
     def _tell_wait(self, awaited: str) -> None:
-        self.console.notice(f"Waiting for {text.safe(awaited)}")
+        self.console.notice(f"Waiting for {awaited}")
 
     @cached_property
     def project(self) -> Project:
@@ -59,7 +58,9 @@ class Context:
     def usage_error(self, message: str) -> InputError:
         return InputError("usage", message, f"`snap {self.command} --help` shows the usage")
 
-    def project_at(self, folder: str) -> Project:
+    def project_at(self, folder: str | None) -> Project:
+        if folder is None:
+            return self.project
         # Checked before the store is opened, so that a mistyped folder does not even create a store.
         require_folder(folder)
         return self._checked(self.store.project(folder, id=self.args.project))
@@ -81,34 +82,29 @@ class Context:
     def name_project_elsewhere(self) -> None:
         """Before a write, which may reach much more than the current folder."""
         if self.project.folder != Path.cwd():
-            self.console.notice(f"In the project {text.safe(str(self.project.folder))}:")
+            self.console.notice(f"In the project {self.project.folder}:")
 
     def tell_about_folder(self, project: Project) -> None:
         """Before a folder is recorded, in case it is not the one that the user means."""
-        folder = text.safe(str(project.folder))
+        folder = project.folder
         home = Path(os.path.realpath(os.path.expanduser("~")))
         if home.is_relative_to(project.folder):
-            hint = self.console.hint("to record one project, go to its folder or name it")
+            hint = "to record one project, go to its folder or name it"
             message = f"this records all of {folder}, which holds your home folder's files"
-            self.console.warn(message, hint, kind="home_folder")
+            self.console.warn(message, hint=hint, kind="home_folder")
         elif not self.console.quiet and self.args.project is None:
             above = self.store.find_project(project.folder.parent)
             if not home.is_relative_to(above.folder) and above.log(limit=1) and not project.log(limit=1):
-                around = text.safe(str(above.folder))
                 self.console.notice(
-                    f"{folder} becomes a project of its own, inside the project {around}",
-                    self.console.hint(
-                        f"commands typed here now use it; for the outer one, pass `-C {around}`"
-                    ),
+                    f"{folder} becomes a project of its own, inside the project {above.folder}"
+                )
+                self.console.advise(
+                    f"commands typed here now use it; for the outer one, pass `-C {above.folder}`"
                 )
 
     def _checked(self, project: Project) -> Project:
         if self.mention_interruption and (interruption := project.interruption()):
-            self.console.warn(
-                text.safe(interruption.message),
-                self.console.hint(interruption.command_hint),
-                kind="interrupted",
-            )
+            self.console.warn(interruption.message, hint=interruption.command_hint, kind="interrupted")
         return project
 
     def ref(self, word: str) -> str | TarFile:
@@ -125,9 +121,10 @@ class Context:
                     news = f"`snap gc` could free about {text.size(advice.reclaimable_bytes)}"
                 else:
                     news = f"the store holds {text.size(advice.store_bytes)}; see `snap du` and `snap forget`"
-                self.console.notice(self.console.hint(news))
+                self.console.advise(news)
 
     def close(self) -> None:
+        self.console.clear_progress()
         if "store" in self.__dict__:
             self.store.close()
 
@@ -163,3 +160,20 @@ def _relative_to(root: Path, path: str) -> str:
         if folder == root or is_same_folder(folder.resolve(), root):
             return str(absolute.relative_to(folder))
     raise InputError("unknown_path", f"the path {path} is outside {root}", "give a path inside that folder")
+
+
+def is_same_folder(one: Path, other: Path) -> bool:
+    """For real paths on a disk that may take `App` and `app` for one name.
+
+    `samefile` would not do: a FUSE disk may give each spelling an inode number of its own.
+    """
+    if one == other:
+        return True
+    from unicodedata import normalize
+
+    folded = {normalize("NFD", str(path).casefold()) for path in (one, other)}
+    if len(folded) > 1 or not (one.exists() and other.exists()):
+        return False
+    if one.name != other.name and {one.name, other.name} <= set(os.listdir(one.parent)):
+        return False
+    return is_same_folder(one.parent, other.parent)

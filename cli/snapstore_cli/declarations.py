@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Iterable
-from datetime import timedelta
+from functools import partial
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -55,9 +55,12 @@ def positional(name: str, shown: str, help: str, **more: Any) -> Argument:
 
 def option(spelling: str, help: str, **more: Any) -> Argument:
     """The word for its value also says how that is read: see `_READERS`."""
-    *flags, value = spelling.split()
-    more.setdefault("type", _READERS.get(value))
-    return methodcaller("add_argument", *flags, metavar=value, help=help, **more)
+    words = spelling.split()
+    flags = [word for word in words if word.startswith("-")]
+    values = tuple(words[len(flags) :])
+    shape = {"metavar": values, "nargs": len(values)} if values[1:] else {"metavar": values[0]}
+    more.setdefault("type", _READERS.get(values[0]))
+    return methodcaller("add_argument", *flags, help=help, **shape, **more)
 
 
 def repeated(spelling: str, help: str, **more: Any) -> Argument:
@@ -86,23 +89,17 @@ def _natural(value: str) -> int:
     return int(value)
 
 
-def _duration(value: str) -> timedelta:
+def _quantity(parse: str, value: str) -> object:
+    """`parse` is only a name, since the library imports that function on first use."""
     try:
-        return snapstore.parse_duration(value)
-    except snapstore.InputError as error:
-        raise argparse.ArgumentTypeError(error.message) from None
-
-
-def _size(value: str) -> int:
-    try:
-        return snapstore.parse_size(value)
+        return getattr(snapstore, parse)(value)
     except snapstore.InputError as error:
         raise argparse.ArgumentTypeError(error.message) from None
 
 
 _READERS = {
     **dict.fromkeys(("N", "PORT"), _natural),
-    **dict.fromkeys(("T", "TIME", "AGE"), _duration),
-    "SIZE": _size,
+    **dict.fromkeys(("T", "TIME", "AGE"), partial(_quantity, "parse_duration")),
+    "SIZE": partial(_quantity, "parse_size"),
     "K=V": _label,
 }

@@ -26,14 +26,19 @@ _HELP_COLUMNS = 100
 
 def main(argv: list[str], run_pager: "RunPager | None" = None) -> int:
     options = argv[: argv.index("--")] if "--" in argv else argv
-    console, as_json, failure_code = Console(), "--json" in options, None
+    console, failure_code = Console(as_json="--json" in options), None
     try:
         name, rest = _split_off_command(argv)
         command, parser = _with_full_help(name) if {"-h", "--help"} & set(rest) else prepare(name)
         failure_code = command.failure_code
         args, tail = _parse(command, parser, rest)
-        console = Console(color=args.color, quiet=args.quiet, pager=not args.no_pager, run_pager=run_pager)
-        as_json = args.json
+        console = Console(
+            as_json=args.json,
+            color=args.color,
+            quiet=args.quiet,
+            pager=not args.no_pager,
+            run_pager=run_pager,
+        )
         for folder in args.directories or ():
             require_folder(folder)
             os.chdir(folder)
@@ -62,10 +67,10 @@ def main(argv: list[str], run_pager: "RunPager | None" = None) -> int:
         from snapstore_cli.hooks import failures
 
         failures.record(failure)
-        as_json = False
+        console.as_json = False
     with suppress(OSError, SnapstoreError):
         console.save_report(documents.error(failure))
-    code = report_error(console, failure, as_json=as_json)
+    code = report_error(console, failure, as_json=console.as_json)
     return failure_code or code
 
 
@@ -98,32 +103,26 @@ def _split_off_command(argv: list[str]) -> tuple[str, list[str]]:
 
 
 def _parse(command: Command, parser: Parser, rest: list[str]) -> tuple[argparse.Namespace, list[str]]:
-    if "--" not in rest:
-        args, extra = parser.parse_known_intermixed_args(condensed(rest))
-        if extra:
-            _refuse_unknown_flag(parser, extra)
-            tail = f"{command.tail.strip('[]').removeprefix('-- ').rstrip('.')} goes last, after `--`; "
-            hint = f"{tail if command.tail else ''}here is an example: `{command.example}`"
-            raise InputError("usage", f"unrecognized arguments: {' '.join(extra)}", hint)
-        return args, []
-    end = rest.index("--")
-    if not command.tail:
-        return parser.parse_args(condensed(rest[:end]) + rest[end:]), []
-    args, extra = parser.parse_known_intermixed_args(condensed(rest[:end]))
-    if extra:
-        _refuse_unknown_flag(parser, extra)
-        parser.error(f"unrecognized arguments: {' '.join(extra)}")
-    return args, rest[end + 1 :]
-
-
-def _refuse_unknown_flag(parser: Parser, extra: list[str]) -> None:
-    """After a word that is no flag, the rest is more likely a command whose `--` is missing."""
+    end = rest.index("--") if "--" in rest else len(rest)
+    words, tail = condensed(rest[:end]), rest[end:]
+    if tail and not command.tail:
+        return parser.parse_args(words + tail), []
+    args, extra = parser.parse_known_intermixed_args(words)
+    if not extra:
+        return args, tail[1:]
+    message = f"unrecognized arguments: {' '.join(extra)}"
+    # After a word that is no flag, the rest is more likely a command whose `--` is missing.
     if extra[0].startswith("-"):
         import difflib
 
         close = difflib.get_close_matches(extra[0].partition("=")[0], parser._option_string_actions, 1, 0.75)
         hint = f"did you mean `{close[0]}`?" if close else f"`{parser.prog} --help` lists the options"
-        raise InputError("usage", f"unrecognized arguments: {' '.join(extra)}", hint)
+    elif tail:
+        parser.error(message)
+    else:
+        place = f"{command.tail.strip('[]').removeprefix('-- ').rstrip('.')} goes last, after `--`; "
+        hint = f"{place if command.tail else ''}here is an example: `{command.example}`"
+    raise InputError("usage", message, hint)
 
 
 def _without_command(options: list[str]) -> NoReturn:

@@ -81,9 +81,6 @@ def load(name: str) -> tuple[Command, str]:
 def overview() -> str:
     lines = []
     for family, commands in COMMANDS.items():
-        lines += [
-            f"{family.lower()}:",
-            *(f"  {name:11}{summary}" for name, (_, summary) in commands.items()),
-            "",
-        ]
+        rows = (f"  {name:11}{summary}" for name, (_, summary) in commands.items())
+        lines += [f"{family.lower()}:", *rows, ""]
     return "\n".join(lines)

@@ -40,9 +40,7 @@ def _import_msgspec_quickly() -> None:
     if "typing_extensions" in sys.modules:
         return
     sys.modules["typing_extensions"] = None  # type: ignore[assignment]
-    try:
+    # A version that needs it is imported later, in the usual way.
+    with suppress(ImportError):
         import msgspec  # noqa: F401
-    except ImportError:
-        pass  # A version that needs it is imported in the usual way.
-    finally:
-        del sys.modules["typing_extensions"]
+    del sys.modules["typing_extensions"]

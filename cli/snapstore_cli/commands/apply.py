@@ -3,18 +3,12 @@
 import os
 from collections.abc import Callable, Iterable
 from functools import cache, partial
-from operator import methodcaller
 from typing import Any, Literal
 
 from snapstore import Applied, ConflictError, Diff, InputError, Run
 from snapstore_cli import arguments, exits
 from snapstore_cli.context import Context
-from snapstore_cli.declarations import (
-    PATHS,
-    command,
-    option,
-    switch,
-)
+from snapstore_cli.declarations import PATHS, command, option, switch
 from snapstore_cli.diffs import diff_view
 from snapstore_cli.output import prompts, text
 from snapstore_cli.output.console import Palette
@@ -33,7 +27,7 @@ class _ReviewedApply(ThreeWayWrite[Applied]):
     """Before it writes, it lists all of the changes with their marks, and offers to show their lines."""
 
     def __init__(self, context: Context, call: Callable[..., Applied], diff_to: Callable[..., Diff]) -> None:
-        super().__init__(context, "apply", call)
+        super().__init__(context, call)
         self._diff_to = cache(diff_to)
 
     def _marks(self, planned: Applied) -> dict[str, str]:
@@ -72,13 +66,7 @@ class _ReviewedApply(ThreeWayWrite[Applied]):
     option("--expect ID", "apply only if the run's result still has this id"),
     switch("--allow-protected", "also apply changes to the settings of editors and agents"),
     switch("--allow-links", "also apply symbolic links, if they are relative and stay inside the project"),
-    methodcaller(
-        "add_argument",
-        "--between",
-        metavar=("A", "B"),
-        nargs=2,
-        help="apply the changes from tree A to tree B, instead of a run's",
-    ),
+    option("--between A B", "apply the changes from tree A to tree B, instead of a run's"),
     arguments.STRIP_COMPONENTS,
     tail=PATHS,
 )
@@ -96,7 +84,7 @@ def snap_apply(context: Context) -> int:
         )
     if (args.patch or args.hunk) and (interruption := project.interruption()):
         raise interruption
-    if project.interruption() is not None and not (args.between or args.run or args.expect or context.tail):
+    if project.interruption() and not (args.between or args.run or args.expect or context.tail):
         return _recover(context, "apply")
     paths = context.selected_paths()
     names = ("merge", "on_conflict", "allow_protected", "allow_links")
@@ -115,8 +103,8 @@ def snap_apply(context: Context) -> int:
         apply = partial(run.apply, expect=args.expect, hunks=args.hunk, **options)
         if args.patch:
             return _apply_chosen(context, run, paths, apply)
-        if args.hunk or project.interruption() is not None:
-            return ThreeWayWrite(context, "apply", apply).carry_out()
+        if args.hunk or project.interruption():
+            return ThreeWayWrite(context, apply).carry_out()
         return _ReviewedApply(context, apply, partial(project.diff, run.base, paths=paths)).carry_out()
 
 
@@ -132,7 +120,7 @@ def _apply_chosen(context: Context, run: Run, paths: list[str], apply: Callable[
     tell_skipped(context.console, planned.skipped)
     offered = (change for change in staged if change.path not in skipped)
     chosen = choose_hunks(context.console, offered, review.marks((), planned.conflicts))
-    write = ThreeWayWrite(context, "apply", partial(apply, hunks=chosen, expect=None))
+    write = ThreeWayWrite(context, partial(apply, hunks=chosen, expect=None))
     if not chosen:
         return write.decline(planned)
     try:
@@ -169,20 +157,20 @@ def snap_undo(context: Context) -> int:
     if args.run:
         with chosen_run(context) as run:
             undo = partial(run.undo, expect=None if args.yes else run.base, **options)
-            return ThreeWayWrite(context, "undo", undo).carry_out()
-    if project.interruption() is not None:
+            return ThreeWayWrite(context, undo).carry_out()
+    if project.interruption():
         return _recover(context, "undo")
     if (last := project.last_write()) is None:
         message = f"{project.name} has no apply, restore, revert or rewind to undo"
         raise InputError("nothing_to_undo", message, _TAKING_BACK)
-    when = f"{last.time.astimezone():%Y-%m-%d %H:%M}"
+    when = text.time(last.time)
     context.console.notice(f"The most recent change is {review.described(last)}, at {when}")
     undo = partial(project.undo_last, expect=last.entry, **options)
-    return ThreeWayWrite(context, "undo", undo).carry_out()
+    return ThreeWayWrite(context, undo).carry_out()
 
 
 def _recover(context: Context, command: Literal["apply", "undo"]) -> int:
-    context.console.notice(f"Recovering: {text.safe(str(context.project.interruption()))}")
+    context.console.notice(f"Recovering: {context.project.interruption()}")
 
     def recover(**options: Any) -> Applied:
         outcome = context.project.recover(
@@ -191,4 +179,4 @@ def _recover(context: Context, command: Literal["apply", "undo"]) -> int:
         # None means that another process has just done the same recovery.
         return outcome or Applied(None, None, (), (), (), ())
 
-    return ThreeWayWrite(context, command, recover).carry_out()
+    return ThreeWayWrite(context, recover).carry_out()

@@ -7,13 +7,8 @@ from snapstore import Progress
 from snapstore_bench import report
 from snapstore_bench.benchmark import benchmark
 from snapstore_bench.peers import PEERS
-from snapstore_cli import exits
 from snapstore_cli.context import Context, require_folder
-from snapstore_cli.declarations import (
-    command,
-    option,
-    positional,
-)
+from snapstore_cli.declarations import command, option, positional
 from snapstore_cli.output import text
 
 _DEFAULT_FILES = 20_000
@@ -28,7 +23,7 @@ _MOST_FILES = 50_000_000
     option("--repeat N", "how often to measure (default: 3)", default=3),
     option("--scratch DIR", "where to work (default: $TMPDIR or /var/tmp)", type=Path),
 )
-def snap_bench(context: Context) -> int:
+def snap_bench(context: Context) -> None:
     args, console = context.args, context.console
     files = _DEFAULT_FILES if args.files is None else args.files
     if args.repeat < 1 or not 2 <= files <= _MOST_FILES:
@@ -45,16 +40,12 @@ def snap_bench(context: Context) -> int:
     # However it is ended, gigabytes of scratch files must go.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
-    with console.progress() as progress:
+    progress = console.progress()
 
-        def announce(step: str) -> None:
-            if progress is not None:
-                progress(Progress(text.safe(step), 0, 0, None))
+    def announce(step: str) -> None:
+        if progress is not None:
+            progress(Progress(text.safe(step), 0, 0, None))
 
-        source = None if args.folder is None else Path(args.folder)
-        results = benchmark(source, files, peers, args.repeat, args.scratch, announce)
-    if args.json:
-        console.print_json(results)
-    else:
-        console.print(report.table(results), page=False)
-    return exits.DONE
+    source = None if args.folder is None else Path(args.folder)
+    results = benchmark(source, files, peers, args.repeat, args.scratch, announce)
+    console.result(results, report.table(results), page=False)

@@ -4,12 +4,9 @@ from argparse import ArgumentParser
 
 import shtab
 
-from snapstore_cli import arguments, exits, registry
+from snapstore_cli import arguments, registry
 from snapstore_cli.context import Context
-from snapstore_cli.declarations import (
-    choice,
-    command,
-)
+from snapstore_cli.declarations import choice, command
 
 _FOLDER_WORDS = ("DIR",)
 _FILE_WORDS = ("FILE", "FILE|ID", "PATH", "REF", "A", "B")
@@ -36,7 +33,6 @@ def whole_parser(program: str) -> ArgumentParser:
     choice("shell", ("bash", "zsh", "fish")),
     choice("--command", ("snap", "snapstore"), "the name to complete", default="snap"),
 )
-def snap_completion(context: Context) -> int:
+def snap_completion(context: Context) -> None:
     script = shtab.complete(whole_parser(context.args.command), context.args.shell)
     context.console.print([script], page=False)
-    return exits.DONE

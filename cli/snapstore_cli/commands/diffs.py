@@ -1,25 +1,24 @@
 """`diff` and `status`."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
 import snapstore
-from snapstore import Applied, Diff, InputError, Progress
+from snapstore import Applied, Diff, InputError
 from snapstore_cli import arguments
 from snapstore_cli.context import Context, relative_to_any
-from snapstore_cli.declarations import (
-    PATHS,
-    command,
-    positional,
-    switch,
-)
+from snapstore_cli.declarations import PATHS, command, positional, switch
 from snapstore_cli.diffs import diff_hints, diff_output
 from snapstore_cli.diffs.diff_inputs import DiffInputs, is_path
 from snapstore_cli.output import text
+
+_ABOUT_PLAIN_FILES = (
+    "to see one path's changes, put it after `--`; "
+    "to compare two files, name a file on each side, such as `@:PATH` or `HEAD:PATH`"
+)
 
 
 @command(
@@ -52,32 +51,22 @@ def snap_diff(context: Context) -> int:
         ):
             context.look_for_workspace()
         old, new = inputs.words(args.old, args.new)
-        with context.console.progress() as progress, _explaining_plain_files():
-            result = _compare(context, inputs, old, new, args.gitignore, progress)
+        try:
+            result = _compare(context, inputs, old, new, args.gitignore)
+        except InputError as error:
+            if error.reason != "not_a_tar":
+                raise
+            raise InputError(error.kind, error.message, _ABOUT_PLAIN_FILES) from None
         if result.stripped:
-            tops = " and ".join(f"{text.safe(name)}/" for name in result.stripped)
+            tops = " and ".join(f"{name}/" for name in result.stripped)
             context.console.notice(
                 f"Comparing what is in {tops}; `--strip-components 0` keeps those top folders"
             )
         code = diff_output.show(context, result)
         if not (args.json or args.quiet):
             for hint in diff_hints.for_likely_mistakes(context, inputs, result):
-                context.console.notice(context.console.hint(text.safe(hint)))
+                context.console.advise(hint)
         return code
-
-
-@contextmanager
-def _explaining_plain_files() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        if error.reason != "not_a_tar":
-            raise
-        hint = (
-            "to see one path's changes, put it after `--`; "
-            "to compare two files, name a file on each side, such as `@:PATH` or `HEAD:PATH`"
-        )
-        raise InputError(error.kind, error.message, hint) from None
 
 
 def _show_run(context: Context) -> int:
@@ -94,11 +83,12 @@ def _show_run(context: Context) -> int:
         result = run.diff(paths=paths, renames=context.args.renames)
         planned = Applied(run.name, result.new_id, (), (), (), ())
         # What is staged stays readable where it cannot be applied: already applied, or the folder is gone.
-        with suppress(InputError), context.console.progress() as progress:
+        with suppress(InputError):
+            progress = context.console.progress()
             planned = review.preview(partial(run.apply, paths, result=result.new_id, progress=progress))
     code = diff_output.show(context, result, planned)
     for conflict in (item for item in planned.conflicts if item.path == "."):
-        context.console.warn(text.safe(conflict.detail))
+        context.console.warn(conflict.detail)
     if run.state == "applied" and run.info().kind == "task":
         context.console.notice(f"Run {run.name} has been merged with the work of its project's other tasks")
     elif run.state == "applied" and not context.args.json:
@@ -114,8 +104,7 @@ def snap_status(context: Context) -> int:
     diff_output.check_options(context)
     args.strip_components = 0
     args.stat = not (args.name_status or args.name_only or args.word_diff or args.patch)
-    with context.console.progress() as progress:
-        result = _compare(context, DiffInputs(context), "@:", None, False, progress)
+    result = _compare(context, DiffInputs(context), "@:", None, gitignore=False)
     code = diff_output.show(context, result)
     if result and not context.console.quiet:
         _mention_restore(context)
@@ -131,20 +120,13 @@ def _mention_restore(context: Context) -> None:
         from snapstore_cli.writing import review
 
         context.console.notice(
-            f"Differences come from {review.described(last)} at {last.time.astimezone():%Y-%m-%d %H:%M}, "
+            f"Differences come from {review.described(last)} at {text.time(last.time)}, "
             "and from any later edits; `snap snapshot` records the folder as it is now"
         )
 
 
-def _compare(
-    context: Context,
-    inputs: DiffInputs,
-    old: str,
-    new: str | None,
-    gitignore: bool,
-    progress: Callable[[Progress], None] | None,
-) -> Diff:
-    args = context.args
+def _compare(context: Context, inputs: DiffInputs, old: str, new: str | None, gitignore: bool) -> Diff:
+    args, progress = context.args, context.console.progress()
     paths = _selected_paths(context, inputs, [old] if new is None else [old, new])
     if new is not None and not inputs.has_store and (inputs.lacks_store or (is_path(old) and is_path(new))):
         return snapstore.diff_folders(
@@ -159,15 +141,9 @@ def _compare(
             jobs=args.jobs,
             progress=progress,
         )
-    rules = context.rules
+    sides = inputs.ref(old), new and inputs.ref(new)
     return context.project.diff(
-        inputs.ref(old),
-        new and inputs.ref(new),
-        paths=paths,
-        renames=args.renames,
-        gitignore=gitignore,
-        progress=progress,
-        **rules,
+        *sides, paths=paths, renames=args.renames, gitignore=gitignore, progress=progress, **context.rules
     )
 
 

@@ -4,21 +4,10 @@ import shlex
 import signal
 import sys
 
-from snapstore import (
-    MachineError,
-    PolicyReport,
-    Project,
-    Run,
-    SandboxOptions,
-)
+from snapstore import MachineError, PolicyReport, Project, Run, SandboxOptions
 from snapstore_cli import arguments, exits
 from snapstore_cli.context import Context
-from snapstore_cli.declarations import (
-    command,
-    option,
-    switch,
-    together,
-)
+from snapstore_cli.declarations import command, option, switch, together
 from snapstore_cli.output import documents, notices, text
 from snapstore_cli.runs import copy_in_out, sandbox_options, workspace_options
 from snapstore_cli.runs.after_command import AfterCommand
@@ -50,11 +39,11 @@ def snap_run(context: Context) -> int:
     args = context.args
     if args.dry_run:
         return _dry_run(context)
-    _require_command(context, "run", args.agent or args.continue_run or args.fork)
+    _require_command(context, args.agent or args.continue_run or args.fork)
     project = copy_in_out.project_to_copy(context)
     options = sandbox_options.options(context, project)
     policy = _policy(context, project, options)
-    _require_command(context, "run", policy.command)
+    _require_command(context, policy.command)
     sandbox_options.obtain_trust(context, project, policy)
     workspace_options.ask_about_dev(context, project, options, policy)
     run, report = copy_in_out.copy_in(context, project, options)
@@ -76,26 +65,18 @@ def _policy(context: Context, project: Project, options: SandboxOptions) -> Poli
     failure_code=exits.NEVER_STARTED,
 )
 def snap_exec(context: Context) -> int:
-    _require_command(context, "exec", context.args.agent)
+    _require_command(context, context.args.agent)
     with chosen_run(context) as run:
         if context.args.yes:
             context.name_project_elsewhere()
         options = sandbox_options.options(context, context.project)
         policy = run.policy(options)
-        _require_command(context, "exec", policy.command)
+        _require_command(context, policy.command)
         sandbox_options.obtain_trust(context, context.project, policy)
         return _execute(context, run, policy, options)
 
 
-def _report_if_started(context: Context, error: MachineError) -> int:
-    """Any other error has the exit code that says that the command never started."""
-    if error.kind != "sandbox_lost":
-        raise error
-    context.console.save_report(documents.error(error))
-    return notices.report_error(context.console, error, as_json=context.args.json)
-
-
-def _require_command(context: Context, name: str, alternative: object) -> None:
+def _require_command(context: Context, alternative: object) -> None:
     if not context.tail and not alternative:
         raise context.usage_error(
             "the command goes after `--`, unless `--agent` names an agent whose settings have a command"
@@ -109,32 +90,26 @@ def _dry_run(context: Context) -> int:
     project = context.project_at(args.folder)
     options = sandbox_options.options(context, project)
     policy = _policy(context, project, options)
-    command = context.tail or policy.command
-    with console.progress() as progress:
-        report = project.preview_copy_in(
-            name=args.name,
-            to=args.to,
-            source=args.source and context.ref(args.source),
-            upload=not args.no_upload,
-            fork=args.fork,
-            sandbox=options,
-            progress=progress,
-            exclude=args.exclude,
-            include=args.include,
-            no_ignore=args.no_ignore,
-        )
-    document = documents.merged(report, {"provider": policy.provider, "command": command, "policy": policy})
+    words = context.tail or policy.command
+    report = project.preview_copy_in(
+        name=args.name,
+        to=args.to,
+        source=args.source and context.ref(args.source),
+        upload=not args.no_upload,
+        fork=args.fork,
+        sandbox=options,
+        progress=console.progress(),
+        **context.rules,
+    )
+    document = documents.merged(report, {"provider": policy.provider, "command": words, "policy": policy})
     console.save_report(document)
-    if args.json:
-        console.print_json(document)
-    else:
-        lines = [
-            f"Would copy in {copy_in_out.sent(report)} of {text.safe(project.name)}",
-            sandbox_options.enforced(policy),
-        ]
-        if command:
-            lines.append(f"Would run: {text.safe(text.clipped(shlex.join(command)))}")
-        console.print(lines)
+    lines = [
+        f"Would copy in {text.files(report.files, report.bytes)} of {text.safe(project.name)}",
+        sandbox_options.enforced(policy),
+    ]
+    if words:
+        lines.append(f"Would run: {text.safe(text.clipped(shlex.join(words)))}")
+    console.result(document, lines)
     sandbox_options.tell_policy_problems(console, policy)
     copy_in_out.tell_copy_in(console, report, "would get")
     workspace_options.tell_lendable(console, report)
@@ -143,16 +118,16 @@ def _dry_run(context: Context) -> int:
 
 def _execute(context: Context, run: Run, policy: PolicyReport, more: SandboxOptions | None) -> int:
     """Runs the command, and all that follows it."""
-    args, command = context.args, context.tail or policy.command
+    args, words = context.args, context.tail or policy.command
     if not policy.refusal:
         context.console.notice(sandbox_options.enforced(policy))
-        notices.tell_notices(context.console, run.notices_for(command, sandbox=more))
+        notices.tell_notices(context.console, run.notices_for(words, sandbox=more))
     # A hang-up ends the command, but must not end the copy-out that follows.
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
         signal.signal(signal.SIGHUP, lambda *_: None)
     try:
         execution = run.execute(
-            command,
+            words,
             sandbox=more,
             workdir=args.workdir,
             stdout=sys.stderr if args.json else None,
@@ -161,6 +136,10 @@ def _execute(context: Context, run: Run, policy: PolicyReport, more: SandboxOpti
             discard_if_not_started=run.copied_in is not None,
         )
     except MachineError as error:
-        return _report_if_started(context, error)
+        # Any other error has the exit code that says that the command never started.
+        if error.kind != "sandbox_lost":
+            raise
+        context.console.save_report(documents.error(error))
+        return notices.report_error(context.console, error, as_json=args.json)
     after = AfterCommand(context, run, execution)
     return after.conclude(may_release=run.copied_in is not None and not args.keep)

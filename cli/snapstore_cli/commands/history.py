@@ -4,17 +4,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from snapstore import LogEntry, Shown
-from snapstore_cli import exits
 from snapstore_cli.context import Context
-from snapstore_cli.declarations import (
-    PATHS,
-    command,
-    one_of,
-    option,
-    positional,
-    repeated,
-    switch,
-)
+from snapstore_cli.declarations import PATHS, command, one_of, option, positional, repeated, switch
 from snapstore_cli.diffs import diff_output, diff_view
 from snapstore_cli.output import documents, text
 from snapstore_cli.output.console import Palette
@@ -36,30 +27,24 @@ _BEFORE_A_WRITE = "this is the folder before that write; `snap diff @{}` shows w
     ),
     tail=PATHS,
 )
-def snap_log(context: Context) -> int:
+def snap_log(context: Context) -> None:
     args, console = context.args, context.console
     context.look_for_workspace()
     project, labels, paths = context.project, dict(args.label), context.selected_paths()
     lines = _Lines(console.paint, with_steps=not (labels or paths))
-    if args.stat or args.patch:
-        shown = project.changes(labels=labels, limit=args.limit, paths=paths)
-        if args.json:
-            console.print_json({"entries": [_document(each, 3 if args.patch else None) for each in shown]})
-            return exits.DONE
-        if (first := next(shown, None)) is not None:
-            console.write(_with_changes(context, chain([first], shown), lines))
-            return exits.DONE
-    else:
-        entries = project.log(labels=labels, limit=args.limit, paths=paths)
-        if args.json:
-            console.print_json({"entries": entries})
-            return exits.DONE
-        if entries:
-            console.print(map(lines.of, entries))
-            return exits.DONE
     which = " that changed those paths" if paths else ""
-    console.notice(f"No entries for {text.safe(project.name)}{which}")
-    return exits.DONE
+    if_empty = f"No entries for {project.name}{which}"
+    if not (args.stat or args.patch):
+        entries = project.log(labels=labels, limit=args.limit, paths=paths)
+        console.result({"entries": entries}, map(lines.of, entries), notice="" if entries else if_empty)
+        return
+    shown = project.changes(labels=labels, limit=args.limit, paths=paths)
+    if args.json:
+        console.print_json({"entries": [_document(each, 3 if args.patch else None) for each in shown]})
+    elif (first := next(shown, None)) is not None:
+        console.write(_with_changes(context, chain([first], shown), lines))
+    else:
+        console.notice(if_empty)
 
 
 def _document(shown: Shown, context_lines: int | None) -> documents.Document:
@@ -78,7 +63,7 @@ def _with_changes(context: Context, shown: Iterable[Shown], lines: "_Lines") -> 
             command = f"snap show --stat @{each.entry.entry}"
             yield from text.encoded_lines([f"  more than {most:,} changes; `{command}` lists them"])
         else:
-            yield from text.encoded_lines(diff_view.file_rows(changes, console.paint))
+            yield from text.encoded_lines(diff_view.file_rows(changes, console.paint, {}))
         yield b"\n"
 
 
@@ -152,10 +137,9 @@ def snap_show(context: Context) -> int:
         "note": _BEFORE_A_WRITE.format(entry.entry) if entry.kind == "restore" else "",
     }
     when = f"{entry.time.astimezone():%Y-%m-%d %H:%M:%S}"
+    number, id = paint("bold", f"@{entry.entry}"), paint("yellow", text.short_id(entry.id))
     heading = [
-        "  ".join(
-            [paint("bold", f"@{entry.entry}"), paint("yellow", text.short_id(entry.id)), when, entry.kind]
-        ),
+        f"{number}  {id}  {when}  {entry.kind}",
         *(f"{name + ':':9}{text.safe(value)}" for name, value in facts.items() if value),
         "",
     ]

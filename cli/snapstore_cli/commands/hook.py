@@ -10,14 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from snapstore import InputError, LogEntry, SnapstoreError
-from snapstore_cli import exits
 from snapstore_cli.context import Context
-from snapstore_cli.declarations import (
-    choice,
-    command,
-    positional,
-    switch,
-)
+from snapstore_cli.declarations import choice, command, positional, switch
 from snapstore_cli.hooks import failures, places, runner
 from snapstore_cli.hooks.agents import AGENTS, CLAUDE, Agent
 from snapstore_cli.hooks.settings_file import SettingsFile, cause_of, entry_for
@@ -40,7 +34,7 @@ class _Installed(NamedTuple):
     switch("--worktrees", "give Claude Code a workspace when it asks for a worktree"),
     switch("--print", "with install: only show the settings to add"),
 )
-def snap_hook(context: Context) -> int:
+def snap_hook(context: Context) -> None:
     args = context.args
     if args.action == "run":
         if sys.stdin.isatty():
@@ -58,13 +52,12 @@ def snap_hook(context: Context) -> int:
         _install(context, AGENTS[args.agent])
     else:
         _remove(context, AGENTS[args.agent])
-    return exits.DONE
 
 
 def _path(context: Context, agent: Agent, *, of_user: bool) -> Path:
     if of_user:
         return agent.user_path()
-    return places.project_around(context.store, ".", agent, context.args.project).folder / agent.project_file
+    return places.project_around(context, ".", agent).folder / agent.project_file
 
 
 def _command(context: Context) -> str:
@@ -90,63 +83,51 @@ def _install(context: Context, agent: Agent) -> None:
         return
     settings = SettingsFile(agent, _path(context, agent, of_user=args.user))
     settings.add(events, command)
-    changed = settings.save()
+    _save(context, settings, "Added the hooks to", "The hooks are already in")
     failures.reserve_room()
-    _report(context, settings, changed, "Added the hooks to" if changed else "The hooks are already in")
     if not args.json:
         console.notice(
-            f"Restart {agent.title}. `snap log` then shows its steps, and `snap rewind` takes a turn back",
-            *([console.hint(agent.next_step)] if agent.next_step else []),
+            f"Restart {agent.title}. `snap log` then shows its steps, and `snap rewind` takes a turn back"
         )
+        if agent.next_step:
+            console.advise(agent.next_step)
 
 
 def _remove(context: Context, agent: Agent) -> None:
     settings = SettingsFile(agent, _path(context, agent, of_user=context.args.user))
     settings.remove(agent.event_names(of_worktrees=True) if context.args.worktrees else agent.events)
+    _save(context, settings, "Removed the hooks from", "There are no such hooks in")
+
+
+def _save(context: Context, settings: SettingsFile, if_changed: str, otherwise: str) -> None:
     changed = settings.save()
-    _report(context, settings, changed, "Removed the hooks from" if changed else "There are no such hooks in")
-
-
-def _report(context: Context, settings: SettingsFile, changed: bool, news: str) -> None:
-    if context.args.json:
-        context.console.print_json({"agent": context.args.agent, "path": settings.path, "changed": changed})
-    else:
-        context.console.notice(f"{news} {text.safe(str(settings.path))}")
+    news = f"{if_changed if changed else otherwise} {settings.path}"
+    context.console.result(
+        {"agent": context.args.agent, "path": settings.path, "changed": changed}, notice=news
+    )
 
 
 def _status(context: Context) -> None:
-    console = context.console
     candidates = (
         _installed(context, agent, scope) for agent in AGENTS.values() for scope in ("project", "user")
     )
     installed, last, failed = list(filter(None, candidates)), _last_checkpoint(context), failures.take_all()
-    if context.args.json:
-        hooks = [item._asdict() for item in installed]
-        console.print_json({"hooks": hooks, "last_checkpoint": last, "failures": failed})
-        return
     rows = [
-        (
-            i.agent,
-            i.scope,
-            text.safe(i.path),
-            text.safe(i.problem or ("with worktrees" if i.worktrees else "")),
-        )
-        for i in installed
+        (i.agent, i.scope, i.path, i.problem or ("with worktrees" if i.worktrees else "")) for i in installed
     ]
     lines = text.columns(rows) or ["No hooks are installed; `snap hook install AGENT` adds them"]
     if last is not None:
-        when = f"{last.time.astimezone():%Y-%m-%d %H:%M}"
-        lines.append(
-            f"The last checkpoint is @{last.entry}, from {text.safe(last.labels['agent'])} at {when}"
-        )
+        author = text.safe(last.labels["agent"])
+        lines.append(f"The last checkpoint is @{last.entry}, from {author} at {text.time(last.time)}")
     elif installed:
         lines.append("This project has no checkpoint yet")
     lines += ["", "The latest failures:"] if failed else []
     for failure in failed:
         times = f" ({failure.count:,} times)" if failure.count > 1 else ""
-        lines.append(f"  {failure.time.astimezone():%Y-%m-%d %H:%M}  {text.safe(failure.folder)}{times}")
+        lines.append(f"  {text.time(failure.time)}  {text.safe(failure.folder)}{times}")
         lines.append(f"    {text.safe(failure.message)}; {text.safe(failure.hint)}")
-    console.print(lines)
+    hooks = [item._asdict() for item in installed]
+    context.console.result({"hooks": hooks, "last_checkpoint": last, "failures": failed}, lines)
 
 
 def _installed(context: Context, agent: Agent, scope: str) -> _Installed | None:
@@ -157,7 +138,7 @@ def _installed(context: Context, agent: Agent, scope: str) -> _Installed | None:
     try:
         commands = SettingsFile(agent, path).commands()
     except InputError as error:
-        commands, problem = {}, cause_of(error.__cause__ or error)
+        problem = cause_of(error.__cause__ or error)
         if b"hook run" not in path.read_bytes():
             return None
         return _Installed(agent.name, scope, str(path), False, f"not checked: {problem}")

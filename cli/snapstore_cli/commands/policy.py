@@ -5,10 +5,7 @@ import shlex
 from snapstore import PolicyReport, PolicyValue, SandboxOptions
 from snapstore_cli import exits
 from snapstore_cli.context import Context
-from snapstore_cli.declarations import (
-    choice,
-    command,
-)
+from snapstore_cli.declarations import choice, command
 from snapstore_cli.output import text
 from snapstore_cli.runs import sandbox_options, workspace_options
 
@@ -23,7 +20,7 @@ from snapstore_cli.runs import sandbox_options, workspace_options
     sandbox_options.SANDBOX,
 )
 def snap_policy(context: Context) -> int:
-    project = context.project
+    console, project = context.console, context.project
     options = sandbox_options.options(context, project)
     report = project.policy(options)
     if context.args.action == "check":
@@ -32,37 +29,26 @@ def snap_policy(context: Context) -> int:
     if context.args.trust:
         project.trust(report)
         report = project.policy(options)
-    return _show(context, report)
+    rows = [(item.key, _shown(item), item.layer, item.source or "") for item in report.values]
+    heading, *lines = text.columns([("KEY", "VALUE", "LAYER", "SET BY"), *rows])
+    console.result(report, [sandbox_options.enforced(report), "", console.paint("bold", heading), *lines])
+    sandbox_options.tell_policy_problems(console, report)
+    return exits.DONE
 
 
 def _shown(item: PolicyValue) -> str:
     if isinstance(item.value, bool):
         return str(item.value).lower()
-    return text.safe(text.clipped(item.value if isinstance(item.value, str) else shlex.join(item.value)))
-
-
-def _show(context: Context, report: PolicyReport) -> int:
-    console = context.console
-    if context.args.json:
-        console.print_json(report)
-    else:
-        rows = [(item.key, _shown(item), item.layer, text.safe(item.source or "")) for item in report.values]
-        heading, *lines = text.columns([("KEY", "VALUE", "LAYER", "SET BY"), *rows])
-        console.print([sandbox_options.enforced(report), "", console.paint("bold", heading), *lines])
-    sandbox_options.tell_policy_problems(console, report)
-    return exits.DONE
+    return text.clipped(item.value if isinstance(item.value, str) else shlex.join(item.value))
 
 
 def _check(context: Context, report: PolicyReport, options: SandboxOptions) -> int:
     console = context.console
-    with console.progress() as progress:
-        checks = context.project.check_policy(options, progress=progress)
+    checks = context.project.check_policy(options, progress=console.progress())
     failed = sum(not check.ok for check in checks)
-    if context.args.json:
-        console.print_json({"provider": report.provider, "ok": not failed, "checks": checks})
-    else:
-        rows = [("ok" if c.ok else "FAILED", text.safe(c.action), c.observed) for c in checks]
-        console.print([sandbox_options.enforced(report), "", *text.columns(rows)], page=False)
+    rows = [("ok" if c.ok else "FAILED", c.action, c.observed) for c in checks]
+    lines = [sandbox_options.enforced(report), "", *text.columns(rows)]
+    console.result({"provider": report.provider, "ok": not failed, "checks": checks}, lines, page=False)
     if failed:
         console.warn(f"the policy does not hold: {failed} of {text.count(len(checks), 'check')} failed")
         return exits.MACHINE

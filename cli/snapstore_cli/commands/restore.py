@@ -8,12 +8,7 @@ from pathlib import Path
 from snapstore import Restored
 from snapstore_cli import arguments, exits
 from snapstore_cli.context import Context, relative_to, relative_to_any, require_folder
-from snapstore_cli.declarations import (
-    PATHS,
-    command,
-    option,
-    positional,
-)
+from snapstore_cli.declarations import PATHS, command, option, positional
 from snapstore_cli.diffs import diff_view
 from snapstore_cli.output import prompts, text
 from snapstore_cli.output.console import Palette
@@ -44,7 +39,7 @@ def snap_restore(context: Context) -> int:
     else:
         paths = relative_to(project.folder, context.tail)
     restore = partial(project.restore, ref=context.ref(args.ref), to=args.to, paths=paths, **context.rules)
-    return _Restore(context, "restore", restore).carry_out()
+    return _Restore(context, restore).carry_out()
 
 
 class _Restore(Write[Restored]):
@@ -74,5 +69,5 @@ class _Restore(Write[Restored]):
         tell_left_behind(console, outcome.ignored)
         if outcome.changes and not args.dry_run:
             back = f"snap restore {text.short_id(outcome.previous)}" + (f" --to {args.to}" if args.to else "")
-            console.notice(f"Restored {text.short_id(outcome.id)}; `{text.safe(back)}` takes that back")
+            console.notice(f"Restored {text.short_id(outcome.id)}; `{back}` takes that back")
         return exits.for_skipped(outcome.skipped)

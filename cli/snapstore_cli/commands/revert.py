@@ -5,12 +5,7 @@ from functools import partial
 
 from snapstore import InputError, LogEntry, Reverted
 from snapstore_cli.context import Context, relative_to
-from snapstore_cli.declarations import (
-    PATHS,
-    command,
-    option,
-    positional,
-)
+from snapstore_cli.declarations import PATHS, command, option, positional
 from snapstore_cli.hooks import failures
 from snapstore_cli.output import notices, text
 from snapstore_cli.writing import writes
@@ -28,7 +23,7 @@ _MOST_TURNS_LISTED = 10
 )
 def snap_revert(context: Context) -> int:
     context.mention_interruption = False
-    return _take_back(context, partial(context.project.revert, context.args.ref), "revert")
+    return _take_back(context, partial(context.project.revert, context.args.ref))
 
 
 @command(
@@ -49,14 +44,14 @@ def snap_rewind(context: Context) -> int:
         message = "this is a run's workspace, in which an agent's turns get no checkpoints"
         raise InputError("usage", message, "`snap review` or `snap apply -p` takes only a part of its work")
     rewind = partial(context.project.rewind, turns=args.turns, conversation=args.conversation)
-    return _take_back(context, rewind, "rewind")
+    return _take_back(context, rewind)
 
 
-def _take_back(context: Context, write: Callable[..., Reverted], command: str) -> int:
+def _take_back(context: Context, write: Callable[..., Reverted]) -> int:
     context.name_project_elsewhere()
     args, paths = context.args, relative_to(context.project.folder, context.tail)
     call = partial(write, paths=paths, merge=args.merge, on_conflict=args.on_conflict)
-    return _TakeBack(context, command, call).carry_out()
+    return _TakeBack(context, call).carry_out()
 
 
 class _TakeBack(ThreeWayWrite[Reverted]):
@@ -67,11 +62,11 @@ class _TakeBack(ThreeWayWrite[Reverted]):
         console, code = self.console, super().report(outcome, warned)
         notices.tell_left_behind(console, outcome.ignored)
         if outcome.restore_point is not None:
-            console.notice(console.hint(f"`snap undo` reverses this {self.command}"))
+            console.advise(f"`snap undo` reverses this {self.command}")
         elif self.command == "rewind" and not outcome.entries:
             done = "that has been taken back already; " if outcome.complete else ""
             further = f"`snap rewind --turns {self.args.turns + 1}` goes one turn further"
-            console.notice(console.hint(done + further))
+            console.advise(done + further)
         return code
 
     def heading(self, outcome: Reverted) -> list[str]:
@@ -88,6 +83,4 @@ def _heading(entries: list[LogEntry], command: str) -> str:
     last, first = entries[0], entries[-1]
     numbers = f"@{last.entry}" if first is last else f"@{first.entry} to @{last.entry}"
     about = text.safe((command == "rewind" and last.prompt) or last.message)
-    return f"Taking back {numbers}, of {first.time.astimezone():%Y-%m-%d %H:%M}" + (
-        f": {about}" if about else ""
-    )
+    return f"Taking back {numbers}, of {text.time(first.time)}{about and ': '}{about}"

@@ -8,15 +8,8 @@ from contextlib import suppress
 from urllib.parse import urlencode
 
 from snapstore import MachineError
-from snapstore_cli import exits
 from snapstore_cli.context import Context
-from snapstore_cli.declarations import (
-    command,
-    option,
-    positional,
-    switch,
-)
-from snapstore_cli.output import text
+from snapstore_cli.declarations import command, option, positional, switch
 from snapstore_cli.server import listeners
 from snapstore_cli.server.served_projects import ServedProjects
 
@@ -31,8 +24,8 @@ _LARGEST_UPLOAD = 0
     switch("--no-open", "print the address, and do not open a browser"),
     option("--port PORT", f"the port to use (default: {_USUAL_PORT}, or a free one if that is taken)"),
 )
-def snap_review(context: Context) -> int:
-    args, console = context.args, context.console
+def snap_review(context: Context) -> None:
+    args = context.args
     listeners.require_libraries()
     from snapstore_cli.server import app
     from snapstore_cli.server.review.page import Page
@@ -42,23 +35,22 @@ def snap_review(context: Context) -> int:
     served, token = ServedProjects(context.store, []), secrets.token_urlsafe(32)
     place = {"project": served.add(context.project), "run": names}
     page = Page(token)
-    settings = app.Settings(
+    service = app.Service(
         context.store, served, token, frozenset(listeners.LOOPBACK_NAMES), _LARGEST_UPLOAD, page
     )
     with _listener(args.port) as listener:
         address = f"{listeners.url(listener)}/#{urlencode(place, doseq=True)}"
-        if args.json:
-            console.print_json({"url": f"{address}&token={token}"})
-        else:
-            console.notice(f"Reviewing {text.safe(context.project.name)}; Ctrl-C stops it")
-            console.print([f"{address}&token={token}"], page=False)
+        url, news = (
+            f"{address}&token={token}",
+            f"Reviewing {context.project.name}; Ctrl-C stops it",
+        )
+        context.console.result({"url": url}, [url], notice=news, page=False)
         if not args.no_open:
             # Some browsers keep their starter waiting.
             threading.Thread(
                 target=webbrowser.open, args=[f"{address}&ticket={page.ticket}"], daemon=True
             ).start()
-        app.serve(settings, listener)
-    return exits.DONE
+        app.serve(service, listener)
 
 
 def _listener(port: int | None) -> socket.socket:

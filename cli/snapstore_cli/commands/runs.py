@@ -6,13 +6,7 @@ from functools import partial
 from snapstore import CopyIn, InputError, Run, SandboxOptions
 from snapstore_cli import arguments, exits
 from snapstore_cli.context import Context
-from snapstore_cli.declarations import (
-    choice,
-    command,
-    option,
-    positional,
-    switch,
-)
+from snapstore_cli.declarations import choice, command, option, positional, switch
 from snapstore_cli.output import documents, notices, prompts, streams, text
 from snapstore_cli.runs import copy_in_out, sandbox_options, workspace_options
 from snapstore_cli.runs.run_choice import chosen_run, run_table
@@ -53,12 +47,8 @@ def snap_in(context: Context) -> int:
         shown = text.safe(str(workspace)) if context.console.is_terminal else str(workspace)
         context.console.print([shown], page=False)
     elif report.copy == "overlay":
-        command = f"snap exec --run {run.name} -- COMMAND"
-        context.console.notice(
-            context.console.hint(
-                f"an overlay workspace has no folder to go to; `{command}` runs a command in it"
-            )
-        )
+        instead = f"`snap exec --run {run.name} -- COMMAND` runs a command in it"
+        context.console.advise(f"an overlay workspace has no folder to go to; {instead}")
     return exits.for_skipped(report.skipped)
 
 
@@ -78,7 +68,7 @@ def snap_out(context: Context) -> int:
     args, console = context.args, context.console
     if args.deleted is not None and (not args.partial or args.deleted == args.tar):
         raise context.usage_error("--deleted needs --partial, and must name another file than --tar")
-    with chosen_run(context) as run, console.progress() as progress:
+    with chosen_run(context) as run:
         copied = run.copy_out(
             args.source and context.ref(args.source),
             tar=args.tar and streams.reading(args.tar),
@@ -87,12 +77,10 @@ def snap_out(context: Context) -> int:
             deleted=() if args.deleted is None else streams.listed_paths(args.deleted),
             allow_empty=args.allow_empty,
             force=args.force,
-            progress=progress,
+            progress=console.progress(),
             **context.rules,
         )
     copy_in_out.print_copy_out(context, run, copied)
-    if not args.json:
-        copy_in_out.tell_staged(console, run)
     return exits.for_skipped(copied.skipped)
 
 
@@ -110,11 +98,8 @@ def snap_stop(context: Context) -> int:
         if not args.yes and run.info().has_sandbox:
             prompts.require_terminal("release the sandbox")
         stop = partial(run.stop, delete=args.delete, force=args.force, allow_empty=args.allow_empty)
-        with console.progress() as progress:
-            copied = stop(release=args.yes, progress=progress)
+        copied = stop(release=args.yes, progress=console.progress())
         copy_in_out.print_copy_out(context, run, copied)
-        if not args.json:
-            copy_in_out.tell_staged(console, run)
         may_go = args.force or not copied.needs_sandbox
         if not args.yes and may_go and prompts.confirm(console, f"Release the sandbox of run {run.name}?"):
             # It may have been edited while the question waited.
@@ -154,7 +139,7 @@ def _runs_to_discard(context: Context) -> list[Run]:
     arguments.DRY_RUN,
     option("--older-than AGE", "discard every run that has had no activity for that long, such as 30d"),
 )
-def snap_discard(context: Context) -> int:
+def snap_discard(context: Context) -> None:
     context.look_for_workspace()
     args, console = context.args, context.console
     # These handles mean the runs that are listed, even if new ones take their names while the question waits.
@@ -164,21 +149,17 @@ def snap_discard(context: Context) -> int:
     elif doomed and not (args.yes or args.dry_run):
         prompts.require_terminal("discard")
         console.tell(*run_table([run.info() for run in doomed], console.paint_notice, most=text.MOST_LISTED))
-        if not prompts.confirm(
-            console, f"Discard {text.count(len(doomed), 'run')}, with all unapplied work?"
-        ):
+        question = f"Discard {text.count(len(doomed), 'run')}, with all unapplied work?"
+        if not prompts.confirm(console, question):
             doomed = []
         elif args.older_than is not None:
             still_idle = {run.name for run in _runs_to_discard(context)}
             doomed = [run for run in doomed if run.name in still_idle]
     for run in () if args.dry_run else doomed:
         run.discard()
-    if args.json:
-        console.print_json({"discarded": [{"run": run.name} for run in doomed]})
-    else:
-        names = notices.in_a_line([run.name for run in doomed]) or "nothing"
-        console.notice(f"{'Would discard' if args.dry_run else 'Discarded'} {names}")
-    return exits.DONE
+    names = notices.in_a_line([run.name for run in doomed]) or "nothing"
+    news = f"{'Would discard' if args.dry_run else 'Discarded'} {names}"
+    console.result({"discarded": [{"run": run.name} for run in doomed]}, notice=news)
 
 
 @command(
@@ -186,7 +167,7 @@ def snap_discard(context: Context) -> int:
     switch("-a --all", "also list finished runs"),
     switch("--everywhere", "list the runs of all projects"),
 )
-def snap_ps(context: Context) -> int:
+def snap_ps(context: Context) -> None:
     args, console = context.args, context.console
     context.look_for_workspace()
     projects = context.store.projects() if args.everywhere else [context.project]
@@ -196,7 +177,7 @@ def snap_ps(context: Context) -> int:
         if info.interrupted:
             hint = f"`snap out --run {info.name}` stages its work, and `snap stop` also ends it"
             message = f"the snap process of run {info.name} was killed"
-            console.warn(message, console.hint(hint), kind="run_killed")
+            console.warn(message, hint=hint, kind="run_killed")
     if args.json:
         listed = (documents.merged(run, {"project": name}) for name, runs in found.items() for run in runs)
         console.print_json({"runs": list(listed)})
@@ -207,8 +188,7 @@ def snap_ps(context: Context) -> int:
             lines += run_table(runs, console.paint)
         console.print(lines[1:])
     else:
-        place = "any project" if args.everywhere else text.safe(context.project.name)
+        place = "any project" if args.everywhere else context.project.name
         console.notice(f"No {'' if args.all else 'open or staged '}runs in {place}")
     if (held := [info.name for info in every if info.held_back]) and not args.json:
-        console.notice(console.hint(notices.how_to_apply_held_back(held[0] if len(held) == 1 else "NAME")))
-    return exits.DONE
+        console.advise(notices.how_to_apply_held_back(held[0] if len(held) == 1 else "NAME"))

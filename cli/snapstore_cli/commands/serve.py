@@ -5,14 +5,8 @@ import re
 import secrets
 
 from snapstore import InputError, Project
-from snapstore_cli import exits
 from snapstore_cli.context import Context, require_folder
-from snapstore_cli.declarations import (
-    command,
-    option,
-    positional,
-    repeated,
-)
+from snapstore_cli.declarations import command, option, positional, repeated
 from snapstore_cli.output import text
 from snapstore_cli.server import listeners
 from snapstore_cli.server.served_projects import ServedProjects
@@ -31,7 +25,7 @@ _DEFAULT_PORT = 7627
     repeated("--allow-host NAME", "also accept requests whose Host header is NAME"),
     option("--max-upload SIZE", "the largest tar to accept (default: 4G)", default=4 << 30),
 )
-def snap_serve(context: Context) -> int:
+def snap_serve(context: Context) -> None:
     args, console = context.args, context.console
     if args.socket and (args.host or args.port is not None):
         raise context.usage_error("--socket cannot be combined with --host or --port")
@@ -49,7 +43,7 @@ def snap_serve(context: Context) -> int:
         name.lower().strip("[]")
         for name in (*listeners.LOOPBACK_NAMES, args.host or "localhost", *args.allow_host)
     }
-    settings = app.Settings(context.store, served, token, frozenset(names), args.max_upload)
+    service = app.Service(context.store, served, token, frozenset(names), args.max_upload)
     port = _DEFAULT_PORT if args.port is None else args.port
     with (
         listeners.on_unix_socket(args.socket)
@@ -60,13 +54,11 @@ def snap_serve(context: Context) -> int:
         if args.host and args.host.lower().strip("[]") not in listeners.LOOPBACK_NAMES:
             message = "the token and the files travel unencrypted; put a TLS proxy in front"
             console.warn(message, kind="unencrypted")
-        if args.json:
-            console.print_json({"url": url, "token": None if given else token, "projects": projects})
-        else:
-            console.notice(f"Serving {text.safe(', '.join(projects)) or 'no project yet'}; Ctrl-C stops it")
-            console.print([text.safe(url), *([] if given else [f"token: {token}"])], page=False)
-        app.serve(settings, listener)
-    return exits.DONE
+        document = {"url": url, "token": None if given else token, "projects": projects}
+        lines = [text.safe(url), *([] if given else [f"token: {token}"])]
+        news = f"Serving {', '.join(projects) or 'no project yet'}; Ctrl-C stops it"
+        console.result(document, lines, notice=news, page=False)
+        app.serve(service, listener)
 
 
 def _projects(context: Context) -> list[Project]:
@@ -75,9 +67,9 @@ def _projects(context: Context) -> list[Project]:
         raise context.usage_error(
             "--project names one project, so it cannot be combined with several folders or --allow-root",
         )
-    return (
-        list(map(context.project_at, args.folders)) if args.folders or args.allow_root else [context.project]
-    )
+    if args.folders or args.allow_root:
+        return list(map(context.project_at, args.folders))
+    return [context.project]
 
 
 def _given_token(path: str | None) -> str | None:

@@ -3,11 +3,7 @@
 from snapstore import Ignored
 from snapstore_cli import arguments, exits
 from snapstore_cli.context import Context, relative_to
-from snapstore_cli.declarations import (
-    command,
-    positional,
-    switch,
-)
+from snapstore_cli.declarations import command, positional, switch
 from snapstore_cli.output import text
 from snapstore_cli.output.notices import tell_skipped, tell_warnings
 
@@ -21,33 +17,26 @@ from snapstore_cli.output.notices import tell_skipped, tell_warnings
 )
 def snap_snapshot(context: Context) -> int:
     args, console = context.args, context.console
-    project = context.project if args.folder is None else context.project_at(args.folder)
+    project = context.project_at(args.folder)
     context.tell_about_folder(project)
-    rules = context.rules
-    with console.progress() as progress:
-        snapshot = project.snapshot(
-            message=args.message,
-            tag=args.tag,
-            labels=dict(args.label),
-            rehash=args.rehash,
-            progress=progress,
-            **rules,
-        )
+    snapshot = project.snapshot(
+        message=args.message,
+        tag=args.tag,
+        labels=dict(args.label),
+        rehash=args.rehash,
+        progress=console.progress(),
+        **context.rules,
+    )
     if not snapshot.watched and not console.quiet and (watcher := project.watcher()).problem:
-        console.warn(text.safe(watcher.problem), console.hint(watcher.hint or ""), kind="watcher_failed")
-    if snapshot.files == 0 and project.ignored(**rules):
-        hint = console.hint("`snap ignored` shows which rules; `--no-ignore` or `--include` overrides them")
-        console.warn("the ignore rules leave out everything in this folder", hint, kind="all_ignored")
-    if args.json:
-        console.print_json(snapshot)
-    else:
-        if console.is_terminal:
-            console.notice(
-                f"Recorded {text.count(snapshot.files, 'file')} ({text.size(snapshot.bytes)}) of "
-                f"{text.safe(snapshot.project)}; read {snapshot.read_files:,}, "
-                f"stored {text.size(snapshot.stored_bytes)}"
-            )
-        console.print([snapshot.id], page=False)
+        console.warn(watcher.problem, hint=watcher.hint or "", kind="watcher_failed")
+    if snapshot.files == 0 and project.ignored(**context.rules):
+        hint = "`snap ignored` shows which rules; `--no-ignore` or `--include` overrides them"
+        console.warn("the ignore rules leave out everything in this folder", hint=hint, kind="all_ignored")
+    news = (
+        f"Recorded {text.files(snapshot.files, snapshot.bytes)} of {snapshot.project}; "
+        f"read {snapshot.read_files:,}, stored {text.size(snapshot.stored_bytes)}"
+    )
+    console.result(snapshot, [snapshot.id], notice=news if console.is_terminal else "", page=False)
     tell_skipped(console, snapshot.skipped)
     tell_warnings(console, snapshot.warnings)
     context.advise_on_space()
@@ -62,30 +51,22 @@ def snap_snapshot(context: Context) -> int:
     switch("-f --force", "move the tag if it exists"),
     switch("-d --delete", "delete the tag"),
 )
-def snap_tag(context: Context) -> int:
+def snap_tag(context: Context) -> None:
     args, console = context.args, context.console
     if args.delete and (args.name is None or args.ref is not None):
         raise context.usage_error("`-d` takes exactly one name")
     if args.name is None:
         tags = context.project.tags()
-        if args.json:
-            console.print_json({"tags": [{"name": name, "id": id} for name, id in tags.items()]})
-        else:
-            console.print(
-                f"{console.paint('yellow', text.short_id(id))}  {name}" for name, id in tags.items()
-            )
-        return exits.DONE
+        lines = (f"{console.paint('yellow', text.short_id(id))}  {name}" for name, id in tags.items())
+        console.result({"tags": [{"name": name, "id": id} for name, id in tags.items()]}, lines)
+        return
     if args.delete:
         id = context.project.delete_tag(args.name)
     else:
-        id = context.project.tag(
-            args.name, "@:" if args.ref is None else context.ref(args.ref), force=args.force
-        )
-    if args.json:
-        console.print_json({"name": args.name, "id": id})
-    else:
-        console.notice(f"{args.name} {'no longer names' if args.delete else 'names'} {text.short_id(id)}")
-    return exits.DONE
+        ref = "@:" if args.ref is None else context.ref(args.ref)
+        id = context.project.tag(args.name, ref, force=args.force)
+    news = f"{args.name} {'no longer names' if args.delete else 'names'} {text.short_id(id)}"
+    console.result({"name": args.name, "id": id}, notice=news)
 
 
 @command(
@@ -93,11 +74,10 @@ def snap_tag(context: Context) -> int:
     positional("paths", "[PATH...]", "look only at these paths, and below them"),
     arguments.RULES,
 )
-def snap_ignored(context: Context) -> int:
+def snap_ignored(context: Context) -> None:
     args, console, project = context.args, context.console, context.project
     paths = relative_to(project.folder, args.paths)
-    with console.progress() as progress:
-        ignored = project.ignored(paths, progress=progress, **context.rules)
+    ignored = project.ignored(paths, progress=console.progress(), **context.rules)
     if args.json:
         console.print_json({"ignored": ignored})
     elif ignored:
@@ -109,7 +89,6 @@ def snap_ignored(context: Context) -> int:
         )
     else:
         console.notice("Nothing there is ignored")
-    return exits.DONE
 
 
 def _place(item: Ignored) -> str:

@@ -2,19 +2,13 @@
 
 import shlex
 import signal
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 
-from snapstore import Applied, ConflictError, InputError, Progress, QueueInfo, TaskBoard, TaskReport
+from snapstore import Applied, ConflictError, InputError, Progress, QueueInfo, TaskBoard
 from snapstore_cli import exits
 from snapstore_cli.context import Context
-from snapstore_cli.declarations import (
-    choice,
-    command,
-    group,
-    option,
-    positional,
-    switch,
-)
+from snapstore_cli.declarations import choice, command, group, option, positional, switch
 from snapstore_cli.output import documents, notices, text
 from snapstore_cli.runs import sandbox_options, task_view, workspace_options
 from snapstore_cli.writing import review, writes
@@ -22,38 +16,25 @@ from snapstore_cli.writing import review, writes
 _SUBJECTS = {"add": "FILE", "retry": "ID", "log": "ID"}
 
 
-def _add_file(context: Context, board: TaskBoard, *, update: bool) -> None:
-    notices.tell_notices(context.console, board.enqueue(context.args.subject, update=update))
+def _add(context: Context, board: TaskBoard) -> None:
+    notices.tell_notices(context.console, board.enqueue(context.args.subject, update=False))
+    report = board.status()
+    totals = task_view.totals(report.tasks) or "no tasks"
+    context.console.result(report, notice=f"Queued: {totals}; `snap tasks run` starts them")
 
 
-def _tell(context: Context, board: TaskBoard, news: str) -> int:
-    if context.args.json:
-        context.console.print_json(board.status())
-    else:
-        context.console.notice(news)
-    return exits.DONE
-
-
-def _add(context: Context, board: TaskBoard) -> int:
-    _add_file(context, board, update=False)
-    totals = task_view.totals(board.status().tasks) or "no tasks"
-    return _tell(context, board, f"Queued: {totals}; `snap tasks run` starts them")
-
-
-def _retry(context: Context, board: TaskBoard) -> int:
+def _retry(context: Context, board: TaskBoard) -> None:
     task = board.retry(context.args.subject, project_id=context.args.project_id)
-    return _tell(
-        context, board, f"Task {text.safe(task.task_id)} is pending again; `snap tasks run` starts it"
-    )
+    news = f"Task {task.task_id} is pending again; `snap tasks run` starts it"
+    context.console.result(board.status(), notice=news)
 
 
-def _clear(context: Context, board: TaskBoard) -> int:
-    return _tell(
-        context, board, f"Forgot {text.count(board.clear(), 'task')}; what they staged is still there"
-    )
+def _clear(context: Context, board: TaskBoard) -> None:
+    news = f"Forgot {text.count(board.clear(), 'task')}; what they staged is still there"
+    context.console.result(board.status(), notice=news)
 
 
-def _log(context: Context, board: TaskBoard) -> int:
+def _log(context: Context, board: TaskBoard) -> None:
     task = board.status().find(context.args.subject, project_id=context.args.project_id)
     if task.log is None or not task.log.exists():
         message = f"task {task.task_id} has no log yet"
@@ -65,21 +46,12 @@ def _log(context: Context, board: TaskBoard) -> int:
             context.console.print(text.safe_line(line.rstrip(b"\r\n")) for line in log)
         else:
             context.console.write(iter(partial(log.read, 1 << 16), b""))
-    return exits.DONE
 
 
-def _status(context: Context, board: TaskBoard) -> int:
-    _show(context, board.status())
-    return exits.DONE
-
-
-def _show(context: Context, report: TaskReport, **more: object) -> None:
-    console = context.console
-    if context.args.json:
-        console.print_json(documents.merged(report, more))
-        return
-    if not report.tasks:
-        console.notice("No tasks; `snap tasks add FILE` queues some")
+def _status(context: Context, board: TaskBoard, **more: object) -> None:
+    console, report = context.console, board.status()
+    if context.args.json or not report.tasks:
+        console.result(documents.merged(report, more), notice="No tasks; `snap tasks add FILE` queues some")
         return
     is_asked_for = context.args.action == "status"
     console.print(task_view.summary(report, console.paint, is_whole=is_asked_for), page=is_asked_for)
@@ -87,23 +59,21 @@ def _show(context: Context, report: TaskReport, **more: object) -> None:
         words = [failed.task_id]
         if sum(task.task_id == failed.task_id for task in report.tasks) > 1:
             words += ["--project-id", failed.project_id or failed.project]
-        id = text.safe(shlex.join(words))
-        console.notice(
-            console.hint(f"`snap tasks log {id}` shows its output; `snap tasks retry {id}` queues it")
-        )
+        id = shlex.join(words)
+        console.advise(f"`snap tasks log {id}` shows its output; `snap tasks retry {id}` queues it")
     for project in (each for each in report.projects if each.pending or each.held_back):
         is_here = project.folder == context.project.folder
-        place = "" if is_here else text.safe(f"-C {shlex.quote(str(project.folder))} ")
+        place = "" if is_here else f"-C {shlex.quote(str(project.folder))} "
         commands = f"`snap {place}diff --run {project.run}` shows them, and `apply` applies them"
         console.notice(f"Staged {text.count(project.pending + project.held_back, 'change')}: {commands}")
         if project.held_back:
-            console.notice(console.hint(notices.how_to_apply_held_back(f"{place}{project.run}")))
+            console.advise(notices.how_to_apply_held_back(f"{place}{project.run}"))
 
 
 def _run(context: Context, board: TaskBoard) -> int:
     args, console = context.args, context.console
     if args.subject is not None:
-        _add_file(context, board, update=True)
+        notices.tell_notices(console, board.enqueue(args.subject, update=True))
     options = sandbox_options.options(context, context.project)
     policies = board.policies(options)
     for project, policy in policies:
@@ -114,6 +84,12 @@ def _run(context: Context, board: TaskBoard) -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
+    tell_once = cache(console.notice)
+
+    def tell_of_waiting(progress: Progress) -> None:
+        if progress.phase == "waiting":
+            tell_once("Waiting for another snap command")
+
     with task_view.following(console, board.status()) as on_change:
         report = board.run(
             jobs=args.jobs,
@@ -121,20 +97,14 @@ def _run(context: Context, board: TaskBoard) -> int:
             timeout=None if args.timeout is None else args.timeout.total_seconds(),
             merge=args.merge,
             on_change=on_change,
-            progress=partial(_tell_of_waiting, context, set()),
+            progress=tell_of_waiting,
         )
     code = exits.DONE if all(project.complete for project in report.projects) else exits.INCOMPLETE
     applies: list[documents.Document] = []
     for staged in report.projects if args.yes else ():
         code = max(code, _apply(context, staged, applies))
-    _show(context, board.status(), applies=applies)
+    _status(context, board, applies=applies)
     return code
-
-
-def _tell_of_waiting(context: Context, told: set[str], progress: Progress) -> None:
-    if progress.phase == "waiting" and not told:
-        told.add(progress.phase)
-        context.console.notice("Waiting for another snap command")
 
 
 def _apply(context: Context, staged: QueueInfo, applies: list[documents.Document]) -> int:
@@ -156,7 +126,14 @@ def _apply(context: Context, staged: QueueInfo, applies: list[documents.Document
     return code
 
 
-_ACTIONS = {"add": _add, "run": _run, "status": _status, "retry": _retry, "log": _log, "clear": _clear}
+_ACTIONS: dict[str, Callable[[Context, TaskBoard], int | None]] = {
+    "add": _add,
+    "run": _run,
+    "status": _status,
+    "retry": _retry,
+    "log": _log,
+    "clear": _clear,
+}
 
 
 @command(
@@ -176,7 +153,7 @@ _ACTIONS = {"add": _add, "run": _run, "status": _status, "retry": _retry, "log":
     workspace_options.workspace(with_tracked=True),
     sandbox_options.SANDBOX,
 )
-def snap_tasks(context: Context) -> int:
+def snap_tasks(context: Context) -> int | None:
     args = context.args
     if args.subject is None and args.action in _SUBJECTS:
         raise context.usage_error(f"`tasks {args.action}` needs its {_SUBJECTS[args.action]}")

@@ -4,19 +4,11 @@ import os
 from collections.abc import Iterable
 
 from snapstore import InputError, Transferred
-from snapstore_cli import arguments, exits
+from snapstore_cli import arguments
 from snapstore_cli.context import Context
-from snapstore_cli.declarations import (
-    Argument,
-    choice,
-    command,
-    option,
-    positional,
-    switch,
-    together,
-)
+from snapstore_cli.declarations import Argument, choice, command, option, positional, switch, together
 from snapstore_cli.output import documents, streams, text
-from snapstore_cli.output.notices import tell_skipped
+from snapstore_cli.output.notices import report_skipped
 
 
 @command(
@@ -42,30 +34,25 @@ def snap_export(context: Context) -> int:
         raise context.usage_error("--deleted and -o name the same file")
     if to_stdout and console.is_terminal:
         raise InputError("usage", "an archive is not written to a terminal", "add `-o FILE`, or a pipe")
-    with console.progress() as progress:
-        since = None if args.since is None else context.ref(args.since)
-        rules = context.rules
-        export = context.project.export(
-            context.ref(args.ref), format=args.format, since=since, progress=progress, **rules
-        )
-        if args.deleted is not None:
-            _write(args.deleted, (os.fsencode(path) + b"\0" for path in export.deleted))
-        size = _write(
-            args.output, streams.compressed(export, args.output) if args.format == "tar" else export
-        )
+    since = None if args.since is None else context.ref(args.since)
+    export = context.project.export(
+        context.ref(args.ref), format=args.format, since=since, progress=console.progress(), **context.rules
+    )
+    if args.deleted is not None:
+        _write(args.deleted, (os.fsencode(path) + b"\0" for path in export.deleted))
+    size = _write(args.output, streams.compressed(export, args.output) if args.format == "tar" else export)
     if args.deleted is None and export.deleted:
         gone = text.count(len(export.deleted), "deleted path")
         console.warn(
             f"a tar cannot carry the {gone}",
-            console.hint("`--deleted FILE` lists them"),
+            hint="`--deleted FILE` lists them",
             kind="deletions_left_out",
             paths=export.deleted,
         )
     if args.json:
         deleted = documents.plain(export.deleted, are_paths=True)
         console.print_json({"id": export.id, "bytes": size, "deleted": deleted, "skipped": export.skipped})
-    tell_skipped(console, export.skipped)
-    return exits.for_skipped(export.skipped)
+    return report_skipped(console, export.skipped)
 
 
 def _write(path: str, pieces: Iterable[bytes]) -> int:
@@ -84,21 +71,16 @@ def _write(path: str, pieces: Iterable[bytes]) -> int:
 )
 def snap_import(context: Context) -> int:
     args, console = context.args, context.console
-    with console.progress() as progress:
-        imported = context.project.import_tree(
-            streams.reading(args.file),
-            strip_components=args.strip_components,
-            message=args.message,
-            tag=args.tag,
-            labels=dict(args.label),
-            progress=progress,
-        )
-    if args.json:
-        console.print_json(imported)
-    else:
-        console.print([imported.id], page=False)
-    tell_skipped(console, imported.skipped)
-    return exits.for_skipped(imported.skipped)
+    imported = context.project.import_tree(
+        streams.reading(args.file),
+        strip_components=args.strip_components,
+        message=args.message,
+        tag=args.tag,
+        labels=dict(args.label),
+        progress=console.progress(),
+    )
+    console.result(imported, [imported.id], page=False)
+    return report_skipped(console, imported.skipped)
 
 
 def _remote(ref_help: str) -> Argument:
@@ -118,15 +100,14 @@ def _remote(ref_help: str) -> Argument:
 )
 def snap_push(context: Context) -> int:
     args = context.args
-    with context.console.progress() as progress:
-        pushed = context.project.push(
-            context.ref(args.ref),
-            args.url,
-            tag=args.tag,
-            endpoint=args.endpoint,
-            timeout=args.timeout.total_seconds(),
-            progress=progress,
-        )
+    pushed = context.project.push(
+        context.ref(args.ref),
+        args.url,
+        tag=args.tag,
+        endpoint=args.endpoint,
+        timeout=args.timeout.total_seconds(),
+        progress=context.console.progress(),
+    )
     return _report(context, "Pushed", pushed)
 
 
@@ -138,29 +119,25 @@ def snap_push(context: Context) -> int:
 )
 def snap_pull(context: Context) -> int:
     args = context.args
-    with context.console.progress() as progress:
-        pulled = context.project.pull(
-            args.ref,
-            args.url,
-            message=args.message or f"{args.ref} from {args.url}",
-            tag=args.tag,
-            force=args.force,
-            labels=dict(args.label),
-            endpoint=args.endpoint,
-            timeout=args.timeout.total_seconds(),
-            progress=progress,
-        )
+    pulled = context.project.pull(
+        args.ref,
+        args.url,
+        message=args.message or f"{args.ref} from {args.url}",
+        tag=args.tag,
+        force=args.force,
+        labels=dict(args.label),
+        endpoint=args.endpoint,
+        timeout=args.timeout.total_seconds(),
+        progress=context.console.progress(),
+    )
     return _report(context, "Pulled", pulled)
 
 
 def _report(context: Context, verb: str, done: Transferred) -> int:
     console = context.console
-    if context.args.json:
-        console.print_json(done)
-    else:
-        moved = f"{text.size(done.transferred_bytes)} in {text.count(done.requests, 'request')}"
-        name = f" as {done.tag}" if done.tag else ""
-        console.notice(f"{verb} {text.count(done.files, 'file')}{name}; moved {moved}")
-        console.print([done.id], page=False)
-    tell_skipped(console, done.skipped)
-    return exits.for_skipped(done.skipped)
+    moved = f"{text.size(done.transferred_bytes)} in {text.count(done.requests, 'request')}"
+    name = f" as {done.tag}" if done.tag else ""
+    console.result(
+        done, [done.id], notice=f"{verb} {text.count(done.files, 'file')}{name}; moved {moved}", page=False
+    )
+    return report_skipped(console, done.skipped)

@@ -1,16 +1,12 @@
 """`ls`, `cat` and `checkout`."""
 
 from snapstore import Entry
-from snapstore_cli import arguments, exits
+from snapstore_cli import arguments
 from snapstore_cli.context import Context
-from snapstore_cli.declarations import (
-    command,
-    positional,
-    switch,
-)
+from snapstore_cli.declarations import command, positional, switch
 from snapstore_cli.output import text
 from snapstore_cli.output.console import Palette
-from snapstore_cli.output.notices import tell_skipped
+from snapstore_cli.output.notices import report_skipped
 
 
 @command(
@@ -20,18 +16,15 @@ from snapstore_cli.output.notices import tell_skipped
     arguments.STRIP_COMPONENTS,
     arguments.RULES,
 )
-def snap_ls(context: Context) -> int:
+def snap_ls(context: Context) -> None:
     args, console = context.args, context.console
-    with console.progress() as progress:
-        rules = context.rules
-        entries = context.project.ls(
-            context.ref(args.ref), recursive=args.recursive, progress=progress, **rules
-        )
+    entries = context.project.ls(
+        context.ref(args.ref), recursive=args.recursive, progress=console.progress(), **context.rules
+    )
     if args.json:
         console.print_json({"entries": list(entries)})
     else:
         console.print(_ls_line(entry, console.paint, whole_id=not console.is_terminal) for entry in entries)
-    return exits.DONE
 
 
 def _ls_line(entry: Entry, paint: Palette, *, whole_id: bool) -> str:
@@ -47,12 +40,11 @@ def _ls_line(entry: Entry, paint: Palette, *, whole_id: bool) -> str:
     positional("ref", "REF:PATH", "PATH is relative to the root of the tree"),
     arguments.STRIP_COMPONENTS,
 )
-def snap_cat(context: Context) -> int:
+def snap_cat(context: Context) -> None:
     content = context.project.cat(context.ref(context.args.ref))
     if context.args.json:
         raise context.usage_error("cat prints raw bytes, and has no --json")
     context.console.write(content, page=False)
-    return exits.DONE
 
 
 @command(
@@ -65,15 +57,8 @@ def snap_cat(context: Context) -> int:
 )
 def snap_checkout(context: Context) -> int:
     args, console = context.args, context.console
-    with console.progress() as progress:
-        rules = context.rules
-        result = context.project.checkout(
-            context.ref(args.ref), args.folder, sync=args.sync, progress=progress, **rules
-        )
-    if args.json:
-        console.print_json(result)
-    else:
-        written = f"{text.count(result.files, 'file')} ({text.size(result.bytes)})"
-        console.notice(f"Wrote {written} to {text.safe(args.folder)}")
-    tell_skipped(console, result.skipped)
-    return exits.for_skipped(result.skipped)
+    result = context.project.checkout(
+        context.ref(args.ref), args.folder, sync=args.sync, progress=console.progress(), **context.rules
+    )
+    console.result(result, notice=f"Wrote {text.files(result.files, result.bytes)} to {args.folder}")
+    return report_skipped(console, result.skipped)

@@ -5,14 +5,7 @@ from collections.abc import Iterator
 from snapstore import Affected, Notice, ProjectUsage, Usage, Verified
 from snapstore_cli import arguments, exits
 from snapstore_cli.context import Context
-from snapstore_cli.declarations import (
-    command,
-    group,
-    option,
-    positional,
-    repeated,
-    switch,
-)
+from snapstore_cli.declarations import command, group, option, positional, repeated, switch
 from snapstore_cli.output import notices, text
 from snapstore_cli.output.console import Palette
 
@@ -21,15 +14,10 @@ _MOST_AFFECTED_SHOWN = 20
 
 
 @command("snap du")
-def snap_du(context: Context) -> int:
+def snap_du(context: Context) -> None:
     console = context.console
-    with console.progress() as progress:
-        usage = context.store.du(progress=progress)
-    if context.args.json:
-        console.print_json(usage)
-    else:
-        console.print(_usage_lines(usage, str(context.store.path), console.paint))
-    return exits.DONE
+    usage = context.store.du(progress=console.progress())
+    console.result(usage, _usage_lines(usage, str(context.store.path), console.paint))
 
 
 def _usage_lines(usage: Usage, store: str, paint: Palette) -> Iterator[str]:
@@ -79,32 +67,27 @@ def _sized(size: int, what: str) -> str:
     ),
     arguments.DRY_RUN,
 )
-def snap_forget(context: Context) -> int:
+def snap_forget(context: Context) -> None:
     args, console = context.args, context.console
-    with console.progress() as progress:
-        forgotten = context.project.forget(
-            args.refs,
-            entries=args.entry,
-            keep_last=args.keep_last,
-            older_than=args.older_than,
-            max_size=args.max_size,
-            labels=dict(args.label),
-            dry_run=args.dry_run,
-            progress=progress,
-        )
-    if args.json:
-        console.print_json(forgotten)
-        return exits.DONE
+    forgotten = context.project.forget(
+        args.refs,
+        entries=args.entry,
+        keep_last=args.keep_last,
+        older_than=args.older_than,
+        max_size=args.max_size,
+        labels=dict(args.label),
+        dry_run=args.dry_run,
+        progress=console.progress(),
+    )
     entries = text.count(len(forgotten.entries), "log entry", "log entries")
     runs = text.count(len(forgotten.runs), "run")
     lines = [f"{'Would forget' if args.dry_run else 'Forgot'} {entries} and {runs}"]
     if args.dry_run:
         named = [*(f"  entry {n}" for n in forgotten.entries), *(f"  run {name}" for name in forgotten.runs)]
         lines += text.cut_short(named, len(named))
-    console.print(lines)
-    if forgotten.released_bytes:
+    console.result(forgotten, lines)
+    if forgotten.released_bytes and not args.json:
         console.notice(f"After that, `snap gc` frees up to {text.size(forgotten.released_bytes)}")
-    return exits.DONE
 
 
 @command(
@@ -118,49 +101,29 @@ def snap_forget(context: Context) -> int:
 )
 def snap_gc(context: Context) -> int:
     args, console = context.args, context.console
-    with console.progress() as progress:
-        collected = context.store.gc(dry_run=args.dry_run, accept=args.accept, progress=progress)
+    collected = context.store.gc(dry_run=args.dry_run, accept=args.accept, progress=console.progress())
     notices.tell_notices(console, [Notice("cleanup_failed", (), failure) for failure in collected.failures])
-    if args.json:
-        console.print_json(collected)
-    else:
-        counts = (
-            (collected.trees, "tree"),
-            (collected.blobs, "blob"),
-            (collected.workspaces, "idle workspace"),
-        )
-        what = ", ".join(text.count(number, noun) for number, noun in counts)
-        console.print(
-            [f"{'Would free about' if args.dry_run else 'Freed'} {text.size(collected.freed_bytes)}: {what}"]
-        )
+    counts = {"tree": collected.trees, "blob": collected.blobs, "idle workspace": collected.workspaces}
+    what = ", ".join(text.count(number, noun) for noun, number in counts.items())
+    verb = "Would free about" if args.dry_run else "Freed"
+    console.result(collected, [f"{verb} {text.size(collected.freed_bytes)}: {what}"])
     return exits.INCOMPLETE if collected.failures else exits.DONE
 
 
 @command("snap verify --repair", switch("--repair", "rebuild the database, and drop content that is damaged"))
 def snap_verify(context: Context) -> int:
     args, console = context.args, context.console
-    with console.progress() as progress:
-        verified = context.store.verify(repair=args.repair, progress=progress)
-    if args.json:
-        console.print_json(verified)
-    else:
-        console.print(_verified_lines(verified))
+    verified = context.store.verify(repair=args.repair, progress=console.progress())
+    console.result(verified, _verified_lines(verified))
+    hint = ""
     if verified.problems and not verified.repaired:
-        console.tell(
-            console.hint(
-                "`snap verify --repair` rebuilds what it can; snapshotting the same files restores the rest"
-            )
-        )
+        hint = "`snap verify --repair` rebuilds what it can; snapshotting the same files restores the rest"
     elif verified.may_lack_history:
-        console.tell(
-            console.hint(
-                "check `snap log` and `snap ps`; `snap gc --accept lost_history` then accepts the loss"
-            )
-        )
+        hint = "check `snap log` and `snap ps`; `snap gc --accept lost_history` then accepts the loss"
     elif verified.affected:
-        console.tell(
-            console.hint("snapshot a folder that has those files, or `snap forget` what they belong to")
-        )
+        hint = "snapshot a folder that has those files, or `snap forget` what they belong to"
+    if hint:
+        console.tell(console.hint(hint))
     return exits.DONE if verified.ok else exits.DAMAGED
 
 

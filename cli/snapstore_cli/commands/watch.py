@@ -1,14 +1,9 @@
 """`watch`."""
 
 from snapstore import WatcherInfo
-from snapstore_cli import exits, resident
+from snapstore_cli import resident
 from snapstore_cli.context import Context
-from snapstore_cli.declarations import (
-    choice,
-    command,
-    option,
-    positional,
-)
+from snapstore_cli.declarations import choice, command, option, positional
 from snapstore_cli.output import text
 
 
@@ -23,12 +18,11 @@ from snapstore_cli.output import text
     ),
     option("--idle TIME", "with start: stop after this long without use (default: 8h)", default="8h"),
 )
-def snap_watch(context: Context) -> int:
+def snap_watch(context: Context) -> None:
     args, console = context.args, context.console
-    project = context.project if args.folder is None else context.project_at(args.folder)
+    project = context.project_at(args.folder)
     if args.action == "start":
-        with console.progress() as progress:
-            watcher = project.start_watcher(backend=args.backend, idle=args.idle, progress=progress)
+        watcher = project.start_watcher(backend=args.backend, idle=args.idle, progress=console.progress())
         resident.start(str(context.store.path))
     elif args.action == "stop":
         project.stop_watcher()
@@ -38,20 +32,12 @@ def snap_watch(context: Context) -> int:
         watcher = project.watcher()
     folder = text.safe(str(project.folder))
     if watcher.problem:
-        console.warn(text.safe(watcher.problem), console.hint(watcher.hint or ""), kind="watcher_failed")
-    if args.json:
-        console.print_json(watcher)
-    elif watcher.problem:
-        console.print([f"The watcher of {folder} is not working"])
+        console.warn(watcher.problem, hint=watcher.hint or "", kind="watcher_failed")
+        console.result(watcher, [f"The watcher of {folder} is not working"])
+        return
+    watching = f"Watching {text.count(watcher.folders, 'folder')} of {folder} with {watcher.backend}"
+    line = f"{watching} (pid {watcher.pid})" if watcher.running else f"Not watching {folder}"
+    if args.action == "status":
+        console.result(watcher, [line])
     else:
-        watching = f"Watching {text.count(watcher.folders, 'folder')} of {folder}"
-        line = (
-            f"{watching} with {watcher.backend} (pid {watcher.pid})"
-            if watcher.running
-            else f"Not watching {folder}"
-        )
-        if args.action == "status":
-            console.print([line])
-        else:
-            console.notice(line)
-    return exits.DONE
+        console.result(watcher, notice=line)

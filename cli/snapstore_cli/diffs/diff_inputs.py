@@ -25,10 +25,9 @@ class DiffInputs(ExitStack):
     @cached_property
     def has_store(self) -> bool:
         """Two paths need no store. Where there is one, it knows whether their names are also tags."""
+        args = self._context.args
         try:
-            self._context.store = Store.open(
-                self._context.args.store, create=False, jobs=self._context.args.jobs
-            )
+            self._context.store = Store.open(args.store, create=False, jobs=args.jobs)
         except SnapstoreError as error:
             self.lacks_store = error.reason == "no_store"
             return False
@@ -39,18 +38,18 @@ class DiffInputs(ExitStack):
             old, new = ends[1], ends[2]
         if old == new == "-":
             raise InputError("usage", "only one side can be the standard input", "name a file for the other")
-        return self._usable(old, "old", new), new and self._usable(new, "new", old)
+        return self._usable(old, new), new and self._usable(new, old)
 
     def ref(self, word: str) -> str | TarFile:
         if self._context.args.strip_components is None and os.path.isfile(word) and not self._is_ref(word):
             return TarFile(word, may_strip_top=True)
         return self._context.ref(word)
 
-    def _usable(self, word: str, side: str, other: str | None) -> str:
+    def _usable(self, word: str, other: str | None) -> str:
         if word == "-" or _is_pipe(word):
             # A changed file is listed under the newer side's name, and a pipe has none worth showing.
             name = os.path.basename(other) if other and os.path.isfile(other) else ""
-            return self._spooled(word, side, name or "input")
+            return self._spooled(word, name or "input")
         if is_path(word) or self._is_ref(word):
             return word
         if ".." in word and "/" not in word:
@@ -82,25 +81,17 @@ class DiffInputs(ExitStack):
     def folder(self) -> Path:
         return self._context.project.folder if self.has_store else Path.cwd()
 
-    @cached_property
-    def _scratch(self) -> Path:
-        import tempfile
-
-        return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="snap-diff-")))
-
-    def _spooled(self, word: str, side: str, name: str) -> str:
+    def _spooled(self, word: str, name: str) -> str:
         """A diff reads its input twice: for the ids, and then for the lines."""
         import shutil
+        import tempfile
 
         if word == "-" and sys.stdin.isatty():
             raise InputError("usage", "`-` is not read from a terminal", "name a file, or use a pipe")
-        (self._scratch / side).mkdir()
-        with (
-            open(0 if word == "-" else word, "rb", closefd=word != "-") as pipe,
-            open(self._scratch / side / name, "wb") as copy,
-        ):
+        path = os.path.join(self.enter_context(tempfile.TemporaryDirectory(prefix="snap-diff-")), name)
+        with open(0 if word == "-" else word, "rb", closefd=word != "-") as pipe, open(path, "wb") as copy:
             shutil.copyfileobj(pipe, copy)
-        return copy.name
+        return path
 
 
 def is_path(ref: str) -> bool:

@@ -7,17 +7,11 @@ from itertools import chain
 from snapstore import Applied, Diff, Skipped
 from snapstore_cli import exits
 from snapstore_cli.context import Context
-from snapstore_cli.declarations import (
-    one_of,
-    option,
-    repeated,
-    switch,
-    together,
-)
+from snapstore_cli.declarations import one_of, option, repeated, switch, together
 from snapstore_cli.diffs import diff_view
 from snapstore_cli.output import documents
 from snapstore_cli.output.console import Console
-from snapstore_cli.output.notices import tell_skipped
+from snapstore_cli.output.notices import report_skipped
 
 OPTIONS = together(
     one_of(
@@ -99,8 +93,9 @@ def show(
                     changes, console.paint, args.unified, marks, by_word=args.word_diff
                 )
             console.print(chain(heading, lines))
-    tell_skipped(console, skipped())
-    return max(exits.for_skipped(skipped()), exits.DIFFERENCES if args.exit_code and result else exits.DONE)
+    return report_skipped(console, skipped()) or (
+        exits.DIFFERENCES if args.exit_code and result else exits.DONE
+    )
 
 
 def patch(console: Console, result: Diff, context_lines: int = 3, prefix: str = "") -> Iterator[bytes]:

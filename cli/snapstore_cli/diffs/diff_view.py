@@ -25,17 +25,16 @@ def counted(diff: Diff, console: Console, skipped: list[Skipped] | None = None) 
 
     A live file that has changed again since the scan goes to `skipped` instead, if that is given.
     """
-    readable = []
-    with console.progress() as progress:
-        for done, change in enumerate(diff.read_ahead()):
-            try:
-                if change.added is not None and progress is not None:
-                    progress(Progress("comparing", done, 0, None))
-                readable.append(change)
-            except MachineError as error:
-                if skipped is None or error.kind != "unstable":
-                    raise
-                skipped.append(Skipped(change.path, "unstable", "it changed again while it was compared"))
+    readable, progress = [], console.progress()
+    for done, change in enumerate(diff.read_ahead()):
+        try:
+            if change.added is not None and progress is not None:
+                progress(Progress("comparing", done, 0, None))
+            readable.append(change)
+        except MachineError as error:
+            if skipped is None or error.kind != "unstable":
+                raise
+            skipped.append(Skipped(change.path, "unstable", "it changed again while it was compared"))
     return readable
 
 
@@ -57,7 +56,7 @@ def short_list(changes: list[Change], paint: Palette, marks: Mapping[str, str]) 
     return chain([_title(changes, paint), ""], text.cut_short(file_rows(shown, paint, marks), len(changes)))
 
 
-def file_list(changes: list[Change], paint: Palette, marks: Mapping[str, str] | None = None) -> Iterator[str]:
+def file_list(changes: list[Change], paint: Palette, marks: Mapping[str, str]) -> Iterator[str]:
     """`marks` has a remark for some paths."""
     if not changes:
         return iter(["No changes"])
@@ -70,12 +69,12 @@ def _title(changes: list[Change], paint: Palette) -> str:
     return paint("bold", f"{' and '.join(counts)} changed")
 
 
-def file_rows(changes: list[Change], paint: Palette, marks: Mapping[str, str] | None = None) -> Iterator[str]:
+def file_rows(changes: list[Change], paint: Palette, marks: Mapping[str, str]) -> Iterator[str]:
     names = [_name(change) for change in changes]
     column = min(max(map(text.width, names), default=0), _WIDEST_PATH_COLUMN)
     for change, name in zip(changes, names, strict=True):
         word = status_word(change.status, paint)
-        mark = paint("yellow", (marks or {}).get(change.path, ""))
+        mark = paint("yellow", marks.get(change.path, ""))
         yield f"  {word} {text.padded(name, column)}    {_joined(_summary(change, paint), mark)}".rstrip()
     total = _counts(sum(c.added or 0 for c in changes), sum(c.removed or 0 for c in changes), paint)
     if len(changes) > 1 and total:
@@ -83,12 +82,7 @@ def file_rows(changes: list[Change], paint: Palette, marks: Mapping[str, str] | 
 
 
 def reading_view(
-    changes: list[Change],
-    paint: Palette,
-    context: int,
-    marks: Mapping[str, str] | None = None,
-    *,
-    by_word: bool = False,
+    changes: list[Change], paint: Palette, context: int, marks: Mapping[str, str], *, by_word: bool = False
 ) -> Iterator[str]:
     yield from file_list(changes, paint, marks)
     for change in filter(changed_lines, changes):
@@ -127,11 +121,8 @@ def names(changes: Iterable[Change], *, with_status: bool, nul: bool, raw: bool)
     for change in changes:
         origin = [change.old.path] if with_status and change.old and change.status == "renamed" else []
         paths = [*origin, change.path]
-        fields = [
-            *([_LETTERS[change.status]] if with_status else []),
-            *(paths if raw else map(text.safe, paths)),
-        ]
-        yield os.fsencode(separator.join(fields) + end)
+        letter = [_LETTERS[change.status]] if with_status else []
+        yield os.fsencode(separator.join([*letter, *(paths if raw else map(text.safe, paths))]) + end)
 
 
 def terminal_patch(pieces: Iterable[bytes], paint: Palette, *, escape: bool) -> Iterator[bytes]:

@@ -71,8 +71,8 @@ def tell_new(console: Console) -> None:
         if (untold := _decoded(file.read()).untold) and (failures := take_all()):
             console.warn(
                 f"an agent's hook has failed {text.count(untold, 'time')}, so checkpoints may be missing; "
-                f"last in {text.safe(failures[0].folder)}: {text.safe(failures[0].message)}",
-                console.hint("`snap hook status` shows more"),
+                f"last in {failures[0].folder}: {failures[0].message}",
+                hint="`snap hook status` shows more",
             )
 
 

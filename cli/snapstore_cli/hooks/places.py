@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from snapstore import Project, Store
-from snapstore_cli.context import require_folder
+from snapstore import Project
+from snapstore_cli.context import Context, is_same_folder, require_folder
 from snapstore_cli.hooks.agents import Agent
-from snapstore_cli.spellings import is_same_folder
 
 
-def project_around(store: Store, start: str, agent: Agent, id: str | None) -> Project:
+def project_around(context: Context, start: str, agent: Agent) -> Project:
     """The nearest folder with history or with the agent's hooks, or else the top of the repository."""
+    store, id = context.store, context.args.project
     require_folder(start)
     here, home = Path(start).resolve(), Path.home().resolve()
     known = store.find_project(here, id=id)

@@ -24,9 +24,7 @@ def run(context: Context) -> None:
     if event is None:
         return
     if event.moment == "worktree_create":
-        project = places.project_around(
-            context.store, event.project_folders[0], event.agent, context.args.project
-        )
+        project = places.project_around(context, event.project_folders[0], event.agent)
         context.console.print([str(worktrees.create(project, event).workspace)], page=False)
     elif event.moment == "worktree_remove":
         worktrees.give_back(context.store, event)
@@ -78,13 +76,13 @@ def _record(context: Context, event: Event, deadline: float, release: Callable[[
     store = context.store
     if (run := store.find_run(event.working_folder)) is not None:
         # An agent that keeps its worktree never gives it back, and its work should be staged all the same.
-        if event.moment == "turn_end" and worktrees.is_worktree(run):
+        if event.moment == "turn_end" and run.info().kind == "worktree":
             run.copy_out()
         return
     taken: list[tuple[Project, Checkpoint]] = []
     for folder in event.project_folders:
         with _noting_failure(folder):
-            project = places.project_around(store, folder, event.agent, context.args.project)
+            project = places.project_around(context, folder, event.agent)
             checkpoint = project.checkpoint(
                 event.moment,
                 agent=event.agent.name,

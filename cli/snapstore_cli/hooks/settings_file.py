@@ -105,11 +105,9 @@ def cause_of(error: BaseException) -> str:
         return f"line {error.lineno} has a comment, which rewriting the file would lose"
     # A curly quote or a no-break space looks much like the right character, so it is named.
     found = error.doc[error.pos : error.pos + 1]
-    return (
-        str(error)
-        if found.isascii()
-        else f"line {error.lineno} has a {unicodedata.name(found, 'special character').lower()}"
-    )
+    if found.isascii():
+        return str(error)
+    return f"line {error.lineno} has a {unicodedata.name(found, 'special character').lower()}"
 
 
 def entry_for(agent: Agent, event: str, command: str) -> dict[str, Any]:

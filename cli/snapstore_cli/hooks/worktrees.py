@@ -1,5 +1,6 @@
 """Gives an agent that asks for a worktree a run's workspace, and stages its work."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from snapstore import InputError, Project, Store
@@ -19,23 +20,18 @@ def create(project: Project, event: Event) -> "Run":
             return project.run(info.name)
     labels = {"agent": event.agent.name, "conversation": event.conversation, _LABEL: event.worktree}
     # The agent needs a real folder, so the settings may not choose an overlay.
+    start = partial(project.copy_in, worktree=True, dev=True, copy="auto", labels=labels)
     try:
-        return project.copy_in(
-            name=event.worktree or None, worktree=True, dev=True, copy="auto", labels=labels
-        )
+        return start(name=event.worktree or None)
     except InputError as error:
         if error.kind not in ("bad_name", "run_exists"):
             raise
-    return project.copy_in(worktree=True, dev=True, copy="auto", labels=labels)
-
-
-def is_worktree(run: "Run") -> bool:
-    return run.info().kind == "worktree"
+    return start()
 
 
 def give_back(store: Store, event: Event) -> None:
     run = store.find_run(event.worktree) if event.worktree else None
-    if run is None or not is_worktree(run):
+    if run is None or run.info().kind != "worktree":
         message = f"'{event.worktree}' is not a worktree that snapstore made, so it was left alone"
         raise InputError("unknown_run", message, "`snap ps` lists the project's runs")
     run.stop()

@@ -1,16 +1,19 @@
-"""The terminal: results go to stdout; progress, notices and prompts to stderr."""
+"""The terminal: results go to stdout; progress, notices and prompts to stderr.
+
+Notices, warnings and hints are escaped here. Lines for `print` and `tell` may have colours, and are not.
+"""
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from snapstore import Notice, NoticeKind, Progress
 from snapstore_cli.output import documents, streams
-from snapstore_cli.output.text import clipped, encoded_lines
+from snapstore_cli.output.text import clipped, encoded_lines, safe
 
 if TYPE_CHECKING:
     from snapstore_cli.output.pager import RunPager
@@ -40,6 +43,7 @@ class Console:
     def __init__(
         self,
         *,
+        as_json: bool = False,
         color: str = "auto",
         quiet: bool = False,
         pager: bool = True,
@@ -51,7 +55,7 @@ class Console:
         self.notices: list[Notice] = []
         """The warnings given so far, which go into that document too."""
         self._display: ProgressDisplay | None = None
-        self.quiet = quiet
+        self.as_json, self.quiet = as_json, quiet
         self.is_terminal = sys.stdout.isatty()
         self._pager = pager and self.is_terminal
         automatic = color == "auto" and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
@@ -59,6 +63,7 @@ class Console:
         self.paint_notice = Palette(color == "always" or (automatic and sys.stderr.isatty()))
 
     def write(self, pieces: Iterable[bytes], *, page: bool = True) -> None:
+        self.clear_progress()
         with streams.reader_may_leave():
             if page and self._pager:
                 from snapstore_cli.output import pager
@@ -77,6 +82,18 @@ class Console:
             encoded = _harmless_json(msgspec.json.format(encoded, indent=2))
         self.write([encoded, b"\n"], page=False)
 
+    def result(
+        self, document: object, lines: Iterable[str] = (), *, notice: str = "", page: bool = True
+    ) -> None:
+        """The document under `--json`, and otherwise the words for people."""
+        if self.as_json:
+            self.print_json(document)
+            return
+        if notice:
+            self.notice(notice)
+        if lines:
+            self.print(lines, page=page)
+
     def save_report(self, document: object) -> None:
         if self.report is not None:
             with streams.writing(self.report) as file:
@@ -85,18 +102,30 @@ class Console:
     def notice(self, *lines: str) -> None:
         """Something that `--quiet` may hide."""
         if not self.quiet:
-            self.tell(*lines)
+            self.tell(*map(safe, lines))
 
     def warn(
-        self, message: str, *more: str, kind: NoticeKind | None = None, paths: Iterable[str] = ()
+        self,
+        message: str,
+        *more: str,
+        hint: str = "",
+        kind: NoticeKind | None = None,
+        paths: Iterable[str] = (),
     ) -> None:
         """Give a `kind`, unless the warning only words an error, or another field of the JSON document."""
+        message = safe(message)
         if kind:
             self.notices.append(Notice(kind, tuple(paths), message))
         self.tell(f"{self.paint_notice('yellow', 'warning:')} {clipped(message)}", *more)
+        if hint:
+            self.tell(self.hint(hint))
 
     def hint(self, message: str) -> str:
-        return f"{self.paint_notice('cyan', 'hint:')} {clipped(message)}"
+        return f"{self.paint_notice('cyan', 'hint:')} {clipped(safe(message))}"
+
+    def advise(self, message: str) -> None:
+        if not self.quiet:
+            self.tell(self.hint(message))
 
     def show(self, render: Callable[[Palette], Iterable[str]]) -> None:
         """Something that the user asked to see at a prompt. It must not end up in piped output."""
@@ -109,28 +138,24 @@ class Console:
         self.prompt("".join(line + "\n" for line in lines))
 
     def prompt(self, text: str) -> None:
-        if self._display is not None:
-            self._display.close()
-        try:
+        self.clear_progress()
+        # The terminal may have hung up, and the work must still be finished.
+        with suppress(OSError):
             sys.stderr.write(text)
             sys.stderr.flush()
-        except OSError:
-            # The terminal may have hung up, and the work must still be finished.
-            pass
 
-    @contextmanager
-    def progress(self) -> Iterator[Callable[[Progress], None] | None]:
-        if self.quiet or not sys.stderr.isatty():
-            yield None
-            return
-        from snapstore_cli.output.progress import ProgressDisplay
+    def progress(self) -> Callable[[Progress], None] | None:
+        """For a call that is about to start. What it draws stays until the next output."""
+        self.clear_progress()
+        if self._display is None and not self.quiet and sys.stderr.isatty():
+            from snapstore_cli.output.progress import ProgressDisplay
 
-        self._display = display = ProgressDisplay(color=self.paint_notice.enabled)
-        try:
-            yield display
-        finally:
-            display.close()
-            self._display = None
+            self._display = ProgressDisplay(color=self.paint_notice.enabled)
+        return self._display
+
+    def clear_progress(self) -> None:
+        if self._display is not None:
+            self._display.close()
 
 
 def _harmless_json(encoded: bytes) -> bytes:

@@ -61,7 +61,7 @@ def report_error(console: Console, error: SnapstoreError, *, as_json: bool) -> i
     console.tell(
         f"{console.paint_notice('red', 'error:')} {text.clipped(text.safe(error.message))}",
         *conflict_table(error.conflicts if isinstance(error, ConflictError) else ()),
-        console.hint(text.safe(error.command_hint)),
+        console.hint(error.command_hint),
     )
     return exits.for_error(error)
 
@@ -82,7 +82,7 @@ def path_table(rows: Sequence[tuple[str, str]]) -> Iterator[str]:
 def tell_warnings(console: Console, warnings: Iterable[str]) -> None:
     every = list(warnings)
     for warning in every[:_MOST_LISTED]:
-        console.warn(text.safe(warning))
+        console.warn(warning)
     if len(every) > _MOST_LISTED:
         console.tell(f"and {text.count(len(every) - _MOST_LISTED, 'more warning')}")
 
@@ -91,11 +91,6 @@ def tell_notices(console: Console, notices: Sequence[Notice]) -> None:
     """For those that are not part of the command's result, and so must be added to its JSON document."""
     console.notices += notices
     tell_warnings(console, (item.message for item in notices))
-
-
-def links_hint(console: Console, run: str | None) -> str:
-    apply = f"snap apply {run} --allow-links" if run else "--allow-links"
-    return console.hint(f"`{apply}` also delivers links that are relative and stay inside the project")
 
 
 def how_to_apply_held_back(run: str) -> str:
@@ -130,3 +125,9 @@ def tell_skipped(console: Console, skipped: Iterable[Skipped]) -> None:
         console.notice(f"Skipped {text.count(len(by_design), 'path')}:", *path_table(by_design))
     if missing:
         console.warn(f"the result is incomplete at {text.count(len(missing), 'path')}", *path_table(missing))
+
+
+def report_skipped(console: Console, skipped: Sequence[Skipped]) -> int:
+    """Returns the exit code that goes with them."""
+    tell_skipped(console, skipped)
+    return exits.for_skipped(skipped)

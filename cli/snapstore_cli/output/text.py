@@ -1,7 +1,8 @@
 """Small pieces of text for people: escaped names, counts and sizes."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from datetime import datetime
 from itertools import islice
 
 # Controls, line separators, and marks that reorder text or hide in it.
@@ -91,10 +92,20 @@ def size(size_bytes: float) -> str:
     return f"{size_bytes / 1024:.1f} TiB"
 
 
+def files(number: int, size_bytes: int) -> str:
+    return f"{count(number, 'file')} ({size(size_bytes)})"
+
+
+def time(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M}"
+
+
 def short_id(id: str) -> str:
     return id[:12]
 
 
-def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+def columns(cells: Iterable[Iterable[str]]) -> list[str]:
+    """The lines of a table, with every cell escaped."""
+    rows = [list(map(safe, row)) for row in cells]
     widths = [min(max(map(width, column)), _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
     return ["  ".join(map(padded, row, widths)).rstrip() for row in rows]

@@ -1,23 +1,16 @@
 """Lists the changes, asks and reports, after the command of `run` or `exec` has ended."""
 
+import shlex
 from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from snapstore import (
-    Applied,
-    ConflictError,
-    CopyOut,
-    Execution,
-    InputError,
-    Run,
-    SnapstoreError,
-)
+from snapstore import Applied, ConflictError, CopyOut, Execution, InputError, Run, SnapstoreError
 from snapstore_cli import exits
 from snapstore_cli.context import Context
 from snapstore_cli.diffs import diff_view
-from snapstore_cli.output import documents, notices, prompts, text
+from snapstore_cli.output import documents, notices, prompts
 from snapstore_cli.runs import copy_in_out, sandbox_options, workspace_options
 from snapstore_cli.writing import review, writes
 
@@ -61,9 +54,8 @@ class AfterCommand:
             code = notices.report_error(self._console, error, as_json=False)
             self._tell_how_to_retry()
         except KeyboardInterrupt:
-            code = exits.INTERRUPTED
             self._tell_how_to_retry()
-            return self._execution.exit_code or code
+            return self._execution.exit_code or exits.INTERRUPTED
         except OSError as error:
             self._console.warn(f"cannot print the outcome: {error.strerror}")
             code = exits.MACHINE
@@ -84,9 +76,9 @@ class AfterCommand:
             copy_in_out.tell_sandbox_needed(console, run)
         elif (info := run.info()).has_sandbox:
             place = f"at {info.workspace}" if info.workspace else f"under {info.provider}"
-            hint = console.hint(f"`snap stop --run {run.name}` releases it")
-            console.notice(f"The sandbox is kept {text.safe(place)}", hint)
-        copy_in_out.tell_follow_up(console, run)
+            console.notice(f"The sandbox is kept {place}")
+            console.advise(f"`snap stop --run {run.name}` releases it")
+        console.notice(f"To follow up: `snap run --continue {shlex.quote(run.name)} -- COMMAND`")
         return max(code, exits.for_skipped(copied.skipped))
 
     def _ask_to_keep(self) -> bool:
@@ -118,16 +110,15 @@ class AfterCommand:
         run, args = self._run, self._args
         options = {"merge": args.merge, "on_conflict": args.on_conflict}
         try:
-            with self._console.progress() as progress:
-                finished = run.finish(
-                    apply=args.yes,
-                    review=self._review,
-                    keep=keep,
-                    accept=args.accept,
-                    allow_empty=args.allow_empty,
-                    progress=progress,
-                    **options,
-                )
+            finished = run.finish(
+                apply=args.yes,
+                review=self._review,
+                keep=keep,
+                accept=args.accept,
+                allow_empty=args.allow_empty,
+                progress=self._console.progress(),
+                **options,
+            )
         except ConflictError as error:
             if not writes.ask_to_accept(self._context, error):
                 raise
@@ -144,8 +135,8 @@ class AfterCommand:
         changes = diff_view.to_list(copied.changes, console) if is_listed else []
         marked = review.marks(copied.skipped)
         if is_listed:
-            console.tell("")
-            review.list_changes(console, changes, marked)
+            # Beside a question or another command's output, the list is a notice rather than a result.
+            console.tell("", *diff_view.short_list(changes, console.paint_notice, marked))
         copy_in_out.tell_commits(console, self._execution.commits)
         copy_in_out.tell_left_behind(console, run, copied)
         return self._interactive and run.info().pending > 0 and review.ask_to_apply(console, changes, marked)
@@ -167,10 +158,9 @@ class AfterCommand:
         document = documents.merged(*self._steps)
         try:
             self._console.save_report(document)
-            if self._args.json:
-                self._console.print_json(document)
+            self._console.result(document)
         except (OSError, InputError) as error:
-            self._console.warn(f"cannot write the JSON document: {text.safe(str(error))}")
+            self._console.warn(f"cannot write the JSON document: {error}")
             return exits.MACHINE
         return exits.DONE
 

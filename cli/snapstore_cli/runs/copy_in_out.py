@@ -7,13 +7,7 @@ from collections.abc import Sequence
 from snapstore import Commit, CopyIn, CopyOut, Project, Run, SandboxOptions
 from snapstore_cli import arguments
 from snapstore_cli.context import Context
-from snapstore_cli.declarations import (
-    option,
-    positional,
-    repeated,
-    switch,
-    together,
-)
+from snapstore_cli.declarations import option, positional, repeated, switch, together
 from snapstore_cli.diffs import diff_view
 from snapstore_cli.output import documents, notices, text
 from snapstore_cli.output.console import Console
@@ -60,25 +54,24 @@ def project_to_copy(context: Context) -> Project:
 
 def copy_in(context: Context, project: Project, sandbox: SandboxOptions | None = None) -> tuple[Run, CopyIn]:
     args = context.args
-    with context.console.progress() as progress:
-        run = project.copy_in(
-            name=args.name,
-            to=args.to,
-            source=args.source and context.ref(args.source),
-            upload=not args.no_upload,
-            workspace=not getattr(args, "no_workspace", False),
-            fork=args.fork,
-            continue_run=args.continue_run,
-            on_conflict=args.on_conflict,
-            isolation=args.isolation,
-            sandbox=sandbox,
-            labels=dict(args.label),
-            progress=progress,
-            exclude=args.exclude,
-            include=args.include,
-            no_ignore=args.no_ignore,
-            **workspace_options.workspace_arguments(args, project),
-        )
+    run = project.copy_in(
+        name=args.name,
+        to=args.to,
+        source=args.source and context.ref(args.source),
+        upload=not args.no_upload,
+        workspace=not getattr(args, "no_workspace", False),
+        fork=args.fork,
+        continue_run=args.continue_run,
+        on_conflict=args.on_conflict,
+        isolation=args.isolation,
+        sandbox=sandbox,
+        labels=dict(args.label),
+        progress=context.console.progress(),
+        exclude=args.exclude,
+        include=args.include,
+        no_ignore=args.no_ignore,
+        **workspace_options.workspace_arguments(args, project),
+    )
     report = run.copied_in
     assert report is not None
     written = text.count(report.written_files, "file")
@@ -88,22 +81,20 @@ def copy_in(context: Context, project: Project, sandbox: SandboxOptions | None =
             f"Continuing run {run.name}; wrote {written} to bring its workspace up to date"
         )
     else:
-        origin = f" from {text.safe(args.fork)}" if args.fork else ""
-        context.console.notice(f"Run {run.name}: copied in {sent(report)}{origin}{reuse}")
+        origin = f" from {args.fork}" if args.fork else ""
+        context.console.notice(
+            f"Run {run.name}: copied in {text.files(report.files, report.bytes)}{origin}{reuse}"
+        )
     tell_copy_in(context.console, report)
     context.advise_on_space()
     return run, report
-
-
-def sent(report: CopyIn) -> str:
-    return f"{text.count(report.files, 'file')} ({text.size(report.bytes)})"
 
 
 def tell_copy_in(console: Console, report: CopyIn, verb: str = "gets") -> None:
     workspace_options.tell_lent(console, report, verb)
     if report.largest_ignored:
         sized = (
-            f"{text.safe(i.path)} ({text.size(i.size) if i.exact else 'too many files to measure'})"
+            f"{i.path} ({text.size(i.size) if i.exact else 'too many files to measure'})"
             for i in report.largest_ignored
         )
         console.notice(f"Largest ignored, and left out: {', '.join(sized)}")
@@ -115,7 +106,7 @@ def tell_copy_in(console: Console, report: CopyIn, verb: str = "gets") -> None:
         console.warn(
             f"the copy holds {text.count(len(rows), 'file that looks', 'files that look')} like a secret",
             *notices.path_table(rows),
-            console.hint(f"to leave such files out, list them in .snapignore or pass `{flags}`"),
+            hint=f"to leave such files out, list them in .snapignore or pass `{flags}`",
             kind="secrets",
             paths=[path for path, _ in rows],
         )
@@ -125,7 +116,7 @@ def _flags(flag: str, paths: list[str]) -> str:
     """The flag for each path, ready to paste, with patterns that match only those paths."""
     patterns = ["/" + re.sub(r"([\\*?\[]| $)", r"\\\1", path) for path in paths[:_MOST_FLAGS_SUGGESTED]]
     more = " ..." if len(paths) > len(patterns) else ""
-    return text.safe(" ".join(f"{flag} {shlex.quote(pattern)}" for pattern in patterns)) + more
+    return " ".join(f"{flag} {shlex.quote(pattern)}" for pattern in patterns) + more
 
 
 def print_copy_out(context: Context, run: Run, copied: CopyOut) -> None:
@@ -136,34 +127,27 @@ def print_copy_out(context: Context, run: Run, copied: CopyOut) -> None:
         changes = diff_view.to_list(copied.changes, console)
         console.print(diff_view.short_list(changes, console.paint, review.marks(copied.skipped)), page=False)
     tell_left_behind(console, run, copied)
+    if not context.args.json:
+        tell_staged(console, run)
 
 
 def tell_left_behind(console: Console, run: Run, copied: CopyOut) -> None:
     """What is in the sandbox but not in the result. The list of changes marks the other skipped paths."""
     told_below = set(copied.stored_ignored)
-    left = (
-        item
-        for item in copied.skipped
-        if item.incomplete or item.reason != "ignored" or item.path not in told_below
-    )
+    left = [i for i in copied.skipped if i.incomplete or i.reason != "ignored" or i.path not in told_below]
     notices.tell_skipped(console, [item for item in left if item.reason not in ("link", "protected")])
     notices.tell_warnings(console, copied.warnings)
     out = f"snap out --run {shlex.quote(run.name)}"
     if stored := list(copied.stored_ignored):
-        console.notice(
-            f"Ignored, but stored with the run: {notices.in_a_line(stored)}",
-            console.hint(f"`{out} {_flags('--include', stored)}` stages that"),
-        )
+        console.notice(f"Ignored, but stored with the run: {notices.in_a_line(stored)}")
+        console.advise(f"`{out} {_flags('--include', stored)}` stages that")
     if unstored := [item.path for item in copied.skipped if item.reason == "not_stored"]:
         stage = f"`{out} {_flags('--include', unstored)}` stages that"
         console.tell(console.hint(f"{stage}; `--exclude` instead gives it up"))
     if moved := [item.path for item in copied.skipped if item.incomplete and item.reason in _IGNORED]:
         bring_back = f"`{out} {_flags('--include', moved)}` brings that back"
-        console.tell(
-            console.hint(
-                f"{bring_back} (name a file for only that file); `--exclude` instead marks it as build output"
-            )
-        )
+        other_ways = "(name a file for only that file); `--exclude` instead marks it as build output"
+        console.tell(console.hint(f"{bring_back} {other_ways}"))
 
 
 def tell_late_changes(console: Console, run: Run, listed: CopyOut, last: CopyOut) -> None:
@@ -182,23 +166,17 @@ def tell_staged(console: Console, run: Run) -> None:
         console.notice(f"Staged, but skipped by default: {notices.how_to_apply_held_back(run.name)}")
 
 
-def tell_follow_up(console: Console, run: Run) -> None:
-    console.notice(f"To follow up: `snap run --continue {shlex.quote(run.name)} -- COMMAND`")
-
-
 def tell_commits(console: Console, commits: Sequence[Commit]) -> None:
     if commits:
-        shown = [f"  {text.safe(commit.subject[:_WIDEST_SUBJECT])}" for commit in commits[-_MOST_COMMITS:]]
+        shown = [f"  {commit.subject[:_WIDEST_SUBJECT]}" for commit in commits[-_MOST_COMMITS:]]
         more = [f"  ({len(commits) - len(shown):,} earlier)"] if len(commits) > len(shown) else []
         made = text.count(len(commits), "commit")
         console.notice(
-            f"{made}, kept only as long as the sandbox (an apply delivers the files):",
-            *more,
-            *shown,
+            f"{made}, kept only as long as the sandbox (an apply delivers the files):", *more, *shown
         )
 
 
 def tell_sandbox_needed(console: Console, run: Run) -> None:
-    hint = console.hint(f"`snap stop --run {shlex.quote(run.name)} --force` releases it regardless")
+    hint = f"`snap stop --run {shlex.quote(run.name)} --force` releases it regardless"
     message = f"the sandbox of run {run.name} is kept, since it holds work that could not be staged"
-    console.warn(message, hint, kind="sandbox_kept")
+    console.warn(message, hint=hint, kind="sandbox_kept")

@@ -73,7 +73,7 @@ def run_table(runs: list[RunInfo], paint: Palette, most: int | None = None) -> I
                 "-" if info.exit_code is None else str(info.exit_code),
                 "-" if info.result is None else f"{info.pending:,}{held_back}",
                 info.provider if info.has_sandbox else "-",
-                f"{info.created.astimezone():%Y-%m-%d %H:%M}",
+                text.time(info.created),
                 command if len(command) <= _WIDEST_COMMAND else command[: _WIDEST_COMMAND - 3] + "...",
             )
         )

@@ -8,13 +8,7 @@ from msgspec.structs import replace
 
 from snapstore import InputError, PolicyReport, Project, RefusedConnection, SandboxOptions
 from snapstore_cli.context import Context
-from snapstore_cli.declarations import (
-    choice,
-    group,
-    option,
-    repeated,
-    switch,
-)
+from snapstore_cli.declarations import choice, group, option, repeated, switch
 from snapstore_cli.output import notices, prompts, text
 from snapstore_cli.output.console import Console
 from snapstore_cli.runs import workspace_options
@@ -87,7 +81,7 @@ def tell_policy_problems(console: Console, report: PolicyReport) -> None:
     """For commands that only show a policy."""
     notices.tell_warnings(console, report.warnings)
     if report.refusal:
-        console.warn(f"no run can start: {text.safe(report.refusal)}")
+        console.warn(f"no run can start: {report.refusal}")
     if report.untrusted:
         shown = text.cut_short(map(text.clipped, _untrusted_lines(report)), len(report.untrusted))
         lines = [*shown, console.hint("`--trust` allows it")]

@@ -11,14 +11,14 @@ from snapstore import TaskInfo, TaskReport
 from snapstore_cli.output import text
 from snapstore_cli.output.console import Console, Palette
 
+# The most urgent first.
 _STYLES = {
-    "completed": "green",
-    "failed": "red",
-    "blocked": "yellow",
     "in_progress": "cyan",
+    "failed": "red",
     "pending": "dim",
+    "blocked": "yellow",
+    "completed": "green",
 }
-_MOST_URGENT_FIRST = ("in_progress", "failed", "pending", "blocked", "completed")
 _ROWS_BESIDE_TASKS = 4
 
 
@@ -26,10 +26,13 @@ def project_label(project_id: str | None, project: str) -> str:
     return text.safe(project_id or os.path.basename(project))
 
 
+def _urgency(task: TaskInfo) -> int:
+    return list(_STYLES).index(task.status)
+
+
 def _seconds(task: TaskInfo) -> str:
-    return (
-        f"{((task.ended or datetime.now(UTC)) - task.started).total_seconds():.1f} s" if task.started else ""
-    )
+    ended = task.ended or datetime.now(UTC)
+    return f"{(ended - task.started).total_seconds():.1f} s" if task.started else ""
 
 
 def table(tasks: Iterable[TaskInfo], paint: Palette) -> list[str]:
@@ -37,7 +40,7 @@ def table(tasks: Iterable[TaskInfo], paint: Palette) -> list[str]:
     styles = ["bold"]
     for task in tasks:
         label = project_label(task.project_id, task.project)
-        rows.append((label, text.safe(task.task_id), task.status, _seconds(task), text.safe(task.detail)))
+        rows.append((label, task.task_id, task.status, _seconds(task), task.detail))
         styles.append(_STYLES[task.status])
     return list(map(paint, styles, text.columns(rows)))
 
@@ -51,7 +54,7 @@ def summary(report: TaskReport, paint: Palette, *, is_whole: bool) -> Iterator[s
     """A list that is cut short keeps the tasks that need attention."""
     tasks, most = list(report.tasks), sys.maxsize if is_whole else text.MOST_LISTED
     if len(tasks) > most:
-        tasks.sort(key=lambda task: _MOST_URGENT_FIRST.index(task.status))
+        tasks.sort(key=_urgency)
     heading, *rows = table(tasks[:most], paint)
     goals = (
         f"Goal {text.safe(goal.goal)} of {project_label(goal.project_id, goal.project)}: {goal.status}"
@@ -77,7 +80,7 @@ def following(console: Console, report: TaskReport) -> Iterator[Callable[[TaskIn
 
     def drawn() -> Text:
         every = list(tasks.values())
-        urgent = sorted(every, key=lambda task: _MOST_URGENT_FIRST.index(task.status))
+        urgent = sorted(every, key=_urgency)
         lines = table(urgent[: max(1, screen.height - _ROWS_BESIDE_TASKS)], console.paint_notice)
         return Text.from_ansi("\n".join([*lines, totals(every)]), no_wrap=True, overflow="ellipsis")
 
@@ -88,8 +91,8 @@ def following(console: Console, report: TaskReport) -> Iterator[Callable[[TaskIn
 
 
 def _line(task: TaskInfo) -> str:
-    name = f"{project_label(task.project_id, task.project)}/{text.safe(task.task_id)}"
+    name = f"{project_label(task.project_id, task.project)}/{task.task_id}"
     if task.status in ("in_progress", "pending"):
         return f"{name}: {'started' if task.status == 'in_progress' else 'stopped'}"
-    detail = f"; {text.safe(task.detail)}" if task.detail else ""
+    detail = f"; {task.detail}" if task.detail else ""
     return f"{name}: {task.status} after {_seconds(task)}{detail}"

@@ -7,14 +7,7 @@ from typing import Literal, TypedDict
 from snapstore import CopyIn, PolicyReport, Project, RunInfo, SandboxOptions
 from snapstore_cli import arguments
 from snapstore_cli.context import Context, relative_to_any
-from snapstore_cli.declarations import (
-    Argument,
-    choice,
-    group,
-    option,
-    repeated,
-    switch,
-)
+from snapstore_cli.declarations import Argument, choice, group, option, repeated, switch
 from snapstore_cli.output import prompts, text
 from snapstore_cli.output.console import Console
 
@@ -88,9 +81,7 @@ def ask_about_dev(context: Context, project: Project, options: SandboxOptions, p
         return
     if policy.provider in ("docker", "daytona") or project.dev_answer() is not None:
         return
-    with console.progress() as progress:
-        rules = {"exclude": args.exclude, "include": args.include, "no_ignore": args.no_ignore}
-        lendable = project.preview_copy_in(sandbox=options, progress=progress, **rules).lendable
+    lendable = project.preview_copy_in(sandbox=options, progress=console.progress(), **context.rules).lendable
     if not lendable:
         return
     console.tell(
@@ -113,15 +104,15 @@ def tell_lent(console: Console, report: CopyIn, verb: str) -> None:
 
 def tell_lendable(console: Console, report: CopyIn) -> None:
     if report.lendable:
-        console.notice(console.hint(f"the workspace lacks {_listed(report.lendable)}; `--dev` adds that"))
+        console.advise(f"the workspace lacks {_listed(report.lendable)}; `--dev` adds that")
 
 
 def tell_hidden_folder(console: Console, info: RunInfo) -> None:
     """For a command that failed. The usual store lies below `~/.local`."""
     parts = info.workspace.parts if info.workspace and info.provider == "local" else ()
     if hidden := next((part for part in parts if part.startswith(".")), None):
-        cause = f"some tools refuse files below a hidden folder, and the workspace is in {text.safe(hidden)}"
-        console.notice(console.hint(f"{cause}; if that is the cause, use `--to DIR` or `--store DIR`"))
+        cause = f"some tools refuse files below a hidden folder, and the workspace is in {hidden}"
+        console.advise(f"{cause}; if that is the cause, use `--to DIR` or `--store DIR`")
 
 
 def _listed(paths: Sequence[str]) -> str:

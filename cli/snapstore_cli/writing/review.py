@@ -1,6 +1,6 @@
 """Shows what a run has staged, asks about it, and reports what an apply did."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 
 from msgspec.structs import replace
 
@@ -8,17 +8,12 @@ from snapstore import Applied, Change, Conflict, ConflictError, LogEntry, Skippe
 from snapstore_cli import exits
 from snapstore_cli.diffs import diff_view
 from snapstore_cli.output import notices, prompts, text
-from snapstore_cli.output.console import Console, Palette
+from snapstore_cli.output.console import Console
 
 
 def marks(skipped: Iterable[Skipped], conflicts: Iterable[Conflict] = ()) -> dict[str, str]:
     marked = {item.path: f"will not be applied: {notices.explanation(item)}" for item in skipped}
     return marked | {item.path: f"conflict: {notices.conflict_explanation(item)}" for item in conflicts}
-
-
-def list_changes(console: Console, changes: list[Change], marked: dict[str, str]) -> None:
-    """Beside a question or another command's output, the list is a notice rather than a result."""
-    console.tell(*diff_view.short_list(changes, console.paint_notice, marked))
 
 
 def ask_to_apply(console: Console, changes: list[Change], marked: dict[str, str]) -> bool:
@@ -54,7 +49,7 @@ def report(
         unresolved = text.count(len(outcome.conflicts), "conflict")
         console.warn(f"{unresolved} left for you", *notices.conflict_table(outcome.conflicts))
     if reasons := sorted({f"--accept {item.reason}" for item in outcome.conflicts if item.can_accept}):
-        console.notice(console.hint(f"`{' '.join(reasons)}` goes ahead anyway"))
+        console.advise(f"`{' '.join(reasons)}` goes ahead anyway")
     return exits.DONE if outcome.complete else exits.INCOMPLETE
 
 
@@ -69,15 +64,9 @@ def preview(apply: Callable[..., Applied]) -> Applied:
     return replace(planned, conflicts=(*risks, *planned.conflicts), complete=False)
 
 
-def written_lines(outcome: Applied, paint: Palette) -> Iterator[str]:
-    rows = [(diff_view.status_word(item.status, paint), item.path) for item in outcome.applied]
-    rows += [(paint("cyan", "merged "), item.path) for item in outcome.merged]
-    return text.cut_short((f"  {word} {text.safe(path)}" for word, path in rows), len(rows))
-
-
 def described(write: LogEntry) -> str:
     """For what `Project.last_write` returns."""
     if write.kind == "apply":
         return f"the apply of run {write.run}" if write.run else "an apply"
-    elsewhere = f" of {text.safe(write.restored_folder)}" if write.restored_folder else ""
+    elsewhere = f" of {write.restored_folder}" if write.restored_folder else ""
     return f"a {write.write or write.kind}{elsewhere}"

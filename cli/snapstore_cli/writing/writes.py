@@ -6,14 +6,9 @@ from typing import Generic, TypeVar, get_args
 from snapstore import Applied, ConflictError, HazardReason, Restored
 from snapstore_cli import arguments, exits
 from snapstore_cli.context import Context
-from snapstore_cli.declarations import (
-    Argument,
-    choice,
-    repeated,
-    switch,
-    together,
-)
-from snapstore_cli.output import documents, notices, prompts
+from snapstore_cli.declarations import Argument, choice, repeated, switch, together
+from snapstore_cli.diffs import diff_view
+from snapstore_cli.output import documents, notices, prompts, text
 from snapstore_cli.output.console import Palette
 from snapstore_cli.writing import review
 
@@ -65,8 +60,7 @@ def accepting(context: Context, call: Callable[..., T], **options: object) -> T:
     """Calls a write of the library with what the user accepts, by a flag or when asked."""
     while True:
         try:
-            with context.console.progress() as progress:
-                return call(accept=context.args.accept, progress=progress, **options)
+            return call(accept=context.args.accept, progress=context.console.progress(), **options)
         except ConflictError as error:
             if not ask_to_accept(context, error):
                 raise
@@ -75,9 +69,9 @@ def accepting(context: Context, call: Callable[..., T], **options: object) -> T:
 class Write(Generic[Outcome]):
     """`call` is the library's method, with the arguments that are the command's own."""
 
-    def __init__(self, context: Context, command: str, call: Callable[..., Outcome]) -> None:
+    def __init__(self, context: Context, call: Callable[..., Outcome]) -> None:
         self.context, self.console, self.args = context, context.console, context.args
-        self.command, self.call = command, call
+        self.command, self.call = context.command, call
 
     def carry_out(self, *, is_confirmed: bool = False) -> int:
         console, dry_run = self.console, self.args.dry_run
@@ -134,12 +128,17 @@ class ThreeWayWrite(Write[Changed]):
         return bool(changes) or self.command == "undo"
 
     def lines(self, outcome: Changed, paint: Palette) -> Iterable[str]:
-        return review.written_lines(outcome, paint)
+        rows = [(diff_view.status_word(item.status, paint), item.path) for item in outcome.applied]
+        rows += [(paint("cyan", "merged "), item.path) for item in outcome.merged]
+        return text.cut_short((f"  {word} {text.safe(path)}" for word, path in rows), len(rows))
 
     def report(self, outcome: Changed, warned: tuple[str, ...]) -> int:
         verb = _VERBS.get(self.command, ("Took back", "Would take back"))[self.args.dry_run]
         code = review.report(self.console, outcome, verb, as_json=self.args.json, warned=warned)
         has_links = any(item.reason == "link" for item in outcome.skipped)
         if has_links and self.command == "apply" and not self.args.allow_links:
-            self.console.notice(notices.links_hint(self.console, outcome.run))
+            apply = f"snap apply {outcome.run} --allow-links" if outcome.run else "--allow-links"
+            self.console.advise(
+                f"`{apply}` also delivers links that are relative and stay inside the project"
+            )
         return code
