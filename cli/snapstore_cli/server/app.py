@@ -62,7 +62,7 @@ _STATUS_KINDS = {
 _STATUS_BY_KIND = {kind: status for status, kinds in _STATUS_KINDS.items() for kind in kinds}
 
 
-class Settings(NamedTuple):
+class Service(NamedTuple):
     store: Store
     projects: ServedProjects
     token: str
@@ -71,9 +71,9 @@ class Settings(NamedTuple):
     page: Page | None = None
 
 
-def serve(settings: Settings, listener: socket.socket) -> None:
+def serve(service: Service, listener: socket.socket) -> None:
     config = uvicorn.Config(
-        _guarded(_application(settings), settings),
+        _guarded(_application(service), service),
         interface="asgi3",
         lifespan="off",
         ws="none",
@@ -88,72 +88,68 @@ def serve(settings: Settings, listener: socket.socket) -> None:
         uvicorn.Server(config).run([listener])
 
 
-def _guarded(application: ASGIApp, settings: Settings) -> ASGIApp:
+def _guarded(application: ASGIApp, service: Service) -> ASGIApp:
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:
-        await (_answer_at_the_door(Request(scope), settings) or application)(scope, receive, send)
+        try:
+            answer = _answer_at_the_door(Request(scope), service)
+        except InputError as refusal:
+            answer = _failure(refusal)
+        await (answer or application)(scope, receive, send)
 
     return guard
 
 
-def _answer_at_the_door(request: Request, settings: Settings) -> Response | None:
+def _answer_at_the_door(request: Request, service: Service) -> Response | None:
     """None lets the request in."""
     host = None
     with suppress(ValueError):
         named = request.headers.get("host", "")
         host = None if set(named) & set("@/?#") else urlsplit(f"//{named}").hostname
     # A web page can point a name of its own at this machine, and would then be of the same origin.
-    if host not in settings.host_names:
-        return _failure(
-            InputError(
-                "wrong_host",
-                "the Host is not one of this server's names",
-                "use a name that it was started with",
-            )
-        )
-    if settings.page is not None:
+    if host not in service.host_names:
+        message = "the Host is not one of this server's names"
+        raise InputError("wrong_host", message, "use a name that it was started with")
+    if service.page is not None:
         if request.headers.get("origin", f"http://{named}") != f"http://{named}":
-            return _failure(
-                InputError("wrong_origin", "the request comes from another site", "use the page itself")
-            )
-        if own_file := settings.page.answer(request):
+            raise InputError("wrong_origin", "the request comes from another site", "use the page itself")
+        if own_file := service.page.answer(request):
             return own_file
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not hmac.compare_digest(token.strip().encode(), settings.token.encode()):
+    if scheme.lower() != "bearer" or not hmac.compare_digest(token.strip().encode(), service.token.encode()):
         hint = "send `Authorization: Bearer TOKEN`"
-        return _failure(InputError("unauthorized", "the bearer token is missing or wrong", hint))
+        raise InputError("unauthorized", "the bearer token is missing or wrong", hint)
     return None
 
 
-def _application(settings: Settings) -> Starlette:
+def _application(service: Service) -> Starlette:
     async def specification(_: Request) -> Response:
         return Response(openapi.text(), headers=_HEADERS, media_type="application/json")
 
     async def unrouted(request: Request, error: Exception) -> Response:
         assert isinstance(error, HTTPException)
         kind = "wrong_method" if error.status_code == 405 else "unknown_route"
-        response = _failure(
-            InputError(kind, "there is no such route", f"GET {PREFIX}/openapi.json lists them")
-        )
+        hint = f"GET {PREFIX}/openapi.json lists them"
+        response = _failure(InputError(kind, "there is no such route", hint))
         response.headers.update(error.headers or {})
         return response
 
     routes = [routing.Route(f"{PREFIX}/openapi.json", specification)]
-    offered = (*ROUTES, *(review_routes.ROUTES if settings.page else ()))
+    offered = (*ROUTES, *(review_routes.ROUTES if service.page else ()))
     for path in dict.fromkeys(route.path for route in offered):
         by_method = {route.method: route for route in offered if route.path == path}
-        routes.append(routing.Route(path, _endpoint(by_method, settings), methods=list(by_method)))
+        routes.append(routing.Route(path, _endpoint(by_method, service), methods=list(by_method)))
     application = Starlette(routes=routes, exception_handlers={HTTPException: unrouted})
     application.router.redirect_slashes = False
     return application
 
 
-def _endpoint(by_method: dict[str, Route], settings: Settings) -> Callable[[Request], Awaitable[Response]]:
+def _endpoint(by_method: dict[str, Route], service: Service) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
         route = by_method["GET" if request.method == "HEAD" else request.method]
         try:
             query = _query(request, route)
-            body = _Body(request, settings.largest_upload if isinstance(route.body, str) else _LARGEST_JSON)
-            call = partial(Call, settings.store, settings.projects, request.path_params, query)
+            body = _Body(request, service.largest_upload if isinstance(route.body, str) else _LARGEST_JSON)
+            call = partial(Call, service.store, service.projects, request.path_params, query)
             return await run_in_threadpool(_answer, route, call, body)
         except SnapstoreError as error:
             return _failure(error)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -42,8 +41,7 @@ _PROJECT = "/projects/{project}"
 _RUN = _PROJECT + "/runs/{run}"
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     store: Store
     projects: ServedProjects
     parameters: dict[str, str]
@@ -57,6 +55,11 @@ class Call:
     @property
     def run(self) -> Run:
         return self.project.run(self.parameters["run"])
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The fields of the body, which are named as the library's arguments are."""
+        return structs.asdict(self.body)
 
     def stored(self, ref: str) -> str:
         """The same tree, spelled so that it cannot be taken for a path of this machine.
@@ -132,7 +135,7 @@ def _add_project(call: Call) -> schemas.Project:
 
 
 def _collect_garbage(call: Call) -> Collected:
-    return call.store.gc(dry_run=call.body.dry_run, accept=call.body.accept)
+    return call.store.gc(**call.options)
 
 
 def _labels(query: Any) -> dict[str, str]:
@@ -140,7 +143,7 @@ def _labels(query: Any) -> dict[str, str]:
 
 
 def _take_snapshot(call: Call) -> Snapshot:
-    return call.project.snapshot(**structs.asdict(call.body))
+    return call.project.snapshot(**call.options)
 
 
 def _list_log(call: Call) -> Page[LogEntry]:
@@ -175,15 +178,15 @@ def _delete_tag(call: Call) -> schemas.Tag:
 
 
 def _revert_entry(call: Call) -> Reverted:
-    return call.project.revert(**structs.asdict(call.body))
+    return call.project.revert(**call.options)
 
 
 def _undo_last(call: Call) -> Applied:
-    return call.project.undo_last(**structs.asdict(call.body))
+    return call.project.undo_last(**call.options)
 
 
 def _forget_history(call: Call) -> Forgotten:
-    options = structs.asdict(call.body)
+    options = call.options
     runs = [call.project.run(name).name for name in options.pop("runs")]
     age = options.pop("older_than")
     return call.project.forget(runs, older_than=None if age is None else parse_duration(age), **options)
@@ -241,16 +244,10 @@ def _list_runs(call: Call) -> Page[RunInfo]:
 
 
 def _start_run(call: Call) -> schemas.StartedRun:
-    body = call.body
-    source = None if body.source is None else call.stored(body.source)
-    run = call.project.copy_in(
-        name=body.name,
-        source=source,
-        labels=body.labels,
-        exclude=body.exclude,
-        include=body.include,
-        workspace=False,
-    )
+    options = call.options
+    if options["source"] is not None:
+        options["source"] = call.stored(options["source"])
+    run = call.project.copy_in(**options, workspace=False)
     assert run.copied_in is not None
     return schemas.StartedRun(**structs.asdict(run.copied_in), run=run.name)
 
@@ -280,18 +277,16 @@ def _upload_result(call: Call) -> schemas.Staged:
 
 
 def _apply_run(call: Call) -> Applied:
-    return call.run.apply(**structs.asdict(call.body))
+    return call.run.apply(**call.options)
 
 
 def _undo_run(call: Call) -> Applied:
-    return call.run.undo(**structs.asdict(call.body))
+    return call.run.undo(**call.options)
 
 
 def _restore_project(call: Call) -> Restored:
-    body = call.body
-    return call.project.restore(
-        call.stored(body.ref), paths=body.paths, accept=body.accept, dry_run=body.dry_run
-    )
+    options = call.options
+    return call.project.restore(call.stored(options.pop("ref")), **options)
 
 
 ROUTES = (

@@ -136,9 +136,12 @@ class Write(Request):
     dry_run: bool = False
 
 
-class Revert(Write, kw_only=True):
+class Restore(Write, kw_only=True):
     ref: Ref
     paths: Paths = []
+
+
+class Revert(Restore, kw_only=True):
     merge: bool = True
     on_conflict: OnConflict = "fail"
     expect: Annotated[str, Meta(description="Refuse any result but this one, from a dry run")] | None = None
@@ -171,11 +174,6 @@ class Apply(Write):
 
 class Release(Request):
     force: Annotated[bool, Meta(description="Drop the work in its workspace instead of staging it")] = False
-
-
-class Restore(Write, kw_only=True):
-    ref: Ref
-    paths: Paths = []
 
 
 class PageMeta(Struct):

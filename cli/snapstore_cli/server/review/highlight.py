@@ -1,7 +1,7 @@
 """Cuts lines into spans for the page: each a class name, a text, and whether that has changed."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from typing import Any, TypeAlias
@@ -48,19 +48,16 @@ def spans(line: str, syntax: list[Span], pieces: list[Piece]) -> Iterator[tuple[
     """Colours are used only where they spell the line, so that no lexer can change what is shown."""
     colored = "".join(part for _, part in syntax)
     syntax = [*syntax, ("", line[len(colored) :])] if line.startswith(colored) else [("", line)]
-    syntax_ends = dict(
-        zip(
-            accumulate(len(part) for _, part in syntax if part),
-            (n for n, part in syntax if part),
-            strict=True,
-        )
-    )
-    word_ends = dict(
-        zip(accumulate(len(part) for _, part in pieces), (s != "context" for s, _ in pieces), strict=True)
-    )
+    syntax_ends = _by_end(syntax)
+    word_ends = {end: status != "context" for end, status in _by_end(pieces).items()}
     found, name, is_changed = [], "", False
     ends = sorted(syntax_ends.keys() | word_ends.keys(), reverse=True)
     for end, start in zip(ends, [*ends[1:], 0], strict=False):
         name, is_changed = syntax_ends.get(end, name), word_ends.get(end, is_changed)
         found.append((name, line[start:end], is_changed))
     return reversed(found)
+
+
+def _by_end(spans: Sequence[Span]) -> dict[int, str]:
+    ends = accumulate(len(part) for _, part in spans)
+    return {end: name for end, (name, part) in zip(ends, spans, strict=True) if part}

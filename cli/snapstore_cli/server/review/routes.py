@@ -118,7 +118,7 @@ def _change(change: Change) -> Document:
         "old_name": text.safe(origin),
         "path": os.fsencode(change.path),
         "old_path": os.fsencode(origin),
-        "outcome": new and f"{new.kind} {new.id}",
+        "outcome": f"{new.kind} {new.id}" if new else "deleted",
     }
 
 
@@ -189,10 +189,8 @@ def _get_file(call: Call) -> Document:
     hunks = [] if is_too_long else list(change.hunks())
     old_end = max((hunk.old_start + hunk.old_lines for hunk in hunks), default=0)
     new_end = max((hunk.new_start + hunk.new_lines for hunk in hunks), default=0)
-    old, new = (
-        _syntax(call, diff, change, old_end, is_old=True),
-        _syntax(call, diff, change, new_end, is_old=False),
-    )
+    old = _syntax(call, diff, change, old_end, is_old=True)
+    new = _syntax(call, diff, change, new_end, is_old=False)
     return {
         **documents.document(documents.change(change)),
         "notes": diff_view.notes(change),
@@ -210,16 +208,8 @@ def _hunk(hunk: Hunk, old: list[list[highlight.Span]], new: list[list[highlight.
         syntax, number = (new, line.new_number) if line.new_number else (old, line.old_number or 0)
         pieces = [piece for piece in pairs.get(position, ()) if piece[0] in ("context", line.status)]
         spans = highlight.spans(texts[position], syntax[number - 1] if number <= len(syntax) else [], pieces)
-        ends = line.text.endswith(b"\n")
-        lines.append(
-            {
-                "status": line.status,
-                "old": line.old_number,
-                "new": line.new_number,
-                "spans": list(spans),
-                "ends": ends,
-            }
-        )
+        place = {"status": line.status, "old": line.old_number, "new": line.new_number}
+        lines.append({**place, "spans": list(spans), "ends": line.text.endswith(b"\n")})
     return {**structs.asdict(hunk), "lines": lines}
 
 

@@ -1,11 +1,9 @@
 // Several runs side by side: for each file, which of them made the same change.
 
 import { fileQuery, get, link } from "./api.js";
-import { count, el, empty, fill, problem, whenNearView } from "./dom.js";
+import { count, el, empty, fill, inBatches, problem, whenNearView } from "./dom.js";
 import { fileBody, lineCounts, statusBadge } from "./file_body.js";
 import { runFacts } from "./headings.js";
-
-const ROWS_AT_ONCE = 25;
 
 export async function attempts(runs) {
   const listings = await Promise.all(
@@ -27,15 +25,14 @@ export async function attempts(runs) {
 
   function cell(change, column, { cells, agree }) {
     const twin = cells.findIndex((other) => outcome(other) === outcome(change));
-    if (!change) return el("div", {}, el("p.remarks.dim", {}, "Not changed"));
-    if (twin < column)
-      return !agree && el("div", {}, el("p.remarks.dim", {}, `The same as ${runs[twin].label}`));
+    if (!change) return el("div", el("p.remarks.dim", "Not changed"));
+    if (twin < column) return !agree && el("div", el("p.remarks.dim", `The same as ${runs[twin].label}`));
     const subject = { run: runs[column].run, version: listings[column].version };
-    const shown = el("div", {}, el("p.loading.dim", {}, "Loading…"));
+    const shown = el("div", el("p.loading.dim", "Loading…"));
     const draw = (file) =>
       fill(
         shown,
-        el("p.remarks", {}, statusBadge(change), el("span.counts", {}, lineCounts(file))),
+        el("p.remarks", statusBadge(change), el("span.counts", lineCounts(file))),
         fileBody(subject, change, file, false),
       );
     return whenNearView(shown, () =>
@@ -44,47 +41,33 @@ export async function attempts(runs) {
   }
 
   function section(row) {
-    const verdict = el(
-      `span.badge.${row.agree ? "added" : "modified"}`,
-      {},
-      row.agree ? "all agree" : "differ",
-    );
+    const verdict = el(`span.badge.${row.agree ? "added" : "modified"}`, row.agree ? "all agree" : "differ");
     const cells = el(
       "div.columns",
-      {},
       row.cells.map((change, column) => cell(change, column, row)),
     );
     return el(
       "details.file",
       { open: !row.agree, tabIndex: -1 },
-      el("summary", {}, verdict, el("span.path", {}, row.name)),
+      el("summary", verdict, el("span.path", row.name)),
       cells,
     );
   }
 
-  function more(from) {
-    const end = el("div");
-    if (from + ROWS_AT_ONCE < rows.length)
-      whenNearView(end, () => end.replaceWith(...more(from + ROWS_AT_ONCE)));
-    return [...rows.slice(from, from + ROWS_AT_ONCE).map(section), end];
-  }
-
   const agreed = rows.filter((row) => row.agree).length;
   const heads = runs.map((run) =>
-    el("div", {}, el("a", { href: link([["run", run.run]]) }, run.label), runFacts(run)),
+    el("div", el("a", { href: link([["run", run.run]]) }, run.label), runFacts(run)),
   );
   return el(
     "div",
-    {},
     el(
       "div.title",
-      {},
-      el("h1", {}, count(runs.length, "attempt")),
-      el("p.dim", {}, `They agree on ${count(agreed, "file")} and differ on ${rows.length - agreed}.`),
+      el("h1", count(runs.length, "attempt")),
+      el("p.dim", `They agree on ${count(agreed, "file")} and differ on ${rows.length - agreed}.`),
     ),
-    el("div.bar.columns", {}, heads),
-    rows.length ? more(0) : empty("No changes", "None of these runs has staged anything."),
+    el("div.bar.columns", heads),
+    rows.length ? inBatches(rows, section) : empty("No changes", "None of these runs has staged anything."),
   );
 }
 
-const outcome = (change) => (change ? (change.outcome ?? "deleted") : "unchanged");
+const outcome = (change) => change?.outcome ?? "unchanged";

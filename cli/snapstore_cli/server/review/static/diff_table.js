@@ -11,7 +11,7 @@ export const lineText = (line) => line.spans.map(([, text]) => text).join("");
 /** `extras` may have `tick(hunk)`, `comment(line, row)` and `commentsOn(line)`. */
 export function diffTable(subject, change, file, isSplit, extras = {}) {
   const columns = isSplit ? ["number", "code", "number", "code"] : ["number", "number", "code"];
-  const wide = (selector, ...content) => el(selector, {}, el("td", { colSpan: columns.length }, content));
+  const wide = (selector, ...content) => el(selector, el("td", { colSpan: columns.length }, content));
 
   function numberCell(line, number) {
     if (!line || !number) return el(`td.number.${line?.status ?? "absent"}`);
@@ -19,19 +19,18 @@ export function diffTable(subject, change, file, isSplit, extras = {}) {
     const label = extras.comment
       ? el("button", { title: "Comment on this line", tabIndex: -1, onclick: comment }, `${number}`)
       : `${number}`;
-    return el(`td.number.${line.status}`, {}, label);
+    return el(`td.number.${line.status}`, label);
   }
 
   function codeCell(line) {
     if (!line) return el("td.code.absent");
     const spans = line.spans.map(([name, text, isChanged]) =>
-      el(`${isChanged ? "mark" : "span"}.${name}`, {}, text),
+      el(`${isChanged ? "mark" : "span"}.${name}`, text),
     );
     const cell = el(
       `td.code.${line.status}`,
-      {},
       spans,
-      line.ends === false && el("em.dim", {}, " (no newline at the end)"),
+      line.ends === false && el("em.dim", " (no newline at the end)"),
     );
     cell.dataset.mark = MARKS[line.status];
     return cell;
@@ -42,7 +41,7 @@ export function diffTable(subject, change, file, isSplit, extras = {}) {
       ? [numberCell(left, left?.old), codeCell(left), numberCell(right, right?.new), codeCell(right)]
       : [numberCell(left, left.old), numberCell(left, left.new), codeCell(left)];
     const comments = [...new Set([left, right])].flatMap((line) => (line && extras.commentsOn?.(line)) || []);
-    return [el("tr.line", {}, cells), comments.map((comment) => wide("tr.remark", comment))];
+    return [el("tr.line", cells), comments.map((comment) => wide("tr.remark", comment))];
   }
 
   function rows(lines) {
@@ -100,7 +99,7 @@ export function diffTable(subject, change, file, isSplit, extras = {}) {
     // A side without lines starts at the line before it.
     const [oldStart, newStart] = [hunk.old_start + !hunk.old_lines, hunk.new_start + !hunk.new_lines];
     const title = `@@ −${hunk.old_start},${hunk.old_lines} +${hunk.new_start},${hunk.new_lines} @@`;
-    const heading = wide("tr.heading", el("label", {}, extras.tick?.(hunk), title));
+    const heading = wide("tr.heading", el("label", extras.tick?.(hunk), title));
     bodies.push(
       gap(newNext, newStart - 1, oldStart - newStart),
       el("tbody.hunk", { tabIndex: -1 }, heading, rows(hunk.lines)),
@@ -114,10 +113,8 @@ export function diffTable(subject, change, file, isSplit, extras = {}) {
   if (mayGoOn) bodies.push(gap(newNext, Infinity, oldNext - newNext));
   return el(
     "table.diff",
-    {},
     el(
       "colgroup",
-      {},
       columns.map((name) => el(`col.${name}`)),
     ),
     bodies,

@@ -4,46 +4,36 @@ import { fileQuery, getBlob } from "./api.js";
 import { diffTable } from "./diff_table.js";
 import { el, fill, problem } from "./dom.js";
 
-const IMAGE_TYPES = {
-  png: "png",
-  jpg: "jpeg",
-  jpeg: "jpeg",
-  gif: "gif",
-  webp: "webp",
-  avif: "avif",
-  bmp: "bmp",
-  ico: "x-icon",
-  svg: "svg+xml",
-};
+const IMAGE_TYPES = new Map([
+  ...["png", "jpeg", "gif", "webp", "avif", "bmp"].map((type) => [type, type]),
+  ...Object.entries({ jpg: "jpeg", ico: "x-icon", svg: "svg+xml" }),
+]);
 const LARGEST_IMAGE = 16 << 20;
 
 export function fileBody(subject, change, file, isSplit, extras) {
-  const type = IMAGE_TYPES[change.name.split(".").at(-1).toLowerCase()];
+  const type = IMAGE_TYPES.get(change.name.split(".").at(-1).toLowerCase());
   const sides = [
     ["Before", file.old, true],
     ["After", file.new, false],
   ].filter(([, side]) => side);
   const isImage =
-    typeof type === "string" &&
-    sides.every(([, side]) => side.size && side.size <= LARGEST_IMAGE && side.kind !== "symlink");
+    type && sides.every(([, side]) => side.size && side.size <= LARGEST_IMAGE && side.kind !== "symlink");
   const images =
     isImage &&
     sides.map(([title, , isOld]) => image({ ...fileQuery(subject, change), is_old: isOld }, type, title));
-  const notes = [
-    ...file.notes,
-    ...(file.is_too_long ? ["too many changed lines to show; `snap diff --patch` has them"] : []),
-  ];
+  const notes = [...file.notes];
+  if (file.is_too_long) notes.push("too many changed lines to show; `snap diff --patch` has them");
   if (!notes.length && !file.hunks.length) notes.push("the content is the same");
   return [
-    notes.length > 0 && el("p.remarks.dim", {}, notes.join(", ")),
-    images && el("div.images", {}, images),
+    notes.length > 0 && el("p.remarks.dim", notes.join(", ")),
+    images && el("div.images", images),
     file.hunks.length > 0 && diffTable(subject, change, file, isSplit && sides.length === 2, extras),
   ];
 }
 
 /** Uses a data: URL, which has no origin, so even an SVG opened in its own tab cannot reach the server. */
 function image(query, type, title) {
-  const figure = el("figure", {}, el("figcaption.dim", {}, title));
+  const figure = el("figure", el("figcaption.dim", title));
   const reader = new FileReader();
   reader.onload = () =>
     figure.append(el("img", { src: reader.result, alt: `${title}: an image that cannot be shown` }));
@@ -55,9 +45,9 @@ function image(query, type, title) {
 }
 
 export function lineCounts({ added, removed }) {
-  return [added > 0 && el("span.plus", {}, `+${added}`), removed > 0 && el("span.minus", {}, `−${removed}`)];
+  return [added > 0 && el("span.plus", `+${added}`), removed > 0 && el("span.minus", `−${removed}`)];
 }
 
 const WORDS = { added: "new", modified: "edited", deleted: "deleted", renamed: "moved" };
 
-export const statusBadge = ({ status }) => el(`span.badge.${status}`, {}, WORDS[status]);
+export const statusBadge = ({ status }) => el(`span.badge.${status}`, WORDS[status]);

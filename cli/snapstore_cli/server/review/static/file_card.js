@@ -20,16 +20,15 @@ export class FileCard {
     };
     this.counts = el("span.counts");
     this.mark = el("div");
-    this.body = el("div.body", { hidden: this.viewed.checked }, el("p.loading.dim", {}, "Loading…"));
-    const name = el("span.path", {}, change.old_name && `${change.old_name} → `, change.name);
+    this.body = el("div.body", { hidden: this.viewed.checked }, el("p.loading.dim", "Loading…"));
+    const name = el("span.path", change.old_name && `${change.old_name} → `, change.name);
     const header = el(
       "header",
-      {},
       this.tick,
       statusBadge(change),
       name,
       this.counts,
-      el("label", {}, this.viewed, "Viewed"),
+      el("label", this.viewed, "Viewed"),
     );
     this.element = whenNearView(el("section.file", { tabIndex: -1 }, header, this.mark, this.body), () =>
       this.load(),
@@ -61,20 +60,15 @@ export class FileCard {
       mark.can_merge &&
         button("Write both, with markers", () => review.apply(review.selection.idsOf(change), "markers")),
     ];
-    fill(
-      this.mark,
-      mark && el(`div.notice.${mark.kind}`, {}, el("span", {}, ways && "Conflict: ", mark.text), ways),
-    );
+    fill(this.mark, mark && el(`div.notice.${mark.kind}`, el("span", ways && "Conflict: ", mark.text), ways));
     this.drawTicks();
   }
 
   drawTicks() {
-    const {
-      review: { selection },
-      change,
-    } = this;
+    const { review, change } = this;
+    const { selection } = review;
     if (!selection) return;
-    const disabled = this.review.markOf(change)?.kind === "skipped";
+    const disabled = review.markOf(change)?.kind === "skipped";
     Object.assign(this.tick, {
       checked: selection.has(change),
       indeterminate: selection.hasPart(change),
@@ -121,8 +115,7 @@ export class FileCard {
     };
     const shown = el(
       "div.note",
-      {},
-      el("div", {}, context && el("p.dim", {}, context), text),
+      el("div", context && el("p.dim", context), text),
       button("Delete", remove, "quiet"),
     );
     return shown;
@@ -131,7 +124,7 @@ export class FileCard {
   startComment(line, row) {
     const field = el("textarea", { placeholder: "What should change here?", ariaLabel: "Comment" });
     const cell = el("td", { colSpan: row.cells.length });
-    const draft = el("tr.remark", {}, cell);
+    const draft = el("tr.remark", cell);
     const cancel = () => {
       draft.remove();
       row.closest(".hunk, .file").focus({ preventScroll: true });
@@ -156,12 +149,7 @@ export class FileCard {
     };
     fill(
       cell,
-      el(
-        "div.draft",
-        {},
-        field,
-        el("div.actions", {}, button("Save", save, "primary"), button("Cancel", cancel)),
-      ),
+      el("div.draft", field, el("div.actions", button("Save", save, "primary"), button("Cancel", cancel))),
     );
     row.after(draft);
     field.focus();

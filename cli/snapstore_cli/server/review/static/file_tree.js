@@ -27,8 +27,7 @@ export function fileTree(changes, isWhole, markOf, show) {
     if (open) ontoggle();
     return el(
       "li",
-      {},
-      el("details", { open, ontoggle }, el("summary", {}, name, el("span.dim", {}, ` ${folder.size}`)), list),
+      el("details", { open, ontoggle }, el("summary", name, el("span.dim", ` ${folder.size}`)), list),
     );
   }
 
@@ -37,11 +36,11 @@ export function fileTree(changes, isWhole, markOf, show) {
     const label = [
       el(`span.dot.${change.status}`),
       change.name.split("/").at(-1),
-      mark && el(`span.badge.${mark.kind}`, {}, mark.kind),
+      mark && el(`span.badge.${mark.kind}`, mark.kind),
     ];
-    return el("li", {}, el("button.item", { title: change.name, onclick: () => show(change) }, label));
+    return el("li", el("button.item", { title: change.name, onclick: () => show(change) }, label));
   }
 
   const entries = (folder) => [[...folder.folders].map(folderItem), folder.files.map(fileItem)];
-  return [el("h2", {}, isWhole ? count(changes.length, "file") : "Files…"), el("ul.tree", {}, entries(root))];
+  return [el("h2", isWhole ? count(changes.length, "file") : "Files…"), el("ul.tree", entries(root))];
 }

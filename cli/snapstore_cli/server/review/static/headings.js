@@ -4,30 +4,26 @@ import { count, el, when } from "./dom.js";
 
 export function runFacts(run) {
   return [
-    el(`span.badge.${run.state}`, {}, run.state),
-    run.exit_code !== null &&
-      el(`span.badge.${run.exit_code ? "conflict" : ""}`, {}, `exit ${run.exit_code}`),
-    run.commits.length > 0 && el("span.badge", {}, count(run.commits.length, "commit")),
+    el(`span.badge.${run.state}`, run.state),
+    run.exit_code !== null && el(`span.badge.${run.exit_code ? "conflict" : ""}`, `exit ${run.exit_code}`),
+    run.commits.length > 0 && el("span.badge", count(run.commits.length, "commit")),
   ];
 }
 
 export function runHeading(run) {
   const about = el(
     "p.dim",
-    {},
     when(run.created),
     run.parent && `, forked from ${run.parent}`,
     run.command && el("code", { title: run.command }, run.command),
   );
   return el(
     "div.title",
-    {},
-    el("h1", {}, run.label, runFacts(run)),
+    el("h1", run.label, runFacts(run)),
     about,
     el(
       "ul.commits",
-      {},
-      run.commits.map((subject) => el("li", {}, subject)),
+      run.commits.map((subject) => el("li", subject)),
     ),
   );
 }
@@ -35,8 +31,7 @@ export function runHeading(run) {
 export function entryHeading({ entry, message, author, time, prompt }) {
   return el(
     "div.title",
-    {},
-    el("h1", {}, `@${entry} ${message}`),
-    el("p.dim", {}, `${when(time)}, by ${author}`, prompt && el("code", {}, prompt)),
+    el("h1", `@${entry} ${message}`),
+    el("p.dim", `${when(time)}, by ${author}`, prompt && el("code", prompt)),
   );
 }

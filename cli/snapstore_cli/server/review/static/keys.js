@@ -1,6 +1,6 @@
 // Keyboard shortcuts. Each does what a click on the page would.
 
-import { byId, dialog, el } from "./dom.js";
+import { byId, dialog, el, reveal } from "./dom.js";
 
 const focused = (selector) => document.activeElement.closest(selector);
 
@@ -8,9 +8,7 @@ function move(selector, step) {
   const here = focused(".hunk") && selector === ".hunk" ? focused(".hunk") : focused(".file");
   const all = [...document.querySelectorAll(selector)].filter((each) => each.offsetParent && each !== here);
   const isAfter = (each) => !here || here.compareDocumentPosition(each) & Node.DOCUMENT_POSITION_FOLLOWING;
-  const target = step > 0 ? all.find(isAfter) : all.findLast((each) => !isAfter(each));
-  target?.focus({ preventScroll: true });
-  target?.scrollIntoView();
+  reveal(step > 0 ? all.find(isAfter) : all.findLast((each) => !isAfter(each)));
 }
 
 const KEYS = {
@@ -45,8 +43,7 @@ export function showKeys() {
     "Keyboard shortcuts",
     el(
       "table.keys",
-      {},
-      rows.map(([key, [what]]) => el("tr", {}, el("td", {}, el("kbd", {}, key)), el("td", {}, what))),
+      rows.map(([key, [what]]) => el("tr", el("td", el("kbd", key)), el("td", what))),
     ),
   );
 }

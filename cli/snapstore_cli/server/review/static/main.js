@@ -11,6 +11,8 @@ const POLL_MILLISECONDS = 2000;
 
 let current = {};
 
+const show = (content) => fill(byId("view"), content);
+
 async function draw() {
   const mine = (current = { shownRuns: [] });
   try {
@@ -18,7 +20,7 @@ async function draw() {
     const overview = await get("overview");
     if (mine === current) await drawView(overview, mine);
   } catch (error) {
-    if (mine === current) fill(byId("view"), problem(error));
+    if (mine === current) show(problem(error));
   }
 }
 
@@ -34,24 +36,20 @@ async function drawView(overview, state) {
   const runs = state.shownRuns.map((name) => overview.runs.find(({ run }) => run === name));
   const entry = runs.length ? null : overview.entries.find((each) => !number || `${each.entry}` === number);
   if (runs.includes(undefined) || (number && !entry)) {
-    fill(
-      byId("view"),
-      empty("That is gone", "It has been discarded or forgotten. Choose another from the list."),
-    );
+    show(empty("That is gone", "It has been discarded or forgotten. Choose another from the list."));
   } else if (runs.length > 1) {
     const view = await attempts(runs);
-    if (state === current) fill(byId("view"), view);
+    if (state === current) show(view);
   } else if (runs.length || entry) {
     // Without its name in the address, a reload could move on to a newer run.
     if (runs.length && !named.length)
       history.replaceState(null, "", `${location.hash}&${new URLSearchParams({ run: runs[0].run })}`);
     state.review = new Review(overview.folder, { run: runs[0], entry }, draw);
-    fill(byId("view"), state.review.element);
+    show(state.review.element);
     await state.review.load();
   } else {
     state.isEmpty = true;
-    fill(
-      byId("view"),
+    show(
       empty(
         "Nothing to review yet",
         "Start a run with `snap run -- COMMAND`, or record an agent's steps with `snap hook install AGENT`.",

@@ -18,10 +18,10 @@ export class Notes {
   }
 
   /** A mark lapses when the file changes again. */
-  isViewed = (change) => this.stored.viewed[change.path] === (change.outcome ?? "deleted");
+  isViewed = (change) => this.stored.viewed[change.path] === change.outcome;
 
   setViewed(change, isViewed) {
-    this.change(({ viewed }) => (viewed[change.path] = isViewed ? (change.outcome ?? "deleted") : undefined));
+    this.change(({ viewed }) => (viewed[change.path] = isViewed ? change.outcome : undefined));
   }
 
   add(comment) {

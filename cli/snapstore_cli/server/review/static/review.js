@@ -1,14 +1,26 @@
 // The changes of one run or one log entry: the list of files, and what can be done with them.
 
 import { get, post } from "./api.js";
-import { button, byId, count, dialog, el, empty, fill, problem, toast, whenNearView } from "./dom.js";
+import {
+  BATCH,
+  button,
+  byId,
+  count,
+  dialog,
+  el,
+  empty,
+  fill,
+  inBatches,
+  problem,
+  reveal,
+  toast,
+} from "./dom.js";
 import { FileCard } from "./file_card.js";
 import { fileTree } from "./file_tree.js";
 import { entryHeading, runHeading } from "./headings.js";
 import { Notes } from "./notes.js";
 import { Selection } from "./selection.js";
 
-const CARDS_AT_ONCE = 25;
 const ticksByResult = new Map();
 
 export class Review {
@@ -28,7 +40,6 @@ export class Review {
     [this.bar, this.banner, this.warnings, this.list] = [el("div.bar"), el("div"), el("div"), el("div")];
     this.element = el(
       "div",
-      {},
       run ? runHeading(run) : entryHeading(entry),
       this.bar,
       this.banner,
@@ -42,26 +53,19 @@ export class Review {
   isSplit = () => localStorage.getItem("split") === "true" && innerWidth > 800;
 
   async load() {
-    if (this.run && !this.run.result) {
-      return fill(
-        this.list,
-        empty(
-          "Nothing is staged yet",
-          "The changes appear here once the run has ended, or after `snap out`.",
-        ),
+    const say = (title, detail) => fill(this.list, empty(title, detail));
+    if (this.run && !this.run.result)
+      return say(
+        "Nothing is staged yet",
+        "The changes appear here once the run has ended, or after `snap out`.",
       );
-    }
     this.take(await get("changes", this.subject));
     this.selection?.follow(() => this.drawBar());
+    const isApplied = this.run?.state === "applied";
     if (this.changes.length === 0)
-      return fill(
-        this.list,
-        empty(
-          "No changes",
-          this.run?.state === "applied"
-            ? "All of this run's changes have been applied."
-            : "Nothing differs here.",
-        ),
+      return say(
+        "No changes",
+        isApplied ? "All of this run's changes have been applied." : "Nothing differs here.",
       );
     this.showFrom(0);
     this.loadRest().catch((error) => fill(this.warnings, problem(error)));
@@ -79,7 +83,7 @@ export class Review {
       .map(({ name, text }) => (name === "." ? text : `${name}: ${text}`));
     fill(
       this.warnings,
-      [...warnings, ...others].map((text) => el("div.notice", {}, text)),
+      [...warnings, ...others].map((text) => el("div.notice", text)),
     );
     this.selection.setFiles(
       this.changes.filter((change) => this.markOf(change)?.kind === "skipped"),
@@ -106,10 +110,10 @@ export class Review {
       );
   }
 
-  card(change) {
+  card = (change) => {
     if (!this.cards.has(change.id)) this.cards.set(change.id, new FileCard(this, change));
     return this.cards.get(change.id).element;
-  }
+  };
 
   /** Only a window of the list is on the page, so its length costs nothing. */
   showFrom(start) {
@@ -117,26 +121,16 @@ export class Review {
       start > 0 &&
       button(
         `Show earlier files (${start})`,
-        () => this.show(this.changes[Math.max(0, start - CARDS_AT_ONCE)]),
+        () => this.show(this.changes[Math.max(0, start - BATCH)]),
         "wide",
       );
-    const more = (from) => {
-      const next = from + CARDS_AT_ONCE;
-      const end = el("div");
-      const goOn = () => end.replaceWith(...more(next));
-      return [
-        ...this.changes.slice(from, next).map((change) => this.card(change)),
-        next < this.changes.length ? whenNearView(end, goOn) : end,
-      ];
-    };
-    fill(this.list, earlier, more(start));
+    fill(this.list, earlier, inBatches(this.changes, this.card, start));
   }
 
   show(change) {
     if (!this.card(change).isConnected) this.showFrom(this.changes.findIndex(({ id }) => id === change.id));
     document.body.classList.remove("menu");
-    this.card(change).focus({ preventScroll: true });
-    this.card(change).scrollIntoView();
+    reveal(this.card(change));
   }
 
   drawBar() {
@@ -146,52 +140,23 @@ export class Review {
     const ticked = selection?.chosen.size ?? 0;
     const takeable = () =>
       changes.filter((change) => !["skipped", "conflict"].includes(this.markOf(change)?.kind));
-    const named = (id, element, disabled = false) => Object.assign(element, { id, disabled });
+    const named = (id, label, action, disabled = false) =>
+      Object.assign(button(label, action, id === "apply" ? "primary" : ""), { id, disabled });
+    const tickAll = () => selection.setFiles(ticked ? changes : takeable(), !ticked);
+    const apply = () => this.apply(selection.ids(), "fail");
+    const cannotApply = !ticked || !this.isWhole || this.isStale;
     const focused = this.bar.contains(document.activeElement) && document.activeElement.id;
     fill(
       this.bar,
-      run &&
-        hasChanges &&
-        named(
-          "all",
-          button(ticked ? "Untick all" : "Tick all", () =>
-            selection.setFiles(ticked ? changes : takeable(), !ticked),
-          ),
-          !this.isWhole,
-        ),
-      hasChanges &&
-        named(
-          "split",
-          button(this.isSplit() ? "Unified" : "Side by side", () => this.toggleSplit()),
-        ),
+      run && hasChanges && named("all", ticked ? "Untick all" : "Tick all", tickAll, !this.isWhole),
+      hasChanges && named("split", this.isSplit() ? "Unified" : "Side by side", () => this.toggleSplit()),
       el("span.spacer"),
-      comments > 0 &&
-        named(
-          "prompt",
-          button(`Copy ${count(comments, "comment")}`, () => this.copyComments()),
-        ),
-      run?.can_undo &&
-        named(
-          "undo",
-          button("Undo last apply", () => this.undo()),
-        ),
+      comments > 0 && named("prompt", `Copy ${count(comments, "comment")}`, () => this.copyComments()),
+      run?.can_undo && named("undo", "Undo last apply", () => this.undo()),
       run &&
         hasChanges &&
-        named(
-          "apply",
-          button(
-            ticked ? `Apply ${count(ticked, "file")}` : "Apply",
-            () => this.apply(selection.ids(), "fail"),
-            "primary",
-          ),
-          !ticked || !this.isWhole || this.isStale,
-        ),
-      !run &&
-        hasChanges &&
-        named(
-          "revert",
-          button("Revert…", () => this.revert()),
-        ),
+        named("apply", ticked ? `Apply ${count(ticked, "file")}` : "Apply", apply, cannotApply),
+      !run && hasChanges && named("revert", "Revert…", () => this.revert()),
     );
     if (focused) byId(focused)?.focus();
   }
@@ -213,7 +178,7 @@ export class Review {
     const news = now ? "This run has changed since the page was loaded." : "This run has been discarded.";
     fill(
       this.banner,
-      el("div.notice.stale", { role: "alert" }, el("span", {}, news), button("Show the latest", this.reload)),
+      el("div.notice.stale", { role: "alert" }, el("span", news), button("Show the latest", this.reload)),
     );
   }
 
@@ -279,9 +244,8 @@ export class Review {
       this.run &&
         el(
           "p",
-          {},
           "Give it to the agent with ",
-          el("code", {}, `snap run --continue ${quoted(this.run.run)} -- AGENT PROMPT`),
+          el("code", `snap run --continue ${quoted(this.run.run)} -- AGENT PROMPT`),
         ),
     ];
     if (
@@ -303,8 +267,8 @@ function accepting() {
       if (risks.length === 0 || hasOthers) throw error;
       const lines = risks
         .slice(0, 500)
-        .map(({ path, detail }) => el("li", {}, path !== "." && `${escaped(path)}: `, escaped(detail)));
-      if (!(await dialog("Go ahead anyway?", el("ul.written", {}, lines), "Go ahead")))
+        .map(({ path, detail }) => el("li", path !== "." && `${escaped(path)}: `, escaped(detail)));
+      if (!(await dialog("Go ahead anyway?", el("ul.written", lines), "Go ahead")))
         throw Object.assign(error, { hint: "" });
       accept.push(...new Set(risks.map(({ reason }) => reason)));
       return write(path, body);
@@ -315,10 +279,10 @@ function accepting() {
 const escaped = (text) => JSON.stringify(text).slice(1, -1);
 
 function written({ applied, merged }) {
-  const lines = [...applied, ...merged].map(({ status, path }) => el("li", {}, `${status} ${escaped(path)}`));
-  if (lines.length === 0) return el("p", {}, "No file of the project changes.");
+  const lines = [...applied, ...merged].map(({ status, path }) => el("li", `${status} ${escaped(path)}`));
+  if (lines.length === 0) return el("p", "No file of the project changes.");
   return [
-    el("p", {}, `This writes ${count(lines.length, "file")} of the project:`),
-    el("ul.written", {}, lines.slice(0, 500)),
+    el("p", `This writes ${count(lines.length, "file")} of the project:`),
+    el("ul.written", lines.slice(0, 500)),
   ];
 }

@@ -19,27 +19,25 @@ export function drawSidebar({ folder, runs, entries }, shownRuns) {
     });
     return el(
       "li",
-      {},
       runs.length > 1 && compare,
       el(
         "a.item",
         { href: link([["run", run.run]]), ariaCurrent: isShown },
-        el("b", {}, run.label),
+        el("b", run.label),
         runFacts(run),
       ),
     );
   };
   fill(
     byId("runs"),
-    el("h2", {}, "Runs"),
-    runs.length ? el("ul.runs", {}, runs.map(runItem)) : el("p.dim", {}, "None yet"),
+    el("h2", "Runs"),
+    runs.length ? el("ul.runs", runs.map(runItem)) : el("p.dim", "None yet"),
   );
 
   const entryItem = ({ entry, message, author, time, prompt }, position) => [
     prompt && prompt !== entries[position - 1]?.prompt && el("li.turn", { title: prompt }, prompt),
     el(
       "li",
-      {},
       el(
         "a.item",
         {
@@ -47,13 +45,13 @@ export function drawSidebar({ folder, runs, entries }, shownRuns) {
           title: when(time),
           ariaCurrent: place().get("entry") === `${entry}`,
         },
-        el("span.dim", {}, `@${entry} ${author}`),
-        el("span.clipped", {}, message || "Snapshot"),
+        el("span.dim", `@${entry} ${author}`),
+        el("span.clipped", message || "Snapshot"),
       ),
     ),
   ];
   fill(
     byId("timeline"),
-    entries.length > 0 && [el("h2", {}, "Checkpoints"), el("ul.timeline", {}, entries.map(entryItem))],
+    entries.length > 0 && [el("h2", "Checkpoints"), el("ul.timeline", entries.map(entryItem))],
   );
 }
