@@ -192,6 +192,25 @@ def test_a_mutated_archive_gives_a_tree_or_a_clear_error(store, project, host, c
     assert refused > 30 and store.verify().ok
 
 
+def test_a_tar_of_differences_is_incomplete_if_nothing_carries_its_deletions(host, tmp_path):
+    snap("snapshot", "--tag", "v1", cwd=write(host, {"edit": "1", "gone": ""}))
+    snap("snapshot", cwd=write(host, {"edit": "2"}))
+    export = ("export", "@", "--since", "v1", "-o", tmp_path / "changes.tar")
+    assert snap(*export, cwd=host).err == ""
+
+    (host / "gone").unlink()
+    snap("snapshot", cwd=write(host, {"edit": "3"}))
+    result = snap(*export, "--json", cwd=host, code=4)
+    assert "hint: `--deleted FILE`" in result.err
+    assert [notice["kind"] for notice in result.json["notices"]] == ["deletions_left_out"]
+    with tarfile.open(tmp_path / "changes.tar") as tar:
+        assert tar.getnames() == ["edit"] and tar.extractfile("edit").read() == b"3"
+
+    assert snap(*export, "--deleted", tmp_path / "list", cwd=host).err == ""
+    assert (tmp_path / "list").read_bytes() == b"gone\0"
+    assert snap(*export, "--format", "bundle", cwd=host).err == ""
+
+
 def test_a_sandbox_that_is_reached_only_through_pipes(host, tmp_path):
     write(host, {"keep": "1", "edit": "1", "old/file": ""})
     name = snap("in", "--no-workspace", "--json", cwd=host).json["run"]

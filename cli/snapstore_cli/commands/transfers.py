@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 from snapstore import InputError, Transferred
-from snapstore_cli import arguments
+from snapstore_cli import arguments, exits
 from snapstore_cli.context import Context
 from snapstore_cli.declarations import Argument, choice, command, option, positional, switch, together
 from snapstore_cli.output import documents, streams, text
@@ -41,18 +41,13 @@ def snap_export(context: Context) -> int:
     if args.deleted is not None:
         _write(args.deleted, (os.fsencode(path) + b"\0" for path in export.deleted))
     size = _write(args.output, streams.compressed(export, args.output) if args.format == "tar" else export)
-    if args.deleted is None and export.deleted:
-        gone = text.count(len(export.deleted), "deleted path")
-        console.warn(
-            f"a tar cannot carry the {gone}",
-            hint="`--deleted FILE` lists them",
-            kind="deletions_left_out",
-            paths=export.deleted,
-        )
+    if left_out := export.deleted if args.deleted is None else ():
+        message = f"a tar cannot carry the {text.count(len(left_out), 'deleted path')}"
+        console.warn(message, hint="`--deleted FILE` lists them", kind="deletions_left_out", paths=left_out)
     if args.json:
         deleted = documents.plain(export.deleted, are_paths=True)
         console.print_json({"id": export.id, "bytes": size, "deleted": deleted, "skipped": export.skipped})
-    return report_skipped(console, export.skipped)
+    return report_skipped(console, export.skipped) or (exits.INCOMPLETE if left_out else exits.DONE)
 
 
 def _write(path: str, pieces: Iterable[bytes]) -> int:
