@@ -109,7 +109,7 @@ class Image:
         self.id, self.name, self.ref = f"img_{uuid.uuid4().hex[:20]}", name, ref
         self.status = "ready" if ref is None else "pending"
 
-    def scan_without_storing(self):
+    def look(self):
         flags = dict.fromkeys(("default", "deprecated", "format_outdated", "platform"), False)
         described = {
             **flags,
@@ -147,7 +147,7 @@ class Sandbox:
         self.status = "pending" if service.slow_start else "running"
         self.toolbox = f"{service.url}/toolbox"
 
-    def scan_without_storing(self):
+    def look(self):
         self.looks_until_start -= 1
         if self.status == "pending" and self.looks_until_start <= 0:
             self.status = "running"
