@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from snapstore.remedies import Remedy, in_commands, in_python, use
+from snapstore.remedies import Remedy, call, command, use, worded
 
 
 class SnapstoreError(Exception):
@@ -25,11 +25,11 @@ class SnapstoreError(Exception):
 
     @property
     def hint(self) -> str:
-        return in_python(self.remedies)
+        return worded(self.remedies, call)
 
     @property
     def command_hint(self) -> str:
-        return in_commands(self.remedies)
+        return worded(self.remedies, command)
 
     def __str__(self) -> str:
         return self.message

@@ -1,6 +1,6 @@
 """What to do about an error, as facts, and its two wordings: a Python call and a `snap` command."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Struct
 
@@ -64,12 +64,8 @@ def use_option(effect: str, /, **options: object) -> Remedy:
     return Remedy(None, effect, (), options)
 
 
-def in_python(remedies: Iterable[Remedy | str]) -> str:
-    return "; ".join(way if isinstance(way, str) else f"`{call(way)}` {way.effect}" for way in remedies)
-
-
-def in_commands(remedies: Iterable[Remedy | str]) -> str:
-    return "; ".join(way if isinstance(way, str) else f"`{command(way)}` {way.effect}" for way in remedies)
+def worded(remedies: Iterable[Remedy | str], spell: Callable[[Remedy], str]) -> str:
+    return "; ".join(way if isinstance(way, str) else f"`{spell(way)}` {way.effect}" for way in remedies)
 
 
 def call(remedy: Remedy) -> str:

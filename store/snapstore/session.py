@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from threading import Event
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from msgspec import Struct
+
 from snapstore import platforms
 from snapstore.errors import InputError, os_errors
 from snapstore.folder.ignore import git_head
@@ -22,7 +24,7 @@ from snapstore.objects.ingest import Ingest
 from snapstore.objects.layout import FORMAT_VERSION
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.transaction import Transaction, decode_record
-from snapstore.work import ProgressCallback, Work, default_jobs
+from snapstore.work import Monitor, ProgressCallback, Work, default_jobs
 
 if TYPE_CHECKING:
     from snapstore.history.family import Result
@@ -74,16 +76,10 @@ class Session(NamedTuple):
                 upgrade(objects, work)
 
     @contextmanager
-    def locking_out_transfers(
-        self, progress: ProgressCallback | None, cancel: Event | None
-    ) -> Iterator[Work]:
+    def locking_out_transfers(self, monitor: Monitor) -> Iterator[Work]:
         """The first step of a call that deletes objects. Other commands go on while it waits."""
         self.objects.database.file.check_process()
-        with (
-            os_errors(),
-            Work(self.jobs, progress, cancel) as work,
-            self.objects.lock.transfer(work, exclusive=True),
-        ):
+        with os_errors(), Work(self.jobs, *monitor) as work, self.objects.lock.transfer(work, exclusive=True):
             yield work
 
     @contextmanager
@@ -143,14 +139,13 @@ class Session(NamedTuple):
             yield Recording(self.scan_into(ingest, request, work), ingest, request.root)
 
 
-class Recording:
-    def __init__(self, found: Scan, ingest: Ingest, folder: bytes = b"") -> None:
-        self.scan = found
-        self._folder = folder
-        self.ingest = ingest
+class Recording(Struct):
+    scan: Scan
+    ingest: Ingest
+    folder: bytes = b""
 
     def store_notes(self) -> bytes:
-        return self.ingest.add_blob(notes_of(self.scan, self._folder).to_blob())
+        return self.ingest.add_blob(notes_of(self.scan, self.folder).to_blob())
 
     @contextmanager
     def committing(self) -> Iterator[Transaction]:

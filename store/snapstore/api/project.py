@@ -20,7 +20,6 @@ from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRef
 from snapstore.history.tags import TagRecord
 from snapstore.operations.snapshots import sources
-from snapstore.operations.snapshots.annotation import Annotation
 from snapstore.operations.writes.interrupted import find_interrupted
 from snapstore.results.diff import Diff
 from snapstore.results.entries import Ignored
@@ -92,7 +91,7 @@ class Project(TreeAccess):
 
         `rehash` reads every file, instead of trusting the stat cache for those that look unchanged.
         """
-        annotation = Annotation(message, tag, labels)
+        annotation = operations.snapshot.Annotation(message, tag, labels)
         options = rule_options(exclude, include, no_ignore, tracked)
         with self._session.working(progress, cancel) as work:
             return operations.snapshot.take(self._session, options, annotation, rehash, work)
@@ -133,7 +132,7 @@ class Project(TreeAccess):
         cancel: Event | None = None,
     ) -> Imported:
         """Stores a bundle or an archive, and adds it to the log. Ignore files in it are not applied."""
-        annotation = Annotation(message, tag, labels)
+        annotation = operations.snapshot.Annotation(message, tag, labels)
         incoming = operations.archives.Incoming(file, strip_components)
         with (
             operations.archives.spooled(incoming, self._session, Work(1, progress, cancel)) as spooled,
@@ -179,7 +178,7 @@ class Project(TreeAccess):
 
         `tag` gives the tree a tag in this project. Moving an existing tag needs `force`.
         """
-        annotation = Annotation(message, tag, labels, force)
+        annotation = operations.snapshot.Annotation(message, tag, labels, force)
         session, connection = self._session, operations.sync.connected(url, endpoint, timeout)
         with session.working(progress, cancel, transfer=True) as work, connection as remote:
             return operations.sync.pull(session, remote, ref, annotation, work)

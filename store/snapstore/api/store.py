@@ -18,7 +18,7 @@ from snapstore.objects.object_store import ObjectStore
 from snapstore.operations.snapshots import sources
 from snapstore.results.diff import Diff, path_filter
 from snapstore.session import Session, StrPath, canonical, checked_jobs, rule_options
-from snapstore.work import ProgressCallback, Work
+from snapstore.work import Monitor, ProgressCallback, Work
 
 if TYPE_CHECKING:
     from snapstore.api.run import Run
@@ -102,11 +102,8 @@ class Store(TreeAccess):
         """Returns the run whose workspace contains the path `start`, or None."""
         from snapstore.workspace.lookup import run_around
 
-        if (ref := run_around(self._session.objects, canonical(start))) is None:
-            return None
-        from snapstore.api.run import Run
-
-        return Run(self._session, ref)
+        ref = run_around(self._session.objects, canonical(start))
+        return None if ref is None else Project(self._session, ref.project)._run(ref)
 
     def du(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> "Usage":
         """Reports the disk space used by each project, run and workspace, and how much `gc` would free."""
@@ -126,7 +123,7 @@ class Store(TreeAccess):
         It deletes no history; `Project.forget` does that. Other calls on the store wait until it ends.
         After a repair that may have lost history, it refuses until it is given `accept=["lost_history"]`.
         """
-        return operations.space.collect(self._session, dry_run, accept, Work(1, progress, cancel))
+        return operations.space.collect(self._session, dry_run, accept, Monitor(progress, cancel))
 
     def verify(
         self, *, repair: bool = False, progress: ProgressCallback | None = None, cancel: Event | None = None
@@ -136,7 +133,7 @@ class Store(TreeAccess):
         `repair` rebuilds the database if necessary, and lets the next snapshot store lost content again.
         """
         check = operations.verify.repair if repair else operations.verify.verify
-        return check(self._session, progress, cancel)
+        return check(self._session, Monitor(progress, cancel))
 
     def daily_advice(self) -> "Advice | None":
         """Returns advice if the store has grown large or `gc` would free much space, and otherwise None.

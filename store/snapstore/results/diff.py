@@ -258,31 +258,17 @@ def _is_more_than_whitespace(pair: FilePair) -> bool:
     return not (old and new and (old.path, old.entry.kind) == (new.path, new.entry.kind)) or pair.blocks != []
 
 
-def path_filter(paths: Iterable[str | os.PathLike[str]], *views: TreeView) -> PathFilter:
+def path_filter(selected: Iterable[str | os.PathLike[str]], *views: TreeView) -> PathFilter:
     """Refuses a path that none of the trees has."""
-    only = PathFilter(normalize_paths(paths))
-    listings = [_Listings(view) for view in views] if only.paths else []
-    for path in sorted(only.paths):
-        if not any(listing.has(path) for listing in listings):
-            message = f"the path {printable(path)} matches nothing"
-            listed = use("ls", "lists them", "REF", recursive=True), use("ignored", "lists what is left out")
-            raise InputError("unknown_path", message, "paths are literal", *listed)
+    only = PathFilter(normalize_paths(selected))
+    unknown = only.paths - {b""}
+    for view in views if unknown else ():
+        from snapstore.compare.tree_target import TreeTarget
+
+        tree, skipped = TreeTarget(view.read_tree, view.root), {item.path for item in view.skipped}
+        unknown -= {path for path in unknown if tree.state(path) or paths.is_within(path, skipped)}
+    if unknown:
+        message = f"the path {printable(min(unknown))} matches nothing"
+        listed = use("ls", "lists them", "REF", recursive=True), use("ignored", "lists what is left out")
+        raise InputError("unknown_path", message, "paths are literal", *listed)
     return only
-
-
-class _Listings:
-    """Reads each folder of a tree once, however many paths lie in it."""
-
-    def __init__(self, view: TreeView) -> None:
-        self._view = view
-        self._skipped = {item.path for item in view.skipped}
-        self._entries = {b"": view.root}
-        self._listed: set[bytes] = set()
-
-    def has(self, path: bytes) -> bool:
-        for folder in [b"", *reversed(list(paths.parents(path)))]:
-            if folder not in self._listed:
-                self._listed.add(folder)
-                below = trees.children(self._view.read_tree, self._entries.get(folder))
-                self._entries.update((paths.join(folder, entry.name), entry) for entry in below)
-        return path in self._entries or paths.is_within(path, self._skipped)

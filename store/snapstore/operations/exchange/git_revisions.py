@@ -7,7 +7,8 @@ import tempfile
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from subprocess import DEVNULL, PIPE
+from typing import IO, Any
 
 from snapstore.errors import InputError, MachineError, os_errors
 from snapstore.folder.scan.request import ScanRequest
@@ -63,7 +64,7 @@ def find(folder: bytes, ref: str) -> Revision | None:
 
 def _object_id(folder: bytes, name: str) -> str | None:
     words: list[str | bytes] = ["git", "-C", folder, "rev-parse", "--verify", "--quiet", name]
-    done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True)
+    done = subprocess.run(words, stdin=DEVNULL, capture_output=True)
     return done.stdout.decode().strip() if done.returncode == 0 else None
 
 
@@ -80,15 +81,8 @@ def _export(folder: bytes, tree: str, archive: IO[bytes]) -> None:
         _git(scratch, "archive", "--format=tar", tree, env=variables, stdout=archive)
 
 
-def _git(
-    folder: str | bytes,
-    *words: str | bytes,
-    env: dict[str, str] | None = None,
-    stdout: int | IO[bytes] = subprocess.PIPE,
-) -> bytes:
-    done = subprocess.run(
-        ["git", *words], cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=stdout, stderr=subprocess.PIPE
-    )
+def _git(folder: str | bytes, *words: str | bytes, stdout: int | IO[bytes] = PIPE, **options: Any) -> bytes:
+    done = subprocess.run(["git", *words], cwd=folder, stdin=DEVNULL, stdout=stdout, stderr=PIPE, **options)
     if done.returncode:
         message = f"Git could not read the revision: {os.fsdecode(done.stderr).strip()[-300:]}"
         raise MachineError("git_failed", message, "`git archive REVISION | snap diff - .` is another way")

@@ -12,7 +12,7 @@ from snapstore.history.tags import TagRecord
 from snapstore.objects.ingest import Ingest
 from snapstore.operations.exchange import archives
 from snapstore.operations.exchange.archives import Incoming
-from snapstore.operations.snapshots.annotation import Annotation
+from snapstore.operations.snapshots.snapshot import Annotation
 from snapstore.results.entries import public_skipped
 from snapstore.results.snapshots import Imported
 from snapstore.session import Session

@@ -13,7 +13,7 @@ from snapstore.objects.ids import ID_SIZE, short_digest
 from snapstore.objects.trees import TreeEntry
 from snapstore.operations.exchange import import_tree
 from snapstore.operations.snapshots import sources
-from snapstore.operations.snapshots.annotation import Annotation
+from snapstore.operations.snapshots.snapshot import Annotation
 from snapstore.remedies import use, use_option
 from snapstore.results.entries import public_skipped
 from snapstore.results.snapshots import Transferred

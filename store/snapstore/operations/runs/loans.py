@@ -18,7 +18,7 @@ from snapstore.objects import paths, trees
 from snapstore.objects.trees import Kind
 from snapstore.operations.runs import cursor_ignore, policies
 from snapstore.operations.runs.run_base import Start
-from snapstore.remedies import in_commands, use_option
+from snapstore.remedies import command, use_option, worded
 from snapstore.sandbox.policy.model import BUILT_IN, Sourced
 from snapstore.session import Session
 from snapstore.work import Work
@@ -109,7 +109,7 @@ def _is_on(switch: Sourced[bool], plan: WorkspacePlan, notices: list[Notice]) ->
     hint = use_option("installs dependencies there", setup=...)
     if _is_demanded(switch):
         raise InputError("unenforceable", f"{switch.origin} cannot work: {message}", hint)
-    notices.append(notice("not_lent", f"{message}; {in_commands([hint])}"))
+    notices.append(notice("not_lent", f"{message}; {worded([hint], command)}"))
     return False
 
 

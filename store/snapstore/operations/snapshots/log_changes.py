@@ -1,14 +1,13 @@
 """What each log entry changed."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 
 from snapstore.compare.tree_diff import PathFilter
 from snapstore.history import log, naming, refs, tags
 from snapstore.history.log import LogRecord
-from snapstore.history.projects import ProjectRef
 from snapstore.objects import trees
-from snapstore.objects.transaction import Transaction
 from snapstore.operations.snapshots import sources
 from snapstore.results.diff import Diff, TreeView, path_filter
 from snapstore.results.snapshots import LogEntry, Shown, public_log_entry
@@ -21,9 +20,7 @@ def entries(
     session: Session, labels: Mapping[str, str] | None, before: int | None
 ) -> Iterator[tuple[LogRecord, LogEntry]]:
     """Newest first. It reads in short transactions, since the caller may be waiting for a pager."""
-    project = session.require_project()
-    with session.objects.database.reading() as transaction:
-        names = _tags_by_tree(transaction, project)
+    project, names = session.require_project(), _tags_by_tree(session)
     while True:
         with session.objects.database.reading() as transaction:
             batch = list(islice(log.newest_first(transaction, project, before), _ENTRIES_AT_ONCE))
@@ -49,10 +46,8 @@ def changes(
 
 
 def show(session: Session, ref: str | None, paths: Iterable[StrPath], renames: bool) -> Shown:
-    project = session.require_project()
-    record = refs.entry_of(session.objects, project, ref)
-    with session.objects.database.reading() as transaction:
-        entry = public_log_entry(record, _tags_by_tree(transaction, project).get(record.tree, ()))
+    record = refs.entry_of(session.objects, session.require_project(), ref)
+    entry = public_log_entry(record, _tags_by_tree(session).get(record.tree, ()))
     old, new, since = _sides(session, record)
     return Shown(entry, Diff(old, new, path_filter(paths, old, new), renames=renames), since)
 
@@ -67,8 +62,9 @@ def _sides(session: Session, record: LogRecord) -> tuple[TreeView, TreeView, int
     return old, sources.stored_view(session, objects.root(record.tree)), earlier.number if earlier else None
 
 
-def _tags_by_tree(transaction: Transaction, project: ProjectRef) -> dict[bytes, list[str]]:
-    names: dict[bytes, list[str]] = {}
-    for tag in tags.all_tags(transaction, project):
-        names.setdefault(tag.tree, []).append(tag.name)
+def _tags_by_tree(session: Session) -> dict[bytes, list[str]]:
+    names = defaultdict(list)
+    with session.objects.database.reading() as transaction:
+        for tag in tags.all_tags(transaction, session.require_project()):
+            names[tag.tree].append(tag.name)
     return names

@@ -52,9 +52,8 @@ def follow_interrupted_write(session: Session, project: ProjectRef) -> None:
         if has_moved and latest is not None and _looks_like(session, project, latest.tree):
             write = replace(journal.write, folder=project.folder)
             with session.objects.database.writing() as transaction:
-                if journals.in_folder(transaction, folder) and not journals.in_folder(
-                    transaction, project.folder
-                ):
+                is_taken = journals.in_folder(transaction, project.folder)
+                if journals.in_folder(transaction, folder) and not is_taken:
                     journals.delete(transaction, journal)
                     journals.save(transaction, replace(journal, project_folder=project.folder, write=write))
 

@@ -1,17 +1,36 @@
 """Snapshot: stores the project's folder and adds it to the log."""
 
+from collections.abc import Mapping
+
+from msgspec import Struct
+
 from snapstore import pause
 from snapstore.compare.skipped import worth_telling
 from snapstore.folder.ignore import mistakes
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.scan.request import ScanRequest
-from snapstore.history import log, tags
+from snapstore.history import log, naming, tags
 from snapstore.history.tags import TagRecord
-from snapstore.operations.snapshots.annotation import Annotation
 from snapstore.results.entries import public_skipped
 from snapstore.results.snapshots import Snapshot
 from snapstore.session import Session
 from snapstore.work import Work
+
+
+class Annotation(Struct, frozen=True):
+    """What a caller gives a new log entry."""
+
+    message: str
+    tag: str | None
+    labels: Mapping[str, str] | None
+    force: bool = False
+    """Moves the tag if it already exists."""
+
+    def __post_init__(self) -> None:
+        naming.check_text(self.message, "message")
+        naming.check_labels(self.labels)
+        if self.tag is not None:
+            naming.check_name(self.tag, "tag")
 
 
 def take(

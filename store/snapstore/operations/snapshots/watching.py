@@ -29,7 +29,7 @@ def _client(session: Session, folder: bytes) -> "WatcherClient":
 
 
 def describe(session: Session, folder: bytes) -> WatcherInfo:
-    # Every snapshot asks, and importing `socket` would slow it by 5%.
+    # Every snapshot asks, and should not wait for the client and `socket` to load.
     with open_root(folder):
         if not os.path.exists(session.objects.layout.watcher_socket(folder)):
             return WatcherInfo(running=False)

@@ -21,7 +21,7 @@ from snapstore.objects.trees import BLOB_KINDS
 from snapstore.remedies import use
 from snapstore.results.upkeep import Collected, ProjectUsage, RunUsage, Usage
 from snapstore.session import Session
-from snapstore.work import Work
+from snapstore.work import Monitor, Work
 from snapstore.workspace import kinds, layers, locations, pool
 
 _SECONDS_TO_WAIT_FOR_AN_IDLE_STORE = 60
@@ -70,18 +70,18 @@ def _add(reachable: Reachable, project: ProjectRef, root: Root) -> None:
         raise DamageError(error.kind, message, hint) from None
 
 
-def collect(session: Session, dry_run: bool, accept: Collection[str], waiting: Work) -> Collected:
+def collect(session: Session, dry_run: bool, accept: Collection[str], monitor: Monitor) -> Collected:
     layout = session.objects.layout
     if set(accept) - {lost_history.REASON}:
         message = f"gc cannot accept {accept!r}"
         raise InputError("usage", message, f"give a list of reasons; the only one is {lost_history.REASON}")
     if dry_run:
-        with session.working(waiting.progress, waiting.cancel) as work:
+        with session.working(*monitor) as work:
             session.objects.database.check_structure()
             if not accept:
                 lost_history.refuse_if_marked(layout)
             return _collect(session.objects, work, {}, dry_run=True)
-    with session.locking_out_transfers(waiting.progress, waiting.cancel) as work:
+    with session.locking_out_transfers(monitor) as work:
         session.objects.database.check_structure()
         session.upgrade_if_old()
         if not accept:
@@ -131,9 +131,8 @@ def _delete_spare_sandboxes(session: Session, work: Work) -> dict[str, str]:
     with session.holding_store(work):
         record_upkeep.require_agreement(objects)
         with objects.database.reading() as transaction:
-            held = [
-                run for each in projects.check_listed(transaction) for run in runs.all_runs(transaction, each)
-            ]
+            listed = projects.check_listed(transaction)
+            held = [run for project in listed for run in runs.all_runs(transaction, project)]
     failures = {}
     for id in pool.spare_ids(objects.layout, held):
         try:
@@ -151,8 +150,7 @@ def _collect(objects: ObjectStore, work: Work, failures: dict[str, str], *, dry_
     survey.spare_ids = [id for id in survey.spare_ids if id not in failures]
     garbage = survey.garbage
     if dry_run:
-        freed, compacted = survey.reclaimable_bytes(objects), False
-        rewritten = len(garbage.packs_to_rewrite)
+        freed, rewritten, compacted = survey.reclaimable_bytes(objects), len(garbage.packs_to_rewrite), False
     else:
         pause.point("gc.planned")
         before = _size_without_workspaces(objects)

@@ -3,7 +3,6 @@
 import os
 from contextlib import nullcontext, suppress
 from itertools import islice
-from threading import Event
 from typing import TypeAlias
 
 from snapstore.errors import DamageError, os_errors
@@ -32,7 +31,7 @@ from snapstore.objects.transaction import Transaction, decode_record
 from snapstore.objects.verify import Inspection, cause_of
 from snapstore.results.upkeep import Affected, Verified
 from snapstore.session import Session
-from snapstore.work import ProgressCallback
+from snapstore.work import Monitor
 from snapstore.workspace import layers
 from snapstore.workspace.pool import IdleWorkspace
 
@@ -40,38 +39,32 @@ _Roots: TypeAlias = dict[ProjectRef, list[Root]]
 
 _MOST_PATHS_NAMED = 1000
 _MOST_RECORDS_NAMED = 20
-_RECORDS: dict[bytes, tuple[type, str]] = {
+_HOLDING_CONTENT: dict[bytes, tuple[type, str]] = {
     keys.LOG: (LogRecord, "log entry"),
     keys.TAG: (TagRecord, "a tag"),
     keys.RUN: (RunRecord, "a run"),
     keys.RESULT: (Result, "a result"),
     keys.WRITE: (Write, "a write"),
     keys.JOURNAL: (Journal, "an unfinished write"),
+    **{prefix: (old, "a run of an earlier format") for prefix, old in migration.OLD_RECORDS.items()},
+}
+_RECORDS: dict[bytes, tuple[type, str]] = {
+    **_HOLDING_CONTENT,
     keys.IDLE_WORKSPACE: (IdleWorkspace, "an idle workspace"),
     keys.CACHED_ROOT: (CacheHeader, "a stat cache"),
     keys.QUEUE: (QueueRecord, "a queue of tasks"),
     keys.TASK: (TaskRecord, "a task"),
     keys.TRUST: (TrustRecord, "what was trusted"),
     keys.HOUSEKEEPING: (Housekeeping, "the last gc"),
-    **{prefix: (old, "a run of an earlier format") for prefix, old in migration.OLD_RECORDS.items()},
 }
-_HOLDING_CONTENT = (
-    keys.LOG,
-    keys.TAG,
-    keys.RUN,
-    keys.RESULT,
-    keys.WRITE,
-    keys.JOURNAL,
-    *migration.OLD_RECORDS,
-)
 
 
-def verify(session: Session, progress: ProgressCallback | None, cancel: Event | None) -> Verified:
+def verify(session: Session, monitor: Monitor) -> Verified:
     objects = session.objects
     with os_errors():
         objects.database.check_structure()
         objects.database.check_entries()
-    with session.working(progress, cancel) as work:
+    with session.working(*monitor) as work:
         problems = _record_problems(objects, record_upkeep.check(objects))
         # Roots are read first, so all that they refer to was stored before the inspection began.
         with objects.database.reading() as transaction:
@@ -86,10 +79,10 @@ def verify(session: Session, progress: ProgressCallback | None, cancel: Event | 
         return _result(inspection, all_roots, problems, repaired=False, may_lack_history=is_lacking)
 
 
-def repair(session: Session, progress: ProgressCallback | None, cancel: Event | None) -> Verified:
+def repair(session: Session, monitor: Monitor) -> Verified:
     objects, layout = session.objects, session.objects.layout
     with (
-        session.locking_out_transfers(progress, cancel) as work,
+        session.locking_out_transfers(monitor) as work,
         objects.lock.held(work, exclusive=True),
         reserve.available(layout),
     ):
@@ -102,7 +95,7 @@ def repair(session: Session, progress: ProgressCallback | None, cancel: Event | 
         problems += _record_problems(objects, compared)
         undecodable = _undecodable(compared.values)
         # Before the repair, which leaves no sign of the loss.
-        if compared.may_be_incomplete or any(key.startswith(_HOLDING_CONTENT) for key in undecodable):
+        if compared.may_be_incomplete or any(key[:1] in _HOLDING_CONTENT for key in undecodable):
             lost_history.mark(layout)
         inspection = Inspection(objects, work, for_repair=True)
         inspection.repair()
