@@ -1,6 +1,5 @@
 """The difference between two trees, and each change in it."""
 
-import copy
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -170,8 +169,9 @@ class Diff:
 
     def filtered(self, *, globs: Iterable[str] = (), ignore_whitespace: bool = False) -> "Diff":
         """Only the paths that match `globs`, in the syntax of `.gitignore`; or no changes of whitespace."""
-        narrower, patterns = copy.copy(self), rule_options(globs, (), no_ignore=True)
-        vars(narrower).pop("skipped", None)
+        # Importing `copy` would slow the start of every command.
+        narrower, patterns = object.__new__(Diff), rule_options(globs, (), no_ignore=True)
+        vars(narrower).update((name, value) for name, value in vars(self).items() if name != "skipped")
         narrower._globs = RuleBook(Rules(patterns)) if patterns.exclude else self._globs
         narrower._ignores_whitespace |= ignore_whitespace
         return narrower
