@@ -24,10 +24,10 @@ def test_clean_merges_equal_gits(tmp_path):
         git = subprocess.run(
             [needs.program("git"), "merge-file", "-p", "ours", "base", "theirs"], capture_output=True
         )
-        merged = merge_lines(b"".join(lines), ours, theirs, b"run")
-        if git.returncode == 0 and merged.clean:
+        merged, is_clean = merge_lines(b"".join(lines), ours, theirs, b"run")
+        if git.returncode == 0 and is_clean:
             both_clean += 1
-            assert merged.content == git.stdout
+            assert merged == git.stdout
     assert both_clean > 150
 
 

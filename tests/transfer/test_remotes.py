@@ -9,7 +9,7 @@ import pytest
 
 from snapstore import DamageError, InputError, MachineError, Store
 from snapstore.transfer import outgoing_packs
-from snapstore.transfer.remotes import s3
+from snapstore.transfer.remotes import aws_profile, s3
 from snapstore_bench import s3_server
 from support import needs
 from support.files import Link, read, write
@@ -242,7 +242,7 @@ def test_a_damaged_remote_gives_a_refusal_or_the_right_tree(project, host, tmp_p
 def test_only_a_wish_for_unsigned_requests_stands_in_for_credentials(monkeypatch, value):
     monkeypatch.setenv("AWS_SKIP_SIGNATURE", value)
     if value.lower() == "true":
-        assert s3._profile() is None
+        assert aws_profile.chosen() is None
     else:
         with pytest.raises(MachineError, match="there are no S3 credentials"):
-            s3._profile()
+            aws_profile.chosen()

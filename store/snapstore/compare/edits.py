@@ -34,9 +34,6 @@ class Edit(Struct, array_like=True, frozen=True, gc=False):
     def reversed(self) -> "Edit":
         return Edit(self.path, self.new, self.old)
 
-    def involves(self, kind: Kind) -> bool:
-        return has_kind(self.old, kind) or has_kind(self.new, kind)
-
 
 def has_kind(state: State | None, kind: Kind) -> bool:
     return state is not None and state.kind is kind
@@ -74,9 +71,10 @@ def screened(
     """
     reasons: dict[bytes, SkipReason] = {}
     for edit in edits:
-        if edit.involves(Kind.UNREADABLE):
+        kinds = [state.kind for state in (edit.old, edit.new) if state]
+        if Kind.UNREADABLE in kinds:
             reasons[edit.path] = SkipReason.UNREADABLE
-        elif edit.involves(Kind.SYMLINK) and not links(edit):
+        elif Kind.SYMLINK in kinds and not links(edit):
             reasons[edit.path] = SkipReason.LINK
         elif not protected and is_protected(edit.path):
             reasons[edit.path] = SkipReason.PROTECTED

@@ -1,6 +1,5 @@
 """Groups changed lines, with some lines around them, into hunks."""
 
-from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
@@ -30,16 +29,14 @@ class Hunk(Struct, frozen=True):
     """Pass it in `hunks` to `Run.apply` to apply just this hunk. None if whitespace was ignored."""
 
 
-def groups(blocks: list[Block], context: int) -> Iterator[list[Block]]:
+def groups(blocks: list[Block], context: int) -> list[list[Block]]:
     """The blocks of each hunk."""
-    group: list[Block] = []
+    found: list[list[Block]] = []
     for block in blocks:
-        if group and block.old_start - group[-1].old_end > 2 * context:
-            yield group
-            group = []
-        group.append(block)
-    if group:
-        yield group
+        if not found or block.old_start - found[-1][-1].old_end > 2 * context:
+            found.append([])
+        found[-1].append(block)
+    return found
 
 
 def extent(old: Lines, group: list[Block], context: int) -> Block:
@@ -61,12 +58,11 @@ def hunk(old: Lines, new: Lines, group: list[Block], context: int, id: str | Non
     old_at = whole.old_start
     for old_start, old_end, new_start, new_end in [*group, (whole.old_end,) * 2 + (whole.new_end,) * 2]:
         shift = new_start - old_start
-        lines += (Line("context", n, n + shift, text) for n, text in _numbered(old, old_at, old_start))
-        lines += (Line("removed", n, None, text) for n, text in _numbered(old, old_start, old_end))
-        lines += (Line("added", None, n, text) for n, text in _numbered(new, new_start, new_end))
+        for number, text in enumerate(old.between(old_at, old_start), old_at + 1):
+            lines.append(Line("context", number, number + shift, text))
+        for number, text in enumerate(old.between(old_start, old_end), old_start + 1):
+            lines.append(Line("removed", number, None, text))
+        for number, text in enumerate(new.between(new_start, new_end), new_start + 1):
+            lines.append(Line("added", None, number, text))
         old_at = old_end
     return Hunk(*header(whole), lines, id)
-
-
-def _numbered(text: Lines, start: int, end: int) -> Iterator[tuple[int, bytes]]:
-    return enumerate(text.between(start, end), start + 1)

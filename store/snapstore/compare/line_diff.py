@@ -128,16 +128,14 @@ class _Matcher(NamedTuple):
                 old_at, min(old_at + _WINDOW_LINES, old_end), new_at, min(new_at + _WINDOW_LINES, new_end)
             )
             is_last = (window.old_end, window.new_end) == (old_end, new_end)
-            middle = old_at + _WINDOW_LINES // 2
+            middle, new_middle = old_at + _WINDOW_LINES // 2, new_at + _WINDOW_LINES // 2
             trusted = [match for match in self._minimal(window) if is_last or match[0] < middle]
             yield from trusted
             if is_last:
                 return
-            old_start, new_start, length = (
-                trusted[-1] if trusted else (middle, new_at + _WINDOW_LINES // 2, 0)
-            )
+            old_start, new_start, length = trusted[-1] if trusted else (middle, new_middle, 0)
             old_at, new_at = old_start + length, new_start + length
-            if old_at < middle and new_at < window.new_start + _WINDOW_LINES // 2:
+            if old_at < middle and new_at < new_middle:
                 old_at = middle
 
 

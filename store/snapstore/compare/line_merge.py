@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -18,12 +17,6 @@ from snapstore.objects.ids import blob_id
 from snapstore.objects.trees import REGULAR_KINDS
 
 
-class Merged(NamedTuple):
-    content: bytes
-    clean: bool
-    """If not, the content has conflict markers."""
-
-
 class _Region(Struct):
     """Lines of the base that one side or both have changed, with each side's blocks there."""
 
@@ -32,7 +25,8 @@ class _Region(Struct):
     blocks: tuple[list[Block], list[Block]]
 
 
-def merge_lines(base: bytes, ours: bytes, theirs: bytes, their_label: bytes) -> Merged:
+def merge_lines(base: bytes, ours: bytes, theirs: bytes, their_label: bytes) -> tuple[bytes, bool]:
+    """The content, and whether it is clean. If not, it has conflict markers."""
     base_lines, our_lines, their_lines = map(Lines, (base, ours, theirs))
     line_end = b"\r\n" if ours[: ours.find(b"\n") + 1].endswith(b"\r\n") else b"\n"
     merged: list[bytes] = []
@@ -46,9 +40,9 @@ def merge_lines(base: bytes, ours: bytes, theirs: bytes, their_label: bytes) -> 
             merged.append(our_version or their_version or b"")
         else:
             clean = False
-            merged += [b"<<<<<<< yours", line_end, _ended(our_version, line_end), b"=======", line_end]
-            merged += [_ended(their_version, line_end), b">>>>>>> ", their_label, line_end]
-    return Merged(b"".join([*merged, base_lines.text(position, len(base_lines))]), clean)
+            for part in (b"<<<<<<< yours", our_version, b"=======", their_version, b">>>>>>> " + their_label):
+                merged.append(part if not part or part.endswith(b"\n") else part + line_end)
+    return b"".join([*merged, base_lines.text(position, len(base_lines))]), clean
 
 
 def _regions(ours: list[Block], theirs: list[Block]) -> list[_Region]:
@@ -68,10 +62,6 @@ def _version(region: _Region, blocks: list[Block], lines: Lines) -> bytes | None
     start = blocks[0].new_start - (blocks[0].old_start - region.start)
     end = blocks[-1].new_end + (region.end - blocks[-1].old_end)
     return lines.text(start, end)
-
-
-def _ended(text: bytes, line_end: bytes) -> bytes:
-    return text if not text or text.endswith(b"\n") else text + line_end
 
 
 def merger(

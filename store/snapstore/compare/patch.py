@@ -12,8 +12,9 @@ from snapstore.compare.lines import Lines
 from snapstore.objects.trees import Kind
 
 _MODES = {Kind.FILE: b"100644", Kind.EXECUTABLE: b"100755", Kind.SYMLINK: b"120000"}
-_ESCAPES = dict(zip(b'\a\b\t\n\v\f\r"\\', b'abtnvfr"\\', strict=True))
-_PLAIN_BYTES = bytes(set(range(32, 127)) - _ESCAPES.keys())
+_PLAIN_BYTES = bytes(range(32, 127)).translate(None, b'"\\')
+_IN_QUOTES = {byte: b"%c" % byte if byte in _PLAIN_BYTES else b"\\%03o" % byte for byte in range(256)}
+_IN_QUOTES |= {byte: b"\\%c" % name for byte, name in zip(b'\a\b\t\n\v\f\r"\\', b'abtnvfr"\\', strict=True)}
 _BINARY_LINE_BYTES = 52
 _LENGTH_LETTERS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
@@ -65,13 +66,7 @@ def _quoted(path: bytes) -> bytes:
     # Unquoted, a folder whose name ends in a space makes Git misread the header.
     if not path.translate(None, _PLAIN_BYTES) and b" /" not in path:
         return path
-    return b'"' + b"".join(map(_escaped, path)) + b'"'
-
-
-def _escaped(byte: int) -> bytes:
-    if byte in _ESCAPES:
-        return b"\\%c" % _ESCAPES[byte]
-    return b"%c" % byte if 32 <= byte < 127 else b"\\%03o" % byte
+    return b'"' + b"".join(_IN_QUOTES[byte] for byte in path) + b'"'
 
 
 def _git_id(side: Side | None, text: Lines | None, git_hash: str) -> bytes:

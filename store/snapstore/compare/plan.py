@@ -123,11 +123,8 @@ def _merged(edit: Edit, present: State, merge: Merge | None) -> tuple[State, boo
     if merge is None or (outcome := merge(edit, present)) is None:
         return None
     mode_changed = edit.old is None or edit.old.kind is not edit.new.kind
-    state = _with_permissions(
-        edit, present, replace(outcome[0], kind=edit.new.kind if mode_changed else present.kind)
-    )
-    assert state is not None
-    return state, outcome[1]
+    merged = replace(outcome[0], kind=edit.new.kind if mode_changed else present.kind)
+    return _with_permissions(edit, present, merged), outcome[1]
 
 
 class _Planner(Struct):
@@ -195,7 +192,9 @@ class _Planner(Struct):
                 if self._planned_state(folder) is not None:
                     break
                 self.steps[folder] = Edit(folder, None, FOLDER)
-        self.steps[edit.path] = Edit(edit.path, present, _with_permissions(edit, present, edit.new))
+        self.steps[edit.path] = Edit(
+            edit.path, present, edit.new and _with_permissions(edit, present, edit.new)
+        )
         return None
 
     def _obstacle_above(self, edit: Edit) -> str | None:
@@ -251,9 +250,9 @@ class _Planner(Struct):
         return (one.kind, one.id) == (other.kind, other.id)
 
 
-def _with_permissions(edit: Edit, present: State | None, new: State | None) -> State | None:
+def _with_permissions(edit: Edit, present: State | None, new: State) -> State:
     """An edited file keeps the target's permission bits, apart from a changed executable bit."""
-    if new is None or present is None or present.permissions is None:
+    if present is None or present.permissions is None:
         return new
     if new.kind not in REGULAR_KINDS or present.kind not in REGULAR_KINDS:
         return new

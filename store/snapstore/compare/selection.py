@@ -78,7 +78,8 @@ def select(
         if not (is_whole or chosen):
             continue
         state = state_of(pair.new and pair.new.entry)
-        if not is_whole and len(chosen) < len(pair.blocks or ()) and _are_files(pair):
+        are_files = all(side and side.entry.kind in REGULAR_KINDS for side in (pair.old, pair.new))
+        if not is_whole and len(chosen) < len(pair.blocks or ()) and are_files:
             assert texts is not None and pair.old is not None
             content = with_blocks(*texts, sorted(chosen))
             state = State(pair.old.entry.kind, add_blob(content), len(content))
@@ -88,10 +89,6 @@ def select(
         if pair.new is not None:
             selection.states[pair.new.path] = state
     return selection
-
-
-def _are_files(pair: FilePair) -> bool:
-    return all(side and side.entry.kind in REGULAR_KINDS for side in (pair.old, pair.new))
 
 
 def _blocks_named(id: str, blocks: list[Block]) -> list[Block]:
@@ -112,18 +109,14 @@ def with_blocks(old: Lines, new: Lines, blocks: list[Block]) -> bytes:
 
 def chosen_edits(edits: list[Edit], states: dict[bytes, State | None]) -> list[Edit]:
     """The edits that bring about `states`. A folder is removed only if all its contents are chosen too."""
-    unchosen = (edit for edit in edits if edit.path not in states)
     above = {folder for edit in edits for folder in paths.parents(edit.path)}
-    staying = {
-        folder
-        for edit in unchosen
-        if edit.path not in above or not is_folder(edit.old)
-        for folder in paths.parents(edit.path)
-    }
+    emptied = {edit.path for edit in edits if edit.path in above and is_folder(edit.old)}
+    unchosen = {edit.path for edit in edits} - states.keys() - emptied
+    staying = {folder for path in unchosen for folder in paths.parents(path)}
     chosen = []
     for edit in edits:
         if edit.path in states:
             chosen.append(Edit(edit.path, edit.old, states[edit.path]))
-        elif is_folder(edit.old) and edit.path in above and edit.path not in staying:
+        elif edit.path in emptied and edit.path not in staying:
             chosen.append(Edit(edit.path, edit.old, None))
     return chosen

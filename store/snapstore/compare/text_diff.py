@@ -40,22 +40,17 @@ def _blocks_within(old: Lines, new: Lines, stretch: Block, budget: PairBudget) -
 
 def _stretches(old: Lines, new: Lines, stretch: Block) -> Iterator[Block]:
     """Cuts `stretch` into parts that are small enough to diff. The text between the parts is equal."""
-    stretch = _without_equal_ends(old, new, stretch)
-    if _is_small(stretch):
+    old_start, old_end, new_start, new_end = stretch = _without_equal_ends(old, new, stretch)
+    old_lines, new_lines = range(old_start, old_end), range(new_start, new_end)
+    if not (old_lines and new_lines) or len(old_lines) + len(new_lines) <= _MOST_LINES_AT_ONCE:
         yield stretch
         return
-    old_start, old_end, new_start, new_end = stretch
-    if old_end - old_start <= new_end - new_start:
-        old_cut, new_cut = _cut(old, range(old_start, old_end), new, range(new_start, new_end))
+    if len(old_lines) <= len(new_lines):
+        old_cut, new_cut = _cut(old, old_lines, new, new_lines)
     else:
-        new_cut, old_cut = _cut(new, range(new_start, new_end), old, range(old_start, old_end))
+        new_cut, old_cut = _cut(new, new_lines, old, old_lines)
     yield from _stretches(old, new, Block(old_start, old_cut, new_start, new_cut))
     yield from _stretches(old, new, Block(old_cut, old_end, new_cut, new_end))
-
-
-def _is_small(stretch: Block) -> bool:
-    lengths = stretch.old_end - stretch.old_start, stretch.new_end - stretch.new_start
-    return 0 in lengths or sum(lengths) <= _MOST_LINES_AT_ONCE
 
 
 def _without_equal_ends(old: Lines, new: Lines, stretch: Block) -> Block:

@@ -37,13 +37,10 @@ class PathFilter:
 
     def __init__(self, selected: Iterable[bytes]) -> None:
         self.paths = frozenset(selected)
-        self._above = {folder for path in self.paths for folder in paths.parents(path)}
+        self.above = {folder for path in self.paths for folder in paths.parents(path)}
 
     def selects(self, path: bytes) -> bool:
         return not self.paths or paths.is_within(path, self.paths)
-
-    def leads_to_selected(self, path: bytes) -> bool:
-        return path in self._above
 
 
 EVERYTHING = PathFilter(())
@@ -65,12 +62,12 @@ def differences(
             continue
         selected = only.selects(difference.path)
         if difference.is_unreadable:
-            if selected or only.leads_to_selected(difference.path):
+            if selected or difference.path in only.above:
                 yield difference
         elif difference.entry.kind is not Kind.DIRECTORY:
             if selected:
                 yield difference
-        elif selected or only.leads_to_selected(difference.path):
+        elif selected or difference.path in only.above:
             if selected and (difference.old is None or difference.new is None):
                 yield difference
             stack.append(below(difference))

@@ -1,18 +1,15 @@
 """The database as a process shares it among threads: transactions, their locks, and their records."""
 
-import fcntl
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 from snapstore import pause
 from snapstore.errors import MachineError, damaged, os_errors
 from snapstore.objects import disk, record_file
 from snapstore.objects.database_file import DatabaseFile, inode_of
-from snapstore.objects.environment import lost_database, record_size
 from snapstore.objects.layout import Layout
-from snapstore.objects.locks import holding, open_lock
 from snapstore.objects.transaction import Transaction
 
 _LEAST_SPARE_BYTES = 64 << 10
@@ -81,7 +78,7 @@ class Database:
         changes are not recorded.
         """
         layout, entry_end = self._layout, None
-        with self.file as environment, self._only_writer():
+        with self.file as environment, self._layout.only_writer():
             self.file.check_still_there()
             with environment.begin_write() as raw:
                 if prepare is not None:
@@ -101,17 +98,17 @@ class Database:
                 # The commit stands without its seal, which the next writer adds.
                 with suppress(MachineError):
                     record_file.seal(layout, entry_end)
-            record_size(layout, os.stat(layout.data_file).st_size)
+            layout.note_size(layout.data_file)
         pause.point("database.committed")
 
     def _agreed_number(self, transaction: Transaction) -> int | None:
         """The last commit's number, or None if `records` does not reach it."""
         committed = transaction.commit_number()
         if committed is None:
-            raise lost_database(self._layout, "has lost the number of its last commit")
+            raise self._layout.lost_database("has lost the number of its last commit")
         recorded = record_file.settle(self._layout, committed)
         if recorded > committed:
-            raise lost_database(self._layout, "lacks the latest changes")
+            raise self._layout.lost_database("lacks the latest changes")
         if transaction.store_format == 1:
             # An upgrade that was cut short may have left the file, and this write would outdate it.
             disk.remove(self._layout.records)
@@ -150,20 +147,14 @@ class Database:
         check: Callable[[str], list[str]] = verify.verify
         self.file.check_process()
         if not os.path.isfile(self._layout.data_file):
-            raise lost_database(self._layout, "is missing")
-        with self._only_writer():
+            raise self._layout.lost_database("is missing")
+        with self._layout.only_writer():
             try:
                 problems = check(self._layout.database)
             except verify.VerifyError as error:
                 problems = [str(error)]
         if problems:
-            raise lost_database(self._layout, f"is inconsistent ({problems[0]})")
-
-    def check_entries(self) -> None:
-        """Call it after `check_structure`, which misses some damage within a page."""
-        from snapstore.objects import database_trial
-
-        database_trial.check(self._layout)
+            raise self._layout.lost_database(f"is inconsistent ({problems[0]})")
 
     def compact(self) -> bool:
         """Swaps in a copy without free pages, which may hold what was deleted, if nobody else has it open.
@@ -173,10 +164,6 @@ class Database:
         spare = self.spare_bytes()
         needed = os.stat(self._layout.data_file).st_size - spare + _LEAST_SPARE_BYTES
         return disk.free_bytes(self._layout.root) >= needed and self.file.swap_in_compacted() and spare > 0
-
-    def _only_writer(self) -> AbstractContextManager[int]:
-        # LMDB's own write lock ignores Ctrl-C and can break across PID namespaces, so ours comes first.
-        return holding(open_lock(self._layout.lock("write")), fcntl.LOCK_EX)
 
 
 def inodes_in_use() -> set[tuple[int, int]]:

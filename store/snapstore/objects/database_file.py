@@ -11,15 +11,7 @@ import lmdb
 from snapstore import pause
 from snapstore.errors import InputError, os_errors
 from snapstore.objects import disk, keys
-from snapstore.objects.environment import (
-    OpenLmdb,
-    create_database,
-    explain,
-    explained,
-    lost_database,
-    noted_size,
-    record_size,
-)
+from snapstore.objects.environment import OpenLmdb, create_database, explain, explained
 from snapstore.objects.layout import Layout
 from snapstore.objects.locks import holding, open_lock, try_lock
 from snapstore.objects.transaction import IDENTITIES, Transaction
@@ -32,14 +24,14 @@ def inode_of(path: str) -> tuple[int, int]:
 
 def _check_not_truncated(layout: Layout) -> None:
     """LMDB takes an empty file for a new database, and dies of SIGBUS in a truncated one."""
-    expected = noted_size(layout)
+    expected = layout.noted_size()
     if not os.path.exists(layout.data_file):
-        raise lost_database(layout, "is missing")
+        raise layout.lost_database("is missing")
     size = os.stat(layout.data_file).st_size
     if size == 0:
-        raise lost_database(layout, "has been emptied")
+        raise layout.lost_database("has been emptied")
     if size < expected:
-        raise lost_database(layout, f"has been cut from {expected:,} bytes to {size:,}")
+        raise layout.lost_database(f"has been cut from {expected:,} bytes to {size:,}")
 
 
 class DatabaseFile:
@@ -97,7 +89,7 @@ class DatabaseFile:
     def check_still_there(self) -> None:
         """A commit to a file that has been deleted would be reported, and lost."""
         if not os.path.exists(self._layout.data_file) or inode_of(self._layout.data_file) != self._data_inode:
-            raise lost_database(self._layout, "has been deleted or replaced")
+            raise self._layout.lost_database("has been deleted or replaced")
 
     @contextmanager
     def alone(self) -> Iterator[bool]:
@@ -134,7 +126,7 @@ class DatabaseFile:
                     fill(staging)
                 staged_file = os.path.join(staging, "data.mdb")
                 os.chmod(staged_file, 0o600)
-                record_size(layout, os.stat(staged_file).st_size)
+                layout.note_size(staged_file)
                 for path in (staged_file, layout.size_note):
                     disk.flush_path(path)
                 pause.point("compact.copied")
@@ -164,7 +156,7 @@ class DatabaseFile:
             with explained(layout), environment.begin_read() as raw:
                 identity = raw.get(keys.IDENTITY)
             if identity not in IDENTITIES.values():
-                raise lost_database(layout, "has been emptied or replaced")
+                raise layout.lost_database("has been emptied or replaced")
             self._data_inode, self.reader_table_inode = map(inode_of, (layout.data_file, layout.reader_table))
             on_failure.pop_all()
         return environment

@@ -1,6 +1,5 @@
 """Uses every entry of the database in a process of its own, since LMDB crashes on some kinds of damage."""
 
-import fcntl
 import signal
 import subprocess
 import sys
@@ -11,25 +10,24 @@ import lmdb
 from snapstore.errors import DamageError, SnapstoreError
 from snapstore.helper_process import start_module
 from snapstore.objects import keys
-from snapstore.objects.environment import OpenLmdb, lost_database
+from snapstore.objects.environment import OpenLmdb
 from snapstore.objects.layout import Layout
-from snapstore.objects.locks import holding, open_lock
 
 _DAMAGED = 5
 _CRASHES = (-signal.SIGABRT, -signal.SIGBUS, -signal.SIGFPE, -signal.SIGSEGV)
 
 
 def check(layout: Layout) -> None:
+    """Call it after `Database.check_structure`, which misses some damage within a page."""
     quiet = subprocess.DEVNULL
     process = start_module(__name__, layout.root, stdin=quiet, stdout=quiet, stderr=quiet)
     if process.wait() in (_DAMAGED, *_CRASHES):
-        raise lost_database(layout, "has an entry that cannot be read")
+        raise layout.lost_database("has an entry that cannot be read")
 
 
 def _is_usable(layout: Layout) -> bool:
     # This process takes the lock itself, since it may outlive the one that started it.
-    only_writer = holding(open_lock(layout.lock("write")), fcntl.LOCK_EX)
-    with only_writer, closing(OpenLmdb(layout, layout.database)) as environment:
+    with layout.only_writer(), closing(OpenLmdb(layout, layout.database)) as environment:
         with environment.begin_read() as reading:
             if any(reading.get(key) != value for key, value in reading.cursor()):
                 return False

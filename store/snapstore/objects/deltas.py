@@ -1,15 +1,18 @@
-"""Stores an object as a change to an earlier one, where that is worth it."""
+"""Stores an object as a change to its earlier version, where that is worth it."""
 
+from bisect import bisect_right
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
+from itertools import accumulate
 
 from snapstore.errors import DamageError
 from snapstore.objects import index
 from snapstore.objects.compression import compress_delta, compress_frame
-from snapstore.objects.index import ObjectFamily
+from snapstore.objects.index import Chunk, ObjectFamily
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.packer import Packer
 from snapstore.objects.packs import PackedObject
+from snapstore.objects.trees import BLOB_KINDS, Kind, ReadTree, TreeEntry, decode_tree
 
 LONGEST_CHAIN = 16
 
@@ -19,6 +22,8 @@ _LARGEST_OBJECT = 16 << 20
 _CLEAR_GAIN = 16
 # The base's id is in the pack's table and in the index.
 _DELTA_OVERHEAD = 64
+_REMEMBERED_FOLDERS = 256
+_MISSES_BEFORE_SAMPLING = 8
 
 
 class DeltaWriter:
@@ -33,8 +38,7 @@ class DeltaWriter:
 
     def add(self, id: bytes, content: bytes, previous: bytes | None) -> bool:
         """`previous` is the id of an earlier version, if any. Returns whether it became a delta."""
-        base = None if previous is None else self._base_for(id, previous)
-        return self.add_on(id, content, base)
+        return self.add_on(id, content, previous and self._base_for(id, previous))
 
     def add_on(self, id: bytes, content: bytes, base: bytes | None) -> bool:
         """As `add`, where the caller knows that the chain stays short and cannot become a circle."""
@@ -67,3 +71,74 @@ def _worthwhile_delta(content: bytes, base: bytes) -> bytes | None:
     delta = compress_delta(content, base)
     cost = len(delta) + _DELTA_OVERHEAD
     return delta if cost * _CLEAR_GAIN < len(content) or cost * 2 < len(compress_frame(content)) else None
+
+
+class PreviousTree:
+    """Only ever a guess at good bases. It reads no more of the tree than the changed paths lead to."""
+
+    def __init__(self, read_tree: ReadTree, root: bytes) -> None:
+        self._read_tree = read_tree
+        self._root = TreeEntry(b"", Kind.DIRECTORY, root, 0)
+        self._entries = lru_cache(_REMEMBERED_FOLDERS)(self._read_entries)
+
+    def file_at(self, path: bytes) -> TreeEntry | None:
+        entry: TreeEntry | None = self._root
+        for name in path.split(b"/"):
+            if entry is None or entry.kind is not Kind.DIRECTORY:
+                return None
+            entry = self._entries(entry.id).get(name)
+        return entry if entry is not None and entry.kind in BLOB_KINDS else None
+
+    def counterparts(self, new_trees: dict[bytes, bytes]) -> dict[bytes, bytes]:
+        """For each of the encoded `new_trees` that has one, the id of the folder that was at its path."""
+        subfolders = {
+            id: [entry for entry in decode_tree(encoded) if entry.id in new_trees]
+            for id, encoded in new_trees.items()
+        }
+        roots = new_trees.keys() - {entry.id for entries in subfolders.values() for entry in entries}
+        found = dict.fromkeys(roots, self._root.id)
+        pending = list(roots)
+        while pending:
+            id = pending.pop()
+            for entry in subfolders[id]:
+                earlier = self._entries(found[id]).get(entry.name)
+                if earlier is not None and earlier.kind is Kind.DIRECTORY and entry.id not in found:
+                    found[entry.id] = earlier.id
+                    pending.append(entry.id)
+        return found
+
+    def _read_entries(self, id: bytes) -> dict[bytes, TreeEntry]:
+        with suppress(DamageError):
+            return {entry.name: entry for entry in self._read_tree(id)}
+        return {}
+
+
+class PreviousChunks:
+    """Follows a large file's earlier version, chunk by chunk, as the new one is read."""
+
+    def __init__(self, chunks: list[Chunk]) -> None:
+        self._chunks = chunks
+        self._ends = list(accumulate(chunk.size for chunk in chunks))
+        self._places = {chunk.id: place for place, chunk in enumerate(chunks)}
+        self._offset = 0
+        """In the earlier version: where the next chunk would begin."""
+        self._misses = 0
+
+    def base_for(self, chunk: Chunk) -> bytes | None:
+        # A file that was rewritten altogether is not worth a failed attempt for every chunk.
+        is_worth_trying = self._misses < _MISSES_BEFORE_SAMPLING or not self._misses % _MISSES_BEFORE_SAMPLING
+        return self._chunks[self._place_covering(chunk)].id if self._chunks and is_worth_trying else None
+
+    def note(self, became_delta: bool) -> None:
+        self._misses = 0 if became_delta else self._misses + 1
+
+    def pass_by(self, chunk: Chunk) -> None:
+        """An unchanged chunk shows how far insertions and deletions have moved the content."""
+        place = self._place_covering(chunk)
+        if place < 0 or self._chunks[place].id != chunk.id:
+            place = self._places.get(chunk.id, -1)
+        self._offset = self._ends[place] if place >= 0 else self._offset + chunk.size
+
+    def _place_covering(self, chunk: Chunk) -> int:
+        """Of the earlier chunk that holds the middle of this one, or else of the last."""
+        return min(bisect_right(self._ends, self._offset + chunk.size // 2), len(self._chunks) - 1)

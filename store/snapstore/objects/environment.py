@@ -4,11 +4,11 @@ import fcntl
 import os
 import resource
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 
 import lmdb
 
-from snapstore.errors import DamageError, MachineError, SnapstoreError, damaged
+from snapstore.errors import MachineError, SnapstoreError, damaged
 from snapstore.objects import disk, keys, semaphores
 from snapstore.objects.layout import Layout
 from snapstore.objects.locks import holding
@@ -28,7 +28,10 @@ class OpenLmdb:
 
     def __init__(self, layout: Layout, folder: str) -> None:
         table_path = os.path.join(folder, "lock.mdb")
-        _preallocate_reader_table(table_path)
+        # LMDB would leave the file sparse and map it, which is a SIGBUS on a full disk.
+        if not os.path.exists(table_path) or os.stat(table_path).st_size == 0:
+            with disk.opened(table_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND) as fd:
+                disk.write_all(fd, bytes(_READER_TABLE_BYTES))
         self._semaphores: semaphores.Semaphores | None = None
         self._using_reader_table: Callable[[], AbstractContextManager[None]] = nullcontext
         with ExitStack() as resources:
@@ -103,30 +106,6 @@ def _open_with_largest_map(layout: Layout, folder: str) -> lmdb.Environment:
         map_size //= 4
 
 
-def _preallocate_reader_table(path: str) -> None:
-    """LMDB would leave the file sparse and map it, which is a SIGBUS on a full disk."""
-    if os.path.exists(path) and os.stat(path).st_size > 0:
-        return
-    with disk.opened(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND) as fd:
-        disk.write_all(fd, bytes(_READER_TABLE_BYTES))
-
-
-def record_size(layout: Layout, size: int) -> None:
-    """Notes the database file's size, to detect truncation. A lost note only weakens that check."""
-    with disk.opened(layout.size_note, os.O_WRONLY | os.O_CREAT) as fd:
-        os.pwrite(fd, size.to_bytes(8, "big"), 0)
-
-
-def noted_size(layout: Layout) -> int:
-    with suppress(FileNotFoundError), open(layout.size_note, "rb") as note:
-        return int.from_bytes(note.read(8), "big")
-    return 0
-
-
-def lost_database(layout: Layout, what_happened: str) -> DamageError:
-    return damaged(f"its database {layout.data_file} {what_happened}")
-
-
 @contextmanager
 def explained(layout: Layout) -> Iterator[None]:
     try:
@@ -140,7 +119,7 @@ def explain(layout: Layout, error: lmdb.Error) -> SnapstoreError:
         message = f"the database {layout.data_file} does not fit in the address space this process may use"
         return MachineError("address_space", message, "raise the limit that `ulimit -v` shows")
     if isinstance(error, lmdb.InvalidError | lmdb.VersionMismatchError):
-        return lost_database(layout, "is not a database any more")
+        return layout.lost_database("is not a database any more")
     if isinstance(error, lmdb.CorruptedError | lmdb.PageNotFoundError | lmdb.PanicError):
         return damaged(f"{layout.data_file}: {error}")
     # A short write on a full disk arrives as a plain I/O error.

@@ -10,14 +10,13 @@ from typing import Protocol, Self
 from snapstore.errors import DamageError, damaged
 from snapstore.objects import chunking, index, keys, reachable
 from snapstore.objects.blobs import BlobReader
-from snapstore.objects.deltas import DeltaWriter
+from snapstore.objects.deltas import DeltaWriter, PreviousChunks, PreviousTree
 from snapstore.objects.ids import blob_id
 from snapstore.objects.index import BLOBS, TREES, Chunk
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.packer import Packer
 from snapstore.objects.packs import ObjectType, PackedObject
 from snapstore.objects.paths import printable
-from snapstore.objects.previous import PreviousChunks, PreviousTree
 from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import Kind, TreeEntry, decode_tree
 from snapstore.work import Work
@@ -93,10 +92,10 @@ class Ingest:
                 self.add_blob(content, path)
             elif id in missing and id not in self._blobs:
                 self._blobs.add(id)
-                if self._previous is None:
+                if self._previous is None or path is None:
                     self._packer.add(ObjectType.BLOB, id, content)
                 else:
-                    earlier = self._earlier_file(path)
+                    earlier = self._previous.file_at(path)
                     self._blob_writer.add(id, content, earlier.id if earlier else None)
         self._commit_if_large()
 
@@ -142,11 +141,8 @@ class Ingest:
             self._commit_if_large()
         earlier.pass_by(chunk)
 
-    def _earlier_file(self, path: bytes | None) -> TreeEntry | None:
-        return None if path is None or self._previous is None else self._previous.file_at(path)
-
     def _earlier_chunks(self, path: bytes | None) -> list[Chunk]:
-        if (earlier := self._earlier_file(path)) is not None:
+        if self._previous and path and (earlier := self._previous.file_at(path)):
             with suppress(DamageError):
                 return BlobReader(self._objects).chunks(earlier.id) or [Chunk(earlier.id, earlier.size)]
         return []

@@ -3,7 +3,7 @@
 import fcntl
 import os
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Annotated
 
 import msgspec
@@ -11,7 +11,7 @@ import msgspec
 from snapstore import pause, platforms
 from snapstore.errors import DamageError, InputError, MachineError, damaged, os_errors
 from snapstore.objects import disk
-from snapstore.objects.locks import holding
+from snapstore.objects.locks import holding, open_lock
 from snapstore.objects.paths import printable
 from snapstore.remedies import use
 
@@ -87,6 +87,24 @@ class Layout:
 
     def write_marker(self, version: int) -> None:
         disk.replace_file(self.marker, _encoded_marker(version))
+
+    def note_size(self, data_file: str) -> None:
+        """Notes the database file's size, to detect truncation. A lost note only weakens that check."""
+        size = os.stat(data_file).st_size
+        with disk.opened(self.size_note, os.O_WRONLY | os.O_CREAT) as fd:
+            os.pwrite(fd, size.to_bytes(8, "big"), 0)
+
+    def noted_size(self) -> int:
+        with suppress(FileNotFoundError), open(self.size_note, "rb") as note:
+            return int.from_bytes(note.read(8), "big")
+        return 0
+
+    def lost_database(self, what_happened: str) -> DamageError:
+        return damaged(f"its database {self.data_file} {what_happened}")
+
+    def only_writer(self) -> AbstractContextManager[int]:
+        # LMDB's own write lock ignores Ctrl-C and can break across PID namespaces, so ours comes first.
+        return holding(open_lock(self.lock("write")), fcntl.LOCK_EX)
 
     def check_outside(self, path: bytes) -> None:
         """Raises if the canonical `path` lies in the store, unless it is in a workspace."""

@@ -9,7 +9,7 @@ from functools import partial
 from snapstore.errors import DamageError, InputError
 from snapstore.objects import disk, keys, packs, record_file, reserve
 from snapstore.objects.database import Database
-from snapstore.objects.environment import create_database, record_size
+from snapstore.objects.environment import create_database
 from snapstore.objects.index import TREES, Find, ObjectFamily
 from snapstore.objects.layout import FORMAT_VERSION, Layout
 from snapstore.objects.locks import StoreLock
@@ -21,7 +21,7 @@ from snapstore.remedies import use
 def _fill(layout: Layout) -> None:
     record_file.replace(layout, {}, 0)
     create_database(layout, layout.database, FORMAT_VERSION)
-    record_size(layout, os.stat(layout.data_file).st_size)
+    layout.note_size(layout.data_file)
 
 
 class ObjectStore:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from snapstore.errors import DamageError, damaged, os_errors
@@ -64,16 +65,13 @@ def _segments(path: str, end: int, stop: int = 0) -> list[_Segment]:
 
 
 def _segment_ending(path: str, end: int) -> _Segment | None:
-    table_end = end - TRAILER.size
+    table_end, read = end - TRAILER.size, partial(packs.read_range, path)
     if table_end < len(HEADER):
         return None
     with suppress(DamageError):
-        table_size, digest = TRAILER.unpack(packs.read_range(path, table_end, TRAILER.size))
+        table_size, digest = TRAILER.unpack(read(table_end, TRAILER.size))
         table_start = table_end - table_size
-        if (
-            table_start >= len(HEADER)
-            and blob_id(table := packs.read_range(path, table_start, table_size)) == digest
-        ):
+        if table_start >= len(HEADER) and blob_id(table := read(table_start, table_size)) == digest:
             listings = decode_record(table, list[DeltaListing])
             start = table_start - sum(listing.stored_size for listing in listings) - len(HEADER)
             if start >= 0:

@@ -11,14 +11,7 @@ from snapstore.errors import os_errors
 from snapstore.objects import disk, index, keys, packs
 from snapstore.objects.compression import compress_frame
 from snapstore.objects.layout import Layout
-from snapstore.objects.packs import (
-    HEADER_2,
-    PACK_ID_SIZE,
-    DeltaListing,
-    FrameListing,
-    ObjectType,
-    PackedObject,
-)
+from snapstore.objects.packs import HEADER_2, DeltaListing, FrameListing, ObjectType, PackedObject
 from snapstore.objects.transaction import Transaction
 from snapstore.work import Pipeline, Work
 
@@ -75,10 +68,11 @@ class _Segment:
         self._unwritten.append(stored)
         return index.values_in(frame, listing)
 
-    def finish(self) -> None:
+    def finish(self) -> list[bytes]:
+        """Returns all that is still unwritten."""
         ending, self._table = packs.ending_for(self._table), []
         self.end += len(ending)
-        self._unwritten.append(ending)
+        return [*self.take_unwritten(), ending]
 
     def take_unwritten(self) -> list[bytes]:
         pieces, self._unwritten = self._unwritten, []
@@ -92,7 +86,7 @@ class _NewPack:
     """Until the database names it, it is only garbage."""
 
     def __init__(self, layout: Layout, mode: int = 0o400) -> None:
-        self.segment = _Segment(os.urandom(PACK_ID_SIZE), 0)
+        self.segment = _Segment(os.urandom(packs.PACK_ID_SIZE), 0)
         self._path = layout.pack(self.segment.pack_id)
         with os_errors("cannot create", self._path):
             self._file = io.FileIO(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w")
@@ -216,17 +210,15 @@ class Packer:
     def _finish_pack(self) -> None:
         if self._unfinished_pack is not None:
             pack, self._unfinished_pack = self._unfinished_pack, None
-            pack.segment.finish()
             flush = partial(self._flushing.put, pack.flush_and_close)
-            self._writing.put(partial(pack.write, pack.segment.take_unwritten()), lambda _: flush())
+            self._writing.put(partial(pack.write, pack.segment.finish()), lambda _: flush())
             self.written_bytes += pack.segment.end
 
     def _append_held(self, transaction: Transaction) -> None:
         """The caller holds the write lock until it has committed the pack's new size."""
         segment = self._next_segment(transaction)
         self._place_held(segment)
-        segment.finish()
-        data = b"".join(segment.take_unwritten())
+        data = b"".join(segment.finish())
         start, path = segment.end - len(data), self._layout.pack(segment.pack_id)
         has_leftover = packs.check_size(self._layout, segment.pack_id, start) > start
         with os_errors("cannot write", path), open(path, "r+b", buffering=0) as file:

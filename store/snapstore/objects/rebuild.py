@@ -5,8 +5,7 @@ from contextlib import suppress
 
 from snapstore import pause
 from snapstore.errors import DamageError, InputError, damaged
-from snapstore.objects import lost_history, record_file
-from snapstore.objects.environment import noted_size, record_size
+from snapstore.objects import database_trial, lost_history, record_file
 from snapstore.objects.layout import FORMAT_VERSION
 from snapstore.objects.object_store import ObjectStore
 from snapstore.remedies import use
@@ -38,10 +37,10 @@ def _check_database(objects: ObjectStore) -> list[DamageError]:
     layout, found = objects.layout, []
     objects.database.check_structure()
     # Every page is there, so a larger size in the note is the note's fault.
-    if (size := os.stat(layout.data_file).st_size) < noted_size(layout):
+    if os.stat(layout.data_file).st_size < layout.noted_size():
         found.append(damaged(f"{layout.size_note} gives a wrong size"))
-        record_size(layout, size)
-    objects.database.check_entries()
+        layout.note_size(layout.data_file)
+    database_trial.check(layout)
     with objects.database.reading(for_repair=True) as transaction:
         is_format_1 = transaction.store_format == 1
     if is_format_1:

@@ -106,11 +106,8 @@ def read(layout: Layout) -> Commits:
 
 def peek_last(layout: Layout) -> Commit | None:
     """The entry at the very end, without its changes and unchecked, at a cost that does not grow."""
-    with (
-        os_errors("cannot read", layout.records),
-        suppress(FileNotFoundError, struct.error),
-        disk.opened(layout.records, os.O_RDONLY) as fd,
-    ):
+    path, no_entry = layout.records, (FileNotFoundError, struct.error)
+    with os_errors("cannot read", path), suppress(*no_entry), disk.opened(path, os.O_RDONLY) as fd:
         end = os.fstat(fd).st_size
         trailer = os.pread(fd, _TRAILER.size, max(0, end - _TRAILER.size))
         length, number, _, seal = _TRAILER.unpack(trailer)

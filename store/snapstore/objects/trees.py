@@ -103,14 +103,14 @@ def walk(read: ReadTree, root: TreeEntry, path: bytes = b"") -> Iterator[tuple[b
     stack = [(path, iter(children(read, root)))]
     while stack:
         folder, remaining = stack[-1]
-        entry = next(remaining, None)
-        if entry is None:
+        for entry in remaining:
+            entry_path = paths.join(folder, entry.name)
+            yield entry_path, entry
+            if entry.kind is Kind.DIRECTORY:
+                stack.append((entry_path, iter(children(read, entry))))
+                break
+        else:
             stack.pop()
-            continue
-        entry_path = paths.join(folder, entry.name)
-        yield entry_path, entry
-        if entry.kind is Kind.DIRECTORY:
-            stack.append((entry_path, iter(children(read, entry))))
 
 
 class MemoryTrees:

@@ -14,9 +14,8 @@ from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.packs import HEADER
 from snapstore.objects.trees import TreeEntry
 from snapstore.remedies import use_option
-from snapstore.transfer import incoming_packs, outgoing_packs
-from snapstore.transfer.incoming_packs import InvalidDataError
-from snapstore.transfer.validate import Validator
+from snapstore.transfer import outgoing_packs
+from snapstore.transfer.validate import LARGEST_RECORD, InvalidDataError, Validator, frames_listed
 from snapstore.work import Pipeline, Work
 
 MAGIC = b"SNAPBNDL"
@@ -24,7 +23,7 @@ VERSION = 1
 
 _HEAD = struct.Struct(f">8sI{ID_SIZE}s{ID_SIZE}s")
 _LENGTH = struct.Struct(">I")
-_LARGEST_PACK = 2 * incoming_packs.LARGEST_RECORD
+_LARGEST_PACK = 2 * LARGEST_RECORD
 _PIECE = 1 << 20
 
 
@@ -74,7 +73,7 @@ def read(stream: IO[bytes], name: str, objects: ObjectStore, ingest: Ingest, wor
                     raise InvalidDataError("it gives an impossible size for a pack")
                 if not (pack := reader.read(length)).startswith(HEADER):
                     raise InvalidDataError("a pack has the wrong header")
-                for frame in incoming_packs.frames_listed(pack):
+                for frame in frames_listed(pack):
                     unpacking.put(partial(frame.content, pack), partial(validator.take, frame))
         if reader.hasher.digest() != reader.read(ID_SIZE):
             raise InvalidDataError("it does not match its checksum")

@@ -14,7 +14,7 @@ from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.packer import FrameBuilder
 from snapstore.objects.packs import FrameListing, ObjectType, PackedObject
 from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry, children
-from snapstore.transfer.incoming_packs import LARGEST_RECORD
+from snapstore.transfer.validate import LARGEST_RECORD
 from snapstore.work import Pipeline, Work
 
 PACK_TARGET = 16 << 20

@@ -19,10 +19,10 @@ from snapstore.results.entries import public_skipped
 from snapstore.results.snapshots import Transferred
 from snapstore.results.writes import ConflictError
 from snapstore.session import Session, StrPath
-from snapstore.transfer.incoming_packs import InvalidDataError
 from snapstore.transfer.remotes import download, upload
 from snapstore.transfer.remotes.remote import Remote
 from snapstore.transfer.remotes.urls import open_storage
+from snapstore.transfer.validate import InvalidDataError
 from snapstore.work import Work
 
 _TREES_REMEMBERED = 4

@@ -21,7 +21,7 @@ from snapstore.history.tags import TagRecord
 from snapstore.history.trust import TrustRecord
 from snapstore.history.upgrade import upgrade
 from snapstore.history.writes import Write
-from snapstore.objects import keys, lost_history, rebuild, record_upkeep, reserve
+from snapstore.objects import database_trial, keys, lost_history, rebuild, record_upkeep, reserve
 from snapstore.objects.gc import delete_keys
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.paths import printable
@@ -63,7 +63,7 @@ def verify(session: Session, monitor: Monitor) -> Verified:
     objects = session.objects
     with os_errors():
         objects.database.check_structure()
-        objects.database.check_entries()
+        database_trial.check(objects.layout)
     with session.working(*monitor) as work:
         problems = _record_problems(objects, record_upkeep.check(objects))
         # Roots are read first, so all that they refer to was stored before the inspection began.

@@ -9,18 +9,36 @@ from typing import Any
 from snapstore.errors import MachineError, SnapstoreError
 
 NO_EXTRA_HINT = "install snapstore with its extra: `pip install '.[s3]'`"
-NO_CREDENTIALS_HINT = (
+_NO_CREDENTIALS_HINT = (
     "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; "
     "for an instance's role, set AWS_EC2_METADATA_DISABLED=false"
 )
 
 _FILES = {"AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials", "AWS_CONFIG_FILE": "~/.aws/config"}
+_ROLE_VARIABLES = (
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+)
 # botocore would go on to these if the profile has no key, and the last two ask a metadata service.
 _NOT_PROFILES = ("env", "ec2-credentials-file", "boto-config", "container-role", "iam-role")
 
 
-def has_files() -> bool:
-    return any(os.path.exists(os.path.expanduser(os.environ.get(*place))) for place in _FILES.items())
+def chosen() -> "Profile | None":
+    """None if obstore finds the credentials in the environment, or needs none."""
+    variables = os.environ
+    has_key = variables.get("AWS_ACCESS_KEY_ID") and variables.get("AWS_SECRET_ACCESS_KEY")
+    if has_key or variables.get("AWS_SKIP_SIGNATURE", "").lower() == "true":
+        return None
+    if name := variables.get("AWS_PROFILE"):
+        return Profile(name)
+    wants_instance_role = variables.get("AWS_EC2_METADATA_DISABLED", "").lower() == "false"
+    if wants_instance_role or any(map(variables.get, _ROLE_VARIABLES)):
+        return None
+    if any(os.path.exists(os.path.expanduser(variables.get(*place))) for place in _FILES.items()):
+        return Profile("default")
+    # obstore would go looking for a metadata service, which nobody has asked for.
+    raise MachineError("remote_denied", "there are no S3 credentials", _NO_CREDENTIALS_HINT)
 
 
 class Profile:
@@ -35,7 +53,7 @@ class Profile:
             session = botocore.session.Session(profile=name)
             if name not in session.available_profiles:
                 message = f"there are no S3 credentials: the AWS settings have no profile '{name}'"
-                raise MachineError("remote_denied", message, NO_CREDENTIALS_HINT)
+                raise MachineError("remote_denied", message, _NO_CREDENTIALS_HINT)
             settings = session.get_scoped_config()
             services = session.full_config.get("services", {}).get(settings.get("services"), {})
             for_s3 = services.get("s3", {})
@@ -47,7 +65,7 @@ class Profile:
             self._credentials = session.get_credentials()
         if self._credentials is None:
             message = f"there are no S3 credentials in the AWS profile '{name}'"
-            raise MachineError("remote_denied", message, NO_CREDENTIALS_HINT)
+            raise MachineError("remote_denied", message, _NO_CREDENTIALS_HINT)
         self.renew()
 
     def renew(self) -> None:

@@ -1,8 +1,8 @@
 """Fetches what the store lacks of a remote's tree: the trees from the top down, and then the blobs."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -11,10 +11,9 @@ from snapstore.objects import keys, trees
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry
-from snapstore.transfer.incoming_packs import ForeignFrame, InvalidDataError
 from snapstore.transfer.remotes.remote import Remote
 from snapstore.transfer.remotes.upload import REQUESTS_AT_ONCE
-from snapstore.transfer.validate import Validator
+from snapstore.transfer.validate import ForeignFrame, InvalidDataError, Validator
 from snapstore.work import Pipeline, Work
 
 _LARGEST_REQUEST = 8 << 20
@@ -95,12 +94,11 @@ class _Puller(Struct):
         pause.point("pull.range_taken")
 
 
-def _neighbours(frames: list[ForeignFrame]) -> Iterator[list[ForeignFrame]]:
+def _neighbours(frames: list[ForeignFrame]) -> list[list[ForeignFrame]]:
     """Frames that are best fetched in one request."""
-    group = frames[:1]
-    for frame in frames[1:]:
-        if frame.offset - group[-1].end > _WIDEST_GAP or frame.end - group[0].offset > _LARGEST_REQUEST:
-            yield group
-            group = []
-        group.append(frame)
-    yield group
+    groups = [frames[:1]]
+    for earlier, frame in pairwise(frames):
+        if frame.offset - earlier.end > _WIDEST_GAP or frame.end - groups[-1][0].offset > _LARGEST_REQUEST:
+            groups.append([])
+        groups[-1].append(frame)
+    return groups

@@ -10,8 +10,7 @@ from msgspec import Struct
 from snapstore import pause
 from snapstore.errors import InputError
 from snapstore.objects.ids import DIGEST_SIZE, short_digest
-from snapstore.transfer import incoming_packs
-from snapstore.transfer.incoming_packs import ForeignFrame, InvalidDataError
+from snapstore.transfer.validate import ForeignFrame, InvalidDataError, frames_listed
 
 T = TypeVar("T")
 
@@ -134,7 +133,7 @@ class Remote:
     def index(self, pack: str) -> list[ForeignFrame]:
         if (fetched := self._get(f"indexes/{pack}", _LARGEST_INDEX)) is None:
             raise InvalidDataError(f"the index of the pack {pack} is missing")
-        return incoming_packs.frames_listed(fetched.content)
+        return frames_listed(fetched.content)
 
     def read_pack(self, pack: str, start: int, end: int) -> bytes:
         content = self._storage.get_range(f"packs/{pack}", start, end - start) or b""

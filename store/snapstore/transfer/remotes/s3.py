@@ -24,11 +24,6 @@ T = TypeVar("T")
 ATTEMPTS = 6
 FIRST_PAUSE_SECONDS = 0.1
 
-_ROLE_VARIABLES = (
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-)
 _RETRIED_STATUSES = (408, 409, 429)
 _EXPIRED_CODES = ("ExpiredToken", "TokenRefreshRequired")
 _TIMED_OUT = "no answer in time"
@@ -37,23 +32,6 @@ _LARGEST_SMALL_REQUEST = 1 << 20
 _MOST_TIMEOUT_FACTOR = 8
 # A request that took this share of the timeout would also finish while sharing the link with the others.
 _QUICK_SHARE = 1 / 16
-
-
-def _profile() -> aws_profile.Profile | None:
-    """None if obstore finds the credentials in the environment, or needs none."""
-    variables = os.environ
-    has_key = variables.get("AWS_ACCESS_KEY_ID") and variables.get("AWS_SECRET_ACCESS_KEY")
-    if has_key or variables.get("AWS_SKIP_SIGNATURE", "").lower() == "true":
-        return None
-    if name := variables.get("AWS_PROFILE"):
-        return aws_profile.Profile(name)
-    wants_instance_role = variables.get("AWS_EC2_METADATA_DISABLED", "").lower() == "false"
-    if wants_instance_role or any(map(variables.get, _ROLE_VARIABLES)):
-        return None
-    if aws_profile.has_files():
-        return aws_profile.Profile("default")
-    # obstore would go looking for a metadata service, which nobody has asked for.
-    raise MachineError("remote_denied", "there are no S3 credentials", aws_profile.NO_CREDENTIALS_HINT)
 
 
 def _first_variable(*names: str) -> str | None:
@@ -83,7 +61,7 @@ class S3Storage:
             message = "obstore, which s3:// needs, is not installed"
             raise MachineError("missing_extra", message, aws_profile.NO_EXTRA_HINT) from None
         self._errors = obstore.exceptions
-        self._profile = _profile()
+        self._profile = aws_profile.chosen()
         self._endpoint = _endpoint(endpoint, self._profile)
         self._server = urlsplit(self._endpoint).netloc if self._endpoint else "S3"
         self._bucket, self._prefix, self._timeout = bucket, prefix, timeout
@@ -185,9 +163,8 @@ class S3Storage:
             hint = f"renew the credentials in {source}, and run the same command again"
             return MachineError("remote_denied", f"the session token for {self._server} has expired", hint)
         if status in (401, 403) or code == "InvalidToken":
-            message = (
-                f"{self._server} refused the credentials for the bucket {self._bucket} ({code or status})"
-            )
+            cause = code or status
+            message = f"{self._server} refused the credentials for the bucket {self._bucket} ({cause})"
             hint = f"check the key in {source}, and that it may read, write and list"
             return MachineError("remote_denied", message, hint)
         if is_conditional and (status == 501 or code == "NotImplemented"):

@@ -7,9 +7,9 @@ from snapstore import pause
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import TreeEntry
 from snapstore.transfer import outgoing_packs
-from snapstore.transfer.incoming_packs import ForeignFrame, InvalidDataError
 from snapstore.transfer.outgoing_packs import MissingObjects
 from snapstore.transfer.remotes.remote import Remote
+from snapstore.transfer.validate import ForeignFrame, InvalidDataError
 from snapstore.work import Pipeline, Work
 
 REQUESTS_AT_ONCE = 6

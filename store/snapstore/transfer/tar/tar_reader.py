@@ -126,18 +126,14 @@ def members(stream: IO[bytes], name: str, strip_components: int = 0) -> Iterator
                 yield _member(path, header, archive, source, name, strip_components)
             elif not header.isdir() and header.type != _VOLUME_LABEL:
                 dropped_files += 1
-        _check_end(source)
+        # Reading to the very end also makes a decompressor test its checksum.
+        rest = source.read(tarfile.BLOCKSIZE)
+        while rest:
+            if rest.strip(b"\0"):
+                raise FlawError("goes on after its end marker")
+            rest = source.read_up_to(_PIECE)
         if dropped_files and not kept:
             raise FlawError(f"has nothing left after {strip_components} leading components are stripped")
-
-
-def _check_end(source: _Forward) -> None:
-    """Reading to the very end also makes a decompressor test its checksum."""
-    rest = source.read(tarfile.BLOCKSIZE)
-    while rest:
-        if rest.strip(b"\0"):
-            raise FlawError("goes on after its end marker")
-        rest = source.read_up_to(_PIECE)
 
 
 def _raw(text: str) -> bytes:
