@@ -53,12 +53,7 @@ def _attribute(folder: int | str, name: str) -> bytes | None:
         return None
 
 
-def make_opaque(folder: int | str) -> None:
+def mark(folder: int | str, *, opaque: bool) -> None:
+    """The kernel would mark a merged folder itself, but later, and `tar` would then see a ctime change."""
     assert sys.platform == "linux"
-    os.setxattr(folder, _OPAQUE, b"y")
-
-
-def make_merged(folder: int | str) -> None:
-    """Marks a folder as merged. The kernel would do so later, and `tar` would see a ctime change."""
-    assert sys.platform == "linux"
-    os.setxattr(folder, _ORIGIN, b"")
+    os.setxattr(folder, _OPAQUE if opaque else _ORIGIN, b"y" if opaque else b"")

@@ -114,7 +114,6 @@ def _globs(rules: Rules, work_tree: bytes) -> Iterator[bytes]:
             if (pattern := line.strip().rstrip(b"/")) and not pattern.startswith((b"#", b"!")):
                 # The last name alone also serves for a rule from above the work tree.
                 is_exact = b"/" in pattern and not work_tree and b".." not in pattern
-                glob = (
-                    paths.join(folder, pattern.lstrip(b"/")) if is_exact else b"**/" + paths.split(pattern)[1]
-                )
+                name = paths.split(pattern)[1]
+                glob = paths.join(folder, pattern.lstrip(b"/")) if is_exact else b"**/" + name
                 yield from (b":(glob)" + glob, b":(glob)" + glob + b"/**")

@@ -1,7 +1,6 @@
 """Chooses the ignored paths that a workspace gets: those of `--with`, and those of `--deps`."""
 
 import os
-import stat
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -53,9 +52,7 @@ class IgnoredPaths:
         with_own_rules = (paths.split(path)[0] for path in ignored if paths.split(path)[1] == GITIGNORE)
         whole = {folder for folder in with_own_rules if folder and not self.is_in_base(folder)}
         ignored |= dict.fromkeys(whole, True)
-        return {
-            path: is_folder for path, is_folder in ignored.items() if whole.isdisjoint(paths.parents(path))
-        }
+        return {path: ignored[path] for path in ignored if whole.isdisjoint(paths.parents(path))}
 
     def dependencies(self) -> list[bytes]:
         excluded = RuleBook(Rules(RuleOptions(exclude=self._rules.options.exclude)))
@@ -125,9 +122,8 @@ class IgnoredPaths:
                 yield paths.join(folder, entry.name), entry.is_dir(follow_symlinks=False)
 
     def _is_folder(self, path: bytes) -> bool:
-        with suppress(OSError):
-            return stat.S_ISDIR(os.lstat(os.path.join(self._folder, path)).st_mode)
-        return False
+        whole_path = os.path.join(self._folder, path)
+        return os.path.isdir(whole_path) and not os.path.islink(whole_path)
 
     def _without(self, book: RuleBook, found: list[bytes]) -> list[bytes]:
         return [path for path in found if not book.ignoring_pattern(path, self._is_folder(path))]

@@ -110,18 +110,14 @@ class ProjectPathLeaks:
 
     def _python_notices(self, environment: str, is_confined: bool) -> Iterator[Notice]:
         is_inside = self._is_in_project(environment)
-        remedy = (
-            "`--dev` lends that virtualenv"
-            if is_inside
-            else "use `--dev` under bwrap, or a virtualenv inside the project"
-        )
+        remedy = "use `--dev` under bwrap, or a virtualenv inside the project"
+        if is_inside:
+            remedy = "`--dev` lends that virtualenv"
         effect = (
             "which the sandbox cannot see" if is_confined else "so tests would run against the original code"
         )
-        folder = os.fsencode(self._project)
-        redirect = Redirect(
-            [folder, *other_spellings(folder, [os.fsencode(environment)])], os.fsencode(self._workspace)
-        )
+        folder, workspace = os.fsencode(self._project), os.fsencode(self._workspace)
+        redirect = Redirect([folder, *other_spellings(folder, [os.fsencode(environment)])], workspace)
         installs = (
             file
             for pattern in _EDITABLE_INSTALLS

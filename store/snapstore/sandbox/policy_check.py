@@ -267,8 +267,7 @@ def _is_file_or_folder(grant: Grant) -> bool:
 
 
 def _git_dir(project: str) -> str | None:
-    top = repositories.enclosing_work_tree(os.fsencode(project))
-    git_dir = top and repositories.git_dir_of(top)
+    git_dir = repositories.enclosing_git_dir(os.fsencode(project))
     return os.fsdecode(os.path.realpath(repositories.common_dir_of(git_dir))) if git_dir else None
 
 

@@ -14,9 +14,8 @@ from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import SandboxRecord
 from snapstore.objects import disk
-from snapstore.objects import paths as tree_paths
 from snapstore.objects.ingest import Ingest
-from snapstore.objects.paths import printable
+from snapstore.objects.paths import is_git_name, printable
 from snapstore.objects.trees import TreeEntry
 from snapstore.sandbox import resolution
 from snapstore.sandbox.guest import connection, engine, fetch, scripts, send
@@ -208,9 +207,7 @@ class GuestWorkspace(Workspace):
         sent_files = send.send_base(guest, self._session.objects, contents.root, last, work)
         if contents.loan.paths:
             sources = {path: os.path.join(contents.project_folder, path) for path in contents.loan.paths}
-            members = send.local_members(
-                sources, lambda path: not tree_paths.is_git_name(os.path.basename(path))
-            )
+            members = send.local_members(sources, lambda path: not is_git_name(os.path.basename(path)))
             guest.unpack(guest.workspace, members)
         return Filled(sent_files, lent=dict.fromkeys(contents.loan.paths, "copy"))
 

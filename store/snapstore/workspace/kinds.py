@@ -100,8 +100,7 @@ class WorkspacePlan(NamedTuple):
         return reflinks.problem(layout.marker, folder)
 
     def check(self) -> None:
-        resolved = self.resolved
-        if resolved is None or not resolved.is_guest:
+        if (resolved := self.resolved) is None or not resolved.is_guest:
             return
         if self.to is not None or not self.is_wanted:
             message = f"the provider {resolved.provider_name} has its own workspace, so it takes no `--to`"
@@ -139,15 +138,12 @@ def filled(
     """A workspace that holds `contents`. If the block fails, it is deleted again."""
     # Until the block has saved the run, only a lock keeps its layer from being deleted.
     with ExitStack() as layer_locks:
-        if reused := _reused(session, project, plan, contents, layer_locks, work):
-            with deleted_on_failure(reused[0]):
-                yield reused
-            return
-        workspace = _new(session, project, plan, contents, work)
+        reused = _reused(session, project, plan, contents, layer_locks, work)
+        workspace = reused[0] if reused else _new(session, project, plan, contents, work)
         with deleted_on_failure(workspace):
-            if isinstance(workspace, FolderWorkspace) and workspace.record().copy != "plain":
+            if not reused and isinstance(workspace, FolderWorkspace) and workspace.record().copy != "plain":
                 workspace.build_on_layer(layer_locks, project, contents, work)
-            yield workspace, workspace.fill(contents, work)
+            yield reused or (workspace, workspace.fill(contents, work))
 
 
 def _new(

@@ -37,8 +37,9 @@ def home_path(layout: Layout, location: str) -> bytes:
     return workspace_path(layout, id_of(location))
 
 
-def ids_on_disk(layout: Layout) -> set[str]:
-    return set(os.listdir(layout.workspaces)) - {".git"} if os.path.isdir(layout.workspaces) else set()
+def names_in(folder: str) -> list[str]:
+    """For the store's folders that are made only when they are first needed."""
+    return os.listdir(folder) if os.path.isdir(folder) else []
 
 
 def name_for(project: ProjectRef, subfolder: bytes = b"") -> str:

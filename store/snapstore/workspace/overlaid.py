@@ -44,7 +44,7 @@ class OverlayWorkspace(PooledWorkspace):
         if problem is None:
             try:
                 os.mkdir(trial.work)
-                overlay.make_opaque(trial.work)
+                overlay.mark(trial.work, opaque=True)
             except OSError as error:
                 problem = f"its file system has no extended attributes: {error.strerror}"
         if problem is not None:

@@ -1,6 +1,5 @@
 """The pool of released workspaces that wait to be reused."""
 
-import os
 import time
 from collections.abc import Callable, Iterable
 
@@ -90,8 +89,8 @@ def put(
 
 def spare_ids(layout: Layout, all_runs: Iterable[RunRecord]) -> list[str]:
     """The locations on the disk that no run holds: those of the pool, and garbage."""
-    held = (run.sandbox.location for run in all_runs if run.sandbox)
-    return sorted(locations.ids_on_disk(layout) - {locations.id_of(each) for each in held if each})
+    held = (locations.id_of(run.sandbox.location) for run in all_runs if run.sandbox and run.sandbox.location)
+    return sorted(set(locations.names_in(layout.workspaces)) - {".git", *held})
 
 
 def spare_lent_ids(layout: Layout, all_runs: Iterable[RunRecord]) -> list[str]:
@@ -99,4 +98,4 @@ def spare_lent_ids(layout: Layout, all_runs: Iterable[RunRecord]) -> list[str]:
     sandboxes = [run.sandbox for run in all_runs if run.sandbox]
     held = {locations.id_of(each.location) for each in sandboxes if each.location}
     held |= {locations.id_of_folder(each.own_folder) for each in sandboxes if each.own_folder}
-    return sorted(set(os.listdir(layout.lent)) - held) if os.path.isdir(layout.lent) else []
+    return sorted(set(locations.names_in(layout.lent)) - held)

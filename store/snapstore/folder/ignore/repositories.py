@@ -5,6 +5,7 @@ import os
 from snapstore.folder.ignore import git_config
 from snapstore.folder.ignore.rule_files import read_outside_file
 from snapstore.folder.ignore.rules import GITIGNORE, NO_FOLDER_RULES, FolderRules, OuterFile
+from snapstore.objects import paths
 
 
 def git_dir_of(folder: bytes) -> bytes | None:
@@ -36,11 +37,7 @@ def repository_rules(folder: bytes, prefix: bytes = b"") -> FolderRules:
 
 
 def enclosing_work_tree(folder: bytes) -> bytes | None:
-    while git_dir_of(folder) is None:
-        if folder == b"/":
-            return None
-        folder = os.path.dirname(folder)
-    return folder
+    return next(filter(is_work_tree, (folder, *paths.parents(folder), b"/")), None)
 
 
 def enclosing_git_dir(folder: bytes) -> bytes | None:

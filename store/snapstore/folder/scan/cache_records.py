@@ -99,10 +99,6 @@ class FolderRecord(NamedTuple):
         details = self.details
         return FolderNotes(self.path, self.flags(), details.rules, details.private, details.skipped)
 
-    def is_proven(self) -> bool:
-        """Whether all its stats are trusted, so that a sweep can find the folder unchanged."""
-        return self.stat != stats.UNTRUSTED and stats.UNTRUSTED not in self.name_stats
-
     def encode(self) -> bytes:
         joined_names = b"\0".join([*self.names, b""])
         header = PROBE_HEADER.pack(self.flags(), len(self.path), len(joined_names), len(self.names))

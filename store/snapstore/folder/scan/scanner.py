@@ -121,7 +121,8 @@ class Scanner:
         if self._cache is not None:
             for notes in self._cache.finish(self._reused):
                 self._note(notes)
-        self._forget_what_is_in(self._unwanted)
+        if self._unwanted:
+            self._forget_what_is_in(self._unwanted)
         read_tree = self._ingest.read_tree if self._ingest else self._memory.read
         rules = Rules(request.options, self._folder_rules)
         skipped, read_files = sorted(self._skipped), self._reader.read_files
@@ -285,8 +286,6 @@ class Scanner:
             answers = {(item.name, item.is_folder): item.in_index for item in same_rules.details.skipped}
         subfolders = self._sort_entries(state, listing, selection, same_rules, answers)
         self._identify_files(state)
-        if state.inherited:
-            subfolders = _without_untouched(state, subfolders)
         if same_rules is not None and vouched:
             subfolders = self._reuse_unchanged(state, subfolders, same_rules)
         return [state, *reversed(subfolders)]
@@ -377,11 +376,16 @@ class Scanner:
                 state.skip(name, False, SkipReason.SPECIAL)
             elif is_folder:
                 tracked = state.tracked.get(name)
-                subfolders.append(Unvisited(state, path, selection, tracked, ignored=reason is not None))
+                # No rule can apply in a folder of the layer that is tracked as it is.
+                if tracked is not None and state.inherited.get(name) == tracked:
+                    state.untouched.append(tracked)
+                else:
+                    subfolders.append(Unvisited(state, path, selection, tracked, ignored=reason is not None))
             else:
                 state.files.append(FileState(name, kind, size, packed))
         if permissions.is_private(common_bits):
             names = [file.name for file in state.files if file.kind is not Kind.SYMLINK]
+            names += [entry.name for entry in state.untouched]
             names += [paths.split(folder.path)[1] for folder in subfolders]
             modes = {name: stats.STAT.unpack(listing.entries[name])[0] for name in names}
             state.private = permissions.notes_for_folder(state.path, folder_mode, modes)
@@ -493,8 +497,6 @@ class Scanner:
                 self._skipped.append(SkippedOnDisk(path, item.reason, item.detail, item.is_folder))
 
     def _forget_what_is_in(self, folders: set[bytes]) -> None:
-        if not folders:
-            return
         self._skipped = [item for item in self._skipped if folders.isdisjoint(paths.parents(item.path))]
         for by_path in (self._folder_rules, self._private):
             for path in [path for path in by_path if paths.is_within(path, folders)]:
@@ -503,17 +505,6 @@ class Scanner:
 
 def _has_stamp(record: FolderRecord | None, index_stamp: bytes) -> bool:
     return record is not None and record.details.index_stamp == index_stamp != stats.UNTRUSTED
-
-
-def _without_untouched(state: FolderState, subfolders: list[Unvisited]) -> list[Unvisited]:
-    """Takes over the layer's folders that are tracked as they are, since no rule can apply in them."""
-    to_enter = []
-    for folder in subfolders:
-        if folder.tracked is not None and state.inherited.get(folder.tracked.name) == folder.tracked:
-            state.untouched.append(folder.tracked)
-        else:
-            to_enter.append(folder)
-    return to_enter
 
 
 def _earlier_decisions(record: FolderRecord | None) -> dict[tuple[bytes, bool], SkipReason | None]:

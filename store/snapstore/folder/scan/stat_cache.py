@@ -59,7 +59,7 @@ class _Watching(Struct):
 
     def add(self, record: FolderRecord) -> None:
         self.looked_at.append(record.path)
-        if not record.is_proven():
+        if record.stat == stats.UNTRUSTED or stats.UNTRUSTED in record.name_stats:
             self.unproven.append(record.path)
         if (notes := record.notes()).flags:
             self.notes.append(notes)

@@ -142,7 +142,10 @@ class AtomicWriter:
         assert step.new is not None
         if prepared_in is None:
             with self._creating(folder, step.path):
-                self._make_folder(folder, step.path, step.new)
+                os.mkdir(name, 0o777 if step.new.permissions is None else 0o700, dir_fd=folder)
+                if step.new.permissions is not None:
+                    with kernels.folder_below(self._root_fd, step.path) as made:
+                        os.fchmod(made, step.new.permissions)
         elif not _has_content(step.old):
             with (
                 kernels.folder_below(self._root_fd, prepared_in) as source,
@@ -158,12 +161,6 @@ class AtomicWriter:
             else:
                 # The race that remains without an exchange: a save since the check just above is lost.
                 os.rename(swapped, name, src_dir_fd=folder, dst_dir_fd=folder)
-
-    def _make_folder(self, parent: int, path: bytes, state: State) -> None:
-        os.mkdir(paths.split(path)[1], 0o777 if state.permissions is None else 0o700, dir_fd=parent)
-        if state.permissions is not None:
-            with kernels.folder_below(self._root_fd, path) as folder:
-                os.fchmod(folder, state.permissions)
 
     def _check_unchanged(self, step: Edit) -> None:
         if observe(self._reader, step.path) != step.old:

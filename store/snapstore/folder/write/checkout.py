@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 
 from snapstore.errors import InputError, os_errors
 from snapstore.folder import kernels
@@ -52,7 +53,9 @@ def check_out(
 ) -> BulkWriter:
     """`target` is a canonical path, and `private` has bits by path. The caller holds the store's lock."""
     check_target(target)
-    made_folders = _make_folders(target)
+    missing = [*takewhile(lambda folder: not os.path.lexists(folder), (target, *paths.parents(target)))]
+    with os_errors("cannot create the folder", target):
+        os.makedirs(target, exist_ok=True)
     work.begin("writing", root.files_below)
     cache = StatCache(objects.database, target)
     top_names = [entry.name for entry in children(objects.read_tree, root)]
@@ -76,7 +79,7 @@ def check_out(
             with suppress(Exception):
                 for name in filter(paths.is_valid_name, top_names):
                     remove_path(root_fd, name)
-                for folder in made_folders:
+                for folder in missing:
                     os.rmdir(folder)
             raise
     return writer
@@ -107,15 +110,3 @@ def set_permissions(root_fd: int, private: Iterable[tuple[bytes, int]]) -> None:
             mode = os.lstat(name, dir_fd=folder).st_mode
             if mode & 0o777 != bits and not stat.S_ISLNK(mode):
                 os.chmod(name, bits, dir_fd=folder)
-
-
-def _make_folders(target: bytes) -> list[bytes]:
-    """Returns the folders that it had to make, deepest first."""
-    missing = []
-    folder = target
-    while not os.path.lexists(folder):
-        missing.append(folder)
-        folder = os.path.dirname(folder)
-    with os_errors("cannot create the folder", target):
-        os.makedirs(target, exist_ok=True)
-    return missing

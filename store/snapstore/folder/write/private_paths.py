@@ -43,14 +43,8 @@ def keeping_private(steps: list[Edit], private: PrivatePaths, *, tighten: bool) 
     """Gives each new path the bits that `private` has for it, or those of a private file that moves there."""
     moved: dict[bytes, int] = {}
     for step in steps:
-        old = step.old
-        if (
-            old
-            and old.kind in REGULAR_KINDS
-            and old.permissions
-            and is_private(old.permissions)
-            and not step.new
-        ):
+        old = None if step.new else step.old
+        if old and old.kind in REGULAR_KINDS and old.permissions and is_private(old.permissions):
             moved[paths.split(step.path)[1]] = old.permissions
             if old.size:
                 moved[old.id] = old.permissions

@@ -69,10 +69,8 @@ class UpperFolder:
     def make_folders(self, path: bytes) -> None:
         """Gives the upper folder that folder and those above it. What was deleted there stays deleted."""
         for each in reversed([path, *paths.parents(path)]) if path else ():
-            if (mode := self.mode_of(each)) is None:
-                self._put(each, partial(_make_folder, overlay.make_merged))
-            elif overlay.is_whiteout(mode):
-                self._put(each, partial(_make_folder, overlay.make_opaque))
+            if (mode := self.mode_of(each)) is None or overlay.is_whiteout(mode):
+                self._put(each, partial(_make_folder, opaque=mode is not None))
 
     def unmarked_folder(self, lent: Container[bytes]) -> bytes | None:
         """A folder that has lost the extended attribute which tells whether it hides the layer's."""
@@ -118,10 +116,10 @@ class UpperFolder:
             remove_path(folder, spare)
 
 
-def _make_folder(mark: Callable[[int], None], folder: int, name: bytes) -> None:
+def _make_folder(folder: int, name: bytes, *, opaque: bool) -> None:
     os.mkdir(name, dir_fd=folder)
     with kernels.folder_below(folder, name) as made:
-        mark(made)
+        overlay.mark(made, opaque=opaque)
 
 
 class OverlayTarget(FolderTarget):

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from snapstore.errors import InputError
-from snapstore.folder.overlay import make_merged
+from snapstore.folder import overlay
 from snapstore.sandbox.providers.interface import Overlay
 from snapstore.sandbox.providers.mounts import Mount, innermost
 from snapstore.sandbox.providers.overlays import on_host
@@ -44,7 +44,7 @@ def _make(root: str, below: str, is_folder: bool, shown_at: Callable[[str], str]
             for depth in range(1, number):
                 with suppress(FileExistsError):
                     os.mkdir(above := os.path.join(root, *parts[:depth]))
-                    make_merged(above)
+                    overlay.mark(above, opaque=False)
             if wants_folder:
                 os.mkdir(path)
             else:
