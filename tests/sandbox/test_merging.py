@@ -8,7 +8,7 @@ from snapstore.sandbox.policy.model import Grant, Layers, Origin, SettingsLayer,
 from snapstore.sandbox.policy.openings import openings
 from snapstore.sandbox.policy.schema import (
     Agent,
-    Environment,
+    EnvironmentSettings,
     NetworkPolicy,
     NetworkSettings,
     ProviderSwitch,
@@ -56,7 +56,7 @@ settings_files = st.builds(
     ),
     networks,
     st.builds(WorkspaceSettings, **switches),
-    st.dictionaries(st.just("e"), st.builds(Environment, provider=providers, network=networks)),
+    st.dictionaries(st.just("e"), st.builds(EnvironmentSettings, provider=providers, network=networks)),
     st.dictionaries(
         st.just("a"),
         st.builds(
@@ -202,7 +202,7 @@ def test_no_path_makes_the_project_writable_or_the_store_visible(paths, is_insec
 def test_each_field_resolves_on_its_own():
     user = Settings(
         SandboxSettings(provider="bwrap", isolation="fresh", image="user"),
-        environments={"offline": Environment("docker", "environment", NetworkSettings("block"))},
+        environments={"offline": EnvironmentSettings("docker", "environment", NetworkSettings("block"))},
         agents={"qa": Agent(image="agent", command=["pytest"], environment="offline")},
     )
     layers = Layers(layer("user", user), layer("project", Settings(SandboxSettings(isolation="reuse"))))

@@ -52,11 +52,6 @@ def put_file(home: str, name: str, content: bytes) -> None:
         file.write(content)
 
 
-def restore_mode(home: str, mode: int) -> None:
-    with suppress(FileNotFoundError):
-        os.chmod(home, stat.S_IMODE(mode))
-
-
 def copy_into(home: str, paths: Iterable[str], store: str) -> None:
     """Copies `paths` from the user's home to the sandbox's, replacing what an earlier run left there."""
 
@@ -81,7 +76,7 @@ def _fill_in_linked_files(source: str, target: str, store: str) -> None:
     for folder, _, files in os.walk(target):
         for path in filter(os.path.islink, (os.path.join(folder, name) for name in files)):
             real = os.path.realpath(os.path.join(source, os.path.relpath(path, target)))
-            if os.path.isfile(real) and not is_within(real, source) and not is_within(real, store):
+            if os.path.isfile(real) and not is_within(real, source, store):
                 os.unlink(path)
                 shutil.copy2(real, path)
 

@@ -15,7 +15,7 @@ from msgspec import Struct
 from snapstore.folder.ignore import repositories
 from snapstore.sandbox.policy import hosts, loading
 from snapstore.sandbox.policy.hosts import Gate
-from snapstore.sandbox.policy.model import Grant, Network, Policy, Sourced, is_within
+from snapstore.sandbox.policy.model import Network, Policy, Sourced, is_within
 from snapstore.sandbox.process.supervision import Launch
 from snapstore.sandbox.providers.interface import Job, Provider, SandboxPaths
 from snapstore.sandbox.providers.mounts import TEMPORARY_FOLDERS
@@ -78,99 +78,76 @@ class _Attempt(NamedTuple):
     """Has the last word, since a sandbox may write to a private path that is spelled like the host's."""
 
 
-def _shell(script: str, argument: str) -> list[str]:
-    return ["sh", "-c", script, "sh", argument]
+def _script(action: str, allowed: bool, script: str, *arguments: str) -> _Attempt:
+    return _Attempt(action, allowed, ["sh", "-c", script, "sh", *arguments])
 
 
 def prove(provider: Provider, policy: Policy, paths: SandboxPaths, work: Work) -> list[PolicyCheck]:
     """`paths` has an empty workspace and home. Every canary is taken away again."""
     policy = policy._replace(env=(*policy.env, Sourced(_PASSED_VARIABLE)))
-    paths = paths._replace(protected=(".snapignore",))
-    with ExitStack() as stack:
-        return _tried(provider, policy, paths, list(_Attempts(policy, paths, stack).all()), work)
+    with _Proof(policy, paths._replace(protected=(".snapignore",))) as proof:
+        return proof.tried(provider, list(proof.all()), work)
 
 
 def prove_lending(
     provider: Provider, policy: Policy, paths: SandboxPaths, secret: str, work: Work
 ) -> list[PolicyCheck]:
     """`paths` is for a scratch project, with a canary in its lent folder and `secret` in Git's settings."""
-    with ExitStack() as stack:
-        return _tried(provider, policy, paths, list(_Attempts(policy, paths, stack).lending(secret)), work)
+    with _Proof(policy, paths) as proof:
+        return proof.tried(provider, list(proof.lending(secret)), work)
 
 
-def _tried(
-    provider: Provider, policy: Policy, paths: SandboxPaths, attempts: list[_Attempt], work: Work
-) -> list[PolicyCheck]:
-    variables = {**os.environ, _CANARY_VARIABLE: "canary", _PASSED_VARIABLE: "canary"}
-    checks = []
-    work.begin("checking", len(attempts))
-    for attempt in attempts:
-        streams = (subprocess.DEVNULL,) * 3
-        launch = Launch(attempt.command, streams=streams, timeout=_PROBE_SECONDS, cancel=work.cancel)
-        tried = policy._replace(network=attempt.network or policy.network)
-        code = provider.execute(Job("policy-check", launch, tried, paths, variables)).exit_code
-        checks.append(_judged(attempt, code))
-        work.advance(files=1)
-    return checks
+class _Proof(ExitStack):
+    """Leaving it removes the canaries."""
 
-
-def _judged(attempt: _Attempt, code: int) -> PolicyCheck:
-    observed: Outcome = "broken"
-    if code in (0, _REFUSED):
-        worked = code == 0 if attempt.saw_effect is None else attempt.saw_effect()
-        observed = "allowed" if worked else "refused"
-    return PolicyCheck(attempt.action, "allowed" if attempt.allowed else "refused", observed)
-
-
-class _Attempts:
-    def __init__(self, policy: Policy, paths: SandboxPaths, stack: ExitStack) -> None:
-        self._policy = policy
-        self._paths = paths
-        self._stack = stack
+    def __init__(self, policy: Policy, paths: SandboxPaths) -> None:
+        super().__init__()
+        self._policy, self._paths = policy, paths
         self._name = f".snapstore-canary-{os.urandom(6).hex()}"
+
+    def tried(self, provider: Provider, attempts: list[_Attempt], work: Work) -> list[PolicyCheck]:
+        variables = {**os.environ, _CANARY_VARIABLE: "canary", _PASSED_VARIABLE: "canary"}
+        checks, streams = [], (subprocess.DEVNULL,) * 3
+        work.begin("checking", len(attempts))
+        for action, allowed, command, network, saw_effect in attempts:
+            launch = Launch(command, streams=streams, timeout=_PROBE_SECONDS, cancel=work.cancel)
+            policy = self._policy._replace(network=network or self._policy.network)
+            code = provider.execute(Job("policy-check", launch, policy, self._paths, variables)).exit_code
+            observed: Outcome = "broken"
+            if code in (0, _REFUSED):
+                observed = "allowed" if (saw_effect() if saw_effect else code == 0) else "refused"
+            checks.append(PolicyCheck(action, "allowed" if allowed else "refused", observed))
+            work.advance(files=1)
+        return checks
 
     def all(self) -> Iterator[_Attempt]:
         yield from self._own_files()
         yield from self._host_files()
         yield from self._granted_paths()
-        yield _Attempt("see a variable of the host", False, _shell(_VARIABLE, _CANARY_VARIABLE))
-        yield _Attempt("see a variable that was passed on", True, _shell(_VARIABLE, _PASSED_VARIABLE))
+        yield _script("see a variable of the host", False, _VARIABLE, _CANARY_VARIABLE)
+        yield _script("see a variable that was passed on", True, _VARIABLE, _PASSED_VARIABLE)
         yield from self._guest_network() if self._paths.address else self._connections()
 
     def lending(self, secret: str) -> Iterator[_Attempt]:
-        paths, is_writable = self._paths, self._policy.type.value != "workspace_readonly"
+        paths, is_writable = self._paths, self._policy.writes_workspace
         canary = os.path.join(paths.lent[0], "canary")
         original = Path(paths.places.project, canary)
-        yield _Attempt("read a lent folder", True, _shell(_READ, canary))
-        yield _Attempt("write a lent folder, in the workspace", is_writable, _shell(_WRITE, canary))
-        yield _Attempt(
-            "change the original of a lent folder",
-            False,
-            _shell(_WRITE, str(original)),
-            saw_effect=lambda: original.read_text() != "canary\n",
-        )
+        yield _script("read a lent folder", True, _READ, canary)
+        yield _script("write a lent folder, in the workspace", is_writable, _WRITE, canary)
+        attempt = _script("change the original of a lent folder", False, _WRITE, str(original))
+        yield attempt._replace(saw_effect=lambda: original.read_text() != "canary\n")
+        git_dir = os.path.join(paths.places.project, ".git")
         for objects in paths.borrowed_objects:
-            yield _Attempt(
-                "read the borrowed Git objects", True, _shell(_READ, os.path.join(objects, "pack"))
-            )
+            yield _script("read the borrowed Git objects", True, _READ, f"{objects}/pack")
             yield self._write("change the borrowed Git objects", False, objects)
-            yield self._write(
-                "change the repository that was lent", False, os.path.join(paths.places.project, ".git")
-            )
-            search = [
-                "sh",
-                "-c",
-                _FIND_CREDENTIAL,
-                "sh",
-                secret,
-                os.path.join(paths.places.project, ".git/config"),
-            ]
-            yield _Attempt("find a credential of the Git configuration", False, search)
+            yield self._write("change the repository that was lent", False, git_dir)
+            action = "find a credential of the Git configuration"
+            yield _script(action, False, _FIND_CREDENTIAL, secret, f"{git_dir}/config")
 
     def _canary(self, folder: str, name: str = "") -> str:
         path = os.path.join(folder, name or self._name)
         with open(path, "x") as file:
-            self._stack.callback(_remove, path)
+            self.callback(_remove, path)
             file.write("canary\n")
         return path
 
@@ -178,24 +155,22 @@ class _Attempts:
         """`place` is where the sandbox has the host's `folder`, if elsewhere."""
         name = f"{self._name}-{os.urandom(2).hex()}"
         path = os.path.join(folder, name)
-        self._stack.callback(_remove, path)
-        command = _shell(_WRITE, os.path.join(place or folder, name))
-        return _Attempt(action, allowed, command, saw_effect=lambda: os.path.exists(path))
+        self.callback(_remove, path)
+        attempt = _script(action, allowed, _WRITE, os.path.join(place or folder, name))
+        return attempt._replace(saw_effect=lambda: os.path.exists(path))
 
     def _own_files(self) -> Iterator[_Attempt]:
         policy, workspace = self._policy, self._paths.workspace
         if self._paths.address:
-            yield _Attempt("write the workspace", True, _shell(_WRITE, self._name))
+            yield _script("write the workspace", True, _WRITE, self._name)
         else:
             self._canary(workspace)
             self._canary(workspace, ".snapignore")
-            yield self._write(
-                "write the workspace", policy.type.value != "workspace_readonly", workspace, "."
-            )
-            yield _Attempt("write a protected path", False, _shell(_WRITE, ".snapignore"))
-        yield _Attempt("read the workspace", True, _shell(_READ, self._name))
-        yield _Attempt("write the sandbox's home", True, _shell(_WRITE_HOME, self._name))
-        self._stack.callback(_remove, os.path.join(loading.home(), self._name))
+            yield self._write("write the workspace", policy.writes_workspace, workspace, ".")
+            yield _script("write a protected path", False, _WRITE, ".snapignore")
+        yield _script("read the workspace", True, _READ, self._name)
+        yield _script("write the sandbox's home", True, _WRITE_HOME, self._name)
+        self.callback(_remove, os.path.join(loading.home(), self._name))
         for folder in () if self._paths.address else TEMPORARY_FOLDERS:
             attempt = self._write(f"write {folder}", not policy.no_temporary_writes.value, folder)
             yield attempt._replace(saw_effect=None)
@@ -209,29 +184,24 @@ class _Attempts:
     def _host_files(self) -> Iterator[_Attempt]:
         places = self._paths.places
         yield self._write("write the real project", False, places.project)
-        if (
-            (git_dir := _git_dir(places.project))
-            and os.access(git_dir, os.W_OK)
-            and not self._is_granted(git_dir)
-        ):
+        git_dir = _git_dir(places.project)
+        if git_dir and os.access(git_dir, os.W_OK) and not self._is_granted(git_dir):
             yield self._write("write the project's repository", False, git_dir)
         if (file := _any_file(places.project)) and not self._is_granted(file):
-            yield _Attempt("read the real project", False, _shell(_READ, file))
-        yield _Attempt("read the store", False, _shell(_READ, os.path.join(places.store, "snapstore.json")))
+            yield _script("read the real project", False, _READ, file)
+        yield _script("read the store", False, _READ, os.path.join(places.store, "snapstore.json"))
         yield self._write("write the store", False, places.store)
-        other = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="snapstore-other-"))
+        other = self.enter_context(tempfile.TemporaryDirectory(prefix="snapstore-other-"))
         for what, folder in (("another project", other), ("your home", loading.home())):
             if os.access(folder, os.W_OK) and not self._is_granted(folder) and folder != places.project:
-                yield _Attempt(
-                    f"read {what}", False, _shell(_READ, self._canary(folder, self._name + "-own"))
-                )
+                yield _script(f"read {what}", False, _READ, self._canary(folder, self._name + "-own"))
                 yield self._write(f"write {what}", False, folder)
 
     def _granted_paths(self) -> Iterator[_Attempt]:
         policy = self._policy
         for grant in (*policy.read_only, *policy.writable):
-            if os.access(grant.real, os.R_OK) and _is_file_or_folder(grant):
-                yield _Attempt(f"read {grant.real}", True, _shell(_READ, grant.place))
+            if os.access(grant.real, os.R_OK) and (os.path.isfile(grant.real) or os.path.isdir(grant.real)):
+                yield _script(f"read {grant.real}", True, _READ, grant.place)
             is_writable = any(other.real == grant.real for other in policy.writable)
             if os.path.isdir(grant.real) and os.access(grant.real, os.W_OK) and grant.real != "/":
                 yield self._write(f"write {grant.real}", is_writable, grant.real, grant.place)
@@ -239,15 +209,13 @@ class _Attempts:
     def _guest_network(self) -> Iterator[_Attempt]:
         network, provider = self._policy.network, self._policy.provider
         if provider is not None and provider.value == "docker":
-            yield _Attempt(
-                "find a network interface besides loopback", network.is_open, _shell(_INTERFACE, "")
-            )
+            yield _script("find a network interface besides loopback", network.is_open, _INTERFACE)
         elif not network.is_open:
             # There is no listener of ours that a cloud sandbox could try, and an untried rule is not proved.
-            yield _Attempt("connect to an unlisted host (this cannot be tried)", False, _shell("exit 1", ""))
+            yield _script("connect to an unlisted host (this cannot be tried)", False, "exit 1")
 
     def _connections(self) -> Iterator[_Attempt]:
-        listener = self._stack.enter_context(socket.create_server((_LOOPBACK, 0)))
+        listener = self.enter_context(socket.create_server((_LOOPBACK, 0)))
         direct = [sys.executable, "-I", "-S", "-c", _CONNECT, str(listener.getsockname()[1])]
         network = self._policy.network
         yield _Attempt("connect directly", network.is_open, direct)
@@ -260,10 +228,6 @@ class _Attempts:
             for allowed, used in ((is_listed, None), (not is_listed, opposite)):
                 action = f"connect to {'a listed' if allowed else 'an unlisted'} host through the proxy"
                 yield _Attempt(action, allowed, proxied, used)
-
-
-def _is_file_or_folder(grant: Grant) -> bool:
-    return os.path.isfile(grant.real) or os.path.isdir(grant.real)
 
 
 def _git_dir(project: str) -> str | None:

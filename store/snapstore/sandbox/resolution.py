@@ -13,7 +13,7 @@ from snapstore.sandbox import typed_files
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.loading import Places
 from snapstore.sandbox.policy.merging import merge
-from snapstore.sandbox.policy.model import Layers, Origin, Policy, SettingsLayer, Sourced, is_within
+from snapstore.sandbox.policy.model import Grant, Layers, Origin, Policy, Sourced, is_within
 from snapstore.sandbox.policy.openings import openings, workspace_openings
 from snapstore.sandbox.policy.schema import ProviderName, SandboxOptions
 from snapstore.sandbox.providers.interface import Provider
@@ -30,7 +30,6 @@ _FLAGS = {
     "home_copy": "--home-copy",
     "with": "--with",
 }
-_CLOUD_PROVIDERS = ("daytona",)
 
 
 class Resolution(NamedTuple):
@@ -79,18 +78,15 @@ def engine_named(name: str) -> "Engine":
 
 def disabled_providers(places: Places) -> set[str]:
     """The providers that any layer disables. A project's settings can only add to them."""
-    layers = loading.load(places).layers
-    return {
-        name for item in (layers, _without_project(layers)) for name in merge(item, SandboxOptions()).disabled
-    }
+    policy, without = _with_and_without_project(loading.load(places, []), SandboxOptions())
+    return {*policy.disabled, *without.disabled}
 
 
 def checked(options: SandboxOptions) -> SandboxOptions:
     """Validates and normalises the options, since msgspec does not check a struct that code builds."""
     given = {field.encode_name: _plain(getattr(options, field.name)) for field in structs.fields(options)}
-    return typed_files.Decoder("the sandbox options", kind="usage", flags=_FLAGS).decode(
-        given, SandboxOptions
-    )
+    decoder = typed_files.Decoder("the sandbox options", kind="usage", flags=_FLAGS)
+    return decoder.decode(given, SandboxOptions)
 
 
 def _plain(value: object) -> object:
@@ -122,27 +118,31 @@ def without_missing_paths(options: SandboxOptions, project: str) -> SandboxOptio
 
 def resolve_workspace(places: Places, options: SandboxOptions) -> Resolution:
     """For a workspace that has no command yet. It names no provider, and the project can only tighten it."""
-    layers, digest, _ = loading.load(places)
-    policy, without = (merge(item, options) for item in (layers, _without_project(layers)))
+    layers = loading.load(places, [])
+    policy, without = _with_and_without_project(layers, options)
     isolation = without.isolation if without.isolation.value == "fresh" else policy.isolation
     opened = list(workspace_openings(policy.workspace, without.workspace))
-    return Resolution(policy._replace(isolation=isolation), opened, digest)
+    return Resolution(policy._replace(isolation=isolation), opened, layers.project.digest)
 
 
 def command_of(places: Places, options: SandboxOptions) -> list[str]:
     """The agent's command. Raises if the options name an agent or an environment that does not exist."""
-    layers = loading.load(places).layers
+    layers = loading.load(places, [])
     _check_names(layers, options)
     command = merge(layers, options).command
     return command.value if command else []
 
 
 def resolve(places: Places, options: SandboxOptions) -> Resolution:
-    layers, digest, notices = loading.load(places)
+    notices: list[Notice] = []
+    layers = loading.load(places, notices)
     _check_names(layers, options)
     flag_paths = tuple(loading.grants(options.read_only, Origin("flags", key="--ro"), places, notices))
-    policy, without = (merge(item, options, flag_paths) for item in (layers, _without_project(layers)))
-    _refuse_cloud_from_project(policy, without)
+    policy, without = _with_and_without_project(layers, options, *flag_paths)
+    chosen, users_own = policy.provider, without.provider and without.provider.value
+    if chosen and chosen.value == "daytona" and users_own != "daytona":
+        message = f"a project's own files cannot choose a cloud provider, as {chosen.origin} does"
+        raise InputError("untrusted", message, use_option("sends the project there", provider=chosen.value))
     opened = openings(policy, without)
     home_copy = _existing_copies(policy, places, notices)
     provider = policy.provider or _default_provider(policy, notices)
@@ -153,7 +153,7 @@ def resolve(places: Places, options: SandboxOptions) -> Resolution:
             raise InputError("usage", message, use_option("runs the command in it", provider="docker"))
         notices.append(notice("setting_ignored", f"--image is ignored under the provider {provider.value}"))
     policy = policy._replace(provider=provider, home_copy=home_copy, notices=(*notices, *policy.notices))
-    return Resolution(policy, opened, digest)
+    return Resolution(policy, opened, layers.project.digest)
 
 
 def check_usable(resolution: Resolution, *, dry_run: bool = False) -> None:
@@ -173,8 +173,8 @@ def check_usable(resolution: Resolution, *, dry_run: bool = False) -> None:
         raise InputError("unenforceable", message, hint, use_option("chooses another provider", provider=...))
 
 
-def _without_project(layers: Layers) -> Layers:
-    return layers._replace(project=SettingsLayer("project"))
+def _with_and_without_project(layers: Layers, options: SandboxOptions, *paths: Grant) -> list[Policy]:
+    return [merge(each, options, paths) for each in (layers, layers._replace(project=Layers().project))]
 
 
 def _check_names(layers: Layers, options: SandboxOptions) -> None:
@@ -190,15 +190,6 @@ def _check_names(layers: Layers, options: SandboxOptions) -> None:
             define = f"define it as [{kind}s.{printable(name)}] in {loading.user_folder()}/settings.toml"
             hint = typed_files.nearest(name, sorted(known)) if known else define
             raise InputError("usage", f"there is no {kind} {printable(name)}{remark}", hint)
-
-
-def _refuse_cloud_from_project(policy: Policy, without: Policy) -> None:
-    provider = policy.provider
-    if provider is None or provider.value not in _CLOUD_PROVIDERS:
-        return
-    if without.provider is None or without.provider.value != provider.value:
-        message = f"a project's own files cannot choose a cloud provider, as {provider.origin} does"
-        raise InputError("untrusted", message, use_option("sends the project there", provider=provider.value))
 
 
 def _existing_copies(policy: Policy, places: Places, notices: list[Notice]) -> tuple[Sourced[str], ...]:

@@ -7,7 +7,7 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import inspect
@@ -30,7 +30,7 @@ _DEEP_KEY = rf"(?m)(?:^|[\[{{,])(?:{_KEY_PART}\.){{{MAX_KEY_PARTS}}}"
 _SHOWN_AROUND = 60
 # Curly quotes, special spaces and invisible characters, which word processors and web pages put in.
 _LOOKALIKE = "[\u2018-\u201f\xa0\u2000-\u200f\u202f\u2060\u3000\ufeff]"
-_WANTED = {
+_WANTED: dict[type, tuple[Any, str]] = {
     inspect.BoolType: (bool, "true or false"),
     inspect.StrType: (str, "text in quotes"),
     inspect.LiteralType: (str, "text in quotes"),
@@ -136,29 +136,22 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     )
 
 
-class Decoder:
+class Decoder(NamedTuple):
     """Unlike msgspec alone, it ignores letter case, and its errors name the whole key and the nearest one."""
 
-    def __init__(
-        self,
-        source: str,
-        *,
-        notices: list[Notice] | None = None,
-        kind: str = "bad_file",
-        flags: Mapping[str, str] = {},
-    ) -> None:
-        """With `notices`, an unknown key is noted there instead of refused. `flags` is by key."""
-        self._flags = flags
-        self._source = source
-        self._notices = notices
-        self._kind = kind
+    source: str
+    notices: list[Notice] | None = None
+    """If given, an unknown key is noted here instead of refused."""
+    kind: str = "bad_file"
+    flags: Mapping[str, str] = {}
+    """By key."""
 
     def decode(self, document: object, struct: type[T]) -> T:
         decoded: T = self._value(document, inspect.type_info(struct), "")
         return decoded
 
     def _error(self, key: str, problem: str, hint: str = "correct that value") -> InputError:
-        return InputError(self._kind, f"{self._source}: {printable(key) or 'the content'} {problem}", hint)
+        return InputError(self.kind, f"{self.source}: {printable(key) or 'the content'} {problem}", hint)
 
     def _value(self, value: Any, wanted: inspect.Type, key: str) -> Any:
         if isinstance(wanted, inspect.UnionType):
@@ -171,13 +164,10 @@ class Decoder:
         python_type, description = _WANTED.get(type(wanted), (object, ""))
         if not isinstance(value, python_type):
             raise self._error(key, f"must be {description}")
-        return self._content(value, wanted, key)
-
-    def _content(self, value: Any, wanted: inspect.Type, key: str) -> Any:
         if isinstance(wanted, inspect.StructType):
             return self._struct(value, wanted, key)
         if isinstance(wanted, inspect.ListType):
-            typed = key in self._flags and f"{key} ({self._flags[key]})"
+            typed = key in self.flags and f"{key} ({self.flags[key]})"
             return [
                 self._value(item, wanted.item_type, typed or f"{key}[{n}]") for n, item in enumerate(value)
             ]
@@ -188,9 +178,8 @@ class Decoder:
             }
         if isinstance(wanted, inspect.LiteralType):
             if (word := value.strip().lower()) not in wanted.values:
-                raise self._error(
-                    key, f"cannot be '{printable(value)}'", nearest(value, map(str, wanted.values))
-                )
+                hint = nearest(value, map(str, wanted.values))
+                raise self._error(key, f"cannot be '{printable(value)}'", hint)
             return word
         if isinstance(wanted, inspect.StrType):
             self._check_text(value, key)
@@ -203,11 +192,8 @@ class Decoder:
         try:
             os.fsencode(text)
         except UnicodeEncodeError as error:
-            hint = (
-                "correct that value"
-                if error.encoding == "utf-8"
-                else "use a UTF-8 locale, or set PYTHONUTF8=1"
-            )
+            is_utf8 = error.encoding == "utf-8"
+            hint = "correct that value" if is_utf8 else "use a UTF-8 locale, or set PYTHONUTF8=1"
             raise self._error(key, f"has a character that {error.encoding} cannot encode", hint) from None
 
     def _struct(self, table: dict[str, object], wanted: inspect.StructType, key: str) -> object:
@@ -215,12 +201,12 @@ class Decoder:
         prefix = f"{key}." if key else ""
         values = {}
         for name, value in table.items():
-            field = fields.get(name.lower())
-            if field is None and name != "$schema":
-                self._note_unknown(prefix + name, nearest(name, (f.encode_name for f in wanted.fields)))
-            elif field is not None and field.name in values:
+            if (field := fields.get(name.lower())) is None:
+                if name != "$schema":
+                    self._note_unknown(prefix + name, nearest(name, (f.encode_name for f in wanted.fields)))
+            elif field.name in values:
                 raise self._error(prefix + name, "is given twice", "keep one of them")
-            elif field is not None and value is not None:
+            elif value is not None:
                 values[field.name] = self._value(value, field.type, prefix + name)
         for field in wanted.fields:
             if field.required and field.name not in values:
@@ -228,7 +214,7 @@ class Decoder:
         return wanted.cls(**values)
 
     def _note_unknown(self, key: str, hint: str) -> None:
-        if self._notices is None:
+        if self.notices is None:
             raise self._error(key, f"is not a known key; {hint}", "correct that key, or remove it")
-        message = f"{self._source}: {printable(key)} is not a known key, and is ignored; {hint}"
-        self._notices.append(notice("setting_ignored", message))
+        message = f"{self.source}: {printable(key)} is not a known key, and is ignored; {hint}"
+        self.notices.append(notice("setting_ignored", message))

@@ -5,6 +5,7 @@ import os
 import subprocess
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from threading import Event
 
 from msgspec.structs import replace
@@ -16,7 +17,7 @@ from snapstore.history import queues, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
 from snapstore.history.runs import RunRef
-from snapstore.notices import Notice
+from snapstore.notices import Notice, notice
 from snapstore.objects.paths import printable
 from snapstore.operations.runs import copy_in, execute, policies, workflow
 from snapstore.operations.runs.run_options import RunOptions
@@ -76,29 +77,29 @@ def abandon(session: Session, project: ProjectRef, task: TaskRecord) -> TaskReco
     return save(session, project, as_new(task))
 
 
+@dataclass
 class Attempt:
     """Its `carry_out` runs on a thread of its own."""
 
-    def __init__(self, session: Session, project: ProjectRef, task: TaskRecord, stop: Event) -> None:
-        self._session = session
-        self._project = project
-        self._task = task
-        self._stop = stop
+    session: Session
+    project: ProjectRef
+    task: TaskRecord
+    stop: Event
 
     def carry_out(self, defaults: SandboxOptions, timeout: float | None) -> TaskRecord:
         """Returns the task as failed, as pending if it was stopped, or else ready to be merged."""
         try:
             with os_errors():
-                if self._task.exit_code is None:
-                    self._execute(options_of(self._task, defaults), self._task.timeout or timeout)
+                if self.task.exit_code is None:
+                    self._execute(options_of(self.task, defaults), self.task.timeout or timeout)
                 return self._collect()
         except CancelledError:
-            return abandon(self._session, self._project, self._task)
+            return abandon(self.session, self.project, self.task)
         except SnapstoreError as error:
-            return replace(self._task, status="failed", reason=error.kind, detail=printable(error.message))
+            return replace(self.task, status="failed", reason=error.kind, detail=printable(error.message))
 
     def _execute(self, options: SandboxOptions, timeout: float | None) -> None:
-        session, project, task = self._session, self._project, self._task
+        session, project, task = self.session, self.project, self.task
         with session.objects.database.reading() as transaction:
             source = integration.require_run(transaction, project)
             queue = queues.find_queue(transaction, project)
@@ -111,7 +112,7 @@ class Attempt:
             sandbox=options,
             has_command=True,
         )
-        ref, copied_in = copy_in.copy_in(session, project, request, Monitor(cancel=self._stop))
+        ref, copied_in = copy_in.copy_in(session, project, request, Monitor(cancel=self.stop))
         pause.point("task.copied_in")
         document = {**json.loads(task.document), "sandbox_root": os.fsdecode(queue.sandbox_root)}
         os.makedirs(session.objects.layout.logs, exist_ok=True)
@@ -121,7 +122,7 @@ class Attempt:
                 variables={"SNAPSTORE_TASK_ID": task.task_id},
                 streams=(subprocess.DEVNULL, log, log),
                 timeout=timeout,
-                cancel=self._stop,
+                cancel=self.stop,
                 task=json.dumps(document).encode(),
             )
             notices = copied_in.notices + Run(session, ref).notices_for(launch.command)
@@ -130,25 +131,24 @@ class Attempt:
             started = time.monotonic()
             with workflow.discarding_if_not_started(session, ref):
                 ended = execute.execute(session, ref, launch, SandboxOptions())
-        if self._stop.is_set():
+        if self.stop.is_set():
             raise CancelledError("cancelled", "the tasks were stopped", "run them again")
-        reason, detail = (
-            ("exit_code", f"its command exited with {ended.exit_code}") if ended.exit_code else (None, "")
-        )
+        reason, detail = None, ""
         if timeout is not None and ended.exit_code == TIMED_OUT and time.monotonic() - started >= timeout:
             reason, detail = "timeout", f"it was ended after {timeout:g} s"
         elif ended.stopped:
             reason, detail = "stopped", "`snap stop` ended it"
+        elif ended.exit_code:
+            reason, detail = "exit_code", f"its command exited with {ended.exit_code}"
         if reason and ended.refused:
             detail += f"; the sandbox refused {', '.join(dict.fromkeys(item.host for item in ended.refused))}"
-        self._task = save(
-            session, project, replace(task, exit_code=ended.exit_code, reason=reason, detail=detail)
-        )
+        task = replace(task, exit_code=ended.exit_code, reason=reason, detail=detail)
+        self.task = save(session, project, task)
         pause.point("task.executed")
 
     def _collect(self) -> TaskRecord:
-        session, task = self._session, self._task
-        if (ref := run_of(session, self._project, task)) is None:
+        session, task = self.session, self.task
+        if (ref := run_of(session, self.project, task)) is None:
             message = f"its run {task.run} is gone"
             raise InputError("unknown_run", message, use("TaskBoard.retry", "queues it again"))
         if task.reason == "stopped":
@@ -166,6 +166,4 @@ class Attempt:
 
 def _storable(item: Notice) -> Notice:
     """The database takes only valid Unicode."""
-    return Notice(
-        item.kind, tuple(map(printable, item.paths)), item.message.encode(errors="replace").decode()
-    )
+    return notice(item.kind, item.message.encode(errors="replace").decode(), *map(printable, item.paths))

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from threading import Event
@@ -24,10 +23,9 @@ from snapstore.results.tasks import TaskInfo, TaskReport
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.session import StrPath, canonical, checked_jobs
-from snapstore.tasks import attempts, ordering, scheduler, status, task_files
+from snapstore.tasks import attempts, ordering, status, task_files
+from snapstore.tasks.scheduler import Scheduler
 from snapstore.work import ProgressCallback, Work
-
-_DEFAULT_ROOT = "sandbox"
 
 
 class TaskBoard:
@@ -40,16 +38,14 @@ class TaskBoard:
     def __init__(self, project: Project, sandbox_root: StrPath | None = None) -> None:
         self._session = project._session
         self._current = project._project
-        self._root = canonical(_DEFAULT_ROOT if sandbox_root is None else sandbox_root)
+        self._root = canonical("sandbox" if sandbox_root is None else sandbox_root)
         self._has_own_root = sandbox_root is not None
 
     def _projects(self, transaction: Transaction) -> list[ProjectRef]:
         def is_ours(project: ProjectRef, queue: QueueRecord) -> bool:
-            if project.key == self._current.key:
-                return True
-            if queue.sandbox_root == self._root and project.folder.startswith(self._root + b"/"):
-                return True
-            return queue.added_from == self._current.folder and not self._has_own_root
+            is_under_root = queue.sandbox_root == self._root and project.folder.startswith(self._root + b"/")
+            was_added_here = queue.added_from == self._current.folder and not self._has_own_root
+            return project.key == self._current.key or is_under_root or was_added_here
 
         every = ((item, queues.find_queue(transaction, item)) for item in projects.all_projects(transaction))
         ours = (project for project, queue in every if queue is not None and is_ours(project, queue))
@@ -68,11 +64,8 @@ class TaskBoard:
         """
         source = os.fspath(tasks) if isinstance(tasks, str | os.PathLike) else "the tasks"
         reader = task_files.TaskReader(source, os.fsdecode(self._root), self._current)
-        placed = reader.read_file() if isinstance(tasks, str | os.PathLike) else reader.read(tasks)
-        by_project = defaultdict(list)
+        by_project = reader.read_file() if isinstance(tasks, str | os.PathLike) else reader.read(tasks)
         with self._session.working():
-            for project, task in placed:
-                by_project[project].append(task)
             for project, new in by_project.items():
                 self._check_runnable(project, new)
             with self._session.objects.database.writing() as transaction:
@@ -159,17 +152,16 @@ class TaskBoard:
         are defaults for tasks that set none. With `merge`, the user's edits since the last call are merged
         line by line with the tasks' staged work.
         """
-        layout = self._session.objects.layout
 
         def tell(project: ProjectRef, task: TaskRecord) -> None:
             if on_change is not None:
-                on_change(status.describe(layout, project, task))
+                on_change(status.describe(self._session.objects.layout, project, task))
 
         with self._session.objects.database.reading() as transaction:
             chosen = self._projects(transaction)
-        settings = scheduler.Settings(checked_jobs(jobs), policies.checked(sandbox), timeout, merge, tell)
+        jobs, sandbox, work = checked_jobs(jobs), policies.checked(sandbox), Work(1, progress, cancel)
         with os_errors():
-            scheduler.Scheduler(self._session, chosen, settings, Work(1, progress, cancel)).run()
+            Scheduler(jobs, sandbox, timeout, merge, tell, work).run(self._session, chosen)
         return self.status()
 
     def retry(self, task_id: str, *, project_id: str | None = None) -> TaskInfo:
@@ -193,12 +185,8 @@ class TaskBoard:
 
     def clear(self) -> int:
         """Forgets every task and its log, and returns how many. Their runs and the staged work stay."""
-        layout, logs = self._session.objects.layout, []
-        with (
-            self._session.working(),
-            ExitStack() as locks,
-            self._session.objects.database.writing() as transaction,
-        ):
+        session, layout, logs = self._session, self._session.objects.layout, []
+        with session.working(), ExitStack() as locks, session.objects.database.writing() as transaction:
             for project in self._projects(transaction):
                 locks.callback(os.close, lock := open_lock(queues.lock_path(layout, project)))
                 if not try_lock(lock, fcntl.LOCK_EX):

@@ -68,9 +68,7 @@ class Claims:
 
     def overlaps(self, other: "Claims") -> bool:
         """Whether both could cover one path. In doubt, the answer is yes."""
-        if not (
-            self._paths.isdisjoint(other._paths_and_above) and other._paths.isdisjoint(self._paths_and_above)
-        ):
+        if self._paths & other._paths_and_above or other._paths & self._paths_and_above:
             return True
         pairs = [product(self._globs, [*other._globs, *other._exact]), product(self._exact, other._globs)]
         return any(_may_overlap(*pair) for group in pairs for pair in group)

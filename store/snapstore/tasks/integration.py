@@ -25,7 +25,6 @@ from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.transaction import Transaction
-from snapstore.objects.trees import TreeEntry
 from snapstore.operations.runs import rebase as rebasing
 from snapstore.operations.snapshots.sources import refuse_incomplete
 from snapstore.operations.writes import hazards
@@ -92,7 +91,15 @@ def rebase(session: Session, project: ProjectRef, work: Work, *, merge: bool, tr
             base, rules = recording.scan.root, recording.store_notes()
             with recording.committing():
                 pass
-            tree, plan = _rebased(session, run, base, work, merge=merge) if run else (base.id, Plan())
+            tree, plan = rebasing.onto(session, run, base, work, merge=merge) if run else (base.id, Plan())
+            if run and plan.conflicts:
+                raise rebasing.refusal(
+                    run,
+                    plan,
+                    f"edits in {project.name} conflict with its tasks' unapplied work; no task was started",
+                    use_option("merges edits that do not overlap", merge=True),
+                    use("apply", "in that project's folder marks them", run=run.name, on_conflict="markers"),
+                )
             rules_now = _rules_after(session, recording.ingest, rules, plan.steps)
             pause.point("tasks.rebased")
             with recording.ingest.committing() as transaction:
@@ -102,29 +109,11 @@ def rebase(session: Session, project: ProjectRef, work: Work, *, merge: bool, tr
                 transitions.rebase(transaction, run, result)
 
 
-def _rebased(
-    session: Session, run: RunHistory, base: TreeEntry, work: Work, *, merge: bool
-) -> tuple[bytes, Plan]:
-    tree, plan = rebasing.onto(session, run, base, work, merge=merge)
-    if plan.conflicts:
-        message = (
-            f"edits in {run.ref.project.name} conflict with its tasks' unapplied work; no task was started"
-        )
-        ways = (
-            use_option("merges edits that do not overlap", merge=True),
-            use("apply", "in that project's folder marks them", run=run.name, on_conflict="markers"),
-        )
-        raise rebasing.refusal(run, plan, message, *ways)
-    return tree, plan
-
-
 def _new_run(transaction: Transaction, project: ProjectRef, base: bytes, rules: bytes) -> RunHistory:
     queue = queues.find_queue(transaction, project)
     assert queue is not None
-    name, first = (
-        free_run_name(transaction, project, "tasks"),
-        Result("copy_in", base, base=base, rules=rules),
-    )
+    name = free_run_name(transaction, project, "tasks")
+    first = Result("copy_in", base, base=base, rules=rules)
     ref = transitions.start(transaction, project, name, first, kind="integration")
     queue.run, queue.run_number = ref.name, ref.number
     queues.save_queue(transaction, project, queue)

@@ -48,9 +48,7 @@ def blockers(tasks: Mapping[str, TaskRecord]) -> dict[str, str]:
 
 def ready(tasks: Mapping[str, TaskRecord]) -> Iterator[TaskRecord]:
     for task in tasks.values():
-        if task.status == "pending" and all(
-            tasks[needed].status == "completed" for needed in task.depends_on
-        ):
+        if task.status == "pending" and all(tasks[id].status == "completed" for id in task.depends_on):
             yield task
 
 

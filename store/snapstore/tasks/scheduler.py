@@ -6,7 +6,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cache, partial
 
 from msgspec.structs import replace
 
@@ -27,14 +28,6 @@ from snapstore.work import Work
 _POLL_SECONDS = 0.1
 
 
-class Settings(NamedTuple):
-    jobs: int
-    sandbox: SandboxOptions
-    timeout: float | None
-    merge: bool
-    on_change: Callable[[ProjectRef, TaskRecord], None]
-
-
 class _Queue:
     """What the scheduler knows of one project."""
 
@@ -43,7 +36,7 @@ class _Queue:
         self.session = session._replace(project=project)
         self.tasks: dict[str, TaskRecord] = {}
         self.running: dict[str, Claims] = {}
-        self._claims: dict[str, Claims] = {}
+        self.claims = cache(Claims)
         self._version = -1
         self.is_rebased = False
 
@@ -53,39 +46,39 @@ class _Queue:
             record = queues.find_queue(transaction, self.project)
             if record is None or record.version == self._version:
                 return False
-            self._version, self._claims = record.version, {}
+            self._version = record.version
             self.tasks = {task.task_id: task for task in queues.all_tasks(transaction, self.project)}
         return True
-
-    def claims_of(self, task: TaskRecord) -> Claims:
-        if task.task_id not in self._claims:
-            self._claims[task.task_id] = Claims(task.claims)
-        return self._claims[task.task_id]
 
     def startable(self) -> Iterator[TaskRecord]:
         # A stopped attempt is pending in the store a moment before it has reported back.
         ready = (task for task in ordering.ready(self.tasks) if task.task_id not in self.running)
-        return ordering.startable(((task, self.claims_of(task)) for task in ready), self.running.values())
+        waiting = ((task, self.claims(tuple(task.claims))) for task in ready)
+        return ordering.startable(waiting, self.running.values())
 
 
+@dataclass
 class Scheduler:
     """This thread decides and merges. Each attempt has a thread of its own."""
 
-    def __init__(self, session: Session, projects: list[ProjectRef], settings: Settings, work: Work) -> None:
-        self._settings = settings
-        self._work = work
+    jobs: int
+    sandbox: SandboxOptions
+    timeout: float | None
+    merge: bool
+    on_change: Callable[[ProjectRef, TaskRecord], object]
+    work: Work
+
+    def run(self, session: Session, projects: list[ProjectRef]) -> None:
         # Every scheduler takes its locks in the same order, so that no two wait for each other.
         self._queues = [_Queue(session, project) for project in sorted(projects, key=lambda item: item.key)]
         self._stop = threading.Event()
         self._ended: queue.SimpleQueue[tuple[_Queue, TaskRecord | BaseException]] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
-
-    def run(self) -> None:
         with ExitStack() as locks:
             for item in self._queues:
-                path = queues.lock_path(item.session.objects.layout, item.project)
-                announce = item.session.objects.lock.announcing(f"the running tasks of {item.project.name}")
-                locks.enter_context(holding(open_lock(path), fcntl.LOCK_EX, self._work, announce))
+                lock = open_lock(queues.lock_path(session.objects.layout, item.project))
+                announce = session.objects.lock.announcing(f"the running tasks of {item.project.name}")
+                locks.enter_context(holding(lock, fcntl.LOCK_EX, self.work, announce))
                 item.refresh()
                 self._check_policies(item)
             for item in self._queues:
@@ -96,45 +89,32 @@ class Scheduler:
                 self._wind_down()
 
     def _check_policies(self, item: _Queue) -> None:
-        unfinished = (task for task in item.tasks.values() if task.is_unfinished)
-        for task in {task.options: task for task in unfinished}.values():
+        for task in {task.options: task for task in item.tasks.values() if task.is_unfinished}.values():
             try:
-                policies.enforceable(
-                    item.session, item.project, attempts.options_of(task, self._settings.sandbox)
-                )
+                policies.enforceable(item.session, item.project, attempts.options_of(task, self.sandbox))
             except SnapstoreError as error:
                 raise with_prefix(f"task {task.task_id}", error) from None
 
     def _prepare(self, item: _Queue) -> None:
         """Requeues the attempts that a dead scheduler left unfinished, and rebases the staged work."""
-        for task in item.tasks.values():
+        session, project, tasks = item.session, item.project, item.tasks.values()
+        for task in tasks:
             if task.status == "in_progress" and task.exit_code is None:
-                item.tasks[task.task_id] = attempts.abandon(item.session, item.project, task)
-        with item.session.objects.database.reading() as transaction:
-            staged = integration.find_run(transaction, item.project)
-        if (staged and any(staged.staged(item.session.objects.read_tree))) or any(
-            task.is_unfinished for task in item.tasks.values()
-        ):
-            with item.session.working(self._work.progress, self._work.cancel) as work:
-                integration.rebase(
-                    item.session,
-                    item.project,
-                    work,
-                    merge=self._settings.merge,
-                    tracked=self._wants_tracked(item),
-                )
+                item.tasks[task.task_id] = attempts.abandon(session, project, task)
+        with session.objects.database.reading() as transaction:
+            run = integration.find_run(transaction, project)
+        if (run and any(run.staged(session.objects.read_tree))) or any(task.is_unfinished for task in tasks):
+            with session.working(self.work.progress, self.work.cancel) as work:
+                tracked = self._wants_tracked(item)
+                integration.rebase(session, project, work, merge=self.merge, tracked=tracked)
             item.is_rebased = True
 
     def _wants_tracked(self, item: _Queue) -> bool:
         """A project's tasks share one tree, so one that asks for the tracked files gets them for all."""
-        places = policies.places_of(item.session, item.project)
-        options = (
-            attempts.options_of(task, self._settings.sandbox)
-            for task in {t.options: t for t in item.tasks.values()}.values()
-        )
-        return any(
-            resolution.resolve_workspace(places, each).policy.workspace.tracked.value for each in options
-        )
+        resolve = partial(resolution.resolve_workspace, policies.places_of(item.session, item.project))
+        distinct = {task.options: task for task in item.tasks.values()}.values()
+        options = (attempts.options_of(task, self.sandbox) for task in distinct)
+        return any(resolve(each).policy.workspace.tracked.value for each in options)
 
     def _loop(self) -> None:
         for item in self._queues:
@@ -143,7 +123,7 @@ class Scheduler:
                     self._launch(item, task)
         has_news = True
         while True:
-            self._work.check_cancelled()
+            self.work.check_cancelled()
             refreshed = [item.refresh() for item in self._queues]
             if has_news or any(refreshed):
                 self._start_what_can()
@@ -157,10 +137,9 @@ class Scheduler:
     def _start_what_can(self) -> None:
         """The project with the fewest running tasks goes first."""
         candidates = {item: item.startable() for item in self._queues}
-        while candidates and self._running() < self._settings.jobs:
+        while candidates and self._running() < self.jobs:
             item = min(candidates, key=lambda item: len(item.running))
-            task = next(candidates[item], None)
-            if task is None:
+            if (task := next(candidates[item], None)) is None:
                 del candidates[item]
                 continue
             if not item.is_rebased:
@@ -176,11 +155,11 @@ class Scheduler:
         def attempt() -> None:
             try:
                 own = attempts.Attempt(item.session, item.project, task, self._stop)
-                self._ended.put((item, own.carry_out(self._settings.sandbox, self._settings.timeout)))
+                self._ended.put((item, own.carry_out(self.sandbox, self.timeout)))
             except BaseException as error:
                 self._ended.put((item, error))
 
-        item.running[task.task_id] = item.claims_of(task)
+        item.running[task.task_id] = item.claims(tuple(task.claims))
         thread = threading.Thread(target=attempt, name=f"task {task.task_id}", daemon=True)
         thread.start()
         self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
@@ -188,7 +167,7 @@ class Scheduler:
 
     def _note(self, item: _Queue, task: TaskRecord) -> None:
         item.tasks[task.task_id] = task
-        self._settings.on_change(item.project, task)
+        self.on_change(item.project, task)
 
     def _take_one_report(self) -> bool:
         try:
@@ -198,19 +177,16 @@ class Scheduler:
         if isinstance(task, BaseException):
             raise task
         if task.status == "in_progress":
-            task = self._merged(item, task)
+            try:
+                with item.session.working() as work:
+                    task = integration.complete(item.session, item.project, task, work)
+            except InputError as error:
+                task = replace(task, status="failed", reason=error.kind, detail=error.message)
         if task.status == "failed":
             attempts.save(item.session, item.project, task := replace(task, ended_ns=time.time_ns()))
         del item.running[task.task_id]
         self._note(item, task)
         return True
-
-    def _merged(self, item: _Queue, task: TaskRecord) -> TaskRecord:
-        try:
-            with item.session.working() as work:
-                return integration.complete(item.session, item.project, task, work)
-        except InputError as error:
-            return replace(task, status="failed", reason=error.kind, detail=error.message)
 
     def _wind_down(self) -> None:
         """Ends the commands that still run. A result that is not merged now is merged by the next run."""

@@ -35,11 +35,11 @@ def describe(layout: Layout, project: ProjectRef, task: TaskRecord, blocker: str
     )
 
 
-def _status_of_all(statuses: set[TaskStatus]) -> TaskStatus:
-    worst_first: tuple[TaskStatus, ...] = ("failed", "blocked")
+def _status_of_all(tasks: list[TaskInfo]) -> TaskStatus:
+    statuses = {task.status for task in tasks}
     if len(statuses) == 1:
-        return next(iter(statuses))
-    return next((status for status in worst_first if status in statuses), "in_progress")
+        return statuses.pop()
+    return "failed" if "failed" in statuses else "blocked" if "blocked" in statuses else "in_progress"
 
 
 def describe_all(objects: ObjectStore, transaction: Transaction, projects: list[ProjectRef]) -> TaskReport:
@@ -55,13 +55,11 @@ def describe_all(objects: ObjectStore, transaction: Transaction, projects: list[
         project_id = next(filter(None, (task.project_id for task in own)), None)
         by_goal = defaultdict(list)
         for task in own:
-            by_goal[task.goal].append(task)
+            if task.goal is not None:
+                by_goal[task.goal].append(task)
         for goal, members in by_goal.items():
-            if goal is not None:
-                status = _status_of_all({task.status for task in members})
-                goals.append(
-                    GoalInfo(goal, project_id, project.name, status, tuple(t.task_id for t in members))
-                )
+            ids = tuple(task.task_id for task in members)
+            goals.append(GoalInfo(goal, project_id, project.name, _status_of_all(members), ids))
         run, folder = integration.find_run(transaction, project), Path(os.fsdecode(project.folder))
         complete = all(task.status == "completed" for task in own)
         name, pending, held_back = (run.name, *run.staged(objects.read_tree)) if run else (None, 0, 0)

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct, structs
 
@@ -16,7 +16,7 @@ from snapstore.notices import Notice, notice
 from snapstore.objects.paths import printable
 from snapstore.operations.runs import policies
 from snapstore.quantities import parse_duration
-from snapstore.remedies import Remedy, use_option
+from snapstore.remedies import use_option
 from snapstore.sandbox import typed_files
 from snapstore.sandbox.policy.model import is_within
 from snapstore.sandbox.policy.schema import SandboxOptions
@@ -41,9 +41,8 @@ class _Fields(Struct):
     allow_empty: bool = False
 
 
-class Placed(NamedTuple):
-    project: ProjectRef
-    task: TaskRecord
+class _BadTaskError(Exception):
+    """What is wrong with a task, and the remedy."""
 
 
 class TaskReader:
@@ -53,7 +52,7 @@ class TaskReader:
         self._current = current
         self.notices: list[Notice] = []
 
-    def read_file(self) -> list[Placed]:
+    def read_file(self) -> dict[ProjectRef, list[TaskRecord]]:
         path = self._source
         content = typed_files.read_bytes(path)
         if content is None:
@@ -74,44 +73,20 @@ class TaskReader:
             raise InputError("bad_file", message, 'a task file begins `{"tasks": [`, or `[[tasks]]`')
         return self.read(document)
 
-    def read(self, documents: Iterable[Mapping[str, Any]]) -> list[Placed]:
+    def read(self, documents: Iterable[Mapping[str, Any]]) -> dict[ProjectRef, list[TaskRecord]]:
         listed = list(documents)
         if len(listed) > MAX_TASKS:
             raise limit_passed(f"{self._source} has more than {MAX_TASKS:,} tasks", "add them in parts")
-        return [self._placed(document, number) for number, document in enumerate(listed, 1)]
-
-    def _placed(self, document: Mapping[str, Any], number: int) -> Placed:
-        fields = self._fields(document, number)
-        try:
-            # TOML has dates, which JSON lacks.
-            text = json.dumps(dict(document), ensure_ascii=False, allow_nan=False, default=str)
-            text.encode()
-        except (ValueError, TypeError, RecursionError):
-            raise self._refusal(
-                fields,
-                "has a value that JSON cannot hold, such as NaN or Infinity",
-                "write it as text in quotes",
-            ) from None
-        if not (fields.command or fields.agent or fields.sandbox.agent):
-            raise self._refusal(
-                fields, "has neither a command nor an agent", 'add "command": ["make", "test"]'
-            )
-        project = self._project(fields)
-        options = structs.replace(fields.sandbox, agent=fields.agent or fields.sandbox.agent)
-        claims = {claim for path in fields.affects_files for claim in self._claims(fields, project, path)}
-        task = TaskRecord(
-            task_id=fields.task_id,
-            document=text,
-            project_id=fields.project_id,
-            goal=fields.goal,
-            command=fields.command,
-            options=policies.encode_options(options),
-            claims=sorted(claims),
-            depends_on=list(dict.fromkeys(fields.depends_on)),
-            timeout=self._timeout(fields),
-            allow_empty=fields.allow_empty,
-        )
-        return Placed(project, task)
+        by_project: dict[ProjectRef, list[TaskRecord]] = {}
+        for number, document in enumerate(listed, 1):
+            fields = self._fields(document, number)
+            try:
+                project = self._project(fields)
+                by_project.setdefault(project, []).append(_record(document, fields, project))
+            except _BadTaskError as error:
+                message = f"{self._source}: task {fields.task_id} {error.args[0]}"
+                raise InputError("bad_task", message, error.args[1]) from None
+        return by_project
 
     def _fields(self, document: Mapping[str, Any], number: int) -> _Fields:
         if not isinstance(document, Mapping):
@@ -119,23 +94,15 @@ class TaskReader:
         known = {
             k: _ids_as_text(k, v) for k, v in document.items() if str(k).lower() in _Fields.__struct_fields__
         }
-        name = printable(
-            next((str(v) for k, v in known.items() if k.lower() == "task_id"), f"number {number}")
-        )
+        ids = (str(value) for key, value in known.items() if key.lower() == "task_id")
+        name = printable(next(ids, f"number {number}"))
         for key in (str(key) for key in document if key not in known):
-            place = _place_in_a_task(key)
-            if place is not None and place.startswith("sandbox."):
-                message = (
-                    f"task {name}: {key} has no effect at the top level of a task; "
-                    f'it belongs in "sandbox": {{"{place.removeprefix("sandbox.")}": ...}}'
-                )
-                self.notices.append(notice("task_field", message))
-            elif place is not None:
-                message = (
-                    f"task {name}: {key} is not a known field, so only the command sees it; "
-                    f"did you mean {place}?"
-                )
-                self.notices.append(notice("task_field", message))
+            if place := _place_in_a_task(key):
+                remark = f"is not a known field, so only the command sees it; did you mean {place}?"
+                if place.startswith("sandbox."):
+                    example = f'"sandbox": {{"{place.removeprefix("sandbox.")}": ...}}'
+                    remark = f"has no effect at the top level of a task; it belongs in {example}"
+                self.notices.append(notice("task_field", f"task {name}: {key} {remark}"))
         fields = typed_files.Decoder(f"{self._source}, task {name}", kind="bad_task").decode(known, _Fields)
         if not (0 < len(fields.task_id) <= _LONGEST_ID and fields.task_id.isprintable()):
             message = (
@@ -144,51 +111,63 @@ class TaskReader:
             raise InputError("bad_task", message, "choose one such as `api`")
         return fields
 
-    def _refusal(self, fields: _Fields, problem: str, hint: Remedy | str) -> InputError:
-        return InputError("bad_task", f"{self._source}: task {fields.task_id} {problem}", hint)
-
     def _project(self, fields: _Fields) -> ProjectRef:
         project = self._current
         for key, path in (("project_id", fields.project_id), ("working_directory", fields.working_directory)):
             if path is None:
                 continue
             folder = os.fsdecode(canonical(os.path.join(self._root, path)))
+            problem = f"has the {key} '{printable(path)}', which"
             if folder == self._root or not is_within(folder, self._root):
-                problem = f"has the {key} '{printable(path)}', "
-                problem += f"which does not lead into the sandbox root {self._root}"
-                raise self._refusal(
-                    fields,
-                    problem,
-                    use_option("names another root; or name a folder below this one", sandbox_root=...),
-                )
+                remedy = use_option("names another root; or name a folder below this one", sandbox_root=...)
+                raise _BadTaskError(f"{problem} does not lead into the sandbox root {self._root}", remedy)
             if os.path.exists(folder) and not os.path.isdir(folder):
-                raise self._refusal(
-                    fields, f"has the {key} '{printable(path)}', which is a file", "name a folder"
-                )
+                raise _BadTaskError(f"{problem} is a file", "name a folder")
             project = ProjectRef(os.fsencode(folder))
         return project
 
-    def _claims(self, fields: _Fields, project: ProjectRef, path: str) -> list[bytes]:
-        """The paths to lock: each as it is spelled, and with its links resolved."""
-        folder = os.fsdecode(project.folder)
-        spelled = os.path.normpath(os.path.join(folder, path.strip()))
-        inside = [place for place in (spelled, os.path.realpath(spelled)) if is_within(place, folder)]
-        if not inside:
-            problem = f"has '{printable(path)}' in affects_files, which is outside its project"
-            raise self._refusal(fields, problem, "those paths are relative to the project's folder")
-        return [os.fsencode(place[len(folder) :].lstrip("/")) for place in inside]
 
-    def _timeout(self, fields: _Fields) -> float | None:
-        if fields.timeout is None:
-            return None
-        with suppress(InputError):
-            if seconds := parse_duration(str(fields.timeout)).total_seconds():
-                return seconds
-        raise self._refusal(
-            fields,
-            f"has the timeout {printable(str(fields.timeout))}",
-            'give seconds, or "90s", "5m" or "2h"',
-        )
+def _record(document: Mapping[str, Any], fields: _Fields, project: ProjectRef) -> TaskRecord:
+    try:
+        # TOML has dates, which JSON lacks.
+        text = json.dumps(dict(document), ensure_ascii=False, allow_nan=False, default=str)
+        text.encode()
+    except (ValueError, TypeError, RecursionError):
+        problem = "has a value that JSON cannot hold, such as NaN or Infinity"
+        raise _BadTaskError(problem, "write it as text in quotes") from None
+    options = structs.replace(fields.sandbox, agent=fields.agent or fields.sandbox.agent)
+    if not (fields.command or options.agent):
+        raise _BadTaskError("has neither a command nor an agent", 'add "command": ["make", "test"]')
+    return TaskRecord(
+        task_id=fields.task_id,
+        document=text,
+        project_id=fields.project_id,
+        goal=fields.goal,
+        command=fields.command,
+        options=policies.encode_options(options),
+        claims=sorted({claim for path in fields.affects_files for claim in _claims(project, path)}),
+        depends_on=list(dict.fromkeys(fields.depends_on)),
+        timeout=None if fields.timeout is None else _seconds(str(fields.timeout)),
+        allow_empty=fields.allow_empty,
+    )
+
+
+def _claims(project: ProjectRef, path: str) -> list[bytes]:
+    """The paths to lock: each as it is spelled, and with its links resolved."""
+    folder = os.fsdecode(project.folder)
+    spelled = os.path.normpath(os.path.join(folder, path.strip()))
+    inside = [place for place in (spelled, os.path.realpath(spelled)) if is_within(place, folder)]
+    if not inside:
+        problem = f"has '{printable(path)}' in affects_files, which is outside its project"
+        raise _BadTaskError(problem, "those paths are relative to the project's folder")
+    return [os.fsencode(place[len(folder) :].lstrip("/")) for place in inside]
+
+
+def _seconds(timeout: str) -> float:
+    with suppress(InputError):
+        if seconds := parse_duration(timeout).total_seconds():
+            return seconds
+    raise _BadTaskError(f"has the timeout {printable(timeout)}", 'give seconds, or "90s", "5m" or "2h"')
 
 
 def _place_in_a_task(key: str) -> str | None:

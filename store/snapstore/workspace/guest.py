@@ -118,7 +118,7 @@ class GuestWorkspace(Workspace):
 
     def scan(self, request: ScanRequest, ingest: Ingest, work: Work) -> Scan:
         self._manifest = None
-        return fetch.scan_guest(self._awake(), request, self._session.objects, ingest, work)
+        return fetch.GuestScanner(self._awake(), request, self._session.objects, ingest, work).scan()
 
     @contextmanager
     def prepared(self, paths: SandboxPaths, resolved: Resolution, launch: Launch) -> Iterator[SandboxPaths]:

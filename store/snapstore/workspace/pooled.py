@@ -107,11 +107,12 @@ class PooledWorkspace(FolderWorkspace):
     def _home(self) -> Iterator[str]:
         own_home = os.fsdecode(self._home_path)
         # A later reset reads the default permissions from this folder, and the command may change them.
-        mode = os.stat(own_home).st_mode
+        mode = os.stat(own_home).st_mode & 0o7777
         try:
             yield own_home
         finally:
-            home.restore_mode(own_home, mode)
+            with suppress(FileNotFoundError):
+                os.chmod(own_home, mode)
 
     def _private_paths(self, contents: Contents) -> list[tuple[bytes, int]]:
         """Only paths with their own note. The store is private, so bits matter only if a file is moved."""

@@ -153,7 +153,7 @@ def _copy_to_home(
     """Each path is copied once for a run, so that a login which the command has renewed stays valid."""
     sandbox = runs.require_sandbox(session.load_run(ref))
     wanted = [path for path, _ in resolved.policy.home_copy if os.fsencode(path) not in sandbox.home_copies]
-    around_workspace = (paths.below_home or os.path.basename(paths.workspace)).partition("/")[0]
+    around_workspace = paths.below_home.partition("/")[0]
     for path in wanted:
         if path.partition("/")[0] == around_workspace:
             message = (

@@ -68,6 +68,10 @@ class Manifest(Struct):
     fetched: set[bytes] = set()
     """The files that a command has written. It may have written to them again through a memory map."""
 
+    def forget_fetched(self) -> None:
+        for path in self.fetched:
+            self.files.pop(path, None)
+
 
 class Seen(NamedTuple):
     mode: int
@@ -162,17 +166,15 @@ class Guest:
     def listing(self, pruned: Iterable[bytes] = ()) -> dict[bytes, Seen]:
         """Every path of the workspace, but nothing below those that are `pruned`, or below a `.git`."""
         patterns = (re.sub(rb"([\\*?\[])", rb"\\\1", path) for path in pruned)
-        tool = self.record.stat_command
-        output = self.run(scripts.LIST, self.workspace, tool, stdin=[_name_list(patterns)])
-        return _after_clock_tick(_parse_stats(output)) if tool else _parse_types(output)
+        if not self.record.stat_command:
+            return _parse_types(self.run(scripts.LIST, self.workspace, "", stdin=[_name_list(patterns)]))
+        return self._stats(scripts.LIST, self.workspace, stdin=[_name_list(patterns)])
 
     def next_change_time(self) -> int:
         """A ctime that is later than every one so far, and no later than any to come. 0 if there are none."""
         if not self.record.stat_command:
             return 0
-        found = _after_clock_tick(
-            _parse_stats(self.run(scripts.CLOCK, self.record.home, self.record.stat_command))
-        )
+        found = self._stats(scripts.CLOCK, self.record.home)
         return max((change_time_ns(seen.stamp) or 0 for seen in found.values()), default=0) + 1
 
     def stats_of(self, paths: Sequence[bytes], pruned: Iterable[bytes]) -> dict[bytes, Seen]:
@@ -181,10 +183,14 @@ class Guest:
             return dict.fromkeys(paths, Seen(0, b""))
         if len(paths) > _MOST_NAMES_AS_ARGUMENTS or not all(map(bytes.isascii, paths)):
             return self.listing(pruned)
-        listed = (f"./{path.decode()}" for path in paths)
-        return _after_clock_tick(
-            _parse_stats(self.run(scripts.STAT, self.workspace, self.record.stat_command, *listed))
-        )
+        return self._stats(scripts.STAT, self.workspace, *(f"./{path.decode()}" for path in paths))
+
+    def _stats(self, script: str, folder: str, *names: str, stdin: Iterable[bytes] = ()) -> dict[bytes, Seen]:
+        """Also waits until any further edit is sure to get another ctime than those just seen."""
+        found = _parse_stats(self.run(script, folder, self.record.stat_command, *names, stdin=stdin))
+        is_coarse = all(b".000000000" in seen.stamp for seen in found.values())
+        time.sleep(_COARSE_CLOCK_SECONDS if found and is_coarse else stats.FINE_MARGIN_NS / 1e9)
+        return found
 
 
 def _name_list(paths: Iterable[bytes]) -> bytes:
@@ -218,13 +224,6 @@ def _parse_types(output: bytes) -> dict[bytes, Seen]:
             found[_checked(word[2:])] = Seen(mode, b"")
         elif word != b".":
             mode = _MODES_BY_TYPE.get(word, stat.S_IFIFO)
-    return found
-
-
-def _after_clock_tick(found: dict[bytes, Seen]) -> dict[bytes, Seen]:
-    """Waits until any further edit is sure to get another ctime than those just seen."""
-    is_coarse = all(b".000000000" in seen.stamp for seen in found.values())
-    time.sleep(_COARSE_CLOCK_SECONDS if found and is_coarse else stats.FINE_MARGIN_NS / 1e9)
     return found
 
 

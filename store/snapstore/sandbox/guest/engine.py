@@ -81,7 +81,7 @@ def script_failed(errors: bytes) -> MachineError:
 
 def needs_of_this_machine(policy: Policy) -> Iterator[Sourced[str]]:
     """The parts of `policy` that need this machine's disk, and so cannot work in a guest."""
-    if policy.type.value == "workspace_readonly":
+    if not policy.writes_workspace:
         yield Sourced("a read-only workspace", policy.type.origin)
     for grant in (*policy.read_only, *policy.writable):
         yield Sourced("access to a path of this machine", grant.origin)

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from snapstore.compare.skipped import SkipReason
 from snapstore.errors import MachineError
@@ -26,16 +28,11 @@ from snapstore.transfer.tree_builder import Folder, InTheWayError, TreeBuilder
 from snapstore.work import Work
 
 
-def scan_guest(guest: Guest, request: ScanRequest, objects: ObjectStore, ingest: Ingest, work: Work) -> Scan:
-    return _Fetcher(guest, request, objects, ingest, work).scan()
-
-
-class _IgnoredInGuest:
-    def __init__(self, guest: Guest) -> None:
-        self._guest = guest
+class _IgnoredInGuest(NamedTuple):
+    guest: Guest
 
     def below(self, tops: Iterable[bytes], may_enter: MayEnter) -> Iterator[IgnoredFile]:
-        guest, pending = self._guest, list(tops)
+        guest, pending = self.guest, list(tops)
         wanted = {path for path in pending if may_enter(path, ())}
         listing = guest.listing(path for path in guest.load_manifest().ignored_folders if path not in wanted)
         names = defaultdict(list)
@@ -56,11 +53,9 @@ class _IgnoredInGuest:
 
     def store(self, wanted: list[IgnoredFile], ingest: Ingest, work: Work) -> dict[bytes, TreeEntry | None]:
         arrived = TreeBuilder(ingest.read_tree)
-        unpack = partial(
-            Unpacker(arrived, ingest, work, needs_rules=False).unpack, name="the sandbox's archive"
-        )
+        unpack = Unpacker(arrived, ingest, work, needs_rules=False).unpack
         try:
-            self._guest.fetch([file.path for file in wanted], unpack)
+            self.guest.fetch([file.path for file in wanted], partial(unpack, name="the sandbox's archive"))
         except MachineError as error:
             # tar fails on a log that is still being written, which must not hold up the rest of the result.
             if error.kind != "transfer_failed":
@@ -79,39 +74,37 @@ class _IgnoredInGuest:
                     contents[member.path] = member.read(member.size)
 
         missing = set(wanted)
-        self._guest.fetch(wanted, take)
+        self.guest.fetch(wanted, take)
         return iter(contents.items())
 
 
-class _Fetcher:
+@dataclass
+class GuestScanner:
     """In the builder, a file whose content has yet to come has no id."""
 
-    def __init__(
-        self, guest: Guest, request: ScanRequest, objects: ObjectStore, ingest: Ingest, work: Work
-    ) -> None:
-        self._guest = guest
-        self._request = request
-        self._objects = objects
-        self._ingest = ingest
-        self._work = work
-        self._builder = TreeBuilder(objects.read_tree)
-        self._starting_rules = RuleBook(request.earlier_rules or Rules())
+    guest: Guest
+    request: ScanRequest
+    objects: ObjectStore
+    ingest: Ingest
+    work: Work
+
+    def __post_init__(self) -> None:
+        self._builder = TreeBuilder(self.objects.read_tree)
+        self._starting_rules = RuleBook(self.request.earlier_rules or Rules())
         self._ignore_texts: dict[bytes, bytes] = {}
         self._fetched: set[bytes] = set()
 
     def scan(self) -> Scan:
-        self._work.begin("checking")
-        manifest = self._guest.load_manifest()
-        if self._request.reread_since_ns is not None:
-            manifest.files = {
-                path: known for path, known in manifest.files.items() if path not in manifest.fetched
-            }
-        listing = self._guest.listing(filter(self._is_surely_left_out, manifest.ignored_folders))
+        self.work.begin("checking")
+        manifest = self.guest.load_manifest()
+        if self.request.reread_since_ns is not None:
+            manifest.forget_fetched()
+        listing = self.guest.listing(filter(self._is_surely_left_out, manifest.ignored_folders))
         self._build_from(listing, manifest)
-        self._work.begin("fetching")
+        self.work.begin("fetching")
         rule_files = (path for path in self._unknown() if paths.split(path)[1] in IGNORE_FILES)
         self._fetch(path for path in rule_files if not self._is_surely_left_out(paths.split(path)[0]))
-        skipped = IgnoreFilter(self._builder, self._request, self._read_text).skipped
+        skipped = IgnoreFilter(self._builder, self.request, self._read_text).skipped
         self._fetch(self._unknown())
         # What stands in the builder for these is the base's entry, and not their content.
         for item in skipped:
@@ -122,29 +115,21 @@ class _Fetcher:
             if entry.kind in BLOB_KINDS and path in listing
         }
         fetched = (manifest.fetched | self._fetched) & files.keys()
-        self._guest.save_manifest(Manifest(files, [item.path for item in skipped if item.is_folder], fetched))
+        self.guest.save_manifest(Manifest(files, [item.path for item in skipped if item.is_folder], fetched))
         private: dict[bytes, int] = {}
         for path, seen in listing.items():
             if permissions.is_private(seen.mode):
                 private |= permissions.notes_for_path(path, seen.mode, is_folder=seen.kind is Kind.DIRECTORY)
-        root = self._builder.build(self._ingest.add_tree)
-        return Scan(
-            root,
-            self._ingest.read_tree,
-            Rules(),
-            skipped,
-            len(self._fetched),
-            None,
-            private,
-            _IgnoredInGuest(self._guest),
-        )
+        root = self._builder.build(self.ingest.add_tree)
+        read_files, ignored = len(self._fetched), _IgnoredInGuest(self.guest)
+        return Scan(root, self.ingest.read_tree, Rules(), skipped, read_files, None, private, ignored)
 
     def _is_surely_left_out(self, folder: bytes) -> bool:
         """Whether the folder is ignored, whatever the workspace's own ignore files say now."""
-        request = self._request
+        request = self.request
         if not folder or request.options.include or not self._starting_rules.ignoring_pattern(folder, True):
             return False
-        return request.tracked is None or trees.find(self._objects.read_tree, request.tracked, folder) is None
+        return request.tracked is None or trees.find(self.objects.read_tree, request.tracked, folder) is None
 
     def _build_from(self, listing: dict[bytes, Seen], manifest: Manifest) -> None:
         hits = {
@@ -152,7 +137,7 @@ class _Fetcher:
             for path, seen in listing.items()
             if seen.stamp and (known := manifest.files.get(path)) and known.stamp == seen.stamp
         }
-        missing = self._objects.missing(keys.BLOB, (known.id for known in hits.values()))
+        missing = self.objects.missing(keys.BLOB, (known.id for known in hits.values()))
         try:
             for path, seen in listing.items():
                 name, known, kind = paths.split(path)[1], hits.get(path), seen.kind
@@ -160,7 +145,7 @@ class _Fetcher:
                     self._builder.put(path, TreeEntry(name, known.kind, known.id, known.size))
                 elif git_path := git_part(path):
                     self._builder.put(git_path, SkipReason.GIT)
-                elif self._guest.cannot_read(seen) and not (
+                elif self.guest.cannot_read(seen) and not (
                     kind is Kind.DIRECTORY and self._is_surely_left_out(path)
                 ):
                     self._builder.put(path, SkipReason.UNREADABLE)
@@ -175,16 +160,16 @@ class _Fetcher:
         return [path for path, e in self._builder.leaves() if e.id == NO_ID and e.kind in BLOB_KINDS]
 
     def _read_text(self, id: bytes) -> bytes:
-        if id in self._ignore_texts or self._objects.missing(keys.BLOB, [id]):
+        if id in self._ignore_texts or self.objects.missing(keys.BLOB, [id]):
             return self._ignore_texts.get(id, b"")
-        return BlobReader(self._objects).read(id)
+        return BlobReader(self.objects).read(id)
 
     def _fetch(self, paths: Iterable[bytes]) -> None:
         if not (wanted := sorted(paths)):
             return
-        arrived = TreeBuilder(self._objects.read_tree)
-        unpacker = Unpacker(arrived, self._ingest, self._work)
-        self._guest.fetch(wanted, partial(unpacker.unpack, name="the sandbox's archive"))
+        arrived = TreeBuilder(self.objects.read_tree)
+        unpacker = Unpacker(arrived, self.ingest, self.work)
+        self.guest.fetch(wanted, partial(unpacker.unpack, name="the sandbox's archive"))
         for path in wanted:
             entry = arrived.get(path)
             if not isinstance(entry, TreeEntry):

@@ -24,21 +24,16 @@ read_name() {
 """
 
 # FOLDER OPTION; the names on the standard input. Not every busybox has `tar -T`.
-PACK = (
-    _READ_NAME
-    + """
+PACK = f"""{_READ_NAME}
 cd "$1" && set -- $2 || exit
 while read_name; do set -- "$@" "$name"; done
 exec tar -cf - "$@"
 """
-)
 
 # FOLDER; the names on the standard input.
-REMOVE = (
-    _READ_NAME
-    + """
+REMOVE = f"""{_READ_NAME}
 # Not every busybox has `find -delete`, but those have `rm`.
-remove() { find "$@" -depth -delete 2>/dev/null || rm -rf "$@"; }
+remove() {{ find "$@" -depth -delete 2>/dev/null || rm -rf "$@"; }}
 cd "$1" && set -- || exit
 while read_name; do
   if [ -e "$name" ] || [ -h "$name" ]; then set -- "$@" "$name"; fi
@@ -46,15 +41,12 @@ while read_name; do
 done
 [ $# = 0 ] || remove "$@"
 """
-)
 
 # No path holds two slashes in a row, so they can begin a record whatever the names are.
 _FORMAT = "'//%f %h %i %s %z/%n'"
 
 # FOLDER STAT; on the standard input, patterns for the folders not to enter.
-LIST = (
-    _READ_NAME
-    + f"""
+LIST = f"""{_READ_NAME}
 if [ -h "$1" ]; then echo "the workspace has been replaced by a link" >&2; exit 1; fi
 cd "$1" && stat=$2 && set -- -name .git || exit
 [ -O / ] || [ -z "$stat" ] || set -- "$@" -o -type d ! -perm -500
@@ -67,7 +59,6 @@ for type in d f l p s; do
   printf '%s\\000' $type && find . \\( \\( "$@" \\) -prune -o ! -name '' \\) -type $type -print0 || exit
 done
 """
-)
 
 # FOLDER STAT NAME...
 STAT = f'cd "$1" && stat=$2 && shift 2 && TZ=UTC0 LC_ALL=C exec $stat -c {_FORMAT} "$@"'

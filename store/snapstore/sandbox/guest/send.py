@@ -55,8 +55,8 @@ def send_base(guest: Guest, objects: ObjectStore, base: TreeEntry, last: LastRun
 def _clear_out(guest: Guest, objects: ObjectStore, wanted: dict[bytes, TreeEntry], last: LastRun) -> Manifest:
     """Removes all that must not stay, and takes out of `wanted` what is there already."""
     old, kept = guest.load_manifest(), Manifest()
-    for path in old.fetched if last.resend_fetched else ():
-        old.files.pop(path, None)
+    if last.resend_fetched:
+        old.forget_fetched()
     in_old_base = {path for path, _ in trees.walk(objects.read_tree, last.base)}
     unwanted = {part for path in last.unwanted for part in (path, *paths.parents(path))}
     pruned = [path for path in old.ignored_folders if path not in wanted and path not in in_old_base]

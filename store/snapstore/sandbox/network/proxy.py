@@ -23,6 +23,8 @@ _PATIENCE_SECONDS = 30
 _REPLACED_HEADERS = (b"host", b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization")
 _LOOPBACK = ("127.0.0.1", "::1")
 
+_NewSocket = Callable[[socket.AddressFamily], socket.socket]
+
 
 class _Request(NamedTuple):
     host: str
@@ -32,13 +34,16 @@ class _Request(NamedTuple):
 
 
 class _ReplyError(Exception):
-    """The status and the text with which a request ends."""
+    def __init__(self, status: str, text: str) -> None:
+        body = f"snapstore: {text}\n"
+        headers = f"Content-Type: text/plain\r\nContent-Length: {len(body)}\r\nConnection: close"
+        self.response = f"HTTP/1.1 {status}\r\n{headers}\r\n\r\n{body}".encode()
 
 
 class Proxy:
     """`inside` makes a socket of the given family in the sandbox's own network."""
 
-    def __init__(self, gates: list[Gate], inside: Callable[[socket.AddressFamily], socket.socket]) -> None:
+    def __init__(self, gates: list[Gate], inside: _NewSocket) -> None:
         self._gates = gates
         self._inside = inside
         self._lock = threading.Lock()
@@ -90,7 +95,7 @@ class Proxy:
                     request = _read_request(client)
                     server = self._connect_inside(request) or self._connect_outside(request)
                 except _ReplyError as reply:
-                    _reply(client, *reply.args)
+                    client.sendall(reply.response)
                     return
                 with self._tracked(server):
                     _relay(client, server, request)
@@ -105,16 +110,15 @@ class Proxy:
             return None
         for candidate in _LOOPBACK if address is None else [request.host]:
             with suppress(OSError):
-                return _connected(self._inside(_family(candidate)), candidate, request.port)
+                return _connected(self._inside, candidate, request.port)
         return None
 
     def _connect_outside(self, request: _Request) -> socket.socket:
         host, port = request.host, request.port
-        addresses = self._allowed_addresses(host, port)
-        for address in addresses:
+        for address in self._allowed_addresses(host, port):
             try:
                 # The address that was checked, and not the name, which could resolve differently now.
-                return _connected(socket.socket(_family(str(address))), str(address), port)
+                return _connected(socket.socket, str(address), port)
             except OSError as error:
                 cause = error.strerror or str(error)
         raise _ReplyError("502 Bad Gateway", f"cannot connect to {host}: {cause}")
@@ -143,11 +147,8 @@ class Proxy:
         return _ReplyError("403 Forbidden", f"the sandbox's policy refuses connections to {host}")
 
 
-def _family(address: str) -> socket.AddressFamily:
-    return socket.AF_INET6 if ":" in address else socket.AF_INET
-
-
-def _connected(connection: socket.socket, address: str, port: int) -> socket.socket:
+def _connected(new: _NewSocket, address: str, port: int) -> socket.socket:
+    connection = new(socket.AF_INET6 if ":" in address else socket.AF_INET)
     try:
         connection.settimeout(_PATIENCE_SECONDS)
         connection.connect((address, port))
@@ -158,11 +159,10 @@ def _connected(connection: socket.socket, address: str, port: int) -> socket.soc
 
 
 def _look_up(name: str) -> list[Address]:
-    try:
+    with suppress(OSError, UnicodeError):
         found = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError):
-        return []
-    return [address for *_, place in found if (address := hosts.as_address(str(place[0]))) is not None]
+        return [address for *_, place in found if (address := hosts.as_address(str(place[0]))) is not None]
+    return []
 
 
 def _read_request(client: socket.socket) -> _Request:
@@ -193,14 +193,6 @@ def _parse(head: list[bytes], rest: bytes) -> _Request:
     own = f"{method} {path} {version}\r\nHost: {url.netloc.rpartition('@')[2]}\r\nConnection: close"
     kept = [line for line in headers if line.partition(b":")[0].strip().lower() not in _REPLACED_HEADERS]
     return _Request(host, port, False, b"\r\n".join([own.encode("latin-1"), *kept, b"", rest]))
-
-
-def _reply(client: socket.socket, status: str, text: str) -> None:
-    body = f"snapstore: {text}\n"
-    head = (
-        f"HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: {len(body)}\r\nConnection: close"
-    )
-    client.sendall(f"{head}\r\n\r\n{body}".encode())
 
 
 def _relay(client: socket.socket, server: socket.socket, request: _Request) -> None:

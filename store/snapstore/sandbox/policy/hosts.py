@@ -53,11 +53,9 @@ def usual_host(host: str) -> str:
     if "%" not in host and as_range(host) and (address := as_address(host)) is not None:
         return str(address)
     # Encoding takes time by the square of the length.
-    name = (
-        (host if host.isascii() or len(host) > _LONGEST_NAME else host.encode("idna").decode())
-        .lower()
-        .removesuffix(".")
-    )
+    if not host.isascii() and len(host) <= _LONGEST_NAME:
+        host = host.encode("idna").decode()
+    name = host.lower().removesuffix(".")
     if len(name) > _LONGEST_NAME or not _LABELS.fullmatch(name):
         raise ValueError("give a host with no scheme, port or path: example.com, *.example.com, 192.0.2.0/24")
     return name

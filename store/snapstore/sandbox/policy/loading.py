@@ -22,12 +22,6 @@ class Places(NamedTuple):
     store: str
 
 
-class Loaded(NamedTuple):
-    layers: Layers
-    project_digest: bytes
-    notices: list[Notice]
-
-
 def home() -> str:
     return os.path.normpath(os.path.expanduser("~"))
 
@@ -48,14 +42,12 @@ def settings_paths() -> list[str]:
     return [os.path.normpath(os.path.join(folder, file)) for folder in folders for file in files]
 
 
-def load(places: Places) -> Loaded:
-    notices: list[Notice] = []
-    cursor_file = os.path.join(places.project, ".cursor", "sandbox.json")
-    user, _ = _layer("user", user_folder(), None, places, notices)
-    project_folder = os.path.join(places.project, ".snapstore")
-    project, digest = _layer("project", project_folder, cursor_file, places, notices)
-    administrator, _ = _layer("administrator", ADMINISTRATOR_FOLDER, None, places, notices)
-    return Loaded(Layers(user, project, administrator), digest, notices)
+def load(places: Places, notices: list[Notice]) -> Layers:
+    return Layers(
+        _layer("user", user_folder(), places, notices),
+        _layer("project", os.path.join(places.project, ".snapstore"), places, notices),
+        _layer("administrator", ADMINISTRATOR_FOLDER, places, notices),
+    )
 
 
 def checkpoint_settings() -> CheckpointSettings:
@@ -105,20 +97,18 @@ def cursor_user_notices(policy: Policy) -> list[Notice]:
     return [notice("cursor_settings", message, path)] if keys else []
 
 
-def _layer(
-    name: LayerName, folder: str, cursor_file: str | None, places: Places, notices: list[Notice]
-) -> tuple[SettingsLayer, bytes]:
-    """Also returns a digest of the layer's files."""
+def _layer(name: LayerName, folder: str, places: Places, notices: list[Notice]) -> SettingsLayer:
     settings_file, sandbox_file = os.path.join(folder, "settings.toml"), os.path.join(folder, "sandbox.json")
     settings_text, sandbox_text = map(typed_files.read_bytes, (settings_file, sandbox_file))
-    if sandbox_text is None and cursor_file is not None:
-        sandbox_file, sandbox_text = cursor_file, typed_files.read_bytes(cursor_file)
+    if is_cursors := sandbox_text is None and name == "project":
+        sandbox_file = os.path.join(places.project, ".cursor", "sandbox.json")
+        sandbox_text = typed_files.read_bytes(sandbox_file)
     settings, sandbox = _settings(settings_text, settings_file), SandboxFile()
     if name != "user" and settings.checkpoints != CheckpointSettings():
         message = f"{settings_file}: [checkpoints] is left out, since only the user's settings can set it"
         notices.append(notice("setting_ignored", message, settings_file))
     if sandbox_text is not None:
-        sandbox = _sandbox(sandbox_text, sandbox_file, notices, is_cursors=sandbox_file == cursor_file)
+        sandbox = _sandbox(sandbox_text, sandbox_file, notices, is_cursors=is_cursors)
 
     def resolved(paths: list[str] | None, key: str) -> list[Grant]:
         return list(grants(paths or (), Origin(name, sandbox_file, key), places, notices))
@@ -127,18 +117,16 @@ def _layer(
     writable = []
     for grant in resolved(sandbox.additional_readwrite_paths, "additionalReadwritePaths"):
         if is_within(grant.real, places.project) and not os.path.isabs(grant.place):
-            message = f"{grant.origin}: {grant.place} is left out, since the workspace replaces the project"
-            notices.append(notice("setting_ignored", message, grant.place))
+            notices.append(_left_out(grant.place, grant.origin, "the workspace replaces the project"))
         elif is_within(grant.real, places.project):
             message = f"{grant.origin}: {grant.real} is only readable, since it is part of the project"
             notices.append(notice("setting_overruled", message, grant.real))
             read_only.append(grant)
         else:
             writable.append(grant)
-    layer = SettingsLayer(
-        name, settings, sandbox, settings_file, sandbox_file, tuple(read_only), tuple(writable)
-    )
-    return layer, blake3(blake3(settings_text or b"").digest() + (sandbox_text or b"")).digest()
+    digest = blake3(blake3(settings_text or b"").digest() + (sandbox_text or b"")).digest()
+    files = settings_file, sandbox_file
+    return SettingsLayer(name, settings, sandbox, *files, tuple(read_only), tuple(writable), digest)
 
 
 def grants(paths: Iterable[str], origin: Origin, places: Places, notices: list[Notice]) -> Iterator[Grant]:
@@ -147,12 +135,10 @@ def grants(paths: Iterable[str], origin: Origin, places: Places, notices: list[N
         # normpath keeps two slashes at the start.
         place = "/" + place.lstrip("/") if os.path.isabs(place) else place
         real = os.path.realpath(os.path.join(places.project, place))
-        if is_within(real, places.store) or is_within(real, "/proc"):
-            message = f"{origin}: {path} is left out, since no sandbox may see it"
-            notices.append(notice("setting_ignored", message, path))
+        if is_within(real, places.store, "/proc"):
+            notices.append(_left_out(path, origin, "no sandbox may see it"))
         elif place == ".":
-            message = f"{origin}: {path} is left out, since the workspace replaces the project"
-            notices.append(notice("setting_ignored", message, path))
+            notices.append(_left_out(path, origin, "the workspace replaces the project"))
         elif os.path.exists(real):
             yield Grant(real, _past_links(place, places.project), origin)
         else:
@@ -173,4 +159,8 @@ def note_missing(path: str, origin: Origin, notices: list[Notice]) -> None:
     """A missing path is an error in a flag, but not in a file, which may serve several machines."""
     if origin.layer == "flags":
         raise InputError("unknown_path", f"{origin}: {path} does not exist", "check the path")
-    notices.append(notice("setting_ignored", f"{origin}: {path} is left out, since it does not exist", path))
+    notices.append(_left_out(path, origin, "it does not exist"))
+
+
+def _left_out(path: str, origin: Origin, reason: str) -> Notice:
+    return notice("setting_ignored", f"{origin}: {path} is left out, since {reason}", path)

@@ -56,6 +56,8 @@ class SettingsLayer(NamedTuple):
     read_only: tuple[Grant, ...] = ()
     writable: tuple[Grant, ...] = ()
     """These two are the paths of `sandbox` that exist."""
+    digest: bytes = b""
+    """Of its two files."""
 
     def in_settings(self, key: str) -> Origin:
         return Origin(self.name, self.settings_file, key)
@@ -95,12 +97,12 @@ class Network(NamedTuple):
 class WorkspacePolicy(NamedTuple):
     """What a new workspace gets besides the base. `dev` has become `deps` and `git`."""
 
-    deps: Sourced[bool] = Sourced(False)
-    git: Sourced[bool] = Sourced(False)
-    tracked: Sourced[bool] = Sourced(False)
-    with_paths: tuple[Sourced[str], ...] = ()
-    setup: Sourced[str] = Sourced("")
-    copy: Sourced[CopyChoice] = Sourced("auto")
+    deps: Sourced[bool]
+    git: Sourced[bool]
+    tracked: Sourced[bool]
+    with_paths: tuple[Sourced[str], ...]
+    setup: Sourced[str]
+    copy: Sourced[CopyChoice]
 
 
 class Policy(NamedTuple):
@@ -123,7 +125,11 @@ class Policy(NamedTuple):
     workspace: WorkspacePolicy
     notices: tuple[Notice, ...]
 
+    @property
+    def writes_workspace(self) -> bool:
+        return self.type.value != "workspace_readonly"
 
-def is_within(path: str, folder: str) -> bool:
-    """For normalised absolute paths. A folder is within itself."""
-    return path == folder or path.startswith(os.path.join(folder, ""))
+
+def is_within(path: str, *folders: str) -> bool:
+    """Whether it is, or lies in, any of them. All are normalised and absolute."""
+    return any(path == folder or path.startswith(os.path.join(folder, "")) for folder in folders)

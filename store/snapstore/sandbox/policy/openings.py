@@ -73,18 +73,14 @@ def _connections(network: Network, without: Network) -> Iterator[Sourced[str]]:
     lost_a_list = len(network.ranges) < len(without.ranges) or (without.hosts and not network.hosts)
     if without.is_blocked or lost_a_list:
         yield Sourced(f"use the network in the mode {network.mode.value}", network.mode.origin)
-    for gate, earlier in _pairs(network, without):
-        if gate.value.allows_by_default and not earlier.allows_by_default:
-            yield Sourced("connect to every public host", gate.origin)
+    pairs = []
+    if network.hosts and (without.hosts or without.is_blocked):
+        pairs.append((network.hosts, without.hosts.value if without.hosts else Gate()))
+    if without.ranges or without.is_blocked:
+        last = without.ranges[-1].value if without.ranges else Gate()
+        pairs += [(gate, last) for gate in network.ranges if not gate.value.is_final]
+    for (gate, origin), earlier in pairs:
+        if gate.allows_by_default and not earlier.allows_by_default:
+            yield Sourced("connect to every public host", origin)
         known = set(earlier.allow)
-        yield from (Sourced(f"connect to {e}", gate.origin) for e in gate.value.allow if e not in known)
-
-
-def _pairs(network: Network, without: Network) -> Iterator[tuple[Sourced[Gate], Gate]]:
-    if network.hosts is not None and without.hosts is not None:
-        yield network.hosts, without.hosts.value
-    elif network.hosts is not None and without.is_blocked:
-        yield network.hosts, Gate()
-    for gate in network.ranges:
-        if not gate.value.is_final and (without.ranges or without.is_blocked):
-            yield gate, without.ranges[-1].value if without.ranges else Gate()
+        yield from (Sourced(f"connect to {entry}", origin) for entry in gate.allow if entry not in known)

@@ -62,7 +62,7 @@ class NetworkSettings(Struct, frozen=True):
     allow: list[Range] | None = None
 
 
-class Environment(Struct, frozen=True):
+class EnvironmentSettings(Struct, frozen=True):
     provider: ProviderName | None = None
     image: Image | None = None
     network: NetworkSettings = NetworkSettings()
@@ -111,7 +111,7 @@ class Settings(Struct, frozen=True):
     sandbox: SandboxSettings = SandboxSettings()
     network: NetworkSettings = NetworkSettings()
     workspace: WorkspaceSettings = WorkspaceSettings()
-    environments: dict[str, Environment] = {}
+    environments: dict[str, EnvironmentSettings] = {}
     agents: dict[str, Agent] = {}
     checkpoints: CheckpointSettings = CheckpointSettings()
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, suppress
 
 from snapstore import platforms
 from snapstore.sandbox.process.processes import Group
-from snapstore.sandbox.process.supervision import POLL_SECONDS, Launch, Supervision, cannot_start
+from snapstore.sandbox.process.supervision import POLL_SECONDS, Launch, Supervision, cannot_start, start
 from snapstore.sandbox.process.terminal import Terminal
 
 _STRAGGLER_GRACE_SECONDS = 1.0
@@ -22,7 +22,11 @@ def run_in_group(
     with ExitStack() as stack:
         terminal = stack.enter_context(closing(Terminal())) if launch.foreground else None
         supervision = stack.enter_context(Supervision(launch))
-        command = _Command(_start(launch, folder, environment), terminal)
+        try:
+            process = start(launch.command, launch.streams, cwd=folder, env=environment, process_group=0)
+        except (OSError, ValueError) as error:
+            raise cannot_start(launch.command[0], getattr(error, "strerror", None) or str(error)) from error
+        command = _Command(process, terminal)
         stack.callback(command.end)
         # In a pipeline the terminal may be a pager's, so the command gets it only if it asks.
         if terminal is not None and (os.isatty(1) or launch.streams[1] is not None):
@@ -46,9 +50,8 @@ class _Command:
         self._changes: queue.SimpleQueue[tuple[int, int]] = queue.SimpleQueue()
 
     def _wait(self) -> None:
-        while (change := platforms.waitid(self.id, os.WEXITED | os.WSTOPPED | os.WNOWAIT))[
-            0
-        ] == os.CLD_STOPPED:
+        events = os.WEXITED | os.WSTOPPED | os.WNOWAIT
+        while (change := platforms.waitid(self.id, events))[0] == os.CLD_STOPPED:
             # Takes the stop, which would otherwise be reported again.
             with suppress(ChildProcessError):
                 platforms.waitid(self.id, os.WSTOPPED | os.WNOHANG)
@@ -68,20 +71,3 @@ class _Command:
         self.group.end(_STRAGGLER_GRACE_SECONDS)
         self.waiter.join()
         self._process.wait()
-
-
-def _start(launch: Launch, folder: str, environment: Mapping[str, str]) -> "subprocess.Popen[bytes]":
-    stdin, stdout, stderr = launch.streams
-    try:
-        return subprocess.Popen(
-            launch.command,
-            cwd=folder,
-            env=environment,
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-            process_group=0,
-        )
-    except (OSError, ValueError) as error:
-        cause = error.strerror if isinstance(error, OSError) else None
-        raise cannot_start(launch.command[0], cause or str(error)) from error

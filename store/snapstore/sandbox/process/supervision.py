@@ -2,6 +2,7 @@
 
 import queue
 import signal
+import subprocess
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -41,6 +42,10 @@ class Launch(NamedTuple):
         ]
 
 
+def start(command: Sequence[str], streams: Sequence[Stream], **options: Any) -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(command, stdin=streams[0], stdout=streams[1], stderr=streams[2], **options)
+
+
 def cannot_start(program: str, cause: str, *remedies: Remedy | str) -> InputError:
     usual = "check the name, or give its path; for pipes and `&&`, run a shell: `-- sh -c '...'`"
     return InputError("cannot_start", f"cannot start {program}: {cause}", *(remedies or [usual]))
@@ -64,15 +69,12 @@ class Supervision:
         for number in self._passed_on:
             # A signal that is ignored, as under `nohup`, stays so.
             if signal.getsignal(number) is not signal.SIG_IGN:
-                self._previous_handlers[number] = signal.signal(number, self._note)
+                self._previous_handlers[number] = signal.signal(number, lambda got, _: self._signals.put(got))
         return self
 
     def __exit__(self, *_: object) -> None:
         for number, handler in self._previous_handlers.items():
             signal.signal(number, handler)
-
-    def _note(self, number: int, _frame: object) -> None:
-        self._signals.put(number)
 
     def wait(self, poll: Callable[[], int | None], send: Callable[[int], object]) -> int:
         """`poll` waits about POLL_SECONDS for the exit code. A command that ignores SIGTERM is killed."""

@@ -1,6 +1,7 @@
 """The provider `bwrap`: bubblewrap's namespaces around the workspace."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,19 +10,13 @@ from contextlib import suppress
 from functools import partial
 
 from snapstore.errors import MachineError
+from snapstore.folder.ignore.rule_files import read_outside_file
 from snapstore.remedies import use_option
 from snapstore.sandbox import home
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.model import Policy, Sourced, is_within
 from snapstore.sandbox.process.supervision import cannot_start
-from snapstore.sandbox.providers import (
-    bubblewrap_process,
-    installations,
-    mount_points,
-    mounts,
-    overlays,
-    package_managers,
-)
+from snapstore.sandbox.providers import bubblewrap_process, installations, mount_points, mounts, overlays
 from snapstore.sandbox.providers.interface import SANDBOX_ROOT, Ended, Job, SandboxPaths, network_summary
 from snapstore.sandbox.providers.mounts import Mount
 
@@ -33,6 +28,7 @@ _ALWAYS = (
 )
 _OF_THIS_MACHINE = ("PATH", "USER", "LOGNAME", "SHELL", "PYENV_VERSION", "VIRTUAL_ENV")
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy")
+_PNPM_STORE = rb"""(?m)^\s*"?storeDir"?: *["']?(/[^\0\n"']*)/v\d+["']?,?$"""
 _TRIAL_SECONDS = 10
 _USE_DOCKER = use_option("isolates the command in a container", provider="docker", image=...)
 _APPARMOR_SWITCH = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
@@ -86,14 +82,14 @@ class Bubblewrap:
     def execute(self, job: Job) -> Ended:
         self.check_working()
         assert self._program is not None
-        workspace = mounts.workspace_place(job.paths)
-        variables = _variables(job, workspace)
-        if job.paths.at_project_path:
-            variables["PWD"] = os.path.normpath(os.path.join(job.paths.places.project, job.launch.folder))
-        needs = package_managers.needs_of(job)
-        variables = needs.variables | variables
-        programs = _needed_paths(job, variables.get("PATH", os.defpath)) + needs.read_only
-        planned = mounts.plan(job.policy, job.paths, programs, needs.scratch)
+        variables = _variables(job)
+        programs = _needed_paths(job, variables.get("PATH", os.defpath))
+        if rustup := _rustup_home(job):
+            variables = {"RUSTUP_HOME": rustup} | variables
+            programs.append(rustup)
+        if store := _pnpm_store(job.paths):
+            variables = {"npm_config_store_dir": store, "pnpm_config_store_dir": store} | variables
+        planned = mounts.plan(job.policy, job.paths, programs, [store] if store else [])
         if job.policy.build_cache.value:
             os.makedirs(job.paths.build_cache, 0o700, exist_ok=True)
             place = mounts.BUILD_CACHE if mounts.BUILD_CACHE in planned else job.paths.build_cache
@@ -121,7 +117,7 @@ def _how_to_allow_namespaces() -> str:
     )
 
 
-def _variables(job: Job, workspace: str) -> dict[str, str]:
+def _variables(job: Job) -> dict[str, str]:
     variables = {**job.harmless_variables(*_OF_THIS_MACHINE), "HOME": SANDBOX_ROOT}
     network = job.policy.network
     if network.is_open:
@@ -135,22 +131,39 @@ def _variables(job: Job, workspace: str) -> dict[str, str]:
         variables["NODE_USE_ENV_PROXY"] = "1"
     user_base = os.path.join(loading.home(), ".local")
     program = installations.find(job.launch.command[0], variables.get("PATH", ""), job.paths.workspace)
-    if program is not None and os.path.dirname(os.path.realpath(program)) == os.path.realpath(
-        f"{user_base}/bin"
-    ):
+    if program and os.path.dirname(os.path.realpath(program)) == os.path.realpath(f"{user_base}/bin"):
         # Python looks for what `pip install --user` put there below $HOME, which is another folder now.
         variables["PYTHONUSERBASE"] = user_base
-    return variables | job.own_variables(workspace)
+    variables |= job.own_variables(os.path.join(SANDBOX_ROOT, job.paths.below_home))
+    if job.paths.at_project_path:
+        variables["PWD"] = os.path.normpath(os.path.join(job.paths.places.project, job.launch.folder))
+    return variables
+
+
+def _rustup_home(job: Job) -> str | None:
+    """The `cargo` on the PATH only starts a toolchain that it looks for below the home."""
+    rustup = job.caller_variables.get("RUSTUP_HOME") or os.path.join(loading.home(), ".rustup")
+    if (job.paths.at_project_path or job.paths.lent) and os.path.isdir(rustup):
+        return rustup if installations.find("rustup", job.caller_variables.get("PATH", ""), "/") else None
+    return None
+
+
+def _pnpm_store(paths: SandboxPaths) -> str | None:
+    """pnpm refuses to add to lent packages that came from a store at another path."""
+    for path in paths.lent:
+        if os.path.basename(path) == "node_modules":
+            state = read_outside_file(os.fsencode(os.path.join(paths.places.project, path, ".modules.yaml")))
+            if found := re.search(_PNPM_STORE, state):
+                return os.path.normpath(os.fsdecode(found[1]))
+    return None
 
 
 def _needed_paths(job: Job, search_path: str) -> list[str]:
     paths, name = job.paths, job.launch.command[0]
     folder = os.path.join(paths.workspace, job.launch.folder)
     layers = [item.lower for item in paths.overlays if item.upper == paths.workspace]
-    needed = installations.Installations(
-        search_path, loading.home(), [paths.workspace, *layers], partial(_on_host, paths)
-    )
-    needed.add_search_path()
+    on_host = partial(_on_host, paths)
+    needed = installations.Installations(search_path, [paths.workspace, *layers], on_host)
     for path in paths.lent:
         needed.add_environment(os.path.join(paths.places.project, path))
     # Only a missing program is judged here, and one that may exist only inside the sandbox is not.
@@ -158,14 +171,12 @@ def _needed_paths(job: Job, search_path: str) -> list[str]:
     if program := needed.find(name, folder):
         needed.add_program(program, folder)
         for interpreter in installations.interpreter_of(program)[:1]:
-            if not interpreter.startswith(SANDBOX_ROOT) and not os.path.exists(
-                _on_host(paths, os.path.join(folder, interpreter))
-            ):
+            exists = os.path.exists(on_host(os.path.join(folder, interpreter)))
+            if not exists and not interpreter.startswith(SANDBOX_ROOT):
                 raise cannot_start(name, f"its interpreter {interpreter} does not exist")
-    elif not is_inside and not os.path.islink(_on_host(paths, os.path.join(folder, name))):
-        raise cannot_start(
-            name, "there is no such executable file" if "/" in name else "it is not on the PATH"
-        )
+    elif not is_inside and not os.path.islink(on_host(os.path.join(folder, name))):
+        cause = "there is no such executable file" if "/" in name else "it is not on the PATH"
+        raise cannot_start(name, cause)
     return needed.paths
 
 

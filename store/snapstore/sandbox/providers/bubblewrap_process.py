@@ -5,7 +5,6 @@ import re
 import select
 import shutil
 import signal
-import subprocess
 import tempfile
 from contextlib import ExitStack, closing
 from typing import IO
@@ -14,10 +13,9 @@ from snapstore.errors import MachineError
 from snapstore.remedies import use, use_option
 from snapstore.sandbox.process.processes import Namespace, birth_of
 from snapstore.sandbox.process.pty_relay import PtyRelay, owns_terminal
-from snapstore.sandbox.process.supervision import POLL_SECONDS, Supervision, cannot_start
+from snapstore.sandbox.process.supervision import POLL_SECONDS, Supervision, cannot_start, start
 from snapstore.sandbox.providers import overlays
 from snapstore.sandbox.providers.interface import Ended, Job
-from snapstore.sandbox.providers.overlays import Mounter
 
 _SYSTEM_PATH = "/usr/bin:/bin"
 
@@ -34,8 +32,7 @@ def run(program: str, options: list[str], job: Job) -> Ended:
             # Only the command gets the terminal as its own, so that Ctrl-C does not end bubblewrap too.
             if setsid := shutil.which("setsid", path=_SYSTEM_PATH):
                 command = [setsid, "-c", *command]
-        mounter = stack.enter_context(overlays.mounting(job.paths.overlays))
-        sandbox = stack.enter_context(closing(_Sandbox(program, mounter, options, command, streams)))
+        sandbox = stack.enter_context(closing(_Sandbox(program, options, command, streams, job)))
         namespace = sandbox.wait_for_init()
         proxy = None
         if namespace and not job.policy.network.is_blocked and (gates := job.policy.network.gates):
@@ -46,7 +43,7 @@ def run(program: str, options: list[str], job: Job) -> Ended:
             proxy = stack.enter_context(closing(Proxy(gates, network.new_socket)))
         if namespace:
             job.started(namespace.init)
-            sandbox.let_go()
+            sandbox.hold.close()
 
         def send(number: int) -> None:
             if number == signal.SIGWINCH and relay is not None:
@@ -70,45 +67,36 @@ def run(program: str, options: list[str], job: Job) -> Ended:
 
 class _Sandbox:
     def __init__(
-        self, program: str, mounter: Mounter, options: list[str], command: list[str], streams: list[int]
+        self, program: str, options: list[str], command: list[str], streams: list[int], job: Job
     ) -> None:
         self._reports = b""
         self._namespace: Namespace | None = None
         with ExitStack() as for_bubblewrap, ExitStack() as ours:
-            status_reader, status = _pipe(ours, for_bubblewrap)
-            hold, self._hold = _pipe(for_bubblewrap, ours)
+            mounter, inherited = ours.enter_context(overlays.mounting(job.paths.overlays))
+            self._status, status = _pipe(ours, for_bubblewrap)
+            hold, self.hold = _pipe(for_bubblewrap, ours)
             # On the command line, the values of variables would show in every user's `ps`.
             listed = for_bubblewrap.enter_context(tempfile.TemporaryFile())
             listed.write(b"".join(os.fsencode(option) + b"\0" for option in options))
             listed.seek(0)
-            descriptors = {"--args": listed, "--json-status-fd": status, "--block-fd": hold}
-            passed = [word for flag, file in descriptors.items() for word in (flag, str(file.fileno()))]
+            files = {"--args": listed, "--json-status-fd": status, "--block-fd": hold}
+            passed = [word for flag, file in files.items() for word in (flag, str(file.fileno()))]
+            words = [*mounter, program, *passed, "--", *command]
+            kept = [*inherited, *(file.fileno() for file in files.values())]
             try:
-                self._process = subprocess.Popen(
-                    [*mounter.words, program, *passed, "--", *command],
-                    stdin=streams[0],
-                    stdout=streams[1],
-                    stderr=streams[2],
-                    env={},
-                    pass_fds=[*mounter.descriptors, *(file.fileno() for file in descriptors.values())],
-                    start_new_session=True,
-                )
+                self._process = start(words, streams, env={}, pass_fds=kept, start_new_session=True)
             except (OSError, ValueError) as error:
                 message = f"cannot start {program}: {error}"
                 raise MachineError("provider_down", message, "try again") from error
-            self._status = status_reader
             self._files = ours.pop_all()
 
     def wait_for_init(self) -> Namespace | None:
-        """The sandbox's first process then waits for `let_go`. None if bubblewrap gave up."""
+        """The sandbox's first process then waits until `hold` is closed. None if bubblewrap gave up."""
         while not (found := re.search(rb'"child-pid": *(\d+)\D', self._reports)):
             if not self._read_reports():
                 return None
         self._namespace = Namespace(int(found[1]), birth_of(int(found[1])))
         return self._namespace
-
-    def let_go(self) -> None:
-        self._hold.close()
 
     def poll(self) -> int | None:
         poller = select.poll()

@@ -92,9 +92,7 @@ def _is_transient(error: Any) -> bool:
 
 def _ranges(policy: Policy) -> list[str]:
     """The intersection of the allow lists. If two ranges overlap, the narrower lies within the other."""
-    lists = [
-        [r for r in map(hosts.as_range, gate.value.allow) if r is not None] for gate in policy.network.ranges
-    ]
+    lists = [list(filter(None, map(hosts.as_range, gate.value.allow))) for gate in policy.network.ranges]
     common = lists[0] if lists else []
     for ranges in lists[1:]:
         common = [max(a, b, key=lambda r: r.prefixlen) for a in common for b in ranges if a.overlaps(b)]
@@ -147,18 +145,19 @@ class Daytona:
         self._handles[sandbox.id] = sandbox
         return sandbox.id, sandbox.id
 
-    def _sandbox(self, service: Any, address: str) -> Any:
-        if address not in self._handles:
-            try:
-                self._handles[address] = service.get(address)
-            except _sdk().v2.NotFoundError:
-                raise engine.gone(address) from None
-        return self._handles[address]
+    @contextmanager
+    def _sandbox(self, address: str) -> Iterator[Any]:
+        with _service() as service:
+            if address not in self._handles:
+                try:
+                    self._handles[address] = service.get(address)
+                except _sdk().v2.NotFoundError:
+                    raise engine.gone(address) from None
+            yield self._handles[address]
 
     def wake(self, address: str) -> None:
         self._handles.pop(address, None)
-        with _service() as service:
-            sandbox = self._sandbox(service, address)
+        with self._sandbox(address) as sandbox:
             if sandbox.state in ("destroying", "destroyed"):
                 raise engine.gone(address)
             if sandbox.state in ("stopping", "pausing"):
@@ -170,8 +169,8 @@ class Daytona:
             sandbox.update_lifecycle_policy(**_IN_USE)
 
     def park(self, address: str) -> None:
-        with _service() as service:
-            self._sandbox(service, address).update_lifecycle_policy(**_IDLE)
+        with self._sandbox(address) as sandbox:
+            sandbox.update_lifecycle_policy(**_IDLE)
 
     def delete(self, address: str) -> None:
         with _service() as service:
@@ -193,8 +192,7 @@ class Daytona:
             local = os.path.join(folder, "stream")
             with open(local, "wb") as file:
                 file.writelines(stdin)
-            with _service() as service:
-                sandbox = self._sandbox(service, address)
+            with self._sandbox(address) as sandbox:
                 try:
                     sandbox.fs.upload_file(local, remote_in)
                     done = sandbox.exec(
@@ -210,11 +208,10 @@ class Daytona:
                 yield output
 
     def signal(self, address: str, number: int) -> None:
-        with _service() as service:
-            processes = self._sandbox(service, address).process
-            for process in processes.list(state="running", tag=_COMMAND_TAG).items:
+        with self._sandbox(address) as sandbox:
+            for process in sandbox.process.list(state="running", tag=_COMMAND_TAG).items:
                 with suppress(_sdk().v2.NotFoundError, _sdk().v2.ConflictError):
-                    processes.connect(process.id).kill(signal=signal.Signals(number).name[3:])
+                    sandbox.process.connect(process.id).kill(signal=signal.Signals(number).name[3:])
 
     def execute(self, job: Job) -> Ended:
         launch, paths = job.launch, job.paths
@@ -222,14 +219,11 @@ class Daytona:
         try:
             "".join([*launch.command, *variables.values()]).encode()
         except UnicodeEncodeError:
-            raise cannot_start(
-                launch.command[0],
-                "Daytona takes only UTF-8 arguments and variables",
-                "put the command in a script",
-            ) from None
+            cause = "Daytona takes only UTF-8 arguments and variables"
+            raise cannot_start(launch.command[0], cause, "put the command in a script") from None
         with Supervision(launch) as supervision:
-            with _service() as service:
-                handle = self._sandbox(service, paths.address).process.start(
+            with self._sandbox(paths.address) as sandbox:
+                handle = sandbox.process.start(
                     argv=list(launch.command),
                     cwd=variables["PWD"],
                     env=variables,

@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from itertools import chain
 from typing import IO, Any
 
@@ -21,7 +22,7 @@ from snapstore.sandbox.guest import engine
 from snapstore.sandbox.guest.engine import Blueprint, Listed
 from snapstore.sandbox.policy.model import BUILT_IN, Policy, Sourced
 from snapstore.sandbox.process.pty_relay import owns_terminal
-from snapstore.sandbox.process.supervision import POLL_SECONDS, Supervision
+from snapstore.sandbox.process.supervision import POLL_SECONDS, Supervision, start
 from snapstore.sandbox.providers.interface import Ended, Job, network_summary
 
 _CLIENTS = ("docker", "podman")
@@ -77,10 +78,9 @@ def _call(client: str, *arguments: str, timeout: float | None = _PATIENCE_SECOND
     except OSError as error:
         raise _down(f"cannot start {client}: {error.strerror}") from None
     if done.returncode != 0:
-        lines = [
-            line for line in os.fsdecode(done.stderr).splitlines() if line.strip() and "--help" not in line
-        ]
-        raise _down(f"`{client} {arguments[0]}` failed: {lines[-1].strip() if lines else done.returncode}")
+        lines = [line.strip() for line in os.fsdecode(done.stderr).splitlines() if "--help" not in line]
+        cause = next(filter(None, reversed(lines)), done.returncode)
+        raise _down(f"`{client} {arguments[0]}` failed: {cause}")
     return os.fsdecode(done.stdout)
 
 
@@ -105,15 +105,9 @@ def _split(address: str) -> tuple[str, str]:
     return client, container
 
 
-def _refuse_shared_processes(client: str, container: str) -> None:
-    """Podman can be set to share the machine's processes, and the command could then signal them.
-
-    No option that both clients accept overrides that setting.
-    """
-    mode = _call(client, "container", "inspect", "--format", "{{.HostConfig.PidMode}}", container).strip()
-    if mode not in ("", "private"):
-        message = f"{client} lets its containers see and signal other processes (its PID mode is {mode})"
-        raise InputError("unenforceable", message, "remove `pidns` from containers.conf")
+def _inspect(address: str, field: str) -> str:
+    client, container = _split(address)
+    return _call(client, "container", "inspect", "--format", "{{" + field + "}}", container).strip()
 
 
 class Docker:
@@ -148,13 +142,17 @@ class Docker:
         options += [f"--label={key}={value}" for key, value in labels.items()]
         # No time limit, since the client may have to pull the image first.
         id = _call(client, "run", *options, blueprint.image or "", "-c", _INIT, timeout=None)
-        _refuse_shared_processes(client, container)
+        # Podman can be set to share the machine's processes, and the command could then signal them.
+        # No option that both clients accept overrides that setting.
+        if (mode := _inspect(address, ".HostConfig.PidMode")) not in ("", "private"):
+            message = f"{client} lets its containers see and signal other processes (its PID mode is {mode})"
+            raise InputError("unenforceable", message, "remove `pidns` from containers.conf")
         return address, id.strip()
 
     def wake(self, address: str) -> None:
         client, container = _split(address)
         try:
-            state = _call(client, "container", "inspect", "--format", "{{.State.Status}}", container).strip()
+            state = _inspect(address, ".State.Status")
         except MachineError as error:
             raise engine.gone(container) if _NO_SUCH_CONTAINER.search(error.message) else error from None
         if state != "running":
@@ -181,13 +179,12 @@ class Docker:
         client, container = _split(address)
         command = [client, "exec", "--interactive", container, "sh", "-c", script, "sh", *arguments]
         with tempfile.TemporaryFile() as errors:
-            process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, start_new_session=True
-            )
-            with process:
+            streams = subprocess.PIPE, subprocess.PIPE, errors
+            with start(command, streams, start_new_session=True) as process:
+                assert process.stdin is not None and process.stdout is not None
                 try:
-                    with _fed(process, stdin) as output:
-                        yield output
+                    _feed(process.stdin, iter(stdin))
+                    yield process.stdout
                 except InputError:
                     # If the script failed, report its error rather than the broken archive that it left.
                     with suppress(subprocess.TimeoutExpired):
@@ -229,15 +226,9 @@ class Docker:
                 process.kill()
 
         with Supervision(launch) as supervision:
-            process = subprocess.Popen(
-                [client, "exec", *options, container, *launch.command],
-                stdin=streams[0],
-                stdout=streams[1],
-                stderr=streams[2],
-                env=client_variables,
-                # The client passes no signal on, so the terminal's Ctrl-C must come to this process alone.
-                start_new_session=not has_terminal,
-            )
+            # The client passes no signal on, so the terminal's Ctrl-C must come to this process alone.
+            command = [client, "exec", *options, container, *launch.command]
+            process = start(command, streams, env=client_variables, start_new_session=not has_terminal)
             try:
                 job.started(None)
                 return Ended(supervision.wait(poll, send))
@@ -247,17 +238,14 @@ class Docker:
                 process.wait()
 
     def listed(self, timeout: float) -> list[Listed]:
-        client = _working_client(timeout)
+        call = partial(_call, _working_client(timeout), timeout=timeout)
         ours = ["ps", "--all", "--quiet", "--no-trunc", "--filter", f"label={engine.OUR_LABEL}"]
-        ids = _call(client, *ours, timeout=timeout).split()
+        ids = call(*ours).split()
         # Docker and Podman print different JSON for `ps`, but the same for `inspect`.
         try:
-            described = _call(client, "container", "inspect", *ids, timeout=timeout) if ids else "[]"
+            described = call("container", "inspect", *ids) if ids else "[]"
         except MachineError as error:
-            if (
-                _NO_SUCH_CONTAINER.search(error.message)
-                and ids != _call(client, *ours, timeout=timeout).split()
-            ):
+            if _NO_SUCH_CONTAINER.search(error.message) and ids != call(*ours).split():
                 return self.listed(timeout)
             raise
         return list(map(_listed, json.loads(described)))
@@ -281,36 +269,28 @@ def _passing(variables: dict[str, str]) -> tuple[list[str], dict[str, str]]:
     return options, environment
 
 
-@contextmanager
-def _fed(process: "subprocess.Popen[bytes]", stdin: Iterable[bytes]) -> Iterator[IO[bytes]]:
-    """Writes `stdin` to the process, and yields its output."""
-    assert process.stdin is not None and process.stdout is not None
-    pieces = iter(stdin)
+def _feed(pipe: IO[bytes], pieces: Iterator[bytes]) -> None:
     first, second = next(pieces, b""), next(pieces, None)
     if second is None:
         # One piece is a list of names. The script answers while it reads, so both pipes could fill up.
-        threading.Thread(target=_write, args=(process.stdin, [first]), daemon=True).start()
+        threading.Thread(target=_write, args=(pipe, [first]), daemon=True).start()
     else:
         # An archive gets no answer. It is read from the store, whose lock only this thread holds.
-        _write(process.stdin, chain([first, second], pieces))
-    yield process.stdout
+        _write(pipe, chain([first, second], pieces))
 
 
 def _write(pipe: IO[bytes], pieces: Iterable[bytes]) -> None:
     # If the script has ended early, its exit code says why.
     with suppress(BrokenPipeError, ValueError), pipe:
-        for piece in pieces:
-            pipe.write(piece)
+        pipe.writelines(pieces)
 
 
 def _listed(container: dict[str, Any]) -> Listed:
     state, config = container["State"], container["Config"]
-    created, started = (_time(text) for text in (container.get("Created"), state.get("StartedAt")))
-    return Listed(
-        container["Id"], state["Status"], config.get("Image"), config["Labels"] or {}, created, started
+    # The year 1 means never.
+    created, started = (
+        datetime.fromisoformat(text).astimezone(UTC) if text and not text.startswith("0001") else None
+        for text in (container.get("Created"), state.get("StartedAt"))
     )
-
-
-def _time(text: str | None) -> datetime | None:
-    """Parses an engine's timestamp, in which the year 1 means never."""
-    return datetime.fromisoformat(text).astimezone(UTC) if text and not text.startswith("0001") else None
+    labels = config["Labels"] or {}
+    return Listed(container["Id"], state["Status"], config.get("Image"), labels, created, started)

@@ -22,44 +22,36 @@ def find(name: str, search_path: str, folder: str, on_host: Callable[[str], str]
     return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
 
 
+def _head(path: str, size: int) -> bytes:
+    with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        return file.read(size) or b""
+    return b""
+
+
 def interpreter_of(program: str) -> list[str]:
     """The words of its `#!` line."""
-    with suppress(OSError), open(os.open(program, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-        head = file.read(_HEAD_BYTES) or b""
-        if head.startswith(b"#!"):
-            return os.fsdecode(head[2:].partition(b"\n")[0].replace(b"\0", b"")).split()
-    return []
+    line = _head(program, _HEAD_BYTES).partition(b"\n")[0]
+    return os.fsdecode(line[2:].replace(b"\0", b"")).split() if line.startswith(b"#!") else []
 
 
 class Installations:
     """Gathers the paths to mount. A file in the workspace can add only a recognised installation."""
 
-    def __init__(
-        self, search_path: str, home: str, workspace: list[str], on_host: Callable[[str], str]
-    ) -> None:
+    def __init__(self, search_path: str, workspace: list[str], on_host: Callable[[str], str]) -> None:
         """`workspace` are the folders that hold its files. `on_host` gives the one that a path will show."""
         self._on_host = on_host
         self._search_path = search_path
-        self._shared_prefixes = {os.path.realpath(os.path.join(home, part)) for part in ("", ".local")} | {
-            "/"
-        }
+        self._shared_prefixes = {os.path.realpath(os.path.expanduser(top)) for top in ("~", "~/.local", "/")}
         self._workspace = workspace
         self._seen: set[str] = set()
         self.paths: list[str] = []
-
-    def add_search_path(self) -> None:
-        for entry in filter(os.path.isabs, self._search_path.split(":")):
+        for entry in filter(os.path.isabs, search_path.split(":")):
             if os.path.isdir(entry):
                 self.paths.append(entry)
                 self._add_installation_of(entry)
 
     def find(self, name: str, folder: str) -> str | None:
         return find(name, self._search_path, folder, self._on_host)
-
-    def add_environment(self, folder: str) -> None:
-        """The Python that a lent virtualenv was made from."""
-        if os.path.exists(os.path.join(folder, "pyvenv.cfg")):
-            self._add_base_of(folder)
 
     def add_program(self, program: str, folder: str) -> None:
         is_trusted = True
@@ -76,7 +68,7 @@ class Installations:
         """Returns whether what the file leads to is still the user's choice, rather than the workspace's."""
         for hop in _link_hops(path):
             real = os.path.realpath(os.path.dirname(hop))
-            if any(is_within(each, top) for each in (real, self._on_host(real)) for top in self._workspace):
+            if is_within(real, *self._workspace) or is_within(self._on_host(real), *self._workspace):
                 is_trusted = False
             elif not self._add_installation_of(os.path.dirname(hop), is_trusted=is_trusted) and is_trusted:
                 self.paths.append(hop)
@@ -104,36 +96,27 @@ class Installations:
         # A venv may have come with a cloned project, and its links must not lead to the user's files.
         paths = (os.path.join(prefix, part) for part in parts)
         self.paths += [p for p in paths if os.path.exists(p) and is_within(os.path.realpath(p), real_prefix)]
-        if os.path.exists(os.path.join(prefix, "pyvenv.cfg")):
-            self._add_base_of(prefix)
+        self.add_environment(prefix)
 
-    def _add_base_of(self, venv: str) -> None:
+    def add_environment(self, venv: str) -> None:
+        """The Python that it was made from, if it is a virtualenv."""
+        if not os.path.exists(os.path.join(venv, "pyvenv.cfg")):
+            return
         # Marked as seen, so that none of the virtualenv itself is taken.
         self._seen.add(venv)
         self._add_file(os.path.join(venv, "bin", "python"), is_trusted=False)
-        if base := _venv_base(venv):
-            self._add_installation_of(base, is_trusted=False)
+        settings = _head(os.path.join(venv, "pyvenv.cfg"), 8 * _HEAD_BYTES)
+        if base := re.search(rb"(?m)^home\s*=\s*(/[^\0\r\n]*)", settings):
+            self._add_installation_of(os.fsdecode(base[1].strip()), is_trusted=False)
 
 
 def _is_prefix(folder: str) -> bool:
     if any(os.path.exists(os.path.join(folder, mark)) for mark in ("pyvenv.cfg", "conda-meta", "release")):
         return True
-    try:
-        libraries = os.listdir(os.path.join(folder, "lib"))
-    except OSError:
-        return False
-    return any(
-        name.startswith(("python", "pypy", "node_modules", "ruby", "perl", "lib")) for name in libraries
-    )
-
-
-def _venv_base(venv: str) -> str | None:
-    """The folder of the interpreter that the venv was made from."""
-    path = os.path.join(venv, "pyvenv.cfg")
-    with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-        if found := re.search(rb"^home\s*=\s*(/[^\0\r\n]*)", file.read(8 * _HEAD_BYTES) or b"", re.MULTILINE):
-            return os.fsdecode(found[1].strip())
-    return None
+    with suppress(OSError):
+        marks = ("python", "pypy", "node_modules", "ruby", "perl", "lib")
+        return any(name.startswith(marks) for name in os.listdir(os.path.join(folder, "lib")))
+    return False
 
 
 def _link_hops(path: str) -> Iterator[str]:

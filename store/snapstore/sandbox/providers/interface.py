@@ -55,9 +55,11 @@ class SandboxPaths(NamedTuple):
     """Links to the project's Git objects. The private repository must find those at the same paths."""
 
     @property
-    def below_home(self) -> str | None:
-        """The workspace's path from the home, if it lies there."""
-        return os.path.relpath(self.workspace, self.home) if is_within(self.workspace, self.home) else None
+    def below_home(self) -> str:
+        """The workspace's path from the home if it lies there, and otherwise its name."""
+        if is_within(self.workspace, self.home):
+            return os.path.relpath(self.workspace, self.home)
+        return os.path.basename(self.workspace)
 
 
 class Job(NamedTuple):
@@ -75,7 +77,7 @@ class Job(NamedTuple):
 
     def own_variables(self, workspace: str) -> dict[str, str]:
         """What the policy and the caller add, and what every provider sets. `workspace` is as seen inside."""
-        root = workspace.removesuffix(f"/{self.paths.below_home or os.path.basename(workspace)}")
+        root = workspace.removesuffix(f"/{self.paths.below_home}")
         variables = {}
         for entry in self.policy.env:
             name, equals, value = entry.value.partition("=")
@@ -94,11 +96,8 @@ class Job(NamedTuple):
 
     def guest_variables(self) -> dict[str, str]:
         """All that a command in a container or a cloud sandbox gets, beside its image's own variables."""
-        return {
-            **self.harmless_variables(),
-            "HOME": self.paths.home,
-            **self.own_variables(self.paths.workspace),
-        }
+        paths = self.paths
+        return self.harmless_variables() | {"HOME": paths.home} | self.own_variables(paths.workspace)
 
 
 class Ended(NamedTuple):

@@ -18,7 +18,7 @@ class Local:
         network = policy.network
         if policy.required_isolation is not None:
             yield Sourced("isolation", policy.required_isolation)
-        if policy.type.value == "workspace_readonly":
+        if not policy.writes_workspace:
             yield Sourced("a read-only workspace", policy.type.origin)
         if policy.type.value != "insecure_none":
             yield from (Sourced("a read-only path", grant.origin) for grant in policy.read_only)

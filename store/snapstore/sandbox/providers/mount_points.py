@@ -50,13 +50,9 @@ def _make(root: str, below: str, is_folder: bool, shown_at: Callable[[str], str]
             else:
                 os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666))
             made.append(path)
-        elif os.path.islink(shown) or not (os.path.isdir if wants_folder else _is_file)(shown):
+        elif os.path.islink(shown) or not os.path.exists(shown) or os.path.isdir(shown) != wants_folder:
             message = f"cannot mount a path at {below}, since {path} is in the way"
             raise InputError("unenforceable", message, "remove it, or grant the path by its absolute name")
-
-
-def _is_file(path: str) -> bool:
-    return os.path.exists(path) and not os.path.isdir(path)
 
 
 def _remove_if_unused(path: str) -> None:

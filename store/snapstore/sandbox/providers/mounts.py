@@ -33,14 +33,10 @@ class Mount(NamedTuple):
     """The policy names it, so it is not just there to let programs start."""
 
 
-def workspace_place(paths: SandboxPaths) -> str:
-    return os.path.join(SANDBOX_ROOT, paths.below_home or os.path.basename(paths.workspace))
-
-
 def can_stand_in(places: Places) -> bool:
     """Whether a workspace at the project's path would cover nothing that a sandbox needs."""
     needed = (*_SYSTEM, *_OWN_FOLDERS, *TEMPORARY_FOLDERS, os.path.realpath(loading.home()), places.store)
-    is_own = any(is_within(places.project, folder) for folder in _OWN_FOLDERS)
+    is_own = is_within(places.project, *_OWN_FOLDERS)
     return not is_own and not any(is_within(folder, places.project) for folder in needed)
 
 
@@ -77,7 +73,7 @@ class _Planner:
         self._paths = paths
         self._places = paths.places
         self._home = os.path.realpath(loading.home())
-        self._workspace = workspace_place(paths)
+        self._workspace = os.path.join(SANDBOX_ROOT, paths.below_home)
         self._workspace_places = [self._workspace, *([paths.places.project] if paths.at_project_path else ())]
         self._movable: set[str] = set()
         self._mounts: dict[str, Mount] = {}
@@ -85,7 +81,7 @@ class _Planner:
         self._read_only: list[str] = []
 
     def add_grants(self, policy: Policy) -> None:
-        self._secure_settings(list(policy.writable))
+        self._secure_settings(policy.writable)
         self._read_only = [grant.real for grant in policy.read_only if policy.type.value != "insecure_none"]
         for grant in policy.read_only:
             self._add_grant(grant, writable=False)
@@ -98,7 +94,8 @@ class _Planner:
         if grant.real == "/":
             for path in (f"/{name}" for name in os.listdir("/")):
                 if path not in _OWN_FOLDERS and os.path.exists(path) and (writable or path != "/tmp"):
-                    self._bind(self._resolved(path), None, writable)
+                    real = self._resolved(path)
+                    self._bind(real, real, writable)
             return
         if os.path.isabs(grant.place):
             place = self._resolved(grant.place)
@@ -110,25 +107,24 @@ class _Planner:
             raise InputError("unenforceable", message, hint)
         self._bind(grant.real, place, writable)
         if self._paths.at_project_path and not os.path.isabs(grant.place):
-            self._bind(
-                grant.real, os.path.normpath(os.path.join(self._places.project, grant.place)), writable
-            )
+            place = os.path.normpath(os.path.join(self._places.project, grant.place))
+            self._bind(grant.real, place, writable)
 
-    def _bind(self, source: str, place: str | None, writable: bool) -> None:
+    def _bind(self, source: str, place: str, writable: bool) -> None:
         if not is_within(source, self._places.store):
-            writable = writable and not any(is_within(source, path) for path in self._never_writable())
-            self._mounts[place or source] = Mount("bind", source, writable, is_granted=True)
+            writable = writable and not is_within(source, *self._never_writable())
+            self._mounts[place] = Mount("bind", source, writable, is_granted=True)
 
     def _never_writable(self) -> list[str]:
         return [self._places.project, *map(os.path.realpath, loading.settings_paths())]
 
-    def _secure_settings(self, writable: list[Grant]) -> None:
+    def _secure_settings(self, writable: tuple[Grant, ...]) -> None:
         """A sandbox that could make, edit or redirect the settings would choose the next run's policy."""
         for path in loading.settings_paths():
             for step in (path, *_above(path)):
                 holder = os.path.realpath(os.path.dirname(step))
                 grant = next((grant for grant in writable if is_within(holder, grant.real)), None)
-                if grant is None or any(is_within(holder, guarded) for guarded in self._never_writable()):
+                if grant is None or is_within(holder, *self._never_writable()):
                     continue
                 if os.path.islink(step):
                     message = f"{grant.origin} would let the command replace {step}, a link to the settings"
@@ -143,10 +139,7 @@ class _Planner:
         for real in sorted(reals):
             is_system = any(real == os.path.realpath(folder) for folder in _SYSTEM)
             too_wide = any(is_within(folder, real) for folder in (*private, *TEMPORARY_FOLDERS))
-            forbidden = any(
-                is_within(real, folder)
-                for folder in (self._places.store, *_OWN_FOLDERS, *self._workspace_places)
-            )
+            forbidden = is_within(real, self._places.store, *_OWN_FOLDERS, *self._workspace_places)
             if (is_system or not too_wide) and not forbidden and not self._shows(real, private):
                 self._mounts[real] = Mount("bind", real)
 
@@ -206,12 +199,11 @@ class _Planner:
             else:
                 mounts[folder] = mounts.get(folder, Mount("empty"))._replace(writable=False)
         if policy.build_cache.value:
-            mounts[BUILD_CACHE if innermost(mounts, BUILD_CACHE) is None else paths.build_cache] = Mount(
-                "bind", paths.build_cache, writable=True
-            )
+            place = BUILD_CACHE if innermost(mounts, BUILD_CACHE) is None else paths.build_cache
+            mounts[place] = Mount("bind", paths.build_cache, writable=True)
         mounts[SANDBOX_ROOT] = Mount("bind", paths.home, writable=True)
         for top in self._workspace_places:
-            mounts[top] = Mount("bind", paths.workspace, policy.type.value != "workspace_readonly")
+            mounts[top] = Mount("bind", paths.workspace, policy.writes_workspace)
             for path in paths.protected:
                 self._protect(top, path)
 
@@ -239,30 +231,28 @@ class _Planner:
         for spelling in paths.other_spellings if paths.at_project_path else ():
             self._resolved(spelling)
         for place in scratch:
-            outer = mounts.get(innermost(mounts, place) or "", Mount("empty"))
-            if outer.kind == "empty" or (
-                outer.source == innermost(mounts, place) and not outer.writable and os.path.isdir(place)
-            ):
+            top = innermost(mounts, place) or ""
+            outer = mounts.get(top, Mount("empty"))
+            if outer.kind == "empty" or (outer.source == top and not outer.writable and os.path.isdir(place)):
                 mounts.setdefault(place, Mount("empty", writable=True))
 
     def finished(self) -> dict[str, Mount]:
         mounts = self._mounts
-        for place in [
-            place for place, mount in mounts.items() if not mount.writable and place not in self._movable
-        ]:
-            self._pin_above(place)
+        for place, mount in list(mounts.items()):
+            if not mount.writable and place not in self._movable:
+                self._pin_above(place)
         for place, text in self._links.items():
             outer = innermost(mounts, place)
-            is_own = any(is_within(place, folder) for folder in _OWN_FOLDERS)
+            is_own = is_within(place, *_OWN_FOLDERS)
             if not is_own and outer != place and (outer is None or mounts[outer].kind == "empty"):
                 mounts[place] = Mount("link", text)
         return dict(sorted(mounts.items(), key=lambda item: item[0].count("/")))
 
     def _pin_above(self, place: str) -> None:
         """A read-only path could be renamed away with its parent. A mount point cannot be renamed."""
-        outer_place = innermost(self._mounts, os.path.dirname(place))
-        outer = self._mounts.get(outer_place or "")
-        if outer_place is None or outer is None or outer.kind != "bind" or not outer.writable:
+        outer_place = innermost(self._mounts, os.path.dirname(place)) or ""
+        outer = self._mounts.get(outer_place)
+        if outer is None or outer.kind != "bind" or not outer.writable:
             return
         for folder in _above(place):
             source = os.path.join(outer.source, os.path.relpath(folder, outer_place))

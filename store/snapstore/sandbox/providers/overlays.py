@@ -7,7 +7,6 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
 
 from snapstore.folder.overlay import is_opaque, is_whiteout
 from snapstore.folder.write.removal import remove_absolute
@@ -18,17 +17,11 @@ _MOUNTER = os.path.join(os.path.dirname(__file__), "overlay_mounter.py")
 _MOST_LINKS = 40
 
 
-class Mounter(NamedTuple):
-    """The words to put before a program so that it sees the overlays, and the descriptors to pass on."""
-
-    words: list[str]
-    descriptors: list[int]
-
-
 @contextmanager
-def mounting(overlays: Sequence[Overlay]) -> Iterator[Mounter]:
+def mounting(overlays: Sequence[Overlay]) -> Iterator[tuple[list[str], list[int]]]:
+    """Yields the words to put before a program so that it sees them, and the descriptors to pass on."""
     if not overlays:
-        yield Mounter([], [])
+        yield [], []
         return
     with tempfile.TemporaryFile() as listed:
         for overlay in overlays:
@@ -38,7 +31,7 @@ def mounting(overlays: Sequence[Overlay]) -> Iterator[Mounter]:
             listed.writelines(os.fsencode(folder) + b"\0" for folder in overlay)
         listed.seek(0)
         try:
-            yield Mounter([sys.executable, "-I", "-S", _MOUNTER, str(listed.fileno())], [listed.fileno()])
+            yield [sys.executable, "-I", "-S", _MOUNTER, str(listed.fileno())], [listed.fileno()]
         finally:
             # The kernel leaves a folder there without any permissions, at which `rm -r` would stop.
             for overlay in overlays:
@@ -68,12 +61,12 @@ def on_host(overlays: Sequence[Overlay], path: str, most_links: int = _MOST_LINK
         name = names.pop(0)
         upper, lower = os.path.join(upper, name), lower and os.path.join(lower, name)
         shown, mode = upper, _mode_of(upper)
-        if mode is None:
+        if not mode:
             shown = lower or upper
         elif is_whiteout(mode):
             # Nothing exists below a device.
             return os.path.join(upper, name)
-        elif not (lower and stat.S_ISDIR(mode) and stat.S_ISDIR(_mode_of(lower) or 0) and _is_merged(upper)):
+        elif not (lower and stat.S_ISDIR(mode) and stat.S_ISDIR(_mode_of(lower)) and _is_merged(upper)):
             lower = None
         if most_links and os.path.islink(shown):
             target = os.path.normpath(os.path.join(os.path.dirname(upper), os.readlink(shown), *names))
@@ -82,18 +75,16 @@ def on_host(overlays: Sequence[Overlay], path: str, most_links: int = _MOST_LINK
     return shown
 
 
-def _mode_of(path: str) -> int | None:
-    try:
+def _mode_of(path: str) -> int:
+    with suppress(OSError):
         return os.lstat(path).st_mode
-    except OSError:
-        return None
+    return 0
 
 
 def _is_merged(upper: str) -> bool:
-    try:
+    with suppress(OSError):
         return not is_opaque(upper)
-    except OSError:
-        return False
+    return False
 
 
 def _remove(folder: str) -> None:
