@@ -27,9 +27,16 @@ default_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]
 runtime = "runc"
 cgroup_manager = "cgroupfs"
 events_logger = "file"
-tmp_dir = {folder}
+tmp_dir = {tmp}
 lock_type = "file"
 exit_command_delay = 1
+"""
+_STORAGE = """
+[storage]
+driver = "vfs"
+graphroot = {images}
+rootless_storage_path = {images}
+runroot = {run}
 """
 
 
@@ -42,19 +49,10 @@ def podman_folder(parent: Path | None = None) -> Iterator[Path]:
 
 def podman_settings(folder: Path) -> dict[str, str]:
     """Variables under which podman keeps its images and containers in `folder`, and sees no others."""
-    storage = {
-        "driver": "vfs",
-        "graphroot": str(folder / "images"),
-        "rootless_storage_path": str(folder / "images"),
-        "runroot": str(folder / "run"),
-    }
-    lines = (f"{key} = {json.dumps(value)}\n" for key, value in storage.items())
-    (folder / "storage.conf").write_text("[storage]\n" + "".join(lines))
-    (folder / "containers.conf").write_text(_SETTINGS.format(folder=json.dumps(str(folder / "tmp"))))
-    return {
-        "CONTAINERS_CONF": str(folder / "containers.conf"),
-        "CONTAINERS_STORAGE_CONF": str(folder / "storage.conf"),
-    }
+    paths = {name: json.dumps(str(folder / name)) for name in ("images", "run", "tmp")}
+    (settings := folder / "containers.conf").write_text(_SETTINGS.format_map(paths))
+    (storage := folder / "storage.conf").write_text(_STORAGE.format_map(paths))
+    return {"CONTAINERS_CONF": str(settings), "CONTAINERS_STORAGE_CONF": str(storage)}
 
 
 @contextmanager

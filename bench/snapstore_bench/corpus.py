@@ -26,6 +26,12 @@ def _digest(path: str) -> bytes | None:
     return digest + bytes([os.stat(path).st_mode & 0o100])
 
 
+def append(folder: Path, paths: Iterable[str], text: str) -> None:
+    for path in paths:
+        with open(folder / path, "a") as file:
+            file.write(text)
+
+
 class Corpus:
     def __init__(self, folder: Path, store: Store, *, read_all: bool = True) -> None:
         """`read_all` lets it check whole copies, and brings every file into the page cache."""

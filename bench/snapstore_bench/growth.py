@@ -12,6 +12,7 @@ from statistics import median
 
 from snapstore import Store
 from snapstore_bench.change_jobs import FEW
+from snapstore_bench.corpus import append
 from snapstore_bench.measure import disk_bytes, timed_call
 from snapstore_bench.trial import Figures, main
 
@@ -51,9 +52,7 @@ def trial(top: Path, source: Path, snapshots: int = 1000) -> Figures:
         files = [path for path in files if not path.endswith("ignore")]
         seconds = []
         for number in range(snapshots):
-            for path in rng.sample(files, min(FEW, len(files))):
-                with open(project.folder / path, "a") as file:
-                    file.write(f"/* edit {number} */\n")
+            append(project.folder, rng.sample(files, min(FEW, len(files))), f"/* edit {number} */\n")
             seconds.append(timed_call(project.snapshot).seconds)
         note("all_snapshots_before_gc")
         sizes["early_snapshot_seconds"] = round(median(seconds[:_TIMED_SNAPSHOTS]), 3)

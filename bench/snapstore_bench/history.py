@@ -11,13 +11,11 @@ from snapstore import Store
 from snapstore_bench.measure import disk_bytes
 from snapstore_bench.trial import Figures, main
 
-_WITHOUT_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-
 
 def _git(folder: Path, *arguments: str | Path) -> str:
     identity = ("-c", "user.name=bench", "-c", "user.email=bench@example.com", "-c", "gc.auto=0")
     command: list[str | Path] = ["git", "-C", folder, *identity, *arguments]
-    environment = {"PATH": os.environ["PATH"], **_WITHOUT_SETTINGS}
+    environment = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
     return subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 

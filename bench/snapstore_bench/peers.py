@@ -192,9 +192,8 @@ class Jujutsu(Contender):
         return {"JJ_CONFIG": settings, "JJ_USER": "bench", "JJ_EMAIL": "bench@example.com"}
 
     def prepare(self) -> None:
-        self.state.with_suffix(".toml").write_text(
-            'snapshot.max-new-file-size = "1TiB"\ngit.colocate = false\n'
-        )
+        settings = 'snapshot.max-new-file-size = "1TiB"\ngit.colocate = false\n'
+        self.state.with_suffix(".toml").write_text(settings)
         original, self.project = self.project, self.state
         self.project.mkdir()
         self.run([["jj", "git", "init"], ["cp", "-a", f"{original}/.", "."]])

@@ -55,18 +55,12 @@ class Machine:
         soak.create_project(self.top, 0)
         (scratch / "acknowledged").write_bytes(b"")
         (self.top / "acknowledged").symlink_to(scratch / "acknowledged")
-        subprocess.run(
-            [*self._worker(), "--actions", str(_ACTIONS_OF_THE_RELEASE)],
-            env={**os.environ, "PYTHONPATH": str(release.resolve() / "store")},
-            stdout=subprocess.DEVNULL,
-            check=True,
-        )
-        if self.store_format() != 1:
+        command = [*self._worker(), "--actions", str(_ACTIONS_OF_THE_RELEASE)]
+        as_released = {**os.environ, "PYTHONPATH": str(release.resolve() / "store")}
+        subprocess.run(command, env=as_released, stdout=subprocess.DEVNULL, check=True)
+        if json.loads((self.top / "store/snapstore.json").read_text())["format"] != 1:
             raise SystemExit(f"{release} did not write a store of format 1")
         _run("sync", "--file-system", self.top)
-
-    def store_format(self) -> int:
-        return int(json.loads((self.top / "store/snapstore.json").read_text())["format"])
 
     def cut(self, wanted: str, longest_delay: float) -> str:
         """Aims at a random moment of the phase `wanted`, and returns the phase that it hit."""

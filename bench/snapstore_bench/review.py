@@ -14,7 +14,7 @@ from playwright.sync_api import Browser, sync_playwright
 
 from snapstore import Store
 from snapstore_bench.change_jobs import FEW
-from snapstore_bench.corpus import Corpus
+from snapstore_bench.corpus import Corpus, append
 from snapstore_bench.measure import SNAP, Meter, timed_call, wrong_result
 from snapstore_bench.trial import Figures, main
 
@@ -42,10 +42,7 @@ def first_views(source: Path, top: Path, many: int) -> Figures:
         corpus = Corpus(top / "project", store, read_all=False)
         for name, count in (("few", FEW), ("many", many)):
             run = store.project(corpus.folder).copy_in(name=name)
-            workspace = run.workspace
-            for path in corpus.choose(count):
-                with open(workspace / path, "a") as file:
-                    file.write("/* run */\n")
+            append(run.workspace, corpus.choose(count), "/* run */\n")
             run.stop()
     command = [*SNAP, "--store", str(top / "store"), "review", "--no-open", "--port", "0", "--json"]
     with (

@@ -93,9 +93,8 @@ class Round:
     def _folder_diffs(self) -> None:
         edited = self._corpus.edit(FEW)
         for contender in self._of_type(DiffR):
-            contender.time(
-                f"diff of {FEW} edits", contender.compare(self._folder / "snap-copy"), worst_code=1
-            )
+            commands = contender.compare(self._folder / "snap-copy")
+            contender.time(f"diff of {FEW} edits", commands, worst_code=1)
             if not all(os.fsencode(path) in contender.meter.output for path in edited if path.isascii()):
                 raise wrong_result(contender.name, "did not show the edited files")
 
@@ -140,10 +139,9 @@ class Round:
     def _change_jobs(self) -> None:
         corpus, snap, git, folder = self._corpus, self._snap, next(self._of_type(Git), None), self._folder
         if git:
-            git.time(
-                WORKTREE, [["git", "worktree", "add", "--quiet", "--detach", folder / "worktree", "HEAD"]]
-            )
-            corpus.check_copy(folder / "worktree", "git worktree add")
+            worktree = folder / "worktree"
+            git.time(WORKTREE, [["git", "worktree", "add", "--quiet", "--detach", worktree, "HEAD"]])
+            corpus.check_copy(worktree, "git worktree add")
         if can_overlay := snap.can_overlay():
             kept_overlays(corpus, snap)
         for copy in reflinked(snap, next(self._of_type(Copy), None), folder / "reflinked"):

@@ -75,11 +75,9 @@ def _make_bucket(server: "subprocess.Popen[bytes]", port: int, folder: Path) -> 
 class Relay(ThreadingHTTPServer):
     """`requests` and `moved_bytes` count both directions, headers included."""
 
-    def __init__(self, server_port: int, handler: type["Relayed"]) -> None:
-        super().__init__(("127.0.0.1", 0), handler)
-        self.upstream = server_port
-        self.requests = self.moved_bytes = 0
-        self.counting = threading.Lock()
+    upstream: int
+    requests = moved_bytes = 0
+    counting = threading.Lock()
 
 
 class Relayed(BaseHTTPRequestHandler):
@@ -119,7 +117,8 @@ class Relayed(BaseHTTPRequestHandler):
 
 @contextmanager
 def relay(server_port: int, handler: type[Relayed] = Relayed) -> Iterator[Relay]:
-    with Relay(server_port, handler) as started:
+    with Relay(("127.0.0.1", 0), handler) as started:
+        started.upstream = server_port
         threading.Thread(target=started.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield started

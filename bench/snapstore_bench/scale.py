@@ -19,7 +19,7 @@ from snapstore import Store
 from snapstore_bench import generator
 from snapstore_bench.benchmark import check_space
 from snapstore_bench.change_jobs import FEW, WATCHED_STATUS, watched
-from snapstore_bench.corpus import Corpus
+from snapstore_bench.corpus import Corpus, append
 from snapstore_bench.measure import SNAP, Meter, disk_bytes, wrong_result
 from snapstore_bench.peers import Git, Snap
 from snapstore_bench.trial import Figures, main
@@ -35,13 +35,8 @@ class _Trial:
 
     def __init__(self, top: Path, meter: Meter, jobs: int) -> None:
         self.top, self.project, self.meter = top, top / "project", meter
-        self._snap = [
-            *SNAP,
-            "--store",
-            str(top / "store"),
-            "--json",
-            *(["--jobs", str(jobs)] if jobs else []),
-        ]
+        self._snap = [*SNAP, "--store", str(top / "store"), "--json"]
+        self._snap += ["--jobs", str(jobs)] if jobs else []
         self.extras: dict[str, Figures] = {}
 
     def time(self, job: str, *arguments: str) -> Any:
@@ -58,10 +53,7 @@ class _Trial:
 
     def small_changes(self, paths: list[str]) -> None:
         for _ in range(_REPEATS):
-            chosen = random.sample(paths, FEW)
-            for path in chosen:
-                with open(self.project / path, "a") as file:
-                    file.write("/* edit */\n")
+            append(self.project, random.sample(paths, FEW), "/* edit */\n")
             self.time("snapshot of 10 edits", "snapshot")
             self.time("diff of 10 edits", "diff", "@~1", "@")
             applied = self.time("apply of 10 edits", "apply", "--yes", "--between", "@", "@~1")["applied"]
@@ -126,8 +118,7 @@ def _huge(trial: _Trial, mebibytes: int) -> None:
         for number in range(mebibytes):
             file.write(os.urandom(1 << 18) + b"%016d" % number * (3 << 14))
     trial.snapshots_and_checkout(1)
-    with open(trial.project / "huge", "ab") as file:
-        file.write(b"!")
+    append(trial.project, ["huge"], "!")
     stored = trial.time("snapshot of an appended byte", "snapshot")["stored_bytes"]
     trial.extras["snapshot of an appended byte"] = {"stored_mib": round(stored / 2**20, 1)}
 
