@@ -103,6 +103,15 @@ def test_a_whole_round_trip_with_curl(client, host, tmp_path):
     assert [entry["path"] for entry in client.get("/projects/host/tree")["data"]] == ["a.txt", "page.html"]
 
 
+def test_a_tar_of_changes_does_not_hide_a_deletion(client, host):
+    before = client.post("/projects/host/snapshots", 201)["id"]
+    (write(host, {"new": "added"}) / "a.txt").unlink()
+    client.post("/projects/host/snapshots", 201)
+    tar = f"/projects/host/tar?since={before}"
+    assert "a.txt" in client.get(tar, status=400)["error"]["message"]
+    assert b"added" in client.curl(f"{tar}&skip_deletions=true")
+
+
 def test_every_write_takes_the_reasons_to_accept(client, project, host, tmp_path):
     commit_all(host)
     project.snapshot()

@@ -230,7 +230,11 @@ def _get_patch(call: Call) -> Iterator[bytes]:
 
 
 def _tar_of(call: Call, ref: str) -> Iterable[bytes]:
-    return call.project.export(ref, since=call.stored(call.query.since) if call.query.since else None)
+    export = call.project.export(ref, since=call.stored(call.query.since) if call.query.since else None)
+    if export.deleted and not call.query.skip_deletions:
+        hint = "get the deleted paths from the diff route, and pass `skip_deletions=true`"
+        raise InputError("usage", f"a tar cannot show the deletion of {export.deleted[0]}", hint)
+    return export
 
 
 def _get_tree_as_tar(call: Call) -> Iterable[bytes]:

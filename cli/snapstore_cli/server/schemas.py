@@ -72,13 +72,13 @@ class DiffQuery(Comparison, kw_only=True):
     hunks: bool = False
 
 
-class TarQuery(Request):
-    ref: Ref = "@"
-    since: Annotated[Ref, Meta(title="Send only what differs from this tree")] = ""
-
-
 class BaseQuery(Request):
     since: Annotated[Ref, Meta(title="Send only what differs from this tree")] = ""
+    skip_deletions: Annotated[bool, Meta(title="Send the tar even if it cannot show a deletion")] = False
+
+
+class TarQuery(BaseQuery):
+    ref: Ref = "@"
 
 
 class ResultQuery(Request):

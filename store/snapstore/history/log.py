@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -62,16 +62,24 @@ def append(
     *,
     labels: Mapping[str, str] | None = None,
     permissions: Mapping[bytes, int] | None = None,
-    **fields: Any,
+    rules: bytes | None = None,
+    message: str = "",
+    run: str | None = None,
+    write: WriteKind | None = None,
+    restored_folder: bytes | None = None,
+    before: bytes | None = None,
+    follows: int | None = None,
+    prompt: str = "",
 ) -> LogRecord:
-    """`fields` are those of the new entry."""
     state = load_project(transaction, project)
     state.last_entry += 1
     if kind in ("snapshot", "copy_in"):
         state.folder = project.folder
     save_project(transaction, project, state)
-    fields.update(labels=dict(labels or {}), permissions=dict(permissions or {}))
-    record = LogRecord(state.last_entry, kind, tree, time.time_ns(), **fields)
+    notes = (rules, message, dict(labels or {}), run, dict(permissions or {}))
+    record = LogRecord(
+        state.last_entry, kind, tree, time.time_ns(), *notes, write, restored_folder, before, follows, prompt
+    )
     transaction.save(entry_key(project, record.number), record)
     return record
 

@@ -6,6 +6,7 @@ never reaches a later run of the same name.
 
 import sys
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,7 +17,7 @@ from snapstore.history.journals import Journal
 from snapstore.history.log import LogKind
 from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
-from snapstore.history.runs import Process, RunRecord, RunRef
+from snapstore.history.runs import Process, RunKind, RunRecord, RunRef, SandboxRecord
 from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import ReadTree
 
@@ -32,9 +33,14 @@ def start(
     first: Result,
     *,
     parent: RunRef | None = None,
-    **fields: Any,
+    kind: RunKind = "command",
+    sandbox: SandboxRecord | None = None,
+    provider: str = "local",
+    labels: Mapping[str, str] | None = None,
+    options: str | None = None,
+    started_empty: bool = False,
 ) -> RunRef:
-    """A run with no `name` gets one. `fields` are its record's, and `parent` is the run that it forks."""
+    """A run with no `name` gets one. `parent` is the run that it forks."""
     forked = None if parent is None else runs.load_run(transaction, parent)
     name = runs.unused_name(transaction, project) if name is None else name
     runs.check_name_is_free(transaction, project, name)
@@ -42,9 +48,20 @@ def start(
     record.run_count += 1
     projects.save_project(transaction, project, record)
     family_number = forked.family if forked else projects.take_number(transaction, project)
-    run = RunRecord(name, record.run_count, project.folder, time.time_ns(), family_number, **fields)
-    if forked is not None:
-        run = replace(run, parent=forked.name, started_empty=forked.started_empty)
+    run = RunRecord(
+        name,
+        record.run_count,
+        project.folder,
+        time.time_ns(),
+        family_number,
+        kind,
+        parent=forked.name if forked else None,
+        labels=dict(labels or {}),
+        options=options,
+        started_empty=forked.started_empty if forked else started_empty,
+        sandbox=sandbox,
+        provider=provider,
+    )
     if run.kind != "task":
         _make_latest(transaction, run.ref(project))
     _log(transaction, project, run, "copy_in", first)

@@ -44,7 +44,7 @@ def copy_in(
                 kind=options.kind,
                 sandbox=sandbox,
                 provider=plan.options.provider or "local",
-                labels=dict(options.labels),
+                labels=options.labels,
                 options=policies.encode_for_follow_up(plan.options),
                 parent=parent.ref if parent else None,
                 started_empty=not options.upload,
