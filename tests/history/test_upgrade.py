@@ -69,10 +69,7 @@ def test_a_follow_up_never_drops_the_flags_of_an_old_run(release, old_format, ho
     run("first", "--name", "job", "--env", "COLOR", env={**release, "COLOR": "red"})
     again = ["--env", "COLOR"] if old_format == 1 else []
     if again:
-        assert (
-            "give the flags again (any one is enough); `--network block`"
-            in run("x", way, "job", code=125).err
-        )
+        assert "`snap run --network block`" in run("x", way, "job", "--no-dev", code=125).err
         assert "did not keep its sandbox flags" in snap("in", way, "job", cwd=host, code=2).err
         snap("exec", "job", "--", "touch", "x", cwd=host, code=125)
     run("second", way, "job", "--yes", *again, env={"COLOR": "blue"})

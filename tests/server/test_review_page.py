@@ -218,6 +218,18 @@ def test_the_last_of_many_files_is_reached_in_a_narrow_window(project, host, rev
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
 
 
+def test_scrolling_reaches_the_files_that_were_listed_late(project, host, review):
+    staged(project, {f"f{number:03}": "" for number in range(350)})
+    page = review()
+    page.wait_for_function(
+        """() => {
+            const cards = document.querySelectorAll(".file");
+            cards[cards.length - 1]?.scrollIntoView();
+            return cards.length === 350;
+        }"""
+    )
+
+
 def test_who_is_refused_and_what_the_browser_is_given(serve, tmp_path, monkeypatch):
     os.mkfifo(tmp_path / "opened")
     write(tmp_path, {"browser": Executable(f'#!/bin/sh\necho "$1" > {tmp_path}/opened\n'.encode())})

@@ -69,7 +69,9 @@ class _ContentCheck:
         return self._readers[family].content(id, self.good[family][id])
 
     def _reader(self, family: ObjectFamily) -> ObjectReader:
-        return ObjectReader(self._layout, family, lambda: nullcontext(self.good[family].get))
+        # A function that held `self` would make a cycle, which keeps the readers' caches in memory.
+        find = self.good[family].get
+        return ObjectReader(self._layout, family, lambda: nullcontext(find))
 
     def _is_on_disk(self, copy: Copy) -> bool:
         with suppress(DamageError):

@@ -1,6 +1,7 @@
 """Chooses between the native kernels and their pure twins."""
 
 import os
+from operator import attrgetter
 from typing import TYPE_CHECKING, Literal
 
 from snapstore.folder.roots import closing_fd
@@ -11,7 +12,11 @@ if TYPE_CHECKING or os.environ.get("SNAPSTORE_PURE", "0") not in ("", "0"):
 else:
     try:
         from snapstore.folder.kernels import _native as _chosen
-    except ImportError:
+
+        # An editable install may have been built before a kernel was added.
+        attrgetter("check_batch", "clone_batch", "create_batch", "read_batch", "stat_batch")(_chosen)
+        attrgetter("index_names", "open_folder")(_chosen)
+    except (ImportError, AttributeError):
         from snapstore.folder.kernels import pure as _chosen
 
 KERNELS: Literal["native", "pure"] = "pure" if _chosen.__name__.endswith(".pure") else "native"

@@ -14,7 +14,7 @@ from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord
 from snapstore.notices import Notice, notice
 from snapstore.objects.paths import printable
-from snapstore.remedies import use, use_option
+from snapstore.remedies import use
 from snapstore.results.policy import Opening, PolicyReport, PolicyValue
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy import loading
@@ -85,10 +85,11 @@ def _has_unknown_options(run: RunRecord) -> bool:
 
 def require_options(run: RunRecord, later: SandboxOptions) -> None:
     """Going on under the defaults could drop a limit that the run had, such as a blocked network."""
-    if _has_unknown_options(run) and later == SandboxOptions():
+    limits = ("provider", "environment", "agent", "image", "network", "allow_hosts", "read_only", "env")
+    if _has_unknown_options(run) and not any(getattr(later, name) for name in limits):
         message = f"run {run.name} was started by 0.1, which did not keep its sandbox flags; nothing was run"
-        example = use_option("keeps it off the network", network="block")
-        raise InputError("usage", message, "give the flags again (any one is enough)", example)
+        hint = "give the flags again, as in `snap run --network block`; any one is enough"
+        raise InputError("usage", message, hint)
 
 
 def _untrusted(session: Session, project: ProjectRef, resolved: Resolution) -> list[Sourced[str]]:

@@ -66,7 +66,9 @@ export async function attempts(runs) {
       el("p.dim", `They agree on ${count(agreed, "file")} and differ on ${rows.length - agreed}.`),
     ),
     el("div.bar.columns", heads),
-    rows.length ? inBatches(rows, section) : empty("No changes", "None of these runs has staged anything."),
+    rows.length
+      ? inBatches(() => rows, section)
+      : empty("No changes", "None of these runs has staged anything."),
   );
 }
 

@@ -85,10 +85,11 @@ export function whenNearView(element, action) {
   return element;
 }
 
-/** The elements for the items from `start` on. Each batch is made when the end of the last comes near. */
-export function inBatches(items, make, start = 0) {
-  const [next, end] = [start + BATCH, el("div")];
-  if (next < items.length) whenNearView(end, () => end.replaceWith(...inBatches(items, make, next)));
+/** The elements for the items from `start` on. Each batch is made when the end of the last comes near.
+ * The list may have grown by then, so `current` is asked for it again. */
+export function inBatches(current, make, start = 0) {
+  const [items, next, end] = [current(), start + BATCH, el("div")];
+  if (next < items.length) whenNearView(end, () => end.replaceWith(...inBatches(current, make, next)));
   return [...items.slice(start, next).map(make), end];
 }
 

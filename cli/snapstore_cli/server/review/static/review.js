@@ -124,7 +124,7 @@ export class Review {
         () => this.show(this.changes[Math.max(0, start - BATCH)]),
         "wide",
       );
-    fill(this.list, earlier, inBatches(this.changes, this.card, start));
+    fill(this.list, earlier, inBatches(() => this.changes, this.card, start));
   }
 
   show(change) {
