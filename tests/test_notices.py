@@ -21,6 +21,8 @@ def test_every_kind_is_given_somewhere_and_is_in_the_reference():
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("notice", "Notice"):
                 given |= {kind.value for kind in node.args[:1] if isinstance(kind, ast.Constant)}
+            elif isinstance(node, ast.Call) and ast.unparse(node).startswith("partial(notice, "):
+                given.add(node.args[1].value)
             elif isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "warn":
                 given |= {keyword.value.value for keyword in node.keywords if keyword.arg == "kind"}
     section = (ROOT / "docs/commands.md").read_text().partition("### Notices")[2].partition("\n#")[0]

@@ -80,7 +80,11 @@ def test_bits_flipped_at_random_in_the_database_are_repaired(work):
     in_use = [position for position, byte in enumerate(original) if byte]
     page_heads = [start + offset for start in range(0, len(original), PAGE) for offset in range(40)]
     rounds = sample(range(8), 1)
-    for positions in [in_use, page_heads, range(160), range(PAGE, PAGE + 160)] * len(rounds):
+    places = [in_use, page_heads, range(160), range(PAGE, PAGE + 160)]
+    for done, positions in enumerate(places * 16):
+        # Many flips land in free pages, and which pages are free differs from run to run.
+        if done >= len(places) * len(rounds) and noticed > len(rounds):
+            break
         work.put_back()
         for position in rng.sample(positions, rng.choice([1, 4, 16])):
             flip(data, position, rng.randrange(8))
