@@ -3,7 +3,8 @@ from support.processes import snap
 
 
 def warnings(host, *flags):
-    return snap("run", "--json", *flags, "--", "true", cwd=host).json.get("warnings", [])
+    notices = snap("run", "--json", *flags, "--", "true", cwd=host).json.get("notices", [])
+    return [notice["message"] for notice in notices if notice["kind"] != "not_isolated"]
 
 
 def test_listed_files_that_a_run_can_read_are_named(host):
