@@ -20,6 +20,7 @@ pytestmark = pytest.mark.slow
 PAGE = 4096
 # Of the transaction id, in each of LMDB's two meta pages.
 TRANSACTION_ID = 144
+LAST_PAGE = 136
 
 
 @pytest.fixture
@@ -48,6 +49,9 @@ FATES = {
     "zeroed": change_database(lambda data: bytes(len(data))),
     "cut": change_database(lambda data: data[: len(data) // 2]),
     "overwritten": change_database(lambda data: random.Random(0).randbytes(len(data))),
+    "huge page count": change_database(
+        lambda data: flipped(flipped(data, LAST_PAGE + 5), PAGE + LAST_PAGE + 5)
+    ),
     "no marker": lambda store: (store / "snapstore.json").unlink(),
     "bad marker": lambda store: flip(store / "snapstore.json", 0),
     "bad size note": lambda store: flip(store / "db/size", 2),

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import resource
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 
@@ -100,9 +101,14 @@ def _open_with_largest_map(layout: Layout, folder: str) -> lmdb.Environment:
             )
             environment.reader_check()
             return environment
-        except lmdb.Error as error:
-            if not isinstance(error, lmdb.MemoryError) or map_size <= _SMALLEST_MAP:
+        except lmdb.MemoryError as error:
+            if map_size <= _SMALLEST_MAP:
+                # LMDB maps as many pages as the file claims, and without a limit any real file fits.
+                if address_limit == resource.RLIM_INFINITY and sys.maxsize > _LARGEST_MAP:
+                    raise layout.lost_database("names more pages than it can have") from error
                 raise explain(layout, error) from error
+        except lmdb.Error as error:
+            raise explain(layout, error) from error
         map_size //= 4
 
 
