@@ -114,7 +114,7 @@ def move_finder(edits: list[Edit], blobs: BlobReader) -> Callable[[bytes], bytes
         deleted = [pair for pair in changed if pair.new is None and pair.path not in found]
         # A file can also be moved over another.
         replaced = [FilePair(None, pair.new) for pair in changed if deleted and pair.old and pair.new]
-        # An empty file has no content to be known by, so it goes where its neighbours go.
+        # A file that is empty or was rewritten cannot be known by content, so it follows its neighbours.
         folders = {paths.split(old)[0]: paths.split(new)[0] for old, new in found.items()}
         added = {pair.path for pair in changed if pair.old is None}
         for pair in deleted:

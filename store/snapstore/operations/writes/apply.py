@@ -1,7 +1,6 @@
 """Apply: writes a run's staged changes, or the change between two trees, into the project's folder."""
 
 from collections.abc import Iterator
-from itertools import islice
 
 from snapstore.compare import selection, waypoints
 from snapstore.compare.edits import Edit, all_edits, is_folder, screened, with_new_folders
@@ -145,15 +144,15 @@ def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, bas
             yield Hazard("related_run", path, "a fork or a parent has applied its own version of this work")
         if plan.steps:
             yield from _lost_inheritance(write, run, result)
-        yield from islice((h for head in heads for h in hazards.other_branch(plan, write.folder, head)), 1)
 
-    notes, heads = session.load_notes(result.rules) or TreeNotes(), _git_heads(session, run, lineage)
+    notes = session.load_notes(result.rules) or TreeNotes()
     plan = write.plan(
         edits,
         f"run {run.name}",
         private=PrivatePaths(private, notes.private),
         moved_to=change.moved_to,
         waypoints=via,
+        heads=_git_heads(session, run, lineage),
         more_hazards=more_hazards,
     )
     if options.winner == "theirs":

@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 
@@ -114,14 +114,14 @@ class FolderTransaction(Struct, dict=True):
         tighten: bool = False,
         moved_to: Callable[[bytes], bytes | None] | None = None,
         waypoints: Waypoints | None = None,
-        head: GitHead | None = None,
+        heads: Collection[GitHead | None] = (),
         more_hazards: Callable[[Plan], Iterable[Hazard]] = lambda _: (),
     ) -> Plan:
         """Finds what to write, and every reason not to.
 
         `label` names the incoming side in conflict markers; without one, nothing is merged. New paths get the
-        bits that `private` has for them, and with `tighten` so do edited files. `head` is where Git was when
-        the edits' trees were recorded.
+        bits that `private` has for them, and with `tighten` so do edited files. `heads` are where Git was
+        when the edits' trees were recorded.
         """
         self.work.begin("comparing")
         options, markers = self.options, self.options.on_conflict == "markers"
@@ -134,7 +134,7 @@ class FolderTransaction(Struct, dict=True):
         while True:
             plan = make_plan(edits, self.target, merge, Settling(options.winner, moved_to))
             found = chain(
-                hazards.other_branch(plan, self.folder, head),
+                hazards.other_branch(plan, self.folder, heads),
                 hazards.database_logs(plan, self.folder, self.target, self.blobs),
                 hazards.exposed_files(plan, self.folder, self._scan, self._read_new, moved_to),
                 more_hazards(plan),

@@ -47,12 +47,16 @@ class Hazard(NamedTuple):
     """The path whose edit is to blame, if that is not `path`."""
 
 
-def other_branch(plan: Plan, folder: bytes, then: GitHead | None) -> Iterator[Hazard]:
-    now = git_head.head_of(folder) if plan.steps and then else None
-    if then and now and now.branch != then.branch:
+def other_branch(plan: Plan, folder: bytes, heads: Iterable[GitHead | None]) -> Iterator[Hazard]:
+    """For the first of `heads` that the project has left."""
+    known = [head for head in heads if head]
+    if not (plan.steps and known and (now := git_head.head_of(folder))):
+        return
+    for then in (head for head in known if head.branch != now.branch):
         commits = {then.commit, git_head.tip_of(folder, then.branch.encode())}
         if now.commit not in (commits - {None} or {None}):
             yield Hazard("other_branch", WHOLE_WRITE, f"the project was on {then}, and is on {now} now")
+            return
 
 
 def database_logs(plan: Plan, folder: bytes, target: Target, blobs: BlobReader) -> Iterator[Hazard]:
@@ -114,10 +118,13 @@ def exposed_files(
     moved = {s.path for s in rule_steps if s.new is None and paths.split(s.path)[1] in arrivals}
 
     @cache
+    def moved_out_of() -> set[bytes]:
+        return {parent for path in removed if moved_to(path) for parent in paths.parents(path)}
+
     def is_left_behind(parent: bytes, rule_file: bytes) -> bool:
+        loses_rule = rule_file in removed and rule_file.startswith(parent + b"/")
         # A folder is received only if the write removes it.
-        inside = (path for path in removed if path.startswith(parent + b"/"))
-        return parent in plan.received and any(path == rule_file or moved_to(path) for path in inside)
+        return parent in plan.received and (loses_rule or parent in moved_out_of())
 
     def is_exposed(item: SkippedOnDisk) -> bool:
         is_ignored = item.reason is SkipReason.IGNORED and item.path not in written

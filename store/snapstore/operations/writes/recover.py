@@ -40,7 +40,7 @@ def _recover(session: Session, seen: Journal, options: WriteOptions, work: Work)
         forward = (cut.kind == "undo") == (options.kind == "undo")
         plan = write.plan_recovery(journal, forward=forward)
         if forward and "other_branch" not in options.accept:
-            write.hazards += hazards.other_branch(plan, write.folder, cut.git_head)
+            write.hazards += hazards.other_branch(plan, write.folder, [cut.git_head])
         outcome = outcome_of(plan, cut.run, cut.after, hazards=write.hazards)
         is_whole = not forward or (cut.is_complete and not cut.left)
         outcome = replace(outcome, complete=outcome.complete and is_whole)

@@ -79,7 +79,9 @@ def restore(
         edits, in_repositories = _sparing(edits, spared)
         edits, skipped = screened(edits, links=lambda _: True, protected=True)
         head = notes.git_head if notes and to is None else None
-        plan = write.plan(edits, private=private_bits.private_paths(session, tree), tighten=True, head=head)
+        plan = write.plan(
+            edits, private=private_bits.private_paths(session, tree), tighten=True, heads=[head]
+        )
         unwritten = Restored(
             id=tree.entry.id.hex(),
             previous=present.root.id.hex(),

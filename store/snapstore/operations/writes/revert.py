@@ -154,7 +154,9 @@ def take_back(
             # A file that exists although the scan lacks it has become ignored, and was never deleted.
             and not (edit.old is None and os.path.isfile(os.path.join(folder, edit.path)))
         ]
-        plan = write.plan(edits, private=private, head=notes.git_head, more_hazards=lambda _: choice.hazards)
+        plan = write.plan(
+            edits, private=private, heads=[notes.git_head], more_hazards=lambda _: choice.hazards
+        )
         conflicts = reversal.conflicts | dict(plan.conflicts)
         states = {step.path: step.new for step in plan.steps}
         plan.conflicts = sorted(PathConflict(*item) for item in conflicts.items())

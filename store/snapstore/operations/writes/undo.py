@@ -68,7 +68,7 @@ def _undo(write: FolderTransaction, written: Write, run: RunHistory | None) -> A
         raise InputError("nothing_to_undo", message, remedy)
     built_on = list(_built_on(write, written, run)) if run else []
     edits = [step.reversed() for step in written.steps]
-    plan = write.plan(edits, f"before {what}", head=written.git_head, more_hazards=lambda _: built_on)
+    plan = write.plan(edits, f"before {what}", heads=[written.git_head], more_hazards=lambda _: built_on)
     result = run.latest.tree if run else None
     outcome = outcome_of(plan, written.run, result, (), write.notices(), write.hazards)
     write.refuse_conflicts(outcome, f"since {what} was applied" if written.run else f"since {what}")
