@@ -5,10 +5,8 @@ import subprocess
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from snapstore.errors import MachineError
 from snapstore.folder.ignore import git_config, repositories
-from snapstore.objects.paths import printable
-from snapstore.remedies import use_option
+from snapstore.git.command import git
 
 # The user's name, and the settings without which Git would see other changes than in the project.
 _KEPT_SETTINGS = (
@@ -16,8 +14,6 @@ _KEPT_SETTINGS = (
     r"|core\.(autocrlf|eol|filemode|ignorecase|precomposeunicode|symlinks|sparsecheckout(cone)?))$"
 )
 _OWN_REFS = (b"refs/stash", b"refs/bisect/", b"refs/worktree/", b"refs/rewritten/")
-_WITHOUT_GIT = use_option("runs without it", git=False)
-_CONFIG_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
 
 
 class Repository(NamedTuple):
@@ -66,29 +62,3 @@ def paths_in_history(folder: bytes, pathspecs: Iterable[bytes], seconds: float) 
     except subprocess.TimeoutExpired as error:
         listed, is_whole = error.stdout or b"", False
     return set(filter(None, listed.split(b"\0")[:-1])), is_whole
-
-
-def git(
-    folder: bytes,
-    *arguments: str | bytes,
-    may_find_nothing: bool = False,
-    input: bytes = b"",
-    seconds: float | None = None,
-) -> bytes:
-    # A hook that calls us has variables that would lead Git to another repository or index.
-    variables = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k in _CONFIG_VARIABLES}
-    try:
-        done = subprocess.run(
-            ["git", "-C", folder, *arguments],
-            input=input,
-            env=variables,
-            capture_output=True,
-            timeout=seconds,
-        )
-    except FileNotFoundError:
-        raise MachineError("git_failed", "Git is not installed", "install it", _WITHOUT_GIT) from None
-    if done.returncode > may_find_nothing or done.returncode < 0:
-        cause = os.fsdecode(done.stderr).strip().partition("\n")[0]
-        message = f"Git failed in {printable(folder)}: {cause}"
-        raise MachineError("git_failed", message, "check `git status` there", _WITHOUT_GIT)
-    return done.stdout

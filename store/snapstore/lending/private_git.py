@@ -15,7 +15,8 @@ from snapstore.folder.ignore.patterns import literal_pattern
 from snapstore.folder.ignore.rule_files import read_outside_file
 from snapstore.folder.roots import open_root
 from snapstore.folder.write.removal import remove_path
-from snapstore.lending.git_source import Repository, git
+from snapstore.git.command import git
+from snapstore.lending.git_source import Repository
 from snapstore.lending.mirror import FileCopier
 from snapstore.objects import paths
 from snapstore.sandbox import home
