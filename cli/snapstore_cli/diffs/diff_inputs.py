@@ -11,7 +11,7 @@ from pathlib import Path
 from snapstore import InputError, SnapstoreError, Store, TarFile
 from snapstore_cli.context import Context
 
-_RANGE = re.compile(r"(.*?[^./])\.\.([^.].*)")
+_RANGE = re.compile(r"(|.*?[^./])(\.\.\.?)(|[^./].*)")
 
 
 class DiffInputs(ExitStack):
@@ -35,10 +35,29 @@ class DiffInputs(ExitStack):
 
     def words(self, old: str, new: str | None) -> tuple[str, str | None]:
         if new is None and not is_path(old) and (ends := _RANGE.fullmatch(old)) and not self._is_ref(old):
-            old, new = ends[1], ends[2]
+            old, new = self._ends(*ends.groups())
         if old == new == "-":
             raise InputError("usage", "only one side can be the standard input", "name a file for the other")
         return self._usable(old, new), new and self._usable(new, old)
+
+    def _ends(self, old: str, dots: str, new: str) -> tuple[str, str]:
+        """As in Git, a missing end is `HEAD`, and three dots start from the merge base."""
+        if dots == ".." and old and new:
+            return old, new
+        if not (old or new) or not self._may_have_git or (dots == ".." and self._is_ref(old or new)):
+            message = f"there is nothing named '{old}{dots}{new}'"
+            raise InputError("unknown_ref", message, "a range of snapshots is `A..B`, with both ends")
+        old, new = old or "HEAD", new or "HEAD"
+        if dots == "...":
+            # Both ends are Git's, even if a tag in the store has the same name.
+            return f"{old}...{new}", f"{new}^{{commit}}"
+        return old, new
+
+    @cached_property
+    def _may_have_git(self) -> bool:
+        folders = (self.folder, *self.folder.parents)
+        is_bare = (self.folder / "HEAD").is_file() and (self.folder / "objects").is_dir()
+        return "GIT_DIR" in os.environ or is_bare or any((folder / ".git").exists() for folder in folders)
 
     def ref(self, word: str) -> str | TarFile:
         if self._context.args.strip_components is None and os.path.isfile(word) and not self._is_ref(word):
@@ -52,11 +71,7 @@ class DiffInputs(ExitStack):
             return self._spooled(word, name or "input")
         if is_path(word) or self._is_ref(word):
             return word
-        if ".." in word and "/" not in word:
-            message = f"there is nothing named '{word}'"
-            raise InputError("unknown_ref", message, "a range is `A..B`, with both ends")
-        if any((folder / ".git").exists() for folder in (self.folder, *self.folder.parents)):
-            # It may be a Git revision.
+        if self._may_have_git:
             return word
         if "/" in word:
             self.require_store("missing_folder", f"there is no file or folder named '{word}'")
@@ -70,6 +85,8 @@ class DiffInputs(ExitStack):
             raise InputError(kind, message, hint)
 
     def _is_ref(self, word: str) -> bool:
+        if "@{" in word:
+            return False
         if word.startswith("@") and self.has_store:
             return True
         try:

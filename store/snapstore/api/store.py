@@ -189,9 +189,8 @@ def diff_folders(
     """
     options = rule_options(exclude, include, no_ignore=False, tracked=tracked)
     with os_errors(), Work(checked_jobs(jobs), progress, cancel) as work:
-        first, second = sources.or_revision(None, old), sources.or_revision(None, new)
-        gitignore |= (first, second) != (old, new)
-        views = operations.diff_sides.two_paths(
-            sources.path_source(first), sources.path_source(second), options, gitignore, work
+        sides = operations.diff_sides
+        views = sides.with_revision(None, old, new, options, work) or sides.two_paths(
+            sources.path_source(old), sources.path_source(new), options, gitignore, work
         )
     return Diff(*views, path_filter(paths, *views), renames=renames)

@@ -1,8 +1,6 @@
 """The methods that read trees, which Store and Project share."""
 
-import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Literal
 
@@ -71,12 +69,8 @@ class TreeAccess:
             raise InputError("usage", "a Store needs two trees to compare", "use `store.project(...).diff`")
         options = rule_options(exclude, include, no_ignore, tracked is not False)
         with session.working(progress, cancel) as work:
-            first, second = sources.or_revision(session, old), new and sources.or_revision(session, new)
-            gitignore |= (first, second) != (old, new)
-            if new is None and first != old and session.project and (part := str(old).partition(":")[2]):
-                second = Path(os.fsdecode(session.project.folder), part)
             views = operations.diff_sides.views_to_compare(
-                session, first, second, options, gitignore, work, is_tracked_given=tracked is not None
+                session, old, new, options, gitignore, work, is_tracked_given=tracked is not None
             )
             return Diff(*views, path_filter(paths, *views), renames=renames)
 
@@ -95,8 +89,9 @@ class TreeAccess:
         """Lists the top level of a tree or, with `recursive`, all its files, links and empty folders."""
         session, options = self._session, rule_options(exclude, include, no_ignore, tracked)
         with session.working(progress, cancel) as work:
-            source = sources.locate(session, sources.or_revision(session, ref))
-            if isinstance(source, bytes):
+            if revision := sources.revision_named(session, ref):
+                root, read_tree, *_ = operations.git_revisions.views(session, [revision], options, work)[0]
+            elif isinstance(source := sources.locate(session, ref), bytes):
                 found = session.scan_without_storing(ScanRequest(source, options), work)
                 sources.refuse_incomplete(ref, worth_telling(found.skipped))
                 root, read_tree = found.root, found.read_tree
@@ -117,11 +112,12 @@ class TreeAccess:
         if ":" not in str(ref):
             raise InputError("not_a_file", f"'{ref}' is not of the form REF:PATH", f"try `@:{ref}`")
         with session.working() as work:
-            source = sources.locate(session, sources.or_revision(session, ref))
-            if isinstance(source, bytes):
+            if revision := sources.revision_named(session, ref):
+                [view] = operations.git_revisions.views(session, [revision], RuleOptions(), work)
+            elif isinstance(source := sources.locate(session, ref), bytes):
                 message = f"'{ref}' names a path on disk, not a file in a stored tree or a tar"
                 raise InputError("unknown_ref", message, "try `@:PATH`")
-            if isinstance(source, TarFile):
+            elif isinstance(source, TarFile):
                 view = sources.tar_view(session, source, RuleOptions(), work)
             else:
                 view = sources.stored_view(session, source.entry)

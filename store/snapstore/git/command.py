@@ -31,7 +31,7 @@ def git(
     *arguments: str | bytes,
     input: bytes | IO[bytes] = b"",
     output: IO[bytes] | None = None,
-    variables: Mapping[str, str | bytes] = {},
+    variables: Mapping[str, str | bytes | None] = {},
     may_find_nothing: bool = False,
     seconds: float | None = None,
 ) -> bytes:
@@ -44,7 +44,7 @@ def git(
             stdin=None if isinstance(input, bytes) else input,
             stdout=output or subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env={**kept, **_ALWAYS, **variables},
+            env={k: v for k, v in {**kept, **_ALWAYS, **variables}.items() if v is not None},
             timeout=seconds,
         )
     except FileNotFoundError:

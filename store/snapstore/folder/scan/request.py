@@ -50,3 +50,5 @@ class Scan(NamedTuple):
     """The caller saves it, in the transaction that it commits anyway."""
     private: Notes
     ignored_files: IgnoredFiles
+    started_ns: int = 0
+    """For a folder: a file that has not changed since then is as the scan found it."""

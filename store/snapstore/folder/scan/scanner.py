@@ -8,6 +8,7 @@ or once it has changed, and then only the folders with another answer are visite
 """
 
 import os
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -106,6 +107,7 @@ class Scanner:
             self._overlay = OverlayLister(reader.root_fd, request.layer, request)
 
     def run(self) -> Scan:
+        started_ns = time.time_ns()
         request, is_keeping_cache = self._request, self._must_keep_cache_for_tracked()
         self._takes_tracked |= is_keeping_cache
         if self._cache is not None and not request.rehash:
@@ -127,7 +129,9 @@ class Scanner:
         rules = Rules(request.options, self._folder_rules)
         skipped, read_files = sorted(self._skipped), self._reader.read_files
         ignored = IgnoredInFolder(request.root)
-        return Scan(root, read_tree, rules, skipped, read_files, self._cache, self._private, ignored)
+        return Scan(
+            root, read_tree, rules, skipped, read_files, self._cache, self._private, ignored, started_ns
+        )
 
     def _ask_watcher(self, stat_cache: StatCache) -> None:
         root, socket_path = self._request.root, ""

@@ -1,10 +1,11 @@
-"""Builds the two sides of a diff from any pair of stored trees, archives, folders and single files."""
+"""Builds the two sides of a diff from stored trees, Git revisions, archives, folders and files."""
 
 import os
 from contextlib import ExitStack
 
 from msgspec.structs import replace
 
+from snapstore import operations
 from snapstore.compare.skipped import SkippedPath, SkipReason
 from snapstore.errors import InputError, os_errors
 from snapstore.folder.ignore.rules import RuleOptions
@@ -16,7 +17,15 @@ from snapstore.history import refs
 from snapstore.history.refs import Resolved
 from snapstore.objects import trees
 from snapstore.objects.trees import Kind, MemoryTrees, TreeEntry
-from snapstore.operations.snapshots.sources import live_view, locate, open_live, stored_view, tar_view
+from snapstore.operations.snapshots.sources import (
+    live_view,
+    locate,
+    open_live,
+    path_source,
+    revision_named,
+    stored_view,
+    tar_view,
+)
 from snapstore.remedies import use_option
 from snapstore.results.diff import TreeView
 from snapstore.session import Session, StrPath, canonical
@@ -45,6 +54,8 @@ def views_to_compare(
             return tar_view(session, source, options, work)
         return _scan_against(session, source, tree, options, is_tracked_given, work)
 
+    if with_git := with_revision(session, old, new, options, work):
+        return with_git
     first = locate(session, old)
     sub_path = first.sub_path if isinstance(first, Resolved) else b""
     second = _place_of(session.require_project().folder, sub_path) if new is None else locate(session, new)
@@ -57,6 +68,37 @@ def views_to_compare(
     else:
         return two_paths(first, second, options, gitignore, work)
     return _with_files_wrapped(*views)
+
+
+def with_revision(
+    session: Session | None, old: StrPath, new: StrPath | None, options: RuleOptions, work: Work
+) -> tuple[TreeView, TreeView] | None:
+    """None unless a side is a Git revision. A folder beside one is scanned under its ignore files."""
+    first, second = revision_named(session, old), revision_named(session, new)
+    if (revision := first or second) is None:
+        return None
+    revisions = operations.git_revisions
+    if first and second:
+        return _with_files_wrapped(*revisions.views(session, [first, second], options, work))
+    word = new if first else old
+    other = revision.place if word is None else locate(session, word) if session else path_source(word)
+    if other == revision.place:
+        views = revisions.views_with_folder(session, revision, options, work)
+    elif isinstance(other, TarFile) and canonical(other) == revision.place and not other.sub_path:
+        file = _file_view(other)
+        views = revisions.view_beside_file(revision, file.root, work), file
+    else:
+        [view] = revisions.views(session, [revision], options, work)
+        if isinstance(other, Resolved):
+            assert session is not None
+            views = view, stored_view(session, other.entry)
+        elif isinstance(other, bytes):
+            views = view, live_view(other, scan(ScanRequest(other, options), work, None))
+        elif view.root.kind is Kind.DIRECTORY or other.sub_path:
+            views = view, tar_view(session, other, options, work, whole=False)
+        else:
+            views = view, _file_view(other)
+    return _with_files_wrapped(*(views if first else views[::-1]))
 
 
 def _tar_and_project(

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from blake3 import blake3
 from msgspec.structs import replace
@@ -27,6 +28,9 @@ from snapstore.session import Session, StrPath, canonical
 from snapstore.transfer.tar.tar_file import TarFile
 from snapstore.work import Work
 
+if TYPE_CHECKING:
+    from snapstore.operations.exchange.git_revisions import Revision
+
 
 def locate(session: Session, ref: StrPath) -> Resolved | TarFile | bytes:
     """A stored tree, a tar file, or the canonical path of a live folder."""
@@ -42,23 +46,22 @@ def locate(session: Session, ref: StrPath) -> Resolved | TarFile | bytes:
     return refs.resolve(session.objects, session.project, ref)
 
 
-def or_revision(session: Session | None, ref: StrPath) -> StrPath:
-    """The Git revision of that name, if `ref` is no path and no stored tree. Otherwise `ref` itself.
-
-    Only for calls that read. A revision lacks submodules, and holds filtered files in their stored form.
-    """
-    if not isinstance(ref, str) or ref.startswith("@") or os.path.lexists(ref):
-        return ref
+def revision_named(session: Session | None, ref: StrPath | None) -> "Revision | None":
+    """The Git revision of that name, if `ref` is no path and no stored tree. Only for calls that read."""
+    if not isinstance(ref, str) or os.path.lexists(ref) or ref.startswith(("/", "./", "../")):
+        return None
     word, project = ref.partition(":")[0], session and session.project
-    if os.path.isfile(word) or (session and not project):
-        return ref
+    # Braces are Git's alone, as in `@{u}`.
+    is_gits = "@{" in word or "^{" in word
+    if os.path.isfile(word) or (session and not project) or (ref.startswith("@") and not is_gits):
+        return None
     try:
-        if session and refs.resolve_word(session.objects, project, word):
-            return ref
+        if session and not is_gits and refs.resolve_word(session.objects, project, word):
+            return None
     except InputError as error:
         if error.kind != "unknown_ref":
             raise
-    return operations.git_revisions.find(project.folder if project else os.getcwdb(), ref) or ref
+    return operations.git_revisions.find(project.folder if project else canonical("."), ref)
 
 
 def path_source(path: StrPath) -> TarFile | bytes:
@@ -73,8 +76,6 @@ def tar_view(
     session: Session | None, tar: TarFile, options: RuleOptions, work: Work, *, whole: bool = True
 ) -> TreeView:
     request = operations.archives.whole(options) if whole else ScanRequest(b"", options)
-    if isinstance(tar, operations.git_revisions.Revision):
-        return tar.view(request, work)
     return operations.archives.view(tar, request, work, session.objects if session else None)
 
 
