@@ -100,7 +100,7 @@ def edit(rng, top):
     return name
 
 
-@pytest.mark.parametrize("seed", sample(range(60), 8))
+@pytest.mark.parametrize("seed", sorted({*sample(range(60), 8), 12, 48}))
 def test_a_revision_is_what_git_checks_out_whatever_the_user_has_done(store, host, seed):
     rng = random.Random(seed)
     commit_all(write(host, {"d/keep": "1\n", ".gitattributes": "\n".join(rng.sample(ATTRIBUTES, 4))}))
@@ -116,6 +116,9 @@ def test_a_revision_is_what_git_checks_out_whatever_the_user_has_done(store, hos
         commit_all(host)
     if rng.random() < 0.4:
         shape = rng.choice([["--cone", "d"], ["--sparse-index", "d"], ["--no-cone", "/*", "!*.rot"]])
+        if "--sparse-index" in shape:
+            configure(host, {"core.splitIndex": "false"})
+            git("update-index", "--no-split-index", cwd=host)
         git("sparse-checkout", "set", *shape, cwd=host)
     for _ in range(rng.randrange(7)):
         name = edit(rng, host)
@@ -302,6 +305,9 @@ def test_a_sparse_checkout_hides_nothing_that_was_asked_for(project, host):
     git("sparse-checkout", "set", "in", cwd=host)
     assert changes(project.diff("HEAD")) == []
     assert changes(project.diff("HEAD~1")) == [("modified", "in/a")]
+    write(host, {"out/c": "1\n"})
+    assert changes(project.diff("HEAD")) == []
+    assert recorded(project, "HEAD").keys() == {".snapignore", "in/a"}
     assert changes(project.diff("HEAD~1", "HEAD")) == [("modified", "in/a"), ("modified", "out/b")]
     assert changes(project.diff("HEAD~1", "HEAD", exclude=["out"])) == [("modified", "in/a")]
     assert [entry.path for entry in project.ls("HEAD:out")] == ["b", "c"]
@@ -341,7 +347,7 @@ def test_ranges_and_upstreams_in_a_blobless_clone(host, tmp_path, has_store):
     commit_all(host)
     assert "no upstream configured for branch 'alone'" in snap("diff", "@{u}", cwd=host, code=2).err
     assert "no merge base" in snap("diff", "main...alone", cwd=host, code=2).err
-    assert "nope" in snap("diff", "main...nope", cwd=host, code=2).err
+    assert "no Git revision or file named 'main...nope'" in snap("diff", "main...nope", cwd=host, code=2).err
 
 
 def test_gits_variables_choose_the_repository(host, tmp_path, monkeypatch):

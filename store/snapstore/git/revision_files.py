@@ -154,6 +154,8 @@ class _Checkout:
         self._work.check_cancelled()
         repository, options = self._repository, list[str | bytes](_PLAIN_INDEX)
         variables: dict[str, str | bytes] = {"GIT_INDEX_FILE": os.path.join(self._scratch, index)}
+        if index == b"user" and self._is_set(b"core.sparsecheckout"):
+            variables["GIT_OBJECT_DIRECTORY"] = self._borrowed_objects
         if in_scratch:
             variables |= {"GIT_DIR": repository.git_dir, "GIT_WORK_TREE": self._folder}
             variables["SNAPSTORE_WORK_TREE"] = _commands_to_enter(repository)
@@ -166,6 +168,16 @@ class _Checkout:
         except GitError as error:
             message = error.message.replace(_ENTER_WORK_TREE, "")
             raise GitError(error.kind, message, *error.remedies) from None
+
+    @cached_property
+    def _borrowed_objects(self) -> bytes:
+        """To expand a sparse index, Git writes trees of what is staged. They go here."""
+        theirs = self._repository.git("rev-parse", "--git-path", "objects")
+        folder = os.path.join(self._scratch, b"objects")
+        os.makedirs(os.path.join(folder, b"info"))
+        with open(os.path.join(folder, b"info/alternates"), "wb") as file:
+            file.write(self._on_disk(theirs))
+        return folder
 
     def _redirected_filters(self) -> dict[bytes, bytes]:
         """A filter may be a relative path, or load files from its working folder. So it starts in the user's
@@ -185,7 +197,9 @@ class _Checkout:
         return changed
 
     def _list(self, index: bytes) -> dict[bytes, _Listed]:
-        lines = (line.partition(b"\t") for line in _split(self._git(index, "ls-files", "-z", "-s", "-v")))
+        # In the user's work tree, Git would clear the skip-worktree bit of each file that is there.
+        listed = self._git(index, "ls-files", "-z", "-s", "-v", in_scratch=index == b"sparse")
+        lines = (line.partition(b"\t") for line in _split(listed))
         return {path: _Listed(*fields.split()) for fields, _, path in lines}
 
     def _read_tree(self, tree: bytes) -> dict[bytes, _Listed]:

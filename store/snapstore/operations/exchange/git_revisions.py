@@ -32,6 +32,7 @@ from snapstore.work import Work
 _PIECE = 1 << 20
 # A colon in braces belongs to the revision, as in `main@{yesterday 9:00}`.
 _WORD_AND_PATH = re.compile(r"((?:\{[^}]*\}|[^:])*):?(.*)", re.DOTALL)
+_GITS_SYNTAX = re.compile(r"\w[~^]|@\{|\.\.\.")
 
 
 class Checkout(NamedTuple):
@@ -106,6 +107,9 @@ def find(folder: bytes, ref: str) -> Revision | None:
     assert parts is not None
     repository = repository_at(folder, follows_variables=True)
     if repository is None or (tree := repository.object_named(parts[1], "tree")) is None:
+        if repository is not None and _GITS_SYNTAX.search(parts[1]):
+            message = f"there is no Git revision or file named '{printable(parts[1])}'"
+            raise InputError("unknown_ref", message, "`git log --oneline --all` lists the commits")
         return None
     if repository.prefix_of(folder) is None:
         folder = canonical(os.fsdecode(repository.top))
