@@ -49,11 +49,12 @@ _DETAILS = {
     "Only this machine can reach it.",
     "apply": "If you have changed the same file since the run started, that is a conflict, and nothing is "
     "written unless `--merge` or `--on-conflict` settles it. `snap undo` reverses an apply. "
-    "If several attempts are staged, name the one to apply.",
+    "If several attempts are staged, name the one to apply. With `--branch`, the work becomes Git "
+    "commits instead.",
     "undo": "With a NAME, it reverses that run's latest apply, and the changes are staged again. Without "
     "one, it reverses whatever snap last wrote into the project.",
-    "stop": "Staged changes are kept, and you can still apply them. Whatever else is in the sandbox, such as "
-    "commits and installed packages, is given up.",
+    "stop": "Staged changes and commits are kept, and you can still deliver them. Whatever else is in the "
+    "sandbox, such as installed packages, is given up.",
     "discard": "The run's sandbox is released too. Changes that you have applied stay in the project.",
     "ps": "CHANGES counts the staged changes that you have not applied yet. Those that an apply skips "
     "by default, links and protected paths, are in brackets.",

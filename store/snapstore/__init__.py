@@ -28,7 +28,7 @@ from snapstore.results.snapshots import (
     Transferred,
     WatcherInfo,
 )
-from snapstore.results.writes import Applied, Conflict, ConflictError, Restored, Reverted, Written
+from snapstore.results.writes import Applied, Conflict, ConflictError, Restored, Reverted, Submodule, Written
 from snapstore.transfer.tar.tar_file import TarFile
 from snapstore.work import Progress
 
@@ -47,6 +47,7 @@ if TYPE_CHECKING:
         Finished,
         LargeIgnored,
         Lent,
+        Ref,
         RefusedConnection,
         RunInfo,
         Secret,
@@ -113,6 +114,7 @@ __all__ = [
     "ProjectUsage",
     "ProviderFailure",
     "QueueInfo",
+    "Ref",
     "RefusedConnection",
     "Remedy",
     "Restored",
@@ -128,6 +130,7 @@ __all__ = [
     "Snapshot",
     "SnapstoreError",
     "Store",
+    "Submodule",
     "TarFile",
     "TaskBoard",
     "TaskInfo",
@@ -152,7 +155,7 @@ _LOADED_ON_USE = {
     "results.inventory": "Inventory ProviderFailure SandboxInfo",
     "results.policy": "Opening PolicyReport PolicyValue",
     "results.runs": (
-        "Commit CopyIn CopyOut Execution Finished LargeIgnored Lent RefusedConnection RunInfo Secret"
+        "Commit CopyIn CopyOut Execution Finished LargeIgnored Lent Ref RefusedConnection RunInfo Secret"
     ),
     "results.tasks": "GoalInfo QueueInfo TaskInfo TaskReport",
     "results.upkeep": "Advice Affected Collected Forgotten ProjectUsage RunUsage Usage Verified",

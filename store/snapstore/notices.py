@@ -23,7 +23,7 @@ NoticeKind: TypeAlias = Literal[
     "not_lent",
     "no_repository",
     "history_visible",
-    "stale_repository",
+    "edits_left_out",
     "virtualenv_copied",
     "leads_to_project",
     "new_sandbox",
@@ -37,6 +37,8 @@ NoticeKind: TypeAlias = Literal[
     "run_killed",
     # Writes
     "other_folder",
+    "committed_yours",
+    "commits_filtered",
     "unrecorded_changes",
     "turn_incomplete",
     "interrupted",

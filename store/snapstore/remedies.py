@@ -26,6 +26,7 @@ COMMANDS = {
 # The flag of a keyword argument, and what stands for its value. Any other flag has the argument's name.
 FLAGS = {
     "allow_hosts": "--allow-host HOST",
+    "branch": "--branch NAME",
     "continue_run": "--continue NAME",
     "entries": "--entry N",
     "exclude": "--exclude PATTERN",

@@ -151,16 +151,6 @@ def test_a_file_that_the_command_commits_comes_back_unless_it_was_lent(runner, h
     assert [change["path"] for change in done.json["changes"]] == ["made.log"]
 
 
-def test_a_kept_sandbox_follows_the_users_commits_unless_it_has_its_own(runner, host):
-    repository(host)
-    runner.sh("touch made", "--git", "--keep", "--name", "job")
-    commit_all(write(host, {"mine": ""}), "third")
-    look = "git status --porcelain; git log -1 --format=%s; git commit -q --allow-empty -m Own"
-    assert runner.sh(look, "--continue", "job", "--keep").out == "?? made\nthird\n"
-    commit_all(write(host, {"more": ""}), "fourth")
-    assert "lacks your new commits" in runner.sh("git log -1 --format=%s | grep Own", "--continue", "job").err
-
-
 def test_a_merge_in_progress_and_a_broken_repository_inside_do_no_harm(host):
     git("checkout", "-q", "-b", "side", "v1", cwd=repository(host))
     commit_all(write(host, {"side": ""}), "side")
@@ -170,15 +160,8 @@ def test_a_merge_in_progress_and_a_broken_repository_inside_do_no_harm(host):
     assert len(done.out.split()) == 2 and "old gets no Git repository" in done.err
 
 
-@pytest.mark.parametrize(
-    "work", ["git tag own", "git remote add own /own", "echo 1 > own; git add own; rm own"]
-)
+@pytest.mark.parametrize("work", ["git tag own", "git remote add own /own"])
 def test_a_follow_up_keeps_a_repository_with_any_work_of_the_runs(host, work):
     snap("run", "--git", "--keep", "--name", "job", "--", "sh", "-ec", work, cwd=repository(host))
     commit_all(host, "third")
-    assert (
-        "own"
-        in snap(
-            "run", "--continue", "job", "--", "sh", "-c", "git tag; git remote; git ls-files", cwd=host
-        ).out
-    )
+    assert "own" in snap("run", "--continue", "job", "--", "sh", "-c", "git tag; git remote", cwd=host).out

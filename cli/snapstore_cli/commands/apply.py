@@ -14,7 +14,7 @@ from snapstore_cli.output import prompts, text
 from snapstore_cli.output.console import Palette
 from snapstore_cli.output.notices import conflict_table, tell_skipped
 from snapstore_cli.runs.run_choice import choose_among_attempts, chosen_run
-from snapstore_cli.writing import review, writes
+from snapstore_cli.writing import branches, review, writes
 from snapstore_cli.writing.writes import ThreeWayWrite
 
 _TAKING_BACK = (
@@ -42,7 +42,7 @@ class _ReviewedApply(ThreeWayWrite[Applied]):
         return diff_view.short_list(self._changes, paint, self._marks(outcome))
 
     def confirm(self, planned: Applied) -> bool:
-        return review.ask_to_apply(self.console, self._changes, self._marks(planned))
+        return review.ask_to_apply(self.console, self._changes, self._marks(planned)) == "apply"
 
     def pinned(self, planned: Applied) -> dict[str, object]:
         if not self.args.between:
@@ -68,6 +68,7 @@ class _ReviewedApply(ThreeWayWrite[Applied]):
     switch("--allow-links", "also apply symbolic links, if they are relative and stay inside the project"),
     option("--between A B", "apply the changes from tree A to tree B, instead of a run's"),
     arguments.STRIP_COMPONENTS,
+    branches.options(with_ref=True),
     tail=PATHS,
 )
 def snap_apply(context: Context) -> int:
@@ -78,13 +79,21 @@ def snap_apply(context: Context) -> int:
     project = context.project
     if args.between and (args.run or args.expect or args.patch or args.hunk):
         raise context.usage_error("--between cannot be combined with --run, --expect, --patch or --hunk")
+    if args.branch is None and (args.ref is not None or args.message is not None or args.force):
+        raise context.usage_error("--ref, --message and --force need --branch")
+    if args.branch is not None and (args.between or args.patch or args.hunk or context.tail):
+        raise context.usage_error(
+            "a branch gets all of a run's work, so it takes no paths, hunks or --between"
+        )
     if args.patch and (args.hunk or args.yes or args.dry_run):
         raise context.usage_error(
             "--patch asks questions, so it cannot be combined with --hunk, --yes or --dry-run"
         )
     if (args.patch or args.hunk) and (interruption := project.interruption()):
         raise interruption
-    if project.interruption() and not (args.between or args.run or args.expect or context.tail):
+    if project.interruption() and not (
+        args.between or args.run or args.expect or args.branch or context.tail
+    ):
         return _recover(context, "apply")
     paths = context.selected_paths()
     names = ("merge", "on_conflict", "allow_protected", "allow_links")
@@ -101,6 +110,9 @@ def snap_apply(context: Context) -> int:
             context.console.notice("Nothing was applied")
             return exits.DONE
         apply = partial(run.apply, expect=args.expect, hunks=args.hunk, **options)
+        if args.branch is not None:
+            apply = partial(apply, branch=args.branch, ref=args.ref, message=args.message, force=args.force)
+            return ThreeWayWrite(context, apply).carry_out(is_confirmed=True)
         if args.patch:
             return _apply_chosen(context, run, paths, apply)
         if args.hunk or project.interruption():

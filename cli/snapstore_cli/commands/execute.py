@@ -12,7 +12,7 @@ from snapstore_cli.output import documents, notices, text
 from snapstore_cli.runs import copy_in_out, sandbox_options, workspace_options
 from snapstore_cli.runs.after_command import AfterCommand
 from snapstore_cli.runs.run_choice import chosen_run
-from snapstore_cli.writing import writes
+from snapstore_cli.writing import branches, writes
 
 _COMMAND_OPTIONS = together(
     option("--workdir SUB", "start the command in this subfolder", default="."),
@@ -22,6 +22,7 @@ _COMMAND_OPTIONS = together(
     writes.merge_options(),
     writes.ACCEPT,
     arguments.ALLOW_EMPTY,
+    branches.options(),
     sandbox_options.SANDBOX,
 )
 
@@ -30,7 +31,7 @@ _COMMAND_OPTIONS = together(
     "snap run --dev -- npm test",
     copy_in_out.COPY_IN_OPTIONS,
     _COMMAND_OPTIONS,
-    switch("--keep", "keep the sandbox afterwards, with its commits and installed packages"),
+    switch("--keep", "keep the sandbox afterwards, with its home folder and installed packages"),
     switch("--dry-run", "show what would be copied and what the sandbox would allow"),
     tail="-- COMMAND...",
     failure_code=exits.NEVER_STARTED,
@@ -41,6 +42,7 @@ def snap_run(context: Context) -> int:
         return _dry_run(context)
     _require_command(context, args.agent or args.continue_run or args.fork)
     project = copy_in_out.project_to_copy(context)
+    branches.check(context, project)
     options = sandbox_options.options(context, project)
     policy = _policy(context, project, options)
     _require_command(context, policy.command)
@@ -69,6 +71,7 @@ def snap_exec(context: Context) -> int:
     with chosen_run(context) as run:
         if context.args.yes:
             context.name_project_elsewhere()
+        branches.check(context, context.project)
         options = sandbox_options.options(context, context.project)
         policy = run.policy(options)
         _require_command(context, policy.command)
@@ -88,6 +91,7 @@ def _dry_run(context: Context) -> int:
     if args.continue_run:
         raise context.usage_error("--continue has no dry run; `snap apply --dry-run --merge` shows conflicts")
     project = context.project_at(args.folder)
+    branches.check(context, project)
     options = sandbox_options.options(context, project)
     policy = _policy(context, project, options)
     words = context.tail or policy.command

@@ -10,6 +10,7 @@ from snapstore_cli.declarations import choice, command, option, positional, swit
 from snapstore_cli.output import documents, notices, prompts, streams, text
 from snapstore_cli.runs import copy_in_out, sandbox_options, workspace_options
 from snapstore_cli.runs.run_choice import chosen_run, run_table
+from snapstore_cli.writing import branches
 
 
 def _copy_in_once_trusted(context: Context) -> tuple[Run, CopyIn]:
@@ -192,3 +193,5 @@ def snap_ps(context: Context) -> None:
         console.notice(f"No {'' if args.all else 'open or staged '}runs in {place}")
     if (held := [info.name for info in every if info.held_back]) and not args.json:
         console.advise(notices.how_to_apply_held_back(held[0] if len(held) == 1 else "NAME"))
+    for info in () if args.json else every[: text.MOST_LISTED]:
+        branches.tell_how_to_deliver(console, info.name, info.refs)

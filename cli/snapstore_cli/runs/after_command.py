@@ -12,7 +12,7 @@ from snapstore_cli.context import Context
 from snapstore_cli.diffs import diff_view
 from snapstore_cli.output import documents, notices, prompts
 from snapstore_cli.runs import copy_in_out, sandbox_options, workspace_options
-from snapstore_cli.writing import review, writes
+from snapstore_cli.writing import branches, review, writes
 
 _TIMED_OUT = 124
 _WITHHELD = {"command_failed": "the command failed", "incomplete": "the copy-out is incomplete"}
@@ -28,11 +28,12 @@ class AfterCommand:
         self._run = run
         self._execution = execution
         self._wants_document = self._args.json or self._console.report is not None
-        self._interactive = prompts.can_ask() and not self._args.yes
+        self._interactive = prompts.can_ask() and not self._args.yes and self._args.branch is None
         self._never_copied_in = (
             [item for item in run.copied_in.skipped if item.incomplete] if run.copied_in else []
         )
         self._copied: CopyOut
+        self._wants_branch = False
         self._steps: list[Struct | documents.Document] = [
             {"run": run.name, "provider": run.info().provider},
             replace(run.copied_in, skipped=tuple(self._never_copied_in)) if run.copied_in else {},
@@ -82,11 +83,10 @@ class AfterCommand:
         return max(code, exits.for_skipped(copied.skipped))
 
     def _ask_to_keep(self) -> bool:
-        commits = "commits, " if self._execution.commits else ""
         self._console.tell(
             "",
-            f"The sandbox holds the run's {commits}installed packages, ignored files and home folder.",
-            "The changes to the project's files are recorded either way, and a follow-up works either way.",
+            "The sandbox holds the run's installed packages, ignored files and home folder.",
+            "The changed files and any commits are recorded either way, and a follow-up works either way.",
         )
         return prompts.confirm(self._console, "Keep the sandbox?")
 
@@ -108,7 +108,12 @@ class AfterCommand:
 
     def _applied(self, *, keep: bool) -> Applied | None:
         run, args = self._run, self._args
-        options = {"merge": args.merge, "on_conflict": args.on_conflict}
+        options = {
+            "merge": args.merge,
+            "on_conflict": args.on_conflict,
+            "message": args.message,
+            "force": args.force,
+        }
         try:
             finished = run.finish(
                 apply=args.yes,
@@ -116,15 +121,22 @@ class AfterCommand:
                 keep=keep,
                 accept=args.accept,
                 allow_empty=args.allow_empty,
+                branch=args.branch,
                 progress=self._console.progress(),
                 **options,
             )
         except ConflictError as error:
             if not writes.ask_to_accept(self._context, error):
                 raise
-            return writes.accepting(self._context, run.apply, result=self._copied.result, **options)
+            return writes.accepting(
+                self._context, run.apply, result=self._copied.result, branch=args.branch, **options
+            )
+        if self._wants_branch:
+            name = branches.ask_for_name(self._console, run.project.check_branch, run.name)
+            return writes.accepting(self._context, run.apply, result=self._copied.result, branch=name)
         if finished.withheld is not None:
-            message = f"nothing was applied, since {_WITHHELD[finished.withheld]}"
+            what = "nothing was applied" if args.branch is None else "the branch was not written"
+            message = f"{what}, since {_WITHHELD[finished.withheld]}"
             self._console.warn(message, kind="not_applied")
         return finished.applied
 
@@ -137,14 +149,25 @@ class AfterCommand:
         if is_listed:
             # Beside a question or another command's output, the list is a notice rather than a result.
             console.tell("", *diff_view.short_list(changes, console.paint_notice, marked))
-        copy_in_out.tell_commits(console, self._execution.commits)
+        branches.tell_git_work(console, copied)
         copy_in_out.tell_left_behind(console, run, copied)
-        return self._interactive and run.info().pending > 0 and review.ask_to_apply(console, changes, marked)
+        if not self._interactive:
+            return False
+        info = run.info()
+        has_commits = any(ref.pending for ref in info.refs)
+        if not (info.pending or has_commits):
+            return False
+        may_branch = branches.is_possible(run.project, run.name)
+        answer = review.ask_to_apply(console, changes if info.pending else [], marked, may_branch=may_branch)
+        self._wants_branch = answer == "branch"
+        return answer == "apply"
 
     def _leave_to_stop(self) -> int:
         """`snap stop` copies out as well, and may be the first to do so."""
         self._console.notice(f"Run {self._run.name} was stopped")
-        self._steps.append({"result": self._run.info().result, "changes": [], "skipped": []})
+        self._steps.append(
+            {"result": self._run.info().result, "changes": [], "skipped": [], "refs": [], "commits": []}
+        )
         with suppress(InputError):
             self._note_copy_out(self._run.copy_out())
         return exits.DONE

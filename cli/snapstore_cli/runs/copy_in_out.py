@@ -2,9 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Sequence
 
-from snapstore import Commit, CopyIn, CopyOut, Project, Run, SandboxOptions
+from snapstore import CopyIn, CopyOut, Project, Run, SandboxOptions
 from snapstore_cli import arguments
 from snapstore_cli.context import Context
 from snapstore_cli.declarations import option, positional, repeated, switch, together
@@ -12,12 +11,10 @@ from snapstore_cli.diffs import diff_view
 from snapstore_cli.output import documents, notices, text
 from snapstore_cli.output.console import Console
 from snapstore_cli.runs import workspace_options
-from snapstore_cli.writing import review
+from snapstore_cli.writing import branches, review
 
 _SECRET_KINDS = {"env_file": "environment file", "private_key": "private key", "credentials": "credentials"}
 _MOST_FLAGS_SUGGESTED = 4
-_MOST_COMMITS = 20
-_WIDEST_SUBJECT = 200
 _IGNORED = ("ignored", "newly_ignored")
 
 
@@ -25,7 +22,9 @@ COPY_IN_OPTIONS = together(
     positional("folder", "[DIR]", "the project (default: `.`)", default="."),
     option("--name NAME", "the run's name (default: a generated one)"),
     option("--to DIR", "make the workspace in DIR, which must be empty or not exist yet"),
-    option("--from REF", "start from this tree instead of the project's folder", dest="source"),
+    option(
+        "--from REF", "start from this tree or Git revision instead of the project's folder", dest="source"
+    ),
     switch("--no-upload", "start with an empty workspace"),
     option(
         "--continue NAME",
@@ -126,6 +125,7 @@ def print_copy_out(context: Context, run: Run, copied: CopyOut) -> None:
     else:
         changes = diff_view.to_list(copied.changes, console)
         console.print(diff_view.short_list(changes, console.paint, review.marks(copied.skipped)), page=False)
+        branches.tell_git_work(console, copied)
     tell_left_behind(console, run, copied)
     if not context.args.json:
         tell_staged(console, run)
@@ -141,7 +141,9 @@ def tell_left_behind(console: Console, run: Run, copied: CopyOut) -> None:
     if stored := list(copied.stored_ignored):
         console.notice(f"Ignored, but stored with the run: {notices.in_a_line(stored)}")
         console.advise(f"`{out} {_flags('--include', stored)}` stages that")
-    if unstored := [item.path for item in copied.skipped if item.reason == "not_stored"]:
+    if unstored := [
+        i.path for i in copied.skipped if i.reason == "not_stored" and not i.path.endswith("/.git")
+    ]:
         stage = f"`{out} {_flags('--include', unstored)}` stages that"
         console.tell(console.hint(f"{stage}; `--exclude` instead gives it up"))
     if moved := [item.path for item in copied.skipped if item.incomplete and item.reason in _IGNORED]:
@@ -164,16 +166,7 @@ def tell_staged(console: Console, run: Run) -> None:
         console.notice(f"Staged: `snap diff {flag}` shows the lines, and `snap apply {flag}` applies them")
     if info.held_back:
         console.notice(f"Staged, but skipped by default: {notices.how_to_apply_held_back(run.name)}")
-
-
-def tell_commits(console: Console, commits: Sequence[Commit]) -> None:
-    if commits:
-        shown = [f"  {commit.subject[:_WIDEST_SUBJECT]}" for commit in commits[-_MOST_COMMITS:]]
-        more = [f"  ({len(commits) - len(shown):,} earlier)"] if len(commits) > len(shown) else []
-        made = text.count(len(commits), "commit")
-        console.notice(
-            f"{made}, kept only as long as the sandbox (an apply delivers the files):", *more, *shown
-        )
+    branches.tell_how_to_deliver(console, run.name, info.refs)
 
 
 def tell_sandbox_needed(console: Console, run: Run) -> None:

@@ -66,6 +66,8 @@ def run_table(runs: list[RunInfo], paint: Palette, most: int | None = None) -> I
     for info in runs[:most]:
         command = text.safe(shlex.join(info.command))
         held_back = f" (+{info.held_back:,} skipped)" if info.held_back else ""
+        refs = sum(ref.pending for ref in info.refs)
+        held_back += f" (+{text.count(refs, 'Git ref')})" if refs else ""
         rows.append(
             (
                 info.name,

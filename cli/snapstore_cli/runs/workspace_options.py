@@ -76,7 +76,7 @@ def ask_about_dev(context: Context, project: Project, options: SandboxOptions, p
     args, console = context.args, context.console
     is_decided = any(item.key in ("workspace.deps", "workspace.git") for item in policy.values)
     is_own_start = args.source or args.no_upload or args.fork or args.continue_run
-    is_unattended = args.yes or args.json or args.quiet or not prompts.can_ask()
+    is_unattended = args.yes or args.branch or args.json or args.quiet or not prompts.can_ask()
     if is_decided or is_own_start or is_unattended or policy.refusal:
         return
     if policy.provider in ("docker", "daytona") or project.dev_answer() is not None:

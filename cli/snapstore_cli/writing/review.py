@@ -9,6 +9,7 @@ from snapstore_cli import exits
 from snapstore_cli.diffs import diff_view
 from snapstore_cli.output import notices, prompts, text
 from snapstore_cli.output.console import Console
+from snapstore_cli.writing import branches
 
 
 def marks(skipped: Iterable[Skipped], conflicts: Iterable[Conflict] = ()) -> dict[str, str]:
@@ -16,17 +17,22 @@ def marks(skipped: Iterable[Skipped], conflicts: Iterable[Conflict] = ()) -> dic
     return marked | {item.path: f"conflict: {notices.conflict_explanation(item)}" for item in conflicts}
 
 
-def ask_to_apply(console: Console, changes: list[Change], marked: dict[str, str]) -> bool:
-    answers = {"apply": "apply", "yes": "apply", "show": "show", "keep": "keep", "no": "keep"}
-    console.tell(
-        "", "Applying writes these changes into the project. Otherwise they stay staged, and nothing is lost."
-    )
-    while True:
-        answer = prompts.choose(console, "[a]pply, [s]how, or [k]eep for later?", answers, "keep")
-        if answer != "show":
-            return answer == "apply"
+def ask_to_apply(
+    console: Console, changes: list[Change], marked: dict[str, str], *, may_branch: bool = False
+) -> str:
+    """Returns `apply`, `branch` or `keep`."""
+    answers = {"apply": "apply", "yes": "apply"} if changes else {}
+    answers |= {"show": "show", "keep": "keep", "no": "keep", **({"branch": "branch"} if may_branch else {})}
+    offers = ["[a]pply, "] * bool(changes) + ["[b]ranch, "] * may_branch + ["[s]how, "] * bool(changes)
+    effects = ["Applying writes these changes into the project."] * bool(changes)
+    effects += ["A branch gets the work as commits, and your files stay as they are."] * may_branch
+    console.tell("", *effects, "Otherwise the work stays staged, and nothing is lost.")
+    while (
+        answer := prompts.choose(console, f"{''.join(offers)}or [k]eep for later?", answers, "keep")
+    ) == "show":
         console.show(lambda paint: diff_view.reading_view(changes, paint, 3, marked))
         console.tell("")
+    return answer
 
 
 def report(
@@ -35,6 +41,8 @@ def report(
     """`verb` is such as "Applied" or "Would undo". `warned` are the warnings that came with the question."""
     if as_json:
         console.print_json(outcome)
+    elif outcome.branch:
+        console.notice(*branches.summary(outcome, verb))
     else:
         merged = f" ({len(outcome.merged):,} merged with your edits)" if outcome.merged else ""
         changes = text.count(len(outcome.applied) + len(outcome.merged), "change")
@@ -66,6 +74,8 @@ def preview(apply: Callable[..., Applied]) -> Applied:
 
 def described(write: LogEntry) -> str:
     """For what `Project.last_write` returns."""
+    if write.kind == "branch":
+        return f"the delivery of run {write.run} to the branch {text.safe(write.message)}"
     if write.kind == "apply":
         return f"the apply of run {write.run}" if write.run else "an apply"
     elsewhere = f" of {write.restored_folder}" if write.restored_folder else ""

@@ -263,7 +263,7 @@ class Project(TreeAccess):
             return operations.restore.restore(session, self._project, ref, folder, options, expect, how, work)
 
     def last_write(self) -> LogEntry | None:
-        """Returns the log entry of the newest apply, restore, revert or rewind that has not been undone."""
+        """Returns the log entry of the newest apply, restore, revert, rewind or branch that is not undone."""
         last = operations.undo.last_write(self._session, self._project)
         return None if last is None else public_log_entry(last[1])
 
@@ -535,7 +535,7 @@ class Project(TreeAccess):
     ) -> "Run":
         """Starts a run: records its base tree, and copies that into a workspace.
 
-        The base is the project's folder, the ref `source`, or an empty tree if `upload` is False. The
+        The base is the project's folder, the ref or Git revision `source`, or nothing without `upload`. The
         workspace is in the store, or in the empty folder `to`. With `workspace=False` the run has none.
         `worktree` marks it as the stand-in for an agent's Git worktree, which `RunInfo.kind` reports.
 
@@ -576,6 +576,11 @@ class Project(TreeAccess):
             return self._run(*operations.copy_in.copy_in(session, self._project, options, monitor))
         ref = operations.run_info.find(session, self._project, continue_run)
         return self._run(ref, operations.follow_up.continue_run(session, ref, options, monitor))
+
+    def check_branch(self, name: str) -> None:
+        """Raises if no run could be delivered to the Git branch `name`. Call it before a long run."""
+        with os_errors():
+            operations.branch.check(self._project.folder, name)
 
     def preview_copy_in(
         self,

@@ -18,7 +18,7 @@ from snapstore.notices import Notice
 from snapstore.operations.runs import copy_out, execute, policies, release, run_control, run_info
 from snapstore.operations.runs.release import stop_run
 from snapstore.operations.snapshots import sources
-from snapstore.operations.writes.write_plans import OnConflict, WriteOptions
+from snapstore.operations.writes.write_plans import OnConflict, WriteOptions, branch_options
 from snapstore.remedies import use
 from snapstore.results.diff import Diff, path_filter
 from snapstore.results.policy import PolicyReport
@@ -118,6 +118,9 @@ class Run:
         on_conflict: OnConflict = "fail",
         accept: Collection[str] = (),
         allow_empty: bool = False,
+        branch: str | None = None,
+        message: str | None = None,
+        force: bool = False,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Finished:
@@ -126,10 +129,11 @@ class Run:
         With `apply`, the result is applied if the command succeeded and the copy-out is complete. `review` is
         called with the copy-out first; if it returns True, the result is applied regardless. The sandbox is
         kept with `keep`, or if it holds work that could not be copied out. A conflict raises ConflictError,
-        and the changes stay staged.
+        and the changes stay staged. `branch` implies `apply`, and delivers the result as `apply` describes.
         """
-        write = WriteOptions(kind="apply", merge=merge, on_conflict=on_conflict, accept=accept)
-        how = operations.workflow.Finishing(apply, review, keep, allow_empty, write)
+        target = branch_options(branch, None, message, force)
+        write = WriteOptions(kind="apply", merge=merge, on_conflict=on_conflict, accept=accept, branch=target)
+        how = operations.workflow.Finishing(apply or target is not None, review, keep, allow_empty, write)
         return operations.workflow.finish(self._session, self._ref, how, Monitor(progress, cancel))
 
     def policy(self, sandbox: SandboxOptions | None = None) -> PolicyReport:
@@ -232,6 +236,10 @@ class Run:
         allow_links: bool = False,
         expect: str | None = None,
         result: str | None = None,
+        branch: str | None = None,
+        ref: str | None = None,
+        message: str | None = None,
+        force: bool = False,
         dry_run: bool = False,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
@@ -248,6 +256,10 @@ class Run:
         Two arguments guard against a copy-out that happens after a review. `expect` raises ConflictError
         unless the result has that id. `result` applies that tree even if a newer result is staged, but not if
         the newer one has been applied.
+
+        With `branch`, the folder stays as it is. That Git branch gets the run's commits, and a last one with
+        `message` for what the run left uncommitted. `ref` delivers another of the run's `refs` instead. A
+        branch that exists is moved only forwards, unless `force` is set.
         """
         options = WriteOptions(
             kind="apply",
@@ -259,22 +271,23 @@ class Run:
             hunks=hunks,
             allow_protected=allow_protected,
             allow_links=allow_links,
+            branch=branch_options(branch, ref, message, force),
         )
-        session, ref = self._session, self._ref
+        session, own = self._session, self._ref
         with session.working(progress, cancel) as work:
             with session.objects.database.reading() as transaction:
-                runs.load_run(transaction, ref)
-                unfinished = journals.of_project(transaction, ref.project)
-            for journal in (each for each in unfinished if each.write.run == ref.name):
-                if refs.normalize_paths(paths) or hunks is not None:
+                runs.load_run(transaction, own)
+                unfinished = journals.of_project(transaction, own.project)
+            for journal in (each for each in unfinished if each.write.run == own.name):
+                if refs.normalize_paths(paths) or hunks is not None or branch is not None:
                     raise journal.error()
                 if expect is not None:
-                    written = journal.write.after or session.load_history(ref).latest.tree
-                    operations.apply.check_expected(ref.name, written, expect)
-                if outcome := operations.recover.recover(session, ref.project, ref.name, options, work):
+                    written = journal.write.after or session.load_history(own).latest.tree
+                    operations.apply.check_expected(own.name, written, expect)
+                if outcome := operations.recover.recover(session, own.project, own.name, options, work):
                     return outcome
-            tree = None if result is None else refs.resolve_word(session.objects, ref.project, result).tree
-            return operations.apply.apply_run(session, ref, tree, expect, options, work)
+            tree = None if result is None else refs.resolve_word(session.objects, own.project, result).tree
+            return operations.apply.apply_run(session, own, tree, expect, options, work)
 
     def undo(
         self,
@@ -287,7 +300,7 @@ class Run:
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Applied:
-        """Reverses the run's last apply, keeps later edits, and stages the run's changes again.
+        """Reverses the run's last apply or branch, keeps later edits, and stages the run's changes again.
 
         With `expect`, it raises ConflictError unless the run's `base` still has that id.
         """

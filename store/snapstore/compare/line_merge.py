@@ -1,6 +1,6 @@
 """Merges two edits of one file. Edits that overlap or touch conflict, unless they are the same."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 from msgspec import Struct
@@ -43,6 +43,17 @@ def merge_lines(base: bytes, ours: bytes, theirs: bytes, their_label: bytes) -> 
             for part in (b"<<<<<<< yours", our_version, b"=======", their_version, b">>>>>>> " + their_label):
                 merged.append(part if not part or part.endswith(b"\n") else part + line_end)
     return b"".join([*merged, base_lines.text(position, len(base_lines))]), clean
+
+
+def changes_of_ours_alone(base: bytes, ours: bytes, theirs: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """The text before and after each of our changes at which `theirs` is still like the base."""
+    base_lines, our_lines, their_lines = map(Lines, (base, ours, theirs))
+    for region in _regions(blocks_between(base_lines, our_lines), blocks_between(base_lines, their_lines)):
+        if not region.blocks[1]:
+            yield (
+                base_lines.text(region.start, region.end),
+                _version(region, region.blocks[0], our_lines) or b"",
+            )
 
 
 def _regions(ours: list[Block], theirs: list[Block]) -> list[_Region]:

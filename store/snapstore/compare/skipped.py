@@ -23,6 +23,7 @@ class SkipReason(StrEnum):
     LINK = "link"
     PROTECTED = "protected"
     REPOSITORY = "repository"
+    SUBMODULE = "submodule"
     UNUSUAL_MODE = "unusual_mode"
     """The path is recorded, but a checkout would give it other permission bits than it has."""
 

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
-from snapstore.compare.skipped import IGNORED_REASONS, SkippedPath
+from snapstore.compare.skipped import IGNORED_REASONS, SkippedPath, SkipReason
 from snapstore.errors import damaged
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.history import writes
+from snapstore.history.git_work import GitWork
 from snapstore.history.projects import ProjectRef
 from snapstore.history.writes import Write
-from snapstore.objects import keys
+from snapstore.objects import keys, paths
 from snapstore.objects.transaction import Transaction
 
 if TYPE_CHECKING:
@@ -54,10 +55,18 @@ class Result(Struct, frozen=True, omit_defaults=True):
     """For each deleted file that the run may have moved into an ignored path, the ignored file."""
     ignored: bytes | None = None
     """A tree of the ignored files that the run wrote, and that no tool can make again."""
+    git: list[GitWork] = []
+    """One for each private repository that the run has had."""
     marked: list[bytes] = []
     """For a rebase: the files into which it wrote conflict markers."""
     staged: tuple[int, int] | None = None
     """What `Base.count_staged` gave when it was new. Until the next write, that spares `ps` a comparison."""
+
+    @property
+    def unstored_repositories(self) -> list[SkippedPath]:
+        """Those that could not be read, so that `git` has an earlier state of them, or none."""
+        unreadable = (item for item in self.skipped if item.reason is SkipReason.UNREADABLE)
+        return [item for item in unreadable if paths.split(item.path)[1] == b".git"]
 
     def followed_by(self, origin: Origin, tree: bytes, **changes: Any) -> "Result":
         """For a new result that no scan has made: all that is known about this one's files still holds."""
@@ -83,7 +92,10 @@ class Family:
     def __init__(self, results: list[Result], own_writes: list[Write]) -> None:
         """Both come oldest first."""
         self.results = {result.number: result for result in results}
-        self.writes = own_writes
+        self.writes = [write for write in own_writes if not write.branches]
+        """Those to the folder."""
+        self.deliveries = list(writes.standing(write for write in reversed(own_writes) if write.branches))
+        """The writes to Git branches that have not been undone, newest first."""
         self.bases: dict[int, Base] = {}
         """By the result's number, as far as they have been derived."""
         named = {result.parent for result in results} | {write.result for write in own_writes}
@@ -123,3 +135,11 @@ class Family:
     def standing(self) -> list[Write]:
         """The applies that have not been undone, newest first."""
         return list(writes.standing(reversed(self.writes)))
+
+    def applies_before(self, result: Result) -> list[Write]:
+        """Those that stood when `result` was made, newest first."""
+        return list(writes.standing(write for write in reversed(self.writes) if write.number < result.number))
+
+    @property
+    def delivered_commits(self) -> frozenset[bytes]:
+        return frozenset(move.new for write in self.deliveries for move in write.branches)

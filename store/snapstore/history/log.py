@@ -12,7 +12,7 @@ from snapstore.history.writes import WriteKind
 from snapstore.objects import keys
 from snapstore.objects.transaction import Transaction
 
-LogKind: TypeAlias = Literal["snapshot", "copy_in", "copy_out", "apply", "restore", "import"]
+LogKind: TypeAlias = Literal["snapshot", "copy_in", "copy_out", "apply", "branch", "restore", "import"]
 
 # The log mixes states of the project's folder with the trees of runs, which are no later versions of them.
 _COMPARED_WITH: dict[LogKind, tuple[LogKind, ...]] = {
@@ -22,8 +22,9 @@ _COMPARED_WITH: dict[LogKind, tuple[LogKind, ...]] = {
     "copy_in": ("snapshot", "restore", "copy_in"),
     "copy_out": ("copy_in", "copy_out"),
     "apply": ("copy_in", "apply"),
+    "branch": ("copy_in", "branch"),
 }
-_OF_ONE_RUN = ("copy_out", "apply")
+_OF_ONE_RUN = ("copy_out", "apply", "branch")
 
 
 class LogRecord(Struct, frozen=True, omit_defaults=True):

@@ -42,7 +42,8 @@ def run_root(run: RunHistory) -> Root:
         sandbox.last_seen.tree if sandbox and sandbox.last_seen else None,
         sandbox.layer.tree if sandbox and sandbox.layer and sandbox.copy == "overlay" else None,
     )
-    blobs = _present(*(each.rules for each in needed), *_blobs_of(*run.family.writes))
+    of_git = (blob for each in run.results for work in each.git for blob in work.blobs())
+    blobs = _present(*(each.rules for each in needed), *of_git, *_blobs_of(*run.family.writes))
     return Root(f"run {run.name}", trees, blobs)
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 from snapstore.errors import DamageError, InputError, damaged
 from snapstore.history import log, runs
 from snapstore.history.family import Family, Result
+from snapstore.history.git_work import GitWork
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, RunRef, RunState
 from snapstore.history.writes import Write
@@ -72,10 +73,44 @@ class RunHistory:
         return [write for write in self.family.standing if write.result in own]
 
     @property
+    def last_write(self) -> Write | None:
+        """Its newest apply or delivery to a branch that has not been undone."""
+        own = {result.number for result in self.results}
+        standing = (*self.applies[:1], *(write for write in self.family.deliveries if write.result in own))
+        return max(standing, key=lambda write: write.number, default=None)
+
+    @property
+    def is_on_a_branch(self) -> bool:
+        """Whether all that its latest result holds has been delivered to a Git branch."""
+
+        def work_of(result: Result) -> object:
+            return result.tree, [work.head for work in result.git]
+
+        whole = (self.family.results[write.result] for write in self.family.deliveries if write.completes)
+        return work_of(self.latest) in map(work_of, whole)
+
+    @property
+    def undelivered_refs(self) -> list[tuple[GitWork, bytes]]:
+        """Those with commits that neither a branch of the user's nor an apply of the files has taken."""
+        if self.record.closed:
+            return []
+        sources = {move.source for write in self.family.deliveries for move in write.branches}
+        return [
+            (work, name)
+            for work in self.latest.git
+            for name, ref in work.refs.items()
+            if ref.commit not in sources
+            and (
+                ref.is_aside
+                or (work.messages and name == (work.branch or b"HEAD") and not self.family.standing)
+            )
+        ]
+
+    @property
     def last_active_ns(self) -> int:
         """A copy-out that finds nothing new is no activity."""
         news = (b for a, b in pairwise(self.results) if (a.tree, a.commands) != (b.tree, b.commands))
-        writes = (write for write in self.family.writes if write.run == self.name)
+        writes = (write for write in self.family.writes + self.family.deliveries if write.run == self.name)
         return max([self.start.time_ns, *(each.time_ns for each in news), *(each.time_ns for each in writes)])
 
     def require_result(self) -> Result:
@@ -105,7 +140,7 @@ class RunHistory:
 
     def staged(self, read: ReadTree) -> tuple[int, int]:
         """As `Base.count_staged`."""
-        if self.result is None or self.record.closed:
+        if self.result is None or self.record.closed or self.is_on_a_branch:
             return 0, 0
         last_write = self.family.writes[-1].number if self.family.writes else 0
         if self.result.staged is not None and last_write < self.result.number:
@@ -117,7 +152,7 @@ class RunHistory:
             return 1, 0
 
     def is_active(self, read: ReadTree) -> bool:
-        return self.record.sandbox is not None or any(self.staged(read))
+        return self.record.sandbox is not None or any(self.staged(read)) or bool(self.undelivered_refs)
 
     def state(self, *, is_running: bool, has_staged: bool) -> RunState:
         if self.record.discarded:
@@ -127,5 +162,6 @@ class RunHistory:
         if self.result is None:
             return "open"
         # A result with no changes awaits more work for as long as the run has its sandbox.
-        is_awaiting = self.record.sandbox is not None and not (self.family.standing or self.record.closed)
-        return "staged" if has_staged or is_awaiting else "applied"
+        is_settled = self.family.standing or self.family.deliveries or self.record.closed
+        is_awaiting = self.record.sandbox is not None and not is_settled
+        return "staged" if has_staged or is_awaiting or self.undelivered_refs else "applied"

@@ -137,12 +137,12 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
     sandbox: SandboxRecord | None = None
     provider: str = "local"
     commands: int = 0
-    """How many it has started. The next four fields are about the last one."""
+    """How many it has started. The next three fields are about the last one."""
     command: list[bytes] = []
     process: Process | None = None
     exit_code: int | None = None
     commits: list[str] = []
-    """The subjects of the commits in its private Git repository."""
+    """Only from 0.2, which stored no commits: their subjects."""
     closed: Literal["discarded", "merged"] | None = None
     """`merged` is for a task whose work has gone into the run that gathers it."""
 

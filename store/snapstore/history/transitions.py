@@ -18,6 +18,7 @@ from snapstore.history.log import LogKind
 from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
 from snapstore.history.runs import Process, RunKind, RunRecord, RunRef, SandboxRecord
+from snapstore.history.writes import Write
 from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import ReadTree
 
@@ -100,11 +101,6 @@ def end_command(transaction: Transaction, ref: RunRef, exit_code: int | None) ->
     return _is_stopping(run)
 
 
-def record_commits(transaction: Transaction, ref: RunRef, subjects: list[str]) -> None:
-    if (run := runs.load_run(transaction, ref)).commits != subjects:
-        _save(transaction, ref.project, replace(run, commits=subjects))
-
-
 def record_result(transaction: Transaction, read: ReadTree, seen: RunHistory, result: Result) -> RunHistory:
     """Adds what a copy-out found. Raises OvertakenError rather than let an older scan follow a newer."""
     now, project = _unchanged_since(transaction, seen, result), seen.ref.project
@@ -173,8 +169,19 @@ def end_write(transaction: Transaction, journal: Journal) -> None:
             before=write.before,
         )
         write = replace(write, entry=entry.number)
-    write = replace(write, number=projects.take_number(transaction, project), time_ns=time.time_ns())
-    transaction.save(writes.key_of(project, write), write)
+    _append_write(transaction, project, write)
+
+
+def record_branches(transaction: Transaction, project: ProjectRef, write: Write) -> None:
+    """For a delivery to a Git branch, or its undo. Git moves a branch in one step, so it has no journal."""
+    if write.kind == "branch":
+        assert write.after is not None
+        name = write.branches[-1].name.decode(errors="replace")
+        entry = log.append(
+            transaction, project, "branch", write.after, message=name, run=write.run, write="branch"
+        )
+        write = replace(write, entry=entry.number)
+    _append_write(transaction, project, write)
 
 
 def release(transaction: Transaction, ref: RunRef) -> None:
@@ -225,6 +232,11 @@ def _append(transaction: Transaction, project: ProjectRef, run: RunRecord, resul
     number = projects.take_number(transaction, project)
     result = replace(result, number=number, time_ns=time.time_ns(), run=run.number, commands=run.commands)
     transaction.save(family.result_key(project, run.family, number), result)
+
+
+def _append_write(transaction: Transaction, project: ProjectRef, write: Write) -> None:
+    write = replace(write, number=projects.take_number(transaction, project), time_ns=time.time_ns())
+    transaction.save(writes.key_of(project, write), write)
 
 
 def _save(transaction: Transaction, project: ProjectRef, run: RunRecord) -> None:

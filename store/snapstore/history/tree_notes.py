@@ -1,6 +1,6 @@
 """What is stored beside a recorded tree: its ignore rules, its private paths and its Git branch."""
 
-from msgspec import field, msgpack
+from msgspec import UNSET, UnsetType, field, msgpack
 from msgspec.structs import replace
 
 from snapstore.folder.ignore.git_head import GitHead
@@ -15,6 +15,8 @@ class TreeNotes(Rules, frozen=True):
     branch: str | None = None
     """None outside a Git work tree, and in notes from 0.1."""
     commit: str | None = None
+    revision: dict[bytes, bytes] | UnsetType = UNSET
+    """Only for a Git revision: the commit of the project and of each submodule, by its folder."""
 
     @property
     def git_head(self) -> GitHead | None:

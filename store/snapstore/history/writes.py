@@ -1,4 +1,4 @@
-"""The record of each write to a user's folder. Records are only ever added: an undo is one more write."""
+"""The record of each write to a user's folder or branch. None is ever changed: an undo is one more write."""
 
 from collections.abc import Iterator
 from typing import Literal, TypeAlias
@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from snapstore.compare.edits import Edit
 from snapstore.folder.ignore.git_head import GitHead
+from snapstore.history.git_work import BranchMove
 from snapstore.history.projects import ProjectRef
 from snapstore.objects import keys
 from snapstore.objects.transaction import Transaction
 
-WriteKind: TypeAlias = Literal["apply", "restore", "revert", "rewind", "undo"]
+WriteKind: TypeAlias = Literal["apply", "restore", "revert", "rewind", "branch", "undo"]
 
 
 class Write(Struct, frozen=True, omit_defaults=True):
@@ -42,6 +43,8 @@ class Write(Struct, frozen=True, omit_defaults=True):
     """All that was asked for was planned. A recovery reports it."""
     taken_back: list[int] = []
     """For a revert or a rewind: the log entries that it reversed in full."""
+    branches: list[BranchMove] = []
+    """For a delivery to a Git branch, which has no steps, and for its undo."""
     undoes: int = 0
     left: list[bytes] = []
     """For an undo that skipped conflicts: the paths at which the undone write still stands."""

@@ -7,7 +7,6 @@ work folders, what the private repositories need, and the stamps of the copies.
 import os
 import shutil
 import stat
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -21,8 +20,8 @@ from snapstore.history.runs import Lending, SandboxRecord
 from snapstore.lending.mirror import Mirror, Stamps
 from snapstore.lending.private_git import PrivateRepository
 from snapstore.lending.redirect import Redirect, other_spellings
-from snapstore.notices import Notice, notice
 from snapstore.objects import paths
+from snapstore.objects.object_store import ObjectStore
 from snapstore.sandbox.providers import overlays
 from snapstore.sandbox.providers.interface import Overlay, SandboxPaths
 from snapstore.work import Work
@@ -46,7 +45,9 @@ class Lender(NamedTuple):
     state: bytes
     """The workspace's folder under `lent`."""
 
-    def lend(self, contents: Contents, work: Work, *, may_overlay: bool) -> tuple[Lending, dict[bytes, str]]:
+    def lend(
+        self, objects: ObjectStore, contents: Contents, work: Work, *, may_overlay: bool
+    ) -> tuple[Lending, dict[bytes, str]]:
         """Also returns how each path was lent. Copies that an earlier run left are brought up to date."""
         loan, project, stamps_file = contents.loan, contents.project_folder, self.state + b"/stamps"
         spellings = other_spellings(project, (os.path.join(project, path) for path in loan.paths))
@@ -75,25 +76,12 @@ class Lender(NamedTuple):
                 file.write(msgpack.encode(_Copies(conditions, mirror.stamps, are_reflinks)))
         folders = [source.folder for source in loan.repositories]
         for repository, source in zip(self.repositories(folders), loan.repositories, strict=True):
-            repository.create(source, project)
+            repository.create(source, objects, contents)
             how[paths.join(source.folder, b".git")] = "borrowed"
         return Lending(folders, spellings, loan.has_dependencies, loan.at_project_path), how
 
     def repositories(self, folders: list[bytes]) -> list[PrivateRepository]:
         return [PrivateRepository(self.workspace, folder, self.state, n) for n, folder in enumerate(folders)]
-
-    def renew_repositories(self, contents: Contents, lent: Lending) -> Iterator[Notice]:
-        """Replaces each private repository that has no work of its own. Yields a notice for any other."""
-        present = {
-            own.folder: own for own in self.repositories(lent.repositories) if _is_plain_folder(own.path)
-        }
-        for source in contents.loan.repositories:
-            if (own := present.get(source.folder)) and not own.renew(source, contents.project_folder):
-                message = (
-                    "the run's own Git repository lacks your new commits, so they look like uncommitted"
-                    " changes in the sandbox; if the command discards them, the result will revert them"
-                )
-                yield notice("stale_repository", message, paths.join(source.folder, b".git"))
 
     def completed(self, paths: SandboxPaths, sandbox: SandboxRecord, *, has_mounts: bool) -> SandboxPaths:
         """Adds to `paths` what a command needs in order to use what was lent."""
@@ -110,7 +98,9 @@ class Lender(NamedTuple):
             lent=tuple(map(os.fsdecode, sandbox.extras)),
             other_spellings=tuple(map(os.fsdecode, lending.other_spellings)),
             is_redirected=not lending.needs_project_path,
-            borrowed_objects=tuple(os.fsdecode(folder) for folders in borrowed for folder in folders),
+            borrowed_objects=tuple(
+                (os.fsdecode(place), os.fsdecode(real)) for each in borrowed for place, real in each
+            ),
         )
 
     def _overlaid(self, project: bytes, loan: Loan) -> list[bytes]:

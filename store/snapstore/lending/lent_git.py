@@ -1,14 +1,17 @@
 """Chooses the repositories that `--git` gives a workspace, and warns of what their history would show."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+
+from msgspec.structs import replace
 
 from snapstore.compare.skipped import SkippedOnDisk
 from snapstore.errors import InputError, MachineError
 from snapstore.folder.ignore import git_index, repositories
 from snapstore.folder.ignore.patterns import lines_of
 from snapstore.folder.ignore.rules import RuleBook, Rules
-from snapstore.lending.git_source import Repository, paths_in_history, read_repository
+from snapstore.git.source import Repository, paths_in_history, read_repository
+from snapstore.history.git_work import GitWork
 from snapstore.notices import Notice, notice
 from snapstore.objects import paths, trees
 from snapstore.objects.trees import Kind
@@ -16,6 +19,7 @@ from snapstore.remedies import use_option
 from snapstore.results.diff import TreeView
 from snapstore.sandbox import secrets
 
+_OWN_BRANCH = b"refs/heads/snap/work"
 _SEARCH_SECONDS = 1.0
 _MOST_NAMED = 5
 _MOST_PATHSPECS = 1000
@@ -52,6 +56,16 @@ def choose(
         folder = next((above for above in paths.parents(path) if above in absent), b"")
         absent[folder].append(_below(path, folder))
     return [item._replace(absent=_from_top(item, absent[item.folder])) for item in chosen]
+
+
+def positioned(
+    source: Repository, works: Iterable[GitWork], revision: Mapping[bytes, bytes], *, is_live: bool
+) -> Repository:
+    """Sets where a private repository starts. `is_live` says that the run has the project's present files."""
+    work = next((each for each in works if each.folder == source.folder), source.work)
+    if work is source.work and (commit := revision.get(source.folder)):
+        work = replace(work, start=commit, head=commit, branch=b"" if source.folder else _OWN_BRANCH)
+    return source._replace(work=work, has_own_index=is_live and work.head == source.work.head)
 
 
 def _from_top(repository: Repository, absent: list[bytes]) -> tuple[bytes, ...]:

@@ -1,4 +1,4 @@
-"""Makes a run's private Git repository, which borrows the project's objects.
+"""A run's private Git repository, which borrows the project's objects.
 
 It finds them through a link in the run's folder under the store's `lent`. The project's own path would not
 do, since a sandbox may have the workspace there. Once a command has run, Git must never be started on this
@@ -6,24 +6,29 @@ repository outside the sandbox: its configuration can name programs.
 """
 
 import os
-import re
 from contextlib import suppress
 
+from msgspec import msgpack
+
+from snapstore import pause
 from snapstore.errors import SnapstoreError
-from snapstore.folder.ignore import repositories
-from snapstore.folder.ignore.patterns import literal_pattern
+from snapstore.folder import kernels
 from snapstore.folder.ignore.rule_files import read_outside_file
 from snapstore.folder.roots import open_root
 from snapstore.folder.write.removal import remove_path
-from snapstore.git.command import git
-from snapstore.lending.git_source import Repository
-from snapstore.lending.mirror import FileCopier
-from snapstore.objects import paths
+from snapstore.git import capture, large_files, private_files, scratch
+from snapstore.git.capture import Given
+from snapstore.git.source import Repository
+from snapstore.history.git_work import GitWork
+from snapstore.lending import git_folder
+from snapstore.lending.git_folder import GitFolder
+from snapstore.objects import disk, paths
+from snapstore.objects.ingest import Ingest
+from snapstore.objects.object_store import ObjectStore
 from snapstore.sandbox import home
+from snapstore.workspace.protocol import Contents
 
 _ALTERNATES = b".git/objects/info/alternates"
-_SPARSE = b"info/sparse-checkout"
-_MERGE_STATE = (b"MERGE_HEAD", b"MERGE_MSG", b"MERGE_MODE", b"CHERRY_PICK_HEAD", b"REVERT_HEAD")
 _DEEPEST_ALTERNATES = 5
 
 
@@ -31,66 +36,75 @@ class PrivateRepository:
     def __init__(self, workspace: bytes, folder: bytes, state: bytes, number: int) -> None:
         self._workspace = workspace
         self.folder = folder
-        self.path = os.path.normpath(os.path.join(workspace, folder))
-        self._git_dir = os.path.join(self.path, b".git")
-        self._link = state + b"/objects-%d" % number
-        self.tips = state + b"/tips-%d" % number
-        """The file of commits that the repository started with, as `^ID` lines for `git log --stdin`."""
+        self._given = state + b"/given-%d" % number
+        # Git LFS looks for borrowed objects in `lfs` beside the link, so that has a folder to itself.
+        self._link = state + b"/git-%d/objects" % number
+        self._link_of_0_2, self._tips_of_0_2 = (
+            state + name % number for name in (b"/objects-%d", b"/tips-%d")
+        )
+        if os.path.lexists(self._link_of_0_2):
+            self._link = self._link_of_0_2
+        self._large_files_link = os.path.dirname(self._link) + b"/lfs/objects"
 
-    def create(self, source: Repository, project: bytes) -> None:
-        git_dir, common_dir = self._git_dir, repositories.common_dir_of(source.git_dir)
-        for earlier in filter(os.path.lexists, (self._link, self.tips)):
-            os.unlink(earlier)
-        os.symlink(os.path.join(common_dir, b"objects"), self._link)
-        _write(self.tips, _tips(source))
-        packed_refs = (b"%s %s\n" % (id, name) for name, id in source.refs.items() if b" " not in id)
-        files = {
-            b"HEAD": source.head + b"\n",
-            b"config": _config(source),
-            b"packed-refs": b"".join(packed_refs),
-            b"objects/info/alternates": self._link + b"\n",
-            b"info/exclude": _excludes(source, project),
-            **{name: read_outside_file(common_dir, name) for name in (b"info/attributes", b"shallow")},
-            **{name: read_outside_file(source.git_dir, name) for name in (_SPARSE, *_MERGE_STATE)},
-            **{name: target + b"\n" for name, target in source.refs.items() if b" " in target},
-        }
-        if source.subfolder:
-            files[_SPARSE] = literal_pattern(source.subfolder) + b"/\n"
-        os.makedirs(os.path.join(git_dir, b"refs/heads"))
-        for name, content in files.items():
-            if content:
-                _write(os.path.join(git_dir, name), content)
-        copier = FileCopier()
-        for name in os.listdir(source.git_dir):
-            if name == b"index" or name.startswith(b"sharedindex."):
-                copier.copy(os.path.join(source.git_dir, name), os.path.join(git_dir, name))
-        if source.absent:
-            # Otherwise Git would report them as deleted, and `commit -a` would delete them.
-            top = os.path.normpath(os.path.join(self.path, _way_to_top(source)))
-            no_programs = ("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=")
-            marking = ("--git-dir", git_dir, "update-index", "--skip-worktree", "-z", "--stdin")
-            git(top, *no_programs, *marking, input=b"\0".join(source.absent))
+    def create(self, source: Repository, objects: ObjectStore, contents: Contents) -> None:
+        os.makedirs(os.path.dirname(self._large_files_link))
+        os.symlink(os.path.join(source.common_dir, b"objects"), self._link)
+        if large_files.FILTER in source.filters:
+            os.symlink(source.large_files, self._large_files_link)
+        git_dir = os.path.join(self._workspace, self.folder, b".git")
+        GitFolder(git_dir, source, objects, contents).fill(self._link)
+        self._note_given(source)
 
-    def renew(self, source: Repository, project: bytes) -> bool:
-        """Makes it anew if the project has moved on. False if it has work of its own, on an older HEAD."""
-        tips, wanted = read_outside_file(self.tips), _tips(source)
-        if read_outside_file(self._git_dir, b"HEAD") == source.head + b"\n" and tips == wanted:
-            return True
-        if self._has_own_work(source):
-            return tips.split()[:1] == wanted.split()[:1]
+    def renew(self, source: Repository, objects: ObjectStore, contents: Contents) -> None:
+        """Brings in the user's refs and the merge of a follow-up. Its settings and hooks stay."""
         with open_root(self._workspace) as workspace_fd:
-            remove_path(workspace_fd, paths.join(self.folder, b".git"))
-        self.create(source, project)
-        return True
+            if (git_dir := private_files.find_git_dir(workspace_fd, self.folder)) is None:
+                return
+            with kernels.folder_below(workspace_fd, git_dir) as git_fd:
+                found = private_files.read_refs(git_fd)
 
-    def borrowed_folders(self) -> list[bytes]:
-        """The link, and the folders from which the project's repository borrows in its turn."""
-        folders = [self._link]
-        for folder in folders:
-            listed = read_outside_file(folder, b"info/alternates")
-            further = (line for line in listed.splitlines() if line.startswith(b"/"))
-            folders += [os.path.normpath(line) for line in further if len(folders) <= _DEEPEST_ALTERNATES]
-        return folders
+            def put(name: bytes, content: bytes) -> None:
+                path = paths.join(git_dir, name)
+                home.put_file(os.fsdecode(self._workspace), os.fsdecode(path + b".lock"), content)
+                with kernels.folder_below(workspace_fd, paths.split(path)[0]) as fd:
+                    os.rename((last := paths.split(path)[1]) + b".lock", last, src_dir_fd=fd, dst_dir_fd=fd)
+
+            work, given = source.work, self._read_given()
+            if found.head != work.head:
+                with scratch.temporary_folder() as fresh:
+                    made = GitFolder(fresh, source._replace(has_own_index=False), objects, contents)
+                    made.fill(self._link)
+                    for name in made.files_of_head():
+                        with open(os.path.join(fresh, name), "rb") as file:
+                            put(name, file.read())
+            pause.point("continue.git_index")
+            refs = git_folder.refs_of(source, beside=given.changed(found.refs))
+            put(b"packed-refs", git_folder.packed_refs(refs))
+            for name in (name for name, value in found.refs.items() if refs.get(name) != value):
+                remove_path(workspace_fd, paths.join(git_dir, name))
+            if not work.branch:
+                put(b"HEAD", work.head + b"\n")
+        self._note_given(source, given.unfinished)
+
+    def work(self, earlier: GitWork | None, ingest: Ingest) -> GitWork | None:
+        """Stores what the run has done there. If the run has deleted the repository, `earlier` stays."""
+        with open_root(self._workspace) as workspace_fd:
+            if (git_dir := private_files.find_git_dir(workspace_fd, self.folder)) is None:
+                return earlier
+            with kernels.folder_below(workspace_fd, git_dir) as git_fd:
+                borrowed_from = os.path.dirname(os.readlink(self._link))
+                earlier = earlier or GitWork(self.folder)
+                return capture.capture(git_fd, borrowed_from, self._read_given(), earlier, ingest)
+
+    def borrowed_folders(self) -> list[tuple[bytes, bytes]]:
+        """Where Git will look for borrowed objects in a sandbox, and the real folder for each place."""
+        folders = [(self._link, os.path.realpath(self._link))]
+        for place, real in folders:
+            for line in read_outside_file(real, b"info/alternates").splitlines():
+                if line and not line.startswith(b"#") and len(folders) <= _DEEPEST_ALTERNATES:
+                    further = os.path.normpath(os.path.join(place, line))
+                    folders.append((further, os.path.realpath(os.path.join(real, line))))
+        return [*folders, (self._large_files_link, os.path.realpath(self._large_files_link))]
 
     def detach(self) -> None:
         """For a workspace that outlives its run: borrows from the project directly, as the link will go."""
@@ -101,68 +115,17 @@ class PrivateRepository:
                     os.fsdecode(self._workspace), os.fsdecode(path), os.readlink(self._link) + b"\n"
                 )
 
-    def _has_own_work(self, source: Repository) -> bool:
-        """Whether a command has made an object, a ref or a setting there."""
-        with suppress(OSError):
-            return (
-                has_own_history(self.path)
-                or os.path.exists(os.path.join(self._git_dir, b"refs/tags"))
-                or os.listdir(os.path.join(self._git_dir, b"objects")) != [b"info"]
-                or read_outside_file(self._git_dir, b"config") != _config(source)
-            )
-        return True
+    def _note_given(self, source: Repository, unfinished: dict[bytes, bytes] | None = None) -> None:
+        work = source.work
+        if unfinished is None:
+            unfinished = source.unfinished_merge() if source.has_own_index else {}
+        refs = {name: id for name, id in git_folder.refs_of(source).items() if name not in work.refs}
+        given = Given(work.start, capture.known_ids(source), refs, unfinished, work.is_submodule)
+        disk.replace_file(os.fsdecode(self._given), msgpack.encode(given))
 
-
-def has_own_history(folder: bytes) -> bool:
-    """Whether a command has moved a ref there. Git creates its reflog when that first happens."""
-    return os.path.isdir(os.path.join(folder, b".git/logs"))
-
-
-def _tips(source: Repository) -> bytes:
-    """The content of the file `tips`. HEAD's commit comes first."""
-    head = source.refs.get(source.head.removeprefix(b"ref: "), source.head)
-    return b"".join(b"^%s\n" % id for id in dict.fromkeys([head, *source.refs.values()]) if b" " not in id)
-
-
-def _way_to_top(source: Repository) -> bytes:
-    return b"../" * len(source.subfolder.split(b"/")) if source.subfolder else b""
-
-
-def _config(source: Repository) -> bytes:
-    settings = {
-        b"core.repositoryformatversion": b"1" if source.is_sha256 else b"0",
-        b"core.bare": b"false",
-        b"core.logallrefupdates": b"true",
-        # Packing would copy nothing but take long, and a background process would be cut off.
-        b"gc.auto": b"0",
-        b"maintenance.auto": b"false",
-        b"submodule.active": b".",
-        **source.settings,
-    }
-    if source.is_sha256:
-        settings[b"extensions.objectformat"] = b"sha256"
-    if source.subfolder:
-        settings[b"core.worktree"] = _way_to_top(source) + b".."
-        settings |= {b"core.sparsecheckout": b"true", b"core.sparsecheckoutcone": b"false"}
-    quoted = {
-        key: re.sub(rb'["\\]', rb"\\\g<0>", value).replace(b"\n", b"\\n") for key, value in settings.items()
-    }
-    return b"".join(b'[%s]\n\t%s = "%s"\n' % (*key.split(b"."), value) for key, value in quoted.items())
-
-
-def _excludes(source: Repository, project: bytes) -> bytes:
-    """The user's own rules. Around a subfolder lies the sandbox's home, which Git must not take in."""
-    top = os.path.join(project, source.folder).rstrip(b"/").removesuffix(source.subfolder)
-    lines = [file.text for file in repositories.repository_rules(top).repository or ()]
-    for folder in reversed([source.subfolder, *paths.parents(source.subfolder)]) if source.subfolder else ():
-        lines += [
-            literal_pattern(paths.split(folder)[0]).rstrip(b"/") + b"/*",
-            b"!" + literal_pattern(folder),
-        ]
-    return b"\n".join(lines) + b"\n"
-
-
-def _write(path: bytes, content: bytes) -> None:
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(path, "xb") as file:
-        file.write(content)
+    def _read_given(self) -> Given:
+        if os.path.exists(self._tips_of_0_2) and not os.path.exists(self._given):
+            known = read_outside_file(self._tips_of_0_2).replace(b"^", b"").split()
+            return Given(known[0] if known else b"", known)
+        with open(self._given, "rb") as file:
+            return msgpack.decode(file.read(), type=Given)

@@ -12,7 +12,15 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from snapstore.operations.checkpoints import checkpoint, checkpoint_budget, rewind
     from snapstore.operations.exchange import archives, export, git_revisions, import_tree, sync
-    from snapstore.operations.runs import copy_in, follow_up, inventory, policies, run_info, workflow
+    from snapstore.operations.runs import (
+        copy_in,
+        follow_up,
+        git_work,
+        inventory,
+        policies,
+        run_info,
+        workflow,
+    )
     from snapstore.operations.snapshots import (
         diff_sides,
         ignored,
@@ -22,7 +30,16 @@ if TYPE_CHECKING:
         watching,
     )
     from snapstore.operations.upkeep import forget, gc_advice, space, verify
-    from snapstore.operations.writes import apply, recover, restore, revert, undo, write_plans
+    from snapstore.operations.writes import (
+        apply,
+        branch,
+        git_hazards,
+        recover,
+        restore,
+        revert,
+        undo,
+        write_plans,
+    )
 else:
 
     def __getattr__(name: str) -> object:

@@ -43,6 +43,18 @@ class Commit(Struct, frozen=True):
     message: str
 
 
+class Ref(Struct, frozen=True):
+    """A branch, tag or stash that a run made or moved, such as `fix`, `tags/v1` or `stash@{0}`."""
+
+    name: str
+    commit: str
+    subject: str
+    repository: str = ""
+    """The folder of the submodule or other repository that has it. Empty for the project's own."""
+    pending: bool = False
+    """Whether it has commits that have reached neither a branch of the user's nor, as files, the project."""
+
+
 class CopyIn(WithNotices, frozen=True):
     """What was copied into a run or, in a preview, would be."""
 
@@ -83,6 +95,9 @@ class CopyOut(WithNotices, frozen=True):
     notices: tuple[Notice, ...] = ()
     stored_ignored: tuple[str, ...] = ()
     """The skipped paths whose files are stored beside the result. `RUN:PATH` and `include` reach them."""
+    refs: tuple[Ref, ...] = ()
+    commits: tuple[Commit, ...] = ()
+    """All commits made so far in the run's private Git repositories, oldest first."""
 
     @property
     def complete(self) -> bool:
@@ -113,8 +128,6 @@ class Execution(Struct, frozen=True):
     """Whether `Run.terminate` ended it, from this process or another."""
     refused: tuple[RefusedConnection, ...] = ()
     """The connections that the sandbox's proxy refused. Empty if the network is blocked altogether."""
-    commits: tuple[Commit, ...] = ()
-    """All commits made so far in the sandbox's private Git repository, oldest first."""
 
 
 class RunInfo(Struct, frozen=True):
@@ -145,7 +158,7 @@ class RunInfo(Struct, frozen=True):
     parent: str | None = None
     """The run that it was forked from."""
     commits: tuple[str, ...] = ()
-    """The subjects of the commits in its private Git repository after its last command, oldest first."""
+    """The subjects of the commits in its private Git repositories, as of its result, oldest first."""
     held_back: int = 0
     """How many staged changes `apply` would skip without further options: links and protected paths."""
     last_active: datetime | None = None
@@ -153,7 +166,8 @@ class RunInfo(Struct, frozen=True):
     kind: RunKind = "command"
     """`worktree` stands in for an agent's Git worktree. An `integration` gathers the work of each `task`."""
     can_undo: bool = False
-    """Whether it has an apply that has not been undone."""
+    """Whether it has an apply, or a delivery to a branch, that has not been undone."""
+    refs: tuple[Ref, ...] = ()
 
 
 class Finished(Struct, frozen=True):

@@ -32,6 +32,13 @@ class Conflict(Struct, frozen=True, omit_defaults=True):
     """Whether `reason` can be passed in `accept`. Its `path` is `.` if it concerns the whole write."""
 
 
+class Submodule(Struct, frozen=True):
+    """A repository inside the project that got the branch too, and the commit that it is at there."""
+
+    path: str
+    commit: str
+
+
 class Applied(WithNotices, frozen=True):
     """What an apply or an undo wrote or, in a dry run, would write."""
 
@@ -46,6 +53,11 @@ class Applied(WithNotices, frozen=True):
     """The conflicts that were resolved in favour of one side, by `ours` or `theirs`."""
     complete: bool = True
     """False if something was left undone: a conflict, a skipped change, or a turn that is partly recorded."""
+    branch: str | None = None
+    """The Git branch that was written instead of the folder. `applied` has what the run changed there."""
+    commit: str | None = None
+    """Where that branch is now. None if it was not written, or if an undo has deleted it."""
+    submodules: tuple[Submodule, ...] = ()
 
 
 class Reverted(Applied, frozen=True):

@@ -137,7 +137,7 @@ class _Proof(ExitStack):
         attempt = _script("change the original of a lent folder", False, _WRITE, str(original))
         yield attempt._replace(saw_effect=lambda: original.read_text() != "canary\n")
         git_dir = os.path.join(paths.places.project, ".git")
-        for objects in paths.borrowed_objects:
+        for objects, _ in paths.borrowed_objects[:1]:
             yield _script("read the borrowed Git objects", True, _READ, f"{objects}/pack")
             yield self._write("change the borrowed Git objects", False, objects)
             yield self._write("change the repository that was lent", False, git_dir)

@@ -38,6 +38,7 @@ from snapstore.workspace.protocol import Contents, Filled, Loan, Workspace
 
 if TYPE_CHECKING:
     from snapstore.lending.lender import Lender
+    from snapstore.lending.private_git import PrivateRepository
 
 # Those whose ctimes come from this machine's clock, and change when a folder's entries do.
 _LOCAL_FILE_SYSTEMS = frozenset(
@@ -116,9 +117,10 @@ class FolderWorkspace(Workspace):
             # The race that remains: an edit to one of these paths since the plan is overwritten.
             written_files = writer.write_steps(plan.steps)
             writer.keep_private(self._private_paths(contents))
-        lending = self._sandbox.lending
-        stale = self._lender().renew_repositories(contents, lending) if lending else ()
-        return Filled(written_files, notices=tuple(stale))
+        sources = {source.folder: source for source in contents.loan.repositories}
+        for repository in (each for each in self.repositories() if each.folder in sources):
+            repository.renew(sources[repository.folder], self._objects, contents)
+        return Filled(written_files)
 
     def scan(self, request: ScanRequest, ingest: Ingest, work: Work) -> Scan:
         return self._session.scan_into(ingest, self._completed(request), work)
@@ -142,15 +144,13 @@ class FolderWorkspace(Workspace):
             _check_workdir(paths, launch.folder)
             yield paths
 
-    def repositories(self) -> list[tuple[str, str]]:
+    def repositories(self) -> "list[PrivateRepository]":
         lending = self._sandbox.lending
-        repositories = self._lender().repositories(lending.repositories) if lending else []
-        return [(os.fsdecode(each.folder), os.fsdecode(each.tips)) for each in repositories]
+        return self._lender().repositories(lending.repositories) if lending else []
 
     def delete(self) -> None:
-        if lending := self._sandbox.lending:
-            for repository in self._lender().repositories(lending.repositories):
-                repository.detach()
+        for repository in self.repositories():
+            repository.detach()
         locations.remove_lent(self._layout, self.id)
 
     def copy_to_home(self, paths: SandboxPaths, wanted: list[str]) -> None:
@@ -204,7 +204,7 @@ class FolderWorkspace(Workspace):
         if contents.loan == Loan():
             locations.remove_lent(self._layout, self.id)
             return filled
-        record, how = self._lender().lend(contents, work, may_overlay=self._may_overlay)
+        record, how = self._lender().lend(self._objects, contents, work, may_overlay=self._may_overlay)
         return filled._replace(lending=record, lent=how)
 
 

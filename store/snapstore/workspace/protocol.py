@@ -12,7 +12,6 @@ from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history.runs import Lending, SandboxRecord
 from snapstore.history.tree_notes import TreeNotes
-from snapstore.notices import Notice
 from snapstore.objects import paths as tree_paths
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import TreeEntry
@@ -25,7 +24,8 @@ from snapstore.work import Work
 from snapstore.workspace.pool import IdleWorkspace
 
 if TYPE_CHECKING:
-    from snapstore.lending.git_source import Repository
+    from snapstore.git.source import Repository
+    from snapstore.lending.private_git import PrivateRepository
 
 USE_AUTO = use_option("works everywhere", copy="auto")
 
@@ -70,7 +70,6 @@ class Filled(NamedTuple):
     """How each path was lent."""
     is_set_up: bool = False
     """A reused workspace still holds the work of the same setup command."""
-    notices: tuple[Notice, ...] = ()
 
 
 class Workspace(Protocol):
@@ -125,8 +124,7 @@ class Workspace(Protocol):
     def copy_to_home(self, paths: SandboxPaths, wanted: list[str]) -> None:
         """Copies those paths of the user's home into the sandbox's. `paths` is what `prepared` gave."""
 
-    def repositories(self) -> list[tuple[str, str]]:
-        """Each folder with a private repository, and the file that lists the commits it started with."""
+    def repositories(self) -> "list[PrivateRepository]":
         return []
 
     def signal(self, number: int) -> bool:

@@ -32,6 +32,7 @@ def copy_in(
         if parent is not None and isinstance(forked := options.source, Result):
             kept = run_base.keeping_staged_files(session, parent, forked, start.notes)
             first = forked.followed_by("copy_in", forked.tree, rules=start.notes_id, options=kept)
+            start = start._replace(git=forked.git, delivered=parent.family.delivered_commits)
         with (
             new_sandbox.provided(session, project, plan, start, work) as (sandbox, found, report),
             session.objects.database.writing() as transaction,

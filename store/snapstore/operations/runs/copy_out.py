@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from blake3 import blake3
 from msgspec.structs import replace
 
-from snapstore import pause, platforms
+from snapstore import operations, pause, platforms
 from snapstore.compare.edits import State, all_edits, edited_tree, edits_to_apply, visible
 from snapstore.compare.skipped import SkippedOnDisk, SkippedPath, SkipReason
 from snapstore.compare.tree_diff import differences
@@ -22,6 +22,7 @@ from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import runs, transitions
 from snapstore.history.family import Result
+from snapstore.history.git_work import GitWork
 from snapstore.history.run_history import RunHistory
 from snapstore.history.runs import RunRecord, RunRef, WorkspaceState
 from snapstore.history.transitions import OvertakenError
@@ -29,7 +30,7 @@ from snapstore.objects import disk, keys, paths, reserve, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import BLOB_KINDS, REGULAR_KINDS, Kind, ReadTree
-from snapstore.operations.runs import ignored_work
+from snapstore.operations.runs import ignored_work, run_info
 from snapstore.operations.runs.ignored_work import IgnoredWork
 from snapstore.operations.snapshots import private_bits, sources
 from snapstore.remedies import Remedy, use
@@ -123,6 +124,7 @@ def from_elsewhere(
             skipped=earlier + new.skipped,
             moved_away=new.moved_away | still_moved,
             ignored=ignored_work.tree_of(stored, ingest),
+            git=latest.git,
             private=still_private | new.private | _added_private(run, base, found),
         )
         try:
@@ -152,15 +154,22 @@ def _from_workspace(
         found = _as_if_updated(session, ingest, record, workspace, workspace.scan(request, ingest, work))
         found, damaged = power_cut.without_damage(session.objects, ingest, workspace, record, found)
         left_out = ignored_work.Search(session, run, workspace, found, rules).run(base, ingest, work)
-        if options.only_if_changed and found.root.id == previous.tree and run.latest is previous:
-            return _with_same_tree(session, run, left_out, ingest)
+        git = run.latest.git
+        if workspace.repositories():
+            git, skipped = operations.git_work.stored(workspace, git, left_out.skipped, ingest)
+            left_out = left_out._replace(skipped=skipped)
+        is_same = (
+            found.root.id == previous.tree and run.latest is previous and not previous.unstored_repositories
+        )
+        if options.only_if_changed and is_same:
+            return _with_same_tree(session, run, left_out, git, ingest)
         if run.latest is not previous:
             adds_work = _lacks_work(found.read_tree, run.latest.tree, base, found.root.id)
             drops_work = _lacks_work(found.read_tree, found.root.id, session.base_of(run), run.latest.tree)
             if drops_work and (adds_work or not options.is_last) and not options.force:
                 raise _two_results(run.name, options)
             if options.is_last and (drops_work or not adds_work):
-                return _with_same_tree(session, run, left_out, ingest)
+                return _with_same_tree(session, run, left_out, git, ingest)
         _check_not_empty(session, run.name, base, found, options)
         result = Result(
             "workspace",
@@ -171,6 +180,7 @@ def _from_workspace(
             skipped=left_out.skipped,
             moved_away=left_out.moved_away,
             ignored=ignored_work.tree_of(left_out.stored, ingest),
+            git=git,
             private=left_out.private | _added_private(run, base, found),
         )
         seen = WorkspaceState(found.root.id, began_ns, platforms.boot_id(), damaged)
@@ -178,14 +188,16 @@ def _from_workspace(
     return replace(_staged(session, run, found.read_files), transferred_bytes=workspace.transferred_bytes())
 
 
-def _with_same_tree(session: Session, run: RunHistory, left_out: IgnoredWork, ingest: Ingest) -> CopyOut:
-    """The latest result stays, but gains the ignored files that the workspace has."""
+def _with_same_tree(
+    session: Session, run: RunHistory, left_out: IgnoredWork, git: list[GitWork], ingest: Ingest
+) -> CopyOut:
+    """The latest result stays, but gains the ignored files and the Git work that the workspace has."""
     latest = run.latest
     earlier = ignored_work.files_of(ingest.read_tree, latest.ignored)
-    if (files := earlier | left_out.stored) != earlier:
+    if (files := earlier | left_out.stored) != earlier or git != latest.git:
         skipped = {item.path: item for item in (*left_out.skipped, *latest.skipped)}
         private = latest.private | left_out.private
-        run = _amend(run, ingest, files, private=private, skipped=list(skipped.values()))
+        run = _amend(run, ingest, files, git=git, private=private, skipped=list(skipped.values()))
     return _staged(session, run, more_skipped=left_out.skipped)
 
 
@@ -341,7 +353,8 @@ def _staged(
     ignored = objects.root(run.latest.ignored) if run.latest.ignored else trees.EMPTY_ROOT
     beside = TreeTarget(objects.read_tree, ignored)
     stored = tuple(item.path for item in skipped if beside.state(os.fsencode(item.path)))
-    return CopyOut(result.hex(), Diff(old, new), read_files, skipped, stored_ignored=stored)
+    copied = CopyOut(result.hex(), Diff(old, new), read_files, skipped, stored_ignored=stored)
+    return replace(copied, refs=run_info.refs_of(run), commits=run_info.commits_of(run))
 
 
 def left_behind(ref: RunRef, copied: CopyOut) -> str:

@@ -4,10 +4,8 @@ import os
 import signal
 import subprocess
 
-from msgspec.structs import replace
-
 from snapstore import pause
-from snapstore.errors import InputError, os_errors, unless_disk_is_full
+from snapstore.errors import InputError, os_errors
 from snapstore.history import runs, transitions
 from snapstore.history.runs import Process, RunRecord, RunRef, SandboxRecord
 from snapstore.lending.project_path_leaks import ProjectPathLeaks
@@ -49,14 +47,7 @@ def execute(session: Session, ref: RunRef, launch: Launch, more: SandboxOptions)
             job = Job(ref.name, launch, resolved.policy, paths._replace(protected=protected))
             if sandbox.lending is not None and not paths.at_project_path:
                 job = _redirected(job, sandbox)
-            execution = _run_command(session, ref, resolved, job, "" if sandbox.is_set_up else sandbox.setup)
-            if repositories := workspace.repositories():
-                from snapstore.operations.runs import commits
-
-                execution = replace(execution, commits=commits.made_in(resolved.provider, job, repositories))
-                with unless_disk_is_full(), session.objects.database.writing() as transaction:
-                    transitions.record_commits(transaction, ref, [made.subject for made in execution.commits])
-            return execution
+            return _run_command(session, ref, resolved, job, "" if sandbox.is_set_up else sandbox.setup)
 
 
 def notices_for(

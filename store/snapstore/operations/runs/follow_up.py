@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from snapstore import pause, platforms
+from snapstore import operations, pause, platforms
 from snapstore.compare.edits import all_edits, has_kind
 from snapstore.compare.tree_target import TreeTarget
 from snapstore.errors import InputError, os_errors
@@ -123,17 +123,33 @@ def _continue(
 ) -> CopyIn:
     project, objects, run = ref.project, session.objects, session.load_history(ref)
     latest = run.latest
-    rules = (session.load_notes(latest.rules) or TreeNotes()).options.with_later(asked.rules)
-    present = _present_state(session, run, plan.rules(rules), work)
+    notes = session.load_notes(latest.rules) or TreeNotes()
+    is_apart = run.record.started_empty or bool(notes.revision)
+    reason = operations.git_work.reason_to_stay(run, notes.git_head) if latest.git and not is_apart else None
+    rules = plan.rules(notes.options.with_later(asked.rules))
+    if is_apart or reason:
+        own_base = RunOptions(source=replace(latest, tree=session.base_of(run)))
+        present = run_base.record(session, project, own_base, rules, work)
+    else:
+        present = _present_state(session, run, rules, work)
     merged, marked = _merged(session, run, present, asked.markers, work)
+    git = operations.git_work.caught_up(session, run, work) if latest.git and present.scan else latest.git
     start = present._replace(
         view=sources.stored_view(session, merged),
         private=PrivatePaths(latest.private, present.notes.private),
         ignored=latest.ignored,
+        git=git,
+        delivered=run.family.delivered_commits,
     )
     kept = run_base.keeping_staged_files(session, run, latest, present.notes)
     result = latest.followed_by(
-        "rebase", merged.id, base=present.view.root.id, rules=present.notes_id, options=kept, marked=marked
+        "rebase",
+        merged.id,
+        base=present.view.root.id,
+        rules=present.notes_id,
+        options=kept,
+        marked=marked,
+        git=git,
     )
     options, labels = policies.encode_for_follow_up(plan.options), {**run.record.labels, **asked.labels}
     pause.point("continue.merged")
@@ -144,18 +160,17 @@ def _continue(
             sensitive_paths.remember(transaction, project, found)
 
     if keeps_sandbox:
-        return _update_sandbox(session, run, plan, start, commit, work)
-    with new_sandbox.provided(session, project, plan, start, work) as (sandbox, found, report):
-        commit(sandbox, found)
-    delete_quietly(kinds.of_run(session, run.record))
-    return report
+        report = _update_sandbox(session, run, plan, start, commit, work)
+    else:
+        with new_sandbox.provided(session, project, plan, start, work) as (sandbox, found, report):
+            commit(sandbox, found)
+        delete_quietly(kinds.of_run(session, run.record))
+    stays = [notice("edits_left_out", f"run {run.name} goes on without your later edits, since {reason}")]
+    return replace(report, notices=(*report.notices, *(stays if reason else ())))
 
 
 def _present_state(session: Session, run: RunHistory, rules: RuleOptions, work: Work) -> Start:
     ref, base = run.ref, session.base_of(run)
-    if run.record.started_empty:
-        source = RunOptions(source=replace(run.latest, tree=base))
-        return run_base.record(session, ref.project, source, rules, work)
     present = run_base.record(session, ref.project, RunOptions(), rules, work)
     # A file of the base that only Git's rules ignore has not been deleted, so it stays part of the run.
     ignored, excluded = RuleBook(present.notes), RuleBook(present.notes.without_git())
@@ -207,8 +222,11 @@ def _update_sandbox(
     adopted = {
         path for path in sandbox.extras if wanted.state(path) and not rules.ignoring_pattern(path, True)
     }
+    decision = Decision()
+    if sandbox.lending:
+        decision = loans.decide(session, project, start, plan._replace(typed_paths=[]), work)
     record = replace(
-        new_sandbox.with_sensitive_paths(sandbox, found, project),
+        new_sandbox.with_sensitive_paths(sandbox, found, project, decision.loan),
         options=policies.encode_options(plan.options),
         reusable=sandbox.reusable and plan.may_reuse,
         outdated=outdated,
@@ -221,16 +239,13 @@ def _update_sandbox(
         commit(record, found)
         pause.point("continue.recorded")
 
-    decision = Decision()
-    if sandbox.lending:
-        decision = loans.decide(session, project, start, plan._replace(typed_paths=[]), work)
     contents = Contents(root, start.notes, start.notes_id, start.private, project.folder, decision.loan)
     unwritten = [edit.path for edit in sandbox.outdated]
     filled = workspace.update(objects.root(run.latest.tree), unwritten, contents, before_writing, work)
     with objects.database.writing() as transaction:
         seen = WorkspaceState(root.id, time.time_ns(), platforms.boot_id())
         transitions.update_sandbox(transaction, run.ref, outdated=[], last_seen=seen)
-    notices, extras = decision.notices + filled.notices, set(record.extras)
+    notices, extras = decision.notices, set(record.extras)
     if lacking := [os.fsdecode(path) for path in decision.loan.paths if not paths.is_within(path, extras)]:
         message = (
             f"the kept sandbox lacks {', '.join(lacking[:3])}; only a new sandbox can be lent more paths"

@@ -4,8 +4,9 @@ import os
 import shutil
 
 from snapstore.folder.write.private_paths import PrivatePaths
+from snapstore.git.command import git
+from snapstore.git.source import Repository, read_repository
 from snapstore.history.tree_notes import TreeNotes
-from snapstore.lending.git_source import Repository, git, read_repository
 from snapstore.objects.trees import EMPTY_ROOT
 from snapstore.sandbox import home
 from snapstore.sandbox.policy_check import PolicyCheck, prove_lending

@@ -128,13 +128,17 @@ def _with_repositories(
         notices += lent_git.history_notices(folder, chosen, base.notes, skipped, left_out)
     except (InputError, MachineError) as error:
         if _is_demanded(plan.policy.git):
-            raise
+            raise type(error)(
+                error.kind, error.message, *error.remedies, use_option("runs without it", git=False)
+            ) from None
         notices.append(notice("no_repository", f"the workspace has no Git repository: {error.message}"))
         return loan
     if not chosen and _is_demanded(plan.policy.git):
         message = f"--git needs a Git repository, and {paths.printable(folder)} is not in one"
         raise InputError("usage", message, use_option("lends whatever the project has", dev=True))
-    return loan._replace(repositories=tuple(chosen))
+    revision, is_live = base.notes.revision or {}, base.scan is not None
+    placed = (lent_git.positioned(each, base.git, revision, is_live=is_live) for each in chosen)
+    return loan._replace(repositories=tuple(each._replace(delivered=base.delivered) for each in placed))
 
 
 def _tracked_but_ignored(

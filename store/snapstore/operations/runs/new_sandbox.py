@@ -28,7 +28,7 @@ from snapstore.session import Session
 from snapstore.work import Work
 from snapstore.workspace import kinds
 from snapstore.workspace.kinds import WorkspacePlan
-from snapstore.workspace.protocol import Contents, Filled
+from snapstore.workspace.protocol import Contents, Filled, Loan
 
 _LARGEST_SHOWN = 3
 # Each is a mount, and bubblewrap takes longer for every further one.
@@ -122,7 +122,7 @@ def provided(
         found = sensitive_paths.search(session, project, base.view, work)
         leftovers = sorted(filled.leftovers or (), key=len)[:_MOST_LEFTOVERS]
         record = replace(
-            with_sensitive_paths(workspace.record(), found, project),
+            with_sensitive_paths(workspace.record(), found, project, decision.loan),
             reusable=planned.may_reuse,
             extras=list(decision.loan.paths),
             options=policies.encode_options(planned.options),
@@ -139,10 +139,13 @@ def provided(
         yield record, found, replace(copied, copy=copy, transferred_bytes=workspace.transferred_bytes())
 
 
-def with_sensitive_paths(record: SandboxRecord, found: SensitivePaths, project: ProjectRef) -> SandboxRecord:
+def with_sensitive_paths(
+    record: SandboxRecord, found: SensitivePaths, project: ProjectRef, loan: Loan
+) -> SandboxRecord:
     targets = {path: os.path.realpath(target) for path, target in found.absolute_links.items()}
     links = [p for p in sorted(targets) if os.path.commonpath([targets[p], project.folder]) == project.folder]
-    protected = sorted(found.protected or (), key=len)[:_MOST_PROTECTED]
+    # A merge or a switch must be able to replace these. An apply still holds them back.
+    protected = [] if loan.repositories else sorted(found.protected or (), key=len)[:_MOST_PROTECTED]
     return replace(record, protected=protected, links_to_project=links)
 
 

@@ -1,14 +1,17 @@
-"""Finds the tree that a run starts from: a scan of the project, a stored tree, a run's result, or nothing."""
+"""Finds the tree that a run starts from: a scan of the project, a stored tree, a Git revision or a result."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from snapstore import pause
+from snapstore import operations, pause
 from snapstore.compare.edits import all_edits, edited_tree
 from snapstore.compare.skipped import SkippedPath, unreadable_in, worth_telling
+from snapstore.errors import InputError
 from snapstore.folder.ignore import repositories
+from snapstore.folder.ignore.git_head import DETACHED
 from snapstore.folder.ignore.patterns import literal_pattern
 from snapstore.folder.ignore.rules import (
     GITIGNORE,
@@ -22,15 +25,15 @@ from snapstore.folder.ignore.rules import (
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.write.private_paths import PrivatePaths
-from snapstore.history import refs
+from snapstore.history import refs, runs
 from snapstore.history.family import Result
+from snapstore.history.git_work import GitWork
 from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects import paths, trees
-from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ingest import Ingest
-from snapstore.objects.trees import REGULAR_KINDS, Kind, ReadTree, TreeEntry
+from snapstore.objects.trees import REGULAR_KINDS, Kind, MemoryTrees, ReadTree, TreeEntry
 from snapstore.operations.runs.run_options import RunOptions
 from snapstore.operations.snapshots import private_bits, sources
 from snapstore.operations.writes.interrupted import refuse_if_interrupted
@@ -49,6 +52,10 @@ class Start(NamedTuple):
     """As `Result.ignored`, for a fork or a follow-up."""
     notes_id: bytes = b""
     """Empty unless it is stored."""
+    git: Sequence[GitWork] = ()
+    """For a fork or a follow-up: what its private repositories get back."""
+    delivered: frozenset[bytes] = frozenset()
+    """As `Family.delivered_commits`."""
 
 
 def record(
@@ -78,6 +85,8 @@ def find(
         refuse_if_interrupted(session, project, project.folder)
         if options.upload and source is None:
             return _scanned(session, project.folder, rules, work, ingest)
+        if isinstance(source, str) and is_revision(session, project, source):
+            return _at_revision(session, project, source, rules, work, ingest)
     if isinstance(source, Result):
         notes = session.load_notes(source.rules) or TreeNotes()
         view = sources.stored_view(session, session.objects.root(source.tree))
@@ -85,14 +94,15 @@ def find(
     if source is None:
         if ingest is not None:
             ingest.add_tree(trees.EMPTY_ROOT.id, trees.EMPTY_ENCODED)
-        notes = _notes_from_tree(session, project, trees.EMPTY_ROOT, rules)
-        return Start(sources.stored_view(session, trees.EMPTY_ROOT), notes, PrivatePaths())
+        view = sources.stored_view(session, trees.EMPTY_ROOT)
+        return Start(view, _notes_from_tree(project, view, rules), PrivatePaths())
     tree = sources.whole(session, source, work)
     known = session.load_notes(refs.rules_of(session.objects, project, tree))
     root = tree.entry
     if known is not None and known.options.tracked and not rules.tracked:
         root, known = _without_tracked(session, root, known, work)
-    view, notes = sources.stored_view(session, root), known or _notes_from_tree(session, project, root, rules)
+    view = sources.stored_view(session, root)
+    notes = known or _notes_from_tree(project, view, rules)
     return Start(view, notes, private_bits.private_paths(session, tree), unreadable_in(view.read_tree, root))
 
 
@@ -120,15 +130,59 @@ def _scanned(
     )
 
 
-def _notes_from_tree(
-    session: Session, project: ProjectRef, root: TreeEntry, options: RuleOptions
-) -> TreeNotes:
+def is_revision(session: Session, project: ProjectRef, word: str) -> bool:
+    """A stored tree wins, as in a diff. But a path or a run that has the name of a branch is refused."""
+    with session.objects.database.reading() as transaction:
+        is_run = runs.find_run(transaction, project, word) is not None
+    if word.startswith((".", "/", "@")) or ":" in word or refs.is_ref(session.objects, project, word):
+        return False
+    if operations.git_revisions.commit_named(project.folder, word) is None:
+        return False
+    if is_run or os.path.lexists(word):
+        what, spelled = ("a run", f"{word}@result") if is_run else ("a path", f"./{word}")
+        hint = f"`{word}^0` means the revision, and `{spelled}` the other"
+        raise InputError("ambiguous_ref", f"'{word}' is both a Git revision and {what}", hint)
+    return True
+
+
+def _at_revision(
+    session: Session, project: ProjectRef, word: str, options: RuleOptions, work: Work, ingest: Ingest | None
+) -> Start:
+    """What the project's `.snapignore` files hide now stays hidden, whatever the revision has."""
+    revisions, present = operations.git_revisions, _scanned(session, project.folder, options, work, ingest)
+    assert present.scan is not None
+    found = revisions.record(session, project.folder, word, present.scan, work, ingest)
+    if ingest is not None:
+        with Recording(present.scan, ingest).committing():
+            view = sources.stored_view(session, found.root)
+    else:
+        unstored = revisions.views(
+            session, [*filter(None, [revisions.find(project.folder, word)])], options, work
+        )
+        view = unstored[0]._replace(root=found.root, read_tree=found.read_tree)
+    folders = _notes_from_tree(project, view, options).folders
+    for folder, now in present.notes.folders.items():
+        then = folders.get(folder, FolderRules())
+        hidden = b"\n".join(dict.fromkeys(filter(None, (then.snapignore, now.snapignore))))
+        folders[folder] = (now if folder in found.submodules else then).with_files(
+            then.gitignore, hidden or None
+        )
+    commits = {b"": found.commit, **found.submodules}
+    notes = TreeNotes(
+        options, folders, present.notes.private, found.branch or DETACHED, found.commit.decode(), commits
+    )
+    ignored = _ignored_paths(view.read_tree, view.root, notes.without_git() if options.tracked else notes)
+    memory = MemoryTrees(view.read_tree)
+    root = edited_tree(view.read_tree, view.root, dict.fromkeys(ignored), (ingest or memory).add_tree)
+    return Start(view._replace(root=root, read_tree=memory.read), notes, present.private)
+
+
+def _notes_from_tree(project: ProjectRef, view: TreeView, options: RuleOptions) -> TreeNotes:
     """For a tree that came without rules: its own ignore files, and what reaches the project from outside."""
-    blobs = BlobReader(session.objects)
     texts: dict[bytes, dict[bytes, bytes]] = {b"": {}}
-    for path, entry in trees.walk(session.objects.read_tree, root):
+    for path, entry in trees.walk(view.read_tree, view.root):
         if entry.name in (GITIGNORE, SNAPIGNORE) and entry.kind in REGULAR_KINDS:
-            texts.setdefault(paths.split(path)[0], {})[entry.name] = blobs.read(entry.id)
+            texts.setdefault(paths.split(path)[0], {})[entry.name] = b"".join(view.open(path, entry))
     outer = repositories.rules_above(project.folder)
     folders = {
         folder: (FolderRules() if folder else outer).with_files(files.get(GITIGNORE), files.get(SNAPIGNORE))

@@ -10,11 +10,12 @@ from pathlib import Path
 from snapstore.errors import DamageError, InputError, SnapstoreError, os_errors, unless_disk_is_full
 from snapstore.folder.ignore.rules import Rules
 from snapstore.history import projects, runs
+from snapstore.history.git_work import short_name
 from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
 from snapstore.history.runs import RunRef
 from snapstore.remedies import use
-from snapstore.results.runs import RunInfo
+from snapstore.results.runs import Commit, Ref, RunInfo
 from snapstore.results.snapshots import public_time
 from snapstore.session import Session
 from snapstore.workspace import kinds
@@ -59,11 +60,32 @@ def describe(session: Session, history: RunHistory) -> RunInfo:
         sandbox_id=workspace.sandbox_id(),
         exit_code=run.exit_code,
         parent=run.parent,
-        commits=tuple(run.commits),
+        commits=tuple(commit.subject for commit in commits_of(history)) or tuple(run.commits),
         held_back=held_back,
         last_active=public_time(history.last_active_ns),
         kind=run.kind,
-        can_undo=bool(history.applies),
+        can_undo=history.last_write is not None,
+        refs=refs_of(history),
+    )
+
+
+def commits_of(run: RunHistory) -> tuple[Commit, ...]:
+    messages = (message for work in run.latest.git for message in work.messages)
+    return tuple(Commit(message.partition("\n\n")[0].replace("\n", " "), message) for message in messages)
+
+
+def refs_of(run: RunHistory) -> tuple[Ref, ...]:
+    pending = {(work.folder, name) for work, name in run.undelivered_refs}
+    return tuple(
+        Ref(
+            os.fsdecode(short_name(name)),
+            ref.commit.decode(),
+            ref.subject,
+            os.fsdecode(work.folder),
+            (work.folder, name) in pending,
+        )
+        for work in run.latest.git
+        for name, ref in work.refs.items()
     )
 
 

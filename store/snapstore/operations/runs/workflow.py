@@ -49,8 +49,10 @@ def finish(session: Session, ref: RunRef, how: Finishing, monitor: Monitor) -> F
         copied = copy_out.from_workspace(session, ref, options, monitor)
         is_approved = how.review is not None and how.review(copied)
         run = session.load_history(ref)
-        has_staged = any(run.staged(session.objects.read_tree))
-        applied, conflict, withheld = None, None, None
+        # Whether there is anything for a branch is for the delivery to say.
+        has_staged = how.write.branch is not None or any(run.staged(session.objects.read_tree))
+        applied, withheld = None, None
+        refusal: SnapstoreError | None = None
         if how.apply and has_staged and not is_approved:
             withheld = _reason_to_withhold(run.record, copied)
         if has_staged and (is_approved or (how.apply and withheld is None)):
@@ -58,13 +60,15 @@ def finish(session: Session, ref: RunRef, how: Finishing, monitor: Monitor) -> F
                 with session.working(*monitor) as work:
                     tree = bytes.fromhex(copied.result)
                     applied = apply.apply_run(session, ref, tree, None, how.write, work)
-            except ConflictError as error:
-                conflict = error
+            except (ConflictError, InputError) as error:
+                if isinstance(error, InputError) and error.kind != "nothing_staged":
+                    raise
+                refusal = error
         released = not (how.keep or copied.needs_sandbox)
         if released:
             release.release_locked(session, ref, is_scanned=True)
-    if conflict is not None:
-        raise conflict
+    if refusal is not None:
+        raise refusal
     return Finished(copied, applied, withheld, released)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from snapstore import operations
 from snapstore.compare import selection, waypoints
 from snapstore.compare.edits import Edit, all_edits, is_folder, screened, with_new_folders
 from snapstore.compare.plan import Plan
@@ -93,13 +94,13 @@ def apply_run(
     session: Session, ref: RunRef, tree: bytes | None, expect: str | None, options: WriteOptions, work: Work
 ) -> Applied:
     """`tree` chooses another of the run's results than its latest."""
+    if options.branch is not None:
+        return operations.branch.deliver(session, ref, tree, expect, options, work)
     folder = moved_projects.folder_of_run(session, ref.project, session.load_history(ref))
     with writing(session, ref.project, folder, options, work) as write:
         # Another apply may have moved the base while this one waited for the folder.
         run = session.load_history(ref)
-        result = _chosen_result(run, tree)
-        if expect is not None:
-            check_expected(run.name, result.tree, expect)
+        result = chosen_result(run, tree, expect)
         base = session.base_of(run, result)
         is_repeated = base == result.tree and run.applies and run.applies[0].result == result.number
         is_repeated = is_repeated and not run.base(session.objects.read_tree, result).uncertain
@@ -114,7 +115,13 @@ def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, bas
     change, in_base = _Change(write, base, result.tree), TreeTarget(read, session.objects.root(base))
     lineage = list(run.family.lineage(result))
     offered, doubtful = ignored_work.without_doubtful_deletions(change.edits, lineage, change.only)
-    chosen, skipped = offered, change.skipped + doubtful
+    skipped = change.skipped + doubtful
+    if result.git:
+        offered, submodules = operations.git_hazards.without_moved_submodules(
+            offered, result, write.folder, change.only
+        )
+        skipped += submodules
+    chosen = offered
     if options.hunks is not None:
         diff = Diff(*change.views, change.only)
         states = hunk_selection.chosen_states(session, diff, result.tree, options.hunks, write.work)
@@ -144,6 +151,10 @@ def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, bas
             yield Hazard("related_run", path, "a fork or a parent has applied its own version of this work")
         if plan.steps:
             yield from _lost_inheritance(write, run, result)
+        if plan.steps and (result.git or result.unstored_repositories):
+            written = {step.path for step in plan.steps}
+            own = [edit for edit in chosen if edit.path in written]
+            yield from operations.git_hazards.find(session, run, result, write.folder, own, change.moved_to)
 
     notes = session.load_notes(result.rules) or TreeNotes()
     plan = write.plan(
@@ -208,7 +219,7 @@ def _lost_inheritance(write: FolderTransaction, run: RunHistory, result: Result)
             yield Hazard("related_run", path, "the project has lost this work of a fork or a parent again")
 
 
-def _chosen_result(run: RunHistory, tree: bytes | None) -> Result:
+def chosen_result(run: RunHistory, tree: bytes | None, expect: str | None) -> Result:
     latest = run.require_result()
     result = next((each for each in reversed(run.results) if tree in (None, each.tree)), None)
     if result is None:
@@ -217,6 +228,8 @@ def _chosen_result(run: RunHistory, tree: bytes | None) -> Result:
     newest = max([run.family.last_rebase(latest), *(write.result for write in run.applies)])
     if result is not latest and result.number < newest:
         raise _unexpected(run.name, f"run {run.name} has newer work than the result {result.tree.hex()[:12]}")
+    if expect is not None:
+        check_expected(run.name, result.tree, expect)
     return result
 
 

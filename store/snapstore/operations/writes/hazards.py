@@ -25,11 +25,15 @@ from snapstore.sandbox import secrets
 HazardReason: TypeAlias = Literal[
     "conflict_markers",
     "database_log",
+    "discards_uncommitted",
     "exposes_ignored",
     "forgotten_entries",
+    "includes_uncommitted",
+    "left_history",
     "needs_skipped",
     "other_branch",
     "related_run",
+    "stored_form",
 ]
 
 WHOLE_WRITE = b"."

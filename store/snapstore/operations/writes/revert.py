@@ -65,7 +65,7 @@ def entry_to_revert(session: Session, project: ProjectRef, ref: str) -> Steps:
     name = f"@{entry.number}"
     if entry.kind != "snapshot":
         what = f"{name} is an entry of the kind {entry.kind}, and only a snapshot can be reverted"
-        if entry.kind == "apply":
+        if entry.kind in ("apply", "branch"):
             undo = use("undo", "reverses that run's last apply", run=entry.run)
             raise InputError("usage", what, undo if entry.run else use("undo_last", "reverses it"))
         raise InputError("usage", what, use("restore", "makes the folder match it", name))

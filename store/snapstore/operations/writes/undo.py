@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from snapstore import operations
 from snapstore.errors import InputError
 from snapstore.history import log, projects, runs, writes
 from snapstore.history.log import LogRecord
@@ -52,15 +53,19 @@ def undo_run(session: Session, ref: RunRef, expect: str | None, options: WriteOp
     folder = moved_projects.folder_of_run(session, ref.project, session.load_history(ref))
     with writing(session, ref.project, folder, options, work) as write:
         run = session.load_history(ref)
-        if not run.applies:
+        if run.last_write is None:
             hint = use("undo_last", "reverses the project's latest write")
             raise InputError("nothing_to_undo", f"run {run.name} has no apply to undo", hint)
         if expect is not None and expect != session.base_of(run).hex():
             raise _outdated(f"run {run.name} has been applied or undone")
-        return _undo(write, run.applies[0], run)
+        return _undo(write, run.last_write, run)
 
 
 def _undo(write: FolderTransaction, written: Write, run: RunHistory | None) -> Applied:
+    if written.branches:
+        return operations.branch.undo(
+            write.session, write.project, write.folder, written, dry_run=write.options.dry_run
+        )
     what = f"run {written.run}" if written.run else f"the {written.kind}"
     if not (written.steps or written.received):
         message = f"an earlier version of snapstore did not keep what {what} wrote"

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from msgspec import Struct
 
@@ -12,11 +12,31 @@ from snapstore.errors import InputError
 from snapstore.history.writes import WriteKind
 from snapstore.notices import Notice
 from snapstore.operations.writes.hazards import Hazard, HazardReason
+from snapstore.remedies import use_option
 from snapstore.results.entries import Skipped
 from snapstore.results.writes import Applied, Conflict, Written
 from snapstore.session import StrPath
 
 OnConflict: TypeAlias = Literal["fail", "skip", "markers", "ours", "theirs"]
+
+
+class BranchOptions(NamedTuple):
+    name: str
+    ref: str | None = None
+    message: str | None = None
+    force: bool = False
+
+
+def branch_options(
+    name: str | None, ref: str | None, message: str | None, force: bool
+) -> BranchOptions | None:
+    if name is None and (ref is not None or message is not None or force):
+        raise InputError(
+            "usage", "--ref, --message and --force are for a branch", use_option("names it", branch=...)
+        )
+    if message is not None and (not message.strip() or "\0" in message):
+        raise InputError("usage", "the commit message is empty, or has a NUL character", "give some text")
+    return None if name is None else BranchOptions(name, ref, message, force)
 
 
 class WriteOptions(Struct, kw_only=True):
@@ -29,8 +49,11 @@ class WriteOptions(Struct, kw_only=True):
     hunks: Iterable[str] | None = None
     allow_protected: bool = False
     allow_links: bool = False
+    branch: BranchOptions | None = None
 
     def __post_init__(self) -> None:
+        if self.branch and (self.paths or self.hunks is not None):
+            raise InputError("usage", "a branch gets all of a run's work", "leave the paths and hunks out")
         ways = get_args(OnConflict)[: None if self.kind == "apply" else 3]
         if self.on_conflict not in ways:
             message = f"'{self.on_conflict}' is not a way to handle conflicts in this operation"
@@ -84,7 +107,10 @@ def outcome_of(
         skipped,
         notices,
         conflicts_of(sorted(plan.resolved), plan.moved_to),
-        not (conflicts or any(item.incomplete or item.reason in ("link", "protected") for item in skipped)),
+        not (
+            conflicts
+            or any(item.incomplete or item.reason in ("link", "protected", "submodule") for item in skipped)
+        ),
     )
 
 

@@ -51,8 +51,8 @@ class SandboxPaths(NamedTuple):
     """Other paths that lead to the project, through links."""
     is_redirected: bool = False
     """What was lent names the workspace by its path on this machine."""
-    borrowed_objects: tuple[str, ...] = ()
-    """Links to the project's Git objects. The private repository must find those at the same paths."""
+    borrowed_objects: tuple[tuple[str, str], ...] = ()
+    """Where a private repository looks for the project's Git objects, and the folder that has them."""
 
     @property
     def below_home(self) -> str:

@@ -223,9 +223,9 @@ class _Planner:
 
     def add_lent(self, scratch: Iterable[str]) -> None:
         paths, mounts = self._paths, self._mounts
-        for link in paths.borrowed_objects:
-            if os.path.isdir(link):
-                mounts[link] = Mount("bind", os.path.realpath(link))
+        for place, folder in paths.borrowed_objects:
+            if os.path.isdir(folder):
+                mounts[place] = Mount("bind", folder)
         if paths.is_redirected and paths.workspace not in self._workspace_places:
             self._links[paths.workspace] = self._workspace_places[-1]
         for spelling in paths.other_spellings if paths.at_project_path else ():

@@ -1,0 +1,118 @@
+"""The reasons not to apply the files of a run that had Git: its commands can remove the user's own work."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+
+from snapstore.compare.edits import Edit, is_folder, without
+from snapstore.compare.line_merge import changes_of_ours_alone
+from snapstore.compare.skipped import SkippedPath, SkipReason
+from snapstore.compare.tree_diff import PathFilter
+from snapstore.git import three_way
+from snapstore.git.scratch import GitEntry
+from snapstore.history.family import Result
+from snapstore.history.run_history import RunHistory
+from snapstore.objects import paths
+from snapstore.objects.trees import REGULAR_KINDS
+from snapstore.operations.writes.hazards import WHOLE_WRITE, Hazard
+from snapstore.operations.writes.run_in_git import RunInGit, by_repository, users_repository
+from snapstore.session import Session
+
+
+def find(
+    session: Session,
+    run: RunHistory,
+    result: Result,
+    folder: bytes,
+    edits: list[Edit],
+    moved_to: Callable[[bytes], bytes | None],
+) -> Iterator[Hazard]:
+    """For `edits` of the run's that would be written into `folder`."""
+    files = {
+        edit.path: edit
+        for edit in edits
+        if not is_folder(edit.new or edit.old) or not is_folder(edit.old or edit.new)
+    }
+    works = {work.folder: work for work in result.git}
+    if files and result.unstored_repositories:
+        yield Hazard("left_history", WHOLE_WRITE, "the run's Git repository could not be read")
+    for inside, changed in by_repository(files, works).items():
+        if (work := works.get(inside)) is None:
+            continue
+        if work.has_left or work.stashes:
+            what = "left the history that it started from" if work.has_left else "stashed changes"
+            yield Hazard(
+                "left_history", WHOLE_WRITE, f"the run has {what}, so its files may lack work of yours"
+            )
+        if (source := users_repository(folder, inside)) is None:
+            continue
+        with ExitStack() as stack:
+            view = RunInGit(session, run, result, source, work, stack)
+            own = {source.from_top(path): files[path] for path in changed}
+            if work.start and not view.scratch.look_up([work.start]):
+                yield Hazard("left_history", WHOLE_WRITE, "the commit that the run started from is gone")
+                continue
+            yield from _left_stored(view, own)
+            if not (work.has_left or work.stashes):
+                yield from _discarded(view, own, moved_to)
+
+
+def _left_stored(view: RunInGit, edits: dict[bytes, Edit]) -> Iterator[Hazard]:
+    def stored_among(is_new: bool, wanted: dict[bytes, Edit]) -> set[bytes]:
+        sides = ((path, edit.new if is_new else edit.old) for path, edit in wanted.items())
+        files = {path: state for path, state in sides if state and state.kind in REGULAR_KINDS}
+        return set(view.forms.left_stored(files, view.work.start, view.attributes(view.result, files)))
+
+    suspects = {path: edits[path] for path in stored_among(True, edits)}
+    for path in sorted(suspects.keys() - stored_among(False, suspects)):
+        detail = "the run has it as Git stores it, such as a pointer or ciphertext, and not its content"
+        yield Hazard("stored_form", edits[path].path, detail)
+
+
+def _discarded(
+    view: RunInGit, edits: dict[bytes, Edit], moved_to: Callable[[bytes], bytes | None]
+) -> Iterator[Hazard]:
+    committed, users = view.scratch.entries(view.work.start, edits), view.users_versions(edits)
+    edited = [path for path in sorted(edits) if users[path] not in (committed[path], three_way.CONFLICT)]
+    theirs = view.stored(view.result, view.states(view.result, edited), view.work.start)
+    three_way.texts_of(view.scratch, (side[path] for side in (committed, users, theirs) for path in edited))
+    for path in edited:
+        if committed[path] is None:
+            if theirs[path] is None and not moved_to(edits[path].path):
+                yield Hazard(
+                    "discards_uncommitted", edits[path].path, "the run deleted it, and it was never committed"
+                )
+        elif theirs[path] == committed[path] or _lacks_a_hunk(
+            view, committed[path], users[path], theirs[path]
+        ):
+            detail = "the run put back the committed version of what you had changed"
+            yield Hazard("discards_uncommitted", edits[path].path, detail)
+
+
+def _lacks_a_hunk(view: RunInGit, *sides: GitEntry | None) -> bool:
+    """For a file that the run has edited after `git restore`."""
+    if (texts := three_way.texts_of(view.scratch, sides)) is None:
+        return False
+    # Two diffs can place one edit differently among equal lines, so the counts must agree too.
+    users, theirs = (Counter(text.splitlines()) for text in texts[1:])
+    return any(
+        any(theirs[line] < users[line] for line in new.splitlines())
+        or any(theirs[line] > users[line] for line in old.splitlines())
+        for old, new in changes_of_ours_alone(*texts)
+    )
+
+
+def without_moved_submodules(
+    edits: list[Edit], result: Result, folder: bytes, only: PathFilter
+) -> tuple[list[Edit], list[SkippedPath]]:
+    """Their files alone would leave them dirty at the old commit. The user can still name such a path."""
+    moved = {work.folder for work in result.git if work.is_submodule and work.head != work.start}
+    for work in (work for work in result.git if work.moved_submodules):
+        if source := users_repository(folder, work.folder):
+            moved.update(filter(None, map(source.in_project, work.moved_submodules)))
+    held = {path for path in moved if not any(paths.is_within(named, {path}) for named in only.paths)}
+    held = set(filter(only.selects, held))
+    kept = (
+        without(edits, {edit.path for edit in edits if paths.is_within(edit.path, held)}) if held else edits
+    )
+    return kept, [SkippedPath(path, SkipReason.SUBMODULE) for path in held]

@@ -1,0 +1,90 @@
+"""A run's result as one of the user's repositories sees it: in stored form, beside the user's commit."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import ExitStack
+
+from snapstore.compare.edits import State
+from snapstore.compare.tree_target import TreeTarget
+from snapstore.folder.ignore import git_index, repositories
+from snapstore.git import scratch, three_way
+from snapstore.git.scratch import Entries
+from snapstore.git.source import Repository, read_repository
+from snapstore.git.stored_forms import StoredForms, attribute_files
+from snapstore.history.family import Result
+from snapstore.history.git_work import GitWork
+from snapstore.history.run_history import RunHistory
+from snapstore.objects import paths
+from snapstore.objects.blobs import BlobReader
+from snapstore.objects.trees import REGULAR_KINDS
+from snapstore.session import Session
+
+
+def users_repository(project: bytes, folder: bytes) -> Repository | None:
+    """The one at that folder of the project, or for the project itself, the one that it is part of."""
+    top = os.path.join(project, folder) if folder else git_index.own_work_tree(project)
+    return read_repository(project, folder, top) if top and repositories.is_work_tree(top) else None
+
+
+def by_repository(changed: Iterable[bytes], folders: Collection[bytes]) -> dict[bytes, set[bytes]]:
+    """Sorts paths of the project by the innermost of `folders` that holds each."""
+    groups: dict[bytes, set[bytes]] = {}
+    for path in changed:
+        groups.setdefault(next((f for f in paths.parents(path) if f in folders), b""), set()).add(path)
+    return groups
+
+
+class RunInGit:
+    """Its paths start at the top of that repository's work tree."""
+
+    def __init__(
+        self,
+        session: Session,
+        run: RunHistory,
+        result: Result,
+        source: Repository,
+        work: GitWork,
+        stack: ExitStack,
+    ) -> None:
+        objects = session.objects
+        self.source, self.work, self.blobs = source, work, BlobReader(objects)
+        self.scratch = stack.enter_context(scratch.borrowing(source.common_dir, source))
+        self.forms = StoredForms(source, self.scratch, self.blobs)
+        self._family, self._anchor = run.family, run.family.anchor(result)
+        self.given = TreeTarget(objects.read_tree, objects.root(self._anchor.base or b""))
+        """The project, when the run last took it in."""
+        self.result = TreeTarget(objects.read_tree, objects.root(result.tree))
+
+    def states(self, tree: TreeTarget, wanted: Iterable[bytes]) -> dict[bytes, State | None]:
+        inside = ((path, self.source.in_project(path)) for path in wanted)
+        return {path: tree.state(own) for path, own in inside if own is not None}
+
+    def attributes(self, tree: TreeTarget, of: Collection[bytes]) -> dict[bytes, bytes]:
+        found = self.states(tree, attribute_files(of)).items()
+        return {
+            path: self.blobs.read(state.id) for path, state in found if state and state.kind in REGULAR_KINDS
+        }
+
+    def stored(self, tree: TreeTarget, states: Mapping[bytes, State | None], commit: bytes) -> Entries:
+        return self.forms.of_files(states, commit, self.attributes(tree, states))
+
+    def users_versions(self, wanted: Collection[bytes]) -> Entries:
+        """The files as the user had them, with uncommitted edits, but without the run's own applied work."""
+        start = self.work.start
+        committed = self.scratch.entries(start, wanted)
+        versions = self.stored(self.given, self.states(self.given, wanted), start)
+        for write in self._family.applies_before(self._anchor):
+            edited = {
+                self.source.in_project(path): path for path in wanted if versions[path] != committed[path]
+            }
+            edits = {edited[edit.path]: edit for edit in write.received if edit.path in edited}
+            before = self.stored(self.given, {path: edit.old for path, edit in edits.items()}, start)
+            after = self.stored(self.given, {path: edit.new for path, edit in edits.items()}, start)
+            for path in edits:
+                is_committed = (
+                    three_way.merged(self.scratch, before[path], committed[path], after[path])
+                    == committed[path]
+                )
+                if not is_committed:
+                    versions[path] = three_way.merged(self.scratch, after[path], versions[path], before[path])
+        return versions
