@@ -25,8 +25,10 @@ ROT13 = "tr a-z n-za-m"
 
 @pytest.fixture(autouse=True)
 def identity(own_home, tmp_path):
-    settings = "[user]\nname = Tess\nemail = tess@example.com\n[protocol.file]\nallow = always\n"
-    write(tmp_path / "home", {".gitconfig": settings.replace("protocol.file", 'protocol "file"')})
+    user = "[user]\nname = Tess\nemail = tess@example.com\n"
+    # Maintenance after a commit goes on in the background, and writes to the repository.
+    others = '[protocol "file"]\nallow = always\n[maintenance]\nauto = false\n'
+    write(tmp_path / "home", {".gitconfig": user + others})
 
 
 def configure(folder, settings):
