@@ -77,6 +77,11 @@ class Scene:
         needs.program("curl")
         write(self.folder, {"bin/my-agent": Executable(MY_AGENT), "home/.my-agent/login": ""})
         commit_all(self.web)
+        git("init", "--quiet", "--bare", self.folder / "origin", cwd=self.web)
+        git("remote", "add", "origin", self.folder / "origin", cwd=self.web)
+
+    def git(self):
+        self.readme()
 
     def agents(self):
         self.readme()

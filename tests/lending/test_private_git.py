@@ -1,6 +1,8 @@
 """`--git`, with real Git inside the sandbox and out."""
 
 import json
+import os
+import subprocess
 
 import pytest
 
@@ -165,3 +167,41 @@ def test_a_follow_up_keeps_a_repository_with_any_work_of_the_runs(host, work):
     snap("run", "--git", "--keep", "--name", "job", "--", "sh", "-ec", work, cwd=repository(host))
     commit_all(host, "third")
     assert "own" in snap("run", "--continue", "job", "--", "sh", "-c", "git tag; git remote", cwd=host).out
+
+
+def test_relative_alternates_global_attributes_and_an_identity_in_variables_work_as_outside(runner, tmp_path):
+    runner.folder = clone = tmp_path / "repos/clone"
+    main = repository(tmp_path / "repos/main")
+    write(tmp_path / "home", {".config/git/attributes": "* text eol=crlf\n"})
+    git("clone", "-q", "--shared", main, clone, cwd=tmp_path)
+    write(clone, {".git/objects/info/alternates": "../../../main/.git/objects\n"})
+    people = {
+        "AUTHOR_NAME": "Ann",
+        "COMMITTER_NAME": "Cem",
+        "AUTHOR_EMAIL": "a@example.com",
+        "COMMITTER_EMAIL": "c@example.com",
+    }
+    script = """git status --porcelain 2>&1; git commit -q --allow-empty -m x
+        git log -1 --format='%an %ce'; touch new"""
+    done = runner.sh(
+        script, "--git", "--branch", "x", env={f"GIT_{key}": value for key, value in people.items()}
+    )
+    assert (clone / "b").read_bytes() == b"b\r\n" and done.out == "Ann c@example.com\n"
+
+
+def test_a_cherry_pick_under_reftable_goes_on_inside(host, monkeypatch):
+    monkeypatch.setenv("PATH", f"{needs.git_with_fsmonitor()}:{os.environ['PATH']}")
+    git("checkout", "-q", "-b", "side", "v1", cwd=repository(host, "--ref-format=reftable"))
+    commit_all(write(host, {"a": "side\n"}), "side")
+    assert subprocess.run(["git", "cherry-pick", "main"], cwd=host, capture_output=True).returncode == 1
+    script = "echo both > a; git add a; git -c core.editor=true cherry-pick --continue"
+    snap("run", "--git", "--branch", "x", "--", "sh", "-ec", script, cwd=host)
+    assert git("log", "--format=%s", "x", cwd=host).split() == [b"second", b"side", b"first"]
+
+
+def test_a_treeless_clone_fetches_nothing(host, tmp_path):
+    git("config", "uploadpack.allowFilter", "true", cwd=repository(host))
+    git("clone", "-q", "--filter=tree:0", f"file://{host}", clone := tmp_path / "clone", cwd=tmp_path)
+    before = read(write(clone, {".snapignore": "secret\n"}) / ".git")
+    assert snap("run", "--git", "--", "git", "status", "-s", cwd=clone).out == "?? .snapignore\n"
+    assert read(clone / ".git") == before

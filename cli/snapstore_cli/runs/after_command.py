@@ -100,8 +100,10 @@ class AfterCommand:
             return notices.report_error(self._console, error, as_json=False)
         code = exits.DONE
         if applied is not None:
-            # What it skipped has been listed with the changes.
-            self._steps.append(outcome := replace(applied, skipped=()))
+            # Most of what it skipped has been listed with the changes.
+            listed = set(self._copied.skipped)
+            unlisted = tuple(item for item in applied.skipped if item not in listed)
+            self._steps.append(outcome := replace(applied, skipped=unlisted))
             code = review.report(self._console, outcome, "Applied", as_json=False)
         copy_in_out.tell_staged(self._console, self._run)
         return code

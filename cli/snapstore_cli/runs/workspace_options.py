@@ -96,7 +96,7 @@ def ask_about_dev(context: Context, project: Project, options: SandboxOptions, p
 def tell_lent(console: Console, report: CopyIn, verb: str) -> None:
     if report.lent:
         lent = _listed([item.path for item in report.lent])
-        console.notice(f"The run {verb} its own copy of {lent}; changes there are never applied")
+        console.notice(f"The run {verb} its own copy of {lent}; the originals do not change")
     if report.tracked_but_ignored:
         named = _listed(report.tracked_but_ignored)
         console.notice(f"Left out as ignored, although Git tracks it: {named}; `--tracked` includes it")

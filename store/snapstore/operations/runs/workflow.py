@@ -51,6 +51,7 @@ def finish(session: Session, ref: RunRef, how: Finishing, monitor: Monitor) -> F
         run = session.load_history(ref)
         # Whether there is anything for a branch is for the delivery to say.
         has_staged = how.write.branch is not None or any(run.staged(session.objects.read_tree))
+        has_staged |= any(work.moved_submodules for work in run.latest.git) and not run.applies
         applied, withheld = None, None
         refusal: SnapstoreError | None = None
         if how.apply and has_staged and not is_approved:

@@ -41,7 +41,7 @@ from snapstore.operations.writes import hazards
 from snapstore.operations.writes.hazards import WHOLE_WRITE, Hazard
 from snapstore.operations.writes.interrupted import refuse_if_interrupted
 from snapstore.operations.writes.write_plans import WriteOptions, conflicts_of, counted
-from snapstore.remedies import use_option
+from snapstore.remedies import use, use_option
 from snapstore.results.writes import Applied, ConflictError, Restored
 from snapstore.session import Session
 from snapstore.work import Work
@@ -55,6 +55,7 @@ _DONE = {
     "revert": "reverted",
     "rewind": "rewound",
 }
+_SOLVED_BY_A_BRANCH = {"left_history", "discards_uncommitted", "stored_form"}
 _SKIP = use_option("writes all but the conflicting files", on_conflict="skip")
 _OURS = use_option("keeps your version, and `theirs` replaces it", on_conflict="ours")
 _MERGE = use_option("merges edits that do not overlap", merge=True)
@@ -162,8 +163,12 @@ class FolderTransaction(Struct, dict=True):
             first, reasons = self.hazards[0], list(dict.fromkeys(item.reason for item in self.hazards))
             place = "" if first.path == WHOLE_WRITE else f"{paths.printable(first.path)}: "
             message = f"{place}{first.detail}; nothing was {_DONE[self.options.kind]}"
-            remedy = use_option("goes ahead anyway", accept=reasons)
-            raise ConflictError("conflict", message, remedy, outcome=unwritten)
+            ways = [use_option("goes ahead anyway", accept=reasons)]
+            if isinstance(unwritten, Applied) and not _SOLVED_BY_A_BRANCH.isdisjoint(reasons):
+                ways.insert(
+                    0, use("apply", "delivers the run's own work as commits", run=unwritten.run, branch=...)
+                )
+            raise ConflictError("conflict", message, *ways, outcome=unwritten)
 
     def refuse_conflicts(self, outcome: Applied, since: str) -> None:
         options, unwritten = self.options, replace(outcome, applied=(), merged=(), resolved=())

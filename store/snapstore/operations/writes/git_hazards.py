@@ -115,4 +115,5 @@ def without_moved_submodules(
     kept = (
         without(edits, {edit.path for edit in edits if paths.is_within(edit.path, held)}) if held else edits
     )
-    return kept, [SkippedPath(path, SkipReason.SUBMODULE) for path in held]
+    detail = "the run has it at another commit, which only a branch can deliver"
+    return kept, [SkippedPath(path, SkipReason.SUBMODULE, detail) for path in held]
