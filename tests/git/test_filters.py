@@ -1,5 +1,6 @@
 """Git LFS and other filters, with the real programs."""
 
+import shutil
 import subprocess
 
 import pytest
@@ -116,3 +117,19 @@ def test_large_files_of_the_run_and_of_other_branches_reach_the_remote(runner, f
     git("remote", "add", "origin", f"file://{tmp_path}/remote", cwd=filtered)
     git("push", "-q", "origin", "x", cwd=filtered)
     assert noise(1) in read(tmp_path / "remote/lfs").values()
+
+
+@pytest.mark.parametrize("filtered", ["lfs"], indirect=True)
+def test_a_large_file_that_was_never_downloaded_stays_a_pointer(filtered):
+    pointer = shown(filtered, "main:x.dat")
+    git("add", "-A", cwd=write(filtered, {"x.dat": pointer, "y.dat": pointer}))
+    shutil.rmtree(filtered / ".git/lfs/objects")
+    done = run(
+        filtered,
+        "git switch -q other; git switch -q -; cat x.dat; touch new",
+        "--from",
+        "main",
+        "--branch",
+        "x",
+    )
+    assert done.out == pointer and says(filtered, "diff --name-only main x") == "new"

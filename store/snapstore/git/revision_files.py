@@ -283,8 +283,8 @@ class _Checkout:
         for (path, entry), size in zip(clean.items(), self._sizes(blobs[p] for p in clean), strict=True):
             kind = _KINDS[blobs[path].mode]
             if then[path] is now[path] is _Conversion.LFS:
-                # With the size of its blob, it may be a pointer.
-                is_right = entry.size != size
+                # Even a pointer stays, since the user has chosen not to download that file.
+                is_right = True
             else:
                 is_right = entry.size == size and then[path] in plain and now[path] in plain
             if is_right and kind is entry.kind:
