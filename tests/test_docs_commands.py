@@ -99,6 +99,7 @@ class Scene:
         needs.program("curl")
 
     def tasks(self):
+        self.readme()
         write(self.web, {"plan.json": blocks(self.page, "json")[0]})
 
     def remotes(self):

@@ -159,6 +159,13 @@ def test_the_lending_trial(host, scratch):
     assert figures["added_bytes"]["copy"] > 200 * 2000 > figures["added_bytes"]["overlay"]
 
 
+def test_the_trial_of_git_work(host, scratch):
+    needs.program("git")
+    write(host, {f"{number}.c": "text\n" for number in range(5)})
+    figures = json.loads(module("git_work", host, "--repeat", 1, "--worktrees", 1, "--scratch", scratch))
+    assert 0 < figures["bytes"]["commits"] < 1 << 20 and figures["ratios"]["delivery_to_worktree"] > 0
+
+
 def test_the_history_trial_runs(host):
     for number in range(4):
         commit_all(write(host, {"f": noise(0).hex() + str(number)}))

@@ -415,3 +415,34 @@ def test_gc_needs_a_loss_of_history_to_be_accepted(host, tmp_path):
     with serving("--port", "0", host) as client:
         assert client.post("/gc", 500)["error"]["kind"] == "lost_history"
         assert client.post("/gc", accept=["lost_history"])["blobs"] == 1
+
+
+def test_a_run_goes_from_a_revision_to_a_branch_and_back(host, client, tmp_path):
+    commit_all(host)
+    write(host, {"a.txt": "mine\n"})
+    runs = f"/projects/{host.name}/runs"
+    for source in (str(tmp_path), "nope"):
+        assert client.post(runs, status=404, **{"from": source})["error"]["kind"] == "unknown_ref"
+    client.post(runs, status=201, name="fix", **{"from": "main"})
+    with tarfile.open(fileobj=io.BytesIO(client.curl(f"{runs}/fix/base"))) as base:
+        assert base.extractfile("a.txt").read() == b"one\n"
+    box = write(tmp_path / "box", {"a.txt": "two\n"})
+    archive = subprocess.run(["tar", "-c", "-C", box, "."], capture_output=True, check=True).stdout
+    assert client.upload(f"{runs}/fix/result?partial=true", archive)["refs"] == []
+    client.post(f"{runs}/fix/apply", status=400, message="No branch")
+    client.post(f"{runs}/fix/apply", status=409, branch="main")
+    done = client.post(f"{runs}/fix/apply", branch="topic", message="Two")
+    assert git("log", "--format=%H %s", "main..topic", cwd=host).decode() == f"{done['commit']} Two\n"
+    assert client.get(f"{runs}/fix")["branches"] == ["topic"]
+    assert client.get(f"/projects/{host.name}/show")["meta"]["entry"]["kind"] == "branch"
+
+    snap("run", "--git", "--name", "aside", "--", "git", "stash", cwd=host)
+    assert [ref["name"] for ref in client.get(f"{runs}/aside")["refs"]] == ["stash@{0}"]
+    snap("run", "--git", "--name", "own", "--", "git", "commit", "-am", "Own", cwd=host)
+    client.post(f"{runs}/own/apply", status=404, branch="topic", ref="nope")
+    client.post(f"{runs}/own/apply", status=409, branch="topic", ref="main")
+    client.post(f"{runs}/own/apply", branch="topic", ref="main", force=True)
+    assert git("log", "--format=%s", "main..topic", cwd=host) == b"Own\n"
+    assert client.post(f"/projects/{host.name}/undo")["commit"] == done["commit"]
+    client.post(f"{runs}/fix/undo")
+    assert (git("branch", "--list", "topic", cwd=host), read(host)["a.txt"]) == (b"", b"mine\n")

@@ -281,3 +281,44 @@ def test_a_conflict_that_can_be_accepted_offers_to_go_ahead(project, host, revie
     press(page, "Go ahead")
     expect(page.locator("#toast")).to_contain_text("Wrote 1 file")
     assert not (host / "launch.json").exists()
+
+
+def test_a_delivery_and_work_that_is_only_in_git_are_shown_as_such(host, project, review):
+    commit_all(write(host, {"a": "one\n"}))
+    staged(project, {"a": "two\n"}).apply(branch="topic")
+    snap("run", "--git", "--name", "aside", "--", "sh", "-c", "echo 3 > a; git stash -m '<b>'", cwd=host)
+    page = review()
+    expect(page.locator(".refs")).to_have_text("stash@{0}: On main: <b>")
+    expect(page.locator(".empty")).to_contain_text("remaining work is in Git")
+    expect(page.locator("#timeline")).to_be_empty()
+    project.run("aside").apply(branch="stashed", ref="stash")
+    expect(page.locator(".title")).to_contain_text("Delivered to the Git branch stashed")
+    expect(page.locator(".empty")).not_to_contain_text("applied")
+
+    page.get_by_role("link", name="fix").click()
+    expect(page.locator("h1", has_text="fix").locator(".badge")).to_have_text("delivered")
+    press(page, "Undo last apply")
+    expect(page.locator("dialog")).to_contain_text("deletes the Git branch topic")
+    press(page, "Undo")
+    expect(page.locator("h1 .badge")).to_have_text("staged")
+    assert git("branch", "--list", "topic", cwd=host) == b""
+
+
+def test_a_moved_submodule_is_skipped_and_discarded_edits_are_asked_about(host, project, review, tmp_path):
+    library = commit_all(write(tmp_path / "library", {"code": "1\n"}))
+    commit_all(write(host, {"a": "one\n"}))
+    git("-c", "protocol.file.allow=always", "submodule", "--quiet", "add", library, "lib", cwd=host)
+    write(commit_all(host), {"a": "mine\n"})
+    move = "cd lib && echo 2 > code && git -c user.name=T -c user.email=t@example.com commit -qam Two"
+    snap("run", "--git", "--name", "fix", "--", "sh", "-c", f"git restore a && {move}", cwd=host)
+    inside = next(change.id for change in project.run("fix").diff() if change.path == "lib/code")
+    assert not project.run("fix").apply(hunks=[inside], dry_run=True).complete
+    page = review()
+    expect(page.locator(".file", has_text="lib/code")).to_contain_text("will not be applied: a submodule")
+    press(page, "Tick all")
+    press(page, "Apply 1 file")
+    expect(page.locator("dialog")).to_contain_text("put back the committed version")
+    assert (host / "a").read_text() == "mine\n"
+    press(page, "Go ahead")
+    expect(page.locator("#toast")).to_contain_text("Wrote 1 file")
+    assert ((host / "a").read_text(), (host / "lib/code").read_text()) == ("one\n", "1\n")

@@ -5,13 +5,13 @@ import signal
 from collections.abc import Callable
 from functools import cache, partial
 
-from snapstore import Applied, ConflictError, InputError, Progress, QueueInfo, TaskBoard
+from snapstore import Applied, ConflictError, InputError, Progress, QueueInfo, SnapstoreError, TaskBoard
 from snapstore_cli import exits
 from snapstore_cli.context import Context
 from snapstore_cli.declarations import choice, command, group, option, positional, switch
 from snapstore_cli.output import documents, notices, text
 from snapstore_cli.runs import sandbox_options, task_view, workspace_options
-from snapstore_cli.writing import review, writes
+from snapstore_cli.writing import branches, review, writes
 
 _SUBJECTS = {"add": "FILE", "retry": "ID", "log": "ID"}
 
@@ -61,6 +61,9 @@ def _status(context: Context, board: TaskBoard, **more: object) -> None:
             words += ["--project-id", failed.project_id or failed.project]
         id = shlex.join(words)
         console.advise(f"`snap tasks log {id}` shows its output; `snap tasks retry {id}` queues it")
+    for project in (each for each in report.projects if is_asked_for and each.branch):
+        label = task_view.project_label(project.project_id, project.project)
+        console.notice(f"The work of {label} is on the branch {text.safe(project.branch or '')}")
     for project in (each for each in report.projects if each.pending or each.held_back):
         is_here = project.folder == context.project.folder
         place = "" if is_here else f"-C {shlex.quote(str(project.folder))} "
@@ -72,6 +75,8 @@ def _status(context: Context, board: TaskBoard, **more: object) -> None:
 
 def _run(context: Context, board: TaskBoard) -> int:
     args, console = context.args, context.console
+    if args.branch is None and (args.message is not None or args.force):
+        raise context.usage_error("--message and --force need --branch")
     if args.subject is not None:
         notices.tell_notices(console, board.enqueue(args.subject, update=True))
     options = sandbox_options.options(context, context.project)
@@ -90,40 +95,62 @@ def _run(context: Context, board: TaskBoard) -> int:
         if progress.phase == "waiting":
             tell_once("Waiting for another snap command")
 
+    deliveries: list[tuple[QueueInfo, Applied | SnapstoreError]] = []
     with task_view.following(console, board.status()) as on_change:
         report = board.run(
             jobs=args.jobs,
             sandbox=options,
             timeout=None if args.timeout is None else args.timeout.total_seconds(),
             merge=args.merge,
+            source=args.source,
+            branch=args.branch,
+            message=args.message,
+            force=args.force,
+            accept=args.accept,
             on_change=on_change,
+            on_delivery=lambda staged, outcome: deliveries.append((staged, outcome)),
             progress=tell_of_waiting,
         )
     code = exits.DONE if all(project.complete for project in report.projects) else exits.INCOMPLETE
     applies: list[documents.Document] = []
-    for staged in report.projects if args.yes else ():
-        code = max(code, _apply(context, staged, applies))
+    for staged in report.projects if args.yes or args.branch is not None else ():
+        if not staged.complete:
+            label = task_view.project_label(staged.project_id, staged.project)
+            what = f"nothing was applied to {label}" if args.branch is None else f"{label} was not delivered"
+            console.warn(f"{what}, since not all of its tasks completed", kind="not_applied")
+        elif args.branch is None and (applied := _apply(context, staged)) is not None:
+            code = max(code, _report(context, staged, applied, applies))
+    for staged, outcome in deliveries:
+        code = max(code, _report(context, staged, outcome, applies))
     _status(context, board, applies=applies)
     return code
 
 
-def _apply(context: Context, staged: QueueInfo, applies: list[documents.Document]) -> int:
-    console, label = context.console, task_view.project_label(staged.project_id, staged.project)
-    if not staged.complete:
-        message = f"nothing was applied to {label}, since not all of its tasks completed"
-        console.warn(message, kind="not_applied")
-    if not (staged.complete and (staged.pending or staged.held_back)):
-        return exits.DONE
+def _apply(context: Context, staged: QueueInfo) -> Applied | ConflictError | None:
     is_current = staged.project == context.project.name
     project = context.project if is_current else context.store.project(staged.folder)
+    # Work that is on a branch no longer counts as staged, but the folder may still lack it.
+    if not (staged.pending or staged.held_back or (staged.branch and any(project.run(staged.run).diff()))):
+        return None
     try:
-        outcome = project.run(staged.run).apply(merge=context.args.merge, accept=context.args.accept)
-        code = review.report(console, outcome, f"{label}: applied", as_json=False)
+        return project.run(staged.run).apply(merge=context.args.merge, accept=context.args.accept)
     except ConflictError as error:
-        assert isinstance(error.outcome, Applied)
-        outcome, code = error.outcome, notices.report_error(console, error, as_json=False)
-    applies.append(documents.merged({"project": staged.project}, outcome))
-    return code
+        return error
+
+
+def _report(
+    context: Context, staged: QueueInfo, outcome: Applied | SnapstoreError, applies: list[documents.Document]
+) -> int:
+    console, label = context.console, task_view.project_label(staged.project_id, staged.project)
+    if context.args.branch is not None:
+        console.notice(f"{label}:")
+    if isinstance(outcome, Applied):
+        code = review.report(console, outcome, f"{label}: applied", as_json=False)
+        applies.append(documents.merged({"project": staged.project}, outcome))
+        return code
+    planned = outcome.outcome if isinstance(outcome, ConflictError) else None
+    applies.append(documents.merged({"project": staged.project}, planned or documents.error(outcome)))
+    return notices.report_error(console, outcome, as_json=False)
 
 
 _ACTIONS: dict[str, Callable[[Context, TaskBoard], int | None]] = {
@@ -148,8 +175,10 @@ _ACTIONS: dict[str, Callable[[Context, TaskBoard], int | None]] = {
         switch("--merge", "merge with your own edits where they do not overlap"),
         writes.ACCEPT,
         option("--timeout T", "the time limit for tasks that set none"),
+        option("--from REV", "start from this Git revision instead of the project's folder", dest="source"),
         workspace_options.ISOLATION,
     ),
+    branches.options(),
     workspace_options.workspace(with_tracked=True),
     sandbox_options.SANDBOX,
 )

@@ -249,7 +249,7 @@ def _list_runs(call: Call) -> Page[RunInfo]:
 
 def _start_run(call: Call) -> schemas.StartedRun:
     options = call.options
-    if options["source"] is not None:
+    if options["source"] is not None and not call.project.is_revision(options["source"]):
         options["source"] = call.stored(options["source"])
     run = call.project.copy_in(**options, workspace=False)
     assert run.copied_in is not None

@@ -123,7 +123,9 @@ class Forget(Request):
 
 class NewRun(Request):
     name: str | None = None
-    source: Ref | None = field(name="from", default=None)
+    source: Annotated[Ref, Meta(title="A tree, or else a Git revision")] | None = field(
+        name="from", default=None
+    )
     labels: dict[str, str] = {}
     exclude: list[str] = []
     include: list[str] = []
@@ -170,6 +172,12 @@ class Apply(Write):
     expect: Annotated[str, Meta(description="Refuse any result but this one")] | None = None
     allow_protected: bool = False
     allow_links: bool = False
+    branch: Annotated[str, Meta(description="Deliver to this Git branch, and not to the folder")] | None = (
+        None
+    )
+    ref: Annotated[str, Meta(description="With branch: another of the run's refs")] | None = None
+    message: Annotated[str, Meta(description="With branch: for what was left uncommitted")] | None = None
+    force: Annotated[bool, Meta(description="With branch: replace one that has other commits")] = False
 
 
 class Release(Request):

@@ -577,6 +577,11 @@ class Project(TreeAccess):
         ref = operations.run_info.find(session, self._project, continue_run)
         return self._run(ref, operations.follow_up.continue_run(session, ref, options, monitor))
 
+    def is_revision(self, word: str) -> bool:
+        """Whether `copy_in` takes that `source` for a Git revision, and not for a stored tree or a path."""
+        with self._session.working():
+            return operations.run_base.is_revision(self._session, self._project, word)
+
     def check_branch(self, name: str) -> None:
         """Raises if no run could be delivered to the Git branch `name`. Call it before a long run."""
         with os_errors():

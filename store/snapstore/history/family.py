@@ -59,6 +59,8 @@ class Result(Struct, frozen=True, omit_defaults=True):
     """One for each private repository that the run has had."""
     marked: list[bytes] = []
     """For a rebase: the files into which it wrote conflict markers."""
+    task: tuple[str, int] | None = None
+    """For the origin `task`: the id of the task that was merged, and the number of its run."""
     staged: tuple[int, int] | None = None
     """What `Base.count_staged` gave when it was new. Until the next write, that spares `ps` a comparison."""
 
@@ -71,6 +73,7 @@ class Result(Struct, frozen=True, omit_defaults=True):
     def followed_by(self, origin: Origin, tree: bytes, **changes: Any) -> "Result":
         """For a new result that no scan has made: all that is known about this one's files still holds."""
         fresh: dict[str, Any] = {"base": None, "index": 0, "entry": 0, "marked": [], "staged": None}
+        fresh["task"] = None
         skipped = [item for item in self.skipped if item.detail and item.reason in IGNORED_REASONS]
         return replace(self, origin=origin, tree=tree, parent=self.number, skipped=skipped, **fresh | changes)
 

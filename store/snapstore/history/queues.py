@@ -1,16 +1,19 @@
 """Each project's queue of tasks."""
 
 import os
+from collections.abc import Iterator
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
 from snapstore.history.projects import ProjectRef, load_project, save_project
+from snapstore.history.run_history import RunHistory
 from snapstore.notices import Notice
 from snapstore.objects import keys
 from snapstore.objects.ids import short_digest
 from snapstore.objects.layout import Layout
 from snapstore.objects.transaction import Transaction
+from snapstore.objects.trees import ReadTree
 
 StoredStatus: TypeAlias = Literal["pending", "in_progress", "completed", "failed"]
 
@@ -103,6 +106,25 @@ def note_discarded(transaction: Transaction, project: ProjectRef, run_number: in
             save_task(transaction, project, task)
             queue.version += 1
             save_queue(transaction, project, queue)
+
+
+def needed_runs(
+    transaction: Transaction, project: ProjectRef, every: list[RunHistory], read: ReadTree
+) -> Iterator[str]:
+    """The runs that must not be forgotten for the sake of tasks, even if they have nothing staged."""
+    queue, by_number = find_queue(transaction, project), {run.record.number: run for run in every}
+    for whole in (run for run in every if run.record.kind == "integration" and not run.record.discarded):
+        # Later tasks start from it, with its revision and the work that only a branch has.
+        is_next = queue and queue.run and queue.run_number == whole.record.number and not whole.applies
+        if is_next and any(
+            whole.deliveries or task.status != "completed" for task in all_tasks(transaction, project)
+        ):
+            yield whole.name
+        if any(whole.staged(read)):
+            merged = (by_number.get(result.task[1]) for result in whole.results if result.task)
+            for run in (run for run in merged if run and not (run.record.discarded or run.is_on_a_branch)):
+                if any(work.messages for work in run.latest.git):
+                    yield run.name
 
 
 def log_path(layout: Layout, project: ProjectRef, task_id: str) -> str:

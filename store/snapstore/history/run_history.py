@@ -73,11 +73,15 @@ class RunHistory:
         return [write for write in self.family.standing if write.result in own]
 
     @property
+    def deliveries(self) -> list[Write]:
+        """Its own to Git branches that have not been undone, newest first."""
+        own = {result.number for result in self.results}
+        return [write for write in self.family.deliveries if write.result in own]
+
+    @property
     def last_write(self) -> Write | None:
         """Its newest apply or delivery to a branch that has not been undone."""
-        own = {result.number for result in self.results}
-        standing = (*self.applies[:1], *(write for write in self.family.deliveries if write.result in own))
-        return max(standing, key=lambda write: write.number, default=None)
+        return max((*self.applies, *self.deliveries), key=lambda write: write.number, default=None)
 
     @property
     def is_on_a_branch(self) -> bool:
@@ -92,18 +96,17 @@ class RunHistory:
     @property
     def undelivered_refs(self) -> list[tuple[GitWork, bytes]]:
         """Those with commits that neither a branch of the user's nor an apply of the files has taken."""
-        if self.record.closed:
+        if self.record.discarded:
             return []
+        # A task's files have gone into the run that gathers them.
+        has_given_files = self.family.standing or self.record.closed
         sources = {move.source for write in self.family.deliveries for move in write.branches}
         return [
             (work, name)
             for work in self.latest.git
             for name, ref in work.refs.items()
             if ref.commit not in sources
-            and (
-                ref.is_aside
-                or (work.messages and name == (work.branch or b"HEAD") and not self.family.standing)
-            )
+            and (ref.is_aside or (work.messages and name == (work.branch or b"HEAD") and not has_given_files))
         ]
 
     @property

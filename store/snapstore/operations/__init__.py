@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         git_work,
         inventory,
         policies,
+        run_base,
         run_info,
         workflow,
     )

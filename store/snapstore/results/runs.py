@@ -168,6 +168,8 @@ class RunInfo(Struct, frozen=True):
     can_undo: bool = False
     """Whether it has an apply, or a delivery to a branch, that has not been undone."""
     refs: tuple[Ref, ...] = ()
+    branches: tuple[str, ...] = ()
+    """The Git branches that it has been delivered to, the latest first."""
 
 
 class Finished(Struct, frozen=True):

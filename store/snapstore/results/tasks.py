@@ -59,6 +59,8 @@ class QueueInfo(Struct, frozen=True):
     """Whether every task has completed."""
     held_back: int = 0
     """How many more changes an apply skips without further options: links and protected paths."""
+    branch: str | None = None
+    """The Git branch that has all of that run's work, if it has been delivered to one."""
 
 
 class TaskReport(Struct, frozen=True):

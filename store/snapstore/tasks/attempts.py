@@ -68,13 +68,22 @@ def run_of(session: Session, project: ProjectRef, task: TaskRecord) -> RunRef | 
 
 
 def abandon(session: Session, project: ProjectRef, task: TaskRecord) -> TaskRecord:
-    """Ends an attempt whose command did not finish. What it wrote stays readable in its discarded run."""
+    """Ends an attempt whose command did not finish. What it wrote stays readable in its run."""
     if ref := run_of(session, project, task):
         run = Run(session, ref)
         with suppress(SnapstoreError):
             run.stop(release=False, allow_empty=True)
-        run.discard()
+        close(run)
     return save(session, project, as_new(task))
+
+
+def close(run: Run) -> None:
+    """Discards the run of an earlier attempt, unless it has commits. Only the user discards those."""
+    info = run.info()
+    if not any(ref.pending for ref in info.refs):
+        run.discard()
+    elif info.has_sandbox:
+        run.release(force=True)
 
 
 @dataclass

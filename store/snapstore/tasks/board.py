@@ -2,11 +2,13 @@
 
 import fcntl
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import ExitStack, suppress
+from functools import partial
 from threading import Event
 from typing import Any
 
+from snapstore import operations
 from snapstore.api.project import Project
 from snapstore.api.run import Run
 from snapstore.errors import InputError, SnapstoreError, limit_passed, os_errors, with_prefix
@@ -17,13 +19,15 @@ from snapstore.notices import Notice
 from snapstore.objects.locks import open_lock, try_lock
 from snapstore.objects.transaction import Transaction
 from snapstore.operations.runs import policies
+from snapstore.operations.writes.write_plans import BranchOptions, WriteOptions, branch_options
 from snapstore.remedies import use
 from snapstore.results.policy import PolicyReport
-from snapstore.results.tasks import TaskInfo, TaskReport
+from snapstore.results.tasks import QueueInfo, TaskInfo, TaskReport
+from snapstore.results.writes import Applied, ConflictError
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.session import StrPath, canonical, checked_jobs
-from snapstore.tasks import attempts, ordering, status, task_files
+from snapstore.tasks import attempts, integration, ordering, status, task_files
 from snapstore.tasks.scheduler import Scheduler
 from snapstore.work import ProgressCallback, Work
 
@@ -142,7 +146,13 @@ class TaskBoard:
         sandbox: SandboxOptions | None = None,
         timeout: float | None = None,
         merge: bool = False,
+        source: str | None = None,
+        branch: str | None = None,
+        message: str | None = None,
+        force: bool = False,
+        accept: Collection[str] = (),
         on_change: Callable[[TaskInfo], object] | None = None,
+        on_delivery: Callable[[QueueInfo, Applied | SnapstoreError], object] | None = None,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> TaskReport:
@@ -151,7 +161,14 @@ class TaskBoard:
         It first waits for any other process that is running these projects' tasks. `sandbox` and `timeout`
         are defaults for tasks that set none. With `merge`, the user's edits since the last call are merged
         line by line with the tasks' staged work.
+
+        With `source`, the tasks start clean at that Git revision, and those of later calls do too. With
+        `branch`, each project whose tasks have all completed is delivered as `Run.apply` describes.
+        `on_delivery` gets each outcome or refusal; without it, the first refusal is raised at the end.
+        `accept` names the reasons of conflicts despite which a task is merged, or a branch is made.
         """
+        target = branch_options(branch, None, message, force)
+        accept = WriteOptions(kind="apply", accept=accept).accept
 
         def tell(project: ProjectRef, task: TaskRecord) -> None:
             if on_change is not None:
@@ -161,11 +178,52 @@ class TaskBoard:
             chosen = self._projects(transaction)
         jobs, sandbox, work = checked_jobs(jobs), policies.checked(sandbox), Work(1, progress, cancel)
         with os_errors():
-            Scheduler(jobs, sandbox, timeout, merge, tell, work).run(self._session, chosen)
+            Scheduler(jobs, sandbox, timeout, merge, tell, work, source, target, accept).run(
+                self._session, chosen
+            )
+        report, refusals = self.status(), []
+        if target is None:
+            return report
+        by_name = {project.name: project for project in chosen}
+        for queue in (each for each in report.projects if each.complete and each.project in by_name):
+            outcome: Applied | SnapstoreError
+            try:
+                outcome = self._deliver(by_name[queue.project], queue, target, accept, work)
+            except (ConflictError, InputError) as error:
+                refusals.append(outcome := error)
+            if on_delivery is not None:
+                on_delivery(queue, outcome)
+        if refusals and on_delivery is None:
+            raise refusals[0]
         return self.status()
 
+    def _deliver(
+        self, project: ProjectRef, queue: QueueInfo, to: BranchOptions, accept: Collection[str], work: Work
+    ) -> Applied:
+        with self._session.objects.database.reading() as transaction:
+            whole = integration.require_run(transaction, project)
+        apply = partial(
+            Run(self._session, whole.ref).apply,
+            branch=to.name,
+            message=to.message,
+            force=to.force,
+            accept=accept,
+            progress=work.progress,
+            cancel=work.cancel,
+        )
+        # A second record of the same delivery would give `undo` nothing to reverse.
+        if queue.branch == to.name:
+            planned = apply(dry_run=True)
+            tip = operations.git_revisions.commit_named(project.folder, f"refs/heads/{to.name}")
+            if tip and tip.decode() == planned.commit:
+                return planned
+        return apply()
+
     def retry(self, task_id: str, *, project_id: str | None = None) -> TaskInfo:
-        """Makes a failed task pending again, which unblocks its dependents. Discards its earlier run."""
+        """Makes a failed task pending again, which unblocks its dependents.
+
+        Its earlier run is discarded, unless that has commits which have not been delivered.
+        """
         session, found = self._session, self.status().find(task_id, project_id=project_id)
         with session.working(), session.objects.database.writing() as transaction:
             project = next(item for item in self._projects(transaction) if item.name == found.project)
@@ -180,11 +238,14 @@ class TaskBoard:
         with suppress(InputError):
             ref = attempts.run_of(session, project, task)
             if ref and not (run := Run(session, ref)).info().has_sandbox and run.state == "staged":
-                run.discard()
+                attempts.close(run)
         return status.describe(session.objects.layout, project, attempts.as_new(task))
 
     def clear(self) -> int:
-        """Forgets every task and its log, and returns how many. Their runs and the staged work stay."""
+        """Forgets every task and its log, and returns how many. Their runs and the staged work stay.
+
+        If nothing is staged, later tasks no longer go on from an earlier revision or branch.
+        """
         session, layout, logs = self._session, self._session.objects.layout, []
         with session.working(), ExitStack() as locks, session.objects.database.writing() as transaction:
             for project in self._projects(transaction):
@@ -192,6 +253,7 @@ class TaskBoard:
                 if not try_lock(lock, fcntl.LOCK_EX):
                     message = f"the tasks of {project.name} are running"
                     raise InputError("running", message, "wait until they end, or stop them first")
+                integration.let_go(session, transaction, project)
                 for task in queues.all_tasks(transaction, project):
                     queues.delete_task(transaction, project, task.task_id)
                     logs.append(queues.log_path(layout, project, task.task_id))

@@ -4,7 +4,7 @@ import fcntl
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -12,12 +12,13 @@ from functools import cache, partial
 from msgspec.structs import replace
 
 from snapstore import pause
-from snapstore.errors import InputError, SnapstoreError, with_prefix
+from snapstore.errors import InputError, MachineError, SnapstoreError, with_prefix
 from snapstore.history import queues
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
 from snapstore.objects.locks import holding, open_lock
 from snapstore.operations.runs import policies
+from snapstore.operations.writes.write_plans import BranchOptions
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.session import Session
@@ -67,6 +68,9 @@ class Scheduler:
     merge: bool
     on_change: Callable[[ProjectRef, TaskRecord], object]
     work: Work
+    source: str | None
+    branch: BranchOptions | None
+    accept: Collection[str]
 
     def run(self, session: Session, projects: list[ProjectRef]) -> None:
         # Every scheduler takes its locks in the same order, so that no two wait for each other.
@@ -81,6 +85,7 @@ class Scheduler:
                 locks.enter_context(holding(lock, fcntl.LOCK_EX, self.work, announce))
                 item.refresh()
                 self._check_policies(item)
+            self._check_git()
             for item in self._queues:
                 self._prepare(item)
             try:
@@ -95,6 +100,19 @@ class Scheduler:
             except SnapstoreError as error:
                 raise with_prefix(f"task {task.task_id}", error) from None
 
+    def _check_git(self) -> None:
+        if self.source is None and self.branch is None:
+            return
+        from snapstore.tasks import git_checks
+
+        starts = {
+            item.project: integration.starting_point(item.session, item.project, self.source)
+            for item in self._queues
+            if item.tasks
+        }
+        if self.branch is not None:
+            git_checks.check_branch(self.branch, starts)
+
     def _prepare(self, item: _Queue) -> None:
         """Requeues the attempts that a dead scheduler left unfinished, and rebases the staged work."""
         session, project, tasks = item.session, item.project, item.tasks.values()
@@ -105,9 +123,9 @@ class Scheduler:
             run = integration.find_run(transaction, project)
         if (run and any(run.staged(session.objects.read_tree))) or any(task.is_unfinished for task in tasks):
             with session.working(self.work.progress, self.work.cancel) as work:
-                tracked = self._wants_tracked(item)
-                integration.rebase(session, project, work, merge=self.merge, tracked=tracked)
-            item.is_rebased = True
+                tracked, source = self._wants_tracked(item), self.source if item.tasks else None
+                integration.rebase(session, project, work, merge=self.merge, tracked=tracked, source=source)
+            item.is_rebased = bool(item.tasks)
 
     def _wants_tracked(self, item: _Queue) -> bool:
         """A project's tasks share one tree, so one that asks for the tracked files gets them for all."""
@@ -179,8 +197,10 @@ class Scheduler:
         if task.status == "in_progress":
             try:
                 with item.session.working() as work:
-                    task = integration.complete(item.session, item.project, task, work)
-            except InputError as error:
+                    task = integration.complete(item.session, item.project, task, self.accept, work)
+            except (InputError, MachineError) as error:
+                if isinstance(error, MachineError) and error.kind != "git_failed":
+                    raise
                 task = replace(task, status="failed", reason=error.kind, detail=error.message)
         if task.status == "failed":
             attempts.save(item.session, item.project, task := replace(task, ended_ns=time.time_ns()))

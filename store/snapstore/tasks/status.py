@@ -63,5 +63,11 @@ def describe_all(objects: ObjectStore, transaction: Transaction, projects: list[
         run, folder = integration.find_run(transaction, project), Path(os.fsdecode(project.folder))
         complete = all(task.status == "completed" for task in own)
         name, pending, held_back = (run.name, *run.staged(objects.read_tree)) if run else (None, 0, 0)
-        by_project.append(QueueInfo(project_id, project.name, folder, name, pending, complete, held_back))
+        delivered = (
+            (write for write in run.deliveries if write.completes) if run and run.is_on_a_branch else ()
+        )
+        branch = next((os.fsdecode(write.branches[-1].name) for write in delivered), None)
+        by_project.append(
+            QueueInfo(project_id, project.name, folder, name, pending, complete, held_back, branch)
+        )
     return TaskReport(tuple(tasks), tuple(goals), tuple(by_project))

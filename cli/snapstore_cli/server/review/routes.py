@@ -19,6 +19,7 @@ from snapstore_cli.writing import review
 
 _FIRST_CHANGES = 300
 _MOST_RUNS = _MOST_ENTRIES = 200
+_MOST_REFS = 20
 _REVIEW = "/projects/{project}/review"
 
 
@@ -83,6 +84,15 @@ def _run(run: RunInfo) -> Document:
         "label": text.safe(run.name),
         "command": text.safe(" ".join(run.command)),
         "commits": list(map(text.safe, run.commits)),
+        "branches": list(map(text.safe, run.branches)),
+        "refs": [
+            {
+                "name": text.safe(f"{ref.name} (in {ref.repository})" if ref.repository else ref.name),
+                "subject": text.safe(ref.subject),
+            }
+            for ref in run.refs
+            if ref.pending
+        ][:_MOST_REFS],
         "version": run.result and f"{run.base}..{run.result}",
     }
 
@@ -132,9 +142,14 @@ def _plan(call: Call) -> Document:
         for item in clashes
         if item.moved_to or item.reason in ("edited_both", "added_both")
     }
+    skipped = review.marks(planned.skipped)
+    # The page lists files, and a submodule is skipped as a whole.
+    for folder in (item.path for item in planned.skipped if item.reason == "submodule"):
+        inside = (change.path for change in _diff(call) if change.path.startswith(f"{folder}/"))
+        skipped |= dict.fromkeys(inside, skipped[folder])
     marks = [
         *((item.path, "merged", "will be merged with your edits") for item in planned.merged),
-        *((item.path, "skipped", review.marks([item])[item.path]) for item in planned.skipped),
+        *((path, "skipped", words) for path, words in skipped.items()),
         *(
             (item.path, "risk", notices.conflict_explanation(item))
             for item in set(planned.conflicts).difference(clashes)

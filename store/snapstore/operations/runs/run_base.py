@@ -86,7 +86,7 @@ def find(
         if options.upload and source is None:
             return _scanned(session, project.folder, rules, work, ingest)
         if isinstance(source, str) and is_revision(session, project, source):
-            return _at_revision(session, project, source, rules, work, ingest)
+            return at_revision(session, project, source, rules, work, ingest)
     if isinstance(source, Result):
         notes = session.load_notes(source.rules) or TreeNotes()
         view = sources.stored_view(session, session.objects.root(source.tree))
@@ -145,7 +145,7 @@ def is_revision(session: Session, project: ProjectRef, word: str) -> bool:
     return True
 
 
-def _at_revision(
+def at_revision(
     session: Session, project: ProjectRef, word: str, options: RuleOptions, work: Work, ingest: Ingest | None
 ) -> Start:
     """What the project's `.snapignore` files hide now stays hidden, whatever the revision has."""

@@ -66,6 +66,7 @@ def describe(session: Session, history: RunHistory) -> RunInfo:
         kind=run.kind,
         can_undo=history.last_write is not None,
         refs=refs_of(history),
+        branches=tuple(dict.fromkeys(os.fsdecode(write.branches[-1].name) for write in history.deliveries)),
     )
 
 

@@ -21,6 +21,7 @@ from snapstore.history import (
 from snapstore.history.log import LogRecord
 from snapstore.history.naming import looks_like_id
 from snapstore.history.projects import ProjectRef
+from snapstore.history.queues import needed_runs
 from snapstore.history.retention import Criteria, History
 from snapstore.history.run_history import RunHistory
 from snapstore.objects import record_upkeep, reserve
@@ -90,6 +91,7 @@ def _load_history(objects: ObjectStore, transaction: Transaction, project: Proje
     by_name = {run.name: run.record for run in histories}
     pinned = {journal.write.run or "" for journal in journals.of_project(transaction, project)} - {""}
     pinned |= {run.name for run in histories if run.is_active(objects.read_tree)}
+    pinned.update(needed_runs(transaction, project, histories, objects.read_tree))
     undoable = list(writes.standing(writes.newest_first(transaction, project)))
     return History(list(log.newest_first(transaction, project)), by_name, pinned, undoable)
 

@@ -7,7 +7,7 @@ from snapstore.compare import selection, waypoints
 from snapstore.compare.edits import Edit, all_edits, is_folder, screened, with_new_folders
 from snapstore.compare.plan import Plan
 from snapstore.compare.renames import move_finder
-from snapstore.compare.skipped import SkippedPath
+from snapstore.compare.skipped import SkippedPath, SkipReason
 from snapstore.compare.tree_target import TreeTarget
 from snapstore.compare.waypoints import content_of
 from snapstore.errors import InputError
@@ -126,7 +126,12 @@ def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, bas
         diff = Diff(*change.views, change.only)
         states = hunk_selection.chosen_states(session, diff, result.tree, options.hunks, write.work)
         chosen = selection.chosen_edits(offered, states)
-        skipped = [item for item in skipped if item.path in states]
+        named = {*states, *(folder for path in states for folder in paths.parents(path))}
+        skipped = [
+            item
+            for item in skipped
+            if item.path in (named if item.reason is SkipReason.SUBMODULE else states)
+        ]
     partial = {edit.path for edit in set(chosen) - set(offered)}
 
     taken_back, via = run.base(read, result).inherited(change.only)

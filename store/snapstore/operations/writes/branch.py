@@ -216,8 +216,7 @@ class _Delivery:
         old = branches.tip(source, self._name)
         earlier = (move for write in self._run.family.deliveries for move in write.branches)
         last = next((m for m in earlier if (m.folder, m.name, m.new) == (folder, self._name, old)), None)
-        what = "Uncommitted changes" if view.work.messages else "Changes"
-        commit = planned.commit(last, self._asked.message or f"{what} of run {self._run.name}")
+        commit = planned.commit(last, self._asked.message or self._usual_message(view.work, last))
         # A submodule that only moves to a commit which is there already needs no branch.
         if (
             not folder
@@ -226,6 +225,18 @@ class _Delivery:
         ):
             self._planned.append(_Planned(view, BranchMove(folder, self._name, old, commit, delivered, head)))
         return commit
+
+    def _usual_message(self, work: GitWork, last: BranchMove | None) -> str:
+        """It lists the tasks, if any, that have been merged since the delivery `last`."""
+        family = self._run.family
+        since = min((write.result for write in family.deliveries if last in write.branches), default=0)
+        newer = (each for each in family.lineage(self._result) if each.number > since)
+        tasks = [f"- {each.task[0]}" for each in newer if each.task][::-1]
+        subject = f"{'Uncommitted changes' if work.messages else 'Changes'} of run {self._run.name}"
+        if tasks and self._run.record.kind == "integration":
+            subject = f"Task {tasks[0][2:]}" if len(tasks) == 1 else f"Work of {len(tasks):,} tasks"
+            return "\n".join([subject, "", *tasks]) if tasks[1:] else subject
+        return subject
 
     def _plan_nested(self, outer: BranchCommit, folder: bytes, *, takes_files: bool) -> None:
         path, scratch = outer.view.source.from_top(folder), outer.view.scratch
@@ -260,7 +271,9 @@ class _Delivery:
             for p in in_project(planned.in_other_repositories)
         )
         if named := in_project(planned.committed_edits):
-            message = f"the run has committed your uncommitted changes to {paths.listed(named, _MOST_NAMED)}"
+            message = (
+                f"the run has committed {planned.view.uncommitted} to {paths.listed(named, _MOST_NAMED)}"
+            )
             self._notices.append(notice("committed_yours", f"{message}, so the branch has them", *named))
         if named := in_project(cleaned):
             message = f"your filter has been applied to {paths.listed(named, _MOST_NAMED)}"

@@ -13,8 +13,6 @@ from snapstore.objects import paths
 from snapstore.operations.writes.hazards import Hazard
 from snapstore.operations.writes.run_in_git import RunInGit
 
-_MIXED = "the run's changes cannot be separated from your uncommitted ones"
-
 
 class BranchCommit(Struct):
     """Its paths start at the top of the work tree, except those of the hazards."""
@@ -82,7 +80,7 @@ class BranchCommit(Struct):
             if own != CONFLICT:
                 files[path] = own
             elif not (is_committed and users[origin] != CONFLICT):
-                self._add_hazard(Hazard("includes_uncommitted", path, _MIXED))
+                self._note_mixed(path)
         self.entries |= {path: entry for path, entry in files.items() if entry != in_head[path]}
         for path in self._with_markers(at_start):
             self._add_hazard(Hazard("conflict_markers", path, "the run left conflict markers in it"))
@@ -129,7 +127,7 @@ class BranchCommit(Struct):
         if recorded is not None and recorded.mode == SUBMODULE_MODE and recorded.id != commit:
             self.entries[submodule] = GitEntry(SUBMODULE_MODE, commit) if commit else None
             if commit and recorded == at_start and recorded.id != began_at:
-                self._add_hazard(Hazard("includes_uncommitted", submodule, _MIXED))
+                self._note_mixed(submodule)
 
     def commit(self, earlier: BranchMove | None, message: str) -> bytes:
         """`earlier` is the delivery that the branch is at. The new commit goes on from it where it can."""
@@ -144,6 +142,10 @@ class BranchCommit(Struct):
         tree = scratch.tree(self.head, self.entries)
         is_same = parents == [earlier and earlier.new] and scratch.tree(parents[0], {}) == tree
         return parents[0] if is_same else scratch.commit(tree, parents, message)
+
+    def _note_mixed(self, path: bytes) -> None:
+        detail = f"the run's changes cannot be separated from {self.view.uncommitted}"
+        self._add_hazard(Hazard("includes_uncommitted", path, detail))
 
     def _add_hazard(self, hazard: Hazard) -> None:
         if hazard.reason not in self.accept:

@@ -85,7 +85,7 @@ def _discarded(
         elif theirs[path] == committed[path] or _lacks_a_hunk(
             view, committed[path], users[path], theirs[path]
         ):
-            detail = "the run put back the committed version of what you had changed"
+            detail = f"the run put back the committed version, over {view.uncommitted}"
             yield Hazard("discards_uncommitted", edits[path].path, detail)
 
 

@@ -54,6 +54,10 @@ class RunInGit:
         self.given = TreeTarget(objects.read_tree, objects.root(self._anchor.base or b""))
         """The project, when the run last took it in."""
         self.result = TreeTarget(objects.read_tree, objects.root(result.tree))
+        self.uncommitted = "your uncommitted changes"
+        """What messages call the difference between `given` and the user's commit."""
+        if run.record.kind == "task":
+            self.uncommitted = "your or earlier tasks' uncommitted changes"
 
     def states(self, tree: TreeTarget, wanted: Iterable[bytes]) -> dict[bytes, State | None]:
         inside = ((path, self.source.in_project(path)) for path in wanted)

@@ -2,9 +2,13 @@
 
 import { count, el, when } from "./dom.js";
 
+export const isDelivered = (run) => run.state === "applied" && run.branches.length > 0;
+
+export const shellWord = (word) => (/^[\w.-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+
 export function runFacts(run) {
   return [
-    el(`span.badge.${run.state}`, run.state),
+    el(`span.badge.${run.state}`, isDelivered(run) ? "delivered" : run.state),
     run.exit_code !== null && el(`span.badge.${run.exit_code ? "conflict" : ""}`, `exit ${run.exit_code}`),
     run.commits.length > 0 && el("span.badge", count(run.commits.length, "commit")),
   ];
@@ -25,6 +29,24 @@ export function runHeading(run) {
       "ul.commits",
       run.commits.map((subject) => el("li", subject)),
     ),
+    run.branches.length > 0 &&
+      el(
+        "p.git",
+        `Delivered to the Git ${run.branches.length > 1 ? "branches" : "branch"} ${run.branches.join(", ")}. `,
+        "That does not change the project's files.",
+      ),
+    run.refs.length > 0 && [
+      el(
+        "p.git",
+        "This Git work is stored with the run. ",
+        el("kbd", `snap apply ${shellWord(run.run)} --branch NAME --ref REF`),
+        " delivers it:",
+      ),
+      el(
+        "ul.commits.refs",
+        run.refs.map(({ name, subject }) => el("li", `${name}: ${subject}`)),
+      ),
+    ],
   );
 }
 

@@ -26,7 +26,8 @@ async function draw() {
 
 async function drawView(overview, state) {
   const [named, number] = [place().getAll("run"), place().get("entry")];
-  const latest = overview.runs.find(({ pending, held_back }) => pending || held_back) ?? overview.runs[0];
+  const hasWork = ({ pending, held_back, refs }) => pending || held_back || refs.length;
+  const latest = overview.runs.find(hasWork) ?? overview.runs[0];
   state.shownRuns = named.length || number || !latest ? named : [latest.run];
   state.sidebar = JSON.stringify(overview);
   drawSidebar(overview, state.shownRuns);

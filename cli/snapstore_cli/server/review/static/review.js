@@ -17,7 +17,7 @@ import {
 } from "./dom.js";
 import { FileCard } from "./file_card.js";
 import { fileTree } from "./file_tree.js";
-import { entryHeading, runHeading } from "./headings.js";
+import { entryHeading, isDelivered, runHeading, shellWord } from "./headings.js";
 import { Notes } from "./notes.js";
 import { Selection } from "./selection.js";
 
@@ -61,7 +61,9 @@ export class Review {
       );
     this.take(await get("changes", this.subject));
     this.selection?.follow(() => this.drawBar());
-    const isApplied = this.run?.state === "applied";
+    if (this.changes.length === 0 && this.run?.refs.length)
+      return say("No changed files", "The run's remaining work is in Git, as listed above.");
+    const isApplied = this.run?.state === "applied" && !isDelivered(this.run);
     if (this.changes.length === 0)
       return say(
         "No changes",
@@ -170,8 +172,16 @@ export class Review {
   /** Shows a banner if the run has changed. The diff stays, since the user may still be reading it. */
   notice(overview) {
     const now = this.run && overview.runs.find(({ run }) => run === this.run.run);
-    if (!this.run || this.isStale || (now && now.version === (this.subject.version ?? this.run.version)))
-      return;
+    if (!this.run || this.isStale) return;
+    const hasSameFiles = now && now.version === (this.subject.version ?? this.run.version);
+    if (hasSameFiles) {
+      const inGit = ({ branches, refs, commits }) => JSON.stringify([branches, refs, commits]);
+      if (inGit(now) === inGit(this.run)) return;
+      if (this.changes.length === 0) return this.reload();
+      this.run = now;
+      this.element.firstChild.replaceWith(runHeading(now));
+      return this.drawBar();
+    }
     if (this.changes.length === 0) return this.reload();
     this.isStale = true;
     this.drawBar();
@@ -214,9 +224,12 @@ export class Review {
     const write = accepting();
     const planned = await write(path, { merge: true, dry_run: true });
     if (!(await dialog("Undo the last apply?", written(planned), "Undo"))) return;
+    // A delivery leaves the run's base as it is, so `expect` would not notice one.
+    const again = await write(path, { merge: true, dry_run: true });
+    if (again.branch !== planned.branch || again.commit !== planned.commit) return this.undo();
     await write(path, { merge: true, expect: this.subject.version.split("..")[0] });
     await this.reload();
-    toast("Undone. Those changes are staged again.");
+    toast(planned.branch ? "The delivery has been undone." : "Undone. Those changes are staged again.");
   }
 
   async revert() {
@@ -238,14 +251,13 @@ export class Review {
       () => true,
       () => false,
     );
-    const quoted = (word) => (/^[\w.-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
     const content = [
       el("textarea.prompt", { readOnly: true, value: prompt, ariaLabel: "Prompt" }),
       this.run &&
         el(
           "p",
           "Give it to the agent with ",
-          el("code", `snap run --continue ${quoted(this.run.run)} -- AGENT PROMPT`),
+          el("code", `snap run --continue ${shellWord(this.run.run)} -- AGENT PROMPT`),
         ),
     ];
     if (
@@ -278,7 +290,13 @@ function accepting() {
 
 const escaped = (text) => JSON.stringify(text).slice(1, -1);
 
-function written({ applied, merged }) {
+function written({ applied, merged, branch, commit }) {
+  if (branch) {
+    const effect = commit
+      ? `moves the Git branch ${escaped(branch)} back to ${commit.slice(0, 12)}`
+      : `deletes the Git branch ${escaped(branch)}`;
+    return el("p", `This ${effect}. No file of the project changes.`);
+  }
   const lines = [...applied, ...merged].map(({ status, path }) => el("li", `${status} ${escaped(path)}`));
   if (lines.length === 0) return el("p", "No file of the project changes.");
   return [
