@@ -47,6 +47,10 @@ class BranchCommit(Struct):
             is_withheld = is_withheld and bool(source.is_sparse or rules.ignoring_pattern(inside, False))
             if submodule or path in submodules or is_withheld:
                 del states[path]
+        # After `git rm --cached` and a new ignore rule, the file is still there, but `git add` leaves it out.
+        removed = [path for path, (_, new) in committed.items() if new is None and states.get(path)]
+        for path in view.ignored_by_result(removed):
+            del states[path]
         return view.stored(view.result, states, self.head)
 
     def leave_out_users_edits(self, files: Entries, moved_to: Callable[[bytes], bytes | None]) -> None:

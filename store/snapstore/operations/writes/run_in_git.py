@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from snapstore.compare.edits import State
 from snapstore.compare.tree_target import TreeTarget
 from snapstore.folder.ignore import git_index, repositories
+from snapstore.folder.ignore.rules import GITIGNORE
 from snapstore.git import scratch, three_way
 from snapstore.git.scratch import Entries
 from snapstore.git.source import Repository, read_repository
@@ -64,10 +65,26 @@ class RunInGit:
         return {path: tree.state(own) for path, own in inside if own is not None}
 
     def attributes(self, tree: TreeTarget, of: Collection[bytes]) -> dict[bytes, bytes]:
-        found = self.states(tree, attribute_files(of)).items()
+        return self._contents(tree, attribute_files(of))
+
+    def _contents(self, tree: TreeTarget, wanted: Iterable[bytes]) -> dict[bytes, bytes]:
+        found = self.states(tree, wanted).items()
         return {
             path: self.blobs.read(state.id) for path, state in found if state and state.kind in REGULAR_KINDS
         }
+
+    def ignored_by_result(self, wanted: Collection[bytes]) -> list[bytes]:
+        """Those that the run's own `.gitignore` files match."""
+        if not wanted:
+            return []
+        names = {paths.join(folder, GITIGNORE) for path in wanted for folder in (b"", *paths.parents(path))}
+        with scratch.temporary_folder() as work_tree:
+            scratch.write_files(work_tree, self._contents(self.result, names))
+            # Git would take a colon at the start for a pattern's prefix.
+            listed = b"".join(b"./%s\0" % path for path in wanted)
+            command = ("check-ignore", "--no-index", "-z", "--stdin")
+            found = self.scratch.git(*command, input=listed, work_tree=work_tree, may_find_nothing=True)
+        return [path.removeprefix(b"./") for path in found.split(b"\0")[:-1]]
 
     def stored(self, tree: TreeTarget, states: Mapping[bytes, State | None], commit: bytes) -> Entries:
         return self.forms.of_files(states, commit, self.attributes(tree, states))
