@@ -16,3 +16,11 @@ def test_a_file_that_the_run_untracked_and_ignored_does_not_come_back(repo):
         echo again > b"""
     run(repo, script, "--branch", "x")
     assert says(repo, "ls-tree -r --name-only x").split() == [".gitignore", "a", "b", "d/.gitignore"]
+
+
+def test_edits_of_the_users_that_only_an_earlier_commit_has_are_named(repo):
+    edit(write(repo, {"notes": "mine\n"}), "a", "line 2\n", "mine\n")
+    script = """echo 1 > b; git add -A; git commit -qm All
+        git rm -q --cached notes; git checkout -q HEAD^ -- a; echo 2 > b; git commit -qam Oops"""
+    [told] = run(repo, script, "--branch", "x", "--json").json["notices"]
+    assert (told["kind"], told["paths"]) == ("committed_yours", [{"path": "a"}, {"path": "notes"}])

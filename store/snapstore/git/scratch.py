@@ -188,6 +188,18 @@ class Scratch:
         fields = self.git("diff-tree", "-r", "-z", "--ignore-submodules=none", *sides, "--").split(b"\0")
         return {path: raw_sides(words) for words, path in zip(fields[:-1:2], fields[1::2], strict=True)}
 
+    def written_by(self, commits: bytes) -> Iterator[tuple[bytes, bytes, GitEntry | None]]:
+        """For the output of `rev-list`: each commit, path and entry that differs from a parent's."""
+        listed = (
+            self.git("diff-tree", "--stdin", "-r", "-z", "-m", "--root", input=commits) if commits else b""
+        )
+        fields, commit = iter(listed.split(b"\0")[:-1]), b""
+        for words in fields:
+            if words.startswith(b":"):
+                yield commit, next(fields), raw_sides(words)[1]
+            else:
+                commit = words
+
     def set_index(self, commit: bytes, entries: Entries) -> None:
         self.git("read-tree", commit or "--empty")
         absent = GitEntry(b"0", b"0" * 2 * self._hash().digest_size)

@@ -17,7 +17,6 @@ from snapstore.git.scratch import (
     Entries,
     GitEntry,
     Scratch,
-    raw_sides,
     revisions,
     temporary_folder,
     write_files,
@@ -133,18 +132,11 @@ class StoredForms:
         return rewritten.get(head, head), sorted(affected)
 
     def _working_forms(self, commits: bytes) -> Iterator[tuple[tuple[bytes, GitEntry], GitEntry]]:
-        scratch, added = self._scratch, []
-        fields = iter(
-            scratch.git("diff-tree", "--stdin", "-r", "-z", "-m", "--root", input=commits).split(b"\0")[:-1]
-        )
-        commit = b""
-        for words in fields:
-            if words.startswith(b":"):
-                added.append((commit, next(fields), raw_sides(words)[1]))
-            else:
-                commit = words
-        if not any(paths.split(path)[1] == ATTRIBUTES for _, path, _ in added):
-            added = [(commit, path, entry) for _, path, entry in added]
+        scratch = self._scratch
+        added = list(scratch.written_by(commits))
+        if added and not any(paths.split(path)[1] == ATTRIBUTES for _, path, _ in added):
+            # All commits have the same attributes then, so one look at the last serves for all.
+            added = [(added[-1][0], path, entry) for _, path, entry in added]
         for commit, group in groupby(added, key=lambda item: item[0]):
             files = {(path, entry) for _, path, entry in group if entry and entry.mode in FILE_MODES}
             with self._work_tree(commit, names := {path for path, _ in files}, {}) as work_tree:

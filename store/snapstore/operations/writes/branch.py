@@ -210,6 +210,7 @@ class _Delivery:
             return arrival and source.from_top(arrival)
 
         planned.leave_out_users_edits(files, moved_to)
+        planned.name_edits_in_history()
         for inner in sorted(by_repository(self._nested, self._nested).get(folder, ())):
             self._plan_nested(planned, inner, takes_files=wanted is None)
         self._tell(planned, cleaned)

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from snapstore.folder.ignore.rules import RuleBook
 from snapstore.git import three_way
-from snapstore.git.scratch import SUBMODULE_MODE, Entries, GitEntry
+from snapstore.git.scratch import SUBMODULE_MODE, Entries, GitEntry, revisions
 from snapstore.git.three_way import CONFLICT
 from snapstore.history.git_work import BranchMove
 from snapstore.objects import paths
@@ -88,6 +88,25 @@ class BranchCommit(Struct):
         self.entries |= {path: entry for path, entry in files.items() if entry != in_head[path]}
         for path in self._with_markers(at_start):
             self._add_hazard(Hazard("conflict_markers", path, "the run left conflict markers in it"))
+
+    def name_edits_in_history(self) -> None:
+        """An edit of the user's that the run committed, and then took out, is still in the history."""
+        view, scratch = self.view, self.view.scratch
+        known = {*view.source.tips, view.work.start} - {b""}
+        own = scratch.git("rev-list", "--stdin", input=revisions(filter(None, [self.head]), known))
+        versions = {
+            (path, entry)
+            for _, path, entry in scratch.written_by(own)
+            if entry and entry.mode != SUBMODULE_MODE and view.source.in_project(path) is not None
+        }
+        wanted = {path for path, _ in versions}
+        at_start, in_head = (scratch.entries(commit, wanted) for commit in (view.work.start, self.head))
+        versions = {(path, entry) for path, entry in versions if entry != in_head[path]}
+        users = view.users_versions({path for path, _ in versions})
+        sides = [(p, (at_start[p], users[p], entry)) for p, entry in versions if users[p] != at_start[p]]
+        three_way.texts_of(scratch, (side for _, three in sides for side in three))
+        found = {path for path, three in sides if three_way.shares_edit(scratch, *three)}
+        self.committed_edits += found - {*self.committed_edits}
 
     def _own_version(
         self,
