@@ -24,3 +24,15 @@ def test_edits_of_the_users_that_only_an_earlier_commit_has_are_named(repo):
         git rm -q --cached notes; git checkout -q HEAD^ -- a; echo 2 > b; git commit -qam Oops"""
     [told] = run(repo, script, "--branch", "x", "--json").json["notices"]
     assert (told["kind"], told["paths"]) == ("committed_yours", [{"path": "a"}, {"path": "notes"}])
+
+
+@pytest.mark.parametrize("kind", ["subfolder", "hidden"])
+def test_what_the_user_staged_where_the_run_cannot_see_stays_out_of_its_commits(repo, kind):
+    commit_all(write(repo, {"app/f": "1\n", ".snapignore": "/a\n/new\n" * (kind == "hidden")}))
+    git("add", "a", "new", cwd=write(repo, {"a": "mine\n", "new": "mine\n"}))
+    folder, enter = (repo / "app", "") if kind == "subfolder" else (repo, "cd app; ")
+    if kind == "subfolder":
+        git("rm", "-q", "b", cwd=repo)
+    script = f"{enter}git status --porcelain; echo 2 > f; git commit -qam Own"
+    assert run(folder, script, "--branch", "x").out == ""
+    assert says(repo, "diff --name-only main x") == "app/f"

@@ -185,7 +185,16 @@ class Scratch:
         if old == new:
             return {}
         sides = (commit or self.add(b"", b"tree") for commit in (old, new))
-        fields = self.git("diff-tree", "-r", "-z", "--ignore-submodules=none", *sides, "--").split(b"\0")
+        return self._differences("diff-tree", "-r", *sides)
+
+    def staged(self, commit: bytes) -> dict[bytes, tuple[GitEntry | None, GitEntry | None]]:
+        """How the index differs from `commit`."""
+        return self._differences("diff-index", "--cached", commit or self.add(b"", b"tree"))
+
+    def _differences(
+        self, command: str, *arguments: str | bytes
+    ) -> dict[bytes, tuple[GitEntry | None, GitEntry | None]]:
+        fields = self.git(command, "-z", "--ignore-submodules=none", *arguments, "--").split(b"\0")
         return {path: raw_sides(words) for words, path in zip(fields[:-1:2], fields[1::2], strict=True)}
 
     def written_by(self, commits: bytes) -> Iterator[tuple[bytes, bytes, GitEntry | None]]:
@@ -202,6 +211,9 @@ class Scratch:
 
     def set_index(self, commit: bytes, entries: Entries) -> None:
         self.git("read-tree", commit or "--empty")
+        self.update_index(entries)
+
+    def update_index(self, entries: Entries) -> None:
         absent = GitEntry(b"0", b"0" * 2 * self._hash().digest_size)
         ordered = sorted(entries.items(), key=lambda item: item[1] is not None)
         lines = (b"%s %s\t%s\0" % (*(entry or absent), path) for path, entry in ordered)

@@ -68,12 +68,26 @@ class GitFolder:
             for name in os.listdir(source.git_dir):
                 if name == b"index" or name.startswith(b"sharedindex."):
                     copier.copy(os.path.join(source.git_dir, name), os.path.join(self._path, name))
+            if (absent or source.subfolder) and not source.unfinished_merge():
+                absent = self._unstage_unseen(private)
         else:
             private.git("read-tree", source.work.head or "--empty")
             absent = tuple(self._absent(private))
         if absent:
             # Otherwise Git would report them as deleted, and `commit -a` would delete them.
             private.git("update-index", "--skip-worktree", "-z", "--stdin", input=b"\0".join(absent))
+
+    def _unstage_unseen(self, private: Scratch) -> tuple[bytes, ...]:
+        """Any commit of the run's would hold what the user has staged in files that the workspace lacks.
+
+        Returns the paths that are absent then.
+        """
+        source, absent = self._source, set(self._source.absent)
+        staged = private.staged(source.work.head).items()
+        unseen = {path: old for path, (old, _) in staged if path in absent or source.in_project(path) is None}
+        if unseen:
+            private.update_index(unseen)
+        return tuple((absent - unseen.keys()) | {path for path, old in unseen.items() if old})
 
     def _absent(self, private: Scratch) -> Iterator[bytes]:
         source, notes = self._source, self._notes
