@@ -36,3 +36,10 @@ def test_what_the_user_staged_where_the_run_cannot_see_stays_out_of_its_commits(
     script = f"{enter}git status --porcelain; echo 2 > f; git commit -qam Own"
     assert run(folder, script, "--branch", "x").out == ""
     assert says(repo, "diff --name-only main x") == "app/f"
+
+
+def test_a_branch_that_the_user_is_rebasing_is_refused(repo):
+    git("worktree", "add", "-q", "-b", "x", side := repo.parent / "side", cwd=repo)
+    commit_all(write(side, {"own": ""}))
+    git("-c", "sequence.editor=echo break >>", "rebase", "-qi", "main", cwd=side)
+    assert "middle of a rebase" in run(repo, "touch new", "--branch", "x", "--force", code=125).err

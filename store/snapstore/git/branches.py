@@ -3,6 +3,7 @@
 import os
 
 from snapstore.errors import InputError
+from snapstore.folder.ignore.rule_files import read_outside_file
 from snapstore.git.command import git
 from snapstore.git.private_files import is_ref_name
 from snapstore.git.scratch import Scratch
@@ -35,7 +36,20 @@ def obstacle(source: Repository, name: bytes) -> str | None:
     place = source.top if source.work.branch == ref else b""
     if not place and tip(source, name):
         place = git(source.top, "for-each-ref", "--format=%(worktreepath)", ref).rstrip(b"\n")
+    if not place and ref in _being_rebased(source.common_dir):
+        return f"the branch {shown} is in the middle of a rebase"
     return f"the branch {shown} is checked out in {printable(place)}" if place else None
+
+
+def _being_rebased(common_dir: bytes) -> set[bytes]:
+    """HEAD is detached meanwhile, and the rebase cannot finish if its branch has moved."""
+    linked = os.path.join(common_dir, b"worktrees")
+    names = os.listdir(linked) if os.path.isdir(linked) else []
+    return {
+        read_outside_file(git_dir, state + b"/head-name").strip()
+        for git_dir in (common_dir, *(os.path.join(linked, name) for name in names))
+        for state in (b"rebase-merge", b"rebase-apply")
+    }
 
 
 def add_objects(source: Repository, scratch: Scratch, commit: bytes) -> None:
