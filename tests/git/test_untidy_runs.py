@@ -43,3 +43,14 @@ def test_a_branch_that_the_user_is_rebasing_is_refused(repo):
     commit_all(write(side, {"own": ""}))
     git("-c", "sequence.editor=echo break >>", "rebase", "-qi", "main", cwd=side)
     assert "middle of a rebase" in run(repo, "touch new", "--branch", "x", "--force", code=125).err
+
+
+def test_commits_in_a_detached_worktree_of_the_runs_are_stored(repo):
+    script = """git worktree add -q --detach .git/idle; git worktree add -q --detach .git/try
+        cd .git/try; echo 1 > new; git add new; git commit -qm Try"""
+    assert [ref["name"] for ref in run(repo, script, "--name", "job", "--json").json["refs"]] == [
+        "detached/try"
+    ]
+    run(repo, "true", "--continue", "job")
+    snap("apply", "--branch", "x", "--ref", "detached/try", cwd=repo)
+    assert subjects(repo, "x") == ["Try", "first"] and shown(repo, "x:new") == "1\n"

@@ -52,6 +52,7 @@ def capture(git_fd: int, borrowed_from: bytes, given: Given, earlier: GitWork, i
     refs = {
         n: id for n, id in given.changed(found.refs).items() if b" " not in id and not n.startswith(_NOT_WORK)
     }
+    refs |= {n: id for n, id in private_files.detached_worktrees(git_fd).items() if id not in given.known}
     refs |= found.stashes | ({b"HEAD": found.head} if not found.branch and found.head != given.start else {})
     if len(refs) > MOST_REFS:
         raise BadRepository(f"the run has made more than {MOST_REFS:,} branches, tags and stashes")

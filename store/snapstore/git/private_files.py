@@ -86,6 +86,15 @@ def read_refs(git_fd: int) -> RefFiles:
     return RefFiles(branch, head, refs, stashes, unfinished)
 
 
+def detached_worktrees(git_fd: int) -> dict[bytes, bytes]:
+    """A ref for the HEAD of each worktree that the command has added, and that is on no branch."""
+    heads = {}
+    with suppress(FileNotFoundError, NotADirectoryError), kernels.folder_below(git_fd, b"worktrees") as fd:
+        for name in map(os.fsencode, os.listdir(fd)):
+            heads[b"refs/detached/" + name] = _read(fd, name + b"/HEAD").strip()
+    return {name: id for name, id in heads.items() if is_ref_name(name) and re.fullmatch(_ID, id)}
+
+
 def has_committed(git_fd: int) -> bool:
     return b"\tcommit" in _read(git_fd, b"logs/HEAD")
 
