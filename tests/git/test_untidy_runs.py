@@ -54,3 +54,13 @@ def test_commits_in_a_detached_worktree_of_the_runs_are_stored(repo):
     run(repo, "true", "--continue", "job")
     snap("apply", "--branch", "x", "--ref", "detached/try", cwd=repo)
     assert subjects(repo, "x") == ["Try", "first"] and shown(repo, "x:new") == "1\n"
+
+
+def test_a_worktree_that_the_run_added_is_not_committed_as_files(repo):
+    script = "git worktree add -q trees/f; echo 1 > trees/f/loose; git init -q tool; echo 1 > tool/new"
+    run(repo, script, "--name", "job")
+    for _ in range(2):
+        done = snap("apply", "job", "--branch", "x", "--json", cwd=repo, code=4)
+        assert [item["path"] for item in done.json["skipped"]] == ["trees/f"]
+        assert says(repo, "diff --name-only main x") == "tool/new"
+        run(repo, "true", "--continue", "job")

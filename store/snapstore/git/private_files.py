@@ -56,6 +56,12 @@ def find_git_dir(workspace_fd: int, folder: bytes) -> bytes | None:
     return None
 
 
+def is_linked_worktree(workspace_fd: int, folder: bytes) -> bool:
+    return bool(
+        re.fullmatch(rb"gitdir: .*/worktrees/[^/]+", _read(workspace_fd, paths.join(folder, b".git")))
+    )
+
+
 def read_refs(git_fd: int) -> RefFiles:
     if _read(git_fd, b"reftable/tables.list"):
         raise BadRepository("its refs have been converted to a reftable")

@@ -40,6 +40,8 @@ class GitWork(Struct, frozen=True, omit_defaults=True):
     is_submodule: bool = False
     moved_submodules: list[bytes] = []
     """Those that `head` has at another commit than `start`, from the top of the work tree."""
+    worktrees: list[bytes] = []
+    """The folders of the project where the run has added one. Only the outermost repository has them."""
 
     @property
     def stashes(self) -> list[GitRef]:

@@ -41,6 +41,10 @@ def stored(
             cause = error.cause if isinstance(error, GitError) else getattr(error, "strerror", None) or error
             path = paths.join(repository.folder, b".git")
             problems[path] = SkippedPath(path, SkipReason.UNREADABLE, f"its Git work is not stored: {cause}")
+    if b"" in works:
+        # A follow-up in a new sandbox gets a worktree's files, but not the `.git` that shows what they are.
+        added = {*(path for work in earlier for path in work.worktrees), *_worktrees(workspace, skipped)}
+        works[b""] = replace(works[b""], worktrees=sorted(added - works.keys()))
     for path in _new_with_commits(workspace, skipped):
         problems[path] = SkippedPath(
             path, SkipReason.NOT_STORED, "the run made this repository, and commits in it"
@@ -49,6 +53,14 @@ def stored(
         *(item for item in skipped if item.path not in problems),
         *problems.values(),
     ]
+
+
+def _worktrees(workspace: Workspace, skipped: list[SkippedPath]) -> Iterator[bytes]:
+    for item in skipped:
+        if item.reason is SkipReason.GIT and workspace.folder is not None:
+            with suppress(OSError, InputError), open_root(workspace.folder) as root_fd:
+                if private_files.is_linked_worktree(root_fd, folder := paths.split(item.path)[0]):
+                    yield folder
 
 
 def _new_with_commits(workspace: Workspace, skipped: list[SkippedPath]) -> Iterator[bytes]:

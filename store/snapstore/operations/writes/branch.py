@@ -45,6 +45,7 @@ from snapstore.work import Work
 
 _MOST_NAMED = 5
 _NO_REPOSITORY = "the project has no repository for it, so the branch lacks any edit to its files"
+_WORKTREE = "the run added this worktree; the branch lacks its files, and `--ref` delivers its commits"
 
 
 class _Planned(NamedTuple):
@@ -114,11 +115,22 @@ class _Delivery:
         )
         applied = (edit.path for write in run.family.applies_before(anchor) for edit in write.received)
         self._changed = by_repository({*(edit.path for edit in edits), *applied}, self._nested)
+        worktrees = self._leave_out_worktrees()
         self._ref = self._chosen_ref(asked.ref)
-        self._skipped = [] if self._ref else [*result.skipped, *doubtful]
+        self._skipped = [] if self._ref else [*result.skipped, *doubtful, *worktrees]
         self._planned: list[_Planned] = []
         self._hazards: list[Hazard] = []
         self._notices: list[Notice] = []
+
+    def _leave_out_worktrees(self) -> list[SkippedPath]:
+        """Each holds another checkout, which `git add` would not take in as files either."""
+        folders = {folder for work in self._works.values() for folder in work.worktrees} - self._nested
+        found: set[bytes] = set()
+        for changed in self._changed.values():
+            groups = by_repository(changed, folders)
+            changed &= groups.pop(b"", set())
+            found |= groups.keys()
+        return [SkippedPath(folder, SkipReason.REPOSITORY, _WORKTREE) for folder in sorted(found)]
 
     def _chosen_ref(self, word: str | None) -> bytes | None:
         """None stands for HEAD, with what the run left uncommitted."""
@@ -143,7 +155,9 @@ class _Delivery:
             raise self._nothing_to_deliver(view.work)
         changes = view.scratch.changes(view.work.start, commit).items()
         skipped = [
-            item for item in public_skipped(self._skipped) if item.incomplete or item.reason == "submodule"
+            item
+            for item in public_skipped(self._skipped)
+            if item.incomplete or item.reason in ("submodule", "repository")
         ]
         outcome = Applied(
             self._run.name,
