@@ -64,3 +64,15 @@ def test_a_worktree_that_the_run_added_is_not_committed_as_files(repo):
         assert [item["path"] for item in done.json["skipped"]] == ["trees/f"]
         assert says(repo, "diff --name-only main x") == "tool/new"
         run(repo, "true", "--continue", "job")
+
+
+def test_half_a_rebase_is_not_delivered_as_the_runs_work(repo):
+    script = """git switch -qc f; for n in 1 2; do touch $n; git add $n; git commit -qm $n; done
+        git rebase -q --exec false main || true"""
+    assert "middle of a Git merge" in run(repo, script, "--branch", "x", code=3).err
+    assert conflicts(snap("apply", "--branch", "x", "--json", cwd=repo, code=3)) == {
+        ("unfinished_merge", ".")
+    }
+    snap("apply", "--branch", "half", "--accept", "unfinished_merge", cwd=repo)
+    snap("apply", "--branch", "x", "--ref", "f", cwd=repo)
+    assert (subjects(repo, "half"), subjects(repo, "x")) == (["1", "first"], ["2", "1", "first"])

@@ -34,7 +34,7 @@ from snapstore.operations.runs import ignored_work
 from snapstore.operations.snapshots import moved_projects
 from snapstore.operations.writes import apply
 from snapstore.operations.writes.branch_commits import BranchCommit, stashed_files
-from snapstore.operations.writes.hazards import Hazard
+from snapstore.operations.writes.hazards import WHOLE_WRITE, Hazard
 from snapstore.operations.writes.run_in_git import RunInGit, by_repository, users_repository
 from snapstore.operations.writes.write_plans import BranchOptions, WriteOptions, conflicts_of
 from snapstore.remedies import use
@@ -45,6 +45,7 @@ from snapstore.work import Work
 
 _MOST_NAMED = 5
 _NO_REPOSITORY = "the project has no repository for it, so the branch lacks any edit to its files"
+_UNFINISHED = "the run stopped in the middle of a Git merge, rebase, cherry-pick or revert"
 _WORKTREE = "the run added this worktree; the branch lacks its files, and `--ref` delivers its commits"
 
 
@@ -174,9 +175,8 @@ class _Delivery:
         )
         if self._hazards:
             first, reasons = self._hazards[0], list(dict.fromkeys(item.reason for item in self._hazards))
-            message = (
-                f"{paths.printable(first.path)}: {first.detail}; no branch was {'moved' if old else 'made'}"
-            )
+            place = "" if first.path == WHOLE_WRITE else f"{paths.printable(first.path)}: "
+            message = f"{place}{first.detail}; no branch was {'moved' if old else 'made'}"
             remedy = use(
                 "apply",
                 "delivers those files as they are",
@@ -228,6 +228,8 @@ class _Delivery:
         for inner in sorted(by_repository(self._nested, self._nested).get(folder, ())):
             self._plan_nested(planned, inner, takes_files=wanted is None)
         self._tell(planned, cleaned)
+        if wanted is None and view.work.is_mid_merge and "unfinished_merge" not in self._accept:
+            self._hazards.append(Hazard("unfinished_merge", folder or WHOLE_WRITE, _UNFINISHED))
         old = branches.tip(source, self._name)
         earlier = (move for write in self._run.family.deliveries for move in write.branches)
         last = next((m for m in earlier if (m.folder, m.name, m.new) == (folder, self._name, old)), None)

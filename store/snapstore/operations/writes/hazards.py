@@ -34,6 +34,7 @@ HazardReason: TypeAlias = Literal[
     "other_branch",
     "related_run",
     "stored_form",
+    "unfinished_merge",
 ]
 
 WHOLE_WRITE = b"."
