@@ -76,3 +76,10 @@ def test_half_a_rebase_is_not_delivered_as_the_runs_work(repo):
     snap("apply", "--branch", "half", "--accept", "unfinished_merge", cwd=repo)
     snap("apply", "--branch", "x", "--ref", "f", cwd=repo)
     assert (subjects(repo, "half"), subjects(repo, "x")) == (["1", "first"], ["2", "1", "first"])
+
+
+def test_a_missing_identity_is_named_without_a_temporary_folder(repo):
+    run(repo, "touch new")
+    git("config", "user.name", "", cwd=repo)
+    told = snap("apply", "--branch", "x", cwd=repo, code=6).err
+    assert "git config user.name" in told and "snapstore-git-" not in told

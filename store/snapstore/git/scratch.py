@@ -16,7 +16,7 @@ from typing import IO, Any, NamedTuple, TypeAlias
 from snapstore.compare.line_diff import MAX_TEXT_BYTES
 from snapstore.folder.ignore import git_config
 from snapstore.folder.ignore.rule_files import read_outside_file
-from snapstore.git.command import git
+from snapstore.git.command import GitError, git
 from snapstore.git.source import Repository, config_file, format_settings, is_partial_clone
 from snapstore.objects.blobs import BlobReader
 
@@ -231,7 +231,11 @@ class Scratch:
 
     def commit(self, tree: bytes, parents: Iterable[bytes], message: str) -> bytes:
         flags = (word for parent in parents if parent for word in (b"-p", parent))
-        return self.git("commit-tree", tree, *flags, input=os.fsencode(message.rstrip() + "\n")).strip()
+        try:
+            return self.git("commit-tree", tree, *flags, input=os.fsencode(message.rstrip() + "\n")).strip()
+        except GitError as error:
+            hint = "check that `git config user.name` and `git config user.email` are set in the project"
+            raise GitError("git_failed", f"Git cannot make a commit: {error.cause}", hint) from None
 
 
 def revisions(wanted: Iterable[bytes], known: Iterable[bytes] = ()) -> bytes:
