@@ -83,3 +83,9 @@ def test_a_missing_identity_is_named_without_a_temporary_folder(repo):
     git("config", "user.name", "", cwd=repo)
     told = snap("apply", "--branch", "x", cwd=repo, code=6).err
     assert "git config user.name" in told and "snapstore-git-" not in told
+
+
+def test_a_worktree_of_the_users_inside_the_project_does_not_take_the_branch(repo):
+    git("worktree", "add", "-q", "-b", "mine", "tree", cwd=repo)
+    done = run(repo, "touch new; echo 2 > tree/b", "--branch", "x", code=4)
+    assert "another Git worktree" in done.err and says(repo, "diff --name-only main x") == "new"

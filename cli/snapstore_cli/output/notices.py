@@ -21,6 +21,7 @@ _EXPLANATIONS = {
     "rule_lifted": "ignored when the run started, but no longer",
     "special_file": "a FIFO, socket or device",
     "submodule": "a submodule",
+    "worktree": "another Git worktree, whose files the branch lacks",
     "store": "the store itself",
     "unreadable": "could not be read",
     "unstable": "could not be read",

@@ -24,6 +24,7 @@ class SkipReason(StrEnum):
     PROTECTED = "protected"
     REPOSITORY = "repository"
     SUBMODULE = "submodule"
+    WORKTREE = "worktree"
     UNUSUAL_MODE = "unusual_mode"
     """The path is recorded, but a checkout would give it other permission bits than it has."""
 

@@ -46,7 +46,6 @@ from snapstore.work import Work
 _MOST_NAMED = 5
 _NO_REPOSITORY = "the project has no repository for it, so the branch lacks any edit to its files"
 _UNFINISHED = "the run stopped in the middle of a Git merge, rebase, cherry-pick or revert"
-_WORKTREE = "the run added this worktree; the branch lacks its files, and `--ref` delivers its commits"
 
 
 class _Planned(NamedTuple):
@@ -131,7 +130,7 @@ class _Delivery:
             groups = by_repository(changed, folders)
             changed &= groups.pop(b"", set())
             found |= groups.keys()
-        return [SkippedPath(folder, SkipReason.REPOSITORY, _WORKTREE) for folder in sorted(found)]
+        return [SkippedPath(folder, SkipReason.WORKTREE) for folder in sorted(found)]
 
     def _chosen_ref(self, word: str | None) -> bytes | None:
         """None stands for HEAD, with what the run left uncommitted."""
@@ -158,7 +157,7 @@ class _Delivery:
         skipped = [
             item
             for item in public_skipped(self._skipped)
-            if item.incomplete or item.reason in ("submodule", "repository")
+            if item.incomplete or item.reason in ("submodule", "worktree")
         ]
         outcome = Applied(
             self._run.name,
@@ -270,6 +269,10 @@ class _Delivery:
         elif (takes_files and is_touched) or (work and work.pack and recorded not in (b"", began)):
             if (source := users_repository(self._folder, folder)) is None:
                 outer.in_other_repositories.add(path)
+                return
+            if os.path.samefile(source.common_dir, outer.view.source.common_dir):
+                # One repository cannot have two branches of that name.
+                self._skipped.append(SkippedPath(folder, SkipReason.WORKTREE))
                 return
             view = self._view(source, began or source.work.head)
             if takes_files and is_touched:
