@@ -120,6 +120,24 @@ def test_each_round_of_feedback_moves_the_branch_forwards(repo):
     assert says(repo, "diff --name-only main x").split() == ["one", "three", "two"]
 
 
+def test_a_reviewers_commits_on_the_branch_stay(repo):
+    def review(old, new):
+        git("switch", "-q", "x", cwd=repo)
+        edit(repo, "a", old, new)
+        git("switch", "-q", "main", cwd=commit_all(repo, "Suggestion"))
+
+    run(repo, "sed -i 's/line 2$/one/' a", "--name", "job", "--branch", "x")
+    review("line 10", "reviewer")
+    for script in ("true", "sed -i 's/line 18/two/' a", "git commit -qam Own; touch three"):
+        run(repo, script, "--continue", "job", "--branch", "x")
+    assert shown(repo, "x:a") == LINES.replace("line 2\n", "one\n").replace("line 10", "reviewer").replace(
+        "line 18", "two"
+    )
+    tip = says(repo, "rev-parse x")
+    done = run(repo, "sed -i 's/line 10/agent/' a", "--continue", "job", "--branch", "x", code=3)
+    assert "conflict with the run in a" in done.err and says(repo, "rev-parse x") == tip
+
+
 def test_an_existing_branch_moves_only_forwards_unless_forced_and_undo_moves_it_back(project, repo):
     git("branch", "behind", cwd=repo)
     run(repo, "echo 1 > one", "--branch", "taken")

@@ -33,7 +33,7 @@ class AfterCommand:
             [item for item in run.copied_in.skipped if item.incomplete] if run.copied_in else []
         )
         self._copied: CopyOut
-        self._wants_branch = False
+        self._wants_branch = self._is_copied_out = False
         self._steps: list[Struct | documents.Document] = [
             {"run": run.name, "provider": run.info().provider},
             replace(run.copied_in, skipped=tuple(self._never_copied_in)) if run.copied_in else {},
@@ -175,7 +175,7 @@ class AfterCommand:
         return exits.DONE
 
     def _note_copy_out(self, copied: CopyOut) -> None:
-        self._copied = copied
+        self._copied, self._is_copied_out = copied, True
         if self._wants_document:
             self._steps.append(documents.document(copied))
 
@@ -190,5 +190,11 @@ class AfterCommand:
         return exits.DONE
 
     def _tell_how_to_retry(self) -> None:
+        name = self._run.name
         if self._run.info().has_sandbox:
-            self._console.tell(f"The sandbox is kept: `snap out --run {self._run.name}` copies it out again")
+            retry = (
+                f"`snap stop --run {name}` releases it"
+                if self._is_copied_out
+                else f"`snap out --run {name}` copies it out again"
+            )
+            self._console.tell(f"The sandbox is kept: {retry}")

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from snapstore import Applied, CopyOut, InputError, Project, Ref, SnapstoreError
 from snapstore_cli.context import Context
 from snapstore_cli.declarations import Argument, group, option, switch
-from snapstore_cli.output import notices, prompts, text
+from snapstore_cli.output import prompts, text
 from snapstore_cli.output.console import Console
 
 _MOST_COMMITS = 20
 _MOST_REFS = 10
+_MOST_HINTS = 3
 _WIDEST_SUBJECT = 200
 
 
@@ -86,7 +87,7 @@ def _named(ref: Ref) -> str:
 
 
 def tell_how_to_deliver(console: Console, run: str, refs: Sequence[Ref]) -> None:
-    if pending := [_named(ref) for ref in refs if ref.pending]:
-        command = f"snap apply {shlex.quote(run)} --branch NAME"
-        more = "; add `--ref` for any but the one that it ended on"
-        console.notice(f"Commits in {notices.in_a_line(pending)}: `{command}` delivers them{more}")
+    pending = {ref.name if ref.is_aside and not ref.repository else "": ref for ref in refs if ref.pending}
+    for name, ref in list(pending.items())[:_MOST_HINTS]:
+        command = shlex.join(["snap", "apply", run, "--branch", "NAME", *([f"--ref={name}"] if name else [])])
+        console.notice(f"Commits in {_named(ref)}: `{text.safe(command)}` delivers them")

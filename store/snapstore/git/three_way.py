@@ -63,17 +63,15 @@ def caught_up(scratch: Scratch, work: GitWork, present: bytes, message: str) -> 
         return present
     if scratch.is_ancestor(work.start, present) and scratch.is_ancestor(present, work.head):
         return work.head
-    changes = scratch.changes(work.start, work.head)
-    users = scratch.entries(present, changes)
-    texts_of(
-        scratch,
-        (
-            side
-            for path, sides in changes.items()
-            if users[path] not in sides
-            for side in (*sides, users[path])
-        ),
-    )
-    outcomes = {path: merged(scratch, old, new, users[path]) for path, (old, new) in changes.items()}
+    outcomes = merged_changes(scratch, work.start, work.head, present)
     entries: Entries = {path: entry for path, entry in outcomes.items() if entry != CONFLICT}
     return scratch.commit(scratch.tree(present, entries), (work.head, present), message)
+
+
+def merged_changes(scratch: Scratch, old: bytes, new: bytes, onto: bytes) -> Entries:
+    """What the commit `onto` has at each path once it gets the changes from `old` to `new`."""
+    changes = scratch.changes(old, new)
+    present = scratch.entries(onto, changes)
+    overlapping = (path for path, sides in changes.items() if present[path] not in sides)
+    texts_of(scratch, (side for path in overlapping for side in (*changes[path], present[path])))
+    return {path: merged(scratch, *sides, present[path]) for path, sides in changes.items()}

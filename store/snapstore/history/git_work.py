@@ -63,7 +63,9 @@ class BranchMove(Struct, frozen=True):
     source: bytes
     """The run's commit that was delivered."""
     below: bytes
-    """That commit as the branch has it. `new` differs if a last commit was added."""
+    """That commit as the branch has it."""
+    own: bytes
+    """That, or a last commit on top of it. `new` differs if others' commits on the branch were merged."""
 
 
 def short_name(ref: bytes) -> bytes:

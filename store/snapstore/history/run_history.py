@@ -106,6 +106,7 @@ class RunHistory:
             for work in self.latest.git
             for name, ref in work.refs.items()
             if ref.commit not in sources
+            and not name.startswith(b"refs/notes/")
             and (ref.is_aside or (work.messages and name == (work.branch or b"HEAD") and not has_given_files))
         ]
 

@@ -53,6 +53,8 @@ class Ref(Struct, frozen=True):
     """The folder of the submodule or other repository that has it. Empty for the project's own."""
     pending: bool = False
     """Whether it has commits that have reached neither a branch of the user's nor, as files, the project."""
+    is_aside: bool = False
+    """Whether it has commits that the run's HEAD lacks, so that delivering them needs `ref`."""
 
 
 class CopyIn(WithNotices, frozen=True):

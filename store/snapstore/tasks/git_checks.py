@@ -80,7 +80,11 @@ def check_branch(asked: BranchOptions, starts: dict[ProjectRef, tuple[RunHistory
             message = f"{other.name} and {project.name} share a repository, so one branch cannot take both"
             raise InputError("usage", message, "run the tasks of one project at a time")
         tip, start = branches.tip(source, name), revision or source.work.head
-        if not tip or asked.force or (run and tip in run.family.delivered_commits):
+        if (
+            not tip
+            or asked.force
+            or (run and any(move.name == name for write in run.deliveries for move in write.branches))
+        ):
             continue
         if not _has(source, start, tip):
             what = f"the branch {paths.printable(name)} of {project.name} has commits that the tasks lack"

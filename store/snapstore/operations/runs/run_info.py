@@ -84,6 +84,7 @@ def refs_of(run: RunHistory) -> tuple[Ref, ...]:
             ref.subject,
             os.fsdecode(work.folder),
             (work.folder, name) in pending,
+            ref.is_aside,
         )
         for work in run.latest.git
         for name, ref in work.refs.items()

@@ -16,7 +16,7 @@ from snapstore.compare.tree_diff import EVERYTHING
 from snapstore.errors import InputError
 from snapstore.folder.ignore.rules import RuleBook
 from snapstore.folder.write.lock import folder_lock
-from snapstore.git import branches, large_files
+from snapstore.git import branches, large_files, three_way
 from snapstore.git.scratch import SUBMODULE_MODE, Entries, GitEntry, revisions
 from snapstore.git.source import Repository
 from snapstore.history import transitions
@@ -230,17 +230,51 @@ class _Delivery:
         if wanted is None and view.work.is_mid_merge and "unfinished_merge" not in self._accept:
             self._hazards.append(Hazard("unfinished_merge", folder or WHOLE_WRITE, _UNFINISHED))
         old = branches.tip(source, self._name)
-        earlier = (move for write in self._run.family.deliveries for move in write.branches)
-        last = next((m for m in earlier if (m.folder, m.name, m.new) == (folder, self._name, old)), None)
-        commit = planned.commit(last, self._asked.message or self._usual_message(view.work, last))
+        last = self._last_delivery(view, old)
+        commit = alone = planned.commit(last, self._asked.message or self._usual_message(view.work, last))
+        if last and not self._asked.force:
+            commit = self._beside_later_commits(view, last.own, old, alone)
         # A submodule that only moves to a commit which is there already needs no branch.
         if (
             not folder
             or commit == old
             or view.scratch.git("rev-list", "-1", "--stdin", input=revisions([commit], source.tips))
         ):
-            self._planned.append(_Planned(view, BranchMove(folder, self._name, old, commit, delivered, head)))
+            move = BranchMove(folder, self._name, old, commit, delivered, head, alone)
+            self._planned.append(_Planned(view, move))
         return commit
+
+    def _last_delivery(self, view: RunInGit, tip: bytes) -> BranchMove | None:
+        """The newest that the branch still has."""
+        for move in (move for write in self._run.family.deliveries for move in write.branches):
+            is_there = (move.folder, move.name) == (view.source.folder, self._name) and view.scratch.look_up(
+                [move.new]
+            )
+            if is_there and view.scratch.is_ancestor(move.new, tip):
+                return move
+        return None
+
+    def _beside_later_commits(self, view: RunInGit, delivered: bytes, tip: bytes, commit: bytes) -> bytes:
+        """Merges `commit` with what others, such as a reviewer, have added to the branch since."""
+        scratch = view.scratch
+        if scratch.is_ancestor(tip, commit) or not scratch.is_ancestor(delivered, commit):
+            return commit
+        if commit == delivered:
+            return tip
+        entries = three_way.merged_changes(scratch, delivered, commit, tip)
+        above = {folder for path, entry in entries.items() if entry for folder in paths.parents(path)}
+        in_the_way = [
+            path for path, entry in scratch.entries(tip, above).items() if entry and path not in entries
+        ]
+        if clashes := in_the_way + [path for path, entry in entries.items() if entry == three_way.CONFLICT]:
+            name = self._asked.name
+            named = paths.listed(clashes, _MOST_NAMED)
+            message = f"later commits on the branch {paths.printable(name)} conflict with the run in {named}"
+            new_run = use("copy_in", "starts a new run on that branch", source=f"{name}^0")
+            raise ConflictError(
+                "branch_exists", f"{message}; nothing was changed", "choose another name", new_run
+            )
+        return scratch.commit(scratch.tree(tip, entries), (tip, commit), f"Merge run {self._run.name}")
 
     def _usual_message(self, work: GitWork, last: BranchMove | None) -> str:
         """It lists the tasks, if any, that have been merged since the delivery `last`."""

@@ -153,17 +153,17 @@ class BranchCommit(Struct):
                 self._note_mixed(submodule)
 
     def commit(self, earlier: BranchMove | None, message: str) -> bytes:
-        """`earlier` is the delivery that the branch is at. The new commit goes on from it where it can."""
+        """`earlier` is the last delivery that the branch has. The new commit goes on from it where it can."""
         scratch, parents = self.view.scratch, [self.head]
-        if earlier and earlier.new != earlier.below and not scratch.is_ancestor(earlier.new, self.head):
+        if earlier and earlier.own != earlier.below and not scratch.is_ancestor(earlier.own, self.head):
             if earlier.below == self.head:
-                parents = [earlier.new]
+                parents = [earlier.own]
             elif scratch.is_ancestor(earlier.below, self.head):
-                parents = [earlier.new, self.head]
+                parents = [earlier.own, self.head]
         if parents == [self.head] and not self.entries:
             return self.head
         tree = scratch.tree(self.head, self.entries)
-        is_same = parents == [earlier and earlier.new] and scratch.tree(parents[0], {}) == tree
+        is_same = parents == [earlier and earlier.own] and scratch.tree(parents[0], {}) == tree
         return parents[0] if is_same else scratch.commit(tree, parents, message)
 
     def _note_mixed(self, path: bytes) -> None:
