@@ -482,3 +482,17 @@ class Machine(RuleBasedStateMachine):
 
 TestMachine = Machine.TestCase
 TestMachine.settings = settings(max_examples=150 if EXHAUSTIVE else 10, stateful_step_count=8)
+
+
+@pytest.fixture
+def machine():
+    """For the sequences that once failed."""
+    made = Machine()
+    yield made
+    made.teardown()
+
+
+def test_a_branch_lacks_a_line_that_the_agent_committed_and_then_removed(machine):
+    machine.first_run([("add", "a", 3)], [], [("add", "a", 1), "commit a", ("drop", "a", 1)], keep=False)
+    machine.deliver(0, [])
+    assert not by("agent", lines_at(machine.host, f"from-{machine.pick(0).run.name}"))

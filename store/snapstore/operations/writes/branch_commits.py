@@ -125,8 +125,6 @@ class BranchCommit(Struct):
         if left in (head, None) or users is None:
             return left
         head = start if is_moved and head is None else head
-        if left == users:
-            return head
         if (work.has_left or work.stashes) and not three_way.shares_edit(scratch, start, users, left):
             return left
         return three_way.merged(scratch, three_way.merged(scratch, start, head, users), left, head)
