@@ -496,3 +496,21 @@ def test_a_branch_lacks_a_line_that_the_agent_committed_and_then_removed(machine
     machine.first_run([("add", "a", 3)], [], [("add", "a", 1), "commit a", ("drop", "a", 1)], keep=False)
     machine.deliver(0, [])
     assert not by("agent", lines_at(machine.host, f"from-{machine.pick(0).run.name}"))
+
+
+def assert_apply_would_discard(machine, path):
+    with pytest.raises(ConflictError) as caught:
+        machine.pick(0).run.apply()
+    assert [(item.reason, item.path) for item in caught.value.conflicts] == [("discards_uncommitted", path)]
+
+
+@pytest.mark.parametrize("action", ["move", "delete"])
+def test_a_restored_file_is_still_a_conflict_once_it_is_gone(machine, action):
+    machine.first_run([("add", "a", 0)], [], ["restore .", (action, "a", 0)], keep=False)
+    assert_apply_would_discard(machine, "a")
+
+
+def test_a_file_moves_with_the_users_edits(machine):
+    machine.first_run([("add", "a", 0)], [], [("move", "a", 0)], keep=False)
+    machine.pick(0).run.apply()
+    assert "user" in files_in(machine.host)["a-moved"]

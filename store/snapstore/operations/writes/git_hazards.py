@@ -74,14 +74,18 @@ def _discarded(
 ) -> Iterator[Hazard]:
     committed, users = view.scratch.entries(view.work.start, edits), view.users_versions(edits)
     edited = [path for path in sorted(edits) if users[path] not in (committed[path], three_way.CONFLICT)]
-    theirs = view.stored(view.result, view.states(view.result, edited), view.work.start)
+    states = view.states(view.result, edited)
+    for path in edited:
+        if states[path] is None and (arrival := moved_to(edits[path].path)):
+            states[path] = view.result.state(arrival)
+    theirs = view.stored(view.result, states, view.work.start)
     three_way.texts_of(view.scratch, (side[path] for side in (committed, users, theirs) for path in edited))
     for path in edited:
-        if committed[path] is None:
-            if theirs[path] is None and not moved_to(edits[path].path):
-                yield Hazard(
-                    "discards_uncommitted", edits[path].path, "the run deleted it, and it was never committed"
-                )
+        if theirs[path] is None:
+            if users[path] is not None:
+                what = "your changes to it were" if committed[path] else "it was"
+                detail = f"the run deleted it, and {what} never committed"
+                yield Hazard("discards_uncommitted", edits[path].path, detail)
         elif theirs[path] == committed[path] or _lacks_a_hunk(
             view, committed[path], users[path], theirs[path]
         ):
