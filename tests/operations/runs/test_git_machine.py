@@ -514,3 +514,10 @@ def test_a_file_moves_with_the_users_edits(machine):
     machine.first_run([("add", "a", 0)], [], [("move", "a", 0)], keep=False)
     machine.pick(0).run.apply()
     assert "user" in files_in(machine.host)["a-moved"]
+
+
+@pytest.mark.parametrize("name", ["a", "notes"])
+def test_a_restore_to_the_agents_commit_is_a_conflict(machine, name):
+    machine.first_run([("add", name, 1)], [], ["commit all"], keep=False)
+    machine.follow_up(0, [("add", name, 1)], ["restore .", ("add", "b", 0), "amend"], keep=False)
+    assert_apply_would_discard(machine, name)

@@ -86,8 +86,10 @@ def _discarded(
                 what = "your changes to it were" if committed[path] else "it was"
                 detail = f"the run deleted it, and {what} never committed"
                 yield Hazard("discards_uncommitted", edits[path].path, detail)
-        elif theirs[path] == committed[path] or _lacks_a_hunk(
-            view, committed[path], users[path], theirs[path]
+        elif (
+            theirs[path] == committed[path]
+            or _lacks_a_hunk(view, committed[path], users[path], theirs[path])
+            or _is_back_at_own_commit(view, path, committed[path], users[path], theirs[path])
         ):
             detail = f"the run put back the committed version, over {view.uncommitted}"
             yield Hazard("discards_uncommitted", edits[path].path, detail)
@@ -104,6 +106,26 @@ def _lacks_a_hunk(view: RunInGit, *sides: GitEntry | None) -> bool:
         or any(theirs[line] > users[line] for line in old.splitlines())
         for old, new in changes_of_ours_alone(*texts)
     )
+
+
+def _is_back_at_own_commit(
+    view: RunInGit, path: bytes, committed: GitEntry | None, users: GitEntry | None, theirs: GitEntry | None
+) -> bool:
+    """In a follow-up, `git restore` puts back the run's commit, which can have earlier edits of the user's."""
+
+    def lines_of(entry: GitEntry | None) -> Counter[bytes]:
+        return Counter(b"".join(three_way.texts_of(view.scratch, [entry]) or ()).splitlines())
+
+    lost = (lines_of(users) - lines_of(committed)) & (lines_of(users) - lines_of(theirs))
+    if not lost and three_way.texts_of(view.scratch, [users]):
+        return False
+    for in_head, given in view.at_follow_ups(path):
+        if (texts := three_way.texts_of(view.scratch, (in_head, given, theirs))) is None:
+            if theirs == in_head != given == users:
+                return True
+        elif any(lost.keys() & new.splitlines() for _, new in changes_of_ours_alone(*texts)):
+            return True
+    return False
 
 
 def without_moved_submodules(

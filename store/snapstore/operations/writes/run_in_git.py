@@ -1,15 +1,16 @@
 """A run's result as one of the user's repositories sees it: in stored form, beside the user's commit."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, suppress
 
 from snapstore.compare.edits import State
 from snapstore.compare.tree_target import TreeTarget
 from snapstore.folder.ignore import git_index, repositories
 from snapstore.folder.ignore.rules import GITIGNORE
 from snapstore.git import scratch, three_way
-from snapstore.git.scratch import Entries
+from snapstore.git.command import GitError
+from snapstore.git.scratch import Entries, GitEntry
 from snapstore.git.source import Repository, read_repository
 from snapstore.git.stored_forms import StoredForms, attribute_files
 from snapstore.history.family import Result
@@ -47,7 +48,7 @@ class RunInGit:
         work: GitWork,
         stack: ExitStack,
     ) -> None:
-        objects = session.objects
+        self._objects = objects = session.objects
         self.source, self.work, self.blobs = source, work, BlobReader(objects)
         self.scratch = stack.enter_context(scratch.borrowing(source.common_dir, source))
         self.forms = StoredForms(source, self.scratch, self.blobs)
@@ -88,6 +89,20 @@ class RunInGit:
 
     def stored(self, tree: TreeTarget, states: Mapping[bytes, State | None], commit: bytes) -> Entries:
         return self.forms.of_files(states, commit, self.attributes(tree, states))
+
+    def at_follow_ups(self, path: bytes) -> Iterator[tuple[GitEntry | None, GitEntry | None]]:
+        """The file in HEAD and in the workspace, for each follow-up that began on a commit of the run's."""
+        for result in (each for each in self._family.lineage(self._anchor) if each.origin == "rebase"):
+            work = next((each for each in result.git if each.folder == self.work.folder), None)
+            if work is None or work.head == work.start:
+                continue
+            # An older pack can need a commit that the user has since replaced and pruned.
+            with suppress(GitError):
+                if not self.scratch.look_up([work.head]):
+                    self.scratch.add_stored_pack(self.blobs, work.pack)
+                tree = TreeTarget(self._objects.read_tree, self._objects.root(result.tree))
+                given = self.stored(tree, self.states(tree, [path]), work.head)
+                yield self.scratch.entries(work.head, [path])[path], given[path]
 
     def users_versions(self, wanted: Collection[bytes]) -> Entries:
         """The files as the user had them, with uncommitted edits, but without the run's own applied work."""
