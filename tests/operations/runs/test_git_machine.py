@@ -521,3 +521,13 @@ def test_a_restore_to_the_agents_commit_is_a_conflict(machine, name):
     machine.first_run([("add", name, 1)], [], ["commit all"], keep=False)
     machine.follow_up(0, [("add", name, 1)], ["restore .", ("add", "b", 0), "amend"], keep=False)
     assert_apply_would_discard(machine, name)
+
+
+@pytest.mark.parametrize("name", ["a", "notes"])
+def test_the_users_edits_stay_out_of_a_branch_after_an_applied_move(machine, name):
+    machine.first_run([("add", name, 1)], [], [("move", name, 0), ("add", "b", 0)], keep=False)
+    machine.pick(0).run.apply()
+    machine.follow_up(0, [], [], keep=False)
+    machine.pick(0).run.apply(branch="work")
+    lines = lines_at(machine.host, "work")
+    assert by("agent", lines) and not by("user", lines)

@@ -109,11 +109,12 @@ class _Delivery:
         self._nested = {*self._notes.nested_work_trees(), *self._works} - {b""}
         anchor = run.family.anchor(result)
         edits = all_edits(session.objects.read_tree, anchor.base or b"", result.tree)
-        self._moved_to = move_finder(edits, BlobReader(session.objects))
+        applies = [write.received for write in run.family.applies_before(anchor)]
+        self._moves = [move_finder(each, BlobReader(session.objects)) for each in (*reversed(applies), edits)]
         edits, doubtful = ignored_work.without_doubtful_deletions(
             edits, [*run.family.lineage(result)], EVERYTHING
         )
-        applied = (edit.path for write in run.family.applies_before(anchor) for edit in write.received)
+        applied = (edit.path for received in applies for edit in received)
         self._changed = by_repository({*(edit.path for edit in edits), *applied}, self._nested)
         worktrees = self._leave_out_worktrees()
         self._ref = self._chosen_ref(asked.ref)
@@ -219,8 +220,10 @@ class _Delivery:
             )
 
         def moved_to(path: bytes) -> bytes | None:
-            arrival = self._moved_to(source.in_project(path) or b"")
-            return arrival and source.from_top(arrival)
+            origin = arrival = source.in_project(path) or b""
+            for step in self._moves:
+                arrival = step(arrival) or arrival
+            return source.from_top(arrival) if arrival != origin else None
 
         planned.leave_out_users_edits(files, moved_to)
         planned.name_edits_in_history()

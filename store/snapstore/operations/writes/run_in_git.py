@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 
 from snapstore.compare.edits import State
+from snapstore.compare.renames import move_finder
 from snapstore.compare.tree_target import TreeTarget
 from snapstore.folder.ignore import git_index, repositories
 from snapstore.folder.ignore.rules import GITIGNORE
@@ -16,6 +17,7 @@ from snapstore.git.stored_forms import StoredForms, attribute_files
 from snapstore.history.family import Result
 from snapstore.history.git_work import GitWork
 from snapstore.history.run_history import RunHistory
+from snapstore.history.writes import Write
 from snapstore.objects import paths
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.trees import REGULAR_KINDS
@@ -123,4 +125,18 @@ class RunInGit:
                 )
                 if not is_committed:
                     versions[path] = three_way.merged(self.scratch, after[path], versions[path], before[path])
+            versions |= self._untracked_before_move(
+                write, {p for p in wanted if not (committed[p] or versions[p])}
+            )
         return versions
+
+    def _untracked_before_move(self, write: Write, absent: Collection[bytes]) -> Entries:
+        """The files that this apply moved, and that the user has committed under neither name."""
+        inside = {self.source.in_project(path): path for path in absent}
+        moved_to = move_finder(write.received, self.blobs)
+        origins = {
+            inside[edit.path]: edit.old
+            for edit in write.received
+            if edit.path in inside and edit.new is None and (moved_to(edit.path) or b"") in inside
+        }
+        return self.stored(self.given, origins, self.work.start)
