@@ -68,7 +68,9 @@ moves = st.sampled_from(
 ).flatmap(lambda kind: kind)
 turns = st.lists(moves, min_size=2, max_size=5)
 users_moves = st.sampled_from(
-    [edits, edits, st.sampled_from(["commit all", "commit a", "pull", "pull", "fetch", "switch"])]
+    [edits] * 5
+    + [file_edits]
+    + [st.sampled_from(["commit all", "commit a", "pull", "pull", "fetch", "switch"])] * 3
 ).flatmap(lambda kind: kind)
 users_turns = st.lists(users_moves, max_size=3)
 picks = st.integers(0, 5)
@@ -161,6 +163,8 @@ class Machine(RuleBasedStateMachine):
         self.project = self.store.project(self.host)
         self.numbers = itertools.count(1)
         self.attempts, self.writes = [], []
+        self.is_apart = False
+        """Each author keeps to slots of their own, so that few calls may be refused."""
         self.editors = defaultdict(set)
         """For each slot, who has edited it."""
         self.committed = set(lines_in(self.host))
@@ -173,6 +177,10 @@ class Machine(RuleBasedStateMachine):
 
     def edit(self, root, author, editor, action, name, slot):
         """Returns the lines that came and went, and the slots that were touched."""
+        if self.is_apart:
+            name = name if name in BASE else f"{name}-{author}"
+            slot = {"user": 2, "other": 3}.get(author, slot % 2)
+            action = action if name not in BASE or action == "drop" else "add"
         path, before, number = root / name, lines_in(root), next(self.numbers)
         if not path.exists() and (root / f"{name}-moved").exists():
             path = root / f"{name}-moved"
@@ -302,9 +310,14 @@ class Machine(RuleBasedStateMachine):
         return refs
 
     @initialize(
-        before=st.lists(additions, min_size=1, max_size=3), more=users_turns, turn=turns, keep=st.booleans()
+        before=st.lists(additions, min_size=1, max_size=3),
+        more=users_turns,
+        turn=turns,
+        keep=st.booleans(),
+        apart=st.booleans(),
     )
-    def first_run(self, before, more, turn, keep):
+    def first_run(self, before, more, turn, keep, apart=False):
+        self.is_apart = apart
         self.user([*more, *before])
         self.start(None, turn, keep)
 
@@ -429,6 +442,9 @@ class Machine(RuleBasedStateMachine):
         if "includes_uncommitted" not in options.get("accept", ()):
             unasked = by("user", lines) - self.committed - self.dropped_by_user
             assert {lines[line] for line in unasked} <= told, "an uncommitted line of the user's is delivered"
+            if attempt.is_plain and "ref" not in options and not told:
+                gone = attempt.users_commit - lines.keys()
+                assert gone <= attempt.removed, "an uncommitted removal of the user's is delivered"
         return set(lines)
 
     @precondition(lambda self: any(len(attempt.refs) > 1 for attempt in self.attempts))
@@ -481,7 +497,7 @@ class Machine(RuleBasedStateMachine):
 
 
 TestMachine = Machine.TestCase
-TestMachine.settings = settings(max_examples=150 if EXHAUSTIVE else 10, stateful_step_count=8)
+TestMachine.settings = settings(max_examples=150 if EXHAUSTIVE else 20, stateful_step_count=8)
 
 
 @pytest.fixture
