@@ -53,6 +53,18 @@ def shares_edit(
     return edited == other or any(line.strip() for line in shared)
 
 
+def lines_of(scratch: Scratch, entry: GitEntry | None) -> Counter[bytes]:
+    """Empty unless it is a text file."""
+    return Counter(b"".join(texts_of(scratch, [entry]) or ()).splitlines())
+
+
+def change_other_lines(scratch: Scratch, *edits: tuple[GitEntry | None, GitEntry | None]) -> bool:
+    """Whether two edits both add or remove lines, and none of them alike."""
+    (old, new), (other_old, other_new) = ([lines_of(scratch, side) for side in edit] for edit in edits)
+    shared = ((new - old) & (other_new - other_old)) | ((old - new) & (other_old - other_new))
+    return old != new and other_old != other_new and not shared
+
+
 def caught_up(scratch: Scratch, work: GitWork, present: bytes, message: str) -> bytes:
     """The run's HEAD with the user's commit `present` in its history.
 

@@ -547,3 +547,18 @@ def test_the_users_edits_stay_out_of_a_branch_after_an_applied_move(machine, nam
     machine.pick(0).run.apply(branch="work")
     lines = lines_at(machine.host, "work")
     assert by("agent", lines) and not by("user", lines)
+
+
+@pytest.mark.parametrize("adjoins", ["agent", "user"])
+def test_applied_work_that_the_user_committed_is_not_taken_for_uncommitted(machine, adjoins):
+    machine.first_run([], [], [("add", "a", 0)], keep=False)
+    machine.apply(0, [], merge=True)
+    if adjoins == "agent":
+        machine.follow_up(0, [], [("add", "a", 0)], keep=False)
+        machine.apply(0, [], merge=True)
+    else:
+        machine.user([("add", "a", 0)])
+    machine.follow_up(0, ["commit all", ("add", "a", 2)], [("add", "a", 0)], keep=False)
+    machine.pick(0).run.apply(branch="work")
+    added = lines_at(machine.host, "work").keys() - lines_at(machine.host, "main").keys()
+    assert [line.split()[0] for line in added] == ["agent"]

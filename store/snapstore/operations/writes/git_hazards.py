@@ -112,11 +112,8 @@ def _is_back_at_own_commit(
     view: RunInGit, path: bytes, committed: GitEntry | None, users: GitEntry | None, theirs: GitEntry | None
 ) -> bool:
     """In a follow-up, `git restore` puts back the run's commit, which can have earlier edits of the user's."""
-
-    def lines_of(entry: GitEntry | None) -> Counter[bytes]:
-        return Counter(b"".join(three_way.texts_of(view.scratch, [entry]) or ()).splitlines())
-
-    lost = (lines_of(users) - lines_of(committed)) & (lines_of(users) - lines_of(theirs))
+    old, had, left = (three_way.lines_of(view.scratch, side) for side in (committed, users, theirs))
+    lost = (had - old) & (had - left)
     if not lost and three_way.texts_of(view.scratch, [users]):
         return False
     for in_head, given in view.at_follow_ups(path):

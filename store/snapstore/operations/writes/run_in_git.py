@@ -111,9 +111,13 @@ class RunInGit:
         start = self.work.start
         committed = self.scratch.entries(start, wanted)
         versions = self.stored(self.given, self.states(self.given, wanted), start)
+        # Whoever commits a file after an apply commits the earlier applies with it.
+        settled: set[bytes] = set()
         for write in self._family.applies_before(self._anchor):
             edited = {
-                self.source.in_project(path): path for path in wanted if versions[path] != committed[path]
+                self.source.in_project(path): path
+                for path in wanted
+                if versions[path] != committed[path] and path not in settled
             }
             edits = {edited[edit.path]: edit for edit in write.received if edit.path in edited}
             before = self.stored(self.given, {path: edit.old for path, edit in edits.items()}, start)
@@ -123,7 +127,13 @@ class RunInGit:
                     three_way.merged(self.scratch, before[path], committed[path], after[path])
                     == committed[path]
                 )
-                if not is_committed:
+                # A commit that also changed the lines beside the applied ones does not merge with them.
+                is_committed = is_committed or three_way.change_other_lines(
+                    self.scratch, (before[path], after[path]), (committed[path], versions[path])
+                )
+                if is_committed:
+                    settled.add(path)
+                else:
                     versions[path] = three_way.merged(self.scratch, after[path], versions[path], before[path])
             versions |= self._untracked_before_move(
                 write, {p for p in wanted if not (committed[p] or versions[p])}
