@@ -18,7 +18,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 
 from snapstore import ConflictError, InputError, Run
 from support import needs
-from support.files import read, scratch, write
+from support.files import scratch, write
 from support.processes import commit_all, git
 from support.sampling import EXHAUSTIVE
 

@@ -111,7 +111,7 @@ def _lacks_a_hunk(view: RunInGit, *sides: GitEntry | None) -> bool:
 def _is_back_at_own_commit(
     view: RunInGit, path: bytes, committed: GitEntry | None, users: GitEntry | None, theirs: GitEntry | None
 ) -> bool:
-    """In a follow-up, `git restore` puts back the run's commit, which can have earlier edits of the user's."""
+    """In a follow-up, `git restore` puts back the run's commit, which can have older edits of the user's."""
     old, had, left = (three_way.lines_of(view.scratch, side) for side in (committed, users, theirs))
     lost = (had - old) & (had - left)
     if not lost and three_way.texts_of(view.scratch, [users]):
