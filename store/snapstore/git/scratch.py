@@ -209,6 +209,14 @@ class Scratch:
             else:
                 commit = words
 
+    def renames(self, gone: Entries, new: Entries) -> dict[bytes, bytes]:
+        """For each of `gone` that is like one of `new`, the path of that one."""
+        if not (gone and new):
+            return {}
+        trees = self.tree(b"", gone), self.tree(b"", new)
+        fields = self.git("diff-tree", "-r", "-z", "-M", "--diff-filter=R", *trees, "--").split(b"\0")
+        return dict(zip(fields[1::3], fields[2::3], strict=True))
+
     def set_index(self, commit: bytes, entries: Entries) -> None:
         self.git("read-tree", commit or "--empty")
         self.update_index(entries)

@@ -562,3 +562,10 @@ def test_applied_work_that_the_user_committed_is_not_taken_for_uncommitted(machi
     machine.pick(0).run.apply(branch="work")
     added = lines_at(machine.host, "work").keys() - lines_at(machine.host, "main").keys()
     assert [line.split()[0] for line in added] == ["agent"]
+
+
+def test_the_users_edits_stay_out_of_a_stashed_move(machine):
+    machine.first_run([("add", "a", 1)], [], [("move", "a", 0), ("add", "a", 3), "stash -u"], keep=False)
+    machine.pick(0).run.apply(branch="work", ref="stash")
+    lines = lines_at(machine.host, "work")
+    assert [lines[line] for line in by("agent", lines)] == ["a-moved"] and not by("user", lines)

@@ -66,8 +66,12 @@ class BranchCommit(Struct):
         }
         users = view.users_versions(seen)
         edited = {path: path for path in seen if users[path] != at_start[path]}
-        for path in [path for path in edited if files[path] is None and users[path] is not None]:
-            if (arrival := moved_to(path)) in seen and arrival and arrival not in edited:
+        gone: Entries = {path: users[path] for path in edited if files[path] is None and users[path]}
+        # `moved_to` knows only the run's files. A stash or another branch can have moves of its own.
+        renamed = scratch.renames(gone, {p: files[p] for p in seen if files[p] and not at_start[p]})
+        for path in gone:
+            arrival = found if (found := moved_to(path)) in seen else renamed.get(path)
+            if arrival and arrival not in edited:
                 edited[arrival] = path
         three_way.texts_of(
             scratch, (side[path] for side in (at_start, users, in_head, files) for path in edited)
