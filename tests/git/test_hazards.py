@@ -55,6 +55,7 @@ def test_their_commits_can_be_delivered(dirty):
         ("git clean -qfd", ["draft"]),
         ("git stash -qu; git stash drop -q", ["a", "doomed", "draft"]),
         ("git checkout a; sed -i 's/line 18/agent/' a", ["a"]),
+        ("git checkout a; sed -i 's/line 3/agent/' a", ["a"]),
     ],
 )
 def test_the_users_uncommitted_work_is_not_discarded(dirty, script, lost):

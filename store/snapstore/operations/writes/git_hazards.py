@@ -100,7 +100,11 @@ def _lacks_a_hunk(view: RunInGit, *sides: GitEntry | None) -> bool:
     if (texts := three_way.texts_of(view.scratch, sides)) is None:
         return False
     # Two diffs can place one edit differently among equal lines, so the counts must agree too.
-    users, theirs = (Counter(text.splitlines()) for text in texts[1:])
+    committed, users, theirs = (Counter(text.splitlines()) for text in texts)
+    removed, added = committed - users, users - committed
+    # Whatever the run did next to them, all lines that the user replaced are back, and the new ones are gone.
+    if any(map(bytes.strip, removed)) and removed <= theirs - users and added <= users - theirs:
+        return True
     return any(
         any(theirs[line] < users[line] for line in new.splitlines())
         or any(theirs[line] > users[line] for line in old.splitlines())
