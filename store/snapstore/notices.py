@@ -15,7 +15,6 @@ NoticeKind: TypeAlias = Literal[
     "not_isolated",
     "setting_ignored",
     "setting_overruled",
-    "cursor_settings",
     "options_lost",
     "task_field",
     # What a run gets

@@ -13,7 +13,7 @@ import pytest
 
 from support import needs
 from support.files import write
-from support.processes import SNAP, children, finish, has_ended, on_terminal, snap, stopped
+from support.processes import SNAP, children, finish, git, has_ended, on_terminal, snap, stopped
 
 pytestmark = pytest.mark.slow
 
@@ -48,6 +48,18 @@ def test_status_and_snapshot_import_nothing_and_others_run_as_ever(resident, hos
     assert was_handed_over(host, "status") and was_handed_over(host, "-C", "d", "snapshot")
     assert not was_handed_over(host, "tag", "status")
     assert snap("tag", "--json", cwd=host).json["tags"][0]["name"] == "status"
+
+
+def test_a_conditional_setting_of_gits_is_never_stale(resident, host, tmp_path):
+    git("init", "--initial-branch=main", cwd=write(host, {"new": ""}))
+    config = {".gitconfig": '[includeIf "onbranch:other"]\npath = more\n', "rules": "new\n"}
+    write(tmp_path / "home", config | {"more": "[core]\nexcludesFile = ~/rules\n"})
+    assert snap("status", "--name-status", cwd=host).out == "A\tnew\n"
+    variables = {"GIT_CONFIG_PARAMETERS": "'core.excludesFile'='~/rules'"}
+    assert snap("status", "--name-status", cwd=host, env=variables).out == ""
+    assert snap("status", "--name-status", cwd=host).out == "A\tnew\n"
+    git("symbolic-ref", "HEAD", "refs/heads/other", cwd=host)
+    assert was_handed_over(host, "status") and snap("status", "--name-status", cwd=host).out == ""
 
 
 def test_the_callers_folder_environment_output_and_exit_code_are_kept(resident, host, tmp_path):

@@ -178,19 +178,40 @@ def test_an_empty_sandbox_file_gets_a_warning(project, host, text):
     assert project.policy().warnings == ()
 
 
-def test_the_limits_in_cursors_user_file_are_named_and_not_applied(project, host, config, tmp_path):
-    before, file = values(project), "home/.cursor/sandbox.json"
-    write(tmp_path, {file: '{"networkPolicy": {"default": "deny"}, "disableTmpWrite": true, "new": 1}'})
-    said = f"{tmp_path / file} is not applied, so commands are not limited by its disableTmpWrite"
-    assert f"{said}, networkPolicy;" in snap("run", "--", "true", cwd=host).err
-    assert f"{said};" in project.policy(SandboxOptions(network="block")).warnings[0]
-    assert values(project) == before
-    write(tmp_path, {file: '{"networkPolicy": {"default": "allow"}, "additionalReadonlyPaths": ["/usr"]}'})
-    assert project.policy().warnings == () and values(project) == before
-    write(tmp_path, {file: "{"})
-    assert f"{file} is not valid JSON" in project.policy().warnings[0]
+def test_the_limits_in_cursors_user_file_hold_unless_ours_is_there(project, host, config, tmp_path):
+    before = values(project)
+    limits = {"type": "workspace_readonly", "disableTmpWrite": True, "networkPolicy": {"default": "deny"}}
+    write(tmp_path, {"home/.cursor/sandbox.json": json.dumps(limits)})
+    assert set(values(project)) >= {
+        ("type", "workspace_readonly", "user"),
+        ("disableTmpWrite", True, "user"),
+        ("networkPolicy.default", "deny", "user"),
+    }
+    assert "home/.cursor/sandbox.json" in refused(host, "--provider", "local")["message"]
+    write(tmp_path, {"home/.cursor/sandbox.json": "{"})
+    assert ".cursor/sandbox.json is not valid JSON" in refused(host)["message"]
     write(config, {"sandbox.json": "{}"})
-    assert project.policy().warnings == ()
+    assert values(project) == before
+
+
+def test_a_command_cannot_do_what_cursors_user_file_forbids(host, tmp_path):
+    needs.bubblewrap()
+    snap("run", "--", "touch", "new", cwd=host)
+    write(tmp_path, {"home/.cursor/sandbox.json": '{"type": "workspace_readonly"}'})
+    assert "Read-only" in snap("run", "--", "touch", "new", cwd=host, code=1).err
+
+
+def test_cursors_user_file_opens_nothing(project, tmp_path):
+    before, file = values(project), "home/.cursor/sandbox.json"
+    grants = {"additionalReadonlyPaths": ["/usr"], "additionalReadwritePaths": ["~"]}
+    looser = {"type": "insecure_none", "enableSharedBuildCache": True, "networkPolicy": {"default": "allow"}}
+    write(tmp_path, {file: json.dumps(grants | looser)})
+    assert values(project) == before
+
+    write(tmp_path, {file: '{"networkPolicy": {"default": "allow", "deny": ["bad.example"]}}'})
+    for hosts, default in ([], "allow"), (["good.example"], "deny"):
+        shown = {item.key: item.value for item in project.policy(SandboxOptions(allow_hosts=hosts)).values}
+        assert (shown["networkPolicy.default"], shown["networkPolicy.deny"]) == (default, "bad.example")
 
 
 def test_a_character_that_the_locale_lacks_is_named_as_the_cause(host, config):

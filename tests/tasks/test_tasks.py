@@ -306,15 +306,33 @@ def test_an_id_that_is_queued_is_refused_and_a_misspelt_field_is_noted(host, tmp
     assert "already has a task a" in snap("tasks", "add", file, cwd=host, code=2).err
 
 
-def test_a_setting_in_the_wrong_place_is_told_where_it_belongs(host, tmp_path):
-    misplaced = task("a", "true", network="block", allowHosts=["example.com"], notes="mine")
-    write(tmp_path, {"plan.json": json.dumps({"title": "mine", "timeout": 5, "tasks": [misplaced]})})
+@pytest.mark.parametrize(
+    ("in_file", "in_task", "said"),
+    [
+        ({}, {"network": "block"}, '"sandbox": {"network": ...}'),
+        ({}, {"netwrok": "block"}, '"sandbox": {"network": ...}'),
+        ({}, {"sandbox.network": "block"}, '"sandbox": {"network": ...}'),
+        ({}, {"allowHosts": ["example.com"]}, '"sandbox": {"allow_hosts": ...}'),
+        ({}, {"networkPolicy": {}}, '"sandbox": {"allow_hosts": ...}'),
+        ({}, {"Provider": "docker"}, '"sandbox": {"provider": ...}'),
+        ({}, {"sandbx": {"network": "block"}}, '"sandbox": {...}'),
+        ({"network": "block"}, {}, "set sandbox.network in each task"),
+        ({"sandbox": {"network": "block"}}, {}, "set sandbox in each task"),
+    ],
+)
+def test_a_sandbox_key_in_the_wrong_place_is_an_error(host, tmp_path, in_file, in_task, said):
+    write(tmp_path, {"plan.json": json.dumps({**in_file, "tasks": [task("a", "true", **in_task)]})})
+    assert said in snap("tasks", "add", "../plan.json", cwd=host, code=2).err
+    assert snap("tasks", "status", "--json", cwd=host).json["tasks"] == []
+
+
+def test_other_fields_that_look_misplaced_are_only_noted(host, tmp_path):
+    own = task("a", "true", images=["logo.png"], notes="mine")
+    write(tmp_path, {"plan.json": json.dumps({"title": "mine", "timeout": 5, "tasks": [own]})})
     told = snap("tasks", "add", "../plan.json", cwd=host).err.splitlines()
     assert [line.removeprefix("warning: ") for line in told if line.startswith("warning: ")] == [
         "../plan.json: timeout has no effect outside a task; set timeout in each task",
-        'task a: network has no effect at the top level of a task; it belongs in "sandbox": {"network": ...}',
-        "task a: allowHosts has no effect at the top level of a task; "
-        'it belongs in "sandbox": {"allow_hosts": ...}',
+        "task a: images is not a known field, so only the command sees it; did you mean sandbox.image?",
     ]
 
 

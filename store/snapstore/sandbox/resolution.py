@@ -146,7 +146,6 @@ def resolve(places: Places, options: SandboxOptions) -> Resolution:
     opened = openings(policy, without)
     home_copy = _existing_copies(policy, places, notices)
     provider = policy.provider or _default_provider(policy, notices)
-    notices += loading.cursor_user_notices(policy)
     if options.image and provider.value not in GUEST_PROVIDERS:
         if options.provider is None:
             message = f"the provider {provider.value} cannot use the image {printable(options.image)}"

@@ -25,6 +25,13 @@ from snapstore.session import canonical
 MAX_TASKS = 10_000
 
 _LONGEST_ID = 200
+# What `sandbox.json` and the flags call the keys of a task's `sandbox`.
+_OTHER_NAMES = {
+    "networkpolicy": "allow_hosts",
+    "allowhost": "allow_hosts",
+    "ro": "read_only",
+    "additionalreadonlypaths": "read_only",
+}
 
 
 class _Fields(Struct):
@@ -63,8 +70,11 @@ class TaskReader:
             if len(lists) > 1:
                 message = f"{path}: tasks is given twice"
                 raise InputError("bad_file", message, "spell it the same way throughout")
-            for key in document:
+            for key, value in document.items():
                 if place := _place_in_a_task(key):
+                    if _is_meant_for_sandbox(key, value, place):
+                        message = f"{path}: {printable(key)} has no effect outside a task"
+                        raise InputError("bad_file", message, f"set {place} in each task")
                     message = f"{path}: {key} has no effect outside a task; set {place} in each task"
                     self.notices.append(notice("task_field", message))
             document = lists[0] if lists else None
@@ -96,12 +106,14 @@ class TaskReader:
         }
         ids = (str(value) for key, value in known.items() if key.lower() == "task_id")
         name = printable(next(ids, f"number {number}"))
-        for key in (str(key) for key in document if key not in known):
+        for key, value in ((str(key), value) for key, value in document.items() if key not in known):
             if place := _place_in_a_task(key):
+                if _is_meant_for_sandbox(key, value, place):
+                    message = f"{self._source}: task {name}: {printable(key)} has no effect where it is"
+                    inner = place.partition(".")[2]
+                    example = f'"sandbox": {{"{inner}": ...}}' if inner else '"sandbox": {...}'
+                    raise InputError("bad_task", message, f"write {example}, or rename a field of your own")
                 remark = f"is not a known field, so only the command sees it; did you mean {place}?"
-                if place.startswith("sandbox."):
-                    example = f'"sandbox": {{"{place.removeprefix("sandbox.")}": ...}}'
-                    remark = f"has no effect at the top level of a task; it belongs in {example}"
                 self.notices.append(notice("task_field", f"task {name}: {key} {remark}"))
         fields = typed_files.Decoder(f"{self._source}, task {name}", kind="bad_task").decode(known, _Fields)
         if not (0 < len(fields.task_id) <= _LONGEST_ID and fields.task_id.isprintable()):
@@ -172,12 +184,23 @@ def _seconds(timeout: str) -> float:
 
 def _place_in_a_task(key: str) -> str | None:
     """The field that `key` is or resembles, such as `timeout` or `sandbox.network`."""
-    places = {name: f"sandbox.{name}" for name in SandboxOptions.__struct_encode_fields__}
-    places |= {name: name for name in _Fields.__struct_fields__}
-    # What `sandbox.json` and the flags call these.
-    places |= {"networkpolicy": "sandbox.allow_hosts", "ro": "sandbox.read_only"}
-    close = difflib.get_close_matches(key.lower(), places, 1, 0.85)
+    places = {_plain(name): f"sandbox.{name}" for name in SandboxOptions.__struct_encode_fields__}
+    places |= {_plain(name): name for name in _Fields.__struct_fields__}
+    places |= {other: f"sandbox.{name}" for other, name in _OTHER_NAMES.items()}
+    close = difflib.get_close_matches(_plain(key), places, 1, 0.85)
     return places[close[0]] if close else None
+
+
+def _is_meant_for_sandbox(key: str, value: Any, place: str) -> bool:
+    """A key that only resembles one, such as `images`, may be the user's own, unless a limit is at stake."""
+    table, _, name = place.partition(".")
+    if table != "sandbox" or not name:
+        return table == "sandbox" and (isinstance(value, Mapping) or _plain(key) == table)
+    return _plain(key) == _plain(name) or name in ("network", "allow_hosts", "read_only")
+
+
+def _plain(key: str) -> str:
+    return key.lower().removeprefix("sandbox.").replace("_", "").replace("-", "")
 
 
 def _ids_as_text(key: str, value: Any) -> Any:

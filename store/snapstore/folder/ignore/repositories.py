@@ -30,7 +30,7 @@ def repository_rules(folder: bytes, prefix: bytes = b"") -> FolderRules:
     if git_dir is None:
         return NO_FOLDER_RULES
     common_dir = common_dir_of(git_dir)
-    excludes_file, ignore_case = git_config.ignore_settings(git_dir, common_dir)
+    excludes_file, ignore_case = git_config.ignore_settings(folder, git_dir, common_dir)
     sources = os.path.join(folder, excludes_file), os.path.join(common_dir, b"info/exclude")
     files = tuple(OuterFile(path, prefix, text) for path in sources if (text := read_outside_file(path)))
     return FolderRules(repository=files, ignore_case=ignore_case)

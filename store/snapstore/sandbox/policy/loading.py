@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from blake3 import blake3
 
-from snapstore.errors import InputError, SnapstoreError
+from snapstore.errors import InputError
 from snapstore.notices import Notice, notice
 from snapstore.sandbox import typed_files
-from snapstore.sandbox.policy.model import Grant, LayerName, Layers, Origin, Policy, SettingsLayer, is_within
+from snapstore.sandbox.policy.model import Grant, LayerName, Layers, Origin, SettingsLayer, is_within
 from snapstore.sandbox.policy.schema import CheckpointSettings, SandboxFile, Settings
 
 ADMINISTRATOR_FOLDER = "/etc/snapstore"
@@ -70,38 +70,21 @@ def _sandbox(text: bytes, path: str, notices: list[Notice], *, is_cursors: bool)
     return typed_files.Decoder(path, notices=notices if is_cursors else None).decode(document, SandboxFile)
 
 
-def cursor_user_notices(policy: Policy) -> list[Notice]:
-    """Names the limits in `~/.cursor/sandbox.json` that `policy` lacks, unless the user has a file of ours.
-
-    That file is not applied, because it could also open up paths that the user has granted only to Cursor.
-    """
-    path, ours = os.path.join(home(), ".cursor", "sandbox.json"), os.path.join(user_folder(), "sandbox.json")
-    if not os.path.exists(path) or os.path.exists(ours):
-        return []
-    advice = f"copy what you want into {ours}, or write {{}} there to end this warning"
-    try:
-        cursors = _sandbox(typed_files.read_bytes(path) or b"", path, [], is_cursors=True)
-    except SnapstoreError as error:
-        message = f"Cursor's settings are not applied, and cannot be read: {error.message}; {advice}"
-        return [notice("cursor_settings", message, path)]
-    network = cursors.network_policy
-    lacking = {
-        "type": cursors.type == "workspace_readonly" and policy.type.value != cursors.type,
-        "disableTmpWrite": cursors.disable_tmp_write and not policy.no_temporary_writes.value,
-        "networkPolicy": network
-        and (network.default != "allow" or network.deny)
-        and not policy.network.is_blocked,
-    }
-    keys = ", ".join(key for key, is_lacking in lacking.items() if is_lacking)
-    message = f"{path} is not applied, so commands are not limited by its {keys}; {advice}"
-    return [notice("cursor_settings", message, path)] if keys else []
+def _limits_only(sandbox: SandboxFile) -> SandboxFile:
+    """What the user has opened up for Cursor's commands was not granted to those of a run."""
+    network = sandbox.network_policy
+    return SandboxFile(
+        type=sandbox.type if sandbox.type == "workspace_readonly" else None,
+        disable_tmp_write=sandbox.disable_tmp_write or None,
+        network_policy=network if network and (network.default != "allow" or network.deny) else None,
+    )
 
 
 def _layer(name: LayerName, folder: str, places: Places, notices: list[Notice]) -> SettingsLayer:
     settings_file, sandbox_file = os.path.join(folder, "settings.toml"), os.path.join(folder, "sandbox.json")
     settings_text, sandbox_text = map(typed_files.read_bytes, (settings_file, sandbox_file))
-    if is_cursors := sandbox_text is None and name == "project":
-        sandbox_file = os.path.join(places.project, ".cursor", "sandbox.json")
+    if is_cursors := sandbox_text is None and name != "administrator":
+        sandbox_file = os.path.join(home() if name == "user" else places.project, ".cursor", "sandbox.json")
         sandbox_text = typed_files.read_bytes(sandbox_file)
     settings, sandbox = _settings(settings_text, settings_file), SandboxFile()
     if name != "user" and settings.checkpoints != CheckpointSettings():
@@ -109,6 +92,8 @@ def _layer(name: LayerName, folder: str, places: Places, notices: list[Notice]) 
         notices.append(notice("setting_ignored", message, settings_file))
     if sandbox_text is not None:
         sandbox = _sandbox(sandbox_text, sandbox_file, notices, is_cursors=is_cursors)
+    if only_limits := is_cursors and name == "user":
+        sandbox = _limits_only(sandbox)
 
     def resolved(paths: list[str] | None, key: str) -> list[Grant]:
         return list(grants(paths or (), Origin(name, sandbox_file, key), places, notices))
@@ -126,7 +111,9 @@ def _layer(name: LayerName, folder: str, places: Places, notices: list[Notice]) 
             writable.append(grant)
     digest = blake3(blake3(settings_text or b"").digest() + (sandbox_text or b"")).digest()
     files = settings_file, sandbox_file
-    return SettingsLayer(name, settings, sandbox, *files, tuple(read_only), tuple(writable), digest)
+    return SettingsLayer(
+        name, settings, sandbox, *files, tuple(read_only), tuple(writable), digest, only_limits
+    )
 
 
 def grants(paths: Iterable[str], origin: Origin, places: Places, notices: list[Notice]) -> Iterator[Grant]:

@@ -220,8 +220,10 @@ class _Merge:
             return None
         denying = [layer for layer, rules in speaking if rules.default != "allow"]
         deciding = denying or [layer for layer, _ in speaking]
+        if self._options.allow_hosts and not (flags_have_a_list or denying):
+            deciding = [layer for layer in deciding if not layer.only_limits]
         origin = deciding[-1].in_sandbox_file("networkPolicy") if deciding else _ALLOW_HOST
-        allows_by_default = bool(speaking) and not denying
+        allows_by_default = bool(deciding) and not denying
         self._listed("networkPolicy.default", ["allow" if allows_by_default else "deny"], origin)
 
         ceiling = self._administrator.sandbox.network_policy

@@ -58,6 +58,8 @@ class SettingsLayer(NamedTuple):
     """These two are the paths of `sandbox` that exist."""
     digest: bytes = b""
     """Of its two files."""
+    only_limits: bool = False
+    """`sandbox` was written for another program, so it may not open what would be closed without it."""
 
     def in_settings(self, key: str) -> Origin:
         return Origin(self.name, self.settings_file, key)
