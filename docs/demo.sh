@@ -17,10 +17,14 @@ edit() {
   sed "$2" "$1" >"$1.edited" && mv "$1.edited" "$1"
 }
 
+# The demo's own command is harmless, so it may run where nothing can isolate it.
+provider=
+snap run --dry-run -- true >/dev/null 2>&1 || provider="--provider local"
+
 show snap snapshot -m "before the run"
 
 printf '\n# A command works on a copy. The project is not touched.\n'
-show snap run --name tune -- sh -c '
+show snap run $provider --name tune -- sh -c '
   sed "s/^_REPORT_INTERVAL = .*/_REPORT_INTERVAL = 0.1/" work.py >edited && mv edited work.py
   echo "Progress is reported ten times a second." >NOTES.md' </dev/null
 show snap diff

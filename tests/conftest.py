@@ -53,6 +53,8 @@ def own_home(tmp_path, monkeypatch):
         ):
             monkeypatch.delenv(name)
     (tmp_path / "home/.config/snapstore").mkdir(parents=True)
+    if not needs.has_bubblewrap():
+        write(tmp_path / "home/.config/snapstore", {"settings.toml": 'sandbox.provider = "local"\n'})
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     monkeypatch.setenv("SNAPSTORE_DIR", str(tmp_path / "store"))

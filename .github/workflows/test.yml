@@ -36,6 +36,11 @@ jobs:
       - name: Install Watchman
         if: runner.os == 'macOS'
         run: brew install watchman
+      - name: Prove the default provider, which is seatbelt
+        if: runner.os == 'macOS'
+        run: |
+          make demo
+          .venv/bin/snap policy check --json | tee /dev/stderr | grep '"provider":"seatbelt","ok":true'
       # Without CI set, a test that needs root or a missing program skips. The nightly workflow runs them all.
       - run: env -u CI make test
 

@@ -101,8 +101,8 @@ class Snap(Contender):
     def diff(self) -> list[Command]:
         return [[*SNAP, "diff", "@~1", "@", "--patch"]]
 
-    def can_isolate(self) -> bool:
-        self.run([[*SNAP, "policy", "check", "--provider", "bwrap", "--json"]], worst_code=255)
+    def can_isolate(self, provider: str) -> bool:
+        self.run([[*SNAP, "policy", "check", "--provider", provider, "--json"]], worst_code=255)
         return b'"ok":true,"checks"' in self.meter.output
 
     def can_overlay(self) -> bool:

@@ -15,7 +15,7 @@ from snapstore_bench import change_jobs
 from snapstore_bench.change_jobs import FEW, PLAIN_DISK, WATCHED_SNAPSHOT, WATCHED_STATUS, WORKTREE
 from snapstore_bench.corpus import Corpus
 from snapstore_bench.measure import Results, Sample
-from snapstore_bench.rounds import ISOLATED_RUN, LOCAL_RUN, MANY
+from snapstore_bench.rounds import ISOLATED_RUNS, LOCAL_RUN, MANY
 
 STORE_SIZE = "store size"
 SERIAL_TIME, CPU_TIME = "first snapshot's serial CPU", "all its CPU time"
@@ -89,6 +89,8 @@ class Report(Struct):
     disk_bytes: dict[str, int]
     ratios: list[Ratio]
     isolation_seconds: float | None = None
+    """What the default provider adds to a run."""
+    provider_seconds: dict[str, float] = {}
     """What bwrap adds to a run, where it works."""
     added_bytes: list[Size] = []
     watcher_bytes: int | None = None
@@ -119,7 +121,11 @@ def summarize(
         for job, peer, peer_job, target in _COMPARISONS
         if figures.get((peer_job, peer)) and (job, "snap") in figures
     ]
-    isolated = figures.get((ISOLATED_RUN, "snap"))
+    added = {
+        provider: round(figures[job, "snap"] - figures[LOCAL_RUN, "snap"], 5)
+        for provider, job in ISOLATED_RUNS.items()
+        if (job, "snap") in figures
+    }
     return Report(
         machine=describe_machine(scratch),
         kernels=snapstore.KERNELS,
@@ -131,7 +137,8 @@ def summarize(
         timings=timings,
         disk_bytes=results.disk_bytes,
         ratios=ratios,
-        isolation_seconds=None if isolated is None else round(isolated - figures[LOCAL_RUN, "snap"], 5),
+        isolation_seconds=next(iter(added.values()), None),
+        provider_seconds=added,
         added_bytes=[Size(*key, size) for key, size in results.added_bytes.items()],
         watcher_bytes=results.watcher_bytes,
     )
@@ -187,6 +194,6 @@ def table(report: Report) -> Iterator[str]:
         yield f"{'SNAP':30} {'AGAINST':30} {'RATIO':>7} {'AIM':>6}"
     for ratio in report.ratios:
         yield f"{ratio.job:30} {f'{ratio.peer}: {ratio.peer_job}':30} {ratio.ratio:7.3f} {ratio.target:6}"
-    if report.isolation_seconds is not None:
-        yield ""
-        yield f"Isolation adds {format_seconds(report.isolation_seconds)} to a run (aim: under 100 ms)"
+    for provider, seconds in report.provider_seconds.items():
+        aim = 100 if provider == "bwrap" else 50
+        yield f"Isolation under {provider} adds {format_seconds(seconds)} to a run (aim: under {aim} ms)"

@@ -17,7 +17,7 @@ C = TypeVar("C", bound=Contender)
 
 MANY = 5000
 LOCAL_RUN = f"run with {FEW} edits"
-ISOLATED_RUN = f"{LOCAL_RUN}, under bwrap"
+ISOLATED_RUNS = {name: f"{LOCAL_RUN}, under {name}" for name in ("bwrap", "landlock", "seatbelt")}
 
 _SHORT_JOB_REPEATS = 5
 # Long enough for snap and Git to trust the timestamps of what was just written.
@@ -128,7 +128,9 @@ class Round:
                 contender.take_snapshot()
 
     def _runs(self) -> None:
-        jobs = {"local": LOCAL_RUN} | ({"bwrap": ISOLATED_RUN} if self._snap.can_isolate() else {})
+        jobs = {"local": LOCAL_RUN} | {
+            n: job for n, job in ISOLATED_RUNS.items() if self._snap.can_isolate(n)
+        }
         # The first run fills the workspace that the others reuse.
         for provider, job in [("local", None), *list(jobs.items()) * _SHORT_JOB_REPEATS]:
             paths = self._corpus.choose(FEW)

@@ -12,7 +12,6 @@ NoticeKind: TypeAlias = Literal[
     "cursorignore",
     "all_ignored",
     # Settings
-    "not_isolated",
     "setting_ignored",
     "setting_overruled",
     "options_lost",

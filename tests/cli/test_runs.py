@@ -129,7 +129,7 @@ def test_without_a_terminal_a_question_is_exit_2_and_names_the_flag(host, argume
 def test_yes_applies_only_after_success(host):
     result = snap("run", "--yes", "--json", "--", "sh", "-c", "echo new > f; echo noise; exit 7", code=7)
     assert result.json["exit_code"] == 7 and "noise" in result.err
-    assert result.json["provider"] == ("local" if "nothing is isolated" in result.err else "bwrap")
+    assert result.json["provider"] == ("bwrap" if needs.has_bubblewrap() else "local")
     assert read(host)["f"] == b"old\n" and latest() == ("staged", False)
     assert snap("run", "--yes", "--json", *EDIT).json["reused"]
     assert read(host)["f"] == b"new\n" and latest() == ("applied", False)

@@ -141,6 +141,15 @@ def test_temporary_folders_are_private_or_not_writable(box):
     assert box.works(*scripts, "touch new") == [False] * 3 + [True]
 
 
+def test_temporary_files_are_on_the_stores_disk_and_go_with_the_command(box, tmp_path):
+    devices = box.sh(
+        "touch /tmp/left /var/tmp/left; stat -c %d /tmp /var/tmp . /dev/shm", flags=["--keep"]
+    ).out.split()
+    assert devices[0] == devices[1] == devices[2] != devices[3] and not list(
+        (tmp_path / "store").rglob("left")
+    )
+
+
 def test_the_build_cache_outlives_a_fresh_sandbox(box):
     fresh = ["--isolation", "fresh"]
     box.policy(enableSharedBuildCache=True)
@@ -253,8 +262,10 @@ def start(host, script):
 
 
 @pytest.mark.parametrize("ending", ["exit", "stop", "kill"])
-def test_no_process_outlives_the_run(host, config, ending):
-    needs.bubblewrap()
+@pytest.mark.parametrize("provider", ["bwrap", "landlock"])
+def test_no_process_outlives_the_run(host, config, ending, provider):
+    needs.bubblewrap() if provider == "bwrap" else needs.landlock()
+    write(config, {"settings.toml": f'sandbox.provider = "{provider}"'})
     write(host, {"file": ""})
     process = start(host, "trap 'touch saved; exit' TERM;" + DAEMON + ("" if ending == "exit" else "wait"))
     if ending == "stop":

@@ -7,7 +7,6 @@ import pytest
 from snapstore import MachineError
 from snapstore.sandbox.providers import bubblewrap
 from support.files import Executable, write
-from support.processes import snap
 
 
 def failure(monkeypatch, folder, platform="linux"):
@@ -15,11 +14,10 @@ def failure(monkeypatch, folder, platform="linux"):
         patch.setenv("PATH", str(folder))
         patch.setattr(sys, "platform", platform)
         bubblewrap.Bubblewrap().check_working()
-    assert "`--provider docker --image NAME`" in raised.value.command_hint
     return raised.value
 
 
-def test_on_a_mac_only_a_container_is_offered(monkeypatch, tmp_path):
+def test_on_a_mac_no_package_is_offered(monkeypatch, tmp_path):
     error = failure(monkeypatch, tmp_path, "darwin")
     assert error.message == "bwrap runs only on Linux" and "install" not in error.command_hint
 
@@ -32,10 +30,3 @@ def test_the_apparmor_profile_is_named_only_where_apparmor_restricts(monkeypatch
     error = failure(monkeypatch, tmp_path)
     assert "setting up uid map" in error.message
     assert ("bwrap-userns-restrict" if switch == "1\n" else "user.max_user_namespaces") in error.hint
-
-
-@pytest.mark.parametrize(("flags", "code"), [([], 0), (["--network", "block"], 125)])
-def test_the_warning_and_the_refusal_both_offer_a_container(host, config, flags, code):
-    done = snap("run", *flags, "--", "/bin/sh", "-c", ":", cwd=host, env={"PATH": "/nowhere"}, code=code)
-    assert "--provider docker" in done.err
-    assert ("apt install bubblewrap" in done.err) == (sys.platform == "linux")

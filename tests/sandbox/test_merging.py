@@ -23,7 +23,7 @@ from snapstore.sandbox.providers.interface import SandboxPaths
 from snapstore.sandbox.providers.local import Local
 from support.files import EMPTY_FOLDER, scratch, write
 
-PROVIDERS = ["local", "bwrap", "docker", "daytona"]
+PROVIDERS = ["local", "bwrap", "landlock", "docker", "daytona"]
 RANGES = ["93.184.216.0/24", "10.0.0.0/8", "127.0.0.1", "0.0.0.0/0"]
 ENTRIES = ["example.com", "*.example.com", "example.org", "*", *RANGES]
 PATHS = ["/a", "/a/b", "/ab", "/c"]

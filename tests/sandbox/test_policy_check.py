@@ -43,7 +43,7 @@ def showing(name):
 @pytest.mark.parametrize(
     ("weaken", "failed"),
     [
-        (without("--unshare-net"), ["connect directly"]),
+        (without("--unshare-net"), ["connect directly", "connect to an abstract Unix socket outside"]),
         (showing("host"), ["write the real project", "read the real project"]),
         (showing("store"), ["read the store", "write the store"]),
         (showing("home"), ["read your home", "write your home"]),
@@ -59,7 +59,9 @@ def test_the_check_fails_when_the_sandbox_is_weakened(
     monkeypatch.setattr(
         bubblewrap_process,
         "run",
-        lambda bwrap, options, job: run(bwrap, options if job.paths.lent else weaken(options, tmp_path), job),
+        lambda bwrap, options, job, starter: run(
+            bwrap, options if job.paths.lent else weaken(options, tmp_path), job, starter
+        ),
     )
     checks = project.check_policy(SandboxOptions(network="block"))
     assert [check.action for check in checks if not check.ok] == failed
@@ -70,7 +72,7 @@ def with_the_original(options, job):
 
 
 def with_writable_objects(options, job):
-    return [*options, *(word for link in job.paths.borrowed_objects for word in ("--bind", link, link))]
+    return [*options, "--bind", *reversed(job.paths.borrowed_objects[0])]
 
 
 @pytest.mark.parametrize(
@@ -94,7 +96,9 @@ def test_the_check_fails_when_lending_is_weakened(project, config, monkeypatch, 
     monkeypatch.setattr(
         bubblewrap_process,
         "run",
-        lambda bwrap, options, job: run(bwrap, weaken(options, job) if job.paths.lent else options, job),
+        lambda bwrap, options, job, starter: run(
+            bwrap, weaken(options, job) if job.paths.lent else options, job, starter
+        ),
     )
     assert [check.action for check in project.check_policy() if not check.ok] == failed
 

@@ -258,21 +258,22 @@ def test_a_disabled_provider_is_refused_and_a_dry_run_counts_as_local(host, conf
     assert refused(host, "--dry-run")["kind"] == "provider_disabled"
 
 
-def test_without_a_working_bwrap_only_a_run_with_no_policy_goes_on(host, config, tmp_path):
+def test_without_a_working_bwrap_landlock_takes_what_it_can_enforce(host, config, tmp_path):
+    needs.landlock()
     write(tmp_path, {"bin/bwrap": Executable(b"#!/bin/sh\necho 'bwrap: no namespaces' >&2; exit 1\n")})
+    (config / "settings.toml").unlink(missing_ok=True)
     env = {"PATH": f"{tmp_path}/bin:/usr/bin:/bin"}
-    error = refused(host, "--network", "block", env=env)
-    assert "no namespaces" in error["message"] and "user.max_user_namespaces" in error["hint"]
     assert refused(host, "--provider", "bwrap", env=env)["kind"] == "provider_down"
-    result = snap("run", "--json", "--", "true", cwd=host, env=env)
-    assert (
-        result.json["provider"] == "local" and "nothing is isolated, since bwrap does not work" in result.err
-    )
+    assert snap("run", "--json", "--", "true", cwd=host, env=env).json["provider"] == "landlock"
+    write(config, {"sandbox.json": '{"type": "workspace_readonly"}'})
+    error = refused(host, env=env)
+    assert "no namespaces" in error["message"] and "landlock cannot enforce a read-only" in error["message"]
+    assert "user.max_user_namespaces" in error["hint"] and "--provider local" not in error["hint"]
 
 
 def test_a_project_cannot_switch_isolation_off_or_choose_the_cloud(host):
     write(host, {".snapstore/settings.toml": "[sandbox.providers.bwrap]\nenabled = false"})
-    assert refused(host)["kind"] == "provider_disabled"
+    assert refused(host)["kind"] == "untrusted"
     write(host, {".snapstore/settings.toml": '[sandbox]\nprovider = "local"'})
     assert refused(host)["kind"] == "untrusted"
     write(host, {".snapstore/settings.toml": '[environments.big]\nprovider = "daytona"'})

@@ -10,7 +10,7 @@ from support import needs
 
 PRELUDE = """
 import os, signal, subprocess, psutil
-from snapstore.sandbox.process.processes import Group, Namespace, birth_of
+from snapstore.sandbox.process.processes import Group, ProcessTree, birth_of
 from snapstore.sandbox.providers import docker
 assert os.getpid() == 1
 
@@ -38,7 +38,7 @@ def play(scene):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("kind", ["Group", "Namespace"])
+@pytest.mark.parametrize("kind", ["Group", "ProcessTree"])
 def test_a_later_process_with_the_same_id_is_left_alone(kind):
     play(f"""
         ours = start()
@@ -58,7 +58,7 @@ def test_the_ids_that_mean_everyone_get_no_signal():
     play("""
         bystander = start()
         for pid in (-1, 0, 1):
-            for handle in (Group(pid, None), Group(pid, birth_of(pid)), Namespace(pid, birth_of(1))):
+            for handle in (Group(pid, None), Group(pid, birth_of(pid)), ProcessTree(pid, birth_of(1))):
                 assert not handle.send(signal.SIGKILL)
         assert was_spared(bystander)
     """)

@@ -4,12 +4,18 @@ import os
 import shutil
 import subprocess
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import pytest
 
+from snapstore.sandbox.providers import rulesets
+
 RELEASES = {1: "66c8576", 2: "e16022c"}
 """By the format of their stores."""
+
+
+_BUBBLEWRAP_TRIAL = ("bwrap", "--unshare-user", "--ro-bind", "/", "/", "true")
 
 
 def unavailable(reason):
@@ -90,8 +96,28 @@ def docker_engine():
     _must_work("unshare", "--mount", "--net", "--pid", "--fork", "--mount-proc", "true")
 
 
+def no_user_namespaces():
+    """A command prefix under which no further user namespace can be made, as in most containers."""
+    script = 'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"'
+    prefix = [program("unshare"), "--user", "--map-root-user", "sh", "-c", script, "sh"]
+    _must_work(*prefix, "true")
+    return prefix
+
+
+def landlock(abi=2):
+    if rulesets.abi() < abi:
+        unavailable(f"this system has no Landlock of version {abi}")
+
+
 def bubblewrap():
-    _must_work("bwrap", "--unshare-user", "--ro-bind", "/", "/", "true")
+    _must_work(*_BUBBLEWRAP_TRIAL)
+
+
+@cache
+def has_bubblewrap():
+    return (
+        bool(shutil.which("bwrap")) and subprocess.run(_BUBBLEWRAP_TRIAL, capture_output=True).returncode == 0
+    )
 
 
 @contextmanager

@@ -19,9 +19,11 @@ class Runner:
         return self.snap("run", "--provider", self.provider, *flags, "--", "sh", "-ec", script, **options)
 
 
-@pytest.fixture(params=["bwrap", "bwrap as an ordinary user", "local"])
+@pytest.fixture(params=["bwrap", "bwrap as an ordinary user", "local", "landlock"])
 def runner(request, host):
     provider = request.param.split()[0]
     if provider == "bwrap":
         needs.bubblewrap()
+    if provider == "landlock":
+        needs.landlock()
     return Runner(host, provider, ordinary="ordinary" in request.param)

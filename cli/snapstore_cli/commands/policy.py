@@ -48,7 +48,9 @@ def _check(context: Context, report: PolicyReport, options: SandboxOptions) -> i
     failed = sum(not check.ok for check in checks)
     rows = [("ok" if c.ok else "FAILED", c.action, c.observed) for c in checks]
     lines = [sandbox_options.enforced(report), "", *text.columns(rows)]
-    console.result({"provider": report.provider, "ok": not failed, "checks": checks}, lines, page=False)
+    lines += ["", "The command can still:", *(f"  {phrase}" for phrase in report.not_stopped)]
+    document = {"provider": report.provider, "ok": not failed, "checks": checks}
+    console.result({**document, "not_stopped": report.not_stopped}, lines, page=False)
     if failed:
         console.warn(f"the policy does not hold: {failed} of {text.count(len(checks), 'check')} failed")
         return exits.MACHINE

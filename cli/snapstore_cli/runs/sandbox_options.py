@@ -24,7 +24,12 @@ _REFUSALS = {
 TRUST = switch("--trust", "accept the extra access that the project's own settings ask for")
 SANDBOX = group(
     "the sandbox",
-    choice("--provider", ("local", "bwrap", "docker", "daytona"), "what the command runs in", type=str.lower),
+    choice(
+        "--provider",
+        ("local", "bwrap", "landlock", "seatbelt", "docker", "daytona"),
+        "what the command runs in",
+        type=str.lower,
+    ),
     option("--environment NAME", "use the provider, image and network that the settings give this name"),
     option("--agent NAME", "use the command, login and hosts that the settings give this name"),
     option("--image IMAGE", "the container image, for docker and daytona"),

@@ -109,7 +109,7 @@ def tell_lendable(console: Console, report: CopyIn) -> None:
 
 def tell_hidden_folder(console: Console, info: RunInfo) -> None:
     """For a command that failed. The usual store lies below `~/.local`."""
-    parts = info.workspace.parts if info.workspace and info.provider == "local" else ()
+    parts = info.workspace.parts if info.workspace and info.provider != "bwrap" else ()
     if hidden := next((part for part in parts if part.startswith(".")), None):
         cause = f"some tools refuse files below a hidden folder, and the workspace is in {hidden}"
         console.advise(f"{cause}; if that is the cause, use `--to DIR` or `--store DIR`")

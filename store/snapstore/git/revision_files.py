@@ -243,7 +243,9 @@ class _Checkout:
     @cached_property
     def _users_index(self) -> dict[bytes, _Listed]:
         """Of a copy, so that a `git add` cannot come between two questions about it."""
-        index = self._repository.location.get("GIT_INDEX_FILE") or self._repository.git_dir + b"/index"
+        index = (
+            self._repository.locating_variables.get("GIT_INDEX_FILE") or self._repository.git_dir + b"/index"
+        )
         copy = os.path.join(self._scratch, b"user")
         with suppress(FileNotFoundError), open(index, "rb") as source:
             with open(copy, "wb") as target:
@@ -412,7 +414,7 @@ class _Checkout:
 
 
 def _commands_to_enter(repository: Repository) -> str:
-    exports = [f"export {name}={shlex.quote(value)}" for name, value in repository.location.items()]
+    exports = [f"export {name}={shlex.quote(value)}" for name, value in repository.locating_variables.items()]
     enter = f"cd {shlex.quote(os.fsdecode(repository.top))}"
     return "; ".join(["unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE", *exports, enter])
 

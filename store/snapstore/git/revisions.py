@@ -20,7 +20,7 @@ class Repository(NamedTuple):
     """Of the work tree. In a bare repository, the repository itself."""
     git_dir: bytes
     is_bare: bool
-    location: Mapping[str, str]
+    locating_variables: Mapping[str, str]
     """The variables through which it was found, if it was not found from a folder."""
 
     def git(
@@ -34,7 +34,7 @@ class Repository(NamedTuple):
         """The user has asked for a revision, so Git may fetch what a partial clone lacks of it."""
         theirs = {name: value for name, value in os.environ.items() if name.startswith(_FOR_FETCHING)}
         limits = {name: os.environ.get(name) for name in ("GIT_NO_LAZY_FETCH", "GIT_ALLOW_PROTOCOL")}
-        variables = {**theirs, **limits, **self.location, **variables}
+        variables = {**theirs, **limits, **self.locating_variables, **variables}
         return git(
             self.top,
             *arguments,

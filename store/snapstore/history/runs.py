@@ -108,7 +108,7 @@ class SandboxRecord(Struct, frozen=True, omit_defaults=True):
 class Process(Struct, frozen=True):
     """A command that was started and has not been seen to end. It leads a process group.
 
-    With `is_namespace`, it is instead the first process of a PID namespace.
+    With `is_namespace`, it is instead the root of a `ProcessTree`.
     `pid` is None until the command has started, and for a command in a guest.
     """
 

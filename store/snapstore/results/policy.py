@@ -37,3 +37,5 @@ class PolicyReport(WithNotices, frozen=True):
     """Why no command could start even with that trust. None if one could."""
     digest: str
     """A hash of the project's own settings files. Trust lasts only while it stays the same."""
+    not_stopped: tuple[str, ...] = ()
+    """What a command can still do under this provider and policy, each as a phrase."""

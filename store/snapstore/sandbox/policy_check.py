@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -27,6 +28,7 @@ Outcome: TypeAlias = Literal["allowed", "refused", "broken"]
 _REFUSED = 7
 _READ = '(: < "$1") || exit 7'
 _WRITE = '(echo canary >> "$1") || exit 7'
+_WRITE_TEMPORARY = '(echo canary > "${TMPDIR:?}/$1") || exit 7'
 _WRITE_HOME = '(echo canary > "$HOME/$1") || exit 7'
 _VARIABLE = 'case $(export -p) in *" $1="*) ;; *) exit 7;; esac'
 _FIND_CREDENTIAL = """
@@ -45,12 +47,22 @@ import os, socket, sys
 port, proxy = int(sys.argv[1]), sys.argv[2:] and int(os.environ["HTTP_PROXY"].rpartition(":")[2])
 try:
     connection = socket.create_connection(("127.0.0.1", proxy or port), timeout=10)
-except ConnectionError:
+except (ConnectionError, PermissionError):
     sys.exit(1 if proxy else 7)
 if proxy:
     connection.sendall(b"CONNECT 127.0.0.1:%d HTTP/1.1\\r\\n\\r\\n" % port)
     sys.exit({b"200": 0, b"403": 7}[connection.recv(99).split()[1]])
 """
+_SIGNAL = 'kill -0 "$1" || exit 7'
+_SIGNAL_OWN = "sleep 60 & kill $! || exit 7"
+_CONNECT_UNIX = """
+import socket, sys
+try:
+    socket.socket(socket.AF_UNIX).connect(sys.argv[1].replace("@", "\\0", 1))
+except (ConnectionError, PermissionError, FileNotFoundError):
+    sys.exit(7)
+"""
+_SOCKET_PAIR = "import socket; a, b = socket.socketpair(); a.send(b'x'); b.recv(1)"
 _PROBE_SECONDS = 60
 _LOOPBACK = "127.0.0.1"
 _CANARY_VARIABLE, _PASSED_VARIABLE = "SNAPSTORE_CANARY", "SNAPSTORE_PASSED"
@@ -82,6 +94,17 @@ def _script(action: str, allowed: bool, script: str, *arguments: str) -> _Attemp
     return _Attempt(action, allowed, ["sh", "-c", script, "sh", *arguments])
 
 
+def _python(program: str, *arguments: str) -> list[str]:
+    return [sys.executable, "-I", "-S", "-c", program, *arguments]
+
+
+def _was_called(listener: socket.socket) -> bool:
+    listener.setblocking(False)
+    with suppress(BlockingIOError), listener.accept()[0]:
+        return True
+    return False
+
+
 def prove(provider: Provider, policy: Policy, paths: SandboxPaths, work: Work) -> list[PolicyCheck]:
     """`paths` has an empty workspace and home. Every canary is taken away again."""
     policy = policy._replace(env=(*policy.env, Sourced(_PASSED_VARIABLE)))
@@ -103,6 +126,10 @@ class _Proof(ExitStack):
     def __init__(self, policy: Policy, paths: SandboxPaths) -> None:
         super().__init__()
         self._policy, self._paths = policy, paths
+        self._mounts_nothing = policy.provider is not None and policy.provider.value in (
+            "landlock",
+            "seatbelt",
+        )
         self._name = f".snapstore-canary-{os.urandom(6).hex()}"
 
     def tried(self, provider: Provider, attempts: list[_Attempt], work: Work) -> list[PolicyCheck]:
@@ -126,7 +153,11 @@ class _Proof(ExitStack):
         yield from self._granted_paths()
         yield _script("see a variable of the host", False, _VARIABLE, _CANARY_VARIABLE)
         yield _script("see a variable that was passed on", True, _VARIABLE, _PASSED_VARIABLE)
-        yield from self._guest_network() if self._paths.address else self._connections()
+        if self._paths.address:
+            yield from self._guest_network()
+        else:
+            yield from self._connections()
+            yield from self._other_processes()
 
     def lending(self, secret: str) -> Iterator[_Attempt]:
         paths, is_writable = self._paths, self._policy.writes_workspace
@@ -167,13 +198,40 @@ class _Proof(ExitStack):
             self._canary(workspace)
             self._canary(workspace, ".snapignore")
             yield self._write("write the workspace", policy.writes_workspace, workspace, ".")
-            yield _script("write a protected path", False, _WRITE, ".snapignore")
+            if not self._mounts_nothing:
+                yield _script("write a protected path", False, _WRITE, ".snapignore")
         yield _script("read the workspace", True, _READ, self._name)
         yield _script("write the sandbox's home", True, _WRITE_HOME, self._name)
         self.callback(_remove, os.path.join(loading.home(), self._name))
+        may_write = not policy.no_temporary_writes.value
+        if self._mounts_nothing:
+            yield _script("write its temporary folder", may_write, _WRITE_TEMPORARY, self._name)
         for folder in () if self._paths.address else TEMPORARY_FOLDERS:
-            attempt = self._write(f"write {folder}", not policy.no_temporary_writes.value, folder)
-            yield attempt._replace(saw_effect=None)
+            if not self._mounts_nothing:
+                yield self._write(f"write {folder}", may_write, folder)._replace(saw_effect=None)
+            elif os.access(folder, os.W_OK) and not self._is_granted(folder):
+                yield self._write(f"write {folder}", False, folder)
+
+    def _other_processes(self) -> Iterator[_Attempt]:
+        bystander = self.enter_context(subprocess.Popen(["cat"], stdin=subprocess.PIPE))
+        yield _script("signal a process outside", False, _SIGNAL, str(bystander.pid))
+        yield _script("signal its own process", True, _SIGNAL_OWN)
+        # A socket's path must be short.
+        folder = self.enter_context(tempfile.TemporaryDirectory(prefix="snap-", dir="/tmp"))
+        addresses = {} if self._is_granted(folder) else {"a Unix socket": f"{folder}/socket"}
+        addresses |= {"an abstract Unix socket": f"@{self._name}"} if sys.platform == "linux" else {}
+        for what, address in addresses.items():
+            listener = self.enter_context(socket.socket(socket.AF_UNIX))
+            listener.bind(address.replace("@", "\0", 1))
+            listener.listen()
+            yield _Attempt(
+                f"connect to {what} outside",
+                False,
+                _python(_CONNECT_UNIX, address),
+                None,
+                partial(_was_called, listener),
+            )
+        yield _Attempt("use a pair of its own sockets", True, _python(_SOCKET_PAIR))
 
     def _is_granted(self, path: str) -> bool:
         grants = (*self._policy.read_only, *self._policy.writable)
@@ -216,9 +274,9 @@ class _Proof(ExitStack):
 
     def _connections(self) -> Iterator[_Attempt]:
         listener = self.enter_context(socket.create_server((_LOOPBACK, 0)))
-        direct = [sys.executable, "-I", "-S", "-c", _CONNECT, str(listener.getsockname()[1])]
+        direct = _python(_CONNECT, str(listener.getsockname()[1]))
         network = self._policy.network
-        yield _Attempt("connect directly", network.is_open, direct)
+        yield _Attempt("connect directly", network.is_open, direct, None, partial(_was_called, listener))
         if network.is_blocked:
             yield _Attempt("connect directly, with the network open", True, direct, Network())
         elif not network.is_open:

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 
+from snapstore import platforms
 from snapstore.errors import InputError, MachineError
 from snapstore.notices import Notice, notice
 from snapstore.objects.paths import printable
-from snapstore.remedies import use_option
+from snapstore.remedies import Remedy, use_option
 from snapstore.sandbox import typed_files
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.loading import Places
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
 
 GUEST_PROVIDERS = ("docker", "daytona")
 
+_ONLY_BY_THE_USER = {
+    "daytona": ("a cloud provider", "sends the project there"),
+    "local": ("to run without isolation", "does that, and another provider overrides the setting"),
+}
 _FLAGS = {
     "allow_hosts": "--allow-host",
     "read_only": "--ro",
@@ -37,6 +42,8 @@ class Resolution(NamedTuple):
     """After `resolve` it names its provider, and `home_copy` holds existing paths, relative to the home."""
     openings: list[Sourced[str]]
     project_digest: bytes
+    refusal: InputError | None = None
+    """Why no command can start, if no provider was named and none works."""
 
     @property
     def provider_name(self) -> ProviderName:
@@ -61,6 +68,14 @@ def provider_named(name: str) -> Provider:
         from snapstore.sandbox.providers.bubblewrap import Bubblewrap
 
         return Bubblewrap()
+    if name == "landlock":
+        from snapstore.sandbox.providers.landlock import Landlock
+
+        return Landlock()
+    if name == "seatbelt":
+        from snapstore.sandbox.providers.seatbelt import Seatbelt
+
+        return Seatbelt()
     return engine_named(name)
 
 
@@ -140,24 +155,27 @@ def resolve(places: Places, options: SandboxOptions) -> Resolution:
     flag_paths = tuple(loading.grants(options.read_only, Origin("flags", key="--ro"), places, notices))
     policy, without = _with_and_without_project(layers, options, *flag_paths)
     chosen, users_own = policy.provider, without.provider and without.provider.value
-    if chosen and chosen.value == "daytona" and users_own != "daytona":
-        message = f"a project's own files cannot choose a cloud provider, as {chosen.origin} does"
-        raise InputError("untrusted", message, use_option("sends the project there", provider=chosen.value))
+    if chosen and chosen.value in _ONLY_BY_THE_USER and users_own != chosen.value:
+        what, effect = _ONLY_BY_THE_USER[chosen.value]
+        message = f"a project's own files cannot choose {what}, as {chosen.origin} does"
+        raise InputError("untrusted", message, use_option(effect, provider=chosen.value))
     opened = openings(policy, without)
     home_copy = _existing_copies(policy, places, notices)
-    provider = policy.provider or _default_provider(policy, notices)
+    provider, refusal = (policy.provider, None) if policy.provider else _default_provider(policy)
     if options.image and provider.value not in GUEST_PROVIDERS:
         if options.provider is None:
             message = f"the provider {provider.value} cannot use the image {printable(options.image)}"
             raise InputError("usage", message, use_option("runs the command in it", provider="docker"))
         notices.append(notice("setting_ignored", f"--image is ignored under the provider {provider.value}"))
     policy = policy._replace(provider=provider, home_copy=home_copy, notices=(*notices, *policy.notices))
-    return Resolution(policy, opened, layers.project.digest)
+    return Resolution(policy, opened, layers.project.digest, refusal)
 
 
 def check_usable(resolution: Resolution, *, dry_run: bool = False) -> None:
     """Raises if the provider is disabled or cannot enforce the policy. A dry run counts as `local`."""
     policy, name = resolution.policy, resolution.provider_name
+    if resolution.refusal is not None:
+        raise resolution.refusal
     switched: ProviderName = "local" if dry_run else name
     if origin := policy.disabled.get(switched):
         hint = (
@@ -206,26 +224,32 @@ def _existing_copies(policy: Policy, places: Places, notices: list[Notice]) -> t
     return tuple(Sourced(*item) for item in copies.items())
 
 
-def _default_provider(policy: Policy, notices: list[Notice]) -> Sourced[ProviderName]:
-    needs = [need.origin for need in provider_named("local").unenforceable(policy)]
-    needs += [origin for name, origin in policy.disabled.items() if name == "local"]
-    if policy.type.value == "insecure_none" and not needs:
-        return Sourced("local", policy.type.origin)
-    # Whoever wrote a type or a path down expects it to be enforced.
-    needs += [origin for origin in (policy.type.origin, *(g.origin for g in policy.writable)) if origin.file]
-    if origin := policy.disabled.get("bwrap"):
-        # A project must not be able to switch its own isolation off.
-        if needs or origin.layer == "project":
-            return Sourced("bwrap")
-        notices.append(notice("not_isolated", f"nothing is isolated, since bwrap is disabled by {origin}"))
-        return Sourced("local")
-    try:
-        provider_named("bwrap").check_working()
-    except MachineError as error:
-        if needs:
-            message = f"{error.message}, and {needs[0]} needs it"
-            raise MachineError(error.kind, message, *error.remedies) from None
-        message = f"nothing is isolated, since {error.message}; {error.command_hint}"
-        notices.append(notice("not_isolated", message))
-        return Sourced("local")
-    return Sourced("bwrap")
+def _default_provider(policy: Policy) -> tuple[Sourced[ProviderName], InputError | None]:
+    """The first that works here. If none does, also the error that says how to get one."""
+    is_users_choice = policy.type.value == "insecure_none" and policy.type.origin.layer != "project"
+    if (
+        is_users_choice
+        and "local" not in policy.disabled
+        and not any(provider_named("local").unenforceable(policy))
+    ):
+        return Sourced("local", policy.type.origin), None
+    candidates: tuple[ProviderName, ...] = ("seatbelt",) if platforms.IS_MACOS else ("bwrap", "landlock")
+    causes, ways = [], list[Remedy | str]()
+    for name in candidates:
+        if origin := policy.disabled.get(name):
+            causes.append(f"{name} is disabled by {origin}")
+            continue
+        try:
+            provider_named(name).check_working()
+        except MachineError as error:
+            causes.append(error.message)
+            ways += error.remedies
+            continue
+        if (lacking := next(provider_named(name).unenforceable(policy), None)) is None or not causes:
+            return Sourced(name), None
+        causes.append(f"{name} cannot enforce {lacking.value}, which {lacking.origin} asks for")
+    ways.append(use_option("isolates the command in a container", provider="docker", image=...))
+    if "local" not in policy.disabled and not any(provider_named("local").unenforceable(policy)):
+        ways.append(use_option("runs it on a copy, with all of your rights", provider="local"))
+    message = f"nothing here can isolate the command: {'; '.join(causes)}"
+    return Sourced(candidates[0]), InputError("unenforceable", message, *ways)

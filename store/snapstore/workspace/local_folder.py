@@ -138,7 +138,8 @@ class FolderWorkspace(Workspace):
         with self._home() as own_home:
             if launch.task is not None:
                 home.put_file(own_home, TASK_FILE, launch.task)
-            paths = paths._replace(workspace=workspace, home=own_home)
+            temporary = os.fsdecode(locations.lent_path(self._layout, self.id) + b"/tmp")
+            paths = paths._replace(workspace=workspace, home=own_home, temporary=temporary)
             if self._sandbox.lending is not None:
                 paths = self._lender().completed(paths, self._sandbox, has_mounts=has_mounts)
             _check_workdir(paths, launch.folder)

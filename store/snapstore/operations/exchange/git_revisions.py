@@ -124,7 +124,7 @@ def views(
     if not any(revision.sub_path for revision in revisions):
         request = request._replace(is_sparse=len(revisions) == 2)
         # A scan saves Git from writing most files. But `GIT_DIR` may make a whole home folder the work tree.
-        if "GIT_DIR" not in first.repository.location:
+        if "GIT_DIR" not in first.repository.locating_variables:
             with suppress(InputError):
                 found = _scan(session, ScanRequest(first.folder, RuleOptions(tracked=True)), work)
                 request = request._replace(present=_entries(found, first.prefix), scanned_ns=found.started_ns)

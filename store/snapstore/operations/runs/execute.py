@@ -86,7 +86,7 @@ def _run_command(session: Session, ref: RunRef, resolved: Resolution, job: Job, 
     database, provider = session.objects.database, resolved.provider_name
 
     def started(pid: int | None) -> None:
-        process = Process(pid, processes.birth_of(pid) if pid else "", is_namespace=provider == "bwrap")
+        process = Process(pid, processes.birth_of(pid) if pid else "", is_namespace=provider != "local")
         with database.writing() as transaction:
             transitions.record_process(transaction, ref, process)
         pause.point("run.started")

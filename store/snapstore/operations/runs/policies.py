@@ -21,6 +21,7 @@ from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.loading import Places
 from snapstore.sandbox.policy.model import BUILT_IN, Origin, Policy, Sourced
 from snapstore.sandbox.policy.schema import SandboxOptions
+from snapstore.sandbox.providers import gaps
 from snapstore.sandbox.providers.interface import SandboxPaths
 from snapstore.sandbox.resolution import Resolution
 from snapstore.session import Session
@@ -155,6 +156,7 @@ def describe(session: Session, project: ProjectRef, options: SandboxOptions) -> 
         untrusted=tuple(Opening(what, str(origin)) for what, origin in untrusted),
         refusal=refusal,
         digest=resolved.project_digest.hex(),
+        not_stopped=tuple(gaps.not_stopped(resolved.provider_name, policy)),
     )
 
 

@@ -12,7 +12,7 @@ from snapstore.history import runs, transitions
 from snapstore.history.runs import Process, RunRecord, RunRef
 from snapstore.objects.locks import holding, open_lock, try_lock
 from snapstore.remedies import use
-from snapstore.sandbox.process.processes import Group, Namespace
+from snapstore.sandbox.process.processes import Group, ProcessTree
 from snapstore.sandbox.process.supervision import GRACE_SECONDS, POLL_SECONDS
 from snapstore.session import Session
 from snapstore.work import Work
@@ -78,10 +78,10 @@ def _signal_command(session: Session, run: RunRecord, number: int) -> bool:
     return True
 
 
-def _on_this_machine(process: Process | None) -> Group | Namespace | None:
+def _on_this_machine(process: Process | None) -> Group | ProcessTree | None:
     if process is None or process.pid is None:
         return None
-    return (Namespace if process.is_namespace else Group)(process.pid, process.birth)
+    return (ProcessTree if process.is_namespace else Group)(process.pid, process.birth)
 
 
 def _end_orphan(session: Session, ref: RunRef) -> None:

@@ -41,9 +41,12 @@ class _ReplyError(Exception):
 
 
 class Proxy:
-    """`inside` makes a socket of the given family in the sandbox's own network."""
+    """`inside` makes a socket of the given family in the sandbox's own network, where the proxy listens.
 
-    def __init__(self, gates: list[Gate], inside: _NewSocket) -> None:
+    For a sandbox that has none, the caller passes each connection to `take`.
+    """
+
+    def __init__(self, gates: list[Gate], inside: _NewSocket | None = None) -> None:
         self._gates = gates
         self._inside = inside
         self._lock = threading.Lock()
@@ -51,11 +54,18 @@ class Proxy:
         self._closed = False
         self._room = threading.Semaphore(_MOST_CONNECTIONS)
         self._refused: dict[tuple[str, int], Refusal] = {}
-        self._listener = inside(socket.AF_INET)
-        # The sandbox has no other interface than loopback, which may not be up yet.
-        self._listener.bind(("", PORT))
-        self._listener.listen(_MOST_CONNECTIONS)
-        threading.Thread(target=self._accept, daemon=True).start()
+        if inside is not None:
+            self._open.add(listener := inside(socket.AF_INET))
+            # The sandbox has no other interface than loopback, which may not be up yet.
+            listener.bind(("", PORT))
+            listener.listen(_MOST_CONNECTIONS)
+            threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
+
+    def take(self, client: socket.socket) -> None:
+        if self._room.acquire(blocking=False):
+            threading.Thread(target=self._serve, args=(client,), daemon=True).start()
+        else:
+            client.close()
 
     @property
     def refused(self) -> tuple[Refusal, ...]:
@@ -65,14 +75,14 @@ class Proxy:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            for connection in (self._listener, *self._open):
+            for connection in self._open:
                 with suppress(OSError):
                     connection.shutdown(socket.SHUT_RDWR)
 
-    def _accept(self) -> None:
-        with self._listener, suppress(OSError):
+    def _accept(self, listener: socket.socket) -> None:
+        with listener, suppress(OSError):
             while self._room.acquire():
-                client, _ = self._listener.accept()
+                client, _ = listener.accept()
                 threading.Thread(target=self._serve, args=(client,), daemon=True).start()
 
     @contextmanager
@@ -106,7 +116,7 @@ class Proxy:
         """For a loopback address, a server inside the sandbox takes precedence over one on the host."""
         address = hosts.as_address(request.host)
         is_loopback = request.host == "localhost" or (address is not None and address.is_loopback)
-        if not is_loopback or request.port == PORT:
+        if not is_loopback or request.port == PORT or self._inside is None:
             return None
         for candidate in _LOOPBACK if address is None else [request.host]:
             with suppress(OSError):

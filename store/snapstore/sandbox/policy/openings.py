@@ -50,9 +50,10 @@ def workspace_openings(workspace: WorkspacePolicy, without: WorkspacePolicy) -> 
 
 def _weaker_choices(policy: Policy, without: Policy) -> Iterator[Sourced[str]]:
     provider = policy.provider
-    was_local = without.provider is not None and without.provider.value == "local"
-    if provider is not None and provider.value == "local" and not was_local:
-        yield Sourced("run without isolation, under the provider local", provider.origin)
+    if provider is not None and provider.value == "landlock" and provider.origin.layer == "project":
+        yield Sourced("run under landlock, which hides less than bwrap", provider.origin)
+    if provider is None and "bwrap" in policy.disabled.keys() - without.disabled.keys():
+        yield Sourced("run under landlock, which hides less than bwrap", policy.disabled["bwrap"])
     for name, origin in without.disabled.items():
         if name not in policy.disabled and (provider is None or provider.value == name):
             yield Sourced(f"use the provider {name}, which is disabled", origin)

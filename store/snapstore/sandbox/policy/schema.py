@@ -12,7 +12,7 @@ from snapstore.objects.paths import MAX_PATH_BYTES
 from snapstore.sandbox.policy import hosts
 from snapstore.sandbox.typed_files import checked_by
 
-ProviderName: TypeAlias = Literal["local", "bwrap", "docker", "daytona"]
+ProviderName: TypeAlias = Literal["local", "bwrap", "landlock", "seatbelt", "docker", "daytona"]
 Isolation: TypeAlias = Literal["reuse", "fresh"]
 CopyChoice: TypeAlias = Literal["auto", "plain", "reflink", "overlay"]
 NetworkMode: TypeAlias = Literal["allow_all", "block", "cidr_allow_list"]

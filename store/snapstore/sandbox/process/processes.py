@@ -42,10 +42,13 @@ class Group:
         self.send(signal.SIGKILL)
 
 
-class Namespace(NamedTuple):
-    """A PID namespace, known by its first process."""
+class ProcessTree(NamedTuple):
+    """All that descends from `root`, which adopts every orphan and ends after the last of them.
 
-    init: int
+    That is the first process of a PID namespace, or our supervisor.
+    """
+
+    root: int
     birth: str
 
     def send(self, number: int) -> bool:
@@ -53,20 +56,41 @@ class Namespace(NamedTuple):
         import psutil
 
         with suppress(psutil.Error, ValueError):
-            first = psutil.Process(self.init)
+            root = psutil.Process(self.root)
             if _is_born_at(*self):
-                for process in (first, *first.children(recursive=True)):
+                below = root.children(recursive=True)
+                # Killing a namespace's first process kills the rest. A supervisor must outlive them.
+                is_included = not below or (number == signal.SIGKILL and _starts_namespace(self.root))
+                for process in [root] * is_included + below:
                     with suppress(psutil.Error):
                         process.send_signal(number)
                 return True
         return False
 
     def end(self, grace_seconds: float = 0) -> None:
-        """There is no grace. Killing the first process kills the rest, and it ends only once they have."""
-        while _is_born_at(*self) and _status(self.init)[:1] != [b"Z"]:
-            with suppress(ProcessLookupError):
-                os.kill(self.init, signal.SIGKILL)
+        """There is no grace."""
+        while _is_born_at(*self) and _status(self.root)[:1] != [b"Z"] and not _is_zombie_on_macos(self.root):
+            if _starts_namespace(self.root):
+                with suppress(ProcessLookupError):
+                    os.kill(self.root, signal.SIGKILL)
+            else:
+                self.send(signal.SIGKILL)
             time.sleep(POLL_SECONDS / 10)
+
+
+def _starts_namespace(pid: int) -> bool:
+    with suppress(OSError), open(f"/proc/{pid}/status", "rb") as status:
+        return any(line.startswith(b"NSpid:") and line.endswith(b"\t1\n") for line in status)
+    return False
+
+
+def _is_zombie_on_macos(pid: int) -> bool:
+    if platforms.IS_MACOS:
+        import psutil
+
+        with suppress(psutil.Error):
+            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    return False
 
 
 def _living_members(group: int) -> set[tuple[int, str]]:

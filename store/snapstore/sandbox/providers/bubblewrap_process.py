@@ -4,73 +4,62 @@ import os
 import re
 import select
 import shutil
-import signal
 import tempfile
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import IO
 
 from snapstore.errors import MachineError
-from snapstore.remedies import use, use_option
-from snapstore.sandbox.process.processes import Namespace, birth_of
-from snapstore.sandbox.process.pty_relay import PtyRelay, owns_terminal
-from snapstore.sandbox.process.supervision import POLL_SECONDS, Supervision, cannot_start, start
+from snapstore.sandbox.process.isolated import IsolatedCommand, could_not_run
+from snapstore.sandbox.process.processes import ProcessTree, birth_of
+from snapstore.sandbox.process.supervision import POLL_SECONDS, start
 from snapstore.sandbox.providers import overlays
+from snapstore.sandbox.providers.host_network import Starter
 from snapstore.sandbox.providers.interface import Ended, Job
 
 _SYSTEM_PATH = "/usr/bin:/bin"
 
 
-def run(program: str, options: list[str], job: Job) -> Ended:
+def run(program: str, options: list[str], job: Job, starter: Starter) -> Ended:
     launch = job.launch
     with ExitStack() as stack:
-        supervision = stack.enter_context(Supervision(launch, signal.SIGTSTP))
-        command, streams, relay = list(launch.command), launch.descriptors(), None
-        if any(fd >= 0 and os.isatty(fd) for fd in streams):
-            takes_over = launch.foreground and owns_terminal(streams[0], streams[1])
-            relay = stack.enter_context(closing(PtyRelay(streams, takes_over=takes_over)))
-            streams = [relay.slave if fd >= 0 and os.isatty(fd) else fd for fd in streams]
-            # Only the command gets the terminal as its own, so that Ctrl-C does not end bubblewrap too.
-            if setsid := shutil.which("setsid", path=_SYSTEM_PATH):
-                command = [setsid, "-c", *command]
-        sandbox = stack.enter_context(closing(_Sandbox(program, options, command, streams, job)))
-        namespace = sandbox.wait_for_init()
+        isolated = stack.enter_context(IsolatedCommand(launch))
+        command = list(launch.command)
+        # Only the command gets the terminal as its own, so that Ctrl-C does not end bubblewrap too.
+        if isolated.terminal and (setsid := shutil.which("setsid", path=_SYSTEM_PATH)):
+            command = [setsid, "-c", *command]
+        sandbox = stack.enter_context(
+            closing(_Sandbox(program, options, command, isolated.streams, job, starter))
+        )
+        tree = sandbox.wait_for_init()
         proxy = None
-        if namespace and not job.policy.network.is_blocked and (gates := job.policy.network.gates):
+        if tree and not job.policy.network.is_blocked and (gates := job.policy.network.gates):
             from snapstore.sandbox.network.namespace import SandboxNetwork
             from snapstore.sandbox.network.proxy import Proxy
 
-            network = stack.enter_context(closing(SandboxNetwork(namespace.init)))
+            network = stack.enter_context(closing(SandboxNetwork(tree.root)))
             proxy = stack.enter_context(closing(Proxy(gates, network.new_socket)))
-        if namespace:
-            job.started(namespace.init)
+        if tree:
+            job.started(tree.root)
             sandbox.hold.close()
-
-        def send(number: int) -> None:
-            if number == signal.SIGWINCH and relay is not None:
-                relay.resize()
-            elif number == signal.SIGTSTP and namespace:
-                namespace.send(signal.SIGSTOP)
-                os.kill(os.getpid(), signal.SIGSTOP)
-                namespace.send(signal.SIGCONT)
-            elif namespace:
-                namespace.send(number)
-
-        code = supervision.wait(sandbox.poll, send)
+        code = isolated.wait(sandbox.poll, tree)
         if sandbox.failed_to_start:
-            ways = (
-                use_option("lets the sandbox see a program", read_only=...),
-                use("policy", "lists what it sees"),
-            )
-            raise cannot_start(launch.command[0], "the sandbox could not run it", *ways)
+            raise could_not_run(launch, "the sandbox could not run it")
         return Ended(code, proxy.refused if proxy else ())
 
 
 class _Sandbox:
     def __init__(
-        self, program: str, options: list[str], command: list[str], streams: list[int], job: Job
+        self,
+        program: str,
+        options: list[str],
+        command: list[str],
+        streams: list[int],
+        job: Job,
+        starter: Starter,
     ) -> None:
         self._reports = b""
-        self._namespace: Namespace | None = None
+        self._tree: ProcessTree | None = None
         with ExitStack() as for_bubblewrap, ExitStack() as ours:
             mounter, inherited = ours.enter_context(overlays.mounting(job.paths.overlays))
             self._status, status = _pipe(ours, for_bubblewrap)
@@ -84,19 +73,21 @@ class _Sandbox:
             words = [*mounter, program, *passed, "--", *command]
             kept = [*inherited, *(file.fileno() for file in files.values())]
             try:
-                self._process = start(words, streams, env={}, pass_fds=kept, start_new_session=True)
+                self._process = starter(
+                    partial(start, words, streams, env={}, pass_fds=kept, start_new_session=True)
+                )
             except (OSError, ValueError) as error:
                 message = f"cannot start {program}: {error}"
                 raise MachineError("provider_down", message, "try again") from error
             self._files = ours.pop_all()
 
-    def wait_for_init(self) -> Namespace | None:
+    def wait_for_init(self) -> ProcessTree | None:
         """The sandbox's first process then waits until `hold` is closed. None if bubblewrap gave up."""
         while not (found := re.search(rb'"child-pid": *(\d+)\D', self._reports)):
             if not self._read_reports():
                 return None
-        self._namespace = Namespace(int(found[1]), birth_of(int(found[1])))
-        return self._namespace
+        self._tree = ProcessTree(int(found[1]), birth_of(int(found[1])))
+        return self._tree
 
     def poll(self) -> int | None:
         poller = select.poll()
@@ -115,8 +106,8 @@ class _Sandbox:
         return b'"exit-code"' not in self._reports and self._process.returncode == 1
 
     def close(self) -> None:
-        if self._namespace:
-            self._namespace.end()
+        if self._tree:
+            self._tree.end()
         self._process.kill()
         self._process.wait()
         self._files.close()

@@ -53,6 +53,8 @@ class SandboxPaths(NamedTuple):
     """What was lent names the workspace by its path on this machine."""
     borrowed_objects: tuple[tuple[str, str], ...] = ()
     """Where a private repository looks for the project's Git objects, and the folder that has them."""
+    temporary: str = ""
+    """Where a provider may make a folder for the time of one command."""
 
     @property
     def below_home(self) -> str:
@@ -126,3 +128,17 @@ def network_summary(policy: Policy) -> str:
     if all(gate.allows_by_default for gate in network.gates):
         return "network open to public hosts that are not denied"
     return "network to listed hosts only"
+
+
+def limits_summary(policy: Policy) -> str:
+    parts = {
+        "workspace_readonly": ["the workspace is read-only"],
+        "workspace_readwrite": ["writes stay in the workspace"],
+        "insecure_none": ["all is open, but the store is hidden and the project read-only"],
+    }[policy.type.value]
+    for grants, kind in ((policy.writable, "writable"), (policy.read_only, "read-only")):
+        if grants:
+            parts.append(f"{len(grants)} more {kind} {'path' if len(grants) == 1 else 'paths'}")
+    if policy.no_temporary_writes.value:
+        parts.append("no temporary files")
+    return ", ".join([*parts, network_summary(policy)])

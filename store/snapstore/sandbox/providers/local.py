@@ -1,12 +1,12 @@
 """The provider `local`: the command works on a copy, and nothing confines it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from snapstore.sandbox import home
 from snapstore.sandbox.policy.model import Policy, Sourced
 from snapstore.sandbox.process.process_group import run_in_group
-from snapstore.sandbox.providers.interface import Ended, Job
+from snapstore.sandbox.providers.interface import Ended, Job, SandboxPaths
 
 # Variables that would lead Git in the workspace to the repository of whoever started the run.
 _GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
@@ -38,21 +38,27 @@ class Local:
     def execute(self, job: Job) -> Ended:
         paths = job.paths
         environment = {key: value for key, value in job.caller_variables.items() if key not in _GIT_LOCATIONS}
-        ceilings = [os.path.dirname(paths.workspace), environment.get("GIT_CEILING_DIRECTORIES", "")]
-        environment["GIT_CEILING_DIRECTORIES"] = ":".join(filter(None, ceilings))
+        environment |= unshared_variables(paths, environment)
         if job.policy.home_copy:
             # Otherwise the command would find, and change, the originals.
             environment = {key: value for key, value in environment.items() if not _is_xdg_home(key)}
             environment["HOME"] = paths.home
         if job.policy.build_cache.value:
             environment |= home.cache_variables(paths.build_cache)
-        if paths.lent:
-            # These tools would link to the files of their caches, which the project's own packages share.
-            environment |= {"UV_LINK_MODE": "copy"}
-            if any(os.path.exists(os.path.join(paths.workspace, path, ".pnpm")) for path in paths.lent):
-                environment |= dict.fromkeys(_PNPM_IMPORT_METHOD, "clone-or-copy")
         environment |= job.own_variables(paths.workspace)
         return Ended(run_in_group(job.launch, environment["PWD"], environment, job.started))
+
+
+def unshared_variables(paths: SandboxPaths, present: Mapping[str, str]) -> dict[str, str]:
+    """They keep tools in a workspace that lies at its real path from reaching what is around it."""
+    ceilings = [os.path.dirname(paths.workspace), present.get("GIT_CEILING_DIRECTORIES", "")]
+    variables = {"GIT_CEILING_DIRECTORIES": ":".join(filter(None, ceilings))}
+    if paths.lent:
+        # These tools would link to the files of their caches, which the project's own packages share.
+        variables["UV_LINK_MODE"] = "copy"
+        if any(os.path.exists(os.path.join(paths.workspace, path, ".pnpm")) for path in paths.lent):
+            variables |= dict.fromkeys(_PNPM_IMPORT_METHOD, "clone-or-copy")
+    return variables
 
 
 def _is_xdg_home(variable: str) -> bool:

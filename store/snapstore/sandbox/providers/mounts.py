@@ -1,10 +1,10 @@
-"""Plans what a bubblewrap sandbox sees: which host path lies where, and what is masked or read-only."""
+"""Plans what a sandbox on this machine sees: which host path lies where, and what is masked or read-only."""
 
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from snapstore.compare.protected import is_protected
 from snapstore.errors import InputError
@@ -24,10 +24,13 @@ _OWN_FOLDERS = ("/proc", "/dev", SANDBOX_ROOT)
 _MOST_LINKS = 40
 
 
+Access: TypeAlias = Literal["none", "read", "write"]
+
+
 class Mount(NamedTuple):
     kind: Literal["bind", "empty", "link"]
     source: str = ""
-    """For a link, its text."""
+    """For a link, its text. For an empty folder, the one on the disk, if it is not in memory."""
     writable: bool = False
     is_granted: bool = False
     """The policy names it, so it is not just there to let programs start."""
@@ -54,6 +57,15 @@ def plan(
     planner.add_own(policy)
     planner.add_lent(scratch)
     return planner.finished()
+
+
+def host_access(policy: Policy, paths: SandboxPaths, programs: Iterable[str]) -> dict[str, Access]:
+    """The same limits for a sandbox that mounts nothing: by real path, outermost first, without its own."""
+    planner = _Planner(paths)
+    planner.add_grants(policy)
+    planner.add_needed([*_SYSTEM, *_LINKED_SETTINGS, *programs])
+    planner.guard()
+    return planner.access()
 
 
 def _above(path: str) -> Iterator[str]:
@@ -191,11 +203,19 @@ class _Planner:
             else:
                 self._mounts[inner] = Mount("empty") if os.path.isdir(path) else Mount("bind", os.devnull)
 
+    def access(self) -> dict[str, Access]:
+        ordered = sorted(self._mounts.items(), key=lambda item: item[0].count("/"))
+        return {
+            place: "none" if mount.source != place else "write" if mount.writable else "read"
+            for place, mount in ordered
+        }
+
     def add_own(self, policy: Policy) -> None:
         paths, mounts = self._paths, self._mounts
         for folder in TEMPORARY_FOLDERS:
             if not policy.no_temporary_writes.value:
-                mounts.setdefault(folder, Mount("empty", writable=True))
+                on_disk = "" if folder == "/dev/shm" else paths.temporary + "/" + folder.replace("/", "-")[1:]
+                mounts.setdefault(folder, Mount("empty", paths.temporary and on_disk, writable=True))
             else:
                 mounts[folder] = mounts.get(folder, Mount("empty"))._replace(writable=False)
         if policy.build_cache.value:

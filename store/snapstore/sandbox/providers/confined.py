@@ -1,0 +1,92 @@
+"""What `landlock` and `seatbelt` share. They mount nothing, so the command sees the real paths."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from typing import NamedTuple
+
+from snapstore.sandbox import home
+from snapstore.sandbox.policy.model import Policy, Sourced
+from snapstore.sandbox.process.isolated import IsolatedCommand
+from snapstore.sandbox.process.supervised import run_supervised
+from snapstore.sandbox.providers import host_needs, mounts
+from snapstore.sandbox.providers.interface import Ended, Job, limits_summary
+from snapstore.sandbox.providers.local import unshared_variables
+from snapstore.sandbox.providers.mounts import Access
+
+
+class Limits(NamedTuple):
+    job: Job
+    access: dict[str, Access]
+    """By real path. The innermost counts, and comes last."""
+    streams: list[int]
+    scratch: str
+    """A folder that the command cannot reach itself."""
+
+
+class Confinement(NamedTuple):
+    plan: dict[str, object]
+    """For the supervisor."""
+    inherited: tuple[int, ...] = ()
+
+
+class Confined(ABC):
+    system_paths: tuple[str, ...] = ()
+    """What programs need to read on this system, beside the usual folders."""
+
+    @abstractmethod
+    def version(self) -> str:
+        """All on which it depends whether the limits hold. Raises a MachineError if it is not there."""
+
+    @abstractmethod
+    def confinement(self, limits: Limits, stack: ExitStack) -> Confinement: ...
+
+    def unenforceable(self, policy: Policy) -> Iterator[Sourced[str]]:
+        if policy.type.value == "insecure_none" and policy.required_isolation is not None:
+            yield Sourced("isolation with the type insecure_none", policy.required_isolation)
+        if not policy.writes_workspace:
+            yield Sourced("a read-only workspace", policy.type.origin)
+        for grant in (*policy.read_only, *policy.writable):
+            if not os.path.isabs(grant.place):
+                yield Sourced(f"the path {grant.place} relative to the workspace", grant.origin)
+
+    def check_working(self) -> None:
+        from snapstore.sandbox import proof
+
+        proof.require(self, type(self).__name__.lower(), self.version())
+
+    def summary(self, policy: Policy) -> str:
+        return limits_summary(policy)
+
+    def execute(self, job: Job) -> Ended:
+        paths, policy = job.paths, job.policy
+        variables, programs = host_needs.variables_and_programs(job, paths.home, paths.workspace)
+        access = mounts.host_access(policy, paths, [*self.system_paths, *programs])
+        access |= {folder: "read" for _, folder in paths.borrowed_objects if folder not in access}
+        access |= dict.fromkeys((paths.home, paths.workspace), "write")
+        if policy.build_cache.value:
+            os.makedirs(paths.build_cache, 0o700, exist_ok=True)
+            access[paths.build_cache] = "write"
+            variables = home.cache_variables(paths.build_cache) | variables
+        with ExitStack() as stack:
+            scratch = stack.enter_context(host_needs.temporary_folder(paths))
+            os.mkdir(temporary := os.path.join(scratch, "t"))
+            access[temporary] = "read" if policy.no_temporary_writes.value else "write"
+            variables = {"TMPDIR": temporary, **unshared_variables(paths, {})} | variables
+            isolated = stack.enter_context(IsolatedCommand(job.launch))
+            confinement = self.confinement(Limits(job, access, isolated.streams, scratch), stack)
+            plan = {
+                "command": list(map(os.fsencode, job.launch.command)),
+                "folder": os.fsencode(variables["PWD"]),
+                "variables": {os.fsencode(name): os.fsencode(value) for name, value in variables.items()},
+                **confinement.plan,
+            }
+            proxy = None
+            if policy.network.gates and not policy.network.is_blocked:
+                from snapstore.sandbox.network.proxy import Proxy
+
+                proxy = stack.enter_context(closing(Proxy(policy.network.gates)))
+            take = proxy.take if proxy else lambda connection: connection.close()
+            code = run_supervised(job.launch, isolated, plan, confinement.inherited, job.started, take)
+            return Ended(code, proxy.refused if proxy else ())
