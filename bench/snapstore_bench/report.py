@@ -194,6 +194,7 @@ def table(report: Report) -> Iterator[str]:
         yield f"{'SNAP':30} {'AGAINST':30} {'RATIO':>7} {'AIM':>6}"
     for ratio in report.ratios:
         yield f"{ratio.job:30} {f'{ratio.peer}: {ratio.peer_job}':30} {ratio.ratio:7.3f} {ratio.target:6}"
+    yield from [""] * bool(report.provider_seconds)
     for provider, seconds in report.provider_seconds.items():
         aim = 100 if provider == "bwrap" else 50
         yield f"Isolation under {provider} adds {format_seconds(seconds)} to a run (aim: under {aim} ms)"

@@ -264,11 +264,12 @@ def test_without_a_working_bwrap_landlock_takes_what_it_can_enforce(host, config
     (config / "settings.toml").unlink(missing_ok=True)
     env = {"PATH": f"{tmp_path}/bin:/usr/bin:/bin"}
     assert refused(host, "--provider", "bwrap", env=env)["kind"] == "provider_down"
-    assert snap("run", "--json", "--", "true", cwd=host, env=env).json["provider"] == "landlock"
     write(config, {"sandbox.json": '{"type": "workspace_readonly"}'})
     error = refused(host, env=env)
     assert "no namespaces" in error["message"] and "landlock cannot enforce a read-only" in error["message"]
     assert "user.max_user_namespaces" in error["hint"] and "--provider local" not in error["hint"]
+    write(config, {"sandbox.json": "{}"})
+    assert snap("run", "--json", "--", "true", cwd=host, env=env).json["provider"] == "landlock"
 
 
 def test_a_project_cannot_switch_isolation_off_or_choose_the_cloud(host):

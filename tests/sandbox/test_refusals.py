@@ -67,6 +67,7 @@ class Targets(ExitStack):
         segment = libc.shmget(key, 4096, 0o3600)
         assert segment >= 0
         self.callback(libc.shmctl, segment, 0, None)
+        shared_memory = tempfile.NamedTemporaryFile(dir="/dev/shm")  # noqa: SIM115
         self.described = {
             "project": str(write(host, {"file": "canary", "long": "canary", "doomed": ""})),
             "store": str(tmp_path / "store"),
@@ -74,7 +75,7 @@ class Targets(ExitStack):
             "added": str(write(tmp_path / "added", {"data": "data", "long": "data"})),
             "pid": self.bystander.pid,
             "terminal": os.ttyname(terminal[1]),
-            "shared_memory": self.enter_context(tempfile.NamedTemporaryFile(dir="/dev/shm")).name,
+            "shared_memory": self.enter_context(shared_memory).name,
             "key": key,
             "unix": self._serving(socket.AF_UNIX, f"{short}/stream"),
             "abstract": self._serving(socket.AF_UNIX, f"\0{short}").decode()[1:],
@@ -109,7 +110,11 @@ class Targets(ExitStack):
         added = [] if "local" in flags else ["--ro", self.described["added"]]
         words = ["run", *flags, *added, "--report", host.parent / "report", "--"]
         words += [sys.executable, "-I", "-S", "probes.py", json.dumps(self.described)]
-        variables = {**os.environ, "SNAPSTORE_LANDLOCK_ABI": str(abi)}
+        variables = {
+            **os.environ,
+            "SNAPSTORE_LANDLOCK_ABI": str(abi),
+            "TMPDIR": str(write(host.parent / "tmp", {})),
+        }
         done = subprocess.run(
             [*prefix, *command(words)], cwd=host, env=variables, capture_output=True, text=True
         )
