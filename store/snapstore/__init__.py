@@ -9,6 +9,7 @@ if sys.platform == "win32":
         "for Linux; `wsl --install` sets that up."
     )
 
+from snapstore.agents import AGENTS, Agent, HookMoment
 from snapstore.api.project import Project
 from snapstore.api.store import Store, diff_folders
 from snapstore.compare.hunks import Hunk, Line
@@ -70,9 +71,11 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 
 __all__ = [
+    "AGENTS",
     "KERNELS",
     "Advice",
     "Affected",
+    "Agent",
     "Applied",
     "CancelledError",
     "Change",
@@ -93,6 +96,7 @@ __all__ = [
     "Forgotten",
     "GoalInfo",
     "HazardReason",
+    "HookMoment",
     "Hunk",
     "Ignored",
     "Imported",

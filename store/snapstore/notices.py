@@ -46,7 +46,6 @@ NoticeKind: TypeAlias = Literal[
     "deletions_left_out",
     "provider_left_out",
     "cleanup_failed",
-    "unencrypted",
 ]
 
 

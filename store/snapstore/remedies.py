@@ -40,6 +40,7 @@ FLAGS = {
     "skip_conflicts": "--on-conflict skip",
     "source": "--from DIR",
     "to": "--to DIR",
+    "with_paths": "--with PATH",
 }
 
 

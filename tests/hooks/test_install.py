@@ -18,6 +18,11 @@ DOCUMENTED = {
     "codex": (".codex/hooks.json", {"UserPromptSubmit", "PostToolUse", "Stop"}, 20),
     "gemini": (".gemini/settings.json", {"BeforeAgent", "AfterTool", "AfterAgent"}, 20_000),
     "cursor": (".cursor/hooks.json", {"beforeSubmitPrompt", "postToolUse", "postToolUseFailure", "stop"}, 20),
+    "copilot": (
+        ".github/copilot/settings.local.json",
+        {"UserPromptSubmit", "PostToolUse", "PostToolUseFailure", "Stop"},
+        20,
+    ),
 }
 CLAUDE = DOCUMENTED["claude"][0]
 
@@ -39,7 +44,7 @@ def test_the_settings_have_the_documented_shape_and_their_command_works_without_
         if agent == "cursor":
             assert settings["version"] == 1 and entry.keys() == {"command", "timeout"}
         else:
-            (entry,) = entry.pop("hooks")
+            (entry,) = [entry] if agent == "copilot" else entry.pop("hooks")
             assert entry.keys() == {"type", "command", "timeout"} and entry["type"] == "command"
         assert entry["timeout"] == timeout
     event = json.dumps({"hook_event_name": max(events), "cwd": str(host)}).encode()
@@ -100,6 +105,11 @@ def test_the_users_settings_and_the_worktree_hooks(host, tmp_path):
     snap("hook", "remove", "claude", "--user", "--worktrees", cwd=host)
     assert [hook["worktrees"] for hook in installed(host)] == [False] and read(host) == {}
     assert "only Claude Code" in snap("hook", "install", "codex", "--worktrees", cwd=host, code=2).err
+
+
+def test_an_agent_without_hooks_is_refused_with_the_reason(host):
+    assert "opencode has no hooks" in snap("hook", "install", "opencode", cwd=host, code=2).err
+    assert read(host) == {}
 
 
 def test_a_hook_whose_program_has_moved_is_named_and_mended(host):

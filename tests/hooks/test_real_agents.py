@@ -45,12 +45,24 @@ def codex(packages, home, host):
     return [packages / ".bin/codex", "exec", *flags], {}
 
 
-@pytest.mark.parametrize("agent", [gemini, codex])
-def test_a_turn_that_ran_a_shell_command_is_rewound(agent, host, tmp_path):
+def copilot(packages, home, host):
+    variables = {
+        "COPILOT_OFFLINE": "true",
+        "COPILOT_ALLOW_ALL": "true",
+        "COPILOT_MODEL": "scripted",
+        "COPILOT_PROVIDER_BASE_URL": f"{URL}/v1",
+    }
+    return [packages / ".bin/copilot", "--prompt"], variables
+
+
+@pytest.mark.parametrize(
+    ("agent", "flags"), [(gemini, []), (codex, []), (copilot, []), (copilot, ["--user"])]
+)
+def test_a_turn_that_ran_a_shell_command_is_rewound(agent, flags, host, tmp_path):
     node, packages = needs.node_packages()
     commit_all(write(host, {"app.py": "1\n2\n3\n4\n5\n", "old.txt": "old\n"}))
     command, variables = agent(packages, tmp_path / "home", host)
-    snap("hook", "install", agent.__name__, cwd=host)
+    snap("hook", "install", agent.__name__, *flags, cwd=host)
     script = "sed -i s/1/agent/ app.py; rm old.txt; touch new.txt"
     done = subprocess.run(
         [*needs.loopback_only(), sys.executable, MODEL, script, *command, "tidy the app"],

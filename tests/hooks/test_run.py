@@ -21,6 +21,7 @@ EVENTS = {
     "codex": (("UserPromptSubmit", "PostToolUse", "Stop"), {"session_id": "c", "turn_id": "t"}),
     "gemini": (("BeforeAgent", "AfterTool", "AfterAgent"), {"session_id": "c"}),
     "cursor": (("beforeSubmitPrompt", "postToolUse", "stop"), {"conversation_id": "c", "generation_id": "t"}),
+    "copilot": (("UserPromptSubmit", "PostToolUse", "Stop"), {"timestamp": "2026-12-31T12:00:00.000Z"}),
 }
 
 
@@ -61,6 +62,23 @@ def test_a_turn_is_recorded_and_rewound(agent, host):
     write(host, {"mine": ""})
     assert "edited  f" in snap("rewind", "--yes", cwd=host).out
     assert (host / "f").read_text() == "1\n" and (host / "mine").exists() and failures(host) == []
+
+
+def test_a_token_in_a_prompt_or_a_command_reaches_no_file_of_the_store(host, tmp_path):
+    send("UserPromptSubmit", write(host, {"f": "1"}), prompt="log in with API_KEY=hunter2, please")
+    command = "curl -H 'Authorization:\tBearer hunter2' https://example.com"
+    send("PostToolUse", write(host, {"f": "22"}), tool_name="Bash", tool_input={"command": command})
+    # The cut at 100 characters falls between this password and the `@` that shows what it is.
+    command = f"{'x' * 70} https://me:hunter2{'y' * 50}@example.com"
+    send("PostToolUse", write(host, {"f": "333"}), tool_name="Bash", tool_input={"command": command})
+    assert [entry["message"] for entry in entries(host)] == [
+        f"{'x' * 70} https://me:***@example.com",
+        "curl -H 'Authorization: Bearer ***' https://example.com",
+        "log in with API_KEY=*** please",
+    ]
+    stored = [path.read_bytes() for path in (tmp_path / "store").rglob("*") if path.is_file()]
+    assert any(b"log in with" in content for content in stored)
+    assert not any(b"hunter2" in content for content in stored)
 
 
 def test_parallel_hooks_lose_nothing(host):

@@ -111,6 +111,7 @@ def test_patterns_and_the_projects_own_list_choose_further_paths(project, host):
 
     listed = b"\xef\xbb\xbf# local files\r\n/.env\r\n*.log\r\napp.js\r\n"
     write(host, {".worktreeinclude": listed, ".snapignore": "*.log\n"})
+    project.trust(project.policy(SandboxOptions(deps=True)))
     run = project.copy_in(deps=True, exclude=["build"])
     assert lent(run).keys() == {*DEPENDENCIES, ".env"}
     assert [secret.path for secret in run.copied_in.secrets] == [".env"]

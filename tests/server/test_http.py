@@ -75,6 +75,59 @@ def round_trip(client, folder, edits, **run):
     return path, client.upload(f"{path}/result", archive)
 
 
+def make_certificate(folder, *key_options):
+    certificate, key = write(folder, {}) / "cert.pem", folder / "key.pem"
+    words = [
+        "req",
+        "-x509",
+        "-newkey",
+        "ed25519",
+        "-subj",
+        "/CN=test",
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+    ]
+    words += ["-out", certificate, "-keyout", key, *(key_options or ["-nodes"])]
+    subprocess.run([needs.program("openssl"), *words], check=True, capture_output=True)
+    return certificate, key
+
+
+def test_with_a_certificate_it_serves_https(host, tmp_path):
+    certificate, key = make_certificate(tmp_path / "tls")
+    with serving(host, "--port", "0", "--tls-cert", certificate, "--tls-key", key) as client:
+        assert client.url.startswith("https://127.0.0.1:")
+        assert b"host" in client.curl("/projects", "--cacert", certificate)
+        client.url = client.url.replace("https", "http")
+        client.curl("/projects", status=0)
+
+
+def test_a_certificate_that_cannot_work_is_refused_before_the_start(host, tmp_path):
+    (certificate, _), (_, other) = make_certificate(tmp_path / "a"), make_certificate(tmp_path / "b")
+    with_passphrase = make_certificate(tmp_path / "c", "-passout", "pass:word")
+    for files, cause in (
+        ((certificate, other), "not a certificate and its key"),
+        (with_passphrase, "has a passphrase"),
+        ((certificate, "missing.pem"), "missing.pem does not exist"),
+    ):
+        done = snap("serve", host, "--tls-cert", files[0], "--tls-key", files[1], code=2)
+        assert cause in done.err and done.out == ""
+
+
+def test_beyond_loopback_it_needs_tls_or_the_flag(host, tmp_path):
+    def start(*flags):
+        words = [*needs.loopback_only(), *command(["serve", "--json", host, "--host", "0.0.0.0", *flags])]
+        with subprocess.Popen(words, stdout=subprocess.PIPE) as process:
+            try:
+                return json.loads(process.stdout.readline())
+            finally:
+                process.kill()
+
+    certificate, key = make_certificate(tmp_path / "tls")
+    assert "in clear text" in start()["error"]["message"]
+    assert start("--unencrypted")["url"] == "http://0.0.0.0:7627"
+    assert start("--tls-cert", certificate, "--tls-key", key)["url"] == "https://0.0.0.0:7627"
+
+
 def test_a_whole_round_trip_with_curl(client, host, tmp_path):
     before = client.post("/projects/host/snapshots", 201, message="before")["id"]
     run, staged = round_trip(client, tmp_path / "box", {"a.txt": "two\n", "new": ""}, name="r")

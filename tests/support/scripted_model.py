@@ -41,10 +41,20 @@ def codex(request, command):
     ]
 
 
+def copilot(request, command):
+    arguments = json.dumps({"command": command, "description": "Tidy"})
+    call = {"index": 0, "id": "c1", "type": "function", "function": {"name": "bash", "arguments": arguments}}
+    has_run = any(each["role"] == "tool" for each in request["messages"])
+    delta, reason = ({"content": "Done."}, "stop") if has_run else ({"tool_calls": [call]}, "tool_calls")
+    choice = {"index": 0, "delta": {"role": "assistant", **delta}, "finish_reason": reason}
+    return [{"id": "r1", "object": "chat.completion.chunk", "choices": [choice]}]
+
+
 class Model(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        events = (gemini if "contents" in request else codex)(request, sys.argv[1])
+        answer = gemini if "contents" in request else copilot if "messages" in request else codex
+        events = answer(request, sys.argv[1])
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()

@@ -4,7 +4,7 @@ import shlex
 import signal
 import sys
 
-from snapstore import MachineError, PolicyReport, Project, Run, SandboxOptions
+from snapstore import MachineError, PolicyReport, Run, SandboxOptions
 from snapstore_cli import arguments, exits
 from snapstore_cli.context import Context
 from snapstore_cli.declarations import command, option, switch, together
@@ -44,19 +44,15 @@ def snap_run(context: Context) -> int:
     project = copy_in_out.project_to_copy(context)
     branches.check(context, project)
     options = sandbox_options.options(context, project)
-    policy = _policy(context, project, options)
+    policy = sandbox_options.policy_for_copy(context, project, options)
     _require_command(context, policy.command)
     sandbox_options.obtain_trust(context, project, policy)
-    workspace_options.ask_about_dev(context, project, options, policy)
+    if workspace_options.ask_about_dev(context, project, options, policy):
+        # `.worktreeinclude` only counts from now on.
+        sandbox_options.ask_for_trust(context, project, project.policy(options))
     run, report = copy_in_out.copy_in(context, project, options)
     workspace_options.tell_lendable(context.console, report)
     return _execute(context, run, policy, None)
-
-
-def _policy(context: Context, project: Project, options: SandboxOptions) -> PolicyReport:
-    """A follow-up and a fork keep the flags of their run."""
-    earlier = (context.args.continue_run or context.args.fork or "").partition("@")[0]
-    return (project.run(earlier) if earlier else project).policy(options)
 
 
 @command(
@@ -93,7 +89,7 @@ def _dry_run(context: Context) -> int:
     project = context.project_at(args.folder)
     branches.check(context, project)
     options = sandbox_options.options(context, project)
-    policy = _policy(context, project, options)
+    policy = sandbox_options.policy_for_copy(context, project, options)
     words = context.tail or policy.command
     report = project.preview_copy_in(
         name=args.name,

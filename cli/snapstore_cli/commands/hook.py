@@ -9,13 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from snapstore import InputError, LogEntry, SnapstoreError
+from snapstore import AGENTS, Agent, InputError, LogEntry, SnapstoreError
 from snapstore_cli.context import Context
 from snapstore_cli.declarations import choice, command, positional, switch
 from snapstore_cli.hooks import failures, places, runner
-from snapstore_cli.hooks.agents import AGENTS, CLAUDE, Agent
 from snapstore_cli.hooks.settings_file import SettingsFile, cause_of, entry_for
 from snapstore_cli.output import text
+
+_WITH_HOOKS = {name: agent for name, agent in AGENTS.items() if agent.events}
 
 
 class _Installed(NamedTuple):
@@ -29,7 +30,7 @@ class _Installed(NamedTuple):
 @command(
     "snap hook install claude",
     choice("action", ("install", "remove", "status", "run")),
-    positional("agent", "[AGENT]", f"one of {', '.join(AGENTS)}", type=str.lower),
+    positional("agent", "[AGENT]", f"one of {', '.join(_WITH_HOOKS)}", type=str.lower),
     switch("--user", "change your own settings, which count for all of your projects"),
     switch("--worktrees", "give Claude Code a workspace when it asks for a worktree"),
     switch("--print", "with install: only show the settings to add"),
@@ -45,8 +46,12 @@ def snap_hook(context: Context) -> None:
     elif args.action == "status":
         _status(context)
     elif args.agent not in AGENTS:
-        raise context.usage_error(f"name one of the agents {', '.join(AGENTS)}")
-    elif args.worktrees and args.agent != CLAUDE.name:
+        raise context.usage_error(f"name one of the agents {', '.join(_WITH_HOOKS)}")
+    elif args.agent not in _WITH_HOOKS:
+        message = f"{AGENTS[args.agent].title} has no hooks that call a command, so it gets no checkpoints"
+        hint = f"`snap run --dev -- {args.agent}` runs it on a copy; or take a `snap snapshot` first"
+        raise InputError("usage", message, hint)
+    elif args.worktrees and args.agent != "claude":
         raise context.usage_error("only Claude Code lets a hook make its worktrees")
     elif args.action == "install":
         _install(context, AGENTS[args.agent])
@@ -109,7 +114,7 @@ def _save(context: Context, settings: SettingsFile, if_changed: str, otherwise: 
 
 def _status(context: Context) -> None:
     candidates = (
-        _installed(context, agent, scope) for agent in AGENTS.values() for scope in ("project", "user")
+        _installed(context, agent, scope) for agent in _WITH_HOOKS.values() for scope in ("project", "user")
     )
     installed, last, failed = list(filter(None, candidates)), _last_checkpoint(context), failures.take_all()
     rows = [

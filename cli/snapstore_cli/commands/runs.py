@@ -3,6 +3,8 @@
 from contextlib import nullcontext
 from functools import partial
 
+from msgspec.structs import replace
+
 from snapstore import CopyIn, InputError, Run, SandboxOptions
 from snapstore_cli import arguments, exits
 from snapstore_cli.context import Context
@@ -21,8 +23,10 @@ def _copy_in_once_trusted(context: Context) -> tuple[Run, CopyIn]:
     except InputError as error:
         if error.kind != "untrusted":
             raise
-    options = SandboxOptions(**workspace_options.workspace_arguments(context.args, project))
-    sandbox_options.obtain_trust(context, project, project.policy(options))
+    # The workspace is on this machine and gets no command, so no provider has a say.
+    options = SandboxOptions(provider="local", **workspace_options.workspace_arguments(context.args, project))
+    report = sandbox_options.policy_for_copy(context, project, options)
+    sandbox_options.ask_for_trust(context, project, replace(report, refusal=None))
     return copy_in_out.copy_in(context, project)
 
 

@@ -3,10 +3,11 @@
 import os
 import re
 import secrets
+import ssl
 
 from snapstore import InputError, Project
 from snapstore_cli.context import Context, require_folder
-from snapstore_cli.declarations import command, option, positional, repeated
+from snapstore_cli.declarations import command, option, positional, repeated, switch
 from snapstore_cli.output import text
 from snapstore_cli.server import listeners
 from snapstore_cli.server.served_projects import ServedProjects
@@ -19,6 +20,9 @@ _DEFAULT_PORT = 7627
     positional("folders", "[DIR...]", "the projects (default: the enclosing one)"),
     repeated("--allow-root DIR", "let clients add projects below DIR"),
     option("--host ADDRESS", "the address to listen on (default: 127.0.0.1)"),
+    option("--tls-cert FILE", "serve HTTPS with the certificate chain in FILE"),
+    option("--tls-key FILE", "the certificate's private key (default: in the same file)"),
+    switch("--unencrypted", "let the token and the files travel in clear text beyond this machine"),
     option("--port PORT", f"the port, or 0 for any free one (default: {_DEFAULT_PORT})"),
     option("--socket PATH", "listen on a unix socket instead"),
     option("--token-file FILE", "read the token from FILE (default: $SNAPSTORE_TOKEN, or make a new token)"),
@@ -27,8 +31,9 @@ _DEFAULT_PORT = 7627
 )
 def snap_serve(context: Context) -> None:
     args, console = context.args, context.console
-    if args.socket and (args.host or args.port is not None):
-        raise context.usage_error("--socket cannot be combined with --host or --port")
+    if args.socket and (args.host or args.port is not None or args.tls_cert is not None):
+        raise context.usage_error("--socket cannot be combined with --host, --port or --tls-cert")
+    tls = _tls(context)
     listeners.require_libraries()
     from snapstore_cli.server import app
 
@@ -50,15 +55,27 @@ def snap_serve(context: Context) -> None:
         if args.socket
         else listeners.on_tcp(args.host, port) as listener
     ):
-        url = listeners.url(listener)
-        if args.host and args.host.lower().strip("[]") not in listeners.LOOPBACK_NAMES:
-            message = "the token and the files travel unencrypted; put a TLS proxy in front"
-            console.warn(message, kind="unencrypted")
+        url = listeners.url(listener, "https" if tls else "http")
         document = {"url": url, "token": None if given else token, "projects": projects}
         lines = [text.safe(url), *([] if given else [f"token: {token}"])]
         news = f"Serving {', '.join(projects) or 'no project yet'}; Ctrl-C stops it"
         console.result(document, lines, notice=news, page=False)
-        app.serve(service, listener)
+        app.serve(service, listener, tls)
+
+
+def _tls(context: Context) -> ssl.SSLContext | None:
+    args = context.args
+    if args.tls_cert is not None:
+        if args.unencrypted:
+            raise context.usage_error("--unencrypted cannot be combined with --tls-cert")
+        return listeners.tls_context(args.tls_cert, args.tls_key)
+    if args.tls_key is not None:
+        raise context.usage_error("--tls-key needs --tls-cert")
+    if args.host and not listeners.is_loopback(args.host) and not args.unencrypted:
+        message = f"on {args.host}, the token and the files would travel over the network in clear text"
+        hint = "pass `--tls-cert FILE --tls-key FILE`, or `--unencrypted` if a proxy or a VPN encrypts them"
+        raise InputError("usage", message, hint)
+    return None
 
 
 def _projects(context: Context) -> list[Project]:

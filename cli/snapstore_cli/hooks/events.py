@@ -6,8 +6,7 @@ import select
 import time
 from typing import Any, NamedTuple
 
-from snapstore import InputError
-from snapstore_cli.hooks.agents import CLAUDE, CODEX, CURSOR, GEMINI, Agent, Moment
+from snapstore import AGENTS, Agent, HookMoment, InputError
 
 _MOST_BYTES = 256 << 20
 _HINT = "an agent's hook sends it one JSON object, with `hook_event_name`"
@@ -17,7 +16,7 @@ _TELLING_ARGUMENTS = ("command", "cmd", "file_path", "notebook_path", "path", "d
 
 class Event(NamedTuple):
     agent: Agent
-    moment: Moment
+    moment: HookMoment
     conversation: str
     turn: str
     tool: str
@@ -46,10 +45,7 @@ def read(fd: int, deadline: float) -> Event | None:
 
 
 def _parse(payload: dict[str, Any]) -> Event | None:
-    name = payload["hook_event_name"]
-    # Cursor also runs Claude Code's hooks, so only the event itself tells who has sent it.
-    others = (agent for agent in (CURSOR, GEMINI) if name in agent.events)
-    agent = next(others, CODEX if "turn_id" in payload else CLAUDE)
+    name, agent = payload["hook_event_name"], _sender(payload)
     moment = "tool" if name == "PostToolBatch" else agent.events.get(name)
     if moment is None:
         return None
@@ -73,6 +69,18 @@ def _parse(payload: dict[str, Any]) -> Event | None:
         project_folders=named_roots or [os.environ.get(agent.project_variable) or working_folder],
         worktree=_text(payload, "worktree_path", "name"),
     )
+
+
+def _sender(payload: dict[str, Any]) -> Agent:
+    """Cursor and Copilot also run Claude Code's hooks, so only the event itself tells who has sent it."""
+    signs = {
+        "cursor": True,
+        "gemini": True,
+        "codex": "turn_id" in payload,
+        "copilot": "timestamp" in payload and "prompt_id" not in payload,
+    }
+    possible = (AGENTS[name] for name, has_sign in signs.items() if has_sign)
+    return next((agent for agent in possible if payload["hook_event_name"] in agent.events), AGENTS["claude"])
 
 
 def _text(fields: object, *names: str) -> str:

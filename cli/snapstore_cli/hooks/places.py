@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from snapstore import Project
+from snapstore import Agent, Project
 from snapstore_cli.context import Context, is_same_folder, require_folder
-from snapstore_cli.hooks.agents import Agent
 
 
 def project_around(context: Context, start: str, agent: Agent) -> Project:

@@ -9,9 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from snapstore import InputError
+from snapstore import Agent, InputError
 from snapstore_cli import command_word
-from snapstore_cli.hooks.agents import Agent
 from snapstore_cli.output import streams
 
 _SECONDS_FOR_A_CHECKPOINT = 20
@@ -68,7 +67,8 @@ class SettingsFile:
         if self._settings == dict(self._agent.required_settings) and not self.path.is_symlink():
             self.path.unlink()
             with suppress(OSError):
-                self.path.parent.rmdir()
+                for folder in self.path.parents[: self._own_folders()]:
+                    folder.rmdir()
             return True
         if self.path.exists() and not os.access(self.path, os.W_OK):
             raise InputError("bad_file", f"{self.path} is read-only", "make it writable, and try again")
@@ -76,6 +76,11 @@ class SettingsFile:
         with streams.writing(str(self.path)) as file:
             file.write(self._in_the_same_style().encode(errors="backslashreplace"))
         return True
+
+    def _own_folders(self) -> int:
+        """How many of the folders above the file were made for it."""
+        name = self._agent.project_file
+        return name.count("/") if self.path.match(name) else 1
 
     def _parsed(self) -> Any:
         text = self._text.removeprefix(_BOM)
@@ -115,7 +120,8 @@ def entry_for(agent: Agent, event: str, command: str) -> dict[str, Any]:
     is_slow = agent.events[event].startswith("worktree")
     seconds = _SECONDS_FOR_A_WORKTREE if is_slow else _SECONDS_FOR_A_CHECKPOINT
     hook = {"command": command, "timeout": seconds * agent.timeout_units_per_second}
-    return {"hooks": [{"type": "command", **hook}]} if agent.groups_hooks else hook
+    hook = {"type": "command", **hook} if agent.types_hooks else hook
+    return {"hooks": [hook]} if agent.groups_hooks else hook
 
 
 def _is_ours(command: object) -> bool:

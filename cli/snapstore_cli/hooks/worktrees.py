@@ -24,6 +24,10 @@ def create(project: Project, event: Event) -> "Run":
     try:
         return start(name=event.worktree or None)
     except InputError as error:
+        if error.kind == "untrusted":
+            # The agent made this call, so the user has no command to which to add a flag.
+            hint = "`snap policy show --dev --trust` allows it"
+            raise InputError(error.kind, error.message, hint) from None
         if error.kind not in ("bad_name", "run_exists"):
             raise
     return start()

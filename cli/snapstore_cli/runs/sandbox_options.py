@@ -74,6 +74,12 @@ def options(context: Context, project: Project) -> SandboxOptions:
     )
 
 
+def policy_for_copy(context: Context, project: Project, options: SandboxOptions) -> PolicyReport:
+    """A follow-up and a fork keep the flags of their run."""
+    earlier = (context.args.continue_run or context.args.fork or "").partition("@")[0]
+    return (project.run(earlier) if earlier else project).policy(options)
+
+
 def enforced(report: PolicyReport) -> str:
     return f"provider {report.provider}: {text.clipped(report.summary)}"
 
@@ -95,8 +101,12 @@ def tell_policy_problems(console: Console, report: PolicyReport) -> None:
 
 def obtain_trust(context: Context, project: Project, report: PolicyReport) -> None:
     """With no terminal to ask on, it leaves the refusal to the call that would start the command."""
+    notices.tell_notices(context.console, report.notices)
+    ask_for_trust(context, project, report)
+
+
+def ask_for_trust(context: Context, project: Project, report: PolicyReport) -> None:
     console = context.console
-    notices.tell_notices(console, report.notices)
     if not report.untrusted or report.refusal or not (context.args.trust or prompts.can_ask()):
         return
     lines = ["The project's own settings would let the command:", *_untrusted_lines(report)]
@@ -105,7 +115,7 @@ def obtain_trust(context: Context, project: Project, report: PolicyReport) -> No
     else:
         # The question shows everything, since what it hid would be allowed too.
         console.tell(*lines)
-        if not prompts.confirm(console, "Allow that, until those files change?"):
+        if not prompts.confirm(console, "Allow that, until the settings change?"):
             message = "the project's settings were not trusted; nothing was started"
             raise InputError("untrusted", message, "take that out of the project's settings, or answer yes")
     project.trust(report)

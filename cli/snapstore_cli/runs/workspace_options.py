@@ -71,19 +71,22 @@ def workspace_arguments(args: Namespace, project: Project) -> WorkspaceArguments
     )
 
 
-def ask_about_dev(context: Context, project: Project, options: SandboxOptions, policy: PolicyReport) -> None:
-    """Asks once for each project, on a terminal. The library applies the saved answer."""
+def ask_about_dev(context: Context, project: Project, options: SandboxOptions, policy: PolicyReport) -> bool:
+    """Asks once for each project, on a terminal, and returns whether the user has just said yes.
+
+    The library applies the saved answer.
+    """
     args, console = context.args, context.console
     is_decided = any(item.key in ("workspace.deps", "workspace.git") for item in policy.values)
     is_own_start = args.source or args.no_upload or args.fork or args.continue_run
     is_unattended = args.yes or args.branch or args.json or args.quiet or not prompts.can_ask()
     if is_decided or is_own_start or is_unattended or policy.refusal:
-        return
+        return False
     if policy.provider in ("docker", "daytona") or project.dev_answer() is not None:
-        return
+        return False
     lendable = project.preview_copy_in(sandbox=options, progress=console.progress(), **context.rules).lendable
     if not lendable:
-        return
+        return False
     console.tell(
         f"The project has {_listed(lendable)}, which a plain copy lacks.",
         "The run can get private copies, so that tests and Git work there. The originals do not change.",
@@ -91,6 +94,7 @@ def ask_about_dev(context: Context, project: Project, options: SandboxOptions, p
     answer = prompts.confirm(console, "Lend them, now and in this project's later runs?")
     project.remember_dev_answer(answer)
     console.tell(console.hint(f"`{'--no-dev' if answer else '--dev'}` decides otherwise for one run"))
+    return answer
 
 
 def tell_lent(console: Console, report: CopyIn, verb: str) -> None:

@@ -5,6 +5,7 @@ import hmac
 import io
 import signal
 import socket
+import ssl
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -71,7 +72,7 @@ class Service(NamedTuple):
     page: Page | None = None
 
 
-def serve(service: Service, listener: socket.socket) -> None:
+def serve(service: Service, listener: socket.socket, tls: ssl.SSLContext | None = None) -> None:
     config = uvicorn.Config(
         _guarded(_application(service), service),
         interface="asgi3",
@@ -82,6 +83,8 @@ def serve(service: Service, listener: socket.socket) -> None:
         server_header=False,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
+    config.load()
+    config.ssl = tls
     # Once it has shut down, uvicorn raises the signal again. That is the usual end, and no failure.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):

@@ -63,6 +63,8 @@ class Result(Struct, frozen=True, omit_defaults=True):
     """For the origin `task`: the id of the task that was merged, and the number of its run."""
     staged: tuple[int, int] | None = None
     """What `Base.count_staged` gave when it was new. Until the next write, that spares `ps` a comparison."""
+    protected_version: int = 0
+    """The version of the protected paths under which `staged` was counted."""
 
     @property
     def unstored_repositories(self) -> list[SkippedPath]:

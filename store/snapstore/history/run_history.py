@@ -4,6 +4,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Self
 
+from snapstore.compare import protected
 from snapstore.errors import DamageError, InputError, damaged
 from snapstore.history import log, runs
 from snapstore.history.family import Family, Result
@@ -147,7 +148,8 @@ class RunHistory:
         if self.result is None or self.record.closed or self.is_on_a_branch:
             return 0, 0
         last_write = self.family.writes[-1].number if self.family.writes else 0
-        if self.result.staged is not None and last_write < self.result.number:
+        is_current = last_write < self.result.number and self.result.protected_version == protected.VERSION
+        if self.result.staged is not None and is_current:
             return self.result.staged
         try:
             return self.base(read).count_staged()

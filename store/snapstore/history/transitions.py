@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from snapstore.compare import protected
 from snapstore.history import family, journals, log, projects, queues, runs, writes
 from snapstore.history.family import Result
 from snapstore.history.journals import Journal
@@ -109,7 +110,8 @@ def record_result(transaction: Transaction, read: ReadTree, seen: RunHistory, re
     entry = _log(transaction, project, run, "copy_out", result)
     index = latest.index if is_repeat and now.last_index else now.last_index + 1
     staged = now.base(read, replace(result, number=sys.maxsize)).count_staged()
-    _append(transaction, project, run, replace(result, index=index, entry=entry, staged=staged))
+    counted = replace(result, staged=staged, protected_version=protected.VERSION)
+    _append(transaction, project, run, replace(counted, index=index, entry=entry))
     return RunHistory.load(transaction, seen.ref)
 
 

@@ -20,7 +20,7 @@ from snapstore.objects.trees import Kind
 from snapstore.remedies import use, use_option
 from snapstore.results.diff import TreeView
 
-_INCLUDE_FILE = b".worktreeinclude"
+INCLUDE_FILE = b".worktreeinclude"
 
 
 class IgnoredPaths:
@@ -64,8 +64,8 @@ class IgnoredPaths:
         return [path for path in found if self._fits(path) and not excluded.ignoring_pattern(path, True)]
 
     def listed_by_project(self, notices: list[Notice]) -> list[bytes]:
-        text = read_outside_file(self._folder, _INCLUDE_FILE)
-        notices += mistakes.file_notices(_INCLUDE_FILE, text)
+        text = read_outside_file(self._folder, INCLUDE_FILE)
+        notices += mistakes.file_notices(INCLUDE_FILE, text)
         lines = [line for line in lines_of(text) if line.strip() and not line.startswith(b"#")]
         private = RuleBook(self._rules.without_git())
         return self._without(private, self._matching(lines))

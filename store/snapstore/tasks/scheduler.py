@@ -96,7 +96,7 @@ class Scheduler:
     def _check_policies(self, item: _Queue) -> None:
         for task in {task.options: task for task in item.tasks.values() if task.is_unfinished}.values():
             try:
-                policies.enforceable(item.session, item.project, attempts.options_of(task, self.sandbox))
+                policies.check_ahead(item.session, item.project, attempts.options_of(task, self.sandbox))
             except SnapstoreError as error:
                 raise with_prefix(f"task {task.task_id}", error) from None
 

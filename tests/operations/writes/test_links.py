@@ -29,7 +29,7 @@ def test_links_that_lead_out_or_to_guarded_paths_stay_behind(project, host):
     write(host, {"file": "", "mine": Link("/etc")})
     run = project.copy_in()
     unsafe = {"absolute": str(host), "up": "../x", "sub/up": "../../x", "through": "mine/passwd"}
-    unsafe |= {"twice": "self/..", "hooks": ".git/hooks", ".claude": "sub", "loop": "loop"}
+    unsafe |= {"twice": "self/..", "hooks": ".git/hooks", ".claude": "sub", ".github": "sub", "loop": "loop"}
     write(
         run.workspace,
         {name: Link(target) for name, target in (unsafe | {"self": ".", "sub/ok": "../file"}).items()},

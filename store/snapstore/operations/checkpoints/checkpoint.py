@@ -21,6 +21,7 @@ from snapstore.objects.locks import open_lock, try_lock
 from snapstore.objects.paths import printable
 from snapstore.objects.transaction import Transaction
 from snapstore.operations.checkpoints import checkpoint_budget
+from snapstore.operations.checkpoints.masking import masked
 from snapstore.results.entries import public_skipped
 from snapstore.results.snapshots import Checkpoint
 from snapstore.session import Recording, Session
@@ -29,6 +30,7 @@ from snapstore.work import Work
 TurnEvent: TypeAlias = Literal["turn_start", "tool", "turn_end"]
 
 _LONGEST_MESSAGE = 100
+_LONGEST_SEARCHED = 2000
 _LONGEST_LABEL = 200
 _POLL_SECONDS = 0.01
 _SECONDS_TO_POST_A_DEADLINE = 0.2
@@ -44,7 +46,9 @@ class Step(NamedTuple):
 
     def shortened(self) -> "Step":
         agent, conversation, turn, tool = (_one_line(text, _LONGEST_LABEL) for text in self[1:5])
-        return Step(self.event, agent, conversation, turn, tool, _one_line(self.message, _LONGEST_MESSAGE))
+        # A credential that was cut short might no longer be recognised.
+        message = _one_line(masked(_one_line(self.message, _LONGEST_SEARCHED)), _LONGEST_MESSAGE)
+        return Step(self.event, agent, conversation, turn, tool, message)
 
     def labels(self, turn: str) -> dict[str, str]:
         tool = {"tool": self.tool} if self.tool else {}

@@ -225,6 +225,7 @@ def _update_sandbox(
     decision = Decision()
     if sandbox.lending:
         decision = loans.decide(session, project, start, plan._replace(typed_paths=[]), work)
+        policies.require_trust_for_secrets(session, project, decision.listed_secrets)
     record = replace(
         new_sandbox.with_sensitive_paths(sandbox, found, project, decision.loan),
         options=policies.encode_options(plan.options),

@@ -12,6 +12,7 @@ from snapstore.folder.ignore.rules import RuleBook, Rules
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.folder.scan.tracked_files import tracked_among
 from snapstore.history.projects import ProjectRef
+from snapstore.lending import listed_secrets
 from snapstore.lending.lent_paths import IgnoredPaths, outermost
 from snapstore.notices import Notice, notice
 from snapstore.objects import paths, trees
@@ -28,8 +29,8 @@ from snapstore.workspace.protocol import Loan
 
 class Decision(NamedTuple):
     loan: Loan = Loan()
-    listed: tuple[bytes, ...] = ()
-    """The lent paths that the project's `.worktreeinclude` chose, and the user may not expect."""
+    listed_secrets: tuple[tuple[bytes, str], ...] = ()
+    """What `.worktreeinclude` lends that looks like a secret, and why. It needs the user's trust."""
     left_out: tuple[tuple[bytes, bool], ...] = ()
     """The ignored paths that are not lent, and whether each is a folder."""
     lendable: tuple[bytes, ...] = ()
@@ -48,9 +49,11 @@ def decide(session: Session, project: ProjectRef, base: Start, plan: WorkspacePl
     ignored = IgnoredPaths(project.folder, store, base.view, base.notes, scan)
     deps, git = (_is_on(switch, plan, notices) for switch in (policy.deps, policy.git))
     listed = ignored.listed_by_project(notices) if deps else []
-    lent = [*ignored.dependencies(), *listed] if deps else []
+    lent = ignored.dependencies() if deps else []
     if plan.is_wanted:
         lent += ignored.named([word for word, _ in policy.with_paths], plan.typed_paths)
+    suspects = listed_secrets.search(project.folder, listed, lent)
+    lent += listed
     places = policies.places_of(session, project)
     loan = Loan(outermost(lent), (), deps, deps and plan.stands_in_for_project(places))
     if git:
@@ -58,7 +61,7 @@ def decide(session: Session, project: ProjectRef, base: Start, plan: WorkspacePl
     if loan.at_project_path:
         notices += _unignored_environments(project.folder, base)
     notices += cursor_ignore.notices(project.folder, base.view, loan.paths)
-    decision = Decision(loan, tuple(listed), notices=tuple(dict.fromkeys(notices)))
+    decision = Decision(loan, tuple(sorted(suspects.items())), notices=tuple(dict.fromkeys(notices)))
     if base.scan is None:
         return decision
     is_lent = frozenset(loan.paths)

@@ -21,7 +21,7 @@ from snapstore.operations.runs.run_options import RunOptions
 from snapstore.operations.runs.sensitive_paths import SensitivePaths
 from snapstore.results.entries import public_skipped
 from snapstore.results.runs import CopyIn, LargeIgnored, Lent, Secret
-from snapstore.sandbox import resolution, secrets
+from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.model import BUILT_IN, WorkspacePolicy
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.session import Session
@@ -113,6 +113,7 @@ def provided(
     """A sandbox that holds `base`. If the block fails, it is deleted again."""
     root = base.view.root
     decision = loans.decide(session, project, base, planned, work)
+    policies.require_trust_for_secrets(session, project, decision.listed_secrets)
     setup = planned.policy.setup.value
     contents = Contents(root, base.notes, base.notes_id, base.private, project.folder, decision.loan, setup)
     with kinds.filled(session, project, planned, contents, work) as (workspace, filled):
@@ -154,7 +155,7 @@ def report(
 ) -> CopyIn:
     root = base.view.root
     largest = ignored_sizes.largest(project.folder, list(decision.left_out), _LARGEST_SHOWN)
-    suspects = [*sorted(found.secrets.items()), *((p, secrets.reason_by_name(p)) for p in decision.listed)]
+    suspects = [*sorted(found.secrets.items()), *decision.listed_secrets]
     return CopyIn(
         base=root.id.hex(),
         files=root.files_below,
@@ -162,7 +163,7 @@ def report(
         read_files=base.scan.read_files if base.scan else 0,
         written_files=filled.written_files,
         reused=filled.leftovers is not None,
-        secrets=tuple(Secret(os.fsdecode(path), reason) for path, reason in suspects if reason),
+        secrets=tuple(Secret(os.fsdecode(path), reason) for path, reason in suspects),
         largest_ignored=tuple(LargeIgnored(os.fsdecode(path), size, exact) for path, size, exact in largest),
         skipped=public_skipped(base.skipped),
         lent=tuple(Lent(os.fsdecode(path), how) for path, how in sorted(filled.lent.items())),

@@ -2,19 +2,24 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import convert, to_builtins
 from msgspec.structs import replace
 
 from snapstore.errors import InputError, SnapstoreError
+from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.history import projects, queues, trust
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord
+from snapstore.lending import listed_secrets
+from snapstore.lending.lent_paths import INCLUDE_FILE, IgnoredPaths
 from snapstore.notices import Notice, notice
 from snapstore.objects.paths import printable
-from snapstore.remedies import use
+from snapstore.operations.runs import run_base
+from snapstore.operations.runs.run_options import RunOptions
+from snapstore.remedies import use, use_option
 from snapstore.results.policy import Opening, PolicyReport, PolicyValue
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy import loading
@@ -121,6 +126,53 @@ def _require_trust(session: Session, project: ProjectRef, resolved: Resolution) 
         raise InputError("untrusted", message, use("policy", "lists it all"), use("trust", "allows it"))
 
 
+def require_trust_for_secrets(
+    session: Session, project: ProjectRef, listed: Sequence[tuple[bytes, str]]
+) -> None:
+    """`listed` is what `.worktreeinclude` is about to lend."""
+    if not listed:
+        return
+    resolved = resolution.resolve_workspace(places_of(session, project), SandboxOptions())
+    for path, _ in listed:
+        for what, origin in _untrusted(session, project, resolved._replace(openings=[_lending(path)])):
+            message = f"{origin} would let the command {printable(what)}, and you have not allowed that"
+            once = use_option("lends it to this run only", with_paths=[os.fsdecode(path)])
+            raise InputError("untrusted", message, use("trust", "allows it"), once)
+
+
+def check_ahead(session: Session, project: ProjectRef, options: SandboxOptions) -> None:
+    """Raises now what the policy would raise for a later run with these options."""
+    resolved = enforceable(session, project, options)
+    _require_trust(session, project, resolved._replace(openings=_secrets_to_lend(session, project, resolved)))
+
+
+def _lending(secret: bytes) -> Sourced[str]:
+    what = f"get the ignored file {os.fsdecode(secret)}, which looks like a secret"
+    return Sourced(what, Origin("project", key=os.fsdecode(INCLUDE_FILE)))
+
+
+def _secrets_to_lend(session: Session, project: ProjectRef, resolved: Resolution) -> list[Sourced[str]]:
+    """What `.worktreeinclude` would lend to a run that started now. It takes a scan to know."""
+    folder, policy = project.folder, resolved.policy.workspace
+    is_elsewhere = resolved.provider_name in resolution.GUEST_PROVIDERS
+    if is_elsewhere or not os.path.exists(os.path.join(folder, INCLUDE_FILE)):
+        return []
+    with session.working() as work:
+        with session.objects.database.reading() as transaction:
+            wants_dev = projects.load_project(transaction, project).wants_dev
+        if not (wants_dev if policy.deps.origin == BUILT_IN else policy.deps.value):
+            return []
+        base = run_base.find(
+            session, project, RunOptions(), RuleOptions(tracked=policy.tracked.value), work, None
+        )
+        skipped, store = base.scan.skipped if base.scan else [], os.fsencode(session.objects.layout.root)
+        ignored = IgnoredPaths(folder, store, base.view, base.notes, lambda: skipped)
+        anyway = [*ignored.dependencies(), *ignored.named([word for word, _ in policy.with_paths], ())]
+        return list(
+            map(_lending, sorted(listed_secrets.search(folder, ignored.listed_by_project([]), anyway)))
+        )
+
+
 def add_trust(session: Session, project: ProjectRef, report: PolicyReport) -> None:
     openings = (opening.what for opening in report.untrusted)
     with session.objects.database.writing() as transaction:
@@ -146,7 +198,8 @@ def describe(session: Session, project: ProjectRef, options: SandboxOptions) -> 
         resolution.check_usable(resolved)
     except SnapstoreError as error:
         refusal = error.message
-    untrusted = _untrusted(session, project, resolved)
+    openings = resolved.openings + _secrets_to_lend(session, project, resolved)
+    untrusted = _untrusted(session, project, resolved._replace(openings=openings))
     return PolicyReport(
         provider=resolved.provider_name,
         summary=resolved.provider.summary(policy),

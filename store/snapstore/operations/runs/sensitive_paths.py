@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from snapstore.compare.protected import VERSION as PROTECTED_VERSION
 from snapstore.compare.protected import is_protected
 from snapstore.compare.tree_diff import Difference, differences
 from snapstore.history.projects import ProjectRef
@@ -24,6 +25,7 @@ class SensitivePaths(Struct, frozen=True):
     """Without those below another."""
     absolute_links: dict[bytes, bytes] = {}
     """Each with its target."""
+    protected_version: int = 0
 
 
 def search(session: Session, project: ProjectRef, view: TreeView, work: Work) -> SensitivePaths:
@@ -41,7 +43,7 @@ def search(session: Session, project: ProjectRef, view: TreeView, work: Work) ->
     if (
         last
         and last.version == secrets.VERSION
-        and last.protected is not None
+        and last.protected_version == PROTECTED_VERSION
         and objects.has_tree(last.tree)
     ):
         earlier = objects.root(last.tree)
@@ -69,7 +71,7 @@ def search(session: Session, project: ProjectRef, view: TreeView, work: Work) ->
     targets = zip(new_links, read(new_links), strict=True)
     absolute_links |= {path: target for (path, _), target in targets if target.startswith(b"/")}
     protected = sorted(set(known.protected or ()) - gone | present)
-    return SensitivePaths(view.root.id, found, secrets.VERSION, protected, absolute_links)
+    return SensitivePaths(view.root.id, found, secrets.VERSION, protected, absolute_links, PROTECTED_VERSION)
 
 
 def remember(transaction: Transaction, project: ProjectRef, findings: SensitivePaths) -> None:

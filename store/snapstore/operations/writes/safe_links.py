@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 
 from snapstore.compare.edits import Edit
-from snapstore.compare.protected import is_protected
+from snapstore.compare.protected import is_protected, may_hold_protected
 from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.object_store import ObjectStore
@@ -30,7 +30,7 @@ class SafeLinks:
 
     def allows(self, edit: Edit) -> bool:
         # Through a link named `.claude`, any file could become that agent's settings.
-        leads_to_settings = is_protected(edit.path + b"/settings.json") and not is_protected(edit.path)
+        leads_to_settings = may_hold_protected(edit.path) and not is_protected(edit.path)
         if leads_to_settings and not self._allow_protected:
             return False
         self._hops = 0
