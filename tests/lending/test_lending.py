@@ -235,33 +235,6 @@ def test_a_lent_build_is_never_taken_for_newer_than_a_reused_workspace(project, 
 
 
 @pytest.mark.slow
-def test_what_still_leads_to_the_project_is_named_before_the_command(runner, host, tmp_path):
-    installed = write(
-        tmp_path / "env", {"lib/python3.11/site-packages/app.pth": f"{host}/src\n", "bin/tool": ""}
-    )
-    write(
-        host,
-        {"src/app.py": "", "data": Link(f"{host}/src"), "kept/bin/activate": f"VIRTUAL_ENV={host}/kept\n"},
-    )
-    variables = {"VIRTUAL_ENV": str(installed), "PYTHONPATH": f"{host}/src"}
-    plain = runner.sh("echo started >&2", env=variables).err.partition("started")[0]
-    assert f"{installed}/lib/python3.11/site-packages/app.pth leads Python to the project itself" in plain
-    assert "the virtualenv kept is not ignored" in plain
-    for way in ("the link data leads", "PYTHONPATH leads", "against the original code"):
-        assert (way in plain) == (runner.provider == "local")
-
-    write(host, {"kept/pyvenv.cfg": ""})
-    with_dev = runner.sh('echo "$PYTHONPATH"', "--dev", env=variables)
-    assert with_dev.err.count("the virtualenv kept is not ignored") == 1
-    if runner.provider == "bwrap":
-        assert with_dev.err.count("warning") == 1
-    else:
-        assert (
-            "app.pth" in with_dev.err and "/workspaces/" in with_dev.out and "PYTHONPATH" not in with_dev.err
-        )
-
-
-@pytest.mark.slow
 def test_setup_runs_before_the_first_command_of_each_run(runner, host):
     write(host, {".gitignore": "*.log\n", "a": ""})
     setup = ("--setup", "echo ran >> setup.log; echo noise")
@@ -283,7 +256,8 @@ def test_a_path_that_reaches_the_project_through_a_link_leads_to_the_workspace_t
         host, {".gitignore": ".venv\n", ".venv/pyvenv.cfg": "", pth: f"{alias}/src\n", "src/app": "original"}
     )
     assert runner.sh(f'echo edited > src/app; cat "$(cat {pth})/app"', "--dev").out == "edited\n"
-    assert "app.pth leads Python" in runner.sh("true", env={"VIRTUAL_ENV": f"{alias}/.venv"}).err
+    plain = runner.sh('echo "$PYTHONPATH"', env={"VIRTUAL_ENV": f"{alias}/.venv"}, code=None)
+    assert "app.pth leads Python" in plain.err if runner.provider == "local" else plain.out.endswith("/src\n")
 
 
 @pytest.mark.usefixtures("local_provider")

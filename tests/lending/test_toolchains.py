@@ -152,7 +152,8 @@ def test_the_suite_passes_breaks_and_takes_a_package_and_the_original_is_untouch
     if name == "pip":
         monkeypatch.setenv("VIRTUAL_ENV", f"{host}/.venv")
         monkeypatch.setenv("PATH", f"{host}/.venv/bin:{os.environ['PATH']}")
-        assert "app.pth leads Python to the project itself" in runner.sh("true").err
+        if runner.provider == "local":
+            assert "app.pth leads Python to the project itself" in runner.sh("true", code=125).err
     before = read(host)
 
     script = f"""

@@ -46,6 +46,7 @@ SANDBOX = group(
         "--home-copy PATH",
         "copy this path from your home folder into the sandbox's; changes to it are not copied back",
     ),
+    switch("--allow-project-paths", "start even if an editable install or a link leads to the real project"),
     TRUST,
 )
 
@@ -67,6 +68,7 @@ def options(context: Context, project: Project) -> SandboxOptions:
         read_only=[path if as_typed(path) else os.path.relpath(path, project.folder) for path in args.ro],
         env=args.env,
         home_copy=[path if as_typed(path) else os.path.abspath(path) for path in args.home_copy],
+        allow_project_paths=args.allow_project_paths or None,
     )
     # `exec` works in a workspace that exists, and has no flags that shape one.
     return (

@@ -33,6 +33,7 @@ _PACKAGE_ENDINGS = (
 )
 _ENVIRONMENT_MARKS = (b"pyvenv.cfg", b"conda-meta")
 _BUILD_MARKS = (b"CMakeCache.txt", b"build.ninja")
+_INSTALL_MARKS = (b".package-lock.json", b".modules.yaml", b".yarn-integrity", b".rustc_info.json")
 _TOOL_MARKS = (*_ENVIRONMENT_MARKS, *_BUILD_MARKS, b"CACHEDIR.TAG")
 _TOOL_FOLDERS = _PACKAGE_FOLDERS | _BUILD_FOLDERS | _CACHE_FOLDERS
 _MANIFESTS = frozenset(
@@ -75,6 +76,16 @@ def is_environment(folder: bytes) -> bool:
     return _has_any(folder, _ENVIRONMENT_MARKS)
 
 
+def is_installed(folder: bytes) -> bool:
+    """Whether a package manager or a build tool has plainly made it. A name such as `dist` is no proof."""
+    marks = _ENVIRONMENT_MARKS + _BUILD_MARKS + _INSTALL_MARKS
+    return os.path.basename(folder).startswith(b"node_modules") or _has_any(folder, marks)
+
+
+def has_manifest(folder: bytes) -> bool:
+    return _has_any(folder, tuple(_MANIFESTS))
+
+
 def may_be_build_output(root: bytes, path: bytes) -> bool:
     """Whether a lent path may have been made from the project's sources. Packages are known not to be."""
     return not (_holds_packages(path) or is_environment(os.path.join(root, path)))
@@ -87,16 +98,21 @@ def is_often_removed(path: bytes) -> bool:
 
 
 def found_at(root: bytes, path: bytes, *, is_folder: bool) -> list[bytes]:
-    """The ignored `path` if it holds dependencies or build output, or else the virtualenvs directly in it."""
+    """The ignored `path` if it holds dependencies or build output, or else the virtualenvs directly in it.
+
+    It may also be a link to such a folder.
+    """
     name = paths.split(path)[1]
     is_extension = name.endswith(b".abi3.so") or (b".cpython-" in name and name.endswith(b".so"))
     if is_extension or _holds_packages(path):
         return [path]
-    if not is_folder or name == b"__pycache__":
-        return []
     folder = os.path.join(root, path)
+    if name == b"__pycache__" or not (is_folder or os.path.isdir(folder)):
+        return []
     if name in _BUILD_FOLDERS or _has_any(folder, _ENVIRONMENT_MARKS + _BUILD_MARKS):
         return [path]
+    if not is_folder:
+        return []
     with suppress(OSError), os.scandir(folder) as entries:
         inside = (e for e in islice(entries, _MOST_SUBFOLDERS_TRIED) if e.is_dir(follow_symlinks=False))
         return [paths.join(path, entry.name) for entry in inside if is_environment(entry.path)]

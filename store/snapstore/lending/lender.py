@@ -51,7 +51,8 @@ class Lender(NamedTuple):
         """Also returns how each path was lent. Copies that an earlier run left are brought up to date."""
         loan, project, stamps_file = contents.loan, contents.project_folder, self.state + b"/stamps"
         spellings = other_spellings(project, (os.path.join(project, path) for path in loan.paths))
-        conditions = ([project, *spellings], loan.at_project_path, loan.has_dependencies, platforms.boot_id())
+        places = [project, *spellings, *loan.link_targets.values()]
+        conditions = (places, loan.at_project_path, loan.has_dependencies, platforms.boot_id())
         earlier = _Copies(conditions, {})
         with suppress(OSError, DecodeError), open(stamps_file, "rb") as found:
             if (copies := msgpack.decode(found.read(), type=_Copies)).conditions == conditions:
@@ -63,13 +64,15 @@ class Lender(NamedTuple):
         how = dict.fromkeys(overlaid, "overlay")
         if copied := [path for path in loan.paths if path not in how]:
             work.begin("lending")
-            redirect = None if loan.at_project_path else Redirect([project, *spellings], self.workspace)
+            redirect = self._redirect(project, spellings, loan)
             with open_root(self.workspace) as workspace_fd:
                 mirror = Mirror(project, self.workspace, workspace_fd, earlier.stamps, work)
+                mirror.followed = loan.link_targets
                 for path in copied:
                     # Without --deps, a file such as .env is copied as it is.
                     is_tooling = loan.has_dependencies or dependencies.found_at(project, path, is_folder=True)
-                    mirror.update(path, redirect if is_tooling else None)
+                    is_link = path not in loan.link_targets and os.path.islink(os.path.join(project, path))
+                    mirror.update(path, redirect if is_tooling or is_link else None)
             are_reflinks = mirror.copier.has_cloned or earlier.are_reflinks
             how |= dict.fromkeys(copied, "reflink" if are_reflinks else "copy")
             with open(stamps_file, "wb") as file:
@@ -103,9 +106,22 @@ class Lender(NamedTuple):
             ),
         )
 
+    def _redirect(self, project: bytes, spellings: list[bytes], loan: Loan) -> Redirect | None:
+        """The scripts of a linked virtualenv name the link's target, and would install into the original."""
+        seen_at = project if loan.at_project_path else self.workspace
+        targets = {
+            spelling: os.path.join(seen_at, path)
+            for path, target in loan.link_targets.items()
+            for spelling in (target, *other_spellings(target, [target]))
+        }
+        if loan.at_project_path:
+            return Redirect((), project, targets) if targets else None
+        return Redirect([project, *spellings], self.workspace, targets)
+
     def _overlaid(self, project: bytes, loan: Loan) -> list[bytes]:
         """Makes the upper folders, and returns their paths. There are none if overlays do not work here."""
-        chosen = [path for path in loan.paths if _suits_overlay(project, path)][:_MOST_OVERLAYS]
+        unlinked = (path for path in loan.paths if path not in loan.link_targets)
+        chosen = [path for path in unlinked if _suits_overlay(project, path)][:_MOST_OVERLAYS]
         planned = self._overlays(project, chosen)
         for item in planned:
             os.makedirs(item.upper, exist_ok=True)

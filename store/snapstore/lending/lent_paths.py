@@ -14,6 +14,7 @@ from snapstore.folder.ignore.patterns import lines_of
 from snapstore.folder.ignore.rule_files import read_outside_file
 from snapstore.folder.ignore.rules import GITIGNORE, RuleBook, RuleOptions, Rules, Scope
 from snapstore.history import refs
+from snapstore.lending import linked_paths
 from snapstore.notices import Notice
 from snapstore.objects import paths
 from snapstore.objects.trees import Kind
@@ -97,6 +98,11 @@ class IgnoredPaths:
                 hint = use_option("gives the run a repository", git=True)
             raise InputError("usage", message, hint)
         found = [] if path == b"" else self._matching([os.fsencode(word).removeprefix(b"./")])
+        if place := linked_paths.place_named(word):
+            links = (top for top, is_folder in self.tops.items() if not is_folder)
+            found += (
+                top for top in links if linked_paths.target_of(self._folder, top) == place and self._fits(top)
+            )
         if must_match and not found:
             message = f"--with {word} matches nothing"
             raise InputError("unknown_path", message, use("ignored", "lists what it takes"))
@@ -120,6 +126,31 @@ class IgnoredPaths:
         with suppress(OSError), os.scandir(os.path.join(self._folder, folder)) as entries:
             for entry in entries:
                 yield paths.join(folder, entry.name), entry.is_dir(follow_symlinks=False)
+
+    def link_target(self, path: bytes, lent: Collection[bytes]) -> bytes | None:
+        """Where a link leads from `path`, unless the workspace will have that place too."""
+        target = linked_paths.target_of(self._folder, path)
+        if target is None or not linked_paths.is_inside(target, self._folder):
+            return target
+        below = target[len(self._folder) :].lstrip(b"/")
+        is_there = self.is_in_base(below) or paths.is_within(below, set(lent))
+        return None if is_there and os.path.islink(os.path.join(self._folder, path)) else target
+
+    def check_links_in_base(self, names: Iterable[bytes]) -> None:
+        """The rule `node_modules/` does not match a link, which would then be shared instead of lent."""
+        book = RuleBook(self._rules)
+        for name in names:
+            target = self.link_target(name, ())
+            if (
+                target
+                and dependencies.found_at(self._folder, name, is_folder=False)
+                and book.ignoring_pattern(name, True)
+                and not linked_paths.is_tracked(self._folder, name)
+            ):
+                shown = paths.printable(name)
+                message = f"{shown} cannot be lent, since this link to {paths.printable(target)} is not ignored"
+                hint = f"a rule that ends in `/` matches no link; add `/{shown}` to .gitignore or .snapignore"
+                raise InputError("usage", message, hint, use_option("runs without it", deps=False))
 
     def _is_folder(self, path: bytes) -> bool:
         whole_path = os.path.join(self._folder, path)

@@ -6,6 +6,7 @@ import shutil
 import stat
 import sys
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from typing import TypeAlias
 
@@ -58,6 +59,8 @@ class Mirror(Struct):
     redirect: Redirect | None = None
     copier: FileCopier = field(default_factory=FileCopier)
     stamps: Stamps = {}
+    followed: Collection[bytes] = ()
+    """Links of the project whose targets are copied in their place."""
 
     def update(self, path: bytes, redirect: Redirect | None) -> None:
         """Makes `path` in the workspace equal to the project's. What lies above it must be no link."""
@@ -75,6 +78,8 @@ class Mirror(Struct):
             _stats_in(os.path.join(top, folder), only) for top in (self.project, self.workspace)
         )
         originals = {name: packed for name, packed in originals.items() if not paths.is_git_name(name)}
+        if only and (link := paths.join(folder, only[0])) in self.followed:
+            originals = {only[0]: stats.pack(os.stat(os.path.join(self.project, link)))}
         for name in copies.keys() - originals.keys():
             remove_path(self.workspace_fd, paths.join(folder, name))
         subfolders = []

@@ -1,23 +1,29 @@
-"""Finds paths through which a command would reach the project instead of its copy, and redirects them."""
+"""Finds paths through which a command would reach the project instead of its copy.
 
-import glob
+It redirects those that it can, and refuses the command if one is left that is known to falsify its result.
+"""
+
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 
 from snapstore.errors import InputError
 from snapstore.folder import dependencies
 from snapstore.history.runs import SandboxRecord
+from snapstore.lending import editable_installs
+from snapstore.lending.editable_installs import EditableInstall
+from snapstore.lending.linked_paths import LinkedCopies
 from snapstore.lending.redirect import Redirect, other_spellings
 from snapstore.notices import Notice, notice
 from snapstore.objects import paths as tree_paths
+from snapstore.remedies import use_option
 from snapstore.sandbox.policy.model import is_within
 from snapstore.sandbox.providers import installations
+from snapstore.sandbox.providers.interface import SANDBOX_ROOT, Job
 
-_SITE_PACKAGES = "lib/python*/site-packages"
-_EDITABLE_INSTALLS = ("*.pth", "*.egg-link", "__editable__*.py", "_*_editable.py")
-_SEARCH_PATHS = ("PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH", "CARGO_TARGET_DIR")
+_OUTPUT_PATH = "CARGO_TARGET_DIR"
+_SEARCH_PATHS = ("PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH", _OUTPUT_PATH)
 _MOST_LINKS_NAMED = 5
 _leak = partial(notice, "leads_to_project")
 
@@ -25,62 +31,131 @@ _leak = partial(notice, "leads_to_project")
 class ProjectPathLeaks:
     """For a workspace on this machine that is not mounted at the project's own path."""
 
-    def __init__(self, project: str, workspace: str, sandbox: SandboxRecord) -> None:
+    def __init__(
+        self, project: str, workspace: str, sandbox: SandboxRecord, provider: str, program: str | None
+    ) -> None:
+        """Without a `program`, it is for a person who works there with an environment that we cannot set."""
         self._project = project
         self._workspace = workspace
         self._sandbox = sandbox
+        self._provider = provider
+        self._program = program
+        self._sees_project = provider == "local"
+        self._linked = LinkedCopies(project, workspace, sandbox.extras)
         folder = os.fsencode(project)
         others = other_spellings(folder, ()) + (sandbox.lending.other_spellings if sandbox.lending else [])
         self._spellings = [project, *map(os.fsdecode, others)]
         self._redirect = Redirect([folder, *others], os.fsencode(workspace))
 
-    def variables(self) -> Mapping[str, str]:
-        """This process's environment, with lent paths (with --deps, all project paths) redirected."""
-        if self._sandbox.lending is None:
-            return os.environ
-        return {name: ":".join(map(self.redirected, value.split(":"))) for name, value in os.environ.items()}
+    def redirected(self, job: Job) -> Job:
+        launch, variables = job.launch, dict(job.launch.variables)
+        job = job._replace(caller_variables=self._variables)
+        # PYTHONPATH is easily lost, as in `PYTHONPATH=. pytest`. That is safe only where imports then fail.
+        if not self._sees_project:
+            seen_at = (
+                f"{SANDBOX_ROOT}/{job.paths.below_home}" if self._provider == "bwrap" else self._workspace
+            )
+            folders = [
+                seen_at + folder.removeprefix(self._workspace)
+                for install in self._installs
+                for folder in install.search_folders
+            ]
+            if folders:
+                given = job.own_variables(seen_at).get("PYTHONPATH")
+                variables["PYTHONPATH"] = ":".join(dict.fromkeys(filter(None, [given, *folders])))
+        command = [self._path(launch.command[0], is_meant=True), *launch.command[1:]]
+        return job._replace(launch=launch._replace(command=command, variables=variables))
 
-    def redirected(self, path: str) -> str:
-        lending = self._sandbox.lending
-        if lending is None or not self._is_in_project(path):
-            return path
-        below = next(path.removeprefix(top) for top in self._spellings if is_within(path, top))
-        is_lent = tree_paths.is_within(os.fsencode(below.strip("/")), set(self._sandbox.extras))
-        is_meant = lending.has_dependencies or is_lent
-        return self._workspace + below if is_meant and os.path.lexists(self._workspace + below) else path
+    def check(self) -> None:
+        """Raises if the command would work on the project where it means to work on its copy."""
+        for leak, advice in self._harmful():
+            remedy = use_option("starts the command anyway", allow_project_paths=True)
+            raise InputError("unenforceable", leak.message, advice, remedy)
 
-    def notices(self, program: str | None, *, is_confined: bool) -> Iterator[Notice]:
-        """`is_confined` means that the command cannot see the project, so a path into it fails."""
-        variables = self.variables()
-        found = program and installations.find(
-            self.redirected(program), variables.get("PATH", ""), self._workspace
-        )
-        copied = self._copied_environments()
-        for name in copied:
+    def notices(self, *, is_checked: bool) -> Iterator[Notice]:
+        """`is_checked` leaves out what `check` refuses."""
+        if not is_checked:
+            yield from (_leak(f"{leak.message}; {advice}", *leak.paths) for leak, advice in self._harmful())
+        for name in self._copied_environments():
             message = (
                 f"the virtualenv {name} is not ignored, so it was copied as it is, and {name}/bin still"
                 " leads to the project; add it to .gitignore, and `--dev` will lend it"
             )
             yield notice("virtualenv_copied", message, name)
-        reported = {os.path.join(top, name) for top in (self._project, self._workspace) for name in copied}
-        for environment in _environments(variables, found):
-            if environment not in reported:
-                yield from self._python_notices(environment, is_confined)
-        if is_confined:
+        if not self._sees_project:
             return
-        if found and self._is_in_project(os.path.realpath(found)):
-            yield _leak(f"the command {found} is the project's own file, not the run's copy", found)
+        reported = {install.environment for install in self._installs}
+        for found in editable_installs.environments(self._variables, self._executable):
+            is_own = self._is_in_project(found) and dependencies.is_environment(os.fsencode(found))
+            if is_own and found not in reported:
+                yield _leak(
+                    f"installing a package would change the project's own {found}; `--dev` lends it", found
+                )
+        if (command := self._executable) and self._is_in_project(os.path.realpath(command)):
+            yield _leak(f"the command {command} is the project's own file, not the run's copy", command)
         for name in _SEARCH_PATHS:
-            for path in filter(self._is_in_project, variables.get(name, "").split(":")):
+            for path in filter(self._is_in_project, self._variables.get(name, "").split(":")):
                 yield _leak(f"{name} leads to {path} in the project itself, not in the run's copy", path)
-        links = self._sandbox.links_to_project
-        for link in map(os.fsdecode, links[:_MOST_LINKS_NAMED]):
-            effect = "so a write through it changes the original"
-            yield _leak(f"the link {link} leads to the project itself, {effect}", link)
-        if more := links[_MOST_LINKS_NAMED:]:
-            yield _leak(f"{len(more):,} more links lead to the project itself", *more)
         for path in map(os.fsdecode, self._sandbox.extras):
             yield from self._lent_notices(path)
+
+    def _harmful(self) -> Iterator[tuple[Notice, str]]:
+        """Each with what the user can do about it."""
+        effect = "so tests would run against the original code"
+        if not self._sees_project:
+            effect = "which the sandbox cannot see"
+        for environment, file, search_folders in self._installs:
+            if self._sees_project or not search_folders:
+                advice = "use `--dev`, under bwrap or with an ignored virtualenv inside the project"
+                if self._is_in_project(environment) or is_within(environment, self._workspace):
+                    advice = "`--dev` lends that virtualenv, if it is ignored"
+                elif search_folders:
+                    advice = f"choose an isolating provider, or {advice}"
+                yield _leak(f"{file} leads Python to the project itself, {effect}", file), advice
+        if self._sees_project and (links := self._sandbox.links_to_project):
+            named = tree_paths.listed(links, _MOST_LINKS_NAMED)
+            message = f"a write through a link would change the project itself: {named}"
+            yield _leak(message, *links), "make such a link relative"
+
+    @cached_property
+    def _variables(self) -> dict[str, str]:
+        """This process's environment, as the command gets it."""
+        variables = {}
+        for name, value in os.environ.items():
+            is_meant = self._program is not None and (name == "PATH" or name in _SEARCH_PATHS)
+            is_made = is_meant and name == _OUTPUT_PATH
+            parts = (self._path(part, is_meant=is_meant, is_made=is_made) for part in value.split(":"))
+            variables[name] = ":".join(parts)
+        return variables
+
+    @cached_property
+    def _executable(self) -> str | None:
+        if self._program is None:
+            return None
+        program = self._path(self._program, is_meant=True)
+        return installations.find(program, self._variables.get("PATH", ""), self._workspace)
+
+    @cached_property
+    def _installs(self) -> list[EditableInstall]:
+        return list(editable_installs.find(self._project, self._workspace, self._variables, self._executable))
+
+    def _path(self, path: str, *, is_meant: bool, is_made: bool = False) -> str:
+        """The workspace's version of a lent path. With --deps or `is_meant`, of any path that it has.
+
+        `is_made` says that the command makes the path, so it need not exist.
+        """
+        lending = self._sandbox.lending
+        # bubblewrap mounts the workspace at this machine's path only if something was lent.
+        if not os.path.isabs(path) or (lending is None and self._provider == "bwrap"):
+            return path
+        path = self._linked.path(path, self._workspace)
+        if not self._is_in_project(path):
+            return path
+        below = next(path.removeprefix(top) for top in self._spellings if is_within(path, top))
+        is_lent = tree_paths.is_within(os.fsencode(below.strip("/")), set(self._sandbox.extras))
+        is_meant = is_meant or is_lent or (lending is not None and lending.has_dependencies)
+        copy = self._workspace + below
+        return copy if is_meant and (is_made or os.path.lexists(copy)) else path
 
     def _copied_environments(self) -> list[str]:
         """Those at the top of the workspace whose scripts name the project."""
@@ -98,50 +173,12 @@ class ProjectPathLeaks:
 
     def _lent_notices(self, path: str) -> Iterator[Notice]:
         lent = os.path.join(self._workspace, path)
-        target = os.path.realpath(lent)
-        if os.path.islink(lent) and os.path.isdir(lent) and not is_within(target, self._workspace):
-            yield _leak(f"{path} is a link to {target}, which the run shares with the project", path)
-        elif self._names_project(path):
+        if self._names_project(path):
             message = f"{path} names the project itself, not the run's copy; `--deps` redirects such paths"
             yield _leak(message, path)
         elif os.path.exists(os.path.join(lent, "meson-private")):
             message = f"{path}/meson-private/coredata.dat still names the project"
             yield _leak(f"{message}; set that build folder up anew", path)
 
-    def _python_notices(self, environment: str, is_confined: bool) -> Iterator[Notice]:
-        is_inside = self._is_in_project(environment)
-        remedy = "use `--dev` under bwrap, or a virtualenv inside the project"
-        if is_inside:
-            remedy = "`--dev` lends that virtualenv"
-        effect = (
-            "which the sandbox cannot see" if is_confined else "so tests would run against the original code"
-        )
-        folder, workspace = os.fsencode(self._project), os.fsencode(self._workspace)
-        redirect = Redirect([folder, *other_spellings(folder, [os.fsencode(environment)])], workspace)
-        installs = (
-            file
-            for pattern in _EDITABLE_INSTALLS
-            for file in sorted(glob.glob(os.path.join(glob.escape(environment), _SITE_PACKAGES, pattern)))
-            if redirect.is_needed_in(file)
-        )
-        if file := next(installs, None):
-            yield _leak(f"{file} leads Python to the project itself, {effect}; {remedy}", file)
-        elif is_inside and not is_confined and dependencies.is_environment(os.fsencode(environment)):
-            message = f"installing a package would change the project's own {environment}; {remedy}"
-            yield _leak(message, environment)
-
     def _is_in_project(self, path: str) -> bool:
         return any(is_within(path, top) for top in self._spellings) and not is_within(path, self._workspace)
-
-
-def _environments(variables: Mapping[str, str], program: str | None) -> list[str]:
-    """The Python installations that a command is likely to use."""
-    search_path = variables.get("PATH", "")
-    programs = [program, *(installations.find(name, search_path, "/") for name in ("python", "python3"))]
-    prefixes = [variables.get("VIRTUAL_ENV"), os.path.expanduser("~/.local")]
-    for folder in (os.path.dirname(path) for path in programs if path):
-        parent, name = os.path.split(folder)
-        prefixes += (
-            glob.glob(os.path.join(glob.escape(parent), "versions/*")) if name == "shims" else [parent]
-        )
-    return list(dict.fromkeys(os.path.realpath(prefix) for prefix in prefixes if prefix))

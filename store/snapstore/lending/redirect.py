@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from snapstore.folder.ignore.rule_files import read_outside_file
@@ -15,17 +15,22 @@ _MOST_PATHS_TRIED = 50
 
 
 class Redirect:
-    def __init__(self, spellings: Iterable[bytes], workspace: bytes) -> None:
-        """`spellings` are the project's own path, and those that lead there through a link."""
-        self._spellings = sorted(spellings, key=len, reverse=True)
-        self._workspace = workspace
+    def __init__(
+        self, spellings: Iterable[bytes], workspace: bytes, more: Mapping[bytes, bytes] = {}
+    ) -> None:
+        """`spellings` are the project's own path, and those that lead there through a link.
+
+        `more` has other places, each with the path that stands for it.
+        """
+        # The workspace may lie inside the project, and so may a place of `more`. The longest path counts.
+        self._places = {**dict.fromkeys(spellings, workspace), **more, workspace: workspace}
+        self._changing = [old for old, new in self._places.items() if old != new]
 
     @cached_property
     def _mention(self) -> re.Pattern[bytes]:
-        # The path must stand by itself, in a file URL, or after a compiler's -I or -L. The workspace comes
-        # first, since it may lie inside the project.
+        # The path must stand by itself, in a file URL, or after a compiler's -I or -L.
         start = rb"(?:(?<![\w.\-/@~})*])|(?<=file://)|(?<=-[IL]))"
-        either = b"|".join(map(re.escape, [self._workspace, *self._spellings]))
+        either = b"|".join(map(re.escape, sorted(self._places, key=len, reverse=True)))
         return re.compile(start + b"(?:" + either + rb")(?![\w.\-+@~\x80-\xff]|/\.\.(?![^/\s]))")
 
     def is_needed_in(self, file: str) -> bool:
@@ -33,9 +38,9 @@ class Redirect:
         return self.applied(text) != text
 
     def applied(self, text: bytes) -> bytes:
-        if not any(spelling in text for spelling in self._spellings):
+        if not any(spelling in text for spelling in self._changing):
             return text
-        return self._mention.sub(lambda _: self._workspace, text)
+        return self._mention.sub(lambda found: self._places[found[0]], text)
 
 
 def other_spellings(project: bytes, folders: Iterable[bytes]) -> list[bytes]:

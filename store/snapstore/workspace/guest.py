@@ -207,6 +207,7 @@ class GuestWorkspace(Workspace):
         sent_files = send.send_base(guest, self._session.objects, contents.root, last, work)
         if contents.loan.paths:
             sources = {path: os.path.join(contents.project_folder, path) for path in contents.loan.paths}
+            sources |= contents.loan.link_targets
             members = send.local_members(sources, lambda path: not is_git_name(os.path.basename(path)))
             guest.unpack(guest.workspace, members)
         return Filled(sent_files, lent=dict.fromkeys(contents.loan.paths, "copy"))

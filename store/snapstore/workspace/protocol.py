@@ -39,6 +39,8 @@ class Loan(NamedTuple):
     has_dependencies: bool = False
     at_project_path: bool = False
     """Its commands will see the workspace at the project's path, so nothing needs to be redirected."""
+    link_targets: Mapping[bytes, bytes] = MappingProxyType({})
+    """For each of `paths` that is a link in the project, what the workspace gets a copy of in its place."""
 
     @property
     def subfolder(self) -> bytes:

@@ -7,7 +7,8 @@ import subprocess
 from snapstore import pause
 from snapstore.errors import InputError, os_errors
 from snapstore.history import runs, transitions
-from snapstore.history.runs import Process, RunRecord, RunRef, SandboxRecord
+from snapstore.history.runs import Process, RunRecord, RunRef
+from snapstore.lending.linked_paths import LinkedCopies
 from snapstore.lending.project_path_leaks import ProjectPathLeaks
 from snapstore.notices import Notice, notice
 from snapstore.objects import reserve
@@ -33,7 +34,8 @@ def execute(session: Session, ref: RunRef, launch: Launch, more: SandboxOptions)
     with os_errors(), run_control.locking(session, ref, for_command=True):
         run = session.load_run(ref)
         sandbox = runs.require_sandbox(run)
-        resolved = policies.enforceable(session, ref.project, options_of(run, more))
+        options = options_of(run, more)
+        resolved = policies.enforceable(session, ref.project, options)
         workspace = kinds.of_run(session, run)
         if sandbox.outdated:
             message = f"a follow-up to run {ref.name} was cut short before its workspace was ready"
@@ -45,8 +47,15 @@ def execute(session: Session, ref: RunRef, launch: Launch, more: SandboxOptions)
             _copy_to_home(session, ref, workspace, resolved, paths)
             protected = tuple(map(os.fsdecode, sandbox.protected))
             job = Job(ref.name, launch, resolved.policy, paths._replace(protected=protected))
-            if sandbox.lending is not None and not paths.at_project_path:
-                job = _redirected(job, sandbox)
+            project = paths.places.project
+            if paths.at_project_path:
+                job = LinkedCopies(project, paths.workspace, sandbox.extras).redirected(job, project)
+            elif not resolved.is_guest:
+                provider, program = resolved.provider_name, launch.command[0]
+                leaks = ProjectPathLeaks(project, paths.workspace, sandbox, provider, program)
+                if not options.allow_project_paths:
+                    leaks.check()
+                job = leaks.redirected(job)
             return _run_command(session, ref, resolved, job, "" if sandbox.is_set_up else sandbox.setup)
 
 
@@ -58,7 +67,8 @@ def notices_for(
     sandbox, folder = runs.require_sandbox(run), kinds.of_run(session, run).folder
     if folder is None:
         return ()
-    resolved = None if program is None else resolution.resolve(places, options_of(run, more))
+    options = options_of(run, more)
+    resolved = None if program is None else resolution.resolve(places, options)
     has_dependencies = sandbox.lending and sandbox.lending.has_dependencies
     if resolved and has_dependencies and stands_in_for_project(resolved, places):
         overlaid = (path for path, how in sandbox.lent.items() if how == "overlay")
@@ -66,20 +76,13 @@ def notices_for(
         gone = (path for path in overlaid if not all(os.path.isdir(os.path.join(top, path)) for top in tops))
         why = "is no longer lent, since it or a folder above it was moved or deleted"
         return tuple(notice("not_lent", f"{printable(path)} {why}", path) for path in gone)
-    leaks = ProjectPathLeaks(places.project, os.fsdecode(folder), sandbox)
-    is_confined = resolved is not None and resolved.provider_name != "local"
-    return tuple(leaks.notices(program, is_confined=is_confined))
+    provider = resolved.provider_name if resolved else "local"
+    leaks = ProjectPathLeaks(places.project, os.fsdecode(folder), sandbox, provider, program)
+    return tuple(leaks.notices(is_checked=resolved is not None and not options.allow_project_paths))
 
 
 def options_of(run: RunRecord, more: SandboxOptions) -> SandboxOptions:
     return resolution.overlaid(policies.earlier_options(run, more)[0], more)
-
-
-def _redirected(job: Job, sandbox: SandboxRecord) -> Job:
-    ways = ProjectPathLeaks(job.paths.places.project, job.paths.workspace, sandbox)
-    program, *arguments = job.launch.command
-    launch = job.launch._replace(command=[ways.redirected(program), *arguments])
-    return job._replace(launch=launch, caller_variables=ways.variables())
 
 
 def _run_command(session: Session, ref: RunRef, resolved: Resolution, job: Job, setup: str) -> Execution:

@@ -14,6 +14,7 @@ from snapstore.folder.scan.tracked_files import tracked_among
 from snapstore.history.projects import ProjectRef
 from snapstore.lending import listed_secrets
 from snapstore.lending.lent_paths import IgnoredPaths, outermost
+from snapstore.lending.linked_paths import LinkConsent
 from snapstore.notices import Notice, notice
 from snapstore.objects import paths, trees
 from snapstore.objects.trees import Kind
@@ -56,6 +57,11 @@ def decide(session: Session, project: ProjectRef, base: Start, plan: WorkspacePl
     lent += listed
     places = policies.places_of(session, project)
     loan = Loan(outermost(lent), (), deps, deps and plan.stands_in_for_project(places))
+    if deps:
+        at_top = trees.children(base.view.read_tree, base.view.root)
+        ignored.check_links_in_base(entry.name for entry in at_top if entry.kind is Kind.SYMLINK)
+    loan = _with_link_targets(project.folder, store, ignored, loan, plan, notices)
+    listed = [path for path in listed if paths.is_within(path, set(loan.paths))]
     if git:
         loan = _with_repositories(project.folder, base, ignored, loan, plan, notices)
     if loan.at_project_path:
@@ -114,6 +120,27 @@ def _is_on(switch: Sourced[bool], plan: WorkspacePlan, notices: list[Notice]) ->
         raise InputError("unenforceable", f"{switch.origin} cannot work: {message}", hint)
     notices.append(notice("not_lent", f"{message}; {worded([hint], command)}"))
     return False
+
+
+def _with_link_targets(
+    folder: bytes, store: bytes, ignored: IgnoredPaths, loan: Loan, plan: WorkspacePlan, notices: list[Notice]
+) -> Loan:
+    words = plan.policy.with_paths
+    typed = [word for word, origin in words if origin.layer == "flags"]
+    consent = LinkConsent(folder, store, typed, [word for word, origin in words if origin.layer != "project"])
+    lent, targets = [], {}
+    for path in loan.paths:
+        if (target := ignored.link_target(path, loan.paths)) is not None:
+            try:
+                consent.check(path, target)
+            except InputError as error:
+                if _is_demanded(plan.policy.deps) or os.fsdecode(path) in plan.typed_paths:
+                    raise
+                notices.append(notice("not_lent", f"{error.message}; {error.command_hint}", path))
+                continue
+            targets[path] = target
+        lent.append(path)
+    return loan._replace(paths=tuple(lent), link_targets=targets)
 
 
 def _with_repositories(

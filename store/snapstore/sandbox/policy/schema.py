@@ -148,6 +148,7 @@ class SandboxOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     read_only: list[PathText] = []
     env: list[Variable] = []
     home_copy: list[PathText] = []
+    allow_project_paths: bool | None = None
     dev: bool | None = None
     deps: bool | None = None
     git: bool | None = None
