@@ -148,7 +148,9 @@ class IgnoredPaths:
                 and not linked_paths.is_tracked(self._folder, name)
             ):
                 shown = paths.printable(name)
-                message = f"{shown} cannot be lent, since this link to {paths.printable(target)} is not ignored"
+                message = (
+                    f"{shown} cannot be lent, since this link to {paths.printable(target)} is not ignored"
+                )
                 hint = f"a rule that ends in `/` matches no link; add `/{shown}` to .gitignore or .snapignore"
                 raise InputError("usage", message, hint, use_option("runs without it", deps=False))
 
