@@ -69,7 +69,7 @@ def test_format_1_applies_undoes_and_collects(old):
     assert store.verify().ok
 
 
-def test_format_1_keeps_its_tasks_its_trust_and_its_sandboxes(config, tmp_path):
+def test_format_1_keeps_its_tasks_its_trust_and_its_sandboxes(local_provider, tmp_path):
     unpack_fixture(FIXTURES / "tasks-1.tar.xz")
     with Store.open(tmp_path / "store") as store:
         project = store.project(tmp_path / "project", id="fixture")
