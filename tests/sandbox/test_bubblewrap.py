@@ -47,11 +47,10 @@ def test_the_layout_and_the_variables(box):
     assert "provider bwrap: writes stay in the workspace, network open" in result.err
 
 
-def test_the_home_stays_out_of_the_diff_and_goes_with_a_reused_workspace(box):
+def test_the_home_stays_out_of_the_diff_and_out_of_the_next_run(box):
     done = box.sh("echo kept > ~/.history; echo x > new", flags=["--json"]).json
     assert (done["provider"], [change["path"] for change in done["changes"]]) == ("bwrap", ["new"])
-    assert box.works("cat ~/.history") == [True]
-    assert box.works("cat ~/.history", flags=["--isolation", "fresh"]) == [False]
+    assert box.works("cat ~/.history") == [False]
 
 
 def test_a_read_only_workspace(box, tmp_path):
@@ -216,7 +215,7 @@ def test_a_home_copy_is_private_lasts_for_its_run_and_never_comes_back(box, tmp_
     assert box.snap("exec", "--", "sh", "-c", "cat ~/.config/tool/login").out == "renewed\n"
     box.snap("stop", "--yes")
     assert (tmp_path / "home/.config/tool/login").read_text() == "first\n"
-    assert box.works("test -d ~/.config", "cat ~/.config/tool/login") == [True, False]
+    assert box.works("test -d ~", "test -e ~/.config") == [True, False]
 
 
 def test_a_folder_of_the_callers_can_be_the_workspace(box, tmp_path):

@@ -189,6 +189,39 @@ def test_a_name_with_a_newline_goes_both_ways(guests, host):
 
 
 @under("podman", "daytona")
+def test_a_home_goes_to_the_follow_up_and_only_caches_to_the_next_run(guests, host, tmp_path):
+    write(host, {".gitignore": ".env\nnode_modules\nvenv\nnotes/\n"})
+    write(tmp_path, {"home/.agent/login": "first\n"})
+    script = """mkdir -p node_modules venv notes ~/.cargo/registry ~/.cache
+        for name in .env node_modules/a venv/pyvenv.cfg notes/a /tmp/a ~/.cargo/registry/a \\
+            ~/.cargo/credentials.toml ~/.agent/chat; do echo said > $name; done
+        ln ~/.agent/chat ~/same; ln -s ../.agent ~/.cache/pip
+        touch -t 200101010000 ~/same; chmod 600 ~/same"""
+    guests.sh(script, "--name", "first", "--home-copy", "~/.agent")
+    look = "find . ~ /tmp/a ! -type d ! -name '.snap*' ! -path '/sandbox/host/*' | sort"
+    for _ in range(2):
+        other = guests.sh(f"({look}) 2>/dev/null > /tmp/seen; cat /tmp/seen > seen", "--yes")
+        assert other.json["reused"]
+        assert set((host / "seen").read_text().split()) - {"./seen"} == {
+            *("./.gitignore", "./file", "./node_modules/a", "./venv/pyvenv.cfg", "/sandbox/.cargo/registry/a")
+        }
+    write(tmp_path, {"home/.agent/login": "second\n"})
+    guests.sh("mkdir -p ~/.cache/pip/x")
+    script = "cat .env ~/.cache/pip/login ~/same ~/.cargo/credentials.toml; stat -c '%a %y' ~/.agent/chat"
+    assert "said\nsecond\nsaid\nsaid\n600 2001-" in guests.sh(script, "--continue", "first").err
+    guests.snap("discard", "first", "--yes")
+    assert os.listdir(tmp_path / "store/homes") == []
+
+
+@under("podman", "bare")
+def test_a_setup_runs_again_if_its_work_was_not_kept(guests, host):
+    write(host, {".gitignore": ".env\n"})
+    for place in ("~/.token", ".env"):
+        flags = "--setup", f"echo made > {place}"
+        assert [guests.sh(f"test -e {place}", *flags).json["reused"] for _ in range(2)][1]
+
+
+@under("podman", "daytona")
 def test_extras_and_home_copies_go_in_and_do_not_stay(guests, host, tmp_path):
     write(host, {".gitignore": "deps\n", "deps/extra": "extra\n"})
     write(tmp_path, {"home/.config/tool/login": "token\n"})

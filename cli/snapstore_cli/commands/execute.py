@@ -31,7 +31,7 @@ _COMMAND_OPTIONS = together(
     "snap run --dev -- npm test",
     copy_in_out.COPY_IN_OPTIONS,
     _COMMAND_OPTIONS,
-    switch("--keep", "keep the sandbox afterwards, with its home folder and installed packages"),
+    switch("--keep", "keep the sandbox afterwards, with its installed packages and build output"),
     switch("--dry-run", "show what would be copied and what the sandbox would allow"),
     tail="-- COMMAND...",
     failure_code=exits.NEVER_STARTED,

@@ -27,6 +27,8 @@ def _usage_lines(usage: Usage, store: str, paint: Palette) -> Iterator[str]:
     yield _sized(usage.workspace_bytes, "  workspaces")
     if usage.layer_bytes:
         yield _sized(usage.layer_bytes, "    the layers that they share")
+    if usage.home_bytes:
+        yield _sized(usage.home_bytes, "  home folders of runs")
     yield _sized(usage.reclaimable_bytes, "  of which `snap gc` would free")
     for project in sorted(usage.projects, key=lambda item: item.bytes, reverse=True):
         yield ""
@@ -36,13 +38,17 @@ def _usage_lines(usage: Usage, store: str, paint: Palette) -> Iterator[str]:
 
 
 def _project_lines(project: ProjectUsage) -> Iterator[str]:
-    runs = sorted(project.runs, key=lambda run: run.changed_bytes + run.workspace_bytes, reverse=True)
+    runs = sorted(
+        project.runs, key=lambda run: run.changed_bytes + run.workspace_bytes + run.home_bytes, reverse=True
+    )
     for run in runs[:_MOST_RUNS_SHOWN]:
         yield _sized(run.changed_bytes, f"  changes of run {run.run}")
         if run.workspace_bytes:
             yield _sized(run.workspace_bytes, f"  workspace of run {run.run}")
+        if run.home_bytes:
+            yield _sized(run.home_bytes, f"  home folder of run {run.run}")
     if rest := runs[_MOST_RUNS_SHOWN:]:
-        size = sum(run.changed_bytes + run.workspace_bytes for run in rest)
+        size = sum(run.changed_bytes + run.workspace_bytes + run.home_bytes for run in rest)
         yield _sized(size, f"  {text.count(len(rest), 'other run')}")
     if project.idle_workspaces:
         yield _sized(

@@ -85,8 +85,8 @@ class AfterCommand:
     def _ask_to_keep(self) -> bool:
         self._console.tell(
             "",
-            "The sandbox holds the run's installed packages, ignored files and home folder.",
-            "The changed files and any commits are recorded either way, and a follow-up works either way.",
+            "The sandbox holds the run's installed packages and build output.",
+            "The changed files, commits and home folder are saved either way, so a follow-up works.",
         )
         return prompts.confirm(self._console, "Keep the sandbox?")
 

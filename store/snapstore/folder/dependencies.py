@@ -1,7 +1,8 @@
 """Knows where package managers and build tools keep their files."""
 
 import os
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from itertools import islice
 
@@ -57,6 +58,21 @@ def is_made_by_tool(folder: bytes, names: Collection[bytes], *, is_ignored: bool
     """
     is_usual_name = is_ignored and paths.split(folder)[1] in _PLAIN_WORDS
     return is_usual_name or is_tools_own(folder) or any(mark in names for mark in _TOOL_MARKS)
+
+
+def folders_made_by_tools(
+    ignored: Iterable[bytes], recorded_in: Callable[[bytes], Iterable[bytes]]
+) -> set[bytes]:
+    """Those that are ignored entry by entry: by `build/*`, or by a `.gitignore` of their own."""
+    ignored_names = defaultdict(list)
+    for folder, name in map(paths.split, ignored):
+        ignored_names[folder].append(name)
+    return {
+        folder
+        for folder in {above for each in ignored_names if each for above in (each, *paths.parents(each))}
+        if is_made_by_tool(folder, ignored_names[folder], is_ignored=True)
+        and all(name.startswith(b".") for name in recorded_in(folder))
+    }
 
 
 def marks_in(folder: bytes) -> list[bytes]:

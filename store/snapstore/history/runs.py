@@ -85,7 +85,7 @@ class SandboxRecord(Struct, frozen=True, omit_defaults=True):
     """The sandbox flags that it started with, as JSON."""
     protected: list[bytes] = []
     home_copies: list[bytes] = []
-    """Paths copied from the user's home. They must be removed before another run reuses the sandbox."""
+    """Only from 0.2: the paths that were copied from the user's home."""
     leftovers: dict[bytes, int | None] = {}
     """The ignored paths that an earlier run left in the workspace, each with its ctime if known."""
     filled_ns: int = 0
@@ -135,6 +135,8 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
     started_empty: bool = False
     """It started from an empty tree, so a follow-up brings in nothing of the project either."""
     sandbox: SandboxRecord | None = None
+    first_location: str | None = None
+    """Of the first sandbox that it released. Some agents find their conversation by the workspace's path."""
     provider: str = "local"
     commands: int = 0
     """How many it has started. The next three fields are about the last one."""
@@ -156,6 +158,10 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
     @property
     def discarded(self) -> bool:
         return self.closed == "discarded"
+
+    @property
+    def can_be_continued(self) -> bool:
+        return not self.discarded and self.kind not in ("task", "integration")
 
 
 def run_key(project: ProjectRef, name: str) -> bytes:

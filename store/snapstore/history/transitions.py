@@ -190,7 +190,9 @@ def release(transaction: Transaction, ref: RunRef) -> None:
     """A run that is released with no result has nothing left, and counts as discarded."""
     run = RunHistory.load(transaction, ref)
     closed = run.record.closed if run.result else "discarded"
-    _save(transaction, ref.project, replace(run.record, sandbox=None, process=None, closed=closed))
+    first = run.record.first_location or (run.record.sandbox.location if run.record.sandbox else None)
+    released = replace(run.record, sandbox=None, process=None, closed=closed, first_location=first)
+    _save(transaction, ref.project, released)
 
 
 def discard(transaction: Transaction, ref: RunRef, *, had_staged: bool) -> None:

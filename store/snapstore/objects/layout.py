@@ -55,6 +55,7 @@ class Layout:
         self.packs = os.path.join(self.root, "packs")
         self.workspaces = os.path.join(self.root, "workspaces")
         self.layers = os.path.join(self.root, "layers")
+        self.homes = os.path.join(self.root, "homes")
         self.lent = os.path.join(self.root, "lent")
         self.watchers = os.path.join(self.root, "watchers")
         self.turns = os.path.join(self.root, "turns")

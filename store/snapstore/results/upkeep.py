@@ -10,6 +10,8 @@ class RunUsage(Struct, frozen=True):
     changed_bytes: int
     """The size of the files that the run added or edited, before compression."""
     workspace_bytes: int
+    home_bytes: int = 0
+    """Its home folder, unless that is in its workspace now."""
 
 
 class ProjectUsage(Struct, frozen=True):
@@ -35,6 +37,8 @@ class Usage(Struct, frozen=True):
     projects: tuple[ProjectUsage, ...]
     layer_bytes: int = 0
     """The part of `workspace_bytes` that is in layers, the checkouts that workspaces share."""
+    home_bytes: int = 0
+    """The home folders that runs keep for a follow-up."""
 
 
 class Collected(Struct, frozen=True):

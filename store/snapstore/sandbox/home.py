@@ -1,4 +1,4 @@
-"""The sandbox's home: private copies of parts of the user's, and the shared build cache's variables."""
+"""The sandbox's home: private copies of parts of the user's, and where its tools keep their caches."""
 
 import os
 import shutil
@@ -6,13 +6,23 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from snapstore.errors import SnapstoreError
 from snapstore.folder import kernels
 from snapstore.folder.roots import open_root
 from snapstore.folder.write.removal import make_writable, remove_absolute, remove_path
 from snapstore.objects import paths
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.model import is_within
+
+PACKAGE_CACHES = tuple(
+    b".cache/pip .cache/uv .local/share/uv/python .cache/pdm .cache/pypoetry/artifacts .cache/pypoetry/cache"
+    b" .cache/pypoetry/virtualenvs .cache/huggingface/hub .npm/_cacache .npm/_npx .cache/yarn"
+    b" .yarn/berry/cache .cache/pnpm .local/share/pnpm/store .cache/node/corepack .cache/node-gyp"
+    b" .bun/install/cache .cache/deno/npm .cache/deno/remote .cargo/registry .cargo/git go/pkg/mod"
+    b" go/pkg/sumdb .cache/go-build .m2/repository .gradle/caches .gradle/wrapper .ivy2/cache .cache/coursier"
+    b" .nuget/packages .cache/composer .pub-cache/hosted .hex/packages .cache/ccache .cache/sccache"
+    b" .cache/zig Library/Caches/pip Library/Caches/Yarn Library/Caches/go-build Library/pnpm/store".split()
+)
+"""What a reused workspace keeps of its home. Never list a tool's whole folder, which holds its login."""
 
 _CACHE_FOLDERS = {
     "XDG_CACHE_HOME": "xdg",
@@ -35,7 +45,7 @@ def cache_variables(folder: str) -> dict[str, str]:
 
 @contextmanager
 def temporary() -> Iterator[str]:
-    """A home for one command, where the workspace has none of its own."""
+    """A home for a command that belongs to no run."""
     import tempfile
 
     folder = os.path.realpath(tempfile.mkdtemp(prefix="snapstore-home-"))
@@ -47,13 +57,13 @@ def temporary() -> Iterator[str]:
 
 def put_file(home: str, name: str, content: bytes) -> None:
     with open_root(os.fsencode(home)) as home_fd:
-        _clear_way(home_fd, os.fsencode(name))
+        clear_way(home_fd, os.fsencode(name))
     with open(os.path.join(home, name), "xb") as file:
         file.write(content)
 
 
 def copy_into(home: str, paths: Iterable[str], store: str) -> None:
-    """Copies `paths` from the user's home to the sandbox's, replacing what an earlier run left there."""
+    """Copies `paths` from the user's home to the same places below `home`."""
 
     def never_copied(folder: str, listing: list[str]) -> list[str]:
         real = os.path.realpath(folder)
@@ -61,7 +71,7 @@ def copy_into(home: str, paths: Iterable[str], store: str) -> None:
 
     with open_root(os.fsencode(home)) as home_fd:
         for path in paths:
-            _clear_way(home_fd, os.fsencode(path))
+            clear_way(home_fd, os.fsencode(path))
             source, target = os.path.join(loading.home(), path), os.path.join(home, path)
             if os.path.isdir(source):
                 shutil.copytree(source, target, symlinks=True, ignore=never_copied)
@@ -85,7 +95,7 @@ def _is_copied(path: str, store: str) -> bool:
     return path != store and (os.path.islink(path) or os.path.isfile(path) or os.path.isdir(path))
 
 
-def _clear_way(home_fd: int, path: bytes) -> None:
+def clear_way(home_fd: int, path: bytes) -> None:
     """Removes `path` and makes its parents real folders, so that no planted link redirects the copy."""
     for folder in reversed(list(paths.parents(path))):
         parent, name = paths.split(folder)
@@ -97,14 +107,3 @@ def _clear_way(home_fd: int, path: bytes) -> None:
                 os.unlink(name, dir_fd=parent_fd)
             os.mkdir(name, 0o700, dir_fd=parent_fd)
     remove_path(home_fd, path)
-
-
-def remove_copies(home: bytes, paths: Iterable[bytes]) -> bool:
-    """Removes the copies from the sandbox's home. False if any may remain."""
-    try:
-        with open_root(home) as home_fd:
-            for path in paths:
-                remove_path(home_fd, path)
-    except (OSError, SnapstoreError):
-        return False
-    return True

@@ -27,7 +27,7 @@ class NoWorkspace(Workspace):
     def _refuse_use(self, *_: object, **__: object) -> NoReturn:
         self._refuse(use_option("must be left out for a run that has one", workspace=False))
 
-    update = prepared = copy_to_home = _refuse_use
+    update = prepared = _refuse_use
 
     def _refuse(self, hint: Remedy | str) -> NoReturn:
         raise InputError("usage", f"run {self._run_name} has no workspace", hint)

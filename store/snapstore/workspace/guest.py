@@ -7,20 +7,20 @@ from typing import Self
 
 from snapstore import pause
 from snapstore.compare.tree_diff import differences
-from snapstore.errors import InputError, SnapstoreError
+from snapstore.errors import InputError, MachineError, SnapstoreError
 from snapstore.folder import dependencies
-from snapstore.folder.ignore.rules import RuleBook, RuleOptions, Rules
+from snapstore.folder.ignore.rules import RuleBook, Rules
 from snapstore.folder.scan.request import Scan, ScanRequest
+from snapstore.folder.write import merging
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import SandboxRecord
 from snapstore.objects import disk
 from snapstore.objects.ingest import Ingest
-from snapstore.objects.paths import is_git_name, printable
+from snapstore.objects.paths import is_git_name, parents, printable
 from snapstore.objects.trees import TreeEntry
-from snapstore.sandbox import resolution
-from snapstore.sandbox.guest import connection, engine, fetch, scripts, send
+from snapstore.sandbox import home, resolution
+from snapstore.sandbox.guest import connection, engine, fetch, home_files, scripts, send
 from snapstore.sandbox.guest.connection import Guest, GuestRecord, Manifest
-from snapstore.sandbox.policy import loading
 from snapstore.sandbox.process.supervision import Launch, cannot_start
 from snapstore.sandbox.providers.interface import TASK_FILE, SandboxPaths
 from snapstore.sandbox.resolution import Resolution
@@ -29,11 +29,11 @@ from snapstore.work import Work
 from snapstore.workspace import locations, protocol
 from snapstore.workspace.pool import IdleWorkspace
 from snapstore.workspace.protocol import Contents, Filled, Workspace
+from snapstore.workspace.run_home import RunHome
 
 
 class GuestWorkspace(Workspace):
     id: str
-    keeps_home = True
     may_stall = True
     updates_in_place = True
 
@@ -44,6 +44,7 @@ class GuestWorkspace(Workspace):
         self._record_folder = os.fsdecode(locations.home_path(session.objects.layout, location))
         self._connected: Guest | None = None
         self._manifest: Manifest | None = None
+        self._may_be_pooled = True
         self.id = locations.id_of(location)
 
     @classmethod
@@ -82,7 +83,7 @@ class GuestWorkspace(Workspace):
         return SandboxRecord(location=self._location)
 
     def fill(self, contents: Contents, work: Work) -> Filled:
-        return self._send(contents, None, work)
+        return self._send(contents, None, work)[0]
 
     def update(
         self,
@@ -92,23 +93,27 @@ class GuestWorkspace(Workspace):
         before_writing: Callable[[], None],
         work: Work,
     ) -> Filled:
-        everything = RuleBook(Rules(RuleOptions(exclude=(b"*",))))
-        last = send.LastRun(present, (everything, everything), unwritten, resend_fetched=False)
+        last = send.LastRun(present, None, unwritten, resend_fetched=False)
         guest = self._awake()
         before_writing()
-        return Filled(send.send_base(guest, self._session.objects, contents.root, last, work))
+        return Filled(send.send_base(guest, self._session.objects, contents.root, last, work).files)
 
     def reset(self, idle: IdleWorkspace, contents: Contents, work: Work) -> Filled:
         objects, notes = self._session.objects, self._session.load_notes(idle.rules)
         books, base = (RuleBook(notes or Rules()), RuleBook(contents.notes)), objects.root(idle.base)
         lent = [*idle.extras, *contents.loan.paths]
         last = send.LastRun(base, books, lent, resend_fetched=idle.reread_since_ns is not None)
-        filled = self._send(contents, last, work)
+        if not idle.has_clean_home:
+            guest = self._awake()
+            guest.remove_strays(guest.strays(home.PACKAGE_CACHES))
+        filled, has_dropped_ignored = self._send(contents, last, work)
         leftovers = self._awake().load_manifest().ignored_folders
         changes = differences(objects.read_tree, base, objects.read_tree, contents.root)
         # The last run's setup must be the same, have survived the reset, and still be up to date.
         is_set_up = (
             idle.setup == contents.setup != ""
+            and idle.has_clean_home
+            and not has_dropped_ignored
             and not contents.loan.paths
             and notes is not None
             and notes.encode() == contents.notes.encode()
@@ -138,16 +143,35 @@ class GuestWorkspace(Workspace):
         guest = self._awake()
         return paths._replace(workspace=guest.workspace, home=guest.record.home, address=guest.record.address)
 
-    def copy_to_home(self, paths: SandboxPaths, wanted: list[str]) -> None:
-        if not wanted:
+    def take_home(self, own: RunHome) -> None:
+        if not own.has_files():
             return
-        guest, store = self._awake(), os.fsencode(paths.places.store)
+        guest = self._awake()
+        workspace = os.fsencode(guest.record.name)
         sources = {
-            os.fsencode(path): os.fsencode(os.path.realpath(os.path.join(loading.home(), path)))
-            for path in wanted
+            name: os.path.join(own.folder, name) for name in os.listdir(own.folder) if name != workspace
         }
-        guest.remove(guest.record.home, list(sources))
-        guest.unpack(guest.record.home, send.local_members(sources, lambda path: path != store))
+        with own.opened() as folder:
+            # tar cannot put a file or a link in the place of a folder that holds a cache.
+            shared = {each for path in home.PACKAGE_CACHES for each in (path, *parents(path))}
+            shared = {path for path in shared if path.partition(b"/")[0] in sources}
+            present = {path for path in shared if os.path.lexists(os.path.join(own.folder, path))}
+            guest.remove(guest.record.home, sorted(present.difference(merging.real_folders(folder, present))))
+            guest.unpack(guest.record.home, send.local_members(sources, lambda _: True, with_times=True))
+            merging.move_entries(folder, None, [workspace])
+
+    def give_back_home(self, own: RunHome, *, is_wanted: bool) -> bool:
+        guest = self._awake()
+        found = guest.strays(own.shared_caches())
+        if found.in_home and is_wanted:
+            with own.receiving(replace=True) as arriving:
+                home_files.fetch(guest, found.in_home, arriving)
+        try:
+            guest.remove_strays(found)
+        except MachineError:
+            # The files are saved, and these copies go with the sandbox.
+            self._may_be_pooled = False
+        return bool(found.in_home)
 
     def signal(self, number: int) -> bool:
         # If the sandbox is gone or stopped, so is the command. Other failures show at the copy-out.
@@ -164,14 +188,13 @@ class GuestWorkspace(Workspace):
     def next_change_time(self) -> int:
         return self._awake().next_change_time()
 
-    def park(self, home_copies: list[bytes]) -> bool:
-        try:
-            guest = self._awake()
-            guest.remove(guest.record.home, home_copies)
-            guest.engine.park(guest.record.address)
-        except SnapstoreError:
-            return False
-        return True
+    def park(self) -> bool:
+        with suppress(SnapstoreError):
+            if self._may_be_pooled:
+                guest = self._awake()
+                guest.engine.park(guest.record.address)
+                return True
+        return False
 
     def delete(self) -> None:
         # The sandbox goes first, since nothing but its record remembers it.
@@ -202,15 +225,16 @@ class GuestWorkspace(Workspace):
             self._connected = guest
         return self._connected
 
-    def _send(self, contents: Contents, last: send.LastRun | None, work: Work) -> Filled:
+    def _send(self, contents: Contents, last: send.LastRun | None, work: Work) -> tuple[Filled, bool]:
+        """Also returns whether it removed an ignored path of the `last` run."""
         guest = self._awake()
-        sent_files = send.send_base(guest, self._session.objects, contents.root, last, work)
+        sent = send.send_base(guest, self._session.objects, contents.root, last, work)
         if contents.loan.paths:
             sources = {path: os.path.join(contents.project_folder, path) for path in contents.loan.paths}
             sources |= contents.loan.link_targets
             members = send.local_members(sources, lambda path: not is_git_name(os.path.basename(path)))
             guest.unpack(guest.workspace, members)
-        return Filled(sent_files, lent=dict.fromkeys(contents.loan.paths, "copy"))
+        return Filled(sent.files, lent=dict.fromkeys(contents.loan.paths, "copy")), sent.has_dropped_ignored
 
 
 def _check_command(guest: Guest, launch: Launch) -> None:

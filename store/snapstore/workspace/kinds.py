@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from snapstore.errors import DamageError, InputError, MachineError
 from snapstore.folder.ignore.rules import RuleOptions
+from snapstore.history import runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, SandboxRecord
 from snapstore.objects import reflinks
@@ -47,6 +48,8 @@ class WorkspacePlan(NamedTuple):
     may_reuse: bool
     typed_paths: list[str]
     """The values of `--with` that were given just now, and so must match something."""
+    former_location: str | None = None
+    """For a follow-up: where the run first was."""
 
     @property
     def may_stall(self) -> bool:
@@ -138,16 +141,50 @@ def filled(
     """A workspace that holds `contents`. If the block fails, it is deleted again."""
     # Until the block has saved the run, only a lock keeps its layer from being deleted.
     with ExitStack() as layer_locks:
-        reused = _reused(session, project, plan, contents, layer_locks, work)
-        workspace = reused[0] if reused else _new(session, project, plan, contents, work)
+        former = _former_location(plan, contents)
+        reused = _reused(session, project, plan, contents, layer_locks, work, former) if former else None
+        location = former if former and not reused and _made_again(session, project, plan, former) else None
+        if not (reused or location):
+            reused = _reused(session, project, plan, contents, layer_locks, work)
+        workspace = reused[0] if reused else _new(session, project, plan, contents, work, location)
         with deleted_on_failure(workspace):
             if not reused and isinstance(workspace, FolderWorkspace) and workspace.record().copy != "plain":
                 workspace.build_on_layer(layer_locks, project, contents, work)
             yield reused or (workspace, workspace.fill(contents, work))
 
 
+def _former_location(plan: WorkspacePlan, contents: Contents) -> str | None:
+    """The plan's, if this workspace could be there too."""
+    former = plan.former_location
+    is_possible = former and plan.is_wanted and plan.is_pooled and _is_usable_here(former, contents)
+    return former if is_possible else None
+
+
+def _is_usable_here(location: str, contents: Contents) -> bool:
+    name, subfolder = location.partition("/")[2], contents.loan.subfolder
+    is_well_named = name == subfolder.decode() if subfolder else "/" not in name
+    return locations.provider_of(location) is None and is_well_named
+
+
+def _made_again(session: Session, project: ProjectRef, plan: WorkspacePlan, location: str) -> bool:
+    """Makes an empty workspace there, if commands will see its real path and no other run holds it."""
+    if plan.resolved is not None and plan.resolved.provider_name == "bwrap":
+        return False
+    objects = session.objects
+    if pool.take(objects, project, lambda idle: idle.location == location):
+        protocol.delete_quietly(at_location(session, location))
+    with objects.database.reading() as transaction:
+        held = {run.sandbox.location for run in runs.all_runs(transaction, project) if run.sandbox}
+    return location not in held and locations.create_again(objects.layout, location)
+
+
 def _new(
-    session: Session, project: ProjectRef, plan: WorkspacePlan, contents: Contents, work: Work
+    session: Session,
+    project: ProjectRef,
+    plan: WorkspacePlan,
+    contents: Contents,
+    work: Work,
+    location: str | None,
 ) -> Workspace:
     if not plan.is_wanted:
         return NoWorkspace("")
@@ -160,7 +197,7 @@ def _new(
         copy = "plain" if plan.reflink_problem(layout) else "reflink"
     if plan.to is not None:
         return FolderWorkspace(session, plan.to, SandboxRecord(copy=copy))
-    location = locations.create(layout, locations.name_for(project, contents.loan.subfolder))
+    location = location or locations.create(layout, locations.name_for(project, contents.loan.subfolder))
     return at_location(session, location, SandboxRecord(copy=copy))
 
 
@@ -171,13 +208,14 @@ def _reused(
     contents: Contents,
     layer_locks: ExitStack,
     work: Work,
+    only: str | None = None,
 ) -> tuple[Workspace, Filled] | None:
     def fits(idle: IdleWorkspace) -> bool:
+        if only not in (None, idle.location):
+            return False
         if plan.resolved is None or not plan.resolved.is_guest:
-            name, subfolder = idle.location.partition("/")[2], contents.loan.subfolder
-            is_well_named = name == subfolder.decode() if subfolder else "/" not in name
             copies = ("plain", "reflink") if plan.policy.copy.value == "auto" else (plan.policy.copy.value,)
-            return locations.provider_of(idle.location) is None and is_well_named and idle.copy in copies
+            return _is_usable_here(idle.location, contents) and idle.copy in copies
         from snapstore.workspace.guest import GuestWorkspace
 
         return GuestWorkspace(session, idle.location).enforces(plan.resolved)

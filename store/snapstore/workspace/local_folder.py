@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from snapstore import platforms
@@ -14,8 +14,10 @@ from snapstore.errors import InputError
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.file_reader import FileReader
 from snapstore.folder.scan.request import Scan, ScanRequest
+from snapstore.folder.write import merging
 from snapstore.folder.write.checkout import check_out
 from snapstore.folder.write.folder_target import FolderTarget
+from snapstore.folder.write.removal import remove_path
 from snapstore.folder.write.reset import WorkspaceWriter
 from snapstore.folder.write.upper_folder import OverlayTarget, UpperFolder
 from snapstore.history.projects import ProjectRef
@@ -35,6 +37,7 @@ from snapstore.session import Session
 from snapstore.work import Work
 from snapstore.workspace import locations, protocol
 from snapstore.workspace.protocol import Contents, Filled, Loan, Workspace
+from snapstore.workspace.run_home import RunHome
 
 if TYPE_CHECKING:
     from snapstore.lending.lender import Lender
@@ -48,7 +51,7 @@ _LONGEST_TICK_SECONDS = 2.1
 
 
 class FolderWorkspace(Workspace):
-    """The folder is the caller's, so it is never pooled or deleted. Each command gets a temporary home."""
+    """The folder is the caller's, so it is never pooled or deleted. The run's home is not moved here."""
 
     id: str
     folder: bytes
@@ -135,7 +138,7 @@ class FolderWorkspace(Workspace):
             message = "the run's dependencies were lent for bwrap; without it, they point into your project"
             ways = ("stop the run", use_option("then works in a follow-up", provider=resolved.provider_name))
             raise InputError("usage", message, *ways)
-        with self._home() as own_home:
+        with self._home(paths) as own_home:
             if launch.task is not None:
                 home.put_file(own_home, TASK_FILE, launch.task)
             temporary = os.fsdecode(locations.lent_path(self._layout, self.id) + b"/tmp")
@@ -154,8 +157,12 @@ class FolderWorkspace(Workspace):
             repository.detach()
         locations.remove_lent(self._layout, self.id)
 
-    def copy_to_home(self, paths: SandboxPaths, wanted: list[str]) -> None:
-        home.copy_into(paths.home, wanted, paths.places.store)
+    def give_back_home(self, own: RunHome, *, is_wanted: bool) -> bool:
+        if is_wanted and own.has_files():
+            with own.opened() as folder:
+                for cache in merging.real_folders(folder, own.shared_caches()):
+                    remove_path(folder, cache)
+        return False
 
     def change_time(self, path: bytes) -> int | None:
         try:
@@ -182,8 +189,10 @@ class FolderWorkspace(Workspace):
     def _completed(self, request: ScanRequest) -> ScanRequest:
         return request._replace(root=self.folder)
 
-    def _home(self) -> AbstractContextManager[str]:
-        return home.temporary()
+    @contextmanager
+    def _home(self, paths: SandboxPaths) -> Iterator[str]:
+        os.makedirs(paths.home, 0o700, exist_ok=True)
+        yield paths.home
 
     @contextmanager
     def _writing(self, work: Work) -> Iterator[WorkspaceWriter]:

@@ -56,11 +56,22 @@ def create(layout: Layout, name: str, guest_provider: str | None = None) -> str:
     return location
 
 
+def create_again(layout: Layout, location: str) -> bool:
+    """False if its id is taken."""
+    try:
+        os.makedirs(home_path(layout, location))
+    except FileExistsError:
+        return False
+    os.makedirs(workspace_path(layout, location))
+    return True
+
+
 def remove(layout: Layout, location: str) -> None:
     from snapstore.folder.write.removal import remove_absolute
 
-    remove_absolute(home_path(layout, location))
+    # Once the home is gone, a follow-up may take the id.
     remove_lent(layout, id_of(location))
+    remove_absolute(home_path(layout, location))
 
 
 def lent_path(layout: Layout, id: str) -> bytes:

@@ -33,6 +33,8 @@ class IdleWorkspace(Struct, frozen=True):
     """The setup command whose work it still holds."""
     copy: CopyKind = "plain"
     layer: Layer | None = None
+    has_clean_home: bool = False
+    """False only from 0.2, which left the last run's files there."""
 
     def disk_usage(self, layout: Layout) -> int:
         return locations.disk_usage(layout, self.location)
@@ -63,9 +65,18 @@ def take(
 
 
 def put(
-    transaction: Transaction, project: ProjectRef, run: RunRecord, base: Named, *, was_just_scanned: bool
+    transaction: Transaction,
+    project: ProjectRef,
+    run: RunRecord,
+    base: Named,
+    *,
+    was_just_scanned: bool,
+    had_home_files: bool,
 ) -> bool:
-    """Adds the workspace of `run` to the pool, after `Workspace.park`. False if the pool is full."""
+    """Adds the workspace of `run` to the pool, after `Workspace.park`. False if the pool is full.
+
+    If it `had_home_files`, those may have been the work of its setup command.
+    """
     sandbox = run.sandbox
     assert sandbox is not None and sandbox.location is not None
     if len(idle_workspaces(transaction, project)) >= MOST_IDLE:
@@ -79,9 +90,10 @@ def put(
         boot=sandbox.last_seen.boot if sandbox.last_seen else "",
         reread_since_ns=None if was_just_scanned else run.created_ns,
         had_dependencies=sandbox.lending is not None and sandbox.lending.has_dependencies,
-        setup=sandbox.setup if sandbox.is_set_up and not sandbox.extras else "",
+        setup=sandbox.setup if sandbox.is_set_up and not (sandbox.extras or had_home_files) else "",
         copy=sandbox.copy,
         layer=sandbox.layer,
+        has_clean_home=True,
     )
     transaction.save(_key(project, sandbox.location), idle)
     return True

@@ -1,15 +1,18 @@
 """The usual workspace: a folder in the store, which later runs reuse."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 
 from snapstore import platforms
-from snapstore.errors import InputError
+from snapstore.errors import InputError, SnapstoreError
 from snapstore.folder import dependencies
 from snapstore.folder.ignore.rules import RuleOptions, Rules
+from snapstore.folder.roots import open_root
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.folder.scan.stat_cache import drop_cache
+from snapstore.folder.write import merging
+from snapstore.folder.write.removal import remove_path
 from snapstore.folder.write.reset import usual_mode
 from snapstore.history.runs import SandboxRecord
 from snapstore.objects import disk, trees
@@ -17,22 +20,24 @@ from snapstore.objects.paths import printable
 from snapstore.objects.trees import REGULAR_KINDS, TreeEntry
 from snapstore.remedies import use
 from snapstore.sandbox import home
+from snapstore.sandbox.providers.interface import SandboxPaths
 from snapstore.session import Session
 from snapstore.work import Work
 from snapstore.workspace import locations
 from snapstore.workspace.local_folder import FolderWorkspace
 from snapstore.workspace.pool import IdleWorkspace
 from snapstore.workspace.protocol import Contents, Filled, copy_request
+from snapstore.workspace.run_home import RunHome
 
 
 class PooledWorkspace(FolderWorkspace):
-    keeps_home = True
     _may_overlay = True
 
     def __init__(self, session: Session, location: str, sandbox: SandboxRecord) -> None:
         super().__init__(session, locations.workspace_path(session.objects.layout, location), sandbox)
         self._location = location
         self._home_path = locations.home_path(self._layout, location)
+        self._below_home = self.folder[len(self._home_path) + 1 :]
         self.id = locations.id_of(location)
 
     def record(self) -> SandboxRecord:
@@ -49,6 +54,8 @@ class PooledWorkspace(FolderWorkspace):
         is_rebooted = idle.boot != platforms.boot_id()
         request = request._replace(rehash=is_rebooted, reread_since_ns=idle.reread_since_ns)
         found = self._session.scan_without_storing(self._completed(request), work)
+        # 0.2 pooled whole homes, and a power cut may have undone what a release moved.
+        self._clear_home(home.PACKAGE_CACHES)
         loan = contents.loan
         rules: Rules | None = None if contents.notes_id == idle.rules else contents.notes
         # A run with --deps must see only the project's ignored files, and its own may name the project.
@@ -75,16 +82,38 @@ class PooledWorkspace(FolderWorkspace):
                 with suppress(FileNotFoundError):
                     os.utime(os.path.join(self.folder, path))
 
-    def park(self, home_copies: list[bytes]) -> bool:
-        name = self.folder[len(self._home_path) + 1 :]
+    def take_home(self, own: RunHome) -> None:
+        if own.has_files():
+            with own.opened() as source, open_root(self._home_path) as target:
+                merging.move_entries(source, target, [self._below_home])
+
+    def give_back_home(self, own: RunHome, *, is_wanted: bool) -> bool:
+        if not os.path.isdir(self._home_path) or os.listdir(self._home_path) == [self._below_home]:
+            return False
+        with own.opened() if is_wanted else nullcontext() as target:
+            self._clear_home(own.shared_caches(), target)
+        return True
+
+    def _clear_home(self, caches: Collection[bytes], target: int | None = None) -> None:
+        with open_root(self._home_path) as folder:
+            merging.move_entries(folder, target, [self._below_home, *merging.real_folders(folder, caches)])
+
+    def park(self) -> bool:
         repositories = self._sandbox.lending.repositories if self._sandbox.lending else []
-        private = home_copies + [os.path.join(name, folder, b".git") for folder in repositories]
-        return not private or home.remove_copies(self._home_path, private)
+        try:
+            with open_root(self._home_path) as home_fd:
+                for folder in repositories:
+                    remove_path(home_fd, os.path.join(self._below_home, folder, b".git"))
+        except (OSError, SnapstoreError):
+            return False
+        return True
 
     def delete(self) -> None:
         locations.remove(self._layout, self._location)
         with self._objects.database.writing() as transaction:
-            drop_cache(transaction, self.folder)
+            # A follow-up may have made its own workspace at this path already.
+            if not os.path.lexists(self._home_path):
+                drop_cache(transaction, self.folder)
 
     def disk_usage(self) -> int:
         return locations.disk_usage(self._layout, self._location)
@@ -104,7 +133,7 @@ class PooledWorkspace(FolderWorkspace):
         return request._replace(root=self.folder, usual_mode=usual_mode(self.folder))
 
     @contextmanager
-    def _home(self) -> Iterator[str]:
+    def _home(self, paths: SandboxPaths) -> Iterator[str]:
         own_home = os.fsdecode(self._home_path)
         # A later reset reads the default permissions from this folder, and the command may change them.
         mode = os.stat(own_home).st_mode & 0o7777

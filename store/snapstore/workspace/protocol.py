@@ -22,6 +22,7 @@ from snapstore.sandbox.providers.interface import SandboxPaths
 from snapstore.sandbox.resolution import Resolution
 from snapstore.work import Work
 from snapstore.workspace.pool import IdleWorkspace
+from snapstore.workspace.run_home import RunHome
 
 if TYPE_CHECKING:
     from snapstore.git.source import Repository
@@ -84,8 +85,6 @@ class Workspace(Protocol):
     is_open_to_others: bool = False
     """Whether other programs find all of its files in `folder`."""
     has_files: bool = True
-    keeps_home: bool = False
-    """Whether the sandbox's home outlives one command."""
     may_stall: bool = False
     """Whether its files are reached through another program or over a network."""
     updates_in_place: bool = False
@@ -123,8 +122,16 @@ class Workspace(Protocol):
     ) -> AbstractContextManager[SandboxPaths]:
         """Makes it ready for one command. Completes `paths` with what to mount, or where the command runs."""
 
-    def copy_to_home(self, paths: SandboxPaths, wanted: list[str]) -> None:
-        """Copies those paths of the user's home into the sandbox's. `paths` is what `prepared` gave."""
+    def take_home(self, own: RunHome) -> None:
+        """Moves the files that wait in `own` into the sandbox's home. Call it within `prepared`."""
+        return
+
+    def give_back_home(self, own: RunHome, *, is_wanted: bool) -> bool:
+        """Leaves only package caches in the sandbox's home. The rest moves to `own`, if it `is_wanted`.
+
+        Returns whether there was any.
+        """
+        return False
 
     def repositories(self) -> "list[PrivateRepository]":
         return []
@@ -157,8 +164,8 @@ class Workspace(Protocol):
         """Whether it is known to have been deleted behind our back."""
         return False
 
-    def park(self, home_copies: list[bytes]) -> bool:
-        """Makes it ready for the pool, without the copies from the user's home. False if it cannot be."""
+    def park(self) -> bool:
+        """Makes it ready for the pool, after `give_back_home`. False if it cannot be."""
         return False
 
     def delete(self) -> None:

@@ -1,6 +1,7 @@
 """Brings a used workspace to a new base by writing only the differences."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
@@ -9,10 +10,14 @@ from snapstore import pause
 from snapstore.compare.edits import Edit, edited_tree, is_folder
 from snapstore.compare.skipped import SkippedOnDisk, SkipReason
 from snapstore.compare.tree_diff import differences
-from snapstore.folder import kernels, temporary_names
+from snapstore.compare.tree_target import TreeTarget
+from snapstore.folder import kernels, leftovers, temporary_names
 from snapstore.folder.ignore.rules import RuleBook, Rules
+from snapstore.folder.kernels import stats
+from snapstore.folder.leftovers import Leftover
 from snapstore.folder.scan.request import Scan
 from snapstore.folder.scan.stat_cache import StatCache
+from snapstore.folder.write import merging
 from snapstore.folder.write.bulk_writer import BulkWriter, check_writable_name
 from snapstore.folder.write.checkout import set_permissions
 from snapstore.folder.write.removal import remove_path
@@ -44,19 +49,23 @@ class WorkspaceWriter(NamedTuple):
     ) -> tuple[int, list[bytes]]:
         """`found` is a scan under the last run's rules. Also returns the ignored paths that it kept.
 
-        Such a path stays if `rules` ignore it too, or are None since they are unchanged. The `unwanted` go in
-        any case, and those that are `lent_again` are left for the caller to bring up to date.
+        Such a path stays if a tool made it, and `rules` ignore it too or are None since they are unchanged.
+        The `unwanted` go in any case. Those that are `lent_again` are left for the caller to update.
         """
         book = None if rules is None else RuleBook(rules)
         skipped = [item for item in found.skipped if not paths.is_within(item.path, lent_again)]
-        doomed = dict.fromkeys([item.path for item in skipped if not _stays(item, book)] + unwanted)
+        ignored = [item.path for item in skipped if _is_still_ignored(item, book)]
+        kept = leftovers.worth_keeping(
+            self._described(ignored), TreeTarget(self.objects.read_tree, base), self._names_in
+        )
+        spare = (item for item in skipped if item.path not in kept)
+        doomed = dict.fromkeys([i.path for i in spare if i.reason is not SkipReason.UNUSUAL_MODE] + unwanted)
         memory = MemoryTrees(found.read_tree)
         present = edited_tree(memory.read, found.root, doomed, memory.add_tree)
         _reset_permissions(self.root_fd, skipped, usual_mode(self.root))
         remove_path(self.root_fd, _STAGING)
         self._remove(doomed)
         self._prune_emptied(doomed, memory.read, present)
-        ignored = (item.path for item in skipped if item.reason in _IGNORED_AT_THE_START)
         return self.write_differences(memory.read, present, base), [p for p in ignored if p not in doomed]
 
     def write_steps(self, steps: list[Edit]) -> int:
@@ -108,6 +117,22 @@ class WorkspaceWriter(NamedTuple):
                     )
             self._write((), additions)
         set_permissions(self.root_fd, private)
+
+    def _described(self, ignored: list[bytes]) -> list[Leftover]:
+        by_folder, found = defaultdict(list), []
+        for folder, name in map(paths.split, ignored):
+            by_folder[folder].append(name)
+        for folder, names in by_folder.items():
+            with kernels.folder_below(self.root_fd, folder) as fd:
+                seen = stats.STAT.iter_unpack(kernels.stat_batch(fd, tuple(names)))
+            for name, (mode, size, *_) in zip(names, seen, strict=True):
+                found.append(Leftover(paths.join(folder, name), stats.kind_of(mode), size))
+        return found
+
+    def _names_in(self, path: bytes) -> list[bytes]:
+        with suppress(PermissionError), kernels.folder_below(self.root_fd, path) as folder:
+            return merging.names_in(folder)
+        return []
 
     def _write(self, removals: Iterable[bytes], additions: list[tuple[bytes, TreeEntry]]) -> int:
         cache, upper = StatCache(self.objects.database, self.root), self.upper
@@ -168,9 +193,7 @@ def usual_mode(workspace: bytes) -> int:
     return os.stat(os.path.dirname(workspace)).st_mode & 0o777
 
 
-def _stays(item: SkippedOnDisk, book: RuleBook | None) -> bool:
-    if item.reason is SkipReason.UNUSUAL_MODE:
-        return True
+def _is_still_ignored(item: SkippedOnDisk, book: RuleBook | None) -> bool:
     if item.reason not in _IGNORED_AT_THE_START:
         return False
     return book is None or book.ignoring_pattern(item.path, item.is_folder) is not None

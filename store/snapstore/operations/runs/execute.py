@@ -7,7 +7,7 @@ import subprocess
 from snapstore import pause
 from snapstore.errors import InputError, os_errors
 from snapstore.history import runs, transitions
-from snapstore.history.runs import Process, RunRecord, RunRef
+from snapstore.history.runs import Process, RunRecord, RunRef, SandboxRecord
 from snapstore.lending.linked_paths import LinkedCopies
 from snapstore.lending.project_path_leaks import ProjectPathLeaks
 from snapstore.notices import Notice, notice
@@ -26,7 +26,8 @@ from snapstore.sandbox.resolution import Resolution
 from snapstore.session import Session
 from snapstore.work import Monitor
 from snapstore.workspace import kinds, power_cut
-from snapstore.workspace.protocol import Workspace, stands_in_for_project
+from snapstore.workspace.protocol import stands_in_for_project
+from snapstore.workspace.run_home import RunHome
 
 
 def execute(session: Session, ref: RunRef, launch: Launch, more: SandboxOptions) -> Execution:
@@ -43,8 +44,11 @@ def execute(session: Session, ref: RunRef, launch: Launch, more: SandboxOptions)
             raise InputError("damaged_workspace", message, remedy)
         if workspace.has_files and (power_cut.has_restarted(run) or power_cut.damaged_paths(run)):
             _refuse_if_damaged(session, ref, launch)
-        with workspace.prepared(policies.sandbox_paths(session, ref.project), resolved, launch) as paths:
-            _copy_to_home(session, ref, workspace, resolved, paths)
+        own = RunHome(session.objects.layout, run)
+        known = policies.sandbox_paths(session, ref.project)._replace(home=os.fsdecode(own.folder))
+        with workspace.prepared(known, resolved, launch) as paths:
+            own.add_copies(_home_copies(sandbox, resolved, paths))
+            workspace.take_home(own)
             protected = tuple(map(os.fsdecode, sandbox.protected))
             job = Job(ref.name, launch, resolved.policy, paths._replace(protected=protected))
             project = paths.places.project
@@ -141,11 +145,7 @@ def _refuse_if_damaged(session: Session, ref: RunRef, launch: Launch) -> None:
         raise InputError("damaged_workspace", message, "its undamaged work is staged", look, stop)
 
 
-def _copy_to_home(
-    session: Session, ref: RunRef, workspace: Workspace, resolved: Resolution, paths: SandboxPaths
-) -> None:
-    """Each path is copied once for a run, so that a login which the command has renewed stays valid."""
-    sandbox = runs.require_sandbox(session.load_run(ref))
+def _home_copies(sandbox: SandboxRecord, resolved: Resolution, paths: SandboxPaths) -> list[bytes]:
     wanted = [path for path, _ in resolved.policy.home_copy if os.fsencode(path) not in sandbox.home_copies]
     around_workspace = paths.below_home.partition("/")[0]
     for path in wanted:
@@ -155,13 +155,4 @@ def _copy_to_home(
             )
             remedy = use_option("makes a path readable in the sandbox without copying it", read_only=...)
             raise InputError("usage", message, remedy)
-    if not wanted or not workspace.keeps_home:
-        workspace.copy_to_home(paths, wanted)
-        return
-    # If the copying is cut short, this home must not go to another run with half of a login in it.
-    with session.objects.database.writing() as transaction:
-        transitions.update_sandbox(transaction, ref, reusable=False)
-    workspace.copy_to_home(paths, wanted)
-    with session.objects.database.writing() as transaction:
-        copies = [*sandbox.home_copies, *map(os.fsencode, wanted)]
-        transitions.update_sandbox(transaction, ref, home_copies=copies, reusable=sandbox.reusable)
+    return list(map(os.fsencode, wanted))

@@ -28,6 +28,7 @@ from snapstore.operations.runs import (
     new_sandbox,
     policies,
     rebase,
+    release,
     run_base,
     run_control,
     sensitive_paths,
@@ -55,6 +56,7 @@ def continue_run(session: Session, ref: RunRef, options: RunOptions, monitor: Mo
         run = session.load_run(ref)
         _check(session, ref, run)
         plan, notices = new_sandbox.plan(session, ref.project, options, run)
+        plan = plan._replace(former_location=run.first_location)
         keeps_sandbox = _collect_work(session, ref, monitor)
         if keeps_sandbox:
             _check_same_sandbox(session, ref, plan)
@@ -73,7 +75,7 @@ def continue_run(session: Session, ref: RunRef, options: RunOptions, monitor: Mo
 
 def _check(session: Session, ref: RunRef, run: RunRecord) -> None:
     runs.require_not_discarded(run)
-    if run.kind in ("task", "integration"):
+    if not run.can_be_continued:
         message = f"run {run.name} was made by `snap tasks`, and cannot be continued"
         raise InputError("usage", message, use_option("starts a new run from its result", fork=run.name))
     folder = moved_projects.folder_of_run(session, ref.project, session.load_history(ref))
@@ -162,6 +164,7 @@ def _continue(
     if keeps_sandbox:
         report = _update_sandbox(session, run, plan, start, commit, work)
     else:
+        release.save_home(session, run.record, kinds.of_run(session, run.record))
         with new_sandbox.provided(session, project, plan, start, work) as (sandbox, found, report):
             commit(sandbox, found)
         delete_quietly(kinds.of_run(session, run.record))

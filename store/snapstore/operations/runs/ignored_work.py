@@ -153,7 +153,8 @@ class Search:
         by_top: dict[bytes, list[IgnoredFile]] = defaultdict(list)
         lifted = set(filter(self._is_lifted, self._ignored))
         overlaid = {path for path, how in self._sandbox.lent.items() if how == "overlay"}
-        made_by_tools = self._folders_made_by_tools()
+        result = TreeTarget(self._found.read_tree, self._found.root)
+        made_by_tools = dependencies.folders_made_by_tools(self._ignored, result.names_in)
 
         def may_enter(path: bytes, names: Collection[bytes]) -> bool:
             top = self._top(path)
@@ -185,19 +186,6 @@ class Search:
             if (is_own or file.path in earlier) and not (is_output or self._is_given_up(file.path, False)):
                 by_top[top].append(file)
         return by_top
-
-    def _folders_made_by_tools(self) -> set[bytes]:
-        """Those that are ignored entry by entry: by `build/*`, or by a `.gitignore` of their own."""
-        ignored_names = defaultdict(list)
-        for folder, name in map(paths.split, self._ignored):
-            ignored_names[folder].append(name)
-        result = TreeTarget(self._found.read_tree, self._found.root)
-        return {
-            folder
-            for folder in {above for each in ignored_names if each for above in (each, *paths.parents(each))}
-            if all(name.startswith(b".") for name in result.names_in(folder))
-            and dependencies.is_made_by_tool(folder, ignored_names[folder], is_ignored=True)
-        }
 
     def _within_limits(
         self, by_top: Mapping[bytes, list[IgnoredFile]]

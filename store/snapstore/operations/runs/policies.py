@@ -42,7 +42,7 @@ def places_of(session: Session, project: ProjectRef) -> Places:
 
 
 def sandbox_paths(session: Session, project: ProjectRef) -> SandboxPaths:
-    """All but the workspace and the home, which the `Workspace` fills in."""
+    """All but the workspace and the home, which depend on the run."""
     with session.objects.database.reading() as transaction:
         others = {printable(other.folder) for other in projects.all_projects(transaction)}
         others.update(map(os.fsdecode, queues.sandbox_roots(transaction)))

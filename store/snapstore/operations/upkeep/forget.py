@@ -33,6 +33,7 @@ from snapstore.remedies import use, use_option
 from snapstore.results.upkeep import Forgotten
 from snapstore.session import Session
 from snapstore.work import Work
+from snapstore.workspace.run_home import RunHome
 
 
 def forget(
@@ -165,4 +166,6 @@ def _drop_runs(
         notes = housekeeping.load(transaction)
         notes.forgotten_bytes += released
         housekeeping.save(transaction, notes)
+    for name in names:
+        RunHome(objects.layout, now.runs[name]).delete()
     return numbers, names

@@ -10,6 +10,7 @@ from snapstore import pause
 from snapstore.compare.tree_diff import differences
 from snapstore.errors import DamageError, InputError, MachineError, damaged, os_errors
 from snapstore.folder.scan import stat_cache
+from snapstore.folder.write.removal import remove_absolute
 from snapstore.history import housekeeping, log, projects, roots, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
@@ -22,7 +23,7 @@ from snapstore.remedies import use
 from snapstore.results.upkeep import Collected, ProjectUsage, RunUsage, Usage
 from snapstore.session import Session
 from snapstore.work import Monitor, Work
-from snapstore.workspace import kinds, layers, locations, pool
+from snapstore.workspace import kinds, layers, locations, pool, run_home
 
 _SECONDS_TO_WAIT_FOR_AN_IDLE_STORE = 60
 _POLL_SECONDS = 0.1
@@ -49,12 +50,14 @@ class _Survey:
 
         self.spare_ids = pool.spare_ids(objects.layout, chain.from_iterable(self.runs.values()))
         self.spare_layers = layers.spare_names(objects.layout, chain.from_iterable(self.runs.values()))
+        self.spare_homes = run_home.spare_folders(objects.layout, chain.from_iterable(self.runs.values()))
         spare = tuple(locations.home_path(objects.layout, id) + b"/" for id in self.spare_ids)
         self.stale_caches = [root for root in cached if root.startswith(spare) or not os.path.isdir(root)]
 
     def reclaimable_bytes(self, objects: ObjectStore) -> int:
         spare = sum(locations.disk_usage(objects.layout, id) for id in self.spare_ids)
         spare += sum(layers.disk_usage(objects.layout, name) for name in self.spare_layers)
+        spare += sum(map(disk.usage, self.spare_homes))
         return self.garbage.size + objects.database.spare_bytes() + spare
 
 
@@ -204,6 +207,9 @@ def _delete_spare_workspaces(objects: ObjectStore, survey: _Survey, work: Work) 
         freed += layers.disk_usage(objects.layout, name)
         layers.remove(objects.layout, name)
         work.advance()
+    for folder in survey.spare_homes:
+        freed += disk.usage(folder)
+        remove_absolute(folder)
     for id in pool.spare_lent_ids(objects.layout, chain.from_iterable(survey.runs.values())):
         locations.remove_lent(objects.layout, id)
     survey.garbage.delete_stray_packs()
@@ -245,8 +251,9 @@ def usage(session: Session, work: Work) -> Usage:
     database += disk.usage(layout.records)
     workspaces = locations.usage_beside_layers(layout, layout.workspaces)
     workspaces += disk.usage(layout.lent) + layer_bytes
-    total = packs + database + workspaces + disk.usage(layout.reserve)
-    return Usage(total, packs, database, workspaces, reclaimable, by_project, layer_bytes)
+    homes = disk.usage(layout.homes)
+    total = packs + database + workspaces + homes + disk.usage(layout.reserve)
+    return Usage(total, packs, database, workspaces, reclaimable, by_project, layer_bytes, homes)
 
 
 def _project_usage(session: Session, project: ProjectRef, size: int) -> ProjectUsage:
@@ -266,4 +273,5 @@ def _run_usage(session: Session, run: RunHistory) -> RunUsage:
         start, result = objects.root(run.start.tree), objects.root(run.latest.tree)
         changed = (item.new for item in differences(objects.read_tree, start, objects.read_tree, result))
         changed_bytes = sum(entry.size for entry in changed if entry and entry.kind in BLOB_KINDS)
-    return RunUsage(run.name, changed_bytes, kinds.of_run(session, run.record).disk_usage())
+    home_bytes = run_home.RunHome(objects.layout, run.record).disk_usage()
+    return RunUsage(run.name, changed_bytes, kinds.of_run(session, run.record).disk_usage(), home_bytes)

@@ -34,6 +34,7 @@ from snapstore.session import Session
 from snapstore.work import Monitor
 from snapstore.workspace import layers
 from snapstore.workspace.pool import IdleWorkspace
+from snapstore.workspace.run_home import RunHome
 
 _Roots: TypeAlias = dict[ProjectRef, list[Root]]
 
@@ -73,6 +74,7 @@ def verify(session: Session, monitor: Monitor) -> Verified:
             with suppress(DamageError) if problems else nullcontext():
                 problems += _unlisted_history(transaction)
                 all_roots = _listed_roots(transaction)
+                problems += _home_problems(objects, transaction, repair=False)
         problems += (_layer_problem(objects, layer) for layer in layers.changed(objects, work))
         inspection = Inspection(objects, work, for_repair=False)
         is_lacking = lost_history.is_marked(objects.layout)
@@ -108,6 +110,7 @@ def repair(session: Session, monitor: Monitor) -> Verified:
             layers.remove(layout, layer.name)
         with objects.database.reading() as transaction:
             unlisted, all_roots = _unlisted_history(transaction), _listed_roots(transaction)
+            problems += _home_problems(objects, transaction, repair=True)
         is_lacking = bool(unlisted) or lost_history.is_marked(layout)
         return _result(inspection, all_roots, problems + unlisted, repaired=True, may_lack_history=is_lacking)
 
@@ -125,6 +128,11 @@ def _drop_broken_runs(objects: ObjectStore) -> list[str]:
                     runs.delete_run(transaction, project, run.name)
                     problems.append(cause_of(error))
     return problems
+
+
+def _home_problems(objects: ObjectStore, transaction: Transaction, *, repair: bool) -> list[str]:
+    every = (run for each in projects.all_projects(transaction) for run in runs.all_runs(transaction, each))
+    return [problem for run in every if (problem := RunHome(objects.layout, run).problem(repair=repair))]
 
 
 def _layer_problem(objects: ObjectStore, layer: Layer) -> str:

@@ -43,6 +43,8 @@ class GuestRecord(Struct):
     stat_command: str = ""
     tar_option: str = ""
     is_root: bool = False
+    temporary: list[bytes] = []
+    """What its temporary folders held at the start."""
 
 
 class KnownFile(Struct, array_like=True, frozen=True, gc=False):
@@ -86,6 +88,12 @@ class Seen(NamedTuple):
     def size(self) -> int | None:
         field = b"".join(self.stamp.split()[3:4])
         return int(field) if field.isdigit() and len(field) < 20 else None
+
+
+class Strays(NamedTuple):
+    in_home: list[bytes]
+    temporary: list[bytes]
+    """From the root."""
 
 
 class Guest:
@@ -142,6 +150,7 @@ class Guest:
         record.name, record.is_root = name, bool(answers[3])
         parent, home = os.path.split(record.home)
         self.unpack(parent, [tar_writer.header(os.fsencode(f"{home}/{name}"), Kind.DIRECTORY)])
+        record.temporary = self.strays([]).temporary
         self.save()
 
     def unpack(self, folder: str, members: Iterable[bytes]) -> None:
@@ -155,17 +164,42 @@ class Guest:
         if paths:
             self.run(scripts.REMOVE, folder, stdin=[_name_list(paths)])
 
-    def fetch(self, paths: Sequence[bytes], take: Callable[[Iterator[Member]], None]) -> None:
-        """Hands those files of the workspace to `take`, in archives that each fit on one command line."""
+    def remove_strays(self, strays: Strays) -> None:
+        home = self.record.home[1:].encode()
+        self.remove("/", [*(paths.join(home, path) for path in strays.in_home), *strays.temporary])
+
+    def fetch(
+        self, paths: Sequence[bytes], take: Callable[[Iterator[Member]], None], folder: str = ""
+    ) -> None:
+        """Hands those paths of `folder` or the workspace to `take`, in archives that fit a command line."""
+        folder = folder or self.workspace
         step = max(1, min(_MOST_NAMES_PACKED, _MOST_NAME_BYTES_PACKED // max(map(len, paths))))
         for start in range(0, len(paths), step):
             listed = [_name_list(paths[start : start + step])]
-            with self._shell(scripts.PACK, self.workspace, self.record.tar_option, stdin=listed) as output:
+            with self._shell(scripts.PACK, folder, self.record.tar_option, stdin=listed) as output:
                 take(tar_reader.members(output, "the sandbox's archive"))
 
-    def listing(self, pruned: Iterable[bytes] = ()) -> dict[bytes, Seen]:
-        """Every path of the workspace, but nothing below those that are `pruned`, or below a `.git`."""
-        patterns = (re.sub(rb"([\\*?\[])", rb"\\\1", path) for path in pruned)
+    def strays(self, staying: Sequence[bytes]) -> Strays:
+        """What commands have left beside the workspace, apart from the home's folders in `staying`."""
+        record = self.record
+        staying = [os.fsencode(record.name), *staying]
+        above = {folder for path in staying for folder in paths.parents(path)}
+        patterns = [*(b"+" + _literal(path) for path in staying), *(b"-" + _literal(path) for path in above)]
+        found = self.run(scripts.STRAYS, record.home, stdin=[_name_list(patterns)]).split(b"\0")
+        temporary = {_checked(word[1:]) for word in found if word.startswith(b"/")}
+        # An engine may pass this very script's output through a file there.
+        temporary = {path for path in temporary if not path.startswith(b"tmp/snapstore-")}
+        return Strays(
+            [_checked(word[2:]) for word in found if word.startswith(b"./")],
+            sorted(temporary - {record.home[1:].encode(), *record.temporary}),
+        )
+
+    def listing(self, pruned: Iterable[bytes] = (), *, with_entries: bool = False) -> dict[bytes, Seen]:
+        """Every path of the workspace, but nothing below a `.git`, or below those that are `pruned`.
+
+        `with_entries` adds what lies directly in the latter.
+        """
+        patterns = (_literal(path) + b"/*" * with_entries for path in pruned)
         if not self.record.stat_command:
             return _parse_types(self.run(scripts.LIST, self.workspace, "", stdin=[_name_list(patterns)]))
         return self._stats(scripts.LIST, self.workspace, stdin=[_name_list(patterns)])
@@ -191,6 +225,10 @@ class Guest:
         is_coarse = all(b".000000000" in seen.stamp for seen in found.values())
         time.sleep(_COARSE_CLOCK_SECONDS if found and is_coarse else stats.FINE_MARGIN_NS / 1e9)
         return found
+
+
+def _literal(path: bytes) -> bytes:
+    return re.sub(rb"([\\*?\[])", rb"\\\1", path)
 
 
 def _name_list(paths: Iterable[bytes]) -> bytes:

@@ -42,6 +42,19 @@ done
 [ $# = 0 ] || remove "$@"
 """
 
+# FOLDER; on the standard input, patterns: after `+` for a folder that stays, and after `-` for one above
+# such a folder. Prints all else, without what lies below it; and the temporary folders' entries.
+STRAYS = f"""{_READ_NAME}
+cd "$1" && set -- -path . -o -path ./.snap-clock -type f || exit
+while read_name; do
+  case $name in ./+*) set -- "$@" -o -path "./${{name#./+}}" -type d -prune;;
+  *) set -- "$@" -o -path "./${{name#./-}}" -type d;; esac
+done
+find . "$@" -o -prune -print0 || exit
+# A temporary folder that is a mount may be the host's own.
+find / -xdev -path / -o -path /var -o -path /tmp -o -path /var/tmp -o -prune -path '*/tmp/*' -print0 || :
+"""
+
 # No path holds two slashes in a row, so they can begin a record whatever the names are.
 _FORMAT = "'//%f %h %i %s %z/%n'"
 

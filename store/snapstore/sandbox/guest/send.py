@@ -2,12 +2,17 @@
 
 import os
 import stat
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
+from snapstore.compare.tree_target import TreeTarget
 from snapstore.errors import MachineError
+from snapstore.folder import leftovers
 from snapstore.folder.ignore.rules import RuleBook
 from snapstore.folder.kernels import stats
+from snapstore.folder.leftovers import Leftover
 from snapstore.objects import paths, trees
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.paths import printable
@@ -23,20 +28,28 @@ _PIECE = 1 << 20
 
 class LastRun(NamedTuple):
     base: TreeEntry
-    rules: tuple[RuleBook, RuleBook]
-    """Its own and the new run's. A path outside the base stays only if both ignore it."""
+    rules: tuple[RuleBook, RuleBook] | None
+    """Its own and the new run's. A path outside the base stays only if both ignore it, and a tool made it.
+
+    None for a follow-up in the same sandbox, which keeps every such path.
+    """
     unwanted: list[bytes]
     resend_fetched: bool
     """A file that the last run wrote may have changed again, with no change to its stamp."""
 
 
-def send_base(guest: Guest, objects: ObjectStore, base: TreeEntry, last: LastRun | None, work: Work) -> int:
-    """Returns how many files it sent. `last` is None for a new sandbox."""
+class Sent(NamedTuple):
+    files: int
+    has_dropped_ignored: bool
+
+
+def send_base(guest: Guest, objects: ObjectStore, base: TreeEntry, last: LastRun | None, work: Work) -> Sent:
+    """`last` is None for a new sandbox."""
     wanted = {path: e for path, e in trees.walk(objects.read_tree, base) if e.kind is not Kind.UNREADABLE}
-    manifest = Manifest()
+    manifest, has_dropped_ignored = Manifest(), False
     if last is not None:
         work.begin("checking")
-        manifest = _clear_out(guest, objects, wanted, last)
+        manifest, has_dropped_ignored = _clear_out(guest, objects, base, wanted, last)
     files = [path for path, entry in wanted.items() if entry.kind in BLOB_KINDS]
     if wanted:
         work.begin("sending", len(files))
@@ -49,21 +62,28 @@ def send_base(guest: Guest, objects: ObjectStore, base: TreeEntry, last: LastRun
             raise MachineError("unsupported_file_system", message, "choose another image or provider")
         manifest.files[path] = KnownFile(seen.stamp, entry.kind, entry.id, entry.size)
     guest.save_manifest(manifest)
-    return len(files)
+    return Sent(len(files), has_dropped_ignored)
 
 
-def _clear_out(guest: Guest, objects: ObjectStore, wanted: dict[bytes, TreeEntry], last: LastRun) -> Manifest:
-    """Removes all that must not stay, and takes out of `wanted` what is there already."""
+def _clear_out(
+    guest: Guest, objects: ObjectStore, base: TreeEntry, wanted: dict[bytes, TreeEntry], last: LastRun
+) -> tuple[Manifest, bool]:
+    """Removes all that must not stay, and takes out of `wanted` what is there already.
+
+    Also returns whether an ignored path was removed.
+    """
     old, kept = guest.load_manifest(), Manifest()
     if last.resend_fetched:
         old.forget_fetched()
     in_old_base = {path for path, _ in trees.walk(objects.read_tree, last.base)}
     unwanted = {part for path in last.unwanted for part in (path, *paths.parents(path))}
     pruned = [path for path in old.ignored_folders if path not in wanted and path not in in_old_base]
-    doomed, decided = [], set()
-    for path, seen in sorted(guest.listing(pruned).items()):
+    doomed, decided, ignored, names = [], set(), [], defaultdict(list)
+    for path, seen in sorted(guest.listing(pruned, with_entries=last.rules is not None).items()):
+        folder, name = paths.split(path)
+        names[folder].append(name)
         entry, is_folder = wanted.get(path), seen.kind is Kind.DIRECTORY
-        if paths.split(path)[0] in decided:
+        if folder in decided:
             decided.add(path)
         elif is_folder and guest.cannot_read(seen):
             raise script_failed(b"a folder of the last run cannot be read")
@@ -74,12 +94,16 @@ def _clear_out(guest: Guest, objects: ObjectStore, wanted: dict[bytes, TreeEntry
         elif entry is None or not (is_folder and entry.kind is Kind.DIRECTORY):
             decided.add(path)
             is_spare = entry is None and path not in in_old_base and path not in unwanted
-            if is_spare and all(book.ignoring_pattern(path, is_folder) for book in last.rules):
-                kept.ignored_folders += [path] if is_folder else []
+            if is_spare and all(book.ignoring_pattern(path, is_folder) for book in last.rules or ()):
+                ignored.append(Leftover(path, seen.kind, seen.size or 0))
             else:
                 doomed.append(path)
-    guest.remove(guest.workspace, doomed)
-    return kept
+    staying = {item.path for item in ignored}
+    if last.rules is not None:
+        staying = leftovers.worth_keeping(ignored, TreeTarget(objects.read_tree, base), names.__getitem__)
+    kept.ignored_folders = [i.path for i in ignored if i.path in staying and i.kind is Kind.DIRECTORY]
+    guest.remove(guest.workspace, doomed + [item.path for item in ignored if item.path not in staying])
+    return kept, len(staying) < len(ignored)
 
 
 def _is_as_sent(seen: Seen, known: KnownFile | None, entry: TreeEntry) -> bool:
@@ -91,27 +115,33 @@ def _is_as_sent(seen: Seen, known: KnownFile | None, entry: TreeEntry) -> bool:
     return is_plain or not seen.stamp
 
 
-def local_members(sources: dict[bytes, bytes], is_copied: Callable[[bytes], bool]) -> Iterator[bytes]:
+def local_members(
+    sources: dict[bytes, bytes], is_copied: Callable[[bytes], bool], *, with_times: bool = False
+) -> Iterator[bytes]:
     """Tar members for host paths, given by their place in the sandbox. Links stay links."""
     pending = list(sources.items())
     while pending:
         path, source = pending.pop()
         found = os.lstat(source)
-        kind, permissions = stats.kind_of(found.st_mode), stat.S_IMODE(found.st_mode) | stat.S_IWUSR
+        if (kind := stats.kind_of(found.st_mode)) is None:
+            continue
+        permissions = None if kind is Kind.SYMLINK else stat.S_IMODE(found.st_mode) | stat.S_IWUSR
+        modified = found.st_mtime if with_times else None
+        header = partial(tar_writer.header, path, kind, permissions=permissions, modified=modified)
         if kind is Kind.SYMLINK:
-            yield tar_writer.header(path, kind, target=os.readlink(source))
+            yield header(target=os.readlink(source))
         elif kind is Kind.DIRECTORY:
-            yield tar_writer.header(path, kind, permissions=permissions)
+            yield header()
             below = (name for name in os.listdir(source) if is_copied(os.path.join(source, name)))
             pending += [(paths.join(path, name), os.path.join(source, name)) for name in below]
-        elif kind is not None:
-            yield from _file_member(source, path, kind, permissions)
+        else:
+            yield from _file_member(source, header)
 
 
-def _file_member(source: bytes, path: bytes, kind: Kind, permissions: int) -> Iterator[bytes]:
+def _file_member(source: bytes, header: Callable[[int], bytes]) -> Iterator[bytes]:
     with open(source, "rb") as file:
         remaining = size = os.fstat(file.fileno()).st_size
-        yield tar_writer.header(path, kind, size, permissions=permissions)
+        yield header(size)
         while remaining:
             if not (piece := file.read(min(remaining, _PIECE))):
                 raise MachineError("unstable", f"{printable(source)} shrank while it was sent", "try again")

@@ -29,6 +29,8 @@ class Member(NamedTuple):
     same_as: bytes | None = None
     """For a hard link, the earlier member."""
     mode: int = 0o777
+    modified: float = 0
+    """Its mtime, for a member of a tar."""
 
 
 def bad_tar(name: str, problem: str, reason: str = "") -> InputError:

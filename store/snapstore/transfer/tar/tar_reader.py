@@ -123,7 +123,8 @@ def members(stream: IO[bytes], name: str, strip_components: int = 0) -> Iterator
             archive.members.clear()  # type: ignore[attr-defined]
             if header.type != _VOLUME_LABEL and (path := member_path(_raw(header.name), strip_components)):
                 kept += 1
-                yield _member(path, header, archive, source, name, strip_components)
+                member = _member(path, header, archive, source, name, strip_components)
+                yield member._replace(modified=header.mtime)
             elif not header.isdir() and header.type != _VOLUME_LABEL:
                 dropped_files += 1
         # Reading to the very end also makes a decompressor test its checksum.

@@ -18,12 +18,17 @@ _TYPES = {Kind.DIRECTORY: tarfile.DIRTYPE, Kind.SYMLINK: tarfile.SYMTYPE}
 
 
 def header(
-    path: bytes, kind: Kind, size: int = 0, target: bytes = b"", permissions: int | None = None
+    path: bytes,
+    kind: Kind,
+    size: int = 0,
+    target: bytes = b"",
+    permissions: int | None = None,
+    modified: float | None = None,
 ) -> bytes:
     """In GNU's format, which every tar reads and which takes any bytes as a name."""
     info = tarfile.TarInfo(path.decode("latin-1"))
     info.type, info.linkname = _TYPES.get(kind, tarfile.REGTYPE), target.decode("latin-1")
-    info.size, info.mtime = 0 if kind in _TYPES else size, int(time.time())
+    info.size, info.mtime = 0 if kind in _TYPES else size, int(time.time() if modified is None else modified)
     info.mode = permissions or (0o644 if kind is Kind.FILE else 0o755)
     return info.tobuf(tarfile.GNU_FORMAT, "latin-1")
 
