@@ -236,12 +236,12 @@ def test_a_lent_build_is_never_taken_for_newer_than_a_reused_workspace(project, 
 
 @pytest.mark.slow
 def test_setup_runs_before_the_first_command_of_each_run(runner, host):
-    write(host, {".gitignore": "*.log\n", "a": ""})
-    setup = ("--setup", "echo ran >> setup.log; echo noise")
-    assert runner.sh("cat setup.log", *setup, "--keep").out == "ran\n"
-    assert runner.snap("exec", "--", "cat", "setup.log").out == "ran\n"
+    write(host, {".gitignore": "build\n", "a": ""})
+    setup = ("--setup", "mkdir -p build; echo ran >> build/log; echo noise")
+    assert runner.sh("cat build/log", *setup, "--keep").out == "ran\n"
+    assert runner.snap("exec", "--", "cat", "build/log").out == "ran\n"
     runner.snap("stop", "--yes")
-    assert runner.sh("cat setup.log", *setup).out == "ran\nran\n"
+    assert runner.sh("cat build/log", *setup).out == "ran\nran\n"
 
     failed = runner.sh("echo started", "--setup", "exit 3", "--name", "failed", code=125)
     assert failed.out == "" and "`exit 3` exited with 3" in failed.err

@@ -59,8 +59,10 @@ def runs(request, host, tmp_path):
     kind = getattr(request, "param", "local")
     write(host, {"file": "one\n", ".gitignore": RULES})
     write(tmp_path, {"home/.agent/login": "first\n"})
-    flags = ["--home-copy", "~/.agent", "--provider", "local" if kind == "local" else "bwrap"]
-    if kind != "local":
+    flags = ["--home-copy", "~/.agent", "--provider", kind if kind in ("local", "landlock") else "bwrap"]
+    if kind == "landlock":
+        needs.landlock()
+    elif kind != "local":
         needs.bubblewrap()
     if kind == "subfolder":
         host = write(host / "packages/app", {"file": "one\n"})
@@ -68,7 +70,9 @@ def runs(request, host, tmp_path):
     return Runs(host, flags + {"overlay": ["--copy", "overlay"], "subfolder": ["--git"]}.get(kind, []))
 
 
-everywhere = pytest.mark.parametrize("runs", ["local", "bwrap", "overlay", "subfolder"], indirect=True)
+everywhere = pytest.mark.parametrize(
+    "runs", ["local", "landlock", "bwrap", "overlay", "subfolder"], indirect=True
+)
 
 
 def holding(tmp_path, text):
@@ -130,7 +134,7 @@ def test_a_follow_up_leaves_its_former_workspace_to_the_run_that_holds_it(runs):
     assert runs.sh("cat ~/chat; pwd", "--continue", "a").out == "said\n" + first.out
 
 
-@pytest.mark.parametrize("runs", ["local", "bwrap"], indirect=True)
+@pytest.mark.parametrize("runs", ["local", "landlock", "bwrap"], indirect=True)
 def test_the_home_of_a_run_in_the_callers_folder_lasts(runs, tmp_path):
     runs.plant(["~/chat", "~/.cache/pip/a"], "--name", "a", "--keep", "--to", tmp_path / "box")
     assert runs.snap("exec", "--", "sh", "-c", "cat ~/chat ~/.cache/pip/a").out == "planted\nplanted\n"

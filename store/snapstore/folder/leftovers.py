@@ -1,6 +1,7 @@
 """Decides which ignored paths of an earlier run a reused workspace keeps: dependencies and build output."""
 
 from collections.abc import Callable, Collection
+from functools import cache
 from typing import NamedTuple
 
 from snapstore.compare.tree_target import TreeTarget
@@ -9,7 +10,7 @@ from snapstore.objects import paths
 from snapstore.objects.trees import Kind
 
 # Terraform writes the credentials of its backend there.
-_WITH_CREDENTIALS = frozenset([b".terraform"])
+_WITH_CREDENTIALS = b"/.terraform/"
 
 
 class Leftover(NamedTuple):
@@ -23,12 +24,17 @@ def worth_keeping(
 ) -> set[bytes]:
     """`names_in` lists one of the ignored folders."""
     made_by_tools = dependencies.folders_made_by_tools([item.path for item in ignored], base.names_in)
-    made_by_tools -= {paths.split(item.path)[0] for item in ignored if _is_git(item.path)}
+
+    @cache
+    def is_in_tools_folder(folder: bytes) -> bool:
+        is_own = folder in made_by_tools or dependencies.is_tools_own(folder)
+        return bool(folder) and (is_own or is_in_tools_folder(paths.split(folder)[0]))
 
     def is_kept(path: bytes, kind: Kind | None, size: int) -> bool:
-        if kind is None or _is_git(path) or not _WITH_CREDENTIALS.isdisjoint(path.split(b"/")):
+        folder, _, name = path.rpartition(b"/")
+        if kind is None or paths.is_git_name(name) or _WITH_CREDENTIALS in b"/%b/" % path:
             return False
-        if any(each in made_by_tools or dependencies.is_tools_own(each) for each in paths.parents(path)):
+        if is_in_tools_folder(folder):
             return True
         if kind is Kind.DIRECTORY:
             names = names_in(path)
@@ -37,7 +43,3 @@ def worth_keeping(
         return kind is not Kind.SYMLINK and dependencies.is_output(path, size * (kind is Kind.EXECUTABLE))
 
     return {item.path for item in ignored if is_kept(*item)}
-
-
-def _is_git(path: bytes) -> bool:
-    return paths.is_git_name(paths.split(path)[1])
