@@ -27,8 +27,8 @@ def worth_keeping(
 
     @cache
     def is_in_tools_folder(folder: bytes) -> bool:
-        is_own = folder in made_by_tools or dependencies.is_tools_own(folder)
-        return bool(folder) and (is_own or is_in_tools_folder(paths.split(folder)[0]))
+        around = (folder, *paths.parents(folder))
+        return any(each in made_by_tools or dependencies.is_tools_own(each) for each in around)
 
     def is_kept(path: bytes, kind: Kind | None, size: int) -> bool:
         folder, _, name = path.rpartition(b"/")
