@@ -186,12 +186,11 @@ def record_branches(transaction: Transaction, project: ProjectRef, write: Write)
     _append_write(transaction, project, write)
 
 
-def release(transaction: Transaction, ref: RunRef) -> None:
+def release(transaction: Transaction, ref: RunRef, first_location: str | None) -> None:
     """A run that is released with no result has nothing left, and counts as discarded."""
     run = RunHistory.load(transaction, ref)
     closed = run.record.closed if run.result else "discarded"
-    first = run.record.first_location or (run.record.sandbox.location if run.record.sandbox else None)
-    released = replace(run.record, sandbox=None, process=None, closed=closed, first_location=first)
+    released = replace(run.record, sandbox=None, process=None, closed=closed, first_location=first_location)
     _save(transaction, ref.project, released)
 
 

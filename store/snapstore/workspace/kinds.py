@@ -121,6 +121,10 @@ def of_run(session: Session, run: RunRecord) -> Workspace:
     return NoWorkspace(run.name)
 
 
+def first_location(run: RunRecord) -> str | None:
+    return run.first_location or (run.sandbox.location if run.sandbox else None)
+
+
 def at_location(session: Session, location: str, sandbox: SandboxRecord | None = None) -> Workspace:
     sandbox = sandbox or SandboxRecord()
     if sandbox.copy == "overlay":

@@ -54,7 +54,7 @@ def execute(session: Session, ref: RunRef, launch: Launch, more: SandboxOptions)
             project = paths.places.project
             if paths.at_project_path:
                 job = LinkedCopies(project, paths.workspace, sandbox.extras).redirected(job, project)
-            elif not resolved.is_guest:
+            elif not paths.address:
                 provider, program = resolved.provider_name, launch.command[0]
                 leaks = ProjectPathLeaks(project, paths.workspace, sandbox, provider, program)
                 if not options.allow_project_paths:

@@ -120,7 +120,7 @@ def release_locked(
             if discard:
                 transitions.discard(transaction, ref, had_staged=had_staged)
             else:
-                transitions.release(transaction, ref)
+                transitions.release(transaction, ref, kinds.first_location(run))
         if not keeps_home:
             own.delete()
         if not is_pooled:
