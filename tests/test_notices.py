@@ -47,7 +47,7 @@ def test_a_document_has_the_notices_of_the_library_and_of_the_command(host):
     document = snap("in", "--json", cwd=host).json
     assert [(item["kind"], item["paths"]) for item in document["notices"]] == [
         ("unreadable_rules", [{"path": ".gitignore"}]),
-        ("secrets", [{"path": ".env"}]),
+        ("secrets_left_out", [{"path": ".env"}]),
     ]
     assert document["warnings"] == [item["message"] for item in document["notices"]]
 

@@ -9,7 +9,6 @@ NoticeKind: TypeAlias = Literal[
     # Ignore files
     "unreadable_rules",
     "doubtful_rule",
-    "cursorignore",
     "all_ignored",
     # Settings
     "setting_ignored",
@@ -18,6 +17,8 @@ NoticeKind: TypeAlias = Literal[
     "task_field",
     # What a run gets
     "secrets",
+    "secrets_left_out",
+    "masked",
     "not_lent",
     "no_repository",
     "history_visible",

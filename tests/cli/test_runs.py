@@ -50,13 +50,13 @@ def is_alive(pid):
 def test_the_steps_in_separate_processes_and_their_documents(host):
     write(host, {"X": "excluded", ".env": ""})
     started = snap("in", "--exclude", "X", "--name", "job", "--label", "k=v", "--json")
-    assert "pass `--exclude /.env`" in started.err
+    assert "is not in Git: .env; `--include PATH`" in started.err
     copied = started.json
-    assert copied["secrets"] == [{"path": ".env", "reason": "env_file"}]
+    assert copied["secrets"] == [{"path": ".env", "reason": "env_file", "copied": False}]
     assert (copied["run"], copied["reused"], copied["written_files"], copied["skipped"]) == (
         "job",
         False,
-        3,
+        2,
         [],
     )
     write(copied["workspace"], {"f": "new\n"})

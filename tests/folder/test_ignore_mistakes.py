@@ -88,7 +88,7 @@ def test_a_watcher_hides_neither_the_warning_nor_the_refusal(project, host):
         ("\ufeffsecret", "invisible character"),
         ("  secret", "is indented"),
         ("secret\t", "ends in a tab"),
-        ("./secret", "begins with ./"),
+        ("../secret", "a ../"),
         ("config\\secret", "backslash"),
         ("secret # mine", "comment after the pattern"),
         ('"my secret"', "is in quotes"),

@@ -499,3 +499,14 @@ def test_a_run_goes_from_a_revision_to_a_branch_and_back(host, client, tmp_path)
     assert client.post(f"/projects/{host.name}/undo")["commit"] == done["commit"]
     client.post(f"{runs}/fix/undo")
     assert (git("branch", "--list", "topic", cwd=host), read(host)["a.txt"]) == (b"", b"mine\n")
+
+
+def test_a_run_gets_a_secret_only_if_it_is_included(client, host):
+    write(host, {".env": "TOKEN=1\n"})
+    for options, copied in (({}, False), ({"include": [".env"]}, True)):
+        started = client.post("/projects/host/runs", 201, **options)
+        assert started["secrets"] == [{"path": ".env", "reason": "env_file", "copied": copied}]
+        with tarfile.open(
+            fileobj=io.BytesIO(client.curl(f"/projects/host/runs/{started['run']}/base"))
+        ) as base:
+            assert (".env" in base.getnames()) == copied

@@ -8,7 +8,7 @@ from snapstore_cli import arguments
 from snapstore_cli.context import Context
 from snapstore_cli.declarations import option, positional, repeated, switch, together
 from snapstore_cli.diffs import diff_view
-from snapstore_cli.output import documents, notices, text
+from snapstore_cli.output import documents, notices, prompts, text
 from snapstore_cli.output.console import Console
 from snapstore_cli.runs import workspace_options
 from snapstore_cli.writing import branches, review
@@ -53,6 +53,7 @@ def project_to_copy(context: Context) -> Project:
 
 def copy_in(context: Context, project: Project, sandbox: SandboxOptions | None = None) -> tuple[Run, CopyIn]:
     args = context.args
+    _ask_about_secrets(context, project, sandbox)
     run = project.copy_in(
         name=args.name,
         to=args.to,
@@ -99,21 +100,39 @@ def tell_copy_in(console: Console, report: CopyIn, verb: str = "gets") -> None:
         console.notice(f"Largest ignored, and left out: {', '.join(sized)}")
     notices.tell_skipped(console, report.skipped)
     notices.tell_warnings(console, report.warnings)
-    if report.secrets:
-        rows = [(item.path, _SECRET_KINDS[item.reason]) for item in report.secrets]
-        flags = _flags("--exclude", [item.path for item in report.secrets])
-        console.warn(
-            f"the copy holds {text.count(len(rows), 'file that looks', 'files that look')} like a secret",
-            *notices.path_table(rows),
-            hint=f"to leave such files out, list them in .snapignore or pass `{flags}`",
-            kind="secrets",
-            paths=[path for path, _ in rows],
-        )
+
+
+def _ask_about_secrets(context: Context, project: Project, sandbox: SandboxOptions | None) -> None:
+    """On a terminal, offers to add `--include` for the secrets that a new run would not get."""
+    args, console = context.args, context.console
+    is_unattended = vars(args).get("yes") or args.json or args.quiet or not prompts.can_ask()
+    if is_unattended or args.no_upload or args.fork or args.continue_run:
+        return
+    preview = project.preview_copy_in(
+        source=args.source and context.ref(args.source),
+        sandbox=sandbox,
+        dev=args.dev,
+        deps=args.deps,
+        git=False,
+        with_paths=workspace_options.workspace_arguments(args, project)["with_paths"],
+        progress=console.progress(),
+        **context.rules,
+    )
+    if rows := [(item.path, _SECRET_KINDS[item.reason]) for item in preview.secrets if not item.copied]:
+        console.tell("These look like secrets, and Git does not track them:", *notices.path_table(rows))
+        if prompts.confirm(console, "Let the run read them?"):
+            args.include = [*args.include, *(_pattern(path) for path, _ in rows)]
+        else:
+            console.tell(console.hint("list them in .gitignore or .snapignore, and snap will not ask again"))
+
+
+def _pattern(path: str) -> str:
+    return "/" + re.sub(r"([\\*?\[]| $)", r"\\\1", path)
 
 
 def _flags(flag: str, paths: list[str]) -> str:
     """The flag for each path, ready to paste, with patterns that match only those paths."""
-    patterns = ["/" + re.sub(r"([\\*?\[]| $)", r"\\\1", path) for path in paths[:_MOST_FLAGS_SUGGESTED]]
+    patterns = [_pattern(path) for path in paths[:_MOST_FLAGS_SUGGESTED]]
     more = " ..." if len(paths) > len(patterns) else ""
     return " ".join(f"{flag} {shlex.quote(pattern)}" for pattern in patterns) + more
 

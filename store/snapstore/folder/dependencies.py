@@ -51,6 +51,11 @@ def is_tools_own(folder: bytes) -> bool:
     return (name in _TOOL_FOLDERS and name not in _PLAIN_WORDS) or (b"/" + folder).endswith(_PACKAGE_ENDINGS)
 
 
+def is_usual_name(name: bytes) -> bool:
+    """Whether tools give that name, which may be a pattern such as `*.pyc`, to their output."""
+    return name in _TOOL_FOLDERS or (b"/" + name).endswith(_OUTPUT_ENDINGS + _PACKAGE_ENDINGS)
+
+
 def is_made_by_tool(folder: bytes, names: Collection[bytes], *, is_ignored: bool) -> bool:
     """Whether a tool can make the folder, which holds `names`, again.
 

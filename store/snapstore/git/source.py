@@ -2,14 +2,11 @@
 
 import os
 import re
-import subprocess
-import tempfile
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from snapstore.folder.ignore import git_config, repositories
 from snapstore.folder.ignore.rule_files import read_outside_file
-from snapstore.git.command import GitError, git
+from snapstore.git.command import git
 from snapstore.history.git_work import GitWork
 from snapstore.objects import paths
 
@@ -156,26 +153,3 @@ def config_file(settings: dict[bytes, bytes]) -> bytes:
         heading = section + b" " + quoted(b".".join(middle)) if middle else section
         lines.append(b"[%s]\n\t%s = %s\n" % (heading, name, quoted(value)))
     return b"".join(lines)
-
-
-def paths_in_history(folder: bytes, pathspecs: Iterable[bytes], seconds: float) -> tuple[set[bytes], bool]:
-    """The matching paths that any commit added, relative to `folder`, and whether all were searched."""
-    options = ("--all", "--full-history", "--format=", "--name-only", "--no-renames", "--relative", "-z")
-    with tempfile.TemporaryFile() as listed:
-        try:
-            git(
-                folder,
-                "log",
-                "--no-show-signature",
-                *options,
-                "--",
-                *pathspecs,
-                seconds=seconds,
-                output=listed,
-            )
-            is_whole = True
-        except (subprocess.TimeoutExpired, GitError):
-            # A treeless clone lacks the older trees, and the run cannot read them either.
-            is_whole = False
-        listed.seek(0)
-        return set(filter(None, listed.read().split(b"\0")[:-1])), is_whole

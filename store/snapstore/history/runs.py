@@ -62,6 +62,8 @@ class Lending(Struct, frozen=True, omit_defaults=True):
     """Dependencies were lent, so bubblewrap shows the workspace at the project's own path."""
     needs_project_path: bool = False
     """Paths inside what was lent still name the project, so only bubblewrap may run its commands."""
+    masked: list[bytes] = []
+    """As `Loan.masked`."""
 
 
 class Layer(Struct, frozen=True):

@@ -92,7 +92,13 @@ class GitFolder:
     def _absent(self, private: Scratch) -> Iterator[bytes]:
         source, notes = self._source, self._notes
         rules = notes.without_git() if notes.options.tracked else notes
-        if source.subfolder or source.is_sparse or rules.folders or rules.options.exclude:
+        if (
+            source.subfolder
+            or source.is_sparse
+            or rules.folders
+            or rules.options.exclude
+            or rules.options.withheld
+        ):
             book = RuleBook(rules)
             for path in private.git("ls-files", "-z").split(b"\0")[:-1]:
                 if (inside := source.in_project(path)) is None or (

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from msgspec import DecodeError, Struct, msgpack
 
 from snapstore import platforms
-from snapstore.folder import dependencies, ignored_sizes
+from snapstore.folder import dependencies, ignored_sizes, overlay
 from snapstore.folder.roots import open_root
 from snapstore.folder.write.removal import remove_absolute, remove_path
 from snapstore.history.runs import Lending, SandboxRecord
@@ -67,7 +67,7 @@ class Lender(NamedTuple):
             redirect = self._redirect(project, spellings, loan)
             with open_root(self.workspace) as workspace_fd:
                 mirror = Mirror(project, self.workspace, workspace_fd, earlier.stamps, work)
-                mirror.followed = loan.link_targets
+                mirror.followed, mirror.masked = loan.link_targets, frozenset(loan.masked)
                 for path in copied:
                     # Without --deps, a file such as .env is copied as it is.
                     is_tooling = loan.has_dependencies or dependencies.found_at(project, path, is_folder=True)
@@ -81,7 +81,7 @@ class Lender(NamedTuple):
         for repository, source in zip(self.repositories(folders), loan.repositories, strict=True):
             repository.create(source, objects, contents)
             how[paths.join(source.folder, b".git")] = "borrowed"
-        return Lending(folders, spellings, loan.has_dependencies, loan.at_project_path), how
+        return Lending(folders, spellings, loan.has_dependencies, loan.at_project_path, [*loan.masked]), how
 
     def repositories(self, folders: list[bytes]) -> list[PrivateRepository]:
         return [PrivateRepository(self.workspace, folder, self.state, n) for n, folder in enumerate(folders)]
@@ -93,7 +93,12 @@ class Lender(NamedTuple):
         overlaid = [path for path, how in sandbox.lent.items() if how == "overlay"]
         planned = self._overlays(os.fsencode(paths.places.project), overlaid)
         # Through a link that an earlier command left, an overlay would write to a folder of the host.
-        safe = (item for item in planned if _is_plain_folder(item.upper) and _is_plain_folder(item.lower))
+        safe = [item for item in planned if _is_plain_folder(item.upper) and _is_plain_folder(item.lower)]
+        # Masks are made for each command, since the last one may have replaced an upper folder.
+        for item in safe:
+            inside = os.fsencode(item.upper)[len(self.workspace) + 1 :] + b"/"
+            for path in (path for path in lending.masked if path.startswith(inside)):
+                _mask(item, path[len(inside) :])
         borrowed = (own.borrowed_folders() for own in self.repositories(lending.repositories))
         return paths._replace(
             at_project_path=has_mounts and lending.has_dependencies,
@@ -160,6 +165,24 @@ def _suits_overlay(project: bytes, path: bytes) -> bool:
         # An overlay in a user namespace can copy up only what belongs to our own user and group.
         return stat.S_ISDIR(found.st_mode) and (found.st_uid, found.st_gid) == (os.geteuid(), os.getegid())
     return False
+
+
+def _mask(item: Overlay, path: bytes) -> None:
+    """Deletes `path` from the overlay, unless the run has put something else there or on the way."""
+    lower, upper = os.fsencode(item.lower), os.fsencode(item.upper)
+    *folders, last = path.split(b"/")
+    for name in folders:
+        lower, upper = os.path.join(lower, name), os.path.join(upper, name)
+        if not os.path.isdir(lower):
+            return
+        if not os.path.lexists(upper):
+            os.mkdir(upper)
+            os.chmod(upper, stat.S_IMODE(os.stat(lower).st_mode) | stat.S_IRWXU)
+        elif not _is_plain_folder(upper) or overlay.is_opaque(os.fsdecode(upper)):
+            return
+    with open_root(upper) as folder, suppress(FileExistsError):
+        if os.path.lexists(os.path.join(lower, last)):
+            overlay.make_whiteout(folder, last)
 
 
 def _is_plain_folder(path: str | bytes) -> bool:

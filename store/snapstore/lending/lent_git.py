@@ -1,28 +1,22 @@
-"""Chooses the repositories that `--git` gives a workspace, and warns of what their history would show."""
+"""Chooses the repositories that `--git` gives a workspace."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from snapstore.compare.skipped import SkippedOnDisk
 from snapstore.errors import InputError, MachineError
 from snapstore.folder.ignore import git_index, repositories
-from snapstore.folder.ignore.patterns import lines_of
-from snapstore.folder.ignore.rules import RuleBook, Rules
-from snapstore.git.source import Repository, paths_in_history, read_repository
+from snapstore.folder.ignore.rules import Rules
+from snapstore.git.source import Repository, read_repository
 from snapstore.history.git_work import GitWork
 from snapstore.notices import Notice, notice
 from snapstore.objects import paths, trees
 from snapstore.objects.trees import Kind
 from snapstore.remedies import use_option
 from snapstore.results.diff import TreeView
-from snapstore.sandbox import secrets
 
 _OWN_BRANCH = b"refs/heads/snap/work"
-_SEARCH_SECONDS = 1.0
-_MOST_NAMED = 5
-_MOST_PATHSPECS = 1000
 
 
 def choose(
@@ -77,57 +71,5 @@ def _from_top(repository: Repository, absent: list[bytes]) -> tuple[bytes, ...]:
     return (*(path for path in outside if not path.endswith(b"/")), *(prefix + path for path in absent))
 
 
-def history_notices(
-    project: bytes,
-    chosen: list[Repository],
-    rules: Rules,
-    skipped: list[SkippedOnDisk],
-    left_out: list[bytes],
-) -> Iterator[Notice]:
-    """`skipped` is what the run does not get."""
-    if chosen and chosen[0].subfolder:
-        subfolder = os.fsdecode(chosen[0].subfolder)
-        message = f"the run can read the history of the whole repository, not only of {subfolder}"
-        yield notice("history_visible", message)
-    own_rules = rules.without_git()
-    secret = {item.path for item in skipped if secrets.reason_by_name(item.path)}
-    book, is_whole = RuleBook(own_rules), True
-    shown = {path for path in left_out if book.ignoring_pattern(path, False)}
-    for repository in chosen:
-        folder = repository.folder
-        globs = [
-            *_globs(own_rules, folder),
-            *(b":(literal)" + _below(path, folder) for path in secret if paths.is_within(path, {folder})),
-        ]
-        if globs:
-            found, has_ended = paths_in_history(
-                os.path.join(project, folder), globs[:_MOST_PATHSPECS], _SEARCH_SECONDS
-            )
-            candidates = (paths.join(folder, path) for path in found)
-            shown |= {path for path in candidates if path in secret or book.ignoring_pattern(path, False)}
-            is_whole &= has_ended and len(globs) <= _MOST_PATHSPECS
-    if shown:
-        named = paths.listed(sorted(shown), _MOST_NAMED)
-        message = f"Git's history holds {named}, which the run excludes but can read there; see `--no-git`"
-        yield notice("history_visible", message, *sorted(shown))
-    elif not is_whole:
-        message = "Git's history is too long to search for the paths that the run excludes"
-        yield notice("history_visible", f"{message}, so it may show them")
-
-
 def _below(path: bytes, folder: bytes) -> bytes:
     return path[len(folder) :].lstrip(b"/")
-
-
-def _globs(rules: Rules, work_tree: bytes) -> Iterator[bytes]:
-    """Pathspecs for at least what the rules ignore in that work tree."""
-    files = [(b"", list(rules.options.exclude))]
-    files += [(folder, lines_of(own.snapignore or b"")) for folder, own in rules.folders.items()]
-    for folder, lines in files:
-        for line in lines:
-            if (pattern := line.strip().rstrip(b"/")) and not pattern.startswith((b"#", b"!")):
-                # The last name alone also serves for a rule from above the work tree.
-                is_exact = b"/" in pattern and not work_tree and b".." not in pattern
-                name = paths.split(pattern)[1]
-                glob = paths.join(folder, pattern.lstrip(b"/")) if is_exact else b"**/" + name
-                yield from (b":(glob)" + glob, b":(glob)" + glob + b"/**")

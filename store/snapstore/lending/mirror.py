@@ -56,6 +56,8 @@ class Mirror(Struct):
     known: Stamps
     """What an earlier mirror left in `stamps`. Files that still match it are not copied."""
     work: Work
+    masked: frozenset[bytes] = frozenset()
+    """These count as absent from the project."""
     redirect: Redirect | None = None
     copier: FileCopier = field(default_factory=FileCopier)
     stamps: Stamps = {}
@@ -77,7 +79,11 @@ class Mirror(Struct):
         originals, copies = (
             _stats_in(os.path.join(top, folder), only) for top in (self.project, self.workspace)
         )
-        originals = {name: packed for name, packed in originals.items() if not paths.is_git_name(name)}
+        originals = {
+            name: packed
+            for name, packed in originals.items()
+            if not (paths.is_git_name(name) or paths.join(folder, name) in self.masked)
+        }
         if only and (link := paths.join(folder, only[0])) in self.followed:
             originals = {only[0]: stats.pack(os.stat(os.path.join(self.project, link)))}
         for name in copies.keys() - originals.keys():

@@ -16,6 +16,7 @@ WRITE = b"U"
 JOURNAL = b"J"
 IDLE_WORKSPACE = b"w"
 SENSITIVE_PATHS = b"x"
+SEARCHED_HISTORY = b"h"
 TRUST = b"T"
 QUEUE = b"q"
 TASK = b"Q"
@@ -28,5 +29,7 @@ OPEN_PACK = b"A"
 
 STAT_CACHE = (CACHED_ROOT, CACHED_FOLDER, WATCH_SUMMARY)
 _INDEX = (BLOB, INCOMPLETE_BLOB, TREE, INCOMPLETE_TREE)
-DERIVED = frozenset(key[0] for key in (IDENTITY, COMMIT_NUMBER, OPEN_PACK, *_INDEX, *STAT_CACHE))
+DERIVED = frozenset(
+    key[0] for key in (IDENTITY, COMMIT_NUMBER, OPEN_PACK, SEARCHED_HISTORY, *_INDEX, *STAT_CACHE)
+)
 """A repair works these out. Every other key is durable: it has a checksum, and a copy in `records`."""

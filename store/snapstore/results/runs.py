@@ -18,6 +18,8 @@ class Secret(Struct, frozen=True):
 
     path: str
     reason: str
+    copied: bool = True
+    """Whether the run got it. One that Git does not track needs `include` or `with_paths`."""
 
 
 class LargeIgnored(Struct, frozen=True):

@@ -121,7 +121,7 @@ class Attempt:
             sandbox=options,
             has_command=True,
         )
-        ref, copied_in = copy_in.copy_in(session, project, request, Monitor(cancel=self.stop))
+        ref, copied_in = copy_in.copy_in(session, project, request, Monitor(cancel=self.stop), source)
         pause.point("task.copied_in")
         document = {**json.loads(task.document), "sandbox_root": os.fsdecode(queue.sandbox_root)}
         os.makedirs(session.objects.layout.logs, exist_ok=True)

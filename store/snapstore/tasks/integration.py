@@ -13,8 +13,9 @@ from snapstore.compare.edits import Edit, all_edits, is_folder, visible
 from snapstore.compare.plan import Plan
 from snapstore.compare.skipped import worth_telling
 from snapstore.errors import InputError
+from snapstore.folder.ignore import mistakes
 from snapstore.folder.ignore.patterns import literal_pattern
-from snapstore.folder.ignore.rules import RuleBook, RuleOptions, Rules
+from snapstore.folder.ignore.rules import SNAPIGNORE, RuleBook, RuleOptions, Rules
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.history import projects, queues, runs, transitions
 from snapstore.history.family import Result
@@ -138,6 +139,7 @@ def rebase(
             return
         with session.recording(request, work) as recording:
             refuse_incomplete(os.fsdecode(project.folder), worth_telling(recording.scan.skipped))
+            mistakes.refuse_doubtful(project.folder, recording.scan.rules, SNAPIGNORE)
             base, rules = recording.scan.root, recording.store_notes()
             with recording.committing():
                 pass

@@ -42,6 +42,8 @@ class Loan(NamedTuple):
     """Its commands will see the workspace at the project's path, so nothing needs to be redirected."""
     link_targets: Mapping[bytes, bytes] = MappingProxyType({})
     """For each of `paths` that is a link in the project, what the workspace gets a copy of in its place."""
+    masked: tuple[bytes, ...] = ()
+    """The hidden paths inside `paths`, which the workspace does not get."""
 
     @property
     def subfolder(self) -> bytes:

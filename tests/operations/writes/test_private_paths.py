@@ -46,7 +46,7 @@ def test_deleted_paths_come_back_private(project, store, host, tmp_path, route):
         project.forget(entries=[1])
         ref = "v1"
     elif route == "run":
-        ref = project.copy_in().name + "@start"
+        ref = project.copy_in(include=[".env"]).name + "@start"
     elif route.endswith("tar"):
         project.forget(entries=[1])
         with tarfile.open(ref := str(tmp_path / "backup.tar"), "w") as archive:
@@ -74,7 +74,7 @@ def test_a_checkout_and_a_folder_given_as_workspace_keep_the_bits(project, tmp_p
     project.checkout(project.snapshot().id, tmp_path / "checkout")
     assert_as_at_first(tmp_path / "checkout")
     assert bits(tmp_path / "checkout") == 0o755
-    assert_as_at_first(project.copy_in(to=tmp_path / "to").workspace)
+    assert_as_at_first(project.copy_in(to=tmp_path / "to", include=[".env"]).workspace)
 
 
 def modes_in(tar):
@@ -95,7 +95,7 @@ def test_an_id_is_enough_outside_the_project(project, store, host, tmp_path, kee
     snap("export", id, "-o", "../all.tar", cwd=elsewhere)
     shutil.unpack_archive(tmp_path / "all.tar", tmp_path / "unpacked")
     store.project(write(tmp_path / "restored", {"other": ""})).restore(id)
-    started = store.project(elsewhere).copy_in(source=id, to=tmp_path / "started").workspace
+    started = store.project(elsewhere).copy_in(source=id, to=tmp_path / "started", include=[".env"]).workspace
     for folder in ("by the library", "elsewhere/by command", "unpacked", "restored", started):
         assert_as_at_first(tmp_path / folder)
 
@@ -131,8 +131,8 @@ def test_the_id_of_a_folder_is_enough(project, store, host, is_inherited):
 @pytest.mark.parametrize("is_reused", [False, True])
 def test_what_a_run_makes_or_moves_arrives_private(project, host, is_reused):
     if is_reused:
-        project.copy_in().stop()
-    run = project.copy_in()
+        project.copy_in(include=[".env"]).stop()
+    run = project.copy_in(include=[".env"])
     run.execute(
         [
             "sh",
@@ -150,7 +150,7 @@ def test_what_a_run_makes_or_moves_arrives_private(project, host, is_reused):
 
 
 def test_a_file_that_moved_where_its_bits_were_not_kept_arrives_private(project, host, tmp_path):
-    run = project.copy_in(workspace=False)
+    run = project.copy_in(workspace=False, include=[".env"])
     run.copy_out(write(tmp_path / "result", {"conf/.env": "KEY=2\n", "id2": "key\n", "plain": "plain\n"}))
     run.apply()
     assert [bits(host / path) for path in ("conf/.env", "id2", "conf")] == [0o600, 0o400, 0o755]

@@ -24,6 +24,11 @@ def lines_of(text: bytes) -> list[bytes]:
     return [line.removesuffix(b"\r") for line in text.removeprefix(_BOM).split(b"\n")]
 
 
+def own_lines(text: bytes) -> list[bytes]:
+    """Of a `.snapignore`. There `./build` means `/build`, whereas in Git's files it matches nothing."""
+    return [re.sub(rb"^(!?)\./(?=.)", rb"\1/", line) for line in lines_of(text)]
+
+
 def literal_pattern(path: bytes) -> bytes:
     """A pattern that matches only that path."""
     return b"/" + re.sub(rb"([\\*?\[ ])", rb"\\\1", path)

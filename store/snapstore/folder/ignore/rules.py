@@ -5,15 +5,16 @@ from typing import NamedTuple
 
 from msgspec import Struct, msgpack
 
-from snapstore.folder.ignore.patterns import Pattern, PatternList, lines_of
+from snapstore.folder.ignore.patterns import Pattern, PatternList, lines_of, literal_pattern, own_lines
 from snapstore.objects import paths
 from snapstore.objects.ids import short_digest
 
 GITIGNORE = b".gitignore"
 SNAPIGNORE = b".snapignore"
+CURSORIGNORE = b".cursorignore"
 
 # Part of every scope's digest. Raising it makes scans revisit each cached folder, without rereading files.
-_CACHE_VERSION = 4
+_CACHE_VERSION = 5
 
 
 class OuterFile(Struct, frozen=True):
@@ -46,12 +47,15 @@ class RuleOptions(Struct, frozen=True):
     no_ignore: bool = False
     tracked: bool = False
     """What Git tracks is recorded even if Git's rules ignore it."""
+    withheld: tuple[bytes, ...] = ()
+    """Paths of the project that were taken out of a run's tree. They count as ignored there."""
 
     def with_later(self, later: "RuleOptions") -> "RuleOptions":
         exclude = tuple(dict.fromkeys(self.exclude + later.exclude))
         still_included = tuple(pattern for pattern in self.include if pattern not in later.exclude)
         include = tuple(dict.fromkeys(still_included + later.include))
-        return RuleOptions(exclude, include, self.no_ignore or later.no_ignore, self.tracked or later.tracked)
+        switches = self.no_ignore or later.no_ignore, self.tracked or later.tracked
+        return RuleOptions(exclude, include, *switches, tuple(dict.fromkeys(self.withheld + later.withheld)))
 
 
 class Rules(Struct, frozen=True):
@@ -95,6 +99,8 @@ class _Flags:
             # On the command line there are no comments.
             lines = [b"\\" + line if line.startswith(b"#") else line for line in options.exclude]
             self.layers.append(_Layer(PatternList(b"--exclude", lines), 0))
+        if options.withheld:
+            self.layers.append(_Layer(PatternList(b"--exclude", map(literal_pattern, options.withheld)), 0))
         anchored = (pattern.strip(b"/") for pattern in options.include if not pattern.startswith(b"**/"))
         leading_there = [b"/" + folder + b"/" for path in anchored for folder in paths.parents(path)]
         self.ways_in = PatternList(b"--include", leading_there)
@@ -126,7 +132,7 @@ class Scope(Struct):
 
     @classmethod
     def above_root(cls, options: RuleOptions) -> "Scope":
-        deciding = options.exclude, options.include, options.no_ignore
+        deciding = options.exclude, options.include, options.no_ignore, options.withheld
         return cls(_Flags(options), short_digest(msgpack.encode((_CACHE_VERSION, deciding))))
 
     def enter(self, folder: bytes, rules: FolderRules, *, may_be_ignored: bool = True) -> "Scope":
@@ -153,7 +159,7 @@ class Scope(Struct):
             git = [_Layer(PatternList(source, lines_of(rules.gitignore), ignore_case), skip), *git]
         if rules.snapignore:
             source = paths.join(folder, SNAPIGNORE)
-            snap = [_Layer(PatternList(source, lines_of(rules.snapignore)), skip), *snap]
+            snap = [_Layer(PatternList(source, own_lines(rules.snapignore)), skip), *snap]
         digest = short_digest(msgpack.encode((self.digest, folder, rules, inherited)))
         return Scope(self.flags, digest, git, snap, snap + git, inherited, ignore_case)
 
@@ -192,11 +198,16 @@ class RuleBook:
         self._rules = rules
         self._scopes = {b"": Scope.above_root(rules.options).enter(b"", rules.at(b""))}
 
+    def scope_of(self, folder: bytes) -> Scope:
+        if (scope := self._scopes.get(folder)) is None:
+            scope = self._scopes[b""]
+            for each in reversed([folder, *paths.parents(folder)]):
+                if each not in self._scopes:
+                    self._scopes[each] = scope.enter(each, self._rules.at(each))
+                scope = self._scopes[each]
+        return scope
+
     def ignoring_pattern(self, path: bytes, is_folder: bool) -> Pattern | None:
-        scope = self._scopes[b""]
-        for folder in reversed(list(paths.parents(path))):
-            if folder not in self._scopes:
-                self._scopes[folder] = scope.enter(folder, self._rules.at(folder))
-            scope = self._scopes[folder]
-        found = scope.match(path, paths.split(path)[1], is_folder)
+        folder, name = paths.split(path)
+        found = self.scope_of(folder).match(path, name, is_folder)
         return found if found and found.ignores else None

@@ -9,9 +9,19 @@ from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
 from snapstore.history.runs import RunRef
 from snapstore.notices import Notice, notice
-from snapstore.operations.runs import copy_out, loans, new_sandbox, policies, run_base, sensitive_paths
+from snapstore.operations.runs import (
+    copy_out,
+    loans,
+    new_sandbox,
+    policies,
+    run_base,
+    sensitive_paths,
+    withholding,
+)
 from snapstore.operations.runs.copy_out import CopyOutOptions
+from snapstore.operations.runs.run_base import Start
 from snapstore.operations.runs.run_options import RunOptions
+from snapstore.operations.runs.withholding import Earlier
 from snapstore.remedies import use
 from snapstore.results.runs import CopyIn
 from snapstore.session import Session
@@ -22,16 +32,24 @@ from snapstore.workspace.protocol import Filled
 
 
 def copy_in(
-    session: Session, project: ProjectRef, options: RunOptions, monitor: Monitor
+    session: Session,
+    project: ProjectRef,
+    options: RunOptions,
+    monitor: Monitor,
+    gathering: RunHistory | None = None,
 ) -> tuple[RunRef, CopyIn]:
+    """For a task, `gathering` is the run whose latest result it starts from."""
     with os_errors():
         options, plan, parent, notices = _prepare(session, project, options, dry_run=False)
     with session.working(*monitor, transfer=plan.may_stall) as work:
-        start = run_base.record(session, project, options, plan.rules(options.rules), work)
+        earlier = _earlier(session, parent or gathering, options)
+        start = run_base.record(session, project, options, plan.rules(options.rules), work, earlier)
         first = Result("copy_in", start.view.root.id, base=start.view.root.id, rules=start.notes_id)
         if parent is not None and isinstance(forked := options.source, Result):
             kept = run_base.keeping_staged_files(session, parent, forked, start.notes)
-            first = forked.followed_by("copy_in", forked.tree, rules=start.notes_id, options=kept)
+            first = forked.followed_by("copy_in", start.view.root.id, rules=start.notes_id, options=kept)
+            if first.tree != forked.tree:
+                first = replace(first, base=_base_of_fork(session, parent, forked, start, work))
             start = start._replace(git=forked.git, delivered=parent.family.delivered_commits)
         with (
             new_sandbox.provided(session, project, plan, start, work) as (sandbox, found, report),
@@ -55,13 +73,33 @@ def copy_in(
 
 
 def preview(session: Session, project: ProjectRef, options: RunOptions, work: Work) -> CopyIn:
-    options, plan, _, notices = _prepare(session, project, options, dry_run=True)
-    start = run_base.find(session, project, options, plan.rules(options.rules), work, None)
+    options, plan, parent, notices = _prepare(session, project, options, dry_run=True)
+    earlier = _earlier(session, parent, options)
+    start = run_base.find(session, project, options, plan.rules(options.rules), work, earlier)
     decision = loans.decide(session, project, start, plan, work)
-    found = sensitive_paths.search(session, project, start.view, work)
+    found = sensitive_paths.search(session, project, start.view, work, start.searched)
     filled = Filled(lent=dict.fromkeys(decision.loan.all_paths, "planned"))
     report = new_sandbox.report(project, start, found, decision, filled)
     return replace(report, notices=notices + report.notices)
+
+
+def _earlier(session: Session, run: RunHistory | None, options: RunOptions) -> Earlier | None:
+    if run is None or not isinstance(options.source, Result):
+        return None
+    base = session.objects.root(session.base_of(run, options.source))
+    return Earlier(base, has_seen_base=run.record.kind != "integration")
+
+
+def _base_of_fork(session: Session, parent: RunHistory, forked: Result, start: Start, work: Work) -> bytes:
+    """What the fork's tree has lost to a new rule must leave its base too, or it would count as deleted."""
+    base = session.base_of(parent, forked)
+    withholding.refuse_if_changed(session, parent.name, base, forked.tree, start)
+    with session.ingest(work) as ingest:
+        root = withholding.without(
+            ingest.read_tree, session.objects.root(base), start.notes.options.withheld, ingest.add_tree
+        )
+        ingest.commit()
+    return root.id
 
 
 def _prepare(

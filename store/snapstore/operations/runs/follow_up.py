@@ -32,12 +32,14 @@ from snapstore.operations.runs import (
     run_base,
     run_control,
     sensitive_paths,
+    withholding,
 )
 from snapstore.operations.runs.copy_out import CopyOutOptions
 from snapstore.operations.runs.loans import Decision
 from snapstore.operations.runs.run_base import Start
 from snapstore.operations.runs.run_options import RunOptions
 from snapstore.operations.runs.sensitive_paths import SensitivePaths
+from snapstore.operations.runs.withholding import Earlier
 from snapstore.operations.snapshots import moved_projects, sources
 from snapstore.operations.writes.write_plans import conflicts_of, counted
 from snapstore.remedies import use, use_option
@@ -48,7 +50,7 @@ from snapstore.session import Session
 from snapstore.work import Monitor, Work
 from snapstore.workspace import kinds
 from snapstore.workspace.kinds import WorkspacePlan
-from snapstore.workspace.protocol import Contents, delete_quietly
+from snapstore.workspace.protocol import Contents, Loan, delete_quietly
 
 
 def continue_run(session: Session, ref: RunRef, options: RunOptions, monitor: Monitor) -> CopyIn:
@@ -57,7 +59,7 @@ def continue_run(session: Session, ref: RunRef, options: RunOptions, monitor: Mo
         _check(session, ref, run)
         plan, notices = new_sandbox.plan(session, ref.project, options, run)
         plan = plan._replace(former_location=run.first_location)
-        keeps_sandbox = _collect_work(session, ref, monitor)
+        keeps_sandbox, only_there = _collect_work(session, ref, monitor)
         if keeps_sandbox:
             _check_same_sandbox(session, ref, plan)
         elif kinds.of_run(session, run).has_files:
@@ -66,7 +68,7 @@ def continue_run(session: Session, ref: RunRef, options: RunOptions, monitor: Mo
         may_stall = plan.may_stall or kinds.of_run(session, run).may_stall
         try:
             with session.working(*monitor, transfer=may_stall) as work:
-                report = _continue(session, ref, options, plan, keeps_sandbox, work)
+                report = _continue(session, ref, options, plan, keeps_sandbox, only_there, work)
         except OvertakenError:
             message = f"run {ref.name} was copied out or applied meanwhile; nothing was changed"
             raise ConflictError("unexpected_result", message, "run the command again") from None
@@ -84,18 +86,21 @@ def _check(session: Session, ref: RunRef, run: RunRecord) -> None:
         raise InputError("usage", message, "continue it from there")
 
 
-def _collect_work(session: Session, ref: RunRef, monitor: Monitor) -> bool:
-    """Stages what the sandbox holds. Returns whether the run can go on in that sandbox."""
+def _collect_work(session: Session, ref: RunRef, monitor: Monitor) -> tuple[bool, InputError | None]:
+    """Stages what the sandbox holds. Returns whether the run can go on there, and why it would have to."""
     run = session.load_run(ref)
     if run.sandbox is None:
-        return False
+        return False, None
     copied = copy_out.from_workspace(session, ref, CopyOutOptions(is_last=True), monitor)
     history = session.load_history(ref)
     keeps_sandbox = history.latest is history.in_workspace and kinds.of_run(session, run).has_files
-    if not copied.complete or (copied.needs_sandbox and not keeps_sandbox):
-        remedy = use("copy_out", "lists it, and says what to do", run=ref.name)
-        raise InputError("damaged_workspace", copy_out.left_behind(ref, copied), remedy)
-    return keeps_sandbox
+    if copied.complete and not copied.needs_sandbox:
+        return keeps_sandbox, None
+    remedy = use("copy_out", "lists it, and says what to do", run=ref.name)
+    error = InputError("damaged_workspace", copy_out.left_behind(ref, copied), remedy)
+    if not (copied.complete and keeps_sandbox):
+        raise error
+    return True, error
 
 
 def _check_same_sandbox(session: Session, ref: RunRef, plan: WorkspacePlan) -> None:
@@ -121,19 +126,27 @@ def _check_same_sandbox(session: Session, ref: RunRef, plan: WorkspacePlan) -> N
 
 
 def _continue(
-    session: Session, ref: RunRef, asked: RunOptions, plan: WorkspacePlan, keeps_sandbox: bool, work: Work
+    session: Session,
+    ref: RunRef,
+    asked: RunOptions,
+    plan: WorkspacePlan,
+    keeps_sandbox: bool,
+    only_there: InputError | None,
+    work: Work,
 ) -> CopyIn:
     project, objects, run = ref.project, session.objects, session.load_history(ref)
     latest = run.latest
     notes = session.load_notes(latest.rules) or TreeNotes()
     is_apart = run.record.started_empty or bool(notes.revision)
     reason = operations.git_work.reason_to_stay(run, notes.git_head) if latest.git and not is_apart else None
-    rules = plan.rules(notes.options.with_later(asked.rules))
+    rules = plan.rules(replace(notes.options, withheld=()).with_later(asked.rules))
+    earlier = Earlier(objects.root(session.base_of(run)))
     if is_apart or reason:
         own_base = RunOptions(source=replace(latest, tree=session.base_of(run)))
-        present = run_base.record(session, project, own_base, rules, work)
+        present = run_base.record(session, project, own_base, rules, work, earlier)
     else:
-        present = _present_state(session, run, rules, work)
+        present = _present_state(session, run, rules, earlier, work)
+    withholding.refuse_if_changed(session, run.name, earlier.base.id, latest.tree, present)
     merged, marked = _merged(session, run, present, asked.markers, work)
     git = operations.git_work.caught_up(session, run, work) if latest.git and present.scan else latest.git
     start = present._replace(
@@ -161,20 +174,52 @@ def _continue(
             transitions.rebase(transaction, run, result, sandbox=record, options=options, labels=labels)
             sensitive_paths.remember(transaction, project, found)
 
+    notices, decision = [], Decision()
     if keeps_sandbox:
-        report = _update_sandbox(session, run, plan, start, commit, work)
+        sandbox = runs.require_sandbox(run.record)
+        if sandbox.lending:
+            decision = loans.decide(session, project, start, plan._replace(typed_paths=[]), work)
+            policies.require_trust_for_secrets(session, project, decision.listed_secrets)
+        if _shows_hidden(session, run.record, latest.tree, start, decision.loan):
+            if only_there:
+                raise only_there
+            message = (
+                f"the kept sandbox of run {run.name} has files that are hidden now, so it gets a new one"
+            )
+            keeps_sandbox, notices = False, [notice("new_sandbox", message)]
+    if keeps_sandbox:
+        report = _update_sandbox(session, run, plan, start, decision, commit, work)
     else:
         release.save_home(session, run.record, kinds.of_run(session, run.record))
         with new_sandbox.provided(session, project, plan, start, work) as (sandbox, found, report):
             commit(sandbox, found)
         delete_quietly(kinds.of_run(session, run.record))
     stays = [notice("edits_left_out", f"run {run.name} goes on without your later edits, since {reason}")]
-    return replace(report, notices=(*report.notices, *(stays if reason else ())))
+    return replace(report, notices=(*notices, *report.notices, *(stays if reason else ())))
 
 
-def _present_state(session: Session, run: RunHistory, rules: RuleOptions, work: Work) -> Start:
-    ref, base = run.ref, session.base_of(run)
-    present = run_base.record(session, ref.project, RunOptions(), rules, work)
+def _shows_hidden(session: Session, run: RunRecord, tree: bytes, start: Start, loan: Loan) -> bool:
+    """Whether a kept sandbox has something hidden that an update of its files would not take away."""
+    sandbox, hidden = runs.require_sandbox(run), start.hidden
+    if (lending := sandbox.lending) is None:
+        return False
+    strict, workspace = hidden.sparing_tools(), kinds.of_run(session, run)
+    if any(strict.hides(path, True) for path in {*sandbox.extras} - {*loan.paths}):
+        return True
+    if any(workspace.change_time(path) for path in {*loan.masked} - {*lending.masked}):
+        return True
+    if not lending.repositories:
+        return False
+    # The run may have staged such a file, which leaves an object that no commit names.
+    edits = all_edits(session.objects.read_tree, tree, start.view.root.id)
+    return not loan.repositories or any(edit.new is None and hidden.hides(edit.path) for edit in edits)
+
+
+def _present_state(
+    session: Session, run: RunHistory, rules: RuleOptions, earlier: Earlier, work: Work
+) -> Start:
+    ref, base = run.ref, earlier.base.id
+    present = run_base.record(session, ref.project, RunOptions(), rules, work, earlier)
     # A file of the base that only Git's rules ignore has not been deleted, so it stays part of the run.
     ignored, excluded = RuleBook(present.notes), RuleBook(present.notes.without_git())
     hidden = tuple(
@@ -185,9 +230,10 @@ def _present_state(session: Session, run: RunHistory, rules: RuleOptions, work: 
         and os.path.isfile(os.path.join(ref.project.folder, edit.path))
         and ignored.ignoring_pattern(edit.path, False)
         and not excluded.ignoring_pattern(edit.path, False)
+        and not present.hidden.hides(edit.path)
     )
     rules = rules.with_later(RuleOptions(include=hidden))
-    return run_base.record(session, ref.project, RunOptions(), rules, work) if hidden else present
+    return run_base.record(session, ref.project, RunOptions(), rules, work, earlier) if hidden else present
 
 
 def _merged(
@@ -211,13 +257,14 @@ def _update_sandbox(
     run: RunHistory,
     plan: WorkspacePlan,
     start: Start,
+    decision: Decision,
     commit: Callable[[SandboxRecord, SensitivePaths], None],
     work: Work,
 ) -> CopyIn:
     """Updates a kept workspace. The paths to write are recorded first, so a kill midway does no harm."""
     objects, project, root = session.objects, run.ref.project, start.view.root
     sandbox, workspace = runs.require_sandbox(run.record), kinds.of_run(session, run.record)
-    found = sensitive_paths.search(session, project, start.view, work)
+    found = sensitive_paths.search(session, project, start.view, work, start.searched)
     outdated = [*sandbox.outdated, *all_edits(objects.read_tree, run.latest.tree, root.id)]
     wanted = TreeTarget(objects.read_tree, root)
     # A lent folder that the user no longer ignores has become part of the project.
@@ -225,15 +272,12 @@ def _update_sandbox(
     adopted = {
         path for path in sandbox.extras if wanted.state(path) and not rules.ignoring_pattern(path, True)
     }
-    decision = Decision()
-    if sandbox.lending:
-        decision = loans.decide(session, project, start, plan._replace(typed_paths=[]), work)
-        policies.require_trust_for_secrets(session, project, decision.listed_secrets)
     record = replace(
         new_sandbox.with_sensitive_paths(sandbox, found, project, decision.loan),
         options=policies.encode_options(plan.options),
         reusable=sandbox.reusable and plan.may_reuse,
         outdated=outdated,
+        lending=sandbox.lending and replace(sandbox.lending, masked=[*decision.loan.masked]),
         extras=[path for path in sandbox.extras if path not in adopted],
         lent={path: how for path, how in sandbox.lent.items() if path not in adopted},
         last_seen=WorkspaceState(root.id, time.time_ns(), platforms.boot_id()),

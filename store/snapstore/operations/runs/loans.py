@@ -1,15 +1,20 @@
 """Decides what a new workspace is lent, and finds out what it will lack."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from snapstore.compare.skipped import SkippedOnDisk
 from snapstore.errors import InputError, MachineError
 from snapstore.folder import dependencies
 from snapstore.folder.ignore import git_index, mistakes
-from snapstore.folder.ignore.rules import RuleBook, Rules
-from snapstore.folder.scan.request import ScanRequest
+from snapstore.folder.ignore.hidden import HiddenRules
+from snapstore.folder.ignore.rules import CURSORIGNORE, SNAPIGNORE, RuleBook, Rules
+from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.scan.tracked_files import tracked_among
 from snapstore.history.projects import ProjectRef
 from snapstore.lending import listed_secrets
@@ -18,7 +23,7 @@ from snapstore.lending.linked_paths import LinkConsent
 from snapstore.notices import Notice, notice
 from snapstore.objects import paths, trees
 from snapstore.objects.trees import Kind
-from snapstore.operations.runs import cursor_ignore, policies
+from snapstore.operations.runs import policies, withholding
 from snapstore.operations.runs.run_base import Start
 from snapstore.remedies import command, use_option, worded
 from snapstore.sandbox.policy.model import BUILT_IN, Sourced
@@ -26,6 +31,8 @@ from snapstore.session import Session
 from snapstore.work import Work
 from snapstore.workspace.kinds import WorkspacePlan
 from snapstore.workspace.protocol import Loan
+
+_MOST_NAMED = 5
 
 
 class Decision(NamedTuple):
@@ -40,33 +47,60 @@ class Decision(NamedTuple):
     notices: tuple[Notice, ...] = ()
 
 
-def decide(session: Session, project: ProjectRef, base: Start, plan: WorkspacePlan, work: Work) -> Decision:
-    def scan() -> list[SkippedOnDisk]:
-        request = ScanRequest(project.folder, base.notes.options, list_ignored=True)
-        return (base.scan or session.scan_without_storing(request, work)).skipped
+class _LeftOut:
+    """What the project has now, and the run's tree lacks. It scans only if it is asked and has to."""
 
+    def __init__(self, session: Session, project: ProjectRef, base: Start, work: Work) -> None:
+        self._session, self._folder, self._base, self._work = session, project.folder, base, work
+
+    @cached_property
+    def _scan(self) -> Scan:
+        request = ScanRequest(self._folder, replace(self._base.notes.options, withheld=()), list_ignored=True)
+        return self._base.scan or self._session.scan_without_storing(request, self._work)
+
+    def paths(self) -> list[SkippedOnDisk]:
+        return withholding.as_skipped(self._folder, self._base.notes, self._scan.skipped)
+
+    @cached_property
+    def rules(self) -> HiddenRules:
+        return HiddenRules(*self._base.hidden.sets, self._scan.rules)
+
+
+def decide(session: Session, project: ProjectRef, base: Start, plan: WorkspacePlan, work: Work) -> Decision:
     policy, notices = plan.policy, list(mistakes.rule_notices(base.notes))
-    store = os.fsencode(session.objects.layout.root)
-    ignored = IgnoredPaths(project.folder, store, base.view, base.notes, scan)
+    store, lacking = os.fsencode(session.objects.layout.root), _LeftOut(session, project, base, work)
+    ignored = IgnoredPaths(project.folder, store, base.view, base.notes, lacking.paths)
     deps, git = (_is_on(switch, plan, notices) for switch in (policy.deps, policy.git))
-    listed = ignored.listed_by_project(notices) if deps else []
-    lent = ignored.dependencies() if deps else []
+    lent, listed, named = [], [], []
+    if deps:
+        lent = list(_unhidden_dependencies(project, base, ignored, lacking.rules))
+        for path in ignored.listed_by_project(notices):
+            if not lacking.rules.hides(path, os.path.isdir(os.path.join(project.folder, path))):
+                listed.append(path)
     if plan.is_wanted:
-        lent += ignored.named([word for word, _ in policy.with_paths], plan.typed_paths)
-    suspects = listed_secrets.search(project.folder, listed, lent)
-    lent += listed
+        named = ignored.named([word for word, _ in policy.with_paths], plan.typed_paths)
     places = policies.places_of(session, project)
-    loan = Loan(outermost(lent), (), deps, deps and plan.stands_in_for_project(places))
+    loan = Loan(outermost(lent + listed + named), (), deps, deps and plan.stands_in_for_project(places))
     if deps:
         at_top = trees.children(base.view.read_tree, base.view.root)
         ignored.check_links_in_base(entry.name for entry in at_top if entry.kind is Kind.SYMLINK)
     loan = _with_link_targets(project.folder, store, ignored, loan, plan, notices)
-    listed = [path for path in listed if paths.is_within(path, set(loan.paths))]
+    if loan.paths and (masked := _masked(project.folder, base, lacking.rules, loan, named)):
+        loan = loan._replace(masked=tuple(masked))
+        message = f"the lent folders lack {paths.listed(masked, _MOST_NAMED)}, which your rules hide"
+        notices.append(notice("masked", f"{message}; `--with PATH` lends it", *masked[:100]))
+    found = listed_secrets.search(project.folder, listed, [*lent, *named, *loan.masked])
+    suspects = {path: reason for path, reason in found.items() if paths.is_within(path, set(loan.paths))}
     if git:
         loan = _with_repositories(project.folder, base, ignored, loan, plan, notices)
+    if loan.repositories:
+        from snapstore.operations.runs.hidden_history import HiddenHistory
+
+        absent = [item for item in ignored.skipped if not ignored.is_in_base(item.path)]
+        history = HiddenHistory(session, project, lacking.rules, loan, absent, base.secrets_left_out)
+        loan = history.checked(notices, work, is_demanded=_is_demanded(policy.git))
     if loan.at_project_path:
         notices += _unignored_environments(project.folder, base)
-    notices += cursor_ignore.notices(project.folder, base.view, loan.paths)
     decision = Decision(loan, tuple(sorted(suspects.items())), notices=tuple(dict.fromkeys(notices)))
     if base.scan is None:
         return decision
@@ -85,6 +119,38 @@ def decide(session: Session, project: ProjectRef, base: Start, plan: WorkspacePl
     return decision._replace(
         left_out=left_out, lendable=tuple(lendable), tracked_but_ignored=tuple(untracked)
     )
+
+
+def _unhidden_dependencies(
+    project: ProjectRef, base: Start, ignored: IgnoredPaths, hidden: HiddenRules
+) -> Iterator[bytes]:
+    """A rule that names a dependency folder only keeps it out of snapshots, unless Git tracks that folder."""
+    strict, is_tracked = hidden.sparing_tools(), withholding.tracking(project, base.notes)
+    for path in ignored.dependencies():
+        folder = paths.split(path)[0]
+        is_package = b"node_modules" in folder.split(b"/")
+        if not (
+            (folder and strict.hides(path if is_package else folder, True))
+            or (hidden.hides(path, True) and is_tracked(path, True))
+        ):
+            yield path
+
+
+def _masked(folder: bytes, base: Start, hidden: HiddenRules, loan: Loan, named: list[bytes]) -> list[bytes]:
+    # No scan enters a lent folder, so none has read the rules at its top.
+    inside = []
+    for name in (SNAPIGNORE, CURSORIGNORE):
+        inside.append(
+            withholding.read_rules(folder, loan.paths, name, replace(base.notes.options, exclude=()))
+        )
+        mistakes.refuse_doubtful(folder, inside[-1], name)
+    masked = set(HiddenRules(*hidden.sets, *inside).found_in(folder, loan.paths, named))
+    # A rule may name a file by its real place, when a link of the project leads there.
+    for link, target in loan.link_targets.items():
+        if target.startswith(folder + b"/"):
+            place = target[len(folder) + 1 :]
+            masked |= {link + path[len(place) :] for path in hidden.found_in(folder, [place], named)}
+    return sorted(masked)
 
 
 def _unignored_environments(folder: bytes, base: Start) -> list[Notice]:
@@ -155,7 +221,6 @@ def _with_repositories(
         tracked = tracked_among(folder, base.notes, skipped)
         left_out = [path for path in tracked if not ignored.is_in_base(path)]
         chosen = lent_git.choose(folder, base.view, base.notes, left_out, notices, is_pooled=plan.is_pooled)
-        notices += lent_git.history_notices(folder, chosen, base.notes, skipped, left_out)
     except (InputError, MachineError) as error:
         if _is_demanded(plan.policy.git):
             raise type(error)(

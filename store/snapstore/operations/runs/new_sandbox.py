@@ -13,7 +13,8 @@ from snapstore.folder.write.checkout import check_target
 from snapstore.history import projects
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, SandboxRecord, WorkspaceState
-from snapstore.notices import Notice
+from snapstore.notices import Notice, notice
+from snapstore.objects import paths
 from snapstore.operations.runs import ignored_work, loans, policies, sensitive_paths
 from snapstore.operations.runs.loans import Decision
 from snapstore.operations.runs.run_base import Start
@@ -21,7 +22,7 @@ from snapstore.operations.runs.run_options import RunOptions
 from snapstore.operations.runs.sensitive_paths import SensitivePaths
 from snapstore.results.entries import public_skipped
 from snapstore.results.runs import CopyIn, LargeIgnored, Lent, Secret
-from snapstore.sandbox import resolution
+from snapstore.sandbox import resolution, secrets
 from snapstore.sandbox.policy.model import BUILT_IN, WorkspacePolicy
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.session import Session
@@ -31,6 +32,7 @@ from snapstore.workspace.kinds import WorkspacePlan
 from snapstore.workspace.protocol import Contents, Filled, Loan
 
 _LARGEST_SHOWN = 3
+_MOST_NAMED = 8
 # Each is a mount, and bubblewrap takes longer for every further one.
 _MOST_PROTECTED = 100
 _MOST_LEFTOVERS = 1000
@@ -120,7 +122,7 @@ def provided(
         if base.ignored and workspace.has_files:
             ignored_work.put_back(session, workspace, contents, base.ignored, work)
         pause.point("in.filled")
-        found = sensitive_paths.search(session, project, base.view, work)
+        found = sensitive_paths.search(session, project, base.view, work, base.searched)
         leftovers = sorted(filled.leftovers or (), key=len)[:_MOST_LEFTOVERS]
         record = replace(
             with_sensitive_paths(workspace.record(), found, project, decision.loan),
@@ -154,8 +156,9 @@ def report(
     project: ProjectRef, base: Start, found: SensitivePaths, decision: Decision, filled: Filled
 ) -> CopyIn:
     root = base.view.root
-    largest = ignored_sizes.largest(project.folder, list(decision.left_out), _LARGEST_SHOWN)
-    suspects = [*sorted(found.secrets.items()), *decision.listed_secrets]
+    left_out = [item for item in decision.left_out if item[0] not in base.secrets_left_out]
+    largest = ignored_sizes.largest(project.folder, left_out, _LARGEST_SHOWN)
+    named = _secrets(base, found, decision, filled)
     return CopyIn(
         base=root.id.hex(),
         files=root.files_below,
@@ -163,11 +166,30 @@ def report(
         read_files=base.scan.read_files if base.scan else 0,
         written_files=filled.written_files,
         reused=filled.leftovers is not None,
-        secrets=tuple(Secret(os.fsdecode(path), reason) for path, reason in suspects),
+        secrets=named,
         largest_ignored=tuple(LargeIgnored(os.fsdecode(path), size, exact) for path, size, exact in largest),
         skipped=public_skipped(base.skipped),
         lent=tuple(Lent(os.fsdecode(path), how) for path, how in sorted(filled.lent.items())),
         lendable=tuple(map(os.fsdecode, decision.lendable)),
         tracked_but_ignored=tuple(map(os.fsdecode, decision.tracked_but_ignored)),
-        notices=decision.notices,
+        notices=(*decision.notices, *_secret_notices(named)),
     )
+
+
+def _secrets(base: Start, found: SensitivePaths, decision: Decision, filled: Filled) -> tuple[Secret, ...]:
+    lent, withheld = frozenset(filled.lent), base.secrets_left_out
+    reasons = {path: reason for path in lent if (reason := secrets.reason_by_name(path))}
+    reasons.update(decision.listed_secrets)
+    return tuple(
+        Secret(os.fsdecode(path), reason, copied=path in found.secrets or paths.is_within(path, lent))
+        for path, reason in sorted({**reasons, **withheld, **found.secrets}.items())
+    )
+
+
+def _secret_notices(named: tuple[Secret, ...]) -> Iterator[Notice]:
+    if left := [os.fsencode(item.path) for item in named if not item.copied]:
+        message = f"left out what looks like a secret and is not in Git: {paths.listed(left, _MOST_NAMED)}"
+        yield notice("secrets_left_out", f"{message}; `--include PATH` or `--with PATH` sends it", *left)
+    if copied := [os.fsencode(item.path) for item in named if item.copied]:
+        message = f"the run gets what looks like a secret: {paths.listed(copied, _MOST_NAMED)}"
+        yield notice("secrets", f"{message}; .snapignore or `--exclude PATH` leaves it out", *copied)

@@ -17,7 +17,7 @@ from snapstore.lending import listed_secrets
 from snapstore.lending.lent_paths import INCLUDE_FILE, IgnoredPaths
 from snapstore.notices import Notice, notice
 from snapstore.objects.paths import printable
-from snapstore.operations.runs import run_base
+from snapstore.operations.runs import run_base, withholding
 from snapstore.operations.runs.run_options import RunOptions
 from snapstore.remedies import use, use_option
 from snapstore.results.policy import Opening, PolicyReport, PolicyValue
@@ -165,7 +165,8 @@ def _secrets_to_lend(session: Session, project: ProjectRef, resolved: Resolution
         base = run_base.find(
             session, project, RunOptions(), RuleOptions(tracked=policy.tracked.value), work, None
         )
-        skipped, store = base.scan.skipped if base.scan else [], os.fsencode(session.objects.layout.root)
+        skipped = withholding.as_skipped(folder, base.notes, base.scan.skipped if base.scan else [])
+        store = os.fsencode(session.objects.layout.root)
         ignored = IgnoredPaths(folder, store, base.view, base.notes, lambda: skipped)
         anyway = [*ignored.dependencies(), *ignored.named([word for word, _ in policy.with_paths], ())]
         return list(

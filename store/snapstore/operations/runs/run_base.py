@@ -1,17 +1,19 @@
 """Finds the tree that a run starts from: a scan of the project, a stored tree, a Git revision or a result."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from snapstore import operations, pause
-from snapstore.compare.edits import all_edits, edited_tree
+from snapstore.compare.edits import all_edits
 from snapstore.compare.skipped import SkippedPath, unreadable_in, worth_telling
 from snapstore.errors import InputError
 from snapstore.folder.ignore import repositories
 from snapstore.folder.ignore.git_head import DETACHED
+from snapstore.folder.ignore.hidden import HiddenRules
 from snapstore.folder.ignore.patterns import literal_pattern
 from snapstore.folder.ignore.rules import (
     GITIGNORE,
@@ -20,7 +22,6 @@ from snapstore.folder.ignore.rules import (
     RuleBook,
     RuleOptions,
     Rules,
-    Scope,
 )
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.request import Scan, ScanRequest
@@ -33,10 +34,14 @@ from snapstore.history.run_history import RunHistory
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects import paths, trees
 from snapstore.objects.ingest import Ingest
-from snapstore.objects.trees import REGULAR_KINDS, Kind, MemoryTrees, ReadTree, TreeEntry
+from snapstore.objects.trees import REGULAR_KINDS, Kind, MemoryTrees, TreeEntry
+from snapstore.operations.runs import withholding
 from snapstore.operations.runs.run_options import RunOptions
+from snapstore.operations.runs.sensitive_paths import SensitivePaths
+from snapstore.operations.runs.withholding import Earlier
 from snapstore.operations.snapshots import private_bits, sources
 from snapstore.operations.writes.interrupted import refuse_if_interrupted
+from snapstore.remedies import use_option
 from snapstore.results.diff import TreeView
 from snapstore.session import Recording, Session, notes_of
 from snapstore.work import Work
@@ -56,22 +61,75 @@ class Start(NamedTuple):
     """For a fork or a follow-up: what its private repositories get back."""
     delivered: frozenset[bytes] = frozenset()
     """As `Family.delivered_commits`."""
+    hidden: HiddenRules = HiddenRules()
+    secrets_left_out: Mapping[bytes, str] = MappingProxyType({})
+    searched: SensitivePaths | None = None
+    """What the tree held before anything was withheld from it."""
 
 
 def record(
-    session: Session, project: ProjectRef, options: RunOptions, rules: RuleOptions, work: Work
+    session: Session,
+    project: ProjectRef,
+    options: RunOptions,
+    rules: RuleOptions,
+    work: Work,
+    earlier: Earlier | None = None,
 ) -> Start:
     """Stores the tree and its notes."""
     with session.ingest(work) as ingest:
-        start = find(session, project, options, rules, work, ingest)
+        start = _whole(session, project, options, rules, work, ingest)
         notes_id = ingest.add_blob(start.notes.to_blob())
+        # The search for secrets reads the files from the store.
         with ingest.committing() if start.scan is None else Recording(start.scan, ingest).committing():
             pass
+        whole, start = start, _visible(session, project, start, options, rules, earlier, work, ingest)
+        if start.notes != whole.notes or start.view.root != whole.view.root:
+            notes_id = ingest.add_blob(start.notes.to_blob())
+            ingest.commit()
     pause.point("in.recorded")
     return start._replace(notes_id=notes_id)
 
 
 def find(
+    session: Session,
+    project: ProjectRef,
+    options: RunOptions,
+    rules: RuleOptions,
+    work: Work,
+    earlier: Earlier | None,
+) -> Start:
+    """As `record`, but it stores none of the project's files."""
+    start = _whole(session, project, options, rules, work, None)
+    return _visible(session, project, start, options, rules, earlier, work, None)
+
+
+def _visible(
+    session: Session,
+    project: ProjectRef,
+    start: Start,
+    options: RunOptions,
+    rules: RuleOptions,
+    earlier: Earlier | None,
+    work: Work,
+    ingest: Ingest | None,
+) -> Start:
+    if isinstance(options.source, Result):
+        rules = start.notes.options.with_later(rules)
+    elif options.source is not None:
+        for pattern in rules.include:
+            matching = Rules(RuleOptions(exclude=(pattern,)))
+            if not withholding.ignored_paths(start.view.read_tree, start.view.root, matching):
+                message = (
+                    f"--include {paths.printable(pattern)} matches nothing in the tree that --from names"
+                )
+                raise InputError("unknown_path", message, use_option("lends the project's", with_paths=...))
+        # A follow-up and a fork keep the flag.
+        included = start.notes.options.with_later(RuleOptions(include=rules.include))
+        start = start._replace(notes=replace(start.notes, options=included))
+    return withholding.applied(session, project, start, rules, earlier, work, ingest)
+
+
+def _whole(
     session: Session,
     project: ProjectRef,
     options: RunOptions,
@@ -171,9 +229,10 @@ def at_revision(
     notes = TreeNotes(
         options, folders, present.notes.private, found.branch or DETACHED, found.commit.decode(), commits
     )
-    ignored = _ignored_paths(view.read_tree, view.root, notes.without_git() if options.tracked else notes)
+    rules = notes.without_git() if options.tracked else notes
+    ignored = withholding.ignored_paths(view.read_tree, view.root, rules)
     memory = MemoryTrees(view.read_tree)
-    root = edited_tree(view.read_tree, view.root, dict.fromkeys(ignored), (ingest or memory).add_tree)
+    root = withholding.without(view.read_tree, view.root, ignored, (ingest or memory).add_tree)
     return Start(view._replace(root=root, read_tree=memory.read), notes, present.private)
 
 
@@ -195,32 +254,8 @@ def _without_tracked(
     session: Session, root: TreeEntry, notes: TreeNotes, work: Work
 ) -> tuple[TreeEntry, TreeNotes]:
     """Stores the tree that a scan would have given without the ignored files that Git tracks."""
-    if ignored := _ignored_paths(session.objects.read_tree, root, notes):
+    if ignored := withholding.ignored_paths(session.objects.read_tree, root, notes):
         with session.ingest(work) as ingest:
-            root = edited_tree(ingest.read_tree, root, dict.fromkeys(ignored), ingest.add_tree)
+            root = withholding.without(ingest.read_tree, root, ignored, ingest.add_tree)
             ingest.commit()
     return root, replace(notes, options=replace(notes.options, tracked=False))
-
-
-def _ignored_paths(read: ReadTree, root: TreeEntry, rules: Rules) -> set[bytes]:
-    ignored, listings = set(), {}
-    pending = [(b"", root, Scope.above_root(rules.options), False)]
-    for folder, tree, above, is_ignored in pending:
-        scope = above.enter(folder, rules.at(folder), may_be_ignored=is_ignored)
-        entries = {entry.name: entry for entry in trees.children(read, tree)}
-        listings[folder] = entries.keys()
-        suspects = scope.candidates(paths.join(folder, b""), entries)
-        for name, entry in entries.items():
-            is_folder = entry.kind is Kind.DIRECTORY
-            if is_folder or name in suspects:
-                path = paths.join(folder, name)
-                is_hidden = name in suspects and scope.ignores(path, name, is_folder)
-                if is_hidden and not (is_folder and scope.leads_to_included(path, name)):
-                    ignored.add(path)
-                elif is_folder:
-                    pending.append((path, entry, scope, is_hidden))
-    # A folder that holds only ignored entries is not recorded.
-    for folder, names in reversed(listings.items()):
-        if folder and names and all(paths.join(folder, name) in ignored for name in names):
-            ignored.add(folder)
-    return ignored

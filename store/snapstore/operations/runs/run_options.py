@@ -49,8 +49,12 @@ class RunOptions(Struct, frozen=True, kw_only=True):
             (has_source and not self.upload, "--from and --no-upload exclude each other"),
             (is_fork and (has_source or not self.upload), "--fork takes no --from or --no-upload"),
             (
-                (is_fork or has_source) and self.rules != RuleOptions(),
-                f"--{'fork' if is_fork else 'from'} takes no options that exclude or include paths",
+                has_source and self.rules != RuleOptions(include=self.rules.include),
+                "--from takes no --exclude or --no-ignore",
+            ),
+            (
+                is_fork and self.rules != RuleOptions(),
+                "--fork takes no options that exclude or include paths",
             ),
             (not self.workspace and (self.to or self.sandbox.with_paths), "--to and --with need a workspace"),
         ):

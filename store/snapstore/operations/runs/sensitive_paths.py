@@ -28,7 +28,10 @@ class SensitivePaths(Struct, frozen=True):
     protected_version: int = 0
 
 
-def search(session: Session, project: ProjectRef, view: TreeView, work: Work) -> SensitivePaths:
+def search(
+    session: Session, project: ProjectRef, view: TreeView, work: Work, earlier: SensitivePaths | None = None
+) -> SensitivePaths:
+    """`earlier` is of a tree that `view` can read. Without it, the search goes on from the last run's."""
     objects = session.objects
 
     def read(files: list[tuple[bytes, TreeEntry]]) -> list[bytes]:
@@ -37,20 +40,9 @@ def search(session: Session, project: ProjectRef, view: TreeView, work: Work) ->
             return view.blobs.read_batch([entry.id for _, entry in files])
         return [b"".join(view.open(path, entry)) for path, entry in files]
 
-    with objects.database.reading() as transaction:
-        last = transaction.load(keys.SENSITIVE_PATHS + project.key, SensitivePaths)
-    known, since = SensitivePaths(b"", {}, secrets.VERSION), trees.EMPTY_ROOT
-    if (
-        last
-        and last.version == secrets.VERSION
-        and last.protected_version == PROTECTED_VERSION
-        and objects.has_tree(last.tree)
-    ):
-        earlier = objects.root(last.tree)
-        # A comparison does not look into a folder that could not be read on one side.
-        compared = differences(objects.read_tree, earlier, view.read_tree, view.root)
-        if not any(item.is_unreadable for item in compared):
-            known, since = last, earlier
+    known = earlier or _remembered(session, project, view)
+    read_known = view.read_tree if earlier else objects.read_tree
+    since = trees.root_entry(read_known, known.tree) if known.tree else trees.EMPTY_ROOT
     work.begin("looking for secrets")
     gone: set[bytes] = set()
     present: set[bytes] = set()
@@ -59,7 +51,7 @@ def search(session: Session, project: ProjectRef, view: TreeView, work: Work) ->
     new_links: list[tuple[bytes, TreeEntry]] = []
 
     def noting_paths() -> Iterator[Difference]:
-        for item in differences(objects.read_tree, since, view.read_tree, view.root):
+        for item in differences(read_known, since, view.read_tree, view.root):
             absolute_links.pop(item.path, None)
             if item.new is not None and item.new.kind is Kind.SYMLINK:
                 new_links.append((item.path, item.new))
@@ -72,6 +64,23 @@ def search(session: Session, project: ProjectRef, view: TreeView, work: Work) ->
     absolute_links |= {path: target for (path, _), target in targets if target.startswith(b"/")}
     protected = sorted(set(known.protected or ()) - gone | present)
     return SensitivePaths(view.root.id, found, secrets.VERSION, protected, absolute_links, PROTECTED_VERSION)
+
+
+def _remembered(session: Session, project: ProjectRef, view: TreeView) -> SensitivePaths:
+    objects = session.objects
+    with objects.database.reading() as transaction:
+        last = transaction.load(keys.SENSITIVE_PATHS + project.key, SensitivePaths)
+    if (
+        last
+        and last.version == secrets.VERSION
+        and last.protected_version == PROTECTED_VERSION
+        and objects.has_tree(last.tree)
+    ):
+        # A comparison does not look into a folder that could not be read on one side.
+        compared = differences(objects.read_tree, objects.root(last.tree), view.read_tree, view.root)
+        if not any(item.is_unreadable for item in compared):
+            return last
+    return SensitivePaths(b"", {}, secrets.VERSION)
 
 
 def remember(transaction: Transaction, project: ProjectRef, findings: SensitivePaths) -> None:

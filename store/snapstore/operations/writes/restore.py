@@ -47,7 +47,7 @@ def restore(
     folder = to or project.folder
     notes = session.load_notes(refs.rules_of(session.objects, project, tree))
     if notes is not None and not tree.sub_path:
-        options = RuleOptions(exclude=notes.options.exclude).with_later(options)
+        options = RuleOptions(notes.options.exclude, withheld=notes.options.withheld).with_later(options)
     elif notes is None:
         # The tree may lack an ignored file that Git tracks only because it was recorded without those.
         options = RuleOptions(options.exclude, options.include, options.no_ignore)
