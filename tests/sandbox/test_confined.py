@@ -90,6 +90,20 @@ def test_a_writable_path_around_them_opens_neither_project_nor_store_nor_setting
     assert working(confined, *allowed, *refused) == [True] * 3 + [False] * 6
 
 
+@pytest.mark.parametrize("provider", [PROVIDER, "bwrap"])
+def test_a_writable_home_does_not_open_cursors_settings(confined, config, tmp_path, provider):
+    if provider == "bwrap":
+        needs.bubblewrap()
+    home, flags = write(tmp_path / "home", {"open/file": ""}), ["--provider", provider]
+    write(config, {"sandbox.json": '{"additionalReadwritePaths": ["~"]}'})
+    assert working(confined, f"touch {home}/open/new", flags=flags) == [True]
+    assert not (home / ".cursor").exists()
+    cursor = write(home / ".cursor", {"sandbox.json": "{}", "other": ""})
+    scripts = [f"echo >> {cursor}/{name}" for name in ("other", "sandbox.json")]
+    scripts += [f"rm {cursor}/sandbox.json", f"mv {cursor} {home}/open/"]
+    assert working(confined, *scripts, flags=flags) == [True, False, False, False]
+
+
 def test_a_ban_on_temporary_files_and_the_build_cache(confined, config):
     write(config, {"sandbox.json": '{"disableTmpWrite": true, "enableSharedBuildCache": true}'})
     assert working(confined, 'touch "$TMPDIR/x"', 'mkdir "$PIP_CACHE_DIR"') == [False, True]

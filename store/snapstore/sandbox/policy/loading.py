@@ -36,10 +36,15 @@ def user_folder() -> str:
 
 
 def settings_paths() -> list[str]:
-    """The user's and the administrator's folders, each before its files."""
+    """The user's and the administrator's folders, each before its files, and Cursor's file if there is one."""
     files = ("", "settings.toml", "sandbox.json")
     folders = (user_folder(), ADMINISTRATOR_FOLDER)
-    return [os.path.normpath(os.path.join(folder, file)) for folder in folders for file in files]
+    paths = [os.path.normpath(os.path.join(folder, file)) for folder in folders for file in files]
+    return [*paths, *filter(os.path.lexists, [_cursors_file(home())])]
+
+
+def _cursors_file(folder: str) -> str:
+    return os.path.join(folder, ".cursor", "sandbox.json")
 
 
 def load(places: Places, notices: list[Notice]) -> Layers:
@@ -84,7 +89,7 @@ def _layer(name: LayerName, folder: str, places: Places, notices: list[Notice]) 
     settings_file, sandbox_file = os.path.join(folder, "settings.toml"), os.path.join(folder, "sandbox.json")
     settings_text, sandbox_text = map(typed_files.read_bytes, (settings_file, sandbox_file))
     if is_cursors := sandbox_text is None and name != "administrator":
-        sandbox_file = os.path.join(home() if name == "user" else places.project, ".cursor", "sandbox.json")
+        sandbox_file = _cursors_file(home() if name == "user" else places.project)
         sandbox_text = typed_files.read_bytes(sandbox_file)
     settings, sandbox = _settings(settings_text, settings_file), SandboxFile()
     if name != "user" and settings.checkpoints != CheckpointSettings():

@@ -142,7 +142,7 @@ class _Planner:
                     message = f"{grant.origin} would let the command replace {step}, a link to the settings"
                     hint = "grant narrower paths that do not include that link"
                     raise InputError("unenforceable", message, hint)
-                with suppress(PermissionError):
+                with suppress(PermissionError, FileExistsError):
                     os.makedirs(step, exist_ok=True)
 
     def add_needed(self, paths: list[str]) -> None:
