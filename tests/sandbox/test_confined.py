@@ -104,6 +104,16 @@ def test_a_writable_home_does_not_open_cursors_settings(confined, config, tmp_pa
     assert working(confined, *scripts, flags=flags) == [True, False, False, False]
 
 
+def test_java_finds_its_temporary_folder_and_its_home(confined, tmp_path):
+    needs.program("javac")
+    source = """class A { public static void main(String[] words) throws Exception {
+        java.io.File.createTempFile("own", "");
+        java.io.File.createTempFile("own", "", new java.io.File(System.getProperty("user.home")));
+    } }"""
+    write(confined, {"A.java": source})
+    sh(confined, 'java A.java; ls "$TMPDIR"/own* ~/own*', env={"SNAPSTORE_DIR": str(tmp_path / "Al's store")})
+
+
 def test_a_ban_on_temporary_files_and_the_build_cache(confined, config):
     write(config, {"sandbox.json": '{"disableTmpWrite": true, "enableSharedBuildCache": true}'})
     assert working(confined, 'touch "$TMPDIR/x"', 'mkdir "$PIP_CACHE_DIR"') == [False, True]

@@ -1,6 +1,7 @@
 """What `landlock` and `seatbelt` share. They mount nothing, so the command sees the real paths."""
 
 import os
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -73,7 +74,7 @@ class Confined(ABC):
             scratch = stack.enter_context(host_needs.temporary_folder(paths))
             os.mkdir(temporary := os.path.join(scratch, "t"))
             access[temporary] = "read" if policy.no_temporary_writes.value else "write"
-            variables = {"TMPDIR": temporary, **unshared_variables(paths, {})} | variables
+            variables = _own_folders(paths.home, temporary) | unshared_variables(paths, {}) | variables
             isolated = stack.enter_context(IsolatedCommand(job.launch))
             confinement = self.confinement(Limits(job, access, isolated.streams, scratch), stack)
             plan = {
@@ -90,3 +91,9 @@ class Confined(ABC):
             take = proxy.take if proxy else lambda connection: connection.close()
             code = run_supervised(job.launch, isolated, plan, confinement.inherited, job.started, take)
             return Ended(code, proxy.refused if proxy else ())
+
+
+def _own_folders(own_home: str, temporary: str) -> dict[str, str]:
+    """tmux and Java ignore TMPDIR, and Java ignores HOME too."""
+    java = shlex.join([f"-Djava.io.tmpdir={temporary}", f"-Duser.home={own_home}"])
+    return {"TMPDIR": temporary, "TMUX_TMPDIR": temporary, "JAVA_TOOL_OPTIONS": java}
