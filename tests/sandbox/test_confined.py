@@ -114,6 +114,14 @@ def test_java_finds_its_temporary_folder_and_its_home(confined, tmp_path):
     sh(confined, 'java A.java; ls "$TMPDIR"/own* ~/own*', env={"SNAPSTORE_DIR": str(tmp_path / "Al's store")})
 
 
+def test_rustups_toolchains_come_with_deps_although_there_is_no_folder_to_lend(confined, tmp_path):
+    write(tmp_path, {"home/.rustup/settings.toml": "", "bin/rustup": Executable(b"#!/bin/sh\n")})
+    variables = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "RUSTUP_HOME": ""}
+    script = f'cat {tmp_path}/home/.rustup/settings.toml; test -d "$RUSTUP_HOME"'
+    sh(confined, script, "--deps", env=variables)
+    sh(confined, script, env=variables, code=1)
+
+
 def test_a_ban_on_temporary_files_and_the_build_cache(confined, config):
     write(config, {"sandbox.json": '{"disableTmpWrite": true, "enableSharedBuildCache": true}'})
     assert working(confined, 'touch "$TMPDIR/x"', 'mkdir "$PIP_CACHE_DIR"') == [False, True]

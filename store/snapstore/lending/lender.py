@@ -101,6 +101,7 @@ class Lender(NamedTuple):
                 _mask(item, path[len(inside) :])
         borrowed = (own.borrowed_folders() for own in self.repositories(lending.repositories))
         return paths._replace(
+            has_dependencies=lending.has_dependencies,
             at_project_path=has_mounts and lending.has_dependencies,
             overlays=(*paths.overlays, *safe),
             lent=tuple(map(os.fsdecode, sandbox.extras)),

@@ -68,7 +68,7 @@ def _variables(job: Job, own_home: str, workspace: str) -> dict[str, str]:
 def _rustup_home(job: Job) -> str | None:
     """The `cargo` on the PATH only starts a toolchain that it looks for below the home."""
     rustup = job.caller_variables.get("RUSTUP_HOME") or os.path.join(loading.home(), ".rustup")
-    if (job.paths.at_project_path or job.paths.lent) and os.path.isdir(rustup):
+    if (job.paths.has_dependencies or job.paths.lent) and os.path.isdir(rustup):
         return rustup if installations.find("rustup", job.caller_variables.get("PATH", ""), "/") else None
     return None
 

@@ -41,6 +41,8 @@ class SandboxPaths(NamedTuple):
     protected: tuple[str, ...] = ()
     """Paths of the workspace."""
     address: str = ""
+    has_dependencies: bool = False
+    """The run asked for them, even if the project has none to lend."""
     at_project_path: bool = False
     """The workspace is also mounted at the project's own path, and the command starts there."""
     overlays: tuple[Overlay, ...] = ()
