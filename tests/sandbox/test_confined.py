@@ -122,6 +122,20 @@ def test_rustups_toolchains_come_with_deps_although_there_is_no_folder_to_lend(c
     sh(confined, script, env=variables, code=1)
 
 
+@on_linux
+def test_a_process_that_forbids_tracing_can_signal_only_its_own(confined):
+    script = """
+import ctypes, os
+ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)
+os.kill(os.getpid(), 0)
+try:
+    os.kill(os.getppid(), 0)
+except PermissionError:
+    print("refused")"""
+    words = ["run", "--", sys.executable, "-c", script]
+    assert snap(*words, cwd=confined, env={"SNAPSTORE_LANDLOCK_ABI": "4"}, ordinary=True).out == "refused\n"
+
+
 def test_a_ban_on_temporary_files_and_the_build_cache(confined, config):
     write(config, {"sandbox.json": '{"disableTmpWrite": true, "enableSharedBuildCache": true}'})
     assert working(confined, 'touch "$TMPDIR/x"', 'mkdir "$PIP_CACHE_DIR"') == [False, True]

@@ -94,7 +94,7 @@ class Broker:
 
 def _check_target(call: Call, target: int) -> None:
     """For a signal. The race that remains: the target ends, and another process gets its id at once."""
-    if target == 0 or os.stat(f"/proc/{call.pid}/ns/pid").st_ino != os.stat("/proc/self/ns/pid").st_ino:
+    if target == 0 or descendants.namespace_depth(call.pid) > descendants.namespace_depth(os.getpid()):
         return
     found = [target] if descendants.parent_and_group(target) != (0, 0) else []
     if target < -1:

@@ -13,6 +13,12 @@ def parent_and_group(pid: int) -> tuple[int, int]:
         return 0, 0
 
 
+def namespace_depth(pid: int) -> int:
+    """Unlike /proc/PID/ns, this can be read of a process that has forbidden tracing, as ssh-agent does."""
+    with open(f"/proc/{pid}/status", "rb") as status:
+        return sum(line.count(b"\t") for line in status if line.startswith(b"NSpid:"))
+
+
 def all_pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
