@@ -104,6 +104,7 @@ def test_a_writable_home_does_not_open_cursors_settings(confined, config, tmp_pa
     assert working(confined, *scripts, flags=flags) == [True, False, False, False]
 
 
+@on_linux
 def test_java_finds_its_temporary_folder_and_its_home(confined, tmp_path):
     needs.program("javac")
     source = """class A { public static void main(String[] words) throws Exception {

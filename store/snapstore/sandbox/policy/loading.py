@@ -36,7 +36,7 @@ def user_folder() -> str:
 
 
 def settings_paths() -> list[str]:
-    """The user's and the administrator's folders, each before its files, and Cursor's file if there is one."""
+    """The user's and the administrator's folders, each before its files, and Cursor's file if it exists."""
     files = ("", "settings.toml", "sandbox.json")
     folders = (user_folder(), ADMINISTRATOR_FOLDER)
     paths = [os.path.normpath(os.path.join(folder, file)) for folder in folders for file in files]

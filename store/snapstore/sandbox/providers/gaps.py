@@ -18,6 +18,7 @@ _OF_PROVIDER = {
         "watch a folder whose path it knows for the names of the files that change",
         "list all processes with their command lines, and lower the priority of yours",
         "hold a lock on a file that it can read",
+        "leave a detached process running, inside the sandbox, if something outside kills its supervisor",
     ),
     "seatbelt": (
         *_WITHOUT_MOUNTS,
