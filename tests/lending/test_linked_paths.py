@@ -71,9 +71,33 @@ def test_a_typed_link_gives_a_copy_unless_the_workspace_has_its_target(project, 
     assert [read(there)[name] for name in links] == [b"A=1", Link(f"{there}/src"), Link("nowhere")]
 
 
-def test_a_link_that_a_rule_for_folders_misses_is_refused(project, host, tmp_path):
-    write(tmp_path, {"elsewhere/node_modules/left": ""})
-    write(host, {".gitignore": "node_modules/\n", "node_modules": Link("../elsewhere/node_modules")})
-    assert "add `/node_modules` to" in snap("in", "--dev", cwd=host, code=None).err
-    write(host, {".snapignore": "/node_modules\n"})
-    assert lent(project.copy_in(dev=True)) == ["node_modules"]
+@pytest.mark.slow
+@pytest.mark.parametrize("rules", ["node_modules/\n", ""])
+def test_a_link_that_no_rule_ignores_is_lent_or_left_out_at_any_depth(runner, host, tmp_path, rules):
+    outside = write(tmp_path / "elsewhere", {"node_modules/left": "left\n"})
+    links = {"node_modules": Link("../elsewhere/node_modules")}
+    links["web/node_modules"] = Link(f"{outside}/node_modules")
+    write(host, {".gitignore": rules, "web/app": "", **links})
+    before = read(host), read(outside)
+    script = (
+        "for m in node_modules web/node_modules; do cat $m/left || :; mkdir -p $m; echo x > $m/left; done"
+    )
+    assert runner.sh(script, "--deps", "--yes").out == "left\nleft\n"
+    assert runner.sh(script, "--yes").out == ""
+    assert (read(host), read(outside)) == before
+
+
+def test_other_links_stay_in_the_tree(project, host, tmp_path):
+    write(tmp_path, {"elsewhere/file": ""})
+    links = {"build": Link(f"{tmp_path}/elsewhere"), "vendor": Link("third_party")}
+    write(host, {".gitignore": "vendor/\n", "third_party/a": "", **links})
+    there = read(project.copy_in(deps=True).workspace)
+    assert {name: there[name] for name in links} == links
+
+
+@pytest.mark.usefixtures("local_provider")
+def test_a_tracked_link_to_dependencies_is_not_written_through(host, tmp_path):
+    target = write(tmp_path / "elsewhere/node_modules", {"left": ""})
+    commit_all(write(host, {"web/node_modules": Link(str(target))}))
+    done = snap("run", "--", "touch", "web/node_modules/new", cwd=host, code=125)
+    assert "web/node_modules" in done.err and os.listdir(target) == ["left"]

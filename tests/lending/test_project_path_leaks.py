@@ -90,4 +90,28 @@ def test_a_link_to_the_project_is_never_written_through(runner, host):
 def test_a_virtualenv_that_is_not_ignored_is_named_once(runner, host):
     write(host, {"kept/bin/activate": f"VIRTUAL_ENV={host}/kept\n", "kept/pyvenv.cfg": ""})
     for flags in [], ["--dev"]:
-        assert runner.sh("true", *flags).err.count("the virtualenv kept is not ignored") == 1
+        done = runner.sh("echo ran", *flags, code=None)
+        assert done.err.count("the virtualenv kept is not ignored") == 1
+        assert done.out == ("" if runner.provider == "local" else "ran\n")
+
+
+@pytest.mark.usefixtures("local_provider")
+@pytest.mark.parametrize("name", ["VIRTUAL_ENV", "PYTHONPATH", "PATH"])
+def test_an_ignored_part_of_the_project_is_used_only_once_it_is_lent(host, name):
+    tool = Executable(b'#!/bin/sh\ntouch "${VIRTUAL_ENV:-${PYTHONPATH:-${0%/*}}}/new"\n')
+    write(host, {".gitignore": ".venv\n", ".venv/pyvenv.cfg": "", ".venv/tool": tool, "tool": tool})
+    variables = {"VIRTUAL_ENV": "", "PYTHONPATH": "", name: f"{host}/.venv"}
+    if name == "PATH":
+        variables[name] += f":{os.environ['PATH']}"
+    command, before = "tool" if name == "PATH" else "./tool", read(host)
+    assert "--allow-project-paths" in snap("run", "--", command, cwd=host, env=variables, code=125).err
+    snap("run", "--deps", "--", command, cwd=host, env=variables)
+    assert read(host) == before
+
+
+@pytest.mark.usefixtures("local_provider")
+def test_a_meson_folder_that_would_build_the_original_is_refused(host):
+    state = {"build/build.ninja": "", "build/meson-private/coredata.dat": f"\0{host}\0"}
+    write(host, {".gitignore": "build\n", **state})
+    assert "`--exclude /build`" in snap("run", "--deps", "--", "true", cwd=host, code=125).err
+    snap("run", "--deps", "--exclude", "/build", "--", "true", cwd=host)

@@ -136,24 +136,6 @@ class IgnoredPaths:
         is_there = self.is_in_base(below) or paths.is_within(below, set(lent))
         return None if is_there and os.path.islink(os.path.join(self._folder, path)) else target
 
-    def check_links_in_base(self, names: Iterable[bytes]) -> None:
-        """The rule `node_modules/` does not match a link, which would then be shared instead of lent."""
-        book = RuleBook(self._rules)
-        for name in names:
-            target = self.link_target(name, ())
-            if (
-                target
-                and dependencies.found_at(self._folder, name, is_folder=False)
-                and book.ignoring_pattern(name, True)
-                and not linked_paths.is_tracked(self._folder, name)
-            ):
-                shown = paths.printable(name)
-                message = (
-                    f"{shown} cannot be lent, since this link to {paths.printable(target)} is not ignored"
-                )
-                hint = f"a rule that ends in `/` matches no link; add `/{shown}` to .gitignore or .snapignore"
-                raise InputError("usage", message, hint, use_option("runs without it", deps=False))
-
     def _is_folder(self, path: bytes) -> bool:
         whole_path = os.path.join(self._folder, path)
         return os.path.isdir(whole_path) and not os.path.islink(whole_path)

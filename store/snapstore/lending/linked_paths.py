@@ -21,6 +21,16 @@ def target_of(project: bytes, path: bytes) -> bytes | None:
     return real if real != place and os.path.exists(real) else None
 
 
+def leads_to_dependencies(project: bytes, link: bytes, *, is_ignored_as_folder: bool = False) -> bool:
+    """A name such as `build` is not enough, unless a rule would ignore a folder of that name."""
+    target = target_of(project, link)
+    return (
+        target is not None
+        and bool(dependencies.found_at(project, link, is_folder=False))
+        and (is_ignored_as_folder or dependencies.is_installed(target))
+    )
+
+
 def place_named(word: str) -> bytes | None:
     """The place on this machine that a word of `--with` names, if it names one."""
     path = os.path.expanduser(word)

@@ -24,6 +24,7 @@ from snapstore.sandbox.providers.interface import SANDBOX_ROOT, Job
 
 _OUTPUT_PATH = "CARGO_TARGET_DIR"
 _SEARCH_PATHS = ("PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH", _OUTPUT_PATH)
+_MESON_STATE = "meson-private/coredata.dat"
 _MOST_LINKS_NAMED = 5
 _leak = partial(notice, "leads_to_project")
 
@@ -75,29 +76,16 @@ class ProjectPathLeaks:
     def notices(self, *, is_checked: bool) -> Iterator[Notice]:
         """`is_checked` leaves out what `check` refuses."""
         if not is_checked:
-            yield from (_leak(f"{leak.message}; {advice}", *leak.paths) for leak, advice in self._harmful())
-        for name in self._copied_environments():
-            message = (
-                f"the virtualenv {name} is not ignored, so it was copied as it is, and {name}/bin still"
-                " leads to the project; add it to .gitignore, and `--dev` will lend it"
-            )
-            yield notice("virtualenv_copied", message, name)
+            for leak, advice in self._harmful():
+                yield notice(leak.kind, f"{leak.message}; {advice}", *leak.paths)
         if not self._sees_project:
+            for name in self._copied_environments():
+                leak, advice = _copied_environment(name)
+                yield notice(leak.kind, f"{leak.message}; {advice}", name)
             return
-        reported = {install.environment for install in self._installs}
-        for found in editable_installs.environments(self._variables, self._executable):
-            is_own = self._is_in_project(found) and dependencies.is_environment(os.fsencode(found))
-            if is_own and found not in reported:
-                yield _leak(
-                    f"installing a package would change the project's own {found}; `--dev` lends it", found
-                )
-        if (command := self._executable) and self._is_in_project(os.path.realpath(command)):
-            yield _leak(f"the command {command} is the project's own file, not the run's copy", command)
-        for name in _SEARCH_PATHS:
-            for path in filter(self._is_in_project, self._variables.get(name, "").split(":")):
-                yield _leak(f"{name} leads to {path} in the project itself, not in the run's copy", path)
-        for path in map(os.fsdecode, self._sandbox.extras):
-            yield from self._lent_notices(path)
+        for path in filter(self._names_project, map(os.fsdecode, self._sandbox.extras)):
+            message = f"{path} names the project itself, not the run's copy; `--deps` redirects such paths"
+            yield _leak(message, path)
 
     def _harmful(self) -> Iterator[tuple[Notice, str]]:
         """Each with what the user can do about it."""
@@ -112,10 +100,34 @@ class ProjectPathLeaks:
                 elif search_folders:
                     advice = f"choose an isolating provider, or {advice}"
                 yield _leak(f"{file} leads Python to the project itself, {effect}", file), advice
-        if self._sees_project and (links := self._sandbox.links_to_project):
+        if self._sees_project:
+            yield from self._harmful_without_isolation()
+
+    def _harmful_without_isolation(self) -> Iterator[tuple[Notice, str]]:
+        if links := self._sandbox.links_to_project:
             named = tree_paths.listed(links, _MOST_LINKS_NAMED)
             message = f"a write through a link would change the project itself: {named}"
-            yield _leak(message, *links), "make such a link relative"
+            yield _leak(message, *links), "make such a link relative, or ignore it and lend it with `--with`"
+        yield from map(_copied_environment, self._copied_environments())
+        reported = {install.environment for install in self._installs}
+        for found in editable_installs.environments(self._variables, self._executable):
+            is_own = self._is_in_project(found) and dependencies.is_environment(os.fsencode(found))
+            if is_own and found not in reported:
+                message = f"installing a package would change the project's own {found}"
+                yield _leak(message, found), "`--dev` lends it"
+        lend_it = "`--dev` or `--with PATH` lends it"
+        if (command := self._executable) and self._is_in_project(os.path.realpath(command)):
+            message = f"the command {command} is the project's own file, not the run's copy"
+            yield _leak(message, command), lend_it
+        for name in _SEARCH_PATHS:
+            for path in filter(self._is_in_project, self._variables.get(name, "").split(":")):
+                if name == _OUTPUT_PATH or os.path.exists(path):
+                    message = f"{name} leads to {path} in the project itself, not in the run's copy"
+                    yield _leak(message, path), lend_it
+        for path in map(os.fsdecode, self._sandbox.extras):
+            if self._is_meson_folder_of_project(path):
+                message = f"{path}/{_MESON_STATE} still names the project"
+                yield _leak(message, path), f"leave it out with `--exclude /{path}`, and set it up anew"
 
     @cached_property
     def _variables(self) -> dict[str, str]:
@@ -171,14 +183,19 @@ class ProjectPathLeaks:
         # It is too large to be a script or a settings file.
         return False
 
-    def _lent_notices(self, path: str) -> Iterator[Notice]:
-        lent = os.path.join(self._workspace, path)
-        if self._names_project(path):
-            message = f"{path} names the project itself, not the run's copy; `--deps` redirects such paths"
-            yield _leak(message, path)
-        elif os.path.exists(os.path.join(lent, "meson-private")):
-            message = f"{path}/meson-private/coredata.dat still names the project"
-            yield _leak(f"{message}; set that build folder up anew", path)
+    def _is_meson_folder_of_project(self, path: str) -> bool:
+        with suppress(OSError), open(os.path.join(self._workspace, path, _MESON_STATE), "rb") as file:
+            state = file.read().replace(os.fsencode(self._workspace), b"")
+            return any(os.fsencode(spelling) in state for spelling in self._spellings)
+        return False
 
     def _is_in_project(self, path: str) -> bool:
         return any(is_within(path, top) for top in self._spellings) and not is_within(path, self._workspace)
+
+
+def _copied_environment(name: str) -> tuple[Notice, str]:
+    message = (
+        f"the virtualenv {name} is not ignored, so it was copied as it is, and {name}/bin still leads to the"
+        " project"
+    )
+    return notice("virtualenv_copied", message, name), "add it to .gitignore, and `--dev` will lend it"

@@ -15,6 +15,7 @@ from snapstore.objects import reserve
 from snapstore.objects.paths import listed, printable
 from snapstore.operations.runs import copy_out, policies, run_control
 from snapstore.operations.runs.copy_out import CopyOutOptions
+from snapstore.operations.runs.masked_command import masked_command
 from snapstore.remedies import Remedy, use, use_option
 from snapstore.results.runs import Execution, RefusedConnection
 from snapstore.sandbox import resolution
@@ -98,8 +99,9 @@ def _run_command(session: Session, ref: RunRef, resolved: Resolution, job: Job, 
             transitions.record_process(transaction, ref, process)
         pause.point("run.started")
 
+    shown = list(map(os.fsencode, masked_command(job.launch.command)))
     with database.writing() as transaction:
-        transitions.begin_command(transaction, ref, list(map(os.fsencode, job.launch.command)), provider)
+        transitions.begin_command(transaction, ref, shown, provider)
     job, ended = job._replace(started=started), None
     try:
         ended = _set_up(session, ref, resolved, job, setup) if setup else None

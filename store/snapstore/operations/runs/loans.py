@@ -81,9 +81,6 @@ def decide(session: Session, project: ProjectRef, base: Start, plan: WorkspacePl
         named = ignored.named([word for word, _ in policy.with_paths], plan.typed_paths)
     places = policies.places_of(session, project)
     loan = Loan(outermost(lent + listed + named), (), deps, deps and plan.stands_in_for_project(places))
-    if deps:
-        at_top = trees.children(base.view.read_tree, base.view.root)
-        ignored.check_links_in_base(entry.name for entry in at_top if entry.kind is Kind.SYMLINK)
     loan = _with_link_targets(project.folder, store, ignored, loan, plan, notices)
     if loan.paths and (masked := _masked(project.folder, base, lacking.rules, loan, named)):
         loan = loan._replace(masked=tuple(masked))

@@ -13,6 +13,7 @@ from snapstore.folder.write.checkout import check_target
 from snapstore.history import projects
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunRecord, SandboxRecord, WorkspaceState
+from snapstore.lending import linked_paths
 from snapstore.notices import Notice, notice
 from snapstore.objects import paths
 from snapstore.operations.runs import ignored_work, loans, policies, sensitive_paths
@@ -145,8 +146,15 @@ def provided(
 def with_sensitive_paths(
     record: SandboxRecord, found: SensitivePaths, project: ProjectRef, loan: Loan
 ) -> SandboxRecord:
-    targets = {path: os.path.realpath(target) for path, target in found.absolute_links.items()}
-    links = [p for p in sorted(targets) if os.path.commonpath([targets[p], project.folder]) == project.folder]
+    links = [
+        path
+        for path, target in sorted((found.outward_links or {}).items())
+        if os.path.isabs(target)
+        and (
+            linked_paths.is_inside(os.path.realpath(target), project.folder)
+            or linked_paths.leads_to_dependencies(project.folder, path)
+        )
+    ]
     # A merge or a switch must be able to replace these. An apply still holds them back.
     protected = [] if loan.repositories else sorted(found.protected or (), key=len)[:_MOST_PROTECTED]
     return replace(record, protected=protected, links_to_project=links)

@@ -1,5 +1,6 @@
-"""Finds a tree's secrets, protected paths and absolute links, searching only what changed since last time."""
+"""Finds a tree's secrets, protected paths and outward links, searching only what changed since last time."""
 
+import os
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -23,8 +24,8 @@ class SensitivePaths(Struct, frozen=True):
     version: int
     protected: list[bytes] | None = None
     """Without those below another."""
-    absolute_links: dict[bytes, bytes] = {}
-    """Each with its target."""
+    outward_links: dict[bytes, bytes] | None = None
+    """Each with its target, which is absolute or above the tree's root."""
     protected_version: int = 0
 
 
@@ -47,12 +48,12 @@ def search(
     gone: set[bytes] = set()
     present: set[bytes] = set()
 
-    absolute_links = dict(known.absolute_links)
+    links = dict(known.outward_links or {})
     new_links: list[tuple[bytes, TreeEntry]] = []
 
     def noting_paths() -> Iterator[Difference]:
         for item in differences(read_known, since, view.read_tree, view.root):
-            absolute_links.pop(item.path, None)
+            links.pop(item.path, None)
             if item.new is not None and item.new.kind is Kind.SYMLINK:
                 new_links.append((item.path, item.new))
             if is_protected(item.path) and not is_protected(paths.split(item.path)[0]):
@@ -61,9 +62,13 @@ def search(
 
     found = secrets.updated_secrets(known.secrets, noting_paths(), read)
     targets = zip(new_links, read(new_links), strict=True)
-    absolute_links |= {path: target for (path, _), target in targets if target.startswith(b"/")}
+    links |= {path: target for (path, _), target in targets if _leads_out(path, target)}
     protected = sorted(set(known.protected or ()) - gone | present)
-    return SensitivePaths(view.root.id, found, secrets.VERSION, protected, absolute_links, PROTECTED_VERSION)
+    return SensitivePaths(view.root.id, found, secrets.VERSION, protected, links, PROTECTED_VERSION)
+
+
+def _leads_out(link: bytes, target: bytes) -> bool:
+    return os.path.normpath(os.path.join(paths.split(link)[0], target)).startswith((b"/", b"../"))
 
 
 def _remembered(session: Session, project: ProjectRef, view: TreeView) -> SensitivePaths:
@@ -74,6 +79,7 @@ def _remembered(session: Session, project: ProjectRef, view: TreeView) -> Sensit
         last
         and last.version == secrets.VERSION
         and last.protected_version == PROTECTED_VERSION
+        and last.outward_links is not None
         and objects.has_tree(last.tree)
     ):
         # A comparison does not look into a folder that could not be read on one side.

@@ -1,11 +1,12 @@
 """Takes out of a run's tree what a snapshot may hold, but a run must not see.
 
-That is the secrets that Git does not track, what `.cursorignore` lists, and in a stored tree also what
-`.snapignore` lists by now. The run's notes name those paths, so they count as ignored and not as deleted.
+That is the secrets and the links to dependency folders that Git does not track, what `.cursorignore` lists,
+and in a stored tree also what `.snapignore` lists by now. The run's notes name those paths, so they count as
+ignored and not as deleted.
 """
 
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -30,6 +31,7 @@ from snapstore.folder.ignore.rules import (
 )
 from snapstore.folder.scan.tracked_files import TrackedPaths
 from snapstore.history.projects import ProjectRef
+from snapstore.lending import linked_paths
 from snapstore.objects import paths, trees
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import Kind, MemoryTrees, ReadTree, TreeEntry
@@ -77,6 +79,9 @@ def applied(
     # All that a revision holds is tracked.
     is_sent = partial(_is_sent, RuleBook(Rules(RuleOptions(exclude=flags.include))), tracking(project, notes))
     secrets = {} if notes.revision else {path: secrets[path] for path in secrets if not is_sent(path)}
+    if not notes.revision:
+        links = _dependency_links(project, start, found.outward_links or ())
+        withheld |= {path for path in links if not (is_sent(path) or paths.is_within(path, withheld))}
     if earlier is not None:
         in_base = partial(trees.find, session.objects.read_tree, earlier.base)
         if earlier.has_seen_base:
@@ -96,6 +101,18 @@ def applied(
     options = notes.options.with_later(RuleOptions(withheld=tuple(sorted(withheld))))
     view = start.view._replace(root=root, read_tree=memory.read)
     return start._replace(view=view, notes=replace(notes, options=options))
+
+
+def _dependency_links(project: ProjectRef, start: "Start", outward: Collection[bytes]) -> Iterator[bytes]:
+    """The rule `node_modules/` matches no link. Left in the tree, one would dangle or be written through."""
+    read, root, book = start.view.read_tree, start.view.root, RuleBook(start.notes)
+    at_top = (entry.name for entry in trees.children(read, root) if entry.kind is Kind.SYMLINK)
+    for link in {*outward, *at_top}:
+        is_ignored = bool(book.ignoring_pattern(link, True))
+        if linked_paths.leads_to_dependencies(project.folder, link, is_ignored_as_folder=is_ignored):
+            target = os.path.relpath(os.path.realpath(os.path.join(project.folder, link)), project.folder)
+            if link in outward or not trees.find(read, root, target):
+                yield link
 
 
 def _is_sent(included: RuleBook, is_tracked: Callable[[bytes, bool], bool], path: bytes) -> bool:
