@@ -122,15 +122,44 @@ def test_a_subfolder_and_a_nested_repository_are_searched(store, host):
     assert not has_git(project, exclude=["/keys/a"]) and not has_git(project, exclude=["lib/d/e"])
 
 
-def test_a_secret_costs_git_only_if_git_has_its_present_content(project, host):
-    commit_all(write(host, {".env": "old", ".env.example": "example"}))
-    git("rm", "-q", "--cached", ".env", cwd=host)
+@pytest.mark.parametrize(
+    ("path", "old", "is_lent"),
+    [
+        (".env", "KEY=1\n", False),
+        (".env", "", True),
+        (".npmrc", "_auth=1\n", False),
+        (".npmrc", "fund=false\n", True),
+    ],
+)
+def test_an_older_version_of_a_secret_costs_git_if_it_is_a_secret_too(project, host, path, old, is_lent):
+    commit_all(write(host, {path: old, "a": ""}))
+    git("rm", "-q", "--cached", path, cwd=host)
     git("commit", "-qm", "remove", cwd=host)
-    assert not has_git(project)
+    write(host, {path: old + "_authToken=2\n"})
+    assert has_git(project) == is_lent
+
+
+def test_a_copy_of_the_template_does_not_cost_git(project, host):
+    commit_all(write(host, {".env.example": "example"}))
     write(host, {".env": "example"})
     assert has_git(project)
-    write(host, {".env": "new"})
-    assert "history holds .env" in project.copy_in(dev=True).copied_in.warnings[0]
+
+
+def test_an_env_file_that_a_build_has_copied_is_masked(runner, host):
+    built = [".next/.env.example", ".next/standalone/.env", ".next/standalone/server.js"]
+    write(host, {".gitignore": ".next\n", **dict.fromkeys(built, "made")})
+    look = "find .next -type f | LC_ALL=C sort"
+    done = runner.sh(look, "--deps")
+    assert done.out.split() == built[::2] and f"lack {built[1]}" in done.err
+    assert runner.sh(look, "--deps", "--with", built[1]).out.split() == built
+
+
+@pytest.mark.parametrize("flag", ["--with", "--include"])
+def test_build_output_of_a_run_with_a_secret_reaches_only_runs_with_that_secret(runner, host, flag):
+    write(host, {".gitignore": "dist\n.env\n", ".env": "MARK"})
+    runner.sh("mkdir dist; cp .env dist/bundle.js", flag, ".env")
+    assert runner.sh("cat dist/bundle.js", flag, ".env").out == "MARK"
+    assert "reused" in runner.sh("test ! -e dist").err
 
 
 @pytest.mark.parametrize("keep", [[], ["--keep"]])

@@ -43,8 +43,8 @@ def podman():
 
 
 class Guests:
-    def __init__(self, host, provider):
-        self.host, self.provider = host, provider
+    def __init__(self, host, provider, image):
+        self.host, self.provider, self.image = host, provider, image
 
     def snap(self, *args, **options):
         return snap(*args, cwd=self.host, **options)
@@ -79,7 +79,7 @@ def guests(request, host, config, tmp_path, monkeypatch):
                 variables = stack.enter_context(OTHER_ENGINES[kind](folder, variables))
             for name, value in variables.items():
                 monkeypatch.setenv(name, value)
-        yield Guests(host, provider)
+        yield Guests(host, provider, image)
 
 
 def under(*kinds):
@@ -110,7 +110,10 @@ def test_in_command_out_apply_reuse_and_inventory(guests, host):
     (host / "old").unlink()
     write(host, {"new/file": "three\n"})
     second = guests.sh('[ ! -e old ] && read -r line < new/file && echo "$line" > copy', "--keep").json
-    assert (second["reused"], second["written_files"], paths(second)) == (True, 1, [("a", "copy")])
+    assert paths(second) == [("a", "copy")]
+    # Without `stat`, nothing shows that the first run has left the system alone.
+    is_bare = guests.image == "bare"
+    assert second["reused"] != is_bare and (is_bare or second["written_files"] == 1)
     [sandbox] = guests.sandboxes()
     assert (sandbox["provider"], sandbox["run"], sandbox["network"]["mode"]) == (
         guests.provider,
@@ -213,7 +216,39 @@ def test_a_home_goes_to_the_follow_up_and_only_caches_to_the_next_run(guests, ho
     assert os.listdir(tmp_path / "store/homes") == []
 
 
-@under("podman", "bare")
+@under("podman", "daytona")
+def test_a_guest_whose_system_a_run_has_changed_is_not_reused(guests):
+    scripts = ["echo token > /token"]
+    if guests.provider == "docker":
+        scripts += ["echo token > /dev/shm/a", "echo 127.0.0.1 a >> /etc/hosts", "rm /bin/vi"]
+    for script in scripts:
+        guests.sh(script)
+        assert not guests.sh("test ! -e /token -a ! -e /dev/shm/a; mkdir /__pycache__").json["reused"]
+    assert guests.sh("true").json["reused"]
+
+
+@under("podman")
+def test_what_a_setup_installs_reaches_only_runs_with_that_setup(guests):
+    setup = "--setup", "echo ran >> /installed"
+    guests.sh("true", *setup)
+    assert guests.sh('test "$(cat /installed)" = ran', *setup).json["reused"]
+    guests.sh("test ! -e /installed")
+    guests.sh("echo token >> /installed", *setup)
+    guests.sh('test "$(cat /installed)" = ran', *setup)
+
+
+@under("podman", "daytona")
+def test_hidden_paths_are_masked_in_what_a_guest_is_lent(guests, host):
+    write(host, {".gitignore": "data\n", ".snapignore": "data/a\n", "data/a": "", "data/b": "", "data/c": ""})
+    guests.sh(
+        'test "$(echo data/*)" = "data/b data/c" && touch /own', "--with", "data", "--name", "r", "--keep"
+    )
+    guests.sh("test -e /own", "--continue", "r", "--keep")
+    write(host, {".snapignore": "data/a\ndata/b\n"})
+    guests.sh('test "$(echo data/*)" = data/c', "--continue", "r")
+
+
+@under("podman")
 def test_a_setup_runs_again_if_its_work_was_not_kept(guests, host):
     write(host, {".gitignore": ".env\n"})
     for place in ("~/.token", ".env"):
@@ -292,12 +327,13 @@ def test_a_passed_value_is_not_on_the_clients_command_line(guests, tmp_path):
 
 
 @under("podman", "bare", "dockerd")
-def test_a_reused_container_collects_no_zombies(guests):
+def test_a_container_collects_no_zombies(guests):
     # An orphan that ends by itself must be reaped while the command still runs. Else this times out.
     orphan = "pid=$(sh -c ': & echo $!'); while [ -e /proc/$pid ]; do :; done"
-    guests.sh(f"{orphan}; (while :; do :; done) >/dev/null 2>&1 & echo $! >/tmp/left", "--timeout", "30s")
-    killed = "read -r pid </tmp/left; while [ -e /proc/$pid ]; do :; done"
-    assert guests.sh(f"{orphan}; {killed}", "--timeout", "30s").json["reused"]
+    left = "(while :; do :; done) >/dev/null 2>&1 & echo $! >/tmp/left"
+    guests.sh(f"{orphan}; {left}", "--timeout", "30s", "--keep", "--name", "r")
+    killed = "read -r pid </tmp/left || exit; while [ -e /proc/$pid ]; do :; done"
+    assert "end\n" in guests.sh(f"{orphan}; {killed}; echo end", "--timeout", "30s", "--continue", "r").err
 
 
 @under("podman", "dockerd")

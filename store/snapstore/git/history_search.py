@@ -93,6 +93,9 @@ class HistorySearch:
             listed = self._git("cat-file", "--batch-check", input=b"\n".join(ids) + b"\n") if ids else b""
         return ids.intersection(re.findall(rb"(?m)^(\w+) blob ", listed))
 
+    def content(self, id: bytes) -> bytes:
+        return self._git("cat-file", "blob", id)
+
     def only_staged(self, ids: set[bytes]) -> set[bytes]:
         """The blobs that a `git add` has left behind, although neither a commit nor the index has them."""
         objects = os.path.join(self._source.common_dir, b"objects")

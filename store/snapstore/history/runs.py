@@ -52,7 +52,7 @@ class WorkspaceState(Struct, frozen=True):
 
 
 class Lending(Struct, frozen=True, omit_defaults=True):
-    """How a workspace on this machine got its lent paths, which are the sandbox's `extras`."""
+    """How a workspace got its lent paths, which are the sandbox's `extras`."""
 
     repositories: list[bytes] = []
     """The folders that have a private Git repository."""

@@ -39,6 +39,14 @@ def reason_by_name(path: bytes) -> str | None:
     return None
 
 
+def reason_by_content(path: bytes, content: bytes) -> str | None:
+    if begins_like_a_key(content):
+        return "private_key"
+    if paths.split(path)[1].lower() == b".npmrc" and re.search(_NPM_LOGIN, content):
+        return "credentials"
+    return None
+
+
 def begins_like_a_key(content: bytes) -> bool:
     first_line = content[:200].removeprefix(b"\xef\xbb\xbf").lstrip().partition(b"\n")[0]
     if first_line.startswith(b"-----BEGIN "):
@@ -66,8 +74,6 @@ def updated_secrets(
             elif new.size <= _LARGEST_KEY_BYTES:
                 to_read.append((path, new))
         for (path, _), content in zip(to_read, read(to_read), strict=True):
-            if begins_like_a_key(content):
-                secrets[path] = "private_key"
-            elif paths.split(path)[1].lower() == b".npmrc" and re.search(_NPM_LOGIN, content):
-                secrets[path] = "credentials"
+            if reason := reason_by_content(path, content):
+                secrets[path] = reason
     return secrets

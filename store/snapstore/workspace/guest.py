@@ -13,7 +13,7 @@ from snapstore.folder.ignore.rules import RuleBook, Rules
 from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.write import merging
 from snapstore.history.projects import ProjectRef
-from snapstore.history.runs import SandboxRecord
+from snapstore.history.runs import Lending, SandboxRecord
 from snapstore.objects import disk
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.paths import is_git_name, parents, printable
@@ -100,19 +100,19 @@ class GuestWorkspace(Workspace):
 
     def reset(self, idle: IdleWorkspace, contents: Contents, work: Work) -> Filled:
         objects, notes = self._session.objects, self._session.load_notes(idle.rules)
-        books, base = (RuleBook(notes or Rules()), RuleBook(contents.notes)), objects.root(idle.base)
+        if not idle.has_clean_home or self._awake().record.system_setup not in ("", contents.setup):
+            raise InputError("usage", "the sandbox holds what an earlier run has installed")
+        is_wary = idle.may_hold_secret(notes or Rules(), contents.notes, contents.loan.paths)
+        books = RuleBook(notes or Rules()), RuleBook(Rules() if is_wary else contents.notes)
+        base = objects.root(idle.base)
         lent = [*idle.extras, *contents.loan.paths]
         last = send.LastRun(base, books, lent, resend_fetched=idle.reread_since_ns is not None)
-        if not idle.has_clean_home:
-            guest = self._awake()
-            guest.remove_strays(guest.strays(home.PACKAGE_CACHES))
         filled, has_dropped_ignored = self._send(contents, last, work)
         leftovers = self._awake().load_manifest().ignored_folders
         changes = differences(objects.read_tree, base, objects.read_tree, contents.root)
         # The last run's setup must be the same, have survived the reset, and still be up to date.
         is_set_up = (
             idle.setup == contents.setup != ""
-            and idle.has_clean_home
             and not has_dropped_ignored
             and not contents.loan.paths
             and notes is not None
@@ -142,6 +142,16 @@ class GuestWorkspace(Workspace):
     def completed(self, paths: SandboxPaths) -> SandboxPaths:
         guest = self._awake()
         return paths._replace(workspace=guest.workspace, home=guest.record.home, address=guest.record.address)
+
+    @contextmanager
+    def setting_up(self, setup: str) -> Iterator[None]:
+        guest = self._awake()
+        # What an earlier command wrote must not pass for the work of the setup.
+        was_untouched = guest.has_known_system()
+        yield
+        if was_untouched and (system := guest.system_digest()) != guest.record.system:
+            guest.record.system, guest.record.system_setup = system, setup
+            guest.save()
 
     def take_home(self, own: RunHome) -> None:
         if not own.has_files():
@@ -190,8 +200,7 @@ class GuestWorkspace(Workspace):
 
     def park(self) -> bool:
         with suppress(SnapstoreError):
-            if self._may_be_pooled:
-                guest = self._awake()
+            if self._may_be_pooled and (guest := self._awake()).has_known_system():
                 guest.engine.park(guest.record.address)
                 return True
         return False
@@ -229,12 +238,18 @@ class GuestWorkspace(Workspace):
         """Also returns whether it removed an ignored path of the `last` run."""
         guest = self._awake()
         sent = send.send_base(guest, self._session.objects, contents.root, last, work)
+        lending = None
         if contents.loan.paths:
+            masked = frozenset(contents.loan.masked)
+            lending = Lending(masked=[*contents.loan.masked])
             sources = {path: os.path.join(contents.project_folder, path) for path in contents.loan.paths}
             sources |= contents.loan.link_targets
-            members = send.local_members(sources, lambda path: not is_git_name(os.path.basename(path)))
+            members = send.local_members(
+                sources, lambda path: not (path in masked or is_git_name(os.path.basename(path)))
+            )
             guest.unpack(guest.workspace, members)
-        return Filled(sent.files, lent=dict.fromkeys(contents.loan.paths, "copy")), sent.has_dropped_ignored
+        lent = dict.fromkeys(contents.loan.paths, "copy")
+        return Filled(sent.files, lending=lending, lent=lent), sent.has_dropped_ignored
 
 
 def _check_command(guest: Guest, launch: Launch) -> None:

@@ -1,10 +1,11 @@
 """The pool of released workspaces that wait to be reused."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from msgspec import Struct, field
 
+from snapstore.folder.ignore.rules import Rules
 from snapstore.history.projects import ProjectRef
 from snapstore.history.refs import Named
 from snapstore.history.runs import CopyKind, Layer, RunRecord
@@ -12,6 +13,7 @@ from snapstore.objects import keys
 from snapstore.objects.layout import Layout
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.transaction import Transaction
+from snapstore.sandbox.secrets import reason_by_name
 from snapstore.workspace import locations
 
 MOST_IDLE = 8
@@ -35,6 +37,11 @@ class IdleWorkspace(Struct, frozen=True):
     layer: Layer | None = None
     has_clean_home: bool = False
     """False only from 0.2, which left the last run's files there."""
+
+    def may_hold_secret(self, rules: Rules, next_rules: Rules, lent_next: Collection[bytes]) -> bool:
+        """Whether its run was sent a file that the next one is not. A build may have copied it anywhere."""
+        is_included = set(rules.options.include) - set(next_rules.options.include)
+        return bool(is_included) or any(map(reason_by_name, set(self.extras).difference(lent_next)))
 
     def disk_usage(self, layout: Layout) -> int:
         return locations.disk_usage(layout, self.location)

@@ -59,7 +59,8 @@ class PooledWorkspace(FolderWorkspace):
         loan = contents.loan
         rules: Rules | None = None if contents.notes_id == idle.rules else contents.notes
         # A run with --deps must see only the project's ignored files, and its own may name the project.
-        if idle.had_dependencies or loan.has_dependencies:
+        is_wary = idle.may_hold_secret(earlier, contents.notes, loan.paths)
+        if idle.had_dependencies or loan.has_dependencies or is_wary:
             rules = Rules()
         lent_again = {path for path in set(idle.extras) & set(loan.paths) if self._is_unmoved(path)}
         unwanted = [path for path in (*idle.extras, *loan.paths) if path not in lent_again]

@@ -1,7 +1,7 @@
 """What every kind of workspace can do."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -123,6 +123,10 @@ class Workspace(Protocol):
         self, paths: SandboxPaths, resolved: Resolution, launch: Launch
     ) -> AbstractContextManager[SandboxPaths]:
         """Makes it ready for one command. Completes `paths` with what to mount, or where the command runs."""
+
+    def setting_up(self, setup: str) -> AbstractContextManager[None]:
+        """The block runs that setup command, and raises if it fails."""
+        return nullcontext()
 
     def take_home(self, own: RunHome) -> None:
         """Moves the files that wait in `own` into the sandbox's home. Call it within `prepared`."""

@@ -104,7 +104,9 @@ def _run_command(session: Session, ref: RunRef, resolved: Resolution, job: Job, 
         transitions.begin_command(transaction, ref, shown, provider)
     job, ended = job._replace(started=started), None
     try:
-        ended = _set_up(session, ref, resolved, job, setup) if setup else None
+        if setup:
+            with kinds.of_run(session, session.load_run(ref)).setting_up(setup):
+                ended = _set_up(session, ref, resolved, job, setup)
         ended = ended or resolved.provider.execute(job)
     finally:
         # The command may have filled the disk.

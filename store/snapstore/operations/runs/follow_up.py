@@ -206,7 +206,10 @@ def _shows_hidden(session: Session, run: RunRecord, tree: bytes, start: Start, l
     strict, workspace = hidden.sparing_tools(), kinds.of_run(session, run)
     if any(strict.hides(path, True) for path in {*sandbox.extras} - {*loan.paths}):
         return True
-    if any(workspace.change_time(path) for path in {*loan.masked} - {*lending.masked}):
+    # A guest keeps no list of the files in its lent folders.
+    if any(
+        not workspace.folder or workspace.change_time(path) for path in {*loan.masked} - {*lending.masked}
+    ):
         return True
     if not lending.repositories:
         return False

@@ -20,7 +20,7 @@ from snapstore.history.projects import ProjectRef
 from snapstore.notices import Notice, notice
 from snapstore.objects import keys, paths
 from snapstore.objects.blobs import BlobReader
-from snapstore.sandbox.secrets import reason_by_name
+from snapstore.sandbox.secrets import reason_by_content, reason_by_name
 from snapstore.session import Session
 from snapstore.work import Work
 from snapstore.workspace.protocol import Loan
@@ -53,12 +53,10 @@ class HiddenHistory:
     def checked(self, notices: list[Notice], work: Work, *, is_demanded: bool) -> Loan:
         """The loan, without its repositories if they may give a hidden file away and are not demanded."""
         shown: set[bytes] = set()
-        older: set[bytes] = set()
         problem = None
         try:
             for source in self._loan.repositories:
-                found = self._search(source, work, _SECONDS_FOR_A_WARNING if is_demanded else None)
-                shown, older = shown | found[0], older | found[1]
+                shown |= self._search(source, work, _SECONDS_FOR_A_WARNING if is_demanded else None)
         except TimeoutExpired:
             problem = "its history is too long for a quick search"
         except MachineError as error:
@@ -71,7 +69,7 @@ class HiddenHistory:
             message = f"the workspace has no Git repository: {cause}; `--git` lends it anyway"
             notices.append(notice("no_repository", message, *sorted(shown)))
             return self._loan._replace(repositories=())
-        if visible := sorted(shown | older):
+        if visible := sorted(shown):
             message = f"Git's history holds {paths.listed(visible, _MOST_NAMED)}, which the run excludes"
             notices.append(
                 notice("history_visible", f"{message} but can read there; see `--no-git`", *visible)
@@ -86,12 +84,12 @@ class HiddenHistory:
     def _is_lent(self, path: bytes) -> bool:
         return paths.is_within(path, self._lent) and not paths.is_within(path, self._masked)
 
-    def _search(self, source: Repository, work: Work, seconds: float | None) -> tuple[set[bytes], set[bytes]]:
-        """The paths that it gives away, and the secrets of which it has only other versions."""
+    def _search(self, source: Repository, work: Work, seconds: float | None) -> set[bytes]:
+        """The paths that it gives away."""
         own_secrets = [path for path in self._secrets if _is_in(source, path)]
         literal = (b":(literal)" + source.from_top(path) for path in own_secrets)
         if not (pathspecs := {*_pathspecs(self._rules, source), *literal}):
-            return set(), set()
+            return set()
         search = HistorySearch(source, work, seconds)
         versions = [
             (path, id) for path, ids in self._history(search, source, pathspecs).items() for id in ids
@@ -102,9 +100,11 @@ class HiddenHistory:
         readable |= self._committed_by_run(search, source, pathspecs)
         present = self._present_ids(source, own_secrets)
         shown = {path for path, id in readable if self._rules.hides(path) or present.get(path) == id}
+        for path, id in readable:
+            if path not in shown and _is_secret(path, search.content(id)):
+                shown.add(path)
         staged = search.only_staged({id for path, id in present.items() if path not in shown})
-        shown |= {path for path, id in present.items() if id in staged}
-        return shown, {path for path, _ in readable} - shown
+        return shown | {path for path, id in present.items() if id in staged}
 
     def _history(
         self, search: HistorySearch, source: Repository, pathspecs: set[bytes]
@@ -152,6 +152,11 @@ class HiddenHistory:
                     hasher = hashlib.new(algorithm, b"blob %d\0%s" % (len(content), content))
                     ids[path] = hasher.hexdigest().encode()
         return ids
+
+
+def _is_secret(path: bytes, content: bytes) -> bool:
+    """An older `.env` mostly has the same keys as today's, but an older `.npmrc` may have had no token."""
+    return bool(content.strip() and (reason_by_name(path) or reason_by_content(path, content)))
 
 
 def _is_in(source: Repository, path: bytes) -> bool:

@@ -27,6 +27,7 @@ from snapstore.operations.runs import policies, withholding
 from snapstore.operations.runs.run_base import Start
 from snapstore.remedies import command, use_option, worded
 from snapstore.sandbox.policy.model import BUILT_IN, Sourced
+from snapstore.sandbox.secrets import reason_by_name
 from snapstore.session import Session
 from snapstore.work import Work
 from snapstore.workspace.kinds import WorkspacePlan
@@ -82,9 +83,10 @@ def decide(session: Session, project: ProjectRef, base: Start, plan: WorkspacePl
     places = policies.places_of(session, project)
     loan = Loan(outermost(lent + listed + named), (), deps, deps and plan.stands_in_for_project(places))
     loan = _with_link_targets(project.folder, store, ignored, loan, plan, notices)
-    if loan.paths and (masked := _masked(project.folder, base, lacking.rules, loan, named)):
+    copied_by_builds = _env_files_in_builds(project.folder, [p for p in lent if p in loan.paths], named)
+    if loan.paths and (masked := _masked(project.folder, base, lacking.rules, loan, named, copied_by_builds)):
         loan = loan._replace(masked=tuple(masked))
-        message = f"the lent folders lack {paths.listed(masked, _MOST_NAMED)}, which your rules hide"
+        message = f"the lent folders lack {paths.listed(masked, _MOST_NAMED)}, which the run must not read"
         notices.append(notice("masked", f"{message}; `--with PATH` lends it", *masked[:100]))
     found = listed_secrets.search(project.folder, listed, [*lent, *named, *loan.masked])
     suspects = {path: reason for path, reason in found.items() if paths.is_within(path, set(loan.paths))}
@@ -133,7 +135,24 @@ def _unhidden_dependencies(
             yield path
 
 
-def _masked(folder: bytes, base: Start, hidden: HiddenRules, loan: Loan, named: list[bytes]) -> list[bytes]:
+def _env_files_in_builds(project: bytes, lent: list[bytes], named: list[bytes]) -> list[bytes]:
+    """Builds copy `.env` into their output, as to `.next/standalone`. A whole walk would slow every run."""
+    found, wanted = [], frozenset(named)
+    pending = [(path, 0) for path in lent if dependencies.may_be_build_output(project, path)]
+    for folder, depth in pending:
+        with suppress(OSError), os.scandir(os.path.join(project, folder)) as entries:
+            for entry in entries:
+                path = paths.join(folder, entry.name)
+                if entry.is_dir(follow_symlinks=False):
+                    pending += [(path, depth + 1)] if depth == 0 else []
+                elif reason_by_name(path) == "env_file" and not paths.is_within(path, wanted):
+                    found.append(path)
+    return found
+
+
+def _masked(
+    folder: bytes, base: Start, hidden: HiddenRules, loan: Loan, named: list[bytes], secrets: list[bytes]
+) -> list[bytes]:
     # No scan enters a lent folder, so none has read the rules at its top.
     inside = []
     for name in (SNAPIGNORE, CURSORIGNORE):
@@ -147,7 +166,7 @@ def _masked(folder: bytes, base: Start, hidden: HiddenRules, loan: Loan, named: 
         if target.startswith(folder + b"/"):
             place = target[len(folder) + 1 :]
             masked |= {link + path[len(place) :] for path in hidden.found_in(folder, [place], named)}
-    return sorted(masked)
+    return sorted(outermost([*masked, *secrets]))
 
 
 def _unignored_environments(folder: bytes, base: Start) -> list[Notice]:

@@ -45,6 +45,10 @@ class GuestRecord(Struct):
     is_root: bool = False
     temporary: list[bytes] = []
     """What its temporary folders held at the start."""
+    system: bytes = b""
+    """Its `system_digest` at the start, or after `system_setup`."""
+    system_setup: str = ""
+    """The setup command that has changed the system, if any."""
 
 
 class KnownFile(Struct, array_like=True, frozen=True, gc=False):
@@ -151,7 +155,18 @@ class Guest:
         parent, home = os.path.split(record.home)
         self.unpack(parent, [tar_writer.header(os.fsencode(f"{home}/{name}"), Kind.DIRECTORY)])
         record.temporary = self.strays([]).temporary
+        record.system = self.system_digest()
         self.save()
+
+    def system_digest(self) -> bytes:
+        """Changes with any file outside the home and the temporary folders. Empty without `stat`."""
+        if not self.record.stat_command:
+            return b""
+        listed = self.run(scripts.SYSTEM, self.record.home, self.record.stat_command)
+        return short_digest(b"\n".join(sorted(listed.split(b"\n"))))
+
+    def has_known_system(self) -> bool:
+        return bool(self.record.system) and self.system_digest() == self.record.system
 
     def unpack(self, folder: str, members: Iterable[bytes]) -> None:
         self.run(scripts.UNPACK, folder, stdin=chain(members, [tar_writer.END]))

@@ -55,6 +55,28 @@ find . "$@" -o -prune -print0 || exit
 find / -xdev -path / -o -path /var -o -path /tmp -o -path /var/tmp -o -prune -path '*/tmp/*' -print0 || :
 """
 
+# HOME STAT; describes what a command could write outside the home and the temporary folders. Merely importing
+# a Python module writes to `__pycache__`, so that is left out, and with it the times of folders.
+SYSTEM = """
+home=$1 stat=$2 && set -- /
+[ ! -r /proc/mounts ] || while read -r _ place type options _; do
+  case $place in / | /proc | /proc/* | /sys | /sys/* | /tmp/* | /var/tmp/*) continue;; esac
+  case $type,$options in devpts,*) ;; *,rw*) set -- "$@" "$(printf %b "$place")";; esac
+done </proc/mounts
+shorten() {
+  if command -v sort && command -v md5sum; then sort | md5sum
+  else while IFS= read -r line; do printf '%s\\n' "$line"; done; fi
+}
+export TZ=UTC0 LC_ALL=C
+{
+  for top; do
+    find "$top" -xdev \\( -path "$home" -o -path /tmp -o -path /var/tmp -o -name __pycache__ \\) -prune -o \\
+      \\( -type f -o -type l ! -path '/dev/*' \\) -exec $stat -c '%s %z %n' {} + \\
+      -o -exec $stat -c '%f %n' {} +
+  done 2>/dev/null
+} | shorten
+"""
+
 # No path holds two slashes in a row, so they can begin a record whatever the names are.
 _FORMAT = "'//%f %h %i %s %z/%n'"
 

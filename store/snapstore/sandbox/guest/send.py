@@ -118,7 +118,10 @@ def _is_as_sent(seen: Seen, known: KnownFile | None, entry: TreeEntry) -> bool:
 def local_members(
     sources: dict[bytes, bytes], is_copied: Callable[[bytes], bool], *, with_times: bool = False
 ) -> Iterator[bytes]:
-    """Tar members for host paths, given by their place in the sandbox. Links stay links."""
+    """Tar members for host paths, given by their place in the sandbox. Links stay links.
+
+    `is_copied` is asked about each place below those.
+    """
     pending = list(sources.items())
     while pending:
         path, source = pending.pop()
@@ -132,7 +135,7 @@ def local_members(
             yield header(target=os.readlink(source))
         elif kind is Kind.DIRECTORY:
             yield header()
-            below = (name for name in os.listdir(source) if is_copied(os.path.join(source, name)))
+            below = (name for name in os.listdir(source) if is_copied(paths.join(path, name)))
             pending += [(paths.join(path, name), os.path.join(source, name)) for name in below]
         else:
             yield from _file_member(source, header)
