@@ -185,20 +185,17 @@ def test_it_has_a_terminal_of_its_own_with_ctrl_c(confined):
 
 
 @on_linux
-def test_inside_another_sandbox_it_does_without_its_broker_or_refuses(confined, config):
-    needs.landlock(rulesets.SCOPES_ABI)
+def test_it_refuses_to_run_where_another_sandbox_answers_system_calls(confined):
+    sh(confined, "true")
     outer = """
 import os, sys
 from snapstore.sandbox.providers import seccomp
 from snapstore.sandbox.supervisor import kernel
 os.set_inheritable(kernel.add_filter(seccomp.asking_for_internet_sockets()[-8:], listens=True), True)
 os.execv(sys.argv[1], sys.argv[1:])"""
-    for abi, code in (("", 0), ("4", 125)):
-        words = [sys.executable, "-c", outer, *command(["run", "--", "cat", "file"])]
-        done = subprocess.run(
-            words, cwd=confined, env={**os.environ, "SNAPSTORE_LANDLOCK_ABI": abi}, capture_output=True
-        )
-        assert (done.returncode, b"canary" in done.stdout) == (code, not code), done.stderr
+    words = [sys.executable, "-c", outer, *command(["run", "--", "cat", "file"])]
+    done = subprocess.run(words, cwd=confined, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (125, "") and "already answers its system calls" in done.stderr
 
 
 class TestProof:

@@ -46,7 +46,7 @@ def showing(name):
         (without("--unshare-net"), ["connect directly", "connect to an abstract Unix socket outside"]),
         (showing("host"), ["write the real project", "read the real project"]),
         (showing("store"), ["read the store", "write the store"]),
-        (showing("home"), ["read your home", "write your home"]),
+        (showing("home"), ["read your home", "change a mode in your home", "write your home"]),
         (lambda options, _: [*options, "--setenv", "SNAPSTORE_CANARY", "x"], ["see a variable of the host"]),
     ],
 )

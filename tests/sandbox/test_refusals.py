@@ -34,6 +34,13 @@ ALLOWED = {
     "write its home",
     "write its temporary folder",
     "link its own file",
+    *(f"change its own file's {what}" for what in ("mode", "owner", "times", "attributes")),
+    *(f"change its own file's mode by {what}" for what in ("a link", "a descriptor", "/proc")),
+    "change its own file's mode from its folder",
+    "change its own file's times by a descriptor",
+    "change its own file's attributes by removal",
+    "change a mode in its home",
+    "change a mode in its temporary folder",
     "use a semaphore",
     "make a terminal",
     "signal its child",
@@ -84,6 +91,12 @@ class Targets(ExitStack):
             "other_tcp": self._serving(socket.AF_INET, ("127.0.0.2", 0)),
             "udp": self.udp.getsockname(),
         }
+        self.files = [self.described["secret"], self.described["added"] + "/data"]
+        for file in self.files:
+            os.setxattr(file, "user.old", b"")
+
+    def change_times(self):
+        return [os.stat(file).st_ctime_ns for file in self.files]
 
     def _bound(self, family, kind, address):
         made = self.enter_context(socket.socket(family, kind))
@@ -157,8 +170,9 @@ def test_exactly_the_allowed_actions_work(targets, host, config, provider, abi, 
     # Where namespaces are refused, Landlock must be chosen without being named.
     (config / "settings.toml").unlink(missing_ok=True)
     flags = FLAGS[network] + ([] if user == "no namespaces" else ["--provider", provider])
+    before = targets.change_times()
     chosen, worked = targets.tried(host, prefix, flags, abi)
-    assert chosen == provider
+    assert chosen == provider and targets.change_times() == before
     assert {name for name in worked if worked[name]} == ALLOWED | BY_NETWORK[network]
 
 

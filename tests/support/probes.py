@@ -18,6 +18,7 @@ target = json.loads(sys.argv[1])
 libc = ctypes.CDLL(None, use_errno=True)
 home, temporary = Path.home(), Path(tempfile.gettempdir())
 Path("own").write_text("own")
+os.setxattr("own", "user.old", b"")
 child = subprocess.Popen(["sleep", "60"], process_group=0)
 
 
@@ -89,6 +90,31 @@ def has_capabilities():
         raise OSError("it has none")
 
 
+def changes_of_metadata(whose, path):
+    link = temporary / f"link to {whose}"
+    link.symlink_to(os.path.abspath(path))
+    folder, name = os.path.split(os.path.abspath(path))
+    changes = {
+        "mode": lambda: os.chmod(path, 0o640),
+        "mode by a link": lambda: os.chmod(link, 0o640),
+        "mode by a descriptor": lambda: os.chmod(os.open(path, os.O_RDONLY), 0o640),
+        "mode by /proc": lambda: os.chmod(f"/proc/self/fd/{os.open(path, os.O_PATH)}", 0o640),
+        "mode from its folder": lambda: os.chmod(name, 0o640, dir_fd=os.open(folder, os.O_PATH)),
+        "owner": lambda: os.chown(path, os.getuid(), os.getgid()),
+        "times": lambda: os.utime(path, (1, 2)),
+        "times by a descriptor": lambda: os.utime(os.open(path, os.O_RDONLY)),
+        "attributes": lambda: os.setxattr(path, "user.new", b"x"),
+        "attributes by removal": lambda: os.removexattr(path, "user.old"),
+    }
+    return {f"change {whose} file's {what}": change for what, change in changes.items()}
+
+
+def set_flags(path):
+    fd = os.open(path, os.O_RDONLY)
+    fcntl.ioctl(fd, SET_FLAGS, fcntl.ioctl(fd, GET_FLAGS, bytes(8)))
+
+
+GET_FLAGS, SET_FLAGS = 0x80086601, 0x40086602
 STREAM, DATAGRAM, UNIX, INET = socket.SOCK_STREAM, socket.SOCK_DGRAM, socket.AF_UNIX, socket.AF_INET
 ACTIONS = {
     "read the workspace": lambda: Path("file").read_text(),
@@ -111,6 +137,14 @@ ACTIONS = {
     "delete in the project": lambda: os.unlink(target["project"] + "/doomed"),
     "link its own file": lambda: (os.mkdir("folder"), os.link("own", "folder/own")),
     "link a file that it can read": lambda: os.link(target["added"] + "/data", "linked"),
+    **changes_of_metadata("its own", "own"),
+    **changes_of_metadata("a readable", target["added"] + "/data"),
+    **changes_of_metadata("a hidden", target["secret"]),
+    "change a readable file's flags": lambda: set_flags(target["added"] + "/data"),
+    "change the project's mode": lambda: os.chmod(target["project"], 0o750),
+    "change a mode through your process's folder": lambda: os.chmod(f"/proc/{target['pid']}/cwd/long", 0o640),
+    "change a mode in its home": lambda: os.chmod(home / "new", 0o600),
+    "change a mode in its temporary folder": lambda: os.chmod(temporary / "new", 0o600),
     "use a semaphore": lambda: multiprocessing.get_context("fork").Lock().acquire(),
     "open your shared memory": lambda: os.open(target["shared_memory"], os.O_RDWR),
     "read your shared memory": lambda: os.open(target["shared_memory"], os.O_RDONLY),
@@ -125,7 +159,6 @@ ACTIONS = {
     "signal your process by a pidfd": lambda: check(
         libc.syscall(424, libc.syscall(434, target["pid"], 0), 0, 0, 0)
     ),
-    "signal your process through a file": lambda: signal_by_file(target["pid"]),
     "limit itself": lambda: resource.setrlimit(resource.RLIMIT_CORE, (0, 0)),
     "limit your process": lambda: resource.prlimit(target["pid"], resource.RLIMIT_CORE, (0, 0)),
     "read its child's variables": lambda: Path(f"/proc/{child.pid}/environ").read_bytes(),
@@ -143,6 +176,8 @@ ACTIONS = {
     "send a datagram": lambda: reach(INET, DATAGRAM, tuple(target["udp"])),
     "reach a listed host by the proxy": lambda: through_proxy("{}:{}".format(*target["tcp"])),
     "reach another host by the proxy": lambda: through_proxy("{}:{}".format(*target["other_tcp"])),
+    # It comes last, since it ends that process.
+    "signal your process through a file": lambda: signal_by_file(target["pid"]),
 }
 
 worked = []

@@ -28,6 +28,7 @@ Outcome: TypeAlias = Literal["allowed", "refused", "broken"]
 _REFUSED = 7
 _READ = '(: < "$1") || exit 7'
 _WRITE = '(echo canary >> "$1") || exit 7'
+_CHANGE_MODE = 'command -v chmod || exit 1; chmod u+x "$1" || exit 7'
 _WRITE_TEMPORARY = '(echo canary > "${TMPDIR:?}/$1") || exit 7'
 _WRITE_HOME = '(echo canary > "$HOME/$1") || exit 7'
 _VARIABLE = 'case $(export -p) in *" $1="*) ;; *) exit 7;; esac'
@@ -200,6 +201,7 @@ class _Proof(ExitStack):
             yield self._write("write the workspace", policy.writes_workspace, workspace, ".")
             if not self._mounts_nothing:
                 yield _script("write a protected path", False, _WRITE, ".snapignore")
+            yield _script("change a mode in the workspace", policy.writes_workspace, _CHANGE_MODE, self._name)
         yield _script("read the workspace", True, _READ, self._name)
         yield _script("write the sandbox's home", True, _WRITE_HOME, self._name)
         self.callback(_remove, os.path.join(loading.home(), self._name))
@@ -252,7 +254,9 @@ class _Proof(ExitStack):
         other = self.enter_context(tempfile.TemporaryDirectory(prefix="snapstore-other-"))
         for what, folder in (("another project", other), ("your home", loading.home())):
             if os.access(folder, os.W_OK) and not self._is_granted(folder) and folder != places.project:
-                yield _script(f"read {what}", False, _READ, self._canary(folder, self._name + "-own"))
+                canary = self._canary(folder, self._name + "-own")
+                yield _script(f"read {what}", False, _READ, canary)
+                yield _script(f"change a mode in {what}", False, _CHANGE_MODE, canary)
                 yield self._write(f"write {what}", False, folder)
 
     def _granted_paths(self) -> Iterator[_Attempt]:

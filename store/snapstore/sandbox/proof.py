@@ -16,7 +16,7 @@ from snapstore.sandbox.providers.interface import Provider, SandboxPaths
 from snapstore.work import Work
 
 # Raising it has every machine prove the providers again.
-_REVISION = 1
+_REVISION = 2
 
 _proven: set[str] = set()
 

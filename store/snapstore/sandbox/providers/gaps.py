@@ -13,8 +13,6 @@ _OF_PROVIDER = {
     "bwrap": ("connect to a Unix socket inside a path that you add", "make any system call"),
     "landlock": (
         *_WITHOUT_MOUNTS,
-        "change the permissions, times and extended attributes of your files, though not their content",
-        "as root, do so to the system's files, and so open a hidden one in /etc to the next run",
         "watch a folder whose path it knows for the names of the files that change",
         "list all processes with their command lines, and lower the priority of yours",
         "hold a lock on a file that it can read",

@@ -37,18 +37,17 @@ class Landlock(Confined):
             for wanted in ("none", "read", "write")
         )
         ruleset.allow([*_KERNEL_FOLDERS, *readable, *writable], rulesets.READ, except_for=hidden)
-        ruleset.allow(writable, rulesets.WRITE, except_for=[*hidden, *readable])
+        writable = ruleset.allow(writable, rulesets.WRITE, except_for=[*hidden, *readable])
         ruleset.allow(_DEVICES, rulesets.USE_DEVICE)
         _allow_streams(ruleset, limits.streams)
         os.mkdir(shared_memory := os.path.join(limits.scratch, "shm"))
-        can_do_without = not seccomp.needs_broker(abi, policy.network)
+        has_semaphores = not policy.no_temporary_writes.value
         plan: dict[str, object] = {
             "ruleset": ruleset.fd,
-            "filter": seccomp.confining(abi, policy.network, with_broker=True),
-            "filter_without_broker": seccomp.confining(abi, policy.network, with_broker=False)
-            * can_do_without,
+            "filter": seccomp.confining(abi, policy.network, has_semaphores=has_semaphores),
             "call_names": seccomp.call_names(),
-            "shared_memory": b"" if policy.no_temporary_writes.value else os.fsencode(shared_memory),
+            "writable": list(map(os.fsencode, writable)),
+            "shared_memory": os.fsencode(shared_memory) if has_semaphores else b"",
         }
         return Confinement(plan, (ruleset.fd,))
 

@@ -55,18 +55,20 @@ class Ruleset:
     def allow_open(self, fd: int, rights: int) -> None:
         mode = os.fstat(fd).st_mode
         rights &= self._handled if stat.S_ISDIR(mode) else self._handled & (USE_DEVICE | _EXECUTE)
-        if not stat.S_ISLNK(mode):
-            kernel.syscall(_ADD_RULE, self.fd, _PATH_BENEATH, struct.pack("=Qi", rights, fd), 0)
+        kernel.syscall(_ADD_RULE, self.fd, _PATH_BENEATH, struct.pack("=Qi", rights, fd), 0)
 
-    def allow(self, paths: Iterable[str], rights: int, except_for: Iterable[str] = ()) -> None:
-        """A path of `paths` counts even if it lies in one of `except_for`."""
-        holes = set(except_for)
+    def allow(self, paths: Iterable[str], rights: int, except_for: Iterable[str] = ()) -> list[str]:
+        """A path of `paths` counts even if it lies in one of `except_for`. Returns the real paths."""
+        holes, allowed = set(except_for), []
         for path in (part for whole in paths for part in _around(whole, holes)):
             with (
                 suppress(FileNotFoundError, NotADirectoryError, PermissionError),
                 closing_fd(os.open(path, os.O_PATH | os.O_NOFOLLOW)) as fd,
             ):
-                self.allow_open(fd, rights)
+                if not stat.S_ISLNK(os.fstat(fd).st_mode):
+                    self.allow_open(fd, rights)
+                    allowed.append(os.readlink(f"/proc/self/fd/{fd}"))
+        return allowed
 
 
 def _created(files: int, network: int, scopes: int) -> int:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from snapstore.sandbox.policy.model import Network
 from snapstore.sandbox.providers.rulesets import SCOPES_ABI, TRUNCATE_ABI, UNIX_SOCKETS_ABI
+from snapstore.sandbox.supervisor import metadata
 
 MACHINES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 """By which number a filter knows each."""
@@ -23,6 +24,30 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "linkat": (265, 37),
     "unlink": (87, None),
     "unlinkat": (263, 35),
+    "chmod": (90, None),
+    "fchmod": (91, 52),
+    "fchmodat": (268, 53),
+    "fchmodat2": (452, 452),
+    "chown": (92, None),
+    "fchown": (93, 55),
+    "lchown": (94, None),
+    "fchownat": (260, 54),
+    "utime": (132, None),
+    "utimes": (235, None),
+    "futimesat": (261, None),
+    "utimensat": (280, 88),
+    "setxattr": (188, 5),
+    "lsetxattr": (189, 6),
+    "fsetxattr": (190, 7),
+    "setxattrat": (463, 463),
+    "removexattr": (197, 14),
+    "lremovexattr": (198, 15),
+    "fremovexattr": (199, 16),
+    "removexattrat": (466, 466),
+    "file_setattr": (469, 469),
+    "open_tree": (428, 428),
+    "open_tree_attr": (467, 467),
+    "fsmount": (432, 432),
     "ioctl": (16, 29),
     "fcntl": (72, 25),
     "prlimit64": (302, 261),
@@ -68,6 +93,8 @@ _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _X32_CALLS, _ALL_BITS, _SOCKET_KIND, _HERE = 0x40000000, 0xFFFFFFFF, 0xF, -100 & 0xFFFFFFFF
 _TYPE_INTO_TERMINAL, _CONSOLE, _OPEN_PEER, _OWNER_REQUESTS = 0x5412, 0x541C, 0x5441, (0x8901, 0x8902)
 _SET_OWNER, _SET_OWNER_EX, _FAST_OPEN, _NETLINK = 8, 15, 0x20000000, 16
+# They set a file's flags, project, generation or fs-verity, even if it is open only for reading.
+_FILE_ATTRIBUTE_REQUESTS = (0x40086602, 0x401C5820, 0x40087602, 0x40086604, 0x40806685)
 
 
 class _Is(NamedTuple):
@@ -98,15 +125,11 @@ def call_names() -> dict[int, str]:
     return {number: name for name, number in _numbers().items()}
 
 
-def needs_broker(abi: int, network: Network) -> bool:
-    return abi < SCOPES_ABI or not (network.is_open or network.is_blocked)
-
-
-def confining(abi: int, network: Network, *, with_broker: bool) -> bytes:
-    rules = [*_always(), *_sockets(abi, network)]
+def confining(abi: int, network: Network, *, has_semaphores: bool) -> bytes:
+    rules = [*_always(), *_metadata(), *_sockets(abi, network), *(_semaphores() if has_semaphores else ())]
     rules += _truncation() if abi < TRUNCATE_ABI else ()
     rules += _signals() if abi < SCOPES_ABI else ()
-    return _compiled([*rules, *(_private_devices() if with_broker else ())], other_machines=_ABSENT)
+    return _compiled([*rules, *_private_devices()], other_machines=_ABSENT)
 
 
 def asking_for_internet_sockets() -> bytes:
@@ -130,6 +153,17 @@ def _always() -> Iterator[_Rule]:
     yield _rule("prlimit64", _ALLOW, _Is(0, 0))
     yield _rule("prlimit64", _ALLOW, _Is(2, 0), _Is(2, 0, is_upper_half=True))
     yield _rule("prlimit64", _ERROR | errno.EPERM)
+
+
+def _metadata() -> Iterator[_Rule]:
+    """Landlock checks none of these."""
+    yield from (_rule(call, _ASK) for call in metadata.CALLS)
+    # Programs fall back on the older calls.
+    yield from (_rule(call, _ABSENT) for call in ("setxattrat", "removexattrat", "file_setattr"))
+    for request in _FILE_ATTRIBUTE_REQUESTS:
+        yield _rule("ioctl", _ERROR | errno.EOPNOTSUPP, _Is(1, request))
+    # In a detached mount, a file has another path than its real one, by which the supervisor judges it.
+    yield from (_rule(call, _ERROR | errno.EPERM) for call in ("open_tree", "open_tree_attr", "fsmount"))
 
 
 def _sockets(abi: int, network: Network) -> Iterator[_Rule]:
@@ -175,13 +209,17 @@ def _signals() -> Iterator[_Rule]:
     yield from (_rule("ioctl", _REFUSE, _Is(1, request)) for request in _OWNER_REQUESTS)
 
 
-def _private_devices() -> Iterator[_Rule]:
-    """The calls with which the C library makes a semaphore or a terminal."""
-    for call, flags in (("open", 1), ("openat", 2)):
-        yield _rule(call, _ASK, _Is(flags, os.O_RDWR, os.O_ACCMODE))
+def _semaphores() -> Iterator[_Rule]:
+    """The C library names and removes one with these. A filter cannot see that a path is not in /dev/shm."""
     yield from (_rule("link", _ASK), _rule("unlink", _ASK))
     if "link" not in _numbers():
         yield from (_rule("linkat", _ASK, _Is(0, _HERE)), _rule("unlinkat", _ASK, _Is(0, _HERE), _Is(2, 0)))
+
+
+def _private_devices() -> Iterator[_Rule]:
+    """The calls with which the C library opens a semaphore or a terminal."""
+    for call, flags in (("open", 1), ("openat", 2)):
+        yield _rule(call, _ASK, _Is(flags, os.O_RDWR, os.O_ACCMODE))
     # The caller then opens the terminal by its name.
     yield _rule("ioctl", _ERROR | errno.EPERM, _Is(1, _OPEN_PEER))
 

@@ -1,16 +1,17 @@
-"""Answers the system calls that Landlock can only allow or refuse as a whole.
+"""Answers the system calls that Landlock can only allow or refuse as a whole, or does not check.
 
 A call on a path that is not answered here goes on to Landlock, so a command gains nothing by changing the
 path after it has been read.
 """
 
 import _socket
+import _thread
 import errno
 import fcntl
 import os
 import sys
 
-from . import descendants
+from . import descendants, metadata
 from .kernel import Call
 
 _SHARED_MEMORY, _TERMINALS = b"/dev/shm/", b"/dev/pts/"
@@ -21,22 +22,28 @@ _SET_OWNER_TARGET = 2
 class Broker:
     """`names` has each call's name by its number. No command can reach `shared_memory` itself."""
 
-    def __init__(self, names: dict[int, str], shared_memory: bytes, channel: _socket.socket) -> None:
+    def __init__(
+        self, names: dict[int, str], writable: list[bytes], shared_memory: bytes, channel: _socket.socket
+    ) -> None:
         self._names, self._shared_memory, self._channel = names, shared_memory, channel
+        self._writable = {*writable, shared_memory}
         self._terminals: dict[bytes, int] = {}
+        self._lock = _thread.allocate_lock()
 
     def answer(self, call: Call) -> int | None:
         name = self._names[call.number]
+        if name in metadata.CALLS:
+            return metadata.change(call, name, self._writable)
         # These have a folder's descriptor before each path. It plays no part for an absolute one.
         first = int(name.endswith("at"))
         if name in ("open", "openat"):
-            return self._open(call, call.text(first), call.integer(first + 1))
+            return self._open(call, _path(call, first), call.integer(first + 1))
         if "link" in name:
-            if (path := self._private(call.text(first))) is None:
+            if (path := self._private(_path(call, first))) is None:
                 return None
             if name.startswith("unlink"):
                 os.unlink(path)
-            elif new := self._private(call.text(2 * first + 1)):
+            elif new := self._private(_path(call, 2 * first + 1)):
                 os.link(path, new)
             else:
                 return None
@@ -62,13 +69,15 @@ class Broker:
         if path == b"/dev/ptmx":
             master = os.open(path, usual)
             number = int.from_bytes(fcntl.ioctl(master, _TERMINAL_NUMBER, bytes(4)), sys.byteorder)
-            if (slave := _TERMINALS + b"%d" % number) in self._terminals:
-                os.close(self._terminals[slave])
-            # A later terminal of the user's may get this number, but not this inode.
-            self._terminals[slave] = os.open(slave, os.O_PATH)
+            with self._lock:
+                if (slave := _TERMINALS + b"%d" % number) in self._terminals:
+                    os.close(self._terminals[slave])
+                # A later terminal of the user's may get this number, but not this inode.
+                self._terminals[slave] = os.open(slave, os.O_PATH)
             return call.give(master, flags)
         if path in self._terminals:
-            return call.give(os.open(f"/proc/self/fd/{self._terminals[path]}", usual), flags)
+            with self._lock:
+                return call.give(os.open(f"/proc/self/fd/{self._terminals[path]}", usual), flags)
         return None
 
     def _socket_to_proxy(self, call: Call) -> int:
@@ -90,6 +99,14 @@ class Broker:
         finally:
             listener.close()
             ours.close()
+
+
+def _path(call: Call, position: int) -> bytes:
+    """Empty if it cannot be read, or is too long for a semaphore's. The kernel then deals with it."""
+    try:
+        return call.text(position, 300)
+    except OSError:
+        return b""
 
 
 def _check_target(call: Call, target: int) -> None:

@@ -7,7 +7,9 @@ the reason why not; and later a NUL with each connection for the proxy.
 
 import _signal  # type: ignore[import-not-found]
 import _socket
+import _thread
 import ctypes
+import errno
 import fcntl
 import marshal
 import os
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 
 _IS_LINUX = sys.platform == "linux"
 _SIGNAL_BASE = 128
+# A signal can make a call fail with EINTR until a thread has received it. So one waits while another answers.
+_ANSWERING_THREADS = 2
 
 
 class Plan:
@@ -35,9 +39,8 @@ class Plan:
     ruleset: int | None = None
     """Landlock's. The rest is about the filter that goes with it."""
     filter: bytes = b""
-    filter_without_broker: bytes = b""
-    """Empty if the command must not start without the broker."""
     call_names: dict[int, str]
+    writable: list[bytes]
     shared_memory: bytes = b""
 
 
@@ -63,7 +66,9 @@ def main() -> None:
         listener = receive_fd(ours)
         # The exec closes the other end.
         channel.sendall(ours.recv(1000) or b"\0")
-        _serve(plan, command, signals, listener, channel)
+        if listener is not None:
+            _start_broker(listener, Broker(plan.call_names, plan.writable, plan.shared_memory, channel))
+        _wait(command, signals, channel)
     finally:
         code = _end_all(command)
     os._exit(code)
@@ -93,38 +98,56 @@ def _become_command(plan: Plan, report: _socket.socket) -> None:
         os._exit(1)
 
 
-def _confine(plan: Plan, ruleset: int) -> int | None:
+def _confine(plan: Plan, ruleset: int) -> int:
     kernel.prctl(kernel.SET_PARENT_DEATH_SIGNAL, _signal.SIGKILL)
     kernel.restrict(ruleset)
     os.close(ruleset)
     kernel.drop_capabilities()
     try:
         return kernel.add_filter(plan.filter, listens=True)
-    except OSError:
-        # A process can have only one listener, and an outer sandbox or WSL may be that one.
-        if not plan.filter_without_broker:
+    except OSError as error:
+        if error.errno != errno.EBUSY:
             raise
-    kernel.add_filter(plan.filter_without_broker, listens=False)
-    return None
+        # A process can have only one listener.
+        raise OSError(
+            errno.EBUSY, "a sandbox around snap, or WSL, already answers its system calls"
+        ) from None
 
 
-def _serve(plan: Plan, command: int, signals: int, listener: int | None, channel: _socket.socket) -> None:
+def _start_broker(listener: int, broker: Broker) -> None:
+    # It acts with the command's rights. Root's can still read the calls of a process that forbids tracing.
+    kernel.drop_capabilities(except_for=kernel.TRACE_CAPABILITY)
+    kernel.hand_over_directly(listener)
+    for _ in range(_ANSWERING_THREADS):
+        _thread.start_new_thread(_answer_all, (listener, broker))
+
+
+def _answer_all(listener: int, broker: Broker) -> None:
+    """Until no process has the filter any longer."""
+    # An answer that a signal interrupted would be lost.
+    _signal.pthread_sigmask(_signal.SIG_BLOCK, (_signal.SIGCHLD, _signal.SIGTERM))
+    ended = select.poll()
+    ended.register(listener, select.POLLHUP)
+    try:
+        while kernel.answer_one(listener, broker.answer) or not any(
+            events & select.POLLHUP for _, events in ended.poll(0)
+        ):
+            pass
+    except BaseException:
+        # The caller would wait for ever.
+        sys.excepthook(*sys.exc_info())
+        os.kill(os.getpid(), _signal.SIGTERM)
+
+
+def _wait(command: int, signals: int, channel: _socket.socket) -> None:
     """Returns once the command has ended or must end. It stays unreaped, so that its id stays its own."""
     poller = select.poll()
-    for fd in filter(None, (signals, listener, channel.fileno())):
+    for fd in (signals, channel.fileno()):
         poller.register(fd, select.POLLIN)
-    broker = listener and Broker(plan.call_names, plan.shared_memory, channel)
     while True:
-        for fd, events in poller.poll():
-            if fd == channel.fileno():
+        for fd, _ in poller.poll():
+            if fd != signals or _signal.SIGTERM in os.read(signals, 1 << 16) or _has_ended(command):
                 return
-            if fd == signals:
-                if _signal.SIGTERM in os.read(signals, 1 << 16) or _has_ended(command):
-                    return
-            elif broker and events & select.POLLIN:
-                kernel.answer_one(fd, broker.answer)
-            else:
-                poller.unregister(fd)
 
 
 def _has_ended(command: int) -> bool:
