@@ -38,7 +38,6 @@ NoticeKind: TypeAlias = Literal[
     "other_folder",
     "committed_yours",
     "commits_filtered",
-    "unrecorded_changes",
     "turn_incomplete",
     "interrupted",
     # Other commands

@@ -5,6 +5,7 @@ The macOS branches follow Apple's manual pages and headers. They are tested only
 
 import errno
 import os
+import struct
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -185,6 +186,21 @@ def _listed_name(folder: bytes, name: bytes) -> bytes:
                 wanted = folded(name)
                 return next((other for other in listed if folded(other) == wanted), name)
     return name
+
+
+def birth_time_ns(path: bytes) -> int:
+    """When the file was made, which a rename does not change. 0 where the file system does not say."""
+    if sys.platform == "darwin":
+        return int(os.lstat(path).st_birthtime * 1e9)
+    import ctypes
+
+    current_folder, no_follow, birth_time, its_offset = -100, 0x100, 0x800, 80
+    status = ctypes.create_string_buffer(256)
+    if not _call_if_supported("statx", current_folder, path, no_follow, birth_time, status):
+        return 0
+    (known,) = struct.unpack_from("I", status)
+    seconds, nanoseconds = struct.unpack_from("qI", status, its_offset)
+    return int(seconds * 10**9 + nanoseconds) if known & birth_time else 0
 
 
 def has_proc() -> bool:

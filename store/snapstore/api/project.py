@@ -39,7 +39,7 @@ from snapstore.work import Monitor, ProgressCallback, Work
 
 if TYPE_CHECKING:
     from snapstore.api.run import Run
-    from snapstore.operations.checkpoints.checkpoint import TurnEvent
+    from snapstore.history.evidence import TurnEvent
     from snapstore.operations.runs.run_options import RunOptions
     from snapstore.operations.writes.write_plans import OnConflict
     from snapstore.results.policy import PolicyReport
@@ -391,25 +391,37 @@ class Project(TreeAccess):
         turn: str = "",
         tool: str = "",
         message: str = "",
+        call: str = "",
+        files: Iterable[StrPath] | None = None,
+        task: str = "",
+        background: Iterable[str] | None = None,
         deadline: float = math.inf,
         on_late: Callable[[], object] | None = None,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Checkpoint | None:
-        """Records the folder after a step of a coding agent, if anything has changed.
+        """Notes an event of a coding agent, and records the folder if anything has changed.
 
-        The changes count as the user's if `event` is `turn_start`, and as the agent's if it is `tool` or
-        `turn_end`.
+        `rewind` later decides from the events who made each change. `turn_start` is a prompt that the user
+        typed, and `turn_resume` any other. `tool_start` and `tool` come before and after a tool that can
+        write. `turn_end` and `interrupt` say that the agent has stopped. `task_start`, which returns None,
+        and `task_end` come around a subagent. `gap` says that events were lost, and `message` why.
+
+        `call` is an id that pairs a tool's two events; without one, `tool` and `message` must be equal.
+        `files` are all that the tool writes, absolute or relative to the project, and None means any.
+        `task` is the subagent or background command that the event is from or about. `background` has the
+        ids of the commands that a tool left running or, when the agent stops, of all tasks that still run.
 
         `deadline` is the `time.time()` at which the caller lets the agent continue, even if this call has not
-        returned. A scan that ends after it may mix the agent's changes with the user's, so its entry is
-        marked as partly recorded.
+        returned. A scan that ends after it may mix the agent's changes with the user's.
 
         With a `deadline`, the call does not keep the agent waiting behind an overdue checkpoint: it calls
         `on_late`, and then waits for its turn. If another call is already waiting, it returns None instead,
         because that call will record the same changes.
         """
-        step = operations.checkpoint.Step(event, agent, conversation, turn, tool, message)
+        step = operations.checkpoint.Step(
+            event, agent, conversation, turn, tool, message, call, files, task, background
+        )
         return operations.checkpoint.take(self._session, step, deadline, on_late, Work(1, progress, cancel))
 
     def trim_checkpoints(
@@ -463,14 +475,17 @@ class Project(TreeAccess):
     ) -> Reverted:
         """Reverses what an agent did in its last `turns` turns, and keeps the user's edits.
 
-        Turns that changed nothing are not counted. `conversation` is an id or a prefix of one, and defaults
-        to the conversation that changed something last. The other arguments are those of `revert`.
+        Turns that changed nothing, or have been rewound, are not counted. `conversation` is an id or a prefix
+        of one, and defaults to the conversation that changed something last. A change that may not be the
+        agent's is the conflict `unknown_author`. The other arguments are those of `revert`.
         """
         options = operations.write_plans.WriteOptions(
             kind="rewind", dry_run=dry_run, merge=merge, on_conflict=on_conflict, accept=accept, paths=paths
         )
         with self._session.working(progress, cancel) as work:
-            choose = partial(operations.rewind.steps_to_rewind, self._session, turns, conversation, work)
+            choose = partial(
+                operations.rewind.steps_to_rewind, self._session, turns, conversation, options.accept, work
+            )
             return operations.revert.take_back(self._session, self._project, choose, expect, options, work)
 
     def forget(

@@ -1,11 +1,15 @@
-"""Checkpoints in the log: snapshots that say who made their changes, and in which turn of a conversation."""
+"""Checkpoints in the log: snapshots that carry the evidence of who made their changes."""
 
 from collections.abc import Iterable, Iterator
+from typing import Literal, TypeAlias
 
+from snapstore.history.evidence import Turn
 from snapstore.history.log import LogRecord
 
+Author: TypeAlias = Literal["agent", "user", "both", "unknown"]
+
 PARTLY_RECORDED = {"recorded": "partly"}
-"""The label of a checkpoint in which the agent's changes cannot be told from the user's."""
+"""The label of a checkpoint whose agent did not wait for it."""
 
 
 def among(entries: Iterable[LogRecord]) -> Iterator[LogRecord]:
@@ -17,19 +21,6 @@ def is_partly_recorded(entry: LogRecord) -> bool:
     return PARTLY_RECORDED.items() <= entry.labels.items()
 
 
-def is_agents_alone(entry: LogRecord) -> bool:
-    return entry.labels["by"] == "agent" and not is_partly_recorded(entry)
-
-
-def turn_of(entry: LogRecord) -> tuple[str, str]:
-    return entry.labels["conversation"], entry.labels["turn"]
-
-
-def continues(later: LogRecord, earlier: LogRecord) -> bool:
-    """Whether both are steps of one turn, with nobody else's changes between them."""
-    return (
-        later.follows == earlier.number
-        and turn_of(later) == turn_of(earlier)
-        and is_agents_alone(later)
-        and is_agents_alone(earlier)
-    )
+def turn_of(entry: LogRecord) -> Turn:
+    """That of the event which took it."""
+    return Turn(entry.labels["conversation"], entry.labels["turn"])

@@ -1,12 +1,13 @@
 """A project's log: one numbered entry for each tree that it recorded."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from snapstore.history.evidence import Record
 from snapstore.history.projects import ProjectRef, load_project, save_project
 from snapstore.history.writes import WriteKind
 from snapstore.objects import keys
@@ -49,6 +50,12 @@ class LogRecord(Struct, frozen=True, omit_defaults=True):
     """Set only on checkpoints: the entry that its changes are counted from, or 0 if there is none."""
     prompt: str = ""
     """For a checkpoint: the prompt of its turn."""
+    evidence: list[Record] = []
+    """For a checkpoint: all that was noted since the one before. Without any, its labels tell its author."""
+    is_bridged: bool = False
+    """It also covers dropped steps, and all of its changes are those of the turn that its labels name."""
+    moved_in: dict[bytes, bytes] = {}
+    """The id of each file that came from a place which checkpoints leave out."""
 
 
 def entry_key(project: ProjectRef, number: int) -> bytes:
@@ -71,6 +78,8 @@ def append(
     before: bytes | None = None,
     follows: int | None = None,
     prompt: str = "",
+    evidence: Iterable[Record] = (),
+    moved_in: Mapping[bytes, bytes] | None = None,
 ) -> LogRecord:
     state = load_project(transaction, project)
     state.last_entry += 1
@@ -81,6 +90,7 @@ def append(
     record = LogRecord(
         state.last_entry, kind, tree, time.time_ns(), *notes, write, restored_folder, before, follows, prompt
     )
+    record = replace(record, evidence=list(evidence), moved_in=dict(moved_in or {}))
     transaction.save(entry_key(project, record.number), record)
     return record
 
@@ -89,10 +99,10 @@ def find(transaction: Transaction, project: ProjectRef, number: int) -> LogRecor
     return transaction.load(entry_key(project, number), LogRecord)
 
 
-def relink(transaction: Transaction, project: ProjectRef, entry: LogRecord, follows: int | None) -> None:
+def rewrite(transaction: Transaction, project: ProjectRef, entry: LogRecord) -> None:
     """For a checkpoint whose predecessor is about to be dropped."""
     if transaction.has(key := entry_key(project, entry.number)):
-        transaction.save(key, replace(entry, follows=follows))
+        transaction.save(key, entry)
 
 
 def newest_first(

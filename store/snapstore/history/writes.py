@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from snapstore.compare.edits import Edit
 from snapstore.folder.ignore.git_head import GitHead
+from snapstore.history.evidence import Turn
 from snapstore.history.git_work import BranchMove
 from snapstore.history.projects import ProjectRef
 from snapstore.objects import keys
@@ -43,6 +44,8 @@ class Write(Struct, frozen=True, omit_defaults=True):
     """All that was asked for was planned. A recovery reports it."""
     taken_back: list[int] = []
     """For a revert or a rewind: the log entries that it reversed in full."""
+    turns: list[Turn] = []
+    """For a rewind: the turns that it reversed in full. Other changes in `taken_back` have stayed."""
     branches: list[BranchMove] = []
     """For a delivery to a Git branch, which has no steps, and for its undo."""
     undoes: int = 0

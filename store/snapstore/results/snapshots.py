@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
+from snapstore.history.checkpoints import Author
 from snapstore.history.log import LogKind, LogRecord
 from snapstore.history.writes import WriteKind
 from snapstore.notices import Notice, WithNotices
@@ -111,6 +112,10 @@ class LogEntry(Struct, frozen=True, omit_defaults=True):
     """For an apply or a restore point: `apply`, `restore`, `revert` or `rewind`."""
     restored_folder: str | None = None
     """For a restore of another folder than the project's: that folder."""
+    author: Author | None = None
+    """For a checkpoint: who made its changes. `unknown` if that is in doubt for any of them."""
+    rewound: bool = False
+    """Whether a rewind or a revert has taken it back."""
 
 
 class Shown(Struct, frozen=True):

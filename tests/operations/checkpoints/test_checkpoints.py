@@ -1,7 +1,6 @@
 """Checkpoints, and taking them back."""
 
 import random
-import time
 
 import pytest
 
@@ -38,7 +37,8 @@ def test_a_rewind_keeps_what_the_user_did_before_between_and_after(project, host
     before = read(host)
     assert len(project.rewind(turns=2).entries) == 3
     assert read(host) == {"f": LINES.replace("4", "between").replace("9", "after").encode(), "mine": b""}
-    assert project.rewind(turns=2).entries == ()
+    with pytest.raises(InputError, match="left to rewind"):
+        project.rewind()
     project.undo_last()
     assert read(host) == before
     project.rewind()
@@ -54,41 +54,6 @@ def test_an_edit_of_the_agents_own_line_is_a_conflict_and_nothing_is_written(pro
     assert read(host) == before
     assert [conflict.path for conflict in project.rewind(on_conflict="skip").conflicts] == ["f"]
     assert read(host) == {"f": before["f"]}
-
-
-def test_each_of_two_conversations_is_rewound_alone(project, host):
-    step(project, "turn_start", {"f": ""}, "first")
-    step(project, "turn_start", None, "second")
-    for number in range(2):
-        step(project, "tool", {f"a{number}": ""}, "first")
-        step(project, "tool", {f"b{number}": ""}, "second")
-    project.rewind(conversation="fi")
-    assert sorted(read(host)) == ["b0", "b1", "f"]
-    project.rewind()
-    assert list(read(host)) == ["f"]
-
-
-def test_edits_after_an_interrupted_turn_are_the_users(project, host):
-    step(project, "turn_start")
-    step(project, "tool", {"agents": ""})
-    write(host, {"mine": ""})
-    turn(project, {"next": ""})
-    project.rewind(turns=2)
-    assert list(read(host)) == ["mine"]
-
-
-def test_steps_of_a_turn_whose_start_was_missed_are_not_taken_for_the_agents(project, host):
-    turn(project, {"first": ""})
-    step(project, "tool", {"mine": "", "agents": ""}, turn="next")
-    step(project, "tool", {"sure": ""}, turn="next")
-    assert not project.rewind().complete
-    assert sorted(read(host)) == ["agents", "first", "mine"]
-
-
-def test_a_turn_that_ended_before_its_scan_did_is_marked(project, host):
-    step(project, "turn_start")
-    step(project, "turn_end", {"perhaps mine": ""}, deadline=time.time() - 1)
-    assert not project.rewind().complete and (host / "perhaps mine").exists()
 
 
 def test_a_rewind_refuses_a_folder_that_changed_after_the_list(project, host):
@@ -116,8 +81,8 @@ def test_rewinding_turns_one_by_one_passes_through_their_starts(project, host, s
             for path in list(host.rglob("*ignore")):
                 path.unlink()
             step(project, "tool", {f"turn-{number}": ""})
-    for turns, start in enumerate(reversed(starts), 1):
-        project.rewind(turns=turns)
+    for start in reversed(starts):
+        project.rewind()
         assert changes(project.diff(start)) == []
 
 
@@ -166,26 +131,6 @@ def test_a_limit_that_cannot_be_read_is_named(project, config):
     write(config, {"settings.toml": '[checkpoints]\nmax_size = "lots"\n'})
     with pytest.raises(InputError, match="max_size"):
         project.trim_checkpoints()
-
-
-def test_what_changes_after_a_turn_has_ended_stays_whatever_tools_report(project, host):
-    turn(project, {"agents": ""})
-    step(project, "tool")
-    step(project, "tool", {"mine": ""})
-    assert not project.rewind().complete and list(read(host)) == ["mine"]
-
-
-def test_an_interrupted_turn_is_not_passed_over_in_silence(project, host):
-    turn(project, {"first": ""})
-    step(project, "turn_start")
-    assert project.rewind(dry_run=True).complete
-    write(host, {"unrecorded": ""})
-    assert not project.rewind().complete and (host / "first").exists()
-    step(project, "tool")
-    write(host, {"mine": ""})
-    rewound = project.rewind()
-    assert rewound.complete and "count as yours" in rewound.warnings[0]
-    assert sorted(read(host)) == ["first", "mine"]
 
 
 def test_a_turn_that_a_restore_brought_back_is_rewound_again(project, host):

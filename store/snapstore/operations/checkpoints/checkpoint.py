@@ -1,59 +1,64 @@
-"""Takes a checkpoint after an agent's step, and decides whose changes it holds."""
+"""Notes an agent's event, and records the folder as it is at that moment."""
 
 import fcntl
 import math
 import os
+import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import NamedTuple, get_args
 
 from snapstore import pause
 from snapstore.compare.skipped import worth_telling
-from snapstore.errors import InputError, os_errors
+from snapstore.compare.tree_diff import differences
+from snapstore.errors import InputError, SnapstoreError, os_errors
 from snapstore.folder.ignore.rules import RuleOptions
-from snapstore.folder.scan.request import ScanRequest
+from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.history import checkpoints, log, projects
+from snapstore.history.evidence import Event, Failure, Look, Record, TurnEvent
 from snapstore.history.log import LogRecord
-from snapstore.history.open_turns import OVER, OpenTurn, TurnFile
-from snapstore.history.projects import ProjectRef
+from snapstore.history.notebook import NotebookFile
+from snapstore.objects.ids import short_digest
 from snapstore.objects.locks import open_lock, try_lock
 from snapstore.objects.paths import printable
-from snapstore.objects.transaction import Transaction
-from snapstore.operations.checkpoints import checkpoint_budget
+from snapstore.objects.trees import REGULAR_KINDS
+from snapstore.operations.checkpoints import checkpoint_budget, moved_in
 from snapstore.operations.checkpoints.masking import masked
 from snapstore.results.entries import public_skipped
 from snapstore.results.snapshots import Checkpoint
-from snapstore.session import Recording, Session
+from snapstore.session import Recording, Session, StrPath
 from snapstore.work import Work
-
-TurnEvent: TypeAlias = Literal["turn_start", "tool", "turn_end"]
 
 _LONGEST_MESSAGE = 100
 _LONGEST_SEARCHED = 2000
 _LONGEST_LABEL = 200
 _POLL_SECONDS = 0.01
 _SECONDS_TO_POST_A_DEADLINE = 0.2
+# Each event rewrites the notebook, so an entry takes its records over even if no file has changed.
+_MOST_RECORDS_NOTED = 2000
+_AFTER_WRITING = ("tool", "interrupt")
 
 
 class Step(NamedTuple):
+    """The arguments of `Project.checkpoint`."""
+
     event: TurnEvent
     agent: str
     conversation: str
     turn: str
     tool: str
     message: str
+    call: str
+    files: Iterable[StrPath] | None
+    task: str
+    background: Iterable[str] | None
 
-    def shortened(self) -> "Step":
-        agent, conversation, turn, tool = (_one_line(text, _LONGEST_LABEL) for text in self[1:5])
-        # A credential that was cut short might no longer be recognised.
-        message = _one_line(masked(_one_line(self.message, _LONGEST_SEARCHED)), _LONGEST_MESSAGE)
-        return Step(self.event, agent, conversation, turn, tool, message)
 
-    def labels(self, turn: str) -> dict[str, str]:
-        tool = {"tool": self.tool} if self.tool else {}
-        by = "user" if self.event == "turn_start" else "agent"
-        return {"agent": self.agent, "conversation": self.conversation, "turn": turn, **tool, "by": by}
+class _Noted(NamedTuple):
+    event: Event
+    message: str
+    prompt: str
 
 
 def _one_line(text: str, most: int) -> str:
@@ -65,44 +70,95 @@ def _one_line(text: str, most: int) -> str:
 def take(
     session: Session, step: Step, deadline: float, on_late: Callable[[], object] | None, waiting: Work
 ) -> Checkpoint | None:
-    """Returns None if another call, which is already waiting, will record the changes."""
+    """Returns None if it takes no snapshot, as when another call will record the changes."""
     project = session.require_project()
     if step.event not in get_args(TurnEvent):
         message = f"'{step.event}' is not a checkpoint event"
-        raise InputError("usage", message, "give turn_start, tool or turn_end")
+        raise InputError("usage", message, f"give one of {', '.join(get_args(TurnEvent))}")
+    if isinstance(step.files, str | bytes) or isinstance(step.background, str):
+        raise InputError("usage", "`files` and `background` are lists", "put a single one in brackets")
     if projects.is_too_wide(project.folder):
         message = f"{printable(project.folder)} is or contains your home folder, so it gets no checkpoints"
         raise InputError("usage", message, "start the agent in a project's folder")
-    step = step.shortened()
-    turn_file = TurnFile(session.objects.layout, project, step.conversation)
+    notebook = NotebookFile(session.objects.layout, project)
     lock_path = session.objects.layout.lock(f"checkpoint-{project.key.hex()}")
 
     def let_agent_go() -> None:
         nonlocal deadline
         deadline = min(deadline, time.time())
-        if step.event == "turn_end":
-            turn_file.end_at(deadline)
         if on_late is not None:
             on_late()
 
     with os_errors():
-        # The turn is closed first, so that after a failure or a kill the user's edits are not taken for
-        # the agent's.
-        if step.event == "turn_start":
-            turn_file.remove()
-        elif step.event == "turn_end":
-            turn_file.end_at(deadline)
-        with _one_at_a_time(lock_path, deadline, let_agent_go, waiting) as is_ours:
+        # The event is noted first, so that a scan that fails or is killed leaves a known gap.
+        noted = _note(notebook, project.folder, step)
+        if step.event == "task_start":
+            return None
+        with (
+            _noting_failure(notebook, noted.event),
+            _one_at_a_time(lock_path, deadline, let_agent_go, waiting) as is_ours,
+        ):
             if not is_ours:
                 return None
-            request = ScanRequest(project.folder, RuleOptions(tracked=True), trusts_watcher=True)
             with (
                 session.working(waiting.progress, waiting.cancel) as work,
                 session.read_lock(project.folder, work),
-                session.recording(request, work) as recording,
             ):
-                pause.point("checkpoint.scanned")
-                return _conclude(session, step, recording, turn_file, deadline)
+                return _look(session, notebook, noted, deadline, work)
+
+
+def _note(file: NotebookFile, folder: bytes, step: Step) -> _Noted:
+    agent, conversation, turn_id, tool, call, task = (
+        _one_line(text, _LONGEST_LABEL)
+        for text in (step.agent, step.conversation, step.turn, step.tool, step.call, step.task)
+    )
+    # A credential that was cut short might no longer be recognised.
+    message = _one_line(masked(_one_line(step.message, _LONGEST_SEARCHED)), _LONGEST_MESSAGE)
+    files = None if step.files is None else _inside(folder, step.files)
+    tasks = (
+        None if step.background is None else tuple(_one_line(id, _LONGEST_LABEL) for id in step.background)
+    )
+    likeness = short_digest(f"{tool} {message}".encode()).hex() if step.event.startswith("tool") else ""
+    note = message if step.event in ("turn_start", "gap") else ""
+    # If a power cut lost one of these, what the agent went on to write would count as the user's.
+    with file.editing(flush=step.event in ("turn_start", "tool_start")) as notebook:
+        number = notebook.next_number()
+        turn, prompt = notebook.place(step.event, conversation, turn_id, task, message)
+        for each in tasks or ():
+            notebook.name_task(each, turn)
+        task = task or ("" if turn.conversation == conversation else conversation)
+        pairing = (call or likeness, bool(call))
+        notebook.records.append(
+            event := Event(number, step.event, agent, turn, task, tool, *pairing, files, tasks, note)
+        )
+    return _Noted(event, "" if step.event in ("turn_resume", "tool_start", "gap") else message, prompt)
+
+
+def _inside(folder: bytes, files: Iterable[StrPath]) -> tuple[bytes, ...] | None:
+    """Relative to the project. A tool may write through a link, or replace it."""
+    found = set()
+    for file in files:
+        try:
+            above, name = os.path.split(os.path.join(folder, os.fsencode(file)).rstrip(b"/"))
+            itself = os.path.normpath(os.path.join(os.path.realpath(above), name))
+            found |= {itself, os.path.realpath(itself)}
+        except ValueError:
+            return None
+    if folder in found:
+        return None
+    return tuple(sorted(path[len(folder) + 1 :] for path in found if path.startswith(folder + b"/")))
+
+
+@contextmanager
+def _noting_failure(file: NotebookFile, event: Event) -> Iterator[None]:
+    try:
+        with os_errors():
+            yield
+    except SnapstoreError as error:
+        with suppress(OSError, SnapstoreError), file.editing() as notebook:
+            cause = _one_line(error.message, _LONGEST_LABEL)
+            notebook.records.append(Failure(notebook.next_number(), event.number, cause))
+        raise
 
 
 @contextmanager
@@ -134,64 +190,116 @@ def _one_at_a_time(
         yield True
 
 
-def _conclude(
-    session: Session, step: Step, recording: Recording, turn_file: TurnFile, deadline: float
-) -> Checkpoint:
-    scanned, found, project = time.time(), recording.scan, session.require_project()
-    turn = None if step.event == "turn_start" else turn_file.read()
-    if turn is not None and step.turn not in ("", turn.id):
-        turn = None
-    is_within_turn, is_on_time = turn is not None and scanned < turn.end, scanned < deadline
-    with session.objects.database.reading() as transaction:
-        previous = _previous(transaction, project, turn if is_within_turn else None, found.root.id)
-        next_number = projects.load_project(transaction, project).last_entry + 1
-    prompt = step.message if step.event == "turn_start" else ""
-    turn = turn or OpenTurn(step.turn or str(next_number), prompt, 0)
-
-    added = None
-    if previous is None or previous.tree != found.root.id:
-        is_sure = is_on_time if step.event == "turn_start" else is_within_turn
-        rules = recording.store_notes()
-        with recording.committing() as transaction:
-            added = log.append(
-                transaction,
-                project,
-                "snapshot",
-                found.root.id,
-                rules=rules,
-                message=step.message or turn.prompt,
-                labels=step.labels(turn.id) | ({} if is_sure else checkpoints.PARTLY_RECORDED),
-                follows=previous.number if previous else 0,
-                prompt=turn.prompt,
+def _look(session: Session, file: NotebookFile, noted: _Noted, deadline: float, work: Work) -> Checkpoint:
+    project, event = session.require_project(), noted.event
+    so_far, file_clock_ns = file.read(), file.clock_ns()
+    last, snapshots = _latest_entries(session)
+    looks = [
+        record
+        for record in (*(last.evidence[-1:] if last else ()), *so_far.records)
+        if isinstance(record, Look)
+    ]
+    previous = next((each for each in snapshots if each.number in (look.entry for look in looks)), last)
+    # Watchman on macOS cannot prove that it is up to date.
+    is_trusted = sys.platform == "linux" or event.kind.startswith("tool")
+    request = ScanRequest(project.folder, RuleOptions(tracked=True), trusts_watcher=is_trusted)
+    with session.ingest(work) as ingest:
+        found = session.scan_into(ingest, request, work)
+        if previous is not None and _has_hidden_files(session, previous, found, event):
+            request = request._replace(tracked=session.objects.root(previous.tree))
+            found = session.scan_into(ingest, request, work)
+        pause.point("checkpoint.scanned")
+        recording = Recording(found, ingest, project.folder)
+        if event.kind == "turn_start":
+            previous = next((each for each in snapshots if each.tree == found.root.id), previous)
+        with file.editing() as notebook:
+            logged = last.evidence[-1].number if last and last.evidence else 0
+            notebook.records = [record for record in notebook.records if record.number > logged]
+            is_same = previous is not None and previous.tree == found.root.id
+            entry = (
+                previous.number if previous and is_same and len(notebook.records) < _MOST_RECORDS_NOTED else 0
             )
-            checkpoint_budget.charge(transaction, added, recording.ingest.stored_bytes if previous else 0)
-    elif found.cache is not None and found.cache.has_news():
-        with recording.committing():
-            pass
-
-    latest = added or previous
-    assert latest is not None
-    if step.event == "turn_end":
-        turn_file.end_at(OVER)
-    elif not is_within_turn and turn.end != OVER:
-        may_vouch = is_on_time or (step.event == "turn_start" and added is None)
-        turn_file.write(turn._replace(base=latest.number, end=math.inf if may_vouch else 0))
+            for_event = event.number if time.time() < deadline else 0
+            notebook.records.append(
+                Look(notebook.next_number(), so_far.last_number, entry, for_event, file_clock_ns)
+            )
+        added = None
+        if not entry:
+            since_ns = max(
+                (look.file_clock_ns for look in looks if look.entry or look.number == logged), default=0
+            )
+            added = _log(session, recording, noted, previous, notebook.records, since_ns)
+        elif found.cache is not None and found.cache.has_news():
+            with recording.committing():
+                pass
     return Checkpoint(
         id=found.root.id.hex(),
-        entry=None if added is None else added.number,
+        entry=added,
         files=found.root.files_below,
         skipped=public_skipped(worth_telling(found.skipped)),
         watched=found.cache is not None and found.cache.was_narrowed,
     )
 
 
-def _previous(
-    transaction: Transaction, project: ProjectRef, turn: OpenTurn | None, tree: bytes
-) -> LogRecord | None:
-    """The last checkpoint, or a snapshot that stands in for one since it had the same tree at the time."""
-    for entry in log.newest_first(transaction, project):
-        if entry.follows is not None:
-            return entry
-        if entry.kind == "snapshot" and (entry.number == turn.base if turn else entry.tree == tree):
-            return entry
-    return None
+def _latest_entries(session: Session) -> tuple[LogRecord | None, list[LogRecord]]:
+    """The last checkpoint, and the snapshots since. One of those stands in for a checkpoint of its tree."""
+    snapshots: list[LogRecord] = []
+    with session.objects.database.reading() as transaction:
+        for entry in log.newest_first(transaction, session.require_project()):
+            if entry.follows is not None:
+                return entry, snapshots
+            if entry.kind == "snapshot":
+                snapshots.append(entry)
+    return None, snapshots
+
+
+def _has_hidden_files(session: Session, previous: LogRecord, found: Scan, event: Event) -> bool:
+    """Whether the agent has ignored recorded files. They stay recorded for the rest of its conversation."""
+    objects, folder = session.objects, session.require_project().folder
+    changed = differences(objects.read_tree, objects.root(previous.tree), found.read_tree, found.root)
+    gone = (path for path, old, new in changed if old and not new and old.kind in REGULAR_KINDS)
+    if not any(os.path.isfile(os.path.join(folder, path)) for path in gone):
+        return False
+    if event.kind in _AFTER_WRITING:
+        return True
+    notes = session.load_notes(previous.rules)
+    has_same_rules = notes is not None and notes.folders == found.rules.folders
+    return has_same_rules and previous.labels.get("conversation") == event.turn.conversation
+
+
+def _log(
+    session: Session,
+    recording: Recording,
+    noted: _Noted,
+    previous: LogRecord | None,
+    evidence: list[Record],
+    since_ns: int,
+) -> int:
+    project, event, found = session.require_project(), noted.event, recording.scan
+    is_awaited = isinstance(evidence[-1], Look) and bool(evidence[-1].for_event)
+    labels = {
+        "agent": event.agent,
+        "conversation": event.turn.conversation,
+        "turn": event.turn.id,
+        **({"tool": event.tool} if event.tool and event.kind == "tool" else {}),
+        "by": "agent" if event.kind in _AFTER_WRITING else "user",
+        **({} if is_awaited else checkpoints.PARTLY_RECORDED),
+    }
+    arrived = moved_in.among(session.objects, project.folder, previous, found, since_ns) if previous else {}
+    rules = recording.store_notes()
+    with recording.committing() as transaction:
+        added = log.append(
+            transaction,
+            project,
+            "snapshot",
+            found.root.id,
+            rules=rules,
+            message=noted.message or noted.prompt,
+            labels=labels,
+            follows=previous.number if previous else 0,
+            prompt=noted.prompt,
+            evidence=evidence,
+            moved_in=arrived,
+        )
+        checkpoint_budget.charge(transaction, added, recording.ingest.stored_bytes if previous else 0)
+    return added.number

@@ -5,21 +5,25 @@ import time
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from snapstore import operations, quantities
 from snapstore.history import (
     checkpoints,
     housekeeping,
     log,
-    open_turns,
+    notebook,
     projects,
     roots,
     tags,
     writes,
 )
+from snapstore.history.evidence import Look
 from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
 from snapstore.objects.locks import open_lock, try_lock
+from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.reachable import Reachable, Root
 from snapstore.objects.transaction import Transaction
 from snapstore.session import Session
@@ -40,7 +44,7 @@ class _Checkpoints(NamedTuple):
     kept: list[Root]
     """All else that the project refers to."""
     latest_steps: list[LogRecord]
-    """The unbroken end of the latest turn, newest first."""
+    """The entries of the latest turn, oldest first."""
 
 
 def charge(transaction: Transaction, entry: LogRecord, stored_bytes: int) -> None:
@@ -68,7 +72,7 @@ def trim_if_due(session: Session, waiting: Work) -> int:
             return 0
         with session.working(waiting.progress, waiting.cancel) as work:
             dropped, size, oldest_ns = _trim(session, max_size, now - max_age_ns, now, work)
-        open_turns.remove_older(objects.layout, now - max(max_age_ns, _MOST_OVERDUE_NS))
+        notebook.remove_older(objects.layout, now - max(max_age_ns, _MOST_OVERDUE_NS))
         # If others keep the store busy, the totals stay as they are, and a later call tries again.
         if operations.space.collect_content_when_idle(session, waiting):
             with session.working(), objects.database.writing() as transaction:
@@ -83,10 +87,10 @@ def _trim(session: Session, max_size: int, too_old: int, now: int, work: Work) -
     """Returns how many it has dropped, the size of the rest, and the time of the oldest that may go next."""
     objects, in_use = session.objects, session.require_project()
     with objects.database.reading() as transaction:
-        found = {
-            project: _survey(transaction, project, 0 if project.key == in_use.key else too_old)
-            for project in projects.all_projects(transaction)
-        }
+        known = list(projects.all_projects(transaction))
+    found = {
+        project: _survey(objects, project, 0 if project.key == in_use.key else too_old) for project in known
+    }
     work.begin("walking")
     reachable = Reachable(objects, work)
     fixed_size = reachable.size_with(root for each in found.values() for root in each.kept)
@@ -107,37 +111,75 @@ def _trim(session: Session, max_size: int, too_old: int, now: int, work: Work) -
     return len(candidates) - fitting, size, oldest_ns
 
 
-def _survey(transaction: Transaction, project: ProjectRef, abandoned_before_ns: int) -> _Checkpoints:
-    """Keeps the first and last state of the latest turn, so that it can be rewound whatever its size."""
-    entries = list(log.newest_first(transaction, project))
+def _survey(objects: ObjectStore, project: ProjectRef, abandoned_before_ns: int) -> _Checkpoints:
+    with objects.database.reading() as transaction:
+        entries = list(log.newest_first(transaction, project))
     recorded = list(checkpoints.among(entries))
-    unbroken = takewhile(lambda pair: checkpoints.continues(*pair), pairwise(recorded))
-    latest_steps = recorded[:1] + [earlier for _, earlier in unbroken]
     spared: set[int | None] = set()
+    latest_steps: list[LogRecord] = []
     if recorded and recorded[0].time_ns >= abandoned_before_ns:
-        spared = {recorded[0].number}
-        if recorded[0].labels["by"] == "agent":
-            spared.add(latest_steps[-1].follows)
-    tagged = {tag.tree for tag in tags.all_tags(transaction, project)}
-    # Without the entry before it, what a lasting entry changed could be neither shown nor reverted.
-    lasting = (e for e in entries if e.kind == "snapshot" and (e.follows is None or e.tree in tagged))
-    spared |= {before.number for entry in lasting if (before := log.predecessor(transaction, project, entry))}
-    droppable = [entry for entry in recorded if entry.number not in spared and entry.tree not in tagged]
-    numbers = {entry.number for entry in droppable}
-    kept = [
-        *(roots.entry_root(entry) for entry in entries if entry.number not in numbers),
-        *map(roots.run_root, RunHistory.every(transaction, project)),
-        *map(roots.write_root, writes.newest_first(transaction, project)),
-        *roots.fixed_roots(transaction, project),
-    ]
+        spared, latest_steps = _of_latest_turn(objects, project)
+        spared.add(recorded[0].number)
+    with objects.database.reading() as transaction:
+        tagged = {tag.tree for tag in tags.all_tags(transaction, project)}
+        # Without the entry before it, what a lasting entry changed could be neither shown nor reverted.
+        lasting = (e for e in entries if e.kind == "snapshot" and (e.follows is None or e.tree in tagged))
+        spared |= {before.number for e in lasting if (before := log.predecessor(transaction, project, e))}
+        droppable = [entry for entry in recorded if entry.number not in spared and entry.tree not in tagged]
+        numbers = {entry.number for entry in droppable}
+        kept = [
+            *(roots.entry_root(entry) for entry in entries if entry.number not in numbers),
+            *map(roots.run_root, RunHistory.every(transaction, project)),
+            *map(roots.write_root, writes.newest_first(transaction, project)),
+            *roots.fixed_roots(transaction, project),
+        ]
     return _Checkpoints(droppable, kept, latest_steps)
 
 
+def _of_latest_turn(objects: ObjectStore, project: ProjectRef) -> tuple[set[int | None], list[LogRecord]]:
+    """The entries without which it could not be rewound, and all of its entries, oldest first."""
+    from snapstore.operations.checkpoints.rewind import StandingTurns
+    from snapstore.operations.checkpoints.timeline import Stretch, Timeline
+
+    timeline = Timeline(objects, project)
+    standing = StandingTurns(timeline)
+    if (turn := standing.last_to_write()) is None:
+        return set(), []
+    began, ended = timeline.beginnings[turn], standing.stretches[turn][-1].after.time_ns
+    during = [stretch for stretch in timeline.stretches if began <= stretch.after.time_ns <= ended]
+
+    def is_turns_alone(stretch: Stretch) -> bool:
+        is_labelled = stretch.after.follows is not None and checkpoints.turn_of(stretch.after) == turn
+        is_standing = stretch.before is not None and turn in timeline.standing_turns(stretch)
+        return is_labelled and is_standing and all(c.turns == {turn: ""} for c in timeline.changes(stretch))
+
+    needed = {entry.number for each in during for entry in (each.before, each.after) if entry}
+    inner = {a.after.number for a, b in pairwise(during) if is_turns_alone(a) and is_turns_alone(b)}
+    return {*(needed - inner)}, [stretch.after for stretch in during]
+
+
 def _bridge(transaction: Transaction, project: ProjectRef, steps: list[LogRecord], dropped: set[int]) -> None:
-    """Relinks the steps that remain, so that each also covers the changes of the dropped steps before it."""
-    follows = steps[-1].follows
-    for step in reversed(steps):
-        if step.number not in dropped:
-            if step.follows != follows:
-                log.relink(transaction, project, step, follows)
-            follows = step.number
+    """Makes each step that remains cover the changes and the evidence of the dropped steps before it."""
+    covered: list[LogRecord] = []
+    for step in steps:
+        covered.append(step)
+        if step.number in dropped:
+            continue
+        if len(covered) > 1:
+            labels = {name: value for name, value in step.labels.items() if name != "recorded"}
+            bridged = replace(
+                step,
+                follows=covered[0].follows,
+                labels=labels | {"by": "agent"},
+                evidence=[
+                    replace(record, entry=each.number)
+                    if isinstance(record, Look) and record is each.evidence[-1] and each is not step
+                    else record
+                    for each in covered
+                    for record in each.evidence
+                ],
+                is_bridged=True,
+                moved_in={path: id for each in covered for path, id in each.moved_in.items()},
+            )
+            log.rewrite(transaction, project, bridged)
+        covered = []

@@ -1,8 +1,11 @@
 """What each log entry changed."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
+
+from msgspec.structs import replace
 
 from snapstore.compare.tree_diff import PathFilter
 from snapstore.history import log, naming, refs, tags
@@ -14,6 +17,30 @@ from snapstore.results.snapshots import LogEntry, Shown, public_log_entry
 from snapstore.session import Session, StrPath
 
 _ENTRIES_AT_ONCE = 100
+# The start of a tool is noted in an earlier entry than its changes, if other tools ran meanwhile.
+_ENTRIES_OF_CONTEXT = 100
+
+
+class _Authors:
+    """Reads only as much of the evidence as the listed entries need."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._reach, self._since = session, _ENTRIES_OF_CONTEXT, math.inf
+
+    def judged(self, record: LogRecord, entry: LogEntry) -> LogEntry:
+        from snapstore.operations.checkpoints.timeline import Timeline
+
+        if record.follows is None:
+            return entry
+        with self._session.working():
+            if self._since > max(0, min(record.number - _ENTRIES_OF_CONTEXT, record.follows or math.inf)):
+                self._reach *= 2
+                self._since = max(0, (record.follows or record.number) - self._reach)
+                self._timeline = Timeline(self._session.objects, self._session.require_project(), self._since)
+                self._stretches = {stretch.after.number: stretch for stretch in self._timeline.stretches}
+            stretch = self._stretches.get(record.number)
+            author = "unknown" if stretch is None else self._timeline.author_of(stretch)
+        return replace(entry, author=author, rewound=record.number in self._timeline.taken_back)
 
 
 def entries(
@@ -21,6 +48,7 @@ def entries(
 ) -> Iterator[tuple[LogRecord, LogEntry]]:
     """Newest first. It reads in short transactions, since the caller may be waiting for a pager."""
     project, names = session.require_project(), _tags_by_tree(session)
+    judge = _Authors(session)
     while True:
         with session.objects.database.reading() as transaction:
             batch = list(islice(log.newest_first(transaction, project, before), _ENTRIES_AT_ONCE))
@@ -28,7 +56,7 @@ def entries(
             return
         for record in batch:
             if naming.has_labels(record.labels, labels):
-                yield record, public_log_entry(record, names.get(record.tree, ()))
+                yield record, judge.judged(record, public_log_entry(record, names.get(record.tree, ())))
         before = batch[-1].number
 
 
@@ -49,7 +77,11 @@ def show(session: Session, ref: str | None, paths: Iterable[StrPath], renames: b
     record = refs.entry_of(session.objects, session.require_project(), ref)
     entry = public_log_entry(record, _tags_by_tree(session).get(record.tree, ()))
     old, new, since = _sides(session, record)
-    return Shown(entry, Diff(old, new, path_filter(paths, old, new), renames=renames), since)
+    return Shown(
+        _Authors(session).judged(record, entry),
+        Diff(old, new, path_filter(paths, old, new), renames=renames),
+        since,
+    )
 
 
 def _sides(session: Session, record: LogRecord) -> tuple[TreeView, TreeView, int | None]:

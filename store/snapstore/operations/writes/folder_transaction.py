@@ -164,6 +164,8 @@ class FolderTransaction(Struct, dict=True):
             place = "" if first.path == WHOLE_WRITE else f"{paths.printable(first.path)}: "
             message = f"{place}{first.detail}; nothing was {_DONE[self.options.kind]}"
             ways = [use_option("goes ahead anyway", accept=reasons)]
+            if reasons == ["unknown_author"] and all(item.path != WHOLE_WRITE for item in self.hazards):
+                ways.append(use_option("leaves such files as they are", on_conflict="skip"))
             if isinstance(unwritten, Applied) and not _SOLVED_BY_A_BRANCH.isdisjoint(reasons):
                 ways.insert(
                     0, use("apply", "delivers the run's own work as commits", run=unwritten.run, branch=...)
@@ -266,7 +268,8 @@ class FolderTransaction(Struct, dict=True):
             return PathConflict(error.path, "changed_meanwhile")
         if left := {conflict.path for conflict in plan.conflicts}:
             write = writes.at_paths(write, {edit.path for edit in write.steps + write.received} - left)
-            write = replace(write, taken_back=[], left=sorted({*write.left, *left}) if write.undoes else [])
+            still_standing = sorted({*write.left, *left}) if write.undoes else []
+            write = replace(write, taken_back=[], turns=[], left=still_standing)
         end = transitions.end_write if forward else journals.delete
         with self._ingest.committing() as transaction:
             end(transaction, replace(journal, write=write))

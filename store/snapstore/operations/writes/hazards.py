@@ -35,6 +35,7 @@ HazardReason: TypeAlias = Literal[
     "related_run",
     "stored_form",
     "unfinished_merge",
+    "unknown_author",
 ]
 
 WHOLE_WRITE = b"."
@@ -195,3 +196,12 @@ def conflict_markers(
         is_suspect = edit.path in written and has_markers(edit.new)
         if is_suspect and (edit.path in marked or not has_markers(edit.old)):
             yield Hazard("conflict_markers", edit.path, "it still has the markers that a follow-up wrote")
+
+
+def only_copies(plan: Plan, moved_in: dict[bytes, bytes]) -> Iterator[Hazard]:
+    """`moved_in` has the id of each file that came from an ignored path, or from outside the project."""
+    ids = set(moved_in.values())
+    for step in plan.steps if moved_in else ():
+        if step.old is not None and (step.path in moved_in or step.old.id in ids):
+            detail = "it was moved here from an ignored path or from outside, and may be the only copy"
+            yield Hazard("unknown_author", step.path, detail)

@@ -12,6 +12,7 @@ from snapstore.compare.tree_diff import PathFilter
 from snapstore.folder.ignore.rules import RuleBook, Rules
 from snapstore.folder.scan.request import Scan
 from snapstore.history import log
+from snapstore.history.evidence import Turn
 from snapstore.history.refs import Named
 from snapstore.history.writes import Write
 from snapstore.objects import paths
@@ -19,7 +20,12 @@ from snapstore.operations.writes.folder_transaction import FolderTransaction
 
 
 def carry_out(
-    write: FolderTransaction, plan: Plan, present: Named, message: str, taken_back: Iterable[int] = ()
+    write: FolderTransaction,
+    plan: Plan,
+    present: Named,
+    message: str,
+    taken_back: Iterable[int] = (),
+    turns: Iterable[Turn] = (),
 ) -> tuple[int, PathConflict | None]:
     """Logs the folder as it is, and then writes the plan. Also returns the number of that entry."""
     project, kind = write.project, write.options.kind
@@ -27,7 +33,9 @@ def carry_out(
     fields: dict[str, Any] = {"rules": present.rules, "message": message, "restored_folder": elsewhere}
     with write.session.objects.database.writing() as transaction:
         entry = log.append(transaction, project, "restore", present.tree, write=kind, **fields).number
-    record = Write(kind, write.folder, plan.steps, entry=entry, taken_back=list(taken_back))
+    record = Write(
+        kind, write.folder, plan.steps, entry=entry, taken_back=list(taken_back), turns=list(turns)
+    )
     return entry, write.carry_out(record)
 
 

@@ -17,6 +17,7 @@ from snapstore.errors import InputError
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import log, refs
+from snapstore.history.evidence import Turn
 from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
 from snapstore.history.refs import Named
@@ -28,7 +29,7 @@ from snapstore.objects.trees import MemoryTrees
 from snapstore.operations.snapshots import sources
 from snapstore.operations.writes import restore_points
 from snapstore.operations.writes.folder_transaction import FolderTransaction, writing
-from snapstore.operations.writes.hazards import WHOLE_WRITE, Hazard
+from snapstore.operations.writes.hazards import WHOLE_WRITE, Hazard, only_copies
 from snapstore.operations.writes.write_plans import WriteOptions, outcome_of
 from snapstore.remedies import use
 from snapstore.results.diff import path_filter
@@ -44,9 +45,11 @@ class Span(NamedTuple):
 
     before: LogRecord
     after: LogRecord
+    left: set[bytes]
+    """The paths whose changes stay."""
 
 
-class Steps(NamedTuple):
+class Steps(Struct):
     """What to take back."""
 
     description: str
@@ -56,8 +59,9 @@ class Steps(NamedTuple):
     """They cover `entries`. Both lists have the newest first."""
     gaps: tuple[Notice, ...] = ()
     """What was asked for too, but cannot be taken back."""
-    notices: tuple[Notice, ...] = ()
     hazards: tuple[Hazard, ...] = ()
+    moved_in: dict[bytes, bytes] = {}
+    turns: tuple[Turn, ...] = ()
 
 
 def entry_to_revert(session: Session, project: ProjectRef, ref: str) -> Steps:
@@ -82,7 +86,9 @@ def entry_to_revert(session: Session, project: ProjectRef, ref: str) -> Steps:
         f"entries before {name} have been forgotten, so this would undo all changes since @{before.number}"
     )
     hazards = (Hazard("forgotten_entries", WHOLE_WRITE, detail),) if has_gap and entry.follows is None else ()
-    return Steps(f"reverting {name}", [entry], [Span(before, entry)], hazards=hazards)
+    return Steps(
+        f"reverting {name}", [entry], [Span(before, entry, set())], hazards=hazards, moved_in=entry.moved_in
+    )
 
 
 class _Reversal(Struct):
@@ -99,6 +105,7 @@ class _Reversal(Struct):
     ) -> None:
         objects, markers = write.session.objects, write.options.on_conflict == "markers"
         edits = all_edits(objects.read_tree, span.after.tree, span.before.tree, only)
+        edits = [edit for edit in edits if edit.path not in span.left]
         edits, spared = restore_points.sparing_ignored(edits, notes)
         edits, skipped = screened(edits, links=lambda _: True, protected=True)
         merger = line_merge.merger(write.blobs, ingest.add_blob, f"@{span.before.number}", markers=markers)
@@ -128,11 +135,14 @@ def take_back(
     objects, folder = session.objects, project.folder
     with writing(session, project, folder, options, work) as write:
         choice = choose()
-        notices = choice.gaps + choice.notices
         if not choice.spans:
-            return Reverted(None, None, (), (), (), (), notices, complete=not choice.gaps)
+            plan = write.plan([], more_hazards=lambda _: choice.hazards)
+            written = outcome_of(plan, None, None, (), choice.gaps, write.hazards)
+            outcome = Reverted(**asdict(replace(written, complete=False)))
+            write.refuse_hazards(outcome)
+            return outcome
         newest = choice.spans[0].after
-        ends = (objects.root(entry.tree) for span in choice.spans for entry in span)
+        ends = (objects.root(entry.tree) for span in choice.spans for entry in (span.before, span.after))
         only = path_filter(options.paths, *(sources.stored_view(session, root) for root in ends))
         notes = session.load_notes(newest.rules) or TreeNotes()
         earlier_notes = [session.load_notes(span.before.rules) or TreeNotes() for span in choice.spans]
@@ -154,8 +164,12 @@ def take_back(
             # A file that exists although the scan lacks it has become ignored, and was never deleted.
             and not (edit.old is None and os.path.isfile(os.path.join(folder, edit.path)))
         ]
+        known = [each for each in choice.hazards if each.path == WHOLE_WRITE or only.selects(each.path)]
         plan = write.plan(
-            edits, private=private, heads=[notes.git_head], more_hazards=lambda _: choice.hazards
+            edits,
+            private=private,
+            heads=[notes.git_head],
+            more_hazards=lambda plan: (*known, *only_copies(plan, choice.moved_in)),
         )
         conflicts = reversal.conflicts | dict(plan.conflicts)
         states = {step.path: step.new for step in plan.steps}
@@ -163,7 +177,7 @@ def take_back(
         plan.merged = (reversal.merged & states.keys()) - conflicts.keys()
         result = edited_tree(objects.read_tree, found.root, states, MemoryTrees().add_tree).id
         skipped = skipped_by_write(reversal.skipped, worth_telling(found.skipped), only)
-        written = outcome_of(plan, None, result, skipped, notices, write.hazards)
+        written = outcome_of(plan, None, result, skipped, choice.gaps, write.hazards)
         outcome = Reverted(
             **asdict(replace(written, complete=written.complete and not choice.gaps)),
             entries=tuple(map(public_log_entry, choice.entries)),
@@ -172,7 +186,7 @@ def take_back(
         if expect not in (None, result.hex()):
             message = f"{printable(folder)} has changed since the preview; nothing was taken back"
             raise ConflictError("unexpected_result", message, "try again to see what it would change now")
-        write.refuse_conflicts(outcome, f"since @{choice.entries[-1].number}")
+        write.refuse_conflicts(outcome, f"since @{(choice.entries or [choice.spans[-1].before])[-1].number}")
         if options.dry_run or not plan.steps:
             return outcome
 
@@ -180,7 +194,7 @@ def take_back(
         taken_back = [entry.number for entry in choice.entries if is_whole]
         present = Named(found.root.id, present_notes)
         point, late = restore_points.carry_out(
-            write, plan, present, f"before {choice.description}", taken_back
+            write, plan, present, f"before {choice.description}", taken_back, choice.turns if is_whole else ()
         )
         write.refuse_late_conflict(outcome, late)
         return replace(outcome, restore_point=point)
