@@ -406,6 +406,7 @@ class Project(TreeAccess):
         typed, and `turn_resume` any other. `tool_start` and `tool` come before and after a tool that can
         write. `turn_end` and `interrupt` say that the agent has stopped. `task_start`, which returns None,
         and `task_end` come around a subagent. `gap` says that events were lost, and `message` why.
+        If an agent of your own never reports a tool, each of its turns counts as one.
 
         `call` is an id that pairs a tool's two events; without one, `tool` and `message` must be equal.
         `files` are all that the tool writes, absolute or relative to the project, and None means any.

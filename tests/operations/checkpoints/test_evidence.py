@@ -287,3 +287,13 @@ def test_a_trim_keeps_the_users_edits_in_the_latest_turn_apart(project, host, ch
 def test_evidence_of_the_wrong_shape_is_refused(chat):
     with pytest.raises(InputError, match="are lists"):
         chat.send("tool", files="name")
+
+
+def test_a_caller_that_reports_only_turns_owns_all_of_each(project, host):
+    chat = Chat(project)
+    for name in ("first", "second"):
+        chat.prompt()
+        write(host, {name: ""})
+        chat.send("turn_end")
+        write(host, {f"after {name}": ""})
+    assert left_after_rewind(project) == ["after first", "after second", "first"]

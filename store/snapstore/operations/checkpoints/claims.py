@@ -10,6 +10,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from snapstore.agents import AGENTS
 from snapstore.history.evidence import Event, Failure, Look, Record, Turn
 
 # An agent that was killed reports nothing more, and must not cast doubt on other agents' work for ever.
@@ -32,7 +35,12 @@ class Claim(NamedTuple):
 def claims_of(records: list[Record], looks: list[Look]) -> Iterator[Claim]:
     clock, announcing = _Clock(looks, records), dict[str, int]()
     conversations: dict[str, list[Event]] = defaultdict(list)
-    for event in (record for record in records if isinstance(record, Event)):
+    reported = [record for record in records if isinstance(record, Event)]
+    seeing_tools = {*AGENTS, *(event.agent for event in reported if event.kind.startswith("tool"))}
+    for event in reported:
+        if event.kind == "turn_end" and event.agent not in seeing_tools:
+            # For a caller that reports only turns, each is one long tool.
+            conversations[event.turn.conversation].append(replace(event, kind="tool"))
         conversations[event.turn.conversation].append(event)
         if event.kind == "tool_start":
             announcing.setdefault(event.agent, event.number)
