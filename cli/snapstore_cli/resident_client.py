@@ -48,6 +48,10 @@ def _likely_store(argv: list[str]) -> str:
     """A wrong guess does no harm: the command finds its store for itself."""
     if "--store" in argv[:-1]:
         return argv[argv.index("--store") + 1]
+    return default_store()
+
+
+def default_store() -> str:
     data_home = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
     return os.path.expanduser(os.environ.get("SNAPSTORE_DIR") or f"{data_home}/snapstore")
 

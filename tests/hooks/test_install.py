@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 
 import pytest
@@ -8,21 +9,24 @@ from support.processes import snap
 
 pytestmark = pytest.mark.slow
 
+COMMON = {"UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop", "SessionEnd"}
+OF_CODEX = COMMON | {"Interrupt", "SubagentStart", "SubagentStop"}
+OF_CURSOR = {"preToolUse", "postToolUse", "postToolUseFailure", "subagentStart", "subagentStop", "sessionEnd"}
 # From each agent's documents: its file, its events, and what a hook's timeout of 20 seconds is written as.
 DOCUMENTED = {
     "claude": (
         ".claude/settings.local.json",
-        {"UserPromptSubmit", "PostToolUse", "PostToolUseFailure", "Stop"},
+        OF_CODEX | {"PostToolUseFailure", "PermissionDenied", "StopFailure"},
         20,
     ),
-    "codex": (".codex/hooks.json", {"UserPromptSubmit", "PostToolUse", "Stop"}, 20),
-    "gemini": (".gemini/settings.json", {"BeforeAgent", "AfterTool", "AfterAgent"}, 20_000),
-    "cursor": (".cursor/hooks.json", {"beforeSubmitPrompt", "postToolUse", "postToolUseFailure", "stop"}, 20),
-    "copilot": (
-        ".github/copilot/settings.local.json",
-        {"UserPromptSubmit", "PostToolUse", "PostToolUseFailure", "Stop"},
-        20,
+    "codex": (".codex/hooks.json", OF_CODEX, 20),
+    "gemini": (
+        ".gemini/settings.json",
+        {"BeforeAgent", "BeforeTool", "AfterTool", "AfterAgent", "SessionEnd"},
+        20_000,
     ),
+    "cursor": (".cursor/hooks.json", OF_CURSOR | {"beforeSubmitPrompt", "stop"}, 20),
+    "copilot": (".github/copilot/settings.local.json", COMMON | {"PostToolUseFailure"}, 20),
 }
 CLAUDE = DOCUMENTED["claude"][0]
 
@@ -40,14 +44,17 @@ def test_the_settings_have_the_documented_shape_and_their_command_works_without_
     snap("hook", "install", agent, cwd=host)
     settings = json.loads((host / name).read_text())
     assert settings["hooks"].keys() == events
-    for (entry,) in settings["hooks"].values():
+    for event, (entry,) in settings["hooks"].items():
+        is_about_tools = "Tool" in event or event == "PermissionDenied"
+        assert bool(entry.pop("matcher", None)) == (is_about_tools and agent != "codex")
         if agent == "cursor":
             assert settings["version"] == 1 and entry.keys() == {"command", "timeout"}
         else:
             (entry,) = [entry] if agent == "copilot" else entry.pop("hooks")
             assert entry.keys() == {"type", "command", "timeout"} and entry["type"] == "command"
-        assert entry["timeout"] == timeout
-    event = json.dumps({"hook_event_name": max(events), "cwd": str(host)}).encode()
+        is_brief = agent == "codex" and event in ("Interrupt", "SessionEnd")
+        assert entry["timeout"] == (3 if is_brief else timeout)
+    event = json.dumps({"hook_event_name": "SessionEnd", "cwd": str(host)}).encode()
     subprocess.run(
         entry["command"], shell=True, input=event, env={"HOME": str(tmp_path / "home")}, check=True
     )
@@ -119,3 +126,49 @@ def test_a_hook_whose_program_has_moved_is_named_and_mended(host):
     snap("hook", "install", "cursor", cwd=host)
     assert installed(host)[0]["problem"] is None
     assert len(json.loads((host / ".cursor/hooks.json").read_text())["hooks"]["stop"]) == 1
+
+
+def test_older_hooks_are_named_and_brought_up_to_date_beside_the_users_own(host):
+    ours, theirs = ({"type": "command", "command": command} for command in ("/old/snap hook run", "lint"))
+    write(host, {CLAUDE: json.dumps({"hooks": {"PostToolUse": [{"hooks": [ours, theirs]}]}})})
+    assert "has no hook for UserPromptSubmit, PreToolUse," in snap("hook", "status", cwd=host).out
+    assert "Updated the hooks" in snap("hook", "install", "claude", cwd=host).err
+    assert installed(host)[0]["problem"] is None
+    settings = json.loads((host / CLAUDE).read_text())
+    kept, moved = settings["hooks"]["PostToolUse"]
+    assert kept == {"hooks": [theirs]} and moved["matcher"] == settings["hooks"]["PreToolUse"][0]["matcher"]
+
+    moved["matcher"] = "Edit"
+    write(host, {CLAUDE: json.dumps(settings)})
+    assert installed(host)[0]["problem"] == "is out of date; install again"
+
+
+@pytest.mark.parametrize(
+    ("agent", "event", "passive", "others"),
+    [
+        ("claude", "PreToolUse", "Read Grep Agent", "Bash Edit TaskStop mcp__x__Read ReadAndFix"),
+        ("gemini", "AfterTool", "read_file invoke_agent", "replace run_shell_command mcp_x_read_file new"),
+        ("cursor", "preToolUse", "Read Task", "Shell Write Delete MCP:Read"),
+    ],
+)
+def test_the_matcher_leaves_out_only_tools_that_are_known_not_to_write(agent, event, passive, others):
+    matcher = snap("hook", "install", agent, "--print").json["hooks"][event][0]["matcher"]
+    assert [tool for tool in f"{passive} {others}".split() if re.search(matcher, tool)] == others.split()
+
+
+def test_a_missing_program_is_quiet_in_a_run_and_never_a_veto():
+    hooks = snap("hook", "install", "gemini", "--print").json["hooks"]
+
+    def outcome(event, **variables):
+        command = re.sub(r"(?<=\|\| ).*(?= hook run)", "/gone/snap", hooks[event][0]["hooks"][0]["command"])
+        done = subprocess.run(command, shell=True, env=variables, capture_output=True)
+        return done.returncode, done.stdout, b"/gone/snap" in done.stderr
+
+    assert {outcome(event, SNAPSTORE_RUN="brisk-otter") for event in hooks} == {(0, b"", False)}
+    assert (outcome("BeforeTool"), outcome("BeforeAgent")) == ((0, b"", True), (1, b"", True))
+
+
+def test_geminis_variable_stands_for_the_home_folder(host, tmp_path, monkeypatch):
+    monkeypatch.setenv("GEMINI_CLI_HOME", str(tmp_path / "elsewhere"))
+    snap("hook", "install", "gemini", "--user", cwd=host)
+    assert [hook["path"] for hook in installed(host)] == [str(tmp_path / "elsewhere/.gemini/settings.json")]

@@ -10,8 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support import needs
-from support.files import noise, read, write
+from support.files import read, write
 from support.processes import SNAP, commit_all, finish, git, on_terminal, snap
 
 pytestmark = pytest.mark.slow
@@ -130,20 +129,6 @@ def test_a_failure_is_shown_once_by_the_next_command_on_a_terminal(host, tmp_pat
     assert len(entries(host)) == 2
 
 
-def test_a_full_disk_is_logged_on_that_disk_and_loses_no_earlier_checkpoint(host, tmp_path, monkeypatch):
-    with needs.tmpfs(tmp_path / "small", "24m") as disk:
-        monkeypatch.setenv("SNAPSTORE_DIR", str(disk / "store"))
-        monkeypatch.setenv("XDG_STATE_HOME", str(disk / "state"))
-        send("UserPromptSubmit", write(host, {"f": "1"}))
-        subprocess.run(["dd", "if=/dev/zero", f"of={disk}/filler", "bs=4k"], capture_output=True)
-        send("PostToolUse", write(host, {"f": noise(1)}))
-        assert [failure["kind"] for failure in failures(host)] == ["disk_full"]
-        (disk / "filler").unlink()
-        send("Stop", host)
-        snap("rewind", "--yes", cwd=host)
-        assert read(host) == {"f": b"1"}
-
-
 def test_a_slow_first_checkpoint_goes_on_alone_and_its_turn_is_marked(host, tmp_path):
     snap("snapshot", write(tmp_path / "other", {}))
     with open(tmp_path / "store/locks/objects") as store_lock:
@@ -156,7 +141,8 @@ def test_a_slow_first_checkpoint_goes_on_alone_and_its_turn_is_marked(host, tmp_
     send("PostToolUse", host)
     send("PostToolUse", write(host, {"later": ""}))
     assert entries(host)[-1]["labels"]["recorded"] == "partly"
-    assert "not fully recorded" in snap("rewind", "--yes", cwd=host, code=4).err
+    assert "not finished in time" in snap("rewind", "--yes", cwd=host, code=3).err
+    snap("rewind", "--yes", "--accept=unknown_author", cwd=host, code=4)
     assert read(host) == {"f": b"early"}
 
 
@@ -175,7 +161,9 @@ def test_the_home_folder_and_a_runs_sandbox_get_no_checkpoints(host, tmp_path):
 
 def test_a_worktree_is_a_dev_workspace_whose_work_is_staged(host):
     commit_all(write(host, {"f": "1\n", ".gitignore": "node_modules/\n", "node_modules/x": ""}))
-    asking = json.dumps({"hook_event_name": "WorktreeCreate", "cwd": str(host), "name": "feature"}).encode()
+    asking = json.dumps(
+        {"hook_event_name": "WorktreeCreate", "cwd": str(host), "name": "feature", "session_id": "c"}
+    ).encode()
     folder = Path(snap("hook", "run", input=asking).out.removesuffix("\n"))
     assert snap("hook", "run", input=asking).out == f"{folder}\n"
     assert (folder / "node_modules/x").exists() and git("status", "--porcelain", cwd=folder) == b""
@@ -186,3 +174,18 @@ def test_a_worktree_is_a_dev_workspace_whose_work_is_staged(host):
     assert (run["run"], run["state"], run["pending"], run["workspace"]) == ("feature", "staged", 2, None)
     stranger = json.dumps({"hook_event_name": "WorktreeRemove", "worktree_path": str(host)}).encode()
     assert "left alone" in snap("hook", "run", input=stranger).err
+
+
+def test_a_worktree_has_a_new_path_each_time_and_only_its_owner_removes_it(host):
+    def event(kind, conversation, **fields):
+        fields = {"hook_event_name": kind, "session_id": conversation, "cwd": str(host), **fields}
+        return snap("hook", "run", input=json.dumps(fields).encode())
+
+    commit_all(write(host, {"f": "1"}))
+    first = event("WorktreeCreate", "one", name="x").out.strip()
+    event("WorktreeRemove", "one", worktree_path=first)
+    second, third = (event("WorktreeCreate", each, name="x").out.strip() for each in ("two", "three"))
+    assert len({first, second, third}) == 3
+    assert "left alone" in event("WorktreeRemove", "one", worktree_path=first).err
+    assert "another conversation" in event("WorktreeRemove", "one", worktree_path=second).err
+    assert Path(second, "f").exists() and Path(third, "f").exists()

@@ -41,10 +41,12 @@ snap() {
 # What a user does after installing the hooks: one turn, through the command in the agent's settings.
 _AGENT_TURN = b"""#!/bin/sh
 set -e
-hook=$(sed -n 's/.*"command": "\\(.*\\)",/\\1/p' .claude/settings.local.json | head -1)
-echo '{"hook_event_name": "UserPromptSubmit", "session_id": "one", "prompt": "edit"}' | $hook
+hook=$(sed -n 's/.*"command": "\\(.*\\)",/\\1/p' .claude/settings.local.json | head -1 | tr -d '\\\\')
+echo '{"hook_event_name": "UserPromptSubmit", "session_id": "one", "prompt": "edit"}' | sh -c "$hook"
+echo '{"hook_event_name": "PreToolUse", "session_id": "one", "tool_name": "Bash"}' | sh -c "$hook"
 echo step >> index.html
-echo '{"hook_event_name": "Stop", "session_id": "one"}' | $hook
+echo '{"hook_event_name": "PostToolUse", "session_id": "one", "tool_name": "Bash"}' | sh -c "$hook"
+echo '{"hook_event_name": "Stop", "session_id": "one"}' | sh -c "$hook"
 """
 
 

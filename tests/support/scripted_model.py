@@ -1,16 +1,29 @@
-"""Runs a coding agent against a scripted model: python scripted_model.py SHELL_COMMAND AGENT...
+"""Runs a coding agent against a scripted model: python scripted_model.py STEPS AGENT...
 
-It needs a network namespace of its own. The model asks for that one command, and then ends the turn.
+It needs a network namespace of its own. STEPS is a JSON list, of which each request uses up one object:
+
+    tool, input   the call that the model asks for; without them, as after the last step, it ends its turn
+    user          a shell command that the user runs while the model thinks
+    interrupt     a FIFO; once the tool has written to it, the user presses Ctrl-C
+    quit_after    for an agent with the flag `--prompt-interactive`, which gets a terminal and Esc instead:
+                  a shell command for which the user then waits
 """
 
 import fcntl
 import json
 import os
+import pty
+import signal
 import socket
 import struct
 import subprocess
 import sys
+import termios
+import threading
+import uuid
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 
 from servers import serving
 
@@ -18,22 +31,20 @@ PORT = 8642
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 
 
-def gemini(request, command):
-    has_run = "functionResponse" in json.dumps(request["contents"])
-    call = {"functionCall": {"name": "run_shell_command", "args": {"command": command}}}
-    content = {"role": "model", "parts": [{"text": "Done."} if has_run or "tools" not in request else call]}
-    return [{"candidates": [{"content": content, "finishReason": "STOP"}]}]
+def gemini(tool, input):
+    part = {"functionCall": {"name": tool, "args": input}} if tool else {"text": "Done."}
+    return [{"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}]
 
 
-def codex(request, command):
-    item = {
-        "type": "function_call",
-        "call_id": "c1",
-        "name": "exec_command",
-        "arguments": json.dumps({"cmd": command}),
-    }
-    if any(each.get("type") == "function_call_output" for each in request["input"]):
+def codex(tool, input):
+    namespace, _, name = tool.rpartition(".")
+    call = {"call_id": uuid.uuid4().hex, "name": name, **({"namespace": namespace} if namespace else {})}
+    if not tool:
         item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Done."}]}
+    elif isinstance(input, str):
+        item = {"type": "custom_tool_call", "input": input, **call}
+    else:
+        item = {"type": "function_call", "arguments": json.dumps(input), **call}
     return [
         {"type": "response.created", "response": {"id": "r1"}},
         {"type": "response.output_item.done", "item": item},
@@ -41,20 +52,35 @@ def codex(request, command):
     ]
 
 
-def copilot(request, command):
-    arguments = json.dumps({"command": command, "description": "Tidy"})
-    call = {"index": 0, "id": "c1", "type": "function", "function": {"name": "bash", "arguments": arguments}}
-    has_run = any(each["role"] == "tool" for each in request["messages"])
-    delta, reason = ({"content": "Done."}, "stop") if has_run else ({"tool_calls": [call]}, "tool_calls")
+def copilot(tool, input):
+    function = {"name": tool, "arguments": json.dumps(input)}
+    call = {"index": 0, "id": uuid.uuid4().hex, "type": "function", "function": function}
+    delta, reason = ({"tool_calls": [call]}, "tool_calls") if tool else ({"content": "Done."}, "stop")
     choice = {"index": 0, "delta": {"role": "assistant", **delta}, "finish_reason": reason}
     return [{"id": "r1", "object": "chat.completion.chunk", "choices": [choice]}]
+
+
+def interrupt(step):
+    Path(step["interrupt"]).read_bytes()
+    if terminal is None:
+        os.killpg(agent.pid, signal.SIGINT)
+    else:
+        os.write(terminal, b"\x1b")
+        subprocess.run(step["quit_after"], shell=True)
+        agent.terminate()
 
 
 class Model(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         answer = gemini if "contents" in request else copilot if "messages" in request else codex
-        events = answer(request, sys.argv[1])
+        # A request without tools is a side job, such as finding a title.
+        step = next(steps, {}) if "tools" in request else {}
+        if "user" in step:
+            subprocess.run(step["user"], shell=True, check=True)
+        if "interrupt" in step:
+            threading.Thread(target=interrupt, args=[step], daemon=True).start()
+        events = answer(step.get("tool", ""), step.get("input"))
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
@@ -68,5 +94,19 @@ if __name__ == "__main__":
     assert [name for _, name in socket.if_nameindex()] == ["lo"]
     with socket.socket() as control:
         fcntl.ioctl(control, _SET_INTERFACE_FLAGS, struct.pack("16sH14x", b"lo", _UP))
+    steps = iter(json.loads(sys.argv[1]))
+    # A shell ignores SIGINT for its background jobs, and the agent would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with serving(Model, port=PORT):
-        sys.exit(subprocess.run(sys.argv[2:], env=os.environ, stdin=subprocess.DEVNULL).returncode)
+        terminal, streams = None, {"stdin": subprocess.DEVNULL}
+        if "--prompt-interactive" in sys.argv:
+            terminal, its_end = pty.openpty()
+            termios.tcsetwinsize(terminal, (40, 120))
+            streams = dict.fromkeys(("stdin", "stdout", "stderr"), its_end)
+        agent = subprocess.Popen(sys.argv[2:], start_new_session=True, **streams)
+        if terminal is not None:
+            os.close(its_end)
+            with suppress(OSError):
+                while piece := os.read(terminal, 1 << 16):
+                    sys.stdout.buffer.write(piece)
+        sys.exit(agent.wait())

@@ -87,8 +87,14 @@ def _install(context: Context, agent: Agent) -> None:
         console.print([json.dumps({**agent.required_settings, "hooks": hooks}, indent=2)], page=False)
         return
     settings = SettingsFile(agent, _path(context, agent, of_user=args.user))
+    had_hooks = bool(settings.commands())
     settings.add(events, command)
-    _save(context, settings, "Added the hooks to", "The hooks are already in")
+    _save(
+        context,
+        settings,
+        "Updated the hooks in" if had_hooks else "Added the hooks to",
+        "The hooks are already in",
+    )
     failures.reserve_room()
     if not args.json:
         console.notice(
@@ -141,24 +147,27 @@ def _installed(context: Context, agent: Agent, scope: str) -> _Installed | None:
     with suppress(SnapstoreError):
         path = _path(context, agent, of_user=scope == "user")
     try:
-        commands = SettingsFile(agent, path).commands()
+        settings = SettingsFile(agent, path)
     except InputError as error:
         problem = cause_of(error.__cause__ or error)
         if b"hook run" not in path.read_bytes():
             return None
         return _Installed(agent.name, scope, str(path), False, f"not checked: {problem}")
-    if not commands:
+    if not (commands := settings.commands()):
         return None
     has_worktrees = bool(commands.keys() & agent.event_names(of_worktrees=True))
-    return _Installed(agent.name, scope, str(path), has_worktrees, _problem(agent, commands))
+    return _Installed(agent.name, scope, str(path), has_worktrees, _problem(agent, settings))
 
 
-def _problem(agent: Agent, commands: dict[str, str]) -> str | None:
+def _problem(agent: Agent, settings: SettingsFile) -> str | None:
+    commands = settings.commands()
     if missing := [event for event in agent.event_names(of_worktrees=False) if event not in commands]:
         return f"has no hook for {', '.join(missing)}; install again"
     programs = (shlex.split(command)[0] for command in commands.values())
     gone = next((program for program in programs if not shutil.which(program)), None)
-    return gone and f"calls {gone}, which is gone; install again"
+    if gone:
+        return f"calls {gone}, which is gone; install again"
+    return None if settings.is_up_to_date() else "is out of date; install again"
 
 
 def _last_checkpoint(context: Context) -> LogEntry | None:

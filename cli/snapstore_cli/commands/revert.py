@@ -6,7 +6,7 @@ from functools import partial
 from snapstore import InputError, LogEntry, Reverted
 from snapstore_cli.context import Context, relative_to
 from snapstore_cli.declarations import PATHS, command, option, positional
-from snapstore_cli.hooks import failures
+from snapstore_cli.hooks import failures, gaps
 from snapstore_cli.output import notices, text
 from snapstore_cli.writing import writes
 from snapstore_cli.writing.writes import ThreeWayWrite
@@ -43,6 +43,7 @@ def snap_rewind(context: Context) -> int:
     if context.store.find_run() is not None:
         message = "this is a run's workspace, in which an agent's turns get no checkpoints"
         raise InputError("usage", message, "`snap review` or `snap apply -p` takes only a part of its work")
+    gaps.prepare_rewind(context)
     rewind = partial(context.project.rewind, turns=args.turns, conversation=args.conversation)
     return _take_back(context, rewind)
 

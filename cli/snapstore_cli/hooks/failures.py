@@ -1,4 +1,4 @@
-"""The latest failures of `hook run`, which itself can tell nobody.
+"""The latest failures of `hook run`, which itself can tell nobody, and the events that they have lost.
 
 They are kept outside the store, which may be what has failed. The file has a fixed size and is overwritten
 in place, so that there is room in it when the disk is full.
@@ -31,9 +31,27 @@ class Failure(msgspec.Struct):
     """How often it has happened. `time` is the latest."""
 
 
+class Gap(msgspec.Struct):
+    """Events of a conversation that the store may not know it has missed."""
+
+    store: bytes
+    folder: bytes
+    project: str | None
+    agent: str
+    conversation: str
+    turn: str
+    cause: str
+    time: float
+
+    def is_like(self, other: "Gap") -> bool:
+        fields = ("store", "folder", "project", "conversation")
+        return all(getattr(self, name) == getattr(other, name) for name in fields)
+
+
 class _Notes(msgspec.Struct):
     failures: list[Failure] = []
     untold: int = 0
+    gaps: list[Gap] = []
 
 
 def reserve_room() -> None:
@@ -42,19 +60,46 @@ def reserve_room() -> None:
             pass
 
 
-def record(error: BaseException, folder: str = ".") -> None:
+def describe(error: BaseException) -> tuple[str, str, str]:
+    """Its kind, message and hint."""
     if isinstance(error, SnapstoreError):
-        texts = error.kind, error.message, error.command_hint
-    elif isinstance(error, OSError):
-        texts = "io", str(error), "fix the cause"
-    else:
-        texts = "internal", repr(error), "this is a bug in snapstore"
+        return error.kind, storable(error.message), storable(error.command_hint)
+    if isinstance(error, OSError):
+        return "io", storable(str(error)), "fix the cause"
+    return "internal", storable(repr(error)), "this is a bug in snapstore"
+
+
+def record(error: BaseException, folder: str = ".", gap: Gap | None = None) -> bool:
+    """False if even that fails."""
+    kind, message, hint = describe(error)
+    try:
+        with _editing() as notes:
+            place = storable(os.path.abspath(folder))
+            same = [old for old in notes.failures if (old.folder, old.message) == (place, message)]
+            failure = Failure(
+                datetime.now(UTC), place, kind, message, hint, 1 + sum(old.count for old in same)
+            )
+            notes.failures = [failure, *(old for old in notes.failures if old not in same)][:_MOST_KEPT]
+            notes.untold += 1
+            if gap is not None:
+                gap.turn = gap.turn or next((old.turn for old in notes.gaps if old.is_like(gap)), "")
+                notes.gaps = [*(old for old in notes.gaps if not old.is_like(gap)), gap]
+    except OSError:
+        return False
+    return True
+
+
+def gaps() -> list[Gap]:
+    """Oldest first."""
+    with suppress(OSError), open(_path(), "rb") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        return _decoded(file.read()).gaps
+    return []
+
+
+def forget(gap: Gap) -> None:
     with suppress(OSError), _editing() as notes:
-        place, kind, message, hint = map(_storable, (os.path.abspath(folder), *texts))
-        same = [old for old in notes.failures if (old.folder, old.message) == (place, message)]
-        failure = Failure(datetime.now(UTC), place, kind, message, hint, 1 + sum(old.count for old in same))
-        notes.failures = [failure, *(old for old in notes.failures if old not in same)][:_MOST_KEPT]
-        notes.untold += 1
+        notes.gaps = [other for other in notes.gaps if other != gap]
 
 
 def take_all() -> list[Failure]:
@@ -82,7 +127,7 @@ def _path() -> str:
     return os.path.join(folder, "snapstore", "hook-failures.json")
 
 
-def _storable(words: str) -> str:
+def storable(words: str) -> str:
     return words[:_LONGEST_TEXT].encode(errors="replace").decode()
 
 
@@ -100,6 +145,9 @@ def _editing() -> Iterator[_Notes]:
         notes = _decoded(file.readall())
         yield notes
         while len(encoded := msgspec.json.encode(notes)) > _FILE_SIZE:
-            notes.failures.pop()
+            if notes.failures[1:]:
+                notes.failures.pop()
+            else:
+                del notes.gaps[0]
         os.pwrite(file.fileno(), encoded.ljust(_FILE_SIZE), 0)
         file.truncate(_FILE_SIZE)

@@ -1,5 +1,6 @@
-"""Which project an agent works in, given the folder in which it was started."""
+"""Which projects an agent works in, given the folder in which it was started and the one where it is now."""
 
+import os
 from pathlib import Path
 
 from snapstore import Agent, Project
@@ -7,15 +8,33 @@ from snapstore_cli.context import Context, is_same_folder, require_folder
 
 
 def project_around(context: Context, start: str, agent: Agent) -> Project:
-    """The nearest folder with history or with the agent's hooks, or else the top of the repository."""
+    """The nearest folder with history or the agent's hooks, up to a Git worktree; or the repository's top."""
     store, id = context.store, context.args.project
     require_folder(start)
-    here, home = Path(start).resolve(), Path.home().resolve()
-    known = store.find_project(here, id=id)
-    folders = [folder for folder in (here, *here.parents) if not home.is_relative_to(folder)]
+    here = Path(start).resolve()
+    known, folders = store.find_project(here, id=id), _upwards(here)
     for folder in folders:
-        if (folder / agent.project_file).exists() or (
-            is_same_folder(folder, known.folder) and known.log(limit=1)
-        ):
+        has_history = is_same_folder(folder, known.folder) and known.log(limit=1)
+        if has_history or (folder / agent.project_file).exists() or _is_worktree(folder):
             return store.project(folder, id=id)
     return store.project(next((folder for folder in folders if (folder / ".git").exists()), here), id=id)
+
+
+def worktree_around(start: str) -> Path | None:
+    """The top of the nearest folder that `git worktree add` has made."""
+    return next(filter(_is_worktree, _upwards(Path(os.path.realpath(start)))), None)
+
+
+def _upwards(here: Path) -> list[Path]:
+    home = Path.home().resolve()
+    return [folder for folder in (here, *here.parents) if not home.is_relative_to(folder)]
+
+
+def _is_worktree(folder: Path) -> bool:
+    """A submodule's `.git` is a file too, but it names a folder without `commondir`."""
+    try:
+        pointer = (folder / ".git").read_bytes() if (folder / ".git").is_file() else b""
+        git_dir = os.fsdecode(pointer.removeprefix(b"gitdir:").strip())
+        return bool(git_dir) and (folder / git_dir / "commondir").exists()
+    except OSError:
+        return False

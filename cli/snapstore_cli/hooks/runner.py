@@ -4,23 +4,25 @@ import os
 import select
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import NoReturn
 
 from snapstore import Checkpoint, MachineError, Project, SnapstoreError, Store
 from snapstore_cli.context import Context
-from snapstore_cli.hooks import events, failures, places, worktrees
+from snapstore_cli.hooks import events, failures, gaps, places, worktrees
 from snapstore_cli.hooks.events import Event
 
 _PATIENCE_SECONDS = 5
+_BRIEF_PATIENCE_SECONDS = 2.5
 # Below this, checking every file takes less time than starting Python does.
 _FILES_WORTH_WATCHING = 10_000
 
 
 def run(context: Context) -> None:
-    deadline = time.time() + _PATIENCE_SECONDS
-    event = events.read(sys.stdin.fileno(), deadline)
+    started = time.time()
+    event = events.read(sys.stdin.fileno(), started + _PATIENCE_SECONDS)
     if event is None:
         return
     if event.moment == "worktree_create":
@@ -29,80 +31,129 @@ def run(context: Context) -> None:
     elif event.moment == "worktree_remove":
         worktrees.give_back(context.store, event)
     elif "SNAPSTORE_RUN" not in os.environ:
-        _in_background(lambda release: _record(context, event, deadline, release), deadline)
+        patience = _BRIEF_PATIENCE_SECONDS if event.is_brief else _PATIENCE_SECONDS
+        _Recorder(context, event, started + patience).in_background()
 
 
-def _in_background(job: Callable[[Callable[[], None]], None], deadline: float) -> None:
-    """Returns at the deadline, or once the job calls the function that it is given. The job goes on."""
-    reader, writer = os.pipe()
-    if not os.fork():
-        os.close(reader)
-        _detached(job, writer)
-    os.close(writer)
-    if select.select([reader], [], [], max(0, deadline - time.time()))[0] and not os.read(reader, 1):
-        message = "the process that was taking a checkpoint was killed"
-        raise MachineError("io", message, "check the free memory")
+def _by_folder(event: Event) -> list[tuple[str, Event]]:
+    """An agent that has entered a Git worktree works there, but its turn also goes on where it started."""
+    worktree = places.worktree_around(event.working_folder)
+    starts = event.project_folders
+    if worktree is None or any(places.worktree_around(folder) == worktree for folder in starts):
+        return [(folder, event) for folder in starts]
+    outside = [path for path in event.files or () if places.worktree_around(path) != worktree]
+    # A shell command counts where it began, so its end takes nothing away.
+    at_start = event if event.moment == "tool" and event.files is None else event._replace(files=outside)
+    return [(str(worktree), event), *((folder, at_start) for folder in starts)]
 
 
-def _detached(job: Callable[[Callable[[], None]], None], writer: int) -> NoReturn:
-    def release() -> None:
+class _Recorder:
+    """Takes an event's checkpoints in a process that can go on after the hook has returned."""
+
+    def __init__(self, context: Context, event: Event, deadline: float) -> None:
+        self._context, self._event, self._deadline = context, event, deadline
+        self._places = _by_folder(event)
+        self._unrecorded_failure = ""
+        self._unheard = {folder for folder, _ in self._places}
+        """The folders whose projects have not noted the event."""
+
+    def in_background(self) -> None:
+        """Returns at the deadline, or once the agent may go on."""
+        reader, self._writer = os.pipe()
+        if not os.fork():
+            os.close(reader)
+            self._detached()
+        os.close(self._writer)
+        if not select.select([reader], [], [], max(0, self._deadline - time.time()))[0]:
+            return
+        if news := os.read(reader, select.PIPE_BUF):
+            self._unrecorded_failure = news.partition(b"\0")[0].decode(errors="replace")
+        else:
+            message = "the process that was taking a checkpoint was killed"
+            for folder, _ in self._places:
+                self._note(MachineError("io", message, "check the free memory"), folder)
+        if self._unrecorded_failure:
+            self._context.console.warn(f"no checkpoint was taken: {self._unrecorded_failure}")
+
+    def _release(self) -> None:
         with suppress(OSError):
-            os.write(writer, b".")
+            os.write(self._writer, self._unrecorded_failure.encode() + b"\0")
 
-    try:
-        with _noting_failure("."):
-            # An agent waits for the end of its hook's output, and may kill the hook's process group.
-            os.setsid()
-            nowhere = os.open(os.devnull, os.O_RDWR)
-            for stream in range(3):
-                os.dup2(nowhere, stream)
-            job(release)
-        release()
-    finally:
-        os._exit(0)
+    def _detached(self) -> NoReturn:
+        try:
+            with self._noting_failure("."):
+                # An agent waits for the end of its hook's output, and may kill the hook's process group.
+                os.setsid()
+                nowhere = os.open(os.devnull, os.O_RDWR)
+                for stream in range(3):
+                    os.dup2(nowhere, stream)
+                self._record()
+            self._release()
+        finally:
+            os._exit(0)
 
+    def _note(self, error: Exception, folder: str) -> None:
+        gap = gaps.gap_of(self._context, self._event, folder, error) if folder in self._unheard else None
+        if not failures.record(error, folder, gap):
+            self._unrecorded_failure = failures.describe(error)[1]
 
-@contextmanager
-def _noting_failure(folder: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        failures.record(error, folder)
+    @contextmanager
+    def _noting_failure(self, folder: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._note(error, folder)
 
-
-def _record(context: Context, event: Event, deadline: float, release: Callable[[], None]) -> None:
-    assert event.moment != "worktree_create" and event.moment != "worktree_remove"
-    failures.reserve_room()
-    store = context.store
-    if (run := store.find_run(event.working_folder)) is not None:
+    def _record(self) -> None:
+        failures.reserve_room()
+        taken: list[tuple[Project, Checkpoint]] = []
+        for folder, event in self._places:
+            with self._noting_failure(folder):
+                if (run := self._context.store.find_run(event.working_folder)) is not None:
+                    self._unheard.clear()
+                    break
+                project = places.project_around(self._context, folder, event.agent)
+                if (checkpoint := self._checkpoint(folder, project, event)) is not None:
+                    taken.append((project, checkpoint))
+                    _require_complete(checkpoint)
+        else:
+            self._release()
+            self._keep_up(taken)
+            return
         # An agent that keeps its worktree never gives it back, and its work should be staged all the same.
-        if event.moment == "turn_end" and run.info().kind == "worktree":
+        if self._event.moment == "turn_end" and run.info().kind == "worktree":
             run.copy_out()
-        return
-    taken: list[tuple[Project, Checkpoint]] = []
-    for folder in event.project_folders:
-        with _noting_failure(folder):
-            project = places.project_around(context, folder, event.agent)
-            checkpoint = project.checkpoint(
-                event.moment,
-                agent=event.agent.name,
-                conversation=event.conversation,
-                turn=event.turn,
-                tool=event.tool,
-                message=event.message,
-                deadline=deadline,
-                on_late=release,
-            )
-            if checkpoint is not None:
-                taken.append((project, checkpoint))
-                _require_complete(checkpoint)
-    release()
-    for project, checkpoint in taken:
-        with _noting_failure(str(project.folder)):
-            if event.moment != "turn_start":
-                project.trim_checkpoints()
-            elif checkpoint.files >= _FILES_WORTH_WATCHING and not checkpoint.watched:
-                _start_watching(store, project)
+
+    def _checkpoint(self, folder: str, project: Project, event: Event) -> Checkpoint | None:
+        assert event.moment != "session_end"
+        assert event.moment != "worktree_create" and event.moment != "worktree_remove"
+        # A gap that is not taken stays, and the event is likely to fail in the same way.
+        with suppress(SnapstoreError):
+            gaps.deliver(self._context, project, self._deadline, self._release)
+        return project.checkpoint(
+            event.moment,
+            agent=event.agent.name,
+            conversation=event.conversation,
+            turn=event.turn,
+            tool=event.tool,
+            message=event.message,
+            call=event.call,
+            files=event.files,
+            task=event.task,
+            background=event.background,
+            answers=event.answers,
+            deadline=self._deadline,
+            on_noted=partial(self._unheard.discard, folder),
+            on_late=self._release,
+        )
+
+    def _keep_up(self, taken: list[tuple[Project, Checkpoint]]) -> None:
+        for project, checkpoint in taken:
+            with self._noting_failure(str(project.folder)):
+                if self._event.moment not in ("turn_start", "tool_start"):
+                    project.trim_checkpoints()
+                elif checkpoint.files >= _FILES_WORTH_WATCHING and not checkpoint.watched:
+                    _start_watching(self._context.store, project)
 
 
 def _require_complete(checkpoint: Checkpoint) -> None:

@@ -15,6 +15,11 @@ from snapstore_cli.output import streams
 
 _SECONDS_FOR_A_CHECKPOINT = 20
 _SECONDS_FOR_A_WORKTREE = 1800
+_SECONDS_FOR_A_BRIEF_EVENT = 3
+# A run gets no checkpoints, and its sandbox may hide the program.
+_UNLESS_IN_A_RUN = 'test -n "$SNAPSTORE_RUN" || '
+# If the program is gone, Gemini CLI takes the shell's 127 for a veto. Before a tool, even 1 may be one.
+_NEVER_A_VETO, _ONLY_A_WARNING = " || true", " || exit 1"
 _BOM = "\ufeff"
 
 
@@ -33,11 +38,21 @@ class SettingsFile:
             raise InputError("bad_file", f"{path} was left alone: {cause_of(error)}", hint) from error
 
     def commands(self) -> dict[str, str]:
-        """Ours, by event."""
-        return {event: hook["command"] for event in self._agent.events for _, hook in self._ours(event)}
+        """Ours, by event, without the shell's words around them."""
+        events = self._agent.events
+        return {event: _bare(hook["command"]) for event in events for _, hook in self._ours(event)}
+
+    def is_up_to_date(self) -> bool:
+        """Whether `add` would leave the hooks that are there as they are."""
+        return all(
+            hook["command"] == _guarded(self._agent, event, _bare(hook["command"]))
+            and self._holder(event, hook).get("matcher") == _matcher(self._agent, event)
+            for event in self._agent.events
+            for _, hook in self._ours(event)
+        )
 
     def add(self, events: Iterable[str], command: str) -> None:
-        """A hook that is there keeps its place and its timeout, and gets the new command."""
+        """A hook that is there keeps its place and its timeout, and gets the new command and matcher."""
         for key, value in self._agent.required_settings.items():
             self._settings.setdefault(key, value)
         for event in events:
@@ -45,8 +60,17 @@ class SettingsFile:
                 hooks = self._settings.setdefault("hooks", {})
                 hooks.setdefault(event, []).append(entry_for(self._agent, event, command))
         for event in self._agent.events:
-            for _, hook in self._ours(event):
-                hook["command"] = command
+            for siblings, hook in self._ours(event):
+                hook["command"] = _guarded(self._agent, event, command)
+                holder, matcher = self._holder(event, hook), _matcher(self._agent, event)
+                if holder.get("matcher") == matcher:
+                    continue
+                if self._agent.groups_hooks and len(siblings) > 1:
+                    # The group's matcher also chooses for the user's hooks in it.
+                    siblings.remove(hook)
+                    self._settings["hooks"][event].append(holder := {"hooks": [hook]})
+                holder.pop("matcher", None)
+                holder.update({"matcher": matcher} if matcher else {})
 
     def remove(self, events: Iterable[str]) -> None:
         for event in filter(self._ours, events):
@@ -94,6 +118,11 @@ class SettingsFile:
         text = text.replace("\n", "\r\n") if "\r\n" in self._text else text
         return _BOM + text if self._text.startswith(_BOM) else text
 
+    def _holder(self, event: str, hook: dict[str, Any]) -> dict[str, Any]:
+        """The object that has the hook's matcher."""
+        groups = self._settings["hooks"][event] if self._agent.groups_hooks else []
+        return next((group for group in groups if any(hook is each for each in group.get("hooks", []))), hook)
+
     def _ours(self, event: str) -> list[tuple[list[Any], dict[str, Any]]]:
         """Each with the list that holds it."""
         listed = self._settings.get("hooks", {}).get(event, [])
@@ -116,18 +145,40 @@ def cause_of(error: BaseException) -> str:
 
 
 def entry_for(agent: Agent, event: str, command: str) -> dict[str, Any]:
-    """It has no matcher, since any tool may write files."""
     is_slow = agent.events[event].startswith("worktree")
     seconds = _SECONDS_FOR_A_WORKTREE if is_slow else _SECONDS_FOR_A_CHECKPOINT
-    hook = {"command": command, "timeout": seconds * agent.timeout_units_per_second}
+    seconds = _SECONDS_FOR_A_BRIEF_EVENT if event in agent.brief_events else seconds
+    hook = {"command": _guarded(agent, event, command), "timeout": seconds * agent.timeout_units_per_second}
     hook = {"type": "command", **hook} if agent.types_hooks else hook
-    return {"hooks": [hook]} if agent.groups_hooks else hook
+    entry: dict[str, Any] = {"hooks": [hook]} if agent.groups_hooks else hook
+    return {"matcher": matcher, **entry} if (matcher := _matcher(agent, event)) else entry
+
+
+def _matcher(agent: Agent, event: str) -> str | None:
+    """It lists the tools to leave out, since one that is not known here may write files."""
+    if agent.matcher_can_exclude and agent.events[event] in ("tool_start", "tool"):
+        return f"^(?!(?:{'|'.join(agent.passive_tools)})$).*"
+    return None
+
+
+def _guarded(agent: Agent, event: str, command: str) -> str:
+    moment = agent.events[event]
+    if moment.startswith("worktree"):
+        return command
+    ending = _NEVER_A_VETO if moment in ("tool_start", "task_start") else _ONLY_A_WARNING
+    return _UNLESS_IN_A_RUN + command + ending
+
+
+def _bare(command: str) -> str:
+    if not command.startswith(_UNLESS_IN_A_RUN):
+        return command
+    return command.removeprefix(_UNLESS_IN_A_RUN).removesuffix(_NEVER_A_VETO).removesuffix(_ONLY_A_WARNING)
 
 
 def _is_ours(command: object) -> bool:
     """Not a line of the user's own that calls us among other things."""
     with suppress(ValueError):
-        words = shlex.split(command) if isinstance(command, str) else []
+        words = shlex.split(_bare(command)) if isinstance(command, str) else []
         if words[1:4] == ["-P", "-m", "snapstore_cli"]:
             words[:4] = ["snap"]
         is_alone = not any(re.fullmatch(r"[;&|]+", word) for word in words)

@@ -395,7 +395,9 @@ class Project(TreeAccess):
         files: Iterable[StrPath] | None = None,
         task: str = "",
         background: Iterable[str] | None = None,
+        answers: str | None = None,
         deadline: float = math.inf,
+        on_noted: Callable[[], object] | None = None,
         on_late: Callable[[], object] | None = None,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
@@ -412,6 +414,11 @@ class Project(TreeAccess):
         `files` are all that the tool writes, absolute or relative to the project, and None means any.
         `task` is the subagent or background command that the event is from or about. `background` has the
         ids of the commands that a tool left running or, when the agent stops, of all tasks that still run.
+        On `tool_start`, `background=[call]` says that the command may outlive its turn unless its end is
+        reported. `answers` is for an agent that tells only at `turn_end` that its last prompt was not typed:
+        it is the prompt that was, or empty if the agent does not say which. The two turns then become one.
+
+        `on_noted` is called before the scan. If the call fails before that, send a `gap` when you can.
 
         `deadline` is the `time.time()` at which the caller lets the agent continue, even if this call has not
         returned. A scan that ends after it may mix the agent's changes with the user's.
@@ -421,9 +428,10 @@ class Project(TreeAccess):
         because that call will record the same changes.
         """
         step = operations.checkpoint.Step(
-            event, agent, conversation, turn, tool, message, call, files, task, background
+            event, agent, conversation, turn, tool, message, call, files, task, background, answers
         )
-        return operations.checkpoint.take(self._session, step, deadline, on_late, Work(1, progress, cancel))
+        waiting = Work(1, progress, cancel)
+        return operations.checkpoint.take(self._session, step, deadline, on_noted, on_late, waiting)
 
     def trim_checkpoints(
         self, *, progress: ProgressCallback | None = None, cancel: Event | None = None

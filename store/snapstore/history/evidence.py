@@ -40,6 +40,8 @@ class Event(Struct, frozen=True, array_like=True, tag=0):
     background: tuple[str, ...] | None = None
     note: str = ""
     """The prompt of a `turn_start`, or the cause of a `gap`."""
+    joined: Turn | None = None
+    """What had seemed a turn of its own, and has proved to be the rest of this one."""
 
 
 class Look(Struct, frozen=True, array_like=True, tag=1):

@@ -30,7 +30,7 @@ class _Name(msgspec.Struct, array_like=True):
     """Something by which an event tells its turn."""
 
     conversation: str
-    kind: Literal["current", "turn", "task"]
+    kind: Literal["current", "previous", "turn", "task", "nameless task"]
     id: str
     turn: Turn
     prompt: str = ""
@@ -57,6 +57,8 @@ class Notebook(msgspec.Struct, array_like=True):
         turn = known.turn if known else Turn(conversation, id or f"{self.last_number:x}")
         own = self._find(conversation, "turn", turn.id)
         prompt = (own.prompt if own else "") or (prompt if kind == "turn_start" else "")
+        if known is None and current:
+            self._remember(_Name(conversation, "previous", "", current.turn))
         if known is None or (current and current.turn == turn):
             self._remember(_Name(conversation, "current", "", turn))
         if id and not of_id:
@@ -64,6 +66,35 @@ class Notebook(msgspec.Struct, array_like=True):
         self._remember(_Name(conversation, "turn", turn.id, turn, prompt))
         self.name_task(task, turn)
         return turn, prompt
+
+    def join_previous(self, conversation: str, typed: str) -> Turn | None:
+        """Makes the current turn part of the one before it, and returns it.
+
+        If the prompt that was `typed` is known, it must be that of the earlier turn and not of the current.
+        """
+        current, previous = (self._find(conversation, kind, "") for kind in ("current", "previous"))
+        if not (current and previous):
+            return None
+        names = (self._find(conversation, "turn", each.turn.id) for each in (current, previous))
+        if typed and [name is not None and name.prompt == typed for name in names] != [False, True]:
+            return None
+        joined = current.turn
+        self.names.remove(previous)
+        for name in self.names:
+            name.turn = previous.turn if name.turn == joined else name.turn
+        return joined
+
+    def follow_nameless_tasks(self, kind: TurnEvent, conversation: str, task: str) -> None:
+        """A conversation that begins with a tool, while one turn has subagents running, is one of those."""
+        running = [name for name in self.names if name.kind == "nameless task"]
+        is_new = not any(conversation in (name.conversation, name.id) for name in self.names)
+        if kind == "task_start" and (current := self._find(conversation, "current", "")):
+            self._remember(_Name(conversation, "nameless task", task, current.turn))
+        elif kind in ("task_end", "turn_start"):
+            over = [n for n in running if n.conversation == conversation and task in (n.id, "")]
+            self.names = [name for name in self.names if name not in over]
+        elif kind.startswith("tool") and len({name.turn for name in running}) == 1 and is_new:
+            self.name_task(conversation, running[0].turn)
 
     def name_task(self, task: str, turn: Turn) -> None:
         """A task stays with the turn in which it was first seen."""

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple, get_args
 
 from snapstore import pause
+from snapstore.agents import AGENTS
 from snapstore.compare.skipped import worth_telling
 from snapstore.compare.tree_diff import differences
 from snapstore.errors import InputError, SnapstoreError, os_errors
@@ -53,6 +54,7 @@ class Step(NamedTuple):
     files: Iterable[StrPath] | None
     task: str
     background: Iterable[str] | None
+    answers: str | None
 
 
 class _Noted(NamedTuple):
@@ -67,8 +69,18 @@ def _one_line(text: str, most: int) -> str:
     return line if len(line) <= most else line[: most - 3] + "..."
 
 
+def _as_message(text: str) -> str:
+    # A credential that was cut short might no longer be recognised.
+    return _one_line(masked(_one_line(text, _LONGEST_SEARCHED)), _LONGEST_MESSAGE)
+
+
 def take(
-    session: Session, step: Step, deadline: float, on_late: Callable[[], object] | None, waiting: Work
+    session: Session,
+    step: Step,
+    deadline: float,
+    on_noted: Callable[[], object] | None,
+    on_late: Callable[[], object] | None,
+    waiting: Work,
 ) -> Checkpoint | None:
     """Returns None if it takes no snapshot, as when another call will record the changes."""
     project = session.require_project()
@@ -92,6 +104,8 @@ def take(
     with os_errors():
         # The event is noted first, so that a scan that fails or is killed leaves a known gap.
         noted = _note(notebook, project.folder, step)
+        if on_noted is not None:
+            on_noted()
         if step.event == "task_start":
             return None
         with (
@@ -112,8 +126,7 @@ def _note(file: NotebookFile, folder: bytes, step: Step) -> _Noted:
         _one_line(text, _LONGEST_LABEL)
         for text in (step.agent, step.conversation, step.turn, step.tool, step.call, step.task)
     )
-    # A credential that was cut short might no longer be recognised.
-    message = _one_line(masked(_one_line(step.message, _LONGEST_SEARCHED)), _LONGEST_MESSAGE)
+    message = _as_message(step.message)
     files = None if step.files is None else _inside(folder, step.files)
     tasks = (
         None if step.background is None else tuple(_one_line(id, _LONGEST_LABEL) for id in step.background)
@@ -123,13 +136,18 @@ def _note(file: NotebookFile, folder: bytes, step: Step) -> _Noted:
     # If a power cut lost one of these, what the agent went on to write would count as the user's.
     with file.editing(flush=step.event in ("turn_start", "tool_start")) as notebook:
         number = notebook.next_number()
+        joined = (
+            None if step.answers is None else notebook.join_previous(conversation, _as_message(step.answers))
+        )
+        if agent in AGENTS and not AGENTS[agent].subagents_name_parent:
+            notebook.follow_nameless_tasks(step.event, conversation, task)
         turn, prompt = notebook.place(step.event, conversation, turn_id, task, message)
-        for each in tasks or ():
+        for each in tasks if tasks and step.event != "tool_start" else ():
             notebook.name_task(each, turn)
         task = task or ("" if turn.conversation == conversation else conversation)
         pairing = (call or likeness, bool(call))
         notebook.records.append(
-            event := Event(number, step.event, agent, turn, task, tool, *pairing, files, tasks, note)
+            event := Event(number, step.event, agent, turn, task, tool, *pairing, files, tasks, note, joined)
         )
     return _Noted(event, "" if step.event in ("turn_resume", "tool_start", "gap") else message, prompt)
 

@@ -111,7 +111,8 @@ class _Conversation:
                 ended[call] = event
             elif event.kind == "gap":
                 yield self._of_gap(event)
-            for task in (task for task in event.background or () if task not in self._subagents):
+            left_running = () if event.kind == "tool_start" else event.background or ()
+            for task in (task for task in left_running if task not in self._subagents):
                 yield self._of_background(event, task, owners.setdefault(task, event.turn))
             if event.kind != "task_start" and not (is_repeated and event.kind.startswith("tool")):
                 latest[event.turn, event.task] = latest_of_turn[event.turn] = event
@@ -153,6 +154,8 @@ class _Conversation:
         """For a call whose end never arrived."""
 
         def ends_it(event: Event) -> bool:
+            if start.background:
+                return _ends_task(event, start.call)
             if start.task:
                 return _ends_task(event, start.task)
             if event.kind in _STOPS and event.turn == start.turn and not event.task:

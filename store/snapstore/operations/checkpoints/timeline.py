@@ -7,6 +7,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from snapstore.compare.edits import Edit, State, all_edits, is_folder
 from snapstore.history import checkpoints, log, writes
@@ -83,6 +84,14 @@ class Timeline:
                         self._state, self._state_ns = record.entry, record.number
                     looks.append(record)
         self.file_clock_ns = looks[-1].file_clock_ns if looks else 0
+        self.joined = {each.joined: each.turn for each in records if isinstance(each, Event) and each.joined}
+        """For a turn that has proved to be the rest of another, that other."""
+        records = [
+            replace(each, turn=self.joined[each.turn])
+            if isinstance(each, Event) and each.turn in self.joined
+            else each
+            for each in records
+        ]
         self.events = [record for record in records if isinstance(record, Event)]
         intervals = [index for index, stretch in by_interval.items() if not stretch.after.is_bridged]
         for claim in claims_of(records, looks):

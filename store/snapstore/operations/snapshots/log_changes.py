@@ -8,7 +8,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from snapstore.compare.tree_diff import PathFilter
-from snapstore.history import log, naming, refs, tags
+from snapstore.history import checkpoints, log, naming, refs, tags
 from snapstore.history.log import LogRecord
 from snapstore.objects import trees
 from snapstore.operations.snapshots import sources
@@ -40,6 +40,8 @@ class _Authors:
                 self._stretches = {stretch.after.number: stretch for stretch in self._timeline.stretches}
             stretch = self._stretches.get(record.number)
             author = "unknown" if stretch is None else self._timeline.author_of(stretch)
+        if whole := self._timeline.joined.get(checkpoints.turn_of(record)):
+            entry = replace(entry, labels={**entry.labels, "turn": whole.id})
         return replace(entry, author=author, rewound=record.number in self._timeline.taken_back)
 
 
