@@ -12,13 +12,14 @@ if sys.platform == "win32":
 from snapstore.agents import AGENTS, Agent, HookMoment
 from snapstore.api.project import Project
 from snapstore.api.store import Store, diff_folders
+from snapstore.api.tree import Tree
 from snapstore.compare.hunks import Hunk, Line
 from snapstore.errors import CancelledError, DamageError, InputError, MachineError, SnapstoreError
 from snapstore.folder.kernels import KERNELS
 from snapstore.notices import Notice, NoticeKind
 from snapstore.remedies import Remedy
 from snapstore.results.diff import Change, Diff
-from snapstore.results.entries import Entry, Ignored, Skipped
+from snapstore.results.entries import Entry, Ignored, Match, Skipped
 from snapstore.results.snapshots import (
     Checkout,
     Checkpoint,
@@ -34,6 +35,8 @@ from snapstore.transfer.tar.tar_file import TarFile
 from snapstore.work import Progress
 
 if TYPE_CHECKING:
+    from snapstore.api.editor import Editor
+    from snapstore.api.namespace import Merged, Namespace
     from snapstore.api.run import Run
     from snapstore.operations.exchange.export import Export
     from snapstore.operations.writes.hazards import HazardReason
@@ -89,6 +92,7 @@ __all__ = [
     "CopyOut",
     "DamageError",
     "Diff",
+    "Editor",
     "Entry",
     "Execution",
     "Export",
@@ -107,6 +111,9 @@ __all__ = [
     "Line",
     "LogEntry",
     "MachineError",
+    "Match",
+    "Merged",
+    "Namespace",
     "Notice",
     "NoticeKind",
     "Opening",
@@ -140,6 +147,7 @@ __all__ = [
     "TaskInfo",
     "TaskReport",
     "Transferred",
+    "Tree",
     "Usage",
     "Verified",
     "WatcherInfo",
@@ -152,6 +160,8 @@ __all__ = [
 
 # Start-up is most of a warm snapshot, which needs none of these.
 _LOADED_ON_USE = {
+    "api.editor": "Editor",
+    "api.namespace": "Merged Namespace",
     "api.run": "Run",
     "operations.exchange.export": "Export",
     "operations.writes.hazards": "HazardReason",

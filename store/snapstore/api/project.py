@@ -3,23 +3,19 @@
 import math
 import os
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import timedelta
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from threading import Event
 from typing import IO, TYPE_CHECKING, Any, Literal
 
 from snapstore import operations
-from snapstore.api.tree_access import TreeAccess
-from snapstore.compare.tree_diff import PathFilter
+from snapstore.api.history_access import HistoryAccess
+from snapstore.api.tree import RefLike, Tree, spelled
 from snapstore.errors import InputError, os_errors
-from snapstore.history import naming, projects, refs, tags
-from snapstore.history.projects import ProjectRef
+from snapstore.history import projects
 from snapstore.history.runs import RunRef
-from snapstore.history.tags import TagRecord
-from snapstore.operations.snapshots import sources
 from snapstore.operations.writes.interrupted import find_interrupted
 from snapstore.results.diff import Diff
 from snapstore.results.entries import Ignored
@@ -27,14 +23,12 @@ from snapstore.results.snapshots import (
     Checkpoint,
     Imported,
     LogEntry,
-    Shown,
     Snapshot,
-    Transferred,
     WatcherInfo,
     public_log_entry,
 )
 from snapstore.results.writes import Applied, Restored, Reverted
-from snapstore.session import Session, StrPath, canonical, rule_options
+from snapstore.session import StrPath, canonical, rule_options
 from snapstore.work import Monitor, ProgressCallback, Work
 
 if TYPE_CHECKING:
@@ -44,22 +38,17 @@ if TYPE_CHECKING:
     from snapstore.operations.writes.write_plans import OnConflict
     from snapstore.results.policy import PolicyReport
     from snapstore.results.runs import CopyIn, RunInfo
-    from snapstore.results.upkeep import Forgotten
     from snapstore.sandbox.policy.schema import SandboxOptions
     from snapstore.sandbox.policy_check import PolicyCheck
 
 
-class Project(TreeAccess):
+class Project(HistoryAccess):
     """A folder with its snapshots, tags and runs. Get one from `Store.project`.
 
     Many methods take options that adjust the ignore rules. `exclude` and `include` are patterns in the syntax
     of `.gitignore`, `no_ignore` disregards ignore files, and `tracked=False` lets Git's rules also ignore
     the files that Git tracks.
     """
-
-    def __init__(self, session: Session, project: ProjectRef) -> None:
-        super().__init__(session._replace(project=project))
-        self._project = project
 
     def __repr__(self) -> str:
         return f"<Project {self.name!r}>"
@@ -132,56 +121,7 @@ class Project(TreeAccess):
         cancel: Event | None = None,
     ) -> Imported:
         """Stores a bundle or an archive, and adds it to the log. Ignore files in it are not applied."""
-        annotation = operations.snapshot.Annotation(message, tag, labels)
-        incoming = operations.archives.Incoming(file, strip_components)
-        with (
-            operations.archives.spooled(incoming, self._session, Work(1, progress, cancel)) as spooled,
-            self._session.working(progress, cancel) as work,
-        ):
-            return operations.import_tree.import_stream(self._session, spooled, annotation, work)
-
-    def push(
-        self,
-        ref: StrPath,
-        url: str,
-        *,
-        tag: str | None = None,
-        endpoint: str | None = None,
-        timeout: float = 120,
-        progress: ProgressCallback | None = None,
-        cancel: Event | None = None,
-    ) -> Transferred:
-        """Uploads the parts of a tree that an `s3://` or `file://` remote lacks.
-
-        It then points the remote's `tag` at the tree. If `ref` is a tag, `tag` defaults to it. `timeout`
-        limits each request, in seconds.
-        """
-        session, connection = self._session, operations.sync.connected(url, endpoint, timeout)
-        with session.working(progress, cancel, transfer=True) as work, connection as remote:
-            return operations.sync.push(session, remote, ref, tag, work)
-
-    def pull(
-        self,
-        ref: str,
-        url: str,
-        *,
-        message: str = "",
-        tag: str | None = None,
-        force: bool = False,
-        labels: Mapping[str, str] | None = None,
-        endpoint: str | None = None,
-        timeout: float = 120,
-        progress: ProgressCallback | None = None,
-        cancel: Event | None = None,
-    ) -> Transferred:
-        """Downloads the tree that a tag or an id names on a remote, and adds it to the log.
-
-        `tag` gives the tree a tag in this project. Moving an existing tag needs `force`.
-        """
-        annotation = operations.snapshot.Annotation(message, tag, labels, force)
-        session, connection = self._session, operations.sync.connected(url, endpoint, timeout)
-        with session.working(progress, cancel, transfer=True) as work, connection as remote:
-            return operations.sync.pull(session, remote, ref, annotation, work)
+        return self._import(file, strip_components, self._annotation(message, tag, labels), progress, cancel)
 
     def status(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> Diff:
         """Compares the latest snapshot with the folder as it is now."""
@@ -205,8 +145,8 @@ class Project(TreeAccess):
 
     def apply_between(
         self,
-        old: StrPath,
-        new: StrPath,
+        old: RefLike,
+        new: RefLike,
         *,
         paths: Iterable[StrPath] = (),
         merge: bool = False,
@@ -233,11 +173,13 @@ class Project(TreeAccess):
             allow_links=allow_links,
         )
         with self._session.working(progress, cancel) as work:
-            return operations.apply.apply_between(self._session, self._project, old, new, options, work)
+            return operations.apply.apply_between(
+                self._session, self._project, spelled(old), spelled(new), options, work
+            )
 
     def restore(
         self,
-        ref: StrPath,
+        ref: RefLike,
         *,
         to: StrPath | None = None,
         paths: Iterable[StrPath] = (),
@@ -260,7 +202,9 @@ class Project(TreeAccess):
         options = rule_options(exclude, include, no_ignore, tracked)
         how = operations.write_plans.WriteOptions(kind="restore", dry_run=dry_run, paths=paths, accept=accept)
         with session.working(progress, cancel) as work:
-            return operations.restore.restore(session, self._project, ref, folder, options, expect, how, work)
+            return operations.restore.restore(
+                session, self._project, spelled(ref), folder, options, expect, how, work
+            )
 
     def last_write(self) -> LogEntry | None:
         """Returns the log entry of the newest apply, restore, revert, rewind or branch that is not undone."""
@@ -319,68 +263,6 @@ class Project(TreeAccess):
         )
         with self._session.working(progress, cancel) as work:
             return operations.recover.recover(self._session, self._project, None, options, work)
-
-    def log(
-        self,
-        *,
-        labels: Mapping[str, str] | None = None,
-        limit: int | None = None,
-        before: int | None = None,
-        paths: Iterable[StrPath] = (),
-    ) -> list[LogEntry]:
-        """Returns the log entries, newest first.
-
-        `labels` keeps the entries that have all of those labels, `before` the entries with a lower number,
-        and `paths` the entries that changed something at or below one of those paths.
-        """
-        if paths:
-            changed = self.changes(labels=labels, limit=limit, before=before, paths=paths)
-            return [each.entry for each in changed]
-        _check_page(limit, before)
-        listed = operations.log_changes.entries(self._session, labels, before)
-        return [entry for _, entry in islice(listed, limit)]
-
-    def changes(
-        self,
-        *,
-        labels: Mapping[str, str] | None = None,
-        limit: int | None = None,
-        before: int | None = None,
-        paths: Iterable[StrPath] = (),
-        renames: bool = False,
-    ) -> Iterator[Shown]:
-        """As `log`, but lazily yields each entry together with its diff."""
-        _check_page(limit, before)
-        only = PathFilter(refs.normalize_paths(paths))
-        listed = operations.log_changes.entries(self._session, labels, before)
-        return islice(operations.log_changes.changes(self._session, listed, only, renames), limit)
-
-    def show(self, ref: str | None = None, *, paths: Iterable[StrPath] = (), renames: bool = False) -> Shown:
-        """Returns a log entry, by default the latest, together with its diff."""
-        with self._session.working():
-            return operations.log_changes.show(self._session, ref, paths, renames)
-
-    def tags(self) -> dict[str, str]:
-        """Maps the name of each tag to its tree id."""
-        with self._session.objects.database.reading() as transaction:
-            return {tag.name: tag.tree.hex() for tag in tags.all_tags(transaction, self._project)}
-
-    def tag(self, name: str, ref: StrPath = "@:", *, force: bool = False) -> str:
-        """Tags a tree, by default the latest snapshot, and returns its id. Moving a tag needs `force`."""
-        naming.check_name(name, "tag")
-        session = self._session
-        with session.working() as work:
-            tree = sources.complete(session, ref, work)
-            sources.require_stored(session, tree)
-            rules = None if tree.sub_path else refs.rules_of(session.objects, self._project, tree)
-            with session.objects.database.writing() as transaction:
-                tags.set_tag(transaction, self._project, TagRecord(name, tree.entry.id, rules), force=force)
-        return tree.entry.id.hex()
-
-    def delete_tag(self, name: str) -> str:
-        """Deletes a tag, and returns the id that it named."""
-        with self._session.working(), self._session.objects.database.writing() as transaction:
-            return tags.delete_tag(transaction, self._project, name).tree.hex()
 
     def checkpoint(
         self,
@@ -445,7 +327,7 @@ class Project(TreeAccess):
 
     def revert(
         self,
-        ref: str,
+        ref: str | Tree,
         *,
         paths: Iterable[StrPath] = (),
         merge: bool = True,
@@ -464,7 +346,7 @@ class Project(TreeAccess):
         options = operations.write_plans.WriteOptions(
             kind="revert", dry_run=dry_run, merge=merge, on_conflict=on_conflict, accept=accept, paths=paths
         )
-        choose = partial(operations.revert.entry_to_revert, self._session, self._project, ref)
+        choose = partial(operations.revert.entry_to_revert, self._session, self._project, spelled(ref))
         with self._session.working(progress, cancel) as work:
             return operations.revert.take_back(self._session, self._project, choose, expect, options, work)
 
@@ -497,44 +379,12 @@ class Project(TreeAccess):
             )
             return operations.revert.take_back(self._session, self._project, choose, expect, options, work)
 
-    def forget(
-        self,
-        refs: Iterable[str] = (),
-        *,
-        entries: Iterable[int] = (),
-        keep_last: int | None = None,
-        older_than: timedelta | None = None,
-        max_size: int | None = None,
-        labels: Mapping[str, str] | None = None,
-        dry_run: bool = False,
-        progress: ProgressCallback | None = None,
-        cancel: Event | None = None,
-    ) -> "Forgotten":
-        """Removes log entries and finished runs from the history. `Store.gc` then frees their space.
-
-        `refs` and `entries` name what to remove. `keep_last`, `older_than`, `max_size` and `labels` are
-        retention rules, which remove an entry only if every given rule allows it.
-
-        Tags, unapplied work and runs that hold a sandbox are never removed. The latest snapshot and the
-        latest undo and restore points are removed only if they are named.
-        """
-        from snapstore.history.retention import Criteria
-
-        if min(keep_last or 0, max_size or 0, older_than.total_seconds() if older_than else 0) < 0:
-            message = "keep_last, older_than and max_size cannot be negative"
-            raise InputError("usage", message, "give 0 or more")
-        before = None if older_than is None else time.time_ns() - int(older_than.total_seconds() * 1e9)
-        criteria = Criteria(keep_last, before, max_size, dict(labels or {}))
-        words = [refs] if isinstance(refs, str) else list(refs)
-        with self._session.working(progress, cancel) as work:
-            return operations.forget.forget(self._session, words, entries, criteria, dry_run, work)
-
     def copy_in(
         self,
         *,
         name: str | None = None,
         to: StrPath | None = None,
-        source: StrPath | None = None,
+        source: RefLike | None = None,
         upload: bool = True,
         workspace: bool = True,
         worktree: bool = False,
@@ -587,7 +437,7 @@ class Project(TreeAccess):
             name=name,
             kind="worktree" if worktree else "command",
             labels=labels or {},
-            source=source,
+            source=spelled(source),
             upload=upload,
             fork=fork,
             continue_run=continue_run,
@@ -616,7 +466,7 @@ class Project(TreeAccess):
         *,
         name: str | None = None,
         to: StrPath | None = None,
-        source: StrPath | None = None,
+        source: RefLike | None = None,
         upload: bool = True,
         fork: str | None = None,
         dev: bool | None = None,
@@ -635,7 +485,15 @@ class Project(TreeAccess):
         shape = {"dev": dev, "deps": deps, "git": git, "tracked": tracked}
         rules = rule_options(exclude, include, no_ignore)
         options = _run_options(
-            sandbox, with_paths, to, shape, name=name, source=source, upload=upload, fork=fork, rules=rules
+            sandbox,
+            with_paths,
+            to,
+            shape,
+            name=name,
+            source=spelled(source),
+            upload=upload,
+            fork=fork,
+            rules=rules,
         )
         with self._session.working(progress, cancel) as work:
             return operations.copy_in.preview(self._session, self._project, options, work)
@@ -705,11 +563,6 @@ class Project(TreeAccess):
         from snapstore.api.run import Run
 
         return Run(self._session, ref, copied_in)
-
-
-def _check_page(limit: int | None, before: int | None) -> None:
-    if min(limit or 0, before or 0) < 0:
-        raise InputError("usage", "limit and before cannot be negative", "give 0 or more")
 
 
 def _run_options(

@@ -11,6 +11,7 @@ from typing import IO
 
 from snapstore import operations
 from snapstore.api.project import Project
+from snapstore.api.tree import RefLike, spelled
 from snapstore.errors import InputError, os_errors
 from snapstore.history import journals, refs, runs
 from snapstore.history.runs import RunRef, RunState
@@ -167,7 +168,7 @@ class Run:
 
     def copy_out(
         self,
-        source: StrPath | None = None,
+        source: RefLike | None = None,
         *,
         tar: StrPath | IO[bytes] | None = None,
         strip_components: int = 0,
@@ -191,8 +192,9 @@ class Run:
         base is refused unless `allow_empty` is set. After the release, `include` still stages the ignored
         files that were stored with the result.
         """
-        spelled = (path.split(b"/")[strip_components:] for path in refs.normalize_paths(deleted))
-        removed = tuple(filter(None, map(b"/".join, spelled)))
+        source = spelled(source)
+        stripped = (path.split(b"/")[strip_components:] for path in refs.normalize_paths(deleted))
+        removed = tuple(filter(None, map(b"/".join, stripped)))
         if (source is not None and tar is not None) or (partial and tar is None) or (removed and not partial):
             message = (
                 "a source and a tar exclude each other, `partial` needs a tar, and `deleted` needs `partial`"

@@ -1,11 +1,12 @@
 """The store, where every use of the library begins."""
 
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import ExitStack, suppress
+from datetime import timedelta
 from pathlib import Path
 from threading import Event
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from snapstore import operations, platforms
 from snapstore.api.project import Project
@@ -16,14 +17,16 @@ from snapstore.history.projects import ProjectRef
 from snapstore.objects import layout
 from snapstore.objects.object_store import ObjectStore
 from snapstore.operations.snapshots import sources
+from snapstore.remedies import use_option
 from snapstore.results.diff import Diff, path_filter
 from snapstore.session import Session, StrPath, canonical, checked_jobs, rule_options
 from snapstore.work import Monitor, ProgressCallback, Work
 
 if TYPE_CHECKING:
+    from snapstore.api.namespace import Namespace
     from snapstore.api.run import Run
     from snapstore.results.inventory import Inventory
-    from snapstore.results.upkeep import Advice, Collected, Usage, Verified
+    from snapstore.results.upkeep import Advice, Collected, Forgotten, Usage, Verified
 
 
 class Store(TreeAccess):
@@ -88,6 +91,47 @@ class Store(TreeAccess):
             with suppress(DamageError), self._session.objects.database.reading() as transaction:
                 project = projects.project_at(transaction, *project)
         return Project(self._session, project)
+
+    def namespace(self, name: str) -> "Namespace":
+        """The history of that name, which needs no folder. A name may have parts, as in `tenant/chat-1`."""
+        from snapstore.api.namespace import Namespace
+
+        naming.check_name(name, "namespace", in_namespace=True)
+        return Namespace(self._session, ProjectRef(b"", name))
+
+    def namespaces(self, prefix: str = "") -> "list[Namespace]":
+        """Returns the namespaces that hold something and whose names begin with `prefix`, sorted by name."""
+        with self._session.objects.database.reading() as transaction:
+            names = [each.name for each in projects.all_histories(transaction) if each.is_namespace]
+        return [self.namespace(name) for name in names if name.startswith(prefix)]
+
+    def forget(
+        self,
+        *,
+        keep_last: int | None = None,
+        older_than: timedelta | None = None,
+        max_size: int | None = None,
+        labels: Mapping[str, str] | None = None,
+        prefix: str | None = None,
+        dry_run: bool = False,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> "list[tuple[Project | Namespace, Forgotten]]":
+        """Applies the rules of `Project.forget` to each project and namespace, and returns what each lost.
+
+        With `prefix`, it applies them only to the namespaces whose names begin with it.
+        """
+        if (keep_last, older_than, max_size) == (None, None, None) and not labels:
+            raise InputError("usage", "say what to forget", use_option("is a rule", keep_last=100))
+        rules: dict[str, Any] = {"keep_last": keep_last, "older_than": older_than, "max_size": max_size}
+        histories: list[Project | Namespace] = [
+            *(self.projects() if prefix is None else ()),
+            *self.namespaces(prefix or ""),
+        ]
+        return [
+            (each, each.forget(**rules, labels=labels, dry_run=dry_run, progress=progress, cancel=cancel))
+            for each in histories
+        ]
 
     def find_project(self, start: StrPath = ".", *, id: str | None = None) -> Project:
         """The nearest known project at or above `start`, or else the project of `start`.

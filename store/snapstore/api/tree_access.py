@@ -1,4 +1,4 @@
-"""The methods that read trees, which Store and Project share."""
+"""The methods that read trees, which Store, Project and Namespace share."""
 
 from collections.abc import Iterable, Iterator
 from threading import Event
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec.structs import replace
 
 from snapstore import operations
+from snapstore.api.tree import RefLike, Tree, spelled
 from snapstore.compare.skipped import SkippedPath, SkipReason, worth_telling
 from snapstore.errors import InputError
 from snapstore.folder.ignore.rules import RuleOptions
@@ -32,21 +33,28 @@ class TreeAccess:
 
     A `ref` argument of type `str` is spelled as on the command line, such as `v1`, `@~2` or `ID:src`. Any
     other path-like object means a folder or a tar file. A Store accepts ids and paths. A Project also accepts
-    its tags, `@~N` and its runs, and in `diff`, `ls` and `cat` a Git revision.
+    its tags, `@~N` and its runs, and in `diff`, `ls` and `cat` a Git revision. A `Tree` is a ref too.
     """
 
     def __init__(self, session: Session) -> None:
         self._session = session
 
-    def resolve(self, ref: str) -> str:
+    def tree(self, ref: str | Tree = "@") -> Tree:
+        """Returns the stored tree that `ref` names, to read and search it."""
+        with self._session.working():
+            return Tree(
+                self._session, refs.resolve(self._session.objects, self._session.project, spelled(ref))
+            )
+
+    def resolve(self, ref: str | Tree) -> str:
         """Returns the full id of the tree or file that `ref` names."""
         with self._session.working():
-            return refs.resolve(self._session.objects, self._session.project, ref).entry.id.hex()
+            return refs.resolve(self._session.objects, self._session.project, spelled(ref)).entry.id.hex()
 
     def diff(
         self,
-        old: StrPath,
-        new: StrPath | None = None,
+        old: RefLike,
+        new: RefLike | None = None,
         *,
         paths: Iterable[StrPath] = (),
         renames: bool = False,
@@ -65,18 +73,26 @@ class TreeAccess:
         `tracked` defaults to what it was then.
         """
         session = self._session
-        if new is None and session.project is None:
-            raise InputError("usage", "a Store needs two trees to compare", "use `store.project(...).diff`")
+        if new is None and (session.project is None or session.project.is_namespace):
+            raise InputError(
+                "usage", "without a folder, two trees are needed to compare", "use `store.project(...).diff`"
+            )
         options = rule_options(exclude, include, no_ignore, tracked is not False)
         with session.working(progress, cancel) as work:
             views = operations.diff_sides.views_to_compare(
-                session, old, new, options, gitignore, work, is_tracked_given=tracked is not None
+                session,
+                spelled(old),
+                spelled(new),
+                options,
+                gitignore,
+                work,
+                is_tracked_given=tracked is not None,
             )
             return Diff(*views, path_filter(paths, *views), renames=renames)
 
     def ls(
         self,
-        ref: StrPath,
+        ref: RefLike,
         *,
         recursive: bool = False,
         exclude: Iterable[str] = (),
@@ -88,6 +104,7 @@ class TreeAccess:
     ) -> Iterator[Entry]:
         """Lists the top level of a tree or, with `recursive`, all its files, links and empty folders."""
         session, options = self._session, rule_options(exclude, include, no_ignore, tracked)
+        ref = spelled(ref)
         with session.working(progress, cancel) as work:
             if revision := sources.revision_named(session, ref):
                 root, read_tree, *_ = operations.git_revisions.views(session, [revision], options, work)[0]
@@ -130,10 +147,10 @@ class TreeAccess:
 
     def export(
         self,
-        ref: StrPath,
+        ref: RefLike,
         *,
         format: Literal["tar", "bundle"] = "tar",
-        since: StrPath | None = None,
+        since: RefLike | None = None,
         exclude: Iterable[str] = (),
         include: Iterable[str] = (),
         no_ignore: bool = False,
@@ -146,11 +163,13 @@ class TreeAccess:
             raise InputError("usage", f"there is no format '{format}'", "choose tar or bundle")
         options = rule_options(exclude, include, no_ignore, tracked)
         with self._session.working(progress, cancel) as work:
-            return operations.export.Export(self._session, ref, since, options, format, work)
+            return operations.export.Export(
+                self._session, spelled(ref), spelled(since), options, format, work
+            )
 
     def checkout(
         self,
-        ref: StrPath,
+        ref: RefLike,
         folder: StrPath,
         *,
         sync: bool = False,
@@ -172,7 +191,7 @@ class TreeAccess:
         check_target(target)
         options = rule_options(exclude, include, no_ignore, tracked)
         with session.working(progress, cancel) as work:
-            tree, skipped = sources.stored(session, ref, options, work)
+            tree, skipped = sources.stored(session, spelled(ref), options, work)
             root = tree.entry
             private = operations.private_bits.private_paths(session, tree).within(objects.read_tree, root)
             writer = check_out(objects, root, target, work, sync=sync, private=private)

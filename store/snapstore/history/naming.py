@@ -14,22 +14,27 @@ def looks_like_id(word: str) -> bool:
     return len(word) >= SHORTEST_ID_PREFIX and re.fullmatch("[0-9a-fA-F]+", word) is not None
 
 
-def name_problem(name: str) -> str | None:
+def name_problem(name: str, *, in_namespace: bool = False) -> str | None:
+    """A namespace and its tags are never mistaken for paths, so they may have a `/` or be hex."""
     if not name or name in (".", ".."):
         return "it is empty or only dots"
     if not name.isprintable():
         return "it holds a character that cannot be printed"
-    if set(name) & set("@:/") or name.startswith("-"):
-        return "a name must not contain `@`, `:` or `/`, or begin with `-`"
-    if looks_like_id(name):
+    if set(name) & set("@:" if in_namespace else "@:/") or name.startswith("-"):
+        return (
+            f"a name must not contain `@`{' or `:`' if in_namespace else ', `:` or `/`'}, or begin with `-`"
+        )
+    if {"", ".", ".."} & set(name.split("/")):
+        return "a part of it is empty or only dots"
+    if looks_like_id(name) and not in_namespace:
         return "it looks like a tree id"
     if len(name.encode()) > _LONGEST_NAME_BYTES:
         return f"it is longer than {_LONGEST_NAME_BYTES} bytes"
     return None
 
 
-def check_name(name: str, what: str) -> None:
-    if problem := name_problem(name):
+def check_name(name: str, what: str, *, in_namespace: bool = False) -> None:
+    if problem := name_problem(name, in_namespace=in_namespace):
         message = f"'{name[:80]}' cannot name a {what}: {problem}"
         raise InputError("bad_name", message, "choose a name such as `before-refactor`")
 

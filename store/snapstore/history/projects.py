@@ -30,11 +30,18 @@ class ProjectRecord(Struct, omit_defaults=True):
 
 class ProjectRef(NamedTuple):
     folder: bytes
+    """Empty for a namespace, whose name is `id`."""
     id: str | None = None
 
     @property
+    def is_namespace(self) -> bool:
+        return not self.folder
+
+    @property
     def key(self) -> bytes:
-        return short_digest(b"path:" + self.folder if self.id is None else b"id:" + self.id.encode())
+        if self.id is None:
+            return short_digest(b"path:" + self.folder)
+        return short_digest((b"namespace:" if self.is_namespace else b"id:") + self.id.encode())
 
     @property
     def name(self) -> str:
@@ -66,8 +73,8 @@ def take_number(transaction: Transaction, project: ProjectRef) -> int:
 
 
 def check_listed(transaction: Transaction) -> list[ProjectRef]:
-    """All projects. Raises if some history belongs to none of them, since it would pass for garbage."""
-    listed = all_projects(transaction)
+    """All histories. Raises if some history belongs to none of them, since it would pass for garbage."""
+    listed = all_histories(transaction)
     known = {project.key for project in listed}
     kinds = (keys.LOG, keys.TAG, keys.RUN, keys.WRITE)
     owners = {key[1 : 1 + DIGEST_SIZE] for kind in kinds for key in transaction.keys(kind)}
@@ -81,6 +88,11 @@ def check_listed(transaction: Transaction) -> list[ProjectRef]:
 
 
 def all_projects(transaction: Transaction) -> list[ProjectRef]:
+    return [each for each in all_histories(transaction) if not each.is_namespace]
+
+
+def all_histories(transaction: Transaction) -> list[ProjectRef]:
+    """Projects and namespaces."""
     records = transaction.records(keys.PROJECT, ProjectRecord)
     return sorted((ProjectRef(record.folder, record.id) for _, record in records), key=lambda p: p.name)
 

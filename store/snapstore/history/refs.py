@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -91,6 +91,9 @@ def is_full_id(word: str) -> bool:
 def resolve_word(
     objects: ObjectStore, project: ProjectRef | None, word: str, *, bare_names: bool = True
 ) -> Named:
+    if project is not None and project.is_namespace:
+        with objects.database.reading() as transaction:
+            return _in_namespace(transaction, project, word)
     if looks_like_id(word):
         return Named(_tree_by_digits(objects, word.lower()), None)
     if project is None:
@@ -109,6 +112,34 @@ def resolve_word(
         ways = (f"an id needs at least {SHORTEST_ID_PREFIX} digits", *ways)
     message = f"there is no snapshot, tag, run or file named '{word}' in {project.name}"
     raise InputError("unknown_ref", message, *ways)
+
+
+def _in_namespace(transaction: Transaction, namespace: ProjectRef, word: str) -> Named:
+    """It asks only the namespace's own records, so that its answer says nothing about other trees."""
+    tag = tags.find_tag(transaction, namespace, word)
+    if tag and not is_full_id(word):
+        return Named(tag.tree, tag.rules)
+    if entry := numbered_entry(transaction, namespace, word):
+        return Named(entry.tree, entry.rules)
+
+    def own_trees() -> Iterator[Named]:
+        yield from (Named(each.tree, each.rules) for each in log.newest_first(transaction, namespace))
+        yield from (Named(each.tree, each.rules) for each in tags.all_tags(transaction, namespace))
+
+    found: dict[bytes, Named] = {}
+    for named in own_trees() if looks_like_id(word) else ():
+        if named.tree.hex().startswith(word.lower()):
+            if is_full_id(word):
+                return named
+            found.setdefault(named.tree, named)
+    if len(found) > 1:
+        raise InputError(
+            "ambiguous_ref", f"more than one tree has an id that begins with {word}", "give more digits"
+        )
+    if found or tag:
+        return Named(tag.tree, tag.rules) if tag else found.popitem()[1]
+    message = f"the namespace {namespace.name} has no tree or tag '{printable(word)}'"
+    raise InputError("unknown_ref", message, *_LIST_HINT[:2])
 
 
 def numbered_entry(transaction: Transaction, project: ProjectRef, word: str) -> LogRecord | None:
@@ -174,14 +205,16 @@ def _tree_by_digits(objects: ObjectStore, digits: str) -> bytes:
 
 
 def _earlier_snapshot(transaction: Transaction, project: ProjectRef, steps: int) -> LogRecord:
+    """Imports count only where there is no snapshot, since they are no states of the project's folder."""
     count = 0
-    for entry in log.newest_first(transaction, project):
-        if entry.kind == "snapshot":
-            if count == steps:
-                return entry
-            count += 1
+    for kind in ("snapshot", "import"):
+        for entry in () if count else log.newest_first(transaction, project):
+            if entry.kind == kind:
+                if count == steps:
+                    return entry
+                count += 1
     if count == 0:
-        message = f"the project {project.name} has no snapshot yet"
+        message = f"{project.name} has no snapshot yet"
         raise InputError("unknown_ref", message, use("snapshot", "records one"))
     message = f"@~{steps} does not exist: the oldest snapshot of {project.name} is @~{count - 1}"
     raise InputError("unknown_ref", message, use("log", "lists the snapshots"))

@@ -40,7 +40,7 @@ class History(NamedTuple):
 
     def spared_unless_named(self) -> set[int]:
         """The entries that no criterion drops: `@`, and the last apply and restore that can be undone."""
-        snapshots = (entry.number for entry in self.entries if entry.kind == "snapshot")
+        snapshots = (e.number for kind in ("snapshot", "import") for e in self.entries if e.kind == kind)
         applies = (write.entry for write in self.undoable if write.kind == "apply")
         restores = (write.entry for write in self.undoable if write.kind not in ("apply", "branch"))
         return {next(numbers, 0) for numbers in (snapshots, applies, restores)}

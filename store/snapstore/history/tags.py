@@ -21,7 +21,8 @@ def _key(project: ProjectRef, name: str) -> bytes:
 
 
 def find_tag(transaction: Transaction, project: ProjectRef, name: str) -> TagRecord | None:
-    return None if name_problem(name) else transaction.load(_key(project, name), TagRecord)
+    is_possible = not name_problem(name, in_namespace=project.is_namespace)
+    return transaction.load(_key(project, name), TagRecord) if is_possible else None
 
 
 def all_tags(transaction: Transaction, project: ProjectRef) -> list[TagRecord]:
@@ -40,7 +41,7 @@ def set_tag(transaction: Transaction, project: ProjectRef, tag: TagRecord, *, fo
 def delete_tag(transaction: Transaction, project: ProjectRef, name: str) -> TagRecord:
     existing = find_tag(transaction, project, name)
     if existing is None:
-        message = f"the project {project.name} has no tag {name}"
+        message = f"{project.name} has no tag {name}"
         raise InputError("unknown_ref", message, use("tags", "lists the tags"))
     transaction.delete(_key(project, name))
     return existing

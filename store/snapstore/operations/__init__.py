@@ -30,6 +30,7 @@ if TYPE_CHECKING:
         snapshot,
         watching,
     )
+    from snapstore.operations.trees import namespaces, reading, search
     from snapstore.operations.upkeep import forget, gc_advice, space, verify
     from snapstore.operations.writes import (
         apply,
@@ -44,7 +45,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        for group in ("snapshots", "upkeep", "checkpoints", "runs", "writes", "exchange"):
+        for group in ("snapshots", "upkeep", "checkpoints", "runs", "writes", "exchange", "trees"):
             if find_spec(module := f"{__name__}.{group}.{name}"):
                 return globals().setdefault(name, import_module(module))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

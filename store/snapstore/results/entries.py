@@ -26,6 +26,14 @@ class Entry(Struct, frozen=True):
     """The hash of its content, in hex. None for a path that could not be read."""
 
 
+class Match(Struct, frozen=True):
+    """A line that a search found. Lines count from 1, and `text` lacks the line's end."""
+
+    path: str
+    line: int
+    text: str
+
+
 class Skipped(Struct, frozen=True):
     """A path that was not recorded or not written. `reason` is a stable code; `detail` is for people."""
 

@@ -70,7 +70,7 @@ def push(session: Session, remote: Remote, ref: StrPath, tag: str | None, work: 
     if tag is None and isinstance(ref, str) and _find_tag(session, ref):
         tag = ref
     if tag is not None:
-        naming.check_name(tag, "tag")
+        naming.check_name(tag, "tag", in_namespace=session.require_project().is_namespace)
     remote.check_format(create=True)
     earlier = None if tag is None else remote.tag(tag)
     bases = _remembered(session, remote) + ([earlier.tree] if earlier and earlier.tree else [])
@@ -89,11 +89,13 @@ def push(session: Session, remote: Remote, ref: StrPath, tag: str | None, work: 
     return _outcome(session, remote, root, tag)
 
 
-def _find(remote: Remote, ref: str) -> bytes | None:
+def _find(remote: Remote, ref: str, in_namespace: bool) -> bytes | None:
+    # Whoever can write a tag must not be able to make an id mean another tree.
     if refs.is_full_id(ref):
         return bytes.fromhex(ref)
-    if not naming.looks_like_id(ref):
-        return None if naming.name_problem(ref) else remote.tag(ref).tree
+    tagged = None if naming.name_problem(ref, in_namespace=in_namespace) else remote.tag(ref).tree
+    if tagged or not naming.looks_like_id(ref):
+        return tagged
     matches = [tree for tree in remote.trees() if tree.hex().startswith(ref.lower())]
     if len(matches) > 1:
         raise InputError("ambiguous_ref", f"several trees of the remote begin with {ref}", "give more digits")
@@ -108,7 +110,7 @@ def _find_tag(session: Session, name: str) -> tags.TagRecord | None:
 def pull(session: Session, remote: Remote, ref: str, annotation: Annotation, work: Work) -> Transferred:
     with session.ingest(work) as ingest:
         remote.check_format(create=False)
-        id = _find(remote, ref)
+        id = _find(remote, ref, annotation.in_namespace)
         if id is None or (packs := remote.packs_of(id)) is None:
             ways = ("a remote knows the ids that were pushed", use("push", "gives it a tag", tag=...))
             raise InputError("unknown_ref", f"{remote.url} has no tree or tag {ref}", *ways)

@@ -34,10 +34,16 @@ def _recorded(session: Session, id: bytes = b"") -> list[tuple[Notes, set[bytes]
     """Each distinct set of notes in a log entry or a tag that mentions `id`, with the trees that have it."""
     by_blob: dict[bytes, set[bytes]] = defaultdict(set)
     by_permissions: dict[frozenset[tuple[bytes, int]], set[bytes]] = defaultdict(set)
+    # A namespace must not learn from the bits that another has the same tree.
+    own = session.project.key if session.project and session.project.is_namespace else b""
     with session.objects.database.reading() as transaction:
         # Searching the bytes first spares a long log from being decoded.
-        entries = [decode_record(value, LogRecord) for _, value in transaction.items(keys.LOG) if id in value]
-        tags = [decode_record(value, TagRecord) for _, value in transaction.items(keys.TAG) if id in value]
+        entries = [
+            decode_record(value, LogRecord) for _, value in transaction.items(keys.LOG + own) if id in value
+        ]
+        tags = [
+            decode_record(value, TagRecord) for _, value in transaction.items(keys.TAG + own) if id in value
+        ]
     for entry in entries:
         by_permissions[frozenset(entry.permissions.items())].add(entry.tree)
     for tree, rules in {(each.tree, each.rules) for group in (entries, tags) for each in group}:

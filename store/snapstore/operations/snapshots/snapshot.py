@@ -25,12 +25,13 @@ class Annotation(Struct, frozen=True):
     labels: Mapping[str, str] | None
     force: bool = False
     """Moves the tag if it already exists."""
+    in_namespace: bool = False
 
     def __post_init__(self) -> None:
         naming.check_text(self.message, "message")
         naming.check_labels(self.labels)
         if self.tag is not None:
-            naming.check_name(self.tag, "tag")
+            naming.check_name(self.tag, "tag", in_namespace=self.in_namespace)
 
 
 def take(

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 
 def locate(session: Session, ref: StrPath) -> Resolved | TarFile | bytes:
     """A stored tree, a tar file, or the canonical path of a live folder."""
+    if isinstance(ref, str) and session.project and session.project.is_namespace:
+        return refs.resolve(session.objects, session.project, ref)
     if not isinstance(ref, str) or ref in (".", "..") or "/" in (word := ref.partition(":")[0]):
         return path_source(ref)
     is_path = os.path.lexists(ref) and not refs.is_full_id(ref)
@@ -51,6 +53,8 @@ def revision_named(session: Session | None, ref: StrPath | None) -> "Revision | 
     if not isinstance(ref, str) or os.path.lexists(ref) or ref.startswith(("/", "./", "../")):
         return None
     word, project = ref.partition(":")[0], session and session.project
+    if project and project.is_namespace:
+        return None
     # Braces are Git's alone, as in `@{u}`.
     is_gits = "@{" in word or "^{" in word
     if os.path.isfile(word) or (session and not project) or (ref.startswith("@") and not is_gits):
@@ -130,7 +134,7 @@ def require_stored(session: Session, tree: Resolved) -> None:
 
 def stored_view(session: Session, root: TreeEntry) -> TreeView:
     blobs = BlobReader(session.objects)
-    folder = session.project.folder if session.project else None
+    folder = (session.project.folder if session.project else None) or None
     return TreeView(
         root, session.objects.read_tree, lambda _, entry: blobs.stream(entry.id), blobs=blobs, folder=folder
     )

@@ -126,7 +126,7 @@ def _named_entries(
                 raise retention.pinned_error(word)
             numbers |= {entry.number for entry in history.entries if entry.run == word}
             continue
-        if os.path.lexists(word) and not refs.is_full_id(word):
+        if not project.is_namespace and os.path.lexists(word) and not refs.is_full_id(word):
             remedy = use_option("names the entry by its number", entries=...)
             raise InputError("ambiguous_ref", f"'{word}' could mean a ref or a path", remedy)
         with objects.database.reading() as transaction:
@@ -134,7 +134,8 @@ def _named_entries(
                 numbers.add(numbered.number)
                 continue
         # A tree that is damaged beyond resolving can still be named by its id.
-        digits = word.lower() if looks_like_id(word) else refs.resolve_word(objects, project, word).tree.hex()
+        is_id = looks_like_id(word) and not project.is_namespace
+        digits = word.lower() if is_id else refs.resolve_word(objects, project, word).tree.hex()
         matches = [entry for entry in history.entries if entry.tree.hex().startswith(digits)]
         if len(matches) > 1:
             # The latest snapshot or an undo point may have this tree too. Those stay if others match.

@@ -119,7 +119,7 @@ def _drop_broken_runs(objects: ObjectStore) -> list[str]:
     """A run that has lost the record of a result cannot even be discarded. Its log entries stay."""
     problems = []
     with objects.database.writing() as transaction:
-        for project in projects.all_projects(transaction):
+        for project in projects.all_histories(transaction):
             for run in runs.all_runs(transaction, project):
                 try:
                     RunHistory(transaction, project, run)
@@ -131,7 +131,7 @@ def _drop_broken_runs(objects: ObjectStore) -> list[str]:
 
 
 def _home_problems(objects: ObjectStore, transaction: Transaction, *, repair: bool) -> list[str]:
-    every = (run for each in projects.all_projects(transaction) for run in runs.all_runs(transaction, each))
+    every = (run for each in projects.all_histories(transaction) for run in runs.all_runs(transaction, each))
     return [problem for run in every if (problem := RunHome(objects.layout, run).problem(repair=repair))]
 
 
@@ -140,7 +140,7 @@ def _layer_problem(objects: ObjectStore, layer: Layer) -> str:
 
 
 def _listed_roots(transaction: Transaction) -> _Roots:
-    return {each: roots.project_roots(transaction, each) for each in projects.all_projects(transaction)}
+    return {each: roots.project_roots(transaction, each) for each in projects.all_histories(transaction)}
 
 
 def _unlisted_history(transaction: Transaction) -> list[str]:

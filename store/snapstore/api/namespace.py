@@ -1,0 +1,153 @@
+"""A namespace: a history of trees that has no folder."""
+
+import os
+from collections.abc import Mapping
+from threading import Event
+from typing import IO, TYPE_CHECKING
+
+from msgspec import Struct
+
+from snapstore import operations
+from snapstore.api.history_access import HistoryAccess
+from snapstore.api.tree import Tree
+from snapstore.errors import InputError
+from snapstore.folder import permissions
+from snapstore.folder.permissions import Notes
+from snapstore.history import refs
+from snapstore.objects import trees
+from snapstore.results.entries import Skipped, public_skipped
+from snapstore.results.writes import Conflict
+from snapstore.session import StrPath
+from snapstore.work import ProgressCallback
+
+if TYPE_CHECKING:
+    from snapstore.api.editor import Editor
+    from snapstore.operations.trees.draft import Draft
+
+
+class Merged(Struct, frozen=True):
+    """What `Namespace.merge` made."""
+
+    tree: Tree
+    """It has every change that does not conflict. At a conflict it has our version, or markers."""
+    conflicts: tuple[Conflict, ...]
+    merged: tuple[str, ...]
+    """The files whose lines were merged without a conflict."""
+
+
+class Namespace(HistoryAccess):
+    """A log of trees with tags, and no folder. Get one from `Store.namespace`.
+
+    It exists once something has been stored in it. A `str` is always a ref, and reaches only the trees in
+    this log and these tags. No ignore rule applies to what is imported.
+    """
+
+    def __repr__(self) -> str:
+        return f"<Namespace {self.name!r}>"
+
+    @property
+    def name(self) -> str:
+        return self._project.name
+
+    def _logged(self, entry: int, skipped: tuple[Skipped, ...] = ()) -> Tree:
+        return Tree(self._session, refs.resolve(self._session.objects, self._project, f"@{entry}"), skipped)
+
+    def _private(self, tree: Tree) -> Notes:
+        return operations.namespaces.private_of(tree._session, tree._resolved)
+
+    def import_tar(
+        self,
+        file: StrPath | IO[bytes],
+        *,
+        strip_components: int = 0,
+        message: str = "",
+        tag: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> Tree:
+        """Stores the files of an archive, and adds the tree to the log."""
+        annotation = self._annotation(message, tag, labels)
+        imported = self._import(file, strip_components, annotation, progress, cancel)
+        return self._logged(imported.entry, imported.skipped)
+
+    def import_folder(
+        self,
+        folder: StrPath,
+        *,
+        message: str = "",
+        tag: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> Tree:
+        """Stores the files of a folder, and adds the tree to the log. It raises if one cannot be read."""
+        annotation = self._annotation(message, tag, labels)
+        with self._session.working(progress, cancel) as work:
+            entry, skipped = operations.namespaces.import_folder(self._session, folder, annotation, work)
+        return self._logged(entry, public_skipped(skipped))
+
+    def add(
+        self,
+        tree: Tree,
+        *,
+        message: str = "",
+        tag: str | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> Tree:
+        """Adds a tree of another namespace or a project of this store to the log. No content is copied."""
+        if tree._session.objects.layout.root != self._session.objects.layout.root:
+            raise InputError("usage", f"{tree!r} is in another store", "import its tar, or push and pull it")
+        annotation, session = self._annotation(message, tag, labels), self._session
+        with session.working() as work:
+            entry = operations.namespaces.add(session, tree._resolved, self._private(tree), annotation, work)
+        return self._logged(entry)
+
+    def edit(
+        self, tree: str | Tree | None = None, *, message: str = "", labels: Mapping[str, str] | None = None
+    ) -> "Editor":
+        """Begins to change a tree, or an empty one. The editor holds no lock, and logs the result."""
+        from snapstore.api.editor import Editor
+        from snapstore.operations.trees.draft import Draft
+
+        annotation, session = self._annotation(message, None, labels), self._session
+        start = None if tree is None else self._reachable(tree)
+
+        def store(draft: "Draft") -> Tree:
+            with session.working() as work:
+                resolved = None if start is None else start._resolved
+                return self._logged(operations.namespaces.commit(session, resolved, draft, annotation, work))
+
+        if start is None:
+            return Editor(Draft(session.objects, trees.EMPTY_ROOT, {}), store)
+        return Editor(Draft(session.objects, start._resolved.entry, self._private(start)), store)
+
+    def merge(
+        self,
+        base: str | Tree,
+        ours: str | Tree,
+        theirs: str | Tree,
+        *,
+        markers: bool = False,
+        message: str = "",
+        labels: Mapping[str, str] | None = None,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> Merged:
+        """Brings the changes from `base` to `theirs` into `ours`, line by line, and logs the result.
+
+        Check its `conflicts` before you tag it. With `markers`, conflicting lines get both versions.
+        """
+        annotation, session = self._annotation(message, None, labels), self._session
+        with session.working(progress, cancel) as work:
+            sides = [self._reachable(ref) for ref in (base, ours, theirs)]
+            private = permissions.strictest(map(self._private, sides[1:]))
+            resolved = [side._resolved for side in sides]
+            entry, plan = operations.namespaces.merge(session, resolved, private, markers, annotation, work)
+        conflicts = operations.write_plans.conflicts_of(plan.conflicts, plan.moved_to)
+        return Merged(self._logged(entry), conflicts, tuple(map(os.fsdecode, sorted(plan.merged))))
+
+    def delete(self) -> None:
+        """Deletes the whole log and all tags. `Store.gc` then frees the space."""
+        with self._session.working():
+            operations.namespaces.delete(self._session)

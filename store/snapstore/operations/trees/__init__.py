@@ -1,0 +1,1 @@
+"""Stored trees that have no folder: reading, searching, editing and merging them."""

@@ -1,0 +1,83 @@
+"""Adds trees to a namespace, merges them, and deletes the namespace."""
+
+from snapstore.compare import line_merge, tree_merge
+from snapstore.compare.edits import all_edits
+from snapstore.compare.plan import Plan, Settling
+from snapstore.compare.renames import move_finder
+from snapstore.compare.skipped import SkippedPath, worth_telling
+from snapstore.folder import permissions
+from snapstore.folder.ignore.rules import RuleOptions
+from snapstore.folder.permissions import Notes
+from snapstore.folder.scan.request import ScanRequest
+from snapstore.history import refs
+from snapstore.history.refs import Resolved
+from snapstore.objects import keys, record_upkeep, reserve
+from snapstore.objects.blobs import BlobReader
+from snapstore.operations.exchange import import_tree
+from snapstore.operations.snapshots import sources
+from snapstore.operations.snapshots.snapshot import Annotation
+from snapstore.operations.trees.draft import Draft
+from snapstore.session import Session, StrPath, canonical
+from snapstore.work import Work
+
+
+def private_of(session: Session, tree: Resolved) -> Notes:
+    """The private paths that the tree's own history has noted. It does not search other histories."""
+    notes = session.load_notes(refs.rules_of(session.objects, session.project, tree))
+    return permissions.notes_below(notes.private if notes else tree.private, tree.sub_path)
+
+
+def import_folder(
+    session: Session, folder: StrPath, annotation: Annotation, work: Work
+) -> tuple[int, tuple[SkippedPath, ...]]:
+    """Returns the new entry's number, and what was left out."""
+    request = ScanRequest(canonical(folder), RuleOptions(no_ignore=True))
+    with session.read_lock(request.root, work), session.recording(request, work) as recording:
+        found = recording.scan
+        sources.refuse_incomplete(folder, skipped := worth_telling(found.skipped))
+        with recording.committing():
+            pass
+        project = session.require_project()
+        return import_tree.commit(
+            project, recording.ingest, found.root.id, annotation, found.private
+        ), skipped
+
+
+def add(session: Session, tree: Resolved, private: Notes, annotation: Annotation, work: Work) -> int:
+    sources.require_stored(session, tree)
+    with session.ingest(work) as ingest:
+        return import_tree.commit(session.require_project(), ingest, tree.entry.id, annotation, private)
+
+
+def commit(session: Session, start: Resolved | None, draft: Draft, annotation: Annotation, work: Work) -> int:
+    if start is not None:
+        sources.require_stored(session, start)
+    with session.ingest(work) as ingest:
+        root = draft.store(ingest)
+        return import_tree.commit(session.require_project(), ingest, root.id, annotation, draft.private)
+
+
+def merge(
+    session: Session, sides: list[Resolved], private: Notes, markers: bool, annotation: Annotation, work: Work
+) -> tuple[int, Plan]:
+    """`sides` are the base, ours and theirs. The result is what an apply would make of our folder."""
+    for side in sides:
+        sources.require_stored(session, side)
+    objects, (base, ours, theirs) = session.objects, (side.entry for side in sides)
+    edits, blobs = all_edits(objects.read_tree, base.id, theirs.id), BlobReader(objects)
+    with session.ingest(work) as ingest:
+        ingest.follow(ours.id)
+        merger = line_merge.merger(blobs, ingest.add_blob, "theirs", markers=markers)
+        tree, plan = tree_merge.merged(ingest, ours, edits, merger, Settling(None, move_finder(edits, blobs)))
+        return import_tree.commit(session.require_project(), ingest, tree, annotation, private), plan
+
+
+def delete(session: Session) -> None:
+    """In one transaction, so that a write beside it either goes too or begins the namespace anew."""
+    objects, key = session.objects, session.require_project().key
+    with reserve.available(objects.layout):
+        with objects.database.writing() as transaction:
+            kinds = (keys.LOG, keys.TAG, keys.EXCHANGED, keys.PROJECT)
+            for each in [each for kind in kinds for each in transaction.keys(kind + key)]:
+                transaction.delete(each)
+        record_upkeep.compact(objects)
