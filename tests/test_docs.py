@@ -79,8 +79,8 @@ def test_the_sandbox_tool(web):
 
 
 def test_the_checkpoints(web):
-    assert example("checkpoints.py", web) == (0, "deleted bad.txt\n")
-    assert {"good.txt", "later.txt", "mine.txt"} < read(web).keys()
+    assert example("checkpoints.py", web) == (0, "deleted bad.txt\ndeleted good.txt, deleted later.txt\n")
+    assert {"good.txt", "later.txt", "mine.txt"} & read(web).keys() == {"mine.txt"}
 
 
 def test_the_sandbox_behind_pipes(web):

@@ -1,10 +1,13 @@
-"""What an agent's hook costs on a scratch copy of DIR: beside hidden Git, and over a long history.
+"""What an agent's hooks cost on a scratch copy of DIR: beside hidden Git, and over a long history.
 
 python -m snapstore_bench.checkpoints DIR [--checkpoints N] [--budget SIZE]
+
+With `--checkpoints 0`, it only times the two hooks of a tool call beside hidden Git.
 """
 
 import json
 import os
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -15,12 +18,17 @@ from snapstore_bench.peers import Contender, Git, Snap
 from snapstore_bench.trial import Figures, main
 
 _REPEATS = 15
+_WARM_UPS = 2
+_AIM = 0.5
 _SHORT_HISTORY = 100
 _STEPS_IN_A_TURN = 10
 
 
-def _hook(event: str) -> list[Command]:
-    payload = json.dumps({"hook_event_name": event, "session_id": "bench", "tool_name": "Bash"})
+def _hook(event: str, call: int = 0) -> list[Command]:
+    """With an event of Claude Code."""
+    tool = {"tool_name": "Bash", "tool_input": {"command": "make"}, "tool_use_id": f"toolu_{call}"}
+    about = {"prompt": "a prompt"} if event == "UserPromptSubmit" else tool
+    payload = json.dumps({"hook_event_name": event, "session_id": "bench", **about})
     return [["sh", "-c", 'event=$1; shift; echo "$event" | "$@"', "sh", payload, *SNAP, "hook", "run"]]
 
 
@@ -28,19 +36,38 @@ def _beside_git(corpus: Corpus, project: Project, snap: Snap, git: Git) -> Figur
     git.prepare()
     git.run(git.snapshot())
     git.after_snapshot()
-    seconds: dict[Contender, list[float]] = {snap: [], git: []}
+    before: list[float] = []
+    after: dict[Contender, list[float]] = {snap: [], git: []}
     with git.watching() as has_monitor:
         snap.run(_hook("UserPromptSubmit"))
-        for number in range(2 + _REPEATS):
+        # A hook that ignored its event would look fast.
+        (path,) = corpus.edit(1)
+        snap.run(_hook("PreToolUse"))
+        _require_recorded(project, path, "user")
+        snap.run(_hook("PostToolUse"))
+        for call in range(1, 1 + _WARM_UPS + _REPEATS):
+            before.append(snap.time(None, _hook("PreToolUse", call)).seconds)
             (path,) = corpus.edit(1)
-            turns = [(snap, _hook("PostToolUse")), (git, git.snapshot())]
-            for each, commands in turns if number % 2 else reversed(turns):
-                seconds[each].append(each.time(None, commands).seconds)
-            if [change.path for change in project.show().changes] != [path]:
-                raise wrong_result("the hook", "did not record the edit")
-    ours, theirs = (median(samples[2:]) for samples in seconds.values())
-    git_name = "git_with_fsmonitor" if has_monitor else "git"
-    return {"hook_seconds": ours, f"{git_name}_seconds": theirs, "hook_to_git": ours / theirs}
+            turns = [(snap, _hook("PostToolUse", call)), (git, git.snapshot())]
+            for each, commands in turns if call % 2 else reversed(turns):
+                after[each].append(each.time(None, commands).seconds)
+            _require_recorded(project, path, "agent")
+    both = [first + second for first, second in zip(before, after[snap], strict=True)]
+    start, end, ours, theirs = (median(each[_WARM_UPS:]) for each in (before, after[snap], both, after[git]))
+    return {
+        "start_hook_seconds": start,
+        "end_hook_seconds": end,
+        "both_hooks_seconds": ours,
+        f"{'git_with_fsmonitor' if has_monitor else 'git'}_seconds": theirs,
+        "both_hooks_to_git": ours / theirs,
+        "aim": _AIM,
+    }
+
+
+def _require_recorded(project: Project, path: str, author: str) -> None:
+    shown = project.show()
+    if ([change.path for change in shown.changes], shown.entry.author) != ([path], author):
+        raise wrong_result("the hook", f"did not record the {author}'s edit")
 
 
 def _log_seconds(snap: Snap) -> float:
@@ -54,8 +81,10 @@ def _add_checkpoints(corpus: Corpus, project: Project, snap: Snap, count: int) -
         if number % _STEPS_IN_A_TURN == 0:
             project.checkpoint("turn_start", agent="bench", conversation="bench", message="a prompt")
             largest = max(largest, disk_bytes(snap.state))
+        report = partial(project.checkpoint, agent="bench", conversation="bench", tool="Bash", message="make")
+        report("tool_start")
         corpus.edit(1)
-        project.checkpoint("tool", agent="bench", conversation="bench", tool="Bash", message="a command")
+        report("tool")
         project.trim_checkpoints()
     return largest
 
@@ -72,6 +101,8 @@ def trial(top: Path, source: Path, checkpoints: int = 5000, budget: str = "8M") 
         with snap.watching():
             first_size = disk_bytes(store.path)
             figures = _beside_git(corpus, project, snap, Git(meter, corpus.folder, top / "git"))
+            if not checkpoints:
+                return _rounded(figures)
             _add_checkpoints(corpus, project, snap, _SHORT_HISTORY - len(project.log()))
             figures["short_log_seconds"] = _log_seconds(snap)
             _add_checkpoints(corpus, project, snap, checkpoints - _SHORT_HISTORY)
@@ -87,6 +118,10 @@ def trial(top: Path, source: Path, checkpoints: int = 5000, budget: str = "8M") 
             project.forget(keep_last=1)
             store.gc()
             figures["added_by_the_latest_state_mib"] = (disk_bytes(store.path) - first_size) / 2**20
+    return _rounded(figures)
+
+
+def _rounded(figures: Figures) -> Figures:
     return {name: round(value, 3) for name, value in figures.items()}
 
 

@@ -27,7 +27,8 @@ _DETAILS = {
     "ignored": "Each path is listed with the file, the line and the pattern that ignores it.",
     "watch": "Without a watcher, each command checks every file for changes. A watcher runs in the "
     "background and tells commands which folders to check. The results are the same either way.",
-    "log": "The newest entry comes first. Other commands accept an entry's number, as in `snap show @12`.",
+    "log": "The newest entry comes first, and checkpoints are grouped under the prompt of their turn. "
+    "Other commands accept an entry's number, as in `snap show @12`.",
     "show": "`snap log` lists the entries and their numbers.",
     "restore": "Files are written and deleted until the folder matches REF. Ignored files stay as they are. "
     f"The folder is recorded first, so `snap undo` can reverse the restore.\n{_REFS}",
@@ -36,7 +37,8 @@ _DETAILS = {
     "hook": "A checkpoint is a snapshot that is taken automatically. `install` adds hooks to the agent's "
     "settings, `remove` takes them out, and `status` shows whether they work. `run` is what the agent calls.",
     "rewind": "A turn is everything that the agent did in answer to one prompt. It needs the checkpoints "
-    "that `snap hook install` sets up. `snap undo` reverses a rewind.",
+    "that `snap hook install` sets up. Repeating it goes one turn further back, and `snap undo` comes "
+    "forward again. If a change may not be the agent's, it asks, or without a terminal writes nothing.",
     "run": "The project is copied into a workspace, and the command runs there in a sandbox. Its changes are "
     "then staged: they are recorded, but your project stays as it is until you apply them. Most projects "
     "need `--dev` to run their tests.",

@@ -22,7 +22,7 @@ COMMANDS = {
         "show": ("history", "show one entry of the history, and what it changed"),
         "restore": ("restore", "put a folder back to a snapshot or another tree"),
         "revert": ("revert", "take back what one entry of the history changed, and keep later edits"),
-        "hook": ("hook", "take a checkpoint after every step of a coding agent"),
+        "hook": ("hook", "take checkpoints around every step of a coding agent"),
         "rewind": ("revert", "take back an agent's last turn, and keep your own edits"),
     },
     "Runs": {

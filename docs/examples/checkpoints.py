@@ -14,13 +14,16 @@ with Store.open() as store:
     project.checkpoint(event="turn_start", message="write three files", **chat)
     steps = {}
     for name in ("good.txt", "bad.txt", "later.txt"):
+        call = {"tool": "write", "call": name, "files": [name], **chat}
+        project.checkpoint(event="tool_start", **call)
         (project.folder / name).write_text("an agent wrote this\n")
-        steps[name] = project.checkpoint(event="tool", tool="write", message=name, **chat)
+        steps[name] = project.checkpoint(event="tool", **call)
+        # The user works meanwhile.
+        (project.folder / "mine.txt").write_text(f"the user has read {name}\n")
     project.checkpoint(event="turn_end", **chat)
-    (project.folder / "mine.txt").write_text("the user wrote this\n")
 
-    # This undoes the second step alone. `project.rewind()` would undo all three, and also keep mine.txt.
-    for written in project.revert(f"@{steps['bad.txt'].entry}").applied:
-        print(written.status, written.path)
+    # The first undoes one step, and the second the rest of the turn. Both keep mine.txt.
+    for undone in (project.revert(f"@{steps['bad.txt'].entry}"), project.rewind()):
+        print(", ".join(f"{written.status} {written.path}" for written in undone.applied))
 
     project.trim_checkpoints()

@@ -1,6 +1,6 @@
 // Checkpoints of one folder, through `snap serve --allow-root DIR`.
 import createClient from "openapi-fetch";
-import type { paths } from "./snapstore.js";
+import type { components, paths } from "./snapstore.js";
 
 function data<T>(answer: { data?: T; error?: { error: { message: string; hint: string } } }): T {
   if (answer.error) throw new Error(`${answer.error.error.message}; ${answer.error.error.hint}`);
@@ -53,5 +53,18 @@ export async function openCheckpoints(baseUrl: string, token: string, folder: st
     data(await api.POST("/api/v1/projects/{project}/restore", { params: { path }, body: { ref, paths } }));
   }
 
-  return { record, changes, patch, files, restore };
+  /** Reports one of your agent's events. Await it before the agent goes on. */
+  async function report(body: components["schemas"]["NewCheckpoint"]) {
+    return data(await api.POST("/api/v1/projects/{project}/checkpoints", { params: { path }, body }));
+  }
+
+  /** Undoes the agent's last turn if the user confirms the preview. It throws at a conflict, or a change in doubt. */
+  async function rewind(confirm: (preview: components["schemas"]["Reverted"]) => Promise<boolean>) {
+    const post = async (body: components["schemas"]["Rewind"]) =>
+      data(await api.POST("/api/v1/projects/{project}/rewind", { params: { path }, body }));
+    const preview = await post({ dry_run: true });
+    return (await confirm(preview)) ? post({ expect: preview.result }) : null;
+  }
+
+  return { record, changes, patch, files, restore, report, rewind };
 }

@@ -21,6 +21,7 @@ from snapstore.remedies import Remedy
 from snapstore.results.diff import Change, Diff
 from snapstore.results.entries import Entry, Ignored, Match, Skipped
 from snapstore.results.snapshots import (
+    AgentTurn,
     Checkout,
     Checkpoint,
     Imported,
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from snapstore.api.editor import Editor
     from snapstore.api.namespace import Merged, Namespace
     from snapstore.api.run import Run
+    from snapstore.history.evidence import TurnEvent
     from snapstore.operations.exchange.export import Export
     from snapstore.operations.writes.hazards import HazardReason
     from snapstore.quantities import parse_duration, parse_size
@@ -79,6 +81,7 @@ __all__ = [
     "Advice",
     "Affected",
     "Agent",
+    "AgentTurn",
     "Applied",
     "CancelledError",
     "Change",
@@ -148,6 +151,7 @@ __all__ = [
     "TaskReport",
     "Transferred",
     "Tree",
+    "TurnEvent",
     "Usage",
     "Verified",
     "WatcherInfo",
@@ -163,6 +167,7 @@ _LOADED_ON_USE = {
     "api.editor": "Editor",
     "api.namespace": "Merged Namespace",
     "api.run": "Run",
+    "history.evidence": "TurnEvent",
     "operations.exchange.export": "Export",
     "operations.writes.hazards": "HazardReason",
     "quantities": "parse_duration parse_size",

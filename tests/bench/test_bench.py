@@ -184,7 +184,9 @@ def test_the_checkpoints_trial_runs(host):
     needs.program("git")
     write(host, {f"file-{number}": "one\ntwo\n" for number in range(20)})
     figures = json.loads(module("checkpoints", host, "--checkpoints", 110, "--budget", "100K"))
-    assert figures["hook_to_git"] > 0 and 0 < figures["kept_checkpoints"] < 50
+    assert figures["both_hooks_to_git"] > 0 and 0 < figures["kept_checkpoints"] < 50
+    alone = json.loads(module("checkpoints", host, "--checkpoints", 0))
+    assert alone["both_hooks_seconds"] > alone["end_hook_seconds"] and "kept_checkpoints" not in alone
 
 
 @pytest.mark.exhaustive

@@ -139,7 +139,7 @@ def test_a_rewind_does_not_expose_an_ignored_file(project, host):
     write(host, {"api/.gitignore": ".env\n", "api/.env": "KEY=1\n"})
     project.checkpoint("turn_start", agent="claude", conversation="c", turn="1")
     (host / "api").rename(host / "server")
-    project.checkpoint("turn_end", agent="claude", conversation="c", turn="1")
+    project.checkpoint("tool", agent="claude", conversation="c", turn="1")
     assert refused("rewind", cwd=host) == {"exposes_ignored"}
     snap("rewind", "--yes", "--accept", "exposes_ignored", cwd=host)
     assert sorted(read(host)) == ["api/.gitignore", "server/.env"]

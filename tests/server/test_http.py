@@ -416,7 +416,13 @@ await checkpoints.restore(before, ["a"]);
 const left = (await Array.fromAsync(checkpoints.changes(before))).map((change) => change.path);
 const patch = await checkpoints.patch(before);
 await checkpoints.restore(before);
-console.log(JSON.stringify({ files, left, patch }));
+const chat = { agent: "mine", conversation: "1" };
+await checkpoints.report({ ...chat, event: "turn_start", message: "write c" });
+await checkpoints.report({ ...chat, event: "tool_start", files: ["c"] });
+writeFileSync(`${folder}/c`, "");
+await checkpoints.report({ ...chat, event: "tool", files: ["c"] });
+const rewound = await checkpoints.rewind(async (preview) => preview.turns[0].prompt === "write c");
+console.log(JSON.stringify({ files, left, patch, rewound }));
 """
 
 
@@ -457,6 +463,75 @@ def test_the_typescript_example(host, tmp_path):
         seen = json.loads(run("use.js", client.url, client.token, host))
     assert seen["files"][0] == {"path": "a", "added": 1, "removed": 1, "before": "old\n", "after": "new\n"}
     assert seen["left"] == ["b"] and "+++ b/b\n" in seen["patch"] and read(host) == {"a": b"old\n"}
+    assert seen["rewound"]["applied"] == [{"path": "c", "status": "deleted"}]
+
+
+class TestCheckpoints:
+    @pytest.fixture
+    def post(self, client, host):
+        return lambda route, status=200, **body: client.post(f"/projects/{host.name}/{route}", status, **body)
+
+    @pytest.fixture
+    def report(self, post):
+        return lambda event, **more: post("checkpoints", event=event, agent="a", conversation="c", **more)
+
+    def test_a_rewind_keeps_to_the_evidence_and_to_its_preview(self, host, post, report):
+        assert post("rewind", 409)["error"]["kind"] == "nothing_to_undo"
+        report("turn_start", turn="1", message="edit")
+        assert report("task_start", task="sub") == {"checkpoint": None, "warnings": []}
+        call = {"task": "sub", "call": "x", "files": ["a.txt"]}
+        assert report("tool_start", **call)["checkpoint"]["entry"] is None
+        write(host, {"a.txt": "two\n", "mine": ""})
+        assert report("tool", **call)["checkpoint"]["entry"] == 2
+        report("turn_end", background=[])
+        stale = post("rewind", dry_run=True)
+        assert stale["turns"] == [{"agent": "a", "conversation": "c", "id": "1", "prompt": "edit"}]
+        before = read(write(host, {"mine": "more"}))
+        assert post("rewind", 409, expect=stale["result"])["error"]["kind"] == "unexpected_result"
+        assert read(host) == before
+        post("rewind", expect=post("rewind", dry_run=True)["result"])
+        assert read(host) == before | {"a.txt": b"one\n"}
+
+    def test_a_scan_that_the_agent_did_not_wait_for_is_a_conflict(self, host, post, report):
+        report("turn_start")
+        report("tool_start")
+        write(host, {"late": ""})
+        report("tool", timeout=0)
+        (conflict,) = post("rewind", 409)["conflicts"]
+        assert (conflict["path"], conflict["reason"]) == ("late", "unknown_author")
+        assert not post("rewind", on_conflict="skip")["complete"] and "late" in read(host)
+        assert post("rewind", accept=["unknown_author"])["complete"] and "late" not in read(host)
+
+    def test_a_rewind_hears_of_an_event_that_a_hook_has_lost(self, host, tmp_path, post, report):
+        report("turn_start")
+        (notebook,) = (tmp_path / "store/turns").iterdir()
+        aside = notebook.rename(tmp_path / "aside")
+        notebook.mkdir()
+        event = {"hook_event_name": "PreToolUse", "session_id": "lost", "tool_name": "Bash"}
+        snap("hook", "run", cwd=host, input=json.dumps(event).encode())
+        notebook.rmdir()
+        aside.rename(notebook)
+        write(host, {"damage": ""})
+        assert "some events were lost" in post("rewind", 409, conversation="lost")["error"]["message"]
+
+    def test_they_stay_within_the_budget(self, host, client, config, report):
+        write(config, {"settings.toml": '[checkpoints]\nmax_size = "1"\n'})
+        for number in range(6):
+            report("turn_start")
+            write(host, {"a.txt": str(number)})
+            report("tool")
+        assert len(client.get(f"/projects/{host.name}/log")["data"]) <= 3
+        write(config, {"settings.toml": "not toml"})
+        assert "could not be deleted" in report("turn_end")["warnings"][0]
+
+    def test_bad_requests(self, post, report):
+        for body in (
+            {"event": "begin"},
+            {"event": "tool", "files": "a.txt"},
+            {"event": "tool", "timeout": -1},
+        ):
+            assert post("checkpoints", 400, agent="a", conversation="c", **body)["error"]["kind"] == "usage"
+        assert "turns" in post("rewind", 400, turns=0)["error"]["message"]
 
 
 def test_gc_needs_a_loss_of_history_to_be_accepted(host, tmp_path):

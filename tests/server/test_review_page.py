@@ -202,6 +202,8 @@ def test_the_empty_page_a_checkpoint_and_a_runs_commits(project, host, review):
     page.get_by_role("button", name="Revert", exact=True).click()
     expect(page.locator("#toast")).to_contain_text("Reverted @2")
     assert not (host / "made").exists()
+    expect(page.locator("#timeline .turn")).to_have_text(["add a file"])
+    expect(page.locator("#timeline .item")).to_have_text(["@2 testrewoundtouch made", "@1 youYour edits"])
     snap("run", "--git", "--", "sh", "-c", "echo 2 > f; git commit -qam 'count on'; exit 3", cwd=host, code=3)
     expect(page.locator("#runs .badge")).to_have_text(["staged", "exit 3", "1 commit"])
 

@@ -1,19 +1,23 @@
 """`log` and `show`."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from typing import NamedTuple
 
 from snapstore import LogEntry, Shown
 from snapstore_cli.context import Context
 from snapstore_cli.declarations import PATHS, command, one_of, option, positional, repeated, switch
 from snapstore_cli.diffs import diff_output, diff_view
-from snapstore_cli.output import documents, text
+from snapstore_cli.output import checkpoints, documents, text
 from snapstore_cli.output.console import Palette
 
 # The first snapshot of a huge project would otherwise take minutes to list.
 _MOST_CHANGES_LISTED = 1000
 _MOST_OF_A_FIRST_ENTRY = 50
-_SHORT_CONVERSATION = 8
+# How far the log reads ahead for more of a turn. With no limit, its first line would wait for all of it.
+_MOST_ENTRIES_BETWEEN_STEPS = 100
+_INDENT = "  "
 _BEFORE_A_WRITE = "this is the folder before that write; `snap diff @{}` shows what has changed since"
 
 
@@ -36,7 +40,9 @@ def snap_log(context: Context) -> None:
     if_empty = f"No entries for {project.name}{which}"
     if not (args.stat or args.patch):
         entries = project.log(labels=labels, limit=args.limit, paths=paths)
-        console.result({"entries": entries}, map(lines.of, entries), notice="" if entries else if_empty)
+        rows = _by_turn(_Row(entry, lines.of(entry)) for entry in entries)
+        listed = (line for opens_turn, row in rows for line in lines.under(opens_turn, row))
+        console.result({"entries": entries}, listed, notice="" if entries else if_empty)
         return
     shown = project.changes(labels=labels, limit=args.limit, paths=paths)
     if args.json:
@@ -54,17 +60,53 @@ def _document(shown: Shown, context_lines: int | None) -> documents.Document:
 
 def _with_changes(context: Context, shown: Iterable[Shown], lines: "_Lines") -> Iterator[bytes]:
     console = context.console
-    for each in shown:
-        yield from text.encoded_lines([lines.of(each.entry)])
+    for opens_turn, row in _by_turn(_Row(each.entry, lines.of(each.entry), each) for each in shown):
+        yield from text.encoded_lines(lines.under(opens_turn, row))
+        each, indent = row.shown, _INDENT if row.turn else ""
+        assert each is not None
         most = _MOST_OF_A_FIRST_ENTRY if each.since is None else _MOST_CHANGES_LISTED
         if context.args.patch:
             yield from diff_output.patch(console, each.changes)
         elif len(changes := list(islice(each.changes, most + 1))) > most:
             command = f"snap show --stat @{each.entry.entry}"
-            yield from text.encoded_lines([f"  more than {most:,} changes; `{command}` lists them"])
+            yield from text.encoded_lines([f"{indent}  more than {most:,} changes; `{command}` lists them"])
         else:
-            yield from text.encoded_lines(diff_view.file_rows(changes, console.paint, {}))
+            yield from text.encoded_lines(
+                indent + line for line in diff_view.file_rows(changes, console.paint, {})
+            )
         yield b"\n"
+
+
+class _Row(NamedTuple):
+    entry: LogEntry
+    line: str
+    shown: Shown | None = None
+
+    @property
+    def turn(self) -> tuple[str, str] | None:
+        turn = self.entry.turn
+        return (turn.conversation, turn.id) if turn else None
+
+
+def _by_turn(newest_first: Iterator[_Row]) -> Iterator[tuple[bool, _Row]]:
+    """Moves the rows of each turn up to its newest. With each row comes whether it opens a turn."""
+    passed: deque[_Row] = deque()
+
+    def take() -> _Row | None:
+        return passed.popleft() if passed else next(newest_first, None)
+
+    while (first := take()) is not None:
+        yield first.turn is not None, first
+        others: list[_Row] = []
+        distance = 0
+        while first.turn and distance <= _MOST_ENTRIES_BETWEEN_STEPS and (row := take()) is not None:
+            if row.turn == first.turn:
+                distance = 0
+                yield False, row
+            else:
+                distance += 1
+                others.append(row)
+        passed.extendleft(reversed(others))
 
 
 class _Lines:
@@ -82,37 +124,33 @@ class _Lines:
         if self._with_steps and entry.kind == "snapshot":
             step = f"@~{self._steps_back}" if self._steps_back else "@"
             self._steps_back += 1
-        is_checkpoint = entry.prompt is not None
+        is_checkpoint = entry.author is not None
         notes = [
             paint("cyan", text.safe(entry.run or "")),
             paint("green", f"({text.safe(', '.join(entry.tags))})" if entry.tags else ""),
-            text.safe(entry.message),
-            paint("dim", text.safe(_of_checkpoint(entry) if is_checkpoint else _labels(entry))),
+            paint("red", "(rewound)" if entry.rewound else ""),
+            checkpoints.step(entry) if is_checkpoint else text.safe(entry.message),
+            paint("dim", "" if is_checkpoint else text.safe(_labels(entry))),
         ]
-        kind = _author(entry) if is_checkpoint else entry.kind
+        whose = "both" if entry.author == "both" else checkpoints.author(entry)
         columns = [
             paint("dim", f"{entry.entry:>{digits}}"),
             paint("yellow", text.short_id(entry.id)),
             f"{entry.time.astimezone():%Y-%m-%d %H:%M:%S}",
-            f"{text.safe(kind):8} {step:{digits + 2}}",
+            f"{whose if is_checkpoint else entry.kind:8} {step:{digits + 2}}",
         ]
         return "  ".join([*columns, *filter(None, notes)]).rstrip()
 
-
-def _author(checkpoint: LogEntry) -> str:
-    return checkpoint.labels["agent"] if checkpoint.labels["by"] == "agent" else "you"
-
-
-def _of_checkpoint(entry: LogEntry) -> str:
-    """All of its labels would fill several lines."""
-    labels = entry.labels
-    step = "before this prompt" if labels["by"] == "user" else labels.get("tool", "end of turn")
-    doubt = ", not fully recorded" if "recorded" in labels else ""
-    return f"({step}, conversation {labels['conversation'][:_SHORT_CONVERSATION]}{doubt})"
+    def under(self, opens_turn: bool, row: _Row) -> Iterator[str]:
+        if opens_turn and row.entry.turn:
+            yield self._paint("bold", f"Turn of {checkpoints.title(row.entry.turn)}")
+        yield _INDENT + row.line if row.turn else row.line
 
 
 def _labels(entry: LogEntry) -> str:
-    return " ".join(f"{key}={value}" for key, value in entry.labels.items())
+    # A checkpoint's `by` tells only the kind of event that took it, and may contradict its author.
+    shown = (item for item in entry.labels.items() if not (entry.author and item[0] == "by"))
+    return " ".join(f"{key}={value}" for key, value in shown)
 
 
 @command(
@@ -131,15 +169,16 @@ def snap_show(context: Context) -> int:
         "run": entry.run or "",
         "tags": ", ".join(entry.tags),
         "labels": _labels(entry),
-        "prompt": entry.prompt if entry.prompt != entry.message else "",
-        "message": entry.message,
+        "author": checkpoints.author(entry) if entry.author else "",
+        "prompt": entry.turn.prompt if entry.turn else "",
+        "message": checkpoints.step(entry) if entry.author else entry.message,
         "since": f"@{shown.since}" if shown.since not in (None, entry.entry - 1) else "",
         "note": _BEFORE_A_WRITE.format(entry.entry) if entry.kind == "restore" else "",
     }
     when = f"{entry.time.astimezone():%Y-%m-%d %H:%M:%S}"
     number, id = paint("bold", f"@{entry.entry}"), paint("yellow", text.short_id(entry.id))
     heading = [
-        f"{number}  {id}  {when}  {entry.kind}",
+        f"{number}  {id}  {when}  {entry.kind}{'  (rewound)' * entry.rewound}",
         *(f"{name + ':':9}{text.safe(value)}" for name, value in facts.items() if value),
         "",
     ]

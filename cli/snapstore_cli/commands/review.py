@@ -5,11 +5,13 @@ import socket
 import threading
 import webbrowser
 from contextlib import suppress
+from functools import partial
 from urllib.parse import urlencode
 
 from snapstore import MachineError
 from snapstore_cli.context import Context
 from snapstore_cli.declarations import command, option, positional, switch
+from snapstore_cli.hooks import gaps
 from snapstore_cli.server import listeners
 from snapstore_cli.server.served_projects import ServedProjects
 
@@ -32,7 +34,10 @@ def snap_review(context: Context) -> None:
 
     context.look_for_workspace()
     names = [context.project.run(name).name for name in args.runs]
-    served, token = ServedProjects(context.store, []), secrets.token_urlsafe(32)
+    served, token = (
+        ServedProjects(context.store, [], partial(gaps.deliver, context)),
+        secrets.token_urlsafe(32),
+    )
     place = {"project": served.add(context.project), "run": names}
     page = Page(token)
     service = app.Service(

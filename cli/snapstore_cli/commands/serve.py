@@ -4,10 +4,12 @@ import os
 import re
 import secrets
 import ssl
+from functools import partial
 
 from snapstore import InputError, Project
 from snapstore_cli.context import Context, require_folder
 from snapstore_cli.declarations import command, option, positional, repeated, switch
+from snapstore_cli.hooks import gaps
 from snapstore_cli.output import text
 from snapstore_cli.server import listeners
 from snapstore_cli.server.served_projects import ServedProjects
@@ -40,7 +42,8 @@ def snap_serve(context: Context) -> None:
     for root in args.allow_root:
         require_folder(root)
     given_projects = _projects(context)
-    served = ServedProjects(context.store, [context.store.project(root).folder for root in args.allow_root])
+    roots = [context.store.project(root).folder for root in args.allow_root]
+    served = ServedProjects(context.store, roots, partial(gaps.deliver, context))
     projects = list(dict.fromkeys(map(served.add, given_projects)))
     given = _given_token(args.token_file)
     token = given or secrets.token_urlsafe(32)

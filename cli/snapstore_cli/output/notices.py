@@ -60,9 +60,16 @@ def report_error(console: Console, error: SnapstoreError, *, as_json: bool) -> i
     if as_json:
         with suppress(OSError):
             console.print_json(documents.error(error))
+    conflicts = error.conflicts if isinstance(error, ConflictError) else ()
+    # The message has one conflict's sentence already. In a list of paths, each needs its row all the same.
+    unsaid = [
+        item
+        for item in conflicts
+        if not (item.detail and item.detail in error.message and (item.path == "." or len(conflicts) == 1))
+    ]
     console.tell(
         f"{console.paint_notice('red', 'error:')} {text.clipped(text.safe(error.message))}",
-        *conflict_table(error.conflicts if isinstance(error, ConflictError) else ()),
+        *conflict_table(unsaid),
         console.hint(error.command_hint),
     )
     return exits.for_error(error)

@@ -1,6 +1,8 @@
 """Every route, and what it does. Handlers are plain calls on the library, each on a worker thread."""
 
+import math
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
@@ -22,6 +24,7 @@ from snapstore import (
     Run,
     RunInfo,
     Snapshot,
+    SnapstoreError,
     Store,
     parse_duration,
 )
@@ -146,6 +149,20 @@ def _take_snapshot(call: Call) -> Snapshot:
     return call.project.snapshot(**call.options)
 
 
+def _take_checkpoint(call: Call) -> schemas.NotedEvent:
+    project, options = call.project, call.options
+    timeout = options.pop("timeout")
+    checkpoint = project.checkpoint(
+        **options, deadline=math.inf if timeout is None else time.time() + timeout
+    )
+    try:
+        project.trim_checkpoints()
+    except SnapstoreError as error:
+        # A failure would tell the client that its event is lost.
+        return schemas.NotedEvent(checkpoint, [f"old checkpoints could not be deleted: {error.message}"])
+    return schemas.NotedEvent(checkpoint, [])
+
+
 def _list_log(call: Call) -> Page[LogEntry]:
     """The cursor is an entry's number, so new entries do not shift the pages."""
     cursor, limit = call.query.cursor, call.query.limit
@@ -179,6 +196,11 @@ def _delete_tag(call: Call) -> schemas.Tag:
 
 def _revert_entry(call: Call) -> Reverted:
     return call.project.revert(**call.options)
+
+
+def _rewind_turns(call: Call) -> Reverted:
+    call.projects.report_gaps(call.project)
+    return call.project.rewind(**call.options)
 
 
 def _undo_last(call: Call) -> Applied:
@@ -300,12 +322,14 @@ ROUTES = (
     Route("POST /projects", _add_project, body=schemas.NewProject, status=201),
     Route("POST /gc", _collect_garbage, body=schemas.Collect),
     Route(f"POST {_PROJECT}/snapshots", _take_snapshot, body=schemas.NewSnapshot, status=201),
+    Route(f"POST {_PROJECT}/checkpoints", _take_checkpoint, body=schemas.NewCheckpoint),
     Route(f"GET {_PROJECT}/log", _list_log, schemas.LogQuery),
     Route(f"GET {_PROJECT}/show", _show_entry, schemas.ShowQuery),
     Route(f"GET {_PROJECT}/tags", _list_tags, schemas.Paging),
     Route(f"PUT {_PROJECT}/tags/{{tag}}", _set_tag, body=schemas.NewTag),
     Route(f"DELETE {_PROJECT}/tags/{{tag}}", _delete_tag),
     Route(f"POST {_PROJECT}/revert", _revert_entry, body=schemas.Revert),
+    Route(f"POST {_PROJECT}/rewind", _rewind_turns, body=schemas.Rewind),
     Route(f"POST {_PROJECT}/undo", _undo_last, body=schemas.UndoLast),
     Route(f"POST {_PROJECT}/forget", _forget_history, body=schemas.Forget),
     Route(f"GET {_PROJECT}/tree", _list_folder_of_tree, schemas.TreeQuery),

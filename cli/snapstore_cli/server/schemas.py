@@ -4,7 +4,17 @@ from typing import Annotated, Generic, Literal, TypeAlias, TypeVar
 
 from msgspec import Meta, Struct, field
 
-from snapstore import Conflict, CopyIn, CopyOut, HazardReason, LogEntry, ProviderFailure, SandboxInfo
+from snapstore import (
+    Checkpoint,
+    Conflict,
+    CopyIn,
+    CopyOut,
+    HazardReason,
+    LogEntry,
+    ProviderFailure,
+    SandboxInfo,
+    TurnEvent,
+)
 from snapstore_cli.output.documents import Change, Compared, Error
 
 T = TypeVar("T")
@@ -97,6 +107,27 @@ class NewSnapshot(Request):
     tracked: Annotated[bool, Meta(description="Take what Git tracks, even if it is ignored")] = True
 
 
+class NewCheckpoint(Request):
+    event: TurnEvent
+    agent: str
+    conversation: str
+    turn: Annotated[str, Meta(description="The agent's id of the turn, if it has one")] = ""
+    tool: str = ""
+    message: Annotated[str, Meta(description="The prompt, the tool's command, or the cause of a gap")] = ""
+    call: Annotated[str, Meta(description="Pairs a tool_start with its tool")] = ""
+    files: Annotated[list[str], Meta(description="All that the tool writes; null means any")] | None = None
+    task: Annotated[str, Meta(description="The subagent or background command that it is from or about")] = ""
+    background: Annotated[list[str], Meta(description="The ids of the tasks that still run")] | None = None
+    answers: Annotated[str, Meta(description="The typed prompt, if the last one was not")] | None = None
+    timeout: (
+        Annotated[
+            float,
+            Meta(ge=0, le=86_400, description="Seconds after which the agent goes on without the answer"),
+        ]
+        | None
+    ) = None
+
+
 class NewProject(Request):
     folder: Annotated[str, Meta(description="An absolute path, below a root that the server allows")]
 
@@ -143,10 +174,22 @@ class Restore(Write, kw_only=True):
     paths: Paths = []
 
 
-class Revert(Restore, kw_only=True):
+class TakeBack(Write):
+    paths: Paths = []
     merge: bool = True
     on_conflict: OnConflict = "fail"
     expect: Annotated[str, Meta(description="Refuse any result but this one, from a dry run")] | None = None
+
+
+class Revert(TakeBack, kw_only=True):
+    ref: Ref
+
+
+class Rewind(TakeBack):
+    turns: Annotated[int, Meta(ge=1, le=10**15, description="Of those that have not been rewound")] = 1
+    conversation: (
+        Annotated[str, Meta(description="An id or its start; null means the last that wrote")] | None
+    ) = None
 
 
 class Reversal(Write):
@@ -219,6 +262,11 @@ class Project(Struct):
 class Tag(Struct):
     name: str
     id: str
+
+
+class NotedEvent(Struct):
+    checkpoint: Checkpoint | None
+    warnings: list[str]
 
 
 class StartedRun(CopyIn, frozen=True, kw_only=True):

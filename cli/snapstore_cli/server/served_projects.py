@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 
@@ -10,8 +11,14 @@ from snapstore import InputError, Project, Store
 
 
 class ServedProjects:
-    def __init__(self, store: Store, allowed_roots: list[Path]) -> None:
-        """Clients may add any folder at or below `allowed_roots`, which are canonical."""
+    def __init__(
+        self, store: Store, allowed_roots: list[Path], report_gaps: Callable[[Project], None]
+    ) -> None:
+        """Clients may add any folder at or below `allowed_roots`, which are canonical.
+
+        `report_gaps` tells a project of the events that this machine's hooks have lost.
+        """
+        self.report_gaps = report_gaps
         self._store = store
         self._allowed_roots = allowed_roots
         self._by_name: dict[str, Project] = {}

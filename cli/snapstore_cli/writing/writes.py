@@ -44,12 +44,18 @@ def merge_options(*, by_default: bool = False, with_winners: bool = False) -> Ar
     )
 
 
-def ask_to_accept(context: Context, error: ConflictError) -> bool:
-    """Asks only if accepting would let the write go ahead. The answer holds for the rest of the command."""
+def may_ask_about(context: Context, error: ConflictError) -> bool:
+    """Only if accepting would let the write go ahead."""
     args, risks = context.args, [item for item in error.conflicts if item.can_accept]
     has_others = len(risks) < len(error.conflicts) and vars(args).get("on_conflict", "fail") == "fail"
-    if not risks or has_others or args.yes or vars(args).get("dry_run") or not prompts.can_ask():
+    return bool(risks) and not (has_others or args.yes or vars(args).get("dry_run")) and prompts.can_ask()
+
+
+def ask_to_accept(context: Context, error: ConflictError) -> bool:
+    """The answer holds for the rest of the command."""
+    if not may_ask_about(context, error):
         return False
+    args, risks = context.args, [item for item in error.conflicts if item.can_accept]
     context.console.warn("this may not be what you want", *notices.conflict_table(risks))
     if is_accepted := prompts.confirm(context.console, "Go ahead anyway?"):
         args.accept = [*args.accept, *{item.reason for item in risks}]
@@ -76,22 +82,25 @@ class Write(Generic[Outcome]):
     def carry_out(self, *, is_confirmed: bool = False) -> int:
         console, dry_run = self.console, self.args.dry_run
         must_ask = not (is_confirmed or self.args.yes or dry_run)
-        outcome = planned = accepting(self.context, self.call, dry_run=dry_run or must_ask)
+        outcome = planned = self.attempt(dry_run=dry_run or must_ask)
         if must_ask and self.needs_answer(planned):
             prompts.require_terminal(self.command)
             console.tell(*self.heading(planned), *self.lines(planned, console.paint_notice))
             notices.tell_warnings(console, planned.warnings)
             if not self.confirm(planned):
                 return self.decline(planned)
-            outcome = accepting(self.context, self.call, **self.pinned(planned))
+            outcome = self.attempt(**self.pinned(planned))
             return self.report(outcome, planned.warnings)
         # An apply that writes no file still records that the project has those changes.
         if must_ask and self.command == "apply":
-            outcome = accepting(self.context, self.call, **self.pinned(planned))
+            outcome = self.attempt(**self.pinned(planned))
         if not self.args.json and (dry_run or not console.quiet):
             console.notice(*self.heading(outcome))
             console.print(self.lines(outcome, console.paint), page=dry_run)
         return self.report(outcome, ())
+
+    def attempt(self, **options: object) -> Outcome:
+        return accepting(self.context, self.call, **options)
 
     def decline(self, planned: Outcome) -> int:
         if self.args.json:

@@ -95,6 +95,16 @@ class Checkout(Struct, frozen=True):
     skipped: tuple[Skipped, ...]
 
 
+class AgentTurn(Struct, frozen=True):
+    """One prompt of a conversation, and all that it led to."""
+
+    agent: str
+    conversation: str
+    id: str
+    prompt: str
+    """Shortened. Empty if it was never reported."""
+
+
 class LogEntry(Struct, frozen=True, omit_defaults=True):
     """One entry of a project's log. `entry` is its number, and `id` is its tree's id."""
 
@@ -116,6 +126,9 @@ class LogEntry(Struct, frozen=True, omit_defaults=True):
     """For a checkpoint: who made its changes. `unknown` if that is in doubt for any of them."""
     rewound: bool = False
     """Whether a rewind or a revert has taken it back."""
+    turn: AgentTurn | None = None
+    """For a checkpoint: the turn that made its changes, or during which the user did. `labels` and `prompt`
+    are those of the event that took it, which may be of another turn."""
 
 
 class Shown(Struct, frozen=True):

@@ -9,7 +9,7 @@ from snapstore.notices import Notice, WithNotices
 from snapstore.remedies import Remedy
 from snapstore.results.diff import Diff
 from snapstore.results.entries import Skipped
-from snapstore.results.snapshots import LogEntry
+from snapstore.results.snapshots import AgentTurn, LogEntry
 
 
 class Written(Struct, frozen=True):
@@ -69,6 +69,8 @@ class Reverted(Applied, frozen=True):
     """Ignored paths, which were never recorded and so were not reverted. A folder ends in `/`."""
     restore_point: int | None = None
     """The log entry that holds the folder as it was. None if nothing was written."""
+    turns: tuple[AgentTurn, ...] = ()
+    """For a rewind: the turns, newest first. Changes since the last checkpoint are in none of `entries`."""
 
 
 class Restored(WithNotices, frozen=True):

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from snapstore import Change, ConflictError, Diff, Hunk, LogEntry, RunInfo
 from snapstore_cli.diffs import diff_view, word_diff
-from snapstore_cli.output import documents, notices, text
+from snapstore_cli.output import checkpoints, documents, notices, text
 from snapstore_cli.output.documents import Document
 from snapstore_cli.server import schemas
 from snapstore_cli.server.review import highlight
@@ -98,13 +98,15 @@ def _run(run: RunInfo) -> Document:
 
 
 def _entry(entry: LogEntry) -> Document:
-    by_agent = entry.prompt is not None and entry.labels["by"] == "agent"
+    step = "Your edits" if entry.author == "user" else checkpoints.step(entry) or "Changes"
     return {
         "entry": entry.entry,
         "time": entry.time,
-        "message": text.safe(entry.message) if by_agent or entry.prompt is None else "Your edits",
-        "prompt": text.safe(entry.prompt or ""),
-        "author": text.safe(entry.labels["agent"]) if by_agent else "you",
+        "message": step if entry.author else text.safe(entry.message),
+        "turn": entry.turn and f"{entry.turn.conversation} {entry.turn.id}",
+        "prompt": text.safe(entry.turn.prompt) if entry.turn else "",
+        "author": checkpoints.author(entry),
+        "rewound": entry.rewound,
     }
 
 

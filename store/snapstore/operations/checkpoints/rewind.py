@@ -139,15 +139,15 @@ def steps_to_rewind(
 
     gaps = [standing.gaps[turn] for turn in chosen if turn in standing.gaps]
     gaps += _doubtful_beginning(timeline, chosen[-1])
-    agent = next((event.agent for event in timeline.events if event.turn == chosen[0]), None)
+    described = tuple(timeline.described[turn] for turn in chosen)
     return Steps(
-        f"rewinding {len(chosen)} turn{'s' * (len(chosen) > 1)} of {agent or entries[0].labels['agent']}",
+        f"rewinding {len(chosen)} turn{'s' * (len(chosen) > 1)} of {described[0].agent}",
         entries,
         spans,
         gaps=tuple(notice("turn_incomplete", gap.detail) for gap in dict.fromkeys(gaps)),
         hazards=(*dict.fromkeys(gaps), *sorted(hazards.values())),
         moved_in=only_copies,
-        turns=tuple(chosen),
+        turns=described,
     )
 
 

@@ -20,6 +20,7 @@ from snapstore.history.writes import Write
 from snapstore.objects import paths
 from snapstore.objects.object_store import ObjectStore
 from snapstore.operations.checkpoints.claims import Claim, claims_of
+from snapstore.results.snapshots import AgentTurn
 
 RIVAL = "another turn or conversation was at work too"
 """The only doubt about a turn that was surely at work."""
@@ -153,6 +154,28 @@ class Timeline:
         if stretch.before is None or any(any(each.values()) for each in turns):
             return "unknown"
         return "user" if not any(turns) else "agent" if all(turns) else "both"
+
+    def turn_of(self, stretch: Stretch) -> Turn | None:
+        """The one that made its changes, or during which the user did. None for edits before a prompt."""
+        labelled = checkpoints.turn_of(stretch.after)
+        labelled = self.joined.get(labelled, labelled)
+        changes = self.changes(stretch) if stretch.claims else []
+        if writers := dict.fromkeys(turn for change in changes for turn in change.turns):
+            return labelled if labelled in writers else next(iter(writers))
+        kinds = [record.kind for record in stretch.after.evidence if isinstance(record, Event)]
+        is_during = kinds[-1] != "turn_start" if kinds else stretch.after.labels["by"] == "agent"
+        return labelled if is_during else None
+
+    @cached_property
+    def described(self) -> dict[Turn, AgentTurn]:
+        entries = checkpoints.among(self._entries.values())
+        mentions = [(checkpoints.turn_of(entry), entry.labels["agent"], entry.prompt) for entry in entries]
+        mentions += [(e.turn, e.agent, e.note if e.kind == "turn_start" else "") for e in self.events]
+        found: dict[Turn, AgentTurn] = {}
+        for turn, agent, prompt in mentions:
+            if turn not in found or not found[turn].prompt:
+                found[turn] = AgentTurn(agent, *turn, prompt)
+        return found
 
     @cached_property
     def _reversing_writes(self) -> list[Write]:

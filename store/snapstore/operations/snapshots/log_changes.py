@@ -40,9 +40,15 @@ class _Authors:
                 self._stretches = {stretch.after.number: stretch for stretch in self._timeline.stretches}
             stretch = self._stretches.get(record.number)
             author = "unknown" if stretch is None else self._timeline.author_of(stretch)
+            turn = None if stretch is None else self._timeline.turn_of(stretch)
         if whole := self._timeline.joined.get(checkpoints.turn_of(record)):
             entry = replace(entry, labels={**entry.labels, "turn": whole.id})
-        return replace(entry, author=author, rewound=record.number in self._timeline.taken_back)
+        return replace(
+            entry,
+            author=author,
+            rewound=record.number in self._timeline.taken_back,
+            turn=None if turn is None else self._timeline.described[turn],
+        )
 
 
 def entries(

@@ -34,7 +34,7 @@ from snapstore.operations.writes.write_plans import WriteOptions, outcome_of
 from snapstore.remedies import use
 from snapstore.results.diff import path_filter
 from snapstore.results.entries import skipped_by_write
-from snapstore.results.snapshots import public_log_entry
+from snapstore.results.snapshots import AgentTurn, public_log_entry
 from snapstore.results.writes import ConflictError, Reverted
 from snapstore.session import Session
 from snapstore.work import Work
@@ -61,7 +61,7 @@ class Steps(Struct):
     """What was asked for too, but cannot be taken back."""
     hazards: tuple[Hazard, ...] = ()
     moved_in: dict[bytes, bytes] = {}
-    turns: tuple[Turn, ...] = ()
+    turns: tuple[AgentTurn, ...] = ()
 
 
 def entry_to_revert(session: Session, project: ProjectRef, ref: str) -> Steps:
@@ -138,7 +138,7 @@ def take_back(
         if not choice.spans:
             plan = write.plan([], more_hazards=lambda _: choice.hazards)
             written = outcome_of(plan, None, None, (), choice.gaps, write.hazards)
-            outcome = Reverted(**asdict(replace(written, complete=False)))
+            outcome = Reverted(**asdict(replace(written, complete=False)), turns=choice.turns)
             write.refuse_hazards(outcome)
             return outcome
         newest = choice.spans[0].after
@@ -182,6 +182,7 @@ def take_back(
             **asdict(replace(written, complete=written.complete and not choice.gaps)),
             entries=tuple(map(public_log_entry, choice.entries)),
             ignored=restore_points.ignored_left_behind(folder, found, reversal.spared, only),
+            turns=choice.turns,
         )
         if expect not in (None, result.hex()):
             message = f"{printable(folder)} has changed since the preview; nothing was taken back"
@@ -192,9 +193,10 @@ def take_back(
 
         is_whole = not (only.paths or write.hazards or any(map(reversal.leaves, conflicts)))
         taken_back = [entry.number for entry in choice.entries if is_whole]
+        turns = tuple(Turn(turn.conversation, turn.id) for turn in choice.turns if is_whole)
         present = Named(found.root.id, present_notes)
         point, late = restore_points.carry_out(
-            write, plan, present, f"before {choice.description}", taken_back, choice.turns if is_whole else ()
+            write, plan, present, f"before {choice.description}", taken_back, turns
         )
         write.refuse_late_conflict(outcome, late)
         return replace(outcome, restore_point=point)

@@ -50,10 +50,10 @@ export function runHeading(run) {
   );
 }
 
-export function entryHeading({ entry, message, author, time, prompt }) {
+export function entryHeading({ entry, message, author, time, prompt, rewound }) {
   return el(
     "div.title",
-    el("h1", `@${entry} ${message}`),
-    el("p.dim", `${when(time)}, by ${author}`, prompt && el("code", prompt)),
+    el("h1", `@${entry} ${message}`, rewound && el("span.badge", "rewound")),
+    el("p.dim", `${when(time)}, by ${author === "unknown" ? "an unknown author" : author}`, prompt && el("code", prompt)),
   );
 }

@@ -34,8 +34,8 @@ export function drawSidebar({ folder, runs, entries }, shownRuns) {
     runs.length ? el("ul.runs", runs.map(runItem)) : el("p.dim", "None yet"),
   );
 
-  const entryItem = ({ entry, message, author, time, prompt }, position) => [
-    prompt && prompt !== entries[position - 1]?.prompt && el("li.turn", { title: prompt }, prompt),
+  const entryItem = ({ entry, message, author, time, turn, prompt, rewound }, position) => [
+    prompt && turn !== entries[position - 1]?.turn && el("li.turn", { title: prompt }, prompt),
     el(
       "li",
       el(
@@ -46,6 +46,7 @@ export function drawSidebar({ folder, runs, entries }, shownRuns) {
           ariaCurrent: place().get("entry") === `${entry}`,
         },
         el("span.dim", `@${entry} ${author}`),
+        rewound && el("span.badge", "rewound"),
         el("span.clipped", message || "Snapshot"),
       ),
     ),
