@@ -94,7 +94,7 @@ class Context:
             self.console.warn(message, hint=hint, kind="home_folder")
         elif not self.console.quiet and self.args.project is None:
             above = self.store.find_project(project.folder.parent)
-            if not home.is_relative_to(above.folder) and above.log(limit=1) and not project.log(limit=1):
+            if not home.is_relative_to(above.folder) and above.has_history() and not project.has_history():
                 self.console.notice(
                     f"{folder} becomes a project of its own, inside the project {above.folder}"
                 )

@@ -14,7 +14,7 @@ def project_around(context: Context, start: str, agent: Agent) -> Project:
     here = Path(start).resolve()
     known, folders = store.find_project(here, id=id), _upwards(here)
     for folder in folders:
-        has_history = is_same_folder(folder, known.folder) and known.log(limit=1)
+        has_history = is_same_folder(folder, known.folder) and known.has_history()
         if has_history or (folder / agent.project_file).exists() or _is_worktree(folder):
             return store.project(folder, id=id)
     return store.project(next((folder for folder in folders if (folder / ".git").exists()), here), id=id)

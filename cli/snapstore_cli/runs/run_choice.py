@@ -33,7 +33,7 @@ def chosen_run(context: Context, without_runs: str = "") -> Iterator[Run]:
         if name is not None or error.kind not in _CANNOT_ACT:
             raise
         others = [info.name for info in context.project.runs() if run is None or info.name != run.name]
-        if without_runs and run is None and not others and context.project.log(limit=1):
+        if without_runs and run is None and not others and context.project.has_history():
             raise InputError(error.kind, error.message, without_runs) from None
         if not others:
             raise

@@ -12,7 +12,7 @@ from snapstore.api.tree import RefLike, Tree, spelled
 from snapstore.api.tree_access import TreeAccess
 from snapstore.compare.tree_diff import PathFilter
 from snapstore.errors import InputError
-from snapstore.history import naming, refs, tags
+from snapstore.history import log, naming, refs, tags
 from snapstore.history.projects import ProjectRef
 from snapstore.history.tags import TagRecord
 from snapstore.operations.snapshots import sources
@@ -67,6 +67,11 @@ class HistoryAccess(TreeAccess):
         if is_foreign or ref._session.objects.layout.root != self._session.objects.layout.root:
             return self.tree(ref)
         return Tree(ref._session._replace(objects=self._session.objects), ref._resolved)
+
+    def has_history(self) -> bool:
+        """Whether the log has any entry."""
+        with self._session.objects.database.reading() as transaction:
+            return next(log.newest_first(transaction, self._project), None) is not None
 
     def log(
         self,
