@@ -3,6 +3,7 @@
 It never opens that store itself. It ends with the last watcher, or when another has taken its place.
 """
 
+import codecs
 import errno
 import fcntl
 import gc
@@ -230,7 +231,11 @@ def _rehearse() -> None:
                 store.project(project).checkpoint("tool", agent="", conversation="")
                 store.project(project).trim_checkpoints()
                 store.project(project).stop_watcher()
-        prepare("hook")
+        # Without a usage, argparse would format one for each command that it parses.
+        _, parser = prepare("hook")
+        parser.usage = "snap hook run"
+        parser.parse_known_intermixed_args(["run"])
+        codecs.lookup("utf-8-sig")
         os.chdir("/")
 
 
