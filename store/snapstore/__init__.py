@@ -72,6 +72,7 @@ if TYPE_CHECKING:
     from snapstore.sandbox.policy.schema import SandboxOptions
     from snapstore.sandbox.policy_check import PolicyCheck
     from snapstore.tasks.board import TaskBoard
+    from snapstore.transfer.tar.tree_tar import TarStream
 
 __version__ = "0.2.0"
 
@@ -146,6 +147,7 @@ __all__ = [
     "Store",
     "Submodule",
     "TarFile",
+    "TarStream",
     "TaskBoard",
     "TaskInfo",
     "TaskReport",
@@ -167,6 +169,7 @@ _LOADED_ON_USE = {
     "api.editor": "Editor",
     "api.namespace": "Merged Namespace",
     "api.run": "Run",
+    "transfer.tar.tree_tar": "TarStream",
     "history.evidence": "TurnEvent",
     "operations.exchange.export": "Export",
     "operations.writes.hazards": "HazardReason",

@@ -12,6 +12,7 @@ from snapstore_cli.output.notices import tell_skipped, tell_warnings
     "snap snapshot -m 'before the upgrade' --tag before",
     positional("folder", "[DIR]", "the folder (default: the enclosing project, or `.`)"),
     arguments.ANNOTATIONS,
+    switch("--exact", "also keep .git, ignored files, modes, times and hard links"),
     switch("--rehash", "read every file again, even those that seem unchanged"),
     arguments.RULES,
 )
@@ -23,13 +24,14 @@ def snap_snapshot(context: Context) -> int:
         message=args.message,
         tag=args.tag,
         labels=dict(args.label),
+        exact=args.exact,
         rehash=args.rehash,
         progress=console.progress(),
         **context.rules,
     )
-    if not snapshot.watched and not console.quiet and (watcher := project.watcher()).problem:
+    if not (snapshot.watched or args.exact or console.quiet) and (watcher := project.watcher()).problem:
         console.warn(watcher.problem, hint=watcher.hint or "", kind="watcher_failed")
-    if snapshot.files == 0 and project.ignored(**context.rules):
+    if snapshot.files == 0 and not args.exact and project.ignored(**context.rules):
         hint = "`snap ignored` shows which rules; `--no-ignore` or `--include` overrides them"
         console.warn("the ignore rules leave out everything in this folder", hint=hint, kind="all_ignored")
     news = (

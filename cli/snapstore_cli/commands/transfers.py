@@ -61,6 +61,7 @@ def _write(path: str, pieces: Iterable[bytes]) -> int:
 @command(
     "snap import v1.tgz --strip-components 1 --tag v1",
     positional("file", "FILE", "a bundle or a tar; `-` is the standard input"),
+    switch("--exact", "also keep .git, modes, times and hard links"),
     arguments.ANNOTATIONS,
     arguments.STRIP_COMPONENTS,
 )
@@ -68,6 +69,7 @@ def snap_import(context: Context) -> int:
     args, console = context.args, context.console
     imported = context.project.import_tree(
         streams.reading(args.file),
+        exact=args.exact,
         strip_components=args.strip_components,
         message=args.message,
         tag=args.tag,

@@ -11,7 +11,8 @@ from snapstore_cli.output.console import Console
 _MOST_LISTED = 20
 _MOST_IN_A_LINE = 5
 _EXPLANATIONS = {
-    "git": "Git's own data is never copied",
+    "extended_attributes": "kept, but without its extended attributes",
+    "git": "Git's own data, which only an exact snapshot keeps",
     "ignored": "ignored",
     "link": "a link",
     "newly_ignored": "ignored by a rule that the run added",
@@ -19,6 +20,7 @@ _EXPLANATIONS = {
     "protected": "protected, see --allow-protected",
     "repository": "a Git repository that was added since; name it after `--` to restore it too",
     "rule_lifted": "ignored when the run started, but no longer",
+    "set_id_bits": "written without its setuid and setgid bits, since root would own it",
     "special_file": "a FIFO, socket or device",
     "submodule": "a submodule",
     "worktree": "another Git worktree, whose files the branch lacks",

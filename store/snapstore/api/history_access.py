@@ -47,6 +47,7 @@ class HistoryAccess(TreeAccess):
         self,
         file: StrPath | IO[bytes],
         strip_components: int,
+        exact: bool,
         annotation: "Annotation",
         progress: ProgressCallback | None,
         cancel: Event | None,
@@ -56,7 +57,7 @@ class HistoryAccess(TreeAccess):
             operations.archives.spooled(incoming, self._session, Work(1, progress, cancel)) as spooled,
             self._session.working(progress, cancel) as work,
         ):
-            return operations.import_tree.import_stream(self._session, spooled, annotation, work)
+            return operations.import_tree.import_stream(self._session, spooled, annotation, work, exact=exact)
 
     def _reachable(self, ref: str | Tree) -> Tree:
         """A tree of another namespace or store counts only if it is also here."""
@@ -137,6 +138,7 @@ class HistoryAccess(TreeAccess):
             else:
                 tree, owner = sources.complete(session, ref, work), self._project
             sources.require_stored(session, tree)
+            id = sources.root_of(session, tree, work).id
             rules = None if tree.sub_path else refs.rules_of(session.objects, owner, tree)
             if isinstance(expect, str) and not refs.is_full_id(expect):
                 raise InputError("usage", f"`expect` is '{expect[:80]}'", "give a tree, or its whole id")
@@ -144,9 +146,9 @@ class HistoryAccess(TreeAccess):
                 if expect is not None:
                     expected = expect.id if isinstance(expect, Tree) else expect.lower()
                     _check_expected(name, tags.find_tag(transaction, self._project, name), expected)
-                record = TagRecord(name, tree.entry.id, rules)
+                record = TagRecord(name, id, rules)
                 tags.set_tag(transaction, self._project, record, force=force or expect is not None)
-        return tree.entry.id.hex()
+        return id.hex()
 
     def delete_tag(self, name: str) -> str:
         """Deletes a tag, and returns the id that it named."""

@@ -59,6 +59,7 @@ class Namespace(HistoryAccess):
         self,
         file: StrPath | IO[bytes],
         *,
+        exact: bool = False,
         strip_components: int = 0,
         message: str = "",
         tag: str | None = None,
@@ -66,25 +67,33 @@ class Namespace(HistoryAccess):
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Tree:
-        """Stores the files of an archive, and adds the tree to the log."""
+        """Stores the files of an archive, and adds the tree to the log.
+
+        `exact` also keeps `.git`, modes, mtimes, hard links and FIFOs.
+        """
         annotation = self._annotation(message, tag, labels)
-        imported = self._import(file, strip_components, annotation, progress, cancel)
+        imported = self._import(file, strip_components, exact, annotation, progress, cancel)
         return self._logged(imported.entry, imported.skipped)
 
     def import_folder(
         self,
         folder: StrPath,
         *,
+        exact: bool = False,
         message: str = "",
         tag: str | None = None,
         labels: Mapping[str, str] | None = None,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Tree:
-        """Stores the files of a folder, and adds the tree to the log. It raises if one cannot be read."""
+        """Stores the files of a folder, and adds the tree to the log. It raises if one cannot be read.
+
+        `exact` is as for `import_tar`.
+        """
         annotation = self._annotation(message, tag, labels)
         with self._session.working(progress, cancel) as work:
-            entry, skipped = operations.namespaces.import_folder(self._session, folder, annotation, work)
+            store = operations.namespaces.import_exactly if exact else operations.namespaces.import_folder
+            entry, skipped = store(self._session, folder, annotation, work)
         return self._logged(entry, public_skipped(skipped))
 
     def add(
@@ -120,7 +129,9 @@ class Namespace(HistoryAccess):
 
         if start is None:
             return Editor(Draft(session.objects, trees.EMPTY_ROOT, {}), store)
-        return Editor(Draft(session.objects, start._resolved.entry, self._private(start)), store)
+        return Editor(
+            Draft(session.objects, start._resolved.entry, self._private(start), start._resolved.exact), store
+        )
 
     def merge(
         self,

@@ -68,6 +68,7 @@ class Project(HistoryAccess):
         message: str = "",
         tag: str | None = None,
         labels: Mapping[str, str] | None = None,
+        exact: bool = False,
         rehash: bool = False,
         exclude: Iterable[str] = (),
         include: Iterable[str] = (),
@@ -79,11 +80,13 @@ class Project(HistoryAccess):
         """Stores the folder's content and adds an entry to the log. Both are on the disk when it returns.
 
         `rehash` reads every file, instead of trusting the stat cache for those that look unchanged.
+        `exact` also keeps `.git`, ignored files, modes, mtimes, hard links and FIFOs.
         """
         annotation = operations.snapshot.Annotation(message, tag, labels)
         options = rule_options(exclude, include, no_ignore, tracked)
         with self._session.working(progress, cancel) as work:
-            return operations.snapshot.take(self._session, options, annotation, rehash, work)
+            take = operations.snapshot.take_exactly if exact else operations.snapshot.take
+            return take(self._session, options, annotation, rehash, work)
 
     def start_watcher(
         self,
@@ -113,6 +116,7 @@ class Project(HistoryAccess):
         self,
         file: StrPath | IO[bytes],
         *,
+        exact: bool = False,
         strip_components: int = 0,
         message: str = "",
         tag: str | None = None,
@@ -120,8 +124,12 @@ class Project(HistoryAccess):
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Imported:
-        """Stores a bundle or an archive, and adds it to the log. Ignore files in it are not applied."""
-        return self._import(file, strip_components, self._annotation(message, tag, labels), progress, cancel)
+        """Stores a bundle or an archive, and adds it to the log. Ignore files in it are not applied.
+
+        `exact` also keeps an archive's `.git`, modes, mtimes, hard links and FIFOs.
+        """
+        annotation = self._annotation(message, tag, labels)
+        return self._import(file, strip_components, exact, annotation, progress, cancel)
 
     def status(self, *, progress: ProgressCallback | None = None, cancel: Event | None = None) -> Diff:
         """Compares the latest snapshot with the folder as it is now."""

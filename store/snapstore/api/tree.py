@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Iterable, Iterator
-from typing import IO, TypeAlias, TypeVar
+from typing import IO, TYPE_CHECKING, TypeAlias, TypeVar
 
 from snapstore import operations
 from snapstore.compare.tree_diff import PathFilter
@@ -17,6 +17,9 @@ from snapstore.objects.trees import REGULAR_KINDS, Kind, ReadTree, TreeEntry
 from snapstore.remedies import use
 from snapstore.results.entries import Entry, Match, Skipped, public_entry
 from snapstore.session import Session, StrPath
+
+if TYPE_CHECKING:
+    from snapstore.transfer.tar.tree_tar import TarStream
 
 T = TypeVar("T")
 
@@ -50,7 +53,12 @@ class Tree:
 
     @property
     def id(self) -> str:
-        return self._resolved.entry.id.hex()
+        return self._resolved.id.hex()
+
+    @property
+    def exact(self) -> bool:
+        """Whether it also keeps `.git`, modes, mtimes and hard links, for a checkout or a tar."""
+        return self._resolved.exact is not None
 
     @property
     def files(self) -> int:
@@ -93,6 +101,11 @@ class Tree:
         """Opens a file for reading. It can seek, and a large file is never held in memory."""
         entry = operations.reading.require_file(*self._find(path))
         return io.BufferedReader(operations.reading.BlobFile(BlobReader(self._session.objects), entry))
+
+    def open_tar(self) -> "TarStream":
+        """Opens the tree as a tar file that can seek, and has a `size`. It has the bytes of an `export`."""
+        with self._session.working():
+            return operations.export.open_tar(self._session, self._resolved)
 
     def read(self, path: StrPath, start: int = 0, length: int | None = None) -> bytes:
         """Returns a file's content, or at most `length` bytes from `start` on."""
@@ -170,5 +183,5 @@ def spelled(ref: T | Tree) -> T | str:
     """A tree as the ref that names it, and anything else as it is."""
     if not isinstance(ref, Tree):
         return ref
-    whole, sub_path = ref._resolved.whole, ref._resolved.sub_path
-    return f"{whole.id.hex()}:{os.fsdecode(sub_path)}" if sub_path else whole.id.hex()
+    whole, sub_path = ref._resolved.whole_id.hex(), ref._resolved.sub_path
+    return f"{whole}:{os.fsdecode(sub_path)}" if sub_path else whole

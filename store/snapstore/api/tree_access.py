@@ -48,8 +48,10 @@ class TreeAccess:
 
     def resolve(self, ref: str | Tree) -> str:
         """Returns the full id of the tree or file that `ref` names."""
-        with self._session.working():
-            return refs.resolve(self._session.objects, self._session.project, spelled(ref)).entry.id.hex()
+        session = self._session
+        with session.working() as work:
+            tree = refs.resolve(session.objects, session.project, spelled(ref))
+            return sources.root_of(session, tree, work).id.hex()
 
     def diff(
         self,
@@ -193,6 +195,11 @@ class TreeAccess:
         with session.working(progress, cancel) as work:
             tree, skipped = sources.stored(session, spelled(ref), options, work)
             root = tree.entry
+            if tree.exact:
+                from snapstore.folder.write.exact_checkout import check_out_exactly
+
+                left_out = check_out_exactly(objects, tree.exact, target, work, sync=sync)
+                return Checkout(tree.id.hex(), root.files_below, root.size, public_skipped(left_out))
             private = operations.private_bits.private_paths(session, tree).within(objects.read_tree, root)
             writer = check_out(objects, root, target, work, sync=sync, private=private)
         unreadable = (SkippedPath(path, SkipReason.UNREADABLE) for path in writer.unreadable)

@@ -5,8 +5,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from snapstore.objects import paths, trees
-from snapstore.objects.trees import Kind, ReadTree, TreeEntry
+from snapstore.objects import exact, paths
+from snapstore.objects.trees import ReadTree, TreeEntry
 
 
 class SkipReason(StrEnum):
@@ -27,6 +27,10 @@ class SkipReason(StrEnum):
     WORKTREE = "worktree"
     UNUSUAL_MODE = "unusual_mode"
     """The path is recorded, but a checkout would give it other permission bits than it has."""
+    ATTRIBUTES = "extended_attributes"
+    """The path is in an exact snapshot, but without those."""
+    SET_ID = "set_id_bits"
+    """The file was written, but without its setuid and setgid bits."""
 
 
 IGNORED_REASONS = (SkipReason.IGNORED, SkipReason.NEWLY_IGNORED)
@@ -53,7 +57,11 @@ def worth_telling(skipped: Iterable[SkippedPath]) -> tuple[SkippedPath, ...]:
     return tuple(i for i in skipped if i.reason not in expected and paths.split(i.path)[1] != b".git")
 
 
+def left_out(skipped: Iterable[SkippedPath]) -> tuple[SkippedPath, ...]:
+    """For an import, whose caller may have no other copy: all that was dropped, `.git` included."""
+    return tuple(item for item in skipped if item.reason is not SkipReason.UNUSUAL_MODE)
+
+
 def unreadable_in(read: ReadTree, root: TreeEntry) -> tuple[SkippedPath, ...]:
     """What could not be read when that tree was recorded."""
-    found = (path for path, entry in trees.walk(read, root) if entry.kind is Kind.UNREADABLE)
-    return tuple(SkippedPath(path, SkipReason.UNREADABLE) for path in found)
+    return tuple(SkippedPath(path, SkipReason.UNREADABLE) for path in exact.unreadable_paths(read, root))

@@ -6,7 +6,11 @@ import re
 PREFIX = b".snap-"
 
 # A write's staged and displaced files, an export that is not yet whole, and a trial of letter case.
-_PATTERN = rb"(?s)\.snap-(?:[0-9a-f]{8}-[0-9a-f]{16}\.(?:new|old)|[0-9a-f]{12}\.part|probe-[0-9a-f]{8}.+)"
+# The marker of an exact tree is reserved in the same way.
+_PATTERN = (
+    rb"(?s)\.snap-(?:[0-9a-f]{8}-[0-9a-f]{16}\.(?:new|old)|[0-9a-f]{12}\.part|probe-[0-9a-f]{8}.+"
+    rb"|exact-7c1f04d9)"
+)
 
 
 def is_temporary(name: bytes) -> bool:

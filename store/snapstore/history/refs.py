@@ -13,7 +13,8 @@ from snapstore.history import log, runs, tags
 from snapstore.history.log import LogRecord
 from snapstore.history.naming import SHORTEST_ID_PREFIX, looks_like_id
 from snapstore.history.projects import ProjectRef
-from snapstore.objects import trees
+from snapstore.objects import exact, trees
+from snapstore.objects.exact import Exact
 from snapstore.objects.ids import ID_SIZE
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.paths import printable
@@ -37,12 +38,28 @@ class Named(NamedTuple):
 
 
 class Resolved(NamedTuple):
+    """Of an exact tree, `whole` and `entry` are the ordinary files, so that no writer meets the wrapper."""
+
     whole: TreeEntry
     rules: bytes | None
     sub_path: bytes
     entry: TreeEntry
     private: Notes = MappingProxyType({})
     """The private paths of a tar, which has permission bits but no notes."""
+    wrapper: TreeEntry | None = None
+    """The root of the whole exact tree."""
+    exact: Exact | None = None
+    """For a folder of an exact tree: `entry` with its metadata."""
+
+    @property
+    def whole_id(self) -> bytes:
+        """The id that the log and the tags have."""
+        return (self.wrapper or self.whole).id
+
+    @property
+    def id(self) -> bytes:
+        """For a folder within an exact tree, it is that of a wrapper which `sources.root_of` stores."""
+        return trees.build_tree(b"", self.exact.wrapper_entries())[0].id if self.exact else self.entry.id
 
 
 def normalize_path(path: str | bytes | os.PathLike[str]) -> bytes:
@@ -62,7 +79,9 @@ def normalize_paths(paths: Iterable[str | os.PathLike[str]] | os.PathLike[str]) 
 def resolve(objects: ObjectStore, project: ProjectRef | None, ref: str) -> Resolved:
     word, _, sub_text = ref.partition(":")
     named = resolve_word(objects, project, word)
-    whole = objects.root(named.tree)
+    root = objects.root(named.tree)
+    wrapped = exact.unwrap(objects.read_tree, root)
+    whole = wrapped.files if wrapped else root
     sub_path = normalize_path(sub_text)
     entry = trees.find(objects.read_tree, whole, sub_path)
     if entry is None and named.result and named.result.ignored:
@@ -72,7 +91,10 @@ def resolve(objects: ObjectStore, project: ProjectRef | None, ref: str) -> Resol
     if entry is None:
         message = f"there is no {sub_text} in {word}"
         raise InputError("unknown_path", message, use("ls", "lists its paths", word, recursive=True))
-    return Resolved(whole, named.rules, sub_path, entry)
+    if wrapped is None:
+        return Resolved(whole, named.rules, sub_path, entry)
+    part = exact.part(objects.read_tree, wrapped, sub_path)
+    return Resolved(whole, named.rules, sub_path, entry, wrapper=root, exact=part)
 
 
 def is_ref(objects: ObjectStore, project: ProjectRef | None, ref: str) -> bool:
@@ -190,7 +212,7 @@ def rules_of(objects: ObjectStore, project: ProjectRef | None, resolved: Resolve
     if resolved.rules is not None or project is None:
         return resolved.rules
     with objects.database.reading() as transaction:
-        same = (entry for entry in log.newest_first(transaction, project) if entry.tree == resolved.whole.id)
+        same = (entry for entry in log.newest_first(transaction, project) if entry.tree == resolved.whole_id)
         return next((entry.rules for entry in same if entry.rules), None)
 
 

@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from itertools import accumulate
 
 from snapstore.errors import DamageError
-from snapstore.objects import index
+from snapstore.objects import exact, index
 from snapstore.objects.compression import compress_delta, compress_frame
 from snapstore.objects.index import Chunk, ObjectFamily
 from snapstore.objects.object_store import ObjectStore
@@ -82,6 +82,9 @@ class PreviousTree:
         self._entries = lru_cache(_REMEMBERED_FOLDERS)(self._read_entries)
 
     def file_at(self, path: bytes) -> TreeEntry | None:
+        """In an exact tree, `path` is as on the disk, or else begins with `/` and is one of the wrapper."""
+        if exact.MARKER in self._entries(self._root.id):
+            path = path[1:] if path.startswith(b"/") else exact.place_of(path)
         entry: TreeEntry | None = self._root
         for name in path.split(b"/"):
             if entry is None or entry.kind is not Kind.DIRECTORY:
@@ -96,8 +99,18 @@ class PreviousTree:
             for id, encoded in new_trees.items()
         }
         roots = new_trees.keys() - {entry.id for entries in subfolders.values() for entry in entries}
-        found = dict.fromkeys(roots, self._root.id)
-        pending = list(roots)
+        found, pending = {}, []
+        for id in roots:
+            new, old = (
+                {entry.name: entry for entry in decode_tree(new_trees[id])},
+                self._entries(self._root.id),
+            )
+            new_files, old_files = exact.files_among(new), exact.files_among(old)
+            if new_files and not old_files:
+                id = new_files.id
+            if id in new_trees:
+                found[id] = old_files.id if old_files and not new_files else self._root.id
+                pending.append(id)
         while pending:
             id = pending.pop()
             for entry in subfolders[id]:

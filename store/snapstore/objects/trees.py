@@ -98,14 +98,23 @@ def find(read: ReadTree, root: TreeEntry, path: bytes) -> TreeEntry | None:
     return entry
 
 
-def walk(read: ReadTree, root: TreeEntry, path: bytes = b"") -> Iterator[tuple[bytes, TreeEntry]]:
-    """Every entry below `root` with its path, in byte order, a directory just before its contents."""
+def walk(
+    read: ReadTree, root: TreeEntry, path: bytes = b"", start: bytes = b""
+) -> Iterator[tuple[bytes, TreeEntry]]:
+    """Every entry below `root` with its path, in byte order, a directory just before its contents.
+
+    It begins at the position `start`, which is a path, with `/` at the end for a directory.
+    """
     stack = [(path, iter(children(read, root)))]
     while stack:
         folder, remaining = stack[-1]
         for entry in remaining:
             entry_path = paths.join(folder, entry.name)
-            yield entry_path, entry
+            if not start or (position := paths.join(folder, entry.sort_key)) >= start:
+                start = b""
+                yield entry_path, entry
+            elif not start.startswith(position):
+                continue
             if entry.kind is Kind.DIRECTORY:
                 stack.append((entry_path, iter(children(read, entry))))
                 break

@@ -42,6 +42,8 @@ class FileState(Struct, gc=False):
     id: bytes | None = None
     problem: SkipReason | None = None
     detail: str = ""
+    found: os.stat_result | None = None
+    """If it was read outside a batch, as a file that has changed since it was listed is: its stat then."""
 
 
 class _SourceError(Exception):
@@ -160,6 +162,7 @@ class FileReader:
                 return False
             after = stats.UNTRUSTED
         file.kind, file.size, file.id, file.stat = kind, size, id, stats.if_trusted(after, moment)
+        file.found = before
         self.read_files += 1
         self._work.advance(files=1)
         return True

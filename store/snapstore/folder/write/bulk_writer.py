@@ -16,6 +16,7 @@ from snapstore.folder.roots import closing_fd
 from snapstore.folder.write.removal import remove_path
 from snapstore.objects import disk, paths
 from snapstore.objects.blobs import BlobReader
+from snapstore.objects.exact import MARKER
 from snapstore.objects.ingest import LARGEST_UNCHUNKED
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import REGULAR_KINDS, Kind, TreeEntry, children
@@ -33,7 +34,7 @@ _NO_LINKS = frozenset({errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP})
 
 
 def check_writable_name(path: bytes, name: bytes) -> None:
-    if not paths.is_valid_name(name):
+    if not paths.is_valid_name(name) or name == MARKER:
         raise damaged(f"a tree holds the forbidden name '{paths.printable(path)}'")
     if paths.is_near_limits(path):
         paths.check_path_limits(path)
@@ -82,6 +83,8 @@ class BulkWriter:
         work: Work,
         seed: Callable[[bytes, SeedFiles], None] | None = None,
         source: CloneSource | None = None,
+        *,
+        allows_git: bool = False,
     ) -> None:
         """When the whole root is added, a file that `source` has at the same path is reflinked from there."""
         self._objects = objects
@@ -90,6 +93,7 @@ class BulkWriter:
         self._root_fd = root_fd
         self._work = work
         self._seed = seed
+        self._allows_git = allows_git
         self._pipeline: Pipeline[bytes] = Pipeline(work)
         self._batch: list[tuple[bytes, TreeEntry]] = []
         self._prefetched: list[tuple[bytes, TreeEntry]] = []
@@ -122,10 +126,14 @@ class BulkWriter:
     def add(self, path: bytes, entry: TreeEntry) -> None:
         """Creates `entry`, with all below it, at `path`. The root itself exists already."""
         if path:
-            with self._explained():
-                self._create(path, entry)
+            self.add_alone(path, entry)
         if entry.kind is Kind.DIRECTORY:
             self.add_below(path, entry)
+
+    def add_alone(self, path: bytes, entry: TreeEntry) -> None:
+        """As `add`, but a folder is left empty."""
+        with self._explained():
+            self._create(path, entry)
 
     def add_below(self, path: bytes, directory: TreeEntry) -> None:
         """Fills the folder that is at `path`."""
@@ -224,7 +232,8 @@ class BulkWriter:
         self._absorb(batch, {}, b"".join(made))
 
     def _create(self, path: bytes, entry: TreeEntry) -> None:
-        check_writable_name(path, entry.name)
+        if not (self._allows_git and (paths.is_git_name(entry.name) or entry.name == MARKER)):
+            check_writable_name(path, entry.name)
         if entry.kind is Kind.UNREADABLE:
             self.unreadable.append(path)
         elif entry.kind is Kind.DIRECTORY:

@@ -52,37 +52,48 @@ def check_out(
     source: CloneSource | None = None,
 ) -> BulkWriter:
     """`target` is a canonical path, and `private` has bits by path. The caller holds the store's lock."""
+    work.begin("writing", root.files_below)
+    cache = StatCache(objects.database, target)
+    top_names = [entry.name for entry in children(objects.read_tree, root) if paths.is_valid_name(entry.name)]
+    with new_folder(target, top_names) as root_fd:
+        with (
+            _keeping_private(target, root_fd, list(private)),
+            BulkWriter(objects, target, root_fd, work, cache.seed, source) as writer,
+        ):
+            writer.add(b"", root)
+        writer.wait_for_clock()
+        if sync:
+            flush(target, root_fd)
+        cache.save_seeds()
+    return writer
+
+
+def flush(target: bytes, root_fd: int) -> None:
+    with os_errors("cannot flush", target):
+        flush_file_system(root_fd)
+
+
+@contextmanager
+def new_folder(target: bytes, top_names: list[bytes]) -> Iterator[int]:
+    """Opens `target`, which must be missing or empty. If the block fails, those names are removed again."""
     check_target(target)
     missing = [*takewhile(lambda folder: not os.path.lexists(folder), (target, *paths.parents(target)))]
     with os_errors("cannot create the folder", target):
         os.makedirs(target, exist_ok=True)
-    work.begin("writing", root.files_below)
-    cache = StatCache(objects.database, target)
-    top_names = [entry.name for entry in children(objects.read_tree, root)]
     with open_root(target) as root_fd:
         # Two checkouts into one folder would each clear away the other's files.
         if not try_lock(root_fd, fcntl.LOCK_EX):
             raise _not_empty(target)
         check_target(target)
         try:
-            with (
-                _keeping_private(target, root_fd, list(private)),
-                BulkWriter(objects, target, root_fd, work, cache.seed, source) as writer,
-            ):
-                writer.add(b"", root)
-            writer.wait_for_clock()
-            if sync:
-                with os_errors("cannot flush", target):
-                    flush_file_system(root_fd)
-            cache.save_seeds()
+            yield root_fd
         except BaseException:
             with suppress(Exception):
-                for name in filter(paths.is_valid_name, top_names):
+                for name in top_names:
                     remove_path(root_fd, name)
                 for folder in missing:
                     os.rmdir(folder)
             raise
-    return writer
 
 
 @contextmanager

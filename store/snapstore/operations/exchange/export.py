@@ -4,18 +4,40 @@ import os
 from collections.abc import Iterator
 from functools import cached_property, partial
 
-from snapstore.compare.skipped import SkippedPath, SkipReason
+from snapstore.compare.skipped import SkippedPath, SkipReason, unreadable_in
 from snapstore.compare.tree_diff import Difference, differences
-from snapstore.errors import os_errors
+from snapstore.errors import InputError, os_errors
 from snapstore.folder.ignore.rules import RuleOptions
+from snapstore.folder.write.private_paths import PrivatePaths
+from snapstore.history.refs import Resolved
 from snapstore.objects import trees
+from snapstore.objects.exact import ExactReader
 from snapstore.objects.trees import Kind
 from snapstore.operations.snapshots import private_bits, sources
+from snapstore.remedies import use_option
 from snapstore.results.entries import Skipped, public_skipped
 from snapstore.session import Session, StrPath
 from snapstore.transfer import bundles
-from snapstore.transfer.tar import tar_writer
+from snapstore.transfer.tar.tree_tar import TarStream, TreeTar, plain_items
 from snapstore.work import Work
+
+
+def open_tar(session: Session, tree: Resolved) -> TarStream:
+    """The bytes of an `Export`. The caller holds the store's lock."""
+    return TarStream(_whole_tar(session, tree, _private_paths(session, tree)), partial(Work, session.jobs))
+
+
+def _private_paths(session: Session, tree: Resolved) -> PrivatePaths:
+    return PrivatePaths() if tree.exact else private_bits.private_paths(session, tree)
+
+
+def _whole_tar(session: Session, tree: Resolved, private: PrivatePaths) -> TreeTar:
+    objects, root = session.objects, tree.entry
+    if tree.exact:
+        return TreeTar(objects, partial(ExactReader(objects).walk, tree.exact))
+    return TreeTar(
+        objects, lambda start: plain_items(root.id, trees.walk(objects.read_tree, root, start=start), private)
+    )
 
 
 class Export:
@@ -27,10 +49,16 @@ class Export:
         """The caller holds the store's lock."""
         tree, self._skipped = sources.stored(session, ref, rules, work)
         self._session = session
-        self._root = tree.entry
-        self._since = None if since is None else sources.complete(session, since, work).entry
-        self._private = private_bits.private_paths(session, tree)
         self._is_bundle = kind == "bundle"
+        earlier = None if since is None else sources.complete(session, since, work)
+        if earlier and tree.exact and not self._is_bundle:
+            message = "a tar cannot hold only the changes to an exact snapshot"
+            raise InputError("usage", message, "export it whole", use_option("can", format="bundle"))
+        self._tree, self._since = tree, earlier.entry if earlier else None
+        self._root = sources.root_of(session, tree, work)
+        if earlier and self._is_bundle:
+            self._since = sources.root_of(session, earlier, work)
+        self._private = _private_paths(session, tree)
         self._new_work = partial(Work, session.jobs, work.progress, work.cancel)
 
     @property
@@ -38,15 +66,16 @@ class Export:
         return self._root.id.hex()
 
     def __iter__(self) -> Iterator[bytes]:
-        entries = ((item.path, item.new) for item in self._differences() if item.new is not None)
         with os_errors(), self._new_work() as work:
-            work.begin("exporting", None if self._since else self._root.files_below)
+            work.begin("exporting", None if self._since or self._tree.exact else self._root.files_below)
             if self._is_bundle:
                 yield from bundles.write(self._session.objects, self._root, self._since, work)
+            elif self._since is None:
+                yield from filter(None, _whole_tar(self._session, self._tree, self._private).pieces(work))
             else:
-                members = tar_writer.stored_members(self._session.objects, entries, work, self._private)
-                yield from filter(None, members)
-                yield tar_writer.END
+                entries = ((item.path, item.new) for item in self._differences() if item.new is not None)
+                changed = plain_items(self._root.id, entries, self._private)
+                yield from filter(None, TreeTar(self._session.objects, lambda _: changed).pieces(work))
 
     @cached_property
     def deleted(self) -> tuple[str, ...]:
@@ -59,6 +88,8 @@ class Export:
     @cached_property
     def skipped(self) -> tuple[Skipped, ...]:
         """What could not be read when the tree was recorded, and so is missing."""
+        if self._tree.exact:
+            return public_skipped(unreadable_in(self._session.objects.read_tree, self._root))
         missing = (item.path for item in self._differences() if item.new and item.new.kind is Kind.UNREADABLE)
         return public_skipped(self._skipped or (SkippedPath(path, SkipReason.UNREADABLE) for path in missing))
 

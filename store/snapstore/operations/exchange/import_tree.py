@@ -2,7 +2,7 @@
 
 import io
 
-from snapstore.compare.skipped import unreadable_in, worth_telling
+from snapstore.compare.skipped import left_out, unreadable_in
 from snapstore.errors import InputError
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.permissions import Notes
@@ -11,6 +11,7 @@ from snapstore.history.log import LogKind
 from snapstore.history.projects import ProjectRef
 from snapstore.history.tags import TagRecord
 from snapstore.history.tree_notes import TreeNotes
+from snapstore.objects.exact import plain
 from snapstore.objects.ingest import Ingest
 from snapstore.operations.exchange import archives
 from snapstore.operations.exchange.archives import Incoming
@@ -20,26 +21,41 @@ from snapstore.results.snapshots import Imported
 from snapstore.session import Session
 from snapstore.transfer import bundles
 from snapstore.transfer.raw_reader import RawReader
+from snapstore.transfer.tar import archive_reader
+from snapstore.transfer.tar.exact_unpacker import ExactUnpacker
 from snapstore.work import Work
 
 
-def import_stream(session: Session, incoming: Incoming, annotation: Annotation, work: Work) -> Imported:
+def import_stream(
+    session: Session, incoming: Incoming, annotation: Annotation, work: Work, *, exact: bool
+) -> Imported:
     objects, project = session.objects, session.require_project()
     with session.ingest(work) as ingest, archives.opened(incoming) as (file, name):
         head = file.read(len(bundles.MAGIC))
         file.seek(-len(head), io.SEEK_CUR)
-        if head != bundles.MAGIC:
+        private: Notes = {}
+        if head != bundles.MAGIC and exact:
+            unpacker = ExactUnpacker(ingest, work)
+            work.begin("reading")
+            unpacker.unpack(archive_reader.members(file, name, incoming.strip_components, exact=True), name)
+            root = unpacker.build()
+            skipped = public_skipped(unpacker.skipped)
+        elif head != bundles.MAGIC:
             incoming = incoming._replace(file=file, name=name)
             found = archives.scan_tar(incoming, archives.whole(RuleOptions()), work, objects, ingest)
-            root, skipped, private = found.root, public_skipped(worth_telling(found.skipped)), found.private
+            root, skipped, private = found.root, public_skipped(left_out(found.skipped)), found.private
         elif incoming.strip_components:
             message = "--strip-components is for a tar, and this is a bundle"
             raise InputError("usage", message, "import it whole; `ID:sub/path` then names a part of it")
         else:
             root = bundles.read(io.BufferedReader(RawReader(file.read)), name, objects, ingest, work)
-            skipped, private = public_skipped(unreadable_in(ingest.read_tree, root)), {}
+            skipped = public_skipped(unreadable_in(ingest.read_tree, root))
+        files = plain(ingest.read_tree, root)
+        if exact and files is root:
+            message = f"{name} is a bundle of an ordinary tree, which has no `.git`, modes or times to keep"
+            raise InputError("usage", message, "import it as it is")
         entry = commit(project, ingest, root.id, annotation, private)
-        return Imported(root.id.hex(), entry, root.files_below, root.size, ingest.stored_bytes, skipped)
+        return Imported(root.id.hex(), entry, files.files_below, files.size, ingest.stored_bytes, skipped)
 
 
 def commit(project: ProjectRef, ingest: Ingest, tree: bytes, annotation: Annotation, private: Notes) -> int:

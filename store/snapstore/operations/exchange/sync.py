@@ -8,7 +8,7 @@ from snapstore import pause
 from snapstore.compare.skipped import unreadable_in
 from snapstore.errors import DamageError, InputError, MachineError, SnapstoreError
 from snapstore.history import naming, refs, tags
-from snapstore.objects import keys
+from snapstore.objects import exact, keys
 from snapstore.objects.ids import ID_SIZE, short_digest
 from snapstore.objects.trees import TreeEntry
 from snapstore.operations.exchange import import_tree
@@ -60,13 +60,14 @@ def _remember(session: Session, remote: Remote, tree: bytes) -> None:
 
 def _outcome(session: Session, remote: Remote, root: TreeEntry, tag: str | None) -> Transferred:
     skipped = public_skipped(unreadable_in(session.objects.read_tree, root))
+    files = exact.plain(session.objects.read_tree, root)
     return Transferred(
-        root.id.hex(), tag, root.files_below, root.size, remote.requests, remote.moved_bytes, skipped
+        root.id.hex(), tag, files.files_below, files.size, remote.requests, remote.moved_bytes, skipped
     )
 
 
 def push(session: Session, remote: Remote, ref: StrPath, tag: str | None, work: Work) -> Transferred:
-    root = sources.complete(session, ref, work).entry
+    root = sources.root_of(session, sources.complete(session, ref, work), work)
     if tag is None and isinstance(ref, str) and _find_tag(session, ref):
         tag = ref
     if tag is not None:

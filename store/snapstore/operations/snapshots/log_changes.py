@@ -11,6 +11,7 @@ from snapstore.compare.tree_diff import PathFilter
 from snapstore.history import checkpoints, log, naming, refs, tags
 from snapstore.history.log import LogRecord
 from snapstore.objects import trees
+from snapstore.objects.exact import plain_root
 from snapstore.operations.snapshots import sources
 from snapstore.results.diff import Diff, TreeView, path_filter
 from snapstore.results.snapshots import LogEntry, Shown, public_log_entry
@@ -98,8 +99,12 @@ def _sides(session: Session, record: LogRecord) -> tuple[TreeView, TreeView, int
     with objects.database.reading() as transaction:
         earlier = log.predecessor(transaction, project, record)
         before = earlier.tree if earlier else log.tree_before(transaction, project, record)
-    old = sources.stored_view(session, trees.EMPTY_ROOT if before is None else objects.root(before))
-    return old, sources.stored_view(session, objects.root(record.tree)), earlier.number if earlier else None
+    old = sources.stored_view(session, trees.EMPTY_ROOT if before is None else plain_root(objects, before))
+    return (
+        old,
+        sources.stored_view(session, plain_root(objects, record.tree)),
+        earlier.number if earlier else None,
+    )
 
 
 def _tags_by_tree(session: Session) -> dict[bytes, list[str]]:

@@ -9,6 +9,7 @@ from snapstore.history import journals, log, projects
 from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
 from snapstore.objects import paths
+from snapstore.objects.exact import plain_root
 from snapstore.remedies import Remedy, use
 from snapstore.session import Session
 
@@ -63,7 +64,7 @@ def _looks_like(session: Session, project: ProjectRef, tree: bytes) -> bool:
     with session.objects.database.reading() as transaction:
         if projects.load_project(transaction, project).folder == project.folder:
             return True
-    names = [entry.name for entry in session.objects.read_tree(tree)]
+    names = [entry.name for entry in session.objects.read_tree(plain_root(session.objects, tree).id)]
     here, *above = (
         sum(os.path.lexists(os.path.join(folder, name)) for name in names)
         for folder in (project.folder, *paths.parents(project.folder))

@@ -10,6 +10,7 @@ from snapstore.history.log import LogRecord
 from snapstore.history.refs import Resolved
 from snapstore.history.tags import TagRecord
 from snapstore.objects import keys, paths
+from snapstore.objects.exact import Exact, ExactReader
 from snapstore.objects.transaction import decode_record
 from snapstore.objects.trees import Kind, ReadTree, TreeEntry
 from snapstore.session import Session
@@ -17,9 +18,14 @@ from snapstore.session import Session
 
 def private_paths(session: Session, tree: Resolved) -> PrivatePaths:
     """Gives each path of `tree.entry` the strictest bits that the ref, a log or a tag of any project has."""
+    if tree.exact is not None:
+        return PrivatePaths(_in_metadata(ExactReader(session.objects), tree.exact))
     whole = tree.whole
     own = session.load_notes(tree.rules)
     found = [tree.private, own.private if own else {}]
+    if session.project is not None and session.project.is_namespace:
+        # What other histories have noted must neither show here nor change an export.
+        return PrivatePaths(permissions.notes_below(permissions.strictest(found), tree.sub_path))
     recorded = _recorded(session, whole.id)
     found += (notes for notes, trees in recorded if whole.id in trees)
     if not (recorded or own or tree.private):
@@ -28,6 +34,14 @@ def private_paths(session: Session, tree: Resolved) -> PrivatePaths:
             places = _places_of(session.objects.read_tree, whole, trees, notes)
             found += (permissions.notes_below(notes, place) for place in places)
     return PrivatePaths(permissions.notes_below(permissions.strictest(found), tree.sub_path))
+
+
+def _in_metadata(reader: ExactReader, tree: Exact) -> Notes:
+    notes: dict[bytes, int] = {}
+    for path, entry, found in reader.walk(tree, with_hidden=False):
+        if path and entry.kind is not Kind.UNREADABLE:
+            notes |= permissions.notes_for_path(path, found.mode, is_folder=entry.kind is Kind.DIRECTORY)
+    return notes
 
 
 def _recorded(session: Session, id: bytes = b"") -> list[tuple[Notes, set[bytes]]]:

@@ -6,11 +6,14 @@ from msgspec import Struct
 
 from snapstore import pause
 from snapstore.compare.skipped import worth_telling
-from snapstore.folder.ignore import mistakes
+from snapstore.errors import InputError
+from snapstore.folder.ignore import git_head, mistakes
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.history import log, naming, tags
 from snapstore.history.tags import TagRecord
+from snapstore.history.tree_notes import TreeNotes
+from snapstore.objects import exact
 from snapstore.results.entries import public_skipped
 from snapstore.results.snapshots import Snapshot
 from snapstore.session import Session
@@ -60,4 +63,41 @@ def take(
         skipped=public_skipped(worth_telling(found.skipped)),
         watched=found.cache is not None and found.cache.was_narrowed,
         notices=mistakes.rule_notices(found.rules),
+    )
+
+
+def take_exactly(
+    session: Session, options: RuleOptions, annotation: Annotation, rehash: bool, work: Work
+) -> Snapshot:
+    from snapstore.folder.scan.exact_scanner import scan_exactly
+
+    if options.exclude:
+        message = "an exact snapshot holds the whole folder, so nothing can be excluded from it"
+        raise InputError("usage", message, "leave out the patterns, or take an ordinary snapshot")
+    project, message, labels = session.require_project(), annotation.message, annotation.labels
+    with session.read_lock(project.folder, work), session.ingest(work) as ingest:
+        found = scan_exactly(project.folder, work, session.objects, ingest, rehash=rehash)
+        root, files = found.root, exact.plain(ingest.read_tree, found.root)
+        head = git_head.head_of(project.folder)
+        branch, commit = (head.branch, head.commit) if head else (None, None)
+        rules = ingest.add_blob(
+            TreeNotes(RuleOptions(no_ignore=True), branch=branch, commit=commit).to_blob()
+        )
+        with ingest.committing() as transaction:
+            found.cache.save(transaction)
+            if annotation.tag is not None:
+                tags.set_tag(transaction, project, TagRecord(annotation.tag, root.id, rules), force=False)
+            entry = log.append(
+                transaction, project, "snapshot", root.id, rules=rules, message=message, labels=labels
+            )
+    return Snapshot(
+        id=root.id.hex(),
+        entry=entry.number,
+        project=project.name,
+        files=files.files_below,
+        bytes=files.size,
+        read_files=found.read_files,
+        stored_bytes=ingest.stored_bytes,
+        skipped=public_skipped(found.skipped),
+        watched=False,
     )

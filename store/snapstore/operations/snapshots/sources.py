@@ -18,7 +18,7 @@ from snapstore.folder.scan.file_reader import stream_file
 from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.history import refs
 from snapstore.history.refs import Resolved
-from snapstore.objects import paths, reachable, trees
+from snapstore.objects import exact, paths, reachable, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.trees import Kind, TreeEntry
 from snapstore.remedies import use
@@ -126,10 +126,22 @@ def whole(session: Session, ref: StrPath, work: Work) -> Resolved:
 
 def require_stored(session: Session, tree: Resolved) -> None:
     """Checks a tree before history refers to it: damage or an interrupted `gc` may have removed a part."""
-    if not reachable.is_whole(session.objects, tree.entry):
-        message = f"only a part of the tree {tree.entry.id.hex()[:12]} is still stored"
+    if not all(reachable.is_whole(session.objects, part) for part in tree.exact or (tree.entry,)):
+        message = f"only a part of the tree {tree.id.hex()[:12]} is still stored"
         remedy = use("verify", "names what it lacks, unless it was forgotten", repair=True)
         raise DamageError("damaged", message, remedy)
+
+
+def root_of(session: Session, tree: Resolved, work: Work) -> TreeEntry:
+    """What history or a transfer refers to. A folder within an exact tree gets a wrapper of its own."""
+    if tree.exact is None:
+        return tree.entry
+    if not session.objects.has_tree(tree.id):
+        require_stored(session, tree)
+        with session.ingest(work) as ingest:
+            exact.wrap(ingest, tree.exact)
+            ingest.commit()
+    return session.objects.root(tree.id)
 
 
 def stored_view(session: Session, root: TreeEntry) -> TreeView:

@@ -15,10 +15,12 @@ from snapstore.folder.permissions import Notes
 from snapstore.history import refs
 from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
+from snapstore.objects.exact import MARKER, Exact, ExactReader
 from snapstore.objects.ingest import LARGEST_UNCHUNKED, Ingest
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.paths import printable
 from snapstore.objects.trees import Kind, MemoryTrees, TreeEntry
+from snapstore.operations.trees.exact_draft import ExactDraft
 from snapstore.session import StrPath
 from snapstore.transfer.tree_builder import Folder, InTheWayError, Node, TreeBuilder, is_folder
 
@@ -39,6 +41,8 @@ def checked_path(path: StrPath) -> bytes:
         raise InputError("bad_path", message, "give a relative path without `..`, such as `src/a.py`")
     if any(map(paths.is_git_name, names)):
         raise InputError("bad_path", f"{printable(given)} is in `.git`", "an editor does not change `.git`")
+    if MARKER in names:
+        raise InputError("bad_path", f"the name {printable(MARKER)} is reserved", "choose another")
     if any(len(name) > _LONGEST_NAME for name in names):
         message = f"a name in {printable(given)} is longer than {_LONGEST_NAME} bytes"
         raise InputError("bad_path", message, "shorten it")
@@ -49,13 +53,17 @@ def checked_path(path: StrPath) -> bytes:
 class Draft:
     """A method that raises has changed nothing."""
 
-    def __init__(self, objects: ObjectStore, start: TreeEntry, private: Notes) -> None:
-        self._objects, self._start = objects, start
+    def __init__(
+        self, objects: ObjectStore, start: TreeEntry, private: Notes, exact: Exact | None = None
+    ) -> None:
+        self._objects = objects
         self._builder = TreeBuilder(objects.read_tree, start)
         self._spool = SpooledTemporaryFile(_BYTES_KEPT_IN_MEMORY, dir=objects.layout.root)  # noqa: SIM115
         self._offsets: dict[bytes, int] = {}
         """Where each new blob is in the spool."""
         self.private = dict(private)
+        self._exact = None if exact is None else ExactDraft(ExactReader(objects), exact)
+        self._previous = trees.build_tree(b"", exact.wrapper_entries())[0] if exact else start
 
     def close(self) -> None:
         self._spool.close()
@@ -106,11 +114,15 @@ class Draft:
         size = self._spool.tell() - offset
         self._put(path, TreeEntry(b"", kind, hasher.digest(), size))
         self._offsets[hasher.digest()] = offset
+        if self._exact:
+            self._exact.write(path, kind)
 
     def mkdir(self, path: bytes) -> None:
         present = self._builder.get(path)
         if present is None:
             self._put(path, Folder())
+            if self._exact:
+                self._exact.mkdir(path)
         elif not is_folder(present):
             raise _in_the_way(path, "is not a folder")
 
@@ -118,6 +130,8 @@ class Draft:
         self._node(path)
         self._builder.remove(path)
         self._forget_bits(path)
+        if self._exact:
+            self._exact.remove(path)
 
     def copy(self, source: bytes, target: bytes, *, is_move: bool) -> None:
         node, present = self._node(source), self._builder.get(target)
@@ -133,6 +147,8 @@ class Draft:
         bits = permissions.noted_bits(self.private, source)
         below = permissions.notes_below(self.private, source) if is_folder(node) else {}
         self._put(target, _copied(node) if isinstance(node, Folder) and not is_move else node)
+        if self._exact:
+            self._exact.copy(source, target, is_move=is_move)
         if is_move:
             self.remove(source)
         self._forget_bits(target)
@@ -163,7 +179,7 @@ class Draft:
 
     def store(self, ingest: Ingest) -> TreeEntry:
         """Adds what is still part of the tree. The draft is used up."""
-        ingest.follow(self._start.id)
+        ingest.follow(self._previous.id)
         for path, entry in self._builder.leaves():
             if entry.kind is Kind.DIRECTORY or entry.id not in self._offsets:
                 continue
@@ -173,7 +189,8 @@ class Draft:
                 ingest.add_identified([(entry.id, self._spool.read(entry.size))], [path])
             else:
                 ingest.add_stream(partial(self._read_until, end), path)
-        return self._builder.build(ingest.add_tree)
+        files = self._builder.build(ingest.add_tree)
+        return self._exact.store(ingest, files) if self._exact else files
 
     def _read_until(self, end: int, most: int) -> bytes:
         return self._spool.read(min(most, end - self._spool.tell()))

@@ -4,19 +4,23 @@ from snapstore.compare import line_merge, tree_merge
 from snapstore.compare.edits import all_edits
 from snapstore.compare.plan import Plan, Settling
 from snapstore.compare.renames import move_finder
-from snapstore.compare.skipped import SkippedPath, worth_telling
+from snapstore.compare.skipped import SkippedPath, left_out
 from snapstore.folder import permissions
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.permissions import Notes
+from snapstore.folder.scan.exact_scanner import scan_exactly
 from snapstore.folder.scan.request import ScanRequest
+from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import refs
 from snapstore.history.refs import Resolved
-from snapstore.objects import keys, record_upkeep, reserve
+from snapstore.objects import keys, record_upkeep, reserve, trees
 from snapstore.objects.blobs import BlobReader
+from snapstore.objects.exact import ExactReader
 from snapstore.operations.exchange import import_tree
 from snapstore.operations.snapshots import sources
 from snapstore.operations.snapshots.snapshot import Annotation
 from snapstore.operations.trees.draft import Draft
+from snapstore.operations.trees.exact_merge import wrap_merged
 from snapstore.session import Session, StrPath, canonical
 from snapstore.work import Work
 
@@ -34,7 +38,7 @@ def import_folder(
     request = ScanRequest(canonical(folder), RuleOptions(no_ignore=True))
     with session.read_lock(request.root, work), session.recording(request, work) as recording:
         found = recording.scan
-        sources.refuse_incomplete(folder, skipped := worth_telling(found.skipped))
+        sources.refuse_incomplete(folder, skipped := left_out(found.skipped))
         with recording.committing():
             pass
         project = session.require_project()
@@ -43,10 +47,22 @@ def import_folder(
         ), skipped
 
 
+def import_exactly(
+    session: Session, folder: StrPath, annotation: Annotation, work: Work
+) -> tuple[int, tuple[SkippedPath, ...]]:
+    with session.read_lock(root := canonical(folder), work), session.ingest(work) as ingest:
+        found = scan_exactly(root, work, session.objects, ingest, rehash=False)
+        sources.refuse_incomplete(folder, skipped := tuple(found.skipped))
+        with ingest.committing() as transaction:
+            found.cache.save(transaction)
+        return import_tree.commit(session.require_project(), ingest, found.root.id, annotation, {}), skipped
+
+
 def add(session: Session, tree: Resolved, private: Notes, annotation: Annotation, work: Work) -> int:
     sources.require_stored(session, tree)
+    root = sources.root_of(session, tree, work)
     with session.ingest(work) as ingest:
-        return import_tree.commit(session.require_project(), ingest, tree.entry.id, annotation, private)
+        return import_tree.commit(session.require_project(), ingest, root.id, annotation, private)
 
 
 def commit(session: Session, start: Resolved | None, draft: Draft, annotation: Annotation, work: Work) -> int:
@@ -66,9 +82,12 @@ def merge(
     objects, (base, ours, theirs) = session.objects, (side.entry for side in sides)
     edits, blobs = all_edits(objects.read_tree, base.id, theirs.id), BlobReader(objects)
     with session.ingest(work) as ingest:
-        ingest.follow(ours.id)
+        ingest.follow(ours.id if sides[1].sub_path else sides[1].whole_id)
         merger = line_merge.merger(blobs, ingest.add_blob, "theirs", markers=markers)
         tree, plan = tree_merge.merged(ingest, ours, edits, merger, Settling(None, move_finder(edits, blobs)))
+        if sides[1].exact or sides[2].exact:
+            files, reader = trees.root_entry(ingest.read_tree, tree), ExactReader(objects)
+            tree, private = wrap_merged(reader, ingest, sides, files, PrivatePaths(private)).id, {}
         return import_tree.commit(session.require_project(), ingest, tree, annotation, private), plan
 
 

@@ -83,7 +83,7 @@ def restore(
             edits, private=private_bits.private_paths(session, tree), tighten=True, heads=[head]
         )
         unwritten = Restored(
-            id=tree.entry.id.hex(),
+            id=tree.id.hex(),
             previous=present.root.id.hex(),
             changes=Diff(present, present),
             conflicts=conflicts_of(plan.conflicts, hazards=write.hazards),
@@ -93,7 +93,7 @@ def restore(
         write.refuse_hazards(unwritten)
         if plan.steps and not (plan.conflicts or how.dry_run):
             where = "" if folder == project.folder else " in another folder"
-            message = f"before restoring {tree.entry.id.hex()[:12]}{where}"
+            message = f"before restoring {tree.id.hex()[:12]}{where}"
             _, late = restore_points.carry_out(write, plan, Named(found.root.id, rules), message)
             if late:
                 unwritten = replace(unwritten, conflicts=conflicts_of([late]))

@@ -23,6 +23,7 @@ from snapstore.history.projects import ProjectRef
 from snapstore.history.refs import Named
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.notices import Notice
+from snapstore.objects import exact
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.paths import printable
 from snapstore.objects.trees import MemoryTrees
@@ -82,6 +83,10 @@ def entry_to_revert(session: Session, project: ProjectRef, ref: str) -> Steps:
         cause = dropped if entry.follows else f"{name} is the oldest snapshot"
         message = f"{cause}, so what it changed is not known"
         raise InputError("nothing_to_undo", message, "choose a later entry")
+    for each in (entry, before):
+        if exact.unwrap(session.objects.read_tree, session.objects.root(each.tree)):
+            message = f"{name} cannot be reverted, since @{each.number} is an exact snapshot"
+            raise InputError("usage", message, use("restore", "brings back the files", f"@{before.number}"))
     detail = (
         f"entries before {name} have been forgotten, so this would undo all changes since @{before.number}"
     )

@@ -47,4 +47,4 @@ def _write(parent: int, name: bytes, member: Member) -> None:
         with closing_fd(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=parent)) as file:
             while piece := member.read(_PIECE):
                 disk.write_all(file, piece)
-    os.utime(name, (member.modified, member.modified), dir_fd=parent, follow_symlinks=False)
+    os.utime(name, ns=(member.mtime_ns, member.mtime_ns), dir_fd=parent, follow_symlinks=False)

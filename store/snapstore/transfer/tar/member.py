@@ -29,8 +29,10 @@ class Member(NamedTuple):
     same_as: bytes | None = None
     """For a hard link, the earlier member."""
     mode: int = 0o777
-    modified: float = 0
-    """Its mtime, for a member of a tar."""
+    mtime_ns: int = 0
+    is_fifo: bool = False
+    attributes: str = ""
+    """The names of its extended attributes and access lists, which are not kept."""
 
 
 def bad_tar(name: str, problem: str, reason: str = "") -> InputError:

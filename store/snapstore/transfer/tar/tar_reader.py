@@ -1,6 +1,7 @@
 """Reads the members of a tar stream, and refuses damage that `tarfile` alone would silently accept."""
 
 import io
+import re
 import tarfile
 from collections.abc import Iterator
 from typing import IO, Any, Self, cast
@@ -111,8 +112,13 @@ class _StrictHeader(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
-def members(stream: IO[bytes], name: str, strip_components: int = 0) -> Iterator[Member]:
-    """The archive is known to be complete only once this iterator is exhausted."""
+def members(
+    stream: IO[bytes], name: str, strip_components: int = 0, *, with_root: bool = False
+) -> Iterator[Member]:
+    """The archive is known to be complete only once this iterator is exhausted.
+
+    `with_root` also gives the folder that the paths are relative to, under the empty path.
+    """
     with explained(name):
         source = _Forward(_decompressed(stream))
         archive = tarfile.TarFile(
@@ -124,7 +130,9 @@ def members(stream: IO[bytes], name: str, strip_components: int = 0) -> Iterator
             if header.type != _VOLUME_LABEL and (path := member_path(_raw(header.name), strip_components)):
                 kept += 1
                 member = _member(path, header, archive, source, name, strip_components)
-                yield member._replace(modified=header.mtime)
+                yield member._replace(mtime_ns=_mtime_ns(header), attributes=_attributes(header))
+            elif with_root and header.isdir() and _depth(header.name) == strip_components:
+                yield Member(b"", Kind.DIRECTORY, mode=header.mode, mtime_ns=_mtime_ns(header))
             elif not header.isdir() and header.type != _VOLUME_LABEL:
                 dropped_files += 1
         # Reading to the very end also makes a decompressor test its checksum.
@@ -135,6 +143,22 @@ def members(stream: IO[bytes], name: str, strip_components: int = 0) -> Iterator
             rest = source.read_up_to(_PIECE)
         if dropped_files and not kept:
             raise FlawError(f"has nothing left after {strip_components} leading components are stripped")
+
+
+def _depth(name: str) -> int:
+    return sum(part not in ("", ".") for part in name.split("/"))
+
+
+def _mtime_ns(header: tarfile.TarInfo) -> int:
+    """`tarfile` parses a fraction of a second into a float, which is too coarse for nanoseconds."""
+    if found := re.fullmatch(r"(-?[0-9]{1,20})\.([0-9]*)", header.pax_headers.get("mtime", "")):
+        return int(found[1] + found[2][:9].ljust(9, "0"))
+    return int(header.mtime) * 1_000_000_000 if abs(header.mtime) < 1e20 else 0
+
+
+def _attributes(header: tarfile.TarInfo) -> str:
+    keys = (key for key in header.pax_headers if key.startswith(("SCHILY.xattr.", "SCHILY.acl.")))
+    return ", ".join(key.removeprefix("SCHILY.").removeprefix("xattr.") for key in keys)
 
 
 def _raw(text: str) -> bytes:
@@ -149,7 +173,7 @@ def _member(
     if header.islnk():
         return Member(path, Kind.FILE, same_as=member_path(_raw(header.linkname), strip), mode=header.mode)
     if header.isdev():
-        return Member(path, None)
+        return Member(path, None, mode=header.mode, is_fifo=header.isfifo())
     if header.issym():
         return link_member(path, _raw(header.linkname))
     if not header.isreg():

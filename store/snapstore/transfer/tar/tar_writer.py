@@ -1,10 +1,9 @@
-"""Writes stored paths as a tar stream."""
+"""Writes stored paths as a tar stream for a guest, in which each is as new as if it had just been made."""
 
 import tarfile
 import time
 from collections.abc import Iterable, Iterator
 
-from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.index import Chunk
 from snapstore.objects.ingest import LARGEST_UNCHUNKED
@@ -38,10 +37,7 @@ def padding(size: int) -> bytes:
 
 
 def stored_members(
-    objects: ObjectStore,
-    entries: Iterable[tuple[bytes, TreeEntry]],
-    work: Work,
-    private: PrivatePaths | None = None,
+    objects: ObjectStore, entries: Iterable[tuple[bytes, TreeEntry]], work: Work
 ) -> Iterator[bytes]:
     """Yields the tar without its end marker, in pieces of a few MiB. No lock is held between pieces."""
     blobs = BlobReader(objects)
@@ -49,11 +45,10 @@ def stored_members(
     for batch, small in blobs.in_batches(readable, lambda item: _small_blob(item[1]), work):
         contents, parts = iter(small), []
         for path, entry in batch:
-            bits = private.bits(path, entry.kind) if private else None
             if entry.kind is Kind.SYMLINK:
                 parts.append(header(path, entry.kind, target=next(contents)))
             else:
-                parts.append(header(path, entry.kind, entry.size, permissions=bits))
+                parts.append(header(path, entry.kind, entry.size))
             if entry.kind in REGULAR_KINDS:
                 if entry.size <= LARGEST_UNCHUNKED:
                     parts.append(next(contents))

@@ -50,14 +50,7 @@ class Unpacker:
     def unpack(self, members: Iterable[Member], name: str) -> None:
         for count, member in enumerate(members, 1):
             try:
-                if git_path := git_part(member.path):
-                    self._builder.put(git_path, SkipReason.GIT)
-                else:
-                    self._builder.put(member.path, self._node(member, name))
-                    is_folder = member.kind is Kind.DIRECTORY
-                    # Some programs leave a member's mode at 0, which is not meant as a restriction.
-                    mode = member.mode or 0o777
-                    self.private |= permissions.notes_for_path(member.path, mode, is_folder=is_folder)
+                self._take(member, name)
             except InTheWayError as error:
                 problem = f"names a path below {paths.printable(error.path)}, which is a link or a file"
                 raise bad_tar(name, problem) from None
@@ -66,6 +59,16 @@ class Unpacker:
                 message = f"the paths in {name} pass through more unlisted folders than the limit of {limit}"
                 raise limit_passed(message, "make the archive with an entry for each folder, as `tar` does")
             self._work.advance(files=1)
+
+    def _take(self, member: Member, archive: str) -> None:
+        if git_path := git_part(member.path):
+            self._builder.put(git_path, SkipReason.GIT)
+            return
+        self._builder.put(member.path, self._node(member, archive))
+        if member.kind is not None:
+            # Some programs leave a member's mode at 0, which is not meant as a restriction.
+            mode, is_folder = member.mode or 0o777, member.kind is Kind.DIRECTORY
+            self.private |= permissions.notes_for_path(member.path, mode, is_folder=is_folder)
 
     def _node(self, member: Member, archive: str) -> Node:
         name = paths.split(member.path)[1]

@@ -1,5 +1,6 @@
 """Reads the members of a zip file, under the checks and limits that a tar file gets."""
 
+import calendar
 import io
 import stat
 import zipfile
@@ -33,7 +34,13 @@ def members(stream: IO[bytes], name: str, strip_components: int) -> Iterator[Mem
             raise FlawError(f"has nothing left after {strip_components} leading components are stripped")
         for path, info in named:
             if path:
-                yield _member(archive, info, path, name)
+                yield _member(archive, info, path, name)._replace(mtime_ns=_mtime_ns(info))
+
+
+def _mtime_ns(info: zipfile.ZipInfo) -> int:
+    """A zip file names no time zone. Taking it for UTC gives the same tree everywhere."""
+    year, month, *rest = info.date_time
+    return calendar.timegm((year, min(max(month, 1), 12), *rest)) * 1_000_000_000
 
 
 def _stated_count(stream: IO[bytes]) -> int:
