@@ -117,6 +117,8 @@ _TABLE = (
                 "TaskUpdate",
             ),
             *("Agent", "Task", "TaskOutput", "SendMessage"),
+            # These start in one project and end in another, and a rewind should not take a worktree apart.
+            *("EnterWorktree", "ExitWorktree"),
         ),
         file_tools=("Edit", "MultiEdit", "Write", "NotebookEdit"),
         # The hook names a path of this machine, so it does not belong in the settings that a team shares.

@@ -161,11 +161,18 @@ def test_a_missing_program_is_quiet_in_a_run_and_never_a_veto():
 
     def outcome(event, **variables):
         command = re.sub(r"(?<=\|\| ).*(?= hook run)", "/gone/snap", hooks[event][0]["hooks"][0]["command"])
-        done = subprocess.run(command, shell=True, env=variables, capture_output=True)
+        done = subprocess.run(command, shell=True, env=variables, input=b"{}", capture_output=True)
         return done.returncode, done.stdout, b"/gone/snap" in done.stderr
 
     assert {outcome(event, SNAPSTORE_RUN="brisk-otter") for event in hooks} == {(0, b"", False)}
     assert (outcome("BeforeTool"), outcome("BeforeAgent")) == ((0, b"", True), (1, b"", True))
+
+
+def test_a_hook_in_a_run_reads_its_whole_event():
+    command = snap("hook", "install", "claude", "--print").json["hooks"]["Stop"][0]["hooks"][0]["command"]
+    with subprocess.Popen(command, shell=True, env={"SNAPSTORE_RUN": "otter"}, stdin=subprocess.PIPE) as hook:
+        hook.stdin.write(b" " * (1 << 20))
+    assert hook.returncode == 0
 
 
 def test_geminis_variable_stands_for_the_home_folder(host, tmp_path, monkeypatch):

@@ -331,6 +331,71 @@ def test_a_tool_that_cannot_write_does_not_even_open_the_store(host, tmp_path):
     assert (tmp_path / "store").exists()
 
 
+@pytest.fixture
+def with_worktree(host, monkeypatch):
+    """A conversation after its first turn, and a worktree that the project ignores."""
+    commit_all(write(host, {".gitignore": ".claude/\n"}))
+    monkeypatch.setenv("CLAUDE_PROJECT_DIR", str(host))
+    talk = Conversation("claude", host)
+    talk.turn({"good": "1"})
+    return talk, host / ".claude/worktrees/x"
+
+
+def test_the_turn_that_enters_a_new_worktree_is_rewound_there(host, with_worktree):
+    talk, worktree = with_worktree
+    talk.prompt()
+    with talk.running("EnterWorktree", {"name": "x"}):
+        git("worktree", "add", "-q", worktree, cwd=host)
+        talk.folder = worktree
+    talk.shell({"f": "agent"})
+    talk.stop()
+    assert rewound(worktree) == {"f": "0"}
+
+
+@pytest.mark.parametrize("command", ["cd ../../.. && make", 'make -C "$CLAUDE_PROJECT_DIR"', "rm {}/f"])
+def test_a_command_in_a_worktree_counts_in_the_first_folder_if_it_names_it(host, with_worktree, command):
+    talk, talk.folder = with_worktree
+    git("worktree", "add", "-q", talk.folder, cwd=host)
+    talk.prompt()
+    with talk.running(input={"command": command.format(host)}):
+        (host / "f").unlink()
+    talk.stop()
+    assert rewound(host).keys() >= {"f", "good"}
+
+
+def test_an_edit_from_outside_a_worktree_is_rewound_there(host, with_worktree):
+    talk, worktree = with_worktree
+    git("worktree", "add", "-q", worktree, cwd=host)
+    talk.prompt()
+    with talk.running("Edit", {"file_path": str(worktree / "f")}):
+        write(worktree, {"f": "agent", "mine": "1"})
+    talk.stop()
+    assert rewound(worktree) == {"f": "0", "mine": "1"}
+
+
+def test_a_worktree_that_the_project_records_stays_part_of_it(host, with_worktree):
+    talk, worktree = with_worktree[0], host / "trees/x"
+    talk.prompt()
+    git("worktree", "add", "-q", worktree, cwd=host)
+    talk.shell({"f": "agent"})
+    talk.folder = worktree
+    talk.shell({"f": "agent"})
+    talk.stop()
+    assert snap("log", cwd=worktree).out == snap("log", cwd=host).out
+    assert rewound(worktree) == {"f": "0"} and (host / "f").read_text() == "0"
+
+
+def test_a_recorded_worktree_with_a_history_of_its_own_does_not_split_a_turn(host, with_worktree):
+    talk, worktree = with_worktree[0], host / "trees/x"
+    git("worktree", "add", "-q", worktree, cwd=host)
+    snap("snapshot", worktree)
+    talk.prompt()
+    talk.folder = worktree
+    talk.shell({"f": "agent"})
+    talk.stop()
+    assert "good" in rewound(host) and (worktree / "f").read_text() == "0"
+
+
 def test_a_git_worktree_below_an_ignored_folder_is_a_project_of_its_own(host, monkeypatch):
     commit_all(write(host, {".gitignore": ".claude/\n"}))
     monkeypatch.setenv("CLAUDE_PROJECT_DIR", str(host))

@@ -56,9 +56,7 @@ def deliver(
 
 def prepare_rewind(context: Context) -> None:
     """Chooses the project as the hooks do, and tells it what they could not."""
-    worktree = places.worktree_around(".")
-    if worktree is not None and worktree.is_relative_to(context.project.folder):
-        context.project = context.store.project(worktree, id=context.args.project)
+    context.project = places.unless_ignored_worktree(context, context.project, ".")
     deliver(context, context.project)
 
 

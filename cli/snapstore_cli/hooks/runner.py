@@ -7,11 +7,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import NoReturn
 
 from snapstore import Checkpoint, MachineError, Project, SnapstoreError, Store
 from snapstore_cli.context import Context
-from snapstore_cli.hooks import events, failures, gaps, places, worktrees
+from snapstore_cli.hooks import events, failures, gaps, places, tools, worktrees
 from snapstore_cli.hooks.events import Event
 
 _PATIENCE_SECONDS = 5
@@ -37,14 +38,26 @@ def run(context: Context) -> None:
 
 def _by_folder(event: Event) -> list[tuple[str, Event]]:
     """An agent that has entered a Git worktree works there, but its turn also goes on where it started."""
-    worktree = places.worktree_around(event.working_folder)
     starts = event.project_folders
-    if worktree is None or any(places.worktree_around(folder) == worktree for folder in starts):
-        return [(folder, event) for folder in starts]
-    outside = [path for path in event.files or () if places.worktree_around(path) != worktree]
+    at_home = {None, *map(places.worktree_around, starts)}
+    entered = places.worktree_around(event.working_folder)
+    # A worktree that is only written to hears no prompt, so it needs ids to tell the turns apart.
+    written = [path for path in event.files or () if event.turn and _is_below(path, starts)]
+    worktrees = dict.fromkeys([entered, *map(places.worktree_around, written)])
+    at_start = event
     # A shell command counts where it began, so its end takes nothing away.
-    at_start = event if event.moment == "tool" and event.files is None else event._replace(files=outside)
-    return [(str(worktree), event), *((folder, at_start) for folder in starts)]
+    if entered not in at_home and event.moment == "tool_start" and event.files is None:
+        named = tools.paths_in(event.message, event.working_folder)
+        if not any(_is_below(path, starts) and not _is_below(path, [str(entered)]) for path in named):
+            at_start = event._replace(files=[])
+    return [
+        *((str(worktree), event) for worktree in worktrees if worktree not in at_home),
+        *((folder, at_start) for folder in starts),
+    ]
+
+
+def _is_below(path: str, folders: list[str]) -> bool:
+    return any(Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)) for folder in folders)
 
 
 class _Recorder:
@@ -107,12 +120,16 @@ class _Recorder:
     def _record(self) -> None:
         failures.reserve_room()
         taken: list[tuple[Project, Checkpoint]] = []
+        told: dict[Path, str] = {}
         for folder, event in self._places:
             with self._noting_failure(folder):
                 if (run := self._context.store.find_run(event.working_folder)) is not None:
                     self._unheard.clear()
                     break
-                project = places.project_around(self._context, folder, event.agent)
+                project = self._project_of(folder)
+                if project.folder in told and told[project.folder] not in self._unheard:
+                    continue
+                told[project.folder] = folder
                 if (checkpoint := self._checkpoint(folder, project, event)) is not None:
                     taken.append((project, checkpoint))
                     _require_complete(checkpoint)
@@ -123,6 +140,13 @@ class _Recorder:
         # An agent that keeps its worktree never gives it back, and its work should be staged all the same.
         if self._event.moment == "turn_end" and run.info().kind == "worktree":
             run.copy_out()
+
+    def _project_of(self, folder: str) -> Project:
+        """A turn stays in one project if that records the worktree, even one with a history of its own."""
+        starts = self._event.project_folders
+        outer = None if folder in starts else next((s for s in starts if _is_below(folder, [s])), None)
+        project = places.project_around(self._context, outer or folder, self._event.agent)
+        return places.unless_ignored_worktree(self._context, project, folder) if outer else project
 
     def _checkpoint(self, folder: str, project: Project, event: Event) -> Checkpoint | None:
         assert event.moment != "session_end"

@@ -16,8 +16,8 @@ from snapstore_cli.output import streams
 _SECONDS_FOR_A_CHECKPOINT = 20
 _SECONDS_FOR_A_WORKTREE = 1800
 _SECONDS_FOR_A_BRIEF_EVENT = 3
-# A run gets no checkpoints, and its sandbox may hide the program.
-_UNLESS_IN_A_RUN = 'test -n "$SNAPSTORE_RUN" || '
+# A run gets no checkpoints, and its sandbox may hide the program. An unread event would break the pipe.
+_UNLESS_IN_A_RUN = 'test -n "$SNAPSTORE_RUN" && cat >/dev/null || '
 # If the program is gone, Gemini CLI takes the shell's 127 for a veto. Before a tool, even 1 may be one.
 _NEVER_A_VETO, _ONLY_A_WARNING = " || true", " || exit 1"
 _BOM = "\ufeff"

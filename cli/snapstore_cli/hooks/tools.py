@@ -2,12 +2,15 @@
 
 import os
 import re
+from itertools import islice
 from typing import Any
 
 from snapstore import Agent
 
 # Of a tool's arguments, the first of these that it has says best what it does.
 _TELLING_ARGUMENTS = ("command", "cmd", "file_path", "notebook_path", "path", "description")
+_SHELL_WORD = r""""([^"\0]*)"|'([^'\0]*)'|([^\s"'\0;&|<>()=]+)"""
+_MOST_PATHS = 200
 _PATCHED_FILE = r"(?m)^\s*\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.*\S)"
 # Gemini CLI and Copilot CLI name a background command only in the text that the model gets.
 _LEFT_RUNNING = (
@@ -39,7 +42,16 @@ def written_files(payload: dict[str, Any], agent: Agent, working_folder: str) ->
     # Gemini CLI searches the project for a file that is not where the model says, and reports what it found.
     if found := text(_field(payload, "tool_response", "returnDisplay"), "filePath"):
         names.append(found)
+    if any("\0" in name for name in names):
+        return None
     return [os.path.abspath(os.path.join(working_folder, os.path.expanduser(name))) for name in names] or None
+
+
+def paths_in(command: str, working_folder: str) -> list[str]:
+    """The words of a shell command that look like paths, made absolute."""
+    words = dict.fromkeys(os.path.expandvars("".join(parts)) for parts in re.findall(_SHELL_WORD, command))
+    paths = (os.path.expanduser(word) for word in words if "/" in word or word == "..")
+    return [os.path.abspath(os.path.join(working_folder, path)) for path in islice(paths, _MOST_PATHS)]
 
 
 def left_running(payload: dict[str, Any]) -> list[str] | None:
