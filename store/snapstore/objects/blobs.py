@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 _BATCH_BYTES = 4 << 20
 _BATCH_ITEMS = 512
+_CHUNKS_AHEAD = 4
 
 
 class BlobReader:
@@ -42,13 +43,19 @@ class BlobReader:
     def read(self, id: bytes) -> bytes:
         return b"".join(self.stream(id))
 
-    def stream(self, id: bytes) -> Iterator[bytes]:
-        """Yields the blob in pieces of a few MiB at most, and holds no lock between them."""
+    def stream(self, id: bytes, work: Work | None = None) -> Iterator[bytes]:
+        """Yields the blob in pieces of a few MiB at most, and holds no lock between them.
+
+        With `work`, its workers decompress the next pieces meanwhile.
+        """
         found = self._content_or_chunks(id)
         if isinstance(found, bytes):
             yield found
-        else:
-            yield from joined_chunks(id, found, self._content_or_chunks)
+            return
+        for done, piece in enumerate(joined_chunks(id, found, self._content_or_chunks), 1):
+            if work is not None:
+                self.prefetch([chunk.id for chunk in found[done : done + _CHUNKS_AHEAD]], work)
+            yield piece
 
     def chunks(self, id: bytes) -> list[Chunk]:
         """Empty for a blob that is stored in one piece."""

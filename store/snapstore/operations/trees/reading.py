@@ -37,7 +37,8 @@ def contents(
         for batch, small in blobs.in_batches(files, if_small, work):
             remaining = iter(small)
             for path, entry in batch:
-                yield path, (next(remaining),) if entry.size <= LARGEST_UNCHUNKED else blobs.stream(entry.id)
+                is_small = entry.size <= LARGEST_UNCHUNKED
+                yield path, (next(remaining),) if is_small else blobs.stream(entry.id, work)
 
 
 class BlobFile(io.RawIOBase):

@@ -4,17 +4,24 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
+from itertools import compress
 
 from snapstore.errors import InputError
 from snapstore.objects import paths
 from snapstore.objects.trees import Kind, ReadTree, TreeEntry, children
+from snapstore.operations.trees import literals
 from snapstore.results.entries import Match
 
 _BYTES_THAT_TELL_BINARY = 8000
 
 
-def glob(read: ReadTree, root: TreeEntry, pattern: str) -> Iterator[tuple[bytes, TreeEntry]]:
-    """In the order of a walk. It enters only the folders in which something can match."""
+def glob(
+    read: ReadTree, root: TreeEntry, pattern: str, *, with_unreadable: bool = False
+) -> Iterator[tuple[bytes, TreeEntry]]:
+    """In the order of a walk. It enters only the folders in which something can match.
+
+    `with_unreadable` adds the paths that could not be read, and that may have been such folders.
+    """
     parts = [part for part in pattern.split("/") if part not in ("", ".")]
 
     def with_skips(places: set[int]) -> set[int]:
@@ -33,6 +40,8 @@ def glob(read: ReadTree, root: TreeEntry, pattern: str) -> Iterator[tuple[bytes,
             is_folder = entry.kind is Kind.DIRECTORY
             if len(parts) in reached and (is_folder or not pattern.endswith("/")):
                 yield path, entry
+            elif with_unreadable and entry.kind is Kind.UNREADABLE and reached:
+                yield path, entry
             if is_folder and (below := reached - {len(parts)} | {at for at in places if parts[at] == "**"}):
                 stack.append((path, iter(children(read, entry)), with_skips(below)))
                 break
@@ -42,27 +51,57 @@ def glob(read: ReadTree, root: TreeEntry, pattern: str) -> Iterator[tuple[bytes,
 
 def compiled(pattern: str, *, fixed: bool, ignore_case: bool) -> re.Pattern[str]:
     try:
-        return re.compile(re.escape(pattern) if fixed else pattern, re.M | (re.I if ignore_case else 0))
+        return re.compile(re.escape(pattern) if fixed else pattern, re.I if ignore_case else 0)
     except (re.error, OverflowError, RecursionError) as error:
         message = f"'{paths.printable(pattern)}' is not a regular expression: {error}"
         raise InputError("usage", message, "escape the character, or search for a fixed string") from None
 
 
 def grep(files: Iterable[tuple[bytes, Iterable[bytes]]], pattern: re.Pattern[str]) -> Iterator[Match]:
+    """The pattern sees one line at a time, without its line feed."""
+    needles, ignores_case = literals.required(pattern), bool(pattern.flags & re.IGNORECASE)
     for path, pieces in files:
-        number = 1
+        first, earlier = 1, b""
         for block in _whole_lines(pieces):
-            text, counted, start = block.decode(errors="surrogateescape"), 0, 0
-            while (found := pattern.search(text, start)) and start < len(text):
-                start = text.rfind("\n", 0, found.start()) + 1
-                end = stop if (stop := text.find("\n", found.start())) >= 0 else len(text)
-                # A match that runs into the next line is none, but the line may hold another.
-                if start < len(text) and (found.end() <= end or pattern.search(text, start, end)):
-                    number, counted = number + text.count("\n", counted, start), start
-                    yield Match(os.fsdecode(path), number, text[start:end].removesuffix("\r"))
-                start = end + 1
-            if not isinstance(pieces, tuple):
-                number += text.count("\n", counted)
+            first, earlier = first + earlier.count(b"\n"), block
+            # Some letters beyond ASCII, such as the Kelvin sign, are another case of an ASCII letter.
+            if not needles or (ignores_case and not block.isascii()):
+                found = _among_all_lines(block, pattern)
+            elif starts := _lines_with(needles, block.lower() if ignores_case else block):
+                found = _among_lines(block, starts, pattern)
+            else:
+                continue
+            for index, line in found:
+                yield Match(os.fsdecode(path), first + index, line.removesuffix("\r"))
+
+
+def _lines_with(needles: list[bytes], block: bytes) -> set[int]:
+    """Where each line starts that holds one of them."""
+    starts = set()
+    for needle in needles:
+        position = block.find(needle)
+        while position >= 0:
+            starts.add(block.rfind(b"\n", 0, position) + 1)
+            end = block.find(b"\n", position)
+            position = end if end < 0 else block.find(needle, end + 1)
+    return starts
+
+
+def _among_lines(block: bytes, starts: set[int], pattern: re.Pattern[str]) -> Iterator[tuple[int, str]]:
+    index = counted = 0
+    for start in sorted(starts):
+        end = block.find(b"\n", start)
+        line = block[start : None if end < 0 else end].decode(errors="surrogateescape")
+        if pattern.search(line):
+            index, counted = index + block.count(b"\n", counted, start), start
+            yield index, line
+
+
+def _among_all_lines(block: bytes, pattern: re.Pattern[str]) -> Iterator[tuple[int, str]]:
+    lines = block.decode(errors="surrogateescape").split("\n")
+    if not lines[-1]:
+        lines.pop()
+    return compress(enumerate(lines), map(pattern.search, lines))
 
 
 def _whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
