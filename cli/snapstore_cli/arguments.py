@@ -65,6 +65,7 @@ ANNOTATIONS = together(
 STRIP_COMPONENTS = option(
     "--strip-components N", "when reading an archive, drop N leading folders from its paths", default=0
 )
+NAMESPACE = option("--namespace NAME", "use this namespace of the store instead of a project")
 DRY_RUN = switch("--dry-run", "show what would happen, and change nothing")
 ALLOW_EMPTY = switch("--allow-empty", "accept a result in which every original file is gone")
 

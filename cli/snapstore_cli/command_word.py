@@ -1,6 +1,8 @@
 """Finds the command in a command line, before any parser has been imported."""
 
-_OPTIONS_WITH_VALUE = frozenset({"--store", "-C", "-qC", "--project", "-j", "-qj", "--jobs", "--color"})
+_OPTIONS_WITH_VALUE = frozenset(
+    {"--store", "-C", "-qC", "--project", "--namespace", "-j", "-qj", "--jobs", "--color"}
+)
 
 
 def position(argv: list[str]) -> int:

@@ -13,7 +13,7 @@ from snapstore_cli.output import text
 from snapstore_cli.output.console import Console
 
 if TYPE_CHECKING:
-    from snapstore import Run
+    from snapstore import Namespace, Run, Tree
 
 
 class RuleArguments(TypedDict):
@@ -47,6 +47,18 @@ class Context:
         """The nearest enclosing project, or else the current folder."""
         return self._checked(self.store.find_project(id=self.args.project))
 
+    @cached_property
+    def namespace(self) -> "Namespace | None":
+        if (name := getattr(self.args, "namespace", None)) is None:
+            return None
+        if self.args.project is not None:
+            raise self.usage_error("--namespace and --project each name a history; give one of them")
+        return self.store.namespace(name)
+
+    @property
+    def history(self) -> "Project | Namespace":
+        return self.namespace or self.project
+
     @property
     def rules(self) -> RuleArguments:
         args = self.args
@@ -67,12 +79,14 @@ class Context:
 
     def look_for_workspace(self) -> None:
         """For a command about runs, before it uses `project`: inside a workspace, that is the run's."""
-        run = None if "project" in vars(self) else self.store.find_run()
+        run = None if "project" in vars(self) or self.namespace else self.store.find_run()
         if run is not None and self.args.project in (None, run.project.name):
             self.enclosing_run, self.project = run, self._checked(run.project)
 
     def selected_paths(self) -> list[str]:
         """What followed `--`, as paths of the project. Inside a workspace they count from its root."""
+        if self.namespace:
+            return self.tail
         if self.enclosing_run is not None:
             workspace = self.enclosing_run.workspace
             with suppress(InputError):
@@ -107,11 +121,32 @@ class Context:
             self.console.warn(interruption.message, hint=interruption.command_hint, kind="interrupted")
         return project
 
-    def ref(self, word: str) -> str | TarFile:
-        """With `--strip-components`, a tar file needs more than its name."""
+    def ref(self, word: str) -> str | Path | TarFile:
+        """A word may name a folder or an archive, which the library must be told."""
+        ref = self.history.parse_ref(word)
+        if isinstance(ref, TarFile):
+            return TarFile(ref.path, self.args.strip_components or 0, ref.sub_path)
+        return ref
+
+    def source(self, word: str) -> str | Path | TarFile:
+        """For the start of a run, which may also be a Git revision such as `origin/main`."""
+        ref = self.ref(word)
+        return word if not isinstance(ref, str) and self.project.is_revision(word) else ref
+
+    def ref_to_read(self, word: str) -> str | Path | TarFile:
+        """For `diff`, `ls` and `cat`, which in a project tell refs, paths and Git revisions apart."""
+        if self.namespace:
+            return self.ref(word)
         file, _, sub_path = (word, "", "") if os.path.lexists(word) else word.partition(":")
         strip = self.args.strip_components
         return TarFile(file, strip, sub_path) if strip and os.path.isfile(file) else word
+
+    def stored_tree(self, word: str) -> "Tree":
+        if not isinstance(self.history.parse_ref(word), str):
+            message = f"`snap {self.command}` takes stored trees, and {word} is a path"
+            hint = "`snap snapshot` or `snap import` stores it; a folder inside a tree is `@:PATH`"
+            raise InputError("unknown_ref", message, hint)
+        return self.history.tree(word)
 
     def advise_on_space(self) -> None:
         """For the end of a command that adds to the store. Its own success does not depend on this."""

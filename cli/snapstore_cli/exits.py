@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from snapstore import ConflictError, DamageError, InputError, Skipped, SnapstoreError
 
 DONE = 0
-DIFFERENCES = 1
+DIFFERENCES = NO_MATCH = 1
 USAGE = 2
 CONFLICT = 3
 INCOMPLETE = 4

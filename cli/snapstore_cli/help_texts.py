@@ -16,12 +16,19 @@ _DETAILS = {
     "that works in the project itself, and compare any two versions of a folder. `snap COMMAND --help` "
     "explains a command.",
     "snapshot": "A snapshot holds the folder's files, links and executable bits. It leaves out .git and "
-    "whatever .gitignore or .snapignore lists. Nothing is written into the folder.",
+    "whatever .gitignore or .snapignore lists. Nothing is written into the folder. With "
+    "`--namespace`, no ignore rule applies.",
     "diff": "`snap diff A B` compares A with B. `snap diff A` compares A with the project as it is now. "
     f"`snap diff` shows the changes of the latest run that you have not applied yet.\n{_REFS}",
     "status": "It compares the project as it is now with `@`, and records nothing.",
     "ls": f"Equal content has the same id on every machine, so an id serves as a fingerprint.\n{_REFS}",
     "cat": _REFS,
+    "grep": "It prints PATH:LINE:TEXT for each line that matches, and leaves out binary files and links. "
+    "REF is a stored tree, such as `@~1`, a tag, an id or `@:src`.",
+    "merge": "Edits to one file are merged line by line. The result is added to the log, and no folder is "
+    "changed; `snap checkout` or `snap restore` writes the files.",
+    "namespaces": "A namespace is a log with tags, in which a tool keeps trees that have no folder. "
+    "`--namespace NAME` makes a command such as `snap log` use one. Deleting one cannot be undone.",
     "checkout": f"To change a folder that already has files, use `snap restore`.\n{_REFS}",
     "tag": f"A tag can be used as a REF, and keeps its tree from being deleted.\n{_REFS}",
     "ignored": "Each path is listed with the file, the line and the pattern that ignores it.",

@@ -105,6 +105,10 @@ def _split_off_command(argv: list[str]) -> tuple[str, list[str]]:
 def _parse(command: Command, parser: Parser, rest: list[str]) -> tuple[argparse.Namespace, list[str]]:
     end = rest.index("--") if "--" in rest else len(rest)
     words, tail = condensed(rest[:end]), rest[end:]
+    if "--namespace" not in parser._option_string_actions and any(
+        word.partition("=")[0] == "--namespace" for word in words
+    ):
+        _refuse_namespace(parser)
     if tail and not command.tail:
         return parser.parse_args(words + tail), []
     args, extra = parser.parse_known_intermixed_args(words)
@@ -123,6 +127,12 @@ def _parse(command: Command, parser: Parser, rest: list[str]) -> tuple[argparse.
         place = f"{command.tail.strip('[]').removeprefix('-- ').rstrip('.')} goes last, after `--`; "
         hint = f"{place if command.tail else ''}here is an example: `{command.example}`"
     raise InputError("usage", message, hint)
+
+
+def _refuse_namespace(parser: Parser) -> NoReturn:
+    able = [name for name in registry.NAMES if "--namespace" in prepare(name)[1]._option_string_actions]
+    hint = f"a namespace has no folder and no runs; it is for {', '.join(able)}"
+    raise InputError("usage", f"`{parser.prog}` does not take --namespace", hint)
 
 
 def _without_command(options: list[str]) -> NoReturn:

@@ -12,6 +12,8 @@ COMMANDS = {
         "status": ("diffs", "list what changed since the latest snapshot"),
         "ls": ("trees", "list the files of a snapshot or another tree, with their ids"),
         "cat": ("trees", "print a file from a snapshot or another tree"),
+        "grep": ("grep", "search the files of a stored tree"),
+        "merge": ("merge", "merge two stored trees into a new one, and print its id"),
         "checkout": ("trees", "write a snapshot or another tree into a new folder"),
         "tag": ("snapshots", "give a snapshot or another tree a name, or list the names"),
         "ignored": ("snapshots", "show what the ignore rules leave out, and why"),
@@ -50,6 +52,7 @@ COMMANDS = {
         "pull": ("transfers", "fetch a tree from an S3 bucket or a shared folder"),
     },
     "The store": {
+        "namespaces": ("namespaces", "list the histories that have no folder, or delete one"),
         "du": ("upkeep", "show what takes up space in the store"),
         "forget": ("upkeep", "drop log entries and finished runs"),
         "gc": ("upkeep", "delete stored content that is no longer needed"),

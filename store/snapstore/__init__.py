@@ -37,7 +37,8 @@ from snapstore.work import Progress
 
 if TYPE_CHECKING:
     from snapstore.api.editor import Editor
-    from snapstore.api.namespace import Merged, Namespace
+    from snapstore.api.history_access import Merged
+    from snapstore.api.namespace import Namespace
     from snapstore.api.run import Run
     from snapstore.history.evidence import TurnEvent
     from snapstore.operations.exchange.export import Export
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
         Affected,
         Collected,
         Forgotten,
+        NamespaceUsage,
         ProjectUsage,
         RunUsage,
         Usage,
@@ -118,6 +120,7 @@ __all__ = [
     "Match",
     "Merged",
     "Namespace",
+    "NamespaceUsage",
     "Notice",
     "NoticeKind",
     "Opening",
@@ -167,7 +170,8 @@ __all__ = [
 # Start-up is most of a warm snapshot, which needs none of these.
 _LOADED_ON_USE = {
     "api.editor": "Editor",
-    "api.namespace": "Merged Namespace",
+    "api.history_access": "Merged",
+    "api.namespace": "Namespace",
     "api.run": "Run",
     "transfer.tar.tree_tar": "TarStream",
     "history.evidence": "TurnEvent",
@@ -180,7 +184,9 @@ _LOADED_ON_USE = {
         "Commit CopyIn CopyOut Execution Finished LargeIgnored Lent Ref RefusedConnection RunInfo Secret"
     ),
     "results.tasks": "GoalInfo QueueInfo TaskInfo TaskReport",
-    "results.upkeep": "Advice Affected Collected Forgotten ProjectUsage RunUsage Usage Verified",
+    "results.upkeep": (
+        "Advice Affected Collected Forgotten NamespaceUsage ProjectUsage RunUsage Usage Verified"
+    ),
     "sandbox.policy.schema": "SandboxOptions",
     "sandbox.policy_check": "PolicyCheck",
     "tasks.board": "TaskBoard",

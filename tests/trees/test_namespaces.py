@@ -82,7 +82,7 @@ def test_retention_gc_and_repair_cover_namespaces(store, space, make, project):
     project.snapshot()
     assert [len(gone.entries) for _, gone in store.forget(keep_last=3, prefix="tenant/")] == [1]
     assert [len(gone.entries) for _, gone in store.forget(keep_last=0)] == [1, 2]
-    assert space.name in [each.project for each in store.du().projects]
+    assert space.name in [each.namespace for each in store.du().namespaces]
     assert store.gc().blobs == 2 and store.verify(repair=True).ok
     assert (space.tree("first").read("f"), space.tree().read("f")) == (noise(0), noise(3))
     space.delete()

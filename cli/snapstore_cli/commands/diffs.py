@@ -32,11 +32,14 @@ _ABOUT_PLAIN_FILES = (
     lambda parser: parser.set_defaults(strip_components=None),
     diff_output.OPTIONS,
     arguments.RULES,
+    arguments.NAMESPACE,
     tail=PATHS,
 )
 def snap_diff(context: Context) -> int:
     args = context.args
     diff_output.check_options(context)
+    if context.namespace:
+        return _in_namespace(context)
     with DiffInputs(context) as inputs:
         if args.old is None:
             inputs.require_store("unknown_run", "there is no run to show, and nothing to compare")
@@ -67,6 +70,22 @@ def snap_diff(context: Context) -> int:
             for hint in diff_hints.for_likely_mistakes(context, inputs, result):
                 context.console.advise(hint)
         return code
+
+
+def _in_namespace(context: Context) -> int:
+    args = context.args
+    if args.new is None or args.run is not None:
+        raise context.usage_error("a namespace has no folder and no runs, so give two trees, such as `@~1 @`")
+    result = context.history.diff(
+        context.ref(args.old),
+        context.ref(args.new),
+        paths=context.tail,
+        renames=args.renames,
+        gitignore=args.gitignore,
+        progress=context.console.progress(),
+        **context.rules,
+    )
+    return diff_output.show(context, result)
 
 
 def _show_run(context: Context) -> int:

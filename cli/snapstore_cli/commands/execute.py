@@ -94,7 +94,7 @@ def _dry_run(context: Context) -> int:
     report = project.preview_copy_in(
         name=args.name,
         to=args.to,
-        source=args.source and context.ref(args.source),
+        source=args.source and context.source(args.source),
         upload=not args.no_upload,
         fork=args.fork,
         sandbox=options,

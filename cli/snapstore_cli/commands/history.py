@@ -6,6 +6,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from snapstore import LogEntry, Shown
+from snapstore_cli import arguments
 from snapstore_cli.context import Context
 from snapstore_cli.declarations import PATHS, command, one_of, option, positional, repeated, switch
 from snapstore_cli.diffs import diff_output, diff_view
@@ -29,12 +30,13 @@ _BEFORE_A_WRITE = "this is the folder before that write; `snap diff @{}` shows w
         switch("--stat", "list the files that each entry changed"),
         switch("-p --patch", "add each entry's changes as a patch"),
     ),
+    arguments.NAMESPACE,
     tail=PATHS,
 )
 def snap_log(context: Context) -> None:
     args, console = context.args, context.console
     context.look_for_workspace()
-    project, labels, paths = context.project, dict(args.label), context.selected_paths()
+    project, labels, paths = context.history, dict(args.label), context.selected_paths()
     lines = _Lines(console.paint, with_steps=not (labels or paths))
     which = " that changed those paths" if paths else ""
     if_empty = f"No entries for {project.name}{which}"
@@ -157,13 +159,14 @@ def _labels(entry: LogEntry) -> str:
     "snap show @12",
     positional("ref", "[REF]", "the entry, such as @12 (default: the latest entry)"),
     diff_output.OPTIONS,
+    arguments.NAMESPACE,
     tail=PATHS,
 )
 def snap_show(context: Context) -> int:
     args = context.args
     diff_output.check_options(context)
     context.look_for_workspace()
-    shown = context.project.show(args.ref, paths=context.selected_paths(), renames=args.renames)
+    shown = context.history.show(args.ref, paths=context.selected_paths(), renames=args.renames)
     entry, paint = shown.entry, context.console.paint
     facts = {
         "run": entry.run or "",

@@ -58,7 +58,7 @@ class _Restore(Write[Restored]):
         ref = self.args.ref
         is_path = os.path.lexists(ref.partition(":")[0])
         is_same = os.path.isdir(ref) if is_path else self.context.project.resolve(ref) == planned.id
-        return {"ref": ref if is_same else planned.id, "expect": planned.previous}
+        return {"ref": self.context.ref(ref) if is_same else planned.id, "expect": planned.previous}
 
     def report(self, outcome: Restored, warned: tuple[str, ...]) -> int:
         args, console = self.args, self.console

@@ -1,11 +1,13 @@
 """`snapshot`, `tag` and `ignored`."""
 
-from snapstore import Ignored
+import re
+
+from snapstore import ConflictError, Ignored
 from snapstore_cli import arguments, exits
-from snapstore_cli.context import Context, relative_to
-from snapstore_cli.declarations import command, positional, switch
+from snapstore_cli.context import Context, relative_to, require_folder
+from snapstore_cli.declarations import command, option, positional, switch
 from snapstore_cli.output import text
-from snapstore_cli.output.notices import tell_skipped, tell_warnings
+from snapstore_cli.output.notices import report_stored, tell_skipped, tell_warnings
 
 
 @command(
@@ -15,9 +17,12 @@ from snapstore_cli.output.notices import tell_skipped, tell_warnings
     switch("--exact", "also keep .git, ignored files, modes, times and hard links"),
     switch("--rehash", "read every file again, even those that seem unchanged"),
     arguments.RULES,
+    arguments.NAMESPACE,
 )
 def snap_snapshot(context: Context) -> int:
     args, console = context.args, context.console
+    if args.namespace is not None:
+        return _into_namespace(context)
     project = context.project_at(args.folder)
     context.tell_about_folder(project)
     snapshot = project.snapshot(
@@ -45,30 +50,67 @@ def snap_snapshot(context: Context) -> int:
     return exits.for_skipped(snapshot.skipped)
 
 
+def _into_namespace(context: Context) -> int:
+    args, console = context.args, context.console
+    if args.exclude or args.include or args.tracked is not None or args.rehash:
+        raise context.usage_error("--namespace takes the whole folder, with no ignore rules and no --rehash")
+    require_folder(folder := "." if args.folder is None else args.folder)
+    space = context.namespace
+    assert space is not None
+    tree = space.import_folder(
+        folder,
+        exact=args.exact,
+        message=args.message,
+        tag=args.tag,
+        labels=dict(args.label),
+        progress=console.progress(),
+    )
+    return report_stored(console, space, tree)
+
+
 @command(
     "snap tag working @~1",
     arguments.STRIP_COMPONENTS,
     positional("name", "[NAME]", "the tag; without it, all tags are listed"),
     positional("ref", "[REF]", "the tree to name (default: @)"),
     switch("-f --force", "move the tag if it exists"),
+    option("--expect ID", "move the tag only if it names this tree now; otherwise exit with 3"),
     switch("-d --delete", "delete the tag"),
+    arguments.NAMESPACE,
 )
 def snap_tag(context: Context) -> None:
     args, console = context.args, context.console
     if args.delete and (args.name is None or args.ref is not None):
         raise context.usage_error("`-d` takes exactly one name")
+    if args.expect is not None and (args.name is None or args.force or args.delete):
+        raise context.usage_error("--expect needs a name, and cannot be combined with --force or --delete")
     if args.name is None:
-        tags = context.project.tags()
+        tags = context.history.tags()
         lines = (f"{console.paint('yellow', text.short_id(id))}  {name}" for name, id in tags.items())
         console.result({"tags": [{"name": name, "id": id} for name, id in tags.items()]}, lines)
         return
     if args.delete:
-        id = context.project.delete_tag(args.name)
+        id = context.history.delete_tag(args.name)
     else:
         ref = "@:" if args.ref is None else context.ref(args.ref)
-        id = context.project.tag(args.name, ref, force=args.force)
+        id = context.history.tag(args.name, ref, force=args.force, expect=_expected(context))
     news = f"{args.name} {'no longer names' if args.delete else 'names'} {text.short_id(id)}"
     console.result({"name": args.name, "id": id}, notice=news)
+
+
+def _expected(context: Context) -> str | None:
+    """A shortened id, as `snap tag` lists it, stands for the tag's present tree if that begins with it."""
+    digits: str | None = context.args.expect
+    if digits is None:
+        return None
+    if not re.fullmatch("[0-9a-fA-F]{8,64}", digits):
+        raise context.usage_error(f"--expect takes at least 8 digits of a tree's id, not '{digits}'")
+    present = context.history.tags().get(context.args.name, "")
+    if len(digits) == 64 or present.startswith(digits.lower()):
+        return digits if len(digits) == 64 else present
+    now = f"names {text.short_id(present)}" if present else "does not exist"
+    message = f"the tag {context.args.name} {now}, and {digits} was expected; it was not moved"
+    raise ConflictError("tag_moved", message, "`snap merge` joins your tree with the tag's")
 
 
 @command(

@@ -8,7 +8,7 @@ from snapstore_cli import arguments, exits
 from snapstore_cli.context import Context
 from snapstore_cli.declarations import Argument, choice, command, option, positional, switch, together
 from snapstore_cli.output import documents, streams, text
-from snapstore_cli.output.notices import report_skipped
+from snapstore_cli.output.notices import report_skipped, report_stored
 
 
 @command(
@@ -22,6 +22,7 @@ from snapstore_cli.output.notices import report_skipped
     option("-o --output FILE", "the file to write (default: the standard output)", default="-"),
     arguments.STRIP_COMPONENTS,
     arguments.RULES,
+    arguments.NAMESPACE,
 )
 def snap_export(context: Context) -> int:
     args, console = context.args, context.console
@@ -35,7 +36,7 @@ def snap_export(context: Context) -> int:
     if to_stdout and console.is_terminal:
         raise InputError("usage", "an archive is not written to a terminal", "add `-o FILE`, or a pipe")
     since = None if args.since is None else context.ref(args.since)
-    export = context.project.export(
+    export = context.history.export(
         context.ref(args.ref), format=args.format, since=since, progress=console.progress(), **context.rules
     )
     if args.deleted is not None:
@@ -64,9 +65,21 @@ def _write(path: str, pieces: Iterable[bytes]) -> int:
     switch("--exact", "also keep .git, modes, times and hard links"),
     arguments.ANNOTATIONS,
     arguments.STRIP_COMPONENTS,
+    arguments.NAMESPACE,
 )
 def snap_import(context: Context) -> int:
     args, console = context.args, context.console
+    if space := context.namespace:
+        tree = space.import_tar(
+            streams.reading(args.file),
+            exact=args.exact,
+            strip_components=args.strip_components,
+            message=args.message,
+            tag=args.tag,
+            labels=dict(args.label),
+            progress=console.progress(),
+        )
+        return report_stored(console, space, tree)
     imported = context.project.import_tree(
         streams.reading(args.file),
         exact=args.exact,
@@ -94,10 +107,11 @@ def _remote(ref_help: str) -> Argument:
     _remote("the tree to send"),
     option("--tag NAME", "point this tag of the remote at the tree (default: REF, if that is a tag)"),
     arguments.STRIP_COMPONENTS,
+    arguments.NAMESPACE,
 )
 def snap_push(context: Context) -> int:
     args = context.args
-    pushed = context.project.push(
+    pushed = context.history.push(
         context.ref(args.ref),
         args.url,
         tag=args.tag,
@@ -113,10 +127,11 @@ def snap_push(context: Context) -> int:
     _remote("a tag of the remote, or a tree's id"),
     arguments.ANNOTATIONS,
     switch("--force", "move the local tag if it exists"),
+    arguments.NAMESPACE,
 )
 def snap_pull(context: Context) -> int:
     args = context.args
-    pulled = context.project.pull(
+    pulled = context.history.pull(
         args.ref,
         args.url,
         message=args.message or f"{args.ref} from {args.url}",

@@ -1,5 +1,7 @@
 """`ls`, `cat` and `checkout`."""
 
+from pathlib import Path
+
 from snapstore import Entry
 from snapstore_cli import arguments
 from snapstore_cli.context import Context
@@ -15,11 +17,12 @@ from snapstore_cli.output.notices import report_skipped
     switch("-r --recursive", "list every file, link and empty folder"),
     arguments.STRIP_COMPONENTS,
     arguments.RULES,
+    arguments.NAMESPACE,
 )
 def snap_ls(context: Context) -> None:
     args, console = context.args, context.console
-    entries = context.project.ls(
-        context.ref(args.ref), recursive=args.recursive, progress=console.progress(), **context.rules
+    entries = context.history.ls(
+        context.ref_to_read(args.ref), recursive=args.recursive, progress=console.progress(), **context.rules
     )
     if args.json:
         console.print_json({"entries": list(entries)})
@@ -39,9 +42,11 @@ def _ls_line(entry: Entry, paint: Palette, *, whole_id: bool) -> str:
     "snap cat @~1:src/main.py",
     positional("ref", "REF:PATH", "PATH is relative to the root of the tree"),
     arguments.STRIP_COMPONENTS,
+    arguments.NAMESPACE,
 )
 def snap_cat(context: Context) -> None:
-    content = context.project.cat(context.ref(context.args.ref))
+    ref = context.ref_to_read(context.args.ref)
+    content = context.history.cat(context.args.ref if isinstance(ref, Path) else ref)
     if context.args.json:
         raise context.usage_error("cat prints raw bytes, and has no --json")
     context.console.write(content, page=False)
@@ -54,10 +59,11 @@ def snap_cat(context: Context) -> None:
     switch("--sync", "wait until the files are safely on the disk"),
     arguments.STRIP_COMPONENTS,
     arguments.RULES,
+    arguments.NAMESPACE,
 )
 def snap_checkout(context: Context) -> int:
     args, console = context.args, context.console
-    result = context.project.checkout(
+    result = context.history.checkout(
         context.ref(args.ref), args.folder, sync=args.sync, progress=console.progress(), **context.rules
     )
     console.result(result, notice=f"Wrote {text.files(result.files, result.bytes)} to {args.folder}")

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 
-from snapstore import Affected, Notice, ProjectUsage, Usage, Verified
+from snapstore import Affected, Forgotten, NamespaceUsage, Notice, Project, ProjectUsage, Usage, Verified
 from snapstore_cli import arguments, exits
 from snapstore_cli.context import Context
-from snapstore_cli.declarations import command, group, option, positional, repeated, switch
-from snapstore_cli.output import notices, text
+from snapstore_cli.declarations import command, group, one_of, option, positional, repeated, switch
+from snapstore_cli.output import documents, notices, text
 from snapstore_cli.output.console import Palette
 
 _MOST_RUNS_SHOWN = 10
 _MOST_AFFECTED_SHOWN = 20
+_MOST_NAMESPACES_SHOWN = 20
 
 
 @command("snap du")
@@ -35,6 +36,18 @@ def _usage_lines(usage: Usage, store: str, paint: Palette) -> Iterator[str]:
         entries = text.count(project.entries, "log entry", "log entries")
         yield paint("bold", _sized(project.bytes, text.safe(project.project))) + f"  ({entries})"
         yield from _project_lines(project)
+    if usage.namespaces:
+        yield ""
+        yield paint("bold", text.count(len(usage.namespaces), "namespace"))
+        largest_first = sorted(usage.namespaces, key=lambda item: item.bytes, reverse=True)
+        yield from text.cut_short(
+            map(_namespace_line, largest_first), len(largest_first), _MOST_NAMESPACES_SHOWN
+        )
+
+
+def _namespace_line(usage: NamespaceUsage) -> str:
+    entries = text.count(usage.entries, "log entry", "log entries")
+    return _sized(usage.bytes, f"{text.safe(usage.namespace)}  ({entries})")
 
 
 def _project_lines(project: ProjectUsage) -> Iterator[str]:
@@ -72,10 +85,18 @@ def _sized(size: int, what: str) -> str:
         repeated("--label K=V", "drop only entries with this label"),
     ),
     arguments.DRY_RUN,
+    one_of(
+        arguments.NAMESPACE,
+        option("--prefix TEXT", "apply the rules to each namespace whose name begins with TEXT"),
+        switch("--everywhere", "apply the rules to each project and each namespace of the store"),
+    ),
 )
 def snap_forget(context: Context) -> None:
     args, console = context.args, context.console
-    forgotten = context.project.forget(
+    if args.everywhere or args.prefix is not None:
+        _forget_in_many(context)
+        return
+    forgotten = context.history.forget(
         args.refs,
         entries=args.entry,
         keep_last=args.keep_last,
@@ -85,15 +106,48 @@ def snap_forget(context: Context) -> None:
         dry_run=args.dry_run,
         progress=console.progress(),
     )
-    entries = text.count(len(forgotten.entries), "log entry", "log entries")
-    runs = text.count(len(forgotten.runs), "run")
-    lines = [f"{'Would forget' if args.dry_run else 'Forgot'} {entries} and {runs}"]
+    lines = [f"{'Would forget' if args.dry_run else 'Forgot'} {_counted([forgotten])}"]
     if args.dry_run:
         named = [*(f"  entry {n}" for n in forgotten.entries), *(f"  run {name}" for name in forgotten.runs)]
         lines += text.cut_short(named, len(named))
     console.result(forgotten, lines)
     if forgotten.released_bytes and not args.json:
         console.notice(f"After that, `snap gc` frees up to {text.size(forgotten.released_bytes)}")
+
+
+def _forget_in_many(context: Context) -> None:
+    args, console = context.args, context.console
+    if args.refs or args.entry or args.project is not None:
+        raise context.usage_error(
+            "--everywhere and --prefix take only rules, and no REF, --entry or --project"
+        )
+    outcomes = context.store.forget(
+        keep_last=args.keep_last,
+        older_than=args.older_than,
+        max_size=args.max_size,
+        labels=dict(args.label),
+        prefix=args.prefix,
+        dry_run=args.dry_run,
+        progress=console.progress(),
+    )
+    listed: dict[str, list[documents.Document]] = {"project": [], "namespace": []}
+    rows = []
+    for history, lost in outcomes:
+        kind = "project" if isinstance(history, Project) else "namespace"
+        listed[kind].append({kind: history.name, **documents.document(lost)})
+        if lost.entries or lost.runs:
+            rows.append(f"  {kind} {text.safe(history.name)}: {_counted([lost])}")
+    where = " and ".join(text.count(len(each), kind) for kind, each in listed.items())
+    heading = f"{'Would forget' if args.dry_run else 'Forgot'} {_counted([lost for _, lost in outcomes])}"
+    document = {f"{kind}s": each for kind, each in listed.items()}
+    console.result(document, [f"{heading}, in {where}", *text.cut_short(rows, len(rows))])
+    if (released := sum(lost.released_bytes for _, lost in outcomes)) and not args.json:
+        console.notice(f"After that, `snap gc` frees up to {text.size(released)}")
+
+
+def _counted(forgotten: list[Forgotten]) -> str:
+    entries = text.count(sum(len(each.entries) for each in forgotten), "log entry", "log entries")
+    return f"{entries} and {text.count(sum(len(each.runs) for each in forgotten), 'run')}"
 
 
 @command(

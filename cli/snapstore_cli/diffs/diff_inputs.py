@@ -59,10 +59,10 @@ class DiffInputs(ExitStack):
         is_bare = (self.folder / "HEAD").is_file() and (self.folder / "objects").is_dir()
         return "GIT_DIR" in os.environ or is_bare or any((folder / ".git").exists() for folder in folders)
 
-    def ref(self, word: str) -> str | TarFile:
+    def ref(self, word: str) -> str | Path | TarFile:
         if self._context.args.strip_components is None and os.path.isfile(word) and not self._is_ref(word):
             return TarFile(word, may_strip_top=True)
-        return self._context.ref(word)
+        return self._context.ref_to_read(word)
 
     def _usable(self, word: str, other: str | None) -> str:
         if word == "-" or _is_pipe(word):

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from snapstore import Conflict, ConflictError, Notice, Skipped, SnapstoreError
 from snapstore_cli import exits
 from snapstore_cli.output import documents, text
 from snapstore_cli.output.console import Console
+
+if TYPE_CHECKING:
+    from snapstore import Namespace, Tree
 
 _MOST_LISTED = 20
 _MOST_IN_A_LINE = 5
@@ -142,3 +146,10 @@ def report_skipped(console: Console, skipped: Sequence[Skipped]) -> int:
     """Returns the exit code that goes with them."""
     tell_skipped(console, skipped)
     return exits.for_skipped(skipped)
+
+
+def report_stored(console: Console, space: "Namespace", tree: "Tree") -> int:
+    """Prints the id of a tree that a namespace has just logged, and returns the exit code."""
+    document = {"id": tree.id, "namespace": space.name, "files": tree.files, "bytes": tree.bytes}
+    console.result({**document, "skipped": tree.skipped}, [tree.id], page=False)
+    return report_skipped(console, tree.skipped)

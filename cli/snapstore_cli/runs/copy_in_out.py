@@ -57,7 +57,7 @@ def copy_in(context: Context, project: Project, sandbox: SandboxOptions | None =
     run = project.copy_in(
         name=args.name,
         to=args.to,
-        source=args.source and context.ref(args.source),
+        source=args.source and context.source(args.source),
         upload=not args.no_upload,
         workspace=not getattr(args, "no_workspace", False),
         fork=args.fork,
@@ -109,7 +109,7 @@ def _ask_about_secrets(context: Context, project: Project, sandbox: SandboxOptio
     if is_unattended or args.no_upload or args.fork or args.continue_run:
         return
     preview = project.preview_copy_in(
-        source=args.source and context.ref(args.source),
+        source=args.source and context.source(args.source),
         sandbox=sandbox,
         dev=args.dev,
         deps=args.deps,

@@ -1,5 +1,6 @@
 """The log, the tags and the remotes, which Project and Namespace share."""
 
+import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import timedelta
@@ -7,22 +8,27 @@ from itertools import islice
 from threading import Event
 from typing import IO, TYPE_CHECKING
 
+from msgspec import Struct
+
 from snapstore import operations
 from snapstore.api.tree import RefLike, Tree, spelled
 from snapstore.api.tree_access import TreeAccess
 from snapstore.compare.tree_diff import PathFilter
 from snapstore.errors import InputError
+from snapstore.folder import permissions
+from snapstore.folder.permissions import Notes
 from snapstore.history import log, naming, refs, tags
 from snapstore.history.projects import ProjectRef
 from snapstore.history.tags import TagRecord
 from snapstore.operations.snapshots import sources
+from snapstore.results.entries import Skipped
 from snapstore.results.snapshots import (
     Imported,
     LogEntry,
     Shown,
     Transferred,
 )
-from snapstore.results.writes import ConflictError
+from snapstore.results.writes import Conflict, ConflictError
 from snapstore.session import Session, StrPath
 from snapstore.work import ProgressCallback, Work
 
@@ -31,8 +37,18 @@ if TYPE_CHECKING:
     from snapstore.results.upkeep import Forgotten
 
 
+class Merged(Struct, frozen=True):
+    """What `merge` made."""
+
+    tree: Tree
+    """It has every change that does not conflict. At a conflict it has our version, or markers."""
+    conflicts: tuple[Conflict, ...]
+    merged: tuple[str, ...]
+    """The files whose lines were merged without a conflict."""
+
+
 class HistoryAccess(TreeAccess):
-    """Lists, tags, forgets and exchanges the trees of one history."""
+    """Lists, tags, merges, forgets and exchanges the trees of one history."""
 
     def __init__(self, session: Session, project: ProjectRef) -> None:
         super().__init__(session._replace(project=project))
@@ -73,6 +89,12 @@ class HistoryAccess(TreeAccess):
         """Whether the log has any entry."""
         with self._session.objects.database.reading() as transaction:
             return next(log.newest_first(transaction, self._project), None) is not None
+
+    def _logged(self, entry: int, skipped: tuple[Skipped, ...] = ()) -> Tree:
+        return Tree(self._session, refs.resolve(self._session.objects, self._project, f"@{entry}"), skipped)
+
+    def _private(self, tree: Tree) -> Notes:
+        return operations.namespaces.private_of(tree._session, tree._resolved)
 
     def log(
         self,
@@ -154,6 +176,36 @@ class HistoryAccess(TreeAccess):
         """Deletes a tag, and returns the id that it named."""
         with self._session.working(), self._session.objects.database.writing() as transaction:
             return tags.delete_tag(transaction, self._project, name).tree.hex()
+
+    def merge(
+        self,
+        base: str | Tree,
+        ours: str | Tree,
+        theirs: str | Tree,
+        *,
+        markers: bool = False,
+        must_be_clean: bool = False,
+        message: str = "",
+        tag: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        progress: ProgressCallback | None = None,
+        cancel: Event | None = None,
+    ) -> Merged:
+        """Brings the changes from `base` to `theirs` into `ours`, line by line, and logs the result.
+
+        Check its `conflicts` before you tag it. With `markers`, conflicting lines get both versions. With
+        `must_be_clean`, a conflict raises ConflictError, and nothing is logged. No folder is changed.
+        """
+        annotation, session = self._annotation(message, tag, labels), self._session
+        with session.working(progress, cancel) as work:
+            sides = [self._reachable(ref) for ref in (base, ours, theirs)]
+            private = permissions.strictest(map(self._private, sides[1:]))
+            resolved = [side._resolved for side in sides]
+            entry, plan = operations.namespaces.merge(
+                session, resolved, private, annotation, work, markers=markers, must_be_clean=must_be_clean
+            )
+        conflicts = operations.write_plans.conflicts_of(plan.conflicts, plan.moved_to)
+        return Merged(self._logged(entry), conflicts, tuple(map(os.fsdecode, sorted(plan.merged))))
 
     def forget(
         self,

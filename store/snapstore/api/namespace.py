@@ -1,38 +1,21 @@
 """A namespace: a history of trees that has no folder."""
 
-import os
 from collections.abc import Mapping
 from threading import Event
 from typing import IO, TYPE_CHECKING
-
-from msgspec import Struct
 
 from snapstore import operations
 from snapstore.api.history_access import HistoryAccess
 from snapstore.api.tree import Tree
 from snapstore.errors import InputError
-from snapstore.folder import permissions
-from snapstore.folder.permissions import Notes
-from snapstore.history import refs
 from snapstore.objects import trees
-from snapstore.results.entries import Skipped, public_skipped
-from snapstore.results.writes import Conflict
+from snapstore.results.entries import public_skipped
 from snapstore.session import StrPath
 from snapstore.work import ProgressCallback
 
 if TYPE_CHECKING:
     from snapstore.api.editor import Editor
     from snapstore.operations.trees.draft import Draft
-
-
-class Merged(Struct, frozen=True):
-    """What `Namespace.merge` made."""
-
-    tree: Tree
-    """It has every change that does not conflict. At a conflict it has our version, or markers."""
-    conflicts: tuple[Conflict, ...]
-    merged: tuple[str, ...]
-    """The files whose lines were merged without a conflict."""
 
 
 class Namespace(HistoryAccess):
@@ -48,12 +31,6 @@ class Namespace(HistoryAccess):
     @property
     def name(self) -> str:
         return self._project.name
-
-    def _logged(self, entry: int, skipped: tuple[Skipped, ...] = ()) -> Tree:
-        return Tree(self._session, refs.resolve(self._session.objects, self._project, f"@{entry}"), skipped)
-
-    def _private(self, tree: Tree) -> Notes:
-        return operations.namespaces.private_of(tree._session, tree._resolved)
 
     def import_tar(
         self,
@@ -132,31 +109,6 @@ class Namespace(HistoryAccess):
         return Editor(
             Draft(session.objects, start._resolved.entry, self._private(start), start._resolved.exact), store
         )
-
-    def merge(
-        self,
-        base: str | Tree,
-        ours: str | Tree,
-        theirs: str | Tree,
-        *,
-        markers: bool = False,
-        message: str = "",
-        labels: Mapping[str, str] | None = None,
-        progress: ProgressCallback | None = None,
-        cancel: Event | None = None,
-    ) -> Merged:
-        """Brings the changes from `base` to `theirs` into `ours`, line by line, and logs the result.
-
-        Check its `conflicts` before you tag it. With `markers`, conflicting lines get both versions.
-        """
-        annotation, session = self._annotation(message, None, labels), self._session
-        with session.working(progress, cancel) as work:
-            sides = [self._reachable(ref) for ref in (base, ours, theirs)]
-            private = permissions.strictest(map(self._private, sides[1:]))
-            resolved = [side._resolved for side in sides]
-            entry, plan = operations.namespaces.merge(session, resolved, private, markers, annotation, work)
-        conflicts = operations.write_plans.conflicts_of(plan.conflicts, plan.moved_to)
-        return Merged(self._logged(entry), conflicts, tuple(map(os.fsdecode, sorted(plan.merged))))
 
     def delete(self) -> None:
         """Deletes the whole log and all tags. `Store.gc` then frees the space."""

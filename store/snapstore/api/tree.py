@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, TYPE_CHECKING, TypeAlias, TypeVar
 
 from snapstore import operations
@@ -13,7 +13,7 @@ from snapstore.history.refs import Resolved
 from snapstore.objects import paths as tree_paths
 from snapstore.objects import trees
 from snapstore.objects.blobs import BlobReader
-from snapstore.objects.trees import REGULAR_KINDS, Kind, ReadTree, TreeEntry
+from snapstore.objects.trees import Kind, ReadTree, TreeEntry
 from snapstore.remedies import use
 from snapstore.results.entries import Entry, Match, Skipped, public_entry
 from snapstore.session import Session, StrPath
@@ -142,11 +142,13 @@ class Tree:
         glob: str | None = None,
         fixed: bool = False,
         ignore_case: bool = False,
+        on_unreadable: Callable[[Skipped], object] | None = None,
     ) -> Iterator[Match]:
         """Yields each line that matches a regular expression of Python, or with `fixed` holds that text.
 
         It searches the files at or below `paths` that match `glob`, apart from binary ones. A `glob` without
-        a `/` matches names at any depth.
+        a `/` matches names at any depth. A path that could not be read when it was recorded is passed to
+        `on_unreadable`. Without that, it raises MachineError after the last match.
         """
         search = operations.search
         compiled = search.compiled(pattern, fixed=fixed, ignore_case=ignore_case)
@@ -161,10 +163,11 @@ class Tree:
             )
         else:
             only = PathFilter(() if b"" in tops else tops)
-            matching = search.glob(self._read, self._root, glob if "/" in glob else f"**/{glob}")
+            matching = search.glob(
+                self._read, self._root, glob if "/" in glob else f"**/{glob}", with_unreadable=True
+            )
             found = (each for each in matching if only.selects(each[0]))
-        files = (each for each in found if each[1].kind in REGULAR_KINDS)
-        return search.grep(operations.reading.contents(self._session, files), compiled)
+        return search.grep_entries(self._session, found, compiled, on_unreadable)
 
     # It comes last, since it hides the built-in type from the annotations after it.
     @property

@@ -1,6 +1,7 @@
 """The methods that read trees, which Store, Project and Namespace share."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Literal
 
@@ -31,9 +32,10 @@ if TYPE_CHECKING:
 class TreeAccess:
     """Reads, compares and exports trees.
 
-    A `ref` argument of type `str` is spelled as on the command line, such as `v1`, `@~2` or `ID:src`. Any
-    other path-like object means a folder or a tar file. A Store accepts ids and paths. A Project also accepts
-    its tags, `@~N` and its runs, and in `diff`, `ls` and `cat` a Git revision. A `Tree` is a ref too.
+    A `ref` argument of type `str` is a ref, such as `v1`, `@~2` or `ID:src`, and so is a `Tree`. A `Path`
+    means a folder or a tar file. A Store accepts ids and paths. A Project also accepts its tags, `@~N` and
+    its runs, and in `diff`, `ls` and `cat` a Git revision. Outside a namespace, a `str` that begins with `/`,
+    `./` or `../` is a path too, and those three methods read any `str` as the command line does.
     """
 
     def __init__(self, session: Session) -> None:
@@ -52,6 +54,16 @@ class TreeAccess:
         with session.working() as work:
             tree = refs.resolve(session.objects, session.project, spelled(ref))
             return sources.root_of(session, tree, work).id.hex()
+
+    def parse_ref(self, word: str) -> str | Path | TarFile:
+        """Reads a word as the command line does: the folder or archive that it names, or else the word.
+
+        It raises if the word names both that and a stored tree. Use it only on what the machine's user typed.
+        """
+        with self._session.working():
+            if not sources.is_on_disk(self._session, word):
+                return word
+            return source if isinstance(source := sources.path_source(word), TarFile) else Path(word)
 
     def diff(
         self,

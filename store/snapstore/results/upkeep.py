@@ -26,6 +26,14 @@ class ProjectUsage(Struct, frozen=True):
     idle_workspace_bytes: int
 
 
+class NamespaceUsage(Struct, frozen=True):
+    """The disk space that one namespace takes, including what it shares with other histories."""
+
+    namespace: str
+    entries: int
+    bytes: int
+
+
 class Usage(Struct, frozen=True):
     """The disk space that the store takes. `reclaimable_bytes` is what `gc` would free."""
 
@@ -39,6 +47,7 @@ class Usage(Struct, frozen=True):
     """The part of `workspace_bytes` that is in layers, the checkouts that workspaces share."""
     home_bytes: int = 0
     """The home folders that runs keep for a follow-up."""
+    namespaces: tuple[NamespaceUsage, ...] = ()
 
 
 class Collected(Struct, frozen=True):

@@ -283,7 +283,7 @@ def _is_start_of(session: Session, part: State | None, whole: State | None) -> b
 def _scan_ref(session: Session, ref: StrPath, request: ScanRequest, ingest: Ingest, work: Work) -> Scan:
     from snapstore.operations.exchange import archives
 
-    if isinstance(folder := sources.locate(session, ref), bytes):
+    if isinstance(folder := sources.locate_strictly(session, ref), bytes):
         return session.scan_into(ingest, request._replace(root=folder), work)
     objects, tree = session.objects, sources.complete(session, ref, work)
     private: dict[bytes, int] = {}

@@ -17,15 +17,19 @@ from snapstore.session import Session
 
 
 def private_paths(session: Session, tree: Resolved) -> PrivatePaths:
+    return PrivatePaths(private_notes(session, tree))
+
+
+def private_notes(session: Session, tree: Resolved) -> Notes:
     """Gives each path of `tree.entry` the strictest bits that the ref, a log or a tag of any project has."""
     if tree.exact is not None:
-        return PrivatePaths(_in_metadata(ExactReader(session.objects), tree.exact))
+        return _in_metadata(ExactReader(session.objects), tree.exact)
     whole = tree.whole
     own = session.load_notes(tree.rules)
     found = [tree.private, own.private if own else {}]
     if session.project is not None and session.project.is_namespace:
         # What other histories have noted must neither show here nor change an export.
-        return PrivatePaths(permissions.notes_below(permissions.strictest(found), tree.sub_path))
+        return permissions.notes_below(permissions.strictest(found), tree.sub_path)
     recorded = _recorded(session, whole.id)
     found += (notes for notes, trees in recorded if whole.id in trees)
     if not (recorded or own or tree.private):
@@ -33,7 +37,7 @@ def private_paths(session: Session, tree: Resolved) -> PrivatePaths:
         for notes, trees in _recorded(session):
             places = _places_of(session.objects.read_tree, whole, trees, notes)
             found += (permissions.notes_below(notes, place) for place in places)
-    return PrivatePaths(permissions.notes_below(permissions.strictest(found), tree.sub_path))
+    return permissions.notes_below(permissions.strictest(found), tree.sub_path)
 
 
 def _in_metadata(reader: ExactReader, tree: Exact) -> Notes:

@@ -33,19 +33,48 @@ if TYPE_CHECKING:
 
 
 def locate(session: Session, ref: StrPath) -> Resolved | TarFile | bytes:
-    """A stored tree, a tar file, or the canonical path of a live folder."""
-    if isinstance(ref, str) and session.project and session.project.is_namespace:
-        return refs.resolve(session.objects, session.project, ref)
-    if not isinstance(ref, str) or ref in (".", "..") or "/" in (word := ref.partition(":")[0]):
+    """A stored tree, a tar file, or the canonical path of a live folder. Only for calls that read."""
+    if not isinstance(ref, str) or (not _in_namespace(session) and is_on_disk(session, ref)):
         return path_source(ref)
-    is_path = os.path.lexists(ref) and not refs.is_full_id(ref)
-    if is_path or os.path.isfile(word):
-        if not refs.is_ref(session.objects, session.project, ref):
-            return path_source(ref)
-        if is_path:
-            hint = f"`./{ref}` means the path" + ("" if ":" in ref else f", and `{ref}:` the ref")
-            raise InputError("ambiguous_ref", f"'{ref}' is both a ref and a path", hint)
     return refs.resolve(session.objects, session.project, ref)
+
+
+def locate_strictly(session: Session, ref: StrPath) -> Resolved | TarFile | bytes:
+    """For calls that store, upload or write. What happens to be on the disk never decides what a `str` is."""
+    if not isinstance(ref, str) or (not _in_namespace(session) and _is_plainly_a_path(ref)):
+        return path_source(ref)
+    try:
+        return refs.resolve(session.objects, session.project, ref)
+    except InputError as error:
+        is_there = os.path.lexists(ref) or os.path.isfile(ref.partition(":")[0])
+        if error.kind != "unknown_ref" or _in_namespace(session) or not is_there:
+            raise
+    message = f"no stored tree is named '{paths.printable(ref)}'"
+    raise InputError("unknown_ref", message, "a `str` is a ref; for the folder or file, pass a `Path`")
+
+
+def is_on_disk(session: Session, word: str) -> bool:
+    """Whether a word of a command line names a folder or a file, and not a stored tree."""
+    if _is_plainly_a_path(word) or _in_namespace(session):
+        return _is_plainly_a_path(word)
+    if "/" in (name := word.partition(":")[0]):
+        return True
+    is_path = os.path.lexists(word) and not refs.is_full_id(word)
+    if is_path or os.path.isfile(name):
+        if not refs.is_ref(session.objects, session.project, word):
+            return True
+        if is_path:
+            hint = f"`./{word}` means the path" + ("" if ":" in word else f", and `{word}:` the ref")
+            raise InputError("ambiguous_ref", f"'{word}' is both a ref and a path", hint)
+    return False
+
+
+def _is_plainly_a_path(word: str) -> bool:
+    return word in (".", "..") or word.startswith(("/", "./", "../"))
+
+
+def _in_namespace(session: Session) -> bool:
+    return session.project is not None and session.project.is_namespace
 
 
 def revision_named(session: Session | None, ref: StrPath | None) -> "Revision | None":
@@ -87,7 +116,7 @@ def stored(
     session: Session, ref: StrPath, options: RuleOptions, work: Work
 ) -> tuple[Resolved, tuple[SkippedPath, ...]]:
     """Resolves `ref` to a stored folder, storing a live folder or a tar first. The caller holds the lock."""
-    source = locate(session, ref)
+    source = locate_strictly(session, ref)
     skipped: tuple[SkippedPath, ...] = ()
     if isinstance(source, bytes):
         with session.recording(ScanRequest(source, options), work) as recording:

@@ -1,5 +1,6 @@
 """Adds trees to a namespace, merges them, and deletes the namespace."""
 
+from snapstore import operations
 from snapstore.compare import line_merge, tree_merge
 from snapstore.compare.edits import all_edits
 from snapstore.compare.plan import Plan, Settling
@@ -21,12 +22,15 @@ from snapstore.operations.snapshots import sources
 from snapstore.operations.snapshots.snapshot import Annotation
 from snapstore.operations.trees.draft import Draft
 from snapstore.operations.trees.exact_merge import wrap_merged
+from snapstore.results.writes import Applied, ConflictError
 from snapstore.session import Session, StrPath, canonical
 from snapstore.work import Work
 
 
 def private_of(session: Session, tree: Resolved) -> Notes:
-    """The private paths that the tree's own history has noted. It does not search other histories."""
+    """The private paths that the tree's own history has noted. A namespace searches no other history."""
+    if session.project and not session.project.is_namespace:
+        return dict(operations.private_bits.private_notes(session, tree))
     notes = session.load_notes(refs.rules_of(session.objects, session.project, tree))
     return permissions.notes_below(notes.private if notes else tree.private, tree.sub_path)
 
@@ -74,7 +78,14 @@ def commit(session: Session, start: Resolved | None, draft: Draft, annotation: A
 
 
 def merge(
-    session: Session, sides: list[Resolved], private: Notes, markers: bool, annotation: Annotation, work: Work
+    session: Session,
+    sides: list[Resolved],
+    private: Notes,
+    annotation: Annotation,
+    work: Work,
+    *,
+    markers: bool,
+    must_be_clean: bool,
 ) -> tuple[int, Plan]:
     """`sides` are the base, ours and theirs. The result is what an apply would make of our folder."""
     for side in sides:
@@ -85,10 +96,21 @@ def merge(
         ingest.follow(ours.id if sides[1].sub_path else sides[1].whole_id)
         merger = line_merge.merger(blobs, ingest.add_blob, "theirs", markers=markers)
         tree, plan = tree_merge.merged(ingest, ours, edits, merger, Settling(None, move_finder(edits, blobs)))
+        if must_be_clean and plan.conflicts:
+            raise _not_clean(plan)
         if sides[1].exact or sides[2].exact:
             files, reader = trees.root_entry(ingest.read_tree, tree), ExactReader(objects)
             tree, private = wrap_merged(reader, ingest, sides, files, PrivatePaths(private)).id, {}
         return import_tree.commit(session.require_project(), ingest, tree, annotation, private), plan
+
+
+def _not_clean(plan: Plan) -> ConflictError:
+    conflicts = operations.write_plans.conflicts_of(plan.conflicts, plan.moved_to)
+    message = (
+        f"the two sides conflict at {len(conflicts):,} path{'s' * (len(conflicts) > 1)}; nothing was logged"
+    )
+    remedy = "without `must_be_clean`, a merge logs all that does not conflict"
+    return ConflictError("conflict", message, remedy, outcome=Applied(None, None, (), (), conflicts, ()))
 
 
 def delete(session: Session) -> None:

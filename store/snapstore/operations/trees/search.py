@@ -2,15 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from itertools import compress
 
-from snapstore.errors import InputError
+from snapstore.errors import InputError, MachineError
 from snapstore.objects import paths
-from snapstore.objects.trees import Kind, ReadTree, TreeEntry, children
-from snapstore.operations.trees import literals
-from snapstore.results.entries import Match
+from snapstore.objects.trees import REGULAR_KINDS, Kind, ReadTree, TreeEntry, children
+from snapstore.operations.trees import literals, reading
+from snapstore.results.entries import Match, Skipped
+from snapstore.session import Session
 
 _BYTES_THAT_TELL_BINARY = 8000
 
@@ -38,9 +39,9 @@ def glob(
             name, path = os.fsdecode(entry.name), paths.join(folder, entry.name)
             reached = {place + 1 for place in places if fnmatchcase(name, parts[place])}
             is_folder = entry.kind is Kind.DIRECTORY
-            if len(parts) in reached and (is_folder or not pattern.endswith("/")):
-                yield path, entry
-            elif with_unreadable and entry.kind is Kind.UNREADABLE and reached:
+            if (len(parts) in reached and (is_folder or not pattern.endswith("/"))) or (
+                with_unreadable and entry.kind is Kind.UNREADABLE and reached
+            ):
                 yield path, entry
             if is_folder and (below := reached - {len(parts)} | {at for at in places if parts[at] == "**"}):
                 stack.append((path, iter(children(read, entry)), with_skips(below)))
@@ -55,6 +56,28 @@ def compiled(pattern: str, *, fixed: bool, ignore_case: bool) -> re.Pattern[str]
     except (re.error, OverflowError, RecursionError) as error:
         message = f"'{paths.printable(pattern)}' is not a regular expression: {error}"
         raise InputError("usage", message, "escape the character, or search for a fixed string") from None
+
+
+def grep_entries(
+    session: Session,
+    entries: Iterable[tuple[bytes, TreeEntry]],
+    pattern: re.Pattern[str],
+    on_unreadable: Callable[[Skipped], object] | None,
+) -> Iterator[Match]:
+    unreadable: list[Skipped] = []
+
+    def files() -> Iterator[tuple[bytes, TreeEntry]]:
+        for path, entry in entries:
+            if entry.kind in REGULAR_KINDS:
+                yield path, entry
+            elif entry.kind is Kind.UNREADABLE:
+                (on_unreadable or unreadable.append)(Skipped(os.fsdecode(path), "unreadable"))
+
+    yield from grep(reading.contents(session, files()), pattern)
+    if unreadable:
+        first = paths.printable(unreadable[0].path)
+        message = f"{first} could not be read when it was recorded, so it was not searched"
+        raise MachineError("unreadable", message, "pass `on_unreadable` to go on without such paths")
 
 
 def grep(files: Iterable[tuple[bytes, Iterable[bytes]]], pattern: re.Pattern[str]) -> Iterator[Match]:

@@ -20,7 +20,7 @@ from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.reachable import Reachable, Root
 from snapstore.objects.trees import BLOB_KINDS
 from snapstore.remedies import use
-from snapstore.results.upkeep import Collected, ProjectUsage, RunUsage, Usage
+from snapstore.results.upkeep import Collected, NamespaceUsage, ProjectUsage, RunUsage, Usage
 from snapstore.session import Session
 from snapstore.work import Monitor, Work
 from snapstore.workspace import kinds, layers, locations, pool, run_home
@@ -246,14 +246,20 @@ def usage(session: Session, work: Work) -> Usage:
         lost_history.refuse_if_marked(layout)
         reclaimable = _Survey(objects, work).reclaimable_bytes(objects)
     sizes = {project: Reachable(objects, work).size_with(all_roots[project]) for project in all_roots}
-    by_project = tuple(_project_usage(session, project, size) for project, size in sizes.items())
+    by_project = tuple(_project_usage(session, p, size) for p, size in sizes.items() if not p.is_namespace)
+    spaces = tuple(_namespace_usage(objects, each, size) for each, size in sizes.items() if each.is_namespace)
     packs, database, layer_bytes = map(disk.usage, (layout.packs, layout.database, layout.layers))
     database += disk.usage(layout.records)
     workspaces = locations.usage_beside_layers(layout, layout.workspaces)
     workspaces += disk.usage(layout.lent) + layer_bytes
     homes = disk.usage(layout.homes)
     total = packs + database + workspaces + homes + disk.usage(layout.reserve)
-    return Usage(total, packs, database, workspaces, reclaimable, by_project, layer_bytes, homes)
+    return Usage(total, packs, database, workspaces, reclaimable, by_project, layer_bytes, homes, spaces)
+
+
+def _namespace_usage(objects: ObjectStore, namespace: ProjectRef, size: int) -> NamespaceUsage:
+    with objects.database.reading() as transaction:
+        return NamespaceUsage(namespace.name, sum(1 for _ in log.newest_first(transaction, namespace)), size)
 
 
 def _project_usage(session: Session, project: ProjectRef, size: int) -> ProjectUsage:

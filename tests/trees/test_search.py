@@ -1,0 +1,49 @@
+import random
+import re
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from snapstore import DamageError
+from snapstore.operations.trees import search
+
+_ATOMS = st.sampled_from(["ab", "ks", "Ab", "é", "b", ".", r"\s", "^", "$", r"\b", "[ak]", r"\n", "(?!ab)"])
+_PATTERNS = st.recursive(
+    _ATOMS,
+    lambda inner: st.builds(
+        str.format,
+        st.sampled_from(["{}{}", "{}|{}", "({}){}", "(?i:{}){}", "(?:{})?{}", "(?:{})+{}", "(?-i:{}){}"]),
+        inner,
+        inner,
+    ),
+    max_leaves=5,
+)
+_PIECES = st.sampled_from(["ab", "AB", "Ab", "ks", "\u212a\u017f", "é", "É", " ", "\n", "\udcff"])
+
+
+@settings(max_examples=500)
+@given(_PATTERNS, st.lists(_PIECES).map("".join), st.booleans(), st.integers(1, 20))
+@example("ks", "\u212a\u017f", True, 20)
+@example("(?i:ab)b", "ABb", False, 20)
+def test_skipping_lines_never_loses_a_match(pattern, content, ignore_case, size):
+    compiled = search.compiled(pattern, fixed=False, ignore_case=ignore_case)
+    raw = content.encode(errors="surrogateescape")
+    pieces = [raw[start : start + size] for start in range(0, len(raw), size)]
+    lines = [line.removesuffix("\n") for line in re.findall(".*\n|.+", content)]
+    expected = [(number, line) for number, line in enumerate(lines, 1) if compiled.search(line)]
+    assert [(match.line, match.text) for match in search.grep([(b"a", pieces)], compiled)] == expected
+
+
+@pytest.mark.parametrize("size", [100_000, 6 << 20])
+def test_damage_does_not_pass_for_no_match(store, make, size):
+    # Random bytes are stored as they are, so the frame still decompresses and only the hash can tell.
+    content = random.Random(1).randbytes(size).replace(b"\0", b"x")
+    tree = make({"a": content})
+    assert list(tree.grep("no such words")) == []
+    marker = content[size // 2 :][:16]
+    (pack,) = (path for path in store.path.rglob("*.pack") if marker in path.read_bytes())
+    pack.chmod(0o600)
+    pack.write_bytes(pack.read_bytes().replace(marker, bytes(16)))
+    with pytest.raises(DamageError):
+        list(tree.grep("no such words"))
