@@ -452,6 +452,14 @@ def test_a_tar_does_not_depend_on_what_another_namespace_stores(store, space, ho
     assert theirs == ours and theirs.open_tar().read() != before == ours.open_tar().read()
 
 
+def test_a_program_can_end_with_a_tar_half_read(space, make):
+    make({str(number): noise(number, 600_000) for number in range(20)})
+    opened = f"snapstore.Store.open().namespace({space.name!r}).tree().open_tar()"
+    script = f"import snapstore; stream = {opened}; print(len(stream.read(9)))"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=30)
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"9\n", b"")
+
+
 def test_only_a_bundle_holds_the_changes_to_an_exact_tree(space, tree, make, tmp_path):
     edited = make({"secret": "new"}, tree)
     with pytest.raises(InputError, match="only the changes"):
