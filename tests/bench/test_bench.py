@@ -195,3 +195,14 @@ def test_the_review_trial_runs(host):
     write(host, {f"file-{number}": "one\n" for number in range(20)})
     figures = json.loads(module("review", host, "--files", 20, "--megabytes", 1))
     assert figures["first_view"]["ratio"] > 0 and figures["numbered_lines"]["to_git"] > 0
+
+
+@pytest.mark.exhaustive
+def test_the_storage_trial_runs(host):
+    needs.program("git")
+    write(host, {f"file-{number}": f"one\nline {number}\n" for number in range(20)})
+    figures = json.loads(
+        module("storage", host, "--files", 500, "--word", "line 7", "--expression", "e 1[0-4]")
+    )
+    assert (figures["word_lines"], figures["expression_lines"], figures["large_files"]) == (1, 5, 500)
+    assert min(figures["commit_to_git"], figures["large_to_small"], figures["exact_peak_mib"]) > 0

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from snapstore import DamageError
+from snapstore import DamageError, Store
 from snapstore.operations.trees import search
 
 _ATOMS = st.sampled_from(["ab", "ks", "Ab", "é", "b", ".", r"\s", "^", "$", r"\b", "[ak]", r"\n", "(?!ab)"])
@@ -47,3 +47,25 @@ def test_damage_does_not_pass_for_no_match(store, make, size):
     pack.write_bytes(pack.read_bytes().replace(marker, bytes(16)))
     with pytest.raises(DamageError):
         list(tree.grep("no such words"))
+
+
+def test_lines_are_numbered_across_the_chunks_of_a_large_file(make):
+    content = "".join(f"line {number} of many\n" for number in range(1, 400_001))
+    found = make({"large": content}).grep("line (7|200000|200001|399999) ")
+    assert [(match.line, match.text) for match in found] == [
+        (number, f"line {number} of many") for number in (7, 200_000, 200_001, 399_999)
+    ]
+
+
+def test_a_search_goes_on_after_a_collection_has_moved_its_files(store, space, make):
+    files = {
+        f"file-{number:02}": random.Random(number).randbytes(100_000).hex() + "\nword" for number in range(60)
+    }
+    kept = make(dict.fromkeys(list(files)[::2]), make(files))
+    space.forget(keep_last=1)
+    with Store.open(store.path, jobs=1) as other:
+        found = other.namespace(space.name).tree(kept).grep("word")
+        first = next(found)
+        collected = store.gc()
+        assert collected.rewritten_packs
+        assert [match.path for match in (first, *found)] == list(files)[1::2]

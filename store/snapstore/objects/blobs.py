@@ -28,17 +28,22 @@ class BlobReader:
         self._objects = objects
         self._reader = reader or objects.new_reader(BLOBS)
 
-    def prefetch(self, ids: list[bytes], work: Work) -> None:
-        """Has workers decompress the frames of blobs that will be read soon, or of their bases."""
+    def prefetch(self, ids: list[bytes], work: Work) -> list[bytes]:
+        """Has workers decompress the frames of blobs that will be read soon, or of their bases.
+
+        Returns each blob's present value in the index, which is empty if it has none.
+        """
         packed: dict[bytes, None] = {}
+        values = [b""] * len(ids)
         with self._objects.database.reading() as transaction, suppress(DamageError):
-            for id in ids:
-                value = transaction.get(keys.BLOB + id) or b""
+            for position, id in enumerate(ids):
+                values[position] = value = transaction.get(keys.BLOB + id) or b""
                 if index.base_of(value) is not None:
                     *_, (_, value) = index.chain(id, value, partial(BLOBS.find, transaction))
                 if index.is_whole_in_frame(value):
                     packed[index.split_location(value)[0]] = None
         self._reader.prefetch(map(index.frame_of, packed), work)
+        return values
 
     def read(self, id: bytes) -> bytes:
         return b"".join(self.stream(id))
@@ -92,6 +97,33 @@ class BlobReader:
             with self._objects.lock.held():
                 contents = self.read_batch(ids)
             yield batch, contents
+
+    def each(
+        self, items: Iterable[T], small_blob: Callable[[T], Chunk | None], work: Work
+    ) -> Iterator[tuple[T, bytes | None]]:
+        """As `in_batches`, but it checks each blob just before it yields it, while it is in the CPU's cache.
+
+        It holds no lock. An item without a small blob comes with None.
+        """
+        batches = (
+            (batch, zip(ids, self.prefetch(ids, work), strict=True))
+            for batch, ids in _batches(items, small_blob)
+        )
+        frame_key, frame_content = b"", b""
+        for (batch, places), _ in pairwise(chain(batches, [([], iter(()))])):
+            for item in batch:
+                if small_blob(item) is None:
+                    yield item, None
+                    continue
+                (id, value), content = next(places), None
+                if index.is_whole_in_frame(value):
+                    key, start, size = index.split_location(value)
+                    if key != frame_key:
+                        with suppress(DamageError):
+                            frame_key, frame_content = key, self._reader.frame(index.frame_of(key))
+                    content = frame_content[start : start + size]
+                # A collection may have moved it since it was looked up. `read` tells that from damage.
+                yield item, content if content is not None and blob_id(content) == id else self.read(id)
 
     def _content_or_chunks(self, id: bytes) -> bytes | list[Chunk]:
         value, content = self._objects.read_with(self._reader, id)

@@ -3,7 +3,8 @@
 import io
 import os
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -34,11 +35,18 @@ def contents(
 
     blobs = BlobReader(session.objects)
     with os_errors(), Work(session.jobs) as work:
-        for batch, small in blobs.in_batches(files, if_small, work):
-            remaining = iter(small)
-            for path, entry in batch:
-                is_small = entry.size <= LARGEST_UNCHUNKED
-                yield path, (next(remaining),) if is_small else blobs.stream(entry.id, work)
+        for (path, entry), content in blobs.each(files, if_small, work):
+            yield path, _Pieces(partial(blobs.stream, entry.id, work)) if content is None else (content,)
+
+
+class _Pieces:
+    """Reads a large file anew each time that it is iterated."""
+
+    def __init__(self, stream: Callable[[], Iterator[bytes]]) -> None:
+        self._stream = stream
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._stream()
 
 
 class BlobFile(io.RawIOBase):

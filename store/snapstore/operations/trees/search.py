@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
-from itertools import compress
+from itertools import compress, islice
 
 from snapstore.errors import InputError, MachineError
 from snapstore.objects import paths
@@ -81,12 +81,12 @@ def grep_entries(
 
 
 def grep(files: Iterable[tuple[bytes, Iterable[bytes]]], pattern: re.Pattern[str]) -> Iterator[Match]:
-    """The pattern sees one line at a time, without its line feed."""
+    """The pattern sees one line at a time, without its line feed. A file's pieces may be read twice."""
     needles, ignores_case = literals.required(pattern), bool(pattern.flags & re.IGNORECASE)
     for path, pieces in files:
-        first, earlier = 1, b""
-        for block in _whole_lines(pieces):
-            first, earlier = first + earlier.count(b"\n"), block
+        # Counting lines costs more than searching them, so a second reading does it, and only up to a match.
+        first, counted, again = 1, 0, None
+        for position, block in enumerate(_whole_lines(pieces)):
             # Some letters beyond ASCII, such as the Kelvin sign, are another case of an ASCII letter.
             if not needles or (ignores_case and not block.isascii()):
                 found = _among_all_lines(block, pattern)
@@ -95,6 +95,10 @@ def grep(files: Iterable[tuple[bytes, Iterable[bytes]]], pattern: re.Pattern[str
             else:
                 continue
             for index, line in found:
+                if counted < position:
+                    again = again or _whole_lines(pieces)
+                    first += sum(earlier.count(b"\n") for earlier in islice(again, position - counted))
+                    counted = position
                 yield Match(os.fsdecode(path), first + index, line.removesuffix("\r"))
 
 
@@ -134,7 +138,7 @@ def _whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
         if not held and piece.find(b"\0", 0, _BYTES_THAT_TELL_BINARY) >= 0:
             return
         if held and (end := piece.rfind(b"\n") + 1):
-            yield b"".join([*held, piece[:end]])
+            yield b"".join([*held, memoryview(piece)[:end]])
             held, piece = [], piece[end:]
         held.append(piece)
     yield b"".join(held)
