@@ -7,7 +7,7 @@ import json
 import shutil
 import sys
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 from snapstore import Namespace, Store
 from snapstore_bench.corpus import Corpus
@@ -83,7 +83,7 @@ def _grep(name: str, snap: Snap, ours: Command, theirs: Command) -> Figures:
 def _exact(corpus: Corpus, snap: Snap) -> Figures:
     first, _ = _job(snap.meter, snap.state, "exact", corpus.folder)
     samples, added = [], []
-    for _ in range(_ROUNDS):
+    for _ in range(_EDITS_IN_A_ROUND):
         corpus.edit(1)
         before = disk_bytes(snap.state)
         samples.append(_job(snap.meter, snap.state, "exact", corpus.folder)[0])
@@ -91,7 +91,8 @@ def _exact(corpus: Corpus, snap: Snap) -> Figures:
     return {
         "first_exact_seconds": first.seconds,
         "exact_seconds": median(sample.seconds for sample in samples),
-        "exact_added_kib": median(added) / 1024,
+        # The disk hands out whole blocks, so one edit may seem to add nothing.
+        "exact_added_kib": mean(added) / 1024,
         "exact_most_added_kib": max(added) / 1024,
         **_memory("first_exact", [first]),
         **_memory("exact", samples),

@@ -13,9 +13,11 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from ctypes import CDLL
 
 IS_MACOS: bool = sys.platform == "darwin"
+_BYTES_WORTH_A_C_CALL = 4096
 
 # ENOTSUP and EOPNOTSUPP are one number on Linux, and two on macOS.
 _UNSUPPORTED = frozenset({errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY})
@@ -42,6 +44,22 @@ def libc() -> "CDLL":
     import ctypes
 
     return ctypes.CDLL(None, use_errno=True)
+
+
+@cache
+def containment_test() -> "Callable[[bytes, bytes], object]":
+    """`needle in block`, as `test(block, needle)`. On Linux, `memmem` takes half of Python's time for it."""
+    if IS_MACOS:
+        return bytes.__contains__
+    import ctypes
+
+    memmem = ctypes.PyDLL(None).memmem
+    memmem.argtypes, memmem.restype = [ctypes.c_char_p, ctypes.c_size_t] * 2, ctypes.c_void_p
+    return lambda block, needle: (
+        needle in block
+        if len(block) < _BYTES_WORTH_A_C_CALL
+        else memmem(block, len(block), needle, len(needle))
+    )
 
 
 def last_error() -> OSError:

@@ -49,6 +49,11 @@ def test_damage_does_not_pass_for_no_match(store, make, size):
         list(tree.grep("no such words"))
 
 
+def test_a_word_is_found_at_the_end_of_a_long_file_and_after_a_nul(make):
+    tree = make({"a": "filler\n" * 2000 + "\0\nword", "b": "filler\n" * 2000 + "wor"})
+    assert [(match.path, match.line) for match in tree.grep("word")] == [("a", 2002)]
+
+
 def test_lines_are_numbered_across_the_chunks_of_a_large_file(make):
     content = "".join(f"line {number} of many\n" for number in range(1, 400_001))
     found = make({"large": content}).grep("line (7|200000|200001|399999) ")

@@ -14,6 +14,7 @@ from snapstore.objects.ids import blob_id
 from snapstore.objects.index import BLOBS, Chunk
 from snapstore.objects.object_reader import ObjectReader
 from snapstore.objects.object_store import ObjectStore
+from snapstore.objects.trees import TreeEntry
 from snapstore.work import Work
 
 T = TypeVar("T")
@@ -38,10 +39,12 @@ class BlobReader:
         with self._objects.database.reading() as transaction, suppress(DamageError):
             for position, id in enumerate(ids):
                 values[position] = value = transaction.get(keys.BLOB + id) or b""
-                if index.base_of(value) is not None:
-                    *_, (_, value) = index.chain(id, value, partial(BLOBS.find, transaction))
-                if index.is_whole_in_frame(value):
-                    packed[index.split_location(value)[0]] = None
+                if not index.is_whole_in_frame(value):
+                    if index.base_of(value) is not None:
+                        *_, (_, value) = index.chain(id, value, partial(BLOBS.find, transaction))
+                    if not index.is_whole_in_frame(value):
+                        continue
+                packed[index.split_location(value)[0]] = None
         self._reader.prefetch(map(index.frame_of, packed), work)
         return values
 
@@ -99,31 +102,34 @@ class BlobReader:
             yield batch, contents
 
     def each(
-        self, items: Iterable[T], small_blob: Callable[[T], Chunk | None], work: Work
-    ) -> Iterator[tuple[T, bytes | None]]:
-        """As `in_batches`, but it checks each blob just before it yields it, while it is in the CPU's cache.
+        self, files: Iterable[tuple[T, TreeEntry]], largest: int, work: Work
+    ) -> Iterator[tuple[T, TreeEntry, bytes | None]]:
+        """Adds the content to each file, or None if it is larger than `largest`. It holds no lock.
 
-        It holds no lock. An item without a small blob comes with None.
+        Workers decompress the next batch meanwhile. A blob is checked just before it is yielded, so that its
+        reader finds it in the CPU's cache.
         """
         batches = (
-            (batch, zip(ids, self.prefetch(ids, work), strict=True))
-            for batch, ids in _batches(items, small_blob)
+            (batch, self.prefetch([entry.id for _, entry in batch if entry.size <= largest], work))
+            for batch in _batches_of_files(files)
         )
         frame_key, frame_content = b"", b""
-        for (batch, places), _ in pairwise(chain(batches, [([], iter(()))])):
-            for item in batch:
-                if small_blob(item) is None:
-                    yield item, None
+        for (batch, values), _ in pairwise(chain(batches, [([], [])])):
+            remaining = iter(values)
+            for label, entry in batch:
+                if entry.size > largest:
+                    yield label, entry, None
                     continue
-                (id, value), content = next(places), None
-                if index.is_whole_in_frame(value):
+                if index.is_whole_in_frame(value := next(remaining)):
                     key, start, size = index.split_location(value)
                     if key != frame_key:
                         with suppress(DamageError):
                             frame_key, frame_content = key, self._reader.frame(index.frame_of(key))
-                    content = frame_content[start : start + size]
+                    if blob_id(content := frame_content[start : start + size]) == entry.id:
+                        yield label, entry, content
+                        continue
                 # A collection may have moved it since it was looked up. `read` tells that from damage.
-                yield item, content if content is not None and blob_id(content) == id else self.read(id)
+                yield label, entry, self.read(entry.id)
 
     def _content_or_chunks(self, id: bytes) -> bytes | list[Chunk]:
         value, content = self._objects.read_with(self._reader, id)
@@ -141,6 +147,17 @@ def _batches(items: Iterable[T], small: Callable[[T], Chunk | None]) -> Iterator
             yield batch, ids
             batch, ids, size = [], [], 0
     yield batch, ids
+
+
+def _batches_of_files(files: Iterable[tuple[T, TreeEntry]]) -> Iterator[list[tuple[T, TreeEntry]]]:
+    batch, size = [], 0
+    for file in files:
+        batch.append(file)
+        size += file[1].size
+        if size >= _BATCH_BYTES or len(batch) >= _BATCH_ITEMS:
+            yield batch
+            batch, size = [], 0
+    yield batch
 
 
 def joined_chunks(

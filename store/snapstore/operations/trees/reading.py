@@ -29,13 +29,9 @@ def contents(
     session: Session, files: Iterable[tuple[bytes, TreeEntry]]
 ) -> Iterator[tuple[bytes, Iterable[bytes]]]:
     """Each path with the pieces of its content. Small files are read together, each frame of a pack once."""
-
-    def if_small(file: tuple[bytes, TreeEntry]) -> Chunk | None:
-        return Chunk(file[1].id, file[1].size) if file[1].size <= LARGEST_UNCHUNKED else None
-
     blobs = BlobReader(session.objects)
     with os_errors(), Work(session.jobs) as work:
-        for (path, entry), content in blobs.each(files, if_small, work):
+        for path, entry, content in blobs.each(files, LARGEST_UNCHUNKED, work):
             yield path, _Pieces(partial(blobs.stream, entry.id, work)) if content is None else (content,)
 
 

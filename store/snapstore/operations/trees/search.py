@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from itertools import compress, islice
 
+from snapstore import platforms
 from snapstore.errors import InputError, MachineError
 from snapstore.objects import paths
 from snapstore.objects.trees import REGULAR_KINDS, Kind, ReadTree, TreeEntry, children
@@ -83,7 +84,11 @@ def grep_entries(
 def grep(files: Iterable[tuple[bytes, Iterable[bytes]]], pattern: re.Pattern[str]) -> Iterator[Match]:
     """The pattern sees one line at a time, without its line feed. A file's pieces may be read twice."""
     needles, ignores_case = literals.required(pattern), bool(pattern.flags & re.IGNORECASE)
+    needle = needles[0] if len(needles) == 1 and not ignores_case else b""
+    holds = platforms.containment_test()
     for path, pieces in files:
+        if needle and isinstance(pieces, tuple) and len(pieces) == 1 and not holds(pieces[0], needle):
+            continue
         # Counting lines costs more than searching them, so a second reading does it, and only up to a match.
         first, counted, again = 1, 0, None
         for position, block in enumerate(_whole_lines(pieces)):
@@ -104,9 +109,9 @@ def grep(files: Iterable[tuple[bytes, Iterable[bytes]]], pattern: re.Pattern[str
 
 def _lines_with(needles: list[bytes], block: bytes) -> set[int]:
     """Where each line starts that holds one of them."""
-    starts = set()
+    starts, holds = set(), platforms.containment_test()
     for needle in needles:
-        position = block.find(needle)
+        position = block.find(needle) if holds(block, needle) else -1
         while position >= 0:
             starts.add(block.rfind(b"\n", 0, position) + 1)
             end = block.find(b"\n", position)
