@@ -1,3 +1,4 @@
+import subprocess
 import uuid
 from pathlib import Path
 
@@ -5,7 +6,7 @@ import pytest
 
 from snapstore import InputError
 from support.files import write
-from support.processes import snap
+from support.processes import commit_all, snap
 
 
 @pytest.fixture(autouse=True)
@@ -60,3 +61,10 @@ def test_an_import_is_the_latest_tree_and_a_namespace_takes_any_tag(store, proje
         assert space.tree(tag) == tree
         with pytest.raises(InputError, match="cannot name a tag"):
             project.tag(tag)
+
+
+def test_the_command_line_starts_a_run_from_a_bare_path_or_a_revision_with_a_slash(project, host):
+    commit_all(host)
+    subprocess.run(["git", "branch", "feature/x"], check=True)
+    for word, ref in (("deep/config", "@:deep/config"), ("config", "@:config"), ("feature/x", "@")):
+        assert snap("in", "--from", word, "--json", cwd=host).json["base"] == project.resolve(ref)
