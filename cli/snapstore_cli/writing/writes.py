@@ -91,8 +91,8 @@ class Write(Generic[Outcome]):
                 return self.decline(planned)
             outcome = self.attempt(**self.pinned(planned))
             return self.report(outcome, planned.warnings)
-        # An apply that writes no file still records that the project has those changes.
-        if must_ask and self.command == "apply":
+        # Even with no file to write, an apply records its changes as received, and a rewind marks its turns.
+        if must_ask and self.command in ("apply", "rewind"):
             outcome = self.attempt(**self.pinned(planned))
         if not self.args.json and (dry_run or not console.quiet):
             console.notice(*self.heading(outcome))

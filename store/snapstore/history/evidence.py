@@ -42,6 +42,15 @@ class Event(Struct, frozen=True, array_like=True, tag=0):
     """The prompt of a `turn_start`, or the cause of a `gap`."""
     joined: Turn | None = None
     """What had seemed a turn of its own, and has proved to be the rest of this one."""
+    opens_turn: bool = False
+    """Whether it was the first that was heard of its turn."""
+    overdue_since: int = 0
+    """If it was noted only after its agent had gone on: the time at which the agent did."""
+
+    @property
+    def moment(self) -> int:
+        """The agent did nothing that comes after the event before this time."""
+        return self.overdue_since or self.number
 
 
 class Look(Struct, frozen=True, array_like=True, tag=1):

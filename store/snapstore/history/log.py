@@ -53,7 +53,7 @@ class LogRecord(Struct, frozen=True, omit_defaults=True):
     evidence: list[Record] = []
     """For a checkpoint: all that was noted since the one before. Without any, its labels tell its author."""
     is_bridged: bool = False
-    """It also covers dropped steps, and all of its changes are those of the turn that its labels name."""
+    """It also covers dropped steps, and its labels name the author of all its changes."""
     moved_in: dict[bytes, bytes] = {}
     """The id of each file that came from a place which checkpoints leave out."""
 

@@ -46,26 +46,32 @@ class Notebook(msgspec.Struct, array_like=True):
         self.last_number = max(time.time_ns(), self.last_number + 1)
         return self.last_number
 
-    def place(self, kind: TurnEvent, conversation: str, id: str, task: str, prompt: str) -> tuple[Turn, str]:
-        """An event's turn, and that turn's prompt. `id` is the turn as the agent names it."""
+    def place(
+        self, kind: TurnEvent, conversation: str, id: str, task: str, prompt: str, *, is_overdue: bool
+    ) -> tuple[Turn, bool, str]:
+        """An event's turn, whether that is new, and its prompt. `id` is the turn as the agent names it."""
         if parent := next((n for n in self.names if (n.kind, n.id) == ("task", conversation)), None):
             conversation, task = parent.conversation, task or conversation
         of_task, of_id = self._find(conversation, "task", task), self._find(conversation, "turn", id)
         current = self._find(conversation, "current", "")
-        is_continued = bool(task) or kind == "turn_resume" or (not id and kind != "turn_start")
-        known = of_task or of_id or (current if is_continued else None)
+        # A subagent's events may carry a turn id of its own, or a later turn's. Its start has the parent's.
+        is_subagents = bool(task) and kind not in ("task_start", "turn_resume")
+        is_continued = is_subagents or kind == "turn_resume" or (not id and kind != "turn_start")
+        known = of_task or parent or of_id or (current if is_continued else None)
         turn = known.turn if known else Turn(conversation, id or f"{self.last_number:x}")
         own = self._find(conversation, "turn", turn.id)
         prompt = (own.prompt if own else "") or (prompt if kind == "turn_start" else "")
         if known is None and current:
             self._remember(_Name(conversation, "previous", "", current.turn))
-        if known is None or (current and current.turn == turn):
+        # A task's notification takes the agent back to an earlier turn.
+        is_at_work = kind == "turn_resume" or (kind == "tool_start" and not task)
+        if known is None or (current and current.turn == turn) or (is_at_work and not is_overdue):
             self._remember(_Name(conversation, "current", "", turn))
-        if id and not of_id:
+        if id and not (of_id or is_subagents):
             self._remember(_Name(conversation, "turn", id, turn))
         self._remember(_Name(conversation, "turn", turn.id, turn, prompt))
         self.name_task(task, turn)
-        return turn, prompt
+        return turn, known is None, prompt
 
     def join_previous(self, conversation: str, typed: str) -> Turn | None:
         """Makes the current turn part of the one before it, and returns it.

@@ -148,7 +148,7 @@ def end_write(transaction: Transaction, journal: Journal) -> None:
     """Turns the journal into a write of the history."""
     project, write = journal.project, journal.write
     journals.delete(transaction, journal)
-    if not (write.steps or write.received or write.undoes):
+    if not (write.steps or write.received or write.undoes or write.turns):
         return
     run = runs.find_run(transaction, project, write.run or "")
     result = transaction.load(family.result_key(project, write.family, write.result), Result)

@@ -3,7 +3,10 @@
 import itertools
 import os
 import shutil
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -297,3 +300,196 @@ def test_a_caller_that_reports_only_turns_owns_all_of_each(project, host):
         chat.send("turn_end")
         write(host, {f"after {name}": ""})
     assert left_after_rewind(project) == ["after first", "after second", "first"]
+
+
+def test_a_rewind_during_anothers_command_is_not_that_commands_work(project, host, chat):
+    other = Chat(project, "other")
+    other.prompt()
+    end = other.begin()
+    project.rewind(conversation="c")
+    write(host, {"others": ""})
+    end()
+    assert left_after_rewind(project) == []
+
+
+def test_an_undo_of_a_file_that_a_running_command_writes_too_is_in_doubt(project, host, chat):
+    project.rewind()
+    chat.prompt()
+    end = chat.begin()
+    project.undo_last()
+    write(host, {"good": "more"})
+    end()
+    assert refused(project, "its undo wrote the file too") == ["good"]
+
+
+def test_a_command_that_moves_what_a_rewind_has_just_restored_is_in_doubt(project, host, chat):
+    chat.prompt()
+    end = chat.begin()
+    (host / "good").unlink()
+    end()
+    end = chat.begin()
+    project.rewind()
+    os.rename(host / "good", host / "moved")
+    end()
+    assert "good" in refused(project, "wrote the file too")
+
+
+def test_a_command_that_outlives_the_rewind_of_its_turn_is_not_passed_over(project, host, chat):
+    chat.prompt()
+    chat.tool({"first": ""})
+    chat.begin()(background=["build"])
+    project.rewind()
+    write(host, {"built": ""})
+    chat.send("task_end", task="build")
+    assert refused(project, "in the background") == ["built"]
+
+
+def test_a_turn_that_the_user_undid_by_hand_does_not_block_the_one_before(project, host, chat):
+    chat.whole_turn({"unwanted": ""})
+    (host / "unwanted").unlink()
+    assert left_after_rewind(project) == ["good"]
+    assert left_after_rewind(project) == []
+    project.undo_last()
+    project.undo_last()
+    assert left_after_rewind(project) == ["good"]
+
+
+def test_an_event_that_is_noted_after_its_deadline_counts_from_the_deadline(project, host, chat):
+    chat.prompt()
+    deadline = time.time()
+    write(host, {"early": ""})
+    Chat(project, "other").prompt()
+    chat.send("tool_start", call="x", deadline=deadline)
+    chat.send("tool", call="x")
+    assert refused(project, "not finished in time") == ["early"]
+
+
+def test_a_late_stop_without_an_id_does_not_end_the_next_turns_tool(project, host, chat):
+    deadline = time.time()
+    chat.send("turn_start", turn="")
+    chat.send("tool_start", turn="")
+    chat.send("turn_end", turn="", deadline=deadline)
+    write(host, {"damage": ""})
+    assert refused(project, "never reported") == ["damage"]
+
+
+@pytest.mark.parametrize("is_next_turn", [False, True])
+def test_without_ids_a_lost_end_is_not_taken_from_an_equal_call(project, host, chat, is_next_turn):
+    chat.prompt()
+    chat.send("tool_start", message="make")
+    write(host, {"whose": ""})
+    if is_next_turn:
+        chat.prompt()
+    else:
+        chat.send("tool_start", message="make")
+    chat.send("tool", message="make")
+    assert refused(project, "never reported") == ["whose"]
+
+
+def test_a_gap_reaches_back_to_its_conversations_last_event(project, host, chat):
+    chat.prompt()
+    write(host, {"lost": ""})
+    other = Chat(project, "other")
+    other.prompt()
+    other.tool({"contested": ""}, files=["contested"])
+    chat.send("gap", message="no store")
+    assert refused(project, "were lost", conversation="c") == ["contested", "lost"]
+    assert refused(project, "another turn", conversation="other") == ["contested"]
+
+
+def test_an_interrupt_after_a_gap_does_not_prove_that_a_tool_still_ran(project, host, chat):
+    chat.prompt()
+    chat.begin()
+    chat.send("gap")
+    write(host, {"mine": ""})
+    chat.send("interrupt")
+    assert refused(project, "never reported") == ["mine"]
+
+
+def test_a_subagent_that_survives_an_interrupt_keeps_its_tool(project, host, chat):
+    chat.prompt()
+    end = chat.begin(task="sub")
+    chat.send("interrupt", background=["sub"])
+    write(host, {"subagents": ""})
+    end()
+    assert left_after_rewind(project) == ["good"]
+
+
+def test_feedback_after_a_notification_joins_the_notified_turn(project, chat):
+    chat.send("task_start", task="sub")
+    chat.whole_turn({"next turn": ""})
+    chat.prompt("turn_resume", task="sub")
+    chat.prompt("turn_resume")
+    chat.tool({"fix": ""})
+    assert left_after_rewind(project) == ["fix", "good"]
+
+
+@pytest.mark.parametrize("first", ["turn_end", "task_start", "task_end"])
+def test_a_turn_whose_prompt_was_lost_is_not_joined_to_the_one_before(project, chat, first):
+    chat.turn = "unheard"
+    chat.send(first, task="sub" * first.startswith("task"))
+    chat.tool({"work": ""}, task="sub" * (first == "task_start"))
+    assert refused(project, "prompt was never reported") == ["."]
+    assert left_after_rewind(project, accept=["unknown_author"]) == ["good"]
+
+
+def test_a_turn_is_cut_short_even_if_anothers_checkpoint_is_the_oldest_left(project, host, chat):
+    chat.prompt()
+    chat.tool({"early": ""})
+    other = Chat(project, "other")
+    other.whole_turn({"one": ""}, {"two": ""})
+    chat.tool({"late": ""})
+    project.forget(entries=[1, 2, 3, 4])
+    assert refused(project, "forgotten", "forgotten_entries") == ["."]
+
+
+def test_a_trim_joins_the_users_checkpoints_after_the_latest_turn(project, host, chat, config):
+    write(config, {"settings.toml": '[checkpoints]\nmax_size = "1"\n'})
+    for number in range(5):
+        write(host, {"mine": str(number)})
+        chat.whole_turn()
+        project.trim_checkpoints()
+    assert [entry.author for entry in project.log()] == ["user", "agent", "user"]
+    assert left_after_rewind(project) == ["mine"]
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("point", ["checkpoint.noted", "checkpoint.scanned", "checkpoint.looked"])
+@pytest.mark.parametrize("event", ["tool_start", "tool"])
+def test_a_killed_checkpoint_leaves_doubt(project, host, chat, at_point, point, event):
+    def kill():
+        raise Killed
+
+    chat.prompt()
+    for each in ("tool_start", "tool"):
+        write(host, {f"before {each}": ""})
+        if each == event:
+            at_point(point, kill)
+        with suppress(Killed):
+            chat.send(each, call="x")
+    write(host, {"after": ""})
+    chat.send("turn_end")
+    mine = "after" if event == "tool" else "before tool_start"
+    assert refused(project, "not finished in time") == sorted(["before tool", mine])
+
+
+@pytest.mark.parametrize("point", ["checkpoint.scanned", "checkpoint.looked"])
+def test_a_tool_that_runs_during_anothers_checkpoint_is_not_lost(project, host, chat, at_point, point):
+    def start_tool_and_write():
+        waiting.append(pool.submit(chat.send, "tool_start", call="x", deadline=time.time(), on_late=late.set))
+        waiting[0].add_done_callback(lambda _: late.set())
+        late.wait()
+        write(host, {"raced": ""})
+
+    chat.prompt()
+    write(host, {"mine": ""})
+    waiting, late = [], threading.Event()
+    at_point(point, start_tool_and_write)
+    with ThreadPoolExecutor() as pool:
+        Chat(project, "other").prompt()
+    waiting[0].result()
+    chat.send("tool", call="x")
+    assert "raced" in refused(project, "not finished in time")

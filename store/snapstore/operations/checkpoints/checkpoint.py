@@ -103,7 +103,8 @@ def take(
 
     with os_errors():
         # The event is noted first, so that a scan that fails or is killed leaves a known gap.
-        noted = _note(notebook, project.folder, step)
+        noted = _note(notebook, project.folder, step, deadline)
+        pause.point("checkpoint.noted")
         if on_noted is not None:
             on_noted()
         if step.event == "task_start":
@@ -121,7 +122,7 @@ def take(
                 return _look(session, notebook, noted, deadline, work)
 
 
-def _note(file: NotebookFile, folder: bytes, step: Step) -> _Noted:
+def _note(file: NotebookFile, folder: bytes, step: Step, deadline: float) -> _Noted:
     agent, conversation, turn_id, tool, call, task = (
         _one_line(text, _LONGEST_LABEL)
         for text in (step.agent, step.conversation, step.turn, step.tool, step.call, step.task)
@@ -141,14 +142,30 @@ def _note(file: NotebookFile, folder: bytes, step: Step) -> _Noted:
         )
         if agent in AGENTS and not AGENTS[agent].subagents_name_parent:
             notebook.follow_nameless_tasks(step.event, conversation, task)
-        turn, prompt = notebook.place(step.event, conversation, turn_id, task, message)
+        overdue_since = int(max(1, deadline * 1e9)) if deadline < time.time() else 0
+        turn, is_new, prompt = notebook.place(
+            step.event, conversation, turn_id, task, message, is_overdue=bool(overdue_since)
+        )
         for each in tasks if tasks and step.event != "tool_start" else ():
             notebook.name_task(each, turn)
         task = task or ("" if turn.conversation == conversation else conversation)
         pairing = (call or likeness, bool(call))
-        notebook.records.append(
-            event := Event(number, step.event, agent, turn, task, tool, *pairing, files, tasks, note, joined)
+        event = Event(
+            number,
+            step.event,
+            agent,
+            turn,
+            task,
+            tool,
+            *pairing,
+            files,
+            tasks,
+            note,
+            joined,
+            is_new,
+            overdue_since,
         )
+        notebook.records.append(event)
     return _Noted(event, "" if step.event in ("turn_resume", "tool_start", "gap") else message, prompt)
 
 
@@ -241,6 +258,7 @@ def _look(session: Session, file: NotebookFile, noted: _Noted, deadline: float, 
             notebook.records.append(
                 Look(notebook.next_number(), so_far.last_number, entry, for_event, file_clock_ns)
             )
+        pause.point("checkpoint.looked")
         added = None
         if not entry:
             since_ns = max(

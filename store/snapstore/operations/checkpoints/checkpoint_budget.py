@@ -37,14 +37,20 @@ _MOST_OVERDUE_NS = 86_400 * 10**9
 _BYTES_BESIDE_CONTENT = 4096
 
 
+class _Step(NamedTuple):
+    entry: LogRecord
+    by: str | None
+    """`agent` or `user`, if all of its changes are surely the latest turn's, or the user's."""
+
+
 class _Checkpoints(NamedTuple):
     """The checkpoints of one project, sorted by whether a trim may drop them."""
 
     droppable: list[LogRecord]
     kept: list[Root]
     """All else that the project refers to."""
-    latest_steps: list[LogRecord]
-    """The entries of the latest turn, oldest first."""
+    latest_steps: list[_Step]
+    """The entries since the latest turn began, oldest first."""
 
 
 def charge(transaction: Transaction, entry: LogRecord, stored_bytes: int) -> None:
@@ -116,7 +122,7 @@ def _survey(objects: ObjectStore, project: ProjectRef, abandoned_before_ns: int)
         entries = list(log.newest_first(transaction, project))
     recorded = list(checkpoints.among(entries))
     spared: set[int | None] = set()
-    latest_steps: list[LogRecord] = []
+    latest_steps: list[_Step] = []
     if recorded and recorded[0].time_ns >= abandoned_before_ns:
         spared, latest_steps = _of_latest_turn(objects, project)
         spared.add(recorded[0].number)
@@ -136,8 +142,8 @@ def _survey(objects: ObjectStore, project: ProjectRef, abandoned_before_ns: int)
     return _Checkpoints(droppable, kept, latest_steps)
 
 
-def _of_latest_turn(objects: ObjectStore, project: ProjectRef) -> tuple[set[int | None], list[LogRecord]]:
-    """The entries without which it could not be rewound, and all of its entries, oldest first."""
+def _of_latest_turn(objects: ObjectStore, project: ProjectRef) -> tuple[set[int | None], list[_Step]]:
+    """The entries without which it could not be rewound, and all since it began, oldest first."""
     from snapstore.operations.checkpoints.rewind import StandingTurns
     from snapstore.operations.checkpoints.timeline import Stretch, Timeline
 
@@ -145,32 +151,37 @@ def _of_latest_turn(objects: ObjectStore, project: ProjectRef) -> tuple[set[int 
     standing = StandingTurns(timeline)
     if (turn := standing.last_to_write()) is None:
         return set(), []
-    began, ended = timeline.beginnings[turn], standing.stretches[turn][-1].after.time_ns
-    during = [stretch for stretch in timeline.stretches if began <= stretch.after.time_ns <= ended]
+    # A hole after the turn's last change could not be told from a forgotten rest of it.
+    during = [each for each in timeline.stretches if timeline.beginnings[turn] <= each.after.time_ns]
 
-    def is_turns_alone(stretch: Stretch) -> bool:
-        is_labelled = stretch.after.follows is not None and checkpoints.turn_of(stretch.after) == turn
-        is_standing = stretch.before is not None and turn in timeline.standing_turns(stretch)
-        return is_labelled and is_standing and all(c.turns == {turn: ""} for c in timeline.changes(stretch))
+    def sole_author(stretch: Stretch) -> str | None:
+        if stretch.before is None or stretch.after.follows is None:
+            return None
+        if timeline.author_of(stretch) == "user":
+            return "user"
+        is_standing = checkpoints.turn_of(stretch.after) == turn and turn in timeline.standing_turns(stretch)
+        is_alone = all(change.turns == {turn: ""} for change in timeline.changes(stretch))
+        return "agent" if is_standing and is_alone else None
 
+    steps = [_Step(stretch.after, sole_author(stretch)) for stretch in during]
     needed = {entry.number for each in during for entry in (each.before, each.after) if entry}
-    inner = {a.after.number for a, b in pairwise(during) if is_turns_alone(a) and is_turns_alone(b)}
-    return {*(needed - inner)}, [stretch.after for stretch in during]
+    inner = {one.entry.number for one, next in pairwise(steps) if one.by and one.by == next.by}
+    return {*(needed - inner)}, steps
 
 
-def _bridge(transaction: Transaction, project: ProjectRef, steps: list[LogRecord], dropped: set[int]) -> None:
+def _bridge(transaction: Transaction, project: ProjectRef, steps: list[_Step], dropped: set[int]) -> None:
     """Makes each step that remains cover the changes and the evidence of the dropped steps before it."""
     covered: list[LogRecord] = []
-    for step in steps:
+    for step, by in steps:
         covered.append(step)
         if step.number in dropped:
             continue
-        if len(covered) > 1:
+        if by and len(covered) > 1:
             labels = {name: value for name, value in step.labels.items() if name != "recorded"}
             bridged = replace(
                 step,
                 follows=covered[0].follows,
-                labels=labels | {"by": "agent"},
+                labels=labels | {"by": by},
                 evidence=[
                     replace(record, entry=each.number)
                     if isinstance(record, Look) and record is each.evidence[-1] and each is not step

@@ -29,7 +29,10 @@ class Claim(NamedTuple):
     intervals: range
     doubt: str
     """Why someone else may have made the change. Empty if it is the turn's."""
-    since: int
+    last_heard: int
+    """When an event last told of the tool or the task."""
+    is_gap: bool = False
+    """Its lost events may have named any file."""
 
 
 def claims_of(records: list[Record], looks: list[Look]) -> Iterator[Claim]:
@@ -60,7 +63,7 @@ class _Clock:
         """The first that can show what the agent did after the event."""
         if event.number in self._awaited:
             return self._awaited[event.number] + 1
-        return bisect_right(self._ends, event.number)
+        return bisect_right(self._ends, event.moment)
 
     def only_after(self, event: Event) -> int:
         """The first that shows nothing from before the event."""
@@ -92,19 +95,20 @@ class _Conversation:
         self._last_tools = {e.turn: e.number for e in events if e.kind.startswith("tool") and not e.task}
 
     def claims(self) -> Iterator[Claim]:
-        running: dict[tuple[str, str], list[Event]] = defaultdict(list)
-        ended: dict[tuple[str, str], Event] = {}
+        running: dict[object, list[Event]] = defaultdict(list)
+        ended: dict[object, Event] = {}
         latest: dict[tuple[Turn, str], Event] = {}
         latest_of_turn: dict[Turn, Event] = {}
         owners: dict[str, Turn] = {}
         for event in self._events:
-            call = (event.task, event.call)
+            call = (event.task, event.call, None if event.is_unique else event.turn)
             is_repeated = event.is_unique and call in ended
             if event.kind == "tool_start" and not is_repeated and not (event.is_unique and running[call]):
                 running[call].append(event)
             elif event.kind == "tool" and not is_repeated:
                 if running[call]:
-                    yield from self._of_call(running[call].pop(0), event)
+                    # Of equal calls it ends the last, since the end of an earlier one may have been lost.
+                    yield from self._of_call(running[call].pop(), event)
                 else:
                     before = latest.get((event.turn, event.task)) or latest_of_turn.get(event.turn)
                     yield from self._of_call_without_start(event, before, ended.get(call))
@@ -131,20 +135,23 @@ class _Conversation:
         troubles = (clock.trouble_with(event) for event in (start, sure_until) if event)
         files = start.files if end is None else _union(start.files, end.files)
         sure = range(clock.only_after(start), clock.only_before(sure_until) + 1) if sure_until else range(0)
-        yield Claim(start.turn, files, sure, "", start.number)
+        last_heard = (end or sure_until or start).number
+        yield Claim(start.turn, files, sure, "", last_heard)
         possible = range(clock.first_after(start), clock.last_before(last) + 1)
-        yield Claim(start.turn, files, possible, next(filter(None, troubles), doubt), start.number)
+        yield Claim(start.turn, files, possible, next(filter(None, troubles), doubt), last_heard)
 
     def _surely_running_until(self, start: Event, end: Event | None) -> Event | None:
         def stops_it(event: Event) -> bool:
             # Without an end, a tool that another follows may have been denied, or its end lost.
-            return event is end or self._may_end(start, event) or (not end and _is_other_call(start, event))
+            hides_end = not end and (event.kind == "gap" or _is_other_call(start, event))
+            return event is end or self._may_end(start, event) or hides_end
 
         found = self._next(start, stops_it, lapses=not end)
         return found if isinstance(found, Event) and (end or found.kind == "interrupt") else None
 
     def _may_end(self, start: Event, event: Event) -> bool:
-        is_interrupt = event.kind == "interrupt" and (bool(start.task) or event.turn == start.turn)
+        is_hit = start.task not in (event.background or ()) if start.task else event.turn == start.turn
+        is_interrupt = event.kind == "interrupt" and is_hit
         return is_interrupt or (not start.task and self._begins_next_turn(start, event))
 
     def _begins_next_turn(self, earlier: Event, event: Event) -> bool:
@@ -181,15 +188,21 @@ class _Conversation:
         yield Claim(end.turn, end.files, range(first, last + 1), doubt, end.number)
 
     def _of_gap(self, gap: Event) -> Claim:
+        """Another conversation's checkpoints may have recorded its changes meanwhile."""
+        earlier = (self._events[position] for position in reversed(range(self._positions[gap.number])))
+        last_heard = next((event for event in earlier if event.kind != "gap"), gap)
         last = self._clock.last_before(gap.number)
-        intervals = range(min(last, self._clock.first_after(gap)), last + 1)
-        return Claim(gap.turn, None, intervals, f"some events were lost ({gap.note})", gap.number)
+        intervals = range(min(last, self._clock.first_after(last_heard)), last + 1)
+        return Claim(
+            gap.turn, None, intervals, f"some events were lost ({gap.note})", gap.number, is_gap=True
+        )
 
     def _of_background(self, mention: Event, task: str, turn: Turn) -> Claim:
         end = self._next(mention, lambda event: _ends_task(event, task) or task in (event.background or ()))
         first = min(self._clock.first_after(mention), self._clock.last_before(mention.number))
         intervals = range(first, self._clock.last_before(_moment(end)) + 1)
-        return Claim(turn, None, intervals, "a command was running in the background", mention.number)
+        last_heard = end.number if isinstance(end, Event) else mention.number
+        return Claim(turn, None, intervals, "a command was running in the background", last_heard)
 
     def _of_unfinished_turns(self) -> Iterator[Claim]:
         """Where the starts of tools are not reported, one may have followed a turn's last event."""
@@ -208,7 +221,8 @@ class _Conversation:
             event = self._events[position]
             if lapses and event.number > previous.number + _LAPSE_NS:
                 break
-            if is_wanted(event):
+            is_from_before = event.moment < after.moment and event.kind in _STOPS
+            if is_wanted(event) and not is_from_before:
                 return event
             previous = event
         return previous.number + _LAPSE_NS
@@ -225,7 +239,8 @@ def _ends_task(event: Event, task: str) -> bool:
 
 
 def _is_other_call(start: Event, event: Event) -> bool:
-    return event.kind == "tool_start" and event.task == start.task and event.call != start.call
+    is_repeated = start.is_unique and event.call == start.call
+    return event.kind == "tool_start" and event.task == start.task and not is_repeated
 
 
 def _union(some: tuple[bytes, ...] | None, others: tuple[bytes, ...] | None) -> tuple[bytes, ...] | None:

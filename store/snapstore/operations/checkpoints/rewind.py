@@ -11,7 +11,7 @@ from snapstore.errors import InputError
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.history import projects
-from snapstore.history.evidence import Event, Turn
+from snapstore.history.evidence import Turn
 from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
 from snapstore.notices import notice
@@ -33,19 +33,28 @@ class StandingTurns:
         self.gaps: dict[Turn, Hazard] = {}
         """Where part of a turn cannot be taken back at all."""
         for stretch in timeline.stretches:
-            claiming = timeline.standing_turns(stretch)
-            if stretch.before is None:
-                claiming += self._cut_short(stretch)
-                self.gaps |= dict.fromkeys(claiming, _gap(stretch))
-            for turn in dict.fromkeys(claiming):
+            for turn in timeline.standing_turns(stretch):
                 self.stretches[turn].append(stretch)
+                if stretch.before is None:
+                    self.gaps[turn] = _gap(stretch)
+        if broken := [each for each in timeline.stretches if each.before is None and not each.is_first]:
+            self._cut_short(broken[-1])
         self._counts = cache(self._has_changes)
 
-    def _cut_short(self, stretch: Stretch) -> list[Turn]:
-        """The turns whose beginning was forgotten with the entries before this one."""
-        events = [] if stretch.is_first else [e for e in stretch.after.evidence if isinstance(e, Event)]
-        whole = {event.turn for event in events if event.kind == "turn_start"}
-        return [e.turn for e in events if e.turn not in whole and not self._timeline.rewound_at(e.turn)]
+    def _cut_short(self, broken: Stretch) -> None:
+        """A turn that began before this stretch may have had a part in the entries that were forgotten."""
+        known_from = broken.after.evidence[0].number if broken.after.evidence else broken.after.time_ns
+        since = [event for event in self._timeline.events if event.number >= known_from]
+        # Any other event opens a turn only if the prompt was lost, unless the agent reports none.
+        prompting = {event.agent for event in since if event.kind in ("turn_start", "gap")}
+        whole = {
+            e.turn for e in since if e.opens_turn and (e.kind == "turn_start" or e.agent not in prompting)
+        }
+        earlier = (turn for turn in self.stretches if self._timeline.beginnings[turn] < known_from)
+        for turn in {*earlier, *(event.turn for event in since)} - whole:
+            if self._timeline.rewound_at(turn) < known_from:
+                self.gaps[turn] = _gap(broken)
+                self.stretches.setdefault(turn, [broken])
 
     def changes_of(self, turn: Turn, stretch: Stretch) -> Iterator[Change]:
         return (change for change in self._timeline.changes(stretch) if turn in change.turns)
@@ -138,7 +147,7 @@ def steps_to_rewind(
             entries.append(stretch.after)
 
     gaps = [standing.gaps[turn] for turn in chosen if turn in standing.gaps]
-    gaps += _doubtful_beginning(timeline, chosen[-1])
+    gaps += [] if hazards else _doubtful_beginning(timeline, chosen[-1])
     described = tuple(timeline.described[turn] for turn in chosen)
     return Steps(
         f"rewinding {len(chosen)} turn{'s' * (len(chosen) > 1)} of {described[0].agent}",
@@ -159,12 +168,12 @@ def _doubt(change: Change, ours: set[Turn]) -> str:
 
 
 def _doubtful_beginning(timeline: Timeline, turn: Turn) -> list[Hazard]:
-    """A turn whose prompt was not reported may be the answer to a task of the turn before."""
+    """A turn whose prompt was not reported may go on from the turn before, as after a task's notification."""
     events = [event for event in timeline.events if event.turn.conversation == turn.conversation]
     earlier = [event for event in events if event.number < timeline.beginnings[turn]]
     if any(event.kind == "turn_start" and event.turn == turn for event in events):
         return []
-    if any(e.kind == "turn_start" for e in earlier) and any(e.task or e.background for e in earlier):
+    if any(event.kind == "turn_start" for event in earlier):
         detail = "the turn's prompt was never reported, so it may be the rest of an earlier turn"
         return [Hazard("unknown_author", WHOLE_WRITE, detail)]
     return []

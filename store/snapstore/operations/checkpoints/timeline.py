@@ -88,7 +88,7 @@ class Timeline:
         self.joined = {each.joined: each.turn for each in records if isinstance(each, Event) and each.joined}
         """For a turn that has proved to be the rest of another, that other."""
         records = [
-            replace(each, turn=self.joined[each.turn])
+            replace(each, turn=self.joined[each.turn], opens_turn=False)
             if isinstance(each, Event) and each.turn in self.joined
             else each
             for each in records
@@ -124,28 +124,36 @@ class Timeline:
         if stretch.changes is None:
             before = stretch.before or stretch.after
             reversals = all_edits(self._objects.read_tree, stretch.after.tree, before.tree)
-            written, judge = self._written_by_snap(stretch), _Judge(stretch.claims)
+            during = self._writes_during(stretch)
+            written, judge = _written_by(during), _Judge(stretch.claims)
+            # A tool may run `snap apply`. But to take back a rewind would bring back another turn.
+            rewound = _written_by([write for write in during if self._moves_through_turns(write)])
             stretch.changes = []
-            for edit in reversals:
+            by_path = {edit.path: edit for edit in reversals}
+            # A tool that deletes what a rewind has just brought back leaves no difference between the trees.
+            for edit in (rewound | by_path).values():
                 turns = judge.turns_of(edit)
-                is_snaps = all(turns.values()) and written.get(edit.path, ()) == _content(edit.old)
-                stretch.changes.append(Change(edit, {} if is_snaps else turns))
+                is_all_snaps = _reverses(edit, written.get(edit.path))
+                if is_all_snaps and (edit.path in rewound or all(turns.values())):
+                    turns = {}
+                elif edit.path in rewound:
+                    turns = dict.fromkeys(turns, "a rewind or its undo wrote the file too")
+                stretch.changes.append(Change(edit, turns))
         return stretch.changes
 
-    def _written_by_snap(self, stretch: Stretch) -> dict[bytes, object]:
-        """What rewinds, applies and other writes have put into the folder, unless they only put it back."""
-        steps = [
-            step
+    def _writes_during(self, stretch: Stretch) -> list[Write]:
+        """The rewinds, applies and other writes to the folder, newest first."""
+        return [
+            write
             for write in self._writes
             if stretch.began_ns < write.time_ns < stretch.after.time_ns
             and write.folder == self._project.folder
-            for step in write.steps
         ]
-        first, last = (
-            {step.path: step.old for step in steps},
-            {step.path: step.new for step in reversed(steps)},
+
+    def _moves_through_turns(self, write: Write) -> bool:
+        return any(
+            each.kind == "rewind" and (each is write or each.number == write.undoes) for each in self._writes
         )
-        return {path: _content(new) for path, new in last.items() if _content(new) != _content(first[path])}
 
     def author_of(self, stretch: Stretch) -> Author:
         if not stretch.claims:
@@ -210,15 +218,19 @@ class Timeline:
         standing = (
             claim.turn
             for claim in stretch.claims
-            if (claim.since if claim.doubt else stretch.after.time_ns) > self.rewound_at(claim.turn)
+            if min(claim.last_heard, stretch.after.time_ns) > self.rewound_at(claim.turn)
         )
         return list(dict.fromkeys(standing))
 
     @cached_property
     def beginnings(self) -> dict[Turn, int]:
         """When each turn was first heard of."""
-        by_labels = {claim.turn: claim.since for each in reversed(self.stretches) for claim in each.claims}
+        by_labels = {
+            claim.turn: claim.last_heard for each in reversed(self.stretches) for claim in each.claims
+        }
         by_events = {event.turn: event.number for event in reversed(self.events)}
+        for prompt in (event for event in self.events if event.kind == "turn_start"):
+            by_events[prompt.turn] = min(by_events[prompt.turn], prompt.moment)
         return by_events | {turn: min(at, by_events.get(turn, at)) for turn, at in by_labels.items()}
 
 
@@ -226,6 +238,24 @@ def _claims_by_label(entry: LogRecord) -> Iterator[Claim]:
     doubt = "a checkpoint was not finished in time" if checkpoints.is_partly_recorded(entry) else ""
     if doubt or entry.labels["by"] == "agent":
         yield Claim(checkpoints.turn_of(entry), None, range(0), doubt, entry.time_ns)
+
+
+def _written_by(newest_first: list[Write]) -> dict[bytes, Edit]:
+    """The sum of these writes at each path, unless they only put it back.
+
+    Where someone else wrote in between, it has only the last of them.
+    """
+    found: dict[bytes, Edit] = {}
+    for step in (step for write in reversed(newest_first) for step in write.steps):
+        earlier = found.get(step.path)
+        is_joined = earlier is not None and _content(earlier.new) == _content(step.old)
+        found[step.path] = Edit(step.path, earlier.old, step.new) if earlier and is_joined else step
+    return {path: edit for path, edit in found.items() if _content(edit.old) != _content(edit.new)}
+
+
+def _reverses(reversal: Edit, edit: Edit | None) -> bool:
+    sides = (_content(reversal.new), _content(reversal.old))
+    return edit is not None and sides == (_content(edit.old), _content(edit.new))
 
 
 def _content(state: State | None) -> object:
@@ -253,7 +283,8 @@ class _Judge:
         named = [claim for each in (path, *paths.parents(path)) for claim in self._on_path.get(each, ())]
         if is_folder(edit.old) or is_folder(edit.new):
             named += self._on_folder.get(path, ())
-        claims = named if any(not claim.doubt for claim in named) else named + self._on_any
+        is_named = any(not claim.doubt for claim in named)
+        claims = named + [claim for claim in self._on_any if claim.is_gap or not is_named]
         turns = {claim.turn: claim.doubt for claim in sorted(claims, key=lambda claim: not claim.doubt)}
         if len(turns) == 1:
             return turns

@@ -193,10 +193,11 @@ def take_back(
             message = f"{printable(folder)} has changed since the preview; nothing was taken back"
             raise ConflictError("unexpected_result", message, "try again to see what it would change now")
         write.refuse_conflicts(outcome, f"since @{(choice.entries or [choice.spans[-1].before])[-1].number}")
-        if options.dry_run or not plan.steps:
+        is_whole = not (only.paths or write.hazards or any(map(reversal.leaves, conflicts)))
+        # A turn that the user has undone by hand is marked too, or no later rewind would get past it.
+        if options.dry_run or not (plan.steps or (choice.turns and is_whole)):
             return outcome
 
-        is_whole = not (only.paths or write.hazards or any(map(reversal.leaves, conflicts)))
         taken_back = [entry.number for entry in choice.entries if is_whole]
         turns = tuple(Turn(turn.conversation, turn.id) for turn in choice.turns if is_whole)
         present = Named(found.root.id, present_notes)

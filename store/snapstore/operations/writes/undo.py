@@ -67,7 +67,7 @@ def _undo(write: FolderTransaction, written: Write, run: RunHistory | None) -> A
             write.session, write.project, write.folder, written, dry_run=write.options.dry_run
         )
     what = f"run {written.run}" if written.run else f"the {written.kind}"
-    if not (written.steps or written.received):
+    if not (written.steps or written.received or written.turns):
         message = f"an earlier version of snapstore did not keep what {what} wrote"
         remedy = use("undo", "reverses the apply of another run", run="NAME")
         raise InputError("nothing_to_undo", message, remedy)
