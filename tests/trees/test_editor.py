@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from snapstore import DamageError, InputError
+from snapstore import InputError
 from support.files import disk_usage, noise, write
 
 LINES = [f"{number}\n" for number in range(12)]
@@ -174,7 +174,7 @@ def test_an_edit_of_a_tree_that_was_collected_meanwhile_is_refused(store, space,
     edit.write("g", "2")
     space.delete()
     store.gc()
-    with pytest.raises(DamageError, match="only a part of the tree"):
+    with pytest.raises(InputError, match="forgotten or deleted"):
         edit.commit()
     assert store.namespaces() == []
 

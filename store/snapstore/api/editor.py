@@ -72,7 +72,11 @@ class Editor:
         self, path: StrPath, content: bytes | str | IO[bytes], *, executable: bool | None = None
     ) -> None:
         """Adds or replaces a file, which by default stays as executable as it was. Text becomes UTF-8."""
-        data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
+        try:
+            data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
+        except UnicodeEncodeError as error:
+            message = f"the text for {path!a} is not valid Unicode at character {error.start}"
+            raise InputError("bad_text", message, "give it as bytes") from None
         file = io.BytesIO(data) if isinstance(data, bytes | bytearray | memoryview) else data
         kind = None if executable is None else Kind.EXECUTABLE if executable else Kind.FILE
         with self._editing() as draft:

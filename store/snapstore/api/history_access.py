@@ -1,7 +1,6 @@
 """The log, the tags and the remotes, which Project and Namespace share."""
 
 import os
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import timedelta
 from itertools import islice
@@ -156,12 +155,16 @@ class HistoryAccess(TreeAccess):
         with session.working() as work:
             if isinstance(ref, Tree):
                 held = self._reachable(ref)
-                tree, owner = held._resolved, held._session.project
+                tree, home = held._resolved, held._session
             else:
-                tree, owner = sources.complete(session, ref, work), self._project
-            sources.require_stored(session, tree)
+                tree, home = sources.complete(session, ref, work), session
+            with refs.unless_deleted(home.objects, home.project, tree):
+                sources.require_stored(session, tree)
             id = sources.root_of(session, tree, work).id
-            rules = None if tree.sub_path else refs.rules_of(session.objects, owner, tree)
+            rules = None if tree.sub_path else refs.rules_of(session.objects, home.project, tree)
+            if rules is None and self._project.is_namespace:
+                private = operations.namespaces.private_of(home, tree)
+                rules = operations.namespaces.store_notes(session, private, work)
             if isinstance(expect, str) and not refs.is_full_id(expect):
                 raise InputError("usage", f"`expect` is '{expect[:80]}'", "give a tree, or its whole id")
             with session.objects.database.writing() as transaction:
@@ -228,13 +231,7 @@ class HistoryAccess(TreeAccess):
         Tags, unapplied work and runs that hold a sandbox are never removed. The latest snapshot and the
         latest undo and restore points are removed only if they are named.
         """
-        from snapstore.history.retention import Criteria
-
-        if min(keep_last or 0, max_size or 0, older_than.total_seconds() if older_than else 0) < 0:
-            message = "keep_last, older_than and max_size cannot be negative"
-            raise InputError("usage", message, "give 0 or more")
-        before = None if older_than is None else time.time_ns() - int(older_than.total_seconds() * 1e9)
-        criteria = Criteria(keep_last, before, max_size, dict(labels or {}))
+        criteria = operations.forget.checked_criteria(keep_last, older_than, max_size, labels)
         words = [spelled(ref) for ref in ([refs] if isinstance(refs, str | Tree) else refs)]
         with self._session.working(progress, cancel) as work:
             return operations.forget.forget(self._session, words, entries, criteria, dry_run, work)

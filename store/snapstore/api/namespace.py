@@ -1,6 +1,7 @@
 """A namespace: a history of trees that has no folder."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from threading import Event
 from typing import IO, TYPE_CHECKING
 
@@ -100,7 +101,7 @@ class Namespace(HistoryAccess):
         start = None if tree is None else self._reachable(tree)
 
         def store(draft: "Draft") -> Tree:
-            with session.working() as work:
+            with session.working() as work, start._unless_deleted() if start else nullcontext():
                 resolved = None if start is None else start._resolved
                 return self._logged(operations.namespaces.commit(session, resolved, draft, annotation, work))
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from datetime import timedelta
 from pathlib import Path
 from threading import Event
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from snapstore import operations, platforms
 from snapstore.api.project import Project
@@ -123,15 +123,19 @@ class Store(TreeAccess):
         """
         if (keep_last, older_than, max_size) == (None, None, None) and not labels:
             raise InputError("usage", "say what to forget", use_option("is a rule", keep_last=100))
-        rules: dict[str, Any] = {"keep_last": keep_last, "older_than": older_than, "max_size": max_size}
+        criteria = operations.forget.checked_criteria(keep_last, older_than, max_size, labels)
         histories: list[Project | Namespace] = [
             *(self.projects() if prefix is None else ()),
             *self.namespaces(prefix or ""),
         ]
-        return [
-            (each, each.forget(**rules, labels=labels, dry_run=dry_run, progress=progress, cancel=cancel))
-            for each in histories
-        ]
+        forgotten = []
+        for each in histories:
+            with self._session.working(progress, cancel) as work:
+                forgotten.append(operations.forget.drop(each._session, [], (), criteria, dry_run, work))
+        if not dry_run:
+            with self._session.working():
+                operations.forget.compact_after(self._session.objects, forgotten)
+        return list(zip(histories, forgotten, strict=True))
 
     def find_project(self, start: StrPath = ".", *, id: str | None = None) -> Project:
         """The nearest known project at or above `start`, or else the project of `start`.

@@ -3,17 +3,18 @@
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from typing import IO, TYPE_CHECKING, TypeAlias, TypeVar
 
 from snapstore import operations
 from snapstore.compare.tree_diff import PathFilter
-from snapstore.errors import InputError
+from snapstore.errors import DamageError, InputError
 from snapstore.history import refs
 from snapstore.history.refs import Resolved
 from snapstore.objects import paths as tree_paths
 from snapstore.objects import trees
 from snapstore.objects.blobs import BlobReader
-from snapstore.objects.trees import Kind, ReadTree, TreeEntry
+from snapstore.objects.trees import Kind, TreeEntry
 from snapstore.remedies import use
 from snapstore.results.entries import Entry, Match, Skipped, public_entry
 from snapstore.session import Session, StrPath
@@ -37,7 +38,30 @@ class Tree:
             raise InputError("not_a_folder", message, use("cat", "reads a file"))
         self._session, self._resolved, self._skipped = session, resolved, skipped
         self._root: TreeEntry = resolved.entry
-        self._read: ReadTree = session.objects.read_tree
+        self._listings: dict[bytes, dict[bytes, TreeEntry]] = {}
+        """By id, the folders on the way to the last path found, since the next is usually beside it."""
+
+    def _unless_deleted(self) -> AbstractContextManager[None]:
+        return refs.unless_deleted(self._session.objects, self._session.project, self._resolved)
+
+    def _read(self, id: bytes) -> list[TreeEntry]:
+        try:
+            return self._session.objects.read_tree(id)
+        except DamageError:
+            with self._unless_deleted():
+                raise
+
+    def _lookup(self, path: bytes) -> TreeEntry | None:
+        entry: TreeEntry | None = self._root
+        known, passed = self._listings, {}
+        for name in path.split(b"/") if path else ():
+            if entry is None or entry.kind is not Kind.DIRECTORY:
+                return None
+            listing = known.get(entry.id) or {each.name: each for each in trees.children(self._read, entry)}
+            passed[entry.id], entry = listing, listing.get(name)
+        if not passed.keys() <= known.keys():
+            self._listings = passed
+        return entry
 
     def __repr__(self) -> str:
         return f"<Tree {self.id[:12]}>"
@@ -49,7 +73,7 @@ class Tree:
         return hash(self.id)
 
     def __contains__(self, path: StrPath) -> bool:
-        return trees.find(self._read, self._root, refs.normalize_path(path)) is not None
+        return self._lookup(refs.normalize_path(path)) is not None
 
     @property
     def id(self) -> str:
@@ -71,7 +95,7 @@ class Tree:
 
     def _find(self, path: StrPath) -> tuple[bytes, TreeEntry]:
         normal = refs.normalize_path(path)
-        return normal, self._existing(normal, trees.find(self._read, self._root, normal))
+        return normal, self._existing(normal, self._lookup(normal))
 
     def _existing(self, path: bytes, entry: TreeEntry | None) -> TreeEntry:
         if entry is None:
@@ -114,11 +138,12 @@ class Tree:
         entry = operations.reading.require_file(*self._find(path))
         start, blobs = min(start, entry.size), BlobReader(self._session.objects)
         length = min(entry.size if length is None else length, entry.size - start)
-        if length == entry.size:
-            return blobs.read(entry.id)
-        with io.BufferedReader(operations.reading.BlobFile(blobs, entry)) as file:
-            file.seek(start)
-            return file.read(length)
+        with self._unless_deleted():
+            if length == entry.size:
+                return blobs.read(entry.id)
+            with io.BufferedReader(operations.reading.BlobFile(blobs, entry)) as file:
+                file.seek(start)
+                return file.read(length)
 
     def read_many(self, paths: Iterable[StrPath]) -> Iterator[tuple[str, bytes]]:
         """Yields each path with its content. It is much faster than one `read` for each."""
@@ -127,7 +152,7 @@ class Tree:
         for path in refs.normalize_paths(paths):
             folder, name = tree_paths.split(path)
             if folder not in listings:
-                below = trees.children(self._read, trees.find(self._read, self._root, folder))
+                below = trees.children(self._read, self._lookup(folder))
                 listings[folder] = {entry.name: entry for entry in below}
             entry = self._existing(path, listings[folder].get(name) if path else self._root)
             files.append((path, operations.reading.require_file(path, entry)))

@@ -4,10 +4,11 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
-from snapstore.errors import InputError
+from snapstore.errors import DamageError, InputError
 from snapstore.folder.permissions import Notes
 from snapstore.history import log, runs, tags
 from snapstore.history.log import LogRecord
@@ -64,7 +65,10 @@ class Resolved(NamedTuple):
 
 def normalize_path(path: str | bytes | os.PathLike[str]) -> bytes:
     """The path in the form that trees use. The root is the empty path."""
-    normal = posixpath.normpath(os.fsencode(path))
+    try:
+        normal = posixpath.normpath(os.fsencode(path))
+    except UnicodeEncodeError:
+        raise InputError("bad_path", f"{path!a} is not valid Unicode", "give it as UTF-8") from None
     if normal.startswith((b"/", b"../")) or normal == b".." or b"\0" in normal:
         message = f"the path {printable(os.fspath(path))} is not inside the tree"
         raise InputError("unknown_path", message, "give a path below the project's folder")
@@ -162,6 +166,22 @@ def _in_namespace(transaction: Transaction, namespace: ProjectRef, word: str) ->
         return Named(tag.tree, tag.rules) if tag else found.popitem()[1]
     message = f"the namespace {namespace.name} has no tree or tag '{printable(word)}'"
     raise InputError("unknown_ref", message, *_LIST_HINT[:2])
+
+
+@contextmanager
+def unless_deleted(objects: ObjectStore, project: ProjectRef | None, tree: Resolved) -> Iterator[None]:
+    """What is missing of a tree that its namespace no longer keeps was collected, and is no damage."""
+    try:
+        yield
+    except DamageError:
+        if project is None or not project.is_namespace:
+            raise
+        try:
+            resolve_word(objects, project, tree.whole_id.hex())
+        except InputError:
+            message = f"the tree {tree.whole_id.hex()[:12]} was forgotten or deleted from {project.name}"
+            raise InputError("unknown_ref", message, use("tag", "keeps a tree", "NAME", "REF")) from None
+        raise
 
 
 def numbered_entry(transaction: Transaction, project: ProjectRef, word: str) -> LogRecord | None:

@@ -127,9 +127,9 @@ class Draft:
             raise _in_the_way(path, "is not a folder")
 
     def remove(self, path: bytes) -> None:
-        self._node(path)
+        node = self._node(path)
         self._builder.remove(path)
-        self._forget_bits(path)
+        self._forget_bits(path, node)
         if self._exact:
             self._exact.remove(path)
 
@@ -151,7 +151,7 @@ class Draft:
             self._exact.copy(source, target, is_move=is_move)
         if is_move:
             self.remove(source)
-        self._forget_bits(target)
+        self._forget_bits(target, node)
         self.private |= permissions.notes_for_path(target, bits, is_folder=is_folder(node))
         self.private |= {target + b"/" + path.lstrip(b"/"): own for path, own in below.items()}
 
@@ -165,9 +165,12 @@ class Draft:
                 for inner, _ in trees.walk(self._objects.read_tree, node, place):
                     paths.check_path_limits(inner)
 
-    def _forget_bits(self, path: bytes) -> None:
-        for noted in [each for each in self.private if each == path or each.startswith(path + b"/")]:
-            del self.private[noted]
+    def _forget_bits(self, path: bytes, node: Node) -> None:
+        prefix = path + b"/"
+        has_children = bool(node.entries_below if isinstance(node, TreeEntry) else node)
+        below = [each for each in self.private if each.startswith(prefix)] if has_children else [prefix]
+        for noted in (path, *below):
+            self.private.pop(noted, None)
 
     def _put(self, path: bytes, node: Node) -> None:
         if isinstance(node, TreeEntry):

@@ -14,6 +14,7 @@ from snapstore.folder.scan.request import ScanRequest
 from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import refs
 from snapstore.history.refs import Resolved
+from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects import keys, record_upkeep, reserve, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.exact import ExactReader
@@ -29,10 +30,21 @@ from snapstore.work import Work
 
 def private_of(session: Session, tree: Resolved) -> Notes:
     """The private paths that the tree's own history has noted. A namespace searches no other history."""
-    if session.project and not session.project.is_namespace:
+    is_by_id = session.project is None and tree.exact is None
+    if is_by_id or (session.project and not session.project.is_namespace):
         return dict(operations.private_bits.private_notes(session, tree))
     notes = session.load_notes(refs.rules_of(session.objects, session.project, tree))
     return permissions.notes_below(notes.private if notes else tree.private, tree.sub_path)
+
+
+def store_notes(session: Session, private: Notes, work: Work) -> bytes | None:
+    """For a tag on a tree that has no notes of its own, such as a folder of another."""
+    if not private:
+        return None
+    with session.ingest(work) as ingest:
+        notes = ingest.add_blob(TreeNotes(RuleOptions(no_ignore=True), {}, dict(private)).to_blob())
+        with ingest.committing():
+            return notes
 
 
 def import_folder(

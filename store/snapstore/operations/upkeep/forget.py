@@ -1,7 +1,9 @@
 """`forget`: drops log entries and finished runs. The space comes back with the next `gc`."""
 
 import os
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
 from itertools import takewhile
 
 from snapstore import pause
@@ -36,7 +38,35 @@ from snapstore.work import Work
 from snapstore.workspace.run_home import RunHome
 
 
+def checked_criteria(
+    keep_last: int | None,
+    older_than: timedelta | None,
+    max_size: int | None,
+    labels: Mapping[str, str] | None,
+) -> Criteria:
+    if min(keep_last or 0, max_size or 0, older_than.total_seconds() if older_than else 0) < 0:
+        raise InputError("usage", "keep_last, older_than and max_size cannot be negative", "give 0 or more")
+    before = None if older_than is None else time.time_ns() - int(older_than.total_seconds() * 1e9)
+    return Criteria(keep_last, before, max_size, dict(labels or {}))
+
+
 def forget(
+    session: Session, words: list[str], numbers: Iterable[int], criteria: Criteria, dry_run: bool, work: Work
+) -> Forgotten:
+    forgotten = drop(session, words, numbers, criteria, dry_run, work)
+    if not dry_run:
+        compact_after(session.objects, [forgotten])
+    return forgotten
+
+
+def compact_after(objects: ObjectStore, forgotten: Iterable[Forgotten]) -> None:
+    """It rewrites the records of the whole store, so a call for many histories does it once."""
+    if any(each.entries or each.runs for each in forgotten):
+        with reserve.available(objects.layout):
+            record_upkeep.compact(objects)
+
+
+def drop(
     session: Session, words: list[str], numbers: Iterable[int], criteria: Criteria, dry_run: bool, work: Work
 ) -> Forgotten:
     objects, project = session.objects, session.require_project()
@@ -77,7 +107,6 @@ def forget(
             dropped, dropped_runs = _drop_runs(session, history, dropped, dropped_runs, released)
             pause.point("forget.runs_dropped")
             delete_keys(objects, (log.entry_key(project, number) for number in sorted(dropped)), work)
-            record_upkeep.compact(objects)
     return Forgotten(tuple(sorted(dropped)), tuple(dropped_runs), released)
 
 
