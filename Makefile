@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
 PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
 
-.PHONY: demo quick test exhaustive lint
+.PHONY: demo quick test exhaustive lint sdks
 
 .venv/installed: pyproject.toml setup.py store/snapstore/folder/kernels/_native.c
 	$(PYTHON) -m venv .venv
@@ -13,6 +13,10 @@ PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
 .venv/installed-for-tests: .venv/installed
 	$(INSTALL) '.[dev]'
 	touch $@
+
+# They are large, and only the tests of their two adapters need them.
+sdks: .venv/installed-for-tests
+	$(INSTALL) '.[deepagents,openai-agents]'
 
 demo: .venv/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" sh docs/demo.sh

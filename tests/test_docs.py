@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -61,6 +62,18 @@ def test_the_python_examples_run(web, capsys):
     for example in blocks(TOP / "docs/python.md", "python"):
         exec(example, namespace)
     assert capsys.readouterr().out == "added notes.txt 1\nnotes.txt\n"
+
+
+def test_the_storage_examples_run(web, tmp_path):
+    """`tests/adapters` runs those that need another package."""
+    exec(manual.example_with(TOP / "README.md", "namespace"), names := {})
+    assert (tmp_path / "resumed/NOTES.md").exists()
+    names["space"].delete()
+    shutil.rmtree(tmp_path / "resumed")
+    for example in blocks(TOP / "docs/storage.md", "python"):
+        if not re.search("snapstore.adapters|import fsspec", example):
+            exec(example, names)
+    assert read(tmp_path / "resumed") == read(web) and names["store"].namespaces() == []
 
 
 def example(name, *arguments, cwd=None):

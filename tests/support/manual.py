@@ -63,6 +63,11 @@ def blocks(page, language):
     return [block.text for block in all_blocks(page) if block.language == language]
 
 
+def example_with(page, words):
+    [example] = (text for text in blocks(page, "python") if words in text)
+    return example
+
+
 def install_programs(folder):
     """Returns a PATH on which `snap` is the code under test."""
     snap = f'#!/bin/sh\nexec {shlex.join(command([]))} "$@"\n'.encode()

@@ -1,5 +1,6 @@
 """What a test may need from the machine. Without it the test skips, or in CI fails."""
 
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -26,6 +27,11 @@ def unavailable(reason):
 
 def program(name):
     return shutil.which(name) or unavailable(f"{name} is not installed")
+
+
+def package(name):
+    if importlib.util.find_spec(name) is None:
+        unavailable(f"the Python package {name} is not installed; `make sdks` installs it")
 
 
 def _must_work(*command):

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def space(store):
+    return store.namespace("tenant/chat")
