@@ -249,6 +249,41 @@ def test_readers_see_the_ordinary_files(project, space, tree, host):
     assert changes(next(project.changes()).changes) == [("modified", "secret")]
 
 
+def test_a_path_that_names_git_can_be_read_but_not_written(project, tree, tmp_path):
+    project.snapshot(exact=True)
+    assert b"".join(project.cat("@:.git/HEAD")) == tree.read(".git/HEAD") == PROJECT[".git/HEAD"].encode()
+    assert [entry.path for entry in project.ls("@:vendor/.git")] == ["HEAD"]
+    assert [entry.path for entry in tree.ls("vendor/.git")] == ["vendor/.git/HEAD"]
+    assert dict(tree.read_many(["vendor/.git/HEAD"])) == {"vendor/.git/HEAD": b"nested"}
+    assert ".git" in tree and not any(path in tree for path in ("src/.git", "secret/.git", ".git/none"))
+    assert not tree.glob("**/HEAD") and not list(tree.grep("nested"))
+    (tmp_path / "out").mkdir()
+    with pytest.raises(InputError, match="Git's data"):
+        project.restore("@:.git", to=tmp_path / "out")
+    assert read(tmp_path / "out") == {}
+
+
+def test_a_restore_lists_the_git_folder_that_it_does_not_bring_back(project, tree, host):
+    project.snapshot(exact=True)
+    remove_absolute(str(host / "vendor"))
+    skipped = [item.path for item in project.restore("@").skipped if item.reason == "git"]
+    assert skipped == ["vendor/.git"] and read(host / "vendor") == {"lib": b"lib", "twin": b"lib"}
+
+
+def test_a_run_from_an_exact_snapshot_gets_what_a_run_of_the_folder_gets(project, host, local_provider):
+    files = {".gitignore": "build\n*.json\n", "pass.json": "p", "build/kept": "k", "build/out": "o"}
+    write(host, files | {"env/.gitignore": "*\n", "env/lib": "l", "nested/a.json": "a"})
+    for words in (["init", "-q"], ["add", "-f", "build/kept"], ["init", "-q", "nested"]):
+        subprocess.run([needs.program("git"), "-C", host, *words], check=True, timeout=60)
+    project.snapshot(exact=True, tag="exact")
+    for options in ({"tracked": True}, {"include": ["pass.json"]}, {}):
+        run = project.copy_in(source="exact", **options)
+        assert read(run.workspace) == read(project.copy_in(**options).workspace)
+    assert sorted(read(run.workspace)) == [".gitignore", "nested/a.json"]
+    write(run.workspace, {"build/new": "built", "new": "work"})
+    assert changes(run.copy_out().changes) == [("added", "new")]
+
+
 def test_a_folder_of_an_exact_tree_is_exact(space, tree, host, tmp_path):
     part = space.tree(f"{tree.id}:vendor")
     assert space.tag("part", part) == space.add(part).id == part.id
@@ -272,6 +307,8 @@ def test_writers_take_the_ordinary_files_and_leave_git_alone(project, tree, host
     assert read(host) == edited
     with pytest.raises(InputError, match="ignored files"):
         project.apply_between("new", project.import_tree(io.BytesIO(tar("-c", "-C", host, "src"))).id)
+    with pytest.raises(InputError, match="ignored files"):
+        project.apply_between(project.snapshot().id, "old")
     run = project.copy_in(source="old")
     assert "src/a.py" in read(run.workspace)
     assert not [path for path in read(run.workspace) if ".git/" in path or ".snap-" in path]
@@ -413,11 +450,8 @@ def test_false_metadata_changes_no_content_and_reaches_nothing_outside(space, ho
         return [Metadata(None, stats).store_stats(ingest, b""), exact.named(inner, b"_link"), *hidden]
 
     found = checked_out(space, forged(space, space.import_folder(host), metadata), tmp_path / "out")
-    assert [found[name][::2] for name in ("a", "b", "disk")] == [
-        ("0o100666", b"a"),
-        ("0o100666", b"b"),
-        ("0o100644", b""),
-    ]
+    assert [found[name][::2] for name in ("a", "b")] == [("0o100666", b"a"), ("0o100666", b"b")]
+    assert sorted(found) == [".", "a", "b", "link"]
     assert described(tmp_path / "outside") == outside
 
 

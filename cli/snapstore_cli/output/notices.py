@@ -16,7 +16,7 @@ _MOST_LISTED = 20
 _MOST_IN_A_LINE = 5
 _EXPLANATIONS = {
     "extended_attributes": "kept, but without its extended attributes",
-    "git": "Git's own data, which only an exact snapshot keeps",
+    "git": "Git's own data, which only an exact snapshot keeps and only its checkout writes",
     "ignored": "ignored",
     "link": "a link",
     "newly_ignored": "ignored by a rule that the run added",

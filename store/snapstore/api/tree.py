@@ -14,6 +14,7 @@ from snapstore.history.refs import Resolved
 from snapstore.objects import paths as tree_paths
 from snapstore.objects import trees
 from snapstore.objects.blobs import BlobReader
+from snapstore.objects.exact import find as find_exactly
 from snapstore.objects.trees import Kind, TreeEntry
 from snapstore.remedies import use
 from snapstore.results.entries import Entry, Match, Skipped, public_entry
@@ -30,6 +31,7 @@ class Tree:
 
     It never changes, and is accepted wherever a ref is. It is readable while a log entry or a tag keeps it.
     Paths are relative to its root. Links are not followed: the content of one is its target.
+    The `.git` of an exact tree is found by a path that names it, and is left out of listings and searches.
     """
 
     def __init__(self, session: Session, resolved: Resolved, skipped: tuple[Skipped, ...] = ()) -> None:
@@ -52,6 +54,8 @@ class Tree:
                 raise
 
     def _lookup(self, path: bytes) -> TreeEntry | None:
+        if self._resolved.exact and path and any(map(tree_paths.is_git_name, path.split(b"/"))):
+            return find_exactly(self._read, self._resolved.exact, path)
         entry: TreeEntry | None = self._root
         known, passed = self._listings, {}
         for name in path.split(b"/") if path else ():
@@ -154,7 +158,7 @@ class Tree:
             if folder not in listings:
                 below = trees.children(self._read, self._lookup(folder))
                 listings[folder] = {entry.name: entry for entry in below}
-            entry = self._existing(path, listings[folder].get(name) if path else self._root)
+            entry = self._existing(path, listings[folder].get(name) or self._lookup(path))
             files.append((path, operations.reading.require_file(path, entry)))
         read = operations.reading.contents(self._session, files)
         return ((os.fsdecode(path), b"".join(pieces)) for path, pieces in read)

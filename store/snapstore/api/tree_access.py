@@ -122,7 +122,7 @@ class TreeAccess:
         with session.working(progress, cancel) as work:
             if revision := sources.revision_named(session, ref):
                 root, read_tree, *_ = operations.git_revisions.views(session, [revision], options, work)[0]
-            elif isinstance(source := sources.locate(session, ref), bytes):
+            elif isinstance(source := sources.locate(session, ref, in_git=True), bytes):
                 found = session.scan_without_storing(ScanRequest(source, options), work)
                 sources.refuse_incomplete(ref, worth_telling(found.skipped))
                 root, read_tree = found.root, found.read_tree
@@ -145,7 +145,7 @@ class TreeAccess:
         with session.working() as work:
             if revision := sources.revision_named(session, ref):
                 [view] = operations.git_revisions.views(session, [revision], RuleOptions(), work)
-            elif isinstance(source := sources.locate(session, ref), bytes):
+            elif isinstance(source := sources.locate(session, ref, in_git=True), bytes):
                 message = f"'{ref}' names a path on disk, not a file in a stored tree or a tar"
                 raise InputError("unknown_ref", message, "try `@:PATH`")
             elif isinstance(source, TarFile):

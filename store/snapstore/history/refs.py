@@ -80,7 +80,8 @@ def normalize_paths(paths: Iterable[str | os.PathLike[str]] | os.PathLike[str]) 
     return list(map(normalize_path, [paths] if isinstance(paths, str | os.PathLike) else paths))
 
 
-def resolve(objects: ObjectStore, project: ProjectRef | None, ref: str) -> Resolved:
+def resolve(objects: ObjectStore, project: ProjectRef | None, ref: str, *, in_git: bool = False) -> Resolved:
+    """With `in_git`, the path may lead into an exact tree's `.git`. No caller that writes passes it."""
     word, _, sub_text = ref.partition(":")
     named = resolve_word(objects, project, word)
     root = objects.root(named.tree)
@@ -92,6 +93,11 @@ def resolve(objects: ObjectStore, project: ProjectRef | None, ref: str) -> Resol
         ignored = objects.root(named.result.ignored)
         if entry := trees.find(objects.read_tree, ignored, sub_path):
             return Resolved(ignored, named.rules, sub_path, entry, named.result.private)
+    if entry is None and wrapped and (entry := exact.find(objects.read_tree, wrapped, sub_path)):
+        if in_git:
+            return Resolved(whole, named.rules, sub_path, entry, wrapper=root)
+        message = f"{printable(sub_path)} in {word} is Git's data, which can only be listed or read by itself"
+        raise InputError("usage", message, use("checkout", "writes it with the rest", word, "DIR"))
     if entry is None:
         message = f"there is no {sub_text} in {word}"
         raise InputError("unknown_path", message, use("ls", "lists its paths", word, recursive=True))

@@ -32,6 +32,7 @@ _VERSION = b"1\n"
 _MARKER_ENTRY = TreeEntry(MARKER, Kind.FILE, blob_id(_VERSION), len(_VERSION))
 _FILES, _METADATA, _STATS = b"files", b"metadata", b"stats"
 _BELOW, _HIDDEN = b"_", b"="
+_RESERVED = b".snap-"
 _LARGEST_STATS = 256 << 20
 _USUAL_MODES = {
     Kind.FILE: stat.S_IFREG | 0o644,
@@ -87,6 +88,11 @@ class Metadata(Struct):
     """What an ordinary tree cannot hold, such as `.git`. A FIFO is an empty file."""
     below: dict[bytes, TreeEntry] = {}
     """The metadata of the subfolders."""
+
+    def may_hide(self, entry: TreeEntry) -> bool:
+        found = self.stats.get(entry.name)
+        is_fifo = found is not None and stat.S_ISFIFO(found.mode) and entry.kind is Kind.FILE
+        return is_fifo or paths.is_git_name(entry.name) or entry.name.startswith(_RESERVED)
 
     def store(self, ingest: "Ingest", folder: bytes) -> TreeEntry:
         return self.store_with(self.store_stats(ingest, folder), ingest)
@@ -196,6 +202,31 @@ def part(read: ReadTree, whole: Exact, path: bytes) -> Exact | None:
     return Exact(files, found if found and found.kind is Kind.DIRECTORY else trees.EMPTY_ROOT)
 
 
+def find(read: ReadTree, top: Exact, path: bytes) -> TreeEntry | None:
+    """As `trees.find`, but the path may name a `.git` or lead through one. Only for callers that read."""
+    entry, metadata = top
+    for name in path.split(b"/") if path else ():
+        if entry.kind is not Kind.DIRECTORY:
+            return None
+        holder, key = (metadata, _HIDDEN + name) if name and paths.is_git_name(name) else (entry, name)
+        if (found := trees.find(read, holder, key)) is None:
+            return None
+        entry, metadata = named(found, name), trees.find(read, metadata, _BELOW + name) or trees.EMPTY_ROOT
+    return entry
+
+
+def repository_folders(read: ReadTree, top: Exact) -> Iterator[bytes]:
+    """The folders of the ordinary tree that have a `.git`."""
+    pending = [(b"", top.files, top.metadata)]
+    for folder, files, metadata in pending:
+        known = {entry.name: entry for entry in trees.children(read, metadata)}
+        if _HIDDEN + b".git" in known:
+            yield folder
+        for entry in trees.children(read, files):
+            if entry.kind is Kind.DIRECTORY and (below := known.get(_BELOW + entry.name)):
+                pending.append((paths.join(folder, entry.name), entry, below))
+
+
 def _malformed(problem: str) -> DamageError:
     hint = "have it made again from the original files"
     return DamageError("damaged", f"the exact snapshot is malformed: {problem}", hint)
@@ -224,6 +255,8 @@ class ExactReader:
                 found.hidden[name] = named(entry, name)
             else:
                 raise _malformed(f"its metadata holds '{paths.printable(entry.name)}'")
+        # Or else a checkout would write ordinary files that no listing or diff has shown.
+        found.hidden = {name: entry for name, entry in found.hidden.items() if found.may_hide(entry)}
         return found
 
     def walk(self, top: Exact, start: bytes = b"", *, with_hidden: bool = True) -> Iterator[Item]:

@@ -33,6 +33,7 @@ from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects import paths, trees
+from snapstore.objects.exact import Exact, repository_folders
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import REGULAR_KINDS, Kind, MemoryTrees, TreeEntry
 from snapstore.operations.runs import withholding
@@ -157,7 +158,9 @@ def _whole(
     tree = sources.whole(session, source, work)
     known = session.load_notes(refs.rules_of(session.objects, project, tree))
     root = tree.entry
-    if known is not None and known.options.tracked and not rules.tracked:
+    if tree.exact:
+        root, known = _as_if_scanned(session, project, tree.exact, known or TreeNotes(), rules, work)
+    elif known is not None and known.options.tracked and not rules.tracked:
         root, known = _without_tracked(session, root, known, work)
     view = sources.stored_view(session, root)
     notes = known or _notes_from_tree(project, view, rules)
@@ -248,6 +251,34 @@ def _notes_from_tree(project: ProjectRef, view: TreeView, options: RuleOptions) 
         for folder, files in texts.items()
     }
     return TreeNotes(options, folders)
+
+
+def _as_if_scanned(
+    session: Session, project: ProjectRef, tree: Exact, known: TreeNotes, options: RuleOptions, work: Work
+) -> tuple[TreeEntry, TreeNotes]:
+    """An exact tree was recorded under no rules. A run neither gets its ignored files, nor stages any."""
+    read, root = session.objects.read_tree, tree.files
+    folders = _notes_from_tree(project, sources.stored_view(session, root), options).folders
+    for nested in filter(None, repository_folders(read, tree)):
+        if repositories.is_work_tree(on_disk := os.path.join(project.folder, nested)):
+            own = folders.get(nested, FolderRules())
+            folders[nested] = repositories.rules_above(on_disk).with_files(own.gitignore, own.snapignore)
+    notes = TreeNotes(options, folders, branch=known.branch, commit=known.commit)
+    ignored = withholding.ignored_paths(read, root, notes)
+    if options.tracked:
+        is_tracked, pending = withholding.tracking(project, notes), list(ignored)
+        ignored = withholding.ignored_paths(read, root, notes.without_git())
+        for path in pending:
+            entry = trees.find(read, root, path)
+            if entry and path not in ignored and is_tracked(path, entry.kind is Kind.DIRECTORY):
+                pending += (paths.join(path, below.name) for below in trees.children(read, entry))
+            else:
+                ignored.add(path)
+    with session.ingest(work) as ingest:
+        root = withholding.without(ingest.read_tree, root, ignored, ingest.add_tree)
+        ingest.commit()
+    reached = {folder: own for folder, own in folders.items() if not paths.is_within(folder, ignored)}
+    return root, replace(notes, folders=reached)
 
 
 def _without_tracked(

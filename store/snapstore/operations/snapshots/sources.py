@@ -32,11 +32,11 @@ if TYPE_CHECKING:
     from snapstore.operations.exchange.git_revisions import Revision
 
 
-def locate(session: Session, ref: StrPath) -> Resolved | TarFile | bytes:
+def locate(session: Session, ref: StrPath, *, in_git: bool = False) -> Resolved | TarFile | bytes:
     """A stored tree, a tar file, or the canonical path of a live folder. Only for calls that read."""
     if not isinstance(ref, str) or (not _in_namespace(session) and is_on_disk(session, ref)):
         return path_source(ref)
-    return refs.resolve(session.objects, session.project, ref)
+    return refs.resolve(session.objects, session.project, ref, in_git=in_git)
 
 
 def locate_strictly(session: Session, ref: StrPath) -> Resolved | TarFile | bytes:

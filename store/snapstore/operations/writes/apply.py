@@ -73,13 +73,13 @@ def apply_between(
     session: Session, project: ProjectRef, old: StrPath, new: StrPath, options: WriteOptions, work: Work
 ) -> Applied:
     first, second = (sources.whole(session, ref, work) for ref in (old, new))
+    if (first.exact is None) != (second.exact is None):
+        message = f"only {old if first.exact else new} is exact, so its ignored files would count as changes"
+        raise InputError("usage", message, "give two exact snapshots, or two ordinary ones")
     before, after = first.entry.id, second.entry.id
     with writing(session, project, project.folder, options, work) as write:
         change, private = _Change(write, before, after), private_bits.private_paths(session, second)
         notes = session.load_notes(refs.rules_of(session.objects, project, second))
-        if first.exact and not second.exact and notes is None:
-            message = f"{old} is exact, and {new} may lack its ignored files without having deleted them"
-            raise InputError("usage", message, "give two exact snapshots, or two ordinary ones")
         change.edits, _ = sparing_ignored(change.edits, notes or TreeNotes())
         plan = write.plan(
             change.edits, "the change", private=private, moved_to=change.moved_to, more_hazards=change.hazards

@@ -1,6 +1,7 @@
 """Restore: makes an existing folder match a tree, after logging what it holds."""
 
 import os
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -15,7 +16,7 @@ from snapstore.history import refs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.refs import Named
 from snapstore.history.tree_notes import TreeNotes
-from snapstore.objects import paths, trees
+from snapstore.objects import exact, paths, trees
 from snapstore.objects.trees import MemoryTrees
 from snapstore.operations.snapshots import private_bits, sources
 from snapstore.operations.writes import restore_points
@@ -78,6 +79,8 @@ def restore(
         edits, once_ignored = restore_points.sparing_ignored(edits, notes or Rules(), tree.sub_path)
         edits, in_repositories = _sparing(edits, spared)
         edits, skipped = screened(edits, links=lambda _: True, protected=True)
+        if tree.exact:
+            skipped += _missing_git(folder, exact.repository_folders(target.read_tree, tree.exact), only)
         head = notes.git_head if notes and to is None else None
         plan = write.plan(
             edits, private=private_bits.private_paths(session, tree), tighten=True, heads=[head]
@@ -102,6 +105,13 @@ def restore(
         remedy = use_option("restores other paths", paths=...)
         raise ConflictError("conflict", message, "move it aside", remedy, outcome=unwritten)
     return replace(unwritten, changes=Diff(present, _after(present, plan.steps, target)))
+
+
+def _missing_git(folder: bytes, repositories: Iterable[bytes], only: PathFilter) -> list[SkippedPath]:
+    """A restore writes no `.git`, and must not seem to have brought a deleted one back."""
+    wanted = (path for root in repositories if only.selects(path := paths.join(root, b".git")))
+    missing = (path for path in wanted if not os.path.lexists(os.path.join(folder, path)))
+    return [SkippedPath(path, SkipReason.GIT) for path in missing]
 
 
 def _new_repositories(
