@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "TZ", "SNAPSTORE_PURE")
 _LARGEST_MESSAGE = 1 << 17
-_NOT_PRELOADED = ("snapstore_cli.server", "snapstore_cli.__main__")
+_NOT_PRELOADED = ("snapstore.adapters", "snapstore_cli.server", "snapstore_cli.__main__")
 
 
 def _read_at_start(environment):
