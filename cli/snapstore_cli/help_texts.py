@@ -72,7 +72,7 @@ _DETAILS = {
     "tasks": "A task file lists commands, with the paths that each one locks and the tasks that it waits "
     "for. Each task runs on its own copy of the project.",
     "sandboxes": "A provider is what a command runs in: bwrap, landlock, seatbelt, docker, daytona or local.",
-    "serve": "Every request needs the bearer token. GET /api/v1/openapi.json describes the routes.",
+    "serve": "Every request needs a bearer token. GET /api/v1/openapi.json describes the routes.",
     "export": "A tar is compressed if the name given to `-o` ends in .gz, .xz, .bz2 or .zst. A bundle is "
     f"snapstore's own format, for `snap import`.\n{_REFS}",
     "import": "The project's folder is not changed. `snap checkout` or `snap restore` writes the files.",

@@ -4,12 +4,12 @@ import subprocess
 import sys
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from support import needs
+from support.api_server import serving
 from support.damage import flip
 from support.daytona_stand_in import daytona
 from support.files import read, write
@@ -18,42 +18,6 @@ from support.processes import command, commit_all, git, snap
 pytestmark = pytest.mark.slow
 
 SPECIFICATION = Path(__file__).parents[2] / "docs/openapi.json"
-
-
-class Client:
-    def __init__(self, started):
-        url, self.token = started["url"], started["token"]
-        self.options = ["--unix-socket", url.removeprefix("unix:")] if url.startswith("unix:") else []
-        self.url = "http://localhost" if self.options else url
-
-    def curl(self, path, *options, status=200, input=None, token=None):
-        header = f"Authorization: Bearer {self.token if token is None else token}"
-        words = [needs.program("curl"), "-sS", "-w", "%{http_code}", "-H", header, *self.options, *options]
-        output = subprocess.run([*words, f"{self.url}/api/v1{path}"], input=input, capture_output=True).stdout
-        assert int(output[-3:]) == status, output
-        return output[:-3]
-
-    def get(self, path, *options, **more):
-        return json.loads(self.curl(path, *options, **more))
-
-    def post(self, path, status=200, **body):
-        return self.get(path, "--json", json.dumps(body), status=status)
-
-    def upload(self, path, archive, status=200):
-        return self.get(path, "-T", "-", input=archive, status=status)
-
-
-@contextmanager
-def serving(*arguments):
-    needs.program("curl")
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command(["serve", "--json", *arguments]), **pipes) as process:
-        try:
-            yield Client(json.loads(process.stdout.readline()))
-        finally:
-            process.terminate()
-            errors = process.communicate(timeout=30)[1].decode()
-    assert process.returncode == 0 and "Traceback" not in errors, errors
 
 
 @pytest.fixture(autouse=True)

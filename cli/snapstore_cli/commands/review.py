@@ -35,7 +35,7 @@ def snap_review(context: Context) -> None:
     context.look_for_workspace()
     names = [context.project.run(name).name for name in args.runs]
     served, token = (
-        ServedProjects(context.store, [], partial(gaps.deliver, context)),
+        ServedProjects(context.store, [], partial(gaps.deliver, context), saves_names=False),
         secrets.token_urlsafe(32),
     )
     place = {"project": served.add(context.project), "run": names}

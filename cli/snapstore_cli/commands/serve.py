@@ -29,7 +29,7 @@ _DEFAULT_PORT = 7627
     option("--socket PATH", "listen on a unix socket instead"),
     option("--token-file FILE", "read the token from FILE (default: $SNAPSTORE_TOKEN, or make a new token)"),
     repeated("--allow-host NAME", "also accept requests whose Host header is NAME"),
-    option("--max-upload SIZE", "the largest tar to accept (default: 4G)", default=4 << 30),
+    option("--max-upload SIZE", "the largest tar or file to accept (default: 4G)", default=4 << 30),
 )
 def snap_serve(context: Context) -> None:
     args, console = context.args, context.console
@@ -43,8 +43,11 @@ def snap_serve(context: Context) -> None:
         require_folder(root)
     given_projects = _projects(context)
     roots = [context.store.project(root).folder for root in args.allow_root]
-    served = ServedProjects(context.store, roots, partial(gaps.deliver, context))
-    projects = list(dict.fromkeys(map(served.add, given_projects)))
+    served = ServedProjects(context.store, roots, partial(gaps.deliver, context), saves_names=True)
+    for project in given_projects:
+        served.add(project)
+    served.add_earlier()
+    projects = list(served.by_name())
     given = _given_token(args.token_file)
     token = given or secrets.token_urlsafe(32)
     names = {

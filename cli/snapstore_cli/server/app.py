@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import io
+import logging
 import signal
 import socket
 import ssl
@@ -11,7 +12,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import msgspec
 import uvicorn
@@ -23,15 +24,15 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from snapstore import ConflictError, InputError, SnapstoreError, Store
-from snapstore_cli.output import documents
-from snapstore_cli.server import openapi, schemas
+from snapstore import ConflictError, DamageError, InputError, SnapstoreError, Store
+from snapstore_cli.output import documents, text
+from snapstore_cli.server import downloads, openapi, schemas
 from snapstore_cli.server.review import routes as review_routes
 from snapstore_cli.server.review.page import Page
 from snapstore_cli.server.routes import PREFIX, ROUTES, Call, Route
 from snapstore_cli.server.served_projects import ServedProjects
+from snapstore_cli.server.tokens import Access, Tokens
 
-_LARGEST_JSON = 1 << 20
 _IDLE_SECONDS = 60
 _SHUTDOWN_SECONDS = 10
 _HEADERS = {
@@ -41,7 +42,7 @@ _HEADERS = {
 }
 _STATUS_KINDS = {
     401: ("unauthorized",),
-    403: ("wrong_host", "wrong_origin", "folder_not_allowed"),
+    403: ("wrong_host", "wrong_origin", "folder_not_allowed", "forbidden"),
     404: (
         "unknown_project",
         "unknown_run",
@@ -49,14 +50,17 @@ _STATUS_KINDS = {
         "unknown_path",
         "unknown_sandbox",
         "unknown_route",
+        "unknown_token",
     ),
     405: ("wrong_method",),
     409: (
         *("ambiguous_sandbox", "run_exists", "tag_exists", "running", "released", "interrupted"),
         *("nothing_staged", "nothing_to_undo", "empty_result", "missing_folder", "unstable"),
-        *("two_folders", "unsupported_file_system"),
+        *("two_folders", "unsupported_file_system", "in_the_way"),
     ),
+    412: ("etag_changed",),
     413: ("too_large",),
+    416: ("bad_range",),
     502: ("provider_down",),
     507: ("disk_full",),
 }
@@ -74,7 +78,7 @@ class Service(NamedTuple):
 
 def serve(service: Service, listener: socket.socket, tls: ssl.SSLContext | None = None) -> None:
     config = uvicorn.Config(
-        _guarded(_application(service), service),
+        _guarded(application(service), service),
         interface="asgi3",
         lifespan="off",
         ws="none",
@@ -91,19 +95,29 @@ def serve(service: Service, listener: socket.socket, tls: ssl.SSLContext | None 
         uvicorn.Server(config).run([listener])
 
 
-def _guarded(application: ASGIApp, service: Service) -> ASGIApp:
+def _guarded(inside: ASGIApp, service: Service) -> ASGIApp:
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:
+        request, answer = Request(scope), None
         try:
-            answer = _answer_at_the_door(Request(scope), service)
+            if (answer := _answer_at_the_door(request, service)) is None:
+                request.state.access = _access(request, service)
+                scope["path"] = _path_to_route(scope["raw_path"])
         except InputError as refusal:
             answer = _failure(refusal)
-        await (answer or application)(scope, receive, send)
+        except SnapstoreError as error:
+            answer = _failure(_without_details(error))
+        await (answer or inside)(scope, receive, send)
 
     return guard
 
 
+def _path_to_route(raw: bytes) -> str:
+    """A `%2F` is part of a name, so it stays encoded until the route has been found."""
+    return "/".join(unquote(part).replace("%", "%25").replace("/", "%2F") for part in raw.split(b"/"))
+
+
 def _answer_at_the_door(request: Request, service: Service) -> Response | None:
-    """None lets the request in."""
+    """None leaves it to the token."""
     host = None
     with suppress(ValueError):
         named = request.headers.get("host", "")
@@ -115,16 +129,22 @@ def _answer_at_the_door(request: Request, service: Service) -> Response | None:
     if service.page is not None:
         if request.headers.get("origin", f"http://{named}") != f"http://{named}":
             raise InputError("wrong_origin", "the request comes from another site", "use the page itself")
-        if own_file := service.page.answer(request):
-            return own_file
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not hmac.compare_digest(token.strip().encode(), service.token.encode()):
-        hint = "send `Authorization: Bearer TOKEN`"
-        raise InputError("unauthorized", "the bearer token is missing or wrong", hint)
+        return service.page.answer(request)
     return None
 
 
-def _application(service: Service) -> Starlette:
+def _access(request: Request, service: Service) -> Access:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        if hmac.compare_digest(token.strip().encode(), service.token.encode()):
+            return Access(None)
+        if service.page is None and (grant := Tokens(service.store).grant_of(token.strip())):
+            return Access(grant)
+    hint = "send `Authorization: Bearer TOKEN`"
+    raise InputError("unauthorized", "the bearer token is missing or wrong", hint)
+
+
+def application(service: Service) -> Starlette:
     async def specification(_: Request) -> Response:
         return Response(openapi.text(), headers=_HEADERS, media_type="application/json")
 
@@ -137,27 +157,55 @@ def _application(service: Service) -> Starlette:
         return response
 
     routes = [routing.Route(f"{PREFIX}/openapi.json", specification)]
-    offered = (*ROUTES, *(review_routes.ROUTES if service.page else ()))
+    offered = (*ROUTES, *review_routes.ROUTES) if service.page else openapi.ROUTES
     for path in dict.fromkeys(route.path for route in offered):
         by_method = {route.method: route for route in offered if route.path == path}
         routes.append(routing.Route(path, _endpoint(by_method, service), methods=list(by_method)))
-    application = Starlette(routes=routes, exception_handlers={HTTPException: unrouted})
-    application.router.redirect_slashes = False
-    return application
+    app = Starlette(routes=routes, exception_handlers={HTTPException: unrouted})
+    app.router.redirect_slashes = False
+    return app
 
 
 def _endpoint(by_method: dict[str, Route], service: Service) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
         route = by_method["GET" if request.method == "HEAD" else request.method]
+        access, named = request.state.access, {key: unquote(v) for key, v in request.path_params.items()}
         try:
+            _check_access(access, route, named, service.projects)
             query = _query(request, route)
-            body = _Body(request, service.largest_upload if isinstance(route.body, str) else _LARGEST_JSON)
-            call = partial(Call, service.store, service.projects, request.path_params, query)
-            return await run_in_threadpool(_answer, route, call, body)
+            body = _Body(
+                request, service.largest_upload if isinstance(route.body, str) else route.largest_json
+            )
+            call = partial(Call, service.store, service.projects, Tokens(service.store), access, named, query)
+            return await run_in_threadpool(_answer, request, route, call, body)
         except SnapstoreError as error:
-            return _failure(error)
+            is_private = isinstance(error, DamageError) and not access.is_owner
+            return _failure(_without_details(error) if is_private else error)
 
     return endpoint
+
+
+def _check_access(access: Access, route: Route, named: dict[str, str], projects: ServedProjects) -> None:
+    """It comes first, and its refusal is the same whether or not the thing exists."""
+    if access.is_owner:
+        return
+    if "namespace" in named:
+        is_reached = access.reaches_namespace(named["namespace"])
+    elif "project" in named:
+        is_reached = access.reaches_project(named["project"], projects.by_name().get(named["project"]))
+    else:
+        is_reached = route.is_for_all
+    if not is_reached:
+        hint = f"GET {PREFIX}/projects and {PREFIX}/namespaces list what it reaches"
+        raise InputError("forbidden", "the token does not reach this", hint)
+    if route.method != "GET" and not access.may_write:
+        raise InputError("forbidden", "the token is only for reading", "use one with the access `write`")
+
+
+def _without_details(error: SnapstoreError) -> SnapstoreError:
+    """What is wrong with the store may name the content of others, so only the server's owner is told."""
+    logging.getLogger("uvicorn.error").error("%s", text.safe(error.message))
+    return SnapstoreError(error.kind, "the server cannot read its store", "tell whoever runs the server")
 
 
 def _invalid(part: str, error: Exception) -> InputError:
@@ -190,7 +238,9 @@ class _Body(io.RawIOBase):
     def _check(self, size: int) -> None:
         if size > self._limit:
             message = f"the body is larger than the limit of {self._limit:,} bytes"
-            raise InputError("too_large", message, "the limit for a tar is set when the server starts")
+            raise InputError(
+                "too_large", message, "the limit for a tar or a file is set when the server starts"
+            )
 
     async def _next_piece(self) -> bytes:
         try:
@@ -201,19 +251,27 @@ class _Body(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
+    def _receive(self) -> bytes:
+        piece = asyncio.run_coroutine_threadsafe(self._next_piece(), self._loop).result()
+        self._received += len(piece)
+        self._check(self._received)
+        return piece
+
+    def begins_with(self, start: bytes) -> bool:
+        """It consumes nothing, however the body is cut into pieces."""
+        while len(self._pending) < len(start) and (piece := self._receive()):
+            self._pending = memoryview(bytes(self._pending) + piece)
+        return self._pending[: len(start)] == start
+
     def readinto(self, buffer: Any) -> int:
         if not self._pending:
-            self._pending = memoryview(
-                asyncio.run_coroutine_threadsafe(self._next_piece(), self._loop).result()
-            )
-            self._received += len(self._pending)
-            self._check(self._received)
+            self._pending = memoryview(self._receive())
         size = min(len(self._pending), len(buffer))
         buffer[:size], self._pending = self._pending[:size], self._pending[size:]
         return size
 
 
-def _answer(route: Route, call: Callable[[object], Call], stream: _Body) -> Response:
+def _answer(request: Request, route: Route, call: Callable[[object], Call], stream: _Body) -> Response:
     body: object = stream
     if isinstance(route.body, type):
         try:
@@ -224,7 +282,21 @@ def _answer(route: Route, call: Callable[[object], Call], stream: _Body) -> Resp
     if isinstance(answer, dict | msgspec.Struct):
         return _json(answer, route.status)
     headers = {**_HEADERS, "Content-Disposition": "attachment"}
+    if isinstance(answer, downloads.Download):
+        return _download(request, answer, headers, route.media_type)
     return StreamingResponse(_begun(answer), headers=headers, media_type=route.media_type)
+
+
+def _download(
+    request: Request, download: downloads.Download, usual: dict[str, str], media_type: str | None
+) -> Response:
+    status, part, own = downloads.choose(download, request.headers, is_head=request.method == "HEAD")
+    if refusal := downloads.REFUSALS.get(status):
+        response = _failure(InputError(*refusal))
+        response.headers.update(own)
+        return response
+    pieces = _begun(downloads.pieces(download, part))
+    return StreamingResponse(pieces, status, {**usual, **own}, media_type)
 
 
 def _begun(pieces: Iterable[bytes]) -> Iterator[bytes]:

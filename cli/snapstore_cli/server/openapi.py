@@ -10,15 +10,19 @@ import msgspec
 
 from snapstore import Diff
 from snapstore_cli.output import documents
-from snapstore_cli.server import schemas
-from snapstore_cli.server.routes import ROUTES, Route
+from snapstore_cli.server import namespace_routes, routes, schemas, token_routes
+from snapstore_cli.server.downloads import Download
+from snapstore_cli.server.routes import Route
+
+ROUTES = (*routes.ROUTES, *namespace_routes.ROUTES, *token_routes.ROUTES)
+
 
 _REFERENCE = "#/components/schemas/"
 _FAILURES = {
     "400": "The request is wrong",
     "401": "The bearer token is missing or wrong",
-    "403": "The Host is not one of the server's names, or the folder is not allowed",
-    "404": "There is no such project, run, tree, path or sandbox",
+    "403": "The Host is not one of the server's names, or the folder or the token is not allowed here",
+    "404": "There is no such project, run, tree, path, sandbox or token",
     "409": "A conflict, with its list; or the state of things does not allow it",
     "413": "The body is too large",
     "default": "The store is damaged (500), a provider failed (502), or the disk is full (507)",
@@ -98,15 +102,18 @@ def _content(schema: dict[str, Any] | str) -> dict[str, Any]:
 
 def _operation(route: Route, components: dict[str, Any]) -> dict[str, Any]:
     query = components[route.query.__name__]
-    answer = route.media_type or answer_schema(get_type_hints(route.handler)["return"], components)
-    name = route.handler.__name__.lstrip("_")
+    name, returned = route.name, get_type_hints(route.handler)["return"]
+    answer = route.media_type or answer_schema(returned, components)
     in_path = [
         {"name": parameter, "in": "path", "required": True, "schema": {"type": "string", "minLength": 1}}
         for parameter in re.findall(r"{(\w+)}", route.path)
     ]
     in_query = [{"name": key, "in": "query", "schema": schema} for key, schema in query["properties"].items()]
+    for parameter in in_query:
+        if parameter["name"] in query["required"]:
+            parameter["required"] = True
     failures = {code: {"$ref": f"#/components/responses/status_{code}"} for code in _FAILURES}
-    operation = {
+    operation: dict[str, Any] = {
         "operationId": name,
         "summary": name.replace("_", " ").capitalize(),
         "parameters": in_path + in_query,
@@ -115,6 +122,17 @@ def _operation(route: Route, components: dict[str, Any]) -> dict[str, Any]:
             **failures,
         },
     }
+    if returned is Download:
+        headers = ("Range", "If-Range", "If-None-Match", "If-Match")
+        operation["parameters"] += [
+            {"name": h, "in": "header", "schema": {"type": "string"}} for h in headers
+        ]
+        operation["responses"] |= {
+            "206": {"description": "The range that was asked for", **_content(answer)},
+            "304": {"description": "It still has that ETag"},
+            "412": {**failures["default"], "description": "It no longer has that ETag"},
+            "416": {**failures["default"], "description": "The range lies beyond the end"},
+        }
     if route.body is not None:
         is_required = isinstance(route.body, str) or any(
             f.required for f in msgspec.structs.fields(route.body)

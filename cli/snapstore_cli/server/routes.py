@@ -1,4 +1,4 @@
-"""Every route, and what it does. Handlers are plain calls on the library, each on a worker thread."""
+"""The routes of projects and of the store. A handler calls the library, on a worker thread."""
 
 import math
 import os
@@ -14,16 +14,15 @@ from snapstore import (
     Collected,
     Diff,
     Entry,
-    Forgotten,
     InputError,
     Inventory,
     LogEntry,
+    Namespace,
     Project,
     Restored,
     Reverted,
     Run,
     RunInfo,
-    Snapshot,
     SnapstoreError,
     Store,
     parse_duration,
@@ -31,8 +30,10 @@ from snapstore import (
 from snapstore_cli.output import documents
 from snapstore_cli.output.documents import Document
 from snapstore_cli.server import schemas
+from snapstore_cli.server.downloads import Download
 from snapstore_cli.server.schemas import Page, PageMeta
 from snapstore_cli.server.served_projects import ServedProjects
+from snapstore_cli.server.tokens import Access, Tokens
 
 T = TypeVar("T")
 
@@ -47,6 +48,8 @@ _RUN = _PROJECT + "/runs/{run}"
 class Call(NamedTuple):
     store: Store
     projects: ServedProjects
+    tokens: Tokens
+    access: Access
     parameters: dict[str, str]
     query: Any
     body: Any
@@ -54,6 +57,14 @@ class Call(NamedTuple):
     @property
     def project(self) -> Project:
         return self.projects.get(self.parameters["project"])
+
+    @property
+    def namespace(self) -> Namespace:
+        return self.store.namespace(self.parameters["namespace"])
+
+    @property
+    def history(self) -> Project | Namespace:
+        return self.namespace if "namespace" in self.parameters else self.project
 
     @property
     def run(self) -> Run:
@@ -64,35 +75,25 @@ class Call(NamedTuple):
         """The fields of the body, which are named as the library's arguments are."""
         return structs.asdict(self.body)
 
-    def stored(self, ref: str) -> str:
-        """The same tree, spelled so that it cannot be taken for a path of this machine.
-
-        Ids resolve store-wide, so one is accepted only if this project has recorded it.
-        """
-        project = self.project
-        word, _, sub_path = ref.partition(":")
-        id = project.resolve(word)
-        if id.startswith(word.lower()) and not self._knows(id):
-            raise InputError("unknown_ref", f"this project has no tree {word}", "its log lists those it has")
-        return f"{id}:{sub_path}" if sub_path else id
-
-    def _knows(self, id: str) -> bool:
-        project = self.project
-        if id in project.tags().values() or any(entry.id == id for entry in project.log()):
-            return True
-        return any(id in (run.start, run.base, run.result) for run in project.runs(all=True))
-
 
 class Route(NamedTuple):
     """The handler's name and return type are also the operation's in the OpenAPI file."""
 
     request_line: str
-    handler: Callable[[Call], Struct | Document | Iterable[bytes]]
+    handler: Callable[[Call], Struct | Document | Download | Iterable[bytes]]
     query: type[Struct] = schemas.Request
     body: type[Struct] | str | None = None
     status: int = 200
     media_type: str | None = None
     """For a handler that returns raw bytes."""
+    is_for_all: bool = False
+    """Whether a limited token may use it although it names no project or namespace."""
+    largest_json: int = 1 << 20
+
+    @property
+    def name(self) -> str:
+        own = self.handler.__name__.lstrip("_")
+        return f"{own}_in_namespace" if "{namespace}" in self.path and "namespace" not in own else own
 
     @property
     def method(self) -> str:
@@ -103,7 +104,7 @@ class Route(NamedTuple):
         return PREFIX + self.request_line.split()[1]
 
 
-def _page(items: Iterable[T], query: Any) -> Page[T]:
+def page_of(items: Iterable[T], query: Any) -> Page[T]:
     end = query.cursor + query.limit
     taken = list(islice(items, query.cursor, end + 1))
     return Page(taken[: query.limit], PageMeta(end if len(taken) > query.limit else None))
@@ -118,7 +119,7 @@ def _inventory(call: Call) -> Inventory:
 
 def _list_sandboxes(call: Call) -> schemas.Sandboxes:
     found = _inventory(call)
-    page = _page(found.sandboxes, call.query)
+    page = page_of(found.sandboxes, call.query)
     return schemas.Sandboxes(page.data, schemas.InventoryPageMeta(found.failures, page.meta.next_cursor))
 
 
@@ -128,8 +129,8 @@ def _get_sandbox(call: Call) -> schemas.OneSandbox:
 
 
 def _list_projects(call: Call) -> Page[schemas.Project]:
-    served = call.projects.by_name().items()
-    return _page((schemas.Project(name, str(project.folder)) for name, project in served), call.query)
+    served = (each for each in call.projects.by_name().items() if call.access.reaches_project(*each))
+    return page_of((schemas.Project(name, str(project.folder)) for name, project in served), call.query)
 
 
 def _add_project(call: Call) -> schemas.Project:
@@ -141,12 +142,14 @@ def _collect_garbage(call: Call) -> Collected:
     return call.store.gc(**call.options)
 
 
-def _labels(query: Any) -> dict[str, str]:
+def labels_of(query: Any) -> dict[str, str]:
     return dict(label.split("=", 1) for label in query.label)
 
 
-def _take_snapshot(call: Call) -> Snapshot:
-    return call.project.snapshot(**call.options)
+def _take_snapshot(call: Call) -> schemas.Snapshot:
+    taken = call.project.snapshot(**call.options)
+    stored_bytes = taken.stored_bytes if call.access.is_owner else None
+    return schemas.Snapshot(**{**structs.asdict(taken), "stored_bytes": stored_bytes})
 
 
 def _take_checkpoint(call: Call) -> schemas.NotedEvent:
@@ -159,39 +162,40 @@ def _take_checkpoint(call: Call) -> schemas.NotedEvent:
         project.trim_checkpoints()
     except SnapstoreError as error:
         # A failure would tell the client that its event is lost.
-        return schemas.NotedEvent(checkpoint, [f"old checkpoints could not be deleted: {error.message}"])
+        cause = f": {error.message}" if call.access.is_owner else ""
+        return schemas.NotedEvent(checkpoint, [f"old checkpoints could not be deleted{cause}"])
     return schemas.NotedEvent(checkpoint, [])
 
 
-def _list_log(call: Call) -> Page[LogEntry]:
+def list_log(call: Call) -> Page[LogEntry]:
     """The cursor is an entry's number, so new entries do not shift the pages."""
     cursor, limit = call.query.cursor, call.query.limit
-    entries = call.project.log(
-        limit=limit + 1, before=cursor or None, labels=_labels(call.query), paths=call.query.path
+    entries = call.history.log(
+        limit=limit + 1, before=cursor or None, labels=labels_of(call.query), paths=call.query.path
     )
     next_cursor = entries[limit - 1].entry if len(entries) > limit else None
     return Page(entries[:limit], PageMeta(next_cursor))
 
 
-def _show_entry(call: Call) -> schemas.ShownPage:
+def show_entry(call: Call) -> schemas.ShownPage:
     query = call.query
-    shown = call.project.show(query.ref or None, paths=query.path, renames=query.renames)
+    shown = call.history.show(query.ref or None, paths=query.path, renames=query.renames)
     page = _page_of_changes(shown.changes, query)
     return schemas.ShownPage(page.data, schemas.ShownMeta(**structs.asdict(page.meta), entry=shown.entry))
 
 
-def _list_tags(call: Call) -> Page[schemas.Tag]:
-    return _page((schemas.Tag(*tag) for tag in call.project.tags().items()), call.query)
+def list_tags(call: Call) -> Page[schemas.Tag]:
+    return page_of((schemas.Tag(*tag) for tag in call.history.tags().items()), call.query)
 
 
-def _set_tag(call: Call) -> schemas.Tag:
+def set_tag(call: Call) -> schemas.Tag:
     name = call.parameters["tag"]
-    return schemas.Tag(name, call.project.tag(name, call.stored(call.body.ref), force=call.body.force))
+    return schemas.Tag(name, call.history.tag(name, **call.options))
 
 
-def _delete_tag(call: Call) -> schemas.Tag:
+def delete_tag(call: Call) -> schemas.Tag:
     name = call.parameters["tag"]
-    return schemas.Tag(name, call.project.delete_tag(name))
+    return schemas.Tag(name, call.history.delete_tag(name))
 
 
 def _revert_entry(call: Call) -> Reverted:
@@ -207,52 +211,49 @@ def _undo_last(call: Call) -> Applied:
     return call.project.undo_last(**call.options)
 
 
-def _forget_history(call: Call) -> Forgotten:
+def forget_history(call: Call) -> schemas.Forgotten:
     options = call.options
-    runs = [call.project.run(name).name for name in options.pop("runs")]
+    if options["max_size"] is not None and not call.access.is_owner:
+        message = "a limited token cannot forget by `max_size`, since sizes depend on what others store"
+        raise InputError("forbidden", message, "use `keep_last` or `older_than`")
+    runs = [call.project.run(name).name for name in options.pop("runs", ())]
     age = options.pop("older_than")
-    return call.project.forget(runs, older_than=None if age is None else parse_duration(age), **options)
+    gone = call.history.forget(runs, older_than=None if age is None else parse_duration(age), **options)
+    return schemas.Forgotten(gone.entries, gone.runs, gone.released_bytes if call.access.is_owner else None)
 
 
-def _list_folder_of_tree(call: Call) -> Page[Entry]:
-    return _page(call.project.ls(call.stored(call.query.ref)), call.query)
+def list_folder_of_tree(call: Call) -> Page[Entry]:
+    return page_of(call.history.ls(call.query.ref, recursive=call.query.recursive), call.query)
 
 
 def _get_file(call: Call) -> Iterator[bytes]:
     path = os.fsdecode(call.query.path_b64) or call.query.path
-    id, _, sub_path = call.stored(call.query.ref).partition(":")
-    # Only a run's own name leads to the ignored files that were stored with its result.
-    word = call.query.ref.partition(":")[0]
-    if "@" in word[1:]:
-        id = word
-    elif not id.startswith(word) and (word, id) in ((r.name, r.result) for r in call.project.runs(all=True)):
-        id = f"{word}@result"
-    return call.project.cat(f"{id}:{'/'.join(filter(None, (sub_path, path)))}")
+    word, _, sub_path = call.query.ref.partition(":")
+    return call.project.cat(f"{word}:{'/'.join(filter(None, (sub_path, path)))}")
 
 
 def _compare(call: Call) -> Diff:
     query = call.query
-    new = call.stored(query.new) if query.new else None
-    return call.project.diff(call.stored(query.old), new, paths=query.path, renames=query.renames)
+    return call.history.diff(query.old, query.new or None, paths=query.path, renames=query.renames)
 
 
 def _page_of_changes(diff: Diff, query: Any) -> schemas.DiffPage:
-    page = _page(diff, query)
+    page = page_of(diff, query)
     changes = [documents.change(change, 3 if query.hunks else None) for change in page.data]
     meta = schemas.DiffMeta(diff.old_id, diff.new_id, diff.skipped, page.meta.next_cursor)
     return schemas.DiffPage(changes, meta)
 
 
-def _get_diff(call: Call) -> schemas.DiffPage:
+def get_diff(call: Call) -> schemas.DiffPage:
     return _page_of_changes(_compare(call), call.query)
 
 
-def _get_patch(call: Call) -> Iterator[bytes]:
+def get_patch(call: Call) -> Iterator[bytes]:
     return _compare(call).patch()
 
 
 def _tar_of(call: Call, ref: str) -> Iterable[bytes]:
-    export = call.project.export(ref, since=call.stored(call.query.since) if call.query.since else None)
+    export = call.project.export(ref, since=call.query.since or None)
     if export.deleted and not call.query.skip_deletions:
         hint = "get the deleted paths from the diff route, and pass `skip_deletions=true`"
         raise InputError("usage", f"a tar cannot show the deletion of {export.deleted[0]}", hint)
@@ -260,20 +261,17 @@ def _tar_of(call: Call, ref: str) -> Iterable[bytes]:
 
 
 def _get_tree_as_tar(call: Call) -> Iterable[bytes]:
-    return _tar_of(call, call.stored(call.query.ref))
+    return _tar_of(call, call.query.ref)
 
 
 def _list_runs(call: Call) -> Page[RunInfo]:
-    wanted = _labels(call.query).items()
+    wanted = labels_of(call.query).items()
     runs = (run for run in call.project.runs(all=call.query.all) if wanted <= run.labels.items())
-    return _page(runs, call.query)
+    return page_of(runs, call.query)
 
 
 def _start_run(call: Call) -> schemas.StartedRun:
-    options = call.options
-    if options["source"] is not None and not call.project.is_revision(options["source"]):
-        options["source"] = call.stored(options["source"])
-    run = call.project.copy_in(**options, workspace=False)
+    run = call.project.copy_in(**call.options, workspace=False)
     assert run.copied_in is not None
     return schemas.StartedRun(**structs.asdict(run.copied_in), run=run.name)
 
@@ -311,31 +309,30 @@ def _undo_run(call: Call) -> Applied:
 
 
 def _restore_project(call: Call) -> Restored:
-    options = call.options
-    return call.project.restore(call.stored(options.pop("ref")), **options)
+    return call.project.restore(**call.options)
 
 
 ROUTES = (
     Route("GET /sandboxes", _list_sandboxes, schemas.Paging),
     Route("GET /sandboxes/{id}", _get_sandbox),
-    Route("GET /projects", _list_projects, schemas.Paging),
+    Route("GET /projects", _list_projects, schemas.Paging, is_for_all=True),
     Route("POST /projects", _add_project, body=schemas.NewProject, status=201),
     Route("POST /gc", _collect_garbage, body=schemas.Collect),
     Route(f"POST {_PROJECT}/snapshots", _take_snapshot, body=schemas.NewSnapshot, status=201),
     Route(f"POST {_PROJECT}/checkpoints", _take_checkpoint, body=schemas.NewCheckpoint),
-    Route(f"GET {_PROJECT}/log", _list_log, schemas.LogQuery),
-    Route(f"GET {_PROJECT}/show", _show_entry, schemas.ShowQuery),
-    Route(f"GET {_PROJECT}/tags", _list_tags, schemas.Paging),
-    Route(f"PUT {_PROJECT}/tags/{{tag}}", _set_tag, body=schemas.NewTag),
-    Route(f"DELETE {_PROJECT}/tags/{{tag}}", _delete_tag),
+    Route(f"GET {_PROJECT}/log", list_log, schemas.LogQuery),
+    Route(f"GET {_PROJECT}/show", show_entry, schemas.ShowQuery),
+    Route(f"GET {_PROJECT}/tags", list_tags, schemas.Paging),
+    Route(f"PUT {_PROJECT}/tags/{{tag}}", set_tag, body=schemas.NewTag),
+    Route(f"DELETE {_PROJECT}/tags/{{tag}}", delete_tag),
     Route(f"POST {_PROJECT}/revert", _revert_entry, body=schemas.Revert),
     Route(f"POST {_PROJECT}/rewind", _rewind_turns, body=schemas.Rewind),
     Route(f"POST {_PROJECT}/undo", _undo_last, body=schemas.UndoLast),
-    Route(f"POST {_PROJECT}/forget", _forget_history, body=schemas.Forget),
-    Route(f"GET {_PROJECT}/tree", _list_folder_of_tree, schemas.TreeQuery),
+    Route(f"POST {_PROJECT}/forget", forget_history, body=schemas.Forget),
+    Route(f"GET {_PROJECT}/tree", list_folder_of_tree, schemas.TreeQuery),
     Route(f"GET {_PROJECT}/file", _get_file, schemas.FileQuery, media_type=BYTES),
-    Route(f"GET {_PROJECT}/diff", _get_diff, schemas.DiffQuery),
-    Route(f"GET {_PROJECT}/patch", _get_patch, schemas.Comparison, media_type=BYTES),
+    Route(f"GET {_PROJECT}/diff", get_diff, schemas.DiffQuery),
+    Route(f"GET {_PROJECT}/patch", get_patch, schemas.Comparison, media_type=BYTES),
     Route(f"GET {_PROJECT}/tar", _get_tree_as_tar, schemas.TarQuery, media_type=TAR),
     Route(f"POST {_PROJECT}/restore", _restore_project, body=schemas.Restore),
     Route(f"GET {_PROJECT}/runs", _list_runs, schemas.RunsQuery),

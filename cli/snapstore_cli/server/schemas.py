@@ -4,6 +4,7 @@ from typing import Annotated, Generic, Literal, TypeAlias, TypeVar
 
 from msgspec import Meta, Struct, field
 
+import snapstore
 from snapstore import (
     Checkpoint,
     Conflict,
@@ -21,9 +22,7 @@ T = TypeVar("T")
 
 Ref: TypeAlias = Annotated[
     str,
-    Meta(
-        description="A tree of this project: an id, a tag, @, @N, @~N or RUN@base, with or without :sub/path"
-    ),
+    Meta(description="One of its own trees: an id, a tag, @, @N, @~N or RUN@base, with or without :sub/path"),
 ]
 Paths: TypeAlias = Annotated[list[str], Meta(description="Relative to the root; none means all")]
 OnConflict: TypeAlias = Literal["fail", "skip", "markers"]
@@ -44,6 +43,7 @@ class Paging(Request):
 
 class TreeQuery(Paging):
     ref: Ref = "@"
+    recursive: Annotated[bool, Meta(description="All files, links and empty folders below it")] = False
 
 
 class RunsQuery(Paging):
@@ -135,6 +135,9 @@ class NewProject(Request):
 class NewTag(Request):
     ref: Ref = "@"
     force: Annotated[bool, Meta(description="Move the tag if it exists")] = False
+    expect: Annotated[str, Meta(description="Move the tag only from the tree with this whole id")] | None = (
+        None
+    )
 
 
 class Collect(Request):
@@ -142,14 +145,17 @@ class Collect(Request):
     accept: list[Literal["lost_history"]] = []
 
 
-class Forget(Request):
+class ForgetEntries(Request):
     entries: list[Count] = []
-    runs: list[str] = []
     keep_last: Count | None = None
     older_than: Annotated[str, Meta(description="Such as 12h or 30d")] | None = None
     max_size: Count | None = None
     labels: dict[str, str] = {}
     dry_run: bool = False
+
+
+class Forget(ForgetEntries):
+    runs: list[str] = []
 
 
 class NewRun(Request):
@@ -262,6 +268,15 @@ class Project(Struct):
 class Tag(Struct):
     name: str
     id: str
+
+
+# Content is stored once for all, so these two figures would tell a limited token what others have.
+class Snapshot(snapstore.Snapshot, frozen=True):
+    stored_bytes: int | None  # type: ignore[assignment]
+
+
+class Forgotten(snapstore.Forgotten, frozen=True):
+    released_bytes: int | None  # type: ignore[assignment]
 
 
 class NotedEvent(Struct):

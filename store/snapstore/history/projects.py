@@ -38,6 +38,11 @@ class ProjectRef(NamedTuple):
         return not self.folder
 
     @property
+    def is_confined(self) -> bool:
+        """Whether a `str` is only ever a ref to its own trees, so that nothing tells what others have."""
+        return self.is_namespace
+
+    @property
     def key(self) -> bytes:
         if self.id is None:
             return short_digest(b"path:" + self.folder)
@@ -46,6 +51,14 @@ class ProjectRef(NamedTuple):
     @property
     def name(self) -> str:
         return os.fsdecode(self.folder) if self.id is None else self.id
+
+
+class ConfinedProjectRef(ProjectRef):
+    """The same project, for a caller that must not reach beyond it."""
+
+    @property
+    def is_confined(self) -> bool:
+        return True
 
 
 def load_project(transaction: Transaction, project: ProjectRef) -> ProjectRecord:

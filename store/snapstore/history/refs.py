@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -127,7 +128,7 @@ def resolve_word(
         with objects.database.reading() as transaction:
             return _in_namespace(transaction, project, word)
     if looks_like_id(word):
-        return Named(_tree_by_digits(objects, word.lower()), None)
+        return Named(_tree_by_digits(objects, project, word.lower()), None)
     if project is None:
         message = f"'{word}' is neither a tree id nor a folder"
         raise InputError("unknown_ref", message, "tags and `@` belong to a project: use `store.project(...)`")
@@ -139,7 +140,7 @@ def resolve_word(
         is_run = bare_names and runs.find_run(transaction, project, word) is not None
     if is_run or "@" in word[1:]:
         return _tree_of_run(objects, project, f"{word}@result" if is_run else word)
-    ways: tuple[Remedy | str, ...] = _LIST_HINT
+    ways: tuple[Remedy | str, ...] = _LIST_HINT[:2] if project.is_confined else _LIST_HINT
     if re.fullmatch("[0-9a-fA-F]+", word):
         ways = (f"an id needs at least {SHORTEST_ID_PREFIX} digits", *ways)
     message = f"there is no snapshot, tag, run or file named '{word}' in {project.name}"
@@ -242,14 +243,32 @@ def rules_of(objects: ObjectStore, project: ProjectRef | None, resolved: Resolve
         return next((entry.rules for entry in same if entry.rules), None)
 
 
-def _tree_by_digits(objects: ObjectStore, digits: str) -> bytes:
-    found = objects.trees_beginning(digits) if len(digits) <= 2 * ID_SIZE else []
-    if not found:
+def _tree_by_digits(objects: ObjectStore, project: ProjectRef | None, digits: str) -> bytes:
+    if project is not None and project.is_confined:
+        own = (tree for tree in _trees_of(objects, project) if tree.hex().startswith(digits))
+        if not (found := list(islice(own, 1) if is_full_id(digits) else set(own))):
+            raise InputError("unknown_ref", f"this project has no tree {digits[:80]}", *_LIST_HINT[:2])
+    elif not (found := objects.trees_beginning(digits) if len(digits) <= 2 * ID_SIZE else []):
         raise InputError("unknown_ref", f"no stored tree has the id {digits[:80]}", *_LIST_HINT)
     if len(found) > 1:
         hint = "give more digits; the log has whole ids, as does its JSON"
         raise InputError("ambiguous_ref", f"more than one tree has an id that begins with {digits}", hint)
     return found[0]
+
+
+def _trees_of(objects: ObjectStore, project: ProjectRef) -> Iterator[bytes]:
+    """All that the project has recorded, the cheapest first."""
+    from snapstore.history.run_history import RunHistory
+
+    with objects.database.reading() as transaction:
+        tagged = [tag.tree for tag in tags.all_tags(transaction, project)]
+        entries = list(log.newest_first(transaction, project))
+    yield from tagged
+    yield from (tree for entry in entries for tree in (entry.tree, entry.before) if tree)
+    with objects.database.reading() as transaction:
+        every = RunHistory.every(transaction, project)
+    yield from (result.tree for run in every for result in run.results)
+    yield from (run.base(objects.read_tree).stored(objects) for run in every)
 
 
 def _earlier_snapshot(transaction: Transaction, project: ProjectRef, steps: int) -> LogRecord:

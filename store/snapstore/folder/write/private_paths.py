@@ -20,6 +20,9 @@ class PrivatePaths:
     def __bool__(self) -> bool:
         return bool(self._notes)
 
+    def sorted_notes(self) -> list[list[tuple[bytes, int]]]:
+        return [sorted(notes.items()) for notes in self._notes]
+
     def bits(self, path: bytes, kind: Kind | None) -> int | None:
         """The bits to give that path, or None if it is not known to be private."""
         noted = (noted_bits(notes, path) for notes in self._notes)

@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator
 from functools import cached_property, partial
 
+from msgspec import msgpack
+
 from snapstore.compare.skipped import SkippedPath, SkipReason, unreadable_in
 from snapstore.compare.tree_diff import Difference, differences
 from snapstore.errors import InputError, os_errors
@@ -12,19 +14,23 @@ from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history.refs import Resolved
 from snapstore.objects import trees
 from snapstore.objects.exact import ExactReader
+from snapstore.objects.ids import blob_id
 from snapstore.objects.trees import Kind
 from snapstore.operations.snapshots import private_bits, sources
 from snapstore.remedies import use_option
 from snapstore.results.entries import Skipped, public_skipped
 from snapstore.session import Session, StrPath
 from snapstore.transfer import bundles
-from snapstore.transfer.tar.tree_tar import TarStream, TreeTar, plain_items
+from snapstore.transfer.tar.tree_tar import LAYOUT_VERSION, TarStream, TreeTar, plain_items
 from snapstore.work import Work
 
 
 def open_tar(session: Session, tree: Resolved) -> TarStream:
     """The bytes of an `Export`. The caller holds the store's lock."""
-    return TarStream(_whole_tar(session, tree, _private_paths(session, tree)), partial(Work, session.jobs))
+    private = _private_paths(session, tree)
+    inputs = (LAYOUT_VERSION, tree.entry.id, tree.exact and tree.exact.metadata.id, private.sorted_notes())
+    fingerprint = blob_id(msgpack.encode(inputs)).hex()
+    return TarStream(_whole_tar(session, tree, private), partial(Work, session.jobs), fingerprint)
 
 
 def _private_paths(session: Session, tree: Resolved) -> PrivatePaths:

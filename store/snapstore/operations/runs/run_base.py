@@ -199,7 +199,7 @@ def is_revision(session: Session, project: ProjectRef, word: str) -> bool:
         return False
     if operations.git_revisions.commit_named(project.folder, word) is None:
         return False
-    if is_run or os.path.lexists(word):
+    if is_run or (not project.is_confined and os.path.lexists(word)):
         what, spelled = ("a run", f"{word}@result") if is_run else ("a path", f"./{word}")
         hint = f"`{word}^0` means the revision, and `{spelled}` the other"
         raise InputError("ambiguous_ref", f"'{word}' is both a Git revision and {what}", hint)

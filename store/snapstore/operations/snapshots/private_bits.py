@@ -52,8 +52,8 @@ def _recorded(session: Session, id: bytes = b"") -> list[tuple[Notes, set[bytes]
     """Each distinct set of notes in a log entry or a tag that mentions `id`, with the trees that have it."""
     by_blob: dict[bytes, set[bytes]] = defaultdict(set)
     by_permissions: dict[frozenset[tuple[bytes, int]], set[bytes]] = defaultdict(set)
-    # A namespace must not learn from the bits that another has the same tree.
-    own = session.project.key if session.project and session.project.is_namespace else b""
+    # A confined history must not learn from the bits that another has the same tree.
+    own = session.project.key if session.project and session.project.is_confined else b""
     with session.objects.database.reading() as transaction:
         # Searching the bytes first spares a long log from being decoded.
         entries = [

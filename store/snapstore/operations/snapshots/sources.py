@@ -34,20 +34,20 @@ if TYPE_CHECKING:
 
 def locate(session: Session, ref: StrPath, *, in_git: bool = False) -> Resolved | TarFile | bytes:
     """A stored tree, a tar file, or the canonical path of a live folder. Only for calls that read."""
-    if not isinstance(ref, str) or (not _in_namespace(session) and is_on_disk(session, ref)):
+    if not isinstance(ref, str) or (not _is_confined(session) and is_on_disk(session, ref)):
         return path_source(ref)
     return refs.resolve(session.objects, session.project, ref, in_git=in_git)
 
 
 def locate_strictly(session: Session, ref: StrPath) -> Resolved | TarFile | bytes:
     """For calls that store, upload or write. What happens to be on the disk never decides what a `str` is."""
-    if not isinstance(ref, str) or (not _in_namespace(session) and _is_plainly_a_path(ref)):
+    if not isinstance(ref, str) or (not _is_confined(session) and _is_plainly_a_path(ref)):
         return path_source(ref)
     try:
         return refs.resolve(session.objects, session.project, ref)
     except InputError as error:
         is_there = os.path.lexists(ref) or os.path.isfile(ref.partition(":")[0])
-        if error.kind != "unknown_ref" or _in_namespace(session) or not is_there:
+        if error.kind != "unknown_ref" or _is_confined(session) or not is_there:
             raise
     message = f"no stored tree is named '{paths.printable(ref)}'"
     raise InputError("unknown_ref", message, "a `str` is a ref; for the folder or file, pass a `Path`")
@@ -55,7 +55,7 @@ def locate_strictly(session: Session, ref: StrPath) -> Resolved | TarFile | byte
 
 def is_on_disk(session: Session, word: str) -> bool:
     """Whether a word of a command line names a folder or a file, and not a stored tree."""
-    if _is_plainly_a_path(word) or _in_namespace(session):
+    if _is_plainly_a_path(word) or _is_confined(session):
         return _is_plainly_a_path(word)
     if "/" in (name := word.partition(":")[0]):
         return True
@@ -73,8 +73,8 @@ def _is_plainly_a_path(word: str) -> bool:
     return word in (".", "..") or word.startswith(("/", "./", "../"))
 
 
-def _in_namespace(session: Session) -> bool:
-    return session.project is not None and session.project.is_namespace
+def _is_confined(session: Session) -> bool:
+    return session.project is not None and session.project.is_confined
 
 
 def revision_named(session: Session | None, ref: StrPath | None) -> "Revision | None":
@@ -82,7 +82,7 @@ def revision_named(session: Session | None, ref: StrPath | None) -> "Revision | 
     if not isinstance(ref, str) or os.path.lexists(ref) or ref.startswith(("/", "./", "../")):
         return None
     word, project = ref.partition(":")[0], session and session.project
-    if project and project.is_namespace:
+    if project and project.is_confined:
         return None
     # Braces are Git's alone, as in `@{u}`.
     is_gits = "@{" in word or "^{" in word

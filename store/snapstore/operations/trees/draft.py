@@ -9,7 +9,7 @@ from tempfile import SpooledTemporaryFile
 from blake3 import blake3
 from msgspec.structs import replace
 
-from snapstore.errors import InputError
+from snapstore.errors import InputError, limit_passed
 from snapstore.folder import permissions
 from snapstore.folder.permissions import Notes
 from snapstore.history import refs
@@ -27,6 +27,8 @@ from snapstore.transfer.tree_builder import Folder, InTheWayError, Node, TreeBui
 _BYTES_KEPT_IN_MEMORY = 16 << 20
 _PIECE = 1 << 20
 _LONGEST_NAME = 255
+# A copy can double a folder, so a few dozen of them could fill any memory.
+_MOST_HELD_COPIES = 250_000
 
 
 def checked_path(path: StrPath) -> bytes:
@@ -64,6 +66,7 @@ class Draft:
         self.private = dict(private)
         self._exact = None if exact is None else ExactDraft(ExactReader(objects), exact)
         self._previous = trees.build_tree(b"", exact.wrapper_entries())[0] if exact else start
+        self._room_for_copies = _MOST_HELD_COPIES + (start.entries_below if exact else 0)
 
     def close(self) -> None:
         self._spool.close()
@@ -142,13 +145,18 @@ class Draft:
             raise InputError("bad_path", message, "choose a place outside that folder")
         if present is not None and (is_folder(present) or is_folder(node)):
             raise _in_the_way(target, "exists already")
-        if (is_folder(node) and len(target) > len(source)) or target.count(b"/") > source.count(b"/"):
-            self._check_limits_below(node, target)
         bits = permissions.noted_bits(self.private, source)
         below = permissions.notes_below(self.private, source) if is_folder(node) else {}
+        held = 0 if is_move else _held_by_copy(node, is_exact=self._exact is not None) + len(below)
+        if held > self._room_for_copies:
+            message = f"the copies of this edit would hold over {_MOST_HELD_COPIES:,} more paths in memory"
+            raise limit_passed(message, "commit it, and go on in another")
+        if (is_folder(node) and len(target) > len(source)) or target.count(b"/") > source.count(b"/"):
+            self._check_limits_below(node, target)
         self._put(target, _copied(node) if isinstance(node, Folder) and not is_move else node)
         if self._exact:
             self._exact.copy(source, target, is_move=is_move)
+        self._room_for_copies -= held
         if is_move:
             self.remove(source)
         self._forget_bits(target, node)
@@ -197,6 +205,18 @@ class Draft:
 
     def _read_until(self, end: int, most: int) -> bytes:
         return self._spool.read(min(most, end - self._spool.tell()))
+
+
+def _held_by_copy(top: Node, *, is_exact: bool) -> int:
+    """How many paths a copy holds in memory. It shares a stored folder, but not that folder's metadata."""
+    count, pending = 0, [top]
+    while pending:
+        if isinstance(node := pending.pop(), Folder):
+            count += len(node)
+            pending += node.values()
+        elif is_exact and isinstance(node, TreeEntry):
+            count += node.entries_below
+    return count
 
 
 def _copied(folder: Folder) -> Folder:

@@ -155,7 +155,7 @@ def _named_entries(
                 raise retention.pinned_error(word)
             numbers |= {entry.number for entry in history.entries if entry.run == word}
             continue
-        if not project.is_namespace and os.path.lexists(word) and not refs.is_full_id(word):
+        if not project.is_confined and os.path.lexists(word) and not refs.is_full_id(word):
             remedy = use_option("names the entry by its number", entries=...)
             raise InputError("ambiguous_ref", f"'{word}' could mean a ref or a path", remedy)
         with objects.database.reading() as transaction:

@@ -22,6 +22,9 @@ from snapstore.work import Work
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
+LAYOUT_VERSION = 1
+"""Raise it when a tree's tar changes, so that no client joins parts of the old and the new."""
+
 _BLOCK = tarfile.BLOCKSIZE
 _MEMBERS_BETWEEN_MARKS = 256
 _NOBODY = 65534
@@ -248,9 +251,14 @@ class _RawTar(io.RawIOBase):
 class TarStream(io.BufferedReader):
     """A tree as a binary file that can seek. The tar is made as it is read, and is never held whole."""
 
-    def __init__(self, tar: TreeTar, new_work: Callable[[], Work]) -> None:
+    def __init__(self, tar: TreeTar, new_work: Callable[[], Work], fingerprint: str) -> None:
         super().__init__(_RawTar(tar, new_work), 1 << 16)
-        self._tar = tar
+        self._tar, self._fingerprint = tar, fingerprint
+
+    @property
+    def fingerprint(self) -> str:
+        """Two tars with the same one have the same bytes. A tree's id alone lacks the private modes."""
+        return self._fingerprint
 
     @property
     def size(self) -> int:
