@@ -134,7 +134,7 @@ def check_round_trips(seed):
 
         if seed % 2:
             bundle = io.BytesIO(b"".join(space.export(tree, format="bundle")))
-            assert far.namespace("m").import_tar(bundle) == tree
+            assert far.namespace("m").import_tar(bundle, allow_bundle=True) == tree
         else:
             space.push(tree, f"file://{top}/remote")
             far.namespace("m").pull(tree.id, f"file://{top}/remote")
@@ -501,4 +501,4 @@ def test_only_a_bundle_holds_the_changes_to_an_exact_tree(space, tree, make, tmp
     with Store.open(tmp_path / "far") as far:
         for ref, since in ((tree, None), (edited, tree)):
             bundle = io.BytesIO(b"".join(space.export(ref, format="bundle", since=since)))
-            assert far.namespace("m").import_tar(bundle, exact=True) == ref
+            assert far.namespace("m").import_tar(bundle, exact=True, allow_bundle=True) == ref

@@ -1,5 +1,6 @@
 """What a namespace reaches, keeps and forgets."""
 
+import io
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -28,6 +29,13 @@ def test_a_namespace_reaches_only_its_own_trees(store, make, host, tmp_path, mon
             with pytest.raises(InputError, match="has no tree or tag"):
                 call(ref)
     assert other.add(secret) == other.tree(secret.id[:12]) == secret
+
+
+def test_a_bundle_that_only_names_anothers_tree_is_refused(store, space, make):
+    secret = make({"f": "secret"})
+    empty = b"".join(space.export(secret, format="bundle", since=secret))
+    with pytest.raises(InputError, match="is a bundle"):
+        store.namespace("other").import_tar(io.BytesIO(empty))
 
 
 def test_a_namespace_is_no_project_of_the_same_name(store, space, make, host):

@@ -73,6 +73,7 @@ def snap_import(context: Context) -> int:
         tree = space.import_tar(
             streams.reading(args.file),
             exact=args.exact,
+            allow_bundle=True,
             strip_components=args.strip_components,
             message=args.message,
             tag=args.tag,

@@ -257,12 +257,6 @@ class _Body(io.RawIOBase):
         self._check(self._received)
         return piece
 
-    def begins_with(self, start: bytes) -> bool:
-        """It consumes nothing, however the body is cut into pieces."""
-        while len(self._pending) < len(start) and (piece := self._receive()):
-            self._pending = memoryview(bytes(self._pending) + piece)
-        return self._pending[: len(start)] == start
-
     def readinto(self, buffer: Any) -> int:
         if not self._pending:
             self._pending = memoryview(self._receive())

@@ -16,7 +16,6 @@ from snapstore_cli.server.schemas import Ref
 _NAMESPACE = "/namespaces/{namespace}"
 _LARGEST_EDIT = 16 << 20
 _MOST_CHANGES = 10_000
-_BUNDLE_MAGIC = b"SNAPBNDL"
 
 Start: TypeAlias = Annotated[Ref, Meta(title="The tree to change; empty to begin with nothing")]
 NewLabels: TypeAlias = Annotated[
@@ -145,9 +144,6 @@ def _delete_namespace(call: Call) -> Namespace:
 
 def _import_tar(call: Call) -> StoredTree:
     query, space, upload = call.query, call.namespace, io.BufferedReader(call.body)
-    # A bundle can name any object of the store without carrying it.
-    if call.body.begins_with(_BUNDLE_MAGIC):
-        raise InputError("bad_tar", "a bundle cannot be imported over HTTP", "send a tar")
     tree = space.import_tar(
         upload,
         exact=query.exact,

@@ -66,13 +66,16 @@ class HistoryAccess(TreeAccess):
         annotation: "Annotation",
         progress: ProgressCallback | None,
         cancel: Event | None,
+        allow_bundle: bool = True,
     ) -> Imported:
         incoming = operations.archives.Incoming(file, strip_components)
         with (
             operations.archives.spooled(incoming, self._session, Work(1, progress, cancel)) as spooled,
             self._session.working(progress, cancel) as work,
         ):
-            return operations.import_tree.import_stream(self._session, spooled, annotation, work, exact=exact)
+            return operations.import_tree.import_stream(
+                self._session, spooled, annotation, work, exact=exact, allow_bundle=allow_bundle
+            )
 
     def _reachable(self, ref: str | Tree) -> Tree:
         """A tree of another namespace or store counts only if it is also here."""

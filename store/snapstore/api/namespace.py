@@ -38,6 +38,7 @@ class Namespace(HistoryAccess):
         file: StrPath | IO[bytes],
         *,
         exact: bool = False,
+        allow_bundle: bool = False,
         strip_components: int = 0,
         message: str = "",
         tag: str | None = None,
@@ -47,10 +48,11 @@ class Namespace(HistoryAccess):
     ) -> Tree:
         """Stores the files of an archive, and adds the tree to the log.
 
-        `exact` also keeps `.git`, modes, mtimes, hard links and FIFOs.
+        `exact` also keeps `.git`, modes, mtimes, hard links and FIFOs. A bundle needs `allow_bundle`. Give
+        that only for one that you trust, since a bundle can name any tree of the store without carrying it.
         """
         annotation = self._annotation(message, tag, labels)
-        imported = self._import(file, strip_components, exact, annotation, progress, cancel)
+        imported = self._import(file, strip_components, exact, annotation, progress, cancel, allow_bundle)
         return self._logged(imported.entry, imported.skipped)
 
     def import_folder(

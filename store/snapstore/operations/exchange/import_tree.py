@@ -27,7 +27,13 @@ from snapstore.work import Work
 
 
 def import_stream(
-    session: Session, incoming: Incoming, annotation: Annotation, work: Work, *, exact: bool
+    session: Session,
+    incoming: Incoming,
+    annotation: Annotation,
+    work: Work,
+    *,
+    exact: bool,
+    allow_bundle: bool,
 ) -> Imported:
     objects, project = session.objects, session.require_project()
     with session.ingest(work) as ingest, archives.opened(incoming) as (file, name):
@@ -44,6 +50,9 @@ def import_stream(
             incoming = incoming._replace(file=file, name=name)
             found = archives.scan_tar(incoming, archives.whole(RuleOptions()), work, objects, ingest)
             root, skipped, private = found.root, public_skipped(left_out(found.skipped)), found.private
+        elif not allow_bundle:
+            message = f"{name} is a bundle, which can name trees that are not this namespace's"
+            raise InputError("bad_tar", message, "import a tar")
         elif incoming.strip_components:
             message = "--strip-components is for a tar, and this is a bundle"
             raise InputError("usage", message, "import it whole; `ID:sub/path` then names a part of it")
