@@ -1,8 +1,10 @@
+import subprocess
+
 import pytest
 
 from support.api_server import serving
 from support.files import write
-from support.processes import snap
+from support.processes import commit_all, git, snap
 
 pytestmark = pytest.mark.slow
 
@@ -87,3 +89,25 @@ def test_a_damaged_token_opens_nothing_and_only_the_owner_hears_why(host, store)
         answer = client.send("GET", "/projects", token=token)
         assert answer.status == 500 and str(store.path).encode() not in answer.body
         assert str(saved) in client.ask("GET", "/tokens", status=500)["error"]["message"]
+
+
+def test_a_projects_token_does_not_reach_the_repository_around_it(tmp_path):
+    top = tmp_path / "repository"
+    write(top, {"alice/a": "old", "bob/b": "his"})
+    git("branch", "release", cwd=commit_all(top))
+    write(tmp_path / "box", {"a": "new"})
+    result = subprocess.check_output(["tar", "-c", "-C", tmp_path / "box", "."])
+    runs, delivery = "/projects/alice/runs", {"branch": "release", "force": True}
+    with serving(top / "alice", "--port", "0") as client:
+        token, before = client.new_token("write", project="alice"), git("show-ref", cwd=top)
+        assert client.refusal("POST", runs, {"from": "release"}, token=token) == (404, "unknown_ref")
+        client.ask("POST", runs, {"name": "r"}, token=token)
+        client.ask("PUT", f"{runs}/r/result", result, token=token)
+        assert client.refusal("POST", f"{runs}/r/apply", delivery, token=token) == (403, "forbidden")
+        assert git("show-ref", cwd=top) == before
+        client.ask("POST", f"{runs}/r/apply", delivery)
+        delivered = git("show-ref", cwd=top)
+        for path in (f"{runs}/r/undo", "/projects/alice/undo"):
+            assert client.refusal("POST", path, token=token) == (403, "forbidden")
+        assert git("show-ref", cwd=top) == delivered != before
+        client.ask("POST", runs, {"from": "release"})

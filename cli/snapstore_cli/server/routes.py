@@ -56,7 +56,7 @@ class Call(NamedTuple):
 
     @property
     def project(self) -> Project:
-        return self.projects.get(self.parameters["project"])
+        return self.projects.get(self.parameters["project"]).confined(git=self.access.is_owner)
 
     @property
     def namespace(self) -> Namespace:

@@ -62,13 +62,15 @@ class Project(HistoryAccess):
     def folder(self) -> Path:
         return Path(os.fsdecode(self._project.folder))
 
-    def confined(self) -> "Project":
+    def confined(self, *, git: bool = True) -> "Project":
         """Returns the same project, for refs that come from someone who may see nothing else.
 
         As in a namespace, a `str` is then never a path, and an id must be one that this project has recorded.
         Only `copy_in` takes a Git revision. `import_tree` and `pull` still trust what they are given.
+        With `git=False` it takes none either, and no run is delivered to a branch or taken back from one.
         """
-        return Project(self._session, projects.ConfinedProjectRef(*self._project))
+        kind = projects.ConfinedProjectRef if git else projects.FolderOnlyProjectRef
+        return Project(self._session, kind(*self._project))
 
     def snapshot(
         self,

@@ -43,6 +43,11 @@ class ProjectRef(NamedTuple):
         return self.is_namespace
 
     @property
+    def reaches_git(self) -> bool:
+        """Whether runs may start from Git revisions, and branches may be made or taken back."""
+        return True
+
+    @property
     def key(self) -> bytes:
         if self.id is None:
             return short_digest(b"path:" + self.folder)
@@ -59,6 +64,14 @@ class ConfinedProjectRef(ProjectRef):
     @property
     def is_confined(self) -> bool:
         return True
+
+
+class FolderOnlyProjectRef(ConfinedProjectRef):
+    """For a caller that must not reach the Git repository either, which may hold the work of others."""
+
+    @property
+    def reaches_git(self) -> bool:
+        return False
 
 
 def load_project(transaction: Transaction, project: ProjectRef) -> ProjectRecord:

@@ -197,7 +197,7 @@ def is_revision(session: Session, project: ProjectRef, word: str) -> bool:
         is_run = runs.find_run(transaction, project, word) is not None
     if word.startswith((".", "/", "@")) or ":" in word or refs.is_ref(session.objects, project, word):
         return False
-    if operations.git_revisions.commit_named(project.folder, word) is None:
+    if not project.reaches_git or operations.git_revisions.commit_named(project.folder, word) is None:
         return False
     if is_run or (not project.is_confined and os.path.lexists(word)):
         what, spelled = ("a run", f"{word}@result") if is_run else ("a path", f"./{word}")

@@ -73,6 +73,7 @@ def deliver(
 ) -> Applied:
     asked = options.branch
     assert asked is not None
+    _require_git(ref.project)
     folder = moved_projects.folder_of_run(session, ref.project, session.load_history(ref))
     with folder_lock(session.objects, folder, work, exclusive=not options.dry_run), ExitStack() as stack:
         run = session.load_history(ref)
@@ -401,8 +402,15 @@ class _Delivery:
             )
 
 
+def _require_git(project: ProjectRef) -> None:
+    if not project.reaches_git:
+        message = "this access is to the project's folder, and not to the branches of its Git repository"
+        raise InputError("forbidden", message, "ask the repository's owner to do it")
+
+
 def undo(session: Session, project: ProjectRef, folder: bytes, written: Write, *, dry_run: bool) -> Applied:
     """Moves each branch back, or deletes it. The caller holds the folder's lock."""
+    _require_git(project)
     found = []
     for move in reversed(written.branches):
         source = users_repository(folder, move.folder)
