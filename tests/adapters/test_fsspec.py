@@ -170,3 +170,9 @@ def test_an_adapter_names_the_extra_that_it_lacks(module, package):
     code = f"import sys; sys.modules['{package}'] = None; import snapstore.adapters.{module}"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stderr.endswith(f"`pip install '.[{module.replace('_', '-')}]'`\n")
+
+
+def test_a_move_to_another_spelling_of_the_same_place_loses_nothing(fs):
+    fs.pipe(f"{HEAD}/a", b"kept")
+    fs.mv(f"{HEAD}/a", "tenant%2Fchat@head/a")
+    assert fs.cat(f"{HEAD}/a") == b"kept"

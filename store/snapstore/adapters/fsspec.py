@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, wraps
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeAlias, TypeVar
 from urllib.parse import unquote
 
 from snapstore import ConflictError, Editor, Entry, InputError, Store, Tree
@@ -23,6 +23,8 @@ except ImportError as error:
     raise missing_extra("fsspec", error) from None
 
 T = TypeVar("T")
+_Copies: TypeAlias = list[tuple[str, object, object]]
+"""The URL of each source, and the places of the source and the target, however they were spelled."""
 
 _URL = re.compile(r"([0-9a-fA-F]{64}|[^@]+@[^/]*)(?:/(.*))?", re.DOTALL)
 _BYTES_KEPT_IN_MEMORY = 16 << 20
@@ -49,6 +51,8 @@ class _Root:
         self._ref = f"@{ref}" if re.fullmatch("(~[0-9]*)?", ref) else unquote(ref)
         self._base = store.tree(name) if self._space is None else _head.find(self._space, self._ref)
         self.editor: Editor | None = None
+        self.identity = (unquote(namespace), self._ref)
+        """The same for every spelling of `name`."""
 
     @property
     def view(self) -> Tree | Editor:
@@ -321,7 +325,7 @@ class SnapFileSystem(AbstractFileSystem):
         self.rm_file(path)
 
     @_atomic
-    def cp_file(self, path1: str, path2: str, copied: list[tuple[str, str]] | None = None, **_: Any) -> None:
+    def cp_file(self, path1: str, path2: str, copied: _Copies | None = None, **_: Any) -> None:
         with self._at(path1) as (source, old):
             entry = source.view.stat(old)
         with self._at(path2, write=True) as (target, new):
@@ -335,7 +339,8 @@ class SnapFileSystem(AbstractFileSystem):
                 with source.open(entry) as file:
                     target.edit().write(new, file, executable=entry.kind == "executable")
         if copied is not None:
-            copied.append((f"{source.name}/{entry.path}", posixpath.normpath(f"{target.name}/{new}")))
+            places = (source.identity, entry.path or "."), (target.identity, posixpath.normpath(new))
+            copied.append((f"{source.name}/{entry.path}", *places))
 
     @_atomic
     def mv(
@@ -344,11 +349,12 @@ class SnapFileSystem(AbstractFileSystem):
         """Unlike the inherited method, it removes only what it has copied to another place."""
         if path1 == path2:
             return
-        copied: list[tuple[str, str]] = []
+        copied: _Copies = []
         self.copy(path1, path2, recursive=recursive, maxdepth=maxdepth, on_error="raise", copied=copied)
         if not copied:
             raise _error(errno.EISDIR, str(path1), "Moving a folder needs recursive=True")
-        for source in sorted({old for old, _ in copied} - {new for _, new in copied}, reverse=True):
+        written = {new for _, _, new in copied}
+        for source in sorted({url for url, old, _ in copied if old not in written}, reverse=True):
             if not (self.isdir(source) and self.ls(source)):
                 self.rm_file(source)
 
