@@ -5,7 +5,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from snapstore import DamageError, Store
+from snapstore import DamageError, InputError, Store
 from snapstore.operations.trees import search
 
 _ATOMS = st.sampled_from(["ab", "ks", "Ab", "é", "b", ".", r"\s", "^", "$", r"\b", "[ak]", r"\n", "(?!ab)"])
@@ -74,3 +74,27 @@ def test_a_search_goes_on_after_a_collection_has_moved_its_files(store, space, m
         collected = store.gc()
         assert collected.rewritten_packs
         assert [match.path for match in (first, *found)] == list(files)[1::2]
+
+
+@pytest.mark.parametrize("pattern", ["^first;$", "^f.*;$", "(?i)^FIRST;$", r";\r$"])
+def test_anchors_see_past_crlf_and_a_byte_order_mark(make, pattern):
+    found = make({"a": "\ufefffirst;\r\nfirst x\r\nfirst;\r\n"}).grep(pattern)
+    assert [match.line for match in found] == [1, 3]
+
+
+def test_a_glob_takes_braces(make):
+    tree = make(dict.fromkeys(["a.c", "b/a.h", "a.py", "{x,y}"], "word"))
+    assert [match.path for match in tree.grep("word", glob="*.{c,h}")] == ["a.c", "b/a.h"]
+    assert [entry.path for entry in tree.glob("{x,y}")] == ["{x,y}"]
+    for pattern in ("{a.c,b/a.h}", "{a,b}" * 30):
+        with pytest.raises(InputError, match="braces"):
+            tree.glob(pattern)
+
+
+def test_a_pattern_that_python_would_misread_is_refused(make):
+    tree = make({"a": "word \\<\nnext [[:alpha:]]\n"})
+    for pattern in ("w[[:alpha:]]rd", r"\<word\>", "word\nnext"):
+        with pytest.raises(InputError):
+            tree.grep(pattern)
+    assert [match.line for match in tree.grep("w[^\n]*" + r"\\<")] == [1]
+    assert [match.line for match in tree.grep("[[:alpha:]]", fixed=True)] == [2]

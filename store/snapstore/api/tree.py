@@ -122,7 +122,7 @@ class Tree:
         return [public_entry(tree_paths.join(folder, e.name), e) for e in trees.children(self._read, top)]
 
     def glob(self, pattern: str) -> list[Entry]:
-        """Lists the paths that match. `*`, `?` and `[ab]` match within a name, and `**` any depth."""
+        """Lists the paths that match. `*`, `?`, `[ab]` and `{a,b}` match within a name, `**` any depth."""
         return [public_entry(*found) for found in operations.search.glob(self._read, self._root, pattern)]
 
     def open(self, path: StrPath) -> IO[bytes]:

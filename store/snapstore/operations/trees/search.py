@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from fnmatch import fnmatchcase
+from fnmatch import translate
+from functools import partial
 from itertools import compress, islice
 
 from snapstore import platforms
@@ -15,6 +16,12 @@ from snapstore.results.entries import Match, Skipped
 from snapstore.session import Session
 
 _BYTES_THAT_TELL_BINARY = 8000
+_BYTE_ORDER_MARK = "\ufeff"
+_MOST_ALTERNATIVES = 1000
+_BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+_POSIX_CLASS = re.compile(
+    r"\[:(?:alnum|alpha|blank|cntrl|digit|graph|lower|print|punct|space|upper|xdigit):]"
+)
 
 
 def glob(
@@ -24,7 +31,10 @@ def glob(
 
     `with_unreadable` adds the paths that could not be read, and that may have been such folders.
     """
+    if any("/" in choices for choices in _BRACES.findall(pattern)):
+        raise InputError("usage", "braces in a glob cannot hold a `/`", "search for each path by itself")
     parts = [part for part in pattern.split("/") if part not in ("", ".")]
+    tests = [re.compile("|".join(map(translate, _alternatives(part)))).match for part in parts]
 
     def with_skips(places: set[int]) -> set[int]:
         """`**` may also stand for no folder at all, except at the end."""
@@ -38,7 +48,7 @@ def glob(
         folder, remaining, places = stack[-1]
         for entry in remaining:
             name, path = os.fsdecode(entry.name), paths.join(folder, entry.name)
-            reached = {place + 1 for place in places if fnmatchcase(name, parts[place])}
+            reached = {place + 1 for place in places if tests[place](name)}
             is_folder = entry.kind is Kind.DIRECTORY
             if (len(parts) in reached and (is_folder or not pattern.endswith("/"))) or (
                 with_unreadable and entry.kind is Kind.UNREADABLE and reached
@@ -51,7 +61,30 @@ def glob(
             stack.pop()
 
 
+def _alternatives(part: str) -> list[str]:
+    """`*.{c,h}` gives `*.c` and `*.h`. It stays among them, since a name may really have those braces."""
+    found = [part]
+    for each in found:
+        if braces := _BRACES.search(each):
+            found += (each[: braces.start()] + one + each[braces.end() :] for one in braces[1].split(","))
+        if len(found) > _MOST_ALTERNATIVES:
+            raise InputError(
+                "usage", "the braces in the glob give too many names", "use `*` for some of them"
+            )
+    return found
+
+
 def compiled(pattern: str, *, fixed: bool, ignore_case: bool) -> re.Pattern[str]:
+    """It refuses patterns that Python accepts, but that would miss what their author means."""
+    if "\n" in pattern and (fixed or not ("[" in pattern or pattern.startswith("(?x"))):
+        message = "the pattern has a line break, and lines are searched one at a time"
+        raise InputError("usage", message, "search for one of its lines")
+    if not fixed and (posix := _POSIX_CLASS.search(pattern)):
+        message = f"Python's regular expressions have no {posix[0]}"
+        raise InputError("usage", message, r"write `\s`, `\d`, `\w` or a range such as `[a-z]`")
+    if not fixed and re.search(r"(?<!\\)(\\\\)*\\[<>]", pattern):
+        message = r"in Python's regular expressions, `\<` and `\>` are not the edges of a word"
+        raise InputError("usage", message, r"write `\b` for an edge, or `<` and `>` for those characters")
     try:
         return re.compile(re.escape(pattern) if fixed else pattern, re.I if ignore_case else 0)
     except (re.error, OverflowError, RecursionError) as error:
@@ -124,16 +157,24 @@ def _among_lines(block: bytes, starts: set[int], pattern: re.Pattern[str]) -> It
     for start in sorted(starts):
         end = block.find(b"\n", start)
         line = block[start : None if end < 0 else end].decode(errors="surrogateescape")
-        if pattern.search(line):
+        if _matches(pattern, line):
             index, counted = index + block.count(b"\n", counted, start), start
             yield index, line
 
 
 def _among_all_lines(block: bytes, pattern: re.Pattern[str]) -> Iterator[tuple[int, str]]:
-    lines = block.decode(errors="surrogateescape").split("\n")
+    text = block.decode(errors="surrogateescape")
+    lines = text.split("\n")
     if not lines[-1]:
         lines.pop()
-    return compress(enumerate(lines), map(pattern.search, lines))
+    is_plain = "\r" not in text and not text.startswith(_BYTE_ORDER_MARK)
+    return compress(enumerate(lines), map(pattern.search if is_plain else partial(_matches, pattern), lines))
+
+
+def _matches(pattern: re.Pattern[str], line: str) -> object:
+    """`^` and `$` also match where an editor shows the line to begin and end."""
+    shown = line.removeprefix(_BYTE_ORDER_MARK).removesuffix("\r")
+    return pattern.search(line) or (shown != line and pattern.search(shown))
 
 
 def _whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
