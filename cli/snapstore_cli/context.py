@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NotRequired, TypedDict
 
-from snapstore import InputError, Project, SnapstoreError, Store, TarFile
+from snapstore import InputError, Project, Remedy, SnapstoreError, Store, TarFile
 from snapstore_cli.output import text
 from snapstore_cli.output.console import Console
 
@@ -58,6 +58,12 @@ class Context:
     @property
     def history(self) -> "Project | Namespace":
         return self.namespace or self.project
+
+    def require_namespace(self, name: str) -> None:
+        """Before deleting, where a mistyped name must not pass for success."""
+        if not any(each.name == name for each in self.store.namespaces(name)):
+            message = f"there is no namespace '{name}'"
+            raise InputError("unknown_namespace", message, "`snap namespaces` lists them")
 
     @property
     def rules(self) -> RuleArguments:
@@ -144,8 +150,8 @@ class Context:
     def stored_tree(self, word: str) -> "Tree":
         if not isinstance(self.history.parse_ref(word), str):
             message = f"`snap {self.command}` takes stored trees, and {word} is a path"
-            hint = "`snap snapshot` or `snap import` stores it; a folder inside a tree is `@:PATH`"
-            raise InputError("unknown_ref", message, hint)
+            storing = Remedy("snapshot" if os.path.isdir(word) else "import", "stores it", (word,), {})
+            raise InputError("unknown_ref", message, storing, "a folder inside a tree is `@:PATH`")
         return self.history.tree(word)
 
     def advise_on_space(self) -> None:

@@ -7,8 +7,10 @@ from contextlib import closing, suppress
 from functools import cache, partial
 from typing import TYPE_CHECKING, NoReturn
 
+from msgspec import structs
+
 import snapstore
-from snapstore import InputError, MachineError, SnapstoreError
+from snapstore import InputError, MachineError, Remedy, SnapstoreError
 from snapstore_cli import command_word, exits, registry
 from snapstore_cli.arguments import Parser, add_global_options, condensed
 from snapstore_cli.context import Context, require_folder
@@ -50,7 +52,12 @@ def main(argv: list[str], run_pager: "RunPager | None" = None) -> int:
 
             failures.tell_new(console)
         with closing(Context(name, args, tail, console)) as context:
-            return command.run(context) or exits.DONE
+            try:
+                return command.run(context) or exits.DONE
+            except SnapstoreError as error:
+                if (namespace := getattr(args, "namespace", None)) is not None:
+                    error.remedies = tuple(_in_namespace(way, namespace) for way in error.remedies)
+                raise
     except SnapstoreError as error:
         failure = error
     except KeyboardInterrupt:
@@ -129,8 +136,19 @@ def _parse(command: Command, parser: Parser, rest: list[str]) -> tuple[argparse.
     raise InputError("usage", message, hint)
 
 
+def _takes_namespace(name: str) -> bool:
+    return name in registry.NAMES and "--namespace" in prepare(name)[1]._option_string_actions
+
+
+def _in_namespace(way: Remedy | str, namespace: str) -> Remedy | str:
+    """Without the option, the command in a hint would act on the current folder's project."""
+    if isinstance(way, str) or not _takes_namespace("tag" if way.method == "tags" else way.method or ""):
+        return way
+    return structs.replace(way, options={"namespace": namespace, **way.options})
+
+
 def _refuse_namespace(parser: Parser) -> NoReturn:
-    able = [name for name in registry.NAMES if "--namespace" in prepare(name)[1]._option_string_actions]
+    able = filter(_takes_namespace, registry.NAMES)
     hint = f"a namespace has no folder and no runs; it is for {', '.join(able)}"
     raise InputError("usage", f"`{parser.prog}` does not take --namespace", hint)
 

@@ -195,3 +195,18 @@ def test_merge_logs_a_tree_and_refuses_conflicts(host, where, tmp_path):
     assert run("cat", f"{kept}:a").out == versions["one"]
     marked = run("merge", "base", "one", "rival", "--on-conflict", "markers", code=4).out.strip()
     assert run("cat", f"{marked}:a").out.startswith("<<<<<<<") and read(host) == before
+
+
+def test_hints_name_the_namespace(store, inside):
+    stored(store.namespace(NAME), {"a": "1"}, tag="head")
+    hints = inside("ls", "nope", code=2).err
+    assert f"`snap log --namespace {NAME}`" in hints and f"`snap tag --namespace {NAME}`" in hints
+    assert f"`snap ls head --namespace {NAME} -r`" in inside("cat", "head:nope", code=2).err
+    assert (
+        f"--namespace {NAME}`"
+        in inside("tag", "head", "--expect", "0" * 8, "--json", code=3).json["error"]["hint"]
+    )
+
+
+def test_forgetting_in_a_mistyped_namespace_is_no_success(inside):
+    assert inside("forget", "--keep-last", "1", "--json", code=2).json["error"]["kind"] == "unknown_namespace"

@@ -1,6 +1,5 @@
 """`namespaces`."""
 
-from snapstore import InputError
 from snapstore_cli.context import Context
 from snapstore_cli.declarations import command, option, positional
 from snapstore_cli.output import documents, text
@@ -33,10 +32,7 @@ def snap_namespaces(context: Context) -> None:
 
 def _delete(context: Context, name: str) -> None:
     space = context.store.namespace(name)
-    if not any(each.name == name for each in context.store.namespaces(name)):
-        raise InputError(
-            "unknown_namespace", f"there is no namespace '{name}'", "`snap namespaces` lists them"
-        )
+    context.require_namespace(name)
     space.delete()
     context.console.result(
         {"deleted": name}, notice=f"Deleted the namespace {name}; `snap gc` frees its space"

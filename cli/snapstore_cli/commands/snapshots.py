@@ -2,7 +2,7 @@
 
 import re
 
-from snapstore import ConflictError, Ignored
+from snapstore import ConflictError, Ignored, Remedy
 from snapstore_cli import arguments, exits
 from snapstore_cli.context import Context, relative_to, require_folder
 from snapstore_cli.declarations import command, option, positional, switch
@@ -110,7 +110,11 @@ def _expected(context: Context) -> str | None:
         return digits if len(digits) == 64 else present
     now = f"names {text.short_id(present)}" if present else "does not exist"
     message = f"the tag {context.args.name} {now}, and {digits} was expected; it was not moved"
-    raise ConflictError("tag_moved", message, "`snap merge` joins your tree with the tag's")
+    raise ConflictError(
+        "tag_moved",
+        message,
+        Remedy("merge", "joins your tree with the tag's", ("BASE", "OURS", "THEIRS"), {}),
+    )
 
 
 @command(

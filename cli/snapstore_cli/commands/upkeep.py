@@ -96,6 +96,8 @@ def snap_forget(context: Context) -> None:
     if args.everywhere or args.prefix is not None:
         _forget_in_many(context)
         return
+    if context.namespace:
+        context.require_namespace(context.namespace.name)
     forgotten = context.history.forget(
         args.refs,
         entries=args.entry,
