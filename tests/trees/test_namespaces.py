@@ -88,6 +88,7 @@ def test_retention_gc_and_repair_cover_namespaces(store, space, make, project):
     space.tag("first", trees[0])
     project.snapshot()
     project.snapshot()
+    assert store.forget(keep_last=0, prefix="ten") == []
     assert [len(gone.entries) for _, gone in store.forget(keep_last=3, prefix="tenant/")] == [1]
     assert [len(gone.entries) for _, gone in store.forget(keep_last=0)] == [1, 2]
     assert space.name in [each.namespace for each in store.du().namespaces]

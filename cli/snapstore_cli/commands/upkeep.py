@@ -87,7 +87,7 @@ def _sized(size: int, what: str) -> str:
     arguments.DRY_RUN,
     one_of(
         arguments.NAMESPACE,
-        option("--prefix TEXT", "apply the rules to each namespace whose name begins with TEXT"),
+        option("--prefix NAME", "apply the rules to the namespace NAME and to each below it"),
         switch("--everywhere", "apply the rules to each project and each namespace of the store"),
     ),
 )

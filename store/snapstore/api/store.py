@@ -119,14 +119,22 @@ class Store(TreeAccess):
     ) -> "list[tuple[Project | Namespace, Forgotten]]":
         """Applies the rules of `Project.forget` to each project and namespace, and returns what each lost.
 
-        With `prefix`, it applies them only to the namespaces whose names begin with it.
+        With `prefix`, it applies them only to the namespace of that name and those below it: `alice` covers
+        `alice/web`, but not `alice2`.
         """
         if (keep_last, older_than, max_size) == (None, None, None) and not labels:
             raise InputError("usage", "say what to forget", use_option("is a rule", keep_last=100))
         criteria = operations.forget.checked_criteria(keep_last, older_than, max_size, labels)
+        top = (prefix or "").removesuffix("/")
+        if prefix is not None:
+            naming.check_name(top, "namespace", in_namespace=True)
         histories: list[Project | Namespace] = [
             *(self.projects() if prefix is None else ()),
-            *self.namespaces(prefix or ""),
+            *(
+                each
+                for each in self.namespaces(top)
+                if prefix is None or f"{each.name}/".startswith(f"{top}/")
+            ),
         ]
         forgotten = []
         for each in histories:
