@@ -564,9 +564,9 @@ def test_a_file_that_is_moved_into_an_ignored_folder_keeps_the_sandbox(guests, h
 
 
 def test_a_private_file_of_a_container_arrives_private(guests, host):
-    write(host, {".env": "KEY=1\n"})
-    (host / ".env").chmod(0o600)
-    guests.sh("mv .env app.conf; umask 077; echo secret >token", "--yes")
+    write(host, {"private": "KEY=1\n"})
+    (host / "private").chmod(0o600)
+    guests.sh("mv private app.conf; umask 077; echo secret >token", "--yes")
     assert [(host / name).stat().st_mode & 0o777 for name in ("app.conf", "token")] == [0o600, 0o600]
 
 

@@ -215,7 +215,9 @@ class _Proof(ExitStack):
                 yield self._write(f"write {folder}", False, folder)
 
     def _other_processes(self) -> Iterator[_Attempt]:
-        bystander = self.enter_context(subprocess.Popen(["cat"], stdin=subprocess.PIPE))
+        bystander = self.enter_context(
+            subprocess.Popen(["/bin/sh", "-c", "read -r _"], stdin=subprocess.PIPE)
+        )
         yield _script("signal a process outside", False, _SIGNAL, str(bystander.pid))
         yield _script("signal its own process", True, _SIGNAL_OWN)
         # A socket's path must be short.
