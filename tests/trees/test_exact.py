@@ -79,7 +79,8 @@ def generate(root, seed):
 def described(root):
     """Each path's mode, mtime and content, and the first path that it is linked to."""
     found, first_names = {}, {}
-    for path in sorted([Path(root), *Path(root).rglob("*")]):
+    below = (Path(top, name) for top, folders, files in os.walk(root) for name in folders + files)
+    for path in sorted([Path(root), *below]):
         own, name = path.lstat(), os.path.relpath(path, root)
         content = os.readlink(path) if path.is_symlink() else path.read_bytes() if path.is_file() else None
         found[name] = oct(own.st_mode), own.st_mtime_ns, content, first_names.setdefault(own.st_ino, name)

@@ -92,7 +92,10 @@ class _Attempt(NamedTuple):
 
 
 def _script(action: str, allowed: bool, script: str, *arguments: str) -> _Attempt:
-    return _Attempt(action, allowed, ["sh", "-c", script, "sh", *arguments])
+    # The user's PATH may lack the system's programs, which must not make a provider seem broken.
+    return _Attempt(
+        action, allowed, ["/bin/sh", "-c", f"PATH=$PATH:/usr/bin:/bin\n{script}", "sh", *arguments]
+    )
 
 
 def _python(program: str, *arguments: str) -> list[str]:
