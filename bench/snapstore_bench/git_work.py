@@ -7,28 +7,18 @@ import json
 import os
 import statistics
 from pathlib import Path
-from typing import NamedTuple
 
 from snapstore_bench.benchmark import make_corpus
-from snapstore_bench.measure import SNAP, Command, Meter, disk_bytes, wrong_result
+from snapstore_bench.measure import SNAP, Meter, disk_bytes, wrong_result
 from snapstore_bench.peers import GIT_FIRST_COMMIT
-from snapstore_bench.trial import Figures, main
+from snapstore_bench.trial import Figures, ProjectTrial, main
 
 _COMMITS = 3
 _EDIT = 'for path; do echo "/* $0 */" >> "./$path"; done'
 _COMMIT = 'for path; do git --literal-pathspecs commit --quiet --message "$0" -- "$path" || exit; done'
 
 
-class _Trial(NamedTuple):
-    meter: Meter
-    store: Path
-    project: Path
-
-    def run(self, command: Command, folder: Path | None = None) -> float:
-        variables = {"GIT_CONFIG_NOSYSTEM": "1", "SNAPSTORE_DIR": str(self.store)}
-        os.sync()
-        return self.meter.run(command, folder or self.project, variables).seconds
-
+class _Trial(ProjectTrial):
     def stored_bytes(self) -> int:
         """Content and history, without the workspaces."""
         files = [self.store / "records", self.store / "db/data.mdb", *(self.store / "packs").iterdir()]

@@ -5,17 +5,15 @@ python -m snapstore_bench.lending DIR [--packages N] [--repeat N] [--scratch DIR
 
 import io
 import json
-import os
 import random
 import statistics
 import tarfile
 from pathlib import Path
-from typing import NamedTuple
 
 from snapstore_bench.benchmark import make_corpus
-from snapstore_bench.measure import SNAP, Command, Meter, disk_bytes, wrong_result
+from snapstore_bench.measure import SNAP, Meter, disk_bytes, wrong_result
 from snapstore_bench.peers import GIT_FIRST_COMMIT
-from snapstore_bench.trial import Figures, main
+from snapstore_bench.trial import Figures, ProjectTrial, main
 
 _FILES_PER_PACKAGE = 100
 _INSTALL = ("npm", "ci", "--offline", "--no-audit", "--no-fund", "--no-update-notifier")
@@ -38,16 +36,7 @@ def _make_packages(shelf: Path, count: int) -> dict[str, str]:
     return dependencies
 
 
-class _Trial(NamedTuple):
-    meter: Meter
-    store: Path
-    project: Path
-
-    def run(self, command: Command, folder: Path | None = None) -> float:
-        variables = {"GIT_CONFIG_NOSYSTEM": "1", "SNAPSTORE_DIR": str(self.store)}
-        os.sync()
-        return self.meter.run(command, folder or self.project, variables).seconds
-
+class _Trial(ProjectTrial):
     def prepare(self, packages: int) -> None:
         manifest = {"name": "trial", "dependencies": _make_packages(self.project.parent / "shelf", packages)}
         (self.project / "package.json").write_text(json.dumps(manifest))

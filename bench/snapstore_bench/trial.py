@@ -1,4 +1,4 @@
-"""The scratch folder and the command line that the trials share."""
+"""The scratch folder, the timing and the command line that the trials share."""
 
 import argparse
 import inspect
@@ -9,9 +9,24 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from snapstore_bench.measure import Command, Meter
 
 Figures = dict[str, Any]
+
+
+class ProjectTrial(NamedTuple):
+    """Times commands in a project that has a store of its own."""
+
+    meter: Meter
+    store: Path
+    project: Path
+
+    def run(self, command: Command, folder: Path | None = None) -> float:
+        variables = {"GIT_CONFIG_NOSYSTEM": "1", "SNAPSTORE_DIR": str(self.store)}
+        os.sync()
+        return self.meter.run(command, folder or self.project, variables).seconds
 
 
 def scratch_parent(chosen: Path | None) -> Path:

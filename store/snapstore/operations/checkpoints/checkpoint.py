@@ -12,7 +12,7 @@ from typing import NamedTuple, get_args
 from snapstore import pause
 from snapstore.agents import AGENTS
 from snapstore.compare.skipped import worth_telling
-from snapstore.compare.tree_diff import differences
+from snapstore.compare.tree_diff import Difference, differences
 from snapstore.errors import InputError, SnapstoreError, os_errors
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.scan.request import Scan, ScanRequest
@@ -240,9 +240,11 @@ def _look(session: Session, file: NotebookFile, noted: _Noted, deadline: float, 
     request = ScanRequest(project.folder, RuleOptions(tracked=True), trusts_watcher=is_trusted)
     with session.ingest(work) as ingest:
         found = session.scan_into(ingest, request, work)
-        if previous is not None and _has_hidden_files(session, previous, found, event):
+        changed = changes_since(session, previous, found)
+        if previous is not None and _has_hidden_files(session, previous, found, changed, event):
             request = request._replace(tracked=session.objects.root(previous.tree))
             found = session.scan_into(ingest, request, work)
+            changed = changes_since(session, previous, found)
         pause.point("checkpoint.scanned")
         recording = Recording(found, ingest, project.folder)
         if event.kind == "turn_start":
@@ -264,7 +266,8 @@ def _look(session: Session, file: NotebookFile, noted: _Noted, deadline: float, 
             since_ns = max(
                 (look.file_clock_ns for look in looks if look.entry or look.number == logged), default=0
             )
-            added = _log(session, recording, noted, previous, notebook.records, since_ns)
+            arrived = {} if is_same else moved_in.among(changed, project.folder, since_ns)
+            added = _log(session, recording, noted, previous, notebook.records, arrived)
         elif found.cache is not None and found.cache.has_news():
             with recording.committing():
                 pass
@@ -289,10 +292,18 @@ def _latest_entries(session: Session) -> tuple[LogRecord | None, list[LogRecord]
     return None, snapshots
 
 
-def _has_hidden_files(session: Session, previous: LogRecord, found: Scan, event: Event) -> bool:
+def changes_since(session: Session, previous: LogRecord | None, found: Scan) -> list[Difference]:
+    if previous is None:
+        return []
+    objects = session.objects
+    return list(differences(objects.read_tree, objects.root(previous.tree), found.read_tree, found.root))
+
+
+def _has_hidden_files(
+    session: Session, previous: LogRecord, found: Scan, changed: list[Difference], event: Event
+) -> bool:
     """Whether the agent has ignored recorded files. They stay recorded for the rest of its conversation."""
-    objects, folder = session.objects, session.require_project().folder
-    changed = differences(objects.read_tree, objects.root(previous.tree), found.read_tree, found.root)
+    folder = session.require_project().folder
     gone = (path for path, old, new in changed if old and not new and old.kind in REGULAR_KINDS)
     if not any(os.path.isfile(os.path.join(folder, path)) for path in gone):
         return False
@@ -309,7 +320,7 @@ def _log(
     noted: _Noted,
     previous: LogRecord | None,
     evidence: list[Record],
-    since_ns: int,
+    arrived: dict[bytes, bytes],
 ) -> int:
     project, event, found = session.require_project(), noted.event, recording.scan
     is_awaited = isinstance(evidence[-1], Look) and bool(evidence[-1].for_event)
@@ -321,7 +332,6 @@ def _log(
         "by": "agent" if event.kind in _AFTER_WRITING else "user",
         **({} if is_awaited else checkpoints.PARTLY_RECORDED),
     }
-    arrived = moved_in.among(session.objects, project.folder, previous, found, since_ns) if previous else {}
     rules = recording.store_notes()
     with recording.committing() as transaction:
         added = log.append(

@@ -4,21 +4,15 @@ import os
 from contextlib import suppress
 
 from snapstore import platforms
-from snapstore.compare.tree_diff import differences
-from snapstore.folder.scan.request import Scan
-from snapstore.history.log import LogRecord
-from snapstore.objects.object_store import ObjectStore
+from snapstore.compare.tree_diff import Difference
 from snapstore.objects.trees import REGULAR_KINDS
 
 # A file system that keeps only whole seconds may round down by two.
 _COARSEST_NS = 2 * 10**9
 
 
-def among(
-    objects: ObjectStore, folder: bytes, previous: LogRecord, found: Scan, since_ns: int
-) -> dict[bytes, bytes]:
-    """The id of each by its path. `since_ns` is when the folder was last seen to be as `previous` has it."""
-    changed = list(differences(objects.read_tree, objects.root(previous.tree), found.read_tree, found.root))
+def among(changed: list[Difference], folder: bytes, since_ns: int) -> dict[bytes, bytes]:
+    """The id of each by its path. `since_ns` is when the folder was last seen without these changes."""
     recorded = {old.id for _, old, _ in changed if old}
     return {
         path: new.id

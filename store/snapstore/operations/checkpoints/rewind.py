@@ -16,6 +16,7 @@ from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
 from snapstore.notices import notice
 from snapstore.operations.checkpoints import moved_in
+from snapstore.operations.checkpoints.checkpoint import changes_since
 from snapstore.operations.checkpoints.timeline import RIVAL, Change, Stretch, Timeline
 from snapstore.operations.writes.hazards import WHOLE_WRITE, Hazard
 from snapstore.operations.writes.revert import Span, Steps
@@ -190,7 +191,7 @@ def _present(session: Session, timeline: Timeline, work: Work) -> LogRecord:
         found, rules = recording.scan, recording.store_notes()
         with recording.committing() as transaction:
             number = projects.load_project(transaction, project).last_entry + 1
-    arrived = moved_in.among(objects, project.folder, last, found, timeline.file_clock_ns) if last else {}
+    arrived = moved_in.among(changes_since(session, last, found), project.folder, timeline.file_clock_ns)
     return LogRecord(number, "snapshot", found.root.id, time.time_ns(), rules, moved_in=arrived)
 
 

@@ -6,10 +6,8 @@ from snapstore.compare.skipped import left_out, unreadable_in
 from snapstore.errors import InputError
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.permissions import Notes
-from snapstore.history import log, tags
 from snapstore.history.log import LogKind
 from snapstore.history.projects import ProjectRef
-from snapstore.history.tags import TagRecord
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects.exact import plain
 from snapstore.objects.ingest import Ingest
@@ -69,16 +67,15 @@ def import_stream(
 
 def commit(project: ProjectRef, ingest: Ingest, tree: bytes, annotation: Annotation, private: Notes) -> int:
     """Returns the number of the new log entry."""
-    message, labels = annotation.message, annotation.labels
     kind: LogKind = "import"
     rules = None
     if project.is_namespace:
         # Each of its entries is a state of its own, and its tags keep the private paths through the notes.
-        notes = TreeNotes(RuleOptions(no_ignore=True), {}, dict(private))
-        kind, rules, private = "snapshot", ingest.add_blob(notes.to_blob()), {}
+        kind, rules, private = "snapshot", add_notes(ingest, private), {}
     with ingest.committing() as transaction:
-        if annotation.tag is not None:
-            tags.set_tag(transaction, project, TagRecord(annotation.tag, tree, rules), force=annotation.force)
-        return log.append(
-            transaction, project, kind, tree, rules=rules, message=message, labels=labels, permissions=private
-        ).number
+        return annotation.add_entry(transaction, project, kind, tree, rules, private)
+
+
+def add_notes(ingest: Ingest, private: Notes) -> bytes:
+    """The notes of a tree to which no ignore rule was applied."""
+    return ingest.add_blob(TreeNotes(RuleOptions(no_ignore=True), {}, dict(private)).to_blob())

@@ -9,11 +9,15 @@ from snapstore.compare.skipped import worth_telling
 from snapstore.errors import InputError
 from snapstore.folder.ignore import git_head, mistakes
 from snapstore.folder.ignore.rules import RuleOptions
+from snapstore.folder.permissions import Notes
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.history import log, naming, tags
+from snapstore.history.log import LogKind
+from snapstore.history.projects import ProjectRef
 from snapstore.history.tags import TagRecord
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects import exact
+from snapstore.objects.transaction import Transaction
 from snapstore.results.entries import public_skipped
 from snapstore.results.snapshots import Snapshot
 from snapstore.session import Session
@@ -36,25 +40,44 @@ class Annotation(Struct, frozen=True):
         if self.tag is not None:
             naming.check_name(self.tag, "tag", in_namespace=self.in_namespace)
 
+    def add_entry(
+        self,
+        transaction: Transaction,
+        project: ProjectRef,
+        kind: LogKind,
+        tree: bytes,
+        rules: bytes | None,
+        private: Notes | None = None,
+    ) -> int:
+        """Logs and tags a tree, and returns the entry's number."""
+        if self.tag is not None:
+            tags.set_tag(transaction, project, TagRecord(self.tag, tree, rules), force=self.force)
+        return log.append(
+            transaction,
+            project,
+            kind,
+            tree,
+            rules=rules,
+            message=self.message,
+            labels=self.labels,
+            permissions=private,
+        ).number
+
 
 def take(
     session: Session, options: RuleOptions, annotation: Annotation, rehash: bool, work: Work
 ) -> Snapshot:
-    project, message, labels = session.require_project(), annotation.message, annotation.labels
+    project = session.require_project()
     request = ScanRequest(project.folder, options, rehash=rehash, trusts_watcher=True)
     with session.read_lock(project.folder, work), session.recording(request, work) as recording:
         found, rules = recording.scan, recording.store_notes()
         root = found.root
         pause.point("snapshot.scanned")
         with recording.committing() as transaction:
-            if annotation.tag is not None:
-                tags.set_tag(transaction, project, TagRecord(annotation.tag, root.id, rules), force=False)
-            entry = log.append(
-                transaction, project, "snapshot", root.id, rules=rules, message=message, labels=labels
-            )
+            entry = annotation.add_entry(transaction, project, "snapshot", root.id, rules)
     return Snapshot(
         id=root.id.hex(),
-        entry=entry.number,
+        entry=entry,
         project=project.name,
         files=root.files_below,
         bytes=root.size,
@@ -74,7 +97,7 @@ def take_exactly(
     if options.exclude:
         message = "an exact snapshot holds the whole folder, so nothing can be excluded from it"
         raise InputError("usage", message, "leave out the patterns, or take an ordinary snapshot")
-    project, message, labels = session.require_project(), annotation.message, annotation.labels
+    project = session.require_project()
     with session.read_lock(project.folder, work), session.ingest(work) as ingest:
         found = scan_exactly(project.folder, work, session.objects, ingest, rehash=rehash)
         root, files = found.root, exact.plain(ingest.read_tree, found.root)
@@ -85,14 +108,10 @@ def take_exactly(
         )
         with ingest.committing() as transaction:
             found.cache.save(transaction)
-            if annotation.tag is not None:
-                tags.set_tag(transaction, project, TagRecord(annotation.tag, root.id, rules), force=False)
-            entry = log.append(
-                transaction, project, "snapshot", root.id, rules=rules, message=message, labels=labels
-            )
+            entry = annotation.add_entry(transaction, project, "snapshot", root.id, rules)
     return Snapshot(
         id=root.id.hex(),
-        entry=entry.number,
+        entry=entry,
         project=project.name,
         files=files.files_below,
         bytes=files.size,

@@ -14,7 +14,6 @@ from snapstore.folder.scan.request import ScanRequest
 from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import refs
 from snapstore.history.refs import Resolved
-from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects import keys, record_upkeep, reserve, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.exact import ExactReader
@@ -42,7 +41,7 @@ def store_notes(session: Session, private: Notes, work: Work) -> bytes | None:
     if not private:
         return None
     with session.ingest(work) as ingest:
-        notes = ingest.add_blob(TreeNotes(RuleOptions(no_ignore=True), {}, dict(private)).to_blob())
+        notes = import_tree.add_notes(ingest, private)
         with ingest.committing():
             return notes
 
