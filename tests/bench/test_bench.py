@@ -159,6 +159,19 @@ def test_the_lending_trial(host, scratch):
     assert figures["added_bytes"]["copy"] > 200 * 2000 > figures["added_bytes"]["overlay"]
 
 
+@pytest.mark.exhaustive
+def test_the_trial_of_toolchains(scratch, monkeypatch):
+    needs.bubblewrap()
+    for program in ("git", "go", "rustc"):
+        needs.program(program)
+    # rustup finds its toolchains through the home folder, which this test has replaced.
+    monkeypatch.setenv("RUSTUP_HOME", os.environ.get("RUSTUP_HOME", f"{needs.own_home()}/.rustup"))
+    figures = json.loads(module("toolchains", "--modules", 2, "--repeat", 1, "--scratch", scratch))
+    assert figures["home_files"] > 200 and min(figures["seconds"].values()) > 0
+    assert set(figures["ratios"]) == {"go_inside", "go_run", "cargo_inside", "cargo_run"}
+    assert figures["seconds"]["go_run"] > figures["seconds"]["go_inside"]
+
+
 def test_the_trial_of_git_work(host, scratch):
     needs.program("git")
     write(host, {f"{number}.c": "text\n" for number in range(5)})

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import pwd
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -72,6 +73,11 @@ def node_packages():
         "SNAPSTORE_TEST_NODE is not set; see .ci/programs"
     )
     return Path(folder, "bin/node"), Path(folder, "packages/node_modules")
+
+
+def own_home():
+    """The real home folder, from which a test may copy a program."""
+    return pwd.getpwuid(os.getuid()).pw_dir
 
 
 def loopback_only():
