@@ -191,7 +191,8 @@ def test_it_refuses_to_run_where_another_sandbox_answers_system_calls(confined):
 import os, sys
 from snapstore.sandbox.providers import seccomp
 from snapstore.sandbox.supervisor import kernel
-os.set_inheritable(kernel.add_filter(seccomp.asking_for_internet_sockets()[-8:], listens=True), True)
+nothing = seccomp.asking_for(internet_sockets=False, folder_removals=False)
+os.set_inheritable(kernel.add_filter(nothing, listens=True), True)
 os.execv(sys.argv[1], sys.argv[1:])"""
     words = [sys.executable, "-c", outer, *command(["run", "--", "cat", "file"])]
     done = subprocess.run(words, cwd=confined, capture_output=True, text=True)

@@ -1,5 +1,6 @@
 """The flags that make a workspace work like the project, and the hint or the question without them."""
 
+import os
 from argparse import Namespace
 from collections.abc import Sequence
 from typing import Literal, TypedDict
@@ -119,8 +120,14 @@ def tell_hidden_folder(console: Console, info: RunInfo) -> None:
         console.advise(f"{cause}; if that is the cause, use `--to DIR` or `--store DIR`")
 
 
+def _described(path: str) -> str:
+    if os.path.basename(path) == "..":
+        return "the rest of the monorepo"
+    return "the Git repository" if path == ".git" else text.safe(path)
+
+
 def _listed(paths: Sequence[str]) -> str:
-    nearest = sorted(paths, key=lambda path: path.count("/"))[:_MOST_NAMED]
-    words = ["the Git repository" if path == ".git" else text.safe(path) for path in nearest]
+    nearest = sorted(paths, key=lambda path: len(path.split("/")) - path.split("/").count(".."))[:_MOST_NAMED]
+    words = list(map(_described, nearest))
     words += [f"{len(paths) - len(nearest):,} more"] if len(paths) > len(nearest) else []
     return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

@@ -15,6 +15,8 @@ class SkipReason(StrEnum):
     RULE_LIFTED = "rule_lifted"
     NOT_STORED = "not_stored"
     """It is ignored, and holds work of a run that could not be stored beside the result."""
+    OUTSIDE_PROJECT = "outside_project"
+    """A run has changed it in the monorepo around the project, which no result can hold."""
     GIT = "git"
     STORE = "store"
     SPECIAL = "special_file"

@@ -112,8 +112,8 @@ def may_be_build_output(root: bytes, path: bytes) -> bool:
     return not (_holds_packages(path) or is_environment(os.path.join(root, path)))
 
 
-def is_often_removed(path: bytes) -> bool:
-    """Whether everyday scripts delete the folder and make it anew."""
+def is_often_replaced(path: bytes) -> bool:
+    """Whether everyday scripts put a new folder in its place."""
     name = paths.split(path)[1]
     return name.endswith(b".egg-info") or (name in _BUILD_FOLDERS and name != b"target")
 

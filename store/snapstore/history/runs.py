@@ -11,7 +11,7 @@ from snapstore.errors import InputError
 from snapstore.history.log import LogRecord
 from snapstore.history.naming import name_problem
 from snapstore.history.projects import ProjectRef
-from snapstore.objects import keys
+from snapstore.objects import keys, paths
 from snapstore.objects.ids import short_digest
 from snapstore.objects.layout import Layout
 from snapstore.objects.locks import is_locked
@@ -64,6 +64,8 @@ class Lending(Struct, frozen=True, omit_defaults=True):
     """Paths inside what was lent still name the project, so only bubblewrap may run its commands."""
     masked: list[bytes] = []
     """As `Loan.masked`."""
+    package: bytes = b""
+    """The project's path in a monorepo that was lent. `other_spellings` are then the monorepo's."""
 
 
 class Layer(Struct, frozen=True):
@@ -94,7 +96,7 @@ class SandboxRecord(Struct, frozen=True, omit_defaults=True):
     """If it has lent paths or leftovers: a file with this ctime or a later one was changed by the run."""
     last_seen: WorkspaceState | None = None
     lent: dict[bytes, str] = {}
-    """How each of `extras`, and each `.git`, was lent."""
+    """How each of `extras`, and each `.git`, was lent. So too a monorepo's root and paths, by way of `..`."""
     lending: Lending | None = None
     links_to_project: list[bytes] = []
     """Links of the base whose targets lie in the project's own folder."""
@@ -105,6 +107,20 @@ class SandboxRecord(Struct, frozen=True, omit_defaults=True):
     copy: CopyKind = "plain"
     layer: Layer | None = None
     """What a workspace in the store is mounted on, or was reflinked from."""
+
+    @property
+    def package(self) -> bytes:
+        return self.lending.package if self.lending else b""
+
+    @property
+    def lent_outside(self) -> list[bytes]:
+        """The ignored paths that the monorepo around the project has lent. They begin with `..`."""
+        return [path for path in self.lent if path.startswith(b"../") and not path.endswith(b"/..")]
+
+    @property
+    def lent_from_root(self) -> list[bytes]:
+        """Those and `extras`, from the root of the monorepo if there is one."""
+        return [paths.from_root(self.package, path) for path in (*self.extras, *self.lent_outside)]
 
 
 class Process(Struct, frozen=True):

@@ -153,6 +153,8 @@ def _config(source: Repository) -> bytes:
     if source.subfolder:
         settings[b"core.worktree"] = b"../" * len(source.subfolder.split(b"/")) + b".."
         settings |= {b"core.sparsecheckout": b"true", b"core.sparsecheckoutcone": b"false"}
+        # Otherwise Git would take the copy of a monorepo around the folder for the run's files.
+        settings[b"sparse.expectfilesoutsideofpatterns"] = b"true"
     return config_file(settings)
 
 

@@ -8,24 +8,30 @@ import os
 import shutil
 import stat
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from msgspec import DecodeError, Struct, msgpack
+from msgspec.structs import replace
 
 from snapstore import platforms
-from snapstore.folder import dependencies, ignored_sizes, overlay
+from snapstore.compare.skipped import SkippedPath
+from snapstore.folder import dependencies, ignored_sizes, monorepos, overlay
 from snapstore.folder.roots import open_root
-from snapstore.folder.write.removal import remove_absolute, remove_path
+from snapstore.folder.write import merging
+from snapstore.folder.write.removal import remove_path
 from snapstore.history.runs import Lending, SandboxRecord
 from snapstore.lending.mirror import Mirror, Stamps
+from snapstore.lending.monorepo_copy import MonorepoCopy
 from snapstore.lending.private_git import PrivateRepository
 from snapstore.lending.redirect import Redirect, other_spellings
 from snapstore.objects import paths
+from snapstore.objects.ids import short_digest
 from snapstore.objects.object_store import ObjectStore
-from snapstore.sandbox.providers import overlays
+from snapstore.sandbox.providers import other_owners, overlays
 from snapstore.sandbox.providers.interface import Overlay, SandboxPaths
 from snapstore.work import Work
-from snapstore.workspace.protocol import Contents, Loan
+from snapstore.workspace.protocol import Contents, Loan, Monorepo
 
 # bubblewrap takes longer for every further mount.
 _MOST_OVERLAYS = 200
@@ -49,7 +55,46 @@ class Lender(NamedTuple):
         self, objects: ObjectStore, contents: Contents, work: Work, *, may_overlay: bool
     ) -> tuple[Lending, dict[bytes, str]]:
         """Also returns how each path was lent. Copies that an earlier run left are brought up to date."""
-        loan, project, stamps_file = contents.loan, contents.project_folder, self.state + b"/stamps"
+        loan, project = contents.loan, contents.project_folder
+        package = loan.monorepo.package if loan.monorepo else b""
+        at_root = self._replace(workspace=monorepos.around(self.workspace, package))
+        how, spellings = at_root._lend_paths(
+            monorepos.around(project, package), _from_root(loan), work, may_overlay
+        )
+        how = {paths.from_folder(package, path): way for path, way in how.items()}
+        folders = [source.folder for source in loan.repositories]
+        for repository, source in zip(self.repositories(folders), loan.repositories, strict=True):
+            repository.create(source, objects, contents)
+            how[paths.join(source.folder, b".git")] = "borrowed"
+        needs = loan.has_dependencies, loan.at_project_path
+        return Lending(folders, spellings, *needs, loan.all_masked, package), how
+
+    def renew_monorepo(self, monorepo: Monorepo, sandbox: SandboxRecord, work: Work) -> None:
+        """For a follow-up: brings in the user's edits there. What was lent or built stays."""
+        assert sandbox.lending is not None
+        copy, lent = self._monorepo_copy(monorepo.package), sandbox.lent_from_root
+        built = (item.path for item in copy.changes(monorepo.root, lent))
+        spared = [*lent, *built]
+        above = {folder for path in spared for folder in paths.parents(path)}
+        redirect = Redirect([monorepo.root, *sandbox.lending.other_spellings], copy.folder)
+        wanted = monorepo._replace(files=monorepo.files | above)
+        copy.update(wanted, spared, None if sandbox.lending.needs_project_path else redirect, work)
+
+    def changes_outside(self, project: bytes, sandbox: SandboxRecord) -> list[SkippedPath]:
+        package = sandbox.package
+        found = self._monorepo_copy(package).changes(
+            monorepos.around(project, package), sandbox.lent_from_root
+        )
+        return [replace(item, path=paths.from_folder(package, item.path)) for item in found]
+
+    def _monorepo_copy(self, package: bytes) -> MonorepoCopy:
+        return MonorepoCopy(monorepos.around(self.workspace, package), package, self.state + b"/monorepo")
+
+    def _lend_paths(
+        self, project: bytes, loan: Loan, work: Work, may_overlay: bool
+    ) -> tuple[dict[bytes, str], list[bytes]]:
+        """With a monorepo, the workspace and `project` are the roots. Also returns the other spellings."""
+        stamps_file = self.state + b"/stamps"
         spellings = other_spellings(project, (os.path.join(project, path) for path in loan.paths))
         places = [project, *spellings, *loan.link_targets.values()]
         conditions = (places, loan.at_project_path, loan.has_dependencies, platforms.boot_id())
@@ -57,14 +102,18 @@ class Lender(NamedTuple):
         with suppress(OSError, DecodeError), open(stamps_file, "rb") as found:
             if (copies := msgpack.decode(found.read(), type=_Copies)).conditions == conditions:
                 earlier = copies
-        if os.path.lexists(self.state):
-            remove_absolute(self.state)
-        os.makedirs(self.state)
-        overlaid = self._overlaid(project, loan) if may_overlay and loan.at_project_path else []
-        how = dict.fromkeys(overlaid, "overlay")
+        os.makedirs(self.state, exist_ok=True)
+        with open_root(self.state) as state_fd:
+            merging.move_entries(state_fd, None, [b"monorepo"] if loan.monorepo else [])
+        redirect, how = self._redirect(project, spellings, loan), {}
+        if monorepo := loan.monorepo:
+            copy = MonorepoCopy(self.workspace, monorepo.package, self.state + b"/monorepo")
+            copy.update(monorepo, loan.paths, None if loan.at_project_path else redirect, work)
+            how[b""] = "copy"
+        if may_overlay and loan.at_project_path:
+            how |= dict.fromkeys(self._overlaid(project, loan), "overlay")
         if copied := [path for path in loan.paths if path not in how]:
             work.begin("lending")
-            redirect = self._redirect(project, spellings, loan)
             with open_root(self.workspace) as workspace_fd:
                 mirror = Mirror(project, self.workspace, workspace_fd, earlier.stamps, work)
                 mirror.followed, mirror.masked = loan.link_targets, frozenset(loan.masked)
@@ -77,11 +126,7 @@ class Lender(NamedTuple):
             how |= dict.fromkeys(copied, "reflink" if are_reflinks else "copy")
             with open(stamps_file, "wb") as file:
                 file.write(msgpack.encode(_Copies(conditions, mirror.stamps, are_reflinks)))
-        folders = [source.folder for source in loan.repositories]
-        for repository, source in zip(self.repositories(folders), loan.repositories, strict=True):
-            repository.create(source, objects, contents)
-            how[paths.join(source.folder, b".git")] = "borrowed"
-        return Lending(folders, spellings, loan.has_dependencies, loan.at_project_path, [*loan.masked]), how
+        return how, spellings
 
     def repositories(self, folders: list[bytes]) -> list[PrivateRepository]:
         return [PrivateRepository(self.workspace, folder, self.state, n) for n, folder in enumerate(folders)]
@@ -90,13 +135,12 @@ class Lender(NamedTuple):
         """Adds to `paths` what a command needs in order to use what was lent."""
         if (lending := sandbox.lending) is None:
             return paths
-        overlaid = [path for path, how in sandbox.lent.items() if how == "overlay"]
-        planned = self._overlays(os.fsencode(paths.places.project), overlaid)
+        planned = self.remaining_overlays(os.fsencode(paths.places.project), sandbox).values()
         # Through a link that an earlier command left, an overlay would write to a folder of the host.
         safe = [item for item in planned if _is_plain_folder(item.upper) and _is_plain_folder(item.lower)]
         # Masks are made for each command, since the last one may have replaced an upper folder.
         for item in safe:
-            inside = os.fsencode(item.upper)[len(self.workspace) + 1 :] + b"/"
+            inside = os.path.relpath(os.fsencode(item.upper), self.workspace) + b"/"
             for path in (path for path in lending.masked if path.startswith(inside)):
                 _mask(item, path[len(inside) :])
         borrowed = (own.borrowed_folders() for own in self.repositories(lending.repositories))
@@ -104,13 +148,20 @@ class Lender(NamedTuple):
             has_dependencies=lending.has_dependencies,
             at_project_path=has_mounts and lending.has_dependencies,
             overlays=(*paths.overlays, *safe),
-            lent=tuple(map(os.fsdecode, sandbox.extras)),
+            lent=tuple(map(os.fsdecode, (*sandbox.extras, *sandbox.lent_outside))),
+            package=os.fsdecode(lending.package),
             other_spellings=tuple(map(os.fsdecode, lending.other_spellings)),
             is_redirected=not lending.needs_project_path,
             borrowed_objects=tuple(
                 (os.fsdecode(place), os.fsdecode(real)) for each in borrowed for place, real in each
             ),
         )
+
+    def remaining_overlays(self, project: bytes, sandbox: SandboxRecord) -> dict[bytes, Overlay]:
+        """By lent path. Where a command has removed one, whatever is there now is the run's own."""
+        overlaid = [path for path, how in sandbox.lent.items() if how == "overlay"]
+        planned = zip(overlaid, self._overlays(project, overlaid), strict=True)
+        return {path: item for path, item in planned if not os.path.lexists(item.removed_to)}
 
     def _redirect(self, project: bytes, spellings: list[bytes], loan: Loan) -> Redirect | None:
         """The scripts of a linked virtualenv name the link's target, and would install into the original."""
@@ -126,7 +177,7 @@ class Lender(NamedTuple):
 
     def _overlaid(self, project: bytes, loan: Loan) -> list[bytes]:
         """Makes the upper folders, and returns their paths. There are none if overlays do not work here."""
-        unlinked = (path for path in loan.paths if path not in loan.link_targets)
+        unlinked = sorted(set(loan.paths).difference(loan.link_targets), key=lambda p: (p.count(b"/"), p))
         chosen = [path for path in unlinked if _suits_overlay(project, path)][:_MOST_OVERLAYS]
         planned = self._overlays(project, chosen)
         for item in planned:
@@ -146,44 +197,50 @@ class Lender(NamedTuple):
     def _overlays(self, project: bytes, lent: list[bytes]) -> list[Overlay]:
         return [
             Overlay(
-                lower=os.fsdecode(os.path.join(project, path)),
-                upper=os.fsdecode(os.path.join(self.workspace, path)),
+                lower=os.fsdecode(os.path.normpath(os.path.join(project, path))),
+                upper=os.fsdecode(os.path.normpath(os.path.join(self.workspace, path))),
                 work=os.fsdecode(self.state + b"/work-%d" % number),
+                removed_to=os.fsdecode(self.state + b"/removed-" + short_digest(path).hex().encode()),
+                is_all_ours=True,
             )
             for number, path in enumerate(lent)
         ]
 
 
+def _from_root(loan: Loan) -> Loan:
+    """The project's paths and the monorepo's, all from the monorepo's root."""
+    if loan.monorepo is None:
+        return loan
+    outer, moved = loan.monorepo.loan, partial(paths.join, loan.monorepo.package)
+    return loan._replace(
+        paths=(*outer.paths, *map(moved, loan.paths)),
+        link_targets={**outer.link_targets, **{moved(path): to for path, to in loan.link_targets.items()}},
+        masked=(*outer.masked, *map(moved, loan.masked)),
+    )
+
+
 def _suits_overlay(project: bytes, path: bytes) -> bool:
     folder = os.path.join(project, path)
-    # Build scripts often begin by removing their output, and a mount point cannot be removed.
-    if dependencies.is_often_removed(path) and ignored_sizes.is_small(
+    # Build scripts often rename their output or a folder in it, which an overlay does not allow.
+    if dependencies.is_often_replaced(path) and ignored_sizes.is_small(
         folder, _MOST_ENTRIES_COPIED, _MOST_BYTES_COPIED
     ):
         return False
     with suppress(OSError):
         found = os.lstat(folder)
-        # An overlay in a user namespace can copy up only what belongs to our own user and group.
-        return stat.S_ISDIR(found.st_mode) and (found.st_uid, found.st_gid) == (os.geteuid(), os.getegid())
+        is_ours = stat.S_ISDIR(found.st_mode) and (found.st_uid, found.st_gid) == (os.geteuid(), os.getegid())
+        # Files that were copied up before each command would pass for the run's own.
+        return is_ours and not any(other_owners.search(os.fsdecode(folder)))
     return False
 
 
 def _mask(item: Overlay, path: bytes) -> None:
     """Deletes `path` from the overlay, unless the run has put something else there or on the way."""
-    lower, upper = os.fsencode(item.lower), os.fsencode(item.upper)
-    *folders, last = path.split(b"/")
-    for name in folders:
-        lower, upper = os.path.join(lower, name), os.path.join(upper, name)
-        if not os.path.isdir(lower):
-            return
-        if not os.path.lexists(upper):
-            os.mkdir(upper)
-            os.chmod(upper, stat.S_IMODE(os.stat(lower).st_mode) | stat.S_IRWXU)
-        elif not _is_plain_folder(upper) or overlay.is_opaque(os.fsdecode(upper)):
-            return
-    with open_root(upper) as folder, suppress(FileExistsError):
-        if os.path.lexists(os.path.join(lower, last)):
-            overlay.make_whiteout(folder, last)
+    folder, name = paths.split(path)
+    if other_owners.make_folders(item, os.fsdecode(folder)):
+        with open_root(os.path.join(os.fsencode(item.upper), folder)) as upper, suppress(FileExistsError):
+            if os.path.lexists(os.path.join(os.fsencode(item.lower), path)):
+                overlay.make_whiteout(upper, name)
 
 
 def _is_plain_folder(path: str | bytes) -> bool:

@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct, field
 
@@ -47,6 +47,15 @@ class FileCopier:
         shutil.copyfile(source, target)
 
 
+class _Sources(NamedTuple):
+    wanted: Collection[bytes]
+    spared: Collection[bytes]
+    folder_mode: int
+
+    def has(self, path: bytes) -> bool:
+        return path in self.wanted and path not in self.spared
+
+
 class Mirror(Struct):
     """Copies keep their times, since build tools go by them. Links stay links."""
 
@@ -63,6 +72,17 @@ class Mirror(Struct):
     stamps: Stamps = {}
     followed: Collection[bytes] = ()
     """Links of the project whose targets are copied in their place."""
+    sources: _Sources | None = None
+
+    def update_sources(self, wanted: Collection[bytes], spared: Collection[bytes], folder_mode: int) -> None:
+        """Makes the whole workspace hold the `wanted` paths, and beside those only what it has of `spared`.
+
+        It redirects links, but changes no file's text.
+        """
+        self.sources = _Sources(wanted, spared, stat.S_IFDIR | folder_mode)
+        pending = [b""]
+        while pending:
+            pending += self._update_entries(pending.pop(), None)
 
     def update(self, path: bytes, redirect: Redirect | None) -> None:
         """Makes `path` in the workspace equal to the project's. What lies above it must be no link."""
@@ -77,13 +97,16 @@ class Mirror(Struct):
         """Returns the subfolders."""
         moment = time.time_ns()
         originals, copies = (
-            _stats_in(os.path.join(top, folder), only) for top in (self.project, self.workspace)
+            stats_in(os.path.join(top, folder), only) for top in (self.project, self.workspace)
         )
         originals = {
             name: packed
             for name, packed in originals.items()
             if not (paths.is_git_name(name) or paths.join(folder, name) in self.masked)
         }
+        if sources := self.sources:
+            copies = {n: each for n, each in copies.items() if paths.join(folder, n) not in sources.spared}
+            originals = {n: each for n, each in originals.items() if sources.has(paths.join(folder, n))}
         if only and (link := paths.join(folder, only[0])) in self.followed:
             originals = {only[0]: stats.pack(os.stat(os.path.join(self.project, link)))}
         for name in copies.keys() - originals.keys():
@@ -93,7 +116,7 @@ class Mirror(Struct):
             path, copy = paths.join(folder, name), copies.get(name)
             mode = stats.STAT.unpack(original)[0]
             if stat.S_ISDIR(mode):
-                self._make_folder(path, mode, copy)
+                self._make_folder(path, sources.folder_mode if sources else mode, copy)
                 subfolders.append(path)
             elif copy is not None and self.known.get(path) == original + copy:
                 self.stamps[path] = original + copy
@@ -125,7 +148,7 @@ class Mirror(Struct):
             text = os.readlink(source)
             os.symlink(self.redirect.applied(text) if self.redirect else text, target)
             return stats.pack(os.lstat(target))
-        if (redirected := self._redirected(path, size)) is not None:
+        if not self.sources and (redirected := self._redirected(path, size)) is not None:
             # With a new mtime, so that nothing compiled from the old text passes for current.
             with open(target, "xb") as file:
                 file.write(redirected)
@@ -148,7 +171,7 @@ class Mirror(Struct):
         return None if redirected == content or b"\0" in content else redirected
 
 
-def _stats_in(folder: bytes, only: list[bytes] | None) -> dict[bytes, bytes]:
+def stats_in(folder: bytes, only: list[bytes] | None) -> dict[bytes, bytes]:
     try:
         fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     except FileNotFoundError:

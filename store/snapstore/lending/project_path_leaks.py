@@ -36,13 +36,16 @@ class ProjectPathLeaks:
         self, project: str, workspace: str, sandbox: SandboxRecord, provider: str, program: str | None
     ) -> None:
         """Without a `program`, it is for a person who works there with an environment that we cannot set."""
-        self._project = project
-        self._workspace = workspace
+        # Where a monorepo is lent, a path into any of it leads to an original.
+        self._package, self._start = os.fsdecode(sandbox.package and b"/" + sandbox.package), workspace
+        self._project = project = project.removesuffix(self._package)
+        self._workspace = workspace = workspace.removesuffix(self._package)
+        self._lent = sandbox.lent_from_root
         self._sandbox = sandbox
         self._provider = provider
         self._program = program
         self._sees_project = provider == "local"
-        self._linked = LinkedCopies(project, workspace, sandbox.extras)
+        self._linked = LinkedCopies(project, workspace, self._lent)
         folder = os.fsencode(project)
         others = other_spellings(folder, ()) + (sandbox.lending.other_spellings if sandbox.lending else [])
         self._spellings = [project, *map(os.fsdecode, others)]
@@ -53,11 +56,9 @@ class ProjectPathLeaks:
         job = job._replace(caller_variables=self._variables)
         # PYTHONPATH is easily lost, as in `PYTHONPATH=. pytest`. That is safe only where imports then fail.
         if not self._sees_project:
-            seen_at = (
-                f"{SANDBOX_ROOT}/{job.paths.below_home}" if self._provider == "bwrap" else self._workspace
-            )
+            seen_at = f"{SANDBOX_ROOT}/{job.paths.below_home}" if self._provider == "bwrap" else self._start
             folders = [
-                seen_at + folder.removeprefix(self._workspace)
+                seen_at.removesuffix(self._package) + folder.removeprefix(self._workspace)
                 for install in self._installs
                 for folder in install.search_folders
             ]
@@ -83,7 +84,7 @@ class ProjectPathLeaks:
                 leak, advice = _copied_environment(name)
                 yield notice(leak.kind, f"{leak.message}; {advice}", name)
             return
-        for path in filter(self._names_project, map(os.fsdecode, self._sandbox.extras)):
+        for path in filter(self._names_project, map(os.fsdecode, self._lent)):
             message = f"{path} names the project itself, not the run's copy; `--deps` redirects such paths"
             yield _leak(message, path)
 
@@ -124,7 +125,7 @@ class ProjectPathLeaks:
                 if name == _OUTPUT_PATH or os.path.exists(path):
                     message = f"{name} leads to {path} in the project itself, not in the run's copy"
                     yield _leak(message, path), lend_it
-        for path in map(os.fsdecode, self._sandbox.extras):
+        for path in map(os.fsdecode, self._lent):
             if self._is_meson_folder_of_project(path):
                 message = f"{path}/{_MESON_STATE} still names the project"
                 yield _leak(message, path), f"leave it out with `--exclude /{path}`, and set it up anew"
@@ -145,7 +146,7 @@ class ProjectPathLeaks:
         if self._program is None:
             return None
         program = self._path(self._program, is_meant=True)
-        return installations.find(program, self._variables.get("PATH", ""), self._workspace)
+        return installations.find(program, self._variables.get("PATH", ""), self._start)
 
     @cached_property
     def _installs(self) -> list[EditableInstall]:
@@ -164,7 +165,7 @@ class ProjectPathLeaks:
         if not self._is_in_project(path):
             return path
         below = next(path.removeprefix(top) for top in self._spellings if is_within(path, top))
-        is_lent = tree_paths.is_within(os.fsencode(below.strip("/")), set(self._sandbox.extras))
+        is_lent = tree_paths.is_within(os.fsencode(below.strip("/")), set(self._lent))
         is_meant = is_meant or is_lent or (lending is not None and lending.has_dependencies)
         copy = self._workspace + below
         return copy if is_meant and (is_made or os.path.lexists(copy)) else path
@@ -172,9 +173,8 @@ class ProjectPathLeaks:
     def _copied_environments(self) -> list[str]:
         """Those at the top of the workspace whose scripts name the project."""
         with suppress(OSError):
-            return sorted(
-                name for name in os.listdir(self._workspace) if self._names_project(f"{name}/bin/activate")
-            )
+            names = sorted(os.listdir(self._start))
+            return [name for name in names if self._names_project(f"{self._start}/{name}/bin/activate")]
         return []
 
     def _names_project(self, path: str) -> bool:

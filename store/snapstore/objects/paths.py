@@ -63,6 +63,16 @@ def parents(path: bytes) -> Iterator[bytes]:
         yield path
 
 
+def from_folder(folder: bytes, path: bytes) -> bytes:
+    """`path` as seen from `folder`. The answer may begin with `..`."""
+    return os.path.relpath(b"/" + path, b"/" + folder)
+
+
+def from_root(folder: bytes, path: bytes) -> bytes:
+    """The reverse of `from_folder`."""
+    return os.path.normpath(b"/" + join(folder, path))[1:]
+
+
 def is_within(path: bytes, folders: set[bytes] | frozenset[bytes]) -> bool:
     """Whether `path` is one of `folders` or lies below one."""
     return path in folders or b"" in folders or not folders.isdisjoint(parents(path))

@@ -13,7 +13,7 @@ from snapstore.objects.trees import Kind, TreeEntry
 KindName: TypeAlias = Literal["file", "executable", "symlink", "directory", "unreadable"]
 
 _KIND_NAMES = {kind: cast(KindName, kind.name.lower()) for kind in Kind}
-_NOT_BY_DESIGN = frozenset({"unreadable", "unstable"})
+_NOT_BY_DESIGN = frozenset({"unreadable", "unstable", "outside_project"})
 
 
 class Entry(Struct, frozen=True):
@@ -45,8 +45,8 @@ class Skipped(Struct, frozen=True):
     def incomplete(self) -> bool:
         """Whether skipping this path may have left work out of the result.
 
-        True if the path could not be read or kept changing. An ignored path counts only if the run may have
-        moved a deleted file into it; `detail` then names that file.
+        True if the path could not be read or kept changing, or if a run changed it outside the project. An
+        ignored path counts only if the run may have moved a deleted file into it; `detail` then names it.
         """
         return self.reason in _NOT_BY_DESIGN or (self.reason in IGNORED_REASONS and bool(self.detail))
 

@@ -31,7 +31,10 @@ class LargeIgnored(Struct, frozen=True):
 
 
 class Lent(Struct, frozen=True):
-    """An ignored path or a Git repository that the workspace got. Changes to it are not staged."""
+    """An ignored path or a Git repository that the workspace got. Changes to it are not staged.
+
+    For a package of a monorepo, a path may begin with `..`. One that has only those is the monorepo's root.
+    """
 
     path: str
     how: str

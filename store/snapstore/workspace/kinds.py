@@ -165,8 +165,8 @@ def _former_location(plan: WorkspacePlan, contents: Contents) -> str | None:
 
 
 def _is_usable_here(location: str, contents: Contents) -> bool:
-    name, subfolder = location.partition("/")[2], contents.loan.subfolder
-    is_well_named = name == subfolder.decode() if subfolder else "/" not in name
+    name, place = location.partition("/")[2], contents.loan.place
+    is_well_named = name == place if place else "/" not in name
     return locations.provider_of(location) is None and is_well_named
 
 
@@ -201,7 +201,7 @@ def _new(
         copy = "plain" if plan.reflink_problem(layout) else "reflink"
     if plan.to is not None:
         return FolderWorkspace(session, plan.to, SandboxRecord(copy=copy))
-    location = location or locations.create(layout, locations.name_for(project, contents.loan.subfolder))
+    location = location or locations.create(layout, contents.loan.place or locations.name_for(project))
     return at_location(session, location, SandboxRecord(copy=copy))
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from snapstore import platforms
 from snapstore.compare.edits import Edit, all_edits, has_kind, is_folder
 from snapstore.compare.plan import make_plan
+from snapstore.compare.skipped import SkippedPath
 from snapstore.compare.tree_target import TreeTarget
 from snapstore.errors import InputError
 from snapstore.folder.roots import open_root
@@ -123,6 +124,8 @@ class FolderWorkspace(Workspace):
         sources = {source.folder: source for source in contents.loan.repositories}
         for repository in (each for each in self.repositories() if each.folder in sources):
             repository.renew(sources[repository.folder], self._objects, contents)
+        if self._sandbox.package and contents.loan.monorepo:
+            self._lender().renew_monorepo(contents.loan.monorepo, self._sandbox, work)
         return Filled(written_files)
 
     def scan(self, request: ScanRequest, ingest: Ingest, work: Work) -> Scan:
@@ -151,6 +154,13 @@ class FolderWorkspace(Workspace):
     def repositories(self) -> "list[PrivateRepository]":
         lending = self._sandbox.lending
         return self._lender().repositories(lending.repositories) if lending else []
+
+    def lost_overlays(self, project: bytes) -> list[bytes]:
+        remaining = self._lender().remaining_overlays(project, self._sandbox).items()
+        return [path for path, item in remaining if not all(map(os.path.isdir, (item.lower, item.upper)))]
+
+    def changes_outside(self, project: bytes) -> list[SkippedPath]:
+        return self._lender().changes_outside(project, self._sandbox) if self._sandbox.package else []
 
     def delete(self) -> None:
         for repository in self.repositories():

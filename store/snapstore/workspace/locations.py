@@ -42,10 +42,9 @@ def names_in(folder: str) -> list[str]:
     return os.listdir(folder) if os.path.isdir(folder) else []
 
 
-def name_for(project: ProjectRef, subfolder: bytes = b"") -> str:
-    """Git needs a project that is a `subfolder` of its repository to lie at that same path in the home."""
+def name_for(project: ProjectRef) -> str:
     name = os.path.basename(project.folder).decode(errors="replace")[:60]
-    return subfolder.decode() or ("project" if not name or name.lower().startswith(".git") else name)
+    return "project" if not name or name.lower().startswith(".git") else name
 
 
 def create(layout: Layout, name: str, guest_provider: str | None = None) -> str:

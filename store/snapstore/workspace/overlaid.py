@@ -107,7 +107,7 @@ class OverlayWorkspace(PooledWorkspace):
 
     def _overlay_on(self, lower: str) -> Overlay:
         work = os.path.join(locations.lent_path(self._layout, self.id), b"work")
-        return Overlay(lower, os.fsdecode(self.folder), os.fsdecode(work))
+        return Overlay(lower, os.fsdecode(self.folder), os.fsdecode(work), is_all_ours=True)
 
     def _completed(self, request: ScanRequest) -> ScanRequest:
         request = super()._completed(request)

@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext, suppress
 
 from snapstore import platforms
 from snapstore.errors import InputError, SnapstoreError
-from snapstore.folder import dependencies
+from snapstore.folder import dependencies, monorepos
 from snapstore.folder.ignore.rules import RuleOptions, Rules
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.request import ScanRequest
@@ -55,8 +55,8 @@ class PooledWorkspace(FolderWorkspace):
         request = request._replace(rehash=is_rebooted, reread_since_ns=idle.reread_since_ns)
         found = self._session.scan_without_storing(self._completed(request), work)
         # 0.2 pooled whole homes, and a power cut may have undone what a release moved.
-        self._clear_home(home.PACKAGE_CACHES)
         loan = contents.loan
+        self._clear_home(home.PACKAGE_CACHES, loan.monorepo.package if loan.monorepo else b"")
         rules: Rules | None = None if contents.notes_id == idle.rules else contents.notes
         # A run with --deps must see only the project's ignored files, and its own may name the project.
         is_wary = idle.may_hold_secret(earlier, contents.notes, loan.paths)
@@ -66,7 +66,8 @@ class PooledWorkspace(FolderWorkspace):
         unwanted = [path for path in (*idle.extras, *loan.paths) if path not in lent_again]
         with self._writing(work) as writer:
             written_files, kept = writer.reset(found, contents.root, rules, unwanted, lent_again)
-            if any(dependencies.may_be_build_output(contents.project_folder, path) for path in loan.paths):
+            lent = *loan.paths, *loan.outside_paths[1:]
+            if any(dependencies.may_be_build_output(contents.project_folder, path) for path in lent):
                 self._touch_all(contents.root)
             writer.keep_private(self._private_paths(contents))
         return self.lend(Filled(written_files, kept), contents, work)
@@ -86,18 +87,22 @@ class PooledWorkspace(FolderWorkspace):
     def take_home(self, own: RunHome) -> None:
         if own.has_files():
             with own.opened() as source, open_root(self._home_path) as target:
-                merging.move_entries(source, target, [self._below_home])
+                merging.move_entries(
+                    source, target, [monorepos.around(self._below_home, self._sandbox.package)]
+                )
 
     def give_back_home(self, own: RunHome, *, is_wanted: bool) -> bool:
         if not os.path.isdir(self._home_path) or os.listdir(self._home_path) == [self._below_home]:
             return False
         with own.opened() if is_wanted else nullcontext() as target:
-            self._clear_home(own.shared_caches(), target)
+            self._clear_home(own.shared_caches(), self._sandbox.package, target)
         return True
 
-    def _clear_home(self, caches: Collection[bytes], target: int | None = None) -> None:
+    def _clear_home(self, caches: Collection[bytes], package: bytes, target: int | None = None) -> None:
+        """The workspace stays, and for a `package` the copy of its monorepo."""
+        own = monorepos.around(self._below_home, package)
         with open_root(self._home_path) as folder:
-            merging.move_entries(folder, target, [self._below_home, *merging.real_folders(folder, caches)])
+            merging.move_entries(folder, target, [own, *merging.real_folders(folder, caches)])
 
     def park(self) -> bool:
         repositories = self._sandbox.lending.repositories if self._sandbox.lending else []

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from snapstore.compare.skipped import SkippedPath
 from snapstore.errors import InputError, SnapstoreError, damaged
 from snapstore.folder.ignore.patterns import literal_pattern
 from snapstore.folder.ignore.rules import RuleOptions, Rules
@@ -31,6 +32,19 @@ if TYPE_CHECKING:
 USE_AUTO = use_option("works everywhere", copy="auto")
 
 
+class Monorepo(NamedTuple):
+    """What a workspace gets of the monorepo around the project. Its paths count from `root`."""
+
+    root: bytes
+    package: bytes
+    place: str
+    """The workspace's path in its home, where the monorepo and the Git work tree have room around it."""
+    files: frozenset[bytes]
+    """Those that a run at `root` would get, and their folders."""
+    rules: Rules
+    loan: "Loan"
+
+
 class Loan(NamedTuple):
     """What a workspace gets of the project besides the base."""
 
@@ -44,10 +58,34 @@ class Loan(NamedTuple):
     """For each of `paths` that is a link in the project, what the workspace gets a copy of in its place."""
     masked: tuple[bytes, ...] = ()
     """The hidden paths inside `paths`, which the workspace does not get."""
+    monorepo: Monorepo | None = None
 
     @property
     def subfolder(self) -> bytes:
         return self.repositories[0].subfolder if self.repositories else b""
+
+    @property
+    def place(self) -> str:
+        """The path in its home at which the workspace must lie. Empty if any name will do."""
+        return self.monorepo.place if self.monorepo else self.subfolder.decode()
+
+    @property
+    def outside_paths(self) -> list[bytes]:
+        """The monorepo's root and what it lends, as seen from the project."""
+        around = self.monorepo
+        return (
+            [tree_paths.from_folder(around.package, path) for path in (b"", *around.loan.paths)]
+            if around
+            else []
+        )
+
+    @property
+    def all_masked(self) -> list[bytes]:
+        around = self.monorepo
+        outside = (
+            [tree_paths.from_folder(around.package, path) for path in around.loan.masked] if around else []
+        )
+        return [*self.masked, *outside]
 
     @property
     def all_paths(self) -> list[bytes]:
@@ -140,6 +178,14 @@ class Workspace(Protocol):
         return False
 
     def repositories(self) -> "list[PrivateRepository]":
+        return []
+
+    def lost_overlays(self, project: bytes) -> list[bytes]:
+        """The lent folders that a command can no longer get, although no command has removed them."""
+        return []
+
+    def changes_outside(self, project: bytes) -> list[SkippedPath]:
+        """What commands have done in the copy of the monorepo around it."""
         return []
 
     def signal(self, number: int) -> bool:

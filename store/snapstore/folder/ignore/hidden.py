@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
+from fnmatch import fnmatchcase
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -92,6 +93,20 @@ class HiddenRules:
                                 (path, scope.enter(path, rules.at(path), may_be_ignored=is_hidden))
                             )
         return sorted(path for path in found if found.isdisjoint(paths.parents(path)))
+
+
+def lines_below(line: bytes, folder: bytes) -> list[bytes]:
+    """The lines that say in `folder` what `line` says about the paths inside it."""
+    mark = b"!" if line.startswith(b"!") else b""
+    pattern = line.removeprefix(mark)
+    if b"/" not in pattern.rstrip(b" /"):
+        return [line]
+    rests = {pattern.lstrip(b"/")}
+    for name in folder.split(b"/"):
+        anywhere = {rest for rest in rests if rest.startswith(b"**/")}
+        steps = (rest.partition(b"/") for rest in (rests - anywhere) | {rest[3:] for rest in anywhere})
+        rests = anywhere | {rest for glob, _, rest in steps if rest.strip() and fnmatchcase(name, glob)}
+    return [mark + b"/" + rest for rest in sorted(rests)]
 
 
 def _reach(lines: Iterable[tuple[bytes, bytes]]) -> Callable[[bytes], bool]:

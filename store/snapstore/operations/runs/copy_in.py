@@ -78,7 +78,7 @@ def preview(session: Session, project: ProjectRef, options: RunOptions, work: Wo
     start = run_base.find(session, project, options, plan.rules(options.rules), work, earlier)
     decision = loans.decide(session, project, start, plan, work)
     found = sensitive_paths.search(session, project, start.view, work, start.searched)
-    filled = Filled(lent=dict.fromkeys(decision.loan.all_paths, "planned"))
+    filled = Filled(lent=dict.fromkeys([*decision.loan.all_paths, *decision.loan.outside_paths], "planned"))
     report = new_sandbox.report(project, start, found, decision, filled)
     return replace(report, notices=notices + report.notices)
 

@@ -54,7 +54,8 @@ def execute(session: Session, ref: RunRef, launch: Launch, more: SandboxOptions)
             job = Job(ref.name, launch, resolved.policy, paths._replace(protected=protected))
             project = paths.places.project
             if paths.at_project_path:
-                job = LinkedCopies(project, paths.workspace, sandbox.extras).redirected(job, project)
+                linked = LinkedCopies(paths.project_root, paths.workspace_root, sandbox.lent_from_root)
+                job = linked.redirected(job, paths.project_root)
             elif not paths.address:
                 provider, program = resolved.provider_name, launch.command[0]
                 leaks = ProjectPathLeaks(project, paths.workspace, sandbox, provider, program)
@@ -76,9 +77,7 @@ def notices_for(
     resolved = None if program is None else resolution.resolve(places, options)
     has_dependencies = sandbox.lending and sandbox.lending.has_dependencies
     if resolved and has_dependencies and stands_in_for_project(resolved, places):
-        overlaid = (path for path, how in sandbox.lent.items() if how == "overlay")
-        tops = folder, ref.project.folder
-        gone = (path for path in overlaid if not all(os.path.isdir(os.path.join(top, path)) for top in tops))
+        gone = kinds.of_run(session, run).lost_overlays(ref.project.folder)
         why = "is no longer lent, since it or a folder above it was moved or deleted"
         return tuple(notice("not_lent", f"{printable(path)} {why}", path) for path in gone)
     provider = resolved.provider_name if resolved else "local"

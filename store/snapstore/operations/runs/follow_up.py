@@ -206,9 +206,11 @@ def _shows_hidden(session: Session, run: RunRecord, tree: bytes, start: Start, l
     strict, workspace = hidden.sparing_tools(), kinds.of_run(session, run)
     if any(strict.hides(path, True) for path in {*sandbox.extras} - {*loan.paths}):
         return True
+    if sandbox.package and not (loan.monorepo and {*sandbox.lent_outside} <= {*loan.outside_paths}):
+        return True
     # A guest keeps no list of the files in its lent folders.
     if any(
-        not workspace.folder or workspace.change_time(path) for path in {*loan.masked} - {*lending.masked}
+        not workspace.folder or workspace.change_time(path) for path in {*loan.all_masked} - {*lending.masked}
     ):
         return True
     if not lending.repositories:
@@ -280,7 +282,7 @@ def _update_sandbox(
         options=policies.encode_options(plan.options),
         reusable=sandbox.reusable and plan.may_reuse,
         outdated=outdated,
-        lending=sandbox.lending and replace(sandbox.lending, masked=[*decision.loan.masked]),
+        lending=sandbox.lending and replace(sandbox.lending, masked=decision.loan.all_masked),
         extras=[path for path in sandbox.extras if path not in adopted],
         lent={path: how for path, how in sandbox.lent.items() if path not in adopted},
         last_seen=WorkspaceState(root.id, time.time_ns(), platforms.boot_id()),
@@ -297,7 +299,9 @@ def _update_sandbox(
         seen = WorkspaceState(root.id, time.time_ns(), platforms.boot_id())
         transitions.update_sandbox(transaction, run.ref, outdated=[], last_seen=seen)
     notices, extras = decision.notices, set(record.extras)
-    if lacking := [os.fsdecode(path) for path in decision.loan.paths if not paths.is_within(path, extras)]:
+    lacking = [os.fsdecode(path) for path in decision.loan.paths if not paths.is_within(path, extras)]
+    lacking += (os.fsdecode(path) for path in decision.loan.outside_paths if path not in record.lent)
+    if lacking:
         message = (
             f"the kept sandbox lacks {', '.join(lacking[:3])}; only a new sandbox can be lent more paths"
         )

@@ -50,8 +50,8 @@ class HiddenHistory:
         strict = rules.sparing_tools()
         self._hidden_files = [*(i.path for i in ignored if strict.hides(i.path, i.is_folder)), *loan.masked]
 
-    def checked(self, notices: list[Notice], work: Work, *, is_demanded: bool) -> Loan:
-        """The loan, without its repositories if they may give a hidden file away and are not demanded."""
+    def may_lend(self, notices: list[Notice], work: Work, *, is_demanded: bool) -> bool:
+        """False if the loan's repositories may give a hidden file away, and are not demanded."""
         shown: set[bytes] = set()
         problem = None
         try:
@@ -68,7 +68,7 @@ class HiddenHistory:
             cause = cause if shown else f"it may hold paths that the run must not read ({problem})"
             message = f"the workspace has no Git repository: {cause}; `--git` lends it anyway"
             notices.append(notice("no_repository", message, *sorted(shown)))
-            return self._loan._replace(repositories=())
+            return False
         if visible := sorted(shown):
             message = f"Git's history holds {paths.listed(visible, _MOST_NAMED)}, which the run excludes"
             notices.append(
@@ -76,10 +76,7 @@ class HiddenHistory:
             )
         elif problem:
             notices.append(notice("history_visible", f"Git may show paths that the run excludes: {problem}"))
-        if subfolder := os.fsdecode(self._loan.subfolder):
-            message = f"the run can read the history of the whole repository, not only of {subfolder}"
-            notices.append(notice("history_visible", message))
-        return self._loan
+        return True
 
     def _is_lent(self, path: bytes) -> bool:
         return paths.is_within(path, self._lent) and not paths.is_within(path, self._masked)

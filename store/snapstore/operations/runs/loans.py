@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from snapstore.compare.skipped import SkippedOnDisk
 from snapstore.errors import InputError, MachineError
-from snapstore.folder import dependencies
-from snapstore.folder.ignore import git_index, mistakes
+from snapstore.folder import dependencies, monorepos
+from snapstore.folder.ignore import git_index, mistakes, repositories
 from snapstore.folder.ignore.hidden import HiddenRules
-from snapstore.folder.ignore.rules import CURSORIGNORE, SNAPIGNORE, RuleBook, Rules
+from snapstore.folder.ignore.rules import CURSORIGNORE, SNAPIGNORE, RuleBook, RuleOptions, Rules
 from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.scan.tracked_files import tracked_among
 from snapstore.history.projects import ProjectRef
@@ -23,15 +23,18 @@ from snapstore.lending.linked_paths import LinkConsent
 from snapstore.notices import Notice, notice
 from snapstore.objects import paths, trees
 from snapstore.objects.trees import Kind
-from snapstore.operations.runs import policies, withholding
+from snapstore.operations.runs import policies, run_base, withholding
 from snapstore.operations.runs.run_base import Start
+from snapstore.operations.runs.run_options import RunOptions
 from snapstore.remedies import command, use_option, worded
-from snapstore.sandbox.policy.model import BUILT_IN, Sourced
+from snapstore.sandbox.policy.loading import Places
+from snapstore.sandbox.policy.model import BUILT_IN, Sourced, is_within
 from snapstore.sandbox.secrets import reason_by_name
 from snapstore.session import Session
 from snapstore.work import Work
+from snapstore.workspace import locations
 from snapstore.workspace.kinds import WorkspacePlan
-from snapstore.workspace.protocol import Loan
+from snapstore.workspace.protocol import Loan, Monorepo
 
 _MOST_NAMED = 5
 
@@ -48,56 +51,130 @@ class Decision(NamedTuple):
     notices: tuple[Notice, ...] = ()
 
 
-class _LeftOut:
-    """What the project has now, and the run's tree lacks. It scans only if it is asked and has to."""
+class _Origin:
+    """A folder that lends what it has now and `base` lacks. It scans only if it is asked and has to."""
 
     def __init__(self, session: Session, project: ProjectRef, base: Start, work: Work) -> None:
-        self._session, self._folder, self._base, self._work = session, project.folder, base, work
+        self._session, self._project, self._base, self._work = session, project, base, work
+        self._folder, self._store = project.folder, os.fsencode(session.objects.layout.root)
+        self.ignored = IgnoredPaths(self._folder, self._store, base.view, base.notes, self._skipped)
 
     @cached_property
     def _scan(self) -> Scan:
         request = ScanRequest(self._folder, replace(self._base.notes.options, withheld=()), list_ignored=True)
         return self._base.scan or self._session.scan_without_storing(request, self._work)
 
-    def paths(self) -> list[SkippedOnDisk]:
+    def _skipped(self) -> list[SkippedOnDisk]:
         return withholding.as_skipped(self._folder, self._base.notes, self._scan.skipped)
 
     @cached_property
     def rules(self) -> HiddenRules:
         return HiddenRules(*self._base.hidden.sets, self._scan.rules)
 
+    def dependencies(self) -> list[bytes]:
+        return list(_unhidden_dependencies(self._project, self._base, self.ignored, self.rules))
+
+    def loan(
+        self,
+        lent: list[bytes],
+        listed: list[bytes],
+        named: list[bytes],
+        plan: WorkspacePlan,
+        notices: list[Notice],
+    ) -> Loan:
+        """Of the dependencies, what `.worktreeinclude` lists, and what `--with` names."""
+        folder, loan = self._folder, Loan(outermost(lent + listed + named))
+        loan = _with_link_targets(folder, self._store, self.ignored, loan, plan, notices)
+        if not loan.paths:
+            return loan
+        copied_by_builds = _env_files_in_builds(folder, [path for path in lent if path in loan.paths], named)
+        return loan._replace(
+            masked=tuple(_masked(folder, self._base, self.rules, loan, named, copied_by_builds))
+        )
+
+    def may_lend_git(self, loan: Loan, plan: WorkspacePlan, notices: list[Notice]) -> bool:
+        from snapstore.operations.runs.hidden_history import HiddenHistory
+
+        absent = [item for item in self.ignored.skipped if not self.ignored.is_in_base(item.path)]
+        history = HiddenHistory(
+            self._session, self._project, self.rules, loan, absent, self._base.secrets_left_out
+        )
+        return history.may_lend(notices, self._work, is_demanded=_is_demanded(plan.policy.git))
+
+
+class _Surroundings(_Origin):
+    """The monorepo around the project, as a run at its root would get it."""
+
+    def __init__(self, session: Session, root: bytes, project: bytes, flags: RuleOptions, work: Work) -> None:
+        self._package, outer = project[len(root) + 1 :], ProjectRef(root)
+        at_any_depth = tuple(
+            pattern for pattern in flags.exclude if b"/" not in pattern.removeprefix(b"**/").rstrip(b"/")
+        )
+        rules = RuleOptions(exclude=at_any_depth, tracked=flags.tracked, withheld=(self._package,))
+        super().__init__(session, outer, run_base.find(session, outer, RunOptions(), rules, work, None), work)
+
+    def _skipped(self) -> list[SkippedOnDisk]:
+        return [item for item in super()._skipped() if not paths.is_within(item.path, {self._package})]
+
+    def monorepo(self, words: list[str], plan: WorkspacePlan, notices: list[Notice]) -> Monorepo:
+        """`words` are those of `--with` that lead out of the project."""
+        moved = {word: os.fsdecode(paths.from_root(self._package, os.fsencode(word))) for word in words}
+        named = self.ignored.named(
+            [*moved.values()], [moved[word] for word in words if word in plan.typed_paths]
+        )
+        view, package = self._base.view, self._package
+        files = {
+            path for path, entry in trees.walk(view.read_tree, view.root) if entry.kind is not Kind.UNREADABLE
+        }
+        loan = self.loan(self.dependencies(), [], named, plan, notices)
+        top = repositories.enclosing_work_tree(self._folder) or self._folder
+        place = locations.name_for(ProjectRef(top)) + os.fsdecode(self._folder[len(top) :] + b"/" + package)
+        return Monorepo(
+            self._folder, package, place, frozenset({*files, *paths.parents(package)}), self._base.notes, loan
+        )
+
+    def may_lend_git(self, loan: Loan, plan: WorkspacePlan, notices: list[Notice]) -> bool:
+        assert loan.monorepo is not None
+        subfolder = loan.subfolder.removesuffix(self._package).rstrip(b"/")
+        whole = tuple(each._replace(subfolder=subfolder) for each in loan.repositories if each.subfolder)
+        return not whole or super().may_lend_git(
+            loan.monorepo.loan._replace(repositories=whole), plan, notices
+        )
+
 
 def decide(session: Session, project: ProjectRef, base: Start, plan: WorkspacePlan, work: Work) -> Decision:
     policy, notices = plan.policy, list(mistakes.rule_notices(base.notes))
-    store, lacking = os.fsencode(session.objects.layout.root), _LeftOut(session, project, base, work)
-    ignored = IgnoredPaths(project.folder, store, base.view, base.notes, lacking.paths)
+    own, places = _Origin(session, project, base, work), policies.places_of(session, project)
+    ignored, origins = own.ignored, [own]
     deps, git = (_is_on(switch, plan, notices) for switch in (policy.deps, policy.git))
+    root = _lendable_monorepo(places, plan, notices) if deps else None
+    words = [word for word, _ in policy.with_paths]
+    outside = [word for word in words if root and _leads_into(root, project.folder, word)]
     lent, listed, named = [], [], []
     if deps:
-        lent = list(_unhidden_dependencies(project, base, ignored, lacking.rules))
+        lent = own.dependencies()
         for path in ignored.listed_by_project(notices):
-            if not lacking.rules.hides(path, os.path.isdir(os.path.join(project.folder, path))):
+            if not own.rules.hides(path, os.path.isdir(os.path.join(project.folder, path))):
                 listed.append(path)
     if plan.is_wanted:
-        named = ignored.named([word for word, _ in policy.with_paths], plan.typed_paths)
-    places = policies.places_of(session, project)
-    loan = Loan(outermost(lent + listed + named), (), deps, deps and plan.stands_in_for_project(places))
-    loan = _with_link_targets(project.folder, store, ignored, loan, plan, notices)
-    copied_by_builds = _env_files_in_builds(project.folder, [p for p in lent if p in loan.paths], named)
-    if loan.paths and (masked := _masked(project.folder, base, lacking.rules, loan, named, copied_by_builds)):
-        loan = loan._replace(masked=tuple(masked))
+        named = ignored.named([word for word in words if word not in outside], plan.typed_paths)
+    loan = own.loan(lent, listed, named, plan, notices)
+    loan = loan._replace(has_dependencies=deps, at_project_path=deps and plan.stands_in_for_project(places))
+    if root is not None:
+        origins.append(around := _Surroundings(session, root, project.folder, base.notes.options, work))
+        loan = loan._replace(monorepo=around.monorepo(outside, plan, notices))
+    if masked := loan.all_masked:
         message = f"the lent folders lack {paths.listed(masked, _MOST_NAMED)}, which the run must not read"
         notices.append(notice("masked", f"{message}; `--with PATH` lends it", *masked[:100]))
     found = listed_secrets.search(project.folder, listed, [*lent, *named, *loan.masked])
     suspects = {path: reason for path, reason in found.items() if paths.is_within(path, set(loan.paths))}
     if git:
         loan = _with_repositories(project.folder, base, ignored, loan, plan, notices)
-    if loan.repositories:
-        from snapstore.operations.runs.hidden_history import HiddenHistory
-
-        absent = [item for item in ignored.skipped if not ignored.is_in_base(item.path)]
-        history = HiddenHistory(session, project, lacking.rules, loan, absent, base.secrets_left_out)
-        loan = history.checked(notices, work, is_demanded=_is_demanded(policy.git))
+    if loan.repositories and not all(origin.may_lend_git(loan, plan, notices) for origin in origins):
+        loan = loan._replace(repositories=())
+    if subfolder := os.fsdecode(loan.subfolder):
+        message = f"the run can read the history of the whole repository, not only of {subfolder}"
+        notices.append(notice("history_visible", message))
     if loan.at_project_path:
         notices += _unignored_environments(project.folder, base)
     decision = Decision(loan, tuple(sorted(suspects.items())), notices=tuple(dict.fromkeys(notices)))
@@ -111,6 +188,8 @@ def decide(session: Session, project: ProjectRef, base: Start, plan: WorkspacePl
         if plan.is_wanted and plan.is_on_this_machine:
             if policy.deps.origin == BUILT_IN:
                 lendable += [path for path in ignored.dependencies() if not paths.is_within(path, is_lent)]
+                if root := _lendable_monorepo(places, plan, []):
+                    lendable.append(os.path.relpath(root, project.folder))
             if policy.git.origin == BUILT_IN and git_index.own_work_tree(project.folder):
                 lendable.append(b".git")
         if not policy.tracked.value:
@@ -118,6 +197,37 @@ def decide(session: Session, project: ProjectRef, base: Start, plan: WorkspacePl
     return decision._replace(
         left_out=left_out, lendable=tuple(lendable), tracked_but_ignored=tuple(untracked)
     )
+
+
+def _lendable_monorepo(places: Places, plan: WorkspacePlan, notices: list[Notice]) -> bytes | None:
+    """The root of the one that the project is a package of."""
+    project = os.fsencode(places.project)
+    if (root := monorepos.root_of(project)) is None:
+        return None
+    from snapstore.sandbox.providers import mounts
+
+    if not plan.is_pooled:
+        cause = "the folder of `--to` has no room around it"
+    elif not mounts.can_stand_in(places._replace(project=os.fsdecode(root))):
+        cause = "that folder also holds the store or a folder of the system"
+    elif project.decode(errors="ignore").encode() != project:
+        cause = "its path is not valid UTF-8"
+    else:
+        return root
+    message = (
+        f"the run gets nothing of the monorepo {paths.printable(root)} around the project, since {cause}"
+    )
+    notices.append(
+        notice("not_lent", f"{message}; a run that starts there does", os.path.relpath(root, project))
+    )
+    return None
+
+
+def _leads_into(root: bytes, project: bytes, word: str) -> bool:
+    """Whether a word of `--with` names a path of the monorepo outside the project."""
+    place = os.fsdecode(os.path.normpath(os.path.join(project, os.fsencode(word))))
+    is_outside = word.startswith("../") and not is_within(place, os.fsdecode(project))
+    return is_outside and is_within(place, os.fsdecode(root))
 
 
 def _unhidden_dependencies(

@@ -1,8 +1,8 @@
 """Takes out of a run's tree what a snapshot may hold, but a run must not see.
 
 That is the secrets and the links to dependency folders that Git does not track, what `.cursorignore` lists,
-and in a stored tree also what `.snapignore` lists by now. The run's notes name those paths, so they count as
-ignored and not as deleted.
+what a monorepo hides in the package that is the project, and in a stored tree also what `.snapignore` lists
+by now. The run's notes name those paths, so they count as ignored and not as deleted.
 """
 
 import os
@@ -17,8 +17,9 @@ from snapstore.compare.edits import edited_tree
 from snapstore.compare.skipped import SkippedOnDisk, SkipReason
 from snapstore.compare.tree_target import TreeTarget
 from snapstore.errors import InputError, os_errors
+from snapstore.folder import monorepos
 from snapstore.folder.ignore import mistakes
-from snapstore.folder.ignore.hidden import HiddenRules
+from snapstore.folder.ignore.hidden import HiddenRules, lines_below
 from snapstore.folder.ignore.rule_files import read_rule_file
 from snapstore.folder.ignore.rules import (
     CURSORIGNORE,
@@ -73,7 +74,8 @@ def applied(
     cursors = read_rules(project.folder, folders, CURSORIGNORE, replace(flags, exclude=()))
     mistakes.refuse_doubtful(project.folder, present, SNAPIGNORE)
     mistakes.refuse_doubtful(project.folder, cursors, CURSORIGNORE)
-    unapplied = HiddenRules(cursors) if start.scan else HiddenRules(present, cursors)
+    above = _rules_of_monorepo(project.folder, replace(flags, exclude=()))
+    unapplied = HiddenRules(cursors, *above) if start.scan else HiddenRules(present, cursors, *above)
     withheld = {path for rules in unapplied.sets for path in ignored_paths(read, root, rules)}
     secrets = {path: reason for path, reason in found.secrets.items() if not paths.is_within(path, withheld)}
     # All that a revision holds is tracked.
@@ -92,7 +94,7 @@ def applied(
             withheld = set(filter(in_base, withheld))
             secrets = {path: secrets[path] for path in secrets if in_base(path) and not earlier.has_seen_base}
     start = start._replace(
-        hidden=HiddenRules(notes, present, cursors), secrets_left_out=secrets, searched=found
+        hidden=HiddenRules(notes, present, cursors, *above), secrets_left_out=secrets, searched=found
     )
     if not (withheld := withheld | secrets.keys()):
         return start
@@ -101,6 +103,23 @@ def applied(
     options = notes.options.with_later(RuleOptions(withheld=tuple(sorted(withheld))))
     view = start.view._replace(root=root, read_tree=memory.read)
     return start._replace(view=view, notes=replace(notes, options=options))
+
+
+def _rules_of_monorepo(project: bytes, flags: RuleOptions) -> list[Rules]:
+    """Those of the folders above a package, rewritten as if they were its own."""
+    if (root := monorepos.root_of(project)) is None:
+        return []
+    package, found = project[len(root) + 1 :], []
+    folders = [b"", *sorted(paths.parents(package))]
+    for name in (SNAPIGNORE, CURSORIGNORE):
+        mistakes.refuse_doubtful(root, rules := read_rules(root, folders, name, flags), name)
+        lines = [
+            moved
+            for folder, line in HiddenRules(rules).lines()
+            for moved in lines_below(line, package[len(folder) :].strip(b"/"))
+        ]
+        found += [Rules(flags, {b"": FolderRules(snapignore=b"\n".join(lines))})] if lines else []
+    return found
 
 
 def _dependency_links(project: ProjectRef, start: "Start", outward: Collection[bytes]) -> Iterator[bytes]:

@@ -66,7 +66,10 @@ class Bubblewrap:
     def execute(self, job: Job) -> Ended:
         self.check_working()
         assert self._program is not None
-        with host_needs.temporary_folder(job.paths) as temporary, HostNetwork(job.policy) as network:
+        with (
+            host_needs.temporary_folder(job.paths) as temporary,
+            HostNetwork(job.policy, job.paths.overlays) as network,
+        ):
             job = job._replace(policy=network.policy, paths=job.paths._replace(temporary=temporary))
             planned, options = _planned(job)
             options += [] if network.is_shared else ["--unshare-net"]

@@ -78,9 +78,9 @@ def _needed_paths(job: Job, search_path: str) -> list[str]:
     folder = os.path.join(paths.workspace, job.launch.folder)
     layers = [item.lower for item in paths.overlays if item.upper == paths.workspace]
     on_host = partial(_on_host, paths)
-    needed = installations.Installations(search_path, [paths.workspace, *layers], on_host)
+    needed = installations.Installations(search_path, [paths.workspace_root, *layers], on_host)
     for path in paths.lent:
-        needed.add_environment(os.path.join(paths.places.project, path))
+        needed.add_environment(os.path.normpath(os.path.join(paths.places.project, path)))
     # Only a missing program is judged here, and one that may exist only inside the sandbox is not.
     is_inside = name.startswith((SANDBOX_ROOT, "..")) or SANDBOX_ROOT in search_path
     if program := needed.find(name, folder):
@@ -100,8 +100,8 @@ def _on_host(paths: SandboxPaths, path: str) -> str:
     if not (paths.at_project_path or paths.overlays):
         return path
     path = os.path.normpath(path)
-    for spelling in (paths.places.project, *paths.other_spellings) if paths.at_project_path else ():
+    for spelling in (paths.project_root, *paths.other_spellings) if paths.at_project_path else ():
         if is_within(path, spelling):
-            path = paths.workspace + path.removeprefix(spelling)
+            path = paths.workspace_root + path.removeprefix(spelling)
             break
     return overlays.on_host(paths.overlays, path)

@@ -10,7 +10,7 @@ import select
 import socket
 import subprocess
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, Self, TypeAlias, TypeVar
@@ -18,6 +18,7 @@ from typing import Any, Self, TypeAlias, TypeVar
 from snapstore.sandbox.policy.hosts import Gate
 from snapstore.sandbox.policy.model import Network, Policy, Sourced
 from snapstore.sandbox.providers import rulesets
+from snapstore.sandbox.providers.interface import Overlay
 from snapstore.sandbox.supervisor import kernel
 
 T = TypeVar("T")
@@ -33,8 +34,10 @@ class HostNetwork(ExitStack):
     That thread lasts until the end, since bubblewrap dies with it.
     """
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, overlays: Iterable[Overlay] = ()) -> None:
+        """A process can have only one filter that asks, so this one also serves to remove `overlays`."""
         super().__init__()
+        self._removable = [item for item in overlays if item.removed_to]
         self.policy = policy
         self.is_shared = False
         """Whether the sandbox stays in the host's network namespace."""
@@ -44,13 +47,13 @@ class HostNetwork(ExitStack):
     def __enter__(self) -> Self:
         threading.Thread(target=self._serve, daemon=True).start()
         self.callback(self._calls.put, None)
-        if not self.policy.network.is_open:
-            return self
-        if rulesets.abi() >= rulesets.SCOPES_ABI:
+        is_open = self.policy.network.is_open
+        if is_open and rulesets.abi() >= rulesets.SCOPES_ABI:
             with rulesets.without_abstract_sockets() as ruleset:
                 self.starter(partial(kernel.restrict, ruleset))
             self.is_shared = True
-        elif not self._pass_sockets_in():
+        needs_sockets = is_open and not self.is_shared
+        if not self._answer_calls(sockets=needs_sockets) and needs_sockets:
             self.policy = self.policy._replace(network=_EVERY_HOST)
         return self
 
@@ -67,25 +70,34 @@ class HostNetwork(ExitStack):
             except Exception as error:
                 self._outcomes.put(error)
 
-    def _pass_sockets_in(self) -> bool:
+    def _answer_calls(self, *, sockets: bool) -> bool:
+        """Returns whether the kernel will pass them on."""
+        if not (sockets or self._removable):
+            return False
         from snapstore.sandbox.providers import seccomp
+        from snapstore.sandbox.providers.overlay_removal import OverlayRemoval
 
         if kernel.linux_version() >= _FIRST_THAT_GIVES_DESCRIPTORS and os.uname().machine in seccomp.MACHINES:
             with suppress(OSError):
-                listener = self.starter(
-                    partial(kernel.add_filter, seccomp.asking_for_internet_sockets(), listens=True)
-                )
-                threading.Thread(target=_answer_all, args=(listener,), daemon=True).start()
+                program = seccomp.asking_for(internet_sockets=sockets, folder_removals=bool(self._removable))
+                removal, names = self.enter_context(OverlayRemoval(self._removable)), seccomp.call_names()
+                listener = self.starter(partial(kernel.add_filter, program, listens=True))
+
+                def answer(call: kernel.Call) -> int | None:
+                    return _socket_outside(call) if names[call.number] == "socket" else removal.answer(call)
+
+                threading.Thread(target=_answer_all, args=(listener, answer), daemon=True).start()
                 return True
         return False
 
 
-def _answer_all(listener: int) -> None:
+def _answer_all(listener: int, answer: Callable[[kernel.Call], int | None]) -> None:
     """Until no process or thread has the filter any longer."""
+    kernel.hand_over_directly(listener)
     poller = select.poll()
     poller.register(listener, select.POLLIN)
     while poller.poll()[0][1] & select.POLLIN:
-        kernel.answer_one(listener, _socket_outside)
+        kernel.answer_one(listener, answer)
     os.close(listener)
 
 

@@ -27,6 +27,10 @@ class Overlay(NamedTuple):
     upper: str
     """In the workspace, where the overlay then shows."""
     work: str
+    removed_to: str = ""
+    """Where the upper folder goes if the command removes the overlay's folder. Empty if it cannot."""
+    is_all_ours: bool = False
+    """`lower` needs no search for what belongs to another user or group."""
 
 
 class SandboxPaths(NamedTuple):
@@ -48,15 +52,27 @@ class SandboxPaths(NamedTuple):
     overlays: tuple[Overlay, ...] = ()
     """Outermost first."""
     lent: tuple[str, ...] = ()
-    """Paths of the workspace."""
+    """Paths of the workspace. Those of the monorepo around it begin with `..`."""
+    package: str = ""
+    """The project's path in a monorepo, of which a copy lies around the workspace."""
     other_spellings: tuple[str, ...] = ()
-    """Other paths that lead to the project, through links."""
+    """Other paths that lead to `project_root`, through links."""
     is_redirected: bool = False
     """What was lent names the workspace by its path on this machine."""
     borrowed_objects: tuple[tuple[str, str], ...] = ()
     """Where a private repository looks for the project's Git objects, and the folder that has them."""
     temporary: str = ""
     """Where a provider may make a folder for the time of one command."""
+
+    @property
+    def project_root(self) -> str:
+        """The root of the project's monorepo if that is lent, and otherwise the project."""
+        return self.places.project.removesuffix(self.package and f"/{self.package}")
+
+    @property
+    def workspace_root(self) -> str:
+        """The copy of `project_root`."""
+        return self.workspace.removesuffix(f"/{self.package}")
 
     @property
     def below_home(self) -> str:

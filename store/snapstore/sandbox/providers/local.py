@@ -51,7 +51,7 @@ class Local:
 
 def unshared_variables(paths: SandboxPaths, present: Mapping[str, str]) -> dict[str, str]:
     """They keep tools in a workspace that lies at its real path from reaching what is around it."""
-    ceilings = [os.path.dirname(paths.workspace), present.get("GIT_CEILING_DIRECTORIES", "")]
+    ceilings = [os.path.dirname(paths.workspace_root), present.get("GIT_CEILING_DIRECTORIES", "")]
     variables = {"GIT_CEILING_DIRECTORIES": ":".join(filter(None, ceilings))}
     if paths.lent:
         # These tools would link to the files of their caches, which the project's own packages share.

@@ -128,7 +128,7 @@ class _Planner:
             self._mounts[place] = Mount("bind", source, writable, is_granted=True)
 
     def _never_writable(self) -> list[str]:
-        return [self._places.project, *map(os.path.realpath, loading.settings_paths())]
+        return [self._paths.project_root, *map(os.path.realpath, loading.settings_paths())]
 
     def _secure_settings(self, writable: tuple[Grant, ...]) -> None:
         """A sandbox that could make, edit or redirect the settings would choose the next run's policy."""
@@ -146,12 +146,13 @@ class _Planner:
                     os.makedirs(step, exist_ok=True)
 
     def add_needed(self, paths: list[str]) -> None:
-        private = [self._home, self._places.project, *self._paths.hidden]
+        private = [self._home, self._paths.project_root, self._places.project, *self._paths.hidden]
+        own = [*self._workspace_places, *([self._paths.project_root] if self._paths.package else ())]
         reals = {self._resolved(path) for path in paths if os.path.exists(path)}
         for real in sorted(reals):
             is_system = any(real == os.path.realpath(folder) for folder in _SYSTEM)
             too_wide = any(is_within(folder, real) for folder in (*private, *TEMPORARY_FOLDERS))
-            forbidden = is_within(real, self._places.store, *_OWN_FOLDERS, *self._workspace_places)
+            forbidden = is_within(real, self._places.store, *_OWN_FOLDERS, *own)
             if (is_system or not too_wide) and not forbidden and not self._shows(real, private):
                 self._mounts[real] = Mount("bind", real)
 
@@ -183,7 +184,7 @@ class _Planner:
         for place, mount in list(self._mounts.items()):
             self._cover(place, [places.store], hide=True)
             if not mount.is_granted:
-                self._cover(place, [self._home, places.project, *hidden], hide=True)
+                self._cover(place, [self._home, self._paths.project_root, *hidden], hide=True)
             if mount.writable:
                 self._cover(place, sorted([*self._never_writable(), *self._read_only]), hide=False)
         # Root owns these, so dropping its capabilities does not keep it from reading them.
@@ -222,6 +223,8 @@ class _Planner:
             place = BUILD_CACHE if innermost(mounts, BUILD_CACHE) is None else paths.build_cache
             mounts[place] = Mount("bind", paths.build_cache, writable=True)
         mounts[SANDBOX_ROOT] = Mount("bind", paths.home, writable=True)
+        if paths.package and paths.at_project_path:
+            mounts[paths.project_root] = Mount("bind", paths.workspace_root, policy.writes_workspace)
         for top in self._workspace_places:
             mounts[top] = Mount("bind", paths.workspace, policy.writes_workspace)
             for path in paths.protected:
@@ -247,7 +250,7 @@ class _Planner:
             if os.path.isdir(folder):
                 mounts[place] = Mount("bind", folder)
         if paths.is_redirected and paths.workspace not in self._workspace_places:
-            self._links[paths.workspace] = self._workspace_places[-1]
+            self._links[paths.workspace_root] = self._workspace_places[-1].removesuffix(f"/{paths.package}")
         for spelling in paths.other_spellings if paths.at_project_path else ():
             self._resolved(spelling)
         for place in scratch:

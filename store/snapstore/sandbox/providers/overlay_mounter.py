@@ -17,15 +17,7 @@ def main() -> None:
     libc = ctypes.CDLL(None, use_errno=True)
     with open(int(sys.argv[1]), "rb") as listed:
         folders = listed.read().split(b"\0")[:-1]
-    user, group = os.geteuid(), os.getegid()
-    _check(libc.unshare(_CLONE_NEWUSER | _CLONE_NEWNS))
-    for name, text in (
-        ("setgroups", "deny"),
-        ("uid_map", f"{user} {user} 1"),
-        ("gid_map", f"{group} {group} 1"),
-    ):
-        with open(f"/proc/self/{name}", "w") as file:
-            file.write(text)
+    _enter_namespaces(libc)
     # Descriptors spare the escaping of commas and colons in the options. All are opened first, since an
     # overlay hides the upper folders of those that lie within it.
     opened = [
@@ -49,6 +41,39 @@ def main() -> None:
         for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
             _signal.signal(number, _signal.SIG_DFL)
         os.execve(sys.argv[2], sys.argv[2:], {})
+
+
+def _enter_namespaces(libc: ctypes.CDLL) -> None:
+    user, group = os.geteuid(), os.getegid()
+    mapper = _start_mapping_all_groups() if user == 0 else None
+    _check(libc.unshare(_CLONE_NEWUSER | _CLONE_NEWNS))
+    _write("/proc/self/setgroups", "deny")
+    _write("/proc/self/uid_map", f"{user} {user} 1")
+    if mapper is not None:
+        os.close(mapper)
+    if mapper is None or os.wait()[1] != 0:
+        _write("/proc/self/gid_map", f"{group} {group} 1")
+
+
+def _start_mapping_all_groups() -> int:
+    """Only a process that stays outside the namespace may. It waits until the descriptor is closed."""
+    waiting, signalling = os.pipe()
+    if os.fork() != 0:
+        return signalling
+    try:
+        os.close(signalling)
+        with open("/proc/self/gid_map") as own:
+            ranges = "".join(f"{first} {first} {count}\n" for first, _, count in map(str.split, own))
+        os.read(waiting, 1)
+        _write(f"/proc/{os.getppid()}/gid_map", ranges)
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+def _write(path: str, text: str) -> None:
+    with open(path, "w") as file:
+        file.write(text)
 
 
 def _check(result: int) -> None:

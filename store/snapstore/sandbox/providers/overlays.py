@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from snapstore.folder.overlay import is_opaque, is_whiteout
 from snapstore.folder.write.removal import remove_absolute
 from snapstore.sandbox.policy.model import is_within
+from snapstore.sandbox.providers import other_owners
 from snapstore.sandbox.providers.interface import Overlay
 
 _MOUNTER = os.path.join(os.path.dirname(__file__), "overlay_mounter.py")
@@ -28,7 +29,10 @@ def mounting(overlays: Sequence[Overlay]) -> Iterator[tuple[list[str], list[int]
             # A volatile overlay refuses a work folder that has been used.
             _remove(overlay.work)
             os.makedirs(overlay.work)
-            listed.writelines(os.fsencode(folder) + b"\0" for folder in overlay)
+            if not overlay.is_all_ours:
+                other_owners.copy_up(overlay)
+            folders = overlay.lower, overlay.upper, overlay.work
+            listed.writelines(os.fsencode(folder) + b"\0" for folder in folders)
         listed.seek(0)
         try:
             yield [sys.executable, "-I", "-S", _MOUNTER, str(listed.fileno())], [listed.fileno()]
@@ -55,7 +59,7 @@ def on_host(overlays: Sequence[Overlay], path: str, most_links: int = _MOST_LINK
     if not covering or path == covering[-1].upper:
         return path
     lower: str | None
-    lower, upper, _ = covering[-1]
+    lower, upper = covering[-1].lower, covering[-1].upper
     shown, names = upper, os.path.relpath(path, upper).split("/")
     while names:
         name = names.pop(0)

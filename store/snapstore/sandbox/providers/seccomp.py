@@ -24,6 +24,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "linkat": (265, 37),
     "unlink": (87, None),
     "unlinkat": (263, 35),
+    "rmdir": (84, None),
     "chmod": (90, None),
     "fchmod": (91, 52),
     "fchmodat": (268, 53),
@@ -93,6 +94,7 @@ _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _X32_CALLS, _ALL_BITS, _SOCKET_KIND, _HERE = 0x40000000, 0xFFFFFFFF, 0xF, -100 & 0xFFFFFFFF
 _TYPE_INTO_TERMINAL, _CONSOLE, _OPEN_PEER, _OWNER_REQUESTS = 0x5412, 0x541C, 0x5441, (0x8901, 0x8902)
 _SET_OWNER, _SET_OWNER_EX, _FAST_OPEN, _NETLINK = 8, 15, 0x20000000, 16
+_REMOVE_FOLDER = 0x200
 # They set a file's flags, project, generation or fs-verity, even if it is open only for reading.
 _FILE_ATTRIBUTE_REQUESTS = (0x40086602, 0x401C5820, 0x40087602, 0x40086604, 0x40806685)
 
@@ -132,15 +134,19 @@ def confining(abi: int, network: Network, *, has_semaphores: bool) -> bytes:
     return _compiled([*rules, *_private_devices()], other_machines=_ABSENT)
 
 
-def asking_for_internet_sockets() -> bytes:
-    """For TCP and UDP. Any other socket is made in the sandbox's own network."""
-    kinds = ((socket.SOCK_STREAM, socket.IPPROTO_TCP), (socket.SOCK_DGRAM, socket.IPPROTO_UDP))
-    rules = (
-        _rule("socket", _ASK, _Is(0, family), _Is(1, kind, _SOCKET_KIND), _Is(2, protocol))
-        for family in (socket.AF_INET, socket.AF_INET6)
-        for kind, usual in kinds
-        for protocol in (0, usual)
-    )
+def asking_for(*, internet_sockets: bool, folder_removals: bool) -> bytes:
+    """For bubblewrap. Sockets other than those for TCP and UDP are made in the sandbox's own network."""
+    rules = []
+    if internet_sockets:
+        kinds = ((socket.SOCK_STREAM, socket.IPPROTO_TCP), (socket.SOCK_DGRAM, socket.IPPROTO_UDP))
+        rules += [
+            _rule("socket", _ASK, _Is(0, family), _Is(1, kind, _SOCKET_KIND), _Is(2, protocol))
+            for family in (socket.AF_INET, socket.AF_INET6)
+            for kind, usual in kinds
+            for protocol in (0, usual)
+        ]
+    if folder_removals:
+        rules += [_rule("rmdir", _ASK), _rule("unlinkat", _ASK, _Is(2, _REMOVE_FOLDER))]
     return _compiled(rules, other_machines=_ALLOW)
 
 

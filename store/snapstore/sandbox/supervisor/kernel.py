@@ -15,7 +15,7 @@ libc = ctypes.CDLL(None, use_errno=True)
 SET_PARENT_DEATH_SIGNAL, SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVILEGES = 1, 36, 38
 
 _OPENAT2, _LANDLOCK_RESTRICT_SELF = 437, 446
-_NO_MAGIC_LINKS = 2
+_NO_MAGIC_LINKS, _IN_ROOT = 2, 16
 _SECCOMP = {"x86_64": 317, "aarch64": 277}
 _SET_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
 _CAPABILITY_VERSION, TRACE_CAPABILITY = 0x20080522, 1 << 19
@@ -53,6 +53,12 @@ def open_path(folder: int, path: bytes, *, follows: bool) -> int:
     """With O_PATH. It does not follow the links in /proc to what a process has open."""
     how = struct.pack("QQQ", os.O_PATH | os.O_CLOEXEC | os.O_NOFOLLOW * (not follows), 0, _NO_MAGIC_LINKS)
     return syscall(_OPENAT2, folder, path, how, len(how))
+
+
+def open_in_root(root: int, path: bytes) -> int:
+    """With O_PATH, as a process would whose root is that folder."""
+    how = struct.pack("QQQ", os.O_PATH | os.O_CLOEXEC, 0, _NO_MAGIC_LINKS | _IN_ROOT)
+    return syscall(_OPENAT2, root, path, how, len(how))
 
 
 def restrict(ruleset: int) -> None:

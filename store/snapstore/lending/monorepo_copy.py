@@ -1,0 +1,115 @@
+"""The copy of a monorepo's other files, which lies around the workspace of one of its packages.
+
+It is writable, since builds write beside those files and Landlock cannot make a part of the home read-only.
+No result can hold a path outside the project. So an edit there makes the result incomplete instead.
+"""
+
+import filecmp
+import os
+import stat
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec import DecodeError, Struct, msgpack
+
+from snapstore.compare.skipped import SkippedPath, SkipReason
+from snapstore.folder import dependencies
+from snapstore.folder.ignore.rules import RuleBook, Rules
+from snapstore.folder.kernels import stats
+from snapstore.folder.roots import open_root
+from snapstore.folder.write.reset import usual_mode
+from snapstore.lending.mirror import Mirror, Stamps, stats_in
+from snapstore.lending.redirect import Redirect
+from snapstore.objects import disk, paths
+from snapstore.work import Work
+from snapstore.workspace.protocol import Monorepo
+
+_MOST_LISTED = 1000
+
+
+class _Given(Struct):
+    root: bytes = b""
+    rules: Rules = Rules()
+    stamps: Stamps = {}
+    is_redirected: bool = False
+
+
+class MonorepoCopy(NamedTuple):
+    folder: bytes
+    package: bytes
+    """The workspace's path in `folder`."""
+    given_file: bytes
+
+    def update(
+        self, monorepo: Monorepo, spared: Collection[bytes], redirect: Redirect | None, work: Work
+    ) -> None:
+        """Makes it equal to the monorepo's files, but for the package and the `spared` paths."""
+        work.begin("lending")
+        earlier, is_redirected = self._given(), redirect is not None
+        known = (
+            earlier.stamps if (earlier.root, earlier.is_redirected) == (monorepo.root, is_redirected) else {}
+        )
+        with open_root(self.folder) as folder_fd:
+            mirror = Mirror(monorepo.root, self.folder, folder_fd, known, work, redirect=redirect)
+            mirror.update_sources(monorepo.files, {self.package, *spared}, usual_mode(self.folder))
+        given = _Given(monorepo.root, monorepo.rules, mirror.stamps, is_redirected)
+        disk.replace_file(os.fsdecode(self.given_file), msgpack.encode(given))
+
+    def changes(self, root: bytes, lent: Collection[bytes]) -> list[SkippedPath]:
+        """What commands have done outside the package and the `lent` paths. Edits come first."""
+        found = sorted(
+            self._changes(root, {self.package, *lent}), key=lambda i: i.reason is SkipReason.IGNORED
+        )
+        return found[:_MOST_LISTED]
+
+    def _changes(self, root: bytes, spared: set[bytes]) -> Iterator[SkippedPath]:
+        given = self._given()
+        book, missing = RuleBook(given.rules), dict(given.stamps)
+        expected = {folder for path in (*missing, *spared) for folder in paths.parents(path)}
+        pending = [b""]
+        for folder in pending:
+            try:
+                entries = stats_in(os.path.join(self.folder, folder), None)
+            except PermissionError:
+                yield SkippedPath(folder, SkipReason.UNREADABLE)
+                continue
+            for name, packed in entries.items():
+                path, mode = paths.join(folder, name), stats.STAT.unpack(packed)[0]
+                if path in spared or stats.kind_of(mode) is None:
+                    continue
+                is_folder = stat.S_ISDIR(mode)
+                stamp = None if is_folder else missing.pop(path, None)
+                if stamp is None and path not in expected and self._is_ignored(book, path, is_folder):
+                    yield SkippedPath(path, SkipReason.IGNORED)
+                elif is_folder:
+                    pending.append(path)
+                elif not ((stamp and stamp.endswith(packed)) or self._equals_original(root, path)):
+                    yield SkippedPath(path, SkipReason.OUTSIDE_PROJECT, "edited" if stamp else "added")
+        for path in missing:
+            if os.path.lexists(os.path.join(root, path)):
+                yield SkippedPath(path, SkipReason.OUTSIDE_PROJECT, "deleted")
+
+    def _is_ignored(self, book: RuleBook, path: bytes, is_folder: bool) -> bool:
+        if book.ignoring_pattern(path, is_folder):
+            return True
+        if not is_folder:
+            return dependencies.is_output(path)
+        marks = dependencies.marks_in(os.path.join(self.folder, path))
+        return dependencies.is_made_by_tool(path, marks, is_ignored=False)
+
+    def _equals_original(self, root: bytes, path: bytes) -> bool:
+        """Tools rewrite a lock file as it was. And the user may have carried an edit over by hand."""
+        both = os.path.join(self.folder, path), os.path.join(root, path)
+        with suppress(OSError):
+            if len({stats.kind_of(os.lstat(each).st_mode) for each in both}) == 1:
+                if os.path.islink(both[0]):
+                    return os.readlink(both[0]) == os.readlink(both[1])
+                return filecmp.cmp(*both, shallow=False)
+        return False
+
+    def _given(self) -> _Given:
+        """Without the file, each path is compared with its original."""
+        with suppress(FileNotFoundError, DecodeError), open(self.given_file, "rb") as file:
+            return msgpack.decode(file.read(), type=_Given)
+        return _Given()

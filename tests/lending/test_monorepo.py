@@ -1,0 +1,141 @@
+"""`--dev` in one package of a monorepo."""
+
+import pytest
+
+from support.files import Link, read, stats, write
+from support.git_runs import says
+from support.processes import commit_all, snap
+
+pytestmark = pytest.mark.slow
+
+MONOREPO = {
+    ".gitignore": "node_modules\n.env\n*.log\n",
+    "package.json": '{"workspaces": ["packages/*"]}',
+    "packages/a/package.json": "{}",
+    "packages/a/own": "own\n",
+    "packages/a/node_modules/near/index.js": "near\n",
+    "packages/lib/index.js": "lib\n",
+    "packages/lib/node_modules/far/index.js": "far\n",
+    "node_modules/left/index.js": "left\n",
+    "node_modules/lib": Link("../packages/lib"),
+    ".env": "TOKEN=1\n",
+}
+
+
+@pytest.fixture
+def package(runner, host):
+    commit_all(write(host, MONOREPO))
+    runner.folder = host / "packages/a"
+    return runner
+
+
+def skipped(done):
+    return {item["path"]: item["reason"] for item in done.json["skipped"]}
+
+
+def test_the_package_finds_the_rest_around_it_and_only_its_own_changes_come_back(package, host):
+    write(host, {"node_modules/absolute": Link(f"{host}/packages/lib")})
+    before = read(host), stats(host / "node_modules")
+    script = """
+        cd ../..; cat node_modules/left/* node_modules/lib/index.js packages/*/node_modules/*/index.js >&2
+        test node_modules/absolute -ef packages/lib
+        echo new > node_modules/left/index.js; rm -r packages/lib/node_modules; echo x > test.log
+        cp package.json same; mv same package.json; echo edit > packages/a/own"""
+    for _ in range(2):
+        done = package.sh(script, "--dev", "--json")
+        assert "left\nlib\nnear\nfar\n" in done.err and skipped(done) == {"../../test.log": "ignored"}
+        assert [change["path"] for change in done.json["changes"]] == ["own"]
+    assert done.json["reused"] and (read(host), stats(host / "node_modules")) == before
+    lent = [item["path"] for item in done.json["lent"]]
+    assert lent == ["../..", "../../node_modules", "../lib/node_modules", ".git", "node_modules"]
+
+
+def test_without_the_flag_there_is_a_hint_and_nothing_of_the_rest(package):
+    package.sh("true", "--dev")
+    for flags in [], ["--git"]:
+        assert "the rest of the monorepo" in package.sh("test ! -e ../lib", *flags).err
+
+
+def test_nothing_hidden_or_ignored_shows(package, host):
+    hidden = [
+        "private/plan",
+        "packages/a/key.pem",
+        "node_modules/left/key.pem",
+        "packages/lib/notes",
+        "id_rsa",
+    ]
+    hidden += ["packages/a/node_modules/near/key.pem", "packages/a/draft", "packages/lib/old.log", "a.csv"]
+    rules = {".snapignore": "/private\n*.pem\n", ".cursorignore": "packages/*/draft\n"}
+    write(host, dict.fromkeys(hidden, "TOKEN") | rules | {"packages/lib/.snapignore": "notes\n"})
+    search = "grep -rl TOKEN ../.. || true"
+    assert package.sh(search, "--dev", "--exclude", "*.csv").out == ""
+    named = package.sh(search, "--dev", "--exclude", "*.csv", "--with", "../../.env")
+    assert named.out == "../../.env\n"
+    assert package.sh(search, "--dev", "--exclude", "*.csv").out == ""
+
+
+def test_git_stays_out_if_it_has_what_the_root_hides(package, host):
+    commit_all(write(host, {".snapignore": "/plan\n", "plan": "private"}))
+    assert "no Git repository: it holds plan" in package.sh("test ! -e .git -a ! -e ../../plan", "--dev").err
+
+
+def test_git_neither_commits_nor_removes_the_rest(package, host):
+    write(host, {"packages/lib/index.js": "the user's\n", "packages/lib/new": ""})
+    script = """
+        echo 1 > own; git stash -q; git reset -q --hard; git status --porcelain
+        echo 2 > own; git add -A; git commit -qam Edit; cat ../lib/index.js"""
+    assert package.sh(script, "--dev", "--branch", "fix").out == "the user's\n"
+    assert says(host, "diff --name-only HEAD fix") == "packages/a/own"
+
+
+def test_an_edit_outside_keeps_the_sandbox_until_the_user_has_it_too(package, host):
+    before = read(host)
+    script = (
+        "echo edit > own; echo edit > ../lib/index.js; mkdir ../b; echo new > ../b/new; rm ../../.gitignore"
+    )
+    done = package.sh(script, "--dev", "--yes", "--json", "--name", "job", code=4)
+    assert skipped(done) == dict.fromkeys(
+        ["../lib/index.js", "../b/new", "../../.gitignore"], "outside_project"
+    )
+    assert "nothing was applied" in done.err and read(host) == before
+    assert "job is kept" in package.snap("stop", "--yes", code=4).err
+    assert package.snap("exec", "job", "--", "cat", "../lib/index.js", code=4).out == "edit\n"
+
+    write(host, {"packages/lib/index.js": "edit\n", "packages/b/new": "new\n"})
+    (host / ".gitignore").unlink()
+    package.snap("stop", "--yes")
+    package.snap("apply", "job", "--yes")
+    assert (host / "packages/a/own").read_text() == "edit\n"
+
+
+def test_the_next_run_has_nothing_of_an_edit_that_was_given_up(package, host, tmp_path):
+    outside = write(tmp_path / "outside", {"index.js": "mine\n"})
+    package.sh(f"rm -r ../lib; ln -s {outside} ../lib; touch ../new", "--dev", code=4)
+    package.snap("stop", "--force", "--yes", code=None)
+    assert package.sh("ls ..; cat ../lib/index.js", "--dev").out == "a\nlib\nlib\n"
+    assert read(outside) == {"index.js": b"mine\n"}
+
+
+@pytest.mark.parametrize("flags", [[], ["--keep"]])
+def test_a_follow_up_gets_the_users_edits_and_loses_what_is_hidden_now(package, host, flags):
+    write(host, {"plan": "private"})
+    package.sh("cat ../../plan; echo kept > ../../build.log", "--dev", "--name", "job", *flags)
+    write(host, {"packages/lib/index.js": "edit\n", ".snapignore": "/plan\n"})
+    script = "test ! -e ../../plan; cat ../../node_modules/lib/index.js; cat ../../build.log || true"
+    done = package.snap("run", "--continue", "job", "--", "sh", "-ec", script)
+    assert done.out == "edit\n" + "kept\n" * len(flags)
+
+
+def test_the_roots_programs_on_the_path_are_the_copys(package, host):
+    tool = host / "node_modules/.bin/tool"
+    write(host, {"node_modules/.bin/tool": '#!/bin/sh\necho used > "${0%/*}/mark"; cat "${0%/*}/mark"\n'})
+    tool.chmod(0o755)
+    path = f"{tool.parent}:/usr/bin:/bin"
+    done = package.snap("run", "--provider", package.provider, "--dev", "--", "tool", env={"PATH": path})
+    assert done.out == "used\n" and read(tool.parent).keys() == {"tool"}
+
+
+def test_a_folder_of_the_callers_gets_a_notice_instead(host, tmp_path):
+    write(host, MONOREPO)
+    done = snap("in", "--deps", "--to", tmp_path / "own", cwd=host / "packages/a")
+    assert "nothing of the monorepo" in done.err and (tmp_path / "own/node_modules").is_dir()
