@@ -12,17 +12,10 @@ from snapstore.folder.write.removal import make_writable, remove_absolute, remov
 from snapstore.objects import paths
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.model import is_within
+from snapstore.sandbox.toolchains import table
 
-PACKAGE_CACHES = tuple(
-    b".cache/pip .cache/uv .local/share/uv/python .cache/pdm .cache/pypoetry/artifacts .cache/pypoetry/cache"
-    b" .cache/pypoetry/virtualenvs .cache/huggingface/hub .npm/_cacache .npm/_npx .cache/yarn"
-    b" .yarn/berry/cache .cache/pnpm .local/share/pnpm/store .cache/node/corepack .cache/node-gyp"
-    b" .bun/install/cache .cache/deno/npm .cache/deno/remote .cargo/registry .cargo/git go/pkg/mod"
-    b" go/pkg/sumdb .cache/go-build .m2/repository .gradle/caches .gradle/wrapper .ivy2/cache .cache/coursier"
-    b" .nuget/packages .cache/composer .pub-cache/hosted .hex/packages .cache/ccache .cache/sccache"
-    b" .cache/zig Library/Caches/pip Library/Caches/Yarn Library/Caches/go-build Library/pnpm/store".split()
-)
-"""What a reused workspace keeps of its home. Never list a tool's whole folder, which holds its login."""
+PACKAGE_CACHES = table.package_caches()
+"""What a reused workspace keeps of its home."""
 
 _CACHE_FOLDERS = {
     "XDG_CACHE_HOME": "xdg",
@@ -55,11 +48,17 @@ def temporary() -> Iterator[str]:
         remove_absolute(folder)
 
 
-def put_file(home: str, name: str, content: bytes) -> None:
+def put_file(home: str, name: str, content: bytes, mtime_ns: int | None = None) -> None:
+    folder, last = paths.split(os.fsencode(name))
     with open_root(os.fsencode(home)) as home_fd:
         clear_way(home_fd, os.fsencode(name))
-    with open(os.path.join(home, name), "xb") as file:
+        with kernels.folder_below(home_fd, folder) as folder_fd:
+            fd = os.open(last, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder_fd)
+    with open(fd, "wb") as file:
         file.write(content)
+        file.flush()
+        if mtime_ns is not None:
+            os.utime(fd, ns=(mtime_ns, mtime_ns))
 
 
 def copy_into(home: str, paths: Iterable[str], store: str) -> None:

@@ -146,6 +146,7 @@ class FolderWorkspace(Workspace):
                 home.put_file(own_home, TASK_FILE, launch.task)
             temporary = os.fsdecode(locations.lent_path(self._layout, self.id) + b"/tmp")
             paths = paths._replace(workspace=workspace, home=own_home, temporary=temporary)
+            paths = paths._replace(home_state=self._home_state())
             if self._sandbox.lending is not None:
                 paths = self._lender().completed(paths, self._sandbox, has_mounts=has_mounts)
             _check_workdir(paths, launch.folder)
@@ -168,11 +169,21 @@ class FolderWorkspace(Workspace):
         locations.remove_lent(self._layout, self.id)
 
     def give_back_home(self, own: RunHome, *, is_wanted: bool) -> bool:
+        self._take_back_lent_home(own.folder)
         if is_wanted and own.has_files():
             with own.opened() as folder:
                 for cache in merging.real_folders(folder, own.shared_caches()):
                     remove_path(folder, cache)
         return False
+
+    def _home_state(self) -> str:
+        return os.fsdecode(locations.lent_path(self._layout, self.id) + b"/home")
+
+    def _take_back_lent_home(self, own_home: bytes) -> None:
+        if os.path.isdir(state := self._home_state()):
+            from snapstore.sandbox.toolchains.private_home import PrivateHome
+
+            PrivateHome(os.fsdecode(own_home), state).take_back()
 
     def change_time(self, path: bytes) -> int | None:
         try:

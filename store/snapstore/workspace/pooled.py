@@ -55,6 +55,7 @@ class PooledWorkspace(FolderWorkspace):
         request = request._replace(rehash=is_rebooted, reread_since_ns=idle.reread_since_ns)
         found = self._session.scan_without_storing(self._completed(request), work)
         # 0.2 pooled whole homes, and a power cut may have undone what a release moved.
+        self._take_back_lent_home(self._home_path)
         loan = contents.loan
         self._clear_home(home.PACKAGE_CACHES, loan.monorepo.package if loan.monorepo else b"")
         rules: Rules | None = None if contents.notes_id == idle.rules else contents.notes
@@ -92,6 +93,7 @@ class PooledWorkspace(FolderWorkspace):
                 )
 
     def give_back_home(self, own: RunHome, *, is_wanted: bool) -> bool:
+        self._take_back_lent_home(self._home_path)
         if not os.path.isdir(self._home_path) or os.listdir(self._home_path) == [self._below_home]:
             return False
         with own.opened() if is_wanted else nullcontext() as target:

@@ -1,7 +1,6 @@
 """The provider `bwrap`: bubblewrap's namespaces around the workspace."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -9,12 +8,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from snapstore.errors import MachineError
-from snapstore.folder.ignore.rule_files import read_outside_file
 from snapstore.sandbox import home
 from snapstore.sandbox.policy.model import Policy, Sourced
-from snapstore.sandbox.providers import bubblewrap_process, host_needs, mount_points, mounts
+from snapstore.sandbox.providers import bubblewrap_process, home_lending, host_needs, mount_points, mounts
 from snapstore.sandbox.providers.host_network import HostNetwork
-from snapstore.sandbox.providers.interface import SANDBOX_ROOT, Ended, Job, SandboxPaths, limits_summary
+from snapstore.sandbox.providers.interface import SANDBOX_ROOT, Ended, Job, limits_summary
 from snapstore.sandbox.providers.mounts import Mount
 
 # Without a user namespace and the dropped capabilities, root would stay root inside.
@@ -23,7 +21,6 @@ _ALWAYS = (
     *("--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
     *("--die-with-parent", "--new-session"),
 )
-_PNPM_STORE = rb"""(?m)^\s*"?storeDir"?: *["']?(/[^\0\n"']*)/v\d+["']?,?$"""
 _TRIAL_SECONDS = 10
 _APPARMOR_SWITCH = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
 
@@ -71,19 +68,26 @@ class Bubblewrap:
             HostNetwork(job.policy, job.paths.overlays) as network,
         ):
             job = job._replace(policy=network.policy, paths=job.paths._replace(temporary=temporary))
-            planned, options = _planned(job)
+            job, planned, options = _planned(job)
             options += [] if network.is_shared else ["--unshare-net"]
             with mount_points.prepared(planned, job.paths.overlays):
                 return bubblewrap_process.run(self._program, options, job, network.starter)
 
 
-def _planned(job: Job) -> tuple[dict[str, Mount], list[str]]:
-    """The mounts, and the options for all but the network."""
+def _planned(job: Job) -> tuple[Job, dict[str, Mount], list[str]]:
+    """The job with the home's overlays, the mounts, and the options for all but the network."""
     workspace = os.path.join(SANDBOX_ROOT, job.paths.below_home)
-    variables, programs = host_needs.variables_and_programs(job, SANDBOX_ROOT, workspace)
-    if store := _pnpm_store(job.paths):
+    needs = host_needs.of(job, workspace)
+    lent = home_lending.with_mounts(job, needs)
+    job = job._replace(paths=job.paths._replace(overlays=(*job.paths.overlays, *lent.overlays)))
+    variables = lent.variables | needs.variables
+    if store := host_needs.pnpm_store(job.paths):
         variables = {"npm_config_store_dir": store, "pnpm_config_store_dir": store} | variables
-    planned = mounts.plan(job.policy, job.paths, programs, [store] if store else [])
+    planned = mounts.plan(job.policy, job.paths, lent.readable, [store] if store else [], lent.view)
+    for number, (place, text) in enumerate(lent.files.items()):
+        if not planned.get(mounts.innermost(planned, place) or "", Mount("empty")).is_granted:
+            home.put_file(job.paths.temporary, f"file-{number}", os.fsencode(text))
+            planned[place] = Mount("bind", os.path.join(job.paths.temporary, f"file-{number}"))
     if job.policy.build_cache.value:
         os.makedirs(job.paths.build_cache, 0o700, exist_ok=True)
         place = mounts.BUILD_CACHE if mounts.BUILD_CACHE in planned else job.paths.build_cache
@@ -94,7 +98,7 @@ def _planned(job: Job) -> tuple[dict[str, Mount], list[str]]:
     options = [*_ALWAYS, *_mount_options(planned), "--chdir", variables["PWD"]]
     for name, value in variables.items():
         options += ["--setenv", name, value]
-    return planned, options
+    return job, planned, options
 
 
 def _how_to_allow_namespaces() -> str:
@@ -112,23 +116,15 @@ def _how_to_allow_namespaces() -> str:
     )
 
 
-def _pnpm_store(paths: SandboxPaths) -> str | None:
-    """pnpm refuses to add to lent packages that came from a store at another path."""
-    for path in paths.lent:
-        if os.path.basename(path) == "node_modules":
-            state = read_outside_file(os.fsencode(os.path.join(paths.places.project, path, ".modules.yaml")))
-            if found := re.search(_PNPM_STORE, state):
-                return os.path.normpath(os.fsdecode(found[1]))
-    return None
-
-
 def _mount_options(planned: dict[str, Mount]) -> Iterator[str]:
     yield from ("--proc", "/proc", "--dev", "/dev")
     for place, mount in planned.items():
         if mount.kind == "empty" and not mount.source:
             yield from ("--tmpfs", place)
         elif mount.kind == "link":
-            yield from ("--symlink", mount.source, place)
+            # Within a folder of the host, `mount_points` has made it.
+            if planned.get(mounts.innermost(planned, place) or "", Mount("empty")).kind == "empty":
+                yield from ("--symlink", mount.source, place)
         else:
             yield from ("--bind" if mount.writable else "--ro-bind", mount.source, place)
     # These come last, since the mounts inside them needed their folders made.

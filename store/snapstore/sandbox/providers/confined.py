@@ -11,7 +11,7 @@ from snapstore.sandbox import home
 from snapstore.sandbox.policy.model import Policy, Sourced
 from snapstore.sandbox.process.isolated import IsolatedCommand
 from snapstore.sandbox.process.supervised import run_supervised
-from snapstore.sandbox.providers import host_needs, mounts
+from snapstore.sandbox.providers import home_lending, host_needs, mounts
 from snapstore.sandbox.providers.interface import Ended, Job, limits_summary
 from snapstore.sandbox.providers.local import unshared_variables
 from snapstore.sandbox.providers.mounts import Access
@@ -62,8 +62,10 @@ class Confined(ABC):
 
     def execute(self, job: Job) -> Ended:
         paths, policy = job.paths, job.policy
-        variables, programs = host_needs.variables_and_programs(job, paths.home, paths.workspace)
-        access = mounts.host_access(policy, paths, [*self.system_paths, *programs])
+        needs = host_needs.of(job, paths.workspace)
+        lent = home_lending.without_mounts(job, needs)
+        variables = lent.variables | needs.variables
+        access = mounts.host_access(policy, paths, [*self.system_paths, *lent.readable])
         access |= {folder: "read" for _, folder in paths.borrowed_objects if folder not in access}
         access |= dict.fromkeys((paths.home, paths.workspace), "write")
         if policy.build_cache.value:
@@ -74,7 +76,8 @@ class Confined(ABC):
             scratch = stack.enter_context(host_needs.temporary_folder(paths))
             os.mkdir(temporary := os.path.join(scratch, "t"))
             access[temporary] = "read" if policy.no_temporary_writes.value else "write"
-            variables = _own_folders(paths.home, temporary) | unshared_variables(paths, {}) | variables
+            java = variables.pop("JAVA_TOOL_OPTIONS", "")
+            variables = _own_folders(paths.home, temporary, java) | unshared_variables(paths, {}) | variables
             isolated = stack.enter_context(IsolatedCommand(job.launch))
             confinement = self.confinement(Limits(job, access, isolated.streams, scratch), stack)
             plan = {
@@ -93,7 +96,11 @@ class Confined(ABC):
             return Ended(code, proxy.refused if proxy else ())
 
 
-def _own_folders(own_home: str, temporary: str) -> dict[str, str]:
+def _own_folders(own_home: str, temporary: str, java_options: str) -> dict[str, str]:
     """tmux and Java ignore TMPDIR, and Java ignores HOME too."""
     java = shlex.join([f"-Djava.io.tmpdir={temporary}", f"-Duser.home={own_home}"])
-    return {"TMPDIR": temporary, "TMUX_TMPDIR": temporary, "JAVA_TOOL_OPTIONS": java}
+    return {
+        "TMPDIR": temporary,
+        "TMUX_TMPDIR": temporary,
+        "JAVA_TOOL_OPTIONS": f"{java} {java_options}".strip(),
+    }

@@ -1,10 +1,13 @@
 """What an isolated command needs of this machine: variables, programs and a temporary folder."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import NamedTuple
 
+from snapstore.folder.ignore.rule_files import read_outside_file
 from snapstore.folder.write.removal import remove_absolute
 from snapstore.sandbox import home
 from snapstore.sandbox.policy import loading
@@ -12,18 +15,81 @@ from snapstore.sandbox.policy.model import is_within
 from snapstore.sandbox.process.supervision import cannot_start
 from snapstore.sandbox.providers import installations, overlays
 from snapstore.sandbox.providers.interface import SANDBOX_ROOT, Job, SandboxPaths
+from snapstore.sandbox.toolchains import versions
+from snapstore.sandbox.toolchains.inventory import Inventory
+from snapstore.sandbox.toolchains.table import ECOSYSTEMS
 
-_OF_THIS_MACHINE = ("PATH", "USER", "LOGNAME", "SHELL", "PYENV_VERSION", "VIRTUAL_ENV")
+_OF_THIS_MACHINE = ("PATH", "USER", "LOGNAME", "SHELL", "VIRTUAL_ENV")
+_PNPM_STORE = rb"""(?m)^\s*"?storeDir"?: *["']?(/[^\0\n"']*)/v\d+["']?,?$"""
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy")
+# Java ignores the variables, and Maven ignores Java's own properties unless it is told otherwise.
+_JAVA_PROXY = (
+    "-Dhttp.proxyHost=127.0.0.1 -Dhttp.proxyPort={port} -Dhttps.proxyHost=127.0.0.1 -Dhttps.proxyPort={port}"
+    " -Dhttp.nonProxyHosts= -Daether.connector.http.useSystemProperties=true"
+)
 
 
-def variables_and_programs(job: Job, own_home: str, workspace: str) -> tuple[dict[str, str], list[str]]:
-    """`own_home` and `workspace` are as the command sees them. The programs are paths of the host."""
-    variables = _variables(job, own_home, workspace)
-    programs = _needed_paths(job, variables.get("PATH", os.defpath))
-    if rustup := _rustup_home(job):
-        return {"RUSTUP_HOME": rustup} | variables, [*programs, rustup]
-    return variables, programs
+class Needs(NamedTuple):
+    """The paths are the host's."""
+
+    variables: dict[str, str]
+    """All but HOME."""
+    toolchains: list[str]
+    other_programs: list[str]
+    """What links on the PATH lead to."""
+    inventory: Inventory
+    version_files: dict[str, str]
+
+
+def of(job: Job, workspace: str) -> Needs:
+    """`workspace` is as the command sees it."""
+    paths, project = job.paths, job.paths.places.project
+    variables = _variables(job, workspace)
+    search_path = variables.get("PATH", os.defpath)
+    inventory = Inventory(project, {**job.caller_variables, "PATH": search_path, **_pnpm_store(paths)})
+    inventory.add_managers()
+    if paths.has_dependencies:
+        inventory.add_ecosystems(start_in_project(job), job.launch.command[0])
+    if not paths.at_project_path:
+        inventory.variables |= versions.rustup_override(inventory.variables, start_in_project(job))
+    needed = _installations(job, search_path, inventory)
+    toolchains = [*inventory.toolchains, *needed.paths]
+    needed.add_linked_programs(paths.project_root)
+    return Needs(
+        inventory.variables | variables, toolchains, needed.paths, inventory, version_files(job, inventory)
+    )
+
+
+def version_files(job: Job, inventory: Inventory) -> dict[str, str]:
+    paths, root = job.paths, job.paths.project_root
+
+    def in_workspace(path: str) -> bool:
+        copy = paths.workspace_root + path.removeprefix(root)
+        return is_within(path, root) and os.path.lexists(overlays.on_host(paths.overlays, copy))
+
+    return versions.outside_files(
+        inventory.managers, paths.places.project, start_in_project(job), in_workspace
+    )
+
+
+def start_in_project(job: Job) -> str:
+    return os.path.normpath(os.path.join(job.paths.places.project, job.launch.folder))
+
+
+def _pnpm_store(paths: SandboxPaths) -> dict[str, str]:
+    """It is not in the home if the project is on another disk. The path may have come with the project."""
+    store = pnpm_store(paths) or ""
+    return {"@pnpm": store} if os.path.basename(store) == ".pnpm-store" else {}
+
+
+def pnpm_store(paths: SandboxPaths) -> str | None:
+    """pnpm refuses to add to lent packages that came from a store at another path."""
+    for path in paths.lent:
+        if os.path.basename(path) == "node_modules":
+            state = read_outside_file(os.fsencode(os.path.join(paths.places.project, path, ".modules.yaml")))
+            if found := re.search(_PNPM_STORE, state):
+                return os.path.normpath(os.fsdecode(found[1]))
+    return None
 
 
 @contextmanager
@@ -42,8 +108,8 @@ def temporary_folder(paths: SandboxPaths) -> Iterator[str]:
         remove_absolute(paths.temporary)
 
 
-def _variables(job: Job, own_home: str, workspace: str) -> dict[str, str]:
-    variables = {**job.harmless_variables(*_OF_THIS_MACHINE), "HOME": own_home}
+def _variables(job: Job, workspace: str) -> dict[str, str]:
+    variables = job.harmless_variables(*_OF_THIS_MACHINE)
     network = job.policy.network
     if network.is_open:
         # The machine's own proxy may be the only way out, but a password for it is not harmless.
@@ -54,6 +120,7 @@ def _variables(job: Job, own_home: str, workspace: str) -> dict[str, str]:
 
         variables |= dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{PORT}")
         variables["NODE_USE_ENV_PROXY"] = "1"
+        variables["JAVA_TOOL_OPTIONS"] = _JAVA_PROXY.format(port=PORT)
     user_base = os.path.join(loading.home(), ".local")
     program = installations.find(job.launch.command[0], variables.get("PATH", ""), job.paths.workspace)
     if program and os.path.dirname(os.path.realpath(program)) == os.path.realpath(f"{user_base}/bin"):
@@ -65,15 +132,7 @@ def _variables(job: Job, own_home: str, workspace: str) -> dict[str, str]:
     return variables
 
 
-def _rustup_home(job: Job) -> str | None:
-    """The `cargo` on the PATH only starts a toolchain that it looks for below the home."""
-    rustup = job.caller_variables.get("RUSTUP_HOME") or os.path.join(loading.home(), ".rustup")
-    if (job.paths.has_dependencies or job.paths.lent) and os.path.isdir(rustup):
-        return rustup if installations.find("rustup", job.caller_variables.get("PATH", ""), "/") else None
-    return None
-
-
-def _needed_paths(job: Job, search_path: str) -> list[str]:
+def _installations(job: Job, search_path: str, inventory: Inventory) -> installations.Installations:
     paths, name = job.paths, job.launch.command[0]
     folder = os.path.join(paths.workspace, job.launch.folder)
     layers = [item.lower for item in paths.overlays if item.upper == paths.workspace]
@@ -92,7 +151,30 @@ def _needed_paths(job: Job, search_path: str) -> list[str]:
     elif not is_inside and not os.path.islink(on_host(os.path.join(folder, name))):
         cause = "there is no such executable file" if "/" in name else "it is not on the PATH"
         raise cannot_start(name, cause)
-    return needed.paths
+    for prefix in inventory.prefixes:
+        needed.add_prefix(prefix)
+    for environment in inventory.environments:
+        for venv in (environment.path, *(entry.path for entry in os.scandir(environment.path))):
+            needed.add_environment(venv)
+    tools = [tool for ecosystem in ECOSYSTEMS.values() for tool in ecosystem.programs.split()]
+    for program in filter(None, (needed.find(tool, folder) for tool in tools)):
+        needed.add_program(program, folder)
+    if paths.at_project_path:
+        versions.check_programs(
+            [name, *tools],
+            search_path,
+            paths.places.project,
+            start_in_project(job),
+            partial(_is_lacking, paths),
+        )
+    return needed
+
+
+def _is_lacking(paths: SandboxPaths, path: str) -> bool:
+    """Whether it is in the project, and the run never got it."""
+    lent = (os.path.normpath(os.path.join(paths.places.project, each)) for each in paths.lent)
+    is_own = is_within(path, paths.project_root) and not is_within(path, *lent)
+    return is_own and not os.path.lexists(_on_host(paths, path))
 
 
 def _on_host(paths: SandboxPaths, path: str) -> str:

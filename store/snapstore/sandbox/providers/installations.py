@@ -1,16 +1,21 @@
 """Which host paths a program needs in order to start: its own installation, and its interpreter's."""
 
+import glob
 import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from snapstore.sandbox.policy.model import is_within
+from snapstore.sandbox.toolchains.table import LAYOUTS
 
-_CODE = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg")
+_CODE = "bin lib lib64 libexec include pyvenv.cfg"
 # In a folder that is only an installation these are its data. In ~/.local they are the user's.
-_DATA = ("share", "ssl", "conf")
-_MANAGER_PARTS = ("bin", "shims", "libexec", "lib", "plugins", "pyenv.d", "versions", "installs", "version")
+_DATA = "share ssl conf"
+_MANAGER_PARTS = "bin shims libexec lib plugins versions installs version"
+# A launcher that comes with its own runtime needs the rest of its folder.
+_OWN_RUNTIMES = ("node", "_internal/base_library.zip")
+_PACKAGED = ("/usr/bin", "/usr/sbin", "/nix/store", "/gnu/store")
 _MOST_INTERPRETERS = 4
 _HEAD_BYTES = 512
 
@@ -34,6 +39,18 @@ def interpreter_of(program: str) -> list[str]:
     return os.fsdecode(line[2:].replace(b"\0", b"")).split() if line.startswith(b"#!") else []
 
 
+def parts_of(prefix: str, patterns: str) -> list[str]:
+    """A venv may have come with a cloned project, and its links must not lead to the user's files."""
+    real_prefix = os.path.realpath(prefix)
+    found = (name for pattern in patterns.split() for name in glob.glob(pattern, root_dir=prefix))
+    paths = (os.path.normpath(os.path.join(prefix, name)) for name in found)
+    return [path for path in paths if not os.path.islink(path) or _leads_within(path, real_prefix)]
+
+
+def _leads_within(link: str, folder: str) -> bool:
+    return os.path.exists(link) and is_within(os.path.realpath(link), folder)
+
+
 class Installations:
     """Gathers the paths to mount. A file in the workspace can add only a recognised installation."""
 
@@ -52,6 +69,20 @@ class Installations:
 
     def find(self, name: str, folder: str) -> str | None:
         return find(name, self._search_path, folder, self._on_host)
+
+    def add_linked_programs(self, project: str) -> None:
+        """What the links on the PATH lead to, as those of pipx do. Without it, another program might run."""
+        for entry in dict.fromkeys(filter(os.path.isabs, self._search_path.split(":"))):
+            if is_within(real := os.path.realpath(entry), *_PACKAGED, project, *self._workspace):
+                continue
+            shown = tuple(os.path.join(os.path.realpath(path), "") for path in self.paths)
+            with suppress(OSError), os.scandir(real) as entries:
+                for link in (each.path for each in entries if each.is_symlink()):
+                    target = os.path.normpath(os.path.join(real, os.readlink(link)))
+                    if target.startswith(shown) and not os.path.islink(target):
+                        continue
+                    if find(link, "", "/") and not is_within(os.path.realpath(link), project):
+                        self.add_program(link, "/")
 
     def add_program(self, program: str, folder: str) -> None:
         is_trusted = True
@@ -81,21 +112,37 @@ class Installations:
             self.paths.append(packages[0])
         elif name == "shims" and any(os.path.isdir(f"{parent}/{part}") for part in ("versions", "installs")):
             self._add_parts(parent, _MANAGER_PARTS)
-        elif name == "bin" and _is_prefix(parent):
-            is_shared = os.path.realpath(parent) in self._shared_prefixes
-            self._add_parts(parent, _CODE if is_shared else _CODE + _DATA)
+        elif name in ("bin", "condabin"):
+            return self.add_prefix(parent)
+        elif is_trusted and self._has_own_runtime(folder):
+            self.paths.append(folder)
         else:
             return False
         return True
 
-    def _add_parts(self, prefix: str, parts: tuple[str, ...]) -> None:
+    def _has_own_runtime(self, folder: str) -> bool:
+        is_shared = os.path.realpath(folder) in self._shared_prefixes or os.path.lexists(f"{folder}/.git")
+        return not is_shared and any(os.path.isfile(os.path.join(folder, name)) for name in _OWN_RUNTIMES)
+
+    def add_prefix(self, prefix: str) -> bool:
+        """Returns whether it is an installation."""
+        if prefix in self._seen:
+            return True
+        if os.path.realpath(prefix) in self._shared_prefixes:
+            parts = _CODE if _is_prefix(prefix) else ""
+        else:
+            known = (layout.parts for layout in LAYOUTS if glob.glob(layout.mark, root_dir=prefix))
+            parts = next(known, "") or (f"{_CODE} {_DATA}" if _is_prefix(prefix) else "")
+        if parts:
+            self._add_parts(prefix, parts)
+        return bool(parts)
+
+    def _add_parts(self, prefix: str, parts: str) -> None:
         if prefix in self._seen:
             return
         self._seen.add(prefix)
-        real_prefix = os.path.realpath(prefix)
-        # A venv may have come with a cloned project, and its links must not lead to the user's files.
-        paths = (os.path.join(prefix, part) for part in parts)
-        self.paths += [p for p in paths if os.path.exists(p) and is_within(os.path.realpath(p), real_prefix)]
+        # `conda env config vars` keeps its values there, and people use it for passwords.
+        self.paths += (path for path in parts_of(prefix, parts) if not _has_conda_variables(path))
         self.add_environment(prefix)
 
     def add_environment(self, venv: str) -> None:
@@ -111,12 +158,17 @@ class Installations:
 
 
 def _is_prefix(folder: str) -> bool:
-    if any(os.path.exists(os.path.join(folder, mark)) for mark in ("pyvenv.cfg", "conda-meta", "release")):
+    if os.path.exists(os.path.join(folder, "pyvenv.cfg")):
         return True
     with suppress(OSError):
         marks = ("python", "pypy", "node_modules", "ruby", "perl", "lib")
-        return any(name.startswith(marks) for name in os.listdir(os.path.join(folder, "lib")))
+        names = os.listdir(os.path.join(folder, "lib"))
+        return any(name.startswith(marks) or name.endswith(".jar") for name in names)
     return False
+
+
+def _has_conda_variables(part: str) -> bool:
+    return part.endswith("/conda-meta") and b'": "' in _head(f"{part}/state", _HEAD_BYTES)
 
 
 def _link_hops(path: str) -> Iterator[str]:

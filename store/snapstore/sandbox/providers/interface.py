@@ -61,6 +61,8 @@ class SandboxPaths(NamedTuple):
     """What was lent names the workspace by its path on this machine."""
     borrowed_objects: tuple[tuple[str, str], ...] = ()
     """Where a private repository looks for the project's Git objects, and the folder that has them."""
+    home_state: str = ""
+    """Where a provider may keep what it lends from the user's home, until the sandbox is released."""
     temporary: str = ""
     """Where a provider may make a folder for the time of one command."""
 

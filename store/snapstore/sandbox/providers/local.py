@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from snapstore.sandbox import home
 from snapstore.sandbox.policy.model import Policy, Sourced
 from snapstore.sandbox.process.process_group import run_in_group
+from snapstore.sandbox.providers import home_lending
 from snapstore.sandbox.providers.interface import Ended, Job, SandboxPaths
 
 # Variables that would lead Git in the workspace to the repository of whoever started the run.
@@ -45,6 +46,7 @@ class Local:
             environment["HOME"] = paths.home
         if job.policy.build_cache.value:
             environment |= home.cache_variables(paths.build_cache)
+        environment |= home_lending.without_isolation(job)
         environment |= job.own_variables(paths.workspace)
         return Ended(run_in_group(job.launch, environment["PWD"], environment, job.started))
 

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -36,6 +36,31 @@ class Mount(NamedTuple):
     """The policy names it, so it is not just there to let programs start."""
 
 
+class HomeView(NamedTuple):
+    """The sandbox's home also lies at the path of the user's, with parts of that in it."""
+
+    uppers: Mapping[str, str]
+    """For the real path of each folder that is overlaid, where that overlay shows on the host."""
+    usual_places: Mapping[str, str]
+    """For a path below the home, the real folder that a variable, a setting or a link has put elsewhere."""
+
+
+def can_stand_in_for_home(policy: Policy, places: Places) -> bool:
+    home = os.path.realpath(loading.home())
+    granted = (grant.real for grant in (*policy.read_only, *policy.writable))
+    if policy.type.value == "insecure_none" or is_within(home, *_OWN_FOLDERS, places.store, *granted):
+        return False
+    needed = (*_SYSTEM, *_OWN_FOLDERS, *TEMPORARY_FOLDERS)
+    return os.path.isdir(home) and not any(is_within(folder, home) for folder in needed)
+
+
+def is_apart(paths: SandboxPaths, real: str) -> bool:
+    """Whether the folder has nothing in common with a project or the store, and is no whole home."""
+    own = (paths.project_root, paths.places.store, *_OWN_FOLDERS)
+    wider = (*own, os.path.realpath(loading.home()), *paths.hidden, *_SYSTEM, *TEMPORARY_FOLDERS)
+    return not is_within(real, *own) and not any(is_within(folder, real) for folder in wider)
+
+
 def can_stand_in(places: Places) -> bool:
     """Whether a workspace at the project's path would cover nothing that a sandbox needs."""
     needed = (*_SYSTEM, *_OWN_FOLDERS, *TEMPORARY_FOLDERS, os.path.realpath(loading.home()), places.store)
@@ -44,7 +69,11 @@ def can_stand_in(places: Places) -> bool:
 
 
 def plan(
-    policy: Policy, paths: SandboxPaths, programs: Iterable[str], scratch: Iterable[str] = ()
+    policy: Policy,
+    paths: SandboxPaths,
+    programs: Iterable[str],
+    scratch: Iterable[str] = (),
+    home: HomeView | None = None,
 ) -> dict[str, Mount]:
     """By the place in the sandbox, outermost first.
 
@@ -55,6 +84,8 @@ def plan(
     planner.add_needed([*_SYSTEM, *_LINKED_SETTINGS, *programs])
     planner.guard()
     planner.add_own(policy)
+    if home is not None:
+        planner.add_home(home)
     planner.add_lent(scratch)
     return planner.finished()
 
@@ -91,6 +122,8 @@ class _Planner:
         self._mounts: dict[str, Mount] = {}
         self._links: dict[str, str] = {}
         self._read_only: list[str] = []
+        self._own_home: Mount | None = None
+        """The sandbox's home, where it lies at the path of the user's."""
 
     def add_grants(self, policy: Policy) -> None:
         self._secure_settings(policy.writable)
@@ -230,6 +263,30 @@ class _Planner:
             for path in paths.protected:
                 self._protect(top, path)
 
+    def add_home(self, view: HomeView) -> None:
+        paths, mounts, home = self._paths, self._mounts, self._resolved(loading.home())
+        mounts[home] = self._own_home = Mount("bind", paths.home, writable=True)
+        # The workspace lies in the sandbox's home, and here it would lack its read-only parts.
+        mounts.setdefault(
+            os.path.join(home, paths.below_home.partition("/")[0]), Mount("empty", writable=True)
+        )
+        # A write beside the project must fail, and not vanish into the home.
+        if innermost(mounts, beside := os.path.dirname(paths.project_root)) == home != beside:
+            mounts[beside] = Mount("empty")
+        for real, upper in view.uppers.items():
+            mounts[real] = Mount("bind", upper, writable=True)
+        for below, real in view.usual_places.items():
+            self._show_again(real, os.path.join(home, below))
+
+    def _show_again(self, real: str, place: str) -> None:
+        outer, around = innermost(self._mounts, real), innermost(self._mounts, place)
+        if outer and around and self._mounts[outer].kind == "bind" and self._is_private(around):
+            source = os.path.normpath(os.path.join(self._mounts[outer].source, os.path.relpath(real, outer)))
+            self._mounts.setdefault(place, self._mounts[outer]._replace(source=source))
+
+    def _is_private(self, place: str) -> bool:
+        return self._mounts[place].kind == "empty" or self._mounts[place] is self._own_home
+
     def _protect(self, top: str, path: str) -> None:
         source, place = os.path.join(self._paths.workspace, path), os.path.join(top, path)
         # Through a link that an earlier command left, the mount would bring in a host path.
@@ -266,16 +323,33 @@ class _Planner:
                 self._pin_above(place)
         for place, text in self._links.items():
             outer = innermost(mounts, place)
-            is_own = is_within(place, *_OWN_FOLDERS)
-            if not is_own and outer != place and (outer is None or mounts[outer].kind == "empty"):
-                mounts[place] = Mount("link", text)
+            if (
+                is_within(place, *_OWN_FOLDERS)
+                or outer == place
+                or not (outer is None or self._is_private(outer))
+            ):
+                continue
+            if outer and mounts[outer] is self._own_home and self._replace_link(place):
+                continue
+            mounts[place] = Mount("link", text)
         return dict(sorted(mounts.items(), key=lambda item: item[0].count("/")))
+
+    def _replace_link(self, link: str) -> bool:
+        """A `~/.cache` that leads to another disk must stay a folder of the run's own, with mounts in it."""
+        target = os.path.realpath(link)
+        outer = innermost(self._mounts, target)
+        if (outer and not self._is_private(outer)) or is_within(self._paths.places.project, target):
+            return any(is_within(place, link) for place in self._mounts)
+        for place, mount in list(self._mounts.items()):
+            if is_within(place, target):
+                self._mounts.setdefault(link + place.removeprefix(target), mount)
+        return True
 
     def _pin_above(self, place: str) -> None:
         """A read-only path could be renamed away with its parent. A mount point cannot be renamed."""
         outer_place = innermost(self._mounts, os.path.dirname(place)) or ""
         outer = self._mounts.get(outer_place)
-        if outer is None or outer.kind != "bind" or not outer.writable:
+        if outer is None or outer.kind != "bind" or not outer.writable or outer is self._own_home:
             return
         for folder in _above(place):
             source = os.path.join(outer.source, os.path.relpath(folder, outer_place))

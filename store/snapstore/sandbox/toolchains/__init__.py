@@ -1,0 +1,1 @@
+"""Toolchains, package caches and environments from the user's home."""

@@ -1,0 +1,103 @@
+"""Makes each tool in a run the version that it is in the project, or refuses the command."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+from snapstore.errors import InputError
+from snapstore.remedies import use_option
+from snapstore.sandbox.policy import loading
+from snapstore.sandbox.providers import installations
+from snapstore.sandbox.toolchains import settings
+from snapstore.sandbox.toolchains.project_files import folders_above
+from snapstore.sandbox.toolchains.table import MISE_KEYS, Manager
+
+_USUAL_NAME = "version|nvmrc|mise|toolchain"
+_SAME_TOOLS = {"nodejs": "node", "golang": "go"}
+
+
+def outside_files(
+    managers: Iterable[Manager], project: str, start: str, in_workspace: Callable[[str], bool]
+) -> dict[str, str]:
+    """The version files that count in the folder `start`, and that the workspace lacks.
+
+    They are joined by name, to lie in one folder above the workspace. There they cannot override a file
+    that the workspace has, so one that would is refused.
+    """
+    joined: dict[str, str] = {}
+    for manager in managers:
+        chosen: set[str] = set()
+        files: dict[str, str] = {}
+        overriding = None
+        for path in _version_files(manager, start):
+            text, tools = _choices(path, chosen)
+            if in_workspace(path):
+                if overriding and not overriding[1].isdisjoint(_choices(path, set())[1]):
+                    raise _refusal(overriding[0], project, f"overrides {os.path.relpath(path, project)}")
+            elif text:
+                name = os.path.basename(path)
+                files[name] = files.get(name, "") + text
+                overriding = (overriding[0], overriding[1] | tools) if overriding else (path, tools)
+            chosen |= tools
+        joined = files | joined
+    return joined
+
+
+def _version_files(manager: Manager, start: str) -> Iterator[str]:
+    names = manager.version_files.split()
+    paths = [os.path.join(folder, name) for folder in (start, *folders_above(start)) for name in names]
+    if ".tool-versions" in names:
+        paths.append(os.path.join(os.path.realpath(loading.home()), ".tool-versions"))
+    found = filter(os.path.isfile, dict.fromkeys(paths))
+    # A link may have come with the project, and lead to a secret.
+    return (path for path in found if re.search(_USUAL_NAME, os.path.basename(os.path.realpath(path))))
+
+
+def _choices(path: str, chosen: set[str]) -> tuple[str, set[str]]:
+    """What the file says of the tools that are not `chosen` yet, and their names."""
+    name, tools = os.path.basename(path), set()
+    if "mise" not in name and name != ".tool-versions":
+        return ("", {""}) if chosen else (settings.read_text(path), {""})
+
+    def keeps(key: str) -> bool:
+        if "mise" in name and not key.startswith("tools."):
+            return settings.is_among(key, MISE_KEYS) and not chosen
+        tool = key.removeprefix("tools.").partition(".")[0]
+        if (tool := _SAME_TOOLS.get(tool, tool)) not in chosen:
+            tools.add(tool)
+        return tool not in chosen
+
+    return settings.filtered(path, keeps).text, tools
+
+
+def _refusal(path: str, project: str, effect: str) -> InputError:
+    shown = os.path.relpath(path, project)
+    message = f"a tool would have another version than in your project: the run lacks {shown}, which {effect}"
+    return InputError("unenforceable", message, use_option("lends it to a new run", with_paths=[shown]))
+
+
+def rustup_override(variables: dict[str, str], start: str) -> dict[str, str]:
+    """`rustup override` goes by a folder's path, which the workspace may not have."""
+    if "RUSTUP_HOME" not in variables or "RUSTUP_TOOLCHAIN" in variables:
+        return {}
+    values = settings.filtered(os.path.join(variables["RUSTUP_HOME"], "settings.toml"), bool).values
+    for folder in (start, *folders_above(start)):
+        if toolchain := values.get(f"overrides.{folder}"):
+            return {"RUSTUP_TOOLCHAIN": toolchain}
+        if any(os.path.exists(f"{folder}/rust-toolchain{ending}") for ending in ("", ".toml")):
+            break
+    return {}
+
+
+def check_programs(
+    names: Iterable[str], search_path: str, project: str, start: str, is_lacking: Callable[[str], bool]
+) -> None:
+    """Refuses if the workspace lacks a program of the project, and the PATH would give another one."""
+    for name in names:
+        outside = installations.find(name, search_path, start)
+        if outside and is_lacking(outside := os.path.normpath(outside)):
+            inside = installations.find(
+                name, search_path, start, lambda path: "" if is_lacking(path) else path
+            )
+            if inside and os.path.realpath(inside) != os.path.realpath(outside):
+                raise _refusal(os.path.dirname(outside), project, f"comes before {inside} on the PATH")
