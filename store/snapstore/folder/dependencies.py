@@ -42,6 +42,10 @@ _MANIFESTS = frozenset(
     b"uv.lock poetry.lock Pipfile Pipfile.lock environment.yml Cargo.toml Cargo.lock go.mod Gemfile"
     b" Gemfile.lock composer.json composer.lock mix.exs pubspec.yaml Podfile".split()
 )
+_VERSION_FILES = frozenset(
+    b".python-version .node-version .nvmrc .ruby-version .java-version .go-version .tool-versions"
+    b" rust-toolchain rust-toolchain.toml .pdm-python".split()
+)
 _MOST_SUBFOLDERS_TRIED = 20
 
 
@@ -109,7 +113,8 @@ def has_manifest(folder: bytes) -> bool:
 
 def may_be_build_output(root: bytes, path: bytes) -> bool:
     """Whether a lent path may have been made from the project's sources. Packages are known not to be."""
-    return not (_holds_packages(path) or is_environment(os.path.join(root, path)))
+    name, is_venv = paths.split(path)[1], is_environment(os.path.join(root, path))
+    return not (_holds_packages(path) or is_venv or name == b".venv" or name in _VERSION_FILES)
 
 
 def is_often_replaced(path: bytes) -> bool:
@@ -125,7 +130,7 @@ def found_at(root: bytes, path: bytes, *, is_folder: bool) -> list[bytes]:
     """
     name = paths.split(path)[1]
     is_extension = name.endswith(b".abi3.so") or (b".cpython-" in name and name.endswith(b".so"))
-    if is_extension or _holds_packages(path):
+    if is_extension or _holds_packages(path) or name in _VERSION_FILES:
         return [path]
     folder = os.path.join(root, path)
     if name == b"__pycache__" or not (is_folder or os.path.isdir(folder)):

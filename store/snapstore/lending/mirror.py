@@ -6,7 +6,7 @@ import shutil
 import stat
 import sys
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
@@ -70,8 +70,8 @@ class Mirror(Struct):
     redirect: Redirect | None = None
     copier: FileCopier = field(default_factory=FileCopier)
     stamps: Stamps = {}
-    followed: Collection[bytes] = ()
-    """Links of the project whose targets are copied in their place."""
+    followed: Mapping[bytes, bytes] = {}
+    """Paths that get a copy of something else, as links of the project do of their targets."""
     sources: _Sources | None = None
 
     def update_sources(self, wanted: Collection[bytes], spared: Collection[bytes], folder_mode: int) -> None:
@@ -97,7 +97,7 @@ class Mirror(Struct):
         """Returns the subfolders."""
         moment = time.time_ns()
         originals, copies = (
-            stats_in(os.path.join(top, folder), only) for top in (self.project, self.workspace)
+            stats_in(place, only) for place in (self._original(folder), os.path.join(self.workspace, folder))
         )
         originals = {
             name: packed
@@ -108,7 +108,7 @@ class Mirror(Struct):
             copies = {n: each for n, each in copies.items() if paths.join(folder, n) not in sources.spared}
             originals = {n: each for n, each in originals.items() if sources.has(paths.join(folder, n))}
         if only and (link := paths.join(folder, only[0])) in self.followed:
-            originals = {only[0]: stats.pack(os.stat(os.path.join(self.project, link)))}
+            originals = {only[0]: stats.pack(os.stat(self.followed[link]))}
         for name in copies.keys() - originals.keys():
             remove_path(self.workspace_fd, paths.join(folder, name))
         subfolders = []
@@ -130,6 +130,12 @@ class Mirror(Struct):
         self.work.advance(files=len(originals))
         return subfolders
 
+    def _original(self, path: bytes) -> bytes:
+        for top, target in self.followed.items():
+            if path == top or path.startswith(top + b"/"):
+                return target + path[len(top) :]
+        return os.path.join(self.project, path)
+
     def _make_folder(self, path: bytes, mode: int, present: bytes | None) -> None:
         target, wanted = os.path.join(self.workspace, path), mode | stat.S_IRWXU
         present_mode = stats.STAT.unpack(present)[0] if present else 0
@@ -142,11 +148,11 @@ class Mirror(Struct):
 
     def _copy(self, path: bytes, original: bytes) -> bytes:
         """Returns the stat of the copy."""
-        source, target = os.path.join(self.project, path), os.path.join(self.workspace, path)
+        source, target = self._original(path), os.path.join(self.workspace, path)
         mode, size, _, mtime, _ = stats.STAT.unpack(original)
         if stat.S_ISLNK(mode):
             text = os.readlink(source)
-            os.symlink(self.redirect.applied(text) if self.redirect else text, target)
+            os.symlink(self.redirect.applied_in(source, path, text) if self.redirect else text, target)
             return stats.pack(os.lstat(target))
         if not self.sources and (redirected := self._redirected(path, size)) is not None:
             # With a new mtime, so that nothing compiled from the old text passes for current.
@@ -163,11 +169,11 @@ class Mirror(Struct):
         """The new content of a text file that names the project."""
         if self.redirect is None or size > _LARGEST_REDIRECTED or not dependencies.may_hold_own_path(path):
             return None
-        with open(os.path.join(self.project, path), "rb") as file:
+        with open(self._original(path), "rb") as file:
             if b"\0" in (content := file.read(_HEAD_BYTES)):
                 return None
             content += file.read()
-        redirected = self.redirect.applied(content)
+        redirected = self.redirect.applied_in(self._original(path), path, content)
         return None if redirected == content or b"\0" in content else redirected
 
 

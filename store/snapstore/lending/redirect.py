@@ -12,6 +12,8 @@ from snapstore.platforms import as_spelled_on_disk
 # The files in which a virtualenv or a build folder records where it was made.
 _OWN_PATH_FILES = (b"bin/activate", b"lib/python*/site-packages/*.pth", b"CMakeCache.txt")
 _MOST_PATHS_TRIED = 50
+# Yarn and pnpm name the packages in the home folder by their way from the file that needs them.
+_WAY_TO_CACHE = rb"""(?<!\.\./)(?:\.\./)++(?:[^\n"'/]++/){0,12}?(?:berry/cache|store/v\d+/links)(?=/)"""
 
 
 class Redirect:
@@ -22,6 +24,7 @@ class Redirect:
 
         `more` has other places, each with the path that stands for it.
         """
+        self._workspace = workspace
         # The workspace may lie inside the project, and so may a place of `more`. The longest path counts.
         self._places = {**dict.fromkeys(spellings, workspace), **more, workspace: workspace}
         self._changing = [old for old, new in self._places.items() if old != new]
@@ -36,6 +39,18 @@ class Redirect:
     def is_needed_in(self, file: str) -> bool:
         text = read_outside_file(os.fsencode(file))
         return self.applied(text) != text
+
+    def applied_in(self, original: bytes, path: bytes, text: bytes) -> bytes:
+        """For the text of the file or link `original`, whose copy is `path` in the workspace."""
+
+        def from_copy(way: re.Match[bytes]) -> bytes:
+            cache = os.path.normpath(os.path.join(os.path.dirname(original), way[0]))
+            copy = os.path.join(self._workspace, path)
+            return os.path.relpath(self.applied(cache), os.path.dirname(copy))
+
+        if b"berry/cache/" in text or b"/links/" in text:
+            text = re.sub(_WAY_TO_CACHE, from_copy, text)
+        return self.applied(text)
 
     def applied(self, text: bytes) -> bytes:
         if not any(spelling in text for spelling in self._changing):

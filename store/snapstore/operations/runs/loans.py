@@ -160,6 +160,8 @@ def decide(session: Session, project: ProjectRef, base: Start, plan: WorkspacePl
         named = ignored.named([word for word in words if word not in outside], plan.typed_paths)
     loan = own.loan(lent, listed, named, plan, notices)
     loan = loan._replace(has_dependencies=deps, at_project_path=deps and plan.stands_in_for_project(places))
+    if deps and not loan.at_project_path:
+        loan = _with_environments(project.folder, ignored, loan)
     if root is not None:
         origins.append(around := _Surroundings(session, root, project.folder, base.notes.options, work))
         loan = loan._replace(monorepo=around.monorepo(outside, plan, notices))
@@ -197,6 +199,21 @@ def decide(session: Session, project: ProjectRef, base: Start, plan: WorkspacePl
     return decision._replace(
         left_out=left_out, lendable=tuple(lendable), tracked_but_ignored=tuple(untracked)
     )
+
+
+def _with_environments(folder: bytes, ignored: IgnoredPaths, loan: Loan) -> Loan:
+    """Poetry and Pipenv find an environment in the home by the project's path, or else take `.venv`."""
+    from snapstore.sandbox.toolchains.inventory import Inventory
+
+    inventory, targets = Inventory(os.fsdecode(folder), os.environ), dict(loan.link_targets)
+    inventory.add_ecosystems(os.fsdecode(folder), "")
+    for each in (each for each in inventory.environments if is_within(each.made_for, os.fsdecode(folder))):
+        below, real = os.fsencode(each.made_for)[len(folder) + 1 :], os.fsencode(os.path.realpath(each.path))
+        path = paths.join(below, b".venv")
+        is_free = not (os.path.lexists(os.path.join(folder, path)) or ignored.is_in_base(path))
+        if is_free and ignored.is_in_base(below) and dependencies.is_environment(real):
+            targets.setdefault(path, real)
+    return loan._replace(paths=outermost([*loan.paths, *targets]), link_targets=targets)
 
 
 def _lendable_monorepo(places: Places, plan: WorkspacePlan, notices: list[Notice]) -> bytes | None:

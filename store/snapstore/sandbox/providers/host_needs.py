@@ -154,6 +154,7 @@ def _installations(job: Job, search_path: str, inventory: Inventory) -> installa
     for prefix in inventory.prefixes:
         needed.add_prefix(prefix)
     for environment in inventory.environments:
+        # Hatch keeps several in one folder.
         for venv in (environment.path, *(entry.path for entry in os.scandir(environment.path))):
             needed.add_environment(venv)
     tools = [tool for ecosystem in ECOSYSTEMS.values() for tool in ecosystem.programs.split()]

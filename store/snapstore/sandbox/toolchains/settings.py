@@ -87,7 +87,7 @@ def _inline(value: object) -> str:
         return "{" + ", ".join(pairs) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(_inline, value)) + "]"
-    return json.dumps(value, ensure_ascii=False, default=str)
+    return json.dumps(value, ensure_ascii=False, default=str).replace("\x7f", r"\u007f")
 
 
 def _xml(text: str, keeps: Callable[[str], bool]) -> Filtered:

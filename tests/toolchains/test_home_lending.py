@@ -1,0 +1,210 @@
+"""What a run gets of the user's home, with scripts in place of the tools."""
+
+import base64
+import hashlib
+import os
+import subprocess
+import sys
+
+import pytest
+
+from support import needs
+from support.files import Executable, Link, read, write
+from support.runner import Runner
+from support.servers import canary_server
+
+SECRET = "planted-credential"
+CRATE = ".cargo/registry/src/example.com-1/left-1/lib.rs"
+
+
+@pytest.fixture
+def home(tmp_path):
+    return write(tmp_path / "home", {"notes": SECRET})
+
+
+@pytest.fixture
+def host(home):
+    return write(home / "src/app", {"Cargo.toml": ""})
+
+
+@pytest.fixture(params=["bwrap", "bwrap as an ordinary user", "landlock"])
+def isolated(request, host):
+    provider = request.param.split()[0]
+    needs.bubblewrap() if provider == "bwrap" else needs.landlock()
+    return Runner(host, provider, ordinary="ordinary" in request.param)
+
+
+@pytest.fixture
+def bwrap(host):
+    needs.bubblewrap()
+    return Runner(host, "bwrap", ordinary=False)
+
+
+def contents(home):
+    """Without snap's note that a provider works."""
+    return {path: hash(each) for path, each in read(home).items() if not path.startswith(".cache/snapstore")}
+
+
+def script(text):
+    return Executable(f"#!/bin/sh\n{text}\n".encode())
+
+
+def on_path(*folders):
+    return {"PATH": ":".join(map(str, [*folders, "/usr/bin", "/bin"]))}
+
+
+def test_a_cache_is_readable_takes_packages_and_stays_as_it_was(isolated, home):
+    write(
+        home, {CRATE: "left", ".cargo/credentials.toml": SECRET, "go/pkg/mod/a@v1/a.go": "of another project"}
+    )
+    before = contents(home)
+    added = "~/.cargo/registry/src/example.com-1/right-1"
+    hidden = (
+        f"~/.cargo/credentials.toml {home}/.cargo/credentials.toml {home}/notes {home}/go/pkg/mod/a@v1/a.go"
+    )
+    done = isolated.sh(f"cat ~/{CRATE}; mkdir {added}; echo x > ~/{CRATE} || true; ! cat {hidden}", "--dev")
+    assert done.out == "left" and contents(home) == before
+    assert isolated.sh(f"cat ~/{CRATE}; test ! -e {added}", "--dev").out == "left"
+    assert isolated.sh("ls -A ~").out == "app\n"
+
+
+def test_a_kept_sandbox_keeps_its_packages_and_the_release_frees_them(isolated, home, tmp_path):
+    write(home, {CRATE: "left"})
+    isolated.sh("echo right > ~/.cargo/registry/added", "--dev", "--keep", "--name", "a")
+    assert isolated.snap("exec", "a", "--", "sh", "-c", "cat ~/.cargo/registry/added").out == "right\n"
+    isolated.snap("stop", "a", "--yes")
+    assert not list((tmp_path / "store").rglob("added"))
+
+
+@pytest.mark.parametrize("how", ["variable", "link"])
+def test_a_tool_folder_on_another_disk_is_found_and_stays_writable(isolated, home, tmp_path, how):
+    moved = write(tmp_path / "disk", {CRATE: "left", ".cargo/credentials.toml": SECRET}) / ".cargo"
+    write(
+        moved,
+        {"bin/cargo": script('cd "${CARGO_HOME:-$HOME/.cargo}"; touch lock; cat registry/src/*/*/*; ls')},
+    )
+    env = on_path(moved / "bin") | {"CARGO_HOME": str(moved)}
+    if how == "link":
+        env = on_path(write(home, {".cargo": Link(str(moved))}) / ".cargo/bin")
+    out = isolated.sh("cargo", "--dev", env=env).out
+    assert out.startswith("left") and "credentials" not in out and not (moved / "lock").exists()
+
+
+def test_a_manifest_in_a_subfolder_or_the_command_itself_brings_the_caches(bwrap, home, host):
+    write(home, {"go/pkg/mod/a@v1/a.go": "a", "bin/go": script("cat ~/go/pkg/mod/*/*")})
+    assert bwrap.snap("run", "--dev", "--", "go", env=on_path(home / "bin")).out == "a"
+    write(host, {"services/api/go.mod": ""})
+    assert bwrap.sh("cat ~/go/pkg/mod/*/*", "--dev").out == "a"
+
+
+def test_settings_arrive_without_credentials_and_follow_the_users_until_the_run_edits_them(isolated, home):
+    def settings(name):
+        return (
+            f'[source.{name}]\nregistry = "https://me:{SECRET}@example.com"\n[registry]\ntoken = "{SECRET}"\n'
+        )
+
+    show = "cat ~/.cargo/config.toml"
+    write(home, {".cargo/config.toml": settings("first")})
+    assert (
+        isolated.sh(show, "--dev", "--name", "a").out
+        == '"source"."first"."registry" = "https://example.com"\n'
+    )
+    write(home, {".cargo/config.toml": settings("second")})
+    assert "second" in isolated.sh(f"{show}; echo own > ~/.cargo/config.toml", "--continue", "a").out
+    assert isolated.sh(show, "--continue", "a").out == "own\n"
+
+
+def test_what_home_copy_names_is_copied_whole_instead(isolated, home):
+    write(home, {CRATE: "left", ".cargo/config.toml": "# mine\n[net]\noffline = true\n"})
+    done = isolated.sh(
+        f"echo more >> ~/{CRATE}; head -1 ~/.cargo/config.toml", "--dev", "--home-copy", "~/.cargo"
+    )
+    assert done.out == "# mine\n" and (home / CRATE).read_text() == "left"
+
+
+def test_a_broken_settings_file_is_named(bwrap, home):
+    write(home, {".cargo/config.toml": "[source\n"})
+    assert f"{home}/.cargo/config.toml" in bwrap.sh("true", "--dev", code=125).err
+
+
+@pytest.mark.parametrize("flags", [[], ["--dev"]])
+def test_the_user_database_names_the_home_that_the_command_has(bwrap, home, flags):
+    code = "import os, pwd; print(pwd.getpwuid(os.getuid()).pw_dir, os.environ['HOME'])"
+    expected = str(home) if flags else "/sandbox"
+    assert bwrap.snap("run", *flags, "--", sys.executable, "-c", code).out.split() == [expected, expected]
+
+
+def test_the_home_is_no_way_around_a_protected_path_and_nothing_is_written_beside_the_project(bwrap, host):
+    write(host, {".vscode/tasks.json": "{}"})
+    attempts = (
+        "for path in ~/app/.vscode/tasks.json ../notes ~/notes; do touch $path && echo $path || true; done"
+    )
+    assert bwrap.sh(attempts, "--deps").out == f"{host.parents[1]}/notes\n"
+
+
+def test_a_project_that_is_named_like_a_tools_folder_gets_the_cache(bwrap, home):
+    write(home, {"go/pkg/mod/a@v1/a.go": "a", "work/go/go.mod": ""})
+    done = Runner(home / "work/go", "bwrap", ordinary=False).sh("cat ~/go/pkg/mod/*/*; ls", "--dev")
+    assert done.out == "ago.mod\n"
+
+
+def make_poetry_environment(home, project):
+    digest = base64.urlsafe_b64encode(hashlib.sha256(os.fsencode(project)).digest()).decode()[:8]
+    venv = home / f".cache/pypoetry/virtualenvs/app-{digest}-py3"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    write(next(venv.glob("lib/*/site-packages")), {"app.pth": f"{project}/src\n"})
+    return venv
+
+
+def test_the_projects_own_environment_is_lent_and_leads_to_the_workspace(runner, home, host):
+    write(host, {"pyproject.toml": "", "src/app.py": "print('old')"})
+    venv, other = make_poetry_environment(home, host), make_poetry_environment(home, home / "other")
+    before = contents(home)
+    place = venv if runner.provider == "bwrap" else ".venv"
+    edit = f"echo \"print('new')\" > src/app.py; touch {place}/added; {place}/bin/python -Bc 'import app'"
+    hidden = "" if runner.provider == "local" else f"; ! cat {other}/pyvenv.cfg"
+    assert runner.sh(edit + hidden, "--dev", "--name", "a").out == "new\n" and contents(home) == before
+    assert runner.snap("diff", "--run", "a", "--name-only").out == "src/app.py\n"
+
+
+def test_relative_ways_from_lent_files_to_a_cache_still_lead_there(runner, home, host):
+    store = ".local/share/pnpm/store/v10/links/left"
+    write(home, {".yarn/berry/cache/left.zip": "zip", f"{store}/index.js": "js"})
+    lent = {".pnp.cjs": '"../../.yarn/berry/cache/left.zip"', "node_modules/left": Link(f"../../../{store}")}
+    write(host, {"package.json": "{}", ".gitignore": ".pnp.cjs\nnode_modules\n", **lent})
+    assert runner.sh("xargs cat < .pnp.cjs; cat node_modules/left/index.js", "--dev").out == "zipjs"
+
+
+def test_a_tool_that_is_linked_on_the_path_runs_from_a_shell(isolated, home):
+    venv = home / ".local/share/pipx/venvs/tool"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    write(venv, {"bin/tool": Executable(f"#!{venv}/bin/python\nprint('tool')".encode()), "token": SECRET})
+    launcher = {"start": script('exec "$(dirname "$(realpath "$0")")/node"'), "node": script("echo launcher")}
+    write(home / ".local/share/launcher/1", launcher)
+    links = {
+        "tool": Link(f"{venv}/bin/tool"),
+        "start": Link("../share/launcher/1/start"),
+        "key": Link("../../notes"),
+    }
+    env = on_path(write(home / ".local/bin", links))
+    assert isolated.sh(f"tool; start; ! cat {venv}/token {home}/notes", env=env).out == "tool\nlauncher\n"
+
+
+def test_an_installation_on_the_path_comes_with_its_parts_but_not_its_settings(isolated, home):
+    go = {"bin/go": script('cd "$(dirname "$0")/.."; cat src/a pkg/tool/a'), "src/a": "1", "pkg/tool/a": "2"}
+    maven = {"bin/mvn": script('cat "$(dirname "$0")/../boot/a"'), "bin/m2.conf": "", "boot/a": "3"}
+    tops = write(home / "sdk/go", go), write(home / "maven", maven | {"conf/settings.xml": SECRET})
+    env = on_path(*(top / "bin" for top in tops))
+    assert isolated.sh(f"go; mvn; ! cat {tops[1]}/conf/settings.xml", env=env).out == "123"
+
+
+def test_java_is_told_of_the_proxy(isolated, host):
+    needs.program("javac")
+    main = "public static void main(String[] a) throws Exception { new java.net.URL(a[0]).openStream(); }"
+    write(host, {"Get.java": f"class Get {{ {main} }}"})
+    with canary_server() as server:
+        url = f"http://127.0.0.1:{server.server_port}/"
+        isolated.snap(
+            "run", "--provider", isolated.provider, "--allow-host", "127.0.0.1", "--", "java", "Get.java", url
+        )
+        assert len(server.requests) == 1
