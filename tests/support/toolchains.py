@@ -326,6 +326,8 @@ TOOLCHAINS = {
 _PLACE = """place() {
   mkdir -p "$2"; tar -c -C "$TOOLS/$1" --exclude=./packages . | tar -x -C "$2"
   grep -rlIZF "$TOOLS/${1%%/*}" "$2" | xargs -0r sed -i "s|$TOOLS/$1|$2|g"
+  # OpenSSL has the place of its settings compiled in, and Node stops if it is denied that file.
+  find "$2" -maxdepth 2 -name 'libcrypto.so.*' -type f -exec sed -i "s|$TOOLS|${TOOLS//[^a-z]/_}|g" {} +
 }
 """
 _SERVE = f"""

@@ -65,12 +65,16 @@ def provider(request):
 
 
 def contents(home):
+    """Without snap's own folder, where it notes that a provider has passed its first trial."""
+    (own := home / ".cache/snapstore").mkdir(parents=True, exist_ok=True)
+
     def content(path):
         if path.is_symlink():
             return os.readlink(path)
         return path.is_file() and hashlib.sha1(path.read_bytes()).digest()
 
-    return {(str(path), path.lstat().st_mode, content(path)) for path in home.rglob("*")}
+    paths = (path for path in home.rglob("*") if not str(path).startswith(f"{own}/"))
+    return {(str(path), path.lstat().st_mode, content(path)) for path in paths}
 
 
 def search(*paths):
