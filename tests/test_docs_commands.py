@@ -42,6 +42,7 @@ def is_run_here(block):
 
 def masked(output):
     for pattern, name in [
+        (r"Workspace: /\S*/workspaces/\w+", "WORKSPACE"),
         (r"/\S*/tmp\.\w+", "SCRATCH"),
         (r"stored \d+ B", "SIZE"),
         (r"\b[0-9a-f]{12,64}\b", "ID"),

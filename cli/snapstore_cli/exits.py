@@ -13,6 +13,7 @@ DAMAGED = 5
 MACHINE = 6
 NEVER_STARTED = 125
 INTERRUPTED = 130
+TERMINATED = 143
 
 
 def for_error(error: SnapstoreError) -> int:

@@ -51,7 +51,13 @@ _DETAILS = {
     "need `--dev` to run their tests.",
     "in": "It prints the path of the workspace, so that you or any tool can work there. `snap out` then "
     "records the changes, and `snap apply` writes them into the project.",
-    "exec": "The run must still have its sandbox, as it does after `snap in` or `snap run --keep`.",
+    "exec": "The run must still have its sandbox, as it does after `snap in` or `snap run --keep`. "
+    "If the run's command is running, this one runs beside it, and the run ends when both have.",
+    "shell": "It is `snap exec` with the shell that $SHELL names, so it works beside a running command too.",
+    "logs": "The last 32 MiB are kept until the run is discarded or forgotten. On a terminal, colours are "
+    "dropped and other control characters are spelled out.",
+    "wait": "The code of each run is the one that `snap run` has in the foreground, so it is not 0 if the "
+    "apply was refused. If a run's snap process was killed, it is 6.",
     "out": "Staged changes are recorded, but not yet in your project. `snap diff` shows them, and "
     "`snap apply` writes them.",
     "review": "On the page you can apply single hunks, compare runs, and write comments for the agent. "

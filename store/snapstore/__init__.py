@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from snapstore.api.run import Run
     from snapstore.history.evidence import TurnEvent
     from snapstore.operations.exchange.export import Export
+    from snapstore.operations.runs.attendance import Attendance
     from snapstore.operations.writes.hazards import HazardReason
     from snapstore.quantities import parse_duration, parse_size
     from snapstore.results.inventory import Inventory, ProviderFailure, SandboxInfo
@@ -86,6 +87,7 @@ __all__ = [
     "Agent",
     "AgentTurn",
     "Applied",
+    "Attendance",
     "CancelledError",
     "Change",
     "Checkout",
@@ -176,6 +178,7 @@ _LOADED_ON_USE = {
     "transfer.tar.tree_tar": "TarStream",
     "history.evidence": "TurnEvent",
     "operations.exchange.export": "Export",
+    "operations.runs.attendance": "Attendance",
     "operations.writes.hazards": "HazardReason",
     "quantities": "parse_duration parse_size",
     "results.inventory": "Inventory ProviderFailure SandboxInfo",

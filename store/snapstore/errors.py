@@ -4,6 +4,7 @@ import errno
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 from snapstore.remedies import Remedy, call, command, use, worded
 
@@ -64,6 +65,33 @@ def damaged(cause: str) -> DamageError:
 def with_prefix(prefix: str, error: SnapstoreError) -> SnapstoreError:
     """The same error, with a message that says where it arose."""
     return type(error)(error.kind, f"{prefix}: {error.message}", *error.remedies)
+
+
+def packed(error: SnapstoreError) -> list[object]:
+    """As JSON can carry it to another process. A value that the caller chooses becomes None."""
+    remedies = [
+        way
+        if isinstance(way, str)
+        else [way.method, way.effect, way.arguments, _swapped(way.options, ..., None), way.run]
+        for way in error.remedies
+    ]
+    return [type(error).__name__, error.kind, error.message, remedies]
+
+
+def unpacked(fields: list[Any]) -> SnapstoreError:
+    name, kind, message, ways = fields
+    remedies = (
+        way
+        if isinstance(way, str)
+        else Remedy(way[0], way[1], tuple(way[2]), _swapped(way[3], None, ...), way[4])
+        for way in ways
+    )
+    known = {each.__name__: each for each in (InputError, DamageError, CancelledError)}
+    return known.get(name, MachineError)(kind, message, *remedies)
+
+
+def _swapped(options: dict[str, object], old: object, new: object) -> dict[str, object]:
+    return {name: new if value is old else value for name, value in options.items()}
 
 
 def limit_passed(cause: str, *remedies: Remedy | str) -> InputError:

@@ -19,6 +19,7 @@ COMMANDS = {
     "policy": "snap policy show",
     "recover": "snap",
     "runs": "snap ps",
+    "start": "snap run --detach",
     "tags": "snap tag",
     "trust": "--trust",
     "undo_last": "snap undo",
@@ -34,6 +35,7 @@ FLAGS = {
     "image": "--image NAME",
     "path": "--store DIR",
     "paths": "-- PATH",
+    "publish": "--publish PORT",
     "read_only": "--ro PATH",
     "recursive": "-r",
     "setup": "--setup CMD",
@@ -89,8 +91,13 @@ def command(remedy: Remedy) -> str:
     return shlex.join(words)
 
 
+def flag_of(option: str) -> list[str]:
+    """The flag, and then what stands for its value, if anything does."""
+    return FLAGS.get(option, f"--{option.replace('_', '-')}").split()
+
+
 def _flags(name: str, value: object) -> Iterator[str]:
-    flag, *placeholder = FLAGS.get(name, f"--{name.replace('_', '-')}").split()
+    flag, *placeholder = flag_of(name)
     if value is False:
         yield f"--no-{flag[2:]}"
     elif value is True or value is ...:

@@ -203,7 +203,7 @@ def test_the_hint_for_a_lifted_rule_works_after_the_release(host):
 def test_stop_works_from_another_terminal(host):
     process, pid = started_run("--yes")
     assert latest() == ("running", True)
-    assert "still running" in snap("exec", "--", "true", code=125).err
+    assert "still running" in snap("exec", "--yes", "--", "true", code=125).err
     assert [change["path"] for change in snap("stop", "--yes", "--json").json["changes"]] == ["f"]
     process.communicate()
     assert process.returncode == 143 and not is_alive(pid)

@@ -241,7 +241,7 @@ def test_the_seatbelt_profile_quotes_paths_and_puts_the_innermost_rule_last():
     access = {"/w/store/home": "write", "/w": "write", "/w/store": "none", odd: "read"}
     paths = SandboxPaths("/w/store/home/p", "/w/store/home", "", Places("/p", "/w/store"))
     job = Job("run", Launch(["true"]), merge(Layers(), SandboxOptions(network="block")), paths)
-    rules = list(seatbelt.profile(Limits(job, access, [], "/scratch")))
+    rules = list(seatbelt.profile(Limits(job, access, "/scratch"), []))
     assert [rule for rule in rules if "file-write* (subpath" in rule] == [
         '(allow file-write* (subpath "/w"))',
         '(deny file-write* (subpath "/w/store"))',

@@ -609,3 +609,31 @@ def test_a_run_whose_sandbox_holds_work_that_was_not_copied_out_is_not_old(guest
     project.run("job").execute(["sh", "-c", "echo two > file"])
     assert project.idle_runs(timedelta(0)) == []
     assert paths(guests.snap("out", "--json").json) == [("m", "file")]
+
+
+@under("podman", "dockerd", "daytona")
+def test_a_second_command_shares_the_guest_and_ends_alone(guests, host):
+    first = "echo first > note; until [ -e done ]; do sleep 0.1; done"
+    started = guests.snap("run", "--detach", "--yes", "--", "sh", "-c", first)
+    assert f"Workspace: in the {guests.provider} sandbox " in started.err
+    second = guests.snap("exec", "--", "sh", "-c", "until cat note; do sleep 0.1; done; exit 7", code=7)
+    assert second.out == "first\n"
+    guests.snap("exec", "--timeout", "1s", "--", "sleep", "600", code=124)
+    assert "no-such-program" in (missing := guests.snap("exec", "--", "no-such-program", code=None)).err
+    assert missing.code != 0
+    guests.snap("exec", "--", "sh", "-c", "touch done; sleep 2; echo late > late")
+    guests.snap("wait")
+    assert (host / "late").read_text() == "late\n"
+    refused = guests.sh("true", "--publish", "8000", code=125)
+    assert refused.json["error"]["kind"] == "unenforceable"
+
+
+@under("podman")
+def test_a_shell_beside_a_container_command_has_its_own_terminal(guests, host):
+    guests.snap("run", "--detach", "--", "sleep", "600")
+    shell = on_terminal("shell", cwd=host)
+    shell.expect("# ")
+    shell.sendline("tty; echo typed > typed; exit 3")
+    output, code = finish(shell)
+    assert "/dev/pts/" in output and code == 3
+    assert paths(guests.snap("stop", "--yes", "--json").json) == [("a", "typed")]

@@ -1,22 +1,31 @@
-"""`run` and `exec`: a command on a copy."""
+"""`run`, `exec` and `shell`: a command on a copy."""
 
 import shlex
 import signal
 import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
 
-from snapstore import MachineError, PolicyReport, Run, SandboxOptions
+from snapstore import Attendance, InputError, PolicyReport, Run, SandboxOptions, SnapstoreError
 from snapstore_cli import arguments, exits
 from snapstore_cli.context import Context
-from snapstore_cli.declarations import command, option, switch, together
+from snapstore_cli.declarations import command, option, repeated, switch, together
 from snapstore_cli.output import documents, notices, text
 from snapstore_cli.runs import copy_in_out, sandbox_options, workspace_options
 from snapstore_cli.runs.after_command import AfterCommand
 from snapstore_cli.runs.run_choice import chosen_run
 from snapstore_cli.writing import branches, writes
 
+if TYPE_CHECKING:
+    from snapstore_cli.runs.detach import Background
+
 _COMMAND_OPTIONS = together(
     option("--workdir SUB", "start the command in this subfolder", default="."),
     option("--timeout T", "end the command after this long, such as 90s or 5m"),
+    repeated(
+        "--publish [HOST_PORT:]PORT", "make a server in the sandbox reachable on this machine's loopback"
+    ),
     switch("-y --yes", "apply without asking, if the command succeeds"),
     option("--report FILE", "write the JSON report to FILE, so that the command keeps the standard output"),
     writes.merge_options(),
@@ -32,6 +41,7 @@ _COMMAND_OPTIONS = together(
     copy_in_out.COPY_IN_OPTIONS,
     _COMMAND_OPTIONS,
     switch("--keep", "keep the sandbox afterwards, with its installed packages and build output"),
+    switch("-d --detach", "print the run's name once the command has started, and go on in the background"),
     switch("--dry-run", "show what would be copied and what the sandbox would allow"),
     tail="-- COMMAND...",
     failure_code=exits.NEVER_STARTED,
@@ -41,6 +51,13 @@ def snap_run(context: Context) -> int:
     if args.dry_run:
         return _dry_run(context)
     _require_command(context, args.agent or args.continue_run or args.fork)
+    background = None
+    if args.detach:
+        from snapstore_cli.runs import detach
+
+        if isinstance(forked := detach.fork(), int):
+            return forked
+        background = forked
     project = copy_in_out.project_to_copy(context)
     branches.check(context, project)
     options = sandbox_options.options(context, project)
@@ -52,7 +69,11 @@ def snap_run(context: Context) -> int:
         sandbox_options.ask_for_trust(context, project, project.policy(options))
     run, report = copy_in_out.copy_in(context, project, options)
     workspace_options.tell_lendable(context.console, report)
-    return _execute(context, run, policy, None)
+    words = context.tail or policy.command
+    _tell_sandbox(context, run, policy, words, None)
+    return (
+        _detach(context, run, policy, words, background) if background else _attend(context, run, words, None)
+    )
 
 
 @command(
@@ -65,14 +86,36 @@ def snap_run(context: Context) -> int:
 def snap_exec(context: Context) -> int:
     _require_command(context, context.args.agent)
     with chosen_run(context) as run:
-        if context.args.yes:
-            context.name_project_elsewhere()
-        branches.check(context, context.project)
-        options = sandbox_options.options(context, context.project)
-        policy = run.policy(options)
-        _require_command(context, policy.command)
-        sandbox_options.obtain_trust(context, context.project, policy)
-        return _execute(context, run, policy, options)
+        return _in_sandbox_of(context, run)
+
+
+@command("snap shell fix-login", arguments.run_name(), _COMMAND_OPTIONS, failure_code=exits.NEVER_STARTED)
+def snap_shell(context: Context) -> int:
+    with chosen_run(context) as run:
+        context.tail = run.shell_command()
+        return _in_sandbox_of(context, run)
+
+
+def _in_sandbox_of(context: Context, run: Run) -> int:
+    args = context.args
+    if args.yes:
+        context.name_project_elsewhere()
+    branches.check(context, context.project)
+    options = sandbox_options.options(context, context.project)
+    if run.state == "running":
+        if args.yes or args.branch:
+            message = f"run {run.name} is still running, and its changes are staged when it ends"
+            raise InputError("running", message, f"leave out {'--yes' if args.yes else '--branch'}")
+        words = context.tail or run.policy(options).command
+        _require_command(context, words)
+        context.console.notice(f"Beside the running command of run {run.name}")
+        return _execute(context, run, words, options, Attendance())
+    policy = run.policy(options)
+    _require_command(context, policy.command)
+    sandbox_options.obtain_trust(context, context.project, policy)
+    words = context.tail or policy.command
+    _tell_sandbox(context, run, policy, words, options)
+    return _attend(context, run, words, options)
 
 
 def _require_command(context: Context, alternative: object) -> None:
@@ -116,12 +159,63 @@ def _dry_run(context: Context) -> int:
     return exits.for_skipped(report.skipped)
 
 
-def _execute(context: Context, run: Run, policy: PolicyReport, more: SandboxOptions | None) -> int:
+def _tell_sandbox(
+    context: Context, run: Run, policy: PolicyReport, words: Sequence[str], more: SandboxOptions | None
+) -> None:
+    if policy.refusal:
+        return
+    info = run.info()
+    if info.workspace:
+        place = str(info.workspace)
+    elif info.sandbox_id and policy.provider in ("docker", "daytona"):
+        place = f"in the {policy.provider} sandbox {info.sandbox_id[:12]}; `snap shell {run.name}` goes there"
+    else:
+        place = f"an overlay, which only the sandbox sees; `snap shell {run.name}` goes there"
+    context.console.notice(f"Workspace: {place}", sandbox_options.enforced(policy))
+    notices.tell_notices(context.console, run.notices_for(words, sandbox=more))
+
+
+def _attend(context: Context, run: Run, words: Sequence[str], more: SandboxOptions | None) -> int:
+    with run.attending() as attendance:
+        return _execute(context, run, words, more, attendance)
+
+
+def _detach(
+    context: Context, run: Run, policy: PolicyReport, words: Sequence[str], background: "Background"
+) -> int:
+    console, attendance = context.console, None
+    document = documents.merged(
+        {"run": run.name, "provider": policy.provider, "workspace": run.info().workspace}, run.copied_in or {}
+    )
+
+    def announce() -> None:
+        console.advise(
+            f"`snap logs -f {run.name}` shows the output, and `snap wait {run.name}` waits for the end"
+        )
+        console.result(document, [run.name], page=False)
+
+    try:
+        with run.attending(log=True) as attendance, background.leaving(context, attendance):
+            assert attendance.log is not None
+            return _execute(
+                context, run, words, None, attendance, partial(background.started, attendance.log, announce)
+            )
+    except SnapstoreError:
+        if attendance is not None:
+            background.show_failed_start(console, attendance)
+        raise
+
+
+def _execute(
+    context: Context,
+    run: Run,
+    words: Sequence[str],
+    more: SandboxOptions | None,
+    attendance: Attendance,
+    on_start: Callable[[], None] | None = None,
+) -> int:
     """Runs the command, and all that follows it."""
-    args, words = context.args, context.tail or policy.command
-    if not policy.refusal:
-        context.console.notice(sandbox_options.enforced(policy))
-        notices.tell_notices(context.console, run.notices_for(words, sandbox=more))
+    args, is_new = context.args, run.copied_in is not None
     # A hang-up ends the command, but must not end the copy-out that follows.
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
         signal.signal(signal.SIGHUP, lambda *_: None)
@@ -133,13 +227,20 @@ def _execute(context: Context, run: Run, policy: PolicyReport, more: SandboxOpti
             stdout=sys.stderr if args.json else None,
             timeout=None if args.timeout is None else args.timeout.total_seconds(),
             foreground=True,
-            discard_if_not_started=run.copied_in is not None,
+            discard_if_not_started=is_new,
+            publish=args.publish,
+            beside=not (is_new or args.yes or args.branch),
+            on_start=on_start,
         )
-    except MachineError as error:
+    except SnapstoreError as error:
         # Any other error has the exit code that says that the command never started.
         if error.kind != "sandbox_lost":
+            attendance.exit_code = exits.NEVER_STARTED
             raise
         context.console.save_report(documents.error(error))
-        return notices.report_error(context.console, error, as_json=args.json)
-    after = AfterCommand(context, run, execution)
-    return after.conclude(may_release=run.copied_in is not None and not args.keep)
+        attendance.exit_code = notices.report_error(context.console, error, as_json=args.json)
+        return attendance.exit_code
+    code = AfterCommand(context, run, execution).conclude(may_release=is_new and not args.keep)
+    # A command may exit with 0 when it is told to stop, but the run has not done what it was asked to.
+    attendance.exit_code = code or (exits.TERMINATED if execution.stopped else exits.DONE)
+    return code

@@ -2,7 +2,17 @@
 
 from collections.abc import Iterator
 
-from snapstore import Affected, Forgotten, NamespaceUsage, Notice, Project, ProjectUsage, Usage, Verified
+from snapstore import (
+    Affected,
+    Forgotten,
+    NamespaceUsage,
+    Notice,
+    Project,
+    ProjectUsage,
+    RunUsage,
+    Usage,
+    Verified,
+)
 from snapstore_cli import arguments, exits
 from snapstore_cli.context import Context
 from snapstore_cli.declarations import command, group, one_of, option, positional, repeated, switch
@@ -30,6 +40,8 @@ def _usage_lines(usage: Usage, store: str, paint: Palette) -> Iterator[str]:
         yield _sized(usage.layer_bytes, "    the layers that they share")
     if usage.home_bytes:
         yield _sized(usage.home_bytes, "  home folders of runs")
+    if usage.log_bytes:
+        yield _sized(usage.log_bytes, "  logs of runs")
     yield _sized(usage.reclaimable_bytes, "  of which `snap gc` would free")
     for project in sorted(usage.projects, key=lambda item: item.bytes, reverse=True):
         yield ""
@@ -51,18 +63,20 @@ def _namespace_line(usage: NamespaceUsage) -> str:
 
 
 def _project_lines(project: ProjectUsage) -> Iterator[str]:
-    runs = sorted(
-        project.runs, key=lambda run: run.changed_bytes + run.workspace_bytes + run.home_bytes, reverse=True
-    )
+    def total(run: RunUsage) -> int:
+        return run.changed_bytes + run.workspace_bytes + run.home_bytes + run.log_bytes
+
+    runs = sorted(project.runs, key=total, reverse=True)
     for run in runs[:_MOST_RUNS_SHOWN]:
         yield _sized(run.changed_bytes, f"  changes of run {run.run}")
         if run.workspace_bytes:
             yield _sized(run.workspace_bytes, f"  workspace of run {run.run}")
         if run.home_bytes:
             yield _sized(run.home_bytes, f"  home folder of run {run.run}")
+        if run.log_bytes:
+            yield _sized(run.log_bytes, f"  log of run {run.run}")
     if rest := runs[_MOST_RUNS_SHOWN:]:
-        size = sum(run.changed_bytes + run.workspace_bytes + run.home_bytes for run in rest)
-        yield _sized(size, f"  {text.count(len(rest), 'other run')}")
+        yield _sized(sum(map(total, rest)), f"  {text.count(len(rest), 'other run')}")
     if project.idle_workspaces:
         yield _sized(
             project.idle_workspace_bytes, f"  {text.count(project.idle_workspaces, 'idle workspace')}"

@@ -49,7 +49,10 @@ class AfterCommand:
         if self._execution.exit_code and self._run.copied_in and self._run.copied_in.lent:
             workspace_options.tell_hidden_folder(self._console, self._run.info())
         try:
-            code = self._leave_to_stop() if self._execution.stopped else self._finish(may_release)
+            if self._execution.beside:
+                code = self._leave_to_first()
+            else:
+                code = self._leave_to_stop() if self._execution.stopped else self._finish(may_release)
         except SnapstoreError as error:
             self._steps.append(documents.failure(error, error.command_hint))
             code = notices.report_error(self._console, error, as_json=False)
@@ -164,12 +167,22 @@ class AfterCommand:
         self._wants_branch = answer == "branch"
         return answer == "apply"
 
-    def _leave_to_stop(self) -> int:
-        """`snap stop` copies out as well, and may be the first to do so."""
-        self._console.notice(f"Run {self._run.name} was stopped")
+    def _leave_to_first(self) -> int:
+        """The run's own command waits for this one, and is then copied out."""
+        if self._execution.stopped:
+            self._console.notice(f"Run {self._run.name} was ended, and this command with it")
+        self._note_nothing_copied()
+        return exits.DONE
+
+    def _note_nothing_copied(self) -> None:
         self._steps.append(
             {"result": self._run.info().result, "changes": [], "skipped": [], "refs": [], "commits": []}
         )
+
+    def _leave_to_stop(self) -> int:
+        """`snap stop` copies out as well, and may be the first to do so."""
+        self._console.notice(f"Run {self._run.name} was stopped")
+        self._note_nothing_copied()
         with suppress(InputError):
             self._note_copy_out(self._run.copy_out())
         return exits.DONE

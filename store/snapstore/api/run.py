@@ -3,11 +3,11 @@
 import io
 import os
 import subprocess
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from threading import Event, current_thread, main_thread
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from snapstore import operations
 from snapstore.api.project import Project
@@ -29,6 +29,9 @@ from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.sandbox.process.supervision import Launch
 from snapstore.session import Session, StrPath, rule_options
 from snapstore.work import Monitor, ProgressCallback, Work
+
+if TYPE_CHECKING:
+    from snapstore.operations.runs.attendance import Attendance
 
 
 class Run:
@@ -92,6 +95,9 @@ class Run:
         timeout: float | None = None,
         foreground: bool = False,
         discard_if_not_started: bool = False,
+        publish: Iterable[str | int] = (),
+        beside: bool = True,
+        on_start: Callable[[], None] | None = None,
         cancel: Event | None = None,
     ) -> Execution:
         """Runs `command` in the workspace under the project's policy, and ends processes left behind.
@@ -100,14 +106,85 @@ class Run:
         that the run started with, and `env` adds environment variables. The streams must be real files or
         descriptors, and default to this process's. With `foreground`, the command gets the terminal and this
         process's signals. `discard_if_not_started` discards a new run if its command cannot be started.
+        `publish` has the ports of its servers that this machine's loopback is to reach, as PORT or
+        "HOST_PORT:PORT". `on_start` is called once the command runs.
+
+        If the run's command is running, this one runs beside it in the same sandbox, whose policy `sandbox`
+        then cannot change. The first call returns when both have ended. With `beside=False`, it is refused.
         """
         session, ref, streams = self._session, self._ref, (stdin, stdout, stderr)
         discarding = operations.workflow.discarding_if_not_started
         with discarding(session, ref) if discard_if_not_started else nullcontext():
             arguments = _checked_command(command, env or {}, streams, foreground)
-            folder = os.fsdecode(refs.normalize_path(workdir))
-            launch = Launch(arguments, folder, env or {}, streams, foreground, timeout, cancel)
-            return execute.execute(session, ref, launch, sandbox or SandboxOptions())
+            launch = _launch(arguments, workdir, env, timeout, publish)
+            launch = launch._replace(streams=streams, foreground=foreground, cancel=cancel, on_start=on_start)
+            return execute.execute(session, ref, launch, sandbox or SandboxOptions(), may_be_second=beside)
+
+    def shell_command(self) -> list[str]:
+        """Returns the command for `execute` that starts the user's shell, or one that the sandbox has."""
+        return execute.shell_command(self._session, self._ref)
+
+    def start(
+        self,
+        command: Sequence[StrPath],
+        *,
+        sandbox: SandboxOptions | None = None,
+        workdir: StrPath = ".",
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        publish: Iterable[str | int] = (),
+        apply: bool = False,
+        keep: bool = False,
+        merge: bool = False,
+        on_conflict: OnConflict = "fail",
+        accept: Collection[str] = (),
+        allow_empty: bool = False,
+        branch: str | None = None,
+        message: str | None = None,
+        force: bool = False,
+    ) -> None:
+        """Does `execute` and then `finish` in a background process, which outlives this one.
+
+        It returns once the command runs, and raises if that cannot start. The command has no input. `logs`
+        gives its output, `wait` its outcome, and `stop` ends it.
+        """
+        launch = _launch(_checked_command(command, env or {}, (), False), workdir, env, timeout, publish)
+        target = branch_options(branch, None, message, force)
+        write = WriteOptions(
+            kind="apply", merge=merge, on_conflict=on_conflict, accept=tuple(accept), branch=target
+        )
+        how = operations.workflow.Finishing(apply or target is not None, None, keep, allow_empty, write)
+        session, background = self._session, operations.background
+        background.start(
+            background.Order(
+                session.objects.layout.root, session.jobs, self._ref, launch, policies.checked(sandbox), how
+            )
+        )
+
+    def attending(self, *, log: bool = False) -> "AbstractContextManager[Attendance]":
+        """For a block that executes a command and deals with its result, as `snap run` does.
+
+        `wait` waits for the whole block, and returns the `exit_code` that it sets. With `log`, the block
+        gets a descriptor for the output that `logs` is to show.
+        """
+        return operations.attendance.attending(self._session, self._ref, log=log)
+
+    def wait(self, *, timeout: float | None = None, cancel: Event | None = None) -> int:
+        """Waits for the run's command and for what follows it, and returns the exit code of `snap run`.
+
+        That is the command's, or else 3 after a conflict and 4 if work was left out. It raises MachineError
+        if the process that attended to the run was killed, and InputError after `timeout` seconds.
+        """
+        with os_errors():
+            return operations.attendance.wait(self._session, self._ref, timeout, Work(1, None, cancel))
+
+    def logs(self, *, follow: bool = False, cancel: Event | None = None) -> Iterator[bytes]:
+        """Yields the output of the run's detached commands as they wrote it, up to its last 32 MiB.
+
+        With `follow`, it goes on until the run has ended.
+        """
+        with os_errors():
+            return operations.attendance.logs(self._session, self._ref, Work(1, None, cancel), follow=follow)
 
     def finish(
         self,
@@ -344,6 +421,23 @@ class Run:
     def discard(self) -> None:
         """Drops the run's sandbox and staged changes. Its trees and undo points stay until `forget`."""
         release.discard(self._session, self._ref)
+
+
+def _launch(
+    arguments: list[str],
+    workdir: StrPath,
+    env: Mapping[str, str] | None,
+    timeout: float | None,
+    publish: Iterable[str | int],
+) -> Launch:
+    launch = Launch(arguments, os.fsdecode(refs.normalize_path(workdir)), dict(env or {}), timeout=timeout)
+    if not publish:
+        return launch
+    from snapstore.sandbox.network import publishing
+
+    return launch._replace(
+        publish=publishing.parsed([publish] if isinstance(publish, str | int) else publish)
+    )
 
 
 def _checked_command(

@@ -174,6 +174,11 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
         return entry.run == self.name and entry.time_ns >= self.created_ns
 
     @property
+    def folder_name(self) -> str:
+        """Of its folders in the store. No other run of any project has it."""
+        return f"{self.created_ns}-{self.number}"
+
+    @property
     def discarded(self) -> bool:
         return self.closed == "discarded"
 
@@ -240,6 +245,11 @@ def command_lock_path(layout: Layout, project: ProjectRef, name: str) -> str:
 def workspace_lock_path(layout: Layout, project: ProjectRef, name: str) -> str:
     """Locked for a command, and from the last copy-out to the release, so that the two never overlap."""
     return command_lock_path(layout, project, name) + "-workspace"
+
+
+def socket_path(layout: Layout, project: ProjectRef, name: str) -> str:
+    """Where the process that runs the run's command takes requests for second commands."""
+    return command_lock_path(layout, project, name) + "-socket"
 
 
 def is_running(layout: Layout, project: ProjectRef, name: str) -> bool:

@@ -56,6 +56,7 @@ class Layout:
         self.workspaces = os.path.join(self.root, "workspaces")
         self.layers = os.path.join(self.root, "layers")
         self.homes = os.path.join(self.root, "homes")
+        self.outputs = os.path.join(self.root, "outputs")
         self.lent = os.path.join(self.root, "lent")
         self.watchers = os.path.join(self.root, "watchers")
         self.turns = os.path.join(self.root, "turns")

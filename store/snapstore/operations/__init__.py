@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from snapstore.operations.checkpoints import checkpoint, checkpoint_budget, rewind
     from snapstore.operations.exchange import archives, export, git_revisions, import_tree, sync
     from snapstore.operations.runs import (
+        attendance,
+        background,
         copy_in,
         follow_up,
         git_work,

@@ -135,6 +135,8 @@ class Execution(Struct, frozen=True):
     """Whether `Run.terminate` ended it, from this process or another."""
     refused: tuple[RefusedConnection, ...] = ()
     """The connections that the sandbox's proxy refused. Empty if the network is blocked altogether."""
+    beside: bool = False
+    """Whether it ran beside the run's own command. Its edits are then copied out with that command's."""
 
 
 class RunInfo(Struct, frozen=True):

@@ -12,6 +12,7 @@ class RunUsage(Struct, frozen=True):
     workspace_bytes: int
     home_bytes: int = 0
     """Its home folder, unless that is in its workspace now."""
+    log_bytes: int = 0
 
 
 class ProjectUsage(Struct, frozen=True):
@@ -48,6 +49,8 @@ class Usage(Struct, frozen=True):
     home_bytes: int = 0
     """The home folders that runs keep for a follow-up."""
     namespaces: tuple[NamespaceUsage, ...] = ()
+    log_bytes: int = 0
+    """The output of detached runs."""
 
 
 class Collected(Struct, frozen=True):

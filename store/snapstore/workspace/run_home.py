@@ -41,7 +41,7 @@ class _Copies(Struct):
 class RunHome:
     def __init__(self, layout: Layout, run: RunRecord) -> None:
         self._layout = layout
-        self._top = os.fsencode(os.path.join(layout.homes, _name_of(run)))
+        self._top = os.fsencode(os.path.join(layout.homes, run.folder_name))
         self._copies_file = self._top + b"/copies"
         self.folder = self._top + b"/home"
 
@@ -141,12 +141,8 @@ class RunHome:
 
 def spare_folders(layout: Layout, all_runs: Iterable[RunRecord]) -> list[str]:
     """The folders below `homes` that no run can use again."""
-    held = {_name_of(run) for run in all_runs if run.sandbox or run.can_be_continued}
+    held = {run.folder_name for run in all_runs if run.sandbox or run.can_be_continued}
     return [os.path.join(layout.homes, name) for name in set(locations.names_in(layout.homes)) - held]
-
-
-def _name_of(run: RunRecord) -> str:
-    return f"{run.created_ns}-{run.number}"
 
 
 def _database_of(name: bytes) -> bytes:

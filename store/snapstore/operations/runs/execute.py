@@ -1,8 +1,13 @@
 """Runs a command in a run's workspace."""
 
 import os
+import shutil
 import signal
 import subprocess
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING
 
 from snapstore import pause
 from snapstore.errors import InputError, os_errors
@@ -13,7 +18,7 @@ from snapstore.lending.project_path_leaks import ProjectPathLeaks
 from snapstore.notices import Notice, notice
 from snapstore.objects import reserve
 from snapstore.objects.paths import listed, printable
-from snapstore.operations.runs import copy_out, policies, run_control
+from snapstore.operations.runs import beside, copy_out, policies, run_control
 from snapstore.operations.runs.copy_out import CopyOutOptions
 from snapstore.operations.runs.masked_command import masked_command
 from snapstore.remedies import Remedy, use, use_option
@@ -21,6 +26,7 @@ from snapstore.results.runs import Execution, RefusedConnection
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.sandbox.process import processes
+from snapstore.sandbox.process.second_commands import Host
 from snapstore.sandbox.process.supervision import TIMED_OUT, Launch, shell_code
 from snapstore.sandbox.providers.interface import Ended, Job, SandboxPaths
 from snapstore.sandbox.resolution import Resolution
@@ -30,14 +36,26 @@ from snapstore.workspace import kinds, power_cut
 from snapstore.workspace.protocol import stands_in_for_project
 from snapstore.workspace.run_home import RunHome
 
+if TYPE_CHECKING:
+    from snapstore.sandbox.network.publishing import Publisher
 
-def execute(session: Session, ref: RunRef, launch: Launch, more: SandboxOptions) -> Execution:
+_FIRST_THAT_EXISTS = 'for shell; do command -v "$shell" >/dev/null && exec "$shell"; done'
+
+
+def execute(
+    session: Session, ref: RunRef, launch: Launch, more: SandboxOptions, *, may_be_second: bool = False
+) -> Execution:
     """`more` adds to the options that the run started with."""
-    with os_errors(), run_control.locking(session, ref, for_command=True):
+    with os_errors(), ExitStack() as stack:
+        if may_be_second and (ended := beside.execute_if_running(session, ref, launch, more)):
+            return ended
+        stack.enter_context(run_control.locking(session, ref, for_command=True))
+        host = stack.enter_context(beside.hosting(session, ref))
         run = session.load_run(ref)
         sandbox = runs.require_sandbox(run)
         options = options_of(run, more)
         resolved = policies.enforceable(session, ref.project, options)
+        publisher = stack.enter_context(_publisher(launch, resolved)) if launch.publish else None
         workspace = kinds.of_run(session, run)
         if sandbox.outdated:
             message = f"a follow-up to run {ref.name} was cut short before its workspace was ready"
@@ -53,16 +71,39 @@ def execute(session: Session, ref: RunRef, launch: Launch, more: SandboxOptions)
             protected = tuple(map(os.fsdecode, sandbox.protected))
             job = Job(ref.name, launch, resolved.policy, paths._replace(protected=protected))
             project = paths.places.project
+            redirect: Callable[[Job], Job] = Job._replace
             if paths.at_project_path:
                 linked = LinkedCopies(paths.project_root, paths.workspace_root, sandbox.lent_from_root)
-                job = linked.redirected(job, paths.project_root)
+                redirect = partial(linked.redirected, workspace=paths.project_root)
             elif not paths.address:
                 provider, program = resolved.provider_name, launch.command[0]
                 leaks = ProjectPathLeaks(project, paths.workspace, sandbox, provider, program)
                 if not options.allow_project_paths:
                     leaks.check()
-                job = leaks.redirected(job)
-            return _run_command(session, ref, resolved, job, "" if sandbox.is_set_up else sandbox.setup)
+                redirect = leaks.redirected
+            first = beside.shared(
+                redirect(job), host, options, lambda second: redirect(job._replace(launch=second)).launch
+            )
+            setup = "" if sandbox.is_set_up else sandbox.setup
+            return _run_command(session, ref, resolved, first._replace(publisher=publisher), setup, host)
+
+
+def _publisher(launch: Launch, resolved: Resolution) -> "Publisher":
+    from snapstore.sandbox.network.publishing import Publisher
+
+    if cause := resolved.provider.why_unpublishable(resolved.policy):
+        message = f"the provider {resolved.provider_name} cannot publish a port: {cause}"
+        raise InputError("unenforceable", message, use_option("can", provider="bwrap"))
+    return Publisher(launch.publish)
+
+
+def shell_command(session: Session, ref: RunRef) -> list[str]:
+    run, shell = session.load_run(ref), os.environ.get("SHELL") or "sh"
+    is_running = runs.is_running(session.objects.layout, ref.project, ref.name)
+    # A new sandbox is given the program that it starts. Any other may lack it.
+    if not is_running and kinds.of_run(session, run).folder and shutil.which(shell):
+        return [shell]
+    return ["sh", "-c", _FIRST_THAT_EXISTS, "sh", shell, os.path.basename(shell), "bash", "sh"]
 
 
 def notices_for(
@@ -89,7 +130,9 @@ def options_of(run: RunRecord, more: SandboxOptions) -> SandboxOptions:
     return resolution.overlaid(policies.earlier_options(run, more)[0], more)
 
 
-def _run_command(session: Session, ref: RunRef, resolved: Resolution, job: Job, setup: str) -> Execution:
+def _run_command(
+    session: Session, ref: RunRef, resolved: Resolution, job: Job, setup: str, host: Host
+) -> Execution:
     database, provider = session.objects.database, resolved.provider_name
 
     def started(pid: int | None) -> None:
@@ -107,6 +150,8 @@ def _run_command(session: Session, ref: RunRef, resolved: Resolution, job: Job, 
             with kinds.of_run(session, session.load_run(ref)).setting_up(setup):
                 ended = _set_up(session, ref, resolved, job, setup)
         ended = ended or resolved.provider.execute(job)
+        # Half of a second command's work must not be applied as a success.
+        ended = ended._replace(exit_code=ended.exit_code or host.cut_off_with)
     finally:
         # The command may have filled the disk.
         with reserve.available(session.objects.layout), database.writing() as transaction:
@@ -119,8 +164,10 @@ def _set_up(session: Session, ref: RunRef, resolved: Resolution, job: Job, setup
     # The standard input and output are the command's alone.
     _, output, errors = job.launch.descriptors()
     streams = subprocess.DEVNULL, output if errors == subprocess.STDOUT else errors, errors
-    launch = job.launch._replace(command=["sh", "-c", setup], folder="", streams=streams)
-    ended = resolved.provider.execute(job._replace(launch=launch))
+    launch = job.launch._replace(command=["sh", "-c", setup], folder="", streams=streams, on_start=None)
+    ended = resolved.provider.execute(
+        Job(job.run, launch, job.policy, job.paths, job.caller_variables, job.started)
+    )
     process = session.load_run(ref).process
     if (process and process.stop_requested) or (launch.cancel and launch.cancel.is_set()):
         return ended._replace(exit_code=ended.exit_code or shell_code(-signal.SIGTERM))

@@ -13,6 +13,7 @@ from snapstore.errors import (
 )
 from snapstore.history import transitions
 from snapstore.history.refs import Named
+from snapstore.history.run_output import RunOutput
 from snapstore.history.runs import RunRecord, RunRef
 from snapstore.objects import reserve
 from snapstore.operations.runs import copy_out, run_control
@@ -123,6 +124,8 @@ def release_locked(
                 transitions.release(transaction, ref, kinds.first_location(run))
         if not keeps_home:
             own.delete()
+        if discard:
+            RunOutput(objects.layout, run).delete()
         if not is_pooled:
             workspace.delete()
 

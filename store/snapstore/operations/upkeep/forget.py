@@ -26,6 +26,7 @@ from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import needed_runs
 from snapstore.history.retention import Criteria, History
 from snapstore.history.run_history import RunHistory
+from snapstore.history.run_output import RunOutput
 from snapstore.objects import record_upkeep, reserve
 from snapstore.objects.gc import delete_keys
 from snapstore.objects.object_store import ObjectStore
@@ -198,4 +199,5 @@ def _drop_runs(
         housekeeping.save(transaction, notes)
     for name in names:
         RunHome(objects.layout, now.runs[name]).delete()
+        RunOutput(objects.layout, now.runs[name]).delete()
     return numbers, names

@@ -11,7 +11,7 @@ from snapstore.compare.tree_diff import differences
 from snapstore.errors import DamageError, InputError, MachineError, damaged, os_errors
 from snapstore.folder.scan import stat_cache
 from snapstore.folder.write.removal import remove_absolute
-from snapstore.history import housekeeping, log, projects, roots, runs
+from snapstore.history import housekeeping, log, projects, roots, run_output, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
 from snapstore.objects import disk, lost_history, record_upkeep, reserve
@@ -51,13 +51,14 @@ class _Survey:
         self.spare_ids = pool.spare_ids(objects.layout, chain.from_iterable(self.runs.values()))
         self.spare_layers = layers.spare_names(objects.layout, chain.from_iterable(self.runs.values()))
         self.spare_homes = run_home.spare_folders(objects.layout, chain.from_iterable(self.runs.values()))
+        self.spare_outputs = run_output.spare_folders(objects.layout, chain.from_iterable(self.runs.values()))
         spare = tuple(locations.home_path(objects.layout, id) + b"/" for id in self.spare_ids)
         self.stale_caches = [root for root in cached if root.startswith(spare) or not os.path.isdir(root)]
 
     def reclaimable_bytes(self, objects: ObjectStore) -> int:
         spare = sum(locations.disk_usage(objects.layout, id) for id in self.spare_ids)
         spare += sum(layers.disk_usage(objects.layout, name) for name in self.spare_layers)
-        spare += sum(map(disk.usage, self.spare_homes))
+        spare += sum(map(disk.usage, self.spare_homes + self.spare_outputs))
         return self.garbage.size + objects.database.spare_bytes() + spare
 
 
@@ -207,7 +208,7 @@ def _delete_spare_workspaces(objects: ObjectStore, survey: _Survey, work: Work) 
         freed += layers.disk_usage(objects.layout, name)
         layers.remove(objects.layout, name)
         work.advance()
-    for folder in survey.spare_homes:
+    for folder in survey.spare_homes + survey.spare_outputs:
         freed += disk.usage(folder)
         remove_absolute(folder)
     for id in pool.spare_lent_ids(objects.layout, chain.from_iterable(survey.runs.values())):
@@ -226,7 +227,7 @@ def _delete_idle_locks(objects: ObjectStore, survey: _Survey) -> None:
     layout = objects.layout
     in_use = {
         lock_path(layout, project, run.name)
-        for lock_path in (runs.command_lock_path, runs.workspace_lock_path)
+        for lock_path in (runs.command_lock_path, runs.workspace_lock_path, runs.socket_path)
         for project, records in survey.runs.items()
         for run in records
     }
@@ -253,8 +254,11 @@ def usage(session: Session, work: Work) -> Usage:
     workspaces = locations.usage_beside_layers(layout, layout.workspaces)
     workspaces += disk.usage(layout.lent) + layer_bytes
     homes = disk.usage(layout.homes)
-    total = packs + database + workspaces + homes + disk.usage(layout.reserve)
-    return Usage(total, packs, database, workspaces, reclaimable, by_project, layer_bytes, homes, spaces)
+    total = packs + database + workspaces + homes + disk.usage(layout.outputs) + disk.usage(layout.reserve)
+    logs = sum(run.log_bytes for project in by_project for run in project.runs)
+    return Usage(
+        total, packs, database, workspaces, reclaimable, by_project, layer_bytes, homes, spaces, logs
+    )
 
 
 def _namespace_usage(objects: ObjectStore, namespace: ProjectRef, size: int) -> NamespaceUsage:
@@ -280,4 +284,7 @@ def _run_usage(session: Session, run: RunHistory) -> RunUsage:
         changed = (item.new for item in differences(objects.read_tree, start, objects.read_tree, result))
         changed_bytes = sum(entry.size for entry in changed if entry and entry.kind in BLOB_KINDS)
     home_bytes = run_home.RunHome(objects.layout, run.record).disk_usage()
-    return RunUsage(run.name, changed_bytes, kinds.of_run(session, run.record).disk_usage(), home_bytes)
+    log_bytes = run_output.RunOutput(objects.layout, run.record).log_bytes()
+    return RunUsage(
+        run.name, changed_bytes, kinds.of_run(session, run.record).disk_usage(), home_bytes, log_bytes
+    )

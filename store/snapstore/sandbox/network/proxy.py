@@ -21,9 +21,9 @@ _LONGEST_HEAD = 64 << 10
 _PIECE = 1 << 16
 _PATIENCE_SECONDS = 30
 _REPLACED_HEADERS = (b"host", b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization")
-_LOOPBACK = ("127.0.0.1", "::1")
+LOOPBACK = ("127.0.0.1", "::1")
 
-_NewSocket = Callable[[socket.AddressFamily], socket.socket]
+NewSocket = Callable[[socket.AddressFamily], socket.socket]
 
 
 class _Request(NamedTuple):
@@ -46,7 +46,7 @@ class Proxy:
     For a sandbox that has none, the caller passes each connection to `take`.
     """
 
-    def __init__(self, gates: list[Gate], inside: _NewSocket | None = None) -> None:
+    def __init__(self, gates: list[Gate], inside: NewSocket | None = None) -> None:
         self._gates = gates
         self._inside = inside
         self._lock = threading.Lock()
@@ -118,9 +118,9 @@ class Proxy:
         is_loopback = request.host == "localhost" or (address is not None and address.is_loopback)
         if not is_loopback or request.port == PORT or self._inside is None:
             return None
-        for candidate in _LOOPBACK if address is None else [request.host]:
+        for candidate in LOOPBACK if address is None else [request.host]:
             with suppress(OSError):
-                return _connected(self._inside, candidate, request.port)
+                return connected(self._inside, candidate, request.port)
         return None
 
     def _connect_outside(self, request: _Request) -> socket.socket:
@@ -128,7 +128,7 @@ class Proxy:
         for address in self._allowed_addresses(host, port):
             try:
                 # The address that was checked, and not the name, which could resolve differently now.
-                return _connected(socket.socket, str(address), port)
+                return connected(socket.socket, str(address), port)
             except OSError as error:
                 cause = error.strerror or str(error)
         raise _ReplyError("502 Bad Gateway", f"cannot connect to {host}: {cause}")
@@ -157,7 +157,7 @@ class Proxy:
         return _ReplyError("403 Forbidden", f"the sandbox's policy refuses connections to {host}")
 
 
-def _connected(new: _NewSocket, address: str, port: int) -> socket.socket:
+def connected(new: NewSocket, address: str, port: int) -> socket.socket:
     connection = new(socket.AF_INET6 if ":" in address else socket.AF_INET)
     try:
         connection.settimeout(_PATIENCE_SECONDS)
@@ -206,11 +206,16 @@ def _parse(head: list[bytes], rest: bytes) -> _Request:
 
 
 def _relay(client: socket.socket, server: socket.socket, request: _Request) -> None:
-    for connection in (client, server):
-        connection.settimeout(None)
     if request.is_tunnel:
         client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
     server.sendall(request.to_send)
+    join(client, server)
+
+
+def join(client: socket.socket, server: socket.socket) -> None:
+    """Carries bytes both ways until both sides have finished."""
+    for connection in (client, server):
+        connection.settimeout(None)
     upward = threading.Thread(target=_pump, args=(client, server), daemon=True)
     upward.start()
     _pump(server, client)

@@ -4,13 +4,16 @@ import os
 import signal
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from typing import Self
+from typing import Protocol, Self
 
 from snapstore.errors import InputError
 from snapstore.remedies import use, use_option
-from snapstore.sandbox.process.processes import ProcessTree
 from snapstore.sandbox.process.pty_relay import PtyRelay, owns_terminal
 from snapstore.sandbox.process.supervision import Launch, Supervision, cannot_start
+
+
+class Signalled(Protocol):
+    def send(self, number: int) -> bool: ...
 
 
 class IsolatedCommand(ExitStack):
@@ -25,14 +28,15 @@ class IsolatedCommand(ExitStack):
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self._supervision = stack.enter_context(Supervision(self._launch, signal.SIGTSTP))
-            if terminals := {fd for fd in self.streams if fd >= 0 and os.isatty(fd)}:
+            terminals = {fd for fd in self.streams if fd >= 0 and os.isatty(fd)}
+            if terminals and self._launch.signals is None:
                 takes_over = self._launch.foreground and owns_terminal(*self.streams[:2])
                 self.terminal = stack.enter_context(closing(PtyRelay(self.streams, takes_over=takes_over)))
                 self.streams = [self.terminal.slave if fd in terminals else fd for fd in self.streams]
             self.push(stack.pop_all())
         return self
 
-    def wait(self, poll: Callable[[], int | None], tree: ProcessTree | None) -> int:
+    def wait(self, poll: Callable[[], int | None], tree: Signalled | None) -> int:
         def send(number: int) -> None:
             if number == signal.SIGWINCH and self.terminal is not None:
                 self.terminal.resize()

@@ -67,9 +67,12 @@ class ProcessTree(NamedTuple):
                 return True
         return False
 
+    def is_alive(self) -> bool:
+        return _is_born_at(*self) and _status(self.root)[:1] != [b"Z"] and not _is_zombie_on_macos(self.root)
+
     def end(self, grace_seconds: float = 0) -> None:
         """There is no grace."""
-        while _is_born_at(*self) and _status(self.root)[:1] != [b"Z"] and not _is_zombie_on_macos(self.root):
+        while self.is_alive():
             if _starts_namespace(self.root):
                 with suppress(ProcessLookupError):
                     os.kill(self.root, signal.SIGKILL)

@@ -9,23 +9,34 @@ import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 
 from snapstore.errors import MachineError
 from snapstore.sandbox.process.isolated import IsolatedCommand, could_not_run
 from snapstore.sandbox.process.processes import ProcessTree, birth_of
-from snapstore.sandbox.process.supervision import POLL_SECONDS, Launch, start
+from snapstore.sandbox.process.supervision import POLL_SECONDS, Launch, Starter, start
 
 _PACKAGES = os.path.dirname(os.path.dirname(__file__))
 _START = "import sys; sys.path.append(sys.argv.pop()); from supervisor.main import main; main()"
+
+
+def command_plan(launch: Launch, variables: Mapping[str, str]) -> dict[str, object]:
+    """The part of the supervisor's `Plan` that every command has."""
+    return {
+        "command": list(map(os.fsencode, launch.command)),
+        "folder": os.fsencode(variables["PWD"]),
+        "variables": {os.fsencode(name): os.fsencode(value) for name, value in variables.items()},
+    }
 
 
 def run_supervised(
     launch: Launch,
     isolated: IsolatedCommand,
     plan: Mapping[str, object],
-    inherited: Sequence[int],
-    started: Callable[[int], None],
-    take_connection: Callable[[socket.socket], None],
+    inherited: Sequence[int] = (),
+    started: Callable[[int], None] = lambda _: None,
+    take_connection: Callable[[socket.socket], None] = socket.socket.close,
+    starter: Starter = lambda call: call(),
 ) -> int:
     """`plan` has the attributes of the supervisor's `Plan`, and `inherited` the descriptors that it names."""
     with ExitStack() as stack:
@@ -37,8 +48,11 @@ def run_supervised(
             own = file.fileno(), theirs.fileno()
             # It gets none of the command's variables, which could make it load code from the workspace.
             words = [sys.executable, "-I", "-S", "-c", _START, *map(str, own), _PACKAGES]
-            process = start(
-                words, isolated.streams, env={}, cwd="/", pass_fds=[*own, *inherited], start_new_session=True
+            kept = [*own, *inherited]
+            process = starter(
+                partial(
+                    start, words, isolated.streams, env={}, cwd="/", pass_fds=kept, start_new_session=True
+                )
             )
         stack.callback(_end, process, channel)
         started(process.pid)

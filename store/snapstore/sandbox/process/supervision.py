@@ -12,6 +12,8 @@ from snapstore.errors import InputError
 from snapstore.remedies import Remedy
 
 Stream: TypeAlias = int | IO[bytes] | IO[str] | None
+Starter: TypeAlias = Callable[[Callable[[], "subprocess.Popen[bytes]"]], "subprocess.Popen[bytes]"]
+"""Makes the call that starts a process, from the thread whose limits that process is to inherit."""
 
 TIMED_OUT = 124
 GRACE_SECONDS = 5.0
@@ -33,6 +35,14 @@ class Launch(NamedTuple):
     cancel: threading.Event | None = None
     task: bytes | None = None
     """The content of the file that $SNAPSTORE_TASK names."""
+    publish: Mapping[int, int] = {}
+    """The ports of its servers, each by the port at which this machine is to reach it."""
+    on_start: Callable[[], None] | None = None
+    """Is called once the command's program is known to run."""
+    on_terminate: Callable[[], None] | None = None
+    """Is called when it is sent SIGTERM, for whatever reason."""
+    signals: "queue.SimpleQueue[int] | None" = None
+    """Only for a second command: those of the process that asked for it, which relays its terminal too."""
 
     def descriptors(self) -> list[int]:
         """The three streams' descriptors. subprocess's constants, which are negative, stay as they are."""
@@ -62,7 +72,7 @@ class Supervision:
     def __init__(self, launch: Launch, *also_passed_on: int) -> None:
         self._passed_on = (*_PASSED_ON, *also_passed_on) if launch.foreground else ()
         self._launch = launch
-        self._signals: queue.SimpleQueue[int] = queue.SimpleQueue()
+        self._signals: queue.SimpleQueue[int] = launch.signals or queue.SimpleQueue()
         self._previous_handlers: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -81,6 +91,8 @@ class Supervision:
         timeout, cancel = self._launch.timeout, self._launch.cancel
         deadline = None if timeout is None else time.monotonic() + timeout
         kill_at, timed_out = None, False
+        if self._launch.on_start:
+            self._launch.on_start()
         while (code := poll()) is None:
             if kill_at is None:
                 timed_out = deadline is not None and time.monotonic() >= deadline
@@ -90,6 +102,8 @@ class Supervision:
                 send(signal.SIGKILL)
             while not self._signals.empty():
                 send(number := self._signals.get())
+                if number == signal.SIGTERM and self._launch.on_terminate:
+                    self._launch.on_terminate()
                 if number in (signal.SIGTERM, signal.SIGHUP):
                     send(signal.SIGCONT)
                     kill_at = kill_at or time.monotonic() + GRACE_SECONDS

@@ -35,6 +35,9 @@ class Bubblewrap:
         if policy.type.value == "insecure_none" and policy.required_isolation is not None:
             yield Sourced("isolation with the type insecure_none", policy.required_isolation)
 
+    def why_unpublishable(self, policy: Policy) -> str | None:
+        return None
+
     def check_working(self) -> None:
         if self._program is None:
             if sys.platform != "linux":
@@ -68,14 +71,14 @@ class Bubblewrap:
             HostNetwork(job.policy, job.paths.overlays) as network,
         ):
             job = job._replace(policy=network.policy, paths=job.paths._replace(temporary=temporary))
-            job, planned, options = _planned(job)
+            job, planned, variables, options = _planned(job)
             options += [] if network.is_shared else ["--unshare-net"]
             with mount_points.prepared(planned, job.paths.overlays):
-                return bubblewrap_process.run(self._program, options, job, network.starter)
+                return bubblewrap_process.run(self._program, options, variables, job, network.starter)
 
 
-def _planned(job: Job) -> tuple[Job, dict[str, Mount], list[str]]:
-    """The job with the home's overlays, the mounts, and the options for all but the network."""
+def _planned(job: Job) -> tuple[Job, dict[str, Mount], dict[str, str], list[str]]:
+    """The job with the home's overlays, the mounts, the variables, and the options but for the network."""
     workspace = os.path.join(SANDBOX_ROOT, job.paths.below_home)
     needs = host_needs.of(job, workspace)
     lent = home_lending.with_mounts(job, needs)
@@ -98,7 +101,7 @@ def _planned(job: Job) -> tuple[Job, dict[str, Mount], list[str]]:
     options = [*_ALWAYS, *_mount_options(planned), "--chdir", variables["PWD"]]
     for name, value in variables.items():
         options += ["--setenv", name, value]
-    return job, planned, options
+    return job, planned, variables, options
 
 
 def _how_to_allow_namespaces() -> str:

@@ -3,14 +3,15 @@
 import os
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 from snapstore.sandbox import home
 from snapstore.sandbox.policy.model import Policy, Sourced
 from snapstore.sandbox.process.isolated import IsolatedCommand
-from snapstore.sandbox.process.supervised import run_supervised
+from snapstore.sandbox.process.supervised import command_plan, run_supervised
+from snapstore.sandbox.process.supervision import Launch
 from snapstore.sandbox.providers import home_lending, host_needs, mounts
 from snapstore.sandbox.providers.interface import Ended, Job, limits_summary
 from snapstore.sandbox.providers.local import unshared_variables
@@ -21,14 +22,15 @@ class Limits(NamedTuple):
     job: Job
     access: dict[str, Access]
     """By real path. The innermost counts, and comes last."""
-    streams: list[int]
     scratch: str
     """A folder that the command cannot reach itself."""
 
 
 class Confinement(NamedTuple):
-    plan: dict[str, object]
-    """For the supervisor."""
+    """It serves all commands of one sandbox, so no path is looked up again once a command could change it."""
+
+    plan: Callable[[Launch, list[int]], dict[str, object]]
+    """For the supervisor of a command with those streams."""
     inherited: tuple[int, ...] = ()
 
 
@@ -51,6 +53,9 @@ class Confined(ABC):
         for grant in (*policy.read_only, *policy.writable):
             if not os.path.isabs(grant.place):
                 yield Sourced(f"the path {grant.place} relative to the workspace", grant.origin)
+
+    def why_unpublishable(self, policy: Policy) -> str | None:
+        return None if policy.network.is_open else "with a restricted network, it lets no server start"
 
     def check_working(self) -> None:
         from snapstore.sandbox import proof
@@ -78,21 +83,24 @@ class Confined(ABC):
             access[temporary] = "read" if policy.no_temporary_writes.value else "write"
             java = variables.pop("JAVA_TOOL_OPTIONS", "")
             variables = _own_folders(paths.home, temporary, java) | unshared_variables(paths, {}) | variables
-            isolated = stack.enter_context(IsolatedCommand(job.launch))
-            confinement = self.confinement(Limits(job, access, isolated.streams, scratch), stack)
-            plan = {
-                "command": list(map(os.fsencode, job.launch.command)),
-                "folder": os.fsencode(variables["PWD"]),
-                "variables": {os.fsencode(name): os.fsencode(value) for name, value in variables.items()},
-                **confinement.plan,
-            }
+            confinement = self.confinement(Limits(job, access, scratch), stack)
             proxy = None
             if policy.network.gates and not policy.network.is_blocked:
                 from snapstore.sandbox.network.proxy import Proxy
 
                 proxy = stack.enter_context(closing(Proxy(policy.network.gates)))
             take = proxy.take if proxy else lambda connection: connection.close()
-            code = run_supervised(job.launch, isolated, plan, confinement.inherited, job.started, take)
+
+            def run(launch: Launch, started: Callable[[int], None] = lambda _: None) -> int:
+                with IsolatedCommand(launch) as isolated:
+                    plan = command_plan(launch, job.variables_beside(variables, launch))
+                    plan |= confinement.plan(launch, isolated.streams)
+                    return run_supervised(launch, isolated, plan, confinement.inherited, started, take)
+
+            if job.publisher:
+                job.publisher.serve(None)
+            with job.sharing(run):
+                code = run(job.launch, job.started)
             return Ended(code, proxy.refused if proxy else ())
 
 

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import IO, Any
@@ -20,7 +20,7 @@ from snapstore.sandbox.guest.engine import Blueprint, Listed
 from snapstore.sandbox.policy import hosts
 from snapstore.sandbox.policy.model import Policy, Sourced
 from snapstore.sandbox.process.pty_relay import owns_terminal
-from snapstore.sandbox.process.supervision import Supervision, cannot_start
+from snapstore.sandbox.process.supervision import Launch, Supervision, cannot_start
 from snapstore.sandbox.providers.interface import Ended, Job, network_summary
 
 # At its time limit, a run's sandbox is only stopped, since its disk may hold work. An idle one is deleted.
@@ -109,6 +109,9 @@ class Daytona:
             allowed = hosts.as_range(entry)
             if key == "network.allow" and (allowed is None or allowed.version != 4):
                 yield Sourced(f"the entry {entry}, as it takes only IPv4 ranges", origin)
+
+    def why_unpublishable(self, policy: Policy) -> str | None:
+        return "its sandboxes are on other machines"
 
     def check_working(self) -> None:
         _sdk()
@@ -214,15 +217,30 @@ class Daytona:
                     sandbox.process.connect(process.id).kill(signal=signal.Signals(number).name[3:])
 
     def execute(self, job: Job) -> Ended:
-        launch, paths = job.launch, job.paths
-        variables = job.guest_variables()
+        address, variables = job.paths.address, job.guest_variables()
+        try:
+            with job.sharing(
+                lambda second: self._run(address, second, job.variables_beside(variables, second))
+            ):
+                return Ended(self._run(address, job.launch, variables, job.started))
+        finally:
+            with suppress(MachineError):
+                self.signal(address, signal.SIGKILL)
+
+    def _run(
+        self,
+        address: str,
+        launch: Launch,
+        variables: dict[str, str],
+        started: Callable[[None], None] = lambda _: None,
+    ) -> int:
         try:
             "".join([*launch.command, *variables.values()]).encode()
         except UnicodeEncodeError:
             cause = "Daytona takes only UTF-8 arguments and variables"
             raise cannot_start(launch.command[0], cause, "put the command in a script") from None
         with Supervision(launch) as supervision:
-            with self._sandbox(paths.address) as sandbox:
+            with self._sandbox(address) as sandbox:
                 handle = sandbox.process.start(
                     argv=list(launch.command),
                     cwd=variables["PWD"],
@@ -230,21 +248,19 @@ class Daytona:
                     stdin="open",
                     tag=_COMMAND_TAG,
                 )
-            job.started(None)
+            started(None)
 
             def send(number: int) -> None:
                 if number in _SIGNALS:
-                    self.signal(paths.address, number)
+                    with _service(), suppress(_sdk().v2.NotFoundError, _sdk().v2.ConflictError):
+                        handle.kill(signal=signal.Signals(number).name[3:])
 
             try:
                 with _service():
-                    return Ended(supervision.wait(_Streams(handle, launch.descriptors()).poll, send))
+                    return supervision.wait(_Streams(handle, launch.descriptors()).poll, send)
             except MachineError as error:
                 ways = ("the sandbox is kept", use("stop", "fetches the changes that the command made"))
                 raise MachineError("sandbox_lost", error.message, *ways) from None
-            finally:
-                with suppress(MachineError):
-                    self.signal(paths.address, signal.SIGKILL)
 
     def listed(self, timeout: float) -> list[Listed]:
         with _service() as service:

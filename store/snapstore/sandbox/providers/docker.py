@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -22,7 +22,7 @@ from snapstore.sandbox.guest import engine
 from snapstore.sandbox.guest.engine import Blueprint, Listed
 from snapstore.sandbox.policy.model import BUILT_IN, Policy, Sourced
 from snapstore.sandbox.process.pty_relay import owns_terminal
-from snapstore.sandbox.process.supervision import POLL_SECONDS, Supervision, start
+from snapstore.sandbox.process.supervision import POLL_SECONDS, Launch, Supervision, start
 from snapstore.sandbox.providers.interface import Ended, Job, network_summary
 
 _CLIENTS = ("docker", "podman")
@@ -30,10 +30,23 @@ _PATIENCE_SECONDS = 60
 # Process 1 of the container. A shell reaps orphans only while it waits for a child, so a child blocks on the
 # input, and is replaced whenever a signal ends it.
 _INIT = "while (read -r line); [ $? -gt 128 ]; do :; done 2>/dev/null"
-# SIGNAL INIT. Signals each process that does not run INIT, but only if process 1 does, which shows that
-# these are the container's own processes. A kill goes on until no new process has been forked.
+# The variable by which the processes of a second command are told from the others.
+_MARK, _UNMARKED = "SNAPSTORE_SECOND_COMMAND", "none"
+# SIGNAL INIT [MARK]. Signals each process that does not run INIT, but only if process 1 does, which shows
+# that these are the container's own processes. A kill goes on until no new process has been forked.
+# With a MARK, it signals only the processes that have it.
 _SIGNAL = """
-signal=$1 init=$2 seen=' '
+signal=$1 init=$2 mark=$3 seen=' '
+is_meant() {
+  [ -z "$mark" ] && return
+  while line=; IFS= read -r line || [ -n "$line" ]; do
+    case $line in
+      *SNAPSTORE_SECOND_COMMAND="$mark"*) return 0;;
+      *SNAPSTORE_SECOND_COMMAND=*) return 1;;
+    esac
+  done <"/proc/$1/environ"
+  [ "$mark" = none ]
+}
 is_init() { line=; IFS= read -r line <"/proc/$1/cmdline"; case $line in *"$init"*) ;; *) false;; esac; }
 is_init 1 || { echo "the container shares its processes with others" >&2; exit 1; }
 while set --; do
@@ -41,7 +54,7 @@ while set --; do
     pid=${path#/proc/}
     case $seen in *" $pid "*) continue;; esac
     seen="$seen$pid "
-    is_init "$pid" || set -- "$@" "$pid"
+    is_init "$pid" || ! is_meant "$pid" || set -- "$@" "$pid"
   done
   [ $# = 0 ] || kill -"$signal" "$@"
   [ $# != 0 ] && [ "$signal" = KILL ] || exit 0
@@ -115,6 +128,9 @@ class Docker:
         yield from engine.needs_of_this_machine(policy)
         if policy.network.mode.value == "cidr_allow_list":
             yield Sourced("the network mode cidr_allow_list", policy.network.mode.origin)
+
+    def why_unpublishable(self, policy: Policy) -> str | None:
+        return "a container's ports are fixed when it is made, and snap reuses containers"
 
     def check_working(self) -> None:
         """Checks nothing: a kept sandbox may use another client, so the first call reports a failure."""
@@ -199,41 +215,71 @@ class Docker:
                 errors.seek(0)
                 raise engine.script_failed(errors.read(1 << 16))
 
-    def signal(self, address: str, number: int) -> None:
+    def signal(self, address: str, number: int, mark: str = "") -> None:
         client, container = _split(address)
-        _call(client, "exec", container, "sh", "-c", _SIGNAL, "sh", signal.Signals(number).name[3:], _INIT)
+        name = signal.Signals(number).name[3:]
+        _call(client, "exec", container, "sh", "-c", _SIGNAL, "sh", name, _INIT, mark)
 
     def execute(self, job: Job) -> Ended:
-        launch, address = job.launch, job.paths.address
+        address, variables = job.paths.address, job.guest_variables()
+
+        def run_second(launch: Launch) -> int:
+            mark = os.urandom(8).hex()
+            try:
+                return self._run(address, launch, job.variables_beside(variables, launch), mark=mark)
+            finally:
+                with suppress(MachineError):
+                    self.signal(address, signal.SIGKILL, mark)
+
+        try:
+            with job.sharing(run_second):
+                return Ended(self._run(address, job.launch, variables, started=job.started))
+        finally:
+            with suppress(MachineError):
+                self.signal(address, signal.SIGKILL)
+
+    def _run(
+        self,
+        address: str,
+        launch: Launch,
+        variables: dict[str, str],
+        *,
+        started: Callable[[None], None] = lambda _: None,
+        mark: str = "",
+    ) -> int:
+        """A second command has a `mark`, and a terminal that is not ours."""
         client, container = _split(address)
         streams = launch.descriptors()
-        has_terminal = launch.foreground and owns_terminal(streams[0], streams[1])
-        variables = job.guest_variables()
-        variable_options, client_variables = _passing(variables)
+        is_in_front = launch.foreground and owns_terminal(streams[0], streams[1])
+        is_relayed = bool(mark) and os.isatty(streams[0]) and os.isatty(streams[1])
+        variable_options, client_variables = _passing(variables | ({_MARK: mark} if mark else {}))
         options = ["--interactive", "--workdir", variables["PWD"], *variable_options]
-        options += ["--tty"] if has_terminal else []
+        options += ["--tty"] if is_in_front or is_relayed else []
+        size = None
 
         def poll() -> int | None:
+            nonlocal size
+            if is_relayed and size != (size := os.get_terminal_size(streams[1])):
+                process.send_signal(signal.SIGWINCH)
             with suppress(subprocess.TimeoutExpired):
                 return process.wait(POLL_SECONDS)
             return None
 
         def send(number: int) -> None:
             try:
-                if number not in (signal.SIGWINCH, signal.SIGCONT):
-                    self.signal(address, number)
+                if number != signal.SIGWINCH and (mark or number != signal.SIGCONT):
+                    self.signal(address, number, mark or _UNMARKED)
             except MachineError:
                 process.kill()
 
         with Supervision(launch) as supervision:
             # The client passes no signal on, so the terminal's Ctrl-C must come to this process alone.
             command = [client, "exec", *options, container, *launch.command]
-            process = start(command, streams, env=client_variables, start_new_session=not has_terminal)
+            process = start(command, streams, env=client_variables, start_new_session=not is_in_front)
             try:
-                job.started(None)
-                return Ended(supervision.wait(poll, send))
+                started(None)
+                return supervision.wait(poll, send)
             finally:
-                send(signal.SIGKILL)
                 process.kill()
                 process.wait()
 

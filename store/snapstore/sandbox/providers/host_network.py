@@ -8,12 +8,11 @@ import os
 import queue
 import select
 import socket
-import subprocess
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, Self, TypeVar
 
 from snapstore.sandbox.policy.hosts import Gate
 from snapstore.sandbox.policy.model import Network, Policy, Sourced
@@ -22,7 +21,6 @@ from snapstore.sandbox.providers.interface import Overlay
 from snapstore.sandbox.supervisor import kernel
 
 T = TypeVar("T")
-Starter: TypeAlias = Callable[[Callable[[], "subprocess.Popen[bytes]"]], "subprocess.Popen[bytes]"]
 
 _FIRST_THAT_GIVES_DESCRIPTORS = (5, 9)
 _EVERY_HOST = Network(hosts=Sourced(Gate(allow=("0.0.0.0/0", "::/0"), allows_by_default=True)))
@@ -41,6 +39,7 @@ class HostNetwork(ExitStack):
         self.policy = policy
         self.is_shared = False
         """Whether the sandbox stays in the host's network namespace."""
+        self._one_call = threading.Lock()
         self._calls: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._outcomes: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
@@ -58,8 +57,10 @@ class HostNetwork(ExitStack):
         return self
 
     def starter(self, call: Callable[[], T]) -> T:
-        self._calls.put(call)
-        if isinstance(outcome := self._outcomes.get(), Exception):
+        with self._one_call:
+            self._calls.put(call)
+            outcome = self._outcomes.get()
+        if isinstance(outcome, Exception):
             raise outcome
         return outcome  # type: ignore[no-any-return]
 

@@ -2,16 +2,21 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple, Protocol
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from snapstore.sandbox.policy.hosts import Reason
 from snapstore.sandbox.policy.loading import Places
 from snapstore.sandbox.policy.model import Policy, Sourced, is_within
 from snapstore.sandbox.process.supervision import Launch
 
+if TYPE_CHECKING:
+    from snapstore.sandbox.network.publishing import Publisher
+
 SANDBOX_ROOT = "/sandbox"
 TASK_FILE = ".snapstore-task.json"
 
+_OWN = ("SNAPSTORE_RUN", "SNAPSTORE_SANDBOX_ROOT", "SNAPSTORE_WORKSPACE")
 _HARMLESS = ("TERM", "COLORTERM", "NO_COLOR", "LANG", "LANGUAGE", "TZ", "CI")
 
 
@@ -92,6 +97,18 @@ class Job(NamedTuple):
     caller_variables: Mapping[str, str] = os.environ
     started: Callable[[int | None], None] = lambda _: None
     """Gets the id of the process through which the command can be ended, or None in a guest."""
+    sharing: Callable[[Callable[[Launch], int]], AbstractContextManager[None]] = lambda _: nullcontext()
+    """Gets a function that runs a second command in the same sandbox, in any thread, and returns its code.
+
+    The block runs the first command, and its end waits for the others.
+    """
+    publisher: "Publisher | None" = None
+
+    def variables_beside(self, variables: Mapping[str, str], second: Launch) -> dict[str, str]:
+        """From the `variables` of this job's command."""
+        way = os.path.relpath(f"/{second.folder}", f"/{self.launch.folder}")
+        own = {name: value for name, value in second.variables.items() if name not in _OWN}
+        return {**variables, **own, "PWD": os.path.normpath(os.path.join(variables["PWD"], way))}
 
     def harmless_variables(self, *more: str) -> dict[str, str]:
         wanted = (*_HARMLESS, *more)
@@ -130,6 +147,9 @@ class Ended(NamedTuple):
 class Provider(Protocol):
     def unenforceable(self, policy: Policy) -> Iterator[Sourced[str]]:
         """Each part of `policy` that it cannot enforce, as a phrase such as "a blocked network"."""
+
+    def why_unpublishable(self, policy: Policy) -> str | None:
+        """Why this machine cannot reach the command's servers, if it cannot."""
 
     def check_working(self) -> None:
         """If the provider does not work here, raises a MachineError that says how to fix that."""

@@ -6,6 +6,7 @@ import sys
 from contextlib import ExitStack, closing, suppress
 
 from snapstore.errors import MachineError
+from snapstore.sandbox.process.supervision import Launch
 from snapstore.sandbox.providers import rulesets, seccomp
 from snapstore.sandbox.providers.confined import Confined, Confinement, Limits
 from snapstore.sandbox.providers.rulesets import Ruleset
@@ -39,7 +40,6 @@ class Landlock(Confined):
         ruleset.allow([*_KERNEL_FOLDERS, *readable, *writable], rulesets.READ, except_for=hidden)
         writable = ruleset.allow(writable, rulesets.WRITE, except_for=[*hidden, *readable])
         ruleset.allow(_DEVICES, rulesets.USE_DEVICE)
-        _allow_streams(ruleset, limits.streams)
         os.mkdir(shared_memory := os.path.join(limits.scratch, "shm"))
         has_semaphores = not policy.no_temporary_writes.value
         plan: dict[str, object] = {
@@ -49,7 +49,12 @@ class Landlock(Confined):
             "writable": list(map(os.fsencode, writable)),
             "shared_memory": os.fsencode(shared_memory) if has_semaphores else b"",
         }
-        return Confinement(plan, (ruleset.fd,))
+
+        def plan_for(_: Launch, streams: list[int]) -> dict[str, object]:
+            _allow_streams(ruleset, streams)
+            return plan
+
+        return Confinement(plan_for, (ruleset.fd,))
 
 
 def _allow_streams(ruleset: Ruleset, streams: list[int]) -> None:

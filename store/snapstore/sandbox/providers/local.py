@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from snapstore.sandbox import home
 from snapstore.sandbox.policy.model import Policy, Sourced
 from snapstore.sandbox.process.process_group import run_in_group
+from snapstore.sandbox.process.supervision import Launch
 from snapstore.sandbox.providers import home_lending
 from snapstore.sandbox.providers.interface import Ended, Job, SandboxPaths
 
@@ -30,6 +31,9 @@ class Local:
         if network.hosts is not None:
             yield Sourced("a list of hosts", network.hosts.origin)
 
+    def why_unpublishable(self, policy: Policy) -> str | None:
+        return None
+
     def check_working(self) -> None:
         """It needs nothing of the machine."""
 
@@ -48,7 +52,19 @@ class Local:
             environment |= home.cache_variables(paths.build_cache)
         environment |= home_lending.without_isolation(job)
         environment |= job.own_variables(paths.workspace)
-        return Ended(run_in_group(job.launch, environment["PWD"], environment, job.started))
+
+        def run_second(launch: Launch) -> int:
+            from snapstore.sandbox.process.isolated import IsolatedCommand
+            from snapstore.sandbox.process.supervised import command_plan, run_supervised
+
+            plan = command_plan(launch, job.variables_beside(environment, launch))
+            with IsolatedCommand(launch) as isolated:
+                return run_supervised(launch, isolated, plan)
+
+        if job.publisher:
+            job.publisher.serve(None)
+        with job.sharing(run_second):
+            return Ended(run_in_group(job.launch, environment["PWD"], environment, job.started))
 
 
 def unshared_variables(paths: SandboxPaths, present: Mapping[str, str]) -> dict[str, str]:

@@ -11,6 +11,7 @@ from pathlib import PurePosixPath
 
 from snapstore.errors import MachineError
 from snapstore.sandbox.policy.model import Policy, Sourced, is_within
+from snapstore.sandbox.process.supervision import Launch
 from snapstore.sandbox.providers.confined import Confined, Confinement, Limits
 
 PROGRAM = "/usr/bin/sandbox-exec"
@@ -76,11 +77,14 @@ class Seatbelt(Confined):
         return os.uname().version
 
     def confinement(self, limits: Limits, stack: ExitStack) -> Confinement:
-        words = [PROGRAM, "-p", "\n".join(profile(limits)), "--", *limits.job.launch.command]
-        return Confinement({"command": list(map(os.fsencode, words))})
+        def plan_for(launch: Launch, streams: list[int]) -> dict[str, object]:
+            words = [PROGRAM, "-p", "\n".join(profile(limits, streams)), "--", *launch.command]
+            return {"command": list(map(os.fsencode, words))}
+
+        return Confinement(plan_for)
 
 
-def profile(limits: Limits) -> Iterator[str]:
+def profile(limits: Limits, streams: list[int]) -> Iterator[str]:
     """The last rule that matches decides."""
     yield from _ALWAYS
     yield _rule("allow sysctl-read", "sysctl-name-prefix", _SETTINGS.split())
@@ -98,7 +102,7 @@ def profile(limits: Limits) -> Iterator[str]:
         yield _rule("deny file-write-unlink", "literal", [path])
     own = [limits.job.paths.home, limits.job.paths.workspace, limits.scratch]
     yield _rule("allow network-bind network-inbound network-outbound", "subpath", own)
-    terminals = {os.ttyname(fd) for fd in limits.streams if fd >= 0 and os.isatty(fd)}
+    terminals = {os.ttyname(fd) for fd in streams if fd >= 0 and os.isatty(fd)}
     devices = [*(f"/dev/{name}" for name in _DEVICES), *terminals]
     yield _rule("allow file-read* file-write-data file-ioctl", "literal", devices)
     yield _rule("allow file-read* file-write-data", "subpath", ["/dev/fd"])

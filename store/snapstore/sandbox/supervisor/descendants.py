@@ -23,8 +23,8 @@ def all_pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
-def children() -> list[int]:
-    return [pid for pid in all_pids() if parent_and_group(pid)[0] == os.getpid()]
+def children(parent: int) -> list[int]:
+    return [pid for pid in all_pids() if parent_and_group(pid)[0] == parent]
 
 
 def is_descendant(pid: int) -> bool:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 libc = ctypes.CDLL(None, use_errno=True)
 
-SET_PARENT_DEATH_SIGNAL, SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVILEGES = 1, 36, 38
+SET_PARENT_DEATH_SIGNAL, SET_CHILD_SUBREAPER, SET_NO_NEW_PRIVILEGES = 1, 36, 38
 
 _OPENAT2, _LANDLOCK_RESTRICT_SELF = 437, 446
 _NO_MAGIC_LINKS, _IN_ROOT = 2, 16
@@ -63,13 +63,13 @@ def open_in_root(root: int, path: bytes) -> int:
 
 def restrict(ruleset: int) -> None:
     """Like a filter, it holds for the calling thread and for the processes that it starts."""
-    prctl(_SET_NO_NEW_PRIVILEGES, 1)
+    prctl(SET_NO_NEW_PRIVILEGES, 1)
     syscall(_LANDLOCK_RESTRICT_SELF, ruleset, 0)
 
 
 def add_filter(program: bytes, *, listens: bool) -> int:
     """With `listens`, returns the descriptor for `answer_one`."""
-    prctl(_SET_NO_NEW_PRIVILEGES, 1)
+    prctl(SET_NO_NEW_PRIVILEGES, 1)
     held = ctypes.create_string_buffer(program)
     described = struct.pack("HP", len(program) // 8, ctypes.addressof(held))
     # Since Linux 5.19, a signal need not interrupt a call that is being answered.

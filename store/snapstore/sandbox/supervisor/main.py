@@ -17,7 +17,7 @@ import select
 import sys
 import termios
 
-from . import descendants, kernel
+from . import descendants, kernel, namespaces
 from .broker import Broker, receive_fd, send_fd
 
 TYPE_CHECKING = False
@@ -36,6 +36,8 @@ class Plan:
     command: list[bytes]
     folder: bytes
     variables: dict[bytes, bytes]
+    namespaces: list[int] | None = None
+    """Those of a running sandbox, in which the command is to start."""
     ruleset: int | None = None
     """Landlock's. The rest is about the filter that goes with it."""
     filter: bytes = b""
@@ -53,6 +55,12 @@ def main() -> None:
         kernel.prctl(kernel.SET_CHILD_SUBREAPER, 1)
     if not channel.recv(1):
         return
+    if plan.namespaces:
+        try:
+            namespaces.join(plan.namespaces)
+        except OSError as error:
+            channel.sendall(f"the sandbox cannot be entered: {error.strerror}".encode())
+            os._exit(1)
     signals, wakeup = os.pipe()
     os.set_blocking(wakeup, False)
     _signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
@@ -80,7 +88,11 @@ def _become_command(plan: Plan, report: _socket.socket) -> None:
         os.setsid()
         for terminal in [fd for fd in range(3) if os.isatty(fd)][:1]:
             fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
-        os.chdir(plan.folder)
+        try:
+            os.chdir(plan.folder)
+        except OSError:
+            report.send(b"\0the sandbox has no folder " + plan.folder[-900:])
+            return
         os.environb.clear()
         os.environb.update(plan.variables)
         # Python has set these to be ignored, and the command would inherit that.
@@ -175,7 +187,7 @@ def _end_all(command: int) -> int:
         except ChildProcessError:
             return code if code >= 0 else _SIGNAL_BASE - code
         # Their own children then come to this process.
-        children = descendants.children()
+        children = descendants.children(os.getpid())
         for child in children:
             _kill(os.kill, child)
         for child in children:
