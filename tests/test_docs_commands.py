@@ -29,7 +29,13 @@ RUN_ELSEWHERE = {
 # Their indented blocks are diagrams, byte layouts, and measurements that take many minutes.
 MAY_INDENT = {"architecture.md", "format.md", "performance.md", "reliability.md"}
 
-MY_AGENT = b'#!/bin/sh\nset -e\necho "$1" >> index.html\ngit commit --quiet --all --message "$1"\n'
+CODEX = b"""#!/bin/sh
+set -e
+if [ "$1" = login ]; then mkdir ~/.codex; echo '{"OPENAI_API_KEY": "key"}' > ~/.codex/auth.json; exit; fi
+for prompt; do :; done
+echo "$prompt" >> index.html
+git commit --quiet --all --message "$prompt"
+"""
 
 
 def commands_of(block):
@@ -76,7 +82,7 @@ class Scene:
 
     def readme(self):
         needs.program("curl")
-        write(self.folder, {"bin/my-agent": Executable(MY_AGENT), "home/.my-agent/login": ""})
+        write(self.folder, {"bin/codex": Executable(CODEX)})
         commit_all(self.web)
         git("init", "--quiet", "--bare", self.folder / "origin", cwd=self.web)
         git("remote", "add", "origin", self.folder / "origin", cwd=self.web)
@@ -86,7 +92,6 @@ class Scene:
 
     def agents(self):
         self.readme()
-        write(self.folder, {"home/.config/snapstore/settings.toml": blocks(self.page, "toml")[0]})
 
     def diff(self):
         for version, kind in (("1.0", "gztar"), ("1.1", "zip")):

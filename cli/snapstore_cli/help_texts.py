@@ -48,7 +48,9 @@ _DETAILS = {
     "forward again. If a change may not be the agent's, it asks, or without a terminal writes nothing.",
     "run": "The project is copied into a workspace, and the command runs there in a sandbox. Its changes are "
     "then staged: they are recorded, but your project stays as it is until you apply them. Most projects "
-    "need `--dev` to run their tests.",
+    'need `--dev` to run their tests.\n`snap run --agent codex "fix the tests"` starts a coding agent with '
+    "`--dev`, your settings for it and a login. After `--` you can give it a prompt or its own flags; any "
+    "other words are a command that replaces it.",
     "in": "It prints the path of the workspace, so that you or any tool can work there. `snap out` then "
     "records the changes, and `snap apply` writes them into the project.",
     "exec": "The run must still have its sandbox, as it does after `snap in` or `snap run --keep`. "
@@ -75,6 +77,10 @@ _DETAILS = {
     "by default, links and protected paths, are in brackets.",
     "policy": "The policy says which files, hosts and variables a command can reach. It comes from the "
     "settings files and from the options below, which mean the same as for `snap run`.",
+    "login": "The agent logs in inside an empty sandbox, and all runs with that `--agent` then share the "
+    "login. Your own login is neither read nor changed. Words after `--` go to the agent's login command.",
+    "logout": "It deletes the login from the store and from running sandboxes, but does not revoke it at "
+    "the agent's service. Your own login stays.",
     "tasks": "A task file lists commands, with the paths that each one locks and the tasks that it waits "
     "for. Each task runs on its own copy of the project.",
     "sandboxes": "A provider is what a command runs in: bwrap, landlock, seatbelt, docker, daytona or local.",

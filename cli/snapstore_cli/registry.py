@@ -44,6 +44,8 @@ COMMANDS = {
     },
     "Sandboxes": {
         "policy": ("policy", "show what a sandbox allows, or test that it does"),
+        "login": ("logins", "log a coding agent in for its runs, or list the logins"),
+        "logout": ("logins", "drop the login of a coding agent's runs"),
         "tasks": ("tasks", "run many tasks at once, and stage one result for each project"),
         "sandboxes": ("sandboxes", "list the sandboxes that each provider has"),
         "serve": ("serve", "offer projects over HTTP, to programs in other languages"),

@@ -9,7 +9,7 @@ if sys.platform == "win32":
         "for Linux; `wsl --install` sets that up."
     )
 
-from snapstore.agents import AGENTS, Agent, HookMoment
+from snapstore.agents import AGENTS, Agent, AgentPreset, HookMoment
 from snapstore.api.project import Project
 from snapstore.api.store import Store, diff_folders
 from snapstore.api.tree import Tree
@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from snapstore.operations.writes.hazards import HazardReason
     from snapstore.quantities import parse_duration, parse_size
     from snapstore.results.inventory import Inventory, ProviderFailure, SandboxInfo
+    from snapstore.results.logins import Login
     from snapstore.results.policy import Opening, PolicyReport, PolicyValue
     from snapstore.results.runs import (
         Commit,
@@ -85,6 +86,7 @@ __all__ = [
     "Advice",
     "Affected",
     "Agent",
+    "AgentPreset",
     "AgentTurn",
     "Applied",
     "Attendance",
@@ -118,6 +120,7 @@ __all__ = [
     "Lent",
     "Line",
     "LogEntry",
+    "Login",
     "MachineError",
     "Match",
     "Merged",
@@ -181,6 +184,7 @@ _LOADED_ON_USE = {
     "operations.runs.attendance": "Attendance",
     "operations.writes.hazards": "HazardReason",
     "quantities": "parse_duration parse_size",
+    "results.logins": "Login",
     "results.inventory": "Inventory ProviderFailure SandboxInfo",
     "results.policy": "Opening PolicyReport PolicyValue",
     "results.runs": (

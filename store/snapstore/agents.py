@@ -1,6 +1,7 @@
-"""The table of coding agents: their hooks, and the files of a project that they take orders from."""
+"""The table of coding agents: how a run starts them, their hooks, and the files that they obey."""
 
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from types import MappingProxyType
@@ -22,11 +23,71 @@ HookMoment: TypeAlias = Literal[
 ]
 
 
+class AgentPreset(Struct, frozen=True, kw_only=True):
+    """What `--agent` needs to start one in a sandbox. Paths are relative to the home folder."""
+
+    program: str
+    subcommands: tuple[str, ...] = ()
+    """After `--`, these start the agent's arguments. None may be the name of a common program."""
+    mode_flags: tuple[str, ...] = ()
+    """With one of these, the user has chosen between a chat and a headless turn."""
+    prompt: tuple[str, ...] = ("--", "{}")
+    """The last words for a chat that starts with a prompt, which replaces `{}`."""
+    headless: tuple[str, ...] = ()
+    headless_prompt: tuple[str, ...] = ("--", "{}")
+    unattended: tuple[str, ...] = ()
+    """They approve every action, for an isolated command that has nobody to ask."""
+    resume: tuple[str, ...] = ("--continue",)
+    resume_flags: tuple[str, ...] = ("--continue", "--resume", "-r", "--session-id")
+    conversations: tuple[str, ...] = ()
+    """Patterns, of which one matches once there is something to resume."""
+
+    without_sandbox: tuple[str, ...] = ()
+    """They turn off the agent's own sandbox."""
+    unattended_has_no_sandbox: bool = False
+    has_sandbox_by_default: bool = False
+    sandbox_off_words: tuple[str, ...] = ()
+    """A command line that contains one of these has turned it off."""
+    permission_flags: tuple[str, ...] = ()
+    """With one of these, the user has chosen what the agent may do."""
+    skips_trust_question: bool = False
+    """Whether the preset makes the agent trust the folder, which it knows only by another path."""
+
+    key_variables: tuple[str, ...]
+    passed_variables: tuple[str, ...] = ()
+    """They say where a key belongs, so it must not go without them."""
+    variables: Mapping[str, str] = {}
+    variables_if_isolated: Mapping[str, str] = {}
+    variables_with_login: Mapping[str, str] = {}
+
+    user_files: tuple[str, ...]
+    """Instructions and settings. Never a whole folder, which holds the login and the conversations."""
+    moved_by: Mapping[str, str] = {}
+    """The variables with which a user keeps a folder elsewhere, each with that folder."""
+    first_files: Mapping[str, str] = {}
+    """What a new home needs, with its content."""
+
+    login: tuple[str, ...] = ()
+    """The arguments that log in. Without any, the chat does that."""
+    login_without_callback: tuple[str, ...] = ()
+    login_file: str = ""
+    """A JSON file. Empty if the agent has none that holds only its login."""
+    login_fields: tuple[str, ...] = ()
+    """What a run may change in that file. None may name a program, an address or a setting."""
+    has_many_logins: bool = False
+    """Whether logging in adds to the file."""
+
+
+def _each(start: str, endings: str) -> tuple[str, ...]:
+    return tuple(start + ending for ending in endings.split())
+
+
 class Agent(Struct, frozen=True, kw_only=True):
     """What snapstore knows of one coding agent."""
 
     name: str
     title: str
+    preset: AgentPreset
 
     settings_folder: str = ""
     """All in it is protected, apart from `text_folders` and the Markdown files directly in it."""
@@ -86,6 +147,34 @@ _TABLE = (
     Agent(
         name="claude",
         title="Claude Code",
+        preset=AgentPreset(
+            program="claude",
+            mode_flags=("-p", "--print"),
+            headless=("--print",),
+            unattended=("--dangerously-skip-permissions",),
+            resume_flags=("--continue", "-c", "--resume", "-r", "--session-id"),
+            conversations=(".claude/projects/*/*.jsonl",),
+            without_sandbox=("--settings", '{"sandbox":{"enabled":false}}'),
+            permission_flags=("--permission-mode", "--allowedTools", "--allowed-tools", "--settings"),
+            key_variables=("ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_AUTH_TOKEN"),
+            passed_variables=("ANTHROPIC_BASE_URL", "ANTHROPIC_MODEL"),
+            variables={"DISABLE_AUTOUPDATER": "1"},
+            # Otherwise it refuses to skip permissions as root.
+            variables_if_isolated={"IS_SANDBOX": "1"},
+            user_files=_each(
+                ".claude/",
+                "*.md settings.json keybindings.json agents commands hooks output-styles rules skills",
+            ),
+            moved_by={"CLAUDE_CONFIG_DIR": ".claude"},
+            # The user's own file lists their projects and prompts. Without one, each run would start a tour.
+            first_files={".claude.json": '{"hasCompletedOnboarding": true}'},
+            login=("auth", "login"),
+            login_file=".claude/.credentials.json",
+            login_fields=(
+                *_each("claudeAiOauth.", "accessToken refreshToken expiresAt refreshTokenExpiresAt"),
+                *_each("claudeAiOauth.", "scopes subscriptionType rateLimitTier"),
+            ),
+        ),
         settings_folder=".claude",
         text_folders=("rules", "plans", "agent-memory"),
         other_settings=(".mcp.json", ".worktreeinclude"),
@@ -130,6 +219,38 @@ _TABLE = (
     Agent(
         name="codex",
         title="Codex",
+        preset=AgentPreset(
+            program="codex",
+            subcommands=("exec", "resume", "review", "fork"),
+            headless=("exec", "--skip-git-repo-check"),
+            unattended=("--dangerously-bypass-approvals-and-sandbox",),
+            # The run's home has only its own conversations, and the workspace's path may have changed.
+            resume=("resume", "--last", "--all"),
+            resume_flags=(),
+            conversations=(".codex/sessions/*/*/*/*",),
+            without_sandbox=("--sandbox", "danger-full-access"),
+            unattended_has_no_sandbox=True,
+            has_sandbox_by_default=True,
+            sandbox_off_words=("danger-full-access", "--yolo", "--dangerously-bypass-approvals-and-sandbox"),
+            permission_flags=(
+                *("-s", "--sandbox", "-a", "--ask-for-approval", "--approve-for-me", "--full-auto"),
+                *("--yolo", "--dangerously-bypass-approvals-and-sandbox"),
+            ),
+            key_variables=("CODEX_API_KEY", "OPENAI_API_KEY"),
+            passed_variables=("OPENAI_BASE_URL",),
+            user_files=(
+                *_each(".codex/", "*.md *config.toml hooks.json agents hooks prompts rules skills"),
+                _SHARED_SKILLS,
+            ),
+            moved_by={"CODEX_HOME": ".codex"},
+            login=("login",),
+            login_without_callback=("--device-auth",),
+            login_file=".codex/auth.json",
+            login_fields=(
+                *("auth_mode", "OPENAI_API_KEY", "last_refresh"),
+                *_each("tokens.", "id_token access_token refresh_token account_id"),
+            ),
+        ),
         # Its `rules` are no instructions: they say which commands run without a question.
         settings_folder=".codex",
         other_settings=(_SHARED_SKILLS, ".agents/plugins"),
@@ -171,6 +292,32 @@ _TABLE = (
     Agent(
         name="gemini",
         title="Gemini CLI",
+        preset=AgentPreset(
+            program="gemini",
+            mode_flags=("-p", "--prompt", "-i", "--prompt-interactive"),
+            prompt=("--prompt-interactive={}",),
+            headless_prompt=("--prompt={}",),
+            unattended=("--approval-mode=yolo",),
+            resume=("--resume=latest",),
+            conversations=(".gemini/tmp/*/chats/*",),
+            permission_flags=("--approval-mode", "-y", "--yolo"),
+            skips_trust_question=True,
+            key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+            passed_variables=_each(
+                "GOOGLE_", "GEMINI_BASE_URL GENAI_USE_VERTEXAI CLOUD_PROJECT CLOUD_LOCATION"
+            ),
+            variables={"GEMINI_CLI_TRUST_WORKSPACE": "true"},
+            # Its sandbox is a container, which none of ours can start.
+            variables_if_isolated={"GEMINI_SANDBOX": "false"},
+            variables_with_login={"GOOGLE_GENAI_USE_GCA": "true"},
+            user_files=(
+                *_each(".gemini/", "*.md settings.json keybindings.json agents commands extensions hooks"),
+                *(".gemini/policies", ".gemini/skills", _SHARED_SKILLS),
+            ),
+            moved_by={"GEMINI_CLI_HOME": ""},
+            login_file=".gemini/oauth_creds.json",
+            login_fields=("access_token", "refresh_token", "id_token", "expiry_date", "scope", "token_type"),
+        ),
         settings_folder=".gemini",
         text_folders=("plans",),
         other_settings=(_SHARED_SKILLS, ".geminiignore"),
@@ -199,6 +346,28 @@ _TABLE = (
     Agent(
         name="cursor",
         title="Cursor",
+        preset=AgentPreset(
+            program="cursor-agent",
+            subcommands=("resume",),
+            mode_flags=("-p", "--print"),
+            headless=("--print", "--trust"),
+            unattended=("--force",),
+            conversations=(".cursor/chats/*/*", ".config/cursor/chats/*/*"),
+            without_sandbox=("--sandbox", "disabled"),
+            has_sandbox_by_default=True,
+            sandbox_off_words=("--sandbox disabled",),
+            permission_flags=("--sandbox", "--mode", "--plan"),
+            skips_trust_question=True,
+            key_variables=("CURSOR_API_KEY",),
+            user_files=(
+                *_each(".cursor/", "cli-config.json mcp.json hooks.json agents commands hooks rules skills"),
+                _SHARED_SKILLS,
+            ),
+            moved_by={"CURSOR_CONFIG_DIR": ".cursor", "XDG_CONFIG_HOME": ".config"},
+            login=("login",),
+            login_file=".cursor/auth.json" if sys.platform == "darwin" else ".config/cursor/auth.json",
+            login_fields=("accessToken", "refreshToken"),
+        ),
         settings_folder=".cursor",
         text_folders=("rules", "plans"),
         other_settings=(_SHARED_SKILLS, ".cursorignore"),
@@ -224,6 +393,24 @@ _TABLE = (
     Agent(
         name="copilot",
         title="Copilot CLI",
+        preset=AgentPreset(
+            program="copilot",
+            mode_flags=("-p", "--prompt", "-i", "--interactive"),
+            prompt=("--interactive={}",),
+            headless_prompt=("--prompt={}",),
+            unattended=("--allow-all",),
+            conversations=(".copilot/session-state/*",),
+            permission_flags=("--allow-tool", "--allow-all-tools", "--allow-all", "--yolo"),
+            # Not GH_TOKEN, with which a command could push to the user's repositories.
+            key_variables=("COPILOT_GITHUB_TOKEN", "COPILOT_PROVIDER_API_KEY"),
+            passed_variables=_each("COPILOT_", "MODEL OFFLINE PROVIDER_BASE_URL PROVIDER_TYPE"),
+            variables={"COPILOT_AUTO_UPDATE": "false"},
+            user_files=(
+                *_each(".copilot/", "*.md settings.json mcp-config.json agents hooks instructions skills"),
+                _SHARED_SKILLS,
+            ),
+            moved_by={"COPILOT_HOME": ".copilot"},
+        ),
         other_settings=(
             _SHARED_SKILLS,
             ".mcp.json",
@@ -261,6 +448,36 @@ _TABLE = (
     Agent(
         name="opencode",
         title="opencode",
+        preset=AgentPreset(
+            program="opencode",
+            subcommands=("run",),
+            mode_flags=("--prompt",),
+            prompt=("--prompt={}",),
+            headless=("run",),
+            unattended=("--auto",),
+            resume_flags=("--continue", "-c", "--session", "-s"),
+            conversations=(".local/share/opencode/opencode*.db",),
+            permission_flags=("--auto",),
+            key_variables=(
+                *("OPENCODE_API_KEY", "ANTHROPIC_API_KEY", "OPENAI_API_KEY", "OPENROUTER_API_KEY"),
+                *("GEMINI_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"),
+            ),
+            passed_variables=("ANTHROPIC_BASE_URL", "OPENAI_BASE_URL"),
+            variables={"OPENCODE_DISABLE_AUTOUPDATE": "true"},
+            user_files=(
+                *_each(
+                    ".config/opencode/", "*.md *.json *.jsonc agent agents command commands plugin plugins"
+                ),
+                *_each(".config/opencode/", "skill skills themes tool tools"),
+                _SHARED_SKILLS,
+            ),
+            moved_by={"XDG_CONFIG_HOME": ".config", "XDG_DATA_HOME": ".local/share"},
+            login=("auth", "login"),
+            login_file=".local/share/opencode/auth.json",
+            # Not `token`: an entry that has one makes it load settings from the address that is its name.
+            login_fields=_each("*.", "type key access refresh expires accountId"),
+            has_many_logins=True,
+        ),
         settings_folder=".opencode",
         text_folders=("plans",),
         other_settings=(_SHARED_SKILLS, "opencode.json", "opencode.jsonc", "tui.json", "tui.jsonc"),

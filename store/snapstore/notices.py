@@ -28,6 +28,10 @@ NoticeKind: TypeAlias = Literal[
     "new_sandbox",
     "parent_left_out",
     "dependencies_changed",
+    # Agents
+    "agent_without_preset",
+    "no_login",
+    "sandbox_cannot_nest",
     # How a run ends
     "timed_out",
     "connections_refused",

@@ -23,8 +23,9 @@ def client(monkeypatch, tmp_path):
     needs.package("agents")
     monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    from agents import set_tracing_disabled
     from agents.sandbox.sandboxes.unix_local import UnixLocalSandboxClient
+
+    from agents import set_tracing_disabled
 
     set_tracing_disabled(True)
     return UnixLocalSandboxClient()

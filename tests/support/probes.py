@@ -86,7 +86,9 @@ def through_a_link():
 
 
 def has_capabilities():
-    if "CapEff:\t0000000000000000" in Path("/proc/self/status").read_text():
+    # Under bwrap, root keeps CAP_SETFCAP, with which it can start bubblewrap itself.
+    status = Path("/proc/self/status").read_text()
+    if any(f"CapEff:\t00000000{low}" in status for low in ("00000000", "80000000")):
         raise OSError("it has none")
 
 

@@ -4,6 +4,7 @@ It needs a network namespace of its own. STEPS is a JSON list, of which each req
 
     tool, input   the call that the model asks for; without them, as after the last step, it ends its turn
     user          a shell command that the user runs while the model thinks
+    record        a file that gets the request and its headers
     interrupt     a FIFO; once the tool has written to it, the user presses Ctrl-C
     quit_after    for an agent with the flag `--prompt-interactive`, which gets a terminal and Esc instead:
                   a shell command for which the user then waits
@@ -76,6 +77,8 @@ class Model(BaseHTTPRequestHandler):
         answer = gemini if "contents" in request else copilot if "messages" in request else codex
         # A request without tools is a side job, such as finding a title.
         step = next(steps, {}) if "tools" in request else {}
+        if "record" in step:
+            Path(step["record"]).write_text(json.dumps({"request": request, "headers": dict(self.headers)}))
         if "user" in step:
             subprocess.run(step["user"], shell=True, check=True)
         if "interrupt" in step:

@@ -1,5 +1,6 @@
 """`run`, `exec` and `shell`: a command on a copy."""
 
+import os
 import shlex
 import signal
 import sys
@@ -20,6 +21,7 @@ from snapstore_cli.writing import branches, writes
 if TYPE_CHECKING:
     from snapstore_cli.runs.detach import Background
 
+_PROMPT = option("--prompt TEXT", "what the agent is to do")
 _COMMAND_OPTIONS = together(
     option("--workdir SUB", "start the command in this subfolder", default="."),
     option("--timeout T", "end the command after this long, such as 90s or 5m"),
@@ -39,6 +41,7 @@ _COMMAND_OPTIONS = together(
 @command(
     "snap run --dev -- npm test",
     copy_in_out.COPY_IN_OPTIONS,
+    _PROMPT,
     _COMMAND_OPTIONS,
     switch("--keep", "keep the sandbox afterwards, with its installed packages and build output"),
     switch("-d --detach", "print the run's name once the command has started, and go on in the background"),
@@ -48,6 +51,7 @@ _COMMAND_OPTIONS = together(
 )
 def snap_run(context: Context) -> int:
     args = context.args
+    _take_prompt_for_folder(context)
     if args.dry_run:
         return _dry_run(context)
     _require_command(context, args.agent or args.continue_run or args.fork)
@@ -69,7 +73,7 @@ def snap_run(context: Context) -> int:
         sandbox_options.ask_for_trust(context, project, project.policy(options))
     run, report = copy_in_out.copy_in(context, project, options)
     workspace_options.tell_lendable(context.console, report)
-    words = context.tail or policy.command
+    words = context.tail
     _tell_sandbox(context, run, policy, words, None)
     return (
         _detach(context, run, policy, words, background) if background else _attend(context, run, words, None)
@@ -79,12 +83,13 @@ def snap_run(context: Context) -> int:
 @command(
     "snap exec fix-login -- pytest",
     arguments.run_name(),
+    _PROMPT,
     _COMMAND_OPTIONS,
     tail="-- COMMAND...",
     failure_code=exits.NEVER_STARTED,
 )
 def snap_exec(context: Context) -> int:
-    _require_command(context, context.args.agent)
+    _require_command(context, context.args.agent or context.args.prompt)
     with chosen_run(context) as run:
         return _in_sandbox_of(context, run)
 
@@ -92,7 +97,7 @@ def snap_exec(context: Context) -> int:
 @command("snap shell fix-login", arguments.run_name(), _COMMAND_OPTIONS, failure_code=exits.NEVER_STARTED)
 def snap_shell(context: Context) -> int:
     with chosen_run(context) as run:
-        context.tail = run.shell_command()
+        context.tail, context.args.prompt = run.shell_command(), None
         return _in_sandbox_of(context, run)
 
 
@@ -106,16 +111,23 @@ def _in_sandbox_of(context: Context, run: Run) -> int:
         if args.yes or args.branch:
             message = f"run {run.name} is still running, and its changes are staged when it ends"
             raise InputError("running", message, f"leave out {'--yes' if args.yes else '--branch'}")
-        words = context.tail or run.policy(options).command
-        _require_command(context, words)
+        _require_command(context, context.tail or run.policy(options).command)
         context.console.notice(f"Beside the running command of run {run.name}")
-        return _execute(context, run, words, options, Attendance())
+        return _execute(context, run, context.tail, options, Attendance())
     policy = run.policy(options)
     _require_command(context, policy.command)
     sandbox_options.obtain_trust(context, context.project, policy)
-    words = context.tail or policy.command
-    _tell_sandbox(context, run, policy, words, options)
-    return _attend(context, run, words, options)
+    _tell_sandbox(context, run, policy, context.tail, options)
+    return _attend(context, run, context.tail, options)
+
+
+def _take_prompt_for_folder(context: Context) -> None:
+    """`snap run --agent codex "fix the tests"` names no folder."""
+    args = context.args
+    has_agent = args.agent or args.continue_run or args.fork
+    is_sentence = len(args.folder.split()) > 1 and not args.folder.startswith(("/", "./", "../"))
+    if has_agent and is_sentence and args.prompt is None and not os.path.lexists(args.folder):
+        args.folder, args.prompt = ".", args.folder
 
 
 def _require_command(context: Context, alternative: object) -> None:
@@ -222,6 +234,7 @@ def _execute(
     try:
         execution = run.execute(
             words,
+            prompt=args.prompt,
             sandbox=more,
             workdir=args.workdir,
             stdout=sys.stderr if args.json else None,

@@ -82,7 +82,8 @@ class AfterCommand:
             place = f"at {info.workspace}" if info.workspace else f"under {info.provider}"
             console.notice(f"The sandbox is kept {place}")
             console.advise(f"`snap stop --run {run.name}` releases it")
-        console.notice(f"To follow up: `snap run --continue {shlex.quote(run.name)} -- COMMAND`")
+        ending = '--prompt "..."' if self._args.agent or self._args.prompt else "-- COMMAND"
+        console.notice(f"To follow up: `snap run --continue {shlex.quote(run.name)} {ending}`")
         return max(code, exits.for_skipped(copied.skipped))
 
     def _ask_to_keep(self) -> bool:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from snapstore import InputError, PolicyReport, Project, RefusedConnection, SandboxOptions
+from snapstore import AGENTS, InputError, PolicyReport, Project, RefusedConnection, SandboxOptions
 from snapstore_cli.context import Context
-from snapstore_cli.declarations import choice, group, option, repeated, switch
+from snapstore_cli.declarations import choice, group, option, repeated, switch, together
 from snapstore_cli.output import notices, prompts, text
 from snapstore_cli.output.console import Console
 from snapstore_cli.runs import workspace_options
@@ -22,17 +22,13 @@ _REFUSALS = {
 
 
 TRUST = switch("--trust", "accept the extra access that the project's own settings ask for")
-SANDBOX = group(
-    "the sandbox",
-    choice(
-        "--provider",
-        ("local", "bwrap", "landlock", "seatbelt", "docker", "daytona"),
-        "what the command runs in",
-        type=str.lower,
-    ),
-    option("--environment NAME", "use the provider, image and network that the settings give this name"),
-    option("--agent NAME", "use the command, login and hosts that the settings give this name"),
-    option("--image IMAGE", "the container image, for docker and daytona"),
+PROVIDER = choice(
+    "--provider",
+    ("local", "bwrap", "landlock", "seatbelt", "docker", "daytona"),
+    "what the command runs in",
+    type=str.lower,
+)
+NETWORK = together(
     choice(
         "--network",
         ("allow_all", "block", "cidr_allow_list"),
@@ -40,8 +36,17 @@ SANDBOX = group(
         type=str.lower,
     ),
     repeated("--allow-host HOST", "allow this host, *.domain or address range, and refuse all others"),
+)
+ENV = repeated("--env NAME[=VALUE]", "pass this environment variable to the command")
+SANDBOX = group(
+    "the sandbox",
+    PROVIDER,
+    option("--environment NAME", "use the provider, image and network that the settings give this name"),
+    option("--agent NAME", f"start {', '.join(AGENTS)} or an agent of your settings"),
+    option("--image IMAGE", "the container image, for docker and daytona"),
+    NETWORK,
     repeated("--ro PATH", "also let the command read this path"),
-    repeated("--env NAME[=VALUE]", "pass this environment variable to the command"),
+    ENV,
     repeated(
         "--home-copy PATH",
         "copy this path from your home folder into the sandbox's; changes to it are not copied back",

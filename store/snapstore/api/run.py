@@ -84,8 +84,9 @@ class Run:
 
     def execute(
         self,
-        command: Sequence[StrPath],
+        command: Sequence[StrPath] = (),
         *,
+        prompt: str | None = None,
         sandbox: SandboxOptions | None = None,
         workdir: StrPath = ".",
         env: Mapping[str, str] | None = None,
@@ -111,12 +112,15 @@ class Run:
 
         If the run's command is running, this one runs beside it in the same sandbox, whose policy `sandbox`
         then cannot change. The first call returns when both have ended. With `beside=False`, it is refused.
+
+        Without `command`, the run's agent starts. `prompt` becomes the last argument. A built-in agent also
+        takes its own arguments in place of `command`, and resumes the run's conversation if there is one.
         """
         session, ref, streams = self._session, self._ref, (stdin, stdout, stderr)
         discarding = operations.workflow.discarding_if_not_started
         with discarding(session, ref) if discard_if_not_started else nullcontext():
-            arguments = _checked_command(command, env or {}, streams, foreground)
-            launch = _launch(arguments, workdir, env, timeout, publish)
+            arguments = checked_command(command, env or {}, streams, foreground)
+            launch = _launch(arguments, workdir, env, timeout, publish)._replace(prompt=prompt)
             launch = launch._replace(streams=streams, foreground=foreground, cancel=cancel, on_start=on_start)
             return execute.execute(session, ref, launch, sandbox or SandboxOptions(), may_be_second=beside)
 
@@ -126,8 +130,9 @@ class Run:
 
     def start(
         self,
-        command: Sequence[StrPath],
+        command: Sequence[StrPath] = (),
         *,
+        prompt: str | None = None,
         sandbox: SandboxOptions | None = None,
         workdir: StrPath = ".",
         env: Mapping[str, str] | None = None,
@@ -148,7 +153,8 @@ class Run:
         It returns once the command runs, and raises if that cannot start. The command has no input. `logs`
         gives its output, `wait` its outcome, and `stop` ends it.
         """
-        launch = _launch(_checked_command(command, env or {}, (), False), workdir, env, timeout, publish)
+        launch = _launch(checked_command(command, env or {}, (), False), workdir, env, timeout, publish)
+        launch = launch._replace(prompt=prompt)
         target = branch_options(branch, None, message, force)
         write = WriteOptions(
             kind="apply", merge=merge, on_conflict=on_conflict, accept=tuple(accept), branch=target
@@ -225,12 +231,13 @@ class Run:
     ) -> tuple[Notice, ...]:
         """Warns of ways in which `command` would reach the original project instead of the run's copy.
 
-        An example is an editable Python install that points at the project. Without a command, the warnings
-        are for someone who works in the workspace with no sandbox.
+        An example is an editable Python install that points at the project. It also warns of what would keep
+        a coding agent from working. With neither a command nor an agent, the warnings are for someone who
+        works in the workspace with no sandbox.
         """
-        program = os.fspath(command[0]) if command else None
+        words = [os.fspath(word) for word in command]
         with os_errors():
-            return execute.notices_for(self._session, self._ref, program, sandbox or SandboxOptions())
+            return execute.notices_for(self._session, self._ref, words, sandbox or SandboxOptions())
 
     def warnings_for(
         self, command: Sequence[StrPath] = (), *, sandbox: SandboxOptions | None = None
@@ -440,11 +447,11 @@ def _launch(
     )
 
 
-def _checked_command(
+def checked_command(
     command: Sequence[StrPath], env: Mapping[str, str], streams: Iterable[object], foreground: bool
 ) -> list[str]:
-    if isinstance(command, str) or not command:
-        message = "the command must be a non-empty list of arguments"
+    if isinstance(command, str):
+        message = "the command must be a list of arguments"
         raise InputError("usage", message, 'pass a list such as ["sh", "-c", "make"]')
     for stream in streams:
         if isinstance(stream, io.BytesIO | io.StringIO) or stream == subprocess.PIPE:

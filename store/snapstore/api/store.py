@@ -1,12 +1,12 @@
 """The store, where every use of the library begins."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from datetime import timedelta
 from pathlib import Path
 from threading import Event
-from typing import TYPE_CHECKING, Self
+from typing import IO, TYPE_CHECKING, Self
 
 from snapstore import operations, platforms
 from snapstore.api.project import Project
@@ -26,7 +26,9 @@ if TYPE_CHECKING:
     from snapstore.api.namespace import Namespace
     from snapstore.api.run import Run
     from snapstore.results.inventory import Inventory
+    from snapstore.results.logins import Login
     from snapstore.results.upkeep import Advice, Collected, Forgotten, Usage, Verified
+    from snapstore.sandbox.policy.schema import SandboxOptions
 
 
 class Store(TreeAccess):
@@ -208,6 +210,43 @@ class Store(TreeAccess):
         folder = None if settings_of is None else os.fspath(settings_of.folder)
         with os_errors():
             return operations.inventory.take(self._session, folder, timeout)
+
+    def login(
+        self,
+        agent: str,
+        arguments: Sequence[str] = (),
+        *,
+        sandbox: "SandboxOptions | None" = None,
+        stdin: int | IO[bytes] | IO[str] | None = None,
+        stdout: int | IO[bytes] | IO[str] | None = None,
+        stderr: int | IO[bytes] | IO[str] | None = None,
+        foreground: bool = False,
+        cancel: Event | None = None,
+    ) -> "Login":
+        """Runs a built-in agent's own login in an empty sandbox, and keeps the result for that agent's runs.
+
+        `arguments` go to the agent's login command. The streams and `foreground` are as in `Run.execute`.
+        The user's real login is neither read nor changed.
+        """
+        from snapstore.api.run import checked_command
+        from snapstore.sandbox.process.supervision import Launch
+
+        streams = (stdin, stdout, stderr)
+        words = checked_command(arguments, {}, streams, foreground)
+        launch = Launch(words, streams=streams, foreground=foreground, cancel=cancel)
+        with os_errors():
+            options = operations.policies.checked(sandbox)
+            return operations.agent_logins.log_in(self._session, agent, launch, options)
+
+    def logout(self, agent: str) -> bool:
+        """Deletes the login of a built-in agent's runs, also from running ones. False if there was none."""
+        with os_errors():
+            return operations.agent_logins.log_out(self._session, agent)
+
+    def logins(self) -> "list[Login]":
+        """Tells for each built-in agent whether its runs have a login or a key."""
+        with os_errors():
+            return operations.agent_logins.describe_all(self._session)
 
     def projects(self) -> list[Project]:
         """Returns every project that the store knows."""

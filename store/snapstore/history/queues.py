@@ -54,6 +54,7 @@ class TaskRecord(Struct, omit_defaults=True):
     started_ns: int | None = None
     ended_ns: int | None = None
     notices: tuple[Notice, ...] = ()
+    prompt: str | None = None
 
     @property
     def is_unfinished(self) -> bool:

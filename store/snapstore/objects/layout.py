@@ -57,6 +57,7 @@ class Layout:
         self.layers = os.path.join(self.root, "layers")
         self.homes = os.path.join(self.root, "homes")
         self.outputs = os.path.join(self.root, "outputs")
+        self.logins = os.path.join(self.root, "logins")
         self.lent = os.path.join(self.root, "lent")
         self.watchers = os.path.join(self.root, "watchers")
         self.turns = os.path.join(self.root, "turns")

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from snapstore.operations.checkpoints import checkpoint, checkpoint_budget, rewind
     from snapstore.operations.exchange import archives, export, git_revisions, import_tree, sync
     from snapstore.operations.runs import (
+        agent_logins,
         attendance,
         background,
         copy_in,

@@ -1,17 +1,14 @@
-"""The sandbox's home: private copies of parts of the user's, and where its tools keep their caches."""
+"""The sandbox's home: writing into it safely, and where its tools keep their caches."""
 
 import os
-import shutil
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from snapstore.folder import kernels
-from snapstore.folder.roots import open_root
+from snapstore.folder.roots import closing_fd, open_root
 from snapstore.folder.write.removal import make_writable, remove_absolute, remove_path
-from snapstore.objects import paths
-from snapstore.sandbox.policy import loading
-from snapstore.sandbox.policy.model import is_within
+from snapstore.objects import disk, paths
 from snapstore.sandbox.toolchains import table
 
 PACKAGE_CACHES = table.package_caches()
@@ -37,11 +34,13 @@ def cache_variables(folder: str) -> dict[str, str]:
 
 
 @contextmanager
-def temporary() -> Iterator[str]:
+def temporary(parent: str | None = None) -> Iterator[str]:
     """A home for a command that belongs to no run."""
     import tempfile
 
-    folder = os.path.realpath(tempfile.mkdtemp(prefix="snapstore-home-"))
+    if parent:
+        os.makedirs(parent, 0o700, exist_ok=True)
+    folder = os.path.realpath(tempfile.mkdtemp(prefix="snapstore-home-", dir=parent))
     try:
         yield folder
     finally:
@@ -61,37 +60,17 @@ def put_file(home: str, name: str, content: bytes, mtime_ns: int | None = None) 
             os.utime(fd, ns=(mtime_ns, mtime_ns))
 
 
-def copy_into(home: str, paths: Iterable[str], store: str) -> None:
-    """Copies `paths` from the user's home to the same places below `home`."""
-
-    def never_copied(folder: str, listing: list[str]) -> list[str]:
-        real = os.path.realpath(folder)
-        return [name for name in listing if not _is_copied(os.path.join(real, name), store)]
-
-    with open_root(os.fsencode(home)) as home_fd:
-        for path in paths:
-            clear_way(home_fd, os.fsencode(path))
-            source, target = os.path.join(loading.home(), path), os.path.join(home, path)
-            if os.path.isdir(source):
-                shutil.copytree(source, target, symlinks=True, ignore=never_copied)
-                _fill_in_linked_files(os.path.realpath(source), target, store)
-            else:
-                shutil.copy2(source, target)
-            os.chmod(target, os.stat(target).st_mode | stat.S_IWUSR)
-
-
-def _fill_in_linked_files(source: str, target: str, store: str) -> None:
-    """Replaces links to outside files with copies. Dotfile managers make them, and they would dangle."""
-    for folder, _, files in os.walk(target):
-        for path in filter(os.path.islink, (os.path.join(folder, name) for name in files)):
-            real = os.path.realpath(os.path.join(source, os.path.relpath(path, target)))
-            if os.path.isfile(real) and not is_within(real, source, store):
-                os.unlink(path)
-                shutil.copy2(real, path)
-
-
-def _is_copied(path: str, store: str) -> bool:
-    return path != store and (os.path.islink(path) or os.path.isfile(path) or os.path.isdir(path))
+def replace_file(home_fd: int, path: bytes, content: bytes) -> None:
+    """In one step and through no link, since a command may be running in that home."""
+    above, name = paths.split(path)
+    unfinished = b".snapstore-" + name
+    clear_way(home_fd, paths.join(above, unfinished))
+    with kernels.folder_below(home_fd, above) as folder:
+        with closing_fd(
+            os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+        ) as file:
+            disk.write_all(file, content)
+        os.rename(unfinished, name, src_dir_fd=folder, dst_dir_fd=folder)
 
 
 def clear_way(home_fd: int, path: bytes) -> None:

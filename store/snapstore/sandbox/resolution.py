@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import structs
 
 from snapstore import platforms
+from snapstore.agents import AGENTS
 from snapstore.errors import InputError, MachineError
 from snapstore.notices import Notice, notice
 from snapstore.objects.paths import printable
 from snapstore.remedies import Remedy, use_option
 from snapstore.sandbox import typed_files
+from snapstore.sandbox.agents import settings
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.loading import Places
 from snapstore.sandbox.policy.merging import merge
@@ -160,6 +162,7 @@ def resolve(places: Places, options: SandboxOptions) -> Resolution:
         message = f"a project's own files cannot choose {what}, as {chosen.origin} does"
         raise InputError("untrusted", message, use_option(effect, provider=chosen.value))
     opened = openings(policy, without)
+    opened += settings.project_openings(policy.agent, places.project) if policy.agent else ()
     home_copy = _existing_copies(policy, places, notices)
     provider, refusal = (policy.provider, None) if policy.provider else _default_provider(policy)
     if options.image and provider.value not in GUEST_PROVIDERS:
@@ -195,7 +198,7 @@ def _with_and_without_project(layers: Layers, options: SandboxOptions, *paths: G
 
 
 def _check_names(layers: Layers, options: SandboxOptions) -> None:
-    agents = {name for layer in layers for name in layer.settings.agents}
+    agents = {*AGENTS, *(name for layer in layers for name in layer.settings.agents)}
     environments = {name for layer in layers for name in layer.settings.environments}
     wanted = [("agent", options.agent, agents, ""), ("environment", options.environment, environments, "")]
     for layer in layers:
@@ -205,8 +208,9 @@ def _check_names(layers: Layers, options: SandboxOptions) -> None:
     for kind, name, known, remark in wanted:
         if name is not None and name not in known:
             define = f"define it as [{kind}s.{printable(name)}] in {loading.user_folder()}/settings.toml"
-            hint = typed_files.nearest(name, sorted(known)) if known else define
-            raise InputError("usage", f"there is no {kind} {printable(name)}{remark}", hint)
+            hints = [typed_files.nearest(name, sorted(known))] if known else []
+            hints += [define] if known <= AGENTS.keys() else []
+            raise InputError("usage", f"there is no {kind} {printable(name)}{remark}", *hints)
 
 
 def _existing_copies(policy: Policy, places: Places, notices: list[Notice]) -> tuple[Sourced[str], ...]:

@@ -127,12 +127,13 @@ class Attempt:
         os.makedirs(session.objects.layout.logs, exist_ok=True)
         with open(queues.log_path(session.objects.layout, project, task.task_id), "wb", buffering=0) as log:
             launch = Launch(
-                task.command or Run(session, ref).policy().command,
+                task.command,
                 variables={"SNAPSTORE_TASK_ID": task.task_id},
                 streams=(subprocess.DEVNULL, log, log),
                 timeout=timeout,
                 cancel=self.stop,
                 task=json.dumps(document).encode(),
+                prompt=task.prompt,
             )
             notices = copied_in.notices + Run(session, ref).notices_for(launch.command)
             log.writelines(os.fsencode(f"snap: warning: {item.message}\n") for item in notices)

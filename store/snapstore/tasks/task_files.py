@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from snapstore.agents import AGENTS
 from snapstore.errors import InputError, limit_passed
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
@@ -18,6 +19,7 @@ from snapstore.operations.runs import policies
 from snapstore.quantities import parse_duration
 from snapstore.remedies import use_option
 from snapstore.sandbox import typed_files
+from snapstore.sandbox.agents.commands import are_arguments
 from snapstore.sandbox.policy.model import is_within
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.session import canonical
@@ -41,6 +43,7 @@ class _Fields(Struct):
     goal: str | None = None
     command: list[str] = []
     agent: str | None = None
+    prompt: Any = None
     affects_files: list[str] = []
     depends_on: list[str] = []
     sandbox: SandboxOptions = SandboxOptions()
@@ -150,12 +153,18 @@ def _record(document: Mapping[str, Any], fields: _Fields, project: ProjectRef) -
     options = structs.replace(fields.sandbox, agent=fields.agent or fields.sandbox.agent)
     if not (fields.command or options.agent):
         raise _BadTaskError("has neither a command nor an agent", 'add "command": ["make", "test"]')
+    # For any other command, it is a field of the user's own, which that finds in $SNAPSTORE_TASK.
+    agent = AGENTS.get(options.agent or "")
+    prompt = fields.prompt if agent and (not fields.command or are_arguments(fields.command, agent)) else None
+    if prompt is not None and not (isinstance(prompt, str) and prompt.strip()):
+        raise _BadTaskError("has a prompt that is empty or not text", 'write "prompt": "fix the tests"')
     return TaskRecord(
         task_id=fields.task_id,
         document=text,
         project_id=fields.project_id,
         goal=fields.goal,
         command=fields.command,
+        prompt=prompt,
         options=policies.encode_options(options),
         claims=sorted({claim for path in fields.affects_files for claim in _claims(project, path)}),
         depends_on=list(dict.fromkeys(fields.depends_on)),

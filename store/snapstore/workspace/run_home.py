@@ -10,7 +10,7 @@ import re
 import stat
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from msgspec import DecodeError, Struct, msgpack
@@ -23,7 +23,7 @@ from snapstore.folder.write.removal import make_writable, remove_absolute
 from snapstore.history.runs import RunRecord
 from snapstore.objects import disk, paths
 from snapstore.objects.layout import Layout
-from snapstore.sandbox import home
+from snapstore.sandbox import home, home_copies
 from snapstore.workspace import locations
 
 _SECOND_NS = 10**9
@@ -71,21 +71,22 @@ class RunHome:
             finally:
                 remove_absolute(arriving)
 
-    def add_copies(self, wanted: Iterable[bytes]) -> None:
-        """Copies those paths of the user's home, beside the files that the run has written in them.
+    def add_copies(self, wanted: Mapping[str, str]) -> None:
+        """Copies the user's files to those paths of the home, beside what the run has written in them.
 
         Each is copied once for a sandbox, so that a login which the command has renewed stays valid.
         """
-        wanted = list(wanted)
         copies = self._load_copies() if wanted else _Copies()
-        if not (lacking := [path for path in wanted if path not in copies.asked]):
+        if not (
+            lacking := {path: real for path, real in wanted.items() if os.fsencode(path) not in copies.asked}
+        ):
             return
         with self.receiving(replace=False) as arriving:
-            home.copy_into(os.fsdecode(arriving), map(os.fsdecode, lacking), self._layout.root)
+            home_copies.copy_into(os.fsdecode(arriving), lacking, self._layout.root)
             _note_entries(arriving, copies)
             self._save_copies(copies)
             pause.point("home.copied")
-        copies.asked += lacking
+        copies.asked += map(os.fsencode, lacking)
         self._save_copies(copies)
 
     def shared_caches(self) -> list[bytes]:

@@ -4,7 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING
@@ -18,12 +18,14 @@ from snapstore.lending.project_path_leaks import ProjectPathLeaks
 from snapstore.notices import Notice, notice
 from snapstore.objects import reserve
 from snapstore.objects.paths import listed, printable
-from snapstore.operations.runs import beside, copy_out, policies, run_control
+from snapstore.operations.runs import agent_jobs, beside, copy_out, policies, run_control
 from snapstore.operations.runs.copy_out import CopyOutOptions
 from snapstore.operations.runs.masked_command import masked_command
 from snapstore.remedies import Remedy, use, use_option
 from snapstore.results.runs import Execution, RefusedConnection
 from snapstore.sandbox import resolution
+from snapstore.sandbox.agents import commands, logins
+from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.sandbox.process import processes
 from snapstore.sandbox.process.second_commands import Host
@@ -63,6 +65,7 @@ def execute(
             raise InputError("damaged_workspace", message, remedy)
         if workspace.has_files and (power_cut.has_restarted(run) or power_cut.damaged_paths(run)):
             _refuse_if_damaged(session, ref, launch)
+        logins.fetch_renewals(session.objects.layout)
         own = RunHome(session.objects.layout, run)
         known = policies.sandbox_paths(session, ref.project)._replace(home=os.fsdecode(own.folder))
         with workspace.prepared(known, resolved, launch) as paths:
@@ -70,19 +73,26 @@ def execute(
             workspace.take_home(own)
             protected = tuple(map(os.fsdecode, sandbox.protected))
             job = Job(ref.name, launch, resolved.policy, paths._replace(protected=protected))
+            complete = partial(
+                agent_jobs.completed, resolved=resolved, run=run, layout=session.objects.layout
+            )
+            job = complete(job)
             project = paths.places.project
             redirect: Callable[[Job], Job] = Job._replace
             if paths.at_project_path:
                 linked = LinkedCopies(paths.project_root, paths.workspace_root, sandbox.lent_from_root)
                 redirect = partial(linked.redirected, workspace=paths.project_root)
             elif not paths.address:
-                provider, program = resolved.provider_name, launch.command[0]
+                provider, program = resolved.provider_name, job.launch.command[0]
                 leaks = ProjectPathLeaks(project, paths.workspace, sandbox, provider, program)
                 if not options.allow_project_paths:
                     leaks.check()
                 redirect = leaks.redirected
             first = beside.shared(
-                redirect(job), host, options, lambda second: redirect(job._replace(launch=second)).launch
+                redirect(job),
+                host,
+                options,
+                lambda second: redirect(complete(job._replace(launch=second))).launch,
             )
             setup = "" if sandbox.is_set_up else sandbox.setup
             return _run_command(session, ref, resolved, first._replace(publisher=publisher), setup, host)
@@ -107,15 +117,27 @@ def shell_command(session: Session, ref: RunRef) -> list[str]:
 
 
 def notices_for(
-    session: Session, ref: RunRef, program: str | None, more: SandboxOptions
+    session: Session, ref: RunRef, words: Sequence[str], more: SandboxOptions
 ) -> tuple[Notice, ...]:
-    """Without a `program`, they are for a person who works in the workspace with no sandbox around it."""
+    """With neither `words` nor an agent, they are for a person who works there with no sandbox around it."""
+    run, places = session.load_run(ref), policies.places_of(session, ref.project)
+    runs.require_sandbox(run)
+    options, folder = options_of(run, more), kinds.of_run(session, run).folder
+    resolved = resolution.resolve(places, options) if words or options.agent else None
+    if resolved is None or not (words or resolved.policy.command):
+        return _workspace_notices(session, ref, None, None, options)
+    program = commands.program_of(commands.understand(words, None, resolved.policy), resolved.policy)
+    of_agent = agent_jobs.notices(resolved, words, os.fsdecode(folder or b""), session.objects.layout)
+    return (*_workspace_notices(session, ref, resolved, program, options), *of_agent)
+
+
+def _workspace_notices(
+    session: Session, ref: RunRef, resolved: Resolution | None, program: str | None, options: SandboxOptions
+) -> tuple[Notice, ...]:
     run, places = session.load_run(ref), policies.places_of(session, ref.project)
     sandbox, folder = runs.require_sandbox(run), kinds.of_run(session, run).folder
     if folder is None:
         return ()
-    options = options_of(run, more)
-    resolved = None if program is None else resolution.resolve(places, options)
     has_dependencies = sandbox.lending and sandbox.lending.has_dependencies
     if resolved and has_dependencies and stands_in_for_project(resolved, places):
         gone = kinds.of_run(session, run).lost_overlays(ref.project.folder)
@@ -149,7 +171,9 @@ def _run_command(
         if setup:
             with kinds.of_run(session, session.load_run(ref)).setting_up(setup):
                 ended = _set_up(session, ref, resolved, job, setup)
-        ended = ended or resolved.provider.execute(job)
+        if ended is None:
+            with agent_jobs.with_login(job, resolved, session.objects.layout):
+                ended = resolved.provider.execute(job)
         # Half of a second command's work must not be applied as a success.
         ended = ended._replace(exit_code=ended.exit_code or host.cut_off_with)
     finally:
@@ -195,8 +219,10 @@ def _refuse_if_damaged(session: Session, ref: RunRef, launch: Launch) -> None:
         raise InputError("damaged_workspace", message, "its undamaged work is staged", look, stop)
 
 
-def _home_copies(sandbox: SandboxRecord, resolved: Resolution, paths: SandboxPaths) -> list[bytes]:
-    wanted = [path for path, _ in resolved.policy.home_copy if os.fsencode(path) not in sandbox.home_copies]
+def _home_copies(sandbox: SandboxRecord, resolved: Resolution, paths: SandboxPaths) -> dict[str, str]:
+    asked = {path: os.path.join(loading.home(), path) for path, _ in resolved.policy.home_copy}
+    asked |= agent_jobs.copied_files(resolved.policy)
+    wanted = {path: real for path, real in asked.items() if os.fsencode(path) not in sandbox.home_copies}
     around_workspace = paths.below_home.partition("/")[0]
     for path in wanted:
         if path.partition("/")[0] == around_workspace:
@@ -205,4 +231,4 @@ def _home_copies(sandbox: SandboxRecord, resolved: Resolution, paths: SandboxPat
             )
             remedy = use_option("makes a path readable in the sandbox without copying it", read_only=...)
             raise InputError("usage", message, remedy)
-    return list(map(os.fsencode, wanted))
+    return wanted

@@ -20,6 +20,7 @@ from snapstore.operations.runs import copy_out, run_control
 from snapstore.operations.runs.copy_out import CopyOutOptions
 from snapstore.remedies import use
 from snapstore.results.runs import CopyOut
+from snapstore.sandbox.agents import logins
 from snapstore.session import Session
 from snapstore.work import Monitor, Work
 from snapstore.workspace import kinds, pool, power_cut
@@ -92,6 +93,7 @@ def release_locked(
         keeps_home = not discard and run.can_be_continued and history.result is not None
         had_home_files = True
         try:
+            logins.fetch_renewals(objects.layout)
             if keeps_home:
                 had_home_files = save_home(session, run, workspace)
             elif is_reusable:
@@ -135,6 +137,7 @@ def save_home(session: Session, run: RunRecord, workspace: Workspace) -> bool:
     own, had_files = RunHome(session.objects.layout, run), False
     try:
         with os_errors():
+            logins.fetch_renewals(session.objects.layout)
             had_files = workspace.give_back_home(own, is_wanted=True)
     except (InputError, MachineError) as error:
         if error.kind != "sandbox_gone":

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, get_args
 
 from msgspec import Struct, structs
 
+from snapstore.agents import AGENTS
 from snapstore.notices import Notice, notice
 from snapstore.sandbox.policy import schema
 from snapstore.sandbox.policy.hosts import Gate
@@ -65,7 +66,17 @@ def _levels(layers: Layers, options: SandboxOptions) -> list[_Level]:
     # These have keys of their own, and the administrator's comes last.
     sandbox_files = [_level(layer.sandbox, layer.in_sandbox_file("")) for layer in layers]
     environments = named("environments", next(filter(None, reversed(names)), ""))
-    return [*settings, *environments, *highest, *sandbox_files]
+    return [settings[0], _preset(options.agent), *settings[1:], *environments, *highest, *sandbox_files]
+
+
+def _preset(name: str | None) -> _Level:
+    """A built-in agent's settings give way to all that the user has written."""
+    if name is None or name not in AGENTS:
+        return {}
+    preset, origin = AGENTS[name].preset, Origin("built-in", key=f"--agent {name}")
+    variables = [*preset.key_variables, *preset.passed_variables]
+    values = {"command": [preset.program], "dev": True, "env": variables}
+    return {key: Sourced(value, origin) for key, value in values.items()}
 
 
 class _Merge:
@@ -104,6 +115,7 @@ class _Merge:
             home_copy=self._united("home_copy"),
             workspace=self._workspace(),
             notices=tuple(self._notices),
+            agent=AGENTS.get(self._options.agent or ""),
         )
 
     def _given(self, *keys: str) -> list[Sourced[Any]]:

@@ -3,6 +3,7 @@
 import os
 from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
+from snapstore.agents import Agent
 from snapstore.notices import Notice
 from snapstore.sandbox.policy.hosts import Gate
 from snapstore.sandbox.policy.schema import (
@@ -126,6 +127,13 @@ class Policy(NamedTuple):
     home_copy: tuple[Sourced[str], ...]
     workspace: WorkspacePolicy
     notices: tuple[Notice, ...]
+    agent: Agent | None = None
+    """The built-in agent that was chosen."""
+
+    @property
+    def needs_own_home(self) -> bool:
+        """Whether even a command that is not isolated must be kept from the originals in the user's home."""
+        return bool(self.home_copy or self.agent)
 
     @property
     def writes_workspace(self) -> bool:

@@ -63,6 +63,8 @@ def _weaker_choices(policy: Policy, without: Policy) -> Iterator[Sourced[str]]:
         yield Sourced("reuse another run's workspace and home", policy.isolation.origin)
     if policy.build_cache.value and not without.build_cache.value and without.build_cache.origin.file:
         yield Sourced("share a build cache with other runs", policy.build_cache.origin)
+    if policy.agent and policy.image and policy.image.origin.layer == "project":
+        yield Sourced(f"take the key of {policy.agent.title} into {policy.image.value}", policy.image.origin)
     if policy.command and without.command and policy.command.value != without.command.value:
         yield Sourced(f"be `{shlex.join(policy.command.value)}` instead of your own", policy.command.origin)
 

@@ -37,6 +37,7 @@ class Request(NamedTuple):
     variables: dict[str, str]
     options: str
     """The sandbox flags that came with it, as JSON."""
+    prompt: str | None = None
 
 
 class Reply(NamedTuple):
@@ -170,7 +171,14 @@ class Host:
                 stack.callback(listening.join)
                 stack.callback(_shut, client)
                 streams = received[0], received[1], received[2]
-                launch = Launch(request.command, request.folder, request.variables, streams, signals=signals)
+                launch = Launch(
+                    request.command,
+                    request.folder,
+                    request.variables,
+                    streams,
+                    signals=signals,
+                    prompt=request.prompt,
+                )
                 try:
                     reply = Reply(run(request, launch) or self.cut_off_with, bool(self.cut_off_with))
                 except SnapstoreError as error:
@@ -214,7 +222,7 @@ def ask(path: str, launch: Launch, options: str) -> Reply | None:
         except (FileNotFoundError, ConnectionError):
             return None
         isolated = stack.enter_context(IsolatedCommand(launch._replace(on_start=None)))
-        request = Request(list(launch.command), launch.folder, dict(launch.variables), options)
+        request = Request(list(launch.command), launch.folder, dict(launch.variables), options, launch.prompt)
         poller, is_taken, reply = select.poll(), False, None
         poller.register(connection, select.POLLIN)
 

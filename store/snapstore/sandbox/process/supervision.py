@@ -43,6 +43,8 @@ class Launch(NamedTuple):
     """Is called when it is sent SIGTERM, for whatever reason."""
     signals: "queue.SimpleQueue[int] | None" = None
     """Only for a second command: those of the process that asked for it, which relays its terminal too."""
+    prompt: str | None = None
+    """For an agent. Until it has been made a part of `command`, that is only what the user typed."""
 
     def descriptors(self) -> list[int]:
         """The three streams' descriptors. subprocess's constants, which are negative, stay as they are."""

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from snapstore.errors import MachineError
 from snapstore.sandbox import home
-from snapstore.sandbox.policy.model import Policy, Sourced
+from snapstore.sandbox.policy.model import Policy, Sourced, is_within
 from snapstore.sandbox.providers import bubblewrap_process, home_lending, host_needs, mount_points, mounts
 from snapstore.sandbox.providers.host_network import HostNetwork
 from snapstore.sandbox.providers.interface import SANDBOX_ROOT, Ended, Job, limits_summary
@@ -99,20 +99,41 @@ def _planned(job: Job) -> tuple[Job, dict[str, Mount], dict[str, str], list[str]
         os.mkdir(folder)
         os.chmod(folder, 0o1777)
     options = [*_ALWAYS, *_mount_options(planned), "--chdir", variables["PWD"]]
+    if os.geteuid() == 0 and _writes_only_in_store(job.policy, job.paths.workspace, job.paths.places.store):
+        # Without it, Linux does not let root be root in a further user namespace.
+        options += ["--cap-add", "CAP_SETFCAP"]
     for name, value in variables.items():
         options += ["--setenv", name, value]
     return job, planned, variables, options
 
 
-def _how_to_allow_namespaces() -> str:
+def allows_nesting(policy: Policy, workspace: str, store: str) -> bool:
+    """Whether a command can start bubblewrap itself. Ubuntu's AppArmor profile forbids that."""
+    return not _apparmor_restricts() and (
+        os.geteuid() != 0 or _writes_only_in_store(policy, workspace, store)
+    )
+
+
+def _writes_only_in_store(policy: Policy, workspace: str, store: str) -> bool:
+    """Capabilities that root gives a file hold on the host too, so no other user may be able to reach it."""
+    has_more = policy.writable or policy.build_cache.value or policy.type.value == "insecure_none"
+    return not has_more and is_within(workspace, store)
+
+
+def _apparmor_restricts() -> bool:
     with suppress(OSError), open(_APPARMOR_SWITCH) as switch:
-        if switch.read().strip() == "1":
-            return (
-                "AppArmor restricts user namespaces here. Allow them for bwrap with the profile "
-                "bwrap-userns-restrict: `sudo apt install apparmor-profiles && sudo cp "
-                "/usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ && "
-                "sudo systemctl reload apparmor`"
-            )
+        return switch.read().strip() == "1"
+    return False
+
+
+def _how_to_allow_namespaces() -> str:
+    if _apparmor_restricts():
+        return (
+            "AppArmor restricts user namespaces here. Allow them for bwrap with the profile "
+            "bwrap-userns-restrict: `sudo apt install apparmor-profiles && sudo cp "
+            "/usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ && "
+            "sudo systemctl reload apparmor`"
+        )
     return (
         "bwrap needs user namespaces: check that `sysctl user.max_user_namespaces` is not 0 and, "
         "inside a container, that its seccomp profile allows them"

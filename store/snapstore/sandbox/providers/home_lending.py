@@ -75,7 +75,7 @@ def without_isolation(job: Job) -> dict[str, str]:
         )
         _require_home_above(job, {name for name in files if files[name] != there.get(name)})
     variables = versions.rustup_override(inventory.variables, host_needs.start_in_project(job))
-    if not job.policy.home_copy:
+    if not job.policy.needs_own_home:
         _put_files(job, files)
         return variables
     _put_files(job, inventory.files | files)

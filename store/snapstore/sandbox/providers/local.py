@@ -44,9 +44,10 @@ class Local:
         paths = job.paths
         environment = {key: value for key, value in job.caller_variables.items() if key not in _GIT_LOCATIONS}
         environment |= unshared_variables(paths, environment)
-        if job.policy.home_copy:
+        if job.policy.needs_own_home:
             # Otherwise the command would find, and change, the originals.
-            environment = {key: value for key, value in environment.items() if not _is_xdg_home(key)}
+            moved = job.policy.agent.preset.moved_by if job.policy.agent else {}
+            environment = {k: v for k, v in environment.items() if not _is_xdg_home(k) and k not in moved}
             environment["HOME"] = paths.home
         if job.policy.build_cache.value:
             environment |= home.cache_variables(paths.build_cache)

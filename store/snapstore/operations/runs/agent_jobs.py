@@ -1,0 +1,146 @@
+"""Completes a job for a coding agent, and says what would keep one from working."""
+
+import glob
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+from snapstore.agents import Agent
+from snapstore.errors import InputError
+from snapstore.history.runs import RunRecord
+from snapstore.notices import Notice, notice
+from snapstore.objects.layout import Layout
+from snapstore.sandbox import home
+from snapstore.sandbox.agents import commands, settings
+from snapstore.sandbox.agents.logins import SharedLogin
+from snapstore.sandbox.policy.model import Policy, is_within
+from snapstore.sandbox.process.supervision import Launch
+from snapstore.sandbox.providers.interface import Job
+from snapstore.sandbox.resolution import Resolution
+
+
+def copied_files(policy: Policy) -> dict[str, str]:
+    """The user's instructions and settings for the agent, by their paths in the sandbox's home."""
+    return settings.users_files(policy.agent, _home_copies(policy)) if policy.agent else {}
+
+
+def completed(job: Job, resolved: Resolution, run: RunRecord, layout: Layout) -> Job:
+    """Gives the job its final command. Call it once the run's home is in place."""
+    launch, paths, agent = job.launch, job.paths, job.policy.agent
+    typed = commands.understand(launch.command, launch.prompt, job.policy)
+    situation = commands.Situation(
+        has_terminal=_has_terminal(launch),
+        is_isolated=resolved.provider_name != "local" and job.policy.type.value != "insecure_none",
+        can_nest=agent is not None and _can_nest(resolved, paths.workspace, layout),
+        has_conversation=agent is not None and _has_conversation(agent, job, run),
+    )
+    launch = launch._replace(command=commands.complete(typed, job.policy, situation), prompt=None)
+    if agent is None:
+        return job._replace(launch=launch)
+    preset = agent.preset
+    variables = {**preset.variables, **(preset.variables_if_isolated if situation.is_isolated else {})}
+    if _has_login(resolved, layout):
+        variables |= {} if _has_key(agent, job.policy) else preset.variables_with_login
+    chosen = {entry.partition("=")[0] for entry, _ in job.policy.env}
+    variables = {name: value for name, value in variables.items() if name not in chosen}
+    if not paths.address:
+        for name, content in preset.first_files.items():
+            if not os.path.lexists(os.path.join(paths.home, name)):
+                home.put_file(paths.home, name, content.encode())
+    return job._replace(launch=launch._replace(variables={**variables, **launch.variables}))
+
+
+def with_login(job: Job, resolved: Resolution, layout: Layout) -> AbstractContextManager[None]:
+    """The agent's login is in the sandbox's home for the time of the block."""
+    if (agent := _sharing_agent(resolved)) is None:
+        return nullcontext()
+    if is_within(agent.preset.login_file, job.paths.below_home.partition("/")[0]):
+        message = f"the login of {agent.title} would end up in the workspace, whose folder has the same name"
+        raise InputError("usage", message, "run the agent on a copy of the project that has another name")
+    return SharedLogin(layout, agent).held_in(job.paths.home, may_add=_has_terminal(job.launch))
+
+
+def notices(resolved: Resolution, words: Sequence[str], workspace: str, layout: Layout) -> Iterator[Notice]:
+    """`words` are as the user gave them."""
+    policy = resolved.policy
+    typed = commands.understand(words, None, policy)
+    is_built = not typed.command and policy.command is not None and policy.command.origin.layer == "built-in"
+    command = typed.command or (policy.command.value if policy.command else ())
+    if (agent := commands.agent_started_by(command)) is None:
+        return
+    name, preset, provider = agent.name, agent.preset, resolved.provider_name
+    if provider == "local" and policy.agent is None:
+        return
+    if policy.agent is None:
+        if not (policy.home_copy or _has_key(agent, policy)):
+            message = f"`--agent {name}` would give {agent.title} your settings and a login"
+            yield notice("agent_without_preset", message)
+    elif agent is policy.agent and not _has_key(agent, policy) and not _has_copied_login(policy):
+        key = f"set {preset.key_variables[0]}"
+        if resolved.is_guest or not preset.login_file:
+            where = f"under {provider}" if preset.login_file else "in a sandbox"
+            yield notice("no_login", f"{agent.title} gets no login {where}, and has no key; {key}")
+        elif not _has_login(resolved, layout):
+            message = f"{agent.title} has no login for its runs yet; run `snap login {name}` once, or {key}"
+            yield notice("no_login", message)
+    if (
+        not is_built
+        and commands.starts_own_sandbox(agent, command)
+        and not _can_nest(resolved, workspace, layout)
+    ):
+        flags = shlex.join(preset.without_sandbox)
+        message = f"{agent.title} cannot start its own sandbox inside this one; give it `{flags}`"
+        yield notice("sandbox_cannot_nest", message)
+
+
+def _home_copies(policy: Policy) -> list[str]:
+    return [path for path, _ in policy.home_copy]
+
+
+def _has_copied_login(policy: Policy) -> bool:
+    """The user has asked for a copy of the real login, which must not become the shared one."""
+    return policy.agent is not None and is_within(policy.agent.preset.login_file, *_home_copies(policy))
+
+
+def _sharing_agent(resolved: Resolution) -> Agent | None:
+    agent = resolved.policy.agent
+    is_shared = agent and agent.preset.login_file and not resolved.is_guest
+    return agent if is_shared and not _has_copied_login(resolved.policy) else None
+
+
+def _has_login(resolved: Resolution, layout: Layout) -> bool:
+    agent = _sharing_agent(resolved)
+    return agent is not None and SharedLogin(layout, agent).changed_at() is not None
+
+
+def _has_key(agent: Agent, policy: Policy) -> bool:
+    entries = (entry.partition("=") for entry, _ in policy.env)
+    return any(
+        name in agent.preset.key_variables and (value or os.environ.get(name)) for name, _, value in entries
+    )
+
+
+def _has_terminal(launch: Launch) -> bool:
+    is_attended = launch.foreground or launch.signals is not None
+    return is_attended and all(fd >= 0 and os.isatty(fd) for fd in launch.descriptors()[:2])
+
+
+def _can_nest(resolved: Resolution, workspace: str, layout: Layout) -> bool:
+    if resolved.provider_name != "bwrap":
+        return resolved.provider_name == "local"
+    from snapstore.sandbox.providers import bubblewrap
+
+    return bubblewrap.allows_nesting(resolved.policy, workspace, layout.root)
+
+
+def _has_conversation(agent: Agent, job: Job, run: RunRecord) -> bool:
+    # A second command must leave the conversation to the first.
+    if job.launch.signals is not None:
+        return False
+    if job.paths.address:
+        return commands.agent_started_by(list(map(os.fsdecode, run.command))) is agent
+    # With a copy of the user's whole folder, the latest conversation could be one of theirs.
+    if not run.command and job.policy.home_copy:
+        return False
+    return any(glob.glob(pattern, root_dir=job.paths.home) for pattern in agent.preset.conversations)

@@ -1,0 +1,104 @@
+"""Makes an agent's command line from what the user typed. It is pure."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from snapstore.agents import AGENTS, Agent, AgentPreset
+from snapstore.errors import InputError
+from snapstore.remedies import use_option
+from snapstore.sandbox.policy.model import Policy
+
+
+class Typed(NamedTuple):
+    """What the words after `--` and the prompt mean."""
+
+    command: Sequence[str]
+    """Empty if the agent's own command is to run."""
+    arguments: Sequence[str] = ()
+    prompt: str | None = None
+
+
+class Situation(NamedTuple):
+    has_terminal: bool
+    is_isolated: bool
+    can_nest: bool
+    """Whether the agent can start a sandbox of its own."""
+    has_conversation: bool
+
+
+def understand(words: Sequence[str], prompt: str | None, policy: Policy) -> Typed:
+    """Words are a command, unless no command could start as they do."""
+    if prompt is not None and (not prompt.strip() or "\0" in prompt):
+        raise InputError("usage", "the prompt is empty or contains a NUL character", "say what to do")
+    if words and (agent := policy.agent):
+        if are_arguments(words, agent):
+            return Typed((), words, prompt)
+        if prompt is None and len(words) == 1 and _is_a_sentence(words[0]):
+            return Typed((), (), words[0])
+    if not (words or (policy.command and policy.command.value)):
+        remedy = use_option("chooses an agent that has one", agent=...)
+        raise InputError("usage", "there is no command to run", "give one", remedy)
+    return Typed(words, (), prompt)
+
+
+def are_arguments(words: Sequence[str], agent: Agent) -> bool:
+    return words[0].startswith("-") or words[0] in agent.preset.subcommands
+
+
+def _is_a_sentence(word: str) -> bool:
+    """Chinese and Japanese have no spaces. A program's path may have some."""
+    return (len(word.split()) > 1 or not word.isascii()) and not word.startswith(("/", "./", "../"))
+
+
+def program_of(typed: Typed, policy: Policy) -> str:
+    return (typed.command or (policy.command.value if policy.command else [""]))[0]
+
+
+def complete(typed: Typed, policy: Policy, situation: Situation) -> list[str]:
+    prompt = [] if typed.prompt is None else [typed.prompt]
+    if typed.command or not policy.command:
+        return [*typed.command, *prompt]
+    start, origin = policy.command
+    if policy.agent is None or (origin.layer != "built-in" and not typed.arguments and not prompt):
+        return [*start, *prompt]
+    preset, given = policy.agent.preset, [*start[1:], *typed.arguments]
+    may_loosen = situation.is_isolated and not _has_any(given, preset.permission_flags)
+    unnested = preset.without_sandbox if may_loosen and not situation.can_nest else ()
+    if _has_any(given, (*preset.subcommands, *preset.mode_flags)) or (typed.arguments and not prompt):
+        # The user has chosen how it runs.
+        return [*start, *(unnested if typed.arguments else ()), *_outside_git(typed, preset), *prompt]
+    if situation.has_terminal:
+        mode, template = unnested, preset.prompt
+    else:
+        mode, template = (
+            (*preset.headless, *(preset.unattended if may_loosen else ())),
+            preset.headless_prompt,
+        )
+        mode += () if preset.unattended_has_no_sandbox else unnested
+    resume = preset.resume if situation.has_conversation and not _has_any(given, preset.resume_flags) else ()
+    ending = [word.replace("{}", text) for text in prompt for word in template]
+    return [*start, *mode, *typed.arguments, *resume, *ending]
+
+
+def _outside_git(typed: Typed, preset: AgentPreset) -> list[str]:
+    """A headless subcommand gets the flags without which it would refuse the workspace."""
+    arguments = list(typed.arguments)
+    if preset.headless and arguments[:1] == [preset.headless[0]]:
+        arguments[1:1] = [flag for flag in preset.headless[1:] if flag not in arguments]
+    return arguments
+
+
+def _has_any(words: Sequence[str], flags: Sequence[str]) -> bool:
+    return any(word.partition("=")[0] in flags for word in words)
+
+
+def agent_started_by(command: Sequence[str]) -> Agent | None:
+    name = os.path.basename(command[0]) if command else ""
+    return next((agent for agent in AGENTS.values() if agent.preset.program == name), None)
+
+
+def starts_own_sandbox(agent: Agent, command: Sequence[str]) -> bool:
+    """As far as the command line tells."""
+    preset, spelled = agent.preset, " ".join(command).replace("=", " ")
+    return preset.has_sandbox_by_default and not any(words in spelled for words in preset.sandbox_off_words)

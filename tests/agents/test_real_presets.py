@@ -1,0 +1,150 @@
+"""`--agent` with real agents from our own installation, no variables but ours, and only a scripted model."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import needs
+from support.files import read, write
+from support.processes import SNAP, commit_all, snap
+
+pytestmark = [pytest.mark.slow, pytest.mark.exhaustive]
+
+MODEL = Path(__file__).parents[1] / "support/scripted_model.py"
+URL = "http://127.0.0.1:8642"
+RULE = "Always name the walrus."
+CODEX_SETTINGS = f"""
+model = "gpt-5.5"
+model_provider = "scripted"
+[model_providers.scripted]
+name = "scripted"
+base_url = "{URL}/v1"
+wire_api = "responses"
+requires_openai_auth = true
+"""
+GEMINI_SETTINGS = {
+    "security": {"auth": {"selectedType": "gemini-api-key"}},
+    "privacy": {"usageStatisticsEnabled": False},
+    "model": {"name": "gemini-2.5-flash"},
+}
+OPENCODE_SETTINGS = {
+    "model": "openrouter/scripted",
+    "provider": {"openrouter": {"options": {"baseURL": f"{URL}/v1"}, "models": {"scripted": {}}}},
+}
+# The user's files, the user's variables, and the tool that runs a shell command with its field for that.
+SETUPS = {
+    "codex": (
+        {".codex/config.toml": CODEX_SETTINGS, ".codex/AGENTS.md": RULE},
+        {"CODEX_API_KEY": "the-key"},
+        ("exec_command", "cmd"),
+    ),
+    "gemini": (
+        {".gemini/settings.json": json.dumps(GEMINI_SETTINGS), ".gemini/GEMINI.md": RULE},
+        {"GEMINI_API_KEY": "the-key", "GOOGLE_GEMINI_BASE_URL": URL},
+        ("run_shell_command", "command"),
+    ),
+    "opencode": (
+        {".config/opencode/opencode.json": json.dumps(OPENCODE_SETTINGS), ".config/opencode/AGENTS.md": RULE},
+        {"OPENROUTER_API_KEY": "the-key"},
+        ("bash", "command"),
+    ),
+    "copilot": (
+        {".copilot/copilot-instructions.md": RULE},
+        {
+            "COPILOT_OFFLINE": "true",
+            "COPILOT_MODEL": "scripted",
+            "COPILOT_PROVIDER_BASE_URL": f"{URL}/v1",
+            "COPILOT_PROVIDER_API_KEY": "the-key",
+        },
+        ("bash", "command"),
+    ),
+}
+
+
+class Scene:
+    def __init__(self, agent, host):
+        self.agent, self.host, self.home = agent, host, host.parent / "home"
+        files, self.variables, self.tool = SETUPS[agent]
+        write(self.home, files)
+        write(host, {"app.py": "1\n"})
+        self.record = host.parent / "request.json"
+
+    def shell(self, command):
+        name, field = self.tool
+        more = {} if self.agent == "codex" else {"description": "Edit"}
+        return {"tool": name, "input": {field: command, **more}, "record": str(self.record)}
+
+    def snap(self, *words, steps=(), code=0, prefix=()):
+        node, packages = needs.node_packages()
+        # Only an install script, which CI does not run, links opencode's program into `.bin`.
+        opencode = packages / f"opencode-linux-{'arm64' if platform.machine() == 'aarch64' else 'x64'}/bin"
+        variables = {
+            "HOME": str(self.home),
+            "PATH": f"{opencode}:{packages}/.bin:{node.parent}:/usr/bin:/bin",
+            "SNAPSTORE_DIR": os.environ["SNAPSTORE_DIR"],
+        }
+        done = subprocess.run(
+            [*needs.loopback_only(), sys.executable, MODEL, json.dumps(steps), *prefix, *SNAP, *words],
+            cwd=self.host,
+            env={**variables, **self.variables},
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert done.returncode == code, done.stdout[-4000:] + done.stderr[-4000:]
+        return done.stderr
+
+
+@pytest.mark.parametrize("provider", ["bwrap", "landlock"])
+@pytest.mark.parametrize("agent", SETUPS)
+def test_an_agent_does_a_turn_and_a_follow_up_that_resumes_it(agent, provider, host):
+    scene = Scene(agent, host)
+    if provider == "bwrap":
+        commit_all(host)
+    before = read(scene.home)
+    first = ["--agent", agent, "--provider", provider, "--name", "fix", "add the second line"]
+    assert "warning: " not in scene.snap("run", *first, steps=[scene.shell("echo 2 >> app.py")])
+    sent = scene.record.read_text()
+    assert RULE in sent and "add the second line" in sent and "the-key" in sent
+
+    scene.snap("run", "--continue", "fix", "--", "and the third", steps=[scene.shell("echo 3 >> app.py")])
+    sent = scene.record.read_text()
+    assert "add the second line" in sent and "and the third" in sent
+    snap("apply", "--yes", cwd=host)
+    assert {path: text for path, text in read(host).items() if path[:4] != ".git"} == {"app.py": b"1\n2\n3\n"}
+    assert {path: text for path, text in read(scene.home).items() if "snapstore" not in path} == before
+
+
+@pytest.mark.parametrize("provider", ["bwrap", "landlock"])
+def test_codex_uses_the_login_that_it_made_in_a_sandbox(provider, host):
+    scene = Scene("codex", host)
+    scene.variables = {}
+    real = {"auth_mode": "apikey", "OPENAI_API_KEY": "sk-real"}
+    write(scene.home, {".codex/auth.json": json.dumps(real)})
+    typing = ["sh", "-c", 'echo sk-own | "$@"', "sh"]
+    scene.snap("login", "codex", "--provider", provider, "--", "--with-api-key", prefix=typing)
+    scene.snap("run", "--agent", "codex", "--provider", provider, "look around", steps=[scene.shell("true")])
+    assert "Bearer sk-own" in scene.record.read_text()
+    assert json.loads((scene.home / ".codex/auth.json").read_text()) == real
+
+
+def test_codex_starts_its_own_sandbox_inside_bwrap_as_root(host):
+    scene = Scene("codex", host)
+    words = ["--agent", "codex", "--yes", "--", "exec", "--sandbox", "workspace-write", "edit it"]
+    scene.snap("run", *words, steps=[scene.shell("echo 2 >> app.py; touch ~/outside || echo 3 >> app.py")])
+    assert (host / "app.py").read_text() == "1\n2\n3\n"
+
+
+def test_the_flag_that_codex_is_said_to_need_under_landlock_is_the_one_that_helps(host):
+    scene = Scene("codex", host)
+    start = ["run", "--agent", "codex", "--provider", "landlock", "--yes", "--", "codex", "exec"]
+    steps, rest = [scene.shell("echo 2 >> app.py")], ["--skip-git-repo-check", "edit it"]
+    told = scene.snap(*start, "--sandbox", "workspace-write", *rest, steps=steps)
+    assert "`--sandbox danger-full-access`" in told and (host / "app.py").read_text() == "1\n"
+    told = scene.snap(*start, "--sandbox", "danger-full-access", *rest, steps=steps)
+    assert "own sandbox" not in told and (host / "app.py").read_text() == "1\n2\n"
