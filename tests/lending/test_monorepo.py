@@ -2,9 +2,11 @@
 
 import pytest
 
+from support import needs
 from support.files import Link, read, stats, write
 from support.git_runs import says
 from support.processes import commit_all, snap
+from support.runner import Runner
 
 pytestmark = pytest.mark.slow
 
@@ -74,6 +76,19 @@ def test_nothing_hidden_or_ignored_shows(package, host):
     assert package.sh(search, "--dev", "--exclude", "*.csv").out == ""
 
 
+def test_a_path_that_is_named_at_the_root_is_not_taken_from_a_sibling(host):
+    (write(host, MONOREPO) / ".env").rename(host / "packages/lib/.env")
+    done = snap("in", "--deps", "--with", "../../.env", cwd=host / "packages/a", code=2)
+    assert "--with ../../.env matches nothing" in done.err
+
+
+def test_an_overlaid_workspace_gets_the_monorepo_too(host):
+    needs.bubblewrap()
+    package = Runner(write(host, MONOREPO) / "packages/a", "bwrap", ordinary=False)
+    done = package.sh("cat ../../node_modules/lib/*.js; touch ../new", "--dev", "--copy", "overlay", code=4)
+    assert done.out == "lib\n" and "outside the project" in done.err and "error" not in done.err
+
+
 def test_git_stays_out_if_it_has_what_the_root_hides(package, host):
     commit_all(write(host, {".snapignore": "/plan\n", "plan": "private"}))
     assert "no Git repository: it holds plan" in package.sh("test ! -e .git -a ! -e ../../plan", "--dev").err
@@ -83,7 +98,7 @@ def test_git_neither_commits_nor_removes_the_rest(package, host):
     write(host, {"packages/lib/index.js": "the user's\n", "packages/lib/new": ""})
     script = """
         echo 1 > own; git stash -q; git reset -q --hard; git status --porcelain
-        echo 2 > own; git add -A; git commit -qam Edit; cat ../lib/index.js"""
+        echo 2 > own; git add -A; git commit -qam Edit; cat ../lib/index.js; touch ../../a.log"""
     assert package.sh(script, "--dev", "--branch", "fix").out == "the user's\n"
     assert says(host, "diff --name-only HEAD fix") == "packages/a/own"
 

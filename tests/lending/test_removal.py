@@ -47,9 +47,15 @@ def test_git_cleans_lent_folders_away(host, copy, landlock):
     assert done.out.split() == [".:", *top, "node_modules:", "new", "web:", "app.js"]
 
 
+def test_node_removes_a_lent_folder(host):
+    needs.program("node")
+    script = """node -e 'fs.rmSync("node_modules", {recursive: true})'; ls"""
+    assert under_bwrap(write(host, PROJECT), script).out == "web\n"
+
+
 def test_only_an_empty_lent_folder_goes(host):
     script = """
-        rmdir node_modules || cat node_modules/left/index.js
+        LC_ALL=C rmdir node_modules 2>&1 | grep -q 'not empty'; cat node_modules/left/index.js
         mkdir -p own/node_modules; rmdir own/node_modules own
         mv web moved; rm -r moved/node_modules; ls moved"""
     assert under_bwrap(write(host, PROJECT), script).out == "left\napp.js\n"

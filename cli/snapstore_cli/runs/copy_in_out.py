@@ -166,7 +166,8 @@ def tell_left_behind(console: Console, run: Run, copied: CopyOut) -> None:
         stage = f"`{out} {_flags('--include', unstored)}` stages that"
         console.tell(console.hint(f"{stage}; `--exclude` instead gives it up"))
     if any(item.reason == "outside_project" for item in copied.skipped):
-        by_hand = f"copy those changes by hand (the paths count from {run.workspace}), or undo them there"
+        look = f"`snap exec {shlex.quote(run.name)} -- cat PATH` shows such a file"
+        by_hand = f"{look}; make the same changes in your own files, or undo them in the sandbox"
         console.tell(console.hint(by_hand), console.hint("a run at the monorepo's root can change all of it"))
     if moved := [item.path for item in copied.skipped if item.incomplete and item.reason in _IGNORED]:
         bring_back = f"`{out} {_flags('--include', moved)}` brings that back"

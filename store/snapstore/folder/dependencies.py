@@ -28,9 +28,10 @@ _OUTPUT_ENDINGS = tuple(
     b" .pyc .pyo .pyd .elc .tsbuildinfo .js.map .css.map /.coverage /.eslintcache /.DS_Store".split()
 )
 _LARGEST_SCRIPT = 1 << 20
+_YARN_PARTS = (b"/cache", b"/unplugged", b"/install-state.gz")
 _PACKAGE_ENDINGS = (
     *(b".egg-info", b"/_version.py"),
-    *(b"/.pnp.cjs", b"/.pnp.loader.mjs", b"/.yarn/cache", b"/.yarn/unplugged", b"/.yarn/install-state.gz"),
+    *(b"/.pnp.cjs", b"/.pnp.loader.mjs", *(b"/.yarn" + part for part in _YARN_PARTS)),
 )
 _ENVIRONMENT_MARKS = (b"pyvenv.cfg", b"conda-meta")
 _BUILD_MARKS = (b"CMakeCache.txt", b"build.ninja")
@@ -124,7 +125,7 @@ def is_often_replaced(path: bytes) -> bool:
 
 
 def found_at(root: bytes, path: bytes, *, is_folder: bool) -> list[bytes]:
-    """The ignored `path` if it holds dependencies or build output, or else the virtualenvs directly in it.
+    """The ignored `path` if it holds dependencies or build output, or else those directly in it.
 
     It may also be a link to such a folder.
     """
@@ -139,6 +140,8 @@ def found_at(root: bytes, path: bytes, *, is_folder: bool) -> list[bytes]:
         return [path]
     if not is_folder:
         return []
+    if name == b".yarn":
+        return [each for part in _YARN_PARTS if os.path.lexists(os.path.join(root, each := path + part))]
     with suppress(OSError), os.scandir(folder) as entries:
         inside = (e for e in islice(entries, _MOST_SUBFOLDERS_TRIED) if e.is_dir(follow_symlinks=False))
         return [paths.join(path, entry.name) for entry in inside if is_environment(entry.path)]

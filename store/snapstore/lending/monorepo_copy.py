@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from msgspec import DecodeError, Struct, msgpack
 
+from snapstore import platforms
 from snapstore.compare.skipped import SkippedPath, SkipReason
 from snapstore.folder import dependencies
 from snapstore.folder.ignore.rules import RuleBook, Rules
@@ -29,10 +30,10 @@ _MOST_LISTED = 1000
 
 
 class _Given(Struct):
-    root: bytes = b""
+    conditions: tuple[bytes, bool, str] | None = None
+    """The stamps spare a copy only for the same root and redirection, and until the machine restarts."""
     rules: Rules = Rules()
     stamps: Stamps = {}
-    is_redirected: bool = False
 
 
 class MonorepoCopy(NamedTuple):
@@ -46,14 +47,12 @@ class MonorepoCopy(NamedTuple):
     ) -> None:
         """Makes it equal to the monorepo's files, but for the package and the `spared` paths."""
         work.begin("lending")
-        earlier, is_redirected = self._given(), redirect is not None
-        known = (
-            earlier.stamps if (earlier.root, earlier.is_redirected) == (monorepo.root, is_redirected) else {}
-        )
+        earlier, conditions = self._given(), (monorepo.root, redirect is not None, platforms.boot_id())
+        known = earlier.stamps if earlier.conditions == conditions else {}
         with open_root(self.folder) as folder_fd:
             mirror = Mirror(monorepo.root, self.folder, folder_fd, known, work, redirect=redirect)
             mirror.update_sources(monorepo.files, {self.package, *spared}, usual_mode(self.folder))
-        given = _Given(monorepo.root, monorepo.rules, mirror.stamps, is_redirected)
+        given = _Given(conditions, monorepo.rules, mirror.stamps)
         disk.replace_file(os.fsdecode(self.given_file), msgpack.encode(given))
 
     def changes(self, root: bytes, lent: Collection[bytes]) -> list[SkippedPath]:

@@ -116,12 +116,18 @@ class _Surroundings(_Origin):
     def _skipped(self) -> list[SkippedOnDisk]:
         return [item for item in super()._skipped() if not paths.is_within(item.path, {self._package})]
 
+    def _named(self, word: str, *, must_match: bool) -> list[bytes]:
+        path = paths.from_root(self._package, os.fsencode(word))
+        # As a pattern, `../../.env` must not come to match at any depth.
+        anchored = path if os.path.lexists(os.path.join(self._folder, path)) else b"/" + path
+        if not (found := self.ignored.named([os.fsdecode(anchored)], ())) and must_match:
+            message = f"--with {word} matches nothing that the monorepo ignores"
+            raise InputError("unknown_path", message, "`snap ignored` at its root lists what it takes")
+        return found
+
     def monorepo(self, words: list[str], plan: WorkspacePlan, notices: list[Notice]) -> Monorepo:
         """`words` are those of `--with` that lead out of the project."""
-        moved = {word: os.fsdecode(paths.from_root(self._package, os.fsencode(word))) for word in words}
-        named = self.ignored.named(
-            [*moved.values()], [moved[word] for word in words if word in plan.typed_paths]
-        )
+        named = [path for word in words for path in self._named(word, must_match=word in plan.typed_paths)]
         view, package = self._base.view, self._package
         files = {
             path for path, entry in trees.walk(view.read_tree, view.root) if entry.kind is not Kind.UNREADABLE

@@ -5,6 +5,7 @@ is outside it. One overlay over the whole workspace would need no mount point th
 would have to be the project, and would show every file that the user adds while the command runs.
 """
 
+import errno
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
@@ -31,15 +32,20 @@ class OverlayRemoval(ExitStack):
             self._names.add(os.path.basename(os.fsencode(overlay.upper)))
 
     def answer(self, call: kernel.Call) -> int | None:
-        """Leaves every other folder, and every error, to the kernel."""
-        has_folder = self._calls[call.number] == "unlinkat"
+        """Leaves every other folder, and every other error, to the kernel."""
+        has_folder, is_full = self._calls[call.number] == "unlinkat", False
         with suppress(OSError):
             above, name = os.path.split(call.text(int(has_folder), _LONGEST_PATH).rstrip(b"/"))
             if name in self._names:
                 start = call.integer(0) if has_folder else _CURRENT_FOLDER
                 with _as_caller_sees(call, start, above) as parent:
-                    if _is_empty_mount(parent, name) and self._take_away(parent, name):
+                    is_mount = os.lstat(name, dir_fd=parent).st_dev != os.fstat(parent).st_dev
+                    is_full = is_mount and _has_entries(parent, name)
+                    if is_mount and not is_full and self._take_away(parent, name):
                         return 0
+        if is_full:
+            # Node's `rm` and rimraf try this first, and empty the folder only after this very error.
+            raise OSError(errno.ENOTEMPTY, "the folder is not empty")
         return None
 
     def _take_away(self, parent: int, name: bytes) -> bool:
@@ -67,6 +73,6 @@ def _as_caller_sees(call: kernel.Call, start: int, path: bytes) -> closing_fd:
         return closing_fd(kernel.open_in_root(root, path))
 
 
-def _is_empty_mount(parent: int, name: bytes) -> bool:
+def _has_entries(parent: int, name: bytes) -> bool:
     with closing_fd(os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)) as folder:
-        return os.fstat(folder).st_dev != os.fstat(parent).st_dev and not os.listdir(folder)
+        return bool(os.listdir(folder))
