@@ -248,3 +248,12 @@ def test_in_python(project, host):
         run.execute(["true"])
     with pytest.raises(MachineError, match="before its work was done"):
         run.wait()
+
+
+def test_a_command_that_slips_in_does_not_hide_a_failure(project):
+    run = project.copy_in()
+    with run.attending() as attendance:
+        run.execute(["true"])
+        snap("exec", "--", "true")
+        attendance.exit_code = 3
+    assert run.wait() == 3

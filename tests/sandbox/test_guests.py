@@ -637,3 +637,11 @@ def test_a_shell_beside_a_container_command_has_its_own_terminal(guests, host):
     output, code = finish(shell)
     assert "/dev/pts/" in output and code == 3
     assert paths(guests.snap("stop", "--yes", "--json").json) == [("a", "typed")]
+
+
+@under("podman")
+def test_a_closed_terminal_loses_nothing_of_a_container(guests, host, project):
+    terminal = on_terminal("run", "--", "sh", "-c", "echo new > file; echo re$0; sleep 600", "ady", cwd=host)
+    terminal.expect("ready")
+    terminal.ptyproc.fileobj.close()
+    assert project.run().wait() != 0 and [change.path for change in project.run().diff()] == ["file"]

@@ -81,4 +81,6 @@ def test_what_is_no_port_is_refused(project, host, ports):
 def test_landlock_cannot_publish_behind_a_restricted_network(host):
     needs.landlock()
     flags = ["--provider", "landlock", "--network", "block", "--publish", "8000", "--json"]
-    assert snap("run", *flags, "--", "true", cwd=host, code=125).json["error"]["kind"] == "unenforceable"
+    for more in ([], ["--dry-run"]):
+        refused = snap("run", *flags, *more, "--", "true", cwd=host, code=125)
+        assert refused.json["error"]["kind"] == "unenforceable" and "copied in" not in refused.err

@@ -55,5 +55,6 @@ def _wait(context: Context, run: Run) -> tuple[int, documents.Document]:
         code = notices.report_error(console, error, as_json=False)
         failure = documents.failure(error, error.command_hint)
         return code, documents.merged({"run": run.name, "exit_code": code}, failure)
-    console.notice(f"Run {run.name} ended with exit code {code}, and is {run.state}")
+    staged = "; its changes are staged" if run.state == "staged" else ""
+    console.notice(f"Run {run.name} ended with exit code {code}{staged}")
     return code, {"run": run.name, "exit_code": code}

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from snapstore import Attendance, InputError, PolicyReport, Run, SandboxOptions, SnapstoreError
+from snapstore import Attendance, InputError, PolicyReport, Project, Run, SandboxOptions, SnapstoreError
 from snapstore_cli import arguments, exits
 from snapstore_cli.context import Context
 from snapstore_cli.declarations import command, option, repeated, switch, together
@@ -67,6 +67,7 @@ def snap_run(context: Context) -> int:
     options = sandbox_options.options(context, project)
     policy = sandbox_options.policy_for_copy(context, project, options)
     _require_command(context, policy.command)
+    _check_ports(context, project, options, policy)
     sandbox_options.obtain_trust(context, project, policy)
     if workspace_options.ask_about_dev(context, project, options, policy):
         # `.worktreeinclude` only counts from now on.
@@ -137,6 +138,13 @@ def _require_command(context: Context, alternative: object) -> None:
         )
 
 
+def _check_ports(context: Context, project: Project, options: SandboxOptions, policy: PolicyReport) -> None:
+    """Before the copy-in. A follow-up and a fork have their run's flags, and are checked after it."""
+    args = context.args
+    if args.publish and not (args.continue_run or args.fork or policy.refusal):
+        project.check_ports(args.publish, options)
+
+
 def _dry_run(context: Context) -> int:
     args, console = context.args, context.console
     if args.continue_run:
@@ -145,6 +153,7 @@ def _dry_run(context: Context) -> int:
     branches.check(context, project)
     options = sandbox_options.options(context, project)
     policy = sandbox_options.policy_for_copy(context, project, options)
+    _check_ports(context, project, options, policy)
     words = context.tail or policy.command
     report = project.preview_copy_in(
         name=args.name,
@@ -174,9 +183,8 @@ def _dry_run(context: Context) -> int:
 def _tell_sandbox(
     context: Context, run: Run, policy: PolicyReport, words: Sequence[str], more: SandboxOptions | None
 ) -> None:
-    if policy.refusal:
+    if policy.refusal or not (info := run.info()).has_sandbox:
         return
-    info = run.info()
     if info.workspace:
         place = str(info.workspace)
     elif info.sandbox_id and policy.provider in ("docker", "daytona"):

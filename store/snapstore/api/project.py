@@ -534,6 +534,17 @@ class Project(HistoryAccess):
             options = operations.policies.checked(sandbox)
             return operations.policies.describe(self._session, self._project, options)
 
+    def check_ports(self, publish: Iterable[str | int], sandbox: "SandboxOptions | None" = None) -> None:
+        """Raises now what `Run.execute` would raise for `publish`, in a new run with those options."""
+        from snapstore.sandbox import resolution
+        from snapstore.sandbox.network import publishing
+
+        with os_errors():
+            places = operations.policies.places_of(self._session, self._project)
+            resolved = resolution.resolve(places, operations.policies.checked(sandbox))
+            with operations.execute.publisher_for(publishing.parsed(publish), resolved):
+                pass
+
     def trust(self, report: "PolicyReport") -> None:
         """Trusts the project settings that `report` lists as untrusted, until those settings change."""
         with self._session.working():

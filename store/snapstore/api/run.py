@@ -442,9 +442,7 @@ def _launch(
         return launch
     from snapstore.sandbox.network import publishing
 
-    return launch._replace(
-        publish=publishing.parsed([publish] if isinstance(publish, str | int) else publish)
-    )
+    return launch._replace(publish=publishing.parsed(publish))
 
 
 def checked_command(

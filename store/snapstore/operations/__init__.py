@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         attendance,
         background,
         copy_in,
+        execute,
         follow_up,
         git_work,
         inventory,

@@ -61,10 +61,10 @@ def attending(session: Session, ref: RunRef, *, log: bool) -> Iterator[Attendanc
                     output.delete()
                 elif is_ours:
                     pause.point("run.before_status")
+                    # A command that another process began meanwhile must not hide a failure.
+                    number = run.commands + 1 if attendance.exit_code == 0 else now.commands
                     has_begun = now.commands > run.commands
-                    output.save_status(
-                        Status(run.commands + 1, attendance.exit_code) if has_begun else earlier
-                    )
+                    output.save_status(Status(number, attendance.exit_code) if has_begun else earlier)
 
 
 def _claim(fd: int) -> bool:

@@ -67,6 +67,8 @@ def execute_if_running(
 ) -> Execution | None:
     """None if there is no command to run beside."""
     place = session.objects.layout, ref.project, ref.name
+    if not runs.is_running(*place):
+        return None
     variables = {name: os.environ[name] for name in _OF_THE_TERMINAL if name in os.environ}
     launch = launch._replace(variables=variables | dict(launch.variables))
     deadline = time.monotonic() + _SECONDS_TO_OPEN
@@ -79,4 +81,6 @@ def execute_if_running(
         if reply := second_commands.ask(runs.socket_path(*place), launch, options):
             return Execution(reply.exit_code, reply.was_cut_off, beside=True)
         time.sleep(POLL_SECONDS)
-    return None
+    # To start now would get in the way of the copy-out that follows the first command.
+    message = f"run {ref.name} is ending, or cannot take a second command"
+    raise InputError("running", message, use("wait", "waits for its end", run=ref.name))

@@ -4,7 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING
@@ -57,7 +57,7 @@ def execute(
         sandbox = runs.require_sandbox(run)
         options = options_of(run, more)
         resolved = policies.enforceable(session, ref.project, options)
-        publisher = stack.enter_context(_publisher(launch, resolved)) if launch.publish else None
+        publisher = stack.enter_context(publisher_for(launch.publish, resolved)) if launch.publish else None
         workspace = kinds.of_run(session, run)
         if sandbox.outdated:
             message = f"a follow-up to run {ref.name} was cut short before its workspace was ready"
@@ -98,13 +98,13 @@ def execute(
             return _run_command(session, ref, resolved, first._replace(publisher=publisher), setup, host)
 
 
-def _publisher(launch: Launch, resolved: Resolution) -> "Publisher":
+def publisher_for(ports: Mapping[int, int], resolved: Resolution) -> "Publisher":
     from snapstore.sandbox.network.publishing import Publisher
 
     if cause := resolved.provider.why_unpublishable(resolved.policy):
         message = f"the provider {resolved.provider_name} cannot publish a port: {cause}"
         raise InputError("unenforceable", message, use_option("can", provider="bwrap"))
-    return Publisher(launch.publish)
+    return Publisher(ports)
 
 
 def shell_command(session: Session, ref: RunRef) -> list[str]:

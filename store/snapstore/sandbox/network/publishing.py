@@ -21,7 +21,7 @@ _HIGHEST_PORT = 65535
 def parsed(entries: Iterable[str | int]) -> dict[int, int]:
     """The port in the sandbox, by the port on this machine."""
     ports: dict[int, int] = {}
-    for entry in map(str, entries):
+    for entry in map(str, [entries] if isinstance(entries, str | int) else entries):
         found = re.fullmatch(r"(?:([0-9]{1,5}):)?([0-9]{1,5})", entry)
         outer, inner = (int(found[1] or found[2]), int(found[2])) if found else (0, 0)
         if not (0 < outer <= _HIGHEST_PORT and 0 < inner <= _HIGHEST_PORT):
