@@ -14,7 +14,7 @@ from snapstore.folder import overlay
 from snapstore.sandbox.providers.interface import Overlay
 
 # A whole walk would make lending as slow as the folder is large.
-_MOST_ENTRIES_SEARCHED = 5000
+_MOST_ENTRIES_SEARCHED = 1000
 _MOST_BYTES_COPIED = 64 << 20
 
 
