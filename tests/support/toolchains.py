@@ -209,7 +209,7 @@ TOOLCHAINS = {
         ),
         _PYTHON | {"environment.yml": "name: app\ndependencies: [python, left]\n"},
         f"conda install --yes {URL}/conda/noarch/left-1-0.tar.bz2",
-        "python check.py && conda run --name app python check.py",
+        "python check.py",
         "python -VV; conda --version",
     ),
     "yarn": Toolchain(
@@ -321,6 +321,13 @@ TOOLCHAINS = {
         "ruby --version; bundle --version",
     ),
 }
+TOOLCHAINS["conda-run"] = TOOLCHAINS["conda"]._replace(
+    install=TOOLCHAINS["conda"].install + "; echo 'always_yes: true' > ~/miniforge3/.condarc",
+    profile='export PATH="$HOME/miniforge3/bin:$PATH"',
+    settings={".condarc": TOOLCHAINS["conda"].settings[".condarc"]},
+    fetch=TOOLCHAINS["conda"].fetch + " --name app",
+    test="conda run --name app python check.py",
+)
 
 # Copies an installation, and corrects the scripts that name its place. Node's `packages` are other tests'.
 _PLACE = """place() {

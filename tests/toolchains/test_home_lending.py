@@ -193,7 +193,10 @@ def test_a_tool_that_is_linked_on_the_path_runs_from_a_shell(isolated, home):
 def test_an_installation_on_the_path_comes_with_its_parts_but_not_its_settings(isolated, home):
     go = {"bin/go": script('cd "$(dirname "$0")/.."; cat src/a pkg/tool/a'), "src/a": "1", "pkg/tool/a": "2"}
     maven = {"bin/mvn": script('cat "$(dirname "$0")/../boot/a"'), "bin/m2.conf": "", "boot/a": "3"}
-    tops = write(home / "sdk/go", go), write(home / "maven", maven | {"conf/settings.xml": SECRET})
+    tops = (
+        write(home / "sdk/go", go),
+        write(home / "maven", maven | {"conf/settings.xml": f"<password>{SECRET}</password>"}),
+    )
     env = on_path(*(top / "bin" for top in tops))
     assert isolated.sh(f"go; mvn; ! cat {tops[1]}/conf/settings.xml", env=env).out == "123"
 

@@ -80,9 +80,9 @@ def without_isolation(job: Job) -> dict[str, str]:
         return variables
     _put_files(job, inventory.files | files)
     return {
-        manager.location: root
+        manager.root: root
         for manager in inventory.managers
-        if (root := inventory.variables.get(manager.location))
+        if (root := inventory.variables.get(manager.root))
     } | variables
 
 
@@ -123,8 +123,10 @@ def _linked(job: Job, needs: Needs, home: str) -> LentHome:
     paths = job.paths
     # Elsewhere than at the project's path, an environment is lent as a copy in the workspace.
     folders = [each for each in _folders(job, needs) if paths.at_project_path or not each.made_for]
-    for folder in folders:
-        if paths.home_state and (folder.package or folder.made_for):
+    lent = set(map(os.path.basename, paths.lent))
+    for folder in folders if paths.home_state else ():
+        is_spared = folder.kind.unless_lent in lent or (folder.kind.is_large and job.policy.network.is_open)
+        if folder.made_for or (folder.kind.package and not is_spared):
             PrivateHome(paths.home, paths.home_state).link_cache(folder)
     return LentHome(_variables(folders, home), _readable(needs, folders))
 

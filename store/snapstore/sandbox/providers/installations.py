@@ -5,8 +5,10 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import filterfalse
 
 from snapstore.sandbox.policy.model import is_within
+from snapstore.sandbox.toolchains.settings import may_hold_secret
 from snapstore.sandbox.toolchains.table import LAYOUTS
 
 _CODE = "bin lib lib64 libexec include pyvenv.cfg"
@@ -130,9 +132,11 @@ class Installations:
             return True
         if os.path.realpath(prefix) in self._shared_prefixes:
             parts = _CODE if _is_prefix(prefix) else ""
+        elif layout := next((each for each in LAYOUTS if glob.glob(each.mark, root_dir=prefix)), None):
+            parts = layout.parts
+            self.paths += filterfalse(may_hold_secret, parts_of(prefix, layout.settings))
         else:
-            known = (layout.parts for layout in LAYOUTS if glob.glob(layout.mark, root_dir=prefix))
-            parts = next(known, "") or (f"{_CODE} {_DATA}" if _is_prefix(prefix) else "")
+            parts = f"{_CODE} {_DATA}" if _is_prefix(prefix) else ""
         if parts:
             self._add_parts(prefix, parts)
         return bool(parts)

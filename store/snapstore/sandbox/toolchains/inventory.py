@@ -10,7 +10,7 @@ from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.model import is_within
 from snapstore.sandbox.providers import installations
 from snapstore.sandbox.toolchains import project_files, settings
-from snapstore.sandbox.toolchains.table import ECOSYSTEMS, Ecosystem, Manager, Settings, located
+from snapstore.sandbox.toolchains.table import ECOSYSTEMS, Cache, Ecosystem, Manager, Settings, located
 
 
 class Folder(NamedTuple):
@@ -19,8 +19,7 @@ class Folder(NamedTuple):
     path: str
     usual_place: str
     """Below a home in which no variable or setting moves it."""
-    package: str = ""
-    """As in `Cache`."""
+    kind: Cache = Cache("")
     variable: str = ""
     """It names this very cache, or the folder that holds this environment."""
     made_for: str = ""
@@ -55,15 +54,16 @@ class Inventory:
 
     def _add_ecosystem(self, ecosystem: Ecosystem, folders: list[str]) -> None:
         self._add_settings(ecosystem.settings, ecosystem.variables)
-        for template, package in ecosystem.caches:
-            self.caches += (
-                Folder(*found, package, _variable(template)) for found in self._matching(template)
-            )
+        for cache in ecosystem.caches:
+            found = self._matching(cache.path)
+            self.caches += (Folder(path, place, cache, _variable(cache.path)) for path, place in found)
         for template in ecosystem.environments:
             for shelf, place in self._matching(template):
                 for path, folder in project_files.environments_in(glob.escape(shelf), folders):
                     usual_place = os.path.join(place, os.path.basename(path))
-                    self.environments.append(Folder(path, usual_place, "", _variable(template), folder))
+                    self.environments.append(
+                        Folder(path, usual_place, variable=_variable(template), made_for=folder)
+                    )
         for template in ecosystem.installations:
             for name in project_files.conda_names(folders) if "{name}" in template else [""]:
                 self.prefixes += (path for path, _ in self._matching(template.format(name=name)))
@@ -82,9 +82,9 @@ class Inventory:
     def add_managers(self) -> None:
         entries = [os.path.normpath(entry) for entry in self._search_path.split(":")]
         for manager in (manager for each in ECOSYSTEMS.values() for manager in each.managers):
-            root = self._located(f"${manager.location}")
+            root = self._located(f"${manager.root}")
             if (
-                (root and manager.location in self._locations)
+                (root and manager.root in self._locations)
                 or (root and any(is_within(entry, root) for entry in entries))
                 or (manager.program and installations.find(manager.program, self._search_path, "/"))
             ):
@@ -96,7 +96,7 @@ class Inventory:
         self.variables |= manager.given
         if not os.path.isdir(root):
             return
-        self.variables.setdefault(manager.location, os.path.normpath(root))
+        self.variables.setdefault(manager.root, os.path.normpath(root))
         self.toolchains += installations.parts_of(root, manager.parts)
         if not manager.parts:
             self.prefixes.append(root)

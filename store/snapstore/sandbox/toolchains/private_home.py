@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 # Any write gives a file another time, so this one shows that the run has left it alone.
 _UNTOUCHED_NS = 10**9
 # Tools write to these in place, which they could not do through a link.
-_REWRITTEN = r".*\.(lock|lck|bin|properties|lastUpdated|json|pth)|_remote\.repositories|maven-metadata.*|list"
+_REWRITTEN = (
+    r".*\.(lock|lck|bin|properties|lastUpdated|json|pth)|index-v5/.*|.*-SNAPSHOT/.*"
+    r"|(.*/)?(_remote\.repositories|maven-metadata.*|list|FETCH_HEAD|\.git.*|CACHEDIR\.TAG)"
+)
 
 
 class PrivateHome:
@@ -54,7 +57,7 @@ class PrivateHome:
             if cache.made_for:
                 os.symlink(cache.path, target)
             else:
-                _link_entries(cache.path, target, re.compile(cache.package))
+                _link_entries(cache.path, target, re.compile(cache.kind.package))
             self._note(f"{cache.usual_place}/")
         except BaseException:
             self._remove(cache.usual_place)
@@ -100,7 +103,7 @@ def _link_entries(source: str, target: str, package: re.Pattern[str]) -> None:
             below = folder + entry.name
             if entry.is_dir(follow_symlinks=False) and not package.fullmatch(below):
                 pending.append(below + "/")
-            elif entry.is_file(follow_symlinks=False) and re.fullmatch(_REWRITTEN, entry.name):
+            elif entry.is_file(follow_symlinks=False) and re.fullmatch(_REWRITTEN, below):
                 with suppress(FileNotFoundError, PermissionError):
                     shutil.copyfile(entry.path, os.path.join(target, below))
             else:

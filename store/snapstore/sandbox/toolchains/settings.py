@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^\s/\"'<>]*@")
 _SECRET_KEY = re.compile("passw|token|secret|credential|auth|key", re.IGNORECASE)
+_COMMENT = r"(?ms)<!--.*?(-->|\Z)|^[ \t]*#[^\n]*"
 _LINE = re.compile(r"""([^\s=#;]+?)(?:\s*=\s*|:\s+|\s+)(["']?)(.*)\2\s*""")
 
 
@@ -30,8 +31,9 @@ def without_login(text: str) -> str:
 
 
 def may_hold_secret(path: str) -> bool:
-    text = read_text(path)
-    return bool(_SECRET_KEY.search(text) or _LOGIN_IN_URL.search(text))
+    """conda puts a token into a URL, after `/t/`."""
+    text = re.sub(_COMMENT, "", whole := read_text(path))
+    return bool(_SECRET_KEY.search(text) or _LOGIN_IN_URL.search(whole) or "/t/" in whole)
 
 
 def is_among(key: str, patterns: str) -> bool:

@@ -71,6 +71,10 @@ class Cache(NamedTuple):
 
     If it is empty, the run gets none, since the tool could not work among links.
     """
+    is_large: bool = False
+    """The links take long to make, so a run that can download the packages gets none."""
+    unless_lent: str = ""
+    """Nor does a run that is lent a folder of this name."""
 
 
 class Settings(NamedTuple):
@@ -87,11 +91,11 @@ class Settings(NamedTuple):
 class Manager(NamedTuple):
     """It keeps toolchains, and picks one each time that a program starts. Every run gets it."""
 
-    location: str
+    root: str
     """The variable that names its folder."""
     parts: str = ""
     program: str = ""
-    """It is in use if this program or a part of its folder is on the PATH, or if `location` is set."""
+    """It is in use if this program or a part of its folder is on the PATH, or if `root` is set."""
     variables: str = ""
     version_files: str = ""
     """It looks for them in the current folder and those above, and prefers them in this order."""
@@ -118,6 +122,8 @@ class Layout(NamedTuple):
 
     mark: str
     parts: str
+    settings: str = ""
+    """Further files, which a run gets unless they seem to hold a credential."""
 
 
 _ENV_PARTS = "bin shims libexec plugins completions *.d versions version"
@@ -135,7 +141,7 @@ ECOSYSTEMS: Mapping[str, Ecosystem] = {
         "UV_OFFLINE UV_FROZEN UV_PYTHON UV_PYTHON_PREFERENCE UV_DEFAULT_INDEX UV_INDEX_URL PIP_INDEX_URL",
         caches=(
             Cache("$PIP_CACHE_DIR"),
-            Cache("$UV_CACHE_DIR", rf"archive-v\d+/{_ONE_DOWN}|git-v\d+/checkouts/{_TWO_DOWN}|.*/src"),
+            Cache("$UV_CACHE_DIR", _ONLY_FILES, is_large=True, unless_lent=".venv"),
             Cache("$UV_PYTHON_INSTALL_DIR", "[^/.][^/]*"),
             Cache("$PYTHONUSERBASE/lib/python*/site-packages", _ONE_DOWN),
             Cache("$POETRY_CACHE_DIR/artifacts"),
@@ -175,7 +181,7 @@ ECOSYSTEMS: Mapping[str, Ecosystem] = {
         "node npm npx yarn pnpm bun deno",
         "npm_config_registry COREPACK_NPM_REGISTRY COREPACK_ENABLE_*",
         caches=(
-            Cache("$npm_config_cache/_cacache"),
+            Cache("$npm_config_cache/_cacache", _ONLY_FILES, is_large=True),
             Cache("$npm_config_cache/_npx"),
             Cache("$COREPACK_HOME", rf"v\d+/{_TWO_DOWN}"),
             Cache("$YARN_GLOBAL_FOLDER/cache", _ONLY_FILES),
@@ -214,7 +220,7 @@ ECOSYSTEMS: Mapping[str, Ecosystem] = {
         "go",
         _GO_VARIABLES,
         caches=(
-            Cache("$GOMODCACHE", "cache/vcs/[^/]+|.*[^/]@[^/]+"),
+            Cache("$GOMODCACHE", ".*[^/]@[^/]+"),
             Cache("$GOPATH/pkg/sumdb"),
             Cache("$GOCACHE"),
         ),
@@ -238,7 +244,7 @@ ECOSYSTEMS: Mapping[str, Ecosystem] = {
         "RUSTFLAGS CARGO_NET_OFFLINE CARGO_INCREMENTAL",
         caches=(
             Cache("$CARGO_HOME/registry", f"src/{_TWO_DOWN}"),
-            Cache("$CARGO_HOME/git", f"db/{_ONE_DOWN}|checkouts/{_TWO_DOWN}"),
+            Cache("$CARGO_HOME/git", f"checkouts/{_TWO_DOWN}"),
             Cache("$@caches/sccache"),
         ),
         settings=(
@@ -330,22 +336,24 @@ ECOSYSTEMS: Mapping[str, Ecosystem] = {
     ),
     "C": Ecosystem("CMakeLists.txt meson.build configure.ac", "cc cmake", caches=(Cache("$CCACHE_DIR"),)),
     "Zig": Ecosystem("build.zig", "zig", caches=(Cache("$XDG_CACHE_HOME/zig"),)),
-    ".NET": Ecosystem("*.sln *.csproj *.fsproj", "dotnet", caches=(Cache("$NUGET_PACKAGES", _TWO_DOWN),)),
+    ".NET": Ecosystem("*.sln *.csproj *.fsproj", "dotnet", caches=(Cache("$NUGET_PACKAGES"),)),
     "PHP": Ecosystem("composer.json", "php composer", caches=(Cache("$@caches/composer"),)),
-    "Dart": Ecosystem("pubspec.yaml", "dart", caches=(Cache("~/.pub-cache/hosted", _TWO_DOWN),)),
-    "Elixir": Ecosystem("mix.exs", "mix", caches=(Cache("~/.hex/packages", _ONLY_FILES),)),
+    "Dart": Ecosystem("pubspec.yaml", "dart", caches=(Cache("~/.pub-cache/hosted"),)),
+    "Elixir": Ecosystem("mix.exs", "mix", caches=(Cache("~/.hex/packages"),)),
     # No file says that a project uses them, so they are never lent.
     "Models": Ecosystem(caches=(Cache("$XDG_CACHE_HOME/huggingface/hub"),)),
 }
 
 LAYOUTS = (
     Layout("pkg/tool", "bin pkg src lib api VERSION go.env"),
-    Layout("bin/m2.conf", "bin boot lib conf/logging"),
+    Layout("bin/m2.conf", "bin boot lib conf/logging", "conf/*.xml"),
     Layout("lib/gradle-launcher-*.jar", "bin lib"),
     Layout("release", "bin lib conf include jre jmods release"),
     Layout("Cellar", "bin sbin lib include share opt Cellar"),
     Layout(
-        "conda-meta", "bin sbin condabin lib libexec include share ssl conda-meta etc/profile.d *-conda-*"
+        "conda-meta",
+        "bin sbin condabin lib libexec include share ssl conda-meta etc/profile.d *-conda-*",
+        ".condarc condarc condarc.d/*",
     ),
 )
 
