@@ -1,17 +1,19 @@
 """`run --detach`, `logs` and `wait`, and terminals that are closed."""
 
+import io
 import json
 import os
 import signal
 import stat
 import subprocess
+import sys
 
 import psutil
 import pytest
 
 from snapstore import InputError, MachineError
 from snapstore.history import run_output
-from snapstore_cli.output import log_text
+from snapstore_cli.output import log_text, progress
 from support import needs
 from support.background import UNTIL_DONE, ends_runs, eventually, log_of
 from support.files import Executable, read, write
@@ -214,6 +216,20 @@ def test_a_closed_terminal_loses_nothing(project, provider, moment):
     terminal.ptyproc.closed = terminal.ptyproc.terminated = True
     run = project.run()
     assert run.state == "staged" and [change.path for change in run.diff()] == ["f"]
+
+
+def test_a_progress_bar_on_a_closed_terminal_does_not_end_the_work(project, monkeypatch):
+    master, slave = os.openpty()
+    with io.TextIOWrapper(open(slave, "wb", buffering=0), write_through=True) as terminal:
+        monkeypatch.setattr(sys, "stderr", terminal)
+        monkeypatch.setattr(progress, "_DELAY_SECONDS", 0)
+        monkeypatch.setattr(progress, "_REDRAW_SECONDS", 0)
+        display = progress.ProgressDisplay(color=False)
+        run = project.copy_in(progress=display)
+        write(run.workspace, {"f": "new\n"})
+        os.close(master)
+        assert [change.path for change in run.copy_out(progress=display).changes] == ["f"]
+        display.close()
 
 
 def test_in_python(project, host):

@@ -1,6 +1,7 @@
 """Draws progress on the terminal, once work has gone on for long enough to need it."""
 
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from snapstore import Progress
@@ -22,8 +23,13 @@ class ProgressDisplay:
         self._phase = ""
 
     def __call__(self, progress: Progress) -> None:
-        if time.monotonic() < self._next_draw:
-            return
+        if time.monotonic() >= self._next_draw:
+            # The terminal may have hung up, and the work must still be finished.
+            with suppress(OSError):
+                self._draw(progress)
+            self._next_draw = time.monotonic() + _REDRAW_SECONDS
+
+    def _draw(self, progress: Progress) -> None:
         bar = self._bar or self._start()
         if self._task is None or progress.phase != self._phase:
             if self._task is not None:
@@ -31,12 +37,12 @@ class ProgressDisplay:
             self._phase = progress.phase
             self._task = bar.add_task("", total=progress.total_files)
         bar.update(self._task, description=_describe(progress), completed=progress.files, refresh=True)
-        self._next_draw = time.monotonic() + _REDRAW_SECONDS
 
     def close(self) -> None:
         """Clears the line. Further progress draws it again."""
         if self._bar is not None:
-            self._bar.stop()
+            with suppress(OSError):
+                self._bar.stop()
         self._bar = self._task = None
         self._next_draw = time.monotonic() + _DELAY_SECONDS
 
