@@ -30,6 +30,7 @@ class Toolchain(NamedTuple):
     """Runs in the project while the registry is served."""
     test: str
     version: str
+    needs_loopback: bool = False
 
 
 _LOCAL_BIN = 'export PATH="$HOME/.local/bin:$PATH"'
@@ -303,6 +304,7 @@ TOOLCHAINS = {
         "gradle --no-daemon test",
         "gradle --no-daemon --offline test --rerun",
         "gradle --version | grep ^Gradle",
+        needs_loopback=True,
     ),
     "bundler": Toolchain(
         ["ruby"],

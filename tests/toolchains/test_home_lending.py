@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from support import needs
-from support.files import Executable, Link, read, write
+from support.files import Executable, Link, let_clock_move, read, write
 from support.runner import Runner
 from support.servers import canary_server
 
@@ -211,3 +211,14 @@ def test_java_is_told_of_the_proxy(isolated, host):
             "run", "--provider", isolated.provider, "--allow-host", "127.0.0.1", "--", "java", "Get.java", url
         )
         assert len(server.requests) == 1
+
+
+def test_a_lent_build_stays_current_for_the_projects_files_and_for_no_others(bwrap, host):
+    write(host, {".gitignore": "target\n", "main.rs": "old", "target/main": ""})
+    os.utime(host / "main.rs", (1, 1))
+    let_clock_move()
+    is_current = "if [ main.rs -nt target/main ]; then echo stale; else echo current; fi"
+    assert bwrap.sh(f"{is_current}; echo new > main.rs", "--dev", "--name", "a").out == "current\n"
+    assert bwrap.sh(is_current, "--dev").out == "current\n"
+    assert bwrap.sh(is_current, "--continue", "a").out == "stale\n"
+    assert bwrap.sh(is_current, "--dev", "--from", "a@1").out == "stale\n"

@@ -28,11 +28,15 @@ class User(NamedTuple):
         return offline(script, self.project, self.variables)
 
     def inside(self, script, provider):
-        flags = ["--provider", provider, "--dev", "--network", "block"]
+        run, command = [*SNAP, "run", "--provider", provider, "--dev"], ["--", "sh", "-ec", script]
+        variables = self.variables | {"SNAPSTORE_DIR": str(self.home.with_name("store"))}
+        if provider == "landlock" and self.toolchain.needs_loopback:
+            # There, a blocked network has no loopback interface either.
+            return offline(shlex.join([*run, *command]), self.project, variables)
         done = subprocess.run(
-            [*SNAP, "run", *flags, "--", "sh", "-ec", script],
+            [*run, "--network", "block", *command],
             cwd=self.project,
-            env=self.variables | {"SNAPSTORE_DIR": str(self.home.with_name("store"))},
+            env=variables,
             input="",
             capture_output=True,
             text=True,

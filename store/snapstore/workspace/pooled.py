@@ -8,6 +8,7 @@ from snapstore import platforms
 from snapstore.errors import InputError, SnapstoreError
 from snapstore.folder import dependencies, monorepos
 from snapstore.folder.ignore.rules import RuleOptions, Rules
+from snapstore.folder.kernels import stats
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.folder.scan.stat_cache import drop_cache
@@ -17,7 +18,7 @@ from snapstore.folder.write.reset import usual_mode
 from snapstore.history.runs import SandboxRecord
 from snapstore.objects import disk, trees
 from snapstore.objects.paths import printable
-from snapstore.objects.trees import REGULAR_KINDS, TreeEntry
+from snapstore.objects.trees import REGULAR_KINDS
 from snapstore.remedies import use
 from snapstore.sandbox import home
 from snapstore.sandbox.providers.interface import SandboxPaths
@@ -45,7 +46,10 @@ class PooledWorkspace(FolderWorkspace):
 
     def fill(self, contents: Contents, work: Work) -> Filled:
         locations.fence_off_git(self._layout)
-        return super().fill(contents, work)
+        filled = super().fill(contents, work)
+        if contents.loan.same_since_ns:
+            self._set_times(contents)
+        return filled
 
     def reset(self, idle: IdleWorkspace, contents: Contents, work: Work) -> Filled:
         locations.fence_off_git(self._layout)
@@ -67,9 +71,7 @@ class PooledWorkspace(FolderWorkspace):
         unwanted = [path for path in (*idle.extras, *loan.paths) if path not in lent_again]
         with self._writing(work) as writer:
             written_files, kept = writer.reset(found, contents.root, rules, unwanted, lent_again)
-            lent = *loan.paths, *loan.outside_paths[1:]
-            if any(dependencies.may_be_build_output(contents.project_folder, path) for path in lent):
-                self._touch_all(contents.root)
+            self._set_times(contents)
             writer.keep_private(self._private_paths(contents))
         return self.lend(Filled(written_files, kept), contents, work)
 
@@ -77,13 +79,22 @@ class PooledWorkspace(FolderWorkspace):
         folder = os.path.dirname(os.path.join(self.folder, path))
         return os.path.realpath(folder) == folder
 
-    def _touch_all(self, root: TreeEntry) -> None:
-        """Updates every file's mtime, so that build tools do not take lent build output for up to date."""
-        for path, entry in trees.walk(self._objects.read_tree, root):
+    def _set_times(self, contents: Contents) -> None:
+        """Build tools go by mtimes. A file gets the project's if it is the same, or else the present."""
+        loan, project = contents.loan, contents.project_folder
+        lent = *loan.paths, *loan.outside_paths[1:]
+        if not any(dependencies.may_be_build_output(project, path) for path in lent):
+            return
+        for path, entry in trees.walk(self._objects.read_tree, contents.root):
             if entry.kind in REGULAR_KINDS:
+                copy, since = os.path.join(self.folder, path), loan.same_since_ns
+                mtime = _mtime_if_unchanged(os.path.join(project, path), since) if since else None
                 # What an overlay's folder lacks is in a layer that is newer than that output.
                 with suppress(FileNotFoundError):
-                    os.utime(os.path.join(self.folder, path))
+                    if mtime is None:
+                        os.utime(copy)
+                    elif os.stat(copy).st_mtime_ns != mtime:
+                        os.utime(copy, ns=(mtime, mtime))
 
     def take_home(self, own: RunHome) -> None:
         if own.has_files():
@@ -154,3 +165,10 @@ class PooledWorkspace(FolderWorkspace):
     def _private_paths(self, contents: Contents) -> list[tuple[bytes, int]]:
         """Only paths with their own note. The store is private, so bits matter only if a file is moved."""
         return list(contents.private.named_in(self._objects.read_tree, contents.root))
+
+
+def _mtime_if_unchanged(path: bytes, since_ns: int) -> int | None:
+    with suppress(OSError):
+        if stats.if_trusted(stats.pack(found := os.lstat(path)), since_ns) != stats.UNTRUSTED:
+            return found.st_mtime_ns
+    return None

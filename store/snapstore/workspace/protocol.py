@@ -58,6 +58,8 @@ class Loan(NamedTuple):
     """For each of `paths` that is a link in the project, what the workspace gets a copy of in its place."""
     masked: tuple[bytes, ...] = ()
     """The hidden paths inside `paths`, which the workspace does not get."""
+    same_since_ns: int = 0
+    """If the project's builds are valid for the workspace too: when the project had the same files."""
     monorepo: Monorepo | None = None
 
     @property

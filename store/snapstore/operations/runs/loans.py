@@ -184,6 +184,8 @@ def decide(session: Session, project: ProjectRef, base: Start, plan: WorkspacePl
         message = f"the run can read the history of the whole repository, not only of {subfolder}"
         notices.append(notice("history_visible", message))
     if loan.at_project_path:
+        if base.scan is not None and base.scan.root.id == base.view.root.id:
+            loan = loan._replace(same_since_ns=base.scan.started_ns)
         notices += _unignored_environments(project.folder, base)
     decision = Decision(loan, tuple(sorted(suspects.items())), notices=tuple(dict.fromkeys(notices)))
     if base.scan is None:
