@@ -74,7 +74,16 @@ class Bubblewrap:
             job, planned, variables, options = _planned(job)
             options += [] if network.is_shared else ["--unshare-net"]
             with mount_points.prepared(planned, job.paths.overlays):
-                return bubblewrap_process.run(self._program, options, variables, job, network.starter)
+                kept = list(_capabilities(job).values())
+                return bubblewrap_process.run(self._program, options, variables, kept, job, network.starter)
+
+
+def _capabilities(job: Job) -> dict[str, int]:
+    """Those that its commands keep, with their numbers."""
+    if os.geteuid() == 0 and _writes_only_in_store(job.policy, job.paths.workspace, job.paths.places.store):
+        # Without it, Linux does not let root be root in a further user namespace.
+        return {"CAP_SETFCAP": 31}
+    return {}
 
 
 def _planned(job: Job) -> tuple[Job, dict[str, Mount], dict[str, str], list[str]]:
@@ -99,9 +108,7 @@ def _planned(job: Job) -> tuple[Job, dict[str, Mount], dict[str, str], list[str]
         os.mkdir(folder)
         os.chmod(folder, 0o1777)
     options = [*_ALWAYS, *_mount_options(planned), "--chdir", variables["PWD"]]
-    if os.geteuid() == 0 and _writes_only_in_store(job.policy, job.paths.workspace, job.paths.places.store):
-        # Without it, Linux does not let root be root in a further user namespace.
-        options += ["--cap-add", "CAP_SETFCAP"]
+    options += [word for name in _capabilities(job) for word in ("--cap-add", name)]
     for name, value in variables.items():
         options += ["--setenv", name, value]
     return job, planned, variables, options

@@ -16,13 +16,15 @@ from snapstore.sandbox.process.supervision import Launch, Starter
 _GET_OWNER = 0xB701
 
 
-def run(launch: Launch, variables: dict[str, str], init: ProcessTree, starter: Starter) -> int:
+def run(
+    launch: Launch, variables: dict[str, str], capabilities: list[int], init: ProcessTree, starter: Starter
+) -> int:
     """`starter` gives it the Landlock domain and the filter that bubblewrap was started with."""
     with ExitStack() as stack:
         namespaces = _opened(init.root, stack)
         if birth_of(init.root) != init.birth:
             raise ProcessLookupError("the sandbox has ended")
-        plan = command_plan(launch, variables) | {"namespaces": namespaces}
+        plan = command_plan(launch, variables) | {"namespaces": namespaces, "capabilities": capabilities}
         isolated = stack.enter_context(IsolatedCommand(launch))
         return run_supervised(launch, isolated, plan, namespaces, starter=starter)
 

@@ -26,7 +26,15 @@ if TYPE_CHECKING:
 _SYSTEM_PATH = "/usr/bin:/bin"
 
 
-def run(program: str, options: list[str], variables: dict[str, str], job: Job, starter: Starter) -> Ended:
+def run(
+    program: str,
+    options: list[str],
+    variables: dict[str, str],
+    capabilities: list[int],
+    job: Job,
+    starter: Starter,
+) -> Ended:
+    """`options` give the first command those `variables` and `capabilities`. A second gets them from here."""
     launch = job.launch
     with ExitStack() as stack:
         isolated = stack.enter_context(IsolatedCommand(launch))
@@ -50,7 +58,8 @@ def run(program: str, options: list[str], variables: dict[str, str], job: Job, s
 
             if not (tree and sandbox.prolong()):
                 raise ProcessLookupError("it has ended")
-            return bubblewrap_joining.run(second, job.variables_beside(variables, second), tree, starter)
+            own = job.variables_beside(variables, second)
+            return bubblewrap_joining.run(second, own, capabilities, tree, starter)
 
         with job.sharing(run_second), closing(isolated):
             code = isolated.wait(sandbox.poll, tree)

@@ -37,16 +37,16 @@ def syscall(*arguments: int | bytes | None) -> int:
     )
 
 
-def prctl(option: int, value: int) -> None:
-    checked(libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
+def prctl(option: int, value: int, second: int = 0) -> None:
+    checked(libc.prctl(option, *map(ctypes.c_ulong, (value, second, 0, 0))))
 
 
-def drop_capabilities(except_for: int = 0) -> None:
+def drop_capabilities(except_for: int = 0, *, inheritable: bool = False) -> None:
     """With no new privileges, not even root gets them back at an exec."""
     header, held = struct.pack("Ii", _CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
     checked(libc.capget(header, held))
     kept = held[0] & except_for
-    checked(libc.capset(header, struct.pack("6I", kept, kept, 0, 0, 0, 0)))
+    checked(libc.capset(header, struct.pack("6I", kept, kept, kept * inheritable, 0, 0, 0)))
 
 
 def open_path(folder: int, path: bytes, *, follows: bool) -> int:

@@ -38,6 +38,8 @@ class Plan:
     variables: dict[bytes, bytes]
     namespaces: list[int] | None = None
     """Those of a running sandbox, in which the command is to start."""
+    capabilities: list[int]
+    """Those that it keeps there."""
     ruleset: int | None = None
     """Landlock's. The rest is about the filter that goes with it."""
     filter: bytes = b""
@@ -57,7 +59,7 @@ def main() -> None:
         return
     if plan.namespaces:
         try:
-            namespaces.join(plan.namespaces)
+            namespaces.join(plan.namespaces, plan.capabilities)
         except OSError as error:
             channel.sendall(f"the sandbox cannot be entered: {error.strerror}".encode())
             os._exit(1)

@@ -6,23 +6,25 @@ import os
 
 from . import kernel
 
-_SET_DUMPABLE, _DROP_FROM_BOUNDING_SET = 4, 24
+_SET_DUMPABLE, _DROP_FROM_BOUNDING_SET, _AMBIENT, _RAISE = 4, 24, 47, 2
 _MOST_CAPABILITIES = 64
 
 
-def join(namespaces: list[int]) -> None:
+def join(namespaces: list[int], capabilities: list[int]) -> None:
     """Nothing may be imported afterwards, since it would come from files that the sandbox controls."""
     for fd in namespaces:
         kernel.checked(kernel.libc.setns(fd, 0))
         os.close(fd)
-    for capability in range(_MOST_CAPABILITIES):
+    for capability in set(range(_MOST_CAPABILITIES)).difference(capabilities):
         try:
             kernel.prctl(_DROP_FROM_BOUNDING_SET, capability)
         except OSError as error:
             if error.errno != errno.EINVAL:
                 raise
     kernel.prctl(kernel.SET_NO_NEW_PRIVILEGES, 1)
-    kernel.drop_capabilities()
+    kernel.drop_capabilities(except_for=sum(1 << number for number in capabilities), inheritable=True)
+    for capability in capabilities:
+        kernel.prctl(_AMBIENT, _RAISE, capability)
     # The sandbox sees our children. Until their exec, it must not reach their memory or their descriptors.
     kernel.prctl(_SET_DUMPABLE, 0)
     _keep_alive()
