@@ -27,6 +27,8 @@ class AgentPreset(Struct, frozen=True, kw_only=True):
     """What `--agent` needs to start one in a sandbox. Paths are relative to the home folder."""
 
     program: str
+    always: tuple[str, ...] = ()
+    """The first arguments of each command line that is built for it."""
     subcommands: tuple[str, ...] = ()
     """After `--`, these start the agent's arguments. None may be the name of a common program."""
     mode_flags: tuple[str, ...] = ()
@@ -38,9 +40,17 @@ class AgentPreset(Struct, frozen=True, kw_only=True):
     unattended: tuple[str, ...] = ()
     """They approve every action, for an isolated command that has nobody to ask."""
     resume: tuple[str, ...] = ("--continue",)
+    chat_resumes_with_prompt: bool = True
+    """If not, its chat sends a first prompt without waiting for the conversation to load, or drops it."""
     resume_flags: tuple[str, ...] = ("--continue", "--resume", "-r", "--session-id")
     conversations: tuple[str, ...] = ()
     """Patterns, of which one matches once there is something to resume."""
+    resumes_elsewhere: bool = False
+    """Whether it finds a conversation that began at another path, once the next two are dealt with."""
+    indexes: tuple[str, ...] = ()
+    """Files that name the old paths, and that it makes again."""
+    files_naming_folder: tuple[str, ...] = ()
+    """Text files in which the old path must be replaced."""
 
     without_sandbox: tuple[str, ...] = ()
     """They turn off the agent's own sandbox."""
@@ -221,6 +231,11 @@ _TABLE = (
         title="Codex",
         preset=AgentPreset(
             program="codex",
+            always=(
+                # The chat would copy 400 MB into the home for a server, which Landlock does not let start.
+                *("-c", "features.daemon_auto_start=false"),
+                *("-c", "cli_auth_credentials_store=file"),
+            ),
             subcommands=("exec", "resume", "review", "fork"),
             headless=("exec", "--skip-git-repo-check"),
             unattended=("--dangerously-bypass-approvals-and-sandbox",),
@@ -228,6 +243,10 @@ _TABLE = (
             resume=("resume", "--last", "--all"),
             resume_flags=(),
             conversations=(".codex/sessions/*/*/*/*",),
+            resumes_elsewhere=True,
+            indexes=(".codex/state_*.sqlite*",),
+            # Otherwise it would go on working in the old folder.
+            files_naming_folder=(".codex/sessions/*/*/*/*.jsonl",),
             without_sandbox=("--sandbox", "danger-full-access"),
             unattended_has_no_sandbox=True,
             has_sandbox_by_default=True,
@@ -299,7 +318,10 @@ _TABLE = (
             headless_prompt=("--prompt={}",),
             unattended=("--approval-mode=yolo",),
             resume=("--resume=latest",),
+            chat_resumes_with_prompt=False,
             conversations=(".gemini/tmp/*/chats/*",),
+            resumes_elsewhere=True,
+            files_naming_folder=(".gemini/projects.json", ".gemini/*/*/.project_root"),
             permission_flags=("--approval-mode", "-y", "--yolo"),
             skips_trust_question=True,
             key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
@@ -400,6 +422,8 @@ _TABLE = (
             headless_prompt=("--prompt={}",),
             unattended=("--allow-all",),
             conversations=(".copilot/session-state/*",),
+            resumes_elsewhere=True,
+            files_naming_folder=(".copilot/session-state/*/workspace.yaml",),
             permission_flags=("--allow-tool", "--allow-all-tools", "--allow-all", "--yolo"),
             # Not GH_TOKEN, with which a command could push to the user's repositories.
             key_variables=("COPILOT_GITHUB_TOKEN", "COPILOT_PROVIDER_API_KEY"),
@@ -455,6 +479,7 @@ _TABLE = (
             prompt=("--prompt={}",),
             headless=("run",),
             unattended=("--auto",),
+            chat_resumes_with_prompt=False,
             resume_flags=("--continue", "-c", "--session", "-s"),
             conversations=(".local/share/opencode/opencode*.db",),
             permission_flags=("--auto",),

@@ -6,8 +6,9 @@ from snapstore import AGENTS
 from support import needs
 from support.files import Executable, write
 
-# It prints its arguments. Its login writes the document in $LOGIN to the file in $LOGIN_FILE.
+# It prints its arguments, but for leading settings. Its login writes $LOGIN to the file in $LOGIN_FILE.
 STAND_IN = b"""#!/bin/sh
+while [ "$1" = -c ]; do shift 2; done
 for word; do printf '[%s]' "$word"; done; echo
 if [ -n "$LOGIN" ]; then mkdir -p "$HOME/${LOGIN_FILE%/*}"; echo "$LOGIN" > "$HOME/$LOGIN_FILE"; fi
 eval "$THEN"

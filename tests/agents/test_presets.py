@@ -92,6 +92,19 @@ def test_a_follow_up_resumes_only_a_conversation_that_its_run_has(provider):
     assert "resume" not in snap("run", "--fork", "fix", "try again").out
 
 
+def test_a_follow_up_that_would_lose_its_conversation_is_refused_until_its_workspace_is_free():
+    needs.landlock()
+    converse = "THEN=echo 2 >> app.py; mkdir -p ~/.claude/projects/a; touch ~/.claude/projects/a/b.jsonl"
+    start = ["run", "--provider", "landlock"]
+    snap(*start, "--agent", "claude", "--name", "fix", "--env", converse, "fix it")
+    snap(*start, "--name", "other", "--keep", "--", "true")
+    assert "finds its conversation only in" in snap("run", "--continue", "fix", "go on", code=125).err
+    for name in ("other", "fix"):
+        snap("stop", name, "--yes")
+    assert "[--continue][--][go on]" in snap("run", "--continue", "fix", "go on").out
+    assert snap("cat", "fix:app.py").out == "1\n2\n"
+
+
 def test_it_gets_dependencies_git_and_only_its_own_key(host):
     needs.bubblewrap()
     commit_all(write(host, {".gitignore": "node_modules\n", "node_modules/left/index.js": "left\n"}))
@@ -117,11 +130,56 @@ def test_it_gets_the_users_settings_but_not_their_login_or_conversations(provide
 def test_the_users_table_overrides_single_keys(config):
     needs.bubblewrap()
     write(config, {"settings.toml": '[agents.codex]\ncommand = ["codex", "--model", "big"]\ndev = false\n'})
+    always = "".join(f"[{word}]" for word in AGENTS["codex"].preset.always)
     assert codex().out == "[--model][big]\n"
-    assert codex("fix it").out == f"[--model][big]{HEADLESS}[--][fix it]\n"
+    assert codex("fix it").out == f"[--model][big]{always}{HEADLESS}[--][fix it]\n"
     values = snap("policy", "show", "--agent", "codex", "--json").json["values"]
     assert {"key": "workspace.deps", "value": False}.items() <= values[-3].items()
     assert "CODEX_API_KEY" in [item["value"] for item in values]
+
+
+def test_a_table_that_spells_out_a_headless_command_gets_only_the_prompt(config):
+    with open(config / "settings.toml", "a") as settings:
+        settings.write('[agents.gemini]\ncommand = ["gemini", "-p"]\n')
+    assert snap("run", "--agent", "gemini", "fix it").out == "[-p][fix it]\n"
+
+
+def test_an_agent_whose_chat_cannot_resume_with_a_prompt_does_that_turn_headless():
+    needs.bubblewrap()
+    converse = "THEN=mkdir -p ~/.gemini/tmp/host/chats; touch ~/.gemini/tmp/host/chats/one"
+    for words, started in (
+        (
+            ["--agent", "gemini", "--name", "fix", "--env", converse, "fix it"],
+            "[--prompt-interactive=fix it]",
+        ),
+        (["--continue", "fix"], "[--resume=latest]"),
+        (["--continue", "fix", "go on"], "[--approval-mode=yolo][--resume=latest][--prompt=go on]"),
+    ):
+        assert f"\n{started}\r" in finish(on_terminal("run", "--yes", *words))[0]
+
+
+def test_a_detached_agent_works_headless_and_a_second_one_starts_its_own_conversation():
+    needs.bubblewrap()
+    then = f"{CONVERSE}; [ -e ~/second ] || until [ -e ~/done ]; do sleep 0.05; done"
+    codex("--detach", "--name", "fix", "--env", then, "fix it")
+    try:
+        snap("exec", "fix", "--", "touch", "/sandbox/second")
+        assert snap("exec", "fix", "--prompt", "help").out == f"{HEADLESS}[--][help]\n"
+    finally:
+        snap("exec", "fix", "--", "touch", "/sandbox/done", code=None)
+    snap("wait", "fix")
+    assert f"{HEADLESS}[--][fix it]" in snap("logs", "fix").out
+
+
+def test_an_agent_that_is_installed_beside_its_real_login_does_not_show_that(provider, tmp_path):
+    script = b"#!/bin/sh\ncat $REAL/auth.json $REAL/history.jsonl; echo started\n"
+    real = write(tmp_path / "home/.codex", {"auth.json": "secret", "history.jsonl": "secret"})
+    for place in ("packages/standalone/releases/1/bin/codex", "bin/codex", "codex"):
+        write(real, {place: Executable(script)})
+        (tmp_path / "bin/codex").unlink()
+        (tmp_path / "bin/codex").symlink_to(real / place)
+        output = codex("--env", f"REAL={real}", "fix it").out
+        assert output == ("secretsecret" if provider == "local" else "") + "started\n"
 
 
 def test_an_agent_of_the_users_own_takes_a_prompt_and_words_still_replace_its_command(config):

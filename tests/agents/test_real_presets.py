@@ -1,5 +1,6 @@
 """`--agent` with real agents from our own installation, no variables but ours, and only a scripted model."""
 
+import base64
 import json
 import os
 import platform
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from snapstore import AGENTS
 from support import needs
 from support.files import read, write
 from support.processes import SNAP, commit_all, snap
@@ -120,6 +122,18 @@ def test_an_agent_does_a_turn_and_a_follow_up_that_resumes_it(agent, provider, h
     assert {path: text for path, text in read(scene.home).items() if "snapstore" not in path} == before
 
 
+@pytest.mark.parametrize("agent", [name for name in SETUPS if AGENTS[name].preset.resumes_elsewhere])
+def test_a_conversation_is_resumed_although_another_run_has_taken_its_workspace(agent, host):
+    scene = Scene(agent, host)
+    start = ["run", "--provider", "landlock"]
+    scene.snap(*start, "--agent", agent, "--name", "fix", "the first prompt")
+    assert snap(*start, "--keep", "--json", "--", "true", cwd=host).json["reused"]
+    scene.snap("run", "--continue", "fix", "the second prompt", steps=[scene.shell("touch here")])
+    assert "the first prompt" in scene.record.read_text()
+    snap("apply", "fix", "--yes", cwd=host)
+    assert (host / "here").exists()
+
+
 @pytest.mark.parametrize("provider", ["bwrap", "landlock"])
 def test_codex_uses_the_login_that_it_made_in_a_sandbox(provider, host):
     scene = Scene("codex", host)
@@ -131,6 +145,26 @@ def test_codex_uses_the_login_that_it_made_in_a_sandbox(provider, host):
     scene.snap("run", "--agent", "codex", "--provider", provider, "look around", steps=[scene.shell("true")])
     assert "Bearer sk-own" in scene.record.read_text()
     assert json.loads((scene.home / ".codex/auth.json").read_text()) == real
+
+
+def test_a_login_that_codex_renews_is_kept_for_later_runs(host):
+    scene = Scene("codex", host)
+    scene.variables = {}
+    claims = base64.urlsafe_b64encode(b'{"email": "tess@example.com"}').decode().rstrip("=")
+    tokens = {
+        "id_token": f"e30.{claims}.x",
+        "access_token": "old",
+        "refresh_token": "first",
+        "account_id": "a",
+    }
+    login = {"auth_mode": "chatgpt", "tokens": tokens, "last_refresh": "2020-01-01T00:00:00Z"}
+    snap("snapshot", cwd=host)
+    folder = write(host.parent / "store/logins/codex", {"login.json": json.dumps(login)})
+    service = f"--env=CODEX_REFRESH_TOKEN_URL_OVERRIDE={URL}/token"
+    for _ in range(2):
+        scene.snap("run", "--agent", "codex", service, "look around", steps=[scene.shell("true")])
+        assert "Bearer renewed" in scene.record.read_text()
+        assert json.loads((folder / "login.json").read_text())["tokens"]["refresh_token"] == "first+"
 
 
 def test_codex_starts_its_own_sandbox_inside_bwrap_as_root(host):

@@ -645,3 +645,13 @@ def test_a_closed_terminal_loses_nothing_of_a_container(guests, host, project):
     terminal.expect("ready")
     terminal.ptyproc.fileobj.close()
     assert project.run().wait() != 0 and [change.path for change in project.run().diff()] == ["file"]
+
+
+def test_a_built_in_agent_gets_its_settings_and_key_but_no_shared_login(guests, tmp_path, monkeypatch):
+    for name in ("CODEX_HOME", "CODEX_API_KEY", "OPENAI_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    guests.snap("snapshot")
+    write(tmp_path, {"home/.codex/AGENTS.md": "", "store/logins/codex/login.json": '{"OPENAI_API_KEY": "x"}'})
+    words = ["run", "--agent", "codex", "--", "sh", "-c", 'ls ~/.codex; echo "$CODEX_API_KEY"']
+    assert guests.snap(*words, env={"CODEX_API_KEY": "key"}).out == "AGENTS.md\nkey\n"
+    assert "gets no login under docker" in guests.snap("run", "--agent", "codex", "fix it", code=None).err

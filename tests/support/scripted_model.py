@@ -74,6 +74,9 @@ def interrupt(step):
 class Model(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if "refresh_token" in request:
+            self.renew(request["refresh_token"])
+            return
         answer = gemini if "contents" in request else copilot if "messages" in request else codex
         # A request without tools is a side job, such as finding a title.
         step = next(steps, {}) if "tools" in request else {}
@@ -88,6 +91,12 @@ class Model(BaseHTTPRequestHandler):
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
         self.wfile.write("".join(f"data: {json.dumps(event)}\n\n" for event in events).encode())
+
+    def renew(self, token):
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps({"access_token": "renewed", "refresh_token": f"{token}+"}).encode())
 
     def log_message(self, *_):
         pass

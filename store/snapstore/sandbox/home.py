@@ -5,6 +5,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from snapstore.errors import SnapstoreError
 from snapstore.folder import kernels
 from snapstore.folder.roots import closing_fd, open_root
 from snapstore.folder.write.removal import make_writable, remove_absolute, remove_path
@@ -58,6 +59,20 @@ def put_file(home: str, name: str, content: bytes, mtime_ns: int | None = None) 
         file.flush()
         if mtime_ns is not None:
             os.utime(fd, ns=(mtime_ns, mtime_ns))
+
+
+def read_file(home: bytes, path: bytes, most_bytes: int = 1 << 20) -> tuple[int, bytes] | None:
+    """A file's mtime and content. A command may have put anything there, so no link is followed."""
+    above, name = paths.split(path)
+    with (
+        suppress(OSError, SnapstoreError),
+        open_root(home) as top,
+        kernels.folder_below(top, above) as folder,
+        closing_fd(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)) as file,
+    ):
+        if stat.S_ISREG((found := os.fstat(file)).st_mode) and found.st_size <= most_bytes:
+            return found.st_mtime_ns, os.read(file, found.st_size)
+    return None
 
 
 def replace_file(home_fd: int, path: bytes, content: bytes) -> None:

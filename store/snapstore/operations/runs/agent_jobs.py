@@ -1,6 +1,5 @@
 """Completes a job for a coding agent, and says what would keep one from working."""
 
-import glob
 import os
 import shlex
 from collections.abc import Iterator, Sequence
@@ -11,12 +10,13 @@ from snapstore.errors import InputError
 from snapstore.history.runs import RunRecord
 from snapstore.notices import Notice, notice
 from snapstore.objects.layout import Layout
+from snapstore.remedies import use, use_option
 from snapstore.sandbox import home
-from snapstore.sandbox.agents import commands, settings
+from snapstore.sandbox.agents import commands, conversations, settings
 from snapstore.sandbox.agents.logins import SharedLogin
 from snapstore.sandbox.policy.model import Policy, is_within
 from snapstore.sandbox.process.supervision import Launch
-from snapstore.sandbox.providers.interface import Job
+from snapstore.sandbox.providers.interface import SANDBOX_ROOT, Job
 from snapstore.sandbox.resolution import Resolution
 
 
@@ -36,6 +36,8 @@ def completed(job: Job, resolved: Resolution, run: RunRecord, layout: Layout) ->
         has_conversation=agent is not None and _has_conversation(agent, job, run),
     )
     launch = launch._replace(command=commands.complete(typed, job.policy, situation), prompt=None)
+    if started := commands.agent_started_by(launch.command) if typed.command or not agent else agent:
+        _settle_conversation(started, job._replace(launch=launch), resolved)
     if agent is None:
         return job._replace(launch=launch)
     preset = agent.preset
@@ -49,6 +51,25 @@ def completed(job: Job, resolved: Resolution, run: RunRecord, layout: Layout) ->
             if not os.path.lexists(os.path.join(paths.home, name)):
                 home.put_file(paths.home, name, content.encode())
     return job._replace(launch=launch._replace(variables={**variables, **launch.variables}))
+
+
+def _settle_conversation(agent: Agent, job: Job, resolved: Resolution) -> None:
+    paths = job.paths
+    if paths.address or job.launch.signals is not None:
+        return
+    mounted = paths.places.project if paths.at_project_path else os.path.join(SANDBOX_ROOT, paths.below_home)
+    top = mounted if resolved.provider_name == "bwrap" else paths.workspace
+    folder = os.path.normpath(os.path.join(top, job.launch.folder))
+    earlier = conversations.earlier_folder(agent, paths.home)
+    is_lost = earlier not in (None, folder) and not agent.preset.resumes_elsewhere
+    if is_lost and commands.resumes(agent, job.launch.command) and conversations.exists(agent, paths.home):
+        message = f"{agent.title} finds its conversation only in {earlier}, and would now work in {folder}"
+        again = use(
+            "stop", "lets the next follow-up take that workspace, once no other run holds it", run=job.run
+        )
+        raise InputError("usage", message, again, use_option("starts a new conversation", fork=job.run))
+    if resolved.provider_name != "local" or job.policy.needs_own_home:
+        conversations.settle(agent, paths.home, folder)
 
 
 def with_login(job: Job, resolved: Resolution, layout: Layout) -> AbstractContextManager[None]:
@@ -143,4 +164,4 @@ def _has_conversation(agent: Agent, job: Job, run: RunRecord) -> bool:
     # With a copy of the user's whole folder, the latest conversation could be one of theirs.
     if not run.command and job.policy.home_copy:
         return False
-    return any(glob.glob(pattern, root_dir=job.paths.home) for pattern in agent.preset.conversations)
+    return conversations.exists(agent, job.paths.home)

@@ -43,7 +43,7 @@ def log_in(session: Session, name: str, launch: Launch, options: SandboxOptions)
         # A browser reaches a server in the sandbox only if that shares this machine's loopback interface.
         flags = launch.command or (() if policy.network.is_open else preset.login_without_callback)
         launch = launch._replace(
-            command=[*start, *preset.login, *flags],
+            command=[*start, *preset.always, *preset.login, *flags],
             variables={**preset.variables, **preset.variables_with_login, **preset.variables_if_isolated},
         )
         paths = policies.sandbox_paths(session, project)._replace(workspace=workspace, home=own_home)

@@ -68,7 +68,9 @@ def execute(
         logins.fetch_renewals(session.objects.layout)
         own = RunHome(session.objects.layout, run)
         known = policies.sandbox_paths(session, ref.project)._replace(home=os.fsdecode(own.folder))
-        with workspace.prepared(known, resolved, launch) as paths:
+        typed = commands.understand(launch.command, launch.prompt, resolved.policy)
+        program = commands.program_of(typed, resolved.policy)
+        with workspace.prepared(known, resolved, launch._replace(command=[program])) as paths:
             own.add_copies(_home_copies(sandbox, resolved, paths))
             workspace.take_home(own)
             protected = tuple(map(os.fsdecode, sandbox.protected))
@@ -83,7 +85,7 @@ def execute(
                 linked = LinkedCopies(paths.project_root, paths.workspace_root, sandbox.lent_from_root)
                 redirect = partial(linked.redirected, workspace=paths.project_root)
             elif not paths.address:
-                provider, program = resolved.provider_name, job.launch.command[0]
+                provider = resolved.provider_name
                 leaks = ProjectPathLeaks(project, paths.workspace, sandbox, provider, program)
                 if not options.allow_project_paths:
                     leaks.check()

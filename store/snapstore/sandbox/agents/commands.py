@@ -63,20 +63,22 @@ def complete(typed: Typed, policy: Policy, situation: Situation) -> list[str]:
     if policy.agent is None or (origin.layer != "built-in" and not typed.arguments and not prompt):
         return [*start, *prompt]
     preset, given = policy.agent.preset, [*start[1:], *typed.arguments]
+    if _has_any(start[1:], (*preset.subcommands, *preset.mode_flags)):
+        # The user's table spells out all but the prompt, which its last flag may be waiting for.
+        return [*start, *typed.arguments, *prompt]
+    start = [*start, *preset.always]
     may_loosen = situation.is_isolated and not _has_any(given, preset.permission_flags)
     unnested = preset.without_sandbox if may_loosen and not situation.can_nest else ()
     if _has_any(given, (*preset.subcommands, *preset.mode_flags)) or (typed.arguments and not prompt):
         # The user has chosen how it runs.
-        return [*start, *(unnested if typed.arguments else ()), *_outside_git(typed, preset), *prompt]
-    if situation.has_terminal:
+        return [*start, *unnested, *_outside_git(typed, preset), *prompt]
+    resume = preset.resume if situation.has_conversation and not _has_any(given, preset.resume_flags) else ()
+    if situation.has_terminal and (preset.chat_resumes_with_prompt or not (resume and prompt)):
         mode, template = unnested, preset.prompt
     else:
-        mode, template = (
-            (*preset.headless, *(preset.unattended if may_loosen else ())),
-            preset.headless_prompt,
-        )
+        mode = (*preset.headless, *(preset.unattended if may_loosen else ()))
         mode += () if preset.unattended_has_no_sandbox else unnested
-    resume = preset.resume if situation.has_conversation and not _has_any(given, preset.resume_flags) else ()
+        template = preset.headless_prompt
     ending = [word.replace("{}", text) for text in prompt for word in template]
     return [*start, *mode, *typed.arguments, *resume, *ending]
 
@@ -96,6 +98,10 @@ def _has_any(words: Sequence[str], flags: Sequence[str]) -> bool:
 def agent_started_by(command: Sequence[str]) -> Agent | None:
     name = os.path.basename(command[0]) if command else ""
     return next((agent for agent in AGENTS.values() if agent.preset.program == name), None)
+
+
+def resumes(agent: Agent, command: Sequence[str]) -> bool:
+    return _has_any(command, agent.preset.resume_flags)
 
 
 def starts_own_sandbox(agent: Agent, command: Sequence[str]) -> bool:

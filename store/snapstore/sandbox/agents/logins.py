@@ -8,7 +8,6 @@ A holder's record names its copy, so that any later call can fetch what a killed
 import fcntl
 import json
 import os
-import stat
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -19,10 +18,9 @@ from msgspec import DecodeError, Struct, msgpack
 from snapstore import pause
 from snapstore.agents import AGENTS, Agent
 from snapstore.errors import SnapstoreError
-from snapstore.folder import kernels
-from snapstore.folder.roots import closing_fd, open_root
+from snapstore.folder.roots import open_root
 from snapstore.folder.write.removal import remove_absolute
-from snapstore.objects import disk, paths
+from snapstore.objects import disk
 from snapstore.objects.layout import Layout
 from snapstore.objects.locks import holding, open_lock, try_lock
 from snapstore.sandbox import home
@@ -30,7 +28,6 @@ from snapstore.sandbox.agents import renewals
 from snapstore.sandbox.agents.renewals import Document, Tokens
 
 _POLL_SECONDS = 0.1
-_LARGEST = 1 << 20
 _HOLDER = ".holder"
 
 
@@ -190,17 +187,7 @@ class SharedLogin:
         disk.remove(_sign_of_life(record))
 
     def _read_copy(self, own_home: bytes) -> tuple[int, bytes] | None:
-        """Its mtime and content. The command may have put anything there, so no link is followed."""
-        above, name = paths.split(self._in_home)
-        with (
-            suppress(OSError, SnapstoreError),
-            open_root(own_home) as top,
-            kernels.folder_below(top, above) as folder,
-            closing_fd(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)) as file,
-        ):
-            if stat.S_ISREG((found := os.fstat(file)).st_mode):
-                return found.st_mtime_ns, os.read(file, _LARGEST)
-        return None
+        return home.read_file(own_home, self._in_home)
 
     def _write_copy(self, own_home: bytes, login: Document) -> bytes:
         content = json.dumps(login, indent=2).encode()
