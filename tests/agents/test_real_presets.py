@@ -76,6 +76,9 @@ class Scene:
         write(host, {"app.py": "1\n"})
         self.record = host.parent / "request.json"
 
+    def home_files(self):
+        return {path: text for path, text in read(self.home).items() if "snapstore" not in path}
+
     def shell(self, command):
         name, field = self.tool
         more = {} if self.agent == "codex" else {"description": "Edit"}
@@ -108,7 +111,7 @@ def test_an_agent_does_a_turn_and_a_follow_up_that_resumes_it(agent, provider, h
     scene = Scene(agent, host)
     if provider == "bwrap":
         commit_all(host)
-    before = read(scene.home)
+    before = scene.home_files()
     first = ["--agent", agent, "--provider", provider, "--name", "fix", "add the second line"]
     assert "warning: " not in scene.snap("run", *first, steps=[scene.shell("echo 2 >> app.py")])
     sent = scene.record.read_text()
@@ -119,7 +122,7 @@ def test_an_agent_does_a_turn_and_a_follow_up_that_resumes_it(agent, provider, h
     assert "add the second line" in sent and "and the third" in sent
     snap("apply", "--yes", cwd=host)
     assert {path: text for path, text in read(host).items() if path[:4] != ".git"} == {"app.py": b"1\n2\n3\n"}
-    assert {path: text for path, text in read(scene.home).items() if "snapstore" not in path} == before
+    assert scene.home_files() == before
 
 
 @pytest.mark.parametrize("agent", [name for name in SETUPS if AGENTS[name].preset.resumes_elsewhere])

@@ -26,7 +26,7 @@ def test_the_workspace_is_in_reach_and_the_rest_of_the_machine_is_not(box, tmp_p
     assert box.works("echo x >> file", *(f"echo x >> {path}" for path in targets)) == [True] + [False] * 8
     assert (box.host / "file").read_text() == "canary\n"
     # Root keeps only CAP_SETFCAP.
-    rights = "0" * 8 + ("80000000" if os.geteuid() == 0 else "0" * 8)
+    rights = "0" * 8 + ("80000000" if os.geteuid() == 0 and not box.ordinary else "0" * 8)
     assert box.works("cat /etc/passwd", f"grep -q '^CapEff:.{rights}$' /proc/self/status") == [True, True]
     assert box.works("kill -0 $$", f"kill -0 {os.getpid()}") == [True, False]
 
