@@ -31,8 +31,11 @@ MAY_INDENT = {"architecture.md", "format.md", "performance.md", "reliability.md"
 
 CODEX = b"""#!/bin/sh
 set -e
-if [ "$1" = login ]; then mkdir ~/.codex; echo '{"OPENAI_API_KEY": "key"}' > ~/.codex/auth.json; exit; fi
 for prompt; do :; done
+if [ "$prompt" = login ]; then
+  mkdir ~/.codex && echo '{"OPENAI_API_KEY": "key"}' > ~/.codex/auth.json
+  exit
+fi
 echo "$prompt" >> index.html
 git commit --quiet --all --message "$prompt"
 """

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import Literal, TypeAlias
@@ -86,6 +86,16 @@ class AgentPreset(Struct, frozen=True, kw_only=True):
     """What a run may change in that file. None may name a program, an address or a setting."""
     has_many_logins: bool = False
     """Whether logging in adds to the file."""
+
+    def are_arguments(self, words: Sequence[str]) -> bool:
+        """Whether they start as no command could, and so are for the agent."""
+        return words[0].startswith("-") or words[0] in self.subcommands
+
+    @staticmethod
+    def is_prompt(words: Sequence[str]) -> bool:
+        """Chinese and Japanese have no spaces. A path may have some."""
+        is_sentence = len(words) == 1 and (len(words[0].split()) > 1 or not words[0].isascii())
+        return is_sentence and not words[0].startswith(("/", "./", "../"))
 
 
 def _each(start: str, endings: str) -> tuple[str, ...]:

@@ -49,6 +49,11 @@ def test_a_folder_or_a_program_with_a_space_is_no_prompt(host):
     assert codex("my app", "--", "./my tool").out == "tool\n"
 
 
+@pytest.mark.parametrize("typed", [["fix it"], ["--", "fix it"]])
+def test_a_dry_run_shows_the_agent_with_its_prompt(typed):
+    assert "Would run: codex 'fix it'\nsnap would add" in codex("--dry-run", *typed).out
+
+
 def test_an_empty_prompt_is_refused_and_leaves_no_run():
     assert "the prompt is empty" in codex("--prompt", " ", code=125).err
     assert not snap("ps", "--json").json["runs"]

@@ -173,7 +173,7 @@ def test_a_login_that_codex_renews_is_kept_for_later_runs(host):
 def test_codex_starts_its_own_sandbox_inside_bwrap_as_root(host):
     scene = Scene("codex", host)
     words = ["--agent", "codex", "--yes", "--", "exec", "--sandbox", "workspace-write", "edit it"]
-    scene.snap("run", *words, steps=[scene.shell("echo 2 >> app.py; touch ~/outside || echo 3 >> app.py")])
+    scene.snap("run", *words, steps=[scene.shell("echo 2 >> app.py; touch /sandbox/x || echo 3 >> app.py")])
     assert (host / "app.py").read_text() == "1\n2\n3\n"
 
 

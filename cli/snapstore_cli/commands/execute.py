@@ -8,7 +8,17 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from snapstore import Attendance, InputError, PolicyReport, Project, Run, SandboxOptions, SnapstoreError
+from snapstore import (
+    AGENTS,
+    AgentPreset,
+    Attendance,
+    InputError,
+    PolicyReport,
+    Project,
+    Run,
+    SandboxOptions,
+    SnapstoreError,
+)
 from snapstore_cli import arguments, exits
 from snapstore_cli.context import Context
 from snapstore_cli.declarations import command, option, repeated, switch, together
@@ -126,7 +136,7 @@ def _take_prompt_for_folder(context: Context) -> None:
     """`snap run --agent codex "fix the tests"` names no folder."""
     args = context.args
     has_agent = args.agent or args.continue_run or args.fork
-    is_sentence = len(args.folder.split()) > 1 and not args.folder.startswith(("/", "./", "../"))
+    is_sentence = AgentPreset.is_prompt([args.folder])
     if has_agent and is_sentence and args.prompt is None and not os.path.lexists(args.folder):
         args.folder, args.prompt = ".", args.folder
 
@@ -154,7 +164,11 @@ def _dry_run(context: Context) -> int:
     options = sandbox_options.options(context, project)
     policy = sandbox_options.policy_for_copy(context, project, options)
     _check_ports(context, project, options, policy)
-    words = context.tail or policy.command
+    words = context.tail or list(policy.command)
+    preset = AGENTS[args.agent].preset if args.agent in AGENTS else None
+    if preset and context.tail and (preset.are_arguments(words) or preset.is_prompt(words)):
+        words = [*policy.command, *words]
+    words = [*words, args.prompt] if words and args.prompt else words
     report = project.preview_copy_in(
         name=args.name,
         to=args.to,
@@ -173,6 +187,8 @@ def _dry_run(context: Context) -> int:
     ]
     if words:
         lines.append(f"Would run: {text.safe(text.clipped(shlex.join(words)))}")
+    if preset and words[:1] != context.tail[:1]:
+        lines.append("snap would add the agent's flags for a chat, or for a turn with no terminal")
     console.result(document, lines)
     sandbox_options.tell_policy_problems(console, policy)
     copy_in_out.tell_copy_in(console, report, "would get")

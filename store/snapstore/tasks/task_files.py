@@ -19,7 +19,6 @@ from snapstore.operations.runs import policies
 from snapstore.quantities import parse_duration
 from snapstore.remedies import use_option
 from snapstore.sandbox import typed_files
-from snapstore.sandbox.agents.commands import are_arguments
 from snapstore.sandbox.policy.model import is_within
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.session import canonical
@@ -155,7 +154,11 @@ def _record(document: Mapping[str, Any], fields: _Fields, project: ProjectRef) -
         raise _BadTaskError("has neither a command nor an agent", 'add "command": ["make", "test"]')
     # For any other command, it is a field of the user's own, which that finds in $SNAPSTORE_TASK.
     agent = AGENTS.get(options.agent or "")
-    prompt = fields.prompt if agent and (not fields.command or are_arguments(fields.command, agent)) else None
+    prompt = (
+        fields.prompt
+        if agent and (not fields.command or agent.preset.are_arguments(fields.command))
+        else None
+    )
     if prompt is not None and not (isinstance(prompt, str) and prompt.strip()):
         raise _BadTaskError("has a prompt that is empty or not text", 'write "prompt": "fix the tests"')
     return TaskRecord(

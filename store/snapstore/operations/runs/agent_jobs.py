@@ -17,7 +17,7 @@ from snapstore.sandbox.agents.logins import SharedLogin
 from snapstore.sandbox.policy.model import Policy, is_within
 from snapstore.sandbox.process.supervision import Launch
 from snapstore.sandbox.providers.interface import SANDBOX_ROOT, Job
-from snapstore.sandbox.resolution import Resolution
+from snapstore.sandbox.resolution import GUEST_PROVIDERS, Resolution
 
 
 def copied_files(policy: Policy) -> dict[str, str]:
@@ -99,7 +99,7 @@ def notices(resolved: Resolution, words: Sequence[str], workspace: str, layout: 
             yield notice("agent_without_preset", message)
     elif agent is policy.agent and not _has_key(agent, policy) and not _has_copied_login(policy):
         key = f"set {preset.key_variables[0]}"
-        if resolved.is_guest or not preset.login_file:
+        if resolved.provider_name in GUEST_PROVIDERS or not preset.login_file:
             where = f"under {provider}" if preset.login_file else "in a sandbox"
             yield notice("no_login", f"{agent.title} gets no login {where}, and has no key; {key}")
         elif not _has_login(resolved, layout):
@@ -126,7 +126,7 @@ def _has_copied_login(policy: Policy) -> bool:
 
 def _sharing_agent(resolved: Resolution) -> Agent | None:
     agent = resolved.policy.agent
-    is_shared = agent and agent.preset.login_file and not resolved.is_guest
+    is_shared = agent and agent.preset.login_file and resolved.provider_name not in GUEST_PROVIDERS
     return agent if is_shared and not _has_copied_login(resolved.policy) else None
 
 

@@ -17,7 +17,7 @@ from snapstore.sandbox.agents.logins import SharedLogin
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.sandbox.process.supervision import Launch
 from snapstore.sandbox.providers.interface import Job
-from snapstore.sandbox.resolution import Resolution
+from snapstore.sandbox.resolution import GUEST_PROVIDERS, Resolution
 from snapstore.session import Session
 
 
@@ -61,7 +61,7 @@ def log_in(session: Session, name: str, launch: Launch, options: SandboxOptions)
 
 
 def _check(resolved: Resolution, agent: Agent) -> None:
-    if resolved.is_guest:
+    if resolved.provider_name in GUEST_PROVIDERS:
         message = f"the provider {resolved.provider_name} cannot share a login between runs"
         other = use_option("chooses one on this machine", provider=...)
         raise InputError("unenforceable", message, f"set {agent.preset.key_variables[0]}", other)

@@ -32,23 +32,14 @@ def understand(words: Sequence[str], prompt: str | None, policy: Policy) -> Type
     if prompt is not None and (not prompt.strip() or "\0" in prompt):
         raise InputError("usage", "the prompt is empty or contains a NUL character", "say what to do")
     if words and (agent := policy.agent):
-        if are_arguments(words, agent):
+        if agent.preset.are_arguments(words):
             return Typed((), words, prompt)
-        if prompt is None and len(words) == 1 and _is_a_sentence(words[0]):
+        if prompt is None and agent.preset.is_prompt(words):
             return Typed((), (), words[0])
     if not (words or (policy.command and policy.command.value)):
         remedy = use_option("chooses an agent that has one", agent=...)
         raise InputError("usage", "there is no command to run", "give one", remedy)
     return Typed(words, (), prompt)
-
-
-def are_arguments(words: Sequence[str], agent: Agent) -> bool:
-    return words[0].startswith("-") or words[0] in agent.preset.subcommands
-
-
-def _is_a_sentence(word: str) -> bool:
-    """Chinese and Japanese have no spaces. A program's path may have some."""
-    return (len(word.split()) > 1 or not word.isascii()) and not word.startswith(("/", "./", "../"))
 
 
 def program_of(typed: Typed, policy: Policy) -> str:
