@@ -141,6 +141,47 @@ def test_a_follow_up_gets_the_users_edits_and_loses_what_is_hidden_now(package, 
     assert done.out == "edit\n" + "kept\n" * len(flags)
 
 
+def test_a_follow_up_keeps_the_edits_outside_and_can_undo_them(package, host):
+    write(host, {"gone": "gone\n"})
+    script = "echo edit > ../lib/index.js; mkdir -p ../b/src; echo new > ../b/src/new; rm ../../gone"
+    package.sh(f"{script}; mkdir ../c; echo log > ../c/a.log", "--dev", "--name", "job", code=4)
+    write(host, {"packages/lib/index.js": "the user's\n", "later": "later\n"})
+    again = "run", "--continue", "job", "--json", "--", "sh", "-ec"
+    done = package.snap(*again, "cat ../lib/index.js ../b/src/new ../c/a.log ../../later", code=4)
+    assert "edit\nnew\nlog\nlater\n" in done.err
+    details = {item["path"]: item["detail"] for item in done.json["skipped"] if item["detail"]}
+    assert details == {"../lib/index.js": "edited", "../b/src/new": "added", "../../gone": "deleted"}
+    package.snap(*again, "echo lib > ../lib/index.js; rm -r ../b; echo gone > ../../gone")
+
+
+def test_a_file_that_was_rewritten_as_it_was_is_no_edit_after_the_user_has_changed_it(package, host):
+    package.sh("echo lib > ../lib/index.js", "--dev", "--keep", "--name", "job")
+    write(host, {"packages/lib/index.js": "new\n"})
+    assert package.snap("run", "--continue", "job", "--", "cat", "../lib/index.js").out == "new\n"
+
+
+def test_a_new_folder_that_ignores_itself_is_no_edit(package):
+    script = "cd ../..; mkdir -p .hooks/_; echo '*' > .hooks/_/.gitignore; touch .hooks/_/run"
+    assert skipped(package.sh(script, "--dev", "--json")) == {"../../.hooks/_": "ignored"}
+
+
+def test_an_exclusion_can_name_a_path_outside_the_package(package, host):
+    hidden = ["private/plan", "packages/lib/data/rows", "node_modules/left/key", "packages/lib/notes"]
+    write(host, dict.fromkeys([*hidden, "notes"], "TOKEN"))
+    patterns = "../../private/", "**/data/rows", "../../node_modules/*/key", "./../lib/notes", "/notes"
+    flags = [f"--exclude={pattern}" for pattern in patterns]
+    assert package.sh("grep -rl TOKEN ../..", "--dev", *flags).out == "../../notes\n"
+
+
+@pytest.mark.parametrize("flags", [[], ["--with", "../../*"]])
+def test_an_ignored_folder_that_holds_the_package_is_not_lent_over_it(runner, host, flags):
+    own = {"Cargo.toml": "", ".snapignore": "plan\n", "plan": "private", "own": "old\n"}
+    write(host, {"Cargo.toml": "[workspace]\n", ".gitignore": "vendor\n.env\n", ".env": ""})
+    runner.folder = write(host / "vendor/a", own)
+    runner.sh("test ! -e plan; cat ../../Cargo.toml; echo new > own", "--deps", "--name", "job", *flags)
+    assert runner.snap("run", "--continue", "job", "--", "cat", "own").out == "new\n"
+
+
 def test_the_roots_programs_on_the_path_are_the_copys(package, host):
     tool = host / "node_modules/.bin/tool"
     write(host, {"node_modules/.bin/tool": '#!/bin/sh\necho used > "${0%/*}/mark"; cat "${0%/*}/mark"\n'})

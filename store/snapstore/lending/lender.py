@@ -15,7 +15,7 @@ from msgspec import DecodeError, Struct, msgpack
 from msgspec.structs import replace
 
 from snapstore import platforms
-from snapstore.compare.skipped import SkippedPath
+from snapstore.compare.skipped import SkippedPath, SkipReason
 from snapstore.folder import dependencies, ignored_sizes, monorepos, overlay
 from snapstore.folder.roots import open_root
 from snapstore.folder.write import merging
@@ -35,6 +35,7 @@ from snapstore.workspace.protocol import Contents, Loan, Monorepo
 
 # bubblewrap takes longer for every further mount.
 _MOST_OVERLAYS = 200
+_MOST_LISTED = 1000
 _MOST_ENTRIES_COPIED, _MOST_BYTES_COPIED = 2000, 64 << 20
 
 
@@ -70,22 +71,20 @@ class Lender(NamedTuple):
         return Lending(folders, spellings, *needs, loan.all_masked, package), how
 
     def renew_monorepo(self, monorepo: Monorepo, sandbox: SandboxRecord, work: Work) -> None:
-        """For a follow-up: brings in the user's edits there. What was lent or built stays."""
+        """For a follow-up: brings in the user's edits there. What was lent, built or edited stays."""
         assert sandbox.lending is not None
         copy, lent = self._monorepo_copy(monorepo.package), sandbox.lent_from_root
-        built = (item.path for item in copy.changes(monorepo.root, lent))
-        spared = [*lent, *built]
-        above = {folder for path in spared for folder in paths.parents(path)}
+        own = [item.path for item in copy.changes(monorepo.root, lent)]
         redirect = Redirect([monorepo.root, *sandbox.lending.other_spellings], copy.folder)
-        wanted = monorepo._replace(files=monorepo.files | above)
-        copy.update(wanted, spared, None if sandbox.lending.needs_project_path else redirect, work)
+        copy.update(monorepo, lent, own, None if sandbox.lending.needs_project_path else redirect, work)
 
     def changes_outside(self, project: bytes, sandbox: SandboxRecord) -> list[SkippedPath]:
         package = sandbox.package
         found = self._monorepo_copy(package).changes(
             monorepos.around(project, package), sandbox.lent_from_root
         )
-        return [replace(item, path=paths.from_folder(package, item.path)) for item in found]
+        edits_first = sorted(found, key=lambda item: item.reason is SkipReason.IGNORED)[:_MOST_LISTED]
+        return [replace(item, path=paths.from_folder(package, item.path)) for item in edits_first]
 
     def _monorepo_copy(self, package: bytes) -> MonorepoCopy:
         return MonorepoCopy(monorepos.around(self.workspace, package), package, self.state + b"/monorepo")
@@ -108,7 +107,7 @@ class Lender(NamedTuple):
         redirect, how = self._redirect(project, spellings, loan), {}
         if monorepo := loan.monorepo:
             copy = MonorepoCopy(self.workspace, monorepo.package, self.state + b"/monorepo")
-            copy.update(monorepo, loan.paths, None if loan.at_project_path else redirect, work)
+            copy.update(monorepo, loan.paths, (), None if loan.at_project_path else redirect, work)
             how[b""] = "copy"
         if may_overlay and loan.at_project_path:
             how |= dict.fromkeys(self._overlaid(project, loan), "overlay")

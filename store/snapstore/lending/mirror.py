@@ -50,10 +50,14 @@ class FileCopier:
 class _Sources(NamedTuple):
     wanted: Collection[bytes]
     spared: Collection[bytes]
+    above_spared: Collection[bytes]
     folder_mode: int
 
     def has(self, path: bytes) -> bool:
         return path in self.wanted and path not in self.spared
+
+    def holds_spared(self, path: bytes, packed: bytes) -> bool:
+        return path in self.above_spared and stat.S_ISDIR(stats.STAT.unpack(packed)[0])
 
 
 class Mirror(Struct):
@@ -79,7 +83,8 @@ class Mirror(Struct):
 
         It redirects links, but changes no file's text.
         """
-        self.sources = _Sources(wanted, spared, stat.S_IFDIR | folder_mode)
+        above = {folder for path in spared for folder in paths.parents(path)}
+        self.sources = _Sources(wanted, spared, above, stat.S_IFDIR | folder_mode)
         pending = [b""]
         while pending:
             pending += self._update_entries(pending.pop(), None)
@@ -107,6 +112,10 @@ class Mirror(Struct):
         if sources := self.sources:
             copies = {n: each for n, each in copies.items() if paths.join(folder, n) not in sources.spared}
             originals = {n: each for n, each in originals.items() if sources.has(paths.join(folder, n))}
+            # Such a folder stays, even if the project lacks it.
+            originals |= {
+                n: each for n, each in copies.items() if sources.holds_spared(paths.join(folder, n), each)
+            }
         if only and (link := paths.join(folder, only[0])) in self.followed:
             originals = {only[0]: stats.pack(os.stat(self.followed[link]))}
         for name in copies.keys() - originals.keys():
@@ -180,7 +189,7 @@ class Mirror(Struct):
 def stats_in(folder: bytes, only: list[bytes] | None) -> dict[bytes, bytes]:
     try:
         fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return {}
     with closing_fd(fd):
         names = only or os.listdir(folder)

@@ -39,8 +39,8 @@ class Monorepo(NamedTuple):
     package: bytes
     place: str
     """The workspace's path in its home, where the monorepo and the Git work tree have room around it."""
-    files: frozenset[bytes]
-    """Those that a run at `root` would get, and their folders."""
+    files: Mapping[bytes, bytes]
+    """The ids of those that a run at `root` would get, and of their folders."""
     rules: Rules
     loan: "Loan"
 

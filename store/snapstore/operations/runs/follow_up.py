@@ -98,7 +98,8 @@ def _collect_work(session: Session, ref: RunRef, monitor: Monitor) -> tuple[bool
         return keeps_sandbox, None
     remedy = use("copy_out", "lists it, and says what to do", run=ref.name)
     error = InputError("damaged_workspace", copy_out.left_behind(ref, copied), remedy)
-    if not (copied.complete and keeps_sandbox):
+    # An update leaves the run's edits around a package alone, so a follow-up can undo them.
+    if not keeps_sandbox or any(i.incomplete and i.reason != "outside_project" for i in copied.skipped):
         raise error
     return True, error
 

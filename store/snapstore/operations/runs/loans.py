@@ -13,6 +13,7 @@ from snapstore.errors import InputError, MachineError
 from snapstore.folder import dependencies, monorepos
 from snapstore.folder.ignore import git_index, mistakes, repositories
 from snapstore.folder.ignore.hidden import HiddenRules
+from snapstore.folder.ignore.patterns import literal_pattern
 from snapstore.folder.ignore.rules import CURSORIGNORE, SNAPIGNORE, RuleBook, RuleOptions, Rules
 from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.scan.tracked_files import tracked_among
@@ -107,20 +108,24 @@ class _Surroundings(_Origin):
 
     def __init__(self, session: Session, root: bytes, project: bytes, flags: RuleOptions, work: Work) -> None:
         self._package, outer = project[len(root) + 1 :], ProjectRef(root)
-        at_any_depth = tuple(
-            pattern for pattern in flags.exclude if b"/" not in pattern.removeprefix(b"**/").rstrip(b"/")
-        )
-        rules = RuleOptions(exclude=at_any_depth, tracked=flags.tracked, withheld=(self._package,))
+        excluded = tuple(_patterns_from_root(self._package, flags.exclude))
+        rules = RuleOptions(exclude=excluded, tracked=flags.tracked, withheld=(self._package,))
         super().__init__(session, outer, run_base.find(session, outer, RunOptions(), rules, work, None), work)
 
     def _skipped(self) -> list[SkippedOnDisk]:
         return [item for item in super()._skipped() if not paths.is_within(item.path, {self._package})]
 
+    def _beside_package(self, lent: list[bytes]) -> list[bytes]:
+        """An ignored folder that holds the package would put the originals in the workspace's place."""
+        above = {self._package, *paths.parents(self._package)}
+        return [path for path in lent if path not in above and not paths.is_within(path, {self._package})]
+
     def _named(self, word: str, *, must_match: bool) -> list[bytes]:
         path = paths.from_root(self._package, os.fsencode(word))
         # As a pattern, `../../.env` must not come to match at any depth.
         anchored = path if os.path.lexists(os.path.join(self._folder, path)) else b"/" + path
-        if not (found := self.ignored.named([os.fsdecode(anchored)], ())) and must_match:
+        found = self._beside_package(self.ignored.named([os.fsdecode(anchored)], ()))
+        if not found and must_match:
             message = f"--with {word} matches nothing that the monorepo ignores"
             raise InputError("unknown_path", message, "`snap ignored` at its root lists what it takes")
         return found
@@ -129,15 +134,12 @@ class _Surroundings(_Origin):
         """`words` are those of `--with` that lead out of the project."""
         named = [path for word in words for path in self._named(word, must_match=word in plan.typed_paths)]
         view, package = self._base.view, self._package
-        files = {
-            path for path, entry in trees.walk(view.read_tree, view.root) if entry.kind is not Kind.UNREADABLE
-        }
-        loan = self.loan(self.dependencies(), [], named, plan, notices)
+        entries = trees.walk(view.read_tree, view.root)
+        files = {path: entry.id for path, entry in entries if entry.kind is not Kind.UNREADABLE}
+        loan = self.loan(self._beside_package(self.dependencies()), [], named, plan, notices)
         top = repositories.enclosing_work_tree(self._folder) or self._folder
         place = locations.name_for(ProjectRef(top)) + os.fsdecode(self._folder[len(top) :] + b"/" + package)
-        return Monorepo(
-            self._folder, package, place, frozenset({*files, *paths.parents(package)}), self._base.notes, loan
-        )
+        return Monorepo(self._folder, package, place, files, self._base.notes, loan)
 
     def may_lend_git(self, loan: Loan, plan: WorkspacePlan, notices: list[Notice]) -> bool:
         assert loan.monorepo is not None
@@ -246,6 +248,15 @@ def _lendable_monorepo(places: Places, plan: WorkspacePlan, notices: list[Notice
         notice("not_lent", f"{message}; a run that starts there does", os.path.relpath(root, project))
     )
     return None
+
+
+def _patterns_from_root(package: bytes, patterns: tuple[bytes, ...]) -> Iterator[bytes]:
+    """Those of `--exclude` that can match outside the package, as they would be written at the root."""
+    for pattern in patterns:
+        if b".." in pattern.split(b"/"):
+            yield os.path.normpath(literal_pattern(package) + b"/" + pattern)
+        elif pattern.startswith(b"**/") or b"/" not in pattern.rstrip(b"/"):
+            yield pattern
 
 
 def _leads_into(root: bytes, project: bytes, word: str) -> bool:
