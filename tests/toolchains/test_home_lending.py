@@ -222,3 +222,92 @@ def test_a_lent_build_stays_current_for_the_projects_files_and_for_no_others(bwr
     assert bwrap.sh(is_current, "--dev").out == "current\n"
     assert bwrap.sh(is_current, "--continue", "a").out == "stale\n"
     assert bwrap.sh(is_current, "--dev", "--from", "a@1").out == "stale\n"
+
+
+@pytest.mark.parametrize("variable", ["CCACHE_DIR", "RUSTUP_HOME", "PATH", "none, but pnpm's record"])
+def test_a_link_that_came_with_the_project_lends_nothing(isolated, home, host, variable):
+    private = write(home / ".ssh", {"id": SECRET})
+    write(host, {"CMakeLists.txt": "", ".pnpm-store": Link(str(private))})
+    env = on_path(host / ".pnpm-store") if variable == "PATH" else {variable: f"{host}/.pnpm-store"}
+    if "pnpm" in variable:
+        record = {"node_modules/.modules.yaml": "storeDir: /proc/self/cwd/.pnpm-store/v3\n"}
+        env = {}
+        write(host, {"package.json": "{}", ".gitignore": "node_modules\n", **record})
+    isolated.sh(f"! cat {private}/id", "--dev", env=env)
+
+
+def test_a_project_that_poses_as_an_installation_lends_nothing_through_its_links(isolated, home, host):
+    private = write(home / "private", {"a": SECRET})
+    posing = {"x/conda-meta/history": "", "x/condarc.d": Link(str(private))}
+    write(host, {".gitignore": ".venv\n", ".venv/pyvenv.cfg": f"home = {host}/x/bin\n", **posing})
+    isolated.sh(f"! cat {private}/a", "--dev")
+
+
+def test_a_link_that_a_run_leaves_in_a_shared_folder_lends_nothing(isolated, home, host):
+    write(home, {".ssh/id": SECRET, ".cargo/registry/a": ""})
+    write(home, {"config/snapstore/sandbox.json": '{"additionalReadwritePaths": ["~/.cargo"]}'})
+    env = {"XDG_CONFIG_HOME": f"{home}/config"}
+    isolated.sh(f"cd {home}/.cargo; rm -r registry; ln -s ../.ssh registry", "--dev", env=env)
+    isolated.sh(f"! cat {home}/.ssh/id", "--dev", env=env)
+
+
+@pytest.mark.parametrize("flags", [[], ["--dev"]])
+def test_a_link_that_a_run_leaves_on_the_path_lends_nothing(isolated, home, host, flags):
+    private, env = write(home / ".ssh", {"id": SECRET}), on_path(host / "bin")
+    isolated.sh(f"ln -s {private} bin", "--name", "a", *flags, env=env)
+    isolated.sh(f"! cat {private}/id", "--continue", "a", env=env)
+
+
+def test_a_link_in_place_of_a_cache_within_another_is_not_mounted(bwrap, home, host, tmp_path):
+    private, disk = write(home / ".ssh", {"id": SECRET}), write(tmp_path / "disk", {"pip/a": ""})
+    write(host, {"setup.py": ""})
+    env = {"UV_CACHE_DIR": str(disk), "PIP_CACHE_DIR": f"{disk}/pip"}
+    plant = f"cat ~/.cache/pip/a; rm -r {disk}/pip; ln -s {private} {disk}/pip"
+    bwrap.sh(plant, "--dev", "--keep", "--name", "a", env=env)
+    done = bwrap.snap("exec", "a", "--", "sh", "-c", "cd ~/.cache/pip && cat id && touch b; true", env=env)
+    assert SECRET not in done.out and os.listdir(private) == ["id"]
+
+
+def test_a_folder_that_is_shared_with_a_login_is_not_lent_whole(isolated, home, host):
+    write(home, {".cargo/credentials.toml": SECRET, ".cargo/toolchains/a": "rust", ".cache/hub/a": SECRET})
+    write(host, {"setup.py": ""})
+    env = {"RUSTUP_HOME": f"{home}/.cargo", "PIP_CACHE_DIR": f"{home}/.cache"}
+    show = f"cat $RUSTUP_HOME/toolchains/a $RUSTUP_HOME/credentials.toml {home}/.cache/hub/a || true"
+    assert isolated.sh(show, "--dev", env=env).out == "rust"
+
+
+def test_a_linked_tool_comes_without_its_passwords_and_a_lookalike_without_its_sources(isolated, home):
+    conf = {"conf/db.conf": f"password={SECRET}", "conf/old.conf": f"# token: {SECRET}", "conf/log": "1"}
+    write(home / "tool", {"bin/tool": script(f"cat {home}/tool/conf/log"), "lib/a.jar": "", **conf})
+    write(home / "other", {"bin/a": "", "pkg/tool/a.go": SECRET, "release/a": SECRET})
+    env = on_path(write(home / "bin", {"tool": Link("../tool/bin/tool")}), home / "other/bin")
+    show = f"tool; cd {home}; cat tool/conf/db.conf tool/conf/old.conf other/pkg/tool/a.go other/release/a"
+    assert isolated.sh(f"{show} || true", env=env).out == "1"
+
+
+def test_a_part_of_a_version_manager_on_another_disk_is_lent(isolated, home, tmp_path):
+    disk = write(tmp_path / "disk", {"1/name": "one"})
+    write(home, {".pyenv/shims/python": script("cat $PYENV_ROOT/versions/1/name")})
+    write(home, {".pyenv/versions": Link(str(disk))})
+    for flags in [], ["--dev"]:
+        assert isolated.sh("python", *flags, env=on_path(home / ".pyenv/shims")).out == "one"
+
+
+def test_the_gems_folder_of_bundlers_own_settings_is_lent(isolated, home, host):
+    write(home, {".bundle/config": f'---\nBUNDLE_PATH: "{home}/gems"\n', "gems/ruby/a": "gem"})
+    write(host, {"Gemfile": ""})
+    assert isolated.sh("cat $BUNDLE_PATH/ruby/a", "--dev").out == "gem"
+
+
+def test_a_link_that_was_left_in_the_runs_home_does_not_keep_an_old_version(bwrap, home, tmp_path):
+    write(home, {f"sdk/{name}/bin/tool": script(f"echo {name}") for name in ("old", "new")})
+    env = on_path(write(home / "sdk", {"current": Link("new/bin")}) / "current")
+    bwrap.sh("touch ~/sdk/mark", "--dev", "--keep", "--name", "a", env=env)
+    # As a snap leaves it that is killed while its command runs.
+    write(next((tmp_path / "store").rglob("mark")).parent, {"current": Link("old/bin")})
+    assert bwrap.snap("exec", "a", "--", "sh", "-c", "tool", env=env).out == "new\n"
+
+
+def test_a_command_with_the_users_home_needs_no_copy_of_its_settings(home, host):
+    write(home, {".cargo/config.toml": "[source\n"})
+    assert Runner(host, "local", ordinary=False).sh("echo ran", "--dev").out == "ran\n"

@@ -27,6 +27,8 @@ HOME = {
     ".yarnrc.yml": f'npmScopes:\n  a:\n    npmAuthToken: {SECRET}\nnodeLinker: "pnp"\n',
     ".config/go/env": f"GOPROXY=https://me:{SECRET}@example.com,direct\nGOAUTH={SECRET}\n",
     ".config/uv/uv.toml": f'[[index]]\nurl = "https://{SECRET}@example.com"\npassword = "{SECRET}"\n',
+    ".cargo/config.toml": f'[alias]\nup = "publish --token {SECRET}"\n[source.a]\nregistry = "x://a:{SECRET}\'@b"\n',
+    ".config/mise/config.toml": f'[tools]\nkeycloak = "1"\na.install_env.API_TOKEN = "{SECRET}"\n',
     ".bundle/config": f'---\nBUNDLE_EXAMPLE__COM: "me:{SECRET}"\nBUNDLE_WITHOUT: "test"\n',
 }
 
@@ -36,11 +38,17 @@ HOME = {
 )
 def test_each_format_keeps_its_listed_keys_and_no_credential(tmp_path, host, saved):
     home = write(tmp_path / "home", {name: saved(text) for name, text in HOME.items()} | {"jars/a": ""})
-    write(host, dict.fromkeys(["pom.xml", "package.json", "go.mod", "pyproject.toml", "Gemfile"], ""))
+    write(
+        host,
+        dict.fromkeys(["pom.xml", "package.json", "go.mod", "pyproject.toml", "Gemfile", "Cargo.toml"], ""),
+    )
     found = Inventory(str(host), {})
     found.add_ecosystems(str(host), "make")
     assert SECRET not in repr((found.files, found.variables))
     assert found.variables == {"GOPROXY": "https://example.com,direct", "BUNDLE_WITHOUT": "test"}
+    mise = Inventory(str(host), {"MISE_DATA_DIR": str(home)})
+    mise.add_managers()
+    assert mise.files == {".config/mise/config.toml": '"tools"."keycloak" = "1"\n'}
     assert found.files[".npmrc"] == "registry = https://example.com/npm\n"
     assert found.files[".yarnrc.yml"] == 'nodeLinker: "pnp"\n'
     assert tomllib.loads(found.files[".config/uv/uv.toml"]) == {"index": [{"url": "https://example.com"}]}

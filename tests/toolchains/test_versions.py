@@ -62,10 +62,25 @@ def test_files_above_the_project_are_joined_and_lose_their_variables(default_pro
     assert out == '"tools"."node" = "2"\ngo 1 # old\n'
 
 
-def test_a_version_file_that_is_a_link_to_a_secret_is_not_read(default_provider, home, host):
+def test_a_broken_version_file_of_the_project_can_be_repaired_in_a_run(runner, home, host):
+    write(home, {"bin/mise": Executable(b"#!/bin/sh\n")})
+    write(host, {"mise.toml": "[tools"})
+    assert runner.sh("echo ] >> mise.toml; cat mise.toml").out == "[tools]\n"
+
+
+def test_a_version_file_of_the_home_may_be_a_link_to_any_name(default_provider, home, host):
+    write(
+        home,
+        {"bin/mise": Executable(b"#!/bin/sh\n"), "asdf.txt": "go 1\n", ".tool-versions": Link("asdf.txt")},
+    )
+    assert snap("run", "--", "cat", "../.tool-versions", cwd=host).out == "go 1\n"
+
+
+@pytest.mark.parametrize("name", ["key", "mise.local.toml", "will-version-2.txt"])
+def test_a_version_file_that_is_a_link_to_a_secret_is_not_read(default_provider, home, host, name):
     write(
         host,
-        {".gitignore": ".python-version\n", ".python-version": Link(str(write(home, {"key": "2"}) / "key"))},
+        {".gitignore": ".python-version\n", ".python-version": Link(str(write(home, {name: "2"}) / name))},
     )
     assert snap("run", "--", "python", cwd=host).out == "system"
 

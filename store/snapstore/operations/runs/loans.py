@@ -216,7 +216,7 @@ def _with_environments(folder: bytes, ignored: IgnoredPaths, loan: Loan) -> Loan
     from snapstore.sandbox.toolchains.inventory import Inventory
 
     inventory, targets = Inventory(os.fsdecode(folder), os.environ), dict(loan.link_targets)
-    inventory.add_ecosystems(os.fsdecode(folder), "")
+    inventory.add_python()
     for each in (each for each in inventory.environments if is_within(each.made_for, os.fsdecode(folder))):
         below, real = os.fsencode(each.made_for)[len(folder) + 1 :], os.fsencode(os.path.realpath(each.path))
         path = paths.join(below, b".venv")

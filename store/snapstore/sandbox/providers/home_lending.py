@@ -38,11 +38,13 @@ def with_mounts(job: Job, needs: Needs) -> LentHome:
     paths, home = job.paths, loading.home()
     lent = _overlaid(job, needs) or _linked(job, needs, SANDBOX_ROOT)
     _put_files(job, needs.inventory.files | needs.version_files)
-    files = {os.path.realpath(_USER_DATABASE): _user_database(lent.variables["HOME"])}
+    files = {}
+    if os.path.exists(_USER_DATABASE):
+        files[os.path.realpath(_USER_DATABASE)] = _user_database(lent.variables["HOME"])
     if paths.at_project_path and not (lent.view and is_within(paths.places.project, os.path.realpath(home))):
         # The home, which has them too, is not above the folder in which the command starts.
         files |= {f"/{name}": text for name, text in needs.version_files.items()}
-    return lent._replace(files=files if os.path.exists(_USER_DATABASE) else {})
+    return lent._replace(files=files)
 
 
 def without_mounts(job: Job, needs: Needs) -> LentHome:

@@ -46,15 +46,19 @@ def of(job: Job, workspace: str) -> Needs:
     paths, project = job.paths, job.paths.places.project
     variables = _variables(job, workspace)
     search_path = variables.get("PATH", os.defpath)
-    inventory = Inventory(project, {**job.caller_variables, "PATH": search_path, **_pnpm_store(paths)})
-    inventory.add_managers()
+    exposed = [paths.project_root, paths.workspace_root, *(grant.real for grant in job.policy.writable)]
+    inventory = Inventory(
+        project, {**job.caller_variables, "PATH": search_path, **_pnpm_store(paths)}, exposed
+    )
     if paths.has_dependencies:
         inventory.add_ecosystems(start_in_project(job), job.launch.command[0])
+    # They come second, since an ecosystem's settings may name a manager's folder.
+    inventory.add_managers()
     if not paths.at_project_path:
         inventory.variables |= versions.rustup_override(inventory.variables, start_in_project(job))
     needed = _installations(job, search_path, inventory)
     toolchains = [*inventory.toolchains, *needed.paths]
-    needed.add_linked_programs(paths.project_root)
+    needed.add_linked_programs()
     return Needs(
         inventory.variables | variables, toolchains, needed.paths, inventory, version_files(job, inventory)
     )
@@ -137,7 +141,9 @@ def _installations(job: Job, search_path: str, inventory: Inventory) -> installa
     folder = os.path.join(paths.workspace, job.launch.folder)
     layers = [item.lower for item in paths.overlays if item.upper == paths.workspace]
     on_host = partial(_on_host, paths)
-    needed = installations.Installations(search_path, [paths.workspace_root, *layers], on_host)
+    needed = installations.Installations(
+        search_path, paths.project_root, [paths.workspace_root, *layers], on_host
+    )
     for path in paths.lent:
         needed.add_environment(os.path.normpath(os.path.join(paths.places.project, path)))
     # Only a missing program is judged here, and one that may exist only inside the sandbox is not.

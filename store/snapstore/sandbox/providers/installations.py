@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import filterfalse
 
@@ -13,12 +13,13 @@ from snapstore.sandbox.toolchains.table import LAYOUTS
 
 _CODE = "bin lib lib64 libexec include pyvenv.cfg"
 # In a folder that is only an installation these are its data. In ~/.local they are the user's.
-_DATA = "share ssl conf"
+_DATA = "share ssl"
 _MANAGER_PARTS = "bin shims libexec lib plugins versions installs version"
 # A launcher that comes with its own runtime needs the rest of its folder.
 _OWN_RUNTIMES = ("node", "_internal/base_library.zip")
 _PACKAGED = ("/usr/bin", "/usr/sbin", "/nix/store", "/gnu/store")
 _MOST_INTERPRETERS = 4
+_MOST_LINKS = 40
 _HEAD_BYTES = 512
 
 
@@ -46,36 +47,57 @@ def parts_of(prefix: str, patterns: str) -> list[str]:
     real_prefix = os.path.realpath(prefix)
     found = (name for pattern in patterns.split() for name in glob.glob(pattern, root_dir=prefix))
     paths = (os.path.normpath(os.path.join(prefix, name)) for name in found)
-    return [path for path in paths if not os.path.islink(path) or _leads_within(path, real_prefix)]
+    return [path for path in paths if os.path.exists(path) and is_within(os.path.realpath(path), real_prefix)]
 
 
-def _leads_within(link: str, folder: str) -> bool:
-    return os.path.exists(link) and is_within(os.path.realpath(link), folder)
+def resolved(path: str) -> tuple[str, dict[str, str]]:
+    """As realpath, and the text of each link on the way."""
+    real, pending, links, followed = "/", path.split("/")[::-1], {}, 0
+    while pending:
+        step = os.path.normpath(os.path.join(real, pending.pop()))
+        if followed < _MOST_LINKS and os.path.islink(step):
+            text = links[step] = os.readlink(step)
+            real = "/" if os.path.isabs(text) else real
+            pending += text.split("/")[::-1]
+            followed += 1
+        else:
+            real = step
+    return real, links
+
+
+def may_be_planted(path: str, exposed: Iterable[str]) -> bool:
+    """Whether it leads through a link in one of these folders, which a clone or a run may have filled."""
+    folders = [each for each in exposed if not is_within(os.path.realpath(os.path.expanduser("~")), each)]
+    return any(is_within(link, *folders) for link in resolved(path)[1])
 
 
 class Installations:
     """Gathers the paths to mount. A file in the workspace can add only a recognised installation."""
 
-    def __init__(self, search_path: str, workspace: list[str], on_host: Callable[[str], str]) -> None:
+    def __init__(
+        self, search_path: str, project: str, workspace: list[str], on_host: Callable[[str], str]
+    ) -> None:
         """`workspace` are the folders that hold its files. `on_host` gives the one that a path will show."""
         self._on_host = on_host
         self._search_path = search_path
         self._shared_prefixes = {os.path.realpath(os.path.expanduser(top)) for top in ("~", "~/.local", "/")}
-        self._workspace = workspace
+        self._project, self._workspace = project, workspace
         self._seen: set[str] = set()
         self.paths: list[str] = []
         for entry in filter(os.path.isabs, search_path.split(":")):
             if os.path.isdir(entry):
-                self.paths.append(entry)
-                self._add_installation_of(entry)
+                if is_trusted := not may_be_planted(entry, [project, *workspace]):
+                    self.paths.append(entry)
+                self._add_installation_of(entry, is_trusted=is_trusted)
 
     def find(self, name: str, folder: str) -> str | None:
         return find(name, self._search_path, folder, self._on_host)
 
-    def add_linked_programs(self, project: str) -> None:
+    def add_linked_programs(self) -> None:
         """What the links on the PATH lead to, as those of pipx do. Without it, another program might run."""
         for entry in dict.fromkeys(filter(os.path.isabs, self._search_path.split(":"))):
-            if is_within(real := os.path.realpath(entry), *_PACKAGED, project, *self._workspace):
+            real = os.path.realpath(entry)
+            if is_within(real, *_PACKAGED, self._project, *self._workspace) or entry not in self.paths:
                 continue
             shown = tuple(os.path.join(os.path.realpath(path), "") for path in self.paths)
             with suppress(OSError), os.scandir(real) as entries:
@@ -83,8 +105,11 @@ class Installations:
                     target = os.path.normpath(os.path.join(real, os.readlink(link)))
                     if target.startswith(shown) and not os.path.islink(target):
                         continue
-                    if find(link, "", "/") and not is_within(os.path.realpath(link), project):
+                    if find(link, "", "/") and not self._leads_into_project(link):
                         self.add_program(link, "/")
+
+    def _leads_into_project(self, link: str) -> bool:
+        return is_within(os.path.realpath(link), self._project) or may_be_planted(link, [self._project])
 
     def add_program(self, program: str, folder: str) -> None:
         is_trusted = True
@@ -132,11 +157,12 @@ class Installations:
             return True
         if os.path.realpath(prefix) in self._shared_prefixes:
             parts = _CODE if _is_prefix(prefix) else ""
-        elif layout := next((each for each in LAYOUTS if glob.glob(each.mark, root_dir=prefix)), None):
+        elif layout := next((each for each in LAYOUTS if _has_all(prefix, each.marks)), None):
             parts = layout.parts
             self.paths += filterfalse(may_hold_secret, parts_of(prefix, layout.settings))
-        else:
-            parts = f"{_CODE} {_DATA}" if _is_prefix(prefix) else ""
+        elif parts := f"{_CODE} {_DATA}" if _is_prefix(prefix) else "":
+            harmless = list(filterfalse(may_hold_secret, files := parts_of(prefix, "conf/*")))
+            self.paths += parts_of(prefix, "conf") if harmless == files else harmless
         if parts:
             self._add_parts(prefix, parts)
         return bool(parts)
@@ -159,6 +185,10 @@ class Installations:
         settings = _head(os.path.join(venv, "pyvenv.cfg"), 8 * _HEAD_BYTES)
         if base := re.search(rb"(?m)^home\s*=\s*(/[^\0\r\n]*)", settings):
             self._add_installation_of(os.fsdecode(base[1].strip()), is_trusted=False)
+
+
+def _has_all(folder: str, patterns: str) -> bool:
+    return all(glob.glob(pattern, root_dir=folder) for pattern in patterns.split())
 
 
 def _is_prefix(folder: str) -> bool:

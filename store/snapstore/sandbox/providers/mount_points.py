@@ -42,8 +42,11 @@ def prepared(mounts: dict[str, Mount], overlays: Sequence[Overlay]) -> Iterator[
 def _make_link(root: str, below: str, text: str, shown_at: Callable[[str], str], made: Made) -> None:
     if folder := os.path.dirname(below):
         _make(root, folder, True, shown_at, made)
+    if os.path.islink(path := os.path.join(root, below)):
+        # A snap that was killed has left it, and the user's link may lead to another version by now.
+        os.unlink(path)
     with suppress(FileExistsError):
-        os.symlink(text, path := os.path.join(root, below))
+        os.symlink(text, path)
         made[path] = True
 
 

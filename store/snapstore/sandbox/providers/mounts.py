@@ -11,7 +11,7 @@ from snapstore.errors import InputError
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.loading import Places
 from snapstore.sandbox.policy.model import Grant, Policy, is_within
-from snapstore.sandbox.providers import overlays
+from snapstore.sandbox.providers import installations, overlays
 from snapstore.sandbox.providers.interface import SANDBOX_ROOT, SandboxPaths
 
 BUILD_CACHE = "/var/cache/sandbox"
@@ -21,7 +21,6 @@ _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc
 # These are often links to somewhere below /run, which a sandbox does not have.
 _LINKED_SETTINGS = ("/etc/resolv.conf", "/etc/hosts", "/etc/localtime", "/etc/nsswitch.conf")
 _OWN_FOLDERS = ("/proc", "/dev", SANDBOX_ROOT)
-_MOST_LINKS = 40
 
 
 Access: TypeAlias = Literal["none", "read", "write"]
@@ -199,17 +198,9 @@ class _Planner:
 
     def _resolved(self, path: str) -> str:
         """As realpath, and notes the links on the way, so that the sandbox can go the same way."""
-        resolved, pending, links = "/", path.split("/")[::-1], 0
-        while pending:
-            step = os.path.normpath(os.path.join(resolved, pending.pop()))
-            if links < _MOST_LINKS and os.path.islink(step):
-                text = self._links[step] = os.readlink(step)
-                resolved = "/" if os.path.isabs(text) else resolved
-                pending += text.split("/")[::-1]
-                links += 1
-            else:
-                resolved = step
-        return resolved
+        real, links = installations.resolved(path)
+        self._links |= links
+        return real
 
     def guard(self) -> None:
         """Masks, or makes read-only, what a wider mount would otherwise bring with it."""
@@ -282,7 +273,9 @@ class _Planner:
         outer, around = innermost(self._mounts, real), innermost(self._mounts, place)
         if outer and around and self._mounts[outer].kind == "bind" and self._is_private(around):
             source = os.path.normpath(os.path.join(self._mounts[outer].source, os.path.relpath(real, outer)))
-            self._mounts.setdefault(place, self._mounts[outer]._replace(source=source))
+            # In an overlay, an earlier command may have put a link there, which the mount would follow.
+            if self._is_plain(source, os.path.isdir):
+                self._mounts.setdefault(place, self._mounts[outer]._replace(source=source))
 
     def _is_private(self, place: str) -> bool:
         return self._mounts[place].kind == "empty" or self._mounts[place] is self._own_home
@@ -310,7 +303,7 @@ class _Planner:
             self._links[paths.workspace_root] = self._workspace_places[-1].removesuffix(f"/{paths.package}")
         for spelling in paths.other_spellings if paths.at_project_path else ():
             self._resolved(spelling)
-        for place in scratch:
+        for place in (each for each in scratch if not is_within(each, *_OWN_FOLDERS)):
             top = innermost(mounts, place) or ""
             outer = mounts.get(top, Mount("empty"))
             if outer.kind == "empty" or (outer.source == top and not outer.writable and os.path.isdir(place)):

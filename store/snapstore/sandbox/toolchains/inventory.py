@@ -3,14 +3,22 @@
 import glob
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.model import is_within
 from snapstore.sandbox.providers import installations
 from snapstore.sandbox.toolchains import project_files, settings
-from snapstore.sandbox.toolchains.table import ECOSYSTEMS, Cache, Ecosystem, Manager, Settings, located
+from snapstore.sandbox.toolchains.table import (
+    ECOSYSTEMS,
+    WITH_LOGINS,
+    Cache,
+    Ecosystem,
+    Manager,
+    Settings,
+    located,
+)
 
 
 class Folder(NamedTuple):
@@ -27,7 +35,9 @@ class Folder(NamedTuple):
 
 
 class Inventory:
-    def __init__(self, project: str, variables: Mapping[str, str]) -> None:
+    def __init__(self, project: str, variables: Mapping[str, str], exposed: Iterable[str] = ()) -> None:
+        """No link is followed that lies in the project, or in a folder of `exposed`."""
+        self._exposed = [project, *exposed]
         self._project, self._home = project, loading.home()
         self._locations = dict(variables)
         self._caller = variables
@@ -52,14 +62,20 @@ class Inventory:
             if name in found or os.path.basename(program) in ecosystem.programs.split():
                 self._add_ecosystem(ecosystem, found.get(name, []))
 
+    def add_python(self) -> None:
+        if folders := project_files.manifest_folders(self._project, self._project).get("Python"):
+            self._add_ecosystem(ECOSYSTEMS["Python"], folders)
+
     def _add_ecosystem(self, ecosystem: Ecosystem, folders: list[str]) -> None:
         self._add_settings(ecosystem.settings, ecosystem.variables)
         for cache in ecosystem.caches:
-            found = self._matching(cache.path)
+            found = (each for each in self._matching(cache.path) if not self._holds_logins(each[0]))
             self.caches += (Folder(path, place, cache, _variable(cache.path)) for path, place in found)
         for template in ecosystem.environments:
             for shelf, place in self._matching(template):
                 for path, folder in project_files.environments_in(glob.escape(shelf), folders):
+                    if not self._is_users(path):
+                        continue
                     usual_place = os.path.join(place, os.path.basename(path))
                     self.environments.append(
                         Folder(path, usual_place, variable=_variable(template), made_for=folder)
@@ -73,8 +89,21 @@ class Inventory:
         first, _, rest = template.partition("/")
         if top := self._located(first):
             for path in glob.glob(rest, root_dir=top) if rest else [""]:
-                if os.path.isdir(whole := os.path.normpath(os.path.join(top, path))):
+                if os.path.isdir(whole := os.path.normpath(os.path.join(top, path))) and self._is_users(
+                    whole
+                ):
                     yield whole, os.path.normpath(os.path.join(located(first, "", {}), path))
+
+    def _is_users(self, path: str) -> bool:
+        return not installations.may_be_planted(path, self._exposed)
+
+    def _holds_logins(self, folder: str) -> bool:
+        real = os.path.realpath(folder)
+        return any(is_within(place, real) for place in self._with_logins)
+
+    @cached_property
+    def _with_logins(self) -> list[str]:
+        return [os.path.realpath(self._located(template)) for template in WITH_LOGINS.split()]
 
     def _located(self, template: str) -> str:
         return located(template, self._home, self._locations)
@@ -97,7 +126,9 @@ class Inventory:
         if not os.path.isdir(root):
             return
         self.variables.setdefault(manager.root, os.path.normpath(root))
-        self.toolchains += installations.parts_of(root, manager.parts)
+        parts = manager.shared_parts if manager.shared_parts and self._holds_logins(root) else manager.parts
+        found = (name for pattern in parts.split() for name in glob.glob(pattern, root_dir=root))
+        self.toolchains += filter(self._is_users, (os.path.normpath(f"{root}/{name}") for name in found))
         if not manager.parts:
             self.prefixes.append(root)
             # Activating a conda environment sets these for its compilers and libraries.

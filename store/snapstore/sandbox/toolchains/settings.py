@@ -13,9 +13,10 @@ from snapstore.folder.ignore.rule_files import read_outside_file
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
 
-_LOGIN_IN_URL = re.compile(r"(?<=://)[^\s/\"'<>]*@")
+_LOGIN_IN_URL = re.compile(r"(?<=://)[^\s/\"<>]*@")
 _SECRET_KEY = re.compile("passw|token|secret|credential|auth|key", re.IGNORECASE)
 _COMMENT = r"(?ms)<!--.*?(-->|\Z)|^[ \t]*#[^\n]*"
+_SECRET_IN_COMMENT = r"(?im)^[ \t]*#.*(passw|token|secret|auth(?!or))\w*[ \t]*[:=][ \t]*\S"
 _LINE = re.compile(r"""([^\s=#;]+?)(?:\s*=\s*|:\s+|\s+)(["']?)(.*)\2\s*""")
 
 
@@ -32,8 +33,12 @@ def without_login(text: str) -> str:
 
 def may_hold_secret(path: str) -> bool:
     """conda puts a token into a URL, after `/t/`."""
-    text = re.sub(_COMMENT, "", whole := read_text(path))
-    return bool(_SECRET_KEY.search(text) or _LOGIN_IN_URL.search(whole) or "/t/" in whole)
+    try:
+        whole = read_text(path)
+    except InputError:
+        return True
+    is_named = _SECRET_KEY.search(re.sub(_COMMENT, "", whole)) or re.search(_SECRET_IN_COMMENT, whole)
+    return bool(is_named or _LOGIN_IN_URL.search(whole) or "/t/" in whole)
 
 
 def is_among(key: str, patterns: str) -> bool:
@@ -70,9 +75,14 @@ def _toml(text: str, keeps: Callable[[str], bool]) -> Filtered:
     kept = (
         f"{'.'.join(map(_inline, key))} = {_inline(value)}\n"
         for key, value in entries
-        if keeps(".".join(key))
+        if keeps(".".join(key)) and not _is_login(key, value)
     )
     return Filtered("".join(kept), {".".join(key): value for key, value in entries if isinstance(value, str)})
+
+
+def _is_login(key: tuple[str, ...], value: object) -> bool:
+    """As in Cargo's aliases, or in the options of one of mise's tools, whose own name may be anything."""
+    return "--token" in str(value) or any(map(_SECRET_KEY.search, key[2:]))
 
 
 def _leaves(value: object, key: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], object]]:

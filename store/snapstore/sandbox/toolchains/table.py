@@ -54,6 +54,8 @@ LOCATIONS = {
     "@pnpm": "$PNPM_HOME/store",
     "PNPM_HOME": "$XDG_DATA_HOME/pnpm",
 }
+WITH_LOGINS = "$XDG_CACHE_HOME $XDG_CONFIG_HOME $XDG_DATA_HOME $CARGO_HOME $GRADLE_USER_HOME ~/.m2"
+"""A folder that holds one of these is never lent whole, whichever variable names it."""
 _ON_MACOS = {
     "@caches": "~/Library/Caches",
     "@settings": "~/Library/Application Support",
@@ -101,6 +103,8 @@ class Manager(NamedTuple):
     """It looks for them in the current folder and those above, and prefers them in this order."""
     settings: tuple[Settings, ...] = ()
     given: Mapping[str, str] = {}
+    shared_parts: str = ""
+    """In place of `parts`, if its folder also holds one of `WITH_LOGINS`."""
 
 
 class Ecosystem(NamedTuple):
@@ -118,9 +122,9 @@ class Ecosystem(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """The parts of an installation that has the file `mark`."""
+    """The parts of an installation that has all the files of `marks`."""
 
-    mark: str
+    marks: str
     parts: str
     settings: str = ""
     """Further files, which a run gets unless they seem to hold a credential."""
@@ -261,6 +265,7 @@ ECOSYSTEMS: Mapping[str, Ecosystem] = {
                 "rustup",
                 "RUSTUP_TOOLCHAIN RUSTUP_AUTO_INSTALL",
                 "rust-toolchain rust-toolchain.toml",
+                shared_parts="toolchains settings.toml",
             ),
         ),
     ),
@@ -345,10 +350,10 @@ ECOSYSTEMS: Mapping[str, Ecosystem] = {
 }
 
 LAYOUTS = (
-    Layout("pkg/tool", "bin pkg src lib api VERSION go.env"),
+    Layout("pkg/tool bin/go", "bin pkg src lib api VERSION go.env"),
     Layout("bin/m2.conf", "bin boot lib conf/logging", "conf/*.xml"),
     Layout("lib/gradle-launcher-*.jar", "bin lib"),
-    Layout("release", "bin lib conf include jre jmods release"),
+    Layout("release bin/java", "bin lib conf include jre jmods release"),
     Layout("Cellar", "bin sbin lib include share opt Cellar"),
     Layout(
         "conda-meta",

@@ -12,7 +12,7 @@ from snapstore.sandbox.toolchains import settings
 from snapstore.sandbox.toolchains.project_files import folders_above
 from snapstore.sandbox.toolchains.table import MISE_KEYS, Manager
 
-_USUAL_NAME = "version|nvmrc|mise|toolchain"
+_PLAIN_NAME = r"\.?([a-z]+-version|nvmrc|tool-versions|rust-toolchain(\.toml)?)"
 _SAME_TOOLS = {"nodejs": "node", "golang": "go"}
 
 
@@ -30,7 +30,13 @@ def outside_files(
         files: dict[str, str] = {}
         overriding = None
         for path in _version_files(manager, start):
-            text, tools = _choices(path, chosen)
+            try:
+                text, tools = _choices(path, chosen)
+            except InputError:
+                # The run's own tool will complain, and the run may be there to repair the file.
+                if in_workspace(path):
+                    continue
+                raise
             if in_workspace(path):
                 if overriding and not overriding[1].isdisjoint(_choices(path, set())[1]):
                     raise _refusal(overriding[0], project, f"overrides {os.path.relpath(path, project)}")
@@ -48,9 +54,15 @@ def _version_files(manager: Manager, start: str) -> Iterator[str]:
     paths = [os.path.join(folder, name) for folder in (start, *folders_above(start)) for name in names]
     if ".tool-versions" in names:
         paths.append(os.path.join(os.path.realpath(loading.home()), ".tool-versions"))
-    found = filter(os.path.isfile, dict.fromkeys(paths))
-    # A link may have come with the project, and lead to a secret.
-    return (path for path in found if re.search(_USUAL_NAME, os.path.basename(os.path.realpath(path))))
+    return (path for path in dict.fromkeys(paths) if os.path.isfile(path) and _is_version_file(path))
+
+
+def _is_version_file(path: str) -> bool:
+    """A link may have come with a project, and lead to a secret. Of mise's files, only some keys are read."""
+    folder, name = os.path.split(path)
+    if "mise" in name or folder == os.path.realpath(loading.home()):
+        return True
+    return bool(re.fullmatch(_PLAIN_NAME, os.path.basename(os.path.realpath(path))))
 
 
 def _choices(path: str, chosen: set[str]) -> tuple[str, set[str]]:
