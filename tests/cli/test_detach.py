@@ -7,11 +7,12 @@ import signal
 import stat
 import subprocess
 import sys
+import threading
 
 import psutil
 import pytest
 
-from snapstore import InputError, MachineError
+from snapstore import InputError, MachineError, pause
 from snapstore.history import run_output
 from snapstore_cli.output import log_text, progress
 from support import needs
@@ -75,6 +76,44 @@ def test_a_run_that_cannot_start_fails_in_the_foreground(runner, project, host):
     failed = runner.sh("true", "--detach", "--json", "--setup", "echo the$0 cause; exit 1", code=125)
     assert failed.json["error"]["kind"] == "setup_failed" and "thesh cause" in failed.err
     assert project.runs() == []
+
+
+def test_a_run_that_cannot_start_does_not_become_the_latest(project):
+    snap("run", "--name", "first", "--", "true")
+    snap("run", "--name", "second", "--", "true")
+    detach(UNTIL_DONE, "--continue", "first")
+    for flags in (["--detach"], []):
+        snap("run", *flags, "--", "no-such-program", code=125)
+        assert project.run().name == "first"
+    snap("exec", "--", "touch", "done")
+    snap("wait")
+    snap("discard", "--yes")
+    snap("run", "--", "no-such-program", code=125)
+    assert project.run().name == "first"
+
+
+def test_it_keeps_no_descriptor_of_its_caller_but_that_of_the_report(project):
+    (other, to_other), (report, to_report) = os.pipe(), os.pipe()
+    words = command(["run", "--detach", "--report", f"/dev/fd/{to_report}", "--", "sh", "-c", UNTIL_DONE])
+    subprocess.run(words, pass_fds=(to_other, to_report), check=True)
+    os.close(to_other)
+    os.close(to_report)
+    os.set_blocking(other, False)
+    with open(other, "rb", buffering=0) as closed, open(report) as written:
+        assert closed.read() == b""
+        let_end(project.run())
+        assert json.load(written)["complete"]
+
+
+@pytest.mark.parametrize("ending", ["SIGTERM", "SIGHUP", "stop"])
+def test_a_command_that_was_told_to_end_is_no_success_even_if_it_says_so(runner, project, host, ending):
+    script = "trap 'exit 0' TERM HUP; echo half > f; echo ready; while :; do sleep 0.05; done"
+    words = command(["run", "--provider", runner.provider, "--yes", "--", "sh", "-c", script])
+    with subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as first:
+        assert first.stdout.readline() == b"ready\n"
+        snap("stop", "--yes") if ending == "stop" else first.send_signal(signal.Signals[ending])
+    assert first.returncode == project.run().wait() == (129 if ending == "SIGHUP" else 143)
+    assert project.run().state == "staged" and read(host) == {"f": b"old\n"}
 
 
 def test_a_sandbox_that_cannot_run_the_program_fails_in_the_foreground(project):
@@ -164,6 +203,21 @@ def test_the_log_keeps_the_end_of_endless_output(project, store):
     notice, _, rest = snap("logs").raw.partition(b"\n")
     assert b"were dropped" in notice and b"\0the end\n" in rest
     assert most // 2 < len(rest) <= store.du().log_bytes <= most
+
+
+def test_the_log_says_where_it_could_not_be_written(project, store, monkeypatch):
+    run = project.copy_in()
+    with run.attending(log=True) as attendance:
+        [piece] = (store.path / "outputs").glob("*/0.log")
+        piece.unlink()
+        piece.mkdir()
+        failed = threading.Event()
+        monkeypatch.setattr(pause, "hook", lambda name: name == "run.log_failed" and failed.set())
+        os.write(attendance.log, b"lost\n")
+        assert failed.wait(60)
+        piece.rmdir()
+        os.write(attendance.log, b"kept\n")
+    assert log_of(run) == "\n[snap: output is missing here, since the log could not be written]\nkept\n"
 
 
 def test_the_log_is_harmless_on_a_terminal():

@@ -3,6 +3,7 @@
 import json
 import signal
 import socket
+import stat
 import subprocess
 import sys
 
@@ -169,6 +170,36 @@ def test_half_of_its_work_is_not_applied_after_ctrl_c(project, host):
     assert finish(first)[1] == 130
     second.communicate()
     assert second.returncode > 128 and project.run().state == "staged" and not read(host)
+
+
+def test_one_that_waits_for_the_setup_can_be_given_up(project, store, host):
+    words = command(["run", "--setup", f"echo began; {UNTIL_DONE}", "--", "sh", "-c", "cat"])
+    with subprocess.Popen(words, cwd=host, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as first:
+        assert b"began\n" in first.stderr
+        [control] = (store.path / "locks").glob("*-socket")
+        assert stat.S_IMODE(control.stat().st_mode) == 0o600
+        snap("exec", "--timeout", "0.1s", "--", "touch", "timed-out", cwd=host, code=124)
+        given_up, patient = (on_terminal("exec", "--", "touch", name, cwd=host) for name in ("no", "yes"))
+        for second in (given_up, patient):
+            second.expect("being set up")
+        given_up.sendintr()
+        assert finish(given_up)[1] == 130
+        (project.run().workspace / "done").touch()
+        assert finish(patient)[1] == 0
+        first.communicate()
+    assert {change.path for change in project.run().diff()} == {"done", "yes"}
+
+
+def test_it_fails_and_names_its_run_if_the_first_snap_is_killed(provider, project, host):
+    words = command(["run", "--name", "held", "--provider", provider, "--", "sh", "-c", "echo began; cat"])
+    with subprocess.Popen(words, cwd=host, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as first:
+        assert first.stdout.readline() == b"began\n"
+        second = on_terminal("exec", "--", "sh", "-c", "touch half; echo re$0; sleep 600", "ady", cwd=host)
+        second.expect("ready")
+        first.kill()
+    output, code = finish(second)
+    assert code == 6 and "snap stop held" in output
+    assert [change.path for change in project.run().stop().changes] == ["half"]
 
 
 def test_it_does_not_outlive_its_snap(provider, host):

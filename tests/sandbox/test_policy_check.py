@@ -32,6 +32,15 @@ def test_the_check_fails_where_nothing_is_isolated(box):
     assert "FAILED  read the store" in result.out and list(read(box.host)) == ["file"]
 
 
+def change_options(monkeypatch, change):
+    run = bubblewrap_process.run
+
+    def changed(bwrap, options, variables, capabilities, job, starter):
+        return run(bwrap, change(options, job), variables, capabilities, job, starter)
+
+    monkeypatch.setattr(bubblewrap_process, "run", changed)
+
+
 def without(*words):
     return lambda options, _: [option for option in options if option not in words]
 
@@ -55,14 +64,7 @@ def test_the_check_fails_when_the_sandbox_is_weakened(
 ):
     needs.bubblewrap()
     write(host, {"file": ""})
-    run = bubblewrap_process.run
-    monkeypatch.setattr(
-        bubblewrap_process,
-        "run",
-        lambda bwrap, options, job, starter: run(
-            bwrap, options if job.paths.lent else weaken(options, tmp_path), job, starter
-        ),
-    )
+    change_options(monkeypatch, lambda options, job: options if job.paths.lent else weaken(options, tmp_path))
     checks = project.check_policy(SandboxOptions(network="block"))
     assert [check.action for check in checks if not check.ok] == failed
 
@@ -92,14 +94,7 @@ def with_writable_objects(options, job):
 def test_the_check_fails_when_lending_is_weakened(project, config, monkeypatch, weaken, failed):
     needs.bubblewrap()
     needs.program("git")
-    run = bubblewrap_process.run
-    monkeypatch.setattr(
-        bubblewrap_process,
-        "run",
-        lambda bwrap, options, job, starter: run(
-            bwrap, weaken(options, job) if job.paths.lent else options, job, starter
-        ),
-    )
+    change_options(monkeypatch, lambda options, job: weaken(options, job) if job.paths.lent else options)
     assert [check.action for check in project.check_policy() if not check.ok] == failed
 
 

@@ -69,7 +69,7 @@ def snap_run(context: Context) -> int:
     if args.detach:
         from snapstore_cli.runs import detach
 
-        if isinstance(forked := detach.fork(), int):
+        if isinstance(forked := detach.fork(context.console.report), int):
             return forked
         background = forked
     project = copy_in_out.project_to_copy(context)
@@ -277,7 +277,6 @@ def _execute(
         context.console.save_report(documents.error(error))
         attendance.exit_code = notices.report_error(context.console, error, as_json=args.json)
         return attendance.exit_code
-    code = AfterCommand(context, run, execution).conclude(may_release=is_new and not args.keep)
-    # A command may exit with 0 when it is told to stop, but the run has not done what it was asked to.
-    attendance.exit_code = code or (exits.TERMINATED if execution.stopped else exits.DONE)
-    return code
+    after = AfterCommand(context, run, execution)
+    attendance.exit_code = after.conclude(may_release=is_new and not args.keep)
+    return attendance.exit_code

@@ -186,7 +186,8 @@ class AfterCommand:
         self._note_nothing_copied()
         with suppress(InputError):
             self._note_copy_out(self._run.copy_out())
-        return exits.DONE
+        # A command may exit with 0 when it is told to stop, but the run has not done what it was asked to.
+        return exits.TERMINATED
 
     def _note_copy_out(self, copied: CopyOut) -> None:
         self._copied, self._is_copied_out = copied, True

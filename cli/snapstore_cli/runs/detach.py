@@ -18,8 +18,8 @@ _LEFT_SESSION, _STARTED = b"L", b"S"
 class Background:
     """The child's side."""
 
-    def __init__(self, to_parent: int) -> None:
-        self._to_parent = to_parent
+    def __init__(self, to_parent: int, inherited: list[int]) -> None:
+        self._to_parent, self._inherited = to_parent, inherited
         self._terminal: list[int] = []
         self._has_started = False
 
@@ -62,7 +62,7 @@ class Background:
             announce()
         _redirect(log, log)
         # Whoever reads the caller's output, as `$(...)` does, waits until all have closed it.
-        for fd in self._terminal:
+        for fd in (*self._terminal, *self._inherited):
             os.close(fd)
         self._has_started = True
         self._tell_parent(_STARTED)
@@ -79,12 +79,28 @@ def _redirect(output: int, errors: int) -> None:
         os.dup2(target, fd)
 
 
-def fork() -> Background | int:
+def _inherited(report: str | None) -> list[int]:
+    """The caller's further descriptors, such as a pipe or a lock. One may be the report, as with `>(...)`."""
+    found = []
+    with suppress(OSError):
+        for fd in map(int, os.listdir("/dev/fd")):
+            # That of the listing itself is closed by now.
+            with suppress(OSError):
+                if fd > 2 and os.get_inheritable(fd) and not (report and _is_file(fd, report)):
+                    found.append(fd)
+    return found
+
+
+def _is_file(fd: int, path: str) -> bool:
+    return os.path.exists(path) and os.path.samestat(os.fstat(fd), os.stat(path))
+
+
+def fork(report: str | None) -> Background | int:
     """Call it before the store is opened, since that does not survive a fork. The parent gets a code."""
     reader, writer = os.pipe()
     if (child := os.fork()) == 0:
         os.close(reader)
-        return Background(writer)
+        return Background(writer, _inherited(report))
     os.close(writer)
 
     def pass_on(number: int, _: object) -> None:

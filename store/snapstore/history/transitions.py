@@ -202,6 +202,20 @@ def discard(transaction: Transaction, ref: RunRef, *, had_staged: bool) -> None:
     _save(transaction, ref.project, replace(run, sandbox=None, process=None, closed="discarded"))
 
 
+def pass_over(transaction: Transaction, ref: RunRef) -> None:
+    """For a run that was discarded since it could not start: the run before it is the latest again."""
+    if projects.load_project(transaction, ref.project).last_run != ref.name:
+        return
+    others = [
+        run
+        for run in RunHistory.every(transaction, ref.project)
+        if run.record.kind != "task"
+        and not (run.record.discarded and run.result is None and run.record.exit_code is None)
+    ]
+    if others:
+        _make_latest(transaction, max(others, key=lambda run: run.start.number).ref)
+
+
 def refuse_if_being_written(transaction: Transaction, ref: RunRef) -> None:
     for journal in journals.of_project(transaction, ref.project):
         if journal.write.run == ref.name:

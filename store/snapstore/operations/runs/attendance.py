@@ -22,6 +22,7 @@ from snapstore.work import Work
 _POLL_SECONDS = 0.05
 _CLAIM_SECONDS = 0.2
 _LARGEST_PIPE = 1 << 20
+_GAP = b"\n[snap: output is missing here, since the log could not be written]\n"
 
 
 class Attendance:
@@ -83,16 +84,23 @@ def _logging(output: RunOutput, attendance: Attendance) -> Iterator[None]:
     (reader, attendance.log), (wake, waker) = os.pipe(), os.pipe()
 
     def copy() -> None:
-        poller, is_last = select.poll(), False
+        poller, is_last, gap = select.poll(), False, b""
         for fd in (reader, wake):
             poller.register(fd, select.POLLIN)
         # A process that has escaped may hold the pipe open for ever, so its end is not awaited.
         while not is_last:
             is_last = wake in dict(poller.poll())
-            with suppress(OSError):
+            data = b""
+            with suppress(BlockingIOError):
                 data = os.read(reader, _LARGEST_PIPE)
-                attendance.log_start += data[: max(0, (1 << 16) - len(attendance.log_start))]
-                output.append(data)
+            attendance.log_start += data[: max(0, (1 << 16) - len(attendance.log_start))]
+            try:
+                output.append(gap + data)
+                gap = b""
+            except OSError:
+                # A full disk must not hold the command up.
+                gap = _GAP
+                pause.point("run.log_failed")
 
     os.set_blocking(reader, False)
     thread = threading.Thread(target=copy, daemon=True)

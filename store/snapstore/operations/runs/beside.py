@@ -8,7 +8,7 @@ from functools import partial
 
 from msgspec import structs
 
-from snapstore.errors import InputError
+from snapstore.errors import InputError, MachineError
 from snapstore.history import runs
 from snapstore.history.runs import RunRef
 from snapstore.operations.runs import policies
@@ -71,6 +71,7 @@ def execute_if_running(
         return None
     variables = {name: os.environ[name] for name in _OF_THE_TERMINAL if name in os.environ}
     launch = launch._replace(variables=variables | dict(launch.variables))
+    on_wait = session.objects.lock.announcing(f"run {ref.name}, which is being set up or is suspended")
     deadline = time.monotonic() + _SECONDS_TO_OPEN
     while runs.is_running(*place) and time.monotonic() < deadline:
         # The socket goes by name, so a handle on an earlier run of that name must not get as far as it.
@@ -78,7 +79,13 @@ def execute_if_running(
         if launch.publish:
             raise _unchangeable(ref.name, "publish")
         options = policies.encode_options(resolution.checked(more))
-        if reply := second_commands.ask(runs.socket_path(*place), launch, options):
+        try:
+            reply = second_commands.ask(runs.socket_path(*place), launch, options, on_wait)
+        except EOFError:
+            message = f"the snap process that held the sandbox of run {ref.name} was killed"
+            remedy = use("stop", "stages the work of both commands", run=ref.name)
+            raise MachineError("sandbox_lost", message, remedy) from None
+        if reply:
             return Execution(reply.exit_code, reply.was_cut_off, beside=True)
         time.sleep(POLL_SECONDS)
     # To start now would get in the way of the copy-out that follows the first command.

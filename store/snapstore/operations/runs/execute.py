@@ -176,8 +176,8 @@ def _run_command(
         if ended is None:
             with agent_jobs.with_login(job, resolved, session.objects.layout):
                 ended = resolved.provider.execute(job)
-        # Half of a second command's work must not be applied as a success.
-        ended = ended._replace(exit_code=ended.exit_code or host.cut_off_with)
+        # A command may exit with 0 when it is told to end. Half of its work must not pass for a success.
+        ended = ended._replace(exit_code=ended.exit_code or host.cut_off_with or host.interrupted_with)
     finally:
         # The command may have filled the disk.
         with reserve.available(session.objects.layout), database.writing() as transaction:

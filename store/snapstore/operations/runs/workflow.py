@@ -5,6 +5,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from typing import Literal, NamedTuple
 
 from snapstore.errors import InputError, SnapstoreError, os_errors
+from snapstore.history import transitions
 from snapstore.history.runs import RunRecord, RunRef
 from snapstore.operations.runs import copy_out, release, run_control
 from snapstore.operations.runs.copy_out import CopyOutOptions
@@ -39,6 +40,8 @@ def discarding_if_not_started(session: Session, ref: RunRef) -> Iterator[None]:
                 run = session.load_history(ref)
                 if run.result is None and run.record.exit_code is None:
                     release.discard(session, ref)
+                    with os_errors(), session.objects.database.writing() as transaction:
+                        transitions.pass_over(transaction, ref)
         raise
 
 

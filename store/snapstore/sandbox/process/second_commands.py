@@ -1,8 +1,8 @@
 """Lets other processes run commands in a sandbox that this one holds.
 
 The process that started the sandbox starts them all, so they get the policy that it enforces, whatever the
-settings say by now. The one that asks sends its streams, a `Request`, and then a byte for each signal. It
-gets a byte if the request is taken, and in the end a `Reply`.
+settings say by now. The one that asks gets a byte once it has been admitted. It then sends its streams, a
+`Request` and a byte for each signal, and in the end gets a `Reply`.
 """
 
 import json
@@ -20,15 +20,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple, Self
 
 from snapstore import platforms
-from snapstore.errors import MachineError, SnapstoreError, from_os_error, packed, unpacked
+from snapstore.errors import SnapstoreError, from_os_error, packed, unpacked
 from snapstore.folder.roots import closing_fd
 from snapstore.objects import disk
-from snapstore.remedies import use
 from snapstore.sandbox.process.isolated import IsolatedCommand
 from snapstore.sandbox.process.supervision import POLL_SECONDS, TIMED_OUT, Launch, Supervision, shell_code
 
 _LENGTH_BYTES = 4
 _PATIENCE_SECONDS = 10
+_QUIET_SECONDS = 1
+_ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 
 
 class Request(NamedTuple):
@@ -60,12 +61,15 @@ class Host:
         self._terminated = threading.Event()
         self.cut_off_with = 0
         """The exit code that stands for why second commands were ended, if any were."""
+        self.interrupted_with = 0
+        """The exit code that stands for the signal with which the first command was told to end, if any."""
 
     def __enter__(self) -> Self:
         # On a full disk, the first command can still run.
         with suppress(OSError), _address(self._path) as address:
             disk.remove(self._path)
             self._listener.bind(address)
+            os.chmod(self._path, 0o600)
             self._listener.listen()
         return self
 
@@ -75,7 +79,13 @@ class Host:
 
     def watching(self, first: Launch) -> Launch:
         """Whatever terminates the first command then ends the others too."""
-        return first._replace(on_terminate=self._terminated.set)
+
+        def on_terminate(number: int) -> None:
+            self.interrupted_with = shell_code(-number)
+            if number == signal.SIGTERM:
+                self._terminated.set()
+
+        return first._replace(on_terminate=on_terminate)
 
     @contextmanager
     def open(self, first: Launch, run: Callable[[Request, Launch], int]) -> Iterator[None]:
@@ -91,7 +101,7 @@ class Host:
         finally:
             try:
                 deadline = math.inf if first.timeout is None else began + first.timeout
-                self._wait_for_all(first._replace(timeout=None, on_start=None), deadline)
+                self._wait_for_all(first._replace(timeout=None, on_start=None, on_terminate=None), deadline)
             finally:
                 os.close(waker)
                 accepting.join()
@@ -103,7 +113,7 @@ class Host:
 
         def send(number: int) -> None:
             # If the first command's terminal is closed, the work in another one goes on.
-            if number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
+            if number in _ENDING:
                 self._cut_off(shell_code(-number))
 
         def poll() -> int | None:
@@ -160,12 +170,12 @@ class Host:
         try:
             with client, suppress(OSError, EOFError), ExitStack() as stack:
                 client.settimeout(_PATIENCE_SECONDS)
+                client.sendall(b"\0")
                 received = socket.recv_fds(client, 1, 3)[1]
                 for fd in received:
                     os.set_inheritable(stack.enter_context(closing_fd(fd)), False)
                 request = Request(*_receive(client))
                 client.settimeout(None)
-                client.sendall(b"\0")
                 listening = threading.Thread(target=_pass_signals, args=(client, signals), daemon=True)
                 listening.start()
                 stack.callback(listening.join)
@@ -213,43 +223,69 @@ class _Remote(NamedTuple):
         return False
 
 
-def ask(path: str, launch: Launch, options: str) -> Reply | None:
-    """Runs the command, on a terminal of its own. None if nobody at `path` takes it."""
+def ask(path: str, launch: Launch, options: str, on_wait: Callable[[], object] | None) -> Reply | None:
+    """Runs the command, on a terminal of its own. None if nobody at `path` takes it.
+
+    Raises EOFError if the process that took it was killed.
+    """
     with socket.socket(socket.AF_UNIX) as connection, ExitStack() as stack:
+        poller = select.poll()
+        poller.register(connection, select.POLLIN)
+
+        def has_news() -> bool:
+            return bool(poller.poll(POLL_SECONDS * 1000))
+
         try:
             with _address(path) as address:
                 connection.connect(address)
+            if given_up_with := _wait_for_admission(has_news, launch, on_wait):
+                return Reply(given_up_with)
+            if not connection.recv(1):
+                return None
         except (FileNotFoundError, ConnectionError):
             return None
-        isolated = stack.enter_context(IsolatedCommand(launch._replace(on_start=None)))
+        isolated = stack.enter_context(IsolatedCommand(launch))
         request = Request(list(launch.command), launch.folder, dict(launch.variables), options, launch.prompt)
-        poller, is_taken, reply = select.poll(), False, None
-        poller.register(connection, select.POLLIN)
+        reply = Reply()
 
         def poll() -> int | None:
-            nonlocal is_taken, reply
-            if not poller.poll(POLL_SECONDS * 1000):
+            nonlocal reply
+            if not has_news():
                 return None
-            with suppress(ConnectionError, EOFError):
-                if is_taken:
-                    reply = Reply(*_receive(connection))
-                    return reply.exit_code
-                if is_taken := bool(connection.recv(1)):
-                    return launch.on_start() if launch.on_start else None
-            return 0
+            reply = Reply(*_receive(connection))
+            return reply.exit_code
 
-        with suppress(ConnectionError):
+        try:
             socket.send_fds(connection, [b"\0"], _real_descriptors(isolated.streams, stack))
             _send(connection, request)
-        code = isolated.wait(poll, _Remote(connection))
-    if not is_taken:
-        return None
-    if reply is None:
-        message = "the snap process that held the sandbox was killed"
-        raise MachineError("sandbox_lost", message, use("stop", "stages the work of both commands"))
+            code = isolated.wait(poll, _Remote(connection))
+        except ConnectionError:
+            raise EOFError from None
     if reply.error is not None:
         raise unpacked(reply.error)
     return reply._replace(exit_code=code)
+
+
+def _wait_for_admission(
+    has_news: Callable[[], bool], launch: Launch, on_wait: Callable[[], object] | None
+) -> int:
+    """The host may be busy with a setup command, or suspended. Returns an exit code if we give up, or 0."""
+    given_up_with, announce_at = 0, time.monotonic() + _QUIET_SECONDS
+
+    def send(number: int) -> None:
+        nonlocal given_up_with
+        if number in (*_ENDING, signal.SIGHUP):
+            given_up_with = shell_code(-number)
+
+    def poll() -> int | None:
+        nonlocal announce_at
+        if on_wait and time.monotonic() >= announce_at:
+            announce_at = math.inf
+            on_wait()
+        return given_up_with or (0 if has_news() else None)
+
+    with Supervision(launch._replace(on_start=None)) as supervision:
+        return supervision.wait(poll, send)
 
 
 def _real_descriptors(streams: list[int], stack: ExitStack) -> list[int]:

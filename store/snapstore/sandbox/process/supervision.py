@@ -39,8 +39,8 @@ class Launch(NamedTuple):
     """The ports of its servers, each by the port at which this machine is to reach it."""
     on_start: Callable[[], None] | None = None
     """Is called once the command's program is known to run."""
-    on_terminate: Callable[[], None] | None = None
-    """Is called when it is sent SIGTERM, for whatever reason."""
+    on_terminate: Callable[[int], None] | None = None
+    """Is called with SIGTERM or SIGHUP when it is sent one, for whatever reason."""
     signals: "queue.SimpleQueue[int] | None" = None
     """Only for a second command: those of the process that asked for it, which relays its terminal too."""
     prompt: str | None = None
@@ -104,9 +104,9 @@ class Supervision:
                 send(signal.SIGKILL)
             while not self._signals.empty():
                 send(number := self._signals.get())
-                if number == signal.SIGTERM and self._launch.on_terminate:
-                    self._launch.on_terminate()
                 if number in (signal.SIGTERM, signal.SIGHUP):
+                    if self._launch.on_terminate:
+                        self._launch.on_terminate(number)
                     send(signal.SIGCONT)
                     kill_at = kill_at or time.monotonic() + GRACE_SECONDS
         return TIMED_OUT if timed_out else shell_code(code)
