@@ -1,7 +1,12 @@
 """`--dev` in one package of a monorepo."""
 
+import json
+from pathlib import Path
+
 import pytest
 
+from snapstore import SandboxOptions
+from snapstore.sandbox import secrets
 from support import needs
 from support.files import Link, read, stats, write
 from support.git_runs import says
@@ -74,6 +79,28 @@ def test_nothing_hidden_or_ignored_shows(package, host):
     named = package.sh(search, "--dev", "--exclude", "*.csv", "--with", "../../.env")
     assert named.out == "../../.env\n"
     assert package.sh(search, "--dev", "--exclude", "*.csv").out == ""
+
+
+@pytest.mark.parametrize("name", [".snapignore", ".cursorignore"])
+def test_a_package_can_make_an_exception_to_the_roots_rules(host, name):
+    own = {name: "\ufeff!a.csv\r\n", "a.csv": "", "b.csv": "", f"deep/{name}": "!c.csv", "deep/c.csv": ""}
+    folder = write(write(host, MONOREPO | {name: "*.csv\n"}) / "packages/a", own)
+    done = Runner(folder, "local", ordinary=False).sh("ls *.csv deep/*.csv")
+    assert done.out == "a.csv\ndeep/c.csv\n"
+
+
+def test_only_the_untracked_files_around_a_package_are_searched_for_secrets(store, host, monkeypatch):
+    key = "-----BEGIN OPENSSH PRIVATE KEY-----\n" + "b3BlbnNzaC1rZXktdjEAAAAABG5vbmUAAAAEbm9uZQ" * 2 + "\n"
+    commit_all(write(host, MONOREPO | {"tracked": key}))
+    write(host, {"untracked": key})
+    searched, judge = [], secrets.reason_by_content
+    monkeypatch.setattr(
+        secrets, "reason_by_content", lambda path, text: searched.append(path) or judge(path, text)
+    )
+    run = store.project(host / "packages/a").copy_in(sandbox=SandboxOptions(deps=True))
+    root = Path(run.workspace).parents[1]
+    assert (root / "tracked").exists() and not (root / "untracked").exists()
+    assert b"untracked" in searched and b"tracked" not in searched
 
 
 def test_a_path_that_is_named_at_the_root_is_not_taken_from_a_sibling(host):
@@ -180,6 +207,35 @@ def test_an_ignored_folder_that_holds_the_package_is_not_lent_over_it(runner, ho
     runner.folder = write(host / "vendor/a", own)
     runner.sh("test ! -e plan; cat ../../Cargo.toml; echo new > own", "--deps", "--name", "job", *flags)
     assert runner.snap("run", "--continue", "job", "--", "cat", "own").out == "new\n"
+
+
+@pytest.mark.parametrize("folder", ["../../old.log", "../lib/dist"])
+def test_a_file_that_is_moved_to_an_ignored_path_outside_is_not_simply_deleted(package, host, folder):
+    write(host, {"packages/lib/.gitignore": "dist\n", "packages/lib/dist/index.js": "built\n"})
+    done = package.sh(
+        f"mkdir -p {folder}; echo edit >> own; mv own {folder}", "--dev", "--yes", "--json", code=4
+    )
+    assert skipped(done)[f"{folder}/own"] == "outside_project" and (host / "packages/a/own").exists()
+    package.snap("exec", "--", "mv", f"{folder}/own", ".")
+    package.snap("exec", "--", "rm", "own")
+
+
+def test_what_a_commit_changes_outside_is_not_dropped_silently(host, tmp_path):
+    commit_all(write(host, MONOREPO))
+    says(host, "checkout -qb other")
+    commit_all(write(host, {"packages/lib/index.js": "picked\n", "packages/a/own": "picked\n"}))
+    says(host, "checkout -q -")
+    folder, script = host / "packages/a", "git cherry-pick other"
+    plan = write(
+        tmp_path / "plan", {"a.json": json.dumps({"tasks": [{"task_id": "pick", "command": script.split()}]})}
+    )
+    done = snap("tasks", "run", plan / "a.json", "--provider", "local", "--dev", cwd=folder, code=4)
+    assert "its commits change ../lib/index.js" in done.out + done.err
+
+    done = Runner(folder, "local", ordinary=False).sh(script, "--dev", "--name", "job", "--yes", code=4)
+    assert "../lib/index.js" in done.err and "only a branch" in done.err
+    snap("apply", "job", "--branch", "fix", "--yes", cwd=folder)
+    assert says(host, "show fix:packages/lib/index.js") == "picked"
 
 
 def test_the_roots_programs_on_the_path_are_the_copys(package, host):

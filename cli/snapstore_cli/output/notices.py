@@ -21,7 +21,7 @@ _EXPLANATIONS = {
     "link": "a link",
     "newly_ignored": "ignored by a rule that the run added",
     "not_stored": "only in the sandbox",
-    "outside_project": "outside the project, so only in the sandbox",
+    "outside_project": "outside the project",
     "protected": "protected, see --allow-protected",
     "repository": "a Git repository that was added since; name it after `--` to restore it too",
     "rule_lifted": "ignored when the run started, but no longer",

@@ -44,6 +44,9 @@ def reasons_not_to_merge(
     if moved := git_hazards.without_moved_submodules(edits, result, folder, EVERYTHING)[1]:
         named = paths.listed(sorted(item.path for item in moved), _MOST_NAMED)
         yield "submodule", f"it moved the submodule {named}, which files alone cannot do; {way_out}"
+    if outside := git_hazards.committed_outside(session, result, folder):
+        named = paths.listed([item.path for item in outside], _MOST_NAMED)
+        yield "incomplete", f"its commits change {named}, outside the project; {way_out}"
     moved_to = move_finder(edits, BlobReader(session.objects))
     found = git_hazards.find(session, own, result, folder, edits, moved_to)
     hazards = [item for item in found if item.reason not in accept]

@@ -154,7 +154,6 @@ def _from_workspace(
         found = _as_if_updated(session, ingest, record, workspace, workspace.scan(request, ingest, work))
         found, damaged = power_cut.without_damage(session.objects, ingest, workspace, record, found)
         left_out = ignored_work.Search(session, run, workspace, found, rules).run(base, ingest, work)
-        left_out.skipped.extend(workspace.changes_outside(ref.project.folder))
         git = run.latest.git
         if workspace.repositories():
             git, skipped = operations.git_work.stored(workspace, git, left_out.skipped, ingest)

@@ -16,9 +16,9 @@ from snapstore.compare.edits import Edit, State, edited_tree, is_folder, state_o
 from snapstore.compare.skipped import RULE_REASONS, SkippedOnDisk, SkippedPath, SkipReason
 from snapstore.compare.tree_diff import PathFilter
 from snapstore.compare.tree_target import TreeTarget
-from snapstore.folder import dependencies, permissions
+from snapstore.folder import dependencies, monorepos, permissions
 from snapstore.folder.ignore.rules import GITIGNORE, RuleBook, RuleOptions, Rules
-from snapstore.folder.scan.ignored_files import IgnoredFile
+from snapstore.folder.scan.ignored_files import IgnoredFile, IgnoredInFolder
 from snapstore.folder.scan.request import Scan
 from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history import runs
@@ -84,8 +84,7 @@ class Search:
         moved_away = self._moves(base, ingest)
         details: dict[bytes, str] = {}
         for origin, path in moved_away.items():
-            detail = f"{paths.printable(path)} may be {paths.printable(origin)}, which the run deleted"
-            details.setdefault(self._top(path), detail)
+            details.setdefault(self._top(path), _may_be_moved(origin, path))
         wanted, problems = self._within_limits(self._own_files())
         readable = [file for file in wanted if file.kind is not Kind.UNREADABLE]
         read = self._found.ignored_files.store(readable, ingest, work) if readable else {}
@@ -111,7 +110,27 @@ class Search:
             if item.reason not in (*RULE_REASONS, SkipReason.UNUSUAL_MODE)
             and not (item.reason is SkipReason.GIT and item.path in self._sandbox.lent)
         ]
-        return IgnoredWork(skipped, moved_away, stored, private)
+        return IgnoredWork(skipped + self._outside(base, ingest), moved_away, stored, private)
+
+    def _outside(self, base: bytes, ingest: Ingest) -> list[SkippedPath]:
+        """What the run did in the monorepo around a package. A move into an ignored path there is an edit."""
+        workspace, run, package = self._workspace, self._run, self._sandbox.package
+        if not (package and workspace and workspace.folder):
+            return []
+        from snapstore.operations.runs.moved_files import MoveFinder
+
+        changes = {item.path: item for item in workspace.changes_outside(run.ref.project.folder)}
+        since = {path: 0 for path, item in changes.items() if item.reason is SkipReason.IGNORED}
+        since |= dict.fromkeys(self._sandbox.lent_outside, self._sandbox.filled_ns or run.record.created_ns)
+        around = self._found._replace(
+            ignored_files=IgnoredInFolder(monorepos.around(workspace.folder, package))
+        )
+        finder = MoveFinder(self._objects, ingest, around, {run.start.tree, base})
+        moves = finder.moves({paths.from_root(package, path): ns for path, ns in since.items()}, {})
+        for origin, from_root in islice(moves, _MOST_LISTED):
+            path = paths.from_folder(package, from_root)
+            changes[path] = SkippedPath(path, SkipReason.OUTSIDE_PROJECT, _may_be_moved(origin, path))
+        return [*changes.values()]
 
     def _is_lifted(self, path: bytes) -> bool:
         return path in self._ignored and self._ignored[path].reason is SkipReason.RULE_LIFTED
@@ -213,6 +232,10 @@ class Search:
             if bits and file.kind is not Kind.SYMLINK and permissions.is_private(bits):
                 notes |= permissions.notes_for_path(file.path, bits, is_folder=False)
         return notes
+
+
+def _may_be_moved(origin: bytes, path: bytes) -> str:
+    return f"{paths.printable(path)} may be {paths.printable(origin)}, which the run deleted"
 
 
 def files_of(read: ReadTree, tree: bytes | None) -> Files:

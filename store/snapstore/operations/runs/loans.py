@@ -26,7 +26,6 @@ from snapstore.objects import paths, trees
 from snapstore.objects.trees import Kind
 from snapstore.operations.runs import policies, run_base, withholding
 from snapstore.operations.runs.run_base import Start
-from snapstore.operations.runs.run_options import RunOptions
 from snapstore.remedies import command, use_option, worded
 from snapstore.sandbox.policy.loading import Places
 from snapstore.sandbox.policy.model import BUILT_IN, Sourced, is_within
@@ -110,7 +109,7 @@ class _Surroundings(_Origin):
         self._package, outer = project[len(root) + 1 :], ProjectRef(root)
         excluded = tuple(_patterns_from_root(self._package, flags.exclude))
         rules = RuleOptions(exclude=excluded, tracked=flags.tracked, withheld=(self._package,))
-        super().__init__(session, outer, run_base.find(session, outer, RunOptions(), rules, work, None), work)
+        super().__init__(session, outer, run_base.of_monorepo(session, outer, rules, work), work)
 
     def _skipped(self) -> list[SkippedOnDisk]:
         return [item for item in super()._skipped() if not paths.is_within(item.path, {self._package})]

@@ -104,6 +104,12 @@ def find(
     return _visible(session, project, start, options, rules, earlier, work, None)
 
 
+def of_monorepo(session: Session, root: ProjectRef, rules: RuleOptions, work: Work) -> Start:
+    """Its tree is not stored, so a search for secrets cannot go on from the last, and must be short."""
+    start = _whole(session, root, RunOptions(), rules, work, None)
+    return withholding.applied(session, root, start, rules, None, work, None, reports_secrets=False)
+
+
 def _visible(
     session: Session,
     project: ProjectRef,

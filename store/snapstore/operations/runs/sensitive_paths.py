@@ -1,7 +1,7 @@
 """Finds a tree's secrets, protected paths and outward links, searching only what changed since last time."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
@@ -30,9 +30,18 @@ class SensitivePaths(Struct, frozen=True):
 
 
 def search(
-    session: Session, project: ProjectRef, view: TreeView, work: Work, earlier: SensitivePaths | None = None
+    session: Session,
+    project: ProjectRef,
+    view: TreeView,
+    work: Work,
+    earlier: SensitivePaths | None = None,
+    *,
+    is_exempt: Callable[[bytes], bool] | None = None,
 ) -> SensitivePaths:
-    """`earlier` is of a tree that `view` can read. Without it, the search goes on from the last run's."""
+    """`earlier` is of a tree that `view` can read. Without it, the search goes on from the last run's.
+
+    An exempt path is not searched for secrets, so such findings must not be remembered.
+    """
     objects = session.objects
 
     def read(files: list[tuple[bytes, TreeEntry]]) -> list[bytes]:
@@ -58,7 +67,8 @@ def search(
                 new_links.append((item.path, item.new))
             if is_protected(item.path) and not is_protected(paths.split(item.path)[0]):
                 (gone if item.new is None else present).add(item.path)
-            yield item
+            if not (is_exempt and is_exempt(item.path)):
+                yield item
 
     found = secrets.updated_secrets(known.secrets, noting_paths(), read)
     targets = zip(new_links, read(new_links), strict=True)

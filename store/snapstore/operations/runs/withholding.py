@@ -61,10 +61,18 @@ def applied(
     earlier: Earlier | None,
     work: Work,
     ingest: Ingest | None,
+    *,
+    reports_secrets: bool = True,
 ) -> "Start":
-    """Raises if a rule that is meant to hide something cannot work."""
+    """Raises if a rule that is meant to hide something cannot work.
+
+    Without `reports_secrets`, it reads no file that the run gets whatever that holds.
+    """
     read, root, notes = start.view.read_tree, start.view.root, start.notes
-    found = sensitive_paths.search(session, project, start.view, work)
+    is_sent = partial(_is_sent, RuleBook(Rules(RuleOptions(exclude=flags.include))), tracking(project, notes))
+    found = sensitive_paths.search(
+        session, project, start.view, work, is_exempt=None if reports_secrets else is_sent
+    )
     folders = {b"", *notes.folders}
     present = notes.without_git()
     if start.scan is None:
@@ -74,12 +82,11 @@ def applied(
     cursors = read_rules(project.folder, folders, CURSORIGNORE, replace(flags, exclude=()))
     mistakes.refuse_doubtful(project.folder, present, SNAPIGNORE)
     mistakes.refuse_doubtful(project.folder, cursors, CURSORIGNORE)
-    above = _rules_of_monorepo(project.folder, replace(flags, exclude=()))
+    above = _rules_of_monorepo(project.folder, replace(flags, exclude=()), present, cursors)
     unapplied = HiddenRules(cursors, *above) if start.scan else HiddenRules(present, cursors, *above)
     withheld = {path for rules in unapplied.sets for path in ignored_paths(read, root, rules)}
     secrets = {path: reason for path, reason in found.secrets.items() if not paths.is_within(path, withheld)}
     # All that a revision holds is tracked.
-    is_sent = partial(_is_sent, RuleBook(Rules(RuleOptions(exclude=flags.include))), tracking(project, notes))
     secrets = {} if notes.revision else {path: secrets[path] for path in secrets if not is_sent(path)}
     if not notes.revision:
         links = _dependency_links(project, start, found.outward_links or ())
@@ -105,20 +112,22 @@ def applied(
     return start._replace(view=view, notes=replace(notes, options=options))
 
 
-def _rules_of_monorepo(project: bytes, flags: RuleOptions) -> list[Rules]:
-    """Those of the folders above a package, rewritten as if they were its own."""
+def _rules_of_monorepo(project: bytes, flags: RuleOptions, present: Rules, cursors: Rules) -> list[Rules]:
+    """Those of the folders above a package, rewritten to come before its own, which may make exceptions."""
     if (root := monorepos.root_of(project)) is None:
         return []
     package, found = project[len(root) + 1 :], []
     folders = [b"", *sorted(paths.parents(package))]
-    for name in (SNAPIGNORE, CURSORIGNORE):
+    for name, own in ((SNAPIGNORE, present), (CURSORIGNORE, cursors)):
         mistakes.refuse_doubtful(root, rules := read_rules(root, folders, name, flags), name)
         lines = [
             moved
             for folder, line in HiddenRules(rules).lines()
             for moved in lines_below(line, package[len(folder) :].strip(b"/"))
         ]
-        found += [Rules(flags, {b"": FolderRules(snapignore=b"\n".join(lines))})] if lines else []
+        if lines:
+            lines += (line for folder, line in HiddenRules(Rules(flags, own.folders)).lines() if not folder)
+            found.append(Rules(flags, own.folders | {b"": FolderRules(snapignore=b"\n".join(lines))}))
     return found
 
 

@@ -124,6 +124,8 @@ def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, bas
             offered, result, write.folder, change.only
         )
         skipped += submodules
+        if not change.only.paths:
+            skipped += operations.git_hazards.committed_outside(session, result, write.folder)
     chosen = offered
     if options.hunks is not None:
         diff = Diff(*change.views, change.only)

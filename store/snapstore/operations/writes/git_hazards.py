@@ -9,10 +9,12 @@ from snapstore.compare.line_merge import changes_of_ours_alone
 from snapstore.compare.skipped import SkippedPath, SkipReason
 from snapstore.compare.tree_diff import PathFilter
 from snapstore.git import three_way
-from snapstore.git.scratch import GitEntry
+from snapstore.git.command import GitError
+from snapstore.git.scratch import GitEntry, borrowing
 from snapstore.history.family import Result
 from snapstore.history.run_history import RunHistory
 from snapstore.objects import paths
+from snapstore.objects.blobs import BlobReader
 from snapstore.objects.trees import REGULAR_KINDS
 from snapstore.operations.writes.hazards import WHOLE_WRITE, Hazard
 from snapstore.operations.writes.run_in_git import RunInGit, by_repository, users_repository
@@ -127,6 +129,28 @@ def _is_back_at_own_commit(
         elif any(lost.keys() & new.splitlines() for _, new in changes_of_ours_alone(*texts)):
             return True
     return False
+
+
+def committed_outside(session: Session, result: Result, folder: bytes) -> list[SkippedPath]:
+    """In a subfolder of a repository, a merge or a cherry-pick can change files that no result has."""
+    work = next((work for work in result.git if not work.folder and work.head != work.start), None)
+    if work is None or work.has_left or not ((source := users_repository(folder, b"")) and source.subfolder):
+        return []
+    with borrowing(source.common_dir, source) as scratch:
+        try:
+            scratch.add_stored_pack(BlobReader(session.objects), work.pack)
+            changes = scratch.changes(work.start, work.head).items()
+        except GitError:
+            # The user has pruned what the commits rest on. No branch can deliver them, but the files can go.
+            return []
+        outside = {path: new for path, (_, new) in changes if source.in_project(path) is None}
+        present = scratch.entries(source.work.head, outside)
+    detail = "changed by a commit, which only a branch can deliver"
+    return [
+        SkippedPath(paths.from_folder(source.subfolder, path), SkipReason.OUTSIDE_PROJECT, detail)
+        for path, new in outside.items()
+        if present[path] != new
+    ]
 
 
 def without_moved_submodules(
