@@ -311,3 +311,21 @@ def test_a_link_that_was_left_in_the_runs_home_does_not_keep_an_old_version(bwra
 def test_a_command_with_the_users_home_needs_no_copy_of_its_settings(home, host):
     write(home, {".cargo/config.toml": "[source\n"})
     assert Runner(host, "local", ordinary=False).sh("echo ran", "--dev").out == "ran\n"
+
+
+def test_more_links_on_the_path_than_a_sandbox_can_have_mounts(bwrap, home):
+    names = [f"tool{number}" for number in range(3100)]
+    write(home / "programs", dict.fromkeys(names, script("echo ran")))
+    write(home / "mixed", dict.fromkeys(names[:20], script("echo too")) | {"login": SECRET})
+    write(home / "bin", {name: Link(f"../programs/{name}") for name in names})
+    write(home / "bin", {f"mixed-{name}": Link(f"../mixed/{name}") for name in names[:20]})
+    done = bwrap.sh(f"tool7; mixed-tool7; ! cat {home}/mixed/login", env=on_path(home / "bin"))
+    assert done.out == "ran\ntoo\n"
+
+
+def test_lending_does_not_remove_the_packages_that_the_run_installed_before(isolated, home, host):
+    packages = ".local/lib/python3/site-packages"
+    write(home, {f"{packages}/users.py": "", "src/app/setup.py": ""})
+    isolated.sh(f"mkdir -p ~/{packages}; echo own > ~/{packages}/own.py", "--name", "a")
+    isolated.sh("true", "--continue", "a", "--dev")
+    assert isolated.sh(f"cat ~/{packages}/own.py", "--continue", "a", "--no-deps").out == "own\n"

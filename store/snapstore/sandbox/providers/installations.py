@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import filterfalse
@@ -20,6 +21,7 @@ _OWN_RUNTIMES = ("node", "_internal/base_library.zip")
 _PACKAGED = ("/usr/bin", "/usr/sbin", "/nix/store", "/gnu/store")
 _MOST_INTERPRETERS = 4
 _MOST_LINKS = 40
+_MANY_LINKS = 16
 _HEAD_BYTES = 512
 
 
@@ -27,7 +29,11 @@ def find(name: str, search_path: str, folder: str, on_host: Callable[[str], str]
     """As execvp, for a process in `folder`."""
     candidates = [name] if "/" in name else [os.path.join(entry, name) for entry in search_path.split(":")]
     paths = (on_host(os.path.join(folder, candidate)) for candidate in candidates)
-    return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
+    return next(filter(_is_program, paths), None)
+
+
+def _is_program(path: str) -> bool:
+    return os.path.isfile(path) and os.access(path, os.X_OK)
 
 
 def _head(path: str, size: int) -> bytes:
@@ -99,17 +105,21 @@ class Installations:
             real = os.path.realpath(entry)
             if is_within(real, *_PACKAGED, self._project, *self._workspace) or entry not in self.paths:
                 continue
-            shown = tuple(os.path.join(os.path.realpath(path), "") for path in self.paths)
-            with suppress(OSError), os.scandir(real) as entries:
-                for link in (each.path for each in entries if each.is_symlink()):
-                    target = os.path.normpath(os.path.join(real, os.readlink(link)))
-                    if target.startswith(shown) and not os.path.islink(target):
-                        continue
-                    if find(link, "", "/") and not self._leads_into_project(link):
-                        self.add_program(link, "/")
+            targets = _link_targets(real)
+            # A mount for each of hundreds of programs would take seconds.
+            for folder, count in Counter(map(os.path.dirname, targets.values())).items():
+                if count >= _MANY_LINKS and self._is_outside_project(folder) and _has_only_programs(folder):
+                    self.paths.append(folder)
+                    self._add_installation_of(folder)
+            shown = tuple(os.path.join(os.path.realpath(path), "") for path in set(self.paths))
+            for link, target in targets.items():
+                is_shown = target.startswith(shown) and not os.path.islink(target)
+                if not is_shown and _is_program(link) and self._is_outside_project(link):
+                    self.add_program(link, "/")
 
-    def _leads_into_project(self, link: str) -> bool:
-        return is_within(os.path.realpath(link), self._project) or may_be_planted(link, [self._project])
+    def _is_outside_project(self, path: str) -> bool:
+        real, links = resolved(path)
+        return not any(is_within(step, self._project) for step in (real, *links))
 
     def add_program(self, program: str, folder: str) -> None:
         is_trusted = True
@@ -185,6 +195,22 @@ class Installations:
         settings = _head(os.path.join(venv, "pyvenv.cfg"), 8 * _HEAD_BYTES)
         if base := re.search(rb"(?m)^home\s*=\s*(/[^\0\r\n]*)", settings):
             self._add_installation_of(os.fsdecode(base[1].strip()), is_trusted=False)
+
+
+def _link_targets(folder: str) -> dict[str, str]:
+    targets = {}
+    with suppress(OSError), os.scandir(folder) as entries:
+        for link in (entry.path for entry in entries if entry.is_symlink()):
+            targets[link] = os.path.normpath(os.path.join(folder, os.readlink(link)))
+    return targets
+
+
+def _has_only_programs(folder: str) -> bool:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return all(
+            each.is_symlink() or each.name.startswith("README") or _is_program(each.path) for each in entries
+        )
+    return False
 
 
 def _has_all(folder: str, patterns: str) -> bool:

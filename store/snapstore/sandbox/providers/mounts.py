@@ -181,11 +181,11 @@ class _Planner:
         private = [self._home, self._paths.project_root, self._places.project, *self._paths.hidden]
         own = [*self._workspace_places, *([self._paths.project_root] if self._paths.package else ())]
         reals = {self._resolved(path) for path in paths if os.path.exists(path)}
+        system = set(map(os.path.realpath, _SYSTEM))
         for real in sorted(reals):
-            is_system = any(real == os.path.realpath(folder) for folder in _SYSTEM)
             too_wide = any(is_within(folder, real) for folder in (*private, *TEMPORARY_FOLDERS))
             forbidden = is_within(real, self._places.store, *_OWN_FOLDERS, *own)
-            if (is_system or not too_wide) and not forbidden and not self._shows(real, private):
+            if (real in system or not too_wide) and not forbidden and not self._shows(real, private):
                 self._mounts[real] = Mount("bind", real)
 
     def _shows(self, real: str, private: list[str]) -> bool:

@@ -48,19 +48,27 @@ class PrivateHome:
 
     def link_cache(self, cache: "Folder") -> None:
         """Makes the cache's folders, with a link to each package, so that the tool can add more."""
-        if f"{cache.usual_place}/" in self._listed():
+        place, target = cache.usual_place, os.path.join(self._folder, cache.usual_place)
+        # What an earlier command installed with `pip install --user` is the run's own, and no cache.
+        is_own = (
+            os.fsencode(place) not in home.PACKAGE_CACHES and not cache.made_for and any(_entries(target))
+        )
+        if is_own or f"{place}/" in self._listed():
             return
+        # Under another name, so that what a killed snap leaves does not pass for the run's own.
+        unfinished = f"{target}.unfinished"
         with open_root(os.fsencode(self._folder)) as home_fd:
-            home.clear_way(home_fd, os.fsencode(cache.usual_place))
-        target = os.path.join(self._folder, cache.usual_place)
+            for name in (place, f"{place}.unfinished"):
+                home.clear_way(home_fd, os.fsencode(name))
         try:
             if cache.made_for:
-                os.symlink(cache.path, target)
+                os.symlink(cache.path, unfinished)
             else:
-                _link_entries(cache.path, target, re.compile(cache.kind.package))
-            self._note(f"{cache.usual_place}/")
+                _link_entries(cache.path, unfinished, re.compile(cache.kind.package))
+            os.rename(unfinished, target)
+            self._note(f"{place}/")
         except BaseException:
-            self._remove(cache.usual_place)
+            self._remove(f"{place}.unfinished")
             raise
 
     def take_back(self) -> None:
@@ -112,5 +120,5 @@ def _link_entries(source: str, target: str, package: re.Pattern[str]) -> None:
 
 def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
     """The user's tools may be at work in it."""
-    with suppress(FileNotFoundError, PermissionError), os.scandir(folder) as entries:
+    with suppress(FileNotFoundError, NotADirectoryError, PermissionError), os.scandir(folder) as entries:
         yield from entries
