@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 
+import pexpect
 import psutil
 import pytest
 
@@ -270,6 +271,19 @@ def test_a_closed_terminal_loses_nothing(project, provider, moment):
     terminal.ptyproc.closed = terminal.ptyproc.terminated = True
     run = project.run()
     assert run.state == "staged" and [change.path for change in run.diff()] == ["f"]
+
+
+def test_a_command_that_notices_the_closed_terminal_before_snap_is_no_success(project, host):
+    script = "read line; echo half > f; echo ready; read line; exit 0"
+    words = command(["run", "--provider", "local", "--yes", "--", "sh", "-c", script])
+    # This shell gets the hang-up, and does not pass it on.
+    terminal = pexpect.spawn("sh", ["-c", 'trap : HUP; "$@"; :', "sh", *map(str, words)], timeout=60)
+    terminal.sendline("once this is read, the command has the terminal")
+    terminal.expect("ready")
+    terminal.ptyproc.fileobj.close()
+    os.waitpid(terminal.pid, 0)
+    terminal.ptyproc.closed = terminal.ptyproc.terminated = True
+    assert project.run().wait() == 128 + signal.SIGHUP and read(host) == {"f": b"old\n"}
 
 
 def test_a_progress_bar_on_a_closed_terminal_does_not_end_the_work(project, monkeypatch):

@@ -2,6 +2,7 @@
 
 import os
 import queue
+import signal
 import subprocess
 import threading
 from collections.abc import Callable, Mapping
@@ -35,7 +36,11 @@ def run_in_group(
             started(command.id)
         finally:
             command.waiter.start()
-        return supervision.wait(command.poll, command.group.send)
+        code = supervision.wait(command.poll, command.group.send)
+        # The command has the terminal, so it may learn of its end, and exit, before we get a signal.
+        if terminal is not None and terminal.has_hung_up_on_command() and launch.on_terminate:
+            launch.on_terminate(signal.SIGHUP)
+        return code
 
 
 class _Command:

@@ -1,6 +1,7 @@
 """Lends this process's terminal to a command's process group, as a shell does."""
 
 import os
+import select
 import signal
 import termios
 import time
@@ -27,6 +28,15 @@ class Terminal:
                 self._lent_to = group
                 return True
         return False
+
+    def has_hung_up_on_command(self) -> bool:
+        """False under `nohup`, and for a command that has been sent to the background."""
+        if self._fd is None or self._lent_to is None or signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+            return False
+        # Unlike `isatty`, this tells as soon as a read does.
+        poller = select.poll()
+        poller.register(self._fd, select.POLLHUP)
+        return any(events & select.POLLHUP for _, events in poller.poll(0))
 
     def on_stopped(self, group: int, stop_signal: int) -> None:
         """Our unreaped child was stopped: by Ctrl-Z, or for using a terminal that it does not have."""
