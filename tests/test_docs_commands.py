@@ -124,6 +124,11 @@ class Scene:
         self._image("node:22", "npm")
         write(self.folder, {"home/.config/snapstore/settings.toml": 'network.mode = "block"'})
 
+    def toolchains(self):
+        crate = ".cargo/registry/src/example.com-1/left-1/lib.rs"
+        cargo = Executable(f"#!/bin/sh\ntest -e ~/{crate}\n".encode())
+        write(self.folder, {"bin/cargo": cargo, f"home/{crate}": ""})
+
     def http(self):
         needs.program("curl")
         self._export({"SNAPSTORE_TOKEN": "token"})
