@@ -26,7 +26,7 @@ from snapstore.objects import paths, trees
 from snapstore.objects.trees import Kind
 from snapstore.operations.runs import policies, run_base, withholding
 from snapstore.operations.runs.run_base import Start
-from snapstore.remedies import command, use_option, worded
+from snapstore.remedies import command, use, use_option, worded
 from snapstore.sandbox.policy.loading import Places
 from snapstore.sandbox.policy.model import BUILT_IN, Sourced, is_within
 from snapstore.sandbox.secrets import reason_by_name
@@ -126,7 +126,9 @@ class _Surroundings(_Origin):
         found = self._beside_package(self.ignored.named([os.fsdecode(anchored)], ()))
         if not found and must_match:
             message = f"--with {word} matches nothing that the monorepo ignores"
-            raise InputError("unknown_path", message, "`snap ignored` at its root lists what it takes")
+            raise InputError(
+                "unknown_path", message, use("ignored", "lists what it takes, at the monorepo's root")
+            )
         return found
 
     def monorepo(self, words: list[str], plan: WorkspacePlan, notices: list[Notice]) -> Monorepo:
