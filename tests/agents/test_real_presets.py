@@ -6,34 +6,18 @@ import os
 import platform
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from snapstore import AGENTS
 from support import needs
+from support.agent_settings import CODEX_SETTINGS, GEMINI_SETTINGS, MODEL, URL
 from support.files import read, write
 from support.processes import SNAP, commit_all, snap
 
 pytestmark = [pytest.mark.slow, pytest.mark.exhaustive]
 
-MODEL = Path(__file__).parents[1] / "support/scripted_model.py"
-URL = "http://127.0.0.1:8642"
 RULE = "Always name the walrus."
-CODEX_SETTINGS = f"""
-model = "gpt-5.5"
-model_provider = "scripted"
-[model_providers.scripted]
-name = "scripted"
-base_url = "{URL}/v1"
-wire_api = "responses"
-requires_openai_auth = true
-"""
-GEMINI_SETTINGS = {
-    "security": {"auth": {"selectedType": "gemini-api-key"}},
-    "privacy": {"usageStatisticsEnabled": False},
-    "model": {"name": "gemini-2.5-flash"},
-}
 OPENCODE_SETTINGS = {
     "model": "openrouter/scripted",
     "provider": {"openrouter": {"options": {"baseURL": f"{URL}/v1"}, "models": {"scripted": {}}}},
@@ -41,7 +25,7 @@ OPENCODE_SETTINGS = {
 # The user's files, the user's variables, and the tool that runs a shell command with its field for that.
 SETUPS = {
     "codex": (
-        {".codex/config.toml": CODEX_SETTINGS, ".codex/AGENTS.md": RULE},
+        {".codex/config.toml": CODEX_SETTINGS + "requires_openai_auth = true\n", ".codex/AGENTS.md": RULE},
         {"CODEX_API_KEY": "the-key"},
         ("exec_command", "cmd"),
     ),

@@ -5,32 +5,16 @@ import os
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from snapstore import AGENTS
 from support import needs
+from support.agent_settings import CODEX_SETTINGS, GEMINI_SETTINGS, MODEL, URL
 from support.files import read, write
 from support.processes import SNAP, commit_all, snap
 
 pytestmark = [pytest.mark.slow, pytest.mark.exhaustive]
-
-MODEL = Path(__file__).parents[1] / "support/scripted_model.py"
-URL = "http://127.0.0.1:8642"
-GEMINI_SETTINGS = {
-    "security": {"auth": {"selectedType": "gemini-api-key"}},
-    "privacy": {"usageStatisticsEnabled": False},
-}
-CODEX_SETTINGS = f"""
-# Only a model that Codex knows gets `apply_patch`.
-model = "gpt-5.5"
-model_provider = "scripted"
-[model_providers.scripted]
-name = "scripted"
-base_url = "{URL}/v1"
-wire_api = "responses"
-"""
 
 
 def gemini(packages, home, host):
