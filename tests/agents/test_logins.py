@@ -183,13 +183,29 @@ def test_a_copy_of_the_real_login_that_the_user_asks_for_is_never_shared(tmp_pat
     assert login_in_a_run() == tokens("own")
 
 
-def test_a_logout_takes_it_from_a_running_command_for_good():
+def test_a_logout_takes_it_from_a_running_command_for_good(tmp_path):
     log_in(tokens("first"))
-    with running(f"echo; read line; test ! -e {FILE} && {saving(tokens('second'))}") as process:
+    with running(f"echo; read line; test ! -e {FILE} && {saving(tokens('walrus'))}", "--keep") as process:
         snap("logout", "codex")
         process.communicate("\n")
         assert process.returncode == 0
     assert login_in_a_run() is None
+    assert not [path for path in files_with("walrus", tmp_path / "store") if path.endswith(".json")]
+
+
+def test_a_logout_takes_what_a_killed_write_has_left(tmp_path):
+    log_in(tokens("first"))
+    write(tmp_path / "store/logins/codex", {"login.json.tmp": "walrus"})
+    snap("logout", "codex")
+    assert not files_with("walrus", tmp_path / "store")
+
+
+def test_a_new_login_after_a_logout_reaches_a_running_command():
+    log_in(tokens("first"))
+    with running(f"echo; read line; cat {FILE}") as process:
+        snap("logout", "codex")
+        log_in(tokens("second"))
+        assert json.loads(process.communicate("\n")[0]) == tokens("second")
 
 
 def test_a_failed_login_keeps_the_earlier_one(tmp_path):

@@ -75,11 +75,17 @@ def read_file(home: bytes, path: bytes, most_bytes: int = 1 << 20) -> tuple[int,
     return None
 
 
+def unfinished_path(path: bytes) -> bytes:
+    """What a `replace_file` that was killed leaves behind."""
+    above, name = paths.split(path)
+    return paths.join(above, b".snapstore-" + name)
+
+
 def replace_file(home_fd: int, path: bytes, content: bytes) -> None:
     """In one step and through no link, since a command may be running in that home."""
     above, name = paths.split(path)
-    unfinished = b".snapstore-" + name
-    clear_way(home_fd, paths.join(above, unfinished))
+    unfinished = unfinished_path(name)
+    clear_way(home_fd, unfinished_path(path))
     with kernels.folder_below(home_fd, above) as folder:
         with closing_fd(
             os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)

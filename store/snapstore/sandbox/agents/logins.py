@@ -78,7 +78,13 @@ class SharedLogin:
         with self._locked():
             existed = os.path.exists(self._file)
             for record, holder in self._holders().items():
-                self._dismiss(record, holder)
+                if _is_alive(record):
+                    # Its agent still knows the tokens and may write them again, so its end must clean up too.
+                    disk.replace_file(record, msgpack.encode(_Holder(holder.home, may_add=False)))
+                    self._remove_copy(holder.home)
+                else:
+                    self._dismiss(record, holder)
+            disk.remove(self._file + ".tmp")
             disk.remove(self._file)
             for name in os.listdir(self._folder):
                 # The home of a login that was killed.
@@ -180,9 +186,14 @@ class SharedLogin:
                     disk.remove(record)
         return holders
 
-    def _dismiss(self, record: str, holder: _Holder) -> None:
-        with suppress(OSError, SnapstoreError), open_root(holder.home) as top:
+    def _remove_copy(self, own_home: bytes) -> None:
+        with suppress(OSError, SnapstoreError), open_root(own_home) as top:
             home.clear_way(top, self._in_home)
+            home.clear_way(top, home.unfinished_path(self._in_home))
+
+    def _dismiss(self, record: str, holder: _Holder) -> None:
+        self._remove_copy(holder.home)
+        disk.remove(record + ".tmp")
         disk.remove(record)
         disk.remove(_sign_of_life(record))
 
