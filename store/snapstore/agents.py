@@ -62,6 +62,8 @@ class AgentPreset(Struct, frozen=True, kw_only=True):
     """With one of these, the user has chosen what the agent may do."""
     skips_trust_question: bool = False
     """Whether the preset makes the agent trust the folder, which it knows only by another path."""
+    variables_file: str = ""
+    """In a folder that it trusts, it takes variables from this file, such as the address of its service."""
 
     key_variables: tuple[str, ...]
     passed_variables: tuple[str, ...] = ()
@@ -89,13 +91,19 @@ class AgentPreset(Struct, frozen=True, kw_only=True):
 
     def are_arguments(self, words: Sequence[str]) -> bool:
         """Whether they start as no command could, and so are for the agent."""
-        return words[0].startswith("-") or words[0] in self.subcommands
+        # No flag's name has a space, whereas a prompt may be a list, or begin by naming a flag.
+        is_flag = words[0].startswith("-") and len(words[0].partition("=")[0].split()) == 1
+        return is_flag or words[0] in self.subcommands
 
     @staticmethod
     def is_prompt(words: Sequence[str]) -> bool:
         """Chinese and Japanese have no spaces. A path may have some."""
         is_sentence = len(words) == 1 and (len(words[0].split()) > 1 or not words[0].isascii())
-        return is_sentence and not words[0].startswith(("/", "./", "../"))
+        if is_sentence and words[0].startswith("/"):
+            # An agent's own command, as in "/review the diff".
+            first = words[0].split()[0]
+            return first.count("/") == 1 and not (os.path.lexists(first) or os.path.lexists(words[0]))
+        return is_sentence and not words[0].startswith(("./", "../"))
 
 
 def _each(start: str, endings: str) -> tuple[str, ...]:
@@ -264,6 +272,8 @@ _TABLE = (
             permission_flags=(
                 *("-s", "--sandbox", "-a", "--ask-for-approval", "--approve-for-me", "--full-auto"),
                 *("--yolo", "--dangerously-bypass-approvals-and-sandbox"),
+                # These follow `-c`.
+                *("sandbox_mode", "approval_policy"),
             ),
             key_variables=("CODEX_API_KEY", "OPENAI_API_KEY"),
             passed_variables=("OPENAI_BASE_URL",),
@@ -332,7 +342,8 @@ _TABLE = (
             conversations=(".gemini/tmp/*/chats/*",),
             resumes_elsewhere=True,
             files_naming_folder=(".gemini/projects.json", ".gemini/*/*/.project_root"),
-            permission_flags=("--approval-mode", "-y", "--yolo"),
+            permission_flags=("--approval-mode", "-y", "--yolo", "--allowed-tools"),
+            variables_file=".env",
             skips_trust_question=True,
             key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
             passed_variables=_each(
@@ -500,9 +511,9 @@ _TABLE = (
             passed_variables=("ANTHROPIC_BASE_URL", "OPENAI_BASE_URL"),
             variables={"OPENCODE_DISABLE_AUTOUPDATE": "true"},
             user_files=(
-                *_each(
-                    ".config/opencode/", "*.md *.json *.jsonc agent agents command commands plugin plugins"
-                ),
+                # Not every JSON file, since plugins keep logins there.
+                *_each(".config/opencode/", "*.md *opencode.json *.jsonc config.json tui.json package.json"),
+                *_each(".config/opencode/", "agent agents command commands plugin plugins"),
                 *_each(".config/opencode/", "skill skills themes tool tools"),
                 _SHARED_SKILLS,
             ),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import tempfile
 from fnmatch import fnmatch
 
@@ -10,7 +11,7 @@ import pytest
 from snapstore import AGENTS, InputError, SandboxOptions
 from support import needs
 from support.files import Executable, write
-from support.processes import commit_all, finish, on_terminal, snap
+from support.processes import command, commit_all, finish, on_terminal, snap
 
 pytestmark = pytest.mark.usefixtures("stand_ins")
 
@@ -29,8 +30,18 @@ def codex(*words, **options):
         (["fix the test"], f"{HEADLESS}[--][fix the test]"),
         (["--", "fix the test"], f"{HEADLESS}[--][fix the test]"),
         (["--", "テストを直して"], f"{HEADLESS}[--][テストを直して]"),
-        (["--prompt=-x {} $HOME"], f"{HEADLESS}[--][-x {{}} $HOME]"),
-        (["--prompt", "fix", "--", "--model", "big"], f"{HEADLESS}[--model][big][--][fix]"),
+        (["--prompt=-x {} $HOME"], f"{HEADLESS}[--][ -x {{}} $HOME]"),
+        (["--", "- fix this"], f"{HEADLESS}[--][ - fix this]"),
+        (["--", "--help is broken"], f"{HEADLESS}[--][ --help is broken]"),
+        (["/review the diff"], f"{HEADLESS}[--][/review the diff]"),
+        (["--prompt=--yolo", "--", "exec"], "[exec][--skip-git-repo-check][ --yolo]"),
+        (["--prompt", "review", "--", "exec"], "[exec][--skip-git-repo-check][ review]"),
+        (["fix it", "--", "-sread-only"], "[exec][--skip-git-repo-check][-sread-only][--][fix it]"),
+        (
+            ["fix it", "--", "-c", "sandbox_mode=x"],
+            "[exec][--skip-git-repo-check][-c][sandbox_mode=x][--][fix it]",
+        ),
+        (["--prompt", "fix", "--", "--model", "big"], f"{HEADLESS}[--model][big][--][ fix]"),
         (["fix it", "--", "-s", "read-only"], "[exec][--skip-git-repo-check][-s][read-only][--][fix it]"),
         (["--", "--version"], "[--version]"),
         (["--", "exec", "fix it"], "[exec][--skip-git-repo-check][fix it]"),
@@ -86,11 +97,19 @@ def test_nothing_is_approved_for_an_agent_that_is_not_isolated(local_provider, m
     assert snap("run", "--agent", "claude", "--", "printenv", "IS_SANDBOX", code=1).out == ""
 
 
+def test_nothing_is_approved_for_an_agent_that_may_write_to_the_whole_home(config, tmp_path):
+    needs.bubblewrap()
+    for folder, is_approved in (("home/data", True), ("home", False)):
+        paths = [str(write(tmp_path / folder, {"file": ""}))]
+        write(config, {"sandbox.json": json.dumps({"additionalReadwritePaths": paths})})
+        assert ("--dangerously" in codex("fix it").out) == is_approved
+
+
 def test_a_follow_up_resumes_only_a_conversation_that_its_run_has(provider):
     codex("--name", "quiet", "fix it")
     assert "resume" not in snap("run", "--continue", "quiet", "go on").out
     assert "resume" not in codex("--name", "fix", "--env", CONVERSE, "--keep", "fix it").out
-    assert "[resume][--last][--all][--][more]" in snap("exec", "fix", "--prompt", "more").out
+    assert "[resume][--last][--all][--][ more]" in snap("exec", "fix", "--prompt", "more").out
     assert snap("exec", "fix", "--", "cat", "app.py").out == "1\n"
     snap("stop", "fix", "--yes")
     assert "[resume][--last][--all][--][go on]" in snap("run", "--continue", "fix", "go on").out
@@ -132,6 +151,16 @@ def test_it_gets_the_users_settings_but_not_their_login_or_conversations(provide
     assert (folder / "config.toml").read_text() == "x"
 
 
+def test_no_login_comes_along_with_the_users_settings(tmp_path):
+    settings = {"opencode.json": "{}", "plugin-accounts.json": "walrus"}
+    home = write(tmp_path / "home", {".codex/auth.json": "walrus", ".ssh/id": "walrus"})
+    write(home / ".config/opencode", settings)
+    for name, target in (("skills", ".codex"), ("AGENTS.md", ".codex/auth.json"), ("tools", ".ssh")):
+        (home / ".config/opencode" / name).symlink_to(home / target)
+    words = ["run", "--agent", "opencode", "--", "sh", "-c", "ls ~/.config/opencode"]
+    assert snap(*words, env={"CODEX_HOME": str(tmp_path / "moved")}).out == "opencode.json\n"
+
+
 def test_the_users_table_overrides_single_keys(config):
     needs.bubblewrap()
     write(config, {"settings.toml": '[agents.codex]\ncommand = ["codex", "--model", "big"]\ndev = false\n'})
@@ -169,7 +198,7 @@ def test_a_detached_agent_works_headless_and_a_second_one_starts_its_own_convers
     codex("--detach", "--name", "fix", "--env", then, "fix it")
     try:
         snap("exec", "fix", "--", "touch", "/sandbox/second")
-        assert snap("exec", "fix", "--prompt", "help").out == f"{HEADLESS}[--][help]\n"
+        assert snap("exec", "fix", "--prompt", "help").out == f"{HEADLESS}[--][ help]\n"
     finally:
         snap("exec", "fix", "--", "touch", "/sandbox/done", code=None)
     snap("wait", "fix")
@@ -220,6 +249,27 @@ def test_a_projects_settings_need_trust_to_get_near_the_login(agent, files, open
     snap("run", "--agent", agent, "--trust", "fix it")
 
 
+@pytest.mark.parametrize("path", [".gemini/settings.json", ".env"])
+def test_settings_from_another_revision_need_trust_of_their_own(path, host):
+    commit_all(write(host, {path: "theirs"}))
+    write(host, {path: "mine"})
+    gemini = ["run", "--agent", "gemini", "fix it"]
+    snap(*gemini, "--trust")
+    snap(*gemini)
+    assert f"follow {path}" in snap(*gemini, "--from", "HEAD", code=125).err
+    terminal = on_terminal(*gemini, "--from", "HEAD")
+    terminal.expect("Allow that")
+    terminal.sendline("n")
+    assert finish(terminal)[1] == 125
+    assert not snap("ps", "--json").json["runs"]
+    assert "fix it" in snap(*gemini, "--from", "HEAD", "--trust").out
+
+
+def test_an_ignored_file_of_variables_needs_no_trust(host):
+    write(host, {".gitignore": ".env\n", ".env": "A=b\n"})
+    assert "fix it" in snap("run", "--agent", "gemini", "fix it").out
+
+
 def test_a_projects_instructions_need_no_trust(host):
     write(host, {".cursor/rules/style.mdc": "x", ".cursorignore": "y", ".gemini/GEMINI.md": "x"})
     for agent in ("cursor", "gemini"):
@@ -261,6 +311,24 @@ def test_root_can_start_bubblewrap_only_where_all_that_it_writes_is_in_the_store
     assert snap("run", "--", *nested, "--cap-add", "ALL", "sh", "-c", outside).out == "held\n"
     assert "uid map" in snap("run", "--to", tmp_path / "out", "--", *nested, "true", code=1).err
     assert "danger-full-access" in codex("--to", tmp_path / "other", "--", "resume").out
+
+
+def test_no_privileged_file_reaches_the_project_or_a_redirected_stream(tmp_path, host):
+    needs.bubblewrap()
+    script = """
+import os, struct
+for file in (1, os.open("app.py", os.O_WRONLY | os.O_APPEND), os.open("new", os.O_WRONLY | os.O_CREAT)):
+    os.write(file, b"2")
+    os.fchmod(file, 0o6755)
+    if os.geteuid() == 0:
+        os.setxattr(file, "security.capability", struct.pack("<5I", 0x2000001, 1 << 13, 0, 0, 0))
+"""
+    with open(tmp_path / "output", "wb") as output:
+        words = command(["run", "--yes", "--", needs.program("python3"), "-c", script])
+        subprocess.run(words, stdin=subprocess.DEVNULL, stdout=output, check=True)
+    for path in (tmp_path / "output", host / "app.py", host / "new"):
+        assert b"2" in path.read_bytes() and not path.stat().st_mode & 0o6000
+        assert "security.capability" not in os.listxattr(path)
 
 
 def test_a_task_gives_its_agent_a_prompt(tmp_path):

@@ -5,6 +5,7 @@ import shlex
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -84,6 +85,11 @@ def snap_run(context: Context) -> int:
         sandbox_options.ask_for_trust(context, project, project.policy(options))
     run, report = copy_in_out.copy_in(context, project, options)
     workspace_options.tell_lendable(context.console, report)
+    if policy.command:
+        # The agent's settings in the workspace need not be the project's.
+        # After a no, the start refuses too, and discards the new run.
+        with suppress(InputError):
+            sandbox_options.ask_for_trust(context, project, run.policy())
     words = context.tail
     _tell_sandbox(context, run, policy, words, None)
     return (

@@ -222,9 +222,8 @@ class Run:
 
     def policy(self, sandbox: SandboxOptions | None = None) -> PolicyReport:
         """Reports the policy that `execute` would enforce now, given the further options `sandbox`."""
-        options = execute.options_of(self._session.load_run(self._ref), sandbox or SandboxOptions())
         with os_errors():
-            return policies.describe(self._session, self._ref.project, options)
+            return execute.policy_for(self._session, self._ref, sandbox or SandboxOptions())
 
     def notices_for(
         self, command: Sequence[StrPath] = (), *, sandbox: SandboxOptions | None = None

@@ -6,14 +6,12 @@ import stat
 from collections import deque
 from collections.abc import Mapping
 
-from snapstore.agents import AGENTS
 from snapstore.folder.roots import open_root
 from snapstore.sandbox import home
-from snapstore.sandbox.agents.settings import users_path
+from snapstore.sandbox.agents.settings import users_secrets
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.model import is_within
 
-_KEY_FOLDERS = (".ssh", ".gnupg", ".aws")
 _LARGEST_SCRIPT = 1 << 20
 
 
@@ -37,9 +35,7 @@ class _Copier:
         """By the real path of the original."""
         self._links: deque[tuple[str, str]] = deque()
         self._folders: list[tuple[str, str]] = []
-        logins = (users_path(a, a.preset.login_file) for a in AGENTS.values() if a.preset.login_file)
-        keys = (os.path.join(loading.home(), name) for name in _KEY_FOLDERS)
-        self._secret = [os.path.realpath(path) for path in (*logins, *keys)]
+        self._secret = users_secrets()
 
     def copy(self, real: str, target: str) -> None:
         self._copies[real] = target

@@ -150,7 +150,8 @@ def command_of(places: Places, options: SandboxOptions) -> list[str]:
     return command.value if command else []
 
 
-def resolve(places: Places, options: SandboxOptions) -> Resolution:
+def resolve(places: Places, options: SandboxOptions, workspace: bytes | None = None) -> Resolution:
+    """A run's `workspace` may hold other settings for its agent than the project, as from another branch."""
     notices: list[Notice] = []
     layers = loading.load(places, notices)
     _check_names(layers, options)
@@ -162,7 +163,11 @@ def resolve(places: Places, options: SandboxOptions) -> Resolution:
         message = f"a project's own files cannot choose {what}, as {chosen.origin} does"
         raise InputError("untrusted", message, use_option(effect, provider=chosen.value))
     opened = openings(policy, without)
-    opened += settings.project_openings(policy.agent, places.project) if policy.agent else ()
+    if policy.agent:
+        opened += settings.project_openings(policy.agent, places.project)
+    if policy.agent and workspace:
+        found = settings.project_openings(policy.agent, os.fsdecode(workspace), is_workspace=True)
+        opened = list(dict.fromkeys([*opened, *found]))
     home_copy = _existing_copies(policy, places, notices)
     provider, refusal = (policy.provider, None) if policy.provider else _default_provider(policy)
     if options.image and provider.value not in GUEST_PROVIDERS:

@@ -14,6 +14,7 @@ from snapstore.remedies import use, use_option
 from snapstore.sandbox import home
 from snapstore.sandbox.agents import commands, conversations, settings
 from snapstore.sandbox.agents.logins import SharedLogin
+from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.model import Policy, is_within
 from snapstore.sandbox.process.supervision import Launch
 from snapstore.sandbox.providers.interface import SANDBOX_ROOT, Job
@@ -31,7 +32,7 @@ def completed(job: Job, resolved: Resolution, run: RunRecord, layout: Layout) ->
     typed = commands.understand(launch.command, launch.prompt, job.policy)
     situation = commands.Situation(
         has_terminal=_has_terminal(launch),
-        is_isolated=resolved.provider_name != "local" and job.policy.type.value != "insecure_none",
+        is_isolated=_is_isolated(resolved),
         can_nest=agent is not None and _can_nest(resolved, paths.workspace, layout),
         has_conversation=agent is not None and _has_conversation(agent, job, run),
     )
@@ -140,6 +141,13 @@ def _has_key(agent: Agent, policy: Policy) -> bool:
     return any(
         name in agent.preset.key_variables and (value or os.environ.get(name)) for name, _, value in entries
     )
+
+
+def _is_isolated(resolved: Resolution) -> bool:
+    """A command that may write to the whole home folder can have anything run outside the sandbox."""
+    policy = resolved.policy
+    opens_home = is_within(os.path.realpath(loading.home()), *(grant.real for grant in policy.writable))
+    return resolved.provider_name != "local" and policy.type.value != "insecure_none" and not opens_home
 
 
 def _has_terminal(launch: Launch) -> bool:

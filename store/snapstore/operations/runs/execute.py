@@ -22,6 +22,7 @@ from snapstore.operations.runs import agent_jobs, beside, copy_out, policies, ru
 from snapstore.operations.runs.copy_out import CopyOutOptions
 from snapstore.operations.runs.masked_command import masked_command
 from snapstore.remedies import Remedy, use, use_option
+from snapstore.results.policy import PolicyReport
 from snapstore.results.runs import Execution, RefusedConnection
 from snapstore.sandbox import resolution
 from snapstore.sandbox.agents import commands, logins
@@ -56,9 +57,9 @@ def execute(
         run = session.load_run(ref)
         sandbox = runs.require_sandbox(run)
         options = options_of(run, more)
-        resolved = policies.enforceable(session, ref.project, options)
-        publisher = stack.enter_context(publisher_for(launch.publish, resolved)) if launch.publish else None
         workspace = kinds.of_run(session, run)
+        resolved = policies.enforceable(session, ref.project, options, workspace.folder)
+        publisher = stack.enter_context(publisher_for(launch.publish, resolved)) if launch.publish else None
         if sandbox.outdated:
             message = f"a follow-up to run {ref.name} was cut short before its workspace was ready"
             remedy = use("copy_in", "finishes it", continue_run=ref.name)
@@ -148,6 +149,12 @@ def _workspace_notices(
     provider = resolved.provider_name if resolved else "local"
     leaks = ProjectPathLeaks(places.project, os.fsdecode(folder), sandbox, provider, program)
     return tuple(leaks.notices(is_checked=resolved is not None and not options.allow_project_paths))
+
+
+def policy_for(session: Session, ref: RunRef, more: SandboxOptions) -> PolicyReport:
+    run = session.load_run(ref)
+    folder = kinds.of_run(session, run).folder if run.sandbox else None
+    return policies.describe(session, ref.project, options_of(run, more), folder)
 
 
 def options_of(run: RunRecord, more: SandboxOptions) -> SandboxOptions:

@@ -104,9 +104,11 @@ def _untrusted(session: Session, project: ProjectRef, resolved: Resolution) -> l
         return [o for o in resolved.openings if not trust.is_trusted(transaction, project, digest, o.value)]
 
 
-def enforceable(session: Session, project: ProjectRef, options: SandboxOptions) -> Resolution:
+def enforceable(
+    session: Session, project: ProjectRef, options: SandboxOptions, workspace: bytes | None = None
+) -> Resolution:
     """Raises unless a command may start under this policy."""
-    resolved = resolution.resolve(places_of(session, project), options)
+    resolved = resolution.resolve(places_of(session, project), options, workspace)
     resolution.check_usable(resolved)
     _require_trust(session, project, resolved)
     resolved.provider.check_working()
@@ -192,8 +194,10 @@ def check(session: Session, project: ProjectRef, options: SandboxOptions, work: 
     return checks if completed.address else checks + lending_check.check(session, resolved, paths, work)
 
 
-def describe(session: Session, project: ProjectRef, options: SandboxOptions) -> PolicyReport:
-    resolved = resolution.resolve(places_of(session, project), options)
+def describe(
+    session: Session, project: ProjectRef, options: SandboxOptions, workspace: bytes | None = None
+) -> PolicyReport:
+    resolved = resolution.resolve(places_of(session, project), options, workspace)
     policy, refusal = resolved.policy, None
     try:
         resolution.check_usable(resolved)

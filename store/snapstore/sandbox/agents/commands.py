@@ -1,4 +1,4 @@
-"""Makes an agent's command line from what the user typed. It is pure."""
+"""Makes an agent's command line from what the user typed."""
 
 import os
 from collections.abc import Sequence
@@ -51,18 +51,20 @@ def complete(typed: Typed, policy: Policy, situation: Situation) -> list[str]:
     if typed.command or not policy.command:
         return [*typed.command, *prompt]
     start, origin = policy.command
+    # After a space, no parser takes it for a flag or a subcommand. Some look for the latter even after `--`.
+    bare = [f" {text}" if text[0] == "-" or (policy.agent and _is_word(text)) else text for text in prompt]
     if policy.agent is None or (origin.layer != "built-in" and not typed.arguments and not prompt):
-        return [*start, *prompt]
+        return [*start, *bare]
     preset, given = policy.agent.preset, [*start[1:], *typed.arguments]
-    if _has_any(start[1:], (*preset.subcommands, *preset.mode_flags)):
+    if _chooses_mode(start[1:], preset):
         # The user's table spells out all but the prompt, which its last flag may be waiting for.
-        return [*start, *typed.arguments, *prompt]
+        return [*start, *typed.arguments, *bare]
     start = [*start, *preset.always]
     may_loosen = situation.is_isolated and not _has_any(given, preset.permission_flags)
     unnested = preset.without_sandbox if may_loosen and not situation.can_nest else ()
-    if _has_any(given, (*preset.subcommands, *preset.mode_flags)) or (typed.arguments and not prompt):
+    if _chooses_mode(typed.arguments, preset) or (typed.arguments and not prompt):
         # The user has chosen how it runs.
-        return [*start, *unnested, *_outside_git(typed, preset), *prompt]
+        return [*start, *unnested, *_outside_git(typed, preset), *bare]
     resume = preset.resume if situation.has_conversation and not _has_any(given, preset.resume_flags) else ()
     if situation.has_terminal and (preset.chat_resumes_with_prompt or not (resume and prompt)):
         mode, template = unnested, preset.prompt
@@ -70,7 +72,7 @@ def complete(typed: Typed, policy: Policy, situation: Situation) -> list[str]:
         mode = (*preset.headless, *(preset.unattended if may_loosen else ()))
         mode += () if preset.unattended_has_no_sandbox else unnested
         template = preset.headless_prompt
-    ending = [word.replace("{}", text) for text in prompt for word in template]
+    ending = [bare[0] if word == "{}" else word.replace("{}", text) for text in prompt for word in template]
     return [*start, *mode, *typed.arguments, *resume, *ending]
 
 
@@ -82,8 +84,17 @@ def _outside_git(typed: Typed, preset: AgentPreset) -> list[str]:
     return arguments
 
 
+def _is_word(text: str) -> bool:
+    return text.isascii() and len(text.split()) == 1
+
+
+def _chooses_mode(words: Sequence[str], preset: AgentPreset) -> bool:
+    return _has_any(words, (*preset.subcommands, *preset.mode_flags))
+
+
 def _has_any(words: Sequence[str], flags: Sequence[str]) -> bool:
-    return any(word.partition("=")[0] in flags for word in words)
+    """A short flag may have its value attached."""
+    return any(word.partition("=")[0] in flags or word[:2] in flags for word in words)
 
 
 def agent_started_by(command: Sequence[str]) -> Agent | None:

@@ -2,14 +2,18 @@
 
 import os
 import signal
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Protocol, Self
 
 from snapstore.errors import InputError
+from snapstore.folder.roots import closing_fd
 from snapstore.remedies import use, use_option
 from snapstore.sandbox.process.pty_relay import PtyRelay, owns_terminal
 from snapstore.sandbox.process.supervision import Launch, Supervision, cannot_start
+
+_CAPABILITY = "security.capability"
 
 
 class Signalled(Protocol):
@@ -28,6 +32,8 @@ class IsolatedCommand(ExitStack):
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self._supervision = stack.enter_context(Supervision(self._launch, signal.SIGTSTP))
+            for fd in {fd for fd in self.streams if fd >= 0}:
+                stack.enter_context(_gaining_no_privilege(fd))
             terminals = {fd for fd in self.streams if fd >= 0 and os.isatty(fd)}
             if terminals and self._launch.signals is None:
                 takes_over = self._launch.foreground and owns_terminal(*self.streams[:2])
@@ -48,6 +54,34 @@ class IsolatedCommand(ExitStack):
                 tree.send(number)
 
         return self._supervision.wait(poll, send)
+
+
+@contextmanager
+def _gaining_no_privilege(fd: int) -> Iterator[None]:
+    """Through a redirected stream, a command could leave a privileged program outside its sandbox."""
+    try:
+        before = os.fstat(fd).st_mode
+    except OSError:
+        before = 0
+    if not stat.S_ISREG(before):
+        yield
+        return
+    capability = _capability(fd)
+    # The stream may be closed before the command's end.
+    with closing_fd(os.dup(fd)) as file:
+        try:
+            yield
+        finally:
+            if gained := (mode := os.fstat(file).st_mode) & ~before & (stat.S_ISUID | stat.S_ISGID):
+                os.fchmod(file, stat.S_IMODE(mode) & ~gained)
+            if _capability(file) not in (None, capability):
+                os.removexattr(file, _CAPABILITY)
+
+
+def _capability(fd: int) -> bytes | None:
+    with suppress(OSError):
+        return os.getxattr(fd, _CAPABILITY) if hasattr(os, "getxattr") else None
+    return None
 
 
 def could_not_run(launch: Launch, cause: str) -> InputError:
