@@ -23,7 +23,7 @@ MAVEN = f"""<?xml version="1.0" encoding="UTF-8"?>
 """
 HOME = {
     ".m2/settings.xml": MAVEN,
-    ".npmrc": f"; {SECRET}\nregistry = https://example.com/npm\n//example.com/:_authToken={SECRET}\n",
+    ".npmrc": f"; {SECRET}\nregistry = https://example.com/npm?t={SECRET}\n//example.com/:_authToken={SECRET}\n",
     ".yarnrc.yml": f'npmScopes:\n  a:\n    npmAuthToken: {SECRET}\nnodeLinker: "pnp"\n',
     ".config/go/env": f"GOPROXY=https://me:{SECRET}@example.com,direct\nGOAUTH={SECRET}\n",
     ".config/uv/uv.toml": f'[[index]]\nurl = "https://{SECRET}@example.com"\npassword = "{SECRET}"\n',

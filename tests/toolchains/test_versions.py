@@ -1,5 +1,7 @@
 """A tool in a run has the version that it has in the project, or the run is refused."""
 
+import tomllib
+
 import pytest
 
 from support import needs
@@ -109,3 +111,15 @@ def test_a_folder_of_the_callers_that_would_get_another_version_is_refused(host,
     run = ["run", "--provider", "local", "--to"]
     assert ".python-version" in snap(*run, tmp_path / "far", "--", "python", cwd=host, code=125).err
     assert snap(*run, host.parent / "near", "--", "python", cwd=host).out == "1"
+
+
+def test_each_of_mises_files_counts_in_its_order(default_provider, home, host):
+    write(home, {"bin/mise": Executable(b"#!/bin/sh\n"), ".config/mise/conf.d/a.toml": "tools.go = '1'"})
+    above = {
+        "mise.ci.toml": "node = '2'",
+        "mise.other.toml": "go = '3'",
+        ".config/mise.toml": "node = '4'\nuv = '5'",
+    }
+    write(host.parent, {name: f"[tools]\n{text}" for name, text in above.items()})
+    out = snap("run", "--", "cat", "../mise.toml", cwd=host, env={"MISE_ENV": "ci"}).out
+    assert tomllib.loads(out) == {"tools": {"node": "2", "uv": "5", "go": "1"}}

@@ -120,7 +120,12 @@ class Inventory:
                 self._add_manager(manager, root)
 
     def _add_manager(self, manager: Manager, root: str) -> None:
-        self.managers.append(manager)
+        names = (
+            name.format(MISE_ENV=glob.escape(environment))
+            for name in manager.version_files.split()
+            for environment in reversed(self._caller.get("MISE_ENV", "").split(","))
+        )
+        self.managers.append(manager._replace(version_files=" ".join(dict.fromkeys(names))))
         self._add_settings(manager.settings, manager.variables)
         self.variables |= manager.given
         if not os.path.isdir(root):

@@ -13,7 +13,7 @@ from snapstore.folder.ignore.rule_files import read_outside_file
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
 
-_LOGIN_IN_URL = re.compile(r"(?<=://)[^\s/\"<>]*@")
+_LOGIN_IN_URL = re.compile(r"(?<=://)[^\s/\"<>]*@|(?<=[\w/])\?\w+=[^\s,|\"'<>]*")
 _SECRET_KEY = re.compile("passw|token|secret|credential|auth|key", re.IGNORECASE)
 _COMMENT = r"(?ms)<!--.*?(-->|\Z)|^[ \t]*#[^\n]*"
 _SECRET_IN_COMMENT = r"(?im)^[ \t]*#.*(passw|token|secret|auth(?!or))\w*[ \t]*[:=][ \t]*\S"

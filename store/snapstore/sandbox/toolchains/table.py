@@ -32,7 +32,9 @@ LOCATIONS = {
     "HATCH_DATA_DIR": "$@data/hatch",
     "JENV_ROOT": "~/.jenv",
     "MAMBA_ROOT_PREFIX": "~/micromamba",
+    "MISE_CONFIG_DIR": "$XDG_CONFIG_HOME/mise",
     "MISE_DATA_DIR": "$XDG_DATA_HOME/mise",
+    "MISE_GLOBAL_CONFIG_FILE": "$MISE_CONFIG_DIR/config.toml",
     "NODENV_ROOT": "~/.nodenv",
     "NUGET_PACKAGES": "~/.nuget/packages",
     "PIP_CACHE_DIR": "$@caches/pip",
@@ -136,6 +138,11 @@ _ONLY_FILES = "(?!)"
 _GO_VARIABLES = "GOFLAGS GOTOOLCHAIN GOPROXY GOSUMDB GOPRIVATE GONOPROXY GONOSUMDB GOEXPERIMENT CGO_ENABLED"
 _BUNDLE_KEYS = "BUNDLE_PATH BUNDLE_WITH BUNDLE_WITHOUT BUNDLE_DEPLOYMENT BUNDLE_FROZEN"
 _GEM_PARTS = "bin gems specifications extensions bundler plugins cache build_info"
+_MISE_FILES = " ".join(
+    f"{stem}{kind}.toml"
+    for kind in (".{MISE_ENV}.local", ".{MISE_ENV}", ".local", "")
+    for stem in (".mise", "mise", "mise/config", ".mise/config", ".config/mise", ".config/mise/config")
+)
 MISE_KEYS = "tools.* alias.* tool_alias.* settings.idiomatic_version_file* settings.legacy_version_file*"
 
 ECOSYSTEMS: Mapping[str, Ecosystem] = {
@@ -324,8 +331,8 @@ ECOSYSTEMS: Mapping[str, Ecosystem] = {
                 "installs shims plugins migrations",
                 "mise",
                 "MISE_*_VERSION MISE_ENV MISE_OFFLINE",
-                "mise.local.toml .mise.local.toml mise.toml .mise.toml .tool-versions",
-                (Settings("$XDG_CONFIG_HOME/mise/config.toml", MISE_KEYS),),
+                f"{_MISE_FILES} .config/mise/conf.d/*.toml .tool-versions",
+                (Settings("$MISE_GLOBAL_CONFIG_FILE", MISE_KEYS),),
                 # mise trusts a file by its path, and the sandbox bounds what any file can do.
                 {"MISE_TRUSTED_CONFIG_PATHS": "/"},
             ),

@@ -1,5 +1,6 @@
 """Makes each tool in a run the version that it is in the project, or refuses the command."""
 
+import glob
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -13,6 +14,8 @@ from snapstore.sandbox.toolchains.project_files import folders_above
 from snapstore.sandbox.toolchains.table import MISE_KEYS, Manager
 
 _PLAIN_NAME = r"\.?([a-z]+-version|nvmrc|tool-versions|rust-toolchain(\.toml)?)"
+_MISE_FILE = "mise.toml"
+_FOR_ALL_FOLDERS = (".tool-versions", ".config/mise/")
 _SAME_TOOLS = {"nodejs": "node", "golang": "go"}
 
 
@@ -29,19 +32,18 @@ def outside_files(
         chosen: set[str] = set()
         files: dict[str, str] = {}
         overriding = None
-        for path in _version_files(manager, start):
+        for path, name in _version_files(manager, start):
             try:
-                text, tools = _choices(path, chosen)
+                text, tools = _choices(path, name, chosen)
             except InputError:
                 # The run's own tool will complain, and the run may be there to repair the file.
                 if in_workspace(path):
                     continue
                 raise
             if in_workspace(path):
-                if overriding and not overriding[1].isdisjoint(_choices(path, set())[1]):
+                if overriding and not overriding[1].isdisjoint(_choices(path, name, set())[1]):
                     raise _refusal(overriding[0], project, f"overrides {os.path.relpath(path, project)}")
             elif text:
-                name = os.path.basename(path)
                 files[name] = files.get(name, "") + text
                 overriding = (overriding[0], overriding[1] | tools) if overriding else (path, tools)
             chosen |= tools
@@ -49,32 +51,35 @@ def outside_files(
     return joined
 
 
-def _version_files(manager: Manager, start: str) -> Iterator[str]:
-    names = manager.version_files.split()
-    paths = [os.path.join(folder, name) for folder in (start, *folders_above(start)) for name in names]
-    if ".tool-versions" in names:
-        paths.append(os.path.join(os.path.realpath(loading.home()), ".tool-versions"))
-    return (path for path in dict.fromkeys(paths) if os.path.isfile(path) and _is_version_file(path))
+def _version_files(manager: Manager, start: str) -> Iterator[tuple[str, str]]:
+    """Each with the name of the file in which a run gets it."""
+    home, patterns = os.path.realpath(loading.home()), manager.version_files.split()
+    places = [(folder, pattern) for folder in (start, *folders_above(start)) for pattern in patterns]
+    places += ((home, pattern) for pattern in patterns if pattern.startswith(_FOR_ALL_FOLDERS))
+    for folder, pattern in dict.fromkeys(places):
+        # A run gets that one among its settings.
+        if (folder, pattern) == (home, ".config/mise/config.toml"):
+            continue
+        for name in sorted(glob.glob(pattern, root_dir=folder), reverse=True):
+            if not os.path.isfile(path := os.path.join(folder, name)):
+                continue
+            if "mise" in pattern:
+                yield path, _MISE_FILE
+            # A link may have come with a project, and lead to a secret. Of mise's, only some keys are read.
+            elif folder == home or re.fullmatch(_PLAIN_NAME, os.path.basename(os.path.realpath(path))):
+                yield path, name
 
 
-def _is_version_file(path: str) -> bool:
-    """A link may have come with a project, and lead to a secret. Of mise's files, only some keys are read."""
-    folder, name = os.path.split(path)
-    if "mise" in name or folder == os.path.realpath(loading.home()):
-        return True
-    return bool(re.fullmatch(_PLAIN_NAME, os.path.basename(os.path.realpath(path))))
-
-
-def _choices(path: str, chosen: set[str]) -> tuple[str, set[str]]:
-    """What the file says of the tools that are not `chosen` yet, and their names."""
-    name, tools = os.path.basename(path), set()
-    if "mise" not in name and name != ".tool-versions":
+def _choices(path: str, name: str, chosen: set[str]) -> tuple[str, set[str]]:
+    """What the file says of the tools and settings that are not `chosen` yet, and their names."""
+    tools = set()
+    if name not in (_MISE_FILE, ".tool-versions"):
         return ("", {""}) if chosen else (settings.read_text(path), {""})
 
     def keeps(key: str) -> bool:
-        if "mise" in name and not key.startswith("tools."):
-            return settings.is_among(key, MISE_KEYS) and not chosen
-        tool = key.removeprefix("tools.").partition(".")[0]
+        if name == _MISE_FILE and not settings.is_among(key, MISE_KEYS):
+            return False
+        tool = key.split(".")[1] if key.startswith("tools.") else key
         if (tool := _SAME_TOOLS.get(tool, tool)) not in chosen:
             tools.add(tool)
         return tool not in chosen
