@@ -329,3 +329,14 @@ def test_lending_does_not_remove_the_packages_that_the_run_installed_before(isol
     isolated.sh(f"mkdir -p ~/{packages}; echo own > ~/{packages}/own.py", "--name", "a")
     isolated.sh("true", "--continue", "a", "--dev")
     assert isolated.sh(f"cat ~/{packages}/own.py", "--continue", "a", "--no-deps").out == "own\n"
+
+
+def test_yarns_virtual_way_to_a_cache_still_leads_there(runner, home, host):
+    write(home, {".yarn/berry/cache/left.zip": "zip"})
+    way = '"./.yarn/__virtual__/left-1/3/.yarn/berry/cache/left.zip"'
+    write(host, {"package.json": "{}", ".gitignore": ".pnp.cjs\n", ".pnp.cjs": way})
+    folder, way = runner.sh("pwd; xargs < .pnp.cjs", "--dev").out.split()
+    steps, rest = way.split("/", 5)[4:]
+    assert (
+        os.path.normpath(f"{folder}/.yarn/{'../' * int(steps)}{rest}") == f"{home}/.yarn/berry/cache/left.zip"
+    )

@@ -14,6 +14,8 @@ _OWN_PATH_FILES = (b"bin/activate", b"lib/python*/site-packages/*.pth", b"CMakeC
 _MOST_PATHS_TRIED = 50
 # Yarn and pnpm name the packages in the home folder by their way from the file that needs them.
 _WAY_TO_CACHE = rb"""(?<!\.\./)(?:\.\./)++(?:[^\n"'/]++/){0,12}?(?:berry/cache|store/v\d+/links)(?=/)"""
+# For a package that has peer dependencies, Yarn writes the number of `..` instead.
+_VIRTUAL_WAY = rb"""(?P<package>\.yarn/__virtual__/[^\n/]+/)(?P<steps>\d\d?)/(?P<rest>[^\n"]*?berry/cache)"""
 
 
 class Redirect:
@@ -43,13 +45,17 @@ class Redirect:
     def applied_in(self, original: bytes, path: bytes, text: bytes) -> bytes:
         """For the text of the file or link `original`, whose copy is `path` in the workspace."""
 
-        def from_copy(way: re.Match[bytes]) -> bytes:
-            cache = os.path.normpath(os.path.join(os.path.dirname(original), way[0]))
+        def from_copy(way: bytes, start: bytes = b"") -> bytes:
+            cache = os.path.normpath(os.path.join(os.path.dirname(original), start, way))
             copy = os.path.join(self._workspace, path)
-            return os.path.relpath(self.applied(cache), os.path.dirname(copy))
+            return os.path.relpath(self.applied(cache), os.path.join(os.path.dirname(copy), start))
+
+        def virtual(found: re.Match[bytes]) -> bytes:
+            way = from_copy(b"../" * int(found["steps"]) + found["rest"], b".yarn")
+            return b"%s%d/%s" % (found["package"], way.count(b"../"), way.replace(b"../", b""))
 
         if b"berry/cache/" in text or b"/links/" in text:
-            text = re.sub(_WAY_TO_CACHE, from_copy, text)
+            text = re.sub(_VIRTUAL_WAY, virtual, re.sub(_WAY_TO_CACHE, lambda way: from_copy(way[0]), text))
         return self.applied(text)
 
     def applied(self, text: bytes) -> bytes:
