@@ -90,14 +90,16 @@ class _Trial:
     def run(self, command: Command, user: dict[str, str]) -> float:
         # With a store for each home, neither takes over the other's workspace.
         variables = {"GIT_CONFIG_NOSYSTEM": "1", "SNAPSTORE_DIR": f"{user['HOME']}-store"}
+        # Go would ask its public proxy for whatever the cache lacks, and the wait would count as the test's.
+        variables["GOPROXY"] = "off"
         os.sync()
-        return self.meter.run(command, self.project, user | variables).seconds
+        return self.meter.run(command, self.project, variables | user).seconds
 
     def prepare(self, modules: int) -> None:
         _make_go_project(self.project, self.top / "shelf", modules)
         _make_cargo_project(self.project, self.project / "shelf")
         proxy = {"GOPROXY": (self.top / "shelf").as_uri(), "GOSUMDB": "off", "GOFLAGS": "-modcacherw"}
-        self.run(["go", "mod", "tidy"], self.full | proxy)
+        self.run(["sh", "-ec", "go mod tidy; go mod download"], self.full | proxy)
         self.run(["sh", "-ec", "\n".join(_TESTS.values())], self.full)
         for command in GIT_FIRST_COMMIT:
             self.run(command, self.full)
