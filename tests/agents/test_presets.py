@@ -65,6 +65,10 @@ def test_a_dry_run_shows_the_agent_with_its_prompt(typed):
     assert "Would run: codex 'fix it'\nsnap would add" in codex("--dry-run", *typed).out
 
 
+def test_one_word_that_names_no_folder_gets_the_hint_for_a_prompt():
+    assert "put `--prompt` before it" in codex("fix", code=125).err
+
+
 def test_an_empty_prompt_is_refused_and_leaves_no_run():
     assert "the prompt is empty" in codex("--prompt", " ", code=125).err
     assert not snap("ps", "--json").json["runs"]

@@ -142,9 +142,12 @@ def _take_prompt_for_folder(context: Context) -> None:
     """`snap run --agent codex "fix the tests"` names no folder."""
     args = context.args
     has_agent = args.agent or args.continue_run or args.fork
-    is_sentence = AgentPreset.is_prompt([args.folder])
-    if has_agent and is_sentence and args.prompt is None and not os.path.lexists(args.folder):
-        args.folder, args.prompt = ".", args.folder
+    if not has_agent or args.prompt is not None or os.path.lexists(args.folder):
+        return
+    if not AgentPreset.is_prompt([args.folder]):
+        hint = "check the path; if it is a prompt, put `--prompt` before it"
+        raise InputError("missing_folder", f"the folder {args.folder} does not exist", hint)
+    args.folder, args.prompt = ".", args.folder
 
 
 def _require_command(context: Context, alternative: object) -> None:
