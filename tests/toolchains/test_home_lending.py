@@ -68,6 +68,16 @@ def test_a_cache_is_readable_takes_packages_and_stays_as_it_was(isolated, home):
     assert isolated.sh("ls -A ~").out == "app\n"
 
 
+def test_a_cache_that_cannot_be_overlaid_is_linked(bwrap, home, host):
+    write(host, {"go.mod": ""})
+    write(home, {CRATE: "left", "go/pkg/mod/a@v1/a.go": "a"})
+    with needs.tmpfs(home / ".cargo/registry/mounted", "1m"):
+        assert (
+            bwrap.sh(f"cat ~/{CRATE}; touch ~/.cargo/registry/new; echo $HOME", "--dev").out
+            == "left/sandbox\n"
+        )
+
+
 def test_a_kept_sandbox_keeps_its_packages_and_the_release_frees_them(isolated, home, tmp_path):
     write(home, {CRATE: "left"})
     isolated.sh("echo right > ~/.cargo/registry/added", "--dev", "--keep", "--name", "a")

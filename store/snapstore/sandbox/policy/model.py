@@ -1,6 +1,5 @@
 """The layers that go into the merge, and the policy that comes out."""
 
-import os
 from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from snapstore.agents import Agent
@@ -142,4 +141,7 @@ class Policy(NamedTuple):
 
 def is_within(path: str, *folders: str) -> bool:
     """Whether it is, or lies in, any of them. All are normalised and absolute."""
-    return any(path == folder or path.startswith(os.path.join(folder, "")) for folder in folders)
+    for folder in folders:
+        if path.startswith(folder) and (folder[-1:] in "/" or path[len(folder) : len(folder) + 1] in "/"):
+            return True
+    return False

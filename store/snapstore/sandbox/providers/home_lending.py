@@ -143,7 +143,7 @@ def _overlaid(job: Job, needs: Needs) -> LentHome | None:
     folders = _folders(job, needs)
     toolchains = (real for real in map(os.path.realpath, needs.toolchains) if is_within(real, home))
     planned = tuple(_overlays(job, {*toolchains, *(os.path.realpath(folder.path) for folder in folders)}))
-    if planned and overlays.problem(planned) is not None:
+    if planned and overlays.problem(_worth_trying(planned)) is not None:
         return None
     variables, places = _variables(folders, loading.home()), {}
     for folder in folders:
@@ -178,6 +178,14 @@ def _overlays(job: Job, reals: set[str]) -> Iterator[Overlay]:
                 os.makedirs(upper)
                 os.chmod(upper, stat.S_IMODE(found.st_mode) | stat.S_IRWXU)
             yield Overlay(real, upper, f"{upper}.work", is_all_ours=found.st_gid == os.getegid())
+
+
+def _worth_trying(planned: tuple[Overlay, ...]) -> list[Overlay]:
+    """Each takes time. The kernel goes by the file system, and refuses a folder that holds a mount."""
+    with open("/proc/self/mountinfo", "rb") as file:
+        mounted = os.fsdecode(file.read()).replace(r"\040", " ")
+    by_device = {os.stat(each.lower).st_dev: each for each in planned}
+    return [each for each in planned if each in by_device.values() or f" {each.lower}/" in mounted]
 
 
 def _user_database(home: str) -> str:

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import filterfalse
 
 from snapstore.sandbox.policy.model import is_within
@@ -101,6 +102,7 @@ class Installations:
 
     def add_linked_programs(self) -> None:
         """What the links on the PATH lead to, as those of pipx do. Without it, another program might run."""
+        real_path = cache(os.path.realpath)
         for entry in dict.fromkeys(filter(os.path.isabs, self._search_path.split(":"))):
             real = os.path.realpath(entry)
             if is_within(real, *_PACKAGED, self._project, *self._workspace) or entry not in self.paths:
@@ -111,7 +113,7 @@ class Installations:
                 if count >= _MANY_LINKS and self._is_outside_project(folder) and _has_only_programs(folder):
                     self.paths.append(folder)
                     self._add_installation_of(folder)
-            shown = tuple(os.path.join(os.path.realpath(path), "") for path in set(self.paths))
+            shown = tuple(os.path.join(real_path(path), "") for path in set(self.paths))
             for link, target in targets.items():
                 is_shown = target.startswith(shown) and not os.path.islink(target)
                 if not is_shown and _is_program(link) and self._is_outside_project(link):

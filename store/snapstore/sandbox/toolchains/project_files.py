@@ -1,9 +1,7 @@
 """Finds the ecosystems that a project uses, and the environments that their tools keep for it."""
 
-import base64
 import fnmatch
 import glob
-import hashlib
 import os
 import re
 from collections import defaultdict
@@ -62,6 +60,9 @@ def environments_in(shelf: str, folders: Iterable[str]) -> Iterator[tuple[str, s
 
 
 def _digest(path: str) -> str:
+    import base64
+    import hashlib
+
     return base64.urlsafe_b64encode(hashlib.sha256(os.fsencode(path)).digest()).decode()[:8]
 
 
