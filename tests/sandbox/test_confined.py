@@ -115,12 +115,12 @@ def test_java_finds_its_temporary_folder_and_its_home(confined, tmp_path):
     sh(confined, 'java A.java; ls "$TMPDIR"/own* ~/own*', env={"SNAPSTORE_DIR": str(tmp_path / "Al's store")})
 
 
-def test_rustups_toolchains_come_with_deps_although_there_is_no_folder_to_lend(confined, tmp_path):
+def test_rustups_toolchains_come_with_any_run_that_has_rustup_on_its_path(confined, tmp_path):
     write(tmp_path, {"home/.rustup/settings.toml": "", "bin/rustup": Executable(b"#!/bin/sh\n")})
     variables = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "RUSTUP_HOME": ""}
     script = f'cat {tmp_path}/home/.rustup/settings.toml; test -d "$RUSTUP_HOME"'
-    sh(confined, script, "--deps", env=variables)
-    sh(confined, script, env=variables, code=1)
+    sh(confined, script, env=variables)
+    sh(confined, f"set -e; {script}", env=variables | {"PATH": "/usr/bin:/bin"}, code=1)
 
 
 @on_linux
