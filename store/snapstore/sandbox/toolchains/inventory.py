@@ -113,7 +113,7 @@ class Inventory:
         for manager in (manager for each in ECOSYSTEMS.values() for manager in each.managers):
             root = self._located(f"${manager.root}")
             if (
-                (root and manager.root in self._locations)
+                (root and self._locations.get(manager.root))
                 or (root and any(is_within(entry, root) for entry in entries))
                 or (manager.program and installations.find(manager.program, self._search_path, "/"))
             ):
