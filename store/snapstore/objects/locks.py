@@ -31,6 +31,14 @@ def try_lock(fd: int, mode: int) -> bool:
     return True
 
 
+def claim(fd: int, seconds: float) -> bool:
+    """Tries for that long to take the lock exclusively, since `is_locked` holds it for an instant."""
+    deadline = time.monotonic() + seconds
+    while not (is_claimed := try_lock(fd, fcntl.LOCK_EX)) and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    return is_claimed
+
+
 def is_locked(path: str) -> bool:
     """Whether someone holds that lock exclusively."""
     with suppress(FileNotFoundError), disk.opened(path, os.O_RDONLY) as fd:

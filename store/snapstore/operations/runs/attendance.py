@@ -1,6 +1,5 @@
 """Attending to a run from its command to its apply, and what others learn of that: `wait` and `logs`."""
 
-import fcntl
 import os
 import select
 import threading
@@ -14,7 +13,7 @@ from snapstore.folder.roots import closing_fd
 from snapstore.history import runs
 from snapstore.history.run_output import RunOutput, Status
 from snapstore.history.runs import RunRef
-from snapstore.objects.locks import is_locked, open_lock, try_lock
+from snapstore.objects.locks import claim, is_locked, open_lock
 from snapstore.remedies import use
 from snapstore.session import Session
 from snapstore.work import Work
@@ -45,7 +44,7 @@ def attending(session: Session, ref: RunRef, *, log: bool) -> Iterator[Attendanc
         # Work that a full disk has stranded must still be reachable with a command.
         with unless_disk_is_full() if not log else ExitStack(), os_errors():
             output.create()
-            if _claim(stack.enter_context(closing_fd(open_lock(output.status_file)))):
+            if claim(stack.enter_context(closing_fd(open_lock(output.status_file))), _CLAIM_SECONDS):
                 earlier = (output.status() if os.path.getsize(output.status_file) else None) or earlier
                 output.save_status(Status(run.commands + 1, None))
                 is_ours = True
@@ -66,14 +65,6 @@ def attending(session: Session, ref: RunRef, *, log: bool) -> Iterator[Attendanc
                     number = run.commands + 1 if attendance.exit_code == 0 else now.commands
                     has_begun = now.commands > run.commands
                     output.save_status(Status(number, attendance.exit_code) if has_begun else earlier)
-
-
-def _claim(fd: int) -> bool:
-    # Whoever checks whether the run is attended to takes the lock for an instant.
-    deadline = time.monotonic() + _CLAIM_SECONDS
-    while not (is_claimed := try_lock(fd, fcntl.LOCK_EX)) and time.monotonic() < deadline:
-        time.sleep(_POLL_SECONDS / 10)
-    return is_claimed
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from snapstore.errors import InputError
 from snapstore.history import runs, transitions
 from snapstore.history.runs import Process, RunRecord, RunRef
-from snapstore.objects.locks import holding, open_lock, try_lock
+from snapstore.objects.locks import claim, holding, open_lock
 from snapstore.remedies import use
 from snapstore.sandbox.process.processes import Group, ProcessTree
 from snapstore.sandbox.process.supervision import GRACE_SECONDS, POLL_SECONDS
@@ -37,17 +37,13 @@ def locking(session: Session, ref: RunRef, *, for_command: bool = False) -> Iter
 
 def _claim(session: Session, ref: RunRef, path: str) -> AbstractContextManager[int]:
     fd = open_lock(path)
-    # Checking whether a run is running takes the command's lock for an instant, so this retries.
-    deadline = time.monotonic() + _CLAIM_SECONDS
-    while not try_lock(fd, fcntl.LOCK_EX):
-        if time.monotonic() >= deadline:
-            os.close(fd)
-            if runs.is_running(session.objects.layout, ref.project, ref.name):
-                message = f"run {ref.name} is still running"
-                raise InputError("running", message, use("stop", "ends it", run=ref.name))
-            message = f"another snap command is stopping or releasing run {ref.name}"
-            raise InputError("running", message, use("runs", "shows the run's state once that is done"))
-        time.sleep(POLL_SECONDS)
+    if not claim(fd, _CLAIM_SECONDS):
+        os.close(fd)
+        if runs.is_running(session.objects.layout, ref.project, ref.name):
+            message = f"run {ref.name} is still running"
+            raise InputError("running", message, use("stop", "ends it", run=ref.name))
+        message = f"another snap command is stopping or releasing run {ref.name}"
+        raise InputError("running", message, use("runs", "shows the run's state once that is done"))
     return holding(fd, fcntl.LOCK_EX)
 
 

@@ -1,5 +1,7 @@
 """The layers that go into the merge, and the policy that comes out."""
 
+import os
+from collections.abc import Iterator
 from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from snapstore.agents import Agent
@@ -145,3 +147,9 @@ def is_within(path: str, *folders: str) -> bool:
         if path.startswith(folder) and (folder[-1:] in "/" or path[len(folder) : len(folder) + 1] in "/"):
             return True
     return False
+
+
+def folders_above(path: str) -> Iterator[str]:
+    """Nearest first, without the root."""
+    while (path := os.path.dirname(path)) != "/":
+        yield path

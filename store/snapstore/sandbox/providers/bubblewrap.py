@@ -97,7 +97,7 @@ def _planned(job: Job) -> tuple[Job, dict[str, Mount], dict[str, str], list[str]
         variables = {"npm_config_store_dir": store, "pnpm_config_store_dir": store} | variables
     planned = mounts.plan(job.policy, job.paths, lent.readable, [store] if store else [], lent.view)
     for number, (place, text) in enumerate(lent.files.items()):
-        if not planned.get(mounts.innermost(planned, place) or "", Mount("empty")).is_granted:
+        if not mounts.around(planned, place).is_granted:
             home.put_file(job.paths.temporary, f"file-{number}", os.fsencode(text))
             planned[place] = Mount("bind", os.path.join(job.paths.temporary, f"file-{number}"))
     if job.policy.build_cache.value:
@@ -154,7 +154,7 @@ def _mount_options(planned: dict[str, Mount]) -> Iterator[str]:
             yield from ("--tmpfs", place)
         elif mount.kind == "link":
             # Within a folder of the host, `mount_points` has made it.
-            if planned.get(mounts.innermost(planned, place) or "", Mount("empty")).kind == "empty":
+            if mounts.around(planned, place).kind == "empty":
                 yield from ("--symlink", mount.source, place)
         else:
             yield from ("--bind" if mount.writable else "--ro-bind", mount.source, place)

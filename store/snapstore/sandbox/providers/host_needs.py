@@ -48,7 +48,7 @@ def of(job: Job, workspace: str) -> Needs:
     search_path = variables.get("PATH", os.defpath)
     exposed = [paths.project_root, paths.workspace_root, *(grant.real for grant in job.policy.writable)]
     inventory = Inventory(
-        project, {**job.caller_variables, "PATH": search_path, **_pnpm_store(paths)}, exposed
+        project, {**job.caller_variables, "PATH": search_path, **_moved_pnpm_store(paths)}, exposed
     )
     if paths.has_dependencies:
         inventory.add_ecosystems(start_in_project(job), job.launch.command[0])
@@ -80,7 +80,7 @@ def start_in_project(job: Job) -> str:
     return os.path.normpath(os.path.join(job.paths.places.project, job.launch.folder))
 
 
-def _pnpm_store(paths: SandboxPaths) -> dict[str, str]:
+def _moved_pnpm_store(paths: SandboxPaths) -> dict[str, str]:
     """It is not in the home if the project is on another disk. The path may have come with the project."""
     store = pnpm_store(paths) or ""
     return {"@pnpm": store} if os.path.basename(store) == ".pnpm-store" else {}

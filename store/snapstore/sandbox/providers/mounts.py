@@ -10,7 +10,7 @@ from snapstore.compare.protected import is_protected
 from snapstore.errors import InputError
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.loading import Places
-from snapstore.sandbox.policy.model import Grant, Policy, is_within
+from snapstore.sandbox.policy.model import Grant, Policy, folders_above, is_within
 from snapstore.sandbox.providers import installations, overlays
 from snapstore.sandbox.providers.interface import SANDBOX_ROOT, SandboxPaths
 
@@ -98,16 +98,15 @@ def host_access(policy: Policy, paths: SandboxPaths, programs: Iterable[str]) ->
     return planner.access()
 
 
-def _above(path: str) -> Iterator[str]:
-    """Nearest first, without the root."""
-    while (path := os.path.dirname(path)) != "/":
-        yield path
-
-
 def innermost(mounts: dict[str, Mount], place: str) -> str | None:
     """The place of the mount that `place` lies in."""
-    covering = (folder for folder in (place, *_above(place)) if folder in mounts)
+    covering = (folder for folder in (place, *folders_above(place)) if folder in mounts)
     return next((folder for folder in covering if mounts[folder].kind != "link"), None)
+
+
+def around(mounts: dict[str, Mount], place: str) -> Mount:
+    """The mount that `place` lies in, or else the sandbox's empty root."""
+    return mounts.get(innermost(mounts, place) or "", Mount("empty"))
 
 
 class _Planner:
@@ -165,7 +164,7 @@ class _Planner:
     def _secure_settings(self, writable: tuple[Grant, ...]) -> None:
         """A sandbox that could make, edit or redirect the settings would choose the next run's policy."""
         for path in loading.settings_paths():
-            for step in (path, *_above(path)):
+            for step in (path, *folders_above(path)):
                 holder = os.path.realpath(os.path.dirname(step))
                 grant = next((grant for grant in writable if is_within(holder, grant.real)), None)
                 if grant is None or is_within(holder, *self._never_writable()):
@@ -270,8 +269,8 @@ class _Planner:
             self._show_again(real, os.path.join(home, below))
 
     def _show_again(self, real: str, place: str) -> None:
-        outer, around = innermost(self._mounts, real), innermost(self._mounts, place)
-        if outer and around and self._mounts[outer].kind == "bind" and self._is_private(around):
+        outer, holder = innermost(self._mounts, real), innermost(self._mounts, place)
+        if outer and holder and self._mounts[outer].kind == "bind" and self._is_private(holder):
             source = os.path.normpath(os.path.join(self._mounts[outer].source, os.path.relpath(real, outer)))
             # In an overlay, an earlier command may have put a link there, which the mount would follow.
             if self._is_plain(source, os.path.isdir):
@@ -344,7 +343,7 @@ class _Planner:
         outer = self._mounts.get(outer_place)
         if outer is None or outer.kind != "bind" or not outer.writable or outer is self._own_home:
             return
-        for folder in _above(place):
+        for folder in folders_above(place):
             source = os.path.join(outer.source, os.path.relpath(folder, outer_place))
             if folder == outer_place:
                 return

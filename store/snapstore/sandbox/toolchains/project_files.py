@@ -10,17 +10,12 @@ from contextlib import suppress
 
 from snapstore.folder import dependencies
 from snapstore.sandbox.policy import loading
+from snapstore.sandbox.policy.model import folders_above, is_within
 from snapstore.sandbox.toolchains import settings
 from snapstore.sandbox.toolchains.table import ECOSYSTEMS
 
 # A whole walk would slow every run of a large project.
 _MOST_NAMES_READ = 10_000
-
-
-def folders_above(path: str) -> Iterator[str]:
-    """Nearest first, down to the root."""
-    while path != (path := os.path.dirname(path)):
-        yield path
 
 
 def manifest_folders(project: str, start: str) -> dict[str, list[str]]:
@@ -29,8 +24,8 @@ def manifest_folders(project: str, start: str) -> dict[str, list[str]]:
     choices = ("|".join(map(fnmatch.translate, ECOSYSTEMS[name].manifests.split())) for name in owners)
     manifest = re.compile("|".join(f"({choice or '(?!)'})" for choice in choices))
     found, read, home = defaultdict(list), 0, os.path.realpath(loading.home())
-    above = (folder for folder in folders_above(start) if not home.startswith(os.path.join(folder, "")))
-    pending = list(dict.fromkeys([start, project, *(folder for folder in above if folder != home)]))
+    above = (folder for folder in folders_above(start) if not is_within(home, folder))
+    pending = list(dict.fromkeys([start, project, *above]))
     for folder in pending:
         is_inside = os.path.join(folder, "").startswith(project + "/")
         with suppress(OSError), os.scandir(folder) as entries:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from snapstore.errors import InputError
 from snapstore.remedies import use_option
 from snapstore.sandbox.policy import loading
+from snapstore.sandbox.policy.model import folders_above
 from snapstore.sandbox.providers import installations
 from snapstore.sandbox.toolchains import settings
-from snapstore.sandbox.toolchains.project_files import folders_above
 from snapstore.sandbox.toolchains.table import MISE_KEYS, Manager
 
 _PLAIN_NAME = r"\.?([a-z]+-version|nvmrc|tool-versions|rust-toolchain(\.toml)?)"
@@ -54,7 +54,7 @@ def outside_files(
 def _version_files(manager: Manager, start: str) -> Iterator[tuple[str, str]]:
     """Each with the name of the file in which a run gets it."""
     home, patterns = os.path.realpath(loading.home()), manager.version_files.split()
-    places = [(folder, pattern) for folder in (start, *folders_above(start)) for pattern in patterns]
+    places = [(folder, pattern) for folder in (start, *folders_above(start), "/") for pattern in patterns]
     places += ((home, pattern) for pattern in patterns if pattern.startswith(_FOR_ALL_FOLDERS))
     for folder, pattern in dict.fromkeys(places):
         # A run gets that one among its settings.
@@ -98,7 +98,7 @@ def rustup_override(variables: dict[str, str], start: str) -> dict[str, str]:
     if "RUSTUP_HOME" not in variables or "RUSTUP_TOOLCHAIN" in variables:
         return {}
     values = settings.filtered(os.path.join(variables["RUSTUP_HOME"], "settings.toml"), bool).values
-    for folder in (start, *folders_above(start)):
+    for folder in (start, *folders_above(start), "/"):
         if toolchain := values.get(f"overrides.{folder}"):
             return {"RUSTUP_TOOLCHAIN": toolchain}
         if any(os.path.exists(f"{folder}/rust-toolchain{ending}") for ending in ("", ".toml")):
