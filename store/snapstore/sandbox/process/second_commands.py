@@ -124,10 +124,11 @@ class Host:
             time.sleep(POLL_SECONDS)
             return 0 if self._close_if_idle() else None
 
-        if self._on_wait and not (self._terminated.is_set() or self._is_stopping()):
-            self._on_wait()
         try:
             with Supervision(launch) as supervision:
+                # Whoever reads the announcement may press Ctrl-C at once, so its handler comes first.
+                if self._on_wait and not (self._terminated.is_set() or self._is_stopping()):
+                    self._on_wait()
                 supervision.wait(poll, send)
         finally:
             send(signal.SIGTERM)
