@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
 
 .PHONY: demo quick test exhaustive lint sdks
 
-.venv/installed: pyproject.toml setup.py store/snapstore/folder/kernels/_native.c
+.venv/installed: pyproject.toml setup.py $(wildcard store/snapstore/folder/kernels/native/*)
 	$(PYTHON) -m venv .venv
 	$(INSTALL) .
 	touch $@

@@ -1,23 +1,6 @@
-/* System-call loops that release the GIL once for a whole batch, and the loop over a Git index's entries.
- * They hold no policy.
- * pure.py has a twin of each and documents them; the same tests run on both. */
+/* System-call loops over files, which release the GIL once for a whole batch. */
 
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
-
-#include <errno.h>
-#include <fcntl.h>
-#include <stdint.h>
-#include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#if defined(__linux__) && defined(__has_include)
-#if __has_include(<linux/openat2.h>)
-#include <linux/openat2.h>
-#include <sys/syscall.h>
-#endif
-#endif
+#include "shared.h"
 
 #ifdef __linux__
 #include <sys/ioctl.h>
@@ -26,131 +9,7 @@
 #define clone_content(source, target) -1
 #endif
 
-#ifdef __APPLE__
-#define st_mtim st_mtimespec
-#define st_ctim st_ctimespec
-#endif
-
-#define STAT_SIZE 36
 #define PROBE_HEADER_SIZE 13
-#define INDEX_HEADER_SIZE 12
-#define INDEX_STAT_SIZE 40
-#define INDEX_HAS_MORE_FLAGS 0x40
-#define LONGEST_PATH 4096
-#define FOLDER_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
-
-typedef struct {
-    char *data;
-    Py_ssize_t size;
-} Bytes;
-
-static void put_number(char *out, uint64_t value, int size) {
-    for (int i = 0; i < size; i++) out[i] = (char)(value >> (8 * i));
-}
-
-static uint64_t get_number(const char *in, int size) {
-    uint64_t value = 0;
-    for (int i = 0; i < size; i++) value |= (uint64_t)(unsigned char)in[i] << (8 * i);
-    return value;
-}
-
-static uint64_t nanoseconds(struct timespec time) {
-    return (uint64_t)time.tv_sec * 1000000000u + (uint64_t)time.tv_nsec;
-}
-
-static void pack_stat(char *out, const struct stat *found) {
-    put_number(out, found->st_mode, 4);
-    put_number(out + 4, (uint64_t)found->st_size, 8);
-    put_number(out + 12, found->st_ino, 8);
-    put_number(out + 20, nanoseconds(found->st_mtim), 8);
-    put_number(out + 28, nanoseconds(found->st_ctim), 8);
-}
-
-static int stat_equals(const struct stat *found, const char *expected) {
-    char packed[STAT_SIZE];
-    pack_stat(packed, found);
-    return memcmp(packed, expected, STAT_SIZE) == 0;
-}
-
-static int descriptor_matches(int fd, const char *expected) {
-    struct stat found;
-    return fstat(fd, &found) == 0 && stat_equals(&found, expected);
-}
-
-static void close_keeping_errno(int fd) {
-    int saved = errno;
-    close(fd);
-    errno = saved;
-}
-
-/* Opens a folder below `root`, following no link at any level. */
-static int open_below(int root, const char *path, size_t size) {
-    char copy[LONGEST_PATH + 1];
-    if (size > LONGEST_PATH) {
-        errno = ENAMETOOLONG;
-        return -1;
-    }
-    if (size == 0) return openat(root, ".", FOLDER_FLAGS);
-    memcpy(copy, path, size);
-    copy[size] = '\0';
-#if defined(SYS_openat2) && defined(RESOLVE_NO_SYMLINKS)
-    struct open_how how = {.flags = FOLDER_FLAGS, .resolve = RESOLVE_NO_SYMLINKS};
-    int opened = (int)syscall(SYS_openat2, root, copy, &how, sizeof how);
-    if (opened >= 0) return opened;
-    /* Old kernels and container filters refuse the call, so the walk below has the last word. */
-#endif
-    int folder = root;
-    for (char *name = copy; name != NULL;) {
-        char *slash = strchr(name, '/');
-        if (slash != NULL) *slash = '\0';
-        int next = openat(folder, name, FOLDER_FLAGS);
-        if (folder != root) close_keeping_errno(folder);
-        if (next < 0) return -1;
-        folder = next;
-        name = slash == NULL ? NULL : slash + 1;
-    }
-    return folder;
-}
-
-/* The folder of the previous path stays open, since a batch lists each folder's files together. */
-typedef struct {
-    int root;
-    int fd;
-    const char *path;
-    size_t size;
-} OpenFolder;
-
-static void close_folder(OpenFolder *folder) {
-    if (folder->fd >= 0) close_keeping_errno(folder->fd);
-    folder->fd = -1;
-}
-
-static int open_file(OpenFolder *folder, const char *path, int flags, mode_t mode) {
-    const char *slash = strrchr(path, '/');
-    size_t size = slash == NULL ? 0 : (size_t)(slash - path);
-    if (folder->fd < 0 || size != folder->size || memcmp(path, folder->path, size) != 0) {
-        close_folder(folder);
-        folder->fd = open_below(folder->root, path, size);
-        folder->path = path;
-        folder->size = size;
-        if (folder->fd < 0) return -1;
-    }
-    return openat(folder->fd, slash == NULL ? path : slash + 1, flags | O_NOFOLLOW | O_CLOEXEC, mode);
-}
-
-/* Borrows the buffers of a tuple of bytes. A tuple cannot change while the GIL is released. */
-static Bytes *borrow_all(PyObject *tuple) {
-    Py_ssize_t count = PyTuple_Size(tuple);
-    Bytes *items = PyMem_Calloc((size_t)count + 1, sizeof *items);
-    if (items == NULL) return (Bytes *)PyErr_NoMemory();
-    for (Py_ssize_t i = 0; i < count; i++) {
-        if (PyBytes_AsStringAndSize(PyTuple_GetItem(tuple, i), &items[i].data, &items[i].size) < 0) {
-            PyMem_Free(items);
-            return NULL;
-        }
-    }
-    return items;
-}
 
 static PyObject *open_folder(PyObject *module, PyObject *args) {
     int root, fd;
@@ -377,63 +236,12 @@ static PyObject *clone_batch(PyObject *module, PyObject *args) {
     return stats;
 }
 
-/* Reads the entry at *position, which follows the name `last`. NULL without an error if it is cut short. */
-static PyObject *next_index_name(Bytes index, int version, int id_size, Bytes last, Py_ssize_t *position) {
-    Py_ssize_t start = *position + INDEX_STAT_SIZE + id_size, kept = 0;
-    if (start >= index.size) return NULL;
-    start += index.data[start] & INDEX_HAS_MORE_FLAGS ? 4 : 2;
-    if (version == 4) {
-        int64_t dropped = -1;
-        for (int length = 0, has_more = 1; has_more; length++, start++) {
-            if (length == 8 || start >= index.size) return NULL;
-            dropped = (dropped + 1) << 7 | (index.data[start] & 0x7F);
-            has_more = index.data[start] & 0x80;
-        }
-        kept = dropped < last.size ? last.size - (Py_ssize_t)dropped : 0;
-    }
-    const char *nul = start < index.size ? memchr(index.data + start, 0, (size_t)(index.size - start)) : NULL;
-    if (nul == NULL) return NULL;
-    Py_ssize_t end = nul - index.data;
-    *position = version == 4 ? end + 1 : *position + ((end - *position + 8) & ~(Py_ssize_t)7);
-    PyObject *name = PyBytes_FromStringAndSize(NULL, kept + end - start);
-    if (name != NULL) {
-        memcpy(PyBytes_AsString(name), last.data, (size_t)kept);
-        memcpy(PyBytes_AsString(name) + kept, index.data + start, (size_t)(end - start));
-    }
-    return name;
-}
-
-static PyObject *index_names(PyObject *module, PyObject *args) {
-    Bytes index, last = {"", 0};
-    Py_ssize_t count, position = INDEX_HEADER_SIZE;
-    int version;
-    unsigned char id_size;
-    if (!PyArg_ParseTuple(args, "y#nib", &index.data, &index.size, &count, &version, &id_size)) return NULL;
-    PyObject *names = PyList_New(0);
-    for (Py_ssize_t i = 0; names != NULL && i < count; i++) {
-        PyObject *name = next_index_name(index, version, id_size, last, &position);
-        if (name == NULL || PyList_Append(names, name) < 0) {
-            if (!PyErr_Occurred()) PyErr_SetNone(PyExc_ValueError);
-            Py_CLEAR(names);
-        } else {
-            PyBytes_AsStringAndSize(name, &last.data, &last.size);
-        }
-        Py_XDECREF(name);
-    }
-    return names == NULL ? NULL : Py_BuildValue("Nn", names, position);
-}
-
-static PyMethodDef methods[] = {
+PyMethodDef file_kernels[] = {
     {"open_folder", open_folder, METH_VARARGS, NULL},
     {"stat_batch", stat_batch, METH_VARARGS, NULL},
     {"check_batch", check_batch, METH_VARARGS, NULL},
     {"read_batch", read_batch, METH_VARARGS, NULL},
     {"create_batch", create_batch, METH_VARARGS, NULL},
     {"clone_batch", clone_batch, METH_VARARGS, NULL},
-    {"index_names", index_names, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
-
-static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = methods};
-
-PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&definition); }
