@@ -1,5 +1,7 @@
 """How blobs and trees get their ids."""
 
+from collections.abc import Iterable
+
 from blake3 import blake3
 
 ID_SIZE = 32
@@ -11,6 +13,10 @@ _TREE_CONTEXT = "snapstore 2026-12-25 tree v1"
 
 def blob_id(content: bytes | memoryview) -> bytes:
     return blake3(content).digest()
+
+
+def blob_ids(contents: Iterable[bytes | memoryview]) -> list[bytes]:
+    return list(map(blake3.digest, map(blake3, contents)))
 
 
 def tree_id(encoded: bytes) -> bytes:

@@ -99,6 +99,10 @@ class Ingest:
                     self._blob_writer.add(id, content, earlier.id if earlier else None)
         self._commit_if_large()
 
+    def lacking(self, ids: list[bytes]) -> set[bytes]:
+        """Those of these blobs that the store does not have."""
+        return self._objects.missing(keys.BLOB, ids)
+
     def add_blob(self, content: bytes, path: bytes | None = None) -> bytes:
         if len(content) <= LARGEST_UNCHUNKED:
             return self.add_blobs([content], [path])[0]

@@ -67,6 +67,14 @@ class TreeBuilder:
             raise InTheWayError(path)
         folder[name] = node
 
+    def put_files(self, parent: bytes, files: dict[bytes, TreeEntry]) -> None:
+        """As `put` for each, by name."""
+        folder = self._folder(parent, create=True)
+        assert folder is not None
+        for name in filter(folder.__contains__, files):
+            self.put(paths.join(parent, name), files[name])
+        folder.update(files)
+
     def remove(self, path: bytes) -> None:
         parent, name = paths.split(path)
         (self._folder(parent, create=False) or Folder()).pop(name, None)

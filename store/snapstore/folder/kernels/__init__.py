@@ -16,6 +16,7 @@ else:
         # An editable install may have been built before a kernel was added.
         attrgetter("check_batch", "clone_batch", "create_batch", "read_batch", "stat_batch")(_chosen)
         attrgetter("index_names", "open_folder")(_chosen)
+        attrgetter("tar_blocks", "tar_groups")(_chosen)
     except (ImportError, AttributeError):
         from snapstore.folder.kernels import pure as _chosen
 
@@ -27,6 +28,8 @@ index_names = _chosen.index_names
 open_folder = _chosen.open_folder
 read_batch = _chosen.read_batch
 stat_batch = _chosen.stat_batch
+tar_blocks = _chosen.tar_blocks
+tar_groups = _chosen.tar_groups
 
 
 def folder_below(root: int, path: bytes) -> closing_fd:

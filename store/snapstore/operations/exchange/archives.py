@@ -5,7 +5,7 @@ import os
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, cast
 
 from snapstore.compare.skipped import SkippedPath, worth_telling
 from snapstore.errors import InputError, os_errors
@@ -67,8 +67,8 @@ def spooled(incoming: Incoming, session: Session, work: Work) -> Iterator[Incomi
             head = source.read(len(MAGIC))
             if head != MAGIC and not head.startswith(archive_reader.ZIP_MAGIC):
                 # Checked as it comes, so that a stream which is no tar is refused before it fills the disk.
-                whole_tar = io.BufferedReader(RawReader(source.read1, head))
-                deque(tar_reader.members(whole_tar, name, incoming.strip_components), maxlen=0)
+                whole_tar = cast(IO[bytes], RawReader(source.read1, head))
+                deque(tar_reader.batches(whole_tar, name, incoming.strip_components), maxlen=0)
             while source.read1(_PIECE):
                 pass
             copy.seek(0)
@@ -118,8 +118,11 @@ def scan_tar(
         builder.remove(path)
     unpacker = Unpacker(builder, ingest, work, needs_rules=not request.options.no_ignore)
     work.begin("reading")
-    with opened(incoming) as (stream, name):
-        unpacker.unpack(archive_reader.members(stream, name, incoming.strip_components), name)
+    with (
+        opened(incoming) as (stream, name),
+        archive_reader.batches(stream, name, incoming.strip_components) as batches,
+    ):
+        unpacker.unpack(batches, name)
 
     def read_blob(id: bytes) -> bytes:
         if id in unpacker.ignore_texts or objects is None:

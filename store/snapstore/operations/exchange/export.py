@@ -13,7 +13,7 @@ from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.history.refs import Resolved
 from snapstore.objects import trees
-from snapstore.objects.exact import ExactReader
+from snapstore.objects.exact import ExactReader, Stat
 from snapstore.objects.ids import blob_id
 from snapstore.objects.trees import Kind
 from snapstore.operations.snapshots import private_bits, sources
@@ -21,7 +21,7 @@ from snapstore.remedies import use_option
 from snapstore.results.entries import Skipped, public_skipped
 from snapstore.session import Session, StrPath
 from snapstore.transfer import bundles
-from snapstore.transfer.tar.tree_tar import LAYOUT_VERSION, TarStream, TreeTar, plain_items
+from snapstore.transfer.tar.tree_tar import LAYOUT_VERSION, TarStream, TreeTar, exact_members, plain_members
 from snapstore.work import Work
 
 
@@ -40,9 +40,11 @@ def _private_paths(session: Session, tree: Resolved) -> PrivatePaths:
 def _whole_tar(session: Session, tree: Resolved, private: PrivatePaths) -> TreeTar:
     objects, root = session.objects, tree.entry
     if tree.exact:
-        return TreeTar(objects, partial(ExactReader(objects).walk, tree.exact))
+        walk, first_names = partial(ExactReader(objects).walk, tree.exact), dict[tuple[bytes, Stat], bytes]()
+        return TreeTar(objects, lambda start: exact_members(walk(start), first_names))
     return TreeTar(
-        objects, lambda start: plain_items(root.id, trees.walk(objects.read_tree, root, start=start), private)
+        objects,
+        lambda start: plain_members(root.id, trees.walk(objects.read_tree, root, start=start), private),
     )
 
 
@@ -80,7 +82,7 @@ class Export:
                 yield from filter(None, _whole_tar(self._session, self._tree, self._private).pieces(work))
             else:
                 entries = ((item.path, item.new) for item in self._differences() if item.new is not None)
-                changed = plain_items(self._root.id, entries, self._private)
+                changed = plain_members(self._root.id, entries, self._private)
                 yield from filter(None, TreeTar(self._session.objects, lambda _: changed).pieces(work))
 
     @cached_property

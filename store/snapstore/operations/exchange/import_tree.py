@@ -41,7 +41,8 @@ def import_stream(
         if head != bundles.MAGIC and exact:
             unpacker = ExactUnpacker(ingest, work)
             work.begin("reading")
-            unpacker.unpack(archive_reader.members(file, name, incoming.strip_components, exact=True), name)
+            with archive_reader.batches(file, name, incoming.strip_components, exact=True) as batches:
+                unpacker.unpack(batches, name)
             root = unpacker.build()
             skipped = public_skipped(unpacker.skipped)
         elif head != bundles.MAGIC:

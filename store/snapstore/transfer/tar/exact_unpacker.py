@@ -9,7 +9,7 @@ from snapstore.objects import paths
 from snapstore.objects.exact import Metadata, Stat, new_stat
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.trees import Kind, TreeEntry
-from snapstore.transfer.tar.member import Member
+from snapstore.transfer.tar.member import Files, Member
 from snapstore.transfer.tar.unpacker import Unpacker
 from snapstore.transfer.tree_builder import Folder, TreeBuilder
 from snapstore.work import Work
@@ -24,6 +24,11 @@ class ExactUnpacker(Unpacker):
         self._stats: dict[bytes, Stat] = {}
         """Hard links share one object."""
         self.skipped: list[SkippedPath] = []
+
+    def _take_files(self, files: Files, archive: str) -> None:
+        self._put_files(files)
+        modes = [stat.S_IFREG | mode & 0o7777 for mode in files.modes]
+        self._stats.update(zip(files.paths, map(new_stat, modes, files.mtimes_ns), strict=True))
 
     def _take(self, member: Member, archive: str) -> None:
         path = member.path

@@ -3,7 +3,7 @@
 import io
 import tarfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -33,6 +33,38 @@ class Member(NamedTuple):
     is_fifo: bool = False
     attributes: str = ""
     """The names of its extended attributes and access lists, which are not kept."""
+
+
+class Files(NamedTuple):
+    """Members that follow each other, and are all small regular files of one folder."""
+
+    folder: bytes
+    names: list[bytes]
+    modes: list[int]
+    mtimes_ns: list[int]
+    contents: list[memoryview]
+    """Each keeps a large piece of the archive in memory, so copy what must stay."""
+
+    @property
+    def paths(self) -> list[bytes]:
+        return list(map(paths.join(self.folder, b"").__add__, self.names))
+
+    @property
+    def kinds(self) -> Iterator[Kind]:
+        return map({mode: _file_kind(mode) for mode in set(self.modes)}.__getitem__, self.modes)
+
+    def members(self) -> Iterator[Member]:
+        for path, mode, mtime_ns, content in zip(self.paths, *self[2:], strict=True):
+            yield Member(path, _file_kind(mode), len(content), io.BytesIO(content).read, None, mode, mtime_ns)
+
+
+def one_by_one(batches: Iterable[Member | Files]) -> Iterator[Member]:
+    for batch in batches:
+        yield from batch.members() if isinstance(batch, Files) else [batch]
+
+
+def _file_kind(mode: int) -> Kind:
+    return Kind.EXECUTABLE if mode & 0o100 else Kind.FILE
 
 
 def bad_tar(name: str, problem: str, reason: str = "") -> InputError:
@@ -89,4 +121,4 @@ def file_member(path: bytes, size: int, mode: int, read_exactly: Read, name: str
         remaining -= len(piece)
         return piece
 
-    return Member(path, Kind.EXECUTABLE if mode & 0o100 else Kind.FILE, size, read, mode=mode)
+    return Member(path, _file_kind(mode), size, read, mode=mode)

@@ -1,93 +1,36 @@
-"""Reads the members of a tar stream, and refuses damage that `tarfile` alone would silently accept."""
+"""Reads the members of a tar stream, and refuses damage that `tarfile` alone would silently accept.
 
-import io
+A kernel skips ahead over ordinary files and folders. Every other member, and every flaw, is `tarfile`'s.
+"""
+
 import re
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from itertools import chain
 from typing import IO, Any, Self, cast
 
+from snapstore.folder import kernels
 from snapstore.objects import paths
 from snapstore.objects.trees import Kind
-from snapstore.transfer.raw_reader import RawReader, Read
-from snapstore.transfer.tar.member import FlawError, Member, explained, file_member, link_member, member_path
+from snapstore.transfer.tar.member import (
+    Files,
+    FlawError,
+    Member,
+    explained,
+    file_member,
+    link_member,
+    member_path,
+    one_by_one,
+)
+from snapstore.transfer.tar.tar_source import TarSource, decompressed, read_ahead
 
 _LARGEST_EXTENDED_HEADER = 1 << 20
 _EXTENDED_HEADERS = (b"x", b"X", b"g", b"L", b"K")
 _VOLUME_LABEL = b"V"
-_PIECE = 1 << 20
-# 1 KiB of input can expand to 32 MiB, which the decompressor returns in one piece.
-_ZSTD_INPUT = 1 << 10
-
-
-def _decompressed(stream: IO[bytes]) -> Read:
-    buffered = io.BufferedReader(RawReader(stream.read), _PIECE)
-    head = buffered.read(tarfile.BLOCKSIZE)
-    whole = io.BufferedReader(RawReader(buffered.read1, head), _PIECE)
-    if head[257:262] == b"ustar":
-        return whole.read
-    if head.startswith(b"\x1f\x8b"):
-        import gzip
-
-        return gzip.GzipFile(fileobj=whole).read
-    if head.startswith(b"\xfd7zXZ\0"):
-        import lzma
-
-        return lzma.LZMAFile(whole).read
-    if head.startswith(b"BZh") and head[4:10] == b"1AY&SY":
-        import bz2
-
-        return bz2.BZ2File(whole).read
-    if head.startswith(b"\x28\xb5\x2f\xfd") or head[1:4] == b"\x2a\x4d\x18":
-        pieces = _zstd_pieces(whole.read)
-        return io.BufferedReader(RawReader(lambda _: next(pieces, b"")), _PIECE).read
-    return whole.read
-
-
-def _zstd_pieces(read: Read) -> Iterator[bytes]:
-    """Decompresses by hand, since zstandard's stream reader silently accepts a truncated frame."""
-    import zstandard
-
-    decompressor = zstandard.ZstdDecompressor()
-    while pending := read(_ZSTD_INPUT):
-        frame = decompressor.decompressobj()
-        while True:
-            if piece := frame.decompress(pending):
-                yield piece
-            if frame.eof and not frame.unused_data:
-                break
-            if frame.eof:
-                pending, frame = frame.unused_data, decompressor.decompressobj()
-            elif not (pending := read(_ZSTD_INPUT)):
-                raise EOFError
-
-
-class _Forward:
-    """Makes a stream look like a file to `tarfile`, whose own stream mode copies each byte several times."""
-
-    def __init__(self, read: Read) -> None:
-        self.read_up_to = read
-        self._position = 0
-
-    def read(self, size: int) -> bytes:
-        piece = self.read_up_to(size)
-        self._position += len(piece)
-        if len(piece) < size:
-            if self._position < tarfile.BLOCKSIZE:
-                raise FlawError("is empty, or not a tar archive", "not_a_tar")
-            raise FlawError("is cut short: it has no end marker")
-        return piece
-
-    def tell(self) -> int:
-        return self._position
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, position: int) -> None:
-        if position < self._position:
-            raise FlawError("has members that overlap")
-        while self._position < position:
-            self.read(min(_PIECE, position - self._position))
+_NO_NAMES = frozenset((b"", b".", b".."))
+# `git archive` puts the commit's id there. Any other global record may change the members after it.
+_IDLE_GLOBAL_RECORDS = {"comment"}
 
 
 class _StrictHeader(tarfile.TarInfo):
@@ -112,19 +55,25 @@ class _StrictHeader(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
-def members(
-    stream: IO[bytes], name: str, strip_components: int = 0, *, with_root: bool = False
-) -> Iterator[Member]:
+def members(stream: IO[bytes], name: str) -> Iterator[Member]:
+    return one_by_one(batches(stream, name))
+
+
+def batches(
+    stream: IO[bytes], name: str, strip_components: int = 0, *, with_root: bool = False, ahead: bool = False
+) -> Generator[Member | Files, None, None]:
     """The archive is known to be complete only once this iterator is exhausted.
 
     `with_root` also gives the folder that the paths are relative to, under the empty path.
+    With `ahead`, another thread reads and decompresses until this iterator is closed.
     """
-    with explained(name):
-        source = _Forward(_decompressed(stream))
+    pieces = read_ahead(decompressed(stream)) if ahead else decompressed(stream)
+    with explained(name), closing(pieces):
+        source = TarSource(pieces)
         archive = tarfile.TarFile(
             fileobj=cast(IO[bytes], source), tarinfo=_StrictHeader, encoding="utf-8", errors="surrogateescape"
         )
-        kept = dropped_files = 0
+        kept = dropped_files = unusual_until = 0
         while (header := archive.next()) is not None:
             archive.members.clear()  # type: ignore[attr-defined]
             if header.type != _VOLUME_LABEL and (path := member_path(_raw(header.name), strip_components)):
@@ -135,14 +84,40 @@ def members(
                 yield Member(b"", Kind.DIRECTORY, mode=header.mode, mtime_ns=_mtime_ns(header))
             elif not header.isdir() and header.type != _VOLUME_LABEL:
                 dropped_files += 1
+            if archive.offset >= unusual_until and archive.pax_headers.keys() <= _IDLE_GLOBAL_RECORDS:
+                source.seek(archive.offset)
+                usual, unusual_until = _usual_members(source, strip_components)
+                archive.offset = source.tell()
+                kept += len(usual)
+                yield from usual
         # Reading to the very end also makes a decompressor test its checksum.
-        rest = source.read(tarfile.BLOCKSIZE)
-        while rest:
-            if rest.strip(b"\0"):
-                raise FlawError("goes on after its end marker")
-            rest = source.read_up_to(_PIECE)
+        if any(rest.strip(b"\0") for rest in chain([source.read(tarfile.BLOCKSIZE)], source.rest())):
+            raise FlawError("goes on after its end marker")
         if dropped_files and not kept:
             raise FlawError(f"has nothing left after {strip_components} leading components are stripped")
+
+
+def _usual_members(source: TarSource, strip_components: int) -> tuple[list[Member | Files], int]:
+    """Takes what it can from the present piece. Also returns the offset before which not to try again."""
+    usual: list[Member | Files] = []
+    groups = kernels.tar_groups(source.piece, source.tell() - source.piece_start)
+    for end, are_folders, above, names, modes, mtimes_ns, contents in groups:
+        # The kernel's paths are too short to pass a limit.
+        parts = [part for part in above.split(b"/") if part not in (b"", b".")]
+        is_outside = above.startswith(b"/") or b".." in parts
+        if is_outside or len(parts) < strip_components or not _NO_NAMES.isdisjoint(names):
+            # Parsing the piece again after each such group could take quadratic time.
+            return usual, source.piece_start + groups[-1][0]
+        folder = b"/".join(parts[strip_components:])
+        if are_folders:
+            usual += (
+                Member(paths.join(folder, name), Kind.DIRECTORY, mode=mode, mtime_ns=mtime_ns)
+                for name, mode, mtime_ns in zip(names, modes, mtimes_ns, strict=True)
+            )
+        else:
+            usual.append(Files(folder, names, modes, mtimes_ns, contents))
+        source.seek(source.piece_start + end)
+    return usual, 0
 
 
 def _depth(name: str) -> int:
@@ -166,7 +141,7 @@ def _raw(text: str) -> bytes:
 
 
 def _member(
-    path: bytes, header: tarfile.TarInfo, archive: tarfile.TarFile, source: _Forward, name: str, strip: int
+    path: bytes, header: tarfile.TarInfo, archive: tarfile.TarFile, source: TarSource, name: str, strip: int
 ) -> Member:
     if header.isdir():
         return Member(path, Kind.DIRECTORY, mode=header.mode)

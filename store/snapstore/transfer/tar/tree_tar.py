@@ -2,21 +2,19 @@
 
 import io
 import stat
-import tarfile
 from bisect import bisect_right
-from collections.abc import Callable, Generator, Iterator
-from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Generator, Iterable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from snapstore.errors import os_errors
 from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.exact import DEFAULT_MTIME_NS, SECOND, SET_ID_BITS, Item, Stat, fitted
-from snapstore.objects.index import Chunk
-from snapstore.objects.ingest import LARGEST_UNCHUNKED
 from snapstore.objects.object_store import ObjectStore
-from snapstore.objects.trees import BLOB_KINDS, REGULAR_KINDS, Kind, TreeEntry
-from snapstore.transfer.tar.tar_writer import END, padding
+from snapstore.objects.trees import Kind, TreeEntry
+from snapstore.transfer.tar import tar_writer
+from snapstore.transfer.tar.tar_writer import END, HARD_LINK, TYPES, Outgoing, Traits
 from snapstore.work import Work
 
 if TYPE_CHECKING:
@@ -25,103 +23,58 @@ if TYPE_CHECKING:
 LAYOUT_VERSION = 1
 """Raise it when a tree's tar changes, so that no client joins parts of the old and the new."""
 
-_BLOCK = tarfile.BLOCKSIZE
 _MEMBERS_BETWEEN_MARKS = 256
 _NOBODY = 65534
-_TYPES = {
-    stat.S_IFREG: tarfile.REGTYPE,
-    stat.S_IFDIR: tarfile.DIRTYPE,
-    stat.S_IFLNK: tarfile.SYMTYPE,
-    stat.S_IFIFO: tarfile.FIFOTYPE,
-}
 
 
-def plain_items(
-    tree: bytes, entries: Iterator[tuple[bytes, TreeEntry]], private: PrivatePaths
-) -> Iterator[Item]:
+def plain_members(
+    tree: bytes, entries: Iterable[tuple[bytes, TreeEntry]], private: PrivatePaths
+) -> Iterator[Outgoing]:
     """The mtime follows from the tree's id, so that tools which compare times can tell two trees apart."""
     mtime_ns = DEFAULT_MTIME_NS + int.from_bytes(tree[:3], "big") * SECOND
-    usual = {kind: fitted(None, kind, mtime_ns) for kind in Kind}
-    for path, entry in entries:
-        found = usual[entry.kind]
-        if private and (bits := private.bits(path, entry.kind)):
-            found = Stat(stat.S_IFMT(found.mode) | bits, mtime_ns)
-        yield Item(path, entry, found)
+    usual = {kind: _traits(fitted(None, kind, mtime_ns)) for kind in Kind if kind is not Kind.UNREADABLE}
+    kinds = {traits: kind for kind, traits in usual.items()}
+
+    def with_private_bits(member: Outgoing) -> Outgoing:
+        if bits := private.bits(member.name.removesuffix(b"/"), kinds[member.traits]):
+            member.traits = member.traits._replace(mode=bits)
+        return member
+
+    members = tar_writer.outgoing(entries, usual)
+    return map(with_private_bits, members) if private else members
 
 
-class _Member(NamedTuple):
-    item: Item
-    same_as: bytes | None
-    """For a hard link, the earlier member."""
-
-    @property
-    def name(self) -> bytes:
-        return (self.item.path or b".") + (b"/" if self.item.entry.kind is Kind.DIRECTORY else b"")
-
-    @property
-    def has_blob(self) -> bool:
-        return self.item.entry.kind in BLOB_KINDS and self.same_as is None and not self.item.is_fifo
-
-    @property
-    def content_size(self) -> int:
-        return self.item.entry.size if self.has_blob and self.item.entry.kind in REGULAR_KINDS else 0
-
-    @property
-    def size(self) -> int:
-        """Of all its blocks. It takes no blob to tell."""
-        entry = self.item.entry
-        target = len(self.same_as) if self.same_as else entry.size if entry.kind is Kind.SYMLINK else 0
-        long = (length for length in (len(self.name), target) if length > tarfile.LENGTH_NAME)
-        extras = sum(_BLOCK + _padded(length + 1) for length in long)
-        precise_time = 2 * _BLOCK if self.item.stat.mtime_ns % SECOND else 0
-        return precise_time + extras + _BLOCK + _padded(self.content_size)
-
-    def header(self, target: bytes) -> bytes:
-        """In GNU's format, which takes any bytes as a name, with a pax record for a fraction of a second."""
-        mode, mtime_ns = self.item.stat.mode, self.item.stat.mtime_ns
-        info = tarfile.TarInfo(self.name.decode("latin-1"))
-        info.type = tarfile.LNKTYPE if self.same_as else _TYPES[stat.S_IFMT(mode)]
-        info.linkname = (self.same_as or target).decode("latin-1")
-        info.size, info.mtime, info.mode = self.content_size, mtime_ns // SECOND, stat.S_IMODE(mode)
-        if mode & SET_ID_BITS and stat.S_ISREG(mode):
-            # With the usual owner, 0, anyone's program would run as root once root had unpacked it.
-            info.uid = info.gid = _NOBODY
-        header = info.tobuf(tarfile.GNU_FORMAT, "latin-1")
-        return _precise_time(mtime_ns) + header if mtime_ns % SECOND else header
+def exact_members(items: Iterable[Item], first_names: dict[tuple[bytes, Stat], bytes]) -> Iterator[Outgoing]:
+    """`first_names` remembers hard links from one walk to the next."""
+    for item in items:
+        path, entry, found = item
+        if entry.kind is Kind.DIRECTORY:
+            yield Outgoing((path or b".") + b"/", _traits(found))
+        elif entry.kind is Kind.UNREADABLE:
+            continue
+        elif found.link and item.inode and (first := first_names.setdefault(item.inode, path)) != path:
+            yield Outgoing(path, _traits(found)._replace(type=HARD_LINK), same_as=first)
+        elif stat.S_ISFIFO(found.mode):
+            yield Outgoing(path, _traits(found))
+        else:
+            yield Outgoing(path, _traits(found), entry.id, entry.size)
 
 
-def _padded(size: int) -> int:
-    return size + -size % _BLOCK
-
-
-def _precise_time(mtime_ns: int) -> bytes:
-    text = b" mtime=%s%d.%09d\n" % (b"-" * (mtime_ns < 0), *divmod(abs(mtime_ns), SECOND))
-    # A record begins with its own length, which here always has two digits.
-    record = b"%d%s" % (len(text) + 2, text)
-    return _pax_header(len(record)) + record + padding(len(record))
-
-
-@lru_cache
-def _pax_header(size: int) -> bytes:
-    info = tarfile.TarInfo("././@PaxHeader")
-    info.type, info.size = tarfile.XHDTYPE, size
-    return info.tobuf(tarfile.USTAR_FORMAT)
+def _traits(found: Stat) -> Traits:
+    mode = found.mode
+    # With the usual owner, 0, anyone's program would run as root once root had unpacked it.
+    owner = _NOBODY if mode & SET_ID_BITS and stat.S_ISREG(mode) else 0
+    return Traits(TYPES[stat.S_IFMT(mode)], stat.S_IMODE(mode), owner, found.mtime_ns)
 
 
 class TreeTar:
     """No lock is held between two pieces."""
 
-    def __init__(self, objects: ObjectStore, items_from: Callable[[bytes], Iterator[Item]]) -> None:
-        """`items_from` takes a position, as `trees.walk` does."""
+    def __init__(self, objects: ObjectStore, members_from: Callable[[bytes], Iterator[Outgoing]]) -> None:
+        """`members_from` takes a position, as `trees.walk` does."""
+        self._objects = objects
         self._blobs = BlobReader(objects)
-        self._items_from = items_from
-        self._first_names: dict[tuple[bytes, Stat], bytes] = {}
-
-    def _members(self, position: bytes) -> Iterator[_Member]:
-        for item in self._items_from(position):
-            if item.entry.kind is not Kind.UNREADABLE:
-                first = self._first_names.setdefault(item.inode, item.path) if item.inode else item.path
-                yield _Member(item, None if first == item.path else first)
+        self._members = members_from
 
     @cached_property
     def _marks(self) -> list[tuple[int, bytes]]:
@@ -149,49 +102,9 @@ class TreeTar:
         if start:
             while offset + (member := next(members)).size <= start:
                 offset += member.size
-            yield from self._rest_of(member, start - offset)
-        for batch, small in self._blobs.in_batches(members, _small_blob, work):
-            contents, parts = iter(small), list[bytes]()
-            for member in batch:
-                if member.content_size > LARGEST_UNCHUNKED:
-                    yield b"".join(parts)
-                    yield from self._rest_of(member, 0)
-                    parts = []
-                else:
-                    parts += _blocks(member, next(contents) if member.has_blob else b"")
-                if member.has_blob:
-                    work.advance(1, member.item.entry.size)
-            yield b"".join(parts)
+            yield from tar_writer.rest_of(member, start - offset, self._blobs, work)
+        yield from tar_writer.pieces(self._objects, self._blobs, members, work)
         yield END
-
-    def _rest_of(self, member: _Member, skip: int) -> Iterator[bytes]:
-        id, size = member.item.entry.id, member.content_size
-        if size <= LARGEST_UNCHUNKED:
-            yield b"".join(_blocks(member, self._blobs.read(id) if member.has_blob else b""))[skip:]
-            return
-        header = member.header(b"")
-        yield header[skip:]
-        skip = max(0, skip - len(header))
-        if not skip:
-            yield from self._blobs.stream(id)
-        else:
-            offset = 0
-            for chunk in self._blobs.chunks(id) or [Chunk(id, size)]:
-                if offset + chunk.size > skip:
-                    yield self._blobs.read(chunk.id)[max(0, skip - offset) :]
-                offset += chunk.size
-        yield padding(size)[max(0, skip - size) :]
-
-
-def _small_blob(member: _Member) -> Chunk | None:
-    entry = member.item.entry
-    return Chunk(entry.id, entry.size) if member.has_blob and entry.size <= LARGEST_UNCHUNKED else None
-
-
-def _blocks(member: _Member, blob: bytes) -> list[bytes]:
-    if member.item.entry.kind is Kind.SYMLINK:
-        return [member.header(blob)]
-    return [member.header(b""), blob, padding(len(blob))]
 
 
 class _RawTar(io.RawIOBase):

@@ -1,6 +1,7 @@
 """Puts the members of a tar stream into a builder, storing their content or only hashing it."""
 
 from collections.abc import Iterable
+from itertools import compress
 
 from msgspec.structs import replace
 
@@ -10,11 +11,11 @@ from snapstore.folder import permissions
 from snapstore.folder.ignore.rule_files import MAX_RULE_FILE_BYTES
 from snapstore.folder.scan.file_reader import hash_stream
 from snapstore.objects import paths
-from snapstore.objects.ids import blob_id
+from snapstore.objects.ids import blob_id, blob_ids
 from snapstore.objects.ingest import LARGEST_UNCHUNKED, Ingest
 from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry
 from snapstore.transfer.ignore_filter import IGNORE_FILES
-from snapstore.transfer.tar.member import Member, bad_tar
+from snapstore.transfer.tar.member import Files, Member, bad_tar
 from snapstore.transfer.tree_builder import Folder, InTheWayError, Node, TreeBuilder
 from snapstore.work import Work
 
@@ -47,18 +48,47 @@ class Unpacker:
         self.private: dict[bytes, int] = {}
         self.read_files = 0
 
-    def unpack(self, members: Iterable[Member], name: str) -> None:
-        for count, member in enumerate(members, 1):
+    def unpack(self, batches: Iterable[Member | Files], name: str) -> None:
+        count = 0
+        for batch in batches:
             try:
-                self._take(member, name)
+                if isinstance(batch, Files):
+                    self._take_files(batch, name)
+                else:
+                    self._take(batch, name)
             except InTheWayError as error:
                 problem = f"names a path below {paths.printable(error.path)}, which is a link or a file"
                 raise bad_tar(name, problem) from None
-            if self._builder.implied_folders > MAX_IMPLIED_FOLDERS + IMPLIED_FOLDERS_PER_MEMBER * count:
+            # Only the first member of a batch can imply a folder.
+            if self._builder.implied_folders > MAX_IMPLIED_FOLDERS + IMPLIED_FOLDERS_PER_MEMBER * (count + 1):
                 limit = f"{MAX_IMPLIED_FOLDERS:,} plus {IMPLIED_FOLDERS_PER_MEMBER} for each member"
                 message = f"the paths in {name} pass through more unlisted folders than the limit of {limit}"
                 raise limit_passed(message, "make the archive with an entry for each folder, as `tar` does")
-            self._work.advance(files=1)
+            taken = len(batch.names) if isinstance(batch, Files) else 1
+            count += taken
+            self._work.advance(files=taken)
+
+    def _take_files(self, files: Files, archive: str) -> None:
+        has_rules = self._needs_rules and any(name in files.names for name in IGNORE_FILES)
+        if has_rules or git_part(paths.join(files.folder, b"/".join(files.names))):
+            for member in files.members():
+                self._take(member, archive)
+            return
+        self._put_files(files)
+        if any(map(permissions.is_private, set(files.modes))):
+            for path, mode in zip(files.paths, files.modes, strict=True):
+                self._note_mode(path, mode, is_folder=False)
+
+    def _put_files(self, files: Files) -> None:
+        ids, sizes = blob_ids(files.contents), list(map(len, files.contents))
+        if self._ingest and (missing := self._ingest.lacking(ids)):
+            is_new = list(map(missing.__contains__, ids))
+            new = zip(compress(ids, is_new), map(bytes, compress(files.contents, is_new)), strict=True)
+            self._ingest.add_identified(list(new), list(compress(files.paths, is_new)))
+        entries = map(TreeEntry, files.names, files.kinds, ids, sizes)
+        self._builder.put_files(files.folder, dict(zip(files.names, entries, strict=True)))
+        self.read_files += len(ids)
+        self._work.advance(size=sum(sizes))
 
     def _take(self, member: Member, archive: str) -> None:
         if git_path := git_part(member.path):
@@ -66,9 +96,11 @@ class Unpacker:
             return
         self._builder.put(member.path, self._node(member, archive))
         if member.kind is not None:
-            # Some programs leave a member's mode at 0, which is not meant as a restriction.
-            mode, is_folder = member.mode or 0o777, member.kind is Kind.DIRECTORY
-            self.private |= permissions.notes_for_path(member.path, mode, is_folder=is_folder)
+            self._note_mode(member.path, member.mode, is_folder=member.kind is Kind.DIRECTORY)
+
+    def _note_mode(self, path: bytes, mode: int, *, is_folder: bool) -> None:
+        # Some programs leave a member's mode at 0, which is not meant as a restriction.
+        self.private |= permissions.notes_for_path(path, mode or 0o777, is_folder=is_folder)
 
     def _node(self, member: Member, archive: str) -> Node:
         name = paths.split(member.path)[1]

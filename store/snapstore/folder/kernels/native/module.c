@@ -7,6 +7,7 @@ static int add_kernels(PyObject *module) {
     PyMethodDef *tables[] = {
         file_kernels,
         git_index_kernels,
+        tar_kernels,
     };
     for (size_t i = 0; i < sizeof tables / sizeof *tables; i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0) return -1;

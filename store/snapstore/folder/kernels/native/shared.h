@@ -139,4 +139,4 @@ static inline Bytes *borrow_all(PyObject *tuple) {
     return items;
 }
 
-extern PyMethodDef file_kernels[], git_index_kernels[];
+extern PyMethodDef file_kernels[], git_index_kernels[], tar_kernels[];

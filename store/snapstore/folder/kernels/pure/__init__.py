@@ -7,3 +7,5 @@ from snapstore.folder.kernels.pure.files import open_folder as open_folder
 from snapstore.folder.kernels.pure.files import read_batch as read_batch
 from snapstore.folder.kernels.pure.files import stat_batch as stat_batch
 from snapstore.folder.kernels.pure.git_index import index_names as index_names
+from snapstore.folder.kernels.pure.tar import tar_blocks as tar_blocks
+from snapstore.folder.kernels.pure.tar import tar_groups as tar_groups
