@@ -157,12 +157,19 @@ def _compare(context: Context, inputs: DiffInputs, old: str, new: str | None, gi
             include=args.include,
             gitignore=gitignore and not args.no_ignore,
             tracked=args.tracked is not False,
+            ids=args.json,
             jobs=args.jobs,
             progress=progress,
         )
     sides = inputs.ref(old), new and inputs.ref(new)
     return context.project.diff(
-        *sides, paths=paths, renames=args.renames, gitignore=gitignore, progress=progress, **context.rules
+        *sides,
+        paths=paths,
+        renames=args.renames,
+        gitignore=gitignore,
+        ids=args.json,
+        progress=progress,
+        **context.rules,
     )
 
 

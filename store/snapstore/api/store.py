@@ -12,7 +12,7 @@ from snapstore import operations, platforms
 from snapstore.api.project import Project
 from snapstore.api.tree_access import TreeAccess
 from snapstore.errors import DamageError, InputError, os_errors
-from snapstore.history import naming, projects
+from snapstore.history import naming, projects, refs
 from snapstore.history.projects import ProjectRef
 from snapstore.objects import layout
 from snapstore.objects.object_store import ObjectStore
@@ -273,6 +273,7 @@ def diff_folders(
     include: Iterable[str] = (),
     gitignore: bool = False,
     tracked: bool = True,
+    ids: bool = True,
     jobs: int | None = None,
     progress: ProgressCallback | None = None,
     cancel: Event | None = None,
@@ -281,11 +282,21 @@ def diff_folders(
 
     By default only `.git` is left out. With `gitignore`, the ignore files apply too. A `str` that is no path
     may name a Git revision of the current folder, and the ignore files then always apply.
+
+    With `ids=False`, the result has no ids of trees, changes or hunks. Two folders are then compared by their
+    bytes, which is faster.
     """
+    selected = refs.normalize_paths(paths)
     options = rule_options(exclude, include, no_ignore=False, tracked=tracked)
     with os_errors(), Work(checked_jobs(jobs), progress, cancel) as work:
         sides = operations.diff_sides
         views = sides.with_revision(None, old, new, options, work) or sides.two_paths(
-            sources.path_source(old), sources.path_source(new), options, gitignore, work
+            sources.path_source(old),
+            sources.path_source(new),
+            options,
+            gitignore,
+            work,
+            ids=ids,
+            selected=selected,
         )
-    return Diff(*views, path_filter(paths, *views), renames=renames)
+    return Diff(*views, path_filter(selected, *views), renames=renames, ids=ids)

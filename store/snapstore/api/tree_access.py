@@ -77,6 +77,7 @@ class TreeAccess:
         no_ignore: bool = False,
         tracked: bool | None = None,
         gitignore: bool = False,
+        ids: bool = True,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Diff:
@@ -85,8 +86,11 @@ class TreeAccess:
         When both sides are folders on disk, their ignore files apply only if `gitignore` is set. Beside a
         Git revision they always do. Beside a stored tree, a folder is scanned with that tree's options, and
         `tracked` defaults to what it was then.
+
+        With `ids=False`, the result has no ids of trees, changes or hunks. Two folders are then compared by
+        their bytes, which is faster.
         """
-        session = self._session
+        session, selected = self._session, refs.normalize_paths(paths)
         if new is None and (session.project is None or session.project.is_namespace):
             raise InputError(
                 "usage", "without a folder, two trees are needed to compare", "use `store.project(...).diff`"
@@ -101,8 +105,10 @@ class TreeAccess:
                 gitignore,
                 work,
                 is_tracked_given=tracked is not None,
+                ids=ids,
+                selected=selected,
             )
-            return Diff(*views, path_filter(paths, *views), renames=renames)
+            return Diff(*views, path_filter(selected, *views), renames=renames, ids=ids)
 
     def ls(
         self,

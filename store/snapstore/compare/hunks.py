@@ -26,7 +26,7 @@ class Hunk(Struct, frozen=True):
     new_lines: int
     lines: list[Line]
     id: str | None = None
-    """Pass it in `hunks` to `Run.apply` to apply just this hunk. None if whitespace was ignored."""
+    """Pass it in `hunks` to `Run.apply` to apply just this hunk. None without whitespace or ids."""
 
 
 def groups(blocks: list[Block], context: int) -> list[list[Block]]:

@@ -76,7 +76,7 @@ def normalize_path(path: str | bytes | os.PathLike[str]) -> bytes:
     return b"" if normal == b"." else normal
 
 
-def normalize_paths(paths: Iterable[str | os.PathLike[str]] | os.PathLike[str]) -> list[bytes]:
+def normalize_paths(paths: Iterable[str | bytes | os.PathLike[str]] | os.PathLike[str]) -> list[bytes]:
     """A lone path counts as a list of one."""
     return list(map(normalize_path, [paths] if isinstance(paths, str | os.PathLike) else paths))
 

@@ -50,7 +50,7 @@ class TreeView(NamedTuple):
 class Change:
     """One changed path. Its content is read only for `binary`, `added`, `removed`, `hunks` or `patch`."""
 
-    def __init__(self, pair: FilePair, tree: bytes, git_hash: str) -> None:
+    def __init__(self, pair: FilePair, tree: bytes | None, git_hash: str) -> None:
         self._pair = pair
         self._git_hash = git_hash
         self._tree = tree
@@ -67,7 +67,7 @@ class Change:
         """What `Run.apply` takes in `hunks` for the whole change, even if that has no hunks."""
         from snapstore.compare import selection
 
-        return selection.change_id(self._tree, self._pair)
+        return selection.change_id(_given(self._tree), self._pair)
 
     @property
     def status(self) -> Literal["added", "modified", "deleted", "renamed"]:
@@ -113,9 +113,10 @@ class Change:
         from snapstore.compare import selection
 
         pair = self._pair
+        tree = None if pair.ignores_whitespace else self._tree
         if (texts := pair.read_texts()) is not None:
             for group in hunks.groups(pair.blocks or [], context):
-                id = None if pair.ignores_whitespace else selection.hunk_id(self._tree, pair, texts[0], group)
+                id = None if tree is None else selection.hunk_id(tree, pair, texts[0], group)
                 yield hunks.hunk(*texts, group, context, id)
 
     def patch(self, *, context: int = 3, prefix: str = "") -> Iterator[bytes]:
@@ -124,6 +125,12 @@ class Change:
 
         start = folder + b"/" if (folder := normalize_path(prefix)) else b""
         return file_patch(self._pair, _checked_context(context), start, self._git_hash)
+
+
+def _given(id: bytes | None) -> bytes:
+    if id is None:
+        raise InputError("usage", "this diff was made with `ids=False`", "leave that option out to get ids")
+    return id
 
 
 def _checked_context(context: int) -> int:
@@ -136,13 +143,21 @@ class Diff:
     """Iterate over it for the changes, in the byte order of their paths. It compares as it goes."""
 
     def __init__(
-        self, old: TreeView, new: TreeView, only: PathFilter = EVERYTHING, *, renames: bool = False
+        self,
+        old: TreeView,
+        new: TreeView,
+        only: PathFilter = EVERYTHING,
+        *,
+        renames: bool = False,
+        ids: bool = True,
     ) -> None:
         if old.blobs is not None and new.blobs is not None:
             # A new version is mostly stored as a delta, so both sides need the same frames.
             new = new._replace(open=old.open, blobs=old.blobs)
         self._old = old
         self._new = new
+        self._old_id, self._new_id = (old.root.id, new.root.id) if ids else (None, None)
+        """Without ids, the views may lack what is equal in both."""
         self._only = only
         self._renames = renames
         self._globs: RuleBook | None = None
@@ -156,11 +171,11 @@ class Diff:
 
     @property
     def old_id(self) -> str:
-        return self._old.root.id.hex()
+        return _given(self._old_id).hex()
 
     @property
     def new_id(self) -> str:
-        return self._new.root.id.hex()
+        return _given(self._new_id).hex()
 
     @property
     def stripped(self) -> tuple[str, ...]:
@@ -186,7 +201,7 @@ class Diff:
             pairs = filter(
                 _is_more_than_whitespace, (FilePair(p.old, p.new, ignores_whitespace=True) for p in pairs)
             )
-        return (Change(pair, self._new.root.id, self._git_hash) for pair in pairs)
+        return (Change(pair, self._new_id, self._git_hash) for pair in pairs)
 
     @cached_property
     def _git_hash(self) -> str:
@@ -258,7 +273,7 @@ def _is_more_than_whitespace(pair: FilePair) -> bool:
     return not (old and new and (old.path, old.entry.kind) == (new.path, new.entry.kind)) or pair.blocks != []
 
 
-def path_filter(selected: Iterable[str | os.PathLike[str]], *views: TreeView) -> PathFilter:
+def path_filter(selected: Iterable[str | bytes | os.PathLike[str]], *views: TreeView) -> PathFilter:
     """Refuses a path that none of the trees has."""
     only = PathFilter(normalize_paths(selected))
     unknown = only.paths - {b""}

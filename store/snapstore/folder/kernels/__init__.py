@@ -17,14 +17,17 @@ else:
         attrgetter("check_batch", "clone_batch", "create_batch", "read_batch", "stat_batch")(_chosen)
         attrgetter("index_names", "open_folder")(_chosen)
         attrgetter("tar_blocks", "tar_groups")(_chosen)
+        attrgetter("compare_batch", "names_batch")(_chosen)
     except (ImportError, AttributeError):
         from snapstore.folder.kernels import pure as _chosen
 
 KERNELS: Literal["native", "pure"] = "pure" if _chosen.__name__.endswith(".pure") else "native"
 check_batch = _chosen.check_batch
 clone_batch = _chosen.clone_batch
+compare_batch = _chosen.compare_batch
 create_batch = _chosen.create_batch
 index_names = _chosen.index_names
+names_batch = _chosen.names_batch
 open_folder = _chosen.open_folder
 read_batch = _chosen.read_batch
 stat_batch = _chosen.stat_batch

@@ -27,6 +27,9 @@ class Listing(NamedTuple):
     inherited: dict[bytes, TreeEntry]
     """In an overlay, the entries that show through from the layer."""
 
+    def without(self, names: frozenset[bytes]) -> "Listing":
+        return self._replace(entries={name: stat for name, stat in self.entries.items() if name not in names})
+
     def ignore_file_stats(self) -> dict[bytes, bytes]:
         """The stats by which the cache notices a changed ignore file. A failed read is never cached."""
         return {

@@ -37,6 +37,8 @@ class ScanRequest(NamedTuple):
     """Must be False if the folder will be written or deleted on the basis of this scan."""
     layer: "LayerTree | None" = None
     """`root` is the upper folder of an overlay on this. The scan records what the overlay shows."""
+    left_out: "dict[bytes, frozenset[bytes]] | None" = None
+    """By folder, names to pass over in silence. The tree is then partial, so this is for no store."""
 
 
 class Scan(NamedTuple):

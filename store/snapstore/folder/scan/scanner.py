@@ -277,6 +277,8 @@ class Scanner:
             is_ignored=folder.ignored,
             inherited=listing.inherited,
         )
+        if self._request.left_out and (names := self._request.left_out.get(folder.path)):
+            listing = listing.without(names)
         if folder.parent is not None:
             folder.parent.subfolders.append(state)
             # No stat here shows a change to a nested repository's `info/exclude`, or to the global one.

@@ -42,6 +42,8 @@ def views_to_compare(
     work: Work,
     *,
     is_tracked_given: bool,
+    ids: bool,
+    selected: list[bytes],
 ) -> tuple[TreeView, TreeView]:
     """With no `new`, the project's folder is meant, or the part of it that a sub-path names."""
 
@@ -66,7 +68,7 @@ def views_to_compare(
     elif isinstance(first, TarFile) and new is None:
         return _tar_and_project(session, first, options, work)
     else:
-        return two_paths(first, second, options, gitignore, work)
+        return two_paths(first, second, options, gitignore, work, ids=ids, selected=selected)
     return _with_files_wrapped(*views)
 
 
@@ -114,10 +116,19 @@ def _tar_and_project(
 
 
 def two_paths(
-    old: TarFile | bytes, new: TarFile | bytes, options: RuleOptions, gitignore: bool, work: Work
+    old: TarFile | bytes,
+    new: TarFile | bytes,
+    options: RuleOptions,
+    gitignore: bool,
+    work: Work,
+    *,
+    ids: bool,
+    selected: list[bytes],
 ) -> tuple[TreeView, TreeView]:
     """Uses no store at all."""
     options = options.with_later(RuleOptions(no_ignore=not gitignore))
+    if isinstance(old, bytes) and isinstance(new, bytes) and options.no_ignore and not ids:
+        return _without_equal_entries(old, new, options, work, selected)
     plain = [source for source in (old, new) if isinstance(source, TarFile) and _is_plain(source)]
     # A file inside an archive can be the other side too.
     are_files = all(
@@ -138,6 +149,29 @@ def two_paths(
         views = _with_files_wrapped(view(old), view(new))
     may_strip = all(isinstance(source, TarFile) and source.may_strip_top for source in (old, new))
     return _without_top_folders(*views) if may_strip else views
+
+
+def _without_equal_entries(
+    old: bytes, new: bytes, options: RuleOptions, work: Work, selected: list[bytes]
+) -> tuple[TreeView, TreeView]:
+    """Partial trees of two folders, which differ just as the whole ones do."""
+    from snapstore.folder.scan.equal_entries import EqualEntries
+
+    with open_root(old) as old_root, open_root(new) as new_root:
+        equal = EqualEntries(old_root, new_root, options, work)
+        equal.compare()
+
+    def scanned(wanted: list[bytes]) -> tuple[TreeView, TreeView]:
+        request = ScanRequest(old, options, left_out=equal.by_folder(wanted))
+        scans = scan(request, work, None), scan(request._replace(root=new), work, None)
+        return live_view(old, scans[0]), live_view(new, scans[1])
+
+    views = scanned([])
+    # A selected path that matches nothing is refused, and only a scan can tell that from one with no changes.
+    absent = [
+        path for path in selected if not any(trees.find(view.read_tree, view.root, path) for view in views)
+    ]
+    return scanned(absent) if absent else views
 
 
 def _is_plain(file: TarFile) -> bool:

@@ -5,6 +5,7 @@
 
 static int add_kernels(PyObject *module) {
     PyMethodDef *tables[] = {
+        comparison_kernels,
         file_kernels,
         git_index_kernels,
         tar_kernels,

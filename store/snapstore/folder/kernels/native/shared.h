@@ -140,3 +140,4 @@ static inline Bytes *borrow_all(PyObject *tuple) {
 }
 
 extern PyMethodDef file_kernels[], git_index_kernels[], tar_kernels[];
+extern PyMethodDef comparison_kernels[];

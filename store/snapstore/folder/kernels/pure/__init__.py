@@ -1,5 +1,7 @@
 """The reference for each kernel in ../native, and its stand-in where there was no compiler."""
 
+from snapstore.folder.kernels.pure.comparison import compare_batch as compare_batch
+from snapstore.folder.kernels.pure.comparison import names_batch as names_batch
 from snapstore.folder.kernels.pure.files import check_batch as check_batch
 from snapstore.folder.kernels.pure.files import clone_batch as clone_batch
 from snapstore.folder.kernels.pure.files import create_batch as create_batch
