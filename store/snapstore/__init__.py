@@ -31,7 +31,16 @@ from snapstore.results.snapshots import (
     Transferred,
     WatcherInfo,
 )
-from snapstore.results.writes import Applied, Conflict, ConflictError, Restored, Reverted, Submodule, Written
+from snapstore.results.writes import (
+    Applied,
+    Conflict,
+    ConflictError,
+    Overlap,
+    Restored,
+    Reverted,
+    Submodule,
+    Written,
+)
 from snapstore.transfer.tar.tar_file import TarFile
 from snapstore.work import Progress
 
@@ -58,7 +67,9 @@ if TYPE_CHECKING:
         Lent,
         Ref,
         RefusedConnection,
+        RunCommit,
         RunInfo,
+        RunResult,
         Secret,
     )
     from snapstore.results.tasks import GoalInfo, QueueInfo, TaskInfo, TaskReport
@@ -129,6 +140,7 @@ __all__ = [
     "Notice",
     "NoticeKind",
     "Opening",
+    "Overlap",
     "PolicyCheck",
     "PolicyReport",
     "PolicyValue",
@@ -143,7 +155,9 @@ __all__ = [
     "Restored",
     "Reverted",
     "Run",
+    "RunCommit",
     "RunInfo",
+    "RunResult",
     "RunUsage",
     "SandboxInfo",
     "SandboxOptions",
@@ -188,7 +202,8 @@ _LOADED_ON_USE = {
     "results.inventory": "Inventory ProviderFailure SandboxInfo",
     "results.policy": "Opening PolicyReport PolicyValue",
     "results.runs": (
-        "Commit CopyIn CopyOut Execution Finished LargeIgnored Lent Ref RefusedConnection RunInfo Secret"
+        "Commit CopyIn CopyOut Execution Finished LargeIgnored Lent Ref RefusedConnection "
+        "RunCommit RunInfo RunResult Secret"
     ),
     "results.tasks": "GoalInfo QueueInfo TaskInfo TaskReport",
     "results.upkeep": (

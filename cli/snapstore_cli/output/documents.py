@@ -34,9 +34,28 @@ _KEYS = {
     "Staged.needs_sandbox": None,
 }
 # Fields that are left out while they have their default.
-_OPTIONAL = {"branch", "commit", "submodules", "moved_to", "prompt", "resolved", "stored_ignored", "warnings"}
+_OPTIONAL = {
+    "branch",
+    "commit",
+    "submodules",
+    "moved_to",
+    "prompt",
+    "resolved",
+    "seen",
+    "stored_ignored",
+    "warnings",
+}
 # Fields whose strings are paths. Each becomes an object, which has room for `path_b64`.
-_PATH_LISTS = {"deleted", "ignored", "lendable", "moved_to", "paths", "stored_ignored", "tracked_but_ignored"}
+_PATH_LISTS = {
+    "deleted",
+    "ignored",
+    "lendable",
+    "moved_to",
+    "paths",
+    "stored_ignored",
+    "together",
+    "tracked_but_ignored",
+}
 _SCALARS = {bool, int, type(None)}
 
 

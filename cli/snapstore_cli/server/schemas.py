@@ -26,6 +26,10 @@ Ref: TypeAlias = Annotated[
 ]
 Paths: TypeAlias = Annotated[list[str], Meta(description="Relative to the root; none means all")]
 OnConflict: TypeAlias = Literal["fail", "skip", "markers"]
+Explain: TypeAlias = Annotated[
+    bool, Meta(description="With dry_run: describe each conflict, and return `seen`")
+]
+Seen: TypeAlias = Annotated[str, Meta(description="Refuse if either side has changed since that dry run")]
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=10**15)]
 Labels: TypeAlias = Annotated[
     list[Annotated[str, Meta(pattern="^[^=]+=")]], Meta(description="Only what has each KEY=VALUE")
@@ -189,6 +193,8 @@ class TakeBack(Write):
 
 class Revert(TakeBack, kw_only=True):
     ref: Ref
+    explain: Explain = False
+    seen: Seen | None = None
 
 
 class Rewind(TakeBack):
@@ -201,6 +207,8 @@ class Rewind(TakeBack):
 class Reversal(Write):
     merge: bool = False
     on_conflict: OnConflict = "fail"
+    explain: Explain = False
+    seen: Seen | None = None
 
 
 class Undo(Reversal):
@@ -219,6 +227,8 @@ class Apply(Write):
     )
     paths: Paths = []
     expect: Annotated[str, Meta(description="Refuse any result but this one")] | None = None
+    explain: Explain = False
+    seen: Seen | None = None
     allow_protected: bool = False
     allow_links: bool = False
     branch: Annotated[str, Meta(description="Deliver to this Git branch, and not to the folder")] | None = (

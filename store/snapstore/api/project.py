@@ -237,15 +237,24 @@ class Project(HistoryAccess):
         accept: Collection[str] = (),
         expect: int | None = None,
         dry_run: bool = False,
+        explain: bool = False,
+        seen: str | None = None,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Applied:
         """Reverses the write that `last_write` returns, and keeps later edits.
 
         `expect` is the number of that log entry. If the last write is now another, it raises ConflictError.
+        `explain` and `seen` are as in `Run.apply`.
         """
         options = operations.write_plans.WriteOptions(
-            kind="undo", dry_run=dry_run, merge=merge, on_conflict=on_conflict, accept=accept
+            kind="undo",
+            dry_run=dry_run,
+            merge=merge,
+            on_conflict=on_conflict,
+            accept=accept,
+            explain=explain,
+            seen=seen,
         )
         with self._session.working(progress, cancel) as work:
             return operations.undo.undo_last(self._session, self._project, expect, options, work)
@@ -353,16 +362,25 @@ class Project(HistoryAccess):
         accept: Collection[str] = (),
         expect: str | None = None,
         dry_run: bool = False,
+        explain: bool = False,
+        seen: str | None = None,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Reverted:
         """Reverses the changes of one snapshot or checkpoint in the folder, and keeps later edits.
 
         To write exactly what a dry run showed, pass its `result` as `expect`; any other outcome then raises
-        ConflictError. `undo_last` reverses a revert.
+        ConflictError. `explain` and `seen` are as in `Run.apply`. `undo_last` reverses a revert.
         """
         options = operations.write_plans.WriteOptions(
-            kind="revert", dry_run=dry_run, merge=merge, on_conflict=on_conflict, accept=accept, paths=paths
+            kind="revert",
+            dry_run=dry_run,
+            merge=merge,
+            on_conflict=on_conflict,
+            accept=accept,
+            paths=paths,
+            explain=explain,
+            seen=seen,
         )
         choose = partial(operations.revert.entry_to_revert, self._session, self._project, spelled(ref))
         with self._session.working(progress, cancel) as work:

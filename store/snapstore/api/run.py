@@ -23,7 +23,7 @@ from snapstore.operations.writes.write_plans import OnConflict, WriteOptions, br
 from snapstore.remedies import use
 from snapstore.results.diff import Diff, path_filter
 from snapstore.results.policy import PolicyReport
-from snapstore.results.runs import CopyIn, CopyOut, Execution, Finished, RunInfo
+from snapstore.results.runs import CopyIn, CopyOut, Execution, Finished, RunCommit, RunInfo, RunResult
 from snapstore.results.writes import Applied
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.sandbox.process.supervision import Launch
@@ -299,13 +299,41 @@ class Run:
         ):
             return copy_out.from_elsewhere(session, ref, spooled, options, work)
 
-    def diff(self, *, paths: Iterable[StrPath] = (), renames: bool = False) -> Diff:
-        """Returns the staged changes: the difference between the run's base and its result."""
+    def results(self) -> list[RunResult]:
+        """Lists the results that its copy-outs have staged, oldest first."""
+        return operations.run_views.results(self._session.load_history(self._ref))
+
+    def commits(self) -> list[RunCommit]:
+        """Lists the commits that the run has added to its HEAD, oldest first and without merges."""
+        with self._session.working():
+            return operations.run_views.commits(self._session, self._session.load_history(self._ref))
+
+    def diff(
+        self,
+        *,
+        paths: Iterable[StrPath] = (),
+        renames: bool = False,
+        since: int | None = None,
+        commit: str | None = None,
+    ) -> Diff:
+        """Returns the staged changes: the difference between the run's base and its result.
+
+        With `since`, it returns what the run has changed after the result `RUN@since`, without the project's
+        edits that a follow-up took in. For 0, that is all its work, applied or not. With `commit`, the id of
+        one of `commits`, it returns what that commit changes.
+        """
+        if since is not None and commit is not None:
+            raise InputError("usage", "`since` and `commit` exclude each other", "give one of them")
         session = self._session
-        with session.working():
+        with session.working() as work:
             run = session.load_history(self._ref)
             result = run.require_result()
-            trees = (session.base_of(run), result.tree)
+            if commit is not None:
+                trees = operations.run_views.sides_of_commit(session, run, commit, work)
+            elif since is not None:
+                trees = (operations.run_views.caught_up(session, run, since, work), result.tree)
+            else:
+                trees = (session.base_of(run), result.tree)
             views = [sources.stored_view(session, session.objects.root(tree)) for tree in trees]
             return Diff(views[0], views[1], path_filter(paths, *views), renames=renames)
 
@@ -326,6 +354,8 @@ class Run:
         message: str | None = None,
         force: bool = False,
         dry_run: bool = False,
+        explain: bool = False,
+        seen: str | None = None,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Applied:
@@ -342,6 +372,9 @@ class Run:
         unless the result has that id. `result` applies that tree even if a newer result is staged, but not if
         the newer one has been applied.
 
+        A dry run with `explain` describes each conflict, and returns the token `seen`. With that, a later
+        call raises ConflictError if the run, or the project at a path that it would write, has changed since.
+
         With `branch`, the folder stays as it is. That Git branch gets the run's commits, and a last one with
         `message` for what the run left uncommitted. `ref` delivers another of the run's `refs` instead. A
         branch that exists is moved only forwards, unless `force` is set.
@@ -357,6 +390,8 @@ class Run:
             allow_protected=allow_protected,
             allow_links=allow_links,
             branch=branch_options(branch, ref, message, force),
+            explain=explain,
+            seen=seen,
         )
         session, own = self._session, self._ref
         with session.working(progress, cancel) as work:
@@ -364,7 +399,13 @@ class Run:
                 runs.load_run(transaction, own)
                 unfinished = journals.of_project(transaction, own.project)
             for journal in (each for each in unfinished if each.write.run == own.name):
-                if refs.normalize_paths(paths) or hunks is not None or branch is not None:
+                if (
+                    refs.normalize_paths(paths)
+                    or hunks is not None
+                    or branch is not None
+                    or explain
+                    or seen is not None
+                ):
                     raise journal.error()
                 if expect is not None:
                     written = journal.write.after or session.load_history(own).latest.tree
@@ -382,20 +423,31 @@ class Run:
         accept: Collection[str] = (),
         expect: str | None = None,
         dry_run: bool = False,
+        explain: bool = False,
+        seen: str | None = None,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Applied:
         """Reverses the run's last apply or branch, keeps later edits, and stages the run's changes again.
 
-        With `expect`, it raises ConflictError unless the run's `base` still has that id.
+        With `expect`, it raises ConflictError unless the run's `base` still has that id. `explain` and `seen`
+        are as in `apply`.
         """
         options = WriteOptions(
-            kind="undo", dry_run=dry_run, merge=merge, on_conflict=on_conflict, accept=accept
+            kind="undo",
+            dry_run=dry_run,
+            merge=merge,
+            on_conflict=on_conflict,
+            accept=accept,
+            explain=explain,
+            seen=seen,
         )
         session, ref = self._session, self._ref
         with session.working(progress, cancel) as work:
             session.load_run(ref)
-            recovered = operations.recover.recover(session, ref.project, ref.name, options, work)
+            recovered = None
+            if not explain and seen is None:
+                recovered = operations.recover.recover(session, ref.project, ref.name, options, work)
             return recovered or operations.undo.undo_run(session, ref, expect, options, work)
 
     def release(self, *, delete: bool = False, force: bool = False) -> None:

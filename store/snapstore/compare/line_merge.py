@@ -16,6 +16,8 @@ from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ids import blob_id
 from snapstore.objects.trees import REGULAR_KINDS
 
+_CONTEXT_LINES = 2
+
 
 class _Region(Struct):
     """Lines of the base that one side or both have changed, with each side's blocks there."""
@@ -53,6 +55,33 @@ def changes_of_ours_alone(base: bytes, ours: bytes, theirs: bytes) -> Iterator[t
             yield (
                 base_lines.text(region.start, region.end),
                 _version(region, region.blocks[0], our_lines) or b"",
+            )
+
+
+def overlaps(
+    base: bytes, ours: bytes | None, theirs: bytes | None
+) -> Iterator[tuple[int, bytes, bytes, bytes, bytes | None, bytes | None]]:
+    """Where the two sides conflict: the line, the text before, at and after it in the base, and each side's.
+
+    None stands for a deleted file, which conflicts with every change of the other side.
+    """
+    base_lines, our_lines, their_lines = (
+        Lines(base if text is None else text) for text in (base, ours, theirs)
+    )
+    for region in _regions(blocks_between(base_lines, our_lines), blocks_between(base_lines, their_lines)):
+        our_version = _version(region, region.blocks[0], our_lines)
+        their_version = _version(region, region.blocks[1], their_lines)
+        if None in (ours, theirs) or (
+            None not in (our_version, their_version) and our_version != their_version
+        ):
+            first = (region.blocks[0] or region.blocks[1])[0]
+            yield (
+                first.new_start - (first.old_start - region.start) + 1,
+                base_lines.text(max(0, region.start - _CONTEXT_LINES), region.start),
+                base_lines.text(region.start, region.end),
+                base_lines.text(region.end, min(len(base_lines), region.end + _CONTEXT_LINES)),
+                our_version,
+                their_version,
             )
 
 

@@ -113,9 +113,13 @@ def chosen_edits(edits: list[Edit], states: dict[bytes, State | None]) -> list[E
     emptied = {edit.path for edit in edits if edit.path in above and is_folder(edit.old)}
     unchosen = {edit.path for edit in edits} - states.keys() - emptied
     staying = {folder for path in unchosen for folder in paths.parents(path)}
+    filled = {folder for path, state in states.items() if state for folder in paths.parents(path)}
     chosen = []
     for edit in edits:
-        if edit.path in states:
+        if edit.path in states and edit.path in filled:
+            # The file at this path goes, and the folder that replaces it is chosen with its contents.
+            chosen.append(edit)
+        elif edit.path in states:
             chosen.append(Edit(edit.path, edit.old, states[edit.path]))
         elif edit.path in emptied and edit.path not in staying:
             chosen.append(Edit(edit.path, edit.old, None))

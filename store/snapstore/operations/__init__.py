@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         policies,
         run_base,
         run_info,
+        run_views,
         workflow,
     )
     from snapstore.operations.snapshots import (

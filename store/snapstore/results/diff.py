@@ -106,6 +106,11 @@ class Change:
         blocks = self._pair.blocks
         return None if blocks is None else sum(block.old_end - block.old_start for block in blocks)
 
+    def read(self, side: Literal["old", "new"]) -> Iterator[bytes]:
+        """Yields the content of one side in pieces. A folder, or a side that is absent, has none."""
+        chosen = self._pair.old if side == "old" else self._pair.new
+        return chosen.stream() if chosen else iter(())
+
     def hunks(self, *, context: int = 3) -> Iterator[Hunk]:
         return self._hunks(_checked_context(context))
 

@@ -48,6 +48,24 @@ class Commit(Struct, frozen=True):
     message: str
 
 
+class RunCommit(Struct, frozen=True):
+    """A commit on a run's HEAD. `Run.diff` takes its `id`."""
+
+    id: str
+    subject: str
+    message: str
+    repository: str = ""
+    """The folder of the submodule or other repository that has it. Empty for the project's own."""
+
+
+class RunResult(Struct, frozen=True):
+    """The result `RUN@index`, whose tree has the id `id`."""
+
+    index: int
+    id: str
+    time: datetime
+
+
 class Ref(Struct, frozen=True):
     """A branch, tag or stash that a run made or moved, such as `fix`, `tags/v1` or `stash@{0}`."""
 

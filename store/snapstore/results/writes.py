@@ -1,6 +1,6 @@
 """What an apply, an undo and a restore return, and the error that carries such a result."""
 
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
@@ -11,12 +11,28 @@ from snapstore.results.diff import Diff
 from snapstore.results.entries import Skipped
 from snapstore.results.snapshots import AgentTurn, LogEntry
 
+ConflictChoice: TypeAlias = Literal["ours", "theirs", "markers"]
+
 
 class Written(Struct, frozen=True):
     """A path that was added, modified or deleted in the user's folder."""
 
     path: str
     status: Literal["added", "modified", "deleted"]
+
+
+class Overlap(Struct, frozen=True):
+    """Lines that the folder and the incoming change have changed in different ways. They keep their ends."""
+
+    line: int
+    """Where they start in the folder's file or, if that was deleted, in the incoming one."""
+    before: bytes
+    base: bytes
+    """What both sides started from. `before` and `after` are a few lines around that."""
+    after: bytes
+    ours: bytes | None
+    """What the folder has instead. It, or `theirs`, is None if that side has no such file."""
+    theirs: bytes | None
 
 
 class Conflict(Struct, frozen=True, omit_defaults=True):
@@ -30,6 +46,12 @@ class Conflict(Struct, frozen=True, omit_defaults=True):
     """For people: what would go wrong. Only a conflict that can be accepted has it."""
     can_accept: bool = False
     """Whether `reason` can be passed in `accept`. Its `path` is `.` if it concerns the whole write."""
+    choices: tuple[ConflictChoice, ...] = ()
+    """With `explain`: the values of `on_conflict` that would settle it."""
+    together: tuple[str, ...] = ()
+    """With `explain`: the paths that are settled as one, such as both ends of a move."""
+    overlaps: tuple[Overlap, ...] = ()
+    """With `explain`, for text files: the lines in question."""
 
 
 class Submodule(Struct, frozen=True):
@@ -58,6 +80,8 @@ class Applied(WithNotices, frozen=True):
     commit: str | None = None
     """Where that branch is now. None if it was not written, or if an undo has deleted it."""
     submodules: tuple[Submodule, ...] = ()
+    seen: str | None = None
+    """With `explain`: names both sides as they are now. A write that is given it refuses any other state."""
 
 
 class Reverted(Applied, frozen=True):

@@ -3,12 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from itertools import islice
 
 from msgspec.structs import replace
 
 from snapstore.compare.tree_diff import PathFilter
-from snapstore.history import checkpoints, log, naming, refs, tags
+from snapstore.history import checkpoints, log, naming, refs, tags, writes
 from snapstore.history.log import LogRecord
 from snapstore.objects import trees
 from snapstore.objects.exact import plain_root
@@ -28,11 +29,19 @@ class _Authors:
     def __init__(self, session: Session) -> None:
         self._session, self._reach, self._since = session, _ENTRIES_OF_CONTEXT, math.inf
 
+    @cached_property
+    def _reverted(self) -> set[int]:
+        with self._session.objects.database.reading() as transaction:
+            of_no_run = writes.family_prefix(self._session.require_project(), 0)
+            found = [write for _, write in transaction.records(of_no_run, writes.Write)]
+        return {number for write in writes.standing(reversed(found)) for number in write.taken_back}
+
     def judged(self, record: LogRecord, entry: LogEntry) -> LogEntry:
         from snapstore.operations.checkpoints.timeline import Timeline
 
         if record.follows is None:
-            return entry
+            is_reverted = record.kind == "snapshot" and record.number in self._reverted
+            return replace(entry, rewound=True) if is_reverted else entry
         with self._session.working():
             if self._since > max(0, min(record.number - _ENTRIES_OF_CONTEXT, record.follows or math.inf)):
                 self._reach *= 2

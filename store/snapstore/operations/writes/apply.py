@@ -26,7 +26,7 @@ from snapstore.objects import paths
 from snapstore.operations.runs import ignored_work
 from snapstore.operations.snapshots import moved_projects, private_bits, sources
 from snapstore.operations.writes import hazards, hunk_selection
-from snapstore.operations.writes.folder_transaction import FolderTransaction, writing
+from snapstore.operations.writes.folder_transaction import FolderTransaction, refuse_unless_seen, writing
 from snapstore.operations.writes.hazards import Hazard
 from snapstore.operations.writes.restore_points import sparing_ignored
 from snapstore.operations.writes.safe_links import SafeLinks
@@ -105,6 +105,7 @@ def apply_run(
         run = session.load_history(ref)
         result = chosen_result(run, tree, expect)
         base = session.base_of(run, result)
+        refuse_unless_seen(options, f"run {run.name}", identity(run, result, base))
         is_repeated = base == result.tree and run.applies and run.applies[0].result == result.number
         is_repeated = is_repeated and not run.base(session.objects.read_tree, result).uncertain
         if is_repeated and options.hunks is None and not options.dry_run:
@@ -145,6 +146,11 @@ def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, bas
     on_the_way = (edit for edit in taken_back if edit.path in via)
     edits, also_skipped = change.screen(waypoints.from_nearest(on_the_way, via, write.target))
     edits = sorted(waypoints.from_nearest(chosen, via, write.target) + edits, key=lambda edit: edit.path)
+    write.check_seen(
+        f"run {run.name}",
+        identity(run, result, base),
+        lambda: {edit.path: in_base.state(edit.path) for edit in edits},
+    )
 
     marked = {path for each in lineage + run.results for path in each.marked}
     private = {path: bits for each in reversed(lineage) for path, bits in each.private.items()}
@@ -181,6 +187,7 @@ def _apply_result(write: FolderTransaction, run: RunHistory, result: Result, bas
     reported = skipped_by_write(skipped + also_skipped, result.skipped, change.only)
     notices = write.notices() + _dependency_notices(plan)
     outcome = outcome_of(plan, run.name, result.tree, reported, notices, write.hazards)
+    outcome = write.explained(outcome, edits, change.moved_to, via)
     write.refuse_conflicts(outcome, f"since run {run.name} started")
 
     left = {edit.path for edit in edits} - plan.received
@@ -227,6 +234,12 @@ def _lost_inheritance(write: FolderTransaction, run: RunHistory, result: Result)
         before, present, wanted = map(content_of, (edit.old, write.target.state(path), in_result.state(path)))
         if present == before != wanted and not is_folder(edit.new or edit.old):
             yield Hazard("related_run", path, "the project has lost this work of a fork or a parent again")
+
+
+def identity(run: RunHistory, result: Result, base: bytes) -> object:
+    """All of a run that an apply or a delivery depends on, for the `seen` token."""
+    in_git = [(work.head, sorted((name, ref.id) for name, ref in work.refs.items())) for work in result.git]
+    return run.record.number, base, result.tree, in_git
 
 
 def chosen_result(run: RunHistory, tree: bytes | None, expect: str | None) -> Result:

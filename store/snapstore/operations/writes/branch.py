@@ -34,6 +34,7 @@ from snapstore.operations.runs import ignored_work
 from snapstore.operations.snapshots import moved_projects
 from snapstore.operations.writes import apply
 from snapstore.operations.writes.branch_commits import BranchCommit, stashed_files
+from snapstore.operations.writes.folder_transaction import refuse_unless_seen
 from snapstore.operations.writes.hazards import WHOLE_WRITE, Hazard
 from snapstore.operations.writes.run_in_git import RunInGit, by_repository, users_repository
 from snapstore.operations.writes.write_plans import BranchOptions, WriteOptions, conflicts_of
@@ -78,6 +79,10 @@ def deliver(
     with folder_lock(session.objects, folder, work, exclusive=not options.dry_run), ExitStack() as stack:
         run = session.load_history(ref)
         result = apply.chosen_result(run, tree, expect)
+        if options.seen is not None:
+            refuse_unless_seen(
+                options, f"run {run.name}", apply.identity(run, result, session.base_of(run, result))
+            )
         for item in result.unstored_repositories:
             look = use("copy_out", "tries again, once a command has repaired it", run=run.name)
             raise InputError(

@@ -2,9 +2,10 @@
 
 import errno
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import chain
+from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -37,7 +38,8 @@ from snapstore.objects import paths, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ids import blob_id
 from snapstore.objects.ingest import Ingest
-from snapstore.operations.writes import hazards
+from snapstore.operations.writes import hazards, seen
+from snapstore.operations.writes.conflict_sides import ConflictSides
 from snapstore.operations.writes.hazards import WHOLE_WRITE, Hazard
 from snapstore.operations.writes.interrupted import refuse_if_interrupted
 from snapstore.operations.writes.write_plans import WriteOptions, conflicts_of, counted
@@ -45,6 +47,8 @@ from snapstore.remedies import use, use_option
 from snapstore.results.writes import Applied, ConflictError, Restored
 from snapstore.session import Session
 from snapstore.work import Work
+
+Outcome = TypeVar("Outcome", bound=Applied)
 
 # Only the file system knows whether it takes a longer name: some count characters, not bytes.
 _LONGEST_PORTABLE_NAME = 255
@@ -84,6 +88,19 @@ def writing(
         yield FolderTransaction(session, project, folder, root_fd, ingest, options, work)
 
 
+def refuse_unless_seen(options: WriteOptions, what: str, incoming: object) -> None:
+    """The half of `FolderTransaction.check_seen` that needs no folder."""
+    if options.seen is not None and not seen.names_incoming(options.seen, incoming):
+        raise _changed_since_seen(options, what)
+
+
+def _changed_since_seen(options: WriteOptions, what: str, *, plural: bool = False) -> ConflictError:
+    message = (
+        f"{what} {'have' if plural else 'has'} changed since you looked; nothing was {_DONE[options.kind]}"
+    )
+    return ConflictError("unexpected_result", message, "look at the present state, and decide again")
+
+
 class FolderTransaction(Struct, dict=True):
     """Plans and writes changes to one folder. A dry run can only plan, and stores nothing."""
 
@@ -97,6 +114,7 @@ class FolderTransaction(Struct, dict=True):
     hazards: list[Hazard] = []
     """Those of the plan that the user has not accepted."""
     _merged_rules: dict[bytes, bytes] = {}
+    _seen: str | None = None
 
     def __post_init__(self) -> None:
         self.blobs = BlobReader(self.session.objects)
@@ -105,6 +123,46 @@ class FolderTransaction(Struct, dict=True):
     def _look_afresh(self, ingest: Ingest | None) -> None:
         # It looks at each path once, so a plan is made against one state of the folder.
         self.target = FolderTarget(self.folder, FileReader(self._root_fd, ingest, self.work))
+
+    def check_seen(
+        self, what: str, incoming: object, usual: Callable[[], Mapping[bytes, State | None]]
+    ) -> None:
+        """Refuses unless both sides are as the preview that gave `options.seen` found them.
+
+        `incoming` identifies what would be written, and `what` names it for people. `usual` gives the state
+        that the write starts from at each of its paths. The plan gets the very states that are checked here.
+        """
+        options = self.options
+        if options.seen is not None:
+            refuse_unless_seen(options, what, incoming)
+            if changed := seen.changed_paths(options.seen, usual(), self.target):
+                raise _changed_since_seen(options, paths.listed(changed, 3), plural=len(changed) > 1)
+        if options.explain:
+            self._seen = seen.token(incoming, usual(), self.target)
+
+    def explained(
+        self,
+        outcome: Outcome,
+        edits: list[Edit],
+        moved_to: Callable[[bytes], bytes | None] | None = None,
+        waypoints: Waypoints | None = None,
+    ) -> Outcome:
+        """Adds what `options.explain` asks for. It follows `check_seen`."""
+        if not self.options.explain:
+            return outcome
+        marking = line_merge.merger(
+            self.blobs, self._add_merged, "", waypoints, self._read_present, markers=True
+        )
+        sides = ConflictSides(
+            edits,
+            self.target,
+            self.blobs.read,
+            self._read_present,
+            marking,
+            moved_to or move_finder(edits, self.blobs),
+            ("ours", "theirs", "markers") if self.options.kind == "apply" else ("markers",),
+        )
+        return replace(outcome, seen=self._seen, conflicts=sides.described(outcome.conflicts))
 
     def plan(
         self,

@@ -104,6 +104,8 @@ class _Reversal(Struct):
     conflicts: dict[bytes, str] = {}
     skipped: list[SkippedPath] = []
     spared: list[Edit] = []
+    edits: dict[bytes, Edit] = {}
+    """The first at each path."""
 
     def take_out(
         self, write: FolderTransaction, ingest: Ingest, span: Span, notes: TreeNotes, only: PathFilter
@@ -113,6 +115,7 @@ class _Reversal(Struct):
         edits = [edit for edit in edits if edit.path not in span.left]
         edits, spared = restore_points.sparing_ignored(edits, notes)
         edits, skipped = screened(edits, links=lambda _: True, protected=True)
+        self.edits = {edit.path: edit for edit in edits} | self.edits
         merger = line_merge.merger(write.blobs, ingest.add_blob, f"@{span.before.number}", markers=markers)
         merge = merger if write.options.merge or markers else None
         settling = Settling(None, move_finder(edits, write.blobs))
@@ -161,6 +164,8 @@ def take_back(
             for span, notes_before in zip(choice.spans, earlier_notes, strict=True):
                 reversal.take_out(write, recording.ingest, span, notes_before, only)
 
+        incoming = "revert", [(span.before.number, span.after.number) for span in choice.spans]
+        write.check_seen("the history", incoming, lambda: {p: edit.old for p, edit in reversal.edits.items()})
         private = PrivatePaths(*(each.private for each in earlier_notes))
         edits = [
             edit
@@ -189,6 +194,7 @@ def take_back(
             ignored=restore_points.ignored_left_behind(folder, found, reversal.spared, only),
             turns=choice.turns,
         )
+        outcome = write.explained(outcome, list(reversal.edits.values()))
         if expect not in (None, result.hex()):
             message = f"{printable(folder)} has changed since the preview; nothing was taken back"
             raise ConflictError("unexpected_result", message, "try again to see what it would change now")

@@ -62,20 +62,25 @@ def undo_run(session: Session, ref: RunRef, expect: str | None, options: WriteOp
 
 
 def _undo(write: FolderTransaction, written: Write, run: RunHistory | None) -> Applied:
+    edits = [step.reversed() for step in written.steps]
+    incoming = "undo", written.number, [edit.path for edit in edits]
+    write.check_seen("the write to undo", incoming, lambda: {edit.path: edit.old for edit in edits})
     if written.branches:
-        return operations.branch.undo(
+        undone = operations.branch.undo(
             write.session, write.project, write.folder, written, dry_run=write.options.dry_run
         )
+        return write.explained(undone, edits)
     what = f"run {written.run}" if written.run else f"the {written.kind}"
     if not (written.steps or written.received or written.turns):
         message = f"an earlier version of snapstore did not keep what {what} wrote"
         remedy = use("undo", "reverses the apply of another run", run="NAME")
         raise InputError("nothing_to_undo", message, remedy)
     built_on = list(_built_on(write, written, run)) if run else []
-    edits = [step.reversed() for step in written.steps]
     plan = write.plan(edits, f"before {what}", heads=[written.git_head], more_hazards=lambda _: built_on)
     result = run.latest.tree if run else None
-    outcome = outcome_of(plan, written.run, result, (), write.notices(), write.hazards)
+    outcome = write.explained(
+        outcome_of(plan, written.run, result, (), write.notices(), write.hazards), edits
+    )
     write.refuse_conflicts(outcome, f"since {what} was applied" if written.run else f"since {what}")
     if not write.options.dry_run:
         held = {item.path for item in write.hazards} & {edit.path for edit in written.received}

@@ -50,8 +50,12 @@ class WriteOptions(Struct, kw_only=True):
     allow_protected: bool = False
     allow_links: bool = False
     branch: BranchOptions | None = None
+    explain: bool = False
+    seen: str | None = None
 
     def __post_init__(self) -> None:
+        if self.explain and (self.branch or not self.dry_run):
+            raise InputError("usage", "`explain` is for a dry run of a write to the folder", "leave it out")
         if self.branch and (self.paths or self.hunks is not None):
             raise InputError("usage", "a branch gets all of a run's work", "leave the paths and hunks out")
         ways = get_args(OnConflict)[: None if self.kind == "apply" else 3]
