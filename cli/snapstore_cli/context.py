@@ -89,15 +89,16 @@ class Context:
         if run is not None and self.args.project in (None, run.project.name):
             self.enclosing_run, self.project = run, self._checked(run.project)
 
-    def selected_paths(self) -> list[str]:
-        """What followed `--`, as paths of the project. Inside a workspace they count from its root."""
+    def selected_paths(self, typed: list[str] | None = None) -> list[str]:
+        """By default what followed `--`, as paths of the project. In a workspace they count from its root."""
+        typed = self.tail if typed is None else typed
         if self.namespace:
-            return self.tail
+            return typed
         if self.enclosing_run is not None:
             workspace = self.enclosing_run.workspace
             with suppress(InputError):
-                return relative_to(workspace, self.tail)
-        return relative_to(self.project.folder, self.tail)
+                return relative_to(workspace, typed)
+        return relative_to(self.project.folder, typed)
 
     def name_project_elsewhere(self) -> None:
         """Before a write, which may reach much more than the current folder."""

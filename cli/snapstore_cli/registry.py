@@ -36,6 +36,7 @@ COMMANDS = {
         "wait": ("detached", "wait for runs to end, and exit with the first code that is not 0"),
         "out": ("runs", "record what has changed in a run's workspace, and stage it"),
         "review": ("review", "review runs and checkpoints on a page in your browser"),
+        "comments": ("comments", "print a run's open review comments as a prompt, or change them"),
         "apply": ("apply", "write a run's staged changes into the project"),
         "undo": ("apply", "reverse the project's last change, or a run's last apply"),
         "stop": ("runs", "end a run's command, stage its changes, and release its sandbox"),

@@ -54,6 +54,7 @@ if TYPE_CHECKING:
     from snapstore.operations.runs.attendance import Attendance
     from snapstore.operations.writes.hazards import HazardReason
     from snapstore.quantities import parse_duration, parse_size
+    from snapstore.results.comments import Comment, CommentPrompt, Comments
     from snapstore.results.inventory import Inventory, ProviderFailure, SandboxInfo
     from snapstore.results.logins import Login
     from snapstore.results.policy import Opening, PolicyReport, PolicyValue
@@ -106,6 +107,9 @@ __all__ = [
     "Checkout",
     "Checkpoint",
     "Collected",
+    "Comment",
+    "CommentPrompt",
+    "Comments",
     "Commit",
     "Conflict",
     "ConflictError",
@@ -198,6 +202,7 @@ _LOADED_ON_USE = {
     "operations.runs.attendance": "Attendance",
     "operations.writes.hazards": "HazardReason",
     "quantities": "parse_duration parse_size",
+    "results.comments": "Comment CommentPrompt Comments",
     "results.logins": "Login",
     "results.inventory": "Inventory ProviderFailure SandboxInfo",
     "results.policy": "Opening PolicyReport PolicyValue",

@@ -37,6 +37,7 @@ NoticeKind: TypeAlias = Literal[
     "connections_refused",
     "sandbox_kept",
     "not_applied",
+    "comments_left",
     "run_killed",
     # Writes
     "other_folder",

@@ -24,7 +24,7 @@ from snapstore_cli import arguments, exits
 from snapstore_cli.context import Context
 from snapstore_cli.declarations import command, option, repeated, switch, together
 from snapstore_cli.output import documents, notices, text
-from snapstore_cli.runs import copy_in_out, sandbox_options, workspace_options
+from snapstore_cli.runs import copy_in_out, sandbox_options, sent_comments, workspace_options
 from snapstore_cli.runs.after_command import AfterCommand
 from snapstore_cli.runs.run_choice import chosen_run
 from snapstore_cli.writing import branches, writes
@@ -32,7 +32,10 @@ from snapstore_cli.writing import branches, writes
 if TYPE_CHECKING:
     from snapstore_cli.runs.detach import Background
 
-_PROMPT = option("--prompt TEXT", "what the agent is to do")
+_PROMPT = together(
+    option("--prompt TEXT", "what the agent is to do"),
+    switch("--comments", "add the run's open review comments to the prompt, which is the last argument"),
+)
 _COMMAND_OPTIONS = together(
     option("--workdir SUB", "start the command in this subfolder", default="."),
     option("--timeout T", "end the command after this long, such as 90s or 5m"),
@@ -63,6 +66,8 @@ _COMMAND_OPTIONS = together(
 def snap_run(context: Context) -> int:
     args = context.args
     _take_prompt_for_folder(context)
+    if args.comments and not args.continue_run:
+        raise context.usage_error("--comments needs --continue, which names the run that has them")
     if args.dry_run:
         return _dry_run(context)
     _require_command(context, args.agent or args.continue_run or args.fork)
@@ -74,6 +79,8 @@ def snap_run(context: Context) -> int:
             return forked
         background = forked
     project = copy_in_out.project_to_copy(context)
+    if args.comments:
+        sent_comments.require_open(project.run(args.continue_run))
     branches.check(context, project)
     options = sandbox_options.options(context, project)
     policy = sandbox_options.policy_for_copy(context, project, options)
@@ -106,7 +113,7 @@ def snap_run(context: Context) -> int:
     failure_code=exits.NEVER_STARTED,
 )
 def snap_exec(context: Context) -> int:
-    _require_command(context, context.args.agent or context.args.prompt)
+    _require_command(context, context.args.agent or context.args.prompt or context.args.comments)
     with chosen_run(context) as run:
         return _in_sandbox_of(context, run)
 
@@ -114,20 +121,22 @@ def snap_exec(context: Context) -> int:
 @command("snap shell fix-login", arguments.run_name(), _COMMAND_OPTIONS, failure_code=exits.NEVER_STARTED)
 def snap_shell(context: Context) -> int:
     with chosen_run(context) as run:
-        context.tail, context.args.prompt = run.shell_command(), None
+        context.tail, context.args.prompt, context.args.comments = run.shell_command(), None, False
         return _in_sandbox_of(context, run)
 
 
 def _in_sandbox_of(context: Context, run: Run) -> int:
     args = context.args
+    if args.comments:
+        sent_comments.require_open(run)
     if args.yes:
         context.name_project_elsewhere()
     branches.check(context, context.project)
     options = sandbox_options.options(context, context.project)
     if run.state == "running":
-        if args.yes or args.branch:
+        if flag := next((f"--{name}" for name in ("yes", "branch", "comments") if vars(args)[name]), None):
             message = f"run {run.name} is still running, and its changes are staged when it ends"
-            raise InputError("running", message, f"leave out {'--yes' if args.yes else '--branch'}")
+            raise InputError("running", message, f"leave out {flag}")
         _require_command(context, context.tail or run.policy(options).command)
         context.console.notice(f"Beside the running command of run {run.name}")
         return _execute(context, run, context.tail, options, Attendance())
@@ -234,6 +243,8 @@ def _detach(
     )
 
     def announce() -> None:
+        if context.args.comments:
+            sent_comments.tell_still_open(console, run)
         console.advise(
             f"`snap logs -f {run.name}` shows the output, and `snap wait {run.name}` waits for the end"
         )
@@ -268,6 +279,7 @@ def _execute(
         execution = run.execute(
             words,
             prompt=args.prompt,
+            comments=args.comments,
             sandbox=more,
             workdir=args.workdir,
             stdout=sys.stderr if args.json else None,
@@ -286,6 +298,8 @@ def _execute(
         context.console.save_report(documents.error(error))
         attendance.exit_code = notices.report_error(context.console, error, as_json=args.json)
         return attendance.exit_code
+    if args.comments:
+        sent_comments.tell_sent(context.console, run, execution)
     after = AfterCommand(context, run, execution)
     attendance.exit_code = after.conclude(may_release=is_new and not args.keep)
     return attendance.exit_code

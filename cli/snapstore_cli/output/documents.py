@@ -42,6 +42,7 @@ _OPTIONAL = {
     "prompt",
     "resolved",
     "seen",
+    "sent_comments",
     "stored_ignored",
     "warnings",
 }

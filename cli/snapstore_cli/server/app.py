@@ -26,7 +26,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from snapstore import ConflictError, DamageError, InputError, SnapstoreError, Store
 from snapstore_cli.output import documents, text
-from snapstore_cli.server import downloads, openapi, schemas
+from snapstore_cli.server import comment_routes, downloads, openapi, schemas
 from snapstore_cli.server.review import routes as review_routes
 from snapstore_cli.server.review.page import Page
 from snapstore_cli.server.routes import PREFIX, ROUTES, Call, Route
@@ -51,12 +51,13 @@ _STATUS_KINDS = {
         "unknown_sandbox",
         "unknown_route",
         "unknown_token",
+        "unknown_comment",
     ),
     405: ("wrong_method",),
     409: (
         *("ambiguous_sandbox", "run_exists", "tag_exists", "running", "released", "interrupted"),
         *("nothing_staged", "nothing_to_undo", "empty_result", "missing_folder", "unstable"),
-        *("two_folders", "unsupported_file_system", "in_the_way"),
+        *("two_folders", "unsupported_file_system", "in_the_way", "comment_exists"),
     ),
     412: ("etag_changed",),
     413: ("too_large",),
@@ -157,7 +158,7 @@ def application(service: Service) -> Starlette:
         return response
 
     routes = [routing.Route(f"{PREFIX}/openapi.json", specification)]
-    offered = (*ROUTES, *review_routes.ROUTES) if service.page else openapi.ROUTES
+    offered = (*ROUTES, *comment_routes.ROUTES, *review_routes.ROUTES) if service.page else openapi.ROUTES
     for path in dict.fromkeys(route.path for route in offered):
         by_method = {route.method: route for route in offered if route.path == path}
         routes.append(routing.Route(path, _endpoint(by_method, service), methods=list(by_method)))

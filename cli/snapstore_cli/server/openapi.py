@@ -10,11 +10,11 @@ import msgspec
 
 from snapstore import Diff
 from snapstore_cli.output import documents
-from snapstore_cli.server import namespace_routes, routes, schemas, token_routes
+from snapstore_cli.server import comment_routes, namespace_routes, routes, schemas, token_routes
 from snapstore_cli.server.downloads import Download
 from snapstore_cli.server.routes import Route
 
-ROUTES = (*routes.ROUTES, *namespace_routes.ROUTES, *token_routes.ROUTES)
+ROUTES = (*routes.ROUTES, *comment_routes.ROUTES, *namespace_routes.ROUTES, *token_routes.ROUTES)
 
 
 _REFERENCE = "#/components/schemas/"
@@ -22,7 +22,7 @@ _FAILURES = {
     "400": "The request is wrong",
     "401": "The bearer token is missing or wrong",
     "403": "The Host is not one of the server's names, or the folder or the token is not allowed here",
-    "404": "There is no such project, run, tree, path, sandbox or token",
+    "404": "There is no such project, run, tree, path, comment, sandbox or token",
     "409": "A conflict, with its list; or the state of things does not allow it",
     "413": "The body is too large",
     "default": "The store is damaged (500), a provider failed (502), or the disk is full (507)",

@@ -11,6 +11,7 @@ from typing import IO, TYPE_CHECKING
 
 from snapstore import operations
 from snapstore.api.project import Project
+from snapstore.api.run_comments import RunComments
 from snapstore.api.tree import RefLike, spelled
 from snapstore.errors import InputError, os_errors
 from snapstore.history import journals, refs, runs
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     from snapstore.operations.runs.attendance import Attendance
 
 
-class Run:
+class Run(RunComments):
     """One copy of a project, and the changes made to it. Get one from `Project.copy_in` or `Project.run`.
 
     The usual order is `execute`, `copy_out`, `diff`, `apply` and `release`. Its properties read the store on
@@ -87,6 +88,7 @@ class Run:
         command: Sequence[StrPath] = (),
         *,
         prompt: str | None = None,
+        comments: bool = False,
         sandbox: SandboxOptions | None = None,
         workdir: StrPath = ".",
         env: Mapping[str, str] | None = None,
@@ -115,12 +117,16 @@ class Run:
 
         Without `command`, the run's agent starts. `prompt` becomes the last argument. A built-in agent also
         takes its own arguments in place of `command`, and resumes the run's conversation if there is one.
+
+        With `comments`, the open comments follow the prompt, as many as fit into one argument. They count as
+        sent once the command runs. It is refused if none is open, and never runs beside another command.
         """
         session, ref, streams = self._session, self._ref, (stdin, stdout, stderr)
         discarding = operations.workflow.discarding_if_not_started
         with discarding(session, ref) if discard_if_not_started else nullcontext():
             arguments = checked_command(command, env or {}, streams, foreground)
-            launch = _launch(arguments, workdir, env, timeout, publish)._replace(prompt=prompt)
+            launch = _launch(arguments, workdir, env, timeout, publish)
+            launch = launch._replace(prompt=prompt, sends_comments=comments)
             launch = launch._replace(streams=streams, foreground=foreground, cancel=cancel, on_start=on_start)
             return execute.execute(session, ref, launch, sandbox or SandboxOptions(), may_be_second=beside)
 
@@ -133,6 +139,7 @@ class Run:
         command: Sequence[StrPath] = (),
         *,
         prompt: str | None = None,
+        comments: bool = False,
         sandbox: SandboxOptions | None = None,
         workdir: StrPath = ".",
         env: Mapping[str, str] | None = None,
@@ -154,7 +161,7 @@ class Run:
         gives its output, `wait` its outcome, and `stop` ends it.
         """
         launch = _launch(checked_command(command, env or {}, (), False), workdir, env, timeout, publish)
-        launch = launch._replace(prompt=prompt)
+        launch = launch._replace(prompt=prompt, sends_comments=comments)
         target = branch_options(branch, None, message, force)
         write = WriteOptions(
             kind="apply", merge=merge, on_conflict=on_conflict, accept=tuple(accept), branch=target

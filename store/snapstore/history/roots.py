@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from snapstore.history import journals, log, projects, tags, writes
+from snapstore.history import comments, journals, log, projects, tags, writes
 from snapstore.history.log import LogRecord
 from snapstore.history.projects import ProjectRef
 from snapstore.history.run_history import RunHistory
@@ -31,14 +31,18 @@ def write_root(write: Write) -> Root:
     return Root(f"entry {write.entry}" if write.entry else "an undo", (), _blobs_of(write))
 
 
-def run_root(run: RunHistory) -> Root:
-    """All that is needed to derive its base and to go on. Its other results live by their log entries."""
+def run_root(transaction: Transaction, run: RunHistory) -> Root:
+    """All that is needed to derive its base, to place its comments and to go on.
+
+    Its other results live by their log entries.
+    """
     sandbox, needed = run.record.sandbox, [run.start, run.latest, run.in_workspace]
     needed += [each for each in run.family.results.values() if each.number in run.family.fork_points]
     trees = _present(
         *(each.tree for each in needed),
         *(each.ignored for each in run.results),
         *(each.base for each in run.family.results.values()),
+        *(each.tree for each in comments.of_run(transaction, run.ref.project, run.record)),
         sandbox.last_seen.tree if sandbox and sandbox.last_seen else None,
         sandbox.layer.tree if sandbox and sandbox.layer and sandbox.copy == "overlay" else None,
     )
@@ -59,7 +63,7 @@ def fixed_roots(transaction: Transaction, project: ProjectRef) -> Iterator[Root]
 def project_roots(transaction: Transaction, project: ProjectRef) -> list[Root]:
     return [
         *map(entry_root, log.newest_first(transaction, project)),
-        *map(run_root, RunHistory.every(transaction, project)),
+        *(run_root(transaction, run) for run in RunHistory.every(transaction, project)),
         *map(write_root, writes.newest_first(transaction, project)),
         *fixed_roots(transaction, project),
     ]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from snapstore.operations.checkpoints import checkpoint, checkpoint_budget, rewind
+    from snapstore.operations.comments import comment_prompt, commenting
     from snapstore.operations.exchange import archives, export, git_revisions, import_tree, sync
     from snapstore.operations.runs import (
         agent_logins,
@@ -50,7 +51,16 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        for group in ("snapshots", "upkeep", "checkpoints", "runs", "writes", "exchange", "trees"):
+        for group in (
+            "snapshots",
+            "upkeep",
+            "checkpoints",
+            "runs",
+            "writes",
+            "exchange",
+            "trees",
+            "comments",
+        ):
             if find_spec(module := f"{__name__}.{group}.{name}"):
                 return globals().setdefault(name, import_module(module))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -155,6 +155,8 @@ class Execution(Struct, frozen=True):
     """The connections that the sandbox's proxy refused. Empty if the network is blocked altogether."""
     beside: bool = False
     """Whether it ran beside the run's own command. Its edits are then copied out with that command's."""
+    sent_comments: tuple[str, ...] = ()
+    """The ids of the comments that its start has marked as sent."""
 
 
 class RunInfo(Struct, frozen=True):

@@ -135,7 +135,7 @@ def _survey(objects: ObjectStore, project: ProjectRef, abandoned_before_ns: int)
         numbers = {entry.number for entry in droppable}
         kept = [
             *(roots.entry_root(entry) for entry in entries if entry.number not in numbers),
-            *map(roots.run_root, RunHistory.every(transaction, project)),
+            *(roots.run_root(transaction, run) for run in RunHistory.every(transaction, project)),
             *map(roots.write_root, writes.newest_first(transaction, project)),
             *roots.fixed_roots(transaction, project),
         ]

@@ -9,7 +9,9 @@ from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING
 
-from snapstore import pause
+from msgspec.structs import replace
+
+from snapstore import operations, pause
 from snapstore.errors import InputError, os_errors
 from snapstore.history import runs, transitions
 from snapstore.history.runs import Process, RunRecord, RunRef, SandboxRecord
@@ -50,6 +52,7 @@ def execute(
 ) -> Execution:
     """`more` adds to the options that the run started with."""
     with os_errors(), ExitStack() as stack:
+        may_be_second &= not launch.sends_comments
         if may_be_second and (ended := beside.execute_if_running(session, ref, launch, more)):
             return ended
         stack.enter_context(run_control.locking(session, ref, for_command=True))
@@ -66,6 +69,9 @@ def execute(
             raise InputError("damaged_workspace", message, remedy)
         if workspace.has_files and (power_cut.has_restarted(run) or power_cut.damaged_paths(run)):
             _refuse_if_damaged(session, ref, launch)
+        sent: list[str] = []
+        if launch.sends_comments:
+            launch = operations.comment_prompt.with_comments(session, ref, launch, resolved.policy, sent)
         logins.fetch_renewals(session.objects.layout)
         own = RunHome(session.objects.layout, run)
         known = policies.sandbox_paths(session, ref.project)._replace(home=os.fsdecode(own.folder))
@@ -98,7 +104,8 @@ def execute(
                 lambda second: redirect(complete(job._replace(launch=second))).launch,
             )
             setup = "" if sandbox.is_set_up else sandbox.setup
-            return _run_command(session, ref, resolved, first._replace(publisher=publisher), setup, host)
+            ended = _run_command(session, ref, resolved, first._replace(publisher=publisher), setup, host)
+            return replace(ended, sent_comments=tuple(sent))
 
 
 def publisher_for(ports: Mapping[int, int], resolved: Resolution) -> "Publisher":

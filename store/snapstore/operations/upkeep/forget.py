@@ -9,6 +9,7 @@ from itertools import takewhile
 from snapstore import pause
 from snapstore.errors import InputError
 from snapstore.history import (
+    comments,
     family,
     housekeeping,
     journals,
@@ -73,7 +74,9 @@ def drop(
     objects, project = session.objects, session.require_project()
     with objects.database.reading() as transaction:
         history = _load_history(objects, transaction, project)
-        run_roots = {run.name: roots.run_root(run) for run in RunHistory.every(transaction, project)}
+        run_roots = {
+            run.name: roots.run_root(transaction, run) for run in RunHistory.every(transaction, project)
+        }
         write_roots = {write.entry: roots.write_root(write) for write in history.undoable}
         fixed = list(roots.fixed_roots(transaction, project))
     named = _named_entries(objects, project, history, words, set(numbers))
@@ -129,7 +132,9 @@ def _load_history(objects: ObjectStore, transaction: Transaction, project: Proje
 
 def _drop_unneeded_records(transaction: Transaction, project: ProjectRef, entries: set[int]) -> None:
     """A family's results and writes stay while it has a run. Any other write stays while its entry does."""
-    families = {run.family for run in runs.all_runs(transaction, project)}
+    remaining = runs.all_runs(transaction, project)
+    comments.delete_all(transaction, project, except_of=remaining)
+    families = {run.family for run in remaining}
     family.delete_results(transaction, project, except_of=families)
     kept, every = set[int](), list(writes.newest_first(transaction, project))
     without_entry = (write for write in writes.standing(iter(every)) if write.entry not in entries)

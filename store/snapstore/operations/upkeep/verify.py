@@ -9,6 +9,7 @@ from snapstore.errors import DamageError, os_errors
 from snapstore.folder.scan import cache_records
 from snapstore.folder.scan.stat_cache import CacheHeader
 from snapstore.history import migration, projects, roots, runs
+from snapstore.history.comments import CommentRecord
 from snapstore.history.family import Result
 from snapstore.history.housekeeping import Housekeeping
 from snapstore.history.journals import Journal
@@ -46,6 +47,7 @@ _HOLDING_CONTENT: dict[bytes, tuple[type, str]] = {
     keys.RUN: (RunRecord, "a run"),
     keys.RESULT: (Result, "a result"),
     keys.WRITE: (Write, "a write"),
+    keys.COMMENT: (CommentRecord, "a comment"),
     keys.JOURNAL: (Journal, "an unfinished write"),
     **{prefix: (old, "a run of an earlier format") for prefix, old in migration.OLD_RECORDS.items()},
 }

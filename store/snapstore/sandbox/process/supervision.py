@@ -45,6 +45,8 @@ class Launch(NamedTuple):
     """Only for a second command: those of the process that asked for it, which relays its terminal too."""
     prompt: str | None = None
     """For an agent. Until it has been made a part of `command`, that is only what the user typed."""
+    sends_comments: bool = False
+    """Whether the run's open comments are to follow the prompt."""
 
     def descriptors(self) -> list[int]:
         """The three streams' descriptors. subprocess's constants, which are negative, stay as they are."""

@@ -1,0 +1,52 @@
+"""Finds where a line of one text is in a later one, or that this cannot be told.
+
+A diff will not do, since it picks one of several equally good answers. This goes by landmarks: lines that
+each text has exactly once. Any other line is looked for only between the two landmarks around it.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter
+
+
+class LineTracker:
+    """Lines count from 0."""
+
+    def __init__(self, old: list[bytes], new: list[bytes]) -> None:
+        self._old, self._new = old, new
+        # Both ends of the text are landmarks too.
+        self._landmarks = {-1: -1, **_landmarks(old, new), len(old): len(new)}
+        self._order = list(self._landmarks)
+
+    def follow(self, line: int) -> int | None:
+        """None if the line was changed or removed, or if an equal line could be taken for it."""
+        above = self._order[bisect_left(self._order, line) - 1]
+        below = self._order[bisect_right(self._order, line)]
+        top, bottom = self._landmarks[above], self._landmarks[below]
+        # Where it would be if nothing had changed between it and either landmark.
+        from_top, from_bottom = top + line - above, bottom + line - below
+        if (place := self._landmarks.get(line)) is not None:
+            # One that has moved must have taken another along.
+            return place if top < place < bottom or place in (from_top, from_bottom) else None
+        if bottom < top:
+            return None
+        was, now = self._old[above + 1 : below], self._new[top + 1 : bottom]
+        if was == now:
+            return from_top
+        text, offset = self._old[line], line - above - 1
+        if was.count(text) != 1 or now.count(text) != 1:
+            return None
+        if was[: offset + 1] == now[: offset + 1]:
+            return from_top
+        return from_bottom if was[offset:] == now[offset - len(was) :] else None
+
+
+def _landmarks(old: list[bytes], new: list[bytes]) -> dict[int, int]:
+    """A line that has kept neither neighbour may well be a new one that reads the same, so it is none."""
+    in_old, in_new = Counter(old), Counter(new)
+    places = {line: at for at, line in enumerate(new) if line.strip() and in_old[line] == in_new[line] == 1}
+    pairs = ((at, places[line]) for at, line in enumerate(old) if line in places)
+    return {
+        was: now
+        for was, now in pairs
+        if old[was - 1 : was] == new[now - 1 : now] or old[was + 1 : was + 2] == new[now + 1 : now + 2]
+    }

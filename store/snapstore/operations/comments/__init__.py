@@ -1,0 +1,1 @@
+"""Review comments: their changes, their present places, and the prompt that they make."""
