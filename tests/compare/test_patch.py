@@ -1,11 +1,16 @@
 import random
 import subprocess
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from snapstore import diff_folders
+from snapstore.compare import patch as patches
+from snapstore.compare.file_pair import FilePair, Side
+from snapstore.objects.ids import blob_id
+from snapstore.objects.trees import Kind, TreeEntry
 from support import needs, strategies
 from support.files import EMPTY_FOLDER, Executable, Link, changes, read, scratch, write
 from support.processes import commit_all, git, snap
@@ -103,3 +108,26 @@ def test_200000_shuffled_lines_show_counts_and_still_patch(tmp_path):
 def test_cases_that_git_is_strict_about():
     check_git_applies({"lib": Link("x")}, {"lib.old": Link("x"), "lib/f": b"1"}, renames=True)
     check_git_applies({}, {"c /e": b"", "c /b": b"\0"})
+
+
+@given(st.integers(0, 1 << 32))
+def test_a_patch_from_an_excerpt_is_the_one_from_the_whole_texts(seed):
+    rng = random.Random(seed)
+
+    def side(lines):
+        content = b"".join(lines)[: rng.choice([None, None, -1])]
+        return Side(b"f", TreeEntry(b"f", Kind.FILE, blob_id(content), len(content)), lambda *_: [content])
+
+    for _ in range(50):
+        choices = [
+            b"%d%s\n" % (n, b"\r" * rng.choice([0, 1, 20, 200])) for n in range(rng.choice([1, 2, 30]))
+        ]
+        old = rng.choices(choices, k=rng.choice([0, 3, 60, 600]))
+        new, context = list(old), rng.choice([0, 1, 3, 3, 40])
+        for _ in range(rng.randint(1, 3)):
+            at = rng.randint(0, len(new))
+            new[at : at + rng.randint(0, 2)] = rng.choices(choices, k=rng.randint(0, 2))
+        sides = side(old), side(new)
+        quick = b"".join(patches.file_patch(FilePair(*sides), context, b"", "sha1"))
+        with mock.patch.object(patches, "excerpt", return_value=None):
+            assert quick == b"".join(patches.file_patch(FilePair(*sides), context, b"", "sha1"))

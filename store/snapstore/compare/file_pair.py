@@ -50,14 +50,21 @@ class FilePair:
             self.read_texts()
         return self._blocks
 
+    def read_contents(self) -> tuple[bytes, bytes] | None:
+        """None if either side is binary or too large."""
+        for side in (self.old, self.new):
+            if side and side.entry.size > line_diff.MAX_TEXT_BYTES:
+                return None
+        old = content_of(self.old)
+        new = old if self.same_content else content_of(self.new)
+        return None if line_diff.is_binary(old) or line_diff.is_binary(new) else (old, new)
+
     def read_texts(self) -> tuple[Lines, Lines] | None:
-        """Reads both sides, and compares them on the first call. None if either is binary or too large."""
-        texts = None
-        if not any(side and side.entry.size > line_diff.MAX_TEXT_BYTES for side in (self.old, self.new)):
-            old = content_of(self.old)
-            new = old if self.same_content else content_of(self.new)
-            if not (line_diff.is_binary(old) or line_diff.is_binary(new)):
-                texts = Lines(old), Lines(new)
+        return self.texts_of(self.read_contents())
+
+    def texts_of(self, contents: tuple[bytes, bytes] | None) -> tuple[Lines, Lines] | None:
+        """Takes what `read_contents` gave, and compares the sides on the first call."""
+        texts = None if contents is None else (Lines(contents[0]), Lines(contents[1]))
         if texts is not None and not self._compared:
             compared = map(_without_whitespace, texts) if self.ignores_whitespace else texts
             self._blocks = blocks_between(*compared)

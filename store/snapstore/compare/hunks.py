@@ -1,5 +1,6 @@
 """Groups changed lines, with some lines around them, into hunks."""
 
+from collections.abc import Sized
 from typing import Literal
 
 from msgspec import Struct
@@ -39,7 +40,7 @@ def groups(blocks: list[Block], context: int) -> list[list[Block]]:
     return found
 
 
-def extent(old: Lines, group: list[Block], context: int) -> Block:
+def extent(old: Sized, group: list[Block], context: int) -> Block:
     first, last = group[0], group[-1]
     before, after = min(context, first.old_start), min(context, len(old) - last.old_end)
     return Block(

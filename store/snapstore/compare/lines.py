@@ -13,6 +13,13 @@ def split_lines(content: bytes) -> list[bytes]:
     return [line + b"\n" for line in ended] + ([rest] if rest else [])
 
 
+class Excerpt(list[bytes]):
+    """A few lines, already split, that can stand in for `Lines` when a hunk is written."""
+
+    def text(self, start: int, end: int) -> bytes:
+        return b"".join(self[start:end])
+
+
 class Lines:
     """Lines count from 0, and a range does not include its end."""
 

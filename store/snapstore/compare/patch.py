@@ -8,13 +8,15 @@ from collections.abc import Iterator
 from snapstore.compare import hunks
 from snapstore.compare.file_pair import FilePair, Side
 from snapstore.compare.line_diff import Block
-from snapstore.compare.lines import Lines
+from snapstore.compare.lines import Excerpt, Lines
+from snapstore.compare.text_diff import excerpt
 from snapstore.objects.trees import Kind
 
 _MODES = {Kind.FILE: b"100644", Kind.EXECUTABLE: b"100755", Kind.SYMLINK: b"120000"}
 _PLAIN_BYTES = bytes(range(32, 127)).translate(None, b'"\\')
 _IN_QUOTES = {byte: b"%c" % byte if byte in _PLAIN_BYTES else b"\\%03o" % byte for byte in range(256)}
 _IN_QUOTES |= {byte: b"\\%c" % name for byte, name in zip(b'\a\b\t\n\v\f\r"\\', b'abtnvfr"\\', strict=True)}
+_GIT_HASHES = {"sha1": hashlib.sha1, "sha256": hashlib.sha256}
 _BINARY_LINE_BYTES = 52
 _LENGTH_LETTERS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
@@ -44,17 +46,27 @@ def file_patch(pair: FilePair, context: int, prefix: bytes, git_hash: str) -> It
     if pair.same_content:
         return
     mode = b" " + _MODES[kinds[0]] if old and new and kinds[0] is kinds[1] else b""
-    texts = pair.read_texts()
-    old_text, new_text = texts or (None, None)
+    contents = pair.read_contents()
+    old_text, new_text = contents or (None, None)
     yield b"index %s..%s%s\n" % (_git_id(old, old_text, git_hash), _git_id(new, new_text, git_hash), mode)
-    if texts is None:
+    if contents is None:
         yield b"GIT binary patch\n"
         yield from _binary_literal(new)
         yield from _binary_literal(old)
-    elif pair.blocks:
+        return
+    found = None if pair.ignores_whitespace else excerpt(*contents, context)
+    lines_before, old_lines, new_lines, blocks = found or _whole_texts(pair, contents)
+    if blocks:
         yield _name_line(b"---", old_label if old else b"/dev/null")
         yield _name_line(b"+++", new_label if new else b"/dev/null")
-        yield from (_hunk_text(*texts, group, context) for group in hunks.groups(pair.blocks, context))
+        for group in hunks.groups(blocks, context):
+            yield _hunk_text(old_lines, new_lines, group, context, lines_before)
+
+
+def _whole_texts(pair: FilePair, contents: tuple[bytes, bytes]) -> tuple[int, Lines, Lines, list[Block]]:
+    texts = pair.texts_of(contents)
+    assert texts is not None
+    return 0, *texts, pair.blocks or []
 
 
 def _name_line(marker: bytes, label: bytes) -> bytes:
@@ -69,21 +81,24 @@ def _quoted(path: bytes) -> bytes:
     return b'"' + b"".join(_IN_QUOTES[byte] for byte in path) + b'"'
 
 
-def _git_id(side: Side | None, text: Lines | None, git_hash: str) -> bytes:
+def _git_id(side: Side | None, text: bytes | None, git_hash: str) -> bytes:
     """Git insists on its own id of both sides before it applies a binary patch."""
-    digest = hashlib.new(git_hash, usedforsecurity=False)
+    digest = _GIT_HASHES[git_hash](usedforsecurity=False)
     if side is None:
         return b"00" * digest.digest_size
     digest.update(b"blob %d\0" % side.entry.size)
-    for piece in side.stream() if text is None else [text.content]:
+    for piece in side.stream() if text is None else [text]:
         digest.update(piece)
     return digest.hexdigest().encode()
 
 
-def _hunk_text(old: Lines, new: Lines, group: list[Block], context: int) -> bytes:
+def _hunk_text(
+    old: Lines | Excerpt, new: Lines | Excerpt, group: list[Block], context: int, lines_before: int
+) -> bytes:
     whole = hunks.extent(old, group, context)
     old_start, old_count, new_start, new_count = hunks.header(whole)
-    parts = [b"@@ -%s +%s @@\n" % (_range(old_start, old_count), _range(new_start, new_count))]
+    ranges = _range(lines_before + old_start, old_count), _range(lines_before + new_start, new_count)
+    parts = [b"@@ -%s +%s @@\n" % ranges]
     position = whole.old_start
     for block in group:
         parts += _marked(b" ", old.text(position, block.old_start))

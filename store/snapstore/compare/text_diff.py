@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from snapstore.compare.line_diff import Block, PairBudget, changed_blocks
-from snapstore.compare.lines import Lines
+from snapstore.compare.lines import Excerpt, Lines, split_lines
 
 _MOST_LINES_AT_ONCE = 400_000
 _MOST_BLOCKS = 500_000
@@ -28,6 +28,25 @@ def blocks_between(old: Lines, new: Lines) -> list[Block]:
             else:
                 blocks.append(block)
     return blocks
+
+
+def excerpt(old: bytes, new: bytes, context: int) -> tuple[int, Excerpt, Excerpt, list[Block]] | None:
+    """Only the lines around the changes: how many precede them, both sides, and the blocks within those.
+
+    It finds the blocks of `blocks_between` without counting or splitting all lines. None if the changes
+    lie too far apart, or the excerpt has fewer than `context` lines around them.
+    """
+    head, tail = _equal_ends(old, 0, len(old), new, 0, len(new))
+    if len(old) + len(new) - 2 * (head + tail) > _MOST_LINES_AT_ONCE:
+        return None
+    old_lines = Excerpt(split_lines(old[head : len(old) - tail]))
+    new_lines = Excerpt(split_lines(new[head : len(new) - tail]))
+    blocks = changed_blocks(old_lines, new_lines)
+    if not blocks or (head and blocks[0].old_start < context):
+        return None
+    if tail and len(old_lines) - blocks[-1].old_end < context:
+        return None
+    return old.count(b"\n", 0, head), old_lines, new_lines, blocks
 
 
 def _blocks_within(old: Lines, new: Lines, stretch: Block, budget: PairBudget) -> list[Block]:
@@ -56,24 +75,32 @@ def _stretches(old: Lines, new: Lines, stretch: Block) -> Iterator[Block]:
 def _without_equal_ends(old: Lines, new: Lines, stretch: Block) -> Block:
     old_from, old_to = old.offset(stretch.old_start), old.offset(stretch.old_end)
     new_from, new_to = new.offset(stretch.new_start), new.offset(stretch.new_end)
-    most = min(old_to - old_from, new_to - new_from)
-    equal = _equal_bytes(old.content, old_from, new.content, new_from, most)
-    head = max(0, old.content.rfind(b"\n", old_from, old_from + max(0, equal - _MARGIN_BYTES)) + 1 - old_from)
-    equal = _equal_bytes(old.content, old_to, new.content, new_to, most - equal, backwards=True)
-    tail = old_to - (old.content.find(b"\n", old_to - equal + _MARGIN_BYTES, old_to) + 1 or old_to)
+    head, tail = _equal_ends(old.content, old_from, old_to, new.content, new_from, new_to)
     old_start, old_end = old.divide_at(old_from + head), old.divide_at(old_to - tail)
     return Block(old_start, old_end, new.divide_at(new_from + head), new.divide_at(new_to - tail))
 
 
+def _equal_ends(
+    old: bytes, old_from: int, old_to: int, new: bytes, new_from: int, new_to: int
+) -> tuple[int, int]:
+    """How many bytes of whole lines can be left out at the start and at the end."""
+    most, view = min(old_to - old_from, new_to - new_from), memoryview(new)
+    equal = _equal_bytes(old, old_from, view, new_from, most)
+    head = max(0, old.rfind(b"\n", old_from, old_from + max(0, equal - _MARGIN_BYTES)) + 1 - old_from)
+    equal = _equal_bytes(old, old_to, view, new_to, most - equal, backwards=True)
+    return head, old_to - (old.find(b"\n", old_to - equal + _MARGIN_BYTES, old_to) + 1 or old_to)
+
+
 def _equal_bytes(
-    one: bytes, at: int, other: bytes, other_at: int, most: int, *, backwards: bool = False
+    one: bytes, at: int, other: memoryview, other_at: int, most: int, *, backwards: bool = False
 ) -> int:
     """How many bytes are equal from those offsets on. It may count too few, by less than a margin."""
-    equal, step = 0, _COMPARED_BYTES
-    while (step := min(step, most - equal)) > _MARGIN_BYTES // 4:
+    equal, step, least = 0, min(_COMPARED_BYTES, most), _MARGIN_BYTES // 4
+    while step > least:
         shift = -equal - step if backwards else equal
         if one.startswith(other[other_at + shift : other_at + shift + step], at + shift):
             equal += step
+            step = min(step, most - equal)
         else:
             step //= 2
     return equal

@@ -12,7 +12,7 @@ from snapstore.errors import DamageError, damaged
 from snapstore.objects import index, keys
 from snapstore.objects.ids import blob_id
 from snapstore.objects.index import BLOBS, Chunk
-from snapstore.objects.object_reader import ObjectReader
+from snapstore.objects.object_reader import Chain, ObjectReader
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import TreeEntry
 from snapstore.work import Work
@@ -28,6 +28,7 @@ class BlobReader:
     def __init__(self, objects: ObjectStore, reader: ObjectReader | None = None) -> None:
         self._objects = objects
         self._reader = reader or objects.new_reader(BLOBS)
+        self._expected: dict[bytes, Chain] = {}
 
     def prefetch(self, ids: list[bytes], work: Work) -> list[bytes]:
         """Has workers decompress the frames of blobs that will be read soon, or of their bases.
@@ -47,6 +48,16 @@ class BlobReader:
                 packed[index.split_location(value)[0]] = None
         self._reader.prefetch(map(index.frame_of, packed), work)
         return values
+
+    def expect(self, ids: list[bytes], work: Work) -> None:
+        """As `prefetch`, for blobs that will be read one by one. Those reads then need no transaction."""
+        if len(self._expected) > _BATCH_ITEMS:
+            self._expected.clear()
+        with suppress(DamageError):
+            chains = self._reader.chains(ids)
+            self._expected.update(zip(ids, chains, strict=True))
+            wholes = (value for *_, (_, value) in chains if index.is_whole_in_frame(value))
+            self._reader.prefetch((index.frame_of(index.split_location(value)[0]) for value in wholes), work)
 
     def read(self, id: bytes) -> bytes:
         return b"".join(self.stream(id))
@@ -132,7 +143,7 @@ class BlobReader:
                 yield label, entry, self.read(entry.id)
 
     def _content_or_chunks(self, id: bytes) -> bytes | list[Chunk]:
-        value, content = self._objects.read_with(self._reader, id)
+        value, content = self._objects.read_with(self._reader, id, self._expected.pop(id, None))
         return index.decode_chunks(id, content) if index.is_chunk_list(value) else content
 
 

@@ -15,6 +15,8 @@ from snapstore.objects.packs import Frame, read_frame
 from snapstore.work import Work
 
 OpenIndex: TypeAlias = Callable[[], AbstractContextManager[index.Find]]
+Chain: TypeAlias = list[tuple[bytes, bytes]]
+"""What `index.chain` yields."""
 
 _CACHED_FRAME_BYTES = 32 << 20
 _MOST_FRAMES_AHEAD = 48
@@ -34,15 +36,22 @@ class ObjectReader:
 
     def value(self, id: bytes) -> bytes:
         with self._open_index() as find:
-            value = find(id)
+            return self._required(id, find(id))
+
+    def chains(self, ids: list[bytes]) -> list[Chain]:
+        """Looks all of them up in one transaction."""
+        with self._open_index() as find:
+            return [list(index.chain(id, self._required(id, find(id)), find)) for id in ids]
+
+    def _required(self, id: bytes, value: bytes | None) -> bytes:
         if value is None:
             raise damaged(f"the {self._family.noun} {id.hex()} is missing")
         return value
 
-    def content(self, id: bytes, value: bytes) -> bytes:
+    def content(self, id: bytes, value: bytes, chain: Chain | None = None) -> bytes:
         """A list of chunks comes back encoded and unchecked: only the chunks together can prove it."""
         try:
-            content = self._unchecked(id, value)
+            content = self._unchecked(chain or self._chain(id, value))
             is_chunk_list = self._family is index.BLOBS and index.is_chunk_list(value)
             if not is_chunk_list and self._family.identify(content) != id:
                 raise self.mismatch(id, value)
@@ -81,9 +90,9 @@ class ObjectReader:
                 self._cached_bytes -= len(self._frames.popitem(last=False)[1])
             return content
 
-    def _unchecked(self, id: bytes, value: bytes) -> bytes:
+    def _unchecked(self, chain: Iterable[tuple[bytes, bytes]]) -> bytes:
         deltas, content = [], b""
-        for link_id, link_value in self._chain(id, value):
+        for link_id, link_value in chain:
             place = index.locate(link_id, link_value)
             if place is None:
                 content = link_value

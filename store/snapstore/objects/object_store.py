@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 
 from snapstore.errors import DamageError, InputError
@@ -13,7 +13,7 @@ from snapstore.objects.environment import create_database
 from snapstore.objects.index import TREES, Find, ObjectFamily
 from snapstore.objects.layout import FORMAT_VERSION, Layout
 from snapstore.objects.locks import StoreLock
-from snapstore.objects.object_reader import ObjectReader
+from snapstore.objects.object_reader import Chain, ObjectReader
 from snapstore.objects.trees import TreeEntry, decode_tree, root_entry
 from snapstore.remedies import use
 
@@ -61,11 +61,17 @@ class ObjectStore:
 
         return ObjectReader(self.layout, family, open_index)
 
-    def read_with(self, reader: ObjectReader, id: bytes) -> tuple[bytes, bytes]:
-        """The object's value in the index, and its content. The caller need not hold the lock."""
+    def read_with(self, reader: ObjectReader, id: bytes, chain: Chain | None = None) -> tuple[bytes, bytes]:
+        """The object's value in the index, and its content. The caller need not hold the lock.
+
+        `chain` is from an earlier look at the index, and may be out of date.
+        """
         # Committed bytes never change, so the lock matters only if a collection has just moved the object.
-        with suppress(DamageError):
-            return (value := reader.value(id)), reader.content(id, value)
+        try:
+            chain = chain or reader.chains([id])[0]
+            return chain[0][1], reader.content(id, chain[0][1], chain)
+        except DamageError:
+            pass
         with self.lock.held():
             self.database.catch_up()
             return (value := reader.value(id)), reader.content(id, value)

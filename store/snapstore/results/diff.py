@@ -1,9 +1,10 @@
 """The difference between two trees, and each change in it."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from snapstore.compare import hunks
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from snapstore.transfer.tar.tar_content import TarContent
 
 _READ_AHEAD_CHANGES = 20
+_READ_AHEAD_BATCHES = 4
 
 
 class TreeView(NamedTuple):
@@ -126,10 +128,14 @@ class Change:
 
     def patch(self, *, context: int = 3, prefix: str = "") -> Iterator[bytes]:
         """The change in Git's patch format, with the folder `prefix` before its path."""
-        from snapstore.compare.patch import file_patch
+        return _patch([self], context, prefix)
 
-        start = folder + b"/" if (folder := normalize_path(prefix)) else b""
-        return file_patch(self._pair, _checked_context(context), start, self._git_hash)
+
+def _patch(changes: Iterable[Change], context: int, prefix: str) -> Iterator[bytes]:
+    from snapstore.compare.patch import file_patch
+
+    start, context = folder + b"/" if (folder := normalize_path(prefix)) else b"", _checked_context(context)
+    return chain.from_iterable(file_patch(item._pair, context, start, item._git_hash) for item in changes)
 
 
 def _given(id: bytes | None) -> bytes:
@@ -161,7 +167,8 @@ class Diff:
             new = new._replace(open=old.open, blobs=old.blobs)
         self._old = old
         self._new = new
-        self._old_id, self._new_id = (old.root.id, new.root.id) if ids else (None, None)
+        self._old_id = old.root.id if ids else None
+        self._new_id = new.root.id if ids else None
         """Without ids, the views may lack what is equal in both."""
         self._only = only
         self._renames = renames
@@ -216,14 +223,15 @@ class Diff:
     def read_ahead(self) -> Iterator[Change]:
         """The same changes, for a caller who will want their lines: another thread fetches the content."""
         remaining = iter(self)
-        ready: list[Change] = []
-        with Work() as work:
+        ready: deque[list[Change]] = deque()
+        with Work(jobs=2) as work:
             while coming := list(islice(remaining, _READ_AHEAD_CHANGES)):
-                _prefetch(self._old, (change.old for change in coming), work)
-                _prefetch(self._new, (change.new for change in coming), work)
-                yield from ready
-                ready = coming
-            yield from ready
+                _expect(self._old, [change._pair.old for change in coming], work)
+                _expect(self._new, [change._pair.new for change in coming], work)
+                ready.append(coming)
+                if len(ready) > _READ_AHEAD_BATCHES:
+                    yield from ready.popleft()
+            yield from chain.from_iterable(ready)
 
     def __bool__(self) -> bool:
         if self._ignores_whitespace:
@@ -241,8 +249,7 @@ class Diff:
 
     def patch(self, *, context: int = 3, prefix: str = "") -> Iterator[bytes]:
         """`git apply` of these bytes turns the old tree into the new one, apart from empty folders."""
-        for change in self.read_ahead():
-            yield from change.patch(context=context, prefix=prefix)
+        yield from _patch(self.read_ahead(), context, prefix)
 
     def _differences(self) -> Iterator[Difference]:
         old, new = self._old, self._new
@@ -262,9 +269,9 @@ class Diff:
         )
 
 
-def _prefetch(view: TreeView, sides: Iterable[Entry | None], work: Work) -> None:
+def _expect(view: TreeView, sides: list[Side | None], work: Work) -> None:
     if view.blobs is not None:
-        view.blobs.prefetch([bytes.fromhex(side.id) for side in sides if side and side.id], work)
+        view.blobs.expect([s.entry.id for s in sides if s and s.entry.kind in trees.BLOB_KINDS], work)
 
 
 def _matches(globs: RuleBook, item: Difference) -> bool:
