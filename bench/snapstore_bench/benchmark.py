@@ -37,7 +37,8 @@ def benchmark(
         raise InputError("usage", message, "choose another with `--scratch DIR`")
     with scratch_folder(parent) as top, Meter(top) as meter:
         # The project, a copy for each contender, a workspace, a layer, a worktree, a twin, and their stores.
-        corpus = make_corpus(top, source, len(kinds) + 7, files, announce)
+        # The tar jobs add two tars and what one unpacks to.
+        corpus = make_corpus(top, source, len(kinds) + 10, files, announce)
 
         def in_round(text: str) -> None:
             announce(f"round {number + 1} of {repeat}, {text}")

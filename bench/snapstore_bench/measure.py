@@ -97,6 +97,10 @@ class Meter(AbstractContextManager["Meter"]):
         """The standard output of the last command."""
         return self._output.read_bytes()
 
+    def move_output(self, path: Path) -> None:
+        """For a standard output that is too large to hold in memory."""
+        self._output.replace(path)
+
 
 def timed_call(call: Callable[[], object]) -> Sample:
     started, cpu_started = time.perf_counter(), time.process_time()

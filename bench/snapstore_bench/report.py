@@ -11,7 +11,7 @@ import psutil
 from msgspec import Struct
 
 import snapstore
-from snapstore_bench import change_jobs
+from snapstore_bench import change_jobs, tar_jobs
 from snapstore_bench.change_jobs import FEW, PLAIN_DISK, WATCHED_SNAPSHOT, WATCHED_STATUS, WORKTREE
 from snapstore_bench.corpus import Corpus
 from snapstore_bench.measure import Results, Sample
@@ -33,6 +33,8 @@ _COMPARISONS = (
     ("checkout", "cp", "checkout", 0.7),
     (LOCAL_RUN, "cp", "checkout", 0.15),
     (f"diff of {MANY:,} edits", "git", f"diff of {MANY:,} edits", 1.0),
+    (tar_jobs.IMPORT, "tar", tar_jobs.COMPRESS, 1.0),
+    (tar_jobs.EXPORT, "tar", tar_jobs.DECOMPRESS, 1.5),
     (STORE_SIZE, "tar", STORE_SIZE, 1.3),
     (WATCHED_STATUS, "git", WATCHED_STATUS, 1.0),
     (WATCHED_SNAPSHOT, "git", WATCHED_SNAPSHOT, 0.3),

@@ -11,7 +11,8 @@ from snapstore import Store
 from snapstore_bench.change_jobs import FEW, PLAIN_DISK, WORKTREE, kept_overlays, reflinked, watched
 from snapstore_bench.corpus import Corpus
 from snapstore_bench.measure import disk_bytes, timed_call, wrong_result
-from snapstore_bench.peers import Contender, Copy, DiffR, Git, Snap
+from snapstore_bench.peers import Contender, Copy, DiffR, Git, Snap, TarZstd
+from snapstore_bench.tar_jobs import export_and_import
 
 C = TypeVar("C", bound=Contender)
 
@@ -36,6 +37,8 @@ class Round:
             contender.prepare()
         self._first_snapshots()
         self._checkouts([item for item in self._contenders if not item.is_incremental])
+        for peer in self._of_type(TarZstd):
+            export_and_import(self._corpus, self._snap, peer, self._folder / "tar-jobs")
         for _ in range(_SHORT_JOB_REPEATS):
             self._snapshots("unchanged snapshot")
         for _ in range(_SHORT_JOB_REPEATS):

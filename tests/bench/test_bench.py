@@ -85,6 +85,14 @@ def test_a_wrong_result_fails_the_benchmark(scratch, monkeypatch):
         benchmark(None, 20, ["cp"], 1, scratch, lambda _: None)
 
 
+@pytest.mark.exhaustive
+def test_a_tar_is_exported_and_imported_beside_zstd(scratch):
+    needs.program("zstd")
+    report = benchmark(None, 20, ["tar"], 1, scratch, lambda _: None)
+    targets = {ratio.job: ratio.target for ratio in report.ratios}
+    assert (targets["import of a stored tar"], targets["export as a tar"]) == (1.0, 1.5)
+
+
 def test_free_space_is_checked_first(scratch):
     with pytest.raises(MachineError, match="the benchmark needs about"):
         benchmark(None, 10**13, [], 1, scratch, lambda _: None)

@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import subprocess
+import sys
 import tarfile
 import zipfile
 
@@ -300,6 +301,38 @@ def test_paths_through_too_many_unlisted_folders_are_refused(host, tmp_path):
     error = snap("import", "--json", tmp_path / "many.tar", cwd=host, code=2).json["error"]
     assert error["kind"] == "limit" and "100,000 plus 10 for each member" in error["message"]
     snap("import", tmp_path / "few.tar", cwd=host)
+
+
+def test_files_in_one_batch_replace_earlier_ones_but_no_folder(project, store, host, tmp_path):
+    archive = tar_of(("first", b""), ("d/a", b"1"), ("d/b", b"2"), ("d/a", b"3"), ("e", b""), ("d/b", b"4"))
+    store.checkout(project.import_tree(io.BytesIO(archive)).id, tmp_path / "out")
+    assert read(tmp_path / "out") == {"first": b"", "d/a": b"3", "d/b": b"4", "e": b""}
+    with pytest.raises(InputError, match="below d,"):
+        project.import_tree(io.BytesIO(tar_of(("d/a", b""), ("c", b""), ("d", b""))))
+
+
+def test_an_export_goes_on_after_a_collection_has_moved_its_blobs(project, store, host):
+    files = {f"{number:03}": random.Random(number).randbytes(200_000) for number in range(200)}
+    write(host, files | {f"{name}.gone": content[::-1] for name, content in files.items()})
+    project.snapshot()
+    for name in files:
+        (host / f"{name}.gone").unlink()
+    id = project.snapshot().id
+    expected, pieces = b"".join(store.export(id)), iter(store.export(id))
+    first, packs = next(pieces), set(os.listdir(store.path / "packs"))
+    snap("forget", "--keep-last", "1", cwd=host)
+    snap("gc", cwd=host)
+    assert packs - set(os.listdir(store.path / "packs"))
+    assert first + b"".join(pieces) == expected
+
+
+def test_a_write_that_fails_fails_the_export(project, host, tmp_path):
+    write(host, {"f": random.Random(1).randbytes(3 << 20)})
+    project.snapshot()
+    script = 'trap "" XFSZ; ulimit -f 1024; exec "$0" -m snapstore_cli export @ -o "$1"'
+    command = ["sh", "-c", script, sys.executable, write(tmp_path / "out", {}) / "a.tar"]
+    result = subprocess.run(command, cwd=host, capture_output=True, text=True, check=False)
+    assert result.returncode == 6 and "too large" in result.stderr and not os.listdir(tmp_path / "out")
 
 
 def test_a_backslash_in_a_zip_separates_folders_unless_it_was_made_on_unix(tmp_path):

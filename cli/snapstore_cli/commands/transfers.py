@@ -1,7 +1,6 @@
 """`export`, `import`, `push` and `pull`."""
 
 import os
-from collections.abc import Iterable
 
 from snapstore import InputError, Transferred
 from snapstore_cli import arguments, exits
@@ -40,8 +39,8 @@ def snap_export(context: Context) -> int:
         context.ref(args.ref), format=args.format, since=since, progress=console.progress(), **context.rules
     )
     if args.deleted is not None:
-        _write(args.deleted, (os.fsencode(path) + b"\0" for path in export.deleted))
-    size = _write(args.output, streams.compressed(export, args.output) if args.format == "tar" else export)
+        streams.write_pieces(args.deleted, (os.fsencode(path) + b"\0" for path in export.deleted))
+    size = streams.write_pieces(args.output, export, compress=args.format == "tar")
     if left_out := export.deleted if args.deleted is None else ():
         message = f"a tar cannot carry the {text.count(len(left_out), 'deleted path')}"
         console.warn(message, hint="`--deleted FILE` lists them", kind="deletions_left_out", paths=left_out)
@@ -49,14 +48,6 @@ def snap_export(context: Context) -> int:
         deleted = documents.plain(export.deleted, are_paths=True)
         console.print_json({"id": export.id, "bytes": size, "deleted": deleted, "skipped": export.skipped})
     return report_skipped(console, export.skipped) or (exits.INCOMPLETE if left_out else exits.DONE)
-
-
-def _write(path: str, pieces: Iterable[bytes]) -> int:
-    size = 0
-    with streams.writing(path) as file:
-        for piece in pieces:
-            size += file.write(piece)
-    return size
 
 
 @command(

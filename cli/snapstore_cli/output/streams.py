@@ -1,12 +1,16 @@
 """Files that the command line names for reading or writing, where `-` is a standard stream."""
 
 import os
+import stat
 import sys
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 from snapstore import InputError
+
+_QUEUED_WRITES = 8
 
 
 def reading(path: str) -> str | IO[bytes]:
@@ -87,14 +91,40 @@ def writing(path: str) -> Iterator[IO[bytes]]:
                 os.unlink(unfinished)
 
 
-def compressed(pieces: Iterable[bytes], file_name: str) -> Iterator[bytes]:
-    """As the ending of `file_name` promises."""
-    compressor = _compressor(file_name.lower())
-    if compressor is None:
-        yield from pieces
-    else:
-        yield from map(compressor.compress, pieces)
-        yield compressor.flush()
+def write_pieces(path: str, pieces: Iterable[bytes], *, compress: bool = False) -> int:
+    """Returns the size written. `compress` does what the ending of `path` promises."""
+    compressor = _compressor(path.lower()) if compress else None
+    sizes = []
+    with writing(path) as file:
+
+        def write(piece: bytes) -> None:
+            sizes.append(file.write(compressor.compress(piece) if compressor else piece))
+
+        # A pipe's reader can stall a write for ever, and only the main thread would notice a Ctrl-C.
+        if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            _call_beside(write, pieces)
+        else:
+            deque(map(write, pieces), maxlen=0)
+        if compressor:
+            sizes.append(file.write(compressor.flush()))
+    return sum(sizes)
+
+
+def _call_beside(write: Callable[[bytes], None], pieces: Iterable[bytes]) -> None:
+    """Calls `write` for each piece on another thread, while this one makes the next pieces."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    queued: deque[Future[None]] = deque()
+    writer = ThreadPoolExecutor(1)
+    try:
+        for piece in pieces:
+            queued.append(writer.submit(write, piece))
+            if len(queued) > _QUEUED_WRITES:
+                queued.popleft().result()
+        for each in queued:
+            each.result()
+    finally:
+        writer.shutdown(cancel_futures=True)
 
 
 def _compressor(name: str) -> Any:

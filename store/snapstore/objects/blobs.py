@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import chain, pairwise
+from itertools import chain, compress, count, pairwise
+from operator import ne
 from typing import TypeVar
 
 from blake3 import blake3
 
 from snapstore.errors import DamageError, damaged
 from snapstore.objects import index, keys
-from snapstore.objects.ids import blob_id
+from snapstore.objects.ids import blob_id, blob_ids
 from snapstore.objects.index import BLOBS, Chunk
 from snapstore.objects.object_reader import Chain, ObjectReader
 from snapstore.objects.object_store import ObjectStore
@@ -22,6 +23,7 @@ T = TypeVar("T")
 _BATCH_BYTES = 4 << 20
 _BATCH_ITEMS = 512
 _CHUNKS_AHEAD = 4
+_MOST_FRAMES_VIEWED = 16
 
 
 class BlobReader:
@@ -36,10 +38,9 @@ class BlobReader:
         Returns each blob's present value in the index, which is empty if it has none.
         """
         packed: dict[bytes, None] = {}
-        values = [b""] * len(ids)
         with self._objects.database.reading() as transaction, suppress(DamageError):
-            for position, id in enumerate(ids):
-                values[position] = value = transaction.get(keys.BLOB + id) or b""
+            values = transaction.get_all(keys.BLOB, ids)
+            for id, value in zip(ids, values, strict=True):
                 if not index.is_whole_in_frame(value):
                     if index.base_of(value) is not None:
                         *_, (_, value) = index.chain(id, value, partial(BLOBS.find, transaction))
@@ -99,6 +100,25 @@ class BlobReader:
             content = contents[position] = frame_content[start : start + size]
             if blob_id(content) != id:
                 raise self._reader.mismatch(id, value)
+        return contents
+
+    def read_prefetched(self, ids: list[bytes], values: list[bytes]) -> list[bytes | memoryview]:
+        """As `read_batch` with what `prefetch` returned, but it needs no lock and copies little."""
+        contents: list[bytes | memoryview] = [b""] * len(ids)
+        frame_key, frames = b"", 0
+        frame: bytes | memoryview = b""
+        with suppress(DamageError):
+            for value, position in sorted(zip(values, count())):
+                if index.is_whole_in_frame(value):
+                    key, start, size = index.split_location(value)
+                    if key != frame_key:
+                        frame_key, frame, frames = key, self._reader.frame(index.frame_of(key)), frames + 1
+                        # A view keeps its whole frame in memory.
+                        frame = memoryview(frame) if frames <= _MOST_FRAMES_VIEWED else frame
+                    contents[position] = frame[start : start + size]
+        # These are deltas, or a collection has moved them since. `read` tells that from damage.
+        for position in compress(count(), map(ne, blob_ids(contents), ids)):
+            contents[position] = self.read(ids[position])
         return contents
 
     def in_batches(

@@ -2,7 +2,7 @@
 
 from binascii import crc32
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
+from itertools import repeat, takewhile
 from typing import TypeVar
 
 import lmdb
@@ -81,6 +81,10 @@ class Transaction:
     def get(self, key: bytes) -> bytes | None:
         value = self._raw.get(key)
         return _checked(key, value) if value is not None and self._is_guarded(key) else value
+
+    def get_all(self, prefix: bytes, ids: Iterable[bytes]) -> list[bytes]:
+        """Only for derived keys. A key that is missing gives an empty value."""
+        return list(map(self._raw.get, map(prefix.__add__, ids), repeat(b"")))
 
     def has(self, key: bytes) -> bool:
         return bool(self._raw.cursor().set_key(key))

@@ -30,22 +30,20 @@ def open_tar(session: Session, tree: Resolved) -> TarStream:
     private = _private_paths(session, tree)
     inputs = (LAYOUT_VERSION, tree.entry.id, tree.exact and tree.exact.metadata.id, private.sorted_notes())
     fingerprint = blob_id(msgpack.encode(inputs)).hex()
-    return TarStream(_whole_tar(session, tree, private), partial(Work, session.jobs), fingerprint)
+    return TarStream(_whole_tar(session, tree, private, set()), partial(Work, session.jobs), fingerprint)
 
 
 def _private_paths(session: Session, tree: Resolved) -> PrivatePaths:
     return PrivatePaths() if tree.exact else private_bits.private_paths(session, tree)
 
 
-def _whole_tar(session: Session, tree: Resolved, private: PrivatePaths) -> TreeTar:
+def _whole_tar(session: Session, tree: Resolved, private: PrivatePaths, left_out: set[bytes]) -> TreeTar:
     objects, root = session.objects, tree.entry
     if tree.exact:
-        walk, first_names = partial(ExactReader(objects).walk, tree.exact), dict[tuple[bytes, Stat], bytes]()
-        return TreeTar(objects, lambda start: exact_members(walk(start), first_names))
-    return TreeTar(
-        objects,
-        lambda start: plain_members(root.id, trees.walk(objects.read_tree, root, start=start), private),
-    )
+        items, first_names = partial(ExactReader(objects).walk, tree.exact), dict[tuple[bytes, Stat], bytes]()
+        return TreeTar(objects, lambda start: exact_members(items(start), first_names, left_out))
+    entries = partial(trees.walk, objects.read_tree, root, b"")
+    return TreeTar(objects, lambda start: plain_members(root.id, entries(start), private, left_out))
 
 
 class Export:
@@ -67,6 +65,8 @@ class Export:
         if earlier and self._is_bundle:
             self._since = sources.root_of(session, earlier, work)
         self._private = _private_paths(session, tree)
+        self._lacks_nothing = False
+        """Known after a whole tar has been written, which spares `skipped` a second walk."""
         self._new_work = partial(Work, session.jobs, work.progress, work.cancel)
 
     @property
@@ -79,10 +79,13 @@ class Export:
             if self._is_bundle:
                 yield from bundles.write(self._session.objects, self._root, self._since, work)
             elif self._since is None:
-                yield from filter(None, _whole_tar(self._session, self._tree, self._private).pieces(work))
+                left_out: set[bytes] = set()
+                tar = _whole_tar(self._session, self._tree, self._private, left_out)
+                yield from filter(None, tar.pieces(work))
+                self._lacks_nothing = not left_out
             else:
                 entries = ((item.path, item.new) for item in self._differences() if item.new is not None)
-                changed = plain_members(self._root.id, entries, self._private)
+                changed = plain_members(self._root.id, entries, self._private, set())
                 yield from filter(None, TreeTar(self._session.objects, lambda _: changed).pieces(work))
 
     @cached_property
@@ -96,6 +99,8 @@ class Export:
     @cached_property
     def skipped(self) -> tuple[Skipped, ...]:
         """What could not be read when the tree was recorded, and so is missing."""
+        if self._lacks_nothing and not self._skipped:
+            return ()
         if self._tree.exact:
             return public_skipped(unreadable_in(self._session.objects.read_tree, self._root))
         missing = (item.path for item in self._differences() if item.new and item.new.kind is Kind.UNREADABLE)

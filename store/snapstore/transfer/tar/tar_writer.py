@@ -29,9 +29,9 @@ _FILE = TYPES[stat.S_IFREG]
 _TYPE_OF_KIND = {Kind.DIRECTORY: TYPES[stat.S_IFDIR], Kind.SYMLINK: TYPES[stat.S_IFLNK]}
 _LONGEST_SHORT_NAME = 100
 _LATEST = LATEST_MTIME_NS // SECOND
-_BATCH_BYTES = 1 << 20
+_BATCH_BYTES = 2 << 20
 _BATCH_MEMBERS = 512
-_BATCHES_AHEAD = 4
+_BATCHES_AHEAD = 6
 
 
 class Traits(NamedTuple):
@@ -76,36 +76,35 @@ def padding(size: int) -> bytes:
     return bytes(-size % BLOCK)
 
 
-def outgoing(entries: Iterable[tuple[bytes, TreeEntry]], traits: dict[Kind, Traits]) -> Iterator[Outgoing]:
-    """Leaves out what could not be read."""
+def outgoing(
+    entries: Iterable[tuple[bytes, TreeEntry]], traits: dict[Kind, Traits], left_out: set[bytes]
+) -> Iterator[Outgoing]:
+    """`left_out` gets the paths that could not be read when the tree was recorded."""
     folder, unreadable = Kind.DIRECTORY, Kind.UNREADABLE
     for path, entry in entries:
         if (kind := entry.kind) is folder:
             yield Outgoing(path + b"/", traits[kind])
-        elif kind is not unreadable:
+        elif kind is unreadable:
+            left_out.add(path)
+        else:
             yield Outgoing(path, traits[kind], entry.id, entry.size)
 
 
-def pieces(
-    objects: ObjectStore, blobs: BlobReader, members: Iterator[Outgoing], work: Work
-) -> Iterator[bytes]:
-    """The tar without its end marker, in pieces of a few MiB at most. No lock is held between pieces."""
-    coming: deque[tuple[list[Outgoing], list[bytes]]] = deque()
+def pieces(blobs: BlobReader, members: Iterator[Outgoing], work: Work) -> Iterator[bytes]:
+    """The tar without its end marker, in pieces of a few MiB at most. It holds no lock."""
+    coming: deque[tuple[list[Outgoing], list[bytes], list[bytes]]] = deque()
     batches = _batches(members)
     while True:
         for batch in islice(batches, _BATCHES_AHEAD - len(coming)):
             ids = [] if batch[0].is_large else list(filter(None, map(attrgetter("blob"), batch)))
-            blobs.prefetch(ids, work)
-            coming.append((batch, ids))
+            coming.append((batch, ids, blobs.prefetch(ids, work)))
         if not coming:
             return
-        batch, ids = coming.popleft()
+        batch, ids, values = coming.popleft()
         if batch[0].is_large:
             yield from rest_of(batch[0], 0, blobs, work)
         else:
-            with objects.lock.held():
-                contents = blobs.read_batch(ids)
-            yield _blocks(batch, iter(contents))
+            yield _blocks(batch, iter(blobs.read_prefetched(ids, values)))
         work.advance(len(ids) + batch[0].is_large, sum(map(attrgetter("blob_size"), batch)))
 
 
@@ -170,5 +169,5 @@ def stored_members(
     objects: ObjectStore, entries: Iterable[tuple[bytes, TreeEntry]], work: Work
 ) -> Iterator[bytes]:
     """As `pieces`, for a guest."""
-    members = outgoing(entries, {kind: _guest_traits(kind) for kind in Kind})
-    return pieces(objects, BlobReader(objects), members, work)
+    members = outgoing(entries, {kind: _guest_traits(kind) for kind in Kind}, set())
+    return pieces(BlobReader(objects), members, work)

@@ -28,7 +28,7 @@ _NOBODY = 65534
 
 
 def plain_members(
-    tree: bytes, entries: Iterable[tuple[bytes, TreeEntry]], private: PrivatePaths
+    tree: bytes, entries: Iterable[tuple[bytes, TreeEntry]], private: PrivatePaths, left_out: set[bytes]
 ) -> Iterator[Outgoing]:
     """The mtime follows from the tree's id, so that tools which compare times can tell two trees apart."""
     mtime_ns = DEFAULT_MTIME_NS + int.from_bytes(tree[:3], "big") * SECOND
@@ -40,18 +40,20 @@ def plain_members(
             member.traits = member.traits._replace(mode=bits)
         return member
 
-    members = tar_writer.outgoing(entries, usual)
+    members = tar_writer.outgoing(entries, usual, left_out)
     return map(with_private_bits, members) if private else members
 
 
-def exact_members(items: Iterable[Item], first_names: dict[tuple[bytes, Stat], bytes]) -> Iterator[Outgoing]:
+def exact_members(
+    items: Iterable[Item], first_names: dict[tuple[bytes, Stat], bytes], left_out: set[bytes]
+) -> Iterator[Outgoing]:
     """`first_names` remembers hard links from one walk to the next."""
     for item in items:
         path, entry, found = item
         if entry.kind is Kind.DIRECTORY:
             yield Outgoing((path or b".") + b"/", _traits(found))
         elif entry.kind is Kind.UNREADABLE:
-            continue
+            left_out.add(path)
         elif found.link and item.inode and (first := first_names.setdefault(item.inode, path)) != path:
             yield Outgoing(path, _traits(found)._replace(type=HARD_LINK), same_as=first)
         elif stat.S_ISFIFO(found.mode):
@@ -72,7 +74,6 @@ class TreeTar:
 
     def __init__(self, objects: ObjectStore, members_from: Callable[[bytes], Iterator[Outgoing]]) -> None:
         """`members_from` takes a position, as `trees.walk` does."""
-        self._objects = objects
         self._blobs = BlobReader(objects)
         self._members = members_from
 
@@ -103,7 +104,7 @@ class TreeTar:
             while offset + (member := next(members)).size <= start:
                 offset += member.size
             yield from tar_writer.rest_of(member, start - offset, self._blobs, work)
-        yield from tar_writer.pieces(self._objects, self._blobs, members, work)
+        yield from tar_writer.pieces(self._blobs, members, work)
         yield END
 
 
