@@ -85,6 +85,8 @@ def main(argv: list[str], run_pager: "RunPager | None" = None) -> int:
 def prepare(name: str) -> tuple[Command, Parser]:
     command, summary = registry.load(name)
     parser = _parser(f"snap {name}", f"{summary[0].upper()}{summary[1:]}.", f"example:\n  {command.example}")
+    # Without one, argparse formats a usage line for every parse. `--help` has its own.
+    parser.usage = parser.prog
     command.add_arguments(parser)
     add_global_options(parser)
     return command, parser

@@ -231,10 +231,7 @@ def _rehearse() -> None:
                 store.project(project).checkpoint("tool", agent="", conversation="")
                 store.project(project).trim_checkpoints()
                 store.project(project).stop_watcher()
-        # Without a usage, argparse would format one for each command that it parses.
-        _, parser = prepare("hook")
-        parser.usage = "snap hook run"
-        parser.parse_known_intermixed_args(["run"])
+        prepare("hook")[1].parse_known_intermixed_args(["run"])
         codecs.lookup("utf-8-sig")
         os.chdir("/")
 

@@ -1,6 +1,7 @@
 """A Git-free, content-addressed snapshot store. This namespace is the whole public API."""
 
 import sys
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 if sys.platform == "win32":
@@ -9,52 +10,28 @@ if sys.platform == "win32":
         "for Linux; `wsl --install` sets that up."
     )
 
-from snapstore.agents import AGENTS, Agent, AgentPreset, HookMoment
-from snapstore.api.project import Project
-from snapstore.api.store import Store, diff_folders
-from snapstore.api.tree import Tree
-from snapstore.compare.hunks import Hunk, Line
-from snapstore.errors import CancelledError, DamageError, InputError, MachineError, SnapstoreError
-from snapstore.folder.kernels import KERNELS
-from snapstore.notices import Notice, NoticeKind
-from snapstore.remedies import Remedy
-from snapstore.results.diff import Change, Diff
-from snapstore.results.entries import Entry, Ignored, Match, Skipped
-from snapstore.results.snapshots import (
-    AgentTurn,
-    Checkout,
-    Checkpoint,
-    Imported,
-    LogEntry,
-    Shown,
-    Snapshot,
-    Transferred,
-    WatcherInfo,
-)
-from snapstore.results.writes import (
-    Applied,
-    Conflict,
-    ConflictError,
-    Overlap,
-    Restored,
-    Reverted,
-    Submodule,
-    Written,
-)
-from snapstore.transfer.tar.tar_file import TarFile
-from snapstore.work import Progress
-
 if TYPE_CHECKING:
+    from snapstore.agents import AGENTS, Agent, AgentPreset, HookMoment
     from snapstore.api.editor import Editor
     from snapstore.api.history_access import Merged
     from snapstore.api.namespace import Namespace
+    from snapstore.api.project import Project
     from snapstore.api.run import Run
+    from snapstore.api.store import Store, diff_folders
+    from snapstore.api.tree import Tree
+    from snapstore.compare.hunks import Hunk, Line
+    from snapstore.errors import CancelledError, DamageError, InputError, MachineError, SnapstoreError
+    from snapstore.folder.kernels import KERNELS
     from snapstore.history.evidence import TurnEvent
+    from snapstore.notices import Notice, NoticeKind
     from snapstore.operations.exchange.export import Export
     from snapstore.operations.runs.attendance import Attendance
     from snapstore.operations.writes.hazards import HazardReason
     from snapstore.quantities import parse_duration, parse_size
+    from snapstore.remedies import Remedy
     from snapstore.results.comments import Comment, CommentPrompt, Comments
+    from snapstore.results.diff import Change, Diff
+    from snapstore.results.entries import Entry, Ignored, Match, Skipped
     from snapstore.results.inventory import Inventory, ProviderFailure, SandboxInfo
     from snapstore.results.logins import Login
     from snapstore.results.policy import Opening, PolicyReport, PolicyValue
@@ -73,6 +50,17 @@ if TYPE_CHECKING:
         RunResult,
         Secret,
     )
+    from snapstore.results.snapshots import (
+        AgentTurn,
+        Checkout,
+        Checkpoint,
+        Imported,
+        LogEntry,
+        Shown,
+        Snapshot,
+        Transferred,
+        WatcherInfo,
+    )
     from snapstore.results.tasks import GoalInfo, QueueInfo, TaskInfo, TaskReport
     from snapstore.results.upkeep import (
         Advice,
@@ -85,10 +73,22 @@ if TYPE_CHECKING:
         Usage,
         Verified,
     )
+    from snapstore.results.writes import (
+        Applied,
+        Conflict,
+        ConflictError,
+        Overlap,
+        Restored,
+        Reverted,
+        Submodule,
+        Written,
+    )
     from snapstore.sandbox.policy.schema import SandboxOptions
     from snapstore.sandbox.policy_check import PolicyCheck
     from snapstore.tasks.board import TaskBoard
+    from snapstore.transfer.tar.tar_file import TarFile
     from snapstore.transfer.tar.tree_tar import TarStream
+    from snapstore.work import Progress
 
 __version__ = "0.2.0"
 
@@ -190,41 +190,59 @@ __all__ = [
     "parse_size",
 ]
 
-# Start-up is most of a warm snapshot, which needs none of these.
+# Start-up is most of a short command, and of a worker process. Neither should pay for what it does not use.
 _LOADED_ON_USE = {
+    "agents": "AGENTS Agent AgentPreset HookMoment",
     "api.editor": "Editor",
     "api.history_access": "Merged",
     "api.namespace": "Namespace",
+    "api.project": "Project",
     "api.run": "Run",
-    "transfer.tar.tree_tar": "TarStream",
+    "api.store": "Store diff_folders",
+    "api.tree": "Tree",
+    "compare.hunks": "Hunk Line",
+    "errors": "CancelledError DamageError InputError MachineError SnapstoreError",
+    "folder.kernels": "KERNELS",
     "history.evidence": "TurnEvent",
+    "notices": "Notice NoticeKind",
     "operations.exchange.export": "Export",
     "operations.runs.attendance": "Attendance",
     "operations.writes.hazards": "HazardReason",
     "quantities": "parse_duration parse_size",
+    "remedies": "Remedy",
     "results.comments": "Comment CommentPrompt Comments",
-    "results.logins": "Login",
+    "results.diff": "Change Diff",
+    "results.entries": "Entry Ignored Match Skipped",
     "results.inventory": "Inventory ProviderFailure SandboxInfo",
+    "results.logins": "Login",
     "results.policy": "Opening PolicyReport PolicyValue",
     "results.runs": (
-        "Commit CopyIn CopyOut Execution Finished LargeIgnored Lent Ref RefusedConnection "
-        "RunCommit RunInfo RunResult Secret"
+        "Commit CopyIn CopyOut Execution Finished LargeIgnored Lent Ref "
+        "RefusedConnection RunCommit RunInfo RunResult Secret"
+    ),
+    "results.snapshots": (
+        "AgentTurn Checkout Checkpoint Imported LogEntry Shown Snapshot Transferred WatcherInfo"
     ),
     "results.tasks": "GoalInfo QueueInfo TaskInfo TaskReport",
     "results.upkeep": (
         "Advice Affected Collected Forgotten NamespaceUsage ProjectUsage RunUsage Usage Verified"
     ),
+    "results.writes": "Applied Conflict ConflictError Overlap Restored Reverted Submodule Written",
     "sandbox.policy.schema": "SandboxOptions",
     "sandbox.policy_check": "PolicyCheck",
     "tasks.board": "TaskBoard",
+    "transfer.tar.tar_file": "TarFile",
+    "transfer.tar.tree_tar": "TarStream",
+    "work": "Progress",
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        from importlib import import_module
-
         for module, names in _LOADED_ON_USE.items():
             if name in names.split():
-                return getattr(import_module(f"snapstore.{module}"), name)
+                return globals().setdefault(name, getattr(import_module(f"snapstore.{module}"), name))
         raise AttributeError(f"module 'snapstore' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

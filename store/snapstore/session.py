@@ -13,14 +13,11 @@ from snapstore.errors import InputError, os_errors
 from snapstore.folder.ignore import git_head
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.scan.request import Scan, ScanRequest
-from snapstore.folder.scan.scanner import scan
 from snapstore.folder.write.lock import folder_lock
-from snapstore.history import log, runs
+from snapstore.history import log
 from snapstore.history.projects import ProjectRef
-from snapstore.history.runs import RunRecord, RunRef
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects.blobs import BlobReader
-from snapstore.objects.ingest import Ingest
 from snapstore.objects.layout import FORMAT_VERSION
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.transaction import Transaction, decode_record
@@ -29,6 +26,8 @@ from snapstore.work import Monitor, ProgressCallback, Work, default_jobs
 if TYPE_CHECKING:
     from snapstore.history.family import Result
     from snapstore.history.run_history import RunHistory
+    from snapstore.history.runs import RunRecord, RunRef
+    from snapstore.objects.ingest import Ingest
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -92,11 +91,13 @@ class Session(NamedTuple):
     def load_notes(self, id: bytes | None) -> TreeNotes | None:
         return None if id is None else decode_record(BlobReader(self.objects).read(id), TreeNotes)
 
-    def load_run(self, ref: RunRef) -> RunRecord:
+    def load_run(self, ref: "RunRef") -> "RunRecord":
+        from snapstore.history import runs
+
         with self.objects.database.reading() as transaction:
             return runs.load_run(transaction, ref)
 
-    def load_history(self, ref: RunRef) -> "RunHistory":
+    def load_history(self, ref: "RunRef") -> "RunHistory":
         from snapstore.history.run_history import RunHistory
 
         with self.objects.database.reading() as transaction:
@@ -106,7 +107,9 @@ class Session(NamedTuple):
         """The tree that a result, by default the latest, is compared with."""
         return run.base(self.objects.read_tree, result).stored(self.objects)
 
-    def has_run(self, ref: RunRef) -> bool:
+    def has_run(self, ref: "RunRef") -> bool:
+        from snapstore.history import runs
+
         with self.objects.database.reading() as transaction:
             return runs.exists(transaction, ref)
 
@@ -114,15 +117,17 @@ class Session(NamedTuple):
         """Waits for a write to `folder` to end, and keeps the next from starting."""
         return folder_lock(self.objects, folder, work, exclusive=False)
 
-    def ingest(self, work: Work) -> Ingest:
+    def ingest(self, work: Work) -> "Ingest":
         """An `Ingest` that takes its delta bases from the project's newest log entry."""
+        from snapstore.objects.ingest import Ingest
+
         newest = None
         if self.project is not None:
             with self.objects.database.reading() as transaction:
                 newest = next(log.newest_first(transaction, self.project), None)
         return Ingest(self.objects, work, None if newest is None else newest.tree)
 
-    def scan_into(self, ingest: Ingest, request: ScanRequest, work: Work) -> Scan:
+    def scan_into(self, ingest: "Ingest", request: ScanRequest, work: Work) -> Scan:
         return scan(request, work, self.objects, ingest)
 
     def scan_without_storing(self, request: ScanRequest, work: Work) -> Scan:
@@ -141,7 +146,7 @@ class Session(NamedTuple):
 
 class Recording(Struct):
     scan: Scan
-    ingest: Ingest
+    ingest: "Ingest"
     folder: bytes = b""
 
     def store_notes(self) -> bytes:
@@ -153,6 +158,15 @@ class Recording(Struct):
             if self.scan.cache is not None:
                 self.scan.cache.save(transaction)
             yield transaction
+
+
+def scan(
+    request: ScanRequest, work: Work, objects: ObjectStore | None, ingest: "Ingest | None" = None
+) -> Scan:
+    """Loads the scanner, which a command that only reads stored trees never needs."""
+    from snapstore.folder.scan import scanner
+
+    return scanner.scan(request, work, objects, ingest)
 
 
 def notes_of(found: Scan, folder: bytes) -> TreeNotes:

@@ -15,8 +15,7 @@ from snapstore.api.history_access import HistoryAccess
 from snapstore.api.tree import RefLike, Tree, spelled
 from snapstore.errors import InputError, os_errors
 from snapstore.history import projects
-from snapstore.history.runs import RunRef
-from snapstore.operations.writes.interrupted import find_interrupted
+from snapstore.objects import keys
 from snapstore.results.diff import Diff
 from snapstore.results.entries import Ignored
 from snapstore.results.snapshots import (
@@ -34,6 +33,7 @@ from snapstore.work import Monitor, ProgressCallback, Work
 if TYPE_CHECKING:
     from snapstore.api.run import Run
     from snapstore.history.evidence import TurnEvent
+    from snapstore.history.runs import RunRef
     from snapstore.operations.runs.run_options import RunOptions
     from snapstore.operations.writes.write_plans import OnConflict
     from snapstore.results.policy import PolicyReport
@@ -264,7 +264,10 @@ class Project(HistoryAccess):
 
         In that case it returns the error that further writes will raise until `recover` is called.
         """
-        journal = find_interrupted(self._session, self._project)
+        with self._session.objects.database.reading() as transaction:
+            if not any(transaction.keys(keys.JOURNAL)):
+                return None
+        journal = operations.interrupted.find_interrupted(self._session, self._project)
         return None if journal is None else journal.error()
 
     def recover(
@@ -606,7 +609,7 @@ class Project(HistoryAccess):
         since_ns = time.time_ns() - int(older_than.total_seconds() * 1e9)
         return list(map(self._run, operations.run_info.idle_since(self._session, self._project, since_ns)))
 
-    def _run(self, ref: RunRef, copied_in: "CopyIn | None" = None) -> "Run":
+    def _run(self, ref: "RunRef", copied_in: "CopyIn | None" = None) -> "Run":
         from snapstore.api.run import Run
 
         return Run(self._session, ref, copied_in)

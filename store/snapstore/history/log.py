@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from snapstore.history.evidence import Record
 from snapstore.history.projects import ProjectRef, load_project, save_project
-from snapstore.history.writes import WriteKind
 from snapstore.objects import keys
 from snapstore.objects.transaction import Transaction
 
+WriteKind: TypeAlias = Literal["apply", "restore", "revert", "rewind", "branch", "undo"]
 LogKind: TypeAlias = Literal["snapshot", "copy_in", "copy_out", "apply", "branch", "restore", "import"]
 
 # The log mixes states of the project's folder with the trees of runs, which are no later versions of them.

@@ -21,11 +21,11 @@ from snapstore.folder.write.private_paths import PrivatePaths, keeping_private
 from snapstore.history import family, journals, log, projects, queues, runs, writes
 from snapstore.history.family import Origin, Result
 from snapstore.history.journals import Journal
-from snapstore.history.log import LogRecord
+from snapstore.history.log import LogRecord, WriteKind
 from snapstore.history.projects import ProjectRef
 from snapstore.history.runs import RunKind, RunRecord, SandboxRecord, WorkspaceState
 from snapstore.history.tree_notes import TreeNotes
-from snapstore.history.writes import Write, WriteKind
+from snapstore.history.writes import Write
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.ids import short_digest
 from snapstore.objects.object_store import ObjectStore

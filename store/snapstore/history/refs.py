@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from snapstore.errors import DamageError, InputError
 from snapstore.folder.permissions import Notes
-from snapstore.history import log, runs, tags
+from snapstore.history import log, tags
 from snapstore.history.log import LogRecord
 from snapstore.history.naming import SHORTEST_ID_PREFIX, looks_like_id
 from snapstore.history.projects import ProjectRef
@@ -137,7 +137,7 @@ def resolve_word(
             return Named(entry.tree, entry.rules)
         if tag := tags.find_tag(transaction, project, word):
             return Named(tag.tree, tag.rules)
-        is_run = bare_names and runs.find_run(transaction, project, word) is not None
+        is_run = bare_names and _is_run(transaction, project, word)
     if is_run or "@" in word[1:]:
         return _tree_of_run(objects, project, f"{word}@result" if is_run else word)
     ways: tuple[Remedy | str, ...] = _LIST_HINT[:2] if project.is_confined else _LIST_HINT
@@ -197,7 +197,7 @@ def numbered_entry(transaction: Transaction, project: ProjectRef, word: str) -> 
         return _earlier_snapshot(transaction, project, int(back[2] or 1) if back[1] else 0)
     if not re.fullmatch("@?[0-9]{1,18}", word) or looks_like_id(word):
         return None
-    if tags.find_tag(transaction, project, word) or runs.find_run(transaction, project, word):
+    if tags.find_tag(transaction, project, word) or _is_run(transaction, project, word):
         return None
     number = int(word.lstrip("@"))
     if (entry := log.find(transaction, project, number)) is None and word.startswith("@"):
@@ -287,7 +287,14 @@ def _earlier_snapshot(transaction: Transaction, project: ProjectRef, steps: int)
     raise InputError("unknown_ref", message, use("log", "lists the snapshots"))
 
 
+def _is_run(transaction: Transaction, project: ProjectRef, word: str) -> bool:
+    from snapstore.history import runs
+
+    return runs.find_run(transaction, project, word) is not None
+
+
 def _tree_of_run(objects: ObjectStore, project: ProjectRef, word: str) -> Named:
+    from snapstore.history import runs
     from snapstore.history.run_history import RunHistory
 
     name, _, which = word.partition("@")

@@ -1,7 +1,6 @@
 """The record of each write to a user's folder or branch. None is ever changed: an undo is one more write."""
 
 from collections.abc import Iterator
-from typing import Literal, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,11 +9,10 @@ from snapstore.compare.edits import Edit
 from snapstore.folder.ignore.git_head import GitHead
 from snapstore.history.evidence import Turn
 from snapstore.history.git_work import BranchMove
+from snapstore.history.log import WriteKind
 from snapstore.history.projects import ProjectRef
 from snapstore.objects import keys
 from snapstore.objects.transaction import Transaction
-
-WriteKind: TypeAlias = Literal["apply", "restore", "revert", "rewind", "branch", "undo"]
 
 
 class Write(Struct, frozen=True, omit_defaults=True):

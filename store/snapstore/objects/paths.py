@@ -83,6 +83,8 @@ def printable(path: bytes | str) -> str:
     text = os.fsdecode(path)
     if len(text) > _LONGEST_SHOWN:
         text = f"{text[: _LONGEST_SHOWN // 2]}...{text[-_LONGEST_SHOWN // 4 :]}"
+    if text.isprintable():
+        return text
     # `fsdecode` gives the byte E9 as U+DCE9.
     return "".join(char if char.isprintable() else ascii(char)[1:-1].replace("udc", "x") for char in text)
 

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
         apply,
         branch,
         git_hazards,
+        interrupted,
         recover,
         restore,
         revert,

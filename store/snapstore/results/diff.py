@@ -28,8 +28,8 @@ from snapstore.work import Work
 if TYPE_CHECKING:
     from snapstore.transfer.tar.tar_content import TarContent
 
-_READ_AHEAD_CHANGES = 20
-_READ_AHEAD_BATCHES = 4
+_BATCH_CHANGES = 20
+_CHANGES_AHEAD = 80
 
 
 class TreeView(NamedTuple):
@@ -223,15 +223,16 @@ class Diff:
     def read_ahead(self) -> Iterator[Change]:
         """The same changes, for a caller who will want their lines: another thread fetches the content."""
         remaining = iter(self)
-        ready: deque[list[Change]] = deque()
+        ready: deque[Change] = deque()
         with Work(jobs=2) as work:
-            while coming := list(islice(remaining, _READ_AHEAD_CHANGES)):
+            # The first batches are small, so that the worker starts while the trees are still being compared.
+            while coming := list(islice(remaining, min(1 + len(ready) // 2, _BATCH_CHANGES))):
                 _expect(self._old, [change._pair.old for change in coming], work)
                 _expect(self._new, [change._pair.new for change in coming], work)
-                ready.append(coming)
-                if len(ready) > _READ_AHEAD_BATCHES:
-                    yield from ready.popleft()
-            yield from chain.from_iterable(ready)
+                ready += coming
+                while len(ready) > _CHANGES_AHEAD:
+                    yield ready.popleft()
+            yield from ready
 
     def __bool__(self) -> bool:
         if self._ignores_whitespace:

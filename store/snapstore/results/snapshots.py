@@ -7,8 +7,7 @@ from datetime import UTC, datetime
 from msgspec import Struct
 
 from snapstore.history.checkpoints import Author
-from snapstore.history.log import LogKind, LogRecord
-from snapstore.history.writes import WriteKind
+from snapstore.history.log import LogKind, LogRecord, WriteKind
 from snapstore.notices import Notice, WithNotices
 from snapstore.results.diff import Diff
 from snapstore.results.entries import Skipped

@@ -5,25 +5,26 @@ match goes in an atomic group, and only the last star of a name, and the last `*
 """
 
 import re
-import string
 
 _STAR = b"*"
 _SLASH = b"/"
 _ANY_FOLDERS = rb"(?:[^/]*+/)*"
 
+# The module `string` has these too, but importing it compiles a pattern.
+_DIGITS, _LOWER = "0123456789", "abcdefghijklmnopqrstuvwxyz"
 _CLASSES = {
-    b"alnum": string.ascii_letters + string.digits,
-    b"alpha": string.ascii_letters,
+    b"alnum": _LOWER + _LOWER.upper() + _DIGITS,
+    b"alpha": _LOWER + _LOWER.upper(),
     b"blank": " \t",
     b"cntrl": "".join(map(chr, [*range(32), 127])),
-    b"digit": string.digits,
+    b"digit": _DIGITS,
     b"graph": "".join(map(chr, range(33, 127))),
-    b"lower": string.ascii_lowercase,
+    b"lower": _LOWER,
     b"print": "".join(map(chr, range(32, 127))),
-    b"punct": string.punctuation,
+    b"punct": "".join(char for char in map(chr, range(33, 127)) if not char.isalnum()),
     b"space": " \t\n\r",
-    b"upper": string.ascii_uppercase,
-    b"xdigit": string.hexdigits,
+    b"upper": _LOWER.upper(),
+    b"xdigit": _DIGITS + "abcdefABCDEF",
 }
 
 

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from snapstore.compare.skipped import SkippedOnDisk
 from snapstore.folder.ignore.rules import RuleOptions, Rules
 from snapstore.folder.permissions import Notes
-from snapstore.folder.scan.ignored_files import IgnoredFiles
-from snapstore.folder.scan.stat_cache import StatCache
 from snapstore.objects.trees import ReadTree, TreeEntry
 
 if TYPE_CHECKING:
     from snapstore.folder.overlay import LayerTree
+    from snapstore.folder.scan.ignored_files import IgnoredFiles
+    from snapstore.folder.scan.stat_cache import StatCache
 
 
 class ScanRequest(NamedTuple):
@@ -48,9 +48,9 @@ class Scan(NamedTuple):
     skipped: list[SkippedOnDisk]
     """By path. Plainly ignored paths are among them only if the request asked for that."""
     read_files: int
-    cache: StatCache | None
+    cache: "StatCache | None"
     """The caller saves it, in the transaction that it commits anyway."""
     private: Notes
-    ignored_files: IgnoredFiles
+    ignored_files: "IgnoredFiles"
     started_ns: int = 0
     """For a folder: a file that has not changed since then is as the scan found it."""

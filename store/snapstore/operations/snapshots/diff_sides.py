@@ -10,9 +10,7 @@ from snapstore.compare.skipped import SkippedPath, SkipReason
 from snapstore.errors import InputError, os_errors
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.roots import open_root
-from snapstore.folder.scan.file_reader import hash_stream
 from snapstore.folder.scan.request import ScanRequest
-from snapstore.folder.scan.scanner import scan
 from snapstore.history import refs
 from snapstore.history.refs import Resolved
 from snapstore.objects import trees
@@ -28,7 +26,7 @@ from snapstore.operations.snapshots.sources import (
 )
 from snapstore.remedies import use_option
 from snapstore.results.diff import TreeView
-from snapstore.session import Session, StrPath, canonical
+from snapstore.session import Session, StrPath, canonical, scan
 from snapstore.transfer.tar.tar_file import TarFile
 from snapstore.work import Work
 
@@ -181,6 +179,8 @@ def _is_plain(file: TarFile) -> bool:
 
 
 def _file_view(file: TarFile) -> TreeView:
+    from snapstore.folder.scan.file_reader import hash_stream
+
     folder, name = os.path.split(canonical(file))
     with os_errors("cannot read", os.fspath(file)), open(file, "rb") as content:
         kind = Kind.EXECUTABLE if os.fstat(content.fileno()).st_mode & 0o100 else Kind.FILE

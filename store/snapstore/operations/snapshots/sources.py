@@ -14,7 +14,6 @@ from snapstore.compare.skipped import SkippedPath, worth_telling
 from snapstore.errors import DamageError, InputError, MachineError
 from snapstore.folder.ignore.rules import RuleOptions
 from snapstore.folder.roots import open_root
-from snapstore.folder.scan.file_reader import stream_file
 from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.history import refs
 from snapstore.history.refs import Resolved
@@ -196,6 +195,8 @@ def live_view(folder: bytes, found: Scan, sub_path: bytes = b"") -> TreeView:
 
 def open_live(folder: bytes, base: bytes, path: bytes, entry: TreeEntry) -> Iterator[bytes]:
     """Reads no further than the scan did, so a file that is only being appended to still compares."""
+    from snapstore.folder.scan.file_reader import stream_file
+
     path = paths.join(base, path)
     hasher = blake3()
     remaining = entry.size

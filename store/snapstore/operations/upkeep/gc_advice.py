@@ -5,8 +5,8 @@ import time
 from typing import TYPE_CHECKING
 
 from snapstore.history import housekeeping
+from snapstore.objects import keys
 from snapstore.objects.object_store import ObjectStore
-from snapstore.workspace import pool
 
 if TYPE_CHECKING:
     from snapstore.results.upkeep import Advice
@@ -24,9 +24,12 @@ def daily_advice(objects: ObjectStore) -> "Advice | None":
         notes = housekeeping.load(transaction)
         if 0 <= now - notes.advised_ns < _DAY_NS:
             return None
-        unused = [
-            idle for idle in pool.all_idle(transaction).values() if now - idle.released_ns > _LONG_IDLE_NS
-        ]
+        unused = []
+        if any(transaction.keys(keys.IDLE_WORKSPACE)):
+            from snapstore.workspace import pool
+
+            idle = pool.all_idle(transaction).values()
+            unused = [each for each in idle if now - each.released_ns > _LONG_IDLE_NS]
     # A recent pack that the database does not name may be one that a snapshot is still writing.
     stray = sum(size for path, size in objects.stray_packs().items() if _is_old(path, now))
     size = housekeeping.stored_bytes(objects) + stray

@@ -9,7 +9,7 @@ from msgspec import Struct
 from snapstore.compare.edits import visible
 from snapstore.compare.plan import PathConflict, Plan
 from snapstore.errors import InputError
-from snapstore.history.writes import WriteKind
+from snapstore.history.log import WriteKind
 from snapstore.notices import Notice
 from snapstore.operations.writes.hazards import Hazard, HazardReason
 from snapstore.remedies import use_option
