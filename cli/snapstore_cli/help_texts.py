@@ -64,6 +64,9 @@ _DETAILS = {
     "`snap apply` writes them.",
     "review": "On the page you can apply single hunks, compare runs, and write comments for the agent. "
     "Only this machine can reach it.",
+    "comments": "Printing marks nothing. `snap run --continue NAME --comments` hands the open comments to "
+    "the command, and each is sent once. A comment follows its line through later results, or becomes "
+    "outdated. The start of an ID is enough.",
     "apply": "If you have changed the same file since the run started, that is a conflict, and nothing is "
     "written unless `--merge` or `--on-conflict` settles it. `snap undo` reverses an apply. "
     "If several attempts are staged, name the one to apply. With `--branch`, the work becomes Git "

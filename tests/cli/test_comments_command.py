@@ -1,10 +1,13 @@
 """`comments`, and `--comments` on a follow-up."""
 
+import os
+import subprocess
+
 import pytest
 
 from support.background import UNTIL_DONE, ends_runs
 from support.files import Executable, write
-from support.processes import snap
+from support.processes import command, snap
 from support.runner import runner
 
 __all__ = ["ends_runs", "runner"]
@@ -70,6 +73,21 @@ def test_a_command_that_fails_has_had_them_and_they_can_be_sent_again():
     assert states() == ["resolved", "sent"] and "\x1b" not in snap("comments", "--list").out
     snap("comments", "--reopen", first)
     snap("comments", "--delete", second)
+    assert states() == ["open"]
+
+
+def test_sending_adds_no_result_of_its_own():
+    add("one")
+    follow_up("--", "sh", "-c", "echo f >> src/f")
+    assert [entry["kind"] for entry in snap("log", "--json").json["entries"]].count("copy_out") == 2
+
+
+def test_a_prompt_that_nobody_reads_is_not_marked():
+    add("one")
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as closed:
+        subprocess.run(command(["comments", "--mark-sent"]), stdout=closed, check=True)
     assert states() == ["open"]
 
 

@@ -64,4 +64,4 @@ def test_only_removing_a_line_and_writing_an_equal_one_can_mislead():
             if found not in (true, None):
                 assert editor.removed & editor.written, seed
                 misled += 1
-    assert misled < followed / 50
+    assert misled < followed / 75

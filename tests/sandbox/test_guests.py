@@ -655,3 +655,15 @@ def test_a_built_in_agent_gets_its_settings_and_key_but_no_shared_login(guests, 
     words = ["run", "--agent", "codex", "--", "sh", "-c", 'ls ~/.codex; echo "$CODEX_API_KEY"']
     assert guests.snap(*words, env={"CODEX_API_KEY": "key"}).out == "AGENTS.md\nkey\n"
     assert "gets no login under docker" in guests.snap("run", "--agent", "codex", "fix it", code=None).err
+
+
+@under("podman", "daytona")
+def test_a_follow_up_carries_the_largest_prompt_of_comments(guests):
+    guests.sh("echo two >> file", "--name", "fix")
+    for _ in range(6):
+        guests.snap("comments", "--add", "$'" * 8000, "--on", "file:2")
+    words = ["run", "--continue", "fix", "--comments", "--"]
+    guests.snap(*words, "no-such-program", code=125)
+    prompt = guests.snap("comments").out
+    assert len(prompt) > 96_000 and guests.snap(*words, "sh", "-c", 'echo "$0"').out.startswith(prompt)
+    assert guests.snap("comments").out == ""

@@ -79,8 +79,17 @@ def test_the_prompt_names_the_lines_that_the_agent_sees_after_the_users_edits(pr
     assert kind_of(again.execute, SAVE_PROMPT, comments=True) == "no_comments"
 
 
-def test_a_kept_workspace_is_read_before_its_lines_are_named(run):
+def test_a_run_with_no_result_yet_takes_comments_too(project, host):
+    write(host, {"f": "a\n"})
+    run = project.copy_in()
+    run.add_comment("here", result=run.base, path="f", line=1)
+    run.execute(SAVE_PROMPT, comments=True)
+    assert "f:1\n> a\n" in (run.workspace / "prompt").read_text() and run.result is None
+
+
+def test_the_workspace_is_read_before_its_lines_are_named(project, run):
     comment(run, "here", "f", 2)
+    project.copy_in(continue_run="fix")
     write(run.workspace, {"f": lines("new a B c")})
     run.execute(SAVE_PROMPT, comments=True)
     assert "f:3\n> B\n" in (run.workspace / "prompt").read_text()

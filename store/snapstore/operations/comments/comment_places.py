@@ -98,7 +98,7 @@ class Places:
         """Those that a diff shows, but none that had to choose among equal files."""
 
         def side(path: bytes, entry: TreeEntry | None) -> Side | None:
-            return entry and Side(path, entry, lambda _, wanted: self._blobs.stream(wanted.id))
+            return Side(path, entry, lambda _, wanted: self._blobs.stream(wanted.id)) if entry else None
 
         read, root = self._objects.read_tree, self._objects.root
         changed = (item for item in differences(read, root(old), read, root(new)) if item.is_change)

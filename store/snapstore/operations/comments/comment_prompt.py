@@ -62,10 +62,8 @@ def with_comments(session: Session, ref: RunRef, launch: Launch, policy: Policy,
     """
     typed = commands.understand(launch.command, launch.prompt, policy)
     _require_open(session, ref)
-    run = session.load_history(ref)
-    if run.latest.origin != "rebase" or run.latest.commands != run.record.commands:
-        # No follow-up has just filled the workspace, so its lines may differ from the result's.
-        copy_out.from_workspace(session, ref, CopyOutOptions(), Monitor(cancel=launch.cancel))
+    # The agent sees the workspace, which may have been edited since the latest result.
+    copy_out.from_workspace(session, ref, CopyOutOptions(only_if_changed=True), Monitor(cancel=launch.cancel))
     before = "" if typed.prompt is None else f"{typed.prompt}\n\n"
     with session.working(cancel=launch.cancel):
         prompt = prompt_of(session, ref, MOST_ARGUMENT_BYTES - len(os.fsencode(before)))
