@@ -11,7 +11,7 @@ import psutil
 from msgspec import Struct
 
 import snapstore
-from snapstore_bench import change_jobs, tar_jobs
+from snapstore_bench import change_jobs, diff_jobs, tar_jobs
 from snapstore_bench.change_jobs import FEW, PLAIN_DISK, WATCHED_SNAPSHOT, WATCHED_STATUS, WORKTREE
 from snapstore_bench.corpus import Corpus
 from snapstore_bench.measure import Results, Sample
@@ -32,6 +32,8 @@ _COMPARISONS = (
     (f"library: diff of {FEW} edits", "git", "status", 0.02),
     ("checkout", "cp", "checkout", 0.7),
     (LOCAL_RUN, "cp", "checkout", 0.15),
+    (diff_jobs.FOLDER_DIFF, "diff", diff_jobs.FOLDER_DIFF, 0.6),
+    (f"diff of {FEW} edits", "snap", diff_jobs.BARE_PYTHON, 1.3),
     (f"diff of {MANY:,} edits", "git", f"diff of {MANY:,} edits", 1.0),
     (tar_jobs.IMPORT, "tar", tar_jobs.COMPRESS, 1.0),
     (tar_jobs.EXPORT, "tar", tar_jobs.DECOMPRESS, 1.5),

@@ -10,6 +10,7 @@ from typing import TypeVar
 from snapstore import Store
 from snapstore_bench.change_jobs import FEW, PLAIN_DISK, WORKTREE, kept_overlays, reflinked, watched
 from snapstore_bench.corpus import Corpus
+from snapstore_bench.diff_jobs import BARE_PYTHON, BARE_PYTHON_COMMAND, folder_diffs
 from snapstore_bench.measure import disk_bytes, timed_call, wrong_result
 from snapstore_bench.peers import Contender, Copy, DiffR, Git, Snap, TarZstd
 from snapstore_bench.tar_jobs import export_and_import
@@ -45,6 +46,7 @@ class Round:
             edited = self._edit(FEW)
             self._snapshots(f"snapshot of {FEW} edits")
             self._diffs(f"diff of {FEW} edits", edited)
+            self._snap.time(BARE_PYTHON, [BARE_PYTHON_COMMAND])
         self._library_calls()
         self._checkouts([item for item in self._contenders if item.is_incremental])
         self._folder_diffs()
@@ -100,6 +102,7 @@ class Round:
             contender.time(f"diff of {FEW} edits", commands, worst_code=1)
             if not all(os.fsencode(path) in contender.meter.output for path in edited if path.isascii()):
                 raise wrong_result(contender.name, "did not show the edited files")
+            folder_diffs(self._snap, contender, self._folder / "snap-copy", edited)
 
     def _library_calls(self) -> None:
         snap, git = self._snap, next(self._of_type(Git), None)

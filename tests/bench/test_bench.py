@@ -93,6 +93,14 @@ def test_a_tar_is_exported_and_imported_beside_zstd(scratch):
     assert (targets["import of a stored tar"], targets["export as a tar"]) == (1.0, 1.5)
 
 
+@pytest.mark.exhaustive
+def test_diffs_are_compared_with_diff_and_with_a_bare_python(scratch):
+    needs.program("diff")
+    report = benchmark(None, 20, ["diff"], 1, scratch, lambda _: None)
+    targets = {ratio.job: ratio.target for ratio in report.ratios}
+    assert (targets["diff of two folders"], targets["diff of 10 edits"]) == (0.6, 1.3)
+
+
 def test_free_space_is_checked_first(scratch):
     with pytest.raises(MachineError, match="the benchmark needs about"):
         benchmark(None, 10**13, [], 1, scratch, lambda _: None)
