@@ -1,6 +1,7 @@
 """Questions. They go to stderr, and need a terminal."""
 
 import sys
+import termios
 
 from snapstore import InputError
 from snapstore_cli.output.console import Console
@@ -46,8 +47,6 @@ def confirm(console: Console, question: str) -> bool:
 
 def drop_typed_ahead() -> None:
     """Keys that were meant for a command that has ended must not answer for the user."""
-    import termios
-
     try:
         termios.tcflush(sys.stdin.fileno(), termios.TCIFLUSH)
     except termios.error:

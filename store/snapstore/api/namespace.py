@@ -6,10 +6,12 @@ from threading import Event
 from typing import IO, TYPE_CHECKING
 
 from snapstore import operations
+from snapstore.api.editor import Editor
 from snapstore.api.history_access import HistoryAccess
 from snapstore.api.tree import Tree
 from snapstore.errors import InputError
 from snapstore.objects import trees
+from snapstore.operations.trees.draft import Draft
 from snapstore.results.entries import public_skipped
 from snapstore.session import StrPath
 from snapstore.work import ProgressCallback
@@ -96,9 +98,6 @@ class Namespace(HistoryAccess):
         self, tree: str | Tree | None = None, *, message: str = "", labels: Mapping[str, str] | None = None
     ) -> "Editor":
         """Begins to change a tree, or an empty one. The editor holds no lock, and logs the result."""
-        from snapstore.api.editor import Editor
-        from snapstore.operations.trees.draft import Draft
-
         annotation, session = self._annotation(message, None, labels), self._session
         start = None if tree is None else self._reachable(tree)
 

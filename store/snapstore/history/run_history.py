@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 from snapstore.compare import protected
 from snapstore.errors import DamageError, InputError, damaged
 from snapstore.history import log, runs
+from snapstore.history.bases import base_of
 from snapstore.history.family import Family, Result
 from snapstore.history.git_work import GitWork
 from snapstore.history.projects import ProjectRef
@@ -139,8 +140,6 @@ class RunHistory:
 
     def base(self, read: ReadTree, result: Result | None = None) -> "Base":
         """Of a result, by default the latest."""
-        from snapstore.history.bases import base_of
-
         return base_of(read, self.family, result or self.latest)
 
     def staged(self, read: ReadTree) -> tuple[int, int]:

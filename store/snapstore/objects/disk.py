@@ -1,5 +1,6 @@
 """Writes files durably, and measures the space that they take."""
 
+import heapq
 import mmap
 import os
 import stat
@@ -105,8 +106,6 @@ def usage(path: str | bytes, is_shared: Callable[[bytes], bool] | None = None) -
 
 def largest_files(folder: bytes, count: int) -> list[tuple[bytes, int]]:
     """Each with its path below `folder`, and the bytes that it takes."""
-    import heapq
-
     largest = heapq.nlargest(count, _sizes_below(folder), key=lambda item: item[1])
     return [(os.path.relpath(path, folder), size) for path, size in largest if not os.path.isdir(path)]
 

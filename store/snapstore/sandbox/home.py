@@ -2,6 +2,7 @@
 
 import os
 import stat
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -37,8 +38,6 @@ def cache_variables(folder: str) -> dict[str, str]:
 @contextmanager
 def temporary(parent: str | None = None) -> Iterator[str]:
     """A home for a command that belongs to no run."""
-    import tempfile
-
     if parent:
         os.makedirs(parent, 0o700, exist_ok=True)
     folder = os.path.realpath(tempfile.mkdtemp(prefix="snapstore-home-", dir=parent))

@@ -35,6 +35,7 @@ from snapstore.operations.writes.interrupted import refuse_if_interrupted
 from snapstore.remedies import use, use_option
 from snapstore.results.writes import ConflictError
 from snapstore.session import Session
+from snapstore.tasks import git_checks
 from snapstore.tasks.claims import Claims
 from snapstore.work import Work
 
@@ -99,8 +100,6 @@ def starting_point(
         run = None
     present = revision_of(session, run) if run else b""
     if run is not None and run.deliveries and not has_staged and has_more and not present:
-        from snapstore.tasks import git_checks
-
         # The project's own files have that work now, and may have changed it since.
         run = None if git_checks.is_merged(run) else run
     if source is None:
@@ -225,8 +224,6 @@ def complete(
     edits = all_edits(objects.read_tree, own.start.tree, result.tree)
     claims, aside = Claims(task.claims), ""
     if result.git:
-        from snapstore.tasks import git_checks
-
         for reason, detail in git_checks.reasons_not_to_merge(session, own, edits, accept):
             return replace(task, status="failed", reason=reason, detail=detail)
         aside = git_checks.work_aside(own)

@@ -22,7 +22,7 @@ from snapstore.operations.writes.write_plans import BranchOptions
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.session import Session
-from snapstore.tasks import attempts, integration, ordering
+from snapstore.tasks import attempts, git_checks, integration, ordering
 from snapstore.tasks.claims import Claims
 from snapstore.work import Work
 
@@ -103,8 +103,6 @@ class Scheduler:
     def _check_git(self) -> None:
         if self.source is None and self.branch is None:
             return
-        from snapstore.tasks import git_checks
-
         starts = {
             item.project: integration.starting_point(item.session, item.project, self.source)
             for item in self._queues

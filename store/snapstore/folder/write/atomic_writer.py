@@ -7,6 +7,7 @@ in `.new` holds only our content, and one ending in `.old` may hold the user's.
 
 import errno
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -246,8 +247,6 @@ class AtomicWriter:
         folder = os.fsdecode(os.path.join(self._root, folder_path)).rstrip("/")
         if error.errno != errno.EACCES or os.access(folder, os.W_OK):
             return failure
-        import shlex
-
         cause = f"the folder {folder} is not writable ({error.strerror})"
         hint = f"`chmod u+w {shlex.quote(folder)}` allows it, if it is yours"
         return MachineError(failure.kind, f"cannot write {paths.printable(path)}: {cause}", hint)

@@ -26,6 +26,8 @@ from snapstore.objects.locks import open_lock, try_lock
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.reachable import Reachable, Root
 from snapstore.objects.transaction import Transaction
+from snapstore.operations.checkpoints.timeline import Stretch, Timeline
+from snapstore.sandbox.policy.loading import checkpoint_settings
 from snapstore.session import Session
 from snapstore.work import Work
 
@@ -63,8 +65,6 @@ def charge(transaction: Transaction, entry: LogRecord, stored_bytes: int) -> Non
 
 def trim_if_due(session: Session, waiting: Work) -> int:
     """Returns how many checkpoints it has dropped."""
-    from snapstore.sandbox.policy.loading import checkpoint_settings
-
     objects, limits, now = session.objects, checkpoint_settings(), time.time_ns()
     max_age_ns = int(quantities.parse_duration(limits.max_age).total_seconds() * 1e9)
     max_size = quantities.parse_size(limits.max_size)
@@ -145,7 +145,6 @@ def _survey(objects: ObjectStore, project: ProjectRef, abandoned_before_ns: int)
 def _of_latest_turn(objects: ObjectStore, project: ProjectRef) -> tuple[set[int | None], list[_Step]]:
     """The entries without which it could not be rewound, and all since it began, oldest first."""
     from snapstore.operations.checkpoints.rewind import StandingTurns
-    from snapstore.operations.checkpoints.timeline import Stretch, Timeline
 
     timeline = Timeline(objects, project)
     standing = StandingTurns(timeline)

@@ -2,6 +2,7 @@
 
 import io
 import os
+import tempfile
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ from snapstore.objects.trees import MemoryTrees, TreeEntry
 from snapstore.remedies import use
 from snapstore.results.diff import TreeView
 from snapstore.session import Session, StrPath
+from snapstore.transfer.bundles import MAGIC
 from snapstore.transfer.ignore_filter import IgnoreFilter
 from snapstore.transfer.raw_reader import RawReader
 from snapstore.transfer.tar import archive_reader, tar_reader
@@ -49,10 +51,6 @@ def spooled(incoming: Incoming, session: Session, work: Work) -> Iterator[Incomi
         if _is_seekable(stream):
             yield incoming._replace(file=stream, name=name)
             return
-        import tempfile
-
-        from snapstore.transfer.bundles import MAGIC
-
         with tempfile.TemporaryFile(dir=session.objects.layout.root) as copy:
 
             def read_and_copy(most: int) -> bytes:

@@ -29,7 +29,9 @@ from snapstore.operations.runs.run_base import Start
 from snapstore.remedies import command, use, use_option, worded
 from snapstore.sandbox.policy.loading import Places
 from snapstore.sandbox.policy.model import BUILT_IN, Sourced, is_within
+from snapstore.sandbox.providers import mounts
 from snapstore.sandbox.secrets import reason_by_name
+from snapstore.sandbox.toolchains.inventory import Inventory
 from snapstore.session import Session
 from snapstore.work import Work
 from snapstore.workspace import locations
@@ -214,8 +216,6 @@ def decide(session: Session, project: ProjectRef, base: Start, plan: WorkspacePl
 
 def _with_environments(folder: bytes, ignored: IgnoredPaths, loan: Loan) -> Loan:
     """Poetry and Pipenv find an environment in the home by the project's path, or else take `.venv`."""
-    from snapstore.sandbox.toolchains.inventory import Inventory
-
     inventory, targets = Inventory(os.fsdecode(folder), os.environ), dict(loan.link_targets)
     inventory.add_python()
     for each in (each for each in inventory.environments if is_within(each.made_for, os.fsdecode(folder))):
@@ -232,8 +232,6 @@ def _lendable_monorepo(places: Places, plan: WorkspacePlan, notices: list[Notice
     project = os.fsencode(places.project)
     if (root := monorepos.root_of(project)) is None:
         return None
-    from snapstore.sandbox.providers import mounts
-
     if not plan.is_pooled:
         cause = "the folder of `--to` has no room around it"
     elif not mounts.can_stand_in(places._replace(project=os.fsdecode(root))):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
-from snapstore.sandbox import home
+from snapstore.sandbox import home, proof
 from snapstore.sandbox.policy.model import Policy, Sourced
 from snapstore.sandbox.process.isolated import IsolatedCommand
 from snapstore.sandbox.process.supervised import command_plan, run_supervised
@@ -58,8 +58,6 @@ class Confined(ABC):
         return None if policy.network.is_open else "with a restricted network, it lets no server start"
 
     def check_working(self) -> None:
-        from snapstore.sandbox import proof
-
         proof.require(self, type(self).__name__.lower(), self.version())
 
     def summary(self, policy: Policy) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from snapstore.sandbox import home
 from snapstore.sandbox.policy.model import Policy, Sourced
+from snapstore.sandbox.process.isolated import IsolatedCommand
 from snapstore.sandbox.process.process_group import run_in_group
 from snapstore.sandbox.process.supervision import Launch
 from snapstore.sandbox.providers import home_lending
@@ -55,7 +56,6 @@ class Local:
         environment |= job.own_variables(paths.workspace)
 
         def run_second(launch: Launch) -> int:
-            from snapstore.sandbox.process.isolated import IsolatedCommand
             from snapstore.sandbox.process.supervised import command_plan, run_supervised
 
             plan = command_plan(launch, job.variables_beside(environment, launch))
