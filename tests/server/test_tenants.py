@@ -27,8 +27,12 @@ VALID = {
     "access": "write",
     "changes": [{"op": "write", "path": "note", "content": "hers"}],
     "event": "turn_start",
+    "id": "r",
     "keep_last": 1,
+    "line": 1,
     "name": "started",
+    "path": "key",
+    "revisions": {"r": 1},
 }
 SPECIFICATION = openapi.document()
 
@@ -133,8 +137,7 @@ def world(top, *, has_bob):
 
 def comparable(answer):
     headers = {key: value for key, value in answer.headers.items() if key not in ("date", "content-length")}
-    body = re.sub(rb'"id":"[0-9a-f]{8}","revision"', b"RANDOM_ID", answer.body)
-    return answer.status, headers, re.sub(rb'"\d{4}-\d\d-\d\dT[0-9:.]+Z"', b"TIME", body)
+    return answer.status, headers, re.sub(rb'"\d{4}-\d\d-\d\dT[0-9:.]+Z"', b"TIME", answer.body)
 
 
 def test_another_tenants_token_learns_nothing_from_any_route(tmp_path, monkeypatch):
