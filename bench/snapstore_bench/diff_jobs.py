@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from snapstore_bench.generator import IGNORED_FOLDER
-from snapstore_bench.measure import SNAP, wrong_result
+from snapstore_bench.measure import SNAP, Command, wrong_result
 from snapstore_bench.peers import DiffR, Snap
 
 FOLDER_DIFF = "diff of two folders"
@@ -17,8 +17,8 @@ _REPEATS = 3
 
 def folder_diffs(snap: Snap, peer: DiffR, copy: Path, edited: list[str]) -> None:
     """`copy` is the project as it was before `edited`. An untimed turn brings both into the page cache."""
-    ours = [*SNAP, "diff", "--name-status", "-z", "--exclude", f"/{IGNORED_FOLDER}", copy, "."]
-    theirs = ["diff", "-rq", "--no-dereference", "-x", IGNORED_FOLDER, copy, "."]
+    ours: Command = [*SNAP, "diff", "--name-status", "-z", "--exclude", f"/{IGNORED_FOLDER}", copy, "."]
+    theirs: Command = ["diff", "-rq", "--no-dereference", "-x", IGNORED_FOLDER, copy, "."]
     for job in [None, *[FOLDER_DIFF] * _REPEATS]:
         peer.time(job, [theirs], worst_code=1)
         if peer.meter.output.count(os.fsencode(copy)) < len(edited):

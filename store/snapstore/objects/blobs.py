@@ -58,7 +58,8 @@ class BlobReader:
             chains = self._reader.chains(ids)
             self._expected.update(zip(ids, chains, strict=True))
             wholes = (value for *_, (_, value) in chains if index.is_whole_in_frame(value))
-            self._reader.prefetch((index.frame_of(index.split_location(value)[0]) for value in wholes), work)
+            packed = dict.fromkeys(index.split_location(value)[0] for value in wholes)
+            self._reader.prefetch(map(index.frame_of, packed), work)
 
     def read(self, id: bytes) -> bytes:
         return b"".join(self.stream(id))
