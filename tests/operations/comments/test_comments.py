@@ -257,12 +257,25 @@ def test_an_imported_comment_is_outdated_unless_every_result_agrees_on_its_line(
     }
 
 
+def forget_earlier_results(store, project, run):
+    run.finish(apply=True)
+    earlier = [each.entry for each in project.log() if each.kind == "copy_out" and each.id != run.result]
+    assert project.forget(entries=earlier).entries
+    store.gc()
+
+
+def test_an_import_proves_nothing_once_a_result_is_forgotten(store, project, run):
+    stage(run, {"g": lines("p } q")})
+    stage(run, {"g": lines("n } p } q")})
+    forget_earlier_results(store, project, run)
+    assert run.import_comment("?", id="k", path="g", line=2, quote="}").outdated
+
+
 def test_comments_survive_upkeep_and_go_with_their_run(store, project, run):
     stage(run, {"f": lines("only-here B c")})
     comment(run, "private remark", "f", 2)
     stage(run, {"f": lines("x y B c")})
-    project.forget(keep_last=1)
-    store.gc()
+    forget_earlier_results(store, project, run)
     assert store.verify().ok and store.verify(repair=True).ok
     expected = {"private remark": ("f", 3, False)}
     assert places(run) == expected

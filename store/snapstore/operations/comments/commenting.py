@@ -83,6 +83,9 @@ def import_comment(session: Session, ref: RunRef, draft: Draft, quote: str) -> C
     # The page showed the CR of a line whose neighbours had none.
     quote = _valid(quote, "quote").removesuffix("\\r")
     comment = replace(comment, quote=_quote(quote))
+    if len({each.index for each in run.results} - {0}) < run.last_index:
+        # The upgrade has no record of a result that was forgotten before it.
+        return _store(session, ref, comment)
     if comment.side == "new":
         present, seen = run.latest.tree, [each.tree for each in run.results if each.origin != "copy_in"]
     elif any(edit.path == path for write in run.family.writes for edit in write.received):
