@@ -9,15 +9,18 @@ import shlex
 import shutil
 import tempfile
 from collections.abc import Collection, Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
+from msgspec import structs
+
 from snapstore.errors import InputError, MachineError
 from snapstore.folder.kernels import stats
 from snapstore.folder.roots import open_root
-from snapstore.folder.scan.file_reader import FileReader, FileState
+from snapstore.folder.scan.file_reader import FileReader
+from snapstore.folder.scan.files import FolderFiles
 from snapstore.git.command import GitError
 from snapstore.git.revisions import Repository, repository_at
 from snapstore.objects import paths
@@ -386,25 +389,17 @@ class _Checkout:
                         file.truncate()
 
     def _read(self, written: Collection[bytes], sink: BlobSink | None) -> dict[bytes, TreeEntry]:
-        states = {}
-        with open_root(self._folder) as root_fd:
-            reader = FileReader(root_fd, sink, self._work)
-            try:
-                for path in written:
-                    found = os.lstat(path, dir_fd=root_fd)
-                    kind = stats.kind_of(found.st_mode) or Kind.FILE
-                    states[path] = FileState(paths.split(path)[1], kind, found.st_size, stats.pack(found))
-                    reader.request(path, states[path])
-                reader.finish()
-            finally:
-                reader.close()
-        entries = {}
-        for path, state in states.items():
-            if state.id is None:
-                message = f"cannot read {printable(self._prefix + path)} as Git wrote it: {state.detail}"
-                raise MachineError("git_failed", message, "check that Git can check that revision out")
-            entries[self._prefix + path] = TreeEntry(state.name, state.kind, state.id, state.size)
-        return entries
+        with open_root(self._folder) as root_fd, closing(FileReader(root_fd, sink, self._work)) as reader:
+            files = FolderFiles(b"", {path: stats.pack(os.lstat(path, dir_fd=root_fd)) for path in written})
+            reader.request(files, list(written))
+            reader.finish()
+        for file in files.failed():
+            message = f"cannot read {printable(self._prefix + file.name)} as Git wrote it: {file.detail}"
+            raise MachineError("git_failed", message, "check that Git can check that revision out")
+        return {
+            self._prefix + entry.name: structs.replace(entry, name=paths.split(entry.name)[1])
+            for entry in files.entries()
+        }
 
     def _on_disk(self, path: bytes) -> bytes:
         return os.path.join(self._repository.top, path)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from snapstore.errors import limit_passed
 from snapstore.remedies import use_option
@@ -24,6 +24,11 @@ def is_git_name(name: bytes) -> bool:
     if not name.isascii():
         name = re.sub(_IGNORABLE_CODE_POINT, b"", name)
     return name.rstrip(b". ").lower() in (b".git", b"git~1")
+
+
+def git_names(names: Collection[bytes]) -> Iterable[bytes]:
+    joined = b"/".join(names)
+    return filter(is_git_name, names) if b"git" in joined.lower() or not joined.isascii() else ()
 
 
 def is_valid_name(name: bytes) -> bool:

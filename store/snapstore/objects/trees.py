@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
+from operator import attrgetter
 from typing import TypeAlias
 
 from msgspec import Struct, msgpack
@@ -22,6 +23,8 @@ class Kind(IntEnum):
     UNREADABLE = 4
 
 
+# Looking a member up on its enum takes longer than the rest of `sort_key`.
+_DIRECTORY = Kind.DIRECTORY
 REGULAR_KINDS = (Kind.FILE, Kind.EXECUTABLE)
 BLOB_KINDS = (*REGULAR_KINDS, Kind.SYMLINK)
 
@@ -38,7 +41,7 @@ class TreeEntry(Struct, array_like=True, frozen=True, gc=False):
 
     @property
     def sort_key(self) -> bytes:
-        return self.name + b"/" if self.kind is Kind.DIRECTORY else self.name
+        return self.name + b"/" if self.kind is _DIRECTORY else self.name
 
 
 ReadTree: TypeAlias = Callable[[bytes], list[TreeEntry]]
@@ -52,7 +55,7 @@ def decode_tree(encoded: bytes) -> list[TreeEntry]:
 
 def build_tree(name: bytes, entries: Iterable[TreeEntry]) -> tuple[TreeEntry, bytes]:
     """Returns the entry that stands for a folder of `entries`, and the encoded tree."""
-    ordered = sorted(entries, key=lambda entry: entry.sort_key)
+    ordered = sorted(entries, key=attrgetter("sort_key"))
     encoded = msgpack.encode(ordered)
     return summarize(name, tree_id(encoded), ordered), encoded
 

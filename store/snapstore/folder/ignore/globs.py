@@ -55,6 +55,18 @@ def translate(glob: bytes, *, ignore_case: bool = False) -> bytes | None:
     return _join_groups(groups, _ANY_FOLDERS)
 
 
+def needed_text(glob: bytes, *, ignore_case: bool = False) -> bytes:
+    """Text that `/NAME/` holds for the last name of every path that `glob` matches. It may be empty."""
+    runs = [b"/"]
+    for token in (*_segments(glob, ignore_case)[-1], b"/"):
+        # A token for one fixed byte is that byte, perhaps after a backslash.
+        if token != _STAR and len(token) <= 2:
+            runs[-1] += token[-1:]
+        else:
+            runs.append(b"")
+    return max(runs, key=len)
+
+
 def _is_double_star(segment: list[bytes]) -> bool:
     return len(segment) > 1 and all(token == _STAR for token in segment)
 

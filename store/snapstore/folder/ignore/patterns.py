@@ -9,6 +9,7 @@ from snapstore.folder.ignore import globs
 
 _BOM = b"\xef\xbb\xbf"
 _WILDCARDS = frozenset(b"*?[\\")
+_EXTENSION = rb"\.[^./]*+(?=/)"
 
 
 class Pattern(NamedTuple):
@@ -45,6 +46,7 @@ class _Wildcards:
 
     def __init__(self) -> None:
         self.globs: list[tuple[bytes, Pattern]] = []
+        self.needed_texts: set[bytes] = set()
 
     @cached_property
     def _any(self) -> re.Pattern[bytes]:
@@ -54,8 +56,11 @@ class _Wildcards:
     def _last_first(self) -> list[tuple[re.Pattern[bytes], Pattern]]:
         return [(re.compile(expression, re.DOTALL), pattern) for expression, pattern in reversed(self.globs)]
 
+    def may_match(self, joined_names: bytes) -> bool:
+        return any(map(joined_names.__contains__, self.needed_texts))
+
     def matching(self, subjects: Iterable[bytes]) -> Iterable[bytes]:
-        return filter(self._any.fullmatch, subjects) if self.globs else ()
+        return filter(self._any.fullmatch, subjects)
 
     def match(self, subject: bytes) -> Pattern | None:
         if self._any.fullmatch(subject) is None:
@@ -71,6 +76,7 @@ class _Table:
         self._extensions: dict[bytes, Pattern] = {}
         self._last_extensions: set[bytes] = set()
         self._paths: dict[bytes, Pattern] = {}
+        self._last_names: set[bytes] = set()
         self._name_globs = _Wildcards()
         self._path_globs = _Wildcards()
 
@@ -80,22 +86,28 @@ class _Table:
         key = glob.lower() if ignore_case else glob
         if _WILDCARDS.isdisjoint(glob):
             (self._paths if anchored else self._names)[key] = pattern
+            self._last_names.add(key.rpartition(b"/")[2])
         elif not anchored and glob.startswith(b"*.") and _WILDCARDS.isdisjoint(glob[1:]):
             self._extensions[key[1:]] = pattern
             self._last_extensions.add(key[key.rfind(b".") :])
         elif (expression := globs.translate(glob, ignore_case=ignore_case)) is not None:
-            (self._path_globs if anchored else self._name_globs).globs.append((expression, pattern))
+            wildcards = self._path_globs if anchored else self._name_globs
+            wildcards.globs.append((expression, pattern))
+            wildcards.needed_texts.add(globs.needed_text(glob, ignore_case=ignore_case))
 
     def matching(self, folder: bytes, names: Collection[bytes]) -> set[bytes]:
         """At least the names that `match` would accept, for a whole folder at once. `folder` ends in `/`."""
-        found = self._names.keys() & names
-        found.update(self._name_globs.matching(names))
-        if endings := self._last_extensions:
+        # Searches of all the names at once show that most folders need no look at each name.
+        joined = b"/%b/" % b"/".join(names)
+        found = self._last_names.intersection(names)
+        if self._name_globs.may_match(joined):
+            found.update(self._name_globs.matching(names))
+        if (endings := self._last_extensions) and not endings.isdisjoint(re.findall(_EXTENSION, joined)):
             found.update([name for name in names if name[name.rfind(b".") :] in endings])
-        if self._paths or self._path_globs.globs:
-            paths = list(map(folder.__add__, names))
-            hits = (*(self._paths.keys() & paths), *self._path_globs.matching(paths))
-            found.update(path[len(folder) :] for path in hits)
+        if self._path_globs.may_match(joined):
+            found.update(
+                path[len(folder) :] for path in self._path_globs.matching(map(folder.__add__, names))
+            )
         return found
 
     def match(self, path: bytes, name: bytes) -> Pattern | None:

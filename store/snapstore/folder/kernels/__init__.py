@@ -15,7 +15,7 @@ else:
 
         # An editable install may have been built before a kernel was added.
         attrgetter("check_batch", "clone_batch", "create_batch", "read_batch", "stat_batch")(_chosen)
-        attrgetter("index_names", "open_folder")(_chosen)
+        attrgetter("index_names", "names_in", "open_folder", "stat_columns")(_chosen)
         attrgetter("tar_blocks", "tar_groups")(_chosen)
         attrgetter("compare_batch", "names_batch")(_chosen)
     except (ImportError, AttributeError):
@@ -28,9 +28,11 @@ compare_batch = _chosen.compare_batch
 create_batch = _chosen.create_batch
 index_names = _chosen.index_names
 names_batch = _chosen.names_batch
+names_in = _chosen.names_in
 open_folder = _chosen.open_folder
 read_batch = _chosen.read_batch
 stat_batch = _chosen.stat_batch
+stat_columns = _chosen.stat_columns
 tar_blocks = _chosen.tar_blocks
 tar_groups = _chosen.tar_groups
 

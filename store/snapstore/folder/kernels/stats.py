@@ -3,6 +3,8 @@
 import os
 import stat
 import struct
+from functools import cache
+from itertools import chain
 
 from snapstore.objects.trees import Kind
 
@@ -16,6 +18,7 @@ Then come the folder's own stat and one for each name. Kernels ignore the flags 
 UNTRUSTED = bytes(STAT.size)
 """Cached in place of a stat that proves nothing. It equals no real one."""
 
+_WHOLE = struct.Struct(f"{STAT.size}s")
 _CTIME = struct.Struct("<28xQ")
 _SECOND = 1_000_000_000
 _MASK = (1 << 64) - 1
@@ -39,8 +42,13 @@ def pack(found: os.stat_result) -> bytes:
     return STAT.pack(found.st_mode, found.st_size, found.st_ino, mtime, ctime)
 
 
+def without_identity(mode: int, size: int) -> bytes:
+    """With no inode or times, it equals the stat of no real file."""
+    return STAT.pack(mode, size, 0, 0, 0)
+
+
 def split(packed: bytes) -> list[bytes]:
-    return [packed[start : start + STAT.size] for start in range(0, len(packed), STAT.size)]
+    return list(chain.from_iterable(_WHOLE.iter_unpack(packed)))
 
 
 def probe_offsets(probe: bytes) -> tuple[int, int, int]:
@@ -50,6 +58,7 @@ def probe_offsets(probe: bytes) -> tuple[int, int, int]:
     return stats_start - names_size, stats_start, stats_start + (count + 1) * STAT.size
 
 
+@cache
 def kind_of(mode: int) -> Kind | None:
     """None for a special file."""
     return _KINDS.get(mode & _KIND_BITS)
@@ -67,6 +76,16 @@ def may_be_after(ctime: int, moment_ns: int) -> bool:
 def is_coarse(packed: bytes) -> bool:
     ctime: int = STAT.unpack(packed)[4]
     return ctime % _SECOND == 0
+
+
+def is_long_before(latest: int, moment_ns: int) -> bool:
+    """Whether `if_trusted` is sure to trust every stat that has no time after `latest`."""
+    return latest + _COARSE_MARGIN_NS < moment_ns
+
+
+def may_have_inode(packed: bytes, inode: int) -> bool:
+    """Of several stats. False only if none has it."""
+    return inode.to_bytes(8, "little") in packed
 
 
 def if_trusted(packed: bytes, moment_ns: int) -> bytes:

@@ -15,7 +15,8 @@ from snapstore.folder.kernels import stats
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.cache_records import Details, FolderRecord
 from snapstore.folder.scan.exact_builder import Draft, ExactBuilder
-from snapstore.folder.scan.file_reader import VANISHED, FileReader, FileState
+from snapstore.folder.scan.file_reader import VANISHED, FileReader
+from snapstore.folder.scan.files import FolderFiles
 from snapstore.folder.scan.stat_cache import StatCache
 from snapstore.objects import keys, paths, trees
 from snapstore.objects.database import inodes_in_use
@@ -43,7 +44,8 @@ class _Listed(Struct):
 
     draft: Draft
     cached: FolderRecord | None
-    files: list[tuple[FileState, os.stat_result]] = []
+    files: FolderFiles
+    found: dict[bytes, os.stat_result] = {}
     last_request: int = 0
 
 
@@ -100,7 +102,7 @@ class _Scanner:
                 raise from_os_error(error, "cannot read the folder", self._root) from error
             self._note_failure(draft.parent, paths.split(draft.path)[1], error)
             return []
-        listed, subfolders = _Listed(draft, self._cache.visit(draft.path)[0]), []
+        listed, subfolders = _Listed(draft, self._cache.visit(draft.path)[0], FolderFiles(draft.path)), []
         for name, found in listing:
             path, kind = paths.join(draft.path, name), stats.kind_of(found.st_mode)
             if (found.st_dev, found.st_ino) in self._never_open:
@@ -109,7 +111,7 @@ class _Scanner:
             if kind is Kind.DIRECTORY:
                 subfolders.append(Draft(path, Metadata(), draft))
             elif kind is not None:
-                listed.files.append((FileState(name, kind, found.st_size, stats.pack(found)), found))
+                listed.files.stats[name], listed.found[name] = stats.pack(found), found
             elif stat.S_ISFIFO(found.st_mode):
                 empty = TreeEntry(name, Kind.FILE, self._ingest.add_blob(b""), 0)
                 self._builder.add(draft, empty, new_stat(found.st_mode, found.st_mtime_ns), _inode(found))
@@ -125,7 +127,7 @@ class _Scanner:
         with kernels.folder_below(self._reader.root_fd, draft.path) as folder:
             own = os.fstat(folder)
             draft.metadata.own = new_stat(own.st_mode, own.st_mtime_ns)
-            for name in sorted(map(os.fsencode, os.listdir(folder))):
+            for name in kernels.names_in(folder):
                 try:
                     listing.append((name, os.lstat(name, dir_fd=folder)))
                 except OSError as error:
@@ -149,32 +151,25 @@ class _Scanner:
 
     def _identify_files(self, listed: _Listed) -> None:
         known = listed.cached.files() if listed.cached and not self._rehash else {}
-        hits = {
-            file.name: cached[1]
-            for file, _ in listed.files
-            if (cached := known.get(file.name)) and cached[0] == file.stat
-        }
+        files = listed.files
+        hits = {name: id for name, (packed, id) in known.items() if files.stats.get(name) == packed}
         missing = self._objects.missing(keys.BLOB, hits.values())
-        for file, _ in listed.files:
-            if file.name in hits and hits[file.name] not in missing:
-                file.id = hits[file.name]
-                self._work.advance(files=1)
-            else:
-                self._reader.request(paths.join(listed.draft.path, file.name), file)
+        files.ids = {name: id for name, id in hits.items() if id not in missing}
+        self._work.advance(files=len(files.ids))
+        self._reader.request(files, [name for name in files.stats if name not in files.ids])
 
     def _close(self, listed: _Listed) -> TreeEntry:
-        draft, read = listed.draft, []
-        for file, found in listed.files:
-            if file.id is not None:
-                found = file.found or found
-                entry = TreeEntry(file.name, file.kind, file.id, file.size)
-                self._builder.add(draft, entry, new_stat(found.st_mode, found.st_mtime_ns), _inode(found))
-                read.append(file)
-            elif file.problem is not None:
+        draft, files = listed.draft, listed.files
+        listed.found |= {file.name: file.found for file in files.read_alone if file.found}
+        for entry in files.entries():
+            found = listed.found[entry.name]
+            self._builder.add(draft, entry, new_stat(found.st_mode, found.st_mtime_ns), _inode(found))
+        for file in files.failed():
+            if file.problem is not None:
                 self._note_unread(draft, file.name, file.problem, file.detail)
-        names, packed = [file.name for file in read], b"".join(file.stat for file in read)
-        details = Details(file_ids=b"".join(file.id or b"" for file in read))
-        self._cache.confirm(FolderRecord(draft.path, stats.UNTRUSTED, names, packed, details), listed.cached)
+        packed, ids = files.columns(names := list(files.stats))
+        record = FolderRecord(draft.path, stats.UNTRUSTED, names, packed, Details(file_ids=ids))
+        self._cache.confirm(record, listed.cached)
         return self._builder.close(draft)
 
 

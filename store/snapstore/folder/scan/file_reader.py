@@ -4,9 +4,13 @@ import errno
 import os
 import stat
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import accumulate, compress, repeat
+from operator import is_not
+from typing import cast
 
 from blake3 import blake3
 from msgspec import Struct
@@ -16,8 +20,9 @@ from snapstore.compare.skipped import SkipReason
 from snapstore.folder import kernels
 from snapstore.folder.kernels import stats
 from snapstore.folder.roots import closing_fd
+from snapstore.folder.scan.files import FileState, FolderFiles
 from snapstore.objects import paths
-from snapstore.objects.ids import blob_id
+from snapstore.objects.ids import blob_id, blob_ids
 from snapstore.objects.ingest import LARGEST_UNCHUNKED, BlobSink
 from snapstore.objects.trees import Kind
 from snapstore.work import Pipeline, Work
@@ -29,21 +34,6 @@ _ATTEMPTS = 5
 _READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 VANISHED = frozenset({errno.ENOENT, errno.ENOTDIR, errno.ELOOP})
-
-
-class FileState(Struct, gc=False):
-    """A file or a link. It ends with an id, with a problem, or with neither if it has vanished."""
-
-    name: bytes
-    kind: Kind
-    size: int
-    stat: bytes
-    """Once there is an id: the stat that proves it, or stats.UNTRUSTED."""
-    id: bytes | None = None
-    problem: SkipReason | None = None
-    detail: str = ""
-    found: os.stat_result | None = None
-    """If it was read outside a batch, as a file that has changed since it was listed is: its stat then."""
 
 
 class _SourceError(Exception):
@@ -61,6 +51,15 @@ def _reading_source() -> Iterator[None]:
         raise _SourceError(error) from error
 
 
+class _Batch(Struct):
+    parts: list[tuple[FolderFiles, list[bytes]]] = []
+    paths: list[bytes] = []
+    stats: bytes = b""
+    size: int = 0
+    latest: int = 0
+    """No time in its stats is later."""
+
+
 class FileReader:
     """Requests are finished in the order in which they were made."""
 
@@ -72,23 +71,37 @@ class FileReader:
         self._ingest = ingest
         self._work = work
         self._pipeline: Pipeline[list[bytes | None]] = Pipeline(work)
-        self._paths: list[bytes] = []
-        self._files: list[FileState] = []
-        self._batch_bytes = 0
+        self._batch = _Batch()
         self.requested = 0
         self.finished = 0
         self.read_files = 0
 
-    def request(self, path: bytes, file: FileState) -> None:
-        if file.kind is Kind.SYMLINK or file.size > LARGEST_UNCHUNKED:
-            self._read_alone(path, file)
+    def request(self, files: FolderFiles, names: list[bytes]) -> None:
+        packed = b"".join(map(files.stats.__getitem__, names))
+        modes, sizes, latest = kernels.stat_columns(packed)
+        if max(sizes, default=0) > LARGEST_UNCHUNKED or any(map(stat.S_ISLNK, modes)):
+            fitting = []
+            for name, mode, size in zip(names, modes, sizes, strict=True):
+                if size > LARGEST_UNCHUNKED or stat.S_ISLNK(mode):
+                    self._read_into(files, name)
+                else:
+                    fitting.append(name)
+            self.request(files, fitting)
             return
-        self.requested += 1
-        self._paths.append(path)
-        self._files.append(file)
-        self._batch_bytes += file.size
-        if self._batch_bytes >= _BATCH_BYTES or len(self._files) >= _BATCH_FILES:
-            self._submit()
+        self.requested += len(names)
+        prefix = files.folder + b"/" if files.folder else b""
+        offsets, start = [0, *accumulate(sizes)], 0
+        while start < len(names):
+            batch = self._batch
+            last = min(len(names), start + _BATCH_FILES - len(batch.paths))
+            end = bisect_left(offsets, offsets[start] + _BATCH_BYTES - batch.size, start, last)
+            batch.parts.append((files, names[start:end]))
+            batch.paths += map(prefix.__add__, names[start:end])
+            batch.stats += packed[start * stats.STAT.size : end * stats.STAT.size]
+            batch.size += offsets[end] - offsets[start]
+            batch.latest, start = max(batch.latest, latest), end
+            if batch.size >= _BATCH_BYTES or len(batch.paths) >= _BATCH_FILES:
+                self._submit()
 
     def finish(self) -> None:
         self._submit()
@@ -98,47 +111,51 @@ class FileReader:
         self._pipeline.abandon()
 
     def _submit(self) -> None:
-        if not self._files:
-            return
-        paths, files = tuple(self._paths), self._files
-        self._paths, self._files, self._batch_bytes = [], [], 0
-        pause.point("scan.before_read")
-        read = partial(kernels.read_batch, self.root_fd, paths, b"".join(file.stat for file in files))
-        self._pipeline.put(read, partial(self._absorb, paths, files, time.time_ns()))
+        batch, self._batch = self._batch, _Batch()
+        if batch.paths:
+            pause.point("scan.before_read")
+            read = partial(kernels.read_batch, self.root_fd, tuple(batch.paths), batch.stats)
+            self._pipeline.put(read, partial(self._absorb, batch, time.time_ns()))
 
-    def _absorb(
-        self, paths: tuple[bytes, ...], files: list[FileState], moment: int, contents: list[bytes | None]
-    ) -> None:
-        whole = [content for content in contents if content is not None]
-        whole_paths = [path for path, content in zip(paths, contents, strict=True) if content is not None]
-        ids = iter(self._ingest.add_blobs(whole, whole_paths) if self._ingest else map(blob_id, whole))
-        for path, file, content in zip(paths, files, contents, strict=True):
-            if content is None:
-                self._read_alone(path, file)
-            else:
-                file.id = next(ids)
-                file.stat = stats.if_trusted(file.stat, moment)
-        self.finished += len(files)
+    def _absorb(self, batch: _Batch, moment: int, contents: list[bytes | None]) -> None:
+        is_whole = list(map(is_not, contents, repeat(None)))
+        whole = cast(list[bytes], list(compress(contents, is_whole)))
+        whole_paths = list(compress(batch.paths, is_whole))
+        ids = iter(self._ingest.add_blobs(whole, whole_paths) if self._ingest else blob_ids(whole))
+        if len(whole) == len(contents) and stats.is_long_before(batch.latest, moment):
+            for files, names in batch.parts:
+                files.ids.update(zip(names, ids, strict=False))
+        else:
+            each = ((files, name) for files, names in batch.parts for name in names)
+            for (files, name), was_read in zip(each, is_whole, strict=True):
+                if not was_read:
+                    self._read_into(files, name)
+                    continue
+                files.ids[name] = next(ids)
+                if stats.if_trusted(files.stats[name], moment) == stats.UNTRUSTED:
+                    files.unproven.add(name)
+        self.finished += len(contents)
         self.read_files += len(whole)
         self._work.advance(len(whole), sum(map(len, whole)))
 
-    def read_now(self, path: bytes) -> FileState:
-        file = FileState(paths.split(path)[1], Kind.FILE, 0, stats.UNTRUSTED)
-        self._read_alone(path, file)
-        return file
+    def _read_into(self, files: FolderFiles, name: bytes) -> None:
+        file = self.read_now(paths.join(files.folder, name))
+        file.name = name
+        files.take(file)
 
-    def _read_alone(self, path: bytes, file: FileState) -> None:
+    def read_now(self, path: bytes) -> FileState:
         """Reads whatever is at `path` now, outside a batch, and tries again if it changes meanwhile."""
-        file.id, file.stat = None, stats.UNTRUSTED
+        file = FileState(paths.split(path)[1])
         for _ in range(_ATTEMPTS):
             try:
                 if self._attempt(path, file):
-                    return
+                    return file
             except _SourceError as error:
                 if error.cause.errno not in VANISHED:
                     file.problem, file.detail = SkipReason.UNREADABLE, error.cause.strerror or ""
-                    return
+                    return file
         file.problem, file.detail = SkipReason.UNSTABLE, "it kept changing while it was read"
+        return file
 
     def _attempt(self, path: bytes, file: FileState) -> bool:
         folder_path, name = paths.split(path)

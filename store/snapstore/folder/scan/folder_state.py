@@ -1,14 +1,16 @@
 """What a scan has learnt about one folder, and the tree and the cache record that follow from it."""
 
 import os
+from itertools import filterfalse
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from snapstore.compare.skipped import SkipReason
 from snapstore.folder.ignore.rules import NO_FOLDER_RULES, FolderRules
 from snapstore.folder.kernels import stats
 from snapstore.folder.scan.cache_records import Details, FolderRecord, SkippedName, Subfolder
-from snapstore.folder.scan.file_reader import VANISHED, FileState
+from snapstore.folder.scan.file_reader import VANISHED
+from snapstore.folder.scan.files import FolderFiles
 from snapstore.objects.trees import Kind, TreeEntry, unreadable_entry
 
 _NOT_READ = (SkipReason.UNREADABLE, SkipReason.UNSTABLE)
@@ -30,7 +32,7 @@ class FolderState(Struct):
     """In an overlay, what shows through from the layer. It cannot change, so the cache leaves it out."""
     untouched: list[TreeEntry] = []
     """The folders among those that need not be entered."""
-    files: list[FileState] = []
+    files: FolderFiles = field(default_factory=FolderFiles)
     subfolders: list["Subfolder | FolderState"] = []
     skipped: list[SkippedName] = []
     private: dict[bytes, int] = {}
@@ -52,13 +54,9 @@ class FolderState(Struct):
     def distrust(self) -> None:
         self.own_stat = stats.UNTRUSTED
 
-    def drop_failed_files(self) -> None:
-        """Moves the files that could not be read, or have vanished, out of `files`."""
-        failed = [file for file in self.files if file.id is None]
-        if failed:
-            self.files = [file for file in self.files if file.id is not None]
+    def skip_failed_files(self) -> None:
+        for file in self.files.failed():
             self.distrust()
-        for file in failed:
             if file.problem is not None:
                 self.skip(file.name, False, file.problem, file.detail)
 
@@ -68,7 +66,7 @@ class FolderState(Struct):
 
     def entries(self, subfolders: list[Subfolder], *, carry_over: bool) -> list[TreeEntry]:
         """With `carry_over`, the tracked entry stands in for whatever could not be recorded."""
-        entries = [TreeEntry(file.name, file.kind, file.id, file.size) for file in self.files if file.id]
+        entries = self.files.entries()
         entries += [item.entry for item in subfolders if item.entry is not None] + self.untouched
         carried = {}
         if carry_over:
@@ -91,16 +89,15 @@ class FolderState(Struct):
         return list(filter(None, (plain.get(entry.name, entry) for entry in entries))) if plain else None
 
     def record(self, subfolders: list[Subfolder], tree: bytes | None) -> FolderRecord:
-        files = [file for file in self.files if file.name not in self.inherited]
-        file_ids = b"".join([file.id for file in files if file.id])
+        names = list(filterfalse(self.inherited.__contains__, self.files.stats))
+        file_stats, file_ids = self.files.columns(names)
         details = Details(
             self.digest, tree, file_ids, subfolders, self.skipped, self.rules, self.private, self.index_stamp
         )
-        names = [file.name for file in files] + list(self.watched)
-        name_stats = b"".join([*(file.stat for file in files), *self.watched.values()])
-        return FolderRecord(self.path, self.own_stat, names, name_stats, details)
+        name_stats = b"".join([file_stats, *self.watched.values()])
+        return FolderRecord(self.path, self.own_stat, [*names, *self.watched], name_stats, details)
 
     def release(self) -> None:
         """Frees all but the outcome, which is all that the parent still needs."""
-        self.files, self.subfolders, self.skipped, self.tracked, self.cached = [], [], [], {}, None
+        self.files, self.subfolders, self.skipped, self.tracked, self.cached = FolderFiles(), [], [], {}, None
         self.inherited, self.untouched = {}, []

@@ -1,6 +1,5 @@
 """Looks inside the paths that a scan skipped as ignored, wherever they are."""
 
-import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple, Protocol, TypeAlias
@@ -90,7 +89,7 @@ class IgnoredInFolder:
 
 def _names_in(root_fd: int, path: bytes) -> list[bytes]:
     with kernels.folder_below(root_fd, path) as folder:
-        names = map(os.fsencode, os.listdir(folder))
+        names = kernels.names_in(folder)
     return [name for name in names if not (paths.is_git_name(name) or temporary_names.is_temporary(name))]
 
 

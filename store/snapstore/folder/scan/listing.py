@@ -44,11 +44,7 @@ def list_folder(root_fd: int, path: bytes, cached: FolderRecord | None, *, read_
     with kernels.folder_below(root_fd, path) as folder:
         found = os.fstat(folder)
         own_stat = stats.pack(found)
-        if cached is not None and cached.stat == own_stat:
-            entry_names = cached.listing()
-        else:
-            # One call to encode them all is much faster than one for each.
-            entry_names = sorted(filter(None, os.fsencode("/".join(os.listdir(folder))).split(b"/")))
+        entry_names = cached.listing() if cached and cached.stat == own_stat else kernels.names_in(folder)
         entry_names = _without_temporaries(entry_names)
         pause.point("scan.listed")
         packed = stats.split(kernels.stat_batch(folder, tuple(entry_names)))

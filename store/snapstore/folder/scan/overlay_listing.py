@@ -64,8 +64,7 @@ class OverlayLister:
         )
 
     def _stat_of(self, entry: TreeEntry) -> bytes:
-        """Without an inode or times, it equals the stat of no real file."""
-        return stats.STAT.pack(self._modes[entry.kind], entry.size, 0, 0, 0)
+        return stats.without_identity(self._modes[entry.kind], entry.size)
 
     def _text_of(self, folder: bytes, entry: TreeEntry) -> bytes | None:
         if entry.kind not in REGULAR_KINDS:

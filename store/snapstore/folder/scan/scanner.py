@@ -8,24 +8,28 @@ or once it has changed, and then only the folders with another answer are visite
 """
 
 import os
+import stat
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import closing, suppress
-from functools import cache, partial
+from functools import cache, partial, reduce
+from itertools import compress, filterfalse
+from operator import and_
 from typing import NamedTuple, TypeAlias
 
 from snapstore import pause
 from snapstore.compare.skipped import RULE_REASONS, SkippedOnDisk, SkipReason
 from snapstore.errors import InputError, from_os_error
-from snapstore.folder import permissions
+from snapstore.folder import kernels, permissions
 from snapstore.folder.ignore import mistakes, repositories
 from snapstore.folder.ignore.rules import GITIGNORE, NO_FOLDER_RULES, SNAPIGNORE, FolderRules, Rules
 from snapstore.folder.ignore.selection import Scopes
 from snapstore.folder.kernels import stats
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.cache_records import FolderNotes, FolderRecord, SkippedName, Subfolder
-from snapstore.folder.scan.file_reader import FileReader, FileState
+from snapstore.folder.scan.file_reader import FileReader
+from snapstore.folder.scan.files import FolderFiles
 from snapstore.folder.scan.folder_state import FolderState
 from snapstore.folder.scan.ignored_files import IgnoredInFolder
 from snapstore.folder.scan.listing import Listing, list_folder
@@ -340,25 +344,38 @@ class Scanner:
         """
         decided = _earlier_decisions(same_rules)
         prefix = state.path + b"/" if state.path else b""
-        suspects = selection.candidates(prefix, listing.entries) if same_rules is None else listing.entries
-        near_limits = paths.is_near_limits(prefix)
-        subfolders = []
-        # Ends with the bits that the folder and all its recorded entries have in common.
-        common_bits = folder_mode = stats.STAT.unpack(listing.own_stat)[0]
-        for name, packed in listing.entries.items():
-            mode, size, inode, _, _ = stats.STAT.unpack(packed)
+        entries, near_limits = listing.entries, paths.is_near_limits(prefix)
+        if same_rules is None:
+            suspects = selection.candidates(prefix, entries)
+            passed: Collection[bytes] = ()
+        else:
+            passed = set(same_rules.file_names()).difference(name for name, _ in decided)
+            suspects = entries.keys() - passed
+        all_packed = b"".join(entries.values())
+        modes = kernels.stat_columns(all_packed)[0]
+        # Most names are ordinary files, which go through no loop here.
+        if near_limits or any(stats.may_have_inode(all_packed, inode) for _, inode in self._never_open):
+            notable = set(entries)
+        else:
+            odd_modes = set(filterfalse(self._is_ordinary, set(modes)))
+            notable = suspects.union(compress(entries, map(odd_modes.__contains__, modes)))
+            notable.update(paths.git_names(entries))
+        files, subfolders = dict(entries), []
+        for name in sorted(notable):
+            mode, size, inode, _, _ = stats.STAT.unpack(entries[name])
             kind = stats.kind_of(mode)
             is_folder = kind is Kind.DIRECTORY
             path = prefix + name
             if paths.is_git_name(name):
                 state.skip(name, is_folder, SkipReason.GIT)
+                del files[name]
                 continue
-            if name not in suspects:
-                reason = None
-            elif (name, is_folder) in decided:
+            if (name, is_folder) in decided:
                 reason = decided[name, is_folder]
-            else:
+            elif name in suspects or (is_folder and name in passed):
                 reason = selection.reason_to_skip(path, name, is_folder)
+            else:
+                reason = None
             if reason is not None:
                 if (name, is_folder) in answers:
                     in_index = answers[name, is_folder]
@@ -368,11 +385,11 @@ class Scanner:
                 wanted = wanted or (is_folder and selection.leads_to_included(path, name))
                 state.skipped.append(SkippedName(name, is_folder, reason, wanted, in_index=in_index))
                 if not (wanted or in_index):
+                    del files[name]
                     continue
-            common_bits &= mode
             if near_limits:
                 paths.check_path_limits(path)
-            if self._request.usual_mode is not None and _is_unusual(kind, mode, self._request.usual_mode):
+            if _is_unusual(mode, self._request.usual_mode):
                 state.skip(name, is_folder, SkipReason.UNUSUAL_MODE)
             if mode == 0:
                 state.skip_failed(name, False, error_number=size)
@@ -388,44 +405,48 @@ class Scanner:
                 else:
                     subfolders.append(Unvisited(state, path, selection, tracked, ignored=reason is not None))
             else:
-                state.files.append(FileState(name, kind, size, packed))
-        if permissions.is_private(common_bits):
-            names = [file.name for file in state.files if file.kind is not Kind.SYMLINK]
+                continue
+            del files[name]
+        state.files = FolderFiles(state.path, files)
+        folder_mode = stats.STAT.unpack(listing.own_stat)[0]
+        if permissions.is_private(reduce(and_, modes, folder_mode)):
+            mode_of = dict(zip(entries, modes, strict=True))
+            names = [name for name in files if not stat.S_ISLNK(mode_of[name])]
             names += [entry.name for entry in state.untouched]
             names += [paths.split(folder.path)[1] for folder in subfolders]
-            modes = {name: stats.STAT.unpack(listing.entries[name])[0] for name in names}
-            state.private = permissions.notes_for_folder(state.path, folder_mode, modes)
+            recorded = {name: mode_of[name] for name in names}
+            state.private = permissions.notes_for_folder(state.path, folder_mode, recorded)
         return subfolders
+
+    def _is_ordinary(self, mode: int) -> bool:
+        return stat.S_ISREG(mode) and not _is_unusual(mode, self._request.usual_mode)
 
     def _identify_files(self, state: FolderState) -> None:
         """Takes each file's id from the layer or the cache, or has the file read."""
-        known = state.cached.files() if state.cached else {}
+        files = state.files
+        if state.cached is not None:
+            self._take_cached_ids(files, state.cached)
+        if inherited := state.inherited:
+            files.ids |= {name: inherited[name].id for name in files.stats if name in inherited}
+        self._reader.request(files, list(filterfalse(files.ids.__contains__, files.stats)))
+
+    def _take_cached_ids(self, files: FolderFiles, cached: FolderRecord) -> None:
+        known = cached.files()
         if (since := self._request.reread_since_ns) is not None:
             for name, (packed, _) in list(known.items()):
                 if stats.may_be_after(stats.ctimes(packed)[0], since):
                     del known[name]
-        hits, outdated, inherited = [], [], state.inherited
-        for file in state.files:
-            cached_stat, id = known.get(file.name, (None, None))
-            if file.name in inherited:
-                file.id = inherited[file.name].id
-            elif cached_stat == file.stat:
-                file.id = id
-                hits.append(id or b"")
-            elif id is not None and cached_stat != stats.UNTRUSTED:
-                outdated.append(id)
-        if self._ingest:
-            self._ingest.expect_changes_to(outdated)
+        files.ids = {name: id for name, (packed, id) in known.items() if files.stats.get(name) == packed}
+        self._work.advance(files=len(files.ids))
+        if self._ingest is None or self._objects is None:
+            return
+        changed = map(known.get, filterfalse(files.ids.__contains__, files.stats))
+        outdated = [id for packed, id in filter(None, changed) if packed != stats.UNTRUSTED]
+        self._ingest.expect_changes_to(outdated)
         # A hit does not prove that the content is stored, but a stored tree does.
-        missing: set[bytes] = set()
-        if hits and self._ingest and self._objects and state.cached:
-            tree = state.cached.details.tree
-            if tree is None or not self._objects.has_tree(tree):
-                missing = self._objects.missing(keys.BLOB, hits)
-        for file in state.files:
-            if file.id is None or (file.id in missing and file.name not in inherited):
-                self._reader.request(paths.join(state.path, file.name), file)
-        self._work.advance(files=len(hits))
+        if files.ids and (cached.details.tree is None or not self._objects.has_tree(cached.details.tree)):
+            missing = self._objects.missing(keys.BLOB, files.ids.values())
+            files.ids = {name: id for name, id in files.ids.items() if id not in missing}
 
     def _reuse_unchanged(
         self, state: FolderState, subfolders: list[Unvisited], cached: FolderRecord
@@ -456,7 +477,7 @@ class Scanner:
             self.finish(self._waiting.popleft())
 
     def finish(self, state: FolderState) -> None:
-        state.drop_failed_files()
+        state.skip_failed_files()
         if state.path in self._unread_indexes:
             state.index_stamp = stats.UNTRUSTED
         subfolders = sorted(state.finished_subfolders(), key=lambda item: item.name)
@@ -514,12 +535,11 @@ def _has_stamp(record: FolderRecord | None, index_stamp: bytes) -> bool:
 
 
 def _earlier_decisions(record: FolderRecord | None) -> dict[tuple[bytes, bool], SkipReason | None]:
-    """What the same rules said last time of each name, as a file or as a folder."""
+    """What the same rules said last time of each subfolder, and of each name that they left out."""
     if record is None:
         return {}
     skipped = (item for item in record.details.skipped if item.reason in RULE_REASONS)
     return {
-        **{(name, False): None for name in record.file_names()},
         **{(item.name, True): None for item in record.details.subfolders},
         **{(item.name, item.is_folder): item.reason for item in skipped},
     }
@@ -529,7 +549,7 @@ def _is_forced(subfolders: list[Subfolder], skipped: list[SkippedName]) -> bool:
     return any(item.forced for item in subfolders) or any(item.recorded_anyway for item in skipped)
 
 
-def _is_unusual(kind: Kind | None, mode: int, folder_mode: int) -> bool:
-    if kind is None or kind is Kind.SYMLINK:
+def _is_unusual(mode: int, folder_mode: int | None) -> bool:
+    if folder_mode is None or (kind := stats.kind_of(mode)) in (None, Kind.SYMLINK):
         return False
     return mode & 0o777 != (folder_mode & 0o666 if kind is Kind.FILE else folder_mode)

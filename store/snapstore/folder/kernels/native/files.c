@@ -2,6 +2,8 @@
 
 #include "shared.h"
 
+#include <dirent.h>
+
 #ifdef __linux__
 #include <sys/ioctl.h>
 #define clone_content(source, target) ioctl(target, _IOW(0x94, 9, int), source) /* FICLONE */
@@ -20,6 +22,59 @@ static PyObject *open_folder(PyObject *module, PyObject *args) {
     Py_END_ALLOW_THREADS
     if (fd < 0) return PyErr_SetFromErrnoWithFilenameObject(PyExc_OSError, PyTuple_GetItem(args, 1));
     return PyLong_FromLong(fd);
+}
+
+/* Appends each name, with its NUL, to `names`. Returns 0 or an errno. */
+static int read_names(int folder, Bytes *names) {
+    int own = fcntl(folder, F_DUPFD_CLOEXEC, 0), error = 0;
+    DIR *stream = own < 0 ? NULL : fdopendir(own);
+    if (stream == NULL) {
+        if (own >= 0) close_keeping_errno(own);
+        return errno;
+    }
+    rewinddir(stream);
+    for (size_t room = 0;;) {
+        errno = 0;
+        struct dirent *entry = readdir(stream);
+        if (entry == NULL) {
+            error = errno;
+            break;
+        }
+        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0) continue;
+        size_t size = strlen(entry->d_name) + 1;
+        if ((size_t)names->size + size > room) {
+            char *larger = realloc(names->data, room = 2 * room + size + 512);
+            if (larger == NULL) {
+                error = ENOMEM;
+                break;
+            }
+            names->data = larger;
+        }
+        memcpy(names->data + names->size, entry->d_name, size);
+        names->size += (Py_ssize_t)size;
+    }
+    closedir(stream);
+    return error;
+}
+
+static PyObject *names_in(PyObject *module, PyObject *args) {
+    int folder, error;
+    Bytes joined = {NULL, 0};
+    if (!PyArg_ParseTuple(args, "i", &folder)) return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    error = read_names(folder, &joined);
+    Py_END_ALLOW_THREADS
+    errno = error;
+    PyObject *names = error ? PyErr_SetFromErrno(PyExc_OSError) : PyList_New(0);
+    for (Py_ssize_t start = 0; names != NULL && start < joined.size;) {
+        PyObject *name = PyBytes_FromString(joined.data + start);
+        if (name == NULL || PyList_Append(names, name) < 0) Py_CLEAR(names);
+        Py_XDECREF(name);
+        start += (Py_ssize_t)strlen(joined.data + start) + 1;
+    }
+    free(joined.data);
+    if (names != NULL && PyList_Sort(names) < 0) Py_CLEAR(names);
+    return names;
 }
 
 static PyObject *stat_batch(PyObject *module, PyObject *args) {
@@ -46,6 +101,30 @@ static PyObject *stat_batch(PyObject *module, PyObject *args) {
     }
     PyMem_Free(names);
     return stats;
+}
+
+static PyObject *stat_column(Bytes stats, int offset, int size) {
+    PyObject *column = PyList_New(stats.size / STAT_SIZE);
+    for (Py_ssize_t i = 0; column != NULL && i < stats.size / STAT_SIZE; i++) {
+        PyObject *value = PyLong_FromUnsignedLongLong(get_number(stats.data + i * STAT_SIZE + offset, size));
+        if (value == NULL || PyList_SetItem(column, i, value) < 0) Py_CLEAR(column);
+    }
+    return column;
+}
+
+static PyObject *stat_columns(PyObject *module, PyObject *args) {
+    Bytes stats;
+    unsigned long long latest = 0;
+    if (!PyArg_ParseTuple(args, "y#", &stats.data, &stats.size)) return NULL;
+    if (stats.size % STAT_SIZE) return PyErr_Format(PyExc_ValueError, "a stat is cut short");
+    for (Py_ssize_t start = 0; start < stats.size; start += STAT_SIZE) {
+        uint64_t mtime = get_number(stats.data + start + 20, 8), ctime = get_number(stats.data + start + 28, 8);
+        if (mtime > latest) latest = mtime;
+        if (ctime > latest) latest = ctime;
+    }
+    PyObject *modes = stat_column(stats, 0, 4);
+    PyObject *sizes = modes == NULL ? NULL : stat_column(stats, 4, 8);
+    return Py_BuildValue("NNK", modes, sizes, latest);
 }
 
 static int probe_holds(int root, Bytes probe) {
@@ -238,6 +317,8 @@ static PyObject *clone_batch(PyObject *module, PyObject *args) {
 
 PyMethodDef file_kernels[] = {
     {"open_folder", open_folder, METH_VARARGS, NULL},
+    {"names_in", names_in, METH_VARARGS, NULL},
+    {"stat_columns", stat_columns, METH_VARARGS, NULL},
     {"stat_batch", stat_batch, METH_VARARGS, NULL},
     {"check_batch", check_batch, METH_VARARGS, NULL},
     {"read_batch", read_batch, METH_VARARGS, NULL},

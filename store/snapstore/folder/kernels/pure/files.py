@@ -29,6 +29,20 @@ def open_folder(root: int, path: bytes, /) -> int:
     return folder
 
 
+def names_in(folder: int, /) -> list[bytes]:
+    """In byte order."""
+    # One call to encode them all is much faster than one for each.
+    return sorted(filter(None, os.fsencode("/".join(os.listdir(folder))).split(b"/")))
+
+
+def stat_columns(packed: bytes, /) -> tuple[list[int], list[int], int]:
+    """The mode and the size of each packed stat, and the latest of all their mtimes and ctimes."""
+    if len(packed) % STAT.size:
+        raise ValueError("a stat is cut short")
+    modes, sizes, _, mtimes, ctimes = zip(*STAT.iter_unpack(packed), strict=True) if packed else [()] * 5
+    return list(modes), list(sizes), max((0, *mtimes, *ctimes))
+
+
 def stat_batch(folder: int, entry_names: tuple[bytes, ...], /) -> bytes:
     """The packed stat of each name in `folder`."""
     return b"".join([_stat(folder, name) for name in entry_names])
