@@ -1,8 +1,12 @@
 """zstd frames, alone or as a change to a base."""
 
 import threading
+from contextlib import suppress
 
 _LEVEL = 1
+_DENSE_LEVEL = 5
+# This table fits the CPU's first cache. On source code that saves a tenth of the time, and adds 7% in size.
+_QUICK_HASH_LOG = 12
 _LEAST_WINDOW_LOG = 13
 
 # A compressor or decompressor that threads share crashes the process.
@@ -10,11 +14,33 @@ _per_thread = threading.local()
 
 
 def compress_frame(content: bytes) -> bytes:
-    import zstandard
+    return _compress("usual", content, _LEVEL)
 
-    if not hasattr(_per_thread, "compressor"):
-        _per_thread.compressor = zstandard.ZstdCompressor(level=_LEVEL)
-    stored: bytes = _per_thread.compressor.compress(content)
+
+def compress_quickly(content: bytes) -> bytes:
+    return _compress("quick", content, _LEVEL, _QUICK_HASH_LOG)
+
+
+def compress_densely(content: bytes) -> bytes:
+    return _compress("dense", content, _DENSE_LEVEL)
+
+
+def _compress(name: str, content: bytes, level: int, hash_log: int = 0) -> bytes:
+    if (compressor := getattr(_per_thread, name, None)) is None:
+        import zstandard
+
+        parameters = zstandard.ZstdCompressionParameters(compression_level=level, hash_log=hash_log)
+        setattr(_per_thread, name, compressor := zstandard.ZstdCompressor(compression_params=parameters))
+    return compressor.compress(content)
+
+
+def recompress_frame(stored: bytes, size: int) -> bytes:
+    """The same content in fewer bytes, or else `stored`. A damaged frame stays as it is, for `verify`."""
+    with suppress(ValueError):
+        dense = compress_densely(content := decompress_frame(stored, size))
+        # This is about to become the only copy.
+        if len(dense) < len(stored) and decompress_frame(dense, size) == content:
+            return dense
     return stored
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import TypeVar
 
@@ -27,9 +28,10 @@ class _Sweep:
     """Plans the deletion of all garbage except the bases of live deltas. Only `run` changes the store."""
 
     def __init__(
-        self, objects: ObjectStore, reachable: Reachable, dead_bases: set[bytes], work: Work
+        self, objects: ObjectStore, reachable: Reachable, dead_bases: set[bytes], work: Work, recompress: bool
     ) -> None:
         self._objects = objects
+        self._recompress = recompress
         self._work = work
         self.packs = {id: PackUse(id, size) for id, size in objects.pack_sizes().items()}
         self.dead: dict[bytes, bytes] = {}
@@ -52,7 +54,7 @@ class _Sweep:
             work.check_cancelled()
         for pack in self.packs.values():
             self._check_against_tables(pack)
-        self.groups = repack.groups_to_rewrite(list(self.packs.values()))
+        self.groups = repack.groups_to_rewrite(list(self.packs.values()), recompress=recompress)
 
     def _keep(self, prefix: bytes, id: bytes, value: bytes, has_dead_base: bool = False) -> None:
         if (place := index.locate(id, value)) is None:
@@ -72,7 +74,7 @@ class _Sweep:
             raise damaged(f"the index does not agree with {layout.pack(pack.id)}; nothing was deleted")
         file_size = packs.check_size(layout, pack.id, pack.size)
         pack.has_waste = len(listed) > len(pack.live) or file_size > pack.size
-        pack.size = file_size
+        pack.size, pack.is_dense = file_size, pack_tables.is_dense(layout, pack.id)
         self._work.check_cancelled()
 
     def run(self) -> int:
@@ -137,7 +139,7 @@ class _Sweep:
 
     def _try_rewriting(self, group: list[PackUse]) -> bool:
         with unless_disk_is_full():
-            repack.rewrite(self._objects, group, self._work)
+            repack.rewrite(self._objects, group, self._work, recompress=self._recompress)
             return True
         return False
 
@@ -145,13 +147,14 @@ class _Sweep:
 class Garbage:
     """What a collection would delete. Working that out changes nothing."""
 
-    def __init__(self, objects: ObjectStore, reachable: Reachable, work: Work) -> None:
+    def __init__(self, objects: ObjectStore, reachable: Reachable, work: Work, *, recompress: bool) -> None:
+        """With `recompress`, it also compresses harder each pack that has not had that yet."""
         self._objects = objects
-        self._reachable = reachable
+        self._plan = partial(_Sweep, objects, reachable, work=work, recompress=recompress)
         self._work = work
         tree_bases = reachable.bases[TREES] - reachable.trees
         self._dead_bases = tree_bases | (reachable.bases[BLOBS] - reachable.blobs)
-        self._sweep = sweep = _Sweep(objects, reachable, self._dead_bases, work)
+        self._sweep = sweep = self._plan(self._dead_bases)
         self.stray_packs = objects.stray_packs()
         self.tree_count = len(tree_bases) + sum(FAMILY_BY_PREFIX[key[:1]] is TREES for key in sweep.dead)
         self.blob_count = len(self._dead_bases) + len(sweep.dead) - self.tree_count
@@ -176,13 +179,13 @@ class Garbage:
             return self._sweep.run()
         # The disk was too full to rebase. Deleting the other garbage may make room for it.
         rewritten = self._sweep.run()
-        self._sweep = _Sweep(self._objects, self._reachable, self._dead_bases, self._work)
+        self._sweep = self._plan(self._dead_bases)
         return rewritten + (self._sweep.run() if self._free_bases() else 0)
 
     def _free_bases(self) -> bool:
         with unless_disk_is_full():
             repack.rebase(self._objects, self._sweep.on_dead_bases, self._dead_bases, self._work)
-            self._sweep = _Sweep(self._objects, self._reachable, set(), self._work)
+            self._sweep = self._plan(set())
             return True
         return False
 

@@ -1,8 +1,10 @@
 """The values of the index: where in the packs each object lies."""
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import accumulate
+from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
 from snapstore.errors import damaged
@@ -25,6 +27,7 @@ _DELTA_VALUE = struct.Struct(">B8sIII32s")
 _CHUNKS_IN_FRAME_VALUE = struct.Struct(">B8sIII")
 _CHUNK = struct.Struct(">32sI")
 _TABLE_LINE_BYTES = 39
+_id_of, _size_of = attrgetter("id"), attrgetter("size")
 
 split_location: Callable[[bytes], tuple[bytes, int, int]] = struct.Struct(f">x{_FRAME.size}sII").unpack
 """The frame, still packed for quick comparison, and the blob's start and size in it."""
@@ -67,18 +70,16 @@ class Chunk(NamedTuple):
     size: int
 
 
-def values_in(frame: Frame, listing: FrameListing) -> dict[bytes, bytes]:
-    """The index's value for each object of a frame, by id."""
-    first = listing.objects[0]
+def values_in(pack_id: bytes, offset: int, listing: FrameListing) -> Iterable[tuple[bytes, bytes]]:
+    """The id and the index's value of each object of the frame that lies there."""
+    first, sizes = listing.objects[0], list(map(_size_of, listing.objects))
+    frame = pack_id, offset, listing.stored_size, sum(sizes)
     if isinstance(listing, DeltaListing) and listing.base is not None:
-        return {first.id: _DELTA_VALUE.pack(_DELTA, *frame, listing.base)}
+        return [(first.id, _DELTA_VALUE.pack(_DELTA, *frame, listing.base))]
     if first.type is ObjectType.CHUNK_LIST:
-        return {first.id: _CHUNKS_IN_FRAME_VALUE.pack(_CHUNKS_IN_FRAME, *frame)}
-    values, start, pack = {}, 0, partial(_IN_FRAME_VALUE.pack, _IN_FRAME, *frame)
-    for item in listing.objects:
-        values[item.id] = pack(start, item.size)
-        start += item.size
-    return values
+        return [(first.id, _CHUNKS_IN_FRAME_VALUE.pack(_CHUNKS_IN_FRAME, *frame))]
+    values = map(partial(_IN_FRAME_VALUE.pack, _IN_FRAME, *frame), accumulate(sizes, initial=0), sizes)
+    return zip(map(_id_of, listing.objects), values, strict=True)
 
 
 def is_whole_in_frame(value: bytes) -> bool:

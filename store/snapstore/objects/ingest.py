@@ -11,11 +11,11 @@ from snapstore.errors import DamageError, damaged
 from snapstore.objects import chunking, index, keys, reachable
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.deltas import DeltaWriter, PreviousChunks, PreviousTree
-from snapstore.objects.ids import blob_id
+from snapstore.objects.ids import blob_ids
 from snapstore.objects.index import BLOBS, TREES, Chunk
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.packer import Packer
-from snapstore.objects.packs import ObjectType, PackedObject
+from snapstore.objects.packs import FrameListing, ObjectType, PackedObject
 from snapstore.objects.paths import printable
 from snapstore.objects.transaction import Transaction
 from snapstore.objects.trees import Kind, TreeEntry, decode_tree
@@ -56,6 +56,7 @@ class Ingest:
         self._reserved: set[bytes] = set()
         self._chunk_lists: dict[bytes, bytes] = {}
         self._trees: dict[bytes, bytes] = {}
+        self._packed_trees: set[bytes] = set()
         self._pending_record_bytes = 0
 
     def __enter__(self) -> Self:
@@ -80,14 +81,19 @@ class Ingest:
 
     def add_blobs(self, contents: list[bytes], paths: Sequence[bytes | None] = ()) -> list[bytes]:
         """Adds blobs of at most LARGEST_UNCHUNKED bytes each, and returns their ids."""
-        ids = [blob_id(content) for content in contents]
+        ids = blob_ids(contents)
         self.add_identified(list(zip(ids, contents, strict=True)), paths)
         return ids
 
     def add_identified(self, blobs: list[tuple[bytes, bytes]], paths: Sequence[bytes | None] = ()) -> None:
         """Adds blobs whose ids the caller has already computed."""
-        missing = self._objects.missing(keys.BLOB, (id for id, _ in blobs))
-        for (id, content), path in zip_longest(blobs, paths):
+        by_id = dict(blobs)
+        missing = self._objects.missing(keys.BLOB, by_id) - self._blobs
+        if self._previous is None and max(map(len, by_id.values()), default=0) <= LARGEST_UNCHUNKED:
+            self._blobs |= missing
+            self._packer.add_blobs({id: content for id, content in by_id.items() if id in missing})
+            blobs, paths = [], ()
+        for (id, content), path in zip_longest(blobs, paths) if missing else ():
             if len(content) > LARGEST_UNCHUNKED:
                 self.add_blob(content, path)
             elif id in missing and id not in self._blobs:
@@ -126,16 +132,27 @@ class Ingest:
         return self._previous is None and not self._after_damage
 
     def reserve(self, ids: list[bytes]) -> set[bytes]:
-        """Returns the new ids. The caller must add those blobs with `add_frame`, before their trees."""
+        """Returns the new ids. The caller must add those blobs with `add_frames`, before their trees."""
         wanted = self._objects.missing(keys.BLOB, ids) - self._blobs - self._reserved
         self._reserved |= wanted
         return wanted
 
-    def add_frame(self, objects: list[PackedObject], stored: bytes) -> None:
-        ids = [item.id for item in objects]
+    def add_frames(self, listings: list[FrameListing], stored: bytes) -> None:
+        ids = [item.id for listing in listings for item in listing.objects]
         self._reserved.difference_update(ids)
         self._blobs.update(ids)
-        self._packer.add_frame(objects, stored)
+        self._packer.add_frames(listings, stored)
+        self._commit_if_large()
+
+    def add_compressed_trees(self, trees: dict[bytes, tuple[bytes, bytes]]) -> None:
+        """Each tree comes encoded and as a frame. Only for an ingest that `takes_frames`."""
+        missing = self._objects.missing(keys.TREE, trees)
+        for id, (encoded, stored) in trees.items():
+            if id in missing and id not in self._trees:
+                self._trees[id] = encoded
+                self._pending_record_bytes += len(encoded)
+                self._packed_trees.add(id)
+                self._packer.add_frame([PackedObject(ObjectType.TREE, id, len(encoded))], stored)
         self._commit_if_large()
 
     def _add_chunk(self, earlier: PreviousChunks, chunk: Chunk, piece: bytes) -> None:
@@ -178,7 +195,8 @@ class Ingest:
             self._packer.add(ObjectType.CHUNK_LIST, id, encoded)
         earlier = self._previous.counterparts(self._trees) if self._previous else {}
         for id, encoded in self._trees.items():
-            self._tree_writer.add(id, encoded, earlier.get(id))
+            if id not in self._packed_trees:
+                self._tree_writer.add(id, encoded, earlier.get(id))
         self._packer.flush()
         with self._objects.database.writing() as transaction:
             values = self._packer.name_packs(transaction)
@@ -190,6 +208,7 @@ class Ingest:
             yield transaction
             self._packer.hand_over()
         self._blobs, self._chunk_lists, self._trees, self._pending_record_bytes = set(), {}, {}, 0
+        self._packed_trees = set()
 
     def commit(self) -> None:
         with self.committing():

@@ -11,7 +11,7 @@ from snapstore.objects import index, packs
 from snapstore.objects.ids import blob_id
 from snapstore.objects.index import BLOBS, TREES, ObjectFamily
 from snapstore.objects.layout import Layout
-from snapstore.objects.packs import HEADER, HEADER_2, MAGIC, TRAILER, DeltaListing, ObjectType
+from snapstore.objects.packs import DENSE_HEADER, HEADER, HEADER_2, MAGIC, TRAILER, DeltaListing, ObjectType
 from snapstore.objects.transaction import decode_record
 
 _SEARCH_BYTES = 4096
@@ -39,6 +39,10 @@ def read_tables(layout: Layout, pack_id: bytes, size: int) -> list[Copy]:
     if sum(each.end - each.start for each in segments if each.has_header) != size:
         raise damaged(f"a header or a table of the pack {layout.pack(pack_id)} is damaged")
     return list(_copies(pack_id, segments))
+
+
+def is_dense(layout: Layout, pack_id: bytes) -> bool:
+    return packs.read_range(layout.pack(pack_id), 0, len(DENSE_HEADER)) == DENSE_HEADER
 
 
 def salvage_tables(layout: Layout, pack_id: bytes, size: int) -> tuple[list[Copy], int]:
@@ -81,7 +85,7 @@ def _segment_ending(path: str, end: int) -> _Segment | None:
 
 def _has_header(path: str, start: int) -> bool:
     with suppress(DamageError):
-        return packs.read_range(path, start, len(HEADER)) in (HEADER, HEADER_2)
+        return packs.read_range(path, start, len(HEADER)) in (HEADER, HEADER_2, DENSE_HEADER)
     return False
 
 
@@ -101,6 +105,6 @@ def _copies(pack_id: bytes, segments: list[_Segment]) -> Iterator[Copy]:
         offset = segment.start + len(HEADER)
         for listing in segment.listings:
             family = TREES if listing.objects[0].type is ObjectType.TREE else BLOBS
-            values = index.values_in(packs.frame_at(pack_id, offset, listing), listing)
+            values = dict(index.values_in(pack_id, offset, listing))
             yield from (Copy(family, id, value) for id, value in values.items())
             offset += listing.stored_size

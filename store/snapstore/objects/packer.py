@@ -2,16 +2,25 @@
 
 import io
 import os
+from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import accumulate, repeat
 
 from snapstore import pause, platforms
 from snapstore.errors import os_errors
 from snapstore.objects import disk, index, keys, packs
-from snapstore.objects.compression import compress_frame
+from snapstore.objects.compression import compress_densely, compress_frame, compress_quickly, recompress_frame
 from snapstore.objects.layout import Layout
-from snapstore.objects.packs import HEADER_2, DeltaListing, FrameListing, ObjectType, PackedObject
+from snapstore.objects.packs import (
+    DENSE_HEADER,
+    HEADER_2,
+    DeltaListing,
+    FrameListing,
+    ObjectType,
+    PackedObject,
+)
 from snapstore.objects.transaction import Transaction
 from snapstore.work import Pipeline, Work
 
@@ -43,6 +52,24 @@ class FrameBuilder:
         if self._size >= FRAME_TARGET:
             self.close()
 
+    def add_blobs(self, blobs: dict[bytes, bytes]) -> None:
+        """As `add` for each content by its id."""
+        contents = list(blobs.values())
+        sizes = list(map(len, contents))
+        if max(sizes, default=0) >= FRAME_TARGET:
+            for id, content in blobs.items():
+                self.add(id, content)
+            return
+        objects = list(map(PackedObject, repeat(ObjectType.BLOB), blobs, sizes))
+        offsets, start = [0, *accumulate(sizes)], 0
+        while start < len(sizes):
+            end = bisect_left(offsets, offsets[start] + FRAME_TARGET - self._size, start, len(sizes))
+            self._objects += objects[start:end]
+            self._contents += contents[start:end]
+            self._size, start = self._size + offsets[end] - offsets[start], end
+            if self._size >= FRAME_TARGET:
+                self.close()
+
     def close(self) -> None:
         if self._objects:
             # Joining holds the GIL. On a worker it would stall this thread for longer than it takes here.
@@ -54,19 +81,19 @@ class FrameBuilder:
 class _Segment:
     """Works out the bytes of one segment, and where its objects will lie."""
 
-    def __init__(self, pack_id: bytes, start: int) -> None:
+    def __init__(self, pack_id: bytes, start: int, header: bytes = HEADER_2) -> None:
         self.pack_id = pack_id
-        self.end = start + len(HEADER_2)
-        self._unwritten = [HEADER_2]
+        self.end = start + len(header)
+        self._unwritten = [header]
         self._table: list[FrameListing] = []
 
-    def add(self, listing: FrameListing, stored: bytes) -> dict[bytes, bytes]:
-        """Returns the index's values for the frame's objects."""
-        frame = packs.frame_at(self.pack_id, self.end, listing)
-        self.end += len(stored)
-        self._table.append(listing)
+    def add(self, listings: list[FrameListing], stored: bytes, values: dict[bytes, bytes]) -> None:
+        """Adds frames that lie back to back, and puts the index's values for their objects into `values`."""
+        for listing in listings:
+            values.update(index.values_in(self.pack_id, self.end, listing))
+            self.end += listing.stored_size
+        self._table += listings
         self._unwritten.append(stored)
-        return index.values_in(frame, listing)
 
     def finish(self) -> list[bytes]:
         """Returns all that is still unwritten."""
@@ -85,8 +112,8 @@ class _Segment:
 class _NewPack:
     """Until the database names it, it is only garbage."""
 
-    def __init__(self, layout: Layout, mode: int = 0o400) -> None:
-        self.segment = _Segment(os.urandom(packs.PACK_ID_SIZE), 0)
+    def __init__(self, layout: Layout, mode: int = 0o400, header: bytes = HEADER_2) -> None:
+        self.segment = _Segment(os.urandom(packs.PACK_ID_SIZE), 0, header)
         self._path = layout.pack(self.segment.pack_id)
         with os_errors("cannot create", self._path):
             self._file = io.FileIO(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w")
@@ -108,9 +135,16 @@ class _NewPack:
 
 class Packer:
     def __init__(
-        self, layout: Layout, work: Work, *, may_append: bool = False, pack_target: int = PACK_TARGET
+        self,
+        layout: Layout,
+        work: Work,
+        *,
+        may_append: bool = False,
+        pack_target: int = PACK_TARGET,
+        is_dense: bool = False,
     ) -> None:
         """With `may_append`, a commit that has little to write adds it to the open pack."""
+        self._is_dense = is_dense
         self._pack_target = pack_target
         self._layout = layout
         self._may_append = may_append
@@ -122,7 +156,7 @@ class Packer:
         self._flusher = Work()
         self._flushing: Pipeline[None] = Pipeline(self._flusher)
         self._frames = FrameBuilder(self._compress)
-        self._held: list[tuple[FrameListing, bytes]] = []
+        self._held: list[tuple[list[FrameListing], bytes]] = []
         """Frames that have no place in a pack yet."""
         self._held_bytes = 0
         self._unfinished_pack: _NewPack | None = None
@@ -137,11 +171,21 @@ class Packer:
         else:
             self.add_frame([PackedObject(kind, id, len(content))], compress_frame(content))
 
+    def add_blobs(self, blobs: dict[bytes, bytes]) -> None:
+        self._frames.add_blobs(blobs)
+
+    def add_recompressed(self, objects: list[PackedObject], stored: bytes) -> None:
+        recompress = partial(recompress_frame, stored, sum(item.size for item in objects))
+        self._compressing.put(recompress, partial(self.add_frame, objects))
+
     def add_frame(self, objects: list[PackedObject], stored: bytes, base: bytes | None = None) -> None:
         size = len(stored)
         listing = FrameListing(size, objects) if base is None else DeltaListing(size, objects, base)
-        self._held.append((listing, stored))
-        self._held_bytes += size
+        self.add_frames([listing], stored)
+
+    def add_frames(self, listings: list[FrameListing], stored: bytes) -> None:
+        self._held.append((listings, stored))
+        self._held_bytes += len(stored)
         if self._held_bytes >= (_LARGEST_APPEND if self._will_append else _LEAST_WRITE):
             self._write_held()
 
@@ -187,18 +231,21 @@ class Packer:
         return self._may_append and not self._packs
 
     def _compress(self, objects: list[PackedObject], content: bytes) -> None:
-        self._compressing.put(partial(compress_frame, content), partial(self.add_frame, objects))
+        compress = compress_densely if self._is_dense else compress_quickly
+        self._compressing.put(partial(compress, content), partial(self.add_frame, objects))
 
     def _place_held(self, segment: _Segment) -> None:
-        for listing, stored in self._held:
-            self._values |= segment.add(listing, stored)
+        for listings, stored in self._held:
+            segment.add(listings, stored, self._values)
         self._held, self._held_bytes = [], 0
 
     def _write_held(self) -> None:
         if not self._held:
             return
         if self._unfinished_pack is None:
-            self._unfinished_pack = _NewPack(self._layout)
+            self._unfinished_pack = _NewPack(
+                self._layout, header=DENSE_HEADER if self._is_dense else HEADER_2
+            )
             self._packs.append(self._unfinished_pack)
         pack = self._unfinished_pack
         self._place_held(pack.segment)

@@ -17,6 +17,8 @@ MAGIC = b"SNAPPACK\0\0\0"
 HEADER = MAGIC + b"\1"
 """Of bundles, remotes and stores of format 1."""
 HEADER_2 = MAGIC + b"\2"
+DENSE_HEADER = MAGIC + b"\3"
+"""Of a pack whose frames `gc` has compressed as hard as it ever will."""
 TRAILER = struct.Struct(">I32s")
 PACK_ID_SIZE = 8
 
@@ -51,10 +53,6 @@ class Frame(NamedTuple):
     offset: int
     stored_size: int
     size: int
-
-
-def frame_at(pack_id: bytes, offset: int, listing: FrameListing) -> Frame:
-    return Frame(pack_id, offset, listing.stored_size, sum(item.size for item in listing.objects))
 
 
 def ending_for(listings: list[FrameListing]) -> bytes:

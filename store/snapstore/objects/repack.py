@@ -42,6 +42,7 @@ class PackUse(Struct):
     size: int
     live: list[Kept] = []
     has_waste: bool = False
+    is_dense: bool = False
 
     @property
     def live_bytes(self) -> float:
@@ -52,17 +53,19 @@ class PackUse(Struct):
         return max(0.0, self.size - self.live_bytes) if self.has_waste else 0.0
 
 
-def groups_to_rewrite(packs: list[PackUse]) -> list[list[PackUse]]:
+def groups_to_rewrite(packs: list[PackUse], *, recompress: bool) -> list[list[PackUse]]:
     """Each group becomes about one pack, so that rewriting needs little free space. The worst come first.
 
     No waste is tolerated, since what was forgotten must really go.
     """
     in_use = [pack for pack in packs if pack.live]
     wasteful = sorted((pack for pack in in_use if pack.has_waste), key=lambda pack: -pack.waste / pack.size)
-    tiny = [pack for pack in in_use if not pack.has_waste and pack.size < _TINY_PACK_BYTES]
+    loose = [pack for pack in in_use if recompress and not (pack.has_waste or pack.is_dense)]
+    chosen = {pack.id for pack in wasteful + loose}
+    tiny = [pack for pack in in_use if pack.id not in chosen and pack.size < _TINY_PACK_BYTES]
     groups: list[list[PackUse]] = []
     room = -1.0
-    for pack in wasteful + (tiny if wasteful or len(tiny) > 1 else []):
+    for pack in wasteful + loose + (tiny if chosen or len(tiny) > 1 else []):
         live_bytes = pack.live_bytes
         if live_bytes > room:
             groups.append([])
@@ -72,10 +75,11 @@ def groups_to_rewrite(packs: list[PackUse]) -> list[list[PackUse]]:
     return groups
 
 
-def rewrite(objects: ObjectStore, old_packs: list[PackUse], work: Work) -> None:
+def rewrite(objects: ObjectStore, old_packs: list[PackUse], work: Work, *, recompress: bool) -> None:
     """Moves what is live to a new pack and deletes the old ones. The caller holds the lock exclusively."""
     blobs = objects.new_reader(BLOBS)
-    with closing(Packer(objects.layout, work, pack_target=2 * PACK_TARGET)) as packer:
+    is_dense = recompress or all(pack.is_dense for pack in old_packs)
+    with closing(Packer(objects.layout, work, pack_target=2 * PACK_TARGET, is_dense=is_dense)) as packer:
         for pack in old_packs:
             # Pack order keeps neighbouring files together.
             in_order = sorted(pack.live, key=lambda item: item.place[:3])
@@ -83,7 +87,12 @@ def rewrite(objects: ObjectStore, old_packs: list[PackUse], work: Work) -> None:
                 items = list(group)
                 if _is_worth_copying(items):
                     listed = [PackedObject(item.type, item.id, item.place.size) for item in items]
-                    packer.add_frame(listed, packs.read_stored(objects.layout, frame), items[0].place.base)
+                    stored, base = packs.read_stored(objects.layout, frame), items[0].place.base
+                    # Trees and lists of chunks are mostly ids, which no level compresses.
+                    if is_dense and not pack.is_dense and base is None and items[0].type is ObjectType.BLOB:
+                        packer.add_recompressed(listed, stored)
+                    else:
+                        packer.add_frame(listed, stored, base)
                 else:
                     for item in items:
                         packer.add(ObjectType.BLOB, item.id, blobs.content(item.id, item.value))

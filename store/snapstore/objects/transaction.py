@@ -102,8 +102,9 @@ class Transaction:
     def put_all(self, prefix: bytes, items: dict[bytes, bytes], *, overwrite: bool) -> None:
         """Only for derived keys."""
         # Sorted puts are several times faster, and fill their pages better.
-        ordered = ((prefix + key, items[key]) for key in sorted(items))
-        self._raw.cursor().putmulti(ordered, overwrite=overwrite)
+        ordered = sorted(items)
+        pairs = zip(map(prefix.__add__, ordered), map(items.__getitem__, ordered), strict=True)
+        self._raw.cursor().putmulti(pairs, overwrite=overwrite)
 
     def delete(self, key: bytes) -> None:
         if self._raw.delete(key) and self._is_guarded(key):

@@ -28,7 +28,7 @@ from snapstore.objects.trees import Kind
 from snapstore.work import Pipeline, Work
 
 _BATCH_BYTES = 2 << 20
-_BATCH_FILES = 256
+_BATCH_FILES = 512
 _STREAM_PIECE = 1 << 20
 _ATTEMPTS = 5
 _READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY

@@ -13,21 +13,20 @@ from msgspec import Struct, field, msgpack
 from snapstore import pause
 from snapstore.folder.ignore.rules import FolderRules
 from snapstore.folder.kernels import stats
-from snapstore.folder.scan.cache_records import FolderRecord
 from snapstore.folder.scan.folder_state import FolderState
 from snapstore.folder.scan.request import ScanRequest
 from snapstore.folder.scan.scanner import Scanner, Step, Unvisited
 from snapstore.objects import paths
 from snapstore.objects.index import Chunk
 from snapstore.objects.ingest import Ingest
-from snapstore.objects.packs import PackedObject
+from snapstore.objects.packs import FrameListing
 from snapstore.work import Work
 from snapstore.worker_processes import Connection, WorkerProcesses
 
 # A worker keeps a task's trees and records in memory until the task ends.
-MOST_FILES_PER_TASK = 20_000
+MOST_FILES_PER_TASK = 10_000
 
-_decode_listing = msgpack.Decoder(list[PackedObject]).decode
+_decode_listing = msgpack.Decoder(list[FrameListing]).decode
 
 
 class ScanSetup(NamedTuple):
@@ -52,6 +51,8 @@ class Question(NamedTuple):
     ids: list[bytes]
     files: int
     size: int
+    frames: bytes
+    """The encoded listings of the frames that have been filled since the last question, its payload."""
 
 
 class Done(NamedTuple):
@@ -59,10 +60,11 @@ class Done(NamedTuple):
     """Stand-ins for the folders just above the task's, with what was found of their subfolders."""
     unfinished: list[FolderState]
     unvisited: list[tuple[bytes, bool]]
-    records: list[FolderRecord]
+    records: list[bytes]
+    """Encoded for the stat cache."""
     chunk_lists: dict[bytes, list[Chunk]]
-    trees: dict[bytes, bytes]
-    """Children before their parents."""
+    trees: dict[bytes, tuple[bytes, bytes]]
+    """Each encoded, and as a frame if content is stored. Children come before their parents."""
     read_files: int
 
 
@@ -101,10 +103,6 @@ class _Coordinator(Struct):
             worker, message = self.workers.receive()
             if isinstance(message, Question):
                 self._answer(worker, message)
-            elif isinstance(message, bytes):
-                # It lists the objects of the compressed frame that is its payload.
-                assert self.ingest is not None
-                self.ingest.add_frame(_decode_listing(message), worker.payload)
             else:
                 self._absorb(worker, message)
         for path in sorted(self.unfinished, reverse=True):
@@ -129,6 +127,8 @@ class _Coordinator(Struct):
     def _answer(self, worker: Connection, question: Question) -> None:
         wanted = self.ingest.reserve(question.ids) if self.ingest else set()
         self.workers.send(worker, (wanted, bool(self.workers.idle)))
+        if self.ingest and worker.payload:
+            self.ingest.add_frames(_decode_listing(question.frames), worker.payload)
         self.work.advance(question.files, question.size)
         pause.point("scan.worker_answered")
 
@@ -148,14 +148,16 @@ class _Coordinator(Struct):
         for _, awaited in self.held_back:
             awaited.discard(worker)
         for record in done.records:
-            self.scanner.keep(record, None)
+            self.scanner.keep_encoded(record)
         done.records.clear()
         while self.held_back and not self.held_back[0][1]:
             self._store_trees(self.held_back.popleft()[0])
 
     def _store_trees(self, done: Done) -> None:
+        if self.ingest is None:
+            for id, (encoded, _) in done.trees.items():
+                self.scanner.add_tree(id, encoded)
+            return
         for id, chunks in done.chunk_lists.items():
-            assert self.ingest is not None
             self.ingest.add_chunk_list(id, chunks)
-        for id, encoded in done.trees.items():
-            self.scanner.add_tree(id, encoded)
+        self.ingest.add_compressed_trees(done.trees)

@@ -27,7 +27,13 @@ from snapstore.folder.ignore.rules import GITIGNORE, NO_FOLDER_RULES, SNAPIGNORE
 from snapstore.folder.ignore.selection import Scopes
 from snapstore.folder.kernels import stats
 from snapstore.folder.roots import open_root
-from snapstore.folder.scan.cache_records import FolderNotes, FolderRecord, SkippedName, Subfolder
+from snapstore.folder.scan.cache_records import (
+    FolderNotes,
+    FolderRecord,
+    SkippedName,
+    Subfolder,
+    decode_record,
+)
 from snapstore.folder.scan.file_reader import FileReader
 from snapstore.folder.scan.files import FolderFiles
 from snapstore.folder.scan.folder_state import FolderState
@@ -508,6 +514,13 @@ class Scanner:
         self._note(record.notes())
         if self._cache is not None:
             self._cache.confirm(record, earlier)
+
+    def keep_encoded(self, value: bytes) -> None:
+        """As `keep`, for a folder that had no record. Most need no decoding."""
+        if value[0] and (record := decode_record(value, with_names=False)):
+            self._note(record.notes())
+        if self._cache is not None:
+            self._cache.confirm_encoded(value)
 
     def _note(self, found: FolderNotes) -> None:
         folder = found.path

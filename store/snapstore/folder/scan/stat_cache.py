@@ -212,16 +212,21 @@ class StatCache:
             self._watching.add(record)
         if record == earlier:
             return
-        self.put(record)
+        self._put(record.encode())
         entered = {item.name for item in record.details.subfolders}
         for item in earlier.details.subfolders if earlier else ():
             if item.name not in entered:
                 self._drop_below(paths.join(record.path, item.name))
 
-    def put(self, record: FolderRecord) -> None:
-        key = self._key(record.path)
+    def confirm_encoded(self, value: bytes) -> None:
+        if self._watching is not None and (record := decode_record(value)):
+            self._watching.add(record)
+        self._put(value)
+
+    def _put(self, value: bytes) -> None:
+        key = self._key(records.path_of(value))
         self._visited.add(key)
-        self._unsaved[key] = value = record.encode()
+        self._unsaved[key] = value
         self._unsaved_bytes += len(value)
         if self._unsaved_bytes >= _PHASE_BYTES:
             with self._database.writing() as transaction:
@@ -236,7 +241,7 @@ class StatCache:
         subfolders = earlier.details.subfolders if earlier else []
         details = Details(file_ids=b"".join(id for _, id in files.values()), subfolders=subfolders)
         file_stats = b"".join(packed for packed, _ in files.values())
-        self.put(FolderRecord(path, stats.UNTRUSTED, list(files), file_stats, details))
+        self._put(FolderRecord(path, stats.UNTRUSTED, list(files), file_stats, details).encode())
 
     def _drop_below(self, path: bytes) -> None:
         """Forgets a folder that scans no longer enter, and all below it."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import compress
 
 from msgspec import msgpack
 
@@ -12,11 +13,11 @@ from snapstore.folder.scan.folder_state import FolderState
 from snapstore.folder.scan.parallel import Done, Question, ScanSetup, Task, split_steps
 from snapstore.folder.scan.scanner import Scanner, Step, Unvisited
 from snapstore.objects import chunking, paths
-from snapstore.objects.compression import compress_frame
-from snapstore.objects.ids import blob_id
+from snapstore.objects.compression import compress_frame, compress_quickly
+from snapstore.objects.ids import blob_ids
 from snapstore.objects.index import Chunk
 from snapstore.objects.packer import FrameBuilder
-from snapstore.objects.packs import PackedObject
+from snapstore.objects.packs import FrameListing, PackedObject
 from snapstore.work import InlineWork, Pipeline, Work
 from snapstore.worker_processes import Connection, serve
 
@@ -27,13 +28,15 @@ class _Sender:
     def __init__(self, connection: Connection, setup: ScanSetup) -> None:
         self._connection = connection
         self._setup = setup
-        self.frames = FrameBuilder(lambda objects, content: self._send(objects, compress_frame(content)))
+        self._frames = FrameBuilder(lambda objects, content: self._hold(objects, compress_quickly(content)))
+        self._listings: list[FrameListing] = []
+        self._stored: list[bytes] = []
         self.chunk_lists: dict[bytes, list[Chunk]] = {}
         self.is_asked_to_share = False
 
     def add_blobs(self, contents: list[bytes], paths: Sequence[bytes | None] = ()) -> list[bytes]:
-        ids = list(map(blob_id, contents))
-        self._add(self.frames, ids, contents, len(ids))
+        ids = blob_ids(contents)
+        self._add(self._frames, ids, contents, len(ids))
         return ids
 
     def add_stream(self, read: Callable[[int], bytes], path: bytes | None = None) -> bytes:
@@ -44,7 +47,7 @@ class _Sender:
             compressing: Pipeline[bytes] = Pipeline(threads)
             frames = FrameBuilder(
                 lambda objects, content: compressing.put(
-                    partial(compress_frame, content), partial(self._send, objects)
+                    partial(compress_quickly, content), partial(self._hold, objects)
                 )
             )
             try:
@@ -56,28 +59,32 @@ class _Sender:
         self.chunk_lists[id] = chunks
         return id
 
+    def finish(self) -> None:
+        self._frames.close()
+        self._add(self._frames, [], [], 0)
+
     def _add(self, frames: FrameBuilder, ids: list[bytes], contents: list[bytes], files: int) -> None:
         asked = ids if self._setup.stores_content else []
-        self._connection.send(Question(asked, files, sum(map(len, contents))))
+        question = Question(asked, files, sum(map(len, contents)), msgpack.encode(self._listings))
+        self._connection.send(question, b"".join(self._stored))
+        self._listings, self._stored = [], []
         wanted, self.is_asked_to_share = self._connection.recv()
-        for id, content in zip(ids, contents, strict=True):
-            if id in wanted:
-                wanted.remove(id)
-                frames.add(id, content)
+        frames.add_blobs(dict(compress(zip(ids, contents, strict=True), map(wanted.__contains__, ids))))
 
-    def _send(self, objects: list[PackedObject], stored: bytes) -> None:
-        self._connection.send(msgpack.encode(objects), stored)
+    def _hold(self, objects: list[PackedObject], stored: bytes) -> None:
+        self._listings.append(FrameListing(len(stored), objects))
+        self._stored.append(stored)
 
 
 class _TaskScanner(Scanner):
     def __init__(self, setup: ScanSetup, reader: FileReader) -> None:
         super().__init__(setup.request, InlineWork(), None, None, reader)
         self._never_open = setup.never_open
-        self.records: list[FolderRecord] = []
+        self.records: list[bytes] = []
         self.trees: dict[bytes, bytes] = {}
 
     def keep(self, record: FolderRecord, earlier: FolderRecord | None) -> None:
-        self.records.append(record)
+        self.records.append(record.encode())
 
     def add_tree(self, id: bytes, encoded: bytes) -> None:
         self.trees[id] = encoded
@@ -98,13 +105,22 @@ def _scan(connection: Connection, setup: ScanSetup, task: Task) -> Done:
         for path, is_ignored in task.folders
     ]
     scanner.walk(steps, lambda: sender.is_asked_to_share or reader.requested >= task.most_files)
-    sender.frames.close()
+    sender.finish()
     for parent in parents.values():
         parent.subfolders = [*parent.finished_subfolders()]
     unfinished, unvisited = split_steps(steps)
-    records, trees = scanner.records, scanner.trees
+    trees = {
+        id: (encoded, compress_frame(encoded) if setup.stores_content else b"")
+        for id, encoded in scanner.trees.items()
+    }
     return Done(
-        [*parents.values()], unfinished, unvisited, records, sender.chunk_lists, trees, reader.read_files
+        [*parents.values()],
+        unfinished,
+        unvisited,
+        scanner.records,
+        sender.chunk_lists,
+        trees,
+        reader.read_files,
     )
 
 

@@ -32,7 +32,9 @@ _POLL_SECONDS = 0.1
 class _Survey:
     """All that a collection would remove. The caller holds the store's lock."""
 
-    def __init__(self, objects: ObjectStore, work: Work, also_kept: Iterable[Root] = ()) -> None:
+    def __init__(
+        self, objects: ObjectStore, work: Work, also_kept: Iterable[Root] = (), *, recompress: bool = True
+    ) -> None:
         objects.check_packs()
         with objects.database.reading() as transaction:
             self.roots = roots.all_roots(transaction)
@@ -46,7 +48,7 @@ class _Survey:
                 _add(self.reachable, project, root)
         for root in also_kept:
             self.reachable.add(root)
-        self.garbage = Garbage(objects, self.reachable, work)
+        self.garbage = Garbage(objects, self.reachable, work, recompress=recompress)
 
         self.spare_ids = pool.spare_ids(objects.layout, chain.from_iterable(self.runs.values()))
         self.spare_layers = layers.spare_names(objects.layout, chain.from_iterable(self.runs.values()))
@@ -101,6 +103,7 @@ def collect_content_when_idle(session: Session, work: Work) -> bool:
     """Collects garbage in the background. Keeps idle workspaces, and returns False if the store stays busy.
 
     It polls for the lock instead of queueing for it, so that no command has to queue behind it.
+    It leaves recompressing to `gc`, since an agent's hooks would have to wait for that.
     """
     objects, patient_until = session.objects, time.monotonic() + _SECONDS_TO_WAIT_FOR_AN_IDLE_STORE
     while time.monotonic() < patient_until:
@@ -110,7 +113,9 @@ def collect_content_when_idle(session: Session, work: Work) -> bool:
                 objects.database.catch_up()
                 objects.database.check_structure()
                 record_upkeep.require_agreement(objects)
-                garbage = _Survey(objects, work, _roots_of_spare_workspaces(objects)).garbage
+                garbage = _Survey(
+                    objects, work, _roots_of_spare_workspaces(objects), recompress=False
+                ).garbage
                 pause.point("gc.planned")
                 with reserve.available(objects.layout):
                     garbage.delete_stray_packs()
