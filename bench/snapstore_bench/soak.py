@@ -1,4 +1,4 @@
-"""Kills processes at random while they snapshot, run, apply, forget and collect on one store.
+"""Kills processes at random while they snapshot, run, apply, copy, forget and collect on one store.
 
 python -m snapstore_bench.soak [--kills N] [--seed N]
 """
@@ -19,6 +19,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from snapstore import Project, Store
+from snapstore_bench.measure import wrong_result
 from snapstore_bench.trial import Figures, main
 
 PROCESSES = 8
@@ -35,7 +36,7 @@ def fingerprint(folder: Path) -> str:
     return digest.hexdigest()
 
 
-def _acknowledge(top: Path, **fields: str) -> None:
+def acknowledge(top: Path, **fields: str) -> None:
     # One append is one system call, so a kill cannot tear the line.
     with open(top / "acknowledged", "ab", buffering=0) as file:
         file.write(json.dumps(fields).encode() + b"\n")
@@ -60,11 +61,12 @@ class Worker:
         self._top, self._store, self._rng, self._announce = top, store, random.Random(seed), announce
         self._project = store.project(top / f"project{number}")
 
-    def work(self, count: int | None = None) -> None:
+    def work(self, count: int | None = None, *, with_copies: bool = False) -> None:
         settle(self._project)
         phases = {"snapshot": self.snapshot, "in": self._run, "forget": self._forget, "gc": self._collect}
+        phases["copy"] = self._copy
         for _ in itertools.islice(itertools.count(), count):
-            (phase,) = self._rng.choices(list(phases), weights=[10, 5, 2, 1])
+            (phase,) = self._rng.choices(list(phases), weights=[10, 5, 2, 1, 3 * with_copies])
             self._announce(phase)
             phases[phase]()
 
@@ -80,7 +82,7 @@ class Worker:
         path.write_bytes(content)
         expected, keep = fingerprint(folder), rng.choice(["yes", "no", "no"])
         id = self._project.snapshot(labels={"keep": keep}).id
-        _acknowledge(self._top, what="snapshot", keep=keep, id=id, fingerprint=expected)
+        acknowledge(self._top, what="snapshot", keep=keep, id=id, fingerprint=expected)
 
     def _run(self) -> None:
         run = self._project.copy_in(labels={"keep": "no"})
@@ -88,18 +90,35 @@ class Worker:
         (run.workspace / name).write_text(name)
         self._announce("out")
         run.stop()
-        _acknowledge(self._top, what="staged", path=str(self._project.folder / name))
+        acknowledge(self._top, what="staged", path=str(self._project.folder / name))
         self._announce("apply")
         run.apply()
-        _acknowledge(self._top, what="apply")
+        acknowledge(self._top, what="apply")
+
+    def _copy(self) -> None:
+        folder = self._project.folder
+        id = self._project.snapshot(labels={"keep": "no"}).id
+        copy_through_a_tar(self._store, id, fingerprint(folder), folder.with_suffix(".copy"))
+        acknowledge(self._top, what="copy")
 
     def _forget(self) -> None:
         self._project.forget(labels={"keep": "no"}, keep_last=2)
-        _acknowledge(self._top, what="forget")
+        acknowledge(self._top, what="forget")
 
     def _collect(self) -> None:
         self._store.gc()
-        _acknowledge(self._top, what="gc")
+        acknowledge(self._top, what="gc")
+
+
+def copy_through_a_tar(store: Store, id: str, expected: str, copy: Path) -> None:
+    space = store.namespace(copy.name)
+    with store.tree(id).open_tar() as tar:
+        imported = space.import_tar(tar)
+    shutil.rmtree(copy, ignore_errors=True)
+    store.checkout(imported, copy)
+    if imported.id != id or fingerprint(copy) != expected:
+        raise wrong_result("the soak", f"got a wrong copy of {id}")
+    space.forget(keep_last=1)
 
 
 def settle(project: Project) -> None:
@@ -115,14 +134,14 @@ def settle(project: Project) -> None:
 
 def _process(top: Path, number: int, seed: int) -> None:
     def fail(arguments: threading.ExceptHookArgs) -> None:
-        _acknowledge(top, what="error", text="".join(traceback.format_exception(arguments.exc_value)))
+        acknowledge(top, what="error", text="".join(traceback.format_exception(arguments.exc_value)))
         os._exit(1)
 
     threading.excepthook = fail
 
     def work(thread: int) -> None:
         with Store.open(top / "store", jobs=1) as store:
-            Worker(top, store, number * THREADS_EACH + thread, seed + thread).work()
+            Worker(top, store, number * THREADS_EACH + thread, seed + thread).work(with_copies=True)
 
     threads = [threading.Thread(target=work, args=(thread,)) for thread in range(THREADS_EACH)]
     for thread in threads:
@@ -161,12 +180,12 @@ def _kill_at_random(top: Path, kills: int, rng: random.Random) -> list[str]:
     return problems
 
 
-def _acknowledged(top: Path) -> list[dict[str, str]]:
+def acknowledged(top: Path) -> list[dict[str, str]]:
     return [json.loads(line) for line in (top / "acknowledged").read_text().splitlines()]
 
 
 def losses(top: Path) -> list[str]:
-    records = _acknowledged(top)
+    records = acknowledged(top)
     lost = [record["text"] for record in records if record["what"] == "error"]
     with Store.open(top / "store") as store:
         for project in store.projects():
@@ -207,7 +226,7 @@ def soak(top: Path, kills: int = 1000, seed: int = 1) -> Figures:
     started = time.monotonic()
     problems = _kill_at_random(top, kills, random.Random(seed))
     seconds = round(time.monotonic() - started)
-    records = _acknowledged(top)
+    records = acknowledged(top)
     return {
         "kills": kills,
         "seconds": seconds,

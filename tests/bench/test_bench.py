@@ -132,6 +132,12 @@ def test_a_short_soak_loses_nothing():
     assert report["problems"] == [] and report["acknowledged"]["snapshot"] > 0
 
 
+@pytest.mark.exhaustive
+def test_a_short_soak_of_bulk_jobs_loses_nothing():
+    report = json.loads(module("bulk_soak", "--kills", 10))
+    assert report["problems"] == [] and len(report["acknowledged"]) == 3
+
+
 def test_the_growth_trial_runs(host):
     generator.generate(host / "tree", 300, lambda _: None)
     sizes = json.loads(module("growth", host / "tree", "--snapshots", 40))

@@ -1,3 +1,5 @@
+import random
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -59,6 +61,19 @@ def test_everyday_rules_decide_as_git_does(project, host, rules):
     write(host, {".gitignore": rules, **dict.fromkeys(files, "")})
     git("init", cwd=host)
     assert recorded(project) == git_selection(host) != sorted([".gitignore", *files])
+
+
+def test_the_search_of_a_whole_folder_misses_no_name_that_a_pattern_matches():
+    rng, matched = random.Random(1), 0
+    pieces = [*map(str.encode, "abA./*?"), b"*.", b"**", b"[ab]", b"[!a]", b"\\a", b"\\*", b"\\/"]
+    for _ in range(3000):
+        lines = [b"".join(rng.choices(pieces, k=rng.randint(1, 4))) for _ in range(2)]
+        patterns, folder = PatternList(b"", lines, rng.random() < 0.3), rng.choice([b"", b"a/", b"a/b/"])
+        names = [bytes(rng.choices(b"abA.*", k=rng.randint(1, 4))) for _ in range(3)]
+        hits = {name for name in names if patterns.match(folder + name, name, True)}
+        assert hits <= patterns.candidates(folder, names), (lines, folder, names)
+        matched += len(hits)
+    assert matched > 500
 
 
 def test_repeated_stars_do_not_take_exponential_time():

@@ -67,6 +67,24 @@ def test_times_before_1970_and_far_ahead_are_packed_alike(kernels, root, host):
         assert kernels.stat_batch(root, (b"d",)) == packed(host / "d")
 
 
+def test_names_come_in_byte_order_however_often_they_are_asked_for(kernels, root, host):
+    names = [b"Z", b"a\xff", b"d", b"link", *(b"many%04d" % number for number in range(2000))]
+    for name in set(names) - {b"d", b"link"}:
+        os.close(os.open(name, os.O_CREAT, dir_fd=root))
+    assert kernels.names_in(root) == kernels.names_in(root) == names
+    with open(host / "Z") as file, pytest.raises(NotADirectoryError):
+        kernels.names_in(file.fileno())
+
+
+def test_stats_are_split_into_columns(kernels):
+    packed = stats.STAT.pack(0o100644, 2**63, 99, 5, 7) + stats.STAT.pack(0o120777, 3, 1, 2**64 - 1, 0)
+    assert kernels.stat_columns(packed) == ([0o100644, 0o120777], [2**63, 3], 2**64 - 1)
+    assert kernels.stat_columns(packed[: stats.STAT.size])[2] == 7
+    assert kernels.stat_columns(b"") == ([], [], 0)
+    with pytest.raises(ValueError, match="cut short"):
+        kernels.stat_columns(packed[:-1])
+
+
 def test_a_probe_fails_once_a_file_changes(kernels, root, host):
     probes = (probe(host, "d", ["f"]), probe(host, "", ["link"]))
     assert kernels.check_batch(root, probes) == b"\1\1"
@@ -90,7 +108,7 @@ def test_a_file_is_read_only_if_it_has_the_stat_given(kernels, root, host):
 
 
 def test_files_are_created_and_never_overwritten(kernels, root, host):
-    made = kernels.create_batch(root, (b"d/x", b"y"), (b"1", b""), b"\1\0")
+    made = kernels.create_batch(root, (b"d/x", b"y"), (memoryview(b"012")[1:2], b""), b"\1\0")
     assert made == packed(host / "d/x") + packed(host / "y")
     with pytest.raises(FileExistsError) as caught:
         kernels.create_batch(root, (b"z", b"d/f"), (b"", b"new"), b"\0\0")

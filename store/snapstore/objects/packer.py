@@ -2,15 +2,15 @@
 
 import io
 import os
-from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from itertools import accumulate, repeat
+from itertools import repeat
 
 from snapstore import pause, platforms
 from snapstore.errors import os_errors
 from snapstore.objects import disk, index, keys, packs
+from snapstore.objects.batching import BatchLimit
 from snapstore.objects.compression import compress_densely, compress_frame, compress_quickly, recompress_frame
 from snapstore.objects.layout import Layout
 from snapstore.objects.packs import (
@@ -39,42 +39,32 @@ class FrameBuilder:
         self._emit = emit
         self._objects: list[PackedObject] = []
         self._contents: list[bytes] = []
-        self._size = 0
+        self._limit = BatchLimit(FRAME_TARGET)
 
     def add(self, id: bytes, content: bytes, kind: ObjectType = ObjectType.BLOB) -> None:
-        size = len(content)
-        # A large blob gets a frame of its own, so that reading a small neighbour stays cheap.
-        if size >= FRAME_TARGET:
-            self.close()
-        self._objects.append(PackedObject(kind, id, size))
-        self._contents.append(content)
-        self._size += size
-        if self._size >= FRAME_TARGET:
-            self.close()
+        self.add_all({id: content}, kind)
 
-    def add_blobs(self, blobs: dict[bytes, bytes]) -> None:
-        """As `add` for each content by its id."""
-        contents = list(blobs.values())
+    def add_all(self, by_id: dict[bytes, bytes], kind: ObjectType = ObjectType.BLOB) -> None:
+        contents = list(by_id.values())
         sizes = list(map(len, contents))
-        if max(sizes, default=0) >= FRAME_TARGET:
-            for id, content in blobs.items():
-                self.add(id, content)
-            return
-        objects = list(map(PackedObject, repeat(ObjectType.BLOB), blobs, sizes))
-        offsets, start = [0, *accumulate(sizes)], 0
-        while start < len(sizes):
-            end = bisect_left(offsets, offsets[start] + FRAME_TARGET - self._size, start, len(sizes))
-            self._objects += objects[start:end]
-            self._contents += contents[start:end]
-            self._size, start = self._size + offsets[end] - offsets[start], end
-            if self._size >= FRAME_TARGET:
+        objects = list(map(PackedObject, repeat(kind), by_id, sizes))
+        for part, is_full in self._limit.cut(sizes):
+            self._objects += objects[part]
+            self._contents += contents[part]
+            # A large blob gets a frame of its own, so that reading a small neighbour stays cheap.
+            if sizes[part.stop - 1] >= FRAME_TARGET:
+                large, content = self._objects.pop(), self._contents.pop()
+                self.close()
+                self._emit([large], content)
+            elif is_full:
                 self.close()
 
     def close(self) -> None:
         if self._objects:
             # Joining holds the GIL. On a worker it would stall this thread for longer than it takes here.
             objects, content = self._objects, b"".join(self._contents)
-            self._objects, self._contents, self._size = [], [], 0
+            self._objects, self._contents = [], []
+            self._limit.reset()
             self._emit(objects, content)
 
 
@@ -172,7 +162,7 @@ class Packer:
             self.add_frame([PackedObject(kind, id, len(content))], compress_frame(content))
 
     def add_blobs(self, blobs: dict[bytes, bytes]) -> None:
-        self._frames.add_blobs(blobs)
+        self._frames.add_all(blobs)
 
     def add_recompressed(self, objects: list[PackedObject], stored: bytes) -> None:
         recompress = partial(recompress_frame, stored, sum(item.size for item in objects))

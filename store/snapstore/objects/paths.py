@@ -37,6 +37,13 @@ def is_valid_name(name: bytes) -> bool:
     return not is_git_name(name)
 
 
+def are_valid_names(names: Collection[bytes]) -> bool:
+    joined = b"".join(names)
+    return not (
+        b"/" in joined or b"\0" in joined or {b"", b".", b".."}.intersection(names) or any(git_names(names))
+    )
+
+
 def is_near_limits(folder: bytes) -> bool:
     """False if no name in `folder` can exceed a limit: a level takes 2 bytes or more, a name up to 1,024."""
     return len(folder) >= MAX_DEPTH

@@ -203,7 +203,7 @@ class Inspection:
             if (place := index.locate(key[1:], value)) is not None and place.frame.pack in salvage:
                 salvage[place.frame.pack].live.append(Kept(place, key[:1], key[1:], value))
         for pack in salvage.values():
-            repack.rewrite(objects, [pack], self._work)
+            repack.rewrite(objects, [pack], self._work, recompress=False)
 
     def _mended_index(self) -> dict[bytes, bytes]:
         """Marks objects that depend on lost ones as incomplete, so they can be read once those are back."""

@@ -3,13 +3,15 @@
 import re
 from collections.abc import Collection, Iterable
 from functools import cached_property
+from operator import methodcaller
 from typing import NamedTuple
 
 from snapstore.folder.ignore import globs
 
 _BOM = b"\xef\xbb\xbf"
 _WILDCARDS = frozenset(b"*?[\\")
-_EXTENSION = rb"\.[^./]*+(?=/)"
+# In names that are joined by slashes, what follows each dot in its name.
+_ENDINGS = rb"\.(?=([^/]*+))"
 
 
 class Pattern(NamedTuple):
@@ -74,7 +76,6 @@ class _Table:
     def __init__(self) -> None:
         self._names: dict[bytes, Pattern] = {}
         self._extensions: dict[bytes, Pattern] = {}
-        self._last_extensions: set[bytes] = set()
         self._paths: dict[bytes, Pattern] = {}
         self._last_names: set[bytes] = set()
         self._name_globs = _Wildcards()
@@ -88,8 +89,7 @@ class _Table:
             (self._paths if anchored else self._names)[key] = pattern
             self._last_names.add(key.rpartition(b"/")[2])
         elif not anchored and glob.startswith(b"*.") and _WILDCARDS.isdisjoint(glob[1:]):
-            self._extensions[key[1:]] = pattern
-            self._last_extensions.add(key[key.rfind(b".") :])
+            self._extensions[key[2:]] = pattern
         elif (expression := globs.translate(glob, ignore_case=ignore_case)) is not None:
             wildcards = self._path_globs if anchored else self._name_globs
             wildcards.globs.append((expression, pattern))
@@ -102,8 +102,8 @@ class _Table:
         found = self._last_names.intersection(names)
         if self._name_globs.may_match(joined):
             found.update(self._name_globs.matching(names))
-        if (endings := self._last_extensions) and not endings.isdisjoint(re.findall(_EXTENSION, joined)):
-            found.update([name for name in names if name[name.rfind(b".") :] in endings])
+        if self._extensions and (endings := self._extensions.keys() & re.findall(_ENDINGS, joined)):
+            found.update(filter(methodcaller("endswith", tuple(map(b".".__add__, endings))), names))
         if self._path_globs.may_match(joined):
             found.update(
                 path[len(folder) :] for path in self._path_globs.matching(map(folder.__add__, names))
@@ -115,7 +115,7 @@ class _Table:
         if self._extensions:
             dot = name.find(b".")
             while dot >= 0:
-                hits.append(self._extensions.get(name[dot:]))
+                hits.append(self._extensions.get(name[dot + 1 :]))
                 dot = name.find(b".", dot + 1)
         if self._name_globs.globs:
             hits.append(self._name_globs.match(name))

@@ -73,9 +73,8 @@ def may_be_after(ctime: int, moment_ns: int) -> bool:
     return ctime + (FINE_MARGIN_NS if ctime % _SECOND else _COARSE_MARGIN_NS) >= moment_ns
 
 
-def is_coarse(packed: bytes) -> bool:
-    ctime: int = STAT.unpack(packed)[4]
-    return ctime % _SECOND == 0
+def any_is_coarse(packed: bytes) -> bool:
+    return any(ctime % _SECOND == 0 for (ctime,) in _CTIME.iter_unpack(packed))
 
 
 def is_long_before(latest: int, moment_ns: int) -> bool:

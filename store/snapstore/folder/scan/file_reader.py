@@ -4,11 +4,10 @@ import errno
 import os
 import stat
 import time
-from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import accumulate, compress, repeat
+from itertools import compress, repeat
 from operator import is_not
 from typing import cast
 
@@ -22,6 +21,7 @@ from snapstore.folder.kernels import stats
 from snapstore.folder.roots import closing_fd
 from snapstore.folder.scan.files import FileState, FolderFiles
 from snapstore.objects import paths
+from snapstore.objects.batching import BatchLimit
 from snapstore.objects.ids import blob_id, blob_ids
 from snapstore.objects.ingest import LARGEST_UNCHUNKED, BlobSink
 from snapstore.objects.trees import Kind
@@ -55,7 +55,6 @@ class _Batch(Struct):
     parts: list[tuple[FolderFiles, list[bytes]]] = []
     paths: list[bytes] = []
     stats: bytes = b""
-    size: int = 0
     latest: int = 0
     """No time in its stats is later."""
 
@@ -71,7 +70,7 @@ class FileReader:
         self._ingest = ingest
         self._work = work
         self._pipeline: Pipeline[list[bytes | None]] = Pipeline(work)
-        self._batch = _Batch()
+        self._batch, self._limit = _Batch(), BatchLimit(_BATCH_BYTES, _BATCH_FILES)
         self.requested = 0
         self.finished = 0
         self.read_files = 0
@@ -90,17 +89,13 @@ class FileReader:
             return
         self.requested += len(names)
         prefix = files.folder + b"/" if files.folder else b""
-        offsets, start = [0, *accumulate(sizes)], 0
-        while start < len(names):
+        for part, is_full in self._limit.cut(sizes):
             batch = self._batch
-            last = min(len(names), start + _BATCH_FILES - len(batch.paths))
-            end = bisect_left(offsets, offsets[start] + _BATCH_BYTES - batch.size, start, last)
-            batch.parts.append((files, names[start:end]))
-            batch.paths += map(prefix.__add__, names[start:end])
-            batch.stats += packed[start * stats.STAT.size : end * stats.STAT.size]
-            batch.size += offsets[end] - offsets[start]
-            batch.latest, start = max(batch.latest, latest), end
-            if batch.size >= _BATCH_BYTES or len(batch.paths) >= _BATCH_FILES:
+            batch.parts.append((files, names[part]))
+            batch.paths += map(prefix.__add__, names[part])
+            batch.stats += packed[part.start * stats.STAT.size : part.stop * stats.STAT.size]
+            batch.latest = max(batch.latest, latest)
+            if is_full:
                 self._submit()
 
     def finish(self) -> None:
@@ -112,6 +107,7 @@ class FileReader:
 
     def _submit(self) -> None:
         batch, self._batch = self._batch, _Batch()
+        self._limit.reset()
         if batch.paths:
             pause.point("scan.before_read")
             read = partial(kernels.read_batch, self.root_fd, tuple(batch.paths), batch.stats)

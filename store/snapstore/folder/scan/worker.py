@@ -69,7 +69,7 @@ class _Sender:
         self._connection.send(question, b"".join(self._stored))
         self._listings, self._stored = [], []
         wanted, self.is_asked_to_share = self._connection.recv()
-        frames.add_blobs(dict(compress(zip(ids, contents, strict=True), map(wanted.__contains__, ids))))
+        frames.add_all(dict(compress(zip(ids, contents, strict=True), map(wanted.__contains__, ids))))
 
     def _hold(self, objects: list[PackedObject], stored: bytes) -> None:
         self._listings.append(FrameListing(len(stored), objects))

@@ -6,7 +6,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import compress, count, islice, repeat
+from operator import is_, is_not, not_
 from typing import NamedTuple, Self, TypeAlias
+
+from msgspec import Struct
 
 from snapstore import pause
 from snapstore.errors import MachineError, damaged, from_os_error
@@ -15,11 +19,12 @@ from snapstore.folder.kernels import stats
 from snapstore.folder.roots import closing_fd
 from snapstore.folder.write.removal import remove_path
 from snapstore.objects import disk, paths
+from snapstore.objects.batching import BatchLimit
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.exact import MARKER
 from snapstore.objects.ingest import LARGEST_UNCHUNKED
 from snapstore.objects.object_store import ObjectStore
-from snapstore.objects.trees import REGULAR_KINDS, Kind, TreeEntry, children
+from snapstore.objects.trees import BLOB_KINDS, REGULAR_KINDS, Kind, TreeEntry, children
 from snapstore.work import Pipeline, Work
 
 _BATCH_BYTES = 4 << 20
@@ -72,6 +77,20 @@ class CloneSource(NamedTuple):
     tree: TreeEntry
 
 
+class _Batch(Struct):
+    paths: list[bytes] = []
+    entries: list[TreeEntry] = []
+    folders: list[tuple[bytes, int]] = []
+    """Each with how many of the entries in a row lie in it."""
+    index_values: list[bytes] = []
+
+    def add(self, folder: bytes, entries: list[TreeEntry]) -> None:
+        prefix = folder + b"/" if folder else b""
+        self.paths += [prefix + entry.name for entry in entries]
+        self.entries += entries
+        self.folders.append((folder, len(entries)))
+
+
 class BulkWriter:
     """All that was added is written when its block ends. The caller holds the store's lock."""
 
@@ -95,12 +114,11 @@ class BulkWriter:
         self._seed = seed
         self._allows_git = allows_git
         self._pipeline: Pipeline[bytes] = Pipeline(work)
-        self._batch: list[tuple[bytes, TreeEntry]] = []
-        self._prefetched: list[tuple[bytes, TreeEntry]] = []
-        self._batch_bytes = 0
+        self._batch, self._prefetched = _Batch(), _Batch()
+        self._limit = BatchLimit(_BATCH_BYTES, _BATCH_FILES)
         self._source = source
         self._source_fd = -1 if source is None else os.open(source.folder, os.O_RDONLY | os.O_DIRECTORY)
-        self._clones: list[tuple[bytes, TreeEntry]] = []
+        self._clones = _Batch()
         self._folder = b""
         self._folder_files: SeedFiles = {}
         self._last_write = 0
@@ -151,7 +169,7 @@ class BulkWriter:
 
     def _drain(self) -> None:
         with self._explained():
-            while self._batch or self._prefetched:
+            while self._batch.paths or self._prefetched.paths:
                 self._submit()
             self._submit_clones()
             self._pipeline.drain()
@@ -197,31 +215,43 @@ class BulkWriter:
         entries = children(self._objects.read_tree, directory)
         is_same = twin is not None and twin.id == directory.id
         twins = {e.name: e for e in (entries if is_same else children(self._objects.read_tree, twin))}
+        files = [entry for entry in entries if entry.kind in BLOB_KINDS]
+        names = [entry.name for entry in files]
+        if not paths.are_valid_names(names) or MARKER in names or paths.is_near_limits(folder + b"/"):
+            for name in names:
+                self._check_name(paths.join(folder, name), name)
+        if twins:
+            same = {e.name for e in files if e.size and e.kind in REGULAR_KINDS and twins.get(e.name) == e}
+            self._add_clones(folder, [entry for entry in files if entry.name in same])
+            files = [entry for entry in files if entry.name not in same]
+        self._add_files(folder, files)
         subfolders = []
         for entry in entries:
-            path = paths.join(folder, entry.name)
             if entry.kind is Kind.DIRECTORY:
-                subfolders.append((path, entry, twins.get(entry.name)))
-            elif twins and entry.size and entry.kind in REGULAR_KINDS and twins.get(entry.name) == entry:
-                check_writable_name(path, entry.name)
-                self._clones.append((path, entry))
-                if len(self._clones) >= _BATCH_FILES:
-                    self._submit_clones()
-            else:
-                self._create(path, entry)
+                subfolders.append((paths.join(folder, entry.name), entry, twins.get(entry.name)))
+            elif entry.kind is Kind.UNREADABLE:
+                self._create(paths.join(folder, entry.name), entry)
         return sorted(subfolders, key=lambda item: item[0], reverse=True)
 
+    def _add_clones(self, folder: bytes, files: list[TreeEntry]) -> None:
+        for start in range(0, len(files), _BATCH_FILES):
+            self._clones.add(folder, files[start : start + _BATCH_FILES])
+            if len(self._clones.paths) >= _BATCH_FILES:
+                self._submit_clones()
+
     def _submit_clones(self) -> None:
-        batch, self._clones = self._clones, []
-        if batch:
-            clone = partial(kernels.clone_batch, self._source_fd, self._root_fd, *_paths_and_flags(batch))
-            self._pipeline.put(clone, partial(self._absorb_clones, batch))
+        batch, self._clones = self._clones, _Batch()
+        if batch.paths:
+            arguments = self._source_fd, self._root_fd, tuple(batch.paths), _executable_flags(batch.entries)
+            self._pipeline.put(partial(kernels.clone_batch, *arguments), partial(self._absorb_clones, batch))
             pause.point("fill.batch")
 
-    def _absorb_clones(self, batch: list[tuple[bytes, TreeEntry]], packed: bytes) -> None:
+    def _absorb_clones(self, batch: _Batch, packed: bytes) -> None:
         """A file that could not be cloned, or whose source has been changed, is written from the store."""
         sealed_ns, pairs, made = os.fstat(self._source_fd).st_mtime_ns, stats.split(packed), []
-        for (path, entry), source, copy in zip(batch, pairs[::2], pairs[1::2], strict=True):
+        for path, entry, source, copy in zip(
+            batch.paths, batch.entries, pairs[::2], pairs[1::2], strict=True
+        ):
             mode, size, _, mtime, _ = stats.STAT.unpack(source)
             if mode and size == entry.size and mtime <= sealed_ns:
                 made.append(copy)
@@ -231,34 +261,44 @@ class BulkWriter:
                 made.append(self._write_alone(path, entry))
         self._absorb(batch, {}, b"".join(made))
 
+    def _check_name(self, path: bytes, name: bytes) -> None:
+        if not (self._allows_git and (paths.is_git_name(name) or name == MARKER)):
+            check_writable_name(path, name)
+
     def _create(self, path: bytes, entry: TreeEntry) -> None:
-        if not (self._allows_git and (paths.is_git_name(entry.name) or entry.name == MARKER)):
-            check_writable_name(path, entry.name)
+        self._check_name(path, entry.name)
         if entry.kind is Kind.UNREADABLE:
             self.unreadable.append(path)
         elif entry.kind is Kind.DIRECTORY:
             with self._parent_of(path) as folder:
                 os.mkdir(entry.name, dir_fd=folder)
         else:
-            self._batch.append((path, entry))
-            self._batch_bytes += entry.size
-            if self._batch_bytes >= _BATCH_BYTES or len(self._batch) >= _BATCH_FILES:
+            self._add_files(paths.split(path)[0], [entry])
+
+    def _add_files(self, folder: bytes, files: list[TreeEntry]) -> None:
+        for part, is_full in self._limit.cut([entry.size for entry in files]):
+            self._batch.add(folder, files[part])
+            if is_full:
                 self._submit()
 
     def _submit(self) -> None:
         """Starts decompressing for the batch just gathered, and has the one before it written."""
-        self._blobs.prefetch([entry.id for _, entry in self._batch], self._work)
-        batch, self._prefetched, self._batch, self._batch_bytes = self._prefetched, self._batch, [], 0
-        if not batch:
+        self._batch.index_values = self._blobs.prefetch([e.id for e in self._batch.entries], self._work)
+        batch, self._prefetched, self._batch = self._prefetched, self._batch, _Batch()
+        self._limit.reset()
+        if not batch.paths:
             return
         # Links and large files are written here and now; the rest goes to a worker.
-        alone = {path: self._write_alone(path, entry) for path, entry in batch if not _fits_batch(entry)}
-        small = [item for item in batch if item[0] not in alone]
-        small_paths, executable = _paths_and_flags(small)
-        contents = tuple(self._blobs.read_batch([entry.id for _, entry in small]))
-        create = partial(kernels.create_batch, self._root_fd, small_paths, contents, executable)
-        self._pipeline.put(create, partial(self._absorb, batch, alone))
-        self._work.advance(size=sum(entry.size for _, entry in small))
+        fits = [entry.kind in REGULAR_KINDS and entry.size <= LARGEST_UNCHUNKED for entry in batch.entries]
+        alone = {
+            position: self._write_alone(batch.paths[position], batch.entries[position])
+            for position in compress(count(), map(not_, fits))
+        }
+        small, values = list(compress(batch.entries, fits)), list(compress(batch.index_values, fits))
+        contents = tuple(self._blobs.read_prefetched([entry.id for entry in small], values))
+        arguments = self._root_fd, tuple(compress(batch.paths, fits)), contents, _executable_flags(small)
+        self._pipeline.put(partial(kernels.create_batch, *arguments), partial(self._absorb, batch, alone))
+        self._work.advance(size=sum(map(len, contents)))
         pause.point("fill.batch")
 
     def _write_alone(self, path: bytes, entry: TreeEntry) -> bytes:
@@ -277,24 +317,27 @@ class BulkWriter:
                 write_blob(self._blobs, entry.id, fd, self._work)
                 return stats.pack(os.fstat(fd))
 
-    def _absorb(self, batch: list[tuple[bytes, TreeEntry]], alone: dict[bytes, bytes], packed: bytes) -> None:
+    def _absorb(self, batch: _Batch, alone: dict[int, bytes], packed: bytes) -> None:
+        """`alone` has the stats that `packed` lacks, by their positions in the batch."""
         self._last_write = time.time_ns()
-        batch_stats = iter(stats.split(packed))
-        for path, entry in batch:
-            stat = alone.get(path) or next(batch_stats)
-            if stats.kind_of(stats.STAT.unpack(stat)[0]) is not entry.kind:
-                raise cannot_hold(self._root, path, "it does not keep the executable bit")
-            # On a coarse clock an edit in the same second would go unseen, so those files get read again.
-            # The race that remains: another process rewrites a file, at the same size, within the clock
-            # tick in which it was created here. Scans then miss that edit until the file is touched.
-            if self._seed is not None and not stats.is_coarse(stat):
-                folder = paths.split(path)[0]
+        made = stats.split(packed)
+        for position, stat in alone.items():
+            made.insert(position, stat)
+        kinds = map(stats.kind_of, kernels.stat_columns(packed := b"".join(made))[0])
+        for path in compress(batch.paths, map(is_not, kinds, [entry.kind for entry in batch.entries])):
+            raise cannot_hold(self._root, path, "it does not keep the executable bit")
+        # On a coarse clock an edit in the same second would go unseen, so those files get read again.
+        # The race that remains: another process rewrites a file, at the same size, within the clock
+        # tick in which it was created here. Scans then miss that edit until the file is touched.
+        if self._seed is not None and not stats.any_is_coarse(packed):
+            files = iter([(e.name, (stat, e.id)) for e, stat in zip(batch.entries, made, strict=True)])
+            for folder, length in batch.folders:
                 if folder != self._folder:
                     self._seed_folder(self._folder, self._folder_files)
                     self._folder, self._folder_files = folder, {}
-                self._folder_files[entry.name] = (stat, entry.id)
-        self.written_files += len(batch)
-        self._work.advance(files=len(batch))
+                self._folder_files.update(islice(files, length))
+        self.written_files += len(made)
+        self._work.advance(files=len(made))
 
     def _seed_folder(self, folder: bytes, files: SeedFiles) -> None:
         if files and self._seed is not None:
@@ -323,9 +366,5 @@ class BulkWriter:
             raise from_os_error(error, "cannot write", os.path.join(self._root, path)) from error
 
 
-def _paths_and_flags(batch: list[tuple[bytes, TreeEntry]]) -> tuple[tuple[bytes, ...], bytes]:
-    return tuple(path for path, _ in batch), bytes(entry.kind is Kind.EXECUTABLE for _, entry in batch)
-
-
-def _fits_batch(entry: TreeEntry) -> bool:
-    return entry.kind is not Kind.SYMLINK and entry.size <= LARGEST_UNCHUNKED
+def _executable_flags(entries: list[TreeEntry]) -> bytes:
+    return bytes(map(is_, [entry.kind for entry in entries], repeat(Kind.EXECUTABLE)))

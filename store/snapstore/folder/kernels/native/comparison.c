@@ -2,7 +2,6 @@
 
 #include "shared.h"
 
-#include <dirent.h>
 #include <stdlib.h>
 
 /* Two such pieces stay in the CPU's cache between the read and the comparison. */
@@ -10,59 +9,6 @@
 #define INODE_SIZE 16
 
 enum { UNPROVEN, EQUAL, FOLDERS, TOO_LARGE };
-
-static int by_name(const void *one, const void *other) {
-    return strcmp(*(char *const *)one, *(char *const *)other);
-}
-
-/* The same `count` NUL-ended names in byte order, in new memory. */
-static char *sorted_names(char *names, size_t size, size_t count) {
-    char **order = malloc((count + 1) * sizeof *order);
-    char *sorted = order == NULL ? NULL : malloc(size + 1);
-    if (sorted != NULL) {
-        for (size_t i = 0; i < count; i++, names += strlen(names) + 1) order[i] = names;
-        qsort(order, count, sizeof *order, by_name);
-        char *end = sorted;
-        for (size_t i = 0; i < count; i++) end = stpcpy(end, order[i]) + 1;
-    }
-    free(order);
-    return sorted;
-}
-
-/* The caller frees `data`, which is NULL after any failure. */
-static Bytes names_in(int root, Bytes path) {
-    Bytes result = {NULL, 0};
-    int fd = open_below(root, path.data, (size_t)path.size);
-    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
-    if (folder == NULL) {
-        if (fd >= 0) close(fd);
-        return result;
-    }
-    char *names = NULL;
-    size_t size = 0, room = 0, count = 0;
-    for (;;) {
-        errno = 0;
-        struct dirent *entry = readdir(folder);
-        if (entry == NULL) {
-            if (errno == 0) result = (Bytes){sorted_names(names, size, count), (Py_ssize_t)size};
-            break;
-        }
-        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0) continue;
-        size_t length = strlen(entry->d_name) + 1;
-        if (size + length > room) {
-            room = 2 * (size + length) + 512;
-            char *larger = realloc(names, room);
-            if (larger == NULL) break;
-            names = larger;
-        }
-        memcpy(names + size, entry->d_name, length);
-        size += length;
-        count++;
-    }
-    free(names);
-    closedir(folder);
-    return result;
-}
 
 static PyObject *names_batch(PyObject *module, PyObject *args) {
     int root;
@@ -72,7 +18,8 @@ static PyObject *names_batch(PyObject *module, PyObject *args) {
     Bytes *items = borrow_all(tuple);
     if (items == NULL) return NULL;
     Py_BEGIN_ALLOW_THREADS
-    for (Py_ssize_t i = 0; i < count; i++) items[i] = names_in(root, items[i]);
+    for (Py_ssize_t i = 0; i < count; i++)
+        items[i] = read_names(open_below(root, items[i].data, (size_t)items[i].size));
     Py_END_ALLOW_THREADS
     PyObject *results = PyList_New(count);
     for (Py_ssize_t i = 0; i < count; i++) {

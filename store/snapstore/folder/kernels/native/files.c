@@ -3,6 +3,7 @@
 #include "shared.h"
 
 #include <dirent.h>
+#include <stdlib.h>
 
 #ifdef __linux__
 #include <sys/ioctl.h>
@@ -24,56 +25,75 @@ static PyObject *open_folder(PyObject *module, PyObject *args) {
     return PyLong_FromLong(fd);
 }
 
-/* Appends each name, with its NUL, to `names`. Returns 0 or an errno. */
-static int read_names(int folder, Bytes *names) {
-    int own = fcntl(folder, F_DUPFD_CLOEXEC, 0), error = 0;
-    DIR *stream = own < 0 ? NULL : fdopendir(own);
-    if (stream == NULL) {
-        if (own >= 0) close_keeping_errno(own);
-        return errno;
+static int by_name(const void *one, const void *other) {
+    return strcmp(*(char *const *)one, *(char *const *)other);
+}
+
+/* The same `count` NUL-ended names in byte order, in new memory. */
+static char *sorted_names(char *names, size_t size, size_t count) {
+    char **order = malloc((count + 1) * sizeof *order);
+    char *sorted = order == NULL ? NULL : malloc(size + 1);
+    if (sorted != NULL) {
+        for (size_t i = 0; i < count; i++, names += strlen(names) + 1) order[i] = names;
+        qsort(order, count, sizeof *order, by_name);
+        char *end = sorted;
+        for (size_t i = 0; i < count; i++) end = stpcpy(end, order[i]) + 1;
     }
-    rewinddir(stream);
-    for (size_t room = 0;;) {
+    free(order);
+    return sorted;
+}
+
+Bytes read_names(int fd) {
+    Bytes result = {NULL, 0};
+    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+    if (folder == NULL) {
+        if (fd >= 0) close_keeping_errno(fd);
+        return result;
+    }
+    rewinddir(folder);
+    char *names = NULL;
+    size_t size = 0, room = 0, count = 0;
+    for (;;) {
         errno = 0;
-        struct dirent *entry = readdir(stream);
+        struct dirent *entry = readdir(folder);
         if (entry == NULL) {
-            error = errno;
+            if (errno == 0) result = (Bytes){sorted_names(names, size, count), (Py_ssize_t)size};
             break;
         }
         if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0) continue;
-        size_t size = strlen(entry->d_name) + 1;
-        if ((size_t)names->size + size > room) {
-            char *larger = realloc(names->data, room = 2 * room + size + 512);
-            if (larger == NULL) {
-                error = ENOMEM;
-                break;
-            }
-            names->data = larger;
+        size_t length = strlen(entry->d_name) + 1;
+        if (size + length > room) {
+            room = 2 * (size + length) + 512;
+            char *larger = realloc(names, room);
+            if (larger == NULL) break;
+            names = larger;
         }
-        memcpy(names->data + names->size, entry->d_name, size);
-        names->size += (Py_ssize_t)size;
+        memcpy(names + size, entry->d_name, length);
+        size += length;
+        count++;
     }
-    closedir(stream);
-    return error;
+    int error = errno;
+    free(names);
+    closedir(folder);
+    errno = error;
+    return result;
 }
 
 static PyObject *names_in(PyObject *module, PyObject *args) {
-    int folder, error;
-    Bytes joined = {NULL, 0};
+    int folder;
+    Bytes joined;
     if (!PyArg_ParseTuple(args, "i", &folder)) return NULL;
     Py_BEGIN_ALLOW_THREADS
-    error = read_names(folder, &joined);
+    joined = read_names(fcntl(folder, F_DUPFD_CLOEXEC, 0));
     Py_END_ALLOW_THREADS
-    errno = error;
-    PyObject *names = error ? PyErr_SetFromErrno(PyExc_OSError) : PyList_New(0);
-    for (Py_ssize_t start = 0; names != NULL && start < joined.size;) {
-        PyObject *name = PyBytes_FromString(joined.data + start);
+    if (joined.data == NULL) return PyErr_SetFromErrno(PyExc_OSError);
+    PyObject *names = PyList_New(0);
+    for (char *at = joined.data; names != NULL && at < joined.data + joined.size; at += strlen(at) + 1) {
+        PyObject *name = PyBytes_FromString(at);
         if (name == NULL || PyList_Append(names, name) < 0) Py_CLEAR(names);
         Py_XDECREF(name);
-        start += (Py_ssize_t)strlen(joined.data + start) + 1;
     }
     free(joined.data);
-    if (names != NULL && PyList_Sort(names) < 0) Py_CLEAR(names);
     return names;
 }
 
@@ -243,6 +263,24 @@ static int create_file(OpenFolder *folder, const char *path, Bytes content, int 
     return close(fd) == 0;
 }
 
+static void release_views(Py_buffer *views, Py_ssize_t count) {
+    for (Py_ssize_t i = 0; views != NULL && i < count; i++) PyBuffer_Release(&views[i]);
+    PyMem_Free(views);
+}
+
+static Py_buffer *view_all(PyObject *tuple) {
+    Py_ssize_t count = PyTuple_Size(tuple);
+    Py_buffer *views = PyMem_Calloc((size_t)count + 1, sizeof *views);
+    if (views == NULL) return (Py_buffer *)PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (PyObject_GetBuffer(PyTuple_GetItem(tuple, i), &views[i], PyBUF_SIMPLE) < 0) {
+            release_views(views, i);
+            return NULL;
+        }
+    }
+    return views;
+}
+
 static PyObject *create_batch(PyObject *module, PyObject *args) {
     OpenFolder folder = {.fd = -1};
     PyObject *path_tuple, *content_tuple;
@@ -254,14 +292,16 @@ static PyObject *create_batch(PyObject *module, PyObject *args) {
     if (PyTuple_Size(content_tuple) != count || executable.size != count)
         return PyErr_Format(PyExc_ValueError, "one content and one flag for each path");
     Bytes *paths = borrow_all(path_tuple);
-    Bytes *contents = paths == NULL ? NULL : borrow_all(content_tuple);
+    Py_buffer *contents = paths == NULL ? NULL : view_all(content_tuple);
     PyObject *stats = contents == NULL ? NULL : PyBytes_FromStringAndSize(NULL, count * STAT_SIZE);
     if (stats != NULL) {
         char *out = PyBytes_AsString(stats);
         Py_BEGIN_ALLOW_THREADS
-        while (done < count && create_file(&folder, paths[done].data, contents[done], executable.data[done],
-                                           out + done * STAT_SIZE))
-            done++;
+        for (; done < count; done++) {
+            Bytes content = {contents[done].buf, contents[done].len};
+            if (!create_file(&folder, paths[done].data, content, executable.data[done], out + done * STAT_SIZE))
+                break;
+        }
         close_folder(&folder);
         Py_END_ALLOW_THREADS
         if (done < count) {
@@ -270,7 +310,7 @@ static PyObject *create_batch(PyObject *module, PyObject *args) {
         }
     }
     PyMem_Free(paths);
-    PyMem_Free(contents);
+    release_views(contents, count);
     return stats;
 }
 

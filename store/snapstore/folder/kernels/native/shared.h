@@ -139,5 +139,9 @@ static inline Bytes *borrow_all(PyObject *tuple) {
     return items;
 }
 
+/* Closes `fd`, which may be a failure. Returns the folder's NUL-ended names in byte order, for the caller to free,
+ * or NULL with errno. */
+Bytes read_names(int fd);
+
 extern PyMethodDef file_kernels[], git_index_kernels[], tar_kernels[];
 extern PyMethodDef comparison_kernels[];

@@ -5,7 +5,7 @@ import stat
 import struct
 from contextlib import suppress
 
-from snapstore.folder.kernels.pure.files import open_folder
+from snapstore.folder.kernels.pure.files import names_in, open_folder
 from snapstore.folder.roots import closing_fd
 
 UNPROVEN, EQUAL, FOLDERS, TOO_LARGE = range(4)
@@ -18,7 +18,7 @@ _READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 def names_batch(root: int, folders: tuple[bytes, ...], /) -> list[bytes | None]:
     """The names in each folder, in byte order and each ended by NUL. None if it cannot be listed."""
-    return [_names_in(root, path) for path in folders]
+    return [_joined_names(root, path) for path in folders]
 
 
 def compare_batch(
@@ -61,9 +61,9 @@ def piece_offsets(size: int) -> range:
     return range(0, size + 1, _PIECE_BYTES)
 
 
-def _names_in(root: int, path: bytes) -> bytes | None:
+def _joined_names(root: int, path: bytes) -> bytes | None:
     with suppress(OSError), closing_fd(open_folder(root, path)) as folder:
-        return b"".join(name + b"\0" for name in sorted(map(os.fsencode, os.listdir(folder))))
+        return b"".join(name + b"\0" for name in names_in(folder))
     return None
 
 

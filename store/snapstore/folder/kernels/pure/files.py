@@ -61,7 +61,7 @@ def read_batch(root: int, paths: tuple[bytes, ...], packed_stats: bytes, /) -> l
 
 
 def create_batch(
-    root: int, paths: tuple[bytes, ...], contents: tuple[bytes, ...], executable: bytes, /
+    root: int, paths: tuple[bytes, ...], contents: tuple[bytes | memoryview, ...], executable: bytes, /
 ) -> bytes:
     """Creates files that must not exist yet, and returns their packed stats."""
     with closing(_FileOpener(root)) as opener:
@@ -141,7 +141,7 @@ def _clone(originals: _FileOpener, copies: _FileOpener, path: bytes, is_executab
     return bytes(2 * STAT.size)
 
 
-def _create(opener: _FileOpener, path: bytes, content: bytes, is_executable: int) -> bytes:
+def _create(opener: _FileOpener, path: bytes, content: bytes | memoryview, is_executable: int) -> bytes:
     try:
         with opener.open(path, _CREATING, is_executable) as fd:
             disk.write_all(fd, content)

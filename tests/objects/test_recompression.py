@@ -1,0 +1,59 @@
+"""`gc` compresses each pack harder, once."""
+
+import random
+import shutil
+
+import pytest
+
+from snapstore import DamageError, Store
+from support.files import read, write
+
+
+def prose(seed):
+    words = [random.Random(number).randbytes(4).hex() for number in range(3000)]
+    return " ".join(random.Random(seed).choices(words, k=40_000)).encode()
+
+
+@pytest.fixture
+def files(project, host):
+    write(host, files := {f"f{number}": prose(number) for number in range(6)})
+    project.snapshot()
+    return files
+
+
+def packs(store):
+    return read(store.path / "packs")
+
+
+def size(store):
+    return sum(map(len, packs(store).values()))
+
+
+def test_gc_shrinks_a_pack_that_has_no_garbage_and_then_leaves_it(store, project, files, tmp_path):
+    before = size(store)
+    assert store.gc(dry_run=True).rewritten_packs == store.gc().rewritten_packs == 1
+    assert size(store) < 0.85 * before
+    dense = packs(store)
+    assert store.gc().rewritten_packs == 0 and packs(store) == dense
+    project.checkout("@", tmp_path / "copy")
+    assert read(tmp_path / "copy") == files and store.verify().ok
+
+
+def test_a_rebuilt_database_knows_which_packs_are_dense(store, files, tmp_path):
+    store.gc()
+    shutil.copytree(store.path, tmp_path / "other", ignore=shutil.ignore_patterns("db"))
+    with Store.open(tmp_path / "other") as other:
+        other.verify(repair=True)
+        assert other.gc().rewritten_packs == 0 and packs(other) == packs(store)
+
+
+def test_damage_in_a_frame_is_carried_over_and_still_found(store, project, files):
+    [pack] = (store.path / "packs").iterdir()
+    damaged = bytearray(pack.read_bytes())
+    damaged[12:16] = b"junk"
+    pack.write_bytes(damaged)
+    store.gc()
+    assert not store.verify().ok
+    with pytest.raises(DamageError):
+        project.tree("@").read("f0")
+    assert project.tree("@").read("f5") == files["f5"]
