@@ -6,6 +6,8 @@ import shutil
 import pytest
 
 from snapstore import DamageError, Store
+from snapstore.objects import index, keys
+from snapstore.objects.ids import blob_id
 from support.files import read, write
 
 
@@ -50,7 +52,10 @@ def test_a_rebuilt_database_knows_which_packs_are_dense(store, files, tmp_path):
 def test_damage_in_a_frame_is_carried_over_and_still_found(store, project, files):
     [pack] = (store.path / "packs").iterdir()
     damaged = bytearray(pack.read_bytes())
-    damaged[12:16] = b"junk"
+    with store._session.objects.database.reading() as transaction:
+        id = blob_id(files["f0"])
+        offset = index.locate(id, transaction.get(keys.BLOB + id)).frame.offset
+    damaged[offset : offset + 4] = b"junk"
     pack.write_bytes(damaged)
     store.gc()
     assert not store.verify().ok

@@ -84,27 +84,13 @@ class BlobReader:
         return [] if isinstance(found, bytes) else found
 
     def read_batch(self, ids: list[bytes]) -> list[bytes]:
-        """Reads many small blobs, each frame once. The caller holds the store's lock."""
+        """Reads many small blobs, each frame once."""
         with self._objects.database.reading() as transaction:
-            values = [transaction.get(keys.BLOB + id) for id in ids]
-        contents = [b""] * len(ids)
-        frame_key, frame_content = b"", b""
-        for value, position in sorted((value or b"", position) for position, value in enumerate(values)):
-            id = ids[position]
-            if not index.is_whole_in_frame(value):
-                is_delta = index.base_of(value) is not None
-                contents[position] = self._reader.content(id, value) if is_delta else self.read(id)
-                continue
-            key, start, size = index.split_location(value)
-            if key != frame_key:
-                frame_key, frame_content = key, self._reader.frame(index.frame_of(key))
-            content = contents[position] = frame_content[start : start + size]
-            if blob_id(content) != id:
-                raise self._reader.mismatch(id, value)
-        return contents
+            values = transaction.get_all(keys.BLOB, ids)
+        return list(map(bytes, self.read_prefetched(ids, values)))
 
     def read_prefetched(self, ids: list[bytes], values: list[bytes]) -> list[bytes | memoryview]:
-        """As `read_batch` with what `prefetch` returned, but it needs no lock and copies little."""
+        """As `read_batch` with what `prefetch` returned. It copies little."""
         contents: list[bytes | memoryview] = [b""] * len(ids)
         frame_key, frames = b"", 0
         frame: bytes | memoryview = b""
