@@ -28,7 +28,7 @@ def decompressed(stream: IO[bytes]) -> Generator[bytes, None, None]:
     if parts is not None:
         yield from _gathered(parts)
     elif head:
-        yield from chain([head], iter(partial(stream.read, _PIECE), b""))
+        yield from chain([head], map(bytes, iter(partial(stream.read, _PIECE), b"")))
 
 
 def _parts(head: bytes, stream: IO[bytes]) -> Iterator[bytes] | None:

@@ -12,7 +12,7 @@ from snapstore.folder.write.private_paths import PrivatePaths
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.exact import DEFAULT_MTIME_NS, SECOND, SET_ID_BITS, Item, Stat, fitted
 from snapstore.objects.object_store import ObjectStore
-from snapstore.objects.trees import Kind, TreeEntry
+from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry
 from snapstore.transfer.tar import tar_writer
 from snapstore.transfer.tar.tar_writer import END, HARD_LINK, TYPES, Outgoing, Traits
 from snapstore.work import Work
@@ -32,7 +32,7 @@ def plain_members(
 ) -> Iterator[Outgoing]:
     """The mtime follows from the tree's id, so that tools which compare times can tell two trees apart."""
     mtime_ns = DEFAULT_MTIME_NS + int.from_bytes(tree[:3], "big") * SECOND
-    usual = {kind: _traits(fitted(None, kind, mtime_ns)) for kind in Kind if kind is not Kind.UNREADABLE}
+    usual = {kind: _traits(fitted(None, kind, mtime_ns)) for kind in (*BLOB_KINDS, Kind.DIRECTORY)}
     kinds = {traits: kind for kind, traits in usual.items()}
 
     def with_private_bits(member: Outgoing) -> Outgoing:
