@@ -230,6 +230,7 @@ def test_the_review_trial_runs(host):
     write(host, {f"file-{number}": "one\n" for number in range(20)})
     figures = json.loads(module("review", host, "--files", 20, "--megabytes", 1))
     assert figures["first_view"]["ratio"] > 0 and figures["numbered_lines"]["to_git"] > 0
+    assert all(figures["long_file"][layout]["ratio"] > 0 for layout in ("unified", "side_by_side"))
 
 
 @pytest.mark.exhaustive

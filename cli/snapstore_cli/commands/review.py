@@ -15,7 +15,7 @@ from snapstore_cli.hooks import gaps
 from snapstore_cli.server import listeners
 from snapstore_cli.server.served_projects import ServedProjects
 
-# The browser keeps comments for each port, so they last longer if that stays the same.
+# The browser keeps drafts and marks for each port, so they last longer if that stays the same.
 _USUAL_PORT = 7628
 _LARGEST_UPLOAD = 0
 

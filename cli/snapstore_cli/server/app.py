@@ -181,7 +181,7 @@ def _endpoint(by_method: dict[str, Route], service: Service) -> Callable[[Reques
             return await run_in_threadpool(_answer, request, route, call, body)
         except SnapstoreError as error:
             is_private = isinstance(error, DamageError) and not access.is_owner
-            return _failure(_without_details(error) if is_private else error)
+            return _failure(_without_details(error) if is_private else error, for_people=bool(service.page))
 
     return endpoint
 
@@ -304,8 +304,8 @@ def _json(document: object, status: int) -> Response:
     return Response(documents.encode(document), status, _HEADERS, "application/json")
 
 
-def _failure(error: SnapstoreError) -> Response:
-    document = documents.failure(error, error.hint)
+def _failure(error: SnapstoreError, *, for_people: bool = False) -> Response:
+    document = documents.failure(error, error.command_hint if for_people else error.hint)
     if isinstance(error, ConflictError):
         return _json(schemas.Conflicted(document.error, error.conflicts), 409)
     response = _json(document, _STATUS_BY_KIND.get(error.kind, 400 if isinstance(error, InputError) else 500))

@@ -1,11 +1,6 @@
-// Talks to the server. The token comes in the address's fragment, which no request carries.
+// Talks to the server, with the token that came in the address.
 
-export const place = () => new URLSearchParams(location.hash.slice(1));
-
-export function link(parameters) {
-  const query = new URLSearchParams([["project", place().get("project") ?? ""], ...parameters]);
-  return `#${query}`;
-}
+import { place } from "./address.js";
 
 export async function signIn() {
   const given = place();
@@ -19,32 +14,35 @@ export async function signIn() {
   history.replaceState(null, "", `#${given}`);
 }
 
-async function request(path, options) {
+export const reviewPath = (name, query = {}) => `/review/${name}?${new URLSearchParams(query)}`;
+
+export const runPath = (run, rest) => `/runs/${encodeURIComponent(run)}/${rest}`;
+
+/** `path` is below the project's routes. A failure has a `kind`, a `hint` and `conflicts`. */
+export async function request(path, options) {
   const headers = { Authorization: `Bearer ${sessionStorage.getItem("token")}` };
   const project = encodeURIComponent(place().get("project"));
   const response = await fetch(`/api/v1/projects/${project}${path}`, { headers, ...options }).catch(() => {
-    throw Object.assign(new Error("The server does not answer."), { hint: "Run `snap review` again." });
+    throw failure({
+      kind: "unreachable",
+      message: "The server does not answer.",
+      hint: "Run `snap review` again.",
+    });
   });
   if (response.ok) return response;
-  const { error, conflicts = [] } = await response
+  const { error, conflicts } = await response
     .json()
     .catch(() => ({ error: { message: `The server failed (${response.status}).` } }));
   if (error.kind === "unauthorized") {
-    Object.assign(error, {
-      message: "This page has no valid token.",
-      hint: "Open the whole address that `snap review` printed.",
-    });
+    const hint = "Open the whole address that `snap review` printed.";
+    throw failure({ kind: "unreachable", message: "This page has no valid token.", hint });
   }
-  throw Object.assign(new Error(error.message), error, { conflicts });
+  throw failure(error, conflicts);
 }
 
-const read = (name, query) => request(`/review/${name}?${new URLSearchParams(query)}`);
+const failure = (error, conflicts = []) => Object.assign(new Error(error.message), error, { conflicts });
 
-export const get = async (name, query = {}) => (await read(name, query)).json();
+export const get = async (path) => (await request(path)).json();
 
-export const getBlob = async (name, query) => (await read(name, query)).blob();
-
-export const post = async (path, body) =>
-  (await request(path, { method: "POST", body: JSON.stringify(body) })).json();
-
-export const fileQuery = (subject, { path, old_path, id }) => ({ ...subject, path, old_path, id });
+export const send = async (method, path, body) =>
+  (await request(path, { method, body: JSON.stringify(body) })).json();

@@ -1,99 +1,75 @@
-// Builds elements. Every string becomes a text node, so no name or content is ever read as markup.
+// Describes elements, and changes the document to match. An element that stays keeps its focus and its text.
+// Every string becomes a text node, so no name or content is ever read as markup.
 
-export const BATCH = 25;
+// The user changes these too, so they are compared with the element and not with its last description.
+const USER_PROPERTIES = new Set(["checked", "indeterminate", "value"]);
 
-export const byId = (id) => document.getElementById(id);
-
-const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
-
-/** `selector` is such as "p.dim". A leading object holds properties. False and null are left out. */
-export function el(selector, ...children) {
-  const properties = children[0]?.constructor === Object ? children.shift() : {};
-  const [tag, ...classes] = selector.split(".");
-  const element = Object.assign(document.createElement(tag), properties);
-  element.classList.add(...classes.filter(Boolean));
-  return fill(element, ...children);
-}
-
-export function fill(element, ...children) {
-  element.replaceChildren(...present(children));
-  return element;
-}
-
-export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-
-export const when = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-
-export const empty = (title, detail) => el("div.empty", el("h2", title), el("p", detail));
-
-export const problem = (error) =>
-  el("div.notice.bad", { role: "alert" }, error.message, error.hint && el("p.dim", error.hint));
-
-/** A button that ignores clicks while `action` runs, and shows a failure as a toast. */
-export function button(label, action, classes = "") {
-  let isBusy = false;
-  async function onclick() {
-    if (isBusy) return;
-    isBusy = true;
-    try {
-      await action();
-    } catch (error) {
-      toast(problem(error));
-    }
-    isBusy = false;
+class Described {
+  constructor(fields) {
+    Object.assign(this, fields);
   }
-  return el(`button.${classes}`, { type: "button", onclick }, label);
 }
 
-export function toast(...content) {
-  const close = button("Dismiss", () => fill(byId("toast")));
-  fill(byId("toast"), el("div.toast", content, close));
+/** `selector` is such as "p.dim". A leading object holds properties. False, null and "" are left out.
+ * The property `key` tells siblings apart, and `onMount` gets the element once it is in the document. */
+export function el(selector, ...children) {
+  const { key, ...properties } = children[0]?.constructor === Object ? children.shift() : {};
+  const [tag, ...classes] = selector.split(".");
+  properties.className = classes.join(" ").trim();
+  return new Described({ tag, key, properties, children });
 }
 
-/** Resolves to whether the user chose `action`. */
-export function dialog(title, content, action) {
-  const choices = [
-    action && el("button.primary", { value: "yes" }, action),
-    el("button", action ? "Cancel" : "Close"),
-  ];
-  const box = el("dialog", el("h2", title), content, el("div.actions", choices));
-  for (const choice of choices.filter(Boolean)) choice.onclick = () => box.close(choice.value);
-  document.body.append(box);
-  box.showModal();
-  return new Promise((resolve) => {
-    box.onclose = () => {
-      box.remove();
-      resolve(box.returnValue === "yes");
-    };
-  });
+/** An element that `describe` is asked for again only when one of `inputs` is another value. */
+export const memo = (inputs, describe) => new Described({ tag: "memo", inputs, describe });
+
+const drawn = new WeakMap();
+
+export function draw(parent, children) {
+  const mounted = [];
+  drawChildren(parent, children, mounted);
+  for (const element of mounted) element.onMount(element);
 }
 
-const onVisible = new WeakMap();
-const observer = new IntersectionObserver(
-  (entries) => {
-    for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
-      observer.unobserve(target);
-      onVisible.get(target)();
+/** Without a key, a child is known by its place, which children that are left out keep too. */
+function keyed(children, place = "", found = new Map()) {
+  children.forEach((child, index) => {
+    if (Array.isArray(child)) keyed(child, `${place}${index}.`, found);
+    else if (child || child === 0) {
+      const key = `${child.tag} ${child.key === undefined ? place + index : `=${child.key}`}`;
+      found.set(found.has(key) ? `${key} ${place}${index}` : key, child);
     }
-  },
-  { rootMargin: "600px" },
-);
-
-export function whenNearView(element, action) {
-  onVisible.set(element, action);
-  observer.observe(element);
-  return element;
+  });
+  return found;
 }
 
-/** The elements for the items from `start` on. Each batch is made when the end of the last comes near.
- * The list may have grown by then, so `current` is asked for it again. */
-export function inBatches(current, make, start = 0) {
-  const [items, next, end] = [current(), start + BATCH, el("div")];
-  if (next < items.length) whenNearView(end, () => end.replaceWith(...inBatches(current, make, next)));
-  return [...items.slice(start, next).map(make), end];
+function drawChildren(parent, children, mounted) {
+  const [before, now] = [drawn.get(parent) ?? new Map(), keyed(children)];
+  for (const [key, { node }] of before) if (!now.has(key)) node.remove();
+  let next = parent.firstChild;
+  for (const [key, child] of now) {
+    const made = drawChild(child, before.get(key), mounted);
+    now.set(key, made);
+    if (made.node === next) next = next.nextSibling;
+    else parent.insertBefore(made.node, next);
+  }
+  drawn.set(parent, now);
 }
 
-export function reveal(element) {
-  element?.focus({ preventScroll: true });
-  element?.scrollIntoView();
+function drawChild(child, before, mounted) {
+  if (!(child instanceof Described)) {
+    const node = before?.node ?? new Text();
+    if (node.data !== `${child}`) node.data = child;
+    return { node };
+  }
+  if (before && child.inputs?.every((input, index) => input === before.inputs[index])) return before;
+  const { tag, properties, children } = child.describe?.() ?? child;
+  const node = before?.node ?? document.createElement(tag);
+  drawChildren(node, children, mounted);
+  for (const name in before?.properties) if (!(name in properties)) node[name] = null;
+  for (const [name, value] of Object.entries(properties)) {
+    const present = USER_PROPERTIES.has(name) ? node[name] : before?.properties[name];
+    if (value !== present && (before || value !== "")) node[name] = value;
+  }
+  if (!before && properties.onMount) mounted.push(node);
+  return { node, properties, inputs: child.inputs };
 }

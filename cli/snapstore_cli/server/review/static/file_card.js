@@ -1,157 +1,126 @@
-// One file of a review, with its ticks, marks and comments. Its lines are fetched when it comes into view.
+// One file of a view, with its ticks, marks and comments. Its lines are fetched when it comes near the screen.
 
-import { fileQuery, get } from "./api.js";
+import { get } from "./api.js";
+import { remarkBox, remarksApart } from "./comments.js";
+import { markNotice } from "./conflict.js";
 import { lineText } from "./diff_table.js";
-import { button, el, fill, problem, whenNearView } from "./dom.js";
-import { fileBody, lineCounts, statusBadge } from "./file_body.js";
+import { el } from "./dom.js";
+import { fileBody, lineCounts, loadFile, statusBadge } from "./file_body.js";
+import { hasMark } from "./staging.js";
+import { state, update } from "./state.js";
+import { badge, button, notice, placeholder } from "./widgets.js";
+import { count } from "./words.js";
 
-export class FileCard {
-  file = null;
+const WIDE_ENOUGH_TO_SPLIT = 800;
 
-  /** `review` has the subject, notes, marks and, for a run, the selection. */
-  constructor(review, change) {
-    Object.assign(this, { review, change });
-    const { notes, selection } = review;
-    this.tick = selection && el("input.tick", { type: "checkbox", ariaLabel: `Apply ${change.name}` });
-    this.viewed = el("input.viewed", { type: "checkbox", checked: notes.isViewed(change) });
-    this.viewed.onchange = () => {
-      notes.setViewed(change, this.viewed.checked);
-      this.body.hidden = this.viewed.checked;
-    };
-    this.counts = el("span.counts");
-    this.mark = el("div");
-    this.body = el("div.body", { hidden: this.viewed.checked }, el("p.loading.dim", "Loading…"));
-    const name = el("span.path", change.old_name && `${change.old_name} → `, change.name);
-    const header = el(
+const isSplit = () => localStorage.getItem("split") === "true" && innerWidth > WIDE_ENOUGH_TO_SPLIT;
+
+export const layoutButton = () =>
+  button(isSplit() ? "Unified" : "Side by side", () => update(localStorage.setItem("split", !isSplit())), {
+    id: "split",
+    canRepeat: true,
+  });
+
+const nameOf = (change) => el("span.path", change.old_name && `${change.old_name} → `, change.name);
+
+/** A file and the folder that replaces it have one path. */
+export const cardKey = (change) => `${change.status === "deleted"} ${change.path}`;
+
+export const settledCard = ({ change, message }) =>
+  el(
+    "section.file.settled",
+    { key: cardKey(change), tabIndex: -1 },
+    el("header", nameOf(change)),
+    notice("done", message),
+  );
+
+/** `view` has a `subject` and `notes`. That of a run may also have a `discussion`, and a `selection` with marks. */
+export function fileCard(view, change, index) {
+  const { notes, selection, discussion } = view;
+  const isViewed = notes.isViewed(change);
+  const file = state.near.has(change.path) ? loadFile(view.subject, change) : null;
+  const setViewed = ({ target }) => notes.setViewed(change, target.checked);
+  const comments = discussion?.unresolvedOn(change);
+  const comment = () => {
+    notes.setViewed(change, false);
+    discussion.startDraft(change);
+  };
+  return el(
+    "section.file",
+    { key: cardKey(change), filePath: change.path, tabIndex: -1 },
+    el(
       "header",
-      this.tick,
+      selection && fileTick(view, change),
       statusBadge(change),
-      name,
-      this.counts,
-      el("label", this.viewed, "Viewed"),
-    );
-    this.element = whenNearView(el("section.file", { tabIndex: -1 }, header, this.mark, this.body), () =>
-      this.load(),
-    );
-    if (selection) {
-      this.tick.onchange = () => selection.setFiles([change], this.tick.checked);
-      selection.follow(() => this.drawTicks());
-    }
-    this.drawMark();
-  }
+      nameOf(change),
+      isViewed && comments > 0 && badge(count(comments, "comment")),
+      lineCounts(file),
+      discussion && button("Comment", comment, { kind: "quiet", title: "Comment on this file" }),
+      el("label", el("input.viewed", { type: "checkbox", checked: isViewed, onchange: setViewed }), "Viewed"),
+    ),
+    selection && marks(view, change, index),
+    !isViewed && el("div.body", body(view, change, file)),
+  );
+}
 
-  async load() {
+function marks(view, change, index) {
+  async function whileSettling(write) {
+    const entry = { change, index, message: "Settling…" };
+    state.settled.push(entry);
+    const { done } = await write;
+    entry.message = done?.message;
+    update({ settled: state.settled.filter(({ message }) => message) });
+  }
+  const hunks = view.selection.hunksOf(change);
+  return view.marksOf(change).map((mark) => markNotice(view, mark, { hunks, whileSettling }));
+}
+
+function body(view, change, file) {
+  const { discussion, selection } = view;
+  const unplaced = new Set(discussion?.on(change));
+  const extras = {};
+  if (discussion) {
+    extras.version = view.run.version;
+    extras.commenter = (line) =>
+      discussion.canCommentOn(line) && (() => discussion.startDraft(change, line, lineText(line)));
+    extras.remarksOn = (line) =>
+      unplaced.size > 0 &&
+      [...unplaced]
+        .filter((remark) => discussion.isOnLine(remark, line) && unplaced.delete(remark))
+        .map((remark) => remarkBox(discussion, remark));
+  }
+  if (selection && file && (file.pages[0]?.has_more || loadedHunks(file).length > 1))
+    extras.control = (hunk, title) => el("label", hunkTick(view, file, hunk), title);
+  const load = () => update({ near: state.near.add(change.path) });
+  const lines = file ? fileBody(file, isSplit(), extras) : placeholder("near", load);
+  return [remarksApart(discussion, [...unplaced]), el("div", lines)];
+}
+
+const loadedHunks = (file) => [...new Set(file.pages.flatMap(({ parts }) => parts.map(({ id }) => id)))];
+
+function fileTick(view, change) {
+  const { selection } = view;
+  return el("input.tick", {
+    type: "checkbox",
+    ariaLabel: `Apply ${change.name}`,
+    checked: selection.has(change),
+    indeterminate: selection.hunksOf(change) !== null,
+    disabled: hasMark(view, change, "skipped"),
+    onchange: ({ target }) => selection.setFiles([change], target.checked),
+  });
+}
+
+function hunkTick(view, file, hunk) {
+  const { selection } = view;
+  const { change, pages } = file;
+  async function onchange({ target: { checked } }) {
     try {
-      this.file = await get("file", fileQuery(this.review.subject, this.change));
-      fill(this.counts, lineCounts(this.file));
-      this.drawBody();
+      const every = pages.at(-1).has_more ? (await get(file.pathOf("hunks"))).ids : loadedHunks(file);
+      selection.setHunk(change, every, hunk.id, checked);
     } catch (error) {
-      fill(this.body, problem(error));
+      update({ toast: { error } });
     }
   }
-
-  drawMark() {
-    const { review, change } = this;
-    const mark = review.markOf(change);
-    const whole = (label, way) => button(label, () => review.apply([change.id], way));
-    const ways = mark?.kind === "conflict" && [
-      whole("Keep my file", "ours"),
-      whole("Take the run's file", "theirs"),
-      mark.can_merge &&
-        button("Write both, with markers", () => review.apply(review.selection.idsOf(change), "markers")),
-    ];
-    fill(this.mark, mark && el(`div.notice.${mark.kind}`, el("span", ways && "Conflict: ", mark.text), ways));
-    this.drawTicks();
-  }
-
-  drawTicks() {
-    const { review, change } = this;
-    const { selection } = review;
-    if (!selection) return;
-    const disabled = review.markOf(change)?.kind === "skipped";
-    Object.assign(this.tick, {
-      checked: selection.has(change),
-      indeterminate: selection.hasPart(change),
-      disabled,
-    });
-    for (const [hunk, box] of this.hunkTicks ?? [])
-      Object.assign(box, { checked: selection.hasHunk(change, hunk), disabled });
-  }
-
-  drawBody() {
-    const { review, change, file } = this;
-    if (!file) return;
-    this.hunkTicks = [];
-    const unplaced = new Set(review.notes.stored.comments.filter(({ path }) => path === change.path));
-    const commentsOn = (line) => {
-      const isHere = (c) =>
-        c.isOld === !line.new && c.line === (line.new ?? line.old) && c.quote === lineText(line);
-      const here = [...unplaced].filter(isHere);
-      for (const comment of here) unplaced.delete(comment);
-      return here.map((comment) => this.comment(comment));
-    };
-    const extras = { commentsOn, comment: (line, row) => this.startComment(line, row) };
-    if (review.selection && file.hunks.length > 1) extras.tick = (hunk) => this.hunkTick(hunk);
-    const body = fileBody(review.subject, change, file, review.isSplit(), extras);
-    fill(
-      this.body,
-      [...unplaced].map((comment) => this.comment(comment, `Line ${comment.line}: ${comment.quote}`)),
-      body,
-    );
-    this.drawTicks();
-  }
-
-  hunkTick(hunk) {
-    const box = el("input.tick", { type: "checkbox", ariaLabel: "Apply this hunk" });
-    box.onchange = () => this.review.selection.setHunk(this.change, this.file.hunks, hunk, box.checked);
-    this.hunkTicks.push([hunk, box]);
-    return box;
-  }
-
-  comment({ id, text }, context) {
-    const remove = () => {
-      this.review.notes.remove([id]);
-      (shown.closest("tr") ?? shown).remove();
-    };
-    const shown = el(
-      "div.note",
-      el("div", context && el("p.dim", context), text),
-      button("Delete", remove, "quiet"),
-    );
-    return shown;
-  }
-
-  startComment(line, row) {
-    const field = el("textarea", { placeholder: "What should change here?", ariaLabel: "Comment" });
-    const cell = el("td", { colSpan: row.cells.length });
-    const draft = el("tr.remark", cell);
-    const cancel = () => {
-      draft.remove();
-      row.closest(".hunk, .file").focus({ preventScroll: true });
-    };
-    const save = () => {
-      if (!field.value.trim()) return cancel();
-      const { path, name } = this.change;
-      this.review.notes.add({
-        path,
-        name,
-        line: line.new ?? line.old,
-        isOld: !line.new,
-        quote: lineText(line),
-        text: field.value.trim(),
-      });
-      fill(cell, this.comment(this.review.notes.stored.comments.at(-1)));
-      row.closest(".hunk, .file").focus({ preventScroll: true });
-    };
-    field.onkeydown = ({ key, ctrlKey, metaKey }) => {
-      if (key === "Enter" && (ctrlKey || metaKey)) save();
-      if (key === "Escape") cancel();
-    };
-    fill(
-      cell,
-      el("div.draft", field, el("div.actions", button("Save", save, "primary"), button("Cancel", cancel))),
-    );
-    row.after(draft);
-    field.focus();
-  }
+  const [checked, disabled] = [selection.hasHunk(change, hunk.id), hasMark(view, change, "skipped")];
+  return el("input.tick", { type: "checkbox", ariaLabel: "Apply this hunk", checked, disabled, onchange });
 }

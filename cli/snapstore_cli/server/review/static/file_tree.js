@@ -1,10 +1,17 @@
-// The changed files as folders. A folder's entries are made when it is first opened.
+// The changed files as folders. A folder's entries are drawn only while it is open.
 
-import { count, el, fill } from "./dom.js";
+import { el } from "./dom.js";
+import { showFile } from "./file_list.js";
+import { state, update } from "./state.js";
+import { badge } from "./widgets.js";
+import { count } from "./words.js";
 
 const MOST_OPEN_AT_FIRST = 100;
 
-export function fileTree(changes, isWhole, markOf, show) {
+const roots = new WeakMap();
+
+function rootOf(changes) {
+  if (roots.has(changes)) return roots.get(changes);
   const root = { folders: new Map(), files: [], size: 0 };
   for (const change of changes) {
     let folder = root;
@@ -15,32 +22,54 @@ export function fileTree(changes, isWhole, markOf, show) {
     }
     folder.files.push(change);
   }
+  return roots.set(changes, root).get(changes);
+}
 
-  function folderItem([name, folder]) {
+export function fileTree(view) {
+  const { changes, is_whole } = view.listing;
+
+  function folderItem(name, folder, above) {
     while (folder.files.length === 0 && folder.folders.size === 1) {
       const [[inner, only]] = folder.folders;
       [name, folder] = [`${name}/${inner}`, only];
     }
-    const list = el("ul");
-    const open = changes.length <= MOST_OPEN_AT_FIRST;
-    const ontoggle = () => list.firstChild || fill(list, entries(folder));
-    if (open) ontoggle();
+    const path = `${above}${name}/`;
+    const open = state.isOpen.get(path) ?? changes.length <= MOST_OPEN_AT_FIRST;
+    const ontoggle = ({ target }) =>
+      target.open !== open && update({ isOpen: state.isOpen.set(path, target.open) });
+    const summary = el("summary", name, el("span.dim", ` ${folder.size}`));
     return el(
       "li",
-      el("details", { open, ontoggle }, el("summary", name, el("span.dim", ` ${folder.size}`)), list),
+      { key: path },
+      el("details", { open, ontoggle }, summary, open && el("ul", entries(folder, path))),
     );
   }
 
   function fileItem(change) {
-    const mark = markOf(change);
-    const label = [
-      el(`span.dot.${change.status}`),
-      change.name.split("/").at(-1),
-      mark && el(`span.badge.${mark.kind}`, mark.kind),
-    ];
-    return el("li", el("button.item", { title: change.name, onclick: () => show(change) }, label));
+    const [mark] = view.marksOf?.(change) ?? [];
+    const comments = view.discussion?.unresolvedOn(change);
+    return el(
+      "li",
+      { key: `${change.status} ${change.path}` },
+      el(
+        "button.item",
+        { title: change.name, onclick: () => showFile(view, change) },
+        el(`span.dot.${change.status}`),
+        el("span.clipped", change.name.split("/").at(-1)),
+        mark && badge(mark.kind, mark.kind),
+        comments > 0 && badge(count(comments, "comment")),
+      ),
+    );
   }
 
-  const entries = (folder) => [[...folder.folders].map(folderItem), folder.files.map(fileItem)];
-  return [el("h2", isWhole ? count(changes.length, "file") : "Files…"), el("ul.tree", entries(root))];
+  const entries = (folder, path) => [
+    [...folder.folders].map(([name, inner]) => folderItem(name, inner, path)),
+    folder.files.map(fileItem),
+  ];
+  return (
+    changes.length > 0 && [
+      el("h2", is_whole ? count(changes.length, "file") : "Files…"),
+      el("ul.tree", entries(rootOf(changes), "")),
+    ]
+  );
 }

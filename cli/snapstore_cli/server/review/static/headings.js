@@ -1,59 +1,58 @@
 // The heading of a run or a log entry, and the badges that every view shows beside a run's name.
 
-import { count, el, when } from "./dom.js";
+import { el } from "./dom.js";
+import { badge } from "./widgets.js";
+import { count, when } from "./words.js";
+
+export const isGone = (run) => ["gone", "discarded"].includes(run.state);
 
 export const isDelivered = (run) => run.state === "applied" && run.branches.length > 0;
 
-export const shellWord = (word) => (/^[\w.-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
-
 export function runFacts(run) {
+  if (isGone(run)) return badge(run.state);
   return [
-    el(`span.badge.${run.state}`, isDelivered(run) ? "delivered" : run.state),
-    run.exit_code !== null && el(`span.badge.${run.exit_code ? "conflict" : ""}`, `exit ${run.exit_code}`),
-    run.commits.length > 0 && el("span.badge", count(run.commits.length, "commit")),
+    badge(
+      isDelivered(run) ? "delivered" : run.state === "applied" && !run.can_undo ? "done" : run.state,
+      run.state,
+    ),
+    run.exit_code !== null && badge(`exit ${run.exit_code}`, run.exit_code ? "conflict" : ""),
+    run.commits.length > 0 && badge(count(run.commits.length, "commit")),
   ];
 }
 
 export function runHeading(run) {
-  const about = el(
-    "p.dim",
-    when(run.created),
-    run.parent && `, forked from ${run.parent}`,
-    run.command && el("code", { title: run.command }, run.command),
-  );
+  const aside = run.refs.filter(({ is_aside }) => is_aside);
   return el(
     "div.title",
     el("h1", run.label, runFacts(run)),
-    about,
     el(
-      "ul.commits",
-      run.commits.map((subject) => el("li", subject)),
+      "p.dim.clipped",
+      when(run.created),
+      run.results.length > 1 && `, result ${run.results.at(-1)}`,
+      run.parent && `, forked from ${run.parent}`,
+      run.command && el("code", { title: run.command }, run.command),
     ),
     run.branches.length > 0 &&
       el(
-        "p.git",
+        "p",
         `Delivered to the Git ${run.branches.length > 1 ? "branches" : "branch"} ${run.branches.join(", ")}. `,
         "That does not change the project's files.",
       ),
-    run.refs.length > 0 && [
+    aside.length > 0 && [
+      el("p", "This Git work is not in the run's files. You can deliver it to a branch:"),
       el(
-        "p.git",
-        "This Git work is stored with the run. ",
-        el("kbd", `snap apply ${shellWord(run.run)} --branch NAME --ref REF`),
-        " delivers it:",
-      ),
-      el(
-        "ul.commits.refs",
-        run.refs.map(({ name, subject }) => el("li", `${name}: ${subject}`)),
+        "ul.refs",
+        aside.map(({ name, subject }) => el("li", `${name}: ${subject}`)),
       ),
     ],
   );
 }
 
 export function entryHeading({ entry, message, author, time, prompt, rewound }) {
+  const by = author === "unknown" ? "an unknown author" : author;
   return el(
     "div.title",
-    el("h1", `@${entry} ${message}`, rewound && el("span.badge", "rewound")),
-    el("p.dim", `${when(time)}, by ${author === "unknown" ? "an unknown author" : author}`, prompt && el("code", prompt)),
+    el("h1", `@${entry} ${message}`, rewound && badge("taken back")),
+    el("p.dim.clipped", `${when(time)}, by ${by}`, prompt && el("code", { title: prompt }, prompt)),
   );
 }

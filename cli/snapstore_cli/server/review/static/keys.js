@@ -1,14 +1,29 @@
 // Keyboard shortcuts. Each does what a click on the page would.
 
-import { byId, dialog, el, reveal } from "./dom.js";
+import { settled } from "./answers.js";
+import { el } from "./dom.js";
+import { reveal } from "./position.js";
+import { state, update } from "./state.js";
+import { choose } from "./widgets.js";
 
 const focused = (selector) => document.activeElement.closest(selector);
 
-function move(selector, step) {
-  const here = focused(".hunk") && selector === ".hunk" ? focused(".hunk") : focused(".file");
-  const all = [...document.querySelectorAll(selector)].filter((each) => each.offsetParent && each !== here);
+const click = (id) => document.getElementById(id)?.click();
+
+/** What has not been loaded yet may hold the next one, so it is loaded on the way. */
+async function move(selector, step) {
+  const here = focused(selector) ?? focused(".file");
   const isAfter = (each) => !here || here.compareDocumentPosition(each) & Node.DOCUMENT_POSITION_FOLLOWING;
-  reveal(step > 0 ? all.find(isAfter) : all.findLast((each) => !isAfter(each)));
+  const isCandidate = (each) =>
+    each !== here && (each.matches(selector) || selector === ".hunk" || !each.closest(".file"));
+  for (;;) {
+    const all = [...document.querySelectorAll(`#view :is(${selector}, .pending)`)].filter(isCandidate);
+    const next = step > 0 ? all.find(isAfter) : all.findLast((each) => !isAfter(each));
+    if (!next?.matches(".pending")) return reveal(next);
+    next.load?.();
+    await settled();
+    if (next.isConnected && !next.load) return;
+  }
 }
 
 const KEYS = {
@@ -20,37 +35,40 @@ const KEYS = {
     "Tick this hunk or file",
     () => (focused(".hunk")?.querySelector(".tick") ?? focused(".file")?.querySelector(".tick"))?.click(),
   ],
-  v: [
-    "Mark this file as viewed",
-    () => {
-      const file = focused(".file");
-      file?.focus({ preventScroll: true });
-      file?.querySelector(".viewed")?.click();
-    },
-  ],
+  v: ["Mark this file as viewed", () => focused(".file")?.querySelector(".viewed")?.click()],
   c: [
     "Comment on this hunk",
     () => focused(".hunk, .file")?.querySelector(":is(.added, .removed) > button")?.click(),
   ],
-  s: ["Unified or side by side", () => byId("split")?.click()],
-  A: ["Apply what is ticked", () => byId("apply")?.click()],
+  s: ["Unified or side by side", () => click("split")],
+  A: ["Apply what is ticked", () => click("apply")],
   "?": ["This list", showKeys],
 };
 
 export function showKeys() {
-  const rows = [...Object.entries(KEYS), ["Ctrl+Enter", ["Save a comment"]]];
-  dialog(
-    "Keyboard shortcuts",
-    el(
-      "table.keys",
-      rows.map(([key, [what]]) => el("tr", el("td", el("kbd", key)), el("td", what))),
-    ),
+  const rows = [
+    ...Object.entries(KEYS),
+    ["Ctrl+Enter", ["Save a comment"]],
+    ["Escape", ["Close the menu or a message"]],
+  ];
+  const table = el(
+    "table.keys",
+    rows.map(([key, [what]]) => el("tr", el("td", el("kbd", key)), el("td", what))),
   );
+  choose("Keyboard shortcuts", table);
 }
 
+// A key acts on what the key before it has moved to, even if that had to be loaded first.
+let queue = Promise.resolve();
+
 export function onKey(event) {
-  const isTyping = focused("textarea, dialog");
-  if (isTyping || event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(KEYS, event.key)) return;
+  if (event.target.closest("textarea, select, dialog") || event.ctrlKey || event.metaKey || event.altKey)
+    return;
+  if (event.key === "Escape") {
+    if (state.isMenuOpen) document.getElementById("menu").focus();
+    return update(state.isMenuOpen ? { isMenuOpen: false } : { toast: null });
+  }
+  if (!Object.hasOwn(KEYS, event.key)) return;
   event.preventDefault();
-  KEYS[event.key][1]();
+  queue = queue.then(KEYS[event.key][1]).catch(reportError);
 }

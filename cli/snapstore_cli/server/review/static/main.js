@@ -1,98 +1,96 @@
-// Draws what the address names, and notices when the project's runs change.
+// Draws the whole page from the state, whenever that, the address or an answer of the server changes.
 
-import { get, place, signIn } from "./api.js";
+import { linkToRuns, place } from "./address.js";
+import { ask, fetchAsked, poll, refresh } from "./answers.js";
+import { reviewPath, signIn } from "./api.js";
 import { attempts } from "./attempts.js";
-import { byId, empty, fill, problem, toast } from "./dom.js";
+import { checkpoint } from "./checkpoint.js";
+import { draw, el } from "./dom.js";
 import { onKey, showKeys } from "./keys.js";
-import { Review } from "./review.js";
-import { drawSidebar } from "./sidebar.js";
+import { keepingPlace, restorePlace, savePlace } from "./position.js";
+import { review } from "./review.js";
+import { sidebar } from "./sidebar.js";
+import { drawWith, ofOneView, saveState, state, storedDrafts, update } from "./state.js";
+import { button, dialog, empty, loading, problem, prose, toast } from "./widgets.js";
 
-const POLL_MILLISECONDS = 2000;
+const TICK_MILLISECONDS = 250;
 
-let current = {};
+const isDark = () =>
+  (localStorage.getItem("theme") ?? (matchMedia("(prefers-color-scheme: dark)").matches && "dark")) ===
+  "dark";
 
-const show = (content) => fill(byId("view"), content);
-
-async function draw() {
-  const mine = (current = { shownRuns: [] });
-  try {
-    await signIn();
-    const overview = await get("overview");
-    if (mine === current) await drawView(overview, mine);
-  } catch (error) {
-    if (mine === current) show(problem(error));
-  }
+/** Returns the `content` that the address names, and its list of `files` for the sidebar. */
+function view(overview) {
+  const isNamed = place().has("run") || place().has("entry");
+  // Without its name in the address, the page would move on to each newer run.
+  if (!isNamed && overview.first_run) history.replaceState(null, "", linkToRuns([overview.first_run]));
+  else if (!isNamed && overview.entries.length)
+    history.replaceState(null, "", `${linkToRuns([])}&entry=${overview.entries[0].entry}`);
+  const [runs, entry] = [[...new Set(place().getAll("run"))], place().get("entry")];
+  if (runs.length > 1) return attempts(runs);
+  if (runs.length) return review(runs[0], overview.folder);
+  if (entry) return checkpoint(entry, overview.folder);
+  const how =
+    "Start a run with `snap run -- COMMAND`, or record an agent's steps with `snap hook install AGENT`.";
+  return { content: empty("Nothing to review yet", prose(how)) };
 }
 
-async function drawView(overview, state) {
-  const [named, number] = [place().getAll("run"), place().get("entry")];
-  const hasWork = ({ pending, held_back, refs }) => pending || held_back || refs.length;
-  const latest = overview.runs.find(hasWork) ?? overview.runs[0];
-  state.shownRuns = named.length || number || !latest ? named : [latest.run];
-  state.sidebar = JSON.stringify(overview);
-  drawSidebar(overview, state.shownRuns);
-  fill(byId("files"));
-  document.body.classList.remove("menu");
-
-  const runs = state.shownRuns.map((name) => overview.runs.find(({ run }) => run === name));
-  const entry = runs.length ? null : overview.entries.find((each) => !number || `${each.entry}` === number);
-  if (runs.includes(undefined) || (number && !entry)) {
-    show(empty("That is gone", "It has been discarded or forgotten. Choose another from the list."));
-  } else if (runs.length > 1) {
-    const view = await attempts(runs);
-    if (state === current) show(view);
-  } else if (runs.length || entry) {
-    // Without its name in the address, a reload could move on to a newer run.
-    if (runs.length && !named.length)
-      history.replaceState(null, "", `${location.hash}&${new URLSearchParams({ run: runs[0].run })}`);
-    state.review = new Review(overview.folder, { run: runs[0], entry }, draw);
-    show(state.review.element);
-    await state.review.load();
-  } else {
-    state.isEmpty = true;
-    show(
-      empty(
-        "Nothing to review yet",
-        "Start a run with `snap run -- COMMAND`, or record an agent's steps with `snap hook install AGENT`.",
-      ),
-    );
-  }
+function topBar(folder = "") {
+  const switchTheme = () => update(localStorage.setItem("theme", isDark() ? "light" : "dark"));
+  return el(
+    "header",
+    { id: "top" },
+    button("Menu", () => update({ isMenuOpen: !state.isMenuOpen }), {
+      id: "menu",
+      ariaExpanded: state.isMenuOpen,
+    }),
+    el("strong", "snap review"),
+    el("span.dim", { id: "folder", title: folder }, folder.split("/").at(-1)),
+    button("Theme", switchTheme, { title: "Switch between light and dark" }),
+    button("Keys", showKeys, { id: "help", title: "Keyboard shortcuts (?)" }),
+  );
 }
 
-async function poll() {
-  const state = current;
-  try {
-    const overview = !document.hidden && state.sidebar && (await get("overview"));
-    if (overview && state === current) {
-      if (state.hasFailed) fill(byId("toast"));
-      const [before, now] = [state.sidebar, JSON.stringify(overview)];
-      Object.assign(state, { sidebar: now, hasFailed: false });
-      if (now !== before) {
-        state.isEmpty ? draw() : drawSidebar(overview, state.shownRuns);
-        state.review?.notice(overview);
-      }
-    }
-  } catch (error) {
-    if (!state.hasFailed) toast(problem(error));
-    state.hasFailed = true;
-  }
-  setTimeout(poll, POLL_MILLISECONDS);
+function page() {
+  const { value: overview, error } = ask(reviewPath("overview", state.lengths), {
+    slot: "overview",
+    isLive: true,
+  });
+  const { content, files } = overview ? view(overview) : { content: !error && loading() };
+  return [
+    topBar(overview?.folder),
+    el(`aside.${state.isMenuOpen ? "open" : ""}`, { id: "side" }, overview && sidebar(overview, files)),
+    el(
+      "main",
+      { id: "view", tabIndex: -1 },
+      el("div", { key: location.hash.replace(/&(since|commit)=.*/, "") }, content),
+    ),
+    el("div", { id: "toast", role: "status" }, error && el("div.toast", problem(error)), toast()),
+    dialog(),
+  ];
 }
 
-function setTheme(theme) {
-  document.documentElement.dataset.theme =
-    theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
+async function onNewAddress() {
+  await signIn();
+  update(ofOneView());
+  scrollTo(0, 0);
 }
 
-setTheme(localStorage.getItem("theme"));
-byId("theme").onclick = () => {
-  localStorage.setItem("theme", document.documentElement.dataset.theme === "dark" ? "light" : "dark");
-  setTheme(localStorage.getItem("theme"));
-};
-byId("menu").onclick = () => (byId("menu").ariaExpanded = document.body.classList.toggle("menu"));
-byId("help").onclick = showKeys;
+drawWith(() => {
+  document.documentElement.dataset.theme = isDark() ? "dark" : "light";
+  keepingPlace(() => draw(document.getElementById("page"), page()));
+  fetchAsked();
+});
+await signIn();
+update();
+restorePlace();
+setInterval(poll, TICK_MILLISECONDS);
 document.addEventListener("keydown", onKey);
-document.addEventListener("notes", () => current.review?.drawBar());
-addEventListener("hashchange", () => draw().then(() => scrollTo(0, 0)));
-await draw();
-setTimeout(poll, POLL_MILLISECONDS);
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
+addEventListener("hashchange", onNewAddress);
+addEventListener("resize", () => update());
+addEventListener("storage", () => update({ drafts: storedDrafts() }));
+addEventListener("pagehide", () => {
+  saveState();
+  savePlace();
+});

@@ -1,20 +1,23 @@
-// Comments and viewed marks. The browser keeps them, for each project and run.
+// What the browser remembers about a run or a log entry: the viewed marks, and which result was read.
+
+import { update } from "./state.js";
 
 export class Notes {
-  constructor(key) {
-    this.key = `notes ${key}`;
+  /** `subject` is `{run}` or `{entry}`, and `time` is when that was made. */
+  constructor(folder, subject, time) {
+    this.key = `notes ${JSON.stringify([folder, subject, time])}`;
+    this.stored = this.load();
   }
 
-  /** Read anew each time, since another tab may have changed them. */
-  get stored() {
-    return JSON.parse(localStorage.getItem(this.key)) ?? { comments: [], viewed: {} };
-  }
+  /** `comments` are those that version 0.2 kept here. */
+  load = () => ({ comments: [], viewed: {}, read: 0, ...JSON.parse(localStorage.getItem(this.key)) });
 
+  /** Reads anew, since another tab may have changed them. */
   change(edit) {
-    const stored = this.stored;
-    edit(stored);
-    localStorage.setItem(this.key, JSON.stringify(stored));
-    document.dispatchEvent(new Event("notes"));
+    this.stored = this.load();
+    edit(this.stored);
+    localStorage.setItem(this.key, JSON.stringify(this.stored));
+    update();
   }
 
   /** A mark lapses when the file changes again. */
@@ -24,20 +27,21 @@ export class Notes {
     this.change(({ viewed }) => (viewed[change.path] = isViewed ? change.outcome : undefined));
   }
 
-  add(comment) {
-    this.change(({ comments }) => comments.push({ ...comment, id: crypto.randomUUID() }));
+  /** The result `index` is on the screen. The one read before it stays `readBefore` until the news were shown. */
+  noteShown(index, showsNews) {
+    const { read, hasNews } = this.stored;
+    if (index > read)
+      this.change((stored) =>
+        Object.assign(stored, {
+          read: index,
+          hasNews: read > 0,
+          readBefore: hasNews ? stored.readBefore : read,
+        }),
+      );
+    if (showsNews && this.stored.hasNews) this.change((stored) => (stored.hasNews = false));
   }
 
-  remove(ids) {
-    this.change((stored) => (stored.comments = stored.comments.filter(({ id }) => !ids.includes(id))));
-  }
-
-  prompt() {
-    const inOrder = this.stored.comments.sort((a, b) => a.name.localeCompare(b.name) || a.line - b.line);
-    const parts = inOrder.map(({ name, line, isOld, quote, text }) => {
-      const where = isOld ? `${name}, removed line ${line}` : `${name}:${line}`;
-      return `${where}\n> ${quote}\n${text}`;
-    });
-    return ["Please address these review comments on your changes.", ...parts].join("\n\n");
+  dropComment(id) {
+    this.change((stored) => (stored.comments = stored.comments.filter((comment) => comment.id !== id)));
   }
 }

@@ -1,44 +1,30 @@
-// Which files and hunks are ticked. A file is ticked whole, or has a set of ticked hunks.
+// Which files and hunks of a result are ticked. A file is ticked whole, or has a list of ticked hunks.
 
-export class Selection extends EventTarget {
-  constructor(chosen = new Map()) {
-    super();
-    this.chosen = chosen;
+import { state, update } from "./state.js";
+
+export class Selection {
+  /** Only the ticks of `changes` count, so those of files that are no longer staged need no clearing. */
+  constructor(run, changes) {
+    this.ticks = state.ticks[`${run.result} ${run.run}`] ??= {};
+    this.ticked = changes.filter(({ id }) => this.ticks[id]);
   }
 
-  has = (change) => this.chosen.get(change.id) === true;
+  has = (change) => this.ticks[change.id] === true;
 
-  hasPart = (change) => this.chosen.get(change.id) instanceof Set;
+  hunksOf = (change) => (Array.isArray(this.ticks[change.id]) ? this.ticks[change.id] : null);
 
-  hasHunk = (change, hunk) =>
-    this.has(change) || (this.hasPart(change) && this.chosen.get(change.id).has(hunk.id));
+  hasHunk = (change, id) => this.has(change) || Boolean(this.hunksOf(change)?.includes(id));
 
-  setFiles(changes, isTicked) {
-    for (const { id } of changes) isTicked ? this.chosen.set(id, true) : this.chosen.delete(id);
-    this.dispatchEvent(new Event("change"));
+  ids = () => this.ticked.flatMap((change) => this.hunksOf(change) ?? change.id);
+
+  setFiles(changes, value) {
+    for (const { id } of changes) value ? (this.ticks[id] = value) : delete this.ticks[id];
+    update({ toast: state.toast?.error ? null : state.toast });
   }
 
-  setHunk(change, hunks, target, isTicked) {
-    const ticked = hunks.filter((hunk) => (hunk === target ? isTicked : this.hasHunk(change, hunk)));
-    if (ticked.length === 0 || ticked.length === hunks.length) return this.setFiles([change], isTicked);
-    this.chosen.set(change.id, new Set(ticked.map(({ id }) => id)));
-    this.dispatchEvent(new Event("change"));
-  }
-
-  ids = () => [...this.chosen].flatMap(([id, part]) => (part === true ? [id] : [...part]));
-
-  /** Its ticked hunks, or all of it if none is ticked. */
-  idsOf = (change) => (this.hasPart(change) ? [...this.chosen.get(change.id)] : [change.id]);
-
-  /** After an apply: keeps the ticks of the files that it has not touched. */
-  keepOnly(changes) {
-    const listed = new Set(changes.map(({ id }) => id));
-    for (const id of this.chosen.keys()) if (!listed.has(id)) this.chosen.delete(id);
-  }
-
-  /** Calls `update` now and after each change. */
-  follow(update) {
-    this.addEventListener("change", update);
-    update();
+  /** `every` has the ids of all the file's hunks. */
+  setHunk(change, every, target, isTicked) {
+    const ticked = every.filter((id) => (id === target ? isTicked : this.hasHunk(change, id)));
+    this.setFiles([change], ticked.length === every.length || (ticked.length > 0 && ticked));
   }
 }
