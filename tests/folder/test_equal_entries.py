@@ -158,6 +158,7 @@ def test_only_what_differs_is_hashed(tmp_path, monkeypatch):
         file_reader.FileReader, "request", lambda *call: hashed.append(call[1]) or request(*call)
     )
     assert changes(diff_folders(old, new, ids=False)) == [("modified", "mixed/edited")]
+    assert not diff_folders(old, old, ids=False)
     assert hashed == [b"mixed/edited"] * 2
 
 

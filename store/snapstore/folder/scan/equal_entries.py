@@ -38,7 +38,7 @@ class EqualEntries:
         self._waiting: deque[tuple[Callable[[], Any], Callable[[Any], None]]] = deque()
         self._common: dict[bytes, bytes] = {}
         """For each folder, the NUL-ended names that both sides have."""
-        self._unproven: defaultdict[bytes, set[bytes]] = defaultdict(set)
+        self._unproven: defaultdict[bytes, set[bytes]] = defaultdict(set, {b"": set()})
         """For each folder that a scan must visit, its common names that are not known to be equal."""
 
     def compare(self) -> None:
