@@ -1,5 +1,4 @@
 import errno
-import importlib
 import os
 import random
 import stat
@@ -15,16 +14,9 @@ from support.files import Executable, Link, read, scratch, write
 from support.processes import snap
 
 
-def native():
-    try:
-        return importlib.import_module("snapstore.folder.kernels._native")
-    except ImportError:
-        needs.unavailable("the native kernels were not compiled")
-
-
 @pytest.fixture(params=["native", "pure"])
 def kernels(request):
-    return native() if request.param == "native" else pure
+    return needs.native_kernels() if request.param == "native" else pure
 
 
 @pytest.fixture
@@ -130,11 +122,11 @@ def test_native_equals_pure(files):
             ("check_batch", (root, probes)),
             ("read_batch", (root, paths, all_stats)),
         ):
-            assert getattr(native(), name)(*arguments) == getattr(pure, name)(*arguments)
+            assert getattr(needs.native_kernels(), name)(*arguments) == getattr(pure, name)(*arguments)
 
 
 def test_the_pure_twins_serve_on_request_and_give_the_same_id(host, tmp_path):
-    native()
+    needs.native_kernels()
     write(host, {"a/b": "1", "c": Executable(b"2"), "l": Link("a")})
     pure = {"SNAPSTORE_PURE": "1", "SNAPSTORE_DIR": str(tmp_path / "second")}
     assert "pure kernels" in snap("--version", env=pure).out
@@ -156,5 +148,5 @@ def test_both_kernels_read_a_damaged_git_index_alike():
         data = bytes(rng.choices(b"\0\0\1a\x40\x80\xff", k=rng.randrange(400)))
         arguments = data, rng.randrange(5), rng.choice([2, 3, 4]), rng.choice([20, 32])
         outcomes.append(outcome(pure, *arguments))
-        assert outcome(native(), *arguments) == outcomes[-1]
+        assert outcome(needs.native_kernels(), *arguments) == outcomes[-1]
     assert 500 < outcomes.count(None) < 2500

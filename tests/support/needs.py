@@ -26,6 +26,13 @@ def unavailable(reason):
     pytest.skip(reason)
 
 
+def native_kernels():
+    try:
+        return importlib.import_module("snapstore.folder.kernels._native")
+    except ImportError:
+        unavailable("the native kernels were not compiled")
+
+
 def program(name):
     return shutil.which(name) or unavailable(f"{name} is not installed")
 

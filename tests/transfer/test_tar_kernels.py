@@ -4,7 +4,6 @@ SNAPSTORE_TEST_TAR_EXAMPLES sets how many archives each fuzz test tries.
 """
 
 import gzip
-import importlib
 import io
 import os
 import random
@@ -42,17 +41,9 @@ FIELDS = [
 ]
 
 
-@pytest.fixture
-def native():
-    try:
-        return importlib.import_module("snapstore.folder.kernels._native")
-    except ImportError:
-        needs.unavailable("the native kernels were not compiled")
-
-
 @pytest.fixture(params=["native", "pure"])
 def kernels(request):
-    return request.getfixturevalue("native") if request.param == "native" else pure
+    return needs.native_kernels() if request.param == "native" else pure
 
 
 def random_archive(rng):
@@ -103,8 +94,8 @@ def fuzzed_archive(seed):
     return bytes(data[: rng.randrange(len(data))] if rng.random() < 0.1 else data), starts
 
 
-def test_the_parsers_agree_on_any_bytes(native):
-    members = 0
+def test_the_parsers_agree_on_any_bytes():
+    native, members = needs.native_kernels(), 0
     for seed in SEEDS:
         data, starts = fuzzed_archive(seed)
         for start in (*starts, seed % 700, len(data), len(data) + 1, 2**62):
