@@ -16,7 +16,8 @@ from snapstore.folder import kernels as chosen_kernels
 from snapstore.folder.kernels.pure import comparison
 from snapstore.folder.kernels.pure.comparison import EQUAL, FOLDERS, TOO_LARGE, UNPROVEN
 from snapstore.folder.roots import open_root
-from snapstore.folder.scan import equal_entries, file_reader
+from snapstore.folder.scan import equal_entries
+from snapstore.operations.snapshots import diff_sides
 from support import needs
 from support.files import EMPTY_FOLDER, Executable, Link, changes, noise, scratch, write
 from support.processes import snap
@@ -153,13 +154,11 @@ def test_the_shortcut_gives_what_two_full_scans_give(seed):
 def test_only_what_differs_is_hashed(tmp_path, monkeypatch):
     files = {"same/deep/file": "same", "mixed/same": "same", "mixed/edited": "old", "large": bytes(40 << 20)}
     old, new = write(tmp_path / "old", files), write(tmp_path / "new", {**files, "mixed/edited": "new"})
-    hashed, request = [], file_reader.FileReader.request
-    monkeypatch.setattr(
-        file_reader.FileReader, "request", lambda *call: hashed.append(call[1]) or request(*call)
-    )
+    scans, scan = [], diff_sides.scan
+    monkeypatch.setattr(diff_sides, "scan", lambda *call: scans.append(scan(*call)) or scans[-1])
     assert changes(diff_folders(old, new, ids=False)) == [("modified", "mixed/edited")]
     assert not diff_folders(old, old, ids=False)
-    assert hashed == [b"mixed/edited"] * 2
+    assert [found.read_files for found in scans] == [1, 1, 0, 0]
 
 
 @pytest.mark.parametrize("offset", [0, (16 << 20) - 1, 16 << 20, (32 << 20) - 1])
