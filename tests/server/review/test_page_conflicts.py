@@ -66,6 +66,16 @@ def test_keep_my_file_writes_nothing_after_the_edit_was_taken_back(project, host
     assert read(host) == before
 
 
+def test_a_refusal_goes_with_its_cause(project, host, review):
+    clashing(project, host, "a")
+    page = ready(review())
+    page.get_by_label("Apply a").check()
+    press(page, "Apply 1 file")
+    says(page, "Settle the conflict in a")
+    write(host, {"a": TEXT})
+    expect(page.locator("#toast")).to_be_empty()
+
+
 def test_a_double_click_settles_one_file(project, host, review):
     clashing(project, host, "a", "b")
     page = ready(review())
@@ -155,7 +165,7 @@ def test_an_undo_or_a_revert_shows_a_later_edit_and_a_way_on(project, host, revi
     assert (host / "b").read_text() == edited(5)
     if verb == "Undo":
         answer(page, "Keep my file, undo the rest")
-        says(page, "Undone in part. Wrote 1 file. Left as it is: a.")
+        says(page, "Undone in part. Wrote 1 file. Left unchanged: a.")
         press(page, "Undo…")
         expect(page.locator("dialog button")).to_have_text(["Write both, with markers", "Cancel"])
     answer(page, "Write both, with markers")

@@ -103,7 +103,7 @@ def _report(done: Applied, *sentences: str) -> Document:
     skipped = [item.path for item in done.skipped if item.reason != "ignored" or item.incomplete]
     said = [
         *sentences,
-        f"Left as it is: {notices.in_a_line(left)}" if left else "",
+        f"Left unchanged: {notices.in_a_line(left)}" if left else "",
         f"Skipped: {notices.in_a_line(skipped)}" if skipped and not done.complete else "",
         *(text.safe(warning[:1].upper() + warning[1:]) for warning in done.warnings),
     ]

@@ -93,11 +93,12 @@ export function diffTables(file, isSplit, extras = {}) {
     return [before, el("tbody.hunk", { key: hunk.id, tabIndex: -1 }, heading, rows(hunk.lines))];
   }
 
-  return file.pages.map(({ parts, has_more }) => {
+  return file.pages.map((page, index) => {
+    const { parts, has_more } = page;
     const bodies = parts.map(part);
     const ending = parts.at(-1)?.lines.slice(-3) ?? [];
     const mayGoOn = !has_more && ending.length === 3 && ending.every(({ status }) => status === "context");
-    return el(
+    const table = el(
       "table.diff",
       el(
         "colgroup",
@@ -106,7 +107,22 @@ export function diffTables(file, isSplit, extras = {}) {
       bodies,
       mayGoOn && gap(newNext, Infinity, oldNext - newNext),
     );
+    return index || has_more ? whileNearScreen(`${index} ${file.key}`, page, table) : table;
   });
+}
+
+/** A page of a long file is neither laid out nor redrawn while it is far from the screen. */
+function whileNearScreen(key, page, table) {
+  const onMount = (element) =>
+    element.addEventListener("contentvisibilityautostatechange", ({ skipped }) => {
+      skipped ? state.farPages.add(key) : state.farPages.delete(key);
+      update();
+    });
+  return el(
+    "div.page",
+    { key, onMount },
+    memo([state.farPages.has(key) ? page : table], () => table),
+  );
 }
 
 function codeCell(line) {

@@ -6,7 +6,7 @@ import { count, when } from "./words.js";
 
 export const isGone = (run) => ["gone", "discarded"].includes(run.state);
 
-export const isDelivered = (run) => run.state === "applied" && run.branches.length > 0;
+const isDelivered = (run) => run.state === "applied" && run.branches.length > 0;
 
 export function runFacts(run) {
   if (isGone(run)) return badge(run.state);

@@ -14,8 +14,8 @@ function onScreen() {
   const { left, width } = document.getElementById("view")?.getBoundingClientRect() ?? {};
   if (!scrollY || !width) return [];
   const heights = Array.from({ length: SAMPLES }, (_, index) => (innerHeight * (index + 1)) / (SAMPLES + 1));
-  const found = heights.map((y) => document.elementFromPoint(left + width / 2, y));
-  return [".hunk", ".file"].flatMap((selector) => found.map((each) => each?.closest(selector) ?? []).flat());
+  const hits = heights.map((y) => document.elementFromPoint(left + width / 2, y));
+  return [".hunk", ".file"].flatMap((selector) => hits.map((each) => each?.closest(selector) ?? []).flat());
 }
 
 /** Where the focus goes if its element is removed, best first. */
@@ -44,32 +44,37 @@ export function reveal(element) {
 
 export const fileElement = (path) => files().find((file) => file.filePath === path);
 
-export function savePlace() {
-  const file = onScreen().at(0)?.closest(".file");
-  const focused = document.activeElement;
-  const [focusedFile, hunk] = [focused.closest(".file"), focused.closest(".hunk")];
-  const focus = {
-    id: focused.id,
-    path: focusedFile?.filePath,
-    hunk: hunk ? [...focusedFile.querySelectorAll(".hunk")].indexOf(hunk) : -1,
+/** Names an element, or else its hunk or file, in a way that outlasts a reload. */
+function described(element) {
+  const [file, hunk] = [element.closest(".file"), element.closest(".hunk")];
+  return {
+    id: element.id,
+    path: file?.filePath,
+    hunk: hunk && [...file.querySelectorAll(".hunk")].indexOf(hunk),
   };
-  const saved = { address: location.hash, path: file?.filePath, top: file && top(file), focus };
+}
+
+function found({ id, path, hunk }) {
+  const file = path && fileElement(path);
+  return document.getElementById(id) ?? file?.querySelectorAll(".hunk")[hunk] ?? file;
+}
+
+export function savePlace() {
+  const [first] = onScreen();
+  const anchor = first && { ...described(first), top: top(first) };
+  const saved = { address: location.hash, anchor, focus: described(document.activeElement) };
   sessionStorage.setItem("place", JSON.stringify(saved));
 }
 
 export async function restorePlace() {
   history.scrollRestoration = "manual";
-  const saved = JSON.parse(sessionStorage.getItem("place"));
-  if (saved?.address !== location.hash) return;
-  const { id, path, hunk } = saved.focus;
-  state.near.add(saved.path).add(path);
+  const { address, anchor, focus } = JSON.parse(sessionStorage.getItem("place")) ?? {};
+  if (address !== location.hash) return;
+  state.near.add(anchor?.path).add(focus.path);
   await settled();
-  const file = fileElement(path);
-  (document.getElementById(id) ?? file?.querySelectorAll(".hunk")[hunk] ?? file)?.focus({
-    preventScroll: true,
-  });
-  const anchor = fileElement(saved.path);
-  if (anchor && !scrollY) scrollBy(0, top(anchor) - saved.top);
+  if (document.activeElement === document.body) found(focus)?.focus({ preventScroll: true });
+  const element = anchor && found(anchor);
+  if (element && !scrollY) scrollBy(0, top(element) - anchor.top);
 }
 
 const barObserver = new ResizeObserver(([{ target }]) => {

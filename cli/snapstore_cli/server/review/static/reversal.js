@@ -17,7 +17,8 @@ export async function revert(entry) {
 }
 
 async function reverse(target, verb, title, refusal = null) {
-  const planned = await get(reviewPath("reversal", target));
+  update({ busy: { label: "Comparing with your files" } });
+  const planned = await get(reviewPath("reversal", target)).finally(() => update({ busy: null }));
   const [risks, conflicts] = ["risk", "conflict"].map((wanted) =>
     planned.conflicts.filter(({ kind }) => kind === wanted),
   );
@@ -25,6 +26,7 @@ async function reverse(target, verb, title, refusal = null) {
   const content = [
     refusal && problem({ message: refusal.message }),
     risks.map(({ name, text }) => notice("risk", name === "." ? capitalized(text) : `${name}: ${text}`)),
+    effect(planned, conflicts),
     conflicts.map((conflict) =>
       el(
         "div.clash",
@@ -32,7 +34,6 @@ async function reverse(target, verb, title, refusal = null) {
         overlaps(conflict, `After the ${verb.toLowerCase()}`),
       ),
     ),
-    effect(planned, conflicts),
     !choices.length && el("p", "To go on, take your own change out of the way in the project."),
   ];
   const on_conflict = await choose(planned.branch ? "Undo the delivery?" : title, content, choices);
@@ -65,7 +66,10 @@ function effect({ branch, commit, count: total, written }, conflicts) {
   }
   if (total === 0) return !conflicts.length && el("p", "No file of the project changes.");
   return [
-    el("p", `This writes ${count(total, conflicts.length ? "other file" : "file")} of the project:`),
+    el(
+      "p",
+      `This writes ${count(total, "file")} of the project${conflicts.length ? " without a conflict" : ""}:`,
+    ),
     el(
       "ul.written",
       written.map((line) => el("li", line)),

@@ -11,7 +11,7 @@ import { el } from "./dom.js";
 import { layoutButton } from "./file_card.js";
 import { fileList } from "./file_list.js";
 import { fileTree } from "./file_tree.js";
-import { isDelivered, isGone, runHeading } from "./headings.js";
+import { isGone, runHeading } from "./headings.js";
 import { Notes } from "./notes.js";
 import { measureBar } from "./position.js";
 import { undoRun } from "./reversal.js";
@@ -19,7 +19,7 @@ import { Selection } from "./selection.js";
 import { askForListing, askForRun, hasMark, staging } from "./staging.js";
 import { state, update } from "./state.js";
 import { chosenSubject, commitList, linkToNews, tabs } from "./tabs.js";
-import { button, empty, loading, notice, problem, prose } from "./widgets.js";
+import { button, dropOutdatedFailure, empty, loading, notice, problem, prose } from "./widgets.js";
 import { capitalized, count } from "./words.js";
 import { apply } from "./writes.js";
 
@@ -41,6 +41,7 @@ export function review(name, folder) {
   const isOutdated = Boolean(state.reading) && state.reading.result !== latest.result;
   const run = isOutdated ? state.reading : latest;
   const staged = staging(run, { isOutdated });
+  dropOutdatedFailure(staged.seen);
   state.reading = staged.listing?.changes.length ? run : null;
 
   const notes = new Notes(folder, { run: name }, run.created);
@@ -172,9 +173,10 @@ function nothing(run, { since, commit }) {
   if (since) return empty("Nothing new", `The run has changed no file since result ${since}.`);
   if (commit) return empty("No changed files", "This commit changes no file of the project.");
   if (run.refs.length) return empty("No changed files", "The run's remaining work is in Git.");
-  const isSettled = run.can_undo && !isDelivered(run);
+  if (!run.can_undo) return empty("Nothing is staged", "The run has no change for the project.");
+  // What can be undone may be a delivery alone.
   return empty(
     "Nothing is staged",
-    isSettled ? "Each change has been applied or settled." : "The run has no change for the project.",
+    run.branches.length ? "Nothing is left to apply." : "Each change has been applied or settled.",
   );
 }

@@ -27,6 +27,8 @@ export function ofOneView() {
     reading: null,
     /** The files that have come near the screen, and so are loaded. */
     near: new Set(),
+    /** The pages of long files that the browser is skipping. */
+    farPages: new Set(),
     /** Folders and compared files that the user has opened or closed. */
     isOpen: new Map(),
     /** Files whose conflict was just settled. They keep their place, so that no button moves under the pointer. */

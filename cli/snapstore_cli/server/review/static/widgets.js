@@ -50,6 +50,11 @@ const observer = new IntersectionObserver(
 export const placeholder = (key, load) =>
   el("p.loading.pending.dim", { key, load, onMount: (element) => observer.observe(element) }, "Loading…");
 
+/** A failure is about the state that followed it, which `seen` names. It goes once that has changed. */
+export function dropOutdatedFailure(seen) {
+  if (seen && state.toast?.error && (state.toast.seen ??= seen) !== seen) state.toast = null;
+}
+
 export function toast() {
   const { busy, toast: shown } = state;
   if (busy && !state.dialog) {
@@ -68,10 +73,11 @@ export function toast() {
 /** Resolves to the value of the button that the user chooses, or to null.
  * `choices` are pairs of a label and a value. The first is the main one. */
 export function choose(title, content, choices = []) {
+  state.dialog?.close(null);
   const opener = document.activeElement;
   return new Promise((resolve) => {
     const close = (value) => {
-      document.querySelector("dialog").close();
+      document.querySelector("dialog")?.close();
       opener.focus({ preventScroll: true });
       update({ dialog: null });
       resolve(value);
