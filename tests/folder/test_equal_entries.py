@@ -12,7 +12,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from snapstore import CancelledError, InputError, diff_folders
-from snapstore.folder import kernels as chosen_kernels
 from snapstore.folder.kernels.pure import comparison
 from snapstore.folder.kernels.pure.comparison import EQUAL, FOLDERS, TOO_LARGE, UNPROVEN
 from snapstore.folder.roots import open_root
@@ -41,11 +40,7 @@ PIECE = 128 << 10
 
 @pytest.fixture(params=["native", "pure"])
 def kernels(request):
-    if request.param == "pure":
-        return comparison
-    if chosen_kernels.KERNELS != "native" and not os.environ.get("SNAPSTORE_PURE"):
-        needs.unavailable("the native kernels were not compiled")
-    return pytest.importorskip("snapstore.folder.kernels._native")
+    return needs.native_kernels() if request.param == "native" else comparison
 
 
 def verdicts(kernels, old, new, names, folder=b"", avoided=b"", largest=1 << 20):

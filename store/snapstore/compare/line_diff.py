@@ -62,7 +62,8 @@ def _slid_down(blocks: list[Block], old: list[bytes], new: list[bytes]) -> list[
             lines, start, end = (new, *block[2:]) if is_insertion else (old, *block[:2])
             while block.old_end + shift < limit and lines[start + shift] == lines[end + shift]:
                 shift += 1
-        block = Block(*(position + shift for position in block))
+        if shift:
+            block = Block(*(position + shift for position in block))
         if slid and block.old_end == limit:
             later = slid.pop()
             block = Block(block.old_start, later.old_end, block.new_start, later.new_end)

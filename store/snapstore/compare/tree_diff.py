@@ -24,7 +24,8 @@ class Difference(NamedTuple):
 
     @property
     def is_unreadable(self) -> bool:
-        return any(side is not None and side.kind is Kind.UNREADABLE for side in (self.old, self.new))
+        _, old, new = self
+        return bool((old and old.kind is Kind.UNREADABLE) or (new and new.kind is Kind.UNREADABLE))
 
     @property
     def is_change(self) -> bool:
@@ -95,5 +96,6 @@ def _pair(folder: bytes, old: list[TreeEntry], new: list[TreeEntry]) -> Iterator
 
 def _position(difference: Difference) -> tuple[bytes, bool]:
     """A folder sorts where its contents do, or where its own path does if it has none."""
-    has_contents = any(side is not None and side.entries_below for side in (difference.old, difference.new))
-    return difference.path + (b"/" if has_contents else b""), difference.old is None
+    path, old, new = difference
+    has_contents = (old and old.entries_below) or (new and new.entries_below)
+    return path + b"/" if has_contents else path, old is None
