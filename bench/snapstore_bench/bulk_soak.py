@@ -71,7 +71,7 @@ def _process(top: Path, job: str, seed: int, parent: Connection) -> None:
 
 def bulk_soak(top: Path, kills: int = 200, seed: int = 1) -> Figures:
     rng, context = random.Random(seed), multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__spec__.name])
+    context.set_forkserver_preload(["snapstore_bench.soak"])
     generator.generate(top / "tree", _FILES)
     seconds: dict[str, float] = {}
     killed, problems = Counter[str](), list[str]()

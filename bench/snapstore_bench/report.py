@@ -15,29 +15,30 @@ from snapstore_bench import change_jobs, diff_jobs, tar_jobs
 from snapstore_bench.change_jobs import FEW, PLAIN_DISK, WATCHED_SNAPSHOT, WATCHED_STATUS, WORKTREE
 from snapstore_bench.corpus import Corpus
 from snapstore_bench.measure import Results, Sample
-from snapstore_bench.rounds import ISOLATED_RUNS, LOCAL_RUN, MANY
+from snapstore_bench.rounds import COLLECTED_SIZE, ISOLATED_RUNS, LOCAL_RUN, MANY
 
 STORE_SIZE = "store size"
 SERIAL_TIME, CPU_TIME = "first snapshot's serial CPU", "all its CPU time"
 
 # snap's job, the peer and its job, and the ratio that snap aims at on a tree like Linux's.
 _COMPARISONS = (
-    ("first snapshot", "git", "first snapshot", 0.15),
-    ("first snapshot", "tar", "first snapshot", 0.85),
+    ("first snapshot", "git", "first snapshot", 0.14),
+    ("first snapshot", "tar", "first snapshot", 0.8),
     (SERIAL_TIME, "snap", CPU_TIME, 0.15),
-    ("unchanged snapshot", "git", "unchanged snapshot", 0.7),
+    ("unchanged snapshot", "git", "unchanged snapshot", 0.6),
     (f"snapshot of {FEW} edits", "git", f"snapshot of {FEW} edits", 0.7),
     ("library: unchanged snapshot", "git", "status", 0.9),
     (f"library: snapshot of {FEW} edits", "git", "status", 0.9),
     (f"library: diff of {FEW} edits", "git", "status", 0.02),
-    ("checkout", "cp", "checkout", 0.7),
+    ("checkout", "cp", "checkout", 0.5),
     (LOCAL_RUN, "cp", "checkout", 0.15),
     (diff_jobs.FOLDER_DIFF, "diff", diff_jobs.FOLDER_DIFF, 0.6),
     (f"diff of {FEW} edits", "snap", diff_jobs.BARE_PYTHON, 1.3),
     (f"diff of {MANY:,} edits", "git", f"diff of {MANY:,} edits", 1.0),
     (tar_jobs.IMPORT, "tar", tar_jobs.COMPRESS, 1.0),
     (tar_jobs.EXPORT, "tar", tar_jobs.DECOMPRESS, 1.5),
-    (STORE_SIZE, "tar", STORE_SIZE, 1.3),
+    (STORE_SIZE, "tar", STORE_SIZE, 1.4),
+    (COLLECTED_SIZE, "tar", STORE_SIZE, 1.15),
     (WATCHED_STATUS, "git", WATCHED_STATUS, 1.0),
     (WATCHED_SNAPSHOT, "git", WATCHED_SNAPSHOT, 0.3),
     (change_jobs.OVERLAY_RUN, "git", WORKTREE, 0.03),

@@ -1,6 +1,7 @@
 """One round of the benchmark: every job, done by each contender in turn, and checked."""
 
 import os
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,13 +12,14 @@ from snapstore import Store
 from snapstore_bench.change_jobs import FEW, PLAIN_DISK, WORKTREE, kept_overlays, reflinked, watched
 from snapstore_bench.corpus import Corpus
 from snapstore_bench.diff_jobs import BARE_PYTHON, BARE_PYTHON_COMMAND, folder_diffs
-from snapstore_bench.measure import disk_bytes, timed_call, wrong_result
+from snapstore_bench.measure import SNAP, disk_bytes, timed_call, wrong_result
 from snapstore_bench.peers import Contender, Copy, DiffR, Git, Snap, TarZstd
 from snapstore_bench.tar_jobs import export_and_import
 
 C = TypeVar("C", bound=Contender)
 
 MANY = 5000
+COLLECTED_SIZE = "store size after gc"
 LOCAL_RUN = f"run with {FEW} edits"
 ISOLATED_RUNS = {name: f"{LOCAL_RUN}, under {name}" for name in ("bwrap", "landlock", "seatbelt")}
 
@@ -37,6 +39,7 @@ class Round:
         for contender in self._contenders:
             contender.prepare()
         self._first_snapshots()
+        self._first_collection()
         self._checkouts([item for item in self._contenders if not item.is_incremental])
         for peer in self._of_type(TarZstd):
             export_and_import(self._corpus, self._snap, peer, self._folder / "tar-jobs")
@@ -75,6 +78,15 @@ class Round:
                 self._corpus.check_files(contender.project, "the scratch copy")
                 contender.take_snapshot("first snapshot")
                 self._meter.results.disk_bytes[contender.name] = disk_bytes(contender.state)
+
+    def _first_collection(self) -> None:
+        """It works on a copy, so that the other jobs meet a store that has had no `gc`."""
+        snap, store = self._snap, self._folder / "collected"
+        shutil.copytree(snap.state, store)
+        snap.time("first gc", [[*SNAP, "--store", store, "gc"]])
+        self._meter.results.added_bytes[COLLECTED_SIZE, snap.name] = disk_bytes(store)
+        snap.run([[*SNAP, "--store", store, "verify"]])
+        shutil.rmtree(store)
 
     def _snapshots(self, job: str | None) -> None:
         for contender in self._contenders:

@@ -1,12 +1,13 @@
 """How snap's costs grow: with the files in a tree or in one folder, a file's size, staged runs and cores.
 
-python -m snapstore_bench.scale {tree,wide,huge,sqlite,runs} SIZE [--jobs N] [--scratch DIR]
+python -m snapstore_bench.scale {bulk,tree,wide,huge,sqlite,runs} SIZE [--jobs N] [--scratch DIR]
 SIZE is in files, MiB or runs.
 """
 
 import json
 import os
 import random
+import shutil
 import sqlite3
 import statistics
 import time
@@ -67,6 +68,19 @@ class _Trial:
             edit()
             self.time(job, "snapshot")
         self.extras[job] = {"kib_each": (disk_bytes(self.top / "store") - before) // _ROUNDS_OF_GROWTH >> 10}
+
+
+def _bulk(trial: _Trial, files: int) -> None:
+    """Only the jobs that touch every file. It needs so little room that a large tree fits a tmpfs."""
+    check_space(trial.top, 3 * files * generator.MEAN_BYTES_PER_FILE // 2)
+    generator.generate(trial.project, files)
+    first = trial.time("first snapshot", "snapshot", ".")
+    for _ in range(_REPEATS):
+        trial.time("unchanged snapshot", "snapshot")
+    shutil.rmtree(trial.project)
+    trial.project.mkdir()
+    if not first["files"] == trial.time("checkout", "checkout", first["id"], "../copy")["files"] == files:
+        raise wrong_result("snap", f"did not record and write {files} files")
 
 
 def _tree(trial: _Trial, files: int) -> None:
@@ -152,7 +166,7 @@ def _runs(trial: _Trial, count: int) -> None:
         trial.time("apply", "apply", "--yes", "--run", f"run{number}")
 
 
-_TRIALS = {"tree": _tree, "wide": _wide, "huge": _huge, "sqlite": _sqlite, "runs": _runs}
+_TRIALS = {"bulk": _bulk, "tree": _tree, "wide": _wide, "huge": _huge, "sqlite": _sqlite, "runs": _runs}
 
 
 def measure(top: Path, kind: str, size: int, jobs: int = 0) -> Iterator[Figures]:

@@ -120,7 +120,7 @@ def module(name, *arguments):
 
 @pytest.mark.parametrize(
     ("trial", "size"),
-    sample([("runs", 3), ("tree", 300), ("wide", 30), ("huge", 6), ("sqlite", 1)], 1),
+    sample([("runs", 3), ("tree", 300), ("bulk", 200), ("wide", 30), ("huge", 6), ("sqlite", 1)], 1),
 )
 def test_the_scale_trials_run(scratch, trial, size):
     lines = module("scale", trial, size, "--scratch", scratch).splitlines()

@@ -27,7 +27,7 @@ from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import BLOB_KINDS, REGULAR_KINDS, Kind, TreeEntry, children
 from snapstore.work import Pipeline, Work
 
-_BATCH_BYTES = 4 << 20
+_BATCH_BYTES = 2 << 20
 _BATCH_FILES = 256
 # For fewer, starting the worker processes takes longer than it saves.
 _LEAST_FILES_FOR_WORKERS = 8000
