@@ -174,6 +174,20 @@ def test_half_of_a_move_is_not_applied(client, project, host, old, new, mine, re
     assert reason in [item["reason"] for item in conflicts] and read(host) == before
 
 
+def test_a_dry_run_explains_a_conflict_and_the_write_insists_on_it(client, host, tmp_path):
+    run, _ = round_trip(client, tmp_path / "box", {"a.txt": "two\n"})
+    write(host, {"a.txt": b"caf\xe9\n"})
+    preview = client.post(f"{run}/apply", on_conflict="skip", dry_run=True, explain=True)
+    [conflict] = preview["conflicts"]
+    assert (conflict["choices"], conflict["together"]) == (["ours", "theirs", "markers"], [{"path": "a.txt"}])
+    assert [(each["ours_b64"], each["theirs"]) for each in conflict["overlaps"]] == [("Y2Fm6Qo=", "two\n")]
+    choice = {"on_conflict": "theirs", "seen": preview["seen"]}
+    write(host, {"a.txt": "later\n"})
+    assert client.post(f"{run}/apply", 409, **choice)["error"]["kind"] == "unexpected_result"
+    write(host, {"a.txt": b"caf\xe9\n"})
+    assert client.post(f"{run}/apply", **choice)["resolved"] and (host / "a.txt").read_text() == "two\n"
+
+
 def test_what_an_apply_skips_stays_staged(client, tmp_path):
     run, _ = round_trip(client, tmp_path / "box", {".mcp.json": "{}"})
     assert client.post(f"{run}/apply")["complete"] is False

@@ -87,7 +87,7 @@ def _struct_schema(kind: Any, components: dict[str, Any]) -> dict[str, Any]:
         target["properties"][key] = answer_schema(held, components, are_paths=holds_paths)
         if omitted is msgspec.NODEFAULT:
             target["required"].append(key)
-        if key == "path" or held is bytes:
+        if key == "path" or held in (bytes, bytes | None):
             exact = {"type": "string", "contentEncoding": "base64"}
             target["properties"][f"{key}_b64"] = {"description": f"Only if the {key} is not UTF-8", **exact}
     return whole

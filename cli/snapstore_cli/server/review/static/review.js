@@ -38,7 +38,7 @@ export function review(name, folder) {
     return { content: [runHeading(latest), empty("Nothing is staged yet", prose(how))] };
   }
   // The user may still be reading, so a newer result replaces the shown one only on request.
-  const isOutdated = Boolean(state.reading) && state.reading.result !== latest.result;
+  const isOutdated = state.reading?.run === name && state.reading.result !== latest.result;
   const run = isOutdated ? state.reading : latest;
   const staged = staging(run, { isOutdated });
   dropOutdatedFailure(staged.seen);
