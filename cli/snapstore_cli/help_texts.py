@@ -97,6 +97,7 @@ _DETAILS = {
     "forget": "The space is freed by the next `snap gc`. Tags, and runs with a sandbox or with unapplied "
     "changes, are never dropped.",
     "gc": "It deletes content that no log entry, tag or run needs, and workspaces that no run is using. "
+    "It also compresses new content harder. "
     "`snap forget` is what drops old history.",
     "verify": "It reads all stored content and compares it with its id. Only `--repair` changes anything.",
     "bench": "The peers are other tools that do the same jobs, such as Git, cp and rsync.",

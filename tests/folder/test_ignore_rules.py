@@ -1,4 +1,5 @@
 import random
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -74,6 +75,30 @@ def test_the_search_of_a_whole_folder_misses_no_name_that_a_pattern_matches():
         assert hits <= patterns.candidates(folder, names), (lines, folder, names)
         matched += len(hits)
     assert matched > 500
+
+
+@pytest.mark.parametrize("length", range(20, 30))
+def test_an_extension_of_any_length_matches(length):
+    name = b"a.b." + (extension := b"x" * length)
+    patterns = PatternList(b"", [b"*." + extension])
+    assert patterns.match(name, name, False) and not patterns.match(name + b"x", name + b"x", False)
+    assert patterns.candidates(b"", [name, b"other"]) == {name}
+
+
+def test_a_folder_with_many_ignored_extensions_misses_none():
+    names = {b"f.e%d" % number for number in range(100)}
+    assert PatternList(b"", [b"*" + name[1:] for name in names]).candidates(b"", names) == names
+
+
+def test_names_full_of_dots_take_memory_in_proportion_to_their_length():
+    names = [b"." * 4000 + b"%d" % number for number in range(10)]
+    tracemalloc.start()
+    try:
+        assert not PatternList(b"", [b"*.o"]).candidates(b"", names)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 50 * sum(map(len, names))
 
 
 def test_repeated_stars_do_not_take_exponential_time():

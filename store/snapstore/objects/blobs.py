@@ -19,6 +19,7 @@ from snapstore.objects.trees import TreeEntry
 from snapstore.work import Work
 
 T = TypeVar("T")
+Blob = TypeVar("Blob", TreeEntry, Chunk)
 
 _BATCH_BYTES = 4 << 20
 _BATCH_ITEMS = 512
@@ -108,20 +109,9 @@ class BlobReader:
             contents[position] = self.read(ids[position])
         return contents
 
-    def in_batches(
-        self, items: Iterable[T], small_blob: Callable[[T], Chunk | None], work: Work
-    ) -> Iterator[tuple[list[T], list[bytes]]]:
-        """Each batch comes with its small blobs, while workers decompress those of the next."""
-        empty: list[tuple[list[T], list[bytes]]] = [([], [])]
-        for (batch, ids), (_, coming) in pairwise(chain(empty, _batches(items, small_blob), empty)):
-            self.prefetch(coming, work)
-            with self._objects.lock.held():
-                contents = self.read_batch(ids)
-            yield batch, contents
-
     def each(
-        self, files: Iterable[tuple[T, TreeEntry]], largest: int, work: Work
-    ) -> Iterator[tuple[T, TreeEntry, bytes | None]]:
+        self, files: Iterable[tuple[T, Blob]], largest: int, work: Work
+    ) -> Iterator[tuple[T, Blob, bytes | None]]:
         """Adds the content to each file, or None if it is larger than `largest`. It holds no lock.
 
         Workers decompress the next batch meanwhile. A blob is checked just before it is yielded, so that its
@@ -129,7 +119,7 @@ class BlobReader:
         """
         batches = (
             (batch, self.prefetch([entry.id for _, entry in batch if entry.size <= largest], work))
-            for batch in _batches_of_files(files)
+            for batch in _batches(files)
         )
         frame_key, frame_content = b"", b""
         for (batch, values), _ in pairwise(chain(batches, [([], [])])):
@@ -154,20 +144,7 @@ class BlobReader:
         return index.decode_chunks(id, content) if index.is_chunk_list(value) else content
 
 
-def _batches(items: Iterable[T], small: Callable[[T], Chunk | None]) -> Iterator[tuple[list[T], list[bytes]]]:
-    batch, ids, size = [], [], 0
-    for item in items:
-        batch.append(item)
-        if blob := small(item):
-            ids.append(blob.id)
-            size += blob.size
-        if size >= _BATCH_BYTES or len(batch) >= _BATCH_ITEMS:
-            yield batch, ids
-            batch, ids, size = [], [], 0
-    yield batch, ids
-
-
-def _batches_of_files(files: Iterable[tuple[T, TreeEntry]]) -> Iterator[list[tuple[T, TreeEntry]]]:
+def _batches(files: Iterable[tuple[T, Blob]]) -> Iterator[list[tuple[T, Blob]]]:
     batch, size = [], 0
     for file in files:
         batch.append(file)

@@ -90,20 +90,25 @@ class Ingest:
         by_id = dict(blobs)
         missing = self._objects.missing(keys.BLOB, by_id) - self._blobs
         if self._previous is None and max(map(len, by_id.values()), default=0) <= LARGEST_UNCHUNKED:
+            # None becomes a delta or chunks, so the packer takes them all at once.
             self._blobs |= missing
             self._packer.add_blobs({id: content for id, content in by_id.items() if id in missing})
-            blobs, paths = [], ()
-        for (id, content), path in zip_longest(blobs, paths) if missing else ():
-            if len(content) > LARGEST_UNCHUNKED:
-                self.add_blob(content, path)
-            elif id in missing and id not in self._blobs:
-                self._blobs.add(id)
-                if self._previous is None or path is None:
-                    self._packer.add(ObjectType.BLOB, id, content)
-                else:
-                    earlier = self._previous.file_at(path)
-                    self._blob_writer.add(id, content, earlier.id if earlier else None)
+        elif missing:
+            for (id, content), path in zip_longest(blobs, paths):
+                if id in missing and id not in self._blobs:
+                    self._add_missing(id, content, path)
         self._commit_if_large()
+
+    def _add_missing(self, id: bytes, content: bytes, path: bytes | None) -> None:
+        if len(content) > LARGEST_UNCHUNKED:
+            self.add_blob(content, path)
+            return
+        self._blobs.add(id)
+        if self._previous is None or path is None:
+            self._packer.add(ObjectType.BLOB, id, content)
+        else:
+            earlier = self._previous.file_at(path)
+            self._blob_writer.add(id, content, earlier.id if earlier else None)
 
     def lacking(self, ids: list[bytes]) -> set[bytes]:
         """Those of these blobs that the store does not have."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import starmap
 from typing import NamedTuple
 
 from snapstore.errors import limit_passed
@@ -87,9 +88,12 @@ def _blobs_of(objects: ObjectStore, entries: list[TreeEntry]) -> Iterator[bytes]
 
 
 def _blobs(objects: ObjectStore, sizes: dict[bytes, int], work: Work) -> Iterator[tuple[bytes, bytes]]:
-    for ids, contents in BlobReader(objects).in_batches(sizes, lambda id: Chunk(id, sizes[id]), work):
-        work.advance(len(ids), sum(map(len, contents)))
-        yield from zip(ids, contents, strict=True)
+    blobs = BlobReader(objects)
+    for id, blob, content in blobs.each(
+        zip(sizes, starmap(Chunk, sizes.items()), strict=True), LARGEST_UNCHUNKED, work
+    ):
+        work.advance(1, blob.size)
+        yield id, blobs.read(id) if content is None else content
 
 
 def packed(objects: ObjectStore, missing: MissingObjects, work: Work) -> Iterator[tuple[bytes, bytes]]:

@@ -10,8 +10,11 @@ from snapstore.folder.ignore import globs
 
 _BOM = b"\xef\xbb\xbf"
 _WILDCARDS = frozenset(b"*?[\\")
+# Without a limit, the endings of a name that is all dots would take the square of its length.
+_LONGEST_EXTENSION = 24
 # In names that are joined by slashes, what follows each dot in its name.
-_ENDINGS = rb"\.(?=([^/]*+))"
+_ENDINGS = rb"\.(?=([^/]{0,%d}+)/)" % _LONGEST_EXTENSION
+_MOST_ENDINGS_TRIED = 32
 
 
 class Pattern(NamedTuple):
@@ -70,6 +73,10 @@ class _Wildcards:
         return next(pattern for expression, pattern in self._last_first if expression.fullmatch(subject))
 
 
+def _is_extension(glob: bytes) -> bool:
+    return glob.startswith(b"*.") and len(glob[2:]) <= _LONGEST_EXTENSION and _WILDCARDS.isdisjoint(glob[2:])
+
+
 class _Table:
     """Most patterns are a plain name or `*.extension`, which a dictionary finds at once."""
 
@@ -88,7 +95,7 @@ class _Table:
         if _WILDCARDS.isdisjoint(glob):
             (self._paths if anchored else self._names)[key] = pattern
             self._last_names.add(key.rpartition(b"/")[2])
-        elif not anchored and glob.startswith(b"*.") and _WILDCARDS.isdisjoint(glob[1:]):
+        elif not anchored and _is_extension(glob):
             self._extensions[key[2:]] = pattern
         elif (expression := globs.translate(glob, ignore_case=ignore_case)) is not None:
             wildcards = self._path_globs if anchored else self._name_globs
@@ -103,6 +110,9 @@ class _Table:
         if self._name_globs.may_match(joined):
             found.update(self._name_globs.matching(names))
         if self._extensions and (endings := self._extensions.keys() & re.findall(_ENDINGS, joined)):
+            # Each name is tried with each ending, which for many costs more than `match` does.
+            if len(endings) > _MOST_ENDINGS_TRIED:
+                return set(names)
             found.update(filter(methodcaller("endswith", tuple(map(b".".__add__, endings))), names))
         if self._path_globs.may_match(joined):
             found.update(
@@ -113,7 +123,7 @@ class _Table:
     def match(self, path: bytes, name: bytes) -> Pattern | None:
         hits = [self._names.get(name), self._paths.get(path)]
         if self._extensions:
-            dot = name.find(b".")
+            dot = name.find(b".", -_LONGEST_EXTENSION - 1)
             while dot >= 0:
                 hits.append(self._extensions.get(name[dot + 1 :]))
                 dot = name.find(b".", dot + 1)
