@@ -1,4 +1,6 @@
 import random
+from itertools import takewhile
+from operator import eq
 
 import pytest
 
@@ -16,7 +18,12 @@ from support.tracked_lines import Editor
         ("a } b", "a } n } b", [0, None, 4]),
         ("a } } b", "a } b", [0, None, None, 2]),
         # The brace of a function that was replaced is not that of the new one.
-        ("a f } g z }", "a F } G z }", [0, None, None, None, 4, 5]),
+        ("a f } g z }", "a F } G z }", [0, None, None, None, None, 5]),
+        # Nor does a bracket or the end of the file show that the last statement is the same one.
+        ("f x r", "g y z r", [None, None, None]),
+        ("a b f r } z y", "a b g h r } Z y", [0, 1, None, None, 5, None, None]),
+        # One of two equal lines has kept the neighbour above, and the other the one below.
+        ("i } r", "} r i } p i", [None, None, 1]),
         ("a } b } c }", "a } c }", [0, None, None, None, 2, 3]),
         # A block that moves takes its lines along; a line alone proves nothing.
         ("a } b c d", "c d a } b", [2, 3, 4, 0, 1]),
@@ -34,7 +41,7 @@ def test_a_line_is_followed_only_where_its_place_is_clear(old, new, places):
 
 
 def outcomes(seed, *, free):
-    """Yields each line of a random text, its true place after edits, the place found, and the editor."""
+    """Yields each line of a random text, its true place after edits, the place found, and both texts."""
     editor = Editor(rng := random.Random(seed), free=free)
     old = new = editor.lines(rng.choice([3, 10, 60]))
     for _ in range(rng.choice([1, 2, 4, 10])):
@@ -44,7 +51,14 @@ def outcomes(seed, *, free):
     for at, line in enumerate(old):
         if (found := tracker.follow(at)) is not None:
             assert new[found].text == line.text, seed
-        yield line, places.get(line), found, editor
+        yield at, places.get(line), found, [[each.text for each in lines] for lines in (old, new)]
+
+
+def shared(old, new, was, now):
+    """How many lines around those two places are equal. An end of the text counts as one."""
+    old, new = ([None, *lines, None] for lines in (old, new))
+    sides = [(old[was + 1 :], new[now + 1 :]), (old[was + 1 :: -1], new[now + 1 :: -1])]
+    return sum(len(list(takewhile(bool, map(eq, *side)))) for side in sides)
 
 
 def test_a_line_is_never_taken_for_another_through_random_edits():
@@ -56,12 +70,15 @@ def test_a_line_is_never_taken_for_another_through_random_edits():
     assert followed > 0.7 * surviving
 
 
-def test_only_removing_a_line_and_writing_an_equal_one_can_mislead():
-    followed = misled = 0
+def test_a_rewritten_line_is_followed_only_where_it_looks_like_the_surviving_one():
+    """Deleting a line and writing an equal one can give the files that leaving it alone gives.
+
+    So this asks what the texts can show: it has a neighbour left, and no equal line fits as well.
+    """
     for seed in range(4000):
-        for _, true, found, editor in outcomes(seed, free=True):
-            followed += found is not None
+        for at, true, found, (old, new) in outcomes(seed, free=True):
             if found not in (true, None):
-                assert editor.removed & editor.written, seed
-                misled += 1
-    assert misled < followed / 75
+                rivals = [(at, now) for now in range(len(new)) if now != found]
+                rivals += [(was, found) for was in range(len(old)) if was != at]
+                best = max([2, *(shared(old, new, *rival) for rival in rivals)])
+                assert shared(old, new, at, found) > best, seed
