@@ -47,7 +47,7 @@ def test_the_loop_sends_each_comment_once(runner, host):
     assert runner.snap(*words, *ECHO).out.startswith(f"{OPENING}src/f:6\n> e\n$(touch x) 'no'")
     assert snap("comments", "--list").out == f"{id}  sent      src/f:6\n    > e\n    $(touch x) 'no'\n"
     log = snap("log").out
-    assert "has no open comments" in runner.snap(*words, *ECHO, code=125).err
+    assert "`snap comments fix --resend last`" in runner.snap(*words, *ECHO, code=125).err
     assert snap("log").out == log and snap("comments").out == ""
 
 
@@ -82,12 +82,13 @@ def test_sending_adds_no_result_of_its_own():
     assert [entry["kind"] for entry in snap("log", "--json").json["entries"]].count("copy_out") == 2
 
 
-def test_a_prompt_that_nobody_reads_is_not_marked():
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_prompt_that_nobody_reads_is_not_marked(flags):
     add("one")
     reader, writer = os.pipe()
     os.close(reader)
     with open(writer, "wb") as closed:
-        subprocess.run(command(["comments", "--mark-sent"]), stdout=closed, check=True)
+        subprocess.run(command(["comments", "--mark-sent", *flags]), stdout=closed, check=True)
     assert states() == ["open"]
 
 

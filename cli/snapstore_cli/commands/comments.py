@@ -2,14 +2,13 @@
 
 import re
 import shlex
-import sys
 from collections.abc import Iterator
 
 from snapstore import Comment, InputError, Run
 from snapstore_cli import arguments
 from snapstore_cli.context import Context
 from snapstore_cli.declarations import command, one_of, option, repeated, switch
-from snapstore_cli.output import documents, streams, text
+from snapstore_cli.output import documents, text
 from snapstore_cli.runs.run_choice import chosen_run
 
 
@@ -51,22 +50,17 @@ def snap_comments(context: Context) -> None:
 
 
 def _print_prompt(context: Context, run: Run) -> None:
-    console, prompt = context.console, run.comment_prompt()
-    if not (prompt.text or context.args.json):
-        console.notice(f"Run {run.name} has no open comments")
-    elif context.args.json:
+    args, console, prompt = context.args, context.console, run.comment_prompt()
+    if args.json:
         inside = [each for each in run.comments().comments if prompt.revisions.get(each.id) == each.revision]
-        console.print_json({"run": run.name, "prompt": prompt.text, "comments": inside})
-        if context.args.mark_sent:
-            run.mark_comments_sent(prompt.revisions)
-    elif context.args.mark_sent:
-        # What no reader has taken was not sent.
-        with streams.reader_may_leave():
-            sys.stdout.buffer.write(prompt.text.encode() + b"\n")
-            sys.stdout.buffer.flush()
-            run.mark_comments_sent(prompt.revisions)
+        is_taken = console.print_json({"run": run.name, "prompt": prompt.text, "comments": inside})
+    elif prompt.text:
+        is_taken = console.write([prompt.text.encode(), b"\n"], page=not args.mark_sent)
     else:
-        console.write([prompt.text.encode(), b"\n"])
+        console.notice(f"Run {run.name} has no open comments")
+        return
+    if args.mark_sent and is_taken:
+        run.mark_comments_sent(prompt.revisions)
 
 
 def _add(context: Context, run: Run) -> None:

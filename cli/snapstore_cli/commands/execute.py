@@ -79,8 +79,6 @@ def snap_run(context: Context) -> int:
             return forked
         background = forked
     project = copy_in_out.project_to_copy(context)
-    if args.comments:
-        sent_comments.require_open(project.run(args.continue_run))
     branches.check(context, project)
     options = sandbox_options.options(context, project)
     policy = sandbox_options.policy_for_copy(context, project, options)
@@ -127,8 +125,6 @@ def snap_shell(context: Context) -> int:
 
 def _in_sandbox_of(context: Context, run: Run) -> int:
     args = context.args
-    if args.comments:
-        sent_comments.require_open(run)
     if args.yes:
         context.name_project_elsewhere()
     branches.check(context, context.project)

@@ -62,7 +62,8 @@ class Console:
         self.paint = Palette(color == "always" or (automatic and self.is_terminal))
         self.paint_notice = Palette(color == "always" or (automatic and sys.stderr.isatty()))
 
-    def write(self, pieces: Iterable[bytes], *, page: bool = True) -> None:
+    def write(self, pieces: Iterable[bytes], *, page: bool = True) -> bool:
+        """False if the reader has left."""
         self.clear_progress()
         with streams.reader_may_leave():
             if page and self._pager:
@@ -72,15 +73,17 @@ class Console:
             else:
                 sys.stdout.buffer.writelines(pieces)
             sys.stdout.buffer.flush()
+            return True
+        return False
 
     def print(self, lines: Iterable[str], *, page: bool = True) -> None:
         self.write(encoded_lines(lines), page=page)
 
-    def print_json(self, document: object) -> None:
+    def print_json(self, document: object) -> bool:
         encoded = documents.encode(documents.with_notices(document, self.notices))
         if self.is_terminal:
             encoded = _harmless_json(msgspec.json.format(encoded, indent=2))
-        self.write([encoded, b"\n"], page=False)
+        return self.write([encoded, b"\n"], page=False)
 
     def result(
         self, document: object, lines: Iterable[str] = (), *, notice: str = "", page: bool = True

@@ -62,6 +62,7 @@ def copy_in(context: Context, project: Project, sandbox: SandboxOptions | None =
         workspace=not getattr(args, "no_workspace", False),
         fork=args.fork,
         continue_run=args.continue_run,
+        for_comments=getattr(args, "comments", False),
         on_conflict=args.on_conflict,
         isolation=args.isolation,
         sandbox=sandbox,

@@ -1,20 +1,10 @@
-"""What `--comments` checks before a command, and says after it."""
+"""What `--comments` says after a command."""
 
 import shlex
 
-from snapstore import Execution, InputError, Run
+from snapstore import Execution, Run
 from snapstore_cli.output import text
 from snapstore_cli.output.console import Console
-
-
-def require_open(run: Run) -> None:
-    states = {comment.state for comment in run.comments().comments}
-    if "open" not in states:
-        command = f"snap comments {shlex.quote(run.name)}"
-        hint = f"add one in `snap review`, or with `{command} --add TEXT`"
-        if "sent" in states:
-            hint += f"; `{command} --resend last` sends the last ones again"
-        raise InputError("no_comments", f"run {run.name} has no open comments", hint)
 
 
 def tell_sent(console: Console, run: Run, execution: Execution) -> None:

@@ -429,6 +429,7 @@ class Project(HistoryAccess):
         worktree: bool = False,
         fork: str | None = None,
         continue_run: str | None = None,
+        for_comments: bool = False,
         on_conflict: "OnConflict" = "fail",
         dev: bool | None = None,
         deps: bool | None = None,
@@ -454,7 +455,8 @@ class Project(HistoryAccess):
 
         `fork` starts from another run's result, given as `RUN` or `RUN@N`, and keeps that run's base.
         `continue_run` starts no new run: it merges the project's edits into the run of that name. If they
-        conflict with the run's work it raises ConflictError, unless `on_conflict` is `markers`.
+        conflict with the run's work it raises ConflictError, unless `on_conflict` is `markers`. With
+        `for_comments`, it is refused before anything changes unless that run has an open comment to send.
 
         A workspace can be lent paths that never come back in its result. `deps` lends the ignored dependency
         folders, `git` a private Git repository, and `dev` both. `with_paths` lends further ignored paths or
@@ -486,8 +488,12 @@ class Project(HistoryAccess):
         )
         session, monitor = self._session, Monitor(progress, cancel)
         if continue_run is None:
+            if for_comments:
+                raise InputError("usage", "a new run has no comments", "name a run with `continue_run`")
             return self._run(*operations.copy_in.copy_in(session, self._project, options, monitor))
         ref = operations.run_info.find(session, self._project, continue_run)
+        if for_comments:
+            operations.comment_prompt.require_open(session, ref)
         return self._run(ref, operations.follow_up.continue_run(session, ref, options, monitor))
 
     def is_revision(self, word: str) -> bool:

@@ -79,6 +79,16 @@ def test_the_prompt_names_the_lines_that_the_agent_sees_after_the_users_edits(pr
     assert kind_of(again.execute, SAVE_PROMPT, comments=True) == "no_comments"
 
 
+def test_a_follow_up_for_comments_is_refused_before_it_merges_if_none_is_open(project, host, run):
+    write(host, {"other": "mine\n"})
+    assert kind_of(project.copy_in, continue_run="fix", for_comments=True) == "no_comments"
+    assert kind_of(project.copy_in, for_comments=True) == "usage"
+    assert (run.workspace / "other").read_text() == "o\n"
+    comment(run, "one")
+    project.copy_in(continue_run="fix", for_comments=True)
+    assert (run.workspace / "other").read_text() == "mine\n"
+
+
 def test_a_run_with_no_result_yet_takes_comments_too(project, host):
     write(host, {"f": "a\n"})
     run = project.copy_in()

@@ -15,6 +15,7 @@ from snapstore.operations.comments import commenting
 from snapstore.operations.comments.comment_places import Place, Places, escaped
 from snapstore.operations.runs import copy_out
 from snapstore.operations.runs.copy_out import CopyOutOptions
+from snapstore.remedies import use
 from snapstore.results.comments import CommentPrompt
 from snapstore.sandbox.agents import commands
 from snapstore.sandbox.policy.model import Policy
@@ -47,12 +48,15 @@ def prompt_of(session: Session, ref: RunRef, most_bytes: int | None = None) -> C
     return CommentPrompt("\n\n".join(parts) if revisions else "", revisions)
 
 
-def _require_open(session: Session, ref: RunRef) -> None:
+def require_open(session: Session, ref: RunRef) -> None:
     with session.objects.database.reading() as transaction:
         run = RunHistory.load(transaction, ref)
         states = {each.state for each in comments.of_run(transaction, ref.project, run.record)}
     if "open" not in states:
-        raise InputError("no_comments", f"run {ref.name} has no open comments", "add one, or resend one")
+        ways = [use("add_comment", "adds one", run=ref.name, text=...)]
+        if "sent" in states:
+            ways.append(use("edit_comment", "puts a sent one into the next prompt", run=ref.name, resend=...))
+        raise InputError("no_comments", f"run {ref.name} has no open comments", *ways)
 
 
 def with_comments(session: Session, ref: RunRef, launch: Launch, policy: Policy, sent: list[str]) -> Launch:
@@ -61,14 +65,14 @@ def with_comments(session: Session, ref: RunRef, launch: Launch, policy: Policy,
     The caller holds the run's command lock, so no other command can send the same comments.
     """
     typed = commands.understand(launch.command, launch.prompt, policy)
-    _require_open(session, ref)
+    require_open(session, ref)
     # The agent sees the workspace, which may have been edited since the latest result.
     copy_out.from_workspace(session, ref, CopyOutOptions(only_if_changed=True), Monitor(cancel=launch.cancel))
     before = "" if typed.prompt is None else f"{typed.prompt}\n\n"
     with session.working(cancel=launch.cancel):
         prompt = prompt_of(session, ref, MOST_ARGUMENT_BYTES - len(os.fsencode(before)))
     if not prompt.revisions:
-        _require_open(session, ref)
+        require_open(session, ref)
         message = f"the prompt leaves no room for a comment in one argument of {MOST_ARGUMENT_BYTES:,} bytes"
         raise limit_passed(message, "shorten the prompt")
     pause.point("comments.worded")
