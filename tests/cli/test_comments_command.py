@@ -76,6 +76,11 @@ def test_a_command_that_fails_has_had_them_and_they_can_be_sent_again():
     assert states() == ["open"]
 
 
+def test_an_empty_place_is_not_taken_for_the_whole_run():
+    add("one", "--on", "", code=2)
+    assert states() == []
+
+
 def test_sending_adds_no_result_of_its_own():
     add("one")
     follow_up("--", "sh", "-c", "echo f >> src/f")

@@ -31,8 +31,8 @@ def test_a_client_comments_copies_the_prompt_and_marks_what_it_copied(host, resu
         assert client.ask("GET", f"{RUN}/comments?result={result}")["comments"] == [added, imported]
         prompt = client.ask("GET", f"{RUN}/comment-prompt")
         assert prompt["text"].endswith("f:2\n> B\none\n\n\\xff:1\n> x\ntwo")
-        client.ask("PATCH", f"{RUN}/comments/k", {"text": "ONE", "expect": 1})
-        stale = {"text": "uno", "expect": 1}
+        client.ask("PATCH", f"{RUN}/comments/k", {"text": "ONE", "expect": added["revision"]})
+        stale = {"text": "uno", "expect": added["revision"]}
         assert client.refusal("PATCH", f"{RUN}/comments/k", stale) == (409, "unexpected_comment")
         marked = client.ask("POST", f"{RUN}/comment-prompt/sent", {"revisions": prompt["revisions"]})
         assert marked == {"marked": ["old"]}

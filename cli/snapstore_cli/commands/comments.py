@@ -35,6 +35,8 @@ def snap_comments(context: Context) -> None:
     args = context.args
     if args.add is None and (args.on or args.old or args.result):
         raise context.usage_error("--on, --old and --result go with --add")
+    if args.on == "" or args.result == "":
+        raise context.usage_error("--on and --result cannot be empty")
     with chosen_run(context) as run:
         if args.add is not None:
             _add(context, run)

@@ -175,9 +175,13 @@ def test_a_retry_adds_nothing_and_a_stale_edit_is_refused(run):
     first = comment(run, "one", "f", 2, id="k")
     assert comment(run, "one", "f", 2, id="k") == first
     assert kind_of(comment, run, "two", "f", 2, id="k") == "comment_exists"
-    edited = run.edit_comment("k", text="two", expect=1)
-    assert run.edit_comment("k", text="two", expect=1) == comment(run, "one", "f", 2, id="k") == edited
-    assert kind_of(run.edit_comment, "k", text="three", expect=1) == "unexpected_comment"
+    edited = run.edit_comment("k", text="two", expect=first.revision)
+    assert (
+        run.edit_comment("k", text="two", expect=first.revision)
+        == comment(run, "one", "f", 2, id="k")
+        == edited
+    )
+    assert kind_of(run.edit_comment, "k", text="three", expect=first.revision) == "unexpected_comment"
     assert run.delete_comment("k") == edited
     assert kind_of(run.delete_comment, "k") == kind_of(run.edit_comment, "\udcff" * 600) == "unknown_comment"
 
@@ -196,6 +200,16 @@ def test_only_a_new_text_or_a_resend_sends_a_comment_again(run):
     run.edit_comment("d", resend=True)
     assert run.mark_comments_sent(copied.revisions) == ("c",)
     assert states(run) == {"A": "open", "c": "sent", "d": "open", "e": "open"}
+
+
+def test_a_late_mark_or_edit_does_not_reach_a_new_comment_with_the_same_id(run):
+    first = comment(run, "one", id="k")
+    copied = run.comment_prompt()
+    run.delete_comment("k")
+    comment(run, "two", id="k")
+    assert run.mark_comments_sent(copied.revisions) == ()
+    assert kind_of(run.edit_comment, "k", text="ONE", expect=first.revision) == "unexpected_comment"
+    assert states(run) == {"two": "open"}
 
 
 def test_what_is_written_while_the_command_starts_is_not_marked(run, at_point):

@@ -186,7 +186,13 @@ def _store(session: Session, ref: RunRef, comment: CommentRecord) -> Comment:
 
 def _repeats(comment: CommentRecord, earlier: CommentRecord) -> bool:
     is_same_place = (comment.path, comment.side, comment.line) == (earlier.path, earlier.side, earlier.line)
-    return is_same_place and (comment.text == earlier.text or earlier.revision > 1)
+    was_edited = earlier.revision != _first_revision(earlier.created_ns)
+    return is_same_place and (comment.text == earlier.text or was_edited)
+
+
+def _first_revision(created_ns: int) -> int:
+    """Not 1, or a late mark or edit would pass for a new comment that reuses the id, even in a later run."""
+    return created_ns % 10**12
 
 
 def _placed(session: Session, ref: RunRef, comment: CommentRecord) -> Comment:
@@ -214,8 +220,8 @@ def _checked(draft: Draft) -> CommentRecord:
     if draft.line is not None and (path is None or not 0 < draft.line <= MAX_TEXT_BYTES):
         message = "a comment on a line needs a path" if path is None else f"no file has a line {draft.line}"
         raise InputError("usage", message, "name a file, and count its lines from 1")
-    side = draft.side if path else "new"
-    return CommentRecord(id, _checked_text(draft.text), time.time_ns(), path=path, side=side, line=draft.line)
+    text, side, now = _checked_text(draft.text), draft.side if path else "new", time.time_ns()
+    return CommentRecord(id, text, now, path=path, side=side, line=draft.line, revision=_first_revision(now))
 
 
 def _checked_text(text: str) -> str:
