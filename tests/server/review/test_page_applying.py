@@ -171,6 +171,22 @@ def test_a_full_disk_changes_nothing_and_keeps_the_ticks(store, tmp_path, review
         assert read(host).keys() == {"a", "large"}
 
 
+def test_an_apply_whose_answer_is_lost_is_not_called_failed(project, host, review):
+    staged(project, {"a": "1\n"})
+    page = review()
+
+    def lose_the_answer(route):
+        route.fetch()
+        route.abort()
+
+    page.route(re.compile("/review/apply"), lose_the_answer)
+    press(page, "Tick all")
+    press(page, "Apply 1 file")
+    says(page, "may or may not have been done")
+    expect(page.locator(".empty")).to_contain_text("has been applied")
+    assert read(host) == {"a": b"1\n"}
+
+
 def test_a_lost_connection_is_told_for_as_long_as_it_lasts(project, review):
     staged(project, {"a": "1\n"})
     page = ready(review())

@@ -47,6 +47,8 @@ def test_a_review_goes_through_two_follow_ups_to_a_branch_and_the_project(projec
         git commit -qm Answer app.py"""
     prompt = agent(host, answering, "--continue", "fix", "--comments").out
     assert "app.py:51" in prompt and "name it" in prompt and "half a tho" not in prompt
+    # The page may still know the run as it was during the follow-up.
+    expect(page.locator("h1 .badge")).to_have_text(["staged", "exit 0", "2 commits"])
     expect(page.locator(".stale")).to_contain_text("newer result")
     page.keyboard.type("ught")
     page.get_by_role("link", name="Show what is new").click()
@@ -122,6 +124,15 @@ def test_comments_and_drafts_appear_once_whatever_is_redrawn(project, host, revi
     expect(page.get_by_label("Comment", exact=True)).to_have_value("not saved")
 
 
+def test_a_double_click_on_a_line_begins_one_comment(project, review):
+    staged(project, {"a": "one\n"})
+    page = review()
+    page.get_by_title("Comment on this line").dblclick()
+    page.keyboard.type("once")
+    expect(page.locator(".draft")).to_have_count(1)
+    expect(page.get_by_label("Comment", exact=True)).to_have_value("once")
+
+
 def test_a_comment_is_edited_and_deleted_and_no_other_edit_is_lost(project, review):
     run = staged(project, {"a": "one\n"})
     page = review()
@@ -142,8 +153,8 @@ def test_a_comment_is_edited_and_deleted_and_no_other_edit_is_lost(project, revi
 
 
 def test_the_comments_that_version_0_2_left_in_the_browser_move_to_the_store(project, host, review):
-    write(host, {"app.py": TEXT})
-    run = staged(project, {"app.py": edited(5)})
+    write(host, {"moved.py": TEXT})
+    run = staged(project, {"app.py": edited(5)}, removed=["moved.py"])
     page = ready(review())
     created = snap("ps", "--json", cwd=host).json["runs"][0]["created"]
     key = "notes " + json.dumps([str(host), {"run": "fix"}, created], separators=(",", ":"))
@@ -151,6 +162,7 @@ def test_the_comments_that_version_0_2_left_in_the_browser_move_to_the_store(pro
     comments = [
         {**place, "id": "one", "quote": "value_5 = 'run'", "text": "still true"},
         {**place, "id": "two", "quote": "an earlier result's line", "text": "long gone"},
+        {**place, "id": "three", "isOld": True, "quote": "value_5 = 5", "text": "was better"},
     ]
     page.evaluate(
         "([key, notes]) => localStorage.setItem(key, notes)",
@@ -158,6 +170,7 @@ def test_the_comments_that_version_0_2_left_in_the_browser_move_to_the_store(pro
     )
     page.reload()
     expect(below(page, "value_5 = 'run'")).to_contain_text("still true")
-    expect(page.locator(".note", has_text="long gone").locator(".badge")).to_have_text("outdated")
-    assert len(run.comments().comments) == 2
+    expect(below(page, "value_5 = 5")).to_contain_text("was better")
+    expect(page.locator(".note .badge")).to_have_text(["outdated"])
+    assert len(run.comments().comments) == 3
     assert json.loads(page.evaluate("key => localStorage.getItem(key)", key))["comments"] == []

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 def test_the_keyboard_more_context_and_side_by_side(project, host, review):
     write(host, {"app.py": TEXT})
     staged(project, {"app.py": "first\n" + edited(50)})
-    page = review()
+    page = ready(review())
     press(page, "↑ More lines")
     expect(page.locator("tr.line", has_text="value_27 =").locator("td.number")).to_have_text(["28", "29"])
     for key in "snnx":

@@ -1,5 +1,7 @@
 """The review page's lists of runs and checkpoints."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 
@@ -61,6 +63,30 @@ def test_many_runs_hide_neither_an_old_run_nor_a_checkpoint(project, host, revie
     expect(page.locator("#timeline")).to_contain_text("early")
     press(page.locator("#runs"), "Show older")
     expect(page.locator("#runs .item")).to_have_count(206)
+
+
+def test_the_steps_that_hook_commands_record_are_listed_and_reverted(host, review):
+    def hook(name, **fields):
+        event = {"hook_event_name": name, "cwd": str(host), "session_id": "c", "turn_id": "t", **fields}
+        snap("hook", "run", cwd=host, input=json.dumps(event).encode())
+
+    write(host, {"app.py": "1\n"})
+    page = review()
+    hook("UserPromptSubmit", prompt="tidy the app")
+    for command, written in {"edit": {"app.py": "agent\n"}, "create": {"new.txt": "new\n"}}.items():
+        call = {"tool_name": "Bash", "tool_input": {"command": command}, "tool_use_id": command}
+        hook("PreToolUse", **call)
+        write(host, written)
+        hook("PostToolUse", **call)
+    hook("Stop")
+    expect(page.locator("#timeline .item .dim")).to_have_text(["@3 codex", "@2 codex", "@1 you"])
+    expect(page.locator("#timeline .turn")).to_have_text(["tidy the app"])
+    page.get_by_role("link", name="@2").click()
+    expect(page.locator(".added.code")).to_have_text(["agent"])
+    press(page, "Revert…")
+    answer(page, "Revert")
+    expect(page.locator("#timeline .rewound")).to_contain_text("@2")
+    assert files(host) == {"app.py": b"1\n", "new.txt": b"new\n"}
 
 
 @pytest.mark.exhaustive

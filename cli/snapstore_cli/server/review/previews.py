@@ -42,7 +42,8 @@ def get_plan(call: Call) -> Document:
     if planned.result != diff.new_id:
         raise subjects.changed_meanwhile()
     ignored = [item.path for item in planned.skipped if item.reason == "ignored" and not item.incomplete]
-    skipped = review.marks(item for item in planned.skipped if item.path not in ignored)
+    unmarked = set(ignored)
+    skipped = review.marks(item for item in planned.skipped if item.path not in unmarked)
     # The page lists files, and a submodule is skipped as a whole.
     for folder in (item.path for item in planned.skipped if item.reason == "submodule"):
         inside = (change.path for change in diff if change.path.startswith(f"{folder}/"))

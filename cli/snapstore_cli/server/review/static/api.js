@@ -25,6 +25,7 @@ export async function request(path, options) {
   const response = await fetch(`/api/v1/projects/${project}${path}`, { headers, ...options }).catch(() => {
     throw failure({
       kind: "unreachable",
+      isUnanswered: true,
       message: "The server does not answer.",
       hint: "Run `snap review` again.",
     });

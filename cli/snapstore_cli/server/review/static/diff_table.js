@@ -18,10 +18,8 @@ export function diffTables(file, isSplit, extras = {}) {
 
   function numberCell(line, number) {
     if (!line || !number) return el(`td.number.${line?.status ?? "absent"}`);
-    const onclick = extras.commenter?.(line);
-    const label = onclick
-      ? el("button", { title: "Comment on this line", tabIndex: -1, onclick }, number)
-      : number;
+    const comment = extras.commenter?.(line);
+    const label = comment ? button(number, comment, { title: "Comment on this line", tabIndex: -1 }) : number;
     return el(`td.number.${line.status}`, label);
   }
 

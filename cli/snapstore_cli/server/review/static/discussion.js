@@ -93,11 +93,13 @@ export class Discussion {
   }
 
   /** Moves the comments that version 0.2 kept in the browser to the store. One that is refused stays there. */
-  async bringOver(notes) {
+  async bringOver(notes, { changes }) {
     const waiting = notes.stored.comments.filter(({ id }) => !importing.has(id));
     for (const { id } of waiting) importing.add(id);
     for (const { id, text, path, line, isOld, quote } of waiting) {
-      const comment = { id, text, path_b64: path, line, side: isOld ? "old" : "new", quote };
+      // That version kept a removed line of a moved file under the new path.
+      const oldPath = isOld && changes.find((change) => change.path === path)?.old_path;
+      const comment = { id, text, path_b64: oldPath || path, line, side: isOld ? "old" : "new", quote };
       await send("POST", runPath(this.run, "comment-imports"), comment).then(
         () => notes.dropComment(id),
         (error) => update({ toast: { error } }),

@@ -50,7 +50,7 @@ export function review(name, folder) {
   const subject = chosenSubject(name);
   const isStaged = !subject.since && !subject.commit;
   const discussion = new Discussion(run, { hasBase: isStaged });
-  discussion.bringOver(notes);
+  if (staged.listing) discussion.bringOver(notes, staged.listing);
   const { value: listing, error: unlisted } = isStaged
     ? { value: staged.listing }
     : askForListing(subject, run.version);

@@ -19,7 +19,10 @@ export function button(
       update({ toast: { error } });
     }
   }
-  return el(`button.${kind}`, { type: "button", ariaDisabled: isDisabled, onclick, ...properties }, label);
+  // The first click may have opened a field. Without the focus there, typed letters would act as shortcuts.
+  const onmousedown = (event) => void (event.detail > 1 && event.preventDefault());
+  const own = { type: "button", ariaDisabled: isDisabled, onclick, onmousedown };
+  return el(`button.${kind}`, { ...own, ...properties }, label);
 }
 
 export const badge = (text, kind = "") => el(`span.badge.${kind}`, text);

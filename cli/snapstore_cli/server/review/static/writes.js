@@ -32,6 +32,11 @@ async function accepting(path, body) {
   try {
     return { done: await send("POST", path, body) };
   } catch (error) {
+    // The server may have written before the connection broke.
+    if (error.isUnanswered) {
+      const message = "No answer came, so this may or may not have been done.";
+      return { error: { message, hint: "The page shows the present state once the server answers." } };
+    }
     const risks = error.conflicts.filter(({ can_accept }) => can_accept);
     const others = error.conflicts.filter(({ can_accept }) => !can_accept);
     if (others.length && (!risks.length || (body.on_conflict ?? "fail") === "fail")) {
