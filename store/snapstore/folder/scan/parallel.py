@@ -13,9 +13,10 @@ from msgspec import Struct, field, msgpack
 from snapstore import pause
 from snapstore.folder.ignore.rules import FolderRules
 from snapstore.folder.kernels import stats
+from snapstore.folder.scan.entry_sorter import Unvisited
 from snapstore.folder.scan.folder_state import FolderState
 from snapstore.folder.scan.request import ScanRequest
-from snapstore.folder.scan.scanner import Scanner, Step, Unvisited
+from snapstore.folder.scan.scanner import Scanner, Step
 from snapstore.objects import paths
 from snapstore.objects.index import Chunk
 from snapstore.objects.ingest import Ingest

@@ -8,20 +8,17 @@ or once it has changed, and then only the folders with another answer are visite
 """
 
 import os
-import stat
 import time
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import closing, suppress
-from functools import cache, partial, reduce
-from itertools import compress, filterfalse
-from operator import and_
-from typing import NamedTuple, TypeAlias
+from functools import cache, partial
+from itertools import filterfalse
+from typing import TypeAlias
 
 from snapstore import pause
-from snapstore.compare.skipped import RULE_REASONS, SkippedOnDisk, SkipReason
+from snapstore.compare.skipped import SkippedOnDisk, SkipReason
 from snapstore.errors import InputError, from_os_error
-from snapstore.folder import kernels, permissions
 from snapstore.folder.ignore import mistakes, repositories
 from snapstore.folder.ignore.rules import GITIGNORE, NO_FOLDER_RULES, SNAPIGNORE, FolderRules, Rules
 from snapstore.folder.ignore.selection import Scopes
@@ -34,6 +31,7 @@ from snapstore.folder.scan.cache_records import (
     Subfolder,
     decode_record,
 )
+from snapstore.folder.scan.entry_sorter import EntrySorter, Unvisited
 from snapstore.folder.scan.file_reader import FileReader
 from snapstore.folder.scan.files import FolderFiles
 from snapstore.folder.scan.folder_state import FolderState
@@ -43,7 +41,6 @@ from snapstore.folder.scan.request import Scan, ScanRequest
 from snapstore.folder.scan.stat_cache import StatCache
 from snapstore.folder.scan.tracked_files import NOT_CONSULTED, TrackedPaths
 from snapstore.objects import keys, paths
-from snapstore.objects.database import inodes_in_use
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import Kind, MemoryTrees, TreeEntry, build_tree, children
@@ -64,16 +61,6 @@ def scan(request: ScanRequest, work: Work, objects: ObjectStore | None, ingest: 
         closing(FileReader(root_fd, ingest, work, accept_growth=request.accept_growth)) as reader,
     ):
         return Scanner(request, work, objects, ingest, reader).run()
-
-
-class Unvisited(NamedTuple):
-    """A folder that the walk has yet to enter."""
-
-    parent: FolderState | None
-    path: bytes
-    selection: Scopes
-    tracked: TreeEntry | None
-    ignored: bool
 
 
 Step: TypeAlias = Unvisited | FolderState
@@ -97,7 +84,7 @@ class Scanner:
         self._reader = reader
         self._cache = StatCache(objects.database, request.root, request.reread_since_ns) if objects else None
         self._memory = MemoryTrees(request.read_tree or (objects.read_tree if objects else None))
-        self._never_open = inodes_in_use()
+        self._sorter = EntrySorter(request, self._is_in_index)
         self._waiting: deque[FolderState] = deque()
         self._reused: set[bytes] = set()
         self._folder_rules: dict[bytes, FolderRules] = {}
@@ -259,7 +246,7 @@ class Scanner:
 
         request, ingest = self._request._replace(read_tree=None), self._ingest
         setup = parallel.ScanSetup(
-            request, self._root_fd, self._never_open, ingest is not None, self._work.jobs
+            request, self._root_fd, self._sorter.never_open, ingest is not None, self._work.jobs
         )
         self._reader.read_files += parallel.finish_walk(self, steps, setup, ingest, self._work)
 
@@ -300,7 +287,7 @@ class Scanner:
         answers = {}
         if same_rules is not None and vouched and selection.work_tree in self._same_indexes:
             answers = {(item.name, item.is_folder): item.in_index for item in same_rules.details.skipped}
-        subfolders = self._sort_entries(state, listing, selection, same_rules, answers)
+        subfolders = self._sorter.sort(state, listing, selection, same_rules, answers)
         self._identify_files(state)
         if same_rules is not None and vouched:
             subfolders = self._reuse_unchanged(state, subfolders, same_rules)
@@ -335,97 +322,6 @@ class Scanner:
         elif b".git" in listing.entries:
             outer = repositories.repository_rules(os.path.join(request.root, folder.path))
         return outer.with_files(*texts)
-
-    def _sort_entries(
-        self,
-        state: FolderState,
-        listing: Listing,
-        selection: Scopes,
-        same_rules: FolderRecord | None,
-        answers: dict[tuple[bytes, bool], bool | None],
-    ) -> list[Unvisited]:
-        """Puts each name among the state's files or what it leaves out, or returns it as a subfolder.
-
-        `answers` has what the cache knows of `SkippedName.in_index`.
-        """
-        decided = _earlier_decisions(same_rules)
-        prefix = state.path + b"/" if state.path else b""
-        entries, near_limits = listing.entries, paths.is_near_limits(prefix)
-        if same_rules is None:
-            suspects = selection.candidates(prefix, entries)
-            passed: Collection[bytes] = ()
-        else:
-            passed = set(same_rules.file_names()).difference(name for name, _ in decided)
-            suspects = entries.keys() - passed
-        all_packed = b"".join(entries.values())
-        modes = kernels.stat_columns(all_packed)[0]
-        # Most names are ordinary files, which go through no loop here.
-        if near_limits or any(stats.may_have_inode(all_packed, inode) for _, inode in self._never_open):
-            notable = set(entries)
-        else:
-            odd_modes = set(filterfalse(self._is_ordinary, set(modes)))
-            notable = suspects.union(compress(entries, map(odd_modes.__contains__, modes)))
-            notable.update(paths.git_names(entries))
-        files, subfolders = dict(entries), []
-        for name in sorted(notable):
-            mode, size, inode, _, _ = stats.STAT.unpack(entries[name])
-            kind = stats.kind_of(mode)
-            is_folder = kind is Kind.DIRECTORY
-            path = prefix + name
-            if paths.is_git_name(name):
-                state.skip(name, is_folder, SkipReason.GIT)
-                del files[name]
-                continue
-            if (name, is_folder) in decided:
-                reason = decided[name, is_folder]
-            elif name in suspects or (is_folder and name in passed):
-                reason = selection.reason_to_skip(path, name, is_folder)
-            else:
-                reason = None
-            if reason is not None:
-                if (name, is_folder) in answers:
-                    in_index = answers[name, is_folder]
-                elif in_index := self._is_in_index(selection.work_tree, path, is_folder):
-                    in_index = selection.only_git_ignores(path, name, is_folder) or None
-                wanted = name in state.tracked and not in_index
-                wanted = wanted or (is_folder and selection.leads_to_included(path, name))
-                state.skipped.append(SkippedName(name, is_folder, reason, wanted, in_index=in_index))
-                if not (wanted or in_index):
-                    del files[name]
-                    continue
-            if near_limits:
-                paths.check_path_limits(path)
-            if _is_unusual(mode, self._request.usual_mode):
-                state.skip(name, is_folder, SkipReason.UNUSUAL_MODE)
-            if mode == 0:
-                state.skip_failed(name, False, error_number=size)
-            elif (listing.device, inode) in self._never_open:
-                state.skip(name, is_folder, SkipReason.STORE)
-            elif kind is None:
-                state.skip(name, False, SkipReason.SPECIAL)
-            elif is_folder:
-                tracked = state.tracked.get(name)
-                # No rule can apply in a folder of the layer that is tracked as it is.
-                if tracked is not None and state.inherited.get(name) == tracked:
-                    state.untouched.append(tracked)
-                else:
-                    subfolders.append(Unvisited(state, path, selection, tracked, ignored=reason is not None))
-            else:
-                continue
-            del files[name]
-        state.files = FolderFiles(state.path, files)
-        folder_mode = stats.STAT.unpack(listing.own_stat)[0]
-        if permissions.is_private(reduce(and_, modes, folder_mode)):
-            mode_of = dict(zip(entries, modes, strict=True))
-            names = [name for name in files if not stat.S_ISLNK(mode_of[name])]
-            names += [entry.name for entry in state.untouched]
-            names += [paths.split(folder.path)[1] for folder in subfolders]
-            recorded = {name: mode_of[name] for name in names}
-            state.private = permissions.notes_for_folder(state.path, folder_mode, recorded)
-        return subfolders
-
-    def _is_ordinary(self, mode: int) -> bool:
-        return stat.S_ISREG(mode) and not _is_unusual(mode, self._request.usual_mode)
 
     def _identify_files(self, state: FolderState) -> None:
         """Takes each file's id from the layer or the cache, or has the file read."""
@@ -547,22 +443,5 @@ def _has_stamp(record: FolderRecord | None, index_stamp: bytes) -> bool:
     return record is not None and record.details.index_stamp == index_stamp != stats.UNTRUSTED
 
 
-def _earlier_decisions(record: FolderRecord | None) -> dict[tuple[bytes, bool], SkipReason | None]:
-    """What the same rules said last time of each subfolder, and of each name that they left out."""
-    if record is None:
-        return {}
-    skipped = (item for item in record.details.skipped if item.reason in RULE_REASONS)
-    return {
-        **{(item.name, True): None for item in record.details.subfolders},
-        **{(item.name, item.is_folder): item.reason for item in skipped},
-    }
-
-
 def _is_forced(subfolders: list[Subfolder], skipped: list[SkippedName]) -> bool:
     return any(item.forced for item in subfolders) or any(item.recorded_anyway for item in skipped)
-
-
-def _is_unusual(mode: int, folder_mode: int | None) -> bool:
-    if folder_mode is None or (kind := stats.kind_of(mode)) in (None, Kind.SYMLINK):
-        return False
-    return mode & 0o777 != (folder_mode & 0o666 if kind is Kind.FILE else folder_mode)

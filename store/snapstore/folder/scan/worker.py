@@ -8,10 +8,11 @@ from msgspec import msgpack
 
 from snapstore.folder.ignore.selection import Scopes
 from snapstore.folder.scan.cache_records import FolderRecord
+from snapstore.folder.scan.entry_sorter import Unvisited
 from snapstore.folder.scan.file_reader import FileReader, hash_stream
 from snapstore.folder.scan.folder_state import FolderState
 from snapstore.folder.scan.parallel import Done, Question, ScanSetup, Task, split_steps
-from snapstore.folder.scan.scanner import Scanner, Step, Unvisited
+from snapstore.folder.scan.scanner import Scanner, Step
 from snapstore.objects import chunking, paths
 from snapstore.objects.compression import compress_frame, compress_quickly
 from snapstore.objects.ids import blob_ids
@@ -79,7 +80,7 @@ class _Sender:
 class _TaskScanner(Scanner):
     def __init__(self, setup: ScanSetup, reader: FileReader) -> None:
         super().__init__(setup.request, InlineWork(), None, None, reader)
-        self._never_open = setup.never_open
+        self._sorter.never_open = setup.never_open
         self.records: list[bytes] = []
         self.trees: dict[bytes, bytes] = {}
 
