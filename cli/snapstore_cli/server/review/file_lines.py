@@ -46,6 +46,12 @@ class _Part(NamedTuple):
     lines: list[Line]
 
 
+_Page = tuple[list[_Part], bool]
+
+_last_paged: tuple[str, list[_Page]] = "", []
+"""The pages of the long file that is being read, with its change's id, which names both texts."""
+
+
 def _change(call: Call) -> Change:
     query = call.query
     try:
@@ -67,7 +73,7 @@ def _syntax(change: Change, side: Literal["old", "new"], last_line: int) -> list
 def get_page(call: Call) -> Document:
     change = _change(call)
     # Finding the hunks first compares the texts, which the counts of lines then need not read again.
-    parts, has_more = next(islice(_pages(change.hunks()), call.query.page, None), ([], False))
+    parts, has_more = _page(change, call.query.page)
     lines = [line for part in parts for line in part.lines]
     old = _syntax(
         change, "old", max((line.old_number or 0 for line in lines if not line.new_number), default=0)
@@ -81,7 +87,19 @@ def get_page(call: Call) -> Document:
     }
 
 
-def _pages(hunks: Iterable[Hunk]) -> Iterator[tuple[list[_Part], bool]]:
+def _page(change: Change, number: int) -> _Page:
+    """The first is made alone. The others are made together, or each would compare the whole file again."""
+    global _last_paged
+    if number == 0:
+        return next(_pages(change.hunks()))
+    id, pages = _last_paged
+    if id != change.id:
+        pages = list(_pages(change.hunks()))
+        _last_paged = change.id, pages
+    return pages[number] if number < len(pages) else ([], False)
+
+
+def _pages(hunks: Iterable[Hunk]) -> Iterator[_Page]:
     page: list[_Part] = []
     room = _LINES_OF_FIRST_PAGE
     for part in (_Part(hunk, lines) for hunk in hunks for lines in _cut(hunk.lines)):
