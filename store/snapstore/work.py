@@ -162,13 +162,24 @@ class Work:
             raise CancelledError("cancelled", "the call was cancelled", "call it again to start over")
 
 
+class _Deferred(Future[T]):
+    def result(self) -> T:
+        if not self.is_finished:
+            self.run()
+        return super().result()
+
+    def abandon(self) -> None:
+        self._call = None
+
+
 class InlineWork(Work):
-    """Starts no thread. It is for a worker process, which has one core to itself."""
+    """Starts no thread. It is for a worker process, which has one core to itself.
+
+    A call runs only once its result is needed, so that the result is still in the CPU's cache.
+    """
 
     def submit(self, call: Callable[[], T]) -> Future[T]:
-        future = Future(call)
-        future.run()
-        return future
+        return _Deferred(call)
 
 
 class Pipeline(Generic[T]):
@@ -180,7 +191,7 @@ class Pipeline(Generic[T]):
     def __init__(self, work: Work, depth: int = 2) -> None:
         """`depth` is how many calls may be under way for each worker."""
         self._work = work
-        self._most_running = depth * work.jobs + 1
+        self._most_running = 0 if isinstance(work, InlineWork) else depth * work.jobs + 1
         self._running: deque[tuple[Future[T], Callable[[T], None]]] = deque()
 
     def __enter__(self) -> Self:

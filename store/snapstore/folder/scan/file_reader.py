@@ -25,7 +25,7 @@ from snapstore.objects.batching import BatchLimit
 from snapstore.objects.ids import blob_id, blob_ids
 from snapstore.objects.ingest import LARGEST_UNCHUNKED, BlobSink
 from snapstore.objects.trees import Kind
-from snapstore.work import Pipeline, Work
+from snapstore.work import InlineWork, Pipeline, Work
 
 _BATCH_BYTES = 2 << 20
 _BATCH_FILES = 512
@@ -70,7 +70,9 @@ class FileReader:
         self._ingest = ingest
         self._work = work
         self._pipeline: Pipeline[list[bytes | None]] = Pipeline(work)
-        self._batch, self._limit = _Batch(), BatchLimit(_BATCH_BYTES, _BATCH_FILES)
+        # Each batch of a worker process wakes the calling process, and no thread waits for the next one.
+        scale = 4 if isinstance(work, InlineWork) else 1
+        self._batch, self._limit = _Batch(), BatchLimit(scale * _BATCH_BYTES, scale * _BATCH_FILES)
         self.requested = 0
         self.finished = 0
         self.read_files = 0

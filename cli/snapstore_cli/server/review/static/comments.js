@@ -106,14 +106,12 @@ export const oldComments = (notes) =>
   );
 
 export async function handOver(run) {
-  const { text, revisions, left_out } = await get(runPath(run, "comment-prompt"));
+  const { text, revisions } = await get(runPath(run, "comment-prompt"));
   const content = [
     el("p", "This command starts a follow-up, and adds the open comments to the agent's arguments:"),
     el("pre.command", `snap run --continue ${shellWord(run)} --comments -- AGENT`),
     el("p", "Or copy the prompt yourself. Either way, these comments are not sent again."),
     el("textarea.prompt", { readOnly: true, value: text, ariaLabel: "Prompt" }),
-    left_out > 0 &&
-      el("p.dim", `${count(left_out, "more comment")} did not fit, and will be in the next prompt.`),
   ];
   if (!(await choose("Send the comments to the agent", content, [["Copy the prompt", true]]))) return;
   await navigator.clipboard.writeText(text);
