@@ -24,7 +24,7 @@ from snapstore.work import Work
 LARGEST_UNCHUNKED = 4 << 20
 
 # A transaction stays in memory until it commits, so a huge ingest commits in phases.
-_PHASE_BLOBS = 200_000
+_PHASE_BLOBS = 150_000
 _PHASE_RECORD_BYTES = 32 << 20
 
 

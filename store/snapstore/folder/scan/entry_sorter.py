@@ -32,10 +32,8 @@ class Unvisited(NamedTuple):
 
 
 class EntrySorter:
-    def __init__(self, request: ScanRequest, is_in_index: Callable[[bytes, bytes, bool], bool]) -> None:
-        """`is_in_index` takes a work tree, a path and whether that is a folder."""
+    def __init__(self, request: ScanRequest) -> None:
         self._request = request
-        self._is_in_index = is_in_index
         self.never_open = inodes_in_use()
 
     def sort(
@@ -45,10 +43,12 @@ class EntrySorter:
         selection: Scopes,
         same_rules: FolderRecord | None,
         answers: dict[tuple[bytes, bool], bool | None],
+        is_in_index: Callable[[bytes, bytes, bool], bool],
     ) -> list[Unvisited]:
         """Puts each name among the state's files or what it leaves out, or returns it as a subfolder.
 
-        `answers` has what the cache knows of `SkippedName.in_index`.
+        `answers` has what the cache knows of `SkippedName.in_index`. For other names, `is_in_index` is asked,
+        with the work tree, the path and whether that is a folder.
         """
         decided = _earlier_decisions(same_rules)
         prefix = state.path + b"/" if state.path else b""
@@ -87,7 +87,7 @@ class EntrySorter:
             if reason is not None:
                 if (name, is_folder) in answers:
                     in_index = answers[name, is_folder]
-                elif in_index := self._is_in_index(selection.work_tree, path, is_folder):
+                elif in_index := is_in_index(selection.work_tree, path, is_folder):
                     in_index = selection.only_git_ignores(path, name, is_folder) or None
                 wanted = name in state.tracked and not in_index
                 wanted = wanted or (is_folder and selection.leads_to_included(path, name))

@@ -84,7 +84,7 @@ class Scanner:
         self._reader = reader
         self._cache = StatCache(objects.database, request.root, request.reread_since_ns) if objects else None
         self._memory = MemoryTrees(request.read_tree or (objects.read_tree if objects else None))
-        self._sorter = EntrySorter(request, self._is_in_index)
+        self._sorter = EntrySorter(request)
         self._waiting: deque[FolderState] = deque()
         self._reused: set[bytes] = set()
         self._folder_rules: dict[bytes, FolderRules] = {}
@@ -287,7 +287,7 @@ class Scanner:
         answers = {}
         if same_rules is not None and vouched and selection.work_tree in self._same_indexes:
             answers = {(item.name, item.is_folder): item.in_index for item in same_rules.details.skipped}
-        subfolders = self._sorter.sort(state, listing, selection, same_rules, answers)
+        subfolders = self._sorter.sort(state, listing, selection, same_rules, answers, self._is_in_index)
         self._identify_files(state)
         if same_rules is not None and vouched:
             subfolders = self._reuse_unchanged(state, subfolders, same_rules)
