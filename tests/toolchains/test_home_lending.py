@@ -246,6 +246,19 @@ def test_a_link_that_came_with_the_project_lends_nothing(isolated, home, host, v
     isolated.sh(f"! cat {private}/id", "--dev", env=env)
 
 
+def test_a_conda_git_can_read_its_own_settings_unless_they_hold_a_credential(isolated, home):
+    files = {
+        "conda-meta/history": "",
+        "bin/tool": Executable(b""),
+        "etc/gitconfig": "[http]\nsslVerify = true\n",
+    }
+    prefix = write(home / "conda", files)
+    env = {"PATH": f"{os.environ['PATH']}:{prefix}/bin"}
+    isolated.sh(f"grep sslVerify {prefix}/etc/gitconfig", env=env)
+    write(prefix, {"etc/gitconfig": f'[url "https://me:{SECRET}@example.com/"]\n'})
+    isolated.sh(f"! cat {prefix}/etc/gitconfig", env=env)
+
+
 def test_a_project_that_poses_as_an_installation_lends_nothing_through_its_links(isolated, home, host):
     private = write(home / "private", {"a": SECRET})
     posing = {"x/conda-meta/history": "", "x/condarc.d": Link(str(private))}

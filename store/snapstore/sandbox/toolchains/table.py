@@ -365,7 +365,7 @@ LAYOUTS = (
     Layout(
         "conda-meta",
         "bin sbin condabin lib libexec include share ssl conda-meta etc/profile.d *-conda-*",
-        ".condarc condarc condarc.d/*",
+        ".condarc condarc condarc.d/* etc/gitconfig",
     ),
 )
 
