@@ -174,3 +174,27 @@ def test_the_comments_that_version_0_2_left_in_the_browser_move_to_the_store(pro
     expect(page.locator(".note .badge")).to_have_text(["outdated"])
     assert len(run.comments().comments) == 3
     assert json.loads(page.evaluate("key => localStorage.getItem(key)", key))["comments"] == []
+
+
+def test_text_that_is_typed_while_a_comment_is_saved_is_kept(project, host, review):
+    staged(project, {"app.py": TEXT})
+    page, held = review(), []
+
+    def hold_the_save(route):
+        if route.request.method == "POST":
+            held.append(route)
+            page.evaluate("window.isHeld = true")
+        else:
+            route.fallback()
+
+    page.route("**/comments", hold_the_save)
+    comment(page, "value_50 =", "name it", save=False)
+    page.keyboard.press("Control+Enter")
+    page.wait_for_function("() => window.isHeld")
+    page.locator(".draft textarea").fill("name it better")
+    held[0].continue_()
+    expect(page.get_by_role("button", name="Send 1 comment")).to_be_visible()
+    expect(page.locator(".draft textarea")).to_have_value("name it better")
+    press(page, "Save")
+    expect(page.locator(".note .text")).to_have_text("name it better")
+    assert [each.text for each in project.run().comments().comments] == ["name it better"]

@@ -66,14 +66,17 @@ export class Discussion {
 
   /** A draft with a `revision` is an edit. The draft stays until the server has it. */
   async save({ id, text, revision, result, base, path, side, line }) {
-    if (revision !== undefined)
-      await this.change(id, { text, expect: revision }).catch((error) => this.showRival(id, error));
-    else if (text.trim()) {
-      const place = { path_b64: path, side, line };
-      await send("POST", runPath(this.run, "comments"), { id, text: text.trim(), result, base, ...place });
-      await refresh();
-    }
-    dropDraft(id);
+    if (revision === undefined && !text.trim()) return dropDraft(id);
+    const comment = { id, text: text.trim(), result, base, path_b64: path, side, line };
+    const saved = await (
+      revision === undefined
+        ? send("POST", runPath(this.run, "comments"), comment)
+        : send("PATCH", runPath(this.run, `comments/${id}`), { text, expect: revision })
+    ).catch((error) => this.showRival(id, error));
+    // What is typed while the answer is on its way stays, as an edit of the saved comment.
+    if (state.drafts[id]) keepDraft({ id, revision: saved.revision });
+    await refresh();
+    if (state.drafts[id]?.text === text) dropDraft(id);
     if (state.toast?.error) update({ toast: null });
   }
 
