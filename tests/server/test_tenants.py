@@ -137,7 +137,9 @@ def world(top, *, has_bob):
 
 def comparable(answer):
     headers = {key: value for key, value in answer.headers.items() if key not in ("date", "content-length")}
-    return answer.status, headers, re.sub(rb'"\d{4}-\d\d-\d\dT[0-9:.]+Z"', b"TIME", answer.body)
+    # A comment's revisions count from the time of its creation.
+    times = rb'"\d{4}-\d\d-\d\dT[0-9:.]+Z"|(?<="revision":)\d+|(?<="revisions":)\{[^}]*\}'
+    return answer.status, headers, re.sub(times, b"TIME", answer.body)
 
 
 def test_another_tenants_token_learns_nothing_from_any_route(tmp_path, monkeypatch):
