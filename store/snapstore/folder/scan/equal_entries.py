@@ -58,12 +58,13 @@ class EqualEntries:
 
     def by_folder(self, wanted: Collection[bytes] = ()) -> dict[bytes, frozenset[bytes]]:
         """For `ScanRequest.left_out`. The `wanted` paths stay, with all that is below them."""
-        for path in wanted:
+        kept = frozenset(wanted)
+        for path in kept:
             self._doubt(*paths.split(path))
         return {
             folder: frozenset(self._common.get(folder, b"").split(b"\0")[:-1]) - unproven
             for folder, unproven in self._unproven.items()
-            if not paths.is_within(folder, frozenset(wanted))
+            if not paths.is_within(folder, kept)
         }
 
     def _doubt(self, folder: bytes, *names: bytes) -> None:
@@ -107,9 +108,9 @@ class EqualEntries:
             names = sorted(set(names).intersection(new.split(b"\0")))
             self._common[folder] = _joined(names)
             self._doubt(folder)
-        skippable: set[bytes] = set()
-        if b"git" in old.lower() or not old.isascii() or temporary_names.PREFIX in old:
-            skippable.update(filter(paths.is_git_name, names), filter(temporary_names.is_temporary, names))
+        skippable = set(paths.git_names(names))
+        if temporary_names.PREFIX in old:
+            skippable.update(filter(temporary_names.is_temporary, names))
         if self._flags is not None:
             scope, prefix = self._flags.scope_of(folder), folder + b"/" if folder else b""
             skippable.update(

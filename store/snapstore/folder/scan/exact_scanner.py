@@ -152,11 +152,10 @@ class _Scanner:
     def _identify_files(self, listed: _Listed) -> None:
         known = listed.cached.files() if listed.cached and not self._rehash else {}
         files = listed.files
-        hits = {name: id for name, (packed, id) in known.items() if files.stats.get(name) == packed}
-        missing = self._objects.missing(keys.BLOB, hits.values())
-        files.ids = {name: id for name, id in hits.items() if id not in missing}
+        files.take_cached_ids(known)
+        files.forget_ids(self._objects.missing(keys.BLOB, files.ids.values()))
         self._work.advance(files=len(files.ids))
-        self._reader.request(files, [name for name in files.stats if name not in files.ids])
+        self._reader.request(files, files.without_ids())
 
     def _close(self, listed: _Listed) -> TreeEntry:
         draft, files = listed.draft, listed.files

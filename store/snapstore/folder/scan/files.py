@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from itertools import filterfalse
 from typing import cast
 
 from msgspec import Struct
@@ -51,6 +52,16 @@ class FolderFiles(Struct):
         if file.stat == stats.UNTRUSTED or file.size != file.found.st_size:
             self.stats[file.name] = stats.without_identity(file.found.st_mode, file.size)
             self.unproven.add(file.name)
+
+    def take_cached_ids(self, known: dict[bytes, tuple[bytes, bytes]]) -> None:
+        """`known` has a stat and an id by name. The id holds where the stat is still the same."""
+        self.ids = {name: id for name, (packed, id) in known.items() if self.stats.get(name) == packed}
+
+    def forget_ids(self, unwanted: set[bytes]) -> None:
+        self.ids = {name: id for name, id in self.ids.items() if id not in unwanted}
+
+    def without_ids(self) -> list[bytes]:
+        return list(filterfalse(self.ids.__contains__, self.stats))
 
     def failed(self) -> list[FileState]:
         return [file for file in self.read_alone if file.id is None]

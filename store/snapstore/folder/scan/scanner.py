@@ -13,7 +13,6 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import cache, partial
-from itertools import filterfalse
 from typing import TypeAlias
 
 from snapstore import pause
@@ -330,7 +329,7 @@ class Scanner:
             self._take_cached_ids(files, state.cached)
         if inherited := state.inherited:
             files.ids |= {name: inherited[name].id for name in files.stats if name in inherited}
-        self._reader.request(files, list(filterfalse(files.ids.__contains__, files.stats)))
+        self._reader.request(files, files.without_ids())
 
     def _take_cached_ids(self, files: FolderFiles, cached: FolderRecord) -> None:
         known = cached.files()
@@ -338,17 +337,16 @@ class Scanner:
             for name, (packed, _) in list(known.items()):
                 if stats.may_be_after(stats.ctimes(packed)[0], since):
                     del known[name]
-        files.ids = {name: id for name, (packed, id) in known.items() if files.stats.get(name) == packed}
+        files.take_cached_ids(known)
         self._work.advance(files=len(files.ids))
         if self._ingest is None or self._objects is None:
             return
-        changed = map(known.get, filterfalse(files.ids.__contains__, files.stats))
+        changed = map(known.get, files.without_ids())
         outdated = [id for packed, id in filter(None, changed) if packed != stats.UNTRUSTED]
         self._ingest.expect_changes_to(outdated)
         # A hit does not prove that the content is stored, but a stored tree does.
         if files.ids and (cached.details.tree is None or not self._objects.has_tree(cached.details.tree)):
-            missing = self._objects.missing(keys.BLOB, files.ids.values())
-            files.ids = {name: id for name, id in files.ids.items() if id not in missing}
+            files.forget_ids(self._objects.missing(keys.BLOB, files.ids.values()))
 
     def _reuse_unchanged(
         self, state: FolderState, subfolders: list[Unvisited], cached: FolderRecord
