@@ -179,7 +179,7 @@ def _drop_unchanged(own: int, copies: _Copies) -> None:
             with kernels.folder_below(own, path) as folder:
                 make_writable(folder)
                 unchanged, changed = defaultdict(list), set()
-                for name in merging.names_in(folder):
+                for name in kernels.names_in(folder):
                     found = os.lstat(name, dir_fd=folder)
                     if copies.files.get(paths.join(path, name)) == (found.st_size, found.st_mtime_ns):
                         unchanged[_database_of(name)].append(name)

@@ -27,8 +27,8 @@ def move_entries(
     present = []
     if target is not None:
         make_writable(target)
-        present = names_in(target)
-    for name in set(names_in(source)).difference(staying):
+        present = kernels.names_in(target)
+    for name in set(kernels.names_in(source)).difference(staying):
         below = [path[len(name) + 1 :] for path in staying if path.startswith(name + b"/")]
         mode = _folder_mode(source, name)
         is_merged = target is not None and mode and _folder_mode(target, name)
@@ -58,13 +58,9 @@ def move_entries(
             os.rename(name, name, src_dir_fd=source, dst_dir_fd=target)
 
 
-def names_in(folder: int) -> list[bytes]:
-    return list(map(os.fsencode, os.listdir(folder)))
-
-
 def real_folders(root: int, wanted: Collection[bytes]) -> list[bytes]:
     """Those of the paths that are folders, and that no link leads to."""
-    tops, found = set(names_in(root)), []
+    tops, found = set(kernels.names_in(root)), []
     for path in wanted:
         if path.partition(b"/")[0] in tops:
             with suppress(OSError), kernels.folder_below(root, path):

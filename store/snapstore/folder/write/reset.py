@@ -17,7 +17,6 @@ from snapstore.folder.kernels import stats
 from snapstore.folder.leftovers import Leftover
 from snapstore.folder.scan.request import Scan
 from snapstore.folder.scan.stat_cache import StatCache
-from snapstore.folder.write import merging
 from snapstore.folder.write.bulk_writer import BulkWriter, check_writable_name
 from snapstore.folder.write.checkout import set_permissions
 from snapstore.folder.write.removal import remove_path
@@ -131,7 +130,7 @@ class WorkspaceWriter(NamedTuple):
 
     def _names_in(self, path: bytes) -> list[bytes]:
         with suppress(PermissionError), kernels.folder_below(self.root_fd, path) as folder:
-            return merging.names_in(folder)
+            return kernels.names_in(folder)
         return []
 
     def _write(self, removals: Iterable[bytes], additions: list[tuple[bytes, TreeEntry]]) -> int:
