@@ -95,6 +95,9 @@ def test_a_prompt_that_nobody_reads_is_not_marked(flags):
     with open(writer, "wb") as closed:
         subprocess.run(command(["comments", "--mark-sent", *flags]), stdout=closed, check=True)
     assert states() == ["open"]
+    without_stdout = ["sh", "-c", '"$@" >&-', "sh", *command(["comments", "--mark-sent", *flags])]
+    done = subprocess.run(without_stdout, capture_output=True, text=True, check=True)
+    assert states() == ["open"] and "stay open" in done.stderr
 
 
 @pytest.mark.parametrize("typed", [["--prompt", "Be brief."], ["Be brief."], ["--", "Be brief."]])

@@ -63,6 +63,8 @@ def _print_prompt(context: Context, run: Run) -> None:
         return
     if args.mark_sent and is_taken:
         run.mark_comments_sent(prompt.revisions)
+    elif args.mark_sent:
+        console.notice("Nothing read the prompt, so the comments stay open")
 
 
 def _add(context: Context, run: Run) -> None:

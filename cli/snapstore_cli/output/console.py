@@ -63,7 +63,7 @@ class Console:
         self.paint_notice = Palette(color == "always" or (automatic and sys.stderr.isatty()))
 
     def write(self, pieces: Iterable[bytes], *, page: bool = True) -> bool:
-        """False if the reader has left."""
+        """False if the reader has left, or stdout was closed from the start."""
         self.clear_progress()
         with streams.reader_may_leave():
             if page and self._pager:
@@ -73,7 +73,7 @@ class Console:
             else:
                 sys.stdout.buffer.writelines(pieces)
             sys.stdout.buffer.flush()
-            return True
+            return sys.__stdout__ is not None
         return False
 
     def print(self, lines: Iterable[str], *, page: bool = True) -> None:
