@@ -90,7 +90,7 @@ if TYPE_CHECKING:
     from snapstore.transfer.tar.tree_tar import TarStream
     from snapstore.work import Progress
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "AGENTS",

@@ -8,7 +8,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
-from snapstore import Diff
+from snapstore import Diff, __version__
 from snapstore_cli.output import documents
 from snapstore_cli.server import comment_routes, namespace_routes, routes, schemas, token_routes
 from snapstore_cli.server.downloads import Download
@@ -40,7 +40,7 @@ def document() -> dict[str, Any]:
     failure = _content(answer_schema(schemas.Conflicted, components))
     return {
         "openapi": "3.1.0",
-        "info": {"title": "snapstore", "version": "1"},
+        "info": {"title": "snapstore", "version": __version__},
         "security": [{"bearer": []}],
         "paths": paths,
         "components": {
