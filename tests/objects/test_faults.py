@@ -125,6 +125,25 @@ def test_forget_and_gc_work_on_a_disk_that_is_already_full(host, tmp_path, is_ki
         snap("verify", env=place)
 
 
+@pytest.mark.parametrize("has_garbage", [False, True])
+def test_gc_says_what_it_had_no_room_for(host, tmp_path, has_garbage):
+    with needs.tmpfs(tmp_path / "small", "24m") as small:
+        place = {"SNAPSTORE_DIR": str(small / "store")}
+        write(host, {str(number): noise(number, 4000) for number in range(2000)})
+        snap("snapshot", host, env=place)
+        if has_garbage:
+            (host / "0").unlink()
+            snap("snapshot", host, env=place)
+            snap("forget", "--keep-last", "1", cwd=host, env=place)
+        fill(small)
+        tight = snap("gc", env=place, code=4 if has_garbage else 0)
+        assert "no room to rewrite 1 pack" in tight.out
+        assert ("too full to delete all forgotten content" in tight.err) == has_garbage
+        (small / "filler").unlink()
+        roomy = snap("gc", "--json", env=place).json
+        assert roomy["postponed_packs"] == 0 < roomy["rewritten_packs"]
+
+
 def test_a_store_cannot_be_created_on_a_full_disk(host, tmp_path):
     with needs.tmpfs(tmp_path / "small", "1m") as small:
         fill(small)

@@ -182,7 +182,13 @@ def snap_gc(context: Context) -> int:
     counts = {"tree": collected.trees, "blob": collected.blobs, "idle workspace": collected.workspaces}
     what = ", ".join(text.count(number, noun) for noun, number in counts.items())
     verb = "Would free about" if args.dry_run else "Freed"
-    console.result(collected, [f"{verb} {text.size(collected.freed_bytes)}: {what}"])
+    lines = [f"{verb} {text.size(collected.freed_bytes)}: {what}"]
+    if collected.postponed_packs:
+        packs = text.count(collected.postponed_packs, "pack")
+        lines.append(
+            f"The disk had no room to rewrite {packs}; with more room, `snap gc` makes the store smaller"
+        )
+    console.result(collected, lines)
     return exits.INCOMPLETE if collected.failures else exits.DONE
 
 

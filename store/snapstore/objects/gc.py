@@ -37,6 +37,8 @@ class _Sweep:
         self.dead: dict[bytes, bytes] = {}
         """The keys to delete, with their values."""
         self.on_dead_bases: list[Kept] = []
+        self.postponed: list[PackUse] = []
+        """Those that `run` had no room to rewrite."""
         self._demoted: dict[bytes, bytes] = {}
         """Trees that stay only as bases, and lose what is below them."""
         for prefix, family in FAMILY_BY_PREFIX.items():
@@ -135,7 +137,9 @@ class _Sweep:
         for pack in group:
             repack.release_dead_frames(self._objects, pack)
         # Each pack alone may fit now, and make room for the next.
-        return sum(self._try_rewriting([pack]) for pack in group)
+        left = [pack for pack in group if not self._try_rewriting([pack])]
+        self.postponed += left
+        return len(group) - len(left)
 
     def _try_rewriting(self, group: list[PackUse]) -> bool:
         with unless_disk_is_full():
@@ -179,13 +183,27 @@ class Garbage:
             return self._sweep.run()
         # The disk was too full to rebase. Deleting the other garbage may make room for it.
         rewritten = self._sweep.run()
-        self._sweep = self._plan(self._dead_bases)
-        return rewritten + (self._sweep.run() if self._free_bases() else 0)
+        postponed, self._sweep = self._sweep.postponed, self._plan(self._dead_bases)
+        if self._free_bases():
+            return rewritten + self._sweep.run()
+        self._sweep.postponed = postponed
+        return rewritten
+
+    @property
+    def postponed_packs(self) -> int:
+        """After `delete`: how many packs the disk had no room to rewrite."""
+        return len(self._sweep.postponed)
+
+    @property
+    def is_left(self) -> bool:
+        """After `delete`: whether the disk was too full to remove all of it."""
+        return bool(self._dead_bases) or any(pack.has_waste for pack in self._sweep.postponed)
 
     def _free_bases(self) -> bool:
         with unless_disk_is_full():
             repack.rebase(self._objects, self._sweep.on_dead_bases, self._dead_bases, self._work)
-            self._sweep = self._plan(set())
+            self._dead_bases = set()
+            self._sweep = self._plan(self._dead_bases)
             return True
         return False
 

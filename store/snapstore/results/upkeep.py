@@ -64,7 +64,9 @@ class Collected(Struct, frozen=True):
     workspaces: int
     compacted: bool
     failures: tuple[str, ...] = ()
-    """A message for each container or cloud sandbox that could not be deleted."""
+    """A message for each thing that could not be deleted: a sandbox, or forgotten content on a full disk."""
+    postponed_packs: int = 0
+    """Those that the disk had no room to rewrite. The next `gc` tries again."""
 
 
 class Forgotten(Struct, frozen=True):

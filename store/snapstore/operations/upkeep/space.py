@@ -157,7 +157,7 @@ def _collect(objects: ObjectStore, work: Work, failures: dict[str, str], *, dry_
     survey = _Survey(objects, work)
     # The record of a sandbox that was not deleted stays, so that a later `gc` tries again.
     survey.spare_ids = [id for id in survey.spare_ids if id not in failures]
-    garbage = survey.garbage
+    garbage, messages = survey.garbage, list(failures.values())
     if dry_run:
         freed, rewritten, compacted = survey.reclaimable_bytes(objects), len(garbage.packs_to_rewrite), False
     else:
@@ -168,6 +168,10 @@ def _collect(objects: ObjectStore, work: Work, failures: dict[str, str], *, dry_
             rewritten, compacted = _delete_garbage(objects, garbage)
             _delete_idle_locks(objects, survey)
         freed = max(0, before - _size_without_workspaces(objects))
+        if garbage.is_left:
+            messages.append(
+                "the disk was too full to delete all forgotten content; make room, and collect again"
+            )
     return Collected(
         freed_bytes=freed,
         trees=garbage.tree_count,
@@ -176,7 +180,8 @@ def _collect(objects: ObjectStore, work: Work, failures: dict[str, str], *, dry_
         rewritten_packs=rewritten,
         workspaces=len(survey.spare_ids),
         compacted=compacted,
-        failures=tuple(failures.values()),
+        failures=tuple(messages),
+        postponed_packs=garbage.postponed_packs,
     )
 
 
