@@ -233,7 +233,8 @@ def test_a_missing_agent_and_a_misspelt_one_are_named(tmp_path):
     path = {"PATH": f"{tmp_path}/bin"}
     (tmp_path / "bin/codex").unlink()
     (tmp_path / "bin/bwrap").symlink_to(needs.program("bwrap"))
-    assert "cannot start codex: it is not on the PATH" in codex("fix it", env=path, code=125).err
+    refusal = codex("fix it", env=path, code=125).err
+    assert "cannot start codex: it is not on the PATH\nhint: install Codex first" in refusal
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def _project_lines(project: ProjectUsage) -> Iterator[str]:
     def total(run: RunUsage) -> int:
         return run.changed_bytes + run.workspace_bytes + run.home_bytes + run.log_bytes
 
-    runs = sorted(project.runs, key=total, reverse=True)
+    runs = sorted(filter(total, project.runs), key=total, reverse=True)
     for run in runs[:_MOST_RUNS_SHOWN]:
         yield _sized(run.changed_bytes, f"  changes of run {run.run}")
         if run.workspace_bytes:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
+from snapstore.agents import AGENTS
 from snapstore.folder.ignore.rule_files import read_outside_file
 from snapstore.folder.write.removal import remove_absolute
 from snapstore.sandbox import home
@@ -156,7 +157,8 @@ def _installations(job: Job, search_path: str, inventory: Inventory) -> installa
                 raise cannot_start(name, f"its interpreter {interpreter} does not exist")
     elif not is_inside and not os.path.islink(on_host(os.path.join(folder, name))):
         cause = "there is no such executable file" if "/" in name else "it is not on the PATH"
-        raise cannot_start(name, cause)
+        agents = (agent for agent in AGENTS.values() if agent.preset.program == name)
+        raise cannot_start(name, cause, *(f"install {agent.title} first" for agent in agents))
     for prefix in inventory.prefixes:
         needed.add_prefix(prefix)
     for environment in inventory.environments:
