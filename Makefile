@@ -28,7 +28,7 @@ test: .venv/installed-for-tests
 	$(PYTEST)
 
 exhaustive: .venv/installed-for-tests
-	SNAPSTORE_TEST_EXHAUSTIVE=1 $(PYTEST)
+	SNAPSTORE_TEST_EXHAUSTIVE=1 $(PYTEST) $(TESTS)
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .

@@ -1,6 +1,6 @@
 """Runs `snap` in a fork of a process that has imported it, since importing is most of a short command.
 
-An exhaustive run starts every command afresh, which also tests what each command imports.
+`SNAPSTORE_TEST_FRESH_STARTS=1` and an exhaustive run start every command afresh, which tests its imports too.
 """
 
 import gc

@@ -18,6 +18,7 @@ from support import fork_server, needs
 from support.sampling import EXHAUSTIVE
 
 SNAP = [sys.executable, "-m", "snapstore_cli"]
+_FRESH_STARTS = EXHAUSTIVE or bool(os.environ.get("SNAPSTORE_TEST_FRESH_STARTS"))
 _DRIVER = Path(__file__).with_name("driver.py")
 
 
@@ -43,7 +44,7 @@ def command(args, at=None):
 def snap(*args, cwd=None, code=0, ordinary=False, at=None, env=None, input=b"", **options):
     prefix = needs.ordinary_user() if ordinary else []
     how = {"cwd": cwd, "env": {**os.environ, **(env or {})}, "input": input, "timeout": 120}
-    if EXHAUSTIVE or options or not fork_server.can_run(how["env"]):
+    if _FRESH_STARTS or options or not fork_server.can_run(how["env"]):
         done = subprocess.run(prefix + command(args, at), capture_output=True, **how, **options)
     else:
         done = fork_server.run(prefix, command(args, at), **how)

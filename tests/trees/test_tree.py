@@ -58,7 +58,8 @@ def test_glob_agrees_with_pathlib(space, host):
         pattern = "/".join(
             [*rng.choices(["a", "*", "**", "[b]"], k=rng.randint(0, 3)), rng.choice(["*.c", "?", "*"])]
         )
-        expected = sorted(str(path.relative_to(host)) for path in host.glob(pattern))
+        # Newer Pythons give a path once for each way in which it matches.
+        expected = sorted({str(path.relative_to(host)) for path in host.glob(pattern)})
         assert sorted(entry.path for entry in tree.glob(pattern)) == expected, pattern
     assert len(tree.glob("**")) == len(tree.glob("**/*"))
 
