@@ -619,8 +619,9 @@ def test_a_second_command_shares_the_guest_and_ends_alone(guests, host):
     second = guests.snap("exec", "--", "sh", "-c", "until cat note; do sleep 0.1; done; exit 7", code=7)
     assert second.out == "first\n"
     guests.snap("exec", "--timeout", "1s", "--", "sleep", "600", code=124)
-    assert "no-such-program" in (missing := guests.snap("exec", "--", "no-such-program", code=None)).err
-    assert missing.code != 0
+    missing = guests.snap("exec", "--", "no-such-program", code=None)
+    # Docker's engine says so on stdout, and Podman on stderr.
+    assert missing.code != 0 and "no-such-program" in missing.out + missing.err
     guests.snap("exec", "--", "sh", "-c", "touch done; sleep 2; echo late > late")
     guests.snap("wait")
     assert (host / "late").read_text() == "late\n"
