@@ -86,7 +86,7 @@ class RunOutput:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _starts(self) -> list[int]:
-        stems = (name.removesuffix(_ENDING) for name in _names_in(self.folder))
+        stems = (name.removesuffix(_ENDING) for name in disk.names_in(self.folder))
         return sorted(int(stem) for stem in stems if stem.isdecimal())
 
     def _piece(self, start: int) -> str:
@@ -95,10 +95,4 @@ class RunOutput:
 
 def spare_folders(layout: Layout, all_runs: Iterable[RunRecord]) -> list[str]:
     held = {run.folder_name for run in all_runs if not run.discarded}
-    return [os.path.join(layout.outputs, name) for name in set(_names_in(layout.outputs)) - held]
-
-
-def _names_in(folder: str) -> list[str]:
-    with suppress(FileNotFoundError):
-        return os.listdir(folder)
-    return []
+    return [os.path.join(layout.outputs, name) for name in set(disk.names_in(layout.outputs)) - held]

@@ -29,6 +29,11 @@ def flush_path(path: str) -> None:
         flush(fd)
 
 
+def names_in(folder: str) -> list[str]:
+    """For the store's folders that are made only when they are first needed."""
+    return os.listdir(folder) if os.path.isdir(folder) else []
+
+
 def write_all(fd: int, data: bytes | memoryview) -> None:
     remaining = memoryview(data)
     while remaining:

@@ -33,7 +33,7 @@ from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import TreeEntry
 from snapstore.platforms import flush_file_system
 from snapstore.work import Work
-from snapstore.workspace import locations, pool
+from snapstore.workspace import pool
 from snapstore.workspace.protocol import Contents
 
 # Each workspace writes the difference between its base and its layer. Past these limits it gets a new one.
@@ -118,7 +118,7 @@ def rebuild_if_missing(objects: ObjectStore, layer: Layer, work: Work) -> None:
 def spare_names(layout: Layout, all_runs: Iterable[RunRecord]) -> list[str]:
     """The entries of the store's `layers` that no run needs. An idle workspace may still use them."""
     held = {run.sandbox.layer.name for run in all_runs if run.sandbox and run.sandbox.layer}
-    return sorted(set(locations.names_in(layout.layers)) - held)
+    return sorted(set(disk.names_in(layout.layers)) - held)
 
 
 def tree_ids(layout: Layout) -> list[bytes]:
@@ -161,7 +161,7 @@ def _changing(objects: ObjectStore, key: str, work: Work) -> AbstractContextMana
 
 def _finished(layout: Layout) -> list[Layer]:
     """Newest first."""
-    matches = filter(None, map(_NAME.fullmatch, locations.names_in(layout.layers)))
+    matches = filter(None, map(_NAME.fullmatch, disk.names_in(layout.layers)))
     newest_first = sorted(matches, key=lambda found: int(found[3]), reverse=True)
     return [Layer(found[0], bytes.fromhex(found[2])) for found in newest_first]
 
@@ -217,7 +217,7 @@ def _build(objects: ObjectStore, layer: Layer, earlier: Layer | None, work: Work
 def _delete_others(objects: ObjectStore, project: ProjectRef, newest: Layer) -> None:
     """Deletes the project's other unused layers, so that they do not pile up until a `gc`."""
     layout = objects.layout
-    for name in locations.names_in(layout.layers):
+    for name in disk.names_in(layout.layers):
         if name.startswith(f"{project.key.hex()}-") and name != newest.name:
             with suppress(OSError), open_root(os.fsencode(os.path.join(layout.layers, name))) as folder:
                 # The lock comes first: a copy-in lets it go only after its run has been saved.

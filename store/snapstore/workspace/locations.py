@@ -37,11 +37,6 @@ def home_path(layout: Layout, location: str) -> bytes:
     return workspace_path(layout, id_of(location))
 
 
-def names_in(folder: str) -> list[str]:
-    """For the store's folders that are made only when they are first needed."""
-    return os.listdir(folder) if os.path.isdir(folder) else []
-
-
 def name_for(project: ProjectRef) -> str:
     name = os.path.basename(project.folder).decode(errors="replace")[:60]
     return "project" if not name or name.lower().startswith(".git") else name

@@ -9,7 +9,7 @@ from snapstore.folder.ignore.rules import Rules
 from snapstore.history.projects import ProjectRef
 from snapstore.history.refs import Named
 from snapstore.history.runs import CopyKind, Layer, RunRecord
-from snapstore.objects import keys
+from snapstore.objects import disk, keys
 from snapstore.objects.layout import Layout
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.transaction import Transaction
@@ -109,7 +109,7 @@ def put(
 def spare_ids(layout: Layout, all_runs: Iterable[RunRecord]) -> list[str]:
     """The locations on the disk that no run holds: those of the pool, and garbage."""
     held = (locations.id_of(run.sandbox.location) for run in all_runs if run.sandbox and run.sandbox.location)
-    return sorted(set(locations.names_in(layout.workspaces)) - {".git", *held})
+    return sorted(set(disk.names_in(layout.workspaces)) - {".git", *held})
 
 
 def spare_lent_ids(layout: Layout, all_runs: Iterable[RunRecord]) -> list[str]:
@@ -117,4 +117,4 @@ def spare_lent_ids(layout: Layout, all_runs: Iterable[RunRecord]) -> list[str]:
     sandboxes = [run.sandbox for run in all_runs if run.sandbox]
     held = {locations.id_of(each.location) for each in sandboxes if each.location}
     held |= {locations.id_of_folder(each.own_folder) for each in sandboxes if each.own_folder}
-    return sorted(set(locations.names_in(layout.lent)) - held)
+    return sorted(set(disk.names_in(layout.lent)) - held)

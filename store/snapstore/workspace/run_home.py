@@ -24,7 +24,6 @@ from snapstore.history.runs import RunRecord
 from snapstore.objects import disk, paths
 from snapstore.objects.layout import Layout
 from snapstore.sandbox import home, home_copies
-from snapstore.workspace import locations
 
 _SECOND_NS = 10**9
 
@@ -143,7 +142,7 @@ class RunHome:
 def spare_folders(layout: Layout, all_runs: Iterable[RunRecord]) -> list[str]:
     """The folders below `homes` that no run can use again."""
     held = {run.folder_name for run in all_runs if run.sandbox or run.can_be_continued}
-    return [os.path.join(layout.homes, name) for name in set(locations.names_in(layout.homes)) - held]
+    return [os.path.join(layout.homes, name) for name in set(disk.names_in(layout.homes)) - held]
 
 
 def _database_of(name: bytes) -> bytes:
