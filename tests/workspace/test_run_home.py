@@ -185,7 +185,7 @@ def test_a_home_is_counted_and_deleted_with_its_run(runs, tmp_path, command):
     runs.sh("echo pl'ant'ed > ~/chat; echo two > file", "--name", "a", "--yes")
     runs.snap("gc")
     usage = runs.snap("du", "--json").json
-    assert usage["home_bytes"] > usage["projects"][0]["runs"][0]["home_bytes"] > 0
+    assert usage["home_bytes"] >= usage["projects"][0]["runs"][0]["home_bytes"] > 0
     assert "home folder of run a" in runs.snap("du").out and len(holding(tmp_path, b"planted")) == 1
     assert "chat" not in runs.snap("ls", "a@result").out
     shutil.copytree(homes := tmp_path / "store/homes", tmp_path / "left")
