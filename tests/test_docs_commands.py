@@ -159,7 +159,12 @@ def test_no_block_escapes_the_tests(page):
     assert not re.findall(r"\n\n(?: {4}|\t).*|.*(?:```|~~~|<pre).*", prose), "use an unindented ```sh block"
     for previous, block in pairwise([manual.Block("", ""), *all_blocks(page)]):
         is_output = block.language == "text" and is_run_here(previous)
-        is_python = block.language == "python" and page.name in ("python.md", "storage.md", "README.md")
+        is_python = block.language == "python" and page.name in (
+            "python.md",
+            "remotes.md",
+            "storage.md",
+            "README.md",
+        )
         assert is_output or is_python or block.language in ("sh", "toml", "json"), block.text
 
 

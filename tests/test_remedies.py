@@ -12,7 +12,7 @@ from snapstore import Applied, ConflictError, InputError, Project, Run, SandboxO
 from snapstore.remedies import COMMANDS, FLAGS, Remedy, command, use, use_option
 from snapstore_cli.commands.completion import whole_parser
 
-OWNERS = {"Store": Store, "TaskBoard": TaskBoard, "Project": Project, "Run": Run}
+OWNERS = {"Store": Store, "TaskBoard": TaskBoard, "Project": Project, "Run": Run, "Remote": snapstore.Remote}
 TOP = whole_parser("snap")
 PARSERS = TOP._subparsers._group_actions[0].choices
 SOURCES = {path: ast.parse(path.read_text()) for path in Path(snapstore.__file__).parent.rglob("*.py")}

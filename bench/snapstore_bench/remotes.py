@@ -1,21 +1,32 @@
-"""The requests and bytes of pushes and pulls, counted in front of SeaweedFS's `weed`.
+"""The requests and bytes of pushes, pulls and reads, counted in front of SeaweedFS's `weed`.
 
 python -m snapstore_bench.remotes DIR [--pushes N] [--scratch DIR]
 """
 
 import os
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from snapstore import Store, Transferred
 from snapstore_bench import s3_server
 from snapstore_bench.benchmark import make_corpus
-from snapstore_bench.change_jobs import FEW
 from snapstore_bench.measure import wrong_result
 from snapstore_bench.trial import Figures, main
 
 _URL = f"s3://{s3_server.BUCKET}/project"
+_FILES = 20
+
+
+class _Cost(NamedTuple):
+    requests: int
+    bytes: int
+    seconds: float
+
+    def row(self, job: str, **ratios: float) -> Figures:
+        return {"job": job, **self._asdict(), **{name: round(ratio, 3) for name, ratio in ratios.items()}}
 
 
 def trial(top: Path, source: Path, pushes: int = 200) -> Iterator[Figures]:
@@ -25,43 +36,66 @@ def trial(top: Path, source: Path, pushes: int = 200) -> Iterator[Figures]:
         s3_server.relay(port) as relay,
         Store.open(top / "sender") as sender,
         Store.open(top / "receiver") as receiver,
-        Store.open(top / "newcomer") as newcomer,
     ):
         os.environ.update(s3_server.variables_for(relay.server_port))
         project = sender.project(corpus.folder)
 
-        def counted(job: str, transfer: Callable[[], Transferred]) -> Figures:
+        def cost(job: Callable[[], object]) -> _Cost:
             relay.requests = relay.moved_bytes = 0
             started = time.monotonic()
-            if transfer().id != project.resolve("@"):
-                raise wrong_result(job, "gave another tree")
-            seconds = round(time.monotonic() - started, 2)
-            return {"job": job, "requests": relay.requests, "bytes": relay.moved_bytes, "seconds": seconds}
+            if isinstance(done := job(), Transferred) and done.id != project.resolve("@"):
+                raise wrong_result("a transfer", "gave another tree")
+            return _Cost(relay.requests, relay.moved_bytes, round(time.monotonic() - started, 2))
 
         def push() -> Transferred:
             return project.push("@", _URL, tag="main")
 
-        def pull(store: Store = receiver) -> Transferred:
-            return store.project(top).pull("main", _URL)
+        def pull() -> Transferred:
+            return receiver.project(top).pull("main", _URL)
 
-        def edit() -> None:
-            corpus.edit(FEW)
-            project.snapshot()
+        def first_pull(name: str) -> Figures:
+            with Store.open(top / name) as newcomer:
+                taken = cost(lambda: newcomer.project(top).pull("main", _URL))
+            ratios = {
+                "requests_to_first": taken.requests / full.requests,
+                "bytes_to_first": taken.bytes / full.bytes,
+            }
+            return taken.row(f"first pull, {name}", **ratios)
+
+        def read_a_few() -> None:
+            with Store.open(top / "reader") as reader:
+                tree = reader.remote(_URL).tree("main")
+                if any(
+                    tree.read(path) != (corpus.folder / path).read_bytes() for path in corpus.choose(_FILES)
+                ):
+                    raise wrong_result("a read", "gave other bytes")
 
         project.snapshot()
-        yield counted("first push", push)
-        yield counted("first pull", pull)
-        for held in (1, pushes):
-            edit()
-            yield counted(f"push of {FEW} edits, after {held}", push)
-            yield counted(f"pull of {FEW} edits, after {held}", pull)
-            if held == 1:
-                for _ in range(pushes - 2):
-                    edit()
-                    push()
-                yield counted(f"pull of {pushes - 2} pushes", pull)
-        yield counted(f"first pull, after {pushes + 1}", lambda: pull(newcomer))
-        newcomer.checkout(project.resolve("@"), top / "copy")
+        yield cost(push).row("first push")
+        yield (full := cost(pull)).row("first pull")
+        yield (few := cost(read_a_few)).row(
+            f"reading {_FILES} files", bytes_to_first_pull=few.bytes / full.bytes
+        )
+
+        pushed = []
+        for number in range(pushes):
+            corpus.edit(_FILES)
+            project.snapshot()
+            patch_bytes = sum(map(len, project.diff("@~1", "@").patch()))
+            pushed.append(((taken := cost(push)).bytes / patch_bytes, taken))
+            if number == 0:
+                yield cost(pull).row(f"pull of {_FILES} edits")
+        for which, (ratio, taken) in (("median", statistics.median_low(pushed)), ("worst", max(pushed))):
+            yield taken.row(f"push of {_FILES} edits, {which} of {pushes}", bytes_to_patch=ratio)
+        yield cost(pull).row(f"pull of {pushes - 1} pushes")
+        yield first_pull("before gc")
+        yield cost(sender.remote(_URL).gc).row("gc")
+        yield first_pull("after gc")
+        sender.remote(_URL).forget(keep_last=1)
+        yield cost(sender.remote(_URL).gc).row("gc of all but the last push")
+        yield first_pull("after that")
+        with Store.open(top / "after that") as newcomer:
+            newcomer.checkout(project.resolve("@"), top / "copy")
         corpus.check_copy(top / "copy", "a pull")
 
 

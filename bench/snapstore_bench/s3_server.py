@@ -109,7 +109,7 @@ class Relayed(BaseHTTPRequestHandler):
             if len(body := self.rfile.read(size)) == size:
                 self.answer(body)
 
-    do_PUT = do_GET
+    do_PUT = do_POST = do_DELETE = do_GET
 
     def log_message(self, *_: Any) -> None:
         """It keeps no log."""

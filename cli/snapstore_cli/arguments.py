@@ -66,6 +66,16 @@ STRIP_COMPONENTS = option(
     "--strip-components N", "when reading an archive, drop N leading folders from its paths", default=0
 )
 NAMESPACE = option("--namespace NAME", "use this namespace of the store instead of a project")
+REMOTE = together(
+    positional("url", "URL", "s3://BUCKET/PREFIX or file:///PATH"),
+    option("--endpoint URL", "the address of the S3 server (default: $AWS_ENDPOINT_URL)"),
+    option("--timeout T", "the time limit for each request (default: 120s)", default="120s"),
+)
+RETENTION = together(
+    option("--keep-last N", "drop all but the newest N entries"),
+    option("--older-than AGE", "drop entries at least this old, such as 30d"),
+    option("--max-size SIZE", "drop the oldest entries until the history fits, such as 5G"),
+)
 DRY_RUN = switch("--dry-run", "show what would happen, and change nothing")
 ALLOW_EMPTY = switch("--allow-empty", "accept a result in which every original file is gone")
 

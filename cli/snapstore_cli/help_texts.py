@@ -27,6 +27,8 @@ _DETAILS = {
     "REF is a stored tree, such as `@~1`, a tag, an id or `@:src`.",
     "merge": "Edits to one file are merged line by line. The result is added to the log, and no folder is "
     "changed; `snap checkout` or `snap restore` writes the files.",
+    "remote": "`forget` only changes the remote's history; `gc` then deletes the content. Both are safe "
+    "beside pushes and pulls from any host.",
     "namespaces": "A namespace is a log with tags, in which a tool keeps trees that have no folder. "
     "`--namespace NAME` makes a command such as `snap log` use one. Deleting one cannot be undone.",
     "checkout": f"To change a folder that already has files, use `snap restore`.\n{_REFS}",

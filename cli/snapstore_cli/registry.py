@@ -56,6 +56,7 @@ COMMANDS = {
         "import": ("transfers", "store an archive as a tree, and print its id"),
         "push": ("transfers", "send a tree to an S3 bucket or a shared folder"),
         "pull": ("transfers", "fetch a tree from an S3 bucket or a shared folder"),
+        "remote": ("remote", "list or prune what was pushed to a bucket or a shared folder"),
     },
     "The store": {
         "namespaces": ("namespaces", "list the histories that have no folder, or delete one"),

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from snapstore.api.history_access import Merged
     from snapstore.api.namespace import Namespace
     from snapstore.api.project import Project
+    from snapstore.api.remote import Remote
     from snapstore.api.run import Run
     from snapstore.api.store import Store, diff_folders
     from snapstore.api.tree import Tree
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from snapstore.results.inventory import Inventory, ProviderFailure, SandboxInfo
     from snapstore.results.logins import Login
     from snapstore.results.policy import Opening, PolicyReport, PolicyValue
+    from snapstore.results.remotes import RemoteCollected, RemoteEntry, RemoteForgotten
     from snapstore.results.runs import (
         Commit,
         CopyIn,
@@ -156,6 +158,10 @@ __all__ = [
     "Ref",
     "RefusedConnection",
     "Remedy",
+    "Remote",
+    "RemoteCollected",
+    "RemoteEntry",
+    "RemoteForgotten",
     "Restored",
     "Reverted",
     "Run",
@@ -197,6 +203,7 @@ _LOADED_ON_USE = {
     "api.history_access": "Merged",
     "api.namespace": "Namespace",
     "api.project": "Project",
+    "api.remote": "Remote",
     "api.run": "Run",
     "api.store": "Store diff_folders",
     "api.tree": "Tree",
@@ -216,6 +223,7 @@ _LOADED_ON_USE = {
     "results.inventory": "Inventory ProviderFailure SandboxInfo",
     "results.logins": "Login",
     "results.policy": "Opening PolicyReport PolicyValue",
+    "results.remotes": "RemoteCollected RemoteEntry RemoteForgotten",
     "results.runs": (
         "Commit CopyIn CopyOut Execution Finished LargeIgnored Lent Ref "
         "RefusedConnection RunCommit RunInfo RunResult Secret"

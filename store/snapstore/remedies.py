@@ -6,6 +6,8 @@ from msgspec import Struct
 
 # The words that do the same as a method on the command line. Any other command has the method's name.
 COMMANDS = {
+    "Remote.log": "snap remote log URL",
+    "Remote.tags": "snap remote ls URL",
     "Store.open": "",
     "Store.project": "",
     "TaskBoard.clear": "snap tasks clear",
@@ -44,6 +46,7 @@ FLAGS = {
     "setup": "--setup CMD",
     "skip_conflicts": "--on-conflict skip",
     "source": "--from DIR",
+    "tags": "--tag NAME",
     "text": "--add TEXT",
     "to": "--to DIR",
     "with_paths": "--with PATH",

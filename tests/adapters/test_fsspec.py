@@ -57,7 +57,7 @@ def test_every_form_of_url_reads_and_only_a_tag_writes(fs, space):
     space.tag("rel/1", first)
     for root in (first.id, f"tenant/chat@{first.id[:12]}", "tenant/chat@~1", "tenant/chat@2"):
         assert fs.cat(f"snap://{root}/img/a@2x.png") == b"first"
-        with pytest.raises(PermissionError, match="Only a tag"):
+        with pytest.raises(PermissionError, match="Only a namespace"):
             fs.pipe(f"{root}/b", b"")
     assert fs.cat("tenant/chat@rel%2F1/img/a@2x.png") == b"first"
     assert pickle.loads(pickle.dumps(fs)).cat("tenant/chat@/img/a@2x.png") == b"second"

@@ -58,7 +58,7 @@ def test_a_stalled_pipe_delays_no_other_command(host, words):
 def test_a_stalled_transfer_delays_only_gc_which_says_so(host, tmp_path):
     write(host, {"f": "1\n"})
     snap("snapshot", cwd=host)
-    push = paused("push", "@", f"file://{tmp_path}/remote", at="push.before_tag", cwd=host)
+    push = paused("push", "@", f"file://{tmp_path}/remote", at="push.packs_sent", cwd=host)
     with push, subprocess.Popen([*SNAP, "gc"], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL) as gc:
         assert gc.stderr.readline().startswith(b"Waiting for a transfer to or from a remote")
         snap("snapshot", cwd=host)

@@ -3,69 +3,19 @@ import os
 import random
 import signal
 import sys
-import threading
 
 import pytest
 
 from snapstore import DamageError, InputError, MachineError, Store
-from snapstore.transfer import outgoing_packs
+from snapstore.transfer import pack_writer
 from snapstore.transfer.remotes import aws_profile, s3
 from snapstore_bench import s3_server
-from support import needs
 from support.files import Link, read, write
 from support.processes import paused, snap
+from support.remotes import noise
 from support.sampling import sample
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="session")
-def seaweed(tmp_path_factory):
-    for program in ("weed", "curl"):
-        needs.program(program)
-    with s3_server.seaweed(tmp_path_factory.mktemp("seaweed")) as port:
-        yield port
-
-
-class Faulty(s3_server.Relayed):
-    def answer(self, body):
-        fault = next(self.server.faults, None)
-        self.close_connection = fault is not None
-        if fault == "500":
-            self.send_error(500)
-        elif fault == "silence":
-            self.server.ending.wait()
-        elif fault == "lost answer":
-            self.forwarded(body)
-        elif fault == "cut":
-            self.wfile.write(self.forwarded(body)[:-3])
-        else:
-            super().answer(body)
-
-
-@pytest.fixture
-def relay(seaweed, monkeypatch):
-    with s3_server.relay(seaweed, Faulty) as started:
-        started.faults, started.ending = iter(()), threading.Event()
-        for name, value in s3_server.variables_for(started.server_port).items():
-            monkeypatch.setenv(name, value)
-        yield started
-        started.ending.set()
-
-
-@pytest.fixture
-def s3_url(relay):
-    return f"s3://{s3_server.BUCKET}/{os.urandom(4).hex()}/project"
-
-
-@pytest.fixture(params=["s3", "file"])
-def url(request, tmp_path):
-    return request.getfixturevalue("s3_url") if request.param == "s3" else f"file://{tmp_path}/a%20remote"
-
-
-def noise(seed, files=20, size=100_000):
-    rng = random.Random(seed)
-    return {f"d{number % 4}/{seed}-{number}": rng.randbytes(size) for number in range(files)}
 
 
 def test_three_stores_exchange_trees_and_move_only_what_is_missing(url, tmp_path):
@@ -112,6 +62,7 @@ def test_a_pull_fetches_only_the_ranges_that_it_lacks(project, host, url, tmp_pa
 def test_of_two_pushes_that_race_for_a_tag_one_wins(project, host, url, tmp_path, tag_exists):
     if tag_exists:
         project.push(host, url, tag="main")
+        snap("--store", tmp_path / "other", "pull", "main", url)
     arguments = (
         "--store",
         tmp_path / "other",
@@ -121,25 +72,25 @@ def test_of_two_pushes_that_race_for_a_tag_one_wins(project, host, url, tmp_path
         "--tag",
         "main",
     )
-    slow = paused(*arguments, at="push.before_tag")
+    slow = paused(*arguments, at="remote.before_commit")
     winner = project.push(write(host, {"f": "quick"}), url, tag="main").id
     error = slow.communicate(b"\n")[1].decode()
     assert slow.returncode == 3 and f"another push moved the tag main to {winner[:12]}" in error
-    project.tag("main", tmp_path / "slow")
+    assert project.pull(project.tag("main", tmp_path / "slow"), url).files == 1
     with pytest.raises(InputError, match="the tag main names"):
         project.pull("main", url, tag="main")
     assert project.pull("main", url, tag="main", force=True).id == winner == project.resolve("main")
 
 
 def test_a_killed_push_or_pull_is_finished_by_the_next(project, host, url, tmp_path):
-    for number, point in enumerate(["push.pack_sent", "push.packs_sent", "push.before_tag"]):
+    for number, point in enumerate(["remote.pack_sent", "push.packs_sent", "remote.before_commit"]):
         before = project.push(host, url, tag="main").id
         write(host, noise(number, size=450_000))
         id = project.snapshot().id
         snap("push", "@", url, "--tag", "main", cwd=host, at=f"kill:{point}:1", code=-signal.SIGKILL)
         assert project.pull("main", url).id == before
         assert project.push("@", url, tag="main").transferred_bytes < 100_000
-    for point in ("pull.range_taken:2", "pull.fetched:1"):
+    for point in ("remote.range_read:3", "pull.fetched:1"):
         snap("--store", "other", "pull", "main", url, at=f"kill:{point}", code=-signal.SIGKILL)
         assert snap("--store", "other", "verify", "--json").json["trees"] == 0
     snap("--store", "other", "checkout", snap("--store", "other", "pull", id, url).out.strip(), "copy")
@@ -149,7 +100,7 @@ def test_a_killed_push_or_pull_is_finished_by_the_next(project, host, url, tmp_p
 @pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setattr(s3, "FIRST_PAUSE_SECONDS", 0.001)
-    monkeypatch.setattr(outgoing_packs, "PACK_TARGET", 1 << 20)
+    monkeypatch.setattr(pack_writer, "PACK_TARGET", 1 << 20)
 
 
 @pytest.mark.parametrize("fault", ["500", "lost answer", "cut"])
@@ -175,11 +126,11 @@ def test_a_request_without_an_answer_is_retried(
 def test_after_a_lasting_fault_the_next_attempt_goes_on(
     project, host, relay, s3_url, tmp_path, impatient, monkeypatch
 ):
-    monkeypatch.setattr("snapstore.transfer.remotes.download._LARGEST_REQUEST", 1 << 20)
+    monkeypatch.setattr("snapstore.transfer.remotes.pack_reader._LARGEST_REQUEST", 1 << 20)
     write(host, noise(1, files=160))
     id = project.snapshot().id
     with Store.open(tmp_path / "other") as other:
-        for transfer, healthy in ((project.push, 14), (other.project(host).pull, 25)):
+        for transfer, healthy in ((project.push, 20), (other.project(host).pull, 25)):
             relay.faults = itertools.chain([None] * healthy, itertools.repeat("500"))
             with pytest.raises(MachineError, match=r"failed 6 times \(status 500\)"):
                 transfer(id, s3_url)

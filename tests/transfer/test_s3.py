@@ -6,19 +6,24 @@ import re
 import sys
 import threading
 import time
+import zlib
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 
 import pytest
 
 from snapstore import MachineError
-from snapstore.transfer import outgoing_packs
+from snapstore.transfer import pack_writer
 from snapstore.transfer.remotes import s3
 from support.files import write
 from support.servers import serving
 
 URL = "s3://bucket/project"
 MIB = 1 << 20
+
+
+def e_tag(content):
+    return f'"{zlib.crc32(content)}"'
 
 
 class SmallS3(BaseHTTPRequestHandler):
@@ -42,7 +47,13 @@ class SmallS3(BaseHTTPRequestHandler):
     do_PUT = do_GET
 
     def store(self, content):
-        if len(content) == self.size:
+        present = self.server.objects.get(self.path)
+        is_unmet = present is not None and (
+            "If-None-Match" in self.headers or self.headers.get("If-Match", e_tag(present)) != e_tag(present)
+        )
+        if is_unmet and self.server.checks_conditions:
+            self.answer(412, b"<Error><Code>PreconditionFailed</Code></Error>")
+        elif len(content) == self.size:
             self.server.objects[self.path] = content
             self.answer(200, b"")
 
@@ -54,7 +65,7 @@ class SmallS3(BaseHTTPRequestHandler):
     def answer(self, status, body):
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
-        self.send_header("ETag", '"1"')
+        self.send_header("ETag", e_tag(body))
         self.send_header("Last-Modified", self.date_time_string())
         self.end_headers()
         self.wfile.write(body)
@@ -66,10 +77,10 @@ class SmallS3(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setattr(s3, "FIRST_PAUSE_SECONDS", 0)
-    monkeypatch.setattr(outgoing_packs, "PACK_TARGET", MIB)
+    monkeypatch.setattr(pack_writer, "PACK_TARGET", MIB)
     with serving(SmallS3) as started:
         started.objects, started.seen, started.interfere = {}, [], lambda _: False
-        started.ending = threading.Event()
+        started.ending, started.checks_conditions = threading.Event(), True
         monkeypatch.setenv("AWS_ENDPOINT_URL", started.url)
         monkeypatch.setenv("AWS_ACCESS_KEY_ID", "from-variables")
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "a-secret")
@@ -85,11 +96,12 @@ def of_size(host, mebibytes):
     return write(host, {f"file{number}": rng.randbytes(MIB // 4) for number in range(4 * mebibytes)})
 
 
-def has_tag(server):
-    return "/bucket/project/tags/main" in server.objects
+def has_tag(store, server):
+    server.interfere = lambda _: False
+    return "main" in store.remote(URL).tags()
 
 
-def test_a_push_finishes_on_a_link_too_slow_for_one_pack_within_the_timeout(project, host, server):
+def test_a_push_finishes_on_a_link_too_slow_for_one_pack_within_the_timeout(store, project, host, server):
     link = threading.Lock()
 
     def read_slowly(request):
@@ -105,13 +117,13 @@ def test_a_push_finishes_on_a_link_too_slow_for_one_pack_within_the_timeout(proj
 
     server.interfere = read_slowly
     project.push(of_size(host, 4), URL, tag="main", timeout=0.5)
-    assert has_tag(server)
+    assert has_tag(store, server)
     assert sum(len(content) for path, content in server.objects.items() if "/packs/" in path) > 4 * MIB
 
 
 @pytest.mark.parametrize("stalls", ["everything", "large requests"])
 def test_a_stalled_link_ends_the_push_without_trying_each_pack_in_turn(
-    project, host, server, monkeypatch, stalls
+    store, project, host, server, monkeypatch, stalls
 ):
     monkeypatch.setattr(s3, "ATTEMPTS", 3)
     packs_tried = []
@@ -125,11 +137,11 @@ def test_a_stalled_link_ends_the_push_without_trying_each_pack_in_turn(
     server.interfere = stall
     with pytest.raises(MachineError, match=r"failed 3 times \(no answer in time\)") as raised:
         project.push(of_size(host, 4), URL, tag="main", timeout=0.4)
-    assert "--timeout" in raised.value.command_hint and not has_tag(server)
+    assert "--timeout" in raised.value.command_hint and not has_tag(store, server)
     assert len(packs_tried) - len(set(packs_tried)) <= (0 if stalls == "everything" else 2)
 
 
-def test_a_request_that_the_server_timed_out_is_retried(project, host, server):
+def test_a_request_that_the_server_timed_out_is_retried(store, project, host, server):
     refused = set()
 
     def refuse_once(request):
@@ -140,7 +152,7 @@ def test_a_request_that_the_server_timed_out_is_retried(project, host, server):
 
     server.interfere = refuse_once
     project.push(of_size(host, 2), URL, tag="main")
-    assert has_tag(server) and refused == set(server.objects)
+    assert has_tag(store, server) and refused == set(server.objects)
 
 
 def test_an_expired_token_is_named_and_not_retried(project, host, server):
@@ -156,6 +168,38 @@ def test_a_server_without_conditional_puts_is_named(project, host, server):
     )
     with pytest.raises(MachineError, match="does not support conditional puts"):
         project.push(host, URL)
+
+
+def test_a_server_that_ignores_conditions_gets_no_push(project, host, server):
+    server.checks_conditions = False
+    with pytest.raises(MachineError, match="ignores the conditions of puts"):
+        project.push(host, URL)
+    assert list(server.objects) == ["/bucket/project/clock"]
+
+
+def test_a_wrong_clock_is_named(project, host, server):
+    server.interfere = lambda request: request.refuse(403, "RequestTimeTooSkewed")
+    with pytest.raises(MachineError, match="this machine's clock is too far"):
+        project.push(host, URL)
+
+
+def test_the_credentials_of_a_handle_take_nothing_from_the_environment(
+    store, project, host, server, monkeypatch
+):
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "from-variables")
+    monkeypatch.setenv("AWS_SKIP_SIGNATURE", "true")
+    monkeypatch.setenv("AWS_REGION", "from-variables")
+    key = {"access_key_id": "first", "secret_access_key": "a-secret", "region": "own-region"}
+    remote = store.remote(URL, credentials=lambda: key)
+    project.push(host, remote)
+    key = {**key, "access_key_id": "renewed", "session_token": "own-token"}
+    remote.tags()
+    assert not any("from-variables" in str(headers) for headers in server.seen)
+    assert re.search("first/.*/own-region/", server.seen[0]["Authorization"])
+    assert (
+        "renewed/" in server.seen[-1]["Authorization"]
+        and server.seen[-1]["x-amz-security-token"] == "own-token"
+    )
 
 
 @pytest.fixture
@@ -186,12 +230,12 @@ def signers(server):
     ],
 )
 def test_a_profile_gives_what_the_variables_do_not(
-    project, host, server, aws, monkeypatch, variables, signer
+    store, project, host, server, aws, monkeypatch, variables, signer
 ):
     for name, value in variables.items():
         monkeypatch.delenv(name) if value is None else monkeypatch.setenv(name, value)
     project.push(host, URL, tag="main")
-    assert has_tag(server) and signers(server) == {signer}
+    assert has_tag(store, server) and signers(server) == {signer}
 
 
 def test_short_lived_credentials_of_a_profile_are_renewed(project, host, server, aws, monkeypatch):
@@ -243,7 +287,7 @@ def test_an_unusable_profile_is_named_and_nothing_is_asked(
     assert "a-secret" not in raised.value.message and server.seen == []
 
 
-def test_only_a_profile_needs_botocore(project, host, server, aws, monkeypatch):
+def test_only_a_profile_needs_botocore(store, project, host, server, aws, monkeypatch):
     monkeypatch.setitem(sys.modules, "botocore.session", None)
     with pytest.raises(
         MachineError, match=r"botocore, which reads the profiles in ~/\.aws, is not installed"
@@ -252,4 +296,4 @@ def test_only_a_profile_needs_botocore(project, host, server, aws, monkeypatch):
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
         monkeypatch.setenv(name, "from-variables")
     project.push(host, URL, tag="main")
-    assert has_tag(server)
+    assert has_tag(store, server)

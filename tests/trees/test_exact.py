@@ -420,7 +420,9 @@ def forged(space, plain, metadata):
 
         stored = exact.add_folder(ingest, b"", metadata(file, ingest))
         root = exact.wrap(ingest, Exact(plain._resolved.entry, stored))
-        import_tree.commit(session.project, ingest, root.id, Annotation("", None, None), {})
+        import_tree.commit(
+            session.project, ingest, root.id, Annotation("", None, None), import_tree.Arrival()
+        )
     return space.tree(root.id.hex())
 
 

@@ -5,7 +5,7 @@ import os
 from snapstore import InputError, Transferred
 from snapstore_cli import arguments, exits
 from snapstore_cli.context import Context
-from snapstore_cli.declarations import Argument, choice, command, option, positional, switch, together
+from snapstore_cli.declarations import choice, command, one_of, option, positional, repeated, switch
 from snapstore_cli.output import documents, streams, text
 from snapstore_cli.output.notices import report_skipped, report_stored
 
@@ -85,19 +85,20 @@ def snap_import(context: Context) -> int:
     return report_skipped(console, imported.skipped)
 
 
-def _remote(ref_help: str) -> Argument:
-    return together(
-        positional("ref", "REF", ref_help),
-        positional("url", "URL", "s3://BUCKET/PREFIX or file:///PATH"),
-        option("--endpoint URL", "the address of the S3 server (default: $AWS_ENDPOINT_URL)"),
-        option("--timeout T", "the time limit for each request (default: 120s)", default="120s"),
-    )
-
-
 @command(
     "snap push @ s3://team/web --tag main",
-    _remote("the tree to send"),
+    positional("ref", "REF", "the tree to send"),
+    arguments.REMOTE,
     option("--tag NAME", "point this tag of the remote at the tree (default: REF, if that is a tag)"),
+    one_of(
+        option(
+            "--expect ID", "move the tag only from this tree (default: the one last pulled or pushed here)"
+        ),
+        switch("--force", "move the tag whatever it names now"),
+    ),
+    option("-m --message TEXT", "a note for the remote's log (default: the tree's own)", default=""),
+    repeated("--label K=V", "attach a further label"),
+    option("--base REF", "the tree that it was made from (default: the tag's, or as the log says)"),
     arguments.STRIP_COMPONENTS,
     arguments.NAMESPACE,
 )
@@ -107,6 +108,11 @@ def snap_push(context: Context) -> int:
         context.ref(args.ref),
         args.url,
         tag=args.tag,
+        expect=args.expect,
+        force=args.force,
+        message=args.message,
+        labels=dict(args.label),
+        base=None if args.base is None else context.ref(args.base),
         endpoint=args.endpoint,
         timeout=args.timeout.total_seconds(),
         progress=context.console.progress(),
@@ -116,7 +122,8 @@ def snap_push(context: Context) -> int:
 
 @command(
     "snap pull main s3://team/web",
-    _remote("a tag of the remote, or a tree's id"),
+    positional("ref", "REF", "a tag of the remote, a tree's id or @N; add :PATH for one folder or file"),
+    arguments.REMOTE,
     arguments.ANNOTATIONS,
     switch("--force", "move the local tag if it exists"),
     arguments.NAMESPACE,
@@ -126,7 +133,7 @@ def snap_pull(context: Context) -> int:
     pulled = context.history.pull(
         args.ref,
         args.url,
-        message=args.message or f"{args.ref} from {args.url}",
+        message=args.message,
         tag=args.tag,
         force=args.force,
         labels=dict(args.label),

@@ -93,9 +93,7 @@ def _sized(size: int, what: str) -> str:
     repeated("--entry N", "drop the log entry with this number"),
     group(
         "dropping by rule; an entry is dropped only if it meets every rule given",
-        option("--keep-last N", "drop all but the newest N entries"),
-        option("--older-than AGE", "drop entries at least this old, such as 30d"),
-        option("--max-size SIZE", "drop the oldest entries until the project's history fits, such as 5G"),
+        arguments.RETENTION,
         repeated("--label K=V", "drop only entries with this label"),
     ),
     arguments.DRY_RUN,

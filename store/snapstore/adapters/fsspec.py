@@ -13,7 +13,7 @@ from tempfile import SpooledTemporaryFile
 from typing import IO, Any, TypeAlias, TypeVar
 from urllib.parse import unquote
 
-from snapstore import ConflictError, Editor, Entry, InputError, Store, Tree
+from snapstore import ConflictError, Editor, Entry, InputError, Remote, Store, Tree
 from snapstore.adapters import _head, missing_extra
 
 try:
@@ -27,6 +27,7 @@ _Copies: TypeAlias = list[tuple[str, object, object]]
 """The URL of each source, and the places of the source and the target, however they were spelled."""
 
 _URL = re.compile(r"([0-9a-fA-F]{64}|[^@]+@[^/]*)(?:/(.*))?", re.DOTALL)
+_REMOTE_URL = re.compile(r"([^/]+)(?:/(.*))?", re.DOTALL)
 _BYTES_KEPT_IN_MEMORY = 16 << 20
 _ERROR_NUMBERS = {
     "unknown_ref": errno.ENOENT,
@@ -44,12 +45,16 @@ def _error(number: int, path: str, message: str = "") -> OSError:
 class _Root:
     """What a ref named when a call or a transaction first used it, and the changes to that since."""
 
-    def __init__(self, store: Store, name: str) -> None:
+    def __init__(self, store: Store, remote: Remote | None, name: str) -> None:
         self.name = name
         namespace, at, ref = name.partition("@")
-        self._space = store.namespace(unquote(namespace)) if at else None
+        self._space = store.namespace(unquote(namespace)) if at and remote is None else None
         self._ref = f"@{ref}" if re.fullmatch("(~[0-9]*)?", ref) else unquote(ref)
-        self._base = store.tree(name) if self._space is None else _head.find(self._space, self._ref)
+        self._base = (
+            (remote or store).tree(unquote(name))
+            if self._space is None
+            else _head.find(self._space, self._ref)
+        )
         self.editor: Editor | None = None
         self.identity = (unquote(namespace), self._ref)
         """The same for every spelling of `name`."""
@@ -77,7 +82,7 @@ class _Root:
     def edit(self) -> Editor:
         if self.editor is None:
             if self._space is None or not _head.is_movable(self._space, self._ref):
-                raise PermissionError(errno.EROFS, "Only a tag can be written to", self.name)
+                raise PermissionError(errno.EROFS, "Only a namespace's tag can be written to", self.name)
             if self._base is None:
                 started = _head.start(self._space, self._ref)
                 # We have seen no files, so those of a writer who made the tag meanwhile count as a change.
@@ -177,15 +182,23 @@ def _atomic(method: Callable[..., T]) -> Callable[..., T]:
 class SnapFileSystem(AbstractFileSystem):
     """Reads any tree of the store at the path `store`, and writes to the tags of its namespaces.
 
-    Each call that writes makes one tree, and so does a transaction.
+    Each call that writes makes one tree, and so does a transaction. With the URL of a `remote`, it reads
+    `snap://REF/path` from there instead, and `remote_options` are the keyword arguments of `Store.remote`.
     """
 
     protocol = "snap"
     transaction_type = _Transaction
 
-    def __init__(self, store: str | os.PathLike[str] | None = None, **options: Any) -> None:
+    def __init__(
+        self,
+        store: str | os.PathLike[str] | None = None,
+        remote: str | None = None,
+        remote_options: dict[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
         super().__init__(**options)
         self._store = Store.open(store)
+        self._remote = None if remote is None else self._store.remote(remote, **remote_options or {})
         self._lock = threading.RLock()
         self._roots: dict[str, _Root] | None = None
         self._changed: dict[str, _Root] = {}
@@ -216,11 +229,13 @@ class SnapFileSystem(AbstractFileSystem):
     def _at(self, url: str, *, write: bool = False) -> Iterator[tuple[_Root, str]]:
         """The tree and the path in it. The store's errors become those of a file system."""
         url = self._strip_protocol(url)
-        if not (match := _URL.fullmatch(url)):
+        if not (match := (_REMOTE_URL if self._remote else _URL).fullmatch(url)):
             raise _error(errno.ENOENT, url, "Neither snap://NAMESPACE@REF/path nor snap://ID/path")
         assert self._roots is not None
         try:
-            root = self._roots[match[1]] = self._roots.get(match[1]) or _Root(self._store, match[1])
+            root = self._roots[match[1]] = self._roots.get(match[1]) or _Root(
+                self._store, self._remote, match[1]
+            )
             if write:
                 root.edit()
                 self._changed[root.name] = root

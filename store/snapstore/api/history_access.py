@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING
 from msgspec import Struct
 
 from snapstore import operations
-from snapstore.api.tree import RefLike, Tree, spelled
+from snapstore.api.tree import RefLike, Tree, is_in, spelled
 from snapstore.api.tree_access import TreeAccess
 from snapstore.compare.tree_diff import PathFilter
 from snapstore.errors import InputError
@@ -32,6 +32,7 @@ from snapstore.session import Session, StrPath
 from snapstore.work import ProgressCallback, Work
 
 if TYPE_CHECKING:
+    from snapstore.api.remote import Remote
     from snapstore.operations.snapshots.snapshot import Annotation
     from snapstore.results.upkeep import Forgotten
 
@@ -83,7 +84,7 @@ class HistoryAccess(TreeAccess):
             return self.tree(ref)
         owner = ref._session.project
         is_foreign = owner is not None and owner.is_namespace and owner != self._project
-        if is_foreign or ref._session.objects.layout.root != self._session.objects.layout.root:
+        if is_foreign or not is_in(ref, self._session):
             return self.tree(ref)
         return Tree(ref._session._replace(objects=self._session.objects), ref._resolved)
 
@@ -239,48 +240,69 @@ class HistoryAccess(TreeAccess):
         with self._session.working(progress, cancel) as work:
             return operations.forget.forget(self._session, words, entries, criteria, dry_run, work)
 
+    def _remote(self, url: "str | Remote", endpoint: str | None, timeout: float | None) -> "Remote":
+        from snapstore.api.remote import TIMEOUT, Remote
+
+        if not isinstance(url, Remote):
+            return Remote(self._session, url, endpoint, TIMEOUT if timeout is None else timeout, None)
+        if endpoint is not None or timeout is not None:
+            raise InputError(
+                "usage", "a Remote has its own endpoint and timeout", "give them to `Store.remote`"
+            )
+        return url
+
     def push(
         self,
         ref: RefLike,
-        url: str,
+        url: "str | Remote",
         *,
         tag: str | None = None,
+        expect: str | Tree | None = None,
+        force: bool = False,
+        message: str = "",
+        labels: Mapping[str, str] | None = None,
+        base: RefLike | None = None,
         endpoint: str | None = None,
-        timeout: float = 120,
+        timeout: float | None = None,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Transferred:
-        """Uploads the parts of a tree that an `s3://` or `file://` remote lacks.
+        """Uploads the parts of a tree that an `s3://` or `file://` remote lacks, and adds an entry there.
 
-        It then points the remote's `tag` at the tree. If `ref` is a tag, `tag` defaults to it. `timeout`
-        limits each request, in seconds.
+        The entry has the message, labels, time and base of the tree's log entry, unless they are given. The
+        remote's `tag` is pointed at the tree. If `ref` is a tag, `tag` defaults to it. An existing tag moves
+        only from `expect`, which is by default the value last pulled or pushed here; otherwise this raises
+        ConflictError, unless `force` is set. `timeout` limits each request, by default to 120 seconds.
         """
-        session, connection = self._session, operations.sync.connected(url, endpoint, timeout)
-        with session.working(progress, cancel, transfer=True) as work, connection as remote:
-            return operations.sync.push(session, remote, spelled(ref), tag, work)
+        expected = expect.id if isinstance(expect, Tree) else expect
+        options = operations.pushing.PushOptions(tag, expected, force, message, labels, spelled(base))
+        session, connection = self._session, self._remote(url, endpoint, timeout)._connected()
+        with session.working(progress, cancel, transfer=True) as work, connection as catalog:
+            return operations.pushing.push(session, catalog, spelled(ref), options, work)
 
     def pull(
         self,
-        ref: str,
-        url: str,
+        ref: str | Tree,
+        url: "str | Remote",
         *,
         message: str = "",
         tag: str | None = None,
         force: bool = False,
         labels: Mapping[str, str] | None = None,
         endpoint: str | None = None,
-        timeout: float = 120,
+        timeout: float | None = None,
         progress: ProgressCallback | None = None,
         cancel: Event | None = None,
     ) -> Transferred:
-        """Downloads the tree that a tag or an id names on a remote, and adds it to the log.
+        """Downloads the tree that a tag, an id or `@N` names on a remote, and adds it to the log.
 
-        `tag` gives the tree a tag here. Moving an existing tag needs `force`.
+        With `REF:sub/path`, the tree is that folder, or a folder that holds only that file. `tag` gives the
+        tree a tag here. Moving an existing tag needs `force`.
         """
         annotation = self._annotation(message, tag, labels, force)
-        session, connection = self._session, operations.sync.connected(url, endpoint, timeout)
-        with session.working(progress, cancel, transfer=True) as work, connection as remote:
-            return operations.sync.pull(session, remote, ref, annotation, work)
+        session, connection = self._session, self._remote(url, endpoint, timeout)._connected()
+        with session.working(progress, cancel, transfer=True) as work, connection as catalog:
+            return operations.pulling.pull(session, catalog, spelled(ref), annotation, work)
 
 
 def _check_page(limit: int | None, before: int | None) -> None:

@@ -8,7 +8,7 @@ from typing import IO, TYPE_CHECKING
 from snapstore import operations
 from snapstore.api.editor import Editor
 from snapstore.api.history_access import HistoryAccess
-from snapstore.api.tree import Tree
+from snapstore.api.tree import Tree, is_in
 from snapstore.errors import InputError
 from snapstore.objects import trees
 from snapstore.operations.trees.draft import Draft
@@ -87,8 +87,8 @@ class Namespace(HistoryAccess):
         labels: Mapping[str, str] | None = None,
     ) -> Tree:
         """Adds a tree of another namespace or a project of this store to the log. No content is copied."""
-        if tree._session.objects.layout.root != self._session.objects.layout.root:
-            raise InputError("usage", f"{tree!r} is in another store", "import its tar, or push and pull it")
+        if not is_in(tree, self._session):
+            raise InputError("usage", f"{tree!r} is not in this store", "import its tar, or push and pull it")
         annotation, session = self._annotation(message, tag, labels), self._session
         with session.working() as work:
             entry = operations.namespaces.add(session, tree._resolved, self._private(tree), annotation, work)

@@ -24,11 +24,13 @@ from snapstore.work import Monitor, ProgressCallback, Work
 
 if TYPE_CHECKING:
     from snapstore.api.namespace import Namespace
+    from snapstore.api.remote import Remote
     from snapstore.api.run import Run
     from snapstore.results.inventory import Inventory
     from snapstore.results.logins import Login
     from snapstore.results.upkeep import Advice, Collected, Forgotten, Usage, Verified
     from snapstore.sandbox.policy.schema import SandboxOptions
+    from snapstore.transfer.remotes.given_key import Credentials
 
 
 class Store(TreeAccess):
@@ -100,6 +102,24 @@ class Store(TreeAccess):
 
         naming.check_name(name, "namespace", in_namespace=True)
         return Namespace(self._session, ProjectRef(b"", name))
+
+    def remote(
+        self,
+        url: str,
+        *,
+        credentials: "Credentials | None" = None,
+        endpoint: str | None = None,
+        timeout: float = 120,
+    ) -> "Remote":
+        """The remote at `s3://BUCKET/PREFIX` or `file:///PATH`. `timeout` limits each request, in seconds.
+
+        `credentials` are for this handle alone, in place of the environment's. They are a mapping with
+        `access_key_id` and `secret_access_key`, and perhaps `session_token` and `region`; or a function that
+        returns one, and is called before each request.
+        """
+        from snapstore.api.remote import Remote
+
+        return Remote(self._session, url, endpoint, timeout, credentials)
 
     def namespaces(self, prefix: str = "") -> "list[Namespace]":
         """Returns the namespaces that hold something and whose names begin with `prefix`, sorted by name."""

@@ -21,18 +21,21 @@ from snapstore.results.entries import Entry, Match, Skipped, public_entry
 from snapstore.session import Session, StrPath
 
 if TYPE_CHECKING:
+    from snapstore.operations.trees.reading import Blobs, Contents
     from snapstore.transfer.tar.tree_tar import TarStream
 
 T = TypeVar("T")
 
 
 class Tree:
-    """A stored tree. Get one from `Namespace.tree`, `Project.tree` or `Store.tree`.
+    """A stored tree. Get one from `Namespace.tree`, `Project.tree`, `Store.tree` or `Remote.tree`.
 
     It never changes, and is accepted wherever a ref is. It is readable while a log entry or a tag keeps it.
     Paths are relative to its root. Links are not followed: the content of one is its target.
     The `.git` of an exact tree is found by a path that names it, and is left out of listings and searches.
     """
+
+    _is_stored = True
 
     def __init__(self, session: Session, resolved: Resolved, skipped: tuple[Skipped, ...] = ()) -> None:
         if resolved.entry.kind is not Kind.DIRECTORY:
@@ -52,6 +55,12 @@ class Tree:
         except DamageError:
             with self._unless_deleted():
                 raise
+
+    def _blobs(self) -> "Blobs":
+        return BlobReader(self._session.objects)
+
+    def _contents(self, files: Iterable[tuple[bytes, TreeEntry]]) -> "Contents":
+        return operations.reading.contents(self._session, files)
 
     def _lookup(self, path: bytes) -> TreeEntry | None:
         if self._resolved.exact and path and any(map(tree_paths.is_git_name, path.split(b"/"))):
@@ -128,7 +137,7 @@ class Tree:
     def open(self, path: StrPath) -> IO[bytes]:
         """Opens a file for reading. It can seek, and a large file is never held in memory."""
         entry = operations.reading.require_file(*self._find(path))
-        return io.BufferedReader(operations.reading.BlobFile(BlobReader(self._session.objects), entry))
+        return io.BufferedReader(operations.reading.BlobFile(self._blobs(), entry))
 
     def open_tar(self) -> "TarStream":
         """Opens the tree as a tar file that can seek, and has a `size`. It has the bytes of an `export`."""
@@ -140,7 +149,7 @@ class Tree:
         if min(start, length or 0) < 0:
             raise InputError("usage", "start and length cannot be negative", "give 0 or more")
         entry = operations.reading.require_file(*self._find(path))
-        start, blobs = min(start, entry.size), BlobReader(self._session.objects)
+        start, blobs = min(start, entry.size), self._blobs()
         length = min(entry.size if length is None else length, entry.size - start)
         with self._unless_deleted():
             if length == entry.size:
@@ -160,7 +169,7 @@ class Tree:
                 listings[folder] = {entry.name: entry for entry in below}
             entry = self._existing(path, listings[folder].get(name) or self._lookup(path))
             files.append((path, operations.reading.require_file(path, entry)))
-        read = operations.reading.contents(self._session, files)
+        read = self._contents(files)
         return ((os.fsdecode(path), b"".join(pieces)) for path, pieces in read)
 
     def grep(
@@ -196,7 +205,7 @@ class Tree:
                 self._read, self._root, glob if "/" in glob else f"**/{glob}", with_unreadable=True
             )
             found = (each for each in matching if only.selects(each[0]))
-        return search.grep_entries(self._session, found, compiled, on_unreadable)
+        return search.grep_entries(self._contents, found, compiled, on_unreadable)
 
     # It comes last, since it hides the built-in type from the annotations after it.
     @property
@@ -209,6 +218,10 @@ def _above(path: bytes) -> list[bytes]:
 
 
 RefLike: TypeAlias = StrPath | Tree
+
+
+def is_in(tree: Tree, session: Session) -> bool:
+    return tree._is_stored and tree._session.objects.layout.root == session.objects.layout.root
 
 
 def spelled(ref: T | Tree) -> T | str:

@@ -56,6 +56,10 @@ class LogRecord(Struct, frozen=True, omit_defaults=True):
     """It also covers dropped steps, and its labels name the author of all its changes."""
     moved_in: dict[bytes, bytes] = {}
     """The id of each file that came from a place which checkpoints leave out."""
+    recorded_ns: int | None = None
+    """For a tree from a bundle or a remote: when its sender recorded it."""
+    base: bytes | None = None
+    """And the tree that it was made from, which need not be stored."""
 
 
 def entry_key(project: ProjectRef, number: int) -> bytes:
@@ -80,6 +84,8 @@ def append(
     prompt: str = "",
     evidence: Iterable[Record] = (),
     moved_in: Mapping[bytes, bytes] | None = None,
+    recorded_ns: int | None = None,
+    base: bytes | None = None,
 ) -> LogRecord:
     state = load_project(transaction, project)
     state.last_entry += 1
@@ -90,7 +96,9 @@ def append(
     record = LogRecord(
         state.last_entry, kind, tree, time.time_ns(), *notes, write, restored_folder, before, follows, prompt
     )
-    record = replace(record, evidence=list(evidence), moved_in=dict(moved_in or {}))
+    record = replace(
+        record, evidence=list(evidence), moved_in=dict(moved_in or {}), recorded_ns=recorded_ns, base=base
+    )
     transaction.save(entry_key(project, record.number), record)
     return record
 
@@ -115,6 +123,9 @@ def predecessor(transaction: Transaction, project: ProjectRef, entry: LogRecord)
     """The earlier entry that it is compared with, to tell what it changed."""
     if entry.follows and (followed := find(transaction, project, entry.follows)):
         return followed
+    for earlier in newest_first(transaction, project, entry.number) if entry.base else ():
+        if earlier.tree == entry.base:
+            return earlier
     for earlier in () if entry.before else newest_first(transaction, project, entry.number):
         is_related = entry.kind not in _OF_ONE_RUN or earlier.run == entry.run
         if is_related and earlier.kind in _COMPARED_WITH[entry.kind] and earlier.restored_folder is None:

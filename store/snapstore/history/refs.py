@@ -21,7 +21,7 @@ from snapstore.objects.ids import ID_SIZE
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.paths import printable
 from snapstore.objects.transaction import Transaction
-from snapstore.objects.trees import TreeEntry
+from snapstore.objects.trees import ReadTree, TreeEntry
 from snapstore.remedies import Remedy, use, use_option
 
 if TYPE_CHECKING:
@@ -84,17 +84,21 @@ def normalize_paths(paths: Iterable[str | bytes | os.PathLike[str]] | os.PathLik
 def resolve(objects: ObjectStore, project: ProjectRef | None, ref: str, *, in_git: bool = False) -> Resolved:
     """With `in_git`, the path may lead into an exact tree's `.git`. No caller that writes passes it."""
     word, _, sub_text = ref.partition(":")
-    named = resolve_word(objects, project, word)
-    root = objects.root(named.tree)
-    wrapped = exact.unwrap(objects.read_tree, root)
+    return within(objects.read_tree, resolve_word(objects, project, word), word, sub_text, in_git=in_git)
+
+
+def within(read: ReadTree, named: Named, word: str, sub_text: str, *, in_git: bool = False) -> Resolved:
+    """A path in the tree that `word` named."""
+    root = trees.root_entry(read, named.tree)
+    wrapped = exact.unwrap(read, root)
     whole = wrapped.files if wrapped else root
     sub_path = normalize_path(sub_text)
-    entry = trees.find(objects.read_tree, whole, sub_path)
+    entry = trees.find(read, whole, sub_path)
     if entry is None and named.result and named.result.ignored:
-        ignored = objects.root(named.result.ignored)
-        if entry := trees.find(objects.read_tree, ignored, sub_path):
+        ignored = trees.root_entry(read, named.result.ignored)
+        if entry := trees.find(read, ignored, sub_path):
             return Resolved(ignored, named.rules, sub_path, entry, named.result.private)
-    if entry is None and wrapped and (entry := exact.find(objects.read_tree, wrapped, sub_path)):
+    if entry is None and wrapped and (entry := exact.find(read, wrapped, sub_path)):
         if in_git:
             return Resolved(whole, named.rules, sub_path, entry, wrapper=root)
         message = f"{printable(sub_path)} in {word} is Git's data, which can only be listed or read by itself"
@@ -104,7 +108,7 @@ def resolve(objects: ObjectStore, project: ProjectRef | None, ref: str, *, in_gi
         raise InputError("unknown_path", message, use("ls", "lists its paths", word, recursive=True))
     if wrapped is None:
         return Resolved(whole, named.rules, sub_path, entry)
-    part = exact.part(objects.read_tree, wrapped, sub_path)
+    part = exact.part(read, wrapped, sub_path)
     return Resolved(whole, named.rules, sub_path, entry, wrapper=root, exact=part)
 
 

@@ -56,6 +56,15 @@ def compress_delta(content: bytes, base: bytes) -> bytes:
     return zstandard.ZstdCompressor(dict_data=dictionary, compression_params=parameters).compress(content)
 
 
+def declared_size(stored: bytes) -> int:
+    """-1 if it is no frame, or declares none."""
+    import zstandard
+
+    with suppress(zstandard.ZstdError):
+        return zstandard.frame_content_size(stored)
+    return -1
+
+
 def decompress_frame(stored: bytes, size: int, base: bytes | None = None) -> bytes:
     """Raises ValueError, whose text completes a sentence that begins with "a frame"."""
     import zstandard

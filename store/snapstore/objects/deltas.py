@@ -43,10 +43,10 @@ class DeltaWriter:
     def add_on(self, id: bytes, content: bytes, base: bytes | None) -> bool:
         """As `add`, where the caller knows that the chain stays short and cannot become a circle."""
         delta = None
-        if base is not None and _SMALLEST_OBJECT <= len(content) <= _LARGEST_OBJECT:
+        if base is not None and _may_be_delta(content):
             # A damaged base must not keep new content from being stored.
             with suppress(DamageError):
-                delta = _worthwhile_delta(content, self.reader.content(base, self.reader.value(base)))
+                delta = worthwhile_delta(content, self.reader.content(base, self.reader.value(base)))
         if delta is None:
             self._packer.add(self._family.type, id, content)
         else:
@@ -65,8 +65,12 @@ class DeltaWriter:
         return None
 
 
-def _worthwhile_delta(content: bytes, base: bytes) -> bytes | None:
-    if len(base) > _LARGEST_OBJECT:
+def _may_be_delta(content: bytes) -> bool:
+    return _SMALLEST_OBJECT <= len(content) <= _LARGEST_OBJECT
+
+
+def worthwhile_delta(content: bytes, base: bytes) -> bytes | None:
+    if not _may_be_delta(content) or len(base) > _LARGEST_OBJECT:
         return None
     delta = compress_delta(content, base)
     cost = len(delta) + _DELTA_OVERHEAD

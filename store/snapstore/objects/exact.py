@@ -5,7 +5,7 @@ says of an entry counts only if that entry exists and is of that kind.
 """
 
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import msgspec
@@ -235,29 +235,33 @@ def _malformed(problem: str) -> DamageError:
 _decode_stats = msgpack.Decoder(tuple[Stat | None, dict[bytes, Stat]]).decode
 
 
+def read_metadata(read: ReadTree, read_blob: Callable[[bytes], bytes], stored: TreeEntry | None) -> Metadata:
+    found = Metadata()
+    for entry in trees.children(read, stored):
+        prefix, name = entry.name[:1], entry.name[1:]
+        if entry.name == _STATS and entry.kind is Kind.FILE and entry.size <= _LARGEST_STATS:
+            try:
+                found.own, found.stats = _decode_stats(read_blob(entry.id))
+            except msgspec.DecodeError as error:
+                raise _malformed(f"the stats of a folder cannot be read ({error})") from None
+        elif prefix == _BELOW and entry.kind is Kind.DIRECTORY:
+            found.below[name] = entry
+        elif prefix == _HIDDEN and name not in (b"", b".", b".."):
+            found.hidden[name] = named(entry, name)
+        else:
+            raise _malformed(f"its metadata holds '{paths.printable(entry.name)}'")
+    # Or else a checkout would write ordinary files that no listing or diff has shown.
+    found.hidden = {name: entry for name, entry in found.hidden.items() if found.may_hide(entry)}
+    return found
+
+
 class ExactReader:
     def __init__(self, objects: ObjectStore) -> None:
         self.read_tree = objects.read_tree
         self._blobs = BlobReader(objects)
 
     def metadata(self, stored: TreeEntry | None) -> Metadata:
-        found = Metadata()
-        for entry in trees.children(self.read_tree, stored):
-            prefix, name = entry.name[:1], entry.name[1:]
-            if entry.name == _STATS and entry.kind is Kind.FILE and entry.size <= _LARGEST_STATS:
-                try:
-                    found.own, found.stats = _decode_stats(self._blobs.read(entry.id))
-                except msgspec.DecodeError as error:
-                    raise _malformed(f"the stats of a folder cannot be read ({error})") from None
-            elif prefix == _BELOW and entry.kind is Kind.DIRECTORY:
-                found.below[name] = entry
-            elif prefix == _HIDDEN and name not in (b"", b".", b".."):
-                found.hidden[name] = named(entry, name)
-            else:
-                raise _malformed(f"its metadata holds '{paths.printable(entry.name)}'")
-        # Or else a checkout would write ordinary files that no listing or diff has shown.
-        found.hidden = {name: entry for name, entry in found.hidden.items() if found.may_hide(entry)}
-        return found
+        return read_metadata(self.read_tree, self._blobs.read, stored)
 
     def walk(self, top: Exact, start: bytes = b"", *, with_hidden: bool = True) -> Iterator[Item]:
         """In the order of `trees.walk`, from the position `start`. The root comes first, if it has a stat."""

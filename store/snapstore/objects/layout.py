@@ -61,6 +61,7 @@ class Layout:
         self.lent = os.path.join(self.root, "lent")
         self.watchers = os.path.join(self.root, "watchers")
         self.turns = os.path.join(self.root, "turns")
+        self.remotes = os.path.join(self.root, "remotes")
         self.logs = os.path.join(self.root, "logs")
         self.lost_history = os.path.join(self.root, "lost-history")
         self.reserve = os.path.join(self.root, "reserve")

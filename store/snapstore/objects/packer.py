@@ -35,11 +35,12 @@ _QUEUED_WRITES = 16
 class FrameBuilder:
     """Gathers objects, and hands each full frame's objects and content to `emit`."""
 
-    def __init__(self, emit: Callable[[list[PackedObject], bytes], None]) -> None:
+    def __init__(self, emit: Callable[[list[PackedObject], bytes], None], target: int = FRAME_TARGET) -> None:
         self._emit = emit
+        self._target = target
         self._objects: list[PackedObject] = []
         self._contents: list[bytes] = []
-        self._limit = BatchLimit(FRAME_TARGET)
+        self._limit = BatchLimit(target)
 
     def add(self, id: bytes, content: bytes, kind: ObjectType = ObjectType.BLOB) -> None:
         self.add_all({id: content}, kind)
@@ -52,7 +53,7 @@ class FrameBuilder:
             self._objects += objects[part]
             self._contents += contents[part]
             # A large blob gets a frame of its own, so that reading a small neighbour stays cheap.
-            if sizes[part.stop - 1] >= FRAME_TARGET:
+            if sizes[part.stop - 1] >= self._target:
                 large, content = self._objects.pop(), self._contents.pop()
                 self.close()
                 self._emit([large], content)

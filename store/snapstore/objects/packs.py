@@ -15,7 +15,7 @@ from snapstore.objects.layout import Layout
 
 MAGIC = b"SNAPPACK\0\0\0"
 HEADER = MAGIC + b"\1"
-"""Of bundles, remotes and stores of format 1."""
+"""Of format 1, in a store, a bundle or a remote."""
 HEADER_2 = MAGIC + b"\2"
 DENSE_HEADER = MAGIC + b"\3"
 """Of a pack whose frames `gc` has compressed as hard as it ever will."""

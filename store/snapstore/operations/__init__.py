@@ -12,7 +12,15 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from snapstore.operations.checkpoints import checkpoint, checkpoint_budget, rewind
     from snapstore.operations.comments import comment_prompt, commenting
-    from snapstore.operations.exchange import archives, export, git_revisions, import_tree, sync
+    from snapstore.operations.exchange import (
+        archives,
+        export,
+        git_revisions,
+        import_tree,
+        pulling,
+        pushing,
+        remote_upkeep,
+    )
     from snapstore.operations.runs import (
         agent_logins,
         attendance,

@@ -128,6 +128,9 @@ class LogEntry(Struct, frozen=True, omit_defaults=True):
     turn: AgentTurn | None = None
     """For a checkpoint: the turn that made its changes, or during which the user did. `labels` and `prompt`
     are those of the event that took it, which may be of another turn."""
+    base: str | None = None
+    """For a tree from a bundle or a remote: the id of the tree that it was made from. `time` is then when its
+    sender recorded it."""
 
 
 class Shown(Struct, frozen=True):
@@ -144,7 +147,7 @@ def public_time(time_ns: int) -> datetime:
 
 
 def public_log_entry(record: LogRecord, tags: Iterable[str] = ()) -> LogEntry:
-    time = public_time(record.time_ns)
+    time = public_time(record.recorded_ns or record.time_ns)
     return LogEntry(
         record.number,
         record.tree.hex(),
@@ -157,4 +160,5 @@ def public_log_entry(record: LogRecord, tags: Iterable[str] = ()) -> LogEntry:
         None if record.follows is None else record.prompt,
         record.write,
         None if record.restored_folder is None else os.fsdecode(record.restored_folder),
+        base=record.base.hex() if record.base else None,
     )

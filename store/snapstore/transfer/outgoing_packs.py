@@ -1,24 +1,21 @@
 """Works out which objects another store lacks, and puts them into packs in memory."""
 
 from collections.abc import Iterator
-from functools import partial
+from contextlib import suppress
 from itertools import starmap
 from typing import NamedTuple
 
-from snapstore.errors import limit_passed
-from snapstore.objects import index, packs, trees
+from snapstore.errors import DamageError
+from snapstore.objects import index, trees
 from snapstore.objects.blobs import BlobReader
-from snapstore.objects.compression import compress_frame
+from snapstore.objects.deltas import PreviousChunks
 from snapstore.objects.index import Chunk
 from snapstore.objects.ingest import LARGEST_UNCHUNKED
 from snapstore.objects.object_store import ObjectStore
-from snapstore.objects.packer import FrameBuilder
-from snapstore.objects.packs import FrameListing, ObjectType, PackedObject
+from snapstore.objects.packs import ObjectType
 from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry, children
-from snapstore.transfer.validate import LARGEST_RECORD
+from snapstore.transfer.pack_writer import BuiltPack, PackWriter
 from snapstore.work import Pipeline, Work
-
-PACK_TARGET = 16 << 20
 
 
 class MissingObjects(NamedTuple):
@@ -28,6 +25,8 @@ class MissingObjects(NamedTuple):
     """The size of each blob, by id."""
     chunk_lists: dict[bytes, bytes]
     trees: dict[bytes, None]
+    bases: dict[bytes, bytes]
+    """For an object that has one, its earlier version, which the receiver has."""
 
     @property
     def size(self) -> int:
@@ -38,6 +37,7 @@ class MissingObjects(NamedTuple):
             {id: size for id, size in self.blobs.items() if id not in ids},
             {id: encoded for id, encoded in self.chunk_lists.items() if id not in ids},
             {id: None for id in self.trees if id not in ids},
+            self.bases,
         )
 
 
@@ -50,7 +50,7 @@ def missing_objects(
     objects: ObjectStore, root: TreeEntry, since: TreeEntry | None, work: Work
 ) -> MissingObjects:
     """All that a store with `since` needs in order to have `root`. The cost follows their difference."""
-    missing, replaced = MissingObjects({}, {}, {}), []
+    missing, replaced = MissingObjects({}, {}, {}, {}), []
     pending = [] if since is not None and since.id == root.id else [(root, since)]
     while pending:
         folder, earlier = pending.pop()
@@ -58,6 +58,8 @@ def missing_objects(
             continue
         missing.trees[folder.id] = None
         before = {entry.name: entry for entry in children(objects.read_tree, earlier)}
+        if earlier is not None and before:
+            missing.bases[folder.id] = earlier.id
         subfolders = []
         for entry in children(objects.read_tree, folder):
             old = before.pop(entry.name, None)
@@ -70,12 +72,26 @@ def missing_objects(
                 missing.blobs.update(chunks or [Chunk(entry.id, entry.size)])
                 if chunks:
                     missing.chunk_lists[entry.id] = index.encode_chunks(chunks)
+                if old is not None and old.kind in BLOB_KINDS:
+                    missing.bases.update(
+                        _earlier_versions(objects, chunks or [Chunk(entry.id, entry.size)], old)
+                    )
             if old is not None and (old.kind, entry.kind) != (Kind.DIRECTORY, Kind.DIRECTORY):
                 replaced.append(old)
         replaced += before.values()
         pending += reversed(subfolders)
         work.advance()
     return missing.without(set(_blobs_of(objects, replaced)))
+
+
+def _earlier_versions(
+    objects: ObjectStore, parts: list[Chunk], old: TreeEntry
+) -> Iterator[tuple[bytes, bytes]]:
+    earlier = PreviousChunks(_chunks(objects, old) or [Chunk(old.id, old.size)])
+    for part in parts:
+        if (base := earlier.base_for(part)) is not None:
+            yield part.id, base
+        earlier.pass_by(part)
 
 
 def _blobs_of(objects: ObjectStore, entries: list[TreeEntry]) -> Iterator[bytes]:
@@ -96,34 +112,22 @@ def _blobs(objects: ObjectStore, sizes: dict[bytes, int], work: Work) -> Iterato
         yield id, blobs.read(id) if content is None else content
 
 
-def packed(objects: ObjectStore, missing: MissingObjects, work: Work) -> Iterator[tuple[bytes, bytes]]:
-    """Each pack as two parts: its header with its frames, and its table with the trailer."""
-    table: list[FrameListing] = []
-    frames = bytearray(packs.HEADER)
-
-    def add(listed: list[PackedObject], stored: bytes) -> None:
-        table.append(FrameListing(len(stored), listed))
-        frames.extend(stored)
-
-    def compress(listed: list[PackedObject], content: bytes) -> None:
-        compressing.put(partial(compress_frame, content), partial(add, listed))
-
-    builder = FrameBuilder(compress)
+def packed(objects: ObjectStore, missing: MissingObjects, work: Work) -> Iterator[BuiltPack]:
+    read_blob = BlobReader(objects).read
     with Pipeline[bytes](work, depth=4) as compressing:
-        for kind, contents in (
-            (ObjectType.BLOB, _blobs(objects, missing.blobs, work)),
-            (ObjectType.CHUNK_LIST, missing.chunk_lists.items()),
-            (ObjectType.TREE, ((id, objects.encoded_tree(id)) for id in missing.trees)),
+        writer = PackWriter(compressing)
+        for kind, contents, read_base in (
+            (ObjectType.BLOB, _blobs(objects, missing.blobs, work), read_blob),
+            (ObjectType.CHUNK_LIST, missing.chunk_lists.items(), None),
+            (ObjectType.TREE, ((id, objects.encoded_tree(id)) for id in missing.trees), objects.encoded_tree),
         ):
             for id, content in contents:
-                if len(content) > LARGEST_RECORD:
-                    message = "a folder's listing is larger than the limit of 256 MiB"
-                    raise limit_passed(message, "export it as a tar")
-                builder.add(id, content, kind)
-                if len(frames) >= PACK_TARGET:
-                    yield bytes(frames), packs.ending_for(table)
-                    del table[:], frames[len(packs.HEADER) :]
-            # A frame holds one type, so that whoever wants the trees need not fetch blobs.
-            builder.close()
-    if table:
-        yield bytes(frames), packs.ending_for(table)
+                base = None
+                if read_base is not None and (earlier := missing.bases.get(id)):
+                    # Damage to an earlier version must not keep this one from being sent.
+                    with suppress(DamageError):
+                        base = earlier, read_base(earlier)
+                writer.add(kind, id, content, base)
+                yield from writer.finished()
+        writer.finish()
+    yield from writer.finished()

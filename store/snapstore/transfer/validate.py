@@ -1,7 +1,6 @@
-"""Checks packs and trees from outside, before any part of them becomes reachable."""
+"""Checks trees from outside, before any part of them becomes reachable."""
 
 import io
-from collections.abc import Container
 from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
@@ -11,74 +10,16 @@ import msgspec
 from snapstore.errors import DamageError
 from snapstore.objects import index, keys, paths, trees
 from snapstore.objects.blobs import BlobReader
-from snapstore.objects.compression import decompress_frame
-from snapstore.objects.ids import ID_SIZE, NO_ID, blob_id
+from snapstore.objects.ids import ID_SIZE, NO_ID
 from snapstore.objects.index import Chunk, Location
 from snapstore.objects.ingest import Ingest
 from snapstore.objects.object_store import ObjectStore
-from snapstore.objects.packs import HEADER, TRAILER, FrameListing, ObjectType, PackedObject
+from snapstore.objects.packs import ObjectType
 from snapstore.objects.trees import Kind, TreeEntry
+from snapstore.transfer.foreign_packs import Arrived, InvalidDataError
 from snapstore.transfer.raw_reader import RawReader
 from snapstore.transfer.tar.member import MAX_FILE_BYTES
 from snapstore.work import Work
-
-MAX_FRAME_SIZE = 16 << 20
-LARGEST_RECORD = 256 << 20
-"""A tree or a chunk list may exceed `MAX_FRAME_SIZE` if it is alone in its frame."""
-
-_IDENTIFY = {family.type: family.identify for family in (index.BLOBS, index.TREES)}
-
-
-class InvalidDataError(Exception):
-    """Data from outside is malformed. The caller, which knows the source, turns this into a public error."""
-
-
-class ForeignFrame(NamedTuple):
-    offset: int
-    stored_size: int
-    objects: list[PackedObject]
-
-    @property
-    def end(self) -> int:
-        return self.offset + self.stored_size
-
-    def content(self, part: bytes, start: int = 0) -> bytes:
-        """`part` is the pack from `start` on."""
-        stored = part[self.offset - start : self.end - start]
-        try:
-            return decompress_frame(stored, sum(item.size for item in self.objects))
-        except ValueError as error:
-            raise InvalidDataError(f"a frame {error}") from None
-
-
-def frames_listed(ending: bytes) -> list[ForeignFrame]:
-    """`ending` is a pack's table and trailer, or the whole pack."""
-    if len(ending) < TRAILER.size:
-        raise InvalidDataError("a pack is cut short")
-    table_size, digest = TRAILER.unpack(ending[-TRAILER.size :])
-    table = ending[max(0, len(ending) - TRAILER.size - table_size) : -TRAILER.size]
-    if blob_id(table) != digest:
-        raise InvalidDataError("a pack's table does not match its hash")
-    try:
-        listings = msgspec.msgpack.decode(table, type=list[FrameListing])
-    except msgspec.DecodeError as error:
-        raise InvalidDataError(f"a pack's table cannot be read ({error})") from None
-    frames, offset = [], len(HEADER)
-    for listing in listings:
-        _check_listing(listing)
-        frames.append(ForeignFrame(offset, listing.stored_size, listing.objects))
-        offset += listing.stored_size
-    return frames
-
-
-def _check_listing(listing: FrameListing) -> None:
-    objects = listing.objects
-    is_one_record = len(objects) == 1 and objects[0].type is not ObjectType.BLOB
-    largest = LARGEST_RECORD if is_one_record else MAX_FRAME_SIZE
-    if any(item.size < 0 or len(item.id) != ID_SIZE for item in objects):
-        raise InvalidDataError("a pack's table has an impossible id or size")
-    if sum(item.size for item in objects) > largest or not 0 < listing.stored_size <= largest + (1 << 20):
-        raise InvalidDataError("a pack's table gives an impossible size for a frame")
 
 
 class _Checked(NamedTuple):
@@ -122,23 +63,19 @@ class Validator:
         self._ingest = ingest
         self._work = work
         self._checked: dict[bytes, _Checked] = {}
+        self._joined: set[bytes] = set()
         self._entry_count = 0
         self.trees: dict[bytes, bytes] = {}
         self.chunk_lists: dict[bytes, list[Chunk]] = {}
 
-    def take(self, frame: ForeignFrame, frame_content: bytes, wanted: Container[bytes] | None = None) -> None:
-        """With `wanted`, other blobs are dropped. A list of chunks is checked against its id later."""
-        blobs, start = [], 0
-        for item in frame.objects:
-            content = frame_content[start : start + item.size]
-            start += item.size
-            if item.type in _IDENTIFY and _IDENTIFY[item.type](content) != item.id:
-                raise InvalidDataError(f"the object {item.id.hex()} does not match its id")
+    def take(self, arrived: Arrived) -> None:
+        """A list of chunks is checked against its id later."""
+        blobs = []
+        for item, content in arrived:
             if item.type is ObjectType.BLOB:
-                if wanted is None or item.id in wanted:
-                    blobs.append((item.id, content))
+                blobs.append((item.id, content))
             elif item.type is ObjectType.CHUNK_LIST:
-                self.chunk_lists[item.id] = _decoded_chunks(item.id, content)
+                self.chunk_lists[item.id] = checked_chunks(item.id, content)
             elif item.id not in self.trees:
                 self._entry_count += len(checked_entries(content))
                 if self._entry_count > trees.MAX_ENTRIES:
@@ -196,14 +133,17 @@ class Validator:
         return _Checked(trees.summarize(b"", id, entries), longest, deepest)
 
     def _check_blob(self, entry: TreeEntry, value: bytes | None) -> None:
-        found = self.chunk_lists.get(entry.id) if value is None else self._stored(entry.id, value)
+        # A list that came is proved even if the store has that file, which the sender may not.
+        listed = self.chunk_lists.get(entry.id)
+        found = listed or (None if value is None else self._stored(entry.id, value))
         if found is None:
             raise _invalid("the content of {} is missing", entry)
         size = sum(chunk.size for chunk in found) if isinstance(found, list) else found.size
         if size != entry.size or size > MAX_FILE_BYTES:
             raise _invalid("the size of {} is wrong", entry)
-        if value is None and isinstance(found, list):
-            self._join(entry, found)
+        if listed and entry.id not in self._joined:
+            self._join(entry, listed)
+            self._joined.add(entry.id)
         if entry.kind is Kind.SYMLINK and (
             not 0 < size < paths.MAX_PATH_BYTES or b"\0" in BlobReader(self._objects).read(entry.id)
         ):
@@ -231,7 +171,7 @@ class Validator:
         self._ingest.commit()
 
 
-def _decoded_chunks(id: bytes, encoded: bytes) -> list[Chunk]:
+def checked_chunks(id: bytes, encoded: bytes) -> list[Chunk]:
     with suppress(DamageError):
         if (chunks := index.decode_chunks(id, encoded)) and all(chunk.size for chunk in chunks):
             return chunks

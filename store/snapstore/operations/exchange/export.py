@@ -16,6 +16,7 @@ from snapstore.objects import trees
 from snapstore.objects.exact import ExactReader, Stat
 from snapstore.objects.ids import blob_id
 from snapstore.objects.trees import Kind
+from snapstore.operations.exchange import descriptions
 from snapstore.operations.snapshots import private_bits, sources
 from snapstore.remedies import use_option
 from snapstore.results.entries import Skipped, public_skipped
@@ -64,7 +65,10 @@ class Export:
         self._root = sources.root_of(session, tree, work)
         if earlier and self._is_bundle:
             self._since = sources.root_of(session, earlier, work)
-        self._private = _private_paths(session, tree)
+        if self._is_bundle:
+            self._described = descriptions.describe(session, ref, tree)
+        else:
+            self._private = _private_paths(session, tree)
         self._lacks_nothing = False
         """Known after a whole tar has been written, which spares `skipped` a second walk."""
         self._new_work = partial(Work, session.jobs, work.progress, work.cancel)
@@ -77,7 +81,9 @@ class Export:
         with os_errors(), self._new_work() as work:
             work.begin("exporting", None if self._since or self._tree.exact else self._root.files_below)
             if self._is_bundle:
-                yield from bundles.write(self._session.objects, self._root, self._since, work)
+                yield from bundles.write(
+                    self._session.objects, self._root, self._since, self._described, work
+                )
             elif self._since is None:
                 left_out: set[bytes] = set()
                 tar = _whole_tar(self._session, self._tree, self._private, left_out)

@@ -2,6 +2,8 @@
 
 import io
 
+from msgspec.structs import replace
+
 from snapstore.compare.skipped import left_out, unreadable_in
 from snapstore.errors import InputError
 from snapstore.folder.ignore.rules import RuleOptions
@@ -11,8 +13,9 @@ from snapstore.history.projects import ProjectRef
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.objects.exact import plain
 from snapstore.objects.ingest import Ingest
-from snapstore.operations.exchange import archives
+from snapstore.operations.exchange import archives, descriptions
 from snapstore.operations.exchange.archives import Incoming
+from snapstore.operations.exchange.descriptions import Arrival
 from snapstore.operations.snapshots.snapshot import Annotation
 from snapstore.results.entries import public_skipped
 from snapstore.results.snapshots import Imported
@@ -37,7 +40,7 @@ def import_stream(
     with session.ingest(work) as ingest, archives.opened(incoming) as (file, name):
         head = file.read(len(bundles.MAGIC))
         file.seek(-len(head), io.SEEK_CUR)
-        private: Notes = {}
+        arrival = Arrival()
         if head != bundles.MAGIC and exact:
             unpacker = ExactUnpacker(ingest, work)
             work.begin("reading")
@@ -48,7 +51,11 @@ def import_stream(
         elif head != bundles.MAGIC:
             incoming = incoming._replace(file=file, name=name)
             found = archives.scan_tar(incoming, archives.whole(RuleOptions()), work, objects, ingest)
-            root, skipped, private = found.root, public_skipped(left_out(found.skipped)), found.private
+            root, skipped, arrival = (
+                found.root,
+                public_skipped(left_out(found.skipped)),
+                Arrival(found.private),
+            )
         elif not allow_bundle:
             message = f"{name} is a bundle, which can name trees that are not this namespace's"
             raise InputError("bad_tar", message, "import a tar")
@@ -56,25 +63,39 @@ def import_stream(
             message = "--strip-components is for a tar, and this is a bundle"
             raise InputError("usage", message, "import it whole; `ID:sub/path` then names a part of it")
         else:
-            root = bundles.read(io.BufferedReader(RawReader(file.read)), name, objects, ingest, work)
+            with bundles.explaining_damage(name):
+                root, described = bundles.read(
+                    io.BufferedReader(RawReader(file.read)), name, objects, ingest, work
+                )
+                arrival = descriptions.arrival([described])
             skipped = public_skipped(unreadable_in(ingest.read_tree, root))
         files = plain(ingest.read_tree, root)
         if exact and files is root:
             message = f"{name} is a bundle of an ordinary tree, which has no `.git`, modes or times to keep"
             raise InputError("usage", message, "import it as it is")
-        entry = commit(project, ingest, root.id, annotation, private)
+        entry = commit(project, ingest, root.id, annotation, arrival)
         return Imported(root.id.hex(), entry, files.files_below, files.size, ingest.stored_bytes, skipped)
 
 
-def commit(project: ProjectRef, ingest: Ingest, tree: bytes, annotation: Annotation, private: Notes) -> int:
-    """Returns the number of the new log entry."""
+def commit(project: ProjectRef, ingest: Ingest, tree: bytes, annotation: Annotation, arrival: Arrival) -> int:
+    """Returns the number of the new log entry. What `annotation` gives wins over what has arrived."""
     kind: LogKind = "import"
+    private, sent_rules, described = arrival
     rules = None
     if project.is_namespace:
         # Each of its entries is a state of its own, and its tags keep the private paths through the notes.
         kind, rules, private = "snapshot", add_notes(ingest, private), {}
+    elif sent_rules is not None:
+        rules, private = (
+            ingest.add_blob(TreeNotes(sent_rules.options, sent_rules.folders, dict(private)).to_blob()),
+            {},
+        )
+    labels = {**described.labels, **(annotation.labels or {})}
+    annotation = replace(annotation, message=annotation.message or described.message, labels=labels)
     with ingest.committing() as transaction:
-        return annotation.add_entry(transaction, project, kind, tree, rules, private)
+        return annotation.add_entry(
+            transaction, project, kind, tree, rules, private, described.recorded_ns, described.base
+        )
 
 
 def add_notes(ingest: Ingest, private: Notes) -> bytes:

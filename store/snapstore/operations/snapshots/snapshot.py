@@ -48,6 +48,8 @@ class Annotation(Struct, frozen=True):
         tree: bytes,
         rules: bytes | None,
         private: Notes | None = None,
+        recorded_ns: int | None = None,
+        base: bytes | None = None,
     ) -> int:
         """Logs and tags a tree, and returns the entry's number."""
         if self.tag is not None:
@@ -61,6 +63,8 @@ class Annotation(Struct, frozen=True):
             message=self.message,
             labels=self.labels,
             permissions=private,
+            recorded_ns=recorded_ns,
+            base=base,
         ).number
 
 

@@ -18,6 +18,7 @@ from snapstore.objects import keys, record_upkeep, reserve, trees
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.exact import ExactReader
 from snapstore.operations.exchange import import_tree
+from snapstore.operations.exchange.descriptions import Arrival
 from snapstore.operations.snapshots import sources
 from snapstore.operations.snapshots.snapshot import Annotation
 from snapstore.operations.trees.draft import Draft
@@ -58,7 +59,7 @@ def import_folder(
             pass
         project = session.require_project()
         return import_tree.commit(
-            project, recording.ingest, found.root.id, annotation, found.private
+            project, recording.ingest, found.root.id, annotation, Arrival(found.private)
         ), skipped
 
 
@@ -70,14 +71,16 @@ def import_exactly(
         sources.refuse_incomplete(folder, skipped := tuple(found.skipped))
         with ingest.committing() as transaction:
             found.cache.save(transaction)
-        return import_tree.commit(session.require_project(), ingest, found.root.id, annotation, {}), skipped
+        return import_tree.commit(
+            session.require_project(), ingest, found.root.id, annotation, Arrival()
+        ), skipped
 
 
 def add(session: Session, tree: Resolved, private: Notes, annotation: Annotation, work: Work) -> int:
     sources.require_stored(session, tree)
     root = sources.root_of(session, tree, work)
     with session.ingest(work) as ingest:
-        return import_tree.commit(session.require_project(), ingest, root.id, annotation, private)
+        return import_tree.commit(session.require_project(), ingest, root.id, annotation, Arrival(private))
 
 
 def commit(session: Session, start: Resolved | None, draft: Draft, annotation: Annotation, work: Work) -> int:
@@ -85,7 +88,9 @@ def commit(session: Session, start: Resolved | None, draft: Draft, annotation: A
         sources.require_stored(session, start)
     with session.ingest(work) as ingest:
         root = draft.store(ingest)
-        return import_tree.commit(session.require_project(), ingest, root.id, annotation, draft.private)
+        return import_tree.commit(
+            session.require_project(), ingest, root.id, annotation, Arrival(draft.private)
+        )
 
 
 def merge(
@@ -112,7 +117,7 @@ def merge(
         if sides[1].exact or sides[2].exact:
             files, reader = trees.root_entry(ingest.read_tree, tree), ExactReader(objects)
             tree, private = wrap_merged(reader, ingest, sides, files, PrivatePaths(private)).id, {}
-        return import_tree.commit(session.require_project(), ingest, tree, annotation, private), plan
+        return import_tree.commit(session.require_project(), ingest, tree, annotation, Arrival(private)), plan
 
 
 def _not_clean(plan: Plan) -> ConflictError:

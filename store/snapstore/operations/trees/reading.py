@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 from snapstore.errors import InputError, os_errors
 from snapstore.objects.blobs import BlobReader
@@ -17,6 +17,16 @@ from snapstore.objects.trees import BLOB_KINDS, Kind, TreeEntry
 from snapstore.session import Session
 from snapstore.work import Work
 
+Contents: TypeAlias = Iterator[tuple[bytes, Iterable[bytes]]]
+
+
+class Blobs(Protocol):
+    """A store's, or a remote's."""
+
+    def read(self, id: bytes) -> bytes: ...
+
+    def chunks(self, id: bytes) -> list[Chunk]: ...
+
 
 def require_file(path: bytes, entry: TreeEntry) -> TreeEntry:
     if entry.kind not in BLOB_KINDS:
@@ -25,17 +35,15 @@ def require_file(path: bytes, entry: TreeEntry) -> TreeEntry:
     return entry
 
 
-def contents(
-    session: Session, files: Iterable[tuple[bytes, TreeEntry]]
-) -> Iterator[tuple[bytes, Iterable[bytes]]]:
+def contents(session: Session, files: Iterable[tuple[bytes, TreeEntry]]) -> Contents:
     """Each path with the pieces of its content. Small files are read together, each frame of a pack once."""
     blobs = BlobReader(session.objects)
     with os_errors(), Work(session.jobs) as work:
         for path, entry, content in blobs.each(files, LARGEST_UNCHUNKED, work):
-            yield path, _Pieces(partial(blobs.stream, entry.id, work)) if content is None else (content,)
+            yield path, Pieces(partial(blobs.stream, entry.id, work)) if content is None else (content,)
 
 
-class _Pieces:
+class Pieces:
     """Reads a large file anew each time that it is iterated."""
 
     def __init__(self, stream: Callable[[], Iterator[bytes]]) -> None:
@@ -48,7 +56,7 @@ class _Pieces:
 class BlobFile(io.RawIOBase):
     """It reads only the chunks that are asked for, and holds one of them."""
 
-    def __init__(self, blobs: BlobReader, entry: TreeEntry) -> None:
+    def __init__(self, blobs: Blobs, entry: TreeEntry) -> None:
         self._blobs, self._size, self._position = blobs, entry.size, 0
         is_large = entry.size > LARGEST_UNCHUNKED
         self._chunks = (is_large and blobs.chunks(entry.id)) or [Chunk(entry.id, entry.size)]

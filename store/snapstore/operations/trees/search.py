@@ -13,7 +13,6 @@ from snapstore.objects import paths
 from snapstore.objects.trees import REGULAR_KINDS, Kind, ReadTree, TreeEntry, children
 from snapstore.operations.trees import literals, reading
 from snapstore.results.entries import Match, Skipped
-from snapstore.session import Session
 
 _BYTES_THAT_TELL_BINARY = 8000
 _BYTE_ORDER_MARK = "\ufeff"
@@ -93,7 +92,7 @@ def compiled(pattern: str, *, fixed: bool, ignore_case: bool) -> re.Pattern[str]
 
 
 def grep_entries(
-    session: Session,
+    contents: Callable[[Iterable[tuple[bytes, TreeEntry]]], reading.Contents],
     entries: Iterable[tuple[bytes, TreeEntry]],
     pattern: re.Pattern[str],
     on_unreadable: Callable[[Skipped], object] | None,
@@ -107,7 +106,7 @@ def grep_entries(
             elif entry.kind is Kind.UNREADABLE:
                 (on_unreadable or unreadable.append)(Skipped(os.fsdecode(path), "unreadable"))
 
-    yield from grep(reading.contents(session, files()), pattern)
+    yield from grep(contents(files()), pattern)
     if unreadable:
         first = paths.printable(unreadable[0].path)
         message = f"{first} could not be read when it was recorded, so it was not searched"

@@ -1,6 +1,7 @@
 """`du` and `gc`: what takes space, and giving it back."""
 
 import os
+import shutil
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -223,6 +224,8 @@ def _delete_spare_workspaces(objects: ObjectStore, survey: _Survey, work: Work) 
         remove_absolute(folder)
     for id in pool.spare_lent_ids(objects.layout, chain.from_iterable(survey.runs.values())):
         locations.remove_lent(objects.layout, id)
+    # It is a cache, which may describe trees that were forgotten there.
+    shutil.rmtree(objects.layout.remotes, ignore_errors=True)
     survey.garbage.delete_stray_packs()
     delete_keys(objects, survey.idle_keys, work)
     for root in survey.stale_caches:

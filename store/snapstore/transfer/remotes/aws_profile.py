@@ -48,7 +48,7 @@ class Profile:
         except ImportError:
             message = "botocore, which reads the profiles in ~/.aws, is not installed"
             raise MachineError("missing_extra", message, NO_EXTRA_HINT) from None
-        self.name = name
+        self.source = f"the AWS profile '{name}'"
         with self._explaining_errors():
             session = botocore.session.Session(profile=name)
             if name not in session.available_profiles:
@@ -91,6 +91,6 @@ class Profile:
         # botocore lets many types through, from a JSON error in a helper's output to a missing program.
         # Their texts may quote a key, so only the type is shown.
         except Exception as error:
-            message = f"cannot get credentials from the AWS profile '{self.name}' ({type(error).__name__})"
+            message = f"cannot get credentials from {self.source} ({type(error).__name__})"
             hint = "`aws sts get-caller-identity` shows the cause; `aws sso login` renews an SSO session"
             raise MachineError("remote_denied", message, hint) from None

@@ -4,9 +4,10 @@ import fcntl
 import os
 from contextlib import suppress
 
+from snapstore import pause, platforms
 from snapstore.objects import disk
 from snapstore.objects.locks import holding
-from snapstore.transfer.remotes.remote import Fetched
+from snapstore.transfer.remotes.storage import UNFINISHED, Fetched, Listed
 
 
 class FolderStorage:
@@ -14,8 +15,11 @@ class FolderStorage:
         self._root = root
 
     def get(self, key: str, most: int) -> Fetched | None:
-        content = self.get_range(key, 0, most)
-        return None if content is None else Fetched(content, content)
+        with suppress(FileNotFoundError), open(os.path.join(self._root, key), "rb") as file:
+            found = os.fstat(file.fileno())
+            content = file.read() if found.st_size <= most else b""
+            return Fetched(content, content, found.st_mtime_ns)
+        return None
 
     def get_range(self, key: str, start: int, size: int) -> bytes | None:
         with suppress(FileNotFoundError), open(os.path.join(self._root, key), "rb") as file:
@@ -25,20 +29,33 @@ class FolderStorage:
 
     def put(self, key: str, content: bytes) -> None:
         path = os.path.join(self._root, key)
-        folder = os.path.dirname(path)
-        if not os.path.isdir(folder):
-            os.makedirs(folder, exist_ok=True)
-            disk.flush_path(os.path.dirname(folder))
-        unfinished = os.path.join(folder, f".{os.urandom(8).hex()}.part")
+        for folder in (os.path.join(self._root, UNFINISHED), os.path.dirname(path)):
+            if not os.path.isdir(folder):
+                os.makedirs(folder, exist_ok=True)
+                disk.flush_path(os.path.dirname(folder))
+        while not self._place(content, path):
+            pass
+        disk.flush_path(folder)
+
+    def _place(self, content: bytes, path: str) -> bool:
+        """False if `gc` has taken the unfinished file for a dead writer's."""
+        unfinished = os.path.join(self._root, UNFINISHED, os.urandom(16).hex())
         try:
             with open(unfinished, "xb") as file:
                 file.write(content)
-            disk.flush_path(unfinished)
-            os.replace(unfinished, path)
+                file.flush()
+                platforms.flush(file.fileno())
+            pause.point("remote.file_written")
+            try:
+                os.replace(unfinished, path)
+            except FileNotFoundError:
+                if os.path.exists(unfinished):
+                    raise
+                return False
         finally:
             with suppress(FileNotFoundError):
                 os.unlink(unfinished)
-        disk.flush_path(folder)
+        return True
 
     def put_if(self, key: str, content: bytes, version: object | None) -> bool:
         os.makedirs(self._root, exist_ok=True)
@@ -48,7 +65,18 @@ class FolderStorage:
             self.put(key, content)
         return True
 
-    def sizes(self, folder: str) -> dict[str, int]:
-        with suppress(FileNotFoundError), os.scandir(os.path.join(self._root, folder)) as entries:
-            return {entry.name: entry.stat().st_size for entry in entries if not entry.name.startswith(".")}
-        return {}
+    def list(self, folder: str) -> dict[str, Listed]:
+        listed = {}
+        with (
+            suppress(FileNotFoundError, NotADirectoryError),
+            os.scandir(os.path.join(self._root, folder)) as entries,
+        ):
+            for entry in entries:
+                with suppress(FileNotFoundError):
+                    if entry.is_file():
+                        listed[entry.name] = Listed(entry.stat().st_size, entry.stat().st_mtime_ns)
+        return listed
+
+    def delete(self, key: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(os.path.join(self._root, key))

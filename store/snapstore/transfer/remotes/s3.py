@@ -7,14 +7,15 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
 from snapstore.errors import InputError, MachineError
 from snapstore.remedies import use_option
 from snapstore.transfer.remotes import aws_profile
-from snapstore.transfer.remotes.remote import Fetched
+from snapstore.transfer.remotes.given_key import Credentials, GivenKey
+from snapstore.transfer.remotes.storage import Fetched, Listed
 
 if TYPE_CHECKING:
     from obstore.store import S3Store
@@ -38,13 +39,17 @@ def _first_variable(*names: str) -> str | None:
     return next(filter(None, map(os.environ.get, names)), None)
 
 
-def _endpoint(given: str | None, profile: aws_profile.Profile | None) -> str | None:
+def _endpoint(given: str | None, profile: aws_profile.Profile | GivenKey | None) -> str | None:
     endpoint = given or _first_variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
     endpoint = endpoint or (profile.endpoint if profile else None)
     if endpoint is not None and not re.fullmatch(r"https?://[\w.\[\]:-]+(/[\w./-]*)?", endpoint, re.ASCII):
         hint = "give a URL such as https://s3.example.com, with no user or password"
         raise InputError("usage", "the S3 endpoint is not a URL of the right form", hint)
     return endpoint and endpoint.rstrip("/")
+
+
+def _nanoseconds(moment: datetime) -> int:
+    return int(moment.timestamp()) * 1_000_000_000
 
 
 class S3Storage:
@@ -54,14 +59,16 @@ class S3Storage:
     after each timeout. Each follows a small request with the plain timeout, so a dead link fails no later.
     """
 
-    def __init__(self, bucket: str, prefix: str, endpoint: str | None, timeout: float) -> None:
+    def __init__(
+        self, bucket: str, prefix: str, endpoint: str | None, timeout: float, credentials: Credentials | None
+    ) -> None:
         try:
             import obstore.exceptions
         except ImportError:
             message = "obstore, which s3:// needs, is not installed"
             raise MachineError("missing_extra", message, aws_profile.NO_EXTRA_HINT) from None
         self._errors = obstore.exceptions
-        self._profile = aws_profile.chosen()
+        self._profile = aws_profile.chosen() if credentials is None else GivenKey(credentials)
         self._endpoint = _endpoint(endpoint, self._profile)
         self._server = urlsplit(self._endpoint).netloc if self._endpoint else "S3"
         self._bucket, self._prefix, self._timeout = bucket, prefix, timeout
@@ -91,7 +98,9 @@ class S3Storage:
             options["endpoint"] = self._endpoint
         if self._profile:
             options["credential_provider"] = self._profile.for_obstore
-            if self._profile.region and not _first_variable("AWS_REGION", "AWS_DEFAULT_REGION"):
+            options["skip_signature"] = False
+            is_given = isinstance(self._profile, GivenKey)
+            if self._profile.region and (is_given or not _first_variable("AWS_REGION", "AWS_DEFAULT_REGION")):
                 options["region"] = self._profile.region
         return S3Store(self._bucket, prefix=self._prefix or None, **options)
 
@@ -155,17 +164,22 @@ class S3Storage:
 
     def _refusal(self, code: str, status: int, is_conditional: bool) -> MachineError | None:
         """The error for an answer that names something which the user has to change."""
-        source = f"the AWS profile '{self._profile.name}'" if self._profile else "the AWS_* variables"
+        source = self._profile.source if self._profile else "the AWS_* variables"
         if code == "NoSuchBucket":
             message = f"{self._server} has no bucket {self._bucket}"
             return MachineError("no_bucket", message, "check its name, or create it first")
         if code in _EXPIRED_CODES:
             hint = f"renew the credentials in {source}, and run the same command again"
             return MachineError("remote_denied", f"the session token for {self._server} has expired", hint)
+        if code == "RequestTimeTooSkewed":
+            message = f"{self._server} refused a request, since this machine's clock is too far from its own"
+            return MachineError("remote_denied", message, "set the clock")
         if status in (401, 403) or code == "InvalidToken":
             cause = code or status
             message = f"{self._server} refused the credentials for the bucket {self._bucket} ({cause})"
-            hint = f"check the key in {source}, and that it may read, write and list"
+            hint = (
+                f"check the key in {source}, and that it may read, write, list and, for `remote gc`, delete"
+            )
             return MachineError("remote_denied", message, hint)
         if is_conditional and (status == 501 or code == "NotImplemented"):
             message = f"{self._server} does not support conditional puts (If-Match and If-None-Match)"
@@ -176,8 +190,9 @@ class S3Storage:
     def get(self, key: str, most: int) -> Fetched | None:
         def fetch(client: "S3Store") -> Fetched:
             result = client.get(key)
-            version = {"e_tag": result.meta["e_tag"] or ""}
-            return Fetched(bytes(result.bytes()) if result.meta["size"] <= most else b"", version)
+            meta = result.meta
+            content = bytes(result.bytes()) if meta["size"] <= most else b""
+            return Fetched(content, {"e_tag": meta["e_tag"] or ""}, _nanoseconds(meta["last_modified"]))
 
         return self._request(fetch, most)
 
@@ -196,6 +211,12 @@ class S3Storage:
         )
         return stored is not None
 
-    def sizes(self, folder: str) -> dict[str, int]:
-        listed = self._request(lambda client: client.list(folder).collect()) or []
-        return {item["path"].rpartition("/")[2]: item["size"] for item in listed}
+    def list(self, folder: str) -> dict[str, Listed]:
+        listed = self._request(lambda client: client.list_with_delimiter(folder)["objects"]) or ()
+        return {
+            item["path"].rpartition("/")[2]: Listed(item["size"], _nanoseconds(item["last_modified"]))
+            for item in listed
+        }
+
+    def delete(self, key: str) -> None:
+        self._request(lambda client: client.delete(key))

@@ -1,95 +1,106 @@
-"""Sends a tree to a remote: packs and their indexes first, and then the record that makes it whole."""
+"""Sends the packs that a remote lacks of a tree. They count only once the caller has committed them."""
 
 from contextlib import suppress
 from functools import partial
 
-from snapstore import pause
 from snapstore.objects.object_store import ObjectStore
 from snapstore.objects.trees import TreeEntry
-from snapstore.transfer import outgoing_packs
+from snapstore.transfer import outgoing_packs, pack_writer
+from snapstore.transfer.foreign_packs import ForeignFrame, InvalidDataError
 from snapstore.transfer.outgoing_packs import MissingObjects
-from snapstore.transfer.remotes.remote import Remote
-from snapstore.transfer.validate import ForeignFrame, InvalidDataError
+from snapstore.transfer.remotes.connection import PACKS, REQUESTS_AT_ONCE, Connection
+from snapstore.transfer.remotes.pack_reader import read_table
+from snapstore.transfer.remotes.records import History, Holding, Pack
 from snapstore.work import Pipeline, Work
 
-REQUESTS_AT_ONCE = 6
-
 _MOST_BASES_COMPARED = 8
-# Past this, a tree's record would be long and a first pull slow, so the push starts a new line of packs.
+# Past this, a first pull would be slow, so the push starts a new line of packs.
 _MOST_PACKS_INHERITED = 2000
-_WORTH_READING_INDEXES = 8 << 20
-_MOST_INDEXES_READ = 100
+_WORTH_READING_TABLES = 8 << 20
+_MOST_TABLES_READ = 100
+_USUAL_BYTES_FOR_ONE_OF_TABLE = 64
 
 
-def push(
-    remote: Remote, objects: ObjectStore, root: TreeEntry, likely_bases: list[bytes], work: Work
-) -> None:
-    """Uploads what the remote lacks. `likely_bases` are trees that it had at the last push or pull."""
-    if remote.packs_of(root.id) is not None:
-        return
+def is_small(pack_size: int) -> bool:
+    """`gc` merges such packs, and deletes them at once if no push has committed them."""
+    return pack_size < pack_writer.PACK_TARGET // 4
+
+
+def send(
+    connection: Connection,
+    history: History,
+    objects: ObjectStore,
+    root: TreeEntry,
+    likely_bases: list[bytes],
+    work: Work,
+) -> Holding:
     work.begin("comparing")
-    base = _best_base(remote, objects, root, likely_bases, work) or _best_base(
-        remote, objects, root, _nearest_in_size(objects, root, remote.trees()), work
+    best = partial(_best_base, history, objects, root, work)
+    base, missing = (
+        best(likely_bases)
+        or best(_nearest_in_size(objects, root, list(history.holdings)))
+        or (None, outgoing_packs.missing_objects(objects, root, None, work))
     )
-    missing, inherited = base or (outgoing_packs.missing_objects(objects, root, None, work), [])
-    found: list[str] = []
+    found: list[Pack] = []
+    sent: list[Pack] = []
     with Work(REQUESTS_AT_ONCE) as network:
-        if base is None or missing.size > _WORTH_READING_INDEXES:
-            missing, found = _without_what_is_there(remote, missing, network)
+        if base is None or missing.size > _WORTH_READING_TABLES:
+            missing, found = _without_what_is_there(connection, history, missing, network)
         work.begin("sending", len(missing.blobs))
-        sent: list[str] = []
-        with Pipeline[str](network, depth=1) as sending:
-            for frames, ending in outgoing_packs.packed(objects, missing, work):
-                sending.put(partial(remote.put_pack, frames, ending), sent.append)
-    pause.point("push.packs_sent")
-    remote.put_tree(root.id, list(dict.fromkeys([*reversed(sent), *found, *inherited])))
+        with Pipeline[Pack](network, depth=1) as sending:
+            for pack in outgoing_packs.packed(objects, missing, work):
+                sending.put(partial(connection.put_pack, pack.content), sent.append)
+    return Holding([root.id], [*reversed(sent), *found], base)
 
 
 def _nearest_in_size(objects: ObjectStore, root: TreeEntry, ids: list[bytes]) -> list[bytes]:
-    stored = (objects.root(id) for id in ids if objects.has_tree(id))
+    stored = (objects.root(id) for id in reversed(ids) if objects.has_tree(id))
     return [tree.id for tree in sorted(stored, key=lambda tree: abs(tree.size - root.size))]
 
 
 def _best_base(
-    remote: Remote, objects: ObjectStore, root: TreeEntry, ids: list[bytes], work: Work
-) -> tuple[MissingObjects, list[str]] | None:
-    """What the best of these trees lacks of `root`, and its own packs."""
-    stored = list(filter(objects.has_tree, dict.fromkeys(ids)))[:_MOST_BASES_COMPARED]
-    missing_from = {
-        id: outgoing_packs.missing_objects(objects, root, objects.root(id), work) for id in stored
-    }
-    for id in sorted(missing_from, key=lambda id: (missing_from[id].size, len(missing_from[id].trees))):
-        packs = remote.packs_of(id)
-        if packs is not None and len(packs) <= _MOST_PACKS_INHERITED:
-            return missing_from[id], packs
-    return None
+    history: History, objects: ObjectStore, root: TreeEntry, work: Work, ids: list[bytes]
+) -> tuple[bytes, MissingObjects] | None:
+    """The best of these trees that both sides have, and what it lacks of `root`."""
+    shared = [id for id in dict.fromkeys(ids) if id in history.holdings and objects.has_tree(id)]
+    most = _MOST_PACKS_INHERITED + 2 * root.size // pack_writer.PACK_TARGET
+    usable = [id for id in shared[:_MOST_BASES_COMPARED] if len(history.packs_of(id)) <= most]
+    found = ((id, outgoing_packs.missing_objects(objects, root, objects.root(id), work)) for id in usable)
+    return min(found, key=lambda each: (each[1].size, len(each[1].trees)), default=None)
 
 
 def _without_what_is_there(
-    remote: Remote, missing: MissingObjects, network: Work
-) -> tuple[MissingObjects, list[str]]:
-    """Drops the objects that the remote's indexes already list. Also returns the packs that hold them."""
+    connection: Connection, history: History, missing: MissingObjects, network: Work
+) -> tuple[MissingObjects, list[Pack]]:
+    """Drops the objects of which the remote has whole copies. Also returns the packs that hold those."""
     wanted = {*missing.blobs, *missing.chunk_lists, *missing.trees}
     present: set[bytes] = set()
-    used: list[str] = []
+    used: list[Pack] = []
     budget = max(1 << 20, missing.size // 4)
 
-    def read(pack: str) -> list[ForeignFrame]:
+    def read(pack: Pack) -> list[ForeignFrame]:
         with suppress(InvalidDataError):
-            return remote.index(pack)
+            if (frames := read_table(connection, pack)[0]) and frames[-1].end < pack.size:
+                return frames
         return []
 
-    def note(pack: str, frames: list[ForeignFrame]) -> None:
-        if held := wanted.intersection(item.id for frame in frames for item in frame.objects) - present:
+    def note(pack: Pack, frames: list[ForeignFrame]) -> None:
+        whole = (item.id for frame in frames if frame.base is None for item in frame.objects)
+        if held := wanted.intersection(whole) - present:
             present.update(held)
-            used.append(pack)
+            used.append(Pack(pack.name, pack.size, pack.size - frames[-1].end))
 
+    usable = [
+        (name in history.packs, -size, history.packs.get(name) or Pack(name, size))
+        for name, (size, _) in connection.list(PACKS).items()
+        if name not in history.condemned and (name in history.packs or not is_small(size))
+    ]
+    # One request more for each pack that would otherwise be sent is a small price.
+    most_read = _MOST_TABLES_READ + missing.size // pack_writer.PACK_TARGET
     with Pipeline[list[ForeignFrame]](network, depth=1) as reading:
-        largest_first = sorted(remote.index_sizes().items(), key=lambda item: item[1], reverse=True)
-        # One request more for each pack that would otherwise be sent is a small price.
-        most_read = _MOST_INDEXES_READ + missing.size // outgoing_packs.PACK_TARGET // 4
-        for pack, size in largest_first[:most_read]:
-            if size <= budget:
-                budget -= size
+        # Those of unfinished pushes come first, since this may be the rest of one.
+        for *_, pack in sorted(usable, key=lambda each: each[:2])[:most_read]:
+            if (cost := pack.ending_size or pack.size // _USUAL_BYTES_FOR_ONE_OF_TABLE) <= budget:
+                budget -= cost
                 reading.put(partial(read, pack), partial(note, pack))
     return missing.without(present), used

@@ -4,10 +4,14 @@ from urllib.parse import unquote, urlsplit
 
 from snapstore.errors import InputError
 from snapstore.transfer.remotes.folder_storage import FolderStorage
-from snapstore.transfer.remotes.remote import Storage
+from snapstore.transfer.remotes.given_key import Credentials
+from snapstore.transfer.remotes.storage import Storage
 
 
-def open_storage(url: str, endpoint: str | None, timeout: float) -> Storage:
+def open_storage(url: str, endpoint: str | None, timeout: float, credentials: Credentials | None) -> Storage:
+    if timeout <= 0:
+        message = "the time limit must be more than 0"
+        raise InputError("usage", message, "give the number of seconds that one request may take")
     forms = "a remote is s3://BUCKET/PREFIX or file:///PATH"
     try:
         parts = urlsplit(url)
@@ -18,10 +22,14 @@ def open_storage(url: str, endpoint: str | None, timeout: float) -> Storage:
         hint = "credentials go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
         raise InputError("usage", "a remote's URL cannot contain a user, a password, `?` or `#`", hint)
     if parts.scheme == "file" and parts.netloc in ("", "localhost") and parts.path.startswith("/"):
+        if credentials is not None:
+            raise InputError(
+                "usage", "a folder takes no credentials", "its permissions decide who may use it"
+            )
         if "\0" not in (path := unquote(parts.path, errors="surrogateescape")):
             return FolderStorage(path)
     elif parts.scheme == "s3" and parts.netloc:
         from snapstore.transfer.remotes.s3 import S3Storage
 
-        return S3Storage(parts.netloc, parts.path.strip("/"), endpoint, timeout)
+        return S3Storage(parts.netloc, parts.path.strip("/"), endpoint, timeout, credentials)
     raise InputError("usage", f"{url} is not a remote", forms)

@@ -1,0 +1,123 @@
+"""`gc` of a remote: it repacks, commits a new epoch, and only then deletes."""
+
+from typing import NamedTuple
+
+from snapstore import pause
+from snapstore.transfer.foreign_packs import InvalidDataError
+from snapstore.transfer.remotes import format_1, upload
+from snapstore.transfer.remotes.catalog import Catalog
+from snapstore.transfer.remotes.connection import CATALOG, PACKS
+from snapstore.transfer.remotes.live_objects import LiveObjects
+from snapstore.transfer.remotes.records import Change, History, Holding, Pack
+from snapstore.transfer.remotes.repack import Repacking
+from snapstore.transfer.remotes.storage import UNFINISHED
+from snapstore.work import Work
+
+_MOST_ROUNDS = 4
+
+
+class Collection(NamedTuple):
+    deleted: dict[str, int]
+    """The size of each pack, by name."""
+    written: dict[str, int]
+    kept: dict[str, int]
+    waiting_bytes: int
+    is_complete: bool
+
+
+def collect(catalog: Catalog, grace_ns: int, dry_run: bool, work: Work) -> Collection:
+    deleted: dict[str, int] = {}
+    written: dict[str, int] = {}
+    last = Collection({}, {}, {}, 0, False)
+    for _ in range(_MOST_ROUNDS):
+        if dry_run:
+            catalog.load_whole()
+        else:
+            catalog.load_to_write(work)
+            catalog.absorb_format_1(work)
+        try:
+            last = _Round(catalog, grace_ns, work).carry_out(dry_run)
+        except InvalidDataError:
+            if not catalog.has_moved_packs():
+                raise
+            continue
+        deleted |= last.deleted
+        written |= last.written
+        if last.is_complete:
+            break
+    return last._replace(deleted=deleted, written=written)
+
+
+class _Round:
+    def __init__(self, catalog: Catalog, grace_ns: int, work: Work) -> None:
+        self._catalog, self._connection, self._work = catalog, catalog.connection, work
+        self._start = start = catalog.history
+        listed = self._connection.list(PACKS)
+        self._sizes = {name: found.size for name, found in listed.items()}
+        unfinished = listed.keys() - start.packs.keys() - start.condemned
+        large = [name for name in unfinished if grace_ns and not upload.is_small(listed[name].size)]
+        now = self._connection.now_ns() if large else 0
+        self._spared = {name for name in large if now - listed[name].time_ns < grace_ns}
+        live = LiveObjects(self._connection, start, work)
+        for tree in start.trees():
+            live.add(tree)
+        self._repacking = Repacking(live)
+        self._change: Change | None = None
+        self._segments: list[str] = []
+        pause.point("remote_gc.planned")
+
+    def carry_out(self, dry_run: bool) -> Collection:
+        repacking, connection = self._repacking, self._connection
+        if dry_run:
+            kept, size = _sizes(repacking.kept), repacking.estimated_bytes()
+            deleted = {name: self._sizes[name] for name in self._sizes.keys() - kept.keys() - self._spared}
+            new = {"": size} if size else {}
+            return Collection(deleted, new, kept | new, self._waiting(kept), True)
+        repacking.write(connection, self._work)
+        pause.point("remote_gc.repacked")
+        written = _sizes(repacking.written)
+        self._sizes |= written
+        self._catalog.load()
+        self._catalog.commit(self._whole_history, self._work, is_whole=True)
+        if self._change is None:
+            return Collection({}, written, {}, 0, False)
+        self._work.begin("deleting")
+        connection.delete(PACKS, self._change.condemned)
+        connection.delete(CATALOG, self._segments)
+        for folder in (format_1.INDEXES, UNFINISHED):
+            connection.delete(folder, connection.list(folder))
+        connection.delete(PACKS, connection.list(PACKS, format_1.UNFINISHED_PACK))
+        kept = _sizes([pack for holding in self._change.holdings for pack in holding.packs])
+        deleted = {name: self._sizes[name] for name in self._change.condemned}
+        outdated = self._start.packs.keys() - _sizes(repacking.kept).keys()
+        return Collection(deleted, written, kept, self._waiting(kept), outdated.isdisjoint(kept))
+
+    def _waiting(self, kept: dict[str, int]) -> int:
+        return sum(self._sizes[name] for name in self._spared - kept.keys())
+
+    def _whole_history(self, history: History) -> Change | None:
+        self._change = None
+        if history.head.epoch != self._start.head.epoch:
+            return None
+        trees, covered = history.trees(), self._start.trees()
+        late = history.holdings_of(trees, stop_at=covered)
+        wanted = trees.keys() | {holding.parent for holding in late.values()}
+        holdings = self._repacking.holdings([tree for tree in covered if tree in wanted])
+        holdings += (Holding([tree], each.packs, each.parent) for tree, each in late.items())
+        self._sizes |= _sizes(list(history.packs.values()))
+        in_use = {pack.name for holding in holdings for pack in holding.packs}
+        condemned = self._sizes.keys() - in_use - (self._spared - history.packs.keys())
+        notes = {each.notes for group in (history.entries, history.tags) for each in group.values()}
+        self._segments = list(self._connection.list(CATALOG))
+        self._change = Change(
+            holdings=holdings,
+            notes=[content for key, content in history.notes.items() if key in notes],
+            entries=list(history.entries.values()),
+            tags=dict(history.tags),
+            condemned=sorted(condemned),
+        )
+        return self._change
+
+
+def _sizes(packs: list[Pack]) -> dict[str, int]:
+    return {pack.name: pack.size for pack in packs}
