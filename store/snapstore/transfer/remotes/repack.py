@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain, product
 
 from snapstore.objects.deltas import LONGEST_CHAIN
 from snapstore.objects.packs import ObjectType
@@ -75,29 +76,31 @@ class Repacking:
                 sending.put(partial(connection.put_pack, built.content), partial(sent, serves))
 
     def _built(self, work: Work) -> Iterator[BuiltPack]:
-        reader = self._reader
         with Pipeline[bytes](work, depth=4) as compressing:
             writer = PackWriter(compressing)
-            for of_blobs in (True, False):
-                for pack in self.replaced:
-                    places = [Place(pack, frame) for frame in reader.tables[pack]]
-                    places = [place for place in places if (place.kind is ObjectType.BLOB) == of_blobs]
-                    for place, stored in reader.stored(filter(self._stays, places)):
-                        writer.add_frame(place.frame.objects, stored, place.frame.base)
-                        work.advance(len(place.frame.objects), len(stored))
-                        yield from writer.finished()
-                    changing = [
-                        id for place in places if not self._stays(place) for id in self._live_in(place)
-                    ]
-                    for item, content in (each for arrived in reader.read(changing) for each in arrived):
-                        base = self._new_bases.get(item.id)
-                        writer.add(
-                            item.type, item.id, content, (base, reader.read_one(base)[1]) if base else None
-                        )
-                        work.advance(1, len(content))
-                        yield from writer.finished()
+            for of_blobs, pack in product((True, False), self.replaced):
+                places = (Place(pack, frame) for frame in self._reader.tables[pack])
+                live = [
+                    each
+                    for each in places
+                    if (each.kind is ObjectType.BLOB) == of_blobs and self._live_in(each)
+                ]
+                with self._reader.holding(live):
+                    self._copy(live, writer, work)
+                yield from writer.finished()
             writer.finish()
         yield from writer.finished()
+
+    def _copy(self, places: list[Place], writer: PackWriter, work: Work) -> None:
+        reader = self._reader
+        for place, stored in reader.stored(filter(self._stays, places)):
+            writer.add_frame(place.frame.objects, stored, place.frame.base)
+            work.advance(len(place.frame.objects), len(stored))
+        changing = [id for place in places if not self._stays(place) for id in self._live_in(place)]
+        for item, content in chain.from_iterable(reader.read(changing)):
+            base = self._new_bases.get(item.id)
+            writer.add(item.type, item.id, content, (base, reader.read_one(base)[1]) if base else None)
+            work.advance(1, len(content))
 
     def holdings(self, trees: list[bytes]) -> list[Holding]:
         """Follows `write`. Trees that need the same packs share a holding."""
