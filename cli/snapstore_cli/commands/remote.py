@@ -106,7 +106,7 @@ _ACTIONS: dict[str, tuple[Callable[[Context, Remote], int | None], str]] = {
         "ls lists the tags, log the pushes; forget drops them, and gc deletes their content",
     ),
     arguments.REMOTE,
-    positional("refs", "[REF...]", "what to forget: a tree's id, or @N for one entry"),
+    positional("refs", "[REF...]", "what to forget: a tree's id, or @N for one entry", default=[]),
     repeated("--label K=V", "list or forget only the entries with this label"),
     option("-n --limit N", "list only the newest N entries"),
     group(

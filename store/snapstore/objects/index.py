@@ -26,7 +26,7 @@ _IN_FRAME_VALUE = struct.Struct(">B8sIIIII")
 _DELTA_VALUE = struct.Struct(">B8sIII32s")
 _CHUNKS_IN_FRAME_VALUE = struct.Struct(">B8sIII")
 _CHUNK = struct.Struct(">32sI")
-_TABLE_LINE_BYTES = 39
+TABLE_LINE_BYTES = 39
 _id_of, _size_of = attrgetter("id"), attrgetter("size")
 
 split_location: Callable[[bytes], tuple[bytes, int, int]] = struct.Struct(f">x{_FRAME.size}sII").unpack
@@ -62,7 +62,7 @@ class Location(NamedTuple):
     def stored_share(self) -> float:
         """The object's bytes in its pack, roughly: its part of the frame, and its line in the table."""
         share = self.frame.stored_size * self.size / max(self.frame.size, 1)
-        return share + _TABLE_LINE_BYTES + len(self.base or b"")
+        return share + TABLE_LINE_BYTES + len(self.base or b"")
 
 
 class Chunk(NamedTuple):

@@ -38,6 +38,11 @@ class ForeignFrame(NamedTuple):
     def size(self) -> int:
         return sum(item.size for item in self.objects)
 
+    @property
+    def share(self) -> float:
+        """The bytes that one of its objects takes in the pack, on average."""
+        return self.stored_size / len(self.objects) + index.TABLE_LINE_BYTES + len(self.base or b"")
+
     def cut_from(self, part: bytes, start: int = 0) -> bytes:
         """`part` is the pack from `start` on."""
         return part[self.offset - start : self.end - start]

@@ -82,7 +82,7 @@ def _prepare_part(
     source: RemoteTree, part: Resolved, arrival: Arrival, validator: Validator
 ) -> tuple[bytes, Arrival]:
     """The tree for a part. A file gets a folder around it, and a folder of an exact tree a wrapper."""
-    arrival = arrival._replace(rules=None, described=replace(arrival.described, base=None))
+    arrival = arrival._replace(rules=None, described=replace(arrival.described, message="", base=None))
     if part.entry.kind is Kind.DIRECTORY and part.exact is None:
         return part.entry.id, arrival._replace(
             private=permissions.notes_below(arrival.private, part.sub_path)

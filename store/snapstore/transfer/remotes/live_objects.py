@@ -15,8 +15,6 @@ from snapstore.transfer.remotes.records import History, Pack
 from snapstore.transfer.validate import checked_chunks
 from snapstore.work import Work
 
-_TABLE_LINE_BYTES = 39
-
 
 class LiveObjects:
     """Grows with each tree. It holds the packs' tables and their trees in memory, but no file."""
@@ -83,7 +81,7 @@ class LiveObjects:
         for link in reversed(chain):
             pack, frame = self.reader.chosen[link]
             bits = self._chain_bits[link] = bits | self.bits[pack]
-            self._size += frame.stored_size / len(frame.objects) + _TABLE_LINE_BYTES
+            self._size += frame.share
         return bits
 
     def size_with(self, roots: Iterable[bytes]) -> int:

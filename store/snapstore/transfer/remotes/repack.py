@@ -50,10 +50,7 @@ class Repacking:
     def estimated_bytes(self) -> int:
         """Of what `write` would store. An object whose base goes counts as it is now."""
         places = (Place(pack, frame) for pack in self.replaced for frame in self._reader.tables[pack])
-        shares = (
-            each.frame.stored_size * len(self._live_in(each)) // len(each.frame.objects) for each in places
-        )
-        return sum(shares)
+        return int(sum(len(self._live_in(each)) * each.frame.share for each in places))
 
     def write(self, connection: Connection, work: Work) -> None:
         chosen, bits = self._reader.chosen, self._live.bits
