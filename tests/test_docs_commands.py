@@ -15,8 +15,13 @@ from support.processes import commit_all, git
 
 pytestmark = pytest.mark.slow
 
-# These need a package registry. Each is listed with the file that runs it, and its words there.
+# These need a package registry or a cluster. Each is listed with the file that runs it, and its words there.
 RUN_ELSEWHERE = {
+    **{
+        line: ("tests/tasks/test_cluster_guide.py", "docs/cluster.md")
+        for block in blocks(TOP / "docs/cluster.md", "sh")
+        for line in block.splitlines()
+    },
     "pip install '.[serve]'": (".ci/check-install", "pip install '.[serve]'"),
     "make demo": (".ci/run", "make demo"),
     "make test": (".ci/run", "make test"),

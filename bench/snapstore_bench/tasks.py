@@ -20,15 +20,20 @@ def _edit(path: str) -> list[str]:
     return ["sh", "-c", 'echo "/* task */" >> "./$1"', "sh", path]
 
 
-def _snap_seconds(meter: Meter, corpus: Corpus, top: Path, count: int) -> float:
-    """From an empty store, to the edits applied."""
-    paths = corpus.choose(count)
+def write_plan(top: Path, paths: list[str]) -> Path:
+    """One task for each path."""
     tasks = [
         {"task_id": f"t{n}", "command": _edit(path), "affects_files": [path]} for n, path in enumerate(paths)
     ]
     (top / "tasks.json").write_text(json.dumps({"tasks": tasks}))
+    return top / "tasks.json"
+
+
+def _snap_seconds(meter: Meter, corpus: Corpus, top: Path, count: int) -> float:
+    """From an empty store, to the edits applied."""
+    plan = write_plan(top, paths := corpus.choose(count))
     os.sync()
-    command: Command = [*SNAP, "tasks", "run", top / "tasks.json", "--jobs", str(_JOBS), "--yes"]
+    command: Command = [*SNAP, "tasks", "run", plan, "--jobs", str(_JOBS), "--yes"]
     seconds = meter.run(command, corpus.folder, {"SNAPSTORE_DIR": str(top / "store")}).seconds
     if corpus.changed(paths) != count:
         raise wrong_result("snap tasks", "did not apply every edit")

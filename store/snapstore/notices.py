@@ -39,6 +39,10 @@ NoticeKind: TypeAlias = Literal[
     "not_applied",
     "comments_left",
     "run_killed",
+    # Clusters
+    "nodes_ready",
+    "node_left_out",
+    "node_lost",
     # Writes
     "other_folder",
     "committed_yours",

@@ -156,6 +156,14 @@ def test_the_tasks_trial_runs(host, scratch):
 
 
 @pytest.mark.exhaustive
+def test_the_warm_node_trial_runs(host, scratch):
+    needs.ray_hosts()
+    generator.generate(host / "tree", 60, lambda _: None)
+    figures = json.loads(module("warm_node", host / "tree", "--tasks", 2, "--scratch", scratch))
+    assert figures["warm_node_seconds"] > 0
+
+
+@pytest.mark.exhaustive
 def test_the_remotes_trial_runs(host, scratch):
     needs.program("weed")
     generator.generate(host / "tree", 60, lambda _: None)

@@ -115,6 +115,16 @@ def docker_engine():
     _must_work("unshare", "--mount", "--net", "--pid", "--fork", "--mount-proc", "true")
 
 
+def ray_hosts():
+    if importlib.util.find_spec("ray") is None:
+        unavailable("the extra `ray` is not installed")
+    if os.geteuid() != 0:
+        unavailable("the network of a Ray cluster is set up by root")
+    bubblewrap()
+    program("nsenter")
+    _must_work("unshare", "--net", "--pid", "--fork", program("ip"), "link", "add", "trial", "type", "veth")
+
+
 def no_user_namespaces():
     """A command prefix under which no further user namespace can be made, as in most containers."""
     script = 'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"'

@@ -5,7 +5,16 @@ import signal
 from collections.abc import Callable
 from functools import cache, partial
 
-from snapstore import Applied, ConflictError, InputError, Progress, QueueInfo, SnapstoreError, TaskBoard
+from snapstore import (
+    Applied,
+    ConflictError,
+    InputError,
+    Notice,
+    Progress,
+    QueueInfo,
+    SnapstoreError,
+    TaskBoard,
+)
 from snapstore_cli import exits
 from snapstore_cli.context import Context
 from snapstore_cli.declarations import choice, command, group, option, positional, switch
@@ -83,9 +92,10 @@ def _run(context: Context, board: TaskBoard) -> int:
     policies = board.policies(options)
     for project, policy in policies:
         sandbox_options.obtain_trust(context, project, policy)
-    console.notice(
-        *dict.fromkeys(sandbox_options.enforced(policy) for _, policy in policies if not policy.refusal)
-    )
+    if args.ray is None:
+        console.notice(
+            *dict.fromkeys(sandbox_options.enforced(policy) for _, policy in policies if not policy.refusal)
+        )
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
@@ -94,6 +104,12 @@ def _run(context: Context, board: TaskBoard) -> int:
     def tell_of_waiting(progress: Progress) -> None:
         if progress.phase == "waiting":
             tell_once("Waiting for another snap command")
+
+    def tell_of_nodes(notice: Notice) -> None:
+        if notice.kind == "nodes_ready":
+            console.notice(notice.message)
+        else:
+            notices.tell_notices(console, [notice])
 
     deliveries: list[tuple[QueueInfo, Applied | SnapstoreError]] = []
     with task_view.following(console, board.status()) as on_change:
@@ -107,6 +123,9 @@ def _run(context: Context, board: TaskBoard) -> int:
             message=args.message,
             force=args.force,
             accept=args.accept,
+            ray=args.ray,
+            remote=args.remote,
+            on_notice=tell_of_nodes,
             on_change=on_change,
             on_delivery=lambda staged, outcome: deliveries.append((staged, outcome)),
             progress=tell_of_waiting,
@@ -176,6 +195,8 @@ _ACTIONS: dict[str, Callable[[Context, TaskBoard], int | None]] = {
         writes.ACCEPT,
         option("--timeout T", "the time limit for tasks that set none"),
         option("--from REV", "start from this Git revision instead of the project's folder", dest="source"),
+        option("--ray ADDRESS", "run the commands on the Ray cluster whose head is at this HOST:PORT"),
+        option("--remote URL", "with --ray: the bucket or shared folder through which the files travel"),
         workspace_options.ISOLATION,
     ),
     branches.options(),

@@ -95,4 +95,5 @@ def _line(task: TaskInfo) -> str:
     if task.status in ("in_progress", "pending"):
         return f"{name}: {'started' if task.status == 'in_progress' else 'stopped'}"
     detail = f"; {task.detail}" if task.detail else ""
-    return f"{name}: {task.status} after {_seconds(task)}{detail}"
+    place = f" on {text.safe(task.node)}" if task.node else ""
+    return f"{name}: {task.status} after {_seconds(task)}{place}{detail}"

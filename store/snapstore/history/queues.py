@@ -55,6 +55,7 @@ class TaskRecord(Struct, omit_defaults=True):
     ended_ns: int | None = None
     notices: tuple[Notice, ...] = ()
     prompt: str | None = None
+    node: str | None = None
 
     @property
     def is_unfinished(self) -> bool:

@@ -95,10 +95,10 @@ def request_stop(transaction: Transaction, ref: RunRef) -> None:
         _save(transaction, ref.project, replace(run, process=replace(run.process, stop_requested=True)))
 
 
-def end_command(transaction: Transaction, ref: RunRef, exit_code: int | None) -> bool:
-    """Returns whether the command had been asked to stop."""
+def end_command(transaction: Transaction, ref: RunRef, exit_code: int | None, **fields: object) -> bool:
+    """Returns whether the command had been asked to stop. `fields` are those that only a node knew."""
     run = runs.load_run(transaction, ref)
-    _save(transaction, ref.project, replace(run, process=None, exit_code=exit_code))
+    _save(transaction, ref.project, replace(run, process=None, exit_code=exit_code, **fields))
     return _is_stopping(run)
 
 

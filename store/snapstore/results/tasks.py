@@ -33,6 +33,8 @@ class TaskInfo(WithNotices, frozen=True):
     """The task as it was added, with all of its fields."""
     notices: tuple[Notice, ...] = ()
     """About the workspace of its last attempt."""
+    node: str | None = None
+    """The node of a cluster that its last attempt was placed on."""
 
 
 class GoalInfo(Struct, frozen=True):

@@ -169,7 +169,7 @@ def resolve(places: Places, options: SandboxOptions, workspace: bytes | None = N
         found = settings.project_openings(policy.agent, os.fsdecode(workspace), is_workspace=True)
         opened = list(dict.fromkeys([*opened, *found]))
     home_copy = _existing_copies(policy, places, notices)
-    provider, refusal = (policy.provider, None) if policy.provider else _default_provider(policy)
+    provider, refusal = (policy.provider, None) if policy.provider else default_provider(policy)
     if options.image and provider.value not in GUEST_PROVIDERS:
         if options.provider is None:
             message = f"the provider {provider.value} cannot use the image {printable(options.image)}"
@@ -233,7 +233,7 @@ def _existing_copies(policy: Policy, places: Places, notices: list[Notice]) -> t
     return tuple(Sourced(*item) for item in copies.items())
 
 
-def _default_provider(policy: Policy) -> tuple[Sourced[ProviderName], InputError | None]:
+def default_provider(policy: Policy) -> tuple[Sourced[ProviderName], InputError | None]:
     """The first that works here. If none does, also the error that says how to get one."""
     is_users_choice = policy.type.value == "insecure_none" and policy.type.origin.layer != "project"
     if (

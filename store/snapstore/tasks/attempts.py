@@ -4,9 +4,11 @@ import json
 import os
 import subprocess
 import time
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from threading import Event
+from typing import IO
 
 from msgspec.structs import replace
 
@@ -16,6 +18,7 @@ from snapstore.errors import CancelledError, InputError, SnapstoreError, os_erro
 from snapstore.history import queues, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.history.queues import TaskRecord
+from snapstore.history.run_history import RunHistory
 from snapstore.history.runs import RunRef
 from snapstore.notices import Notice, notice
 from snapstore.objects.paths import printable
@@ -23,6 +26,7 @@ from snapstore.operations.runs import copy_in, execute, policies, workflow
 from snapstore.operations.runs.run_options import RunOptions
 from snapstore.operations.runs.workflow import Finishing
 from snapstore.remedies import use
+from snapstore.results.runs import Execution
 from snapstore.sandbox import resolution
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.sandbox.process.supervision import TIMED_OUT, Launch
@@ -37,7 +41,7 @@ def options_of(task: TaskRecord, defaults: SandboxOptions) -> SandboxOptions:
 
 def as_new(task: TaskRecord) -> TaskRecord:
     cleared = {"run": None, "exit_code": None, "reason": None, "started_ns": None, "ended_ns": None}
-    return replace(task, status="pending", detail="", merged_into=0, **cleared)
+    return replace(task, status="pending", detail="", merged_into=0, node=None, **cleared)
 
 
 def save(session: Session, project: ProjectRef, task: TaskRecord) -> TaskRecord:
@@ -108,52 +112,78 @@ class Attempt:
             return replace(self.task, status="failed", reason=error.kind, detail=printable(error.message))
 
     def _execute(self, options: SandboxOptions, timeout: float | None) -> None:
-        session, project, task = self.session, self.project, self.task
-        with session.objects.database.reading() as transaction:
-            source = integration.require_run(transaction, project)
-            queue = queues.find_queue(transaction, project)
-        assert queue is not None
-        request = RunOptions(
-            name=task.run,
-            kind="task",
-            labels={"task": task.task_id},
-            source=source.latest,
-            sandbox=options,
-            has_command=True,
-        )
-        ref, copied_in = copy_in.copy_in(session, project, request, Monitor(cancel=self.stop), source)
-        pause.point("task.copied_in")
-        document = {**json.loads(task.document), "sandbox_root": os.fsdecode(queue.sandbox_root)}
-        os.makedirs(session.objects.layout.logs, exist_ok=True)
-        with open(queues.log_path(session.objects.layout, project, task.task_id), "wb", buffering=0) as log:
-            launch = Launch(
-                task.command,
-                variables={"SNAPSTORE_TASK_ID": task.task_id},
-                streams=(subprocess.DEVNULL, log, log),
-                timeout=timeout,
-                cancel=self.stop,
-                task=json.dumps(document).encode(),
-                prompt=task.prompt,
-            )
-            notices = copied_in.notices + Run(session, ref).notices_for(launch.command)
-            log.writelines(os.fsencode(f"snap: warning: {item.message}\n") for item in notices)
-            task = replace(task, notices=tuple(map(_storable, notices)))
+        session, (ref, notices, _) = self.session, self._copy_in(options, has_workspace=True)
+        with self._log() as log:
+            launch = self._launch(timeout)._replace(streams=(subprocess.DEVNULL, log, log), cancel=self.stop)
+            self._tell(log, notices + Run(session, ref).notices_for(launch.command))
             started = time.monotonic()
             with workflow.discarding_if_not_started(session, ref):
                 ended = execute.execute(session, ref, launch, SandboxOptions())
+        self._note_end(ended, timeout if has_timed_out(ended, timeout, started) else None)
+
+    def _copy_in(
+        self, options: SandboxOptions, *, has_workspace: bool
+    ) -> tuple[RunRef, tuple[Notice, ...], RunHistory]:
+        """Also returns the run that it starts from."""
+        session, project = self.session, self.project
+        with session.objects.database.reading() as transaction:
+            source = integration.require_run(transaction, project)
+        request = RunOptions(
+            name=self.task.run,
+            kind="task",
+            labels={"task": self.task.task_id},
+            source=source.latest,
+            sandbox=options,
+            workspace=has_workspace,
+            has_command=has_workspace,
+        )
+        ref, copied_in = copy_in.copy_in(session, project, request, Monitor(cancel=self.stop), source)
+        self.task = replace(self.task, notices=())
+        pause.point("task.copied_in")
+        return ref, copied_in.notices, source
+
+    def _launch(self, timeout: float | None) -> Launch:
+        task = self.task
+        with self.session.objects.database.reading() as transaction:
+            queue = queues.find_queue(transaction, self.project)
+        assert queue is not None
+        document = {**json.loads(task.document), "sandbox_root": os.fsdecode(queue.sandbox_root)}
+        return Launch(
+            task.command,
+            variables={"SNAPSTORE_TASK_ID": task.task_id},
+            timeout=timeout,
+            task=json.dumps(document).encode(),
+            prompt=task.prompt,
+        )
+
+    def _log(self) -> IO[bytes]:
+        layout = self.session.objects.layout
+        os.makedirs(layout.logs, exist_ok=True)
+        return open(queues.log_path(layout, self.project, self.task.task_id), "wb", buffering=0)
+
+    def _tell(self, log: IO[bytes], notices: Sequence[Notice]) -> None:
+        write_notices(log, notices)
+        self.task = replace(self.task, notices=self.task.notices + storable(notices))
+
+    def _note_end(
+        self, ended: Execution, limit: float | None, failure: tuple[str, str] | None = None
+    ) -> None:
+        """`limit` is the time limit that ended it, if one did. `failure` has a reason and its detail."""
         if self.stop.is_set():
-            raise CancelledError("cancelled", "the tasks were stopped", "run them again")
+            raise cancelled()
         reason, detail = None, ""
-        if timeout is not None and ended.exit_code == TIMED_OUT and time.monotonic() - started >= timeout:
-            reason, detail = "timeout", f"it was ended after {timeout:g} s"
+        if limit is not None:
+            reason, detail = "timeout", f"it was ended after {limit:g} s"
         elif ended.stopped:
             reason, detail = "stopped", "`snap stop` ended it"
         elif ended.exit_code:
             reason, detail = "exit_code", f"its command exited with {ended.exit_code}"
         if reason and ended.refused:
             detail += f"; the sandbox refused {', '.join(dict.fromkeys(item.host for item in ended.refused))}"
-        task = replace(task, exit_code=ended.exit_code, reason=reason, detail=detail)
-        self.task = save(session, project, task)
+        if failure:
+            reason, detail = reason or failure[0], "; ".join(filter(None, (detail, failure[1])))
+        task = replace(self.task, exit_code=ended.exit_code, reason=reason, detail=detail)
+        self.task = save(self.session, self.project, task)
         pause.point("task.executed")
 
     def _collect(self) -> TaskRecord:
@@ -174,6 +204,21 @@ class Attempt:
         return replace(task, status="failed") if task.reason else task
 
 
-def _storable(item: Notice) -> Notice:
+def cancelled() -> CancelledError:
+    return CancelledError("cancelled", "the tasks were stopped", "run them again")
+
+
+def has_timed_out(ended: Execution, timeout: float | None, started: float) -> bool:
+    return timeout is not None and ended.exit_code == TIMED_OUT and time.monotonic() - started >= timeout
+
+
+def write_notices(log: IO[bytes], notices: Iterable[Notice]) -> None:
+    log.writelines(os.fsencode(f"snap: warning: {item.message}\n") for item in notices)
+
+
+def storable(notices: Iterable[Notice]) -> tuple[Notice, ...]:
     """The database takes only valid Unicode."""
-    return notice(item.kind, item.message.encode(errors="replace").decode(), *map(printable, item.paths))
+    return tuple(
+        notice(item.kind, item.message.encode(errors="replace").decode(), *map(printable, item.paths))
+        for item in notices
+    )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
 from threading import Event
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from snapstore import operations
 from snapstore.api.project import Project
@@ -20,7 +20,7 @@ from snapstore.objects.locks import open_lock, try_lock
 from snapstore.objects.transaction import Transaction
 from snapstore.operations.runs import policies
 from snapstore.operations.writes.write_plans import BranchOptions, WriteOptions, branch_options
-from snapstore.remedies import use
+from snapstore.remedies import use, use_option
 from snapstore.results.policy import PolicyReport
 from snapstore.results.tasks import QueueInfo, TaskInfo, TaskReport
 from snapstore.results.writes import Applied, ConflictError
@@ -30,6 +30,9 @@ from snapstore.session import StrPath, canonical, checked_jobs
 from snapstore.tasks import attempts, integration, ordering, status, task_files
 from snapstore.tasks.scheduler import Scheduler
 from snapstore.work import ProgressCallback, Work
+
+if TYPE_CHECKING:
+    from snapstore.tasks.cluster.cluster import Cluster
 
 
 class TaskBoard:
@@ -151,6 +154,9 @@ class TaskBoard:
         message: str | None = None,
         force: bool = False,
         accept: Collection[str] = (),
+        ray: str | None = None,
+        remote: str | None = None,
+        on_notice: Callable[[Notice], object] | None = None,
         on_change: Callable[[TaskInfo], object] | None = None,
         on_delivery: Callable[[QueueInfo, Applied | SnapstoreError], object] | None = None,
         progress: ProgressCallback | None = None,
@@ -166,7 +172,11 @@ class TaskBoard:
         `branch`, each project whose tasks have all completed is delivered as `Run.apply` describes.
         `on_delivery` gets each outcome or refusal; without it, the first refusal is raised at the end.
         `accept` names the reasons of conflicts despite which a task is merged, or a branch is made.
+
+        With `ray`, the HOST:PORT of a Ray cluster's head, the commands run on its nodes, and their trees
+        travel through the URL `remote`. `on_notice` is told which nodes are used, left out or lost.
         """
+        cluster = _cluster(ray, remote, on_notice or (lambda _: None))
         target = branch_options(branch, None, message, force)
         accept = WriteOptions(kind="apply", accept=accept).accept
 
@@ -176,9 +186,10 @@ class TaskBoard:
 
         with self._session.objects.database.reading() as transaction:
             chosen = self._projects(transaction)
-        jobs, sandbox, work = checked_jobs(jobs), policies.checked(sandbox), Work(1, progress, cancel)
+        jobs = None if jobs is None else checked_jobs(jobs)
+        sandbox, work = policies.checked(sandbox), Work(1, progress, cancel)
         with os_errors():
-            Scheduler(jobs, sandbox, timeout, merge, tell, work, source, target, accept).run(
+            Scheduler(jobs, sandbox, timeout, merge, tell, work, source, target, accept, cluster).run(
                 self._session, chosen
             )
         report, refusals = self.status(), []
@@ -261,3 +272,18 @@ class TaskBoard:
             with suppress(FileNotFoundError):
                 os.unlink(path)
         return len(logs)
+
+
+def _cluster(ray: str | None, remote: str | None, on_notice: Callable[[Notice], object]) -> "Cluster | None":
+    if ray is None and remote is None:
+        return None
+    if ray is None:
+        raise InputError(
+            "usage", "only tasks on a cluster use a remote", use_option("names the cluster", ray=...)
+        )
+    if remote is None:
+        message = "the nodes of a cluster need a remote, through which they get the files"
+        raise InputError("usage", message, use_option("names a bucket or a shared folder", remote=...))
+    from snapstore.tasks.cluster.cluster import Cluster
+
+    return Cluster(ray, remote, on_notice)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -24,7 +25,10 @@ from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.session import Session
 from snapstore.tasks import attempts, git_checks, integration, ordering
 from snapstore.tasks.claims import Claims
-from snapstore.work import Work
+from snapstore.work import Work, default_jobs
+
+if TYPE_CHECKING:
+    from snapstore.tasks.cluster.cluster import Cluster
 
 _POLL_SECONDS = 0.1
 
@@ -62,7 +66,8 @@ class _Queue:
 class Scheduler:
     """This thread decides and merges. Each attempt has a thread of its own."""
 
-    jobs: int
+    jobs: int | None
+    """By default, one for each core of this machine or of the cluster."""
     sandbox: SandboxOptions
     timeout: float | None
     merge: bool
@@ -71,6 +76,7 @@ class Scheduler:
     source: str | None
     branch: BranchOptions | None
     accept: Collection[str]
+    cluster: "Cluster | None"
 
     def run(self, session: Session, projects: list[ProjectRef]) -> None:
         # Every scheduler takes its locks in the same order, so that no two wait for each other.
@@ -86,6 +92,9 @@ class Scheduler:
                 item.refresh()
                 self._check_policies(item)
             self._check_git()
+            if self.cluster is not None and self._queues:
+                sessions = [item.session for item in self._queues]
+                locks.enter_context(self.cluster.connected(sessions, self.work))
             for item in self._queues:
                 self._prepare(item)
             try:
@@ -94,9 +103,10 @@ class Scheduler:
                 self._wind_down()
 
     def _check_policies(self, item: _Queue) -> None:
+        check = policies.check_ahead if self.cluster is None else self.cluster.policy
         for task in {task.options: task for task in item.tasks.values() if task.is_unfinished}.values():
             try:
-                policies.check_ahead(item.session, item.project, attempts.options_of(task, self.sandbox))
+                check(item.session, item.project, attempts.options_of(task, self.sandbox))
             except SnapstoreError as error:
                 raise with_prefix(f"task {task.task_id}", error) from None
 
@@ -140,6 +150,8 @@ class Scheduler:
         has_news = True
         while True:
             self.work.check_cancelled()
+            if self.cluster is not None:
+                self.cluster.tell_news()
             refreshed = [item.refresh() for item in self._queues]
             if has_news or any(refreshed):
                 self._start_what_can()
@@ -153,7 +165,8 @@ class Scheduler:
     def _start_what_can(self) -> None:
         """The project with the fewest running tasks goes first."""
         candidates = {item: item.startable() for item in self._queues}
-        while candidates and self._running() < self.jobs:
+        most = self.jobs or (default_jobs() if self.cluster is None else self.cluster.cpus())
+        while candidates and self._running() < most:
             item = min(candidates, key=lambda item: len(item.running))
             if (task := next(candidates[item], None)) is None:
                 del candidates[item]
@@ -170,8 +183,7 @@ class Scheduler:
     def _launch(self, item: _Queue, task: TaskRecord) -> None:
         def attempt() -> None:
             try:
-                own = attempts.Attempt(item.session, item.project, task, self._stop)
-                self._ended.put((item, own.carry_out(self.sandbox, self.timeout)))
+                self._ended.put((item, self._attempt(item, task).carry_out(self.sandbox, self.timeout)))
             except BaseException as error:
                 self._ended.put((item, error))
 
@@ -180,6 +192,13 @@ class Scheduler:
         thread.start()
         self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
         self._note(item, task)
+
+    def _attempt(self, item: _Queue, task: TaskRecord) -> attempts.Attempt:
+        if self.cluster is None:
+            return attempts.Attempt(item.session, item.project, task, self._stop)
+        from snapstore.tasks.cluster.cluster_attempt import ClusterAttempt
+
+        return ClusterAttempt(item.session, item.project, task, self._stop, self.cluster)
 
     def _note(self, item: _Queue, task: TaskRecord) -> None:
         item.tasks[task.task_id] = task

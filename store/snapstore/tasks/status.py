@@ -32,6 +32,7 @@ def describe(layout: Layout, project: ProjectRef, task: TaskRecord, blocker: str
         ended=public_time(task.ended_ns) if task.ended_ns else None,
         task=json.loads(task.document),
         notices=task.notices,
+        node=task.node,
     )
 
 

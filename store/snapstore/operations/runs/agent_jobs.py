@@ -21,9 +21,15 @@ from snapstore.sandbox.providers.interface import SANDBOX_ROOT, Job
 from snapstore.sandbox.resolution import GUEST_PROVIDERS, Resolution
 
 
-def copied_files(policy: Policy) -> dict[str, str]:
-    """The user's instructions and settings for the agent, by their paths in the sandbox's home."""
-    return settings.users_files(policy.agent, _home_copies(policy)) if policy.agent else {}
+def home_sources(policy: Policy) -> dict[str, str]:
+    """What is to be copied, and the user's settings for the agent, by their paths in the sandbox's home."""
+    asked = {path: os.path.join(loading.home(), path) for path in _home_copies(policy)}
+    return asked | (settings.users_files(policy.agent, _home_copies(policy)) if policy.agent else {})
+
+
+def brings_own_credentials(policy: Policy) -> bool:
+    """Whether the agent needs no login from the store."""
+    return policy.agent is not None and (_has_key(policy.agent, policy) or _has_copied_login(policy))
 
 
 def completed(job: Job, resolved: Resolution, run: RunRecord, layout: Layout) -> Job:
@@ -98,7 +104,7 @@ def notices(resolved: Resolution, words: Sequence[str], workspace: str, layout: 
         if not (policy.home_copy or _has_key(agent, policy)):
             message = f"`--agent {name}` would give {agent.title} your settings and a login"
             yield notice("agent_without_preset", message)
-    elif agent is policy.agent and not _has_key(agent, policy) and not _has_copied_login(policy):
+    elif agent is policy.agent and not brings_own_credentials(policy):
         key = f"set {preset.key_variables[0]}"
         if resolved.provider_name in GUEST_PROVIDERS or not preset.login_file:
             where = f"under {provider}" if preset.login_file else "in a sandbox"

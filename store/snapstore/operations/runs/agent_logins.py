@@ -34,7 +34,7 @@ def log_in(session: Session, name: str, launch: Launch, options: SandboxOptions)
         _check(resolution.resolve(policies.places_of(session, project), options), agent)
         resolved = policies.enforceable(session, project, options)
         policy = resolved.policy
-        home_copies.copy_into(own_home, agent_jobs.copied_files(policy._replace(home_copy=())), layout.root)
+        home_copies.copy_into(own_home, agent_jobs.home_sources(policy._replace(home_copy=())), layout.root)
         if preset.has_many_logins:
             shared.give_to(own_home)
         os.mkdir(workspace := os.path.join(own_home, "login"))

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
@@ -28,7 +28,6 @@ from snapstore.results.policy import PolicyReport
 from snapstore.results.runs import Execution, RefusedConnection
 from snapstore.sandbox import resolution
 from snapstore.sandbox.agents import commands, logins
-from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.sandbox.process import processes
 from snapstore.sandbox.process.second_commands import Host
@@ -47,8 +46,21 @@ if TYPE_CHECKING:
 _FIRST_THAT_EXISTS = 'for shell; do command -v "$shell" >/dev/null && exec "$shell"; done'
 
 
+class Decided(NamedTuple):
+    """For a node of a cluster: what the driver's settings and home have given, in place of this machine's."""
+
+    resolved: Resolution
+    home_sources: dict[str, str]
+
+
 def execute(
-    session: Session, ref: RunRef, launch: Launch, more: SandboxOptions, *, may_be_second: bool = False
+    session: Session,
+    ref: RunRef,
+    launch: Launch,
+    more: SandboxOptions,
+    *,
+    may_be_second: bool = False,
+    decided: Decided | None = None,
 ) -> Execution:
     """`more` adds to the options that the run started with."""
     with os_errors(), ExitStack() as stack:
@@ -61,7 +73,11 @@ def execute(
         sandbox = runs.require_sandbox(run)
         options = options_of(run, more)
         workspace = kinds.of_run(session, run)
-        resolved = policies.enforceable(session, ref.project, options, workspace.folder)
+        resolved = (
+            decided.resolved
+            if decided
+            else policies.enforceable(session, ref.project, options, workspace.folder)
+        )
         publisher = stack.enter_context(publisher_for(launch.publish, resolved)) if launch.publish else None
         if sandbox.outdated:
             message = f"a follow-up to run {ref.name} was cut short before its workspace was ready"
@@ -78,7 +94,8 @@ def execute(
         typed = commands.understand(launch.command, launch.prompt, resolved.policy)
         program = commands.program_of(typed, resolved.policy)
         with workspace.prepared(known, resolved, launch._replace(command=[program])) as paths:
-            own.add_copies(_home_copies(sandbox, resolved, paths))
+            sources = decided.home_sources if decided else agent_jobs.home_sources(resolved.policy)
+            own.add_copies(_home_copies(sandbox, sources, paths))
             workspace.take_home(own)
             protected = tuple(map(os.fsdecode, sandbox.protected))
             job = Job(ref.name, launch, resolved.policy, paths._replace(protected=protected))
@@ -127,13 +144,15 @@ def shell_command(session: Session, ref: RunRef) -> list[str]:
 
 
 def notices_for(
-    session: Session, ref: RunRef, words: Sequence[str], more: SandboxOptions
+    session: Session, ref: RunRef, words: Sequence[str], more: SandboxOptions, decided: Decided | None = None
 ) -> tuple[Notice, ...]:
     """With neither `words` nor an agent, they are for a person who works there with no sandbox around it."""
     run, places = session.load_run(ref), policies.places_of(session, ref.project)
     runs.require_sandbox(run)
     options, folder = options_of(run, more), kinds.of_run(session, run).folder
-    resolved = resolution.resolve(places, options) if words or options.agent else None
+    resolved = decided.resolved if decided else None
+    if resolved is None and (words or options.agent):
+        resolved = resolution.resolve(places, options)
     if resolved is None or not (words or resolved.policy.command):
         return _workspace_notices(session, ref, None, None, options)
     program = commands.program_of(commands.understand(words, None, resolved.policy), resolved.policy)
@@ -235,9 +254,7 @@ def _refuse_if_damaged(session: Session, ref: RunRef, launch: Launch) -> None:
         raise InputError("damaged_workspace", message, "its undamaged work is staged", look, stop)
 
 
-def _home_copies(sandbox: SandboxRecord, resolved: Resolution, paths: SandboxPaths) -> dict[str, str]:
-    asked = {path: os.path.join(loading.home(), path) for path, _ in resolved.policy.home_copy}
-    asked |= agent_jobs.copied_files(resolved.policy)
+def _home_copies(sandbox: SandboxRecord, asked: dict[str, str], paths: SandboxPaths) -> dict[str, str]:
     wanted = {path: real for path, real in asked.items() if os.fsencode(path) not in sandbox.home_copies}
     around_workspace = paths.below_home.partition("/")[0]
     for path in wanted:

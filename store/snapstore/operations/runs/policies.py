@@ -115,6 +115,13 @@ def enforceable(
     return resolved
 
 
+def trusted(session: Session, project: ProjectRef, options: SandboxOptions) -> Resolution:
+    """For a command that another machine is to run, so it does not matter what this one can enforce."""
+    resolved = resolution.resolve(places_of(session, project), options)
+    _require_trust(session, project, resolved)
+    return resolved
+
+
 def without_command(session: Session, project: ProjectRef, options: SandboxOptions) -> Policy:
     """Only its `isolation` and its `workspace` have been checked."""
     resolved = resolution.resolve_workspace(places_of(session, project), options)

@@ -100,13 +100,15 @@ def collect(session: Session, dry_run: bool, accept: Collection[str], monitor: M
             return collected
 
 
-def collect_content_when_idle(session: Session, work: Work) -> bool:
+def collect_content_when_idle(
+    session: Session, work: Work, patience: float = _SECONDS_TO_WAIT_FOR_AN_IDLE_STORE
+) -> bool:
     """Collects garbage in the background. Keeps idle workspaces, and returns False if the store stays busy.
 
     It polls for the lock instead of queueing for it, so that no command has to queue behind it.
     It leaves recompressing to `gc`, since an agent's hooks would have to wait for that.
     """
-    objects, patient_until = session.objects, time.monotonic() + _SECONDS_TO_WAIT_FOR_AN_IDLE_STORE
+    objects, patient_until = session.objects, time.monotonic() + patience
     while time.monotonic() < patient_until:
         with os_errors(), objects.lock.held_if_free() as is_held:
             if is_held:

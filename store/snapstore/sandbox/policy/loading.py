@@ -55,6 +55,10 @@ def load(places: Places, notices: list[Notice]) -> Layers:
     )
 
 
+def administrators_layer(places: Places) -> SettingsLayer:
+    return _layer("administrator", ADMINISTRATOR_FOLDER, places, [])
+
+
 def checkpoint_settings() -> CheckpointSettings:
     path = os.path.join(user_folder(), "settings.toml")
     return _settings(typed_files.read_bytes(path), path).checkpoints

@@ -20,6 +20,11 @@ _OWN = ("SNAPSTORE_RUN", "SNAPSTORE_SANDBOX_ROOT", "SNAPSTORE_WORKSPACE")
 _HARMLESS = ("TERM", "COLORTERM", "NO_COLOR", "LANG", "LANGUAGE", "TZ", "CI")
 
 
+def harmless(variables: Mapping[str, str], *more: str) -> dict[str, str]:
+    wanted = (*_HARMLESS, *more)
+    return {name: value for name, value in variables.items() if name in wanted or name.startswith("LC_")}
+
+
 class Refusal(NamedTuple):
     host: str
     port: int
@@ -111,8 +116,7 @@ class Job(NamedTuple):
         return {**variables, **own, "PWD": os.path.normpath(os.path.join(variables["PWD"], way))}
 
     def harmless_variables(self, *more: str) -> dict[str, str]:
-        wanted = (*_HARMLESS, *more)
-        return {k: v for k, v in self.caller_variables.items() if k in wanted or k.startswith("LC_")}
+        return harmless(self.caller_variables, *more)
 
     def own_variables(self, workspace: str) -> dict[str, str]:
         """What the policy and the caller add, and what every provider sets. `workspace` is as seen inside."""

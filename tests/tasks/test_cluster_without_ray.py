@@ -1,0 +1,179 @@
+"""What is refused before Ray is asked anything, and what a node decides by itself. No Ray is started."""
+
+import importlib.util
+import os
+import socket
+import time
+from threading import Event
+
+import pytest
+
+from snapstore import InputError, MachineError, SandboxOptions, TaskBoard
+from snapstore.history.tree_notes import TreeNotes
+from snapstore.sandbox.policy import loading
+from snapstore.sandbox.process.supervision import Launch
+from snapstore.tasks.cluster import node_attempt, node_cache, portable_policy
+from snapstore.tasks.cluster.messages import Order
+from support import needs
+from support.files import write
+from support.processes import snap
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def closed_port():
+    """Bound, so that nothing else can listen there."""
+    needs.package("ray")
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{bound.getsockname()[1]}"
+
+
+@pytest.fixture
+def refusal(project, host, tmp_path, config):
+    write(config, {"settings.toml": ""})
+    TaskBoard(project).add([{"task_id": "a", "command": ["true"]}])
+
+    def refused(*flags):
+        error = snap("tasks", "run", "--json", *flags, cwd=host, code=None).json["error"]
+        assert project.runs(all=True) == [] and not (tmp_path / "remote").exists()
+        assert TaskBoard(project).status().find("a").status == "pending"
+        return error
+
+    return refused
+
+
+@pytest.mark.parametrize("address", ["", "local", "auto", "head", "ray://head:10001", "head:0", "head:99999"])
+def test_an_address_that_could_start_or_find_another_ray_is_refused(refusal, tmp_path, address):
+    assert "HOST:PORT" in refusal("--ray", address, "--remote", f"file://{tmp_path}/remote")["message"]
+
+
+def test_the_two_flags_need_each_other(refusal, tmp_path):
+    assert "--remote URL" in refusal("--ray", "head.example.com:6379")["hint"]
+    assert "--ray ADDRESS" in refusal("--remote", f"file://{tmp_path}/remote")["hint"]
+
+
+def test_an_address_where_nothing_listens_is_named(refusal, closed_port, tmp_path):
+    error = refusal("--ray", closed_port, "--remote", f"file://{tmp_path}/remote")
+    assert error["kind"] == "cluster_down" and f"{closed_port}: Connection refused" in error["message"]
+
+
+def test_the_missing_extra_is_named(project, monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
+    with pytest.raises(MachineError) as raised:
+        TaskBoard(project).run(ray="head.example.com:6379", remote="file:///unused")
+    assert raised.value.kind == "missing_extra" and "snapstore[ray]" in raised.value.hint
+
+
+@pytest.mark.parametrize(
+    ("flags", "settings", "cause"),
+    [
+        ("--dev", "{}", "--dev cannot work"),
+        ("--git", "{}", "Git repository"),
+        ("--with data", "{}", "cannot borrow data"),
+        ("--ro data", "{}", "does not have"),
+        ("--ro TMP", "{}", "holds this machine's store"),
+        ("--provider local", "{}", "without isolation"),
+        ("--network allow_all", "{}", "could reach Ray"),
+        ("--agent claude", "{}", "--agent claude cannot work"),
+        ("--agent claude --no-dev", "{}", "login of Claude Code stays"),
+        ("", '{"type": "insecure_none"}', "could use Ray"),
+        ("", '{"additionalReadwritePaths": ["TMP/out"]}', "would stay on its node"),
+    ],
+)
+def test_what_no_node_can_give_is_refused(
+    refusal, closed_port, tmp_path, host, config, monkeypatch, flags, settings, cause
+):
+    for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "CLAUDE_"))]:
+        monkeypatch.delenv(name)
+    write(tmp_path, {"host/data/file": "", "out/file": ""})
+    write(config, {"sandbox.json": settings.replace("TMP", str(tmp_path))})
+    flags = flags.replace("TMP", str(tmp_path)).split()
+    error = refusal("--ray", closed_port, "--remote", f"file://{tmp_path}/remote", *flags)
+    assert error["kind"] == "unenforceable" and cause in error["message"]
+
+
+@pytest.fixture
+def portable(project, config):
+    needs.bubblewrap()
+    return lambda **options: portable_policy.for_nodes(
+        project._session, project._project, SandboxOptions(**options)
+    )
+
+
+def test_a_node_keeps_to_its_own_administrator(portable, project, tmp_path, monkeypatch):
+    def on_node(policy):
+        return node_attempt.plan_for(project._session, policy, "s3://bucket").resolved
+
+    usual, blocked = portable(), portable(network="block")
+    monkeypatch.setattr(loading, "ADMINISTRATOR_FOLDER", str(tmp_path / "etc"))
+    write(tmp_path, {"etc/settings.toml": 'network.mode = "block"\n'})
+    assert on_node(blocked).policy.network.is_blocked
+    with pytest.raises(InputError, match="would change the policy's network"):
+        on_node(usual)
+    switches = "".join(f"sandbox.providers.{name}.enabled = false\n" for name in ("bwrap", "landlock"))
+    write(tmp_path, {"etc/settings.toml": switches})
+    with pytest.raises(InputError, match="bwrap is disabled"):
+        on_node(usual)
+
+
+def test_a_node_lets_no_task_read_its_keys_or_the_remote(portable, project, tmp_path):
+    write(tmp_path, {"home/.aws/credentials": "", "shared/remote/file": "", "tools/file": ""})
+    remote, tools = f"file://{tmp_path}/shared/remote", portable(read_only=[str(tmp_path / "tools")])
+    for path in ("home", "shared"):
+        with pytest.raises(InputError, match="would let the command read"):
+            node_attempt.plan_for(project._session, portable(read_only=[str(tmp_path / path)]), remote)
+    (tmp_path / "tools").rename(tmp_path / "gone")
+    with pytest.raises(InputError, match="it lacks"):
+        node_attempt.plan_for(project._session, tools, remote)
+
+
+@pytest.fixture
+def on_node(portable, project, host, tmp_path):
+    """Carries out a script in this process, as a node would."""
+    write(host, {"seed": "1\n"})
+    tree, remote = bytes.fromhex(project.snapshot().id), f"file://{tmp_path}/remote"
+    project.push("@", remote)
+
+    def carry_out(script, cache="first"):
+        given = (os.urandom(8).hex(), cache, b"host", "task-a", remote, {}, tree, TreeNotes().to_blob(), {})
+        order = Order(*given, portable(network="block"), Launch(["sh", "-c", script]), False)
+        with open(tmp_path / "log", "wb", buffering=0) as log:
+            return node_attempt.carry_out(order, log, Event(), Event())
+
+    return carry_out
+
+
+def stores():
+    return sorted(name for name in os.listdir(f"{node_cache.root()}/stores") if not name.endswith(".lock"))
+
+
+def test_a_nodes_store_stays_small_and_its_workspace_warm(on_node, tmp_path, monkeypatch):
+    monkeypatch.setattr(node_cache, "_GROWTH_BETWEEN_TIDYING", 2 << 20)
+    places = set()
+    for _ in range(12):
+        on_node("stat -c %i seed; head -c 1000000 /dev/urandom > large")
+        places.add((tmp_path / "log").read_text())
+    packs = (tmp_path / "home/.cache/snapstore/node/stores/first/store/packs").iterdir()
+    assert len(places) == 1 and sum(pack.stat().st_blocks * 512 for pack in packs) < 6 << 20
+
+
+def test_a_node_evicts_the_store_that_was_used_longest_ago(on_node, monkeypatch):
+    for name in ("first", "second"):
+        on_node("head -c 20000000 /dev/urandom > large", name)
+    assert stores() == ["first", "second"]
+    monkeypatch.setenv("SNAPSTORE_NODE_SIZE", "70M")
+    on_node("true", "third")
+    assert stores() == ["second", "third"]
+    long_ago = time.time() - 15 * 24 * 3600
+    os.utime(f"{node_cache.root()}/stores/third/state", (long_ago, long_ago))
+    on_node("true", "fourth")
+    assert stores() == ["fourth", "second"]
+
+
+def test_a_node_keeps_only_the_newest_workspaces_with_work_left_in_them(on_node, monkeypatch):
+    monkeypatch.setattr(node_cache, "MOST_KEPT", 1)
+    kept = [on_node("echo '*.big' > .gitignore; truncate -s 101M a.big").kept_workspace for _ in range(2)]
+    on_node("true")
+    assert [os.path.exists(f"{each}/a.big") for each in kept] == [False, True]
