@@ -15,7 +15,7 @@ from snapstore.sandbox.process.supervision import Launch
 from snapstore.tasks.cluster import node_attempt, node_cache, portable_policy
 from snapstore.tasks.cluster.messages import Order
 from support import needs
-from support.files import write
+from support.files import Executable, write
 from support.processes import snap
 
 pytestmark = pytest.mark.slow
@@ -136,9 +136,11 @@ def on_node(portable, project, host, tmp_path):
     tree, remote = bytes.fromhex(project.snapshot().id), f"file://{tmp_path}/remote"
     project.push("@", remote)
 
-    def carry_out(script, cache="first"):
+    def carry_out(script, cache="first", *, before=lambda: None, **options):
         given = (os.urandom(8).hex(), cache, b"host", "task-a", remote, {}, tree, TreeNotes().to_blob(), {})
-        order = Order(*given, portable(network="block"), Launch(["sh", "-c", script]), False)
+        launch = Launch([], prompt=script) if "agent" in options else Launch(["sh", "-c", script])
+        order = Order(*given, portable(network="block", **options), launch, False)
+        before()
         with open(tmp_path / "log", "wb", buffering=0) as log:
             return node_attempt.carry_out(order, log, Event(), Event())
 
@@ -147,6 +149,21 @@ def on_node(portable, project, host, tmp_path):
 
 def stores():
     return sorted(name for name in os.listdir(f"{node_cache.root()}/stores") if not name.endswith(".lock"))
+
+
+def test_an_agent_on_a_node_has_the_drivers_key_and_settings(on_node, tmp_path, monkeypatch):
+    program = Executable(b'#!/bin/sh\necho "$ANTHROPIC_API_KEY $*"; cat ~/.claude/CLAUDE.md\n')
+    write(tmp_path, {"tools/bin/claude": program, "home/.claude/CLAUDE.md": "the driver's\n"})
+    monkeypatch.setenv("PATH", f"{tmp_path}/tools/bin:/usr/bin:/bin")
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "driver-key")
+
+    def become_the_node():
+        monkeypatch.setenv("ANTHROPIC_API_KEY", "node-key")
+        write(tmp_path, {"home/.claude/CLAUDE.md": "the node's\n"})
+
+    on_node("fix the bug", before=become_the_node, agent="claude", dev=False, read_only=[f"{tmp_path}/tools"])
+    words, instructions = (tmp_path / "log").read_text().splitlines()
+    assert words.startswith("driver-key ") and "fix the bug" in words and instructions == "the driver's"
 
 
 def test_a_nodes_store_stays_small_and_its_workspace_warm(on_node, tmp_path, monkeypatch):

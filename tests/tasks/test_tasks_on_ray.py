@@ -183,27 +183,33 @@ def test_outcomes_are_those_of_one_machine(driver, project, host, tmp_path):
     assert (host / "b").stat().st_mode & 0o777 == 0o600
 
 
-def test_nothing_leaks_to_the_remote_or_into_the_sandbox(cluster, driver, project, host, tmp_path, store):
+@pytest.mark.parametrize("provider", ["bwrap", "landlock"])
+def test_nothing_leaks_to_the_remote_or_into_the_sandbox(cluster, driver, project, host, tmp_path, provider):
+    if provider == "landlock":
+        needs.landlock()
     secrets = {".env": "TOKEN=one\n", "hidden/plan": "two\n", "build/out": "three\n"}
     write(host, {**secrets, ".snapignore": "hidden/\n", ".gitignore": "build/\n", "open": "four\n"})
     write(tmp_path / "home", {".tool/settings": "five\n"})
     script = "env; cat /proc/*/environ; cat ~/.tool/settings; ls -A . /run/ray; cat $TOKEN_FILE"
-    dial = f"""{needs.program("curl")} -s -m 5 -o /dev/null -w '%{{http_code}} ' """
+    dial = f"""{needs.program("curl")} -s -m 5 -w '%{{http_code}} %{{exitcode}}\\n' """
     tasks = [
         task("look", f"{script}; true", "a"),
-        task("dial", f"{dial} {ADDRESS}; {dial} --noproxy '*' {ADDRESS}", "b"),
+        task("dial", f"{dial} {ADDRESS}; {dial} --noproxy '*' {ADDRESS}; true", "b"),
         task("listed", f"{dial} {ADDRESS}", "c", sandbox={"allow_hosts": ["10.77.0.0/24"]}),
     ]
     token = cluster.hosts[0].home.parent / "token"
     flags = ["--env", "AWS_SECRET_ACCESS_KEY", "--env", "MINE", "--env", f"TOKEN_FILE={token}"]
-    flags += ["--home-copy", "~/.tool"]
-    done = driver.run(plan(tmp_path, *tasks), *flags, env={"MINE": "six"}, code=4)
+    flags += ["--home-copy", "~/.tool", "--provider", provider]
+    done = driver.run(plan(tmp_path, *tasks), *flags, env={"MINE": "six"})
     seen = log_of(project, "look")
     assert "MINE=six" in seen and "five\n" in seen and "\nopen\n" in seen
     for hidden in (ray_hosts.NODE_SECRET, "RAY_", token.read_text(), "\n.env\n", "\nhidden\n", "session_"):
         assert hidden not in seen
     assert "secrets_left_out" in [item["kind"] for item in by_id(done)["look"]["notices"]]
-    assert log_of(project, "dial").endswith("403 000 ") and log_of(project, "listed").endswith("403 ")
+    dialled = log_of(project, "dial")
+    assert "\n403 0\n" in dialled and log_of(project, "listed").endswith("\n403 0\n")
+    # Under landlock, a direct connection ends at the proxy too.
+    assert dialled.endswith("000 7\n") if provider == "bwrap" else dialled.count("snapstore: ") == 2
     with Store.open(tmp_path / "reader") as reader:
         reader.checkout(reader.project(host).pull(project.run("task-look").base, driver.remote).id, "pulled")
     assert set(read(tmp_path / "pulled")) == {".snapignore", ".gitignore", "open"}

@@ -169,20 +169,20 @@ class ClusterAttempt(Attempt):
         self, order: Order, failed: set[Node | None], log: IO[bytes], is_stopped: Callable[[], bool]
     ) -> Outcome | None:
         """None if it has to be placed anew, since the nodes changed while it waited for its turn."""
-        cluster = self.cluster
+        cluster, policy = self.cluster, order.policy
         with _halting():
             cluster.entries.send_start(self.session, order.tree, order.labels, self.stop)
             pause.point("task.pushed")
-            fit = cluster.await_fit_nodes(order.policy, is_stopped)
+            fit = cluster.await_fit_nodes(policy, is_stopped)
         nodes = {node.id: node for node in [node for node in fit if node not in failed] or fit}
-        order = order._replace(id=os.urandom(8).hex(), policy=cluster.closed(order.policy))
+        order = order._replace(id=os.urandom(8).hex(), policy=cluster.closed(policy))
         with closing(cluster.link.call(order, nodes, cpus=1)) as call:
             try:
                 while call.node_id is None:
                     if is_stopped():
                         raise attempts.cancelled()
                     with _halting():
-                        if set(cluster.fit_nodes(order.policy)) != set(fit):
+                        if set(cluster.fit_nodes(policy)) != set(fit):
                             return None
                     call.advance(may_queue=True)
                 placed = replace(self.task, node=str(nodes[call.node_id]))
@@ -211,8 +211,10 @@ class ClusterAttempt(Attempt):
             call.advance(log.write)
         if not call.is_answered:
             deadline = time.monotonic() + _STOP_SECONDS
-            with closing(self.cluster.link.call(Stop(order), [call.node_id])), suppress(LostError):
+            with closing(self.cluster.link.call(Stop(order), [call.node_id])) as stop, suppress(LostError):
                 while not call.is_answered and time.monotonic() < deadline:
+                    if not stop.is_answered:
+                        stop.advance()
                     call.advance(log.write)
         if not call.is_answered:
             raise attempts.cancelled()

@@ -128,7 +128,7 @@ class RayLink(ExitStack):
                 "snapstore.tasks.cluster.ray_process",
                 self._address,
                 str(theirs.fileno()),
-                variables={"RAY_USAGE_STATS_ENABLED": "0", "RAY_ADDRESS": ""},
+                variables={"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_AUTO_CONNECT": "0"},
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,

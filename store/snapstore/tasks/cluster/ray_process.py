@@ -52,25 +52,30 @@ def _stream(task: Any, connection: Connection, nodes: list[str], cpus: int, requ
     stream = task.options(num_cpus=cpus, label_selector=selector, **options).remote(
         snapstore.__version__, request
     )
-    is_over, may_start = threading.Event(), threading.Event()
+    is_answered, has_reacted = threading.Event(), threading.Event()
 
     def cancel_on_close() -> None:
         with suppress(EOFError, OSError):
             while connection.recv_bytes():
-                may_start.set()
-        if not is_over.is_set():
-            is_over.set()
+                has_reacted.set()
+        has_reacted.set()
+        if not is_answered.is_set():
             ray.cancel(stream, force=True)
-        may_start.set()
 
     threading.Thread(target=cancel_on_close, daemon=True).start()
-    for reference in stream:
-        if (frame := ray.get(reference)).startswith(frames.LAST):
-            is_over.set()
-        connection.send_bytes(frame)
-        # A call that the driver gives up while it is being placed must not start its command.
-        if frame.startswith(frames.PLACED) and may_start.wait() and is_over.is_set():
-            return
+    try:
+        for reference in stream:
+            if (frame := ray.get(reference)).startswith(frames.LAST):
+                is_answered.set()
+            connection.send_bytes(frame)
+            if frame.startswith(frames.PLACED):
+                # A call that the driver gives up while it is being placed must not start its command.
+                has_reacted.wait()
+                connection.send_bytes(frames.ALIVE)
+    except (BrokenPipeError, ConnectionResetError):
+        ray.cancel(stream, force=True)
+        # Ray no longer holds back a stream that we have dropped, which would renew its lease for ever.
+        ray.wait([stream.completed()])
 
 
 def _serve(task: Any, connection: Connection) -> None:
