@@ -10,7 +10,14 @@ from contextlib import suppress
 from snapstore.errors import MachineError
 from snapstore.sandbox import home
 from snapstore.sandbox.policy.model import Policy, Sourced, is_within
-from snapstore.sandbox.providers import bubblewrap_process, home_lending, host_needs, mount_points, mounts
+from snapstore.sandbox.providers import (
+    bubblewrap_process,
+    home_lending,
+    host_needs,
+    mount_points,
+    mounts,
+    pnpm_store,
+)
 from snapstore.sandbox.providers.host_network import HostNetwork
 from snapstore.sandbox.providers.interface import SANDBOX_ROOT, Ended, Job, limits_summary
 from snapstore.sandbox.providers.mounts import Mount
@@ -93,8 +100,8 @@ def _planned(job: Job) -> tuple[Job, dict[str, Mount], dict[str, str], list[str]
     lent = home_lending.with_mounts(job, needs)
     job = job._replace(paths=job.paths._replace(overlays=(*job.paths.overlays, *lent.overlays)))
     variables = lent.variables | needs.variables
-    if store := host_needs.pnpm_store(job.paths):
-        variables = {"npm_config_store_dir": store, "pnpm_config_store_dir": store} | variables
+    if store := pnpm_store.of_project(job.paths):
+        variables = pnpm_store.variables_for(store) | variables
     planned = mounts.plan(job.policy, job.paths, lent.readable, [store] if store else [], lent.view)
     for number, (place, text) in enumerate(lent.files.items()):
         if not mounts.around(planned, place).is_granted:

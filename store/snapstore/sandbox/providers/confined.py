@@ -12,7 +12,7 @@ from snapstore.sandbox.policy.model import Policy, Sourced
 from snapstore.sandbox.process.isolated import IsolatedCommand
 from snapstore.sandbox.process.supervised import command_plan, run_supervised
 from snapstore.sandbox.process.supervision import Launch
-from snapstore.sandbox.providers import home_lending, host_needs, mounts
+from snapstore.sandbox.providers import home_lending, host_needs, mounts, pnpm_store
 from snapstore.sandbox.providers.interface import Ended, Job, limits_summary
 from snapstore.sandbox.providers.local import unshared_variables
 from snapstore.sandbox.providers.mounts import Access
@@ -75,6 +75,8 @@ class Confined(ABC):
             os.makedirs(paths.build_cache, 0o700, exist_ok=True)
             access[paths.build_cache] = "write"
             variables = home.cache_variables(paths.build_cache) | variables
+        own_store = variables.get("npm_config_store_dir", f"{paths.home}/.local/share/pnpm/store")
+        variables |= pnpm_store.redirect(paths, own_store)
         with ExitStack() as stack:
             scratch = stack.enter_context(host_needs.temporary_folder(paths))
             os.mkdir(temporary := os.path.join(scratch, "t"))

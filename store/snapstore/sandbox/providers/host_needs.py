@@ -1,27 +1,24 @@
 """What an isolated command needs of this machine: variables, programs and a temporary folder."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
 from snapstore.agents import AGENTS
-from snapstore.folder.ignore.rule_files import read_outside_file
 from snapstore.folder.write.removal import remove_absolute
 from snapstore.sandbox import home
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.policy.model import is_within
 from snapstore.sandbox.process.supervision import cannot_start
-from snapstore.sandbox.providers import installations, overlays
+from snapstore.sandbox.providers import installations, overlays, pnpm_store
 from snapstore.sandbox.providers.interface import SANDBOX_ROOT, Job, SandboxPaths
 from snapstore.sandbox.toolchains import versions
 from snapstore.sandbox.toolchains.inventory import Inventory
 from snapstore.sandbox.toolchains.table import ECOSYSTEMS
 
 _OF_THIS_MACHINE = ("PATH", "USER", "LOGNAME", "SHELL", "VIRTUAL_ENV")
-_PNPM_STORE = rb"""(?m)^\s*"?storeDir"?: *["']?(/[^\0\n"']*)/v\d+["']?,?$"""
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy")
 # Java ignores the variables, and Maven ignores Java's own properties unless it is told otherwise.
 _JAVA_PROXY = (
@@ -83,18 +80,8 @@ def start_in_project(job: Job) -> str:
 
 def _moved_pnpm_store(paths: SandboxPaths) -> dict[str, str]:
     """It is not in the home if the project is on another disk. The path may have come with the project."""
-    store = pnpm_store(paths) or ""
+    store = pnpm_store.of_project(paths) or ""
     return {"@pnpm": store} if os.path.basename(store) == ".pnpm-store" else {}
-
-
-def pnpm_store(paths: SandboxPaths) -> str | None:
-    """pnpm refuses to add to lent packages that came from a store at another path."""
-    for path in paths.lent:
-        if os.path.basename(path) == "node_modules":
-            state = read_outside_file(os.fsencode(os.path.join(paths.places.project, path, ".modules.yaml")))
-            if found := re.search(_PNPM_STORE, state):
-                return os.path.normpath(os.fsdecode(found[1]))
-    return None
 
 
 @contextmanager
