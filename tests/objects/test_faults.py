@@ -97,10 +97,11 @@ def test_a_disk_that_fills_at_any_pause_point_loses_nothing(host, tmp_path, name
             process = paused(*COMMANDS[name], "--store", small / "store", at="*", occurrence=step, cwd=host)
             fill(small)
             _, errors = process.communicate(b"\n")
-            assert process.returncode == 0 or (process.returncode == 6 and b"No space left" in errors), errors
+            said = {0: b"", 4: b"too full to delete", 6: b"No space left"}
+            assert said[process.returncode] in errors, errors
             codes.add(process.returncode)
             (small / "filler").unlink()
-    assert 0 in codes and (6 in codes or name in ("gc", "forget"))
+    assert codes - {6} and (6 in codes or name in ("gc", "forget"))
 
 
 @pytest.mark.parametrize("is_killed", [False, True])

@@ -18,7 +18,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "TZ", "SNAPSTORE_PURE")
 _LARGEST_MESSAGE = 1 << 17
-_NOT_PRELOADED = ("snapstore.adapters", "snapstore_cli.server", "snapstore_cli.__main__")
+# Most of these need an extra.
+_NOT_PRELOADED = (
+    "snapstore.adapters",
+    "snapstore.tasks.cluster",
+    "snapstore_cli.server",
+    "snapstore_cli.__main__",
+)
 
 
 def _read_at_start(environment):
