@@ -51,6 +51,8 @@ def test_a_short_command_loads_nothing_that_is_slow_and_unneeded(project, host, 
     assert "snapstore.session" in loaded
     # LMDB's locks are reached through ctypes where they are semaphores.
     allowed = {"ctypes"} if sys.platform != "linux" else set()
+    # There, `ExitStack` itself imports it.
+    allowed |= {"inspect"} if sys.version_info >= (3, 15) else set()
     assert loaded & set(f"{NEVER} {unneeded}".split()) <= allowed
 
 

@@ -109,7 +109,8 @@ class Work:
     def close(self) -> None:
         for _ in self._workers:
             self._queue.put(None)
-        while self._workers:
+        # A stream that is still open at exit is closed when threads can no longer be joined.
+        while self._workers and not sys.is_finalizing():
             self._workers.pop().join()
 
     def submit(self, call: Callable[[], T]) -> Future[T]:

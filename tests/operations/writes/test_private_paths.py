@@ -5,12 +5,13 @@ import os
 import shutil
 import stat
 import tarfile
+from contextlib import chdir
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.files import let_clock_move, scratch, write
+from support.files import let_clock_move, scratch, unpack_fixture, write
 from support.processes import snap
 
 
@@ -93,7 +94,9 @@ def test_an_id_is_enough_outside_the_project(project, store, host, tmp_path, kee
     store.checkout(id, tmp_path / "by the library")
     snap("checkout", id, "by command", cwd=elsewhere)
     snap("export", id, "-o", "../all.tar", cwd=elsewhere)
-    shutil.unpack_archive(tmp_path / "all.tar", tmp_path / "unpacked")
+    (tmp_path / "unpacked").mkdir()
+    with chdir(tmp_path / "unpacked"):
+        unpack_fixture("../all.tar")
     store.project(write(tmp_path / "restored", {"other": ""})).restore(id)
     started = store.project(elsewhere).copy_in(source=id, to=tmp_path / "started", include=[".env"]).workspace
     for folder in ("by the library", "elsewhere/by command", "unpacked", "restored", started):
