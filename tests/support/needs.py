@@ -38,7 +38,8 @@ def program(name):
 
 
 def package(name):
-    if importlib.util.find_spec(name) is None:
+    # A plain folder, such as tests/agents, is found too, but has no origin.
+    if (spec := importlib.util.find_spec(name)) is None or spec.origin is None:
         unavailable(f"the Python package {name} is not installed; `make sdks` installs it")
 
 
