@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import socket
+import subprocess
 import time
 from threading import Event
 
@@ -14,6 +15,7 @@ from snapstore.sandbox.policy import loading
 from snapstore.sandbox.process.supervision import Launch
 from snapstore.tasks.cluster import node_attempt, node_cache, portable_policy
 from snapstore.tasks.cluster.messages import Order
+from snapstore_bench import containers
 from support import needs
 from support.files import Executable, write
 from support.processes import snap
@@ -133,10 +135,10 @@ def test_a_node_lets_no_task_read_its_keys_or_the_remote(portable, project, tmp_
 def on_node(portable, project, host, tmp_path):
     """Carries out a script in this process, as a node would."""
     write(host, {"seed": "1\n"})
-    tree, remote = bytes.fromhex(project.snapshot().id), f"file://{tmp_path}/remote"
-    project.push("@", remote)
+    remote = f"file://{tmp_path}/remote"
 
     def carry_out(script, cache="first", *, before=lambda: None, **options):
+        tree = bytes.fromhex(project.push(options.pop("start", host), remote).id)
         given = (os.urandom(8).hex(), cache, b"host", "task-a", remote, {}, tree, TreeNotes().to_blob(), {})
         launch = Launch([], prompt=script) if "agent" in options else Launch(["sh", "-c", script])
         order = Order(*given, portable(network="block", **options), launch, False)
@@ -164,6 +166,29 @@ def test_an_agent_on_a_node_has_the_drivers_key_and_settings(on_node, tmp_path, 
     on_node("fix the bug", before=become_the_node, agent="claude", dev=False, read_only=[f"{tmp_path}/tools"])
     words, instructions = (tmp_path / "log").read_text().splitlines()
     assert words.startswith("driver-key ") and "fix the bug" in words and instructions == "the driver's"
+
+
+def test_an_agent_on_a_node_follows_no_settings_that_were_not_trusted(on_node, tmp_path, monkeypatch):
+    monkeypatch.setenv("GEMINI_API_KEY", "key")
+    start = write(tmp_path / "later", {".gemini/settings.json": "{}"})
+    with pytest.raises(InputError, match=r"follow \.gemini/settings\.json"):
+        on_node("fix the bug", agent="gemini", dev=False, start=start)
+
+
+def test_a_node_runs_a_task_in_a_container_and_deletes_that_with_its_store(on_node, project, monkeypatch):
+    needs.podman()
+    with containers.podman_folder() as folder, containers.private_podman(folder) as variables:
+        containers.make_busybox_image(folder, variables, "localhost/busybox")
+        for name, value in {**variables, "SNAPSTORE_DOCKER": "podman"}.items():
+            monkeypatch.setenv(name, value)
+        outcome = on_node("cp seed copy", provider="docker", image="localhost/busybox")
+        assert (outcome.provider, outcome.ended.exit_code) == ("docker", 0)
+        assert project.pull(outcome.result.tree.hex(), f"file://{project.folder.parent}/remote").files == 2
+        listing = ["podman", "ps", "--all", "--quiet"]
+        assert subprocess.check_output(listing)
+        monkeypatch.setenv("SNAPSTORE_NODE_SIZE", "0")
+        on_node("true", "second")
+        assert stores() == ["second"] and not subprocess.check_output(listing)
 
 
 def test_a_nodes_store_stays_small_and_its_workspace_warm(on_node, tmp_path, monkeypatch):

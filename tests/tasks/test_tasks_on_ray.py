@@ -339,7 +339,7 @@ def test_nodes_are_cut_off_killed_and_added_in_the_middle_of_tasks(
 ):
     def late_results():
         remote = store.remote(driver.remote)
-        return list(remote.tree(remote.log()[0].id).grep("late"))
+        return any(list(remote.tree(entry.id).grep("late")) for entry in remote.log(limit=10))
 
     running = driver.start(plan(tmp_path, *fifty_tasks(gates)), "--ro", gates)
     finishing, waiting = (host_of(cluster, project, id) for id in ("t10", "t11"))

@@ -300,7 +300,7 @@ class ExactReader:
 def unreadable_paths(read: ReadTree, root: TreeEntry) -> Iterator[bytes]:
     """Of an ordinary or an exact tree, as they were on the disk."""
     is_exact = unwrap(read, root) is not None
-    for path, entry in trees.walk(read, root):
+    for path, entry in trees.walk_without_files(read, root):
         if entry.kind is Kind.UNREADABLE:
             yield _from_place(path) if is_exact else path
 

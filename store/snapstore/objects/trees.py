@@ -125,6 +125,18 @@ def walk(
             stack.pop()
 
 
+def walk_without_files(read: ReadTree, root: TreeEntry) -> Iterator[tuple[bytes, TreeEntry]]:
+    """As `walk`, but only folders and unreadable entries. It reads no folder that holds only files."""
+    pending = [(b"", root)]
+    while pending:
+        path, entry = pending.pop()
+        if path:
+            yield path, entry
+        if entry.entries_below > entry.files_below:
+            below = (each for each in reversed(children(read, entry)) if each.kind not in BLOB_KINDS)
+            pending += ((paths.join(path, each.name), each) for each in below)
+
+
 class MemoryTrees:
     """Trees that exist only in this process, in front of the stored ones."""
 

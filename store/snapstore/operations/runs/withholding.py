@@ -76,7 +76,8 @@ def applied(
     folders = {b"", *notes.folders}
     present = notes.without_git()
     if start.scan is None:
-        folders |= {path for path, entry in trees.walk(read, root) if entry.kind is Kind.DIRECTORY}
+        below = trees.walk_without_files(read, root)
+        folders |= {path for path, entry in below if entry.kind is Kind.DIRECTORY}
         present = read_rules(project.folder, folders, SNAPIGNORE, flags)
     folders |= {above for above, name in map(paths.split, found.protected or ()) if name == CURSORIGNORE}
     cursors = read_rules(project.folder, folders, CURSORIGNORE, replace(flags, exclude=()))

@@ -117,6 +117,9 @@ def _execute(
     is_lost: Event,
 ) -> Outcome:
     assert plan.resolved is not None
+    folder = kinds.of_run(session, session.load_run(ref)).folder
+    if folder is not None:
+        portable_policy.require_trust(order.policy, os.fsdecode(folder))
     launch = order.launch._replace(streams=(subprocess.DEVNULL, log, log), cancel=stop)
     with portable_policy.unpacked_home(order.policy, node_cache.scratch_folder()) as copies:
         decided = Decided(plan.resolved, copies)
@@ -132,8 +135,7 @@ def _execute(
     for tree in transport.new_trees(run.latest, order.tree):
         base = order.tree if tree == run.latest.tree else None
         transport.send(session, remote, tree, order.labels, base=base, cancel=is_lost)
-    workspace = kinds.of_run(session, run.record).folder or session.objects.layout.root
-    kept = os.fsdecode(workspace) if copied.needs_sandbox else None
+    kept = os.fsdecode(folder or session.objects.layout.root) if copied.needs_sandbox else None
     return Outcome(
         ended, is_timed_out, run.record.provider, run.record.command, run.latest, notices, is_empty, kept
     )

@@ -10,13 +10,16 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import psutil
+from msgspec.structs import replace
 
 from snapstore.errors import InputError, limit_passed
 from snapstore.history.projects import ProjectRef
 from snapstore.objects import disk
+from snapstore.objects.paths import printable
 from snapstore.operations.runs import agent_jobs, policies
 from snapstore.remedies import Remedy, use_option
 from snapstore.sandbox import home, home_copies, resolution
+from snapstore.sandbox.agents import settings
 from snapstore.sandbox.policy import hosts, loading
 from snapstore.sandbox.policy.hosts import Gate
 from snapstore.sandbox.policy.loading import Places
@@ -28,6 +31,7 @@ from snapstore.sandbox.policy.model import (
     Network,
     Origin,
     Policy,
+    SettingsLayer,
     Sourced,
     is_within,
 )
@@ -47,6 +51,8 @@ class PortablePolicy(NamedTuple):
     layers: Layers
     options: SandboxOptions
     """What it was merged from, so that a node can hold it against its own administrator's settings."""
+    trusted: frozenset[str] = frozenset()
+    """What the project's own files may let the command do."""
     home_paths: tuple[str, ...] = ()
     home_tar: bytes = b""
     """What the sandbox's home gets from the driver's."""
@@ -78,7 +84,8 @@ def own_addresses() -> list[str]:
 
 def for_nodes(session: Session, project: ProjectRef, options: SandboxOptions) -> PortablePolicy:
     """On the driver. Raises if the policy asks for something that no node can give."""
-    places, policy = policies.places_of(session, project), policies.trusted(session, project, options).policy
+    places, resolved = policies.places_of(session, project), policies.trusted(session, project, options)
+    policy, trusted = resolved.policy, frozenset(what for what, _ in resolved.openings)
     for what, origin, *ways in _impossible(policy, places):
         message = f"{origin} cannot work on a cluster: {what}"
         raise InputError("unenforceable", message, *ways, "or run the tasks on this machine")
@@ -88,7 +95,14 @@ def for_nodes(session: Session, project: ProjectRef, options: SandboxOptions) ->
         policy = policy._replace(provider=None)
     copies = agent_jobs.home_sources(policy)
     policy = policy._replace(env=tuple(_with_values(policy.env)))
-    return PortablePolicy(policy, loading.load(places, []), options, tuple(copies), _packed(copies, places))
+    layers = Layers(*(_with_only(layer, options.agent) for layer in loading.load(places, [])))
+    return PortablePolicy(policy, layers, options, trusted, tuple(copies), _packed(copies, places))
+
+
+def _with_only(layer: SettingsLayer, agent: str | None) -> SettingsLayer:
+    """The tables of other agents may hold their keys."""
+    agents = {name: table for name, table in layer.settings.agents.items() if name == agent}
+    return layer._replace(settings=replace(layer.settings, agents=agents))
 
 
 def _impossible(policy: Policy, places: Places) -> Iterator[tuple[str, Origin, *tuple[Remedy | str, ...]]]:
@@ -176,6 +190,15 @@ def on_this_node(portable: PortablePolicy, places: Places, secret_folders: list[
     resolution.check_usable(resolved)
     resolved.provider.check_working()
     return resolved
+
+
+def require_trust(portable: PortablePolicy, workspace: str) -> None:
+    """A revision or an earlier task may have given the agent other settings than the user has trusted."""
+    agent = portable.policy.agent
+    for what, origin in settings.project_openings(agent, workspace, is_workspace=True) if agent else ():
+        if what not in portable.trusted:
+            message = f"{origin} would let the command {printable(what)}, and you have not allowed that"
+            raise InputError("untrusted", message, "apply that file, and trust the project again")
 
 
 def folders_with_secrets(remote: str) -> list[str]:

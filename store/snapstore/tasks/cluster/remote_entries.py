@@ -64,7 +64,7 @@ class RemoteEntries:
         """The entries that have them stay until the block has ended."""
         self._in_use.add(attempt := os.urandom(8).hex())
         try:
-            yield {"tasks": queue_id(session), "attempt": attempt, "role": "result"}
+            yield {"queue": queue_id(session), "attempt": attempt, "role": "result"}
         finally:
             self._in_use.discard(attempt)
 
@@ -96,9 +96,9 @@ class RemoteEntries:
             transport.remote_at(sessions[0], self.url, is_trial=True),
         )
         with suppress(SnapstoreError):
-            own = [entry for entry in remote.log() if entry.labels.get("tasks") in queues]
+            own = [entry for entry in remote.log() if entry.labels.get("queue") in queues]
             starts = (entry for entry in reversed(own) if entry.labels.get("role") == "start")
-            bases = {entry.labels["tasks"]: entry.entry for entry in starts}.values()
+            bases = {entry.labels["queue"]: entry.entry for entry in starts}.values()
             served = {entry.entry for entry in own if entry.labels.get("attempt") not in self._in_use}
             if served := served.difference(bases):
                 remote.forget(entries=served)
