@@ -1,16 +1,20 @@
 """What a remote's history holds, who may move its tags, and how much of a tree is fetched."""
 
+import base64
 import io
 import json
 import os
 import random
 import stat
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import zstandard
 from msgspec import msgpack
 
 from snapstore import ConflictError, DamageError, InputError, MachineError, Store
+from snapstore.objects.ids import short_digest
 from snapstore.operations.exchange import descriptions
 from snapstore.transfer.remotes import catalog, upload
 from snapstore.transfer.remotes.records import Holding
@@ -155,7 +159,7 @@ def test_notes_from_outside_can_include_nothing_and_name_no_path_outside(
     with monkeypatch.context() as sender:
         sender.setattr(descriptions, "_harmless", lambda rules: rules)
         write(host, {".gitignore": ".env\n"})
-        id = project.push(project.snapshot(include=[".env"]).id, folder_url).id
+        id = project.push(project.snapshot(include=[".env"], exclude=["!.env"]).id, folder_url).id
     write(far.folder, {".gitignore": ".env\n", ".env": "secret"})
     assert not far.diff(far.pull(id, folder_url).id)
     forged = descriptions.Description(notes=msgpack.encode({"private": {b"../up": 0o600}}))
@@ -210,7 +214,9 @@ def test_a_tree_reads_from_a_remote_and_stores_nothing(project, host, other, url
     assert len(list(tree.grep("TODO", glob="*.py"))) == 100 and remote.tree("main:src").read("b.py") == b""
     assert tree.read("large", 7 << 20, 10) == large[7 << 20 :][:10]
     assert remote.transferred_bytes < 4 << 20 and other.verify().trees == 0
-    assert dict(tree.read_many(read(host))) == read(host)
+    assert dict(tree.read_many(files := read(host))) == files
+    with ThreadPoolExecutor(8) as threads:
+        assert list(threads.map(other.remote(url).tree("main").read, files)) == list(files.values())
     space = other.namespace("tenant")
     for use in (
         tree.open_tar,
@@ -239,6 +245,16 @@ def test_fsspec_reads_from_a_remote(store, folder_url, tmp_path):
     assert not fs.exists("absent/d")
     with pytest.raises(PermissionError):
         fs.pipe("team%2Fmain/c", b"3")
+
+
+def test_fsspec_leaves_out_the_credentials_when_asked_for_no_password(s3_url, tmp_path):
+    needs.package("fsspec")
+    import fsspec
+
+    options = {"credentials": {"access_key_id": s3_server.KEY_ID, "secret_access_key": s3_server.SECRET}}
+    fs = fsspec.filesystem("snap", store=tmp_path / "empty", remote=s3_url, remote_options=options)
+    assert s3_server.SECRET not in fs.to_json(include_password=False) + repr(fs)
+    assert s3_server.SECRET in fs.to_json()
 
 
 def test_a_namespace_cannot_pull_what_only_another_has(store, far, folder_url, tmp_path, monkeypatch):
@@ -310,6 +326,26 @@ def test_a_remote_of_format_1_is_read_unchanged_and_upgraded_by_a_write(
 
     assert remote.gc().complete and pull_everything(folder_url) == ids | {pushed.id}
     assert {key.partition("/")[0] for key in objects_in(folder_url)} == {"packs", "catalog"}
+
+
+def test_entries_of_format_1_from_one_second_keep_their_numbers(store, folder_url, tmp_path):
+    unpack_fixture(FIXTURES / "exchange-1.tar.xz")
+    for record in (tmp_path / "remote/trees").iterdir():
+        os.utime(record, (1e9, 1e9))
+    listed = [(entry.entry, entry.id) for entry in store.remote(folder_url).log()]
+    assert listed == sorted(listed, key=lambda each: each[1], reverse=True)
+    store.remote(folder_url).gc()
+    assert [(entry.entry, entry.id) for entry in store.remote(folder_url).log()] == listed
+
+
+def test_a_small_record_cannot_claim_much_memory(store, project, host, folder_url, tmp_path):
+    project.push(host, folder_url, message="a" * (1 << 20))
+    assert len(store.remote(folder_url).log()[0].message) == 1 << 20
+    bomb = zstandard.compress(msgpack.encode({"changes": [{}] * 100_000}))
+    head = base64.b64encode(short_digest(bomb) + bomb).decode()
+    (tmp_path / "remote/snapstore-remote.json").write_text(json.dumps({"format": 2, "head": head}))
+    with pytest.raises(DamageError, match="cannot be read"):
+        store.remote(folder_url).log()
 
 
 def test_what_an_earlier_version_pushes_during_the_upgrade_is_kept(

@@ -15,6 +15,7 @@ import pytest
 from snapstore import MachineError
 from snapstore.transfer import pack_writer
 from snapstore.transfer.remotes import s3
+from snapstore.transfer.remotes.urls import open_storage
 from support.files import write
 from support.servers import serving
 
@@ -139,6 +140,17 @@ def test_a_stalled_link_ends_the_push_without_trying_each_pack_in_turn(
         project.push(of_size(host, 4), URL, tag="main", timeout=0.4)
     assert "--timeout" in raised.value.command_hint and not has_tag(store, server)
     assert len(packs_tried) - len(set(packs_tried)) <= (0 if stalls == "everything" else 2)
+
+
+def test_a_connection_works_again_after_an_outage(server, monkeypatch):
+    monkeypatch.setattr(s3, "ATTEMPTS", 1)
+    monkeypatch.setattr(s3, "_SECONDS_GIVEN_UP", 0)
+    storage = open_storage(URL, None, float("inf"), None)
+    server.interfere = lambda request: request.refuse(400, "RequestTimeout")
+    with pytest.raises(MachineError, match="no answer in time"):
+        storage.get("key", 2 * MIB)
+    server.interfere = lambda _: False
+    assert storage.get("key", 2 * MIB) is None
 
 
 def test_a_request_that_the_server_timed_out_is_retried(store, project, host, server):

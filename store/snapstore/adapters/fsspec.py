@@ -204,6 +204,12 @@ class SnapFileSystem(AbstractFileSystem):
         self._changed: dict[str, _Root] = {}
         """In the order of their first change, so that a move commits its target before its source."""
 
+    def to_dict(self, *, include_password: bool = True) -> dict[str, Any]:
+        described: dict[str, Any] = super().to_dict(include_password=include_password)
+        if not include_password:
+            (described.get("remote_options") or {}).pop("credentials", None)
+        return described
+
     def _begin(self) -> None:
         with self._lock:
             if self._roots is not None:

@@ -37,9 +37,9 @@ def _harmless(rules: Rules | None) -> Rules | None:
     """Rules from elsewhere may only leave files out. One that included `.env` would send it to a run."""
     if rules is None or (rules.options.no_ignore and not (rules.options.exclude or rules.options.withheld)):
         return None
-    options = RuleOptions(
-        rules.options.exclude, tracked=rules.options.tracked, withheld=rules.options.withheld
-    )
+    # A pattern with `!` includes, and is stronger than the receiver's own ignore files.
+    exclude = tuple(pattern for pattern in rules.options.exclude if not pattern.startswith(b"!"))
+    options = RuleOptions(exclude, tracked=rules.options.tracked, withheld=rules.options.withheld)
     folders = dict(sorted(rules.folders.items()))
     for folder, own in folders.items():
         if own.repository:
@@ -65,10 +65,8 @@ def describe(session: Session, ref: StrPath, tree: Resolved) -> Description:
         if entry is None:
             return Description(notes=notes)
         base = entry.base or log.tree_before(transaction, project, entry)
-        is_result = (
-            entry.kind == "copy_out" and runs.find_run(transaction, project, entry.run or "") is not None
-        )
-    if is_result:
+        run = runs.find_run(transaction, project, entry.run or "") if entry.kind == "copy_out" else None
+    if run is not None and run.owns(entry):
         base = refs.resolve_word(objects, project, f"{entry.run}@base").tree
     if tree.sub_path or base == entry.tree:
         base = None

@@ -113,13 +113,24 @@ class _Push:
         self.is_done = self.has_moved_tag = False
 
     def commit(self, catalog: Catalog, epoch: int, holding: Holding | None, work: Work) -> None:
-        """It is not done if `gc` has run since `epoch`, which may have deleted what `holding` relies on."""
+        """It is not done if a `gc` since `epoch` may have deleted what the tree relies on."""
 
         def change(history: History) -> Change | None:
-            self.is_done = history.head.epoch == epoch
+            nonlocal epoch
+            self.is_done = history.head.epoch == epoch or (
+                history.head.epoch == epoch + 1 and self._has_survived(holding, history)
+            )
+            epoch = history.head.epoch
             return self._change(history, holding) if self.is_done else None
 
         catalog.commit(change, work)
+
+    def _has_survived(self, holding: Holding | None, history: History) -> bool:
+        """Only for one `gc`, since the next forgets what that has condemned."""
+        if holding is None:
+            return self._tree in history.holdings
+        has_parent = holding.parent is None or holding.parent in history.holdings
+        return has_parent and history.condemned.isdisjoint(pack.name for pack in holding.packs)
 
     def _change(self, history: History, holding: Holding | None) -> Change | None:
         described, move, notes = self._described, self._move, notes_key(self._described.notes)
@@ -133,9 +144,11 @@ class _Push:
         entry = Entry(
             number, self._tree, described.message, described.labels, described.recorded_ns, base, notes
         )
-        newest = next((each for each in reversed(history.entries.values()) if each.tree == self._tree), None)
-        if newest and not moved and replace(newest, number=number, base=base, time_ns=None) == entry:
-            return None
+        # Only the newest entry of all stands in for a repeated push, since no rule forgets that one.
+        if (newest := next(reversed(history.entries.values()), None)) and not moved:
+            same_base = newest.base if self._is_base_given else base
+            if replace(newest, number=number, base=same_base, time_ns=None) == entry:
+                return None
         return Change(
             holdings=[holding] if holding else [],
             notes=[described.notes] if notes and notes not in history.notes else [],

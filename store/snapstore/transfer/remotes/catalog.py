@@ -23,17 +23,24 @@ from snapstore.transfer.sealed import seal, unseal
 from snapstore.work import Work
 
 FORMAT = 2
+UNJOINED_LEVEL = 8
+"""Of the segments that `gc` writes. No others get so high, so they are never joined."""
 
 _MARKER = "snapstore-remote.json"
 _MOST_BYTES_IN_HEAD = 2 << 10
 _SEGMENTS_JOINED = 8
-_TOKENS_KEPT = 256
 _LONGEST_PAUSE_SECONDS = 2
 
 
 class _Marker(Struct):
     format: int
     head: bytes = b""
+
+
+def _pause_after(attempt: int, seconds_taken: float) -> float:
+    """Writers that collide spread out. One that keeps losing pauses less again, to get its turn."""
+    factor = min(2 ** min(attempt, 4), max(2, 64 / attempt))
+    return random.uniform(0, min(_LONGEST_PAUSE_SECONDS, seconds_taken * factor))
 
 
 class Catalog:
@@ -101,24 +108,38 @@ class Catalog:
         before = self.history.head.epoch, self.is_format_1
         return (self.load().head.epoch, self.is_format_1) != before
 
-    def commit(self, make: Callable[[History], Change | None], work: Work, *, is_whole: bool = False) -> bool:
+    def commit(self, make: Callable[[History], Change | None], work: Work) -> bool:
         """Commits what `make` returns for the newest history, and returns whether that was anything.
 
-        `is_whole` is for `gc`, whose change replaces all others. `history` is out of date afterwards.
+        `history` is out of date afterwards.
         """
+
+        def head(history: History, token: bytes) -> Head | None:
+            change = make(history)
+            return None if change is None else self._head_after(replace(change, token=token))
+
+        return self.replace_head(head, work)
+
+    def replace_head(
+        self,
+        make: Callable[[History, bytes], Head | None],
+        work: Work,
+        *,
+        instead_of_pause: Callable[[], None] | None = None,
+    ) -> bool:
+        """`make` is given a token, which a change of its head must have."""
         token = os.urandom(8)
         for attempt in count(1):
-            earlier = self.history.head
-            if (change := make(self.history)) is None:
+            earlier, began = self.history.head, time.monotonic()
+            if (head := make(self.history, token)) is None:
                 return False
-            began = time.monotonic()
-            head = self._head_after(replace(change, token=token), is_whole)
             pause.point("remote.before_commit")
             if self._put_head(head):
                 break
-            # Writers that collide spread out, in proportion to how long a commit takes here.
-            longest = min(_LONGEST_PAUSE_SECONDS, (time.monotonic() - began) * 2 ** min(attempt, 8))
-            time.sleep(random.uniform(0, longest))
+            if instead_of_pause is not None:
+                instead_of_pause()
+            else:
+                time.sleep(_pause_after(attempt, time.monotonic() - began))
             work.check_cancelled()
             # A put whose answer was lost fails when it is tried again.
             if token in self.load().tokens:
@@ -179,6 +200,8 @@ class Catalog:
         self._marker, self.history = marker, History(head, changes, marker.time_ns)
 
     def _read_segments(self, names: list[str]) -> None:
+        if len(set(names)) < len(names):
+            raise InvalidDataError(f"{_MARKER} names a segment twice")
         if unread := [name for name in names if name not in self._segments]:
             self._segments.update(zip(unread, at_once(self._segment, unread), strict=True))
             with suppress(OSError):
@@ -204,16 +227,20 @@ class Catalog:
             with open(os.path.join(self._cache, name), "wb") as file:
                 file.write(sealed)
 
-    def _head_after(self, change: Change, is_whole: bool) -> Head:
+    def write_segment(self, changes: list[Change]) -> str:
+        # The empty change makes the segment's name new.
+        sealed = seal([*changes, Change(os.urandom(8))])
+        self.connection.put(f"{CATALOG}/{(name := short_digest(sealed).hex())}", sealed)
+        self._keep(name, sealed)
+        return name
+
+    def _head_after(self, change: Change) -> Head:
         head = self.history.head
         segments, changes = list(head.segments), list(head.changes)
-        if is_whole:
-            # A writer whose answer was lost may still be looking for its commit.
-            segments, changes = [], list(map(Change, self.history.tokens[-_TOKENS_KEPT:]))
-        elif changes and self._marker:
+        if changes and self._marker:
             changes[-1] = replace(changes[-1], time_ns=self._marker.time_ns)
         changes.append(change)
-        if is_whole or len(msgspec.msgpack.encode(changes)) > _MOST_BYTES_IN_HEAD:
+        if len(msgspec.msgpack.encode(changes)) > _MOST_BYTES_IN_HEAD:
             level, peers = 0, _SEGMENTS_JOINED - 1
             while [each for _, each in segments[-peers:]] == [level] * peers:
                 changes = [
@@ -222,11 +249,7 @@ class Catalog:
                 ]
                 level += 1
                 del segments[-peers:]
-            # The empty change makes the segment's name new, and the one in the head will take its time.
-            sealed = seal([*changes, Change(os.urandom(8))])
-            self.connection.put(f"{CATALOG}/{(name := short_digest(sealed).hex())}", sealed)
-            self._keep(name, sealed)
-            # A whole history is never joined with what follows it.
-            segments, changes = [*segments, (name, _SEGMENTS_JOINED if is_whole else level)], [Change()]
+            # The empty change in the head will take the time of this commit.
+            segments, changes = [*segments, (self.write_segment(changes), level)], [Change()]
         last_entry = max([head.last_entry, *(entry.number for entry in change.entries)])
-        return Head(head.commits + 1, head.epoch + is_whole, last_entry, segments, changes)
+        return Head(head.commits + 1, head.epoch, last_entry, segments, changes)

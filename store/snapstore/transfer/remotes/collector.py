@@ -1,5 +1,6 @@
 """`gc` of a remote: it repacks, commits a new epoch, and only then deletes."""
 
+from collections.abc import Iterable, Set
 from typing import NamedTuple
 
 from snapstore import pause
@@ -8,7 +9,8 @@ from snapstore.transfer.remotes import format_1, upload
 from snapstore.transfer.remotes.catalog import Catalog
 from snapstore.transfer.remotes.connection import CATALOG, PACKS
 from snapstore.transfer.remotes.live_objects import LiveObjects
-from snapstore.transfer.remotes.records import Change, History, Holding, Pack
+from snapstore.transfer.remotes.new_epoch import NewEpoch
+from snapstore.transfer.remotes.records import Pack
 from snapstore.transfer.remotes.repack import Repacking
 from snapstore.transfer.remotes.storage import UNFINISHED
 from snapstore.work import Work
@@ -36,7 +38,7 @@ def collect(catalog: Catalog, grace_ns: int, dry_run: bool, work: Work) -> Colle
             catalog.load_to_write(work)
             catalog.absorb_format_1(work)
         try:
-            last = _Round(catalog, grace_ns, work).carry_out(dry_run)
+            last = _Round(catalog, grace_ns, written.keys(), work).carry_out(dry_run)
         except InvalidDataError:
             if not catalog.has_moved_packs():
                 raise
@@ -49,12 +51,13 @@ def collect(catalog: Catalog, grace_ns: int, dry_run: bool, work: Work) -> Colle
 
 
 class _Round:
-    def __init__(self, catalog: Catalog, grace_ns: int, work: Work) -> None:
+    def __init__(self, catalog: Catalog, grace_ns: int, own: Set[str], work: Work) -> None:
+        """`own` are the packs that earlier rounds wrote. No push is waiting to commit those."""
         self._catalog, self._connection, self._work = catalog, catalog.connection, work
         self._start = start = catalog.history
         listed = self._connection.list(PACKS)
         self._sizes = {name: found.size for name, found in listed.items()}
-        unfinished = listed.keys() - start.packs.keys() - start.condemned
+        unfinished = listed.keys() - start.packs.keys() - start.condemned - own
         large = [name for name in unfinished if grace_ns and not upload.is_small(listed[name].size)]
         now = self._connection.now_ns() if large else 0
         self._spared = {name for name in large if now - listed[name].time_ns < grace_ns}
@@ -62,8 +65,6 @@ class _Round:
         for tree in start.trees():
             live.add(tree)
         self._repacking = Repacking(live)
-        self._change: Change | None = None
-        self._segments: list[str] = []
         pause.point("remote_gc.planned")
 
     def carry_out(self, dry_run: bool) -> Collection:
@@ -77,47 +78,25 @@ class _Round:
         pause.point("remote_gc.repacked")
         written = _sizes(repacking.written)
         self._sizes |= written
-        self._catalog.load()
-        self._catalog.commit(self._whole_history, self._work, is_whole=True)
-        if self._change is None:
+        holdings = repacking.holdings(list(self._start.trees()))
+        epoch = NewEpoch(self._catalog, holdings, self._sizes.keys() - self._spared)
+        if not epoch.commit(self._work):
             return Collection({}, written, {}, 0, False)
         self._work.begin("deleting")
-        connection.delete(PACKS, self._change.condemned)
-        connection.delete(CATALOG, self._segments)
+        connection.delete(PACKS, epoch.history.condemned)
+        connection.delete(CATALOG, epoch.old_segments)
         for folder in (format_1.INDEXES, UNFINISHED):
             connection.delete(folder, connection.list(folder))
         connection.delete(PACKS, connection.list(PACKS, format_1.UNFINISHED_PACK))
-        kept = _sizes([pack for holding in self._change.holdings for pack in holding.packs])
-        deleted = {name: self._sizes[name] for name in self._change.condemned}
-        outdated = self._start.packs.keys() - _sizes(repacking.kept).keys()
-        return Collection(deleted, written, kept, self._waiting(kept), outdated.isdisjoint(kept))
+        kept = _sizes(epoch.history.packs.values())
+        # A pack that came and went since the listing has freed nothing.
+        deleted = {name: self._sizes[name] for name in epoch.history.condemned & self._sizes.keys()}
+        tainted = self._start.packs.keys() - _sizes(repacking.clean).keys()
+        return Collection(deleted, written, kept, self._waiting(kept | deleted), tainted.isdisjoint(kept))
 
-    def _waiting(self, kept: dict[str, int]) -> int:
-        return sum(self._sizes[name] for name in self._spared - kept.keys())
-
-    def _whole_history(self, history: History) -> Change | None:
-        self._change = None
-        if history.head.epoch != self._start.head.epoch:
-            return None
-        trees, covered = history.trees(), self._start.trees()
-        late = history.holdings_of(trees, stop_at=covered)
-        wanted = trees.keys() | {holding.parent for holding in late.values()}
-        holdings = self._repacking.holdings([tree for tree in covered if tree in wanted])
-        holdings += (Holding([tree], each.packs, each.parent) for tree, each in late.items())
-        self._sizes |= _sizes(list(history.packs.values()))
-        in_use = {pack.name for holding in holdings for pack in holding.packs}
-        condemned = self._sizes.keys() - in_use - (self._spared - history.packs.keys())
-        notes = {each.notes for group in (history.entries, history.tags) for each in group.values()}
-        self._segments = list(self._connection.list(CATALOG))
-        self._change = Change(
-            holdings=holdings,
-            notes=[content for key, content in history.notes.items() if key in notes],
-            entries=list(history.entries.values()),
-            tags=dict(history.tags),
-            condemned=sorted(condemned),
-        )
-        return self._change
+    def _waiting(self, accounted: dict[str, int]) -> int:
+        return sum(self._sizes[name] for name in self._spared - accounted.keys())
 
 
-def _sizes(packs: list[Pack]) -> dict[str, int]:
+def _sizes(packs: Iterable[Pack]) -> dict[str, int]:
     return {pack.name: pack.size for pack in packs}

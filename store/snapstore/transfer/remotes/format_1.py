@@ -39,7 +39,9 @@ class Records:
         self._tag_names = list(connection.list(_TAGS, _TAG_NAME))
         self._tags = dict(zip(self._tag_names, at_once(self._tagged, self._tag_names), strict=True))
         listed = connection.list(_TREES, _ID)
-        self._times = {bytes.fromhex(id): listed[id].time_ns for id in listed}
+        # S3 gives whole seconds. The ids break the ties, so that an entry has the same number for everyone.
+        oldest_first = sorted(listed, key=lambda id: (listed[id].time_ns, id))
+        self._times = {bytes.fromhex(id): listed[id].time_ns for id in oldest_first}
         self._sizes = connection.list(PACKS) if listed else {}
 
     def _read(self, key: str, record_type: type[T]) -> T | None:
@@ -68,13 +70,11 @@ class Records:
 
     def listing(self) -> Change:
         """The entries and tags, without the many requests that it takes to say where each tree is."""
-        return self._change(sorted(self._times, key=self._times.__getitem__), 0, [])
+        return self._change(list(self._times), 0, [])
 
     def change(self, history: History | None) -> Change:
         """Adds the trees that `history` does not hold. None stands for the remote before its upgrade."""
-        new = sorted(
-            self._times.keys() - (history.holdings.keys() if history else ()), key=self._times.__getitem__
-        )
+        new = [tree for tree in self._times if history is None or tree not in history.holdings]
         found = at_once(partial(self.packs_of, condemned=history.condemned if history else None), new)
         holdings = [
             Holding([tree], packs) for tree, packs in zip(new, found, strict=True) if packs is not None

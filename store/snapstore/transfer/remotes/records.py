@@ -94,6 +94,8 @@ class History:
         times = [time_ns := change.time_ns or time_ns for change in reversed(changes)]
         for change, committed_ns in zip(changes, reversed(times), strict=True):
             self._apply(change, committed_ns)
+        # `gc` takes a pack back if a push names it between two attempts at the commit.
+        self.condemned -= self.packs.keys()
 
     def _apply(self, change: Change, time_ns: int) -> None:
         for holding in change.holdings:

@@ -29,6 +29,8 @@ class Repacking:
         }
         small = {pack for pack in readable if upload.is_small(pack.size)}
         replaced = dirty | small if dirty or len(small) > 1 else set()
+        self.clean = [pack for pack in readable if pack not in dirty]
+        """Those that hold nothing forgotten."""
         self.replaced = [pack for pack in readable if pack in replaced]
         self.kept = [pack for pack in readable if pack not in replaced]
         self.written: list[Pack] = []

@@ -33,6 +33,8 @@ _LARGEST_SMALL_REQUEST = 1 << 20
 _MOST_TIMEOUT_FACTOR = 8
 # A request that took this share of the timeout would also finish while sharing the link with the others.
 _QUICK_SHARE = 1 / 16
+# Long enough for the requests that are queued. A `Tree` outlives an outage, and must be able to try again.
+_SECONDS_GIVEN_UP = 1
 
 
 def _first_variable(*names: str) -> str | None:
@@ -75,6 +77,7 @@ class S3Storage:
         self._timeout_factor = 1
         self._one_large_request = threading.Lock()
         self._gave_up: MachineError | None = None
+        self._gave_up_at = 0.0
         try:
             if not re.fullmatch(r"[\w.-]+", bucket, re.ASCII):
                 raise ValueError(bucket)
@@ -115,7 +118,7 @@ class S3Storage:
                 if is_large and not is_alone and self._timeout_factor > 1:
                     is_alone = turn.enter_context(self._one_large_request)
                 # Fail at once, so that each waiting request does not go through all its attempts too.
-                if is_alone and self._gave_up:
+                if is_alone and self._gave_up and time.monotonic() - self._gave_up_at < _SECONDS_GIVEN_UP:
                     raise self._gave_up
                 if self._profile:
                     self._profile.renew()
@@ -131,6 +134,7 @@ class S3Storage:
             again = "run the same command again: it goes on where this one stopped"
             slow = (again, use_option("gives a slow link more time", timeout=...))
             message = f"{self._server} failed {ATTEMPTS} times ({cause})"
+            self._gave_up_at = time.monotonic()
             self._gave_up = MachineError("remote_down", message, *slow if cause == _TIMED_OUT else again)
             raise self._gave_up
 

@@ -7,9 +7,11 @@ from snapstore.transfer.remotes.folder_storage import FolderStorage
 from snapstore.transfer.remotes.given_key import Credentials
 from snapstore.transfer.remotes.storage import Storage
 
+_YEAR = 365 * 86400
+
 
 def open_storage(url: str, endpoint: str | None, timeout: float, credentials: Credentials | None) -> Storage:
-    if timeout <= 0:
+    if not timeout > 0:
         message = "the time limit must be more than 0"
         raise InputError("usage", message, "give the number of seconds that one request may take")
     forms = "a remote is s3://BUCKET/PREFIX or file:///PATH"
@@ -31,5 +33,5 @@ def open_storage(url: str, endpoint: str | None, timeout: float, credentials: Cr
     elif parts.scheme == "s3" and parts.netloc:
         from snapstore.transfer.remotes.s3 import S3Storage
 
-        return S3Storage(parts.netloc, parts.path.strip("/"), endpoint, timeout, credentials)
+        return S3Storage(parts.netloc, parts.path.strip("/"), endpoint, min(timeout, _YEAR), credentials)
     raise InputError("usage", f"{url} is not a remote", forms)
