@@ -236,7 +236,8 @@ class SnapFileSystem(AbstractFileSystem):
         """The tree and the path in it. The store's errors become those of a file system."""
         url = self._strip_protocol(url)
         if not (match := (_REMOTE_URL if self._remote else _URL).fullmatch(url)):
-            raise _error(errno.ENOENT, url, "Neither snap://NAMESPACE@REF/path nor snap://ID/path")
+            forms = "snap://REF/path" if self._remote else "snap://NAMESPACE@REF/path or snap://ID/path"
+            raise _error(errno.ENOENT, url, f"Not of the form {forms}")
         assert self._roots is not None
         try:
             root = self._roots[match[1]] = self._roots.get(match[1]) or _Root(

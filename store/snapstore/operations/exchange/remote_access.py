@@ -60,12 +60,10 @@ def find(history: History, word: str, url: str) -> Found:
         entry := history.entries.get(int(numbered[1]))
     ):
         return Found(entry.tree, entry=entry.number)
-    digits = word.lower()
-    matches = (
-        [tree for tree in history.trees() if tree.hex().startswith(digits)]
-        if naming.looks_like_id(word)
-        else []
-    )
+    if refs.is_full_id(word) and bytes.fromhex(word) in history.trees():
+        return Found(bytes.fromhex(word))
+    trees = history.trees() if naming.looks_like_id(word) else ()
+    matches = [tree for tree in trees if tree.hex().startswith(word.lower())]
     if len(matches) > 1:
         raise InputError(
             "ambiguous_ref", f"several trees of the remote begin with {word}", "give more digits"

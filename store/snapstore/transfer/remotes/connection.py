@@ -52,9 +52,7 @@ def explaining_damage(url: str) -> Iterator[None]:
         with os_errors():
             yield
     except InvalidDataError as error:
-        hint = (
-            "forget the trees that it names, run `remote gc`, and push them again; or push to another prefix"
-        )
+        hint = "forget the damaged trees, run `remote gc`, and push them again; or push to another prefix"
         raise DamageError("bad_remote", f"the remote {url} is damaged: {error}", hint) from None
 
 

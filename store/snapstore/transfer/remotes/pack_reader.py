@@ -2,7 +2,6 @@
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -172,7 +171,8 @@ class PackReader:
                     [arrived] = place.frame.checked(
                         self._unpacked(place, deltas.pop(place.key), base_content)
                     )
-                    found.append((arrived[0].id, arrived[1]))
+                    if arrived[0].id in waiting:
+                        found.append((arrived[0].id, arrived[1]))
                     if arrived[0].id in wanted:
                         yield [arrived]
 
@@ -220,15 +220,6 @@ class PackReader:
                 if place.key in wanted:
                     yield place, stored
             pause.point("remote.range_read")
-
-    @contextmanager
-    def holding(self, places: list[Place]) -> Iterator[None]:
-        """Fetches these frames together, for a block that will ask for them in several calls."""
-        fetched = {place.key: stored for place, stored in self.stored(places) if place.key not in self._held}
-        self._held |= fetched
-        yield
-        for key in fetched:
-            del self._held[key]
 
     def _fetched(self, groups: Iterable[list[Place]]) -> Iterator[tuple[list[Place], bytes]]:
         def fetch(group: list[Place]) -> tuple[list[Place], bytes]:

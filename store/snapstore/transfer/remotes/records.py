@@ -96,6 +96,9 @@ class History:
             self._apply(change, committed_ns)
         # `gc` takes a pack back if a push names it between two attempts at the commit.
         self.condemned -= self.packs.keys()
+        self._trees = dict.fromkeys(
+            each.tree for group in (self.entries, self.tags) for each in group.values()
+        )
 
     def _apply(self, change: Change, time_ns: int) -> None:
         for holding in change.holdings:
@@ -123,7 +126,7 @@ class History:
 
     def trees(self) -> dict[bytes, None]:
         """Those that an entry or a tag keeps, oldest first."""
-        return dict.fromkeys(each.tree for group in (self.entries, self.tags) for each in group.values())
+        return self._trees
 
     def holdings_of(self, trees: Iterable[bytes], stop_at: Container[bytes] = ()) -> dict[bytes, Holding]:
         """The holdings of these trees, of their parents, and so on."""

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
-from itertools import chain, product
+from functools import lru_cache, partial
+from itertools import chain
 
 from snapstore.objects.deltas import LONGEST_CHAIN
 from snapstore.objects.packs import ObjectType
@@ -14,6 +14,8 @@ from snapstore.transfer.remotes.live_objects import LiveObjects
 from snapstore.transfer.remotes.pack_reader import Place
 from snapstore.transfer.remotes.records import Holding, Pack
 from snapstore.work import Pipeline, Work
+
+_BASES_KEPT = 4
 
 
 class Repacking:
@@ -46,8 +48,10 @@ class Repacking:
         ]
 
     def _stays(self, place: Place) -> bool:
-        ids = self._live_in(place)
-        return len(ids) == len(place.frame.objects) and ids[0] not in self._new_bases
+        return len(self._live_in(place)) == len(place.frame.objects) and not self._is_rebased(place)
+
+    def _is_rebased(self, place: Place) -> bool:
+        return place.frame.base is not None and place.frame.objects[0].id in self._new_bases
 
     def estimated_bytes(self) -> int:
         """Of what `write` would store. An object whose base goes counts as it is now."""
@@ -77,29 +81,40 @@ class Repacking:
     def _built(self, work: Work) -> Iterator[BuiltPack]:
         with Pipeline[bytes](work, depth=4) as compressing:
             writer = PackWriter(compressing)
-            for of_blobs, pack in product((True, False), self.replaced):
-                places = (Place(pack, frame) for frame in self._reader.tables[pack])
-                live = [
-                    each
-                    for each in places
-                    if (each.kind is ObjectType.BLOB) == of_blobs and self._live_in(each)
-                ]
-                with self._reader.holding(live):
-                    self._copy(live, writer, work)
-                yield from writer.finished()
+            for of_blobs in (True, False):
+                rebased: list[bytes] = []
+                for pack in self.replaced:
+                    places = (Place(pack, frame) for frame in self._reader.tables[pack])
+                    live = [
+                        each
+                        for each in places
+                        if (each.kind is ObjectType.BLOB) == of_blobs and self._live_in(each)
+                    ]
+                    rebased += (each.frame.objects[0].id for each in live if self._is_rebased(each))
+                    self._copy([each for each in live if not self._is_rebased(each)], writer, work)
+                    yield from writer.finished()
+                yield from self._rebase(rebased, writer, work)
             writer.finish()
         yield from writer.finished()
 
     def _copy(self, places: list[Place], writer: PackWriter, work: Work) -> None:
-        reader = self._reader
-        for place, stored in reader.stored(filter(self._stays, places)):
-            writer.add_frame(place.frame.objects, stored, place.frame.base)
-            work.advance(len(place.frame.objects), len(stored))
-        changing = [id for place in places if not self._stays(place) for id in self._live_in(place)]
-        for item, content in chain.from_iterable(reader.read(changing)):
-            base = self._new_bases.get(item.id)
-            writer.add(item.type, item.id, content, (base, reader.read_one(base)[1]) if base else None)
+        for place, stored in self._reader.stored(places):
+            frame = place.frame
+            if self._stays(place):
+                writer.add_frame(frame.objects, stored, frame.base)
+            else:
+                for item, content in frame.checked(frame.content(stored), set(self._live_in(place))):
+                    writer.add(item.type, item.id, content)
+            work.advance(len(frame.objects), len(stored))
+
+    def _rebase(self, ids: list[bytes], writer: PackWriter, work: Work) -> Iterator[BuiltPack]:
+        """In one read, each chain of deltas is followed once, however many packs it crosses."""
+        read_base = lru_cache(_BASES_KEPT)(self._reader.read_one)
+        for item, content in chain.from_iterable(self._reader.read(ids)):
+            base = self._new_bases[item.id]
+            writer.add(item.type, item.id, content, (base, read_base(base)[1]) if base else None)
             work.advance(1, len(content))
+            yield from writer.finished()
 
     def holdings(self, trees: list[bytes]) -> list[Holding]:
         """Follows `write`. Trees that need the same packs share a holding."""
