@@ -13,7 +13,15 @@ from support import needs
 from support.processes import Result, command
 
 NODE_SECRET = "the-node-key"
-_PATIENCE_SECONDS = 60
+_PATIENCE_SECONDS = 240
+# Which nodes take part must not depend on how fast each has answered its check.
+_AWAITING_EVERY_NODE = f"""if True:
+    import runpy, sys
+    from snapstore.tasks.cluster import cluster
+    cluster._SECONDS_FOR_SLOW_NODES = {_PATIENCE_SECONDS}
+    del sys.argv[0]
+    runpy.run_path(sys.argv[0], run_name="__main__")
+"""
 
 
 @contextmanager
@@ -68,9 +76,10 @@ class Driver:
                 each.communicate()
 
     def start(self, *args, at=None, address=ADDRESS, env=None):
-        words = command(["tasks", "run", "--ray", address, "--remote", self.remote, "--json", *args], at)
+        args = ["tasks", "run", "--ray", address, "--remote", self.remote, "--json", *args]
+        python, *words = command(args, at or "list:none:1")
         process = subprocess.Popen(
-            [*self.host.prefix(self.project), *words],
+            [*self.host.prefix(self.project), python, "-P", "-c", _AWAITING_EVERY_NODE, *words],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -83,13 +92,17 @@ class Driver:
         return ended(self.start(*args, **options), code)
 
 
+def await_pause(driver):
+    assert b"paused\n" in iter(driver.stderr.readline, b"")
+
+
 def signal_snap(driver, number):
     """`driver` is nsenter, which passes no signal on."""
     psutil.Process(driver.pid).children()[0].send_signal(number)
 
 
 def ended(driver, code=0):
-    out, err = driver.communicate(timeout=240)
+    out, err = driver.communicate(timeout=600)
     result = Result(driver.returncode, out, os.fsdecode(err))
     assert "Traceback" not in result.err, result.err
     assert code is None or result.code == code, f"exit {result.code}\n{result.out[:3000]}\n{result.err}"

@@ -71,7 +71,7 @@ def test_the_guide_starts_a_cluster_that_runs_tasks_through_a_bucket(host, tmp_p
         assert "token" in refusal(head).lower()
         shutil.copy(head.home / ".ray/auth_token", tmp_path / "cluster/token")
         assert ADDRESS in refusal(stranger)
-        assert "no Ray there" in refusal(head, address="10.77.0.1:9000")
+        assert "is not Ray's head" in refusal(head, address="10.77.0.1:9000")
     server.communicate()
     snap("-C", "sandbox/shop", "apply", "--yes", cwd=host)
     assert (host / "sandbox/shop/README.md").read_text() == "pay.py\n"

@@ -5,7 +5,8 @@ import os
 import socket
 import subprocess
 import time
-from threading import Event
+from contextlib import contextmanager
+from threading import Event, Thread
 
 import pytest
 
@@ -23,10 +24,39 @@ from support.processes import snap
 pytestmark = pytest.mark.slow
 
 
+_STAND_IN = """if True:
+    import os, types
+    exceptions = types.SimpleNamespace(WorkerCrashedError=(), RayTaskError=())
+    def init(**_):
+        raise RuntimeError(" ".join("=".join(each) for each in os.environ.items() if "RAY_" in each[0]))
+"""
+
+
+@pytest.fixture(autouse=True)
+def no_real_ray(tmp_path, monkeypatch):
+    """These tests have this machine's network, so not even a refusal that fails may lead to Ray."""
+    folder = write(tmp_path / "python", {"ray.py": _STAND_IN})
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+
+
+@contextmanager
+def answering(data):
+    """Yields the address of a server that gives this to its first client."""
+
+    def serve():
+        with server.accept()[0] as connection:
+            connection.recv(100)
+            connection.sendall(data)
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        Thread(target=serve, daemon=True).start()
+        yield f"127.0.0.1:{server.getsockname()[1]}"
+
+
 @pytest.fixture
 def closed_port():
     """Bound, so that nothing else can listen there."""
-    needs.package("ray")
     with socket.socket() as bound:
         bound.bind(("127.0.0.1", 0))
         yield f"127.0.0.1:{bound.getsockname()[1]}"
@@ -59,6 +89,22 @@ def test_the_two_flags_need_each_other(refusal, tmp_path):
 def test_an_address_where_nothing_listens_is_named(refusal, closed_port, tmp_path):
     error = refusal("--ray", closed_port, "--remote", f"file://{tmp_path}/remote")
     assert error["kind"] == "cluster_down" and f"{closed_port}: Connection refused" in error["message"]
+
+
+@pytest.mark.parametrize("answer", [b"HTTP/1.1 400 Bad Request\r\n\r\n", b"-ERR unknown command\r\n", b""])
+def test_another_service_is_not_taken_for_ray(refusal, tmp_path, answer):
+    with answering(answer) as address:
+        error = refusal("--ray", address, "--remote", f"file://{tmp_path}/remote")
+    assert error["kind"] == "cluster_down" and "is not Ray's head" in error["message"]
+
+
+def test_ray_is_told_to_report_and_upload_nothing(refusal, tmp_path, monkeypatch):
+    names = ("RAY_USAGE_STATS_ENABLED", "RAY_ENABLE_UV_RUN_RUNTIME_ENV")
+    for name in names:
+        monkeypatch.setenv(name, "1")
+    with answering(bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])) as address:
+        told = refusal("--ray", address, "--remote", f"file://{tmp_path}/remote")["message"]
+    assert all(f"{name}=0" in told for name in names)
 
 
 def test_the_missing_extra_is_named(project, monkeypatch):
@@ -219,3 +265,10 @@ def test_a_node_keeps_only_the_newest_workspaces_with_work_left_in_them(on_node,
     kept = [on_node("echo '*.big' > .gitignore; truncate -s 101M a.big").kept_workspace for _ in range(2)]
     on_node("true")
     assert [os.path.exists(f"{each}/a.big") for each in kept] == [False, True]
+
+
+def test_a_node_keeps_work_that_it_cannot_scan(on_node):
+    with pytest.raises(InputError, match="its work stays in") as raised:
+        on_node("echo mine > work; truncate -s 200M .gitignore")
+    on_node("true")
+    assert os.path.exists(raised.value.message.split("stays in ")[1].split()[0] + "/work")

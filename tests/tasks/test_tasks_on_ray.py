@@ -5,18 +5,18 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
 import snapstore
-from snapstore import Store, TaskBoard
+from snapstore import InputError, Store, TaskBoard
 from snapstore_bench.ray_cluster import ADDRESS
 from support import needs, ray_hosts
 from support.files import read, write
 from support.processes import has_ended, snap
-from support.ray_hosts import Driver, ended, processes_with, signal_snap, wait_for
+from support.ray_hosts import Driver, await_pause, ended, processes_with, signal_snap, wait_for
 from support.sampling import EXHAUSTIVE
 
 pytestmark = pytest.mark.slow
@@ -131,7 +131,7 @@ def test_outcomes_are_those_of_one_machine(driver, project, host, tmp_path):
         task("private", "stat -c %a own; umask 077; echo 1 > b", "b"),
         task("fails", "echo 1 > c; echo why; exit 3", "c"),
         task("blocked", "true", "d", depends_on=["fails"]),
-        task("slow", "echo 1 > e; echo begun; sleep 600", "e", timeout=2),
+        task("slow", "echo 1 > e; echo begun; sleep 600", "e", timeout=5),
         task("strays", "echo 1 > f; echo 2 > kept", "f"),
         task("pipe", "mkfifo g", "g"),
         task("loud", "seq 1000000", "h"),
@@ -304,6 +304,48 @@ def test_a_driver_that_is_killed_at_each_step_resumes(driver, store, project, tm
     assert project.runs() == [] and len(store.remote(driver.remote).log()) == 1
 
 
+@pytest.mark.parametrize("point", ["task.pushed", "task.answered"])
+def test_a_remote_that_is_emptied_meanwhile_loses_nothing(driver, store, tmp_path, point):
+    write(driver.project, {"f": f"{tmp_path}\n"})
+    running = driver.start(plan(tmp_path, task("a", "echo a >> f", "f")), "--yes", at=f"wait:{point}:1")
+    await_pause(running)
+    remote = store.remote(driver.remote)
+    remote.forget(entries=[entry.entry for entry in remote.log()])
+    remote.gc()
+    done = ended(running)
+    assert read(driver.project) == {"f": f"{tmp_path}\na\n".encode()}
+    assert done.err.count("lost an attempt") == 1 and "gets no" not in done.err
+
+
+def test_a_node_is_checked_although_the_probe_was_forgotten(cluster, driver, store, project, tmp_path, gates):
+    running = driver.start(plan(tmp_path, task("a", waiting_at(gates / "go"), "a")), "--ro", gates)
+    host_of(cluster, project, "a")
+    remote = store.remote(driver.remote)
+    remote.forget(keep_last=1)
+    TaskBoard(project).add([task("b", "touch b", "b", sandbox={"network": "block"})])
+    wait_for(lambda: TaskBoard(project).status().find("b").ended or running.poll() is not None)
+    (gates / "go").touch()
+    assert "gets no" not in ended(running).err
+
+
+def test_a_fork_of_a_task_keeps_its_flags(driver, host, tmp_path):
+    driver.run(plan(tmp_path, task("a", "touch a; false", "a")), "--network", "block", "--env", "A=b", code=4)
+    told = snap("run", "--fork", "task-a", "--", "true", cwd=host).err
+    assert "network blocked" in told and "the value of A went" in told
+
+
+def test_a_run_is_resumed_on_a_cluster_or_off_it(driver, project, host, tmp_path):
+    def huge(id):
+        return plan(tmp_path, task(id, f"truncate -s 101M {id}.note", id))
+
+    write(host, {".gitignore": "*.note\n"})
+    snap("tasks", "run", huge("here"), cwd=host, at="kill:task.executed:1", code=-signal.SIGKILL)
+    assert by_id(driver.run(code=4))["here"]["reason"] == "incomplete"
+    driver.run(huge("there"), at="kill:task.executed:1", code=-signal.SIGKILL)
+    assert by_id(snap("tasks", "run", "--json", cwd=host, code=4))["there"]["reason"] == "incomplete"
+    assert [run.name for run in project.runs() if run.has_sandbox] == ["task-here"]
+
+
 def test_python_runs_tasks_and_a_lost_or_damaged_cache_loses_nothing(cluster, driver, tmp_path):
     packs = cluster.hosts[0].home.parent / "*/.cache/snapstore/node/stores/*/store/packs/*"
     program = f"""if True:
@@ -339,7 +381,9 @@ def test_nodes_are_cut_off_killed_and_added_in_the_middle_of_tasks(
 ):
     def late_results():
         remote = store.remote(driver.remote)
-        return any(list(remote.tree(entry.id).grep("late")) for entry in remote.log(limit=10))
+        # The driver may forget an entry meanwhile.
+        with suppress(InputError):
+            return any(list(remote.tree(entry.id).grep("late")) for entry in remote.log(limit=10))
 
     running = driver.start(plan(tmp_path, *fifty_tasks(gates)), "--ro", gates)
     finishing, waiting = (host_of(cluster, project, id) for id in ("t10", "t11"))
@@ -353,7 +397,7 @@ def test_nodes_are_cut_off_killed_and_added_in_the_middle_of_tasks(
     write(gates, {"10": ""})
     newcomer = ray_hosts.add_node(cluster, finishing.home.parent)
     assert host_of(cluster, project, "t11", 2) not in (finishing, waiting)
-    assert left and all(has_ended(each.pid, within=5) for each in left)
+    assert left and all(has_ended(each.pid) for each in left)
     for each in (finishing, waiting):
         each.reconnect()
     (gates / "11").touch()

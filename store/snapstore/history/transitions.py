@@ -77,6 +77,12 @@ def update_sandbox(transaction: Transaction, ref: RunRef, **fields: object) -> N
     _save(transaction, ref.project, replace(run, sandbox=replace(runs.require_sandbox(run), **fields)))
 
 
+def record_options(transaction: Transaction, ref: RunRef, of_sandbox: str, for_follow_up: str) -> None:
+    run = runs.load_run(transaction, ref)
+    sandbox = replace(runs.require_sandbox(run), options=of_sandbox)
+    _save(transaction, ref.project, replace(run, sandbox=sandbox, options=for_follow_up))
+
+
 def begin_command(transaction: Transaction, ref: RunRef, command: list[bytes], provider: str) -> None:
     run = runs.load_run(transaction, ref)
     runs.require_sandbox(run)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 
-from snapstore.errors import MachineError, packed, unpacked
+from snapstore.errors import MachineError, unpacked
 from snapstore.history.projects import ProjectRef
 from snapstore.notices import Notice, notice
 from snapstore.objects.paths import printable
@@ -177,15 +177,21 @@ class Cluster:
         }
         return [key for key in self._wanted if key not in settled]
 
-    def _check(self, node: Node, keys: list[str]) -> None:
+    def _ask(self, node: Node, wanted: list[PortablePolicy]) -> Checked:
         entries = self.entries
-        request = Check(entries.url, entries.probe, entries.probe_labels, [self._wanted[key] for key in keys])
+        request = Check(entries.url, entries.probe, entries.probe_labels, wanted)
         try:
             answer: Checked | Refusal = self.link.call(request, [node.id]).result()
         except LostError as error:
-            answer = Refusal(packed(MachineError("node_lost", str(error))))
-        if isinstance(answer, Refusal):
-            answer = Checked([Verdict(False, unpacked(answer.error).message)] * len(keys), [])
+            return Checked([Verdict(False, str(error))] * len(wanted), [])
+        if isinstance(answer, Checked):
+            return answer
+        if entries.replace_if_forgotten(request.probe):
+            return self._ask(node, wanted)
+        return Checked([Verdict(False, unpacked(answer.error).message)] * len(wanted), [])
+
+    def _check(self, node: Node, keys: list[str]) -> None:
+        answer = self._ask(node, [self._wanted[key] for key in keys])
         with self._lock:
             findings = self._findings.setdefault(node.id, {})
             findings |= {

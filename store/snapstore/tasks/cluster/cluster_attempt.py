@@ -18,7 +18,7 @@ from snapstore.history.runs import RunRef
 from snapstore.notices import notice
 from snapstore.objects.blobs import BlobReader
 from snapstore.objects.paths import printable
-from snapstore.operations.runs import release, run_control, workflow
+from snapstore.operations.runs import policies, run_control, workflow
 from snapstore.operations.runs.masked_command import masked_command
 from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.sandbox.process.supervision import Launch
@@ -75,36 +75,30 @@ class ClusterAttempt(Attempt):
         launch = self._launch(timeout)
         with self._log() as log, workflow.discarding_if_not_started(session, ref):
             self._tell(log, notices)
-            with self._running(ref, launch), self.cluster.entries.labels_for_attempt(session) as labels:
+            with (
+                self._running(ref, launch, options),
+                self.cluster.entries.labels_for_attempt(session) as labels,
+            ):
                 outcome = self._try_nodes(ref, self._order(ref, source, portable, launch, labels), log)
-                pause.point("task.answered")
-                with _halting():
-                    is_stopped = self._record(ref, outcome)
         self.task = replace(self.task, notices=self.task.notices + attempts.storable(outcome.notices))
-        ended, failure = replace(outcome.ended, stopped=is_stopped), None
+        failure = None
         if outcome.kept_workspace:
             place = f"{printable(outcome.kept_workspace)} on {self.task.node}"
             kept = f"they stay in {place} for up to {node_cache.KEPT_DAYS} days"
             failure = "incomplete", f"some of its files could not be copied out; {kept}"
         elif outcome.is_empty:
             failure = "empty_result", "it deleted every path that it started with; `allow_empty` accepts that"
-        self._note_end(ended, timeout if outcome.is_timed_out else None, failure)
-
-    def _collect(self) -> TaskRecord:
-        """What could not be copied out is on the node, so the run here has nothing to hold on to."""
-        task = super()._collect()
-        if task.reason != "stopped" and (ref := attempts.run_of(self.session, self.project, task)):
-            with suppress(InputError):
-                release.release(self.session, ref, delete=False, force=True)
-        return task
+        self._note_end(outcome.ended, timeout if outcome.is_timed_out else None, failure)
 
     @contextmanager
-    def _running(self, ref: RunRef, launch: Launch) -> Iterator[None]:
-        """So that `snap ps` and `snap stop` treat the run like any other."""
+    def _running(self, ref: RunRef, launch: Launch, options: SandboxOptions) -> Iterator[None]:
+        """So that `snap ps`, `snap stop` and a fork treat the run like any other."""
         database = self.session.objects.database
         shown = list(map(os.fsencode, masked_command(launch.command)))
         with run_control.locking(self.session, ref, for_command=True):
             with database.writing() as transaction:
+                encoded = policies.encode_options(options), policies.encode_for_follow_up(options)
+                transitions.record_options(transaction, ref, *encoded)
                 transitions.begin_command(transaction, ref, shown, "ray")
             try:
                 yield
@@ -151,7 +145,9 @@ class ClusterAttempt(Attempt):
         while len(losses) < MOST_TRIES:
             try:
                 if outcome := self._try(order, {each.node for each in losses}, log, is_stopped):
-                    return outcome
+                    pause.point("task.answered")
+                    with _halting():
+                        return self._record(ref, outcome)
             except _TryLostError as loss:
                 losses.append(loss)
                 lost = notice(
@@ -219,13 +215,18 @@ class ClusterAttempt(Attempt):
         if not call.is_answered:
             raise attempts.cancelled()
 
-    def _record(self, ref: RunRef, outcome: Outcome) -> bool:
-        """Makes it the result of the task's own run. Returns whether `snap stop` had asked for its end."""
+    def _record(self, ref: RunRef, outcome: Outcome) -> Outcome:
+        """Makes it the result of the task's own run, which alone knows whether `snap stop` has ended it."""
         session, remote = self.session, transport.remote_at(self.session, self.cluster.entries.url)
         with session.working(transfer=True) as work:
             run = session.load_history(ref)
-            for tree in transport.new_trees(outcome.result, run.start.tree):
-                transport.fetch(session, remote, tree, work)
+            try:
+                for tree in transport.new_trees(outcome.result, run.start.tree):
+                    transport.fetch(session, remote, tree, work)
+            except InputError as error:
+                if error.kind != "unknown_ref":
+                    raise
+                raise _TryLostError(None, "its result was forgotten on the remote", error.kind) from None
             pause.point("task.pulled")
             result = replace(outcome.result, parent=run.latest.number, rules=run.start.rules)
             with session.objects.database.writing() as transaction:
@@ -237,7 +238,7 @@ class ClusterAttempt(Attempt):
                     provider=outcome.provider,
                 )
                 transitions.record_result(transaction, session.objects.read_tree, run, result)
-        return is_stopped
+        return outcome._replace(ended=replace(outcome.ended, stopped=is_stopped))
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from snapstore.history.family import Result
 from snapstore.history.runs import RunRef
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.notices import notice
+from snapstore.objects.paths import printable
 from snapstore.objects.transaction import decode_record
 from snapstore.operations.runs import copy_out, execute, new_sandbox, policies, release, sensitive_paths
 from snapstore.operations.runs.copy_out import CopyOutOptions
@@ -70,9 +71,7 @@ def _in_cache(order: Order, log: IO[bytes], stop: Event, is_lost: Event) -> Outc
         try:
             outcome = _execute(session, ref, order, plan, log, stop, is_lost)
         finally:
-            if outcome is not None and outcome.kept_workspace:
-                node_cache.keep(session, order.id)
-            else:
+            if not node_cache.is_kept(session, order.id):
                 # What stays is discarded by a later attempt.
                 with suppress(SnapstoreError):
                     release.release_locked(session, ref, discard=True, is_scanned=outcome is not None)
@@ -130,15 +129,21 @@ def _execute(
     is_timed_out = attempts.has_timed_out(ended, launch.timeout, started)
     if is_lost.is_set():
         raise CancelledError("cancelled", "the driver is gone")
-    copied, is_empty = _copy_out(session, ref, order.allow_empty)
+    place = os.fsdecode(folder or session.objects.layout.root)
+    try:
+        copied, is_empty = _copy_out(session, ref, order.allow_empty)
+    except InputError as error:
+        node_cache.keep(session, order.id)
+        kept = f"its work stays in {printable(place)} for up to {node_cache.KEPT_DAYS} days"
+        raise InputError(error.kind, f"{error.message}; {kept}") from error
     run, remote = session.load_history(ref), transport.remote_at(session, order.remote)
     for tree in transport.new_trees(run.latest, order.tree):
         base = order.tree if tree == run.latest.tree else None
         transport.send(session, remote, tree, order.labels, base=base, cancel=is_lost)
-    kept = os.fsdecode(folder or session.objects.layout.root) if copied.needs_sandbox else None
-    return Outcome(
-        ended, is_timed_out, run.record.provider, run.record.command, run.latest, notices, is_empty, kept
-    )
+    if copied.needs_sandbox:
+        node_cache.keep(session, order.id)
+    provider, command, left = run.record.provider, run.record.command, place if copied.needs_sandbox else None
+    return Outcome(ended, is_timed_out, provider, command, run.latest, notices, is_empty, left)
 
 
 def _copy_out(session: Session, ref: RunRef, allow_empty: bool) -> tuple[CopyOut, bool]:

@@ -127,6 +127,10 @@ def keep(session: Session, order: str) -> None:
     disk.replace_file(_order_path(session, order), b"kept\n")
 
 
+def is_kept(session: Session, order: str) -> bool:
+    return os.path.getsize(_order_path(session, order)) > 0
+
+
 def _order_path(session: Session, order: str) -> str:
     return os.path.join(os.path.dirname(session.objects.layout.root), "orders", order)
 

@@ -1,6 +1,7 @@
 """The driver's end of its `ray_process`."""
 
 import importlib.util
+import os
 import pickle
 import re
 import select
@@ -24,6 +25,15 @@ POLL_SECONDS = 0.1
 
 _DIAL_SECONDS = 5
 _CONNECT_SECONDS = 45
+_WORKER_SECONDS = 60
+"""Ray itself gives a new worker this long to start, which a busy node may need."""
+_VARIABLES = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_AUTO_CONNECT": "0",
+    # Under `uv run`, Ray would upload its process's working folder to the cluster, and that is `/`.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+_HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
 _HOW_TO_JOIN = (
     "give the address that `ray start --head` printed; this machine must be a node of that cluster, "
     "which `ray start --address ADDRESS --num-cpus 0` makes it"
@@ -56,6 +66,18 @@ def checked_address(address: str) -> tuple[str, int]:
     return found[1] or found[2], int(found[3])
 
 
+def _is_another_service(connection: socket.socket) -> bool:
+    """Ray's head speaks HTTP/2, so it begins with a frame of settings. A silent one may only be busy."""
+    if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
+        return False
+    connection.sendall(_HTTP2_GREETING)
+    try:
+        with connection.makefile("rb") as answer:
+            return answer.read(4)[3:] != b"\x04"
+    except TimeoutError:
+        return False
+
+
 def _decoded(answer: bytes) -> Any:
     try:
         return pickle.loads(answer)
@@ -66,8 +88,9 @@ def _decoded(answer: bytes) -> Any:
 class Call:
     """One request to one node. Closing it before its answer cancels it."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, patience: float) -> None:
+        """`patience` is the seconds that the first frame may take."""
+        self._connection, self._patience = connection, patience
         self._heard_at = time.monotonic()
         self.node_id: str | None = None
         """None until Ray has placed it."""
@@ -87,7 +110,7 @@ class Call:
         if frame or (may_queue and self.node_id is None):
             self._heard_at = time.monotonic()
         if kind == frames.PLACED:
-            self.node_id = content.decode()
+            self.node_id, self._patience = content.decode(), frames.SILENCE_SECONDS
             with suppress(OSError):
                 self._connection.send_bytes(b"go")
         elif kind == frames.LOG:
@@ -96,8 +119,8 @@ class Call:
             self.is_answered, self.answer = True, _decoded(content)
         elif kind == frames.FAILED:
             raise LostError(content.decode())
-        elif time.monotonic() - self._heard_at > frames.SILENCE_SECONDS:
-            raise LostError(f"it has not answered for {frames.SILENCE_SECONDS} s")
+        elif time.monotonic() - self._heard_at > self._patience:
+            raise LostError(f"it has not answered for {self._patience} s")
 
     def result(self) -> Any:
         try:
@@ -117,7 +140,9 @@ class RayLink(ExitStack):
     def connect(self, work: Work) -> None:
         # Ray would go on trying for many minutes.
         try:
-            socket.create_connection(checked_address(self._address), _DIAL_SECONDS).close()
+            with socket.create_connection(checked_address(self._address), _DIAL_SECONDS) as connection:
+                if _is_another_service(connection):
+                    raise self._unreachable("what listens there is not Ray's head")
         except (OSError, UnicodeError) as error:
             raise self._unreachable(getattr(error, "strerror", None) or str(error)) from None
         self._control, theirs = socket.socketpair()
@@ -128,7 +153,7 @@ class RayLink(ExitStack):
                 "snapstore.tasks.cluster.ray_process",
                 self._address,
                 str(theirs.fileno()),
-                variables={"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_AUTO_CONNECT": "0"},
+                variables=_VARIABLES,
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
@@ -151,24 +176,24 @@ class RayLink(ExitStack):
             "cluster_down", f"cannot connect to Ray at {self._address}: {cause}", _HOW_TO_JOIN
         )
 
-    def _call(self, arguments: object) -> Call:
+    def _call(self, arguments: object, patience: float) -> Call:
         ours, theirs = Pipe()
         # If the process is gone, the call finds its connection closed.
         with suppress(OSError):
             with theirs:
                 socket.send_fds(self._control, [b"c"], [theirs.fileno()])
             ours.send(arguments)
-        return Call(ours)
+        return Call(ours, patience)
 
     def call(self, request: Request, nodes: Iterable[str], *, cpus: int = 0) -> Call:
         """Ray chooses one of `nodes` that has `cpus` free."""
-        return self._call((list(nodes), cpus, pickle.dumps(request)))
+        return self._call((list(nodes), cpus, pickle.dumps(request)), _WORKER_SECONDS)
 
     def nodes(self) -> list[Node]:
         """Those that Ray takes to be alive."""
         if self._loss is None:
             try:
-                return [Node(*fields) for fields in self._call(None).result()]
+                return [Node(*fields) for fields in self._call(None, frames.SILENCE_SECONDS).result()]
             except LostError as error:
                 self._loss = str(error)
         message = f"lost the head of the Ray cluster at {self._address}: {self._loss}"

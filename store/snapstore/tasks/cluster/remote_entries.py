@@ -37,6 +37,9 @@ class RemoteEntries:
         self.probe = b""
         self.probe_labels: dict[str, str] = {}
         self._in_use: set[str] = set()
+        self._probing = threading.Lock()
+        self._session: Session | None = None
+        """That of the probe, for as long as entries are `kept`."""
 
     @contextmanager
     def kept(self, sessions: list[Session], work: Work) -> Iterator[None]:
@@ -51,9 +54,12 @@ class RemoteEntries:
         sweeper.start()
         try:
             with self.labels_for_attempt(sessions[0]) as self.probe_labels:
-                self._send_probe(sessions[0], work)
+                self._send_probe(sessions[0], work.cancel)
+                self._session = sessions[0]
                 yield
         finally:
+            with self._probing:
+                self._session = None
             is_over.set()
             sweeper.join()
             if self.probe:
@@ -74,8 +80,17 @@ class RemoteEntries:
         remote = transport.remote_at(session, self.url)
         transport.send(session, remote, tree, {**labels, "role": "start"}, cancel=cancel)
 
-    def _send_probe(self, session: Session, work: Work) -> None:
-        with session.working(cancel=work.cancel, transfer=True):
+    def replace_if_forgotten(self, probe: bytes) -> bool:
+        """Returns whether there is a newer probe. Anyone's `remote forget` may have taken this one."""
+        with self._probing, suppress(SnapstoreError):
+            if self._session is not None and probe == self.probe:
+                remote = transport.remote_at(self._session, self.url, is_trial=True)
+                if all(entry.id != probe.hex() for entry in remote.log()):
+                    self._send_probe(self._session, None)
+        return probe != self.probe
+
+    def _send_probe(self, session: Session, cancel: threading.Event | None) -> None:
+        with session.working(cancel=cancel, transfer=True) as work:
             with session.ingest(work) as ingest:
                 content = os.urandom(16).hex().encode()
                 file = TreeEntry(b"probe", Kind.FILE, ingest.add_blob(content), len(content))
@@ -83,7 +98,7 @@ class RemoteEntries:
                 ingest.add_tree(root.id, encoded)
                 ingest.commit()
             remote = transport.remote_at(session, self.url)
-            transport.send(session, remote, root.id, self.probe_labels, cancel=work.cancel)
+            transport.send(session, remote, root.id, self.probe_labels, cancel=cancel)
         self.probe = root.id
 
     def _sweep(self, sessions: list[Session]) -> None:
