@@ -15,8 +15,10 @@ from pathlib import Path
 import pytest
 
 from snapstore import ConflictError, DamageError, InputError, Store, pause
+from snapstore.objects import trees
 from snapstore.transfer import pack_writer
 from snapstore.transfer.foreign_packs import frames_listed
+from snapstore.work import Work
 from support import needs
 from support.files import read, unpack_fixture, write
 from support.processes import command, snap
@@ -330,6 +332,24 @@ def test_gc_deletes_nothing_while_a_tree_is_damaged_or_that_is_not_its_own(store
     remote.forget(lost)
     remote.gc()
     assert pull_everything(url) == {kept} and foreign.items() <= read(tmp_path / "remote").items()
+
+
+def test_trees_of_every_shape_outlast_the_tree_that_they_were_made_from(store, project, host, tmp_path):
+    url, large = f"file://{tmp_path}/remote", random.Random(1).randbytes(5 << 20)
+    first = project.push(write(host, {"large": large, "secret": SECRET}), url).id
+    (host / "secret").unlink()
+    (host / "hollow").mkdir()
+    write(host, {"large": large[:999] + b"!" + large[999:], "a/twin": large, "b/twin": large, "empty": b""})
+    unreadable, encoded = trees.build_tree(b"", [trees.unreadable_entry(b"locked")])
+    with Work() as work, store._session.ingest(work) as ingest:
+        ingest.add_tree(unreadable.id, encoded)
+        ingest.commit()
+    refs = host, project.snapshot(exact=True).id, write(tmp_path / "nothing", {}), unreadable.id.hex()
+    pushed = [project.push(ref, url) for ref in refs]
+    assert [each.path for each in pushed[-1].skipped] == ["locked"]
+    store.remote(url).forget(first)
+    assert store.remote(url).gc().bytes < len(large) * 1.01 and not holds(url, SECRET[:100])
+    assert pull_everything(url) == {each.id for each in pushed}
 
 
 @pytest.mark.parametrize("seed", sample(range(12), 3))
