@@ -58,6 +58,16 @@ def pull(session: Session, catalog: Catalog, ref: str, annotation: Annotation, w
     return remote_access.outcome(session, catalog, root, annotation.tag)
 
 
+def without_entry(session: Session, catalog: Catalog, tree: bytes, work: Work) -> None:
+    """Adds nothing to the log, so the caller holds the store's lock until something else keeps the tree."""
+    remote_access.find(catalog.load(), tree.hex(), catalog.connection.url)
+    known = _known(session, work)
+    with session.ingest(work) as ingest:
+        validator = Validator(session.objects, ingest, work)
+        download.pull(RemoteTree(catalog, tree, known), tree, known, validator, ingest, work)
+        ingest.commit()
+
+
 def _arrival(history: History, found: Found) -> Arrival:
     described = history.descriptions(found.tree)
     if found.entry is not None:

@@ -6,12 +6,8 @@ from threading import Event
 from snapstore.api.project import Project
 from snapstore.api.remote import Remote
 from snapstore.history.family import Result
-from snapstore.operations.exchange import remote_access
+from snapstore.operations.exchange import pulling
 from snapstore.session import Session
-from snapstore.transfer.known_objects import KnownObjects
-from snapstore.transfer.remotes import download
-from snapstore.transfer.remotes.remote_tree import RemoteTree
-from snapstore.transfer.validate import Validator
 from snapstore.work import Work
 
 
@@ -39,11 +35,7 @@ def send(
 
 
 def fetch(session: Session, remote: Remote, tree: bytes, work: Work) -> None:
-    """A pull that adds nothing to the log. The caller holds the store's lock until a run has the tree."""
-    if session.objects.has_tree(tree):
-        return
-    with remote._connected() as catalog, session.ingest(work) as ingest:
-        remote_access.find(catalog.load(), tree.hex(), remote.url)
-        known, validator = KnownObjects(session.objects, work), Validator(session.objects, ingest, work)
-        download.pull(RemoteTree(catalog, tree, known), tree, known, validator, ingest, work)
-        ingest.commit()
+    """The caller holds the store's lock until a run has the tree."""
+    if not session.objects.has_tree(tree):
+        with remote._connected() as catalog:
+            pulling.without_entry(session, catalog, tree, work)
