@@ -140,22 +140,28 @@ def test_the_release_refuses_an_upgraded_store_untouched(work, release):
     assert stats(work.store) == before
 
 
-def test_the_release_reads_bundles_and_remotes_made_from_deltas(release, old_format, host, tmp_path):
-    large, remote = random.Random(0).randbytes(5 << 20), f"file://{tmp_path}/remote"
-    since = None
-    with Store.open() as store:
-        project = store.project(host)
-        write(host, {f"d/{number}": str(number) for number in range(50)})
+def test_the_bundles_and_remotes_of_a_release_are_read_and_it_refuses_new_ones(release, host, tmp_path):
+    def released(*words, code=0):
+        return snap("--store", tmp_path / "old", *words, cwd=host, env=release, code=code)
+
+    def check(store, id):
+        store.checkout(id, tmp_path / "copy")
+        assert read(tmp_path / "copy") == read(host)
+        shutil.rmtree(tmp_path / "copy")
+
+    large, url, since = random.Random(0).randbytes(5 << 20), f"file://{tmp_path}/remote", ()
+    with Store.open(tmp_path / "a") as importer, Store.open(tmp_path / "b") as puller:
         for version in (b"1", b"2"):
             write(host, {"large": large + version, "d/small": large[:9000] + version})
-            taken = project.snapshot()
-            bundle = b"".join(project.export(taken.id, format="bundle", since=since))
-            (tmp_path / "bundle").write_bytes(bundle)
-            project.push(taken.id, remote, tag="latest")
-            since = taken.id
-            for place, words in (("a", ["import", "bundle"]), ("b", ["pull", "latest", remote])):
-                snap(*words, "--store", place, env=release)
-                snap("checkout", taken.id, "copy", "--store", place, env=release)
-                assert read(tmp_path / "copy") == read(host) and marked_format(place) == old_format
-                shutil.rmtree(tmp_path / "copy")
-    assert taken.stored_bytes < 3000
+            id = released("snapshot").out.strip()
+            released("export", id, "--format", "bundle", *since, "-o", tmp_path / "bundle")
+            released("push", id, url, "--tag", "latest")
+            check(importer, importer.project(host).import_tree(tmp_path / "bundle").id)
+            check(puller, puller.project(host).pull("latest", url).id)
+            since = ("--since", id)
+        puller.remote(url).gc()
+        (tmp_path / "bundle").write_bytes(b"".join(puller.export(id, format="bundle")))
+    with Store.open(tmp_path / "c") as newcomer:
+        check(newcomer, newcomer.project(host).pull("latest", url).id)
+    for words in (("import", tmp_path / "bundle"), ("pull", "latest", url), ("push", id, url)):
+        assert "has format 2, which this version does not know" in released(*words, code=2).err

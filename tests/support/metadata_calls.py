@@ -38,7 +38,7 @@ for mode, path in enumerate(
     ]
 ):
     attempt("chmod", path, 0o700 + mode)
-for descriptor in (fd, 999, HERE, os.pipe()[0], os.memfd_create("own")):
+for descriptor in (fd, 999, HERE, os.pipe()[0], libc.memfd_create(b"own", 0)):
     attempt("fchmod", descriptor, 0o600)
 attempt("fchmodat", folder, b"file", 0o640, NO_FOLLOW)
 attempt("fchmodat", folder, b"link", 0o600, NO_FOLLOW)
