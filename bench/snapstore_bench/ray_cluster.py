@@ -21,6 +21,11 @@ ADDRESS = "10.77.0.1:6379"
 _RAY = (sys.executable, "-m", "ray.scripts.scripts")
 _START_SECONDS = 180
 _SET_UP_HOST = 'hostname "$1" && mount -t tmpfs tmpfs /run && ip link set lo up'
+# The caller opens the driver's store too, and LMDB cannot tell two processes with one id apart.
+_KEEP_IDS_APART = (
+    "echo $((({pid} + $(cat /proc/sys/kernel/pid_max) / 2) % $(cat /proc/sys/kernel/pid_max)))"
+    " > /proc/sys/kernel/ns_last_pid"
+)
 _SET_UP_BRIDGE = "ip link add bridge0 type bridge && ip link set bridge0 up"
 
 
@@ -67,7 +72,7 @@ class _Namespaces:
 class Host(_Namespaces):
     def __init__(self, bridge: _Namespaces, folder: Path, number: int, variables: Mapping[str, str]) -> None:
         self.name, self.address = f"host{number}", f"10.77.0.{number}"
-        super().__init__(_SET_UP_HOST, self.name)
+        super().__init__(f"{_SET_UP_HOST} && {_KEEP_IDS_APART.format(pid=os.getpid())}", self.name)
         self._bridge = bridge
         self.home = folder / self.name
         self.home.mkdir(parents=True, exist_ok=True)

@@ -17,7 +17,7 @@ from snapstore.objects import keys
 from support import needs
 from support.damage import fill
 from support.files import noise, read, write
-from support.processes import SNAP, paused, snap
+from support.processes import SNAP, command, paused, snap
 from support.sampling import sample
 
 pytestmark = pytest.mark.slow
@@ -296,3 +296,18 @@ def test_ctrl_c_ends_a_wait_for_the_write_lock(store, host):
             assert waiting.poll() is None
         waiting.send_signal(signal.SIGINT)
         assert waiting.wait() == 130
+
+
+def test_a_process_with_the_id_of_another_in_its_own_namespace_is_told_so(project, host):
+    def as_first_process(words):
+        return [*needs.own_namespaces(), "--pid", "--fork", "--kill-child", *words]
+
+    project.snapshot()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    waiting = as_first_process(command(["snapshot"], "wait:snapshot.scanned:1"))
+    with subprocess.Popen(waiting, cwd=host, **pipes) as first:
+        assert first.stderr.readline() == b"paused\n"
+        second = subprocess.run(as_first_process([*SNAP, "log"]), cwd=host, capture_output=True, text=True)
+        first.communicate(b"\n")
+    assert second.returncode == 6 and "another PID namespace has the id 1 too" in second.stderr
+    assert first.returncode == 0 and len(project.log()) == 2

@@ -128,6 +128,12 @@ def explain(layout: Layout, error: lmdb.Error) -> SnapstoreError:
         return layout.lost_database("is not a database any more")
     if isinstance(error, lmdb.CorruptedError | lmdb.PageNotFoundError | lmdb.PanicError):
         return damaged(f"{layout.data_file}: {error}")
+    # LMDB marks a reader by locking the byte of its process id.
+    if isinstance(error, lmdb.LockError):
+        message = (
+            f"a process of another PID namespace has the id {os.getpid()} too, and is using {layout.root}"
+        )
+        return MachineError("io", message, "try again", "give each container a store of its own")
     # A short write on a full disk arrives as a plain I/O error.
     if isinstance(error, lmdb.DiskError) or disk.free_bytes(layout.root) < _NEARLY_FULL_BYTES:
         message = f"cannot write {layout.data_file}: No space left on device"

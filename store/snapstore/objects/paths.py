@@ -90,15 +90,20 @@ def is_within(path: bytes, folders: set[bytes] | frozenset[bytes]) -> bool:
     return path in folders or b"" in folders or not folders.isdisjoint(parents(path))
 
 
-def printable(path: bytes | str) -> str:
+def printable(path: bytes | str, longest: int = _LONGEST_SHOWN) -> str:
     """For a message: one short line of valid Unicode, with escapes for what cannot be seen or decoded."""
     text = os.fsdecode(path)
-    if len(text) > _LONGEST_SHOWN:
-        text = f"{text[: _LONGEST_SHOWN // 2]}...{text[-_LONGEST_SHOWN // 4 :]}"
+    if len(text) > longest:
+        text = f"{text[: longest // 2]}...{text[-longest // 4 :]}"
     if text.isprintable():
         return text
     # `fsdecode` gives the byte E9 as U+DCE9.
     return "".join(char if char.isprintable() else ascii(char)[1:-1].replace("udc", "x") for char in text)
+
+
+def printable_sentence(text: str) -> str:
+    """For a whole message, whose cause must not be cut out from between its paths."""
+    return printable(text, 20 * _LONGEST_SHOWN)
 
 
 def listed(these: Sequence[bytes], most: int) -> str:

@@ -21,7 +21,7 @@ from snapstore.history.queues import TaskRecord
 from snapstore.history.run_history import RunHistory
 from snapstore.history.runs import RunRef
 from snapstore.notices import Notice, notice
-from snapstore.objects.paths import printable
+from snapstore.objects.paths import printable, printable_sentence
 from snapstore.operations.runs import copy_in, execute, policies, workflow
 from snapstore.operations.runs.run_options import RunOptions
 from snapstore.operations.runs.workflow import Finishing
@@ -109,7 +109,9 @@ class Attempt:
         except CancelledError:
             return abandon(self.session, self.project, self.task)
         except SnapstoreError as error:
-            return replace(self.task, status="failed", reason=error.kind, detail=printable(error.message))
+            return replace(
+                self.task, status="failed", reason=error.kind, detail=printable_sentence(error.message)
+            )
 
     def _execute(self, options: SandboxOptions, timeout: float | None) -> None:
         session, (ref, notices, _) = self.session, self._copy_in(options, has_workspace=True)

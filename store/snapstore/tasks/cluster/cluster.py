@@ -12,7 +12,7 @@ from typing import NamedTuple
 from snapstore.errors import MachineError, unpacked
 from snapstore.history.projects import ProjectRef
 from snapstore.notices import Notice, notice
-from snapstore.objects.paths import printable
+from snapstore.objects.paths import printable_sentence
 from snapstore.operations.runs import policies
 from snapstore.sandbox.policy import hosts
 from snapstore.sandbox.policy.schema import SandboxOptions
@@ -151,7 +151,9 @@ class Cluster:
             causes = [f"{node}: {self._cause(node, key)}" for node in nodes]
         if more := causes[_MOST_NAMED:]:
             causes[_MOST_NAMED:] = [f"and {len(more)} more"]
-        message = "".join(["no node can run these tasks", *(f"\n  {printable(cause)}" for cause in causes)])
+        message = "".join(
+            ["no node can run these tasks", *(f"\n  {printable_sentence(cause)}" for cause in causes)]
+        )
         raise MachineError("no_node", message, "fix that on at least one node, and run the tasks again")
 
     def _cause(self, node: Node, key: str) -> str:
@@ -201,7 +203,7 @@ class Cluster:
             tasks = "tasks" if not any(each.verdict.is_fit for each in findings.values()) else "such tasks"
             for text in (text for is_fit, text in answer.verdicts if not is_fit):
                 self._notices.put(
-                    notice("node_left_out", printable(f"the node {node} gets no {tasks}: {text}"))
+                    notice("node_left_out", printable_sentence(f"the node {node} gets no {tasks}: {text}"))
                 )
             self._checking.discard(node.id)
 

@@ -17,7 +17,7 @@ from snapstore.history.run_history import RunHistory
 from snapstore.history.runs import RunRef
 from snapstore.notices import notice
 from snapstore.objects.blobs import BlobReader
-from snapstore.objects.paths import printable
+from snapstore.objects.paths import printable, printable_sentence
 from snapstore.operations.runs import policies, run_control, workflow
 from snapstore.operations.runs.masked_command import masked_command
 from snapstore.sandbox.policy.schema import SandboxOptions
@@ -151,7 +151,7 @@ class ClusterAttempt(Attempt):
             except _TryLostError as loss:
                 losses.append(loss)
                 lost = notice(
-                    "node_lost", printable(f"lost an attempt at task {self.task.task_id} on {loss}")
+                    "node_lost", printable_sentence(f"lost an attempt at task {self.task.task_id} on {loss}")
                 )
                 self.cluster.note_lost(loss.node, lost)
                 self._tell(log, [lost])
