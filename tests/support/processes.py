@@ -76,7 +76,9 @@ def finish(terminal):
 
 
 def git(*args, cwd, input=None):
-    done = subprocess.run([needs.program("git"), *args], cwd=cwd, input=input, capture_output=True)
+    # Maintenance goes on in the background, and would change `.git` while a test compares it.
+    words = [needs.program("git"), "-c", "maintenance.auto=false", *args]
+    done = subprocess.run(words, cwd=cwd, input=input, capture_output=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
